@@ -1,0 +1,51 @@
+"""Tick-exact cameras and lidars for MuJoCo, rendered outside the physics loop."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tickcam.calib.intrinsics import Intrinsics
+    from tickcam.calib.rig import Camera, Lidar, Rig
+    from tickcam.errors import TickcamError
+    from tickcam.scene.description import Scene, Splat
+    from tickcam.scene.formats import load_splats
+    from tickcam.sim.samples import Frame, Scan
+    from tickcam.sim.sensors import Sensors, attach
+
+__all__ = [
+    "Camera",
+    "Frame",
+    "Intrinsics",
+    "Lidar",
+    "Rig",
+    "Scan",
+    "Scene",
+    "Sensors",
+    "Splat",
+    "TickcamError",
+    "attach",
+    "load_splats",
+]
+
+# Names load on first use, so that `import tickcam` costs nothing and a worker never loads MuJoCo.
+_MODULES = {
+    "calib.intrinsics": ("Intrinsics",),
+    "calib.rig": ("Camera", "Lidar", "Rig"),
+    "errors": ("TickcamError",),
+    "scene.description": ("Scene", "Splat"),
+    "scene.formats": ("load_splats",),
+    "sim.samples": ("Frame", "Scan"),
+    "sim.sensors": ("Sensors", "attach"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"tickcam.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'tickcam' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""What a sensor is: frames, lenses, lidar patterns and the rig."""

@@ -1,0 +1,30 @@
+"""Sensors as a worker needs them: every name resolved against the model, every default filled in."""
+
+from msgspec import Struct
+
+from tickcam.calib.frames import Quat, Vec3
+from tickcam.calib.intrinsics import Intrinsics
+from tickcam.calib.lidars import Spinning
+
+
+class _Spec(Struct, frozen=True, kw_only=True):
+    name: str
+    entity: int  # What it rides on.
+    pos: Vec3  # With the quaternion, `T_entity_sensor`; a camera's is its optical frame.
+    quat_wxyz: Quat
+    near_m: float
+    far_m: float
+
+
+class CameraSpec(_Spec, frozen=True, kw_only=True, tag="camera"):
+    intrinsics: Intrinsics
+    outputs: tuple[str, ...]
+
+
+class LidarSpec(_Spec, frozen=True, kw_only=True, tag="lidar"):
+    pattern: Spinning
+    sweep_s: float
+    housing: tuple[int, ...]  # The objects that its rays pass through.
+
+
+SensorSpec = CameraSpec | LidarSpec

@@ -1,0 +1,1 @@
+"""The worker: the camera pipeline, ray casting and the back ends."""

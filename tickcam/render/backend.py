@@ -1,0 +1,79 @@
+"""What the camera pipeline asks of a back end: to draw a batch of pinhole views."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
+
+NOTHING = -1  # The object of a pixel or ray that met nothing.
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """A rectangle of a pinhole image at one instant. A pixel's value never depends on the rectangle."""
+
+    fx: float
+    fy: float
+    cx: float  # In pixels of the whole image, whose centres lie on integers.
+    cy: float
+    width: int  # Of the whole image.
+    height: int
+    rect: tuple[int, int, int, int]  # (left, top, columns, rows): the pixels to draw.
+    clip_m: float  # Geoms are cut at this depth, and Gaussians with nearer centres are left out.
+    T_world_camera: np.ndarray  # (4, 4) float64, the optical frame.
+    T_world_entities: np.ndarray  # (entities, 4, 4) float64.
+    headlight_world: np.ndarray  # (3,) where the headlight shines: the same for all views of one camera.
+    color: bool = True  # False: only depth and objects are read.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """The pixels of a view's rectangle, in C-contiguous arrays that the caller owns."""
+
+    rgb: np.ndarray  # (rows, columns, 3) uint8.
+    depth: np.ndarray  # (rows, columns) float32 along optical z; +inf where there is nothing.
+    objects: np.ndarray  # (rows, columns) int32; NOTHING where there is nothing.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Glass:
+    """All see-through surfaces before the opaque ones, merged: their colour, and the nearest one's depth."""
+
+    layer: Layer  # The colour is not premultiplied. The depth is +inf where there is no glass.
+    alpha: np.ndarray  # (rows, columns) float32; 0 where there is no glass.
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeshImage:
+    opaque: Layer  # Over the skybox, or black.
+    glass: Glass | None = None
+
+
+class MeshScene(Protocol):
+    def draw(self, views: Sequence[View]) -> list[MeshImage]: ...
+
+
+class SplatScene(Protocol):
+    def draw(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
+        """Blend the splats over `behind`, whose depth hides them pixel by pixel. It may be drawn into.
+
+        Where the splats before it let through half the light or less, depth and object become theirs.
+        """
+
+
+class MeshBackend(Protocol):
+    version: str  # Changes whenever the bytes that it draws may.
+    hardware: str  # The instruction set or the GPU's model.
+
+    def load(self, world: World, assets: Assets) -> MeshScene: ...
+
+
+class SplatBackend(Protocol):
+    version: str
+    hardware: str
+
+    def load(self, world: World, assets: Assets) -> SplatScene: ...

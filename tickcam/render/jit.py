@@ -1,0 +1,51 @@
+"""How kernels are compiled and cached."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import llvmlite.binding
+import numba
+
+from tickcam.paths import cache_dir
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Kernels use infinities as values, so the flags that assume them away stay off.
+_OPTIONS = {"fastmath": {"contract", "nsz", "arcp", "afn"}, "error_model": "numpy", "nogil": True}
+# The modules from which a kernel in any folder may inline code.
+_SHARED = ("jit.py", "simd.py", "threads.py", "primitives.py")
+
+# Kernels see float32, but annotations say float, since Python's own type checkers know no other.
+f32: Callable[[float], float] = numba.float32
+
+
+@functools.cache
+def _cache_folder(source_folder: Path) -> str:
+    """Numba notices a change to a kernel's own file only, so name the cache after all that it may inline."""
+    files = [*sorted(source_folder.glob("*.py")), *(Path(__file__).with_name(name) for name in _SHARED)]
+    sources = b"".join(file.read_bytes() for file in files if file.exists())
+    return str(cache_dir() / "kernels" / hashlib.sha256(sources).hexdigest()[:16])
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, and keep its machine code on disk."""
+    users_choice = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent)
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = users_choice
+
+
+def inline(function: F) -> F:
+    """Compile a helper that only kernels call; LLVM inlines it."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def instruction_set() -> str:
+    """Name the processor that kernels are compiled for."""
+    return numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()

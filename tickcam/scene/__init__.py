@@ -1,0 +1,1 @@
+"""What the world looks like: geometry, materials, lights and splat files."""

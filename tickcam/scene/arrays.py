@@ -1,0 +1,46 @@
+"""Named arrays as one run of bytes: the form of every asset and every sample.
+
+A little-endian u32 gives the length of a MessagePack list of [name, dtype, shape]. The arrays follow in that
+order, little-endian and row-major, each starting at the next multiple of 64 bytes.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+from tickcam.errors import ProtocolError
+
+Arrays = dict[str, np.ndarray]
+Buffer = bytes | bytearray | memoryview
+
+_ALIGNMENT = 64
+_DTYPES = Literal["u1", "u2", "i4", "f4", "f8"]
+_HEADER = msgspec.msgpack.Decoder(list[tuple[str, _DTYPES, list[Annotated[int, msgspec.Meta(ge=0)]]]])
+
+
+def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
+    header = msgspec.msgpack.encode([(name, a.dtype.str[1:], a.shape) for name, a in arrays.items()])
+    parts: list[Buffer] = [len(header).to_bytes(4, "little"), header]
+    end = 4 + len(header)
+    for array in arrays.values():
+        padding = -end % _ALIGNMENT
+        parts += [bytes(padding), np.ascontiguousarray(array).data]
+        end += padding + array.nbytes
+    return b"".join(parts)
+
+
+def unpack(packed: Buffer) -> Arrays:
+    """Return views into `packed`; they can be written to if it can."""
+    end = 4 + int.from_bytes(packed[:4], "little")
+    arrays = {}
+    try:
+        for name, dtype, shape in _HEADER.decode(memoryview(packed)[4:end]):
+            end += -end % _ALIGNMENT
+            arrays[name] = np.frombuffer(packed, "<" + dtype, math.prod(shape), end).reshape(shape)
+            end += arrays[name].nbytes
+    except (msgspec.DecodeError, ValueError, OverflowError) as error:
+        raise ProtocolError(f"Malformed arrays: {error}") from None
+    return arrays

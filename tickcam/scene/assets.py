@@ -1,0 +1,65 @@
+"""Bulk data named by its content, and what renderers derive from it."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tickcam.scene.arrays import Arrays, Buffer, pack, unpack
+
+T = TypeVar("T")
+
+# What no scene uses is kept for a while, since randomised episodes come back to the same files.
+UNUSED_BYTES_MAX = 512 << 20
+
+
+def digest_of(content: Buffer) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+@dataclass(frozen=True)
+class Asset:
+    digest: str
+    content: bytes = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> "Asset":
+        content = pack(arrays)
+        return cls(digest_of(content), content)
+
+
+class Assets:
+    """A worker's view of the assets. Scenes that name the same ones share all work done on them."""
+
+    def __init__(self, fetch: Callable[[str], Buffer]) -> None:
+        self._fetch = fetch
+        self._sizes: dict[str, int] = {}
+        self._derived: OrderedDict[tuple[Hashable, tuple[str, ...]], Any] = OrderedDict()
+
+    def arrays(self, digest: str) -> Arrays:
+        """Fetch an asset. The arrays may be read-only, and are not kept: call this inside `derived`."""
+        content = self._fetch(digest)
+        self._sizes[digest] = len(content)
+        return unpack(content)
+
+    def derived(self, label: Hashable, digests: Sequence[str], make: Callable[[], T]) -> T:
+        """Return `make()`, computed once for this label and these assets, such as a mesh's BVH."""
+        key = (label, tuple(digests))
+        if key not in self._derived:
+            self._derived[key] = make()
+        self._derived.move_to_end(key)
+        return self._derived[key]
+
+    def trim(self, in_use: Collection[Collection[str]]) -> None:
+        """Forget the oldest of what no scene needs; `in_use` has the digests of each scene."""
+        unused_bytes = 0
+        for key in reversed(list(self._derived)):
+            if not any(all(digest in scene for digest in key[1]) for scene in in_use):
+                unused_bytes += sum(self._sizes.get(digest, 0) + 4096 for digest in key[1])
+                if unused_bytes > UNUSED_BYTES_MAX:
+                    del self._derived[key]
+        named = {digest for _, digests in self._derived for digest in digests}
+        self._sizes = {digest: size for digest, size in self._sizes.items() if digest in named}

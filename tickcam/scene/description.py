@@ -1,0 +1,79 @@
+"""The splats of a scene, as a user describes them."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from tickcam.calib import fields, frames
+from tickcam.calib.frames import Quat, Vec3
+from tickcam.errors import InputError
+
+# For each axis that may point up in a file, the turn that stands it on +z.
+UPRIGHT = {
+    "+z": np.eye(3),
+    "+y": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
+    "-y": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]]),
+}
+
+
+class _File(Struct, frozen=True):
+    path: str | os.PathLike[str]
+
+
+class Splat(_File, frozen=True, kw_only=True):
+    """A splat file, fixed in the world or riding on `body`: p = pos + scale * R(quat) * U(up) * p_file."""
+
+    body: str | None = None
+    up: str | None = None  # None: what the file states, else "+z".
+    pos: Vec3 = frames.ORIGIN
+    quat_wxyz: Quat = frames.NO_TURN
+    scale: float = 1.0
+    tint: Vec3 | None = None  # Multiplies red, green and blue.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, str | os.PathLike):
+            raise fields.refusal(self, "path", "the path of a splat file")
+        force_setattr(self, "path", Path(self.path).expanduser())
+        fields.check_name(self, "body")
+        fields.check_choice(self, "up", UPRIGHT, optional=True)
+        fields.check_vector(self, "pos", 3)
+        fields.check_quat(self, "quat_wxyz")
+        fields.check_number(self, "scale", above=0)
+        fields.check_vector(self, "tint", 3, optional=True)
+        if self.tint is not None and min(self.tint) < 0:
+            raise fields.refusal(self, "tint", "three factors of 0 or more")
+
+
+class Scene(Struct, frozen=True, kw_only=True):
+    """Splats to draw with the model. `show` and `hide` name geoms or bodies, or "skybox"."""
+
+    splats: tuple[Splat, ...] = ()
+    show: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.splats, Iterable):
+            force_setattr(self, "splats", tuple(self.splats))
+        if not (isinstance(self.splats, tuple) and all(isinstance(each, Splat) for each in self.splats)):
+            raise fields.refusal(self, "splats", "a list of tickcam.Splat")
+        fields.check_names(self, "show")
+        fields.check_names(self, "hide")
+        if both := set(self.show) & set(self.hide):
+            raise InputError(f"Scene: {min(both)!r} is in both show and hide; keep it in one.")
+
+
+SceneLike = Scene | Splat | str | os.PathLike[str] | None
+
+
+def as_scene(scene: SceneLike) -> Scene:
+    if scene is None:
+        return Scene()
+    if isinstance(scene, Scene):
+        return scene
+    if isinstance(scene, Splat | str | os.PathLike):
+        return Scene(splats=(scene if isinstance(scene, Splat) else Splat(scene),))
+    raise InputError(f"scene must be a tickcam.Scene or the path of a splat file, not {scene!r}.")

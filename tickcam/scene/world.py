@@ -1,0 +1,105 @@
+"""What a renderer is told of the world. Bulk data is named by the SHA-256 of an asset (see `assets`).
+
+An *object* is what `truth.objects` reports: a geom's id in the model, or a splat, numbered after the geoms.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tickcam.calib.frames import NO_TURN, ORIGIN, Quat, Vec3
+
+Shape = Literal["plane", "sphere", "capsule", "ellipsoid", "cylinder", "box", "mesh"]
+
+
+class Entity(Struct, frozen=True, kw_only=True):
+    """A frame with a pose in every state: the model's bodies in order, then tracking lights and cameras."""
+
+    name: str
+
+
+class Texture(Struct, frozen=True, kw_only=True):
+    """The asset holds `pixels`: (faces, height, width, 4) uint8 RGBA, first row first, as MuJoCo stores it.
+
+    A 2D texture has one face. A cube has one for all sides, or six: +x, -x, +y, -y, +z, -z.
+    """
+
+    kind: Literal["2d", "cube"]
+    asset: str
+    srgb: bool = False
+
+
+class Material(Struct, frozen=True, kw_only=True):
+    """MuJoCo's Phong material, with a geom's own colour already applied."""
+
+    rgba: tuple[float, float, float, float] = (0.5, 0.5, 0.5, 1.0)
+    emission: float = 0.0
+    specular: float = 0.5
+    shininess: float = 0.5
+    texture: Texture | None = None
+    texrepeat: tuple[float, float] = (1.0, 1.0)
+    texuniform: bool = False
+
+
+class Geom(Struct, frozen=True, kw_only=True):
+    """A visible shape. A height field arrives as a mesh.
+
+    A mesh's asset holds `vertices` (V, 3) and `normals` (M, 3) float32; `faces` and `face_normals` (F, 3)
+    int32, anticlockwise from outside; and, if it has texture coordinates, `uvs` (U, 2) and `face_uvs` (F, 3).
+    """
+
+    object: int
+    entity: int
+    shape: Shape
+    size: Vec3  # As in MuJoCo: radii and half-lengths. A plane's half-length of 0 is endless.
+    pos: Vec3 = ORIGIN
+    quat_wxyz: Quat = NO_TURN
+    material: int = 0  # An index into `World.materials`.
+    mesh: str | None = None
+
+
+class Light(Struct, frozen=True, kw_only=True):
+    """A light of MuJoCo's Phong model. The headlight is directional and shines along each camera's axis."""
+
+    kind: Literal["head", "directional", "spot", "point"]
+    entity: int = 0
+    pos: Vec3 = ORIGIN
+    direction: Vec3 = (0.0, 0.0, -1.0)
+    ambient: Vec3 = (0.0, 0.0, 0.0)
+    diffuse: Vec3 = (0.7, 0.7, 0.7)
+    specular: Vec3 = (0.3, 0.3, 0.3)
+    attenuation: Vec3 = (1.0, 0.0, 0.0)
+    cutoff_deg: float = 45.0
+    exponent: float = 10.0
+
+
+class PlacedSplat(Struct, frozen=True, kw_only=True):
+    """p_entity = pos + scale * R(quat) * p_asset. The asset holds the five arrays of `Gaussians`."""
+
+    object: int
+    entity: int
+    asset: str
+    pos: Vec3 = ORIGIN
+    quat_wxyz: Quat = NO_TURN
+    scale: float = 1.0
+    tint: Vec3 = (1.0, 1.0, 1.0)
+    antialiased: bool = False
+
+
+class World(Struct, frozen=True, kw_only=True):
+    entities: tuple[Entity, ...] = (Entity(name="world"),)
+    geoms: tuple[Geom, ...] = ()
+    materials: tuple[Material, ...] = (Material(),)
+    lights: tuple[Light, ...] = ()
+    splats: tuple[PlacedSplat, ...] = ()
+    skybox: Texture | None = None  # Without one, the background is black.
+
+
+def assets_of(world: World) -> set[str]:
+    """Return the digest of every asset that the world names."""
+    textures = [world.skybox, *(material.texture for material in world.materials)]
+    return (
+        {geom.mesh for geom in world.geoms if geom.mesh}
+        | {texture.asset for texture in textures if texture}
+        | {splat.asset for splat in world.splats}
+    )

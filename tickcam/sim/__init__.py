@@ -1,0 +1,1 @@
+"""The physics side: from MuJoCo to manifests and frames, and back to samples."""

@@ -1,0 +1,32 @@
+"""Finds the parts of a model by name."""
+
+import mujoco
+
+from tickcam.errors import InputError, suggest
+
+_COUNTS = {
+    "body": "nbody",
+    "camera": "ncam",
+    "flex": "nflex",
+    "geom": "ngeom",
+    "light": "nlight",
+    "site": "nsite",
+    "skin": "nskin",
+    "tendon": "ntendon",
+    "texture": "ntex",
+}
+
+
+def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
+    """Return each part's name by id; it is empty where the part has none."""
+    code = mujoco.mju_str2Type(kind)
+    return [mujoco.mj_id2name(model, code, index) or "" for index in range(getattr(model, _COUNTS[kind]))]
+
+
+def find(model: mujoco.MjModel, kind: str, name: str, user: str) -> int:
+    """Return the id of a part that `user`, such as "Camera 'front'", names."""
+    index = mujoco.mj_name2id(model, mujoco.mju_str2Type(kind), name)
+    if index < 0:
+        hint = suggest(name, names_of(model, kind))
+        raise InputError(f"{user} names {kind} {name!r}, which the model lacks. {hint}")
+    return index
