@@ -91,7 +91,7 @@ class Motion:
 
     def at(self, time_s: ArrayLike) -> np.ndarray:
         """Return (..., entities, 7) poses: positions blend linearly, rotations by the shorter way."""
-        place = np.interp(time_s, self.times_s, np.arange(len(self.times_s)))
+        place = np.interp(np.asarray(time_s), self.times_s, np.arange(len(self.times_s)))
         index = np.floor(place).astype(np.intp)
         before, after = self.poses[index], self.poses[np.minimum(index + 1, len(self.poses) - 1)]
         share = np.reshape(place - index, (*index.shape, 1, 1))

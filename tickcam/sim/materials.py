@@ -1,6 +1,7 @@
 """A model's materials, textures and lights."""
 
 import os
+from typing import Literal
 
 import mujoco
 import numpy as np
@@ -72,14 +73,15 @@ class Materials:
     def _read_texture(self, index: int) -> Texture | None:
         model = self._model
         is_cube = bool(model.tex_type[index] != mujoco.mjtTexture.mjTEXTURE_2D.value)
+        kind: Literal["2d", "cube"] = "cube" if is_cube else "2d"
         path = self._path_of(index)
         if path.lower().endswith(".ktx"):
             self.undrawn.append(f"KTX texture {path!r}")
             return None
         if (start := model.tex_adr[index]) >= 0:
             shape = (model.tex_height[index], model.tex_width[index], model.tex_nchannel[index])
-            sources = {f"cube={is_cube}": model.tex_data[start : start + np.prod(shape)].reshape(shape)}
-            asset = self._library.from_arrays(sources, lambda one: _as_rgba(*one.values(), is_cube=is_cube))
+            sources = {kind: model.tex_data[start : start + np.prod(shape)].reshape(shape)}
+            asset = self._library.from_arrays(sources, lambda one: _as_rgba(one[kind], is_cube))
             space = model.tex_colorspace[index]
         else:
             try:
@@ -88,7 +90,7 @@ class Materials:
                 raise SceneError(f"Cannot read the texture {path!r}: {error}. Check its path.") from None
             asset = self._library.from_arrays(_as_rgba(pixels, is_cube))
         srgb = bool(space == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB.value)
-        return Texture(kind="cube" if is_cube else "2d", asset=asset.digest, srgb=srgb)
+        return Texture(kind=kind, asset=asset.digest, srgb=srgb)
 
     def _path_of(self, index: int) -> str:
         start, paths = self._model.tex_pathadr[index], self._model.paths
@@ -98,8 +100,8 @@ class Materials:
 def lights_of(model: mujoco.MjModel, entities: Entities) -> tuple[Light, ...]:
     lights = []
     if (head := model.vis.headlight).active:
-        colors = {name: tuple(getattr(head, name).tolist()) for name in ("ambient", "diffuse", "specular")}
-        lights.append(Light(kind="head", **colors))
+        ambient, diffuse, specular = (tuple(c.tolist()) for c in (head.ambient, head.diffuse, head.specular))
+        lights.append(Light(kind="head", ambient=ambient, diffuse=diffuse, specular=specular))
     for index in range(model.nlight):
         if not model.light_active[index] or model.light_type[index] not in _LIGHT_KINDS:
             continue
