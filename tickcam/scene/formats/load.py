@@ -1,0 +1,78 @@
+"""Recognises a splat file, hands it to its decoder, and puts the file's name on whatever goes wrong."""
+
+import codecs
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from tickcam.errors import InputError, SceneError, TickcamWarning
+from tickcam.scene.formats import ply, sog, spz
+from tickcam.scene.formats.draft import FETCH_AGAIN, Draft
+from tickcam.scene.gaussians import Gaussians
+
+_SUPPORTED = "PLY, compressed PLY, SPZ or SOG"
+_SNIFFED_BYTES = 256
+
+
+def load_splats(path: str | os.PathLike[str]) -> Gaussians:
+    """Read a PLY, compressed PLY, SPZ or SOG (folder, meta.json or zip), in the file's stored axes."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"load_splats takes the path of a splat file, not a {type(path).__name__}.")
+    path = Path(os.path.expanduser(path))
+    try:
+        # Damaged numbers may overflow on the way; `finish` finds them all.
+        with np.errstate(all="ignore"):
+            draft = _decode(path)
+            cloud = draft.finish()
+    except SceneError as error:
+        raise SceneError(f"{path}: {error}") from None
+    except OSError as error:
+        raise SceneError(f"{path}: cannot be read ({error.strerror or error}). Check the path.") from None
+    except MemoryError:
+        raise SceneError(f"{path}: it does not fit in memory. Prune or crop the capture.") from None
+    for caveat in draft.caveats:
+        warnings.warn(f"{path}: {caveat}", TickcamWarning, stacklevel=2)
+    return cloud
+
+
+def _decode(path: Path) -> Draft:
+    if not path.exists():
+        raise SceneError("there is no such file. Check the path.")
+    if path.is_dir():
+        return sog.read_folder(path / sog.META_NAME)
+    if not path.is_file():
+        raise SceneError("it is a pipe or a device. Save its content to a file first.")
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        start = file.read(_SNIFFED_BYTES)
+        file.seek(0)
+        if start.startswith(ply.MAGICS):
+            return ply.read(file, size)
+        if start.startswith(spz.GZIP_MAGIC):
+            return spz.read_gzipped(file, size)
+        if start.startswith(spz.MAGIC):
+            return spz.read_streams(file, size)
+        if start.startswith(sog.ZIP_MAGICS):
+            return sog.read_zip(file, size)
+    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+        return sog.read_folder(path)
+    raise SceneError(_what_it_is_instead(start, path.suffix.lower()))
+
+
+def _what_it_is_instead(start: bytes, suffix: str) -> str:
+    if not start:
+        return f"the file is empty. {FETCH_AGAIN}"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the data. Run `git lfs pull`."
+    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return "it is a web page, not the data. Download the raw file."
+    if start.startswith(b"glTF"):
+        return f"glTF splats are not supported yet. Convert the file to {_SUPPORTED}."
+    if start.startswith(b"RIFF"):
+        return f"it is an image. For a SOG, give its folder or its {sog.META_NAME}."
+    # These have no magic number, so their name is all there is to go by.
+    if suffix in (".splat", ".ksplat"):
+        return f"{suffix} files are not supported yet. Convert the file to {_SUPPORTED}."
+    return f"it is not a splat file: it starts with {start[:12]!r}. Give a {_SUPPORTED} file."

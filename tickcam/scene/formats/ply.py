@@ -1,0 +1,162 @@
+"""Gaussians in PLY: the 3DGS and 2DGS layouts, and SuperSplat's compressed one."""
+
+import re
+from typing import BinaryIO
+
+import numpy as np
+
+from tickcam.errors import SceneError
+from tickcam.scene.formats.draft import (
+    REST_COUNTS,
+    SH_C0,
+    Draft,
+    check_count,
+    damaged,
+    from_smallest_three,
+    sigmoid,
+)
+from tickcam.scene.formats.ply_table import Element, PlyFile
+
+MAGICS = (b"ply\n", b"ply\r")
+
+_MEANS = ("x", "y", "z")
+_QUATS = ("rot_0", "rot_1", "rot_2", "rot_3")
+_SCALES = ("scale_0", "scale_1", "scale_2")
+_BASE_COLOUR = ("f_dc_0", "f_dc_1", "f_dc_2")
+_REQUIRED = (*_MEANS, *_QUATS, *_SCALES[:2], "opacity", *_BASE_COLOUR)
+
+_PACKED = ("packed_position", "packed_rotation", "packed_scale", "packed_color")
+_CHUNK_ROWS = 256
+_RANGES = ("x", "y", "z", "scale_x", "scale_y", "scale_z", "r", "g", "b")
+# A byte stands for the middle of its interval, except at the two ends.
+_REST_OF_BYTE = np.r_[-4, (np.arange(1, 255) + 0.5) / 32 - 4, 4].astype(np.float32)
+
+# Brush writes "y" for the y-down frame of COLMAP, or a vector. Nerfstudio writes "z" for its z-up frame.
+_UP_OF_LETTER = {"y": "-y", "z": "+z"}
+_UP_VECTORS = {"+y": (0, 1, 0), "-y": (0, -1, 0), "+z": (0, 0, 1)}
+_COS_TILT_MAX = np.cos(np.radians(15))
+
+
+def read(file: BinaryIO, size: int) -> Draft:
+    ply = PlyFile(file, size)
+    if (vertex := ply.element("vertex")) is None:
+        raise SceneError("this PLY has no vertex element, so no Gaussians. Export a trained splat.")
+    check_count(vertex.count)
+    draft = _read_compressed(ply, vertex) if _PACKED[0] in vertex.columns else _read_plain(ply, vertex)
+    for comment in map(str.lower, ply.comments):
+        if comment in ("splatrendermode: mip", "antialiased 1"):
+            draft.antialiased = True
+        elif comment == "splatrendermode: 2dgs":
+            draft.flatten()
+        elif comment.startswith("vertical axis:"):
+            draft.up = _up_of(comment.partition(":")[2].strip())
+    return draft
+
+
+def _up_of(stated: str) -> str | None:
+    try:
+        x, y, z = map(float, re.split(r"[\s,]+", stated.strip("[] ")))
+    except ValueError:
+        return _UP_OF_LETTER.get(stated)
+    direction = np.array([x, y, z]) / np.linalg.norm([x, y, z])
+    return next((up for up, axis in _UP_VECTORS.items() if direction @ axis > _COS_TILT_MAX), None)
+
+
+def _rest_count(element: Element | None) -> int:
+    count = sum(name.startswith("f_rest_") for name in element.columns) if element else 0
+    if count % 3 or count // 3 not in REST_COUNTS:
+        raise damaged(f"it has {count} f_rest properties, where SH degrees 0 to 4 have 0, 9, 24, 45 or 72")
+    return count // 3
+
+
+def _rest_names(stored: int, kept: int) -> list[str]:
+    """PLY stores all of red's coefficients, then green's, then blue's; we keep the channels together."""
+    return [f"f_rest_{channel * stored + k}" for k in range(kept) for channel in range(3)]
+
+
+def _read_plain(ply: PlyFile, vertex: Element) -> Draft:
+    if missing := [name for name in _REQUIRED if name not in vertex.columns]:
+        raise _not_gaussians(ply, missing)
+    tables = ply.tables([vertex])
+    rest_count = _rest_count(vertex)
+    draft = Draft(vertex.count, rest_count, ply.size)
+    is_2dgs = _SCALES[2] not in vertex.columns
+    means, quats, (opacity,) = vertex.find(_MEANS), vertex.find(_QUATS), vertex.find(["opacity"])
+    scales = vertex.find(_SCALES[:2] if is_2dgs else _SCALES)
+    sh = vertex.find([*_BASE_COLOUR, *_rest_names(rest_count, draft.rest_count)])
+    for _, rows, stored in tables:
+        table = stored.astype(np.float32, copy=False)
+        draft.means[rows] = table.take(means, axis=1)
+        draft.quats_wxyz[rows] = table.take(quats, axis=1)
+        draft.scales[rows, : len(scales)] = np.exp(table.take(scales, axis=1))
+        draft.opacities[rows] = sigmoid(table[:, opacity])
+        draft.sh[rows] = table.take(sh, axis=1).reshape(len(table), -1, 3)
+    if is_2dgs:
+        draft.flatten()
+    return draft
+
+
+def _not_gaussians(ply: PlyFile, missing: list[str]) -> SceneError:
+    if _QUATS[0] not in missing or _SCALES[0] not in missing:
+        return SceneError(f"its Gaussians lack {', '.join(missing)}. Export a standard 3DGS PLY.")
+    if (faces := ply.element("face")) and faces.count:
+        return SceneError(
+            "it is a mesh with no Gaussians. Add it to the MuJoCo model as a mesh, or give a trained splat."
+        )
+    return SceneError(
+        "it is a point cloud with no Gaussians: its points have no scale or rotation. "
+        "Give the trained splat, not the point cloud that training starts from."
+    )
+
+
+def _read_compressed(ply: PlyFile, vertex: Element) -> Draft:
+    chunk, sh = ply.element("chunk"), ply.element("sh")
+    if chunk is None or chunk.count != -(-vertex.count // _CHUNK_ROWS):
+        raise damaged(f"it does not have one chunk for every {_CHUNK_ROWS} Gaussians")
+    if ply.elements.index(chunk) > ply.elements.index(vertex):
+        raise damaged("its chunks come after its Gaussians")
+    if sh and sh.count != vertex.count:
+        raise damaged(f"it has {vertex.count:,} Gaussians and {sh.count:,} rows of SH")
+    tables = ply.tables([chunk, vertex, sh] if sh else [chunk, vertex])
+    rest_count = _rest_count(sh)
+    draft = Draft(vertex.count, rest_count, ply.size)
+
+    # Older files give no range for the colour, which then spans 0 to 1.
+    ranges = _RANGES if "min_r" in chunk.columns else _RANGES[:6]
+    low_columns, high_columns = (chunk.find([f"{end}_{name}" for name in ranges]) for end in ("min", "max"))
+    lows, highs = (np.full((chunk.count, len(_RANGES)), value, np.float32) for value in (0, 1))
+    packed = vertex.find(_PACKED)
+    rest = sh.find(_rest_names(rest_count, draft.rest_count)) if sh else []
+    for element, rows, table in tables:
+        if element is chunk:
+            lows[rows, : len(ranges)] = table[:, low_columns]
+            highs[rows, : len(ranges)] = table[:, high_columns]
+        elif element is vertex:
+            chunks = np.arange(rows.start, rows.stop) // _CHUNK_ROWS
+            _unpack(draft, rows, table[:, packed].astype(np.uint32), lows[chunks], highs[chunks])
+        elif rest:
+            codes = table.take(rest, axis=1).astype(np.uint8, copy=False)
+            draft.sh[rows, 1:] = _REST_OF_BYTE.take(codes).reshape(len(table), -1, 3)
+    return draft
+
+
+def _fractions(words: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:
+    """Split (N,) words into fields of these widths, the last in the lowest bits, each scaled to 0 to 1."""
+    fields = np.empty((len(words), len(widths)), np.float32)
+    for column, width in enumerate(widths):
+        top = (1 << width) - 1
+        fields[:, column] = ((words >> sum(widths[column + 1 :])) & top) / top
+    return fields
+
+
+def _unpack(draft: Draft, rows: slice, packed: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> None:
+    position, rotation, scale, colour = packed.T
+    rgba = _fractions(colour, (8, 8, 8, 8))
+    t = np.hstack([_fractions(position, (11, 10, 11)), _fractions(scale, (11, 10, 11)), rgba[:, :3]])
+    values = lows + t * (highs - lows)
+    draft.means[rows] = values[:, :3]
+    draft.scales[rows] = np.exp(values[:, 3:6])
+    draft.sh[rows, 0] = (values[:, 6:] - 0.5) / SH_C0
+    draft.opacities[rows] = rgba[:, 3]
+    kept = (_fractions(rotation, (10, 10, 10)) - 0.5) * 2**0.5
+    draft.quats_wxyz[rows] = from_smallest_three(kept, rotation >> 30)

@@ -1,0 +1,151 @@
+"""PlayCanvas's SOG, versions 1 and 2: a meta.json and WebP images in which pixel i is Gaussian i."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import msgspec
+import numpy as np
+
+from tickcam.errors import SceneError
+from tickcam.scene.formats.draft import REST_COUNTS, Draft, blocks, damaged, from_smallest_three, sigmoid
+from tickcam.scene.formats.sog_files import META_NAME, Files, Folder, Zip, read_image
+
+ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+
+# Its three codebooks take 15 kB.
+META_BYTES_MAX = 1 << 20
+# Writers round an image's sides up; this allows for rounding to powers of two.
+_PADDING_FACTOR_MAX = 4
+_PADDING_PIXELS_FREE = 1 << 16
+_LABELS_MAX = 1 << 16
+_LABELS_PER_ROW = 64
+_FIRST_QUAT_TAG = 252
+
+
+class _Entry(msgspec.Struct):
+    files: Annotated[list[str], msgspec.Meta(min_length=1)]
+    shape: list[int] = []
+    mins: float | list[float] | None = None
+    maxs: float | list[float] | None = None
+    codebook: list[float | None] | None = None  # JavaScript writes null for a number that is not finite.
+
+    def bounds(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        lows, highs = (np.array(each, np.float64).ravel() for each in (self.mins, self.maxs))
+        if self.mins is None or self.maxs is None or not {len(lows), len(highs)} <= {1, channels}:
+            raise damaged(f"{META_NAME} gives no valid range for {self.files[0]!r}")
+        return np.broadcast_to(lows, channels), np.broadcast_to(highs, channels)
+
+    def values(self, channels: int) -> np.ndarray:
+        """Return the (256, channels) values that a byte stands for."""
+        if self.codebook is None:
+            lows, highs = self.bounds(channels)
+            return (lows + np.arange(256)[:, None] / 255 * (highs - lows)).astype(np.float32)
+        values = np.full((256, channels), np.nan, np.float32)
+        values[: len(self.codebook)] = np.array(self.codebook[:256], np.float64)[:, None]
+        return values
+
+
+class _Meta(msgspec.Struct):
+    means: _Entry
+    quats: _Entry
+    scales: _Entry
+    sh0: _Entry
+    shN: _Entry | None = None
+    version: int = 1
+    count: int = 0
+    model: str = "default"
+    antialias: bool = False
+
+
+def read_folder(meta_path: Path) -> Draft:
+    if not meta_path.is_file():
+        raise SceneError(f"this folder has no {META_NAME}, so it is no SOG. Give the splat file itself.")
+    return _read(Folder(meta_path.parent), meta_path.name)
+
+
+def read_zip(file: BinaryIO, size: int) -> Draft:
+    return _read(Zip(file, size), META_NAME)
+
+
+def _read_meta(content: bytes) -> _Meta:
+    try:
+        fields = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=dict)
+        if "means" not in fields:
+            raise _not_a_sog(fields)
+        if fields.get("version", 1) not in (1, 2):
+            raise SceneError(f"SOG version {fields['version']!r} is not supported. Export it as version 2.")
+        meta = msgspec.convert(fields, _Meta)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise damaged(f"it is not a valid {META_NAME} ({error})") from None
+    if len(meta.means.files) != 2 or (meta.shN and len(meta.shN.files) != 2):
+        raise damaged(f"{META_NAME} must name two images each for means and shN")
+    return meta
+
+
+def _not_a_sog(fields: dict) -> SceneError:
+    if "lodLevels" in fields:
+        return SceneError("streamed SOGs with levels of detail are not supported. Export a single SOG.")
+    if "accessors" in fields:
+        return SceneError("glTF splats are not supported yet. Convert the file to PLY, SPZ or SOG.")
+    return SceneError(f"it is JSON, but not the {META_NAME} of a SOG. Give a PLY, SPZ or SOG file.")
+
+
+def _read(files: Files, meta_name: str) -> Draft:
+    meta = _read_meta(files.read(meta_name, META_BYTES_MAX))
+    entries = [meta.means, meta.quats, meta.scales, meta.sh0, *([meta.shN] if meta.shN else [])]
+    stored_bytes = sum(map(files.size, {name for entry in entries for name in entry.files}))
+    palette = _read_palette(files, meta.shN) if meta.shN else np.empty((0, 0, 3), np.float32)
+    count = meta.means.shape[0] if meta.version == 1 and meta.means.shape else meta.count
+    draft = Draft(count, palette.shape[1], stored_bytes)
+
+    _read_means(draft, files, meta.means)
+    for rows, rgba in _pixels(files, meta.quats.files[0], count):
+        kept = (rgba[:, :3] / np.float32(255) - 0.5) * 2**0.5
+        kept[rgba[:, 3] < _FIRST_QUAT_TAG] = np.nan
+        draft.quats_wxyz[rows] = from_smallest_three(kept, rgba[:, 3] % 4)
+    scales = np.exp(meta.scales.values(3))
+    for rows, rgba in _pixels(files, meta.scales.files[0], count):
+        draft.scales[rows] = np.take_along_axis(scales, rgba[:, :3], axis=0)
+    colours = meta.sh0.values(4)
+    colours[:, 3] = sigmoid(colours[:, 3]) if meta.version == 1 else np.arange(256) / 255
+    for rows, rgba in _pixels(files, meta.sh0.files[0], count):
+        values = np.take_along_axis(colours, rgba, axis=0)
+        draft.sh[rows, 0], draft.opacities[rows] = values[:, :3], values[:, 3]
+    if meta.shN:
+        for rows, rgba in _pixels(files, meta.shN.files[1], count):
+            labels = rgba.view("<u2")[:, 0]
+            if labels.max() >= len(palette):
+                raise damaged(f"{meta.shN.files[1]!r} points past the end of the SH palette")
+            draft.sh[rows, 1:] = palette[labels]
+
+    draft.antialiased = meta.antialias or meta.model == "antialiased"
+    if meta.model == "2dgs":
+        draft.flatten()
+    return draft
+
+
+def _pixels(files: Files, name: str, count: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield an image's first `count` pixels in blocks of (rows, 4) bytes."""
+    pixels = read_image(files, name, _PADDING_FACTOR_MAX * count + _PADDING_PIXELS_FREE).reshape(-1, 4)
+    if len(pixels) < count:
+        raise damaged(f"{name!r} has {len(pixels):,} pixels for {count:,} Gaussians")
+    return ((rows, pixels[rows]) for rows in blocks(count))
+
+
+def _read_means(draft: Draft, files: Files, entry: _Entry) -> None:
+    lows, highs = entry.bounds(3)
+    low_bytes, high_bytes = (_pixels(files, name, draft.count) for name in entry.files)
+    for (rows, low), (_, high) in zip(low_bytes, high_bytes, strict=True):
+        logs = lows + (low[:, :3] + 256.0 * high[:, :3]) * ((highs - lows) / 65535)
+        draft.means[rows] = np.copysign(np.expm1(np.abs(logs)), logs)
+
+
+def _read_palette(files: Files, entry: _Entry) -> np.ndarray:
+    """Return the (labels, coefficients, 3) SH that the Gaussians choose from."""
+    image = read_image(files, entry.files[0], _LABELS_MAX * REST_COUNTS[3])
+    rest_count, left_over = divmod(image.shape[1], _LABELS_PER_ROW)
+    if left_over or rest_count not in REST_COUNTS[1:4]:
+        raise damaged(f"{entry.files[0]!r} is {image.shape[1]} pixels wide, not 192, 512 or 960")
+    return entry.values(1)[:, 0][image.reshape(-1, rest_count, 4)[:, :, :3]]

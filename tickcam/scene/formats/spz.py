@@ -1,0 +1,175 @@
+"""Niantic's SPZ: one gzip stream in versions 2 and 3, and a zstd stream for each array in version 4."""
+
+import gzip
+import io
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple, Protocol
+
+import numpy as np
+import zstandard
+
+from tickcam.errors import SceneError
+from tickcam.scene.formats.draft import REST_COUNTS, Draft, blocks, cut_off, damaged, from_smallest_three
+
+MAGIC = b"NGSP"
+GZIP_MAGIC = b"\x1f\x8b"
+
+# The known extensions take a dozen bytes each.
+EXTENSION_BYTES_MAX = 1 << 20
+
+_HEADER = struct.Struct("<4sIIBBBB")
+_HEADER_TAIL = struct.Struct("<I12x")  # Version 4 goes on with the offset of its table of streams.
+_STREAM_SIZES = struct.Struct("<QQ")  # Compressed, raw.
+_EXTENSION = struct.Struct("<II")  # Type, length.
+_ANTIALIASED, _HAS_EXTENSIONS = 1, 2
+_AXES_EXTENSION = 0xADBE0003
+_AXES = (
+    *("LDB", "RDB", "LUB", "RUB", "LDF", "RDF", "LUF", "RUF"),
+    *("LFD", "RFD", "LFU", "RFU", "LBD", "RBD", "LBU", "RBU"),
+)
+# The right-handed frames that a Splat's `up` can stand upright.
+_UP_OF_AXES = {"RUB": "+y", "LUF": "+y", "RDF": "-y", "LDB": "-y", "RFU": "+z", "LBU": "+z"}
+
+_BYTES = np.arange(256)
+_OPACITY_OF_BYTE = (_BYTES / 255).astype(np.float32)
+_BASE_OF_BYTE = ((_BYTES / 255 - 0.5) / 0.15).astype(np.float32)
+_SCALE_OF_BYTE = np.exp(_BYTES / 16 - 10).astype(np.float32)
+_REST_OF_BYTE = (_BYTES / 128 - 1).astype(np.float32)
+
+
+class _Stream(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+class _Header(NamedTuple):
+    version: int
+    gaussians: int
+    sh_degree: int
+    fractional_bits: int
+    flags: int
+    streams: int
+
+    @property
+    def widths(self) -> list[int]:
+        """The bytes per Gaussian of each stored array: position, opacity, colour, scale, rotation, SH."""
+        widths = [9, 1, 3, 3, 3 if self.version == 2 else 4, 3 * REST_COUNTS[self.sh_degree]]
+        return [width for width in widths if width]
+
+
+def read_gzipped(file: BinaryIO, size: int) -> Draft:
+    try:
+        with gzip.GzipFile(fileobj=file, mode="rb") as stream:
+            header = _read_header(stream, versions=(2, 3))
+            draft = Draft(header.gaussians, REST_COUNTS[header.sh_degree], size)
+            _read_arrays(draft, header, iter([stream] * len(header.widths)))
+            extensions = stream.read(EXTENSION_BYTES_MAX + 1)  # Reaching the end also checks the CRC.
+    except EOFError:
+        raise cut_off("its gzip stream has no end") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise damaged(f"gzip reports {str(error)!r}") from None
+    if len(extensions) > EXTENSION_BYTES_MAX:
+        raise damaged("it holds more data than its header declares")
+    _describe(draft, header, extensions)
+    return draft
+
+
+def read_streams(file: BinaryIO, size: int) -> Draft:
+    header = _read_header(file, versions=(4,))
+    (table_start,) = _HEADER_TAIL.unpack(_take(file, _HEADER_TAIL.size))
+    if not 0 <= table_start - file.tell() <= EXTENSION_BYTES_MAX:
+        raise damaged("its table of streams is out of place")
+    extensions = _take(file, table_start - file.tell())
+    sizes = list(_STREAM_SIZES.iter_unpack(_take(file, header.streams * _STREAM_SIZES.size)))
+    draft = Draft(header.gaussians, REST_COUNTS[header.sh_degree], size)
+    if [raw for _, raw in sizes] != [width * header.gaussians for width in header.widths]:
+        raise damaged(f"its streams do not hold the {header.gaussians:,} Gaussians that it declares")
+    if (needed := file.tell() + sum(compressed for compressed, _ in sizes)) > size:
+        raise cut_off(f"its header needs {needed:,} bytes, and it has {size:,}")
+    streams = (zstandard.ZstdDecompressor().stream_reader(file.read(compressed)) for compressed, _ in sizes)
+    try:
+        _read_arrays(draft, header, streams)
+    except zstandard.ZstdError as error:
+        raise damaged(f"zstd reports {str(error)!r}") from None
+    _describe(draft, header, extensions)
+    return draft
+
+
+def _take(stream: _Stream, size: int) -> bytes:
+    if len(content := stream.read(size)) < size:
+        raise cut_off("it holds less data than its header declares")
+    return content
+
+
+def _read_header(stream: _Stream, versions: tuple[int, ...]) -> _Header:
+    magic, *fields = _HEADER.unpack(_take(stream, _HEADER.size))
+    if magic != MAGIC:
+        raise SceneError("it is a gzip archive, but not an SPZ. Unpack it, and give the splat file inside.")
+    header = _Header(*fields)
+    if header.version not in versions:
+        raise SceneError(f"SPZ version {header.version} is not supported. Export it as version 2, 3 or 4.")
+    if header.sh_degree >= len(REST_COUNTS):
+        raise damaged(f"it declares SH degree {header.sh_degree}")
+    if header.fractional_bits > 24:
+        raise damaged(f"it declares {header.fractional_bits} fractional bits in 24-bit positions")
+    return header
+
+
+def _read_arrays(draft: Draft, header: _Header, streams: Iterator[_Stream]) -> None:
+    widths = iter(header.widths)
+
+    def next_array() -> Iterator[tuple[slice, np.ndarray]]:
+        stream, width = next(streams), next(widths)
+        for rows in blocks(draft.count):
+            content = _take(stream, width * (rows.stop - rows.start))
+            yield rows, np.frombuffer(content, np.uint8).reshape(-1, width)
+
+    for rows, codes in next_array():
+        draft.means[rows] = _signed_24(codes) * 2.0**-header.fractional_bits
+    for rows, codes in next_array():
+        draft.opacities[rows] = _OPACITY_OF_BYTE.take(codes[:, 0])
+    for rows, codes in next_array():
+        draft.sh[rows, 0] = _BASE_OF_BYTE.take(codes)
+    for rows, codes in next_array():
+        draft.scales[rows] = _SCALE_OF_BYTE.take(codes)
+    for rows, codes in next_array():
+        draft.quats_wxyz[rows] = _quats_xyzw(codes)[:, [3, 0, 1, 2]]
+    if draft.rest_count:
+        for rows, codes in next_array():
+            draft.sh[rows, 1:] = _REST_OF_BYTE.take(codes.reshape(len(codes), -1, 3)[:, : draft.rest_count])
+
+
+def _signed_24(codes: np.ndarray) -> np.ndarray:
+    """Return the (N, 3) little-endian integers in (N, 9) bytes. The top byte carries the sign."""
+    low, middle, high = codes[:, ::3], codes[:, 1::3], codes.view(np.int8)[:, 2::3]
+    return high.astype(np.int32) << 16 | middle.astype(np.int32) << 8 | low
+
+
+def _quats_xyzw(codes: np.ndarray) -> np.ndarray:
+    if codes.shape[1] == 3:  # Version 2 always leaves out w.
+        return from_smallest_three(codes / np.float32(127.5) - 1, np.full(len(codes), 3))
+    words = codes.view("<u4")
+    fields = words >> np.array([20, 10, 0], np.uint32)
+    magnitudes = (fields & 511).astype(np.float32) * (0.5**0.5 / 511)
+    return from_smallest_three(np.where(fields & 512, -magnitudes, magnitudes), words[:, 0] >> 30)
+
+
+def _describe(draft: Draft, header: _Header, extensions: bytes) -> None:
+    draft.antialiased = bool(header.flags & _ANTIALIASED)
+    axes = _stored_axes(extensions if header.flags & _HAS_EXTENSIONS else b"")
+    draft.up = _UP_OF_AXES.get(axes)
+    if draft.up is None:
+        draft.caveats.append(
+            f"its axes are {axes}, so it will look mirrored or upside down. Export it with RUB axes."
+        )
+
+
+def _stored_axes(extensions: bytes) -> str:
+    stream = io.BytesIO(extensions)
+    while stream.tell() < len(extensions):
+        kind, length = _EXTENSION.unpack(_take(stream, _EXTENSION.size))
+        value = int.from_bytes(_take(stream, length)[:4], "little")
+        if kind == _AXES_EXTENSION and 1 <= value <= len(_AXES):
+            return _AXES[value - 1]
+    return "RUB"
