@@ -1,0 +1,123 @@
+"""A world made ready for rays."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tickcam.calib import frames
+from tickcam.errors import InputError
+from tickcam.render.rays import gaussians, geoms, splats, triangles
+from tickcam.render.rays.hits import RAYS_PER_TASK, Hits, finish, none_within
+from tickcam.render.rays.instances import Instances, Part
+from tickcam.render.rays.memory import read_only
+from tickcam.render.rays.motion import Rays, sensor_link, tracks_of
+from tickcam.render.rays.tree import Tree
+from tickcam.render.threads import run_tasks
+from tickcam.scene.arrays import Arrays
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import Material, World
+
+_LUMINANCE = np.array([0.2126, 0.7152, 0.0722])  # Rec. 709.
+_NO_ORIGINS = np.empty((0, 3), np.float32)
+# A thread takes about as long to wake as this many of the cheapest rays take to cast.
+_RAYS_PER_THREAD = 4 * RAYS_PER_TASK
+
+
+def _tree(assets: Assets, digest: str, build: Callable[[Arrays], Tree | None]) -> Tree | None:
+    return assets.derived(build, [digest], lambda: build(assets.arrays(digest)))
+
+
+def _mean_color(texture: Arrays) -> np.ndarray:
+    rows = texture["pixels"].reshape(-1, *texture["pixels"].shape[2:])
+    return rows.sum(axis=0, dtype=np.uint32).mean(axis=0)[:3] / (255 * len(rows))
+
+
+def _albedo(material: Material, assets: Assets) -> np.ndarray:
+    albedo = _LUMINANCE * material.rgba[:3]
+    if material.texture:
+        digest = material.texture.asset
+        albedo *= assets.derived(_mean_color, [digest], lambda: _mean_color(assets.arrays(digest)))
+    return albedo
+
+
+def _geom_parts(world: World, assets: Assets) -> list[Part]:
+    albedos = [_albedo(material, assets) for material in world.materials]
+    parts = []
+    for geom in world.geoms:
+        if geom.shape != "mesh":
+            parts.append(Part(geom, albedos[geom.material], None))
+        elif geom.mesh and (tree := _tree(assets, geom.mesh, triangles.build)):
+            parts.append(Part(geom, albedos[geom.material], tree))
+    return parts
+
+
+def _splat_parts(world: World, assets: Assets) -> list[Part]:
+    trees = [(splat, _tree(assets, splat.asset, gaussians.build)) for splat in world.splats]
+    return [Part(splat, _LUMINANCE * splat.tint, tree) for splat, tree in trees if tree]
+
+
+class RayScene:
+    """Each asset's tree is built once and kept with the assets, so another world of the same ones is cheap."""
+
+    def __init__(self, world: World, assets: Assets) -> None:
+        self._entities = len(world.entities)
+        for part in (*world.geoms, *world.splats):
+            self._check_entity(part.entity, f"Object {part.object}")
+        # Geoms go first, since each hit shortens the costlier search through the splats.
+        self._passes = (
+            (geoms.cast, Instances(_geom_parts(world, assets))),
+            (splats.cast, Instances(_splat_parts(world, assets))),
+        )
+
+    def _check_entity(self, entity: int, owner: str) -> None:
+        if not 0 <= entity < self._entities:
+            raise InputError(
+                f"{owner} rides on entity {entity}, but the world has {self._entities} entities."
+            )
+
+    def _check_motion(self, motion: frames.Motion) -> None:
+        knots = len(motion.times_s)
+        if not knots or motion.poses.shape != (knots, self._entities, 7):
+            raise InputError(
+                f"A cast needs the poses of all {self._entities} entities at one time or more, "
+                f"but got poses of shape {motion.poses.shape} for {knots} times."
+            )
+
+    def cast(
+        self,
+        *,
+        entity: int,
+        T_entity_sensor: np.ndarray,
+        directions: np.ndarray,
+        times_s: np.ndarray,
+        motion: frames.Motion,
+        near_m: float,
+        far_m: float,
+        ignored: Sequence[int] = (),
+        origins: np.ndarray | None = None,
+    ) -> Hits:
+        """Fire each ray from where the sensor was at its time, at the world as it was then.
+
+        `directions` (unit) and `origins` are (rays, 3) in the sensor's frame, and `times_s` is on the clock of
+        `motion`. Rays pass through the `ignored` objects. A surface nearer than `near_m` blocks its ray.
+        """
+        self._check_entity(entity, "The sensor")
+        self._check_motion(motion)
+        count = len(times_s)
+        shapes = [np.shape(array) for array in (times_s, directions, origins) if array is not None]
+        if shapes != [(count,), (count, 3), (count, 3)][: len(shapes)]:
+            raise InputError(f"Each ray needs one time, one direction and one origin or none, not {shapes}.")
+        tracks = tracks_of(motion, int(entity))
+        rays = Rays(
+            sensor_link(tracks, entity, T_entity_sensor),
+            read_only(directions, np.float32),
+            read_only(_NO_ORIGINS if origins is None else origins, np.float32),
+            read_only(times_s, np.float32),
+        )
+        hits = none_within(far_m, count)
+        for kernel, instances in self._passes:
+            if len(instances):
+                stage = instances.stage(tracks, ignored)
+                run_tasks(kernel, rays, tracks, stage, hits, threads_max=1 + count // _RAYS_PER_THREAD)
+        finish(hits, float(near_m))
+        return hits

@@ -1,0 +1,135 @@
+"""A mesh's tree, and the watertight test of a ray against eight triangles at once.
+
+The test is that of Woop, Benthin and Wald: space is sheared so that the ray becomes the z axis, and the signs
+of three 2D edge functions decide. A leaf has nine rows: x, y and z of each corner.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.errors import SceneError
+from tickcam.render import simd
+from tickcam.render.jit import f32, inline
+from tickcam.render.rays import tree, walk
+from tickcam.render.rays.memory import LANES, Pointer, aligned_words, float_row
+from tickcam.render.rays.vectors import Triple, cross, dot, minus
+from tickcam.scene.arrays import Arrays
+
+_CORNER_WORDS = 3 * LANES
+_LEAF_WORDS = 3 * _CORNER_WORDS
+_INF = np.float32(np.inf)
+
+
+def build(mesh: Arrays) -> tree.Tree | None:
+    """Return the tree of a mesh's asset, or None if it has no finite triangle."""
+    vertices, faces = np.asarray(mesh["vertices"], np.float32), mesh["faces"]
+    if faces.size and not 0 <= faces.min() <= faces.max() < len(vertices):
+        raise SceneError("A mesh's faces name vertices that it does not have. Export the mesh again.")
+    if not np.isfinite(vertices).all():
+        faces = faces[np.isfinite(vertices).all(axis=1)[faces].all(axis=1)]
+    if not len(faces):
+        return None
+    points = np.zeros((len(vertices), tree.BOX_WORDS), np.float32)
+    points[:, :3], points[:, tree.HIGH : tree.HIGH + 3] = vertices, -vertices
+    boxes = points.take(faces[:, 0], axis=0)
+    for corner in (1, 2):
+        np.minimum(boxes, points.take(faces[:, corner], axis=0), out=boxes)
+    layout = tree.arrange(boxes, LANES)
+    nodes = tree.fit(layout, boxes[None])[0]
+    members = faces.take(layout.members(), axis=0)
+    leaves = aligned_words(len(members), 3, 3, LANES)
+    for corner in range(3):
+        leaves.view(np.float32)[:, corner] = vertices.take(members[..., corner], axis=0).swapaxes(1, 2)
+    return tree.Tree(nodes, leaves.reshape(-1, 9, LANES), tree.bounds_of(nodes))
+
+
+class _Shear(NamedTuple):
+    """A ray with its axes renamed so that it runs mostly along z."""
+
+    rows: Triple  # Where a corner has each renamed axis.
+    origin: Triple
+    slopes: Triple  # dx/dz, dy/dz and dt/dz.
+
+
+@inline
+def _shear(origin: Triple, direction: Triple) -> _Shear:
+    (x, y, z), (dx, dy, dz) = origin, direction
+    if abs(dx) >= max(abs(dy), abs(dz)):
+        return _Shear((LANES, 2 * LANES, 0), (y, z, x), (dy / dx, dz / dx, f32(1) / dx))
+    if abs(dy) >= abs(dz):
+        return _Shear((2 * LANES, 0, LANES), (z, x, y), (dz / dy, dx / dy, f32(1) / dy))
+    return _Shear((0, LANES, 2 * LANES), (x, y, z), (dx / dz, dy / dz, f32(1) / dz))
+
+
+@inline
+def _sheared(leaves: Pointer, corner: int, ray: _Shear) -> Triple:
+    z = float_row(leaves, corner + ray.rows[2]) - ray.origin[2]
+    x = float_row(leaves, corner + ray.rows[0]) - ray.origin[0] - z * ray.slopes[0]
+    y = float_row(leaves, corner + ray.rows[1]) - ray.origin[1] - z * ray.slopes[1]
+    return x, y, z
+
+
+@inline
+def _straddles(a: simd.Vector, b: simd.Vector, c: simd.Vector) -> simd.Vector:
+    return (simd.minimum(simd.minimum(a, b), c) <= 0) & (simd.maximum(simd.maximum(a, b), c) >= 0)
+
+
+@inline
+def _test_leaf(leaves: Pointer, leaf: int, ray: _Shear, limit: float) -> tuple[float, int]:
+    """Return the distance and the lane of the nearest triangle within `limit`; the lane is -1 if none."""
+    ax, ay, az = _sheared(leaves, leaf * _LEAF_WORDS, ray)
+    bx, by, bz = _sheared(leaves, leaf * _LEAF_WORDS + _CORNER_WORDS, ray)
+    cx, cy, cz = _sheared(leaves, leaf * _LEAF_WORDS + 2 * _CORNER_WORDS, ray)
+    # Comparing two products, where a fused difference would round one alone, treats both sides of an edge alike.
+    u, u_, v, v_, w, w_ = bx * cy, by * cx, cx * ay, cy * ax, ax * by, ay * bx
+    inside = ((u >= u_) & (v >= v_) & (w >= w_)) | ((u <= u_) & (v <= v_) & (w <= w_))
+    nearest = -1
+    if simd.bits(inside):
+        # A triangle with no area passes the test above along the whole line that it lies on.
+        inside &= _straddles(ax, bx, cx) & _straddles(ay, by, cy)
+        u, v, w = abs(u - u_), abs(v - v_), abs(w - w_)
+        t = (u * az + v * bz + w * cz) * ray.slopes[2] / (u + v + w)
+        hits = simd.bits(inside & (t >= 0) & (t < limit))
+        while hits:
+            lane = simd.lowest_bit(hits)
+            hits &= hits - 1
+            if simd.lane(t, lane) < limit:
+                limit, nearest = simd.lane(t, lane), lane
+    return limit, nearest
+
+
+@inline
+def _corner(leaves: Pointer, index: int) -> Triple:
+    return float_row(leaves, index), float_row(leaves, index + LANES), float_row(leaves, index + 2 * LANES)
+
+
+@inline
+def _cosine(leaves: Pointer, leaf: int, lane: int, direction: Triple) -> float:
+    a = _corner(leaves, leaf * _LEAF_WORDS)
+    b = _corner(leaves, leaf * _LEAF_WORDS + _CORNER_WORDS)
+    c = _corner(leaves, leaf * _LEAF_WORDS + 2 * _CORNER_WORDS)
+    x, y, z = cross(minus(b, a), minus(c, a))
+    normal = simd.lane(x, lane), simd.lane(y, lane), simd.lane(z, lane)
+    return abs(dot(normal, direction)) / math.sqrt(max(dot(normal, normal), f32(1e-37)))
+
+
+@inline
+def intersect(
+    nodes: Pointer, leaves: Pointer, origin: Triple, direction: Triple, limit: float, stack: Pointer
+) -> tuple[float, float]:
+    """Return the distance to either side of a mesh, +inf unless under `limit`, and the cosine of incidence."""
+    probe, height = walk.begin(origin, direction, stack)
+    ray = _shear(origin, direction)
+    hit_leaf, hit_lane = -1, -1
+    while True:
+        leaf, height = walk.next_leaf(nodes, probe, stack, height, limit)
+        if leaf == walk.DONE:
+            break
+        limit, lane = _test_leaf(leaves, leaf, ray, limit)
+        if lane >= 0:
+            hit_leaf, hit_lane = leaf, lane
+    if hit_leaf < 0:
+        return _INF, f32(0)
+    return limit, _cosine(leaves, hit_leaf, hit_lane, direction)

@@ -1,0 +1,100 @@
+"""Visits the leaves of a tree that a ray passes through, nearest first."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render import simd
+from tickcam.render.jit import f32, inline
+from tickcam.render.rays.memory import LANES, Pointer, bits_of, float_row
+from tickcam.render.rays.tree import CHILDREN_ROW, DEPTH_MAX, NODE_WORDS
+from tickcam.render.rays.vectors import Triple, times
+
+# Each level of the way down leaves at most seven children waiting.
+STACK_MAX = DEPTH_MAX * (LANES - 1) + 1
+DONE = -1
+
+# Rounding must never make a ray miss a box whose contents it hits.
+_SLACK = np.float32(1 + 1e-6)
+_HIGH_ROWS = 3 * LANES
+
+
+class Probe(NamedTuple):
+    """A ray as the test against boxes wants it: a plane at x is met at x * inverse - offset."""
+
+    inverse: Triple
+    offset: Triple
+    entry_rows: Triple  # Where a node has the faces that the ray meets first,
+    exit_rows: Triple  # and last.
+
+
+@inline
+def _axis(direction: float, axis: int) -> tuple[float, int, int]:
+    # A finite inverse keeps 0 * inf out of rays that lie along an axis.
+    inverse = f32(1) / math.copysign(max(abs(direction), f32(1e-20)), direction)
+    swap = (bits_of(inverse) >> 31) & _HIGH_ROWS
+    return inverse, axis * LANES + swap, axis * LANES + _HIGH_ROWS - swap
+
+
+@inline
+def begin(origin: Triple, direction: Triple, stack: Pointer) -> tuple[Probe, int]:
+    """Start a walk at the root. Return the probe and the height of the stack."""
+    x, y, z = _axis(direction[0], 0), _axis(direction[1], 1), _axis(direction[2], 2)
+    inverse = x[0], y[0], z[0]
+    stack[0] = 0
+    return Probe(inverse, times(origin, inverse), (x[1], y[1], z[1]), (x[2], y[2], z[2])), 1
+
+
+@inline
+def _crossings(nodes: Pointer, node: int, rows: Triple, probe: Probe) -> Triple:
+    return (
+        float_row(nodes, node + rows[0]) * probe.inverse[0] - probe.offset[0],
+        float_row(nodes, node + rows[1]) * probe.inverse[1] - probe.offset[1],
+        float_row(nodes, node + rows[2]) * probe.inverse[2] - probe.offset[2],
+    )
+
+
+@inline
+def _entry(nodes: Pointer, node: int, slot: int, enter: simd.Vector) -> int:
+    """Return a child under its distance, in one integer, so that entries sort by distance."""
+    child = nodes[node + CHILDREN_ROW * LANES + slot]
+    return bits_of(simd.lane(enter, slot)) << 32 | child & 0xFFFFFFFF
+
+
+@inline
+def next_leaf(nodes: Pointer, probe: Probe, stack: Pointer, height: int, limit: float) -> tuple[int, int]:
+    """Return the next leaf that the ray enters within `limit`, or `DONE`, and the stack's new height."""
+    limit_bits = bits_of(limit * _SLACK)
+    while height > 0:
+        height -= 1
+        if stack[height] >> 32 > limit_bits:
+            continue
+        child = stack[height] << 32 >> 32
+        while child >= 0:
+            node = child * NODE_WORDS
+            x, y, z = _crossings(nodes, node, probe.entry_rows, probe)
+            enter = simd.maximum(simd.maximum(x, y), simd.maximum(0, z))
+            x, y, z = _crossings(nodes, node, probe.exit_rows, probe)
+            leave = simd.minimum(simd.minimum(x, y), simd.minimum(limit, z))
+            entered = simd.bits(enter <= leave * _SLACK)
+            if entered == 0:
+                break
+            slot = simd.lowest_bit(entered)
+            entered &= entered - 1
+            if entered == 0:
+                child = nodes[node + CHILDREN_ROW * LANES + slot]
+                continue
+            nearest, floor = _entry(nodes, node, slot, enter), height
+            while entered:
+                other = _entry(nodes, node, simd.lowest_bit(entered), enter)
+                entered &= entered - 1
+                nearest, later = min(nearest, other), max(nearest, other)
+                for place in range(floor, height):  # An insertion whose branches depend on no distance.
+                    stack[place], later = max(stack[place], later), min(stack[place], later)
+                stack[height] = later
+                height += 1
+            child = nearest << 32 >> 32
+        if child < 0:
+            return ~child, height
+    return DONE, 0
