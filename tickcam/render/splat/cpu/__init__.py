@@ -1,0 +1,64 @@
+"""Draws Gaussian splats on the CPU, with gsplat's arithmetic. docs/splats-method.md describes how."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tickcam.errors import SceneError
+from tickcam.render import jit
+from tickcam.render.backend import Layer, SplatScene, View
+from tickcam.render.splat.cpu.cloud import CHUNK, Cloud, prepare
+from tickcam.render.splat.cpu.footprints import windows_of
+from tickcam.render.splat.cpu.painter import Painter
+from tickcam.render.splat.cpu.placed import Placements
+from tickcam.render.splat.cpu.tiles import Canvas
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
+
+__all__ = ["CpuSplats"]
+
+# Counting every copy of an asset. The kernels number the halves of footprints in an int32.
+WORLD_GAUSSIANS_MAX = 1_000_000_000
+
+
+class CpuSplats:
+    version = "1"
+
+    def __init__(self) -> None:
+        self.hardware = jit.instruction_set()
+        self._painter = Painter()
+
+    def load(self, world: World, assets: Assets) -> SplatScene:
+        placements = Placements(world.splats, [_cloud(assets, splat.asset) for splat in world.splats])
+        if placements.chunks * CHUNK > WORLD_GAUSSIANS_MAX:
+            raise SceneError(
+                f"The scene's splats hold {placements.chunks * CHUNK:,} Gaussians, past the limit of "
+                f"{WORLD_GAUSSIANS_MAX:,}. Prune them, or place fewer."
+            )
+        return _Scene(placements, self._painter)
+
+
+def _cloud(assets: Assets, digest: str) -> Cloud:
+    return assets.derived("cpu splat", [digest], lambda: prepare(assets.arrays(digest)))
+
+
+class _Scene:
+    def __init__(self, placements: Placements, painter: Painter) -> None:
+        self._placements, self._painter = placements, painter
+
+    def draw(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
+        return [self._draw(view, layer) for view, layer in zip(views, behind, strict=True)]
+
+    def _draw(self, view: View, behind: Layer) -> Layer:
+        canvas = Canvas(
+            rgb=np.require(behind.rgb, np.uint8, "CAW"),
+            depth=np.require(behind.depth, np.float32, "CAW"),
+            objects=np.require(behind.objects, np.int32, "CAW"),
+        )
+        shape = view.rect[3], view.rect[2]
+        if [array.shape for array in canvas] != [(*shape, 3), shape, shape]:
+            raise ValueError(f"The layer behind does not have the shape of the rectangle {view.rect}.")
+        placed = self._placements.seen_from(view)
+        for window in windows_of(view):
+            self._painter.paint(placed, self._placements.chunks, window, canvas)
+        return Layer(rgb=canvas.rgb, depth=canvas.depth, objects=canvas.objects)

@@ -1,0 +1,89 @@
+"""Finds the chunks that may reach a window. Every test errs towards keeping a chunk."""
+
+import numba
+import numpy as np
+
+from tickcam.render import simd
+from tickcam.render.jit import f32, inline, kernel
+from tickcam.render.simd import Vector
+from tickcam.render.splat.cpu.cloud import BOUND_FIELDS, CENTRE, HALF_SIZE, SCALE_MAX
+from tickcam.render.splat.cpu.footprints import EXTENT_SIGMAS, SIGMAS_MAX, Window, pack_box, unpack_box
+from tickcam.render.splat.cpu.lanes import LANES, borrowed, dot, pointer
+from tickcam.render.splat.cpu.placed import Placed, Pose, Triple, load_field, load_triple, pose_of, to_camera
+
+# `centre_m` is before every centre in the chunk, and `front_m` before every depth that a pixel could get.
+CANDIDATE = np.dtype([("splat", "i4"), ("chunk", "i4"), ("box", "i4"), ("centre_m", "f4"), ("front_m", "f4")])
+
+BLUR_REACH_PX = 2.0  # How far the blur can widen a footprint.
+_ROUNDING = 4e-6  # Covers float32's error, as a share of the numbers that went into a sum.
+
+
+@inline
+def reach_per_scale(jacobian: tuple[float, float]) -> float:
+    """Return how far a footprint reaches at most along an image axis, at its own depth, per unit of scale."""
+    slant = max(abs(jacobian[0]), abs(jacobian[1]))
+    return f32(1.001 * SIGMAS_MAX * np.sqrt(1 + slant * slant))
+
+
+@inline
+def _half_size(pose: Pose, axis: int, centre: Triple, half: Triple) -> Vector:
+    row = pose.rows[axis]
+    magnitude = (abs(centre[0]) + abs(centre[1]) + abs(centre[2]) + half[0] + half[1] + half[2]) * _ROUNDING
+    turned = dot((abs(row[0]), abs(row[1]), abs(row[2])), half)
+    return (turned + magnitude) * pose.scale + abs(pose.offset[axis]) * _ROUNDING
+
+
+@inline
+def _span(middle: Vector, half: Vector, near: Vector, far: Vector, focal: float, centre: float) -> Vector:
+    """Return the pixels between which a range of x or y appears, at any depth from `near` to `far`."""
+    low, high = middle - half, middle + half
+    low, high = low / simd.where(low < 0.0, near, far), high / simd.where(high > 0.0, near, far)
+    return low * focal + (centre - BLUR_REACH_PX), high * focal + (centre + BLUR_REACH_PX)
+
+
+@kernel
+def find_candidates(placed: Placed, window: Window, candidates: np.ndarray) -> int:
+    """List the chunks in the window's frustum, and return their number."""
+    placed, found = borrowed(placed), 0
+    reach_x, reach_y = reach_per_scale(window.jacobian_x), reach_per_scale(window.jacobian_y)
+    for splat in range(len(placed.splats)):
+        pose, chunks = pose_of(placed, splat), placed.splats[splat].chunks
+        bounds = numba.carray(pointer(placed.splats[splat].bounds), 0, np.float32)
+        for first in range(0, chunks, LANES):
+            at = first * BOUND_FIELDS
+            centre, half = load_triple(bounds, at, CENTRE), load_triple(bounds, at, HALF_SIZE)
+            size = load_field(bounds, at, SCALE_MAX) * pose.scale
+            x, y, z = to_camera(pose, centre)
+            half_z = _half_size(pose, 2, centre, half)
+            near, far = simd.maximum(z - half_z, window.clip_m), z + half_z
+            half_x = _half_size(pose, 0, centre, half) + size * reach_x
+            half_y = _half_size(pose, 1, centre, half) + size * reach_y
+            left, right = _span(x, half_x, near, far, window.fx, window.cx)
+            top, bottom = _span(y, half_y, near, far, window.fy, window.cy)
+            inside, box = pack_box(window, left, top, right, bottom)
+            front = near * 0.999 - size * (1.001 * EXTENT_SIGMAS)
+            kept = simd.bits(inside & ~(far < window.clip_m) & (simd.lane_numbers(LANES) < chunks - first))
+            while kept:
+                lane = simd.lowest_bit(kept)
+                kept &= kept - 1
+                entry = candidates[found]
+                entry.splat, entry.chunk, entry.box = splat, first + lane, simd.lane(box, lane)
+                entry.centre_m, entry.front_m = simd.lane(near, lane), simd.lane(front, lane)
+                found += 1
+    return found
+
+
+@kernel
+def drop_hidden(candidates: np.ndarray, horizons_m: np.ndarray) -> int:
+    """Keep, in order, the chunks that begin before the horizon of some tile, and return their number."""
+    kept = 0
+    for n in range(len(candidates)):
+        x0, y0, x1, y1 = unpack_box(candidates[n].box)
+        horizon_m = f32(-np.inf)
+        for y in range(y0, y1 + 1):
+            for x in range(x0, x1 + 1):
+                horizon_m = max(horizon_m, horizons_m[y, x])
+        if horizon_m > max(candidates[n].front_m, 0):
+            candidates[kept] = candidates[n]
+            kept += 1
+    return kept

@@ -1,0 +1,143 @@
+"""A footprint, which is a Gaussian as one view sees it, and the grid of tiles that it lands on.
+
+At (dx, dy) pixels from its centre, a footprint's *level* is
+
+    PEAK - (ACROSS * (dx - SHEAR * dy)) ** 2 - (DOWN * dy) ** 2,
+
+which is LEVEL_OPAQUE + LEVEL_PER_LOG * log(alpha). Unlike a conic's three terms, two squares cannot cancel
+along a long thin footprint.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render import simd
+from tickcam.render.backend import View
+from tickcam.render.jit import inline
+from tickcam.render.simd import Vector
+from tickcam.render.splat.cpu.lanes import clamp, fused
+
+# gsplat's constants.
+ALPHA_MIN = 1 / 255
+BLUR_PX2 = 0.3
+JACOBIAN_MARGIN = 0.15  # As a share of the image.
+SIGMAS_MAX = 3.33  # Where an opaque Gaussian's alpha falls to ALPHA_MIN.
+
+EXTENT_SIGMAS = 4.0  # A footprint's depth stays this near to its centre's.
+
+# A minimax fit makes `alpha_at` an exponential in five instructions: within 0.001 of it, and within 1.2%.
+LEVEL_OPAQUE, LEVEL_PER_LOG = 0.75341707, 0.04124879
+LEVEL_MIN = LEVEL_OPAQUE + LEVEL_PER_LOG * math.log(ALPHA_MIN)
+_ROOT_OFFSET = 0.9995 ** (1 / 16) - LEVEL_OPAQUE**2
+
+# The fields of a footprint, which fill one cache line. TIP is the dy of its rightmost point. The slopes are
+# those of inverse depth, per pixel. OBJECT and RANK hold the bits of an int32; RANK breaks ties in depth.
+U, V, SHEAR, ACROSS, DOWN, PEAK, TIP, RANK = range(8)
+RED, GREEN, BLUE, DEPTH, EXTENT, SLOPE_U, SLOPE_V, OBJECT = range(8, 16)
+FOOTPRINT_FLOATS = 16
+
+TILE_SHIFT = 5
+TILE = 1 << TILE_SHIFT  # Tiles are fixed to the whole image, so that no arithmetic depends on the rectangle.
+WINDOW = 1024  # A rectangle is drawn in windows of at most this side, which bounds the scratch memory.
+
+
+class Window(NamedTuple):
+    """A view's camera and a part of its rectangle, in pixels of the whole image."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    clip_m: float
+    jacobian_x: tuple[float, float]  # The limits of x / z in the Jacobian.
+    jacobian_y: tuple[float, float]
+    left: int
+    top: int
+    right: int  # The last column.
+    bottom: int
+    layer_left: int  # Where the layer's arrays begin.
+    layer_top: int
+    tiles_x: int
+    tiles_y: int
+    color: bool
+
+
+class Footprints(NamedTuple):
+    """Batch b holds `filled[b]` footprints, from slot b * BATCH on."""
+
+    fields: np.ndarray  # (slots, FOOTPRINT_FLOATS) float32.
+    depths: np.ndarray  # (slots,) int32: the bits of DEPTH, which sort as it does.
+    boxes: np.ndarray  # (slots,) int32: see `pack_box`.
+    filled: np.ndarray  # (batches,) int32.
+
+
+BATCH = 1024
+
+
+def windows_of(view: View) -> list[Window]:
+    left, top, columns, rows = map(int, view.rect)
+    fx, fy, cx, cy, clip_m = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], "f4")
+    camera = (
+        fx,
+        fy,
+        cx,
+        cy,
+        clip_m,
+        _limits(view.fx, view.cx, view.width),
+        _limits(view.fy, view.cy, view.height),
+    )
+    return [
+        Window(*camera, x0, y0, x1, y1, left, top, tiles_x, tiles_y, bool(view.color))
+        for y0, y1, tiles_y in _spans(top, rows)
+        for x0, x1, tiles_x in _spans(left, columns)
+    ]
+
+
+def _limits(focal: float, centre: float, side: int) -> tuple[float, float]:
+    margin = JACOBIAN_MARGIN * side
+    low, high = np.array([(-0.5 - margin - centre) / focal, (side - 0.5 + margin - centre) / focal], "f4")
+    return low, high
+
+
+def _spans(start: int, length: int) -> list[tuple[int, int, int]]:
+    """Return the first pixel, the last and the number of tiles of each window along one axis."""
+    ends = [
+        (first, min(first + WINDOW, start + length) - 1) for first in range(start, start + length, WINDOW)
+    ]
+    return [(first, last, last // TILE - first // TILE + 1) for first, last in ends]
+
+
+@inline
+def pack_box(
+    window: Window, left: Vector, top: Vector, right: Vector, bottom: Vector
+) -> tuple[Vector, Vector]:
+    """Return whether a box holds a pixel of the window, and its first and last tiles in four bytes."""
+    x0 = simd.to_int(simd.ceil(clamp(left, window.left, window.right + 1)))
+    y0 = simd.to_int(simd.ceil(clamp(top, window.top, window.bottom + 1)))
+    x1 = simd.to_int(simd.floor(simd.maximum(simd.minimum(right, window.right), window.left - 1)))
+    y1 = simd.to_int(simd.floor(simd.maximum(simd.minimum(bottom, window.bottom), window.top - 1)))
+    column, row = window.left >> TILE_SHIFT, window.top >> TILE_SHIFT
+    first = ((x0 >> TILE_SHIFT) - column) | ((y0 >> TILE_SHIFT) - row) << 8
+    last = ((x1 >> TILE_SHIFT) - column) | ((y1 >> TILE_SHIFT) - row) << 8
+    return (x0 <= x1) & (y0 <= y1), first | last << 16
+
+
+@inline
+def unpack_box(box: int) -> tuple[int, int, int, int]:
+    return box & 255, box >> 8 & 255, box >> 16 & 255, box >> 24 & 255
+
+
+@inline
+def alpha_at(level: Vector) -> Vector:
+    root = fused(level, level, _ROOT_OFFSET)
+    root *= root
+    root *= root
+    root *= root
+    return root * root
+
+
+@inline
+def inverse_depth_limits(depth: Vector, extent: Vector, clip_m: float) -> tuple[Vector, Vector]:
+    return 1.0 / (depth + extent), 1.0 / simd.maximum(depth - extent, clip_m)

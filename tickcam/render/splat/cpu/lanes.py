@@ -1,0 +1,166 @@
+"""The vector and pointer operations that only the splat kernels need. Like `simd`, they check no bounds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from tickcam.render import simd
+from tickcam.render.jit import inline
+from tickcam.render.simd import Vector, _common, _Lanes, _widen
+
+LANES = 8  # Gaussians that are worked on at once.
+
+_FLOATS = _Lanes(types.float32, LANES)
+_SQUARE = types.UniTuple(_FLOATS, LANES)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+# Three rounds of shuffles transpose a square. Each has the distance between the rows that it pairs, and the
+# lanes that it takes from a pair for the first row and for the second. Each shuffle is one AVX instruction.
+_TRANSPOSE_ROUNDS = (
+    (1, (0, 8, 2, 10, 4, 12, 6, 14), (1, 9, 3, 11, 5, 13, 7, 15)),
+    (2, (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
+    (4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
+)
+
+
+def _transpose(builder: Any, square: Sequence[Any]) -> list[Any]:
+    rows = list(square)
+    for step, *picks in _TRANSPOSE_ROUNDS:
+        for n in (n for n in range(LANES) if not n & step):
+            rows[n], rows[n + step] = (
+                builder.shuffle_vector(rows[n], rows[n + step], ir.VectorType(_I32, LANES)(list(pick)))
+                for pick in picks
+            )
+    return rows
+
+
+def _row_addresses(context: Any, builder: Any, kind: Any, table: Any, rows: Any) -> list[Any]:
+    data = builder.bitcast(context.make_array(kind)(context, builder, table).data, _FLOATS.llvm.as_pointer())
+    numbers = [builder.zext(builder.extract_element(rows, _I32(n)), _I64) for n in range(LANES)]
+    return [builder.gep(data, [number]) for number in numbers]
+
+
+@intrinsic
+def load_rows(typing: Any, table: Any, rows: Any) -> Any:
+    """Read eight rows of a float32 table that is eight wide, and return their eight columns."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        square = [builder.load(at, align=4) for at in _row_addresses(context, builder, table, *args)]
+        return context.make_tuple(builder, _SQUARE, _transpose(builder, square))
+
+    return _SQUARE(table, rows), emit
+
+
+@intrinsic
+def store_rows(typing: Any, table: Any, rows: Any, columns: Any) -> Any:
+    """The reverse of `load_rows`. Where lanes name the same row, the last one wins."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
+        square = _transpose(builder, cgutils.unpack_tuple(builder, args[2]))
+        for row, at in zip(square, _row_addresses(context, builder, table, *args[:2]), strict=True):
+            builder.store(row, at, align=4)
+
+    return types.void(table, rows, _SQUARE), emit
+
+
+@intrinsic
+def load_shorts(typing: Any, array: Any, index: Any) -> Any:
+    """Return eight elements of an int16 array as floats."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        first = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        at = builder.bitcast(first, ir.VectorType(ir.IntType(16), LANES).as_pointer())
+        return builder.sitofp(builder.load(at, align=2), _FLOATS.llvm)
+
+    return _FLOATS(array, types.intp), emit
+
+
+@intrinsic
+def pack_bytes(typing: Any, vector: Any) -> Any:
+    """Return an int64 whose byte n is the low byte of lane n of eight."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        return builder.bitcast(builder.trunc(args[0], ir.VectorType(ir.IntType(8), LANES)), _I64)
+
+    return types.int64(vector), emit
+
+
+@intrinsic
+def least(typing: Any, vector: Any) -> Any:
+    """Return the least lane of floats that are not NaN."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        kind, name = (
+            ir.FunctionType(ir.FloatType(), [vector.llvm]),
+            f"llvm.vector.reduce.fmin.v{vector.count}f32",
+        )
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, name), args, fastmath=("nnan",)
+        )
+
+    return types.float32(vector), emit
+
+
+@intrinsic
+def fused(typing: Any, x: Any, y: Any, z: Any) -> Any:
+    """Return x * y + z as a vector, rounded alike in every copy that the compiler makes of a loop."""
+    lanes = _common(x, y, z)
+    assert lanes
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        kind = ir.FunctionType(lanes.llvm, [lanes.llvm] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes.count}f32")
+        values = [_widen(context, builder, *pair, lanes) for pair in zip(args, called.args, strict=True)]
+        return builder.call(function, values)
+
+    return lanes(x, y, z), emit
+
+
+@intrinsic
+def pointer(typing: Any, address: Any) -> Any:
+    """Turn an address into what `numba.carray` takes, so that one kernel call can read any number of assets."""
+    return types.voidptr(types.int64), lambda _, builder, __, args: builder.inttoptr(*args, cgutils.voidptr_t)
+
+
+@intrinsic
+def borrowed(typing: Any, value: Any) -> Any:
+    """Return an array, or a tuple with arrays, that counts no references. Its owner must outlive it.
+
+    Counting is atomic, so threads that pass the same arrays to helpers would fight over one cache line.
+    """
+
+    def strip(context: Any, builder: Any, kind: Any, item: Any) -> Any:
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, item)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()
+        if isinstance(kind, types.BaseTuple):
+            pairs = zip(kind, cgutils.unpack_tuple(builder, item), strict=True)
+            return context.make_tuple(builder, kind, [strip(context, builder, *pair) for pair in pairs])
+        return item
+
+    return value(value), lambda context, builder, _, args: strip(context, builder, value, args[0])
+
+
+@inline
+def clamp(x: Vector, low: Vector, high: Vector) -> Vector:
+    """NaN gives `low`."""
+    return simd.minimum(simd.maximum(x, low), high)
+
+
+@inline
+def dot(a: Vector, b: Vector) -> Vector:
+    """Take triples of vectors or scalars."""
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inline
+def log(x: Vector) -> Vector:
+    """Return the natural logarithm of positive numbers, within 2e-6."""
+    exponent = (simd.as_int(x) - 0x3F3504F3) >> 23  # The bits of sqrt(1/2), which centre the mantissa on 1.
+    mantissa = simd.as_float(simd.as_int(x) - (exponent << 23))
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    return simd.to_float(exponent) * 0.69314718 + s * (2.0 + s * s * (2 / 3 + s * s * (2 / 5)))

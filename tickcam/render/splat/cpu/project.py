@@ -1,0 +1,230 @@
+"""Turns Gaussians into footprints, eight at a time."""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from tickcam.render import simd
+from tickcam.render.jit import inline, kernel
+from tickcam.render.simd import Vector
+from tickcam.render.splat.cpu import cloud, harmonics
+from tickcam.render.splat.cpu.cloud import CHUNK
+from tickcam.render.splat.cpu.cull import BLUR_REACH_PX, reach_per_scale
+from tickcam.render.splat.cpu.footprints import (
+    ALPHA_MIN,
+    BATCH,
+    BLUR_PX2,
+    EXTENT_SIGMAS,
+    LEVEL_MIN,
+    LEVEL_OPAQUE,
+    LEVEL_PER_LOG,
+    Footprints,
+    Window,
+    pack_box,
+)
+from tickcam.render.splat.cpu.lanes import LANES, borrowed, clamp, dot, log, pointer, store_rows
+from tickcam.render.splat.cpu.placed import (
+    Placed,
+    Pose,
+    Triple,
+    load_field,
+    load_triple,
+    pose_of,
+    to_camera,
+    turn,
+    turn_back,
+)
+from tickcam.render.threads import claim
+
+CHUNKS_PER_BATCH = BATCH // CHUNK
+
+_FLATNESS_MIN = 1e-3  # For the depth plane, no scale counts as less than this share of the largest.
+_SLOPE_MAX = 1e20  # Keeps a slope times a distance finite.
+_COLOR_MAX = 1e6
+# For each mask, the number of set lanes before each lane, and lastly in all.
+_SET_BEFORE = np.array(
+    [[(mask % (1 << n)).bit_count() for n in range(LANES + 1)] for mask in range(256)], "i4"
+)
+
+
+class _Group(NamedTuple):
+    """Eight Gaussians in the camera's frame."""
+
+    x: Vector  # x / z.
+    y: Vector
+    z: Vector
+    axes: tuple[Triple, Triple, Triple]  # Of unit length.
+    scales: Triple
+    largest: Vector
+
+
+class _Ellipse(NamedTuple):
+    """A covariance in pixels, with the blur."""
+
+    uu: Vector
+    uv: Vector
+    vv: Vector
+    determinant: Vector
+    sharp_determinant: Vector  # Without the blur.
+
+
+@inline
+def _axes(pose: Pose, gaussians: np.ndarray, at: int) -> tuple[Triple, Triple, Triple]:
+    w, (x, y, z) = load_field(gaussians, at, cloud.QUAT), load_triple(gaussians, at, cloud.QUAT + 1)
+    x2, y2, z2 = x + x, y + y, z + z
+    return (
+        turn(pose, (1.0 - y * y2 - z * z2, x * y2 + w * z2, x * z2 - w * y2)),
+        turn(pose, (x * y2 - w * z2, 1.0 - x * x2 - z * z2, y * z2 + w * x2)),
+        turn(pose, (x * z2 + w * y2, y * z2 - w * x2, 1.0 - x * x2 - y * y2)),
+    )
+
+
+@inline
+def _component(group: _Group, axis: int) -> Triple:
+    return group.axes[0][axis], group.axes[1][axis], group.axes[2][axis]
+
+
+@inline
+def _times(a: Triple, b: Triple) -> Triple:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@inline
+def _in_pixels(group: _Group, axis: int, slant: Vector, zoom: Vector) -> Triple:
+    """Apply one row of the Jacobian to the three scaled axes."""
+    a, z = _component(group, axis), _component(group, 2)
+    seen = (a[0] - slant * z[0]) * zoom, (a[1] - slant * z[1]) * zoom, (a[2] - slant * z[2]) * zoom
+    return _times(seen, group.scales)
+
+
+@inline
+def _ellipse(window: Window, group: _Group, inverse_z: Vector) -> _Ellipse:
+    a = _in_pixels(
+        group, 0, clamp(group.x, window.jacobian_x[0], window.jacobian_x[1]), inverse_z * window.fx
+    )
+    b = _in_pixels(
+        group, 1, clamp(group.y, window.jacobian_y[0], window.jacobian_y[1]), inverse_z * window.fy
+    )
+    # As a sum of squares the determinant keeps its precision for needles, where uu * vv - uv * uv has none.
+    cross = a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+    uu, vv, sharp = dot(a, a), dot(b, b), dot(cross, cross)
+    return _Ellipse(uu + BLUR_PX2, dot(a, b), vv + BLUR_PX2, sharp + BLUR_PX2 * (uu + vv + BLUR_PX2), sharp)
+
+
+@inline
+def _weight(scale: Vector, largest: Vector) -> Vector:
+    thinness = simd.minimum(largest / scale, 1 / _FLATNESS_MIN)  # 0 / 0 gives the limit too.
+    return thinness * thinness
+
+
+@inline
+def _depth_plane(window: Window, group: _Group) -> Triple:
+    """Return the extent in depth, and the slopes of inverse depth on the plane normal to inverse(Sigma) mu."""
+    xs, ys, zs = _component(group, 0), _component(group, 1), _component(group, 2)
+    x, y, scales, largest = group.x, group.y, group.scales, group.largest
+    ray = xs[0] * x + ys[0] * y + zs[0], xs[1] * x + ys[1] * y + zs[1], xs[2] * x + ys[2] * y + zs[2]
+    normal = _times(
+        ray, (_weight(scales[0], largest), _weight(scales[1], largest), _weight(scales[2], largest))
+    )
+    per_distance = 1.0 / (dot(normal, ray) * group.z)
+    slope_u = clamp(dot(normal, xs) * per_distance * (1 / window.fx), -_SLOPE_MAX, _SLOPE_MAX)
+    slope_v = clamp(dot(normal, ys) * per_distance * (1 / window.fy), -_SLOPE_MAX, _SLOPE_MAX)
+    spread = _times(zs, scales)
+    return EXTENT_SIGMAS * simd.sqrt(dot(spread, spread)), slope_u, slope_v
+
+
+@inline
+def _color(splat: Any, pose: Pose, gaussians: np.ndarray, number: int, group: _Group) -> Triple:
+    at = number * cloud.FIELDS * LANES
+    red, green, blue = load_triple(gaussians, at, cloud.BASE_COLOR)
+    if splat.terms:
+        per_length = 1.0 / simd.sqrt(group.x * group.x + group.y * group.y + 1.0)
+        direction = turn_back(pose, (group.x * per_length, group.y * per_length, per_length))
+        coefficients = numba.carray(pointer(splat.harmonics), 0, np.int16)
+        rest = harmonics.evaluate(coefficients, number, splat.terms, direction)
+        unit = load_field(gaussians, at, cloud.SH_UNIT)
+        red, green, blue = red + unit * rest[0], green + unit * rest[1], blue + unit * rest[2]
+    return (
+        clamp(red * splat.red, 0.0, _COLOR_MAX),
+        clamp(green * splat.green, 0.0, _COLOR_MAX),
+        clamp(blue * splat.blue, 0.0, _COLOR_MAX),
+    )
+
+
+@inline
+def _may_reach(window: Window, u: Vector, v: Vector, size: Vector) -> Vector:
+    """Test each Gaussian's bounding sphere, of scale `size` times its depth, against the window."""
+    rx = size * (reach_per_scale(window.jacobian_x) * window.fx) + BLUR_REACH_PX
+    ry = size * (reach_per_scale(window.jacobian_y) * window.fy) + BLUR_REACH_PX
+    return (
+        (u + rx >= window.left)
+        & (u - rx <= window.right)
+        & (v + ry >= window.top)
+        & (v - ry <= window.bottom)
+    )
+
+
+@inline
+def _project_group(splat: Any, pose: Pose, number: int, window: Window, out: Footprints, slot: int) -> int:
+    """Write the footprints that reach the window from `slot` on, and return the next free slot."""
+    gaussians, at = numba.carray(pointer(splat.gaussians), 0, np.float32), number * cloud.FIELDS * LANES
+    x, y, z = to_camera(pose, load_triple(gaussians, at, cloud.MEAN))
+    inverse_z = 1.0 / z
+    x, y = x * inverse_z, y * inverse_z
+    u, v = x * window.fx + window.cx, y * window.fy + window.cy
+    scales = _times(load_triple(gaussians, at, cloud.SCALE), (pose.scale, pose.scale, pose.scale))
+    largest = simd.maximum(scales[0], simd.maximum(scales[1], scales[2]))
+    seen = (z >= window.clip_m) & _may_reach(window, u, v, largest * inverse_z)
+    if not simd.bits(seen):
+        return slot
+
+    group = _Group(x, y, z, _axes(pose, gaussians, at), scales, largest)
+    ellipse, opacity = _ellipse(window, group, inverse_z), load_field(gaussians, at, cloud.OPACITY)
+    if splat.antialiased:
+        opacity *= simd.sqrt(ellipse.sharp_determinant / ellipse.determinant)
+    peak = LEVEL_OPAQUE + LEVEL_PER_LOG * log(opacity)
+    sigmas = simd.sqrt((peak - LEVEL_MIN) * (2 / LEVEL_PER_LOG))
+    sigma_u = simd.sqrt(ellipse.uu)
+    # The margins keep rounding from drawing a pixel outside the box, where the window would decide its fate.
+    rx, ry = (sigmas + 0.005) * sigma_u, (sigmas + 0.005) * simd.sqrt(ellipse.vv)
+    inside, box = pack_box(window, u - rx, v - ry, u + rx, v + ry)
+    finite = ellipse.determinant + abs(u) + abs(v) + z < np.inf
+    mask = simd.bits(seen & inside & finite & (opacity >= ALPHA_MIN) & (peak > LEVEL_MIN))
+    if not mask:
+        return slot
+
+    # A lane that is not seen writes to the slot of the next that is, or to the next free one.
+    slots = simd.load(_SET_BEFORE, mask * (LANES + 1), LANES) + slot
+    across = simd.sqrt(LEVEL_PER_LOG / 2 * ellipse.vv / ellipse.determinant)
+    down = simd.sqrt(LEVEL_PER_LOG / 2 / ellipse.vv)
+    rank = simd.as_float(simd.as_int(load_field(gaussians, at, cloud.RANK)) + splat.first_rank)
+    shear, tip = ellipse.uv / ellipse.vv, sigmas * ellipse.uv / sigma_u
+    store_rows(out.fields, slots * 2, (u, v, shear, across, down, peak, tip, rank))
+    red, green, blue = _color(splat, pose, gaussians, number, group) if window.color else (z, z, z)
+    extent, slope_u, slope_v = _depth_plane(window, group)
+    label = simd.as_float(simd.full(splat.object, LANES))
+    store_rows(out.fields, slots * 2 + 1, (red, green, blue, z, extent, slope_u, slope_v, label))
+    for lane in range(LANES):
+        to = np.uint32(simd.lane(slots, lane))
+        out.depths[to], out.boxes[to] = simd.lane(simd.as_int(z), lane), simd.lane(box, lane)
+    return slot + _SET_BEFORE[mask, LANES]
+
+
+@kernel
+def project(
+    counter: np.ndarray, placed: Placed, chunks: np.ndarray, window: Window, out: Footprints, first_batch: int
+) -> None:
+    """Project a list of candidates into the batches from `first_batch` on."""
+    placed, out = borrowed(placed), borrowed(out)
+    while True:
+        task = claim(counter)
+        if task * CHUNKS_PER_BATCH >= len(chunks):
+            break
+        slot = start = (first_batch + task) * BATCH
+        for n in range(task * CHUNKS_PER_BATCH, min((task + 1) * CHUNKS_PER_BATCH, len(chunks))):
+            splat, pose = placed.splats[chunks[n].splat], pose_of(placed, chunks[n].splat)
+            first = chunks[n].chunk * (CHUNK // LANES)
+            for number in range(first, first + CHUNK // LANES):
+                slot = _project_group(splat, pose, number, window, out, slot)
+        out.filled[first_batch + task] = slot - start
