@@ -73,6 +73,14 @@ class Light(Struct, frozen=True, kw_only=True):
     exponent: float = 10.0
 
 
+class Haze(Struct, frozen=True, kw_only=True):
+    """Under a skybox, the first endless plane fades into this colour and then into the sky. Depth goes on."""
+
+    rgb: Vec3
+    distance_m: float  # From the camera to where the plane meets the sky.
+    share: float  # The part of that distance over which the plane fades.
+
+
 class PlacedSplat(Struct, frozen=True, kw_only=True):
     """p_entity = pos + scale * R(quat) * p_asset. The asset holds the five arrays of `Gaussians`."""
 
@@ -93,6 +101,7 @@ class World(Struct, frozen=True, kw_only=True):
     lights: tuple[Light, ...] = ()
     splats: tuple[PlacedSplat, ...] = ()
     skybox: Texture | None = None  # Without one, the background is black.
+    haze: Haze | None = None
 
 
 def assets_of(world: World) -> set[str]:

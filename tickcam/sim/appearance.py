@@ -8,7 +8,7 @@ import numpy as np
 
 from tickcam.errors import InputError, suggest
 from tickcam.scene.description import Scene
-from tickcam.scene.world import Geom, PlacedSplat, Shape, Texture, World
+from tickcam.scene.world import Geom, Haze, PlacedSplat, Shape, Texture, World
 from tickcam.sim import splats
 from tickcam.sim.entities import Entities
 from tickcam.sim.materials import Materials, lights_of
@@ -16,6 +16,7 @@ from tickcam.sim.names import names_of
 from tickcam.sim.shapes import Library, height_field_asset, mesh_asset
 
 GROUPS_DRAWN = 3  # Groups 0 to 2, as in MuJoCo.
+SKYBOX_SHARE = 0.7  # MuJoCo's skybox stands at this share of its far clipping distance.
 
 _TYPE = mujoco.mjtGeom
 _PRIMITIVES: dict[int, Shape] = {
@@ -49,6 +50,7 @@ def read_appearance(model: mujoco.MjModel, scene: Scene, library: Library) -> Ap
         lights=lights_of(model, entities),
         splats=placed,
         skybox=_skybox(model, scene, placed, materials),
+        haze=_haze(model),
     )
     assets = library.finish() | {file.asset.digest: file.asset.content for file in files}
     return Appearance(world, entities, assets, (*_undrawn(model), *materials.undrawn), files)
@@ -87,6 +89,11 @@ def _skybox(
     if not names or replaced or names.keys() & scene.hide:
         return None
     return materials.texture(names["skybox"])
+
+
+def _haze(model: mujoco.MjModel) -> Haze:
+    distance_m = SKYBOX_SHARE * model.vis.map.zfar * model.stat.extent
+    return Haze(rgb=tuple(model.vis.rgba.haze[:3].tolist()), distance_m=distance_m, share=model.vis.map.haze)
 
 
 def _visible_geoms(model: mujoco.MjModel, scene: Scene, placed: tuple[PlacedSplat, ...]) -> list[int]:

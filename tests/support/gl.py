@@ -1,0 +1,51 @@
+"""Pictures from MuJoCo's own OpenGL renderer, through EGL, whatever `MUJOCO_GL` was at import."""
+
+import functools
+
+import mujoco
+import numpy as np
+import pytest
+
+
+@functools.cache
+def _context():
+    """Return a headless context, or the reason why there is none."""
+    try:
+        from mujoco import egl
+
+        return egl.GLContext(1, 1)
+    except Exception as error:  # PyOpenGL fails in many ways where a driver is missing.
+        return f"no headless OpenGL through EGL: {error!r}"
+
+
+def mujoco_picture(model, data, view, samples=0):
+    """Return what `mujoco.Renderer` shows of a centred view with fx = fy, without shadows and reflections."""
+    if isinstance(context := _context(), str):
+        pytest.skip(context)
+    context.make_current()
+    model.vis.global_.offwidth, model.vis.global_.offheight = view.width, view.height
+    model.vis.quality.offsamples, model.vis.quality.shadowsize = samples, 0
+    mujoco.mj_forward(model, data)
+    scene, options = mujoco.MjvScene(model, model.ngeom + 100), mujoco.MjvOption()
+    options.sitegroup[:] = 0
+    _, down, forward, eye = view.T_world_camera[:3].T
+    free = mujoco.MjvCamera()  # It places the headlight and the middle of endless planes.
+    free.lookat, free.distance = eye + forward, 1
+    free.azimuth, free.elevation = np.degrees([np.arctan2(forward[1], forward[0]), np.arcsin(forward[2])])
+    mujoco.mjv_updateScene(model, data, options, None, free, mujoco.mjtCatBit.mjCAT_ALL, scene)
+    half_height = view.clip_m * view.height / 2 / view.fy
+    for camera in scene.camera:
+        camera.pos, camera.forward, camera.up = eye, forward, -down
+        camera.frustum_near, camera.frustum_center, camera.frustum_width = view.clip_m, 0, 0
+        camera.frustum_bottom, camera.frustum_top = -half_height, half_height
+    scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0
+    renderer = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+    try:
+        viewport = mujoco.MjrRect(0, 0, view.width, view.height)
+        rgb = np.empty((view.height, view.width, 3), np.uint8)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, renderer)
+        mujoco.mjr_render(viewport, scene, renderer)
+        mujoco.mjr_readPixels(rgb, None, viewport, renderer)
+    finally:
+        renderer.free()
+    return rgb[::-1]

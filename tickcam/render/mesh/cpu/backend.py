@@ -1,0 +1,99 @@
+"""The back end's face: loads a world, and draws batches of views into new arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tickcam.errors import InputError
+from tickcam.render import jit
+from tickcam.render.backend import Glass, Layer, MeshImage, View
+from tickcam.render.mesh.cpu.drawing import draw_tiles
+from tickcam.render.mesh.cpu.placing import place_geoms, place_lights
+from tickcam.render.mesh.cpu.records import CAMERA, PLACEMENT
+from tickcam.render.mesh.cpu.tables import build_tables
+from tickcam.render.mesh.cpu.tiles import TILE_PIXELS
+from tickcam.render.threads import run_tasks
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
+
+# Bounds the scratch memory of a batch, views times geoms, to a few megabytes.
+_PLACEMENTS_MAX = 1 << 16
+_PIXEL_MAX = 1 << 20  # Kernels hold pixel coordinates in float32.
+_NO_CANVAS = (0, 0, 0, 0)
+
+
+class CpuMeshes:
+    version = "1"
+    hardware = jit.instruction_set()
+
+    def load(self, world: World, assets: Assets) -> "CpuMeshScene":
+        return CpuMeshScene(world, assets)
+
+
+class CpuMeshScene:
+    def __init__(self, world: World, assets: Assets) -> None:
+        self._tables = build_tables(world, assets)
+        entities = np.concatenate([self._tables.geoms["entity"], self._tables.lights["entity"]])
+        if entities.min() < 0 or entities.max() >= len(world.entities):
+            raise InputError(f"A geom or light rides on none of the world's {len(world.entities)} entities.")
+        self._entities_used = int(entities.max()) + 1
+
+    def draw(self, views: Sequence[View]) -> list[MeshImage]:
+        size = max(_PLACEMENTS_MAX // len(self._tables.geoms), 1)
+        return [
+            image for start in range(0, len(views), size) for image in self._draw(views[start : start + size])
+        ]
+
+    def _draw(self, views: Sequence[View]) -> list[MeshImage]:
+        tables = self._tables
+        cameras = np.empty(len(views), CAMERA)
+        placements = np.empty((len(views), len(tables.geoms)), PLACEMENT)
+        in_view = np.empty(placements.shape, np.int32)
+        lights = tables.lights[None].repeat(len(views), axis=0)
+        images = []
+        for n, view in enumerate(views):
+            self._check(view)
+            lens = view.fx, view.fy, view.cx, view.cy, view.clip_m, *view.rect, view.color
+            cameras[n] = (*lens, 0, 0, _NO_CANVAS, _NO_CANVAS)
+            # Copies, so that kernels see one type whether or not the caller's arrays can be written to.
+            poses = (
+                np.array(view.T_world_camera, float, order="C"),
+                np.array(view.T_world_entities, float, order="C"),
+            )
+            place_lights(*poses, np.array(view.headlight_world, float), lights[n])
+            counts = place_geoms(cameras[n], *poses, tables.geoms, placements[n], in_view[n])
+            opaque, glass, glass_canvas = _new_layer(view), None, _NO_CANVAS
+            if counts[1]:
+                rows = in_view[n, : sum(counts)]
+                rows[:] = rows[np.argsort(placements["rank"][n, rows], kind="stable")]
+                glass = Glass(layer=_new_layer(view), alpha=np.empty_like(opaque.depth))
+                glass_canvas = _canvas(glass.layer, glass.alpha.ctypes.data)
+            cameras[n] = (*lens, *counts, _canvas(opaque, 0), glass_canvas)
+            images.append(MeshImage(opaque=opaque, glass=glass))
+        threads_max = 1 + sum(image.opaque.depth.size for image in images) // TILE_PIXELS
+        arrays = tables.geoms, tables.objects, cameras, placements, in_view, lights
+        run_tasks(draw_tiles, *arrays, threads_max=threads_max)
+        return images
+
+    def _check(self, view: View) -> None:
+        """Refuse what would take a kernel out of bounds."""
+        left, top, columns, rows = view.rect
+        if min(view.rect) < 0 or max(left + columns, top + rows) > _PIXEL_MAX:
+            raise InputError(
+                f"A view's rectangle must lie from 0 to {_PIXEL_MAX} pixels, not at {view.rect}."
+            )
+        if not (view.fx > 0 and view.fy > 0 and view.clip_m > 0):
+            raise InputError("A view's focal lengths and its clipping depth must be above 0.")
+        shapes = view.T_world_camera.shape, view.T_world_entities.shape[1:], np.shape(view.headlight_world)
+        if shapes != ((4, 4), (4, 4), (3,)) or len(view.T_world_entities) < self._entities_used:
+            raise InputError("A view needs a 4 by 4 pose for its camera and for each entity of the world.")
+
+
+def _new_layer(view: View) -> Layer:
+    shape = view.rect[3], view.rect[2]
+    rgb = (np.empty if view.color else np.zeros)((*shape, 3), np.uint8)
+    return Layer(rgb=rgb, depth=np.empty(shape, np.float32), objects=np.empty(shape, np.int32))
+
+
+def _canvas(layer: Layer, alpha_address: int) -> tuple[int, int, int, int]:
+    return layer.rgb.ctypes.data, layer.depth.ctypes.data, layer.objects.ctypes.data, alpha_address

@@ -1,0 +1,86 @@
+"""Instructions that the rasterizer needs beyond those of `simd`."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def _array_at(element: Any) -> Any:
+    """Make a function that reads an address as a flat array, with no length and no reference count.
+
+    This lets a table name the meshes and textures that scenes share, where joining them would copy them.
+    """
+    kind = types.Array(element, 1, "C")
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        array.data = builder.inttoptr(args[0], array.data.type)
+        return array._getvalue()
+
+    @intrinsic
+    def array_at(typing: Any, address: Any) -> Any:
+        return kind(types.int64), emit
+
+    return array_at
+
+
+floats_at, ints_at, bytes_at = map(_array_at, (types.float32, types.int32, types.uint8))
+
+
+@intrinsic
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return a * b + c, rounded the same way wherever it is called."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{a.count}f32")
+        return builder.call(function, args)
+
+    return (a(a, b, c), emit) if a == b == c else None
+
+
+@intrinsic
+def unfused_difference(typing: Any, a: Any, b: Any) -> Any:
+    """Return a - b, never fused with a product, so that swapping a and b changes only the sign."""
+    # Numba gives its own flags, which allow fusing, to an instruction that has none.
+    return a(a, b), lambda _, builder, __, args: builder.fsub(*args, flags=("nsz",))
+
+
+def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, len(lanes))(lanes))
+
+
+@intrinsic
+def gather_pairs(typing: Any, array: Any, indices: Any) -> Any:
+    """Return the int32 elements at a vector of indices and those after them, with one load per pair."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        pairs = ir.VectorType(_I64, indices.count)(None)
+        for lane in map(_I32, range(indices.count)):
+            address = builder.gep(data, [builder.zext(builder.extract_element(args[1], lane), _I64)])
+            pair = builder.load(builder.bitcast(address, _I64.as_pointer()), align=4)
+            pairs = builder.insert_element(pairs, pair, lane)
+        both = builder.bitcast(pairs, ir.VectorType(_I32, 2 * indices.count))
+        halves = [_shuffle(builder, both, list(range(first, 2 * indices.count, 2))) for first in (0, 1)]
+        return context.make_tuple(builder, called.return_type, halves)
+
+    return types.UniTuple(indices, 2)(array, indices), emit
+
+
+@intrinsic
+def store_rgb(typing: Any, array: Any, index: Any, colors: Any) -> Any:
+    """Store the three low bytes of each lane in an array of bytes."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        rgba = builder.bitcast(args[2], ir.VectorType(_I8, 4 * colors.count))
+        rgb = _shuffle(builder, rgba, [byte for byte in range(4 * colors.count) if byte % 4 < 3])
+        builder.store(rgb, builder.bitcast(builder.gep(data, [args[1]]), rgb.type.as_pointer()), align=1)
+
+    return types.void(array, types.intp, colors), emit

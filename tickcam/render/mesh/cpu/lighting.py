@@ -1,0 +1,61 @@
+"""MuJoCo's lights: OpenGL's fixed Blinn-Phong model, worked out per pixel in the camera's frame."""
+
+import numpy as np
+
+from tickcam.render import simd
+from tickcam.render.jit import f32, inline
+from tickcam.render.mesh.cpu.records import POINT, SPOT, Record
+from tickcam.render.mesh.cpu.vectors import (
+    LANES,
+    Triple,
+    along,
+    dot,
+    minus,
+    power,
+    saturate,
+    scaled,
+    times,
+    triple,
+    unit,
+)
+from tickcam.render.simd import Vector
+
+
+@inline
+def _reach(light: Record, point: Triple) -> tuple[Triple, Vector]:
+    """Return the unit direction from points to a light, and the share of its strength that arrives."""
+    strength = simd.full(1.0, LANES)
+    if light.kind != SPOT and light.kind != POINT:
+        return scaled(triple(light.direction), -strength), strength
+    offset = minus(triple(light.pos), point)
+    distance = simd.sqrt(dot(offset, offset) + 1e-30)
+    towards = scaled(offset, 1 / distance)
+    constant, linear, quadratic = triple(light.attenuation)
+    strength /= constant + distance * (linear + distance * quadratic)
+    if light.kind == SPOT:
+        cosine = -dot(towards, triple(light.direction))
+        strength = simd.where(cosine >= light.cutoff_cosine, strength * power(cosine, light.exponent), 0)
+    return towards, strength
+
+
+@inline
+def lit_color(lights: np.ndarray, material: Record, point: Triple, normal: Triple) -> Triple:
+    """Return the colour of a surface before its texture, from 0 to 1."""
+    zero = simd.full(0.0, LANES)
+    matt, glossy = (
+        (zero + material.emission, zero + material.emission, zero + material.emission),
+        (zero, zero, zero),
+    )
+    for row in range(len(lights)):
+        light = lights[row]
+        towards, strength = _reach(light, point)
+        cosine = dot(normal, towards)
+        matt = along(matt, triple(light.ambient), strength)
+        matt = along(matt, triple(light.diffuse), strength * simd.maximum(cosine, 0))
+        specular = scaled(triple(light.specular), material.specular)
+        if dot(specular, specular) > f32(0):
+            halfway = unit(minus(towards, unit(point)))
+            gloss = power(dot(normal, halfway), material.specular_exponent)
+            glossy = along(glossy, specular, simd.where(cosine > 0, strength * gloss, 0))
+    red, green, blue = times(matt, triple(material.rgba))
+    return saturate(red + glossy[0]), saturate(green + glossy[1]), saturate(blue + glossy[2])

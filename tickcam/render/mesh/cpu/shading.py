@@ -1,0 +1,155 @@
+"""Colours each pixel of a tile once, after its nearest surface is known."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render import simd
+from tickcam.render.jit import f32, inline, kernel
+from tickcam.render.mesh.cpu import surfaces
+from tickcam.render.mesh.cpu.lighting import lit_color
+from tickcam.render.mesh.cpu.records import (
+    BACKDROP,
+    CUBE,
+    MESH,
+    OPAQUE_ALPHA,
+    PROJECTED,
+    SKY,
+    STORED,
+    UNTEXTURED,
+    Record,
+)
+from tickcam.render.mesh.cpu.solids import ray_in_geom
+from tickcam.render.mesh.cpu.surfaces import Coordinate
+from tickcam.render.mesh.cpu.textures import Footprint, cube_footprint, sample
+from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, pack_color, rays_at
+from tickcam.render.mesh.cpu.vectors import (
+    LANES,
+    Triple,
+    along,
+    choose,
+    dot,
+    minus,
+    saturate,
+    scaled,
+    times,
+    triple,
+)
+from tickcam.render.primitives import PLANE
+from tickcam.render.simd import Vector
+
+
+class Hit(NamedTuple):
+    """Where eight rays meet one geom, in its frame. Lanes that show other geoms hold anything."""
+
+    ray: Triple
+    depth: Vector
+    part: Vector
+    point: Triple
+    face_normal: Triple
+    second: Coordinate  # The weights of a triangle's corners.
+    third: Coordinate
+
+
+@inline
+def _hit(geom: Record, placement: Record, ray: Triple, depth: Vector, part: Vector) -> Hit:
+    point = along(triple(placement.eye), ray, depth)
+    if geom.shape == MESH:
+        normal, second, third = surfaces.on_triangles(geom.mesh, part, point)
+    else:
+        normal, second, third = surfaces.solid_normal(geom, part, point), (depth, ray), (depth, ray)
+    return Hit(ray, depth, part, point, normal, second, third)
+
+
+@inline
+def _footprint(geom: Record, placement: Record, camera: Record, hit: Hit) -> tuple[Vector, Footprint]:
+    """Return the face of the texture that each pixel shows, and its footprint there."""
+    point, ray, depth, normal = hit.point, hit.ray, hit.depth, hit.face_normal
+    scale = f32(geom.texture_scale[0]), f32(geom.texture_scale[1]), f32(geom.texture_scale[2])
+    if geom.shape == SKY:
+        point, depth, normal = ray, simd.full(1.0, LANES), ray
+    step_x = surfaces.pixel_step(placement.right, camera.fx, ray, depth, normal)
+    step_y = surfaces.pixel_step(placement.down, camera.fy, ray, depth, normal)
+    if geom.shape != MESH and geom.shape != PLANE and geom.shape != SKY:
+        point, rate = surfaces.unit_solid(geom, point)
+        step_x, step_y = times(step_x, rate), times(step_y, rate)
+    if geom.mapping == CUBE:
+        return cube_footprint(times(point, scale), times(step_x, scale), times(step_y, scale))
+    if geom.mapping == PROJECTED:
+        u = placement.eye_uv[0] + ray[0] * depth * scale[0]
+        v = placement.eye_uv[1] + ray[1] * depth * scale[1]
+        du_x, dv_x, du_y, dv_y = step_x[0], step_x[1], step_y[0], step_y[1]
+    else:
+        if geom.mapping == STORED:
+            u, u_gradient = surfaces.stored_coordinate(geom.mesh, hit.part * 6, hit.second, hit.third)
+            v, v_gradient = surfaces.stored_coordinate(geom.mesh, hit.part * 6 + 1, hit.second, hit.third)
+        else:
+            (u, u_gradient), (v, v_gradient) = surfaces.wrapped_coordinates(geom, hit.part, point)
+        u, v = u * scale[0], v * scale[1]
+        du_x, dv_x = dot(u_gradient, step_x), dot(v_gradient, step_x)
+        du_y, dv_y = dot(u_gradient, step_y), dot(v_gradient, step_y)
+    return simd.full(0, LANES), (
+        (u - simd.floor(u), v - simd.floor(v)),
+        (du_x * scale[0], dv_x * scale[1]),
+        (du_y * scale[0], dv_y * scale[1]),
+    )
+
+
+@inline
+def _haze(geom: Record, hit: Hit) -> tuple[Vector, Vector]:
+    """Return how much haze covers each point of the plane, and whether the skybox stands before it.
+
+    MuJoCo's haze is a bowl that rises from the plane to the skybox at eye level. It is clear at its foot and
+    its rim, and solid where it hides the line along which the plane meets the skybox.
+    """
+    reach = hit.depth * simd.sqrt(hit.ray[0] * hit.ray[0] + hit.ray[1] * hit.ray[1]) * (f32(1) / geom.haze_m)
+    share = geom.haze_share
+    height, solid = 1 - 1 / (reach + share), share / (f32(1) + share)
+    return saturate(simd.minimum(height * (f32(1) / solid), (1 - height) * (f32(1) + share))), reach > 1
+
+
+@kernel
+def shade(
+    tile: Record,
+    region: Region,
+    camera: Record,
+    geoms: np.ndarray,
+    placements: np.ndarray,
+    lights: np.ndarray,
+) -> None:
+    """Fill in colour and alpha. A block is shaded once for each geom that it shows: mostly one."""
+    zero = simd.full(0.0, LANES)
+    for y in range(region[1], region[3], BLOCK_HEIGHT):
+        for x in range(region[0], region[2], BLOCK_WIDTH):
+            block, (ray_x, ray_y) = block_at(tile, x, y), rays_at(tile, x, y)
+            rows, depth = simd.load(tile.geom, block, LANES), simd.load(tile.depth, block, LANES)
+            rgb, alpha, haze, haze_rgb = (zero, zero, zero), zero, zero, (f32(0), f32(0), f32(0))
+            waiting = simd.bits(rows >= 0)
+            while waiting:
+                row = simd.lane(rows, simd.lowest_bit(waiting))
+                geom, placement, mine = geoms[row], placements[row], rows == row
+                part = simd.where(mine, simd.load(tile.part, block, LANES), 0)
+                hit = _hit(geom, placement, ray_in_geom(placement, ray_x, ray_y), depth, part)
+                is_glass = placement.alpha < OPAQUE_ALPHA
+                if geom.haze_m > 0 and not is_glass:
+                    thickness, is_sky = _haze(geom, hit)
+                    haze, haze_rgb = simd.where(mine, thickness, haze), triple(geom.haze_rgb)
+                    rows = simd.where(mine & is_sky, BACKDROP, rows)
+                    waiting |= simd.bits(mine & is_sky)
+                    mine &= ~is_sky
+                waiting &= ~simd.bits(mine)
+
+                color, opacity = scaled(triple(geom.material.rgba), zero + 1), zero + placement.alpha
+                if geom.shape != SKY:
+                    normal = hit.face_normal
+                    if geom.shape == MESH:
+                        normal = surfaces.smooth_normal(geom.mesh, part, hit.second[0], hit.third[0])
+                    point = ray_x * depth, ray_y * depth, depth
+                    color = lit_color(lights, geom.material, point, surfaces.in_camera(placement, normal))
+                if geom.mapping != UNTEXTURED:
+                    face, footprint = _footprint(geom, placement, camera, hit)
+                    red, green, blue, texel_alpha = sample(geom.material.texture, face, footprint, is_glass)
+                    color, opacity = times(color, (red, green, blue)), opacity * texel_alpha
+                rgb, alpha = choose(mine, color, rgb), simd.where(mine, opacity, alpha)
+            simd.store(tile.color, block, pack_color(along(rgb, minus(haze_rgb, rgb), haze)))
+            simd.store(tile.alpha, block, alpha)

@@ -1,0 +1,160 @@
+"""Normals and texture coordinates at points on a geom, in the geom's frame, laid out as MuJoCo lays them."""
+
+import math
+
+import numpy as np
+
+from tickcam.render import simd
+from tickcam.render.jit import f32, inline
+from tickcam.render.mesh.cpu.intrinsics import floats_at
+from tickcam.render.mesh.cpu.records import Record
+from tickcam.render.mesh.cpu.solids import FACE_Y, FACE_Z, SIDE
+from tickcam.render.mesh.cpu.vectors import (
+    LANES,
+    Triple,
+    along,
+    choose,
+    cross,
+    dot,
+    minus,
+    saturate,
+    scaled,
+    times,
+    triple,
+    turns,
+    unit,
+)
+from tickcam.render.primitives import BOX, CAPSULE, CYLINDER, PLANE
+from tickcam.render.simd import Vector
+
+# A coordinate on a surface, and its gradient in space.
+Coordinate = tuple[Vector, Triple]
+
+
+@inline
+def _gather_triple(array: np.ndarray, index: Vector, stride: int) -> Triple:
+    return (
+        simd.gather(array, index),
+        simd.gather(array, index + stride),
+        simd.gather(array, index + 2 * stride),
+    )
+
+
+@inline
+def on_triangles(mesh: Record, triangles: Vector, point: Triple) -> tuple[Triple, Coordinate, Coordinate]:
+    """Return the faces' normals, and the weights of their second and third corners at the points."""
+    corners, index = floats_at(mesh.corners), (triangles & -LANES) * 9 + (triangles & (LANES - 1))
+    first = _gather_triple(corners, index, LANES)
+    to_second = minus(_gather_triple(corners, index + 3 * LANES, LANES), first)
+    to_third = minus(_gather_triple(corners, index + 6 * LANES, LANES), first)
+    normal = cross(to_second, to_third)
+    dual, offset = scaled(normal, 1 / (dot(normal, normal) + 1e-36)), minus(point, first)
+    towards_second, towards_third = cross(to_third, dual), cross(dual, to_second)
+    second = saturate(dot(offset, towards_second))
+    third = simd.minimum(saturate(dot(offset, towards_third)), 1 - second)
+    return normal, (second, towards_second), (third, towards_third)
+
+
+@inline
+def smooth_normal(mesh: Record, triangles: Vector, second: Vector, third: Vector) -> Triple:
+    normals, index = floats_at(mesh.normals), triangles * 9
+    normal = scaled(_gather_triple(normals, index, 1), 1 - second - third)
+    normal = along(normal, _gather_triple(normals, index + 3, 1), second)
+    return along(normal, _gather_triple(normals, index + 6, 1), third)
+
+
+@inline
+def stored_coordinate(mesh: Record, index: Vector, second: Coordinate, third: Coordinate) -> Coordinate:
+    """Interpolate u or v; `index` is its place among the mesh's coordinates for the first corner."""
+    a, b, c = _gather_triple(floats_at(mesh.uvs), index, 2)
+    return a + (b - a) * second[0] + (c - a) * third[0], along(scaled(second[1], b - a), third[1], c - a)
+
+
+@inline
+def _inverse_size(geom: Record) -> Triple:
+    return f32(1) / geom.size[0], f32(1) / geom.size[1], f32(1) / geom.size[2]
+
+
+@inline
+def _past_ends(geom: Record, z: Vector) -> Vector:
+    """Return the height of points over the nearer end of a capsule's axis; 0 beside it."""
+    return z - simd.minimum(simd.maximum(z, -geom.size[2]), geom.size[2])
+
+
+@inline
+def solid_normal(geom: Record, part: Vector, point: Triple) -> Triple:
+    """Return outward normals of any length."""
+    x, y, z = point
+    zero = simd.full(0.0, LANES)
+    if geom.shape == PLANE:
+        return zero, zero, zero + 1
+    if geom.shape == BOX:
+        return (
+            simd.where(part == SIDE, x, 0),
+            simd.where(part == FACE_Y, y, 0),
+            simd.where(part == FACE_Z, z, 0),
+        )
+    if geom.shape == CYLINDER:
+        return choose(part == SIDE, (x, y, zero), (zero, zero, z))
+    if geom.shape == CAPSULE:
+        return x, y, _past_ends(geom, z)
+    return times(times(point, _inverse_size(geom)), _inverse_size(geom))
+
+
+@inline
+def unit_solid(geom: Record, point: Triple) -> tuple[Triple, Triple]:
+    """Return points on the unit shape that MuJoCo scales to a primitive, and their rate along each axis."""
+    inverse = _inverse_size(geom)
+    x, y, z = times(point, inverse)
+    rate_z = simd.full(inverse[2], LANES)
+    if geom.shape == CAPSULE:
+        past = _past_ends(geom, point[2])
+        rate_z = simd.where(past == 0, rate_z, inverse[0])
+        z = simd.minimum(simd.maximum(z, -1), 1) + past * inverse[0]
+    return (x, y, z), (simd.full(inverse[0], LANES), simd.full(inverse[1], LANES), rate_z)
+
+
+@inline
+def _across(point: Triple, axis: Triple) -> Coordinate:
+    """Return the coordinate that runs from 0 to 1 across the unit shape along an axis."""
+    return 0.5 + 0.5 * dot(point, axis), scaled(axis, simd.full(0.5, LANES))
+
+
+@inline
+def _pick(mask: Vector, a: Coordinate, b: Coordinate) -> Coordinate:
+    return simd.where(mask, a[0], b[0]), choose(mask, a[1], b[1])
+
+
+@inline
+def wrapped_coordinates(geom: Record, part: Vector, point: Triple) -> tuple[Coordinate, Coordinate]:
+    """Return u and v at points of a solid's unit shape."""
+    x, y, z = point
+    along_x, along_y = _across(point, (1.0, 0.0, 0.0)), _across(point, (0.0, 1.0, 0.0))
+    downward = _across(point, (0.0, 0.0, -1.0))
+    if geom.shape == BOX:
+        against_y = _across(point, (0.0, -1.0, 0.0))
+        return _pick(part == SIDE, along_y, along_x), _pick(part == FACE_Z, against_y, downward)
+    radius = simd.sqrt(x * x + y * y + 1e-12)
+    around = turns(y, x), scaled((-y, x, simd.full(0.0, LANES)), 1 / (2 * math.pi * radius * radius))
+    if geom.shape == CYLINDER:
+        return _pick(part == SIDE, around, along_x), _pick(part == SIDE, downward, along_y)
+    height = z - simd.minimum(simd.maximum(z, -1), 1) if geom.shape == CAPSULE else z
+    from_pole = 2 * turns(radius, height)
+    southward = scaled((x * height / radius, y * height / radius, -radius), simd.full(1 / math.pi, LANES))
+    if geom.shape == CAPSULE:  # The side and each cap have the whole texture.
+        cap = 2 * from_pole - simd.where(height < 0, 1, simd.full(0.0, LANES))
+        return around, _pick(height == 0, downward, (cap, scaled(southward, simd.full(2.0, LANES))))
+    return around, (from_pole, southward)
+
+
+@inline
+def pixel_step(axis: np.ndarray, focal: float, ray: Triple, depth: Vector, normal: Triple) -> Triple:
+    """Return how far the point on a surface moves from one pixel to the next along a camera's axis."""
+    turn = scaled(triple(axis), depth * f32(1 / focal))
+    return along(turn, ray, -dot(turn, normal) / dot(ray, normal))
+
+
+@inline
+def in_camera(placement: Record, normal: Triple) -> Triple:
+    right, down, forward = triple(placement.right), triple(placement.down), triple(placement.forward)
+    return unit((dot(normal, right), dot(normal, down), dot(normal, forward)))

@@ -1,0 +1,157 @@
+"""Turns a world into the tables that kernels read. Meshes and textures are shared, never copied."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tickcam.calib import frames
+from tickcam.calib.frames import Vec3
+from tickcam.render import primitives
+from tickcam.render.backend import NOTHING
+from tickcam.render.mesh.cpu import records
+from tickcam.render.mesh.cpu.packing import PackedMesh, pack_mesh
+from tickcam.render.mesh.cpu.textures import MipMap, make_mip_map
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import Geom, Light, Material, Texture, World
+
+_ENDLESS_M = 1e9  # The half-length of an endless plane's box; float64 still places its edges to a micron.
+_LIGHT_KINDS = {
+    "head": records.HEAD,
+    "directional": records.DIRECTIONAL,
+    "spot": records.SPOT,
+    "point": records.POINT,
+}
+# What MuJoCo gives a model with no light at all.
+_GLOOM = Light(kind="directional", ambient=(0.3, 0.3, 0.3), diffuse=(0, 0, 0), specular=(0, 0, 0))
+# A skybox's +y face is up: a quarter turn about x.
+_SKY_POSE = (0, 0, 0, 1, 1, 0, 0)
+
+Mapping = tuple[int, Vec3, tuple[float, float]]  # A kind, a scale and an offset.
+_UNTEXTURED: Mapping = (records.UNTEXTURED, (0, 0, 0), (0, 0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tables:
+    geoms: np.ndarray  # GEOM; the backdrop, then the world's geoms.
+    objects: np.ndarray  # int32, for each of those rows.
+    lights: np.ndarray  # LIGHT
+    held: tuple[PackedMesh | MipMap, ...]  # All that the tables name by address.
+
+
+def build_tables(world: World, assets: Assets) -> Tables:
+    digests = dict.fromkeys(geom.mesh for geom in world.geoms if geom.mesh)
+    meshes = {digest: _mesh(digest, assets) for digest in digests}
+    sky = Material(rgba=(1, 1, 1, 1) if world.skybox else (0, 0, 0, 1), texture=world.skybox)
+    materials = (*world.materials, sky)
+    textures = dict.fromkeys(material.texture for material in materials if material.texture)
+    mip_maps = {texture: _mip_map(texture, assets) for texture in textures}
+
+    table = np.zeros(1 + len(world.geoms), records.GEOM)
+    material_table = np.array([_material_row(each, mip_maps) for each in materials], records.MATERIAL)
+    table["material"] = material_table[[-1, *(geom.material for geom in world.geoms)]]
+    poses = [_SKY_POSE, *((*geom.pos, *geom.quat_wxyz) for geom in world.geoms)]
+    table["T_entity_geom"] = frames.transform_from_pose(poses)
+    backdrop = table[records.BACKDROP]
+    backdrop["shape"], backdrop["size"], backdrop["texture_scale"] = records.SKY, 1, 1
+    backdrop["mapping"] = records.CUBE if world.skybox else records.UNTEXTURED
+    if world.geoms:
+        _describe_geoms(world, meshes, table[1:])
+    return Tables(
+        geoms=table,
+        objects=np.array([NOTHING, *(geom.object for geom in world.geoms)], np.int32),
+        lights=np.array([_light_row(light) for light in world.lights or [_GLOOM]], records.LIGHT),
+        held=(*meshes.values(), *mip_maps.values()),
+    )
+
+
+def _mesh(digest: str, assets: Assets) -> PackedMesh:
+    return assets.derived("cpu mesh", [digest], lambda: pack_mesh(assets.arrays(digest)))
+
+
+def _mip_map(texture: Texture, assets: Assets) -> MipMap:
+    is_cube = texture.kind == "cube"
+    srgb = texture.srgb and not is_cube  # MuJoCo draws a cube's bytes as they are.
+    return assets.derived(
+        ("cpu mip map", is_cube, srgb),
+        [texture.asset],
+        lambda: make_mip_map(assets.arrays(texture.asset)["pixels"], is_cube, srgb),
+    )
+
+
+def _material_row(material: Material, mip_maps: dict[Texture, MipMap]) -> tuple[object, ...]:
+    texture = mip_maps[material.texture].record if material.texture else (0,) * len(records.TEXTURE)
+    return material.rgba, material.emission, material.specular, 128 * material.shininess, texture
+
+
+def _light_row(light: Light) -> tuple[object, ...]:
+    place = _LIGHT_KINDS[light.kind], light.entity, light.pos, light.direction
+    colors = light.ambient, light.diffuse, light.specular
+    beam = light.attenuation, math.cos(math.radians(light.cutoff_deg)), light.exponent
+    return *place, *colors, *beam, frames.ORIGIN, frames.ORIGIN
+
+
+def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarray) -> None:
+    addresses = {digest: mesh.record for digest, mesh in meshes.items()}
+    rows = []
+    for geom in world.geoms:
+        material = world.materials[geom.material]
+        if geom.shape == "mesh":
+            mesh = meshes[geom.mesh or ""]
+            solid = records.MESH, addresses[geom.mesh or ""], mesh.centre, mesh.half_extents, geom.size
+            mapping = _mapping(geom, material, has_uvs=mesh.uvs is not None)
+        else:
+            half_extents = primitives.half_extents(geom.shape, geom.size)
+            size = (*half_extents[:2], geom.size[1]) if geom.shape == "capsule" else half_extents
+            no_mesh = (0,) * len(records.PACKED_MESH)
+            solid = primitives.SHAPE_CODES[geom.shape], no_mesh, frames.ORIGIN, half_extents, size
+            mapping = _mapping(geom, material, has_uvs=False)
+        rows.append((geom.entity, *solid, *mapping))
+    names = (
+        "entity",
+        "shape",
+        "mesh",
+        "centre",
+        "half_extents",
+        "size",
+        "mapping",
+        "texture_scale",
+        "texture_offset",
+    )
+    for name, column in zip(names, zip(*rows, strict=True), strict=True):
+        table[name] = list(column)
+    endless = np.flatnonzero(np.isinf(table["half_extents"][:, :2]).all(axis=1))
+    table["half_extents"] = np.minimum(table["half_extents"], _ENDLESS_M)
+    if world.skybox and world.haze and len(endless):
+        plane, haze = table[endless[0]], world.haze
+        plane["haze_m"], plane["haze_share"], plane["haze_rgb"] = haze.distance_m, haze.share, haze.rgb
+
+
+def _mapping(geom: Geom, material: Material, has_uvs: bool) -> Mapping:
+    """Say how MuJoCo lays the material's texture on the geom."""
+    if material.texture is None:
+        return _UNTEXTURED
+    first, second, _ = geom.size
+    rounded = {
+        "sphere": (first, first, first),
+        "capsule": (first, first, second),
+        "cylinder": (first, first, second),
+    }
+    size = rounded.get(geom.shape, geom.size)
+    if material.texture.kind == "cube":
+        return _UNTEXTURED if has_uvs else (records.CUBE, size if material.texuniform else (1, 1, 1), (0, 0))
+    if has_uvs:
+        return records.STORED, (1, 1, 0), (0, 0)
+    # How often the texture repeats over the geom, or over two metres of an endless plane.
+    u, v = (
+        repeat * (half if material.texuniform and half > 0 else 1)
+        for repeat, half in zip(material.texrepeat, size, strict=False)
+    )
+    if geom.shape not in ("plane", "mesh"):
+        return records.WRAPPED, (u, v, 0), (0, 0)
+    x, y, _ = size
+    scale = (u / 2 / (x if x > 0 else 1), -v / 2 / (y if y > 0 else 1), 0)
+    if geom.shape == "mesh":
+        return records.PROJECTED, scale, (0.5, 0.5)
+    shift = 0 if x > 0 and y > 0 else 0.5
+    return records.PROJECTED, scale, (shift + u / 2 * (x > 0), shift + v / 2 * (y > 0))
