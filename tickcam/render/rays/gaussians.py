@@ -13,7 +13,16 @@ from tickcam.errors import SceneError
 from tickcam.render import simd
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.rays import tree
-from tickcam.render.rays.memory import LANES, Pointer, aligned_words, bits_of, float_row, int_row, read_only
+from tickcam.render.rays.memory import (
+    LANES,
+    Pointer,
+    aligned_words,
+    bits_of,
+    borrow,
+    float_row,
+    int_row,
+    read_only,
+)
 from tickcam.render.rays.vectors import Triple, cross, dot, minus, rotate, times
 from tickcam.scene.arrays import Arrays
 
@@ -28,8 +37,8 @@ _QUAT_UNIT = 32767
 # A Gaussian's *reach* is the squared Mahalanobis distance at which it fades to ALPHA_MIN: 11.1 at most.
 _REACH_UNIT = 5900
 # Scales are floats with a short exponent and mantissa. In this range, products of four are normal float32.
-_SCALE_MIN, _SCALE_MAX = np.float32(2**-24), np.float32(2**24)
-_SCALE_BASE, _SCALE_SHIFT = int(_SCALE_MIN.view(np.int32)), 13
+_SCALE_MIN, _SCALE_MAX = f32(2**-24), f32(2**24)
+_SCALE_BASE, _SCALE_SHIFT = int(np.float32(_SCALE_MIN).view(np.int32)), 13
 _SH_0 = 0.28209479177387814
 
 
@@ -62,7 +71,7 @@ def _quat(cloud: _Cloud, index: int) -> tuple[float, Triple]:
 @kernel
 def _bound(cloud: _Cloud, boxes: np.ndarray, kept: np.ndarray) -> int:
     """List the Gaussians that a ray can meet, with their boxes, and return their number."""
-    count, zero = 0, f32(0)
+    cloud, count, zero = borrow(cloud), 0, f32(0)
     for index in range(len(boxes)):
         w, xyz = _quat(cloud, index)
         a = rotate(w, xyz, (_scale(cloud, index, 0), zero, zero))
@@ -92,6 +101,7 @@ def _scale_code(cloud: _Cloud, index: int, axis: int) -> float:
 
 @kernel
 def _pack(cloud: _Cloud, layout: tree.Layout, kept: np.ndarray, leaves: np.ndarray) -> None:
+    cloud, leaves = borrow((cloud, leaves))
     for leaf in range(len(leaves)):
         rows, start, end = leaves[leaf], layout.leaves[leaf, 0], layout.leaves[leaf, 1]
         for lane in range(LANES):

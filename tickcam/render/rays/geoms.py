@@ -1,6 +1,6 @@
 """The kernel that finds each ray's first primitive or mesh."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.rays import triangles, walk
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits
 from tickcam.render.rays.instances import TREE, Stage, nodes_at
-from tickcam.render.rays.memory import Pointer, Record, scratch, words_at
+from tickcam.render.rays.memory import Pointer, Record, borrow, scratch, words_at
 from tickcam.render.rays.motion import Rays, Shot, Tracks, fire, seen_from
 from tickcam.render.rays.vectors import Triple, dot, triple
 from tickcam.render.rays.walk import STACK_MAX
 from tickcam.render.threads import claim
+
+_NO_OBJECT: Any = np.int32(NOTHING)  # Of the same width as the objects that replace it.
 
 
 class _Nearest(NamedTuple):
@@ -48,7 +50,7 @@ def _try_mesh(geom: Record, origin: Triple, direction: Triple, best: _Nearest, s
 
 @inline
 def _trace(shot: Shot, stage: Stage, steps: np.ndarray, limit: float, stacks: Pointer) -> _Nearest:
-    best = _Nearest(limit, np.int32(NOTHING), f32(0))
+    best = _Nearest(limit, _NO_OBJECT, f32(0))
     for place in range(len(stage.endless)):
         index = np.uint32(stage.endless[place])
         origin, direction = seen_from(stage.links[index], shot, steps)
@@ -66,13 +68,14 @@ def _trace(shot: Shot, stage: Stage, steps: np.ndarray, limit: float, stacks: Po
             if geom.shape == TREE:
                 best = _try_mesh(geom, origin, direction, best, inner)
             else:
-                best = _try_primitive(geom, np.int64(geom.shape), origin, direction, best)
+                best = _try_primitive(geom, geom.shape, origin, direction, best)
     return best
 
 
 @kernel
 def cast(counter: np.ndarray, rays: Rays, tracks: Tracks, stage: Stage, hits: Hits) -> None:
     """Record each ray's first geom, where that is nearer than the range that it has so far."""
+    rays, tracks, stage, hits = borrow((rays, tracks, stage, hits))
     stacks = scratch(np.int64, STACK_MAX), scratch(np.int64, STACK_MAX)
     knot = 0
     while True:

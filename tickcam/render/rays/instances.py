@@ -10,7 +10,7 @@ from tickcam.calib import frames
 from tickcam.render import primitives
 from tickcam.render.jit import inline, kernel
 from tickcam.render.rays import tree
-from tickcam.render.rays.memory import LANES, Pointer, Record, words_at
+from tickcam.render.rays.memory import LANES, Pointer, Record, borrow, words_at
 from tickcam.render.rays.motion import LINK, STILL, Shot, Tracks
 from tickcam.render.rays.vectors import Triple, dot, plus, rotate, triple
 from tickcam.scene.world import Geom, PlacedSplat
@@ -24,7 +24,7 @@ _INSTANCE = np.dtype(
     [
         ("object", "i4"),
         ("entity", "i4"),
-        ("shape", "i4"),
+        ("shape", "i8"),
         ("size", "f4", 3),
         ("albedo", "f4", 3),  # What each of red, green and blue adds to the intensity.
         ("nodes", "i8"),  # The addresses of its tree.
@@ -83,7 +83,7 @@ class Instances:
         scales = np.reshape([getattr(s, "scale", 1.0) for s in sources], (-1, 1, 1))
         table["T_local_entity"] = frames.invert(T_entity_local)[:, :3] / scales
         bounds = np.array([_local_bounds(part) for part in parts], np.float64)
-        self._endless = ~np.isfinite(bounds).all(axis=(1, 2))
+        self._endless[:] = ~np.isfinite(bounds).all(axis=(1, 2))
         bounds[self._endless] = 0
         axes = T_entity_local[:, :3, :3].swapaxes(1, 2) * scales
         table["box"][:, :_CENTRE] = axes * (bounds[:, 1] - bounds[:, 0])[..., None] / 2
@@ -122,6 +122,7 @@ def _last_pose(tracks: Tracks, entity: int) -> tuple[Triple, float, Triple]:
 
 @kernel
 def _link(instances: np.ndarray, tracks: Tracks, links: np.ndarray) -> None:
+    tracks = borrow(tracks)
     for index in range(len(instances)):
         instance, link = instances[index], links[index]
         link.track = tracks.of_entity[instance.entity]
@@ -164,6 +165,7 @@ def _sweep_boxes(
     instances: np.ndarray, boxed: np.ndarray, tracks: Tracks, slice_of_knot: np.ndarray, boxes: np.ndarray
 ) -> None:
     """Bound each instance over each slice of time."""
+    tracks, boxes = borrow((tracks, boxes))
     for item in range(len(boxed)):
         instance = instances[boxed[item]]
         track = tracks.of_entity[instance.entity]

@@ -1,4 +1,4 @@
-"""Bare pointers for kernels.
+"""Bare pointers and bits for kernels.
 
 With them one kernel reaches the trees of any number of assets where they lie, and its inner loops count no
 references and wrap no indices. Whoever hands over an address keeps the array alive.
@@ -33,9 +33,35 @@ def aligned_words(*shape: int) -> np.ndarray:
 
 def read_only(array: np.ndarray, dtype: type) -> np.ndarray:
     """Give any array the one layout that kernels are compiled for, copying only where it must."""
-    view = np.require(array, dtype, "CA").view()
+    view: np.ndarray = np.require(array, dtype, ["C", "A"]).view()
     view.flags.writeable = False
     return view
+
+
+def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, value)
+        array.meminfo = cgutils.get_null_value(array.meminfo.type)
+        return array._getvalue()
+    if isinstance(kind, types.BaseTuple):
+        for index, part in enumerate(kind):
+            field = _uncounted(context, builder, part, builder.extract_value(value, index))
+            value = builder.insert_value(value, field, index)
+    return value
+
+
+@intrinsic
+def borrow(typing: Any, arguments: Any) -> Any:
+    """Return a tuple of a kernel's arguments, whose arrays no longer count references.
+
+    Otherwise each array passed to a helper costs two atomic operations, on a count that all threads share.
+    """
+    return arguments(arguments), lambda c, builder, _, args: _uncounted(c, builder, arguments, args[0])
+
+
+@intrinsic
+def count_bits(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
 @intrinsic

@@ -1,8 +1,8 @@
 """Where entities and the sensor are when each ray is fired.
 
-Rays travel in the *cast frame*: the world's axes, with the origin at the sensor's entity. So float32 is
-enough however far from the world's origin that is. Each entity that moves has a *track*, a step from each knot
-to the next; whatever stands still is placed in the cast frame once.
+Rays travel in the *cast frame*: the world's axes, with the origin where the sensor ends. So float32 is
+enough however far from the world's origin that is. Each entity that moves has a *track*, a step from each
+knot to the next; whatever stands still is placed in the cast frame once.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from tickcam.calib import frames
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.primitives import point_at
-from tickcam.render.rays.memory import Record, read_only
+from tickcam.render.rays.memory import Record, borrow, read_only
 from tickcam.render.rays.vectors import Triple, dot, minus, plus, rotate, triple
 
 STILL = -1  # The track of an entity that does not move.
@@ -61,9 +61,8 @@ def _write_step(step: Record, before: np.ndarray, after: np.ndarray, origin: Tri
 
 
 @kernel
-def _lay_tracks(poses: np.ndarray, centre: int, tracks: Tracks) -> None:
-    last = len(poses) - 1
-    origin = triple(poses[last, centre])
+def _lay_tracks(poses: np.ndarray, origin: Triple, tracks: Tracks) -> None:
+    poses, last = borrow(poses), len(poses) - 1
     for entity in range(poses.shape[1]):
         quat = _unit_quat(poses[last, entity])
         for axis in range(3):
@@ -77,8 +76,8 @@ def _lay_tracks(poses: np.ndarray, centre: int, tracks: Tracks) -> None:
                 _write_step(tracks.steps[knot, track], poses[knot, entity], after, origin)
 
 
-def tracks_of(motion: frames.Motion, centre: int) -> Tracks:
-    """Return the motion in the cast frame of a sensor on entity `centre`."""
+def follow(motion: frames.Motion, entity: int, T_entity_sensor: np.ndarray) -> tuple[Tracks, np.ndarray]:
+    """Return the motion in a sensor's cast frame, and the sensor's link."""
     poses = read_only(motion.poses, np.float64)
     knots, entities, _ = poses.shape
     of_entity, moving = np.full(entities, STILL, np.int32), 0
@@ -88,15 +87,11 @@ def tracks_of(motion: frames.Motion, centre: int) -> Tracks:
         of_entity[moves] = np.arange(moving)
     times_s = read_only(motion.times_s, np.float64)
     tracks = Tracks(times_s, np.empty((knots, moving), _STEP), of_entity, np.empty((entities, 7)))
-    _lay_tracks(poses, centre, tracks)
-    return tracks
-
-
-def sensor_link(tracks: Tracks, entity: int, T_entity_sensor: np.ndarray) -> np.ndarray:
-    T_parent_sensor = T_entity_sensor
-    if tracks.of_entity[entity] == STILL:
-        T_parent_sensor = frames.transform_from_pose(tracks.last_poses[entity]) @ T_entity_sensor
-    return np.array([(T_parent_sensor[:3], tracks.of_entity[entity])], LINK)
+    T_cast_sensor = frames.transform_from_pose(poses[-1, entity]) @ T_entity_sensor
+    _lay_tracks(poses, tuple(T_cast_sensor[:3, 3].tolist()), tracks)
+    T_cast_sensor[:3, 3] = 0
+    T_parent_sensor = T_cast_sensor if of_entity[entity] == STILL else T_entity_sensor
+    return tracks, np.array([(T_parent_sensor[:3], of_entity[entity])], LINK)
 
 
 @inline
@@ -132,7 +127,7 @@ def _pose_at(step: Record, share: float) -> tuple[Triple, float, Triple]:
 
 
 @inline
-def _follow(link: Record, origin: Triple, direction: Triple) -> tuple[Triple, Triple]:
+def _transformed(link: Record, origin: Triple, direction: Triple) -> tuple[Triple, Triple]:
     m = link.matrix
     x, y, z = (m[0, 0], m[0, 1], m[0, 2]), (m[1, 0], m[1, 1], m[1, 2]), (m[2, 0], m[2, 1], m[2, 2])
     moved = dot(x, origin) + m[0, 3], dot(y, origin) + m[1, 3], dot(z, origin) + m[2, 3]
@@ -156,7 +151,7 @@ def fire(rays: Rays, index: int, tracks: Tracks, knot: int) -> Shot:
     if len(rays.origins):
         origin = rays.origins[row, 0], rays.origins[row, 1], rays.origins[row, 2]
     direction = rays.directions[row, 0], rays.directions[row, 1], rays.directions[row, 2]
-    origin, direction = _follow(sensor, origin, direction)
+    origin, direction = _transformed(sensor, origin, direction)
     if tracks.steps.shape[1]:
         knot, share = locate(tracks.times_s, rays.times_s[row], knot)
     if sensor.track != STILL:
@@ -172,4 +167,4 @@ def seen_from(link: Record, shot: Shot, steps: np.ndarray) -> tuple[Triple, Trip
     if link.track != STILL:
         position, w, xyz = _pose_at(steps[shot.knot, link.track], shot.share)
         origin, direction = rotate(-w, xyz, minus(origin, position)), rotate(-w, xyz, direction)
-    return _follow(link, origin, direction)
+    return _transformed(link, origin, direction)

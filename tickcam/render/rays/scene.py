@@ -10,7 +10,7 @@ from tickcam.render.rays import gaussians, geoms, splats, triangles
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits, finish, none_within
 from tickcam.render.rays.instances import Instances, Part
 from tickcam.render.rays.memory import read_only
-from tickcam.render.rays.motion import Rays, sensor_link, tracks_of
+from tickcam.render.rays.motion import Rays, follow
 from tickcam.render.rays.tree import Tree
 from tickcam.render.threads import run_tasks
 from tickcam.scene.arrays import Arrays
@@ -57,12 +57,12 @@ def _splat_parts(world: World, assets: Assets) -> list[Part]:
 
 
 class RayScene:
-    """Each asset's tree is built once and kept with the assets, so another world of the same ones is cheap."""
+    """Each asset's tree is built once and kept with the assets, so the next world that uses it is cheap."""
 
     def __init__(self, world: World, assets: Assets) -> None:
         self._entities = len(world.entities)
-        for part in (*world.geoms, *world.splats):
-            self._check_entity(part.entity, f"Object {part.object}")
+        for source in world.geoms + world.splats:
+            self._check_entity(source.entity, f"Object {source.object}")
         # Geoms go first, since each hit shortens the costlier search through the splats.
         self._passes = (
             (geoms.cast, Instances(_geom_parts(world, assets))),
@@ -98,8 +98,8 @@ class RayScene:
     ) -> Hits:
         """Fire each ray from where the sensor was at its time, at the world as it was then.
 
-        `directions` (unit) and `origins` are (rays, 3) in the sensor's frame, and `times_s` is on the clock of
-        `motion`. Rays pass through the `ignored` objects. A surface nearer than `near_m` blocks its ray.
+        `directions` (unit) and `origins` are (rays, 3) in the sensor's frame, and `times_s` is on the clock
+        of `motion`. Rays pass through the `ignored` objects. A surface nearer than `near_m` blocks its ray.
         """
         self._check_entity(entity, "The sensor")
         self._check_motion(motion)
@@ -107,9 +107,9 @@ class RayScene:
         shapes = [np.shape(array) for array in (times_s, directions, origins) if array is not None]
         if shapes != [(count,), (count, 3), (count, 3)][: len(shapes)]:
             raise InputError(f"Each ray needs one time, one direction and one origin or none, not {shapes}.")
-        tracks = tracks_of(motion, int(entity))
+        tracks, sensor = follow(motion, entity, T_entity_sensor)
         rays = Rays(
-            sensor_link(tracks, entity, T_entity_sensor),
+            sensor,
             read_only(directions, np.float32),
             read_only(_NO_ORIGINS if origins is None else origins, np.float32),
             read_only(times_s, np.float32),

@@ -1,7 +1,7 @@
 """The kernel that finds where each ray's transmittance through the splats falls to one half.
 
-Trees give up their Gaussians only roughly in order, and several splats may overlap. So a ray keeps a *veil*: the
-peaks met so far, sorted, up to the one that takes it to one half. Whatever lies past that one is never visited.
+Trees give up their Gaussians only roughly in order, and several splats may overlap. So a ray keeps a *veil*:
+the peaks met so far, sorted, up to the one that takes it to one half. Boxes past that one are never visited.
 """
 
 import math
@@ -14,13 +14,13 @@ from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.rays import gaussians, walk
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits
 from tickcam.render.rays.instances import Stage, nodes_at
-from tickcam.render.rays.memory import LANES, Pointer, scratch, words_at
+from tickcam.render.rays.memory import LANES, Pointer, borrow, scratch, words_at
 from tickcam.render.rays.motion import Rays, Shot, Tracks, fire, seen_from
 from tickcam.render.rays.vectors import Triple, triple
 from tickcam.render.rays.walk import STACK_MAX
 from tickcam.render.threads import claim
 
-_HALF = np.float32(0.5)
+_HALF = f32(0.5)
 # This many of the faintest Gaussians halve the light; then come one being added and a margin for rounding.
 _PEAKS_MAX = math.ceil(math.log(0.5) / math.log(1 - gaussians.ALPHA_MIN)) + 8
 
@@ -88,7 +88,7 @@ def _trace(
         leaf, height = walk.next_leaf(nodes, probe, outer, height, veil.limit_m)
         if leaf == walk.DONE:
             return veil
-        index = np.int64(stage.of_leaf[leaf])
+        index = stage.of_leaf[leaf]
         veil = _cross_splat(stage, index, seen_from(stage.links[index], shot, steps), veil, peaks, inner)
 
 
@@ -104,6 +104,7 @@ def _surface(shot: Shot, stage: Stage, steps: np.ndarray, source: int) -> tuple[
 @kernel
 def cast(counter: np.ndarray, rays: Rays, tracks: Tracks, stage: Stage, hits: Hits) -> None:
     """Record each ray's splat surface, where that is nearer than the range that it has so far."""
+    rays, tracks, stage, hits = borrow((rays, tracks, stage, hits))
     stacks = scratch(np.int64, STACK_MAX), scratch(np.int64, STACK_MAX)
     peaks = _Peaks(
         scratch(np.float32, _PEAKS_MAX), scratch(np.float32, _PEAKS_MAX), scratch(np.int64, _PEAKS_MAX)

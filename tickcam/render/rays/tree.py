@@ -13,7 +13,7 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.jit import f32, inline, kernel
-from tickcam.render.rays.memory import LANES, aligned_words
+from tickcam.render.rays.memory import LANES, aligned_words, borrow
 
 BOX_WORDS = 8
 HIGH = 4  # Where a box's negated high corner starts.
@@ -179,6 +179,7 @@ def _divide(
 
 @kernel
 def _arrange(boxes: np.ndarray, leaf_size: int, layout: Layout, bins: _Bins) -> tuple[int, int]:
+    boxes, layout, bins = borrow((boxes, layout, bins))
     for index in range(len(boxes)):
         size = -min(
             boxes[index, 0] + boxes[index, HIGH],
@@ -244,6 +245,7 @@ def _write_bounds(rows: np.ndarray, slot: int, box: simd.Vector) -> None:
 
 @kernel
 def _fit(layout: Layout, boxes: np.ndarray, nodes: np.ndarray, unions: np.ndarray) -> None:
+    boxes, nodes, unions = borrow((boxes, nodes, unions))
     for version in range(len(boxes)):
         items = boxes[version]
         for node in range(len(layout.children) - 1, -1, -1):

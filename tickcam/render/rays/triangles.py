@@ -19,7 +19,7 @@ from tickcam.scene.arrays import Arrays
 
 _CORNER_WORDS = 3 * LANES
 _LEAF_WORDS = 3 * _CORNER_WORDS
-_INF = np.float32(np.inf)
+_INF = f32(np.inf)
 
 
 def build(mesh: Arrays) -> tree.Tree | None:
@@ -28,7 +28,7 @@ def build(mesh: Arrays) -> tree.Tree | None:
     if faces.size and not 0 <= faces.min() <= faces.max() < len(vertices):
         raise SceneError("A mesh's faces name vertices that it does not have. Export the mesh again.")
     if not np.isfinite(vertices).all():
-        faces = faces[np.isfinite(vertices).all(axis=1)[faces].all(axis=1)]
+        faces = faces[np.isfinite(vertices)[faces].all(axis=(1, 2))]
     if not len(faces):
         return None
     points = np.zeros((len(vertices), tree.BOX_WORDS), np.float32)
@@ -82,7 +82,7 @@ def _test_leaf(leaves: Pointer, leaf: int, ray: _Shear, limit: float) -> tuple[f
     ax, ay, az = _sheared(leaves, leaf * _LEAF_WORDS, ray)
     bx, by, bz = _sheared(leaves, leaf * _LEAF_WORDS + _CORNER_WORDS, ray)
     cx, cy, cz = _sheared(leaves, leaf * _LEAF_WORDS + 2 * _CORNER_WORDS, ray)
-    # Comparing two products, where a fused difference would round one alone, treats both sides of an edge alike.
+    # Comparing products treats both sides of an edge alike; a fused difference would round only one of them.
     u, u_, v, v_, w, w_ = bx * cy, by * cx, cx * ay, cy * ax, ax * by, ay * bx
     inside = ((u >= u_) & (v >= v_) & (w >= w_)) | ((u <= u_) & (v <= v_) & (w <= w_))
     nearest = -1
@@ -119,7 +119,7 @@ def _cosine(leaves: Pointer, leaf: int, lane: int, direction: Triple) -> float:
 def intersect(
     nodes: Pointer, leaves: Pointer, origin: Triple, direction: Triple, limit: float, stack: Pointer
 ) -> tuple[float, float]:
-    """Return the distance to either side of a mesh, +inf unless under `limit`, and the cosine of incidence."""
+    """Return the distance to either side of a mesh (+inf unless under `limit`) and the incidence's cosine."""
     probe, height = walk.begin(origin, direction, stack)
     ray = _shear(origin, direction)
     hit_leaf, hit_lane = -1, -1

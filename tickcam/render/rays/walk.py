@@ -7,7 +7,7 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.jit import f32, inline
-from tickcam.render.rays.memory import LANES, Pointer, bits_of, float_row
+from tickcam.render.rays.memory import LANES, Pointer, bits_of, count_bits, float_row
 from tickcam.render.rays.tree import CHILDREN_ROW, DEPTH_MAX, NODE_WORDS
 from tickcam.render.rays.vectors import Triple, times
 
@@ -56,10 +56,21 @@ def _crossings(nodes: Pointer, node: int, rows: Triple, probe: Probe) -> Triple:
 
 
 @inline
-def _entry(nodes: Pointer, node: int, slot: int, enter: simd.Vector) -> int:
-    """Return a child under its distance, in one integer, so that entries sort by distance."""
-    child = nodes[node + CHILDREN_ROW * LANES + slot]
-    return bits_of(simd.lane(enter, slot)) << 32 | child & 0xFFFFFFFF
+def _push(nodes: Pointer, node: int, enter: simd.Vector, met: simd.Vector, stack: Pointer, top: int) -> int:
+    """Stack the children that were met, the nearest on top, each under the bits of its distance.
+
+    Counting those that are farther gives each its place, with no branch that depends on a distance.
+    """
+    distances = simd.as_int(enter) & (2**31 - LANES)
+    keys = simd.where(met, distances | simd.lane_numbers(LANES), -1)
+    left = simd.bits(met)
+    while left:
+        slot = simd.lowest_bit(left)
+        left &= left - 1
+        key = simd.lane(keys, slot)
+        child = nodes[node + CHILDREN_ROW * LANES + slot]
+        stack[top + count_bits(simd.bits(keys > key))] = (key & -LANES) << 32 | child & 0xFFFFFFFF
+    return top + count_bits(simd.bits(met))
 
 
 @inline
@@ -77,24 +88,15 @@ def next_leaf(nodes: Pointer, probe: Probe, stack: Pointer, height: int, limit: 
             enter = simd.maximum(simd.maximum(x, y), simd.maximum(0, z))
             x, y, z = _crossings(nodes, node, probe.exit_rows, probe)
             leave = simd.minimum(simd.minimum(x, y), simd.minimum(limit, z))
-            entered = simd.bits(enter <= leave * _SLACK)
-            if entered == 0:
+            met = enter <= leave * _SLACK
+            slots = simd.bits(met)
+            if slots == 0:
                 break
-            slot = simd.lowest_bit(entered)
-            entered &= entered - 1
-            if entered == 0:
-                child = nodes[node + CHILDREN_ROW * LANES + slot]
-                continue
-            nearest, floor = _entry(nodes, node, slot, enter), height
-            while entered:
-                other = _entry(nodes, node, simd.lowest_bit(entered), enter)
-                entered &= entered - 1
-                nearest, later = min(nearest, other), max(nearest, other)
-                for place in range(floor, height):  # An insertion whose branches depend on no distance.
-                    stack[place], later = max(stack[place], later), min(stack[place], later)
-                stack[height] = later
-                height += 1
-            child = nearest << 32 >> 32
+            if slots & (slots - 1):
+                height = _push(nodes, node, enter, met, stack, height) - 1
+                child = stack[height] << 32 >> 32
+            else:
+                child = nodes[node + CHILDREN_ROW * LANES + simd.lowest_bit(slots)]
         if child < 0:
             return ~child, height
     return DONE, 0

@@ -1,0 +1,40 @@
+"""Fires rays at staged worlds."""
+
+import numpy as np
+
+from tickcam.calib.frames import Motion
+from tickcam.render.rays import RayScene
+
+
+def unit(vectors):
+    vectors = np.asarray(vectors, np.float64)
+    return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float32)
+
+
+def random_directions(count, seed=0):
+    return unit(np.random.default_rng(seed).normal(size=(count, 3)))
+
+
+def fan(azimuths_deg, elevations_deg=0.0):
+    """Return the directions of a grid of angles, column by column."""
+    azimuths, elevations = np.radians(np.meshgrid(azimuths_deg, elevations_deg, indexing="ij"))
+    level = np.cos(elevations)
+    return unit(np.dstack([level * np.cos(azimuths), level * np.sin(azimuths), np.sin(elevations)])).reshape(
+        -1, 3
+    )
+
+
+def cast(staged, eye, directions, **changes):
+    """Cast from a point of entity 0, along its axes, in a world that stands still."""
+    T_entity_sensor = np.eye(4)
+    T_entity_sensor[:3, 3] = eye
+    arguments = {
+        "entity": 0,
+        "T_entity_sensor": T_entity_sensor,
+        "directions": unit(directions),
+        "times_s": np.zeros(len(directions), np.float32),
+        "motion": Motion(np.zeros(1), staged.poses[None]),
+        "near_m": 0.0,
+        "far_m": 1000.0,
+    }
+    return RayScene(staged.world, staged.assets).cast(**arguments | changes)
