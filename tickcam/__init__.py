@@ -3,20 +3,26 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tickcam.version import __version__ as __version__
+
 if TYPE_CHECKING:
+    from tickcam import checks
     from tickcam.calib.intrinsics import Intrinsics
     from tickcam.calib.rig import Camera, Lidar, Rig
     from tickcam.errors import TickcamError
+    from tickcam.pool.pool import Pool
     from tickcam.scene.description import Scene, Splat
     from tickcam.scene.formats import load_splats
+    from tickcam.sim.attach import attach
     from tickcam.sim.samples import Frame, Scan
-    from tickcam.sim.sensors import Sensors, attach
+    from tickcam.sim.sensors import Sensors
 
 __all__ = [
     "Camera",
     "Frame",
     "Intrinsics",
     "Lidar",
+    "Pool",
     "Rig",
     "Scan",
     "Scene",
@@ -24,6 +30,7 @@ __all__ = [
     "Splat",
     "TickcamError",
     "attach",
+    "checks",
     "load_splats",
 ]
 
@@ -32,14 +39,18 @@ _MODULES = {
     "calib.intrinsics": ("Intrinsics",),
     "calib.rig": ("Camera", "Lidar", "Rig"),
     "errors": ("TickcamError",),
+    "pool.pool": ("Pool",),
     "scene.description": ("Scene", "Splat"),
     "scene.formats": ("load_splats",),
+    "sim.attach": ("attach",),
     "sim.samples": ("Frame", "Scan"),
-    "sim.sensors": ("Sensors", "attach"),
+    "sim.sensors": ("Sensors",),
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "checks":
+        return import_module("tickcam.checks")
     for module, names in _MODULES.items():
         if name in names:
             globals()[name] = getattr(import_module(f"tickcam.{module}"), name)

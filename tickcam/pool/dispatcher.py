@@ -1,0 +1,157 @@
+"""Joins the barrier to a link, a clock and threads, for all the runs of one process on one pool."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from tickcam.errors import ProtocolError, WorkerError
+from tickcam.sync import keys
+from tickcam.sync.actions import Action, Deliver, Evict, Fail, Probe, Request, Send
+from tickcam.sync.barrier import Barrier
+from tickcam.sync.link import Link
+from tickcam.sync.messages import CaptureId, SensorReady, WorkerStatus, checksum, decode, encode
+from tickcam.sync.roster import Roster
+
+log = logging.getLogger("tickcam")
+
+NOTES_MAX = 16
+
+
+class Dispatcher:
+    def __init__(self, link: Link, *, is_host: bool) -> None:
+        self.link = link
+        self.roster = Roster()
+        self.on_lost: Callable[[str, str], bool] = lambda worker, reason: False  # True: the worker is ours.
+        self.warnings: deque[str] = deque(maxlen=NOTES_MAX)  # For a user's thread to raise.
+        self.notes: deque[str] = deque(maxlen=NOTES_MAX)  # Why there may be no worker.
+        self._is_host = is_host
+        self._lock = threading.Lock()
+        self._barrier = Barrier()
+        self._futures: dict[CaptureId, Future[Deliver]] = {}
+        self._closed: str | None = None
+        self._told_of_compiling = False
+        link.watch(keys.WORKER_TOKENS, self._on_token)
+
+    @property
+    def workers(self) -> list[str]:
+        with self._lock:
+            return self._barrier.workers
+
+    def submit(self, request: Request) -> Future[Deliver]:
+        future: Future[Deliver] = Future()
+        with self._lock:
+            if self._closed:
+                raise WorkerError(self._closed)
+            self._futures[request.id] = future
+            actions = self._barrier.submit(request, time.monotonic())
+        self._perform(actions)
+        return future
+
+    def is_waiting(self, id: CaptureId) -> bool:
+        with self._lock:
+            return self._barrier.is_waiting(id)
+
+    def cancel(self, id: CaptureId) -> None:
+        with self._lock:
+            self._barrier.cancel(id)
+            self._futures.pop(id, None)
+
+    def cancel_run(self, run_id: str) -> None:
+        with self._lock:
+            self._futures = {id: future for id, future in self._futures.items() if id.run_id != run_id}
+            self._barrier.forget_run(run_id)
+
+    def time_passed(self, *, worker_promised: bool) -> None:
+        if worker_promised:
+            with self._lock:
+                self._barrier.worker_promised(time.monotonic())
+        self._apply(self._barrier.time_passed)
+
+    def worker_left(self, worker: str, reason: str) -> None:
+        if worker in self.workers:
+            log.log(logging.INFO if reason == "left" else logging.WARNING, "Worker %s %s.", worker, reason)
+            self.notes.append(f"Worker {worker} {reason}.")
+            self._apply(self._barrier.worker_left, worker, reason)
+
+    def on_message(self, key: str, payload: bytes, attachment: bytes) -> None:
+        """Take what a worker sends to any of our runs."""
+        kind = keys.kind_of(key)
+        if kind in ("sample", "truth"):
+            self._apply(
+                self._barrier.part_arrived, decode(attachment, CaptureId), kind, checksum(payload), payload
+            )
+        elif kind == "ready":
+            self._apply(self._barrier.ready_arrived, decode(payload, SensorReady))
+        elif kind == "status":
+            status = decode(payload, WorkerStatus)
+            if status.phase == "compiling" and not self._told_of_compiling:
+                self._told_of_compiling = True
+                log.warning(
+                    "tickcam is compiling its kernels. This takes a minute, once: they are kept on disk."
+                )
+            self._apply(self._barrier.status_arrived, status)
+
+    def close(self, reason: str) -> None:
+        """Fail all that is pending, and all that is submitted from now on."""
+        with self._lock:
+            self._closed = self._closed or reason
+            futures, self._futures = self._futures, {}
+        for future in futures.values():
+            future.set_exception(WorkerError(reason))
+
+    def _on_token(self, key: str, alive: bool) -> None:
+        try:
+            worker, info = keys.parse_worker_token(key)
+        except ProtocolError:
+            if alive:
+                raise
+            return
+        if not alive:
+            if not self.on_lost(worker, "lost its connection"):
+                self.worker_left(worker, "left")
+        elif reason := self.roster.objection(info):
+            log.warning("Worker %s is refused: %s.", worker, reason)
+            self.notes.append(f"Worker {worker} was refused: {reason}.")
+            if self._is_host:  # A guest that is itself out of date must not send good workers away.
+                self.link.put(keys.message("refusal", worker), reason.encode())
+        else:
+            log.info("Worker %s joined: %s on %s.", worker, info.renderer.backends, info.renderer.hardware)
+            if warning := self.roster.admit(worker, info):
+                self.warnings.append(warning)
+            self._apply(self._barrier.worker_joined, worker, info.window)
+
+    def _apply(self, event: Callable[..., list[Action]], *args: object) -> None:
+        with self._lock:
+            actions = event(*args, time.monotonic())
+        self._perform(actions)
+
+    def _perform(self, actions: list[Action]) -> None:
+        """Runs without the lock, since a reply may come back before `put` returns."""
+        for action in actions:
+            match action:
+                case Send(worker, request):
+                    self.link.put(keys.message("frame", worker), request.frame)
+                case Probe(worker, id):
+                    self.link.put(keys.message("probe", worker), encode(id))
+                case Evict(worker, reason):
+                    if not self.on_lost(worker, reason):
+                        log.warning("Worker %s %s; its captures go to others.", worker, reason)
+                case Deliver() | Fail():
+                    self._resolve(action)
+
+    def _resolve(self, outcome: Deliver | Fail) -> None:
+        with self._lock:
+            future, unstaffed = self._futures.pop(outcome.id, None), not self._barrier.workers
+        if future is None:
+            return
+        if isinstance(outcome, Deliver):
+            future.set_result(outcome)
+            return
+        id, notes = outcome.id, list(self.notes)[-3:] if unstaffed else []
+        what = "its warm-up sample" if id.episode < 0 else f"sample {id.sequence} at tick {id.tick}"
+        future.set_exception(
+            WorkerError("\n".join([f"Sensor {id.sensor!r} lost {what}. {outcome.reason}", *notes]))
+        )

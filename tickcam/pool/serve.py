@@ -1,0 +1,94 @@
+"""A worker process: `tickcam worker`, and the program that a local pool starts."""
+
+import ctypes
+import faulthandler
+import logging
+import os
+import re
+import secrets
+import signal
+import socket
+import sys
+import threading
+import time
+
+import msgspec
+
+from tickcam.errors import TickcamError
+from tickcam.paths import cache_dir
+from tickcam.sync.link import UnreachableError
+
+log = logging.getLogger("tickcam")
+
+_PR_SET_PDEATHSIG = 1
+
+
+class WorkerOptions(msgspec.Struct, frozen=True, kw_only=True):
+    endpoint: str
+    name: str = ""
+    mesh: str = "auto"
+    splat: str = "auto"
+    zenoh_config: str = "{}"
+    wait_s: float = 600.0  # How long to go on without a pool.
+    cache_bytes: int = 0  # A worker on the pool's own host gains nothing from a disk cache.
+
+
+def worker_name() -> str:
+    """Return a name that tells a person where the worker runs, and that no earlier worker had."""
+    host = re.sub(r"[^A-Za-z0-9]+", "-", socket.gethostname()).strip("-")[:40] or "host"
+    return f"{host}-{secrets.token_hex(3)}"
+
+
+def serve(options: WorkerOptions) -> None:
+    """Render for a pool until it refuses us, or has been out of reach for too long."""
+    from tickcam.render.stage import Backends  # Numba, which the pool's own process does without.
+    from tickcam.render.store import DiskCache
+    from tickcam.render.worker import Worker
+    from tickcam.sync.zenoh_link import ZenohLink
+
+    backends = Backends(options.mesh, options.splat)
+    cache = DiskCache(cache_dir() / "assets", options.cache_bytes) if options.cache_bytes else None
+    log.info("Connecting to %s with %s.", options.endpoint, backends.identity.backends)
+    link = ZenohLink.join(options.endpoint, options.zenoh_config, timeout_s=options.wait_s)
+    lost_at: float | None = None
+
+    def check_connection() -> None:
+        nonlocal lost_at
+        lost_at = None if link.connected else lost_at or time.monotonic()
+        if lost_at and time.monotonic() - lost_at > options.wait_s:
+            raise UnreachableError(f"The pool at {options.endpoint} has been gone for {options.wait_s:g} s.")
+
+    try:
+        worker = Worker(link, options.name or worker_name(), backends, cache)
+        log.info("Worker %s is ready.", worker.name)
+        worker.run(check_connection)
+    finally:
+        link.close()
+
+
+def _end_with_parent() -> None:
+    """The parent holds our standard input open. Linux also ends us if we are stopped or stuck."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def watch() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _main() -> None:
+    faulthandler.enable()
+    # Options come by pipe, since a Zenoh config may hold secrets and any user can read a command line.
+    options = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerOptions)
+    _end_with_parent()
+    try:
+        serve(options)
+    except TickcamError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,53 @@
+"""Makes one picture of a view's opaque geoms, see-through geoms and splats."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tickcam.render.backend import Glass, Layer, MeshScene, SplatScene, View
+
+# A Gaussian centred nearer than this would smear over the whole image.
+SPLAT_CLIP_M = 0.05
+
+Window = tuple[slice, slice]
+
+
+@dataclass(frozen=True)
+class Painter:
+    meshes: MeshScene
+    splats: SplatScene | None
+
+    def paint(self, views: Sequence[View], *, near_m: float) -> list[Layer]:
+        images = self.meshes.draw(views)
+        splat_views = [replace(view, clip_m=min(near_m, SPLAT_CLIP_M)) for view in views]
+        layers = self._add_splats(splat_views, [image.opaque for image in images])
+        for view, image, layer in zip(splat_views, images, layers, strict=True):
+            if image.glass is not None and image.glass.alpha.any():
+                self._add_glass(view, image.glass, layer)
+        return layers
+
+    def _add_splats(self, views: Sequence[View], layers: list[Layer]) -> list[Layer]:
+        return self.splats.draw(views, layers) if self.splats else layers
+
+    def _add_glass(self, view: View, glass: Glass, layer: Layer) -> None:
+        """Mix the picture without the glass and the picture with the glass opaque, by the glass's alpha.
+
+        That is exact with splats on both sides of it, and asks nothing more of a splat back end.
+        """
+        rows, columns = (np.flatnonzero(glass.alpha.any(axis=axis)).tolist() for axis in (1, 0))
+        window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        alpha = glass.alpha[window]
+        rect = (view.rect[0] + columns[0], view.rect[1] + rows[0], alpha.shape[1], alpha.shape[0])
+        (front,) = self._add_splats([replace(view, rect=rect)], [_cropped(glass.layer, window)])
+        covered = alpha > 0
+        behind = layer.rgb[window][covered].astype(np.float32)
+        layer.rgb[window][covered] = behind + alpha[covered, None] * (front.rgb[covered] - behind) + 0.5
+        np.copyto(layer.depth[window], front.depth, where=covered)
+        np.copyto(layer.objects[window], front.objects, where=covered)
+
+
+def _cropped(layer: Layer, window: Window) -> Layer:
+    return Layer(
+        rgb=layer.rgb[window].copy(), depth=layer.depth[window].copy(), objects=layer.objects[window].copy()
+    )

@@ -1,0 +1,50 @@
+"""The stages that a worker keeps loaded. They are all the state it has, and any can be loaded again."""
+
+from collections import OrderedDict
+from collections.abc import Collection
+
+from tickcam.render.stage import Backends, Stage
+from tickcam.render.store import DiskCache, fetch_asset, fetch_manifest
+from tickcam.scene.assets import Assets
+from tickcam.sync.link import Link
+
+# Captures from before a refresh may still be on their way; older revisions do not come back.
+REVISIONS_PER_RUN = 2
+RUNS_MAX = 1024
+
+
+class Stages:
+    def __init__(self, link: Link, backends: Backends, cache: DiskCache | None) -> None:
+        self._link, self._backends = link, backends
+        self._asking = ""  # The run whose stage is loading.
+        self._assets = Assets(lambda digest: fetch_asset(link, self._asking, digest, cache))
+        self._by_run: OrderedDict[str, dict[str, Stage]] = OrderedDict()
+
+    def find(self, run_id: str, revision: str) -> Stage | None:
+        """Return the stage if this run, or another that shows the same, has loaded it."""
+        if stage := self._by_run.get(run_id, {}).get(revision):
+            self._by_run.move_to_end(run_id)
+            return stage
+        shared = next((stages[revision] for stages in self._by_run.values() if revision in stages), None)
+        return shared and self._keep(run_id, revision, shared)
+
+    def load(self, run_id: str, revision: str) -> Stage:
+        self._asking = run_id
+        manifest = fetch_manifest(self._link, run_id, revision)
+        return self._keep(run_id, revision, Stage(manifest, self._backends, self._assets))
+
+    def forget(self, run_ids: Collection[str]) -> None:
+        for run_id in run_ids:
+            self._by_run.pop(run_id, None)
+        self._trim()
+
+    def _keep(self, run_id: str, revision: str, stage: Stage) -> Stage:
+        newest = [*self._by_run.pop(run_id, {}).items(), (revision, stage)]
+        self._by_run[run_id] = dict(newest[-REVISIONS_PER_RUN:])
+        if len(self._by_run) > RUNS_MAX:
+            self._by_run.popitem(last=False)
+        self._trim()
+        return stage
+
+    def _trim(self) -> None:
+        self._assets.trim({stage.digests for stages in self._by_run.values() for stage in stages.values()})

@@ -1,0 +1,212 @@
+"""A render worker: takes frames, and answers each capture with a sample and an acknowledgement."""
+
+import functools
+import logging
+import threading
+import time
+import traceback
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numba.core.event
+
+from tickcam.errors import ProtocolError, TickcamError, WorkerError
+from tickcam.render.stage import Backends
+from tickcam.render.stages import Stages
+from tickcam.render.store import DiskCache
+from tickcam.scene.arrays import pack
+from tickcam.sync import keys
+from tickcam.sync.link import Link, UnreachableError
+from tickcam.sync.messages import (
+    PROTOCOL_VERSION,
+    Capture,
+    CaptureId,
+    Phase,
+    SensorReady,
+    WorkerInfo,
+    WorkerStatus,
+    WorldStateFrame,
+    capture_id,
+    checksum,
+    decode,
+    encode,
+)
+
+log = logging.getLogger("tickcam")
+
+# Each process that shares the pool sends a window's worth. What is dropped past this, probes find and resend.
+CAPTURES_QUEUED_MAX = 4096
+ERROR_TEXT_MAX = 8000
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    id: CaptureId
+    frame: WorldStateFrame
+    capture: Capture
+
+
+class _CompileWatch(numba.core.event.Listener):
+    """Tells when Numba compiles on this thread, which it does only for a kernel that is not on disk."""
+
+    def __init__(self, enter: Callable[[Phase], Phase]) -> None:
+        self._enter, self._thread = enter, threading.get_ident()
+        self._interrupted: list[Phase] = []
+
+    def on_start(self, event: object) -> None:
+        if threading.get_ident() == self._thread:
+            self._interrupted.append(self._enter("compiling"))
+
+    def on_end(self, event: object) -> None:
+        if threading.get_ident() == self._thread:
+            self._enter(self._interrupted.pop())
+
+
+class Worker:
+    """`run` renders on the calling thread, while the link's thread takes frames and answers probes."""
+
+    def __init__(self, link: Link, name: str, backends: Backends, cache: DiskCache | None = None) -> None:
+        self.name = name
+        self._link, self._backends = link, backends
+        self._stages = Stages(link, backends, cache)
+        self._changed = threading.Condition()
+        self._queues: OrderedDict[str, deque[_Job]] = OrderedDict()  # By run, served in turn.
+        self._held: set[CaptureId] = set()
+        self._ended_runs: list[str] = []
+        self._current: CaptureId | None = None
+        self._phase: tuple[Phase, int] = ("idle", time.monotonic_ns())
+        self._stopped = False
+        self._refusal: str | None = None
+
+    def run(self, while_idle: Callable[[], None] = lambda: None) -> None:
+        """Serve until `stop`. `while_idle` is called after each second without work, and may raise."""
+        info = WorkerInfo(protocol=PROTOCOL_VERSION, renderer=self._backends.identity)
+        # The token comes last, so whoever sees it can already reach us.
+        declared = [
+            self._link.subscribe(keys.inbox(self.name), self._on_message),
+            self._link.watch(keys.RUN_TOKENS, self._on_run_token),
+            self._link.announce(keys.worker_token(self.name, info)),
+        ]
+        try:
+            with numba.core.event.install_listener("numba:compile", _CompileWatch(self._enter)):
+                while not self._stopped:
+                    if job := self._next_job():
+                        self._answer(job)
+                    else:
+                        while_idle()
+        finally:
+            for undo in reversed(declared):
+                undo()
+        if self._refusal is not None:
+            raise WorkerError(f"The pool refused this worker: {self._refusal}.")
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify()
+
+    def _on_message(self, key: str, payload: bytes, attachment: bytes) -> None:
+        kind = keys.kind_of(key)
+        if kind == "frame":
+            self._enqueue(decode(payload, WorldStateFrame))
+        elif kind == "probe":
+            self._report(decode(payload, CaptureId))
+        elif kind == "refusal":
+            self._refusal = payload[:ERROR_TEXT_MAX].decode(errors="replace")
+            self.stop()
+
+    def _on_run_token(self, key: str, alive: bool) -> None:
+        if not alive:
+            with self._changed:
+                self._ended_runs.append(key.rpartition("/")[2])
+                self._held -= {job.id for job in self._queues.pop(self._ended_runs[-1], ())}
+                self._changed.notify()
+
+    def _enqueue(self, frame: WorldStateFrame) -> None:
+        with self._changed:
+            for capture in frame.captures:
+                id = capture_id(frame, capture)
+                if len(self._held) >= CAPTURES_QUEUED_MAX:
+                    raise ProtocolError(f"More than {CAPTURES_QUEUED_MAX} captures are queued.")
+                if id not in self._held:
+                    self._held.add(id)
+                    self._queues.setdefault(frame.run_id, deque()).append(_Job(id, frame, capture))
+                    self._changed.notify()
+
+    def _next_job(self) -> _Job | None:
+        job = None
+        with self._changed:
+            self._changed.wait_for(lambda: self._queues or self._ended_runs or self._stopped, 1.0)
+            ended, self._ended_runs = self._ended_runs, []
+            if self._queues:
+                run_id, queue = self._queues.popitem(last=False)
+                job = queue.popleft()
+                if queue:
+                    self._queues[run_id] = queue
+        if ended:
+            self._stages.forget(ended)
+        return job
+
+    def _enter(self, phase: Phase) -> Phase:
+        """Start a phase, and return the one before. A run hears of the slow ones at once."""
+        (before, _), self._phase = self._phase, (phase, time.monotonic_ns())
+        if self._current and phase != before and phase in ("loading", "compiling"):
+            self._report(self._current)
+        return before
+
+    def _report(self, id: CaptureId) -> None:
+        phase, since_ns = self._phase
+        phase_ns = 0 if phase == "idle" else time.monotonic_ns() - since_ns
+        status = WorkerStatus(
+            worker=self.name, capture=id, held=id in self._held, phase=phase, phase_ns=phase_ns
+        )
+        self._link.put(keys.message("status", id.run_id), encode(status))
+
+    def _answer(self, job: _Job) -> None:
+        self._current = id = job.id
+        ready = functools.partial(
+            SensorReady,
+            run_id=id.run_id,
+            sensor=id.sensor,
+            episode=id.episode,
+            source_tick=id.tick,
+            sequence=id.sequence,
+            worker=self.name,
+            renderer=self._backends.identity,
+        )
+        try:
+            sums, render_ns = self._publish_sample(job)
+            answer = ready(checksum=sums["sample"], truth_checksum=sums.get("truth"), render_ns=render_ns)
+        except Exception as error:
+            text = str(error) if isinstance(error, TickcamError) else _described(error)
+            log.info("Could not render %s: %s", id, text)
+            answer = ready(error=text[:ERROR_TEXT_MAX], transient=isinstance(error, UnreachableError))
+        self._link.put(keys.message("ready", id.run_id), encode(answer))
+        with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
+            self._held.discard(id)
+        self._current = None
+        self._enter("idle")
+
+    def _publish_sample(self, job: _Job) -> tuple[dict[str, int], int]:
+        """Return the checksum of each part that was sent, and how long rendering took."""
+        run_id, revision = job.frame.run_id, job.frame.scene_revision
+        if (stage := self._stages.find(run_id, revision)) is None:
+            self._enter("loading")
+            stage = self._stages.load(run_id, revision)
+        self._enter("rendering")
+        start_ns = time.monotonic_ns()
+        sample, truth = stage.render(job.frame, job.capture)
+        render_ns = time.monotonic_ns() - start_ns
+        sums = {}
+        for kind, arrays in (("sample", sample), ("truth", truth)):
+            if arrays is not None:
+                payload = pack(arrays)
+                self._link.put(keys.message(kind, run_id), payload, encode(job.id))
+                sums[kind] = checksum(payload)
+        return sums, render_ns
+
+
+def _described(error: Exception) -> str:
+    """Put the error's own words first, since the command line shows one line and the limit cuts the end."""
+    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(error.__traceback__))}"

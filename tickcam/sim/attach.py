@@ -1,0 +1,91 @@
+"""Gives a MuJoCo simulation its sensors."""
+
+import contextlib
+import math
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+
+import mujoco
+
+from tickcam.calib.fields import is_number
+from tickcam.calib.rig import sensors_of
+from tickcam.errors import InputError, suggest
+from tickcam.pool.pool import Pool, check_count, in_process, open_channel, wait_for_start
+from tickcam.scene.description import SceneLike
+from tickcam.sim.binding import RigLike, Sources, check_names
+from tickcam.sim.deliveries import Sink
+from tickcam.sim.sensors import Sensors
+
+MODES = ("lockstep", "live")
+
+
+def attach(
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    rig: RigLike,
+    *,
+    scene: SceneLike = None,
+    workers: int | Pool = 1,
+    mode: str = "lockstep",
+    truth: bool | Iterable[str] = False,
+    mesh: str = "auto",
+    splat: str = "auto",
+    sinks: Iterable[Sink] = (),
+    timeout_s: float = 30,
+) -> Sensors:
+    """Start render workers for a rig on this model, warm them, and return the sensors.
+
+    Args:
+        scene: Splats to draw with the model: a `Scene`, or the path of one splat file.
+        workers: How many worker processes to start, 0 to render in this process, or a `Pool` to share.
+        mode: In "lockstep", `tick()` waits for the samples that are due. In "live" it never waits.
+        truth: Whether samples carry true poses and labels, or the names of the sensors whose samples do.
+        mesh: The back end that draws geoms. A pool's workers choose their own.
+        splat: The back end that draws splats.
+        sinks: Each is called with `(name, sample)` for every sample, in the caller's thread.
+        timeout_s: How long a worker may take over one sample before it counts as hung.
+    """
+    sources = Sources.of(model, data, rig, scene)
+    if mode not in MODES:
+        raise InputError(f"Unknown mode {mode!r}. {suggest(mode, MODES)}")
+    if not (is_number(timeout_s) and 0 < timeout_s < math.inf):
+        raise InputError(f"timeout_s must be a finite number of seconds above 0, not {timeout_s!r}.")
+    sinks = tuple(sinks) if isinstance(sinks, Iterable) else (sinks,)
+    if not all(map(callable, sinks)):
+        raise InputError(f"Each sink must be callable with (name, sample); got {sinks!r}.")
+    truths = {truth} if isinstance(truth, str) else set(truth) if isinstance(truth, Iterable) else bool(truth)
+    check_names(() if isinstance(truths, bool) else truths, sensors_of(sources.rig), "truth")
+
+    with contextlib.ExitStack() as resources:
+        # Workers start while the model and the splats are read.
+        pool = _pool_for(workers, mesh, splat, resources)
+        channel = open_channel(pool, float(timeout_s))
+        resources.callback(channel.close)
+        sensors = Sensors(sources, channel, truths, mode == "live", sinks)
+        wait_for_start(pool)
+        sensors._warm_up()
+        held = resources.pop_all()
+    sensors._release = held.close
+    weakref.finalize(sensors, _release_aside, held, os.getpid()).atexit = False
+    return sensors
+
+
+def _pool_for(workers: int | Pool, mesh: str, splat: str, resources: contextlib.ExitStack) -> Pool:
+    if isinstance(workers, Pool):
+        if (mesh, splat) != ("auto", "auto"):
+            raise InputError("A pool's workers choose the back ends; give mesh and splat to Pool.local.")
+        return workers
+    check_count(workers)
+    if not (isinstance(mesh, str) and isinstance(splat, str)):
+        raise InputError(f"mesh and splat are names of back ends, not {mesh!r} and {splat!r}.")
+    pool = Pool.local(workers, mesh=mesh, splat=splat) if workers else in_process(mesh, splat)
+    return resources.enter_context(pool)
+
+
+def _release_aside(held: contextlib.ExitStack, process_id: int) -> None:
+    """Clean up after sensors that were never closed. The collector may run on any thread, under any lock."""
+    if os.getpid() == process_id:
+        with contextlib.suppress(RuntimeError):  # No thread starts during exit, when pools close anyway.
+            threading.Thread(target=held.close, daemon=True).start()

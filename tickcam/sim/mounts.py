@@ -1,0 +1,166 @@
+"""Resolves a rig against a model."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import mujoco
+import numpy as np
+
+from tickcam.calib import frames
+from tickcam.calib.intrinsics import Intrinsics, resized
+from tickcam.calib.rig import Camera, Lidar, lidar_model, mount_transform
+from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
+from tickcam.errors import InputError
+from tickcam.scene.world import Geom, PlacedSplat
+from tickcam.sim.appearance import Appearance
+from tickcam.sim.names import find
+from tickcam.sync.cadence import Clock
+
+DEFAULT_SIZE = (640, 480)  # For a model's camera that states no resolution.
+DEFAULT_SWEEP_S = 0.1  # For a lidar with no rate.
+# A geom this small that encloses a lidar and moves with it is its housing, on whichever body it is.
+HOUSING_RADIUS_MAX_M = 0.25
+# Each sample that is on its way holds memory.
+SAMPLES_DELAYED_MAX = 1000
+
+# MuJoCo's cameras look along -z with y up.
+_R_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mount:
+    """A sensor on a model."""
+
+    spec: SensorSpec
+    body: int  # The spec's entity, unless the sensor tracks something.
+    T_entity_sensor: np.ndarray
+    period: Fraction | None  # In ticks.
+    latency_ticks: int
+    history_ticks: int  # How far back one sample looks.
+    truth: bool
+
+
+def mount(
+    name: str,
+    sensor: Camera | Lidar,
+    model: mujoco.MjModel,
+    appearance: Appearance,
+    clock: Clock,
+    truth: bool,
+) -> Mount:
+    who = f"{type(sensor).__name__} {name!r}"
+    if sensor.latency_s * (sensor.rate_hz or 0) > SAMPLES_DELAYED_MAX:
+        raise InputError(
+            f"{who} has a latency of over {SAMPLES_DELAYED_MAX} periods; latency_s is in seconds."
+        )
+    spec: SensorSpec
+    if isinstance(sensor, Camera):
+        body, spec = _camera(name, sensor, model, appearance, who)
+    else:
+        body, spec = _lidar(name, sensor, model, appearance, who)
+    return Mount(
+        spec=spec,
+        body=body,
+        T_entity_sensor=frames.transform_from_pose((*spec.pos, *spec.quat_wxyz)),
+        period=None if sensor.rate_hz is None else clock.period(name, sensor.rate_hz),
+        latency_ticks=clock.ticks_in(sensor.latency_s),
+        history_ticks=clock.ticks_in(spec.sweep_s) if isinstance(spec, LidarSpec) else 0,
+        truth=truth,
+    )
+
+
+def _placement(sensor: Camera | Lidar, model: mujoco.MjModel, who: str) -> tuple[int, np.ndarray]:
+    """Return the sensor's body and `T_body_mount`."""
+    if sensor.site is None:
+        return 0 if sensor.body is None else find(model, "body", sensor.body, who), mount_transform(sensor)
+    site = find(model, "site", sensor.site, who)
+    T_body_site = frames.transform_from_pose((*model.site_pos[site], *model.site_quat[site]))
+    return int(model.site_bodyid[site]), T_body_site @ mount_transform(sensor)
+
+
+def _camera(
+    name: str, camera: Camera, model: mujoco.MjModel, appearance: Appearance, who: str
+) -> tuple[int, CameraSpec]:
+    if camera.mjcf is None:
+        assert camera.intrinsics
+        body, T = _placement(camera, model, who)
+        entity, R_mount_optical = body, frames.R_MOUNT_OPTICAL
+        intrinsics = resized(camera.intrinsics, *camera.size) if camera.size else camera.intrinsics
+    else:
+        index = find(model, "camera", camera.mjcf, who)
+        entity = body = int(model.cam_bodyid[index])
+        T = frames.transform_from_pose((*model.cam_pos[index], *model.cam_quat[index]))
+        if (tracker := appearance.entities.of_camera(index)) is not None:
+            entity, T = tracker, np.eye(4)
+        intrinsics, R_mount_optical = _mjcf_intrinsics(model, index, camera.size, who), _R_MJCF_OPTICAL
+    return body, CameraSpec(
+        name=name,
+        entity=entity,
+        pos=tuple(T[:3, 3].tolist()),
+        quat_wxyz=frames.quat_from_rotation(T[:3, :3] @ R_mount_optical),
+        near_m=camera.near_m,
+        far_m=camera.far_m,
+        intrinsics=intrinsics,
+        outputs=camera.outputs,
+    )
+
+
+def _mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | None, who: str) -> Intrinsics:
+    """Return the projection that `mujoco.Renderer` uses for this camera at this size."""
+    is_pinhole = model.cam_projection[index] == mujoco.mjtProjection.mjPROJ_PERSPECTIVE.value
+    if not is_pinhole or model.cam_distortion[index].any():
+        raise InputError(f"{who} names a camera that is orthographic, fisheye or distorted; use a pinhole.")
+    resolution = model.cam_resolution[index].tolist()
+    width, height = size or (resolution if max(resolution) > 1 else DEFAULT_SIZE)
+    if model.cam_sensorsize[index].all():
+        pixels_per_m = np.tile(np.divide((width, height), model.cam_sensorsize[index]), 2)
+        fx, fy, shift_x, shift_y = model.cam_intrinsic[index] * pixels_per_m
+    else:
+        fx = fy = height / 2 / np.tan(np.radians(model.cam_fovy[index]) / 2)
+        shift_x = shift_y = 0
+    cx, cy = (width - 1) / 2 - shift_x, (height - 1) / 2 - shift_y
+    return Intrinsics(width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
+
+
+def _lidar(
+    name: str, lidar: Lidar, model: mujoco.MjModel, appearance: Appearance, who: str
+) -> tuple[int, LidarSpec]:
+    body, T_body_sensor = _placement(lidar, model, who)
+    device = lidar_model(lidar)
+    return body, LidarSpec(
+        name=name,
+        entity=body,
+        pos=tuple(T_body_sensor[:3, 3].tolist()),
+        quat_wxyz=frames.quat_from_rotation(T_body_sensor[:3, :3]),
+        near_m=device.near_m,
+        far_m=device.far_m,
+        pattern=device.pattern,
+        sweep_s=1 / lidar.rate_hz if lidar.rate_hz else DEFAULT_SWEEP_S,
+        housing=_housing(model, appearance, body, T_body_sensor[:3, 3]),
+    )
+
+
+def _housing(
+    model: mujoco.MjModel, appearance: Appearance, body: int, origin_body: np.ndarray
+) -> tuple[int, ...]:
+    """Return all on the lidar's own body, unless that is the world, and small welded geoms around it."""
+    parts: tuple[Geom | PlacedSplat, ...] = (*appearance.world.geoms, *appearance.world.splats)
+    housing = {part.object for part in parts if body and part.entity == body}
+    welded = model.body_weldid[model.geom_bodyid] == model.body_weldid[body]
+    small = (model.geom_rbound > 0) & (model.geom_rbound < HOUSING_RADIUS_MAX_M)
+    origin_weld = _T_weld_body(model, body) @ (*origin_body, 1)
+    for geom in np.flatnonzero(welded & small).tolist():
+        T_body_geom = frames.transform_from_pose((*model.geom_pos[geom], *model.geom_quat[geom]))
+        origin_geom = frames.invert(_T_weld_body(model, model.geom_bodyid[geom]) @ T_body_geom) @ origin_weld
+        if (np.abs(origin_geom[:3] - model.geom_aabb[geom, :3]) <= model.geom_aabb[geom, 3:]).all():
+            housing.add(geom)
+    return tuple(sorted(housing))
+
+
+def _T_weld_body(model: mujoco.MjModel, body: int) -> np.ndarray:
+    """Return a body's pose in the nearest body above it that has a joint."""
+    T = np.eye(4)
+    while body != model.body_weldid[body]:
+        T = frames.transform_from_pose((*model.body_pos[body], *model.body_quat[body])) @ T
+        body = model.body_parentid[body]
+    return T

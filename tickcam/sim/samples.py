@@ -1,0 +1,102 @@
+"""What sensors give back. A sample belongs to the user: nothing later writes to it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tickcam.calib.intrinsics import Intrinsics
+from tickcam.calib.specs import CameraSpec, SensorSpec
+from tickcam.errors import ProtocolError
+from tickcam.scene.arrays import Arrays, Buffer, unpack
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stamp:
+    episode: int  # Counts from 0.
+    tick: int  # Physics steps since the reset.
+    time_ns: int  # Simulated time since the reset, of the state that the sample shows.
+    sequence: int  # Counts this sensor's samples in the episode, skipped and dropped ones too.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Truth:
+    """What an evaluator may know and a policy may not."""
+
+    T_world_sensor: np.ndarray  # (4, 4) at the stamp; a camera's is its optical frame.
+    labels: np.ndarray = field(repr=False)  # int32 per pixel or point: body id, or -1 for nothing.
+    objects: np.ndarray = field(repr=False)  # Likewise: geom id, with splats numbered after the geoms.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Sample:
+    stamp: Stamp
+    T_body_sensor: np.ndarray = field(repr=False)  # (4, 4); a camera's is its optical frame.
+    context: Any = None  # What was given to the `tick()` that captured it.
+    truth: Truth | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Frame(_Sample):
+    """A camera's sample. Outputs that the camera does not ask for are None."""
+
+    intrinsics: Intrinsics
+    rgb: np.ndarray | None = field(default=None, repr=False)  # (H, W, 3) uint8.
+    # (H, W) float32 metres; +inf is nothing in range, -inf is too near.
+    depth: np.ndarray | None = field(default=None, repr=False)  # Along optical z.
+    range: np.ndarray | None = field(default=None, repr=False)  # Along the pixel's ray.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scan(_Sample):
+    """A lidar's sweep, which ends at the stamp. It holds returns only."""
+
+    start_time_ns: int
+    points: np.ndarray = field(repr=False)  # (N, 3) float32, in the sensor's frame at each firing time.
+    time_s: np.ndarray = field(repr=False)  # (N,) float32 from the start, ascending.
+    ring: np.ndarray = field(repr=False)  # (N,) uint16; 0 is the lowest beam.
+    intensity: np.ndarray = field(repr=False)  # (N,) float32, 0 to 1.
+
+
+Sample = Frame | Scan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Envelope:
+    """The part of a sample that never leaves the physics process."""
+
+    spec: SensorSpec
+    stamp: Stamp
+    T_body_sensor: np.ndarray
+    T_world_sensor: np.ndarray | None  # None unless truth is asked for.
+    context: Any
+
+    def fill(self, payload: Buffer, truth_payload: Buffer | None) -> Sample:
+        spec, arrays = self.spec, unpack(payload)
+        is_camera = isinstance(spec, CameraSpec)
+        if isinstance(spec, CameraSpec):
+            shape: tuple[int, ...] = (spec.intrinsics.height, spec.intrinsics.width)
+            extra: dict[str, Any] = {"intrinsics": spec.intrinsics}
+            names = spec.outputs
+        else:
+            shape = np.shape(arrays.get("time_s", ()))
+            extra = {"start_time_ns": self.stamp.time_ns - round(spec.sweep_s * 1e9)}
+            names = ("points", "time_s", "ring", "intensity")
+        if self.T_world_sensor is not None and truth_payload is not None:
+            truths = _owned(unpack(truth_payload), ("labels", "objects"), shape)
+            extra["truth"] = Truth(T_world_sensor=self.T_world_sensor, **truths)
+        return (Frame if is_camera else Scan)(
+            stamp=self.stamp,
+            T_body_sensor=self.T_body_sensor,
+            context=self.context,
+            **_owned(arrays, names, shape),
+            **extra,
+        )
+
+
+def _owned(arrays: Arrays, names: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Any]:
+    """Copy each array out of the message, so that it can be written to and kept on its own."""
+    for name in names:
+        if name not in arrays or arrays[name].shape != shape + (3,) * (name in ("rgb", "points")):
+            raise ProtocolError(f"A worker sent a sample whose {name!r} is missing or of the wrong shape.")
+    return {name: arrays[name].copy() for name in names}

@@ -1,0 +1,52 @@
+"""The keys that messages travel on. None holds a user's text."""
+
+import re
+
+from tickcam.errors import ProtocolError
+from tickcam.sync.messages import WorkerInfo, decode, encode
+
+WORKER_TOKENS = "tickcam/alive/worker/*/*"
+RUN_TOKENS = "tickcam/alive/run/*"
+
+
+def message(kind: str, recipient: str) -> str:
+    """A worker gets `frame`, `probe` and `refusal`; a run gets `sample`, `truth`, `ready` and `status`."""
+    return f"tickcam/{kind}/{recipient}"
+
+
+def inbox(recipient: str) -> str:
+    return message("*", recipient)
+
+
+def kind_of(key: str) -> str:
+    return key.split("/")[1] if "/" in key else ""
+
+
+def chunk(kind: str, run_id: str, digest: str, index: int) -> str:
+    """Name one piece of a `manifest`, by its revision, or of an `asset`, by its hash."""
+    return f"tickcam/{kind}/{run_id}/{digest}/{index}"
+
+
+def chunks_of(run_id: str) -> str:
+    return f"tickcam/*/{run_id}/*/*"
+
+
+def parse_chunk(key: str) -> tuple[str, str, int]:
+    if not (parts := re.fullmatch(r"tickcam/(manifest|asset)/[^/]+/([0-9a-f]{64})/([0-9]{1,9})", key)):
+        raise ProtocolError("Manifests and assets are served by their SHA-256 and a chunk number.")
+    return parts[1], parts[2], int(parts[3])
+
+
+def run_token(run_id: str) -> str:
+    return f"tickcam/alive/run/{run_id}"
+
+
+def worker_token(worker: str, info: WorkerInfo) -> str:
+    """The token carries the worker's identity, so nobody learns of a worker before they can judge it."""
+    return f"tickcam/alive/worker/{worker}/{encode(info).hex()}"
+
+
+def parse_worker_token(key: str) -> tuple[str, WorkerInfo]:
+    if not (parts := re.fullmatch(r"tickcam/alive/worker/([\w.-]{1,80})/((?:[0-9a-f]{2})+)", key)):
+        raise ProtocolError(f"Malformed worker token {key[:200]!r}.")
+    return parts[1], decode(bytes.fromhex(parts[2]), WorkerInfo)
