@@ -9,6 +9,7 @@ from tests.support.worlds import data_path, empty_layer, stage_clouds, stage_mod
 from tickcam.calib.frames import Motion
 from tickcam.render import threads
 from tickcam.render.backend import NOTHING
+from tickcam.render.splat.cpu import CpuSplats
 from tickcam.scene.description import Scene, Splat
 from tickcam.scene.world import Entity, Geom
 
@@ -169,8 +170,6 @@ def test_the_kitchen_floor_is_found_within_1_cm():
 
 @pytest.mark.parametrize(("name", "tolerance_m"), [("kitchen", 0.005), ("lab", 0.015)])
 def test_ranges_agree_with_the_cameras_depth(name, tolerance_m):
-    from tickcam.render.splat.cpu import CpuSplats
-
     staged, (_, _, eye, target) = stage_real(name), REAL[name]
     view = staged.view(eye, target)
     [layer] = CpuSplats().load(staged.world, staged.assets).draw([view], [empty_layer(view)])
