@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tickcam.errors import SceneError
 from tickcam.render import jit
 from tickcam.render.backend import Layer, SplatScene, View
+from tickcam.render.splat.cpu.canvas import canvas_of, layer_of
 from tickcam.render.splat.cpu.cloud import CHUNK, Cloud, prepare
 from tickcam.render.splat.cpu.footprints import windows_of
 from tickcam.render.splat.cpu.painter import Painter
 from tickcam.render.splat.cpu.placed import Placements
-from tickcam.render.splat.cpu.tiles import Canvas
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -50,15 +48,8 @@ class _Scene:
         return [self._draw(view, layer) for view, layer in zip(views, behind, strict=True)]
 
     def _draw(self, view: View, behind: Layer) -> Layer:
-        canvas = Canvas(
-            rgb=np.require(behind.rgb, np.uint8, "CAW"),
-            depth=np.require(behind.depth, np.float32, "CAW"),
-            objects=np.require(behind.objects, np.int32, "CAW"),
-        )
-        shape = view.rect[3], view.rect[2]
-        if [array.shape for array in canvas] != [(*shape, 3), shape, shape]:
-            raise ValueError(f"The layer behind does not have the shape of the rectangle {view.rect}.")
-        placed = self._placements.seen_from(view)
-        for window in windows_of(view):
+        canvas, placed = canvas_of(view, behind), self._placements.seen_from(view)
+        rows, columns = canvas.depth.shape
+        for window in windows_of(view, canvas.left, canvas.top, columns, rows):
             self._painter.paint(placed, self._placements.chunks, window, canvas)
-        return Layer(rgb=canvas.rgb, depth=canvas.depth, objects=canvas.objects)
+        return layer_of(view, canvas)

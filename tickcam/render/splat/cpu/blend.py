@@ -9,7 +9,9 @@ from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.splat.cpu import footprints as field
 from tickcam.render.splat.cpu import tiles
 from tickcam.render.splat.cpu.bins import SLOT_MASK, SORT_COUNTERS, Bins, sort_by_depth
+from tickcam.render.splat.cpu.canvas import Canvas
 from tickcam.render.splat.cpu.footprints import (
+    BLOCK_SIDE,
     LEVEL_MIN,
     TILE,
     Footprints,
@@ -17,21 +19,19 @@ from tickcam.render.splat.cpu.footprints import (
     alpha_at,
     inverse_depth_limits,
 )
-from tickcam.render.splat.cpu.lanes import LANES, borrowed, clamp, fused, least, pack_bytes
+from tickcam.render.splat.cpu.lanes import LANES, borrowed, clamp, fused, least, opaque, pack_bytes
 from tickcam.render.splat.cpu.tiles import (
     BLOCK_FLOATS,
     BLOCK_PIXELS,
-    BLOCK_SIDE,
     BLOCKS,
     TILE_FLOATS,
-    Canvas,
     Tile,
 )
 from tickcam.render.threads import claim
 
 UNTOUCHED, PAUSED, FINISHED = range(3)
 
-# Footprints whose blocks are found before any is blended, so that their cache misses and square roots overlap.
+# Footprints whose blocks are found before any is blended, so that their cache misses and roots overlap.
 _RUN = 32
 _BLOCK_X = (np.arange(BLOCKS) % 8 * BLOCK_SIDE).astype(np.float32)
 _BLOCK_Y = (np.arange(BLOCKS) // 8 * BLOCK_SIDE).astype(np.float32)
@@ -120,7 +120,7 @@ def _blend_footprint(
             inverse = clamp(fused(x, slope_u, fused(y, slope_v, first_inverse)), low, high)
             counts &= inverse > simd.load(pixels, at + tiles.BEHIND, BLOCK_PIXELS)
         weight = simd.where(counts, alpha_at(level) * clear, 0.0)
-        surface = simd.load(pixels, at + tiles.SURFACE, BLOCK_PIXELS)
+        surface = opaque(simd.load(pixels, at + tiles.SURFACE, BLOCK_PIXELS))
         simd.store(pixels, at + tiles.SURFACE, simd.where(clear > tiles.HALF, label, surface))
         clear -= weight
         simd.store(pixels, at + tiles.CLEAR, clear)
@@ -129,6 +129,20 @@ def _blend_footprint(
         _add(pixels, at + tiles.SUM_BLUE, weight, blue)
         ended |= np.int64(simd.bits(clear > clear_min) == 0) << block
     return ended
+
+
+@inline
+def _blend_unhidden(
+    fields: np.ndarray, slot: int, blocks: int, tile: Tile, window: Window, desk: _Desk, nearest: float
+) -> int:
+    """Blend a footprint, with a test for each pixel only if the layer behind might hide some of it."""
+    if nearest > 0:
+        depth = simd.full(fields[slot, field.DEPTH], 1)
+        low, high = inverse_depth_limits(depth, fields[slot, field.EXTENT], window.clip_m)
+        if not simd.lane(low, 0) > nearest:
+            blocks &= _blocks_reached(desk.farthest, simd.lane(high, 0))
+            return _blend_footprint(fields, slot, blocks, tile, window, desk.pixels, True)
+    return _blend_footprint(fields, slot, blocks, tile, window, desk.pixels, False)
 
 
 @inline
@@ -144,17 +158,13 @@ def _blend_tile(fields: np.ndarray, keys: np.ndarray, tile: Tile, window: Window
             blocks = _blocks_touched(fields, slot, tile) & live
             desk.run_slots[np.uint64(found)], desk.run_blocks[np.uint64(found)] = slot, blocks
             found += blocks != 0
+        # Blocks that end are heeded two footprints later, so that no footprint waits for the one before.
+        ended_earlier, ended = 0, 0
         for n in range(found):
             slot, blocks = desk.run_slots[n] & SLOT_MASK, desk.run_blocks[n] & live
-            if nearest > 0:
-                depth = simd.full(fields[slot, field.DEPTH], 1)
-                low, high = inverse_depth_limits(depth, fields[slot, field.EXTENT], window.clip_m)
-                if not simd.lane(low, 0) > nearest:
-                    blocks &= _blocks_reached(desk.farthest, simd.lane(high, 0))
-                    if blocks:
-                        live &= ~_blend_footprint(fields, slot, blocks, tile, window, desk.pixels, True)
-                    continue
-            live &= ~_blend_footprint(fields, slot, blocks, tile, window, desk.pixels, False)
+            live, ended_earlier = live & ~ended_earlier, ended
+            ended = _blend_unhidden(fields, slot, blocks, tile, window, desk, nearest)
+        live &= ~(ended_earlier | ended)
     return live
 
 
@@ -193,7 +203,7 @@ def _blend_tiles(
         tile, keys = tiles.tile_at(window, column, row), desk.keys[: len(slots)]
         sort_by_depth(footprints, slots, keys, desk.spare_keys, desk.counters)
         if stage == UNTOUCHED:
-            tiles.begin(desk.pixels, tile, window, canvas)
+            tiles.begin(desk.pixels, tile, canvas)
         else:
             _copy_tile(progress.pixels, number * TILE_FLOATS, desk.pixels, 0)
         if _blend_tile(footprints.fields, keys, tile, window, desk) and not last_slab:

@@ -70,7 +70,7 @@ def _checked(arrays: Arrays) -> list[np.ndarray]:
         shapes.get("sh") not in [(*count, terms, 3) for terms in (1, 4, 9, 16)]
     ):
         raise SceneError(f"A splat's arrays do not have the shapes of Gaussians: {shapes}. Load it again.")
-    views = [np.require(arrays[name], np.float32, "CA").view() for name in (*_WIDTHS, "sh")]
+    views = [np.require(arrays[name], np.float32, ["C", "A"]).view() for name in (*_WIDTHS, "sh")]
     for view in views:
         view.flags.writeable = False
     return views

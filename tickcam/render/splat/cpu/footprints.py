@@ -38,13 +38,14 @@ U, V, SHEAR, ACROSS, DOWN, PEAK, TIP, RANK = range(8)
 RED, GREEN, BLUE, DEPTH, EXTENT, SLOPE_U, SLOPE_V, OBJECT = range(8, 16)
 FOOTPRINT_FLOATS = 16
 
+BLOCK_SIDE = 4
 TILE_SHIFT = 5
 TILE = 1 << TILE_SHIFT  # Tiles are fixed to the whole image, so that no arithmetic depends on the rectangle.
 WINDOW = 1024  # A rectangle is drawn in windows of at most this side, which bounds the scratch memory.
 
 
 class Window(NamedTuple):
-    """A view's camera and a part of its rectangle, in pixels of the whole image."""
+    """A view's camera and a rectangle of whole blocks, in pixels of the whole image."""
 
     fx: float
     fy: float
@@ -57,8 +58,6 @@ class Window(NamedTuple):
     top: int
     right: int  # The last column.
     bottom: int
-    layer_left: int  # Where the layer's arrays begin.
-    layer_top: int
     tiles_x: int
     tiles_y: int
     color: bool
@@ -76,8 +75,7 @@ class Footprints(NamedTuple):
 BATCH = 1024
 
 
-def windows_of(view: View) -> list[Window]:
-    left, top, columns, rows = map(int, view.rect)
+def windows_of(view: View, left: int, top: int, columns: int, rows: int) -> list[Window]:
     fx, fy, cx, cy, clip_m = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], "f4")
     camera = (
         fx,
@@ -89,7 +87,7 @@ def windows_of(view: View) -> list[Window]:
         _limits(view.fy, view.cy, view.height),
     )
     return [
-        Window(*camera, x0, y0, x1, y1, left, top, tiles_x, tiles_y, bool(view.color))
+        Window(*camera, x0, y0, x1, y1, tiles_x, tiles_y, bool(view.color))
         for y0, y1, tiles_y in _spans(top, rows)
         for x0, x1, tiles_x in _spans(left, columns)
     ]

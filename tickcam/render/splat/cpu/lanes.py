@@ -120,8 +120,22 @@ def fused(typing: Any, x: Any, y: Any, z: Any) -> Any:
 
 
 @intrinsic
+def opaque(typing: Any, vector: Any) -> Any:
+    """Return floats as they are, but hide where they came from.
+
+    LLVM turns a load, a choice and a store into a masked store, which is very slow on AMD's Zen 3.
+    """
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        kind, name = ir.FunctionType(vector.llvm, [vector.llvm]), f"llvm.arithmetic.fence.v{vector.count}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return vector(vector), emit
+
+
+@intrinsic
 def pointer(typing: Any, address: Any) -> Any:
-    """Turn an address into what `numba.carray` takes, so that one kernel call can read any number of assets."""
+    """Turn an address into what `numba.carray` takes, so that one call can read any number of assets."""
     return types.voidptr(types.int64), lambda _, builder, __, args: builder.inttoptr(*args, cgutils.voidptr_t)
 
 

@@ -41,6 +41,7 @@ CHUNKS_PER_BATCH = BATCH // CHUNK
 
 _FLATNESS_MIN = 1e-3  # For the depth plane, no scale counts as less than this share of the largest.
 _SLOPE_MAX = 1e20  # Keeps a slope times a distance finite.
+_EXTENT_MAX = 1e20  # Keeps every inverse depth above 0.
 _COLOR_MAX = 1e6
 # For each mask, the number of set lanes before each lane, and lastly in all.
 _SET_BEFORE = np.array(
@@ -120,7 +121,7 @@ def _weight(scale: Vector, largest: Vector) -> Vector:
 
 @inline
 def _depth_plane(window: Window, group: _Group) -> Triple:
-    """Return the extent in depth, and the slopes of inverse depth on the plane normal to inverse(Sigma) mu."""
+    """Return the extent in depth, and the slopes of 1 / z on the plane normal to inverse(Sigma) mu."""
     xs, ys, zs = _component(group, 0), _component(group, 1), _component(group, 2)
     x, y, scales, largest = group.x, group.y, group.scales, group.largest
     ray = xs[0] * x + ys[0] * y + zs[0], xs[1] * x + ys[1] * y + zs[1], xs[2] * x + ys[2] * y + zs[2]
@@ -131,7 +132,7 @@ def _depth_plane(window: Window, group: _Group) -> Triple:
     slope_u = clamp(dot(normal, xs) * per_distance * (1 / window.fx), -_SLOPE_MAX, _SLOPE_MAX)
     slope_v = clamp(dot(normal, ys) * per_distance * (1 / window.fy), -_SLOPE_MAX, _SLOPE_MAX)
     spread = _times(zs, scales)
-    return EXTENT_SIGMAS * simd.sqrt(dot(spread, spread)), slope_u, slope_v
+    return simd.minimum(EXTENT_SIGMAS * simd.sqrt(dot(spread, spread)), _EXTENT_MAX), slope_u, slope_v
 
 
 @inline

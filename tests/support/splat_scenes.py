@@ -1,0 +1,65 @@
+"""Clouds of Gaussians for the tests of any splat back end."""
+
+import functools
+
+import numpy as np
+
+from tests.support.worlds import data_path, stage_clouds
+from tickcam.calib import frames
+from tickcam.scene.description import UPRIGHT
+from tickcam.scene.formats import load_splats
+
+# The file, its up axis, the eye and what it looks at.
+STANDARD_VIEWS = {
+    "lab": ("scenes/lab/background_085.ply", "+z", (0.8, 0.6, 1.4), (-2, -0.8, 0.8)),
+    "kitchen": ("scenes/kitchen/scene.spz", "+y", (0, 1, 1.1), (0, -1, 0.9)),
+    "playbot": ("objects/playbot", "-y", (0.9, 1.1, 0.8), (0, 0, 0.4)),
+}
+
+
+@functools.cache
+def stage_file(relative, up="+z"):
+    file = load_splats(data_path(relative))
+    cloud = {name: getattr(file, name) for name in ("means", "quats_wxyz", "scales", "opacities", "sh")}
+    return stage_clouds(cloud, quat_wxyz=frames.quat_from_rotation(UPRIGHT[up]), antialiased=file.antialiased)
+
+
+def stage_standard(name):
+    relative, up, eye, target = STANDARD_VIEWS[name]
+    staged = stage_file(relative, up)
+    return staged, staged.view(eye, target)
+
+
+def plain_cloud(means, scales, opacity=1.0, color=(1, 1, 1), quat_wxyz=(1, 0, 0, 0)):
+    count = len(means)
+    return {
+        "means": np.array(means, float),
+        "quats_wxyz": np.broadcast_to(quat_wxyz, (count, 4)),
+        "scales": np.broadcast_to(scales, (count, 3)),
+        "opacities": np.broadcast_to(opacity, count),
+        "sh": np.broadcast_to((np.array(color) - 0.5) * 2 * np.sqrt(np.pi), (count, 3))[:, None],
+    }
+
+
+def sheet(axis, at, half_size, scale, **look):
+    """Return a square of flat Gaussians, one standard deviation apart, where coordinate `axis` is `at`."""
+    steps = np.arange(-half_size, half_size + scale / 2, scale)
+    grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    return plain_cloud(np.insert(grid, axis, at, axis=1), np.insert([scale, scale], axis, 0), **look)
+
+
+def random_cloud(seed, count, degree=0, size=0.03):
+    """Return blobs, discs and needles within a metre of the origin along each axis."""
+    rng = np.random.default_rng(seed)
+    quats = rng.normal(size=(count, 4))
+    return {
+        "means": rng.uniform(-1, 1, (count, 3)),
+        "quats_wxyz": quats / np.linalg.norm(quats, axis=1, keepdims=True),
+        "scales": size * rng.lognormal(-0.5, 0.8, (count, 3)) * (rng.random((count, 3)) < 0.85),
+        "opacities": rng.random(count),
+        "sh": rng.normal(0, 0.5, (count, (degree + 1) ** 2, 3)),
+    }
+
+
+def joined(*clouds):
+    return {name: np.concatenate([cloud[name] for cloud in clouds]) for name in clouds[0]}
