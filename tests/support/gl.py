@@ -18,13 +18,16 @@ def _context():
         return f"no headless OpenGL through EGL: {error!r}"
 
 
-def mujoco_picture(model, data, view, samples=0):
-    """Return what `mujoco.Renderer` shows of a centred view with fx = fy, without shadows and reflections."""
+def mujoco_picture(model, data, view):
+    """Return what `mujoco.Renderer` shows of a centred view with fx = fy.
+
+    Shadows, reflections, multisampling and sites are off.
+    """
     if isinstance(context := _context(), str):
         pytest.skip(context)
     context.make_current()
     model.vis.global_.offwidth, model.vis.global_.offheight = view.width, view.height
-    model.vis.quality.offsamples, model.vis.quality.shadowsize = samples, 0
+    model.vis.quality.offsamples, model.vis.quality.shadowsize = 0, 0
     mujoco.mj_forward(model, data)
     scene, options = mujoco.MjvScene(model, model.ngeom + 100), mujoco.MjvOption()
     options.sitegroup[:] = 0

@@ -80,7 +80,7 @@ class Materials:
             return None
         if (start := model.tex_adr[index]) >= 0:
             shape = (model.tex_height[index], model.tex_width[index], model.tex_nchannel[index])
-            sources = {kind: model.tex_data[start : start + np.prod(shape)].reshape(shape)}
+            sources: Arrays = {kind: model.tex_data[start : start + np.prod(shape)].reshape(shape)}
             asset = self._library.from_arrays(sources, lambda one: _as_rgba(one[kind], is_cube))
             space = model.tex_colorspace[index]
         else:

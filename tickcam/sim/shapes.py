@@ -64,9 +64,6 @@ def _height_field_mesh(field: Arrays) -> Arrays:
     rows, columns = z.shape
     xs, ys = np.linspace(-half_x, half_x, columns), np.linspace(-half_y, half_y, rows)
     surface = np.dstack([*np.meshgrid(xs, ys), z]).reshape(-1, 3)
-    slope_y, slope_x = np.gradient(z, ys, xs)
-    normals = np.dstack([-slope_x, -slope_y, np.ones_like(z)]).reshape(-1, 3)
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
 
     def quads(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> np.ndarray:
         return np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
@@ -75,15 +72,17 @@ def _height_field_mesh(field: Arrays) -> Arrays:
     edges = [grid[0], grid[:, -1], grid[-1, ::-1], grid[::-1, 0]]  # Anticlockwise from above.
     rim = np.concatenate(edges)
     feet = np.split(len(surface) + np.arange(len(rim)), np.cumsum([len(edge) for edge in edges[:-1]]))
-    flat = [quads(foot[:-1], foot[1:], edge[1:], edge[:-1]) for edge, foot in zip(edges, feet, strict=True)]
-    flat.append(quads(*(foot[0] for foot in reversed(feet))))
-    flat_normals = [(0, -1, 0), (1, 0, 0), (0, 1, 0), (-1, 0, 0), (0, 0, -1)]
+    walls = [quads(foot[:-1], foot[1:], edge[1:], edge[:-1]) for edge, foot in zip(edges, feet, strict=True)]
+    floor = quads(*(foot[0] for foot in reversed(feet)))
     terrain = quads(grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1])
-    face_normals = [terrain, *(np.full_like(side, len(normals) + n) for n, side in enumerate(flat))]
     vertices = np.vstack([surface, surface[rim] * (1, 1, 0) - (0, 0, base)])
+    faces = np.vstack([terrain, *walls, floor])
+    a, b, c = vertices[faces.T]
+    normals = np.cross(b - a, c - a)  # MuJoCo shades each triangle flat.
+    normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
     return {
         "vertices": vertices.astype(np.float32),
-        "normals": np.vstack([normals, flat_normals]).astype(np.float32),
-        "faces": np.vstack([terrain, *flat]).astype(np.int32),
-        "face_normals": np.vstack(face_normals).astype(np.int32),
+        "normals": normals.astype(np.float32),
+        "faces": faces.astype(np.int32),
+        "face_normals": np.arange(len(faces), dtype=np.int32).repeat(3).reshape(-1, 3),
     }

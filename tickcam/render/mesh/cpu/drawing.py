@@ -1,5 +1,6 @@
 """Runs the stages for each tile of a batch of views."""
 
+import numba
 import numpy as np
 
 from tickcam.render.jit import inline, kernel
@@ -26,7 +27,12 @@ from tickcam.render.mesh.cpu.tiles import (
     whole_blocks,
 )
 from tickcam.render.mesh.cpu.triangles import draw_mesh
+from tickcam.render.mesh.cpu.vectors import i64
+from tickcam.render.primitives import PLANE
 from tickcam.render.threads import claim
+
+# Numba pastes these into their caller. Compiled apart, each would optimise every stage below it once more.
+_pasted = numba.njit(inline="always")
 
 # What one view sees: the geoms, their placements, the rows in view (the opaque, then the glass from near to
 # far) and the lights.
@@ -44,10 +50,10 @@ def _tiling(camera: Record) -> tuple[Region, int, int]:
 @inline
 def _covered_by(placement: Record, region: Region) -> Region:
     box = placement.region
-    return overlap(region, (np.int64(box[0]), np.int64(box[1]), np.int64(box[2]), np.int64(box[3])))
+    return overlap(region, (i64(box[0]), i64(box[1]), i64(box[2]), i64(box[3])))
 
 
-@inline
+@_pasted
 def _draw_geom(
     tile: Record, region: Region, camera: Record, placement: Record, geom: Record, row: int
 ) -> None:
@@ -57,12 +63,12 @@ def _draw_geom(
         draw_solid(tile, region, placement, geom, row)
 
 
-@inline
+@_pasted
 def _draw_opaque(tile: Record, region: Region, camera: Record, sight: Sight) -> None:
     geoms, placements, in_view, lights = sight
     start_tile(tile, camera, region, BACKDROP)
     for index in range(camera.opaque_count):
-        row = np.int64(in_view[index])
+        row = i64(in_view[index])
         covered = _covered_by(placements[row], region)
         if not is_empty(covered):
             _draw_geom(tile, covered, camera, placements[row], geoms[row], row)
@@ -70,7 +76,7 @@ def _draw_opaque(tile: Record, region: Region, camera: Record, sight: Sight) -> 
         shade(tile, region, camera, geoms, placements, lights)
 
 
-@inline
+@_pasted
 def _draw_glass(
     pane: Record, opaque: Record, glass: Record, region: Region, camera: Record, sight: Sight
 ) -> None:
@@ -78,15 +84,17 @@ def _draw_glass(
     start_tile(pane, camera, region, BACKDROP)
     start_glass(glass, pane, region)
     for index in range(camera.opaque_count, camera.opaque_count + camera.glass_count):
-        row = np.int64(in_view[index])
+        row = i64(in_view[index])
         covered = _covered_by(placements[row], region)
         if is_empty(covered):
             continue
+        # The back of a plane shows in MuJoCo's picture, but its rays pass through, and so does our depth.
+        is_tint = geoms[row].shape == PLANE and placements[row].eye[2] < 0
         for number in range(PANES_PER_MESH if geoms[row].shape == MESH else 1):
             start_pane(pane, opaque, covered, number == 0)
             _draw_geom(pane, covered, camera, placements[row], geoms[row], row)
             shade(pane, covered, camera, geoms, placements, lights)
-            if not add_pane(glass, pane, covered):
+            if not add_pane(glass, pane, opaque if is_tint else pane, covered):
                 break
     finish_glass(glass, pane, region)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.jit import inline
+from tickcam.render.mesh.cpu.intrinsics import separate_loads_from_stores
 from tickcam.render.mesh.cpu.records import BACKDROP, Record
 from tickcam.render.mesh.cpu.tiles import (
     BLOCK_HEIGHT,
@@ -65,23 +66,24 @@ def start_pane(pane: Record, opaque: Record, region: Region, is_first: bool) -> 
 
 
 @inline
-def add_pane(glass: Record, pane: Record, region: Region) -> bool:
-    """Blend a shaded pane in. Return whether it covered any pixel."""
+def add_pane(glass: Record, pane: Record, solid: Record, region: Region) -> bool:
+    """Blend in a shaded pane, with the depths and geoms of `solid`. Return whether it covered any pixel."""
     covered = 0
     for y in range(region[1], region[3], BLOCK_HEIGHT):
         for block in range(block_at(pane, region[0], y), block_at(pane, region[2], y), LANES):
-            geom = simd.load(pane.geom, block, LANES)
-            covered |= simd.bits(geom >= 0)
+            covered |= simd.bits(simd.load(pane.geom, block, LANES) >= 0)
             rgb = unpack_color(simd.load(pane.color, block, LANES))
             alpha, clear = saturate(simd.load(pane.alpha, block, LANES)), simd.load(glass.clear, block, LANES)
             near, far = load_triple(glass.near_on_top, 3 * block), load_triple(glass.far_on_top, 3 * block)
             _store_triple(glass.near_on_top, 3 * block, along(near, rgb, alpha * clear))
             _store_triple(glass.far_on_top, 3 * block, along(far, minus(rgb, far), alpha))
             simd.store(glass.clear, block, clear * (1 - alpha))
-            depth, nearest = simd.load(pane.depth, block, LANES), simd.load(glass.depth, block, LANES)
+            depth, geom = simd.load(solid.depth, block, LANES), simd.load(solid.geom, block, LANES)
+            nearest, nearest_geom = simd.load(glass.depth, block, LANES), simd.load(glass.geom, block, LANES)
             nearer = (1 - alpha < 1) & (depth < nearest)
+            separate_loads_from_stores()
             simd.store(glass.depth, block, simd.where(nearer, depth, nearest))
-            simd.store(glass.geom, block, simd.where(nearer, geom, simd.load(glass.geom, block, LANES)))
+            simd.store(glass.geom, block, simd.where(nearer, geom, nearest_geom))
     return covered != 0
 
 

@@ -51,6 +51,16 @@ def unfused_difference(typing: Any, a: Any, b: Any) -> Any:
     return a(a, b), lambda _, builder, __, args: builder.fsub(*args, flags=("nsz",))
 
 
+@intrinsic
+def separate_loads_from_stores(typing: Any) -> Any:
+    """Emit no code, but keep LLVM from joining load, choice and store in a masked store: Zen's is slow."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
+        builder.fence("seq_cst", "singlethread")
+
+    return types.void(), emit
+
+
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, len(lanes))(lanes))
 

@@ -24,13 +24,9 @@ Frame = tuple[Triple, Triple, Triple, Triple]
 
 
 @inline
-def _column(T: np.ndarray, index: int) -> Triple:
-    return T[0, index], T[1, index], T[2, index]
-
-
-@inline
 def _frame(T: np.ndarray) -> Frame:
-    return _column(T, 0), _column(T, 1), _column(T, 2), _column(T, 3)
+    x, y = (T[0, 0], T[1, 0], T[2, 0]), (T[0, 1], T[1, 1], T[2, 1])
+    return x, y, (T[0, 2], T[1, 2], T[2, 2]), (T[0, 3], T[1, 3], T[2, 3])
 
 
 @inline

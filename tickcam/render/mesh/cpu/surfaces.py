@@ -32,21 +32,22 @@ Coordinate = tuple[Vector, Triple]
 
 
 @inline
-def _gather_triple(array: np.ndarray, index: Vector, stride: int) -> Triple:
+def _gather_triple(address: int, index: Vector, start: int, stride: int) -> Triple:
+    """Offsets go into the address, so that all gathers by one vector of indices take it apart only once."""
     return (
-        simd.gather(array, index),
-        simd.gather(array, index + stride),
-        simd.gather(array, index + 2 * stride),
+        simd.gather(floats_at(address + 4 * start), index),
+        simd.gather(floats_at(address + 4 * (start + stride)), index),
+        simd.gather(floats_at(address + 4 * (start + 2 * stride)), index),
     )
 
 
 @inline
 def on_triangles(mesh: Record, triangles: Vector, point: Triple) -> tuple[Triple, Coordinate, Coordinate]:
     """Return the faces' normals, and the weights of their second and third corners at the points."""
-    corners, index = floats_at(mesh.corners), (triangles & -LANES) * 9 + (triangles & (LANES - 1))
-    first = _gather_triple(corners, index, LANES)
-    to_second = minus(_gather_triple(corners, index + 3 * LANES, LANES), first)
-    to_third = minus(_gather_triple(corners, index + 6 * LANES, LANES), first)
+    corners, index = mesh.corners, (triangles & -LANES) * 9 + (triangles & (LANES - 1))
+    first = _gather_triple(corners, index, 0, LANES)
+    to_second = minus(_gather_triple(corners, index, 3 * LANES, LANES), first)
+    to_third = minus(_gather_triple(corners, index, 6 * LANES, LANES), first)
     normal = cross(to_second, to_third)
     dual, offset = scaled(normal, 1 / (dot(normal, normal) + 1e-36)), minus(point, first)
     towards_second, towards_third = cross(to_third, dual), cross(dual, to_second)
@@ -57,16 +58,16 @@ def on_triangles(mesh: Record, triangles: Vector, point: Triple) -> tuple[Triple
 
 @inline
 def smooth_normal(mesh: Record, triangles: Vector, second: Vector, third: Vector) -> Triple:
-    normals, index = floats_at(mesh.normals), triangles * 9
-    normal = scaled(_gather_triple(normals, index, 1), 1 - second - third)
-    normal = along(normal, _gather_triple(normals, index + 3, 1), second)
-    return along(normal, _gather_triple(normals, index + 6, 1), third)
+    normals, index = mesh.normals, triangles * 9
+    normal = scaled(_gather_triple(normals, index, 0, 1), 1 - second - third)
+    normal = along(normal, _gather_triple(normals, index, 3, 1), second)
+    return along(normal, _gather_triple(normals, index, 6, 1), third)
 
 
 @inline
 def stored_coordinate(mesh: Record, index: Vector, second: Coordinate, third: Coordinate) -> Coordinate:
     """Interpolate u or v; `index` is its place among the mesh's coordinates for the first corner."""
-    a, b, c = _gather_triple(floats_at(mesh.uvs), index, 2)
+    a, b, c = _gather_triple(mesh.uvs, index, 0, 2)
     return a + (b - a) * second[0] + (c - a) * third[0], along(scaled(second[1], b - a), third[1], c - a)
 
 

@@ -26,6 +26,8 @@ _LIGHT_KINDS = {
 _GLOOM = Light(kind="directional", ambient=(0.3, 0.3, 0.3), diffuse=(0, 0, 0), specular=(0, 0, 0))
 # A skybox's +y face is up: a quarter turn about x.
 _SKY_POSE = (0, 0, 0, 1, 1, 0, 0)
+_NO_TEXTURE: tuple[int, ...] = (0, 0, 0, 0, 0)
+_NO_MESH: tuple[int, ...] = (0, 0, 0, 0, 0)
 
 Mapping = tuple[int, Vec3, tuple[float, float]]  # A kind, a scale and an offset.
 _UNTEXTURED: Mapping = (records.UNTEXTURED, (0, 0, 0), (0, 0))
@@ -80,7 +82,7 @@ def _mip_map(texture: Texture, assets: Assets) -> MipMap:
 
 
 def _material_row(material: Material, mip_maps: dict[Texture, MipMap]) -> tuple[object, ...]:
-    texture = mip_maps[material.texture].record if material.texture else (0,) * len(records.TEXTURE)
+    texture = mip_maps[material.texture].record if material.texture else _NO_TEXTURE
     return material.rgba, material.emission, material.specular, 128 * material.shininess, texture
 
 
@@ -103,8 +105,7 @@ def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarr
         else:
             half_extents = primitives.half_extents(geom.shape, geom.size)
             size = (*half_extents[:2], geom.size[1]) if geom.shape == "capsule" else half_extents
-            no_mesh = (0,) * len(records.PACKED_MESH)
-            solid = primitives.SHAPE_CODES[geom.shape], no_mesh, frames.ORIGIN, half_extents, size
+            solid = primitives.SHAPE_CODES[geom.shape], _NO_MESH, frames.ORIGIN, half_extents, size
             mapping = _mapping(geom, material, has_uvs=False)
         rows.append((geom.entity, *solid, *mapping))
     names = (
@@ -140,13 +141,13 @@ def _mapping(geom: Geom, material: Material, has_uvs: bool) -> Mapping:
     size = rounded.get(geom.shape, geom.size)
     if material.texture.kind == "cube":
         return _UNTEXTURED if has_uvs else (records.CUBE, size if material.texuniform else (1, 1, 1), (0, 0))
-    if has_uvs:
-        return records.STORED, (1, 1, 0), (0, 0)
     # How often the texture repeats over the geom, or over two metres of an endless plane.
     u, v = (
         repeat * (half if material.texuniform and half > 0 else 1)
         for repeat, half in zip(material.texrepeat, size, strict=False)
     )
+    if has_uvs:
+        return records.STORED, (u, v, 0), (0, 0)
     if geom.shape not in ("plane", "mesh"):
         return records.WRAPPED, (u, v, 0), (0, 0)
     x, y, _ = size

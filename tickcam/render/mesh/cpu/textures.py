@@ -18,6 +18,8 @@ from tickcam.render.simd import Vector
 
 TEXELS_MAX = 1 << 29  # With borders and smaller levels, indices still fit in int32.
 SIDE_MAX = 1 << 20  # Texel positions are float32.
+# A cube of one image needs six copies of it to blend across its edges. A larger one keeps sharp edges.
+_SEAMLESS_SIDE_MAX = 1024
 
 # For each face of an OpenGL cube map, the directions of its columns, of its rows, and of the face itself.
 _CUBE_AXES = np.array(
@@ -57,21 +59,22 @@ def make_mip_map(pixels: np.ndarray, is_cube: bool, srgb: bool) -> MipMap:
     level = np.array(pixels, order="C")
     if srgb:
         level[..., :3] = _LINEAR_FROM_SRGB[level[..., :3]]
-    levels = [_bordered(level, is_cube)]
+    copies = 6 // faces if is_cube and width <= _SEAMLESS_SIDE_MAX else 1
+    levels = [_bordered(level, is_cube, copies)]
     for number in range(1, max(height, width).bit_length()):
         larger, level = (
             level,
             np.empty((faces, max(height >> number, 1), max(width >> number, 1), 4), np.uint8),
         )
         _shrink(larger, level)
-        levels.append(_bordered(level, is_cube))
+        levels.append(_bordered(level, is_cube, copies))
     starts = np.cumsum([len(levels), *(level.size for level in levels[:-1])], dtype=np.int32)
     texels = np.concatenate([starts, *(level.ravel() for level in levels)])
-    return MipMap(texels, (texels.ctypes.data, width, height, faces, len(levels) - 1))
+    return MipMap(texels, (texels.ctypes.data, width, height, faces * copies, len(levels) - 1))
 
 
-def _bordered(level: np.ndarray, is_cube: bool) -> np.ndarray:
-    texels = level.view(np.int32)[..., 0]
+def _bordered(level: np.ndarray, is_cube: bool, copies: int) -> np.ndarray:
+    texels = level.view(np.int32)[..., 0].repeat(copies, axis=0)
     bordered = np.pad(texels, ((0, 0), (1, 1), (1, 1)), "edge" if is_cube else "wrap")
     faces, size, _ = texels.shape
     if faces == 6:

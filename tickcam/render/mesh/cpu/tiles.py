@@ -8,7 +8,13 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.jit import f32, inline, kernel
-from tickcam.render.mesh.cpu.intrinsics import bytes_at, floats_at, ints_at, store_rgb
+from tickcam.render.mesh.cpu.intrinsics import (
+    bytes_at,
+    floats_at,
+    ints_at,
+    separate_loads_from_stores,
+    store_rgb,
+)
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.vectors import LANES, Triple, saturate
 from tickcam.render.simd import Vector
@@ -90,9 +96,11 @@ def start_tile(tile: Record, camera: Record, region: Region, geom: int) -> None:
 def keep_nearer(tile: Record, block: int, hit: Vector, depth: Vector, geom: int, part: Vector) -> None:
     before = simd.load(tile.depth, block, LANES)
     nearer = hit & (depth < before) & (depth >= simd.load(tile.near, block, LANES))
+    geom_before, part_before = simd.load(tile.geom, block, LANES), simd.load(tile.part, block, LANES)
+    separate_loads_from_stores()
     simd.store(tile.depth, block, simd.where(nearer, depth, before))
-    simd.store(tile.geom, block, simd.where(nearer, geom, simd.load(tile.geom, block, LANES)))
-    simd.store(tile.part, block, simd.where(nearer, part, simd.load(tile.part, block, LANES)))
+    simd.store(tile.geom, block, simd.where(nearer, geom, geom_before))
+    simd.store(tile.part, block, simd.where(nearer, part, part_before))
 
 
 @inline

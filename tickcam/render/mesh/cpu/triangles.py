@@ -25,6 +25,7 @@ from tickcam.render.mesh.cpu.vectors import (
     along,
     cross,
     dot,
+    i64,
     load_triple,
     minus,
     scaled,
@@ -197,8 +198,8 @@ def _span(edges: tuple[Triple, ...], y: int, left: int, right: int) -> tuple[int
 def _draw_triangle(tile: Record, camera: Record, lane: int, is_wide: bool, geom: int, number: int) -> None:
     a, b, c = triangle = _in_hand(tile, lane, 0), _in_hand(tile, lane, 1), _in_hand(tile, lane, 2)
     boxes, lane = tile.boxes, lane & (LANES - 1)
-    left, top = np.int64(boxes[lane]), np.int64(boxes[lane + LANES])
-    right, bottom = np.int64(boxes[lane + 2 * LANES]), np.int64(boxes[lane + 3 * LANES])
+    left, top = i64(boxes[lane]), i64(boxes[lane + LANES])
+    right, bottom = i64(boxes[lane + 2 * LANES]), i64(boxes[lane + 3 * LANES])
     if is_wide:
         edges = _edge(a, b, camera), _edge(b, c, camera), _edge(c, a, camera)
         for y in range(top, bottom + 1, BLOCK_HEIGHT):

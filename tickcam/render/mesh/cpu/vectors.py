@@ -1,7 +1,10 @@
 """Arithmetic on triples, whose parts are scalars or SIMD vectors, and functions that `simd` lacks."""
 
 import math
+from collections.abc import Callable
 from typing import Any
+
+import numba
 
 from tickcam.render import simd
 from tickcam.render.jit import inline
@@ -10,6 +13,8 @@ from tickcam.render.simd import Vector
 LANES = 8
 
 Triple = tuple[Any, Any, Any]
+
+i64: Callable[[int], int] = numba.int64
 
 
 @inline
