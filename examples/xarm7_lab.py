@@ -1,0 +1,42 @@
+"""The Menagerie xArm7 turns to a block on a table in a captured lab, and its sensors go into one picture.
+
+python examples/xarm7_lab.py ufactory_xarm7/scene.xml lab/background_085.ply
+"""
+
+import argparse
+from pathlib import Path
+
+import mujoco
+
+import tickcam
+from tickcam.cli.sheet import Sheet  # The command line's contact sheet; the samples are plain arrays.
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("model")
+parser.add_argument("scene")
+parser.add_argument("--out", default="xarm7-lab.png")
+args = parser.parse_args()
+
+spec = mujoco.MjSpec.from_file(args.model)
+spec.worldbody.add_geom(
+    type=mujoco.mjtGeom.mjGEOM_BOX, size=[0.025] * 3, pos=[0.42, 0.13, 0.025], rgba=[0.9, 0.2, 0.1, 1]
+)
+model = spec.compile()
+data = mujoco.MjData(model)
+mujoco.mj_resetDataKeyframe(model, data, model.key("home").id)
+
+# Move a spot on the lab's table to the origin, so that the model's floor is the table top.
+lab = tickcam.Splat(args.scene, up="+z", pos=(-0.3, -0.1, -0.91))
+rig = tickcam.Rig.load(Path(__file__).with_name("xarm7.yaml"))
+with tickcam.attach(model, data, rig, scene=lab) as sensors:
+    sensors.reset(seed=0)
+    data.ctrl[0] = 0.3  # Swing the base joint towards the block.
+    for _ in range(250):
+        mujoco.mj_step(model, data)
+        if frame := sensors.tick().get("table"):
+            print(f"tick {frame.stamp.tick}: the nearest surface is {frame.depth.min():.3f} m away")
+    sheet = Sheet(rig)
+    sheet.draw(sensors.latest)
+
+sheet.save(args.out)
+print(f"Wrote {args.out}")

@@ -1,0 +1,248 @@
+"""`tickcam run` as a user meets it, and the examples on real robots and scenes."""
+
+import json
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import cv2
+import mujoco
+import numpy as np
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+import tickcam
+from tests.support.splat_files import ply_bytes, splat_columns
+from tests.support.worlds import data_path
+from tickcam.cli import host, physics
+from tickcam.cli.main import app
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+# A red ball on a horizontal arm, which hangs in front of the camera until it swings down.
+MODEL = """
+<mujoco>
+  <worldbody>
+    <camera name="built-in" pos="0 0 3"/>
+    <body name="arm" pos="1 -1 0">
+      <joint name="swing" axis="1 0 0" damping="0.1"/>
+      <geom pos="0 1 0" size="0.2" mass="1" rgba="1 0 0 1"/>
+    </body>
+  </worldbody>
+  <actuator><motor joint="swing" gear="-2" ctrlrange="-50 50"/></actuator>
+  <keyframe><key name="ahead" qpos="0" time="7"/><key name="raised" qpos="1.2"/></keyframe>
+</mujoco>
+"""
+LENS = {"width": 64, "height": 48, "fx": 60, "fy": 60, "cx": 31.5, "cy": 23.5}
+CAMERA = {"intrinsics": LENS, "outputs": ["rgb"], "rate_hz": 10}
+RUN = ["run", "rig.json", "--model", "model.xml"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model.xml").write_text(MODEL)
+    write_rig(cameras={"eye": CAMERA})
+
+
+def write_rig(**sensors):
+    Path("rig.json").write_text(json.dumps(sensors))
+
+
+def run(*options):
+    return CliRunner().invoke(
+        app, [*RUN, "--workers", "0", "--seconds", "0.5", *options], catch_exceptions=False
+    )
+
+
+def start(*options, **keywords):
+    command = [sys.executable, "-m", "tickcam", *RUN, *options]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **keywords)
+
+
+def video_frames():
+    return cv2.VideoCapture("out/run/sensors.mp4").get(cv2.CAP_PROP_FRAME_COUNT)
+
+
+def test_version_and_help_load_nothing_heavy():
+    script = "import sys, tickcam.cli.main; assert not {'mujoco', 'cv2', 'numba', 'numpy'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+    assert CliRunner().invoke(app, ["--version"]).stdout == f"tickcam {metadata.version('tickcam')}\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "seen"), [((), True), (("--passive",), False), (("--keyframe", "raised"), False)]
+)
+def test_the_keyframe_is_held_unless_passive(options, seen):
+    result = run(*options)
+    assert result.exit_code == 0 and re.search(r"eye +10 Hz +6 +0 +0 ", result.stdout)
+    blue, _, red = cv2.imread("out/run/sensors.png")[240, 320]
+    assert (red > 60 and blue < red) == seen
+    assert video_frames() == 6
+
+
+@pytest.mark.parametrize("robot", ["unitree_go2", "unitree_g1", "ufactory_xarm7"])
+def test_real_robots_keep_their_pose(robot):
+    model = physics.load_model(data_path(f"robots/{robot}/scene.xml"))
+    data = physics.start(model, None)
+    hold = physics.holder(model, data)
+    assert (hold is not None) == (robot == "unitree_go2")
+    for _ in range(1000):
+        if hold:
+            hold(data)
+        mujoco.mj_step(model, data)
+    assert np.abs(data.qpos - model.key_qpos[0]).max() < 0.06 and np.abs(data.qvel).max() < 0.05
+
+
+def test_any_sensors_with_any_names():
+    names = ["../[bold]x[/red]", "\x1b[2J:smile:", "目"]
+    tall = {"mjcf": "built-in", "size": [1, 333], "outputs": ["range", "depth"], "rate_hz": None}
+    blind = CAMERA | {"rpy_deg": [0, 0, 180], "outputs": ["depth"], "rate_hz": 0.3, "latency_s": 0.2}
+    lidar = {"preset": "velodyne-vlp16", "pos": [0, 0, 50], "rate_hz": None}
+    write_rig(
+        cameras={names[0]: tall, names[1]: blind, "fast": CAMERA | {"rate_hz": 100}}, lidars={names[2]: lidar}
+    )
+    result = CliRunner().invoke(app, [*RUN, "--workers", "0", "--seconds", "0.1"], env={"COLUMNS": "120"})
+    assert result.exit_code == 0, result.output
+    assert re.search(re.escape(names[0]) + " +on demand +2 ", result.stdout)
+    assert "\\x1b[2J:smile:" in result.stdout and names[2] in result.stdout
+    assert sorted(path.name for path in Path("out").rglob("*")) == ["run", "sensors.mp4", "sensors.png"]
+    assert video_frames() == 4
+
+
+def test_a_rig_too_large_to_show_says_so():
+    write_rig(cameras={f"c{n}": CAMERA for n in range(40)})
+    result = run("--seconds", "0")
+    assert result.exit_code == 0 and "c39" in result.stdout
+    assert "warning: The pictures show the first 36 of the rig's 40 outputs.\n" in result.stderr
+
+
+def test_a_scene_is_turned_upright_and_its_warning_is_one_line():
+    columns = {name: np.zeros(2, "f4") for name in splat_columns(rest=0)}
+    columns |= {name: np.full(2, -3, "f4") for name in ("scale_0", "scale_1", "scale_2")}
+    for name, value in {"x": 0.5, "y": 0.15, "opacity": 9, "f_dc_1": 2, "f_dc_2": -2}.items():
+        columns[name][:] = value
+    columns["rot_0"][0] = 1
+    Path("scene.ply").write_bytes(ply_bytes({"vertex": columns}))
+    result = run("--scene", "scene.ply", "--up", "-y", "--seconds", "0")
+    assert re.search(r"^warning: scene.ply: dropped 1 of 2 Gaussians.*\.$", result.stderr, re.MULTILINE)
+    green = cv2.imread("out/run/sensors.png")[:, :, 1]
+    assert green[420, 320] > 200 and green[60, 320] < 20
+
+
+class FakeClock:
+    """Oversleeps by a millisecond, as a real one may."""
+
+    now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds + 1e-3
+
+
+@pytest.mark.parametrize(
+    ("options", "wall_s"), [(("--realtime", "0.25"), 2), (("--mode", "live"), 0.5), ((), 0)]
+)
+def test_pacing_does_not_drift(monkeypatch, options, wall_s):
+    monkeypatch.setattr(host, "time", clock := FakeClock())
+    assert run(*options).exit_code == 0
+    assert clock.now == pytest.approx(wall_s, abs=1.1e-3)
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "cause"),
+    [
+        ({}, ("--model", "missing.xml"), "missing.xml: there is no such file"),
+        ({"model.xml": "<mujoco><worldbody><geom colour='1'/></worldbody></mujoco>"}, (), "colour"),
+        ({"model.xml": ""}, (), "MuJoCo cannot load model.xml"),
+        ({"model.mjb": "junk"}, ("--model", "model.mjb"), "MuJoCo cannot load model.mjb"),
+        ({"rig.json": '{"cameras": {}}'}, (), "no sensors"),
+        ({"rig.json": json.dumps({"cameras": {"a": CAMERA | {"body": "[/leg]"}}})}, (), "'[/leg]'"),
+        ({"rig.json": json.dumps({"cameras": {"a": CAMERA | {"rate_hz": 900}}})}, (), "900"),
+        ({"scene.ply": ""}, ("--scene", "scene.ply"), "scene.ply: the file is empty"),
+        ({}, ("--scene", "scene.ply", "--up", "sideways"), "'sideways'"),
+        ({}, ("--up", "+y"), "give --scene too"),
+        ({}, ("--keyframe", "home"), "Choose from 'ahead', 'raised'"),
+        ({}, ("--seconds", "nan"), "--seconds"),
+        ({}, ("--realtime", "0"), "--realtime"),
+        ({}, ("--workers", "-1"), "-1"),
+        ({}, ("--out", "model.xml"), "Cannot write to model.xml: it is a file"),
+        ({}, ("--out", "model.xml/inside"), "Cannot write to model.xml/inside"),
+    ],
+)
+def test_bad_input_is_one_line_and_exit_2(files, options, cause):
+    for name, text in files.items():
+        Path(name).write_text(text)
+    result = run(*options)
+    last = result.stderr.splitlines()[-1]
+    assert result.exit_code == 2 and last.startswith("error: ") and cause in last
+    assert not list(Path().rglob("sensors.*")) and not Path("MUJOCO_LOG.TXT").exists()
+
+
+def test_a_blow_up_is_exit_1_and_keeps_the_video():
+    Path("model.xml").write_text(MODEL.replace('damping="0.1"', 'stiffness="1e7" springref="1"'))
+    result = run("--passive")
+    assert result.exit_code == 1 and result.stderr.splitlines()[-1].startswith("error: ")
+    assert video_frames() == 1 and not Path("MUJOCO_LOG.TXT").exists()
+
+
+def test_a_failing_worker_is_exit_1_with_its_words_and_no_traceback(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("the lens fell off")
+
+    monkeypatch.setattr("tickcam.render.stage.Stage.render", fail)
+    result = run()
+    assert result.exit_code == 1 and result.stderr.endswith("RuntimeError: the lens fell off\n")
+
+
+def test_a_video_that_does_not_fit_is_an_error():
+    assert run().exit_code == 0  # Compiles the kernels, whose cache would not fit either.
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))  # noqa: E731
+    process = start("--workers", "0", "--seconds", "10", preexec_fn=limit)
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 1 and errors.splitlines()[-1].startswith(
+        "error: Cannot write out/run/sensors.mp4"
+    )
+
+
+def test_ctrl_c_ends_the_workers_and_keeps_the_video():
+    process = start("--seconds", "4", "--realtime", "1", start_new_session=True)
+    try:
+        assert any("25%" in line for line in process.stderr)
+        workers = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)  # A terminal signals the whole group.
+        errors = process.communicate(timeout=60)[1]
+    finally:
+        process.kill()
+    assert process.returncode == 130 and errors.endswith("Interrupted.\n") and "Traceback" not in errors
+    assert workers and not psutil.wait_procs(workers, timeout=10)[1]
+    assert video_frames() >= 1
+
+
+@pytest.mark.parametrize("name", ["go2.yaml", "xarm7.yaml"])
+def test_example_rigs_load(name):
+    rig = tickcam.Rig.load(EXAMPLES / name)
+    assert len(rig.cameras) == 2 and len(rig.lidars) == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "robot", "scene"),
+    [
+        ("go2_kitchen.py", "unitree_go2", "kitchen/scene.spz"),
+        ("xarm7_lab.py", "ufactory_xarm7", "lab/background_085.ply"),
+    ],
+)
+def test_examples_draw_real_robots_in_real_scenes(script, robot, scene):
+    paths = [EXAMPLES / script, data_path(f"robots/{robot}/scene.xml"), data_path(f"scenes/{scene}")]
+    subprocess.run([sys.executable, *paths, "--out", "picture.png"], check=True, timeout=600)
+    tiles = cv2.imread("picture.png").reshape(2, 480, 2, 640, 3)[:, 40:-40]
+    lit = (tiles.max(axis=-1) > 90).mean(axis=(1, 3)).ravel()
+    assert lit[:3].min() > 0.5 and lit[3] > 0.01

@@ -1,0 +1,35 @@
+"""The table of commands. Each imports MuJoCo and OpenCV only once it runs, so `--help` is instant."""
+
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from tickcam.cli.console import reporting
+from tickcam.cli.demo import demo
+from tickcam.cli.run import run
+
+COMMANDS = (demo, run)
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in COMMANDS:
+    app.command()(reporting()(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"tickcam {metadata.version('tickcam')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Tick-exact cameras and lidars for MuJoCo, rendered from meshes and Gaussian splats."""
+
+
+def main() -> None:
+    app(prog_name="tickcam")

@@ -1,0 +1,67 @@
+"""One picture of a whole rig: a labelled tile for each camera output and each lidar."""
+
+import logging
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from tickcam import Frame, Rig, Scan, TickcamError
+from tickcam.cli import tiles
+from tickcam.cli.console import printable
+
+log = logging.getLogger("tickcam")
+
+Sample = Frame | Scan
+
+# With more, each would be too small to read.
+TILES_MAX = 36
+_TILE_WIDTH_MAX, _SHEET_WIDTH_MAX = 640, 2560
+_NAME_LETTERS_MAX = 32
+
+
+class Sheet:
+    def __init__(self, rig: Rig) -> None:
+        shown = [(name, output) for name, camera in rig.cameras.items() for output in camera.outputs]
+        shown += [(name, "lidar") for name in rig.lidars]
+        if len(shown) > TILES_MAX:
+            log.warning("The pictures show the first %d of the rig's %d outputs.", TILES_MAX, len(shown))
+            del shown[TILES_MAX:]
+        columns = len(shown) if len(shown) <= 3 else math.ceil(math.sqrt(len(shown)))
+        # Video codecs work in blocks, and need even sides.
+        width = min(_TILE_WIDTH_MAX, _SHEET_WIDTH_MAX // columns) // 8 * 8
+        height = round(width / _aspect(rig) / 8) * 8
+        self.size = (columns * width, math.ceil(len(shown) / columns) * height)
+        self.bgr = np.full((*self.size[::-1], 3), tiles.BACKGROUND, np.uint8)
+        self._tiles = []
+        for n, (name, output) in enumerate(shown):
+            top, left = n // columns * height, n % columns * width
+            area = self.bgr[top : top + height, left : left + width]
+            self._tiles.append((name, output, tiles.PAINTERS[output](width, height), area))
+
+    def draw(self, samples: Mapping[str, Sample]) -> None:
+        """Redraw the tiles of these sensors; the others keep their last sample."""
+        for name, output, painter, area in self._tiles:
+            if (sample := samples.get(name)) is not None:
+                tile = painter.paint(sample.points if isinstance(sample, Scan) else getattr(sample, output))
+                title = f"{printable(name)[:_NAME_LETTERS_MAX]}  {output}  {sample.stamp.time_ns / 1e9:.3f} s"
+                tiles.label(tile, title, 8, 8)
+                area[:] = tile
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the sheet as a PNG."""
+        try:
+            Path(path).write_bytes(cv2.imencode(".png", self.bgr)[1].tobytes())
+        except OSError as error:
+            raise TickcamError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from None
+
+
+def _aspect(rig: Rig) -> float:
+    """Return the shape of the tiles: that of the first camera which states one, within reason."""
+    for camera in rig.cameras.values():
+        if size := camera.size or (camera.intrinsics and (camera.intrinsics.width, camera.intrinsics.height)):
+            return min(max(size[0] / size[1], 1), 2)
+    return 4 / 3
