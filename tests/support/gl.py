@@ -18,34 +18,48 @@ def _context():
         return f"no headless OpenGL through EGL: {error!r}"
 
 
-def mujoco_picture(model, data, view):
-    """Return what `mujoco.Renderer` shows of a centred view with fx = fy.
-
-    Shadows, reflections, multisampling and sites are off.
-    """
-    if isinstance(context := _context(), str):
-        pytest.skip(context)
-    context.make_current()
-    model.vis.global_.offwidth, model.vis.global_.offheight = view.width, view.height
-    model.vis.quality.offsamples, model.vis.quality.shadowsize = 0, 0
+def _scene(model, data, camera):
     mujoco.mj_forward(model, data)
     scene, options = mujoco.MjvScene(model, model.ngeom + 100), mujoco.MjvOption()
     options.sitegroup[:] = 0
+    mujoco.mjv_updateScene(model, data, options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
+    return scene
+
+
+def renderer_picture(model, data, name, width, height):
+    """Return what `mujoco.Renderer` shows through a camera of the model."""
+    fixed = mujoco.MjvCamera()
+    fixed.type, fixed.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(name).id
+    return _render(model, _scene(model, data, fixed), width, height)
+
+
+def mujoco_picture(model, data, view):
+    """Return what `mujoco.Renderer` shows of a centred view with fx = fy."""
     _, down, forward, eye = view.T_world_camera[:3].T
     free = mujoco.MjvCamera()  # It places the headlight and the middle of endless planes.
     free.lookat, free.distance = eye + forward, 1
     free.azimuth, free.elevation = np.degrees([np.arctan2(forward[1], forward[0]), np.arcsin(forward[2])])
-    mujoco.mjv_updateScene(model, data, options, None, free, mujoco.mjtCatBit.mjCAT_ALL, scene)
+    scene = _scene(model, data, free)
     half_height = view.clip_m * view.height / 2 / view.fy
     for camera in scene.camera:
         camera.pos, camera.forward, camera.up = eye, forward, -down
         camera.frustum_near, camera.frustum_center, camera.frustum_width = view.clip_m, 0, 0
         camera.frustum_bottom, camera.frustum_top = -half_height, half_height
+    return _render(model, scene, view.width, view.height)
+
+
+def _render(model, scene, width, height):
+    """Shadows, reflections, multisampling and sites are off."""
+    if isinstance(context := _context(), str):
+        pytest.skip(context)
+    context.make_current()
+    model.vis.global_.offwidth, model.vis.global_.offheight = width, height
+    model.vis.quality.offsamples, model.vis.quality.shadowsize = 0, 0
     scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0
     renderer = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
     try:
-        viewport = mujoco.MjrRect(0, 0, view.width, view.height)
-        rgb = np.empty((view.height, view.width, 3), np.uint8)
+        viewport = mujoco.MjrRect(0, 0, width, height)
+        rgb = np.empty((height, width, 3), np.uint8)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, renderer)
         mujoco.mjr_render(viewport, scene, renderer)
         mujoco.mjr_readPixels(rgb, None, viewport, renderer)

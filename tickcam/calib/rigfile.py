@@ -86,11 +86,15 @@ class _Fitter:
         match kind, value:
             case types.UnionType(types=options), _ if value is not None:
                 return self.fit(value, next(o for o in options if not isinstance(o, types.NoneType)), place)
-            case types.StructType(fields=known), dict():
+            case types.StructType(cls=record, fields=known), dict():
                 kinds = {field.name: field.type for field in known}
                 for key in value.keys() - kinds.keys():
                     raise ValueError(f"unknown field {key!r} in {place or 'the file'}. {suggest(key, kinds)}")
-                return {k: self.fit(v, kinds[k], f"{place}.{k}".lstrip(".")) for k, v in value.items()}
+                fields = {k: self.fit(v, kinds[k], f"{place}.{k}".lstrip(".")) for k, v in value.items()}
+                try:  # Record by record, since msgspec's own paths leave out the names of sensors.
+                    return msgspec.convert(fields, record)
+                except msgspec.ValidationError as error:
+                    raise ValueError(f"{place}: {error}" if place else error) from None
             case types.DictType(), None:
                 return {}
             case types.DictType(value_type=item), dict():

@@ -1,1 +1,6 @@
 """Checks that a user can run on a rig, from the command line or from pytest."""
+
+from tickcam.checks.report import Report
+from tickcam.checks.timing_check import timing
+
+__all__ = ["Report", "timing"]

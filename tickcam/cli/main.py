@@ -1,24 +1,27 @@
 """The table of commands. Each imports MuJoCo and OpenCV only once it runs, so `--help` is instant."""
 
-from importlib import metadata
 from typing import Annotated
 
 import typer
 
+from tickcam.cli.check import checks
 from tickcam.cli.console import reporting
 from tickcam.cli.demo import demo
 from tickcam.cli.run import run
+from tickcam.cli.worker import worker
+from tickcam.version import __version__
 
-COMMANDS = (demo, run)
+COMMANDS = (demo, run, worker)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:
     app.command()(reporting()(command))
+app.add_typer(checks, name="check")
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"tickcam {metadata.version('tickcam')}")
+        typer.echo(f"tickcam {__version__}")
         raise typer.Exit
 
 

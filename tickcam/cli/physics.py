@@ -1,15 +1,13 @@
-"""Loads the user's model, sets its first state, and keeps a torque-driven robot on its feet."""
+"""Tidies MuJoCo's messages, and keeps a torque-driven robot on its feet."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import mujoco
 import numpy as np
 
-from tickcam.errors import InputError, SimulationError, suggest
+from tickcam.errors import SimulationError
 
 log = logging.getLogger("tickcam")
 
@@ -32,27 +30,6 @@ def tidy_mujoco() -> Iterator[None]:
         raise SimulationError(f"MuJoCo stopped: {error}") from None
     finally:
         mujoco.set_mju_user_warning(previous)
-
-
-def load_model(path: Path) -> mujoco.MjModel:
-    if not os.path.isfile(path):
-        raise InputError(f"{path}: there is no such file. Give --model an MJCF file, such as a scene.xml.")
-    read = mujoco.MjModel.from_binary_path if path.suffix == ".mjb" else mujoco.MjModel.from_xml_path
-    try:
-        return read(str(path))
-    except (ValueError, mujoco.FatalError) as error:
-        raise InputError(f"MuJoCo cannot load {path}: {error}") from None
-
-
-def start(model: mujoco.MjModel, keyframe: str | None) -> mujoco.MjData:
-    """Return the state of the named keyframe, else of the first, else the model's default."""
-    names = [model.key(n).name for n in range(model.nkey)]
-    if keyframe is not None and keyframe not in names:
-        raise InputError(f"The model has no keyframe {keyframe!r}. {suggest(keyframe, names)}")
-    data = mujoco.MjData(model)
-    if names:
-        mujoco.mj_resetDataKeyframe(model, data, 0 if keyframe is None else names.index(keyframe))
-    return data
 
 
 def _motors(model: mujoco.MjModel) -> np.ndarray:

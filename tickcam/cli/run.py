@@ -39,6 +39,7 @@ def run(
     from tickcam import Rig, Scene, Splat
     from tickcam.cli import physics
     from tickcam.cli.host import Job, host
+    from tickcam.sim.models import as_model, start_state
 
     options.check_seconds(seconds)
     if realtime is None:
@@ -53,8 +54,8 @@ def run(
         raise InputError(f"{rig} has no sensors; add one under `cameras` or `lidars`.")
     splats = () if scene is None else (Splat(scene, up=up),)
     with physics.tidy_mujoco():
-        mj_model = physics.load_model(model)
-        data = physics.start(mj_model, keyframe)
+        mj_model = as_model(model)
+        data = start_state(mj_model, keyframe)
     options.prepare_folder(out)
     job = Job(
         rig=sensors,

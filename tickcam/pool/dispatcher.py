@@ -72,7 +72,7 @@ class Dispatcher:
 
     def worker_left(self, worker: str, reason: str) -> None:
         if worker in self.workers:
-            log.log(logging.INFO if reason == "left" else logging.WARNING, "Worker %s %s.", worker, reason)
+            log.warning("Worker %s %s.", worker, reason)
             self.notes.append(f"Worker {worker} {reason}.")
             self._apply(self._barrier.worker_left, worker, reason)
 
@@ -110,7 +110,7 @@ class Dispatcher:
                 raise
             return
         if not alive:
-            if not self.on_lost(worker, "lost its connection"):
+            if not self._closed and not self.on_lost(worker, "lost its connection"):
                 self.worker_left(worker, "left")
         elif reason := self.roster.objection(info):
             log.warning("Worker %s is refused: %s.", worker, reason)

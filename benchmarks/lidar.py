@@ -1,0 +1,77 @@
+"""32 x 1024 rays at the Go2, against `mj_multiRay`; and a VLP-16 in the kitchen, against the clock."""
+
+import sys
+from collections.abc import Iterator
+
+import mujoco
+import numpy as np
+
+import tickcam
+from benchmarks import workloads
+from benchmarks.measure import Row, faster, race
+from tickcam.calib import frames
+from tickcam.render.rays import RayScene
+from tickcam.scene.assets import Assets
+from tickcam.sim.appearance import read_appearance
+from tickcam.sim.shapes import Library
+
+ORIGIN = np.array([0.4, 0, 0.3])
+FAR_M = 100.0
+
+
+def _sweep() -> Row:
+    model, data = workloads.with_eye(workloads.GO2)
+    mujoco.mj_forward(model, data)
+    up, around = np.meshgrid(np.radians(np.linspace(-23, 23, 32)), np.arange(1024) * 2 * np.pi / 1024)
+    rays = np.dstack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)]).reshape(-1, 3)
+    appearance = read_appearance(model, tickcam.Scene(), Library())
+    scene = RayScene(appearance.world, Assets(appearance.assets.__getitem__))
+    motion = frames.Motion(np.zeros(1), appearance.entities.poses(data)[None])
+    directions, times_s = rays.astype(np.float32), np.zeros(len(rays), np.float32)
+    groups, geoms, ranges = (
+        np.array([1, 1, 1, 0, 0, 0], np.uint8),
+        np.empty(len(rays), np.int32),
+        np.empty(len(rays)),
+    )
+
+    def origin(frame: int) -> np.ndarray:
+        return ORIGIN + 0.01 * np.sin(frame * np.array([0.31, 0.23, 0.17]))
+
+    def ours(frame: int) -> np.ndarray:
+        T_world_sensor = frames.transform_from_pose((*origin(frame), *frames.NO_TURN))
+        sweep = {"directions": directions, "times_s": times_s, "motion": motion}
+        return scene.cast(entity=0, T_entity_sensor=T_world_sensor, near_m=0, far_m=FAR_M, **sweep).ranges_m
+
+    def theirs(frame: int) -> np.ndarray:
+        mujoco.mj_multiRay(
+            model, data, origin(frame), rays.ravel(), groups, True, -1, geoms, ranges, None, len(rays), FAR_M
+        )
+        return ranges
+
+    expected = np.where(theirs(0) < 0, np.inf, ranges)
+    if np.isclose(ours(0), expected, rtol=0, atol=1e-3).mean() < 0.999:
+        sys.exit("tickcam and mj_multiRay found different ranges.")
+    ours_s, theirs_s = race(ours, theirs)
+    return faster("Lidar: 32,768 rays at the Go2", ours_s, "`mj_multiRay`", theirs_s, 4)
+
+
+def _in_kitchen(preset: str, at_least: float | None) -> Row:
+    kitchen, (model, data) = workloads.SPLATS["kitchen"], workloads.with_eye()
+    rig = tickcam.Rig(lidars={"top": tickcam.Lidar(body="eye", preset=preset)})
+    with tickcam.attach(model, data, rig, scene=kitchen.scene) as sensors:
+        sensors.reset()
+
+        def sweep(frame: int) -> None:
+            """Walk through the middle of the room for the 50 steps of one sweep."""
+            for step in range(50):
+                data.mocap_pos[0] = 0.3 * np.sin(frame / 5 + step / 250), 0.3, 1.0
+                mujoco.mj_step(model, data)
+                sensors.tick()
+
+        (ours_s,) = race(sweep)
+    return faster(f"Lidar: a moving `{preset}` in the kitchen", ours_s, "real time", 0.1, at_least)
+
+
+def rows() -> Iterator[Row]:
+    yield _sweep()
+    yield _in_kitchen("velodyne-vlp16", None)

@@ -1,0 +1,70 @@
+"""The standard workloads: 640x480, a focal length of 460 pixels, and a camera that moves every frame."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+import tickcam
+from tickcam.calib import frames
+
+INTRINSICS = tickcam.Intrinsics(width=640, height=480, fx=460, fy=460, cx=319.5, cy=239.5)
+FOVY_DEG = float(np.degrees(2 * np.arctan(240 / 460)))
+
+
+def data_path(relative: str) -> Path:
+    if not os.environ.get("TICKCAM_DATA"):
+        sys.exit("Set TICKCAM_DATA to the folder of scenes and robots; see docs/performance.md.")
+    return Path(os.environ["TICKCAM_DATA"]) / relative
+
+
+@dataclass(frozen=True)
+class Workload:
+    path: str
+    eye: tuple[float, float, float]
+    target: tuple[float, float, float]
+    up: str = "+z"
+
+    @property
+    def scene(self) -> tickcam.Scene:
+        return tickcam.Scene(splats=[tickcam.Splat(data_path(self.path), up=self.up)])
+
+    def eye_at(self, frame: int) -> np.ndarray:
+        return self.eye + 0.01 * np.sin(frame * np.array([0.31, 0.23, 0.17]))
+
+    def aim(self, data: mujoco.MjData, frame: int) -> None:
+        """Move the body "eye", which `with_eye` adds."""
+        data.mocap_pos[-1] = eye = self.eye_at(frame)
+        data.mocap_quat[-1] = frames.quat_from_rotation(frames.rotation_facing(self.target - eye))
+
+
+SPLATS = {
+    "lab": Workload("scenes/lab/background_085.ply", (0.8, 0.6, 1.4), (-2, -0.8, 0.8)),
+    "kitchen": Workload("scenes/kitchen/scene.spz", (0, 1, 1.1), (0, -1, 0.9), "+y"),
+    "playbot": Workload("objects/playbot", (0.9, 1.1, 0.8), (0, 0, 0.4), "-y"),
+}
+GO2 = Workload("robots/unitree_go2/scene.xml", (0, -1, 0.6), (0, 0, 0.25))
+EYE_RIG = tickcam.Rig(cameras={"eye": tickcam.Camera(body="eye", intrinsics=INTRINSICS, rate_hz=None)})
+
+
+def with_eye(workload: Workload | None = None) -> tuple[mujoco.MjModel, mujoco.MjData]:
+    """Return the workload's model, or an empty one, at its keyframe, with a camera on a mocap body."""
+    spec = mujoco.MjSpec.from_file(str(data_path(workload.path))) if workload else mujoco.MjSpec()
+    body = spec.worldbody.add_body(name="eye", mocap=True)
+    body.add_camera(name="eye", xyaxes=(0, -1, 0, 0, 0, 1), fovy=FOVY_DEG)
+    model = spec.compile()
+    data = mujoco.MjData(model)
+    if model.nkey:
+        mujoco.mj_resetDataKeyframe(model, data, 0)
+    return model, data
+
+
+def agreement(ours: np.ndarray, theirs: np.ndarray, least_db: float) -> str:
+    """A ratio means nothing unless both drew the same picture."""
+    db = 10 * np.log10(255**2 / np.mean(np.square(ours[..., :3].astype(float) - theirs[..., :3])))
+    if db < least_db:
+        sys.exit(f"tickcam and its peer drew different pictures: they agree to only {db:.1f} dB.")
+    return f"{db:.0f} dB alike"

@@ -1,0 +1,46 @@
+"""A mesh back end from another package, which misbehaves as the state tells it to.
+
+The first moving body's x picks the mishap. Its depth image is that x, so that a test knows what it got.
+"""
+
+import os
+import signal
+import time
+
+import numpy as np
+
+from tickcam.render.backend import Layer, MeshImage
+
+RAISE, CRASH, HANG, SLOW = 100, 200, 300, 400
+
+
+def install(folder):
+    """Make `folder` a place on the import path that registers the back end as "scripted"."""
+    info = folder / "scripted_backend-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: scripted-backend\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[tickcam.mesh]\nscripted = {__name__}:Scripted\n")
+
+
+class Scripted:
+    version = os.environ.get("SCRIPTED_VERSION", "1")
+    hardware = os.environ.get("SCRIPTED_HARDWARE", "paper")
+
+    def load(self, world, assets):
+        time.sleep(float(os.environ.get("SCRIPTED_LOAD_S", 0)))
+        return self
+
+    def draw(self, views):
+        return [self._draw(view) for view in views]
+
+    def _draw(self, view):
+        x = view.T_world_entities[1, 0, 3]
+        mishap = x // 100 * 100
+        if mishap == RAISE:
+            raise RuntimeError("the paint ran out")
+        if mishap == CRASH:
+            os.kill(os.getpid(), signal.SIGSEGV)
+        time.sleep({HANG: 3600, SLOW: 0.1}.get(mishap, 0))
+        shape = view.rect[:1:-1]
+        rgb, objects = np.full((*shape, 3), 7, np.uint8), np.zeros(shape, np.int32)
+        return MeshImage(opaque=Layer(rgb=rgb, depth=np.full(shape, x, np.float32), objects=objects))

@@ -1,0 +1,97 @@
+"""What a check found, as a table, as JSON and as one self-contained page."""
+
+import html
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from tickcam.checks.plots import Plot, svg
+from tickcam.errors import InputError
+
+JSON_VERSION = 1
+COLUMNS = ("subject", "measure", "value", "limit", "result")
+
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+table { border-collapse: collapse; margin-bottom: 2rem }
+th, td { text-align: left; padding: .25rem 1.2rem .25rem .4rem; border-bottom: 1px solid #dde2ea }
+.pass { color: #14713d } .fail { color: #b3261e; font-weight: 600 } tr.fail { background: #fdf0ef }
+svg { max-width: 100%; height: auto; margin: 0 .6rem .8rem 0 }
+"""
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    subject: str  # A sensor's name, or two.
+    measure: str
+    ok: bool
+    value: float
+    unit: str = ""
+    limit: str = ""  # What passes, in words.
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Report:
+    """The result of a check. In a test, `assert report.ok, report` prints the table on failure."""
+
+    check: str
+    findings: tuple[Finding, ...]
+    plots: tuple[Plot, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.findings) and all(finding.ok for finding in self.findings)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        rows = [COLUMNS, *map(_row, self.findings)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([*lines, self._verdict()])
+
+    def to_json(self) -> str:
+        content = {"version": JSON_VERSION, "check": self.check, "ok": self.ok, "findings": self.findings}
+        return msgspec.json.format(msgspec.json.encode(content)).decode()
+
+    def to_html(self) -> str:
+        def cells(tag: str, texts: tuple[str, ...]) -> str:
+            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+        rows = [f'<tr class="{"" if f.ok else "fail"}">{cells("td", _row(f))}</tr>' for f in self.findings]
+        return "\n".join(
+            [
+                '<!doctype html><html lang="en"><meta charset="utf-8">',
+                f"<title>tickcam check {html.escape(self.check)}</title><style>{_STYLE}</style>",
+                f'<h1 class="{"pass" if self.ok else "fail"}">{html.escape(self._verdict())}</h1>',
+                f"<table><tr>{cells('th', COLUMNS)}</tr>",
+                *rows,
+                "</table>",
+                *map(svg, self.plots),
+                "</html>",
+            ]
+        )
+
+    def write(self, folder: str | os.PathLike[str]) -> Path:
+        """Write `CHECK.json` and `CHECK.html` into a folder, and return the page's path."""
+        page = Path(folder).expanduser() / f"{self.check}.html"
+        try:
+            page.parent.mkdir(parents=True, exist_ok=True)
+            page.with_suffix(".json").write_text(self.to_json() + "\n", "utf-8")
+            page.write_text(self.to_html(), "utf-8")
+        except OSError as error:
+            raise InputError(f"Cannot write the report to {folder}: {error.strerror}.") from None
+        return page
+
+    def _verdict(self) -> str:
+        failed, total = sum(not finding.ok for finding in self.findings), len(self.findings)
+        outcome = f"all {total} measures pass" if self.ok else f"{failed} of {total} measures FAIL"
+        return f"{self.check.capitalize()}: {outcome}"
+
+
+def _row(finding: Finding) -> tuple[str, ...]:
+    subject = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in finding.subject)
+    value = f"{round(finding.value, 4) + 0.0:.6g} {finding.unit}".strip()
+    return subject, finding.measure, value, finding.limit, "pass" if finding.ok else "FAIL"

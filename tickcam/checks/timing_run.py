@@ -1,0 +1,128 @@
+"""Runs a rig for the timing check: on the user's model for its stamps, and on a moving wall for its content."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import mujoco
+import numpy as np
+
+from tickcam.calib.intrinsics import Intrinsics, resized
+from tickcam.calib.rig import Rig, sensors_of
+from tickcam.checks import streams
+from tickcam.checks.moving_wall import MovingWall
+from tickcam.checks.plots import Plot
+from tickcam.checks.report import Finding, Report
+from tickcam.errors import InputError
+from tickcam.pool.pool import Pool
+from tickcam.scene.description import SceneLike
+from tickcam.sim.attach import attach
+from tickcam.sim.models import start_state
+from tickcam.sim.samples import Frame, Sample, Stamp
+from tickcam.sim.sensors import Sensors
+
+DEFAULT_TIMESTEP_S = 0.002
+DEFAULT_SECONDS = 2.0
+SECONDS_MAX = 3600
+# Content is right to within this; a stale frame is off by one tick or more.
+TICKS_OFF_MAX = 0.1
+# A sensor that has no rate is asked this often.
+ON_DEMAND_TICKS = 97
+
+
+def rates_of(rig: Rig) -> dict[str, float]:
+    return {name: sensor.rate_hz for name, sensor in sensors_of(rig).items() if sensor.rate_hz}
+
+
+class _Log:
+    """A sink that keeps what the check needs of each sample, and not its pixels."""
+
+    def __init__(self, wall: MovingWall | None = None) -> None:
+        self.stamps: defaultdict[str, list[Stamp]] = defaultdict(list)
+        self.intrinsics: dict[str, Intrinsics] = {}
+        self.readings: defaultdict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
+        self._wall = wall
+
+    def __call__(self, name: str, sample: Sample) -> None:
+        self.stamps[name].append(sample.stamp)
+        if isinstance(sample, Frame):
+            self.intrinsics[name] = sample.intrinsics
+        for output, ticks_off in (self._wall.ticks_off(name, sample) if self._wall else {}).items():
+            self.readings[name, output].append((sample.stamp.time_ns / 1e9, ticks_off))
+
+
+def run_rig(
+    rig: Rig,
+    model: mujoco.MjModel | None,
+    scene: SceneLike,
+    seconds: float | None,
+    workers: int | Pool,
+    mode: str,
+) -> Report:
+    rates_hz, timestep_s = rates_of(rig), model.opt.timestep if model else DEFAULT_TIMESTEP_S
+    needs_s = [streams.SAMPLES_MIN / s.rate_hz + s.latency_s for s in sensors_of(rig).values() if s.rate_hz]
+    ticks = math.ceil((seconds or min(SECONDS_MAX, max([DEFAULT_SECONDS, *needs_s]))) / timestep_s)
+    pace_s, on_demand = timestep_s if mode == "live" else 0, [n for n in sensors_of(rig) if n not in rates_hz]
+    on_model, intrinsics = _Log(), {} if model else _stated_intrinsics(rig)
+    with Pool.local(workers) if isinstance(workers, int) and workers else nullcontext(workers) as pool:
+        if model:
+            data = start_state(model)
+            with attach(model, data, rig, scene=scene, workers=pool, mode=mode, sinks=[on_model]) as sensors:
+                _drive(sensors, lambda: mujoco.mj_step(model, data), ticks, pace_s, [])
+        wall = MovingWall(rig, intrinsics | on_model.intrinsics, timestep_s)
+        on_wall = _Log(wall)
+        with attach(wall.model, wall.data, wall.rig, workers=pool, mode=mode, sinks=[on_wall]) as sensors:
+            _drive(sensors, wall.step, ticks, pace_s, on_demand)
+    stamps = {name: (on_model if model else on_wall).stamps[name] for name in rates_hz}
+    findings, plots = streams.judge(stamps, rates_hz, timestep_s)
+    for (name, output), readings in on_wall.readings.items():
+        finding, plot = _judge_content(name, output, np.array(readings))
+        findings.append(finding)
+        plots.append(plot)
+    return Report(check="timing", findings=tuple(findings), plots=tuple(plots))
+
+
+def _stated_intrinsics(rig: Rig) -> dict[str, Intrinsics]:
+    stated = {}
+    for name, camera in rig.cameras.items():
+        if camera.intrinsics is None:
+            raise InputError(f"Camera {name!r} is the camera {camera.mjcf!r} of a model; give that model.")
+        stated[name] = resized(camera.intrinsics, *camera.size) if camera.size else camera.intrinsics
+    return stated
+
+
+def _drive(
+    sensors: Sensors, step: Callable[[], None], ticks: int, pace_s: float, on_demand: list[str]
+) -> None:
+    sensors.reset(seed=0)
+    start = time.monotonic()
+    for tick in range(1, ticks + 1):
+        step()
+        if pace_s:
+            time.sleep(max(0, start + tick * pace_s - time.monotonic()))
+        sensors.tick()
+        if on_demand and tick % ON_DEMAND_TICKS == 0:
+            sensors.capture(on_demand)
+
+
+def _judge_content(name: str, output: str, readings: np.ndarray) -> tuple[Finding, Plot]:
+    times_s, ticks_off = readings.T
+    worst = float(ticks_off[np.argmax(np.abs(ticks_off))])  # A NaN counts as the worst.
+    finding = Finding(
+        subject=name,
+        measure=f"time in {output}",
+        ok=abs(worst) <= TICKS_OFF_MAX,
+        value=worst,
+        unit="ticks off",
+        limit=f"{TICKS_OFF_MAX:g}",
+    )
+    return finding, Plot(
+        title=f"{name}: time read from {output}",
+        x_label="stamp (s)",
+        y_label="content minus stamp (ticks)",
+        x=times_s,
+        y=ticks_off,
+        band=(-TICKS_OFF_MAX, TICKS_OFF_MAX),
+    )

@@ -1,0 +1,57 @@
+"""`tickcam check`: exits with 0 on a pass, 1 on a fail, 2 on bad input and 3 if the check could not run."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from tickcam.cli import options
+from tickcam.cli.console import EXIT_FAILED, printable, reporting, results, say
+from tickcam.cli.run import Mode
+
+if TYPE_CHECKING:
+    from tickcam.checks import Report
+
+EXIT_COULD_NOT_RUN = 3
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
+ReportFolder = Annotated[Path, Option(metavar="DIR", help="The folder for the JSON and the HTML report.")]
+
+checks = typer.Typer(
+    no_args_is_help=True, help="Check a rig. Exit 0: pass; 1: fail; 2: bad input; 3: no run."
+)
+
+
+def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
+    from tickcam.cli.physics import tidy_mujoco
+
+    with reporting(failure_status=EXIT_COULD_NOT_RUN), tidy_mujoco():
+        options.prepare_folder(out)
+        report = check()
+        page = report.write(out)
+        results.print(report.to_json() if as_json else str(report), soft_wrap=True)
+        say(f"Report: {printable(page)}")
+    raise typer.Exit(0 if report.ok else EXIT_FAILED)
+
+
+@checks.command()
+def timing(
+    rig: Annotated[Path, Argument(metavar="RIG", help="The sensors, as a YAML or JSON file.")],
+    model: Annotated[Path | None, Option(metavar="FILE", help="Run the rig on this model too.")] = None,
+    scene: Annotated[Path | None, Option(metavar="FILE", help="A splat file to stand the model in.")] = None,
+    seconds: Annotated[float | None, Option(metavar="N", help="Simulated seconds to run.")] = None,
+    workers: options.Workers = 1,
+    mode: Annotated[Mode, Option(help="Live mode runs in real time, and may drop.")] = Mode.lockstep,
+    out: ReportFolder = Path("out/check"),
+    as_json: AsJson = False,
+) -> None:
+    """Check each stream's rate, jitter, gaps, duplicates, order and skew, and the time that it shows."""
+    from tickcam.checks import timing as check
+
+    _conclude(
+        lambda: check(rig, model=model, scene=scene, seconds=seconds, workers=workers, mode=mode.value),
+        out,
+        as_json,
+    )
