@@ -2,6 +2,8 @@
 
 import ctypes
 import faulthandler
+import gc
+import importlib
 import logging
 import os
 import re
@@ -21,6 +23,7 @@ from tickcam.sync.link import UnreachableError
 log = logging.getLogger("tickcam")
 
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class WorkerOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,13 +42,37 @@ def worker_name() -> str:
     return f"{host}-{secrets.token_hex(3)}"
 
 
+def _keep_freed_memory() -> None:
+    """By default glibc hands each frame's buffers back to the kernel, and faulting them in again can take
+    longer than drawing a small scene."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+def _start_numba() -> None:
+    """Numba's first kernel would import SciPy's BLAS only to see if it is there. No kernel of ours uses it."""
+    blas = "scipy.linalg.cython_blas"
+    if blas not in sys.modules:
+        sys.modules[blas] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("numba.np.arraymath")
+        finally:
+            del sys.modules[blas]
+
+
 def serve(options: WorkerOptions) -> None:
     """Render for a pool until it refuses us, or has been out of reach for too long."""
+    gc.set_threshold(
+        50_000
+    )  # Importing Numba makes so many objects that collecting would slow it by a fifth.
     from tickcam.render.stage import Backends  # Numba, which the pool's own process does without.
     from tickcam.render.store import DiskCache
     from tickcam.render.worker import Worker
     from tickcam.sync.zenoh_link import ZenohLink
 
+    _keep_freed_memory()
+    _start_numba()
     backends = Backends(options.mesh, options.splat)
     cache = DiskCache(cache_dir() / "assets", options.cache_bytes) if options.cache_bytes else None
     log.info("Connecting to %s with %s.", options.endpoint, backends.identity.backends)

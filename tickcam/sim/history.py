@@ -15,7 +15,7 @@ KNOTS_MAX = 128
 _BLOW_UPS = slice(mujoco.mjtWarning.mjWARN_BADQPOS.value, mujoco.mjtWarning.mjWARN_BADQACC.value + 1)
 
 # The bytes of qpos, mocap_pos and mocap_quat; or, from before the model was swapped, the poses themselves.
-State = tuple[bytes, bytes, bytes] | np.ndarray
+State = bytes | np.ndarray
 
 
 class History:
@@ -23,20 +23,22 @@ class History:
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, entities: Entities, ticks: int) -> None:
         self._model, self._entities, self._own = model, entities, mujoco.MjData(model)
-        self._qpos, self._mocap_pos, self._mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
-        self._blow_ups = data.warning.number[_BLOW_UPS]
-        self._known_blow_ups = self._blow_ups.tobytes()
-        self._ring: deque[tuple[int, State]] = deque(maxlen=ticks + 2)
+        self._data, self._blow_ups = data, data.warning.number[_BLOW_UPS]
+        # `record` runs after every step, on cold caches, where a memoryview costs a fraction of a NumPy call.
+        self._qpos, self._counts = data.qpos.data, self._blow_ups.data
+        self._mocap = (data.mocap_pos.data, data.mocap_quat.data) if model.nmocap else None
+        self._known_blow_ups = self._counts.tolist()
+        self._ring: deque[tuple[int, State]] = deque(maxlen=ticks + 3)
 
     def state(self) -> State:
         """Return the present state, or raise if it cannot be trusted."""
-        qpos = self._qpos
-        if self._blow_ups.tobytes() != self._known_blow_ups:
+        if self._counts.tolist() != self._known_blow_ups:
             self.check_no_blow_up()
-            self._known_blow_ups = self._blow_ups.tobytes()
-        if not math.isfinite(qpos.dot(qpos)):
+            self._known_blow_ups = self._counts.tolist()
+        if not math.isfinite(sum(self._qpos)):
             raise self._not_finite()
-        return qpos.tobytes(), self._mocap_pos.tobytes(), self._mocap_quat.tobytes()
+        state = self._qpos.tobytes()
+        return state + self._mocap[0] + self._mocap[1] if self._mocap else state
 
     def check_no_blow_up(self) -> None:
         if self._blow_ups.any():
@@ -48,11 +50,13 @@ class History:
             )
 
     def record(self, tick: int) -> None:
-        """Note the state on a tick. A later state on the same tick replaces it."""
-        ring, state = self._ring, self.state()
-        if ring and ring[-1][0] == tick:
-            ring.pop()
-        ring.append((tick, state))
+        """Note the state on a tick. Of two on one tick, the later counts."""
+        state, counts = self._qpos.tobytes(), self._counts
+        exponents = state[7::8]  # Only a NaN, an infinity or a value past 1e303 has seven ones in its top byte.
+        if counts[0] or counts[1] or counts[2] or self._mocap or 0x7F in exponents or 0xFF in exponents:
+            self._ring.append((tick, self.state()))
+        else:
+            self._ring.append((tick, state))
 
     def is_continuous(self, tick: int, ticks: int) -> bool:
         """Tell whether `tick()` saw the last `ticks` lead up to now, with no jump made by hand since."""
@@ -63,9 +67,9 @@ class History:
 
     def before(self, tick: int, ticks: int) -> list[tuple[int, np.ndarray]]:
         """Return poses from the last state at or before `tick - ticks` up to, but without, `tick`."""
-        knots = []
+        knots: list[tuple[int, State]] = []
         for knot in reversed(self._ring):
-            if knot[0] < tick:
+            if knot[0] < (knots[-1][0] if knots else tick):
                 knots.append(knot)
                 if knot[0] <= tick - ticks:
                     break
@@ -75,13 +79,11 @@ class History:
     def poses(self, state: State) -> np.ndarray:
         if isinstance(state, np.ndarray):
             return state
-        own = self._own
-        own.qpos = np.frombuffer(state[0])
-        if state[1]:
-            own.mocap_pos, own.mocap_quat = (
-                np.frombuffer(state[1]).reshape(-1, 3),
-                np.frombuffer(state[2]).reshape(-1, 4),
-            )
+        own, values, nq = self._own, np.frombuffer(state), len(self._qpos)
+        own.qpos = values[:nq]
+        if self._mocap:
+            end = nq + own.mocap_pos.size
+            own.mocap_pos, own.mocap_quat = values[nq:end].reshape(-1, 3), values[end:].reshape(-1, 4)
         poses = self._entities.poses(own)
         if not math.isfinite(poses.sum()):
             raise self._not_finite()
@@ -91,7 +93,7 @@ class History:
         """Carry on from another history. Bodies are matched by name, and new ones have stood still."""
         if older._model is self._model:
             self._ring.extend(older._ring)
-            if np.shares_memory(older._blow_ups, self._blow_ups):
+            if older._data is self._data:
                 self._known_blow_ups = older._known_blow_ups
             return
         places = {entity.name: n for n, entity in enumerate(older._entities.records) if entity.name}
@@ -103,7 +105,7 @@ class History:
             self._ring.append((tick, poses))
 
     def _not_finite(self) -> SimulationError:
-        arrays = {"qpos": self._qpos, "mocap_pos": self._mocap_pos, "mocap_quat": self._mocap_quat}
+        arrays = {name: getattr(self._data, name) for name in ("qpos", "mocap_pos", "mocap_quat")}
         bad = [
             f"data.{name}[{index}]"
             for name, a in arrays.items()

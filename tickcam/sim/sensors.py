@@ -1,10 +1,10 @@
 """The sensors of one simulation."""
 
-import math
 import numbers
 import os
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
+from math import floor, inf, isfinite
 from types import TracebackType
 from typing import Any, Self
 
@@ -75,10 +75,10 @@ class Sensors:
     def tick(self, context: Any = None) -> Samples:
         """Call after each physics step, or every few. Captures what is due, and returns what is ready."""
         # This runs after every step, so the usual case touches nothing that it need not.
-        steps = (self._data.time - self._start_s) / self._timestep_s
-        if self._tick + 0.5 < steps < self._quiet_until - 0.5:
-            self._tick = tick = round(steps)
-            self._record(tick)
+        steps = (self._data.time - self._start_s) / self._timestep_s + 0.5
+        if self._tick + 1 <= steps < self._quiet_until:
+            self._tick = tick = floor(steps)
+            self._history.record(tick)
             return {}
         return self._start_tick(context)()
 
@@ -98,7 +98,7 @@ class Sensors:
         binding = self._read(self._binding.sources.updated(model, data, rig, scene))
         if binding.clock.timestep_s != self._timestep_s:
             raise InputError("The timestep cannot change within an episode; call reset() instead.")
-        binding.history.inherit(self._binding.history)
+        binding.history.inherit(self._history)
         self._bind(binding)
 
     def stats(self) -> dict[str, SensorStats]:
@@ -107,7 +107,7 @@ class Sensors:
 
     def close(self) -> None:
         """Cancel samples on their way, and end the workers that `attach` started."""
-        self._closed, self._quiet_until = True, -math.inf
+        self._closed, self._quiet_until = True, -inf
         self._release()
 
     def __enter__(self) -> Self:
@@ -131,9 +131,9 @@ class Sensors:
     def _start_tick(self, context: Any) -> Finish:
         tick = self._present_tick()
         if tick == self._tick:
-            self._binding.history.state()
+            self._history.state()
             return dict
-        self._record(tick)
+        self._history.record(tick)
         self._tick, due = tick, self._schedule.take_due(tick)
         for flight in self._launch(due, tick, context):
             self._deliveries.add(flight)
@@ -174,7 +174,7 @@ class Sensors:
         if not names:
             return []
         self._channel.raise_warnings()
-        binding, history, flights = self._binding, self._binding.history, []
+        binding, history, flights = self._binding, self._history, []
         poses, time_ns = history.poses(history.state()), binding.clock.time_ns(tick)
         self._episode_used = True
         for name in names:
@@ -206,11 +206,11 @@ class Sensors:
     def _present_tick(self) -> int:
         """Return the tick of the present state. If time has gone backwards, that starts an episode."""
         self._check_open()
-        tick = round((_time_of(self._data) - self._start_s) / self._timestep_s)
+        tick = floor((_time_of(self._data) - self._start_s) / self._timestep_s + 0.5)
         if tick >= max(self._tick, self._captured_tick, 0):
             self._captured_tick = tick
             return tick
-        self._binding.history.check_no_blow_up()
+        self._history.check_no_blow_up()
         self._begin_episode(self._read(self._binding.sources))
         return 0
 
@@ -237,7 +237,7 @@ class Sensors:
         self._bind(binding)
 
     def _bind(self, binding: Binding) -> None:
-        self._binding, self._data, self._record = binding, binding.sources.data, binding.history.record
+        self._binding, self._data, self._history = binding, binding.sources.data, binding.history
         self._schedule.set_periods(
             {name: each.period for name, each in binding.mounts.items()}, self._tick + 1
         )
@@ -247,7 +247,7 @@ class Sensors:
         """Note the first tick on which there is anything to do."""
         self._quiet_until = min(self._schedule.due_tick, self._deliveries.due_tick)
         if self._captured_tick > self._tick or self._tick < 0:
-            self._quiet_until = -math.inf
+            self._quiet_until = -inf
 
     def _check_open(self) -> None:
         if self._closed:
@@ -257,6 +257,6 @@ class Sensors:
 
 
 def _time_of(data: mujoco.MjData) -> float:
-    if not math.isfinite(data.time):
+    if not isfinite(data.time):
         raise SimulationError(f"data.time is {data.time}. Set a valid state, then call reset().")
     return data.time
