@@ -7,8 +7,13 @@ from tickcam.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tickcam import checks
+    from tickcam.calib.camera import Camera
+    from tickcam.calib.files import Calibration, load_calibration
+    from tickcam.calib.imu import Imu
     from tickcam.calib.intrinsics import Intrinsics
-    from tickcam.calib.rig import Camera, Lidar, Rig
+    from tickcam.calib.lidar import Lidar
+    from tickcam.calib.noise import CameraNoise, ImuNoise, LidarNoise
+    from tickcam.calib.rig import Rig
     from tickcam.errors import TickcamError
     from tickcam.pool.pool import Pool
     from tickcam.scene.description import Scene, Splat
@@ -18,10 +23,15 @@ if TYPE_CHECKING:
     from tickcam.sim.sensors import Sensors
 
 __all__ = [
+    "Calibration",
     "Camera",
+    "CameraNoise",
     "Frame",
+    "Imu",
+    "ImuNoise",
     "Intrinsics",
     "Lidar",
+    "LidarNoise",
     "Pool",
     "Rig",
     "Scan",
@@ -31,13 +41,19 @@ __all__ = [
     "TickcamError",
     "attach",
     "checks",
+    "load_calibration",
     "load_splats",
 ]
 
 # Names load on first use, so that `import tickcam` costs nothing and a worker never loads MuJoCo.
 _MODULES = {
     "calib.intrinsics": ("Intrinsics",),
-    "calib.rig": ("Camera", "Lidar", "Rig"),
+    "calib.camera": ("Camera",),
+    "calib.files": ("Calibration", "load_calibration"),
+    "calib.imu": ("Imu",),
+    "calib.lidar": ("Lidar",),
+    "calib.noise": ("CameraNoise", "ImuNoise", "LidarNoise"),
+    "calib.rig": ("Rig",),
     "errors": ("TickcamError",),
     "pool.pool": ("Pool",),
     "scene.description": ("Scene", "Splat"),

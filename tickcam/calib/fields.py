@@ -76,6 +76,22 @@ def check_names(record: Struct, field: str) -> None:
     force_setattr(record, field, tuple(dict.fromkeys(names)))
 
 
+def check_record(record: Struct, field: str, kind: type[Struct]) -> None:
+    """Store an optional record. True stands for its defaults, and a dictionary for its fields."""
+    value = getattr(record, field)
+    if isinstance(value, bool):
+        value = kind() if value else None
+    elif isinstance(value, dict):
+        for key in value.keys() - set(kind.__struct_fields__):
+            raise InputError(
+                f"{kind.__name__}: unknown field {key!r}. {suggest(key, kind.__struct_fields__)}"
+            )
+        value = kind(**value)
+    elif value is not None and not isinstance(value, kind):
+        raise refusal(record, field, f"a tickcam.{kind.__name__}")
+    force_setattr(record, field, value)
+
+
 def given(record: Struct, *fields: str) -> list[str]:
     """Return those of the fields that are set."""
     return [field for field in fields if getattr(record, field) is not None]

@@ -5,6 +5,7 @@ from msgspec import Struct
 from tickcam.calib.frames import Quat, Vec3
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lidars import Spinning
+from tickcam.calib.noise import CameraNoise, LidarNoise
 
 
 class _Spec(Struct, frozen=True, kw_only=True):
@@ -19,12 +20,16 @@ class _Spec(Struct, frozen=True, kw_only=True):
 class CameraSpec(_Spec, frozen=True, kw_only=True, tag="camera"):
     intrinsics: Intrinsics
     outputs: tuple[str, ...]
+    readout_s: float = 0.0
+    gains: Vec3 = (1.0, 1.0, 1.0)  # On linear red, green and blue: exposure times white balance.
+    noise: CameraNoise | None = None
 
 
 class LidarSpec(_Spec, frozen=True, kw_only=True, tag="lidar"):
     pattern: Spinning
     sweep_s: float
     housing: tuple[int, ...]  # The objects that its rays pass through.
+    noise: LidarNoise | None = None
 
 
 SensorSpec = CameraSpec | LidarSpec

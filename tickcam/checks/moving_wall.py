@@ -11,8 +11,10 @@ import mujoco
 import numpy as np
 from msgspec.structs import replace
 
+from tickcam.calib.camera import Camera
 from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.rig import Camera, Lidar, Rig, lidar_model, sensors_of
+from tickcam.calib.lidar import Lidar, lidar_model
+from tickcam.calib.rig import Rig, sensors_of
 from tickcam.sim.samples import Frame, Sample, Scan
 
 S = TypeVar("S", Camera, Lidar)

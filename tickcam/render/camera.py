@@ -20,7 +20,7 @@ class CameraPipeline:
         self._spec, self._painter = spec, painter
         self._T_entity_camera = frames.transform_from_pose((*spec.pos, *spec.quat_wxyz))
 
-    def render(self, motion: Motion, seed: int, with_objects: bool) -> tuple[Arrays, np.ndarray | None]:
+    def render(self, motion: Motion, time_ns: int, with_objects: bool) -> tuple[Arrays, np.ndarray | None]:
         """Return the sample's arrays and, if asked for, the object at each pixel."""
         spec = self._spec
         (layer,) = self._painter.paint([self._view(motion)], near_m=spec.near_m)

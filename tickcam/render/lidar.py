@@ -25,7 +25,7 @@ class LidarPipeline:
         self._spec, self._scene = spec, scene
         self._T_entity_sensor = frames.transform_from_pose((*spec.pos, *spec.quat_wxyz))
 
-    def render(self, motion: Motion, seed: int, with_objects: bool) -> tuple[Arrays, np.ndarray | None]:
+    def render(self, motion: Motion, time_ns: int, with_objects: bool) -> tuple[Arrays, np.ndarray | None]:
         """Return the sample's arrays and, if asked for, the object at each point."""
         spec, firings = self._spec, _firings(self._spec.pattern, self._spec.sweep_s)
         hits = self._scene.cast(

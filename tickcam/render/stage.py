@@ -10,6 +10,7 @@ from tickcam.render.backend import NOTHING, MeshBackend, SplatBackend
 from tickcam.render.camera import CameraPipeline
 from tickcam.render.composite import Painter
 from tickcam.render.lidar import LidarPipeline
+from tickcam.render.noise import degrade
 from tickcam.render.registry import open_backend
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
@@ -39,6 +40,7 @@ class Stage:
         parts: tuple[Geom | PlacedSplat, ...] = (*manifest.geoms, *manifest.splats)
         _check_references(manifest, parts)
         self.digests = frozenset(assets_of(manifest))
+        self._specs = {spec.name: spec for spec in manifest.sensors}
         self._entities = len(manifest.entities)
         self._pipelines: dict[str, CameraPipeline | LidarPipeline] = {}
         if cameras := [spec for spec in manifest.sensors if isinstance(spec, CameraSpec)]:
@@ -61,7 +63,8 @@ class Stage:
             raise ProtocolError(f"The frame poses {motion.poses.shape[1]} of {self._entities} entities.")
         if capture.sensor not in self._pipelines:
             raise ProtocolError(f"The manifest has no sensor named {capture.sensor!r}.")
-        arrays, objects = self._pipelines[capture.sensor].render(motion, capture.seed, capture.truth)
+        clean = self._pipelines[capture.sensor].render(motion, frame.time_ns, capture.truth)
+        arrays, objects = degrade(self._specs[capture.sensor], *clean, capture.seed)
         return arrays, None if objects is None else {"objects": objects, "labels": self._labels.take(objects)}
 
 

@@ -93,7 +93,7 @@ class Binding:
         """Return the frame that asks for one sample. Unless `moving`, the world has stood still."""
         name, ticks = sensor.spec.name, sensor.history_ticks
         knots = self.history.before(stamp.tick, ticks) if moving and ticks else []
-        noise_seed = xxhash.xxh3_64_intdigest(f"{stamp.sequence}/{name}".encode(), seed)
+        noise_seed = xxhash.xxh3_64_intdigest(f"{stamp.sequence}/{name}".encode(), seed) >> 1
         return WorldStateFrame(
             run_id=self._run_id,
             episode=stamp.episode,

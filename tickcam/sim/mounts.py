@@ -7,16 +7,17 @@ import mujoco
 import numpy as np
 
 from tickcam.calib import frames
-from tickcam.calib.intrinsics import Intrinsics, resized
-from tickcam.calib.rig import Camera, Lidar, lidar_model, mount_transform
+from tickcam.calib.camera import Camera, optics_of
+from tickcam.calib.lidar import Lidar, lidar_model
+from tickcam.calib.mount import Mounted, mount_transform
 from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
 from tickcam.errors import InputError
 from tickcam.scene.world import Geom, PlacedSplat
 from tickcam.sim.appearance import Appearance
+from tickcam.sim.mjcf_cameras import mjcf_intrinsics
 from tickcam.sim.names import find
 from tickcam.sync.cadence import Clock
 
-DEFAULT_SIZE = (640, 480)  # For a model's camera that states no resolution.
 DEFAULT_SWEEP_S = 0.1  # For a lidar with no rate.
 # A geom this small that encloses a lidar and moves with it is its housing, on whichever body it is.
 HOUSING_RADIUS_MAX_M = 0.25
@@ -24,7 +25,7 @@ HOUSING_RADIUS_MAX_M = 0.25
 SAMPLES_DELAYED_MAX = 1000
 
 # MuJoCo's cameras look along -z with y up.
-_R_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0])
+_T_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,12 +65,12 @@ def mount(
         T_entity_sensor=frames.transform_from_pose((*spec.pos, *spec.quat_wxyz)),
         period=None if sensor.rate_hz is None else clock.period(name, sensor.rate_hz),
         latency_ticks=clock.ticks_in(sensor.latency_s),
-        history_ticks=clock.ticks_in(spec.sweep_s) if isinstance(spec, LidarSpec) else 0,
+        history_ticks=clock.ticks_in(spec.sweep_s if isinstance(spec, LidarSpec) else spec.readout_s),
         truth=truth,
     )
 
 
-def _placement(sensor: Camera | Lidar, model: mujoco.MjModel, who: str) -> tuple[int, np.ndarray]:
+def placement(sensor: Mounted, model: mujoco.MjModel, who: str) -> tuple[int, np.ndarray]:
     """Return the sensor's body and `T_body_mount`."""
     if sensor.site is None:
         return 0 if sensor.body is None else find(model, "body", sensor.body, who), mount_transform(sensor)
@@ -82,50 +83,35 @@ def _camera(
     name: str, camera: Camera, model: mujoco.MjModel, appearance: Appearance, who: str
 ) -> tuple[int, CameraSpec]:
     if camera.mjcf is None:
-        assert camera.intrinsics
-        body, T = _placement(camera, model, who)
-        entity, R_mount_optical = body, frames.R_MOUNT_OPTICAL
-        intrinsics = resized(camera.intrinsics, *camera.size) if camera.size else camera.intrinsics
+        body, T = placement(camera, model, who)
+        entity, (intrinsics, T_mount_optical) = body, optics_of(name, camera)
     else:
         index = find(model, "camera", camera.mjcf, who)
         entity = body = int(model.cam_bodyid[index])
         T = frames.transform_from_pose((*model.cam_pos[index], *model.cam_quat[index]))
         if (tracker := appearance.entities.of_camera(index)) is not None:
             entity, T = tracker, np.eye(4)
-        intrinsics, R_mount_optical = _mjcf_intrinsics(model, index, camera.size, who), _R_MJCF_OPTICAL
+        intrinsics, T_mount_optical = mjcf_intrinsics(model, index, camera.size, who), _T_MJCF_OPTICAL
+    T_entity_optical = T @ T_mount_optical
     return body, CameraSpec(
         name=name,
         entity=entity,
-        pos=tuple(T[:3, 3].tolist()),
-        quat_wxyz=frames.quat_from_rotation(T[:3, :3] @ R_mount_optical),
+        pos=tuple(T_entity_optical[:3, 3].tolist()),
+        quat_wxyz=frames.quat_from_rotation(T_entity_optical[:3, :3]),
         near_m=camera.near_m,
         far_m=camera.far_m,
         intrinsics=intrinsics,
         outputs=camera.outputs,
+        readout_s=camera.readout_s,
+        gains=tuple(np.multiply(camera.white_balance, 2**camera.exposure_ev).tolist()),
+        noise=camera.noise,
     )
-
-
-def _mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | None, who: str) -> Intrinsics:
-    """Return the projection that `mujoco.Renderer` uses for this camera at this size."""
-    is_pinhole = model.cam_projection[index] == mujoco.mjtProjection.mjPROJ_PERSPECTIVE.value
-    if not is_pinhole or model.cam_distortion[index].any():
-        raise InputError(f"{who} names a camera that is orthographic, fisheye or distorted; use a pinhole.")
-    resolution = model.cam_resolution[index].tolist()
-    width, height = size or (resolution if max(resolution) > 1 else DEFAULT_SIZE)
-    if model.cam_sensorsize[index].all():
-        pixels_per_m = np.tile(np.divide((width, height), model.cam_sensorsize[index]), 2)
-        fx, fy, shift_x, shift_y = model.cam_intrinsic[index] * pixels_per_m
-    else:
-        fx = fy = height / 2 / np.tan(np.radians(model.cam_fovy[index]) / 2)
-        shift_x = shift_y = 0
-    cx, cy = (width - 1) / 2 - shift_x, (height - 1) / 2 - shift_y
-    return Intrinsics(width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
 
 
 def _lidar(
     name: str, lidar: Lidar, model: mujoco.MjModel, appearance: Appearance, who: str
 ) -> tuple[int, LidarSpec]:
-    body, T_body_sensor = _placement(lidar, model, who)
+    body, T_body_sensor = placement(lidar, model, who)
     device = lidar_model(lidar)
     return body, LidarSpec(
         name=name,
@@ -137,6 +123,7 @@ def _lidar(
         pattern=device.pattern,
         sweep_s=1 / lidar.rate_hz if lidar.rate_hz else DEFAULT_SWEEP_S,
         housing=_housing(model, appearance, body, T_body_sensor[:3, 3]),
+        noise=lidar.noise,
     )
 
 

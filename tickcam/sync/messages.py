@@ -49,7 +49,7 @@ class WorldManifest(World, frozen=True, kw_only=True):
 class Capture(Struct, frozen=True, kw_only=True):
     sensor: str
     sequence: int
-    seed: int = 0
+    seed: Annotated[int, Meta(ge=0)] = 0
     truth: bool = False
 
 

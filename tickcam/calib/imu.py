@@ -1,0 +1,17 @@
+"""An inertial measurement unit, as a user describes it."""
+
+from tickcam.calib import fields
+from tickcam.calib.mount import Mounted
+from tickcam.calib.noise import ImuNoise
+
+
+class Imu(Mounted, frozen=True, kw_only=True):
+    """An accelerometer and a gyroscope at a mount. They are read in the physics process, with no worker."""
+
+    rate_hz: float | None = 200.0  # None: only on `capture()`.
+    noise: ImuNoise | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        fields.check_number(self, "rate_hz", above=0, optional=True)
+        fields.check_record(self, "noise", ImuNoise)

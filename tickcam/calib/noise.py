@@ -1,0 +1,37 @@
+"""Noise models. The defaults are those of an ordinary sensor of each kind; set a field to 0 to turn it off."""
+
+from msgspec import Struct
+
+from tickcam.calib import fields
+
+
+class _Noise(Struct, frozen=True, kw_only=True):
+    def __post_init__(self) -> None:
+        for field in self.__struct_fields__:
+            fields.check_number(self, field, least=0)
+            if field in ("edge_holes", "dropout") and getattr(self, field) > 1:
+                raise fields.refusal(self, field, "a chance from 0 to 1")
+
+
+class CameraNoise(_Noise, frozen=True, kw_only=True):
+    """Colour noise acts on linear light, where white is 1. Depth noise is that of a stereo camera."""
+
+    shot: float = 0.01  # The standard deviation at white; it goes with the square root of the light.
+    read: float = 0.0005  # The standard deviation in the dark.
+    depth_at_1m: float = 0.002  # The standard deviation in metres; it goes with the square of the depth.
+    depth_step_m: float = 0.001  # Depth is rounded to multiples of this.
+    edge_holes: float = 0.5  # The chance that a pixel beside a jump in depth is NaN.
+
+
+class LidarNoise(_Noise, frozen=True, kw_only=True):
+    range_m: float = 0.015  # The standard deviation along the ray.
+    dropout: float = 0.01  # The chance that a return is lost.
+
+
+class ImuNoise(_Noise, frozen=True, kw_only=True):
+    """Continuous-time densities, as in Kalibr's IMU file. Each bias starts an episode at 0."""
+
+    accel_density: float = 2e-3  # m/s^2 per root hertz.
+    accel_walk: float = 3e-3  # m/s^3 per root hertz.
+    gyro_density: float = 1.7e-4  # rad/s per root hertz.
+    gyro_walk: float = 2e-5  # rad/s^2 per root hertz.

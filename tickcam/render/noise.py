@@ -1,0 +1,89 @@
+"""What a real sensor does to a clean sample: exposure, white balance and noise. The seed decides it all."""
+
+import functools
+
+import numpy as np
+
+from tickcam.calib.frames import Vec3
+from tickcam.calib.noise import CameraNoise, LidarNoise
+from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
+from tickcam.scene.arrays import Arrays
+
+# Neighbours whose depths differ by this share of the nearer one lie on either side of an edge.
+EDGE_JUMP = 0.1
+_LINEAR_STEPS = 1 << 14  # Fine enough that the darkest levels of sRGB stay apart.
+
+
+def degrade(
+    spec: SensorSpec, arrays: Arrays, objects: np.ndarray | None, seed: int
+) -> tuple[Arrays, np.ndarray | None]:
+    """Each output has a random stream of its own, so asking for one more changes no other."""
+    if isinstance(spec, LidarSpec):
+        return _scan(spec, spec.noise, arrays, objects, seed) if spec.noise else (arrays, objects)
+    if "rgb" in arrays and (spec.noise or spec.gains != (1, 1, 1)):
+        arrays = arrays | {"rgb": _colour(arrays["rgb"], spec.gains, spec.noise, seed)}
+    if spec.noise and (distances := {name: arrays[name] for name in ("depth", "range") if name in arrays}):
+        arrays = arrays | _distances(spec, spec.noise, distances, seed)
+    return arrays, objects
+
+
+@functools.cache
+def _srgb_tables() -> tuple[np.ndarray, np.ndarray]:
+    """Return the light of each sRGB level, and the level of each step of light."""
+    levels, light = np.arange(256) / 255, np.arange(_LINEAR_STEPS + 1) / _LINEAR_STEPS
+    to_light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
+    to_level = np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
+    return to_light.astype(np.float32), np.round(to_level * 255).astype(np.uint8)
+
+
+def _colour(rgb: np.ndarray, gains: Vec3, noise: CameraNoise | None, seed: int) -> np.ndarray:
+    to_light, to_level = _srgb_tables()
+    light = to_light.take(rgb) * np.array(gains, np.float32)
+    if noise and (noise.shot or noise.read):
+        spread = np.sqrt(noise.shot**2 * light + noise.read**2)
+        light += spread * np.random.default_rng([seed, 0]).standard_normal(rgb.shape, np.float32)
+    return to_level.take((light.clip(0, 1) * _LINEAR_STEPS + 0.5).astype(np.intp))
+
+
+def _distances(spec: CameraSpec, noise: CameraNoise, clean: Arrays, seed: int) -> Arrays:
+    """Move each pixel's point along its ray, so that depth and range still tell of the same point."""
+    measured, rng = next(iter(clean.values())), np.random.default_rng([seed, 1])
+    if len(clean) == 2:  # Past 90 degrees from the axis there is only range.
+        measured = np.where(np.isfinite(clean["depth"]), clean["depth"], clean["range"])
+    valid = np.isfinite(measured)
+    before = np.where(valid, measured, np.float32(1))
+    after = before + noise.depth_at_1m * before**2 * rng.standard_normal(before.shape, np.float32)
+    if noise.depth_step_m:
+        after = np.round(after / noise.depth_step_m) * noise.depth_step_m
+    holes = _beside_jumps(measured) & (rng.random(before.shape, np.float32) < noise.edge_holes)
+    noisy = {}
+    for name, image in clean.items():
+        moved = np.where(image == before, after, image * (np.maximum(after, 1e-9) / before))
+        limited = np.select(
+            [holes, after < spec.near_m, after > spec.far_m], [np.nan, -np.inf, np.inf], moved
+        )
+        noisy[name] = np.where(valid & np.isfinite(image), limited, image).astype(np.float32)
+    return noisy
+
+
+def _beside_jumps(depth: np.ndarray) -> np.ndarray:
+    beside = np.zeros(depth.shape, bool)
+    for first, second in ((np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])):
+        nearer, farther = np.minimum(depth[first], depth[second]), np.maximum(depth[first], depth[second])
+        jump = (farther > nearer * (1 + EDGE_JUMP)) & (nearer > 0)
+        beside[first] |= jump
+        beside[second] |= jump
+    return beside
+
+
+def _scan(
+    spec: LidarSpec, noise: LidarNoise, arrays: Arrays, objects: np.ndarray | None, seed: int
+) -> tuple[Arrays, np.ndarray | None]:
+    rng, clean_m = np.random.default_rng([seed, 2]), np.linalg.norm(arrays["points"], axis=1)
+    ranges_m = clean_m + noise.range_m * rng.standard_normal(len(clean_m), np.float32)
+    kept = (rng.random(len(clean_m)) >= noise.dropout) & (ranges_m > 0) & (clean_m > 0)
+    if noise.range_m:
+        kept &= (spec.near_m <= ranges_m) & (ranges_m <= spec.far_m)
+    arrays = {name: array[kept] for name, array in arrays.items()}
+    arrays["points"] *= (ranges_m[kept] / clean_m[kept])[:, None]
+    return arrays, None if objects is None else objects[kept]
