@@ -24,6 +24,14 @@ class WorkerError(TickcamError):
     """A render worker failed, hung, was refused or could not be reached."""
 
 
+class BackendError(TickcamError):
+    """A back end cannot work on this machine. The text says what is missing."""
+
+
+class GpuMemoryError(BackendError):
+    """The GPU has no room for a scene or a frame."""
+
+
 class ProtocolError(TickcamError):
     """A peer sent bytes that break the protocol."""
 
