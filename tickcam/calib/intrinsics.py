@@ -10,6 +10,17 @@ from tickcam.errors import InputError
 IMAGE_SIDE_MAX = 16_384
 IMAGE_PIXELS_MAX = 1 << 26
 
+# The names of each model's coefficients, in order.
+COEFFICIENTS = {
+    "pinhole": (),
+    "plumb_bob": ("k1", "k2", "p1", "p2", "k3"),
+    "rational_polynomial": ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"),
+    "equidistant": ("k1", "k2", "k3", "k4"),
+    "double_sphere": ("xi", "alpha"),
+    "mei": ("xi", "k1", "k2", "p1", "p2"),
+}
+COEFFICIENT_MAX = 1e9  # Far past any calibration's, and products of them stay finite.
+
 
 class Intrinsics(Struct, frozen=True, kw_only=True):
     """A projection in pixels. Pixel centres lie on integers: a centred camera has cx = (width - 1) / 2."""
@@ -37,10 +48,31 @@ class Intrinsics(Struct, frozen=True, kw_only=True):
             fields.check_number(self, focal, above=0)
         for centre in ("cx", "cy"):
             fields.check_number(self, centre)
-        fields.check_choice(self, "model", ("pinhole",))
+        fields.check_choice(self, "model", COEFFICIENTS)
         fields.check_vector(self, "distortion", None)
-        if any(self.distortion):
-            raise fields.refusal(self, "distortion", "empty for a pinhole")
+        self._check_count()
+        self._check_values()
+
+    def _check_count(self) -> None:
+        model, names, count = self.model, COEFFICIENTS[self.model], len(self.distortion)
+        if model == "pinhole":
+            if any(self.distortion):
+                raise fields.refusal(self, "distortion", "empty for a pinhole (set model to use it)")
+        elif model == "rational_polynomial" and count in (12, 14):
+            if any(self.distortion[8:]):
+                wanted = "zero past the eighth (calibrate without OpenCV's thin prism and tilt)"
+                raise fields.refusal(self, "distortion", wanted)
+            force_setattr(self, "distortion", self.distortion[:8])
+        elif count != len(names) and (model, count) != ("plumb_bob", 4):
+            raise fields.refusal(self, "distortion", f"({', '.join(names)}) for {model}")
+
+    def _check_values(self) -> None:
+        if any(abs(value) > COEFFICIENT_MAX for value in self.distortion):
+            raise fields.refusal(self, "distortion", f"within the limit of {COEFFICIENT_MAX:g}")
+        if self.model == "double_sphere" and not (self.distortion[0] > -1 and 0 <= self.distortion[1] <= 1):
+            raise fields.refusal(self, "distortion", "(xi, alpha), with xi above -1 and alpha from 0 to 1")
+        if self.model == "mei" and self.distortion[0] <= -1:
+            raise fields.refusal(self, "distortion", "(xi, k1, k2, p1, p2), with xi above -1")
 
 
 def resized(intrinsics: Intrinsics, width: int, height: int) -> Intrinsics:
