@@ -48,9 +48,27 @@ class Glass:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Edges:
+    """The pixels of an opaque layer whose area is partly covered by what a neighbour shows at its centre.
+
+    The composite mixes them with those neighbours once the splats are in, so an outline blends with the splats
+    behind it. A back end that multisamples averages into `rgb` only the samples of the centre's own object,
+    and counts each other sample towards a neighbour that shows its object.
+    """
+
+    pixels: np.ndarray  # (N,) int32, row * columns + column within the rectangle; each at most once.
+    shares: (
+        np.ndarray
+    )  # (N, 4) uint8: 256ths taken from the left, right, above and below; 256 at most in all.
+
+
+@dataclass(frozen=True, kw_only=True)
 class MeshImage:
-    opaque: Layer  # Over the skybox, or black.
+    opaque: Layer  # Over the skybox, or black. Depth and objects are those at the pixels' centres.
     glass: Glass | None = None
+    # None leaves the colours as they are. The composite asks for a pixel more on each side than it keeps, so
+    # the edges of a rectangle's outermost pixels may depend on the rectangle.
+    edges: Edges | None = None
 
 
 class MeshScene(Protocol):
