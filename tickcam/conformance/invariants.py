@@ -1,0 +1,76 @@
+"""What must not change a pixel, for either kind of back end. Each check counts the pixels that differ."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tickcam.conformance.studio import VIEW, Check, moved, pose, require
+from tickcam.render.backend import View
+
+# Draws views of one loaded world. A picture is a colour array, then arrays that do not depend on colour.
+Draw = Callable[[Sequence[View]], list[list[np.ndarray]]]
+# Loads the world that a seed picks.
+Load = Callable[[Any, int], Draw]
+
+_RECTS = ((13, 7, 30, 21), (0, 22, VIEW.width, 1), (VIEW.width - 9, VIEW.height - 5, 9, 5), (33, 20, 1, 1))
+
+
+def _differences(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> int:
+    pairs = zip(first, second, strict=True)
+    return int(np.sum(np.any([np.atleast_3d(a != b).any(axis=2) for a, b in pairs], axis=0)))
+
+
+def _rectangles(draw: Draw) -> int:
+    (whole,) = draw([VIEW])
+    require(len(np.unique(whole[0])) > 8, "Next to nothing was drawn.")
+    parts = draw([replace(VIEW, rect=rect) for rect in _RECTS])
+    return sum(
+        _differences(part, [array[top : top + rows, left : left + columns] for array in whole])
+        for part, (left, top, columns, rows) in zip(parts, _RECTS, strict=True)
+    )
+
+
+def _batches(draw: Draw) -> int:
+    small = replace(VIEW, fx=24.0, fy=25.0, cx=14.5, cy=9.0, width=31, height=20, rect=(0, 0, 31, 20))
+    views = [
+        small,
+        replace(VIEW, rect=_RECTS[0], clip_m=1.5),
+        moved(small, 2, pose((0.2, -0.1, 0.1), (0, 0, 25))),
+        replace(small, T_world_camera=VIEW.T_world_camera @ pose((-0.2, 0.1, 0), (5, 10, 0))),
+    ]
+    draw([])
+    return sum(_differences(picture, *draw([view])) for view, picture in zip(views, draw(views), strict=True))
+
+
+def _history(draw: Draw, load_other: Callable[[], Draw]) -> int:
+    view = replace(VIEW, rect=_RECTS[0])
+    (first,) = draw([view])
+    kept = [array.copy() for array in first]
+    load_other()([view])
+    draw([moved(view, 1, pose((0.3, 0.2, 0)))])
+    overwritten = _differences(first, kept)
+    return overwritten + _differences(*draw([view]), kept)
+
+
+def _colorless(draw: Draw) -> int:
+    with_color, without = draw([replace(VIEW, rect=_RECTS[0], color=color) for color in (True, False)])
+    return _differences(with_color[1:], without[1:])
+
+
+def invariants(load: Load) -> tuple[Check, ...]:
+    def on_one_world(measure: Callable[[Draw], int]) -> Callable[[Any], float]:
+        return lambda backend: measure(load(backend, 0))
+
+    def history(backend: Any) -> float:
+        return _history(load(backend, 0), lambda: load(backend, 1))
+
+    return (
+        Check(
+            "rectangles", "A rectangle is a crop of the whole image", 0, "pixels", on_one_world(_rectangles)
+        ),
+        Check("batches", "A view in a batch equals that view alone", 0, "pixels", on_one_world(_batches)),
+        Check("batches", "Other frames and worlds leave a picture as it is", 0, "pixels", history),
+        Check("batches", "Depth and objects do not need colour", 0, "pixels", on_one_world(_colorless)),
+    )
