@@ -70,7 +70,7 @@ def test_names_stay_text_and_anchors_merge(tmp_path):
         ("  wrist:", "  front:", "'front' is given twice"),
         ("  top:", "  own:", "two sensors are named 'own'"),
         ("near_m: 0.1", "near_m: 0,1", r"cameras\.front\.near_m must be a number"),
-        ("pos: [0, 0, 2]", "pos: [0, 2]", r"lidars\.top.*length 3"),
+        ("pos: [0, 0, 2]", "pos: [0, 2]", r"lidars\.top.*3 finite numbers"),
         ("fx: 46.5, ", "", r"cameras\.front.*fx"),
         ("far_m: 50", "far_m: 0.1", r"lidars\.top.*near_m \(0.2\) must be below far_m"),
         ("vlp16", "vlp17", "'velodyne-vlp16'"),

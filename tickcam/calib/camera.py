@@ -1,11 +1,16 @@
 """A camera, as a user describes it."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 from msgspec.structs import force_setattr
 
 from tickcam.calib import fields, frames
+from tickcam.calib.files.calibration import Calibration
+from tickcam.calib.files.load import at_size, load_cached, warn_of_fold
 from tickcam.calib.frames import Vec3
-from tickcam.calib.intrinsics import Intrinsics, resized
+from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.mount import Mounted, check_range
 from tickcam.calib.noise import CameraNoise
 from tickcam.errors import InputError, suggest
@@ -15,11 +20,13 @@ READOUT_S_MAX = 1.0
 
 
 class Camera(Mounted, frozen=True, kw_only=True):
-    """A camera: a mount with `intrinsics`, or `mjcf`, the name of a camera of the model."""
+    """A camera: a mount with `intrinsics` or a `calibration`; or `mjcf`, the name of a model's camera."""
 
     intrinsics: Intrinsics | None = None
+    calibration: str | os.PathLike[str] | Calibration | None = None
+    calibration_camera: str | None = None  # Which of a file's cameras; by default, that of this one's name.
     mjcf: str | None = None
-    size: tuple[int, int] | None = None  # (width, height) to rescale to.
+    size: tuple[int, int] | None = None  # (width, height) to rescale to, or of a file that states none.
     rate_hz: float | None = 30.0  # None: only on `capture()`.
     outputs: tuple[str, ...] = ("rgb", "depth")
     near_m: float = 0.05
@@ -57,8 +64,12 @@ class Camera(Mounted, frozen=True, kw_only=True):
 
     def _check_optics(self) -> None:
         fields.check_name(self, "mjcf")
-        if len(fields.given(self, "intrinsics", "mjcf")) != 1:
-            raise InputError("Camera: give either intrinsics, or mjcf with the name of a model's camera.")
+        if len(fields.given(self, "intrinsics", "calibration", "mjcf")) != 1:
+            raise InputError(
+                "Camera: give either intrinsics, or calibration with the path of a file, "
+                "or mjcf with the name of a model's camera."
+            )
+        self._check_calibration()
         if not isinstance(self.intrinsics, Intrinsics | None):
             raise fields.refusal(self, "intrinsics", "a tickcam.Intrinsics")
         mounted = fields.given(self, "body", "site", "rpy_deg", "quat_wxyz", "look_at") or any(self.pos)
@@ -70,10 +81,45 @@ class Camera(Mounted, frozen=True, kw_only=True):
                 raise fields.refusal(self, "size", "(width, height) in whole pixels")
             force_setattr(self, "size", tuple(map(int, self.size)))
 
+    def _check_calibration(self) -> None:
+        fields.check_name(self, "calibration_camera")
+        if isinstance(self.calibration, str | os.PathLike):
+            # The file is read again at a reset, when the working directory may be another.
+            force_setattr(self, "calibration", str(Path(os.path.expanduser(self.calibration)).absolute()))
+        elif not isinstance(self.calibration, Calibration | None):
+            raise fields.refusal(self, "calibration", "a path, or one of the values from load_calibration")
+        elif self.calibration_camera is not None:
+            raise InputError(
+                "Camera: calibration_camera picks a camera of a file; give its path as calibration."
+            )
+
 
 def optics_of(name: str, camera: Camera) -> tuple[Intrinsics, np.ndarray]:
     """Return the intrinsics and `T_mount_optical` of a rig's camera that is not one of the model's."""
-    assert camera.intrinsics
     T_mount_optical = np.eye(4)
     T_mount_optical[:3, :3] = frames.R_MOUNT_OPTICAL
-    return resized(camera.intrinsics, *camera.size) if camera.size else camera.intrinsics, T_mount_optical
+    if camera.intrinsics:
+        return at_size(camera.intrinsics, camera.size), T_mount_optical
+    calibration = _calibration_of(name, camera)
+    if calibration.T_first_camera is not None:
+        T_mount_optical = T_mount_optical @ calibration.T_first_camera
+    return at_size(calibration.intrinsics, camera.size), T_mount_optical
+
+
+def _calibration_of(name: str, camera: Camera) -> Calibration:
+    if isinstance(camera.calibration, Calibration):
+        return camera.calibration
+    try:
+        cameras = load_cached(str(camera.calibration), camera.size)
+    except InputError as error:
+        raise InputError(f"Camera {name!r}: {error}") from None
+    wanted = camera.calibration_camera
+    if wanted is None:
+        wanted = next(iter(cameras)) if len(cameras) == 1 else name
+    if wanted not in cameras:
+        raise InputError(
+            f"Camera {name!r}: {camera.calibration} has no camera named {wanted!r}. "
+            f"Say which of its cameras this is, with calibration_camera. {suggest(wanted, cameras)}"
+        )
+    warn_of_fold(cameras[wanted].intrinsics, f"Camera {name!r}")
+    return cameras[wanted]

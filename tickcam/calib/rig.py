@@ -7,9 +7,10 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from tickcam.calib import fields
-from tickcam.calib.camera import Camera
+from tickcam.calib.camera import Camera, optics_of
 from tickcam.calib.imu import Imu
 from tickcam.calib.lidar import Lidar
+from tickcam.calib.presets import rig_path
 from tickcam.calib.rigfile import read_record
 from tickcam.errors import InputError
 
@@ -39,11 +40,17 @@ class Rig(Struct, frozen=True, kw_only=True):
                 names.add(name)
         if len(names) > SENSORS_MAX:
             raise InputError(f"Rig: {len(names)} sensors is past the limit of {SENSORS_MAX}.")
+        # A file's camera is picked by name, so this is the first place that can find a mistake in it.
+        for name, camera in self.cameras.items():
+            if camera.calibration is not None:
+                optics_of(name, camera)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Rig":
-        """Read a rig from a YAML or JSON file with the same fields."""
-        return read_record(path, cls)
+        """Read a rig from a YAML or JSON file with the same fields, or take a preset by its name."""
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"Rig.load takes the path of a rig file or the name of a preset, not {path!r}.")
+        return read_record(rig_path(path), cls)
 
 
 def sensors_of(rig: Rig) -> dict[str, Camera | Lidar | Imu]:

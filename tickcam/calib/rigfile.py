@@ -1,127 +1,148 @@
 """Reads the YAML and JSON files that people write by hand into typed records."""
 
-import json
+import difflib
 import os
-import re
+import reprlib
+import types
+import typing
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import yaml
 
+from tickcam.calib import documents
 from tickcam.errors import InputError, suggest
 
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
-TEXT_BYTES_MAX = 4 << 20
 # YAML aliases let a few lines stand for billions of values.
 VALUES_MAX = 200_000
+# Text in these fields names a file, relative to the file that is being read.
+PATH_FIELDS = ("calibration", "pattern")
 
-
-def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    mapping: dict[Any, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"{key!r} is given twice; keep one")
-        mapping[key] = value
-    return mapping
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML without its traps: `no` and `0` stay names, `090` is ninety, and a repeated key is an error."""
-
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML keeps them on the class.
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _unique([(key.value, None) for key, _ in node.value if key.value != "<<"])
-        return super().construct_mapping(node, deep)
-
-
-# Every other scalar stays text until the record's type says that it is a number.
-_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("^(~|null|Null|NULL|)$"), None)
-_Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("^<<$"), None)
+_SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off", "none"), False)
 
 
 def read_text(path: Path) -> str:
     """Return a small text file's content, whichever encoding an editor chose for it."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(TEXT_BYTES_MAX + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(raw) > TEXT_BYTES_MAX:
-        raise InputError(f"{path} is past the limit of {TEXT_BYTES_MAX >> 20} MB; is it the right file?")
-    try:
-        return raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+    return documents.decode(documents.read_bytes(path))
 
 
-def _parse(path: Path) -> Any:
-    text = read_text(path)
-    try:
-        try:
-            return json.loads(text, object_pairs_hook=_unique)
-        except json.JSONDecodeError:
-            if path.suffix.lower() == ".json" and text.strip():
-                raise
-        return yaml.load(text, _Loader)
-    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
-        reason = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        raise InputError(f"{path} is not valid YAML or JSON: {reason}") from None
+def _is_record(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, msgspec.Struct)
+
+
+def _options(kind: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
+    return typing.get_args(kind) if is_union else (kind,)
+
+
+def _wanted(kind: Any) -> str:
+    if _is_record(kind):
+        return f"a mapping with fields such as {kind.__struct_fields__[0]}"
+    words = {dict: "a mapping by name", tuple: "a list, in brackets", str: "text"}
+    return words.get(typing.get_origin(kind) or kind, "a number such as 0.25")
 
 
 class _Fitter:
-    """Walks parsed values beside their types: reads numbers, and refuses a misspelt field."""
+    """Walks parsed values beside their types: reads numbers and paths, and refuses a misspelt field."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._budget = VALUES_MAX
 
-    def fit(self, value: Any, kind: msgspec.inspect.Type, place: str) -> Any:
+    def fit(self, value: Any, kind: Any, place: str) -> Any:
+        """Return the value as the first of the kind's options that has its shape."""
         self._budget -= 1
         if self._budget < 0:
             raise ValueError(f"it holds more than {VALUES_MAX:,} values")
-        types = msgspec.inspect
-        match kind, value:
-            case types.UnionType(types=options), _ if value is not None:
-                return self.fit(value, next(o for o in options if not isinstance(o, types.NoneType)), place)
-            case types.StructType(cls=record, fields=known), dict():
-                kinds = {field.name: field.type for field in known}
-                for key in value.keys() - kinds.keys():
-                    raise ValueError(f"unknown field {key!r} in {place or 'the file'}. {suggest(key, kinds)}")
-                fields = {k: self.fit(v, kinds[k], f"{place}.{k}".lstrip(".")) for k, v in value.items()}
-                try:  # Record by record, since msgspec's own paths leave out the names of sensors.
-                    return msgspec.convert(fields, record)
-                except msgspec.ValidationError as error:
-                    raise ValueError(f"{place}: {error}" if place else error) from None
-            case types.DictType(), None:
-                return {}
-            case types.DictType(value_type=item), dict():
-                return {key: self.fit(each, item, f"{place}.{key}") for key, each in value.items()}
-            case types.VarTupleType(item_type=types.StrType()), str():
-                return [value]
-            case ((types.VarTupleType(item_type=item) | types.TupleType(item_types=(item, *_))), list()):
-                return [self.fit(each, item, place) for each in value]
-            case ((types.FloatType() | types.IntType()), str() | float()):
-                try:
-                    number = float(value)
-                except ValueError:
-                    raise ValueError(f"{place} must be a number such as 0.25, not {value!r}") from None
-                return int(number) if number.is_integer() else number
-        return value
+        options = _options(kind)
+        if value is None and types.NoneType in options:
+            return None
+        for option in options:
+            if (fitted := self._fit_option(value, option, place)) is not None:
+                return fitted
+        # `noise: true`. The record that has the field decides whether it takes a switch.
+        if (
+            _is_record(options[0])
+            and place
+            and isinstance(value, str | bool)
+            and str(value).lower() in _SWITCHES
+        ):
+            return _SWITCHES[str(value).lower()]
+        found = "empty" if value is None else reprlib.repr(value)
+        raise ValueError(f"{place or 'the file'} must be {_wanted(options[0])}, not {found}")
+
+    def _fit_option(self, value: Any, kind: Any, place: str) -> Any:
+        origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+        if _is_record(kind) and isinstance(value, dict):
+            return self._record(value, kind, place)
+        if origin is dict and isinstance(value, dict | None):
+            return {
+                key: self.fit(each, arguments[1], f"{place}.{key}") for key, each in (value or {}).items()
+            }
+        if origin is tuple and isinstance(value, list):
+            return [self.fit(each, arguments[0], place) for each in value]
+        if origin is tuple and arguments[0] is str and isinstance(value, str):
+            return [value]
+        if kind is bool and isinstance(value, str | bool):
+            return _SWITCHES.get(str(value).lower())
+        if type(value) not in (str, int, float):
+            return None
+        if kind in (int, float):
+            try:
+                number = float(value)
+            except (ValueError, OverflowError):
+                return None
+            return int(number) if kind is int and number.is_integer() else number
+        return str(value) if kind is str else None
+
+    def _record(self, given: dict[Any, Any], record: type[msgspec.Struct], place: str) -> msgspec.Struct:
+        known = {field.name: field for field in msgspec.structs.fields(record)}
+        where = place or "the file"
+        values: dict[str, Any] = {}
+        for key, value in given.items():
+            name = str(key).strip().lower()
+            if name not in known:
+                nearest = difflib.get_close_matches(name, known, n=1)
+                hint = f"Did you mean {nearest[0]!r}?" if nearest else suggest(name, known)
+                raise ValueError(f"unknown field {key!r} in {where}. {hint}")
+            if name in values:
+                raise ValueError(f"{name!r} is given twice in {where}; keep one")
+            values[name] = self.fit(value, known[name].type, f"{place}.{name}".lstrip("."))
+            if name in PATH_FIELDS and isinstance(values[name], str):
+                values[name] = self._path(values[name])
+        if missing := [name for name, field in known.items() if field.required and name not in values]:
+            raise ValueError(f"{where} needs {', '.join(missing)}")
+        try:
+            return record(**values)
+        except InputError as error:
+            raise ValueError(f"{place}: {error}" if place else error) from None
+
+    def _path(self, text: str) -> str:
+        path = self._folder / os.path.expanduser(text)
+        # A rig that was written on Windows has backslashes.
+        return str(
+            path if os.path.exists(path) else self._folder / os.path.expanduser(text.replace("\\", "/"))
+        )
 
 
 def read_record(path: str | os.PathLike[str], kind: type[T]) -> T:
     """Read a file into a record. An optional top-level `version` names the format's version."""
-    file = Path(path).expanduser()
-    content = _parse(file)
+    file = Path(os.path.expanduser(path))
+    content = documents.parse(file, read_text(file))
     if not content:
         raise InputError(f"{file} is empty; it should describe a {kind.__name__.lower()}.")
-    version = content.pop("version", FORMAT_VERSION) if isinstance(content, dict) else FORMAT_VERSION
-    if str(version) not in (str(FORMAT_VERSION), f"{FORMAT_VERSION}.0"):
-        raise InputError(f"{file} has version {version}; this tickcam reads {FORMAT_VERSION}. Upgrade it.")
+    for key in list(content) if isinstance(content, dict) else ():
+        if str(key).strip().lower() != "version":
+            continue
+        version = reprlib.repr(content.pop(key)).strip("'")
+        if version not in (str(FORMAT_VERSION), f"{FORMAT_VERSION}.0"):
+            raise InputError(
+                f"{file} has version {version}; this tickcam reads {FORMAT_VERSION}. Upgrade it."
+            )
     try:
-        return msgspec.convert(_Fitter().fit(content, msgspec.inspect.type_info(kind), ""), kind)
-    except (ValueError, msgspec.ValidationError) as error:
+        return _Fitter(file.absolute().parent).fit(content, kind, "")
+    except ValueError as error:
         raise InputError(f"{file}: {error}") from None

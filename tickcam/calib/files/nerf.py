@@ -1,0 +1,70 @@
+"""The transforms.json of NeRF's Blender scenes, Instant NGP and nerfstudio."""
+
+import math
+
+from tickcam.calib.files import terms
+from tickcam.calib.files.calibration import Calibration
+from tickcam.calib.files.table import Table
+from tickcam.calib.files.terms import Cameras, Size
+from tickcam.calib.intrinsics import Intrinsics
+from tickcam.errors import InputError
+
+_FOCAL = ("fl_x", "camera_angle_x", "fl_y", "camera_angle_y")
+_KEYS = (*_FOCAL, *terms.OPENCV_ORDER, "w", "h", "cx", "cy", "camera_model", "is_fisheye")
+_PERSPECTIVE = ("OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
+_FISHEYE = ("OPENCV_FISHEYE", "RADIAL_FISHEYE", "SIMPLE_RADIAL_FISHEYE")
+
+
+def is_nerf(table: Table) -> bool:
+    return table.has(*_FOCAL, "frames")
+
+
+def read(table: Table, size: Size | None) -> Cameras:
+    """A frame may have intrinsics of its own. Frames that agree are one camera."""
+    shared = _own(table)
+    variants = (
+        {tuple(_own(frame).items()): None for frame in table.tables("frames")} if table.has("frames") else {}
+    )
+    terms.check_count(len(variants))
+    lenses = dict.fromkeys(_intrinsics(Table(shared | dict(own)), size) for own in variants or [()])
+    return {f"cam{index}": Calibration(intrinsics=lens) for index, lens in enumerate(lenses)}
+
+
+def _own(table: Table) -> dict[str, str]:
+    return {key: table.text(key) for key in _KEYS if table.has(key)}
+
+
+def _focal(table: Table, axis: str, side: float) -> float | None:
+    if table.has(f"fl_{axis}"):
+        return table.number(f"fl_{axis}")
+    if not table.has(key := f"camera_angle_{axis}"):
+        return None
+    if not 1e-6 < (angle := table.number(key)) < math.pi:
+        raise InputError(f"{key} must be in radians, between 0 and pi, not {angle:g}.")
+    return side / 2 / math.tan(angle / 2)
+
+
+def _intrinsics(table: Table, size: Size | None) -> Intrinsics:
+    if not table.has(*_FOCAL):
+        raise InputError("it has neither fl_x nor camera_angle_x; add one.")
+    width, height = terms.image_size(table, size)
+    focals = [each for each in (_focal(table, "x", width), _focal(table, "y", height)) if each is not None]
+    centre = table.number("cx", default=width / 2), table.number("cy", default=height / 2)
+    projection = terms.from_half_centres((focals[0], focals[-1], *centre))
+    return terms.make_intrinsics((width, height), projection, *_lens(table))
+
+
+def _lens(table: Table) -> tuple[str, list[float]]:
+    name = table.text("camera_model", default="OPENCV").upper()
+    k1, k2, p1, p2, k3, k4, k5, k6 = rational = [table.number(key, default=0.0) for key in terms.OPENCV_ORDER]
+    if name not in _PERSPECTIVE + _FISHEYE:
+        raise terms.cannot_draw(name, "OPENCV or OPENCV_FISHEYE")
+    if name in _FISHEYE or table.flag("is_fisheye"):
+        if p1 or p2 or k5 or k6:
+            raise terms.cannot_draw(f"{name} with p1, p2, k5 or k6", "k1 to k4 alone")
+        return "equidistant", [k1, k2, k3, k4]
+    if name == "FULL_OPENCV":
+        return "rational_polynomial", rational
+    if k4 or k5 or k6:  # Here k4 would multiply the eighth power of the radius, unlike OpenCV's.
+        raise terms.cannot_draw(f"{name} with k4", "k1, k2, k3, p1 and p2 alone")
+    return ("plumb_bob", [k1, k2, p1, p2, k3]) if any(rational) else ("pinhole", [])
