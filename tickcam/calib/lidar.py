@@ -1,18 +1,29 @@
 """A lidar, as a user describes it."""
 
+import os
+
+from msgspec.structs import force_setattr
+
 from tickcam.calib import fields, lidars
+from tickcam.calib.lidars.grid import LidarGrid, grid_pattern
+from tickcam.calib.lidars.pattern_file import read_angles
+from tickcam.calib.lidars.patterns import Listed
+from tickcam.calib.lidars.vendors import read_beams
 from tickcam.calib.mount import Mounted, check_range
 from tickcam.calib.noise import LidarNoise
-from tickcam.errors import InputError, suggest
+from tickcam.errors import InputError
 
 # A slower sweep would fire millions of rays and carry thousands of poses.
 LIDAR_RATE_MIN_HZ = 0.5
 
 
 class Lidar(Mounted, frozen=True, kw_only=True):
-    """A lidar: a mount and a `preset`. One sweep takes one period and ends at its stamp."""
+    """A mount, and a `preset`, `calibration` or `pattern`. A sweep takes one period and ends at its stamp."""
 
     preset: str | None = None
+    calibration: str | None = None  # The path of a Velodyne, Ouster or Hesai beam file.
+    pattern: LidarGrid | str | None = None  # Or the path of a .npy or CSV file of azimuths and elevations.
+    points_per_s: float | None = None  # Of a pattern file. None: the whole file in every sweep.
     rate_hz: float | None = 10.0  # None: only on `capture()`.
     near_m: float | None = None  # None: the model's own.
     far_m: float | None = None
@@ -21,9 +32,8 @@ class Lidar(Mounted, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.preset is None:
-            raise InputError(f"Lidar: give a preset. {suggest('', lidars.PRESETS)}")
-        fields.check_choice(self, "preset", lidars.PRESETS)
+        self._check_source()
+        fields.check_number(self, "points_per_s", least=1, optional=True)
         fields.check_number(self, "rate_hz", least=LIDAR_RATE_MIN_HZ, optional=True)
         fields.check_number(self, "near_m", least=0, optional=True)
         fields.check_number(self, "far_m", above=0, optional=True)
@@ -31,11 +41,48 @@ class Lidar(Mounted, frozen=True, kw_only=True):
         fields.check_record(self, "noise", LidarNoise)
         model = lidar_model(self)
         check_range(self, model.near_m, model.far_m)
+        if self.rate_hz:
+            lidars.check_sweep(model.pattern, 1 / self.rate_hz)
+
+    def _check_source(self) -> None:
+        sources = fields.given(self, "preset", "calibration", "pattern")
+        if not sources:
+            raise InputError(
+                f"Lidar: give a preset ({', '.join(lidars.PRESETS)}), a calibration or a pattern."
+            )
+        if len(sources) > 1:
+            raise InputError(f"Lidar: give only one of {' and '.join(sources)}.")
+        source = getattr(self, sources[0])
+        if self.preset is not None:
+            fields.check_choice(self, "preset", lidars.PRESETS)
+        elif isinstance(source, str | os.PathLike):  # Absolute, since a reset reads it again.
+            force_setattr(self, sources[0], os.path.abspath(os.path.expanduser(source)))
+        elif self.calibration is not None:
+            raise fields.refusal(self, "calibration", "the path of a vendor's beam file")
+        elif isinstance(source, dict | LidarGrid):
+            fields.check_record(self, "pattern", LidarGrid)
+        else:
+            raise InputError(
+                "Lidar: pattern must be a tickcam.LidarGrid or the path of a .npy or CSV file, "
+                f"not of type {type(source).__name__}. Save an array of angles with numpy.save."
+            )
+        if self.points_per_s is not None and not isinstance(self.pattern, str):
+            raise InputError("Lidar: points_per_s goes only with a pattern file; leave it out.")
+
+
+def _device(lidar: Lidar) -> lidars.LidarModel:
+    if lidar.calibration is not None:
+        return read_beams(lidar.calibration)
+    if isinstance(lidar.pattern, LidarGrid):
+        return lidars.LidarModel(grid_pattern(lidar.pattern))
+    if lidar.pattern is not None:
+        return lidars.LidarModel(Listed(angles=read_angles(lidar.pattern), points_per_s=lidar.points_per_s))
+    return lidars.PRESETS[str(lidar.preset)]
 
 
 def lidar_model(lidar: Lidar) -> lidars.LidarModel:
     """Return the lidar's pattern and range, with the user's limits in place of the model's."""
-    model = lidars.PRESETS[str(lidar.preset)]
+    model = _device(lidar)
     return lidars.LidarModel(
         model.pattern,
         near_m=model.near_m if lidar.near_m is None else lidar.near_m,

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from tickcam.calib.frames import Quat, Vec3
 from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.lidars import Spinning
+from tickcam.calib.lidars import Pattern, check_sweep
 from tickcam.calib.noise import CameraNoise, LidarNoise
 
 
@@ -26,10 +26,13 @@ class CameraSpec(_Spec, frozen=True, kw_only=True, tag="camera"):
 
 
 class LidarSpec(_Spec, frozen=True, kw_only=True, tag="lidar"):
-    pattern: Spinning
+    pattern: Pattern
     sweep_s: float
     housing: tuple[int, ...]  # The objects that its rays pass through.
     noise: LidarNoise | None = None
+
+    def __post_init__(self) -> None:
+        check_sweep(self.pattern, self.sweep_s)  # Also when a worker decodes it.
 
 
 SensorSpec = CameraSpec | LidarSpec

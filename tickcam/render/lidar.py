@@ -1,23 +1,16 @@
 """The lidar pipeline: fires a sweep's rays, and keeps the returns."""
 
-import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tickcam.calib import frames
 from tickcam.calib.frames import Motion
-from tickcam.calib.lidars import Firings, Spinning
 from tickcam.calib.specs import LidarSpec
 from tickcam.scene.arrays import Arrays
 
 if TYPE_CHECKING:
     from tickcam.render.rays import RayScene
-
-
-@functools.lru_cache(maxsize=16)
-def _firings(pattern: Spinning, sweep_s: float) -> Firings:
-    return pattern.firings(sweep_s)
 
 
 class LidarPipeline:
@@ -27,7 +20,7 @@ class LidarPipeline:
 
     def render(self, motion: Motion, time_ns: int, with_objects: bool) -> tuple[Arrays, np.ndarray | None]:
         """Return the sample's arrays and, if asked for, the object at each point."""
-        spec, firings = self._spec, _firings(self._spec.pattern, self._spec.sweep_s)
+        spec, firings = self._spec, self._spec.pattern.firings(self._spec.sweep_s, time_ns)
         hits = self._scene.cast(
             entity=spec.entity,
             T_entity_sensor=self._T_entity_sensor,
@@ -37,11 +30,14 @@ class LidarPipeline:
             near_m=spec.near_m,
             far_m=spec.far_m,
             ignored=spec.housing,
-            origins=None,
+            origins=firings.origins,
         )
         returns = np.flatnonzero(np.isfinite(hits.ranges_m))
+        points = firings.directions.take(returns, axis=0) * hits.ranges_m[returns, None]
+        if firings.origins is not None:
+            points += firings.origins.take(returns, axis=0)
         arrays = {
-            "points": firings.directions.take(returns, axis=0) * hits.ranges_m[returns, None],
+            "points": points,
             "time_s": firings.times_s[returns],
             "ring": firings.rings[returns],
             "intensity": hits.intensity[returns],

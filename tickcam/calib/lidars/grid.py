@@ -1,0 +1,69 @@
+"""A lidar pattern of the user's own rows and columns."""
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from tickcam.calib import fields
+from tickcam.calib.lidars.patterns import BEAMS_MAX, RAYS_PER_SWEEP_MAX, Spinning
+from tickcam.errors import InputError
+
+
+class LidarGrid(Struct, frozen=True, kw_only=True):
+    """Rays in rows and columns. The columns fire one after another, evenly through a sweep.
+
+    Azimuth turns from +x towards +y. A span includes both its ends, unless it is a whole turn.
+    """
+
+    columns: int = 360
+    azimuth_span_deg: tuple[float, float] = (-180.0, 180.0)  # The first column's, and the last's.
+    rows: int | None = None  # None: one, or as many as `elevations_deg` has.
+    elevation_span_deg: tuple[float, float] | None = None
+    elevations_deg: tuple[float, ...] | None = None  # In place of the span. With neither, one level row.
+
+    def __post_init__(self) -> None:
+        self._check_count("columns", RAYS_PER_SWEEP_MAX)
+        if self.rows is not None:
+            self._check_count("rows", BEAMS_MAX)
+        fields.check_vector(self, "azimuth_span_deg", 2)
+        fields.check_vector(self, "elevation_span_deg", 2, optional=True)
+        fields.check_vector(self, "elevations_deg", None, optional=True)
+        first, last = self.azimuth_span_deg
+        if max(abs(first), abs(last), abs(last - first)) > 360:
+            raise fields.refusal(self, "azimuth_span_deg", "from -360 to 360, and one turn apart at most")
+        if len(given := fields.given(self, "elevation_span_deg", "elevations_deg")) > 1:
+            raise InputError("LidarGrid: give only one of elevation_span_deg and elevations_deg.")
+        if self.elevation_span_deg and self.rows is None:
+            raise InputError("LidarGrid: give the number of rows in elevation_span_deg.")
+        for field in given:
+            if not 0 < len(angles := getattr(self, field)) <= BEAMS_MAX or max(map(abs, angles)) > 90:
+                raise fields.refusal(self, field, "angles from -90 to 90")
+        if not self.elevation_span_deg and self.rows not in (None, len(self.elevations_deg or (0,))):
+            raise InputError(
+                f"LidarGrid: {self.rows} rows need elevation_span_deg, or as many elevations_deg."
+            )
+
+    def _check_count(self, field: str, most: int) -> None:
+        value = getattr(self, field)
+        if not (fields.is_number(value) and 1 <= value <= most and value == int(value)):
+            raise fields.refusal(self, field, f"a whole number from 1 to {most:,}")
+        force_setattr(self, field, int(value))
+
+
+def _spread(first: float, last: float, count: int) -> tuple[float, ...]:
+    return tuple(np.linspace(first, last, count).tolist()) if count > 1 else ((first + last) / 2,)
+
+
+def grid_pattern(grid: LidarGrid) -> Spinning:
+    low, high = grid.elevation_span_deg or (0.0, 0.0)
+    elevations_deg = grid.elevations_deg or _spread(low, high, grid.rows or 1)
+    first, last = grid.azimuth_span_deg
+    if grid.columns == 1:
+        first = last = (first + last) / 2
+    steps = grid.columns if abs(last - first) > 360 - 1e-6 else max(grid.columns - 1, 1)
+    return Spinning(
+        elevations_deg=elevations_deg,
+        azimuths_deg=(first,) * len(elevations_deg),
+        columns=grid.columns,
+        turn_deg=(last - first) * grid.columns / steps,
+    )
