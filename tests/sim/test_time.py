@@ -38,7 +38,8 @@ def test_a_moving_body_is_drawn_where_the_stamp_puts_it(pool):
     """MuJoCo's own body poses lag `time` by a step, which here is 10 pixels."""
     speed, focal, distance = 25.0, 400.0, 2.0
     model, data = load(
-        """<mujoco><option gravity="0 0 0"/><worldbody><body pos="2.001 -1 0"><joint type="slide" axis="0 1 0"/>
+        """<mujoco><option gravity="0 0 0"/><worldbody><body pos="2.001 -1 0">
+        <joint type="slide" axis="0 1 0"/>
         <geom type="cylinder" size="0.15 0.001" zaxis="1 0 0"/></body></worldbody></mujoco>""",
         [speed],
     )
@@ -54,9 +55,10 @@ def test_a_moving_body_is_drawn_where_the_stamp_puts_it(pool):
 
 def test_colour_and_depth_share_their_edges_on_a_spinning_camera(pool):
     model, data = load(
-        """<mujoco><option gravity="0 0 0"/><worldbody><body name="cart"><joint axis="0 0 1"/><geom size="0.01"/></body>
-        <replicate count="12" euler="0 0 30"><geom type="box" pos="2 0 0" size="0.1 0.2 0.5"/></replicate>
-        </worldbody></mujoco>""",
+        """<mujoco><option gravity="0 0 0"/><worldbody>
+        <body name="cart"><joint axis="0 0 1"/><geom size="0.01"/></body>
+        <replicate count="12" euler="0 0 30"><geom type="box" pos="2 0 0" size="0.1 0.2 0.5" material="m"/></replicate>
+        </worldbody><asset><material name="m" emission="1"/></asset></mujoco>""",
         [20.0],
     )
     with tickcam.attach(
@@ -65,7 +67,8 @@ def test_colour_and_depth_share_their_edges_on_a_spinning_camera(pool):
         frames = [frame for _, _, frame in run(model, data, sensors, 100)]
     assert len({frame.depth.tobytes() for frame in frames}) == len(frames) > 5
     for frame in frames:
-        np.testing.assert_array_equal(frame.rgb.any(axis=2), np.isfinite(frame.depth))
+        on_box = np.isfinite(frame.depth)  # Boxes are white, and an edge blends a pixel by half at most.
+        assert frame.rgb[~on_box].max() <= 128 <= frame.rgb[on_box].min()
 
 
 def test_a_sweep_ends_at_its_stamp_and_fires_from_where_the_sensor_was(pool):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tickcam.render.backend import Glass, Layer, MeshScene, SplatScene, View
+from tickcam.render.edges import blend_edges
 
 # A Gaussian centred nearer than this would smear over the whole image.
 SPLAT_CLIP_M = 0.05
@@ -19,13 +20,19 @@ class Painter:
     splats: SplatScene | None
 
     def paint(self, views: Sequence[View], *, near_m: float) -> list[Layer]:
-        images = self.meshes.draw(views)
-        splat_views = [replace(view, clip_m=min(near_m, SPLAT_CLIP_M)) for view in views]
+        padded = [_padded(view) for view in views]
+        images = self.meshes.draw(padded)
+        at_edges = [
+            image.opaque.objects.take(image.edges.pixels) if image.edges else None for image in images
+        ]
+        splat_views = [replace(view, clip_m=min(near_m, SPLAT_CLIP_M)) for view in padded]
         layers = self._add_splats(splat_views, [image.opaque for image in images])
-        for view, image, layer in zip(splat_views, images, layers, strict=True):
+        for view, image, layer, mesh_objects in zip(splat_views, images, layers, at_edges, strict=True):
+            if image.edges and mesh_objects is not None:
+                blend_edges(layer, image.edges, mesh_objects)
             if image.glass is not None and image.glass.alpha.any():
                 self._add_glass(view, image.glass, layer)
-        return layers
+        return list(map(_unpadded, layers, padded, views))
 
     def _add_splats(self, views: Sequence[View], layers: list[Layer]) -> list[Layer]:
         return self.splats.draw(views, layers) if self.splats else layers
@@ -45,6 +52,23 @@ class Painter:
         layer.rgb[window][covered] = behind + alpha[covered, None] * (front.rgb[covered] - behind) + 0.5
         np.copyto(layer.depth[window], front.depth, where=covered)
         np.copyto(layer.objects[window], front.objects, where=covered)
+
+
+def _padded(view: View) -> View:
+    """An edge blends a pixel with its neighbours, so draw those too, as far as the image has them."""
+    left, top, columns, rows = view.rect
+    if not (view.color and columns and rows):
+        return view
+    right, bottom = left + columns + (left + columns < view.width), top + rows + (top + rows < view.height)
+    left, top = left - (left > 0), top - (top > 0)
+    return replace(view, rect=(left, top, right - left, bottom - top))
+
+
+def _unpadded(layer: Layer, padded: View, view: View) -> Layer:
+    left, top, (columns, rows) = view.rect[0] - padded.rect[0], view.rect[1] - padded.rect[1], view.rect[2:]
+    window = np.s_[top : top + rows, left : left + columns]
+    rgb, depth, objects = (np.ascontiguousarray(a[window]) for a in (layer.rgb, layer.depth, layer.objects))
+    return Layer(rgb=rgb, depth=depth, objects=objects)
 
 
 def _cropped(layer: Layer, window: Window) -> Layer:

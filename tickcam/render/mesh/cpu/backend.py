@@ -1,13 +1,15 @@
 """The back end's face: loads a world, and draws batches of views into new arrays."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tickcam.errors import InputError
 from tickcam.render import jit
-from tickcam.render.backend import Glass, Layer, MeshImage, View
+from tickcam.render.backend import Edges, Glass, Layer, MeshImage, View
 from tickcam.render.mesh.cpu.drawing import draw_tiles
+from tickcam.render.mesh.cpu.edges import SLACK_PIXELS, collect_edges, find_edges
 from tickcam.render.mesh.cpu.placing import place_geoms, place_lights
 from tickcam.render.mesh.cpu.records import CAMERA, PLACEMENT
 from tickcam.render.mesh.cpu.tables import build_tables
@@ -19,11 +21,11 @@ from tickcam.scene.world import World
 # Bounds the scratch memory of a batch, views times geoms, to a few megabytes.
 _PLACEMENTS_MAX = 1 << 16
 _PIXEL_MAX = 1 << 20  # Kernels hold pixel coordinates in float32.
-_NO_CANVAS = (0, 0, 0, 0)
+_NO_CANVAS = (0, 0, 0, 0, 0, 0)
 
 
 class CpuMeshes:
-    version = "1"
+    version = "2"
     hardware = jit.instruction_set()
 
     def load(self, world: World, assets: Assets) -> "CpuMeshScene":
@@ -37,6 +39,8 @@ class CpuMeshScene:
         if entities.min() < 0 or entities.max() >= len(world.entities):
             raise InputError(f"A geom or light rides on none of the world's {len(world.entities)} entities.")
         self._entities_used = int(entities.max()) + 1
+        self._scratch = np.zeros((3, 0), np.int32)
+        self._is_scratch_clear = True  # False after a batch that was interrupted.
 
     def draw(self, views: Sequence[View]) -> list[MeshImage]:
         size = max(_PLACEMENTS_MAX // len(self._tables.geoms), 1)
@@ -50,11 +54,12 @@ class CpuMeshScene:
         placements = np.empty((len(views), len(tables.geoms)), PLACEMENT)
         in_view = np.empty(placements.shape, np.int32)
         lights = tables.lights[None].repeat(len(views), axis=0)
-        images = []
-        for n, view in enumerate(views):
+        for view in views:
             self._check(view)
+        images, scratches = [], self._scratches(views)
+        for n, view in enumerate(views):
             lens = view.fx, view.fy, view.cx, view.cy, view.clip_m, *view.rect, view.color
-            cameras[n] = (*lens, 0, 0, _NO_CANVAS, _NO_CANVAS)
+            cameras[n] = (*lens, 0, 0, _NO_CANVAS, _NO_CANVAS, 0)
             # Copies, so that kernels see one type whether or not the caller's arrays can be written to.
             poses = (
                 np.array(view.T_world_camera, float, order="C"),
@@ -67,13 +72,29 @@ class CpuMeshScene:
                 rows = in_view[n, : sum(counts)]
                 rows[:] = rows[np.argsort(placements["rank"][n, rows], kind="stable")]
                 glass = Glass(layer=_new_layer(view), alpha=np.empty_like(opaque.depth))
-                glass_canvas = _canvas(glass.layer, glass.alpha.ctypes.data)
-            cameras[n] = (*lens, *counts, _canvas(opaque, 0), glass_canvas)
+                glass_canvas = (*_addresses(glass.layer), glass.alpha.ctypes.data, 0, 0)
+            geoms, parts, shares = (plane.ctypes.data for plane in scratches[n])
+            cameras[n] = (*lens, *counts, (*_addresses(opaque), 0, geoms, parts), glass_canvas, shares)
             images.append(MeshImage(opaque=opaque, glass=glass))
         threads_max = 1 + sum(image.opaque.depth.size for image in images) // TILE_PIXELS
         arrays = tables.geoms, tables.objects, cameras, placements, in_view, lights
         run_tasks(draw_tiles, *arrays, threads_max=threads_max)
+        if any(view.color for view in views):
+            run_tasks(find_edges, tables.geoms, cameras, placements, threads_max=threads_max)
+        images = [
+            replace(image, edges=_edges(*scratch)) if view.color else image
+            for view, image, scratch in zip(views, images, scratches, strict=True)
+        ]
+        self._is_scratch_clear = True
         return images
+
+    def _scratches(self, views: Sequence[View]) -> list[np.ndarray]:
+        """Return three planes for each view: geoms, parts, and shares, which are all zero."""
+        ends = np.cumsum([view.color * view.rect[2] * view.rect[3] + SLACK_PIXELS for view in views])
+        if ends[-1] > self._scratch.shape[1] or not self._is_scratch_clear:
+            self._scratch = np.zeros((3, ends[-1]), np.int32)
+        self._is_scratch_clear = False
+        return np.split(self._scratch, ends, axis=1)[:-1]
 
     def _check(self, view: View) -> None:
         """Refuse what would take a kernel out of bounds."""
@@ -91,9 +112,16 @@ class CpuMeshScene:
 
 def _new_layer(view: View) -> Layer:
     shape = view.rect[3], view.rect[2]
-    rgb = (np.empty if view.color else np.zeros)((*shape, 3), np.uint8)
+    size = shape[0] * shape[1]
+    rgb = (np.empty if view.color else np.zeros)((size + SLACK_PIXELS, 3), np.uint8)[:size].reshape(*shape, 3)
     return Layer(rgb=rgb, depth=np.empty(shape, np.float32), objects=np.empty(shape, np.int32))
 
 
-def _canvas(layer: Layer, alpha_address: int) -> tuple[int, int, int, int]:
-    return layer.rgb.ctypes.data, layer.depth.ctypes.data, layer.objects.ctypes.data, alpha_address
+def _addresses(layer: Layer) -> tuple[int, int, int]:
+    return layer.rgb.ctypes.data, layer.depth.ctypes.data, layer.objects.ctypes.data
+
+
+def _edges(geoms: np.ndarray, parts: np.ndarray, shares: np.ndarray) -> Edges:
+    """The planes of geoms and parts have done their work, and hold the list while it is made."""
+    count = collect_edges(shares, len(shares) - SLACK_PIXELS, geoms, parts)
+    return Edges(pixels=geoms[:count].copy(), shares=parts[:count].copy().view(np.uint8).reshape(-1, 4))

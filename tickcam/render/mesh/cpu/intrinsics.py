@@ -7,6 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from tickcam.render.simd import _Lanes
+
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
@@ -94,3 +96,17 @@ def store_rgb(typing: Any, array: Any, index: Any, colors: Any) -> Any:
         builder.store(rgb, builder.bitcast(builder.gep(data, [args[1]]), rgb.type.as_pointer()), align=1)
 
     return types.void(array, types.intp, colors), emit
+
+
+@intrinsic
+def load_rgb(typing: Any, array: Any, index: Any) -> Any:
+    """Return eight colours from an array of bytes, one in the three low bytes of each lane."""
+    colors = _Lanes(types.int32, 8)
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), ir.VectorType(_I8, 24).as_pointer())
+        bytes_in_lanes = [3 * (byte // 4) + min(byte % 4, 2) for byte in range(32)]
+        return builder.bitcast(_shuffle(builder, builder.load(address, align=1), bytes_in_lanes), colors.llvm)
+
+    return colors(array, types.intp), emit

@@ -11,6 +11,7 @@ import numpy as np
 from tickcam.calib.frames import Vec3
 from tickcam.errors import SceneError
 from tickcam.render.jit import inline, kernel
+from tickcam.render.mesh.cpu.links import link_triangles
 from tickcam.render.mesh.cpu.vectors import LANES, Triple, along, cross, dot, minus, scaled
 from tickcam.scene.arrays import Arrays
 
@@ -29,12 +30,13 @@ _SPREAD = np.array([int(f"{cell:b}", 8) for cell in range(_CELLS)])
 
 @dataclass(frozen=True, kw_only=True)
 class PackedMesh:
-    """Every array is float32. NaN pads the last cluster, and the bounds after it."""
+    """Every array but the links is float32. NaN pads the last cluster, and the bounds after it."""
 
     bounds: np.ndarray  # (clusters / 8, BOUNDS_ROWS, 8)
     corners: np.ndarray  # (triangles / 8, 3 corners x 3 axes, 8)
     normals: np.ndarray  # (triangles, 3 corners x 3 axes)
     uvs: np.ndarray | None  # (triangles, 3 corners, 2)
+    links: np.ndarray  # (triangles, 3 sides) int32
     centre: Vec3
     half_extents: Vec3
 
@@ -43,7 +45,8 @@ class PackedMesh:
         """Return a row of `PACKED_MESH`, valid for as long as this object lives."""
         uvs = 0 if self.uvs is None else self.uvs.ctypes.data
         clusters = len(self.corners) * LANES // CLUSTER_SIZE
-        return self.bounds.ctypes.data, self.corners.ctypes.data, self.normals.ctypes.data, uvs, clusters
+        geometry = self.bounds.ctypes.data, self.corners.ctypes.data, self.normals.ctypes.data
+        return *geometry, uvs, self.links.ctypes.data, clusters
 
 
 def pack_mesh(mesh: Arrays) -> PackedMesh:
@@ -57,17 +60,21 @@ def pack_mesh(mesh: Arrays) -> PackedMesh:
     order = np.sort(keys) & (TRIANGLES_MAX - 1)
 
     clusters = -(-len(order) // CLUSTER_SIZE)
-    packed = PackedMesh(
-        bounds=np.full((-(-clusters // LANES), BOUNDS_ROWS, LANES), np.nan, np.float32),
-        corners=np.full((clusters * CLUSTER_SIZE // LANES, 9, LANES), np.nan, np.float32),
-        normals=_per_corner(mesh, "normals", "face_normals", 3).take(order, axis=0).reshape(-1, 9),
-        uvs=_per_corner(mesh, "uvs", "face_uvs", 2).take(order, axis=0) if "uvs" in mesh else None,
+    bounds = np.full((-(-clusters // LANES), BOUNDS_ROWS, LANES), np.nan, np.float32)
+    packed = np.full((clusters * CLUSTER_SIZE // LANES, 9, LANES), np.nan, np.float32)
+    corners = corners.take(order, axis=0)
+    normals = _per_corner(mesh, "normals", "face_normals", 3).take(order, axis=0).reshape(-1, 9)
+    uvs = _per_corner(mesh, "uvs", "face_uvs", 2).take(order, axis=0) if "uvs" in mesh else None
+    _fill_clusters(corners, _CREASE_COSINE if uvs is None else -math.inf, packed, normals, bounds)
+    return PackedMesh(
+        bounds=bounds,
+        corners=packed,
+        normals=normals,
+        uvs=uvs,
+        links=link_triangles(corners, normals, uvs),
         centre=tuple((low + high) / 2),
         half_extents=tuple((high - low) / 2),
     )
-    crease_cosine = _CREASE_COSINE if packed.uvs is None else -math.inf
-    _fill_clusters(corners.take(order, axis=0), crease_cosine, packed.corners, packed.normals, packed.bounds)
-    return packed
 
 
 def _per_corner(mesh: Arrays, values: str, indices: str, width: int) -> np.ndarray:

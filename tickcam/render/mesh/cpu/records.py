@@ -23,7 +23,9 @@ TEXTURE = np.dtype(
 )
 
 # The arrays of a `PackedMesh`, by address. `uvs` may be 0.
-PACKED_MESH = np.dtype([(name, "i8") for name in ("bounds", "corners", "normals", "uvs", "clusters")])
+PACKED_MESH = np.dtype(
+    [(name, "i8") for name in ("bounds", "corners", "normals", "uvs", "links", "clusters")]
+)
 
 MATERIAL = np.dtype(
     [
@@ -91,8 +93,8 @@ LIGHT = np.dtype(
     align=True,
 )
 
-# The arrays of a `Layer` and the alpha of `Glass`, by address.
-CANVAS = np.dtype([(name, "i8") for name in ("rgb", "depth", "objects", "alpha")])
+# By address: the arrays of a `Layer`; the alpha of `Glass`, or else each pixel's geom and part.
+CANVAS = np.dtype([(name, "i8") for name in ("rgb", "depth", "objects", "alpha", "geoms", "parts")])
 
 CAMERA = np.dtype(
     [
@@ -102,5 +104,6 @@ CAMERA = np.dtype(
         ("glass_count", "i8"),
         ("opaque", CANVAS),
         ("glass", CANVAS),
+        ("shares", "i8"),  # The address of four bytes a pixel, as in `Edges`.
     ]
 )

@@ -81,23 +81,29 @@ def _enter_capsule(size: Triple, eye: Triple, ray: Triple) -> Vector:
     return simd.where(abs(z) <= size[2], side, cap)
 
 
+@inline
+def enter_solid(shape: int, size: Triple, eye: Triple, ray: Triple) -> tuple[Vector, Vector, Vector]:
+    """Return which rays may hit, their depths (NaN for a miss) and the parts that they meet."""
+    hit, part = ray[0] < np.inf, simd.full(SIDE, LANES)
+    if shape == PLANE:
+        hit, depth = _enter_plane(size, eye, ray)
+    elif shape == BOX:
+        hit, depth, part = _enter_box(size, eye, ray)
+    elif shape == CYLINDER:
+        hit, depth, part = _enter_cylinder(size, eye, ray)
+    elif shape == CAPSULE:
+        depth = _enter_capsule(size, eye, ray)
+    else:
+        inverse_size = f32(1) / size[0], f32(1) / size[1], f32(1) / size[2]
+        depth, _ = _ball(f32(1), times(eye, inverse_size), times(ray, inverse_size))
+    return hit, depth, part
+
+
 @kernel
 def draw_solid(tile: Record, region: Region, placement: Record, geom: Record, row: int) -> None:
     shape, size, eye = geom.shape, triple(geom.size), triple(placement.eye)
-    inverse_size = f32(1) / size[0], f32(1) / size[1], f32(1) / size[2]
     for y in range(region[1], region[3], BLOCK_HEIGHT):
         for x in range(region[0], region[2], BLOCK_WIDTH):
             ray_x, ray_y = rays_at(tile, x, y)
-            ray = ray_in_geom(placement, ray_x, ray_y)
-            hit, part = ray_x < np.inf, simd.full(SIDE, LANES)
-            if shape == PLANE:
-                hit, depth = _enter_plane(size, eye, ray)
-            elif shape == BOX:
-                hit, depth, part = _enter_box(size, eye, ray)
-            elif shape == CYLINDER:
-                hit, depth, part = _enter_cylinder(size, eye, ray)
-            elif shape == CAPSULE:
-                depth = _enter_capsule(size, eye, ray)
-            else:
-                depth, _ = _ball(f32(1), times(eye, inverse_size), times(ray, inverse_size))
+            hit, depth, part = enter_solid(shape, size, eye, ray_in_geom(placement, ray_x, ray_y))
             keep_nearer(tile, block_at(tile, x, y), hit, depth, row, part)

@@ -27,7 +27,7 @@ _GLOOM = Light(kind="directional", ambient=(0.3, 0.3, 0.3), diffuse=(0, 0, 0), s
 # A skybox's +y face is up: a quarter turn about x.
 _SKY_POSE = (0, 0, 0, 1, 1, 0, 0)
 _NO_TEXTURE: tuple[int, ...] = (0, 0, 0, 0, 0)
-_NO_MESH: tuple[int, ...] = (0, 0, 0, 0, 0)
+_NO_MESH: tuple[int, ...] = (0, 0, 0, 0, 0, 0)
 
 Mapping = tuple[int, Vec3, tuple[float, float]]  # A kind, a scale and an offset.
 _UNTEXTURED: Mapping = (records.UNTEXTURED, (0, 0, 0), (0, 0))

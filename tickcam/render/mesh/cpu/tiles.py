@@ -121,7 +121,7 @@ def unpack_color(color: Vector) -> Triple:
 def copy_out(tile: Record, region: Region, camera: Record, canvas: Record, objects: np.ndarray) -> None:
     """Write the pixels that lie in the view's rectangle to its arrays, row by row."""
     rgb, depth, seen = bytes_at(canvas.rgb), floats_at(canvas.depth), ints_at(canvas.objects)
-    alpha = floats_at(canvas.alpha)
+    alpha, geoms, parts = floats_at(canvas.alpha), ints_at(canvas.geoms), ints_at(canvas.parts)
     has_color, has_alpha = camera.color != 0, canvas.alpha != 0
     rect = camera.left, camera.top, camera.left + camera.columns, camera.top + camera.rows
     left, top, right, bottom = overlap(region, rect)
@@ -134,6 +134,8 @@ def copy_out(tile: Record, region: Region, camera: Record, canvas: Record, objec
                 simd.store(seen, row + x, simd.gather(objects, simd.load(tile.geom, source, BLOCK_WIDTH)))
                 if has_color:
                     store_rgb(rgb, 3 * (row + x), simd.load(tile.color, source, BLOCK_WIDTH))
+                    simd.store(geoms, row + x, simd.load(tile.geom, source, BLOCK_WIDTH))
+                    simd.store(parts, row + x, simd.load(tile.part, source, BLOCK_WIDTH))
             else:
                 for lane in range(max(left - x, 0), min(right - x, BLOCK_WIDTH)):
                     depth[row + x + lane] = tile.depth[source + lane]
@@ -142,4 +144,7 @@ def copy_out(tile: Record, region: Region, camera: Record, canvas: Record, objec
                         store_rgb(rgb, 3 * (row + x + lane), simd.load(tile.color, source + lane, 1))
                     if has_alpha:
                         alpha[row + x + lane] = tile.alpha[source + lane]
+                    elif has_color:
+                        geoms[row + x + lane] = tile.geom[source + lane]
+                        parts[row + x + lane] = tile.part[source + lane]
             source += LANES

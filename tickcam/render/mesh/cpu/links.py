@@ -1,0 +1,68 @@
+"""Finds the triangle across each side of each triangle, so that a surface can be followed to its outline.
+
+Sides are matched by where their ends lie, since a mesh may repeat a vertex for each face that uses it.
+"""
+
+import numpy as np
+
+from tickcam.render.jit import inline, kernel
+
+# A link is a triangle's number, plus CREASE if shading or texture jumps there. Side n starts at corner n.
+UNLINKED, CREASE = -1, 1 << 30
+
+_SMOOTH_COSINE = 0.999
+_PROBES_MAX = 32  # Bounds the work for a mesh in which thousands of triangles share a side.
+_NO_UVS = np.empty((0, 3, 2), np.float32)
+
+
+def link_triangles(corners: np.ndarray, normals: np.ndarray, uvs: np.ndarray | None) -> np.ndarray:
+    """Return (triangles, 3) int32 links. `corners`, (triangles, 3, 3) float32, loses its minus zeros."""
+    corners += 0.0
+    links = np.full(3 * len(corners), UNLINKED, np.int32)
+    waiting = np.full(1 << (len(links) - 1).bit_length(), UNLINKED, np.int32)
+    by_corner = corners.view(np.int32).reshape(-1, 3), normals.reshape(-1, 3)
+    _link(*by_corner, (_NO_UVS if uvs is None else uvs).reshape(-1, 2), waiting, links)
+    return links.reshape(-1, 3)
+
+
+@inline
+def _end_of(side: int) -> int:
+    return side - 2 if side % 3 == 2 else side + 1
+
+
+@inline
+def _place(bits: np.ndarray, corner: int) -> tuple[int, int, int]:
+    return bits[corner, 0], bits[corner, 1], bits[corner, 2]
+
+
+@inline
+def _scrambled(place: tuple[int, int, int]) -> int:
+    return place[0] * 0x1E3779B97F4A7C15 + place[1] * 0x42B2AE3D27D4EB4F + place[2] * 0x165667B19E3779F9
+
+
+@inline
+def _look_alike(normals: np.ndarray, uvs: np.ndarray, a: int, b: int) -> bool:
+    cosine = normals[a, 0] * normals[b, 0] + normals[a, 1] * normals[b, 1] + normals[a, 2] * normals[b, 2]
+    return cosine > _SMOOTH_COSINE and (len(uvs) == 0 or (uvs[a, 0] == uvs[b, 0] and uvs[a, 1] == uvs[b, 1]))
+
+
+@kernel
+def _link(
+    bits: np.ndarray, normals: np.ndarray, uvs: np.ndarray, waiting: np.ndarray, links: np.ndarray
+) -> None:
+    """Each side waits in a hash table for one that runs the other way."""
+    for side in range(len(links)):
+        start, end = _place(bits, side), _place(bits, _end_of(side))
+        first_slot = (_scrambled(start) + _scrambled(end)) >> 32
+        for probe in range(_PROBES_MAX):
+            slot = (first_slot + probe) & (len(waiting) - 1)
+            other = waiting[slot]
+            if other == UNLINKED:
+                waiting[slot] = side
+                break
+            is_reverse = _place(bits, other) == end and _place(bits, _end_of(other)) == start
+            if is_reverse and links[other] == UNLINKED:
+                starts_alike = _look_alike(normals, uvs, side, _end_of(other))
+                crease = 0 if starts_alike and _look_alike(normals, uvs, _end_of(side), other) else CREASE
+                links[side], links[other] = other // 3 + crease, side // 3 + crease
+                break
