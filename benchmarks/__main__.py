@@ -2,23 +2,33 @@
 
 import importlib
 import os
+import subprocess
 import sys
 
-SUITES = ("splats", "meshes", "lidar", "startup", "barrier")
+SUITES = ("splats", "meshes", "lidar", "lenses", "startup", "barrier", "pool")
+ON_A_GPU = ("conformance", "gpu")
 
 
 def main() -> int:
     names = sys.argv[1:] or SUITES
-    if unknown := set(names) - set(SUITES):
-        sys.exit(f"No benchmark is named {unknown.pop()!r}; choose from {', '.join(SUITES)}.")
+    if unknown := set(names) - {*SUITES, *ON_A_GPU}:
+        sys.exit(f"No benchmark is named {unknown.pop()!r}; choose from {', '.join(SUITES + ON_A_GPU)}.")
     os.environ.setdefault("MUJOCO_GL", "egl")  # MuJoCo reads it on import.
-    print("| Work | tickcam | Peer | Result | Target | Met |\n|---|---|---|---|---|---|")
+    print("| Work | tickcam | Peer | Result | Target | Met |\n|---|---|---|---|---|---|", flush=True)
     missed = False
     for name in names:
-        for row in importlib.import_module(f"benchmarks.{name}").rows():
-            print(row, flush=True)
-            missed |= row.met is False
+        # Each has a process of its own, so that none inherits another's threads or memory.
+        code = f"from benchmarks.__main__ import run_suite; run_suite({name!r})"
+        missed |= subprocess.run([sys.executable, "-c", code], timeout=1800).returncode != 0
     return int(missed)
+
+
+def run_suite(name: str) -> None:
+    missed = False
+    for row in importlib.import_module(f"benchmarks.{name}").rows():
+        print(row, flush=True)
+        missed |= row.met is False
+    sys.exit(int(missed))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from tickcam.scene.description import Scene, Splat
     from tickcam.scene.formats import load_splats
     from tickcam.sim.attach import attach
-    from tickcam.sim.samples import Frame, Scan
+    from tickcam.sim.many import capture_all, reset_all, tick_all
+    from tickcam.sim.samples import Frame, ImuReading, Scan
     from tickcam.sim.sensors import Sensors
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Frame",
     "Imu",
     "ImuNoise",
+    "ImuReading",
     "Intrinsics",
     "Lidar",
     "LidarNoise",
@@ -40,9 +42,12 @@ __all__ = [
     "Splat",
     "TickcamError",
     "attach",
+    "capture_all",
     "checks",
     "load_calibration",
     "load_splats",
+    "reset_all",
+    "tick_all",
 ]
 
 # Names load on first use, so that `import tickcam` costs nothing and a worker never loads MuJoCo.
@@ -59,7 +64,8 @@ _MODULES = {
     "scene.description": ("Scene", "Splat"),
     "scene.formats": ("load_splats",),
     "sim.attach": ("attach",),
-    "sim.samples": ("Frame", "Scan"),
+    "sim.many": ("capture_all", "reset_all", "tick_all"),
+    "sim.samples": ("Frame", "ImuReading", "Scan"),
     "sim.sensors": ("Sensors",),
 }
 

@@ -9,9 +9,9 @@ import pytest
 
 import tickcam
 from tests.support.sims import CART, camera, lidar, load, process, rig, run
+from tickcam.checks.moving_wall import MovingWall
 from tickcam.render.camera import CameraPipeline
 from tickcam.render.lidar import LidarPipeline
-from tickcam.sim.history import History
 from tickcam.sim.samples import Stamp
 
 RIG = rig(front=camera(outputs=("rgb", "depth", "range"), latency_s=0.05), top=lidar())
@@ -93,7 +93,8 @@ def test_a_healthy_rig_passes_also_as_the_wall_turns_back(pool):
     odd = rig(
         front=camera(near_m=2, far_m=3, rate_hz=7),
         photo=camera(rate_hz=None, outputs="rgb"),
-        top=lidar(rate_hz=2),
+        top=lidar(rate_hz=2, noise=True),
+        imu=tickcam.Imu(body="cart"),
     )
     for report in (
         tickcam.checks.timing(RIG, workers=pool, seconds=1),
@@ -107,15 +108,10 @@ def test_a_healthy_rig_passes_also_as_the_wall_turns_back(pool):
 
 
 def test_poses_one_step_stale_fail_though_every_header_is_right(pool, monkeypatch):
-    record, state = History.record, History.state
-
-    def remember(history, tick):
-        history.stale = getattr(history, "fresh", None)
-        history.fresh = state(history)
-        record(history, tick)
-
-    monkeypatch.setattr(History, "record", remember)
-    monkeypatch.setattr(History, "state", lambda history: getattr(history, "stale", None) or state(history))
+    step = MovingWall.step
+    monkeypatch.setattr(
+        MovingWall, "step", lambda wall: step(wall) if wall.data.time else setattr(wall.data, "time", 0.002)
+    )
     report = tickcam.checks.timing(RIG, workers=pool, seconds=0.4)
     outputs = [("front", "rgb"), ("front", "depth"), ("front", "range"), ("top", "points")]
     assert failures(report) == {(name, f"time in {output}") for name, output in outputs}

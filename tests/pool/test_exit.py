@@ -17,7 +17,8 @@ import sys, tickcam
 from tests.support.sims import camera, load, pinhole, rig, run
 
 model, data = load()
-sensors = tickcam.attach(model, data, rig(front=camera(intrinsics=pinhole(320, 240), latency_s=0.1)), workers=2)
+late = camera(intrinsics=pinhole(320, 240), latency_s=0.1)
+sensors = tickcam.attach(model, data, rig(front=late), workers=2)
 run(model, data, sensors, 100)
 print("running", flush=True)
 ending = input()

@@ -59,7 +59,9 @@ def test_workers_come_and_go_while_physics_is_paused():
 
 def test_with_no_worker_the_wait_ends():
     with tickcam.Pool.local(0) as own, tickcam.attach(*load(), rig(), workers=own, timeout_s=0.2) as sensors:
-        pytest.raises(TickcamError, sensors.reset).match(r"'front'.*no worker for 0.2 s")
+        assert sensors.latest == {}
+        with pytest.raises(TickcamError, match=r"'front'.*no worker for 0.2 s"):
+            sensors.reset()
     with pytest.raises(TickcamError, match="No pool answered"):
         tickcam.Pool.connect(free_endpoint(), timeout_s=0.2)
     with remote_worker(free_endpoint(), "--wait", "0.2") as lonely:
@@ -68,7 +70,8 @@ def test_with_no_worker_the_wait_ends():
 
 
 def test_another_process_shares_the_pool_by_its_endpoint(pool):
-    code = "import sys, tickcam; from tests.pool.test_remote import take; print(take(tickcam.Pool.connect(sys.argv[1])))"
+    code = "import sys, tickcam; from tests.pool.test_remote import take; "
+    code += "print(take(tickcam.Pool.connect(sys.argv[1])))"
     with process("-c", code, pool.endpoint) as guest:
         output, errors = guest.communicate(timeout=120)
     assert output.strip() == str(take(pool)), errors

@@ -10,7 +10,7 @@ from tests.support.cards import write_card
 from tests.support.sims import CART, camera, fingerprint, lidar, load, pinhole, rig, run
 from tickcam.errors import InputError
 from tickcam.pool.channel import Channel
-from tickcam.sim import binding
+from tickcam.sim import episode
 
 WALL = (8, 24)  # A pixel that shows the wall.
 
@@ -56,8 +56,8 @@ def test_a_reset_need_not_rewind_the_clock(pool):
 
 
 def test_seeds_follow_gymnasium(monkeypatch):
-    seeds, make = [], binding.Capture
-    monkeypatch.setattr(binding, "Capture", lambda **fields: seeds.append(fields["seed"]) or make(**fields))
+    seeds, make = [], episode.Capture
+    monkeypatch.setattr(episode, "Capture", lambda **fields: seeds.append(fields["seed"]) or make(**fields))
     with tickcam.attach(*load(), rig(left=camera(), right=camera()), workers=0) as sensors:
         seeds.clear()
         for seed in (5, None, 5, None, 6):
@@ -149,7 +149,8 @@ def test_randomising_at_each_reset_fetches_only_what_is_new(tmp_path, monkeypatc
     monkeypatch.setattr(
         Channel, "_on_query", lambda self, key: fetched.append(key.split("/")[1]) or serve(self, key)
     )
-    assets = '<asset><mesh name="gem" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset><worldbody><geom type="mesh" mesh="gem" pos="-5 0 0"/>'
+    assets = '<asset><mesh name="gem" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset>'
+    assets += '<worldbody><geom type="mesh" mesh="gem" pos="-5 0 0"/>'
     model, data = load(CART.replace("<worldbody>", assets))
     red, blue = write_card(tmp_path / "red.ply", (1, 0, 0)), write_card(tmp_path / "blue.ply", (0, 0, 1))
 

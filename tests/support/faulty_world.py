@@ -6,7 +6,7 @@ import random
 
 from tickcam.sync.actions import Deliver, Evict, Fail, Probe, Request, Send
 from tickcam.sync.barrier import Barrier
-from tickcam.sync.messages import CaptureId, Renderer, SensorReady, WorkerStatus, checksum
+from tickcam.sync.messages import CaptureId, Renderer, WorkerStatus, checksum, ready_for
 
 RENDERER = Renderer(name="fake", version="1", backends="", hardware="")
 TIMEOUT_S = 2.0
@@ -56,12 +56,8 @@ class FakeWorker:
             if world.happens(world.damage):
                 payload = payload[:-3]
             world.send(world.tell, world.barrier.part_arrived, id, kind, checksum(payload), payload)
-        ready = SensorReady(
-            run_id=id.run_id,
-            sensor=id.sensor,
-            episode=id.episode,
-            source_tick=id.tick,
-            sequence=id.sequence,
+        ready = ready_for(
+            id,
             worker=self.name,
             renderer=RENDERER,
             checksum=sums["sample"],

@@ -66,6 +66,7 @@ def rig(**sensors):
     return tickcam.Rig(
         cameras={name: each for name, each in sensors.items() if isinstance(each, tickcam.Camera)},
         lidars={name: each for name, each in sensors.items() if isinstance(each, tickcam.Lidar)},
+        imus={name: each for name, each in sensors.items() if isinstance(each, tickcam.Imu)},
     )
 
 
@@ -95,8 +96,8 @@ def is_running(process):
 
 def local_workers(pool):
     """Return the processes that a pool of ours has started and that have joined it."""
-    processes = list(pool._crew._processes.values())
-    return [each.popen for each in processes if each.name in pool._dispatcher.workers]
+    members = list(pool._crew._members.values())
+    return [each.runner.popen for each in members if each.name in pool._dispatcher.workers]
 
 
 def eventually(condition, timeout_s=60):

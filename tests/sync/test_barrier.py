@@ -7,7 +7,7 @@ from tests.support.faulty_world import RENDERER, survive
 from tickcam.sync import barrier as module
 from tickcam.sync.actions import Deliver, Evict, Fail, Request, Send
 from tickcam.sync.barrier import Barrier
-from tickcam.sync.messages import CaptureId, SensorReady, WorkerStatus
+from tickcam.sync.messages import CaptureId, WorkerStatus, ready_for
 
 SEEDS = int(os.environ.get("TICKCAM_SEEDS", 200))
 
@@ -64,8 +64,7 @@ def request(tick, sensor="camera", run="run", timeout_s=5.0):
 
 
 def ready(id, worker, **fields):
-    names = {"run_id": id.run_id, "sensor": id.sensor, "episode": id.episode, "sequence": id.sequence}
-    return SensorReady(**names, source_tick=id.tick, worker=worker, renderer=RENDERER, **fields)
+    return ready_for(id, worker=worker, renderer=RENDERER, **fields)
 
 
 def answer(barrier, send, now=0.0):

@@ -1,4 +1,4 @@
-"""Noise models. The defaults are those of an ordinary sensor of each kind; set a field to 0 to turn it off."""
+"""Noise models. The defaults are those of an ordinary sensor of each kind; 0 turns a field off."""
 
 from msgspec import Struct
 

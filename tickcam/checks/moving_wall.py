@@ -1,23 +1,22 @@
 """A world that shows the time, so that a stale picture is caught though its stamp is right.
 
-A wall moves to and fro before the sensors at a steady speed, which depth and lidar read. It is made of coloured cards and
-also slides sideways by one card each tick, which colour reads.
+A wall moves to and fro before the sensors at a steady speed, which depth and lidar read. It is made of
+coloured cards, and also slides sideways by one card each tick, which colour reads.
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import mujoco
 import numpy as np
 from msgspec.structs import replace
 
 from tickcam.calib.camera import Camera
+from tickcam.calib.imu import Imu
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lidar import Lidar, lidar_model
-from tickcam.calib.rig import Rig, sensors_of
+from tickcam.calib.rig import Rig
 from tickcam.sim.samples import Frame, Sample, Scan
-
-S = TypeVar("S", Camera, Lidar)
 
 # Colour tells the tick modulo this. It is prime, so that no small number of periods is a multiple of it.
 CARDS = 251
@@ -31,21 +30,22 @@ class MovingWall:
     def __init__(self, rig: Rig, intrinsics: Mapping[str, Intrinsics], timestep_s: float) -> None:
         """`intrinsics` has those of every camera."""
         self._timestep_s = timestep_s
-        ranges = {name: _range_of(sensor) for name, sensor in sensors_of(rig).items()}
+        ranges = {name: _range_of(sensor) for name, sensor in (rig.cameras | rig.lidars).items()}
         # Starting beyond a near limit by its own size leaves room for a lidar whose beams all slope.
         self._starts_m = {
             name: near + min(near + 0.5, (far - near) / 4) for name, (near, far) in ranges.items()
         }
-        travel_m = min(_TRAVEL_M, *((far - near) / 4 for near, far in ranges.values()))
+        travel_m = min([_TRAVEL_M, *((far - near) / 4 for near, far in ranges.values())])
         self._metres_per_tick = travel_m / _LEG_TICKS
-        self._card_m = 4 * (max(self._starts_m.values()) + travel_m)
-        cameras = {
-            name: replace(camera, intrinsics=_centred(intrinsics[name]), mjcf=None, size=None)
-            for name, camera in rig.cameras.items()
-        }
+        self._card_m = 4 * (max(self._starts_m.values(), default=1) + travel_m)
+        unmounted = dict.fromkeys(("body", "site", "rpy_deg", "quat_wxyz", "look_at", "noise"))
         self.rig = Rig(
-            cameras={name: self._facing_wall(name, camera) for name, camera in cameras.items()},
-            lidars={name: self._facing_wall(name, lidar) for name, lidar in rig.lidars.items()},
+            cameras={name: self._camera(name, each, intrinsics[name]) for name, each in rig.cameras.items()},
+            lidars={
+                name: replace(each, **unmounted, axes="body", pos=(-self._starts_m[name], 0, 0))
+                for name, each in rig.lidars.items()
+            },
+            imus={name: Imu(rate_hz=each.rate_hz) for name, each in rig.imus.items()},
         )
         self.model = self._build()
         self.data = mujoco.MjData(self.model)
@@ -62,7 +62,7 @@ class MovingWall:
         """Return, by output, how many ticks the content is ahead of the stamp; NaN if it shows no wall."""
         if isinstance(sample, Scan):
             return {"points": self._scan_ticks_off(name, sample)}
-        return self._frame_ticks_off(name, sample)
+        return self._frame_ticks_off(name, sample) if isinstance(sample, Frame) else {}
 
     def _frame_ticks_off(self, name: str, frame: Frame) -> dict[str, float]:
         pixel, tick, errors = (int(frame.intrinsics.cy), int(frame.intrinsics.cx)), frame.stamp.tick, {}
@@ -89,9 +89,17 @@ class MovingWall:
         expected = _LEG_TICKS - np.abs(ticks % (2 * _LEG_TICKS) - _LEG_TICKS)
         return ((distances_m - self._starts_m[name]) / self._metres_per_tick - expected) * _heading(ticks)
 
-    def _facing_wall(self, name: str, sensor: S) -> S:
-        unmounted = dict.fromkeys(("body", "site", "rpy_deg", "quat_wxyz", "look_at"))
-        return replace(sensor, **unmounted, axes="body", pos=(-self._starts_m[name], 0, 0))
+    def _camera(self, name: str, camera: Camera, intrinsics: Intrinsics) -> Camera:
+        """Keep what bears on time. The optical axis goes through the centre of the pixel that is read."""
+        return Camera(
+            pos=(-self._starts_m[name], 0, 0),
+            intrinsics=replace(intrinsics, cx=intrinsics.width // 2, cy=intrinsics.height // 2),
+            rate_hz=camera.rate_hz,
+            outputs=camera.outputs,
+            near_m=camera.near_m,
+            far_m=camera.far_m,
+            latency_s=camera.latency_s,
+        )
 
     def _build(self) -> mujoco.MjModel:
         spec = mujoco.MjSpec()
@@ -122,8 +130,3 @@ def _heading(ticks: Any) -> Any:
 def _range_of(sensor: Camera | Lidar) -> tuple[float, float]:
     limits = lidar_model(sensor) if isinstance(sensor, Lidar) else sensor
     return limits.near_m, limits.far_m
-
-
-def _centred(intrinsics: Intrinsics) -> Intrinsics:
-    """Put the optical axis through the centre of a pixel, which then reads the wall square on."""
-    return replace(intrinsics, cx=intrinsics.width // 2, cy=intrinsics.height // 2)

@@ -1,4 +1,4 @@
-"""Runs a rig for the timing check: on the user's model for its stamps, and on a moving wall for its content."""
+"""Runs a rig for the timing check: on the user's model for stamps, and on a moving wall for content."""
 
 import math
 import time
@@ -9,7 +9,8 @@ from contextlib import nullcontext
 import mujoco
 import numpy as np
 
-from tickcam.calib.intrinsics import Intrinsics, resized
+from tickcam.calib.camera import optics_of
+from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.rig import Rig, sensors_of
 from tickcam.checks import streams
 from tickcam.checks.moving_wall import MovingWall
@@ -62,7 +63,11 @@ def run_rig(
     mode: str,
 ) -> Report:
     rates_hz, timestep_s = rates_of(rig), model.opt.timestep if model else DEFAULT_TIMESTEP_S
-    needs_s = [streams.SAMPLES_MIN / s.rate_hz + s.latency_s for s in sensors_of(rig).values() if s.rate_hz]
+    needs_s = [
+        streams.SAMPLES_MIN / s.rate_hz + getattr(s, "latency_s", 0)
+        for s in sensors_of(rig).values()
+        if s.rate_hz
+    ]
     ticks = math.ceil((seconds or min(SECONDS_MAX, max([DEFAULT_SECONDS, *needs_s]))) / timestep_s)
     pace_s, on_demand = timestep_s if mode == "live" else 0, [n for n in sensors_of(rig) if n not in rates_hz]
     on_model, intrinsics = _Log(), {} if model else _stated_intrinsics(rig)
@@ -87,9 +92,9 @@ def run_rig(
 def _stated_intrinsics(rig: Rig) -> dict[str, Intrinsics]:
     stated = {}
     for name, camera in rig.cameras.items():
-        if camera.intrinsics is None:
+        if camera.mjcf is not None:
             raise InputError(f"Camera {name!r} is the camera {camera.mjcf!r} of a model; give that model.")
-        stated[name] = resized(camera.intrinsics, *camera.size) if camera.size else camera.intrinsics
+        stated[name] = optics_of(name, camera)[0]
     return stated
 
 

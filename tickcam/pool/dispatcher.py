@@ -26,13 +26,13 @@ class Dispatcher:
         self.roster = Roster()
         self.on_lost: Callable[[str, str], bool] = lambda worker, reason: False  # True: the worker is ours.
         self.warnings: deque[str] = deque(maxlen=NOTES_MAX)  # For a user's thread to raise.
-        self.notes: deque[str] = deque(maxlen=NOTES_MAX)  # Why there may be no worker.
+        self._notes: deque[str] = deque(maxlen=NOTES_MAX)  # Why there may be no worker.
         self._is_host = is_host
         self._lock = threading.Lock()
         self._barrier = Barrier()
         self._futures: dict[CaptureId, Future[Deliver]] = {}
         self._closed: str | None = None
-        self._told_of_compiling = False
+        self._told_of_compiling, self._last_notice = False, ""
         link.watch(keys.WORKER_TOKENS, self._on_token)
 
     @property
@@ -70,10 +70,14 @@ class Dispatcher:
                 self._barrier.worker_promised(time.monotonic())
         self._apply(self._barrier.time_passed)
 
+    def note(self, event: str, *, loudly: bool = True) -> None:
+        """Log what befell a worker, and keep it for the error that may follow."""
+        log.log(logging.WARNING if loudly else logging.INFO, "%s", event)
+        self._notes.append(event)
+
     def worker_left(self, worker: str, reason: str) -> None:
         if worker in self.workers:
-            log.warning("Worker %s %s.", worker, reason)
-            self.notes.append(f"Worker {worker} {reason}.")
+            self.note(f"Worker {worker} {reason}.")
             self._apply(self._barrier.worker_left, worker, reason)
 
     def on_message(self, key: str, payload: bytes, attachment: bytes) -> None:
@@ -113,12 +117,14 @@ class Dispatcher:
             if not self._closed and not self.on_lost(worker, "lost its connection"):
                 self.worker_left(worker, "left")
         elif reason := self.roster.objection(info):
-            log.warning("Worker %s is refused: %s.", worker, reason)
-            self.notes.append(f"Worker {worker} was refused: {reason}.")
+            self.note(f"Worker {worker} was refused: {reason}.")
             if self._is_host:  # A guest that is itself out of date must not send good workers away.
                 self.link.put(keys.message("refusal", worker), reason.encode())
         else:
             log.info("Worker %s joined: %s on %s.", worker, info.renderer.backends, info.renderer.hardware)
+            if info.notice and info.notice != self._last_notice:
+                self._last_notice = info.notice
+                log.warning("Worker %s says: %s", worker, info.notice)
             if warning := self.roster.admit(worker, info):
                 self.warnings.append(warning)
             self._apply(self._barrier.worker_joined, worker, info.window)
@@ -150,7 +156,7 @@ class Dispatcher:
         if isinstance(outcome, Deliver):
             future.set_result(outcome)
             return
-        id, notes = outcome.id, list(self.notes)[-3:] if unstaffed else []
+        id, notes = outcome.id, list(self._notes)[-3:] if unstaffed else []
         what = "its warm-up sample" if id.episode < 0 else f"sample {id.sequence} at tick {id.tick}"
         future.set_exception(
             WorkerError("\n".join([f"Sensor {id.sensor!r} lost {what}. {outcome.reason}", *notes]))

@@ -1,18 +1,22 @@
 """A set of render workers that simulations share."""
 
 import atexit
+import contextlib
 import logging
 import numbers
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Self
 
+from msgspec.structs import replace
+
 from tickcam.errors import InputError, WorkerError
 from tickcam.pool.channel import Channel
-from tickcam.pool.crew import Crew, NoCrew, ProcessCrew, ThreadCrew
+from tickcam.pool.crew import Crew, Launch, Runner
 from tickcam.pool.dispatcher import Dispatcher
+from tickcam.pool.runners import ProcessRunner, ThreadRunner, visible_gpus
 from tickcam.pool.serve import WorkerOptions
 from tickcam.sync.link import Link, MemoryLink
 from tickcam.sync.zenoh_link import LOOPBACK, ZenohConfig, ZenohLink, config_text
@@ -20,21 +24,24 @@ from tickcam.sync.zenoh_link import LOOPBACK, ZenohConfig, ZenohLink, config_tex
 log = logging.getLogger("tickcam")
 
 WORKERS_MAX = 512
-# How often deadlines and worker processes are looked at.
+# How often deadlines and workers are looked at.
 TEND_S = 0.02
+# A worker that the pool started finds it at once or never.
+OWN_WORKER_WAIT_S = 20.0
 
 _open_pools: set["Pool"] = set()
 
 
 class Pool:
-    """Render workers. Make one with `Pool.local` or `Pool.connect`, and give it to `attach` as `workers`."""
+    """Render workers. Make one with `local`, `connect` or `ray`, and give it to `attach` as `workers`."""
 
-    def __init__(self, link: Link, make_crew: Callable[[Dispatcher], Crew], *, is_host: bool) -> None:
-        self._link, self._process_id = link, os.getpid()
-        self._dispatcher = Dispatcher(link, is_host=is_host)
-        self._crew = make_crew(self._dispatcher)
+    def __init__(self, link: Link, size: int, launch: Launch | None, *, restarts: bool = True) -> None:
+        self._link, self._process_id, self._is_host = link, os.getpid(), launch is not None
+        self._dispatcher = Dispatcher(link, is_host=self._is_host)
+        self._crew = Crew(self._dispatcher, size, launch or _no_launch, restarts=restarts)
         self._dispatcher.on_lost = self._crew.on_lost
-        self._closing, self._started = threading.Event(), threading.Event()
+        self._after_close: Callable[[], object] = lambda: None
+        self._closing = threading.Event()
         self._supervisor = threading.Thread(target=self._supervise, name="tickcam-pool", daemon=True)
         self._supervisor.start()
         _open_pools.add(self)
@@ -43,6 +50,7 @@ class Pool:
     def local(
         cls,
         workers: int,
+        gpus: Sequence[int] | None = None,
         *,
         mesh: str = "auto",
         splat: str = "auto",
@@ -51,23 +59,60 @@ class Pool:
     ) -> Self:
         """Start worker processes on this machine, and restart any that die or hang.
 
-        More may join at `endpoint` with `tickcam worker`, so `workers` may be 0. Only this machine can reach
-        the pool unless `listen` names another address. `zenoh_config`, a JSON5 file or a mapping, adds TLS
-        or access control.
+        Args:
+            workers: How many. They share out the cores. It may be 0, since more can join at `endpoint`.
+            gpus: The GPUs to deal them over, such as `[0, 1]`; `[]` for none. By default all use the first.
+            mesh: The back end that draws geoms, as in `attach`; `splat` likewise.
+            listen: Where others may join. By default only this machine can.
+            zenoh_config: A JSON5 file or a mapping, for TLS or access control.
         """
         check_count(workers)
-        config = config_text(zenoh_config)
-        link = ZenohLink.host(listen, config)
-        options = WorkerOptions(
-            endpoint=link.endpoint, mesh=mesh, splat=splat, zenoh_config=config, wait_s=20
-        )
-        return cls(link, lambda d: ProcessCrew(d, workers, options) if workers else NoCrew(), is_host=True)
+        if gpus is not None and not hasattr(gpus, "__len__"):
+            raise InputError(f"gpus must be a list of GPU numbers, such as [0, 1], not {gpus!r}.")
+        devices: Sequence[str | None] = [None] if gpus is None else visible_gpus(gpus) or [""]
+        link, options = _host(listen, zenoh_config, mesh, splat, needs_gpu=bool(devices[0]))
+
+        def launch(name: str, place: int, size: int) -> Runner:
+            return ProcessRunner(replace(options, name=name), size, devices[place % len(devices)])
+
+        return cls(link, workers, launch)
 
     @classmethod
     def connect(cls, endpoint: str, *, zenoh_config: ZenohConfig = None, timeout_s: float = 30) -> Self:
         """Share the pool that another process has opened at `endpoint`."""
-        link = ZenohLink.join(endpoint, config_text(zenoh_config), timeout_s=timeout_s)
-        return cls(link, lambda _: NoCrew(), is_host=False)
+        return cls(ZenohLink.join(endpoint, config_text(zenoh_config), timeout_s=timeout_s), 0, None)
+
+    @classmethod
+    def ray(
+        cls,
+        workers: int,
+        *,
+        gpus_per_worker: float = 0,
+        cpus_per_worker: float = 1,
+        mesh: str = "auto",
+        splat: str = "auto",
+        listen: str = LOOPBACK,
+        zenoh_config: ZenohConfig = None,
+    ) -> Self:
+        """Have Ray place the workers, each with a GPU, a share of one such as 0.25, or none.
+
+        It uses the Ray that `ray.init` has connected or `RAY_ADDRESS` names, and else starts a private one.
+        On a cluster of several hosts `listen` must be an address that they can reach.
+        """
+        from tickcam.pool.cluster import ActorRunner, Cluster
+
+        check_count(workers)
+        with contextlib.ExitStack() as on_failure:
+            cluster = Cluster(cpus_per_worker, gpus_per_worker)
+            on_failure.callback(cluster.close)
+            cluster.check_room()
+            link, options = _host(listen, zenoh_config, mesh, splat, needs_gpu=gpus_per_worker > 0)
+            on_failure.callback(link.close)
+            options = replace(options, endpoint=cluster.reachable(link.endpoint, listen))
+            on_failure.pop_all()
+        pool = cls(link, workers, lambda name, *_: ActorRunner(cluster, replace(options, name=name)))
+        pool._after_close = cluster.close
+        return pool
 
     @property
     def endpoint(self) -> str:
@@ -75,13 +120,21 @@ class Pool:
         assert isinstance(self._link, ZenohLink)  # Users never hold the pool of `workers=0`.
         return self._link.endpoint
 
+    def resize(self, workers: int) -> None:
+        """Start or end workers until the pool runs so many. It returns at once, and no sample is lost."""
+        check_count(workers)
+        if not self._is_host:
+            raise InputError("Only the process that opened a pool can resize it.")
+        self._crew.size = workers
+
     def close(self) -> None:
         """End the workers that this pool started. Sensors that still use it fail."""
         if self._closing.is_set() or os.getpid() != self._process_id:
             return
         self._closing.set()
-        self._supervisor.join(5.0)
+        self._supervisor.join(10.0)
         self._link.close()
+        self._after_close()
         _open_pools.discard(self)
 
     def __enter__(self) -> Self:
@@ -95,10 +148,7 @@ class Pool:
         try:
             while not self._closing.is_set():
                 self._crew.tend()
-                starting = self._crew.starting
-                if not starting:
-                    self._started.set()
-                self._dispatcher.time_passed(worker_promised=starting)
+                self._dispatcher.time_passed(worker_promised=self._crew.starting)
                 self._closing.wait(TEND_S)
         except Exception as error:
             log.exception("The pool stopped.")
@@ -106,7 +156,27 @@ class Pool:
         finally:
             self._dispatcher.close(reason)
             self._crew.stop()
-            self._started.set()
+
+
+def _host(
+    listen: str, zenoh_config: ZenohConfig, mesh: str, splat: str, *, needs_gpu: bool
+) -> tuple[ZenohLink, WorkerOptions]:
+    if not (isinstance(mesh, str) and isinstance(splat, str)):
+        raise InputError(f"mesh and splat are names of back ends, not {mesh!r} and {splat!r}.")
+    config = config_text(zenoh_config)
+    link = ZenohLink.host(listen, config)
+    return link, WorkerOptions(
+        endpoint=link.endpoint,
+        mesh=mesh,
+        splat=splat,
+        needs_gpu=needs_gpu,
+        zenoh_config=config,
+        wait_s=OWN_WORKER_WAIT_S,
+    )
+
+
+def _no_launch(name: str, place: int, size: int) -> Runner:
+    raise AssertionError("A guest of a pool starts no worker.")
 
 
 def check_count(workers: object) -> None:
@@ -115,7 +185,8 @@ def check_count(workers: object) -> None:
 
 
 def in_process(mesh: str, splat: str) -> Pool:
-    return Pool(MemoryLink(), lambda dispatcher: ThreadCrew(dispatcher, mesh, splat), is_host=True)
+    link, options = MemoryLink(), WorkerOptions(endpoint="", mesh=mesh, splat=splat)
+    return Pool(link, 1, lambda name, *_: ThreadRunner(link, replace(options, name=name)), restarts=False)
 
 
 def open_channel(pool: Pool, timeout_s: float) -> Channel:
@@ -128,7 +199,7 @@ def open_channel(pool: Pool, timeout_s: float) -> Channel:
 
 def wait_for_start(pool: Pool) -> None:
     """Return once the pool's own workers have joined. The crew's deadlines bound the wait."""
-    while not pool._started.wait(0.5):  # Short waits let Ctrl-C through on every platform.
+    while not pool._crew.settled.wait(0.5):  # Short waits let Ctrl-C through on every platform.
         pass
     if pool._crew.failure and not pool._dispatcher.workers:
         raise WorkerError(pool._crew.failure)

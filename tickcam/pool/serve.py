@@ -16,11 +16,13 @@ import time
 
 import msgspec
 
-from tickcam.errors import TickcamError
+from tickcam.errors import BackendError, TickcamError
 from tickcam.paths import cache_dir
 from tickcam.sync.link import UnreachableError
 
 log = logging.getLogger("tickcam")
+
+EXIT_CANNOT_WORK = 2  # The worker has said why, and starting it again would not help.
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -31,6 +33,7 @@ class WorkerOptions(msgspec.Struct, frozen=True, kw_only=True):
     name: str = ""
     mesh: str = "auto"
     splat: str = "auto"
+    needs_gpu: bool = False  # It was given a GPU, so rendering without one would be a silent fallback.
     zenoh_config: str = "{}"
     wait_s: float = 600.0  # How long to go on without a pool.
     cache_bytes: int = 0  # A worker on the pool's own host gains nothing from a disk cache.
@@ -51,7 +54,7 @@ def _keep_freed_memory() -> None:
 
 
 def _start_numba() -> None:
-    """Numba's first kernel would import SciPy's BLAS only to see if it is there. No kernel of ours uses it."""
+    """Numba's first kernel would import SciPy's BLAS only to see if it is there; ours do not use it."""
     blas = "scipy.linalg.cython_blas"
     if blas not in sys.modules:
         sys.modules[blas] = None  # type: ignore[assignment]
@@ -74,6 +77,9 @@ def serve(options: WorkerOptions) -> None:
     _keep_freed_memory()
     _start_numba()
     backends = Backends(options.mesh, options.splat)
+    if options.needs_gpu and "auto" in (options.mesh, options.splat) and backends.names == ("cpu", "cpu"):
+        reason = backends.notice or "It finds no such GPU."
+        raise BackendError(f"The worker was given a GPU and cannot use it. {reason} Try `tickcam doctor`.")
     cache = DiskCache(cache_dir() / "assets", options.cache_bytes) if options.cache_bytes else None
     log.info("Connecting to %s with %s.", options.endpoint, backends.identity.backends)
     link = ZenohLink.join(options.endpoint, options.zenoh_config, timeout_s=options.wait_s)
@@ -114,7 +120,7 @@ def _main() -> None:
         serve(options)
     except TickcamError as error:
         print(error, file=sys.stderr)
-        sys.exit(2)
+        sys.exit(EXIT_CANNOT_WORK)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A manifest, loaded and ready to render any frame of it."""
 
+import logging.handlers
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from tickcam.scene.world import Geom, PlacedSplat, assets_of
 from tickcam.sync.messages import Capture, Renderer, WorldManifest, WorldStateFrame, motion_of
 from tickcam.version import __version__
 
+NOTICE_LENGTH_MAX = 1000
+
 
 class Backends:
     """The mesh and splat back ends of one worker."""
@@ -25,8 +28,17 @@ class Backends:
     def __init__(self, mesh: str = "auto", splat: str = "auto") -> None:
         self.mesh: MeshBackend
         self.splat: SplatBackend
-        mesh, self.mesh = open_backend("mesh", mesh)
-        splat, self.splat = open_backend("splat", splat)
+        log, warnings = logging.getLogger("tickcam"), logging.handlers.BufferingHandler(capacity=100)
+        warnings.setLevel(logging.WARNING)
+        log.addHandler(warnings)
+        try:
+            mesh, self.mesh = open_backend("mesh", mesh)
+            splat, self.splat = open_backend("splat", splat)
+        finally:
+            log.removeHandler(warnings)
+        self.names = (mesh, splat)
+        # A worker's own log may have no reader, so these travel to the run.
+        self.notice = " ".join(record.getMessage() for record in warnings.buffer)[:NOTICE_LENGTH_MAX]
         self.identity = Renderer(
             name="tickcam",
             version=__version__,

@@ -9,9 +9,8 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numba.core.event
-
 from tickcam.errors import ProtocolError, TickcamError, WorkerError
+from tickcam.render.phases import Phases
 from tickcam.render.stage import Backends
 from tickcam.render.stages import Stages
 from tickcam.render.store import DiskCache
@@ -22,8 +21,6 @@ from tickcam.sync.messages import (
     PROTOCOL_VERSION,
     Capture,
     CaptureId,
-    Phase,
-    SensorReady,
     WorkerInfo,
     WorkerStatus,
     WorldStateFrame,
@@ -31,6 +28,7 @@ from tickcam.sync.messages import (
     checksum,
     decode,
     encode,
+    ready_for,
 )
 
 log = logging.getLogger("tickcam")
@@ -47,22 +45,6 @@ class _Job:
     capture: Capture
 
 
-class _CompileWatch(numba.core.event.Listener):
-    """Tells when Numba compiles on this thread, which it does only for a kernel that is not on disk."""
-
-    def __init__(self, enter: Callable[[Phase], Phase]) -> None:
-        self._enter, self._thread = enter, threading.get_ident()
-        self._interrupted: list[Phase] = []
-
-    def on_start(self, event: object) -> None:
-        if threading.get_ident() == self._thread:
-            self._interrupted.append(self._enter("compiling"))
-
-    def on_end(self, event: object) -> None:
-        if threading.get_ident() == self._thread:
-            self._enter(self._interrupted.pop())
-
-
 class Worker:
     """`run` renders on the calling thread, while the link's thread takes frames and answers probes."""
 
@@ -75,13 +57,15 @@ class Worker:
         self._held: set[CaptureId] = set()
         self._ended_runs: list[str] = []
         self._current: CaptureId | None = None
-        self._phase: tuple[Phase, int] = ("idle", time.monotonic_ns())
+        self._phases = Phases(self._report_current)
         self._stopped = False
         self._refusal: str | None = None
 
     def run(self, while_idle: Callable[[], None] = lambda: None) -> None:
         """Serve until `stop`. `while_idle` is called after each second without work, and may raise."""
-        info = WorkerInfo(protocol=PROTOCOL_VERSION, renderer=self._backends.identity)
+        info = WorkerInfo(
+            protocol=PROTOCOL_VERSION, renderer=self._backends.identity, notice=self._backends.notice
+        )
         # The token comes last, so whoever sees it can already reach us.
         declared = [
             self._link.subscribe(keys.inbox(self.name), self._on_message),
@@ -89,7 +73,7 @@ class Worker:
             self._link.announce(keys.worker_token(self.name, info)),
         ]
         try:
-            with numba.core.event.install_listener("numba:compile", _CompileWatch(self._enter)):
+            with self._phases.watching_numba():
                 while not self._stopped:
                     if job := self._next_job():
                         self._answer(job)
@@ -148,16 +132,13 @@ class Worker:
             self._stages.forget(ended)
         return job
 
-    def _enter(self, phase: Phase) -> Phase:
-        """Start a phase, and return the one before. A run hears of the slow ones at once."""
-        (before, _), self._phase = self._phase, (phase, time.monotonic_ns())
-        if self._current and phase != before and phase in ("loading", "compiling"):
+    def _report_current(self) -> None:
+        """A run hears of a slow phase at once, since the worker may then be slow to answer probes."""
+        if self._current:
             self._report(self._current)
-        return before
 
     def _report(self, id: CaptureId) -> None:
-        phase, since_ns = self._phase
-        phase_ns = 0 if phase == "idle" else time.monotonic_ns() - since_ns
+        phase, phase_ns = self._phases.current()
         status = WorkerStatus(
             worker=self.name, capture=id, held=id in self._held, phase=phase, phase_ns=phase_ns
         )
@@ -165,16 +146,7 @@ class Worker:
 
     def _answer(self, job: _Job) -> None:
         self._current = id = job.id
-        ready = functools.partial(
-            SensorReady,
-            run_id=id.run_id,
-            sensor=id.sensor,
-            episode=id.episode,
-            source_tick=id.tick,
-            sequence=id.sequence,
-            worker=self.name,
-            renderer=self._backends.identity,
-        )
+        ready = functools.partial(ready_for, id, worker=self.name, renderer=self._backends.identity)
         try:
             sums, render_ns = self._publish_sample(job)
             answer = ready(checksum=sums["sample"], truth_checksum=sums.get("truth"), render_ns=render_ns)
@@ -186,15 +158,15 @@ class Worker:
         with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
             self._held.discard(id)
         self._current = None
-        self._enter("idle")
+        self._phases.enter("idle")
 
     def _publish_sample(self, job: _Job) -> tuple[dict[str, int], int]:
         """Return the checksum of each part that was sent, and how long rendering took."""
         run_id, revision = job.frame.run_id, job.frame.scene_revision
         if (stage := self._stages.find(run_id, revision)) is None:
-            self._enter("loading")
+            self._phases.enter("loading")
             stage = self._stages.load(run_id, revision)
-        self._enter("rendering")
+        self._phases.enter("rendering")
         start_ns = time.monotonic_ns()
         sample, truth = stage.render(job.frame, job.capture)
         render_ns = time.monotonic_ns() - start_ns

@@ -78,8 +78,6 @@ def _pool_for(workers: int | Pool, mesh: str, splat: str, resources: contextlib.
             raise InputError("A pool's workers choose the back ends; give mesh and splat to Pool.local.")
         return workers
     check_count(workers)
-    if not (isinstance(mesh, str) and isinstance(splat, str)):
-        raise InputError(f"mesh and splat are names of back ends, not {mesh!r} and {splat!r}.")
     pool = Pool.local(workers, mesh=mesh, splat=splat) if workers else in_process(mesh, splat)
     return resources.enter_context(pool)
 

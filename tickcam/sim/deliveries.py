@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tickcam.calib.specs import SensorSpec
 from tickcam.pool.channel import Ticket
 from tickcam.pool.dispatcher import Dispatcher
 from tickcam.sim.samples import Envelope, Sample
@@ -25,14 +26,22 @@ LIVE_OVERTAKEN_MAX = 2
 
 @dataclass(eq=False, slots=True)
 class Flight:
-    envelope: Envelope
-    ticket: Ticket
+    name: str
     due_tick: int  # It is handed over at the first `tick()` from here on.
+    content: Sample | tuple[Ticket, Envelope, SensorSpec]  # A sample made here, or one asked of a worker.
     wait_ms: float = 0.0
 
     @property
-    def name(self) -> str:
-        return self.envelope.spec.name
+    def ticket(self) -> Ticket | None:
+        return self.content[0] if isinstance(self.content, tuple) else None
+
+    @property
+    def is_in(self) -> bool:
+        return self.ticket is None or self.ticket.future.done()
+
+    @property
+    def error(self) -> BaseException | None:
+        return self.ticket.future.exception() if self.ticket else None
 
 
 class Deliveries:
@@ -53,7 +62,8 @@ class Deliveries:
 
     def cancel(self, flights: Sequence[Flight]) -> None:
         for flight in flights:
-            self._dispatcher.cancel(flight.ticket.id)
+            if flight.ticket:
+                self._dispatcher.cancel(flight.ticket.id)
         self._remove(flights)
 
     def due(self, tick: int) -> list[Flight]:
@@ -67,12 +77,14 @@ class Deliveries:
         arrived: list[Flight] = []
         late: list[Flight] = []
         for flights in streams.values():
-            done = [flight.ticket.future.done() for flight in flights]
+            done = [flight.is_in for flight in flights]
             for n, flight in enumerate(flights):
                 if not done[n] and sum(done[n:]) < LIVE_OVERTAKEN_MAX:
                     if shed:
                         waiting = [
-                            each for each in flights[n:] if self._dispatcher.is_waiting(each.ticket.id)
+                            each
+                            for each in flights[n:]
+                            if each.ticket and self._dispatcher.is_waiting(each.ticket.id)
                         ]
                         late += waiting[:-LIVE_BACKLOG_MAX]
                     break
@@ -91,16 +103,17 @@ class Deliveries:
         """The barrier ends every capture by a deadline; the short waits only let Ctrl-C through."""
         start = time.perf_counter()
         for flight in flights:
-            while not flight.ticket.future.done():
+            while flight.ticket and not flight.is_in:
                 with contextlib.suppress(TimeoutError):
                     flight.ticket.future.exception(0.5)
             flight.wait_ms = (time.perf_counter() - start) * 1e3
 
     def hand_over(self, flights: Sequence[Flight]) -> dict[str, Sample]:
         """Return each sensor's newest of these. If one failed, raise, and keep the rest for the next call."""
-        if failed := [flight for flight in flights if flight.ticket.future.exception()]:
+        if failed := [flight for flight in flights if flight.error]:
             self._remove(failed)
-            failed[0].ticket.future.result()
+            assert failed[0].error
+            raise failed[0].error
         self._remove(flights)
         samples = [(flight.name, self._open(flight)) for flight in flights]
         for name, sample in samples:
@@ -109,11 +122,16 @@ class Deliveries:
         return dict(samples)
 
     def _open(self, flight: Flight) -> Sample:
-        delivery, tally = flight.ticket.future.result(), self.tallies[flight.name]
-        sample = flight.envelope.fill(delivery.sample, delivery.truth)
+        tally, render_ms = self.tallies[flight.name], 0.0
+        if isinstance(flight.content, tuple):
+            ticket, envelope, spec = flight.content
+            delivery = ticket.future.result()
+            sample = envelope.rendered(spec, delivery.sample, delivery.truth)
+            tally.retried, render_ms = tally.retried + delivery.retries, delivery.ready.render_ns / 1e6
+        else:
+            sample = flight.content
         tally.delivered += 1
-        tally.retried += delivery.retries
-        tally.times_ms.append((delivery.ready.render_ns / 1e6, flight.wait_ms))
+        tally.times_ms.append((render_ms, flight.wait_ms))
         if flight.name not in self.latest or self.latest[flight.name].stamp.sequence < sample.stamp.sequence:
             self.latest[flight.name] = sample
         return sample

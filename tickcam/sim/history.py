@@ -52,9 +52,7 @@ class History:
     def record(self, tick: int) -> None:
         """Note the state on a tick. Of two on one tick, the later counts."""
         state, counts = self._qpos.tobytes(), self._counts
-        exponents = state[
-            7::8
-        ]  # Only a NaN, an infinity or a value past 1e303 has seven ones in its top byte.
+        exponents = state[7::8]  # The top bytes. Seven ones mean a NaN, an infinity or a value past 1e303.
         if counts[0] or counts[1] or counts[2] or self._mocap or 0x7F in exponents or 0xFF in exponents:
             self._ring.append((tick, self.state()))
         else:

@@ -8,12 +8,14 @@ import numpy as np
 
 from tickcam.calib import frames
 from tickcam.calib.camera import Camera, optics_of
+from tickcam.calib.imu import Imu
 from tickcam.calib.lidar import Lidar, lidar_model
 from tickcam.calib.mount import Mounted, mount_transform
 from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
 from tickcam.errors import InputError
 from tickcam.scene.world import Geom, PlacedSplat
 from tickcam.sim.appearance import Appearance
+from tickcam.sim.inertial import ImuSpec
 from tickcam.sim.mjcf_cameras import mjcf_intrinsics
 from tickcam.sim.names import find
 from tickcam.sync.cadence import Clock
@@ -32,24 +34,31 @@ _T_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
 class Mount:
     """A sensor on a model."""
 
-    spec: SensorSpec
+    spec: SensorSpec | ImuSpec
     body: int  # The spec's entity, unless the sensor tracks something.
     T_entity_sensor: np.ndarray
     period: Fraction | None  # In ticks.
-    latency_ticks: int
-    history_ticks: int  # How far back one sample looks.
+    latency_ticks: int = 0
+    history_ticks: int = 0  # How far back one sample looks.
     truth: bool
 
 
 def mount(
     name: str,
-    sensor: Camera | Lidar,
+    sensor: Camera | Lidar | Imu,
     model: mujoco.MjModel,
     appearance: Appearance,
     clock: Clock,
     truth: bool,
 ) -> Mount:
     who = f"{type(sensor).__name__} {name!r}"
+    period = None if sensor.rate_hz is None else clock.period(name, sensor.rate_hz)
+    if isinstance(sensor, Imu):
+        body, T_body_sensor = placement(sensor, model, who)
+        imu = ImuSpec(
+            name=name, entity=body, period_s=float(period or 1) * clock.timestep_s, noise=sensor.noise
+        )
+        return Mount(spec=imu, body=body, T_entity_sensor=T_body_sensor, period=period, truth=truth)
     if sensor.latency_s * (sensor.rate_hz or 0) > SAMPLES_DELAYED_MAX:
         raise InputError(
             f"{who} has a latency of over {SAMPLES_DELAYED_MAX} periods; latency_s is in seconds."
@@ -63,7 +72,7 @@ def mount(
         spec=spec,
         body=body,
         T_entity_sensor=frames.transform_from_pose((*spec.pos, *spec.quat_wxyz)),
-        period=None if sensor.rate_hz is None else clock.period(name, sensor.rate_hz),
+        period=period,
         latency_ticks=clock.ticks_in(sensor.latency_s),
         history_ticks=clock.ticks_in(spec.sweep_s if isinstance(spec, LidarSpec) else spec.readout_s),
         truth=truth,

@@ -24,8 +24,9 @@ class Truth:
     """What an evaluator may know and a policy may not."""
 
     T_world_sensor: np.ndarray  # (4, 4) at the stamp; a camera's is its optical frame.
-    labels: np.ndarray = field(repr=False)  # int32 per pixel or point: body id, or -1 for nothing.
-    objects: np.ndarray = field(repr=False)  # Likewise: geom id, with splats numbered after the geoms.
+    # int32 per pixel or point, and -1 for nothing; an IMU has none.
+    labels: np.ndarray | None = field(default=None, repr=False)  # Body ids.
+    objects: np.ndarray | None = field(default=None, repr=False)  # Geom ids; splats come after the geoms.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,40 +59,55 @@ class Scan(_Sample):
     intensity: np.ndarray = field(repr=False)  # (N,) float32, 0 to 1.
 
 
-Sample = Frame | Scan
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ImuReading(_Sample):
+    """An IMU's sample, in its own frame."""
+
+    linear_acceleration: np.ndarray  # (3,) m/s^2, as an accelerometer reads it: 9.81 upwards at rest.
+    angular_velocity: np.ndarray  # (3,) rad/s.
+
+
+Sample = Frame | Scan | ImuReading
 
 
 @dataclass(frozen=True, kw_only=True)
 class Envelope:
     """The part of a sample that never leaves the physics process."""
 
-    spec: SensorSpec
     stamp: Stamp
     T_body_sensor: np.ndarray
     T_world_sensor: np.ndarray | None  # None unless truth is asked for.
     context: Any
 
-    def fill(self, payload: Buffer, truth_payload: Buffer | None) -> Sample:
-        spec, arrays = self.spec, unpack(payload)
-        is_camera = isinstance(spec, CameraSpec)
+    def rendered(self, spec: SensorSpec, payload: Buffer, truth_payload: Buffer | None) -> Sample:
+        arrays = unpack(payload)
         if isinstance(spec, CameraSpec):
             shape: tuple[int, ...] = (spec.intrinsics.height, spec.intrinsics.width)
-            extra: dict[str, Any] = {"intrinsics": spec.intrinsics}
-            names = spec.outputs
-        else:
-            shape = np.shape(arrays.get("time_s", ()))
-            extra = {"start_time_ns": self.stamp.time_ns - round(spec.sweep_s * 1e9)}
-            names = ("points", "time_s", "ring", "intensity")
-        if self.T_world_sensor is not None and truth_payload is not None:
-            truths = _owned(unpack(truth_payload), ("labels", "objects"), shape)
-            extra["truth"] = Truth(T_world_sensor=self.T_world_sensor, **truths)
-        return (Frame if is_camera else Scan)(
-            stamp=self.stamp,
-            T_body_sensor=self.T_body_sensor,
-            context=self.context,
-            **_owned(arrays, names, shape),
-            **extra,
+            common = self._common(truth_payload, shape)
+            return Frame(intrinsics=spec.intrinsics, **_owned(arrays, spec.outputs, shape), **common)
+        shape = np.shape(arrays.get("time_s", ()))
+        return Scan(
+            start_time_ns=self.stamp.time_ns - round(spec.sweep_s * 1e9),
+            **_owned(arrays, ("points", "time_s", "ring", "intensity"), shape),
+            **self._common(truth_payload, shape),
         )
+
+    def inertial(self, reading: np.ndarray) -> Sample:
+        return ImuReading(
+            linear_acceleration=reading[0], angular_velocity=reading[1], **self._common(None, ())
+        )
+
+    def _common(self, truth_payload: Buffer | None, shape: tuple[int, ...]) -> dict[str, Any]:
+        truth = None
+        if self.T_world_sensor is not None:
+            arrays = _owned(unpack(truth_payload), ("labels", "objects"), shape) if truth_payload else {}
+            truth = Truth(T_world_sensor=self.T_world_sensor, **arrays)
+        return {
+            "stamp": self.stamp,
+            "T_body_sensor": self.T_body_sensor,
+            "context": self.context,
+            "truth": truth,
+        }
 
 
 def _owned(arrays: Arrays, names: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Any]:

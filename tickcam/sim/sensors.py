@@ -14,14 +14,14 @@ import numpy as np
 from tickcam.errors import InputError, SimulationError, TickcamWarning, WorkerError
 from tickcam.pool.channel import Channel
 from tickcam.scene.description import SceneLike
-from tickcam.sim.binding import Binding, RigLike, Sources, check_names, envelope
+from tickcam.sim.binding import Binding, RigLike, Sources, check_names
 from tickcam.sim.deliveries import Deliveries, Flight, Sink
-from tickcam.sim.samples import Stamp
+from tickcam.sim.episode import Episode
 from tickcam.sim.schedule import Schedule
 from tickcam.sim.shapes import Library
 from tickcam.sim.stats import SensorStats
 
-# Each is a Frame or a Scan, as the rig says; a union here would make callers narrow every sample.
+# Frames, Scans and ImuReadings, as the rig says; a union here would make callers narrow every sample.
 Samples = dict[str, Any]
 # Sends captures off, and returns the call that waits for them. Many simulations can so wait only once.
 Finish = Callable[[], Samples]
@@ -47,7 +47,7 @@ class Sensors:
         self._deliveries = Deliveries(channel.dispatcher, sinks)
         self._schedule = Schedule(self._deliveries.tallies)
         self._random = np.random.default_rng()
-        self._episode, self._episode_used = 0, False
+        self._episode = Episode(0, 0, channel)
         self._tick: int  # That of the last `tick()` call, or -1 before the first of an episode.
         self._captured_tick: int  # The latest that anything was captured on; `capture()` may be ahead.
         self._begin_episode(self._read(sources))
@@ -70,7 +70,7 @@ class Sensors:
 
         It reads the model again and takes what `refresh` takes. Samples still on their way are cancelled.
         """
-        return self._start_reset(seed, self._binding.sources.updated(model, data, rig, scene))()
+        return self._start_reset(seed, model, data, rig, scene)()
 
     def tick(self, context: Any = None) -> Samples:
         """Call after each physics step, or every few. Captures what is due, and returns what is ready."""
@@ -116,11 +116,11 @@ class Sensors:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close()
 
-    def _start_reset(self, seed: int | None, sources: Sources) -> Finish:
+    def _start_reset(self, seed: int | None, *replacements: Any) -> Finish:
         self._check_open()
         if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
             raise InputError(f"seed must be a whole number of 0 or more, not {seed!r}.")
-        binding = self._read(sources)
+        binding = self._read(self._binding.sources.updated(*replacements))
         if seed is not None:
             self._random = np.random.default_rng(seed)
         self._begin_episode(binding)
@@ -174,34 +174,22 @@ class Sensors:
         if not names:
             return []
         self._channel.raise_warnings()
-        binding, history, flights = self._binding, self._history, []
-        poses, time_ns = history.poses(history.state()), binding.clock.time_ns(tick)
-        self._episode_used = True
-        for name in names:
-            sensor, sequence = binding.mounts[name], self._schedule.next_sequence(name)
-            stamp = Stamp(episode=self._episode, tick=tick, time_ns=time_ns, sequence=sequence)
-            moving = not on_demand or history.is_continuous(tick, sensor.history_ticks)
-            frame = binding.frame(sensor, stamp, poses, seed=self._seed, moving=moving)
-            ticket = self._channel.submit(frame, binding.served)
-            flights.append(
-                Flight(envelope(sensor, stamp, poses, context), ticket, tick + sensor.latency_ticks)
-            )
-        return flights
+        sequences = {name: self._schedule.next_sequence(name) for name in names}
+        return self._episode.launch(self._binding, sequences, tick, context, on_demand=on_demand)
 
     def _warm_up(self) -> None:
         """Have every worker load the scene and run each kernel, so that the first real sample is on time."""
-        binding, workers = self._binding, len(self._channel.dispatcher.workers)
-        poses, flights = binding.history.poses(binding.history.state()), []
-        for sensor in {type(each.spec): each for each in binding.mounts.values()}.values():
-            for sequence in range(workers):
-                stamp = Stamp(episode=_WARM_UP_EPISODE, tick=0, time_ns=0, sequence=sequence)
-                ticket = self._channel.submit(
-                    binding.frame(sensor, stamp, poses, seed=0, moving=False), binding.served
-                )
-                flights.append(Flight(envelope(sensor, stamp, poses, None), ticket, 0))
+        episode, workers = Episode(_WARM_UP_EPISODE, 0, self._channel), len(self._channel.dispatcher.workers)
+        flights = [
+            flight
+            for name in self._binding.mounts
+            for sequence in range(workers)
+            for flight in episode.launch(self._binding, {name: sequence}, 0, None, on_demand=True)
+        ]
         self._deliveries.wait(flights)
         for flight in flights:
-            flight.ticket.future.result()
+            if flight.error:
+                raise flight.error
 
     def _present_tick(self) -> int:
         """Return the tick of the present state. If time has gone backwards, that starts an episode."""
@@ -229,8 +217,8 @@ class Sensors:
     def _begin_episode(self, binding: Binding) -> None:
         self._deliveries.cancel_all()
         self._schedule.restart()
-        self._episode, self._episode_used = self._episode + self._episode_used, False
-        self._seed = int(self._random.integers(2**63))
+        number = self._episode.number + self._episode.has_samples
+        self._episode = Episode(number, int(self._random.integers(2**63)), self._channel)
         self._start_s, self._timestep_s = binding.sources.data.time, binding.clock.timestep_s
         self._tick = self._captured_tick = -1
         binding.history.record(0)

@@ -1,7 +1,7 @@
 """Every message on the wire, as MessagePack maps. Decoders ignore fields that they do not know."""
 
 import functools
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -101,6 +101,7 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     renderer: Renderer
     # One capture renders while the next travels; more would only keep work from a worker that is free.
     window: Annotated[int, Meta(ge=1, le=256)] = 2
+    notice: str = ""  # What a person should know, such as why a GPU goes unused.
 
 
 class SensorReady(Struct, frozen=True, kw_only=True):
@@ -173,6 +174,17 @@ def capture_id(frame: WorldStateFrame, capture: Capture) -> CaptureId:
         tick=frame.tick,
         sensor=capture.sensor,
         sequence=capture.sequence,
+    )
+
+
+def ready_for(id: CaptureId, **outcome: Any) -> SensorReady:
+    return SensorReady(
+        run_id=id.run_id,
+        sensor=id.sensor,
+        episode=id.episode,
+        source_tick=id.tick,
+        sequence=id.sequence,
+        **outcome,
     )
 
 

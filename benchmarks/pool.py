@@ -1,0 +1,140 @@
+"""How a pool scales: over workers, over simulations, and as far as one physics process can drive it."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from unittest import mock
+
+import mujoco
+import numpy as np
+
+import tickcam
+from benchmarks import workloads
+from benchmarks.measure import Row, faster, race
+
+SIMULATIONS, FRAMES_PER_EPISODE, SMALL = 64, 10, 84
+STAND_INS = 48
+
+
+def _pipelined(intrinsics: tickcam.Intrinsics, body: str, in_flight: int, **fields: object) -> tickcam.Rig:
+    """A camera that captures on every 2 ms step, with so many captures on their way."""
+    camera = tickcam.Camera(
+        body=body, intrinsics=intrinsics, rate_hz=500, latency_s=in_flight * 0.002, **fields
+    )
+    return tickcam.Rig(cameras={"eye": camera})
+
+
+def _two_workers() -> Row:
+    kitchen = workloads.SPLATS["kitchen"]
+    with ExitStack() as stack, mock.patch.dict(os.environ, TICKCAM_THREADS="1"):
+
+        def frames_with(workers: int):
+            model, data = workloads.with_eye()
+            rig = _pipelined(workloads.INTRINSICS, "eye", 4)
+            sensors = stack.enter_context(
+                tickcam.attach(model, data, rig, scene=kitchen.scene, workers=workers)
+            )
+
+            def run(turn: int) -> None:
+                sensors.reset()
+                for frame in range(40):
+                    kitchen.aim(data, turn + frame)
+                    mujoco.mj_step(model, data)
+                    sensors.tick()
+                sensors.capture()
+
+            return run
+
+        two_s, one_s = race(frames_with(2), frames_with(1), rounds=3)
+    return faster("The kitchen on two single-thread workers, a frame", two_s / 42, "one", one_s / 42, 1.7)
+
+
+def _many_simulations() -> Row:
+    """Both sides recolour every geom and move the light at each reset, and give RGB and depth."""
+    model, _ = workloads.with_eye(workloads.GO2)
+    rig = tickcam.Rig(cameras={"eye": tickcam.Camera(mjcf="eye", size=(SMALL, SMALL), rate_hz=None)})
+    models, rng = [model.__copy__() for _ in range(SIMULATIONS)], np.random.default_rng(0)
+    sims = [(each, mujoco.MjData(each)) for each in models]
+
+    def randomise(turn: int) -> None:
+        for n, (model, data) in enumerate(sims):
+            mujoco.mj_resetDataKeyframe(model, data, 0)
+            workloads.GO2.aim(data, turn + n)
+            model.mat_rgba[:, :3], model.light_dir[0, :2] = rng.random((model.nmat, 3)), rng.normal(0, 0.3, 2)
+
+    def step() -> None:
+        for model, data in sims:
+            mujoco.mj_step(model, data)
+
+    with tickcam.Pool.local(2) as pool, mujoco.Renderer(model, SMALL, SMALL) as renderer:
+        everyone = [tickcam.attach(model, data, rig, workers=pool) for model, data in sims]
+        for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
+            renderer.scene.flags[flag] = False
+
+        def ours(turn: int) -> None:
+            randomise(turn)
+            tickcam.reset_all(everyone)
+            for _ in range(FRAMES_PER_EPISODE - 1):
+                step()
+                tickcam.capture_all(everyone)
+
+        def theirs(turn: int) -> None:
+            """One renderer serves all, as they share meshes. It has no cost at a reset, so one round will do."""
+            randomise(turn)
+            step()
+            for own, data in sims:
+                model.mat_rgba[:] = own.mat_rgba
+                renderer.update_scene(data, "eye")
+                renderer.render()
+                renderer.enable_depth_rendering()
+                renderer.render()
+                renderer.disable_depth_rendering()
+
+        ours_s, theirs_s = race(ours, theirs, rounds=2)
+    work = f"{SIMULATIONS} Go2s at {SMALL}x{SMALL}, randomised every {FRAMES_PER_EPISODE} frames, a frame"
+    return faster(
+        work, ours_s / SIMULATIONS / FRAMES_PER_EPISODE, "a `mujoco.Renderer` loop", theirs_s / SIMULATIONS, 4
+    )
+
+
+def _ceiling(width: int, height: int) -> Row:
+    model, data = workloads.with_eye(workloads.GO2)
+    lens = tickcam.Intrinsics(width=width, height=height, fx=width, fy=width, cx=0, cy=0)
+    with tickcam.Pool.local(0) as pool:
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.stand_in",
+            pool.endpoint,
+            *map(str, (STAND_INS, width, height)),
+        ]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as stand_ins:
+            try:
+                stand_ins.stdout.readline()
+                with tickcam.attach(
+                    model, data, _pipelined(lens, "base", 2 * STAND_INS), workers=pool
+                ) as sensors:
+                    sensors.reset()
+                    start, cpu_start, count = time.perf_counter(), time.process_time(), 0
+                    while (taken_s := time.perf_counter() - start) < 5:
+                        mujoco.mj_step(model, data)
+                        count += len(sensors.tick())
+                    cpu_ms = (time.process_time() - cpu_start) / count * 1e3
+            finally:
+                stand_ins.kill()
+    return Row(
+        f"One physics process, {width}x{height}, {STAND_INS} stand-in workers of 5 ms",
+        f"{count / taken_s:,.0f} captures a second",
+        f"the stand-ins could serve {STAND_INS * 200:,}",
+        f"{cpu_ms:.2f} ms of its CPU and {width * height * 7 / 1e6:.2f} MB each",
+    )
+
+
+def rows() -> Iterator[Row]:
+    yield _two_workers()
+    yield _many_simulations()
+    yield _ceiling(SMALL, SMALL)
+    yield _ceiling(640, 480)

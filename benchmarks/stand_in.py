@@ -1,0 +1,52 @@
+"""Workers that render nothing and answer each capture after 5 ms, all in one process so as to cost little."""
+
+import heapq
+import sys
+import threading
+import time
+
+import numpy as np
+
+from tickcam.scene.arrays import pack
+from tickcam.sync import keys, messages
+from tickcam.sync.zenoh_link import ZenohLink
+
+SERVICE_S = 0.005
+RENDERER = messages.Renderer(name="stand-in", version="1", backends="none", hardware="none")
+
+
+def main(endpoint: str, count: int, width: int, height: int) -> None:
+    link = ZenohLink.join(endpoint, timeout_s=30)
+    sample = pack(
+        {"rgb": np.zeros((height, width, 3), np.uint8), "depth": np.ones((height, width), np.float32)}
+    )
+    checksum, free_at, changed = messages.checksum(sample), {}, threading.Condition()
+    answers: list[tuple[float, str, messages.CaptureId]] = []
+
+    def on_message(key: str, payload: bytes, _: bytes) -> None:
+        if keys.kind_of(key) == "frame":
+            frame, name = messages.decode(payload, messages.WorldStateFrame), key.rpartition("/")[2]
+            with changed:
+                free_at[name] = max(free_at.get(name, 0), time.perf_counter()) + SERVICE_S
+                heapq.heappush(answers, (free_at[name], name, messages.capture_id(frame, frame.captures[0])))
+                changed.notify()
+
+    info, declared = messages.WorkerInfo(protocol=messages.PROTOCOL_VERSION, renderer=RENDERER), []
+    for name in (f"stand-in-{n}" for n in range(count)):
+        declared += [
+            link.subscribe(keys.inbox(name), on_message),
+            link.announce(keys.worker_token(name, info)),
+        ]
+    print("ready", flush=True)
+    while True:
+        with changed:
+            while not answers or answers[0][0] > time.perf_counter():
+                changed.wait(answers[0][0] - time.perf_counter() if answers else 1)
+            _, name, id = heapq.heappop(answers)
+        link.put(keys.message("sample", id.run_id), sample, messages.encode(id))
+        ready = messages.ready_for(id, worker=name, renderer=RENDERER, checksum=checksum)
+        link.put(keys.message("ready", id.run_id), messages.encode(ready))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -1,0 +1,84 @@
+"""IMUs, read in the physics process."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from tickcam.calib.noise import ImuNoise
+from tickcam.errors import SimulationError
+
+_BLOCK = 1024  # Samples whose noise is drawn at once.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImuSpec:
+    name: str
+    entity: int
+    period_s: float
+    noise: ImuNoise | None
+
+
+class Dynamics:
+    """Accelerations of the present state. Those in the user's data are of the state before the last step."""
+
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        self._model, self._data = model, data
+
+    @functools.cached_property
+    def _own(self) -> mujoco.MjData:
+        return mujoco.MjData(self._model)
+
+    def update(self) -> None:
+        model, own, control = self._model, self._own, mujoco.get_mjcb_control()
+        mujoco.mj_copyState(model, self._data, own, mujoco.mjtState.mjSTATE_INTEGRATION.value)
+        if control:  # It may keep state of its own, so it must not run twice for one step.
+            mujoco.set_mjcb_control(None)
+        try:
+            mujoco.mj_forwardSkip(model, own, mujoco.mjtStage.mjSTAGE_NONE.value, True)
+        finally:
+            if control:
+                mujoco.set_mjcb_control(control)
+        mujoco.mj_rnePostConstraint(model, own)
+
+    def read(self, body: int, T_body_sensor: np.ndarray) -> np.ndarray:
+        """Return (2, 3): the specific force and the angular velocity, in the sensor's frame."""
+        own, velocity, acceleration = self._own, np.empty(6), np.empty(6)
+        R_world_body, com = own.xmat[body].reshape(3, 3), own.subtree_com[self._model.body_rootid[body]]
+        point, R_world_sensor = (
+            own.xpos[body] + R_world_body @ T_body_sensor[:3, 3],
+            R_world_body @ T_body_sensor[:3, :3],
+        )
+        for local, about_com in ((velocity, own.cvel[body]), (acceleration, own.cacc[body])):
+            mujoco.mju_transformSpatial(local, about_com, 0, point, com, R_world_sensor.ravel())
+        # A spatial acceleration lacks the term for the turning of the point's own velocity.
+        reading = np.empty((2, 3))
+        mujoco.mju_cross(reading[0], velocity[:3], velocity[3:])
+        reading[0] += acceleration[3:]
+        reading[1] = velocity[:3]
+        if not math.isfinite(reading.sum()):
+            raise SimulationError("An IMU reads NaN: qvel, ctrl or an applied force is not finite.")
+        return reading
+
+
+class Drift:
+    """The noise of one IMU in one episode. Sample k's is the same whichever others were taken."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed, self._block = seed, -1
+        self._white = self._walk = np.zeros((_BLOCK + 1, 2, 3))
+
+    def at(self, sequence: int, noise: ImuNoise, period_s: float) -> np.ndarray:
+        """Return (2, 3) to add to a reading. Sequences only rise."""
+        block, index = divmod(sequence, _BLOCK)
+        while self._block < block:
+            self._block += 1
+            self._white, steps = np.random.default_rng([self._seed, self._block]).normal(
+                size=(2, _BLOCK, 2, 3)
+            )
+            self._walk = np.cumsum([self._walk[-1], *steps], axis=0)
+        density = np.array([[noise.accel_density], [noise.gyro_density]]) / math.sqrt(period_s)
+        walk = np.array([[noise.accel_walk], [noise.gyro_walk]]) * math.sqrt(period_s)
+        return density * self._white[index] + walk * self._walk[index]
