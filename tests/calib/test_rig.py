@@ -1,16 +1,35 @@
 import json
+import re
+import shutil
+import typing
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import yaml
 
 from tests.support.sims import camera, lidar, pinhole
-from tickcam import Camera, Intrinsics, Lidar, Rig, Scene, Splat, TickcamError
+from tickcam import (
+    Camera,
+    CameraNoise,
+    Imu,
+    ImuNoise,
+    Intrinsics,
+    Lidar,
+    LidarNoise,
+    Rig,
+    Scene,
+    Splat,
+    TickcamError,
+)
+from tickcam.calib.lidars.grid import LidarGrid
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "rig-v1.yaml"
-EXPECTED = Rig(
-    cameras={
+
+
+def expected(folder):
+    cameras = {
         "front": Camera(
             body="cart",
             pos=(0.1, 0, 0.04),
@@ -22,13 +41,20 @@ EXPECTED = Rig(
             near_m=0.1,
             far_m=20,
             latency_s=0.02,
+            readout_s=0.015,
+            exposure_ev=-0.5,
+            white_balance=(1.1, 1, 0.9),
+            noise=CameraNoise(shot=0.03, read=0.001, depth_at_1m=0.004, depth_step_m=0.005, edge_holes=0.25),
         ),
         "wrist": Camera(
             site="mast", quat_wxyz=(0.5, -0.5, 0.5, -0.5), axes="optical", intrinsics=pinhole(), rate_hz=None
         ),
         "own": Camera(mjcf="eye"),
-    },
-    lidars={
+        "right": Camera(
+            calibration=folder / "calib/camchain.yaml", calibration_camera="cam1", noise=CameraNoise()
+        ),
+    }
+    lidars = {
         "top": Lidar(
             pos=(0, 0, 2),
             look_at=(1, 0, 1.5),
@@ -37,23 +63,77 @@ EXPECTED = Rig(
             near_m=0.2,
             far_m=50,
             latency_s=0.01,
-        )
-    },
-)
+            noise=LidarNoise(range_m=0.03, dropout=0.1),
+        ),
+        "beams": Lidar(calibration=folder / "beams.csv"),
+        "listed": Lidar(pattern=folder / "pattern.csv", points_per_s=30),
+        "even": Lidar(
+            pattern=LidarGrid(columns=90, azimuth_span_deg=(-45, 45), rows=4, elevation_span_deg=(-10, 10))
+        ),
+        "uneven": Lidar(pattern=LidarGrid(elevations_deg=(-3, 0, 9))),
+    }
+    noise = ImuNoise(accel_density=0.01, accel_walk=0.001, gyro_density=0.003, gyro_walk=0.0001)
+    return Rig(cameras=cameras, lidars=lidars, imus={"chest": Imu(body="cart", rate_hz=400, noise=noise)})
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A folder with the files that the sample names."""
+    return shutil.copytree(SAMPLE.parent, tmp_path / "samples")
 
 
 def test_version_1_opens_whole():
-    assert Rig.load(SAMPLE) == EXPECTED
+    assert Rig.load(SAMPLE) == expected(SAMPLE.parent)
+
+
+def field_names(kind):
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        return {
+            name for each in msgspec.structs.fields(kind) for name in (each.name, *field_names(each.type))
+        }
+    return set().union(*map(field_names, typing.get_args(kind)))
+
+
+def test_the_sample_has_every_field():
+    assert field_names(Rig) - set(re.findall(r"(\w+):", SAMPLE.read_text())) == set()
+
+
+def test_paths_are_relative_to_the_rig_file(folder, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    assert Rig.load("samples/rig-v1.yaml") == expected(folder)
+
+
+def test_keys_take_any_letter_case_and_names_keep_theirs(tmp_path):
+    (path := tmp_path / "rig.yaml").write_text(
+        "%YAML:1.0\nVersion: 1\n\nLIDARS:\n  Top: {Body: Cart, PRESET: velodyne-vlp16, Noise: Yes}\n---\n"
+    )
+    assert Rig.load(path) == Rig(lidars={"Top": lidar(body="Cart", noise=LidarNoise())})
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("suffix", [".yml", ".json"])
-def test_files_as_editors_save_them(tmp_path, suffix, encoding):
+def test_files_as_editors_save_them(folder, suffix, encoding):
     text = SAMPLE.read_text().replace("0.02", "2e-2").replace("rate_hz: 20", "rate_hz: 020")
+    text = text.replace("calib/", "calib\\")
     if suffix == ".json":
         text = json.dumps(yaml.safe_load(SAMPLE.read_text()), indent="\t")
-    (path := tmp_path / f"rig{suffix}").write_text(text, encoding, newline="\r\n")
-    assert Rig.load(path) == EXPECTED
+    (path := folder / f"rig{suffix}").write_text(text, encoding, newline="\r\n")
+    assert Rig.load(path) == expected(folder)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "%YAML:1.0\rimus:\r  a//b:\r    pos: [1, 2, 3]\r",
+        "imus:\n\ta//b:\n\t\tpos: [1,\n\t\t  2, 3]\n",
+        "imus:\n\xa0\xa0a//b:\xa0{pos: [1, 2, 3]}\n",
+        '// A "rig".\n{"imus": {"a//b": {"pos": [1, 2, 3,], // In metres.\n}},}',
+    ],
+    ids=["carriage returns", "tabs", "no-break spaces", "comments and trailing commas"],
+)
+def test_files_as_people_type_and_paste_them(tmp_path, text):
+    (path := tmp_path / "rig.txt").write_bytes(text.encode())
+    assert Rig.load(path) == Rig(imus={"a//b": Imu(pos=(1, 2, 3))})
 
 
 def test_names_stay_text_and_anchors_merge(tmp_path):
@@ -74,12 +154,18 @@ def test_names_stay_text_and_anchors_merge(tmp_path):
         ("fx: 46.5, ", "", r"cameras\.front.*fx"),
         ("far_m: 50", "far_m: 0.1", r"lidars\.top.*near_m \(0.2\) must be below far_m"),
         ("vlp16", "vlp17", "'velodyne-vlp16'"),
+        ("rows: 4", "row: 4", r"'row' in lidars\.even\.pattern\. Did you mean 'rows'"),
+        ("rate_hz: 25", "rate_hz: 25\n    RATE_HZ: 30", r"'rate_hz' is given twice in cameras\.front"),
+        ("noise: true", "noise: 0.1", r"cameras\.right\.noise must be a mapping"),
+        ("site: mast", "site: [mast]", r"cameras\.wrist\.site must be text"),
+        ("camera: cam1", "camera: cam5", "Camera 'right'.*no camera named 'cam5'"),
+        ("imus:", "---\nimus:", "several documents"),
         ("version: 1", "version: 2", "version 2.*Upgrade"),
-        ("    size:", "\tsize:", "not valid YAML.*line 9"),
+        ("    size:", "\tsize:", "not valid YAML.*line 9.*spaces, not tabs"),
     ],
 )
-def test_a_mistake_in_a_file_is_named_with_its_place(tmp_path, old, new, cause):
-    (path := tmp_path / "rig.yaml").write_text(SAMPLE.read_text().replace(old, new))
+def test_a_mistake_in_a_file_is_named_with_its_place(folder, old, new, cause):
+    (path := folder / "rig.yaml").write_text(SAMPLE.read_text().replace(old, new))
     with pytest.raises(TickcamError, match=rf"rig\.yaml.*{cause}"):
         Rig.load(path)
 

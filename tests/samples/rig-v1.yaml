@@ -12,6 +12,10 @@ cameras:
     near_m: 0.1
     far_m: 20
     latency_s: 0.02
+    readout_s: 0.015
+    exposure_ev: -0.5
+    white_balance: [1.1, 1, 0.9]
+    noise: {shot: 0.03, read: 0.001, depth_at_1m: 0.004, depth_step_m: 0.005, edge_holes: 0.25}
   wrist:
     site: mast
     quat_wxyz: [0.5, -0.5, 0.5, -0.5]
@@ -20,6 +24,10 @@ cameras:
     rate_hz: null
   own:
     mjcf: eye
+  right:
+    calibration: calib/camchain.yaml
+    calibration_camera: cam1
+    noise: true
 lidars:
   top:
     pos: [0, 0, 2]
@@ -29,3 +37,19 @@ lidars:
     near_m: 0.2
     far_m: 50
     latency_s: 0.01
+    noise: {range_m: 0.03, dropout: 0.1}
+  beams:
+    calibration: beams.csv
+    noise: false
+  listed:
+    pattern: pattern.csv
+    points_per_s: 30
+  even:
+    pattern: {columns: 90, azimuth_span_deg: [-45, 45], rows: 4, elevation_span_deg: [-10, 10]}
+  uneven:
+    pattern: {elevations_deg: [-3, 0, 9]}
+imus:
+  chest:
+    body: cart
+    rate_hz: 400
+    noise: {accel_density: 0.01, accel_walk: 0.001, gyro_density: 0.003, gyro_walk: 0.0001}

@@ -14,6 +14,9 @@ TEXT_BYTES_MAX = 4 << 20
 
 # OpenCV writes `%YAML:1.0`, which is not YAML, and leaves out the `---` that a directive needs.
 _DIRECTIVE = re.compile(r"^ *%YAML[: ].*", re.IGNORECASE | re.MULTILINE)
+_INDENT = re.compile(r"^[ \t]++(?=[^\n])", re.MULTILINE)
+# A string, to keep; or a comment or a trailing comma, which editors allow and JSON does not.
+_JSON_EXTRAS = re.compile(r'("(?:\\.|[^"\\])*+"?)|//.*|,(?=(?:\s|//.*+)*+[]}])')
 
 
 def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
@@ -41,9 +44,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("^<<$"), Non
 _Loader.add_multi_constructor(
     "tag:yaml.org,2002:opencv-", lambda loader, _, node: loader.construct_mapping(node)
 )
-_Loader.add_constructor(
-    "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node)
-)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.yaml_constructors["tag:yaml.org,2002:seq"])
 
 
 def read_bytes(path: Path, bytes_max: int = TEXT_BYTES_MAX) -> bytes:
@@ -64,29 +65,42 @@ def _too_large(path: Path, bytes_max: int) -> InputError:
 
 
 def decode(raw: bytes) -> str:
-    """Return text, whichever encoding an editor chose for it."""
+    """Return text, whichever encoding and line ends an editor chose for it."""
     try:
-        return raw.decode(json.detect_encoding(raw))
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+        text = raw.decode("cp1252", errors="replace")
+    # Text that was copied from a web page has no-break spaces.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _tidy_yaml(text: str) -> str:
+    text = _DIRECTIVE.sub("", text)
+    # Tabs have one reading only where nothing is indented with spaces alone.
+    if all(indent.startswith("\t") for indent in _INDENT.findall(text)):
+        return _INDENT.sub(lambda indent: indent[0].expandtabs(), text)
+    return text
 
 
 def parse(path: Path, text: str, *, first_of_many: bool = False) -> Any:
     """Return the content of YAML or JSON. `first_of_many` allows a stream, such as a topic's messages."""
     try:
-        try:
-            return json.loads(text, object_pairs_hook=_unique)
-        except json.JSONDecodeError:
-            if path.suffix.lower() == ".json" and text.lstrip().startswith(("{", "[")):
-                raise
+        if text.lstrip().startswith(("{", "[", "//")):
+            try:
+                return json.loads(_JSON_EXTRAS.sub(r"\1", text), object_pairs_hook=_unique)
+            except json.JSONDecodeError:
+                if path.suffix.lower() == ".json":
+                    raise
         if len(text) <= TEXT_BYTES_MAX:  # YAML parses a hundred times slower than JSON.
-            found = (each for each in yaml.load_all(_DIRECTIVE.sub("", text), _Loader) if each is not None)
+            found = (each for each in yaml.load_all(_tidy_yaml(text), _Loader) if each is not None)
             content = next(found, None)
             if not first_of_many and next(found, None) is not None:
                 raise ValueError("it holds several documents; remove the `---` between them")
             return content
     except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
         reason = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        if "'\\t'" in reason:
+            reason += " Indent with spaces, not tabs."
         raise InputError(f"{path} is not valid YAML or JSON: {reason}") from None
     raise _too_large(path, TEXT_BYTES_MAX)
 

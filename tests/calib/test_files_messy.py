@@ -1,0 +1,120 @@
+"""Calibration files as people save them, and files that are wrong."""
+
+import json
+import re
+import struct
+from pathlib import Path
+
+import pytest
+
+from tickcam import TickcamError, load_calibration
+from tickcam.errors import TickcamWarning
+
+SAMPLES = Path(__file__).parents[1] / "samples" / "calib"
+CHAIN, COLMAP, ECHO = "camchain.yaml", "colmap_cameras.txt", "ros2_echo.txt"
+NERF, REALSENSE = "nerfstudio_transforms.json", "realsense_streams.json"
+MATRIX = {"width": 64, "height": 48, "K": [50, 0, 32, 0, 50, 24, 0, 0, 1], "D": [0] * 5}
+PAIR = {"width": 64, "height": 48} | {key + n: MATRIX[key] for key in "KD" for n in "12"}
+
+pytestmark = pytest.mark.filterwarnings("error::tickcam.errors.TickcamWarning")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
+def test_encoding_line_ends_blank_lines_and_case_change_nothing(tmp_path, sample, encoding):
+    text = re.sub(r'\b(?!color|fisheye)[A-Za-z]\w*(?="?:)', lambda key: key[0].upper(), sample.read_text())
+    (path := tmp_path / "no suffix").write_text("\n" + text.replace("\n", "\n\n"), encoding, newline="\r\n")
+    assert load_calibration(path) == load_calibration(sample)
+
+
+@pytest.mark.parametrize(
+    ("sample", "old", "new", "cause"),
+    [
+        (CHAIN, "omni", "eucm", "cannot draw.*'eucm-radtan'.*pinhole-equi"),
+        (CHAIN, "model: radtan", "model: fov", "cannot draw.*'pinhole-fov'"),
+        (CHAIN, "model: radtan", "model: equidistant", "cannot draw.*'omni-equidistant'"),
+        (CHAIN, "model: radtan", "model: none", "takes 0 coefficients, not 4"),
+        (CHAIN, "  distortion_model: radtan\n", "", "cam0 has no distortion_model"),
+        (CHAIN, "46.0, ", "", r"cam0\.intrinsics must have 4 numbers, not 3"),
+        (CHAIN, "46.0", ".nan", r"cam0\.intrinsics must hold finite numbers"),
+        (CHAIN, "46.0", "-46.0", "fx must be above 0"),
+        (CHAIN, "[1.0, 0.0, 0.0, -0.12]", "[-1.0, 0.0, 0.0, -0.12]", r"cam1\.T_cn_cnm1 must be a rotation"),
+        (CHAIN, "[32, 24]", "[32000, 24]", "from 1 to 16384"),
+        (CHAIN, "cam2:", "cam1:", "'cam1' is given twice"),
+        (ECHO, "plumb_bob", "ftheta", "cannot draw.*'ftheta'"),
+        (ECHO, "plumb_bob", "equidistant", "takes 4 coefficients, not 5"),
+        (ECHO, "610.5\n", "610,5\n", "k must hold finite numbers.*'610,5'"),
+        (ECHO, "height: 480\n", "", "has no image_height"),
+        (COLMAP, "RADIAL_FISHEYE", "FOV", "cannot draw"),
+        (COLMAP, " 500 501 321 241\n", " 500 321 241\n", "line 3: PINHOLE takes 4 parameters, not 3"),
+        (COLMAP, "3 SIMPLE_RADIAL", "2 SIMPLE_RADIAL", "camera 2 is given twice"),
+        (NERF, '"OPENCV"', '"EQUIRECTANGULAR"', "cannot draw.*EQUIRECTANGULAR"),
+        (NERF, '"k2"', '"k4"', "cannot draw.*with k4"),
+        (NERF, '"fl_x"', '"camera_angle_x"', "must be in radians"),
+        (NERF, "]\n}", "", "not valid YAML or JSON"),
+        (REALSENSE, '"ppy": 250.75,', "", "color_intrinsics has no ppy"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, sample, old, new, cause):
+    (path := tmp_path / sample).write_text((SAMPLES / sample).read_text().replace(old, new))
+    with pytest.raises(TickcamError, match=f"{sample}.*{cause}"):
+        load_calibration(path)
+
+
+ALIASES = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"just words", "no camera calibration.*Kalibr"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not valid"),
+        (b"<opencv_storage><K>", "not valid XML"),
+        (b"<a>" * 5000 + b"</a>" * 5000, "not valid XML"),
+        (b"a: 1\n" * (1 << 20), "limit"),
+        (f"{ALIASES}width: 4\nheight: 4\nK: [*a60, 1, 1, 1, 1, 1, 1, 1]".encode(), "finite numbers"),
+        (struct.pack("<QiiQQd", 1, 1, 1, 64, 48, 50), "ends early"),
+        (struct.pack("<Q", 0), "lists no camera"),
+        (struct.pack("<Q", 1 << 20), "more than 20,000 cameras"),
+        (MATRIX | {"K": [0] * 9}, "uncalibrated"),
+        (MATRIX | {"D": [0.01] * 12}, "thin-prism"),
+        (MATRIX | {"D": None}, "no distortion_coefficients"),
+        (MATRIX | {"k": MATRIX["K"]}, "both 'K' and 'k'"),
+        (PAIR | {"T": [0.1, 0, 0]}, "no R"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_calibration_is_refused(tmp_path, content, cause):
+    (path := tmp_path / "file").write_bytes(
+        content if isinstance(content, bytes) else json.dumps(content).encode()
+    )
+    with pytest.raises(TickcamError, match=cause):
+        load_calibration(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (MATRIX | {"D": [-0.5, 0, 0, 0, 0]}, "folds over"),
+        (MATRIX | {"D": [0.01, 0, 0, 0]}, "distortion_model: equidistant"),
+        (MATRIX | {"K": [50, 1, 32, 0, 50, 24, 0, 0, 1]}, "skew of 1"),
+        (PAIR | {"R": [0, 0, 0], "T": [-60, 0, 0]}, "60 m apart"),
+    ],
+)
+def test_what_is_doubtful_loads_with_a_warning(tmp_path, content, cause):
+    (path := tmp_path / "file").write_text(json.dumps(content))
+    with pytest.warns(TickcamWarning, match=cause):
+        assert {each.intrinsics.fx for each in load_calibration(path).values()} == {50}
+
+
+@pytest.mark.parametrize("size", [640, (640,), (0, 480), (64.5, 48), ("a", "b"), (10**9, 1)])
+def test_a_size_is_two_whole_numbers(size):
+    with pytest.raises(TickcamError, match="size must be"):
+        load_calibration(SAMPLES / CHAIN, size=size)
+
+
+def test_a_path_that_is_no_file(tmp_path):
+    for path in (tmp_path, tmp_path / "missing.yaml"):
+        with pytest.raises(TickcamError, match="Cannot read"):
+            load_calibration(path)

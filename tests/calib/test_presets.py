@@ -1,0 +1,58 @@
+"""The rig presets, on the models that they are for."""
+
+import mujoco
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+import tickcam
+from tests.support.worlds import data_path
+from tickcam import Rig, TickcamError
+from tickcam.calib.mount import mount_transform
+from tickcam.calib.presets import PRESETS
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_has_short_names_and_an_imu_at_its_lidar(preset):
+    rig = Rig.load(preset)
+    assert rig == Rig.load(preset.replace("-", "_")) == Rig.load(preset.split("-")[1])
+    assert len(rig.cameras) == 1
+    for lidar, imu in zip(rig.lidars.values(), rig.imus.values(), strict=True):
+        assert lidar.body == imu.body
+        np.testing.assert_array_equal(mount_transform(lidar), mount_transform(imu))
+
+
+def test_a_file_of_that_name_wins_and_a_folder_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "go2").write_text("imus: {mine: {}}")
+    (tmp_path / "unitree_go2").mkdir()
+    assert Rig.load("go2") == Rig(imus={"mine": tickcam.Imu()})
+    assert Rig.load("unitree_go2").cameras["front"].intrinsics.model == "equidistant"
+    with pytest.raises(TickcamError, match=r"neither a rig file nor a preset.*'unitree-go2'"):
+        Rig.load("go3")
+
+
+@pytest.mark.parametrize(
+    ("preset", "down_deg", "own_share_max"),
+    # The xArm's camera looks past its fingers, and sees their tips.
+    [("unitree-go2", 0, 0), ("unitree-g1", 47.6, 0), ("ufactory-xarm7", 90, 0.02)],
+)
+def test_no_sensor_is_blocked_by_its_own_robot(preset, down_deg, own_share_max):
+    model = mujoco.MjModel.from_xml_path(str(data_path(f"robots/{preset.replace('-', '_')}/scene.xml")))
+    data = mujoco.MjData(model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    rig = Rig.load(preset)
+    rig = replace(rig, cameras={name: replace(each, size=(96, 54)) for name, each in rig.cameras.items()})
+    with tickcam.attach(model, data, rig, workers=0, truth=True) as sensors:
+        samples = sensors.reset()
+    assert samples.keys() == {*rig.cameras, *rig.lidars, *rig.imus}
+    for name in rig.cameras:
+        truth = samples[name].truth
+        assert (truth.labels > 0).mean() <= own_share_max and (truth.labels == 0).mean() > 0.4
+        assert np.degrees(np.arcsin(-truth.T_world_sensor[2, 2])) == pytest.approx(down_deg, abs=2)
+    for name in rig.lidars:
+        truth = samples[name].truth
+        floor = (
+            samples[name].points[truth.labels == 0] @ truth.T_world_sensor[2, :3] + truth.T_world_sensor[2, 3]
+        )
+        assert len(floor) > 5000 and np.abs(floor).max() < 1e-3
