@@ -1,0 +1,169 @@
+"""What the gsplat back end draws, against the CPU back end. All but the last tests need no GPU."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+pytest.importorskip("gsplat")
+pytest.importorskip("triton")
+
+import torch
+
+from tests.support.gsplat_stand_in import stood_in
+from tests.support.splat_scenes import STANDARD_VIEWS, joined, plain_cloud, random_cloud, stage_standard
+from tests.support.splat_twin import psnr
+from tests.support.worlds import empty_layer, stage_clouds
+from tickcam import conformance
+from tickcam.render.backend import NOTHING
+from tickcam.render.splat.cpu import CpuSplats
+from tickcam.render.splat.gsplat import GsplatSplats, blend, scene
+
+SMALL = {"width": 45, "height": 30, "fx": 36.0, "fy": 31.0, "cx": 19.2, "cy": 16.4}
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU")
+
+
+@pytest.fixture
+def backend():
+    with stood_in() as backend:
+        yield backend
+
+
+def ramp(view):
+    """A noisy mesh that leans through the splats, but for the left of the image."""
+    whole = empty_layer(dataclasses.replace(view, rect=(0, 0, view.width, view.height)))
+    whole.rgb[:] = np.random.default_rng(1).integers(0, 256, whole.rgb.shape)
+    whole.depth[:, 15:], whole.objects[:, 15:] = np.linspace(1.8, 3.2, view.height)[:, None], 99
+    return cropped(whole, view.rect)
+
+
+def cropped(layer, rect):
+    left, top, columns, rows = rect
+    parts = {
+        name: array[top : top + rows, left : left + columns].copy() for name, array in vars(layer).items()
+    }
+    return dataclasses.replace(layer, **parts)
+
+
+def draw(backend, staged, views, behind=ramp):
+    return backend.load(staged.world, staged.assets).draw(views, [behind(view) for view in views])
+
+
+def assert_like_cpu(backend, staged, views, behind=ramp):
+    layers = draw(backend, staged, views, behind)
+    for ours, cpu in zip(layers, draw(CpuSplats(), staged, views, behind), strict=True):
+        assert psnr(ours.rgb, cpu.rgb) > 45
+        # Where transmittance lands within rounding of one half, the two may pick neighbouring footprints.
+        assert np.mean(np.isclose(ours.depth, cpu.depth, rtol=1e-4)) > 0.98
+        assert np.mean(ours.objects == cpu.objects) > 0.99
+    return layers
+
+
+def assert_same(layer, other):
+    for name, array in vars(layer).items():
+        np.testing.assert_array_equal(array, getattr(other, name), strict=True)
+
+
+def posed_splats(seed=0):
+    """Four splats of three assets, on two bodies, each with a pose, scale, tint and mode of its own."""
+    rng = np.random.default_rng(0)
+    staged = stage_clouds(*(random_cloud(degree, 25, degree, size=0.3) for degree in (3, 0, 2)))
+    splats = [
+        replace(
+            staged.world.splats[n % 3],
+            object=n,
+            entity=n % 2,
+            pos=tuple(rng.uniform(-0.3, 0.3, 3)),
+            quat_wxyz=tuple(rng.normal(size=4)),
+            scale=(0.6, 1, 0.8, 0.4)[n],
+            tint=tuple(rng.uniform(0.3, 1.5, 3)),
+            antialiased=n >= 2,
+        )
+        for n in range(4)
+    ]
+    staged.world, rng = replace(staged.world, splats=tuple(splats)), np.random.default_rng(seed)
+    staged.poses = np.column_stack([rng.uniform(-0.4, 0.4, (2, 3)), rng.normal(size=(2, 4))])
+    return staged
+
+
+def mixed_views():
+    """Three views of one size, with their own poses, rectangles and clips, around one of another size."""
+    return [
+        posed_splats(1).view((2.5, 0, 0), (0, 0, 0), **SMALL, rect=(17, 3, 20, 22)),
+        posed_splats(2).view((0, 2.5, 1), (0, 0, 0), width=16, height=13, focal=14.0),
+        posed_splats(3).view((0, -2, 1), (0, 0, 0), **SMALL, rect=(3, 17, 42, 6), clip_m=2.0),
+        posed_splats(4).view((-2, 0, 0), (0, 0, 0), **SMALL, rect=(16, 16, 16, 14)),
+    ]
+
+
+def test_posed_splats_around_a_mesh_match_the_cpu_in_steps_as_short_as_a_gpus():
+    staged = posed_splats()
+    with stood_in(run=blend.RUN) as backend:
+        (layer,) = assert_like_cpu(backend, staged, [staged.view((2.5, 0, 0), (0, 0, 0), **SMALL)])
+    assert {NOTHING, 0, 1, 2, 99} <= set(layer.objects.flat)
+
+
+@pytest.mark.parametrize(("degree", "antialiased"), [(1, False), (3, True)])
+def test_the_inside_of_a_cloud_matches_the_cpu(backend, degree, antialiased):
+    staged = stage_clouds(random_cloud(degree, 600, degree, size=0.07), antialiased=antialiased)
+    (layer,) = assert_like_cpu(backend, staged, [staged.view((0.7, -0.4, 0.2), (0, 0, 0), **SMALL)])
+    assert np.mean(layer.objects == 0) > 0.3
+
+
+def test_a_batch_matches_the_cpu_and_each_view_alone(backend, monkeypatch):
+    staged, views = posed_splats(), mixed_views()
+    together = assert_like_cpu(backend, staged, views)
+    monkeypatch.setattr(scene, "BATCH_FOOTPRINTS_MAX", 1)
+    for view, layer, alone in zip(views, together, draw(backend, staged, views), strict=True):
+        assert_same(layer, alone)
+        assert np.mean(layer.rgb != ramp(view).rgb) > 0.2
+
+
+def test_a_pixel_that_ends_early_is_the_same_in_any_rectangle():
+    """The Gaussians behind are so bright that any light left for them would show."""
+    front = plain_cloud([(2 + n / 100, 0, 0) for n in range(4)], 0.6, opacity=0.9, color=(0.2, 0.2, 0.2))
+    back = plain_cloud([(3 + n / 100, 0, 0) for n in range(6)], 2.0, opacity=0.5, color=(500, 500, 500))
+    staged = stage_clouds(joined(front, back))
+    whole = staged.view((0, 0, 0), (1, 0, 0), width=15, height=15, focal=15.0)
+    middle = dataclasses.replace(whole, rect=(7, 7, 1, 1))
+    with stood_in(run=4) as backend:
+        layer, pixel = draw(backend, staged, [whole, middle], empty_layer)
+    assert_same(pixel, cropped(layer, middle.rect))
+    assert (pixel.rgb == 51).all() and (layer.rgb[0, 0] == 255).all()
+
+
+def test_equal_depths_keep_the_order_of_the_splats(backend):
+    staged = stage_clouds(*(plain_cloud([(2, 0, 0)], 0.5, 0.9, color) for color in np.eye(3)))
+    view = staged.view((0, 0, 0), (1, 0, 0), width=9, height=9, focal=30.0)
+    assert (assert_like_cpu(backend, staged, [view], empty_layer)[0].objects == 0).all()
+
+
+def test_what_cannot_be_seen_leaves_the_layer_behind(backend):
+    nothing = {name: array[:0] for name, array in random_cloud(0, 1).items()}
+    unseen = joined(
+        plain_cloud([(-2, 0, 0), (1e30, 0, 0), (2, 1e30, 0)], 0.1),
+        plain_cloud([(2, 0, 0)], 1e30),
+        plain_cloud([(2, 0, 0)], 0.1, opacity=0),
+    )
+    for staged in (stage_clouds(nothing), stage_clouds(nothing, unseen)):
+        view = staged.view((0, 0, 0), (1, 0, 0), **SMALL)
+        assert_same(draw(backend, staged, [view])[0], ramp(view))
+
+
+def test_it_passes_the_conformance_suite(backend):
+    results = conformance.check(splat=backend)
+    assert results and [result for result in results if not result.ok] == []
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", STANDARD_VIEWS)
+def test_on_a_gpu_the_standard_views_match_the_cpu(name):
+    staged, view = stage_standard(name)
+    (layer,) = assert_like_cpu(GsplatSplats(), staged, [view], empty_layer)
+    assert np.isfinite(layer.depth).mean() > 0.4
+
+
+@needs_gpu
+def test_on_a_gpu_a_batch_of_posed_splats_matches_the_cpu():
+    assert_like_cpu(GsplatSplats(), posed_splats(), mixed_views())

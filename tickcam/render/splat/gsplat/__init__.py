@@ -1,0 +1,27 @@
+"""Draws Gaussian splats on an NVIDIA GPU, with gsplat and Triton. This module alone loads without them."""
+
+from tickcam.render.backend import SplatScene
+from tickcam.render.splat.gsplat import gpu
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
+
+__all__ = ["GsplatSplats"]
+
+
+class GsplatSplats:
+    """Making one builds and compiles all that it needs, which takes minutes on a machine's first use."""
+
+    batch = 16  # The number of captures worth giving it at once.
+
+    def __init__(self) -> None:
+        self._gpu = gpu.open_gpu()
+        self.hardware = self._gpu.model
+        self.version = f"1+gsplat-{self._gpu.gsplat_version}"
+        from tickcam.render.splat.gsplat.warm_up import warm_up
+
+        warm_up(self._gpu)
+
+    def load(self, world: World, assets: Assets) -> SplatScene:
+        from tickcam.render.splat.gsplat.scene import GpuScene
+
+        return GpuScene(self._gpu, world, assets)
