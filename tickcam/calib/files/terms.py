@@ -71,7 +71,7 @@ def focal_and_centre(table: Table, keys: tuple[str, ...], height: float) -> tupl
         K = K.T
     if K[1, 0] or not np.allclose(K[2], (0, 0, 1)):
         raise InputError(f"a camera matrix reads fx 0 cx, 0 fy cy, 0 0 1, not {K.ravel().tolist()}.")
-    if abs(K[0, 1]) * height / 2 > SKEW_SHIFT_MAX_PX * K[1, 1] > 0:
+    if abs(K[0, 1]) > SKEW_SHIFT_MAX_PX * K[1, 1] / max(height / 2, 1) > 0:
         warn(
             f"The camera matrix has a skew of {K[0, 1]:g}, which tickcam leaves out. Calibrate without skew."
         )
