@@ -10,10 +10,9 @@ DEFAULT_SIZE = (640, 480)  # For a camera that states no resolution.
 
 
 def mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | None, who: str) -> Intrinsics:
-    """Return the projection that `mujoco.Renderer` uses for this camera at this size."""
-    is_pinhole = model.cam_projection[index] == mujoco.mjtProjection.mjPROJ_PERSPECTIVE.value
-    if not is_pinhole or model.cam_distortion[index].any():
-        raise InputError(f"{who} names a camera that is orthographic, fisheye or distorted; use a pinhole.")
+    """Return the camera's lens at this size. Its focal lengths and centre are those of `mujoco.Renderer`."""
+    if model.cam_projection[index] == mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC.value:
+        raise InputError(f"{who} names an orthographic camera; use a perspective or a fisheye one.")
     resolution = model.cam_resolution[index].tolist()
     width, height = size or (resolution if max(resolution) > 1 else DEFAULT_SIZE)
     if model.cam_sensorsize[index].all():
@@ -23,4 +22,17 @@ def mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | N
         fx = fy = height / 2 / np.tan(np.radians(model.cam_fovy[index]) / 2)
         shift_x = shift_y = 0
     cx, cy = (width - 1) / 2 - shift_x, (height - 1) / 2 - shift_y
-    return Intrinsics(width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
+    name, distortion = _lens_model(model, index)
+    return Intrinsics(
+        width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy, model=name, distortion=distortion
+    )
+
+
+def _lens_model(model: mujoco.MjModel, index: int) -> tuple[str, tuple[float, ...]]:
+    """MuJoCo keeps eight coefficients, in OpenCV's order."""
+    coefficients = tuple(model.cam_distortion[index].tolist())
+    if model.cam_projection[index] == mujoco.mjtProjection.mjPROJ_FISHEYE.value:
+        return "equidistant", coefficients[:4]
+    if any(coefficients[5:]):
+        return "rational_polynomial", coefficients
+    return ("plumb_bob", coefficients[:5]) if any(coefficients) else ("pinhole", ())

@@ -41,6 +41,12 @@ class Lens:
         with np.errstate(all="ignore"):
             return _rows(*self.model.to_rays((u - k.cx) / k.fx, (v - k.cy) / k.fy))
 
+    def axial_focals(self) -> tuple[float, float]:
+        """Return the pixels per radian on the optical axis. With an `xi`, they are not `fx` and `fy`."""
+        angle = 1e-9
+        gain = float(self.model.to_plane(*np.array([[angle], [0], [1]]))[0][0]) / angle
+        return gain * self.intrinsics.fx, gain * self.intrinsics.fy
+
 
 def _rows(*columns: np.ndarray) -> np.ndarray:
     rows = np.stack(columns, axis=-1)

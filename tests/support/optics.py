@@ -1,0 +1,78 @@
+"""Cameras in worlds that are described in the optical frame, with no worker in between."""
+
+import mujoco
+import numpy as np
+from msgspec.structs import replace
+
+from tests.support.worlds import stage_clouds, stage_model
+from tickcam.calib.frames import NO_TURN, ORIGIN, Motion
+from tickcam.calib.specs import CameraSpec
+from tickcam.render.camera import CameraPipeline
+from tickcam.render.composite import Painter
+from tickcam.render.registry import open_backend
+
+GLOW = '<material name="glow" emission="1" specular="0" rgba="1 1 1 1"/>'
+
+
+class Bench:
+    def __init__(self, staged, mesh="cpu", splat="cpu"):
+        world, assets = staged.world, staged.assets
+        splats = open_backend("splat", splat)[1].load(world, assets) if world.splats else None
+        self.painter = Painter(open_backend("mesh", mesh)[1].load(world, assets), splats)
+        self.poses = staged.poses
+        self.still = Motion(np.zeros(1), staged.poses[None])
+
+    def pipeline(self, intrinsics, **changes):
+        fields = {
+            "name": "eye",
+            "entity": 0,
+            "pos": ORIGIN,
+            "quat_wxyz": NO_TURN,
+            "near_m": 0.05,
+            "far_m": 1e3,
+        }
+        fields |= {"intrinsics": intrinsics, "outputs": ("rgb", "depth", "range")}
+        return CameraPipeline(CameraSpec(**fields | changes), self.painter)
+
+    def shoot(self, intrinsics, motion=None, **changes):
+        arrays, objects = self.pipeline(intrinsics, **changes).render(motion or self.still, 0, True)
+        return arrays | {"objects": objects}
+
+
+def geoms(body, mesh="cpu", assets=""):
+    xml = f"<mujoco><asset>{GLOW}{assets}</asset><worldbody>{body}</worldbody></mujoco>"
+    return Bench(stage_model(mujoco.MjModel.from_xml_string(xml)), mesh=mesh)
+
+
+def gaussians(means, sigmas, colors=1.0, opacity=0.9, splat="cpu"):
+    """Return a world of round Gaussians."""
+    count = len(means)
+    cloud = {
+        "means": means,
+        "quats_wxyz": np.tile(NO_TURN, (count, 1)),
+        "scales": np.ones((count, 3)) * np.reshape(sigmas, (-1, 1)),
+        "opacities": np.full(count, opacity),
+        "sh": ((np.ones((count, 3)) * colors - 0.5) / 0.28209479)[:, None],
+    }
+    staged = stage_clouds(cloud)
+    empty = stage_model(mujoco.MjModel.from_xml_string("<mujoco/>")).world
+    staged.world = replace(empty, splats=staged.world.splats)
+    return Bench(staged, splat=splat)
+
+
+def words(values):
+    return " ".join(map(str, np.ravel(values).tolist()))
+
+
+def glowing_ball(centre, radius):
+    return f'<geom material="glow" pos="{words(centre)}" size="{radius}"/>'
+
+
+def centroid(rgb, near, reach):
+    """Return the centre of brightness within `reach` pixels of a place."""
+    left, top = np.maximum(np.round(near).astype(int) - reach, 0)
+    window = rgb[top : round(near[1]) + reach + 1, left : round(near[0]) + reach + 1, 1].astype(float)
+    rows, columns = np.indices(window.shape)
+    return np.array(
+        [left + (columns * window).sum() / window.sum(), top + (rows * window).sum() / window.sum()]
+    )

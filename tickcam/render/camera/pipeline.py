@@ -1,0 +1,78 @@
+"""The camera pipeline: plans the views, has the back ends draw them, and makes a frame's arrays."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tickcam.calib import frames
+from tickcam.calib.frames import Motion
+from tickcam.calib.lenses import is_pinhole
+from tickcam.calib.specs import CameraSpec
+from tickcam.render.backend import NOTHING, Layer, View
+from tickcam.render.camera.shutter import band_count, pinhole_view
+from tickcam.render.composite import Painter
+from tickcam.scene.arrays import Arrays
+
+if TYPE_CHECKING:
+    from tickcam.render.camera.records import Mosaic
+
+
+class Plan(list[View]):
+    """The views that one capture needs, and how to join them. Without a mosaic, the one view is the frame."""
+
+    def __init__(self, views: Iterable[View], mosaic: "Mosaic | None" = None) -> None:
+        super().__init__(views)
+        self.mosaic = mosaic
+
+
+class CameraPipeline:
+    def __init__(self, spec: CameraSpec, painter: Painter) -> None:
+        self._spec, self._painter = spec, painter
+        self._T_entity_camera = frames.transform_from_pose((*spec.pos, *spec.quat_wxyz))
+        self._is_pinhole = is_pinhole(spec.intrinsics)
+        if spec.readout_s or not self._is_pinhole:
+            from tickcam.render.camera.warp import Warp  # A plain pinhole need not load its kernel.
+
+            self._warp = Warp(spec)
+
+    def render(self, motion: Motion, time_ns: int, with_objects: bool) -> tuple[Arrays, np.ndarray | None]:
+        """Return the sample's arrays and, if asked for, the object at each pixel."""
+        plan = self.plan(motion)
+        return self.finish(plan, self._painter.paint(plan, near_m=self._spec.near_m), with_objects)
+
+    def plan(self, motion: Motion) -> Plan:
+        """Return the views to paint. Any number of plans may be open at once."""
+        spec = self._spec
+        view = pinhole_view(spec, frames.transform_from_pose(motion.poses[-1]), self._T_entity_camera)
+        bands = band_count(spec, motion, self._T_entity_camera) if spec.readout_s else 0
+        if self._is_pinhole and not bands:
+            return Plan([view])
+        return Plan(*self._warp.plan(view, motion, bands))
+
+    def finish(
+        self, plan: Plan, layers: Sequence[Layer], with_objects: bool
+    ) -> tuple[Arrays, np.ndarray | None]:
+        """Make what `render` returns from the plan's painted views, which may be written to."""
+        if plan.mosaic is not None:
+            return self._warp.join(plan.mosaic, layers, with_objects)
+        spec, (layer,) = self._spec, layers
+        depth, objects = layer.depth, layer.objects if with_objects else None
+        if with_objects or spec.outputs != ("rgb",):
+            beyond = depth > spec.far_m
+            np.copyto(depth, np.inf, where=beyond)
+            np.copyto(depth, -np.inf, where=depth < spec.near_m)
+            if objects is not None:
+                np.copyto(objects, NOTHING, where=beyond)
+        arrays = {"rgb": layer.rgb, "depth": depth}
+        if "range" in spec.outputs:
+            arrays["range"] = depth * self._ray_lengths
+        return {name: arrays[name] for name in spec.outputs}, objects
+
+    @functools.cached_property
+    def _ray_lengths(self) -> np.ndarray:
+        """The length of each pixel's ray for one metre of depth."""
+        lens = self._spec.intrinsics
+        x, y = (np.arange(lens.width) - lens.cx) / lens.fx, (np.arange(lens.height) - lens.cy) / lens.fy
+        return np.sqrt(1 + x**2 + y[:, None] ** 2).astype(np.float32)
