@@ -174,8 +174,10 @@ def test_two_splats_and_a_mesh_hide_each_other_from_both_sides(pool, tmp_path, o
 
 def test_glass_tints_the_splats_behind_it_and_not_those_before(pool, tmp_path):
     model, data = load(
-        """<mujoco><visual><headlight active="0"/></visual><asset><material name="m" emission="1" rgba="0 1 0 .4"/></asset>
-        <worldbody><geom type="plane" size="2 2 1" zaxis="-1 0 0" pos="2 0 0" material="m"/></worldbody></mujoco>"""
+        """<mujoco><visual><headlight active="0"/></visual>
+        <asset><material name="m" emission="1" rgba="0 1 0 .4"/></asset>
+        <worldbody><geom type="plane" size="2 2 1" zaxis="-1 0 0" pos="2 0 0" material="m"/>
+        </worldbody></mujoco>"""
     )
     red = write_card(tmp_path / "red.ply", (1, 0, 0))
     scene = tickcam.Scene(
@@ -205,8 +207,10 @@ def test_a_splat_rides_on_its_body_and_replaces_its_geoms(pool, tmp_path, up, ex
 
 
 def test_what_cannot_be_drawn_is_named_in_one_warning(pool):
-    extras = """<flexcomp name="cloth" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2" pos="0 3 1"><edge equality="true"/></flexcomp>
-        <site name="hook"/></worldbody><tendon><spatial name="rope"><site site="hook"/><site site="mast"/></spatial></tendon>"""
+    extras = """<flexcomp name="cloth" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2" pos="0 3 1">
+        <edge equality="true"/></flexcomp>
+        <site name="hook"/></worldbody>
+        <tendon><spatial name="rope"><site site="hook"/><site site="mast"/></spatial></tendon>"""
     model, data = load(CART.replace("</worldbody>", extras), np.zeros(50))
     with pytest.warns(TickcamWarning) as caught, tickcam.attach(model, data, rig(), workers=pool) as sensors:
         sensors.reset()

@@ -50,7 +50,7 @@ class Cluster:
             self.close = ray.shutdown
         self._cpus, self._gpus = cpus, gpus
         self._nodes = [node for node in ray.nodes() if node["Alive"]]
-        self.actor = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Actor)
+        self.actor: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Actor)
         self.environment = {"TICKCAM_THREADS": str(max(1, math.ceil(cpus)))}
         if not gpus:
             self.environment["CUDA_VISIBLE_DEVICES"] = ""

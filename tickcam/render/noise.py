@@ -22,7 +22,8 @@ def degrade(
         return _scan(spec, spec.noise, arrays, objects, seed) if spec.noise else (arrays, objects)
     if "rgb" in arrays and (spec.noise or spec.gains != (1, 1, 1)):
         arrays = arrays | {"rgb": _colour(arrays["rgb"], spec.gains, spec.noise, seed)}
-    if spec.noise and (distances := {name: arrays[name] for name in ("depth", "range") if name in arrays}):
+    distances: Arrays = {name: arrays[name] for name in ("depth", "range") if name in arrays}
+    if spec.noise and distances:
         arrays = arrays | _distances(spec, spec.noise, distances, seed)
     return arrays, objects
 

@@ -36,14 +36,16 @@ class Assets:
 
     def __init__(self, fetch: Callable[[str], Buffer]) -> None:
         self._fetch = fetch
+        self._fetched: dict[str, Buffer] = {}  # While a scene loads, for its cameras and its lidars.
         self._sizes: dict[str, int] = {}
         self._derived: OrderedDict[tuple[Hashable, tuple[str, ...]], Any] = OrderedDict()
 
     def arrays(self, digest: str) -> Arrays:
-        """Fetch an asset. The arrays may be read-only, and are not kept: call this inside `derived`."""
-        content = self._fetch(digest)
-        self._sizes[digest] = len(content)
-        return unpack(content)
+        """Fetch an asset. The arrays may be read-only, and are not kept long: call this in `derived`."""
+        if digest not in self._fetched:
+            self._fetched[digest] = self._fetch(digest)
+            self._sizes[digest] = len(self._fetched[digest])
+        return unpack(self._fetched[digest])
 
     def derived(self, label: Hashable, digests: Sequence[str], make: Callable[[], T]) -> T:
         """Return `make()`, computed once for this label and these assets, such as a mesh's BVH."""
@@ -55,6 +57,7 @@ class Assets:
 
     def trim(self, in_use: Collection[Collection[str]]) -> None:
         """Forget the oldest of what no scene needs; `in_use` has the digests of each scene."""
+        self._fetched.clear()
         unused_bytes = 0
         for key in reversed(list(self._derived)):
             if not any(all(digest in scene for digest in key[1]) for scene in in_use):

@@ -29,7 +29,7 @@ def reset_all(sensors: Iterable[Sensors], seed: int | Sequence[int | None] | Non
 
 
 def _paired(sensors: Any, values: Any, name: str) -> list[tuple[Sensors, Any]]:
-    everyone = list(sensors) if isinstance(sensors, Iterable) else [None]
+    everyone: list[Any] = list(sensors) if isinstance(sensors, Iterable) else [None]
     if not all(isinstance(each, Sensors) for each in everyone) or len(set(everyone)) < len(everyone):
         raise InputError("Give a list of the Sensors that attach returned, each once.")
     values = [None] * len(everyone) if values is None else values

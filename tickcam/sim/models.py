@@ -1,12 +1,13 @@
 """Loads a user's model, and sets its first state."""
 
 import os
+from typing import TypeAlias
 
 import mujoco
 
 from tickcam.errors import InputError, suggest
 
-ModelLike = mujoco.MjModel | str | os.PathLike[str]
+ModelLike: TypeAlias = mujoco.MjModel | str | os.PathLike[str]
 
 
 def as_model(model: ModelLike) -> mujoco.MjModel:
