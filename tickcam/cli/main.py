@@ -7,11 +7,12 @@ import typer
 from tickcam.cli.check import checks
 from tickcam.cli.console import reporting
 from tickcam.cli.demo import demo
+from tickcam.cli.doctor import doctor
 from tickcam.cli.run import run
 from tickcam.cli.worker import worker
 from tickcam.version import __version__
 
-COMMANDS = (demo, run, worker)
+COMMANDS = (demo, run, worker, doctor)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:

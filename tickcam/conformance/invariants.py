@@ -41,7 +41,9 @@ def _batches(draw: Draw) -> int:
         replace(small, T_world_camera=VIEW.T_world_camera @ pose((-0.2, 0.1, 0), (5, 10, 0))),
     ]
     draw([])
-    return sum(_differences(picture, *draw([view])) for view, picture in zip(views, draw(views), strict=True))
+    return sum(
+        _differences(picture, draw([view])[0]) for view, picture in zip(views, draw(views), strict=True)
+    )
 
 
 def _history(draw: Draw, load_other: Callable[[], Draw]) -> int:
@@ -51,7 +53,7 @@ def _history(draw: Draw, load_other: Callable[[], Draw]) -> int:
     load_other()([view])
     draw([moved(view, 1, pose((0.3, 0.2, 0)))])
     overwritten = _differences(first, kept)
-    return overwritten + _differences(*draw([view]), kept)
+    return overwritten + _differences(draw([view])[0], kept)
 
 
 def _colorless(draw: Draw) -> int:

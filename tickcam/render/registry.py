@@ -1,26 +1,103 @@
 """Finds back ends by name: ours, and those that other packages register by entry point."""
 
+import logging
+import os
 import pkgutil
 from importlib.metadata import entry_points
-from typing import Any, Literal
+from importlib.util import find_spec
+from typing import Any, Literal, NamedTuple
 
-from tickcam.errors import InputError, suggest
+from tickcam.errors import BackendError, InputError, TickcamError, suggest
+from tickcam.render import devices, devices_egl
+
+log = logging.getLogger("tickcam")
 
 Role = Literal["mesh", "splat"]
+ROLES: tuple[Role, ...] = ("mesh", "splat")
 
 _BUILT_IN = {
-    "mesh": {"cpu": "tickcam.render.mesh.cpu:CpuMeshes"},
-    "splat": {"cpu": "tickcam.render.splat.cpu:CpuSplats"},
+    "mesh": {
+        "cpu": "tickcam.render.mesh.cpu:CpuMeshes",
+        "pyrender": "tickcam.render.mesh.pyrender:PyrenderMeshes",
+    },
+    "splat": {
+        "cpu": "tickcam.render.splat.cpu:CpuSplats",
+        "gsplat": "tickcam.render.splat.gsplat:GsplatSplats",
+    },
 }
+_ON_GPU = {"mesh": "pyrender", "splat": "gsplat"}
+# The extra that each back end needs, and the modules that it brings.
+_EXTRAS = {"pyrender": ("gl", ("pyrender", "OpenGL")), "gsplat": ("cuda", ("torch", "gsplat", "triton"))}
+
+
+class Choice(NamedTuple):
+    name: str
+    backend: Any
+    reason: str
+    is_fallback: bool = False  # There is a GPU, but its back end cannot work.
+
+
+def backend_names(role: Role) -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN[role], *sorted(entry_points(group=f"tickcam.{role}").names)]))
 
 
 def open_backend(role: Role, name: str) -> tuple[str, Any]:
     """Return the name of the back end chosen, and the back end."""
-    name = "cpu" if name == "auto" else name
-    if name in _BUILT_IN[role]:
-        return name, pkgutil.resolve_name(_BUILT_IN[role][name])()
-    registered = entry_points(group=f"tickcam.{role}")
-    if name not in registered.names:
-        known = ["auto", *_BUILT_IN[role], *sorted(registered.names)]
-        raise InputError(f"There is no {role} back end named {name!r}. {suggest(name, known)}")
-    return name, registered[name].load()()
+    if name != "auto":
+        return name, _open(role, name)
+    choice = choose(role)
+    level = logging.WARNING if choice.is_fallback else logging.INFO
+    log.log(level, "Chose %s=%s. %s", role, choice.name, choice.reason)
+    return choice.name, choice.backend
+
+
+def choose(role: Role) -> Choice:
+    """Open the GPU's back end where real hardware runs it, and else the CPU's."""
+    name, is_fallback = _ON_GPU[role], False
+    try:
+        if (reason := _lack_of_gpu(role)) is None:
+            backend = _open(role, name)
+            return Choice(name, backend, f"It runs on {backend.hardware}.")
+    except BackendError as error:
+        reason, is_fallback = f"There is a GPU, but {name} cannot use it. {error}", True
+    return Choice("cpu", _open(role, "cpu"), reason, is_fallback)
+
+
+def _lack_of_gpu(role: Role) -> str | None:
+    """Say why there is no GPU for this kind of back end, if there is none."""
+    if not devices.may_have_gpu():
+        return "This machine has no GPU."
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES leaves this process no GPU."
+    if role == "splat":
+        return None if devices.cuda_devices() else "CUDA has no GPU for this process."
+    _check_extra(_ON_GPU[role])
+    context = devices_egl.EglContext(devices.egl_device())
+    if context.is_software:
+        raise BackendError(f"OpenGL runs only in software, on {context.renderer}. Install the GPU's driver.")
+    return None
+
+
+def _open(role: Role, name: str) -> Any:
+    try:
+        if name in _BUILT_IN[role]:
+            _check_extra(name)
+            return pkgutil.resolve_name(_BUILT_IN[role][name])()
+        registered = entry_points(group=f"tickcam.{role}")
+        if name in registered.names:
+            return registered[name].load()()
+    except TickcamError:
+        raise
+    except Exception as error:  # Drivers and other packages fail in ways of their own.
+        raise BackendError(f"The {role} back end {name!r} cannot start: {error!r}") from error
+    known = ["auto", *backend_names(role)]
+    raise InputError(f"There is no {role} back end named {name!r}. {suggest(name, known)}")
+
+
+def _check_extra(name: str) -> None:
+    extra, modules = _EXTRAS.get(name, ("", ()))
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise BackendError(
+            f"The back end {name!r} needs {' and '.join(missing)}. "
+            f'In a clone of tickcam, run `pip install ".[{extra}]"`.'
+        )

@@ -1,0 +1,84 @@
+"""Which GPU is this process's. It asks the drivers through ctypes, so it imports no large library."""
+
+import ctypes
+import glob
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from tickcam.errors import BackendError
+from tickcam.render.devices_egl import EglDevice, egl_devices
+
+# NVIDIA's driver, any driver of Linux's rendering manager, and the GPU that Windows lends to WSL.
+_DEVICE_FILES = ("/dev/nvidia[0-9]*", "/dev/dri/renderD*", "/dev/dxg")
+_CUDA_ERROR_STUB_LIBRARY, _CUDA_ERROR_NO_DEVICE = 34, 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class CudaDevice:
+    name: str
+    uuid: str  # 32 hexadecimal digits.
+    memory_bytes: int
+
+
+def may_have_gpu() -> bool:
+    """Return False where there is surely no GPU, without loading a driver."""
+    return any(glob.glob(pattern) for pattern in _DEVICE_FILES) or sys.platform == "win32"
+
+
+def _cuda_driver() -> Any:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
+def cuda_devices() -> list[CudaDevice] | None:
+    """Return the GPUs that `CUDA_VISIBLE_DEVICES` leaves, in CUDA's order; None where there is no driver."""
+    driver = _cuda_driver()
+    status = driver.cuInit(0) if driver else _CUDA_ERROR_STUB_LIBRARY
+    if status == _CUDA_ERROR_STUB_LIBRARY:
+        return None
+    if status == _CUDA_ERROR_NO_DEVICE:
+        return []
+    _succeed(status)
+    count, devices = ctypes.c_int(), []
+    _succeed(driver.cuDeviceGetCount(ctypes.pointer(count)))
+    for number in range(count.value):
+        device, memory = ctypes.c_int(), ctypes.c_size_t()
+        name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+        _succeed(driver.cuDeviceGet(ctypes.pointer(device), number))
+        _succeed(driver.cuDeviceGetName(name, len(name), device))
+        _succeed(driver.cuDeviceGetUuid(uuid, device))
+        _succeed(driver.cuDeviceTotalMem_v2(ctypes.pointer(memory), device))
+        model = name.value.decode(errors="replace")
+        devices.append(CudaDevice(name=model, uuid=uuid.raw.hex(), memory_bytes=memory.value))
+    return devices
+
+
+def _succeed(status: int) -> None:
+    if status:
+        raise BackendError(
+            f"NVIDIA's driver failed with CUDA error {status}. See whether `nvidia-smi` works."
+        )
+
+
+def egl_device() -> EglDevice:
+    """Return the EGL device that is CUDA's device 0. Without that, another maker's GPU, or else software.
+
+    EGL has an order of its own, and lists the GPUs that `CUDA_VISIBLE_DEVICES` hides as well.
+    """
+    egl, cuda = egl_devices(), cuda_devices()
+    if cuda:
+        same = [device for device in egl if device.uuid == cuda[0].uuid]
+        same += [device for device in egl if device.uuid is None and device.cuda_number == 0]
+        if not same:
+            raise BackendError(
+                f"None of EGL's {len(egl)} devices is this worker's GPU, {cuda[0].name}. Install NVIDIA's "
+                "OpenGL driver; in a container, add `graphics` to NVIDIA_DRIVER_CAPABILITIES."
+            )
+        return same[0]
+    allowed = [device for device in egl if cuda is None or not device.is_nvidia]
+    if not allowed:
+        raise BackendError("EGL has no device for this worker. Install a GPU's OpenGL driver, or Mesa's.")
+    return min(allowed, key=lambda device: device.is_software)

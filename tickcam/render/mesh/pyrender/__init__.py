@@ -1,0 +1,5 @@
+"""Draws geoms with OpenGL, headless through EGL. `docs/backends.md` describes how."""
+
+from tickcam.render.mesh.pyrender.backend import PyrenderMeshes
+
+__all__ = ["PyrenderMeshes"]

@@ -1,0 +1,58 @@
+// What every shader knows. blocks.py has the same records.
+
+struct Light {
+    vec3 pos;        bool is_local;
+    vec3 direction;  bool is_spot;
+    vec3 ambient;    float cutoff_cosine;
+    vec3 diffuse;    float exponent;
+    vec3 specular;
+    vec3 attenuation;
+};
+
+layout(std140, row_major, binding = 0) uniform Camera {
+    mat4 T_sky_camera;
+    vec2 focal;  vec2 centre;
+    vec2 size;   float clip_m;  int light_count;
+    Light lights[LIGHTS_MAX];
+} camera;
+
+layout(std140, row_major, binding = 1) uniform Geom {
+    mat4 T_camera_geom;
+    vec4 rgba;
+    vec3 eye;            int shape;
+    vec3 size;           int object;
+    vec3 half_extents;   float slack_m;
+    vec3 texture_scale;  int mapping;
+    vec3 haze_rgb;       float haze_m;
+    vec2 eye_uv;         float haze_share;  float emission;
+    float specular;      float specular_exponent;
+} geom;
+
+// Where a ray meets a geom, in the geom's frame.
+struct Hit {
+    float depth;
+    vec3 point;
+    vec3 face_normal;  // Of any length.
+    vec3 normal;       // The one to light with.
+    mat3x2 uv;         // Stored or wrapped coordinates, and their steps to the right and below.
+};
+
+const float INFINITY = uintBitsToFloat(0x7f800000u);
+const int NOTHING = -1;
+
+// In the camera's frame, with z = 1, so that distance along it is depth.
+vec3 ray_through(vec2 pixel) {
+    return vec3((pixel - camera.centre) / camera.focal, 1);
+}
+
+vec3 in_geom(vec3 direction) {
+    return direction * mat3(geom.T_camera_geom);
+}
+
+// How far a point moves over its surface from one pixel to the next on the right, and below.
+mat2x3 pixel_steps(vec3 ray, float depth, vec3 normal) {
+    vec3 right = in_geom(vec3(depth / camera.focal.x, 0, 0));
+    vec3 below = in_geom(vec3(0, depth / camera.focal.y, 0));
+    vec3 slide = ray / dot(ray, normal);
+    return mat2x3(right - slide * dot(right, normal), below - slide * dot(below, normal));
+}

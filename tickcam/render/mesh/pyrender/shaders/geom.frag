@@ -1,0 +1,69 @@
+// One geom at one pixel, or at one sample of it. A FOR_ switch says what the pass wants to know.
+
+layout(binding = FLAT_UNIT) uniform sampler2D flat_texture;
+layout(binding = CUBE_UNIT) uniform samplerCube cube_texture;
+
+#if defined(FOR_SAMPLES)
+layout(location = 0) out float sample_object;
+#elif defined(FOR_PANES)
+layout(location = 0) out vec4 near_on_top;
+layout(location = 1) out vec4 far_on_top;
+#else
+layout(location = 0) out vec4 color;
+layout(location = 1) out float depth;
+layout(location = 2) out int object;
+#endif
+
+vec4 texel(vec3 ray, Hit hit) {
+    if (geom.mapping == UNTEXTURED) return vec4(1);
+    mat2x3 steps = pixel_steps(ray, hit.depth, hit.face_normal);
+    vec3 scale = geom.texture_scale;
+    if (geom.mapping == CUBE) {
+        vec3 at = on_unit_shape(hit.point);
+        vec3 right = on_unit_shape(hit.point + steps[0]) - at;
+        vec3 below = on_unit_shape(hit.point + steps[1]) - at;
+        return textureGrad(cube_texture, at * scale, right * scale, below * scale);
+    }
+    // A projected texture is measured from under the eye, which keeps it sharp far from the origin.
+    bool is_projected = geom.mapping == PROJECTED;
+    mat3x2 uv = is_projected ? mat3x2(ray.xy * hit.depth, steps[0].xy, steps[1].xy) : hit.uv;
+    vec2 start = is_projected ? geom.eye_uv : vec2(0);
+    return textureGrad(flat_texture, fract(start + uv[0] * scale.xy), uv[1] * scale.xy, uv[2] * scale.xy);
+}
+
+vec4 shade(vec3 ray, Hit hit) {
+    vec3 normal = mat3(geom.T_camera_geom) * hit.normal;
+    vec3 lit = lit_color(ray * hit.depth, normal * inversesqrt(dot(normal, normal) + 1e-30));
+    return clamp(vec4(lit, geom.rgba.a) * texel(in_geom(ray), hit), 0, 1);
+}
+
+void main() {
+#ifdef FOR_SAMPLES
+    vec3 ray = ray_through(floor(gl_FragCoord.xy) + gl_SamplePosition);
+#else
+    vec3 ray = ray_through(gl_FragCoord.xy);
+#endif
+    Hit hit;
+    if (!meet(in_geom(ray), hit) || !(hit.depth >= camera.clip_m)) discard;
+    gl_FragDepth = camera.clip_m / hit.depth;
+
+#if defined(FOR_SAMPLES)
+    sample_object = geom.object;
+#elif defined(FOR_PANES)
+    vec4 pane = shade(ray, hit);
+    near_on_top = far_on_top = vec4(pane.rgb * pane.a, pane.a);
+#else
+    color = vec4(0);
+    depth = hit.depth;
+    object = geom.object;
+#endif
+
+#if defined(FOR_SHADED)
+    color = shade(ray, hit);
+#ifdef DRAWS_PLANE
+    if (geom.haze_m > 0) color.rgb = behind_haze(color.rgb, ray, hit.depth);
+#endif
+#elif defined(FOR_NEAREST_PANE)
+    if (shade(ray, hit).a == 0) discard;
+#endif
+}

@@ -1,0 +1,46 @@
+// MuJoCo's lights, skybox and haze, in the camera's frame.
+
+layout(binding = SKY_UNIT) uniform samplerCube sky;
+
+// Unlike pow, this is defined at 0.
+float power(float base, float exponent) {
+    return pow(max(base, 1e-30), exponent);
+}
+
+// OpenGL's fixed Blinn-Phong model, per pixel.
+vec3 lit_color(vec3 point, vec3 normal) {
+    vec3 matt = vec3(geom.emission), glossy = vec3(0);
+    for (int n = 0; n < camera.light_count; n++) {
+        vec3 towards = -camera.lights[n].direction;
+        float strength = 1;
+        if (camera.lights[n].is_local) {
+            vec3 offset = camera.lights[n].pos - point;
+            float range = length(offset) + 1e-15, on_axis = dot(offset, towards) / range;
+            towards = offset / range;
+            strength /= dot(camera.lights[n].attenuation, vec3(1, range, range * range));
+            if (camera.lights[n].is_spot) {
+                bool is_in_beam = on_axis >= camera.lights[n].cutoff_cosine;
+                strength *= is_in_beam ? power(on_axis, camera.lights[n].exponent) : 0;
+            }
+        }
+        float cosine = dot(normal, towards);
+        matt += strength * (camera.lights[n].ambient + max(cosine, 0) * camera.lights[n].diffuse);
+        float gloss = power(dot(normal, normalize(towards - normalize(point))), geom.specular_exponent);
+        if (cosine > 0) glossy += strength * gloss * camera.lights[n].specular;
+    }
+    return clamp(matt * geom.rgba.rgb + geom.specular * glossy, 0, 1);
+}
+
+vec3 sky_color(vec3 ray) {
+    mat3 turn = mat3(camera.T_sky_camera);
+    return textureGrad(sky, turn * ray, turn[0] / camera.focal.x, turn[1] / camera.focal.y).rgb;
+}
+
+// The haze is a bowl that rises from the plane to the skybox at eye level. It is clear at its foot and its
+// rim, and solid where it hides the line along which the plane meets the skybox.
+vec3 behind_haze(vec3 color, vec3 ray, float depth) {
+    float reach = depth * length(in_geom(ray).xy) / geom.haze_m, share = geom.haze_share;
+    float height = 1 - 1 / (reach + share);
+    float thickness = clamp(min(height / share, 1 - height) * (1 + share), 0, 1);
+    return mix(reach > 1 ? sky_color(ray) : color, geom.haze_rgb, thickness);
+}
