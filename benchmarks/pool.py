@@ -82,7 +82,7 @@ def _many_simulations() -> Row:
                 tickcam.capture_all(everyone)
 
         def theirs(turn: int) -> None:
-            """One renderer serves all, as they share meshes. A reset costs it nothing, so one round will do."""
+            """One renderer serves all. A reset costs it nothing, so one round of frames will do."""
             randomise(turn)
             step()
             for own, data in sims:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tickcam.calib.imu import Imu
     from tickcam.calib.intrinsics import Intrinsics
     from tickcam.calib.lidar import Lidar
+    from tickcam.calib.lidars import LidarGrid
     from tickcam.calib.noise import CameraNoise, ImuNoise, LidarNoise
     from tickcam.calib.rig import Rig
     from tickcam.errors import TickcamError
@@ -33,6 +34,7 @@ __all__ = [
     "ImuReading",
     "Intrinsics",
     "Lidar",
+    "LidarGrid",
     "LidarNoise",
     "Pool",
     "Rig",
@@ -57,6 +59,7 @@ _MODULES = {
     "calib.files": ("Calibration", "load_calibration"),
     "calib.imu": ("Imu",),
     "calib.lidar": ("Lidar",),
+    "calib.lidars": ("LidarGrid",),
     "calib.noise": ("CameraNoise", "ImuNoise", "LidarNoise"),
     "calib.rig": ("Rig",),
     "errors": ("TickcamError",),

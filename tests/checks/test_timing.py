@@ -119,7 +119,7 @@ def test_poses_one_step_stale_fail_though_every_header_is_right(pool, monkeypatc
 
 
 def test_stale_colour_alone_and_an_instantaneous_sweep_are_each_caught(monkeypatch):
-    draw, sweep, before = CameraPipeline.render, LidarPipeline.render, {}
+    draw, sweep, before = CameraPipeline.finish, LidarPipeline.render, {}
 
     def stale_colour(pipeline, *args):
         arrays, objects = draw(pipeline, *args)
@@ -131,7 +131,7 @@ def test_stale_colour_alone_and_an_instantaneous_sweep_are_each_caught(monkeypat
             pipeline, dataclasses.replace(motion, times_s=motion.times_s[-1:], poses=motion.poses[-1:]), *rest
         )
 
-    monkeypatch.setattr(CameraPipeline, "render", stale_colour)
+    monkeypatch.setattr(CameraPipeline, "finish", stale_colour)
     monkeypatch.setattr(LidarPipeline, "render", instantaneous)
     report = tickcam.checks.timing(RIG, workers=0, seconds=0.4)
     assert failures(report) == {("front", "time in rgb"), ("top", "time in points")}

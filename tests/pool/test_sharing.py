@@ -146,3 +146,19 @@ def test_workers_are_dealt_over_the_gpus_as_this_process_numbers_them(monkeypatc
             tickcam.attach(*load(), rig(), workers=pool)
     with pytest.raises(TickcamError, match="no GPU 3"):
         tickcam.Pool.local(1, gpus=[3])
+
+
+def test_a_back_end_that_wants_batches_gets_them_across_simulations(scripted, monkeypatch):
+    monkeypatch.setenv("SCRIPTED_BATCH", "8")
+    sims = [load(qvel=(0, 0)) for _ in range(7)]
+    with tickcam.Pool.local(1, mesh="scripted") as pool:
+        everyone = [tickcam.attach(model, data, rig(), workers=pool) for model, data in sims]
+        places = [scripted.SLOW, 1, 2, 3, 4, 5, 6]  # The others queue up behind the first.
+        for (_, data), x in zip(sims, places, strict=True):
+            data.qpos[0] = x
+        frames = [samples["front"] for samples in tickcam.capture_all(everyone)]
+        assert [frame.depth[0, 0] for frame in frames] == places and max(f.rgb[0, 0, 0] for f in frames) >= 4
+        sims[3][1].qpos[0] = scripted.RAISE
+        with pytest.raises(TickcamError, match=r"Simulation 3: .*paint ran out"):
+            tickcam.capture_all(everyone)
+        assert [sensors.stats()["front"].delivered for sensors in everyone] == [2, 2, 2, 1, 2, 2, 2]

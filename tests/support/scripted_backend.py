@@ -1,6 +1,6 @@
 """A mesh back end from another package, which misbehaves as the state tells it to.
 
-The first moving body's x picks the mishap. Its depth image is that x, so that a test knows what it got.
+The first moving body's x picks the mishap. Its depth image is that x, and its colour the batch's size.
 """
 
 import os
@@ -26,14 +26,16 @@ class Scripted:
     version = os.environ.get("SCRIPTED_VERSION", "1")
     hardware = os.environ.get("SCRIPTED_HARDWARE", "paper")
 
+    batch = int(os.environ.get("SCRIPTED_BATCH", 1))
+
     def load(self, world, assets):
         time.sleep(float(os.environ.get("SCRIPTED_LOAD_S", 0)))
         return self
 
     def draw(self, views):
-        return [self._draw(view) for view in views]
+        return [self._draw(view, len(views)) for view in views]
 
-    def _draw(self, view):
+    def _draw(self, view, batch):
         x = view.T_world_entities[1, 0, 3]
         mishap = x // 100 * 100
         if mishap == RAISE:
@@ -42,5 +44,5 @@ class Scripted:
             os.kill(os.getpid(), signal.SIGSEGV)
         time.sleep({HANG: 3600, SLOW: 0.1}.get(mishap, 0))
         shape = view.rect[:1:-1]
-        rgb, objects = np.full((*shape, 3), 7, np.uint8), np.zeros(shape, np.int32)
+        rgb, objects = np.full((*shape, 3), batch, np.uint8), np.zeros(shape, np.int32)
         return MeshImage(opaque=Layer(rgb=rgb, depth=np.full(shape, x, np.float32), objects=objects))

@@ -9,6 +9,7 @@ import typer
 from tickcam.errors import InputError
 
 SECONDS_MAX = 1e6
+RIG_HELP = "The sensors: a YAML or JSON file, or unitree-go2, unitree-g1 or ufactory-xarm7."
 
 Seconds = Annotated[float, typer.Option(metavar="N", help="Simulated seconds to run.")]
 Workers = Annotated[int, typer.Option(metavar="N", help="Render processes; 0 renders in this one.")]

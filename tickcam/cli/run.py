@@ -20,7 +20,7 @@ class Mode(StrEnum):
 
 
 def run(
-    rig: Annotated[Path, Argument(metavar="RIG", help="The sensors, as a YAML or JSON file.")],
+    rig: Annotated[Path, Argument(metavar="RIG", help=options.RIG_HELP)],
     model: Annotated[Path, Option(metavar="FILE", help="The MuJoCo model: MJCF, URDF or MJB.")],
     scene: Annotated[Path | None, Option(metavar="FILE", help="A splat file to stand the model in.")] = None,
     up: Annotated[str | None, Option(metavar="AXIS", help="The scene's up axis: +z, +y or -y.")] = None,
@@ -51,7 +51,7 @@ def run(
         raise InputError("--up turns a scene upright; give --scene too.")
     sensors = Rig.load(rig)
     if not (sensors.cameras or sensors.lidars):
-        raise InputError(f"{rig} has no sensors; add one under `cameras` or `lidars`.")
+        raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
     splats = () if scene is None else (Splat(scene, up=up),)
     with physics.tidy_mujoco():
         mj_model = as_model(model)

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from tickcam import Frame, Rig, Scan, TickcamError
+from tickcam.calib.camera import optics_of
 from tickcam.cli import tiles
 from tickcam.cli.console import printable
 
@@ -61,7 +62,8 @@ class Sheet:
 
 def _aspect(rig: Rig) -> float:
     """Return the shape of the tiles: that of the first camera which states one, within reason."""
-    for camera in rig.cameras.values():
-        if size := camera.size or (camera.intrinsics and (camera.intrinsics.width, camera.intrinsics.height)):
+    for name, camera in rig.cameras.items():
+        lens = None if camera.mjcf else optics_of(name, camera)[0]
+        if size := (lens.width, lens.height) if lens else camera.size:
             return min(max(size[0] / size[1], 1), 2)
     return 4 / 3

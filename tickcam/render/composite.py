@@ -19,13 +19,15 @@ class Painter:
     meshes: MeshScene
     splats: SplatScene | None
 
-    def paint(self, views: Sequence[View], *, near_m: float) -> list[Layer]:
+    def paint(self, views: Sequence[View], *, near_m: float | Sequence[float]) -> list[Layer]:
+        """`near_m` is that of each view's camera, or of all."""
         padded = [_padded(view) for view in views]
         images = self.meshes.draw(padded)
         at_edges = [
             image.opaque.objects.take(image.edges.pixels) if image.edges else None for image in images
         ]
-        splat_views = [replace(view, clip_m=min(near_m, SPLAT_CLIP_M)) for view in padded]
+        clips_m = np.broadcast_to(np.minimum(near_m, SPLAT_CLIP_M), len(views)).tolist()
+        splat_views = [replace(view, clip_m=clip_m) for view, clip_m in zip(padded, clips_m, strict=True)]
         layers = self._add_splats(splat_views, [image.opaque for image in images])
         for view, image, layer, mesh_objects in zip(splat_views, images, layers, at_edges, strict=True):
             if image.edges and mesh_objects is not None:

@@ -1,10 +1,12 @@
 """A manifest, loaded and ready to render any frame of it."""
 
 import logging.handlers
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tickcam.calib.frames import Motion
 from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.errors import ProtocolError
 from tickcam.render.backend import NOTHING, MeshBackend, SplatBackend
@@ -21,6 +23,8 @@ from tickcam.version import __version__
 
 NOTICE_LENGTH_MAX = 1000
 
+Rendered = tuple[Arrays, Arrays | None]  # A sample, and its truth if the capture asks for that.
+
 
 class Backends:
     """The mesh and splat back ends of one worker."""
@@ -36,6 +40,8 @@ class Backends:
             splat, self.splat = open_backend("splat", splat)
         finally:
             log.removeHandler(warnings)
+        # How many captures are worth drawing at once. Only a GPU gains from more than one.
+        self.batch = max(getattr(backend, "batch", 1) for backend in (self.mesh, self.splat))
         self.names = (mesh, splat)
         # A worker's own log may have no reader, so these travel to the run.
         self.notice = " ".join(record.getMessage() for record in warnings.buffer)[:NOTICE_LENGTH_MAX]
@@ -57,8 +63,8 @@ class Stage:
         self._pipelines: dict[str, CameraPipeline | LidarPipeline] = {}
         if cameras := [spec for spec in manifest.sensors if isinstance(spec, CameraSpec)]:
             splats = backends.splat.load(manifest, assets) if manifest.splats else None
-            painter = Painter(backends.mesh.load(manifest, assets), splats)
-            self._pipelines |= {spec.name: CameraPipeline(spec, painter) for spec in cameras}
+            self._painter = Painter(backends.mesh.load(manifest, assets), splats)
+            self._pipelines |= {spec.name: CameraPipeline(spec, self._painter) for spec in cameras}
         if lidars := [spec for spec in manifest.sensors if isinstance(spec, LidarSpec)]:
             from tickcam.render.rays import RayScene  # A rig of cameras need not load the ray caster.
 
@@ -68,16 +74,33 @@ class Stage:
         self._labels = np.full(max(bodies, default=0) + 2, NOTHING, np.int32)  # NOTHING indexes the last.
         self._labels[list(bodies)] = list(bodies.values())
 
-    def render(self, frame: WorldStateFrame, capture: Capture) -> tuple[Arrays, Arrays | None]:
-        """Return the arrays of a sample, and of its truth if the capture asks for that."""
+    def render(self, captures: Sequence[tuple[WorldStateFrame, Capture]]) -> list[Rendered]:
+        """Render captures of any frames of this stage. The back ends get all cameras' views as one batch."""
+        motions = [self._checked_motion(frame, capture) for frame, capture in captures]
+        pipelines = [self._pipelines[capture.sensor] for _, capture in captures]
+        plans = {
+            n: each.plan(motions[n]) for n, each in enumerate(pipelines) if isinstance(each, CameraPipeline)
+        }
+        views = [view for plan in plans.values() for view in plan]
+        nears_m = [self._specs[captures[n][1].sensor].near_m for n, plan in plans.items() for _ in plan]
+        layers, rendered = iter(self._painter.paint(views, near_m=nears_m) if views else ()), []
+        for n, ((frame, capture), pipeline) in enumerate(zip(captures, pipelines, strict=True)):
+            if isinstance(pipeline, CameraPipeline):
+                clean = pipeline.finish(plans[n], [next(layers) for _ in plans[n]], capture.truth)
+            else:
+                clean = pipeline.render(motions[n], frame.time_ns, capture.truth)
+            arrays, objects = degrade(self._specs[capture.sensor], *clean, capture.seed)
+            truth = None if objects is None else {"objects": objects, "labels": self._labels.take(objects)}
+            rendered.append((arrays, truth))
+        return rendered
+
+    def _checked_motion(self, frame: WorldStateFrame, capture: Capture) -> Motion:
         motion = motion_of(frame)
         if motion.poses.shape[1] != self._entities:
             raise ProtocolError(f"The frame poses {motion.poses.shape[1]} of {self._entities} entities.")
         if capture.sensor not in self._pipelines:
             raise ProtocolError(f"The manifest has no sensor named {capture.sensor!r}.")
-        clean = self._pipelines[capture.sensor].render(motion, frame.time_ns, capture.truth)
-        arrays, objects = degrade(self._specs[capture.sensor], *clean, capture.seed)
-        return arrays, None if objects is None else {"objects": objects, "labels": self._labels.take(objects)}
+        return motion
 
 
 def _check_references(manifest: WorldManifest, parts: tuple[Geom | PlacedSplat, ...]) -> None:

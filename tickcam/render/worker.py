@@ -1,6 +1,5 @@
 """A render worker: takes frames, and answers each capture with a sample and an acknowledgement."""
 
-import functools
 import logging
 import threading
 import time
@@ -11,10 +10,10 @@ from dataclasses import dataclass
 
 from tickcam.errors import ProtocolError, TickcamError, WorkerError
 from tickcam.render.phases import Phases
-from tickcam.render.stage import Backends
+from tickcam.render.stage import Backends, Rendered
 from tickcam.render.stages import Stages
 from tickcam.render.store import DiskCache
-from tickcam.scene.arrays import pack
+from tickcam.scene.arrays import Arrays, pack
 from tickcam.sync import keys
 from tickcam.sync.link import Link, UnreachableError
 from tickcam.sync.messages import (
@@ -44,6 +43,10 @@ class _Job:
     frame: WorldStateFrame
     capture: Capture
 
+    @property
+    def scene(self) -> str:
+        return self.frame.scene_revision
+
 
 class Worker:
     """`run` renders on the calling thread, while the link's thread takes frames and answers probes."""
@@ -64,7 +67,10 @@ class Worker:
     def run(self, while_idle: Callable[[], None] = lambda: None) -> None:
         """Serve until `stop`. `while_idle` is called after each second without work, and may raise."""
         info = WorkerInfo(
-            protocol=PROTOCOL_VERSION, renderer=self._backends.identity, notice=self._backends.notice
+            protocol=PROTOCOL_VERSION,
+            renderer=self._backends.identity,
+            window=2 * self._backends.batch,
+            notice=self._backends.notice,
         )
         # The token comes last, so whoever sees it can already reach us.
         declared = [
@@ -75,8 +81,8 @@ class Worker:
         try:
             with self._phases.watching_numba():
                 while not self._stopped:
-                    if job := self._next_job():
-                        self._answer(job)
+                    if batch := self._next_batch():
+                        self._answer(batch)
                     else:
                         while_idle()
         finally:
@@ -118,19 +124,27 @@ class Worker:
                     self._queues.setdefault(frame.run_id, deque()).append(_Job(id, frame, capture))
                     self._changed.notify()
 
-    def _next_job(self) -> _Job | None:
-        job = None
+    def _next_batch(self) -> list[_Job]:
+        """Take the next run's first job and, up to a batch, others that wait for the same scene."""
+        batch: list[_Job] = []
         with self._changed:
             self._changed.wait_for(lambda: self._queues or self._ended_runs or self._stopped, 1.0)
             ended, self._ended_runs = self._ended_runs, []
-            if self._queues:
-                run_id, queue = self._queues.popitem(last=False)
-                job = queue.popleft()
+            while len(batch) < self._backends.batch:
+                alike = (
+                    run
+                    for run, queue in self._queues.items()
+                    if not batch or queue[0].scene == batch[0].scene
+                )
+                if (run_id := next(alike, None)) is None:
+                    break
+                queue = self._queues.pop(run_id)
+                batch.append(queue.popleft())
                 if queue:
                     self._queues[run_id] = queue
         if ended:
             self._stages.forget(ended)
-        return job
+        return batch
 
     def _report_current(self) -> None:
         """A run hears of a slow phase at once, since the worker may then be slow to answer probes."""
@@ -144,39 +158,48 @@ class Worker:
         )
         self._link.put(keys.message("status", id.run_id), encode(status))
 
-    def _answer(self, job: _Job) -> None:
-        self._current = id = job.id
-        ready = functools.partial(ready_for, id, worker=self.name, renderer=self._backends.identity)
+    def _answer(self, batch: list[_Job]) -> None:
+        self._current = batch[0].id
         try:
-            sums, render_ns = self._publish_sample(job)
-            answer = ready(checksum=sums["sample"], truth_checksum=sums.get("truth"), render_ns=render_ns)
+            rendered, render_ns = self._render(batch)
         except Exception as error:
+            if len(batch) > 1:  # Alone, each gets its own error, and may fit where the batch did not.
+                for job in batch:
+                    self._answer([job])
+                return
             text = str(error) if isinstance(error, TickcamError) else _described(error)
-            log.info("Could not render %s: %s", id, text)
-            answer = ready(error=text[:ERROR_TEXT_MAX], transient=isinstance(error, UnreachableError))
-        self._link.put(keys.message("ready", id.run_id), encode(answer))
-        with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
-            self._held.discard(id)
+            log.info("Could not render %s: %s", batch[0].id, text)
+            self._acknowledge(
+                batch[0].id, error=text[:ERROR_TEXT_MAX], transient=isinstance(error, UnreachableError)
+            )
+        else:
+            for job, (sample, truth) in zip(batch, rendered, strict=True):
+                sums = {"checksum": self._publish("sample", job.id, sample)}
+                if truth is not None:
+                    sums["truth_checksum"] = self._publish("truth", job.id, truth)
+                self._acknowledge(job.id, render_ns=render_ns // len(batch), **sums)
         self._current = None
         self._phases.enter("idle")
 
-    def _publish_sample(self, job: _Job) -> tuple[dict[str, int], int]:
-        """Return the checksum of each part that was sent, and how long rendering took."""
-        run_id, revision = job.frame.run_id, job.frame.scene_revision
-        if (stage := self._stages.find(run_id, revision)) is None:
-            self._phases.enter("loading")
-            stage = self._stages.load(run_id, revision)
+    def _render(self, batch: list[_Job]) -> tuple[list[Rendered], int]:
+        for job in batch:  # It is the same stage for all, and each run keeps it loaded.
+            if (stage := self._stages.find(job.id.run_id, job.scene)) is None:
+                self._phases.enter("loading")
+                stage = self._stages.load(job.id.run_id, job.scene)
         self._phases.enter("rendering")
         start_ns = time.monotonic_ns()
-        sample, truth = stage.render(job.frame, job.capture)
-        render_ns = time.monotonic_ns() - start_ns
-        sums = {}
-        for kind, arrays in (("sample", sample), ("truth", truth)):
-            if arrays is not None:
-                payload = pack(arrays)
-                self._link.put(keys.message(kind, run_id), payload, encode(job.id))
-                sums[kind] = checksum(payload)
-        return sums, render_ns
+        return stage.render([(job.frame, job.capture) for job in batch]), time.monotonic_ns() - start_ns
+
+    def _publish(self, kind: str, id: CaptureId, arrays: Arrays) -> int:
+        payload = pack(arrays)
+        self._link.put(keys.message(kind, id.run_id), payload, encode(id))
+        return checksum(payload)
+
+    def _acknowledge(self, id: CaptureId, **outcome: object) -> None:
+        ready = ready_for(id, worker=self.name, renderer=self._backends.identity, **outcome)
+        self._link.put(keys.message("ready", id.run_id), encode(ready))
+        with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
+            self._held.discard(id)
 
 
 def _described(error: Exception) -> str:
