@@ -176,7 +176,7 @@ def test_glass_tints_the_splats_behind_it_and_not_those_before(pool, tmp_path):
     model, data = load(
         """<mujoco><visual><headlight active="0"/></visual>
         <asset><material name="m" emission="1" rgba="0 1 0 .4"/></asset>
-        <worldbody><geom type="plane" size="2 2 1" zaxis="-1 0 0" pos="2 0 0" material="m"/>
+        <worldbody><geom type="box" size=".001 2 2" pos="2 0 0" material="m"/>
         </worldbody></mujoco>"""
     )
     red = write_card(tmp_path / "red.ply", (1, 0, 0))
@@ -185,7 +185,8 @@ def test_glass_tints_the_splats_behind_it_and_not_those_before(pool, tmp_path):
     )
     eye = camera(body=None, pos=(0, 0, 0), intrinsics=pinhole(101, 51, 100))
     frame = look(pool, model, data, scene=scene, eye=eye)["eye"]
-    np.testing.assert_allclose(frame.rgb[25, [17, 70, 95]], [(255, 0, 0), (153, 102, 0), (0, 102, 0)], atol=2)
+    # As in MuJoCo, an alpha of 0.4 covers 1 - 0.6^2.
+    np.testing.assert_allclose(frame.rgb[25, [17, 70, 95]], [(255, 0, 0), (92, 163, 0), (0, 163, 0)], atol=2)
     np.testing.assert_allclose(frame.depth[25, [17, 70, 95]], (1.5, 2, 2), atol=2e-3)
 
 

@@ -57,7 +57,8 @@ def test_colour_and_depth_share_their_edges_on_a_spinning_camera(pool):
     model, data = load(
         """<mujoco><option gravity="0 0 0"/><worldbody>
         <body name="cart"><joint axis="0 0 1"/><geom size="0.01"/></body>
-        <replicate count="12" euler="0 0 30"><geom type="box" pos="2 0 0" size="0.1 0.2 0.5" material="m"/></replicate>
+        <replicate count="12" euler="0 0 30">
+        <geom type="box" pos="2 0 0" size="0.1 0.2 0.5" material="m"/></replicate>
         </worldbody><asset><material name="m" emission="1"/></asset></mujoco>""",
         [20.0],
     )
