@@ -25,7 +25,7 @@ VIEW_COST, ALIAS_COST = 20_000, 20
 STRADDLE = 0.1  # A view also pays for shapes that cross its border, as if it were this many radians larger.
 # A mild lens takes one face of at most this many times the frame's pixels, if it needs no more softening
 # for that than a periphery may have.
-MILD_OVERSCAN = 1.4
+MILD_OVERSCAN = 4 / 3
 LAYOUTS_KEPT = 16  # Each holds 12 bytes a pixel.
 
 # Where a side may be cut. The counts are odd, so that no seam crosses the centre.

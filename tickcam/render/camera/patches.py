@@ -12,6 +12,7 @@ from tickcam.render.camera.records import BORDER_AFTER, BORDER_BEFORE, SPAN, Mos
 from tickcam.render.camera.shutter import Instant
 
 _BLOCK = 4  # The CPU's splat back end copies a rectangle whose edges are not on multiples of this.
+_PAD = 1  # The composite adds this to each side of a rectangle, as far as the whole image goes.
 # A turning camera sees past its face. This share of the face's whole image, on each side, bounds the cost.
 _SWING_MAX = 0.5
 
@@ -85,6 +86,7 @@ def _rectangle(face: Face, centre: np.ndarray, slopes: np.ndarray) -> tuple[dict
     # Pixels are counted from the lens's own origin, so that a pinhole's fall on the frame's.
     (start, stop), whole = _blocks(slopes * face.focals + centre), _blocks(face.whole * face.focals + centre)
     origin, end = np.minimum(whole[0], start), np.maximum(whole[1], stop)
+    start, stop = start + _PAD * (start > origin), stop - _PAD * (stop < end)
     (fx, fy), (cx, cy), (width, height) = (
         face.focals.tolist(),
         (centre - origin).tolist(),
@@ -97,7 +99,7 @@ def _rectangle(face: Face, centre: np.ndarray, slopes: np.ndarray) -> tuple[dict
 
 def _blocks(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return where the blocks start and stop that hold a box of samples and their border."""
-    slack = 0.1  # For float32.
+    slack = _PAD + 0.1  # The fraction is for float32.
     start = np.floor((pixels[0] - BORDER_BEFORE - slack) / _BLOCK)
     stop = np.ceil((pixels[1] + BORDER_AFTER + 1 + slack) / _BLOCK)
     return start.astype(np.int64) * _BLOCK, stop.astype(np.int64) * _BLOCK
