@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """The Triton kernel that blends each tile's footprints over what lies behind, front to back.
 
 Its arrays are (footprints, pixels), so a thread owns whole pixels and sums over footprints in its registers.

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """The Triton kernel that completes gsplat's projection of one splat, and merges it into the scene's table."""
 
 from typing import NamedTuple

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """Finds the GPU and builds gsplat for it, or says what is missing."""
 
 import contextlib

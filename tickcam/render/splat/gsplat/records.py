@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """The tables that the host and the kernels share. Triton lets a kernel read only constexpr globals."""
 
 from collections.abc import Sequence

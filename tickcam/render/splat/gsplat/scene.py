@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """A world's splats on the GPU, and the stages that draw a batch of views of them."""
 
 from collections import defaultdict
