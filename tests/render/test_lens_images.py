@@ -146,8 +146,8 @@ def test_splats_show_no_seam_between_faces_that_look_different_ways():
 
 def test_outputs_do_not_depend_on_each_other():
     bench, k = geoms(ROOM + glowing_ball((0, 0, 1), 0.2)), half("mei")
-    for name, array in bench.pipeline(k).render(bench.still, 0, False)[0].items():
-        alone, objects = bench.pipeline(k, outputs=(name,)).render(bench.still, 0, False)
+    for name, array in bench.render(k)[0].items():
+        alone, objects = bench.render(k, outputs=(name,))
         assert list(alone) == [name] and objects is None
         np.testing.assert_array_equal(alone[name], array)
 

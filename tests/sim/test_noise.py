@@ -95,3 +95,20 @@ def test_noise_is_a_function_of_seed_sensor_and_sequence(pool):
     assert len(set(first.values())) == len(first) == 10
     assert take(0, 7, top=top, b=a).items() <= first.items()
     assert not set(take(pool, 8, a=a, top=top).values()) & set(first.values())
+
+
+def test_noise_keeps_a_fisheyes_pixels_near_and_past_90_degrees(pool):
+    lens = tickcam.Intrinsics(
+        width=120, height=20, fx=33, fy=33, cx=59.5, cy=9.5, model="equidistant", distortion=[0] * 4
+    )
+    wide = {
+        "body": None,
+        "pos": (0, 0, 0),
+        "rpy_deg": (0, 0, 90),
+        "intrinsics": lens,
+        "outputs": ("depth", "range"),
+    }
+    clean, noisy = look(pool, clean=camera(**wide), noisy=camera(**wide, noise={"edge_holes": 0})).values()
+    assert (np.isfinite(clean.range) & ~(clean.depth > 0.05)).sum() > 50
+    np.testing.assert_allclose(noisy.range, clean.range, rtol=0.1)
+    np.testing.assert_allclose(noisy.depth, clean.depth, rtol=0.1)

@@ -39,10 +39,17 @@ class Bench:
             "far_m": 1e3,
         }
         fields |= {"intrinsics": intrinsics, "outputs": ("rgb", "depth", "range")}
-        return CameraPipeline(CameraSpec(**fields | changes), self.painter)
+        return CameraPipeline(CameraSpec(**fields | changes))
+
+    def render(self, intrinsics, motion=None, with_objects=False, **changes):
+        pipeline = self.pipeline(intrinsics, **changes)
+        plan = pipeline.plan(motion or self.still)
+        return pipeline.finish(
+            plan, self.painter.paint(plan, near_m=changes.get("near_m", 0.05)), with_objects
+        )
 
     def shoot(self, intrinsics, motion=None, **changes):
-        arrays, objects = self.pipeline(intrinsics, **changes).render(motion or self.still, 0, True)
+        arrays, objects = self.render(intrinsics, motion, True, **changes)
         return arrays | {"objects": objects}
 
 

@@ -21,6 +21,9 @@ COEFFICIENTS = {
 }
 COEFFICIENT_MAX = 1e9  # Far past any calibration's, and products of them stay finite.
 
+# Depth shrinks to nothing towards 90 degrees from the axis, so for these, range is the measure of distance.
+FISHEYES = ("equidistant", "double_sphere", "mei")
+
 
 class Intrinsics(Struct, frozen=True, kw_only=True):
     """A projection in pixels. Pixel centres lie on integers: a centred camera has cx = (width - 1) / 2."""

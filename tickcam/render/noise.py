@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from tickcam.calib.frames import Vec3
+from tickcam.calib.intrinsics import FISHEYES
 from tickcam.calib.noise import CameraNoise, LidarNoise
 from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
 from tickcam.scene.arrays import Arrays
@@ -48,9 +49,9 @@ def _colour(rgb: np.ndarray, gains: Vec3, noise: CameraNoise | None, seed: int) 
 
 def _distances(spec: CameraSpec, noise: CameraNoise, clean: Arrays, seed: int) -> Arrays:
     """Move each pixel's point along its ray, so that depth and range still tell of the same point."""
-    measured, rng = next(iter(clean.values())), np.random.default_rng([seed, 1])
-    if len(clean) == 2:  # Past 90 degrees from the axis there is only range.
-        measured = np.where(np.isfinite(clean["depth"]), clean["depth"], clean["range"])
+    measure = "range" if spec.intrinsics.model in FISHEYES else "depth"
+    measured, rng = clean.get(measure, next(iter(clean.values()))), np.random.default_rng([seed, 1])
+    near_m, far_m = (spec.near_m, spec.far_m) if measure in clean else (0, np.inf)
     valid = np.isfinite(measured)
     before = np.where(valid, measured, np.float32(1))
     after = before + noise.depth_at_1m * before**2 * rng.standard_normal(before.shape, np.float32)
@@ -60,9 +61,7 @@ def _distances(spec: CameraSpec, noise: CameraNoise, clean: Arrays, seed: int) -
     noisy = {}
     for name, image in clean.items():
         moved = np.where(image == before, after, image * (np.maximum(after, 1e-9) / before))
-        limited = np.select(
-            [holes, after < spec.near_m, after > spec.far_m], [np.nan, -np.inf, np.inf], moved
-        )
+        limited = np.select([holes, after < near_m, after > far_m], [np.nan, -np.inf, np.inf], moved)
         noisy[name] = np.where(valid & np.isfinite(image), limited, image).astype(np.float32)
     return noisy
 

@@ -36,8 +36,9 @@ class Backends:
         warnings.setLevel(logging.WARNING)
         log.addHandler(warnings)
         try:
-            mesh, self.mesh = open_backend("mesh", mesh)
+            # In this order, since importing Triton crashes once Mesa has loaded an LLVM of its own.
             splat, self.splat = open_backend("splat", splat)
+            mesh, self.mesh = open_backend("mesh", mesh)
         finally:
             log.removeHandler(warnings)
         # How many captures are worth drawing at once. Only a GPU gains from more than one.
@@ -64,7 +65,7 @@ class Stage:
         if cameras := [spec for spec in manifest.sensors if isinstance(spec, CameraSpec)]:
             splats = backends.splat.load(manifest, assets) if manifest.splats else None
             self._painter = Painter(backends.mesh.load(manifest, assets), splats)
-            self._pipelines |= {spec.name: CameraPipeline(spec, self._painter) for spec in cameras}
+            self._pipelines |= {spec.name: CameraPipeline(spec) for spec in cameras}
         if lidars := [spec for spec in manifest.sensors if isinstance(spec, LidarSpec)]:
             from tickcam.render.rays import RayScene  # A rig of cameras need not load the ray caster.
 

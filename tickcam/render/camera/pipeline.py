@@ -1,4 +1,4 @@
-"""The camera pipeline: plans the views, has the back ends draw them, and makes a frame's arrays."""
+"""The camera pipeline: plans the views for the back ends to draw, and makes a frame's arrays of them."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,6 @@ from tickcam.calib.lenses import is_pinhole
 from tickcam.calib.specs import CameraSpec
 from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.camera.shutter import band_count, pinhole_view
-from tickcam.render.composite import Painter
 from tickcam.scene.arrays import Arrays
 
 if TYPE_CHECKING:
@@ -28,19 +27,14 @@ class Plan(list[View]):
 
 
 class CameraPipeline:
-    def __init__(self, spec: CameraSpec, painter: Painter) -> None:
-        self._spec, self._painter = spec, painter
+    def __init__(self, spec: CameraSpec) -> None:
+        self._spec = spec
         self._T_entity_camera = frames.transform_from_pose((*spec.pos, *spec.quat_wxyz))
         self._is_pinhole = is_pinhole(spec.intrinsics)
         if spec.readout_s or not self._is_pinhole:
             from tickcam.render.camera.warp import Warp  # A plain pinhole need not load its kernel.
 
             self._warp = Warp(spec)
-
-    def render(self, motion: Motion, time_ns: int, with_objects: bool) -> tuple[Arrays, np.ndarray | None]:
-        """Return the sample's arrays and, if asked for, the object at each pixel."""
-        plan = self.plan(motion)
-        return self.finish(plan, self._painter.paint(plan, near_m=self._spec.near_m), with_objects)
 
     def plan(self, motion: Motion) -> Plan:
         """Return the views to paint. Any number of plans may be open at once."""
@@ -54,7 +48,7 @@ class CameraPipeline:
     def finish(
         self, plan: Plan, layers: Sequence[Layer], with_objects: bool
     ) -> tuple[Arrays, np.ndarray | None]:
-        """Make what `render` returns from the plan's painted views, which may be written to."""
+        """Return the sample's arrays and, if asked for, each pixel's object. It may write to the layers."""
         if plan.mosaic is not None:
             return self._warp.join(plan.mosaic, layers, with_objects)
         spec, (layer,) = self._spec, layers

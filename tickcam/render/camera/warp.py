@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tickcam.calib.frames import Motion
+from tickcam.calib.intrinsics import FISHEYES
 from tickcam.calib.specs import CameraSpec
 from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.camera import colour, distance, shutter
@@ -17,8 +18,6 @@ from tickcam.render.jit import inline, kernel
 from tickcam.render.threads import claim, run_tasks
 from tickcam.scene.arrays import Arrays
 
-# Depth shrinks to nothing towards 90 degrees from the axis, so it is no measure of near and far for these.
-FISHEYES = ("equidistant", "double_sphere", "mei")
 _ROWS_PER_TASK = 16
 _PIXELS_PER_THREAD = 16_384  # Less work than this does not pay for waking one.
 
