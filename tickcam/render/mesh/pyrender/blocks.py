@@ -40,9 +40,9 @@ GEOM = _block(
 LIGHT = np.dtype(
     [
         ("pos", "f4", 3),  # In the camera's frame, as is the direction.
-        ("is_local", "i4"),
+        ("is_local", "f4"),
         ("direction", "f4", 3),
-        ("is_spot", "i4"),
+        ("is_spot", "f4"),
         ("ambient", "f4", 3),
         ("cutoff_cosine", "f4"),
         ("diffuse", "f4", 3),

@@ -1,19 +1,10 @@
 // What every shader knows. blocks.py has the same records.
 
-struct Light {
-    vec3 pos;        bool is_local;
-    vec3 direction;  bool is_spot;
-    vec3 ambient;    float cutoff_cosine;
-    vec3 diffuse;    float exponent;
-    vec3 specular;
-    vec3 attenuation;
-};
-
 layout(std140, row_major, binding = 0) uniform Camera {
     mat4 T_sky_camera;
     vec2 focal;  vec2 centre;
     vec2 size;   float clip_m;  int light_count;
-    Light lights[LIGHTS_MAX];
+    vec4 lights[6 * LIGHTS_MAX];  // Not structs: PyOpenGL would take seconds to list each field of each.
 } camera;
 
 layout(std140, row_major, binding = 1) uniform Geom {

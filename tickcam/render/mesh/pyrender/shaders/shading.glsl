@@ -2,6 +2,24 @@
 
 layout(binding = SKY_UNIT) uniform samplerCube sky;
 
+struct Light {
+    vec3 pos;        bool is_local;
+    vec3 direction;  bool is_spot;
+    vec3 ambient;    float cutoff_cosine;
+    vec3 diffuse;    float exponent;
+    vec3 specular;
+    vec3 attenuation;
+};
+
+Light light_number(int n) {
+    vec4 rows[6];
+    for (int row = 0; row < 6; row++) rows[row] = camera.lights[6 * n + row];
+    return Light(
+        rows[0].xyz, rows[0].w != 0, rows[1].xyz, rows[1].w != 0, rows[2].rgb, rows[2].w,
+        rows[3].rgb, rows[3].w, rows[4].rgb, rows[5].xyz
+    );
+}
+
 // Unlike pow, this is defined at 0.
 float power(float base, float exponent) {
     return pow(max(base, 1e-30), exponent);
@@ -11,22 +29,21 @@ float power(float base, float exponent) {
 vec3 lit_color(vec3 point, vec3 normal) {
     vec3 matt = vec3(geom.emission), glossy = vec3(0);
     for (int n = 0; n < camera.light_count; n++) {
-        vec3 towards = -camera.lights[n].direction;
+        Light light = light_number(n);
+        vec3 towards = -light.direction;
         float strength = 1;
-        if (camera.lights[n].is_local) {
-            vec3 offset = camera.lights[n].pos - point;
+        if (light.is_local) {
+            vec3 offset = light.pos - point;
             float range = length(offset) + 1e-15, on_axis = dot(offset, towards) / range;
             towards = offset / range;
-            strength /= dot(camera.lights[n].attenuation, vec3(1, range, range * range));
-            if (camera.lights[n].is_spot) {
-                bool is_in_beam = on_axis >= camera.lights[n].cutoff_cosine;
-                strength *= is_in_beam ? power(on_axis, camera.lights[n].exponent) : 0;
-            }
+            strength /= dot(light.attenuation, vec3(1, range, range * range));
+            float beam = on_axis >= light.cutoff_cosine ? power(on_axis, light.exponent) : 0;
+            if (light.is_spot) strength *= beam;
         }
         float cosine = dot(normal, towards);
-        matt += strength * (camera.lights[n].ambient + max(cosine, 0) * camera.lights[n].diffuse);
+        matt += strength * (light.ambient + max(cosine, 0) * light.diffuse);
         float gloss = power(dot(normal, normalize(towards - normalize(point))), geom.specular_exponent);
-        if (cosine > 0) glossy += strength * gloss * camera.lights[n].specular;
+        if (cosine > 0) glossy += strength * gloss * light.specular;
     }
     return clamp(matt * geom.rgba.rgb + geom.specular * glossy, 0, 1);
 }
