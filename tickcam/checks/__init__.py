@@ -1,6 +1,7 @@
 """Checks that a user can run on a rig, from the command line or from pytest."""
 
+from tickcam.checks.calibration.check import calib
 from tickcam.checks.report import Report
 from tickcam.checks.timing_check import timing
 
-__all__ = ["Report", "timing"]
+__all__ = ["Report", "calib", "timing"]

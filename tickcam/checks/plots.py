@@ -1,7 +1,8 @@
-"""Scatter plots as inline SVG, so that a report is one file and needs no plotting library."""
+"""Scatter plots and pictures as inline HTML, so that a report is one file and needs no plotting library."""
 
+import base64
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +18,19 @@ class Plot:
     x: np.ndarray  # (N,)
     y: np.ndarray  # (N,)
     band: tuple[float, float]  # The values of y that pass.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Picture:
+    title: str
+    caption: str
+    jpeg: bytes = field(repr=False)
+
+
+def figure(picture: Picture) -> str:
+    title, source = html.escape(picture.title), base64.b64encode(picture.jpeg).decode()
+    caption = f"<figcaption><b>{title}.</b> {html.escape(picture.caption)}</figcaption>"
+    return f'<figure><img alt="{title}" src="data:image/jpeg;base64,{source}">{caption}</figure>'
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,21 @@ from pathlib import Path
 
 import msgspec
 
-from tickcam.checks.plots import Plot, svg
+from tickcam.checks.plots import Picture, Plot, figure, svg
 from tickcam.errors import InputError
 
 JSON_VERSION = 1
 COLUMNS = ("subject", "measure", "value", "limit", "result")
+NOT_CHECKED = "cannot be checked"  # The measure of a finding that fails for want of a verdict.
 
 _STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; max-width: 62rem; margin: 2rem auto;
+       padding: 0 1rem }
 table { border-collapse: collapse; margin-bottom: 2rem }
 th, td { text-align: left; padding: .25rem 1.2rem .25rem .4rem; border-bottom: 1px solid #dde2ea }
 .pass { color: #14713d } .fail { color: #b3261e; font-weight: 600 } tr.fail { background: #fdf0ef }
 svg { max-width: 100%; height: auto; margin: 0 .6rem .8rem 0 }
+figure { margin: 0 0 1.5rem } img { display: block; max-width: 100% }
 """
 
 
@@ -38,6 +41,8 @@ class Report:
     check: str
     findings: tuple[Finding, ...]
     plots: tuple[Plot, ...] = ()
+    pictures: tuple[Picture, ...] = ()
+    notes: tuple[str, ...] = ()  # What was left out, or what a reader should know.
 
     @property
     def ok(self) -> bool:
@@ -50,11 +55,11 @@ class Report:
         rows = [COLUMNS, *map(_row, self.findings)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, self._verdict()])
+        return "\n".join([*lines, *(f"Note: {_printable(note)}" for note in self.notes), self._verdict()])
 
     def to_json(self) -> str:
         content = {"version": JSON_VERSION, "check": self.check, "ok": self.ok, "findings": self.findings}
-        return msgspec.json.format(msgspec.json.encode(content)).decode()
+        return msgspec.json.format(msgspec.json.encode(content | {"notes": self.notes})).decode()
 
     def to_html(self) -> str:
         def cells(tag: str, texts: tuple[str, ...]) -> str:
@@ -69,7 +74,9 @@ class Report:
                 f"<table><tr>{cells('th', COLUMNS)}</tr>",
                 *rows,
                 "</table>",
+                *(f"<p>{html.escape(note)}</p>" for note in self.notes),
                 *map(svg, self.plots),
+                *map(figure, self.pictures),
                 "</html>",
             ]
         )
@@ -91,7 +98,11 @@ class Report:
         return f"{self.check.capitalize()}: {outcome}"
 
 
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def _row(finding: Finding) -> tuple[str, ...]:
-    subject = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in finding.subject)
+    subject, measure = _printable(finding.subject), _printable(finding.measure)
     value = f"{round(finding.value, 4) + 0.0:.6g} {finding.unit}".strip()
-    return subject, finding.measure, value, finding.limit, "pass" if finding.ok else "FAIL"
+    return subject, measure, value, finding.limit, "pass" if finding.ok else "FAIL"

@@ -25,6 +25,7 @@ checks = typer.Typer(
 
 
 def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
+    from tickcam.checks.report import NOT_CHECKED
     from tickcam.cli.physics import tidy_mujoco
 
     with reporting(failure_status=EXIT_COULD_NOT_RUN), tidy_mujoco():
@@ -33,7 +34,8 @@ def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
         page = report.write(out)
         results.print(report.to_json() if as_json else str(report), soft_wrap=True)
         say(f"Report: {printable(page)}")
-    raise typer.Exit(0 if report.ok else EXIT_FAILED)
+    failed = {finding.measure for finding in report.findings if not finding.ok}
+    raise typer.Exit(0 if report.ok else EXIT_COULD_NOT_RUN if failed == {NOT_CHECKED} else EXIT_FAILED)
 
 
 @checks.command()
@@ -55,3 +57,20 @@ def timing(
         out,
         as_json,
     )
+
+
+@checks.command()
+def calib(
+    rig: Annotated[Path, Argument(metavar="RIG", help="The sensors: a YAML or JSON file, or a preset.")],
+    model: Annotated[Path | None, Option(metavar="FILE", help="The model that the rig is for.")] = None,
+    believed: Annotated[
+        Path | None, Option(metavar="FILE", help="The calibration file or rig that your stack believes.")
+    ] = None,
+    workers: options.Workers = 1,
+    out: ReportFolder = Path("out/check"),
+    as_json: AsJson = False,
+) -> None:
+    """Check each camera's intrinsics and mount on a ChArUco target, and depth and lidar on its colours."""
+    from tickcam.checks import calib as check
+
+    _conclude(lambda: check(rig, model=model, believed=believed, workers=workers), out, as_json)

@@ -1,0 +1,226 @@
+"""The calibration check passes on healthy rigs, and fails on each planted error."""
+
+import base64
+import functools
+import json
+import re
+
+import cv2
+import mujoco
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from scipy.spatial.transform import Rotation
+from typer.testing import CliRunner
+
+import tickcam
+from tests.support.sims import pinhole, rig
+from tickcam.calib import frames
+from tickcam.calib.files import Calibration
+from tickcam.calib.noise import CameraNoise, LidarNoise
+from tickcam.checks import calib
+from tickcam.checks.calibration import shots
+from tickcam.cli.check import checks
+from tickcam.render.camera import CameraPipeline
+from tickcam.render.lidar import LidarPipeline
+
+LENS = tickcam.Intrinsics(width=256, height=192, fx=210, fy=208, cx=129.2, cy=94.1)
+EYE = tickcam.Camera(body="hand", pos=(0.1, 0.02, 0.05), rpy_deg=(3, 10, 0), intrinsics=LENS)
+TOP = tickcam.Lidar(body="hand", pos=(0.05, 0, 0.12), preset="velodyne-vlp16", near_m=0.1)
+RIG = rig(eye=EYE, top=TOP)
+
+
+def failures(report):
+    return {finding.measure for finding in report.findings if not finding.ok}
+
+
+def value_of(report, measure):
+    (value,) = (finding.value for finding in report.findings if finding.measure == measure)
+    return value
+
+
+@functools.cache
+def _clean_session():
+    from tickcam.checks.calibration.claims import Robot, stated_by
+
+    return shots.photograph("eye", RIG, Robot(None), stated_by(RIG, Robot(None)), 0)
+
+
+@pytest.fixture
+def photographed(monkeypatch):
+    """The pictures of `RIG` do not depend on what is believed of it, so they are taken once."""
+    session = _clean_session()
+    monkeypatch.setattr(shots, "photograph", lambda *_: session)
+
+
+@pytest.mark.parametrize("preset", ["unitree-go2", "unitree-g1", "ufactory-xarm7"])
+def test_each_preset_passes(preset, pool):
+    preset_rig = tickcam.Rig.load(preset)
+    report = calib(preset_rig, workers=pool)
+    assert report.ok and not report.notes, report
+    (lens,) = (camera.intrinsics for camera in preset_rig.cameras.values())
+    for kind in ("mesh", "splats"):
+        assert value_of(report, f"{kind}: reprojection error") < 0.05
+        if preset_rig.lidars:
+            assert value_of(report, f"{kind}: lidar 'lidar' on the colours") < 0.2
+        if lens.model == "pinhole":
+            assert value_of(report, f"{kind}: fx by cv2.calibrateCamera") == pytest.approx(lens.fx, rel=0.002)
+
+
+@pytest.mark.parametrize(
+    ("model", "focal", "distortion"),
+    [
+        ("plumb_bob", 200, (-0.25, 0.07, 0.002, -0.001, 0)),
+        ("rational_polynomial", 170, (0.7, -0.1, 0.001, 0, 0, 1.0, 0.05, -0.02)),
+        ("double_sphere", 100, (-0.2, 0.58)),
+        ("mei", 300, (1.4, -0.1, 0.05, 0.001, 0)),
+    ],
+)
+def test_each_lens_passes_with_noise(model, focal, distortion):
+    lens = replace(LENS, fx=focal, fy=focal, model=model, distortion=distortion)
+    eye = replace(EYE, intrinsics=lens, outputs=("range",), noise=CameraNoise(), exposure_ev=2)
+    report = calib(rig(eye=eye, top=replace(TOP, noise=LidarNoise())), workers=0)
+    assert report.ok and not report.notes, report
+    assert value_of(report, "splats: range on the colours") > 0
+
+
+def _turned(sensor_spec):
+    """Return the spec turned by half a degree about its own z axis: for a camera, the hardest to see."""
+    turn = Rotation.from_euler("z", 0.5, degrees=True).as_matrix()
+    return replace(
+        sensor_spec,
+        quat_wxyz=frames.quat_from_rotation(frames.rotation_from_quat(sensor_spec.quat_wxyz) @ turn),
+    )
+
+
+def _moved(sensor):
+    return replace(sensor, pos=(sensor.pos[0] + 0.005, *sensor.pos[1:]))
+
+
+def _off_centre(camera):
+    return replace(camera, intrinsics=replace(LENS, cx=LENS.cx + 1))
+
+
+def _longer(camera):
+    return replace(camera, intrinsics=replace(LENS, fx=1.01 * LENS.fx, fy=1.01 * LENS.fy))
+
+
+@pytest.mark.parametrize(
+    ("plant", "blamed", "size"),
+    [
+        (_off_centre, ["cx"], LENS.cx + 1),
+        (_longer, ["fx", "fy"], 1.01 * LENS.fx),
+        (_turned, ["mount's angle"], 0.5),
+        (_moved, ["mount's position"], 5),
+    ],
+)
+def test_an_error_in_the_renderer_is_found_and_named(plant, blamed, size, monkeypatch):
+    start = CameraPipeline.__init__
+    monkeypatch.setattr(CameraPipeline, "__init__", lambda self, spec, *rest: start(self, plant(spec), *rest))
+    report = calib(rig(eye=replace(EYE, outputs=("rgb",))), workers=0)
+    expected = {f"{kind}: {each}" for kind in ("mesh", "splats") for each in ("reprojection error", *blamed)}
+    assert {each for each in failures(report) if "cv2" not in each} == expected, report
+    assert value_of(report, f"mesh: {blamed[0]}") == pytest.approx(size, abs=0.1 if size < 1 else 0.3)
+
+
+def test_depth_and_lidar_that_are_off_the_colours_are_found(monkeypatch):
+    finish, start = CameraPipeline.finish, LidarPipeline.__init__
+
+    def shifted_depth(*args):
+        arrays, objects = finish(*args)
+        return arrays | {"depth": np.roll(arrays["depth"], 1, axis=1)}, objects
+
+    monkeypatch.setattr(CameraPipeline, "finish", shifted_depth)
+    monkeypatch.setattr(LidarPipeline, "__init__", lambda self, spec, *rest: start(self, _moved(spec), *rest))
+    sources = [f"{kind}: {each}" for kind in ("mesh", "splats") for each in ("depth", "lidar 'top'")]
+    assert failures(calib(RIG, workers=0)) == {f"{source} on the colours" for source in sources}
+
+
+@pytest.mark.parametrize(
+    ("believed", "blamed"),
+    [
+        (RIG, []),
+        (rig(eye=_off_centre(EYE)), ["reprojection error", "cx"]),
+        (rig(eye=_longer(EYE)), ["reprojection error", "fx", "fy"]),
+        (rig(eye=replace(EYE, rpy_deg=(3.5, 10, 0))), ["reprojection error", "mount's angle"]),
+        (rig(eye=_moved(EYE)), ["reprojection error", "mount's position"]),
+        (rig(eye=EYE, top=_moved(TOP)), ["mount's position"]),
+        (rig(eye=EYE, top=replace(TOP, rpy_deg=(0, 0, 0.5))), ["mount's angle"]),
+        ({"left": Calibration(intrinsics=LENS)}, []),
+        (rig(eye=replace(EYE, size=(512, 384))), []),
+    ],
+)
+def test_a_believed_calibration_is_compared(believed, blamed, photographed):
+    report = calib(RIG, believed=believed, workers=0)
+    assert failures(report) == {f"believed: {each}" for each in blamed}, report
+    assert value_of(report, "believed: cx") == pytest.approx(LENS.cx, abs=0.15)
+
+
+def test_a_model_gives_cameras_sites_and_the_way_between_bodies():
+    model = mujoco.MjModel.from_xml_string(
+        """<mujoco><worldbody><body pos="1 2 3" euler="0 20 50">
+        <camera name="own" pos=".1 0 0" xyaxes="0 -1 0 0 0 1" fovy="55" resolution="200 150"/>
+        <body pos="0 .03 .06" euler="10 0 0"><site name="mast" euler="0 5 0"/></body>
+        </body></worldbody></mujoco>"""
+    )
+    own = rig(eye=tickcam.Camera(mjcf="own"), top=replace(TOP, body=None, site="mast"))
+    report = calib(own, model=model, workers=0)
+    assert report.ok and not report.notes, report
+    assert value_of(report, "mesh: fy") == pytest.approx(75 / np.tan(np.radians(27.5)), rel=0.002)
+    with pytest.raises(tickcam.TickcamError, match="give that model"):
+        calib(own, workers=0)
+
+
+def test_a_camera_that_shows_nothing_fails_with_a_picture():
+    report = calib(rig(eye=replace(EYE, intrinsics=pinhole(120, 120), exposure_ev=-20)), workers=0)
+    assert failures(report) == {"mesh: views with the target", "splats: views with the target"}
+    assert "could not read" in report.notes[0] and len(report.pictures) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"rig": rig(top=TOP)}, "no camera"),
+        ({"believed": 7}, "believed must be"),
+        ({"believed": "missing.yaml"}, "missing.yaml"),
+        ({"believed": rig(a=EYE, b=EYE)}, "shares no camera"),
+        ({"believed": rig(eye=replace(EYE, body="foot"))}, "give the model"),
+    ],
+)
+def test_bad_input_is_refused(arguments, message):
+    with pytest.raises(tickcam.TickcamError, match=message):
+        calib(**{"rig": RIG, "workers": 0} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ("rig.yaml --believed rig.yaml", 0),
+        ("rig.yaml --believed good.yaml", 0),
+        ("rig.yaml --believed bad.yaml", 1),
+        ("rig.yaml --believed moved.yaml", 1),
+        ("rig.yaml --believed junk.yaml", 2),
+        ("tiny.yaml", 3),
+    ],
+)
+def test_the_command(arguments, status, photographed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Calibration(intrinsics=LENS).to_camera_info("good.yaml")
+    Calibration(intrinsics=_off_centre(EYE).intrinsics).to_camera_info("bad.yaml")
+    eye = {"body": "hand", "pos": EYE.pos, "rpy_deg": EYE.rpy_deg, "calibration": "good.yaml"}
+    top = {"body": "hand", "pos": TOP.pos, "preset": TOP.preset}
+    for name, changes in {"rig": {}, "moved": {"pos": _moved(EYE).pos}, "tiny": {"size": (64, 48)}}.items():
+        content = {"cameras": {"<b>eye": eye | changes}, "lidars": {"top": top}}
+        (tmp_path / f"{name}.yaml").write_text(json.dumps(content))
+    (tmp_path / "junk.yaml").write_text("hello: 1")
+    result = CliRunner().invoke(checks, ["calib", *arguments.split(), "--json", "--workers", "0"])
+    assert result.exit_code == status, result.output
+    if status != 2:
+        content = json.loads((tmp_path / "out/check/calib.json").read_text())
+        assert (content["check"], content["ok"]) == ("calib", status == 0)
+        page = (tmp_path / "out/check/calib.html").read_text()
+        pictures = [
+            np.frombuffer(base64.b64decode(each), np.uint8) for each in re.findall('base64,([^"]+)', page)
+        ]
+        assert "<b>eye" not in page and len(pictures) == (0 if status == 3 else 7)
+        assert all(cv2.imdecode(each, cv2.IMREAD_COLOR).std() > 20 for each in pictures)

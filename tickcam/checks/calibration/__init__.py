@@ -1,0 +1,1 @@
+"""The calibration check. docs/check-calib.md says what it measures."""

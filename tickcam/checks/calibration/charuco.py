@@ -1,0 +1,133 @@
+"""A ChArUco target, as geoms and as splats, and its detection with OpenCV.
+
+The target's frame is at its centre: x to the right, y down and z away from the viewer.
+"""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import mujoco
+import numpy as np
+from scipy.ndimage import map_coordinates
+
+CELLS = 10  # Along a square. A marker takes the middle six.
+WHITE, BLACK = 0.85, 0.1
+
+_DETECTED_SQUARE_PX = 60  # Markers are read from a copy of the image in which squares have about this size.
+_GAMMAS = (1.0, 2.5)  # The second thins white that has spread, as splats and overexposure make it.
+_WINDOW_SHARE = 0.2  # Of a square: a corner is refined this far around it, which stops short of the markers.
+_REFINEMENTS, _SETTLED_PX = 10, 0.01
+_SPLATS_PER_CELL = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    columns: int  # Of squares.
+    rows: int
+    square_m: float
+    square_px: float  # About how large a square is in the images.
+    brightness: float  # Under 1 for a camera whose exposure would wash the target out.
+
+    @property
+    def window_px(self) -> float:
+        return self.square_px * _WINDOW_SHARE
+
+    @functools.cached_property
+    def corners(self) -> np.ndarray:
+        """(N, 3), by OpenCV's numbers."""
+        in_squares = np.reshape(self._board.getChessboardCorners(), (-1, 3)).astype(float)
+        return (in_squares - (self.columns / 2, self.rows / 2, 0)) * self.square_m
+
+    def add_geoms(self, spec: mujoco.MjSpec, body: mujoco.MjsBody) -> None:
+        """Add a white mesh and a black one, which lie edge to edge."""
+        is_white, cell_m = self._cells, self.square_m / CELLS
+        rows, columns = is_white.shape
+        y, x = np.indices((rows + 1, columns + 1)).reshape(2, -1)
+        vertices = np.column_stack([x - columns / 2, y - rows / 2, 0 * x]) * cell_m
+        for name, shade, chosen in (("white", WHITE, is_white), ("black", BLACK, ~is_white)):
+            row, column = np.nonzero(chosen)
+            faces = (row * (columns + 1) + column)[:, None] + (0, columns + 1, 1, 1, columns + 1, columns + 2)
+            used, faces = np.unique(faces.ravel(), return_inverse=True)
+            mesh = spec.add_mesh(name=name, uservert=vertices[used].ravel(), userface=faces)
+            mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
+            spec.add_material(name=name, rgba=(*[shade * self.brightness] * 3, 1), emission=1, specular=0)
+            body.add_geom(
+                type=mujoco.mjtGeom.mjGEOM_MESH, meshname=name, material=name, contype=0, conaffinity=0
+            )
+
+    def write_splats(self, path: Path) -> None:
+        """Write the white cells only. With two colours, the nearer would creep over the other at a slant."""
+        is_white = self._cells.repeat(_SPLATS_PER_CELL, 0).repeat(_SPLATS_PER_CELL, 1)
+        step_m = self.square_m / CELLS / _SPLATS_PER_CELL
+        y, x = (np.argwhere(is_white) - (np.array(is_white.shape) - 1) / 2).T * step_m
+        columns = {"x": x, "y": y, "z": 0, "opacity": 0.5, "rot_0": 1, "rot_1": 0, "rot_2": 0, "rot_3": 0}
+        columns |= {f"f_dc_{n}": (2 * self.brightness - 1) * np.sqrt(np.pi) for n in range(3)}
+        columns |= {f"scale_{n}": np.log(step_m * share) for n, share in enumerate((0.55, 0.55, 0.001))}
+        header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(x)}"]
+        header += [*(f"property float {name}" for name in columns), "end_header", ""]
+        table = np.column_stack(np.broadcast_arrays(*columns.values())).astype("<f4")
+        path.write_bytes("\n".join(header).encode() + table.tobytes())
+
+    def detect(self, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the numbers of the corners that are found, and their (N, 2) pixels."""
+        grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+        size = np.ceil(np.array(grey.shape[::-1]) * _DETECTED_SQUARE_PX / self.square_px).astype(int)
+        filtering = cv2.INTER_AREA if self.square_px > _DETECTED_SQUARE_PX else cv2.INTER_CUBIC
+        copy = cv2.resize(grey, size.tolist(), interpolation=filtering)
+        levels = np.minimum(np.arange(256) / max(int(copy.max()), 1), 1)
+        readings = [self._read(cv2.LUT(copy, (255 * levels**gamma).astype(np.uint8))) for gamma in _GAMMAS]
+        numbers, rough = max(readings, key=lambda reading: len(reading[0]))
+        pixels = _refined(grey, (rough + 0.5) * grey.shape[::-1] / size - 0.5, self.window_px)
+        found = np.isfinite(pixels[:, 0])
+        return numbers[found], pixels[found]
+
+    def _read(self, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        settings = cv2.aruco.DetectorParameters()
+        settings.minMarkerDistanceRate = 0.02  # Or else a black square counts as the marker beside it.
+        # Blur leaves only the middle of a marker's cell its own colour.
+        settings.perspectiveRemovePixelPerCell, settings.perspectiveRemoveIgnoredMarginPerCell = 8, 0.38
+        settings.adaptiveThreshWinSizeMin = settings.adaptiveThreshWinSizeMax = _DETECTED_SQUARE_PX // 2 + 1
+        pixels, numbers, _, _ = cv2.aruco.CharucoDetector(self._board, detectorParams=settings).detectBoard(
+            grey
+        )
+        if numbers is None or not len(numbers):
+            return np.empty(0, int), np.empty((0, 2))
+        return np.ravel(numbers), np.reshape(pixels, (-1, 2)).astype(float)
+
+    @functools.cached_property
+    def _board(self) -> cv2.aruco.CharucoBoard:
+        markers = cv2.aruco.getPredefinedDictionary(cv2.aruco.DICT_4X4_50)
+        return cv2.aruco.CharucoBoard((self.columns, self.rows), 1.0, 6 / CELLS, markers)
+
+    @functools.cached_property
+    def _cells(self) -> np.ndarray:
+        """Which cells are white, with a margin of half a square."""
+        image = self._board.generateImage((self.columns * CELLS * 10, self.rows * CELLS * 10))
+        return np.pad(image[5::10, 5::10] > 127, CELLS // 2, constant_values=True)
+
+
+def _refined(grey: np.ndarray, pixels: np.ndarray, window_px: float) -> np.ndarray:
+    """Move each corner to the point about which a half turn leaves the image the same; NaN if it has none.
+
+    Unlike `cv2.cornerSubPix`, this is unbiased however blurred the image is and however near the markers are.
+    """
+    smooth = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), max(window_px / 6, 0.7))
+    grid = np.mgrid[-4:5, 0:5].reshape(2, -1).T / 4
+    offsets = window_px * grid[np.linalg.norm(grid, axis=1) <= 1]
+
+    def asymmetry(centres: np.ndarray) -> np.ndarray:
+        places = centres[:, None] + np.array([offsets, -offsets])[:, None]
+        one, other = map_coordinates(smooth, (places[..., 1], places[..., 0]), order=1, mode="nearest")
+        return one - other
+
+    refined = pixels.copy()
+    for _ in range(_REFINEMENTS):
+        slopes = np.stack([asymmetry(refined + s) - asymmetry(refined - s) for s in np.eye(2) / 2], axis=-1)
+        step = (np.linalg.pinv(slopes) @ asymmetry(refined)[..., None])[..., 0]
+        refined -= step.clip(-window_px / 4, window_px / 4)
+        is_lost = (np.abs(step) > _SETTLED_PX).any(axis=1) | (np.abs(refined - pixels) > window_px).any(
+            axis=1
+        )
+    return np.where(is_lost[:, None], np.nan, refined)

@@ -1,0 +1,69 @@
+"""The calibration check: each camera of a rig looks at a ChArUco target, and OpenCV says what it saw."""
+
+from contextlib import nullcontext
+
+from tickcam.checks.calibration.claims import Believed, Claims, Robot, believed_of, stated_by
+from tickcam.checks.report import NOT_CHECKED, Finding, Report
+from tickcam.errors import InputError
+from tickcam.pool.pool import Pool, check_count
+from tickcam.sim.binding import RigLike, as_rig
+from tickcam.sim.models import ModelLike, as_model
+
+
+def calib(
+    rig: RigLike,
+    *,
+    model: ModelLike | None = None,
+    believed: Believed | None = None,
+    workers: int | Pool = 1,
+) -> Report:
+    """Check that each camera's images follow its intrinsics and mount, and that depth and lidar sit on them.
+
+    Args:
+        rig: A `Rig`, a rig file or the name of a preset.
+        model: The model that the rig names parts of, as an `MjModel` or a path. It is not drawn. It is needed
+            only for the model's own cameras, and to relate sensors that are on different bodies.
+        believed: What your stack believes: a calibration file, a rig file, a `Rig`, or what
+            `load_calibration` returns. It must describe the same images.
+        workers: As in `attach`.
+    """
+    # These bring in OpenCV and SciPy, which the other checks do without.
+    from tickcam.checks.calibration.judge import Results, judge
+    from tickcam.checks.calibration.plan import SIDE_MIN_PX
+    from tickcam.checks.calibration.shots import photograph
+
+    rig, robot = as_rig(rig), Robot(None if model is None else as_model(model))
+    if not rig.cameras:
+        raise InputError("The rig has no camera, and the calibration check measures everything against one.")
+    if not isinstance(workers, Pool):
+        check_count(workers)
+    stated = stated_by(rig, robot)
+    theirs = Claims() if believed is None else believed_of(believed, rig, robot, stated)
+    results = Results(notes=theirs.notes)
+    with Pool.local(workers) if isinstance(workers, int) and workers else nullcontext(workers) as pool:
+        for name, camera in rig.cameras.items():
+            if (side := min(stated.lenses[name].width, stated.lenses[name].height)) < SIDE_MIN_PX:
+                limit = f"a shorter side of {SIDE_MIN_PX} or more"
+                results.findings.append(
+                    Finding(subject=name, measure=NOT_CHECKED, ok=False, value=side, unit="px", limit=limit)
+                )
+                results.notes.append(
+                    f"{name}: no target can be read in so small an image. Give a larger size."
+                )
+                continue
+            judge(name, photograph(name, rig, robot, stated, pool), stated, theirs, results)
+            results.notes += [
+                f"{name}: lidar {each!r} is on another part of the robot. To compare them, give the model."
+                for each, lidar in rig.lidars.items()
+                if not robot.relates(camera, lidar)
+            ]
+    for name in rig.lidars:
+        if name in theirs.mounts:
+            results.mount(name, "believed", stated.mounts[name], theirs.mounts[name], (0, 0))
+    return Report(
+        check="calib",
+        findings=tuple(results.findings),
+        plots=tuple(results.plots),
+        pictures=tuple(results.pictures),
+        notes=tuple(results.notes),
+    )
