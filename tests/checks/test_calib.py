@@ -20,6 +20,7 @@ from tickcam.calib.files import Calibration
 from tickcam.calib.noise import CameraNoise, LidarNoise
 from tickcam.checks import calib
 from tickcam.checks.calibration import shots
+from tickcam.checks.calibration.claims import Robot, believed_of, stated_by
 from tickcam.cli.check import checks
 from tickcam.render.camera import CameraPipeline
 from tickcam.render.lidar import LidarPipeline
@@ -41,8 +42,6 @@ def value_of(report, measure):
 
 @functools.cache
 def _clean_session():
-    from tickcam.checks.calibration.claims import Robot, stated_by
-
     return shots.photograph("eye", RIG, Robot(None), stated_by(RIG, Robot(None)), 0)
 
 
@@ -154,6 +153,17 @@ def test_a_believed_calibration_is_compared(believed, blamed, photographed):
     report = calib(RIG, believed=believed, workers=0)
     assert failures(report) == {f"believed: {each}" for each in blamed}, report
     assert value_of(report, "believed: cx") == pytest.approx(LENS.cx, abs=0.15)
+
+
+def test_a_file_places_its_second_camera_from_its_first():
+    left = replace(EYE, pos=(0, 0, 0), rpy_deg=None)
+    pair = rig(left=left, right=replace(left, pos=(0, -0.1, 0)))
+    T_imu_left, T_left_right = frames.transform_from_pose([(1, 2, 3, 1, 2, 3, 4), (0.105, 0, 0, 1, 0, 0, 0)])
+    poses = {"left": T_imu_left, "right": T_imu_left @ T_left_right}
+    file = {name: Calibration(intrinsics=LENS, T_rig_camera=T) for name, T in poses.items()}
+    mounts = believed_of(file, pair, Robot(None), stated_by(pair, Robot(None))).mounts
+    assert list(mounts) == ["right"]
+    np.testing.assert_allclose(mounts["right"][:3, 3], (0, -0.105, 0), atol=1e-12)
 
 
 def test_a_model_gives_cameras_sites_and_the_way_between_bodies():

@@ -127,7 +127,7 @@ def _refined(grey: np.ndarray, pixels: np.ndarray, window_px: float) -> np.ndarr
         slopes = np.stack([asymmetry(refined + s) - asymmetry(refined - s) for s in np.eye(2) / 2], axis=-1)
         step = (np.linalg.pinv(slopes) @ asymmetry(refined)[..., None])[..., 0]
         refined -= step.clip(-window_px / 4, window_px / 4)
-        is_lost = (np.abs(step) > _SETTLED_PX).any(axis=1) | (np.abs(refined - pixels) > window_px).any(
-            axis=1
-        )
+        if not (np.abs(step) > _SETTLED_PX / 2).any():
+            break
+    is_lost = (np.abs(step) > _SETTLED_PX).any(axis=1) | (np.abs(refined - pixels) > window_px).any(axis=1)
     return np.where(is_lost[:, None], np.nan, refined)

@@ -14,7 +14,7 @@ from tickcam.calib.lenses import lens_of
 from tickcam.checks.calibration.shots import Shot
 
 _NO_RAY_PX = 100.0  # The error of a corner that the lens cannot project.
-_EVALUATIONS_MAX = 60
+_SOLVER = {"method": "lm", "x_scale": "jac", "ftol": 1e-4, "max_nfev": 500}
 _OPENCV_MODELS = ("pinhole", "plumb_bob", "rational_polynomial")
 
 
@@ -68,7 +68,7 @@ def hand_eye(shots: Sequence[Shot], lens: Intrinsics, T_robot_camera: np.ndarray
         on_plane = (lens_of(lens).project(in_camera) - given[2:]) / given[:2]
         return _errors(found, on_plane * numbers[:2] + numbers[2:4]).ravel()
 
-    fit = least_squares(errors, np.append(given, np.zeros(12)), x_scale="jac", max_nfev=_EVALUATIONS_MAX)
+    fit = least_squares(errors, np.append(given, np.zeros(12)), **_SOLVER)
     spreads = np.linalg.norm(np.linalg.pinv(fit.jac), axis=1) * np.sqrt(np.mean(fit.fun**2))
     return Recovered(
         lens=fit.x[:4],
@@ -87,7 +87,7 @@ def pose_from_colour(shot: Shot, lens: Intrinsics, T_robot_camera: np.ndarray) -
         points = carried(start @ _nudge(numbers), shot.corners)
         return _errors(shot.pixels, lens_of(lens).project(points)).ravel()
 
-    fit = least_squares(errors, np.zeros(6), x_scale="jac", max_nfev=_EVALUATIONS_MAX)
+    fit = least_squares(errors, np.zeros(6), **_SOLVER)
     return frames.invert(start @ _nudge(fit.x))
 
 

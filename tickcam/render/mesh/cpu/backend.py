@@ -1,5 +1,6 @@
 """The back end's face: loads a world, and draws batches of views into new arrays."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,23 +25,40 @@ _PIXEL_MAX = 1 << 20  # Kernels hold pixel coordinates in float32.
 _NO_CANVAS = (0, 0, 0, 0, 0, 0)
 
 
+class _Scratch:
+    """Memory for finding edges, which all scenes of a back end share."""
+
+    def __init__(self) -> None:
+        self._planes = np.zeros((3, 0), np.int32)
+        self.is_clear = True  # False after a batch that was interrupted.
+
+    def take(self, views: Sequence[View]) -> list[np.ndarray]:
+        """Return three planes for each view: geoms, parts, and shares, which are all zero."""
+        ends = np.cumsum([view.color * view.rect[2] * view.rect[3] + SLACK_PIXELS for view in views])
+        if ends[-1] > self._planes.shape[1] or not self.is_clear:
+            self._planes = np.zeros((3, ends[-1]), np.int32)
+        self.is_clear = False
+        return [self._planes[:, start:end] for start, end in itertools.pairwise((0, *ends))]
+
+
 class CpuMeshes:
     version = "2"
     hardware = jit.instruction_set()
 
+    def __init__(self) -> None:
+        self._scratch = _Scratch()
+
     def load(self, world: World, assets: Assets) -> "CpuMeshScene":
-        return CpuMeshScene(world, assets)
+        return CpuMeshScene(world, assets, self._scratch)
 
 
 class CpuMeshScene:
-    def __init__(self, world: World, assets: Assets) -> None:
-        self._tables = build_tables(world, assets)
+    def __init__(self, world: World, assets: Assets, scratch: _Scratch) -> None:
+        self._tables, self._scratch = build_tables(world, assets), scratch
         entities = np.concatenate([self._tables.geoms["entity"], self._tables.lights["entity"]])
         if entities.min() < 0 or entities.max() >= len(world.entities):
             raise InputError(f"A geom or light rides on none of the world's {len(world.entities)} entities.")
         self._entities_used = int(entities.max()) + 1
-        self._scratch = np.zeros((3, 0), np.int32)
-        self._is_scratch_clear = True  # False after a batch that was interrupted.
 
     def draw(self, views: Sequence[View]) -> list[MeshImage]:
         size = max(_PLACEMENTS_MAX // len(self._tables.geoms), 1)
@@ -56,7 +74,7 @@ class CpuMeshScene:
         lights = tables.lights[None].repeat(len(views), axis=0)
         for view in views:
             self._check(view)
-        images, scratches = [], self._scratches(views)
+        images, scratches = [], self._scratch.take(views)
         for n, view in enumerate(views):
             lens = view.fx, view.fy, view.cx, view.cy, view.clip_m, *view.rect, view.color
             cameras[n] = (*lens, 0, 0, _NO_CANVAS, _NO_CANVAS, 0)
@@ -85,16 +103,8 @@ class CpuMeshScene:
             replace(image, edges=_edges(*scratch)) if view.color else image
             for view, image, scratch in zip(views, images, scratches, strict=True)
         ]
-        self._is_scratch_clear = True
+        self._scratch.is_clear = True
         return images
-
-    def _scratches(self, views: Sequence[View]) -> list[np.ndarray]:
-        """Return three planes for each view: geoms, parts, and shares, which are all zero."""
-        ends = np.cumsum([view.color * view.rect[2] * view.rect[3] + SLACK_PIXELS for view in views])
-        if ends[-1] > self._scratch.shape[1] or not self._is_scratch_clear:
-            self._scratch = np.zeros((3, ends[-1]), np.int32)
-        self._is_scratch_clear = False
-        return np.split(self._scratch, ends, axis=1)[:-1]
 
     def _check(self, view: View) -> None:
         """Refuse what would take a kernel out of bounds."""
