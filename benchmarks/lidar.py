@@ -1,4 +1,4 @@
-"""32 x 1024 rays at the Go2, against `mj_multiRay`; and a VLP-16 in the kitchen, against the clock."""
+"""32 x 1024 rays at the Go2, against `mj_multiRay`; and moving lidars in the kitchen, against the clock."""
 
 import sys
 from collections.abc import Iterator
@@ -75,3 +75,4 @@ def _in_kitchen(preset: str, at_least: float | None) -> Row:
 def rows() -> Iterator[Row]:
     yield _sweep()
     yield _in_kitchen("velodyne-vlp16", None)
+    yield _in_kitchen("livox-mid360", 3)

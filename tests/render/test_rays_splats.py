@@ -1,3 +1,5 @@
+import functools
+
 import mujoco
 import numpy as np
 import pytest
@@ -43,10 +45,17 @@ def card_at(x_m, opacity=0.9, **more):
     return cloud_of([(x_m, 0, 0)], (0, 1000, 1000), opacity, **more)
 
 
+@functools.cache
 def stage_real(name):
     path, up, _, _ = REAL[name]
     model = mujoco.MjModel.from_xml_string("<mujoco/>")
     return stage_model(model, scene=Scene(splats=[Splat(data_path(path), up=up)]))
+
+
+def closest_approach(offsets, lines, opacities):
+    """In frames where Gaussians are unit balls, return where each line comes nearest, and the alpha there."""
+    at = (lines * offsets).sum(1) / (lines * lines).sum(1)
+    return at, np.minimum(opacities * np.exp(-((offsets - at[:, None] * lines) ** 2).sum(1) / 2), 0.999)
 
 
 def slow_twin(staged, eye, directions):
@@ -63,15 +72,28 @@ def slow_twin(staged, eye, directions):
         opacities.append(cloud["opacities"])
         objects.append(np.full(len(axes), splat.object))
     whiten, means, opacities, objects = map(np.concatenate, (whiten, means, opacities, objects))
-    to_means, found = np.einsum("nij,nj->ni", whiten, means - eye), []
+    means, found = means - eye, []
+    to_means = np.einsum("nij,nj->ni", whiten, means)
     for direction in unit(directions).astype(np.float64):
-        along = (whiten.reshape(-1, 3) @ direction).reshape(-1, 3)
-        peaks = (along * to_means).sum(1) / (along * along).sum(1)
-        alphas = np.minimum(opacities * np.exp(-((to_means - peaks[:, None] * along) ** 2).sum(1) / 2), 0.999)
-        met = np.flatnonzero((alphas >= 1 / 255) & (peaks > 0))
-        met = met[np.argsort(peaks[met])]
-        past = met[np.cumprod(1 - alphas[met]) <= 0.5]
-        found.append((peaks[past[0]], objects[past[0]]) if len(past) else (np.inf, NOTHING))
+        depths = means @ direction
+        peaks, alphas = closest_approach(
+            to_means, (whiten.reshape(-1, 3) @ direction).reshape(-1, 3), opacities
+        )
+        met = np.flatnonzero((alphas >= 1 / 255) & (peaks > 0) & (depths > 0))
+        met = met[np.argsort(depths[met])]
+        aside = means[met] - depths[met, None] * direction
+        length = np.linalg.norm(aside, axis=1)
+        sights = direction + aside * (np.minimum(length / depths[met], 0.7) / length)[:, None]
+        alphas = closest_approach(*np.einsum("nij,knj->kni", whiten[met], [aside, sights]), opacities[met])[1]
+        past = met[np.cumprod(1 - alphas * (alphas >= 1 / 255)) <= 0.5]
+        if not len(past):
+            found.append((np.inf, NOTHING))
+            continue
+        last = past[0]
+        normal = whiten[last].T @ to_means[last]
+        extent = 4 * np.linalg.norm(np.linalg.inv(whiten[last]).T @ direction)
+        plane = normal @ means[last] / (normal @ direction) if normal @ direction > 0 else np.inf
+        found.append((np.clip(plane, depths[last] - extent, depths[last] + extent), objects[last]))
     return np.transpose(found)
 
 
@@ -168,19 +190,53 @@ def test_the_kitchen_floor_is_found_within_1_cm():
     assert np.median(np.abs(heights_m)) < 0.01
 
 
-@pytest.mark.parametrize(("name", "tolerance_m"), [("kitchen", 0.005), ("lab", 0.015)])
-def test_ranges_agree_with_the_cameras_depth(name, tolerance_m):
-    staged, (_, _, eye, target) = stage_real(name), REAL[name]
+@functools.cache
+def camera_in(name):
+    staged = stage_real(name)
+    return CpuSplats().load(staged.world, staged.assets)
+
+
+def median_gap_m(name, eye, target):
+    """Return the median gap between depth and lidar, and the share of rays that both or neither return."""
+    staged = stage_real(name)
     view = staged.view(eye, target)
-    [layer] = CpuSplats().load(staged.world, staged.assets).draw([view], [empty_layer(view)])
-    rows, columns = np.mgrid[: view.height : 3, : view.width : 3].reshape(2, -1)
+    [layer] = camera_in(name).draw([view], [empty_layer(view)])
+    rows, columns = np.mgrid[: view.height : 8, : view.width : 8].reshape(2, -1)
     rays = np.column_stack([(columns - view.cx) / view.fx, (rows - view.cy) / view.fy, np.ones(len(rows))])
     seen_m = layer.depth[rows, columns] * np.linalg.norm(rays, axis=1)
-    ranges_m = cast(staged, eye, rays, T_entity_sensor=view.T_world_camera).ranges_m
+    ranges_m = cast(staged, eye, rays, T_entity_sensor=view.T_world_camera, near_m=0.05).ranges_m
     both = np.isfinite(seen_m) & np.isfinite(ranges_m)
     assert both.mean() > 0.5
-    assert np.mean(np.isfinite(seen_m) == np.isfinite(ranges_m)) > 0.97
-    assert np.median(np.abs(seen_m[both] - ranges_m[both])) < tolerance_m
+    return np.median(np.abs(seen_m[both] - ranges_m[both])), np.mean(
+        np.isfinite(seen_m) == np.isfinite(ranges_m)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "eye", "target", "tolerance_m", "alike_min"),
+    [
+        ("kitchen", *REAL["kitchen"][2:], 0.005, 0.97),
+        ("kitchen", (0, 0.5, 0.3), (0, -1, 0.3), 0.005, 0.97),
+        ("kitchen", (0, 0.5, 0.3), (1, 0.5, 0), 0.005, 0.97),
+        ("lab", *REAL["lab"][2:], 0.015, 0.97),
+        ("lab", (0.8, 0.6, 0.3), (-2, -0.8, 0.3), 0.015, 0.9),
+        ("lab", (0, 0, 0.3), (2, 0, 0.3), 0.015, 0.9),
+        ("lab", (0, 0, 0.3), (0, 2, 0), 0.015, 0.9),
+    ],
+)
+def test_ranges_agree_with_the_cameras_depth(name, eye, target, tolerance_m, alike_min):
+    gap_m, alike = median_gap_m(name, eye, target)
+    assert gap_m < tolerance_m
+    assert alike > alike_min
+
+
+def test_gaussians_that_a_camera_clips_are_left_out():
+    staged = stage_clouds(card_at(0.03), card_at(0.07), card_at(2))
+    ranges_m = [
+        cast(staged, (x_m, 0, 0), fan(0), near_m=near_m).ranges_m[0]
+        for x_m, near_m in ((0, 0), (0, 0.4), (0.025, 0.4))
+    ]
+    np.testing.assert_allclose(ranges_m, [0.03, np.inf, 1.975], atol=1e-6)
 
 
 def test_the_bytes_depend_on_neither_the_threads_nor_the_other_rays(monkeypatch):

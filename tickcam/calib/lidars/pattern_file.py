@@ -3,9 +3,11 @@
 import io
 import math
 import warnings
+from pathlib import Path
 
 import numpy as np
 
+from tickcam.calib import documents
 from tickcam.calib.lidars import text
 from tickcam.calib.lidars.patterns import LISTED_ANGLE, LISTED_POINTS_MAX
 from tickcam.errors import TickcamWarning
@@ -17,10 +19,11 @@ _LIMITS_RAD = np.array([2 * np.pi, np.pi / 2]) + 1e-4  # With room for rounding.
 
 def read_angles(path: str) -> bytes:
     """Return the `angles` of a `Listed` pattern."""
-    return text.read_file(path, _parse, _BYTES_MAX)
+    return text.read_file(path, _parse)
 
 
-def _parse(raw: bytes) -> bytes:
+def _parse(path: Path) -> bytes:
+    raw = documents.read_bytes(path, _BYTES_MAX)
     angles = _from_npy(raw) if raw.startswith(np.lib.format.MAGIC_PREFIX) else _from_csv(text.decode(raw))
     if len(angles) > LISTED_POINTS_MAX:
         raise ValueError(f"its {len(angles):,} points are past the limit of {LISTED_POINTS_MAX:,}.")

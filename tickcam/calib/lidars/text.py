@@ -1,52 +1,49 @@
 """Reads lidar files as people save them, and reads each again only when it changes."""
 
 import functools
-import json
 import math
 import os
 import re
 import stat
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from tickcam.calib import documents
 from tickcam.errors import InputError
 
 T = TypeVar("T")
 
 # A header may follow a title, but is not looked for all through a large file.
 _TITLE_LINES_MAX = 50
+# An empty row or a comment, but not a spreadsheet's #DIV/0! or #N/A.
+_NO_DATA = re.compile(r'[\s,;|"]*($|#(?![A-Z/0]+[!?]|N/A))')
 _CHECKSUM = re.compile(r"[0-9a-fA-F]{64}")  # Some Hesai files end with their SHA-256.
 
 
-def read_file(path: str, parse: Callable[[bytes], T], bytes_max: int) -> T:
+def read_file(path: str, parse: Callable[[Path], T]) -> T:
     """Return what `parse` makes of a file. Its ValueErrors become errors that name the file."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise ValueError("this is not a file. Check the path.")
-        if status.st_size > bytes_max:
-            raise ValueError(f"it is past the limit of {bytes_max >> 20} MB; is it the right file?")
         return _parsed(path, parse, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(str(error) if path in str(error) else f"{path}: {error}") from None
 
 
 @functools.lru_cache(maxsize=16)
-def _parsed(path: str, parse: Callable[[bytes], Any], version: tuple[int, ...]) -> Any:
-    with open(path, "rb") as file:
-        return parse(file.read())
+def _parsed(path: str, parse: Callable[[Path], Any], version: tuple[int, ...]) -> Any:
+    return parse(Path(path))
 
 
 def decode(raw: bytes) -> str:
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
+    text = documents.decode(raw)
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").replace("\u2212", "-")
     if not (text := text.lstrip("\ufeff").rstrip("\x1a")).strip():
         raise ValueError("the file is empty.")
@@ -122,7 +119,7 @@ class Table:
 
 
 def _has_data(line: str) -> bool:
-    return line.lstrip(' \t,;|"')[:1] not in ("", "#")
+    return not _NO_DATA.match(line)
 
 
 def _delimiter(line: str) -> str | None:

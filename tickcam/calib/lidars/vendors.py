@@ -1,18 +1,16 @@
 """Reads the beam files of Velodyne, Ouster and Hesai, into the frame that each vendor's driver uses."""
 
-import json
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
-from tickcam.calib import frames
+from tickcam.calib import documents, frames
 from tickcam.calib.lidars import presets, text
 from tickcam.calib.lidars.patterns import BEAMS_MAX, LidarModel, Spinning
 
-_BYTES_MAX = 4 << 20
 _OUSTER_SECTIONS = (
     "beam_intrinsics",
     "lidar_intrinsics",
@@ -25,15 +23,15 @@ _OUSTER_LIDAR_TO_SENSOR = [-1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1, 36.18, 0, 0, 0, 1]
 
 
 def read_beams(path: str) -> LidarModel:
-    return text.read_file(path, _parse, _BYTES_MAX)
+    return text.read_file(path, _parse)
 
 
-def _parse(raw: bytes) -> LidarModel:
-    content = text.decode(raw)
+def _parse(path: Path) -> LidarModel:
+    content = text.decode(documents.read_bytes(path))
     if "beam_altitude_angles" in (lower := content.lower()):
-        return _ouster(_document(content))
+        return _ouster(_mapping(documents.parse(path, content), "the file"))
     if "vert_correction" in lower:
-        return _velodyne(_document(content))
+        return _velodyne(_mapping(documents.parse(path, content), "the file"))
     table = text.Table.of(content, ("elev", "azim"))
     if (elevation := table.find("elev")) is not None and (azimuth := table.find("azim")) is not None:
         return _hesai(table, elevation, azimuth)
@@ -49,19 +47,6 @@ def _mapping(value: Any, place: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f"{place} must be a mapping of names to values.")
     return {str(key).strip().lower(): each for key, each in value.items()}
-
-
-def _document(content: str) -> dict[str, Any]:
-    try:
-        try:
-            document = json.loads(content)
-        except json.JSONDecodeError:
-            # OpenCV's first line is not YAML. The base loader leaves `1e-5` and every other value as text.
-            document = yaml.load(re.sub(r"\A\s*%YAML.*", "", content).expandtabs(2), yaml.BaseLoader)
-    except (RecursionError, yaml.YAMLError) as error:
-        reason = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        raise ValueError(f"it is not valid YAML or JSON: {reason}") from None
-    return _mapping(document, "the file")
 
 
 def _list(document: dict[str, Any], key: str, length: int | None = None) -> list[Any]:

@@ -1,4 +1,4 @@
-"""A splat's tree, and the peaks of eight Gaussians at once along a ray.
+"""A splat's tree, and what a ray sees of eight Gaussians at once.
 
 A Gaussian takes 32 bytes, one word in each of a leaf's eight rows. Its mean is exact; its turn is kept to
 1e-4 radians, its scales to 0.05% and its opacity to 0.01%.
@@ -23,12 +23,16 @@ from tickcam.render.rays.memory import (
     int_row,
     read_only,
 )
-from tickcam.render.rays.vectors import Triple, cross, dot, minus, rotate, times
+from tickcam.render.rays.vectors import Triple, cross, dot, minus, plus, rotate, times
+from tickcam.render.rays.walk import Ruler, depth_of
 from tickcam.scene.arrays import Arrays
 
 # As in the camera, a fainter Gaussian is skipped and none is quite opaque.
 ALPHA_MIN = 1 / 255
 _ALPHA_MAX = 0.999
+_EXTENT_SIGMAS = 4  # How far a surface may lie before or behind its mean.
+# A camera's limit is 1.3 times the tangent of half its field of view; this is that of 57 degrees.
+_SLANT_MAX = 0.7
 
 # The rows of a leaf. The first of a pair has the high 16 bits; colour has 8 bits to a channel.
 _MEAN, _QUAT_WX, _QUAT_YZ, _SCALES_XY, _SCALE_Z_REACH, _COLOR = 0, 3, 4, 5, 6, 7
@@ -89,6 +93,14 @@ def _bound(cloud: _Cloud, boxes: np.ndarray, kept: np.ndarray) -> int:
     return count
 
 
+@kernel
+def _bound_means(cloud: _Cloud, layout: tree.Layout, kept: np.ndarray, boxes: np.ndarray) -> None:
+    for place in range(len(boxes)):
+        for axis in range(3):
+            mean = cloud.means[kept[layout.order[place]], axis]
+            boxes[place, axis], boxes[place, tree.HIGH + axis] = mean, -mean
+
+
 @inline
 def _pair(high: float, low: float) -> int:
     return math.floor(high + 0.5) << 16 | math.floor(low + 0.5) & 0xFFFF
@@ -137,11 +149,14 @@ def build(splat: Arrays) -> tree.Tree | None:
     if not len(boxes):
         return None
     layout = tree.arrange(boxes, LANES)
-    nodes = tree.fit(layout, boxes[None])[0]
+    nodes = aligned_words(len(layout.children), 2, tree.CHILDREN_ROW + 1, LANES)
+    nodes[:, 0] = tree.fit(layout, boxes[None])[0]
+    _bound_means(cloud, layout, kept, boxes)
+    nodes[:, 1] = tree.fit(layout, boxes[None])[0]
     del boxes  # As large as the leaves, so the two must not be held at once.
     leaves = aligned_words(len(layout.leaves), _ROWS, LANES)
     _pack(cloud, layout, kept, leaves)
-    return tree.Tree(nodes, leaves, tree.bounds_of(nodes))
+    return tree.Tree(nodes, leaves, tree.bounds_of(nodes[:, 0]))
 
 
 @inline
@@ -171,21 +186,59 @@ def _variances(leaves: Pointer, leaf: int) -> tuple[Triple, Triple]:
     return (x, y, z), (y * z, z * x, x * y)
 
 
+class Sighting(NamedTuple):
+    """A ray and eight Gaussians, in the axes of each."""
+
+    to_mean: Triple
+    along: Triple
+    variances: Triple
+    weights: Triple
+    reach: simd.Vector
+    depths: simd.Vector  # Of the means, along the ray.
+    metres: float  # In one unit of the splat's frame.
+
+
 @inline
-def peaks(leaves: Pointer, leaf: int, origin: Triple, direction: Triple) -> tuple[simd.Vector, simd.Vector]:
-    """Return how far along the ray each Gaussian peaks, and how much of its reach is left there."""
+def sight(leaves: Pointer, leaf: int, direction: Triple, ruler: Ruler) -> Sighting:
     start = (leaf * _ROWS + _MEAN) * LANES
     means = float_row(leaves, start), float_row(leaves, start + LANES), float_row(leaves, start + 2 * LANES)
     w, xyz = _turn(leaves, leaf)
-    to_mean, along = rotate(w, xyz, minus(means, origin)), rotate(w, xyz, direction)
+    to_mean, along = rotate(w, xyz, minus(means, ruler.origin)), rotate(w, xyz, direction)
     variances, weights = _variances(leaves, leaf)
-    normal = times(along, weights)
-    inverse = 1 / dot(along, normal)
-    # As a sum of squares the distance has nothing to cancel, however far or thin the Gaussian.
-    moment = cross(to_mean, along)
-    distance_squared = dot(times(moment, moment), variances) * inverse
     reach = simd.to_float(_row(leaves, leaf, _SCALE_Z_REACH) & 0xFFFF) * (1 / _REACH_UNIT)
-    return dot(to_mean, normal) * inverse, reach - distance_squared
+    metres = math.sqrt(dot(ruler.gradient, ruler.gradient))
+    return Sighting(to_mean, along, variances, weights, reach, depth_of(means, ruler), metres)
+
+
+@inline
+def _miss(seen: Sighting, offset: Triple, line: Triple) -> simd.Vector:
+    """Return the squared Mahalanobis distance to a line, times `line . (weights line)`.
+
+    As a sum of squares it has nothing to cancel, however far or thin the Gaussian.
+    """
+    moment = cross(offset, line)
+    return dot(times(moment, moment), seen.variances)
+
+
+@inline
+def pierced(seen: Sighting, limit: float) -> simd.Vector:
+    """Return whether the ray comes within each one's reach, with the peak of density from 0 to `limit`."""
+    normal = times(seen.along, seen.weights)
+    unit, peak = dot(seen.along, normal), dot(seen.to_mean, normal)
+    return (_miss(seen, seen.to_mean, seen.along) < seen.reach * unit) & (peak > 0) & (peak < unit * limit)
+
+
+@inline
+def footprints(seen: Sighting) -> simd.Vector:
+    """Return the reach that is left at the centre of a camera that looks along the ray.
+
+    A camera flattens a Gaussian along the line of sight to its mean, but slants that line only so far.
+    """
+    along, depths = seen.along, seen.depths
+    aside = minus(seen.to_mean, times(along, (depths, depths, depths)))
+    run = simd.maximum(simd.sqrt(dot(aside, aside)) * (seen.metres * f32(1 / _SLANT_MAX)), depths)
+    line = plus(times(along, (run, run, run)), aside)
+    return seen.reach - _miss(seen, aside, line) / dot(line, times(line, seen.weights))
 
 
 @inline
@@ -201,11 +254,19 @@ def alphas(reach_left: simd.Vector) -> simd.Vector:
 
 
 @inline
-def intensity(leaves: Pointer, leaf: int, lane: int, direction: Triple, albedo: Triple) -> float:
-    """Light one Gaussian. Its surface is the plane in which rays of this direction peak."""
-    w, xyz = _turn(leaves, leaf)
-    along, weights = rotate(w, xyz, direction), _variances(leaves, leaf)[1]
-    x, y, z = times(along, weights)
+def surface_range(seen: Sighting, lane: int) -> float:
+    """Return where the ray meets one Gaussian's plane: the camera's, through the mean."""
+    normal, squares = times(seen.to_mean, seen.weights), times(seen.along, seen.along)
+    extent = _EXTENT_SIGMAS * simd.sqrt(dot(squares, seen.variances)) * (seen.metres * seen.metres)
+    plane = dot(normal, seen.to_mean) / simd.maximum(dot(normal, seen.along), 1e-37)
+    return simd.lane(simd.maximum(simd.minimum(plane, seen.depths + extent), seen.depths - extent), lane)
+
+
+@inline
+def intensity(leaves: Pointer, leaf: int, lane: int, seen: Sighting, albedo: Triple) -> float:
+    """Light one Gaussian. It faces as does the plane in which rays of this direction peak."""
+    along = seen.along
+    x, y, z = times(along, seen.weights)
     size = 1 / (abs(x) + abs(y) + abs(z))
     normal = x * size, y * size, z * size
     cosine = dot(normal, along) / simd.sqrt(dot(normal, normal) * dot(along, along))

@@ -39,6 +39,7 @@ class Rays(NamedTuple):
     directions: np.ndarray  # (rays, 3) float32.
     origins: np.ndarray  # (rays, 3) float32, or (0, 3) if all start at the sensor's origin.
     times_s: np.ndarray  # (rays,) float32.
+    clip_m: float  # float32. Gaussians whose means are less deep than this are left out.
 
 
 @inline

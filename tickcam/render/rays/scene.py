@@ -6,6 +6,8 @@ import numpy as np
 
 from tickcam.calib import frames
 from tickcam.errors import InputError
+from tickcam.render.composite import SPLAT_CLIP_M
+from tickcam.render.jit import f32
 from tickcam.render.rays import gaussians, geoms, splats, triangles
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits, finish, none_within
 from tickcam.render.rays.instances import Instances, Part
@@ -113,6 +115,7 @@ class RayScene:
             read_only(directions, np.float32),
             read_only(_NO_ORIGINS if origins is None else origins, np.float32),
             read_only(times_s, np.float32),
+            f32(min(near_m, SPLAT_CLIP_M)),
         )
         hits = none_within(far_m, count)
         for kernel, instances in self._passes:

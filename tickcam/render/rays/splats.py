@@ -1,7 +1,8 @@
 """The kernel that finds where each ray's transmittance through the splats falls to one half.
 
-Trees give up their Gaussians only roughly in order, and several splats may overlap. So a ray keeps a *veil*:
-the peaks met so far, sorted, up to the one that takes it to one half. Boxes past that one are never visited.
+As in a camera, Gaussians count in the order of their means' depth. Trees give them up only roughly in that
+order, and several splats may overlap. So a ray keeps a *veil*: the Gaussians met so far, sorted, up to the
+one that takes it to one half. A box whose means all lie past that one is never visited.
 """
 
 import math
@@ -21,67 +22,76 @@ from tickcam.render.rays.walk import STACK_MAX
 from tickcam.render.threads import claim
 
 _HALF = f32(0.5)
+_OPEN = f32(1e30)
 # This many of the faintest Gaussians halve the light; then come one being added and a margin for rounding.
-_PEAKS_MAX = math.ceil(math.log(0.5) / math.log(1 - gaussians.ALPHA_MIN)) + 8
+_LAYERS_MAX = math.ceil(math.log(0.5) / math.log(1 - gaussians.ALPHA_MIN)) + 8
 
 
-class _Peaks(NamedTuple):
-    ranges_m: Pointer
+class _Layers(NamedTuple):
+    depths_m: Pointer
     passed: Pointer  # The share of the light that each lets through.
     sources: Pointer  # Its instance in the high 32 bits, over leaf * LANES + lane.
 
 
 class _Veil(NamedTuple):
-    peaks: int
+    layers: int
     transmittance: float
-    limit_m: float  # The last peak once the transmittance is down to one half.
+    depth_m: float  # That of the last layer once the transmittance is down to one half; until then _OPEN.
+    clip_m: float
+    limit_m: float  # The range of the geom behind, or the farthest.
 
 
 @inline
-def _add(peaks: _Peaks, veil: _Veil, range_m: float, passed: float, source: int) -> _Veil:
-    place = veil.peaks
-    while place > 0 and peaks.ranges_m[place - 1] > range_m:
-        peaks.ranges_m[place], peaks.passed[place] = peaks.ranges_m[place - 1], peaks.passed[place - 1]
-        peaks.sources[place] = peaks.sources[place - 1]
+def _add(layers: _Layers, veil: _Veil, depth_m: float, passed: float, source: int) -> _Veil:
+    place = veil.layers
+    while place > 0 and layers.depths_m[place - 1] > depth_m:
+        layers.depths_m[place], layers.passed[place] = layers.depths_m[place - 1], layers.passed[place - 1]
+        layers.sources[place] = layers.sources[place - 1]
         place -= 1
-    peaks.ranges_m[place], peaks.passed[place], peaks.sources[place] = range_m, passed, source
-    last, transmittance = veil.peaks, veil.transmittance * passed
+    layers.depths_m[place], layers.passed[place], layers.sources[place] = depth_m, passed, source
+    last, transmittance = veil.layers, veil.transmittance * passed
     if transmittance > _HALF:
-        return _Veil(min(last + 1, _PEAKS_MAX - 1), transmittance, veil.limit_m)
-    while last > 0 and transmittance <= _HALF * peaks.passed[last]:
-        transmittance /= peaks.passed[last]
+        return _Veil(min(last + 1, _LAYERS_MAX - 1), transmittance, veil.depth_m, veil.clip_m, veil.limit_m)
+    while last > 0 and transmittance <= _HALF * layers.passed[last]:
+        transmittance /= layers.passed[last]
         last -= 1
-    return _Veil(min(last + 1, _PEAKS_MAX - 1), transmittance, peaks.ranges_m[last])
+    return _Veil(
+        min(last + 1, _LAYERS_MAX - 1), transmittance, layers.depths_m[last], veil.clip_m, veil.limit_m
+    )
 
 
 @inline
 def _cross_splat(
-    stage: Stage, index: int, ray: tuple[Triple, Triple], veil: _Veil, peaks: _Peaks, stack: Pointer
+    stage: Stage, index: int, ray: tuple[Triple, Triple], veil: _Veil, layers: _Layers, stack: Pointer
 ) -> _Veil:
     nodes, leaves = words_at(stage.instances[index].nodes), words_at(stage.instances[index].leaves)
-    probe, height = walk.begin(ray[0], ray[1], stack)
+    (probe, height), ruler = walk.begin(ray[0], ray[1], stack), walk.ruler_of(ray[0], ray[1])
     while True:
-        leaf, height = walk.next_leaf(nodes, probe, stack, height, veil.limit_m)
+        limits = veil.limit_m, veil.depth_m
+        leaf, height = walk.next_leaf_by_centres(nodes, probe, ruler, stack, height, limits)
         if leaf == walk.DONE:
             return veil
-        ranges_m, reach_left = gaussians.peaks(leaves, leaf, ray[0], ray[1])
-        met = simd.bits((reach_left > 0) & (ranges_m > 0) & (ranges_m < veil.limit_m))
+        seen = gaussians.sight(leaves, leaf, ray[1], ruler)
+        met = simd.bits(
+            gaussians.pierced(seen, veil.limit_m) & (seen.depths > veil.clip_m) & (seen.depths < veil.depth_m)
+        )
         if met:
+            reach_left = gaussians.footprints(seen)
             passed = 1 - gaussians.alphas(reach_left)
+            met &= simd.bits(reach_left > 0)
             while met:
                 lane = simd.lowest_bit(met)
                 met &= met - 1
-                range_m = simd.lane(ranges_m, lane)
-                if range_m < veil.limit_m:
+                depth_m = simd.lane(seen.depths, lane)
+                if depth_m < veil.depth_m:
                     source = index << 32 | leaf * LANES + lane
-                    veil = _add(peaks, veil, range_m, simd.lane(passed, lane), source)
+                    veil = _add(layers, veil, depth_m, simd.lane(passed, lane), source)
 
 
 @inline
 def _trace(
-    shot: Shot, stage: Stage, steps: np.ndarray, limit: float, peaks: _Peaks, stacks: Pointer
+    shot: Shot, stage: Stage, steps: np.ndarray, veil: _Veil, layers: _Layers, stacks: Pointer
 ) -> _Veil:
-    veil = _Veil(0, f32(1), limit)
     nodes, (outer, inner) = nodes_at(stage, shot), stacks
     probe, height = walk.begin(shot.origin, shot.direction, outer)
     while True:
@@ -89,16 +99,17 @@ def _trace(
         if leaf == walk.DONE:
             return veil
         index = stage.of_leaf[leaf]
-        veil = _cross_splat(stage, index, seen_from(stage.links[index], shot, steps), veil, peaks, inner)
+        veil = _cross_splat(stage, index, seen_from(stage.links[index], shot, steps), veil, layers, inner)
 
 
 @inline
-def _surface(shot: Shot, stage: Stage, steps: np.ndarray, source: int) -> tuple[int, float]:
-    """Return the object and the intensity of the Gaussian that a ray ends on."""
-    splat, slot = stage.instances[source >> 32], source & 0xFFFFFFFF
-    _, direction = seen_from(stage.links[source >> 32], shot, steps)
-    leaves, albedo = words_at(splat.leaves), triple(splat.albedo)
-    return splat.object, gaussians.intensity(leaves, slot // LANES, slot % LANES, direction, albedo)
+def _surface(shot: Shot, stage: Stage, steps: np.ndarray, source: int) -> tuple[float, int, float]:
+    """Return the range, the object and the intensity of the Gaussian that a ray ends on."""
+    splat, (leaf, lane) = stage.instances[source >> 32], divmod(source & 0xFFFFFFFF, LANES)
+    (origin, direction), leaves = seen_from(stage.links[source >> 32], shot, steps), words_at(splat.leaves)
+    seen = gaussians.sight(leaves, leaf, direction, walk.ruler_of(origin, direction))
+    intensity = gaussians.intensity(leaves, leaf, lane, seen, triple(splat.albedo))
+    return gaussians.surface_range(seen, lane), splat.object, intensity
 
 
 @kernel
@@ -106,8 +117,8 @@ def cast(counter: np.ndarray, rays: Rays, tracks: Tracks, stage: Stage, hits: Hi
     """Record each ray's splat surface, where that is nearer than the range that it has so far."""
     rays, tracks, stage, hits = borrow((rays, tracks, stage, hits))
     stacks = scratch(np.int64, STACK_MAX), scratch(np.int64, STACK_MAX)
-    peaks = _Peaks(
-        scratch(np.float32, _PEAKS_MAX), scratch(np.float32, _PEAKS_MAX), scratch(np.int64, _PEAKS_MAX)
+    layers = _Layers(
+        scratch(np.float32, _LAYERS_MAX), scratch(np.float32, _LAYERS_MAX), scratch(np.int64, _LAYERS_MAX)
     )
     knot = 0
     while len(stage.nodes):
@@ -117,11 +128,9 @@ def cast(counter: np.ndarray, rays: Rays, tracks: Tracks, stage: Stage, hits: Hi
         for index in range(start, min(start + RAYS_PER_TASK, len(hits.ranges_m))):
             shot = fire(rays, index, tracks, knot)
             knot = shot.knot
-            veil = _trace(shot, stage, tracks.steps, hits.ranges_m[index], peaks, stacks)
-            if veil.limit_m < hits.ranges_m[index]:
-                met, intensity = _surface(shot, stage, tracks.steps, peaks.sources[veil.peaks - 1])
-                hits.ranges_m[index], hits.objects[index], hits.intensity[index] = (
-                    veil.limit_m,
-                    met,
-                    intensity,
-                )
+            veil = _Veil(0, f32(1), _OPEN, rays.clip_m, hits.ranges_m[index])
+            veil = _trace(shot, stage, tracks.steps, veil, layers, stacks)
+            if veil.depth_m < _OPEN:
+                range_m, met, intensity = _surface(shot, stage, tracks.steps, layers.sources[veil.layers - 1])
+                if range_m < hits.ranges_m[index]:
+                    hits.ranges_m[index], hits.objects[index], hits.intensity[index] = range_m, met, intensity

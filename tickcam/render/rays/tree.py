@@ -29,6 +29,8 @@ _BINS = 16
 # Items are told apart by x, y, z and size. Without the last, one large Gaussian swells every box above it.
 _KEYS = 4
 _SIZE = 3
+# One split turns a part of two leaves into leaves, which spares a whole node that would be nearly empty.
+_SMALL_PART_WEIGHT = 3
 _NO_CHILD = -(2**31)
 # Bounds grow by this share of their coordinates, which covers all rounding in the tests against them.
 _PADDING = np.float32(2e-6)
@@ -49,7 +51,7 @@ class Layout(NamedTuple):
 class Tree(NamedTuple):
     """The items of an asset, in its own frame."""
 
-    nodes: np.ndarray  # (nodes, 7, 8) int32, the bounds as bits.
+    nodes: np.ndarray  # (nodes, 7, 8) int32, the bounds as bits. A splat's come in pairs.
     leaves: np.ndarray  # (leaves, rows, 8) int32; the kind of item decides what the rows hold.
     bounds: np.ndarray  # (2, 3) float64: the low and the high corner.
 
@@ -174,6 +176,8 @@ def _divide(
         for part in (heaviest, count):
             start, end = parts[part, 0], parts[part, 1]
             weights[part] = _area(_union(boxes, start, end)) if careful else f32(end - start)
+            if end - start <= 2 * LANES:
+                weights[part] *= _SMALL_PART_WEIGHT
     return LANES
 
 

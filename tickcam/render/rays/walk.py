@@ -9,7 +9,7 @@ from tickcam.render import simd
 from tickcam.render.jit import f32, inline
 from tickcam.render.rays.memory import LANES, Pointer, bits_of, count_bits, float_row
 from tickcam.render.rays.tree import CHILDREN_ROW, DEPTH_MAX, NODE_WORDS
-from tickcam.render.rays.vectors import Triple, times
+from tickcam.render.rays.vectors import Triple, dot, minus, times
 
 # Each level of the way down leaves at most seven children waiting.
 STACK_MAX = DEPTH_MAX * (LANES - 1) + 1
@@ -27,6 +27,24 @@ class Probe(NamedTuple):
     offset: Triple
     entry_rows: Triple  # Where a node has the faces that the ray meets first,
     exit_rows: Triple  # and last.
+
+
+class Ruler(NamedTuple):
+    """Measures a point's *depth*: the distance along a ray to the foot of the perpendicular."""
+
+    origin: Triple
+    gradient: Triple
+
+
+@inline
+def ruler_of(origin: Triple, direction: Triple) -> Ruler:
+    inverse = f32(1) / dot(direction, direction)  # In a scaled splat's frame, a direction is not a unit.
+    return Ruler(origin, times(direction, (inverse, inverse, inverse)))
+
+
+@inline
+def depth_of(points: Triple, ruler: Ruler) -> simd.Vector:
+    return dot(minus(points, ruler.origin), ruler.gradient)
 
 
 @inline
@@ -74,6 +92,28 @@ def _push(nodes: Pointer, node: int, enter: simd.Vector, met: simd.Vector, stack
 
 
 @inline
+def _meet(nodes: Pointer, node: int, probe: Probe, limit: float) -> tuple[simd.Vector, simd.Vector]:
+    """Return where the ray enters each child's box, and whether it does so within `limit`."""
+    x, y, z = _crossings(nodes, node, probe.entry_rows, probe)
+    enter = simd.maximum(simd.maximum(x, y), simd.maximum(0, z))
+    x, y, z = _crossings(nodes, node, probe.exit_rows, probe)
+    leave = simd.minimum(simd.minimum(x, y), simd.minimum(limit, z))
+    return enter, enter <= leave * _SLACK
+
+
+@inline
+def _descend(
+    nodes: Pointer, node: int, distances: simd.Vector, met: simd.Vector, stack: Pointer, height: int
+) -> tuple[int, int]:
+    """Return the nearest child that was met, of one or more, and the height with the others stacked."""
+    slots = simd.bits(met)
+    if slots & (slots - 1):
+        height = _push(nodes, node, distances, met, stack, height) - 1
+        return stack[height] << 32 >> 32, height
+    return nodes[node + CHILDREN_ROW * LANES + simd.lowest_bit(slots)], height
+
+
+@inline
 def next_leaf(nodes: Pointer, probe: Probe, stack: Pointer, height: int, limit: float) -> tuple[int, int]:
     """Return the next leaf that the ray enters within `limit`, or `DONE`, and the stack's new height."""
     limit_bits = bits_of(limit * _SLACK)
@@ -83,20 +123,42 @@ def next_leaf(nodes: Pointer, probe: Probe, stack: Pointer, height: int, limit: 
             continue
         child = stack[height] << 32 >> 32
         while child >= 0:
-            node = child * NODE_WORDS
-            x, y, z = _crossings(nodes, node, probe.entry_rows, probe)
-            enter = simd.maximum(simd.maximum(x, y), simd.maximum(0, z))
-            x, y, z = _crossings(nodes, node, probe.exit_rows, probe)
-            leave = simd.minimum(simd.minimum(x, y), simd.minimum(limit, z))
-            met = enter <= leave * _SLACK
-            slots = simd.bits(met)
-            if slots == 0:
+            enter, met = _meet(nodes, child * NODE_WORDS, probe, limit)
+            if not simd.bits(met):
                 break
-            if slots & (slots - 1):
-                height = _push(nodes, node, enter, met, stack, height) - 1
-                child = stack[height] << 32 >> 32
-            else:
-                child = nodes[node + CHILDREN_ROW * LANES + simd.lowest_bit(slots)]
+            child, height = _descend(nodes, child * NODE_WORDS, enter, met, stack, height)
+        if child < 0:
+            return ~child, height
+    return DONE, 0
+
+
+@inline
+def next_leaf_by_centres(
+    nodes: Pointer, probe: Probe, ruler: Ruler, stack: Pointer, height: int, limits: tuple[float, float]
+) -> tuple[int, int]:
+    """As `next_leaf`, in a tree where each node is followed by another that bounds its items' centres.
+
+    Children go in the order of the least depth of their centres, which the second of the `limits` bounds.
+    """
+    depth_max = limits[1] * _SLACK
+    while height > 0:
+        height -= 1
+        if stack[height] >> 32 > bits_of(depth_max):
+            continue
+        child = stack[height] << 32 >> 32
+        while child >= 0:
+            node, rows = child * 2 * NODE_WORDS, probe.entry_rows
+            centres = node + NODE_WORDS
+            corner = (
+                float_row(nodes, centres + rows[0]),
+                float_row(nodes, centres + rows[1]),
+                float_row(nodes, centres + rows[2]),
+            )
+            depths = simd.maximum(depth_of(corner, ruler), 0)
+            met = _meet(nodes, node, probe, limits[0])[1] & (depths <= depth_max)
+            if not simd.bits(met):
+                break
+            child, height = _descend(nodes, node, depths, met, stack, height)
         if child < 0:
             return ~child, height
     return DONE, 0

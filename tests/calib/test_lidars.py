@@ -1,0 +1,340 @@
+import json
+import re
+
+import msgspec
+import numpy as np
+import pytest
+import yaml
+
+from tests.support.worlds import data_path
+from tickcam import Lidar, Rig, TickcamError
+from tickcam.calib.lidar import lidar_model
+from tickcam.calib.lidars import PRESETS, LidarGrid, Pattern
+from tickcam.calib.specs import LidarSpec
+from tickcam.errors import ProtocolError, TickcamWarning
+from tickcam.sync.messages import decode
+
+LIVOX = "lidar/livox_mid360_first200k.npy"
+VELODYNE = """lasers:
+- {laser_id: 1, rot_correction: 0.1, vert_correction: 0.00001, horiz_offset_correction: 0.026}
+- {laser_id: 0, rot_correction: -0.05, vert_correction: -0.2, vert_offset_correction: 0.2}
+num_lasers: 2
+"""
+OUSTER = """{"beam_altitude_angles": [10, -0.00001], "beam_azimuth_angles": [3, -1],
+"beam_to_lidar_transform": [1, 0, 0, 20, 0, 1, 0, 0, 0, 0, 1, 7, 0, 0, 0, 1], "lidar_mode": "512x10",
+"lidar_to_sensor_transform": [0, 0, 1, 5, 0, -1, 0, 6, 1, 0, 0, 30, 0, 0, 0, 1]}
+"""
+HESAI = "Channel,Elevation,Azimuth\n" + "".join(f"{n + 1},{7.5 - n},{n / 4}\n" for n in range(16))
+PATTERN = "azimuth_deg,elevation_deg\n10.5,-2.25\n200,30\n-45,0.00001\n"
+TEXTS = {"velodyne": VELODYNE, "ouster": OUSTER, "hesai": HESAI, "pattern": PATTERN}
+
+
+def fired(sweep_s=0.1, end_ns=0, **fields):
+    return lidar_model(Lidar(**fields)).pattern.firings(sweep_s, end_ns)
+
+
+def directions(azimuths, elevations):
+    azimuths, elevations = np.broadcast_arrays(azimuths, elevations)
+    axes = np.cos(elevations) * np.cos(azimuths), np.cos(elevations) * np.sin(azimuths), np.sin(elevations)
+    return np.stack(axes, axis=-1).reshape(-1, 3)
+
+
+def angles_deg(firings):
+    x, y, z = firings.directions.T.astype(float)
+    return np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
+
+
+def points_at(firings, range_m):
+    return firings.directions * range_m + (0 if firings.origins is None else firings.origins)
+
+
+def saved(tmp_path, content, name="beams.txt"):
+    (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def model_of(tmp_path, kind, content, name="beams.txt"):
+    return lidar_model(
+        Lidar(**{"pattern" if kind == "pattern" else "calibration": saved(tmp_path, content, name)})
+    )
+
+
+@pytest.mark.parametrize(
+    ("preset", "rays", "rings", "lowest_deg", "highest_deg"),
+    [
+        ("velodyne-vlp16", 28_928, 16, -15, 15),
+        ("velodyne-vlp32c", 57_856, 32, -25, 15),
+        ("ouster-os0", 131_072, 128, -45, 45),
+        ("ouster-os0-32", 32_768, 32, -45, 45),
+        ("ouster-os1-64", 65_536, 64, -22.5, 22.5),
+        ("livox-mid360", 20_000, 4, -7, 52),
+        ("planar", 1440, 1, 0, 0),
+    ],
+)
+def test_presets_match_their_data_sheets(preset, rays, rings, lowest_deg, highest_deg):
+    firings = fired(preset=preset)
+    azimuths, elevations = angles_deg(firings)
+    assert (len(azimuths), len(set(firings.rings))) == (rays, rings)
+    np.testing.assert_allclose([elevations.min(), elevations.max()], [lowest_deg, highest_deg], atol=0.5)
+    assert np.histogram(azimuths, 12, (-180, 180))[0].min() > rays / 14
+    assert (np.diff(firings.times_s) >= 0).all() and 0.099 < firings.times_s[-1] < 0.1
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_is_small_on_the_wire_and_arrives_whole(preset):
+    payload = msgspec.msgpack.encode(pattern := PRESETS[preset].pattern)
+    assert len(payload) < 8000
+    assert msgspec.msgpack.decode(payload, type=Pattern) == pattern
+
+
+@pytest.mark.parametrize(
+    ("preset", "file", "tolerance_m"),
+    [
+        ("velodyne-vlp16", "velodyne_VLP16db.yaml", 1e-5),
+        ("velodyne-vlp32c", "velodyne_VeloView-VLP-32C.yaml", 1e-5),
+        ("ouster-os0-128", "ouster_OS-0-128_v3.0.1.json", 0.035),  # One unit's own beams: two degrees.
+    ],
+)
+def test_presets_match_the_vendors_files(preset, file, tolerance_m):
+    ours, theirs = fired(preset=preset), fired(calibration=data_path(f"lidar/{file}"))
+    np.testing.assert_allclose(points_at(ours, 1), points_at(theirs, 1), atol=tolerance_m)
+    np.testing.assert_array_equal(ours.times_s, theirs.times_s)
+
+
+def test_the_mid360_follows_the_published_pattern():
+    theirs = directions(*np.load(data_path(LIVOX)).T)
+    sweeps = [fired(preset="livox-mid360", end_ns=n * 10**8) for n in range(1, 11)]
+    ours = np.concatenate([sweep.directions for sweep in sweeps])
+    errors_deg = np.degrees(np.linalg.norm(ours - theirs, axis=1))
+    assert np.sqrt(np.mean(errors_deg**2)) < 0.15 and errors_deg.max() < 0.6
+
+    def cells(rays):
+        degrees = np.degrees([np.arctan2(rays[:, 1], rays[:, 0]), np.arcsin(rays[:, 2])])
+        return np.histogram2d(*degrees, (360, 62), ((-180, 180), (-8, 54)))[0]
+
+    for count in (20_000, 60_000, 200_000):
+        assert np.count_nonzero(cells(ours[:count])) == pytest.approx(
+            np.count_nonzero(cells(theirs[:count])), 0.02
+        )
+    assert np.abs(cells(ours).sum(0) - cells(theirs).sum(0)).sum() < 0.02 * len(ours)
+
+
+def test_the_mid360_is_one_stream_however_it_is_cut():
+    day_ns = 86_400 * 10**9 + 15_000
+    whole = fired(0.2, day_ns, preset="livox-mid360")
+    first, second = (fired(0.1, day_ns - back, preset="livox-mid360") for back in (10**8, 0))
+    np.testing.assert_allclose(whole.directions, np.vstack([first.directions, second.directions]), atol=1e-6)
+    assert np.median(np.linalg.norm(first.directions - second.directions, axis=1)) > 0.1
+
+
+@pytest.mark.parametrize("file", ["velodyne_VLP16db.yaml", "velodyne_VeloView-VLP-32C.yaml", None])
+def test_a_velodyne_file_gives_the_points_of_its_driver(tmp_path, file):
+    path = data_path(f"lidar/{file}") if file else saved(tmp_path, VELODYNE)
+    lasers = sorted(yaml.safe_load(path.read_text())["lasers"], key=lambda laser: laser["laser_id"])
+    rot, vert, side, up = (
+        np.array([laser.get(f"{key}_correction", 0) for laser in lasers])
+        for key in ("rot", "vert", "horiz_offset", "vert_offset")
+    )
+    firings = fired(calibration=path)
+    angle = 2 * np.pi * firings.times_s.reshape(-1, len(lasers)) / 0.1 - rot
+    level = 5 * np.cos(vert) - up * np.sin(vert)
+    right, ahead = level * np.sin(angle) - side * np.cos(angle), level * np.cos(angle) + side * np.sin(angle)
+    expected = np.dstack([ahead, -right, 0 * angle + 5 * np.sin(vert) + up * np.cos(vert)])
+    np.testing.assert_allclose(points_at(firings, 5), expected.reshape(-1, 3), atol=1e-5)
+    assert (np.diff(vert[np.argsort(firings.rings[: len(lasers)])]) > 0).all()
+
+
+@pytest.mark.parametrize("file", ["ouster_OS-0-128_v3.0.1.json", "ouster_OS-1-32-G_legacy.json", None])
+def test_an_ouster_file_gives_the_points_of_its_sdk(tmp_path, file):
+    path = data_path(f"lidar/{file}") if file else saved(tmp_path, OUSTER)
+    document = json.loads(path.read_text())
+    beams, lidar = document.get("beam_intrinsics", document), document.get("lidar_intrinsics", document)
+    x_mm, z_mm = (beams["lidar_origin_to_beam_origin_mm"], 0) if file else (20, 7)
+    encoder = 2 * np.pi * (1 - np.arange(columns := 1024 if file else 512) / columns)[:, None]
+    azimuths, elevations = np.radians([beams["beam_azimuth_angles"], beams["beam_altitude_angles"]])
+    origins_mm = x_mm * directions(encoder, 0 * elevations) + (0, 0, z_mm)
+    T = np.reshape(lidar["lidar_to_sensor_transform"], (4, 4))
+    expected_mm = (5000 * directions(encoder - azimuths, elevations) + origins_mm) @ T[:3, :3].T + T[:3, 3]
+    np.testing.assert_allclose(points_at(fired(calibration=path), 5), expected_mm / 1000, atol=1e-5)
+
+
+def test_an_ousters_window_leaves_out_columns(tmp_path):
+    path = saved(tmp_path, OUSTER.replace("{", '{"data_format": {"column_window": [510, 1]},'))
+    np.testing.assert_allclose(fired(calibration=path).times_s[::2] * 5120, [0, 1, 510, 511], atol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "points"), [("JT16", 4800), ("PandarXT", 64_000), ("Pandar64", 115_200)])
+def test_a_hesai_file_gives_the_points_of_its_driver(name, points):
+    path = data_path(f"lidar/hesai_{name}.csv")
+    _, elevations, offsets = np.radians(np.loadtxt(path, delimiter=",", skiprows=1)).T
+    firings = fired(calibration=path)
+    angle = 2 * np.pi * firings.times_s.reshape(-1, len(offsets)) / 0.1 + offsets
+    np.testing.assert_allclose(firings.directions, directions(angle, elevations)[:, [1, 0, 2]], atol=2e-6)
+    assert len(firings.times_s) == points
+
+
+def test_a_pattern_file_plays_on_from_sweep_to_sweep_and_starts_again():
+    expected = directions(*np.load(path := data_path(LIVOX)).T)
+    for sweep in (0, 1, 10, 13):
+        firings = fired(end_ns=sweep * 10**8, pattern=path, points_per_s=200_000)
+        np.testing.assert_allclose(
+            firings.directions, expected.reshape(10, -1, 3)[(sweep - 1) % 10], atol=1e-6
+        )
+    np.testing.assert_allclose(firings.times_s, np.arange(20_000) / 200_000, atol=1e-8)
+
+
+def test_every_form_of_a_pattern_file_gives_its_angles(tmp_path):
+    expected = np.array([[10.5, -2.25], [-160, 30], [-45, 0]])
+    np.save(tmp_path / "deg.npy", np.asfortranarray(expected))
+    np.save(tmp_path / "rad.npy", np.radians(expected).astype(">f4"))
+    np.savetxt(tmp_path / "bare.txt", expected)
+    np.savetxt(
+        tmp_path / "rad.csv", np.radians(expected[:, ::-1]), delimiter=",", header="el (rad), az (rad)"
+    )
+    saved(tmp_path, "Time/s,Azimuth/deg,Zenith/deg\n1,10.5,92.25\n2,200,60\n3,315,90\n", "livox.csv")
+    for path in tmp_path.iterdir():
+        np.testing.assert_allclose(angles_deg(firings := fired(pattern=path)).T, expected, atol=1e-4)
+        np.testing.assert_allclose(firings.times_s, [0, 0.1 / 3, 0.2 / 3], atol=1e-8)
+    with pytest.warns(TickcamWarning, match="radians are assumed"):
+        firings = fired(pattern=saved(tmp_path, "azimuth,elevation\n1,0.5\n"))
+    np.testing.assert_allclose(angles_deg(firings).ravel(), np.degrees([1, 0.5]), atol=1e-4)
+
+
+def test_a_grid_spans_its_angles():
+    firings = fired(
+        pattern=LidarGrid(columns=3, azimuth_span_deg=(40, -20), rows=2, elevation_span_deg=(5, -10))
+    )
+    np.testing.assert_allclose(angles_deg(firings), [[40, 40, 10, 10, -20, -20], [5, -10] * 3], atol=1e-4)
+    assert firings.rings.tolist() == [1, 0] * 3
+    whole_turn = fired(pattern={"columns": 4, "azimuth_span_deg": (-45, 315)})
+    np.testing.assert_allclose(angles_deg(whole_turn), [[-45, 45, 135, -135], [0] * 4], atol=1e-4)
+    np.testing.assert_allclose(whole_turn.times_s, [0, 0.025, 0.05, 0.075], atol=1e-8)
+
+
+def test_a_rig_file_holds_grids_and_paths_beside_it(tmp_path):
+    beams, listed = saved(tmp_path, HESAI, "beams.csv"), saved(tmp_path, PATTERN, "rays.csv")
+    rig = (
+        "lidars:\n a: {calibration: beams.csv}\n b: {pattern: rays.csv, points_per_s: 1e3}\n c:\n  pattern: "
+    )
+    assert Rig.load(saved(tmp_path, rig + "{columns: 90, elevations_deg: [-5, 5]}")).lidars == {
+        "a": Lidar(calibration=beams),
+        "b": Lidar(pattern=listed, points_per_s=1000),
+        "c": Lidar(pattern=LidarGrid(columns=90, elevations_deg=(-5, 5))),
+    }
+
+
+SAVINGS = {
+    "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "upper case": str.upper,
+    "exponents": lambda text: text.replace("0.00001", "1e-5"),
+    "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
+}
+TABLE_SAVINGS = {
+    "semicolons": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "quoted commas": lambda text: re.sub(r"[^,\n]+", lambda cell: f'"{cell[0].replace(".", ",")}"', text),
+    "title and empty cells": lambda text: "EEFF,1,1\n" + text.replace("\n", ",,\n") + ",,,\n",
+}
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+def test_files_as_people_save_them_give_the_same_lidar(tmp_path, kind):
+    clean = model_of(tmp_path, kind, TEXTS[kind])
+    more = {"velodyne": {"opencv": lambda text: "%YAML:1.0\n" + text}, "ouster": {}}.get(kind, TABLE_SAVINGS)
+    for name, save in (SAVINGS | more).items():
+        assert model_of(tmp_path, kind, save(TEXTS[kind]), name) == clean, name
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "cause"),
+    [
+        ("velodyne", VELODYNE, " \n", "empty"),
+        ("velodyne", VELODYNE, "image_width: 640", "not a Velodyne YAML"),
+        ("velodyne", "num_lasers: 2", "num_lasers: 16", "cut off"),
+        ("velodyne", "laser_id: 1", "laser_id: 0", "missing or repeated"),
+        ("velodyne", "-0.2", "-15", "radians"),
+        ("velodyne", "-0.2", ".nan", "vert_correction of laser 1 must be a finite number"),
+        ("velodyne", "0.2}", "0.2", "not valid YAML"),
+        ("ouster", "[3, -1]", "[3]", "beam_azimuth_angles must be a list of 2"),
+        ("ouster", "[0, 0, 1, 5", "[0, 0, 2, 5", "rotation"),
+        ("ouster", "512x10", "fast", "lidar_mode"),
+        ("ouster", "[10,", "[100,", "within 90 degrees"),
+        ("hesai", "7.5", "7,5", "line 2 has 4 cells.*semicolons"),
+        ("hesai", "16,-7.5,3.75\n", "", "15 channels.*cut off"),
+        ("hesai", "6.5", "six", "cell 2 of line 3.*'six'"),
+        ("hesai", HESAI, PATTERN, "as `pattern`"),
+        ("pattern", PATTERN, HESAI, "as `calibration`"),
+        ("pattern", "200,30", "30,200", "point 2.*azimuth comes first"),
+        ("pattern", "200", "#DIV/0!", "cell 1 of line 3"),
+        ("pattern", PATTERN, "1,2,3\n", "two columns"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_bad_file_is_named_with_its_fault(tmp_path, kind, old, new, cause):
+    with pytest.raises(TickcamError, match=rf"beams\.txt.*{cause}"):
+        model_of(tmp_path, kind, TEXTS[kind].replace(old, new, 1))
+
+
+def test_a_bad_array_is_named_with_its_fault(tmp_path):
+    for array, cut, cause in [
+        (np.zeros((9, 3)), 0, r"\(N, 2\)"),
+        (np.full((9, 2), None), 0, "of object"),
+        (np.full((9, 2), np.nan), 0, "point 1"),
+        (np.zeros((9, 2)), 8, "cut off"),
+    ]:
+        np.save(path := tmp_path / "rays.npy", array)
+        with pytest.raises(TickcamError, match=cause):
+            Lidar(pattern=saved(tmp_path, path.read_bytes()[: -cut or None], cause[-3:]))
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"preset": "planar", "pattern": {}}, "only one of preset and pattern"),
+        ({"preset": "mid360"}, "'livox-mid360'"),
+        ({"preset": "planar", "points_per_s": 10}, "only with a pattern file"),
+        ({"calibration": "absent.json"}, "Cannot read.*absent.json"),
+        ({"calibration": "."}, "not a file"),
+        ({"pattern": np.zeros((4, 2))}, "numpy.save"),
+        ({"pattern": {"column": 4}}, "'columns'"),
+        ({"pattern": {"columns": 2.5}}, "whole number"),
+        ({"pattern": {"rows": 4}}, "need elevation_span_deg"),
+        ({"pattern": {"elevations_deg": [91]}}, "-90 to 90"),
+        ({"pattern": {"columns": 10**6, "elevations_deg": range(9)}}, "9,000,000 rays, past the limit"),
+    ],
+)
+def test_a_bad_lidar_is_refused(fields, cause):
+    with pytest.raises(TickcamError, match=cause):
+        Lidar(**fields)
+
+
+def test_a_file_is_parsed_again_only_when_it_changes(tmp_path):
+    lidar = Lidar(calibration=saved(tmp_path, HESAI))
+    assert lidar_model(lidar).pattern is lidar_model(lidar).pattern
+    saved(tmp_path, HESAI.replace("1,7.5", "1,7.75"))
+    assert lidar_model(lidar).pattern.elevations_deg[0] == 7.75
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "sweep_s"),
+    [
+        ("velodyne-vlp16", {}, 100.0),
+        ("velodyne-vlp16", {}, float("nan")),
+        ("velodyne-vlp16", {"column_period_s": 0.0}, 0.1),
+        ("velodyne-vlp16", {"delays_s": [0.0]}, 0.1),
+        ("planar", {"columns": 2**40}, 0.1),
+        ("planar", {"elevations_deg": [float("nan")]}, 0.1),
+        ("livox-mid360", {"points_per_s": 1e9}, 0.1),
+        ("livox-mid360", {"lasers": 0}, 0.1),
+        ("planar", {"type": "listed", "angles": bytes(8), "points_per_s": 1e9}, 0.1),
+        ("planar", {"type": "listed", "angles": b""}, 0.1),
+    ],
+)
+def test_a_worker_refuses_a_pattern_past_its_limits(preset, changes, sweep_s):
+    mount = {"name": "top", "entity": 0, "pos": (0, 0, 0), "quat_wxyz": (1, 0, 0, 0), "near_m": 0, "far_m": 9}
+    spec = LidarSpec(**mount, pattern=PRESETS[preset].pattern, sweep_s=0.1, housing=())
+    message = msgspec.to_builtins(spec) | {"sweep_s": sweep_s}
+    message["pattern"] |= changes
+    with pytest.raises(ProtocolError, match="lidar"):
+        decode(msgspec.msgpack.encode(message), LidarSpec)
