@@ -1,6 +1,6 @@
 import numpy as np
 
-from tickcam.render import simd
+from tickcam.render import jit, simd
 from tickcam.render.jit import inline, kernel
 from tickcam.render.threads import claim, run_tasks
 
@@ -36,3 +36,19 @@ def test_vectors_on_threads_agree_with_numpy():
     expected = 2 * (expected - table[np.floor(x).astype(int) & 3] - 2 * np.arange(LANES)) + x[:, 2:3]
     np.testing.assert_allclose(out, expected, atol=1e-4)
     np.testing.assert_array_equal(masks, np.argmax(np.column_stack([x < 0, np.ones(len(x))]), axis=1))
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_a_compilation(tmp_path, monkeypatch):
+    def compiled_afresh():
+        function = kernel(lambda x: x + 1)
+        assert function(1) == 2
+        return not function.stats.cache_hits
+
+    monkeypatch.setattr(jit, "_cache_folder", lambda _: str(tmp_path))
+    assert [compiled_afresh(), compiled_afresh()] == [True, False]
+    for suffix in ("nbc", "nbi"):
+        next(tmp_path.rglob(f"*.{suffix}")).write_bytes(b"cut")
+        assert [compiled_afresh(), compiled_afresh()] == [True, False]
+    monkeypatch.setattr("os.replace", lambda *_: open("/dev/full", "wb", buffering=0).write(b"x"))  # noqa: SIM115
+    next(tmp_path.rglob("*.nbc")).unlink()
+    assert [compiled_afresh(), compiled_afresh()] == [True, True]

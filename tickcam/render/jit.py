@@ -1,5 +1,6 @@
 """How kernels are compiled and cached."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 import llvmlite.binding
 import numba
+from numba.core.caching import FunctionCache
 
 from tickcam.paths import cache_dir
 
@@ -17,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Kernels use infinities as values, so the flags that assume them away stay off.
 _OPTIONS = {"fastmath": {"contract", "nsz", "arcp", "afn"}, "error_model": "numpy", "nogil": True}
 # The modules from which a kernel in any folder may inline code.
-_SHARED = ("jit.py", "simd.py", "threads.py", "primitives.py")
+_SHARED = ("jit.py", "simd.py", "threads.py", "addresses.py", "triples.py", "primitives.py")
 
 # Kernels see float32, but annotations say float, since Python's own type checkers know no other.
 f32: Callable[[float], float] = numba.float32
@@ -31,12 +33,31 @@ def _cache_folder(source_folder: Path) -> str:
     return str(cache_dir() / "kernels" / hashlib.sha256(sources).hexdigest()[:16])
 
 
+class _ForgivingCache(FunctionCache):
+    """A full disk or a damaged file costs a compilation, and not the run."""
+
+    def load_overload(self, *args: Any) -> Any:
+        try:
+            return super().load_overload(*args)
+        except Exception:  # Unpickling a cut-off file can raise anything.
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *args: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(*args)
+
+
 def kernel(function: F) -> F:
     """Compile a function that Python calls, and keep its machine code on disk."""
     users_choice = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent)
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        dispatcher = numba.njit(forceinline=False, **_OPTIONS)(function)
+        with contextlib.suppress(RuntimeError):  # No folder can be written to, so it compiles every time.
+            dispatcher._cache = _ForgivingCache(function)
+        return dispatcher
     finally:
         numba.config.CACHE_DIR = users_choice
 

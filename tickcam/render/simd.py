@@ -242,3 +242,18 @@ to_int = _conversion("fptosi", types.int32)  # Towards zero; the value must fit.
 to_float = _conversion("sitofp", types.float32)
 as_int = _conversion("bitcast", types.int32)  # The same bits.
 as_float = _conversion("bitcast", types.float32)
+
+
+@intrinsic
+def fused(typing: Any, x: Any, y: Any, z: Any) -> Any:
+    """Return x * y + z as a vector, rounded alike in every copy that the compiler makes of a loop."""
+    lanes = _common(x, y, z)
+    assert lanes
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        kind = ir.FunctionType(lanes.llvm, [lanes.llvm] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes.count}f32")
+        values = [_widen(context, builder, *pair, lanes) for pair in zip(args, called.args, strict=True)]
+        return builder.call(function, values)
+
+    return lanes(x, y, z), emit

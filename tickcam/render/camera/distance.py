@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.addresses import floats_at, ints_at
 from tickcam.render.backend import NOTHING
-from tickcam.render.camera.lanes import floats_at, ints_at
 from tickcam.render.camera.lookup import Rays, Record, confine, project
 from tickcam.render.camera.records import LANES, Frame
 from tickcam.render.jit import f32, inline

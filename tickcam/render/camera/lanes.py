@@ -2,13 +2,10 @@
 
 from typing import Any
 
-import numba
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from tickcam.render.jit import inline
 from tickcam.render.simd import _Lanes
 
 _BYTES, _WORDS = ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.IntType(32), 16)
@@ -17,23 +14,6 @@ _COLOURS, _COLOUR = _Lanes(types.float32, 16), _Lanes(types.float32, 4)
 
 def _pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
-
-
-@intrinsic
-def _pointer(typing: Any, address: Any) -> Any:
-    kind = types.voidptr
-    return kind(address), lambda c, builder, _, args: builder.inttoptr(args[0], c.get_value_type(kind))
-
-
-@inline
-def floats_at(address: int) -> np.ndarray:
-    """Return an array with no bounds, which costs no reference count when it is passed to a helper."""
-    return numba.carray(_pointer(address), 1, np.float32)
-
-
-@inline
-def ints_at(address: int) -> np.ndarray:
-    return numba.carray(_pointer(address), 1, np.int32)
 
 
 @intrinsic

@@ -7,9 +7,9 @@ import numpy as np
 from tickcam.calib.frames import Motion
 from tickcam.calib.intrinsics import FISHEYES
 from tickcam.calib.specs import CameraSpec
+from tickcam.render.addresses import floats_at, ints_at
 from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.camera import colour, distance, shutter
-from tickcam.render.camera.lanes import floats_at, ints_at
 from tickcam.render.camera.layout import layout_of
 from tickcam.render.camera.lookup import Rays
 from tickcam.render.camera.patches import Patch, cut

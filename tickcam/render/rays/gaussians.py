@@ -11,20 +11,12 @@ import numpy as np
 
 from tickcam.errors import SceneError
 from tickcam.render import simd
+from tickcam.render.addresses import borrow
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.rays import tree
-from tickcam.render.rays.memory import (
-    LANES,
-    Pointer,
-    aligned_words,
-    bits_of,
-    borrow,
-    float_row,
-    int_row,
-    read_only,
-)
-from tickcam.render.rays.vectors import Triple, cross, dot, minus, plus, rotate, times
+from tickcam.render.rays.memory import LANES, Pointer, aligned_words, bits_of, float_row, int_row, read_only
 from tickcam.render.rays.walk import Ruler, depth_of
+from tickcam.render.triples import Triple, cross, dot, minus, plus, rotate, times
 from tickcam.scene.arrays import Arrays
 
 # As in the camera, a fainter Gaussian is skipped and none is quite opaque.

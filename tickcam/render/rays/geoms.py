@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tickcam.render import primitives
+from tickcam.render.addresses import borrow
 from tickcam.render.backend import NOTHING
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.rays import triangles, walk
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits
 from tickcam.render.rays.instances import TREE, Stage, nodes_at
-from tickcam.render.rays.memory import Pointer, Record, borrow, scratch, words_at
+from tickcam.render.rays.memory import Pointer, Record, scratch, words_at
 from tickcam.render.rays.motion import Rays, Shot, Tracks, fire, seen_from
-from tickcam.render.rays.vectors import Triple, dot, triple
 from tickcam.render.rays.walk import STACK_MAX
 from tickcam.render.threads import claim
+from tickcam.render.triples import Triple, dot, triple
 
 _NO_OBJECT: Any = np.int32(NOTHING)  # Of the same width as the objects that replace it.
 

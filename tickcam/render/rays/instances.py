@@ -8,11 +8,12 @@ import numpy as np
 
 from tickcam.calib import frames
 from tickcam.render import primitives
+from tickcam.render.addresses import borrow
 from tickcam.render.jit import inline, kernel
 from tickcam.render.rays import tree
-from tickcam.render.rays.memory import LANES, Pointer, Record, borrow, words_at
+from tickcam.render.rays.memory import LANES, Pointer, Record, words_at
 from tickcam.render.rays.motion import LINK, STILL, Shot, Tracks
-from tickcam.render.rays.vectors import Triple, dot, plus, rotate, triple
+from tickcam.render.triples import Triple, dot, plus, rotate, triple
 from tickcam.scene.world import Geom, PlacedSplat
 
 TREE = -1  # The shape of a mesh or a splat.

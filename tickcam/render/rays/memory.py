@@ -38,27 +38,6 @@ def read_only(array: np.ndarray, dtype: type) -> np.ndarray:
     return view
 
 
-def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if isinstance(kind, types.Array):
-        array = context.make_array(kind)(context, builder, value)
-        array.meminfo = cgutils.get_null_value(array.meminfo.type)
-        return array._getvalue()
-    if isinstance(kind, types.BaseTuple):
-        for index, part in enumerate(kind):
-            field = _uncounted(context, builder, part, builder.extract_value(value, index))
-            value = builder.insert_value(value, field, index)
-    return value
-
-
-@intrinsic
-def borrow(typing: Any, arguments: Any) -> Any:
-    """Return a tuple of a kernel's arguments, whose arrays no longer count references.
-
-    Otherwise each array passed to a helper costs two atomic operations, on a count that all threads share.
-    """
-    return arguments(arguments), lambda c, builder, _, args: _uncounted(c, builder, arguments, args[0])
-
-
 @intrinsic
 def count_bits(typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.calib import frames
+from tickcam.render.addresses import borrow
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.primitives import point_at
-from tickcam.render.rays.memory import Record, borrow, read_only
-from tickcam.render.rays.vectors import Triple, dot, minus, plus, rotate, triple
+from tickcam.render.rays.memory import Record, read_only
+from tickcam.render.triples import Triple, dot, minus, plus, rotate, triple
 
 STILL = -1  # The track of an entity that does not move.
 

@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.addresses import borrow
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.rays import gaussians, walk
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits
 from tickcam.render.rays.instances import Stage, nodes_at
-from tickcam.render.rays.memory import LANES, Pointer, borrow, scratch, words_at
+from tickcam.render.rays.memory import LANES, Pointer, scratch, words_at
 from tickcam.render.rays.motion import Rays, Shot, Tracks, fire, seen_from
-from tickcam.render.rays.vectors import Triple, triple
 from tickcam.render.rays.walk import STACK_MAX
 from tickcam.render.threads import claim
+from tickcam.render.triples import Triple, triple
 
 _HALF = f32(0.5)
 _OPEN = f32(1e30)

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.addresses import borrow
 from tickcam.render.jit import f32, inline, kernel
-from tickcam.render.rays.memory import LANES, aligned_words, borrow
+from tickcam.render.rays.memory import LANES, aligned_words
 
 BOX_WORDS = 8
 HIGH = 4  # Where a box's negated high corner starts.

@@ -14,7 +14,7 @@ from tickcam.render import simd
 from tickcam.render.jit import f32, inline
 from tickcam.render.rays import tree, walk
 from tickcam.render.rays.memory import LANES, Pointer, aligned_words, float_row
-from tickcam.render.rays.vectors import Triple, cross, dot, minus
+from tickcam.render.triples import Triple, cross, dot, minus
 from tickcam.scene.arrays import Arrays
 
 _CORNER_WORDS = 3 * LANES

@@ -9,7 +9,7 @@ from tickcam.render import simd
 from tickcam.render.jit import f32, inline
 from tickcam.render.rays.memory import LANES, Pointer, bits_of, count_bits, float_row
 from tickcam.render.rays.tree import CHILDREN_ROW, DEPTH_MAX, NODE_WORDS
-from tickcam.render.rays.vectors import Triple, dot, minus, times
+from tickcam.render.triples import Triple, dot, minus, times
 
 # Each level of the way down leaves at most seven children waiting.
 STACK_MAX = DEPTH_MAX * (LANES - 1) + 1

@@ -18,7 +18,8 @@ from tickcam.render.mesh.cpu.tiles import (
     pack_color,
     unpack_color,
 )
-from tickcam.render.mesh.cpu.vectors import LANES, Triple, along, load_triple, minus, saturate, scaled
+from tickcam.render.mesh.cpu.vectors import LANES, along, load_triple, saturate, scaled
+from tickcam.render.triples import Triple, minus
 
 # A concave mesh shows this many of its surfaces at a pixel, the nearest first.
 PANES_PER_MESH = 4

@@ -4,46 +4,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tickcam.render.simd import _Lanes
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-
-
-def _array_at(element: Any) -> Any:
-    """Make a function that reads an address as a flat array, with no length and no reference count.
-
-    This lets a table name the meshes and textures that scenes share, where joining them would copy them.
-    """
-    kind = types.Array(element, 1, "C")
-
-    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        array = context.make_array(kind)(context, builder)
-        array.data = builder.inttoptr(args[0], array.data.type)
-        return array._getvalue()
-
-    @intrinsic
-    def array_at(typing: Any, address: Any) -> Any:
-        return kind(types.int64), emit
-
-    return array_at
-
-
-floats_at, ints_at, bytes_at = map(_array_at, (types.float32, types.int32, types.uint8))
-
-
-@intrinsic
-def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """Return a * b + c, rounded the same way wherever it is called."""
-
-    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{a.count}f32")
-        return builder.call(function, args)
-
-    return (a(a, b, c), emit) if a == b == c else None
 
 
 @intrinsic

@@ -5,20 +5,9 @@ import numpy as np
 from tickcam.render import simd
 from tickcam.render.jit import f32, inline
 from tickcam.render.mesh.cpu.records import POINT, SPOT, Record
-from tickcam.render.mesh.cpu.vectors import (
-    LANES,
-    Triple,
-    along,
-    dot,
-    minus,
-    power,
-    saturate,
-    scaled,
-    times,
-    triple,
-    unit,
-)
+from tickcam.render.mesh.cpu.vectors import LANES, along, power, saturate, scaled, unit
 from tickcam.render.simd import Vector
+from tickcam.render.triples import Triple, dot, minus, times, triple
 
 
 @inline

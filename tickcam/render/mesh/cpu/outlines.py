@@ -6,12 +6,13 @@ Each pixel's surface is followed towards the other pixel until it ends. Where bo
 from typing import NamedTuple
 
 from tickcam.render import simd
+from tickcam.render.addresses import floats_at, ints_at
 from tickcam.render.jit import f32, inline, kernel
-from tickcam.render.mesh.cpu.intrinsics import floats_at, ints_at
 from tickcam.render.mesh.cpu.links import CREASE, UNLINKED
 from tickcam.render.mesh.cpu.records import MESH, SKY, Record
 from tickcam.render.mesh.cpu.solids import enter_solid, ray_in_geom
-from tickcam.render.mesh.cpu.vectors import LANES, Triple, along, dot, i64, minus, scaled, triple
+from tickcam.render.mesh.cpu.vectors import LANES, along, i64, scaled
+from tickcam.render.triples import Triple, dot, minus, triple
 
 NO_EDGE = 0.5  # An edge halfway between two centres leaves both pixels as they are.
 

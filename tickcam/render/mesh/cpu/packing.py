@@ -12,7 +12,8 @@ from tickcam.calib.frames import Vec3
 from tickcam.errors import SceneError
 from tickcam.render.jit import inline, kernel
 from tickcam.render.mesh.cpu.links import link_triangles
-from tickcam.render.mesh.cpu.vectors import LANES, Triple, along, cross, dot, minus, scaled
+from tickcam.render.mesh.cpu.vectors import LANES, along, scaled
+from tickcam.render.triples import Triple, cross, dot, minus
 from tickcam.scene.arrays import Arrays
 
 CLUSTER_SIZE = 32

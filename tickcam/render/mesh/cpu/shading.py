@@ -23,20 +23,10 @@ from tickcam.render.mesh.cpu.solids import ray_in_geom
 from tickcam.render.mesh.cpu.surfaces import Coordinate
 from tickcam.render.mesh.cpu.textures import Footprint, cube_footprint, sample
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, pack_color, rays_at
-from tickcam.render.mesh.cpu.vectors import (
-    LANES,
-    Triple,
-    along,
-    choose,
-    dot,
-    minus,
-    saturate,
-    scaled,
-    times,
-    triple,
-)
+from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, scaled
 from tickcam.render.primitives import PLANE
 from tickcam.render.simd import Vector
+from tickcam.render.triples import Triple, dot, minus, times, triple
 
 
 class Hit(NamedTuple):

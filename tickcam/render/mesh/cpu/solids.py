@@ -9,9 +9,10 @@ from tickcam.render import simd
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, keep_nearer, rays_at
-from tickcam.render.mesh.cpu.vectors import LANES, Triple, along, dot, times, triple
+from tickcam.render.mesh.cpu.vectors import LANES, along
 from tickcam.render.primitives import BOX, CAPSULE, CYLINDER, PLANE
 from tickcam.render.simd import Vector
+from tickcam.render.triples import Triple, dot, times, triple
 
 # A flat face's part is its axis. A round side counts as the x axis.
 SIDE, FACE_Y, FACE_Z = range(3)

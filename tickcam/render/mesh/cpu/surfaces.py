@@ -5,27 +5,14 @@ import math
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.addresses import floats_at
 from tickcam.render.jit import f32, inline
-from tickcam.render.mesh.cpu.intrinsics import floats_at
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.solids import FACE_Y, FACE_Z, SIDE
-from tickcam.render.mesh.cpu.vectors import (
-    LANES,
-    Triple,
-    along,
-    choose,
-    cross,
-    dot,
-    minus,
-    saturate,
-    scaled,
-    times,
-    triple,
-    turns,
-    unit,
-)
+from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, scaled, turns, unit
 from tickcam.render.primitives import BOX, CAPSULE, CYLINDER, PLANE
 from tickcam.render.simd import Vector
+from tickcam.render.triples import Triple, cross, dot, minus, times, triple
 
 # A coordinate on a surface, and its gradient in space.
 Coordinate = tuple[Vector, Triple]

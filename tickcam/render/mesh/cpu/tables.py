@@ -23,9 +23,9 @@ _LIGHT_KINDS = {
     "point": records.POINT,
 }
 # What MuJoCo gives a model with no light at all.
-_GLOOM = Light(kind="directional", ambient=(0.3, 0.3, 0.3), diffuse=(0, 0, 0), specular=(0, 0, 0))
+GLOOM = Light(kind="directional", ambient=(0.3, 0.3, 0.3), diffuse=(0, 0, 0), specular=(0, 0, 0))
 # A skybox's +y face is up: a quarter turn about x.
-_SKY_POSE = (0, 0, 0, 1, 1, 0, 0)
+SKY_POSE = (0, 0, 0, 1, 1, 0, 0)
 _NO_TEXTURE: tuple[int, ...] = (0, 0, 0, 0, 0)
 _NO_MESH: tuple[int, ...] = (0, 0, 0, 0, 0, 0)
 
@@ -52,7 +52,7 @@ def build_tables(world: World, assets: Assets) -> Tables:
     table = np.zeros(1 + len(world.geoms), records.GEOM)
     material_table = np.array([_material_row(each, mip_maps) for each in materials], records.MATERIAL)
     table["material"] = material_table[[-1, *(geom.material for geom in world.geoms)]]
-    poses = [_SKY_POSE, *((*geom.pos, *geom.quat_wxyz) for geom in world.geoms)]
+    poses = [SKY_POSE, *((*geom.pos, *geom.quat_wxyz) for geom in world.geoms)]
     table["T_entity_geom"] = frames.transform_from_pose(poses)
     backdrop = table[records.BACKDROP]
     backdrop["shape"], backdrop["size"], backdrop["texture_scale"] = records.SKY, 1, 1
@@ -62,7 +62,7 @@ def build_tables(world: World, assets: Assets) -> Tables:
     return Tables(
         geoms=table,
         objects=np.array([NOTHING, *(geom.object for geom in world.geoms)], np.int32),
-        lights=np.array([_light_row(light) for light in world.lights or [_GLOOM]], records.LIGHT),
+        lights=np.array([_light_row(light) for light in world.lights or [GLOOM]], records.LIGHT),
         held=(*meshes.values(), *mip_maps.values()),
     )
 
@@ -101,12 +101,12 @@ def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarr
         if geom.shape == "mesh":
             mesh = meshes[geom.mesh or ""]
             solid = records.MESH, addresses[geom.mesh or ""], mesh.centre, mesh.half_extents, geom.size
-            mapping = _mapping(geom, material, has_uvs=mesh.uvs is not None)
+            mapping = texture_mapping(geom, material, has_uvs=mesh.uvs is not None)
         else:
             half_extents = primitives.half_extents(geom.shape, geom.size)
             size = (*half_extents[:2], geom.size[1]) if geom.shape == "capsule" else half_extents
             solid = primitives.SHAPE_CODES[geom.shape], _NO_MESH, frames.ORIGIN, half_extents, size
-            mapping = _mapping(geom, material, has_uvs=False)
+            mapping = texture_mapping(geom, material, has_uvs=False)
         rows.append((geom.entity, *solid, *mapping))
     names = (
         "entity",
@@ -128,7 +128,7 @@ def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarr
         plane["haze_m"], plane["haze_share"], plane["haze_rgb"] = haze.distance_m, haze.share, haze.rgb
 
 
-def _mapping(geom: Geom, material: Material, has_uvs: bool) -> Mapping:
+def texture_mapping(geom: Geom, material: Material, has_uvs: bool) -> Mapping:
     """Say how MuJoCo lays the material's texture on the geom."""
     if material.texture is None:
         return _UNTEXTURED

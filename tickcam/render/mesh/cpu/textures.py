@@ -10,11 +10,13 @@ import numpy as np
 
 from tickcam.errors import SceneError
 from tickcam.render import simd
+from tickcam.render.addresses import ints_at
 from tickcam.render.jit import inline, kernel
-from tickcam.render.mesh.cpu.intrinsics import gather_pairs, ints_at
+from tickcam.render.mesh.cpu.intrinsics import gather_pairs
 from tickcam.render.mesh.cpu.records import Record
-from tickcam.render.mesh.cpu.vectors import LANES, Triple, log2, saturate
+from tickcam.render.mesh.cpu.vectors import LANES, log2, saturate
 from tickcam.render.simd import Vector
+from tickcam.render.triples import Triple
 
 TEXELS_MAX = 1 << 29  # With borders and smaller levels, indices still fit in int32.
 SIDE_MAX = 1 << 20  # Texel positions are float32.

@@ -7,17 +7,13 @@ through the same arithmetic whichever rectangle is drawn.
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.addresses import bytes_at, floats_at, ints_at
 from tickcam.render.jit import f32, inline, kernel
-from tickcam.render.mesh.cpu.intrinsics import (
-    bytes_at,
-    floats_at,
-    ints_at,
-    separate_loads_from_stores,
-    store_rgb,
-)
+from tickcam.render.mesh.cpu.intrinsics import separate_loads_from_stores, store_rgb
 from tickcam.render.mesh.cpu.records import Record
-from tickcam.render.mesh.cpu.vectors import LANES, Triple, saturate
+from tickcam.render.mesh.cpu.vectors import LANES, saturate
 from tickcam.render.simd import Vector
+from tickcam.render.triples import Triple
 
 BLOCK_WIDTH, BLOCK_HEIGHT = 4, 2
 TILE_WIDTH, TILE_HEIGHT = 128, 48

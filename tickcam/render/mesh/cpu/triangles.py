@@ -7,8 +7,9 @@ so a triangle that crosses the near plane is never split: its pixels are cut by 
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.addresses import floats_at
 from tickcam.render.jit import f32, inline, kernel
-from tickcam.render.mesh.cpu.intrinsics import floats_at, multiply_add, unfused_difference
+from tickcam.render.mesh.cpu.intrinsics import unfused_difference
 from tickcam.render.mesh.cpu.packing import (
     BOUNDS_ROWS,
     CENTRE,
@@ -19,19 +20,9 @@ from tickcam.render.mesh.cpu.packing import (
 )
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, keep_nearer, rays_at
-from tickcam.render.mesh.cpu.vectors import (
-    LANES,
-    Triple,
-    along,
-    cross,
-    dot,
-    i64,
-    load_triple,
-    minus,
-    scaled,
-    triple,
-)
-from tickcam.render.simd import Vector
+from tickcam.render.mesh.cpu.vectors import LANES, along, i64, load_triple, scaled
+from tickcam.render.simd import Vector, fused
+from tickcam.render.triples import Triple, cross, dot, minus, triple
 
 # Every shortcut is widened by this many pixels, far more than rounding: only the exact test decides.
 _MARGIN_PX = 1 / 64
@@ -81,9 +72,9 @@ def _clusters_in_view(bounds: np.ndarray, start: int, frustum: tuple[Plane, ...]
 @inline
 def _transform(row: np.ndarray, offset: float, p: Triple) -> Vector:
     """A corner that triangles share must round alike in each, so the compiler is left no choice."""
-    total = multiply_add(simd.full(row[0], LANES), p[0], simd.full(offset, LANES))
-    total = multiply_add(simd.full(row[1], LANES), p[1], total)
-    return multiply_add(simd.full(row[2], LANES), p[2], total)
+    total = fused(simd.full(row[0], LANES), p[0], simd.full(offset, LANES))
+    total = fused(simd.full(row[1], LANES), p[1], total)
+    return fused(simd.full(row[2], LANES), p[2], total)
 
 
 @inline
@@ -150,7 +141,7 @@ def _in_hand(tile: Record, lane: int, corner: int) -> Triple:
 def _sheared(corner: Triple, ray_x: Vector, ray_y: Vector) -> tuple[Vector, Vector]:
     """Return a corner's offset from each ray, at the corner's depth."""
     x, y, z = simd.full(corner[0], LANES), simd.full(corner[1], LANES), simd.full(corner[2], LANES)
-    return multiply_add(-ray_x, z, x), multiply_add(-ray_y, z, y)
+    return fused(-ray_x, z, x), fused(-ray_y, z, y)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Arithmetic on triples, whose parts are scalars or SIMD vectors, and functions that `simd` lacks."""
+"""Functions of SIMD vectors and triples of them that only the rasterizer needs."""
 
 import math
 from collections.abc import Callable
@@ -9,17 +9,12 @@ import numba
 from tickcam.render import simd
 from tickcam.render.jit import inline
 from tickcam.render.simd import Vector
+from tickcam.render.triples import Triple
 
 LANES = 8
 
-Triple = tuple[Any, Any, Any]
 
 i64: Callable[[int], int] = numba.int64
-
-
-@inline
-def triple(array: Any) -> Triple:
-    return array[0], array[1], array[2]
 
 
 @inline
@@ -29,26 +24,6 @@ def load_triple(array: Any, index: int) -> Triple:
         simd.load(array, index + LANES, LANES),
         simd.load(array, index + 2 * LANES, LANES),
     )
-
-
-@inline
-def dot(a: Triple, b: Triple) -> Any:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inline
-def cross(a: Triple, b: Triple) -> Triple:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@inline
-def minus(a: Triple, b: Triple) -> Triple:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
-
-
-@inline
-def times(a: Triple, b: Triple) -> Triple:
-    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
 
 
 @inline

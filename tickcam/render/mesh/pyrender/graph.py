@@ -11,7 +11,7 @@ from tickcam.render import primitives
 from tickcam.render.backend import View
 from tickcam.render.mesh.cpu.placing import BACK_OF_PLANE_ALPHA
 from tickcam.render.mesh.cpu.records import MESH, OPAQUE_ALPHA
-from tickcam.render.mesh.cpu.tables import _GLOOM, _SKY_POSE, _mapping
+from tickcam.render.mesh.cpu.tables import GLOOM, SKY_POSE, texture_mapping
 from tickcam.render.mesh.pyrender import blocks
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.resources import Mesh, MipMap
@@ -43,7 +43,7 @@ class Graph:
         self._context, self._assets = context, assets
         self._describe_lights(world)
         self.sky = self._mip_map(world.skybox)
-        self._T_sky_world = frames.invert(frames.transform_from_pose(_SKY_POSE))
+        self._T_sky_world = frames.invert(frames.transform_from_pose(SKY_POSE))
 
         count = len(world.geoms)
         self.geoms = np.zeros(count, blocks.GEOM)
@@ -70,7 +70,7 @@ class Graph:
         self.entities_used = int(riders.max()) + 1
 
     def _describe_lights(self, world: World) -> None:
-        lights = world.lights or (_GLOOM,)
+        lights = world.lights or (GLOOM,)
         if len(lights) > blocks.LIGHTS_MAX:
             raise SceneError(f"With pyrender a world may have {blocks.LIGHTS_MAX} lights, not {len(lights)}.")
         self.camera = np.zeros(1, blocks.CAMERA)
@@ -95,7 +95,7 @@ class Graph:
             row["size"] = (*half[:2], geom.size[1]) if geom.shape == "capsule" else half
         row["object"], row["rgba"], row["emission"] = geom.object, material.rgba, material.emission
         row["specular"], row["specular_exponent"] = material.specular, 128 * material.shininess
-        mapping = _mapping(geom, material, has_uvs=bool(mesh and mesh.has_uvs))
+        mapping = texture_mapping(geom, material, has_uvs=bool(mesh and mesh.has_uvs))
         row["mapping"], row["texture_scale"], self._texture_offsets[number] = mapping
         kind = geom.shape if geom.shape in ("mesh", "plane") else "solid"
         return Node(kind, mesh, self._mip_map(material.texture))

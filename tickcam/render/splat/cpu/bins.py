@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tickcam.render.addresses import borrow
 from tickcam.render.jit import inline, kernel
 from tickcam.render.splat.cpu.footprints import BATCH, RANK, Footprints, unpack_box
-from tickcam.render.splat.cpu.lanes import borrowed
 from tickcam.render.threads import claim
 
 SLOT_MASK = 0xFFFFFFFF  # A sort key has a footprint's slot in its low half.
@@ -82,7 +82,7 @@ def lay_out(cursors: np.ndarray, first_row: int, pairs_max: int, starts: np.ndar
 
 @kernel
 def fill(counter: np.ndarray, footprints: Footprints, slab: Slab, bins: Bins) -> None:
-    footprints, cursors, slots = borrowed(footprints), borrowed(bins.cursors), borrowed(bins.slots)
+    footprints, cursors, slots = borrow(footprints), borrow(bins.cursors), borrow(bins.slots)
     while True:
         share = claim(counter)
         if share >= len(cursors):

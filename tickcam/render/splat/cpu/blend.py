@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.addresses import borrow
 from tickcam.render.jit import f32, inline, kernel
+from tickcam.render.simd import fused
 from tickcam.render.splat.cpu import footprints as field
 from tickcam.render.splat.cpu import tiles
 from tickcam.render.splat.cpu.bins import SLOT_MASK, SORT_COUNTERS, Bins, sort_by_depth
@@ -19,7 +21,7 @@ from tickcam.render.splat.cpu.footprints import (
     alpha_at,
     inverse_depth_limits,
 )
-from tickcam.render.splat.cpu.lanes import LANES, borrowed, clamp, fused, least, opaque, pack_bytes
+from tickcam.render.splat.cpu.lanes import LANES, clamp, least, opaque, pack_bytes
 from tickcam.render.splat.cpu.tiles import (
     BLOCK_FLOATS,
     BLOCK_PIXELS,
@@ -191,7 +193,7 @@ def _blend_tiles(
     last_slab: bool,
     owned_desk: _Desk,
 ) -> None:
-    desk = borrowed(owned_desk)
+    desk = borrow(owned_desk)
     while True:
         number = bins.first_row * window.tiles_x + claim(counter)
         row, column = divmod(number, window.tiles_x)
@@ -241,11 +243,11 @@ def blend(
     )
     _blend_tiles(
         counter,
-        borrowed(footprints),
-        borrowed(bins),
+        borrow(footprints),
+        borrow(bins),
         window,
-        borrowed(progress),
-        borrowed(canvas),
+        borrow(progress),
+        borrow(canvas),
         last_slab,
         desk,
     )

@@ -4,12 +4,14 @@ import numba
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.addresses import borrow, pointer
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu.cloud import BOUND_FIELDS, CENTRE, HALF_SIZE, SCALE_MAX
 from tickcam.render.splat.cpu.footprints import EXTENT_SIGMAS, SIGMAS_MAX, Window, pack_box, unpack_box
-from tickcam.render.splat.cpu.lanes import LANES, borrowed, dot, pointer
+from tickcam.render.splat.cpu.lanes import LANES
 from tickcam.render.splat.cpu.placed import Placed, Pose, Triple, load_field, load_triple, pose_of, to_camera
+from tickcam.render.triples import dot
 
 # `centre_m` is before every centre in the chunk, and `front_m` before every depth that a pixel could get.
 CANDIDATE = np.dtype([("splat", "i4"), ("chunk", "i4"), ("box", "i4"), ("centre_m", "f4"), ("front_m", "f4")])
@@ -44,7 +46,7 @@ def _span(middle: Vector, half: Vector, near: Vector, far: Vector, focal: float,
 @kernel
 def find_candidates(placed: Placed, window: Window, candidates: np.ndarray) -> int:
     """List the chunks in the window's frustum, and return their number."""
-    placed, found = borrowed(placed), 0
+    placed, found = borrow(placed), 0
     reach_x, reach_y = reach_per_scale(window.jacobian_x), reach_per_scale(window.jacobian_y)
     for splat in range(len(placed.splats)):
         pose, chunks = pose_of(placed, splat), placed.splats[splat].chunks

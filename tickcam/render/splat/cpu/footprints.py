@@ -16,8 +16,8 @@ import numpy as np
 from tickcam.render import simd
 from tickcam.render.backend import View
 from tickcam.render.jit import inline
-from tickcam.render.simd import Vector
-from tickcam.render.splat.cpu.lanes import clamp, fused
+from tickcam.render.simd import Vector, fused
+from tickcam.render.splat.cpu.lanes import clamp
 
 # gsplat's constants.
 ALPHA_MIN = 1 / 255

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from tickcam.render import simd
 from tickcam.render.jit import inline
-from tickcam.render.simd import Vector, _common, _Lanes, _widen
+from tickcam.render.simd import Vector, _Lanes
 
 LANES = 8  # Gaussians that are worked on at once.
 
@@ -105,21 +105,6 @@ def least(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def fused(typing: Any, x: Any, y: Any, z: Any) -> Any:
-    """Return x * y + z as a vector, rounded alike in every copy that the compiler makes of a loop."""
-    lanes = _common(x, y, z)
-    assert lanes
-
-    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        kind = ir.FunctionType(lanes.llvm, [lanes.llvm] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes.count}f32")
-        values = [_widen(context, builder, *pair, lanes) for pair in zip(args, called.args, strict=True)]
-        return builder.call(function, values)
-
-    return lanes(x, y, z), emit
-
-
-@intrinsic
 def opaque(typing: Any, vector: Any) -> Any:
     """Return floats as they are, but hide where they came from.
 
@@ -133,42 +118,10 @@ def opaque(typing: Any, vector: Any) -> Any:
     return vector(vector), emit
 
 
-@intrinsic
-def pointer(typing: Any, address: Any) -> Any:
-    """Turn an address into what `numba.carray` takes, so that one call can read any number of assets."""
-    return types.voidptr(types.int64), lambda _, builder, __, args: builder.inttoptr(*args, cgutils.voidptr_t)
-
-
-@intrinsic
-def borrowed(typing: Any, value: Any) -> Any:
-    """Return an array, or a tuple with arrays, that counts no references. Its owner must outlive it.
-
-    Counting is atomic, so threads that pass the same arrays to helpers would fight over one cache line.
-    """
-
-    def strip(context: Any, builder: Any, kind: Any, item: Any) -> Any:
-        if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder, item)
-            array.meminfo = array.meminfo.type(None)
-            return array._getvalue()
-        if isinstance(kind, types.BaseTuple):
-            pairs = zip(kind, cgutils.unpack_tuple(builder, item), strict=True)
-            return context.make_tuple(builder, kind, [strip(context, builder, *pair) for pair in pairs])
-        return item
-
-    return value(value), lambda context, builder, _, args: strip(context, builder, value, args[0])
-
-
 @inline
 def clamp(x: Vector, low: Vector, high: Vector) -> Vector:
     """NaN gives `low`."""
     return simd.minimum(simd.maximum(x, low), high)
-
-
-@inline
-def dot(a: Vector, b: Vector) -> Vector:
-    """Take triples of vectors or scalars."""
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @inline

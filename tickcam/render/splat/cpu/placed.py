@@ -11,7 +11,8 @@ from tickcam.render.backend import View
 from tickcam.render.jit import f32, inline
 from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu.cloud import Cloud
-from tickcam.render.splat.cpu.lanes import LANES, dot
+from tickcam.render.splat.cpu.lanes import LANES
+from tickcam.render.triples import dot
 from tickcam.scene.world import PlacedSplat
 
 Triple = tuple[Any, Any, Any]

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.addresses import borrow, pointer
 from tickcam.render.jit import inline, kernel
 from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu import cloud, harmonics
@@ -23,7 +24,7 @@ from tickcam.render.splat.cpu.footprints import (
     Window,
     pack_box,
 )
-from tickcam.render.splat.cpu.lanes import LANES, borrowed, clamp, dot, log, pointer, store_rows
+from tickcam.render.splat.cpu.lanes import LANES, clamp, log, store_rows
 from tickcam.render.splat.cpu.placed import (
     Placed,
     Pose,
@@ -36,6 +37,7 @@ from tickcam.render.splat.cpu.placed import (
     turn_back,
 )
 from tickcam.render.threads import claim
+from tickcam.render.triples import dot
 
 CHUNKS_PER_BATCH = BATCH // CHUNK
 
@@ -217,7 +219,7 @@ def project(
     counter: np.ndarray, placed: Placed, chunks: np.ndarray, window: Window, out: Footprints, first_batch: int
 ) -> None:
     """Project a list of candidates into the batches from `first_batch` on."""
-    placed, out = borrowed(placed), borrowed(out)
+    placed, out = borrow(placed), borrow(out)
     while True:
         task = claim(counter)
         if task * CHUNKS_PER_BATCH >= len(chunks):

@@ -9,10 +9,10 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.jit import f32, inline
-from tickcam.render.simd import Vector
+from tickcam.render.simd import Vector, fused
 from tickcam.render.splat.cpu.canvas import Canvas, load_block, store_block
 from tickcam.render.splat.cpu.footprints import BLOCK_SIDE, TILE, TILE_SHIFT, Window, inverse_depth_limits
-from tickcam.render.splat.cpu.lanes import LANES, clamp, fused, least, load_rows
+from tickcam.render.splat.cpu.lanes import LANES, clamp, least, load_rows
 
 BLOCKS, BLOCK_PIXELS = 64, 16
 # A block's planes. SURFACE has the bits of the slot of the last footprint that found the pixel more than half
