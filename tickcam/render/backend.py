@@ -28,6 +28,8 @@ class View:
     T_world_entities: np.ndarray  # (entities, 4, 4) float64.
     headlight_world: np.ndarray  # (3,) where the headlight shines: the same for all views of one camera.
     color: bool = True  # False: only depth and objects are read.
+    # (rows, columns) bool: pixels that nobody will read, such as a lens leaves. Back ends may ignore it.
+    unread: np.ndarray | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,15 +53,13 @@ class Glass:
 class Edges:
     """The pixels of an opaque layer whose area is partly covered by what a neighbour shows at its centre.
 
-    The composite mixes them with those neighbours once the splats are in, so an outline blends with the splats
-    behind it. A back end that multisamples averages into `rgb` only the samples of the centre's own object,
-    and counts each other sample towards a neighbour that shows its object.
+    The composite mixes them with those neighbours once the splats are in, so an outline blends with the
+    splats behind it. A back end that multisamples averages into `rgb` only the samples of the centre's own
+    object, and counts each other sample towards a neighbour that shows its object.
     """
 
     pixels: np.ndarray  # (N,) int32, row * columns + column within the rectangle; each at most once.
-    shares: (
-        np.ndarray
-    )  # (N, 4) uint8: 256ths taken from the left, right, above and below; 256 at most in all.
+    shares: np.ndarray  # (N, 4) uint8: 256ths from the left, right, above and below; 256 at most in all.
 
 
 @dataclass(frozen=True, kw_only=True)

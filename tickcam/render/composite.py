@@ -26,6 +26,9 @@ class Painter:
         at_edges = [
             image.opaque.objects.take(image.edges.pixels) if image.edges else None for image in images
         ]
+        for view, image in zip(padded, images, strict=True):
+            if self.splats and view.unread is not None:  # Behind a wall at depth 0, no splat is worked on.
+                np.copyto(image.opaque.depth, 0, where=view.unread)
         clips_m = np.broadcast_to(np.minimum(near_m, SPLAT_CLIP_M), len(views)).tolist()
         splat_views = [replace(view, clip_m=clip_m) for view, clip_m in zip(padded, clips_m, strict=True)]
         layers = self._add_splats(splat_views, [image.opaque for image in images])
@@ -48,7 +51,7 @@ class Painter:
         window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         alpha = glass.alpha[window]
         rect = (view.rect[0] + columns[0], view.rect[1] + rows[0], alpha.shape[1], alpha.shape[0])
-        (front,) = self._add_splats([replace(view, rect=rect)], [_cropped(glass.layer, window)])
+        (front,) = self._add_splats([replace(view, rect=rect, unread=None)], [_cropped(glass.layer, window)])
         covered = alpha > 0
         behind = layer.rgb[window][covered].astype(np.float32)
         layer.rgb[window][covered] = behind + alpha[covered, None] * (front.rgb[covered] - behind) + 0.5
@@ -63,7 +66,8 @@ def _padded(view: View) -> View:
         return view
     right, bottom = left + columns + (left + columns < view.width), top + rows + (top + rows < view.height)
     left, top = left - (left > 0), top - (top > 0)
-    return replace(view, rect=(left, top, right - left, bottom - top))
+    rect = (left, top, right - left, bottom - top)
+    return view if rect == view.rect else replace(view, rect=rect, unread=None)
 
 
 def _unpadded(layer: Layer, padded: View, view: View) -> Layer:

@@ -2,6 +2,7 @@
 
 import logging.handlers
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -62,15 +63,15 @@ class Stage:
         self._specs = {spec.name: spec for spec in manifest.sensors}
         self._entities = len(manifest.entities)
         self._pipelines: dict[str, CameraPipeline | LidarPipeline] = {}
-        if cameras := [spec for spec in manifest.sensors if isinstance(spec, CameraSpec)]:
-            splats = backends.splat.load(manifest, assets) if manifest.splats else None
-            self._painter = Painter(backends.mesh.load(manifest, assets), splats)
-            self._pipelines |= {spec.name: CameraPipeline(spec) for spec in cameras}
-        if lidars := [spec for spec in manifest.sensors if isinstance(spec, LidarSpec)]:
-            from tickcam.render.rays import RayScene  # A rig of cameras need not load the ray caster.
-
-            rays = RayScene(manifest, assets)
-            self._pipelines |= {spec.name: LidarPipeline(spec, rays) for spec in lidars}
+        lidars = [spec for spec in manifest.sensors if isinstance(spec, LidarSpec)]
+        with ThreadPoolExecutor(1) as beside:  # Building trees releases the GIL, so cameras load meanwhile.
+            rays = beside.submit(_ray_scene, manifest, assets) if lidars else None
+            if cameras := [spec for spec in manifest.sensors if isinstance(spec, CameraSpec)]:
+                splats = backends.splat.load(manifest, assets) if manifest.splats else None
+                self._painter = Painter(backends.mesh.load(manifest, assets), splats)
+                self._pipelines |= {spec.name: CameraPipeline(spec) for spec in cameras}
+        if rays:
+            self._pipelines |= {spec.name: LidarPipeline(spec, rays.result()) for spec in lidars}
         bodies = {part.object: part.entity for part in parts}
         self._labels = np.full(max(bodies, default=0) + 2, NOTHING, np.int32)  # NOTHING indexes the last.
         self._labels[list(bodies)] = list(bodies.values())
@@ -102,6 +103,12 @@ class Stage:
         if capture.sensor not in self._pipelines:
             raise ProtocolError(f"The manifest has no sensor named {capture.sensor!r}.")
         return motion
+
+
+def _ray_scene(manifest: WorldManifest, assets: Assets) -> Any:
+    from tickcam.render.rays import RayScene  # A rig of cameras need not load the ray caster.
+
+    return RayScene(manifest, assets)
 
 
 def _check_references(manifest: WorldManifest, parts: tuple[Geom | PlacedSplat, ...]) -> None:

@@ -186,6 +186,7 @@ class Worker:
             if (stage := self._stages.find(job.id.run_id, job.scene)) is None:
                 self._phases.enter("loading")
                 stage = self._stages.load(job.id.run_id, job.scene)
+        assert stage
         self._phases.enter("rendering")
         start_ns = time.monotonic_ns()
         return stage.render([(job.frame, job.capture) for job in batch]), time.monotonic_ns() - start_ns

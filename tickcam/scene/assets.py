@@ -1,6 +1,7 @@
 """Bulk data named by its content, and what renderers derive from it."""
 
 import hashlib
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,16 +36,17 @@ class Assets:
     """A worker's view of the assets. Scenes that name the same ones share all work done on them."""
 
     def __init__(self, fetch: Callable[[str], Buffer]) -> None:
-        self._fetch = fetch
+        self._fetch, self._fetching = fetch, threading.Lock()
         self._fetched: dict[str, Buffer] = {}  # While a scene loads, for its cameras and its lidars.
         self._sizes: dict[str, int] = {}
         self._derived: OrderedDict[tuple[Hashable, tuple[str, ...]], Any] = OrderedDict()
 
     def arrays(self, digest: str) -> Arrays:
         """Fetch an asset. The arrays may be read-only, and are not kept long: call this in `derived`."""
-        if digest not in self._fetched:
-            self._fetched[digest] = self._fetch(digest)
-            self._sizes[digest] = len(self._fetched[digest])
+        with self._fetching:
+            if digest not in self._fetched:
+                self._fetched[digest] = self._fetch(digest)
+                self._sizes[digest] = len(self._fetched[digest])
         return unpack(self._fetched[digest])
 
     def derived(self, label: Hashable, digests: Sequence[str], make: Callable[[], T]) -> T:

@@ -1,13 +1,15 @@
 """Turns faces and instants into the views to draw, and the table that joins them."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tickcam.calib.intrinsics import Intrinsics
 from tickcam.render.backend import View
-from tickcam.render.camera.layout import Face, Layout
+from tickcam.render.camera.layout import LAYOUTS_KEPT, Face, Layout, layout_of
 from tickcam.render.camera.records import BORDER_AFTER, BORDER_BEFORE, SPAN, Mosaic
 from tickcam.render.camera.shutter import Instant
 
@@ -15,6 +17,7 @@ _BLOCK = 4  # The CPU's splat back end copies a rectangle whose edges are not on
 _PAD = 1  # The composite adds this to each side of a rectangle, as far as the whole image goes.
 # A turning camera sees past its face. This share of the face's whole image, on each side, bounds the cost.
 _SWING_MAX = 0.5
+_UNREAD_SHARE_MIN = 0.05  # Fewer do not pay for marking them.
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,24 @@ def cut(layout: Layout, instants: Sequence[Instant]) -> tuple[list[Patch], Mosai
     starts = np.searchsorted(spans["row"], np.arange(len(layout.rays))).astype(np.int64)
     shapes = np.array([patch.fields["rect"][:1:-1] for patch in patches], np.int64).reshape(-1, 2)
     return patches, Mosaic(layout.rays, layout.column_weights, spans, starts, shapes)
+
+
+@functools.lru_cache(maxsize=LAYOUTS_KEPT)
+def unread_pixels(
+    intrinsics: Intrinsics, matrix: tuple[float, ...], rect: tuple[int, int, int, int]
+) -> np.ndarray | None:
+    """Return the pixels of a lens's only view that are a block or more from every sample, if many are."""
+    rays = layout_of(intrinsics).rays[: intrinsics.height, :, : intrinsics.width]
+    u, v, w = np.tensordot(np.array(matrix, np.float32).reshape(3, 3), rays, (1, 1))
+    columns, rows = rect[2:]
+    read = np.zeros((rows // _BLOCK + 3, columns // _BLOCK + 3), bool)
+    valid = w > 0
+    down, across = (((axis[valid] / w[valid] + 0.5) // _BLOCK).astype(np.intp) + 1 for axis in (v, u))
+    read[down.clip(0, len(read) - 1), across.clip(0, read.shape[1] - 1)] = True
+    read = read[:-2] | read[1:-1] | read[2:]
+    read = read[:, :-2] | read[:, 1:-1] | read[:, 2:]
+    unread = ~read.repeat(_BLOCK, 0).repeat(_BLOCK, 1)[:rows, :columns]
+    return unread if unread.mean() > _UNREAD_SHARE_MIN else None
 
 
 def _patch(face: Face, centre: np.ndarray, instant: Instant, number: int) -> Patch | None:

@@ -1,6 +1,7 @@
 """Joins painted views into the frame of a lens or a rolling shutter."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.camera import colour, distance, shutter
 from tickcam.render.camera.layout import layout_of
 from tickcam.render.camera.lookup import Rays
-from tickcam.render.camera.patches import Patch, cut
+from tickcam.render.camera.patches import Patch, cut, unread_pixels
 from tickcam.render.camera.records import LANES, SOURCE, Frame, Mosaic
 from tickcam.render.jit import inline, kernel
 from tickcam.render.threads import claim, run_tasks
@@ -37,7 +38,11 @@ class Warp:
             patches, mosaic = cut(self._layout, instants)
             return [patch.view(instants[patch.instant].view) for patch in patches], mosaic
         patches, mosaic = self._still = self._still or cut(self._layout, [shutter.whole_image(view)])
-        return [patch.view(view) for patch in patches], mosaic
+        views = [patch.view(view) for patch in patches]
+        if len(views) == 1:  # A barrel lens reads a pincushion of its one view, and leaves a sixth.
+            matrix = tuple(patches[0].spans["matrix"][0].tolist())
+            views[0] = replace(views[0], unread=unread_pixels(self._spec.intrinsics, matrix, views[0].rect))
+        return views, mosaic
 
     def join(
         self, mosaic: Mosaic, layers: Sequence[Layer], with_objects: bool
