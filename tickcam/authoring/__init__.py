@@ -1,0 +1,1 @@
+"""From a capture to an aligned world: levelling, alignment and collision geometry."""
