@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tickcam.render.backend import Glass, Layer, MeshScene, SplatScene, View
+from tickcam.render.backend import Glass, Layer, MeshBackend, MeshScene, SplatBackend, SplatScene, View
 from tickcam.render.edges import blend_edges
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
 
 # A Gaussian centred nearer than this would smear over the whole image.
 SPLAT_CLIP_M = 0.05
@@ -57,6 +59,10 @@ class Painter:
         layer.rgb[window][covered] = behind + alpha[covered, None] * (front.rgb[covered] - behind) + 0.5
         np.copyto(layer.depth[window], front.depth, where=covered)
         np.copyto(layer.objects[window], front.objects, where=covered)
+
+
+def load_painter(world: World, meshes: MeshBackend, splats: SplatBackend, assets: Assets) -> Painter:
+    return Painter(meshes.load(world, assets), splats.load(world, assets) if world.splats else None)
 
 
 def _padded(view: View) -> View:

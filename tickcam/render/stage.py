@@ -12,7 +12,7 @@ from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.errors import ProtocolError
 from tickcam.render.backend import NOTHING, MeshBackend, SplatBackend
 from tickcam.render.camera import CameraPipeline
-from tickcam.render.composite import Painter
+from tickcam.render.composite import load_painter
 from tickcam.render.lidar import LidarPipeline
 from tickcam.render.noise import degrade
 from tickcam.render.registry import open_backend
@@ -67,8 +67,7 @@ class Stage:
         with ThreadPoolExecutor(1) as beside:  # Building trees releases the GIL, so cameras load meanwhile.
             rays = beside.submit(_ray_scene, manifest, assets) if lidars else None
             if cameras := [spec for spec in manifest.sensors if isinstance(spec, CameraSpec)]:
-                splats = backends.splat.load(manifest, assets) if manifest.splats else None
-                self._painter = Painter(backends.mesh.load(manifest, assets), splats)
+                self._painter = load_painter(manifest, backends.mesh, backends.splat, assets)
                 self._pipelines |= {spec.name: CameraPipeline(spec) for spec in cameras}
         if rays:
             self._pipelines |= {spec.name: LidarPipeline(spec, rays.result()) for spec in lidars}
