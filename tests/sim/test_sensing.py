@@ -217,4 +217,4 @@ def test_what_cannot_be_drawn_is_named_in_one_warning(pool):
         sensors.reset()
         sensors.refresh()
     (warning,) = caught
-    assert "flex 'cloth'" in str(warning.message) and "tendon 'rope'" in str(warning.message)
+    assert "cloth" not in str(warning.message) and "tendon 'rope'" in str(warning.message)

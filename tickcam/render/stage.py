@@ -1,11 +1,12 @@
 """A manifest, loaded and ready to render any frame of it."""
 
 import logging.handlers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from tickcam.calib.frames import Motion
 from tickcam.calib.specs import CameraSpec, LidarSpec
@@ -13,6 +14,7 @@ from tickcam.errors import ProtocolError
 from tickcam.render.backend import NOTHING, MeshBackend, SplatBackend
 from tickcam.render.camera import CameraPipeline
 from tickcam.render.composite import load_painter
+from tickcam.render.deformed import frozen_at
 from tickcam.render.lidar import LidarPipeline
 from tickcam.render.noise import degrade
 from tickcam.render.registry import open_backend
@@ -56,10 +58,18 @@ class Backends:
 
 
 class Stage:
-    def __init__(self, manifest: WorldManifest, backends: Backends, assets: Assets) -> None:
+    def __init__(
+        self,
+        manifest: WorldManifest,
+        backends: Backends,
+        assets: Assets,
+        labels: Iterable[tuple[int, int]] = (),
+    ) -> None:
+        """`labels` pairs objects with their bodies in truth, where those are not their entities."""
         parts: tuple[Geom | PlacedSplat, ...] = (*manifest.geoms, *manifest.splats)
         _check_references(manifest, parts)
         self.digests = frozenset(assets_of(manifest))
+        self._manifest, self._backends, self._assets = manifest, backends, assets
         self._specs = {spec.name: spec for spec in manifest.sensors}
         self._entities = len(manifest.entities)
         self._pipelines: dict[str, CameraPipeline | LidarPipeline] = {}
@@ -71,13 +81,15 @@ class Stage:
                 self._pipelines |= {spec.name: CameraPipeline(spec) for spec in cameras}
         if rays:
             self._pipelines |= {spec.name: LidarPipeline(spec, rays.result()) for spec in lidars}
-        bodies = {part.object: part.entity for part in parts}
+        bodies = {part.object: part.entity for part in parts} | dict(labels)
         self._labels = np.full(max(bodies, default=0) + 2, NOTHING, np.int32)  # NOTHING indexes the last.
         self._labels[list(bodies)] = list(bodies.values())
 
     def render(self, captures: Sequence[tuple[WorldStateFrame, Capture]]) -> list[Rendered]:
         """Render captures of any frames of this stage. The back ends get all cameras' views as one batch."""
         motions = [self._checked_motion(frame, capture) for frame, capture in captures]
+        if self._manifest.deformables:
+            return [self._frozen(frame, capture).render([(frame, capture)])[0] for frame, capture in captures]
         pipelines = [self._pipelines[capture.sensor] for _, capture in captures]
         plans = {
             n: each.plan(motions[n]) for n, each in enumerate(pipelines) if isinstance(each, CameraPipeline)
@@ -94,6 +106,14 @@ class Stage:
             truth = None if objects is None else {"objects": objects, "labels": self._labels.take(objects)}
             rendered.append((arrays, truth))
         return rendered
+
+    def _frozen(self, frame: WorldStateFrame, capture: Capture) -> "Stage":
+        """Return a stage for one capture, on which the flexes and skins are rigid."""
+        manifest, assets = frozen_at(frame, self._manifest, self._assets)
+        labels = [(each.object, each.label) for each in self._manifest.deformables]
+        return Stage(
+            replace(manifest, sensors=(self._specs[capture.sensor],)), self._backends, assets, labels
+        )
 
     def _checked_motion(self, frame: WorldStateFrame, capture: Capture) -> Motion:
         motion = motion_of(frame)

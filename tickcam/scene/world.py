@@ -1,6 +1,7 @@
 """What a renderer is told of the world. Bulk data is named by the SHA-256 of an asset (see `assets`).
 
-An *object* is what `truth.objects` reports: a geom's id in the model, or a splat, numbered after the geoms.
+An *object* is what `truth.objects` reports: a geom's id in the model, then the splats, and last the
+flexes and skins.
 """
 
 from typing import Literal
@@ -58,6 +59,14 @@ class Geom(Struct, frozen=True, kw_only=True):
     mesh: str | None = None
 
 
+class Deformable(Struct, frozen=True, kw_only=True):
+    """A flex or a skin. Each state brings its mesh, in the world's frame, in the form of an asset."""
+
+    object: int
+    label: int  # The body that truth names for it.
+    material: int = 0
+
+
 class Light(Struct, frozen=True, kw_only=True):
     """A light of MuJoCo's Phong model. The headlight is directional and shines along each camera's axis."""
 
@@ -98,6 +107,7 @@ class World(Struct, frozen=True, kw_only=True):
     entities: tuple[Entity, ...] = (Entity(name="world"),)
     geoms: tuple[Geom, ...] = ()
     materials: tuple[Material, ...] = (Material(),)
+    deformables: tuple[Deformable, ...] = ()
     lights: tuple[Light, ...] = ()
     splats: tuple[PlacedSplat, ...] = ()
     skybox: Texture | None = None  # Without one, the background is black.

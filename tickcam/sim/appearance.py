@@ -10,12 +10,12 @@ from tickcam.errors import InputError, suggest
 from tickcam.scene.description import Scene
 from tickcam.scene.world import Geom, Haze, PlacedSplat, Shape, Texture, World
 from tickcam.sim import splats
+from tickcam.sim.deformables import Deformables
 from tickcam.sim.entities import Entities
-from tickcam.sim.materials import Materials, lights_of
+from tickcam.sim.materials import GROUPS_DRAWN, Materials, lights_of
 from tickcam.sim.names import names_of
 from tickcam.sim.shapes import Library, height_field_asset, mesh_asset
 
-GROUPS_DRAWN = 3  # Groups 0 to 2, as in MuJoCo.
 SKYBOX_SHARE = 0.7  # MuJoCo's skybox stands at this share of its far clipping distance.
 
 _TYPE = mujoco.mjtGeom
@@ -33,6 +33,7 @@ _PRIMITIVES: dict[int, Shape] = {
 class Appearance:
     world: World
     entities: Entities
+    deformables: Deformables
     assets: dict[str, bytes]  # By digest.
     undrawn: tuple[str, ...]  # What MuJoCo would show and we cannot.
     splat_files: tuple[splats.SplatFile, ...]  # Held so that the next reading finds them decoded.
@@ -43,9 +44,11 @@ def read_appearance(model: mujoco.MjModel, scene: Scene, library: Library) -> Ap
     files = tuple(splats.read_splat_file(Path(splat.path)) for splat in scene.splats)
     placed = tuple(splats.place(model, splat, files[n], n) for n, splat in enumerate(scene.splats))
     visible = [geom for geom in _visible_geoms(model, scene, placed) if materials.rgba_of(geom)[3] > 0]
+    deformables = Deformables(model, materials, model.ngeom + len(placed), scene.hide)
     world = World(
         entities=entities.records,
         geoms=tuple(_read_geom(model, geom, materials, library) for geom in visible),
+        deformables=deformables.records,
         materials=materials.records,
         lights=lights_of(model, entities),
         splats=placed,
@@ -53,7 +56,7 @@ def read_appearance(model: mujoco.MjModel, scene: Scene, library: Library) -> Ap
         haze=_haze(model),
     )
     assets = library.finish() | {file.asset.digest: file.asset.content for file in files}
-    return Appearance(world, entities, assets, (*_undrawn(model), *materials.undrawn), files)
+    return Appearance(world, entities, deformables, assets, (*_undrawn(model), *materials.undrawn), files)
 
 
 def _read_geom(model: mujoco.MjModel, geom: int, materials: Materials, library: Library) -> Geom:
@@ -104,7 +107,18 @@ def _visible_geoms(model: mujoco.MjModel, scene: Scene, placed: tuple[PlacedSpla
     overrides = dict.fromkeys(scene.show, True) | dict.fromkeys(scene.hide, False)
     if overrides:
         bodies, geoms = names_of(model, "body"), names_of(model, "geom")
-        known = [name for name in (*geoms, *bodies, "skybox", *_skybox_names(model)) if name]
+        known = [
+            name
+            for name in (
+                *geoms,
+                *bodies,
+                *names_of(model, "flex"),
+                *names_of(model, "skin"),
+                "skybox",
+                *_skybox_names(model),
+            )
+            if name
+        ]
         for name, shown in overrides.items():
             if name not in known:
                 raise InputError(
@@ -123,8 +137,6 @@ def _undrawn(model: mujoco.MjModel) -> list[str]:
     spatial = model.wrap_type[model.tendon_adr] != mujoco.mjtWrap.mjWRAP_JOINT.value
     image_based = model.light_type == mujoco.mjtLightType.mjLIGHT_IMAGE.value
     shown = {
-        "flex": model.flex_group < GROUPS_DRAWN,
-        "skin": model.skin_group < GROUPS_DRAWN,
         "tendon": (model.tendon_group < GROUPS_DRAWN) & spatial & (model.tendon_rgba[:, 3] > 0),
         "light": image_based & model.light_active.astype(bool),
     }

@@ -28,7 +28,9 @@ class Episode:
         """Start one sample of each named sensor."""
         history, flights, self.has_samples = binding.history, [], True
         poses, time_ns = history.poses(history.state()), binding.clock.time_ns(tick)
-        if any(isinstance(binding.mounts[name].spec, ImuSpec) for name in sequences):
+        inertial = [isinstance(binding.mounts[name].spec, ImuSpec) for name in sequences]
+        surfaces = () if all(inertial) else binding.appearance.deformables.surfaces(history.posed)
+        if any(inertial):
             binding.dynamics.update()
         for name, sequence in sequences.items():
             sensor, stamp = (
@@ -44,7 +46,9 @@ class Episode:
                 continue
             span = sensor.history_ticks
             moving = span and (not on_demand or history.is_continuous(tick, span))
-            frame = self._frame(binding, sensor, stamp, poses, history.before(tick, span) if moving else [])
+            frame = self._frame(
+                binding, sensor, stamp, poses, history.before(tick, span) if moving else [], surfaces
+            )
             flights.append(
                 Flight(name, due_tick, (self._channel.submit(frame, binding.served), envelope, spec))
             )
@@ -68,6 +72,7 @@ class Episode:
         stamp: Stamp,
         poses: np.ndarray,
         knots: list[tuple[int, np.ndarray]],
+        surfaces: tuple[bytes, ...],
     ) -> WorldStateFrame:
         name, sequence = sensor.spec.name, stamp.sequence
         capture = Capture(
@@ -82,6 +87,7 @@ class Episode:
             poses=poses.tobytes(),
             history_ns=tuple(binding.clock.time_ns(tick) for tick, _ in knots),
             history=b"".join(earlier.data for _, earlier in knots),
+            surfaces=surfaces,
             captures=(capture,),
         )
 

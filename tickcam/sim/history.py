@@ -89,6 +89,11 @@ class History:
             raise self._not_finite()
         return poses
 
+    @property
+    def posed(self) -> mujoco.MjData:
+        """Our own data, as the last call of `poses` left it."""
+        return self._own
+
     def inherit(self, older: "History") -> None:
         """Carry on from another history. Bodies are matched by name, and new ones have stood still."""
         if older._model is self._model:

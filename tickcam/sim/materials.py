@@ -12,6 +12,8 @@ from tickcam.scene.world import Light, Material, Texture
 from tickcam.sim.entities import Entities
 from tickcam.sim.shapes import Library
 
+GROUPS_DRAWN = 3  # Groups 0 to 2, as in MuJoCo.
+
 _DEFAULT_RGBA = [0.5, 0.5, 0.5, 1.0]
 _COLOR_ROLES = (mujoco.mjtTextureRole.mjTEXROLE_RGB.value, mujoco.mjtTextureRole.mjTEXROLE_RGBA.value)
 _LIGHT_KINDS = {
@@ -44,13 +46,19 @@ class Materials:
         return tuple(self._indices)
 
     def rgba_of(self, geom: int) -> list[float]:
-        """As in MuJoCo, a geom's own colour wins over its material's unless it is the default."""
-        own, material = self._model.geom_rgba[geom].tolist(), self._model.geom_matid[geom]
-        return own if material < 0 or own != _DEFAULT_RGBA else self._model.mat_rgba[material].tolist()
+        return self.colour(self._model.geom_rgba[geom], self._model.geom_matid[geom])
 
     def index_of(self, geom: int) -> int:
-        model, source = self._model, self._model.geom_matid[geom]
-        red, green, blue, alpha = self.rgba_of(geom)
+        return self.index(self._model.geom_rgba[geom], self._model.geom_matid[geom])
+
+    def colour(self, rgba: np.ndarray, source: int) -> list[float]:
+        """As in MuJoCo, a thing's own colour wins over its material's unless it is the default."""
+        own = rgba.tolist()
+        return own if source < 0 or own != _DEFAULT_RGBA else self._model.mat_rgba[source].tolist()
+
+    def index(self, rgba: np.ndarray, source: int) -> int:
+        """Return the record for a thing's own colour and the id of its material, or -1."""
+        model, (red, green, blue, alpha) = self._model, self.colour(rgba, source)
         material = Material(rgba=(red, green, blue, alpha))
         if source >= 0:
             textures = [int(texture) for texture in model.mat_texid[source, _COLOR_ROLES] if texture >= 0]

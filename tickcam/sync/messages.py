@@ -64,6 +64,7 @@ class WorldStateFrame(Struct, frozen=True, kw_only=True):
     poses: bytes  # (entities, 7) little-endian float64.
     history_ns: tuple[int, ...] = ()  # Earlier instants, ascending.
     history: bytes = b""  # (instants, entities, 7): the poses at those.
+    surfaces: tuple[bytes, ...] = ()  # A mesh for each of the manifest's deformables.
     captures: tuple[Capture, ...]
 
     def __post_init__(self) -> None:
