@@ -1,0 +1,45 @@
+"""Finds a package's meta file, in a checkout or in an installed Python package."""
+
+import os
+from importlib import resources
+from pathlib import Path
+
+from tickcam.errors import InputError, SceneError
+
+META_NAME = "scene.meta.json"
+INSTALLED = "package:"
+SOG_META_NAME = "meta.json"
+
+Location = str | os.PathLike[str]
+
+
+def is_package(location: Location) -> bool:
+    """Tell a package from a splat file by name, so that a damaged package gets a package's errors."""
+    if os.fspath(location).startswith(INSTALLED):
+        return True
+    path = Path(os.path.expanduser(location))
+    return os.path.lexists(path / META_NAME) or (
+        path.suffix.lower() == ".json" and path.name != SOG_META_NAME
+    )
+
+
+def find_meta(location: Location) -> Path:
+    """Return the absolute path of the meta file, given it, its folder or `package:module/path`."""
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(f"A scene package is given by its folder or its {META_NAME}, not {location!r}.")
+    text = os.fspath(location)
+    path = _installed(text) if text.startswith(INSTALLED) else Path(os.path.expanduser(text))
+    return (path / META_NAME if os.path.isdir(path) else path).absolute()
+
+
+def _installed(text: str) -> Path:
+    module, _, inside = text.removeprefix(INSTALLED).partition("/")
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise SceneError(f"{text}: {module!r} is no module's name. Write {INSTALLED}module/folder.")
+    try:
+        path = resources.files(module).joinpath(inside or META_NAME)
+    except (ImportError, TypeError) as error:
+        raise SceneError(f"{text}: {error}. Install the Python package that holds the scene.") from None
+    if not isinstance(path, Path):
+        raise SceneError(f"{text}: {module} is not one folder on disk, as MuJoCo needs. Install it unzipped.")
+    return path

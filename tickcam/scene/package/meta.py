@@ -1,0 +1,194 @@
+"""The content of `scene.meta.json`: DimOS's keys, and ours beside them. Paths are as the file gives them."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta as Limits
+from msgspec import Struct, field
+
+from tickcam.calib import fields, frames
+from tickcam.calib.frames import Quat, Vec3
+from tickcam.errors import InputError
+from tickcam.scene.description import UPRIGHT, Splat
+
+VERSION = 1
+VERSION_KEY = "tickcam_version"
+
+# DimOS refuses a file that does not state these. "source" means that the alignment is still to be applied.
+ARTIFACT_FRAMES = {
+    "browser_visual": "source",
+    "browser_collision": "source",
+    "mujoco": "dimos_world",
+    "mujoco_binary": "dimos_world",
+}
+
+_Amount = Annotated[float, Limits(ge=0)]
+_Rgba = tuple[_Amount, _Amount, _Amount, _Amount]
+
+
+def _refuse_mirror(scale: object) -> None:
+    if fields.is_number(scale) and scale < 0:  # type: ignore[operator]
+        raise InputError(f"A scale of {scale} would mirror the scene. Give a positive scale and a rotation.")
+
+
+class Alignment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Takes visuals to the world: translation + scale * Rz Ry Rx * U * p. DimOS allows no other key."""
+
+    scale: float = 1.0
+    translation: Vec3 = frames.ORIGIN
+    rotation_zyx_deg: Vec3 = (0.0, 0.0, 0.0)  # Yaw, pitch and roll.
+    y_up: bool = True
+
+    def __post_init__(self) -> None:
+        _refuse_mirror(self.scale)
+        fields.check_number(self, "scale", above=0)
+        fields.check_vector(self, "translation", 3)
+        fields.check_vector(self, "rotation_zyx_deg", 3)
+
+    def matrix(self) -> np.ndarray:
+        """Return the (4, 4) similarity from a file's coordinates to the world."""
+        T_world_file = np.eye(4)
+        turn = frames.rotation_from_rpy(self.rotation_zyx_deg[::-1]) @ UPRIGHT["+y" if self.y_up else "+z"]
+        T_world_file[:3, :3], T_world_file[:3, 3] = self.scale * turn, self.translation
+        return T_world_file
+
+
+class Spawn(Struct, frozen=True, kw_only=True):
+    """A free spot on the floor, and the way to face."""
+
+    pos: Vec3 = frames.ORIGIN
+    quat_wxyz: Quat = frames.NO_TURN
+
+    def __post_init__(self) -> None:
+        fields.check_vector(self, "pos", 3)
+        fields.check_quat(self, "quat_wxyz")
+
+
+class SplatEntry(Splat, frozen=True, kw_only=True):
+    """A splat carries its whole placement; the alignment does not apply to it."""
+
+    path: Annotated[str, Limits(min_length=1)]
+
+    def __post_init__(self) -> None:
+        _refuse_mirror(self.scale)
+        super().__post_init__()
+
+
+class Artifacts(Struct, frozen=True, kw_only=True):
+    browser_visual: str | None = None
+    browser_visuals: dict[str, str | None] | None = None
+    mujoco_scene: str | None = None
+
+    @property
+    def visual(self) -> str | None:
+        """The plainest of the alternatives: those for the web may use extensions that trimesh lacks."""
+        targets = {target.strip().lower(): path for target, path in (self.browser_visuals or {}).items()}
+        choices = (targets.get("rerun"), targets.get("default"), self.browser_visual, *targets.values())
+        return next(filter(None, choices), None)
+
+
+class Pose(Struct, frozen=True, kw_only=True):
+    x: float = 0.0
+    y: float = 0.0
+    z: float = 0.0
+    qw: float = 1.0
+    qx: float = 0.0
+    qy: float = 0.0
+    qz: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not np.linalg.norm(self.quat_wxyz) > 1e-6:
+            raise InputError("The quaternion is zero; qw is 1 for no turn.")
+
+    @property
+    def pos(self) -> Vec3:
+        return self.x, self.y, self.z
+
+    @property
+    def quat_wxyz(self) -> Quat:
+        return self.qw, self.qx, self.qy, self.qz
+
+
+class Bounds(Struct, frozen=True, kw_only=True):
+    min: Vec3
+    max: Vec3
+
+
+class Descriptor(Struct, frozen=True, kw_only=True):
+    entity_id: str | None = None
+    kind: Literal["dynamic", "kinematic", "static"] = "kinematic"
+    shape_hint: Literal["mesh", "box", "sphere", "cylinder"] = "mesh"
+    extents: tuple[_Amount, ...] = ()  # A box's edges; a sphere's radius; a cylinder's radius and height.
+    mass: _Amount = 0.0
+    rgba: _Rgba | None = None
+
+    def __post_init__(self) -> None:
+        count = {"box": 3, "sphere": 1, "cylinder": 2}.get(self.shape_hint)
+        if count and self.extents and len(self.extents) != count:
+            raise InputError(f"A {self.shape_hint} has {count} extents, not {len(self.extents)}.")
+
+
+class Physics(Struct, frozen=True, kw_only=True):
+    # Limits on a number in a union with a fixed tuple corrupt msgspec's memory, so we check by hand.
+    friction: float | tuple[float, float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.friction is not None and np.min(self.friction) < 0:
+            raise fields.refusal(self, "friction", "0 or more")
+
+
+class Entity(Struct, frozen=True, kw_only=True):
+    """A thing apart from the static scene. Its files are in its own frame, in metres, with z up."""
+
+    id: str | None = None
+    spawn: str = "initial"
+    initial_pose: Pose | None = None
+    aabb: Bounds | None = None  # In the world.
+    visual_path: str | None = None
+    collision_paths: tuple[str, ...] | None = None
+    descriptor: Descriptor = field(default_factory=Descriptor)
+    physics: Physics = field(default_factory=Physics)
+
+    def __post_init__(self) -> None:
+        if not (self.id or self.descriptor.entity_id):
+            raise InputError("An entity needs an id.")
+
+    @property
+    def body(self) -> str:
+        return f"entity:{self.descriptor.entity_id or self.id}"
+
+    @property
+    def start(self) -> Pose | None:
+        """Where it is when the simulation starts, if it is there at all."""
+        return self.initial_pose if self.spawn == "initial" else None
+
+
+class Meta(Struct, frozen=True, kw_only=True):
+    source_path: str
+    alignment: Alignment
+    artifact_frames: dict[str, Any]
+    package_dir: str | None = None
+    artifacts: Artifacts = field(default_factory=Artifacts)
+    entities: tuple[Entity, ...] = ()
+
+    tickcam_version: Annotated[int, Limits(ge=1)] | None = None  # DimOS's own files have none.
+    visuals: tuple[str, ...] = ()  # Drawn as well as the one under `artifacts`, which must be a GLB.
+    splats: tuple[SplatEntry, ...] = ()
+    spawn: Spawn | None = None
+    preview: str | None = None
+    sha256: dict[str, Annotated[str, Limits(pattern="^[0-9a-fA-F]{64}$")]] = {}
+
+    def __post_init__(self) -> None:
+        for frame, used in (
+            ("browser_visual", self.artifacts.browser_visual),
+            ("mujoco", self.artifacts.mujoco_scene),
+        ):
+            if used and (stated := self.artifact_frames.get(frame)) != ARTIFACT_FRAMES[frame]:
+                raise InputError(
+                    f"artifact_frames.{frame} must be {ARTIFACT_FRAMES[frame]!r}, not {stated!r}."
+                )
+        bodies = set()
+        for entity in self.entities:
+            if entity.body in bodies:
+                raise InputError(f"Two entities are {entity.body!r}; give each its own id.")
+            bodies.add(entity.body)

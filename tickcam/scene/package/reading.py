@@ -1,0 +1,145 @@
+"""Reads a package, and checks that its assets are the ones that it was made with."""
+
+import functools
+import json
+import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tickcam.errors import SceneError
+from tickcam.scene.description import Splat
+from tickcam.scene.package.files import revision_of, sha256_of
+from tickcam.scene.package.location import META_NAME, Location, find_meta
+from tickcam.scene.package.meta import VERSION, VERSION_KEY, Meta, Spawn
+
+# Room for some ten thousand entities; parsed, JSON can take thirty times its size.
+META_BYTES_MAX = 16 << 20
+
+
+@dataclass(frozen=True)
+class Package:
+    """A checked package. Its own paths are absolute; those in `meta` are as the file gives them."""
+
+    path: Path  # Of the meta file.
+    meta: Meta = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent / os.path.expanduser(self.meta.package_dir or ".")
+
+    def file(self, name: Location) -> Path:
+        return self.folder / os.path.expanduser(name)
+
+    @property
+    def splats(self) -> tuple[Splat, ...]:
+        entries = (msgspec.structs.asdict(entry) for entry in self.meta.splats)
+        return tuple(Splat(**entry | {"path": self.file(entry["path"])}) for entry in entries)
+
+    @property
+    def visuals(self) -> tuple[Path, ...]:
+        names = filter(None, (self.meta.artifacts.visual, *self.meta.visuals))
+        return tuple(dict.fromkeys(map(self.file, names)))
+
+    @property
+    def collision(self) -> Path | None:
+        return self.file(name) if (name := self.meta.artifacts.mujoco_scene) else None
+
+    @property
+    def preview(self) -> Path | None:
+        return self.file(name) if (name := self.meta.preview) else None
+
+    @property
+    def spawn(self) -> Spawn | None:
+        return self.meta.spawn
+
+
+def read_package(location: Location) -> Package:
+    """Read a package. While its files stay as they are, reading it again costs one `stat` for each."""
+    path = find_meta(location)
+    if not os.path.exists(path):
+        raise SceneError(f"{path}: there is no such file. Give a package's folder or its {META_NAME}.")
+    package = _read(path, revision_of(path))
+    for asset in named_assets(package):
+        if not os.path.exists(asset):
+            raise SceneError(f"{path}: its asset {asset} is missing. Copy the package's whole folder.")
+    for name, expected in package.meta.sha256.items():
+        if sha256_of(package.file(name)) != expected.lower():
+            raise SceneError(
+                f"{package.file(name)}: the file has changed since {path.name} took its SHA-256. "
+                f"Restore it, or accept it with tickcam.ScenePackage.write({str(path.parent)!r})."
+            )
+    return package
+
+
+def named_assets(package: Package) -> list[Path]:
+    """Return the files that we use. Those for DimOS's viewers alone may be absent."""
+    assets = [*package.visuals, package.collision, package.preview]
+    assets += (package.file(splat.path) for splat in package.meta.splats)
+    for entity in package.meta.entities:
+        assets += map(package.file, filter(None, (entity.visual_path, *(entity.collision_paths or ()))))
+    return [asset for asset in assets if asset]
+
+
+@functools.lru_cache(maxsize=16)
+def _read(path: Path, revision: object) -> Package:
+    return validate(path, read_document(path))
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """Return the meta file's JSON whole, with the keys that we do not know."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(META_BYTES_MAX + 1)
+    except OSError as error:
+        raise SceneError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if len(content) > META_BYTES_MAX:
+        raise SceneError(f"{path}: it is over {META_BYTES_MAX >> 20} MiB, too large for a {META_NAME}.")
+    if not content.strip():
+        raise SceneError(f"{path}: the file is empty. Copy the package again.")
+    if content.startswith(b"version https://git-lfs"):
+        raise SceneError(f"{path}: it is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    try:
+        document = json.loads(content, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise SceneError(
+            f"{path}: it is cut off or not valid JSON ({error}). Mend it or copy it again."
+        ) from None
+    if not isinstance(document, dict):
+        raise SceneError(f"{path}: it holds no JSON object, so it is no {META_NAME}.")
+    # Before all else, since a newer file may break any rule of ours.
+    if isinstance(version := document.get(VERSION_KEY), int | float) and version > VERSION:
+        raise SceneError(f"{path}: it has version {version}, newer than our {VERSION}. Upgrade tickcam.")
+    return document
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r} is given twice")
+        members[key] = value
+    return members
+
+
+def validate(path: Path, document: dict[str, Any]) -> Package:
+    try:
+        meta = msgspec.convert(document, Meta)
+    except msgspec.ValidationError as error:
+        raise SceneError(f"{path}: {error}") from None
+    for entity in meta.entities:
+        if not _is_finite(msgspec.to_builtins(entity)):
+            raise SceneError(f"{path}: {entity.body!r} has a NaN or an infinity. Give finite numbers.")
+    return Package(path, meta)
+
+
+def _is_finite(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
