@@ -33,7 +33,7 @@ def renderer_picture(model, data, name, width, height):
     return _render(model, _scene(model, data, fixed), width, height)
 
 
-def mujoco_picture(model, data, view):
+def mujoco_picture(model, data, view, shadows=False):
     """Return what `mujoco.Renderer` shows of a centred view with fx = fy."""
     _, down, forward, eye = view.T_world_camera[:3].T
     free = mujoco.MjvCamera()  # It places the headlight and the middle of endless planes.
@@ -45,17 +45,18 @@ def mujoco_picture(model, data, view):
         camera.pos, camera.forward, camera.up = eye, forward, -down
         camera.frustum_near, camera.frustum_center, camera.frustum_width = view.clip_m, 0, 0
         camera.frustum_bottom, camera.frustum_top = -half_height, half_height
-    return _render(model, scene, view.width, view.height)
+    return _render(model, scene, view.width, view.height, shadows)
 
 
-def _render(model, scene, width, height):
-    """Shadows, reflections, multisampling and sites are off."""
+def _render(model, scene, width, height, shadows=False):
+    """Reflections, multisampling and sites are off."""
     if isinstance(context := _context(), str):
         pytest.skip(context)
     context.make_current()
     model.vis.global_.offwidth, model.vis.global_.offheight = width, height
-    model.vis.quality.offsamples, model.vis.quality.shadowsize = 0, 0
-    scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0
+    model.vis.quality.offsamples, model.vis.quality.shadowsize = 0, 2048 if shadows else 0
+    scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = shadows
+    scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0
     renderer = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
     try:
         viewport = mujoco.MjrRect(0, 0, width, height)

@@ -20,14 +20,13 @@ def demo(
     options.prepare_folder(out)
     say("Furnishing the room.")
     with tempfile.TemporaryDirectory(prefix="tickcam-") as folder:
-        room_file, shadow_file = Path(folder, "room.ply"), Path(folder, "shadow.ply")
+        room_file = Path(folder, "room.ply")
         try:
             room.write_room(room_file)
-            room.write_shadow(shadow_file, rover.SHADOW_RADIUS_M)
         except OSError as error:
             raise TickcamError(
                 f"Cannot write to {folder}: {error.strerror}. Set TMPDIR to another folder."
             ) from None
-        scene = Scene(splats=(Splat(room_file), Splat(shadow_file, body="shadow")))
+        scene = Scene(splats=(Splat(room_file),))
         job = Job(rig=rover.RIG, scene=scene, control=rover.drive, seconds=seconds, workers=workers, out=out)
         host(*rover.load(), job)

@@ -10,6 +10,7 @@ from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
 NOTHING = -1  # The object of a pixel or ray that met nothing.
+NO_AMBIENT = np.array([[0] * 4] * 3 + [[1] * 4], np.float32)  # See `View.ambient`: this changes nothing.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,10 @@ class View:
     color: bool = True  # False: only depth and objects are read.
     # (rows, columns) bool: pixels that nobody will read, such as a lens leaves. Back ends may ignore it.
     unread: np.ndarray | None = None
+    # (geoms, 4, 4) float32: the light that splats shed on each of the world's geoms. Rows 0 to 2 add ambient
+    # red, green and blue, as a product with (normal in the camera's frame, 1). Row 3 has factors for the
+    # headlight's diffuse and specular red, green and blue, and for the ambient term of every light.
+    ambient: np.ndarray | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

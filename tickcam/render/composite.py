@@ -7,6 +7,9 @@ import numpy as np
 
 from tickcam.render.backend import Glass, Layer, MeshBackend, MeshScene, SplatBackend, SplatScene, View
 from tickcam.render.edges import blend_edges
+from tickcam.render.light.ambient import Ambient
+from tickcam.render.light.darken import REACH_PX
+from tickcam.render.light.shadows import Shade, Shadows, load_shadows
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -20,11 +23,17 @@ Window = tuple[slice, slice]
 class Painter:
     meshes: MeshScene
     splats: SplatScene | None
+    shadows: Shadows | None = None
+    ambient: Ambient | None = None
 
     def paint(self, views: Sequence[View], *, near_m: float | Sequence[float]) -> list[Layer]:
         """`near_m` is that of each view's camera, or of all."""
-        padded = [_padded(view) for view in views]
+        padded = [_padded(self._lit(view), 1 + REACH_PX if self.shadows else 1) for view in views]
         images = self.meshes.draw(padded)
+        shades = [self.shadows.of(view) if self.shadows and view.color else None for view in padded]
+        for view, image, shade in zip(padded, images, shades, strict=True):
+            if shade:
+                shade.darken(view, image.opaque, splats=False)
         at_edges = [
             image.opaque.objects.take(image.edges.pixels) if image.edges else None for image in images
         ]
@@ -33,18 +42,31 @@ class Painter:
                 np.copyto(image.opaque.depth, 0, where=view.unread)
         clips_m = np.broadcast_to(np.minimum(near_m, SPLAT_CLIP_M), len(views)).tolist()
         splat_views = [replace(view, clip_m=clip_m) for view, clip_m in zip(padded, clips_m, strict=True)]
-        layers = self._add_splats(splat_views, [image.opaque for image in images])
-        for view, image, layer, mesh_objects in zip(splat_views, images, layers, at_edges, strict=True):
+        layers = self._add_splats(splat_views, [image.opaque for image in images], shades)
+        for view, image, layer, mesh_objects, shade in zip(
+            splat_views, images, layers, at_edges, shades, strict=True
+        ):
             if image.edges and mesh_objects is not None:
                 blend_edges(layer, image.edges, mesh_objects)
             if image.glass is not None and image.glass.alpha.any():
-                self._add_glass(view, image.glass, layer)
+                self._add_glass(view, image.glass, layer, shade)
         return list(map(_unpadded, layers, padded, views))
 
-    def _add_splats(self, views: Sequence[View], layers: list[Layer]) -> list[Layer]:
-        return self.splats.draw(views, layers) if self.splats else layers
+    def _lit(self, view: View) -> View:
+        return replace(view, ambient=self.ambient.of(view)) if self.ambient and view.color else view
 
-    def _add_glass(self, view: View, glass: Glass, layer: Layer) -> None:
+    def _add_splats(
+        self, views: Sequence[View], layers: list[Layer], shades: Sequence[Shade | None]
+    ) -> list[Layer]:
+        if not self.splats:
+            return layers
+        layers = self.splats.draw(views, layers)
+        for view, layer, shade in zip(views, layers, shades, strict=True):
+            if shade:
+                shade.darken(view, layer, splats=True)
+        return layers
+
+    def _add_glass(self, view: View, glass: Glass, layer: Layer, shade: Shade | None) -> None:
         """Mix the picture without the glass and the picture with the glass opaque, by the glass's alpha.
 
         That is exact with splats on both sides of it, and asks nothing more of a splat back end.
@@ -53,7 +75,8 @@ class Painter:
         window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         alpha = glass.alpha[window]
         rect = (view.rect[0] + columns[0], view.rect[1] + rows[0], alpha.shape[1], alpha.shape[0])
-        (front,) = self._add_splats([replace(view, rect=rect, unread=None)], [_cropped(glass.layer, window)])
+        part = replace(view, rect=rect, unread=None)
+        (front,) = self._add_splats([part], [_cropped(glass.layer, window)], [shade])
         covered = alpha > 0
         behind = layer.rgb[window][covered].astype(np.float32)
         layer.rgb[window][covered] = behind + alpha[covered, None] * (front.rgb[covered] - behind) + 0.5
@@ -62,16 +85,23 @@ class Painter:
 
 
 def load_painter(world: World, meshes: MeshBackend, splats: SplatBackend, assets: Assets) -> Painter:
-    return Painter(meshes.load(world, assets), splats.load(world, assets) if world.splats else None)
+    has_room = any(splat.entity == 0 for splat in world.splats)
+    return Painter(
+        meshes.load(world, assets),
+        splats.load(world, assets) if world.splats else None,
+        load_shadows(world, meshes, assets),
+        Ambient(world, assets) if world.geoms and has_room else None,
+    )
 
 
-def _padded(view: View) -> View:
-    """An edge blends a pixel with its neighbours, so draw those too, as far as the image has them."""
+def _padded(view: View, margin: int) -> View:
+    """Edges and shadows read a pixel's neighbours, so draw those too, as far as the image has them."""
     left, top, columns, rows = view.rect
     if not (view.color and columns and rows):
         return view
-    right, bottom = left + columns + (left + columns < view.width), top + rows + (top + rows < view.height)
-    left, top = left - (left > 0), top - (top > 0)
+    right = max(min(left + columns + margin, view.width), left + columns)
+    bottom = max(min(top + rows + margin, view.height), top + rows)
+    left, top = min(max(left - margin, 0), left), min(max(top - margin, 0), top)
     rect = (left, top, right - left, bottom - top)
     return view if rect == view.rect else replace(view, rect=rect, unread=None)
 

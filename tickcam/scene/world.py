@@ -56,6 +56,7 @@ class Geom(Struct, frozen=True, kw_only=True):
     quat_wxyz: Quat = NO_TURN
     material: int = 0  # An index into `World.materials`.
     mesh: str | None = None
+    casts_shadow: bool = True
 
 
 class Light(Struct, frozen=True, kw_only=True):
@@ -71,6 +72,7 @@ class Light(Struct, frozen=True, kw_only=True):
     attenuation: Vec3 = (1.0, 0.0, 0.0)
     cutoff_deg: float = 45.0
     exponent: float = 10.0
+    casts_shadow: bool = False  # Only a directional light or a spot can.
 
 
 class Haze(Struct, frozen=True, kw_only=True):
@@ -102,13 +104,14 @@ class World(Struct, frozen=True, kw_only=True):
     splats: tuple[PlacedSplat, ...] = ()
     skybox: Texture | None = None  # Without one, the background is black.
     haze: Haze | None = None
+    shadow_geoms: tuple[Geom, ...] = ()  # Never seen: they cast for the bodies that splats show.
 
 
 def assets_of(world: World) -> set[str]:
     """Return the digest of every asset that the world names."""
     textures = [world.skybox, *(material.texture for material in world.materials)]
     return (
-        {geom.mesh for geom in world.geoms if geom.mesh}
+        {geom.mesh for geom in (*world.geoms, *world.shadow_geoms) if geom.mesh}
         | {texture.asset for texture in textures if texture}
         | {splat.asset for splat in world.splats}
     )

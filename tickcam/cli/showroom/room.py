@@ -41,14 +41,6 @@ def write_room(path: Path, seed: int = 0) -> None:
     _write_ply(path, cells, bake(cells, len(things.centres), _DAYLIGHT, rng), opacity=0.99)
 
 
-def write_shadow(path: Path, radius_m: float) -> None:
-    """Write a dark haze for a robot to carry just above the floor, as its shadow."""
-    span = np.linspace(-1.5 * radius_m, 1.5 * radius_m, 41)
-    cells = sheet(grid(span, span), (0, 0, 0))
-    opacity = 0.36 * np.exp(-((np.linalg.norm(cells.centres, axis=1) / radius_m) ** 4))
-    _write_ply(path, cells, cells.colours, opacity)
-
-
 def _against(wall: str, piece: Cells, right: float = 0, out: float = 0, up: float = 0) -> Cells:
     """Place a piece as seen by someone who faces the wall."""
     yaw_deg, distance = _WALLS[wall]
@@ -154,7 +146,7 @@ def _quats_wxyz(x: np.ndarray, z: np.ndarray) -> np.ndarray:
     )
 
 
-def _write_ply(path: Path, cells: Cells, colours: np.ndarray, opacity: float | np.ndarray) -> None:
+def _write_ply(path: Path, cells: Cells, colours: np.ndarray, opacity: float) -> None:
     count = len(colours)
     sizes = [_SPREAD * np.linalg.norm(edge, axis=1) for edge in (cells.across, cells.along)]
     log_scales = np.log(np.column_stack([*sizes, np.full(count, _THICKNESS_M)]))

@@ -10,7 +10,6 @@ from tickcam import Camera, Intrinsics, Lidar, Rig
 # The lap is an ellipse about the room's centre, driven clockwise.
 LAP_RADII_M = (1.6, 1.1)
 SPEED_M_S = 0.55
-SHADOW_RADIUS_M = 0.23
 
 _START_RAD = math.radians(-30)
 _LOOK_AHEAD_RAD = 0.35

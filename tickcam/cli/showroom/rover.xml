@@ -2,7 +2,7 @@
   <option timestep="0.002" integrator="implicitfast"/>
 
   <visual>
-    <headlight ambient="0.52 0.51 0.5" diffuse="0.36 0.36 0.36" specular="0 0 0"/>
+    <headlight ambient="0.1 0.1 0.1" diffuse="0.3 0.3 0.3" specular="0 0 0"/>
   </visual>
 
   <asset>
@@ -44,7 +44,7 @@
   </default>
 
   <worldbody>
-    <light directional="true" dir="-0.6 -0.2 -0.8" diffuse="0.28 0.27 0.24" specular="0.3 0.3 0.3"/>
+    <light directional="true" dir="-0.45 -0.15 -0.9" diffuse="0.34 0.33 0.3" specular="0.3 0.3 0.3"/>
     <geom name="floor" type="plane" size="0 0 0.1" conaffinity="1"/>
 
     <body name="base" pos="0 0 0.085">
@@ -71,8 +71,6 @@
         <geom type="cylinder" size="0.048 0.018" material="glass"/>
         <geom type="cylinder" size="0.05 0.007" pos="0 0 0.024" material="metal"/>
       </body>
-
-      <body name="shadow" pos="-0.025 0 -0.07"/>
 
       <body name="left_wheel" pos="0 0.158 0">
         <joint name="left"/>

@@ -8,7 +8,7 @@ import numpy as np
 
 from tickcam.errors import InputError
 from tickcam.render import jit
-from tickcam.render.backend import Edges, Glass, Layer, MeshImage, View
+from tickcam.render.backend import NO_AMBIENT, Edges, Glass, Layer, MeshImage, View
 from tickcam.render.mesh.cpu.drawing import draw_tiles
 from tickcam.render.mesh.cpu.edges import SLACK_PIXELS, collect_edges, find_edges
 from tickcam.render.mesh.cpu.placing import place_geoms, place_lights
@@ -42,7 +42,7 @@ class _Scratch:
 
 
 class CpuMeshes:
-    version = "2"
+    version = "3"
     hardware = jit.instruction_set()
 
     def __init__(self) -> None:
@@ -85,6 +85,8 @@ class CpuMeshScene:
             )
             place_lights(*poses, np.array(view.headlight_world, float), lights[n])
             counts = place_geoms(cameras[n], *poses, tables.geoms, placements[n], in_view[n])
+            ambient = NO_AMBIENT if view.ambient is None else view.ambient
+            placements["ambient"][n, 1:] = ambient.reshape(-1, NO_AMBIENT.size)
             opaque, glass, glass_canvas = _new_layer(view), None, _NO_CANVAS
             if counts[1]:
                 rows = in_view[n, : sum(counts)]

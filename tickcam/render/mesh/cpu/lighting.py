@@ -4,7 +4,7 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.jit import f32, inline
-from tickcam.render.mesh.cpu.records import POINT, SPOT, Record
+from tickcam.render.mesh.cpu.records import HEAD, POINT, SPOT, Record
 from tickcam.render.mesh.cpu.vectors import LANES, along, power, saturate, scaled, unit
 from tickcam.render.simd import Vector
 from tickcam.render.triples import Triple, dot, minus, times, triple
@@ -28,20 +28,31 @@ def _reach(light: Record, point: Triple) -> tuple[Triple, Vector]:
 
 
 @inline
-def lit_color(lights: np.ndarray, material: Record, point: Triple, normal: Triple) -> Triple:
+def _from_splats(placement: Record, at: int, normal: Triple) -> Vector:
+    ambient = placement.ambient
+    return simd.maximum(dot(normal, (ambient[at], ambient[at + 1], ambient[at + 2])) + ambient[at + 3], 0)
+
+
+@inline
+def lit_color(
+    lights: np.ndarray, material: Record, placement: Record, point: Triple, normal: Triple
+) -> Triple:
     """Return the colour of a surface before its texture, from 0 to 1."""
     zero = simd.full(0.0, LANES)
-    matt, glossy = (
-        (zero + material.emission, zero + material.emission, zero + material.emission),
-        (zero, zero, zero),
+    matt = (
+        _from_splats(placement, 0, normal) + material.emission,
+        _from_splats(placement, 4, normal) + material.emission,
+        _from_splats(placement, 8, normal) + material.emission,
     )
+    glossy, factors = (zero, zero, zero), placement.ambient
     for row in range(len(lights)):
         light = lights[row]
         towards, strength = _reach(light, point)
         cosine = dot(normal, towards)
-        matt = along(matt, triple(light.ambient), strength)
-        matt = along(matt, triple(light.diffuse), strength * simd.maximum(cosine, 0))
-        specular = scaled(triple(light.specular), material.specular)
+        tint = (factors[12], factors[13], factors[14]) if light.kind == HEAD else (f32(1), f32(1), f32(1))
+        matt = along(matt, scaled(triple(light.ambient), factors[15]), strength)
+        matt = along(matt, times(triple(light.diffuse), tint), strength * simd.maximum(cosine, 0))
+        specular = scaled(times(triple(light.specular), tint), material.specular)
         if dot(specular, specular) > f32(0):
             halfway = unit(minus(towards, unit(point)))
             gloss = power(dot(normal, halfway), material.specular_exponent)

@@ -69,6 +69,7 @@ PLACEMENT = np.dtype(
         ("eye_uv", "f4", 2),  # Projected texture coordinates of the eye, less whole repeats.
         ("region", "i4", 4),  # The pixels that it may cover.
         ("alpha", "f4"),
+        ("ambient", "f4", 16),  # As in `View`.
         ("rank", "f8"),  # -inf if opaque; glass is drawn in ascending order.
     ],
     align=True,

@@ -135,7 +135,8 @@ def shade(
                     if geom.shape == MESH:
                         normal = surfaces.smooth_normal(geom.mesh, part, hit.second[0], hit.third[0])
                     point = ray_x * depth, ray_y * depth, depth
-                    color = lit_color(lights, geom.material, point, surfaces.in_camera(placement, normal))
+                    normal = surfaces.in_camera(placement, normal)
+                    color = lit_color(lights, geom.material, placement, point, normal)
                 if geom.mapping != UNTEXTURED:
                     face, footprint = _footprint(geom, placement, camera, hit)
                     red, green, blue, texel_alpha = sample(geom.material.texture, face, footprint, is_glass)

@@ -34,6 +34,8 @@ GEOM = _block(
         ("emission", "f4"),
         ("specular", "f4"),
         ("specular_exponent", "f4"),
+        ("unused", "f4", 2),
+        ("ambient", "f4", (4, 4)),  # As in `View`.
     ]
 )
 
@@ -47,7 +49,8 @@ LIGHT = np.dtype(
         ("cutoff_cosine", "f4"),
         ("diffuse", "f4", 3),
         ("exponent", "f4"),
-        ("specular", "f4", 4),
+        ("specular", "f4", 3),
+        ("is_head", "f4"),
         ("attenuation", "f4", 4),
     ]
 )

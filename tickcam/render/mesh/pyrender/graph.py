@@ -8,7 +8,7 @@ import numpy as np
 from tickcam.calib import frames
 from tickcam.errors import InputError, SceneError
 from tickcam.render import primitives
-from tickcam.render.backend import View
+from tickcam.render.backend import NO_AMBIENT, View
 from tickcam.render.mesh.cpu.placing import BACK_OF_PLANE_ALPHA
 from tickcam.render.mesh.cpu.records import MESH, OPAQUE_ALPHA
 from tickcam.render.mesh.cpu.tables import GLOOM, SKY_POSE, texture_mapping
@@ -77,11 +77,12 @@ class Graph:
         self.camera["light_count"], self._lights = len(lights), self.camera["lights"][0, : len(lights)]
         for row, light in zip(self._lights, lights, strict=True):
             row["is_local"], row["is_spot"] = light.kind in ("spot", "point"), light.kind == "spot"
-            row["ambient"], row["diffuse"], row["specular"][:3] = light.ambient, light.diffuse, light.specular
+            row["ambient"], row["diffuse"], row["specular"] = light.ambient, light.diffuse, light.specular
             row["attenuation"][:3], row["exponent"] = light.attenuation, light.exponent
             row["cutoff_cosine"] = math.cos(math.radians(light.cutoff_deg))
         self._light_entities = np.array([light.entity for light in lights])
         self._is_headlight = np.array([light.kind == "head" for light in lights])
+        self._lights["is_head"] = self._is_headlight
         self._light_vectors = np.array([((*light.pos, 1), (*light.direction, 0)) for light in lights]).mT
 
     def _describe(self, number: int, geom: Geom, material: Material) -> Node:
@@ -130,6 +131,7 @@ class Graph:
             eyes,
             alphas,
         )
+        self.geoms["ambient"] = NO_AMBIENT if view.ambient is None else view.ambient
         self.geoms["eye_uv"] = (eyes[:, :2] * self.geoms["texture_scale"][:, :2] + self._texture_offsets) % 1
 
         centres = (T_camera_geoms[:, :3, :3] @ self._centres[..., None])[..., 0] + T_camera_geoms[:, :3, 3]

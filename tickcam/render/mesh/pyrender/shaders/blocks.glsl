@@ -17,6 +17,7 @@ layout(std140, row_major, binding = 1) uniform Geom {
     vec3 haze_rgb;       float haze_m;
     vec2 eye_uv;         float haze_share;  float emission;
     float specular;      float specular_exponent;
+    mat4 ambient;
 } geom;
 
 // Where a ray meets a geom, in the geom's frame.

@@ -7,7 +7,7 @@ struct Light {
     vec3 direction;  bool is_spot;
     vec3 ambient;    float cutoff_cosine;
     vec3 diffuse;    float exponent;
-    vec3 specular;
+    vec3 specular;   bool is_head;
     vec3 attenuation;
 };
 
@@ -16,7 +16,7 @@ Light light_number(int n) {
     for (int row = 0; row < 6; row++) rows[row] = camera.lights[6 * n + row];
     return Light(
         rows[0].xyz, rows[0].w != 0, rows[1].xyz, rows[1].w != 0, rows[2].rgb, rows[2].w,
-        rows[3].rgb, rows[3].w, rows[4].rgb, rows[5].xyz
+        rows[3].rgb, rows[3].w, rows[4].rgb, rows[4].w != 0, rows[5].xyz
     );
 }
 
@@ -27,7 +27,8 @@ float power(float base, float exponent) {
 
 // OpenGL's fixed Blinn-Phong model, per pixel.
 vec3 lit_color(vec3 point, vec3 normal) {
-    vec3 matt = vec3(geom.emission), glossy = vec3(0);
+    vec3 matt = geom.emission + max((geom.ambient * vec4(normal, 1)).rgb, 0), glossy = vec3(0);
+    vec4 factors = transpose(geom.ambient)[3];
     for (int n = 0; n < camera.light_count; n++) {
         Light light = light_number(n);
         vec3 towards = -light.direction;
@@ -41,9 +42,10 @@ vec3 lit_color(vec3 point, vec3 normal) {
             if (light.is_spot) strength *= beam;
         }
         float cosine = dot(normal, towards);
-        matt += strength * (light.ambient + max(cosine, 0) * light.diffuse);
+        vec3 tint = light.is_head ? factors.rgb : vec3(1);
+        matt += strength * (factors.a * light.ambient + max(cosine, 0) * tint * light.diffuse);
         float gloss = power(dot(normal, normalize(towards - normalize(point))), geom.specular_exponent);
-        if (cosine > 0) glossy += strength * gloss * light.specular;
+        if (cosine > 0) glossy += strength * gloss * tint * light.specular;
     }
     return clamp(matt * geom.rgba.rgb + geom.specular * glossy, 0, 1);
 }

@@ -1,0 +1,1 @@
+"""What makes geoms and splats belong together, for any back end: shadows, and ambient light."""

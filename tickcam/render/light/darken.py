@@ -1,0 +1,209 @@
+"""Darkens the pixels of a finished layer that lie in shadow, from their depth alone.
+
+A geom's pixel is lit again with and without what is blocked, and is scaled by the ratio, which leaves its
+texture as it is. All is in the camera's frame.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render.addresses import borrow
+from tickcam.render.jit import inline, kernel
+from tickcam.render.light.filters import Record, find_spot, is_clear, is_inside, sharp_share, soft_share
+from tickcam.render.threads import claim
+from tickcam.render.triples import Triple, dot, minus, plus, times, triple
+
+REACH_PX = 2  # A pixel's normal comes from this many neighbours each way.
+ROWS_PER_TASK = 8
+SPLAT, UNSHADED = -1, -2  # In place of a row of the surfaces.
+
+# A capture holds light from all round, of which no one geom can block more than a part.
+SPLAT_SHADE_MAX = 0.6
+_SPLAT_GLOOM = 0.01  # So that a shadow fades out where the only light does.
+
+LIGHT = np.dtype(
+    [
+        *((name, "f8", 3) for name in ("pos", "direction", "ambient", "diffuse", "specular", "attenuation")),
+        ("cutoff_cosine", "f8"),
+        ("exponent", "f8"),
+        *((name, "i8") for name in ("is_head", "is_local", "is_spot")),
+    ]
+)
+SURFACE = np.dtype(
+    [("rgb", "f8", 3), ("emission", "f8"), ("specular", "f8"), ("exponent", "f8"), ("ambient", "f8", 16)]
+)
+
+
+class Picture(NamedTuple):
+    rgb: np.ndarray
+    depth: np.ndarray
+    objects: np.ndarray
+    rays_x: np.ndarray  # For each column, and for each row. A ray's z is 1.
+    rays_y: np.ndarray
+    fx: float
+    fy: float
+
+
+class Setting(NamedTuple):
+    maps: np.ndarray  # MAP
+    lights: np.ndarray  # LIGHT
+    surfaces: np.ndarray  # SURFACE, for each geom; `ambient` is as in `View`.
+    rows: np.ndarray  # int32, for each object: its surface, SPLAT or UNSHADED.
+
+
+@inline
+def _scaled(a: Triple, factor: float) -> Triple:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inline
+def _unit(a: Triple) -> Triple:
+    return _scaled(a, 1 / math.sqrt(dot(a, a) + 1e-60))
+
+
+@inline
+def _transform(rows: np.ndarray, v: Triple, w: float) -> Triple:
+    return (
+        rows[0] * v[0] + rows[1] * v[1] + rows[2] * v[2] + rows[3] * w,
+        rows[4] * v[0] + rows[5] * v[1] + rows[6] * v[2] + rows[7] * w,
+        rows[8] * v[0] + rows[9] * v[1] + rows[10] * v[2] + rows[11] * w,
+    )
+
+
+@inline
+def _nearness(picture: Picture, row: int, column: int, own: int) -> float:
+    """Return inverse depth, which is linear over a plane, or NaN off the object."""
+    rows, columns = picture.depth.shape
+    if 0 <= row < rows and 0 <= column < columns and picture.objects[row, column] == own:
+        return 1.0 / picture.depth[row, column]
+    return math.nan
+
+
+@inline
+def _rate(picture: Picture, row: int, column: int, down: int, right: int) -> float:
+    """Return the step in inverse depth to the next pixel, from the side with no crease or outline."""
+    own, here = picture.objects[row, column], 1.0 / picture.depth[row, column]
+    rate, least_bend = 0.0, math.inf
+    for side in range(-1, 2, 2):
+        first = _nearness(picture, row + side * down, column + side * right, own)
+        second = _nearness(picture, row + 2 * side * down, column + 2 * side * right, own)
+        bend = abs(here - 2 * first + second) if second == second else here + abs(first - here)
+        if bend < least_bend:
+            rate, least_bend = side * (first - here), bend
+    return rate
+
+
+@inline
+def _normal(picture: Picture, row: int, column: int) -> Triple:
+    x, y = _rate(picture, row, column, 0, 1) * picture.fx, _rate(picture, row, column, 1, 0) * picture.fy
+    z = 1.0 / picture.depth[row, column] - x * picture.rays_x[column] - y * picture.rays_y[row]
+    return _unit((-x, -y, -z))
+
+
+@inline
+def _blocked(shadow: Record, point: Triple, picture: Picture, row: int, column: int, on_splat: bool) -> float:
+    seen = _transform(shadow.T_map_camera, point, 1.0)
+    spot = find_spot(shadow, seen)
+    if not is_inside(shadow, spot):
+        return 0.0
+    if on_splat:
+        return soft_share(shadow, spot)
+    if is_clear(shadow, spot):
+        return 0.0
+    normal = _transform(shadow.T_map_camera, _normal(picture, row, column), 0.0)
+    return sharp_share(shadow, spot, normal, -dot(normal, seen) / seen[2])
+
+
+@inline
+def _reach(light: Record, point: Triple) -> tuple[Triple, float]:
+    """Return the unit direction from a point to a light, and the share of its strength that arrives."""
+    if not light.is_local:
+        return _scaled(triple(light.direction), -1.0), 1.0
+    offset = minus(triple(light.pos), point)
+    distance = math.sqrt(dot(offset, offset) + 1e-30)
+    towards = _scaled(offset, 1 / distance)
+    strength = 1 / dot(triple(light.attenuation), (1.0, distance, distance * distance))
+    if light.is_spot:
+        cosine = -dot(towards, triple(light.direction))
+        strength *= max(cosine, 0.0) ** light.exponent if cosine >= light.cutoff_cosine else 0.0
+    return towards, strength
+
+
+@inline
+def _kept_by_splat(lights: np.ndarray, blocked: np.ndarray, point: Triple) -> Triple:
+    """A splat's light is baked in, so the model's lights only say what share of it each stands for."""
+    whole, lost, thirds = _SPLAT_GLOOM, 0.0, (1 / 3, 1 / 3, 1 / 3)
+    for number in range(len(lights)):
+        light = lights[number]
+        strength = _reach(light, point)[1]
+        direct = 0.0 if light.is_head else strength * dot(triple(light.diffuse), thirds)
+        whole += direct + strength * dot(triple(light.ambient), thirds)
+        lost += direct * blocked[number]
+    kept = 1 - SPLAT_SHADE_MAX * lost / whole
+    return kept, kept, kept
+
+
+@inline
+def _ratio(whole: float, lost: float) -> float:
+    return min(whole - lost, 1.0) / min(whole, 1.0) if whole > 0 else 1.0
+
+
+@inline
+def _kept_by_geom(
+    lights: np.ndarray, blocked: np.ndarray, surface: Record, point: Triple, normal: Triple
+) -> Triple:
+    """The lights are those of the mesh back ends."""
+    rgb, factors, glow = triple(surface.rgb), surface.ambient, _transform(surface.ambient, normal, 1.0)
+    glow = max(glow[0], 0.0), max(glow[1], 0.0), max(glow[2], 0.0)
+    whole, lost = plus(times(rgb, glow), _scaled(rgb, surface.emission)), (0.0, 0.0, 0.0)
+    for number in range(len(lights)):
+        light = lights[number]
+        towards, strength = _reach(light, point)
+        cosine = dot(normal, towards)
+        direct = _scaled(times(rgb, triple(light.diffuse)), strength * max(cosine, 0.0))
+        specular = _scaled(triple(light.specular), surface.specular * strength)
+        if cosine > 0 and dot(specular, specular) > 0:
+            gloss = max(dot(normal, _unit(minus(towards, _unit(point)))), 0.0) ** surface.exponent
+            direct = plus(direct, _scaled(specular, gloss))
+        if light.is_head:
+            direct = times(direct, (factors[12], factors[13], factors[14]))
+        ambient = _scaled(times(rgb, triple(light.ambient)), strength * factors[15])
+        whole, lost = plus(whole, plus(direct, ambient)), plus(lost, _scaled(direct, blocked[number]))
+    return _ratio(whole[0], lost[0]), _ratio(whole[1], lost[1]), _ratio(whole[2], lost[2])
+
+
+@kernel
+def darken(counter: np.ndarray, layer: Picture, setting: Setting, on_splat: bool) -> None:
+    """Darken either the pixels of splats or those of geoms."""
+    picture, (maps, lights, surfaces, surface_rows) = borrow((layer, setting))
+    (rows, columns), blocked = picture.depth.shape, np.zeros(len(lights))
+    while True:
+        top = claim(counter) * ROWS_PER_TASK
+        if top >= rows:
+            break
+        for row in range(top, min(top + ROWS_PER_TASK, rows)):
+            for column in range(columns):
+                own, depth = picture.objects[row, column], np.float64(picture.depth[row, column])
+                surface = surface_rows[own] if 0 <= own < len(surface_rows) else UNSHADED
+                if not (surface == SPLAT if on_splat else surface >= 0):
+                    continue
+                point, is_shaded = (picture.rays_x[column] * depth, picture.rays_y[row] * depth, depth), False
+                for number in range(len(maps)):
+                    share = _blocked(maps[number], point, picture, row, column, on_splat)
+                    if share > 0:
+                        blocked[maps[number].light] = max(blocked[maps[number].light], share)
+                        is_shaded = True
+                if not is_shaded:
+                    continue
+                if on_splat:
+                    kept = _kept_by_splat(lights, blocked, point)
+                else:
+                    normal = _normal(picture, row, column)
+                    kept = _kept_by_geom(lights, blocked, surfaces[surface], point, normal)
+                for channel in range(3):
+                    factor = min(kept[channel], 1.0) if kept[channel] > 0 else 0.0
+                    picture.rgb[row, column, channel] = int(picture.rgb[row, column, channel] * factor + 0.5)
+                for number in range(len(lights)):
+                    blocked[number] = 0
