@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tickcam.scene.formats import load_splats
     from tickcam.sim.attach import attach
     from tickcam.sim.many import capture_all, reset_all, tick_all
+    from tickcam.sim.package import ScenePackage
     from tickcam.sim.samples import Frame, ImuReading, Scan
     from tickcam.sim.sensors import Sensors
 
@@ -40,6 +41,7 @@ __all__ = [
     "Rig",
     "Scan",
     "Scene",
+    "ScenePackage",
     "Sensors",
     "Splat",
     "TickcamError",
@@ -68,6 +70,7 @@ _MODULES = {
     "scene.formats": ("load_splats",),
     "sim.attach": ("attach",),
     "sim.many": ("capture_all", "reset_all", "tick_all"),
+    "sim.package": ("ScenePackage",),
     "sim.samples": ("Frame", "ImuReading", "Scan"),
     "sim.sensors": ("Sensors",),
 }

@@ -22,7 +22,9 @@ class Mode(StrEnum):
 def run(
     rig: Annotated[Path, Argument(metavar="RIG", help=options.RIG_HELP)],
     model: Annotated[Path, Option(metavar="FILE", help="The MuJoCo model: MJCF, URDF or MJB.")],
-    scene: Annotated[Path | None, Option(metavar="FILE", help="A splat file to stand the model in.")] = None,
+    scene: Annotated[
+        Path | None, Option(metavar="PATH", help="A splat file or a scene package to stand the model in.")
+    ] = None,
     up: Annotated[str | None, Option(metavar="AXIS", help="The scene's up axis: +z, +y or -y.")] = None,
     seconds: options.Seconds = 5,
     workers: options.Workers = 1,
@@ -39,7 +41,9 @@ def run(
     from tickcam import Rig, Scene, Splat
     from tickcam.cli import physics
     from tickcam.cli.host import Job, host
+    from tickcam.scene.package.location import is_package
     from tickcam.sim.models import as_model, start_state
+    from tickcam.sim.package_models import model_in
 
     options.check_seconds(seconds)
     if realtime is None:
@@ -49,17 +53,20 @@ def run(
         raise InputError(f"--realtime must be {REALTIME_MIN:g} or more, not {realtime:g}.")
     if up is not None and scene is None:
         raise InputError("--up turns a scene upright; give --scene too.")
+    package = scene if scene is not None and is_package(scene) else None
+    if up is not None and package:
+        raise InputError("--up is for a splat file; a scene package is upright already.")
     sensors = Rig.load(rig)
     if not (sensors.cameras or sensors.lidars):
         raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
-    splats = () if scene is None else (Splat(scene, up=up),)
+    splats = () if scene is None or package else (Splat(scene, up=up),)
     with physics.tidy_mujoco():
-        mj_model = as_model(model)
+        mj_model = model_in(package, model) if package else as_model(model)
         data = start_state(mj_model, keyframe)
     options.prepare_folder(out)
     job = Job(
         rig=sensors,
-        scene=Scene(splats=splats),
+        scene=Scene(splats=splats, package=package),
         control=None if passive else physics.holder(mj_model, data),
         seconds=seconds,
         workers=workers,

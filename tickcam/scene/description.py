@@ -1,4 +1,4 @@
-"""The splats of a scene, as a user describes them."""
+"""The splats and the package of a scene, as a user describes them."""
 
 import os
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from msgspec.structs import force_setattr
 from tickcam.calib import fields, frames
 from tickcam.calib.frames import Quat, Vec3
 from tickcam.errors import InputError
+from tickcam.scene.package.location import is_package
 
 # For each axis that may point up in a file, the turn that stands it on +z.
 UPRIGHT = {
@@ -25,7 +26,10 @@ class _File(Struct, frozen=True):
 
 
 class Splat(_File, frozen=True, kw_only=True):
-    """A splat file, fixed in the world or riding on `body`: p = pos + scale * R(quat) * U(up) * p_file."""
+    """A splat file, fixed in the world or riding on `body`: p = pos + scale * R(quat) * U(up) * p_file.
+
+    A folder that is not a SOG stands for its splat files, each riding on the body that it is named after.
+    """
 
     body: str | None = None
     up: str | None = None  # None: what the file states, else "+z".
@@ -49,13 +53,16 @@ class Splat(_File, frozen=True, kw_only=True):
 
 
 class Scene(Struct, frozen=True, kw_only=True):
-    """Splats to draw with the model. `show` and `hide` name geoms or bodies, or "skybox"."""
+    """Splats and a package to draw with the model. `show` and `hide` name geoms or bodies, or "skybox"."""
 
     splats: tuple[Splat, ...] = ()
     show: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    package: str | os.PathLike[str] | None = None  # A `ScenePackage`, or where to find one.
 
     def __post_init__(self) -> None:
+        if not isinstance(self.package, str | os.PathLike | None):
+            raise fields.refusal(self, "package", "a tickcam.ScenePackage or its path")
         if isinstance(self.splats, Iterable):
             force_setattr(self, "splats", tuple(self.splats))
         if not (isinstance(self.splats, tuple) and all(isinstance(each, Splat) for each in self.splats)):
@@ -74,6 +81,8 @@ def as_scene(scene: SceneLike) -> Scene:
         return Scene()
     if isinstance(scene, Scene):
         return scene
+    if isinstance(scene, str | os.PathLike) and is_package(scene):
+        return Scene(package=scene)
     if isinstance(scene, Splat | str | os.PathLike):
         return Scene(splats=(scene if isinstance(scene, Splat) else Splat(scene),))
-    raise InputError(f"scene must be a tickcam.Scene or the path of a splat file, not {scene!r}.")
+    raise InputError(f"scene must be a tickcam.Scene or the path of a splat file or package, not {scene!r}.")

@@ -5,14 +5,18 @@ from pathlib import Path
 
 import mujoco
 import numpy as np
+from msgspec.structs import replace
 
 from tickcam.errors import InputError, suggest
 from tickcam.scene.description import Scene
-from tickcam.scene.world import Geom, Haze, PlacedSplat, Shape, Texture, World
+from tickcam.scene.package.reading import read_package
+from tickcam.scene.world import Geom, Haze, Material, PlacedSplat, Shape, Texture, World
 from tickcam.sim import splats
 from tickcam.sim.entities import Entities
 from tickcam.sim.materials import Materials, lights_of
+from tickcam.sim.mesh_files import MeshFile
 from tickcam.sim.names import names_of
+from tickcam.sim.package_visuals import Visuals, read_visuals, splats_of
 from tickcam.sim.shapes import Library, height_field_asset, mesh_asset
 
 GROUPS_DRAWN = 3  # Groups 0 to 2, as in MuJoCo.
@@ -36,24 +40,43 @@ class Appearance:
     assets: dict[str, bytes]  # By digest.
     undrawn: tuple[str, ...]  # What MuJoCo would show and we cannot.
     splat_files: tuple[splats.SplatFile, ...]  # Held so that the next reading finds them decoded.
+    mesh_files: tuple[MeshFile, ...]  # Likewise.
 
 
 def read_appearance(model: mujoco.MjModel, scene: Scene, library: Library) -> Appearance:
     entities, materials = Entities(model), Materials(model, library)
-    files = tuple(splats.read_splat_file(Path(splat.path)) for splat in scene.splats)
-    placed = tuple(splats.place(model, splat, files[n], n) for n, splat in enumerate(scene.splats))
-    visible = [geom for geom in _visible_geoms(model, scene, placed) if materials.rgba_of(geom)[3] > 0]
+    package = None if scene.package is None else read_package(scene.package)
+    given = (*scene.splats, *(splats_of(model, package) if package else ()))
+    wanted = [link for splat in given for link in splats.by_link(model, splat)]
+    files = tuple(splats.read_splat_file(Path(splat.path)) for splat in wanted)
+    placed = tuple(splats.place(model, splat, files[n], n) for n, splat in enumerate(wanted))
+    covered = {splat.entity for splat in placed}
+    visuals = Visuals()
+    if package:
+        hidden = {body for body, name in enumerate(names_of(model, "body")) if name in scene.hide}
+        visuals = read_visuals(model, package, covered | hidden)
+    visible = _visible_geoms(model, scene, covered | visuals.bodies)
+    geoms = [
+        _read_geom(model, geom, materials, library) for geom in visible if materials.rgba_of(geom)[3] > 0
+    ]
+    indices: dict[Material, int] = {material: index for index, material in enumerate(materials.records)}
+    for number, (geom, material) in enumerate(visuals.geoms, model.ngeom + len(placed)):
+        geoms.append(replace(geom, object=number, material=indices.setdefault(material, len(indices))))
     world = World(
         entities=entities.records,
-        geoms=tuple(_read_geom(model, geom, materials, library) for geom in visible),
-        materials=materials.records,
+        geoms=tuple(geoms),
+        materials=tuple(indices),
         lights=lights_of(model, entities),
         splats=placed,
         skybox=_skybox(model, scene, placed, materials),
         haze=_haze(model),
     )
     assets = library.finish() | {file.asset.digest: file.asset.content for file in files}
-    return Appearance(world, entities, assets, (*_undrawn(model), *materials.undrawn), files)
+    undrawn = [*_undrawn(model), *materials.undrawn]
+    for file in visuals.files:
+        assets |= file.assets
+        undrawn += file.undrawn
+    return Appearance(world, entities, assets, tuple(undrawn), files, tuple(visuals.files))
 
 
 def _read_geom(model: mujoco.MjModel, geom: int, materials: Materials, library: Library) -> Geom:
@@ -73,6 +96,7 @@ def _read_geom(model: mujoco.MjModel, geom: int, materials: Materials, library: 
         quat_wxyz=tuple(model.geom_quat[geom].tolist()),
         material=materials.index_of(geom),
         mesh=mesh,
+        casts_shadow=bool(model.geom_castshadow[geom]),
     )
 
 
@@ -96,9 +120,9 @@ def _haze(model: mujoco.MjModel) -> Haze:
     return Haze(rgb=tuple(model.vis.rgba.haze[:3].tolist()), distance_m=distance_m, share=model.vis.map.haze)
 
 
-def _visible_geoms(model: mujoco.MjModel, scene: Scene, placed: tuple[PlacedSplat, ...]) -> list[int]:
+def _visible_geoms(model: mujoco.MjModel, scene: Scene, covered_bodies: set[int]) -> list[int]:
     in_groups = model.geom_group < GROUPS_DRAWN
-    covered = np.isin(model.geom_bodyid, [splat.entity for splat in placed])
+    covered = np.isin(model.geom_bodyid, list(covered_bodies))
     replaced = covered & ((model.geom_bodyid > 0) | (model.geom_type == _TYPE.mjGEOM_PLANE.value))
     visible = in_groups & ~replaced
     overrides = dict.fromkeys(scene.show, True) | dict.fromkeys(scene.hide, False)

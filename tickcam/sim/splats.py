@@ -2,22 +2,28 @@
 
 import logging
 import threading
+import warnings
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
 import mujoco
+from msgspec.structs import replace
 
 from tickcam.calib import frames
+from tickcam.errors import InputError, TickcamWarning, suggest
 from tickcam.scene.assets import Asset
 from tickcam.scene.description import UPRIGHT, Splat
+from tickcam.scene.package.location import META_NAME, SOG_META_NAME
 from tickcam.scene.world import PlacedSplat
-from tickcam.sim.names import find
+from tickcam.sim.names import find, names_of
 
 log = logging.getLogger("tickcam")
 
 # Randomised episodes come back to the same few files, so some that are out of use stay decoded.
 RECENT_BYTES_MAX = 512 << 20
+
+_SUFFIXES = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", ".glb", ".gltf")
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,47 @@ def read_splat_file(path: Path) -> SplatFile:
             while sum(len(each.asset.content) for each in _recent) > RECENT_BYTES_MAX:
                 del _recent[0]
         return file
+
+
+def _links_in(folder: Path) -> list[tuple[str, Path]]:
+    """Return the splat files in a folder that is no SOG, each with its name less the suffix."""
+    links = []
+    try:
+        if (folder / SOG_META_NAME).exists():
+            return []
+        for path in sorted(folder.iterdir()):
+            suffix = next((each for each in _SUFFIXES if path.name.lower().endswith(each)), "")
+            if not path.name.startswith(".") and (suffix or (path / SOG_META_NAME).exists()):
+                links.append((path.name[: len(path.name) - len(suffix)], path))
+    except (OSError, ValueError):
+        return []  # It is a file, or else the decoder will say what is wrong.
+    return links
+
+
+def by_link(model: mujoco.MjModel, splat: Splat) -> list[Splat]:
+    """Return the splat or, for a folder of them, one for each body that a file is named after."""
+    if not (links := _links_in(Path(splat.path))):
+        return [splat]
+    if splat.body is not None:
+        raise InputError(
+            f"{splat.path} is a folder of splats, which go by name. Drop body=, or give one file."
+        )
+    bodies = names_of(model, "body")
+    bound: dict[str, Path] = {}
+    for name, path in links:
+        if name in bodies and bound.setdefault(name, path) != path:
+            raise InputError(f"{bound[name]} and {path.name} are both for body {name!r}. Keep one.")
+    if strays := [(name, path) for name, path in links if name not in bound]:
+        listed = ", ".join(path.name for _, path in strays[:5]) + ", ..." * (len(strays) > 5)
+        hint = suggest(strays[0][0], bodies)
+        if not bound:
+            raise InputError(
+                f"{splat.path} has no {META_NAME} or {SOG_META_NAME}, so it is a folder of per-link splats, "
+                f"but none ({listed}) is named after a body. {hint}"
+            )
+        text = f"{splat.path}: not drawn, for want of a body of that name: {listed}. {hint}"
+        warnings.warn(text, TickcamWarning, stacklevel=2)
+    return [replace(splat, path=path, body=name) for name, path in bound.items()]
 
 
 def place(model: mujoco.MjModel, splat: Splat, file: SplatFile, number: int) -> PlacedSplat:

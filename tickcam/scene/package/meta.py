@@ -13,6 +13,7 @@ from tickcam.scene.description import UPRIGHT, Splat
 
 VERSION = 1
 VERSION_KEY = "tickcam_version"
+ENTITY_PREFIX = "entity:"  # An entity's body is named this and its id.
 
 # DimOS refuses a file that does not state these. "source" means that the alignment is still to be applied.
 ARTIFACT_FRAMES = {
@@ -150,12 +151,12 @@ class Entity(Struct, frozen=True, kw_only=True):
     physics: Physics = field(default_factory=Physics)
 
     def __post_init__(self) -> None:
-        if not (self.id or self.descriptor.entity_id):
-            raise InputError("An entity needs an id.")
+        if (self.descriptor.entity_id or self.id) in (None, "", "world"):
+            raise InputError("An entity needs an id, other than 'world'.")
 
     @property
     def body(self) -> str:
-        return f"entity:{self.descriptor.entity_id or self.id}"
+        return f"{ENTITY_PREFIX}{self.descriptor.entity_id or self.id}"
 
     @property
     def start(self) -> Pose | None:

@@ -1,0 +1,133 @@
+"""A scene package as a user holds it, and what it adds to the physics."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from tickcam.calib import frames
+from tickcam.errors import InputError, SceneError
+from tickcam.scene.description import Splat
+from tickcam.scene.package.location import Location
+from tickcam.scene.package.meta import ENTITY_PREFIX, Spawn
+from tickcam.scene.package.reading import Package, read_package
+from tickcam.scene.package.writing import write_package
+from tickcam.sim.names import find
+from tickcam.sim.package_entities import COLLISION_GROUP, entities_spec
+
+PREFIX = "scene/"  # On every name in a package's MJCF, since the user's model may well have a "floor" too.
+
+
+class ScenePackage(Package):
+    """A folder of visuals, splats and collision geometry. Give it to `attach` as the `scene`."""
+
+    @classmethod
+    def load(cls, location: Location) -> "ScenePackage":
+        """Read and check a package, given its folder, its `scene.meta.json` or `package:module/folder`."""
+        package = read_package(location)
+        return cls(package.path, package.meta)
+
+    @classmethod
+    def write(
+        cls,
+        folder: Location,
+        *,
+        splats: Sequence[Splat] | None = None,
+        visuals: Sequence[Location] | None = None,
+        collision: Location | None = None,
+        alignment: Mapping[str, Any] | None = None,
+        spawn: Mapping[str, Any] | None = None,
+        preview: Location | None = None,
+        entities: Sequence[Mapping[str, Any]] | None = None,
+    ) -> "ScenePackage":
+        """Make a folder of assets a package. Of one that exists, renew the hashes and keep all else."""
+        package = write_package(
+            folder,
+            splats=splats,
+            visuals=visuals,
+            collision=collision,
+            alignment=alignment,
+            spawn=spawn,
+            preview=preview,
+            entities=entities,
+        )
+        return cls(package.path, package.meta)
+
+    def add_to(self, spec: mujoco.MjSpec, *, spawn: str | None = None) -> None:
+        """Add the collision geometry and the entities to `spec`. Call it once your robot is in.
+
+        Args:
+            spec: Your model, which you compile afterwards.
+            spawn: A free body to carry, with its keyframes, from the origin to the spawn pose.
+        """
+        if not isinstance(spec, mujoco.MjSpec):
+            raise InputError(
+                f"add_to takes a mujoco.MjSpec, not {type(spec).__name__}. Use MjSpec.from_file."
+            )
+        if spec.frame(PREFIX) is not None:
+            raise InputError("The spec has a scene package already. Add this one to a fresh spec.")
+        if spawn is not None and self.spawn is None:
+            raise SceneError(f"{self.path}: it has no spawn pose. Give it one, or place {spawn!r} yourself.")
+        package = read_package(self.path)
+        static, entities = _static_scene(package), entities_spec(package, spec)
+        if spawn is not None and self.spawn is not None:
+            _carry(spec, spawn, self.spawn)
+        frame = spec.worldbody.add_frame(name=PREFIX)
+        try:
+            for child, prefix in ((static, PREFIX), (entities, ENTITY_PREFIX)):
+                if child is not None:
+                    spec.attach(child, frame=frame, prefix=prefix)
+        except ValueError as error:
+            raise SceneError(f"{self.path}: MuJoCo cannot add it to the model: {error}") from None
+
+
+def _static_scene(package: Package) -> mujoco.MjSpec | None:
+    if package.collision is None:
+        return None
+    try:
+        scene = mujoco.MjSpec.from_file(str(package.collision))
+        scene.copy().compile()  # A fault found now can be put down to this file.
+    except (ValueError, mujoco.FatalError) as error:
+        raise SceneError(f"{package.collision}: MuJoCo cannot load it: {error}") from None
+    for key in list(scene.keys):
+        scene.delete(key)
+    # With no picture of the static scene beside it, the MJCF is the picture too.
+    if package.visuals or any(splat.body is None for splat in package.meta.splats):
+        _hide_fixed(scene.worldbody)
+    return scene
+
+
+def _hide_fixed(body: mujoco.MjsBody) -> None:
+    for geom in body.geoms:
+        geom.group = max(geom.group, COLLISION_GROUP)
+    for child in body.bodies:
+        if not (child.joints or child.mocap):
+            _hide_fixed(child)
+
+
+def _carry(spec: mujoco.MjSpec, name: str, spawn: Spawn) -> None:
+    try:
+        model = spec.compile()  # Only this lays out the keyframes of attached models.
+    except (ValueError, mujoco.FatalError) as error:
+        raise InputError(f"MuJoCo cannot compile the model: {error}") from None
+    compiled = model.body(find(model, "body", name, "spawn"))
+    joint = compiled.jntadr[0]
+    if joint < 0 or model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_FREE.value:
+        raise InputError(f"spawn names body {name!r}, which has no free joint. Name the robot's root body.")
+    place = slice(model.jnt_qposadr[joint], model.jnt_qposadr[joint] + 7)
+    velocity = slice(model.jnt_dofadr[joint], model.jnt_dofadr[joint] + 3)
+    T_world_origin = frames.transform_from_pose((*spawn.pos, *spawn.quat_wxyz))
+
+    def carried(pose: np.ndarray) -> tuple[float, ...]:
+        T_world_body = T_world_origin @ frames.transform_from_pose(pose)
+        return *T_world_body[:3, 3], *frames.quat_from_rotation(T_world_body[:3, :3])
+
+    body, pose = spec.body(name), carried(model.qpos0[place])
+    body.pos, body.quat, body.alt.type = pose[:3], pose[3:], mujoco.mjtOrientation.mjORIENTATION_QUAT
+    if body.frame is not None:  # The compiled pose includes the frame's.
+        body.set_frame(spec.worldbody.add_frame())
+    for key, qpos, qvel in zip(spec.keys, model.key_qpos, model.key_qvel, strict=False):
+        qpos[place] = carried(qpos[place])
+        qvel[velocity] = T_world_origin[:3, :3] @ qvel[velocity]
+        key.qpos, key.qvel = qpos.tolist(), qvel.tolist()
