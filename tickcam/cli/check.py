@@ -18,9 +18,10 @@ EXIT_COULD_NOT_RUN = 3
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
 ReportFolder = Annotated[Path, Option(metavar="DIR", help="The folder for the JSON and the HTML report.")]
+Up = Annotated[str | None, Option(metavar="AXIS", help="The splat file's up axis: +z, +y or -y.")]
 
 checks = typer.Typer(
-    no_args_is_help=True, help="Check a rig. Exit 0: pass; 1: fail; 2: bad input; 3: no run."
+    no_args_is_help=True, help="Check a rig or a scene. Exit 0: pass; 1: fail; 2: bad input; 3: no run."
 )
 
 
@@ -74,3 +75,20 @@ def calib(
     from tickcam.checks import calib as check
 
     _conclude(lambda: check(rig, model=model, believed=believed, workers=workers), out, as_json)
+
+
+@checks.command()
+def align(
+    scene: Annotated[str, Argument(metavar="SCENE", help="A splat file or a scene package.")],
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="The collision geometry; by default, the package's.")
+    ] = None,
+    up: Up = None,
+    tolerance_mm: Annotated[float, Option(metavar="N", help="The distance that passes.")] = 10.0,
+    out: ReportFolder = Path("out/check"),
+    as_json: AsJson = False,
+) -> None:
+    """Check the distance between the splat's surface and each collision geom."""
+    from tickcam.checks import align as check
+
+    _conclude(lambda: check(scene, model=model, up=up, tolerance_mm=tolerance_mm), out, as_json)

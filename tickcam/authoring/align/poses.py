@@ -1,0 +1,101 @@
+"""Batches of similarity transforms from surfels to a target: how well they fit, and how to improve them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from tickcam.authoring.align.surfels import Surfels
+from tickcam.authoring.align.target import Nearest, Target, dots
+
+_DAMPING = 1e-4  # It keeps a free direction where it started.
+_STEP_MAX = 0.2
+_SKIN_PRIOR = 0.01  # Where depth and scale look alike, as on a cube, it keeps the depth at 0.
+_POSES_PER_BATCH = 200
+
+
+class Poses(NamedTuple):
+    """p_target = t + scale * R p_surfel."""
+
+    R: np.ndarray  # (H, 3, 3)
+    t: np.ndarray  # (H, 3)
+    scale: np.ndarray  # (H,)
+
+    @classmethod
+    def joined(cls, batches: Iterable["Poses"]) -> "Poses":
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+
+    def pick(self, which: np.ndarray | list[int] | slice) -> "Poses":
+        return Poses(self.R[which], self.t[which], self.scale[which])
+
+    def apply(self, points: np.ndarray) -> np.ndarray:
+        """Map (N, 3) points to (H, N, 3)."""
+        return points @ (self.R * self.scale[:, None, None]).transpose(0, 2, 1) + self.t[:, None]
+
+
+class Match(NamedTuple):
+    points: np.ndarray  # (H, N, 3)
+    nearest: Nearest
+    weights: np.ndarray  # (H, N): 1 for a surfel on the surface and parallel to it, falling to 0.
+
+    def jacobians(self) -> np.ndarray:
+        """Return how the (H, N) heights change with a turn, a shift and a growth about the origin."""
+        normals = self.nearest.normals
+        # Heights are taken in the splat's units, or shrinking it would always seem to help.
+        growth = dots(self.points, normals) - self.nearest.heights
+        return np.concatenate([np.cross(self.points, normals), normals, growth[..., None]], axis=-1)
+
+
+def closeness(distances: np.ndarray, cosines: np.ndarray, width: float) -> np.ndarray:
+    return (cosines * cosines / (1 + (distances / width) ** 2)) ** 2
+
+
+def match(poses: Poses, surfels: Surfels, target: Target, width: float, *, exact: bool = False) -> Match:
+    points = poses.apply(surfels.points)
+    nearest = target.nearest(points, exact=exact)
+    cosines = dots(surfels.normals @ poses.R.transpose(0, 2, 1), nearest.normals)
+    return Match(points, nearest, closeness(nearest.distances, cosines, width) * surfels.flatness)
+
+
+def rough_scores(poses: Poses, surfels: Surfels, target: Target, width: float) -> np.ndarray:
+    """Weigh the share of the splat on the model, which favours shrinking, against the area that it covers."""
+    scores = []
+    for start in range(0, len(poses.t), _POSES_PER_BATCH):
+        batch = poses.pick(slice(start, start + _POSES_PER_BATCH))
+        _, nearest, weights = match(batch, surfels, target, width)
+        weights *= nearest.worth
+        scores.append(weights.mean(1) * np.sqrt((weights * nearest.on_solid).mean(1)) * batch.scale)
+    return np.concatenate(scores)
+
+
+def refine(
+    poses: Poses, surfels: Surfels, target: Target, widths: Iterable[float], *, exact: bool = False
+) -> Poses:
+    """Take one reweighted point-to-plane step for each width of the robust kernel."""
+    for width in widths:
+        matched = match(poses, surfels, target, width, exact=exact)
+        J = matched.jacobians()
+        weighted = (J * matched.weights[..., None]).transpose(0, 2, 1)
+        if exact and not target.is_room:
+            # Means lie a little under an object's skin. Solving for that depth too keeps it out of the scale.
+            shares = matched.weights / (matched.weights.sum(1, keepdims=True) * (1 + _SKIN_PRIOR) + 1e-300)
+            weighted = weighted - weighted.sum(2, keepdims=True) * shares[:, None]
+        damping = (_DAMPING * matched.weights.sum(1) + 1e-9)[:, None, None] * np.eye(7)
+        step = -np.linalg.solve(weighted @ J + damping, weighted @ matched.nearest.heights[..., None])[..., 0]
+        step /= np.maximum(1, np.linalg.norm(step, axis=1, keepdims=True) / _STEP_MAX)
+        turn, growth = Rotation.from_rotvec(step[:, :3]).as_matrix(), np.exp(step[:, 6])
+        t = growth[:, None] * (turn @ poses.t[..., None])[..., 0] + step[:, 3:6]
+        poses = Poses(turn @ poses.R, t, poses.scale * growth)
+    return poses
+
+
+def distinct(poses: Poses, scores: np.ndarray, surfels: Surfels, apart: float, count: int) -> list[int]:
+    """Return the best poses, best first, leaving out each that places the splat as a better one does."""
+    places, left = poses.apply(surfels.points[:24]), np.argsort(-scores, kind="stable")
+    chosen: list[int] = []
+    while len(left) and len(chosen) < count:
+        chosen.append(int(left[0]))
+        offsets = places[left] - places[left[0]]
+        left = left[dots(offsets, offsets).mean(1) > apart**2]
+    return chosen

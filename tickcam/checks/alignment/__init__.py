@@ -1,0 +1,1 @@
+"""Whether what the robot touches is what it sees."""

@@ -1,0 +1,110 @@
+"""Measures how far a splat's surface stands from collision geoms, with a lidar's rays along their normals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from tickcam.authoring.align.solids import Samples, Solid, bounds_of, covered, sample_surface
+from tickcam.calib import frames
+from tickcam.render.rays import Hits, RayScene
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import PlacedSplat, World
+
+_SAMPLES = 40_000
+_DEPTH_MAX_M = 1.0  # How far into a geom the splat's surface is looked for.
+_CLEARANCES = (0.125, 0.25, 0.5, 1.0, 2.0)  # In reaches.
+_UPWARD = 0.7
+_STILL = frames.Motion(np.zeros(1), np.array([[[0.0, 0, 0, 1, 0, 0, 0]]]))
+
+
+class Cloud:
+    """The splats of one body, in its frame."""
+
+    def __init__(self, splats: Sequence[PlacedSplat], assets: Assets) -> None:
+        self._rays = RayScene(World(splats=tuple(replace(splat, entity=0) for splat in splats)), assets)
+        points, sizes = [], []
+        for splat in splats:
+            arrays = assets.arrays(splat.asset)
+            some = np.s_[:: 1 + len(arrays["means"]) // 50_000]
+            R = frames.rotation_from_quat(splat.quat_wxyz)
+            points.append(splat.scale * arrays["means"][some] @ R.T + splat.pos)
+            sizes.append(splat.scale * np.median(arrays["scales"][some], axis=1))
+        self.bounds = np.quantile(np.concatenate(points), [0.002, 0.998], axis=0)  # Without the floaters.
+        self.grain_m = float(np.median(np.concatenate(sizes)))
+
+    def cast(self, origins: np.ndarray, directions: np.ndarray, far_m: float) -> Hits:
+        return self._rays.cast(
+            entity=0,
+            T_entity_sensor=np.eye(4),
+            origins=origins,
+            directions=directions,
+            times_s=np.zeros(len(origins), np.float32),
+            motion=_STILL,
+            near_m=0.0,
+            far_m=far_m,
+        )
+
+
+class Survey(NamedTuple):
+    samples: Samples  # Of the geoms' open surface, within the capture.
+    gaps_m: np.ndarray  # (N,) how far the splat stands out of the geom; negative within it; NaN if unseen.
+
+
+def survey(cloud: Cloud, solids: Sequence[Solid], reach_m: float, *, upright: bool) -> Survey:
+    """Look for the splat from `reach_m` outside each geom to deep within it."""
+    bounds = cloud.bounds + np.array([[-reach_m], [reach_m]])
+    if not any(solid.is_plane for solid in solids):
+        bounds = bounds_of(solids)
+    samples = sample_surface(solids, bounds, _SAMPLES)
+    middle, half = cloud.bounds.mean(0), np.ptp(cloud.bounds, axis=0) / 2
+    slack = cloud.grain_m + _DEPTH_MAX_M * abs(samples.normals)
+    samples = samples.where((abs(samples.points - middle) <= half + slack).all(1))
+    if not len(samples.points):
+        return Survey(samples, np.empty(0))
+    stand_off = _stand_off(solids, samples, reach_m)
+    origins, far_m = samples.points + stand_off[:, None] * samples.normals, reach_m + _DEPTH_MAX_M
+    ranges = cloud.cast(origins, -samples.normals, far_m).ranges_m.astype(float)
+    gaps = np.where(np.isfinite(ranges) & (stand_off > 0), stand_off - ranges, np.nan)
+    # A ray that runs along a neighbouring surface stops anywhere; rays close beside it tell that from a face.
+    step = min(cloud.grain_m, reach_m / 4)
+    for aside in _around(samples.normals):
+        beside = cloud.cast(origins + step * aside, -samples.normals, far_m).ranges_m
+        gaps[~(abs(stand_off - beside - gaps) < 3 * cloud.grain_m)] = np.nan
+    gaps[_of_another_face(solids, samples, gaps, upright)] = np.nan
+    return Survey(samples, gaps)
+
+
+def _stand_off(solids: Sequence[Solid], samples: Samples, reach_m: float) -> np.ndarray:
+    """Return where each ray starts: at most halfway to a facing geom, whose splat is not this one's."""
+    clear, free = np.zeros(len(samples.points)), np.ones(len(samples.points), bool)
+    for share in _CLEARANCES:
+        free &= ~covered(solids, samples.points + share * reach_m * samples.normals, samples.owners)
+        clear[free] = share * reach_m
+    return clear / 2
+
+
+def _around(normals: np.ndarray) -> list[np.ndarray]:
+    u = np.cross(normals, np.eye(3)[abs(normals).argmin(1)])
+    u /= np.linalg.norm(u, axis=1, keepdims=True)
+    return [np.cos(angle) * u + np.sin(angle) * np.cross(normals, u) for angle in np.radians([0, 120, 240])]
+
+
+def _of_another_face(
+    solids: Sequence[Solid], samples: Samples, gaps: np.ndarray, upright: bool
+) -> np.ndarray:
+    """Say which rays went in by an unseen face, and met a splat that lies much nearer to another."""
+    sunk = gaps < 0
+    hits, depths = samples.points + gaps[:, None] * samples.normals, -gaps[:, None]
+    probes = [
+        hits - depths * samples.normals,
+        *(hits + depths / 2 * each for each in _around(samples.normals)),
+    ]
+    result = np.zeros(len(gaps), bool)
+    for owner in np.unique(samples.owners[sunk]):
+        own = sunk & (samples.owners == owner)
+        result[own] = ~np.all([solids[owner].contains(probe[own]) for probe in probes], axis=0)
+    if upright:  # A capture sees a thin table top from above, so a splat just under it is that top, too low.
+        result &= ~((samples.normals[:, 2] > _UPWARD) & (gaps > -0.1))
+    return result

@@ -1,0 +1,74 @@
+"""Pictures of the splat, coloured by its distance from the collision geoms."""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+from scipy.spatial import cKDTree
+
+from tickcam.calib import frames
+from tickcam.checks.alignment.gauge import Cloud, Survey
+from tickcam.checks.plots import Picture
+
+_WIDTH, _HEIGHT, _KEY_HEIGHT = 320, 240, 36
+_FULL_TOLERANCES = 3  # The colours run out at this many.
+_STOPS = [-3, -1.001, -1, 1, 1.001, 3]
+_RGB = np.array([(20, 50, 230), (110, 200, 255), (60, 190, 90), (60, 190, 90), (255, 220, 60), (225, 25, 25)])
+
+
+def _colours(tolerances: np.ndarray) -> np.ndarray:
+    return np.stack([np.interp(tolerances, _STOPS, channel) for channel in _RGB.T], axis=-1)
+
+
+def _viewpoints(points: np.ndarray, normals: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    """Yield eyes, directions and focal lengths: from the middle of a room, or from around an object."""
+    low, high = np.quantile(points, [0.01, 0.99], axis=0)
+    middle, radius = (low + high) / 2, np.linalg.norm(high - low) / 2
+    walls = abs(normals[:, 2]) < 0.5
+    is_room = ((middle - points[walls]) * normals[walls]).sum() > 0
+    for angle in np.radians([45, 135, 225, 315]):
+        forward = np.array([np.cos(angle), np.sin(angle), -0.45])
+        if is_room:
+            yield middle + (high - low) * (0, 0, 0.1), forward, 0.38 * _WIDTH
+        else:
+            yield middle - 1.8 * radius * forward, forward, 0.8 * _WIDTH
+
+
+def _key(tolerance_mm: float) -> np.ndarray:
+    width = 2 * _WIDTH
+    key = np.full((_KEY_HEIGHT, width, 3), 255, np.uint8)
+    key[4:16] = _colours(np.linspace(-_FULL_TOLERANCES, _FULL_TOLERANCES, width))
+    for step in range(1 - _FULL_TOLERANCES, _FULL_TOLERANCES):
+        column = round(width * (0.5 + step / (2 * _FULL_TOLERANCES))) - 24
+        text = f"{step * tolerance_mm:+g} mm"
+        cv2.putText(key, text, (column, 31), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (0, 0, 0), 1, cv2.LINE_AA)
+    return key
+
+
+def heat_map(title: str, cloud: Cloud, found: Survey, tolerance_mm: float) -> Picture:
+    seen = np.isfinite(found.gaps_m)
+    samples, gaps_m = found.samples.where(seen), found.gaps_m[seen]
+    on_splat = samples.points + gaps_m[:, None] * samples.normals
+    tree, colours = cKDTree(on_splat), _colours(1000 * gaps_m / tolerance_mm)
+    spacing_m = 1.5 * np.sqrt(samples.areas_m2.max())
+    rows, columns = np.indices((_HEIGHT, _WIDTH)).reshape(2, -1)
+    tiles = []
+    for eye, forward, focal in _viewpoints(samples.points, samples.normals):
+        rays = np.column_stack([np.full(len(rows), focal), _WIDTH / 2 - columns, _HEIGHT / 2 - rows])
+        rays = rays / np.linalg.norm(rays, axis=1, keepdims=True) @ frames.rotation_facing(forward).T
+        hits = cloud.cast(np.tile(eye, (len(rays), 1)), rays, 1000.0)
+        grey = np.sqrt(hits.intensity / max(hits.intensity.max(), 1e-6))[:, None]
+        tile, met = np.repeat(235 * grey, 3, axis=1), np.flatnonzero(np.isfinite(hits.ranges_m))
+        distances, nearest = tree.query(
+            eye + hits.ranges_m[met, None] * rays[met], distance_upper_bound=spacing_m
+        )
+        near = np.isfinite(distances)
+        tile[met[near]] = colours[nearest[near]] * (0.45 + 0.55 * grey[met[near]])
+        tiles.append(tile.reshape(_HEIGHT, _WIDTH, 3).astype(np.uint8))
+    image = np.vstack([np.hstack(tiles[:2]), np.hstack(tiles[2:]), _key(tolerance_mm)])
+    image[_HEIGHT - 1 : _HEIGHT + 1] = image[: 2 * _HEIGHT, _WIDTH - 1 : _WIDTH + 1] = 255
+    caption = (
+        "The splat from four sides. Green is within the tolerance. Yellow to red stands out of its geom, so "
+        "a robot sinks into it; blue lies inside, so a robot stops short of it. Grey has no geom near it."
+    )
+    return Picture(title=title, caption=caption, jpeg=cv2.imencode(".jpg", image[..., ::-1])[1].tobytes())

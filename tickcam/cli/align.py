@@ -1,0 +1,41 @@
+"""`tickcam align`: exits with 0 on a fit that can be trusted, 1 on any other, and 2 on bad input."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+from typer import Argument, Option
+
+from tickcam.cli.check import AsJson, Up
+from tickcam.cli.console import EXIT_FAILED, printable, results
+
+
+def align(
+    splat: Annotated[Path, Argument(metavar="SPLAT", help="The splat file to place.")],
+    to: Annotated[Path, Option(metavar="MODEL", help="The MJCF file whose geometry it shows.")],
+    up: Up = None,
+    body: Annotated[str | None, Option(metavar="NAME", help="Fit to this body, not the world.")] = None,
+    pairs: Annotated[
+        Path | None, Option(metavar="FILE", help="Fit to points: x y z in the file, x y z in the model.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the scale, rotation and position that put a splat on a model's geometry."""
+    from tickcam.authoring.align import align as fit_splat
+    from tickcam.cli.physics import tidy_mujoco
+
+    with tidy_mujoco():
+        fit = fit_splat(splat, to, up=up, body=body, pairs=pairs)
+    if as_json:
+        lines = [msgspec.json.format(msgspec.json.encode(fit)).decode()]
+    else:
+        pos, quat = (", ".join(f"{x:.7g}" for x in numbers) for numbers in (fit.pos, fit.quat_wxyz))
+        place = f"up={fit.up!r}, pos=({pos}), quat_wxyz=({quat}), scale={fit.scale:.7g}"
+        lines = [
+            f"tickcam.Splat({str(splat)!r}, {f'body={body!r}, ' if body else ''}{place})",
+            *(f"Note: {printable(note)}" for note in fit.notes),
+            f"Align: {'fitted' if fit.ok else 'FAILED'}, with an error of {fit.error_mm:.1f} mm RMS",
+        ]
+    results.print("\n".join(lines), soft_wrap=True)
+    raise typer.Exit(0 if fit.ok else EXIT_FAILED)
