@@ -11,28 +11,43 @@ from benchmarks.measure import Row, faster, race
 
 
 def rows() -> Iterator[Row]:
+    yield _row(shadows=False, target=4)
+    yield _row(shadows=True, target=8)
+
+
+def _row(*, shadows: bool, target: float) -> Row:
     model, data = workloads.with_eye(workloads.GO2)
+    model.light_castshadow[:] = shadows
+    if shadows:  # MuJoCo clamps a casting light apart from the rest. Dimmer, it gives the same picture.
+        model.light_diffuse[:], model.light_specular[:] = 0.4, 0.1
     with (
         tickcam.attach(model, data, workloads.EYE_RIG, mesh="cpu") as sensors,
         mujoco.Renderer(model, 480, 640) as renderer,
     ):
         # We draw no mirror image in the floor, so the peer is spared that too.
-        for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
-            renderer.scene.flags[flag] = False
+        renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        height_m = data.qpos[2]
+
+        def pose(frame: int) -> None:
+            workloads.GO2.aim(data, frame)
+            data.qpos[2] = height_m + 1e-6 * frame  # A robot at rest would keep its shadow map.
 
         def ours(frame: int) -> np.ndarray:
-            workloads.GO2.aim(data, frame)
+            pose(frame)
             return sensors.capture()["eye"].rgb
 
         def theirs(frame: int) -> np.ndarray:
-            workloads.GO2.aim(data, frame)
+            pose(frame)
             mujoco.mj_forward(model, data)
             renderer.update_scene(data, "eye")
+            renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False  # Depth needs none.
             renderer.enable_depth_rendering()
             renderer.render()
             renderer.disable_depth_rendering()
+            renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = shadows
             return renderer.render()
 
         alike = workloads.agreement(ours(0), theirs(0), 28)
         ours_s, theirs_s = race(ours, theirs)
-    yield faster("Meshes: Go2", ours_s, f"`mujoco.Renderer` without shadows, {alike}", theirs_s, 4)
+    work, how = ("Meshes: Go2 with shadows", "with") if shadows else ("Meshes: Go2", "without")
+    return faster(work, ours_s, f"`mujoco.Renderer` {how} shadows, {alike}", theirs_s, target)

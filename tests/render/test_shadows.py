@@ -96,7 +96,10 @@ def test_a_box_shades_a_splat_floor(light):
 def test_a_convex_solid_does_not_shade_itself(light, shape):
     staged = stage(model_of(f'{light}<geom type="{shape}" size=".2 .15 .1" euler="20 35 10"/>'))
     view = looking(staged)
-    assert np.abs(paint(staged, view).rgb - paint(unshadowed(staged), view).rgb.astype(int)).max() <= 3
+    errors = np.abs(paint(staged, view).rgb - paint(unshadowed(staged), view).rgb.astype(int)).max(axis=2)
+    # On a face under three pixels wide, depth does not tell the normal.
+    assert np.count_nonzero(errors > 1) <= 3
+    assert errors.max() <= 5
 
 
 def test_casters_far_apart_keep_sharp_shadows_far_from_the_origin():

@@ -72,9 +72,11 @@ class Painter:
         That is exact with splats on both sides of it, and asks nothing more of a splat back end.
         """
         rows, columns = (np.flatnonzero(glass.alpha.any(axis=axis)).tolist() for axis in (1, 0))
-        window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        reach = REACH_PX if shade else 0
+        left, top = max(columns[0] - reach, 0), max(rows[0] - reach, 0)
+        window = np.s_[top : rows[-1] + 1 + reach, left : columns[-1] + 1 + reach]
         alpha = glass.alpha[window]
-        rect = (view.rect[0] + columns[0], view.rect[1] + rows[0], alpha.shape[1], alpha.shape[0])
+        rect = (view.rect[0] + left, view.rect[1] + top, alpha.shape[1], alpha.shape[0])
         part = replace(view, rect=rect, unread=None)
         (front,) = self._add_splats([part], [_cropped(glass.layer, window)], [shade])
         covered = alpha > 0

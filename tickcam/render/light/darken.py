@@ -15,13 +15,14 @@ from tickcam.render.light.filters import Record, find_spot, is_clear, is_inside,
 from tickcam.render.threads import claim
 from tickcam.render.triples import Triple, dot, minus, plus, times, triple
 
-REACH_PX = 2  # A pixel's normal comes from this many neighbours each way.
+REACH_PX = 2  # A pixel's surface is judged from this many neighbours each way.
 ROWS_PER_TASK = 8
 SPLAT, UNSHADED = -1, -2  # In place of a row of the surfaces.
 
 # A capture holds light from all round, of which no one geom can block more than a part.
 SPLAT_SHADE_MAX = 0.6
 _SPLAT_GLOOM = 0.01  # So that a shadow fades out where the only light does.
+_GRAIN = 0.08  # A step in depth past this share is an outline.
 
 LIGHT = np.dtype(
     [
@@ -103,13 +104,32 @@ def _normal(picture: Picture, row: int, column: int) -> Triple:
 
 
 @inline
+def _smoothing(picture: Picture, row: int, column: int) -> float:
+    """Return the factor that evens out a splat's depth, whose grain would speckle a shadow's edge.
+
+    Neighbours count in opposite pairs, so that a plane stays where it is.
+    """
+    own, here = picture.objects[row, column], 1.0 / picture.depth[row, column]
+    total, count = here, 1
+    for down in range(REACH_PX + 1):
+        for right in range(-REACH_PX if down else 1, REACH_PX + 1):
+            pair = _nearness(picture, row + down, column + right, own)
+            pair += _nearness(picture, row - down, column - right, own)
+            if abs(pair - 2 * here) < 2 * _GRAIN * here:
+                total, count = total + pair, count + 2
+    return here * count / total
+
+
+@inline
 def _blocked(shadow: Record, point: Triple, picture: Picture, row: int, column: int, on_splat: bool) -> float:
     seen = _transform(shadow.T_map_camera, point, 1.0)
     spot = find_spot(shadow, seen)
     if not is_inside(shadow, spot):
         return 0.0
     if on_splat:
-        return soft_share(shadow, spot)
+        point = _scaled(point, _smoothing(picture, row, column))
+        spot = find_spot(shadow, _transform(shadow.T_map_camera, point, 1.0))
+        return soft_share(shadow, spot) if is_inside(shadow, spot) else 0.0
     if is_clear(shadow, spot):
         return 0.0
     normal = _transform(shadow.T_map_camera, _normal(picture, row, column), 0.0)

@@ -16,7 +16,7 @@ Record = Any  # For annotations: a row of a table.
 SHARP, SOFT = 4, 24
 _BIAS_TEXELS, _BIAS_PER_SLOPE, _SLOPE_MAX = 1.0, 0.5, 30.0
 # A capture's lights are broad and its surfaces rough, so there an edge widens with the gap to its caster.
-_SOFT_RADIUS_MIN, _SOFT_RADIUS_PER_GAP = 3.0, 0.14
+_SOFT_RADIUS_MIN, _SOFT_RADIUS_PER_GAP = 3.0, 0.1
 
 MAP = np.dtype(
     [
