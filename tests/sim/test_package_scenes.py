@@ -1,4 +1,5 @@
 import os
+from urllib.parse import quote
 
 import mujoco
 import numpy as np
@@ -102,13 +103,18 @@ def test_a_texture_in_a_file_of_its_own_is_drawn_and_watched(tmp_path, name):
         packages.poster().export(tmp_path / name)
     else:
         for file, content in trimesh.exchange.gltf.export_gltf(packages.poster().scene()).items():
-            (tmp_path / (name if file.endswith(".gltf") else file)).write_bytes(content)
+            if file.endswith(".gltf"):  # Its names are URIs.
+                (tmp_path / name).write_bytes(content.replace(b"gltf_buffer_", b"my%20buffer"))
+            else:
+                (tmp_path / file.replace("gltf_buffer_", "my buffer")).write_bytes(content)
     package = ScenePackage.write(tmp_path, visuals=[name], alignment=AHEAD)
     np.testing.assert_allclose(quarters(sense(package)["front"]), [RED, GREEN, BLUE, YELLOW], atol=2)
     other = next(path for path in tmp_path.iterdir() if path.suffix in (".png", ".bin"))
     other.unlink()
     with pytest.raises(TickcamError, match=f"{other.name}.*missing"):
         sense(package)
+    with pytest.raises(TickcamError, match=f"{name}: it needs '{quote(other.name)}'"):
+        sense(ScenePackage.write(tmp_path))
 
 
 def test_both_sides_and_face_colours_are_drawn(tmp_path):
@@ -179,6 +185,20 @@ def test_an_mjcf_alone_is_the_picture_and_its_bodies_take_splats(tmp_path):
     frame = sense(package, model, data)["front"]
     assert frame.truth.objects[30, 40] == model.geom("scene/wall").id
     assert frame.truth.labels[pixel(2, 1.2, 1.2)] == model.body("scene/door").id
+
+
+def test_a_collision_mesh_is_found_beside_its_mjcf(tmp_path):
+    (tmp_path / "hulls").mkdir()
+    trimesh.creation.box((1, 1, 0.5)).export(tmp_path / "hulls" / "step.obj")
+    (tmp_path / "room.xml").write_text("""
+    <mujoco>
+      <compiler meshdir="hulls"/><asset><mesh file="step.obj"/></asset>
+      <worldbody><geom type="mesh" mesh="step"/></worldbody>
+    </mujoco>""")
+    robot = ROBOT.replace("<visual>", '<compiler meshdir="elsewhere"/><visual>')
+    model, data = build(ScenePackage.write(tmp_path, collision="room.xml"), robot)
+    mujoco.mj_step(model, data, 1000)
+    assert data.qpos[2] == pytest.approx(0.27, abs=2e-3)
 
 
 def test_spawning_carries_the_body_and_its_keyframes():

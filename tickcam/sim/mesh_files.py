@@ -6,6 +6,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from tickcam.scene.assets import Asset
 from tickcam.scene.world import Material, Texture
 
 FILE_BYTES_MAX = 2 << 30
-_SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl")
+_GLTF = (".glb", ".gltf")
+_SUFFIXES = (*_GLTF, ".obj", ".ply", ".stl")
 _GLB_HEADER = struct.Struct("<4sIII4s")  # Magic, version, size; the size and kind of the JSON chunk.
 # trimesh would pass over these, and give a scene with parts missing or misplaced.
 _UNREAD_EXTENSIONS = {
@@ -82,20 +84,36 @@ def read_mesh_file(path: Path, T_parent_file: np.ndarray) -> MeshFile:
     return MeshFile(tuple(parts), assets, undrawn)
 
 
-def load_meshes(path: Path) -> list[tuple[np.ndarray, Any]]:
-    """Return each placed triangle mesh as `(T_file_mesh, trimesh.Trimesh)`."""
+def load_meshes(path: Path, *, bare: bool = False) -> list[tuple[np.ndarray, Any]]:
+    """Return each placed triangle mesh as `(T_file_mesh, trimesh.Trimesh)`, if `bare` without materials."""
     import trimesh  # Slow to import, and only packages with meshes need it.
+
+    unread: list[str] = []
+
+    class Resolver(trimesh.resolvers.FilePathResolver):
+        """trimesh goes on without a material or a texture that it cannot find, so we take note."""
+
+        def get(self, name: str) -> bytes:
+            unread.append(name)
+            content = super().get(unquote(name) if path.suffix.lower() in _GLTF else name)
+            unread.pop()
+            return content
 
     if path.suffix.lower() not in _SUFFIXES:
         raise SceneError(f"{path}: it is no mesh file. Give one of {', '.join(_SUFFIXES)}.")
     try:
         if (size := path.stat().st_size) > FILE_BYTES_MAX:
             raise ValueError(f"it has {size:,} bytes, past the limit of {FILE_BYTES_MAX:,}")
-        scene = trimesh.load_scene(path, process=False)
+        scene = trimesh.load_scene(path, resolver=Resolver(str(path)), process=False, skip_materials=bare)
         nodes = (scene.graph[node] for node in scene.graph.nodes_geometry)
         placed = [(np.asarray(T), scene.geometry[name]) for T, name in nodes]
     except Exception as error:  # trimesh lets any error of a decoder through.
-        raise SceneError(f"{path}: cannot be read as a mesh ({error!r}). Export it again.") from None
+        if not unread:
+            raise SceneError(f"{path}: cannot be read as a mesh ({error!r}). Export it again.") from None
+    if unread:
+        raise SceneError(
+            f"{path}: it needs {unread[0]!r}, which is missing. Put that in or under its folder."
+        )
     placed = [(T, mesh) for T, mesh in placed if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)]
     if not placed:
         raise SceneError(f"{path}: it is empty or holds no triangles. Export it again.")
@@ -109,7 +127,7 @@ def load_meshes(path: Path) -> list[tuple[np.ndarray, Any]]:
 
 def _extensions(path: Path) -> set[str]:
     """Return the extensions that a glTF file uses, and refuse those that would spoil its geometry."""
-    if path.suffix.lower() not in (".glb", ".gltf") or path.stat().st_size > FILE_BYTES_MAX:
+    if path.suffix.lower() not in _GLTF or path.stat().st_size > FILE_BYTES_MAX:
         return set()
     try:
         with path.open("rb") as file:
@@ -175,7 +193,7 @@ def _look(mesh: Any, textures: dict[object, Texture], assets: dict[str, bytes]) 
     """Return a mesh's material, and its `uvs` and `face_uvs` if that has a texture."""
     if mesh.visual.kind in ("vertex", "face"):
         return _painted(np.asarray(mesh.visual.face_colors), assets)
-    source = getattr(mesh.visual, "material", None)
+    source: Any = getattr(mesh.visual, "material", None)
     if hasattr(source, "baseColorFactor"):
         image, opaque = source.baseColorTexture, source.alphaMode in (None, "OPAQUE")
         color = np.ones(4) if source.baseColorFactor is None else source.baseColorFactor / 255
@@ -186,7 +204,8 @@ def _look(mesh: Any, textures: dict[object, Texture], assets: dict[str, bytes]) 
         color = source.diffuse / 255 if image is None else np.ones(4)
     else:
         image, opaque, color = None, True, np.array(_GREY)
-    rgba = (*color[:3].tolist(), 1.0 if opaque else float(color[3]))
+    red, green, blue, alpha = color.tolist()
+    rgba = red, green, blue, 1.0 if opaque else alpha
     uv = getattr(mesh.visual, "uv", None)
     if image is None or uv is None or len(uv) != len(mesh.vertices):
         return Material(rgba=rgba, specular=0.0), {}
@@ -202,7 +221,8 @@ def _painted(face_colors: np.ndarray, assets: dict[str, bytes]) -> tuple[Materia
     """Materials have no vertex colours, so each face points at one texel of a palette."""
     colors, which = np.unique(face_colors[:, :3], axis=0, return_inverse=True)
     if len(colors) == 1:
-        return Material(rgba=(*(colors[0] / 255).tolist(), 1.0), specular=0.0), {}
+        red, green, blue = (colors[0] / 255).tolist()
+        return Material(rgba=(red, green, blue, 1.0), specular=0.0), {}
     side = 1 << math.ceil(math.log2(len(colors)) / 2)
     pixels = np.full((side * side, 4), 255, np.uint8)
     pixels[: len(colors), :3] = colors

@@ -70,7 +70,9 @@ class ScenePackage(Package):
         if spawn is not None and self.spawn is None:
             raise SceneError(f"{self.path}: it has no spawn pose. Give it one, or place {spawn!r} yourself.")
         package = read_package(self.path)
-        static, entities = _static_scene(package), entities_spec(package, spec)
+        static = _static_scene(package)
+        bodies = {body.name for each in (spec, static) if each is not None for body in each.bodies}
+        entities = entities_spec(package, bodies)
         if spawn is not None and self.spawn is not None:
             _carry(spec, spawn, self.spawn)
         frame = spec.worldbody.add_frame(name=PREFIX)

@@ -1,5 +1,7 @@
 """The entities of a scene package as MuJoCo bodies."""
 
+from collections.abc import Collection
+
 import mujoco
 import numpy as np
 
@@ -25,17 +27,17 @@ def primitive_of(entity: Entity) -> Vec3 | None:
     shares = {"box": (0.5, 0.5, 0.5), "sphere": (1,), "cylinder": (1, 0.5)}[shape]
     size = np.zeros(3)
     size[: len(extents)] = np.maximum(np.multiply(extents, shares), _HALF_SIZE_MIN_M)
-    return tuple(size.tolist())
+    return size.item(0), size.item(1), size.item(2)
 
 
-def entities_spec(package: Package, spec: mujoco.MjSpec) -> mujoco.MjSpec | None:
+def entities_spec(package: Package, bodies: Collection[str]) -> mujoco.MjSpec | None:
     """Build the entities in a spec of their own, where the user's defaults do not reach them.
 
-    Attaching it adds the prefix to each name. An entity whose body `spec` has already is left to that body.
+    Attaching it adds the prefix to each name. An entity whose body is among `bodies` is left to that body.
     """
     scene = mujoco.MjSpec()
     for entity in package.meta.entities:
-        if (pose := entity.start) is None or spec.body(entity.body) is not None:
+        if (pose := entity.start) is None or entity.body in bodies:
             continue
         name = entity.body.removeprefix(ENTITY_PREFIX)
         body = scene.worldbody.add_body(name=name, pos=pose.pos, quat=pose.quat_wxyz)
@@ -91,7 +93,7 @@ def _hull(package: Package, name: str, scene: mujoco.MjSpec) -> tuple[str, float
     from scipy.spatial import ConvexHull, QhullError
 
     path = package.file(name)
-    points = np.vstack([mesh.vertices @ T[:3, :3].T + T[:3, 3] for T, mesh in load_meshes(path)])
+    points = np.vstack([mesh.vertices @ T[:3, :3].T + T[:3, 3] for T, mesh in load_meshes(path, bare=True)])
     try:
         hull = ConvexHull(points)
     except QhullError:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import mujoco
-import numpy as np
 from msgspec.structs import replace
 
 from tickcam.calib import frames

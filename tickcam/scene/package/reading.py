@@ -40,7 +40,7 @@ class Package:
     @property
     def splats(self) -> tuple[Splat, ...]:
         entries = (msgspec.structs.asdict(entry) for entry in self.meta.splats)
-        return tuple(Splat(**entry | {"path": self.file(entry["path"])}) for entry in entries)
+        return tuple(Splat(self.file(entry.pop("path")), **entry) for entry in entries)
 
     @property
     def visuals(self) -> tuple[Path, ...]:
