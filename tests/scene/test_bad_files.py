@@ -11,12 +11,21 @@ import pytest
 
 from tests.support import splat_files as files
 from tests.support.splat_files import ply_bytes, sog_files, splat_columns, spz_bytes, write, zip_bytes
+from tests.support.splat_scenes import random_cloud
 from tickcam import load_splats
 from tickcam.errors import SceneError, TickcamWarning
 
 PLY = ply_bytes({"vertex": splat_columns()})
 POINTS = {name: np.zeros(3, "f4") for name in "xyz"}
 FACES = {"vertex_indices": np.ones((2, 3), "u4")}
+CLOUD = random_cloud(0, 8, degree=1)
+NODES = [{"children": [1], "scale": [1, 2, 3]}, {"mesh": 0, "rotation": [0.6, 0, 0, 0.8]}]
+GLTF = files.gltf_parts(CLOUD, nodes=NODES)
+
+
+def glb_with(**changes):
+    return files.glb_bytes(*files.gltf_parts(CLOUD, **changes))
+
 
 SOUND = {
     "ply": PLY,
@@ -28,6 +37,10 @@ SOUND = {
     "spz 4": spz_bytes(4),
     "sog 1": zip_bytes(sog_files(1), zipfile.ZIP_STORED),
     "sog 2": zip_bytes(sog_files(2)),
+    "splat": files.dot_splat_bytes(CLOUD),
+    "glb": files.glb_bytes(*GLTF),
+    "glb with spz": files.glb_bytes(*files.packed_gltf_parts(spz_bytes(2))),
+    "gltf": files.gltf_bytes(*GLTF),
 }
 
 
@@ -40,8 +53,24 @@ BAD = {
     "text": (b"hello", "not a splat file"),
     "web page": (b"<!DOCTYPE html>", "web page"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-    "glb": (b"glTF\2\0\0\0", "glTF splats are not supported"),
-    "gltf": (b'{"asset": {}, "accessors": []}', "glTF splats are not supported"),
+    "cut glb": (SOUND["glb"][:-4], "cut off"),
+    "glb 1": (b"glTF\1\0\0\0\0\0\0\0", "version 1 is not supported"),
+    "gltf of meshes": (b'{"asset": {}, "accessors": []}', "no Gaussians"),
+    "mirror": (glb_with(nodes=[{"mesh": 0, "scale": [1, -1, 1]}]), "mirrors"),
+    "collapse": (glb_with(nodes=[{"mesh": 0, "scale": [1, 0, 1]}]), "scale of 0"),
+    "cycle": (glb_with(nodes=[{"mesh": 0, "children": [0]}]), "its own ancestor"),
+    "draco": (glb_with(extensionsRequired=["KHR_draco_mesh_compression"]), "KHR_draco_mesh_compression"),
+    "glb declares more": (
+        glb_with(accessors=[a | {"count": 10**7} for a in GLTF[0]["accessors"]]),
+        "runs past",
+    ),
+    "glb of zeros": (
+        glb_with(accessors=[{"componentType": 5126, "count": 10**7, "type": "VEC3"}] * 8),
+        "300-fold",
+    ),
+    "no buffer": (files.gltf_bytes(*GLTF, uri="a.bin"), "'a.bin' is missing"),
+    "cut splat": (SOUND["splat"][:-1], "cut off"),
+    "noise": (np.random.default_rng(0).bytes(3200), "not a splat file"),
     "other json": (b'{"a": 1}', "not the meta.json"),
     "deep json": (b'{"a":' * 100_000, "not a valid meta.json"),
     "huge json": (b"{" + b" " * (2 << 20), "past its limit"),
@@ -89,7 +118,7 @@ def test_bad_files_are_refused_by_name_in_little_memory(tmp_path, case):
 def test_what_is_not_a_readable_splat_is_refused(tmp_path):
     with pytest.raises(SceneError, match="no such file"):
         load_splats(tmp_path / "missing.ply")
-    with pytest.raises(SceneError, match=r"\.splat files are not supported"):
+    with pytest.raises(SceneError, match="damaged or mislabelled"):
         load_splats(write(tmp_path / "a.splat", bytes(64)))
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(SceneError, match="a pipe or a device"):
@@ -173,7 +202,9 @@ def test_every_truncation_is_refused(tmp_path, kind):
     # Text that is cut inside its last number is a sound file with another number.
     end = content.rindex(b" ") if kind == "ascii ply" else len(content)
     for length in {*range(40), *range(end - 30, end), *np.random.default_rng(0).integers(end, size=100)}:
-        assert is_refused(write(tmp_path / "a", content[:length])), length
+        # A .splat states no count, so its first rows are a sound file.
+        is_sound = kind == "splat" and length > 0 and length % 32 == 0
+        assert is_refused(write(tmp_path / "a", content[:length])) != is_sound, length
 
 
 @pytest.mark.parametrize("kind", SOUND)

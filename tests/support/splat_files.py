@@ -1,5 +1,6 @@
 """Small splat files in every format, written from the formats' descriptions and not by tickcam."""
 
+import base64
 import gzip
 import io
 import json
@@ -9,6 +10,7 @@ import zipfile
 import cv2
 import numpy as np
 import zstandard
+from scipy.spatial.transform import Rotation
 
 PLY_TYPES = {"f4": "float", "f8": "double", "u1": "uchar", "i2": "short", "u4": "uint"}
 
@@ -116,6 +118,111 @@ def zip_bytes(files, method=zipfile.ZIP_DEFLATED):
         for name, data in files.items():
             archive.writestr(zipfile.ZipInfo(name), data, method)
     return content.getvalue()
+
+
+def moved(cloud, turn, size=1.0, shift=0.0):
+    """Return a dictionary of arrays after a similarity. Only the base colour is kept."""
+    quats = (turn * Rotation.from_quat(np.roll(cloud["quats_wxyz"], -1, axis=1))).as_quat()
+    return {
+        "means": shift + size * turn.apply(cloud["means"]),
+        "quats_wxyz": np.roll(quats, 1, axis=1),
+        "scales": size * cloud["scales"],
+        "opacities": cloud["opacities"],
+        "sh": cloud["sh"][:, :1],
+    }
+
+
+def plain_ply(cloud, comments=()):
+    opacities = np.clip(cloud["opacities"], 1e-6, 1 - 1e-6)
+    columns = dict(zip("xyz", cloud["means"].T, strict=True)) | {
+        "opacity": np.log(opacities / (1 - opacities))
+    }
+    groups = {"f_dc": cloud["sh"][:, 0], "scale": np.log(cloud["scales"]), "rot": cloud["quats_wxyz"]}
+    columns |= {f"{name}_{n}": column for name, group in groups.items() for n, column in enumerate(group.T)}
+    return ply_bytes(
+        {"vertex": {name: np.array(each, "f4") for name, each in columns.items()}}, comments=comments
+    )
+
+
+def dot_splat_bytes(cloud):
+    colours = np.column_stack([0.5 + 0.28209479 * cloud["sh"][:, 0], cloud["opacities"]])
+    codes = np.clip(np.round(np.hstack([255 * colours, 128 + 128 * cloud["quats_wxyz"]])), 0, 255)
+    return np.hstack(
+        [np.hstack([cloud["means"], cloud["scales"]]).astype("<f4").view("u1"), codes.astype("u1")]
+    ).tobytes()
+
+
+def gltf_parts(cloud, **changes):
+    """Return the document and the buffer of a glTF with one primitive. Integer arrays are normalised."""
+    arrays = {
+        "ROTATION": np.roll(cloud["quats_wxyz"], -1, axis=1),
+        "SCALE": cloud["scales"],
+        "OPACITY": cloud["opacities"][:, None],
+    }
+    for k in range(cloud["sh"].shape[1]):
+        arrays[f"SH_DEGREE_{int(k**0.5)}_COEF_{k - int(k**0.5) ** 2}"] = cloud["sh"][:, k]
+    arrays = {"POSITION": cloud["means"]} | {
+        f"KHR_gaussian_splatting:{name}": a for name, a in arrays.items()
+    }
+    views, accessors, buffer = [], [], b""
+    for array in arrays.values():
+        array = array.astype("f4") if array.dtype.kind == "f" else array
+        rows = np.pad(np.ascontiguousarray(array).view("u1"), [(0, 0), (4, 4 + -array[0].nbytes % 4)])
+        views.append(
+            {"buffer": 0, "byteOffset": len(buffer), "byteLength": rows.size, "byteStride": rows.shape[1]}
+        )
+        accessors.append(
+            {
+                "bufferView": len(accessors),
+                "byteOffset": 4,
+                "componentType": {"i1": 5120, "u1": 5121, "i2": 5122, "u2": 5123, "f4": 5126}[
+                    array.dtype.str[1:]
+                ],
+                "normalized": array.dtype.kind != "f",
+                "count": len(array),
+                "type": f"VEC{array.shape[1]}".replace("VEC1", "SCALAR"),
+            }
+        )
+        buffer += rows.tobytes()
+    primitive = {
+        "mode": 0,
+        "attributes": {name: n for n, name in enumerate(arrays)},
+        "extensions": {"KHR_gaussian_splatting": {"kernel": "ellipse", "colorSpace": "srgb_rec709_display"}},
+    }
+    document = {
+        "asset": {"version": "2.0"},
+        "accessors": accessors,
+        "bufferViews": views,
+        "buffers": [{"byteLength": len(buffer)}],
+        "meshes": [{"primitives": [primitive]}],
+        "nodes": [{"mesh": 0}],
+        "scenes": [{"nodes": [0]}],
+    }
+    return document | changes, buffer
+
+
+def packed_gltf_parts(spz):
+    packing = {"extensions": {"KHR_gaussian_splatting_compression_spz_2": {"bufferView": 0}}}
+    document = {
+        "accessors": [],
+        "bufferViews": [{"buffer": 0, "byteLength": len(spz)}],
+        "buffers": [{"byteLength": len(spz)}],
+        "meshes": [{"primitives": [{"mode": 0, "extensions": {"KHR_gaussian_splatting": packing}}]}],
+        "nodes": [{"mesh": 0}],
+    }
+    return document, spz
+
+
+def glb_bytes(document, buffer):
+    text = json.dumps(document).encode()
+    chunks = {b"JSON": text + b" " * (-len(text) % 4), b"BIN\0": buffer + bytes(-len(buffer) % 4)}
+    body = b"".join(struct.pack("<I", len(chunk)) + kind + chunk for kind, chunk in chunks.items())
+    return b"glTF" + struct.pack("<II", 2, 12 + len(body)) + body
+
+
+def gltf_bytes(document, buffer, uri=None):
+    uri = uri or "data:application/octet-stream;base64," + base64.b64encode(buffer).decode()
+    return json.dumps(document | {"buffers": [{"byteLength": len(buffer), "uri": uri}]}).encode()
 
 
 def write(path, content):

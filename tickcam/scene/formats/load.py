@@ -8,16 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from tickcam.errors import InputError, SceneError, TickcamWarning
-from tickcam.scene.formats import ply, sog, spz
+from tickcam.scene.formats import gltf, gltf_file, ply, sog, splat, spz
 from tickcam.scene.formats.draft import FETCH_AGAIN, Draft
 from tickcam.scene.gaussians import Gaussians
 
-_SUPPORTED = "PLY, compressed PLY, SPZ or SOG"
-_SNIFFED_BYTES = 256
+_SUPPORTED = "PLY, compressed PLY, SPZ, SOG, .splat or glTF"
 
 
 def load_splats(path: str | os.PathLike[str]) -> Gaussians:
-    """Read a PLY, compressed PLY, SPZ or SOG (folder, meta.json or zip), in the file's stored axes."""
+    """Read a PLY, compressed PLY, SPZ, SOG (folder, meta.json or zip), .splat or glTF, in its own axes."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load_splats takes the path of a splat file, not a {type(path).__name__}.")
     path = Path(os.path.expanduser(path))
@@ -46,18 +45,23 @@ def _decode(path: Path) -> Draft:
         raise SceneError("it is a pipe or a device. Save its content to a file first.")
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
-        start = file.read(_SNIFFED_BYTES)
+        start = file.read(splat.SNIFFED_BYTES)
         file.seek(0)
         if start.startswith(ply.MAGICS):
             return ply.read(file, size)
-        if start.startswith(spz.GZIP_MAGIC):
-            return spz.read_gzipped(file, size)
         if start.startswith(spz.MAGIC):
             return spz.read_streams(file, size)
         if start.startswith(sog.ZIP_MAGICS):
             return sog.read_zip(file, size)
-    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
-        return sog.read_folder(path)
+        if start.startswith(gltf_file.MAGIC):
+            return gltf.read(path)
+        # The marks that follow are so short that a .splat may start with one by chance.
+        if splat.is_plausible(start):
+            return splat.read(file, size)
+        if start.startswith(spz.GZIP_MAGIC):
+            return spz.read_gzipped(file, size)
+        if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+            return gltf.read(path) if gltf_file.is_document(file) else sog.read_folder(path)
     raise SceneError(_what_it_is_instead(start, path.suffix.lower()))
 
 
@@ -68,11 +72,11 @@ def _what_it_is_instead(start: bytes, suffix: str) -> str:
         return "it is a Git LFS pointer, not the data. Run `git lfs pull`."
     if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         return "it is a web page, not the data. Download the raw file."
-    if start.startswith(b"glTF"):
-        return f"glTF splats are not supported yet. Convert the file to {_SUPPORTED}."
     if start.startswith(b"RIFF"):
         return f"it is an image. For a SOG, give its folder or its {sog.META_NAME}."
     # These have no magic number, so their name is all there is to go by.
-    if suffix in (".splat", ".ksplat"):
-        return f"{suffix} files are not supported yet. Convert the file to {_SUPPORTED}."
+    if suffix == ".splat":
+        return f"its rows are not those of a .splat, so it is damaged or mislabelled. {FETCH_AGAIN}"
+    if suffix == ".ksplat":
+        return f".ksplat files are not supported. Convert the file to {_SUPPORTED}."
     return f"it is not a splat file: it starts with {start[:12]!r}. Give a {_SUPPORTED} file."

@@ -87,9 +87,7 @@ def _read_meta(content: bytes) -> _Meta:
 def _not_a_sog(fields: dict) -> SceneError:
     if "lodLevels" in fields:
         return SceneError("streamed SOGs with levels of detail are not supported. Export a single SOG.")
-    if "accessors" in fields:
-        return SceneError("glTF splats are not supported yet. Convert the file to PLY, SPZ or SOG.")
-    return SceneError(f"it is JSON, but not the {META_NAME} of a SOG. Give a PLY, SPZ or SOG file.")
+    return SceneError(f"it is JSON, but not the {META_NAME} of a SOG. Give a splat file.")
 
 
 def _read(files: Files, meta_name: str) -> Draft:

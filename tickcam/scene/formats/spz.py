@@ -5,6 +5,7 @@ import io
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
@@ -58,17 +59,30 @@ class _Header(NamedTuple):
         return [width for width in widths if width]
 
 
-def read_gzipped(file: BinaryIO, size: int) -> Draft:
+@contextmanager
+def _gunzipped(file: BinaryIO) -> Iterator[_Stream]:
     try:
         with gzip.GzipFile(fileobj=file, mode="rb") as stream:
-            header = _read_header(stream, versions=(2, 3))
-            draft = Draft(header.gaussians, REST_COUNTS[header.sh_degree], size)
-            _read_arrays(draft, header, iter([stream] * len(header.widths)))
-            extensions = stream.read(EXTENSION_BYTES_MAX + 1)  # Reaching the end also checks the CRC.
+            yield stream
     except EOFError:
         raise cut_off("its gzip stream has no end") from None
     except (gzip.BadGzipFile, zlib.error) as error:
         raise damaged(f"gzip reports {str(error)!r}") from None
+
+
+def declared(file: BinaryIO) -> tuple[int, int]:
+    """Return how many Gaussians a gzipped SPZ declares, and how many higher SH coefficients each has."""
+    with _gunzipped(file) as stream:
+        header = _read_header(stream, versions=(2, 3))
+    return header.gaussians, REST_COUNTS[header.sh_degree]
+
+
+def read_gzipped(file: BinaryIO, size: int) -> Draft:
+    with _gunzipped(file) as stream:
+        header = _read_header(stream, versions=(2, 3))
+        draft = Draft(header.gaussians, REST_COUNTS[header.sh_degree], size)
+        _read_arrays(draft, header, iter([stream] * len(header.widths)))
+        extensions = stream.read(EXTENSION_BYTES_MAX + 1)  # Reaching the end also checks the CRC.
     if len(extensions) > EXTENSION_BYTES_MAX:
         raise damaged("it holds more data than its header declares")
     _describe(draft, header, extensions)

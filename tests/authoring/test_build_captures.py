@@ -1,0 +1,90 @@
+"""Real captures, turned and rescaled, become packages that a robot and a box can stand in."""
+
+import functools
+import json
+
+import mujoco
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+from typer.testing import CliRunner
+
+import tickcam
+from tests.support.sims import pinhole
+from tests.support.splat_files import moved, plain_ply, write
+from tests.support.worlds import data_path
+from tickcam.authoring.builder import layout
+from tickcam.authoring.builder.capture import Capture
+from tickcam.cli.main import app
+from tickcam.cli.physics import holder
+
+LAB, KITCHEN = "scenes/lab/background_085.ply", "scenes/kitchen/scene.spz"
+# In the lab's file, the floor's Gaussians pile up near z = 0.16 and the table tops near 0.87.
+LAB_TABLE_M = 0.71
+LAB_TABLE_SPOTS = [(0.3, 0.1), (0.5, 0.5), (-1.45, -1.0)]
+
+
+@functools.cache
+def cloud_of(name):
+    return tickcam.load_splats(data_path(name))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("name", "up", "tilt_max_deg"), [(LAB, (0, 0, 1), 3), (KITCHEN, (0, 1, 0), 1)])
+def test_up_is_found_from_any_side(name, up, tilt_max_deg, seed):
+    capture = (
+        Capture.of(cloud_of(name)).turned(Rotation.random(random_state=seed).as_matrix()).scaled(3.0**seed)
+    )
+    stood, lead, _ = layout._stood_up(layout._nominal(capture), None)
+    assert stood.R_world_file[2] @ up > np.cos(np.radians(tilt_max_deg))
+    assert lead > layout.SURE_LEAD
+
+
+def test_the_go2_stands_in_the_lab_and_boxes_rest_on_its_tables(tmp_path, seed=0):
+    turn, size = Rotation.random(random_state=seed), np.random.default_rng(seed).uniform(0.3, 3)
+    capture = write(tmp_path / "scan.ply", plain_ply(moved(vars(cloud_of(LAB)), turn, size, 4.0)))
+    command = ["scene", "build", str(capture), "--out", str(tmp_path / "lab"), "--height", str(LAB_TABLE_M)]
+    result = CliRunner().invoke(app, command)
+    assert result.exit_code == 0 and "warning" not in result.output, result.output
+    (splat,) = json.loads((tmp_path / "lab/scene.meta.json").read_text())["splats"]
+    assert splat["scale"] * size == pytest.approx(1, abs=0.05)
+    in_file = 4 + size * turn.apply(np.insert(LAB_TABLE_SPOTS, 2, 0.88, axis=1))
+    spots = splat["pos"] + splat["scale"] * Rotation.from_quat(np.roll(splat["quat_wxyz"], -1)).apply(in_file)
+
+    package = tickcam.ScenePackage.load(tmp_path / "lab")
+    spec = mujoco.MjSpec.from_file(str(data_path("robots/unitree_go2/go2.xml")))
+    for n, spot in enumerate(spots):
+        body = spec.worldbody.add_body(name=f"box{n}", pos=np.add(spot, (0, 0, 0.25)))
+        body.add_freejoint()
+        body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[0.05] * 3, rgba=[0.9, 0.2, 0.1, 1])
+    package.add_to(spec, spawn="base")
+    model = spec.compile()
+    data = mujoco.MjData(model)
+    data.qpos[:19] = model.key("home").qpos[:19]
+    hold = holder(model, data)
+    while data.time < 2:
+        hold(data)
+        mujoco.mj_step(model, data)
+
+    assert np.abs(data.qvel).max() < 0.05
+    assert 0.22 < data.body("base").xpos[2] < 0.32 and data.body("base").xmat[8] > 0.99
+    touching = [{model.geom(n).name for n in contact.geom} for contact in data.contact]
+    assert all({foot, "scene/floor"} in touching for foot in ("FL", "FR", "RL", "RR"))
+    boxes = np.array([data.body(f"box{n}").xpos for n in range(len(spots))])
+    np.testing.assert_allclose(boxes[:, :2], spots[:, :2], atol=0.05)
+    np.testing.assert_allclose(boxes[:, 2] - 0.05, LAB_TABLE_M, atol=0.05)
+
+    # What they rest on is what a camera sees there, with them out of the way.
+    places = {"floor": np.zeros(3)} | {f"table{n}": box - (0, 0, 0.05) for n, box in enumerate(boxes)}
+    lens = {"intrinsics": pinhole(32, 32, 48), "rpy_deg": (0, 90, 0)}
+    cameras = {
+        name: tickcam.Camera(pos=tuple(np.add(place, (0, 0, 0.5))), **lens) for name, place in places.items()
+    }
+    empty = mujoco.MjModel.from_xml_string("<mujoco/>")
+    with tickcam.attach(
+        empty, mujoco.MjData(empty), tickcam.Rig(cameras=cameras), scene=package, workers=0
+    ) as sensors:
+        depths = {name: np.median(frame.depth) for name, frame in sensors.capture().items()}
+    print(depths, boxes, result.output)
+    assert depths.pop("floor") == pytest.approx(0.5, abs=0.05)
+    assert list(depths.values()) == pytest.approx([0.5] * len(spots), abs=0.02)

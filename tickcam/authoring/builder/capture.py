@@ -1,0 +1,93 @@
+"""A capture that can be moved about, and probed with the same rays as a lidar's."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tickcam.calib import frames
+from tickcam.render.rays import RayScene
+from tickcam.scene.assets import Asset, Assets
+from tickcam.scene.gaussians import Gaussians
+from tickcam.scene.world import PlacedSplat, World
+
+UP, DOWN = np.array([0.0, 0, 1]), np.array([0.0, 0, -1])
+FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
+
+_STILL = frames.Motion(times_s=np.zeros(1), poses=np.array([[[0, 0, 0, 1.0, 0, 0, 0]]]))
+_NEAR_M = 1e-3
+
+
+@dataclass(frozen=True)
+class Capture:
+    """p_world = pos + scale * R_world_file * p_file. Moved copies share one ray tree."""
+
+    cloud: Gaussians
+    assets: Assets
+    digest: str
+    scale: float = 1.0
+    R_world_file: np.ndarray = field(default_factory=lambda: np.eye(3))
+    pos: np.ndarray = field(default_factory=lambda: np.zeros(3))
+
+    @classmethod
+    def of(cls, cloud: Gaussians) -> "Capture":
+        asset = Asset.of({name: getattr(cloud, name) for name in FIELDS})
+        return cls(cloud, Assets({asset.digest: asset.content}.__getitem__), asset.digest)
+
+    def only(self, kept: np.ndarray) -> "Capture":
+        cloud = replace(self.cloud, **{name: getattr(self.cloud, name)[kept] for name in FIELDS})
+        return replace(Capture.of(cloud), scale=self.scale, R_world_file=self.R_world_file, pos=self.pos)
+
+    def turned(self, R_new_old: np.ndarray) -> "Capture":
+        return replace(self, R_world_file=R_new_old @ self.R_world_file, pos=R_new_old @ self.pos)
+
+    def scaled(self, factor: float) -> "Capture":
+        return replace(self, scale=float(self.scale * factor), pos=self.pos * factor)
+
+    def centred_on(self, point: np.ndarray) -> "Capture":
+        return replace(self, pos=self.pos - point)
+
+    def means(self) -> np.ndarray:
+        return self.pos + self.scale * self.cloud.means @ self.R_world_file.T
+
+    def world(self) -> World:
+        x, y, z = map(float, self.pos)
+        splat = PlacedSplat(
+            object=0,
+            entity=0,
+            asset=self.digest,
+            pos=(x, y, z),
+            quat_wxyz=frames.quat_from_rotation(self.R_world_file),
+            scale=self.scale,
+            antialiased=self.cloud.antialiased,
+        )
+        return World(splats=(splat,))
+
+    def ranges(self, origins: np.ndarray, directions: np.ndarray, far_m: float) -> np.ndarray:
+        """Return how far each ray goes before half its light is lost, or +inf."""
+        if len(origins) == 0:
+            return np.empty(0)
+        hits = RayScene(self.world(), self.assets).cast(
+            entity=0,
+            T_entity_sensor=np.eye(4),
+            origins=origins,
+            directions=np.broadcast_to(directions, origins.shape),
+            times_s=np.zeros(len(origins)),
+            motion=_STILL,
+            near_m=_NEAR_M,
+            far_m=far_m,
+        )
+        return hits.ranges_m.astype(float)
+
+    def hits(self, origins: np.ndarray, direction: np.ndarray, far_m: float) -> np.ndarray:
+        """Return the points that parallel rays meet. Rays that meet nothing are left out."""
+        ranges = self.ranges(origins, direction, far_m)
+        met = np.isfinite(ranges)
+        return origins[met] + ranges[met, None] * direction
+
+
+def lattice(low: np.ndarray, high: np.ndarray, count: int, z: float) -> np.ndarray:
+    """Return about `count` evenly spaced points at height `z`, over a rectangle."""
+    sides = np.maximum((high - low)[:2], 1e-6)
+    counts = np.clip(np.round(sides / np.sqrt(sides.prod() / count)), 1, count).astype(int)
+    x, y = (low[axis] + (np.arange(counts[axis]) + 0.5) * sides[axis] / counts[axis] for axis in range(2))
+    return np.stack(np.meshgrid(x, y, [z], indexing="ij"), axis=-1).reshape(-1, 3)

@@ -1,0 +1,100 @@
+"""Builds a scene package from a capture. The folder appears whole, or not at all."""
+
+import os
+import shutil
+import uuid
+import warnings
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tickcam.authoring.builder.layout import SURE_LEAD, Findings, Layout, lay_out
+from tickcam.authoring.builder.preview import draw_preview
+from tickcam.authoring.builder.request import AXES, Request
+from tickcam.errors import InputError, SceneError, TickcamWarning
+from tickcam.scene.description import Splat
+from tickcam.scene.formats import load_splats
+from tickcam.scene.formats.ply_writer import write_ply
+from tickcam.scene.package.meta import Spawn
+from tickcam.scene.package.writing import write_package
+
+SPLAT_NAME, COLLISION_NAME, PREVIEW_NAME = "splat.ply", "collision.xml", "preview.jpg"
+
+_CLEARANCE_MIN_M = 0.3
+
+
+def build_package(capture: Path, out: Path, request: Request) -> Findings:
+    out = Path(os.path.realpath(os.path.expanduser(out)))
+    draft = out.with_name(f".tickcam-build-{uuid.uuid4().hex}") if out.name else out
+    try:
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise InputError(f"{out} already exists, and nothing is overwritten. Give --out a new folder.")
+        if out == Path.cwd():
+            raise InputError(f"{out} is the current folder, which cannot be replaced. Give --out a new one.")
+        cloud = load_splats(capture)
+        draft.mkdir(parents=True)
+        try:
+            try:
+                layout = lay_out(cloud, request)
+            except SceneError as error:
+                raise SceneError(f"{capture}: {error}") from None
+            _write(draft, layout, capture.name)
+            draft.rename(out)  # This fails if anything has been put there since.
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {out}: {error.strerror or error}. Give --out another folder."
+        ) from None
+    for doubt in _doubts(layout):
+        warnings.warn(doubt, TickcamWarning, stacklevel=2)
+    return layout.findings
+
+
+def _doubts(layout: Layout) -> list[str]:
+    findings, doubts = layout.findings, []
+    if findings.up_lead is not None and findings.up_lead < SURE_LEAD:
+        other = max(AXES, key=lambda name: AXES[name] @ findings.runner_up_in_file)
+        doubts.append(
+            f"Up is a guess. If the preview is not upright, build again with --up, such as --up={other}."
+        )
+    if findings.scale_from == "nothing":
+        doubts.append("The file's units are kept, and may not be metres. Give --height, --length or --scale.")
+    if findings.clearance_m < _CLEARANCE_MIN_M * layout.unit:
+        doubts.append("The floor has little free room, so a robot at the spawn pose may touch something.")
+    return doubts
+
+
+def _write(folder: Path, layout: Layout, source: str) -> None:
+    (placed,) = layout.capture.scaled(layout.unit).world().splats
+    write_ply(folder / SPLAT_NAME, layout.capture.cloud)
+    (folder / COLLISION_NAME).write_text(_mjcf(layout.unit * layout.boxes), encoding="utf-8")
+    draw_preview(layout).save(folder / PREVIEW_NAME, quality=90)
+    write_package(
+        folder,
+        splats=[
+            Splat(
+                SPLAT_NAME, up="+z", pos=placed.pos, quat_wxyz=placed.quat_wxyz, scale=layout.findings.scale
+            )
+        ],
+        collision=COLLISION_NAME,
+        spawn=Spawn(),
+        preview=PREVIEW_NAME,
+        source=source,
+        stats={"build": msgspec.to_builtins(layout.findings)},
+    )
+
+
+def _mjcf(boxes: np.ndarray) -> str:
+    """Group 3 collides, and is not drawn."""
+
+    def words(vector: np.ndarray) -> str:
+        return " ".join(f"{each:.6g}" for each in vector)
+
+    geoms = ['<geom name="floor" type="plane" size="0 0 1" group="3"/>'] + [
+        f'<geom name="box_{n}" type="box" pos="{words(pos)}" size="{words(size)}" group="3"/>'
+        for n, (pos, size) in enumerate(zip(boxes.mean(axis=1), (boxes[:, 1] - boxes[:, 0]) / 2, strict=True))
+    ]
+    lines = ['<mujoco model="scene">', "  <worldbody>", *(f"    {geom}" for geom in geoms), "  </worldbody>"]
+    return "\n".join([*lines, "</mujoco>", ""])

@@ -1,0 +1,43 @@
+"""antimatter15's .splat: rows of 32 bytes with no header, so only their plausibility gives one away."""
+
+from typing import BinaryIO
+
+import numpy as np
+
+from tickcam.scene.formats.draft import SH_C0, Draft, blocks, cut_off
+
+_ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("quat_wxyz", "u1", 4)])
+SNIFFED_BYTES = 256 * _ROW.itemsize
+
+_LENGTH_MAX = 1e9
+_NORM_ERROR_MAX = 0.02  # Truncating four components to bytes moves the norm by 1/64 at most.
+_PLAUSIBLE_SHARE_MIN = 0.75  # Of random bytes, one row in 500 is plausible.
+
+
+def is_plausible(start: bytes) -> bool:
+    """Tell whether most rows hold a moderate position, scales of 0 or more, and a unit quaternion."""
+    rows = np.frombuffer(start, _ROW, len(start) // _ROW.itemsize)
+    plausible = (
+        (np.abs(rows["mean"]) < _LENGTH_MAX).all(axis=1)
+        & ((rows["scale"] >= 0) & (rows["scale"] < _LENGTH_MAX)).all(axis=1)
+        & (np.abs(np.linalg.norm(rows["quat_wxyz"] / 128 - 1, axis=1) - 1) < _NORM_ERROR_MAX)
+    )
+    return len(rows) > 0 and plausible.mean() >= _PLAUSIBLE_SHARE_MIN
+
+
+def read(file: BinaryIO, size: int) -> Draft:
+    count, spare = divmod(size, _ROW.itemsize)
+    if spare:
+        raise cut_off(f"a .splat has rows of {_ROW.itemsize} bytes, and its last has {spare}")
+    draft = Draft(count, 0, size)
+    for rows in blocks(count):
+        needed = (rows.stop - rows.start) * _ROW.itemsize
+        if len(content := file.read(needed)) < needed:
+            raise cut_off("it shrank while it was read")
+        table = np.frombuffer(content, _ROW)
+        draft.means[rows] = table["mean"]
+        draft.scales[rows] = np.abs(table["scale"])
+        draft.sh[rows, 0] = (table["rgba"][:, :3] / 255 - 0.5) / SH_C0
+        draft.opacities[rows] = table["rgba"][:, 3] / 255
+        draft.quats_wxyz[rows] = table["quat_wxyz"] / 128 - 1
+    return draft
