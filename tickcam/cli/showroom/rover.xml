@@ -2,11 +2,11 @@
   <option timestep="0.002" integrator="implicitfast"/>
 
   <visual>
-    <headlight ambient="0.52 0.51 0.5" diffuse="0.36 0.36 0.36" specular="0 0 0"/>
+    <headlight ambient="0.03 0.03 0.03" diffuse="0.4 0.42 0.5" specular="0 0 0"/>
   </visual>
 
   <asset>
-    <material name="shell" rgba="0.96 0.95 0.92 1" specular="0.3" shininess="0.6"/>
+    <material name="shell" rgba="0.86 0.88 0.93 1" specular="0.3" shininess="0.6"/>
     <material name="trim" rgba="0.98 0.45 0.12 1" specular="0.3" shininess="0.6"/>
     <material name="rubber" rgba="0.14 0.14 0.16 1" specular="0.05"/>
     <material name="metal" rgba="0.62 0.65 0.69 1" specular="0.6" shininess="0.7"/>
@@ -44,7 +44,7 @@
   </default>
 
   <worldbody>
-    <light directional="true" dir="-0.6 -0.2 -0.8" diffuse="0.28 0.27 0.24" specular="0.3 0.3 0.3"/>
+    <light directional="true" dir="-0.45 -0.15 -0.9" diffuse="0.22 0.23 0.26" specular="0.3 0.3 0.3"/>
     <geom name="floor" type="plane" size="0 0 0.1" conaffinity="1"/>
 
     <body name="base" pos="0 0 0.085">
@@ -71,8 +71,6 @@
         <geom type="cylinder" size="0.048 0.018" material="glass"/>
         <geom type="cylinder" size="0.05 0.007" pos="0 0 0.024" material="metal"/>
       </body>
-
-      <body name="shadow" pos="-0.025 0 -0.07"/>
 
       <body name="left_wheel" pos="0 0.158 0">
         <joint name="left"/>
