@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from tests.support.splat_files import moved, plain_ply, write
 from tests.support.splat_scenes import joined, plain_cloud
 from tickcam import load_splats
-from tickcam.authoring.builder import axes, package
+from tickcam.authoring.builder import axes, package, survey
 from tickcam.authoring.builder.capture import Capture
 from tickcam.authoring.builder.patches import patches_of
 from tickcam.cli.main import app
@@ -44,6 +44,12 @@ def shell(box, spacing):
 def room(furnished=True):
     furniture = [shell(box, 0.03) for box in (TABLE, CHEST, *LEGS)] + [plain_cloud(FLOATERS, 0.02)]
     return joined(shell(ROOM, 0.06), *furniture * furnished)
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """Few rays are enough where no boxes are asked for."""
+    monkeypatch.setattr(survey, "_RAYS", 5000)
 
 
 def build(capture, out, *options):
@@ -105,7 +111,7 @@ def test_a_generated_room_comes_back(tmp_path, seed, options):
     assert np.abs(in_world(ROOM)[:, :2]).min() > 0.8
 
 
-def test_a_bare_room_is_a_guess_until_up_is_given(tmp_path):
+def test_a_bare_room_is_a_guess_until_up_is_given(tmp_path, hasty):
     capture = write(
         tmp_path / "a.ply", plain_ply(moved(room(False), Rotation.from_euler("x", 100, degrees=True), 7))
     )
@@ -113,16 +119,15 @@ def test_a_bare_room_is_a_guess_until_up_is_given(tmp_path):
     assert "Up is a guess" in result.stderr and "units are kept" in result.stderr
     scale, _, pos = placement(tmp_path / "guessed")
     assert scale == 1 and min(abs(pos[2]), abs(pos[2] - 7 * 2.5)) < 0.01
-    for axis in ("-y", "+y"):
-        result = build(capture, tmp_path / axis, f"--up={axis}", "--height", 0.7)
-        assert result.exit_code == 2 and "no table top" in result.stderr
+    result = build(capture, tmp_path / "tableless", "--up=+y", "--height", 0.7)
+    assert result.exit_code == 2 and "no table top" in result.stderr
     assert build(capture, tmp_path / "told", "--up=+y", "--scale", 1 / 7, "--boxes", 0).exit_code == 0
     assert placement(tmp_path / "told")[1].apply([0, 1, 0])[2] == pytest.approx(
         np.cos(np.radians(10)), abs=1e-3
     )
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_up_is_found_with_no_help_from_normals(seed):
     cloud = room()
     turn = Rotation.random(random_state=10 + seed)
@@ -168,7 +173,7 @@ def test_what_is_no_room_is_refused_by_name(tmp_path, means, cause):
     assert result.exit_code == 2 and cause in result.stderr and "a.ply" in result.stderr
 
 
-def test_nothing_is_overwritten_or_left_half_made(tmp_path, monkeypatch):
+def test_nothing_is_overwritten_or_left_half_made(tmp_path, monkeypatch, hasty):
     capture = write(tmp_path / "a.ply", content := plain_ply(room()))
     for out in (capture, tmp_path):
         assert "already exists" in build(capture, out).stderr

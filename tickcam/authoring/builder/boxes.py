@@ -16,6 +16,7 @@ THICKNESS_MIN_M = 0.04  # A falling object passes through a thinner box.
 _SEEDS = 4000
 _FREE_SHARE_MAX = 0.05  # Of each layer by which a box grows.
 _GAIN_MIN = 6  # The solid voxels that make a box worth having.
+_STEP_SHARE = 1 / 8  # Of the height of the bumps that count as floor: a smaller step is noise.
 _RAYS_ACROSS_MAX = 24
 _FACES = list(itertools.product(range(3), range(2)))  # The axis, and the low or the high side.
 
@@ -119,11 +120,23 @@ def _snapped(capture: Capture, survey: Survey, cells: np.ndarray) -> np.ndarray:
     return box
 
 
+def _flush_tops(boxes: np.ndarray, step_m: float) -> None:
+    """Level each top with a larger one that it touches. A step that is only noise would trip objects."""
+    order = np.argsort(-np.prod(boxes[:, 1, :2] - boxes[:, 0, :2], axis=1), kind="stable")
+    for rank, row in enumerate(order):
+        box, larger = boxes[row], boxes[order[:rank]]
+        touching = ((larger[:, 0, :2] <= box[1, :2]) & (larger[:, 1, :2] >= box[0, :2])).all(axis=1)
+        if len(tops := larger[touching & (np.abs(larger[:, 1, 2] - box[1, 2]) < step_m), 1, 2]):
+            box[:, 2] = min(box[0, 2], tops[0] - THICKNESS_MIN_M), tops[0]
+
+
 def fit_boxes(capture: Capture, survey: Survey, count_max: int) -> np.ndarray:
     """Return (N, 2, 3) boxes in metres, those that cover the most first."""
     chosen = _cover(survey.solid, _candidates(survey), count_max)
     survey = survey._replace(points=survey.points[np.argsort(survey.points[:, 0])])
-    return np.reshape([_snapped(capture, survey, cells) for cells in chosen], (-1, 2, 3))
+    boxes = np.reshape([_snapped(capture, survey, cells) for cells in chosen], (-1, 2, 3))
+    _flush_tops(boxes, _STEP_SHARE * survey.corner[2])
+    return boxes
 
 
 def signed_distances(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:

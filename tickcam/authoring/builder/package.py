@@ -12,6 +12,7 @@ import numpy as np
 from tickcam.authoring.builder.layout import SURE_LEAD, Findings, Layout, lay_out
 from tickcam.authoring.builder.preview import draw_preview
 from tickcam.authoring.builder.request import AXES, Request
+from tickcam.authoring.builder.spawn import CLEARANCE_MIN_M
 from tickcam.errors import InputError, SceneError, TickcamWarning
 from tickcam.scene.description import Splat
 from tickcam.scene.formats import load_splats
@@ -19,9 +20,7 @@ from tickcam.scene.formats.ply_writer import write_ply
 from tickcam.scene.package.meta import Spawn
 from tickcam.scene.package.writing import write_package
 
-SPLAT_NAME, COLLISION_NAME, PREVIEW_NAME = "splat.ply", "collision.xml", "preview.jpg"
-
-_CLEARANCE_MIN_M = 0.3
+SPLAT_NAME, COLLISION_NAME, PREVIEW_NAME = "splat.ply", "collision.xml", "preview.png"
 
 
 def build_package(capture: Path, out: Path, request: Request) -> Findings:
@@ -61,7 +60,7 @@ def _doubts(layout: Layout) -> list[str]:
         )
     if findings.scale_from == "nothing":
         doubts.append("The file's units are kept, and may not be metres. Give --height, --length or --scale.")
-    if findings.clearance_m < _CLEARANCE_MIN_M * layout.unit:
+    if findings.clearance_m < CLEARANCE_MIN_M * layout.unit:
         doubts.append("The floor has little free room, so a robot at the spawn pose may touch something.")
     return doubts
 
@@ -70,7 +69,7 @@ def _write(folder: Path, layout: Layout, source: str) -> None:
     (placed,) = layout.capture.scaled(layout.unit).world().splats
     write_ply(folder / SPLAT_NAME, layout.capture.cloud)
     (folder / COLLISION_NAME).write_text(_mjcf(layout.unit * layout.boxes), encoding="utf-8")
-    draw_preview(layout).save(folder / PREVIEW_NAME, quality=90)
+    draw_preview(layout).save(folder / PREVIEW_NAME)
     write_package(
         folder,
         splats=[

@@ -8,9 +8,12 @@ from scipy import ndimage
 from tickcam.authoring.builder.capture import DOWN, Capture
 from tickcam.authoring.builder.survey import Survey
 
+CLEARANCE_MIN_M = 0.3
+
 _HEADROOM_M = 1.4
-_FOOTPRINT_M = 0.7
+_FOOTPRINT_M = 0.5
 _CLEARANCE_ENOUGH_M = 1.0
+_PROBE_M = 0.3
 
 
 class Spot(NamedTuple):
@@ -20,21 +23,41 @@ class Spot(NamedTuple):
 
 
 def free_spot(capture: Capture, survey: Survey, boxes: np.ndarray) -> Spot:
-    voxel_m, shape = survey.voxel_m, survey.solid.shape[:2]
-    centres = survey.corner[:2] + voxel_m * (np.moveaxis(np.indices(shape), 0, -1) + 0.5)
-    blocked = np.count_nonzero(survey.solid[..., : int(_HEADROOM_M / voxel_m)], axis=2) > 0
-    for low, high in boxes[boxes[:, 0, 2] < _HEADROOM_M]:
-        blocked |= ((centres > low[:2] - voxel_m / 2) & (centres < high[:2] + voxel_m / 2)).all(axis=2)
-    blocked[[0, -1]] = blocked[:, [0, -1]] = True
-    clearance_m = voxel_m * (ndimage.distance_transform_edt(~blocked) - 0.5)
-
-    origins = np.insert(centres.reshape(-1, 2), 2, 0.3, axis=1)
-    floor_errors_m = (capture.ranges(origins, DOWN, 0.6) - 0.3).reshape(shape)
-    soundness = ndimage.uniform_filter(
-        np.exp(-((2 * floor_errors_m / survey.corner[2]) ** 2)), max(1, int(_FOOTPRINT_M / voxel_m))
-    )
-    scores = np.minimum(clearance_m, _CLEARANCE_ENOUGH_M) ** 2 * (soundness + 1e-6)
-    x, y = np.unravel_index(np.argmax(scores), shape)
+    cells = np.moveaxis(np.indices(survey.solid.shape[:2]), 0, -1)
+    centres = survey.corner[:2] + survey.voxel_m * (cells + 0.5)
+    blocked, quality = _blocked(survey, boxes, centres), _floor_quality(capture, survey, centres)
+    clearance_m = survey.voxel_m * np.maximum(ndimage.distance_transform_edt(~blocked) - 0.5, 0)
+    scores = np.minimum(clearance_m, _CLEARANCE_ENOUGH_M) * (quality + 1e-9)
+    scores[clearance_m < min(CLEARANCE_MIN_M, clearance_m.max())] = -1
+    x, y = np.unravel_index(np.argmax(scores), scores.shape)
     ways: list[tuple[Any, Any]] = [np.s_[x:, y], np.s_[x, y:], np.s_[x::-1, y], np.s_[x, y::-1]]
-    ahead = [soundness[way][: np.argmax(blocked[way])].sum() for way in ways]
-    return Spot(np.r_[centres[x, y], 0], int(np.argmax(ahead)), max(0.0, float(clearance_m[x, y])))
+    ahead = [
+        (quality * clearance_m)[way][: np.argmax(clearance_m[way] < CLEARANCE_MIN_M / 2)].sum()
+        for way in ways
+    ]
+    return Spot(np.r_[centres[x, y], 0], int(np.argmax(ahead)), float(clearance_m[x, y]))
+
+
+def _blocked(survey: Survey, boxes: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Mark what the boxes cover, and what they missed, unless it is so low that it may be a rough floor."""
+    layers = slice(round(survey.corner[2] / survey.voxel_m), int(_HEADROOM_M / survey.voxel_m))
+    blocked, half_m = np.count_nonzero(survey.solid[..., layers], axis=2) > 0, survey.voxel_m / 2
+    for low, high in boxes[boxes[:, 0, 2] < _HEADROOM_M]:
+        blocked |= ((centres > low[:2] - half_m) & (centres < high[:2] + half_m)).all(axis=2)
+    blocked[[0, -1]] = blocked[:, [0, -1]] = True
+    return blocked
+
+
+def _floor_quality(capture: Capture, survey: Survey, centres: np.ndarray) -> np.ndarray:
+    """Rate each footprint by how truly rays meet z = 0 there, and by how many Gaussians draw it."""
+    shape, bumps_m = centres.shape[:2], survey.corner[2]
+    origins = np.insert(centres.reshape(-1, 2), 2, _PROBE_M, axis=1)
+    errors_m = (capture.ranges(origins, DOWN, 2 * _PROBE_M) - _PROBE_M).reshape(shape)
+    means = capture.means()
+    edges = [survey.corner[axis] + survey.voxel_m * np.arange(shape[axis] + 1) for axis in range(2)]
+    counts = np.histogramdd(means[np.abs(means[:, 2]) < bumps_m, :2], edges)[0]
+    truth, detail = (
+        ndimage.uniform_filter(each, max(1, int(_FOOTPRINT_M / survey.voxel_m)))
+        for each in (np.exp(-((2 * errors_m / bumps_m) ** 2)), np.minimum(counts, 1))
+    )
+    return truth**2 * detail
