@@ -49,6 +49,15 @@ def test_a_cluttered_room_comes_back_exactly(tmp_path):
     assert 0.2 < fit.error_mm < 1.5  # The points scatter by 1 mm, and are averaged a little.
 
 
+@pytest.mark.parametrize("case", ["a model without the walls", "one small box to break the symmetry"])
+def test_a_little_geometry_is_enough(tmp_path, case):
+    boxes = FURNITURE if "without" in case else WALLS | {"box": ((1, 0.5, 0.2), (0.25, 0.2, 0.2))}
+    points, normals = room_surface(list((WALLS | boxes).values()), spacing=0.05)
+    moved, *_ = write_moved(tmp_path / "room.ply", points, normals, seed=4)
+    fit = align(tmp_path / "room.ply", room_model(boxes))
+    assert fit.ok and rms(placed(fit, moved), points) < 0.002, fit
+
+
 def test_the_kitchen_comes_back_onto_its_boxes():
     runs = list(trials(data_path("scenes/kitchen"), 3))
     assert all(run.fit.ok and run.error_m < 0.05 for run in runs)

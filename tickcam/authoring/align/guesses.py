@@ -8,6 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
 from tickcam.authoring.align.poses import Poses
+from tickcam.authoring.align.solids import Samples
 from tickcam.authoring.align.surfels import Surfels
 from tickcam.authoring.align.target import Target
 
@@ -18,8 +19,8 @@ _TURNS_MAX = 96
 # The splat's radius in those of the model: from a corner of the model to a room around it.
 _SCALES = np.geomspace(0.12, 6, 160)
 _BIN, _BINS = 0.015, 1024
-_PEAKS = 2
-_PLANE_GUESSES = 5000
+_PEAKS = 3
+_PLANE_GUESSES = 4000
 
 
 def _directions(normals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -69,18 +70,20 @@ def _spectra(offsets: np.ndarray, weights: np.ndarray, scales: np.ndarray) -> np
     return fft.rfft(counts.reshape(-1, _BINS).astype(np.float32))
 
 
-def _shifts(surfels: Surfels, direction: np.ndarray, profile: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _shifts(
+    surfels: Surfels, weights: np.ndarray, direction: np.ndarray, profile: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the (scales, peaks) shifts along a direction that best lay planes on planes, and their votes."""
-    facing = abs(surfels.normals @ direction) > _PARALLEL
-    ours = _spectra(surfels.points[facing] @ direction, surfels.flatness[facing], _SCALES)
+    facing = (abs(surfels.normals @ direction) > _PARALLEL) & (weights > 0)
+    ours = _spectra(surfels.points[facing] @ direction, weights[facing], _SCALES)
     votes = fft.irfft(profile * ours.conj())
     votes *= (votes >= np.roll(votes, 1, 1)) & (votes > np.roll(votes, -1, 1))
     peaks = np.argpartition(-votes, _PEAKS, axis=1)[:, :_PEAKS]
     return ((peaks + _BINS // 2) % _BINS - _BINS // 2) * _BIN, np.take_along_axis(votes, peaks, 1)
 
 
-def _profile(target: Target, axis: np.ndarray) -> np.ndarray:
-    facing = target.samples.where(abs(target.samples.normals @ axis) > _PARALLEL)
+def _profile(samples: Samples, axis: np.ndarray) -> np.ndarray:
+    facing = samples.where(abs(samples.normals @ axis) > _PARALLEL)
     areas = fft.irfft(_spectra(facing.points @ axis, facing.areas_m2, np.ones(1))[0])
     # The root keeps a table's top from being lost beside the floor.
     return fft.rfft(gaussian_filter1d(np.sqrt(np.maximum(areas, 0)), 1.2, mode="wrap"))
@@ -96,11 +99,30 @@ def from_planes(surfels: Surfels, target: Target) -> list[Poses]:
         return []
     thirds = [each for each in theirs[2:] if abs(np.linalg.det([*theirs[:2], each])) > 0.3]
     axes = np.array([*theirs[:2], thirds[0] if thirds else _frame(*theirs[:2])[:, 2]])
-    profiles = [_profile(target, axis) for axis in axes]
+    # A capture's walls outvote its furniture, which may be all that the model has. So that votes alone too.
+    polls = [(surfels.flatness, target.samples)]
+    if target.is_room:
+        polls.append((surfels.flatness * ~surfels.outermost, target.surface))
+    return [_vote(surfels, weights, turns, axes, samples) for weights, samples in polls]
+
+
+def _vote(
+    surfels: Surfels, weights: np.ndarray, turns: np.ndarray, axes: np.ndarray, samples: Samples
+) -> Poses:
+    profiles = [_profile(samples, axis) for axis in axes]
+    known: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
+
+    def along(axis: int, R: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        direction = axes[axis] @ R
+        key = axis, *np.rint(20 * direction).astype(int).tolist()  # Many turns share a direction.
+        if key not in known:
+            known[key] = _shifts(surfels, weights, direction, profiles[axis])
+        return known[key]
+
     choices = np.array(list(itertools.product(range(_PEAKS), repeat=3)))
     batches, votes = [], []
     for R in turns:
-        peaks = np.array([_shifts(surfels, axis @ R, p) for axis, p in zip(axes, profiles, strict=True)])
+        peaks = np.array([along(axis, R) for axis in range(3)])
         shifts, vote = peaks.transpose(1, 2, 0, 3)[:, :, np.arange(3), choices]  # (scales, choices, axes)
         t, scale = shifts.reshape(-1, 3) @ np.linalg.inv(axes).T, _SCALES.repeat(len(choices))
         batches.append(Poses(np.broadcast_to(R, (len(t), 3, 3)), t, scale))
@@ -109,7 +131,7 @@ def from_planes(surfels: Surfels, target: Target) -> list[Poses]:
     by_scale = np.array(votes).transpose(1, 0, 2).reshape(len(_SCALES), -1)
     turn, choice = np.divmod(np.argsort(-by_scale)[:, : _PLANE_GUESSES // len(_SCALES)], len(choices))
     best = (turn * len(_SCALES) + np.arange(len(_SCALES))[:, None]) * len(choices) + choice
-    return [Poses.joined(batches).pick(best.ravel())]
+    return Poses.joined(batches).pick(best.ravel())
 
 
 def _moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:

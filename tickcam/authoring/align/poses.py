@@ -13,6 +13,8 @@ _DAMPING = 1e-4  # It keeps a free direction where it started.
 _STEP_MAX = 0.2
 _SKIN_PRIOR = 0.01  # Where depth and scale look alike, as on a cube, it keeps the depth at 0.
 _POSES_PER_BATCH = 200
+_INSIDE_OUT_WORTH = 0.4
+_UPWARD = 0.7
 
 
 class Poses(NamedTuple):
@@ -38,6 +40,7 @@ class Match(NamedTuple):
     points: np.ndarray  # (H, N, 3)
     nearest: Nearest
     weights: np.ndarray  # (H, N): 1 for a surfel on the surface and parallel to it, falling to 0.
+    cosines: np.ndarray  # (H, N) between the two normals.
 
     def jacobians(self) -> np.ndarray:
         """Return how the (H, N) heights change with a turn, a shift and a growth about the origin."""
@@ -51,11 +54,17 @@ def closeness(distances: np.ndarray, cosines: np.ndarray, width: float) -> np.nd
     return (cosines * cosines / (1 + (distances / width) ** 2)) ** 2
 
 
+def worth(target: Target, normals: np.ndarray, cosines: np.ndarray, outermost: np.ndarray) -> np.ndarray:
+    """A room is captured from within, so its shell is seldom the back of a wall or the side of a cupboard."""
+    inside_out = outermost & (cosines > 0) & (normals[..., 2] < _UPWARD) & target.is_room
+    return np.where(inside_out, _INSIDE_OUT_WORTH, 1.0)
+
+
 def match(poses: Poses, surfels: Surfels, target: Target, width: float, *, exact: bool = False) -> Match:
     points = poses.apply(surfels.points)
     nearest = target.nearest(points, exact=exact)
     cosines = dots(surfels.normals @ poses.R.transpose(0, 2, 1), nearest.normals)
-    return Match(points, nearest, closeness(nearest.distances, cosines, width) * surfels.flatness)
+    return Match(points, nearest, closeness(nearest.distances, cosines, width) * surfels.flatness, cosines)
 
 
 def rough_scores(poses: Poses, surfels: Surfels, target: Target, width: float) -> np.ndarray:
@@ -63,8 +72,8 @@ def rough_scores(poses: Poses, surfels: Surfels, target: Target, width: float) -
     scores = []
     for start in range(0, len(poses.t), _POSES_PER_BATCH):
         batch = poses.pick(slice(start, start + _POSES_PER_BATCH))
-        _, nearest, weights = match(batch, surfels, target, width)
-        weights *= nearest.worth
+        _, nearest, weights, cosines = match(batch, surfels, target, width)
+        weights *= worth(target, nearest.normals, cosines, surfels.outermost)
         scores.append(weights.mean(1) * np.sqrt((weights * nearest.on_solid).mean(1)) * batch.scale)
     return np.concatenate(scores)
 

@@ -8,7 +8,16 @@ from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
 from tickcam.authoring.align import guesses
-from tickcam.authoring.align.poses import Match, Poses, closeness, distinct, match, refine, rough_scores
+from tickcam.authoring.align.poses import (
+    Match,
+    Poses,
+    closeness,
+    distinct,
+    match,
+    refine,
+    rough_scores,
+    worth,
+)
 from tickcam.authoring.align.surfels import Surfels
 from tickcam.authoring.align.target import Target, dots
 
@@ -16,7 +25,8 @@ from tickcam.authoring.align.target import Target, dots
 _WIDTH = 0.025
 _WIDTH_MIN = 0.001
 _APART = 0.08  # Fits that differ by less are one fit.
-_TIE = 0.95  # A second fit with this share of the best score is as good.
+_TIE, _EQUAL = 0.85, 0.97  # Shares of the best score: a second fit casts doubt, or is as good.
+_LEAD_MIN = 0.005  # The share of the splat that only the best fit must explain, to settle a tie.
 _STIFFNESS_MIN = 0.002  # A direction is free if about this share of the matched surface resists it, or less.
 _ON_MODEL_MIN, _COVERED_MIN, _AGREEMENT_MIN = 0.2, 0.1, 0.12
 
@@ -29,28 +39,46 @@ class Fit(NamedTuple):
     doubts: list[str]
 
 
+class _Agreement(NamedTuple):
+    """One value for each pose."""
+
+    on_model: np.ndarray
+    covered: np.ndarray
+    scores: np.ndarray  # Their product, less what no capture could have seen.
+    explained: np.ndarray  # (H, N) from 0 to 1, for the first surfels.
+
+
 def search(surfels: Surfels, target: Target) -> Fit:
     finalists = _finalists(surfels, target)
-    on_model, covered = _shares(finalists, surfels, target)
-    shaken = _shake(finalists.pick(np.argsort(-on_model * covered)[:3]), surfels, target)
+    first = _agreement(finalists, surfels, target)
+    shaken = _shake(finalists.pick(np.argsort(-first.scores)[:3]), surfels, target)
     finalists = Poses.joined([finalists, shaken])
-    on_model, covered = np.hstack([(on_model, covered), _shares(shaken, surfels, target)])
-    scores = on_model * covered
-    ranked = distinct(finalists, scores, surfels, _APART, len(scores))
-    tied = [index for index in ranked if scores[index] >= _TIE * scores[ranked[0]]]
-    # Of equal fits, the one that turns the splat least is the likeliest.
-    best, *rivals = sorted(tied, key=lambda index: -np.trace(finalists.R[index]))
+    agreement = _Agreement(*map(np.concatenate, zip(first, _agreement(shaken, surfels, target), strict=True)))
+    best, *rivals = _tied(finalists, agreement, surfels)
+    on_model, covered = float(agreement.on_model[best]), float(agreement.covered[best])
     pose, error = _polish(finalists.pick([best]), surfels, target)
-    matched = match(pose, surfels, target, _WIDTH, exact=True)
-    doubts = _freedoms(matched)
-    if on_model[best] < _ON_MODEL_MIN or covered[best] < _COVERED_MIN or scores[best] < _AGREEMENT_MIN:
-        doubts.append(
-            f"Too little agrees: {on_model[best]:.0%} of the splat lies on the model, and covers "
-            f"{covered[best]:.0%} of it. Check that both show the same thing, or crop the splat."
-        )
+    doubts = _freedoms(match(pose, surfels, target, _WIDTH, exact=True))
+    if on_model < _ON_MODEL_MIN or covered < _COVERED_MIN or on_model * covered < _AGREEMENT_MIN:
+        doubts.append("Too little agrees. Check that splat and model show the same thing, or crop the splat.")
     elif rivals and not doubts:
         doubts.append(_two_ways(pose, finalists.pick(rivals[:1]), target))
-    return Fit(pose, error * target.radius_m, float(on_model[best]), float(covered[best]), doubts)
+    return Fit(pose, error * target.radius_m, on_model, covered, doubts)
+
+
+def _tied(poses: Poses, agreement: _Agreement, surfels: Surfels) -> list[int]:
+    """Return the best pose, and then the others that the evidence does not rule out."""
+    scores, explained = agreement.scores, agreement.explained
+    best, *others = distinct(poses, scores, surfels, _APART, len(scores))
+    tied = [best]
+    for other in others:
+        # One small thing can settle a symmetric room, and hardly move the score.
+        lead = explained[best] - explained[other]
+        wins, losses = (lead > 0.5).mean(), (lead < -0.5).mean()
+        settled = wins > _LEAD_MIN + 3 * losses and agreement.covered[best] > agreement.covered[other]
+        if scores[other] >= _TIE * scores[best] and not settled:
+            tied.append(other)
+    # Of equal fits, the one that turns the splat least is the likeliest.
+    return sorted(tied, key=lambda each: (scores[each] < _EQUAL * scores[best], -np.trace(poses.R[each])))
 
 
 def _best(poses: Poses, surfels: Surfels, target: Target, width: float, count: int) -> Poses:
@@ -77,24 +105,36 @@ def _shake(poses: Poses, surfels: Surfels, target: Target) -> Poses:
     return refine(Poses.joined(winners), surfels.first(3000), target, [_WIDTH] * 3)
 
 
-def _shares(poses: Poses, surfels: Surfels, target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """Return, for each pose, the share of the splat that lies on the model, and of the model on the splat."""
+def _agreement(poses: Poses, surfels: Surfels, target: Target) -> _Agreement:
     some = surfels.first(3000)
-    _, nearest, weights = match(poses, some, target, _WIDTH)
-    on_model = (weights * nearest.worth).sum(1) / some.flatness.sum()
+    _, nearest, weights, cosines = match(poses, some, target, _WIDTH)
+    credit = (weights * worth(target, nearest.normals, cosines, some.outermost)).sum(1)
+    if target.is_room:
+        buried = (nearest.heights < -2 * _WIDTH) & (nearest.distances < -1.1 * nearest.heights)
+        credit = np.maximum(credit - buried @ some.flatness, 0.1 * credit)
+    covered, covered_credit = _covered(poses, surfels, target)
+    total = some.flatness.sum()
+    return _Agreement(
+        weights.sum(1) / total, covered, credit / total * covered_credit, weights / some.flatness
+    )
+
+
+def _covered(poses: Poses, surfels: Surfels, target: Target) -> np.ndarray:
+    """Return the share of the model that each pose lays the splat on: plain, and weighed by its worth."""
     tree, (points, normals, areas, _) = cKDTree(surfels.points), target.surface.where(slice(2000))
-    spacing = np.median(tree.query(some.points[:300], 4)[0][:, -1])
-    areas = areas * target.worth[: len(areas)] ** 2
+    spacing = np.median(tree.query(surfels.points[:300], 4)[0][:, -1])
     covered = []
     for R, t, scale in zip(*poses, strict=True):
         local = (points - t) @ R / scale
         distances, index = tree.query(local, distance_upper_bound=spacing + 2 * _WIDTH / scale)
-        found = np.isfinite(distances)
+        found = np.flatnonzero(np.isfinite(distances))
         index, facing = index[found], normals[found] @ R
         heights = dots(local[found] - surfels.points[index], facing)
         gaps = scale * np.maximum(abs(heights), distances[found] - spacing)
-        covered.append(closeness(gaps, dots(surfels.normals[index], facing), _WIDTH) @ areas[found])
-    return on_model, np.array(covered) / areas.sum()
+        cosines = dots(surfels.normals[index], facing)
+        each = closeness(gaps, cosines, _WIDTH) * areas[found]
+        covered.append((each.sum(), each @ worth(target, normals[found], cosines, surfels.outermost[index])))
+    return np.transpose(covered) / areas.sum()
 
 
 def _polish(pose: Poses, surfels: Surfels, target: Target) -> tuple[Poses, float]:
@@ -102,7 +142,7 @@ def _polish(pose: Poses, surfels: Surfels, target: Target) -> tuple[Poses, float
     width = _WIDTH
     for _ in range(4):
         pose = refine(pose, surfels, target, [width] * 3, exact=True)
-        _, nearest, weights = match(pose, surfels, target, width, exact=True)
+        _, nearest, weights, _ = match(pose, surfels, target, width, exact=True)
         scatter = np.average(abs(nearest.heights), weights=weights + 1e-300)
         width = float(np.clip(6 * scatter, _WIDTH_MIN, _WIDTH))
     return pose, float(np.sqrt(np.average(nearest.heights**2, weights=weights + 1e-300)))
@@ -147,7 +187,7 @@ def _two_ways(pose: Poses, rival: Poses, target: Target) -> str:
     angle = np.degrees(Rotation.from_matrix(rival.R[0] @ pose.R[0].T).magnitude())
     shift_m = np.linalg.norm(rival.t - pose.t) * target.radius_m
     return (
-        f"The splat fits two ways or more: another fit is as good, turned by {angle:.0f} degrees, moved by "
+        f"The splat fits two ways or more: another is about as good, turned by {angle:.0f} degrees, moved by "
         f"{shift_m:.2f} m and {rival.scale[0] / pose.scale[0]:.2f} times the size. "
         "Add a geom that tells them apart, or give point pairs."
     )

@@ -13,19 +13,28 @@ _OPACITY_MIN = 0.05
 _RADII_MAX = 8  # What lies farther out is sky, or floaters.
 _CELLS_PER_RADIUS = 36
 _NEIGHBOURS = 14
+_BEYOND_RADII, _BEYOND_SHARE = 0.1, 0.04
 
 
 class Surfels(NamedTuple):
     """They are in random order, so the first few are a fair sample of all."""
 
     points: np.ndarray  # (N, 3), less the centre and over the radius.
-    normals: np.ndarray  # (N, 3), of either sign.
+    normals: np.ndarray  # (N, 3), pointing away from most of the splat.
     flatness: np.ndarray  # (N,) from 0 to 1: how far the normal can be trusted.
+    outermost: np.ndarray  # (N,) bool: next to none of the splat lies beyond it.
     centre: np.ndarray  # (3,) in the splat's units.
     radius: float
 
     def first(self, count: int) -> "Surfels":
-        return Surfels(self.points[:count], self.normals[:count], self.flatness[:count], *self[3:])
+        return Surfels(
+            self.points[:count],
+            self.normals[:count],
+            self.flatness[:count],
+            self.outermost[:count],
+            self.centre,
+            self.radius,
+        )
 
 
 def surfels_of(means: np.ndarray, opacities: np.ndarray) -> Surfels:
@@ -53,7 +62,11 @@ def surfels_of(means: np.ndarray, opacities: np.ndarray) -> Surfels:
     around -= around.mean(1, keepdims=True)
     spreads, axes = np.linalg.eigh(around.transpose(0, 2, 1) @ around)
     flatness = np.clip(1 - 2 * spreads[:, 0] / np.maximum(spreads[:, 1], 1e-12), 0.05, 1)
-    return Surfels(points[:SURFELS_MAX], axes[:, :, 0], flatness, centre, radius)
+    points, normals = points[:SURFELS_MAX], axes[:, :, 0]
+    heights = normals @ points[:200].T - (normals * points).sum(1, keepdims=True)
+    before, behind = (heights > _BEYOND_RADII).mean(1), (heights < -_BEYOND_RADII).mean(1)
+    normals = np.where((before > behind)[:, None], -normals, normals)
+    return Surfels(points, normals, flatness, np.minimum(before, behind) < _BEYOND_SHARE, centre, radius)
 
 
 def _cell_means(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,8 +14,6 @@ _SAMPLES = 80_000
 _GRID_CELLS = 600_000
 _MARGIN_RADII = 0.25
 _REACH_RADII = 0.12  # Exact searches look no farther.
-_BACK_WORTH = 0.7
-_UPWARD = 0.7
 
 
 class Nearest(NamedTuple):
@@ -24,7 +22,6 @@ class Nearest(NamedTuple):
     normals: np.ndarray
     heights: np.ndarray  # Over the surface's tangent plane.
     distances: np.ndarray
-    worth: np.ndarray  # How likely a capture is to show this surface.
     on_solid: np.ndarray  # False on a plane.
 
 
@@ -47,20 +44,9 @@ class Target:
         self.centre, self.radius_m = bounds.mean(0), float(np.linalg.norm(np.ptp(bounds, axis=0)) / 2)
         self.samples = samples._replace(points=(samples.points - self.centre) / self.radius_m)
         self.surface = self.samples.where(np.random.default_rng(0).permutation(np.flatnonzero(on_solid)))
-        self.worth = self._worth() if is_room else np.ones(len(self.surface.points))
         self._planes = [(p.R[:, 2], (p.pos - self.centre) @ p.R[:, 2] / self.radius_m) for p in planes]
         self._tree = cKDTree(self.surface.points, balanced_tree=False, compact_nodes=False)
         self._build_grid()
-
-    def _worth(self) -> np.ndarray:
-        """A room is captured from within, so the backs of its walls count for less than their fronts."""
-        points, normals = self.surface[:2]
-        directions, which = np.unique(normals.round(1), axis=0, return_inverse=True)
-        exact = np.zeros_like(directions)
-        exact[which] = normals
-        outermost = (points[:2000] @ exact.T).max(0)[which]
-        is_back = ((points * exact[which]).sum(1) > outermost - 2e-3) & (normals[:, 2] < _UPWARD)
-        return np.where(is_back, _BACK_WORTH, 1.0)
 
     def _build_grid(self) -> None:
         points = self.surface.points
@@ -83,7 +69,7 @@ class Target:
             distances, found = self._tree.query(points, distance_upper_bound=_REACH_RADII, eps=0.05)
             index = np.where(np.isfinite(distances), found, index)
         offsets, normals = points - self.surface.points.take(index, 0), self.surface.normals.take(index, 0)
-        heights, worth = dots(offsets, normals), self.worth[index]
+        heights = dots(offsets, normals)
         # Samples lie about a cell apart, so that much sideways offset is no distance from the surface.
         sideways = np.sqrt(np.maximum(dots(offsets, offsets) - heights**2, 0)) - self._cell
         distances = np.sqrt(heights**2 + np.maximum(sideways, 0) ** 2)
@@ -92,8 +78,8 @@ class Target:
             over = points @ normal - offset
             nearer = abs(over) < distances
             normals[nearer], heights[nearer], distances[nearer] = normal, over[nearer], abs(over[nearer])
-            worth[nearer], on_solid[nearer] = 1, self.only_planes
-        return Nearest(normals, heights, distances, worth, on_solid)
+            on_solid[nearer] = self.only_planes
+        return Nearest(normals, heights, distances, on_solid)
 
 
 def dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
