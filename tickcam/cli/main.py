@@ -4,20 +4,23 @@ from typing import Annotated
 
 import typer
 
+from tickcam.cli.align import align
 from tickcam.cli.check import checks
 from tickcam.cli.console import reporting
 from tickcam.cli.demo import demo
 from tickcam.cli.doctor import doctor
 from tickcam.cli.run import run
+from tickcam.cli.scene import scenes
 from tickcam.cli.worker import worker
 from tickcam.version import __version__
 
-COMMANDS = (demo, run, worker, doctor)
+COMMANDS = (demo, run, align, worker, doctor)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:
     app.command()(reporting()(command))
 app.add_typer(checks, name="check")
+app.add_typer(scenes, name="scene")
 
 
 def _show_version(asked: bool) -> None:
