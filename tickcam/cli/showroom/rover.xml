@@ -2,11 +2,11 @@
   <option timestep="0.002" integrator="implicitfast"/>
 
   <visual>
-    <headlight ambient="0.03 0.03 0.03" diffuse="0.4 0.42 0.5" specular="0 0 0"/>
+    <headlight ambient="0.06 0.06 0.06" diffuse="0.52 0.58 0.7" specular="0 0 0"/>
   </visual>
 
   <asset>
-    <material name="shell" rgba="0.86 0.88 0.93 1" specular="0.3" shininess="0.6"/>
+    <material name="shell" rgba="0.95 0.97 1 1" specular="0.3" shininess="0.6"/>
     <material name="trim" rgba="0.98 0.45 0.12 1" specular="0.3" shininess="0.6"/>
     <material name="rubber" rgba="0.14 0.14 0.16 1" specular="0.05"/>
     <material name="metal" rgba="0.62 0.65 0.69 1" specular="0.6" shininess="0.7"/>

@@ -16,6 +16,15 @@ from tickcam.scene.world import Light, Material, World
 
 CASTING_LIGHTS_MAX = 8  # As many as OpenGL has, and so MuJoCo.
 _PIXELS_PER_THREAD = 1 << 14
+_NO_PICTURE = darken.Picture(
+    np.empty((0, 0, 3), np.uint8),
+    np.empty((0, 0), np.float32),
+    np.empty((0, 0), np.int32),
+    np.empty(0),
+    np.empty(0),
+    1.0,
+    1.0,
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,9 @@ class Shadows:
         rows |= {splat.object: darken.SPLAT for splat in world.splats if splat.entity not in covered}
         self._rows = np.full(max(rows, default=0) + 1, darken.UNSHADED, np.int32)
         self._rows[list(rows)] = list(rows.values())
+        # No caster need be in a spot's beam at first, and the frame when one is must not wait for a compiler.
+        setting = darken.Setting(np.empty(0, MAP), self._lights, self._surfaces, self._rows)
+        run_tasks(darken.darken, _NO_PICTURE, setting, False, threads_max=1)
 
     def of(self, view: View) -> Shade | None:
         """Views of one instant that come one after another share their maps."""
