@@ -40,7 +40,7 @@ def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
 
 @checks.command()
 def timing(
-    rig: Annotated[Path, Argument(metavar="RIG", help="The sensors, as a YAML or JSON file.")],
+    rig: Annotated[Path, Argument(metavar="RIG", help=options.RIG_HELP)],
     model: Annotated[Path | None, Option(metavar="FILE", help="Run the rig on this model too.")] = None,
     scene: Annotated[Path | None, Option(metavar="FILE", help="A splat file to stand the model in.")] = None,
     seconds: Annotated[float | None, Option(metavar="N", help="Simulated seconds to run.")] = None,

@@ -20,7 +20,7 @@ from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import Geom, PlacedSplat, assets_of
 from tickcam.sync.messages import Capture, Renderer, WorldManifest, WorldStateFrame, motion_of
-from tickcam.version import __version__
+from tickcam.version import renderer_version
 
 NOTICE_LENGTH_MAX = 1000
 
@@ -49,7 +49,7 @@ class Backends:
         self.notice = " ".join(record.getMessage() for record in warnings.buffer)[:NOTICE_LENGTH_MAX]
         self.identity = Renderer(
             name="tickcam",
-            version=__version__,
+            version=renderer_version(),
             backends=f"mesh={mesh}/{self.mesh.version} splat={splat}/{self.splat.version}",
             hardware=" and ".join(dict.fromkeys((self.mesh.hardware, self.splat.hardware))),
         )

@@ -167,7 +167,7 @@ class Worker:
                 for job in batch:
                     self._answer([job])
                 return
-            text = str(error) if isinstance(error, TickcamError) else _described(error)
+            text = _described(error)
             log.info("Could not render %s: %s", batch[0].id, text)
             self._acknowledge(
                 batch[0].id, error=text[:ERROR_TEXT_MAX], transient=isinstance(error, UnreachableError)
@@ -205,4 +205,9 @@ class Worker:
 
 def _described(error: Exception) -> str:
     """Put the error's own words first, since the command line shows one line and the limit cuts the end."""
-    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(error.__traceback__))}"
+    text = f"{type(error).__name__}: {error}"
+    return (
+        text
+        if isinstance(error, TickcamError)
+        else "".join([text, "\n", *traceback.format_tb(error.__traceback__)])
+    )

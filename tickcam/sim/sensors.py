@@ -152,7 +152,10 @@ class Sensors:
 
     def _start_capture(self, names: str | Iterable[str] | None) -> Finish:
         known = self._binding.mounts
-        chosen = list(dict.fromkeys(known if names is None else [names] if isinstance(names, str) else names))
+        names = known if names is None else names
+        chosen = list(
+            dict.fromkeys(names if isinstance(names, Iterable) and not isinstance(names, str) else [names])
+        )
         check_names(chosen, known, "capture()")
         return self._launch_now(chosen)
 

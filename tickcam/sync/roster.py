@@ -1,7 +1,7 @@
 """Which workers may render for a run: those whose pictures cannot be told from the others'."""
 
 from tickcam.sync.messages import PROTOCOL_VERSION, Renderer, WorkerInfo
-from tickcam.version import __version__
+from tickcam.version import renderer_version
 
 
 class Roster:
@@ -19,9 +19,9 @@ class Roster:
                 f"it speaks protocol version {info.protocol} and the run speaks {PROTOCOL_VERSION}; "
                 "install the same tickcam on both hosts"
             )
-        if theirs.name == "tickcam" and theirs.version != __version__:
+        if theirs.name == "tickcam" and theirs.version != renderer_version():
             return (
-                f"it has renderer version {theirs.version} and the run has {__version__}; "
+                f"it has renderer version {theirs.version} and the run has {renderer_version()}; "
                 "install the same tickcam on both hosts"
             )
         if ours and _software(theirs) != _software(ours):
