@@ -1,5 +1,6 @@
 """`tickcam run` as a user meets it, and the examples on real robots and scenes."""
 
+import functools
 import json
 import os
 import re
@@ -22,6 +23,7 @@ from tests.support.splat_files import ply_bytes, splat_columns
 from tests.support.worlds import data_path
 from tickcam.cli import host, physics
 from tickcam.cli.main import app
+from tickcam.sim.models import as_model, start_state
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -89,8 +91,8 @@ def test_the_keyframe_is_held_unless_passive(options, seen):
 
 @pytest.mark.parametrize("robot", ["unitree_go2", "unitree_g1", "ufactory_xarm7"])
 def test_real_robots_keep_their_pose(robot):
-    model = physics.load_model(data_path(f"robots/{robot}/scene.xml"))
-    data = physics.start(model, None)
+    model = as_model(data_path(f"robots/{robot}/scene.xml"))
+    data = start_state(model)
     hold = physics.holder(model, data)
     assert (hold is not None) == (robot == "unitree_go2")
     for _ in range(1000):
@@ -214,7 +216,8 @@ def test_a_video_that_does_not_fit_is_an_error():
 
 
 def test_ctrl_c_ends_the_workers_and_keeps_the_video():
-    process = start("--seconds", "4", "--realtime", "1", start_new_session=True)
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
+    process = start("--seconds", "4", "--realtime", "1", start_new_session=True, preexec_fn=heed)
     try:
         assert any("25%" in line for line in process.stderr)
         workers = psutil.Process(process.pid).children(recursive=True)

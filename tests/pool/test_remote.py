@@ -37,7 +37,7 @@ def take(workers, scene=None, steps=40):
 def test_a_worker_may_start_before_the_physics_or_after(pool):
     endpoint = free_endpoint()
     with remote_worker(endpoint) as early:
-        assert "Connecting" in early.stderr.readline()
+        assert any("Connecting" in line for line in early.stderr)
         for _ in range(2):  # It also outlives one pool, and joins the next.
             with tickcam.Pool.local(0, listen=endpoint) as own:
                 assert take(own) == take(pool)
