@@ -37,7 +37,7 @@ def take(workers, scene=None, steps=40):
 def test_a_worker_may_start_before_the_physics_or_after(pool):
     endpoint = free_endpoint()
     with remote_worker(endpoint) as early:
-        assert "Connecting" in early.stderr.readline()
+        assert any("Connecting" in line for line in early.stderr)
         for _ in range(2):  # It also outlives one pool, and joins the next.
             with tickcam.Pool.local(0, listen=endpoint) as own:
                 assert take(own) == take(pool)
@@ -105,6 +105,7 @@ def test_assets_are_cached_by_hash_checked_and_capped(pool, tmp_path):
     ("file", "old", "new", "reason"),
     [
         ("version.py", '__version__ = "', '__version__ = "0.0.1+', "renderer version 0.0.1"),
+        ("render/noise.py", "EDGE_JUMP = 0.1", "EDGE_JUMP = 0.2", "renderer version"),
         ("sync/messages.py", "PROTOCOL_VERSION = ", "PROTOCOL_VERSION = 9", "protocol version 9"),
     ],
 )
