@@ -55,6 +55,7 @@ def _two_workers() -> Row:
 def _many_simulations() -> Row:
     """Both sides recolour every geom and move the light at each reset, and give RGB and depth."""
     model, _ = workloads.with_eye(workloads.GO2)
+    model.light_castshadow[:] = False
     rig = tickcam.Rig(cameras={"eye": tickcam.Camera(mjcf="eye", size=(SMALL, SMALL), rate_hz=None)})
     models, rng = [model.__copy__() for _ in range(SIMULATIONS)], np.random.default_rng(0)
     sims = [(each, mujoco.MjData(each)) for each in models]

@@ -103,7 +103,7 @@ def test_a_nan_in_a_geom_is_refused_by_name():
         read(model)
 
 
-def test_flexes_skins_and_spatial_tendons_are_named_as_undrawn():
+def test_spatial_tendons_are_named_as_undrawn_and_flexes_and_skins_are_not():
     model = mujoco.MjModel.from_xml_string("""
     <mujoco>
       <worldbody>
@@ -125,7 +125,7 @@ def test_flexes_skins_and_spatial_tendons_are_named_as_undrawn():
         <fixed name="coupling"><joint joint="hinge" coef="1"/></fixed>
       </tendon>
     </mujoco>""")
-    assert read(model).undrawn == ("flex 'cloth'", "skin 'sleeve'", "tendon 'rope'")
+    assert read(model).undrawn == ("tendon 'rope'",) and len(read(model).world.deformables) == 2
     assert read(mujoco.MjModel.from_xml_string(ROOM)).undrawn == ()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import tickcam
 from tests.support.gl import renderer_picture
-from tests.support.sims import lidar, load, rig, run
+from tests.support.sims import camera, lidar, load, rig, run
 
 WORLD = """<mujoco><option timestep="0.001"/><statistic extent="2"/>
 <asset><texture name="t" type="2d" builtin="checker" width="64" height="64" rgb1="1 .2 .2" rgb2="1 1 .2"/>
@@ -83,3 +83,21 @@ def test_a_stretching_skin(pool):
 def test_a_flex_can_be_hidden_by_name(pool):
     *_, frame, scan = sense(pool, "", FLEXES["cloth"], 0, tickcam.Scene(hide=["thing"]))
     assert not frame.rgb.any() and not len(scan.points)
+
+
+def test_a_skins_shadow_follows_its_shape(pool):
+    floor = '<light directional="true" dir="0 0 -1"/><geom type="plane" size="3 3 1" pos="0 0 -1"/>'
+    model, data = load(
+        WORLD.format(assets=SKIN.replace("0 -.5 .4  0 .5 .4", ".3 -.5 .4  .3 .5 .4"), bodies=floor + BONES),
+        [0],
+    )
+    with tickcam.attach(
+        model, data, rig(eye=camera(body=None, pos=(0, 0, -0.5), look_at=(0, 0, -1))), workers=pool
+    ) as sensors:
+        edges = []
+        for x in (0, 0.3):
+            data.qpos[0] = x
+            red = sensors.capture()["eye"].rgb[..., 0]
+            edges.append(np.argwhere(red[:, 14:18] < 0.7 * red.max())[:, 0].max())
+    # On the sheet's middle line the shadow's edge moves by half the slide: 0.15 m at 48 pixels a metre.
+    assert edges[0] - edges[1] == pytest.approx(7.2, abs=1.5)

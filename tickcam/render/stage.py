@@ -132,11 +132,12 @@ def _ray_scene(manifest: WorldManifest, assets: Assets) -> Any:
 
 def _check_references(manifest: WorldManifest, parts: tuple[Geom | PlacedSplat, ...]) -> None:
     """Kernels check no bounds, so no index from the wire reaches them unchecked."""
-    riders: tuple[Any, ...] = (*parts, *manifest.lights, *manifest.sensors)
+    geoms = (*manifest.geoms, *manifest.shadow_geoms)
+    riders: tuple[Any, ...] = (*parts, *manifest.shadow_geoms, *manifest.lights, *manifest.sensors)
     if not (
         all(0 <= rider.entity < len(manifest.entities) for rider in riders)
         and all(0 <= part.object < 1 << 24 for part in parts)
-        and all(0 <= geom.material < len(manifest.materials) for geom in manifest.geoms)
-        and all((geom.shape == "mesh") == (geom.mesh is not None) for geom in manifest.geoms)
+        and all(0 <= geom.material < len(manifest.materials) for geom in geoms)
+        and all((geom.shape == "mesh") == (geom.mesh is not None) for geom in geoms)
     ):
         raise ProtocolError("The manifest names an entity, object, material or mesh that it lacks.")

@@ -60,6 +60,12 @@ def read_appearance(model: mujoco.MjModel, scene: Scene, library: Library) -> Ap
     geoms = [
         _read_geom(model, geom, materials, library) for geom in visible if materials.rgba_of(geom)[3] > 0
     ]
+    # The geoms that a body's splat replaces still cast its shadow.
+    shadow_geoms = tuple(
+        _read_geom(model, geom, materials, library)
+        for geom in sorted(set(_visible_geoms(model, scene, set())) - set(visible))
+        if model.geom_bodyid[geom] in covered - {0} and materials.rgba_of(geom)[3] > 0
+    )
     deformables = Deformables(model, materials, model.ngeom + len(placed) + len(visuals.geoms), scene.hide)
     indices: dict[Material, int] = {material: index for index, material in enumerate(materials.records)}
     for number, (geom, material) in enumerate(visuals.geoms, model.ngeom + len(placed)):
@@ -73,6 +79,7 @@ def read_appearance(model: mujoco.MjModel, scene: Scene, library: Library) -> Ap
         splats=placed,
         skybox=_skybox(model, scene, placed, materials),
         haze=_haze(model),
+        shadow_geoms=shadow_geoms,
     )
     assets = library.finish() | {file.asset.digest: file.asset.content for file in files}
     undrawn = [*_undrawn(model), *materials.undrawn]
