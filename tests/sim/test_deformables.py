@@ -98,6 +98,6 @@ def test_a_skins_shadow_follows_its_shape(pool):
         for x in (0, 0.3):
             data.qpos[0] = x
             red = sensors.capture()["eye"].rgb[..., 0]
-            edges.append(np.argwhere(red[:, 14:18] < 0.7 * red.max())[:, 0].max())
+            edges.append(np.argmax(np.diff(red[:, 16].astype(int))))
     # On the sheet's middle line the shadow's edge moves by half the slide: 0.15 m at 48 pixels a metre.
     assert edges[0] - edges[1] == pytest.approx(7.2, abs=1.5)
