@@ -30,9 +30,9 @@ class Cloud:
             some = np.s_[:: 1 + len(arrays["means"]) // 50_000]
             R = frames.rotation_from_quat(splat.quat_wxyz)
             points.append(splat.scale * arrays["means"][some] @ R.T + splat.pos)
-            sizes.append(splat.scale * np.median(arrays["scales"][some], axis=1))
+            sizes.append(splat.scale * np.sort(arrays["scales"][some], axis=1))
         self.bounds = np.quantile(np.concatenate(points), [0.002, 0.998], axis=0)  # Without the floaters.
-        self.grain_m = float(np.median(np.concatenate(sizes)))
+        self.thickness_m, self.grain_m, _ = np.median(np.concatenate(sizes), axis=0).tolist()
 
     def cast(self, origins: np.ndarray, directions: np.ndarray, far_m: float) -> Hits:
         return self._rays.cast(
@@ -68,7 +68,7 @@ def survey(cloud: Cloud, solids: Sequence[Solid], reach_m: float, *, upright: bo
     ranges = cloud.cast(origins, -samples.normals, far_m).ranges_m.astype(float)
     gaps = np.where(np.isfinite(ranges) & (stand_off > 0), stand_off - ranges, np.nan)
     # A ray that runs along a neighbouring surface stops anywhere; rays close beside it tell that from a face.
-    step = min(cloud.grain_m, reach_m / 4)
+    step = max(min(cloud.grain_m, reach_m / 4), 3 * cloud.thickness_m)
     for aside in _around(samples.normals):
         beside = cloud.cast(origins + step * aside, -samples.normals, far_m).ranges_m
         gaps[~(abs(stand_off - beside - gaps) < 3 * cloud.grain_m)] = np.nan
