@@ -78,6 +78,8 @@ def test_a_generated_room_comes_back(tmp_path, seed, options):
     folder = (tmp_path / "made").rename(tmp_path / "moved")
     assert len(load_splats(folder / "splat.ply").means) == len(room()["means"]) - len(FLOATERS)
 
+    stated = json.loads((folder / "scene.meta.json").read_text())["stats"]["build"]
+    assert max(stated[name]["median_mm"] for name in ("floor", "tops", "surface")) < 2
     scale, rotation, pos = placement(folder)
 
     def in_world(points):

@@ -12,7 +12,7 @@ from tickcam.authoring.builder.capture import DOWN, UP, Capture
 from tickcam.authoring.builder.patches import floaters, patches_of, quantiles
 from tickcam.authoring.builder.request import AXES, Request
 from tickcam.authoring.builder.spawn import free_spot
-from tickcam.authoring.builder.survey import survey
+from tickcam.authoring.builder.survey import Survey, survey
 from tickcam.calib import frames
 from tickcam.errors import SceneError
 from tickcam.scene.gaussians import Gaussians
@@ -91,7 +91,7 @@ def lay_out(cloud: Gaussians, request: Request) -> Layout:
         boxes=len(boxes),
         clearance_m=unit * spot.clearance_m,
         floor=_spread(unit * floor_errors_m) or Spread(0, 0),
-        tops=_spread(unit * _top_errors(capture, boxes)),
+        tops=_spread(unit * _top_errors(capture, scan, boxes)),
         surface=_spread(unit * signed_distances(scan.seen[:_ERROR_SAMPLES], boxes)),
     )
     R_spawn_square = np.round(frames.rotation_from_rpy((0, 0, -90 * spot.quarter_turns)))
@@ -138,15 +138,16 @@ def _sized(capture: Capture, request: Request) -> tuple[Capture, np.ndarray]:
     return capture.scaled(factor), factor * measured
 
 
-def _top_errors(capture: Capture, boxes: np.ndarray) -> np.ndarray:
-    """Probe the tops evenly by area, where no other box covers them and a surface is within reach."""
+def _top_errors(capture: Capture, scan: Survey, boxes: np.ndarray) -> np.ndarray:
+    """Probe the tops evenly by area, where they lie open to the room and a surface is within reach."""
     rng, reach_m = np.random.default_rng(0), 0.15
     if len(boxes) == 0:
         return np.empty(0)
     areas = np.prod(boxes[:, 1, :2] - boxes[:, 0, :2], axis=1)
     picked = boxes[rng.choice(len(boxes), _ERROR_SAMPLES, p=areas / areas.sum())]
     tops = np.column_stack([rng.uniform(picked[:, 0, :2], picked[:, 1, :2]), picked[:, 1, 2]])
-    exposed = tops[signed_distances(tops + 1e-3 * UP, boxes) > 0]
+    above = np.clip((tops + reach_m * UP - scan.corner) // scan.voxel_m, 0, np.subtract(scan.free.shape, 1))
+    exposed = tops[scan.free[tuple(above.astype(int).T)] & (signed_distances(tops + 1e-3 * UP, boxes) > 0)]
     errors = capture.ranges(exposed + reach_m * UP, DOWN, 2 * reach_m) - reach_m
     return errors[np.isfinite(errors)]
 
