@@ -20,7 +20,7 @@ _TURNS_MAX = 96
 _SCALES = np.geomspace(0.12, 6, 160)
 _BIN, _BINS = 0.015, 1024
 _PEAKS = 3
-_PLANE_GUESSES = 4000
+_PLANE_GUESSES = 8000
 
 
 def _directions(normals: np.ndarray, weights: np.ndarray) -> np.ndarray:
