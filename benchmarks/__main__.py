@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-SUITES = ("splats", "meshes", "lidar", "lenses", "startup", "barrier", "pool")
+SUITES = ("splats", "meshes", "lidar", "lenses", "startup", "barrier", "pool", "align")
 ON_A_GPU = ("conformance", "gpu")
 
 

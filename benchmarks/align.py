@@ -16,6 +16,7 @@ from tickcam.scene.description import UPRIGHT
 from tickcam.scene.formats import load_splats
 
 TRIALS = 20
+FIRST_SEED = 1000  # Apart from the seeds that the search was developed and is tested on.
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,11 @@ def rms(a: np.ndarray, b: np.ndarray) -> float:
     return float(np.sqrt(((a - b) ** 2).sum(1).mean()))
 
 
-def trials(folder: Path, count: int) -> Iterator[Trial]:
+def trials(folder: Path, count: int, first_seed: int = 0) -> Iterator[Trial]:
     cloud = load_splats(folder / "scene.spz")
     stated = cloud.means @ UPRIGHT["+y"].T
     low = stated[:, 2] < 0.9
-    for seed in range(count):
+    for seed in range(first_seed, first_seed + count):
         rng = np.random.default_rng(seed)
         turn, scale = Rotation.random(random_state=rng), float(np.exp(rng.uniform(np.log(0.3), np.log(3))))
         means = scale * turn.apply(stated) + rng.uniform(-5, 5, 3)
@@ -64,12 +65,27 @@ def rows() -> Iterator[Row]:
     if not os.environ.get("TICKCAM_DATA"):
         yield Row("Aligning the kitchen", "not run", result="TICKCAM_DATA is not set")
         return
-    runs = list(trials(Path(os.environ["TICKCAM_DATA"]) / "scenes/kitchen", TRIALS))
+    runs = list(trials(Path(os.environ["TICKCAM_DATA"]) / "scenes/kitchen", TRIALS, FIRST_SEED))
     passed = [run for run in runs if run.fit.ok]
     error_m = max((run.error_m for run in passed), default=np.inf)
     spread_m = max((rms(a.placed, b.placed) for a, b in itertools.combinations(passed, 2)), default=np.inf)
     slowest_s = max(run.seconds for run in runs)
-    yield Row("Kitchen fits that pass", f"{len(passed)} of {TRIALS}", target="18", met=len(passed) >= 18)
-    yield Row("Worst from the stated place", f"{1000 * error_m:.1f} mm", target="50 mm", met=error_m <= 0.05)
-    yield Row("Worst between two fits", f"{1000 * spread_m:.1f} mm", target="10 mm", met=spread_m <= 0.01)
-    yield Row("Slowest fit", duration(slowest_s), target="30 s", met=slowest_s < 30)
+    yield Row(
+        "Aligning the kitchen: fits that pass",
+        f"{len(passed)} of {TRIALS}",
+        target="18",
+        met=len(passed) >= 18,
+    )
+    yield Row(
+        "Aligning: the worst, from the stated place",
+        f"{1000 * error_m:.1f} mm",
+        target="50 mm",
+        met=error_m <= 0.05,
+    )
+    yield Row(
+        "Aligning: the worst between two fits",
+        f"{1000 * spread_m:.1f} mm",
+        target="10 mm",
+        met=spread_m <= 0.01,
+    )
+    yield Row("Aligning: the slowest fit", duration(slowest_s), target="30 s", met=slowest_s < 30)

@@ -32,7 +32,9 @@ def _row(name: str, lens: tickcam.Intrinsics, at_most: float) -> Row:
             kitchen.aim(data, frame)
             return sensors.capture([camera])
 
-        lens_s, pinhole_s = race(*(functools.partial(capture, camera) for camera in cameras))
+        lens_s, pinhole_s = race(
+            *(functools.partial(capture, camera) for camera in cameras), rounds=20, turn_s=0.2
+        )
     return costs(f"Lens: {name}, {lens.width}x{lens.height}", lens_s, "a pinhole", pinhole_s, at_most)
 
 

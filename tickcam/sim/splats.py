@@ -40,9 +40,9 @@ _lock = threading.Lock()
 
 
 def _revision_of(path: Path) -> object:
-    """Return a key that changes when the file, or any file of a SOG folder, is written."""
+    """Return a key that changes when the file, or any beside a SOG's or a glTF's index, is written."""
     try:
-        folder = path if path.is_dir() else path.parent if path.suffix == ".json" else None
+        folder = path if path.is_dir() else path.parent if path.suffix in (".json", ".gltf") else None
         stats = [file.stat() for file in (sorted(folder.iterdir()) if folder else [path])]
         return path.resolve(), *((stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats)
     except OSError:

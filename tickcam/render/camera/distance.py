@@ -62,8 +62,12 @@ def measure_span(span: Record, source: Record, rays: Rays, ranges: np.ndarray, o
         moved += (place.v - v) * _slope(source, nearest, source.columns)
         range_m = place.per_z / simd.where(moved > 0.0, moved, inverse)  # A plane ends at its horizon.
         ours = inside & (simd.lane_numbers(LANES) < span.own_right - x)
-        simd.store(ranges, x, simd.where(ours, range_m, simd.load(ranges, x, LANES)))
-        simd.store(objects, x, simd.where(ours, nearest.object, simd.load(objects, x, LANES)))
+        if simd.bits(~ours):  # These become masked stores, which are slow on Zen.
+            simd.store(ranges, x, simd.where(ours, range_m, simd.load(ranges, x, LANES)))
+            simd.store(objects, x, simd.where(ours, nearest.object, simd.load(objects, x, LANES)))
+        else:
+            simd.store(ranges, x, range_m)
+            simd.store(objects, x, nearest.object)
 
 
 @inline
@@ -78,4 +82,5 @@ def apply_limits(
         range_m = simd.where(beyond, f32(np.inf), simd.where(limited < frame.near_m, f32(-np.inf), range_m))
         simd.store(ranges, x, range_m)
         simd.store(depths, x, simd.where(z > 0.0, range_m * z, f32(np.nan)))
-        simd.store(objects, x, simd.where(beyond, NOTHING, simd.load(objects, x, LANES)))
+        if simd.bits(beyond):
+            simd.store(objects, x, simd.where(beyond, NOTHING, simd.load(objects, x, LANES)))

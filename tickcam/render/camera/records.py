@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-LANES = 16
+LANES = 8
 
 # One row of the frame, as far as one view gives it.
 SPAN = np.dtype(

@@ -8,6 +8,7 @@ import numpy as np
 from tickcam.calib.frames import Motion
 from tickcam.calib.intrinsics import FISHEYES
 from tickcam.calib.specs import CameraSpec
+from tickcam.render import simd
 from tickcam.render.addresses import floats_at, ints_at
 from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.camera import colour, distance, shutter
@@ -82,7 +83,10 @@ def _checked(layer: Layer, rows: int, columns: int) -> list[np.ndarray]:
 @inline
 def _copy(scratch: np.ndarray, image: np.ndarray, row: int) -> None:
     if len(image):
-        for x in range(image.shape[1]):
+        width = image.shape[1]
+        for x in range(0, width - LANES + 1, LANES):
+            simd.store(image, row * width + x, simd.load(scratch, x, LANES))
+        for x in range(width - width % LANES, width):
             image[row, x] = scratch[x]
 
 
