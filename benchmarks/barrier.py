@@ -113,6 +113,7 @@ def _round_trip() -> Row:
 
 def _memory() -> Row:
     model, data = workloads.with_eye(workloads.GO2)
+    model.light_castshadow[:] = False  # A shadow map for each of these tiny frames would only slow the run.
     small = tickcam.Intrinsics(width=32, height=24, fx=24, fy=24, cx=15.5, cy=11.5)
     with tickcam.attach(model, data, _go2_rig(small, 500), truth=True) as sensors:
         processes, count, sizes_mb = [psutil.Process(), *psutil.Process().children()], 0, []

@@ -29,7 +29,7 @@ class View:
     T_world_entities: np.ndarray  # (entities, 4, 4) float64.
     headlight_world: np.ndarray  # (3,) where the headlight shines: the same for all views of one camera.
     color: bool = True  # False: only depth and objects are read.
-    # (rows, columns) bool: pixels that nobody will read, such as a lens leaves. Back ends may ignore it.
+    # Flat indices of pixels that nobody will read, such as a lens leaves. Back ends may ignore it.
     unread: np.ndarray | None = None
     # (geoms, 4, 4) float32: the light that splats shed on each of the world's geoms. Rows 0 to 2 add ambient
     # red, green and blue, as a product with (normal in the camera's frame, 1). Row 3 has factors for the

@@ -39,7 +39,7 @@ class Painter:
         ]
         for view, image in zip(padded, images, strict=True):
             if self.splats and view.unread is not None:  # Behind a wall at depth 0, no splat is worked on.
-                np.copyto(image.opaque.depth, 0, where=view.unread)
+                image.opaque.depth.put(view.unread, 0)
         clips_m = np.broadcast_to(np.minimum(near_m, SPLAT_CLIP_M), len(views)).tolist()
         splat_views = [replace(view, clip_m=clip_m) for view, clip_m in zip(padded, clips_m, strict=True)]
         layers = self._add_splats(splat_views, [image.opaque for image in images], shades)

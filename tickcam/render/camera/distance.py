@@ -29,8 +29,12 @@ def _step(source: Record, nearest: _Nearest, offset: int) -> Vector:
 
 
 @inline
-def _same_object(source: Record, nearest: _Nearest, offset: int) -> Vector:
-    return simd.gather(ints_at(source.objects), nearest.index + offset) == nearest.object
+def _is_joined(source: Record, nearest: _Nearest, offset: int, step: Vector) -> Vector:
+    """Tell where a neighbour may lie on the same surface. Gathers are slow, and most steps are gentle."""
+    joined = abs(step) <= nearest.inverse_depth * GENTLE_STEP_MAX
+    if simd.bits(~joined):
+        joined |= simd.gather(ints_at(source.objects), nearest.index + offset) == nearest.object
+    return joined
 
 
 @inline
@@ -42,7 +46,10 @@ def _slope(source: Record, nearest: _Nearest, stride: int) -> Vector:
     gentle = straight & (abs(mean) <= nearest.inverse_depth * GENTLE_STEP_MAX)
     if not simd.bits(~gentle):
         return mean
-    same_after, same_before = _same_object(source, nearest, stride), _same_object(source, nearest, -stride)
+    same_after, same_before = (
+        _is_joined(source, nearest, stride, after),
+        _is_joined(source, nearest, -stride, before),
+    )
     goes_on = same_after & (abs(_step(source, nearest, 2 * stride) - after * 2.0) <= bend_max)
     goes_back = same_before & (abs(_step(source, nearest, -2 * stride) + before * 2.0) <= bend_max)
     one_sided = simd.where(goes_on, after, simd.where(goes_back, before, 0.0))

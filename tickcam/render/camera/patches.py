@@ -64,7 +64,7 @@ def unread_pixels(
     read = read[:-2] | read[1:-1] | read[2:]
     read = read[:, :-2] | read[:, 1:-1] | read[:, 2:]
     unread = ~read.repeat(_BLOCK, 0).repeat(_BLOCK, 1)[:rows, :columns]
-    return unread if unread.mean() > _UNREAD_SHARE_MIN else None
+    return np.flatnonzero(unread) if unread.mean() > _UNREAD_SHARE_MIN else None
 
 
 def _patch(face: Face, centre: np.ndarray, instant: Instant, number: int) -> Patch | None:
