@@ -22,7 +22,7 @@ CART = """
   <option timestep="0.002" gravity="0 0 0"/>
   <default><geom contype="0" conaffinity="0"/></default>
   <worldbody>
-    <light name="sun" directional="true" dir="1 0.3 -1"/>
+    <light name="sun" directional="true" dir="1 0.3 -1" castshadow="false"/>
     <geom name="floor" type="plane" size="0 0 1" rgba="0.3 0.5 0.3 1"/>
     <geom name="wall" type="box" pos="4.1 0 1" size="0.1 6 3" rgba="0.8 0.2 0.2 1"/>
     <body name="cart" pos="0 0 1">
