@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tickcam.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tickcam import checks
+    from tickcam import bridges, checks
     from tickcam.calib.camera import Camera
     from tickcam.calib.files import Calibration, load_calibration
     from tickcam.calib.imu import Imu
@@ -21,9 +21,11 @@ if TYPE_CHECKING:
     from tickcam.scene.formats import load_splats
     from tickcam.sim.attach import attach
     from tickcam.sim.many import capture_all, reset_all, tick_all
+    from tickcam.sim.obstacles import Obstacle
     from tickcam.sim.package import ScenePackage
     from tickcam.sim.samples import Frame, ImuReading, Scan
     from tickcam.sim.sensors import Sensors
+    from tickcam.sim.session import SimSession
 
 __all__ = [
     "Calibration",
@@ -37,15 +39,18 @@ __all__ = [
     "Lidar",
     "LidarGrid",
     "LidarNoise",
+    "Obstacle",
     "Pool",
     "Rig",
     "Scan",
     "Scene",
     "ScenePackage",
     "Sensors",
+    "SimSession",
     "Splat",
     "TickcamError",
     "attach",
+    "bridges",
     "capture_all",
     "checks",
     "load_calibration",
@@ -70,15 +75,17 @@ _MODULES = {
     "scene.formats": ("load_splats",),
     "sim.attach": ("attach",),
     "sim.many": ("capture_all", "reset_all", "tick_all"),
+    "sim.obstacles": ("Obstacle",),
     "sim.package": ("ScenePackage",),
     "sim.samples": ("Frame", "ImuReading", "Scan"),
     "sim.sensors": ("Sensors",),
+    "sim.session": ("SimSession",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "checks":
-        return import_module("tickcam.checks")
+    if name in ("bridges", "checks"):
+        return import_module(f"tickcam.{name}")
     for module, names in _MODULES.items():
         if name in names:
             globals()[name] = getattr(import_module(f"tickcam.{module}"), name)

@@ -15,7 +15,7 @@ from tests.support.worlds import data_path
 from tickcam import ScenePackage, TickcamError
 from tickcam.cli.main import app
 from tickcam.sim import package_visuals
-from tickcam.sim.package_models import model_in
+from tickcam.sim.package_models import load_in
 
 # Lit by ambient light alone, a surface shows its own colour.
 ROBOT = """
@@ -233,7 +233,7 @@ def test_a_refused_addition_leaves_the_spec_usable():
 
 def test_a_menagerie_robot_keeps_its_stance_at_the_spawn_pose():
     path = data_path("robots/unitree_go2/go2.xml")
-    home, model = mujoco.MjModel.from_xml_path(str(path)).key("home"), model_in(SAMPLE, path)
+    home, model = mujoco.MjModel.from_xml_path(str(path)).key("home"), load_in(SAMPLE, path)[1]
     np.testing.assert_allclose(model.key("home").qpos[:3], (1, -2, home.qpos[2]), atol=1e-12)
     np.testing.assert_array_equal(model.key("home").qpos[7:19], home.qpos[7:])
     np.testing.assert_array_equal(model.key("home").ctrl, home.ctrl)

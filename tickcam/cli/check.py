@@ -25,7 +25,7 @@ checks = typer.Typer(
 )
 
 
-def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
+def conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
     from tickcam.checks.report import NOT_CHECKED
     from tickcam.cli.physics import tidy_mujoco
 
@@ -53,7 +53,7 @@ def timing(
     """Check each stream's rate, jitter, gaps, duplicates, order and skew, and the time that it shows."""
     from tickcam.checks import timing as check
 
-    _conclude(
+    conclude(
         lambda: check(rig, model=model, scene=scene, seconds=seconds, workers=workers, mode=mode.value),
         out,
         as_json,
@@ -74,7 +74,7 @@ def calib(
     """Check each camera's intrinsics and mount on a ChArUco target, and depth and lidar on its colours."""
     from tickcam.checks import calib as check
 
-    _conclude(lambda: check(rig, model=model, believed=believed, workers=workers), out, as_json)
+    conclude(lambda: check(rig, model=model, believed=believed, workers=workers), out, as_json)
 
 
 @checks.command()
@@ -91,4 +91,4 @@ def align(
     """Check the distance between the splat's surface and each collision geom."""
     from tickcam.checks import align as check
 
-    _conclude(lambda: check(scene, model=model, up=up, tolerance_mm=tolerance_mm), out, as_json)
+    conclude(lambda: check(scene, model=model, up=up, tolerance_mm=tolerance_mm), out, as_json)

@@ -42,8 +42,8 @@ def run(
     from tickcam.cli import physics
     from tickcam.cli.host import Job, host
     from tickcam.scene.package.location import is_package
-    from tickcam.sim.models import as_model, start_state
-    from tickcam.sim.package_models import model_in
+    from tickcam.sim.models import start_state
+    from tickcam.sim.package_models import load_in
 
     options.check_seconds(seconds)
     if realtime is None:
@@ -61,7 +61,7 @@ def run(
         raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
     splats = () if scene is None or package else (Splat(scene, up=up),)
     with physics.tidy_mujoco():
-        mj_model = model_in(package, model) if package else as_model(model)
+        mj_model = load_in(package, model)[1]
         data = start_state(mj_model, keyframe)
     options.prepare_folder(out)
     job = Job(

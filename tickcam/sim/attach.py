@@ -14,8 +14,8 @@ from tickcam.calib.rig import sensors_of
 from tickcam.errors import InputError, suggest
 from tickcam.pool.pool import Pool, check_count, in_process, open_channel, wait_for_start
 from tickcam.scene.description import SceneLike
+from tickcam.sim.audience import Sink
 from tickcam.sim.binding import RigLike, Sources, check_names
-from tickcam.sim.deliveries import Sink
 from tickcam.sim.sensors import Sensors
 
 MODES = ("lockstep", "live")

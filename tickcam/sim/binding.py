@@ -1,5 +1,6 @@
 """A model, a rig and a scene, read together at one moment. A refresh replaces it whole or not at all."""
 
+import functools
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tickcam.sim.appearance import read_appearance
 from tickcam.sim.history import History
 from tickcam.sim.inertial import Dynamics, ImuSpec
 from tickcam.sim.mounts import mount
+from tickcam.sim.robot import Robot
 from tickcam.sim.shapes import Library
 from tickcam.sync.cadence import Clock
 from tickcam.sync.messages import make_manifest
@@ -86,6 +88,10 @@ class Binding:
         history_ticks = max(each.history_ticks for each in self.mounts.values())
         self.history = History(model, sources.data, self.appearance.entities, history_ticks)
         self.dynamics = Dynamics(model, sources.data)
+
+    @functools.cached_property
+    def robot(self) -> Robot:
+        return Robot(self.sources.model, (each.body for each in self.mounts.values()))
 
 
 def _asks(truth: bool | Collection[str], name: str) -> bool:

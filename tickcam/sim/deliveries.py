@@ -5,18 +5,17 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tickcam.calib.specs import SensorSpec
 from tickcam.pool.channel import Ticket
 from tickcam.pool.dispatcher import Dispatcher
+from tickcam.sim.audience import Audience
 from tickcam.sim.samples import Envelope, Sample
 from tickcam.sim.stats import Tally
 
 log = logging.getLogger("tickcam")
-
-Sink = Callable[[str, Sample], object]
 
 # In live mode a sensor has at most this many samples that are due and still wait for a worker.
 LIVE_BACKLOG_MAX = 2
@@ -45,11 +44,11 @@ class Flight:
 
 
 class Deliveries:
-    def __init__(self, dispatcher: Dispatcher, sinks: Sequence[Sink]) -> None:
+    def __init__(self, dispatcher: Dispatcher, audience: Audience) -> None:
         self.latest: dict[str, Sample] = {}
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.due_tick: float = math.inf  # Of the earliest flight.
-        self._dispatcher, self._sinks = dispatcher, sinks
+        self._dispatcher, self._audience = dispatcher, audience
         self._flights: list[Flight] = []  # In the order of capture.
 
     def add(self, flight: Flight) -> None:
@@ -116,9 +115,9 @@ class Deliveries:
             raise failed[0].error
         self._remove(flights)
         samples = [(flight.name, self._open(flight)) for flight in flights]
-        for name, sample in samples:
-            for sink in self._sinks:
-                sink(name, sample)
+        for flight, (name, sample) in zip(flights, samples, strict=True):
+            ready = flight.ticket.future.result().ready if flight.ticket else None
+            self._audience.delivered(name, sample, ready)
         return dict(samples)
 
     def _open(self, flight: Flight) -> Sample:

@@ -1,6 +1,6 @@
 """Turns the present state into samples on their way, under one episode's number and seed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,11 @@ from tickcam.sync.messages import Capture, WorldStateFrame
 
 
 class Episode:
-    def __init__(self, number: int, seed: int, channel: Channel) -> None:
-        self.number, self.has_samples = number, False
-        self._seed, self._channel = seed, channel
+    def __init__(
+        self, number: int, seed: int, channel: Channel, tell: Callable[[WorldStateFrame], None] | None = None
+    ) -> None:
+        self.number, self.seed, self.has_samples = number, seed, False
+        self._channel, self._tell = channel, tell
         self._drifts: dict[str, Drift] = {}
 
     def launch(
@@ -52,11 +54,13 @@ class Episode:
             flights.append(
                 Flight(name, due_tick, (self._channel.submit(frame, binding.served), envelope, spec))
             )
+            if self._tell:
+                self._tell(frame)
         return flights
 
     def _seed_of(self, stream: str) -> int:
         """Return 63 bits, which every language's integers hold."""
-        return xxhash.xxh3_64_intdigest(stream.encode(), self._seed) >> 1
+        return xxhash.xxh3_64_intdigest(stream.encode(), self.seed) >> 1
 
     def _drift(self, spec: ImuSpec, sequence: int) -> np.ndarray | float:
         if spec.noise is None:

@@ -9,6 +9,7 @@ _COUNTS = {
     "camera": "ncam",
     "flex": "nflex",
     "geom": "ngeom",
+    "joint": "njnt",
     "light": "nlight",
     "site": "nsite",
     "skin": "nskin",

@@ -14,8 +14,9 @@ import numpy as np
 from tickcam.errors import InputError, SimulationError, TickcamWarning, WorkerError
 from tickcam.pool.channel import Channel
 from tickcam.scene.description import SceneLike
+from tickcam.sim.audience import Audience, Sink
 from tickcam.sim.binding import Binding, RigLike, Sources, check_names
-from tickcam.sim.deliveries import Deliveries, Flight, Sink
+from tickcam.sim.deliveries import Deliveries, Flight
 from tickcam.sim.episode import Episode
 from tickcam.sim.schedule import Schedule
 from tickcam.sim.shapes import Library
@@ -44,7 +45,8 @@ class Sensors:
         self._release: Callable[[], object] = channel.close
         self._process_id, self._closed = os.getpid(), False
         self._library, self._undrawn = Library(), set[str]()
-        self._deliveries = Deliveries(channel.dispatcher, sinks)
+        self._audience = Audience(sinks)
+        self._deliveries = Deliveries(channel.dispatcher, self._audience)
         self._schedule = Schedule(self._deliveries.tallies)
         self._random = np.random.default_rng()
         self._episode = Episode(0, 0, channel)
@@ -99,7 +101,7 @@ class Sensors:
         if binding.clock.timestep_s != self._timestep_s:
             raise InputError("The timestep cannot change within an episode; call reset() instead.")
         binding.history.inherit(self._history)
-        self._bind(binding)
+        self._bind(binding, starts=False)
 
     def stats(self) -> dict[str, SensorStats]:
         """Return what became of each sensor's samples since `attach`."""
@@ -118,14 +120,14 @@ class Sensors:
 
     def _start_reset(self, seed: int | None, *replacements: Any) -> Finish:
         self._check_open()
-        if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
-            raise InputError(f"seed must be a whole number of 0 or more, not {seed!r}.")
+        check_seed(seed)
         binding = self._read(self._binding.sources.updated(*replacements))
         if seed is not None:
             self._random = np.random.default_rng(seed)
         self._begin_episode(binding)
         self._tick = 0
         self._schedule.take_due(0)
+        self._audience.at(0)
         return self._launch_now(list(binding.mounts))
 
     def _start_tick(self, context: Any) -> Finish:
@@ -135,6 +137,7 @@ class Sensors:
             return dict
         self._history.record(tick)
         self._tick, due = tick, self._schedule.take_due(tick)
+        self._audience.at(tick)
         for flight in self._launch(due, tick, context):
             self._deliveries.add(flight)
         self._plan()
@@ -194,6 +197,10 @@ class Sensors:
             if flight.error:
                 raise flight.error
 
+    def _now(self) -> tuple[int, int]:
+        """Return the episode, and the tick of the last `tick()` call."""
+        return self._episode.number, max(self._tick, 0)
+
     def _present_tick(self) -> int:
         """Return the tick of the present state. If time has gone backwards, that starts an episode."""
         self._check_open()
@@ -221,22 +228,26 @@ class Sensors:
         self._deliveries.cancel_all()
         self._schedule.restart()
         number = self._episode.number + self._episode.has_samples
-        self._episode = Episode(number, int(self._random.integers(2**63)), self._channel)
+        self._episode = Episode(
+            number, int(self._random.integers(2**63)), self._channel, self._audience.requested
+        )
         self._start_s, self._timestep_s = binding.sources.data.time, binding.clock.timestep_s
         self._tick = self._captured_tick = -1
         binding.history.record(0)
-        self._bind(binding)
+        self._bind(binding, starts=True)
 
-    def _bind(self, binding: Binding) -> None:
+    def _bind(self, binding: Binding, *, starts: bool) -> None:
         self._binding, self._data, self._history = binding, binding.sources.data, binding.history
         self._schedule.set_periods(
             {name: each.period for name, each in binding.mounts.items()}, self._tick + 1
         )
+        episode, tick = self._episode, max(self._tick, 0)
+        self._audience.set(binding, self._channel.run_id, episode.number, episode.seed, tick, starts=starts)
         self._plan()
 
     def _plan(self) -> None:
         """Note the first tick on which there is anything to do."""
-        self._quiet_until = min(self._schedule.due_tick, self._deliveries.due_tick)
+        self._quiet_until = min(self._schedule.due_tick, self._deliveries.due_tick, self._audience.due_tick)
         if self._captured_tick > self._tick or self._tick < 0:
             self._quiet_until = -inf
 
@@ -245,6 +256,11 @@ class Sensors:
             raise InputError("These sensors are closed; attach again.")
         if os.getpid() != self._process_id:
             raise WorkerError("Sensors do not survive a fork. Call attach in the process that uses them.")
+
+
+def check_seed(seed: int | None) -> None:
+    if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
+        raise InputError(f"seed must be a whole number of 0 or more, not {seed!r}.")
 
 
 def _time_of(data: mujoco.MjData) -> float:

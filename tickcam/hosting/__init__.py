@@ -1,0 +1,1 @@
+"""A simulation that other processes steer: scenario control, and the control channel."""

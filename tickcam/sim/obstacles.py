@@ -1,0 +1,61 @@
+"""Fixed shapes that a scenario adds to a model."""
+
+from collections.abc import Iterable
+
+import mujoco
+from msgspec import Struct
+
+from tickcam.calib import fields
+from tickcam.calib.frames import Quat, Vec3
+from tickcam.errors import InputError
+
+# Each is compiled into the model, which takes longer with every one.
+OBSTACLES_MAX = 1000
+
+_SIZES = {"box": "three half-lengths", "cylinder": "a radius and a half-height", "sphere": "a radius"}
+_SIZE_COUNTS = {"box": 3, "cylinder": 2, "sphere": 1}
+
+
+class Obstacle(Struct, frozen=True, kw_only=True):
+    """A body of one geom, fixed in the world. Sensors see it, and the robot collides with it."""
+
+    name: str
+    pos: Vec3
+    size: tuple[float, ...]  # As in MJCF.
+    shape: str = "box"
+    quat_wxyz: Quat = (1.0, 0.0, 0.0, 0.0)
+    rgba: tuple[float, float, float, float] = (0.9, 0.45, 0.1, 1.0)
+
+    def __post_init__(self) -> None:
+        fields.check_name(self, "name")
+        if not self.name:
+            raise fields.refusal(self, "name", "a name")
+        fields.check_choice(self, "shape", _SIZES)
+        fields.check_vector(self, "pos", 3)
+        fields.check_vector(self, "size", None)
+        fields.check_quat(self, "quat_wxyz")
+        fields.check_vector(self, "rgba", 4)
+        if len(self.size) != _SIZE_COUNTS[self.shape] or min(self.size) <= 0:
+            raise fields.refusal(self, "size", f"{_SIZES[self.shape]} above 0, for a {self.shape}")
+
+
+def with_obstacles(spec: mujoco.MjSpec, obstacles: Iterable[Obstacle]) -> mujoco.MjModel:
+    """Compile a copy of the spec with these bodies last, so that ids and the state keep their meaning."""
+    spec = spec.copy()
+    for each in obstacles:
+        if spec.body(each.name) is not None:
+            raise InputError(f"The model has a body {each.name!r} already; give the obstacle another name.")
+        body = spec.worldbody.add_body(name=each.name, pos=each.pos, quat=each.quat_wxyz)
+        # The model's defaults must neither hide it nor let the robot pass through it.
+        body.add_geom(
+            type=getattr(mujoco.mjtGeom, f"mjGEOM_{each.shape.upper()}"),
+            size=(*each.size, 0, 0)[:3],
+            rgba=each.rgba,
+            group=0,
+            contype=0x7FFFFFFF,
+            conaffinity=0x7FFFFFFF,
+        )
+    try:
+        return spec.compile()
+    except (ValueError, mujoco.FatalError) as error:
+        raise InputError(f"MuJoCo cannot compile the model: {error}") from None

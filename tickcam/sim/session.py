@@ -1,0 +1,200 @@
+"""A model, its state and its sensors, owned together."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tickcam.errors import InputError
+from tickcam.pool.pool import Pool
+from tickcam.scene.description import SceneLike, as_scene
+from tickcam.sim.attach import attach
+from tickcam.sim.audience import Sink
+from tickcam.sim.binding import RigLike
+from tickcam.sim.models import start_state, vector_of
+from tickcam.sim.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
+from tickcam.sim.package_models import load_in
+from tickcam.sim.sensors import Samples, Sensors, check_seed
+from tickcam.sim.world_truth import WorldTruth, truth_of
+
+_STATE = mujoco.mjtState.mjSTATE_INTEGRATION.value
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """All that `restore` needs. It is for a session of the same model."""
+
+    _state: np.ndarray
+    _obstacles: tuple[Obstacle, ...]
+
+
+class SimSession:
+    """Made by `SimSession.load`. It has no thread and no clock: it moves only in `step`."""
+
+    def __init__(self, sensors: Sensors, spec: mujoco.MjSpec | None, keyframe: str | None) -> None:
+        self._sensors, self._spec, self._keyframe = sensors, spec, keyframe
+        self._bare, self._obstacles = self.model, tuple[Obstacle, ...]()
+
+    @classmethod
+    def load(
+        cls,
+        model: mujoco.MjSpec | mujoco.MjModel | str | os.PathLike[str],
+        rig: RigLike,
+        *,
+        scene: SceneLike = None,
+        keyframe: str | None = None,
+        workers: int | Pool = 1,
+        mode: str = "lockstep",
+        truth: bool | Iterable[str] = False,
+        mesh: str = "auto",
+        splat: str = "auto",
+        sinks: Iterable[Sink] = (),
+        timeout_s: float = 30,
+    ) -> Self:
+        """Load a model at a keyframe, by default its first, and attach a rig. The rest is as for `attach`.
+
+        A model given by its path gains the collision geometry of a scene package.
+        """
+        scene = as_scene(scene)
+        spec, compiled = load_in(scene.package, model)
+        data = start_state(compiled, keyframe)
+        mujoco.mj_forward(compiled, data)
+        options: dict[str, Any] = {"mesh": mesh, "splat": splat, "sinks": sinks, "timeout_s": timeout_s}
+        sensors = attach(compiled, data, rig, scene=scene, workers=workers, mode=mode, truth=truth, **options)
+        return cls(sensors, spec, keyframe)
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        """A new object whenever the obstacles change, so do not keep it across that."""
+        return self._sensors._binding.sources.model
+
+    @property
+    def data(self) -> mujoco.MjData:
+        """A new object whenever the obstacles change, so do not keep it across that."""
+        return self._sensors._binding.sources.data
+
+    @property
+    def sensors(self) -> Sensors:
+        return self._sensors
+
+    def reset(self, seed: int | None = None, *, qpos: ArrayLike | None = None) -> Samples:
+        """Start an episode from the keyframe, or with this `qpos`, and no obstacles. Return its samples 0."""
+        start = start_state(self._bare, self._keyframe)
+        if qpos is not None:
+            start.qpos = vector_of(qpos, self._bare.nq, "qpos")
+        return self.restore(Snapshot(_state_of(self._bare, start), ()), seed)
+
+    def step(self, ctrl: ArrayLike | None = None, steps: int = 1) -> Samples:
+        """Set the controls, if given, and step. Return each sensor's newest sample from these steps."""
+        self._sensors._check_open()
+        if not (isinstance(steps, Integral) and steps >= 0):
+            raise InputError(f"steps must be a whole number of 0 or more, not {steps!r}.")
+        model, data, samples = self.model, self.data, {}
+        if ctrl is not None:
+            data.ctrl = vector_of(ctrl, len(data.ctrl), "ctrl")
+        for _ in range(steps):
+            mujoco.mj_step(model, data)
+            samples.update(self._sensors.tick())
+        return samples
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(_state_of(self.model, self.data), self._obstacles)
+
+    def restore(self, snapshot: Snapshot, seed: int | None = None) -> Samples:
+        """Start an episode from a snapshot, and return its samples 0."""
+        self._sensors._check_open()
+        check_seed(seed)
+        if not isinstance(snapshot, Snapshot):
+            raise InputError(f"restore() takes what snapshot() returned, not {type(snapshot).__name__}.")
+        model, data = self.model, self.data
+        if snapshot._obstacles != self._obstacles:
+            model = self._model_with(snapshot._obstacles)
+            data = mujoco.MjData(model)
+        if len(snapshot._state) != mujoco.mj_stateSize(model, _STATE):
+            raise InputError("The snapshot is of another model.")
+        mujoco.mj_resetData(model, data)
+        _set_state(model, data, snapshot._state)
+        finish = self._sensors._start_reset(seed, model, data)
+        self._obstacles = snapshot._obstacles
+        return finish()
+
+    def respawn(
+        self, pos: ArrayLike, quat_wxyz: ArrayLike = (1, 0, 0, 0), seed: int | None = None
+    ) -> Samples:
+        """Start an episode with the robot at rest at a new place, as it first stood. All else stays."""
+        model, robot = self.model, self._sensors._binding.robot
+        pos, quat = vector_of(pos, 3, "pos"), vector_of(quat_wxyz, 4, "quat_wxyz")
+        if not quat.any():
+            raise InputError("quat_wxyz must not be all zeros.")
+        joint = model.body_jntadr[robot.base]
+        if joint < 0 or model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_FREE.value:
+            raise InputError(
+                f"Only a robot on a free joint can respawn, and body {model.body(robot.base).name!r} has "
+                "none. Call reset() instead."
+            )
+        placed = start_state(model, self._keyframe)
+        qpos, qvel = self.data.qpos.copy(), self.data.qvel.copy()
+        qpos[robot.qpos_indices], qvel[robot.dof_indices] = placed.qpos[robot.qpos_indices], 0
+        qpos[model.jnt_qposadr[joint] :][:7] = (*pos, *quat / np.linalg.norm(quat))
+        for field in ("mocap_pos", "mocap_quat", "eq_active", "userdata"):
+            setattr(placed, field, getattr(self.data, field))
+        placed.qpos, placed.qvel = qpos, qvel
+        return self.restore(Snapshot(_state_of(model, placed), self._obstacles), seed)
+
+    def add_obstacle(self, obstacle: Obstacle) -> None:
+        """Add it mid-episode. Every sample captured from now on shows it, until `reset`."""
+        self._sensors._check_open()
+        if not isinstance(obstacle, Obstacle):
+            raise InputError(f"add_obstacle() takes a tickcam.Obstacle, not {type(obstacle).__name__}.")
+        obstacles = (*self._obstacles, obstacle)
+        if len(obstacles) > OBSTACLES_MAX:
+            raise InputError(f"A session holds at most {OBSTACLES_MAX:,} obstacles; put more in the model.")
+        model = self._model_with(obstacles)
+        data = mujoco.MjData(model)
+        # Only the applied forces have a row for each body.
+        shared = _STATE & ~mujoco.mjtState.mjSTATE_XFRC_APPLIED.value
+        data.xfrc_applied[:-1] = self.data.xfrc_applied
+        _set_state(model, data, _state_of(self.model, self.data, shared), shared)
+        self._sensors.refresh(model, data)
+        self._obstacles = obstacles
+
+    def truth(self) -> WorldTruth:
+        """Return what an evaluator may know of the present state, and a policy may not."""
+        episode, tick = self._sensors._now()
+        return truth_of(self.model, self.data, episode, tick, self._sensors._binding.clock.time_ns(tick))
+
+    def close(self) -> None:
+        self._sensors.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _model_with(self, obstacles: tuple[Obstacle, ...]) -> mujoco.MjModel:
+        if not obstacles:
+            return self._bare
+        if self._spec is None:
+            raise InputError("A compiled model takes no obstacles. Load it from MJCF, URDF or an MjSpec.")
+        model = with_obstacles(self._spec, obstacles)
+        model.opt = self._bare.opt
+        return model
+
+
+def _state_of(model: mujoco.MjModel, data: mujoco.MjData, parts: int = _STATE) -> np.ndarray:
+    state = np.empty(mujoco.mj_stateSize(model, parts))
+    mujoco.mj_getState(model, data, state, parts)
+    return state
+
+
+def _set_state(model: mujoco.MjModel, data: mujoco.MjData, state: np.ndarray, parts: int = _STATE) -> None:
+    """Also bring poses and MJCF sensors up to date, without changing what the next step does."""
+    mujoco.mj_setState(model, data, state, parts)
+    mujoco.mj_forward(model, data)
+    mujoco.mj_setState(model, data, state, parts)
