@@ -144,14 +144,11 @@ class Sensors:
 
         def finish() -> Samples:
             try:
-                if self._live:
-                    return self._deliveries.hand_over(self._deliveries.arrived(tick, shed=bool(due)))
-                self._deliveries.wait(flights := self._deliveries.due(tick))
-                return self._deliveries.hand_over(flights)
+                return self._deliveries.hand_over(self._deliveries.arrived(tick, shed=bool(due)))
             finally:
                 self._plan()
 
-        return finish
+        return finish if self._live else self._settle
 
     def _start_capture(self, names: str | Iterable[str] | None) -> Finish:
         known = self._binding.mounts
@@ -196,6 +193,14 @@ class Sensors:
         for flight in flights:
             if flight.error:
                 raise flight.error
+
+    def _settle(self) -> Samples:
+        """Wait for what is due, as lockstep does on every tick."""
+        try:
+            self._deliveries.wait(flights := self._deliveries.due(self._tick))
+            return self._deliveries.hand_over(flights)
+        finally:
+            self._plan()
 
     def _now(self) -> tuple[int, int]:
         """Return the episode, and the tick of the last `tick()` call."""

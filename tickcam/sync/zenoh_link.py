@@ -22,6 +22,7 @@ from tickcam.sync.messages import SAMPLE_BYTES_MAX
 log = logging.getLogger("tickcam")
 
 ZenohConfig = str | os.PathLike[str] | Mapping[str, Any] | None
+Reply = Callable[[bytes | str], None]  # Takes the answer, or the text of an error.
 
 LOOPBACK = "tcp/127.0.0.1:0"
 QUERY_TIMEOUT_S = 20.0
@@ -198,10 +199,24 @@ class ZenohLink:
 
         return _undo(self._session.declare_queryable(pattern, self._queries.handler(answer)))
 
-    def ask(self, key: str) -> bytes:
+    def take_queries(self, pattern: str, callback: Callable[[str, bytes, Reply], None]) -> Undo:
+        """Like `serve`, for queries that carry a payload and are answered later, from any thread."""
+
+        def take(query: zenoh.Query) -> None:
+            def reply(answer: bytes | str) -> None:
+                with contextlib.suppress(zenoh.ZError), query:
+                    query.reply_err(answer) if isinstance(answer, str) else query.reply(key, answer)
+
+            key = str(query.key_expr)
+            callback(key, query.payload.to_bytes() if query.payload else b"", reply)
+
+        return _undo(self._session.declare_queryable(pattern, self._queries.handler(take)))
+
+    def ask(self, key: str, payload: bytes | None = None, timeout_s: float | None = None) -> bytes:
         replies = self._session.get(
             key,
-            timeout=QUERY_TIMEOUT_S,
+            payload=payload,
+            timeout=timeout_s or QUERY_TIMEOUT_S,
             consolidation=zenoh.ConsolidationMode.NONE,
             congestion_control=_BLOCK,
             express=True,
