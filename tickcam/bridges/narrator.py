@@ -1,0 +1,222 @@
+"""Turns a simulation's events into stamped messages, in no stack's encoding. It does no I/O."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.bridges import messages
+from tickcam.bridges.messages import Content, Edge
+from tickcam.bridges.names import check_known, mapping_of
+from tickcam.bridges.timeline import SECOND_NS, STAMP_MIN_NS, Timeline
+from tickcam.bridges.tree import FrameIds, Tree, sensor_edges
+from tickcam.calib.camera import OUTPUTS
+from tickcam.calib.fields import is_number
+from tickcam.calib.specs import CameraSpec, LidarSpec
+from tickcam.errors import InputError
+from tickcam.sim.events import Delivered, Event, Moment, Setting
+from tickcam.sim.samples import Frame, ImuReading, Sample, Scan
+
+log = logging.getLogger("tickcam")
+
+RATE_HZ = 100.0
+RATE_HZ_MIN, RATE_HZ_MAX = 1e-3, 1e6
+# Before a slow lidar's first sweep, the transforms of the standing world are thinned to this many.
+LEAD_IN_MAX = 1000
+_EDGE_BYTES, _SMALL_BYTES = 128, 768
+
+
+class Stream(NamedTuple):
+    kind: str  # clock, tf, tf_static, odom or joint_states; of a sensor, image, camera_info, points or imu.
+    sensor: str = ""
+    output: str = ""  # Of a camera: rgb, depth or range.
+
+
+CLOCK, TF, TF_STATIC, ODOM, JOINTS = map(Stream, ("clock", "tf", "tf_static", "odom", "joint_states"))
+
+
+class Item(NamedTuple):
+    stream: Stream
+    stamp_ns: int
+    size: int  # In bytes, roughly.
+    content: Callable[[], Content]  # It holds its own copies, so any thread may call it at any time.
+
+
+class Narrator:
+    """`root` is the default id of the frame that odometry is in, and `regular` the streams with rates."""
+
+    def __init__(
+        self,
+        *,
+        root: str,
+        regular: tuple[Stream, ...],
+        frames: Mapping[str, str] | None,
+        rates_hz: Mapping[str, float] | None,
+        odom_tf: bool,
+        link_tf: bool,
+    ) -> None:
+        for option, value in (("odom_tf", odom_tf), ("link_tf", link_tf)):
+            if not isinstance(value, bool):
+                raise InputError(f"{option} must be true or false, not {value!r}.")
+        self.rates_hz = _rates(rates_hz, [each.kind for each in regular])
+        self.timeline, self.ids = Timeline(), FrameIds(frames, root)
+        self.streams: list[Stream] = []  # All that the last setting can give.
+        self.late: Counter[Stream] = (
+            Counter()
+        )  # Left out, since their stream's time would have run backwards.
+        self._regular, self._odom_tf, self._link_tf = regular, odom_tf, link_tf
+        self._tree: Tree | None = None
+        self._episode, self._entities = -1, 0
+        self._stamps: dict[Stream, int] = {}
+        self._static: list[Edge] = []
+        self._lead_in: tuple[int, np.ndarray] | None = (
+            None  # How long the world stood before tick 0, and how.
+        )
+        self._bare: dict[str, list[Edge]] = {}  # The sensors that are known from samples alone.
+        self._started: set[str] = set()  # Those of them whose sample 0 has come in this episode.
+
+    def hear(self, event: Event) -> list[Item]:
+        if isinstance(event, Setting):
+            return self._in_order(self._setting(event))
+        if isinstance(event, Moment):
+            return self._in_order(self._moment(event))
+        if isinstance(event, Delivered):
+            return self._in_order(self._sample(event.name, event.sample))
+        return []
+
+    def sample(self, name: str, sample: Sample) -> list[Item]:
+        """Do with no setting. The sensor's body is then unknown, so it hangs from a frame of its own."""
+        if not (isinstance(name, str) and isinstance(sample, Frame | Scan | ImuReading)):
+            raise InputError(f"A sink takes a sensor's name and its sample, not {name!r} and {sample!r:.80}.")
+        stamp = sample.stamp
+        if stamp.episode != self._episode or (stamp.sequence == 0 and name in self._started):
+            self.timeline.begin_episode(SECOND_NS)
+            self._episode, self._started = stamp.episode, set()
+        if stamp.sequence == 0:
+            self._started.add(name)
+        self.timeline.reach(stamp.time_ns)
+        body = self.ids.sensor(name, "body")
+        self._bare[name] = sensor_edges(self.ids, name, body, sample.T_body_sensor, isinstance(sample, Frame))
+        static = self._set_static([edge for edges in self._bare.values() for edge in edges])
+        return self._in_order(static + self._sample(name, sample))
+
+    def _setting(self, setting: Setting) -> list[Item]:
+        binding = setting.binding
+        tree = Tree(binding, self.ids, odom_tf=self._odom_tf, link_tf=self._link_tf)
+        self.ids.check(unused_too=self._tree is None)
+        self._tree, self._episode = tree, setting.episode
+        self._entities = len(binding.appearance.entities.records)
+        if setting.starts_episode:
+            lead_ns = binding.clock.time_ns(max(each.history_ticks for each in binding.mounts.values()))
+            self.timeline.begin_episode(lead_ns + math.ceil(SECOND_NS / self.rates_hz["tf"]))
+            start = binding.history.before(1, 1)
+            self._lead_in = (lead_ns, start[-1][1]) if start and lead_ns else None
+        elif self._lead_in and len(self._lead_in[1]) != self._entities:
+            self._lead_in = None
+        self.timeline.reach(binding.clock.time_ns(setting.tick))
+        has = {CLOCK: True, TF: tree.links, ODOM: tree.base, JOINTS: tree.joint_names}
+        self.streams = [TF_STATIC, *(each for each in self._regular if has[each])]
+        for name, mount in binding.mounts.items():
+            if isinstance(spec := mount.spec, CameraSpec):
+                kinds = ("image", "camera_info")
+                self.streams += [Stream(kind, name, output) for output in spec.outputs for kind in kinds]
+            else:
+                self.streams.append(Stream("points" if isinstance(spec, LidarSpec) else "imu", name))
+        return self._set_static(tree.static)
+
+    def _set_static(self, edges: list[Edge]) -> list[Item]:
+        if edges == self._static:
+            return []
+        self._static = edges
+        content = partial(messages.Transforms, edges)
+        return [Item(TF_STATIC, self.timeline.now_ns, _EDGE_BYTES * len(edges), content)]
+
+    def _moment(self, moment: Moment) -> list[Item]:
+        tree = self._tree
+        if tree is None or (moment.episode, len(moment.poses)) != (self._episode, self._entities):
+            raise InputError("A bridge serves one simulation at a time, from a reset on; make one for each.")
+        stamp_ns, items = self.timeline.reach(moment.time_ns), []
+        if "clock" in moment.due:
+            items += self._clock(stamp_ns)
+        if "tf" in moment.due and tree.links:
+            size = _EDGE_BYTES * len(tree.links) + moment.poses.nbytes
+            for time_ns, poses in [*self._standing(moment.time_ns), (moment.time_ns, moment.poses)]:
+                items.append(
+                    Item(TF, self.timeline.offset_ns + time_ns, size, partial(tree.transforms, poses))
+                )
+        if "odom" in moment.due and tree.base:
+            items.append(Item(ODOM, stamp_ns, _SMALL_BYTES, partial(tree.odometry, moment)))
+        if "joint_states" in moment.due and tree.joint_names:
+            items.append(Item(JOINTS, stamp_ns, 64 * len(tree.joint_names), partial(tree.joints, moment)))
+        return items
+
+    def _standing(self, before_ns: int) -> list[tuple[int, np.ndarray]]:
+        """Return, once an episode, the poses back to where its first sweep or readout starts."""
+        if self._lead_in is None:
+            return []
+        (lead_ns, poses), self._lead_in = self._lead_in, None
+        period_ns = SECOND_NS / self.rates_hz["tf"]
+        count = math.ceil(lead_ns / period_ns)
+        times_ns = [-round(n * period_ns) for n in range(count, -1, -math.ceil(count / LEAD_IN_MAX))]
+        return [(time_ns, poses) for time_ns in times_ns if time_ns < before_ns]
+
+    def _sample(self, name: str, sample: Sample) -> list[Item]:
+        stamp_ns, items = self.timeline.reach(sample.stamp.time_ns), list[Item]()
+
+        def add(stream: Stream, size: int, content: Content, at_ns: int = stamp_ns) -> None:
+            items.append(Item(stream, at_ns, size, lambda: content))
+
+        if isinstance(sample, Frame):
+            frame = self.ids.optical(name)
+            for output in OUTPUTS:
+                if (pixels := getattr(sample, output)) is not None:
+                    info = messages.CameraInfo(frame, sample.intrinsics)
+                    add(Stream("camera_info", name, output), _SMALL_BYTES, info)
+                    add(Stream("image", name, output), pixels.nbytes, messages.Image(frame, pixels.copy()))
+        elif isinstance(sample, Scan):
+            arrays = (each.copy() for each in (sample.points, sample.intensity, sample.ring, sample.time_s))
+            cloud, size = (
+                messages.Cloud(self.ids.sensor(name), *arrays),
+                messages.POINT.itemsize * len(sample.ring),
+            )
+            add(Stream("points", name), size, cloud, self.timeline.offset_ns + sample.start_time_ns)
+        else:
+            vectors = sample.angular_velocity.copy(), sample.linear_acceleration.copy()
+            add(Stream("imu", name), _SMALL_BYTES, messages.Inertial(self.ids.sensor(name), *vectors))
+        return items
+
+    def _clock(self, stamp_ns: int) -> list[Item]:
+        if CLOCK not in self._regular or stamp_ns <= self._stamps.get(CLOCK, 0):
+            return []
+        self._stamps[CLOCK] = stamp_ns
+        return [Item(CLOCK, stamp_ns, 0, messages.Clock)]
+
+    def _in_order(self, items: list[Item]) -> list[Item]:
+        """Put a clock first if they are ahead of it, and leave out any that is behind its own stream."""
+        kept = self._clock(self.timeline.now_ns) if items else []
+        for item in items:
+            if item.stamp_ns >= self._stamps.get(item.stream, STAMP_MIN_NS):
+                self._stamps[item.stream] = item.stamp_ns
+                kept.append(item)
+                continue
+            if not self.late:
+                log.warning(
+                    "A sample of %r is left out: one with a later stamp came first.", item.stream.sensor
+                )
+            self.late[item.stream] += 1
+        return kept
+
+
+def _rates(given: Mapping[str, float] | None, names: list[str]) -> dict[str, float]:
+    rates = mapping_of(given, "rates_hz")
+    check_known(rates, names, "rates_hz")
+    for name, rate in rates.items():
+        if not (is_number(rate) and RATE_HZ_MIN <= rate <= RATE_HZ_MAX):
+            raise InputError(
+                f"rates_hz: {name!r} must be from {RATE_HZ_MIN:g} to {RATE_HZ_MAX:,.0f}, not {rate!r}."
+            )
+    return {name: float(rates.get(name, RATE_HZ)) for name in names}

@@ -1,0 +1,104 @@
+"""Messages as ROS 2 serialises them. These types are the same from Humble on."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tickcam.bridges import messages
+from tickcam.bridges.extras import needs
+from tickcam.bridges.timeline import SECOND_NS
+
+with needs("ros", "Writing ROS 2 messages"):
+    from rosbags.typesys import Stores, get_typestore
+    from rosbags.typesys.store import Typestore
+
+# By the kind of stream.
+TYPES = {
+    "clock": "rosgraph_msgs/msg/Clock",
+    "tf": "tf2_msgs/msg/TFMessage",
+    "tf_static": "tf2_msgs/msg/TFMessage",
+    "odom": "nav_msgs/msg/Odometry",
+    "joint_states": "sensor_msgs/msg/JointState",
+    "image": "sensor_msgs/msg/Image",
+    "camera_info": "sensor_msgs/msg/CameraInfo",
+    "points": "sensor_msgs/msg/PointCloud2",
+    "imu": "sensor_msgs/msg/Imu",
+}
+_NO_ESTIMATE = np.array([-1.0, *[0.0] * 8])  # The covariance that marks a field as absent.
+
+
+@functools.cache
+def typestore() -> Typestore:
+    return get_typestore(Stores.ROS2_JAZZY)
+
+
+def definition(type_name: str) -> str:
+    """Return the text of a type and of those that it holds, as MCAP's `ros2msg` schemas have it."""
+    return typestore().generate_msgdef(type_name, ros_version=2)[0]
+
+
+@functools.cache
+def type_hash(type_name: str) -> str:
+    """Return `RIHS01_` and 64 hexadecimal digits."""
+    return typestore().hash_rihs01(type_name)
+
+
+def encode(content: messages.Content, stamp_ns: int) -> bytes:
+    message = _message(content, _class("builtin_interfaces", "Time")(*divmod(stamp_ns, SECOND_NS)))
+    return bytes(typestore().serialize_cdr(message, message.__msgtype__, little_endian=True))
+
+
+@functools.cache
+def _class(package: str, name: str) -> Any:
+    return typestore().types[f"{package}/msg/{name}"]
+
+
+def _sensor(name: str, *fields: Any) -> Any:
+    return _class("sensor_msgs", name)(*fields)
+
+
+def _geometry(name: str, *fields: Any) -> Any:
+    return _class("geometry_msgs", name)(*fields)
+
+
+def _placed(name: str, position: str, pose: tuple[float, ...]) -> Any:
+    return _geometry(name, _geometry(position, *pose[:3]), _geometry("Quaternion", *pose[4:], pose[3]))
+
+
+def _message(content: messages.Content, stamp: Any) -> Any:
+    header = functools.partial(_class("std_msgs", "Header"), stamp)
+    match content:
+        case messages.Clock():
+            return _class("rosgraph_msgs", "Clock")(stamp)
+        case messages.Image(frame, pixels):
+            layout = *pixels.shape[:2], content.encoding, 0, pixels[0].nbytes
+            return _sensor("Image", header(frame), *layout, pixels.reshape(-1).view(np.uint8))
+        case messages.CameraInfo(frame, lens):
+            whole = _sensor("RegionOfInterest", 0, 0, 0, 0, False)
+            optics = *content.distortion(), *content.matrices()
+            return _sensor("CameraInfo", header(frame), lens.height, lens.width, *optics, 0, 0, whole)
+        case messages.Cloud(frame, points):
+            fields, data = [_sensor("PointField", *each) for each in messages.POINT_FIELDS], content.packed()
+            layout = 1, len(points), fields, False, messages.POINT.itemsize, len(data)
+            return _sensor("PointCloud2", header(frame), *layout, data, True)
+        case messages.Inertial(frame):
+            angular, linear = ((_geometry("Vector3", *each), np.zeros(9)) for each in content[1:])
+            orientation = _geometry("Quaternion", 0.0, 0.0, 0.0, 1.0), _NO_ESTIMATE
+            return _sensor("Imu", header(frame), *orientation, *angular, *linear)
+        case messages.Odometry((parent, child, pose), twist):
+            velocity = _geometry("Twist", *(_geometry("Vector3", *each) for each in twist))
+            return _class("nav_msgs", "Odometry")(
+                header(parent),
+                child,
+                _geometry("PoseWithCovariance", _placed("Pose", "Point", pose), np.zeros(36)),
+                _geometry("TwistWithCovariance", velocity, np.zeros(36)),
+            )
+        case messages.Joints():
+            return _sensor("JointState", header(""), *content)
+        case messages.Transforms(edges):
+            stamped = [
+                _geometry("TransformStamped", header(parent), child, _placed("Transform", "Vector3", pose))
+                for parent, child, pose in edges
+            ]
+            return _class("tf2_msgs", "TFMessage")(stamped)

@@ -1,0 +1,158 @@
+"""Turns a simulation's events into ROS 2 messages. It does no I/O, so a bridge and a recording share it."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from tickcam.bridges.names import TOKEN, Distinct, check_distinct, check_known, mapping_of, token
+from tickcam.bridges.narrator import CLOCK, JOINTS, ODOM, TF, TF_STATIC, Item, Narrator, Stream
+from tickcam.bridges.ros import cdr
+from tickcam.calib.specs import CameraSpec
+from tickcam.errors import InputError, TickcamWarning
+from tickcam.sim.events import Event, Setting
+from tickcam.sim.samples import Sample
+
+TOPIC_LENGTH_MAX = 247  # ROS's own limit.
+_GLOBAL = (CLOCK, TF, TF_STATIC)  # Nodes look for these outside their namespace.
+_LEAVES = {"image": "image_raw", "imu": "data"}
+_FOREIGN_LENSES = ("double_sphere", "mei")
+
+
+class Outgoing(NamedTuple):
+    topic: str  # With its leading slash.
+    type_name: str  # Such as `sensor_msgs/msg/Image`.
+    latched: bool  # The newest message holds all that a late joiner needs.
+    stamp_ns: int
+    publish_ns: int  # The clock when it was given out. It never decreases, and no stamp is past it.
+    size: int  # In bytes, roughly.
+    encode: Callable[[], bytes]  # Gives the CDR. It holds its own copies, so any thread may call it, later.
+    stream: Stream  # What it carries: `kind`, and `sensor` and `output` where it has them.
+
+
+class Translator:
+    """Give it every event by `hear`, having asked for `Moment`s at `rates_hz`; or bare samples by `sample`.
+
+    Each returns the messages to send, in order. A stamp is `offset_ns`, which changes with each episode,
+    plus the simulated time; a cloud's is that of its `start_time_ns`. No topic's stamps decrease, so a
+    sample that `capture()` has overtaken is left out, and counted in `late`. `definition` and `type_hash`
+    describe a type, and `topics` tells which topic holds which output of which sensor.
+
+    Nothing is rounded: `rgb` is an `rgb8` Image, `depth` and `range` are `32FC1`, a scan is a PointCloud2 of
+    `messages.POINT` (x, y, z, intensity, ring, time), and an IMU's vectors are float64. Truth is left out.
+
+    `topics` and `frames` map default names to others; a topic mapped to None is not sent. `rates_hz` has
+    `clock`, `tf`, `odom` and `joint_states`. `odom_tf` and `link_tf` choose whether TF has the base's edge,
+    and those between the robot's bodies.
+    """
+
+    definition = staticmethod(cdr.definition)
+    type_hash = staticmethod(cdr.type_hash)
+
+    def __init__(
+        self,
+        *,
+        namespace: str = "",
+        topics: Mapping[str, str | None] | None = None,
+        frames: Mapping[str, str] | None = None,
+        rates_hz: Mapping[str, float] | None = None,
+        odom_tf: bool = True,
+        link_tf: bool = True,
+    ) -> None:
+        self.namespace = "" if namespace in ("", "/") else "/" + _checked(namespace, "namespace").lstrip("/")
+        self._renames = {
+            old.removeprefix("/"): None if new is None else _checked(new, "topics")
+            for old, new in mapping_of(topics, "topics").items()
+        }
+        self._narrator = Narrator(
+            root="odom",
+            regular=(CLOCK, TF, ODOM, JOINTS),
+            frames=frames,
+            rates_hz=rates_hz,
+            odom_tf=odom_tf,
+            link_tf=link_tf,
+        )
+        self.rates_hz, self.late = self._narrator.rates_hz, self._narrator.late
+        self.topics: dict[str, Stream] = {}  # Those of every setting and sample so far.
+        self._topic_of: dict[Stream, str | None] = {}
+        self._tokens, self._checked = Distinct(), False
+        cdr.typestore()  # It is slow to load, so not on the first tick.
+
+    @property
+    def offset_ns(self) -> int:
+        """The stamp of the present episode's tick 0."""
+        return self._narrator.timeline.offset_ns
+
+    def hear(self, event: Event) -> list[Outgoing]:
+        items = self._narrator.hear(event)
+        if isinstance(event, Setting):
+            for stream in self._narrator.streams:
+                self._topic(stream)
+            _warn_of_lenses(event)
+        if not self._checked:
+            streams = dict.fromkeys([*_GLOBAL, ODOM, JOINTS, *self._narrator.streams])
+            check_known(self._renames, map(self._default, streams), "topics")
+            self._checked = True
+        return self._outgoing(items)
+
+    def sample(self, name: str, sample: Sample) -> list[Outgoing]:
+        return self._outgoing(self._narrator.sample(name, sample))
+
+    def _outgoing(self, items: list[Item]) -> list[Outgoing]:
+        return [
+            Outgoing(
+                topic=topic,
+                type_name=cdr.TYPES[item.stream.kind],
+                latched=item.stream == TF_STATIC,
+                stamp_ns=item.stamp_ns,
+                publish_ns=self._narrator.timeline.now_ns,
+                size=item.size,
+                encode=partial(_encode, item),
+                stream=item.stream,
+            )
+            for item in items
+            if (topic := self._topic(item.stream))
+        ]
+
+    def _default(self, stream: Stream) -> str:
+        if not stream.sensor:
+            return stream.kind
+        sensor = self._tokens.of(stream.sensor, token(stream.sensor))
+        output = "color" if stream.output == "rgb" else stream.output
+        return "/".join(filter(None, (sensor, output, _LEAVES.get(stream.kind, stream.kind))))
+
+    def _topic(self, stream: Stream) -> str | None:
+        if stream not in self._topic_of:
+            default = self._default(stream)
+            topic = self._renames.get(default, f"/{default}" if stream in _GLOBAL else default)
+            if topic is not None:
+                topic = _checked(topic if topic.startswith("/") else f"{self.namespace}/{topic}", "topics")
+                owner = self._default(self.topics.setdefault(topic, stream))
+                check_distinct([(owner, topic), (default, topic)], "topics")
+            self._topic_of[stream] = topic
+        return self._topic_of[stream]
+
+
+def _encode(item: Item) -> bytes:
+    return cdr.encode(item.content(), item.stamp_ns)
+
+
+def _checked(name: object, option: str) -> str:
+    if (
+        isinstance(name, str)
+        and len(name) <= TOPIC_LENGTH_MAX
+        and re.fullmatch(f"/?{TOKEN}(/{TOKEN})*", name)
+    ):
+        return name
+    raise InputError(
+        f"{option}: {name!r} is no ROS name. Between slashes write letters, digits and underscores, with no "
+        f"digit first, and at most {TOPIC_LENGTH_MAX} in all."
+    )
+
+
+def _warn_of_lenses(setting: Setting) -> None:
+    for name, mount in setting.binding.mounts.items():
+        if isinstance(mount.spec, CameraSpec) and (model := mount.spec.intrinsics.model) in _FOREIGN_LENSES:
+            text = f"ROS has no {model} lens, so it cannot rectify {name!r}. The CameraInfo names that model."
+            warnings.warn(text, TickcamWarning, stacklevel=1)

@@ -1,0 +1,24 @@
+"""One time line for all episodes, since a stack throws its state away when time runs backwards."""
+
+SECOND_NS = 10**9
+# ROS takes a stamp of 0 for unset, DimOS loses any under a second, and the first sweep starts before tick 0.
+STAMP_MIN_NS = SECOND_NS
+FIRST_OFFSET_NS = 10 * SECOND_NS
+
+
+class Timeline:
+    """A stamp is `offset_ns` plus the simulated time since the reset. Offsets are whole seconds."""
+
+    def __init__(self) -> None:
+        self.offset_ns = FIRST_OFFSET_NS
+        self.now_ns = STAMP_MIN_NS  # The latest instant that has been reached.
+
+    def begin_episode(self, lead_ns: int) -> None:
+        """Leave room for what the episode stamps up to `lead_ns` before its tick 0."""
+        self.offset_ns = max(FIRST_OFFSET_NS, ((self.now_ns + lead_ns) // SECOND_NS + 1) * SECOND_NS)
+        self.now_ns = self.offset_ns
+
+    def reach(self, time_ns: int) -> int:
+        """Note that the episode has come at least this far, and return the stamp of that instant."""
+        self.now_ns = max(self.now_ns, self.offset_ns + time_ns)
+        return self.offset_ns + time_ns
