@@ -1,0 +1,74 @@
+"""A rig as a recording holds it: resolved, so that it needs none of its calibration files."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from tickcam.bridges.recording import records
+from tickcam.calib.camera import Camera
+from tickcam.calib.imu import Imu
+from tickcam.calib.lidar import Lidar
+from tickcam.calib.lidars.grid import LidarGrid
+from tickcam.calib.rig import Rig, sensors_of
+from tickcam.calib.specs import CameraSpec, LidarSpec
+from tickcam.sim.binding import Binding
+from tickcam.sim.inertial import ImuSpec
+from tickcam.sim.mounts import Mount
+from tickcam.sync.messages import WorldManifest
+
+
+def sensor_records(binding: Binding) -> dict[str, records.Sensor]:
+    return {
+        name: records.Sensor(
+            body=binding.mounts[name].body,
+            T_entity_sensor=tuple(binding.mounts[name].T_entity_sensor.ravel().tolist()),
+            rate_hz=sensor.rate_hz,
+            latency_s=0.0 if isinstance(sensor, Imu) else sensor.latency_s,
+            truth=binding.mounts[name].truth,
+            imu_noise=sensor.noise if isinstance(sensor, Imu) else None,
+        )
+        for name, sensor in sensors_of(binding.sources.rig).items()
+    }
+
+
+def likeness(sensors: Mapping[str, records.Sensor], manifest: WorldManifest) -> Rig:
+    """Return a rig with the recorded names, outputs and timing. `recorded_mounts` has the rest."""
+    specs = {spec.name: spec for spec in manifest.sensors}
+    cameras, lidars, imus = {}, {}, {}
+    for name, each in sensors.items():
+        if isinstance(spec := specs.get(name), CameraSpec):
+            cameras[name] = Camera(
+                intrinsics=spec.intrinsics,
+                outputs=spec.outputs,
+                readout_s=spec.readout_s,
+                rate_hz=each.rate_hz,
+                latency_s=each.latency_s,
+            )
+        elif spec:
+            lidars[name] = Lidar(pattern=LidarGrid(), rate_hz=each.rate_hz, latency_s=each.latency_s)
+        else:
+            imus[name] = Imu(rate_hz=each.rate_hz, noise=each.imu_noise)
+    return Rig(cameras=cameras, lidars=lidars, imus=imus)
+
+
+def recorded_mounts(
+    binding: Binding, sensors: Mapping[str, records.Sensor], manifest: WorldManifest
+) -> dict[str, Mount]:
+    """Turn the mounts of a `likeness` into the recorded ones, in the binding's scene."""
+    specs, mounts, world = {spec.name: spec for spec in manifest.sensors}, {}, binding.appearance.world
+    for name, mount in binding.mounts.items():
+        each, spec = sensors[name], specs.get(name, mount.spec)
+        if isinstance(spec, ImuSpec):
+            spec = dataclasses.replace(spec, entity=each.body)
+        elif isinstance(spec, LidarSpec):  # Only the model's geoms keep their numbers in another scene.
+            housing = {geom for geom in spec.housing if geom < binding.sources.model.ngeom}
+            for parts in (world.geoms, world.splats) if each.body else ():
+                housing |= {part.object for part in parts if part.entity == each.body}
+            spec = replace(spec, housing=tuple(sorted(housing)))
+        T_entity_sensor = np.reshape(each.T_entity_sensor, (4, 4))
+        mounts[name] = dataclasses.replace(
+            mount, spec=spec, body=each.body, T_entity_sensor=T_entity_sensor, truth=each.truth
+        )
+    return mounts
