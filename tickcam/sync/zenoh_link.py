@@ -61,15 +61,15 @@ def config_text(config: ZenohConfig) -> str:
         text = Path(config).read_text("utf-8-sig") if is_file else json.dumps(config, default=os.fspath)  # type: ignore[arg-type]
         zenoh.Config.from_json5(text)
     except (OSError, TypeError, ValueError, zenoh.ZError) as error:
-        raise InputError(f"Cannot use the Zenoh config: {_brief(error)}") from None
+        raise InputError(f"Cannot use the Zenoh config: {brief(error)}") from None
     return text
 
 
-def _brief(error: Exception) -> str:
+def brief(error: Exception) -> str:
     return re.sub(r" at /\S+\.rs:\d+\.?", "", str(error))
 
 
-def _open(users_config: str, settings: Mapping[str, Any]) -> zenoh.Session:
+def open_session(users_config: str, settings: Mapping[str, Any]) -> zenoh.Session:
     global _opened_in
     if _opened_in not in (None, os.getpid()):
         raise WorkerError(
@@ -83,14 +83,14 @@ def _open(users_config: str, settings: Mapping[str, Any]) -> zenoh.Session:
     return zenoh.open(config)
 
 
-def _split(endpoint: str) -> tuple[str, str, int, str]:
+def split_endpoint(endpoint: str) -> tuple[str, str, int, str]:
     parts = re.fullmatch(r"(tcp|tls|quic)/([^/?#]+):(\d{1,5})([?#].*)?", str(endpoint))
     if not parts or int(parts[3]) > 65535:
         raise InputError(f"{endpoint!r} is no endpoint; write tcp/HOST:PORT, or tls/ or quic/ likewise.")
     return parts[1], parts[2], int(parts[3]), parts[4] or ""
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
@@ -140,14 +140,14 @@ class ZenohLink:
     @classmethod
     def host(cls, listen: str = LOOPBACK, config: str = "{}") -> "ZenohLink":
         """Listen on an endpoint; port 0 takes any that is free."""
-        scheme, address, chosen_port, options = _split(listen)
+        scheme, address, chosen_port, options = split_endpoint(listen)
         for _ in range(1 if chosen_port else 5):  # Another process may take a free port before we do.
-            port = chosen_port or _free_port()
+            port = chosen_port or free_port()
             endpoints = {"listen/endpoints": [f"{scheme}/{address}:{port}{options}"], "connect/endpoints": []}
             try:
-                session = _open(config, {"mode": "router", **_HOST_SETTINGS, **endpoints})
+                session = open_session(config, {"mode": "router", **_HOST_SETTINGS, **endpoints})
             except zenoh.ZError as error:
-                reason = _brief(error)
+                reason = brief(error)
             else:
                 reachable = {"0.0.0.0": "localhost", "[::]": "localhost"}.get(address, address)
                 return cls(session, f"{scheme}/{reachable}:{port}{options}")
@@ -156,17 +156,19 @@ class ZenohLink:
     @classmethod
     def join(cls, endpoint: str, config: str = "{}", *, timeout_s: float) -> "ZenohLink":
         """Connect to a host, which need not be listening yet. A broken connection is mended by itself."""
-        _split(endpoint)
+        split_endpoint(endpoint)
         endpoints = {"connect/endpoints": [endpoint], "listen/endpoints": []}
         deadline = time.monotonic() + timeout_s
         while True:
             try:
-                return cls(_open(config, {"mode": "client", **_CLIENT_SETTINGS, **endpoints}), endpoint)
+                return cls(
+                    open_session(config, {"mode": "client", **_CLIENT_SETTINGS, **endpoints}), endpoint
+                )
             except zenoh.ZError as error:
                 if time.monotonic() > deadline:
                     raise UnreachableError(
                         f"No pool answered at {endpoint} for {timeout_s:g} s. Check that one listens there, "
-                        f"and that the Zenoh configs match. Zenoh said: {_brief(error)}"
+                        f"and that the Zenoh configs match. Zenoh said: {brief(error)}"
                     ) from None
             time.sleep(0.1)
 
@@ -180,7 +182,7 @@ class ZenohLink:
                 key, payload, attachment=attachment or None, congestion_control=_BLOCK, express=True
             )
         except zenoh.ZError as error:  # The same as a loss on the way, which the barrier makes good.
-            log.debug("Could not send %s: %s", key, _brief(error))
+            log.debug("Could not send %s: %s", key, brief(error))
 
     def subscribe(self, pattern: str, callback: OnMessage) -> Undo:
         def receive(sample: zenoh.Sample) -> None:
