@@ -16,7 +16,7 @@ import tickcam
 from benchmarks import workloads
 from benchmarks.measure import Row, costs, race
 from tickcam.sync.actions import Deliver
-from tickcam.sync.zenoh_link import _free_port
+from tickcam.sync.zenoh_link import free_port
 
 FRAME_BYTES, SAMPLE_BYTES = 1100, 640 * 480 * 7
 SAMPLES, GROWTH_MB_MAX = 100_000, 2.0
@@ -76,7 +76,7 @@ def _echo(endpoint: str) -> None:
 
 
 def _round_trip() -> Row:
-    endpoint, replies = f"tcp/127.0.0.1:{_free_port()}", queue.SimpleQueue[zenoh.Sample]()
+    endpoint, replies = f"tcp/127.0.0.1:{free_port()}", queue.SimpleQueue[zenoh.Sample]()
     model, data = workloads.with_eye()
     overheads_s, rendered_ns = [], []
     with (
