@@ -22,6 +22,7 @@ POINT_FIELDS = [
     (name, offset, _UINT16 if kind == np.uint16 else _FLOAT32, 1)
     for name, (kind, offset, *_) in (POINT.fields or {}).items()
 ]
+NO_ESTIMATE = np.array([-1.0, *[0.0] * 8])  # The covariance that marks a field of an Imu as absent.
 
 
 class Clock(NamedTuple):

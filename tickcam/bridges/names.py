@@ -28,6 +28,16 @@ def mapping_of(value: Any, option: str) -> dict[str, Any]:
     return dict(value or {})
 
 
+def check_flag(value: object, option: str) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{option} must be true or false, not {value!r}.")
+
+
+def check_choice(value: object, choices: tuple[str, ...], option: str) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise InputError(f"Unknown {option} {value!r}. {suggest(value, choices)}")
+
+
 def check_known(names: Iterable[str], known: Iterable[str], option: str) -> None:
     known = list(known)
     for name in names:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tickcam.bridges import messages
 from tickcam.bridges.messages import Content, Edge
-from tickcam.bridges.names import check_known, mapping_of
+from tickcam.bridges.names import check_flag, check_known, mapping_of
 from tickcam.bridges.timeline import SECOND_NS, STAMP_MIN_NS, Timeline
 from tickcam.bridges.tree import FrameIds, Tree, sensor_edges
 from tickcam.calib.camera import OUTPUTS
@@ -47,7 +47,10 @@ class Item(NamedTuple):
 
 
 class Narrator:
-    """`root` is the default id of the frame that odometry is in, and `regular` the streams with rates."""
+    """`root` is the default id of the frame that odometry is in, and `regular` the streams with rates.
+
+    For a stack that `latches` nothing, the static edges go out with every TF message.
+    """
 
     def __init__(
         self,
@@ -58,11 +61,13 @@ class Narrator:
         rates_hz: Mapping[str, float] | None,
         odom_tf: bool,
         link_tf: bool,
+        latches: bool = True,
+        more_rates_hz: Mapping[str, float] = {},
     ) -> None:
-        for option, value in (("odom_tf", odom_tf), ("link_tf", link_tf)):
-            if not isinstance(value, bool):
-                raise InputError(f"{option} must be true or false, not {value!r}.")
-        self.rates_hz = _rates(rates_hz, [each.kind for each in regular])
+        check_flag(odom_tf, "odom_tf")
+        check_flag(link_tf, "link_tf")
+        self.rates_hz = _rates(rates_hz, {**{each.kind: RATE_HZ for each in regular}, **more_rates_hz})
+        self._latches = latches
         self.timeline, self.ids = Timeline(), FrameIds(frames, root)
         self.streams: list[Stream] = []  # All that the last setting can give.
         self.late: Counter[Stream] = (
@@ -101,7 +106,8 @@ class Narrator:
         self.timeline.reach(stamp.time_ns)
         body = self.ids.sensor(name, "body")
         self._bare[name] = sensor_edges(self.ids, name, body, sample.T_body_sensor, isinstance(sample, Frame))
-        static = self._set_static([edge for edges in self._bare.values() for edge in edges])
+        edges = [edge for each in self._bare.values() for edge in each]
+        static = self._set_static(edges) if self._latches else [self._fixed(TF, edges)]
         return self._in_order(static + self._sample(name, sample))
 
     def _setting(self, setting: Setting) -> list[Item]:
@@ -118,22 +124,27 @@ class Narrator:
         elif self._lead_in and len(self._lead_in[1]) != self._entities:
             self._lead_in = None
         self.timeline.reach(binding.clock.time_ns(setting.tick))
-        has = {CLOCK: True, TF: tree.links, ODOM: tree.base, JOINTS: tree.joint_names}
-        self.streams = [TF_STATIC, *(each for each in self._regular if has[each])]
+        has = {CLOCK: True, TF: tree.links or not self._latches, ODOM: tree.base, JOINTS: tree.joint_names}
+        self.streams = [each for each in self._regular if has[each]]
+        self.streams += [TF_STATIC] if self._latches and tree.static else []
         for name, mount in binding.mounts.items():
             if isinstance(spec := mount.spec, CameraSpec):
                 kinds = ("image", "camera_info")
                 self.streams += [Stream(kind, name, output) for output in spec.outputs for kind in kinds]
             else:
                 self.streams.append(Stream("points" if isinstance(spec, LidarSpec) else "imu", name))
-        return self._set_static(tree.static)
+        return self._set_static(tree.static) if TF_STATIC in self.streams else []
 
     def _set_static(self, edges: list[Edge]) -> list[Item]:
         if edges == self._static:
             return []
         self._static = edges
-        content = partial(messages.Transforms, edges)
-        return [Item(TF_STATIC, self.timeline.now_ns, _EDGE_BYTES * len(edges), content)]
+        return [self._fixed(TF_STATIC, edges)]
+
+    def _fixed(self, stream: Stream, edges: list[Edge]) -> Item:
+        return Item(
+            stream, self.timeline.now_ns, _EDGE_BYTES * len(edges), partial(messages.Transforms, edges)
+        )
 
     def _moment(self, moment: Moment) -> list[Item]:
         tree = self._tree
@@ -142,11 +153,12 @@ class Narrator:
         stamp_ns, items = self.timeline.reach(moment.time_ns), []
         if "clock" in moment.due:
             items += self._clock(stamp_ns)
-        if "tf" in moment.due and tree.links:
+        static = [] if self._latches else tree.static
+        if "tf" in moment.due and (tree.links or static):
             size = _EDGE_BYTES * len(tree.links) + moment.poses.nbytes
             for time_ns, poses in [*self._standing(moment.time_ns), (moment.time_ns, moment.poses)]:
                 items.append(
-                    Item(TF, self.timeline.offset_ns + time_ns, size, partial(tree.transforms, poses))
+                    Item(TF, self.timeline.offset_ns + time_ns, size, partial(tree.transforms, poses, static))
                 )
         if "odom" in moment.due and tree.base:
             items.append(Item(ODOM, stamp_ns, _SMALL_BYTES, partial(tree.odometry, moment)))
@@ -211,12 +223,12 @@ class Narrator:
         return kept
 
 
-def _rates(given: Mapping[str, float] | None, names: list[str]) -> dict[str, float]:
+def _rates(given: Mapping[str, float] | None, defaults: dict[str, float]) -> dict[str, float]:
     rates = mapping_of(given, "rates_hz")
-    check_known(rates, names, "rates_hz")
+    check_known(rates, defaults, "rates_hz")
     for name, rate in rates.items():
         if not (is_number(rate) and RATE_HZ_MIN <= rate <= RATE_HZ_MAX):
             raise InputError(
                 f"rates_hz: {name!r} must be from {RATE_HZ_MIN:g} to {RATE_HZ_MAX:,.0f}, not {rate!r}."
             )
-    return {name: float(rates.get(name, RATE_HZ)) for name in names}
+    return {name: float(rate) for name, rate in (defaults | rates).items()}

@@ -107,13 +107,16 @@ class Tree:
             distinct.of(joint, joints[joint])
         self.joint_names = [distinct.of(each, f"joint_{each}") for each in robot.scalar_joints.tolist()]
 
-    def transforms(self, poses: np.ndarray) -> Transforms:
+    def transforms(self, poses: np.ndarray, static: list[Edge]) -> Transforms:
+        """Return the edges that move, and then `static`."""
+        if not self.links:
+            return Transforms(static)
         parents, children, parent_entities, entities, T_entity_child = zip(*self.links, strict=True)
         T_parent_world = frames.invert(frames.transform_from_pose(poses[list(parent_entities)]))
         T = T_parent_world @ frames.transform_from_pose(poses[list(entities)]) @ np.array(T_entity_child)
         quats = Rotation.from_matrix(T[:, :3, :3]).as_quat(canonical=True, scalar_first=True)
         rows = np.hstack([T[:, :3, 3], quats]).tolist()
-        return Transforms(list(map(Edge, parents, children, map(tuple, rows))))
+        return Transforms([*map(Edge, parents, children, map(tuple, rows)), *static])
 
     def odometry(self, moment: Moment) -> Odometry:
         pose = moment.poses[self.base]

@@ -84,11 +84,14 @@ class Translator:
         """The stamp of the present episode's tick 0."""
         return self._narrator.timeline.offset_ns
 
+    def present(self) -> dict[str, Stream]:
+        """Return those of `topics` that the last setting has."""
+        return {topic: stream for stream in self._narrator.streams if (topic := self._topic(stream))}
+
     def hear(self, event: Event) -> list[Outgoing]:
         items = self._narrator.hear(event)
         if isinstance(event, Setting):
-            for stream in self._narrator.streams:
-                self._topic(stream)
+            self.present()
             _warn_of_lenses(event)
         if not self._checked:
             streams = dict.fromkeys([*_GLOBAL, ODOM, JOINTS, *self._narrator.streams])

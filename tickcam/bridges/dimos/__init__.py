@@ -1,0 +1,1 @@
+"""The keys and LCM messages of DimOS."""

@@ -1,0 +1,132 @@
+"""The three JSON messages with which DimOS's Sim2 runtime drives sensors that live outside it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+import mujoco
+import numpy as np
+
+from tickcam.bridges.names import Distinct
+from tickcam.bridges.timeline import SECOND_NS
+from tickcam.sim.events import Delivered, Event, Moment, Setting
+from tickcam.sim.names import names_of
+
+RATE_HZ = 50.0  # Sim2's own control rate.
+MANIFEST, STATE, READY = "world_manifest", "world_state", "sensor_ready"
+TYPES = {MANIFEST: "sim2.WorldManifest", STATE: "sim2.WorldStateFrame", READY: "sim2.SensorReady"}
+ENTITY_BYTES = 400
+
+_SHAPES = {
+    mujoco.mjtGeom.mjGEOM_BOX.value: ("box", (2, 2, 2)),
+    mujoco.mjtGeom.mjGEOM_SPHERE.value: ("sphere", (1,)),
+    mujoco.mjtGeom.mjGEOM_CYLINDER.value: ("cylinder", (1, 2)),
+}
+
+# A port, the size in bytes roughly, and what gives the payload later.
+Message = tuple[str, int, Callable[[], bytes]]
+
+
+class Sim2:
+    """Sim2 counts episodes and sequences from 1, and its time starts again with each episode."""
+
+    def __init__(self, world_frame: str) -> None:
+        self._frame, self._revision, self._manifest = world_frame, "", b""
+        self._ids: list[str] = []  # Of every body but the world.
+        self._states = self._repeat_ns = 0
+
+    def hear(self, event: Event) -> list[Message]:
+        if isinstance(event, Setting):
+            self._read(event)
+            return self._announce(event.binding.clock.time_ns(event.tick))
+        if isinstance(event, Moment) and STATE in event.due:
+            state = partial(_state, event, self._states, self._revision, self._frame, self._ids)
+            self._states += 1
+            repeat = self._announce(event.time_ns) if event.time_ns >= self._repeat_ns else []
+            return [*repeat, (STATE, ENTITY_BYTES * len(self._ids), state)]
+        return []
+
+    @staticmethod
+    def ready(event: Delivered) -> Message:
+        stamp = event.sample.stamp
+        fields = {
+            "version": 1,
+            "sensor_id": event.name,
+            "episode_id": stamp.episode + 1,
+            "source_tick": stamp.tick,
+            "sim_time": stamp.time_ns / SECOND_NS,
+            "sequence": stamp.sequence + 1,
+        }
+        return READY, 0, partial(msgspec.json.encode, fields)
+
+    def _announce(self, time_ns: int) -> list[Message]:
+        """Nothing latches the manifest, so it goes out again every second."""
+        self._repeat_ns, manifest = time_ns + SECOND_NS, self._manifest
+        return [(MANIFEST, len(manifest), lambda: manifest)]
+
+    def _read(self, setting: Setting) -> None:
+        model, robot = setting.binding.sources.model, set(setting.binding.robot.bodies.tolist())
+        entities, distinct = [], Distinct()
+        for body, name in enumerate(names_of(model, "body")[1:], 1):
+            entity = {
+                "entity_id": distinct.of(body, name.removeprefix("entity:") or f"body_{body}"),
+                "kind": _kind(model, body),
+                "backend_name": name or None,
+                "mesh_ref": "",
+                "shape_hint": "mesh",
+                "extents": [],
+                "mass": float(model.body_mass[body]),
+            }
+            entities.append(entity if body in robot else entity | _shape(model, body))
+        self._ids, self._revision = list(distinct.names.values()), setting.binding.served.revision
+        self._manifest = msgspec.json.encode(
+            {"version": 1, "scene_revision": self._revision, "frame_id": self._frame, "entities": entities}
+        )
+        if setting.starts_episode:
+            self._states = 0
+
+
+def _kind(model: mujoco.MjModel, body: int) -> str:
+    if model.body_mocapid[model.body_rootid[body]] >= 0:
+        return "kinematic"
+    return "dynamic" if model.body_weldid[body] else "static"
+
+
+def _shape(model: mujoco.MjModel, body: int) -> dict[str, Any]:
+    """Sim2 can describe a body that is one primitive, centred on it and not turned."""
+    geom = model.body_geomadr[body]
+    if model.body_geomnum[body] != 1 or model.geom_type[geom] not in _SHAPES:
+        return {}
+    if model.geom_pos[geom].any() or model.geom_quat[geom, 1:].any():
+        return {}
+    hint, factors = _SHAPES[model.geom_type[geom]]
+    extents = np.multiply(model.geom_size[geom, : len(factors)], factors).tolist()
+    return {"shape_hint": hint, "extents": extents, "rgba": model.geom_rgba[geom].tolist()}
+
+
+def _state(moment: Moment, count: int, revision: str, frame: str, ids: list[str]) -> bytes:
+    entities = [
+        {
+            "entity_id": name,
+            "frame_id": frame,
+            "position": pose[:3],
+            "quaternion_xyzw": [*pose[4:], pose[3]],
+            "linear_velocity": velocity[:3],
+            "angular_velocity": velocity[3:],
+        }
+        for name, pose, velocity in zip(
+            ids, moment.poses[1:].tolist(), moment.velocities[1:].tolist(), strict=False
+        )
+    ]
+    return msgspec.json.encode(
+        {
+            "version": 2,
+            "episode_id": moment.episode + 1,
+            "physics_tick": moment.tick,
+            "control_tick": count,
+            "sim_time": moment.time_ns / SECOND_NS,
+            "scene_revision": revision,
+            "entities": entities,
+        }
+    )

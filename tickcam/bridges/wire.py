@@ -1,0 +1,159 @@
+"""A Zenoh session that only publishes, on another stack's network."""
+
+import contextlib
+import logging
+import secrets
+import sys
+import threading
+from typing import Any
+
+import zenoh
+import zenoh.ext
+
+from tickcam.errors import InputError
+from tickcam.sync.zenoh_link import (
+    LOOPBACK,
+    ZenohConfig,
+    brief,
+    config_text,
+    free_port,
+    open_session,
+    split_endpoint,
+)
+
+log = logging.getLogger("tickcam")
+
+REDIAL_S = 0.5
+HANDSHAKE_S = 3.0
+# A subscriber that stops reading holds up our thread this long, once. It then loses messages until it reads
+# again. Zenoh's own 1 ms would also drop the frames of a simulation that runs ahead of real time.
+PATIENCE_S = 2.0
+
+_DROP = "transport/link/tx/queue/congestion_control/drop"
+_SETTINGS = {
+    "timestamping/enabled": True,  # A cache orders its messages by these.
+    "transport/unicast/open_timeout": round(HANDSHAKE_S * 1e3),
+    f"{_DROP}/wait_before_drop": round(PATIENCE_S * 1e6),
+    f"{_DROP}/max_wait_before_drop_fragments": round(PATIENCE_S * 1e6),
+    "transport/link/tx/queue/congestion_control/block/wait_before_close": round(PATIENCE_S * 1e6),
+    "connect/endpoints": [],
+    "listen/endpoints": [],
+}
+# Peers that dial a router find each other by its gossip.
+_ROUTER = {"mode": "router", "scouting/gossip/enabled": True}
+_CLIENT = {
+    "mode": "client",
+    "connect/timeout_ms": 0,
+    "connect/retry": {"period_init_ms": 100, "period_max_ms": 1000, "period_increase_factor": 2},
+}
+_SCOUT = {
+    "mode": "peer",
+    "listen/endpoints": [LOOPBACK],
+    "scouting/gossip/enabled": True,
+    "scouting/multicast/enabled": True,
+    "scouting/multicast/interface": "lo0" if sys.platform == "darwin" else "lo",
+}
+
+
+class Wire:
+    """Dials an endpoint until it answers, or listens there; with none, it scouts for peers on loopback."""
+
+    def __init__(self, owner: str, endpoint: str | None, *, listen: bool, config: ZenohConfig) -> None:
+        self.endpoint = endpoint
+        # Tokens hold the id, and are made before there may be a session. Zenoh allows no leading zero.
+        self.id = f"{secrets.randbits(127) | 1 << 127:x}"
+        self._config = config_text(config)
+        self._session: zenoh.Session | None = None
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._tokens: dict[str, zenoh.LivelinessToken | None] = {}
+        self._latched: dict[str, tuple[bytes, bytes | None]] = {}
+        self._caches: dict[str, zenoh.ext.AdvancedPublisher] = {}
+        self._dialler: threading.Thread | None = None
+        if endpoint is None:
+            if failure := self._open(_SCOUT):
+                raise InputError(f"{owner} cannot scout on loopback, so give it an endpoint: {failure}")
+            return
+        scheme, address, port, options = split_endpoint(endpoint)
+        if listen:
+            self.endpoint = f"{scheme}/{address}:{port or free_port()}{options}"
+            if failure := self._open(_ROUTER | {"listen/endpoints": [self.endpoint]}):
+                raise InputError(
+                    f"{owner} cannot listen on {endpoint}. If a router is there, give that endpoint "
+                    f"without listen; else choose another port. Zenoh said: {failure}"
+                )
+        elif self._open(settings := _CLIENT | {"connect/endpoints": [endpoint]}):
+            log.warning(
+                "No Zenoh router answers at %s, so nobody hears %s yet; it keeps trying. "
+                "Start a router there, or set the option listen to be one.",
+                endpoint,
+                owner,
+            )
+            self._dialler = threading.Thread(target=self._dial, args=(settings,), daemon=True)
+            self._dialler.start()
+
+    def put(
+        self, key: str, payload: bytes, attachment: bytes | None = None, *, latched: bool = False
+    ) -> None:
+        """Send it, if anyone is there. The last that is `latched` is kept for those who ask later."""
+        with self._lock:
+            if latched:
+                self._latched[key] = payload, attachment
+            self._send(key, payload, attachment)
+
+    def announce(self, token: str) -> None:
+        with self._lock:
+            self._declare(token)
+
+    def withdraw(self, token: str) -> None:
+        with self._lock, contextlib.suppress(zenoh.ZError):
+            if declared := self._tokens.pop(token):
+                declared.undeclare()
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._dialler:
+            self._dialler.join(2 * HANDSHAKE_S)
+        with self._lock, contextlib.suppress(zenoh.ZError):
+            session, self._session = self._session, None
+            if session:
+                session.close()
+
+    def _dial(self, settings: dict[str, Any]) -> None:
+        """Once a session is open, Zenoh itself mends a broken connection."""
+        while not self._closed.wait(REDIAL_S) and self._open(settings):
+            pass
+
+    def _open(self, settings: dict[str, Any]) -> str | None:
+        """Return why it failed, if it did."""
+        try:
+            session = open_session(self._config, {"id": self.id, **_SETTINGS, **settings})
+        except zenoh.ZError as error:
+            return brief(error)
+        with self._lock:
+            if self._closed.is_set():
+                session.close()
+                return None
+            self._session = session
+            for token in self._tokens:
+                self._declare(token)
+            for key, message in self._latched.items():
+                self._send(key, *message)
+        return None
+
+    def _declare(self, token: str) -> None:
+        self._tokens[token] = self._session.liveliness().declare_token(token) if self._session else None
+
+    def _send(self, key: str, payload: bytes, attachment: bytes | None) -> None:
+        if self._session is None:
+            return
+        try:
+            if key not in self._latched:
+                self._session.put(key, payload, attachment=attachment)
+                return
+            if key not in self._caches:
+                self._caches[key] = zenoh.ext.declare_advanced_publisher(
+                    self._session, key, cache=zenoh.ext.CacheConfig(1), publisher_detection=True
+                )
+            self._caches[key].put(payload, attachment=attachment)
+        except zenoh.ZError as error:  # The same as a loss on the way.
+            log.debug("Could not send %s: %s", key, brief(error))
