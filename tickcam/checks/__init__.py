@@ -2,7 +2,8 @@
 
 from tickcam.checks.alignment.check import align
 from tickcam.checks.calibration.check import calib
+from tickcam.checks.replaying.check import replay
 from tickcam.checks.report import Report
 from tickcam.checks.timing_check import timing
 
-__all__ = ["Report", "align", "calib", "timing"]
+__all__ = ["Report", "align", "calib", "replay", "timing"]

@@ -9,12 +9,13 @@ from tickcam.cli.check import checks
 from tickcam.cli.console import reporting
 from tickcam.cli.demo import demo
 from tickcam.cli.doctor import doctor
+from tickcam.cli.replay import replay
 from tickcam.cli.run import run
 from tickcam.cli.scene import scenes
 from tickcam.cli.worker import worker
 from tickcam.version import __version__
 
-COMMANDS = (demo, run, align, worker, doctor)
+COMMANDS = (demo, run, replay, align, worker, doctor)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:

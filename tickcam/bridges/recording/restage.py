@@ -1,0 +1,189 @@
+"""Poses a model in each recorded state, with no physics, for another rig, another scene or other sinks."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import mujoco
+
+from tickcam.bridges.recording import records, rigs, states
+from tickcam.bridges.recording.models import Models
+from tickcam.bridges.recording.reading import Recording
+from tickcam.bridges.recording.rerender import world_of
+from tickcam.calib.rig import Rig, sensors_of
+from tickcam.errors import InputError
+from tickcam.pool.channel import Channel
+from tickcam.scene.description import Scene
+from tickcam.sim.audience import Sink
+from tickcam.sim.binding import Binding, Sources
+from tickcam.sim.inertial import ImuSpec
+from tickcam.sim.models import ModelLike
+from tickcam.sim.mounts import mount
+from tickcam.sim.samples import Sample
+from tickcam.sim.sensors import Sensors
+from tickcam.sync.messages import WorldManifest, make_manifest
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Cue:
+    """One recorded reading of the world, and what stands in for its parts."""
+
+    world: records.World
+    manifest: WorldManifest
+    sources: Sources
+    assets: dict[str, bytes] | None  # None in another scene.
+    has_own_rig: bool
+
+
+class _Player(Sensors):
+    """Sensors that take their episodes and seeds, and what is not replaced, from a recording."""
+
+    def __init__(self, cue: _Cue, channel: Channel, sinks: Sequence[Sink]) -> None:
+        self._cue = cue
+        super().__init__(cue.sources, channel, False, False, sinks)
+
+    def begin(self, cue: _Cue, state: records.State) -> None:
+        """Start an episode. It is past tick 0 already if the recorded loop never called `reset()`."""
+        if cue is not self._cue:
+            self._cue = cue
+            self._begin_episode(self._read(cue.sources))
+        self._start_s -= state.tick * self._timestep_s
+        if state.tick == 0 and state.ticked:
+            self._tick, due = 0, self._schedule.take_due(0)
+            self._audience.at(0)
+            self._launch_now(due)()
+
+    def change(self, cue: _Cue) -> None:
+        self._cue = cue
+        self.refresh(cue.sources.model, cue.sources.data, cue.sources.rig, cue.sources.scene)
+
+    def _bind(self, binding: Binding, *, starts: bool) -> None:
+        self._episode.number, self._episode.seed = self._cue.world.episode, self._cue.world.seed
+        super()._bind(binding, starts=starts)
+
+    def _read(self, sources: Sources) -> Binding:
+        binding, cue = super()._read(sources), self._cue
+        if cue.assets is not None:
+            looks, world = binding.appearance, world_of(cue.manifest)
+            if (looks.world.entities, len(looks.world.deformables)) != (
+                world.entities,
+                len(world.deformables),
+            ):
+                raise InputError(
+                    "The model given has other flexes, or tracking lights, than the recorded one."
+                )
+            binding.appearance = dataclasses.replace(looks, world=world, assets=cue.assets)
+        if cue.has_own_rig:
+            binding.mounts = rigs.recorded_mounts(binding, cue.world.sensors, cue.manifest)
+        else:  # A lidar's housing depends on the scene.
+            binding.mounts = {
+                name: mount(name, sensor, sources.model, binding.appearance, binding.clock, False)
+                for name, sensor in sensors_of(sources.rig).items()
+            }
+        specs = tuple(each.spec for each in binding.mounts.values() if not isinstance(each.spec, ImuSpec))
+        manifest = make_manifest(
+            binding.appearance.world, specs, timestep_s=binding.clock.timestep_s, run_id=self._channel.run_id
+        )
+        binding.served = self._channel.serve(manifest, binding.appearance.assets)
+        return binding
+
+
+class _Director:
+    """Makes the calls that the recorded loop made."""
+
+    def __init__(self, channel: Channel, sinks: Sequence[Sink]) -> None:
+        self._channel, self._sinks = channel, sinks
+        self._player: _Player | None = None
+        self._cue: _Cue
+        self._is_new = self._starts = False  # What the next state brings.
+        self._last_tick, self._is_ticked = -1, False
+        # On the present state: the recorded sensors that were due, and ours that `capture()` has had.
+        self._scheduled, self._captured = set[str](), set[str]()
+
+    def world(self, cue: _Cue) -> None:
+        self._cue, self._is_new = cue, True
+        self._starts = self._starts or cue.world.starts_episode or self._player is None
+
+    def state(self, state: records.State) -> None:
+        cue = self._cue
+        states.put(cue.sources.model, cue.sources.data, states.parts_of(state.values, cue.world.layout))
+        player = self._player = self._player or _Player(cue, self._channel, self._sinks)
+        if self._starts:
+            self._last_tick = -1
+            player.begin(cue, state)
+        elif self._is_new:
+            player.change(cue)
+        self._scheduled, self._captured, self._is_ticked = set(), set(), state.ticked
+        if state.ticked:
+            player.tick()
+            periods = {
+                name: player._binding.clock.period(name, sensor.rate_hz)
+                for name, sensor in cue.world.sensors.items()
+                if sensor.rate_hz
+            }
+            self._scheduled = {
+                name for name, each in periods.items() if state.tick // each > self._last_tick // each
+            }
+            self._last_tick = state.tick
+        if self._starts and not cue.has_own_rig:  # As at a reset, every sensor gives a sample.
+            self._scheduled = set(cue.world.sensors)
+            self._capture(None)
+        self._is_new = self._starts = False
+
+    def request(self, name: str) -> None:
+        if name in self._scheduled:
+            self._scheduled.remove(name)
+        elif not self._cue.has_own_rig:
+            self._capture(name)
+        elif self._player:
+            self._player.capture(name)
+
+    def _capture(self, namesake: str | None) -> None:
+        """Answer a recorded `capture()` with another rig. A state that no `tick()` saw goes to all of it."""
+        names = [
+            name
+            for name, sensor in sensors_of(self._cue.sources.rig).items()
+            if name not in self._captured and (name == namesake or not (sensor.rate_hz and self._is_ticked))
+        ]
+        if self._player and names:
+            self._captured.update(names)
+            self._player.capture(names)
+
+
+def restage(
+    recording: Recording,
+    channel: Channel,
+    *,
+    rig: Rig | None = None,
+    scene: Scene | None = None,
+    model: ModelLike | None = None,
+    sinks: Sequence[Sink] = (),
+) -> Iterator[tuple[str, Sample]]:
+    """Yield every sample, as in lockstep. The sinks hear what they would of a simulation."""
+    samples: list[tuple[str, Sample]] = []
+    models = Models(recording, model)
+    director = _Director(channel, (*sinks, lambda *pair: samples.append(pair)))
+    for record, _ in recording.log():
+        if isinstance(record, records.World):
+            director.world(_cue(recording, record, *models.of(record), rig, scene))
+        elif isinstance(record, records.State):
+            director.state(record)
+        elif isinstance(record, records.Request):
+            for capture in record.frame.captures:
+                director.request(capture.sensor)
+        yield from samples
+        samples.clear()
+
+
+def _cue(
+    recording: Recording,
+    world: records.World,
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    rig: Rig | None,
+    scene: Scene | None,
+) -> _Cue:
+    manifest = recording.manifest(world)
+    sources = Sources(
+        model, data, rig or rigs.likeness(world.sensors, manifest), scene or Scene(hide=world.hidden)
+    )
+    return _Cue(world, manifest, sources, None if scene else recording.assets(world), rig is None)

@@ -1,0 +1,104 @@
+"""`tickcam replay` and `tickcam check replay`."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tickcam.cli import options
+from tickcam.cli.check import AsJson, ReportFolder, Up, checks, conclude
+from tickcam.cli.console import printable, results, warn
+from tickcam.errors import InputError
+
+Recorded = Annotated[Path, Argument(metavar="RECORDING", help="An MCAP file from tickcam run --record.")]
+Model = Annotated[Path | None, Option(metavar="FILE", help="A model to stand in for the recorded one.")]
+Mesh = Annotated[str, Option(metavar="NAME", help="The back end that draws geoms.")]
+Splats = Annotated[str, Option(metavar="NAME", help="The back end that draws splats.")]
+
+
+def replay(
+    recording: Recorded,
+    rig: Annotated[Path | None, Option(metavar="FILE", help="Another rig: a file or a preset.")] = None,
+    scene: Annotated[Path | None, Option(metavar="PATH", help="Another splat file or scene package.")] = None,
+    up: Up = None,
+    model: Model = None,
+    mesh: Mesh = "auto",
+    splat: Splats = "auto",
+    workers: options.Workers = 1,
+    out: options.Out = Path("out/replay"),
+    record: Annotated[
+        Path | None, Option(metavar="FILE", help="Record the replay to this MCAP file.")
+    ] = None,
+) -> None:
+    """Render a recording again with no physics, with the same or another rig, scene or back end."""
+    from tickcam import Rig, Splat, bridges
+    from tickcam.bridges.recording.reading import Recording
+    from tickcam.bridges.recording.rerender import rendering, rerender
+    from tickcam.bridges.recording.restage import restage
+    from tickcam.cli import physics, reel
+    from tickcam.cli.film import PICTURE_NAME, VIDEO_NAME
+    from tickcam.scene.description import as_scene
+    from tickcam.scene.package.location import is_package
+
+    if up is not None and (scene is None or is_package(scene)):
+        raise InputError("--up turns a splat file upright; give one as --scene.")
+    other_rig = None if rig is None else Rig.load(rig)
+    other_scene = None if scene is None else as_scene(scene if up is None else Splat(scene, up=up))
+    with physics.tidy_mujoco(), Recording(recording) as file, contextlib.ExitStack() as resources:
+        for path in (record, out / VIDEO_NAME, out / PICTURE_NAME):
+            if path and os.path.exists(path) and file.path.samefile(path):
+                raise InputError(
+                    f"{path} is the recording itself, which is never written to. Give another path."
+                )
+        filmed = reel.rig_to_film(file, other_rig)
+        options.prepare_folder(out)
+        sinks = [] if record is None else [resources.enter_context(bridges.Mcap(record))]
+        channel = resources.enter_context(rendering(workers, mesh, splat))
+        if other_rig or other_scene or model or sinks:
+            samples = restage(file, channel, rig=other_rig, scene=other_scene, model=model, sinks=sinks)
+        else:
+            samples = ((each.spec.name, each.sample) for each in rerender(file, channel))
+        counts = reel.film(samples, filmed, out, file)
+    if not file.is_whole:
+        warn(f"{file.path} was never closed, so it was read up to its last whole chunk.")
+    for name, count in counts.items():
+        results.print(f"{printable(name)}: {count:,} samples", soft_wrap=True)
+    for label, path in (
+        ("Video:  ", out / VIDEO_NAME),
+        ("Picture:", out / PICTURE_NAME),
+        ("Record: ", record),
+    ):
+        if path:
+            results.print(f"{label} {printable(path)}", soft_wrap=True)
+
+
+@checks.command("replay")
+def check_replay(
+    recording: Recorded,
+    physics: Annotated[bool, Option("--physics", help="Also step again from the recorded controls.")] = False,
+    model: Model = None,
+    tolerance: Annotated[float, Option(metavar="N", help="How far qpos and qvel may be off.")] = 1e-6,
+    mesh: Mesh = "auto",
+    splat: Splats = "auto",
+    workers: options.Workers = 1,
+    out: ReportFolder = Path("out/check"),
+    as_json: AsJson = False,
+) -> None:
+    """Check that a recording renders as it did, and name the first tick and sensor that differ."""
+    from tickcam.checks import replay as check
+
+    conclude(
+        lambda: check(
+            recording,
+            physics=physics,
+            model=model,
+            tolerance=tolerance,
+            workers=workers,
+            mesh=mesh,
+            splat=splat,
+        ),
+        out,
+        as_json,
+    )
