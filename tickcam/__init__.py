@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tickcam.calib.noise import CameraNoise, ImuNoise, LidarNoise
     from tickcam.calib.rig import Rig
     from tickcam.errors import TickcamError
+    from tickcam.hosting.client import SimClient
+    from tickcam.hosting.control import ControlChannel
     from tickcam.pool.pool import Pool
     from tickcam.scene.description import Scene, Splat
     from tickcam.scene.formats import load_splats
@@ -31,6 +33,7 @@ __all__ = [
     "Calibration",
     "Camera",
     "CameraNoise",
+    "ControlChannel",
     "Frame",
     "Imu",
     "ImuNoise",
@@ -46,6 +49,7 @@ __all__ = [
     "Scene",
     "ScenePackage",
     "Sensors",
+    "SimClient",
     "SimSession",
     "Splat",
     "TickcamError",
@@ -70,6 +74,8 @@ _MODULES = {
     "calib.noise": ("CameraNoise", "ImuNoise", "LidarNoise"),
     "calib.rig": ("Rig",),
     "errors": ("TickcamError",),
+    "hosting.client": ("SimClient",),
+    "hosting.control": ("ControlChannel",),
     "pool.pool": ("Pool",),
     "scene.description": ("Scene", "Splat"),
     "scene.formats": ("load_splats",),

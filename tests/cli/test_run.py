@@ -21,8 +21,9 @@ from typer.testing import CliRunner
 import tickcam
 from tests.support.splat_files import ply_bytes, splat_columns
 from tests.support.worlds import data_path
-from tickcam.cli import host, physics
+from tickcam.cli import console, physics
 from tickcam.cli.main import app
+from tickcam.hosting import loop
 from tickcam.sim.models import as_model, start_state
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -102,7 +103,8 @@ def test_real_robots_keep_their_pose(robot):
     assert np.abs(data.qpos - model.key_qpos[0]).max() < 0.06 and np.abs(data.qvel).max() < 0.05
 
 
-def test_any_sensors_with_any_names():
+def test_any_sensors_with_any_names(monkeypatch):
+    monkeypatch.setattr(console.results, "_width", 120)
     names = ["../[bold]x[/red]", "\x1b[2J:smile:", "目"]
     tall = {"mjcf": "built-in", "size": [1, 333], "outputs": ["range", "depth"], "rate_hz": None}
     blind = CAMERA | {"rpy_deg": [0, 0, 180], "outputs": ["depth"], "rate_hz": 0.3, "latency_s": 0.2}
@@ -110,7 +112,7 @@ def test_any_sensors_with_any_names():
     write_rig(
         cameras={names[0]: tall, names[1]: blind, "fast": CAMERA | {"rate_hz": 100}}, lidars={names[2]: lidar}
     )
-    result = CliRunner().invoke(app, [*RUN, "--workers", "0", "--seconds", "0.1"], env={"COLUMNS": "120"})
+    result = CliRunner().invoke(app, [*RUN, "--workers", "0", "--seconds", "0.1"])
     assert result.exit_code == 0, result.output
     assert re.search(re.escape(names[0]) + " +on demand +2 ", result.stdout)
     assert "\\x1b[2J:smile:" in result.stdout and names[2] in result.stdout
@@ -154,7 +156,7 @@ class FakeClock:
     ("options", "wall_s"), [(("--realtime", "0.25"), 2), (("--mode", "live"), 0.5), ((), 0)]
 )
 def test_pacing_does_not_drift(monkeypatch, options, wall_s):
-    monkeypatch.setattr(host, "time", clock := FakeClock())
+    monkeypatch.setattr(loop, "time", clock := FakeClock())
     assert run(*options).exit_code == 0
     assert clock.now == pytest.approx(wall_s, abs=1.1e-3)
 
@@ -175,6 +177,15 @@ def test_pacing_does_not_drift(monkeypatch, options, wall_s):
         ({}, ("--keyframe", "home"), "Choose from 'ahead', 'raised'"),
         ({}, ("--seconds", "nan"), "--seconds"),
         ({}, ("--realtime", "0"), "--realtime"),
+        ({}, ("--seed", "-1"), "seed"),
+        ({}, ("--paused",), "give --serve too"),
+        ({}, ("--serve", "7448"), "write tcp/HOST:PORT"),
+        ({}, ("--control", "../arm"), "letters, digits"),
+        ({}, ("--control", "arm", "--control-hz", "0"), "--control-hz"),
+        ({"b.yaml": "ros: {}"}, ("--ros2", "--bridge-config", "b.yaml"), "Choose from 'ros2'"),
+        ({"b.yaml": "- ros2"}, ("--ros2", "--bridge-config", "b.yaml"), "must map"),
+        ({"b.yaml": "ros2: {topic: a}"}, ("--ros2", "--bridge-config", "b.yaml"), "'topics'"),
+        ({"b.yaml": "ros2:"}, ("--bridge-config", "b.yaml"), "give --ros2"),
         ({}, ("--workers", "-1"), "-1"),
         ({}, ("--out", "model.xml"), "Cannot write to model.xml: it is a file"),
         ({}, ("--out", "model.xml/inside"), "Cannot write to model.xml/inside"),

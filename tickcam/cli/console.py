@@ -1,6 +1,8 @@
 """How every command talks: results on stdout; progress, warnings and one-line errors on stderr."""
 
 import logging
+import signal
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +44,19 @@ class _LogLines(logging.Handler):
 def _is_interrupt(error: BaseException | None) -> bool:
     """An extension module turns a Ctrl-C during its import into an ImportError."""
     return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interrupt(error.__context__))
+
+
+@contextmanager
+def ended_by_sigterm() -> Iterator[None]:
+    """Let a service manager's request to stop finish the files, as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager

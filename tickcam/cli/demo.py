@@ -12,9 +12,11 @@ def demo(
     seconds: options.Seconds = 8, out: options.Out = Path("out/demo"), workers: options.Workers = 1
 ) -> None:
     """Drive a small robot through a generated splat room, and film what it senses."""
-    from tickcam import Scene, Splat
-    from tickcam.cli.host import Job, host
+    from tickcam import Scene, SimSession, Splat, attach
+    from tickcam.cli.host import host
+    from tickcam.cli.physics import tidy_mujoco
     from tickcam.cli.showroom import room, rover
+    from tickcam.hosting.loop import Loop
 
     options.check_seconds(seconds)
     options.prepare_folder(out)
@@ -28,5 +30,6 @@ def demo(
                 f"Cannot write to {folder}: {error.strerror}. Set TMPDIR to another folder."
             ) from None
         scene = Scene(splats=(Splat(room_file),))
-        job = Job(rig=rover.RIG, scene=scene, control=rover.drive, seconds=seconds, workers=workers, out=out)
-        host(*rover.load(), job)
+        with tidy_mujoco(), attach(*rover.load(), rover.RIG, scene=scene, workers=workers) as sensors:
+            session = SimSession(sensors, None, None)
+            host(session, Loop(session, control=rover.drive), seconds=seconds, out=out)

@@ -1,21 +1,20 @@
-"""The loop behind `demo` and `run`: steps the physics, films the samples, and reports on the sensors."""
+"""What `demo` and `run` share: step a session, film its samples, and report on the sensors."""
 
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
 from pathlib import Path
 
-import mujoco
 from rich import box
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from tickcam import Rig, Scene, Sensors, attach
+from tickcam import Rig, SimSession
 from tickcam.calib.rig import sensors_of
 from tickcam.cli.console import messages, printable, results, say, warn
 from tickcam.cli.film import Film
-from tickcam.cli.physics import Control, tidy_mujoco
+from tickcam.hosting.loop import Loop
 from tickcam.sim.stats import SensorStats
 
 # A paced run that ends later than this, by both measures, did not keep up.
@@ -23,65 +22,49 @@ _LATE_S, _LATE_SHARE = 0.25, 0.05
 _PROGRESS_LINES = 4  # Where there is no terminal to draw a bar on.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    rig: Rig
-    scene: Scene
-    control: Control | None  # Called before every step.
-    seconds: float
-    workers: int
-    out: Path
-    mode: str = "lockstep"
-    realtime: float = math.inf
+def host(session: SimSession, loop: Loop, *, seconds: float, out: Path | None, seed: int = 0) -> None:
+    """Run to the end. With no `out`, nothing is filmed."""
+    rig, timestep = session.sensors._binding.sources.rig, float(session.model.opt.timestep)
+    on_demand = [name for name, sensor in sensors_of(rig).items() if sensor.rate_hz is None]
+    with Film(rig, out) if out else nullcontext() as film:
+        wall_s = _simulate(loop, film, seconds, timestep, seed)
+        simulated_s = loop.steps * timestep
+        if on_demand and simulated_s:
+            last = session.sensors.capture(on_demand)
+            if film:
+                film.show(last, simulated_s)
 
-
-def host(model: mujoco.MjModel, data: mujoco.MjData, job: Job) -> None:
-    on_demand = [name for name, sensor in sensors_of(job.rig).items() if sensor.rate_hz is None]
-    with (
-        tidy_mujoco(),
-        attach(model, data, job.rig, scene=job.scene, workers=job.workers, mode=job.mode) as sensors,
-    ):
-        first = sensors.reset(seed=0)
-        with Film(job.rig, job.out) as film:
-            film.show(first, 0)
-            simulated_s, wall_s = _simulate(model, data, sensors, film, job)
-            if on_demand and simulated_s:
-                film.show(sensors.capture(on_demand), simulated_s)
-        stats = sensors.stats()
-
-    if wall_s > simulated_s / job.realtime * (1 + _LATE_SHARE) + _LATE_S and math.isfinite(job.realtime):
-        warn(f"The run reached {simulated_s / wall_s:.2g} times real time, not {job.realtime:g}.")
-    results.print(_table(job.rig, stats))
+    if loop.is_steady and wall_s > simulated_s / loop.realtime * (1 + _LATE_SHARE) + _LATE_S:
+        warn(f"The run reached {simulated_s / wall_s:.2g} times real time, not {loop.realtime:g}.")
+    results.print(_table(rig, session.sensors.stats()))
     results.print(f"Simulated {simulated_s:g} s in {wall_s:.1f} s.")
-    results.print(f"Video:   {printable(film.video_path)}", soft_wrap=True)
-    results.print(f"Picture: {printable(film.picture_path)}", soft_wrap=True)
+    if film:
+        results.print(f"Video:   {printable(film.video_path)}", soft_wrap=True)
+        results.print(f"Picture: {printable(film.picture_path)}", soft_wrap=True)
 
 
-def _simulate(
-    model: mujoco.MjModel, data: mujoco.MjData, sensors: Sensors, film: Film, job: Job
-) -> tuple[float, float]:
-    """Run to the end, and return the simulated and the wall-clock seconds that it took."""
-    timestep = float(model.opt.timestep)
-    steps = round(job.seconds / timestep)
-    columns = (BarColumn(), TextColumn("{task.completed:.1f} of {task.total:g} s"), TimeRemainingColumn())
+def _simulate(loop: Loop, film: Film | None, seconds: float, timestep: float, seed: int) -> float:
+    """Return the wall-clock seconds that the steps took."""
+    is_endless = math.isinf(seconds)
+    steps = seconds if is_endless else round(seconds / timestep)
+    done = TextColumn("{task.completed:.1f} s" if is_endless else "{task.completed:.1f} of {task.total:g} s")
+    columns = (done,) if is_endless else (BarColumn(), done, TimeRemainingColumn())
+    if is_endless:
+        say("Running until Ctrl-C.")
     with Progress(
         "Simulating", *columns, console=messages, transient=True, disable=not messages.is_terminal
     ) as bar:
-        task = bar.add_task("", total=steps * timestep)
-        started = time.monotonic()
-        for step in range(1, steps + 1):
-            if job.control:
-                job.control(data)
-            mujoco.mj_step(model, data)
-            time_s = step * timestep
-            # Each deadline counts from the start, so one late step does not delay the rest.
-            if (early_s := started + time_s / job.realtime - time.monotonic()) > 0:
-                time.sleep(early_s)
-            film.show(sensors.tick(), time_s)
-            bar.update(task, completed=time_s)
-            if bar.disable and step % math.ceil(steps / _PROGRESS_LINES) == 0 and step < steps:
-                say(f"Simulating: {step / steps:.0%}")
-        return steps * timestep, time.monotonic() - started
+        task, started, lines = bar.add_task("", total=None if is_endless else steps * timestep), 0.0, 1
+        for samples in loop.run(steps, seed):
+            started, time_s = started or time.monotonic(), loop.steps * timestep
+            if film:
+                film.show(samples, time_s)
+            if not bar.disable:
+                bar.update(task, completed=time_s)
+            elif steps * lines / _PROGRESS_LINES <= loop.steps < steps:
+                say(f"Simulating: {loop.steps / steps:.0%}")
+                lines += 1
+        return time.monotonic() - started
 
 
 def _table(rig: Rig, stats: Mapping[str, SensorStats]) -> Table:

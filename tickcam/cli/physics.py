@@ -1,17 +1,16 @@
 """Tidies MuJoCo's messages, and keeps a torque-driven robot on its feet."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import mujoco
 import numpy as np
 
 from tickcam.errors import SimulationError
+from tickcam.hosting.loop import Control
 
 log = logging.getLogger("tickcam")
-
-Control = Callable[[mujoco.MjData], None]
 
 # A held joint swings no faster than this many radians of phase in a step, well inside explicit stability.
 _PHASE_PER_STEP_MAX = 0.25

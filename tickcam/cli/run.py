@@ -1,22 +1,34 @@
 """`tickcam run`: hosts the user's model with the user's sensors."""
 
 import math
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from tickcam.cli import options
+from tickcam.cli.console import ended_by_sigterm, printable, results
 from tickcam.errors import InputError
+
+if TYPE_CHECKING:
+    from tickcam import Scene
 
 # Any slower, and one step of a millisecond would take a second.
 REALTIME_MIN = 1e-3
+FILMED_S, FILMED_TO = 5.0, Path("out/run")
+
+_BRIDGES, _STEERING = "Bridges", "Steering from another process"
 
 
 class Mode(StrEnum):
     lockstep = "lockstep"
     live = "live"
+
+
+def _in(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
 def run(
@@ -26,52 +38,114 @@ def run(
         Path | None, Option(metavar="PATH", help="A splat file or a scene package to stand the model in.")
     ] = None,
     up: Annotated[str | None, Option(metavar="AXIS", help="The scene's up axis: +z, +y or -y.")] = None,
-    seconds: options.Seconds = 5,
+    seconds: Annotated[
+        float | None, Option(metavar="N", help="Simulated seconds to run: 5, or inf if others take part.")
+    ] = None,
     workers: options.Workers = 1,
-    out: options.Out = Path("out/run"),
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to film to: out/run, or nowhere if others take part.")
+    ] = None,
     keyframe: Annotated[str | None, Option(metavar="NAME", help="Start here, not at the first.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="The seed of the sensors' noise.")] = 0,
     passive: Annotated[bool, Option("--passive", help="Do not hold torque-driven joints in place.")] = False,
-    mode: Annotated[Mode, Option(help="Wait for every sample, or drop the late ones.")] = Mode.lockstep,
+    mode: Annotated[Mode, Option(help="Wait for every sample and action, or never wait.")] = Mode.lockstep,
     realtime: Annotated[
         float | None,
-        Option(metavar="FACTOR", help="Pace to this multiple of the wall clock. Live mode defaults to 1."),
+        Option(metavar="FACTOR", help="Pace to this multiple of the wall clock; inf is unpaced."),
     ] = None,
+    ros2: Annotated[bool, _in(_BRIDGES, "Publish to ROS 2 over Zenoh.", "--ros2")] = False,
+    dimos: Annotated[bool, _in(_BRIDGES, "Publish to DimOS.", "--dimos")] = False,
+    view: Annotated[bool, _in(_BRIDGES, "Show the run in Rerun.", "--view")] = False,
+    view_file: Annotated[
+        Path | None, _in(_BRIDGES, "Save that view, with no window.", metavar="F.rrd")
+    ] = None,
+    record: Annotated[Path | None, _in(_BRIDGES, "Record the run.", metavar="F.mcap")] = None,
+    bridge_config: Annotated[
+        Path | None, _in(_BRIDGES, "Endpoints, topics, frames and rates, as YAML or JSON.", metavar="FILE")
+    ] = None,
+    serve: Annotated[
+        str | None, _in(_STEERING, "Take scenario requests, as on tcp/127.0.0.1:7448.", metavar="ENDPOINT")
+    ] = None,
+    paused: Annotated[bool, _in(_STEERING, "Wait for a request to step or resume.", "--paused")] = False,
+    control: Annotated[str | None, _in(_STEERING, "Open a control channel.", metavar="NAME")] = None,
+    control_hz: Annotated[float, _in(_STEERING, "Its observations a simulated second.", metavar="N")] = 50,
+    control_timeout: Annotated[
+        float, _in(_STEERING, "Seconds that lockstep waits for an action.", metavar="N")
+    ] = 60,
 ) -> None:
-    """Simulate your model with your sensors, and film what they sense."""
-    from tickcam import Rig, Scene, Splat
+    """Simulate your model with your sensors: film it, record it, or host it for your own stack."""
+    from tickcam import Rig, SimSession
     from tickcam.cli import physics
-    from tickcam.cli.host import Job, host
-    from tickcam.scene.package.location import is_package
-    from tickcam.sim.models import start_state
-    from tickcam.sim.package_models import load_in
+    from tickcam.cli.host import host
+    from tickcam.cli.outlets import open_outlets, read_outlets
+    from tickcam.hosting.loop import Loop
+    from tickcam.hosting.server import Server
+    from tickcam.sim.arguments import check_seed
 
-    options.check_seconds(seconds)
+    is_watched = ros2 or dimos or (view and not view_file)
+    is_hosted = is_watched or serve is not None or control is not None
+    if seconds is None:
+        seconds = math.inf if is_hosted else FILMED_S
+    if seconds != math.inf:
+        options.check_seconds(seconds)
     if realtime is None:
-        # Unpaced, a live simulation would be over before its first frames were drawn.
-        realtime = 1 if mode is Mode.live else math.inf
+        # Unpaced, a run would be over before its frames were drawn or anyone had seen them.
+        is_led = mode is Mode.lockstep and (control is not None or not is_hosted)
+        realtime = math.inf if is_led else 1
     if not realtime >= REALTIME_MIN:
         raise InputError(f"--realtime must be {REALTIME_MIN:g} or more, not {realtime:g}.")
-    if up is not None and scene is None:
-        raise InputError("--up turns a scene upright; give --scene too.")
-    package = scene if scene is not None and is_package(scene) else None
-    if up is not None and package:
-        raise InputError("--up is for a splat file; a scene package is upright already.")
-    sensors = Rig.load(rig)
-    if not (sensors.cameras or sensors.lidars):
-        raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
-    splats = () if scene is None or package else (Splat(scene, up=up),)
-    with physics.tidy_mujoco():
-        mj_model = load_in(package, model)[1]
-        data = start_state(mj_model, keyframe)
-    options.prepare_folder(out)
-    job = Job(
-        rig=sensors,
-        scene=Scene(splats=splats, package=package),
-        control=None if passive else physics.holder(mj_model, data),
-        seconds=seconds,
-        workers=workers,
-        out=out,
-        mode=mode.value,
-        realtime=realtime,
+    for flag, value in {"--control-hz": control_hz, "--control-timeout": control_timeout}.items():
+        if not 1e-6 <= value < math.inf:
+            raise InputError(f"{flag} must be a finite number above 0, not {value:g}.")
+    if paused and serve is None:
+        raise InputError("Nothing could end a --paused run; give --serve too.")
+    check_seed(seed)
+    sensors, world = Rig.load(rig), scene_of(scene, up)
+    out = out or (None if is_hosted else FILMED_TO)
+    if out and not (sensors.cameras or sensors.lidars):
+        if not (record or view_file):
+            raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
+        out = None
+    flags = {"ros2": ros2, "dimos": dimos, "view": view or view_file, "record": record}
+    outlets = read_outlets(
+        {name: {} if flag is True else {"path": flag} for name, flag in flags.items() if flag}, bridge_config
     )
-    host(mj_model, data, job)
+
+    with ended_by_sigterm(), physics.tidy_mujoco(), ExitStack() as resources:
+        # What is quick to refuse comes before the workers start.
+        if out:
+            options.prepare_folder(out)
+        server, drive = None, None
+        if serve is not None:
+            server = resources.enter_context(Server(serve))
+            results.print(f"Serving: {printable(server.endpoint)}", soft_wrap=True)
+        if control is not None:
+            from tickcam.hosting.drive import Drive
+
+            patience_s = control_timeout if mode is Mode.lockstep else None
+            drive = resources.enter_context(Drive(control, control_hz, patience_s))
+        sinks = open_outlets(outlets, resources)
+        session = resources.enter_context(
+            SimSession.load(
+                model, sensors, scene=world, keyframe=keyframe, workers=workers, mode=mode.value, sinks=sinks
+            )
+        )
+        hold = None if passive else physics.holder(session.model, session.data)
+        loop = Loop(session, control=hold, realtime=realtime, server=server, drive=drive, paused=paused)
+        host(session, loop, seconds=seconds, out=out, seed=seed)
+
+
+def scene_of(path: Path | None, up: str | None) -> "Scene":
+    """Return the scene that `--scene` and `--up` describe."""
+    from tickcam import Scene, Splat
+    from tickcam.scene.package.location import is_package
+
+    if path is None:
+        if up is not None:
+            raise InputError("--up turns a scene upright; give --scene too.")
+        return Scene()
+    if not is_package(path):
+        return Scene(splats=(Splat(path, up=up),))
+    if up is not None:
+        raise InputError("--up is for a splat file; a scene package is upright already.")
+    return Scene(package=path)

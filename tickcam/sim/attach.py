@@ -1,7 +1,6 @@
 """Gives a MuJoCo simulation its sensors."""
 
 import contextlib
-import math
 import os
 import threading
 import weakref
@@ -9,11 +8,11 @@ from collections.abc import Iterable
 
 import mujoco
 
-from tickcam.calib.fields import is_number
 from tickcam.calib.rig import sensors_of
 from tickcam.errors import InputError, suggest
 from tickcam.pool.pool import Pool, check_count, in_process, open_channel, wait_for_start
 from tickcam.scene.description import SceneLike
+from tickcam.sim.arguments import check_timeout
 from tickcam.sim.audience import Sink
 from tickcam.sim.binding import RigLike, Sources, check_names
 from tickcam.sim.sensors import Sensors
@@ -50,8 +49,7 @@ def attach(
     sources = Sources.of(model, data, rig, scene)
     if mode not in MODES:
         raise InputError(f"Unknown mode {mode!r}. {suggest(mode, MODES)}")
-    if not (is_number(timeout_s) and 0 < timeout_s < math.inf):
-        raise InputError(f"timeout_s must be a finite number of seconds above 0, not {timeout_s!r}.")
+    timeout_s = check_timeout(timeout_s)
     sinks = tuple(sinks) if isinstance(sinks, Iterable) else (sinks,)
     if not all(map(callable, sinks)):
         raise InputError(f"Each sink must be callable with (name, sample); got {sinks!r}.")
@@ -61,7 +59,7 @@ def attach(
     with contextlib.ExitStack() as resources:
         # Workers start while the model and the splats are read.
         pool = _pool_for(workers, mesh, splat, resources)
-        channel = open_channel(pool, float(timeout_s))
+        channel = open_channel(pool, timeout_s)
         resources.callback(channel.close)
         sensors = Sensors(sources, channel, truths, mode == "live", sinks)
         wait_for_start(pool)

@@ -17,10 +17,10 @@ Sink = Callable[[str, Sample], object]
 
 
 class Audience:
-    def __init__(self, sinks: Sequence[Sink]) -> None:
+    def __init__(self, sinks: Sequence[Sink | Listener]) -> None:
         self.due_tick: float = math.inf  # Of the next tick that anyone must hear of.
         self._sinks = sinks
-        self._listeners: list[Listener] = [sink for sink in sinks if isinstance(sink, Listener)]
+        self._listeners = [sink for sink in sinks if isinstance(sink, Listener)]
         self._cadences: list[dict[str, Cadence]] = []  # For each listener.
         self._setting: Setting
         self._untold = False

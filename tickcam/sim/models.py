@@ -4,8 +4,6 @@ import os
 from typing import TypeAlias
 
 import mujoco
-import numpy as np
-from numpy.typing import ArrayLike
 
 from tickcam.errors import InputError, suggest
 
@@ -36,16 +34,3 @@ def start_state(model: mujoco.MjModel, keyframe: str | None = None) -> mujoco.Mj
     if names:
         mujoco.mj_resetDataKeyframe(model, data, 0 if keyframe is None else names.index(keyframe))
     return data
-
-
-def vector_of(values: ArrayLike, length: int, name: str) -> np.ndarray:
-    """Return a user's values for a part of the state, or say what is wrong with them."""
-    try:
-        vector = np.asarray(values, np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be {length} numbers, not {values!r:.200}.") from None
-    if vector.shape != (length,):
-        raise InputError(f"{name} must be {length} numbers, but has the shape {vector.shape}.")
-    if not np.isfinite(vector).all():
-        raise InputError(f"{name} must be finite, but entry {np.argmin(np.isfinite(vector))} is not.")
-    return vector

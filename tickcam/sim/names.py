@@ -5,6 +5,7 @@ import mujoco
 from tickcam.errors import InputError, suggest
 
 _COUNTS = {
+    "actuator": "nactuator",
     "body": "nbody",
     "camera": "ncam",
     "flex": "nflex",

@@ -1,6 +1,5 @@
 """The sensors of one simulation."""
 
-import numbers
 import os
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 from tickcam.errors import InputError, SimulationError, TickcamWarning, WorkerError
 from tickcam.pool.channel import Channel
 from tickcam.scene.description import SceneLike
+from tickcam.sim.arguments import check_seed
 from tickcam.sim.audience import Audience, Sink
 from tickcam.sim.binding import Binding, RigLike, Sources, check_names
 from tickcam.sim.deliveries import Deliveries, Flight
@@ -261,11 +261,6 @@ class Sensors:
             raise InputError("These sensors are closed; attach again.")
         if os.getpid() != self._process_id:
             raise WorkerError("Sensors do not survive a fork. Call attach in the process that uses them.")
-
-
-def check_seed(seed: int | None) -> None:
-    if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
-        raise InputError(f"seed must be a whole number of 0 or more, not {seed!r}.")
 
 
 def _time_of(data: mujoco.MjData) -> float:

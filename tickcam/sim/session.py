@@ -13,13 +13,14 @@ from numpy.typing import ArrayLike
 from tickcam.errors import InputError
 from tickcam.pool.pool import Pool
 from tickcam.scene.description import SceneLike, as_scene
+from tickcam.sim.arguments import check_seed, vector_of
 from tickcam.sim.attach import attach
 from tickcam.sim.audience import Sink
 from tickcam.sim.binding import RigLike
-from tickcam.sim.models import start_state, vector_of
+from tickcam.sim.models import start_state
 from tickcam.sim.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
 from tickcam.sim.package_models import load_in
-from tickcam.sim.sensors import Samples, Sensors, check_seed
+from tickcam.sim.sensors import Samples, Sensors
 from tickcam.sim.world_truth import WorldTruth, truth_of
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION.value

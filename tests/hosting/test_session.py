@@ -1,0 +1,128 @@
+import mujoco
+import numpy as np
+import pytest
+
+import tickcam
+from tests.support.sims import fingerprint
+from tests.support.worlds import data_path
+
+CRATE = tickcam.Obstacle(name="crate", pos=(2, 0, 1), size=(0.25, 0.5, 0.5))
+
+
+@pytest.fixture
+def session(puck):
+    with tickcam.SimSession.load(puck[1], puck[0], workers=0) as loaded:
+        yield loaded
+
+
+def ahead_m(samples):
+    return samples["eye"].depth[12, 16]
+
+
+def pixels(samples):
+    return {name: fingerprint(sample)[1] for name, sample in samples.items()}
+
+
+def test_a_step_pushes_the_robot_and_returns_each_newest_sample(session):
+    assert ahead_m(session.reset(seed=0)) == pytest.approx(3.9, abs=1e-5)
+    samples = session.step([4, 0], steps=110)
+    assert {name: each.stamp.tick for name, each in samples.items()} == {"eye": 100, "top": 100, "imu": 110}
+    # Semi-implicit Euler at 2 m/s^2.
+    assert ahead_m(samples) == pytest.approx(3.9 - 2 * 0.002**2 * 100 * 101 / 2, abs=1e-5)
+    truth = session.truth()
+    assert (truth.tick, truth.time_ns) == (110, 220_000_000)
+    assert truth.T_world_body["puck"][0, 3] == pytest.approx(2 * 0.002**2 * 110 * 111 / 2)
+
+
+def test_a_seed_repeats_a_run_whatever_came_before(session):
+    def run(seed):
+        return pixels(session.reset(seed)), pixels(session.step([1, 2], steps=60))
+
+    first = run(3)
+    session.add_obstacle(CRATE)
+    session.step([-9, 0], steps=7)
+    assert run(3) == first != run(4)
+
+
+def test_a_restore_starts_an_episode_that_goes_on_as_the_first_did():
+    rig = tickcam.Rig(imus={"imu": tickcam.Imu(body="base", rate_hz=50)})
+    with tickcam.SimSession.load(data_path("robots/unitree_go2/scene.xml"), rig, workers=0) as session:
+        session.reset(seed=0)
+        session.add_obstacle(tickcam.Obstacle(name="step", pos=(0, 0, 0), size=(0.15,), shape="sphere"))
+        session.step(np.linspace(-3, 3, 12), steps=40)
+        snapshot = session.snapshot()
+        session.step(steps=200)
+        wanted = session.data.qpos.copy()
+        assert ("base", "step") in session.truth().contacts
+        session.reset()
+        stamp = session.restore(snapshot)["imu"].stamp
+        assert (stamp.episode, stamp.tick, stamp.time_ns) == (2, 0, 0)
+        session.step(steps=200)
+        assert np.array_equal(session.data.qpos, wanted)
+
+
+def test_an_obstacle_is_in_the_next_frame_and_scan_and_stops_the_robot(session):
+    session.reset()
+    session.model.opt.gravity = 0
+    session.data.qvel[6] = 5
+    session.step(steps=49)
+    qpos = session.data.qpos.copy()
+    session.add_obstacle(CRATE)
+    assert np.array_equal(session.data.qpos, qpos) and not session.model.opt.gravity.any()
+    samples = session.step(steps=11)
+    assert samples["eye"].stamp.episode == 0 and ahead_m(samples) == pytest.approx(1.75 - 0.6 - 0.1, abs=1e-5)
+    scan = samples["top"]
+    x_world = scan.points[:, 0] + 5 * scan.time_s
+    assert scan.stamp.tick == 50 and (np.abs(x_world - 1.75) < 1e-3).sum() > 500
+    session.step(steps=200)
+    assert session.data.qpos[7] < 1.75
+    assert ahead_m(session.reset()) == pytest.approx(3.9, abs=1e-5)
+
+
+def test_a_respawn_moves_the_robot_alone(session):
+    session.reset()
+    session.add_obstacle(CRATE)
+    session.step([5, 5], steps=50)
+    ball = session.data.qpos[:7].copy()
+    samples = session.respawn((3, 0, 1), (0, 0, 0, 2))
+    assert samples["eye"].stamp.episode == 1 and ahead_m(samples) == pytest.approx(0.65, abs=1e-5)
+    assert np.array_equal(session.data.qpos[:7], ball) and session.data.qvel[2] < 0
+    assert not session.data.qvel[6:].any() and not session.data.ctrl.any()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda s: s.step([1]), "ctrl must be 2 numbers"),
+        (lambda s: s.step([1, np.nan]), "entry 1"),
+        (lambda s: s.step(steps=-1), "steps"),
+        (lambda s: s.reset(-1), "seed"),
+        (lambda s: s.reset(qpos="up"), "qpos must be 14"),
+        (lambda s: s.restore({}), "snapshot"),
+        (lambda s: s.respawn((0, 0, 0), (0, 0, 0, 0)), "zeros"),
+        (lambda s: s.add_obstacle("crate"), "Obstacle"),
+        (lambda s: s.add_obstacle(tickcam.Obstacle(name="puck", pos=(0, 0, 0), size=(1, 1, 1))), "already"),
+        (lambda s: tickcam.Obstacle(name="a", pos=(0, 0, 0), size=(1,)), "three half-lengths"),
+        (lambda s: tickcam.Obstacle(name="a", pos=(0, 0, 0), size=(1,), shape="cone"), "'sphere'"),
+    ],
+)
+def test_a_bad_call_says_why_and_changes_nothing(session, call, cause):
+    session.step([1, 0], steps=3)
+    before = session.snapshot()._state
+    with pytest.raises(tickcam.TickcamError, match=cause):
+        call(session)
+    assert np.array_equal(session.snapshot()._state, before) and session.truth().tick == 3
+
+
+def test_a_spec_stays_the_users_and_a_compiled_model_takes_no_obstacle(puck):
+    spec = mujoco.MjSpec.from_file(str(puck[1]))
+    with tickcam.SimSession.load(spec, puck[0], workers=0) as session:
+        session.add_obstacle(CRATE)
+        assert spec.body("crate") is None and session.model.body("crate")
+    with pytest.raises(tickcam.TickcamError, match="closed"):
+        session.step()
+    with (
+        tickcam.SimSession.load(spec.compile(), puck[0], workers=0) as session,
+        pytest.raises(tickcam.TickcamError, match="compiled model"),
+    ):
+        session.add_obstacle(CRATE)
