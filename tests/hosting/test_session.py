@@ -48,12 +48,12 @@ def test_a_restore_starts_an_episode_that_goes_on_as_the_first_did():
     rig = tickcam.Rig(imus={"imu": tickcam.Imu(body="base", rate_hz=50)})
     with tickcam.SimSession.load(data_path("robots/unitree_go2/scene.xml"), rig, workers=0) as session:
         session.reset(seed=0)
-        session.add_obstacle(tickcam.Obstacle(name="step", pos=(0, 0, 0), size=(0.15,), shape="sphere"))
+        session.add_obstacle(tickcam.Obstacle(name="step", pos=(0, 0, 0), size=(1, 1, 0.005)))
         session.step(np.linspace(-3, 3, 12), steps=40)
         snapshot = session.snapshot()
         session.step(steps=200)
         wanted = session.data.qpos.copy()
-        assert ("base", "step") in session.truth().contacts
+        assert ("RR_calf", "step") in session.truth().contacts
         session.reset()
         stamp = session.restore(snapshot)["imu"].stamp
         assert (stamp.episode, stamp.tick, stamp.time_ns) == (2, 0, 0)
