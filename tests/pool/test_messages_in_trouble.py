@@ -84,7 +84,9 @@ def test_1000_samples_of_8_mb_arrive_under_load_with_no_retry(scripted):
     with (
         process("-c", "while True: pass"),
         process("-c", "while True: pass"),
-        tickcam.attach(model, data, rig(front=big), mesh="scripted") as sensors,
+        tickcam.Pool.local(1, mesh="scripted") as pool,
+        tickcam.Pool.connect(pool.endpoint) as guest,  # The pool's own runs would get them by shared memory.
+        tickcam.attach(model, data, rig(front=big), workers=guest) as sensors,
     ):
         data.qpos[0] = 1
         sensors.reset()

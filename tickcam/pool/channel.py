@@ -39,7 +39,7 @@ class Ticket:
 
 class Channel:
     def __init__(self, dispatcher: Dispatcher, timeout_s: float) -> None:
-        self.run_id = secrets.token_hex(8)
+        self.run_id = dispatcher.family + secrets.token_hex(8)
         self.dispatcher = dispatcher
         self._timeout_s = timeout_s
         self._served: weakref.WeakValueDictionary[str, Served] = weakref.WeakValueDictionary()

@@ -28,7 +28,8 @@ class Runner(Protocol):
         """Make sure that it is gone. Say how it went, and whether it found that it can never start."""
 
 
-Launch = Callable[[str, int, int], Runner]  # Takes the worker's name, its place, and the number of places.
+# Takes the worker's name, its place, the number of places, and the dispatcher that it will serve.
+Launch = Callable[[str, int, int, Dispatcher], Runner]
 
 
 @dataclass(eq=False)
@@ -77,7 +78,7 @@ class Crew:
         for place in range(size):
             if place not in self._members and self._failed_starts.get(place, 0) < FAILED_STARTS_MAX:
                 name = worker_name()
-                self._members[place] = _Member(name, self._launch(name, place, size), now)
+                self._members[place] = _Member(name, self._launch(name, place, size, self._dispatcher), now)
         joined_at = [member.joined_at for member in self._members.values() if member.joined_at is not None]
         self.starting = len(joined_at) < len(self._members)
         if not self.starting or (joined_at and now - max(joined_at) > STRAGGLERS_S):

@@ -1,8 +1,10 @@
 """Joins the barrier to a link, a clock and threads, for all the runs of one process on one pool."""
 
 import logging
+import secrets
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,6 +16,7 @@ from tickcam.sync.barrier import Barrier
 from tickcam.sync.link import Link
 from tickcam.sync.messages import CaptureId, SensorReady, WorkerStatus, checksum, decode, encode
 from tickcam.sync.roster import Roster
+from tickcam.sync.shelf import Shelf, Shelved
 
 log = logging.getLogger("tickcam")
 
@@ -24,6 +27,8 @@ class Dispatcher:
     def __init__(self, link: Link, *, is_host: bool) -> None:
         self.link = link
         self.roster = Roster()
+        self.family = secrets.token_hex(4)  # How the ids of our runs start.
+        self.shelves = weakref.WeakValueDictionary[str, Shelf]()  # Of the workers that this process started.
         self.on_lost: Callable[[str, str], bool] = lambda worker, reason: False  # True: the worker is ours.
         self.warnings: deque[str] = deque(maxlen=NOTES_MAX)  # For a user's thread to raise.
         self._notes: deque[str] = deque(maxlen=NOTES_MAX)  # Why there may be no worker.
@@ -87,6 +92,10 @@ class Dispatcher:
             self._apply(
                 self._barrier.part_arrived, decode(attachment, CaptureId), kind, checksum(payload), payload
             )
+        elif kind == "shelved":
+            note = decode(payload, Shelved)
+            if shelf := self.shelves.get(note.worker):  # Else it has gone, and its captures are with others.
+                self._apply(self._barrier.part_arrived, note.capture, note.kind, *shelf.take(note))
         elif kind == "ready":
             self._apply(self._barrier.ready_arrived, decode(payload, SensorReady))
         elif kind == "status":

@@ -72,8 +72,8 @@ class Pool:
         devices: Sequence[str | None] = [None] if gpus is None else visible_gpus(gpus) or [""]
         link, options = _host(listen, zenoh_config, mesh, splat, needs_gpu=bool(devices[0]))
 
-        def launch(name: str, place: int, size: int) -> Runner:
-            return ProcessRunner(replace(options, name=name), size, devices[place % len(devices)])
+        def launch(name: str, place: int, size: int, dispatcher: Dispatcher) -> Runner:
+            return ProcessRunner(replace(options, name=name), size, devices[place % len(devices)], dispatcher)
 
         return cls(link, workers, launch)
 
@@ -175,7 +175,7 @@ def _host(
     )
 
 
-def _no_launch(name: str, place: int, size: int) -> Runner:
+def _no_launch(name: str, place: int, size: int, dispatcher: Dispatcher) -> Runner:
     raise AssertionError("A guest of a pool starts no worker.")
 
 

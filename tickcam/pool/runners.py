@@ -12,8 +12,10 @@ from collections.abc import Sequence
 import msgspec
 
 from tickcam.errors import InputError
+from tickcam.pool.dispatcher import Dispatcher
 from tickcam.pool.serve import EXIT_CANNOT_WORK, WorkerOptions
 from tickcam.sync.link import Link
+from tickcam.sync.shelf import Shelf
 
 LAST_WORDS_BYTES = 2000
 
@@ -31,7 +33,9 @@ def visible_gpus(gpus: Sequence[int]) -> list[str]:
 
 
 class ProcessRunner:
-    def __init__(self, options: WorkerOptions, sharing_with: int, gpu: str | None) -> None:
+    def __init__(
+        self, options: WorkerOptions, sharing_with: int, gpu: str | None, dispatcher: Dispatcher
+    ) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         environment = {
             "TICKCAM_THREADS": str(max(1, cores // sharing_with)),
@@ -41,6 +45,10 @@ class ProcessRunner:
             # The worker imports what this process would, wherever its script or notebook has pointed it.
             "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
         }
+        self._shelf = Shelf.make()
+        if self._shelf:
+            dispatcher.shelves[options.name] = self._shelf
+            options = msgspec.structs.replace(options, shelf=(self._shelf.descriptor, dispatcher.family))
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed when the process ends.
         # A session of its own keeps the terminal's Ctrl-C for the user's program, which then ends us.
         self.popen = subprocess.Popen(
@@ -50,6 +58,7 @@ class ProcessRunner:
             stderr=self._output,
             env=environment,
             start_new_session=True,
+            pass_fds=options.shelf[:1] if options.shelf else (),
         )
         assert self.popen.stdin
         self._input = self.popen.stdin
@@ -62,6 +71,7 @@ class ProcessRunner:
 
     def end(self, reason: str | None) -> tuple[str, bool]:
         self.popen.kill()  # A worker holds nothing that needs saving.
+        self._shelf = None
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.popen.wait(1.0)
         with contextlib.suppress(OSError):

@@ -7,13 +7,14 @@ import traceback
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from tickcam.errors import ProtocolError, TickcamError, WorkerError
 from tickcam.render.phases import Phases
 from tickcam.render.stage import Backends, Rendered
 from tickcam.render.stages import Stages
 from tickcam.render.store import DiskCache
-from tickcam.scene.arrays import Arrays, pack
+from tickcam.scene.arrays import Arrays, parts_of
 from tickcam.sync import keys
 from tickcam.sync.link import Link, UnreachableError
 from tickcam.sync.messages import (
@@ -29,6 +30,7 @@ from tickcam.sync.messages import (
     encode,
     ready_for,
 )
+from tickcam.sync.shelf import Shelf, Shelved
 
 log = logging.getLogger("tickcam")
 
@@ -51,8 +53,16 @@ class _Job:
 class Worker:
     """`run` renders on the calling thread, while the link's thread takes frames and answers probes."""
 
-    def __init__(self, link: Link, name: str, backends: Backends, cache: DiskCache | None = None) -> None:
-        self.name = name
+    def __init__(
+        self,
+        link: Link,
+        name: str,
+        backends: Backends,
+        cache: DiskCache | None = None,
+        shelf: tuple[Shelf, str] | None = None,
+    ) -> None:
+        """`shelf` comes with the start of the ids of the runs that can read it."""
+        self.name, self._shelf, self._window = name, shelf, 2 * backends.batch
         self._link, self._backends = link, backends
         self._stages = Stages(link, backends, cache)
         self._changed = threading.Condition()
@@ -69,7 +79,7 @@ class Worker:
         info = WorkerInfo(
             protocol=PROTOCOL_VERSION,
             renderer=self._backends.identity,
-            window=2 * self._backends.batch,
+            window=self._window,
             notice=self._backends.notice,
         )
         # The token comes last, so whoever sees it can already reach us.
@@ -191,8 +201,15 @@ class Worker:
         start_ns = time.monotonic_ns()
         return stage.render([(job.frame, job.capture) for job in batch]), time.monotonic_ns() - start_ns
 
-    def _publish(self, kind: str, id: CaptureId, arrays: Arrays) -> int:
-        payload = pack(arrays)
+    def _publish(self, kind: Literal["sample", "truth"], id: CaptureId, arrays: Arrays) -> int:
+        """Send a part, and sum it while the run takes it in."""
+        parts, (shelf, family) = parts_of(arrays), self._shelf or (None, "")
+        if shelf and id.run_id.startswith(family) and (place := shelf.put(parts, 2 * self._window + 2)):
+            slot, start, packed = place
+            note = Shelved(worker=self.name, capture=id, kind=kind, slot=slot, start=start, size=len(packed))
+            self._link.put(keys.message("shelved", id.run_id), encode(note))
+            return checksum(packed)
+        payload = b"".join(parts)
         self._link.put(keys.message(kind, id.run_id), payload, encode(id))
         return checksum(payload)
 

@@ -22,14 +22,19 @@ _HEADER = msgspec.msgpack.Decoder(list[tuple[str, _DTYPES, list[Annotated[int, m
 
 
 def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
+    return b"".join(parts_of(arrays))
+
+
+def parts_of(arrays: Mapping[str, np.ndarray]) -> list[Buffer]:
+    """Return the runs of bytes that `pack` joins, without copying the arrays."""
     header = msgspec.msgpack.encode([(name, a.dtype.str[1:], a.shape) for name, a in arrays.items()])
     parts: list[Buffer] = [len(header).to_bytes(4, "little"), header]
     end = 4 + len(header)
     for array in arrays.values():
         padding = -end % _ALIGNMENT
-        parts += [bytes(padding), np.ascontiguousarray(array).data]
+        parts += [bytes(padding), np.ascontiguousarray(array).reshape(-1).view(np.uint8).data]
         end += padding + array.nbytes
-    return b"".join(parts)
+    return parts
 
 
 def unpack(packed: Buffer) -> Arrays:

@@ -8,7 +8,8 @@ import numpy as np
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.specs import CameraSpec, SensorSpec
 from tickcam.errors import ProtocolError
-from tickcam.scene.arrays import Arrays, Buffer, unpack
+from tickcam.scene.arrays import Arrays, unpack
+from tickcam.sync.actions import Part
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,16 +80,16 @@ class Envelope:
     T_world_sensor: np.ndarray | None  # None unless truth is asked for.
     context: Any
 
-    def rendered(self, spec: SensorSpec, payload: Buffer, truth_payload: Buffer | None) -> Sample:
-        arrays = unpack(payload)
+    def rendered(self, spec: SensorSpec, payload: Part, truth_payload: Part | None) -> Sample:
+        arrays = _owned(payload)
         if isinstance(spec, CameraSpec):
             shape: tuple[int, ...] = (spec.intrinsics.height, spec.intrinsics.width)
             common = self._common(truth_payload, shape)
-            return Frame(intrinsics=spec.intrinsics, **_owned(arrays, spec.outputs, shape), **common)
+            return Frame(intrinsics=spec.intrinsics, **_checked(arrays, spec.outputs, shape), **common)
         shape = np.shape(arrays.get("time_s", ()))
         return Scan(
             start_time_ns=self.stamp.time_ns - round(spec.sweep_s * 1e9),
-            **_owned(arrays, ("points", "time_s", "ring", "intensity"), shape),
+            **_checked(arrays, ("points", "time_s", "ring", "intensity"), shape),
             **self._common(truth_payload, shape),
         )
 
@@ -97,10 +98,10 @@ class Envelope:
             linear_acceleration=reading[0], angular_velocity=reading[1], **self._common(None, ())
         )
 
-    def _common(self, truth_payload: Buffer | None, shape: tuple[int, ...]) -> dict[str, Any]:
+    def _common(self, truth_payload: Part | None, shape: tuple[int, ...]) -> dict[str, Any]:
         truth = None
         if self.T_world_sensor is not None:
-            arrays = _owned(unpack(truth_payload), ("labels", "objects"), shape) if truth_payload else {}
+            arrays = _checked(_owned(truth_payload), ("labels", "objects"), shape) if truth_payload else {}
             truth = Truth(T_world_sensor=self.T_world_sensor, **arrays)
         return {
             "stamp": self.stamp,
@@ -110,9 +111,13 @@ class Envelope:
         }
 
 
-def _owned(arrays: Arrays, names: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Any]:
-    """Copy each array out of the message, so that it can be written to and kept on its own."""
+def _owned(part: Part) -> Arrays:
+    """Copy each array out of a message, so that it can be written to and kept on its own."""
+    return part if isinstance(part, dict) else {name: array.copy() for name, array in unpack(part).items()}
+
+
+def _checked(arrays: Arrays, names: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Any]:
     for name in names:
         if name not in arrays or arrays[name].shape != shape + (3,) * (name in ("rgb", "points")):
             raise ProtocolError(f"A worker sent a sample whose {name!r} is missing or of the wrong shape.")
-    return {name: arrays[name].copy() for name in names}
+    return {name: arrays[name] for name in names}

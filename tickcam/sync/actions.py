@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
-from tickcam.scene.arrays import Buffer
+from tickcam.scene.arrays import Arrays, Buffer
 from tickcam.sync.messages import CaptureId, SensorReady
+
+# A sample or its truth: as it came by the network, or in arrays of its own from shared memory.
+Part = Buffer | Arrays
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +40,8 @@ class Evict:
 @dataclass(frozen=True, slots=True)
 class Deliver:
     id: CaptureId
-    sample: Buffer
-    truth: Buffer | None
+    sample: Part
+    truth: Part | None
     ready: SensorReady
     retries: int
 

@@ -13,8 +13,7 @@ import math
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
-from tickcam.scene.arrays import Buffer
-from tickcam.sync.actions import Action, Deliver, Evict, Fail, Probe, Request, Send
+from tickcam.sync.actions import Action, Deliver, Evict, Fail, Part, Probe, Request, Send
 from tickcam.sync.messages import CaptureId, SensorReady, WorkerStatus, acknowledged
 
 # A capture that has been with this many workers as they died or hung is taken to be the cause.
@@ -47,7 +46,7 @@ class _Pending:
     resends: int = 0
     retries: int = 0
     strikes: list[str] = field(default_factory=list)
-    parts: dict[tuple[str, int], Buffer] = field(default_factory=dict)  # By kind and checksum.
+    parts: dict[tuple[str, int], Part] = field(default_factory=dict)  # By kind and checksum.
     ready: SensorReady | None = None
 
 
@@ -114,7 +113,7 @@ class Barrier:
         self._staffed_at = now
 
     def part_arrived(
-        self, id: CaptureId, kind: str, checksum: int, payload: Buffer, now: float
+        self, id: CaptureId, kind: str, checksum: int, payload: Part, now: float
     ) -> list[Action]:
         """Take a `sample` or its `truth`. `checksum` is that of the bytes as they arrived."""
         pending = self._pending.get(id)

@@ -10,7 +10,7 @@ RUN_TOKENS = "tickcam/alive/run/*"
 
 
 def message(kind: str, recipient: str) -> str:
-    """A worker gets `frame`, `probe` and `refusal`; a run gets `sample`, `truth`, `ready` and `status`."""
+    """A worker gets `frame`, `probe` and `refusal`; a run gets the other kinds."""
     return f"tickcam/{kind}/{recipient}"
 
 

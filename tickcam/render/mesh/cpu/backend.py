@@ -8,7 +8,7 @@ import numpy as np
 
 from tickcam.errors import InputError
 from tickcam.render import jit
-from tickcam.render.backend import NO_AMBIENT, Edges, Glass, Layer, MeshImage, View
+from tickcam.render.backend import NO_AMBIENT, NOTHING, Edges, Glass, Layer, MeshImage, View
 from tickcam.render.mesh.cpu.drawing import draw_tiles
 from tickcam.render.mesh.cpu.edges import SLACK_PIXELS, collect_edges, find_edges
 from tickcam.render.mesh.cpu.placing import place_geoms, place_lights
@@ -55,6 +55,9 @@ class CpuMeshes:
 class CpuMeshScene:
     def __init__(self, world: World, assets: Assets, scratch: _Scratch) -> None:
         self._tables, self._scratch = build_tables(world, assets), scratch
+        self._has_sky = world.skybox is not None
+        # The first picture with and without colour loads the kernels, so that no later geom waits for them.
+        self._warm = set() if world.geoms else {False, True}
         entities = np.concatenate([self._tables.geoms["entity"], self._tables.lights["entity"]])
         if entities.min() < 0 or entities.max() >= len(world.entities):
             raise InputError(f"A geom or light rides on none of the world's {len(world.entities)} entities.")
@@ -74,7 +77,8 @@ class CpuMeshScene:
         lights = tables.lights[None].repeat(len(views), axis=0)
         for view in views:
             self._check(view)
-        images, scratches = [], self._scratch.take(views)
+        images, scratches, color = [], self._scratch.take(views), any(view.color for view in views)
+        is_blank = not self._has_sky and color in self._warm
         for n, view in enumerate(views):
             lens = view.fx, view.fy, view.cx, view.cy, view.clip_m, *view.rect, view.color
             cameras[n] = (*lens, 0, 0, _NO_CANVAS, _NO_CANVAS, 0)
@@ -85,6 +89,7 @@ class CpuMeshScene:
             )
             place_lights(*poses, np.array(view.headlight_world, float), lights[n])
             counts = place_geoms(cameras[n], *poses, tables.geoms, placements[n], in_view[n])
+            is_blank &= not any(counts)
             ambient = NO_AMBIENT if view.ambient is None else view.ambient
             placements["ambient"][n, 1:] = ambient.reshape(-1, NO_AMBIENT.size)
             opaque, glass, glass_canvas = _new_layer(view), None, _NO_CANVAS
@@ -96,10 +101,14 @@ class CpuMeshScene:
             geoms, parts, shares = (plane.ctypes.data for plane in scratches[n])
             cameras[n] = (*lens, *counts, (*_addresses(opaque), 0, geoms, parts), glass_canvas, shares)
             images.append(MeshImage(opaque=opaque, glass=glass))
+        if is_blank:  # As is usual for a robot's own camera in a splat.
+            self._scratch.is_clear = True
+            return [_blanked(image) for image in images]
         threads_max = 1 + sum(image.opaque.depth.size for image in images) // TILE_PIXELS
         arrays = tables.geoms, tables.objects, cameras, placements, in_view, lights
         run_tasks(draw_tiles, *arrays, threads_max=threads_max)
-        if any(view.color for view in views):
+        self._warm.add(color)
+        if color:
             run_tasks(find_edges, tables.geoms, cameras, placements, threads_max=threads_max)
         images = [
             replace(image, edges=_edges(*scratch)) if view.color else image
@@ -127,6 +136,13 @@ def _new_layer(view: View) -> Layer:
     size = shape[0] * shape[1]
     rgb = (np.empty if view.color else np.zeros)((size + SLACK_PIXELS, 3), np.uint8)[:size].reshape(*shape, 3)
     return Layer(rgb=rgb, depth=np.empty(shape, np.float32), objects=np.empty(shape, np.int32))
+
+
+def _blanked(image: MeshImage) -> MeshImage:
+    image.opaque.rgb.fill(0)
+    image.opaque.depth.fill(np.inf)
+    image.opaque.objects.fill(NOTHING)
+    return image
 
 
 def _addresses(layer: Layer) -> tuple[int, int, int]:

@@ -12,7 +12,7 @@ from tickcam.render.mesh.cpu.glass import (
     start_glass,
     start_pane,
 )
-from tickcam.render.mesh.cpu.records import BACKDROP, MESH, Record
+from tickcam.render.mesh.cpu.records import BACKDROP, MESH, UNTEXTURED, Record
 from tickcam.render.mesh.cpu.shading import shade
 from tickcam.render.mesh.cpu.solids import draw_solid
 from tickcam.render.mesh.cpu.tiles import (
@@ -67,12 +67,16 @@ def _draw_geom(
 def _draw_opaque(tile: Record, region: Region, camera: Record, sight: Sight) -> None:
     geoms, placements, in_view, lights = sight
     start_tile(tile, camera, region, BACKDROP)
+    is_black = geoms[BACKDROP].mapping == UNTEXTURED
     for index in range(camera.opaque_count):
         row = i64(in_view[index])
         covered = _covered_by(placements[row], region)
         if not is_empty(covered):
             _draw_geom(tile, covered, camera, placements[row], geoms[row], row)
-    if camera.color:
+            is_black = False
+    if is_black:
+        tile.color[:] = 0
+    elif camera.color:
         shade(tile, region, camera, geoms, placements, lights)
 
 
