@@ -1,4 +1,4 @@
-"""Explicit SIMD for kernels: vectors of float32, int32 or booleans that work with Python's operators.
+"""Explicit SIMD for kernels: vectors of float32, int32, int16 or booleans, with Python's operators.
 
 LLVM lowers a vector to whatever the host has: AVX-512, AVX2 or NEON. A scalar beside a vector is converted to
 the vector's element type and repeated. Loads and stores index an array as if flat, and check no bounds.
@@ -16,7 +16,10 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 Vector = Any  # For annotations: these values exist only inside kernels.
 
-_ELEMENTS = {types.float32: ir.FloatType(), types.int32: ir.IntType(32), types.boolean: ir.IntType(1)}
+_INTEGERS = (types.int32, types.int16)
+_ELEMENTS = {types.float32: ir.FloatType(), types.boolean: ir.IntType(1)} | {
+    kind: ir.IntType(kind.bitwidth) for kind in _INTEGERS
+}
 _I32 = ir.IntType(32)
 _FLAGS = ("contract", "nsz")
 
@@ -87,7 +90,7 @@ def _llvm_call(name: str) -> Callable[..., Any]:
 def _compare(symbol: str) -> dict[Any, Callable[..., Any]]:
     return {
         types.float32: lambda builder, x, y: builder.fcmp_ordered(symbol, x, y),
-        types.int32: lambda builder, x, y: builder.icmp_signed(symbol, x, y),
+        **dict.fromkeys(_INTEGERS, lambda builder, x, y: builder.icmp_signed(symbol, x, y)),
     }
 
 
@@ -97,7 +100,8 @@ def _pick(compare: Callable[..., Any]) -> Callable[..., Any]:
 
 def _define_operators() -> None:
     for name in ("add", "sub", "mul"):
-        emitters = {types.float32: _instruction(f"f{name}", flags=_FLAGS), types.int32: _instruction(name)}
+        emitters = {types.float32: _instruction(f"f{name}", flags=_FLAGS)}
+        emitters |= dict.fromkeys(_INTEGERS, _instruction(name))
         for prefix in ("", "i"):
             _define(getattr(operator, prefix + name), 2, emitters)
     for name, instruction in {

@@ -148,7 +148,7 @@ def _sort(keys: np.ndarray, spare: np.ndarray, counters: np.ndarray) -> None:
 def sort_by_depth(
     footprints: Footprints, slots: np.ndarray, keys: np.ndarray, spare: np.ndarray, counters: np.ndarray
 ) -> None:
-    """Fill `keys` with a tile's slots, nearest first. Ties keep the order of splats and of their files."""
+    """Put a tile's slots in order, nearest first. Ties keep the order of splats and of their files."""
     for n in range(len(slots)):
         keys[n] = np.int64(footprints.depths[np.uint32(slots[n])]) << 32 | slots[n]
     _sort(keys, spare, counters)
@@ -163,3 +163,5 @@ def sort_by_depth(
                 keys[n] = np.int64(rank) << 32 | slot
             _sort(keys[first:stop], spare, counters)
         first = stop
+    for n in range(len(slots)):
+        slots[n] = keys[n] & SLOT_MASK

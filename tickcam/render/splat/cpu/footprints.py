@@ -16,7 +16,7 @@ import numpy as np
 from tickcam.render import simd
 from tickcam.render.backend import View
 from tickcam.render.jit import inline
-from tickcam.render.simd import Vector, fused
+from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu.lanes import clamp
 
 # gsplat's constants.
@@ -27,10 +27,10 @@ SIGMAS_MAX = 3.33  # Where an opaque Gaussian's alpha falls to ALPHA_MIN.
 
 EXTENT_SIGMAS = 4.0  # A footprint's depth stays this near to its centre's.
 
-# A minimax fit makes `alpha_at` an exponential in five instructions: within 0.001 of it, and within 1.2%.
+# By a minimax fit, (level ** 2 + ROOT_OFFSET) ** 16 is alpha: within 0.001 of it, and within 1.2%.
 LEVEL_OPAQUE, LEVEL_PER_LOG = 0.75341707, 0.04124879
 LEVEL_MIN = LEVEL_OPAQUE + LEVEL_PER_LOG * math.log(ALPHA_MIN)
-_ROOT_OFFSET = 0.9995 ** (1 / 16) - LEVEL_OPAQUE**2
+ROOT_OFFSET = 0.9995 ** (1 / 16) - LEVEL_OPAQUE**2
 
 # The fields of a footprint, which fill one cache line. TIP is the dy of its rightmost point. The slopes are
 # those of inverse depth, per pixel. OBJECT and RANK hold the bits of an int32; RANK breaks ties in depth.
@@ -125,15 +125,6 @@ def pack_box(
 @inline
 def unpack_box(box: int) -> tuple[int, int, int, int]:
     return box & 255, box >> 8 & 255, box >> 16 & 255, box >> 24 & 255
-
-
-@inline
-def alpha_at(level: Vector) -> Vector:
-    root = fused(level, level, _ROOT_OFFSET)
-    root *= root
-    root *= root
-    root *= root
-    return root * root
 
 
 @inline

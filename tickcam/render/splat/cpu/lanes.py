@@ -79,16 +79,6 @@ def load_shorts(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def pack_bytes(typing: Any, vector: Any) -> Any:
-    """Return an int64 whose byte n is the low byte of lane n of eight."""
-
-    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        return builder.bitcast(builder.trunc(args[0], ir.VectorType(ir.IntType(8), LANES)), _I64)
-
-    return types.int64(vector), emit
-
-
-@intrinsic
 def least(typing: Any, vector: Any) -> Any:
     """Return the least lane of floats that are not NaN."""
 
@@ -105,17 +95,16 @@ def least(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def opaque(typing: Any, vector: Any) -> Any:
-    """Return floats as they are, but hide where they came from.
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring an element into the cache."""
 
-    LLVM turns a load, a choice and a store into a masked store, which is very slow on AMD's Zen 3.
-    """
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
+        element = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        kind = ir.FunctionType(ir.VoidType(), [element.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [element, _I32(0), _I32(3), _I32(1)])
 
-    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        kind, name = ir.FunctionType(vector.llvm, [vector.llvm]), f"llvm.arithmetic.fence.v{vector.count}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-    return vector(vector), emit
+    return types.void(array, types.intp), emit
 
 
 @inline

@@ -13,6 +13,7 @@ from tickcam.render.splat.cpu.blend import Progress, blend
 from tickcam.render.splat.cpu.canvas import Canvas
 from tickcam.render.splat.cpu.cloud import aligned
 from tickcam.render.splat.cpu.footprints import BATCH, FOOTPRINT_FLOATS, Footprints, Window
+from tickcam.render.splat.cpu.lanes import LANES
 from tickcam.render.splat.cpu.placed import Placed
 from tickcam.render.splat.cpu.project import CHUNKS_PER_BATCH, project
 from tickcam.render.splat.cpu.tiles import TILE_FLOATS
@@ -90,7 +91,7 @@ class Painter:
         starts, row = np.empty(len(progress.stages) + 1, np.int64), 0
         while row < window.tiles_y:
             stop_row, pairs, longest = bins.lay_out(cursors, row, PAIRS_MAX, starts)
-            slots = self._scratch("lists", pairs, np.int32, pairs + pairs // 4)
+            slots = self._scratch("lists", pairs + LANES, np.int32, pairs + pairs // 4)
             lists = bins.Bins(row, stop_row, cursors, starts, slots)
             run_tasks(bins.fill, footprints, slab, lists, threads_max=shares)
             last, threads = slab.stop == _PAST_ALL_DEPTHS, pairs // _PAIRS_PER_BLENDER + len(starts) // 16 + 1

@@ -204,7 +204,10 @@ def _project_group(splat: Any, pose: Pose, number: int, window: Window, out: Foo
     rank = simd.as_float(simd.as_int(load_field(gaussians, at, cloud.RANK)) + splat.first_rank)
     shear, tip = ellipse.uv / ellipse.vv, sigmas * ellipse.uv / sigma_u
     store_rows(out.fields, slots * 2, (u, v, shear, across, down, peak, tip, rank))
-    red, green, blue = _color(splat, pose, gaussians, number, group) if window.color else (z, z, z)
+    black = simd.full(0.0, LANES)
+    red, green, blue = (
+        _color(splat, pose, gaussians, number, group) if window.color else (black, black, black)
+    )
     extent, slope_u, slope_v = _depth_plane(window, group)
     label = simd.as_float(simd.full(splat.object, LANES))
     store_rows(out.fields, slots * 2 + 1, (red, green, blue, z, extent, slope_u, slope_v, label))

@@ -8,21 +8,30 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render import simd
-from tickcam.render.jit import f32, inline
+from tickcam.render.jit import inline
 from tickcam.render.simd import Vector, fused
+from tickcam.render.splat.cpu import shorts
 from tickcam.render.splat.cpu.canvas import Canvas, load_block, store_block
 from tickcam.render.splat.cpu.footprints import BLOCK_SIDE, TILE, TILE_SHIFT, Window, inverse_depth_limits
 from tickcam.render.splat.cpu.lanes import LANES, clamp, least, load_rows
+from tickcam.render.splat.cpu.shorts import ONE
 
 BLOCKS, BLOCK_PIXELS = 64, 16
-# A block's planes. SURFACE has the bits of the slot of the last footprint that found the pixel more than half
-# clear. BEHIND is the inverse of the depth that hides footprints.
-CLEAR, SUM_RED, SUM_GREEN, SUM_BLUE, SURFACE, BEHIND, BLOCK_FLOATS = range(0, 7 * BLOCK_PIXELS, BLOCK_PIXELS)
-TILE_FLOATS = BLOCKS * BLOCK_FLOATS
+# First come each block's planes of `shorts`. A sum is that of weight * (colour - 1), so that colours up to
+# BRIGHTEST fit. PLACE is that, from 1, of the last footprint in a list to find the pixel over half clear.
+PLANE_FLOATS = BLOCK_PIXELS // 2
+CLEAR, PLACE, SUM_RED, SUM_GREEN, SUM_BLUE, WORKED_FLOATS = range(0, 6 * PLANE_FLOATS, PLANE_FLOATS)
+# Then, for all blocks, the bits of that footprint's slot, and the inverse of the depth that hides footprints.
+SURFACE = BLOCKS * WORKED_FLOATS
+BEHIND = SURFACE + BLOCKS * BLOCK_PIXELS
+TILE_FLOATS = BEHIND + BLOCKS * BLOCK_PIXELS
 
-HALF = 0.5
+BRIGHTEST = 2
+PLACES_MAX = ONE - 1
+FULL, HALF = ONE - 1, ONE // 2 - 1
 # A pixel ends here, and the colour that it has so far stands in for the rest: an error of one level at most.
-CLEAR_MIN = 1 / 256
+CLEAR_MIN = ONE // 256
+_UNUSED = -1  # How clear a pixel is that started ended.
 
 
 class Tile(NamedTuple):
@@ -48,8 +57,8 @@ def tile_at(window: Window, column: int, row: int) -> Tile:
 
 
 @inline
-def clear_min(window: Window) -> float:
-    return f32(CLEAR_MIN if window.color else HALF)
+def clear_min(window: Window) -> int:
+    return CLEAR_MIN if window.color else HALF
 
 
 @inline
@@ -62,14 +71,17 @@ def begin(pixels: np.ndarray, tile: Tile, canvas: Canvas) -> None:
     """Make the pixels in the window clear. The others, and those with no valid depth behind, start ended."""
     zero = simd.full(0.0, BLOCK_PIXELS)
     for block in range(BLOCKS):
-        at, (x, y) = block * BLOCK_FLOATS, _corner(tile, block)
+        at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
         depth = (
             load_block(canvas.depth, x - canvas.left, y - canvas.top) if tile.blocks >> block & 1 else zero
         )
-        simd.store(pixels, at + CLEAR, simd.where(depth > 0.0, zero + 1.0, zero))
-        simd.store(pixels, at + BEHIND, simd.where(depth > 0.0, 1.0 / depth, zero))
-        for plane in range(SUM_RED, BEHIND, BLOCK_PIXELS):
-            simd.store(pixels, at + plane, zero)
+        shorts.store(
+            pixels, at + CLEAR, shorts.narrow(simd.where(depth > 0.0, simd.full(FULL, BLOCK_PIXELS), _UNUSED))
+        )
+        for plane in range(PLACE, WORKED_FLOATS, PLANE_FLOATS):
+            shorts.store(pixels, at + plane, 0)
+        simd.store(pixels, SURFACE + block * BLOCK_PIXELS, zero)
+        simd.store(pixels, BEHIND + block * BLOCK_PIXELS, simd.where(depth > 0.0, 1.0 / depth, zero))
 
 
 @inline
@@ -80,12 +92,25 @@ def survey(pixels: np.ndarray, window: Window, farthest: np.ndarray) -> tuple[in
     """
     live, nearest = 0, simd.full(0.0, BLOCK_PIXELS)
     for block in range(BLOCKS):
-        is_open = simd.load(pixels, block * BLOCK_FLOATS + CLEAR, BLOCK_PIXELS) > clear_min(window)
-        behind = simd.load(pixels, block * BLOCK_FLOATS + BEHIND, BLOCK_PIXELS)
+        is_open = shorts.load(pixels, block * WORKED_FLOATS + CLEAR) > clear_min(window)
+        behind = simd.load(pixels, BEHIND + block * BLOCK_PIXELS, BLOCK_PIXELS)
         live |= int(simd.bits(is_open) != 0) << block
         nearest = simd.maximum(simd.where(is_open, behind, 0.0), nearest)
         farthest[block] = least(simd.where(is_open, behind, np.inf))
     return live, -least(-nearest)
+
+
+@inline
+def note_surfaces(pixels: np.ndarray, slots: np.ndarray) -> None:
+    """Turn places in this list of slots into the slots themselves, and clear the places for the next list."""
+    for block in range(BLOCKS):
+        places = shorts.widen(shorts.load(pixels, block * WORKED_FLOATS + PLACE))
+        if simd.bits(places > 0):
+            found, at = simd.gather(slots, simd.maximum(places - 1, 0)), SURFACE + block * BLOCK_PIXELS
+            earlier = simd.as_int(simd.load(pixels, at, BLOCK_PIXELS))
+            # By arithmetic, since LLVM would make a choice into a masked store, which is slow on Zen 3.
+            simd.store(pixels, at, simd.as_float(earlier ^ (earlier ^ found) & -places >> 31))
+            shorts.store(pixels, block * WORKED_FLOATS + PLACE, 0)
 
 
 @inline
@@ -106,10 +131,12 @@ def _find_surfaces(pixels: np.ndarray, at: int, x: int, y: int, window: Window, 
 def _colors(pixels: np.ndarray, at: int, clear: Vector, behind: Vector) -> Vector:
     """Return a block's colours over those behind. Both have red, green and blue in their low bytes."""
     ended = clear <= CLEAR_MIN
-    gain, through = simd.where(ended, 255.0 / (1.0 - clear), 255.0), simd.where(ended, 0.0, clear)
+    gain = 255.0 / simd.where(ended, FULL - clear, FULL)
+    through = simd.where(ended, 0.0, clear * (1 / FULL))
     packed = behind & 0
     for channel in range(3):
-        total = simd.load(pixels, at + SUM_RED + channel * BLOCK_PIXELS, BLOCK_PIXELS)
+        above_one = shorts.widen(shorts.load(pixels, at + SUM_RED + channel * PLANE_FLOATS))
+        total = simd.to_float(above_one) + (FULL - clear)
         level = fused(total, gain, fused(simd.to_float(behind >> 8 * channel & 255), through, 0.5))
         packed |= simd.to_int(simd.minimum(level, 255.0)) << 8 * channel
     return packed
@@ -121,20 +148,20 @@ def finish(pixels: np.ndarray, tile: Tile, window: Window, fields: np.ndarray, c
     for block in range(BLOCKS):
         if not tile.blocks >> block & 1:
             continue
-        at, (x, y) = block * BLOCK_FLOATS, _corner(tile, block)
+        at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
         column, row = x - canvas.left, y - canvas.top
-        clear = simd.load(pixels, at + CLEAR, BLOCK_PIXELS)
-        clear = simd.where(clear > 0.0, clear, 1.0)  # Only a pixel that started ended has none.
+        clear, first = simd.to_float(shorts.widen(shorts.load(pixels, at + CLEAR))), block * BLOCK_PIXELS
+        clear = simd.where(clear == _UNUSED, FULL, clear)
         solid = clear <= HALF
         if simd.bits(solid):
             for half in range(2):
-                _find_surfaces(pixels, at + half * LANES, x, y + 2 * half, window, fields)
+                _find_surfaces(pixels, first + half * LANES, x, y + 2 * half, window, fields)
             depth, behind = (
-                simd.load(pixels, at + BEHIND, BLOCK_PIXELS),
+                simd.load(pixels, first + BEHIND, BLOCK_PIXELS),
                 load_block(canvas.depth, column, row),
             )
             store_block(canvas.depth, column, row, simd.where(solid, depth, behind))
-            label = simd.as_int(simd.load(pixels, at + SURFACE, BLOCK_PIXELS))
+            label = simd.as_int(simd.load(pixels, first + SURFACE, BLOCK_PIXELS))
             store_block(
                 canvas.objects, column, row, simd.where(solid, label, load_block(canvas.objects, column, row))
             )

@@ -1,0 +1,145 @@
+"""The innermost loop: blends one footprint into the blocks of a tile, sixteen pixels at a time."""
+
+import numpy as np
+
+from tickcam.render import simd
+from tickcam.render.jit import f32, inline
+from tickcam.render.simd import Vector, fused
+from tickcam.render.splat.cpu import footprints as field
+from tickcam.render.splat.cpu import runs, shorts, tiles
+from tickcam.render.splat.cpu.footprints import (
+    BLOCK_SIDE,
+    LEVEL_MIN,
+    ROOT_OFFSET,
+    Window,
+    inverse_depth_limits,
+)
+from tickcam.render.splat.cpu.lanes import clamp
+from tickcam.render.splat.cpu.runs import RUN
+from tickcam.render.splat.cpu.shorts import ONE, less, plus, times
+from tickcam.render.splat.cpu.tiles import BLOCK_PIXELS, BLOCKS, BRIGHTEST, WORKED_FLOATS, Tile
+
+_LEVEL_BELOW_MIN, _ROOT_OFFSET = round(LEVEL_MIN * ONE) - 1, round(ROOT_OFFSET * ONE)
+
+
+@inline
+def _entry(table: np.ndarray, at: int) -> Vector:
+    return shorts.repeat(table[np.uint64(at)])
+
+
+@inline
+def _brush(table: np.ndarray, n: int) -> tuple[Vector, ...]:
+    """Return what is the same in every block: s and t from the block's middle, the peak and the colour."""
+    lanes = simd.lane_numbers(BLOCK_PIXELS)
+    x, y = (
+        shorts.narrow(((lanes & 3) * 2 - 3) * (ONE // 4)),
+        shorts.narrow(((lanes >> 2) * 2 - 3) * (ONE // 4)),
+    )
+    return (
+        times(x, _entry(table, runs.S_X + n)) + times(y, _entry(table, runs.S_Y + n)),
+        times(y, _entry(table, runs.T_Y + n)),
+        _entry(table, runs.PEAK + n),
+        _entry(table, runs.RED + n),
+        _entry(table, runs.GREEN + n),
+        _entry(table, runs.BLUE + n),
+    )
+
+
+@inline
+def _alphas(table: np.ndarray, n: int, block: int, brush: tuple[Vector, ...]) -> Vector:
+    row, column = n + (block >> 3) * RUN, n + (block & 7) * RUN
+    half_s = _entry(table, runs.S_ROW + row) + brush[0] + _entry(table, runs.S_COLUMN + column)
+    s, t = plus(half_s, half_s), plus(_entry(table, runs.T_ROW + row), brush[1])
+    level = less(less(brush[2], times(t, t)), times(s, s))
+    root = plus(times(level, level), _ROOT_OFFSET)
+    root = times(root, root)
+    root = times(root, root)
+    root = times(root, root)
+    return simd.where(level > _LEVEL_BELOW_MIN, times(root, root), 0)
+
+
+@inline
+def _add(pixels: np.ndarray, at: int, amount: Vector) -> None:
+    shorts.store(pixels, at, plus(shorts.load(pixels, at), amount))
+
+
+@inline
+def _cover(
+    pixels: np.ndarray, at: int, alphas: Vector, brush: tuple[Vector, ...], place: int, clear_min: int
+) -> tuple[Vector, bool]:
+    """Blend into a block. Return each pixel's weight, and whether the block has ended."""
+    clear = shorts.load(pixels, at + tiles.CLEAR)
+    weight = times(alphas, simd.where(clear > clear_min, clear, 0))
+    # Places only rise, so the larger is the later.
+    last = simd.maximum(
+        simd.where(clear > tiles.HALF, shorts.narrow(simd.full(place, BLOCK_PIXELS)), 0),
+        shorts.load(pixels, at + tiles.PLACE),
+    )
+    shorts.store(pixels, at + tiles.PLACE, last)
+    clear -= weight
+    shorts.store(pixels, at + tiles.CLEAR, clear)
+    _add(pixels, at + tiles.SUM_RED, times(weight, brush[3]))
+    _add(pixels, at + tiles.SUM_GREEN, times(weight, brush[4]))
+    _add(pixels, at + tiles.SUM_BLUE, times(weight, brush[5]))
+    return weight, simd.bits(clear > clear_min) == 0
+
+
+@inline
+def stroke(table: np.ndarray, n: int, blocks: int, place: int, clear_min: int, pixels: np.ndarray) -> int:
+    """Blend the run's nth footprint into some blocks, and return those that ended."""
+    brush, ended = _brush(table, n), 0
+    while blocks:
+        block = simd.lowest_bit(blocks)
+        blocks &= blocks - 1
+        _, has_ended = _cover(
+            pixels, block * WORKED_FLOATS, _alphas(table, n, block, brush), brush, place, clear_min
+        )
+        ended |= np.int64(has_ended) << block
+    return ended
+
+
+@inline
+def _blocks_reached(farthest: np.ndarray, inverse_depth: float) -> int:
+    """Return the blocks in which something at this inverse depth is not wholly hidden."""
+    blocks = 0
+    for first in range(0, BLOCKS, BLOCK_PIXELS):
+        blocks |= simd.bits(simd.load(farthest, first, BLOCK_PIXELS) < inverse_depth) << first
+    return blocks
+
+
+@inline
+def careful_stroke(
+    table: np.ndarray,
+    n: int,
+    blocks: int,
+    place: int,
+    footprint: np.ndarray,
+    tile: Tile,
+    window: Window,
+    pixels: np.ndarray,
+    farthest: np.ndarray,
+) -> int:
+    """Like `stroke`, but heed the depth behind each pixel, and colour past `BRIGHTEST`."""
+    lanes, depths = simd.lane_numbers(BLOCK_PIXELS), simd.full(footprint[field.DEPTH], BLOCK_PIXELS)
+    dx = simd.to_float(lanes & 3) + (f32(tile.left) - footprint[field.U])
+    dy = simd.to_float(lanes >> 2) + (f32(tile.top) - footprint[field.V])
+    slope_u, slope_v = footprint[field.SLOPE_U], footprint[field.SLOPE_V]
+    low, high = inverse_depth_limits(depths, footprint[field.EXTENT], window.clip_m)
+    first_inverse = fused(dx, slope_u, fused(dy, slope_v, 1.0 / depths))
+    is_bright = max(footprint[field.RED], footprint[field.GREEN], footprint[field.BLUE]) > BRIGHTEST
+    brush, clear_min, ended = _brush(table, n), tiles.clear_min(window), 0
+    blocks &= _blocks_reached(farthest, simd.lane(high, 0))
+    while blocks:
+        block = simd.lowest_bit(blocks)
+        blocks &= blocks - 1
+        at, x, y = block * WORKED_FLOATS, f32((block & 7) * BLOCK_SIDE), f32((block >> 3) * BLOCK_SIDE)
+        inverse = clamp(fused(x, slope_u, fused(y, slope_v, first_inverse)), low, high)
+        is_before = inverse > simd.load(pixels, tiles.BEHIND + block * BLOCK_PIXELS, BLOCK_PIXELS)
+        alphas = simd.where(is_before, _alphas(table, n, block, brush), 0)
+        weight, has_ended = _cover(pixels, at, alphas, brush, place, clear_min)
+        ended |= np.int64(has_ended) << block
+        for channel in range(3 * is_bright):
+            excess = simd.to_float(shorts.widen(weight)) * (footprint[field.RED + channel] - f32(BRIGHTEST))
+            amount = shorts.narrow(simd.to_int(clamp(excess + 0.5, 0.0, ONE - 1)))
+            _add(pixels, at + tiles.SUM_RED + channel * tiles.PLANE_FLOATS, amount)
+    return ended
