@@ -5,7 +5,19 @@ import os
 import subprocess
 import sys
 
-SUITES = ("splats", "meshes", "lidar", "lenses", "startup", "barrier", "pool", "align")
+SUITES = (
+    "splats",
+    "large",
+    "meshes",
+    "lidar",
+    "lenses",
+    "startup",
+    "memory",
+    "growth",
+    "barrier",
+    "pool",
+    "align",
+)
 ON_A_GPU = ("conformance", "gpu")
 
 

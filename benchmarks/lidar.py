@@ -1,7 +1,7 @@
-"""32 x 1024 rays at the Go2, against `mj_multiRay`; and moving lidars in the kitchen, against the clock."""
+"""32 x 1024 rays at the Go2, against `mj_multiRay` and Embree; and moving lidars, against the clock."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import mujoco
 import numpy as np
@@ -19,7 +19,33 @@ ORIGIN = np.array([0.4, 0, 0.3])
 FAR_M = 100.0
 
 
-def _sweep() -> Row:
+def _embree(model: mujoco.MjModel, data: mujoco.MjData) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """Return a caster on one tree of all visible triangles, built once: it moves nothing, and has one thread."""
+    try:
+        from embreex import mesh_construction, rtcore_scene
+    except ImportError:
+        sys.exit("This benchmark needs embreex; `make bench` installs it.")
+    triangles = []
+    for geom in np.flatnonzero(model.geom_group < 3):
+        if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_PLANE:
+            corners = FAR_M * np.array([[(-4, -2, 0), (4, -2, 0), (0, 4, 0)]])  # It covers all within range.
+        else:
+            mesh = model.mesh(model.geom_dataid[geom])
+            faces = model.mesh_face[mesh.faceadr[0] :][: mesh.facenum[0]]
+            corners = model.mesh_vert[mesh.vertadr[0] + faces]
+        triangles.append(corners @ data.geom_xmat[geom].reshape(3, 3).T + data.geom_xpos[geom])
+    scene = rtcore_scene.EmbreeScene()
+    mesh_construction.TriangleMesh(scene, np.concatenate(triangles).astype(np.float32))
+
+    def cast(origin: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        origins = np.broadcast_to(origin.astype(np.float32), directions.shape)
+        ranges_m = scene.run(origins, directions, query="DISTANCE")
+        return np.where(ranges_m < FAR_M, ranges_m, np.inf)
+
+    return cast
+
+
+def _sweep() -> Iterator[Row]:
     model, data = workloads.with_eye(workloads.GO2)
     mujoco.mj_forward(model, data)
     up, around = np.meshgrid(np.radians(np.linspace(-23, 23, 32)), np.arange(1024) * 2 * np.pi / 1024)
@@ -48,11 +74,17 @@ def _sweep() -> Row:
         )
         return ranges
 
-    expected = np.where(theirs(0) < 0, np.inf, ranges)
-    if np.isclose(ours(0), expected, rtol=0, atol=1e-3).mean() < 0.999:
-        sys.exit("tickcam and mj_multiRay found different ranges.")
-    ours_s, theirs_s = race(ours, theirs)
-    return faster("Lidar: 32,768 rays at the Go2", ours_s, "`mj_multiRay`", theirs_s, 4)
+    cast_in_embree = _embree(model, data)
+
+    def embree(frame: int) -> np.ndarray:
+        return cast_in_embree(origin(frame), directions)
+
+    for peer, expected in (("mj_multiRay", np.where(theirs(0) < 0, np.inf, ranges)), ("Embree", embree(0))):
+        if np.isclose(ours(0), expected, rtol=0, atol=1e-3).mean() < 0.999:
+            sys.exit(f"tickcam and {peer} found different ranges.")
+    ours_s, theirs_s, embree_s = race(ours, theirs, embree)
+    yield faster("Lidar: 32,768 rays at the Go2", ours_s, "`mj_multiRay`", theirs_s, 10)
+    yield faster("The same", ours_s, "Embree on one thread", embree_s)
 
 
 def _in_kitchen(preset: str, at_least: float | None) -> Row:
@@ -73,6 +105,6 @@ def _in_kitchen(preset: str, at_least: float | None) -> Row:
 
 
 def rows() -> Iterator[Row]:
-    yield _sweep()
+    yield from _sweep()
     yield _in_kitchen("velodyne-vlp16", None)
     yield _in_kitchen("livox-mid360", 3)

@@ -64,7 +64,8 @@ def with_eye(workload: Workload | None = None) -> tuple[mujoco.MjModel, mujoco.M
 
 def agreement(ours: np.ndarray, theirs: np.ndarray, least_db: float) -> str:
     """A ratio means nothing unless both drew the same picture."""
-    db = 10 * np.log10(255**2 / np.mean(np.square(ours[..., :3].astype(float) - theirs[..., :3])))
+    with np.errstate(divide="ignore"):  # The two may be the same.
+        db = 10 * np.log10(255**2 / np.mean(np.square(ours[..., :3].astype(float) - theirs[..., :3])))
     if db < least_db:
         sys.exit(f"tickcam and its peer drew different pictures: they agree to only {db:.1f} dB.")
     return f"{db:.0f} dB alike"

@@ -1,0 +1,36 @@
+"""A frame of a scene of two million Gaussians, most of them out of sight, against one of the kitchen."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+import tickcam
+from benchmarks import buildings, workloads
+from benchmarks.measure import Row, Work, costs, race
+
+
+def _camera(workload: workloads.Workload, stack: ExitStack) -> Work:
+    model, data = workloads.with_eye()
+    sensors = stack.enter_context(
+        tickcam.attach(model, data, workloads.EYE_RIG, scene=workload.scene, splat="cpu")
+    )
+
+    def draw(frame: int) -> np.ndarray:
+        workload.aim(data, frame)
+        return sensors.capture()["eye"].rgb
+
+    return draw
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        one = _camera(workloads.SPLATS["kitchen"], stack)
+        ten = _camera(buildings.kitchens(Path(folder), 10), stack)
+        flat = _camera(buildings.flat(Path(folder)), stack)
+        alike = workloads.agreement(ten(0), one(0), 60)
+        ten_s, flat_s, one_s = race(ten, flat, one)
+    yield costs("Ten kitchens (2.1M Gaussians), one in view", ten_s, f"one kitchen, {alike}", one_s, 1.3)
+    yield costs("A flat (2.1M Gaussians), most behind walls", flat_s, "the kitchen", one_s, 2)
