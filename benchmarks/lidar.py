@@ -20,7 +20,7 @@ FAR_M = 100.0
 
 
 def _embree(model: mujoco.MjModel, data: mujoco.MjData) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """Return a caster on one tree of all visible triangles, built once: it moves nothing, and has one thread."""
+    """Return a caster on one tree of all visible triangles. It is built once, so nothing in it can move."""
     try:
         from embreex import mesh_construction, rtcore_scene
     except ImportError:
