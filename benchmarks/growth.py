@@ -35,12 +35,12 @@ class _World(NamedTuple):
 
 
 def _model(bodies: int) -> mujoco.MjModel:
-    """Return free bodies of all colours, strewn through the kitchen."""
+    """Return bodies of all colours about the kitchen. They are mocap: MuJoCo cannot compile so many free."""
     spec, rng = mujoco.MjSpec(), np.random.default_rng(0)
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     spec.worldbody.add_light(pos=(0, 0, 2))
     for n in range(bodies):
-        body = spec.worldbody.add_body(name=f"body {n}", pos=rng.uniform((-1.5, -1, 0), (1.5, 0.5, 2)))
-        body.add_freejoint()
+        body = spec.worldbody.add_body(mocap=True, pos=rng.uniform((-1.5, -1, 0), (1.5, 0.5, 2)))
         body.add_geom(type=_SHAPES[n % 3], size=(0.01, 0.01, 0.01), rgba=(*rng.random(3), 1))
     return spec.compile()
 
@@ -71,7 +71,10 @@ def _load(world: _World, pool: tickcam.Pool) -> tuple[float, int]:
 
 def _load_after(tiny: _World, world: _World) -> tuple[float, int]:
     with tickcam.Pool.local(1, mesh="cpu", splat="cpu") as pool:
-        _load(tiny, pool)
+        model = _model(tiny.bodies)
+        tickcam.attach(
+            model, mujoco.MjData(model), _rig(tiny.sensors), scene=tiny.splats.scene, workers=pool
+        ).close()
         return _load(world, pool)
 
 

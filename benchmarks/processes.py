@@ -1,9 +1,9 @@
 """The memory of processes, as Linux counts it."""
 
-import contextlib
-import os
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 
 class Memory(NamedTuple):
@@ -11,13 +11,8 @@ class Memory(NamedTuple):
     peak_bytes: int
 
 
-def _status(process_id: int | str) -> dict[str, str]:
-    lines = Path(f"/proc/{process_id}/status").read_text().splitlines()
-    return dict(line.split(":", 1) for line in lines)
-
-
 def memory_of(process_id: int) -> Memory:
-    status = _status(process_id)
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{process_id}/status").read_text().splitlines())
     return Memory(*(1024 * int(status[field].split()[0]) for field in ("VmRSS", "VmHWM")))
 
 
@@ -26,10 +21,5 @@ def forget_peak(process_id: int) -> None:
 
 
 def only_child() -> int:
-    children = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):  # It has ended meanwhile.
-            if int(_status(name)["PPid"]) == os.getpid():
-                children.append(int(name))
-    (child,) = children
-    return child
+    (child,) = psutil.Process().children()
+    return child.pid
