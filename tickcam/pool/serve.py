@@ -25,7 +25,7 @@ log = logging.getLogger("tickcam")
 EXIT_CANNOT_WORK = 2  # The worker has said why, and starting it again would not help.
 
 _PR_SET_PDEATHSIG = 1
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 class WorkerOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,6 +51,8 @@ def _keep_freed_memory() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        # A thread's own heap cannot be trimmed after a load, so Zenoh's would keep whole chunks of assets.
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def _start_numba() -> None:

@@ -1,5 +1,7 @@
 """The stages that a worker keeps loaded. They are all the state it has, and any can be loaded again."""
 
+import ctypes
+import sys
 from collections import OrderedDict
 from collections.abc import Collection
 
@@ -11,6 +13,8 @@ from tickcam.sync.link import Link
 # Captures from before a refresh may still be on their way; older revisions do not come back.
 REVISIONS_PER_RUN = 2
 RUNS_MAX = 1024
+# Less is not worth returning to the system, since the next frame must then fault its buffers in again.
+RETURNED_BYTES_MIN = 8 << 20
 
 
 class Stages:
@@ -47,4 +51,12 @@ class Stages:
         return stage
 
     def _trim(self) -> None:
-        self._assets.trim({stage.digests for stages in self._by_run.values() for stage in stages.values()})
+        in_use = {stage.digests for stages in self._by_run.values() for stage in stages.values()}
+        if self._assets.trim(in_use) >= RETURNED_BYTES_MIN:
+            _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the buffers that loading has freed, tens of megabytes that no frame needs."""
+    if sys.platform == "linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        malloc_trim(ctypes.c_size_t(0))

@@ -23,12 +23,17 @@ from tickcam.sync.messages import (
 
 log = logging.getLogger("tickcam")
 
+# Listing the folder for each asset would make a model of many meshes quadratic to load. So each listing
+# clears this share of the limit for the assets to come.
+SPARE_SHARE = 1 / 256
+
 
 class DiskCache:
     """Files named by their SHA-256. Workers may share a folder; a full or read-only disk only costs time."""
 
     def __init__(self, folder: Path, bytes_max: int) -> None:
         self._folder, self._bytes_max = folder, bytes_max
+        self._spare_bytes = 0
 
     def read(self, digest: str) -> bytes | None:
         path = self._folder / digest
@@ -45,7 +50,10 @@ class DiskCache:
             return
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._make_room(len(content))
+            self._spare_bytes -= len(content)
+            if self._spare_bytes < 0:
+                self._spare_bytes = min(int(SPARE_SHARE * self._bytes_max), self._bytes_max - len(content))
+                self._make_room(len(content) + self._spare_bytes)
             with tempfile.NamedTemporaryFile(dir=self._folder, prefix=f"{digest}.", delete=False) as file:
                 file.write(content)
             os.replace(file.name, self._folder / digest)

@@ -57,14 +57,20 @@ class Assets:
         self._derived.move_to_end(key)
         return self._derived[key]
 
-    def trim(self, in_use: Collection[Collection[str]]) -> None:
-        """Forget the oldest of what no scene needs; `in_use` has the digests of each scene."""
+    def trim(self, in_use: Collection[Collection[str]]) -> int:
+        """Forget the oldest of what no scene needs, and return about how many bytes that frees.
+
+        `in_use` has the digests of each scene.
+        """
+        freed_bytes, unused_bytes = sum(map(len, self._fetched.values())), 0
         self._fetched.clear()
-        unused_bytes = 0
         for key in reversed(list(self._derived)):
             if not any(all(digest in scene for digest in key[1]) for scene in in_use):
-                unused_bytes += sum(self._sizes.get(digest, 0) + 4096 for digest in key[1])
+                size = sum(self._sizes.get(digest, 0) + 4096 for digest in key[1])
+                unused_bytes += size
                 if unused_bytes > UNUSED_BYTES_MAX:
+                    freed_bytes += size
                     del self._derived[key]
         named = {digest for _, digests in self._derived for digest in digests}
         self._sizes = {digest: size for digest, size in self._sizes.items() if digest in named}
+        return freed_bytes

@@ -64,7 +64,7 @@ def read_appearance(model: mujoco.MjModel, scene: Scene, library: Library) -> Ap
     shadow_geoms = tuple(
         _read_geom(model, geom, materials, library)
         for geom in sorted(set(_visible_geoms(model, scene, set())) - set(visible))
-        if model.geom_bodyid[geom] in covered - {0} and materials.rgba_of(geom)[3] > 0
+        if (body := model.geom_bodyid[geom]) and body in covered and materials.rgba_of(geom)[3] > 0
     )
     deformables = Deformables(model, materials, model.ngeom + len(placed) + len(visuals.geoms), scene.hide)
     indices: dict[Material, int] = {material: index for index, material in enumerate(materials.records)}
