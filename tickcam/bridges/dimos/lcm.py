@@ -96,7 +96,7 @@ def _parts(type_name: str, content: messages.Content, stamp_ns: int) -> list[_Pa
                 _NO_COVARIANCE_6,
             ]
         case messages.Joints(names):
-            return [_ints(*map(len, content)), header(""), *map(_text, names), *map(_floats, content[1:])]
+            return [_ints(*[len(names)] * 4), header(""), *map(_text, names), *map(_floats, content[1:])]
         case messages.Transforms(edges):
             stamped = [header(parent) + _text(child) + _pose(pose) for parent, child, pose in edges]
             return [_ints(len(edges)), *stamped]

@@ -69,7 +69,7 @@ class Sim2:
         model, robot = setting.binding.sources.model, set(setting.binding.robot.bodies.tolist())
         entities, distinct = [], Distinct()
         for body, name in enumerate(names_of(model, "body")[1:], 1):
-            entity = {
+            entity: dict[str, Any] = {
                 "entity_id": distinct.of(body, name.removeprefix("entity:") or f"body_{body}"),
                 "kind": _kind(model, body),
                 "backend_name": name or None,

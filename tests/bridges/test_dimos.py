@@ -1,0 +1,175 @@
+"""The DimOS bridge over real Zenoh, read by dimos-lcm."""
+
+import importlib
+import json
+import struct
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+import tickcam
+from tests.support import sims, stacks
+from tests.support.stacks import OFFSET_NS, ns
+from tickcam.bridges import Dimos
+
+pytest.importorskip("dimos_lcm")
+
+IMU = tickcam.Imu(body="head", rate_hz=50)
+
+
+def decoded(heard, prefix="dimos/"):
+    """Each generated class checks the fingerprint, and must write the same bytes again."""
+    ports = defaultdict(list)
+    for key, payload, attachment in heard:
+        assert key.startswith(prefix) and attachment is None
+        port, _, type_name = key.removeprefix(prefix).rpartition("/")
+        package, name = type_name.split(".")
+        if package == "sim2":
+            ports[port].append(json.loads(payload))
+            continue
+        ports[port].append(getattr(importlib.import_module(f"dimos_lcm.{package}"), name).lcm_decode(payload))
+        assert ports[port][-1].lcm_encode() == payload
+    return ports
+
+
+def published(pool, rig, steps=50, then=lambda witness, sensors: None, wrap=lambda bridge: bridge, **options):
+    witness = stacks.Witness(*stacks.rover())
+    with stacks.ear("peer") as ear:
+        with Dimos(ear.endpoint, **options) as dimos:
+            keywords = {"workers": pool, "truth": True, "sinks": [wrap(dimos), witness]}
+            with tickcam.attach(witness.model, witness.data, rig, **keywords) as sensors:
+                witness.run(sensors, steps)
+                then(witness, sensors)
+        ear.wait_until_alone()
+    return ear.heard, witness
+
+
+def test_dimos_lcm_reads_every_stream_of_version_1(pool):
+    heard, witness = published(pool, stacks.rig(), lidar_frame="sensor")
+    assert {key for key, *_ in heard} == {
+        *(f"dimos/{each}_image/sensor_msgs.Image" for each in ("color", "depth", "range")),
+        *(f"dimos/{each}camera_info/sensor_msgs.CameraInfo" for each in ("", "depth_", "range_")),
+        "dimos/lidar/sensor_msgs.PointCloud2",
+        "dimos/imu/sensor_msgs.Imu",
+        "dimos/tf/tf2_msgs.TFMessage",
+        "dimos/odom/geometry_msgs.PoseStamped",
+        "dimos/odometry/nav_msgs.Odometry",
+        "dimos/joint_state/sensor_msgs.JointState",
+    }
+    for _, payload, _ in heard:
+        assert b"secret" not in payload and struct.pack(">d", -2.71828) not in payload
+    odom = [payload for key, payload, _ in heard if key.startswith("dimos/odom/")][1]
+    assert odom[:30].hex() == "6a82696458c279a0000000000000000a0098968000000006" + b"world\0".hex()
+    ports = decoded(heard)
+    for message, state in witness.timed(ports["odom"]):
+        np.testing.assert_allclose(stacks.pose_of(message.pose), state["chassis"], atol=1e-12)
+    witness.check_odometry(ports["odometry"], "world")
+    witness.check_joints(ports["joint_state"])
+    witness.check_imu(ports["imu"])
+    witness.check_clouds(ports["lidar"])
+    witness.check_images(ports["color_image"], ports["camera_info"], "rgb")
+    for output in ("depth", "range"):
+        witness.check_images(ports[f"{output}_image"], ports[f"{output}_camera_info"], output)
+    witness.check_frames(stacks.Frames(ports["tf"]), "world")
+
+
+def test_clouds_are_in_the_world_with_the_motion_taken_out(pool):
+    top = sims.lidar(body="head", pos=(0, 0.02, 0.2), rpy_deg=(0, 8, 30), latency_s=0.02)
+    heard, witness = published(pool, sims.rig(top=top), 60)
+    for cloud, scan in witness.pairs(decoded(heard)["lidar"], "top", early_ns=100_000_000):
+        (points, _), objects = stacks.points_of(cloud), scan.truth.objects
+        floor, wall, ball = (points[objects == each] for each in (0, 2, 3))
+        assert cloud.header.frame_id == "world" and min(map(len, (floor, wall, ball))) > 100
+        np.testing.assert_allclose(wall[:, 1], 2.4, atol=1e-3)
+        np.testing.assert_allclose(floor[:, 2], 0, atol=1e-3)
+        np.testing.assert_allclose(np.linalg.norm(ball - (2, 1, 0.8), axis=1), 0.5, atol=1e-3)
+
+
+def test_further_sensors_have_their_names_in_their_ports_and_ports_can_be_changed(pool):
+    def refresh(witness, sensors):
+        sensors.refresh(rig=sims.rig(b=IMU))
+        sims.run(witness.model, witness.data, sensors, 10)
+
+    rig, ports = sims.rig(a=IMU, b=IMU, **{"c/*": IMU}), {"odom": "r1/pose", "tf": None}
+    heard, _ = published(pool, rig, 0, refresh, domain="run-1", ports=ports, frames={"world": "map"})
+    ports = decoded(heard, "dimos-domains/run-1/")
+    assert ports.keys() == {"imu", "b/imu", "c_0262ce5e/imu", "r1/pose", "odometry", "joint_state"}
+    assert [each.header.frame_id for each in ports["imu"]] == ["a_frame", "b_frame"]
+    assert ports["r1/pose"][0].header.frame_id == "map"
+
+
+def test_stamps_go_on_across_a_reset_from_samples_alone(pool):
+    def wrap(bridge):
+        return lambda name, sample: bridge(name, sample)
+
+    ports = decoded(published(pool, stacks.rig(), 20, lambda _, sensors: sensors.reset(), wrap)[0])
+    times_ms = {
+        port: [(ns(each.header.stamp) - OFFSET_NS) / 1e6 for each in ports[port]] for port in ("imu", "lidar")
+    }
+    assert times_ms == {"imu": [0, 20, 40, 2000], "lidar": [-100, 1900]}
+    assert ports["lidar"][0].header.frame_id == "top_frame"
+    assert stacks.Frames(ports["tf"]).parents["top_frame"] == "top_body"
+
+
+def test_the_sim2_messages(pool):
+    heard, witness = published(pool, sims.rig(imu=IMU), 500, lambda _, sensors: sensors.reset(), sim2=True)
+    ports = decoded(heard)
+    keys = [key for key, *_ in heard if "sim2" in key or "/imu/" in key]
+    assert keys[:4] == [
+        "dimos/world_manifest/sim2.WorldManifest",
+        "dimos/world_state/sim2.WorldStateFrame",
+        "dimos/imu/sensor_msgs.Imu",
+        "dimos/sensor_ready/sim2.SensorReady",
+    ]
+    manifest, _, _ = ports["world_manifest"]  # At the start, after a second, and at the reset.
+    assert (manifest["version"], manifest["frame_id"]) == (1, "world")
+    assert [each["entity_id"] for each in manifest["entities"]] == ["chassis", "head", "secret"]
+    secret = manifest["entities"][2]
+    assert (secret["kind"], secret["shape_hint"], secret["extents"]) == ("dynamic", "box", [0.2, 0.4, 0.6])
+    states = ports["world_state"]
+    counts = [
+        (each["episode_id"], each["physics_tick"], each["control_tick"], each["sim_time"]) for each in states
+    ]
+    assert counts == [*((1, 10 * n, n, n / 50) for n in range(51)), (2, 0, 0, 0)]
+    assert (states[7]["version"], states[7]["scene_revision"]) == (2, manifest["scene_revision"])
+    for entity in states[7]["entities"]:
+        T = stacks.matrix(entity["position"], Rotation.from_quat(entity["quaternion_xyzw"]))
+        np.testing.assert_allclose(T, witness.states[140_000_000][entity["entity_id"]], atol=1e-12)
+    assert states[7]["entities"][2]["angular_velocity"] == pytest.approx([0, 0, 2])
+    assert [payload for key, payload, _ in heard if "sensor_ready" in key][1] == (
+        b'{"version":1,"sensor_id":"imu","episode_id":1,"source_tick":10,"sim_time":0.02,"sequence":2}'
+    )
+
+
+def test_by_default_it_listens_for_a_peer_to_dial(pool, monkeypatch):
+    monkeypatch.setattr("tickcam.bridges.dimos.bridge.LISTEN", "tcp/127.0.0.1:0")
+    model, data = stacks.rover()
+    with (
+        Dimos() as dimos,
+        stacks.ear("peer", dimos.endpoint, dial=True) as ear,
+        tickcam.attach(model, data, sims.rig(imu=IMU), workers=pool, sinks=[dimos]) as sensors,
+    ):
+        sims.eventually(lambda: sims.run(model, data, sensors, 10) and decoded(list(ear.heard))["imu"])
+        dimos.close()
+        with pytest.raises(tickcam.TickcamError, match="Dimos is closed"):
+            sensors.reset()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"topics": {}}, "no option 'topics'.*ports"),
+        ({"scout": True}, "either scouts or"),
+        ({"domain": "a/b"}, "domain may have"),
+        ({"lidar_frame": "odom"}, "'world', 'sensor'"),
+        ({"ports": {"imu": "**"}}, "is no port"),
+        ({"ports": {"image": "x"}}, "'image'.*'imu'"),
+        ({"ports": {"imu": "tf"}}, "'tf' and 'imu' the one name"),
+        ({"rates_hz": {"world_state": 10}}, "'world_state'.*'tf'"),
+    ],
+)
+def test_bad_options_are_named(pool, options, words):
+    with pytest.raises(tickcam.TickcamError, match=words):
+        published(pool, sims.rig(imu=IMU), 0, **options)
