@@ -6,10 +6,11 @@ python examples/go2_kitchen.py unitree_go2/scene.xml kitchen/scene.spz
 import argparse
 from pathlib import Path
 
+import cv2
 import mujoco
+import numpy as np
 
 import tickcam
-from tickcam.cli.sheet import Sheet  # The command line's contact sheet; the samples are plain arrays.
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
@@ -31,8 +32,13 @@ with tickcam.attach(model, data, rig, scene=tickcam.Splat(args.scene, up="+y")) 
         mujoco.mj_step(model, data)
         if scan := sensors.tick().get("top"):
             print(f"tick {scan.stamp.tick}: {len(scan.points)} lidar points")
-    sheet = Sheet(rig)
-    sheet.draw(sensors.latest)
+    chase, front, scan = (sensors.latest[name] for name in ("chase", "front", "top"))
 
-sheet.save(args.out)
+# Depth fades from white to black at 5 m. The scan is seen from above, with forward up and 150 pixels a metre.
+depth = np.dstack([255 * (1 - chase.depth.clip(0, 5) / 5)] * 3).astype(np.uint8)
+plan = np.zeros_like(depth)
+for x, y, _ in scan.points:
+    cv2.circle(plan, (round(320 - 150 * y), round(240 - 150 * x)), 1, (90, 220, 255))
+picture = np.vstack([np.hstack([chase.rgb, depth]), np.hstack([front.rgb, plan])])
+Path(args.out).write_bytes(cv2.imencode(".png", picture[..., ::-1])[1])
 print(f"Wrote {args.out}")
