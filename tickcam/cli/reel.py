@@ -1,7 +1,8 @@
 """Films the samples of a replay, with its episodes end to end."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.progress import Progress
@@ -24,8 +25,12 @@ def rig_to_film(recording: Recording, rig: Rig | None) -> Rig:
     return rig
 
 
-def film(samples: Iterable[tuple[str, Sample]], rig: Rig, out: Path, recording: Recording) -> Counter[str]:
+def film(samples: Iterator[tuple[str, Sample]], rig: Rig, out: Path, recording: Recording) -> Counter[str]:
     """Return how many samples each sensor gave."""
+    if (
+        first := next(samples, None)
+    ) is None:  # Most that can go wrong does so here, and spares an older film.
+        raise InputError(f"{recording.path} ends before its first sample, so there is nothing to replay.")
     counts, unfilmed = Counter[str](), set[str]()
     batch: dict[str, Frame | Scan] = {}  # Those of the latest instant.
     episode, start_s, now_s = None, 0.0, 0.0
@@ -34,7 +39,7 @@ def film(samples: Iterable[tuple[str, Sample]], rig: Rig, out: Path, recording: 
         Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar,
     ):
         task = bar.add_task("Replaying", total=1)
-        for name, sample in samples:
+        for name, sample in itertools.chain([first], samples):
             counts[name] += 1
             if not isinstance(sample, Frame | Scan):
                 continue
@@ -51,8 +56,6 @@ def film(samples: Iterable[tuple[str, Sample]], rig: Rig, out: Path, recording: 
                 bar.update(task, completed=recording.share_read)
                 batch, now_s = {}, time_s
             batch[name] = sample
-        if not counts:
-            raise InputError(f"{recording.path} ends before its first sample, so there is nothing to replay.")
         video.show(batch, now_s)
     return counts
 

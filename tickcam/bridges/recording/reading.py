@@ -90,7 +90,8 @@ class Recording:
                 raise self.damaged(f"it lacks the attachment {records.PIECE_PREFIX}{name}")
             with self._reading():
                 packed = mcap.Attachment.read(self._body(*self._pieces[name])).data
-                piece = zstandard.ZstdDecompressor().stream_reader(packed).read(PIECE_BYTES_MAX)
+                fits = zstandard.frame_content_size(packed) <= PIECE_BYTES_MAX
+                piece = zstandard.decompress(packed) if fits else b""
             if name_of(piece) != name:
                 raise self.damaged(f"the attachment {records.PIECE_PREFIX}{name} does not match its name")
             content.write(piece)

@@ -95,9 +95,9 @@ class _Director:
         self._player: _Player | None = None
         self._cue: _Cue
         self._is_new = self._starts = False  # What the next state brings.
-        self._last_tick, self._is_ticked = -1, False
-        # On the present state: the recorded sensors that were due, and ours that `capture()` has had.
-        self._scheduled, self._captured = set[str](), set[str]()
+        self._last_tick = -1
+        # On this state: the recorded sensors that were due, those that were asked for, and ours that were.
+        self._scheduled, self._asked, self._captured = set[str](), set[str](), set[str]()
 
     def world(self, cue: _Cue) -> None:
         self._cue, self._is_new = cue, True
@@ -112,7 +112,7 @@ class _Director:
             player.begin(cue, state)
         elif self._is_new:
             player.change(cue)
-        self._scheduled, self._captured, self._is_ticked = set(), set(), state.ticked
+        self._scheduled, self._asked, self._captured = set(), set(), set()
         if state.ticked:
             player.tick()
             periods = {
@@ -124,26 +124,28 @@ class _Director:
                 name for name, each in periods.items() if state.tick // each > self._last_tick // each
             }
             self._last_tick = state.tick
-        if self._starts and not cue.has_own_rig:  # As at a reset, every sensor gives a sample.
+        if (
+            self._starts and state.ticked and not cue.has_own_rig
+        ):  # As at a reset, every sensor gives a sample.
             self._scheduled = set(cue.world.sensors)
-            self._capture(None)
+            self._capture(self._on_demand())
         self._is_new = self._starts = False
 
     def request(self, name: str) -> None:
         if name in self._scheduled:
             self._scheduled.remove(name)
         elif not self._cue.has_own_rig:
-            self._capture(name)
+            self._asked.add(name)
+            is_all = self._asked >= {spec.name for spec in self._cue.manifest.sensors}
+            self._capture(set(sensors_of(self._cue.sources.rig)) if is_all else {name, *self._on_demand()})
         elif self._player:
             self._player.capture(name)
 
-    def _capture(self, namesake: str | None) -> None:
-        """Answer a recorded `capture()` with another rig. A state that no `tick()` saw goes to all of it."""
-        names = [
-            name
-            for name, sensor in sensors_of(self._cue.sources.rig).items()
-            if name not in self._captured and (name == namesake or not (sensor.rate_hz and self._is_ticked))
-        ]
+    def _on_demand(self) -> set[str]:
+        return {name for name, sensor in sensors_of(self._cue.sources.rig).items() if not sensor.rate_hz}
+
+    def _capture(self, wanted: set[str]) -> None:
+        names = [name for name in sensors_of(self._cue.sources.rig) if name in wanted - self._captured]
         if self._player and names:
             self._captured.update(names)
             self._player.capture(names)

@@ -20,7 +20,7 @@ with needs("ros", "Reading a recording"):
 
 # Between unlike renderers, outlines and shadows' edges move by a pixel, and so does a grazing ray's hit.
 RGB_LEVELS, DISTANCE_M, DISTANCE_SHARE, INTENSITY = 8, 1e-3, 1e-3, 0.02
-OUTLIERS_MAX = {"rgb": 0.02, "depth": 0.005, "range": 0.005, "points": 0.005}
+OUTLIERS_MAX = 0.005  # The share of an output that may be beyond those.
 _BY_DISTANCE = f"{DISTANCE_M * 1e3:g} mm + {DISTANCE_SHARE:.1%}"
 BEYOND = {"rgb": f"{RGB_LEVELS} levels"} | dict.fromkeys(("depth", "range", "points"), _BY_DISTANCE)
 # A lidar's noise is dealt to its returns in turn, so one return more gives all the later ones other noise.
@@ -54,9 +54,7 @@ def compare(each: Rerendered) -> Verdict:
         else:
             share = verdict.outliers[output] = _outliers(theirs, ours, output, each.spec)
             problem = (
-                f"{share:.2%} of {output} is off by over {BEYOND[output]}"
-                if share > OUTLIERS_MAX[output]
-                else None
+                f"{share:.2%} of {output} is off by over {BEYOND[output]}" if share > OUTLIERS_MAX else None
             )
         if problem:
             verdict.problems.append(problem)
@@ -144,7 +142,7 @@ def _outliers(theirs: Arrays, ours: Arrays, output: str, spec: SensorSpec) -> fl
 def _unlike_rays(theirs: Arrays, ours: Arrays, noise: LidarNoise) -> float:
     """Count those that return in only one of the scans, or from another place."""
     rays = [_rays(each) for each in (theirs, ours)]
-    _, a, b = np.intersect1d(*rays, return_indices=True)
+    _, a, b = np.intersect1d(rays[0], rays[1], return_indices=True)
     gaps_m = (
         np.linalg.norm(theirs["points"][a] - ours["points"][b], axis=1) - NOISE_DEVIATIONS * noise.range_m
     )

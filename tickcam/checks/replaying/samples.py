@@ -75,10 +75,10 @@ class Ledger:
                 Finding(
                     subject=name,
                     measure=f"{output} off by over {pixels.BEYOND[output]}",
-                    ok=share <= pixels.OUTLIERS_MAX[output],
+                    ok=share <= pixels.OUTLIERS_MAX,
                     value=100 * share,
                     unit="%",
-                    limit=f"<= {pixels.OUTLIERS_MAX[output]:.1%} in each sample",
+                    limit=f"<= {pixels.OUTLIERS_MAX:.1%} in each sample",
                 )
                 for output, share in stream.outliers.items()
             ]

@@ -1,0 +1,292 @@
+"""The replay check passes a true recording, and places whatever was tampered with."""
+
+import json
+import math
+import time
+import tracemalloc
+
+import mujoco
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+pytest.importorskip("rosbags")
+pytest.importorskip("mcap_ros2")
+
+import tickcam
+from tests.support import recordings, sims
+from tests.support.recordings import DRIVEN, fingerprints, plain, record, rewrite
+from tests.support.worlds import data_path
+from tickcam.bridges import Mcap
+from tickcam.bridges.recording import writing
+from tickcam.bridges.recording.reading import Recording
+from tickcam.bridges.recording.rerender import rendering, rerender
+from tickcam.checks import replay
+
+FIRST = "first tick that differs"
+
+
+def failures(report):
+    return {(each.subject, each.measure): each.value for each in report.findings if not each.ok}
+
+
+def compared(report):
+    return {each.subject: each.value for each in report.findings if each.measure.endswith("compared")}
+
+
+@pytest.fixture(scope="module")
+def eventful(tmp_path_factory):
+    path = tmp_path_factory.mktemp("eventful") / "run.mcap"
+    return path, record(path, recordings.eventful, recordings.full_rig(), truth=["top"])
+
+
+@pytest.fixture(scope="module")
+def simple(tmp_path_factory):
+    path = tmp_path_factory.mktemp("simple") / "run.mcap"
+    record(
+        path, plain(), sims.rig(front=sims.camera(), top=recordings.small_lidar(noise=tickcam.LidarNoise()))
+    )
+    return path
+
+
+def test_episodes_obstacles_captures_latency_shutter_and_noise_all_replay(eventful, pool):
+    path, samples = eventful
+    report, names = replay(path, physics=True, workers=pool), [name for name, _ in samples]
+    assert report.ok and "by tolerance" not in str(report), report
+    assert compared(report) == {name: names.count(name) for name in set(names) - {"imu"}} | {"physics": 80}
+
+
+@pytest.mark.parametrize(
+    ("topic", "index", "sensor", "tick", "words"),
+    [
+        ("/front/color/image_raw", 2, "front", 17, "episode 1 at tick 17: rgb differs in 1 of 768 pixels"),
+        (
+            "/front/range/image_raw",
+            0,
+            "front",
+            0,
+            "episode 0 at tick 0: range differs in 1 of 768 pixels, first at row 23, column 30",
+        ),
+        ("/top/points", 3, "top", 50, "differs in 1 of"),
+    ],
+)
+def test_one_bit_of_one_message_is_caught(eventful, tmp_path, topic, index, sensor, tick, words):
+    def flip(each, n, data):
+        if (each, n) == (topic, index):
+            data[-25 if sensor == "top" else -8] ^= 1
+
+    report = replay(rewrite(eventful[0], tmp_path / "bad.mcap", message=flip), workers=0)
+    assert failures(report) == {(sensor, "samples that differ"): 1, (sensor, FIRST): tick}
+    assert words in report.notes[0] and bool(report.pictures) == ("rgb" in words)
+    assert json.loads(report.to_json())["ok"] is False
+
+
+def test_the_first_difference_is_the_first_captured_not_the_first_handed_over(eventful, tmp_path):
+    lost = {("/late/color/image_raw", 2), ("/top/points", 2)}  # Ticks 20, handed over at 35, and 25.
+    bad = rewrite(eventful[0], tmp_path / "bad.mcap", message=lambda topic, n, _: (topic, n) not in lost)
+    assert failures(replay(bad, workers=0)) == {
+        ("late", "samples that differ"): 1,
+        ("top", "samples that differ"): 1,
+        ("late", FIRST): 20,
+    }
+
+
+def test_a_changed_scene_is_caught_where_it_first_shows(eventful, tmp_path, pool):
+    def repaint(manifest, _):
+        if manifest["entities"][-1]["name"] == "crate":
+            manifest["materials"][manifest["geoms"][-1]["material"]]["rgba"] = [0.9, 0.47, 0.1, 1.0]
+
+    assert replay(eventful[0], workers=pool).ok  # So the worker has seen the true scene.
+    report = replay(rewrite(eventful[0], tmp_path / "bad.mcap", manifest=repaint), workers=pool)
+    assert failures(report)["front", FIRST] == 34  # The crate comes at tick 25.
+
+
+def test_one_changed_control_is_caught_at_its_tick(simple, tmp_path):
+    layout = recordings.log_of(simple)[0]["layout"]
+    ctrl = sum(list(layout.values())[: list(layout).index("ctrl")])
+
+    def nudge(entry):
+        if entry["type"] == "state" and entry["tick"] == 41:
+            values = np.frombuffer(entry["values"]).copy()
+            values[ctrl] += 0.01
+            entry["values"] = values.tobytes()
+
+    bad = rewrite(simple, tmp_path / "bad.mcap", entry=nudge)
+    mass = mujoco.MjModel.from_xml_string(DRIVEN).body("cart").mass[0]
+    assert failures(replay(bad, physics=True, workers=0)) == {
+        ("physics", FIRST): 41,
+        ("physics", "error in qvel"): pytest.approx(0.01 / mass * 0.002),
+    }
+    assert replay(bad, physics=True, tolerance=1e-4, workers=0).ok
+
+
+def test_forces_and_mocap_are_inputs_too(tmp_path):
+    hand = '<body name="hand" mocap="true" pos="2.5 1 1"/></worldbody>'
+    tie = '<equality><connect body1="arm" body2="hand" anchor="0 0 0.5"/></equality></mujoco>'
+
+    def script(session):
+        session.reset()
+        for step in range(30):
+            session.data.xfrc_applied[1, 0], session.data.qfrc_applied[1] = step, -step
+            session.data.mocap_pos[0, 1], session.data.eq_active[0] = 1 + step / 100, step < 20
+            session.step()
+
+    record(tmp_path / "run.mcap", script, xml=DRIVEN.replace("</worldbody>", hand).replace("</mujoco>", tie))
+    report = replay(tmp_path / "run.mcap", physics=True, tolerance=0, workers=0)
+    assert report.ok and compared(report)["physics"] == 30, report
+
+
+@pytest.mark.parametrize("held", [True, False])
+def test_sparse_ticks_are_owned_up_to(tmp_path, held):
+    def script(session):
+        session.reset()
+        for step in range(20):
+            session.data.ctrl[0] = step // 4 if held else step
+            mujoco.mj_step(session.model, session.data)
+            if step % 4 == 3:
+                session.sensors.tick()
+
+    record(tmp_path / "run.mcap", script)
+    report = replay(tmp_path / "run.mcap", physics=True, workers=0)
+    assert list(failures(report)) == ([] if held else [("physics", "cannot be checked")])
+    assert "too sparse" in report.notes[0] and "up to 4 steps" in report.notes[0]
+
+
+def test_a_live_run_replays_what_it_did_not_drop(tmp_path, scripted):
+    def script(session):
+        session.data.qpos[0] = scripted.SLOW
+        session.sensors.reset()
+        session.step(steps=40)
+        while session.sensors.stats()["front"].delivered < 4:
+            session.step()
+            time.sleep(0.01)
+        assert session.sensors.stats()["front"].dropped
+
+    rig = sims.rig(front=sims.camera(rate_hz=250, outputs=("depth",)))
+    samples = record(tmp_path / "run.mcap", script, rig, mode="live", mesh="scripted")
+    report = replay(tmp_path / "run.mcap", workers=0, mesh="scripted")
+    assert report.ok and compared(report) == {"front": len(samples)}
+
+
+def test_another_renderer_is_held_to_tolerances(simple, tmp_path):
+    def check(topic, edit):
+        def message(each, n, data):
+            if (each, n) == (topic, 2):
+                edit(data)
+
+        other = rewrite(
+            simple, tmp_path / "other.mcap", entry=recordings.from_another_renderer, message=message
+        )
+        report = replay(other, workers=0)
+        assert "abacus" in report.notes[-1]
+        return {key: value for key, value in failures(report).items() if key[1] == FIRST}
+
+    def shift(kind, count, by, step=1, tail=0):
+        def edit(data):
+            size = np.dtype(kind).itemsize * count * step
+            np.frombuffer(data, kind, count * step, len(data) - tail - size)[::step] += by
+
+        return edit
+
+    for topic, near, far, first in (
+        ("/front/color/image_raw", shift("u1", 600, 8), shift("u1", 15, 9), ("front", 34)),
+        ("/front/color/image_raw", shift("u1", 9, 100), shift("u1", 12, 100), ("front", 34)),
+        ("/front/depth/image_raw", shift("<f4", 768, 0.002), shift("<f4", 768, 0.01), ("front", 34)),
+        ("/top/points", shift("<f4", 20, 0.03, 6, 1), shift("<f4", 20, 0.2, 6, 1), ("top", 50)),
+    ):
+        assert check(topic, near) == {}
+        assert check(topic, far) == {(first[0], FIRST): first[1]}
+
+
+def test_another_mujoco_is_needed_only_for_the_physics(simple, tmp_path):
+    old = rewrite(simple, tmp_path / "old.mcap", entry=recordings.from_another_mujoco)
+    report = replay(old, physics=True, workers=0)
+    assert list(failures(report)) == [("physics", "cannot be checked")] and compared(report)["front"] == 4
+    assert "MuJoCo 3.0.0" in report.notes[0] and "--model" in report.notes[0]
+
+    def with_model(xml):
+        return replay(old, physics=True, model=mujoco.MjModel.from_xml_string(xml), workers=0)
+
+    assert with_model(DRIVEN).ok
+    assert failures(with_model(DRIVEN.replace('size="0.05"/>', 'size="0.06"/>')))["physics", FIRST] == 2
+    with pytest.raises(tickcam.TickcamError, match="0 values of ctrl, not 1"):
+        with_model(sims.CART)
+
+
+def test_the_sample_of_version_1_still_replays():
+    report = replay(recordings.SAMPLE, physics=True, model=mujoco.MjModel.from_xml_string(DRIVEN), workers=0)
+    assert report.ok and compared(report) == {"front": 3, "top": 2, "physics": 34}, report
+
+
+def test_no_cut_of_a_file_passes_with_nothing_compared(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 2000)
+    record(path := tmp_path / "run.mcap", plain(20))
+    content, outcomes = path.read_bytes(), []
+    for size in (0, 5, 30, *range(100, len(content), len(content) // 16), len(content) - 1):
+        path.write_bytes(content[:size])
+        try:
+            report = replay(path, workers=0)
+        except tickcam.errors.InputError:
+            outcomes.append(-1)
+        else:
+            outcomes.append(compared(report).get("front", 0))
+            assert report.ok == bool(outcomes[-1])
+    assert outcomes == sorted(outcomes) and set(outcomes) == {-1, 0, 1, 2}
+
+
+def test_bad_files_are_refused(simple, tmp_path):
+    def refuses(path, words):
+        with pytest.raises(tickcam.errors.InputError, match=words):
+            replay(path, workers=0)
+
+    refuses(tmp_path / "absent.mcap", "no such file")
+    refuses(__file__, "no MCAP file")
+    refuses(rewrite(simple, tmp_path / "new.mcap", version="2"), "version 2.*Upgrade")
+    Mcap(tmp_path / "empty.mcap").close()
+    refuses(tmp_path / "empty.mcap", "holds no state")
+    content = simple.read_bytes()
+    for place in (content.index(b"application/zstd") + 100, content.index(b"lz4") + 100):
+        (tmp_path / "bad.mcap").write_bytes(content[:place] + bytes(4) + content[place + 4 :])
+        refuses(tmp_path / "bad.mcap", "is damaged")
+    with pytest.raises(tickcam.errors.InputError, match="tolerance"):
+        replay(simple, physics=True, tolerance=math.nan)
+
+
+def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 100_000)
+    rig = sims.rig(front=sims.camera(rate_hz=250, intrinsics=sims.pinhole(128, 96)))
+    record(tmp_path / "run.mcap", plain(300), rig)
+    tracemalloc.start()
+    try:
+        assert replay(tmp_path / "run.mcap", physics=True, workers=0).ok
+        assert tracemalloc.get_traced_memory()[1] < 150 * 128 * 96 * 7 / 3
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("preset", ["unitree-go2", "unitree-g1", "ufactory-xarm7"])
+def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, pool):
+    model, path = data_path(f"robots/{preset.replace('-', '_')}/scene.xml"), tmp_path / "run.mcap"
+    rig, runs = noisy(tickcam.Rig.load(preset)), [[], []]
+    with Mcap(path) as recorder:
+        for samples, sinks in zip(runs, ([recorder], []), strict=True):
+            sinks.append(lambda *pair, samples=samples: samples.append(pair))
+            with tickcam.SimSession.load(model, rig, workers=pool, sinks=sinks) as session:
+                session.reset(seed=7)
+                session.step(steps=50)
+    assert fingerprints(runs[0]) == fingerprints(runs[1])
+    with Recording(path) as file, rendering(pool, "auto", "auto") as channel:
+        again = [(each.spec.name, each.sample) for each in rerender(file, channel)]
+    assert again and fingerprints(again) == fingerprints(each for each in runs[0] if each[0] != "imu")
+    report = replay(path, physics=True, tolerance=0, workers=pool)
+    assert report.ok and "by tolerance" not in str(report), report
+
+
+def noisy(rig):
+    kinds = {"cameras": tickcam.CameraNoise(), "lidars": tickcam.LidarNoise(), "imus": tickcam.ImuNoise()}
+    return tickcam.Rig(
+        **{
+            kind: {name: replace(each, noise=noise) for name, each in getattr(rig, kind).items()}
+            for kind, noise in kinds.items()
+        }
+    )

@@ -1,0 +1,164 @@
+"""A replay gives what a run with that rig and scene would have given."""
+
+import json
+
+import cv2
+import msgspec
+import mujoco
+import pytest
+from typer.testing import CliRunner
+
+pytest.importorskip("rosbags")
+pytest.importorskip("mcap_ros2")
+
+import tickcam
+from tests.support import recordings, sims
+from tests.support.cards import write_card
+from tests.support.recordings import DRIVEN, LOG, fingerprints, plain, record, rewrite
+from tickcam.bridges.recording.reading import Recording
+from tickcam.bridges.recording.rerender import rendering
+from tickcam.bridges.recording.restage import restage
+from tickcam.cli.main import app
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def tickcam_(*args):
+    return CliRunner().invoke(app, [*map(str, args), "--workers", "0"])
+
+
+def restaged(path, **changes):
+    with Recording(path) as file, rendering(0, "auto", "auto") as channel:
+        return list(restage(file, channel, **changes))
+
+
+def card(path, color=(0, 1, 0), body=None, x=1.5):
+    return tickcam.Splat(write_card(path, color), pos=(x, 0, 0 if body else 1), body=body)
+
+
+def messages(path):
+    with open(path, "rb") as file:
+        found = recordings.make_reader(file).iter_messages()
+        return sorted(
+            (channel.topic, each.publish_time, each.data)
+            for _, channel, each in found
+            if channel.topic != LOG
+        )
+
+
+def test_a_recording_stands_alone_and_its_replay_holds_the_same_messages(tmp_path):
+    beams, lens = tmp_path / "beams.csv", tmp_path / "lens.json"
+    beams.write_bytes((sims.ROOT / "tests/samples/pattern.csv").read_bytes())
+    lens.write_text(
+        json.dumps({"w": 32, "h": 24, "fl_x": 20, "fl_y": 20, "cx": 16, "cy": 12, "k1": 0.05, "frames": []})
+    )
+    rig = recordings.full_rig()
+    files = {
+        "lens / ü*": sims.camera(intrinsics=None, calibration=lens),
+        "few": sims.lidar(preset=None, pattern=beams),
+    }
+    rig = sims.rig(**rig.cameras, **rig.lidars, **rig.imus, **files)
+    samples = record("run.mcap", recordings.eventful, rig, scene=card(tmp_path / "card.ply"), truth=["top"])
+    for path in (beams, lens, tmp_path / "card.ply"):
+        path.unlink()
+    assert fingerprints(restaged("run.mcap")) == fingerprints(samples)
+    assert tickcam_("replay", "run.mcap", "--record", "again.mcap").exit_code == 0
+    assert messages("again.mcap") == messages("run.mcap")
+    assert tickcam_("check", "replay", "again.mcap", "--physics").exit_code == 0
+
+
+def test_another_rig_sees_what_it_would_have_seen(tmp_path):
+    scene = card(tmp_path / "card.ply")
+    other = sims.rig(
+        still=sims.camera(rate_hz=None, pos=(0.1, 0.2, 0), noise=tickcam.CameraNoise()),
+        front=sims.camera(body=None, site="mast", rpy_deg=(0, 0, -90), rate_hz=45, readout_s=0.02),
+        slow=recordings.small_lidar(rate_hz=15, latency_s=0.01),
+        gyro=tickcam.Imu(body="arm", pos=(0, 0, 0.3), noise=tickcam.ImuNoise()),
+    )
+    record("run.mcap", recordings.eventful, recordings.full_rig(), scene=scene)
+    direct = record("direct.mcap", recordings.eventful, other, scene=scene)
+    (tmp_path / "card.ply").unlink()
+    assert fingerprints(restaged("run.mcap", rig=other)) == fingerprints(direct)
+
+
+def test_another_scene_shows_as_it_would_have(tmp_path):
+    """The first scene's splat rides with the lidar, which sees through it but not through the second's."""
+    rig, other = recordings.full_rig(), tickcam.Scene(splats=[card(tmp_path / "blue.ply", (0, 0, 1))])
+    first = record("run.mcap", recordings.eventful, rig, scene=card(tmp_path / "green.ply", body="cart"))
+    direct = record("direct.mcap", recordings.eventful, rig, scene=other)
+    assert fingerprints(restaged("run.mcap", scene=other)) == fingerprints(direct) != fingerprints(first)
+
+
+def test_loops_that_never_reset_or_never_tick_replay_too():
+    def never_resets(session):
+        recordings.drive(session, 20)
+        mujoco.mj_resetData(session.model, session.data)
+        recordings.drive(session, 20)
+
+    def never_ticks(session):
+        for place in range(3):
+            session.data.qpos[0] = place
+            session.sensors.capture()
+
+    for script in (never_resets, never_ticks):
+        samples = record(
+            path := f"{script.__name__}.mcap",
+            script,
+            sims.rig(front=sims.camera(noise=tickcam.CameraNoise())),
+        )
+        assert fingerprints(restaged(path)) == fingerprints(samples)
+        assert tickcam.checks.replay(path, workers=0).ok
+    depths = [each.depth[12, 16] for _, each in restaged(path, rig=sims.rig(other=sims.camera()))]
+    assert depths == pytest.approx([3.9, 2.9, 1.9])
+
+
+def test_the_film_has_every_episode_and_the_options_reach_it(tmp_path):
+    def script(session):
+        plain(100)(session), plain(100)(session)
+
+    record("run.mcap", script)
+    result = tickcam_("replay", "run.mcap")
+    assert result.exit_code == 0 and "front: 14 samples" in result.output
+    assert cv2.VideoCapture("out/replay/sensors.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 14
+
+    lens = msgspec.to_builtins(sims.pinhole(focal=200))
+    camera = {"pos": [-1, 0, 0], "intrinsics": lens, "outputs": ["rgb"], "rate_hz": 10}
+    (tmp_path / "rig.json").write_text(json.dumps({"cameras": {"zoom": camera}}))
+    write_card(tmp_path / "card.ply", (0, 0, 1))
+    result = tickcam_(
+        "replay", "run.mcap", "--rig", "rig.json", "--scene", "card.ply", "--up", "+z", "--out", "b"
+    )
+    assert result.exit_code == 0 and "zoom: 6 samples" in result.output
+    assert cv2.imread("b/sensors.png")[240, 320].tolist() == pytest.approx([255, 0, 0], abs=5)
+
+
+def test_a_model_stands_in_for_one_that_cannot_be_loaded(tmp_path):
+    record("run.mcap", plain())
+    rewrite("run.mcap", "old.mcap", entry=recordings.from_another_mujoco)
+    assert tickcam_("replay", "old.mcap").exit_code == 0
+    result = tickcam_("replay", "old.mcap", "--record", "again.mcap")
+    assert result.exit_code == 1 and "--model" in result.output
+    assert tickcam_("check", "replay", "old.mcap", "--physics").exit_code == 3
+    (tmp_path / "cart.xml").write_text(DRIVEN)
+    assert tickcam_("replay", "old.mcap", "--record", "again.mcap", "--model", "cart.xml").exit_code == 0
+    assert messages("again.mcap") == messages("run.mcap")
+
+
+def test_exit_codes_and_the_input_is_spared(tmp_path):
+    record("run.mcap", plain(20))
+    before = (tmp_path / "run.mcap").read_bytes()
+    (tmp_path / "link.mcap").symlink_to("run.mcap")
+    result = tickcam_("replay", "run.mcap", "--record", "link.mcap")
+    assert result.exit_code == 2 and "the recording itself" in result.output
+    assert (tmp_path / "run.mcap").read_bytes() == before
+    for bad in (["absent.mcap"], ["run.mcap", "--up", "+y"], ["run.mcap", "--rig", "unitree-go2"]):
+        assert tickcam_("replay", *bad).exit_code == 2
+    assert tickcam_("check", "replay", "absent.mcap").exit_code == 2
+    result = tickcam_("check", "replay", "run.mcap", "--json")
+    assert result.exit_code == 0 and json.loads(result.stdout)["check"] == "replay"
+    rewrite("run.mcap", "bad.mcap", message=lambda topic, n, _: (topic, n) != ("/front/depth/image_raw", 1))
+    result = tickcam_("check", "replay", "bad.mcap")
+    assert result.exit_code == 1 and "'front' differs first, in episode 0 at tick 17" in result.output
