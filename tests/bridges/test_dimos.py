@@ -160,7 +160,6 @@ def test_by_default_it_listens_for_a_peer_to_dial(pool, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"topics": {}}, "no option 'topics'.*ports"),
         ({"scout": True}, "either scouts or"),
         ({"domain": "a/b"}, "domain may have"),
         ({"lidar_frame": "odom"}, "'world', 'sensor'"),

@@ -220,7 +220,6 @@ def test_names_are_checked_against_the_rig(pool, options, words):
     [
         ({"endpoint": "localhost"}, "tcp/HOST:PORT"),
         ({"endpoint": None}, "tcp/HOST:PORT"),
-        ({"rate": 1}, "no option 'rate'.*rates_hz"),
         ({"keys": "dds"}, "'ros2dds'"),
         ({"domain_id": -1}, "domain_id must be a whole number"),
         ({"namespace": "my robot"}, "no ROS name"),

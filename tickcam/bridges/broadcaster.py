@@ -1,26 +1,16 @@
 """What the bridges that publish over Zenoh have in common."""
 
-import inspect
 import os
 import weakref
-from collections.abc import Mapping
 from typing import Self
 
 from tickcam.bridges.outbox import Outbox
 from tickcam.bridges.wire import Wire
-from tickcam.errors import InputError
 from tickcam.sim.events import Listener
 
 
 class Broadcaster(Listener):
     """A subclass checks its options, calls `_start`, and from then on uses the wire only in outbox jobs."""
-
-    def _refuse(self, unknown: Mapping[str, object]) -> None:
-        options = list(inspect.signature(type(self)).parameters)[:-1]
-        for name in unknown:
-            raise InputError(
-                f"{type(self).__name__} has no option {name!r}. Choose from {', '.join(options)}."
-            )
 
     def _start(self, wire: Wire) -> None:
         self._wire, self._outbox = wire, Outbox(type(self).__name__)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Never
 
 from tickcam.bridges.broadcaster import Broadcaster
 from tickcam.bridges.dimos import lcm
@@ -55,9 +54,7 @@ class Dimos(Broadcaster):
         lidar_frame: str = "world",
         sim2: bool = False,
         zenoh_config: ZenohConfig = None,
-        **unknown: Never,
     ) -> None:
-        self._refuse(unknown)
         for option, value in (("listen", listen), ("scout", scout), ("sim2", sim2)):
             check_flag(value, option)
         check_choice(lidar_frame, LIDAR_FRAMES, "lidar_frame")

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from functools import partial
 from numbers import Integral
-from typing import Never
 
 from tickcam.bridges.broadcaster import Broadcaster
 from tickcam.bridges.names import check_choice, check_flag
@@ -53,9 +52,7 @@ class Ros2(Broadcaster):
         odom_tf: bool = True,
         link_tf: bool = True,
         zenoh_config: ZenohConfig = None,
-        **unknown: Never,
     ) -> None:
-        self._refuse(unknown)
         split_endpoint(endpoint)
         check_flag(listen, "listen")
         check_choice(keys, KEYS, "keys")
