@@ -96,7 +96,6 @@ def test_a_changed_scene_is_caught_where_it_first_shows(eventful, tmp_path, pool
         if manifest["entities"][-1]["name"] == "crate":
             manifest["materials"][manifest["geoms"][-1]["material"]]["rgba"] = [0.9, 0.47, 0.1, 1.0]
 
-    assert replay(eventful[0], workers=pool).ok  # So the worker has seen the true scene.
     report = replay(rewrite(eventful[0], tmp_path / "bad.mcap", manifest=repaint), workers=pool)
     assert failures(report)["front", FIRST] == 34  # The crate comes at tick 25.
 

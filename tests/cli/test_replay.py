@@ -5,6 +5,7 @@ import json
 import cv2
 import msgspec
 import mujoco
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -92,6 +93,35 @@ def test_another_scene_shows_as_it_would_have(tmp_path):
     assert fingerprints(restaged("run.mcap", scene=other)) == fingerprints(direct) != fingerprints(first)
 
 
+def test_flexes_texture_files_tracking_cameras_and_a_change_of_rig_replay(tmp_path):
+    cv2.imwrite("tiles.png", np.random.default_rng(0).integers(0, 255, (8, 8, 3), np.uint8))
+    assets = f'<texture name="t" type="2d" file="{tmp_path}/tiles.png" embed="false"/>'
+    assets += '<material name="m" texture="t"/>'
+    cloth = '<flexcomp name="{}" type="grid" dim="2" count="3 3 1" spacing=".3 .3 .1" pos="{} 0 .7"'
+    cloth += ' material="m"><edge equality="true"/></flexcomp>'
+    chase = '<camera name="chase" mode="targetbody" target="cart" pos="3 1 2"/>'
+    additions = cloth.format("cloth", 1) + cloth.format("veil", 2) + chase
+    xml = DRIVEN.replace("</worldbody>", f"{additions}</worldbody><asset>{assets}</asset>")
+
+    def script(session):
+        session.data.qvel[2:] = np.arange(session.model.nv - 2) / 20
+        session.sensors.reset(seed=1)
+        recordings.drive(session, 20)
+        mujoco.mj_step(session.model, session.data)  # So the refresh comes between a step and its tick().
+        session.sensors.refresh(
+            rig=sims.rig(front=tickcam.Camera(mjcf="chase", size=(32, 24), outputs=["range"]))
+        )
+        session.sensors.tick()
+        recordings.drive(session, 20)
+
+    samples = record("run.mcap", script, xml=xml, scene=tickcam.Scene(hide=["veil"]))
+    (tmp_path / "tiles.png").unlink()
+    assert fingerprints(restaged("run.mcap")) == fingerprints(samples)
+    assert tickcam_("check", "replay", "run.mcap", "--physics", "--tolerance", 0).exit_code == 0
+    result = tickcam_("replay", "run.mcap")
+    assert result.exit_code == 0 and "front: 3 samples" in result.output and "first rig" in result.output
+
+
 def test_loops_that_never_reset_or_never_tick_replay_too():
     def never_resets(session):
         recordings.drive(session, 20)
@@ -151,7 +181,8 @@ def test_exit_codes_and_the_input_is_spared(tmp_path):
     record("run.mcap", plain(20))
     before = (tmp_path / "run.mcap").read_bytes()
     (tmp_path / "link.mcap").symlink_to("run.mcap")
-    result = tickcam_("replay", "run.mcap", "--record", "link.mcap")
+    (tmp_path / "bridges.yaml").write_text("record: {overwrite: true}")
+    result = tickcam_("replay", "run.mcap", "--record", "link.mcap", "--bridge-config", "bridges.yaml")
     assert result.exit_code == 2 and "the recording itself" in result.output
     assert (tmp_path / "run.mcap").read_bytes() == before
     for bad in (["absent.mcap"], ["run.mcap", "--up", "+y"], ["run.mcap", "--rig", "unitree-go2"]):

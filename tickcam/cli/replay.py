@@ -10,6 +10,7 @@ from typer import Argument, Option
 from tickcam.cli import options
 from tickcam.cli.check import AsJson, ReportFolder, Up, checks, conclude
 from tickcam.cli.console import printable, results, warn
+from tickcam.cli.run import scene_of
 from tickcam.errors import InputError
 
 Recorded = Annotated[Path, Argument(metavar="RECORDING", help="An MCAP file from tickcam run --record.")]
@@ -31,30 +32,36 @@ def replay(
     record: Annotated[
         Path | None, Option(metavar="FILE", help="Record the replay to this MCAP file.")
     ] = None,
+    view: Annotated[bool, Option("--view", help="Show the replay in Rerun.")] = False,
+    view_file: Annotated[Path | None, Option(metavar="F.rrd", help="Save that view, with no window.")] = None,
+    bridge_config: Annotated[
+        Path | None, Option(metavar="FILE", help="Topics, frames and rates for --record, as in tickcam run.")
+    ] = None,
 ) -> None:
     """Render a recording again with no physics, with the same or another rig, scene or back end."""
-    from tickcam import Rig, Splat, bridges
+    from tickcam import Rig
     from tickcam.bridges.recording.reading import Recording
     from tickcam.bridges.recording.rerender import rendering, rerender
     from tickcam.bridges.recording.restage import restage
     from tickcam.cli import physics, reel
     from tickcam.cli.film import PICTURE_NAME, VIDEO_NAME
-    from tickcam.scene.description import as_scene
-    from tickcam.scene.package.location import is_package
+    from tickcam.cli.outlets import open_outlets, read_outlets
 
-    if up is not None and (scene is None or is_package(scene)):
-        raise InputError("--up turns a splat file upright; give one as --scene.")
     other_rig = None if rig is None else Rig.load(rig)
-    other_scene = None if scene is None else as_scene(scene if up is None else Splat(scene, up=up))
+    other_scene = scene_of(scene, up) if scene or up else None
+    flags = {"view": view_file or view, "record": record}
+    outlets = read_outlets(
+        {name: {} if flag is True else {"path": flag} for name, flag in flags.items() if flag}, bridge_config
+    )
     with physics.tidy_mujoco(), Recording(recording) as file, contextlib.ExitStack() as resources:
-        for path in (record, out / VIDEO_NAME, out / PICTURE_NAME):
+        for path in (record, view_file, out / VIDEO_NAME, out / PICTURE_NAME):
             if path and os.path.exists(path) and file.path.samefile(path):
                 raise InputError(
                     f"{path} is the recording itself, which is never written to. Give another path."
                 )
         filmed = reel.rig_to_film(file, other_rig)
         options.prepare_folder(out)
-        sinks = [] if record is None else [resources.enter_context(bridges.Mcap(record))]
+        sinks = open_outlets(outlets, resources)
         channel = resources.enter_context(rendering(workers, mesh, splat))
         if other_rig or other_scene or model or sinks:
             samples = restage(file, channel, rig=other_rig, scene=other_scene, model=model, sinks=sinks)
