@@ -1,0 +1,67 @@
+"""Where a sample's points lie in the sensor's frame at its stamp, and the outline of a camera's view."""
+
+import functools
+import math
+
+import cv2
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from tickcam.calib.frames import Motion, transform_from_pose
+from tickcam.calib.intrinsics import Intrinsics
+from tickcam.calib.lenses import lens_of
+from tickcam.sim.samples import Frame, Scan
+
+# A camera's cloud is thinned to about this many; its images are whole.
+CAMERA_POINTS_MAX = 40_000
+FRUSTUM_M = 0.15
+_OUTLINE_STEPS = 16  # Along each side of the image.
+_RAMP = cv2.applyColorMap(np.arange(48, 256, dtype=np.uint8), cv2.COLORMAP_PLASMA)[:, 0, ::-1]
+
+
+def deskewed(scan: Scan, motion: Motion, T_entity_sensor: np.ndarray) -> np.ndarray:
+    """Move each point from the sensor's frame at its firing time. `motion` is of the sensor's entity."""
+    if not len(scan.points):
+        return scan.points
+    times_s, firing = np.unique(scan.time_s, return_inverse=True)
+    poses = motion.at(times_s.astype(np.float64) + (scan.start_time_ns - scan.stamp.time_ns) / 1e9)[firing, 0]
+    in_entity = scan.points @ T_entity_sensor[:3, :3].T + T_entity_sensor[:3, 3]
+    in_world = Rotation.from_quat(poses[:, 3:], scalar_first=True).apply(in_entity) + poses[:, :3]
+    T_world_sensor = transform_from_pose(motion.poses[-1, 0]) @ T_entity_sensor
+    return (in_world - T_world_sensor[:3, 3]) @ T_world_sensor[:3, :3]
+
+
+def shades(intensity: np.ndarray) -> np.ndarray:
+    return _RAMP[(np.clip(intensity, 0, 1) * (len(_RAMP) - 1)).astype(int)]
+
+
+def unprojected(frame: Frame) -> tuple[np.ndarray, np.ndarray | None] | None:
+    """Return points along the lens's own rays, and their colours. Range also has those past 90 degrees."""
+    grid, rays = _thinned_rays(frame.intrinsics)
+    with np.errstate(all="ignore"):
+        if frame.range is not None:
+            ranges = frame.range[grid]
+        elif frame.depth is not None:
+            ranges = frame.depth[grid] / rays[..., 2]
+        else:
+            return None
+        points = rays * ranges[..., None]
+        seen = np.isfinite(points.sum(axis=-1)) & (ranges > 0)
+    return points[seen], None if frame.rgb is None else frame.rgb[grid][seen]
+
+
+@functools.lru_cache(maxsize=64)
+def _thinned_rays(k: Intrinsics) -> tuple[tuple[slice, slice], np.ndarray]:
+    step = math.ceil(math.sqrt(k.width * k.height / CAMERA_POINTS_MAX))
+    pixels = np.dstack(np.meshgrid(np.arange(0, k.width, step), np.arange(0, k.height, step)))
+    return np.s_[::step, ::step], lens_of(k).unproject(pixels).astype(np.float32)
+
+
+def outline(k: Intrinsics) -> list[np.ndarray]:
+    """Return the rim of what a lens sees, and lines to its corners: that of the image, or of its circle."""
+    corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]) * (k.width, k.height) - 0.5
+    border = np.vstack([*np.linspace(corners[:-1], corners[1:], _OUTLINE_STEPS, False, axis=1), corners[0]])
+    # From the border towards the centre, the first pixel that has a ray.
+    rays = lens_of(k).unproject(np.linspace(border, (k.cx, k.cy), 256))
+    rim = FRUSTUM_M * rays[np.isfinite(rays[..., 0]).argmax(axis=0), np.arange(len(border))]
+    return [rim, *(np.array([(0, 0, 0), corner]) for corner in rim[:-1:_OUTLINE_STEPS])]

@@ -1,0 +1,131 @@
+"""Where Rerun's data goes: to a file, or to a window."""
+
+import contextlib
+import logging
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import rerun as rr
+
+from tickcam.bridges.outbox import CLOSE_TIMEOUT_S, Outbox
+from tickcam.errors import InputError, TickcamError
+
+log = logging.getLogger("tickcam")
+
+# How long a window gets, at the end of a run, to take what it is behind by.
+WINDOW_CLOSE_TIMEOUT_S = 5.0
+# Past this share of the machine's memory the window forgets its oldest data.
+WINDOW_MEMORY_MAX = "25%"
+_DISPLAYS = ("DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET")
+_COMPLAINT_BYTES = 600
+
+
+def _new_recording() -> rr.RecordingStream:
+    recording = rr.RecordingStream("tickcam")
+    recording.set_log_time_enabled(False)
+    recording.set_log_tick_enabled(False)
+    return recording
+
+
+class File:
+    is_gone = False
+
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self._path, self.recording = path, _new_recording()
+        try:
+            if path.is_fifo():
+                raise InputError(f"Cannot save the view to {path}, which is a pipe. Give the path of a file.")
+            if path.is_file() and path.stat().st_size and not overwrite:
+                raise InputError(
+                    f"{path} exists, and is left as it is. Give another path, or delete it first."
+                )
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(b"")  # It stays empty if the run fails to start, so as not to bar the next try.
+        except InputError:
+            raise
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", error)
+            raise InputError(f"Cannot save the view to {path}: {reason}. Give another path.") from None
+        self._absolute, self._started = path.absolute(), False
+
+    def flush(self) -> None:
+        with self._writing():
+            if not self._started:
+                self.recording.save(self._absolute)
+                self._started = True
+            self.recording.flush(timeout_sec=CLOSE_TIMEOUT_S)
+
+    def close(self, outbox: Outbox) -> None:
+        outbox.close()
+        if self._started:
+            self.flush()
+            with self._writing():
+                self.recording.disconnect()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            raise TickcamError(
+                f"Cannot write the view {self._path}: {error}. Free some space, or save to another disk."
+            ) from None
+
+
+class Window:
+    """A viewer of our own, fed on its standard input. Rerun's network sink would wait for a stopped one."""
+
+    def __init__(self) -> None:
+        if sys.platform == "linux" and not any(map(os.environ.get, _DISPLAYS)):
+            raise InputError(
+                "There is no display to open the viewer on: DISPLAY and WAYLAND_DISPLAY are unset. Save the "
+                "view to an .rrd file instead, and open that with `rerun` on a desktop."
+            )
+        self.is_gone, self.recording = False, _new_recording()
+        self._encoded = rr.binary_stream(self.recording)
+        self._feed, far_end = socket.socketpair()
+        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        # On a port that is taken, Rerun would pass our data on to whatever listens there.
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        options = f"- --bind 127.0.0.1 --port {port} --memory-limit {WINDOW_MEMORY_MAX} --hide-welcome-screen"
+        with far_end:
+            # The window outlives the run, so it must hold neither our terminal nor our pipes.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "rerun_cli", *options.split(), "--expect-data-soon"],
+                stdin=far_end.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=self._complaints,
+                env=os.environ | {"CI": "1", "NO_COLOR": "1"},  # Rerun sends no analytics from CI.
+                start_new_session=True,
+            )
+        threading.Thread(target=self._watch, name="tickcam-window", daemon=True).start()
+
+    def flush(self) -> None:
+        try:
+            self._feed.sendall(self._encoded.read(flush_timeout_sec=CLOSE_TIMEOUT_S) or b"")
+        except OSError:
+            self.is_gone = True
+
+    def close(self, outbox: Outbox) -> None:
+        with self._feed:
+            with contextlib.suppress(TickcamError):
+                outbox.put("", self.flush, keep=True)
+                outbox.close(WINDOW_CLOSE_TIMEOUT_S)
+            with contextlib.suppress(OSError):
+                self._feed.shutdown(socket.SHUT_RDWR)  # This also ends a send that is stuck.
+            outbox.close()
+
+    def _watch(self) -> None:
+        status, self.is_gone = self._process.wait(), True
+        with self._complaints as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _COMPLAINT_BYTES))
+            last = file.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if status:
+            log.warning("The viewer failed, and the run goes on without it. %s", last)

@@ -1,0 +1,189 @@
+"""The sink that shows a simulation in Rerun."""
+
+import atexit
+import dataclasses
+import os
+import weakref
+from collections import OrderedDict, defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tickcam.bridges.names import check_flag
+from tickcam.bridges.outbox import Outbox
+from tickcam.bridges.timeline import FIRST_OFFSET_NS, Timeline
+from tickcam.bridges.view.layout import IMU_OUTPUTS
+from tickcam.bridges.view.painter import Painter, Stage
+from tickcam.bridges.view.screens import File, Window
+from tickcam.calib import frames
+from tickcam.calib.camera import OUTPUTS
+from tickcam.calib.specs import CameraSpec, LidarSpec
+from tickcam.errors import InputError
+from tickcam.sim.binding import Binding
+from tickcam.sim.events import Delivered, Event, Listener, Moment, Requested, Setting
+from tickcam.sim.mounts import SAMPLES_DELAYED_MAX
+from tickcam.sim.samples import Frame, ImuReading, Sample, Scan
+from tickcam.sync.messages import WorldStateFrame, motion_of
+
+BODIES_HZ = 30.0
+# A live run drops samples without a word, so of each sensor's captures the oldest are forgotten.
+CAPTURES_MAX = 2 * SAMPLES_DELAYED_MAX
+_EYE_FROM_BASE = np.array([-1.0, -0.9, 0.8])
+
+
+class _Capture(NamedTuple):
+    """How things stood when a sample was asked for, which may be long before it comes."""
+
+    T_entity_sensor: np.ndarray
+    motion: frames.Motion | None
+
+
+class Viewer(Listener):
+    """Opens a Rerun window or, given a path, saves an `.rrd` file. Give it to `attach` in `sinks`.
+
+    A file that exists is refused, unless `overwrite`.
+    """
+
+    _rates_hz = {"bodies": BODIES_HZ}  # noqa: RUF012
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> None:
+        if not isinstance(path, str | os.PathLike | None):
+            raise InputError(f"Viewer takes the path of an .rrd file to write, or none, not {path!r}.")
+        check_flag(overwrite, "overwrite")
+        self._screen = Window() if path is None else File(Path(os.path.expanduser(path)), overwrite)
+        self._painter, self._outbox = Painter(self._screen), Outbox("The viewer")
+        self._finish = weakref.finalize(self, _finish, self._screen, self._outbox, os.getpid())
+        atexit.register(self._finish)  # So that it comes before Rerun's own shutdown.
+        self._timeline = Timeline()
+        self._setting: Setting | None = None
+        self._stage = Stage(episode=-1, offset_ns=0, time_ns=0, outputs={}, lenses={})
+        self._captures: defaultdict[str, OrderedDict[int, _Capture]] = defaultdict(OrderedDict)
+        self._started: set[str] = set()  # With samples alone: the sensors whose sample 0 has come.
+
+    def __call__(self, name: str, sample: Sample) -> None:
+        """Show a sample with no world around it: at its true pose if it has one, else on its body."""
+        if not (isinstance(name, str) and isinstance(sample, Frame | Scan | ImuReading)):
+            raise InputError(f"A sink takes a sensor's name and its sample, not {name!r} and {sample!r:.80}.")
+        stamp = sample.stamp
+        if stamp.episode != self._stage.episode or (stamp.sequence == 0 and name in self._started):
+            self._begin(stamp.episode)
+        if stamp.sequence == 0:
+            self._started.add(name)
+        outputs: dict[str, tuple[str, ...]] = {name: IMU_OUTPUTS if isinstance(sample, ImuReading) else ()}
+        lenses = {}
+        if isinstance(sample, Frame):
+            outputs[name] = tuple(each for each in OUTPUTS if getattr(sample, each) is not None)
+            lenses[name] = sample.intrinsics
+        stage = self._stage
+        if not (outputs.items() <= stage.outputs.items() and lenses.items() <= stage.lenses.items()):
+            outputs, lenses = {**stage.outputs, **outputs}, {**stage.lenses, **lenses}
+            self._restage(time_ns=stamp.time_ns, outputs=outputs, lenses=lenses)
+        T_world_sensor = sample.truth.T_world_sensor if sample.truth else sample.T_body_sensor
+        self._show(name, sample, _Capture(T_world_sensor.copy(), None))
+
+    def close(self) -> None:
+        """Finish the file. A window stays open until you close it."""
+        atexit.unregister(self._finish)
+        self._finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Setting):
+            self._set(event)
+        elif isinstance(event, Moment):
+            self._check_own(len(event.poses) == len(self._stage.world.entities))
+            self._move(event.time_ns, event.poses)
+        elif isinstance(event, Requested):
+            self._note(event.frame)
+        elif isinstance(event, Delivered):
+            name, sample = event.name, event.sample
+            if isinstance(sample, ImuReading):
+                self._show(name, sample, _Capture(np.eye(4), None))
+            elif capture := self._captures[name].pop(sample.stamp.sequence, None):
+                self._show(name, sample, capture)
+
+    def _check_own(self, is_own: bool) -> None:
+        if not is_own:
+            raise InputError("A Viewer shows one simulation at a time, from a reset on; make one for each.")
+
+    def _begin(self, episode: int) -> None:
+        self._timeline.begin_episode(0)
+        self._captures.clear()
+        self._started.clear()
+        # No stack reads these times, so the first episode may keep its own.
+        self._restage(episode=episode, offset_ns=self._timeline.offset_ns - FIRST_OFFSET_NS, time_ns=0)
+
+    def _restage(self, **changes: Any) -> None:
+        self._stage = dataclasses.replace(self._stage, **changes)
+
+    def _set(self, setting: Setting) -> None:
+        binding, self._setting = setting.binding, setting
+        if setting.starts_episode:
+            self._begin(setting.episode)
+        specs = {name: mount.spec for name, mount in binding.mounts.items()}
+        cameras = {name: spec for name, spec in specs.items() if isinstance(spec, CameraSpec)}
+        others = {name: () if isinstance(spec, LidarSpec) else IMU_OUTPUTS for name, spec in specs.items()}
+        history, time_ns = binding.history, binding.clock.time_ns(setting.tick)
+        start = history.before(1, 1) if setting.starts_episode else []  # With no reset, we hear a step late.
+        poses = start[-1][1] if start else history.poses(history.state())
+        self._restage(
+            time_ns=time_ns,
+            outputs=others | {name: spec.outputs for name, spec in cameras.items()},
+            lenses={name: spec.intrinsics for name, spec in cameras.items()},
+            world=binding.appearance.world,
+            assets=binding.served.assets,
+            eye=_eye(binding, poses),
+        )
+        self._move(time_ns, poses)
+
+    def _note(self, frame: WorldStateFrame) -> None:
+        setting = self._setting
+        self._check_own(setting is not None and frame.run_id == setting.run_id)
+        assert setting
+        whole = motion_of(frame)
+        for capture in frame.captures:
+            mount, captures = setting.binding.mounts[capture.sensor], self._captures[capture.sensor]
+            motion = frames.Motion(whole.times_s, whole.poses[:, [mount.spec.entity]])
+            captures[capture.sequence] = _Capture(mount.T_entity_sensor, motion)
+            if len(captures) > CAPTURES_MAX:
+                captures.popitem(last=False)
+
+    def _move(self, time_ns: int, poses: np.ndarray) -> None:
+        self._timeline.reach(time_ns)
+        if not self._screen.is_gone:
+            self._outbox.put(
+                "bodies", partial(self._painter.bodies, self._stage, time_ns, poses), poses.nbytes
+            )
+
+    def _show(self, name: str, sample: Sample, capture: _Capture) -> None:
+        self._timeline.reach(sample.stamp.time_ns)
+        if self._screen.is_gone:
+            return
+        arrays: dict[str, Any] = {k: v.copy() for k, v in vars(sample).items() if isinstance(v, np.ndarray)}
+        own = dataclasses.replace(sample, context=None, truth=None, **arrays)
+        size = sum(each.nbytes for each in arrays.values())
+        self._outbox.put(name, partial(self._painter.sample, self._stage, name, own, *capture), size)
+
+
+def _eye(binding: Binding, poses: np.ndarray) -> np.ndarray | None:
+    """Start over the robot's shoulder, since from outside a captured room shows only its walls."""
+    robot = binding.robot
+    if not robot.base:
+        return None
+    places = poses[robot.bodies, :3]
+    centre, size_m = places.mean(axis=0), max(1.0, float(np.ptp(places, axis=0).max()))
+    ahead = frames.rotation_from_quat(poses[robot.base, 3:])[:, 0]
+    R_world_heading = frames.rotation_from_rpy((0, 0, np.degrees(np.arctan2(ahead[1], ahead[0]))))
+    return np.array([centre + size_m * R_world_heading @ _EYE_FROM_BASE, centre + 0.3 * size_m * ahead])
+
+
+def _finish(screen: File | Window, outbox: Outbox, process_id: int) -> None:
+    if os.getpid() == process_id:  # A forked child has the objects, but none of their threads.
+        screen.close(outbox)
