@@ -1,5 +1,6 @@
 """Judges streams of samples by their stamps alone: rate, jitter, gaps, duplicates, order and skew."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,57 +14,101 @@ from tickcam.sim.samples import Stamp
 
 SAMPLES_MIN = 3
 # Stamps are whole nanoseconds.
-_ROUNDING_S = 2e-9
+ROUNDING_S = 2e-9
 
 
 @dataclass(frozen=True, eq=False)
-class _Stream:
+class Stream:
     name: str
     arrivals: np.ndarray  # (samples, 3) int64 episode, time_ns and sequence, in the order of arrival.
     episodes: dict[int, np.ndarray]  # Each episode's distinct times in seconds, ascending.
     stated_rate_hz: float | None
+    missing_at_ends: int = 0  # Owed before an episode's first sample or after its last.
+    slack_s: float = 0  # An interval within this of the median is no gap, however short the period is.
 
     @classmethod
-    def of(cls, name: str, stamps: Sequence[Stamp], rate_hz: float | None) -> "_Stream":
-        arrivals = np.array([(s.episode, s.time_ns, s.sequence) for s in stamps], np.int64).reshape(-1, 3)
-        instants = np.unique(arrivals[:, :2], axis=0)
+    def of(cls, name: str, arrivals: np.ndarray, rate_hz: float | None, missing_at_ends: int = 0) -> "Stream":
+        instants = _distinct(arrivals[:, :2])
         numbers, starts = np.unique(instants[:, 0], return_index=True)
         times = np.split(instants[:, 1] / 1e9, starts[1:])
-        return cls(name, arrivals, dict(zip(numbers.tolist(), times, strict=False)), rate_hz)
+        return cls(name, arrivals, dict(zip(numbers.tolist(), times, strict=False)), rate_hz, missing_at_ends)
 
-    @property
+    @classmethod
+    def unnumbered(cls, name: str, times_ns: np.ndarray, episodes: np.ndarray | int = 0) -> "Stream":
+        """For stamps that come with no sequence numbers, and no rate."""
+        instants = np.column_stack(np.broadcast_arrays(episodes, times_ns))
+        ranks = np.empty(len(instants), np.int64)
+        ascending = np.lexsort(instants.T[::-1])
+        ranks[ascending] = np.cumsum(np.diff(instants[ascending], axis=0, prepend=0).any(axis=1))
+        return cls.of(name, np.column_stack([instants, ranks]), None)
+
+    @functools.cached_property
     def intervals_s(self) -> np.ndarray:
         return np.concatenate([np.empty(0), *map(np.diff, self.episodes.values())])
 
-    @property
+    @functools.cached_property
     def period_s(self) -> float:
         """The stated period, or else the mean of the intervals that are not gaps."""
         if self.stated_rate_hz:
             return 1 / self.stated_rate_hz
-        intervals_s = self.intervals_s
-        return float(intervals_s[intervals_s <= 1.5 * np.median(intervals_s)].mean())
+        intervals_s, median_s = self.intervals_s, np.median(self.intervals_s)
+        return float(intervals_s[intervals_s <= median_s + max(median_s / 2, self.slack_s)].mean())
 
 
 def judge(
-    stamps: Mapping[str, Sequence[Stamp]], rates_hz: Mapping[str, float], tolerance_s: float
+    stamps: Mapping[str, Sequence[Stamp]],
+    rates_hz: Mapping[str, float],
+    tolerance_s: float,
+    others: Sequence[Stream] = (),
 ) -> tuple[list[Finding], list[Plot]]:
     """`tolerance_s` is how late a stamp may be: the time between calls of `tick()`."""
-    findings, plots, usable = [], [], []
+    streams = []
     for name in {**rates_hz, **stamps}:
-        stream = _Stream.of(name, stamps.get(name, ()), rates_hz.get(name))
-        enough = len(stream.intervals_s) >= SAMPLES_MIN - 1
-        count, limit = len(stream.arrivals), f"{SAMPLES_MIN} or more"
-        findings.append(Finding(subject=name, measure="samples", ok=enough, value=count, limit=limit))
-        if enough:
-            usable.append(stream)
-            findings += [*_spacing(stream, tolerance_s + _ROUNDING_S), *_integrity(stream)]
-            plots.append(_interval_plot(stream, tolerance_s + _ROUNDING_S))
-    for pair in itertools.combinations(usable, 2):
-        findings += _skew(*sorted(pair, key=lambda stream: stream.period_s))
-    return findings, plots
+        arrivals = np.array([(s.episode, s.time_ns, s.sequence) for s in stamps.get(name, ())], np.int64)
+        streams.append(Stream.of(name, arrivals.reshape(-1, 3), rates_hz.get(name)))
+    streams += others
+    findings = [finding for stream in streams for finding in judge_exactly(stream, tolerance_s)]
+    usable = [stream for stream in streams if samples(stream).ok]
+    return findings + skews(usable), [interval_plot(stream, tolerance_s + ROUNDING_S) for stream in usable]
 
 
-def _spacing(stream: _Stream, tolerance_s: float) -> list[Finding]:
+def judge_exactly(stream: Stream, tolerance_s: float) -> list[Finding]:
+    """For stamps that lie on a grid, each late by `tolerance_s` at most."""
+    if not (count := samples(stream)).ok:
+        return [count]
+    tolerance_s += ROUNDING_S
+    return [
+        count,
+        *_spacing(stream, tolerance_s),
+        _gaps(stream, tolerance_s),
+        duplicates(stream),
+        order(stream),
+    ]
+
+
+def samples(stream: Stream) -> Finding:
+    ok, limit = len(stream.intervals_s) >= SAMPLES_MIN - 1, f"{SAMPLES_MIN} or more"
+    return Finding(subject=stream.name, measure="samples", ok=ok, value=len(stream.arrivals), limit=limit)
+
+
+def skews(streams: Sequence[Stream]) -> list[Finding]:
+    pairs = itertools.combinations(streams, 2)
+    return [each for pair in pairs for each in _skew(*sorted(pair, key=lambda stream: stream.period_s))]
+
+
+def distances_to(sorted_times: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return how far each of `times` is from the nearest of the others."""
+    after = np.searchsorted(sorted_times, times).clip(0, len(sorted_times) - 1)
+    return np.abs(sorted_times[np.array([after, np.maximum(after - 1, 0)])] - times).min(axis=0)
+
+
+def _distinct(pairs: np.ndarray) -> np.ndarray:
+    """As `np.unique` along the rows, which is too slow for an hour of an IMU."""
+    pairs = pairs[np.lexsort(pairs.T[::-1])]
+    return pairs[np.diff(pairs, axis=0, prepend=pairs[:1] - 1).any(axis=1)]
+
+
+def _spacing(stream: Stream, tolerance_s: float) -> list[Finding]:
     intervals_s, period_s = stream.intervals_s, stream.period_s
     periods = np.maximum(1, np.round(intervals_s / period_s))
     # Stamps on a true grid are each late by less than the tolerance, so errors do not add up.
@@ -87,26 +132,31 @@ def _spacing(stream: _Stream, tolerance_s: float) -> list[Finding]:
     return [rate, jitter]
 
 
-def _integrity(stream: _Stream) -> list[Finding]:
-    arrivals, steps = stream.arrivals, np.diff(stream.arrivals, axis=0)
-    numbered = np.unique(arrivals[:, [0, 2]], axis=0)
-    number_steps = np.diff(numbered, axis=0)
-    unnumbered = (number_steps[number_steps[:, 0] == 0, 1] - 1).sum()
-    counts = {
-        "gaps": max(unnumbered, np.maximum(0, np.round(stream.intervals_s / stream.period_s) - 1).sum()),
-        "duplicates": len(arrivals) - min(len(numbered), sum(map(len, stream.episodes.values()))),
-        "order": ((steps[:, 0] < 0) | ((steps[:, 0] == 0) & (steps[:, 1:] < 0).any(axis=1))).sum(),
-    }
-    units = {"gaps": "missing", "duplicates": "repeated", "order": "out of order"}
-    return [
-        Finding(
-            subject=stream.name, measure=what, ok=not count, value=int(count), unit=units[what], limit="0"
-        )
-        for what, count in counts.items()
-    ]
+def _none(stream: Stream, measure: str, count: float, unit: str) -> Finding:
+    return Finding(subject=stream.name, measure=measure, ok=not count, value=int(count), unit=unit, limit="0")
 
 
-def _skew(fast: _Stream, slow: _Stream) -> list[Finding]:
+def _gaps(stream: Stream, tolerance_s: float) -> Finding:
+    steps = np.diff(_distinct(stream.arrivals[:, [0, 2]]), axis=0)
+    by_number = (steps[steps[:, 0] == 0, 1] - 1).sum()
+    # At 400 Hz on a 2 ms step, an interval of 1.6 periods is on time.
+    long_s = stream.intervals_s[stream.intervals_s >= stream.period_s + tolerance_s - 2 * ROUNDING_S]
+    by_stamp = np.maximum(0, np.round(long_s / stream.period_s) - 1).sum()
+    return _none(stream, "gaps", max(by_number, by_stamp) + stream.missing_at_ends, "missing")
+
+
+def duplicates(stream: Stream) -> Finding:
+    distinct = min(len(_distinct(stream.arrivals[:, [0, 2]])), sum(map(len, stream.episodes.values())))
+    return _none(stream, "duplicates", len(stream.arrivals) - distinct, "repeated")
+
+
+def order(stream: Stream) -> Finding:
+    steps = np.diff(stream.arrivals, axis=0)
+    backwards = (steps[:, 0] < 0) | ((steps[:, 0] == 0) & (steps[:, 1:] < 0).any(axis=1))
+    return _none(stream, "order", backwards.sum(), "out of order")
+
+
+def _skew(fast: Stream, slow: Stream) -> list[Finding]:
     """Where two sensors fall due at one instant, their stamps must be equal."""
     ratio = Fraction(slow.period_s / fast.period_s).limit_denominator(8)
     exactness = 1e-9 if fast.stated_rate_hz and slow.stated_rate_hz else 0.01
@@ -116,8 +166,7 @@ def _skew(fast: _Stream, slow: _Stream) -> list[Finding]:
     for episode in slow.episodes.keys() & fast.episodes.keys():
         times, others = slow.episodes[episode], fast.episodes[episode]
         shared = times[np.round(times / slow.period_s) % ratio.denominator == 0]
-        nearest = others[np.round(np.interp(shared, others, np.arange(len(others)))).astype(int)]
-        offsets_s.append(np.abs(nearest - shared))
+        offsets_s.append(distances_to(others, shared))
     skews_s = np.concatenate(offsets_s)
     skews_s = skews_s[skews_s < 0.75 * fast.period_s]  # Further off, the partner is missing: that is a gap.
     if not len(skews_s):
@@ -126,10 +175,10 @@ def _skew(fast: _Stream, slow: _Stream) -> list[Finding]:
     return [Finding(subject=subject, measure="skew", ok=not worst_ms, value=worst_ms, unit="ms", limit="0")]
 
 
-def _interval_plot(stream: _Stream, tolerance_s: float) -> Plot:
+def interval_plot(stream: Stream, tolerance_s: float) -> Plot:
     return Plot(
         title=f"{stream.name}: time between samples",
-        x_label="simulated time (s)",
+        x_label="time (s)",
         y_label="interval (ms)",
         x=np.concatenate([times[1:] for times in stream.episodes.values()]),
         y=stream.intervals_s * 1e3,

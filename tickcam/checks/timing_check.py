@@ -1,4 +1,4 @@
-"""The timing check: runs a rig, or takes the user's samples, and judges when each was taken."""
+"""The timing check: runs a rig, or takes a bag or the user's samples, and judges when each was taken."""
 
 import os
 from collections import defaultdict
@@ -10,6 +10,7 @@ import numpy as np
 from tickcam.calib.fields import is_number
 from tickcam.calib.rig import Rig, sensors_of
 from tickcam.checks import streams
+from tickcam.checks.bags.paths import is_bag
 from tickcam.checks.report import Report
 from tickcam.checks.timing_run import SECONDS_MAX, rates_of, run_rig
 from tickcam.errors import InputError
@@ -34,10 +35,12 @@ def timing(
     """Check each stream's rate, jitter, gaps, duplicates and order, and the skew between sensors.
 
     Args:
-        source: A rig, which is run and also made to read the time from a moving target. Or samples from
-            your own loop: what `tick()` returned, a sink's `(name, sample)` pairs, or `{name: [samples]}`.
-        rig: For samples, the rig that states their rates. Without it, rates are measured but not judged.
+        source: A rig, which is run and also made to read the time from a moving target. Or the path of
+            a ROS 2 MCAP file or a rosbag2 folder. Or samples from your own loop: what `tick()` returned, a
+            sink's `(name, sample)` pairs, or `{name: [samples]}`.
+        rig: For samples or a robot's bag, the rig that states their rates.
         tolerance_s: For samples, the time between your calls of `tick()`, if that is more than one step.
+            For a robot's bag, the jitter and the skew that pass.
         model: For a rig, the model to run it on, as an `MjModel` or a path. Without one, the moving target
             is the only world, at a step of 2 ms.
         scene: For a rig on a model, as in `attach`. So are `workers` and `mode`; live mode runs in real time.
@@ -46,7 +49,15 @@ def timing(
     for name, value in (("seconds", seconds), ("tolerance_s", tolerance_s)):
         if value is not None and not (is_number(value) and 0 < value <= SECONDS_MAX):
             raise InputError(f"{name} must be above 0 and at most {SECONDS_MAX}, not {value!r}.")
+    if isinstance(source, str | os.PathLike) and is_bag(source):
+        if not (model is None and scene is None and seconds is None):
+            raise InputError("A recording is checked as it is; a model, a scene and seconds are for a rig.")
+        from tickcam.checks.bags.check import check_bag  # It needs an extra.
+
+        return check_bag(source, None if rig is None else as_rig(rig), tolerance_s)
     if isinstance(source, Rig | str | os.PathLike):
+        if not (rig is None and tolerance_s is None):
+            raise InputError("A rig is judged by its own rates; a second rig and a tolerance are for a bag.")
         if scene is not None and model is None:
             raise InputError("A scene needs a model to go with it.")
         return run_rig(

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 import mujoco
 import numpy as np
 
+from tickcam.bridges.narrator import JOINTS, ODOM, TF, Narrator
 from tickcam.calib.camera import optics_of
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.rig import Rig, sensors_of
@@ -20,6 +21,7 @@ from tickcam.errors import InputError
 from tickcam.pool.pool import Pool
 from tickcam.scene.description import SceneLike
 from tickcam.sim.attach import attach
+from tickcam.sim.events import Delivered, Event, Listener
 from tickcam.sim.models import start_state
 from tickcam.sim.samples import Frame, Sample, Stamp
 from tickcam.sim.sensors import Sensors
@@ -54,6 +56,34 @@ class _Log:
             self.readings[name, output].append((sample.stamp.time_ns / 1e9, ticks_off))
 
 
+class _RobotLog(Listener):
+    """A sink that keeps the stamps that a bridge would give TF, odometry and joint states."""
+
+    def __init__(self) -> None:
+        self._regular = TF, ODOM, JOINTS
+        self._narrator = Narrator(
+            root="odom", regular=self._regular, frames=None, rates_hz=None, odom_tf=True, link_tf=True
+        )
+        self._rates_hz = self._narrator.rates_hz
+        self._times_ns: defaultdict[str, list[int]] = defaultdict(list)
+
+    def __call__(self, name: str, sample: Sample) -> None:
+        """`attach` wants a callable, though it never calls a listener."""
+
+    def _hear(self, event: Event) -> None:
+        for item in () if isinstance(event, Delivered) else self._narrator.hear(event):
+            # Before tick 0, TF holds the standing world for the first sweep.
+            if (time_ns := item.stamp_ns - self._narrator.timeline.offset_ns) >= 0:
+                self._times_ns[item.stream.kind].append(time_ns)
+
+    def judged(self, timestep_s: float) -> list[streams.Stream]:
+        found = []
+        for kind in (each.kind for each in self._narrator.streams if each in self._regular):
+            arrivals = streams.Stream.unnumbered(kind, np.array(self._times_ns[kind], np.int64)).arrivals
+            found.append(streams.Stream.of(f"/{kind}", arrivals, min(self._rates_hz[kind], 1 / timestep_s)))
+        return found
+
+
 def run_rig(
     rig: Rig,
     model: mujoco.MjModel | None,
@@ -70,18 +100,18 @@ def run_rig(
     ]
     ticks = math.ceil((seconds or min(SECONDS_MAX, max([DEFAULT_SECONDS, *needs_s]))) / timestep_s)
     pace_s, on_demand = timestep_s if mode == "live" else 0, [n for n in sensors_of(rig) if n not in rates_hz]
-    on_model, intrinsics = _Log(), {} if model else _stated_intrinsics(rig)
+    on_model, robot, intrinsics = _Log(), _RobotLog(), {} if model else _stated_intrinsics(rig)
     with Pool.local(workers) if isinstance(workers, int) and workers else nullcontext(workers) as pool:
         if model:
-            data = start_state(model)
-            with attach(model, data, rig, scene=scene, workers=pool, mode=mode, sinks=[on_model]) as sensors:
+            data, sinks = start_state(model), (on_model, robot)
+            with attach(model, data, rig, scene=scene, workers=pool, mode=mode, sinks=sinks) as sensors:
                 _drive(sensors, lambda: mujoco.mj_step(model, data), ticks, pace_s, [])
         wall = MovingWall(rig, intrinsics | on_model.intrinsics, timestep_s)
         on_wall = _Log(wall)
         with attach(wall.model, wall.data, wall.rig, workers=pool, mode=mode, sinks=[on_wall]) as sensors:
             _drive(sensors, wall.step, ticks, pace_s, on_demand)
     stamps = {name: (on_model if model else on_wall).stamps[name] for name in rates_hz}
-    findings, plots = streams.judge(stamps, rates_hz, timestep_s)
+    findings, plots = streams.judge(stamps, rates_hz, timestep_s, robot.judged(timestep_s))
     for (name, output), readings in on_wall.readings.items():
         finding, plot = _judge_content(name, output, np.array(readings))
         findings.append(finding)

@@ -21,7 +21,8 @@ ReportFolder = Annotated[Path, Option(metavar="DIR", help="The folder for the JS
 Up = Annotated[str | None, Option(metavar="AXIS", help="The splat file's up axis: +z, +y or -y.")]
 
 checks = typer.Typer(
-    no_args_is_help=True, help="Check a rig or a scene. Exit 0: pass; 1: fail; 2: bad input; 3: no run."
+    no_args_is_help=True,
+    help="Check a rig, a scene or a recording. Exit 0: pass; 1: fail; 2: bad input; 3: no run.",
 )
 
 
@@ -41,12 +42,21 @@ def conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
 
 @checks.command()
 def timing(
-    rig: Annotated[Path, Argument(metavar="RIG", help=options.RIG_HELP)],
+    source: Annotated[
+        Path,
+        Argument(metavar="INPUT", help="A rig file or a preset; or a ROS 2 MCAP file or a rosbag2 folder."),
+    ],
     model: Annotated[Path | None, Option(metavar="FILE", help="Run the rig on this model too.")] = None,
     scene: Annotated[Path | None, Option(metavar="FILE", help="A splat file to stand the model in.")] = None,
     seconds: Annotated[float | None, Option(metavar="N", help="Simulated seconds to run.")] = None,
     workers: options.Workers = 1,
     mode: Annotated[Mode, Option(help="Live mode runs in real time, and may drop.")] = Mode.lockstep,
+    rig: Annotated[
+        Path | None, Option(metavar="FILE", help="For a robot's bag: the rates to expect.")
+    ] = None,
+    tolerance_ms: Annotated[
+        float | None, Option(metavar="N", help="For a robot's bag: the jitter and the skew that pass.")
+    ] = None,
     out: ReportFolder = Path("out/check"),
     as_json: AsJson = False,
 ) -> None:
@@ -54,7 +64,16 @@ def timing(
     from tickcam.checks import timing as check
 
     conclude(
-        lambda: check(rig, model=model, scene=scene, seconds=seconds, workers=workers, mode=mode.value),
+        lambda: check(
+            source,
+            rig=rig,
+            tolerance_s=None if tolerance_ms is None else tolerance_ms / 1e3,
+            model=model,
+            scene=scene,
+            seconds=seconds,
+            workers=workers,
+            mode=mode.value,
+        ),
         out,
         as_json,
     )

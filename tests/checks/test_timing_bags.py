@@ -1,0 +1,264 @@
+"""A healthy robot's bag passes in every form that it comes in, and each planted fault is named."""
+
+import json
+import struct
+import tracemalloc
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import tickcam
+from tests.support.sims import camera, lidar, rig
+from tickcam.cli.check import checks
+
+pytest.importorskip("mcap_ros2")
+pytest.importorskip("rosbags")
+from mcap.writer import CompressionType, IndexType
+
+from tests.support import bags
+
+COLOUR, INFO, DEPTH = "/cam/color/image_raw/compressed", "/cam/color/camera_info", "/cam/depth/image_rect_raw"
+BASE, LINKS, POINTS = "/tf odom > link0", "/tf link0 > link1 and 5 more", "/top/points"
+HEADER = "\n" + "=" * 80 + "\nMSG: std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id\n"
+
+
+def failures(report):
+    return {(each.subject, each.measure) for each in report.findings if not each.ok}
+
+
+def rates(report):
+    return {each.subject: round(each.value) for each in report.findings if each.measure == "rate"}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return bags.encoded(bags.robot_messages(bags.robot_stamps()))
+
+
+@pytest.fixture(scope="module")
+def healthy(rows, tmp_path_factory):
+    return tickcam.checks.timing(bags.write_mcap(tmp_path_factory.mktemp("bag") / "robot.mcap", rows))
+
+
+def test_a_healthy_robot_passes_with_every_periodic_stream_judged(healthy):
+    assert healthy.ok, healthy
+    cameras = dict.fromkeys([COLOUR, INFO, DEPTH], 30)
+    joints = {"/joint_states (elbow)": 50, "/joint_states (finger)": 20}
+    assert rates(healthy) == cameras | joints | {POINTS: 10, "/imu": 200, "/odom": 40, BASE: 40, LINKS: 25}
+    across = {
+        each.subject: each.value for each in healthy.findings if each.measure in ("skew", "TF coverage")
+    }
+    assert across == pytest.approx(
+        {f"{COLOUR} and {INFO}": 0, f"{COLOUR} and {DEPTH}": 0.4, COLOUR: 0, POINTS: 0}
+    )
+    for left_out in (
+        "/tf map > odom",
+        "/diagnostics",
+        "steady rate: /goal",
+        "header: /chatter",
+        "frames: imu",
+    ):
+        assert left_out in " ".join(healthy.notes)
+
+
+def split(folder, rows):
+    """Twelve parts, so that their names do not sort as text; and no metadata.yaml, as after a kill."""
+    folder.mkdir()
+    for n, part in enumerate(np.array_split(np.arange(len(rows)), 12)):
+        bags.write_mcap(folder / f"bag_{n}.mcap", rows[part[0] : part[-1] + 1])
+    return folder
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path, rows: bags.write_mcap(path, rows, compression=CompressionType.LZ4),
+        lambda path, rows: bags.write_mcap(path, rows, use_chunking=False, index_types=IndexType.NONE),
+        lambda path, rows: bags.write_mcap(path, [(*row[:3], b"", row[4]) for row in rows], "unknown"),
+        bags.write_rosbag2,
+        lambda path, rows: bags.write_rosbag2(path, rows, "MESSAGE"),
+        lambda path, rows: bags.write_rosbag2(path, rows, "FILE"),
+        split,
+    ],
+    ids=["lz4", "no chunks or index", "no definitions", "rosbag2", "zstd messages", "zstd file", "split"],
+)
+def test_the_form_of_the_bag_changes_nothing(healthy, rows, tmp_path, write):
+    assert tickcam.checks.timing(write(tmp_path / "bag", rows)).findings == healthy.findings
+
+
+def without(times, *indices):
+    return np.delete(times, indices)
+
+
+def shaken(times, ms):
+    return np.sort(times + np.random.default_rng(5).uniform(-ms, ms, len(times)) / 1e3)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "expected"),
+    [
+        ("lidar", lambda t: without(t, 30), [(POINTS, "gaps")]),
+        ("lidar", lambda t: without(t, *range(20, 26)), [(POINTS, "gaps"), (POINTS, "silence")]),
+        ("lidar", lambda t: t[:30], [(POINTS, "silence")]),
+        ("lidar", lambda t: t[:1], [(POINTS, "samples")]),
+        ("lidar", lambda t: shaken(t, 22), [(POINTS, "jitter")]),
+        ("lidar", lambda t: np.append(t[:30], t[30] + np.arange(25) * 0.12), [(POINTS, "rate")]),
+        ("imu", lambda t: np.insert(t, 99, t[99]), [("/imu", "duplicates")]),
+        ("imu", lambda t: t[[*range(50), 51, 50, *range(52, len(t))]], [("/imu", "order")]),
+        ("imu", lambda t: without(t, 700), []),
+        ("imu", lambda t: t + np.isin(np.arange(len(t)), np.arange(9, 1000, 90)) * 0.0035, []),
+        ("depth", lambda t: t + 0.008, [(f"{COLOUR} and {DEPTH}", "skew")]),
+        ("info", lambda t: t + 1e-4, [(f"{COLOUR} and {INFO}", "skew")]),
+        ("info", lambda t: t[:1], []),
+        (
+            "links",
+            lambda t: without(t, *range(60, 75)),
+            [(LINKS, "gaps"), (LINKS, "silence"), (COLOUR, "TF coverage")],
+        ),
+    ],
+    ids=[
+        *("one lost sweep", "dropout", "dies halfway", "dies at once", "jitter", "slows down", "duplicate"),
+        *(
+            "order",
+            "one in a thousand lost",
+            "late but made up",
+            "depth skew",
+            "info skew",
+            "one info",
+            "TF gap",
+        ),
+    ],
+)
+def test_faults_in_one_stream(rows, tmp_path, name, change, expected):
+    stamps = bags.robot_stamps()
+    report = tickcam.checks.timing(
+        replaced(tmp_path, rows, {name: stamps[name]}, {name: change(stamps[name])})
+    )
+    assert failures(report) == set(expected), report
+
+
+def replaced(folder, rows, old, new, late_s=None):
+    """Encode only what changes, which is the slow part."""
+    gone = {row[4] for row in bags.encoded(bags.robot_messages(old))}
+    rows = [row for row in rows if row[4] not in gone] + bags.encoded(bags.robot_messages(new, late_s))
+    return bags.write_mcap(folder / "robot.mcap", sorted(rows, key=lambda row: row[0]))
+
+
+@pytest.mark.parametrize(
+    ("name", "measures"), [("lidar", {"clock skew", "TF coverage"}), ("base", {"TF coverage"})]
+)
+def test_a_computer_whose_clock_is_off(rows, tmp_path, name, measures):
+    times = bags.robot_stamps()[name]
+    report = tickcam.checks.timing(replaced(tmp_path, rows, {name: times}, {name: times - 2}, {name: 2.01}))
+    assert {measure for _, measure in failures(report)} == measures
+    assert (POINTS, "TF coverage") in failures(report)
+
+
+def test_a_rig_states_rates_and_a_tolerance_widens_jitter(rows, tmp_path):
+    path = bags.write_mcap(tmp_path / "robot.mcap", rows)
+    assert tickcam.checks.timing(path, rig=rig(cam=camera(), top=lidar())).ok
+    report = tickcam.checks.timing(path, rig=rig(top=lidar(rate_hz=20), rear=camera()))
+    assert failures(report) == {(POINTS, "rate"), ("rear", "samples")}
+    times = bags.robot_stamps()["lidar"]
+    path = replaced(tmp_path, rows, {"lidar": times}, {"lidar": shaken(times, 22)})
+    assert tickcam.checks.timing(path, tolerance_s=0.045).ok
+
+
+IDL = """================================================================================
+IDL: acme/msg/Probe
+#include "std_msgs/msg/Header.idl"
+module acme { module msg { struct Probe { string label; std_msgs::msg::Header header; }; }; };
+"""
+
+
+@pytest.mark.parametrize(
+    ("fields", "make", "encoding"),
+    [
+        ("std_msgs/Header header\nfloat32 x", lambda h: {"header": h}, "ros2msg"),
+        ("std_msgs/Header header\nfloat32 x", lambda h: {"header": h}, None),
+        ("string label\nstd_msgs/Header header", lambda h: {"label": "odd", "header": h}, "ros2msg"),
+        ("string label\nstd_msgs/Header header", lambda h: {"label": "odd", "header": h}, "ros2idl"),
+        ("uint8 mode\nbuiltin_interfaces/Time stamp", lambda h: {"stamp": h["stamp"]}, "ros2msg"),
+        (
+            "float64[] gains\nacme/Inner inner\n" + "=" * 80 + "\nMSG: acme/Inner\nstd_msgs/Header header",
+            lambda h: {"gains": [1.0, 2.0], "inner": {"header": h}},
+            "ros2msg",
+        ),
+    ],
+    ids=["first", "no schema", "after a string", "IDL", "bare stamp", "nested"],
+)
+def test_the_stamp_of_a_custom_type_is_found(tmp_path, fields, make, encoding):
+    times = without(bags.clock(20, 1, seconds=2), 17)
+    messages = [(n, "/probe", "acme/msg/Probe", make(bags.header(t, "tip"))) for n, t in enumerate(times)]
+    rows = bags.encoded(messages, {"acme/msg/Probe": fields + HEADER})
+    rows = [(*row[:3], IDL.encode(), row[4]) for row in rows] if encoding == "ros2idl" else rows
+    report = tickcam.checks.timing(bags.write_mcap(tmp_path / "probe.mcap", rows, encoding))
+    assert (rates(report), failures(report)) == ({"/probe": 20}, {("/probe", "gaps")})
+
+
+def big_endian(count, size=0):
+    for n in range(count):
+        payload = struct.pack(">4xiII2s", n, 0, 2, b"a") + bytes(size)
+        yield n * 10**9, "/image", "sensor_msgs/msg/Image", b"", payload
+
+
+def test_stamps_that_were_never_set_and_messages_that_are_cut_short(tmp_path):
+    first, *_ = good = list(big_endian(5))
+    assert tickcam.checks.timing(bags.write_mcap(tmp_path / "a.mcap", good)).ok
+    for rows, measure in (([first] * 9, "duplicates"), ([*good, (*first[:4], b"\0\1")], "unreadable")):
+        assert failures(tickcam.checks.timing(bags.write_mcap(tmp_path / "a.mcap", rows))) == {
+            ("/image", measure)
+        }
+    latched = [*good, (0, "/map_cloud", "sensor_msgs/msg/PointCloud2", *first[3:])]
+    assert tickcam.checks.timing(bags.write_mcap(tmp_path / "a.mcap", latched, latched=["/map_cloud"])).ok
+
+
+def test_memory_does_not_grow_with_the_data(tmp_path):
+    path = bags.write_mcap(tmp_path / "large.mcap", big_endian(200, 1 << 20))
+    tracemalloc.start()
+    try:
+        assert rates(tickcam.checks.timing(path)) == {"/image": 1}
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_many_edges_make_a_short_report(tmp_path):
+    messages = [
+        (t, "/tf", "tf2_msgs/msg/TFMessage", bags.edges(t, ("base", f"leg{n}")))
+        for n in range(20)
+        for t in bags.clock(10, 1, seconds=1.5, seed=n)[: 15 if n < 19 else 12].repeat(1 + (n == 19))
+    ]
+    report = tickcam.checks.timing(bags.write_mcap(tmp_path / "legs.mcap", bags.encoded(messages)))
+    assert failures(report) == {("/tf base > leg19", "duplicates")} and len(rates(report)) == 5
+
+
+def test_the_commands_status(rows, tmp_path):
+    def check(path, *options):
+        return CliRunner().invoke(checks, ["timing", str(path), "--json", "--out", str(tmp_path), *options])
+
+    whole = (path := bags.write_mcap(tmp_path / "robot.mcap", rows)).read_bytes()
+    assert (check(path).exit_code, check(path, "--tolerance-ms", "0.1").exit_code) == (0, 1)
+    assert check(path, "--seconds", "1").exit_code == 2
+    path.write_bytes(whole[: len(whole) // 2])
+    result = check(path)
+    assert result.exit_code == 0 and "never closed" in json.loads(result.stdout)["notes"][0]
+    for content, status in (
+        (whole[:3000] + bytes(99) + whole[3099:], 2),
+        (b"version: 1", 2),
+        (whole[:40], 3),
+    ):
+        path.write_bytes(content)
+        assert check(path).exit_code == status
+    for chosen, options in (
+        ("/chatter", {}),
+        ("/chatter", {"encoding": None}),
+        ("/imu", {"message_encoding": "json"}),
+    ):
+        result = check(bags.write_mcap(path, [row for row in rows if row[1] == chosen], **options))
+        assert result.exit_code == 3 and chosen in json.loads(result.stdout)["notes"][0]
+    (tmp_path / "old.db3").touch()
+    for name, text in (("old.db3", "Convert it"), ("absent.mcap", "no such file")):
+        with pytest.raises(tickcam.TickcamError, match=text):
+            tickcam.checks.timing(tmp_path / name)

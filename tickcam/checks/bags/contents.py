@@ -1,0 +1,149 @@
+"""What the timing check keeps of a bag: two times for each message, and nothing of its data."""
+
+import os
+import re
+from array import array
+from dataclasses import dataclass, field
+
+import numpy as np
+import xxhash
+import zstandard
+
+from tickcam.bridges.names import Distinct
+from tickcam.bridges.recording.records import LOG_TOPIC
+from tickcam.bridges.ros.cdr import TYPES
+from tickcam.checks.bags import headers
+from tickcam.checks.bags.files import mcap, opened
+from tickcam.checks.bags.paths import files_of
+from tickcam.checks.bags.run_log import RunLog
+
+# A detector may name a new frame in every message.
+TRACKS_A_TOPIC_MAX = 2000
+MESSAGE_BYTES_MAX = 1 << 30
+_LATCHED = re.compile(r"durability:\s*(1|transient_local)\b")
+
+
+@dataclass(eq=False)
+class Track:
+    """A topic's messages from one source: in one frame, for one TF edge, or of one set of joints."""
+
+    topic: "Topic"
+    frame: str
+    part: str
+    times: array = field(default_factory=lambda: array("q"))  # Of each message: its stamp, then its log time.
+
+    @property
+    def stamps_ns(self) -> np.ndarray:
+        return np.frombuffer(self.times, np.int64)[::2]
+
+    @property
+    def logged_ns(self) -> np.ndarray:
+        return np.frombuffer(self.times, np.int64)[1::2]
+
+    @property
+    def name(self) -> str:
+        if self.topic.is_tf:
+            return f"{self.topic.name} {self.frame} > {self.part}"
+        return self.topic.name + (f" ({self.part or self.frame})" if len(self.topic.tracks) > 1 else "")
+
+
+@dataclass(eq=False)
+class Topic:
+    name: str
+    type_name: str  # Empty with no schema.
+    is_ros: bool
+    latched: bool
+    read: headers.Reader | None
+    tracks: dict[tuple[str, str], Track] = field(default_factory=dict)
+    count: int = 0
+    malformed: int = 0
+    crowded: bool = False
+
+    @property
+    def is_tf(self) -> bool:
+        return self.type_name == TYPES["tf"]
+
+    @property
+    def is_static(self) -> bool:
+        return self.is_tf and self.name.endswith("tf_static")
+
+    def add(self, payload: bytes, logged_ns: int) -> None:
+        self.count += 1
+        if self.read is None:
+            return
+        try:
+            if payload.startswith(zstandard.FRAME_HEADER):  # rosbag2 may compress each message.
+                payload = _unpacked(payload)
+            found = self.read(payload)
+        except (*headers.MALFORMED, zstandard.ZstdError):
+            self.malformed += 1
+            return
+        for time_ns, frame, part in found:
+            if (track := self.tracks.get((frame, part))) is None:
+                if len(self.tracks) == TRACKS_A_TOPIC_MAX:
+                    self.crowded = True
+                    continue
+                track = self.tracks[frame, part] = Track(self, frame.lstrip("/"), part.lstrip("/"))
+            track.times.extend((time_ns, min(logged_ns, 2**63 - 1)))
+
+
+class Bag:
+    def __init__(self, source: str | os.PathLike[str]) -> None:
+        self.files, self.notes, self.run = files_of(source), list[str](), RunLog()
+        self._topics: dict[tuple[str, str], Topic] = {}
+        for path in self.files:
+            with opened(path) as file:
+                schemas: dict[int, mcap.Schema] = {}
+                channels: dict[int, Topic] = {}
+                for each in file.contents():
+                    if isinstance(each, mcap.Message):
+                        if topic := channels.get(each.channel_id):
+                            self._add(topic, each)
+                    elif isinstance(each, mcap.Schema):
+                        schemas[each.id] = each
+                    elif isinstance(each, mcap.Channel):
+                        channels[each.id] = self._topic(each, schemas.get(each.schema_id))
+            if not file.is_whole:
+                self.notes.append(f"{path.name} was never closed, so it is read up to its last whole chunk.")
+
+    @property
+    def topics(self) -> list[Topic]:
+        return [each for each in self._topics.values() if each.name != LOG_TOPIC]
+
+    def _add(self, topic: Topic, message: mcap.Message) -> None:
+        if topic.name == LOG_TOPIC:
+            self.run.add(message.data)
+        else:
+            topic.add(message.data, message.log_time)
+
+    def _topic(self, channel: mcap.Channel, schema: mcap.Schema | None) -> Topic:
+        name = headers.full_name(schema.name) if schema else ""
+        if (key := (channel.topic, name)) not in self._topics:
+            is_ros = channel.message_encoding == "cdr" and not (schema and schema.encoding == "omgidl")
+            encoding, text = (schema.encoding, schema.data) if schema else ("", b"")
+            latched = bool(_LATCHED.search(channel.metadata.get("offered_qos_profiles", "")))
+            read = headers.reader_for(name, encoding, text) if is_ros else None
+            self._topics[key] = Topic(channel.topic, name, is_ros, latched, read)
+        return self._topics[key]
+
+
+def alike(tracks: list[Track]) -> dict[str, list[Track]]:
+    """Group, under one name, the edges of a TF topic that have the same stamps. Other tracks stay alone."""
+    groups: dict[object, list[Track]] = {}
+    for track in tracks:
+        key = (track.topic, xxhash.xxh3_128_digest(track.times)) if track.topic.is_tf else track
+        groups.setdefault(key, []).append(track)
+    names = Distinct()
+    return {
+        names.of(first, first.name + (f" and {len(rest)} more" if rest else "")): [first, *rest]
+        for first, *rest in groups.values()
+    }
+
+
+def _unpacked(payload: bytes) -> bytes:
+    parts, size = [], 0
+    for part in zstandard.ZstdDecompressor().read_to_iter(payload):
+        parts.append(part)
+        if (size := size + len(part)) > MESSAGE_BYTES_MAX:
+            raise ValueError("too large")
+    return b"".join(parts)

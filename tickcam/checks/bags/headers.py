@@ -1,0 +1,139 @@
+"""Finds the stamps in a ROS 2 message of any type."""
+
+import functools
+import re
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tickcam.bridges.extras import needs
+from tickcam.bridges.ros.cdr import TYPES, typestore
+from tickcam.bridges.timeline import SECOND_NS
+
+with needs("ros", "Reading a bag"):
+    from rosbags.serde import SerdeError
+    from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_from_msg, get_typestore
+
+HEADER, TIME = "std_msgs/msg/Header", "builtin_interfaces/msg/Time"
+# Parsing is slow, and the longest schemas in use take a tenth of this.
+SCHEMA_BYTES_MAX = 256 << 10
+# What a reader raises for a message that is not of its type.
+MALFORMED = (SerdeError, struct.error, ValueError, IndexError, AssertionError, OverflowError, MemoryError)
+
+# After CDR's four bytes, the second of which tells the byte order: seconds, nanoseconds, a string's length.
+_LEADING = (struct.Struct(">4xiII"), struct.Struct("<4xiII"))
+_BARE_TIME = (struct.Struct(">4xiI"), struct.Struct("<4xiI"))
+_FRAME_BYTES_MAX = 1024
+
+
+class Stamped(NamedTuple):
+    time_ns: int
+    frame: str = ""
+    part: str = ""  # What tells publishers apart on a shared topic: a transform's child, or a first joint.
+
+
+Reader = Callable[[bytes], list[Stamped]]
+
+
+def full_name(type_name: str) -> str:
+    return type_name.replace("/", "/msg/") if type_name.count("/") == 1 else type_name
+
+
+def reader_for(name: str, encoding: str, text: bytes) -> Reader | None:
+    """Return None for a type with no stamp. Where the type is unknown, return `leading_header`."""
+    if name in _SHARED:
+        return _SHARED[name]
+    types = dict(typestore().fielddefs)
+    if name not in types:
+        types = _parsed(name, encoding, text) | types
+    try:
+        route = next(_routes(types, name), None)
+    except KeyError:
+        return leading_header
+    if route is None:
+        return None
+    fields, leads, found = route
+    if leads:
+        return leading_header if found == HEADER else _leading_time
+    store = get_typestore(Stores.EMPTY)
+    try:
+        store.register(types)
+        store.get_msgdef(name)
+    except (TypesysError, KeyError, SyntaxError, AssertionError, RecursionError):
+        return None
+
+    def read(payload: bytes) -> list[Stamped]:
+        value: Any = functools.reduce(getattr, fields, store.deserialize_cdr(payload, name))
+        return [Stamped(_ns(value.stamp), value.frame_id) if found == HEADER else Stamped(_ns(value))]
+
+    return read
+
+
+def leading_header(payload: bytes) -> list[Stamped]:
+    """Strict enough to tell, with no schema, whether a message starts with a header."""
+    form = _LEADING[payload[1] & 1]
+    seconds, nanoseconds, length = form.unpack_from(payload)
+    text = payload[form.size : form.size + min(length, _FRAME_BYTES_MAX)]
+    if payload[0] or nanoseconds >= SECOND_NS or not length or text.find(b"\0") != length - 1:
+        raise ValueError("no header")
+    return [Stamped(seconds * SECOND_NS + nanoseconds, text[:-1].decode())]
+
+
+def _leading_time(payload: bytes) -> list[Stamped]:
+    seconds, nanoseconds = _BARE_TIME[payload[1] & 1].unpack_from(payload)
+    return [Stamped(seconds * SECOND_NS + nanoseconds)]
+
+
+def _ns(time: Any) -> int:
+    return time.sec * SECOND_NS + time.nanosec
+
+
+def _transforms(payload: bytes) -> list[Stamped]:
+    message: Any = typestore().deserialize_cdr(payload, TYPES["tf"])
+    return [
+        Stamped(_ns(each.header.stamp), each.header.frame_id, each.child_frame_id)
+        for each in message.transforms
+    ]
+
+
+def _joints(payload: bytes) -> list[Stamped]:
+    message: Any = typestore().deserialize_cdr(payload, TYPES["joint_states"])
+    return [Stamped(_ns(message.header.stamp), "", min(message.name, default=""))]
+
+
+_SHARED: dict[str, Reader] = {
+    TYPES["tf"]: _transforms,
+    TYPES["joint_states"]: _joints,
+    TYPES["clock"]: _leading_time,
+}
+
+
+def _parsed(name: str, encoding: str, text: bytes) -> dict[str, Any]:
+    types: dict[str, Any] = {}
+    if len(text) > SCHEMA_BYTES_MAX or not text.strip():
+        return types
+    try:
+        if encoding == "ros2msg":
+            types = get_types_from_msg(text.decode(), name)
+        for part in re.split(r"(?m)^=+\nIDL: .*\n", text.decode()) if encoding == "ros2idl" else ():
+            part = re.sub(r"(?m)^\s*#.*", "", part)  # The parser knows no `#include`; those files follow.
+            types |= get_types_from_idl(part) if part.strip() else {}
+    except (TypesysError, ValueError, AssertionError, KeyError, RecursionError):
+        return {}
+    return types
+
+
+def _routes(types: dict[str, Any], name: str, depth: int = 3) -> Iterator[tuple[tuple[str, ...], bool, str]]:
+    """Yield the ways to a stamp, the best first: the fields, whether it opens the message, and its type."""
+    if name == HEADER:
+        yield (), True, HEADER
+        return
+    # A field's description holds a type's name only where it is one whole message.
+    nested = [
+        (n, field, kind) for n, (field, (_, kind)) in enumerate(types[name][1]) if isinstance(kind, str)
+    ]
+    yield from (((field,), n == 0, kind) for n, field, kind in nested if kind == HEADER)
+    yield from (((field,), n == 0, kind) for n, field, kind in nested if kind == TIME and "stamp" in field)
+    for n, field, kind in nested if depth else ():
+        for fields, leads, found in _routes(types, kind, depth - 1):
+            yield (field, *fields), leads and n == 0, found

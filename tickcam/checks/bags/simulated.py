@@ -1,0 +1,230 @@
+"""Judges a tickcam recording exactly, against the rates, the timestep and the episodes in its log."""
+
+import dataclasses
+import math
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tickcam.bridges.narrator import RATE_HZ
+from tickcam.bridges.recording.reading import Recording
+from tickcam.bridges.ros.cdr import TYPES
+from tickcam.bridges.tree import FrameIds
+from tickcam.checks import streams
+from tickcam.checks.bags import across
+from tickcam.checks.bags.contents import Bag, Track, alike
+from tickcam.checks.bags.run_log import RunLog
+from tickcam.checks.bags.verdicts import Verdicts
+from tickcam.checks.report import Finding
+from tickcam.checks.streams import Stream
+from tickcam.sim.mounts import DEFAULT_SWEEP_S
+
+_REGULAR = (TYPES["tf"], TYPES["odom"], TYPES["joint_states"])
+# In periods: more than a stamp's rounding, and less than any tick.
+_HAIR = 1e-5
+# A stream this near the default rate, with all but this share of its stamps on that grid, is held to it.
+_DEFAULT_RATE_SHARE = 0.1
+
+
+class Run:
+    """The log's spells as arrays, with their timesteps."""
+
+    def __init__(self, log: RunLog, path: Path) -> None:
+        self.log, self.spells = log, log.spells
+        with Recording(path) as recording:
+            worlds = {each.world.manifest: each.world for each in self.spells}
+            self.is_whole = recording.is_whole
+            steps_s = {key: recording.manifest(world).timestep_s for key, world in worlds.items()}
+        self.steps_s = np.array([steps_s[each.world.manifest] for each in self.spells])
+        self.tolerance_s = float(log.stride * self.steps_s.max())
+        self.offsets_ns = np.array([each.world.offset_ns for each in self.spells])
+        after_ticks = np.array([each.after_tick for each in self.spells])
+        self._starts_ns = self.offsets_ns + np.round((after_ticks + 0.5) * self.steps_s * 1e9).astype(
+            np.int64
+        )
+
+    def rates_hz(self, sensor: str) -> np.ndarray:
+        """For each spell; 0 where the sensor has no rate, or is not there."""
+        sensors = [each.world.sensors.get(sensor) for each in self.spells]
+        return np.minimum([(each and each.rate_hz) or 0 for each in sensors], 1 / self.steps_s)
+
+    def placed(self, track: Track, sensor: str | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return each message's spell, and its time in the episode. A cloud's is that of its sweep's end."""
+        logged_in = self._spells_at(track.logged_ns)
+        stamps_ns = track.stamps_ns
+        if sensor is not None and track.topic.type_name == TYPES["points"]:
+            rates_hz = self.rates_hz(sensor)
+            sweeps_s = np.divide(1, rates_hz, out=np.full(len(rates_hz), DEFAULT_SWEEP_S), where=rates_hz > 0)
+            stamps_ns = stamps_ns + np.round(sweeps_s * 1e9).astype(np.int64)[logged_in]
+        offsets_ns = self.offsets_ns[logged_in]
+        spells = np.minimum(self._spells_at(np.maximum(stamps_ns, offsets_ns)), logged_in)
+        return spells, stamps_ns - offsets_ns
+
+    def _spells_at(self, times_ns: np.ndarray) -> np.ndarray:
+        return np.maximum(np.searchsorted(self._starts_ns, times_ns, "right") - 1, 0)
+
+    def on_demand(self, spell: int, sensor: str) -> Counter[int]:
+        """Return the ticks of a rendered sensor's captures, less those of its rate and of the reset."""
+        ticks = Counter(self.spells[spell].requests.get(sensor, ()))
+        periods_a_tick = self.rates_hz(sensor)[spell] * self.steps_s[spell]
+        firsts = {math.floor(tick * periods_a_tick + _HAIR): tick for tick in sorted(ticks, reverse=True)}
+        return ticks - Counter(firsts.values() if periods_a_tick else [0])
+
+    def first_period(self, spell: int, rate_hz: float) -> int:
+        after_tick = self.spells[spell].after_tick
+        return 0 if after_tick < 0 else math.floor(after_tick * self.steps_s[spell] * rate_hz + _HAIR) + 1
+
+    def last_period(self, spell: int, rate_hz: float, sensor: str | None) -> int:
+        """Samples on their way are cancelled by a reset or by the end, and are not owed."""
+        each = self.spells[spell]
+        if sensor is not None and sensor in each.requests:
+            tick = min(each.answered.get(sensor, -1), -1 if each.last_call is None else each.last_call)
+        else:
+            tick = -1 if each.last_call is None else each.last_call
+        return math.floor(tick * self.steps_s[spell] * rate_hz + _HAIR)
+
+
+def judge_run(bag: Bag, run: Run, tracks: list[Track], verdicts: Verdicts) -> None:
+    sensors, gridded = _sensors_of(tracks, run), list[Stream]()
+    edges: dict[Track, float] = {}  # How far from each an instant of the run can be.
+    for name, group in alike(tracks).items():
+        track, sensor = group[0], sensors.get(group[0])
+        spells, times_ns = run.placed(track, sensor)
+        if sensor is None and track.topic.type_name not in _REGULAR:
+            verdicts.order_only(Stream.unnumbered(name, track.stamps_ns))
+            continue
+        if sensor is None:
+            found = _regular(name, spells, times_ns, run)
+        else:
+            found = _sensor(name, sensor, spells, times_ns, run, verdicts)
+        for stream in found:
+            verdicts.add(streams.judge_exactly(stream, run.tolerance_s), stream, run.tolerance_s)
+            if streams.samples(stream).ok:
+                gridded.append(stream)
+                edges |= dict.fromkeys(group, stream.period_s + run.tolerance_s) if track.topic.is_tf else {}
+    for topic in run.log.sensors.keys() - {track.topic.name for track in tracks}:
+        verdicts.add([streams.samples(Stream.unnumbered(topic, np.empty(0, np.int64)))])
+    verdicts.add(_worst(streams.skews([each for each in gridded if each.stated_rate_hz])))
+    verdicts.add(across.coverage(list(sensors), bag, edges, verdicts, margin_s=None, share=0))
+    if dropped := run.log.dropped:
+        verdicts.notes.append(f"The recorder's disk was too slow for {sum(dropped.values()):,} messages.")
+
+
+def _sensors_of(tracks: list[Track], run: Run) -> dict[Track, str]:
+    """The log names the topics of images and clouds. The others are found by their frames."""
+    by_frame = {
+        each.frame: run.log.sensors[each.topic.name] for each in tracks if each.topic.name in run.log.sensors
+    }
+    names = {name: None for spell in run.spells for name in spell.world.sensors}
+    imus = [name for name in names if not any(name in spell.requests for spell in run.spells)]
+    frames, ids = (
+        [each.frame for each in tracks if each.topic.type_name == TYPES["imu"]],
+        FrameIds(None, "odom"),
+    )
+    # If none is left out, they first come in the rig's order, whatever their frames are renamed to.
+    named = {ids.sensor(name): name for name in imus}
+    by_frame |= (
+        dict(zip(frames, imus, strict=True))
+        if len(frames) == len(imus) and not named.keys() >= {*frames}
+        else named
+    )
+    return {
+        each: by_frame[each.frame]
+        for each in tracks
+        if each.frame in by_frame and each.topic.type_name not in _REGULAR
+    }
+
+
+def _sensor(
+    name: str, sensor: str, spells: np.ndarray, times_ns: np.ndarray, run: Run, verdicts: Verdicts
+) -> list[Stream]:
+    """Return a stream for each rate that the sensor has had."""
+    rates_hz = run.rates_hz(sensor)
+    kept = ~_asked_for(sensor, spells, times_ns, run)
+    if (unrated := rates_hz[spells] == 0).any():
+        verdicts.order_only(Stream.unnumbered(f"{name} on demand", times_ns[unrated], spells[unrated]))
+    rates = np.unique(rates_hz[rates_hz > 0]).tolist()
+    return [
+        _on_grid(
+            name + (f" at {rate_hz:g} Hz" if len(rates) > 1 else ""),
+            *(each[kept & (rates_hz[spells] == rate_hz)] for each in (spells, times_ns)),
+            rate_hz=rate_hz,
+            owing=np.flatnonzero(rates_hz == rate_hz),
+            run=run,
+            sensor=sensor,
+        )
+        for rate_hz in rates
+    ]
+
+
+def _asked_for(sensor: str, spells: np.ndarray, times_ns: np.ndarray, run: Run) -> np.ndarray:
+    """Mark the samples that `capture()` added: those past a period's first, where the log has the request."""
+    periods = np.floor(times_ns / 1e9 * run.rates_hz(sensor)[spells] + _HAIR)
+    repeats = (np.diff(periods, prepend=np.nan) == 0) & (np.diff(spells, prepend=-1) == 0)
+    asked, requests = np.zeros(len(spells), bool), dict[int, Counter[int]]()
+    for index in np.flatnonzero(repeats).tolist():
+        spell = int(spells[index])
+        if spell not in requests:
+            rendered = run.spells[spell].requests
+            # An IMU's captures are not logged, but those of the sensors beside it are.
+            requests[spell] = Counter()
+            for name in [sensor] if sensor in rendered else rendered:
+                requests[spell] |= run.on_demand(spell, name)
+        tick = round(times_ns[index] / 1e9 / run.steps_s[spell])
+        asked[index] = requests[spell][tick] > 0
+        requests[spell][tick] -= 1
+    return asked
+
+
+def _regular(name: str, spells: np.ndarray, times_ns: np.ndarray, run: Run) -> list[Stream]:
+    """TF, odometry or joint states. The log lacks their rates, so any but the default is only measured."""
+    firsts_s = np.array([(each.first_call or 0) * (each.after_tick < 0) for each in run.spells]) * run.steps_s
+    kept = times_ns / 1e9 >= firsts_s[spells] - streams.ROUNDING_S  # TF starts early, for the first sweep.
+    spells, times_ns = spells[kept], times_ns[kept]
+    measured = dataclasses.replace(
+        Stream.unnumbered(name, times_ns, spells), slack_s=run.tolerance_s + streams.ROUNDING_S
+    )
+    rate_hz, slack_s = min(RATE_HZ, 1 / run.steps_s.max()), run.tolerance_s * (1 - _HAIR)
+    late_s = (times_ns / 1e9 * rate_hz + _HAIR) % 1 / rate_hz
+    if not (
+        streams.samples(measured).ok
+        and slack_s <= 1 / rate_hz  # Else the loop called `tick()` too seldom for that rate.
+        and abs(measured.period_s * rate_hz - 1) < _DEFAULT_RATE_SHARE
+        and np.mean(late_s < slack_s) > 1 - _DEFAULT_RATE_SHARE
+    ):
+        return [measured]
+    return [_on_grid(name, spells, times_ns, rate_hz=rate_hz, owing=np.unique(spells), run=run, sensor=None)]
+
+
+def _on_grid(
+    name: str,
+    spells: np.ndarray,
+    times_ns: np.ndarray,
+    *,
+    rate_hz: float,
+    owing: np.ndarray,
+    run: Run,
+    sensor: str | None,
+) -> Stream:
+    """Number each sample by its period, and count those that the `owing` spells lack at either end."""
+    periods = np.floor(times_ns / 1e9 * rate_hz + _HAIR).astype(np.int64)
+    lows, highs = np.full(len(run.spells), np.inf), np.full(len(run.spells), -np.inf)
+    np.minimum.at(lows, spells, periods)
+    np.maximum.at(highs, spells, periods)
+    missing = 0.0
+    for spell in owing.tolist():
+        first, last = run.first_period(spell, rate_hz), run.last_period(spell, rate_hz, sensor)
+        if spell == len(run.spells) - 1 and not run.is_whole:
+            last -= 1  # The cut may fall within a tick.
+        missing += min(max(0, lows[spell] - first) + max(0, last - highs[spell]), max(0, last - first + 1))
+    return Stream.of(name, np.column_stack([spells, times_ns, periods]), rate_hz, int(missing))
+
+
+def _worst(skews: list[Finding]) -> list[Finding]:
+    """Every pair of streams has a skew, so those that pass share a row."""
+    failed = [each for each in skews if not each.ok]
+    return failed or [
+        msgspec.structs.replace(each, subject=f"{len(skews)} pairs of streams") for each in skews[:1]
+    ]

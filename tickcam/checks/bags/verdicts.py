@@ -1,0 +1,58 @@
+"""Gathers a bag's findings, and keeps its report short."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tickcam.checks import streams
+from tickcam.checks.plots import Plot
+from tickcam.checks.report import NOT_CHECKED, Finding, Report
+from tickcam.checks.streams import Stream
+
+NAMES_IN_A_NOTE_MAX = 8
+# Of the streams that share a topic, as TF's edges do: so many that pass, and so many that fail.
+SHOWN_A_TOPIC_MAX = 4
+
+
+class Verdicts:
+    def __init__(self, notes: Iterable[str]) -> None:
+        self.notes = list(notes)
+        self._findings: list[Finding] = []
+        self._plots: list[Plot] = []
+        self._listed: defaultdict[str, list[str]] = defaultdict(list)
+        self._shown: defaultdict[tuple[str, bool], int] = defaultdict(int)
+        self._has_spacing = False
+
+    def add(self, findings: list[Finding], stream: Stream | None = None, tolerance_s: float = 0) -> None:
+        """With their `stream`, the findings are all of that, and judge its spacing."""
+        if stream:
+            ok = all(each.ok for each in findings)
+            self._has_spacing = True
+            self._shown[key := (stream.name.partition(" ")[0], ok)] += 1
+            if self._shown[key] > SHOWN_A_TOPIC_MAX:
+                return self.mention("These pass too" if ok else "These FAIL too", stream.name)
+            if streams.samples(stream).ok:
+                self._plots.append(streams.interval_plot(stream, tolerance_s + streams.ROUNDING_S))
+        self._findings += findings
+
+    def order_only(self, stream: Stream) -> None:
+        self._findings.append(streams.order(stream))
+
+    def mention(self, heading: str, name: str) -> None:
+        if name not in self._listed[heading]:
+            self._listed[heading].append(name)
+
+    def report(self) -> Report:
+        notes, findings = self.notes.copy(), self._findings.copy()
+        for heading, names in self._listed.items():
+            rest = len(names) - NAMES_IN_A_NOTE_MAX
+            notes.append(
+                f"{heading}: {', '.join(names[:NAMES_IN_A_NOTE_MAX])}{f' and {rest} more' * (rest > 0)}."
+            )
+        if not self._has_spacing:
+            limit = "1 or more"
+            findings.append(
+                Finding(
+                    subject="the bag", measure=NOT_CHECKED, ok=False, value=0, unit="streams", limit=limit
+                )
+            )
+        return Report(check="timing", findings=tuple(findings), plots=tuple(self._plots), notes=tuple(notes))
