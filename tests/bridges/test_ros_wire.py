@@ -157,7 +157,7 @@ def static_children(ear):
 
 def test_a_late_joiner_gets_the_static_frames_and_follows_a_refresh(pool):
     with running(pool, "tcp/127.0.0.1:0", listen=True) as (ros, step, sensors):
-        sims.eventually(lambda: ros._wire._caches and not ros._outbox._jobs)
+        sims.eventually(lambda: ros._wire._caches and not ros._outbox._bytes)
         with stacks.ear("client", ros.endpoint, dial=True) as ear:
             assert static_children(ear) == ["imu_frame"]
             step(500)  # A plain subscriber has to wait for a repeat.

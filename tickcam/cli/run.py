@@ -64,7 +64,7 @@ def run(
         Path | None, _in(_BRIDGES, "Endpoints, topics, frames and rates, as YAML or JSON.", metavar="FILE")
     ] = None,
     serve: Annotated[
-        str | None, _in(_STEERING, "Take scenario requests, as on tcp/127.0.0.1:7448.", metavar="ENDPOINT")
+        str | None, _in(_STEERING, "Take scenario requests, as on tcp/127.0.0.1:7450.", metavar="ENDPOINT")
     ] = None,
     paused: Annotated[bool, _in(_STEERING, "Wait for a request to step or resume.", "--paused")] = False,
     control: Annotated[str | None, _in(_STEERING, "Open a control channel.", metavar="NAME")] = None,

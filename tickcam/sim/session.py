@@ -166,8 +166,7 @@ class SimSession:
 
     def truth(self) -> WorldTruth:
         """Return what an evaluator may know of the present state, and a policy may not."""
-        episode, tick = self._sensors._now()
-        return truth_of(self.model, self.data, episode, tick, self._sensors._binding.clock.time_ns(tick))
+        return truth_of(self._sensors._binding, *self._sensors._now())
 
     def close(self) -> None:
         self._sensors.close()

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from tickcam.calib import frames
+from tickcam.sim.binding import Binding
 from tickcam.sim.names import names_of
 
 
@@ -18,9 +19,10 @@ class WorldTruth:
     contacts: frozenset[tuple[str, str]] = field(repr=False)  # The bodies that touch, in both orders.
 
 
-def truth_of(model: mujoco.MjModel, data: mujoco.MjData, episode: int, tick: int, time_ns: int) -> WorldTruth:
-    """Work on a copy: after `mj_step`, the poses and contacts in `data` are a step old."""
-    own, names = mujoco.MjData(model), names_of(model, "body")
+def truth_of(binding: Binding, episode: int, tick: int) -> WorldTruth:
+    """Work on a copy: after `mj_step`, the poses and contacts in the user's data are a step old."""
+    model, data, own = binding.sources.model, binding.sources.data, binding.history.posed
+    names = names_of(model, "body")
     mujoco.mj_copyState(model, data, own, mujoco.mjtState.mjSTATE_INTEGRATION.value)
     mujoco.mj_fwdPosition(model, own)
     transforms = frames.transform_from_pose(np.hstack([own.xpos, own.xquat]))
@@ -29,7 +31,7 @@ def truth_of(model: mujoco.MjModel, data: mujoco.MjData, episode: int, tick: int
     return WorldTruth(
         episode=episode,
         tick=tick,
-        time_ns=time_ns,
+        time_ns=binding.clock.time_ns(tick),
         T_world_body={name: T for name, T in zip(names, transforms, strict=True) if name},
         contacts=frozenset(pairs | {(b, a) for a, b in pairs}),
     )
