@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= 3
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench gpu-check
@@ -7,8 +8,12 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-tickcam
 	$(BIN)/tickcam demo
 
+# Tests start hundreds of processes, each twice as fast with bytecode on disk. Idle BLAS threads would spin.
+test: export PYTHONDONTWRITEBYTECODE :=
+test: export OMP_NUM_THREADS := 1
 test: $(VENV)/.has-test
-	$(BIN)/pytest
+	$(BIN)/python -m tests.support.warm_up
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -5,6 +5,22 @@ import pytest
 import tickcam
 from tests.support import scripted_backend
 
+# In parallel these files start first, so that none is left running alone at the end.
+LONGEST = (
+    "pool/test_failover.py",
+    "pool/test_remote.py",
+    "pool/test_messages_in_trouble.py",
+    "pool/test_sharing.py",
+    "checks/",
+    "authoring/",
+    "cli/",
+    "pool/",
+    "sim/test_lidar_scans.py",
+    "hosting/",
+    "bridges/",
+    "render/",
+)
+
 
 @pytest.fixture(scope="session")
 def pool():
@@ -19,6 +35,14 @@ def scripted(tmp_path, monkeypatch):
     scripted_backend.install(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     return scripted_backend
+
+
+def pytest_collection_modifyitems(config, items):
+    def rank(item):
+        return next((n for n, part in enumerate(LONGEST) if f"tests/{part}" in item.nodeid), len(LONGEST))
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=rank)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -82,9 +82,9 @@ def test_1000_samples_of_8_mb_arrive_under_load_with_no_retry(scripted):
     model, data = load()
     big = camera(intrinsics=pinhole(1280, 900), rate_hz=500, latency_s=0.006)
     with (
-        process("-c", "while True: pass"),
-        process("-c", "while True: pass"),
         tickcam.attach(model, data, rig(front=big), mesh="scripted") as sensors,
+        process("-c", "while True: pass"),
+        process("-c", "while True: pass"),
     ):
         data.qpos[0] = 1
         sensors.reset()

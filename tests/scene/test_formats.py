@@ -5,13 +5,13 @@ import subprocess
 import sys
 import tracemalloc
 
-import gsply
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
 from scipy.special import expit
 
 from tests.support import splat_files as files
+from tests.support.other_reader import gsply
 from tests.support.splat_files import ply_bytes, splat_columns, write
 from tests.support.worlds import data_path
 from tickcam import load_splats

@@ -4,12 +4,12 @@ import gzip
 import json
 import struct
 
-import gsply
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 from tests.support import splat_files as files
+from tests.support.other_reader import gsply
 from tests.support.splat_files import moved, write
 from tests.support.splat_scenes import joined, plain_cloud, random_cloud
 from tests.support.worlds import data_path, empty_layer, stage_clouds
