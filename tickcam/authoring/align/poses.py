@@ -102,9 +102,11 @@ def refine(
 def distinct(poses: Poses, scores: np.ndarray, surfels: Surfels, apart: float, count: int) -> list[int]:
     """Return the best poses, best first, leaving out each that places the splat as a better one does."""
     places, left = poses.apply(surfels.points[:24]), np.argsort(-scores, kind="stable")
+    places = places.reshape(-1, 3 * places.shape[1]) / np.sqrt(places.shape[1])  # Norms are now RMS.
+    squares = dots(places, places)
     chosen: list[int] = []
     while len(left) and len(chosen) < count:
         chosen.append(int(left[0]))
-        offsets = places[left] - places[left[0]]
-        left = left[dots(offsets, offsets).mean(1) > apart**2]
+        gaps_squared = squares + squares[left[0]] - 2 * (places @ places[left[0]])
+        left = left[1:][gaps_squared[left[1:]] > apart**2]
     return chosen

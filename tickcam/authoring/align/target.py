@@ -59,8 +59,11 @@ class Target:
         self._grid = held[tuple(nearest)].ravel()
 
     def _cells(self, points: np.ndarray) -> np.ndarray:
-        cells = np.clip((points - self._low) / self._cell, 0, self._shape - 1).astype(np.int32)
-        return (cells[..., 0] * self._shape[1] + cells[..., 1]) * self._shape[2] + cells[..., 2]
+        x, y, z = (  # Axis by axis, since NumPy is slow over a last axis of three.
+            np.clip((points[..., n] - self._low[n]) / self._cell, 0, self._shape[n] - 1).astype(np.intp)
+            for n in range(3)
+        )
+        return (x * self._shape[1] + y) * self._shape[2] + z
 
     def nearest(self, points: np.ndarray, *, exact: bool) -> Nearest:
         """Look the surface up in the grid; or, if `exact`, search for it wherever it is near."""
@@ -76,9 +79,12 @@ class Target:
         on_solid = np.ones(index.shape, bool)
         for normal, offset in self._planes:
             over = points @ normal - offset
-            nearer = abs(over) < distances
-            normals[nearer], heights[nearer], distances[nearer] = normal, over[nearer], abs(over[nearer])
-            on_solid[nearer] = self.only_planes
+            at = np.flatnonzero(abs(over) < distances)
+            over = over.take(at)
+            normals.reshape(-1, 3)[at] = normal
+            heights.put(at, over)
+            distances.put(at, abs(over))
+            on_solid.put(at, self.only_planes)
         return Nearest(normals, heights, distances, on_solid)
 
 
