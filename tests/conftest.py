@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -35,6 +36,18 @@ def scripted(tmp_path, monkeypatch):
     scripted_backend.install(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     return scripted_backend
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session):
+    """Imports make a million objects that stay, and the garbage collector would walk them again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+        session.config.add_cleanup(gc.unfreeze)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -128,7 +128,8 @@ def test_any_value_in_any_place_is_taken_or_refused_by_name(data):
     document = json.loads(path.read_text())
     slots = list(_slots(document))
     node, key = slots[data.draw(st.integers(0, len(slots) - 1))]
-    atoms = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3)
+    letters = st.characters(exclude_categories=["Cs"])  # All of UTF-8, which Hypothesis is slow to list.
+    atoms = st.none() | st.booleans() | st.integers() | st.floats() | st.text(letters, max_size=3)
     node[key] = data.draw(atoms | st.lists(atoms, max_size=4) | st.just({}))
     try:
         package = validate(path, document)
