@@ -82,11 +82,11 @@ def test_1000_samples_of_8_mb_arrive_under_load_with_no_retry(scripted):
     model, data = load()
     big = camera(intrinsics=pinhole(1280, 900), rate_hz=500, latency_s=0.006)
     with (
-        process("-c", "while True: pass"),
-        process("-c", "while True: pass"),
         tickcam.Pool.local(1, mesh="scripted") as pool,
         tickcam.Pool.connect(pool.endpoint) as guest,  # The pool's own runs would get them by shared memory.
         tickcam.attach(model, data, rig(front=big), workers=guest) as sensors,
+        process("-c", "while True: pass"),
+        process("-c", "while True: pass"),
     ):
         data.qpos[0] = 1
         sensors.reset()
