@@ -1,4 +1,4 @@
-"""Lists the footprints that touch each tile, and puts a tile's list in order of depth."""
+"""Lists the footprints that touch each tile."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,8 @@ import numpy as np
 
 from tickcam.render.addresses import borrow
 from tickcam.render.jit import inline, kernel
-from tickcam.render.splat.cpu.footprints import BATCH, RANK, Footprints, unpack_box
+from tickcam.render.splat.cpu.footprints import BATCH, Footprints, unpack_box
 from tickcam.render.threads import claim
-
-SLOT_MASK = 0xFFFFFFFF  # A sort key has a footprint's slot in its low half.
-_DIGIT_BITS_MAX = 10
-SORT_COUNTERS = 1 << _DIGIT_BITS_MAX
-_INSERTION_SORT_MAX = 20
 
 
 class Slab(NamedTuple):
@@ -98,70 +93,3 @@ def fill(counter: np.ndarray, footprints: Footprints, slab: Slab, bins: Bins) ->
                     slots[np.uint64(cursor)], cursors[share, np.uint64(y), np.uint64(x)] = slot, cursor + 1
                     y += x == x1
                     x = x0 if x == x1 else x + 1
-
-
-@inline
-def _bit_length(value: int) -> int:
-    length = 0
-    while value >> length:
-        length += 1
-    return length
-
-
-@inline
-def _sort(keys: np.ndarray, spare: np.ndarray, counters: np.ndarray) -> None:
-    """Sort keys by their high halves, which are not negative."""
-    if len(keys) <= _INSERTION_SORT_MAX:
-        for n in range(1, len(keys)):
-            key, to = keys[n], n
-            while to and keys[to - 1] > key:
-                keys[to] = keys[to - 1]
-                to -= 1
-            keys[to] = key
-        return
-    low, high = keys[0] >> 32, keys[0] >> 32
-    for key in keys:
-        low, high = min(low, key >> 32), max(high, key >> 32)
-    bits, base = _bit_length(high - low), low << 32
-    passes = -(-bits // min(_bit_length(len(keys)) + 1, _DIGIT_BITS_MAX))
-    width = -(-bits // max(passes, 1))
-    source, target, mask = keys, spare[: len(keys)], (1 << width) - 1
-    for digit in range(passes):
-        shift, total = 32 + digit * width, 0
-        for value in range(mask + 1):
-            counters[value] = 0
-        for key in source:
-            counters[np.uint64((key - base) >> shift & mask)] += 1
-        for value in range(mask + 1):
-            counters[value], total = total, total + counters[value]
-        for key in source:
-            at = np.uint64((key - base) >> shift & mask)
-            target[np.uint32(counters[at])] = key
-            counters[at] += 1
-        source, target = target, source
-    if passes & 1:
-        for n in range(len(keys)):
-            keys[n] = source[n]
-
-
-@inline
-def sort_by_depth(
-    footprints: Footprints, slots: np.ndarray, keys: np.ndarray, spare: np.ndarray, counters: np.ndarray
-) -> None:
-    """Put a tile's slots in order, nearest first. Ties keep the order of splats and of their files."""
-    for n in range(len(slots)):
-        keys[n] = np.int64(footprints.depths[np.uint32(slots[n])]) << 32 | slots[n]
-    _sort(keys, spare, counters)
-    first = 0
-    for stop in range(1, len(keys) + 1):
-        if stop < len(keys) and keys[stop] >> 32 == keys[first] >> 32:
-            continue
-        if stop - first > 1:
-            for n in range(first, stop):
-                slot = keys[n] & SLOT_MASK
-                rank = np.float32(footprints.fields[slot, RANK]).view(np.int32) & 0x7FFFFFFF
-                keys[n] = np.int64(rank) << 32 | slot
-            _sort(keys[first:stop], spare, counters)
-        first = stop
-    for n in range(len(slots)):
-        slots[n] = keys[n] & SLOT_MASK

@@ -8,10 +8,11 @@ from tickcam.render import simd
 from tickcam.render.addresses import borrow
 from tickcam.render.jit import inline, kernel
 from tickcam.render.splat.cpu import runs, tiles
-from tickcam.render.splat.cpu.bins import SORT_COUNTERS, Bins, sort_by_depth
+from tickcam.render.splat.cpu.bins import Bins
 from tickcam.render.splat.cpu.canvas import Canvas
 from tickcam.render.splat.cpu.footprints import FOOTPRINT_FLOATS, Footprints, Window
 from tickcam.render.splat.cpu.lanes import least, prefetch
+from tickcam.render.splat.cpu.order import SORT_COUNTERS, sort_by_depth
 from tickcam.render.splat.cpu.runs import RUN, RUN_INTS, ready_run
 from tickcam.render.splat.cpu.strokes import careful_stroke, stroke
 from tickcam.render.splat.cpu.tiles import BLOCK_PIXELS, BLOCKS, PLACES_MAX, TILE_FLOATS, Tile
@@ -149,7 +150,7 @@ def blend(
         floats[TILE_FLOATS:],
         np.empty(longest, np.int64),
         np.empty(longest, np.int64),
-        np.empty(SORT_COUNTERS, np.int64),
+        np.empty(SORT_COUNTERS, np.uint32),
         np.empty(RUN_INTS, np.int32),
     )
     _blend_tiles(
