@@ -1,8 +1,7 @@
 """What Rerun's own reader finds in a saved view, and that no window can hold the simulation up."""
 
 import logging
-import os
-import signal
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -240,22 +239,40 @@ def test_paths_that_cannot_work(pool, tmp_path, monkeypatch):
         Viewer()
 
 
+STAND_IN = """#!{python}
+import os, socket, sys, time
+os.chdir({folder!r})
+if sys.argv[1] == "-":
+    os.execlp("sh", "sh", "-c", {feeder!r})
+with open("started", "w") as file:
+    print(os.getpid(), "CI=" + os.environ.get("CI", ""), *sys.argv[1:], file=file)
+port = int(sys.argv[sys.argv.index("--port") + 1])
+server = socket.create_server(("127.0.0.1", port)) if {listens} else None
+{then}
+"""
+
+
 @pytest.fixture
 def window(tmp_path, monkeypatch):
-    """Put a shell script in the window's place. It notes how it was started."""
+    """Put a script in the place of Rerun: both of its window, and of the process that feeds that."""
 
-    def install(body):
-        script = tmp_path / "rerun"
-        script.write_text(
-            f'#!/bin/sh\ncd {tmp_path}\necho "$$ CI=$CI $*" > noting\nmv noting started\n{body}\n'
-        )
+    def install(feeder="exec sleep 600", then="time.sleep(600)", listens=True):
+        script, fields = tmp_path / "rerun", {"feeder": feeder, "then": then, "listens": listens}
+        script.write_text(STAND_IN.format(python=sys.executable, folder=str(tmp_path), **fields))
         script.chmod(0o755)
         monkeypatch.setenv("RERUN_CLI_PATH", str(script))
         monkeypatch.setenv("DISPLAY", "none")
         monkeypatch.delenv("CI", raising=False)
-        return tmp_path / "started"
 
-    return install
+    def noting():
+        views.append(view := Viewer())
+        return view
+
+    views = []
+    yield install, noting
+    for view in views:
+        screens._end(view._screen._window)
+        eventually(lambda view=view: view._screen._feeder.poll() is not None)
 
 
 def play(pool, view, steps=100):
@@ -267,36 +284,33 @@ def play(pool, view, steps=100):
 
 
 def test_a_window_gets_all_that_a_file_does(pool, tmp_path, window):
-    real = Path(rr.__file__).parents[1] / "rerun_cli" / "rerun"
-    started = window(f"CI=1 {real} rrd merge -o merged && mv merged fed.rrd")
-    play(pool, Viewer(), 10)
+    (install, open_viewer), real = window, Path(rr.__file__).parents[1] / "rerun_cli" / "rerun"
+    install(feeder=f"CI=1 {real} rrd merge -o merged && mv merged fed.rrd")
+    play(pool, open_viewer(), 10)
     eventually((tmp_path / "fed.rrd").exists)
-    assert " CI=1 - --bind 127.0.0.1 --port " in started.read_text()
-    assert sorted(read(tmp_path / "fed.rrd")["/world/sensors/front/image/rgb"]["Image:buffer"]) == [
-        0,
-        1e7,
-        2e7,
-    ]
+    assert " CI=1 --bind 127.0.0.1 --port " in (tmp_path / "started").read_text()
+    images = read(tmp_path / "fed.rrd")["/world/sensors/front/image/rgb"]["Image:buffer"]
+    assert sorted(images) == [0, 1e7, 2e7]
 
 
 def test_a_frozen_window_costs_only_its_own_pictures(pool, window, monkeypatch):
     monkeypatch.setattr(screens, "WINDOW_CLOSE_TIMEOUT_S", 0.05)
     monkeypatch.setattr(viewer, "Outbox", lambda owner: Outbox(owner, 500_000))
-    started = window("exec sleep 600")
-    view = Viewer()
-    eventually(started.exists)
-    try:
-        assert len(play(pool, view)) == 20
-    finally:
-        os.kill(int(started.read_text().split()[0]), signal.SIGTERM)
+    install, open_viewer = window
+    install()
+    assert len(play(pool, view := open_viewer())) == 20
     assert view._outbox.dropped["front"] and not view._outbox._thread.is_alive()
 
 
-def test_a_window_that_fails_says_why_and_the_run_goes_on(pool, window, caplog):
-    window("echo 'no graphics adapter' >&2; exit 1")
+def test_a_window_that_fails_says_why(pool, window, caplog):
+    install, open_viewer = window
+    install(then="server.accept(); sys.exit('no graphics adapter')")
     with caplog.at_level(logging.WARNING, "tickcam"):
-        assert len(play(pool, Viewer())) == 20
+        assert len(play(pool, open_viewer())) == 20
         eventually(lambda: "no graphics adapter" in caplog.text)
+    install(then="sys.exit('no such library')", listens=False)
+    with pytest.raises(tickcam.TickcamError, match=r"did not start.*no such library"):
+        Viewer()
 
 
 def test_a_script_that_forgets_to_close_leaves_a_whole_file(tmp_path):

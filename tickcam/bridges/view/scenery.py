@@ -12,7 +12,7 @@ from tickcam.scene.arrays import Arrays, unpack
 from tickcam.scene.formats.draft import SH_C0
 from tickcam.scene.world import Geom, Material, PlacedSplat, World
 
-# Over all of a scene's splats. A laptop's GPU draws this many smoothly.
+# Over all of a scene's splats, since the view is only a preview and is sent whole.
 GAUSSIANS_SHOWN_MAX = 500_000
 _TEXELS = 4096  # Enough for a texture's mean colour.
 

@@ -3,11 +3,13 @@
 import contextlib
 import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,11 +20,13 @@ from tickcam.errors import InputError, TickcamError
 
 log = logging.getLogger("tickcam")
 
+WINDOW_START_TIMEOUT_S = 60.0
 # How long a window gets, at the end of a run, to take what it is behind by.
 WINDOW_CLOSE_TIMEOUT_S = 5.0
 # Past this share of the machine's memory the window forgets its oldest data.
 WINDOW_MEMORY_MAX = "25%"
 _DISPLAYS = ("DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET")
+_LOOPBACK = "127.0.0.1"
 _COMPLAINT_BYTES = 600
 
 
@@ -79,7 +83,7 @@ class File:
 
 
 class Window:
-    """A viewer of our own, fed on its standard input. Rerun's network sink would wait for a stopped one."""
+    """A viewer of our own, fed by a second process. Rerun's network sink would hold us for a stopped one."""
 
     def __init__(self) -> None:
         if sys.platform == "linux" and not any(map(os.environ.get, _DISPLAYS)):
@@ -87,24 +91,19 @@ class Window:
                 "There is no display to open the viewer on: DISPLAY and WAYLAND_DISPLAY are unset. Save the "
                 "view to an .rrd file instead, and open that with `rerun` on a desktop."
             )
+        with socket.create_server((_LOOPBACK, 0)) as probe:
+            port = probe.getsockname()[1]
+        address = f"--bind {_LOOPBACK} --port {port}"
+        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        options = f"{address} --memory-limit {WINDOW_MEMORY_MAX} --hide-welcome-screen --expect-data-soon"
+        self._window = _rerun(options, subprocess.DEVNULL, self._complaints.fileno())
+        self._wait_for(port)
+        # A window that reads its own standard input never appears. On a port in use, Rerun passes that on.
+        self._feed, far_end = socket.socketpair()
+        with far_end:
+            self._feeder = _rerun(f"- {address}", far_end.fileno(), subprocess.DEVNULL)
         self.is_gone, self.recording = False, _new_recording()
         self._encoded = rr.binary_stream(self.recording)
-        self._feed, far_end = socket.socketpair()
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
-        # On a port that is taken, Rerun would pass our data on to whatever listens there.
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        options = f"- --bind 127.0.0.1 --port {port} --memory-limit {WINDOW_MEMORY_MAX} --hide-welcome-screen"
-        with far_end:
-            # The window outlives the run, so it must hold neither our terminal nor our pipes.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rerun_cli", *options.split(), "--expect-data-soon"],
-                stdin=far_end.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=self._complaints,
-                env=os.environ | {"CI": "1", "NO_COLOR": "1"},  # Rerun sends no analytics from CI.
-                start_new_session=True,
-            )
         threading.Thread(target=self._watch, name="tickcam-window", daemon=True).start()
 
     def flush(self) -> None:
@@ -122,10 +121,42 @@ class Window:
                 self._feed.shutdown(socket.SHUT_RDWR)  # This also ends a send that is stuck.
             outbox.close()
 
+    def _wait_for(self, port: int) -> None:
+        deadline = time.monotonic() + WINDOW_START_TIMEOUT_S
+        while self._window.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(OSError), socket.create_connection((_LOOPBACK, port), 1):
+                return
+            time.sleep(0.02)
+        _end(self._window)
+        raise TickcamError(
+            f"The viewer did not start; save the view to an .rrd file instead. {self._last_words()}"
+        )
+
     def _watch(self) -> None:
-        status, self.is_gone = self._process.wait(), True
+        status, self.is_gone = self._window.wait(), True
+        _end(self._feeder)
+        if (words := self._last_words()) and status:
+            log.warning("The viewer failed, and the run goes on without it. %s", words)
+
+    def _last_words(self) -> str:
         with self._complaints as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - _COMPLAINT_BYTES))
-            last = file.read().decode(errors="replace").strip().rpartition("\n")[2]
-        if status:
-            log.warning("The viewer failed, and the run goes on without it. %s", last)
+            return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def _rerun(options: str, stdin: int, stderr: int) -> subprocess.Popen[bytes]:
+    """It outlives the run, so it must hold neither our terminal nor our pipes."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "rerun_cli", *options.split()],
+        stdin=stdin,
+        stdout=subprocess.DEVNULL,
+        stderr=stderr,
+        env=os.environ | {"CI": "1", "NO_COLOR": "1"},  # Rerun sends no analytics from CI.
+        start_new_session=True,
+    )
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGKILL)  # The program is a child of its launcher.
+        process.wait()

@@ -30,7 +30,7 @@ from tickcam.sync.messages import WorldStateFrame, motion_of
 BODIES_HZ = 30.0
 # A live run drops samples without a word, so of each sensor's captures the oldest are forgotten.
 CAPTURES_MAX = 2 * SAMPLES_DELAYED_MAX
-_EYE_FROM_BASE = np.array([-1.0, -0.9, 0.8])
+_EYE_FROM_BASE = np.array([-0.7, -0.3, 1.1])
 
 
 class _Capture(NamedTuple):
