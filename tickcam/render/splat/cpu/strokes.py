@@ -65,9 +65,10 @@ def _add(pixels: np.ndarray, at: int, amount: Vector) -> None:
 
 @inline
 def _cover(
-    pixels: np.ndarray, at: int, alphas: Vector, brush: tuple[Vector, ...], place: int, clear_min: int
-) -> tuple[Vector, bool]:
-    """Blend into a block. Return each pixel's weight, and whether the block has ended."""
+    pixels: np.ndarray, block: int, alphas: Vector, brush: tuple[Vector, ...], place: int, clear_min: int
+) -> tuple[Vector, int]:
+    """Blend into a block. Return each pixel's weight, and the block's bit if it has ended."""
+    at = block * WORKED_FLOATS
     clear = shorts.load(pixels, at + tiles.CLEAR)
     weight = times(alphas, simd.where(clear > clear_min, clear, 0))
     # Places only rise, so the larger is the later.
@@ -81,21 +82,24 @@ def _cover(
     _add(pixels, at + tiles.SUM_RED, times(weight, brush[3]))
     _add(pixels, at + tiles.SUM_GREEN, times(weight, brush[4]))
     _add(pixels, at + tiles.SUM_BLUE, times(weight, brush[5]))
-    return weight, simd.bits(clear > clear_min) == 0
+    return weight, np.int64(simd.bits(clear > clear_min) == 0) << block
 
 
 @inline
 def stroke(table: np.ndarray, n: int, blocks: int, place: int, clear_min: int, pixels: np.ndarray) -> int:
     """Blend the run's nth footprint into some blocks, and return those that ended."""
-    brush, ended = _brush(table, n), 0
-    while blocks:
-        block = simd.lowest_bit(blocks)
+    if not blocks:
+        return 0
+    brush, ended, block = _brush(table, n), 0, simd.lowest_bit(blocks)
+    alphas = _alphas(table, n, block, brush)
+    blocks &= blocks - 1
+    while blocks:  # Alphas are one long chain, so the next block's are begun before this one is covered.
+        following = simd.lowest_bit(blocks)
         blocks &= blocks - 1
-        _, has_ended = _cover(
-            pixels, block * WORKED_FLOATS, _alphas(table, n, block, brush), brush, place, clear_min
-        )
-        ended |= np.int64(has_ended) << block
-    return ended
+        next_alphas = _alphas(table, n, following, brush)
+        ended |= _cover(pixels, block, alphas, brush, place, clear_min)[1]
+        block, alphas = following, next_alphas
+    return ended | _cover(pixels, block, alphas, brush, place, clear_min)[1]
 
 
 @inline
@@ -136,8 +140,8 @@ def careful_stroke(
         inverse = clamp(fused(x, slope_u, fused(y, slope_v, first_inverse)), low, high)
         is_before = inverse > simd.load(pixels, tiles.BEHIND + block * BLOCK_PIXELS, BLOCK_PIXELS)
         alphas = simd.where(is_before, _alphas(table, n, block, brush), 0)
-        weight, has_ended = _cover(pixels, at, alphas, brush, place, clear_min)
-        ended |= np.int64(has_ended) << block
+        weight, has_ended = _cover(pixels, block, alphas, brush, place, clear_min)
+        ended |= has_ended
         for channel in range(3 * is_bright):
             excess = simd.to_float(shorts.widen(weight)) * (footprint[field.RED + channel] - f32(BRIGHTEST))
             amount = shorts.narrow(simd.to_int(clamp(excess + 0.5, 0.0, ONE - 1)))
