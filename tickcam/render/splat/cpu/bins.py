@@ -4,18 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tickcam.render import simd
 from tickcam.render.addresses import borrow
 from tickcam.render.jit import inline, kernel
-from tickcam.render.splat.cpu.footprints import BATCH, Footprints, unpack_box
+from tickcam.render.splat.cpu.footprints import BATCH, FOOTPRINT_FLOATS, Footprints, unpack_box
 from tickcam.render.threads import claim
 
 
 class Slab(NamedTuple):
-    """The footprints, among the first `batches`, whose depths' bits lie from `start` up to `stop`."""
+    """The footprints, among the first `len(owners)` batches, whose depths' bits lie below `stop`."""
 
-    batches: int
-    start: int
     stop: int
+    owners: np.ndarray  # (batches,) int32: the share that counted each batch, and so must list it.
+    shares: np.ndarray  # (1,) int64: how many shares threads have claimed.
+    counts: np.ndarray  # (shares, tiles_y + 1, tiles_x + 1) int64: marks, then where each share writes.
 
 
 class Bins(NamedTuple):
@@ -23,31 +25,26 @@ class Bins(NamedTuple):
 
     first_row: int
     stop_row: int
-    cursors: np.ndarray  # (shares, tiles_y + 1, tiles_x + 1) int64: each share's count, then where it writes.
     starts: np.ndarray  # (tiles + 1,) int64, into `slots`.
     slots: np.ndarray  # int32.
 
 
 @inline
-def _batches_of(share: int, shares: int, slab: Slab) -> range:
-    return range(share * slab.batches // shares, (share + 1) * slab.batches // shares)
+def mark(footprints: Footprints, batch: int, slab: Slab, share: int) -> None:
+    """Mark the corners of a batch's boxes. Summed along both axes, the marks count each tile's footprints."""
+    slab.owners[batch], marks = share, slab.counts[share]
+    for slot in range(batch * BATCH, batch * BATCH + footprints.filled[batch]):
+        x0, y0, x1, y1 = unpack_box(footprints.boxes[np.uint64(slot)])
+        inside = footprints.depths[np.uint64(slot)] < slab.stop
+        marks[y0, x0] += inside
+        marks[y0, x1 + 1] -= inside
+        marks[y1 + 1, x0] -= inside
+        marks[y1 + 1, x1 + 1] += inside
 
 
-@kernel
-def count(counter: np.ndarray, footprints: Footprints, slab: Slab, counts: np.ndarray) -> None:
-    """Count each share's footprints in each tile: mark every box's corners, then sum along both axes."""
-    while True:
-        share = claim(counter)
-        if share >= len(counts):
-            break
-        for batch in _batches_of(share, len(counts), slab):
-            for slot in range(batch * BATCH, batch * BATCH + footprints.filled[batch]):
-                x0, y0, x1, y1 = unpack_box(footprints.boxes[slot])
-                inside = (footprints.depths[slot] >= slab.start) & (footprints.depths[slot] < slab.stop)
-                counts[share, y0, x0] += inside
-                counts[share, y0, x1 + 1] -= inside
-                counts[share, y1 + 1, x0] -= inside
-                counts[share, y1 + 1, x1 + 1] += inside
+@inline
+def _sum_marks(counts: np.ndarray) -> None:
+    for share in range(len(counts)):
         for y in range(counts.shape[1]):
             total = 0
             for x in range(counts.shape[2]):
@@ -57,10 +54,12 @@ def count(counter: np.ndarray, footprints: Footprints, slab: Slab, counts: np.nd
 
 @kernel
 def lay_out(cursors: np.ndarray, first_row: int, pairs_max: int, starts: np.ndarray) -> tuple[int, int, int]:
-    """Turn counts into cursors, row by row until `pairs_max` is passed.
+    """Turn marks into cursors, row by row until `pairs_max` is passed.
 
     Return the first row that is left, the length of all lists, and that of the longest.
     """
+    if not first_row:
+        _sum_marks(cursors)
     shares, rows, columns = len(cursors), cursors.shape[1] - 1, cursors.shape[2] - 1
     y, total, longest = first_row, 0, 0
     starts[y * columns] = 0
@@ -77,19 +76,39 @@ def lay_out(cursors: np.ndarray, first_row: int, pairs_max: int, starts: np.ndar
 
 @kernel
 def fill(counter: np.ndarray, footprints: Footprints, slab: Slab, bins: Bins) -> None:
-    footprints, cursors, slots = borrow(footprints), borrow(bins.cursors), borrow(bins.slots)
+    footprints, cursors, slots = borrow(footprints), borrow(slab.counts), borrow(bins.slots)
     while True:
         share = claim(counter)
         if share >= len(cursors):
             break
-        for batch in _batches_of(share, len(cursors), slab):
+        for batch in range(len(slab.owners)):
+            if slab.owners[batch] != share:
+                continue
             for slot in range(batch * BATCH, batch * BATCH + footprints.filled[batch]):
-                if not slab.start <= footprints.depths[slot] < slab.stop:
+                if footprints.depths[np.uint64(slot)] >= slab.stop:
                     continue
-                x0, y, x1, y1 = unpack_box(footprints.boxes[slot])
+                x0, y, x1, y1 = unpack_box(footprints.boxes[np.uint64(slot)])
                 x, y, y1 = x0, max(y, bins.first_row), min(y1, bins.stop_row - 1)
                 while y <= y1:  # One loop mispredicts once for each footprint, and two would for each row.
                     cursor = cursors[share, np.uint64(y), np.uint64(x)]
                     slots[np.uint64(cursor)], cursors[share, np.uint64(y), np.uint64(x)] = slot, cursor + 1
                     y += x == x1
                     x = x0 if x == x1 else x + 1
+
+
+@kernel
+def carry_over(footprints: Footprints, slab: Slab) -> int:
+    """Move the footprints that lie past a slab to the first batches, and return how many those are."""
+    fields, depths, boxes, filled = borrow(footprints)
+    kept = 0
+    for batch in range(len(slab.owners)):
+        for slot in range(batch * BATCH, batch * BATCH + filled[batch]):
+            if depths[np.uint64(slot)] >= slab.stop:
+                row = simd.load(fields, slot * FOOTPRINT_FLOATS, FOOTPRINT_FLOATS)
+                simd.store(fields, kept * FOOTPRINT_FLOATS, row)
+                depths[kept], boxes[kept] = depths[slot], boxes[slot]
+                kept += 1
+    batches = -(-kept // BATCH)
+    for batch in range(batches):
+        filled[batch] = min(kept - batch * BATCH, BATCH)
+    return batches

@@ -11,7 +11,7 @@ from tickcam.render.splat.cpu import runs, tiles
 from tickcam.render.splat.cpu.bins import Bins
 from tickcam.render.splat.cpu.canvas import Canvas
 from tickcam.render.splat.cpu.footprints import FOOTPRINT_FLOATS, Footprints, Window
-from tickcam.render.splat.cpu.lanes import least, prefetch
+from tickcam.render.splat.cpu.lanes import LANES, prefetch
 from tickcam.render.splat.cpu.order import SORT_COUNTERS, sort_by_depth
 from tickcam.render.splat.cpu.runs import RUN, RUN_INTS, ready_run
 from tickcam.render.splat.cpu.strokes import careful_stroke, stroke
@@ -25,8 +25,9 @@ class Progress(NamedTuple):
     """What the tiles of a window keep from one slab to the next."""
 
     stages: np.ndarray  # (tiles,) uint8.
-    horizons_m: np.ndarray  # (tiles_y, tiles_x) float32: nothing past this can show; 0 once finished.
-    pixels: np.ndarray  # (tiles * TILE_FLOATS,) float32, for those that are paused.
+    # (8 * tiles_y, 8 * tiles_x + 8) float32: for each block, an inverse depth at which nothing can show.
+    horizons: np.ndarray
+    pixels: np.ndarray  # (tiles * TILE_FLOATS,) float32; empty where there is only one slab.
 
 
 class _Desk(NamedTuple):
@@ -42,9 +43,11 @@ class _Desk(NamedTuple):
 
 @inline
 def _blend_list(
-    fields: np.ndarray, slots: np.ndarray, tile: Tile, live: int, nearest: float, window: Window, desk: _Desk
+    fields: np.ndarray, slots: np.ndarray, tile: Tile, window: Window, pixels: np.ndarray, desk: _Desk
 ) -> int:
-    table, pixels, clear_min = desk.table, desk.pixels, tiles.clear_min(window)
+    """Blend sorted footprints into a tile, and return the blocks that have not ended."""
+    table, clear_min = desk.table, tiles.clear_min(window)
+    live, nearest = tiles.survey(pixels, window, desk.farthest)
     for first in range(0, len(slots), RUN):
         if not live:
             break
@@ -73,26 +76,10 @@ def _blend_list(
 
 
 @inline
-def _blend_tile(fields: np.ndarray, slots: np.ndarray, tile: Tile, window: Window, desk: _Desk) -> int:
-    """Blend a tile's sorted footprints, and return the blocks that have not ended."""
-    live, nearest = tiles.survey(desk.pixels, window, desk.farthest)
-    for first in range(0, len(slots), PLACES_MAX):
-        some = slots[first : first + PLACES_MAX]
-        live = _blend_list(fields, some, tile, live, nearest, window, desk)
-        tiles.note_surfaces(desk.pixels, some)
-    return live
-
-
-@inline
-def _copy_tile(source: np.ndarray, start: int, target: np.ndarray, to: int) -> None:
-    for at in range(0, TILE_FLOATS, BLOCK_PIXELS):
-        simd.store(target, to + at, simd.load(source, start + at, BLOCK_PIXELS))
-
-
-@inline
-def _horizon_m(window: Window, desk: _Desk) -> float:
-    tiles.survey(desk.pixels, window, desk.farthest)
-    return 1 / least(simd.load(desk.farthest, 0, BLOCKS))
+def _note_horizons(pixels: np.ndarray, window: Window, desk: _Desk, horizons: np.ndarray, at: int) -> None:
+    tiles.survey(pixels, window, desk.farthest)
+    for row in range(8):
+        simd.store(horizons, at + row * horizons.shape[1], simd.load(desk.farthest, row * 8, LANES))
 
 
 @inline
@@ -113,22 +100,24 @@ def _blend_tiles(
         if row >= bins.stop_row:
             break
         slots, stage = bins.slots[bins.starts[number] : bins.starts[number + 1]], progress.stages[number]
-        if stage == FINISHED or (last_slab and stage == UNTOUCHED and not len(slots)):
+        if stage == FINISHED or (stage == (UNTOUCHED if last_slab else PAUSED) and not len(slots)):
             continue
-        tile, keys = tiles.tile_at(window, column, row), desk.keys[: len(slots)]
-        sort_by_depth(footprints, slots, keys, desk.spare_keys, desk.counters)
+        tile, live = tiles.tile_at(window, column, row), -1
+        pixels = progress.pixels[number * TILE_FLOATS :] if len(progress.pixels) else desk.pixels
         if stage == UNTOUCHED:
-            tiles.begin(desk.pixels, tile, canvas)
-        else:
-            _copy_tile(progress.pixels, number * TILE_FLOATS, desk.pixels, 0)
-        if _blend_tile(footprints.fields, slots, tile, window, desk) and not last_slab:
-            progress.horizons_m[row, column] = _horizon_m(window, desk)
-            if len(slots):
-                progress.stages[number] = PAUSED
-                _copy_tile(desk.pixels, 0, progress.pixels, number * TILE_FLOATS)
-        else:
-            progress.stages[number], progress.horizons_m[row, column] = FINISHED, 0
-            tiles.finish(desk.pixels, tile, window, footprints.fields, canvas)
+            tiles.begin(pixels, tile, canvas)
+        sort_by_depth(footprints, slots, desk.keys[: len(slots)], desk.spare_keys, desk.counters)
+        for first in range(0, len(slots), PLACES_MAX):
+            some = slots[first : first + PLACES_MAX]
+            live = _blend_list(footprints.fields, some, tile, window, pixels, desk)
+            tiles.write_surfaces(pixels, tile, window, footprints.fields, some, canvas)
+        progress.stages[number] = PAUSED if live and not last_slab else FINISHED
+        if not last_slab:
+            _note_horizons(
+                pixels, window, desk, progress.horizons, (row * progress.horizons.shape[1] + column) * 8
+            )
+        if progress.stages[number] == FINISHED and window.color:
+            tiles.write_colors(pixels, tile, canvas)
 
 
 @kernel
@@ -142,7 +131,7 @@ def blend(
     canvas: Canvas,
     last_slab: bool,
 ) -> None:
-    """Blend one slab into the tiles that have bins. A tile goes to the canvas once nothing more can show."""
+    """Blend one slab into the tiles that have bins. Colours go to the canvas once nothing more can show."""
     floats = np.empty(TILE_FLOATS + BLOCKS + BLOCK_PIXELS, np.float32)
     floats = floats[-(np.int64(floats.ctypes.data) >> 2) & BLOCK_PIXELS - 1 :]  # From a cache line on.
     desk = _Desk(

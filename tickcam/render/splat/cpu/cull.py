@@ -8,12 +8,19 @@ from tickcam.render.addresses import borrow, pointer
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu.cloud import BOUND_FIELDS, CENTRE, HALF_SIZE, SCALE_MAX
-from tickcam.render.splat.cpu.footprints import EXTENT_SIGMAS, SIGMAS_MAX, Window, pack_box, unpack_box
+from tickcam.render.splat.cpu.footprints import (
+    BLOCK_SHIFT,
+    EXTENT_SIGMAS,
+    SIGMAS_MAX,
+    Window,
+    pack_box,
+    unpack_box,
+)
 from tickcam.render.splat.cpu.lanes import LANES
 from tickcam.render.splat.cpu.placed import Placed, Pose, Triple, load_field, load_triple, pose_of, to_camera
 from tickcam.render.triples import dot
 
-# `centre_m` is before every centre in the chunk, and `front_m` before every depth that a pixel could get.
+# `box` is in blocks. `centre_m` is before all of the chunk's centres, and `front_m` before all of its depths.
 CANDIDATE = np.dtype([("splat", "i4"), ("chunk", "i4"), ("box", "i4"), ("centre_m", "f4"), ("front_m", "f4")])
 
 BLUR_REACH_PX = 2.0  # How far the blur can widen a footprint.
@@ -62,7 +69,7 @@ def find_candidates(placed: Placed, window: Window, candidates: np.ndarray) -> i
             half_y = _half_size(pose, 1, centre, half) + size * reach_y
             left, right = _span(x, half_x, near, far, window.fx, window.cx)
             top, bottom = _span(y, half_y, near, far, window.fy, window.cy)
-            inside, box = pack_box(window, left, top, right, bottom)
+            inside, box = pack_box(window, left, top, right, bottom, BLOCK_SHIFT)
             front = near * 0.999 - size * (1.001 * EXTENT_SIGMAS)
             kept = simd.bits(inside & ~(far < window.clip_m) & (simd.lane_numbers(LANES) < chunks - first))
             while kept:
@@ -75,17 +82,33 @@ def find_candidates(placed: Placed, window: Window, candidates: np.ndarray) -> i
     return found
 
 
+@inline
+def _may_show(box: int, front_m: float, window: Window, horizons: np.ndarray) -> bool:
+    x0, y0, x1, y1 = unpack_box(box)
+    left, top = window.left >> BLOCK_SHIFT & 7, window.top >> BLOCK_SHIFT & 7
+    inverse_front = f32(1) / front_m if front_m > 0 else f32(np.inf)
+    for y in range(y0 + top, y1 + top + 1):
+        for x in range(x0, x1 + 1, LANES):
+            is_open = simd.load(horizons, y * horizons.shape[1] + left + x, LANES) < inverse_front
+            if simd.bits(is_open & (simd.lane_numbers(LANES) <= x1 - x)):
+                return True
+    return False
+
+
 @kernel
-def drop_hidden(candidates: np.ndarray, horizons_m: np.ndarray) -> int:
-    """Keep, in order, the chunks that begin before the horizon of some tile, and return their number."""
-    kept = 0
-    for n in range(len(candidates)):
-        x0, y0, x1, y1 = unpack_box(candidates[n].box)
-        horizon_m = f32(-np.inf)
-        for y in range(y0, y1 + 1):
-            for x in range(x0, x1 + 1):
-                horizon_m = max(horizon_m, horizons_m[y, x])
-        if horizon_m > max(candidates[n].front_m, 0):
-            candidates[kept] = candidates[n]
-            kept += 1
-    return kept
+def take_nearest(
+    candidates: np.ndarray, waiting: np.ndarray, window: Window, horizons: np.ndarray, taken: np.ndarray
+) -> tuple[int, int]:
+    """Fill `taken` with the first of the waiting candidates that begin before the horizon of some block.
+
+    Return how many it got, and the place in `waiting` of the next such one, or else the end.
+    """
+    count, horizons = 0, borrow(horizons)
+    for place in range(len(waiting)):
+        candidate = candidates[waiting[place]]
+        if _may_show(candidate.box, candidate.front_m, window, horizons):
+            if count == len(taken):
+                return count, place
+            taken[count] = candidate
+            count += 1
+    return count, len(waiting)

@@ -38,8 +38,8 @@ U, V, SHEAR, ACROSS, DOWN, PEAK, TIP, RANK = range(8)
 RED, GREEN, BLUE, DEPTH, EXTENT, SLOPE_U, SLOPE_V, OBJECT = range(8, 16)
 FOOTPRINT_FLOATS = 16
 
-BLOCK_SIDE = 4
-TILE_SHIFT = 5
+BLOCK_SHIFT, TILE_SHIFT = 2, 5
+BLOCK_SIDE = 1 << BLOCK_SHIFT
 TILE = 1 << TILE_SHIFT  # Tiles are fixed to the whole image, so that no arithmetic depends on the rectangle.
 WINDOW = 1024  # A rectangle is drawn in windows of at most this side, which bounds the scratch memory.
 
@@ -109,16 +109,19 @@ def _spans(start: int, length: int) -> list[tuple[int, int, int]]:
 
 @inline
 def pack_box(
-    window: Window, left: Vector, top: Vector, right: Vector, bottom: Vector
+    window: Window, left: Vector, top: Vector, right: Vector, bottom: Vector, shift: int
 ) -> tuple[Vector, Vector]:
-    """Return whether a box holds a pixel of the window, and its first and last tiles in four bytes."""
+    """Return whether a box holds a pixel of the window, and its first and last cells in four bytes.
+
+    Cells are tiles or blocks, of 2 ** shift pixels, and count from the window's first.
+    """
     x0 = simd.to_int(simd.ceil(clamp(left, window.left, window.right + 1)))
     y0 = simd.to_int(simd.ceil(clamp(top, window.top, window.bottom + 1)))
     x1 = simd.to_int(simd.floor(simd.maximum(simd.minimum(right, window.right), window.left - 1)))
     y1 = simd.to_int(simd.floor(simd.maximum(simd.minimum(bottom, window.bottom), window.top - 1)))
-    column, row = window.left >> TILE_SHIFT, window.top >> TILE_SHIFT
-    first = ((x0 >> TILE_SHIFT) - column) | ((y0 >> TILE_SHIFT) - row) << 8
-    last = ((x1 >> TILE_SHIFT) - column) | ((y1 >> TILE_SHIFT) - row) << 8
+    column, row = window.left >> shift, window.top >> shift
+    first = ((x0 >> shift) - column) | ((y0 >> shift) - row) << 8
+    last = ((x1 >> shift) - column) | ((y1 >> shift) - row) << 8
     return (x0 <= x1) & (y0 <= y1), first | last << 16
 
 

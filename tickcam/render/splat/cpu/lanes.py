@@ -79,6 +79,28 @@ def load_shorts(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def halves(typing: Any, vector: Any) -> Any:
+    kind = types.UniTuple(_Lanes(vector.element, LANES), 2)
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        picks = [ir.VectorType(_I32, LANES)(list(range(first, first + LANES))) for first in (0, LANES)]
+        return context.make_tuple(
+            builder, kind, [builder.shuffle_vector(*args, *args, pick) for pick in picks]
+        )
+
+    return kind(vector), emit
+
+
+@intrinsic
+def joined(typing: Any, first: Any, second: Any) -> Any:
+    """The reverse of `halves`."""
+    pick = ir.VectorType(_I32, 2 * LANES)(list(range(2 * LANES)))
+    return _Lanes(first.element, 2 * LANES)(
+        first, second
+    ), lambda _, builder, __, args: builder.shuffle_vector(*args, pick)
+
+
+@intrinsic
 def least(typing: Any, vector: Any) -> Any:
     """Return the least lane of floats that are not NaN."""
 

@@ -1,10 +1,11 @@
 """Runs the stages that draw a window: cull, then project, bin and blend one slab of depth after another.
 
 Slabs change no pixel. They let what is near finish its tiles first, so that the chunks behind those tiles are
-never projected.
+never projected. Each slab takes over the memory of the last.
 """
 
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,12 +20,12 @@ from tickcam.render.splat.cpu.project import CHUNKS_PER_BATCH, project
 from tickcam.render.splat.cpu.tiles import TILE_FLOATS
 from tickcam.render.threads import run_tasks, thread_count
 
-# Each slab pauses and resumes every open tile, so a view of up to twice this takes only one, and they double.
-FIRST_SLAB_BATCHES = 128
+# Each slab costs a pass over the open tiles, so a view of up to four times this takes only one.
+FIRST_SLAB_BATCHES, _SLAB_GROWTH = 64, 1.05
 # Past this many pairs of footprint and tile, rows of tiles take turns.
 PAIRS_MAX = 1 << 24
 # Less work than this does not pay for waking a thread.
-_BATCHES_PER_PROJECTOR, _FOOTPRINTS_PER_BINNER, _PAIRS_PER_BLENDER = 8, 16_384, 512
+_BATCHES_PER_PROJECTOR, _PAIRS_PER_BINNER, _PAIRS_PER_BLENDER = 8, 32_768, 512
 _PAST_ALL_DEPTHS = 1 << 31
 
 
@@ -51,24 +52,25 @@ class Painter:
                 self._paint_slabs(placed, candidates[:found], footprints, window, canvas)
 
     def _paint_slabs(
-        self, placed: Placed, waiting: np.ndarray, footprints: Footprints, window: Window, canvas: Canvas
+        self, placed: Placed, candidates: np.ndarray, footprints: Footprints, window: Window, canvas: Canvas
     ) -> None:
-        tiles, take = window.tiles_x * window.tiles_y, FIRST_SLAB_BATCHES * CHUNKS_PER_BATCH
-        several = len(waiting) > 2 * take
+        tiles = window.tiles_x * window.tiles_y
+        is_deep = len(candidates) > 4 * FIRST_SLAB_BATCHES * CHUNKS_PER_BATCH
         progress = Progress(
             stages=np.zeros(tiles, np.uint8),
-            horizons_m=np.empty((window.tiles_y, window.tiles_x), np.float32),
-            pixels=self._scratch("paused", tiles * TILE_FLOATS * several, np.float32),
+            horizons=np.zeros((8 * window.tiles_y * is_deep, 8 * window.tiles_x + LANES), np.float32),
+            pixels=self._scratch("paused", tiles * TILE_FLOATS * is_deep, np.float32),
         )
-        slab = bins.Slab(batches=0, start=0, stop=0)
-        while slab.stop != _PAST_ALL_DEPTHS:
-            now, waiting, stop = _split(waiting, take)
-            batches = _batches(len(now))
-            threads = batches // _BATCHES_PER_PROJECTOR + 1
-            run_tasks(project, placed, now, window, footprints, slab.batches, threads_max=threads)
-            slab = bins.Slab(batches=slab.batches + batches, start=slab.stop, stop=stop)
+        carried = 0
+        slabs = _slabs(candidates, window, progress.horizons) if is_deep else [(candidates, _PAST_ALL_DEPTHS)]
+        for chunks, stop in slabs:
+            batches = carried + _batches(len(chunks))
+            shares = min(thread_count(), batches // _BATCHES_PER_PROJECTOR + 1)
+            marks = np.zeros((shares, window.tiles_y + 1, window.tiles_x + 1), np.int64)
+            slab = bins.Slab(stop, np.empty(batches, np.int32), np.zeros(1, np.int64), marks)
+            run_tasks(project, placed, chunks, window, footprints, slab, threads_max=shares)
             self._blend_slab(footprints, slab, window, progress, canvas)
-            waiting, take = waiting[: cull.drop_hidden(waiting, progress.horizons_m)], 2 * take
+            carried = bins.carry_over(footprints, slab) if stop != _PAST_ALL_DEPTHS else 0
 
     def _footprints(self, chunks: int, chunks_max: int) -> Footprints:
         slots, room = _batches(chunks) * BATCH, _batches(min(chunks + chunks // 2, chunks_max)) * BATCH
@@ -83,17 +85,12 @@ class Painter:
     def _blend_slab(
         self, footprints: Footprints, slab: bins.Slab, window: Window, progress: Progress, canvas: Canvas
     ) -> None:
-        shares = min(
-            thread_count(), int(footprints.filled[: slab.batches].sum()) // _FOOTPRINTS_PER_BINNER + 1
-        )
-        cursors = np.zeros((shares, window.tiles_y + 1, window.tiles_x + 1), np.int64)
-        run_tasks(bins.count, footprints, slab, cursors, threads_max=shares)
         starts, row = np.empty(len(progress.stages) + 1, np.int64), 0
         while row < window.tiles_y:
-            stop_row, pairs, longest = bins.lay_out(cursors, row, PAIRS_MAX, starts)
+            stop_row, pairs, longest = bins.lay_out(slab.counts, row, PAIRS_MAX, starts)
             slots = self._scratch("lists", pairs + LANES, np.int32, pairs + pairs // 4)
-            lists = bins.Bins(row, stop_row, cursors, starts, slots)
-            run_tasks(bins.fill, footprints, slab, lists, threads_max=shares)
+            lists = bins.Bins(row, stop_row, starts, slots)
+            run_tasks(bins.fill, footprints, slab, lists, threads_max=pairs // _PAIRS_PER_BINNER + 1)
             last, threads = slab.stop == _PAST_ALL_DEPTHS, pairs // _PAIRS_PER_BLENDER + len(starts) // 16 + 1
             run_tasks(blend, footprints, lists, longest, window, progress, canvas, last, threads_max=threads)
             row = stop_row
@@ -103,12 +100,12 @@ def _batches(chunks: int) -> int:
     return -(-chunks // CHUNKS_PER_BATCH)
 
 
-def _split(candidates: np.ndarray, take: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """Return the nearest candidates, the others, and the bits of a depth before all the others' centres."""
-    if len(candidates) <= 2 * take:
-        return candidates, candidates[:0], _PAST_ALL_DEPTHS
-    order = np.argpartition(candidates["centre_m"], take)
-    is_near = np.zeros(len(candidates), bool)
-    is_near[order[:take]] = True
-    stop = int(candidates["centre_m"][order[take]].view(np.int32))
-    return candidates.compress(is_near), candidates.compress(~is_near), stop
+def _slabs(candidates: np.ndarray, window: Window, horizons: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """Yield the nearest candidates that may still show, and the bits of a depth before all later centres."""
+    centres = np.ascontiguousarray(candidates["centre_m"])
+    waiting, batches = np.argsort(centres), float(FIRST_SLAB_BATCHES)
+    while len(waiting):
+        taken = np.empty(int(batches) * CHUNKS_PER_BATCH, cull.CANDIDATE)
+        count, place = cull.take_nearest(candidates, waiting, window, horizons, taken)
+        waiting, batches = waiting[place:], batches * _SLAB_GROWTH
+        yield taken[:count], int(centres[waiting[0]].view(np.int32)) if len(waiting) else _PAST_ALL_DEPTHS

@@ -10,6 +10,7 @@ from tickcam.render.addresses import borrow, pointer
 from tickcam.render.jit import inline, kernel
 from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu import cloud, harmonics
+from tickcam.render.splat.cpu.bins import Slab, mark
 from tickcam.render.splat.cpu.cloud import CHUNK
 from tickcam.render.splat.cpu.cull import BLUR_REACH_PX, reach_per_scale
 from tickcam.render.splat.cpu.footprints import (
@@ -20,6 +21,7 @@ from tickcam.render.splat.cpu.footprints import (
     LEVEL_MIN,
     LEVEL_OPAQUE,
     LEVEL_PER_LOG,
+    TILE_SHIFT,
     Footprints,
     Window,
     pack_box,
@@ -191,7 +193,7 @@ def _project_group(splat: Any, pose: Pose, number: int, window: Window, out: Foo
     sigma_u = simd.sqrt(ellipse.uu)
     # The margins keep rounding from drawing a pixel outside the box, where the window would decide its fate.
     rx, ry = (sigmas + 0.005) * sigma_u, (sigmas + 0.005) * simd.sqrt(ellipse.vv)
-    inside, box = pack_box(window, u - rx, v - ry, u + rx, v + ry)
+    inside, box = pack_box(window, u - rx, v - ry, u + rx, v + ry, TILE_SHIFT)
     finite = ellipse.determinant + abs(u) + abs(v) + z < np.inf
     mask = simd.bits(seen & inside & finite & (opacity >= ALPHA_MIN) & (peak > LEVEL_MIN))
     if not mask:
@@ -219,18 +221,21 @@ def _project_group(splat: Any, pose: Pose, number: int, window: Window, out: Foo
 
 @kernel
 def project(
-    counter: np.ndarray, placed: Placed, chunks: np.ndarray, window: Window, out: Footprints, first_batch: int
+    counter: np.ndarray, placed: Placed, chunks: np.ndarray, window: Window, out: Footprints, slab: Slab
 ) -> None:
-    """Project a list of candidates into the batches from `first_batch` on."""
-    placed, out = borrow(placed), borrow(out)
+    """Project a list of candidates into a slab's last batches, and mark each while it is in the cache."""
+    placed, out, slab = borrow(placed), borrow(out), borrow(slab)
+    share, carried = claim(slab.shares), len(slab.owners) + len(chunks) // -CHUNKS_PER_BATCH
     while True:
-        task = claim(counter)
-        if task * CHUNKS_PER_BATCH >= len(chunks):
+        batch = claim(counter)
+        if batch >= len(slab.owners):
             break
-        slot = start = (first_batch + task) * BATCH
-        for n in range(task * CHUNKS_PER_BATCH, min((task + 1) * CHUNKS_PER_BATCH, len(chunks))):
-            splat, pose = placed.splats[chunks[n].splat], pose_of(placed, chunks[n].splat)
-            first = chunks[n].chunk * (CHUNK // LANES)
-            for number in range(first, first + CHUNK // LANES):
-                slot = _project_group(splat, pose, number, window, out, slot)
-        out.filled[first_batch + task] = slot - start
+        if batch >= carried:
+            slot, first_chunk = batch * BATCH, (batch - carried) * CHUNKS_PER_BATCH
+            for n in range(first_chunk, min(first_chunk + CHUNKS_PER_BATCH, len(chunks))):
+                splat, pose = placed.splats[chunks[n].splat], pose_of(placed, chunks[n].splat)
+                first = chunks[n].chunk * (CHUNK // LANES)
+                for number in range(first, first + CHUNK // LANES):
+                    slot = _project_group(splat, pose, number, window, out, slot)
+            out.filled[batch] = slot - batch * BATCH
+        mark(out, batch, slab, share)

@@ -13,7 +13,7 @@ from tickcam.render.simd import Vector, fused
 from tickcam.render.splat.cpu import shorts
 from tickcam.render.splat.cpu.canvas import Canvas, load_block, store_block
 from tickcam.render.splat.cpu.footprints import BLOCK_SIDE, TILE, TILE_SHIFT, Window, inverse_depth_limits
-from tickcam.render.splat.cpu.lanes import LANES, clamp, least, load_rows
+from tickcam.render.splat.cpu.lanes import LANES, clamp, halves, joined, least, load_rows
 from tickcam.render.splat.cpu.shorts import ONE
 
 BLOCKS, BLOCK_PIXELS = 64, 16
@@ -21,9 +21,8 @@ BLOCKS, BLOCK_PIXELS = 64, 16
 # BRIGHTEST fit. PLACE is that, from 1, of the last footprint in a list to find the pixel over half clear.
 PLANE_FLOATS = BLOCK_PIXELS // 2
 CLEAR, PLACE, SUM_RED, SUM_GREEN, SUM_BLUE, WORKED_FLOATS = range(0, 6 * PLANE_FLOATS, PLANE_FLOATS)
-# Then, for all blocks, the bits of that footprint's slot, and the inverse of the depth that hides footprints.
-SURFACE = BLOCKS * WORKED_FLOATS
-BEHIND = SURFACE + BLOCKS * BLOCK_PIXELS
+# Then comes, for all blocks, the inverse of the depth that hides footprints.
+BEHIND = BLOCKS * WORKED_FLOATS
 TILE_FLOATS = BEHIND + BLOCKS * BLOCK_PIXELS
 
 BRIGHTEST = 2
@@ -80,7 +79,6 @@ def begin(pixels: np.ndarray, tile: Tile, canvas: Canvas) -> None:
         )
         for plane in range(PLACE, WORKED_FLOATS, PLANE_FLOATS):
             shorts.store(pixels, at + plane, 0)
-        simd.store(pixels, SURFACE + block * BLOCK_PIXELS, zero)
         simd.store(pixels, BEHIND + block * BLOCK_PIXELS, simd.where(depth > 0.0, 1.0 / depth, zero))
 
 
@@ -101,30 +99,35 @@ def survey(pixels: np.ndarray, window: Window, farthest: np.ndarray) -> tuple[in
 
 
 @inline
-def note_surfaces(pixels: np.ndarray, slots: np.ndarray) -> None:
-    """Turn places in this list of slots into the slots themselves, and clear the places for the next list."""
-    for block in range(BLOCKS):
-        places = shorts.widen(shorts.load(pixels, block * WORKED_FLOATS + PLACE))
-        if simd.bits(places > 0):
-            found, at = simd.gather(slots, simd.maximum(places - 1, 0)), SURFACE + block * BLOCK_PIXELS
-            earlier = simd.as_int(simd.load(pixels, at, BLOCK_PIXELS))
-            # By arithmetic, since LLVM would make a choice into a masked store, which is slow on Zen 3.
-            simd.store(pixels, at, simd.as_float(earlier ^ (earlier ^ found) & -places >> 31))
-            shorts.store(pixels, block * WORKED_FLOATS + PLACE, 0)
+def _surfaces(fields: np.ndarray, slots: Vector, x: int, y: int, window: Window) -> tuple[Vector, Vector]:
+    """Return the depths and the objects of eight footprints, on two rows of a block from (x, y)."""
+    lanes = simd.lane_numbers(LANES)
+    u, v, _, _, _, _, _, _ = load_rows(fields, slots * 2)
+    _, _, _, depth, extent, slope_u, slope_v, label = load_rows(fields, slots * 2 + 1)
+    dx, dy = simd.to_float((lanes & 3) + x) - u, simd.to_float((lanes >> 2) + y) - v
+    low, high = inverse_depth_limits(depth, extent, window.clip_m)
+    return 1.0 / clamp(fused(dx, slope_u, fused(dy, slope_v, 1.0 / depth)), low, high), label
 
 
 @inline
-def _find_surfaces(pixels: np.ndarray, at: int, x: int, y: int, window: Window, fields: np.ndarray) -> None:
-    """For two rows of a block from (x, y), put the surface's depth in BEHIND and its object in SURFACE."""
-    rows, lanes = simd.as_int(simd.load(pixels, at + SURFACE, LANES)) * 2, simd.lane_numbers(LANES)
-    u, v, _, _, _, _, _, _ = load_rows(fields, rows)
-    _, _, _, depth, extent, slope_u, slope_v, label = load_rows(fields, rows + 1)
-    dx, dy = simd.to_float((lanes & 3) + x) - u, simd.to_float((lanes >> 2) + y) - v
-    low, high = inverse_depth_limits(depth, extent, window.clip_m)
-    simd.store(
-        pixels, at + BEHIND, 1.0 / clamp(fused(dx, slope_u, fused(dy, slope_v, 1.0 / depth)), low, high)
-    )
-    simd.store(pixels, at + SURFACE, label)
+def write_surfaces(
+    pixels: np.ndarray, tile: Tile, window: Window, fields: np.ndarray, slots: np.ndarray, canvas: Canvas
+) -> None:
+    """Give the canvas the surfaces that a list of footprints has made, and clear the places for the next."""
+    for block in range(BLOCKS):
+        at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
+        places = shorts.load(pixels, at + PLACE)
+        is_new = (places > 0) & (shorts.load(pixels, at + CLEAR) <= HALF)
+        shorts.store(pixels, at + PLACE, 0)
+        if simd.bits(is_new):
+            first, second = halves(simd.maximum(shorts.widen(places) - 1, 0))
+            upper = _surfaces(fields, simd.gather(slots, first), x, y, window)
+            lower = _surfaces(fields, simd.gather(slots, second), x, y + 2, window)
+            column, row = x - canvas.left, y - canvas.top
+            depth = simd.where(is_new, joined(upper[0], lower[0]), load_block(canvas.depth, column, row))
+            store_block(canvas.depth, column, row, depth)
+            labels, behind = simd.as_int(joined(upper[1], lower[1])), load_block(canvas.objects, column, row)
+            store_block(canvas.objects, column, row, simd.where(is_new, labels, behind))
 
 
 @inline
@@ -143,29 +146,13 @@ def _colors(pixels: np.ndarray, at: int, clear: Vector, behind: Vector) -> Vecto
 
 
 @inline
-def finish(pixels: np.ndarray, tile: Tile, window: Window, fields: np.ndarray, canvas: Canvas) -> None:
-    """Write the tile over the canvas. This spoils `pixels`."""
+def write_colors(pixels: np.ndarray, tile: Tile, canvas: Canvas) -> None:
     for block in range(BLOCKS):
-        if not tile.blocks >> block & 1:
-            continue
-        at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
-        column, row = x - canvas.left, y - canvas.top
-        clear, first = simd.to_float(shorts.widen(shorts.load(pixels, at + CLEAR))), block * BLOCK_PIXELS
-        clear = simd.where(clear == _UNUSED, FULL, clear)
-        solid = clear <= HALF
-        if simd.bits(solid):
-            for half in range(2):
-                _find_surfaces(pixels, first + half * LANES, x, y + 2 * half, window, fields)
-            depth, behind = (
-                simd.load(pixels, first + BEHIND, BLOCK_PIXELS),
-                load_block(canvas.depth, column, row),
-            )
-            store_block(canvas.depth, column, row, simd.where(solid, depth, behind))
-            label = simd.as_int(simd.load(pixels, first + SURFACE, BLOCK_PIXELS))
-            store_block(
-                canvas.objects, column, row, simd.where(solid, label, load_block(canvas.objects, column, row))
-            )
-        if window.color:
+        if tile.blocks >> block & 1:
+            at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
+            column, row = x - canvas.left, y - canvas.top
+            clear = simd.to_float(shorts.widen(shorts.load(pixels, at + CLEAR)))
+            clear = simd.where(clear == _UNUSED, FULL, clear)
             store_block(
                 canvas.rgb, column, row, _colors(pixels, at, clear, load_block(canvas.rgb, column, row))
             )
