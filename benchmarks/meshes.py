@@ -11,7 +11,7 @@ from benchmarks.measure import Row, faster, race
 
 
 def rows() -> Iterator[Row]:
-    yield _row(shadows=False, target=4)
+    yield _row(shadows=False, target=6)
     yield _row(shadows=True, target=8)
 
 

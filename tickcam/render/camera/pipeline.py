@@ -11,6 +11,7 @@ from tickcam.calib.frames import Motion
 from tickcam.calib.lenses import is_pinhole
 from tickcam.calib.specs import CameraSpec
 from tickcam.render.backend import NOTHING, Layer, View
+from tickcam.render.camera.limits import limit_depths
 from tickcam.render.camera.shutter import band_count, pinhole_view
 from tickcam.scene.arrays import Arrays
 
@@ -53,12 +54,11 @@ class CameraPipeline:
             return self._warp.join(plan.mosaic, layers, with_objects)
         spec, (layer,) = self._spec, layers
         depth, objects = layer.depth, layer.objects if with_objects else None
-        if with_objects or spec.outputs != ("rgb",):
-            beyond = depth > spec.far_m
-            np.copyto(depth, np.inf, where=beyond)
-            np.copyto(depth, -np.inf, where=depth < spec.near_m)
-            if objects is not None:
-                np.copyto(objects, NOTHING, where=beyond)
+        if objects is not None:
+            np.copyto(objects, NOTHING, where=depth > spec.far_m)
+        if spec.outputs != ("rgb",):
+            depth = np.require(depth, np.float32, ["C", "A", "W"])
+            limit_depths(depth.reshape(-1), float(spec.near_m), float(spec.far_m))
         arrays = {"rgb": layer.rgb, "depth": depth}
         if "range" in spec.outputs:
             arrays["range"] = depth * self._ray_lengths

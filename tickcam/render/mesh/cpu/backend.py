@@ -57,7 +57,7 @@ class CpuMeshScene:
         self._tables, self._scratch = build_tables(world, assets), scratch
         self._has_sky = world.skybox is not None
         # The first picture with and without colour loads the kernels, so that no later geom waits for them.
-        self._warm = set() if world.geoms else {False, True}
+        self._warm = set[bool]()
         entities = np.concatenate([self._tables.geoms["entity"], self._tables.lights["entity"]])
         if entities.min() < 0 or entities.max() >= len(world.entities):
             raise InputError(f"A geom or light rides on none of the world's {len(world.entities)} entities.")
@@ -71,12 +71,14 @@ class CpuMeshScene:
 
     def _draw(self, views: Sequence[View]) -> list[MeshImage]:
         tables = self._tables
+        for view in views:
+            self._check(view)
+        if len(tables.geoms) == 1 and not self._has_sky:  # The one row is the backdrop.
+            return [_blanked(MeshImage(opaque=_new_layer(view))) for view in views]
         cameras = np.empty(len(views), CAMERA)
         placements = np.empty((len(views), len(tables.geoms)), PLACEMENT)
         in_view = np.empty(placements.shape, np.int32)
         lights = tables.lights[None].repeat(len(views), axis=0)
-        for view in views:
-            self._check(view)
         images, scratches, color = [], self._scratch.take(views), any(view.color for view in views)
         is_blank = not self._has_sky and color in self._warm
         for n, view in enumerate(views):
