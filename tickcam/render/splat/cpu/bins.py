@@ -16,6 +16,8 @@ class Slab(NamedTuple):
 
     stop: int
     owners: np.ndarray  # (batches,) int32: the share that counted each batch, and so must list it.
+    overhangs: np.ndarray  # (batches,) bool: whether some of the batch lies past `stop`.
+    open_blocks: np.ndarray  # See `cull.sum_open_blocks`; empty while all are open.
     shares: np.ndarray  # (1,) int64: how many shares threads have claimed.
     counts: np.ndarray  # (shares, tiles_y + 1, tiles_x + 1) int64: marks, then where each share writes.
 
@@ -32,7 +34,7 @@ class Bins(NamedTuple):
 @inline
 def mark(footprints: Footprints, batch: int, slab: Slab, share: int) -> None:
     """Mark the corners of a batch's boxes. Summed along both axes, the marks count each tile's footprints."""
-    slab.owners[batch], marks = share, slab.counts[share]
+    marks, is_whole = slab.counts[share], True
     for slot in range(batch * BATCH, batch * BATCH + footprints.filled[batch]):
         x0, y0, x1, y1 = unpack_box(footprints.boxes[np.uint64(slot)])
         inside = footprints.depths[np.uint64(slot)] < slab.stop
@@ -40,6 +42,8 @@ def mark(footprints: Footprints, batch: int, slab: Slab, share: int) -> None:
         marks[y0, x1 + 1] -= inside
         marks[y1 + 1, x0] -= inside
         marks[y1 + 1, x1 + 1] += inside
+        is_whole &= inside
+    slab.owners[batch], slab.overhangs[batch] = share, not is_whole
 
 
 @inline
@@ -102,7 +106,7 @@ def carry_over(footprints: Footprints, slab: Slab) -> int:
     fields, depths, boxes, filled = borrow(footprints)
     kept = 0
     for batch in range(len(slab.owners)):
-        for slot in range(batch * BATCH, batch * BATCH + filled[batch]):
+        for slot in range(batch * BATCH, batch * BATCH + filled[batch] * slab.overhangs[batch]):
             if depths[np.uint64(slot)] >= slab.stop:
                 row = simd.load(fields, slot * FOOTPRINT_FLOATS, FOOTPRINT_FLOATS)
                 simd.store(fields, kept * FOOTPRINT_FLOATS, row)

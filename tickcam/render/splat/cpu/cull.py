@@ -83,9 +83,15 @@ def find_candidates(placed: Placed, window: Window, candidates: np.ndarray) -> i
 
 
 @inline
+def _first_block(window: Window) -> tuple[int, int]:
+    """Return where the window starts within its first tile."""
+    return window.left >> BLOCK_SHIFT & 7, window.top >> BLOCK_SHIFT & 7
+
+
+@inline
 def _may_show(box: int, front_m: float, window: Window, horizons: np.ndarray) -> bool:
     x0, y0, x1, y1 = unpack_box(box)
-    left, top = window.left >> BLOCK_SHIFT & 7, window.top >> BLOCK_SHIFT & 7
+    left, top = _first_block(window)
     inverse_front = f32(1) / front_m if front_m > 0 else f32(np.inf)
     for y in range(y0 + top, y1 + top + 1):
         for x in range(x0, x1 + 1, LANES):
@@ -112,3 +118,24 @@ def take_nearest(
             taken[count] = candidate
             count += 1
     return count, len(waiting)
+
+
+@kernel
+def sum_open_blocks(horizons: np.ndarray, window: Window) -> np.ndarray:
+    """Return how many of the window's blocks are open above and to the left of each corner between them."""
+    left, top = _first_block(window)
+    sums = np.zeros((len(horizons) - top + 1, horizons.shape[1] - left + 1), np.int32)
+    for y in range(len(sums) - 1):
+        in_row = 0
+        for x in range(sums.shape[1] - 1):
+            in_row += horizons[top + y, left + x] < np.inf
+            sums[y + 1, x + 1] = sums[y, x + 1] + in_row
+    return sums
+
+
+@inline
+def holds_open_block(sums: np.ndarray, boxes: Vector) -> Vector:
+    x0, y0, x1, y1 = unpack_box(boxes)
+    above, below = y0 * sums.shape[1], (y1 + 1) * sums.shape[1]
+    right = simd.gather(sums, below + x1 + 1) - simd.gather(sums, above + x1 + 1)
+    return right > simd.gather(sums, below + x0) - simd.gather(sums, above + x0)

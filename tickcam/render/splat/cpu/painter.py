@@ -61,16 +61,19 @@ class Painter:
             horizons=np.zeros((8 * window.tiles_y * is_deep, 8 * window.tiles_x + LANES), np.float32),
             pixels=self._scratch("paused", tiles * TILE_FLOATS * is_deep, np.float32),
         )
-        carried = 0
+        carried, open_blocks = 0, np.empty((0, 0), np.int32)
         slabs = _slabs(candidates, window, progress.horizons) if is_deep else [(candidates, _PAST_ALL_DEPTHS)]
         for chunks, stop in slabs:
             batches = carried + _batches(len(chunks))
             shares = min(thread_count(), batches // _BATCHES_PER_PROJECTOR + 1)
             marks = np.zeros((shares, window.tiles_y + 1, window.tiles_x + 1), np.int64)
-            slab = bins.Slab(stop, np.empty(batches, np.int32), np.zeros(1, np.int64), marks)
+            owners, overhangs = np.empty(batches, np.int32), np.empty(batches, bool)
+            slab = bins.Slab(stop, owners, overhangs, open_blocks, np.zeros(1, np.int64), marks)
             run_tasks(project, placed, chunks, window, footprints, slab, threads_max=shares)
             self._blend_slab(footprints, slab, window, progress, canvas)
-            carried = bins.carry_over(footprints, slab) if stop != _PAST_ALL_DEPTHS else 0
+            if stop != _PAST_ALL_DEPTHS:
+                carried = bins.carry_over(footprints, slab)
+                open_blocks = cull.sum_open_blocks(progress.horizons, window)
 
     def _footprints(self, chunks: int, chunks_max: int) -> Footprints:
         slots, room = _batches(chunks) * BATCH, _batches(min(chunks + chunks // 2, chunks_max)) * BATCH

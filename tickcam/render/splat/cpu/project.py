@@ -12,10 +12,11 @@ from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu import cloud, harmonics
 from tickcam.render.splat.cpu.bins import Slab, mark
 from tickcam.render.splat.cpu.cloud import CHUNK
-from tickcam.render.splat.cpu.cull import BLUR_REACH_PX, reach_per_scale
+from tickcam.render.splat.cpu.cull import BLUR_REACH_PX, holds_open_block, reach_per_scale
 from tickcam.render.splat.cpu.footprints import (
     ALPHA_MIN,
     BATCH,
+    BLOCK_SHIFT,
     BLUR_PX2,
     EXTENT_SIGMAS,
     LEVEL_MIN,
@@ -171,7 +172,9 @@ def _may_reach(window: Window, u: Vector, v: Vector, size: Vector) -> Vector:
 
 
 @inline
-def _project_group(splat: Any, pose: Pose, number: int, window: Window, out: Footprints, slot: int) -> int:
+def _project_group(
+    splat: Any, pose: Pose, number: int, window: Window, open_blocks: np.ndarray, out: Footprints, slot: int
+) -> int:
     """Write the footprints that reach the window from `slot` on, and return the next free slot."""
     gaussians, at = numba.carray(pointer(splat.gaussians), 0, np.float32), number * cloud.FIELDS * LANES
     x, y, z = to_camera(pose, load_triple(gaussians, at, cloud.MEAN))
@@ -194,6 +197,9 @@ def _project_group(splat: Any, pose: Pose, number: int, window: Window, out: Foo
     # The margins keep rounding from drawing a pixel outside the box, where the window would decide its fate.
     rx, ry = (sigmas + 0.005) * sigma_u, (sigmas + 0.005) * simd.sqrt(ellipse.vv)
     inside, box = pack_box(window, u - rx, v - ry, u + rx, v + ry, TILE_SHIFT)
+    if len(open_blocks):
+        blocks = pack_box(window, u - rx, v - ry, u + rx, v + ry, BLOCK_SHIFT)[1]
+        inside &= holds_open_block(open_blocks, simd.where(inside, blocks, 0))
     finite = ellipse.determinant + abs(u) + abs(v) + z < np.inf
     mask = simd.bits(seen & inside & finite & (opacity >= ALPHA_MIN) & (peak > LEVEL_MIN))
     if not mask:
@@ -236,6 +242,6 @@ def project(
                 splat, pose = placed.splats[chunks[n].splat], pose_of(placed, chunks[n].splat)
                 first = chunks[n].chunk * (CHUNK // LANES)
                 for number in range(first, first + CHUNK // LANES):
-                    slot = _project_group(splat, pose, number, window, out, slot)
+                    slot = _project_group(splat, pose, number, window, slab.open_blocks, out, slot)
             out.filled[batch] = slot - batch * BATCH
         mark(out, batch, slab, share)
