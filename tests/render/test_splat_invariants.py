@@ -87,6 +87,9 @@ def test_bytes_do_not_depend_on_slabs_or_on_the_room_for_lists(busy, monkeypatch
     monkeypatch.setattr(painter, "PAIRS_MAX", 500)
     assert_same(draw(*busy[:3]), busy[3])
     assert len(projected) > 3
+    staged, view, behind, whole = busy
+    for rect in [(21, 13, 150, 101), (92, 60, 43, 90)]:
+        assert_same(draw(staged, dataclasses.replace(view, rect=rect), behind), cropped(whole, rect))
 
 
 def test_bytes_do_not_depend_on_earlier_frames(busy):

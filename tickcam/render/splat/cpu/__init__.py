@@ -20,7 +20,7 @@ WORLD_GAUSSIANS_MAX = 1_000_000_000
 
 
 class CpuSplats:
-    version = "1"
+    version = "2"
 
     def __init__(self) -> None:
         self.hardware = jit.instruction_set()
