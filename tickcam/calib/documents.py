@@ -19,7 +19,7 @@ _INDENT = re.compile(r"^[ \t]++(?=[^\n])", re.MULTILINE)
 _JSON_EXTRAS = re.compile(r'("(?:\\.|[^"\\])*+"?)|//.*|,(?=(?:\s|//.*+)*+[]}])')
 
 
-def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+def without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     mapping: dict[Any, Any] = {}
     for key, value in pairs:
         if key in mapping:
@@ -34,7 +34,7 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML keeps them on the class.
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _unique([(key.value, None) for key, _ in node.value if key.value != "<<"])
+        without_repeats([(key.value, None) for key, _ in node.value if key.value != "<<"])
         return super().construct_mapping(node, deep)
 
 
@@ -87,7 +87,7 @@ def parse(path: Path, text: str, *, first_of_many: bool = False) -> Any:
     try:
         if text.lstrip().startswith(("{", "[", "//")):
             try:
-                return json.loads(_JSON_EXTRAS.sub(r"\1", text), object_pairs_hook=_unique)
+                return json.loads(_JSON_EXTRAS.sub(r"\1", text), object_pairs_hook=without_repeats)
             except json.JSONDecodeError:
                 if path.suffix.lower() == ".json":
                     raise
@@ -120,4 +120,4 @@ def _content(element: ElementTree.Element) -> Any:
         return words[0] if len(words) == 1 else words
     if element[0].tag == "_":
         return [_content(child) for child in element]
-    return _unique([(child.tag, _content(child)) for child in element])
+    return without_repeats([(child.tag, _content(child)) for child in element])

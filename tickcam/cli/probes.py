@@ -51,10 +51,10 @@ def probe(*question: str, timeout_s: float) -> Answer:
 
 
 def _processor() -> Answer:
+    from tickcam.cores import usable_cores
     from tickcam.render.jit import instruction_set
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return {"cores": cores, "instruction_set": instruction_set()}
+    return {"cores": usable_cores(), "instruction_set": instruction_set()}
 
 
 def _cuda() -> Answer:

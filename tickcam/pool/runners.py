@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from tickcam.cores import usable_cores
 from tickcam.errors import InputError
 from tickcam.pool.dispatcher import Dispatcher
 from tickcam.pool.serve import EXIT_CANNOT_WORK, WorkerOptions
@@ -36,9 +37,8 @@ class ProcessRunner:
     def __init__(
         self, options: WorkerOptions, sharing_with: int, gpu: str | None, dispatcher: Dispatcher
     ) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         environment = {
-            "TICKCAM_THREADS": str(max(1, cores // sharing_with)),
+            "TICKCAM_THREADS": str(max(1, usable_cores() // sharing_with)),
             **os.environ,
             **({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}),
             "OPENBLAS_NUM_THREADS": "1",

@@ -23,6 +23,7 @@ _SHARED = ("jit.py", "simd.py", "threads.py", "addresses.py", "triples.py", "pri
 
 # Kernels see float32, but annotations say float, since Python's own type checkers know no other.
 f32: Callable[[float], float] = numba.float32
+i64: Callable[[Any], int] = numba.int64
 
 
 @functools.cache

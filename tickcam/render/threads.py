@@ -14,6 +14,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
+from tickcam.cores import usable_cores
 from tickcam.errors import InputError
 
 
@@ -24,7 +25,7 @@ def thread_count() -> int:
         if not (chosen.isdecimal() and 1 <= int(chosen) <= 1024):
             raise InputError(f"TICKCAM_THREADS must be a whole number from 1 to 1024, not {chosen!r}.")
         return int(chosen)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()
 
 
 @functools.cache

@@ -12,7 +12,7 @@ def rgb(code: int) -> np.ndarray:
     return np.array([code >> 16, code >> 8 & 255, code & 255]) / 255
 
 
-WHITE, CREAM, SAND, INK = map(rgb, (0xF4F1EA, 0xEBDFC8, 0xD8BE98, 0x2B2D33))
+WHITE, CREAM, INK = map(rgb, (0xF4F1EA, 0xEBDFC8, 0x2B2D33))
 RUST, OCHRE, TEAL, NAVY, SAGE = map(rgb, (0xBE5A3A, 0xE0A63C, 0x2F7078, 0x2E4260, 0x9DB0A0))
 OAK, WALNUT, LEAF, BRASS = map(rgb, (0xC99C68, 0x80553A, 0x3F7D3C, 0xB89550))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from tickcam.calib.documents import without_repeats
 from tickcam.errors import SceneError
 from tickcam.scene.description import Splat
 from tickcam.scene.package.files import revision_of, sha256_of
@@ -106,7 +107,7 @@ def read_document(path: Path) -> dict[str, Any]:
     if content.startswith(b"version https://git-lfs"):
         raise SceneError(f"{path}: it is a Git LFS pointer, not the data. Run `git lfs pull`.")
     try:
-        document = json.loads(content, object_pairs_hook=_without_repeats)
+        document = json.loads(content, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise SceneError(
             f"{path}: it is cut off or not valid JSON ({error}). Mend it or copy it again."
@@ -117,15 +118,6 @@ def read_document(path: Path) -> dict[str, Any]:
     if isinstance(version := document.get(VERSION_KEY), int | float) and version > VERSION:
         raise SceneError(f"{path}: it has version {version}, newer than our {VERSION}. Upgrade tickcam.")
     return document
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"the key {key!r} is given twice")
-        members[key] = value
-    return members
 
 
 def validate(path: Path, document: dict[str, Any]) -> Package:

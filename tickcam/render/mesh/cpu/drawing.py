@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from tickcam.render.jit import inline, kernel
+from tickcam.render.jit import i64, inline, kernel
 from tickcam.render.mesh.cpu.glass import (
     GLASS,
     PANES_PER_MESH,
@@ -27,7 +27,6 @@ from tickcam.render.mesh.cpu.tiles import (
     whole_blocks,
 )
 from tickcam.render.mesh.cpu.triangles import draw_mesh
-from tickcam.render.mesh.cpu.vectors import i64
 from tickcam.render.primitives import PLANE
 from tickcam.render.threads import claim
 

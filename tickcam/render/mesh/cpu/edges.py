@@ -7,11 +7,11 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.addresses import bytes_at, floats_at, ints_at
-from tickcam.render.jit import inline, kernel
+from tickcam.render.jit import i64, inline, kernel
 from tickcam.render.mesh.cpu.intrinsics import load_rgb
 from tickcam.render.mesh.cpu.outlines import NO_EDGE, Probe, edge_between
 from tickcam.render.mesh.cpu.records import Record
-from tickcam.render.mesh.cpu.vectors import LANES, i64
+from tickcam.render.mesh.cpu.vectors import LANES
 from tickcam.render.simd import Vector
 from tickcam.render.threads import claim
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.addresses import floats_at
-from tickcam.render.jit import f32, inline, kernel
+from tickcam.render.jit import f32, i64, inline, kernel
 from tickcam.render.mesh.cpu.intrinsics import unfused_difference
 from tickcam.render.mesh.cpu.packing import (
     BOUNDS_ROWS,
@@ -20,7 +20,7 @@ from tickcam.render.mesh.cpu.packing import (
 )
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, keep_nearer, rays_at
-from tickcam.render.mesh.cpu.vectors import LANES, along, i64, load_triple, scaled
+from tickcam.render.mesh.cpu.vectors import LANES, along, load_triple, scaled
 from tickcam.render.simd import Vector, fused
 from tickcam.render.triples import Triple, cross, dot, minus, triple
 

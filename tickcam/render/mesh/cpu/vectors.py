@@ -1,10 +1,7 @@
 """Functions of SIMD vectors and triples of them that only the rasterizer needs."""
 
 import math
-from collections.abc import Callable
 from typing import Any
-
-import numba
 
 from tickcam.render import simd
 from tickcam.render.jit import inline
@@ -12,9 +9,6 @@ from tickcam.render.simd import Vector
 from tickcam.render.triples import Triple
 
 LANES = 8
-
-
-i64: Callable[[int], int] = numba.int64
 
 
 @inline

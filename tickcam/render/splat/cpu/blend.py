@@ -6,7 +6,7 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.addresses import borrow
-from tickcam.render.jit import inline, kernel
+from tickcam.render.jit import i64, inline, kernel
 from tickcam.render.splat.cpu import runs, tiles
 from tickcam.render.splat.cpu.bins import Bins
 from tickcam.render.splat.cpu.canvas import Canvas
@@ -52,7 +52,7 @@ def _blend_list(
         if not live:
             break
         for n in range(first + RUN, min(first + 2 * RUN, len(slots))):
-            prefetch(fields, np.int64(slots[np.uint64(n)]) * FOOTPRINT_FLOATS)
+            prefetch(fields, i64(slots[np.uint64(n)]) * FOOTPRINT_FLOATS)
         meeting, needing_care = ready_run(
             fields, slots[first : first + RUN], tile, live, window, nearest, table
         )
@@ -62,7 +62,7 @@ def _blend_list(
             n = simd.lowest_bit(meeting)
             meeting &= meeting - 1
             low, high = table[np.uint64(runs.BLOCKS_LOW + n)], table[np.uint64(runs.BLOCKS_HIGH + n)]
-            blocks, place = (np.int64(np.uint32(low)) | np.int64(high) << 32) & live, first + n + 1
+            blocks, place = (i64(np.uint32(low)) | i64(high) << 32) & live, first + n + 1
             live, ended_earlier = live & ~ended_earlier, ended
             if needing_care >> n & 1:
                 footprint = fields[slots[first + n]]
@@ -133,7 +133,7 @@ def blend(
 ) -> None:
     """Blend one slab into the tiles that have bins. Colours go to the canvas once nothing more can show."""
     floats = np.empty(TILE_FLOATS + BLOCKS + BLOCK_PIXELS, np.float32)
-    floats = floats[-(np.int64(floats.ctypes.data) >> 2) & BLOCK_PIXELS - 1 :]  # From a cache line on.
+    floats = floats[-(i64(floats.ctypes.data) >> 2) & BLOCK_PIXELS - 1 :]  # From a cache line on.
     desk = _Desk(
         floats[:TILE_FLOATS],
         floats[TILE_FLOATS:],

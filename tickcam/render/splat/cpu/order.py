@@ -6,7 +6,7 @@ put right by their whole depths and their ranks.
 
 import numpy as np
 
-from tickcam.render.jit import inline
+from tickcam.render.jit import i64, inline
 from tickcam.render.splat.cpu.footprints import RANK, Footprints
 
 _DIGIT_BITS_MAX = 11
@@ -53,8 +53,8 @@ def _sort_roughly(keys: np.ndarray, spare: np.ndarray, counters: np.ndarray, bit
 
 @inline
 def _exact_key(footprints: Footprints, slot: int) -> int:
-    rank = np.float32(footprints.fields[np.uint32(slot), RANK]).view(np.int32) & 0x7FFFFFFF
-    return np.int64(footprints.depths[np.uint32(slot)]) << 32 | rank
+    rank = i64(np.float32(footprints.fields[np.uint32(slot), RANK]).view(np.int32)) & 0x7FFFFFFF
+    return i64(footprints.depths[np.uint32(slot)]) << 32 | rank
 
 
 @inline
@@ -87,7 +87,7 @@ def sort_by_depth(
     """Put a tile's slots in order, nearest first. Ties keep the order of splats and of their files."""
     low, high, count = 1 << 31, 0, len(slots)
     for n in range(count):
-        depth = np.int64(footprints.depths[np.uint32(slots[n])])
+        depth = i64(footprints.depths[np.uint32(slots[n])])
         keys[n], low, high = depth << 32 | slots[n], min(low, depth), max(high, depth)
     shift = 63
     if count > _INSERTION_SORT_MAX:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tickcam.render import simd
-from tickcam.render.jit import f32, inline
+from tickcam.render.jit import f32, i64, inline
 from tickcam.render.simd import Vector, fused
 from tickcam.render.splat.cpu import footprints as field
 from tickcam.render.splat.cpu import runs, shorts, tiles
@@ -82,7 +82,7 @@ def _cover(
     _add(pixels, at + tiles.SUM_RED, times(weight, brush[3]))
     _add(pixels, at + tiles.SUM_GREEN, times(weight, brush[4]))
     _add(pixels, at + tiles.SUM_BLUE, times(weight, brush[5]))
-    return weight, np.int64(simd.bits(clear > clear_min) == 0) << block
+    return weight, i64(simd.bits(clear > clear_min) == 0) << block
 
 
 @inline
