@@ -144,6 +144,7 @@ class Mcap(Listener):
             manifest=pieces.of_bytes(binding.served.manifest),
             assets=pieces.of_assets(binding.served.assets),
             sensors=sensor_records(binding),
+            rates_hz=dict(self._rates_hz),
             hidden=binding.sources.scene.hide,
             model=pieces.of_model(model),
             mujoco=mujoco.mj_versionString(),

@@ -45,6 +45,7 @@ class World(Struct, frozen=True, kw_only=True, tag="world"):
     manifest: Blob
     assets: dict[str, Blob]  # By SHA-256.
     sensors: dict[str, Sensor]
+    rates_hz: dict[str, float] = {}  # Of "clock", "tf", "odom" and "joint_states".
     hidden: tuple[str, ...] = ()  # The scene's `hide`.
     model: Blob  # An MJB file.
     mujoco: str  # The one version that loads it.

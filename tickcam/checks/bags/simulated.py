@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tickcam.bridges.narrator import RATE_HZ
 from tickcam.bridges.recording.reading import Recording
 from tickcam.bridges.ros.cdr import TYPES
 from tickcam.bridges.tree import FrameIds
@@ -21,11 +20,9 @@ from tickcam.checks.report import Finding
 from tickcam.checks.streams import Stream
 from tickcam.sim.mounts import DEFAULT_SWEEP_S
 
-_REGULAR = (TYPES["tf"], TYPES["odom"], TYPES["joint_states"])
+_REGULAR = {TYPES[kind]: kind for kind in ("tf", "odom", "joint_states")}
 # In periods: more than a stamp's rounding, and less than any tick.
 _HAIR = 1e-5
-# A stream this near the default rate, with all but this share of its stamps on that grid, is held to it.
-_DEFAULT_RATE_SHARE = 0.1
 
 
 class Run:
@@ -96,7 +93,7 @@ def judge_run(bag: Bag, run: Run, tracks: list[Track], verdicts: Verdicts) -> No
             verdicts.order_only(Stream.unnumbered(name, track.stamps_ns))
             continue
         if sensor is None:
-            found = _regular(name, spells, times_ns, run)
+            found = _regular(name, _REGULAR[track.topic.type_name], spells, times_ns, run)
         else:
             found = _sensor(name, sensor, spells, times_ns, run, verdicts)
         for stream in found:
@@ -178,23 +175,15 @@ def _asked_for(sensor: str, spells: np.ndarray, times_ns: np.ndarray, run: Run) 
     return asked
 
 
-def _regular(name: str, spells: np.ndarray, times_ns: np.ndarray, run: Run) -> list[Stream]:
-    """TF, odometry or joint states. The log lacks their rates, so any but the default is only measured."""
+def _regular(name: str, kind: str, spells: np.ndarray, times_ns: np.ndarray, run: Run) -> list[Stream]:
+    """TF, odometry or joint states. A rate that the loop called `tick()` too seldom for is only measured."""
     firsts_s = np.array([(each.first_call or 0) * (each.after_tick < 0) for each in run.spells]) * run.steps_s
     kept = times_ns / 1e9 >= firsts_s[spells] - streams.ROUNDING_S  # TF starts early, for the first sweep.
     spells, times_ns = spells[kept], times_ns[kept]
-    measured = dataclasses.replace(
-        Stream.unnumbered(name, times_ns, spells), slack_s=run.tolerance_s + streams.ROUNDING_S
-    )
-    rate_hz, slack_s = min(RATE_HZ, 1 / run.steps_s.max()), run.tolerance_s * (1 - _HAIR)
-    late_s = (times_ns / 1e9 * rate_hz + _HAIR) % 1 / rate_hz
-    if not (
-        streams.samples(measured).ok
-        and slack_s <= 1 / rate_hz  # Else the loop called `tick()` too seldom for that rate.
-        and abs(measured.period_s * rate_hz - 1) < _DEFAULT_RATE_SHARE
-        and np.mean(late_s < slack_s) > 1 - _DEFAULT_RATE_SHARE
-    ):
-        return [measured]
+    rate_hz = min(run.spells[0].world.rates_hz.get(kind, 0), 1 / run.steps_s.max())
+    if not rate_hz or run.tolerance_s * (1 - _HAIR) > 1 / rate_hz:
+        measured = Stream.unnumbered(name, times_ns, spells)
+        return [dataclasses.replace(measured, slack_s=run.tolerance_s + streams.ROUNDING_S)]
     return [_on_grid(name, spells, times_ns, rate_hz=rate_hz, owing=np.unique(spells), run=run, sensor=None)]
 
 
