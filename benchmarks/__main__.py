@@ -7,6 +7,7 @@ import sys
 
 SUITES = (
     "splats",
+    "stages",
     "large",
     "meshes",
     "lidar",

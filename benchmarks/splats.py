@@ -6,25 +6,15 @@ import statistics
 import sys
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 import tickcam
 from benchmarks import workloads
+from benchmarks.bare import bare_kernels
 from benchmarks.measure import Row, costs, faster, race
 from tickcam.calib import frames
-from tickcam.render.backend import View
-from tickcam.render.camera.shutter import pinhole_view
-from tickcam.render.composite import SPLAT_CLIP_M
-from tickcam.render.mesh.cpu import CpuMeshes
-from tickcam.render.splat.cpu import CpuSplats
-from tickcam.scene.assets import Assets
 from tickcam.scene.description import UPRIGHT
-from tickcam.sim.appearance import read_appearance
-from tickcam.sim.mounts import mount
-from tickcam.sim.shapes import Library
-from tickcam.sync.cadence import Clock
 
 TIMES_THE_PEER_MIN, TIMES_THE_KERNELS_MAX = 30, 1.15
 
@@ -58,28 +48,6 @@ def _peer(workload: workloads.Workload) -> Callable[[int], np.ndarray]:
     return draw
 
 
-def _bare_kernels(workload: workloads.Workload) -> Callable[[int], np.ndarray]:
-    """Return a call of the two back ends alone, in this process."""
-    model, data = workloads.with_eye()
-    appearance = read_appearance(model, workload.scene, Library())
-    world, assets = appearance.world, Assets(appearance.assets.__getitem__)
-    meshes, splats = CpuMeshes().load(world, assets), CpuSplats().load(world, assets)
-    camera = mount("eye", workloads.EYE_RIG.cameras["eye"], model, appearance, Clock(0.002), truth=False)
-
-    def view_at(frame: int) -> View:
-        workload.aim(data, frame)
-        poses = frames.transform_from_pose(appearance.entities.poses(data))
-        return replace(pinhole_view(camera.spec, poses, camera.T_entity_sensor), clip_m=SPLAT_CLIP_M)
-
-    views = [view_at(frame) for frame in range(1000)]
-
-    def draw(frame: int) -> np.ndarray:
-        view = [views[frame % len(views)]]
-        return splats.draw(view, [meshes.draw(view)[0].opaque])[0].rgb
-
-    return draw
-
-
 def _times(workload: workloads.Workload) -> tuple[float, float, float, float, str]:
     """Return our time and the peer's, then ours and the bare kernels', and how alike the pictures are."""
     model, data = workloads.with_eye()
@@ -89,7 +57,7 @@ def _times(workload: workloads.Workload) -> tuple[float, float, float, float, st
             workload.aim(data, frame)
             return sensors.capture()["eye"].rgb
 
-        theirs, bare = _peer(workload), _bare_kernels(workload)
+        theirs, bare = _peer(workload), bare_kernels(workload)
         alike = workloads.agreement(ours(0), theirs(0), 28)
         if not np.array_equal(ours(0), bare(0)):
             sys.exit("The worker and the bare kernels drew different pictures.")
