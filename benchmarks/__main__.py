@@ -32,7 +32,10 @@ def main() -> int:
     for name in names:
         # Each has a process of its own, so that none inherits another's threads or memory.
         code = f"from benchmarks.__main__ import run_suite; run_suite({name!r})"
-        missed |= subprocess.run([sys.executable, "-c", code], timeout=1800).returncode != 0
+        status = subprocess.run([sys.executable, "-c", code], timeout=1800).returncode
+        if status < 0:
+            print(f"The benchmark {name} died of signal {-status}.", file=sys.stderr)
+        missed |= status != 0
     return int(missed)
 
 

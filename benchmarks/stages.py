@@ -18,6 +18,7 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.bare import bare_kernels
 from benchmarks.measure import Row, costs, race
+from tickcam.render.jit import inline
 from tickcam.render.splat.cpu import footprints, painter, shorts
 from tickcam.render.splat.cpu.cloud import CHUNK
 
@@ -43,27 +44,21 @@ def _blocks_blended(fields: np.ndarray) -> int:
     return count
 
 
+@inline
+def _squared(chains: tuple[Any, ...]) -> tuple[Any, ...]:
+    a, b, c, d = chains
+    return shorts.times(a, a), shorts.times(b, b), shorts.times(c, c), shorts.times(d, d)
+
+
 @numba.njit
-def _multiply(values: np.ndarray, rounds: int) -> None:
-    """Square each of ten vectors so many times. No chain waits for another."""
-    a, b, c, d, e = [shorts.load(values, 16 * n) for n in range(5)]
-    f, g, h, i, j = [shorts.load(values, 16 * n) for n in range(5, 10)]
-    for _ in range(rounds):
-        a, b, c, d, e = (
-            shorts.times(a, a),
-            shorts.times(b, b),
-            shorts.times(c, c),
-            shorts.times(d, d),
-            shorts.times(e, e),
-        )
-        f, g, h, i, j = (
-            shorts.times(f, f),
-            shorts.times(g, g),
-            shorts.times(h, h),
-            shorts.times(i, i),
-            shorts.times(j, j),
-        )
-    shorts.store(values, 0, a + b + c + d + e + f + g + h + i + j)
+def _multiply(values: np.ndarray, count: int) -> None:
+    """Multiply so many vectors, in eight chains of which none waits for another."""
+    x = shorts.load(values, 0)
+    some, others = (x, x + 1, x + 2, x + 3), (x + 4, x + 5, x + 6, x + 7)
+    for _ in range(count // 8):
+        some, others = _squared(some), _squared(others)
+    for n in range(4):
+        shorts.store(values, 16 * (n + 1), some[n] + others[n])
 
 
 def _copying(size: int) -> Callable[[int], None]:
@@ -94,7 +89,7 @@ def _measure(workload: workloads.Workload) -> dict[str, tuple[float, float]]:
             draw,
             _copying(read + 72 * len(slots)),
             _copying(8 * len(slots) + 4 * pairs),
-            lambda _: _multiply(values, blocks * MULTIPLIES_PER_BLOCK // 10),
+            lambda _: _multiply(values, blocks * MULTIPLIES_PER_BLOCK),
             turn_s=0.25,
         )
     return {
@@ -113,10 +108,8 @@ def _plot(results: dict[str, dict[str, tuple[float, float]]]) -> str:
             x, y = 110.0, 40 + 56 * row + 22 * which
             parts.append(f'<text x="100" y="{y + 14}" text-anchor="end">{label}</text>')
             for pair, colour in zip(stages.values(), _COLOURS, strict=True):
-                style = f'fill="{colour}" opacity="{1 - which / 2}"'
-                parts.append(
-                    f'<rect x="{x:.1f}" y="{y}" width="{pair[which] * pixels_per_s:.1f}" height="18" {style}/>'
-                )
+                style = f'height="18" fill="{colour}" opacity="{1 - which / 2}"'
+                parts.append(f'<rect x="{x:.1f}" y="{y}" width="{pair[which] * pixels_per_s:.1f}" {style}/>')
                 x += pair[which] * pixels_per_s
             parts.append(f'<text x="{x + 6:.0f}" y="{y + 14}">{(x - 110) / pixels_per_s * 1e3:.1f} ms</text>')
     size = f'width="670" height="{36 + 56 * len(results)}" font-family="sans-serif" font-size="13"'

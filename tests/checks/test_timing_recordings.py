@@ -195,7 +195,7 @@ def test_other_names_rates_and_a_loop_that_ticks_every_few_steps(pool, tmp_path)
         run(model, data, live, 200, every=5)
     report = tickcam.checks.timing(tmp_path / "run.mcap")
     assert report.ok, report
-    assert judged(report).items() >= {"/r1/imu/data": "120", "/r1/odom": "none stated", TF: "100"}.items()
+    assert judged(report).items() >= {"/r1/imu/data": "120", "/r1/odom": "37", TF: "100"}.items()
 
 
 def test_a_rig_on_a_model_has_its_robots_streams_judged_too(pool):
