@@ -184,7 +184,7 @@ def test_pacing_does_not_drift(monkeypatch, options, wall_s):
         ({}, ("--control", "arm", "--control-hz", "0"), "--control-hz"),
         ({"b.yaml": "ros: {}"}, ("--ros2", "--bridge-config", "b.yaml"), "Choose from 'ros2'"),
         ({"b.yaml": "- ros2"}, ("--ros2", "--bridge-config", "b.yaml"), "must map"),
-        ({"b.yaml": "ros2: {topic: a}"}, ("--ros2", "--bridge-config", "b.yaml"), "'topics'"),
+        ({"b.yaml": "dimos: {port: a}"}, ("--dimos", "--bridge-config", "b.yaml"), "'ports'"),
         ({"b.yaml": "ros2:"}, ("--bridge-config", "b.yaml"), "give --ros2"),
         ({}, ("--workers", "-1"), "-1"),
         ({}, ("--out", "model.xml"), "Cannot write to model.xml: it is a file"),

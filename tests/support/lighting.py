@@ -1,9 +1,11 @@
 """Models among flat-coloured splat walls, painted with their shadows and ambient light."""
 
 import functools
+from importlib.util import find_spec
 
 import mujoco
 import numpy as np
+import pytest
 from msgspec.structs import replace
 
 from tests.support.worlds import Staged, stage_clouds, stage_model
@@ -11,7 +13,12 @@ from tickcam.render.composite import load_painter
 from tickcam.render.registry import open_backend
 from tickcam.scene.assets import Asset, Assets
 
-_open = functools.cache(lambda role, name: open_backend(role, name)[1])
+
+@functools.cache
+def _open(role, name):
+    if name == "pyrender" and not find_spec("pyrender"):
+        pytest.skip("the extra gl is not installed")
+    return open_backend(role, name)[1]
 
 
 def wall(axis, at_m, rgb, half_m=1.5, count=31):
