@@ -140,6 +140,19 @@ def test_a_scene_is_turned_upright_and_its_warning_is_one_line():
     assert green[420, 320] > 200 and green[60, 320] < 20
 
 
+def test_a_bridge_takes_its_flags_numbers_and_names_from_a_file():
+    reader = pytest.importorskip("mcap.reader")
+    pytest.importorskip("rosbags")
+    Path("b.yaml").write_text(
+        "record:\n  namespace: no\n  link_tf: off\n  odom_tf: false\n  frames:\n"
+        "  rates_hz: {joint_states: 20}\n  topics: {odom: null}\nview: {overwrite: true}\n"
+    )
+    assert run("--record", "run.mcap", "--bridge-config", "b.yaml").exit_code == 0
+    with open("run.mcap", "rb") as file:
+        topics = [channel.topic for _, channel, _ in reader.make_reader(file).iter_messages()]
+    assert topics.count("/no/joint_states") == 11 and not {"/tf", "/no/odom"} & set(topics)
+
+
 class FakeClock:
     """Oversleeps by a millisecond, as a real one may."""
 
@@ -185,6 +198,7 @@ def test_pacing_does_not_drift(monkeypatch, options, wall_s):
         ({"b.yaml": "ros: {}"}, ("--ros2", "--bridge-config", "b.yaml"), "Choose from 'ros2'"),
         ({"b.yaml": "- ros2"}, ("--ros2", "--bridge-config", "b.yaml"), "must map"),
         ({"b.yaml": "dimos: {port: a}"}, ("--dimos", "--bridge-config", "b.yaml"), "'ports'"),
+        ({"b.yaml": "dimos: {sim2: maybe}"}, ("--dimos", "--bridge-config", "b.yaml"), "sim2 cannot be"),
         ({"b.yaml": "ros2:"}, ("--bridge-config", "b.yaml"), "give --ros2"),
         ({}, ("--workers", "-1"), "-1"),
         ({}, ("--out", "model.xml"), "Cannot write to model.xml: it is a file"),

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from tickcam import bridges
 from tickcam.calib import documents
 from tickcam.errors import InputError, suggest
@@ -12,6 +14,7 @@ from tickcam.sim.audience import Sink
 
 # Each section of the file bears the name of its flag.
 _CLASSES = {"ros2": "Ros2", "dimos": "Dimos", "view": "Viewer", "record": "Mcap"}
+_FLAGS = {"yes": True, "on": True, "no": False, "off": False}  # Besides true and false.
 
 Outlets = dict[str, dict[str, Any]]  # The keywords of each bridge, by its flag.
 
@@ -27,15 +30,37 @@ def read_outlets(flagged: Outlets, config: Path | None) -> Outlets:
             raise InputError(f"{config} has a section {name!r}. {suggest(name, _CLASSES)}")
         if not isinstance(options, dict | None):
             raise InputError(f"{config}: {name} must map options to values, not {options!r}.")
-        if name in flagged:
-            known = set(inspect.signature(getattr(bridges, _CLASSES[name])).parameters) - {"path"}
-            for option in (options or {}).keys() - known:
-                raise InputError(
-                    f"{config}: {name} has no option {option!r}. {suggest(option, sorted(known))}"
-                )
     if config and not flagged:
         raise InputError("--bridge-config sets up bridges; give --ros2, --dimos, --view or --record too.")
-    return {name: (sections.get(name) or {}) | flagged[name] for name in _CLASSES if name in flagged}
+    return {
+        name: _typed(name, sections.get(name) or {}, config) | flagged[name]
+        for name in _CLASSES
+        if name in flagged
+    }
+
+
+def _typed(name: str, options: dict[str, Any], config: Path | None) -> dict[str, Any]:
+    """YAML leaves every scalar as text, so the bridge's signature says which are flags and numbers."""
+    parameters = inspect.signature(getattr(bridges, _CLASSES[name])).parameters
+    known, typed = sorted(parameters.keys() - {"path"}), {}
+    for option, value in options.items():
+        if option not in known:
+            raise InputError(f"{config}: {name} has no option {option!r}. {suggest(option, known)}")
+        if value is None:
+            continue
+        if option == "zenoh_config":
+            if not (isinstance(value, str) and config):
+                raise InputError(f"{config}: {name}: zenoh_config must be the path of a JSON5 file.")
+            typed[option] = config.parent / Path(value).expanduser()
+            continue
+        kind = parameters[option].annotation
+        if kind is bool and isinstance(value, str):
+            value = _FLAGS.get(value.lower(), value)
+        try:
+            typed[option] = msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{config}: {name}: {option} cannot be {value!r:.200}. {error}.") from None
+    return typed
 
 
 def open_outlets(outlets: Outlets, resources: ExitStack) -> list[Sink]:
