@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"fastmath": {"contract", "nsz", "arcp", "afn"}, "error_model": "numpy", "nogil": True}
 # The modules from which a kernel in any folder may inline code.
 _SHARED = ("jit.py", "simd.py", "threads.py", "addresses.py", "triples.py", "primitives.py")
+# Numba takes the cache's folder from a global, and cameras and lidars import their kernels on two threads.
+_CHOOSING_FOLDER = threading.Lock()
 
 # Kernels see float32, but annotations say float, since Python's own type checkers know no other.
 f32: Callable[[float], float] = numba.float32
@@ -52,15 +55,16 @@ class _ForgivingCache(FunctionCache):
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls, and keep its machine code on disk."""
-    users_choice = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent)
-    try:
-        dispatcher = numba.njit(forceinline=False, **_OPTIONS)(function)
-        with contextlib.suppress(RuntimeError):  # No folder can be written to, so it compiles every time.
-            dispatcher._cache = _ForgivingCache(function)
-        return dispatcher
-    finally:
-        numba.config.CACHE_DIR = users_choice
+    dispatcher = numba.njit(forceinline=False, **_OPTIONS)(function)
+    with _CHOOSING_FOLDER:
+        users_choice = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent)
+        try:
+            with contextlib.suppress(RuntimeError):  # No folder can be written to, so it compiles every time.
+                dispatcher._cache = _ForgivingCache(function)
+        finally:
+            numba.config.CACHE_DIR = users_choice
+    return dispatcher
 
 
 def inline(function: F) -> F:
