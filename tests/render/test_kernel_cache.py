@@ -10,7 +10,6 @@ from tickcam.render.jit import kernel
 
 def test_kernels_that_threads_define_at_once_are_all_kept_in_the_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TICKCAM_CACHE", str(tmp_path / "cache"))
     before, interval = numba.config.CACHE_DIR, sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:
