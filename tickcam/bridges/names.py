@@ -7,6 +7,7 @@ from typing import Any
 import xxhash
 
 from tickcam.errors import InputError, suggest
+from tickcam.sim.samples import Frame, ImuReading, Scan
 
 # ROS allows a topic 247 characters; this leaves room for a namespace.
 TOKEN_LENGTH_MAX = 100
@@ -31,6 +32,11 @@ def mapping_of(value: Any, option: str) -> dict[str, Any]:
 def check_flag(value: object, option: str) -> None:
     if not isinstance(value, bool):
         raise InputError(f"{option} must be true or false, not {value!r}.")
+
+
+def check_sample(name: object, sample: object) -> None:
+    if not (isinstance(name, str) and isinstance(sample, Frame | Scan | ImuReading)):
+        raise InputError(f"A sink takes a sensor's name and its sample, not {name!r} and {sample!r:.80}.")
 
 
 def check_choice(value: object, choices: tuple[str, ...], option: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tickcam.bridges import messages
 from tickcam.bridges.messages import Content, Edge
-from tickcam.bridges.names import check_flag, check_known, mapping_of
+from tickcam.bridges.names import check_flag, check_known, check_sample, mapping_of
 from tickcam.bridges.timeline import SECOND_NS, STAMP_MIN_NS, Timeline
 from tickcam.bridges.tree import FrameIds, Tree, sensor_edges
 from tickcam.calib.camera import OUTPUTS
@@ -19,7 +19,7 @@ from tickcam.calib.fields import is_number
 from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.errors import InputError
 from tickcam.sim.events import Delivered, Event, Moment, Setting
-from tickcam.sim.samples import Frame, ImuReading, Sample, Scan
+from tickcam.sim.samples import Frame, Sample, Scan
 
 log = logging.getLogger("tickcam")
 
@@ -95,8 +95,7 @@ class Narrator:
 
     def sample(self, name: str, sample: Sample) -> list[Item]:
         """Do with no setting. The sensor's body is then unknown, so it hangs from a frame of its own."""
-        if not (isinstance(name, str) and isinstance(sample, Frame | Scan | ImuReading)):
-            raise InputError(f"A sink takes a sensor's name and its sample, not {name!r} and {sample!r:.80}.")
+        check_sample(name, sample)
         stamp = sample.stamp
         if stamp.episode != self._episode or (stamp.sequence == 0 and name in self._started):
             self.timeline.begin_episode(SECOND_NS)

@@ -12,6 +12,7 @@ import zenoh.ext
 
 from tickcam.errors import InputError
 from tickcam.sync.zenoh_link import (
+    CLIENT_SETTINGS,
     LOOPBACK,
     ZenohConfig,
     brief,
@@ -41,11 +42,7 @@ _SETTINGS = {
 }
 # Peers that dial a router find each other by its gossip.
 _ROUTER = {"mode": "router", "scouting/gossip/enabled": True}
-_CLIENT = {
-    "mode": "client",
-    "connect/timeout_ms": 0,
-    "connect/retry": {"period_init_ms": 100, "period_max_ms": 1000, "period_increase_factor": 2},
-}
+_CLIENT = {"mode": "client", **CLIENT_SETTINGS}
 _SCOUT = {
     "mode": "peer",
     "listen/endpoints": [LOOPBACK],

@@ -50,9 +50,7 @@ def replay(
     other_rig = None if rig is None else Rig.load(rig)
     other_scene = scene_of(scene, up) if scene or up else None
     flags = {"view": view_file or view, "record": record}
-    outlets = read_outlets(
-        {name: {} if flag is True else {"path": flag} for name, flag in flags.items() if flag}, bridge_config
-    )
+    outlets = read_outlets(flags, bridge_config)
     with physics.tidy_mujoco(), Recording(recording) as file, contextlib.ExitStack() as resources:
         for path in (record, view_file, out / VIDEO_NAME, out / PICTURE_NAME):
             if path and os.path.exists(path) and file.path.samefile(path):

@@ -107,9 +107,7 @@ def run(
             raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
         out = None
     flags = {"ros2": ros2, "dimos": dimos, "view": view or view_file, "record": record}
-    outlets = read_outlets(
-        {name: {} if flag is True else {"path": flag} for name, flag in flags.items() if flag}, bridge_config
-    )
+    outlets = read_outlets(flags, bridge_config)
 
     with ended_by_sigterm(), physics.tidy_mujoco(), ExitStack() as resources:
         # What is quick to refuse comes before the workers start.

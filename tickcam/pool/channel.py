@@ -1,5 +1,6 @@
 """One run's connection to a pool: it serves the run's scenes and submits its captures."""
 
+import contextlib
 import secrets
 import warnings
 import weakref
@@ -35,6 +36,12 @@ class Ticket:
     id: CaptureId
     future: Future[Deliver]  # The barrier's deadlines bound how long it stays pending.
     served: Served
+
+    def wait(self) -> None:
+        """The barrier ends every capture by a deadline; the short waits only let Ctrl-C through."""
+        while not self.future.done():
+            with contextlib.suppress(TimeoutError):
+                self.future.exception(0.5)
 
 
 class Channel:

@@ -80,14 +80,18 @@ class Binding:
             name: mount(name, sensor, model, self.appearance, self.clock, _asks(truth, name))
             for name, sensor in sensors_of(sources.rig).items()
         }
+        self.serve(channel)
+        history_ticks = max(each.history_ticks for each in self.mounts.values())
+        self.history = History(model, sources.data, self.appearance.entities, history_ticks)
+        self.dynamics = Dynamics(model, sources.data)
+
+    def serve(self, channel: Channel) -> None:
+        """Let workers fetch the manifest of this appearance and these mounts."""
         specs = tuple(each.spec for each in self.mounts.values() if not isinstance(each.spec, ImuSpec))
         manifest = make_manifest(
             self.appearance.world, specs, timestep_s=self.clock.timestep_s, run_id=channel.run_id
         )
         self.served = channel.serve(manifest, self.appearance.assets)
-        history_ticks = max(each.history_ticks for each in self.mounts.values())
-        self.history = History(model, sources.data, self.appearance.entities, history_ticks)
-        self.dynamics = Dynamics(model, sources.data)
 
     @functools.cached_property
     def robot(self) -> Robot:

@@ -1,6 +1,5 @@
 """Samples on their way: when each is handed over, and which are dropped in live mode."""
 
-import contextlib
 import logging
 import math
 import time
@@ -99,12 +98,10 @@ class Deliveries:
         return arrived
 
     def wait(self, flights: Sequence[Flight]) -> None:
-        """The barrier ends every capture by a deadline; the short waits only let Ctrl-C through."""
         start = time.perf_counter()
         for flight in flights:
-            while flight.ticket and not flight.is_in:
-                with contextlib.suppress(TimeoutError):
-                    flight.ticket.future.exception(0.5)
+            if flight.ticket:
+                flight.ticket.wait()
             flight.wait_ms = (time.perf_counter() - start) * 1e3
 
     def hand_over(self, flights: Sequence[Flight]) -> dict[str, Sample]:

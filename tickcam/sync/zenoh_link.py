@@ -44,7 +44,7 @@ _HOST_SETTINGS = {
     # A client that stops reading holds up the router this long, once, and is then cut off.
     "transport/link/tx/queue/congestion_control/block/wait_before_close": 2_000_000,
 }
-_CLIENT_SETTINGS = {
+CLIENT_SETTINGS = {
     "connect/timeout_ms": 0,
     "connect/retry": {"period_init_ms": 100, "period_max_ms": 1000, "period_increase_factor": 2},
 }
@@ -161,9 +161,7 @@ class ZenohLink:
         deadline = time.monotonic() + timeout_s
         while True:
             try:
-                return cls(
-                    open_session(config, {"mode": "client", **_CLIENT_SETTINGS, **endpoints}), endpoint
-                )
+                return cls(open_session(config, {"mode": "client", **CLIENT_SETTINGS, **endpoints}), endpoint)
             except zenoh.ZError as error:
                 if time.monotonic() > deadline:
                     raise UnreachableError(

@@ -12,6 +12,7 @@ from typing import Self
 
 import mujoco
 
+from tickcam.bridges.names import check_flag
 from tickcam.bridges.outbox import BYTES_MAX, CLOSE_TIMEOUT_S, Outbox
 from tickcam.bridges.recording import records, states
 from tickcam.bridges.recording.pieces import Pieces
@@ -49,8 +50,7 @@ class Mcap(Listener):
     ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"Mcap takes the path of the file to write, not {path!r}.")
-        if not isinstance(overwrite, bool):
-            raise InputError(f"overwrite must be true or false, not {overwrite!r}.")
+        check_flag(overwrite, "overwrite")
         self._translator = Translator(
             namespace=namespace,
             topics=topics,

@@ -122,9 +122,7 @@ def _is_given_up(other: _Asked, answered: _Asked) -> bool:
 
 
 def _awaited(ticket: Ticket, asked: _Asked, answer: records.Answer, messages: dict[str, bytes]) -> Rerendered:
-    while not ticket.future.done():  # The barrier ends every capture by a deadline; this lets Ctrl-C through.
-        with contextlib.suppress(TimeoutError):
-            ticket.future.exception(0.5)
+    ticket.wait()
     delivery, frame = ticket.future.result(), asked.frame
     envelope = Envelope(
         stamp=Stamp(

@@ -15,12 +15,11 @@ from tickcam.pool.channel import Channel
 from tickcam.scene.description import Scene
 from tickcam.sim.audience import Sink
 from tickcam.sim.binding import Binding, Sources
-from tickcam.sim.inertial import ImuSpec
 from tickcam.sim.models import ModelLike
 from tickcam.sim.mounts import mount
 from tickcam.sim.samples import Sample
 from tickcam.sim.sensors import Sensors
-from tickcam.sync.messages import WorldManifest, make_manifest
+from tickcam.sync.messages import WorldManifest
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,11 +78,7 @@ class _Player(Sensors):
                 name: mount(name, sensor, sources.model, binding.appearance, binding.clock, False)
                 for name, sensor in sensors_of(sources.rig).items()
             }
-        specs = tuple(each.spec for each in binding.mounts.values() if not isinstance(each.spec, ImuSpec))
-        manifest = make_manifest(
-            binding.appearance.world, specs, timestep_s=binding.clock.timestep_s, run_id=self._channel.run_id
-        )
-        binding.served = self._channel.serve(manifest, binding.appearance.assets)
+        binding.serve(self._channel)
         return binding
 
 

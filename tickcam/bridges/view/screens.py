@@ -17,6 +17,7 @@ import rerun as rr
 
 from tickcam.bridges.outbox import CLOSE_TIMEOUT_S, Outbox
 from tickcam.errors import InputError, TickcamError
+from tickcam.sync.zenoh_link import free_port
 
 log = logging.getLogger("tickcam")
 
@@ -91,8 +92,7 @@ class Window:
                 "There is no display to open the viewer on: DISPLAY and WAYLAND_DISPLAY are unset. Save the "
                 "view to an .rrd file instead, and open that with `rerun` on a desktop."
             )
-        with socket.create_server((_LOOPBACK, 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         address = f"--bind {_LOOPBACK} --port {port}"
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
         options = f"{address} --memory-limit {WINDOW_MEMORY_MAX} --hide-welcome-screen --expect-data-soon"

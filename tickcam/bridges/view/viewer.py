@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tickcam.bridges.names import check_flag
+from tickcam.bridges.names import check_flag, check_sample
 from tickcam.bridges.outbox import Outbox
 from tickcam.bridges.timeline import FIRST_OFFSET_NS, Timeline
 from tickcam.bridges.view.layout import IMU_OUTPUTS
@@ -24,7 +24,7 @@ from tickcam.errors import InputError
 from tickcam.sim.binding import Binding
 from tickcam.sim.events import Delivered, Event, Listener, Moment, Requested, Setting
 from tickcam.sim.mounts import SAMPLES_DELAYED_MAX
-from tickcam.sim.samples import Frame, ImuReading, Sample, Scan
+from tickcam.sim.samples import Frame, ImuReading, Sample
 from tickcam.sync.messages import WorldStateFrame, motion_of
 
 BODIES_HZ = 30.0
@@ -64,8 +64,7 @@ class Viewer(Listener):
 
     def __call__(self, name: str, sample: Sample) -> None:
         """Show a sample with no world around it: at its true pose if it has one, else on its body."""
-        if not (isinstance(name, str) and isinstance(sample, Frame | Scan | ImuReading)):
-            raise InputError(f"A sink takes a sensor's name and its sample, not {name!r} and {sample!r:.80}.")
+        check_sample(name, sample)
         stamp = sample.stamp
         if stamp.episode != self._stage.episode or (stamp.sequence == 0 and name in self._started):
             self._begin(stamp.episode)
