@@ -6,7 +6,7 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.addresses import borrow
-from tickcam.render.jit import inline, kernel
+from tickcam.render.jit import i64, inline, kernel
 from tickcam.render.splat.cpu.footprints import BATCH, FOOTPRINT_FLOATS, Footprints, unpack_box
 from tickcam.render.threads import claim
 
@@ -106,11 +106,16 @@ def carry_over(footprints: Footprints, slab: Slab) -> int:
     fields, depths, boxes, filled = borrow(footprints)
     kept = 0
     for batch in range(len(slab.owners)):
-        for slot in range(batch * BATCH, batch * BATCH + filled[batch] * slab.overhangs[batch]):
-            if depths[np.uint64(slot)] >= slab.stop:
-                row = simd.load(fields, slot * FOOTPRINT_FLOATS, FOOTPRINT_FLOATS)
+        stop = batch * BATCH + filled[batch] * slab.overhangs[batch]
+        for first in range(batch * BATCH, stop, 16):
+            is_there = simd.lane_numbers(16) < stop - first
+            past = simd.bits(is_there & (simd.load(depths, first, 16) >= slab.stop))
+            while past:
+                slot, to = np.uint64(first + simd.lowest_bit(past)), np.uint64(kept)
+                past &= past - 1
+                row = simd.load(fields, i64(slot) * FOOTPRINT_FLOATS, FOOTPRINT_FLOATS)
                 simd.store(fields, kept * FOOTPRINT_FLOATS, row)
-                depths[kept], boxes[kept] = depths[slot], boxes[slot]
+                depths[to], boxes[to] = depths[slot], boxes[slot]
                 kept += 1
     batches = -(-kept // BATCH)
     for batch in range(batches):

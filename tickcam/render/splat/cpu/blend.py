@@ -15,7 +15,7 @@ from tickcam.render.splat.cpu.lanes import LANES, prefetch
 from tickcam.render.splat.cpu.order import SORT_COUNTERS, sort_by_depth
 from tickcam.render.splat.cpu.runs import RUN, RUN_INTS, ready_run
 from tickcam.render.splat.cpu.strokes import careful_stroke, stroke
-from tickcam.render.splat.cpu.tiles import BLOCK_PIXELS, BLOCKS, PLACES_MAX, TILE_FLOATS, Tile
+from tickcam.render.splat.cpu.tiles import BLOCK_PIXELS, PLACES_MAX, TILE_FLOATS, Tile
 from tickcam.render.threads import claim
 
 UNTOUCHED, PAUSED, FINISHED = range(3)
@@ -25,6 +25,7 @@ class Progress(NamedTuple):
     """What the tiles of a window keep from one slab to the next."""
 
     stages: np.ndarray  # (tiles,) uint8.
+    live: np.ndarray  # (tiles,) int64: the blocks that have not ended.
     # (8 * tiles_y, 8 * tiles_x + 8) float32: for each block, an inverse depth at which nothing can show.
     horizons: np.ndarray
     pixels: np.ndarray  # (tiles * TILE_FLOATS,) float32; empty where there is only one slab.
@@ -34,7 +35,6 @@ class _Desk(NamedTuple):
     """One thread's scratch memory."""
 
     pixels: np.ndarray
-    farthest: np.ndarray  # See `tiles.survey`.
     keys: np.ndarray
     spare_keys: np.ndarray
     counters: np.ndarray
@@ -43,11 +43,16 @@ class _Desk(NamedTuple):
 
 @inline
 def _blend_list(
-    fields: np.ndarray, slots: np.ndarray, tile: Tile, window: Window, pixels: np.ndarray, desk: _Desk
+    fields: np.ndarray,
+    slots: np.ndarray,
+    tile: Tile,
+    live: int,
+    window: Window,
+    pixels: np.ndarray,
+    table: np.ndarray,
 ) -> int:
     """Blend sorted footprints into a tile, and return the blocks that have not ended."""
-    table, clear_min = desk.table, tiles.clear_min(window)
-    live, nearest = tiles.survey(pixels, window, desk.farthest)
+    clear_min, nearest = tiles.clear_min(window), pixels[tiles.NEAREST]
     for first in range(0, len(slots), RUN):
         if not live:
             break
@@ -66,9 +71,7 @@ def _blend_list(
             live, ended_earlier = live & ~ended_earlier, ended
             if needing_care >> n & 1:
                 footprint = fields[slots[first + n]]
-                ended = careful_stroke(
-                    table, n, blocks, place, footprint, tile, window, pixels, desk.farthest
-                )
+                ended = careful_stroke(table, n, blocks, place, footprint, tile, window, pixels)
             else:
                 ended = stroke(table, n, blocks, place, clear_min, pixels)
         live &= ~(ended_earlier | ended)
@@ -76,10 +79,13 @@ def _blend_list(
 
 
 @inline
-def _note_horizons(pixels: np.ndarray, window: Window, desk: _Desk, horizons: np.ndarray, at: int) -> None:
-    tiles.survey(pixels, window, desk.farthest)
+def _note_horizons(pixels: np.ndarray, live: int, window: Window, horizons: np.ndarray, at: int) -> None:
+    if pixels[tiles.NEAREST] > 0:  # With nothing behind the tile, only `live` can have changed.
+        tiles.survey(pixels, window)
     for row in range(8):
-        simd.store(horizons, at + row * horizons.shape[1], simd.load(desk.farthest, row * 8, LANES))
+        is_live = simd.full(live >> 8 * row & 255, LANES) >> simd.lane_numbers(LANES) & 1 != 0
+        farthest = simd.load(pixels, tiles.FARTHEST + row * 8, LANES)
+        simd.store(horizons, at + row * horizons.shape[1], simd.where(is_live, farthest, np.inf))
 
 
 @inline
@@ -102,19 +108,21 @@ def _blend_tiles(
         slots, stage = bins.slots[bins.starts[number] : bins.starts[number + 1]], progress.stages[number]
         if stage == FINISHED or (stage == (UNTOUCHED if last_slab else PAUSED) and not len(slots)):
             continue
-        tile, live = tiles.tile_at(window, column, row), -1
+        tile, live = tiles.tile_at(window, column, row), progress.live[number]
         pixels = progress.pixels[number * TILE_FLOATS :] if len(progress.pixels) else desk.pixels
         if stage == UNTOUCHED:
             tiles.begin(pixels, tile, canvas)
+            live = tiles.survey(pixels, window)
         sort_by_depth(footprints, slots, desk.keys[: len(slots)], desk.spare_keys, desk.counters)
         for first in range(0, len(slots), PLACES_MAX):
-            some = slots[first : first + PLACES_MAX]
-            live = _blend_list(footprints.fields, some, tile, window, pixels, desk)
-            tiles.write_surfaces(pixels, tile, window, footprints.fields, some, canvas)
+            some, were_live = slots[first : first + PLACES_MAX], live
+            live = _blend_list(footprints.fields, some, tile, live, window, pixels, desk.table)
+            tiles.write_surfaces(pixels, tile, were_live, window, footprints.fields, some, canvas)
+        progress.live[number] = live
         progress.stages[number] = PAUSED if live and not last_slab else FINISHED
         if not last_slab:
             _note_horizons(
-                pixels, window, desk, progress.horizons, (row * progress.horizons.shape[1] + column) * 8
+                pixels, live, window, progress.horizons, (row * progress.horizons.shape[1] + column) * 8
             )
         if progress.stages[number] == FINISHED and window.color:
             tiles.write_colors(pixels, tile, canvas)
@@ -132,11 +140,10 @@ def blend(
     last_slab: bool,
 ) -> None:
     """Blend one slab into the tiles that have bins. Colours go to the canvas once nothing more can show."""
-    floats = np.empty(TILE_FLOATS + BLOCKS + BLOCK_PIXELS, np.float32)
+    floats = np.empty(TILE_FLOATS + BLOCK_PIXELS, np.float32)
     floats = floats[-(i64(floats.ctypes.data) >> 2) & BLOCK_PIXELS - 1 :]  # From a cache line on.
     desk = _Desk(
-        floats[:TILE_FLOATS],
-        floats[TILE_FLOATS:],
+        floats,
         np.empty(longest, np.int64),
         np.empty(longest, np.int64),
         np.empty(SORT_COUNTERS, np.uint32),

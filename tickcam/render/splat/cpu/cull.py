@@ -17,12 +17,14 @@ from tickcam.render.splat.cpu.footprints import (
     unpack_box,
 )
 from tickcam.render.splat.cpu.lanes import LANES
-from tickcam.render.splat.cpu.placed import Placed, Pose, Triple, load_field, load_triple, pose_of, to_camera
-from tickcam.render.triples import dot
+from tickcam.render.splat.cpu.placed import Placed, Pose, load_field, load_triple, pose_of, to_camera
+from tickcam.render.triples import Triple, dot
 
-# `box` is in blocks. `centre_m` is before all of the chunk's centres, and `front_m` before all of its depths.
-CANDIDATE = np.dtype([("splat", "i4"), ("chunk", "i4"), ("box", "i4"), ("centre_m", "f4"), ("front_m", "f4")])
+# `box` is in blocks. `start` has the bits of a depth before all of the chunk's centres, and `front_m` is
+# before all of its depths.
+CANDIDATE = np.dtype([("splat", "i4"), ("chunk", "i4"), ("box", "i4"), ("start", "i4"), ("front_m", "f4")])
 
+_DEPTH_SHIFT = 13  # Chunks are ordered by the bits of their depths above this, so to a thousandth.
 BLUR_REACH_PX = 2.0  # How far the blur can widen a footprint.
 _ROUNDING = 4e-6  # Covers float32's error, as a share of the numbers that went into a sum.
 
@@ -71,15 +73,33 @@ def find_candidates(placed: Placed, window: Window, candidates: np.ndarray) -> i
             top, bottom = _span(y, half_y, near, far, window.fy, window.cy)
             inside, box = pack_box(window, left, top, right, bottom, BLOCK_SHIFT)
             front = near * 0.999 - size * (1.001 * EXTENT_SIGMAS)
+            start = simd.as_int(near) >> _DEPTH_SHIFT << _DEPTH_SHIFT
             kept = simd.bits(inside & ~(far < window.clip_m) & (simd.lane_numbers(LANES) < chunks - first))
             while kept:
                 lane = simd.lowest_bit(kept)
                 kept &= kept - 1
                 entry = candidates[found]
                 entry.splat, entry.chunk, entry.box = splat, first + lane, simd.lane(box, lane)
-                entry.centre_m, entry.front_m = simd.lane(near, lane), simd.lane(front, lane)
+                entry.start, entry.front_m = simd.lane(start, lane), simd.lane(front, lane)
                 found += 1
     return found
+
+
+@kernel
+def nearest_first(candidates: np.ndarray, ordered: np.ndarray) -> None:
+    """A counting sort by `start`."""
+    low, high = 1 << 31, 0
+    for n in range(len(candidates)):
+        low, high = min(low, candidates[n].start), max(high, candidates[n].start)
+    places = np.zeros((high - low >> _DEPTH_SHIFT) + 2, np.uint32)
+    for n in range(len(candidates)):
+        places[np.uint64((candidates[n].start - low >> _DEPTH_SHIFT) + 1)] += np.uint32(1)
+    for n in range(1, len(places)):
+        places[n] += places[n - 1]
+    for n in range(len(candidates)):
+        step = np.uint64(candidates[n].start - low >> _DEPTH_SHIFT)
+        ordered[places[step]] = candidates[n]
+        places[step] += np.uint32(1)
 
 
 @inline
@@ -103,20 +123,28 @@ def _may_show(box: int, front_m: float, window: Window, horizons: np.ndarray) ->
 
 @kernel
 def take_nearest(
-    candidates: np.ndarray, waiting: np.ndarray, window: Window, horizons: np.ndarray, taken: np.ndarray
+    waiting: np.ndarray, window: Window, horizons: np.ndarray, open_blocks: np.ndarray, taken: np.ndarray
 ) -> tuple[int, int]:
     """Fill `taken` with the first of the waiting candidates that begin before the horizon of some block.
 
     Return how many it got, and the place in `waiting` of the next such one, or else the end.
     """
-    count, horizons = 0, borrow(horizons)
-    for place in range(len(waiting)):
-        candidate = candidates[waiting[place]]
-        if _may_show(candidate.box, candidate.front_m, window, horizons):
-            if count == len(taken):
-                return count, place
-            taken[count] = candidate
-            count += 1
+    count, horizons, open_blocks, boxes = 0, borrow(horizons), borrow(open_blocks), np.zeros(LANES, np.int32)
+    for first in range(0, len(waiting), LANES):
+        lanes = min(LANES, len(waiting) - first)
+        kept = (1 << lanes) - 1
+        if len(open_blocks):
+            for lane in range(lanes):
+                boxes[lane] = waiting[first + lane].box
+            kept &= simd.bits(holds_open_block(open_blocks, simd.load(boxes, 0, LANES)))
+        while kept:
+            place = first + simd.lowest_bit(kept)
+            kept &= kept - 1
+            if _may_show(waiting[place].box, waiting[place].front_m, window, horizons):
+                if count == len(taken):
+                    return count, place
+                taken[count] = waiting[place]
+                count += 1
     return count, len(waiting)
 
 
@@ -126,10 +154,10 @@ def sum_open_blocks(horizons: np.ndarray, window: Window) -> np.ndarray:
     left, top = _first_block(window)
     sums = np.zeros((len(horizons) - top + 1, horizons.shape[1] - left + 1), np.int32)
     for y in range(len(sums) - 1):
-        in_row = 0
-        for x in range(sums.shape[1] - 1):
-            in_row += horizons[top + y, left + x] < np.inf
-            sums[y + 1, x + 1] = sums[y, x + 1] + in_row
+        in_row, row, above, below = 0, horizons[top + y, left:], sums[y, 1:], sums[y + 1, 1:]
+        for x in range(len(row)):
+            in_row += row[x] < np.inf
+            below[x] = above[x] + in_row
     return sums
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from tickcam.render.jit import inline
 from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu.lanes import LANES, load_shorts
-from tickcam.render.splat.cpu.placed import Triple
+from tickcam.render.triples import Triple
 
 
 @inline

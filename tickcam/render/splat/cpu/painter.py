@@ -27,6 +27,7 @@ PAIRS_MAX = 1 << 24
 # Less work than this does not pay for waking a thread.
 _BATCHES_PER_PROJECTOR, _PAIRS_PER_BINNER, _PAIRS_PER_BLENDER = 8, 32_768, 512
 _PAST_ALL_DEPTHS = 1 << 31
+_ALL_OPEN = np.empty((0, 0), np.int32)
 
 
 class Painter:
@@ -58,12 +59,12 @@ class Painter:
         is_deep = len(candidates) > 4 * FIRST_SLAB_BATCHES * CHUNKS_PER_BATCH
         progress = Progress(
             stages=np.zeros(tiles, np.uint8),
+            live=np.empty(tiles, np.int64),
             horizons=np.zeros((8 * window.tiles_y * is_deep, 8 * window.tiles_x + LANES), np.float32),
             pixels=self._scratch("paused", tiles * TILE_FLOATS * is_deep, np.float32),
         )
-        carried, open_blocks = 0, np.empty((0, 0), np.int32)
-        slabs = _slabs(candidates, window, progress.horizons) if is_deep else [(candidates, _PAST_ALL_DEPTHS)]
-        for chunks, stop in slabs:
+        carried, slabs = 0, [(candidates, _PAST_ALL_DEPTHS, _ALL_OPEN)]
+        for chunks, stop, open_blocks in _slabs(candidates, window, progress.horizons) if is_deep else slabs:
             batches = carried + _batches(len(chunks))
             shares = min(thread_count(), batches // _BATCHES_PER_PROJECTOR + 1)
             marks = np.zeros((shares, window.tiles_y + 1, window.tiles_x + 1), np.int64)
@@ -73,7 +74,6 @@ class Painter:
             self._blend_slab(footprints, slab, window, progress, canvas)
             if stop != _PAST_ALL_DEPTHS:
                 carried = bins.carry_over(footprints, slab)
-                open_blocks = cull.sum_open_blocks(progress.horizons, window)
 
     def _footprints(self, chunks: int, chunks_max: int) -> Footprints:
         slots, room = _batches(chunks) * BATCH, _batches(min(chunks + chunks // 2, chunks_max)) * BATCH
@@ -103,12 +103,17 @@ def _batches(chunks: int) -> int:
     return -(-chunks // CHUNKS_PER_BATCH)
 
 
-def _slabs(candidates: np.ndarray, window: Window, horizons: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-    """Yield the nearest candidates that may still show, and the bits of a depth before all later centres."""
-    centres = np.ascontiguousarray(candidates["centre_m"])
-    waiting, batches = np.argsort(centres), float(FIRST_SLAB_BATCHES)
-    while len(waiting):
+def _slabs(
+    candidates: np.ndarray, window: Window, horizons: np.ndarray
+) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
+    """Yield the nearest candidates that may still show, with their `Slab.stop` and `Slab.open_blocks`."""
+    waiting, batches, open_blocks = np.empty_like(candidates), float(FIRST_SLAB_BATCHES), _ALL_OPEN
+    cull.nearest_first(candidates, waiting)
+    while True:
         taken = np.empty(int(batches) * CHUNKS_PER_BATCH, cull.CANDIDATE)
-        count, place = cull.take_nearest(candidates, waiting, window, horizons, taken)
+        count, place = cull.take_nearest(waiting, window, horizons, open_blocks, taken)
         waiting, batches = waiting[place:], batches * _SLAB_GROWTH
-        yield taken[:count], int(centres[waiting[0]].view(np.int32)) if len(waiting) else _PAST_ALL_DEPTHS
+        yield taken[:count], int(waiting[0]["start"]) if len(waiting) else _PAST_ALL_DEPTHS, open_blocks
+        if not len(waiting):
+            return
+        open_blocks = cull.sum_open_blocks(horizons, window)

@@ -1,7 +1,7 @@
 """The splats of a world as one table, and their poses in a camera's frame."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from tickcam.render.jit import f32, inline
 from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu.cloud import Cloud
 from tickcam.render.splat.cpu.lanes import LANES
-from tickcam.render.triples import dot
+from tickcam.render.triples import Triple, dot
 from tickcam.scene.world import PlacedSplat
-
-Triple = tuple[Any, Any, Any]
 
 _ROW = np.dtype(
     [

@@ -27,11 +27,10 @@ from tickcam.render.splat.cpu.footprints import (
     Window,
     pack_box,
 )
-from tickcam.render.splat.cpu.lanes import LANES, clamp, log, store_rows
+from tickcam.render.splat.cpu.lanes import LANES, clamp, log, prefetch, store_rows
 from tickcam.render.splat.cpu.placed import (
     Placed,
     Pose,
-    Triple,
     load_field,
     load_triple,
     pose_of,
@@ -40,9 +39,11 @@ from tickcam.render.splat.cpu.placed import (
     turn_back,
 )
 from tickcam.render.threads import claim
-from tickcam.render.triples import dot
+from tickcam.render.triples import Triple, cross, dot, times
 
 CHUNKS_PER_BATCH = BATCH // CHUNK
+_GROUPS = CHUNK // LANES  # In a chunk.
+_FLOATS_PER_LINE = 16  # Of the cache.
 
 _FLATNESS_MIN = 1e-3  # For the depth plane, no scale counts as less than this share of the largest.
 _SLOPE_MAX = 1e20  # Keeps a slope times a distance finite.
@@ -92,16 +93,11 @@ def _component(group: _Group, axis: int) -> Triple:
 
 
 @inline
-def _times(a: Triple, b: Triple) -> Triple:
-    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
-
-
-@inline
 def _in_pixels(group: _Group, axis: int, slant: Vector, zoom: Vector) -> Triple:
     """Apply one row of the Jacobian to the three scaled axes."""
     a, z = _component(group, axis), _component(group, 2)
     seen = (a[0] - slant * z[0]) * zoom, (a[1] - slant * z[1]) * zoom, (a[2] - slant * z[2]) * zoom
-    return _times(seen, group.scales)
+    return times(seen, group.scales)
 
 
 @inline
@@ -113,8 +109,8 @@ def _ellipse(window: Window, group: _Group, inverse_z: Vector) -> _Ellipse:
         group, 1, clamp(group.y, window.jacobian_y[0], window.jacobian_y[1]), inverse_z * window.fy
     )
     # As a sum of squares the determinant keeps its precision for needles, where uu * vv - uv * uv has none.
-    cross = a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-    uu, vv, sharp = dot(a, a), dot(b, b), dot(cross, cross)
+    area = cross(a, b)
+    uu, vv, sharp = dot(a, a), dot(b, b), dot(area, area)
     return _Ellipse(uu + BLUR_PX2, dot(a, b), vv + BLUR_PX2, sharp + BLUR_PX2 * (uu + vv + BLUR_PX2), sharp)
 
 
@@ -130,13 +126,13 @@ def _depth_plane(window: Window, group: _Group) -> Triple:
     xs, ys, zs = _component(group, 0), _component(group, 1), _component(group, 2)
     x, y, scales, largest = group.x, group.y, group.scales, group.largest
     ray = xs[0] * x + ys[0] * y + zs[0], xs[1] * x + ys[1] * y + zs[1], xs[2] * x + ys[2] * y + zs[2]
-    normal = _times(
+    normal = times(
         ray, (_weight(scales[0], largest), _weight(scales[1], largest), _weight(scales[2], largest))
     )
     per_distance = 1.0 / (dot(normal, ray) * group.z)
     slope_u = clamp(dot(normal, xs) * per_distance * (1 / window.fx), -_SLOPE_MAX, _SLOPE_MAX)
     slope_v = clamp(dot(normal, ys) * per_distance * (1 / window.fy), -_SLOPE_MAX, _SLOPE_MAX)
-    spread = _times(zs, scales)
+    spread = times(zs, scales)
     return simd.minimum(EXTENT_SIGMAS * simd.sqrt(dot(spread, spread)), _EXTENT_MAX), slope_u, slope_v
 
 
@@ -181,7 +177,7 @@ def _project_group(
     inverse_z = 1.0 / z
     x, y = x * inverse_z, y * inverse_z
     u, v = x * window.fx + window.cx, y * window.fy + window.cy
-    scales = _times(load_triple(gaussians, at, cloud.SCALE), (pose.scale, pose.scale, pose.scale))
+    scales = times(load_triple(gaussians, at, cloud.SCALE), (pose.scale, pose.scale, pose.scale))
     largest = simd.maximum(scales[0], simd.maximum(scales[1], scales[2]))
     seen = (z >= window.clip_m) & _may_reach(window, u, v, largest * inverse_z)
     if not simd.bits(seen):
@@ -225,6 +221,14 @@ def _project_group(
     return slot + _SET_BEFORE[mask, LANES]
 
 
+@inline
+def _prefetch_group(splat: Any, number: int) -> None:
+    """Chunks in order of depth lie all over memory, where the processor cannot guess the next."""
+    gaussians, at = numba.carray(pointer(splat.gaussians), 0, np.float32), number * cloud.FIELDS * LANES
+    for line in range(0, cloud.FIELDS * LANES, _FLOATS_PER_LINE):
+        prefetch(gaussians, at + line)
+
+
 @kernel
 def project(
     counter: np.ndarray, placed: Placed, chunks: np.ndarray, window: Window, out: Footprints, slab: Slab
@@ -240,8 +244,10 @@ def project(
             slot, first_chunk = batch * BATCH, (batch - carried) * CHUNKS_PER_BATCH
             for n in range(first_chunk, min(first_chunk + CHUNKS_PER_BATCH, len(chunks))):
                 splat, pose = placed.splats[chunks[n].splat], pose_of(placed, chunks[n].splat)
-                first = chunks[n].chunk * (CHUNK // LANES)
-                for number in range(first, first + CHUNK // LANES):
+                following = chunks[min(n + 1, len(chunks) - 1)]
+                for group in range(_GROUPS):
+                    _prefetch_group(placed.splats[following.splat], following.chunk * _GROUPS + group)
+                    number = chunks[n].chunk * _GROUPS + group
                     slot = _project_group(splat, pose, number, window, slab.open_blocks, out, slot)
             out.filled[batch] = slot - batch * BATCH
         mark(out, batch, slab, share)

@@ -103,11 +103,11 @@ def stroke(table: np.ndarray, n: int, blocks: int, place: int, clear_min: int, p
 
 
 @inline
-def _blocks_reached(farthest: np.ndarray, inverse_depth: float) -> int:
+def _blocks_reached(pixels: np.ndarray, inverse_depth: float) -> int:
     """Return the blocks in which something at this inverse depth is not wholly hidden."""
     blocks = 0
     for first in range(0, BLOCKS, BLOCK_PIXELS):
-        blocks |= simd.bits(simd.load(farthest, first, BLOCK_PIXELS) < inverse_depth) << first
+        blocks |= simd.bits(simd.load(pixels, tiles.FARTHEST + first, BLOCK_PIXELS) < inverse_depth) << first
     return blocks
 
 
@@ -121,7 +121,6 @@ def careful_stroke(
     tile: Tile,
     window: Window,
     pixels: np.ndarray,
-    farthest: np.ndarray,
 ) -> int:
     """Like `stroke`, but heed the depth behind each pixel, and colour past `BRIGHTEST`."""
     lanes, depths = simd.lane_numbers(BLOCK_PIXELS), simd.full(footprint[field.DEPTH], BLOCK_PIXELS)
@@ -132,7 +131,7 @@ def careful_stroke(
     first_inverse = fused(dx, slope_u, fused(dy, slope_v, 1.0 / depths))
     is_bright = max(footprint[field.RED], footprint[field.GREEN], footprint[field.BLUE]) > BRIGHTEST
     brush, clear_min, ended = _brush(table, n), tiles.clear_min(window), 0
-    blocks &= _blocks_reached(farthest, simd.lane(high, 0))
+    blocks &= _blocks_reached(pixels, simd.lane(high, 0))
     while blocks:
         block = simd.lowest_bit(blocks)
         blocks &= blocks - 1

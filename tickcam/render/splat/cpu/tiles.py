@@ -23,7 +23,10 @@ PLANE_FLOATS = BLOCK_PIXELS // 2
 CLEAR, PLACE, SUM_RED, SUM_GREEN, SUM_BLUE, WORKED_FLOATS = range(0, 6 * PLANE_FLOATS, PLANE_FLOATS)
 # Then comes, for all blocks, the inverse of the depth that hides footprints.
 BEHIND = BLOCKS * WORKED_FLOATS
-TILE_FLOATS = BEHIND + BLOCKS * BLOCK_PIXELS
+# Lastly, what `survey` found: its least in each block, and its largest in the tile.
+FARTHEST = BEHIND + BLOCKS * BLOCK_PIXELS
+NEAREST = FARTHEST + BLOCKS
+TILE_FLOATS = NEAREST + BLOCK_PIXELS
 
 BRIGHTEST = 2
 PLACES_MAX = ONE - 1
@@ -83,19 +86,17 @@ def begin(pixels: np.ndarray, tile: Tile, canvas: Canvas) -> None:
 
 
 @inline
-def survey(pixels: np.ndarray, window: Window, farthest: np.ndarray) -> tuple[int, float]:
-    """Return the blocks that have not ended, and the largest inverse depth behind them.
-
-    `farthest` gets the least inverse depth behind each block's open pixels.
-    """
+def survey(pixels: np.ndarray, window: Window) -> int:
+    """Return the blocks that have not ended, and note the inverse depths behind their open pixels."""
     live, nearest = 0, simd.full(0.0, BLOCK_PIXELS)
     for block in range(BLOCKS):
         is_open = shorts.load(pixels, block * WORKED_FLOATS + CLEAR) > clear_min(window)
         behind = simd.load(pixels, BEHIND + block * BLOCK_PIXELS, BLOCK_PIXELS)
         live |= int(simd.bits(is_open) != 0) << block
         nearest = simd.maximum(simd.where(is_open, behind, 0.0), nearest)
-        farthest[block] = least(simd.where(is_open, behind, np.inf))
-    return live, -least(-nearest)
+        pixels[FARTHEST + block] = least(simd.where(is_open, behind, np.inf))
+    pixels[NEAREST] = -least(-nearest)
+    return live
 
 
 @inline
@@ -111,10 +112,18 @@ def _surfaces(fields: np.ndarray, slots: Vector, x: int, y: int, window: Window)
 
 @inline
 def write_surfaces(
-    pixels: np.ndarray, tile: Tile, window: Window, fields: np.ndarray, slots: np.ndarray, canvas: Canvas
+    pixels: np.ndarray,
+    tile: Tile,
+    blocks: int,
+    window: Window,
+    fields: np.ndarray,
+    slots: np.ndarray,
+    canvas: Canvas,
 ) -> None:
-    """Give the canvas the surfaces that a list of footprints has made, and clear the places for the next."""
-    for block in range(BLOCKS):
+    """Give the canvas the surfaces that a list of footprints has made in `blocks`, and clear its places."""
+    while blocks:
+        block = simd.lowest_bit(blocks)
+        blocks &= blocks - 1
         at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
         places = shorts.load(pixels, at + PLACE)
         is_new = (places > 0) & (shorts.load(pixels, at + CLEAR) <= HALF)
