@@ -10,6 +10,7 @@ import numpy as np
 
 from tickcam.calib.frames import Vec3
 from tickcam.render.jit import f32, inline
+from tickcam.render.triples import dot
 
 PLANE, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX = range(6)
 SHAPE_CODES = {
@@ -39,11 +40,6 @@ def half_extents(shape: str, size: Vec3) -> Vec3:
 
 
 @inline
-def _dot(a: Vec3, b: Vec3) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inline
 def point_at(origin: Vec3, direction: Vec3, t: float) -> Vec3:
     return origin[0] + t * direction[0], origin[1] + t * direction[1], origin[2] + t * direction[2]
 
@@ -51,12 +47,12 @@ def point_at(origin: Vec3, direction: Vec3, t: float) -> Vec3:
 @inline
 def _ball(radius: float, origin: Vec3, direction: Vec3) -> Span:
     """Measure from the line's nearest point: far away, the textbook discriminant cancels to noise."""
-    speed_squared = _dot(direction, direction)
+    speed_squared = dot(direction, direction)
     if speed_squared < f32(1e-30):  # Along the axis of a cylinder.
-        return (-_INF, _INF) if _dot(origin, origin) <= radius * radius else (_INF, -_INF)
-    middle = -_dot(origin, direction) / speed_squared
+        return (-_INF, _INF) if dot(origin, origin) <= radius * radius else (_INF, -_INF)
+    middle = -dot(origin, direction) / speed_squared
     nearest = point_at(origin, direction, middle)
-    room = radius * radius - _dot(nearest, nearest)
+    room = radius * radius - dot(nearest, nearest)
     if room >= _ZERO:
         half = math.sqrt(room / speed_squared)
         return middle - half, middle + half
