@@ -87,6 +87,20 @@ def test_clouds_are_in_the_world_with_the_motion_taken_out(pool):
         np.testing.assert_allclose(np.linalg.norm(ball - (2, 1, 0.8), axis=1), 0.5, atol=1e-3)
 
 
+def test_a_scan_that_a_capture_overtakes_is_in_the_world_too(pool):
+    def overtake(witness, sensors):
+        sensors.capture()
+        sims.run(witness.model, witness.data, sensors, 10)
+
+    heard, _ = published(pool, sims.rig(top=sims.lidar(body="head", latency_s=0.02)), 50, overtake)
+    assert [cloud.header.frame_id for cloud in decoded(heard)["lidar"]] == ["world"] * 3
+
+
+def test_a_scan_with_no_returns_is_published(pool):
+    heard, _ = published(pool, sims.rig(top=sims.lidar(body="head", near_m=0.01, far_m=0.02)), 0)
+    assert [(cloud.header.frame_id, cloud.width) for cloud in decoded(heard)["lidar"]] == [("world", 0)]
+
+
 def test_further_sensors_have_their_names_in_their_ports_and_ports_can_be_changed(pool):
     def refresh(witness, sensors):
         sensors.refresh(rig=sims.rig(b=IMU))

@@ -12,7 +12,7 @@ import numpy as np
 from tickcam.bridges import messages
 from tickcam.bridges.messages import Content, Edge
 from tickcam.bridges.names import check_flag, check_known, check_sample, mapping_of
-from tickcam.bridges.timeline import SECOND_NS, STAMP_MIN_NS, Timeline
+from tickcam.bridges.timeline import SECOND_NS, STAMP_MIN_NS, Episodes, Timeline
 from tickcam.bridges.tree import FrameIds, Tree, sensor_edges
 from tickcam.calib.camera import OUTPUTS
 from tickcam.calib.fields import is_number
@@ -70,19 +70,15 @@ class Narrator:
         self._latches = latches
         self.timeline, self.ids = Timeline(), FrameIds(frames, root)
         self.streams: list[Stream] = []  # All that the last setting can give.
-        self.late: Counter[Stream] = (
-            Counter()
-        )  # Left out, since their stream's time would have run backwards.
+        self.late: Counter[Stream] = Counter()  # Left out, or their stream's time would run backwards.
         self._regular, self._odom_tf, self._link_tf = regular, odom_tf, link_tf
         self._tree: Tree | None = None
         self._episode, self._entities = -1, 0
         self._stamps: dict[Stream, int] = {}
         self._static: list[Edge] = []
-        self._lead_in: tuple[int, np.ndarray] | None = (
-            None  # How long the world stood before tick 0, and how.
-        )
+        self._lead_in: tuple[int, np.ndarray] | None = None  # The time before tick 0, and the poses then.
         self._bare: dict[str, list[Edge]] = {}  # The sensors that are known from samples alone.
-        self._started: set[str] = set()  # Those of them whose sample 0 has come in this episode.
+        self._episodes = Episodes()
 
     def hear(self, event: Event) -> list[Item]:
         if isinstance(event, Setting):
@@ -96,13 +92,9 @@ class Narrator:
     def sample(self, name: str, sample: Sample) -> list[Item]:
         """Do with no setting. The sensor's body is then unknown, so it hangs from a frame of its own."""
         check_sample(name, sample)
-        stamp = sample.stamp
-        if stamp.episode != self._episode or (stamp.sequence == 0 and name in self._started):
+        if self._episodes.starts_with(name, sample.stamp):
             self.timeline.begin_episode(SECOND_NS)
-            self._episode, self._started = stamp.episode, set()
-        if stamp.sequence == 0:
-            self._started.add(name)
-        self.timeline.reach(stamp.time_ns)
+        self.timeline.reach(sample.stamp.time_ns)
         body = self.ids.sensor(name, "body")
         self._bare[name] = sensor_edges(self.ids, name, body, sample.T_body_sensor, isinstance(sample, Frame))
         edges = [edge for each in self._bare.values() for edge in each]
@@ -190,10 +182,8 @@ class Narrator:
                     add(Stream("image", name, output), pixels.nbytes, messages.Image(frame, pixels.copy()))
         elif isinstance(sample, Scan):
             arrays = (each.copy() for each in (sample.points, sample.intensity, sample.ring, sample.time_s))
-            cloud, size = (
-                messages.Cloud(self.ids.sensor(name), *arrays),
-                messages.POINT.itemsize * len(sample.ring),
-            )
+            cloud = messages.Cloud(self.ids.sensor(name), *arrays)
+            size = messages.POINT.itemsize * len(sample.ring)
             add(Stream("points", name), size, cloud, self.timeline.offset_ns + sample.start_time_ns)
         else:
             vectors = sample.angular_velocity.copy(), sample.linear_acceleration.copy()

@@ -1,5 +1,7 @@
 """One time line for all episodes, since a stack throws its state away when time runs backwards."""
 
+from tickcam.sim.samples import Stamp
+
 SECOND_NS = 10**9
 # ROS takes a stamp of 0 for unset, DimOS loses any under a second, and the first sweep starts before tick 0.
 STAMP_MIN_NS = SECOND_NS
@@ -22,3 +24,19 @@ class Timeline:
         """Note that the episode has come at least this far, and return the stamp of that instant."""
         self.now_ns = max(self.now_ns, self.offset_ns + time_ns)
         return self.offset_ns + time_ns
+
+
+class Episodes:
+    """Tells, from samples alone, where an episode starts. A second simulation may repeat its number."""
+
+    def __init__(self) -> None:
+        self._number: int | None = None
+        self._started: set[str] = set()  # The sensors whose sample 0 has come.
+
+    def starts_with(self, name: str, stamp: Stamp) -> bool:
+        starts = stamp.episode != self._number or (stamp.sequence == 0 and name in self._started)
+        if starts:
+            self._number, self._started = stamp.episode, set()
+        if stamp.sequence == 0:
+            self._started.add(name)
+        return starts

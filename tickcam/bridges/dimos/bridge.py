@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import cast
 
 from tickcam.bridges.broadcaster import Broadcaster
+from tickcam.bridges.captures import Capture, Captures, start_of
 from tickcam.bridges.dimos import lcm
 from tickcam.bridges.dimos import sim2 as adapter
 from tickcam.bridges.dimos.ports import Ports
-from tickcam.bridges.dimos.sweeps import Sweeps
+from tickcam.bridges.messages import Cloud
 from tickcam.bridges.names import check_choice, check_flag
 from tickcam.bridges.narrator import JOINTS, ODOM, TF, Item, Narrator
 from tickcam.bridges.wire import Wire
+from tickcam.calib.specs import LidarSpec
 from tickcam.errors import InputError
 from tickcam.sim.events import Delivered, Event, Requested, Setting
 from tickcam.sim.samples import Sample, Scan
@@ -74,7 +77,7 @@ class Dimos(Broadcaster):
             more_rates_hz={adapter.STATE: adapter.RATE_HZ} if sim2 else {},
         )
         self._rates_hz = self._narrator.rates_hz
-        self._sweeps = Sweeps() if lidar_frame == "world" else None
+        self._sweeps = Captures(LidarSpec) if lidar_frame == "world" else None
         self._sim2 = adapter.Sim2(self._narrator.ids.world) if sim2 else None
         self._stamps: dict[str, int] = {}
         if endpoint is None and not scout:
@@ -99,17 +102,15 @@ class Dimos(Broadcaster):
             for port, size, encode in (*self._sim2.hear(event), *ready):
                 self._put(port, adapter.TYPES[port], size, encode)
 
-    def _in_world(self, sweeps: Sweeps, event: Event, items: list[Item]) -> list[Item]:
+    def _in_world(self, sweeps: Captures, event: Event, items: list[Item]) -> list[Item]:
+        """Move clouds into the world, where the mappers of DimOS expect them."""
         if isinstance(event, Setting):
             sweeps.set(event)
         elif isinstance(event, Requested):
-            sweeps.note(event)
-        elif isinstance(event, Delivered) and isinstance(scan := event.sample, Scan):
-            world = self._narrator.ids.world
-            return [
-                each._replace(content=sweeps.in_world(event.name, scan, each.content, world))
-                for each in items
-            ]
+            sweeps.note(event.frame)
+        elif isinstance(event, Delivered) and (sweep := sweeps.take(event.name, event.sample)):
+            place = partial(_placed, sweep, start_of(cast(Scan, event.sample)), self._narrator.ids.world)
+            return [each._replace(content=partial(place, each)) for each in items]
         return items
 
     def _send(self, items: list[Item]) -> None:
@@ -124,6 +125,11 @@ class Dimos(Broadcaster):
         if key := self._ports.key(port, type_name):
             wire = self._wire  # A job that held the bridge would keep a forgotten one from closing.
             self._outbox.put(port, lambda: wire.put(key, encode()), size)
+
+
+def _placed(sweep: Capture, start_s: float, world: str, item: Item) -> Cloud:
+    cloud = cast(Cloud, item.content())
+    return cloud._replace(frame=world, points=sweep.in_world(cloud.points, cloud.time_s, start_s))
 
 
 def _encode(type_name: str, item: Item) -> bytes:

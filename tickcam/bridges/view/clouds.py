@@ -5,9 +5,8 @@ import math
 
 import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from tickcam.calib.frames import Motion, transform_from_pose
+from tickcam.bridges.captures import Capture, start_of
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lenses import lens_of
 from tickcam.sim.samples import Frame, Scan
@@ -19,16 +18,10 @@ _OUTLINE_STEPS = 16  # Along each side of the image.
 _RAMP = cv2.applyColorMap(np.arange(48, 256, dtype=np.uint8), cv2.COLORMAP_PLASMA)[:, 0, ::-1]
 
 
-def deskewed(scan: Scan, motion: Motion, T_entity_sensor: np.ndarray) -> np.ndarray:
-    """Move each point from the sensor's frame at its firing time. `motion` is of the sensor's entity."""
-    if not len(scan.points):
-        return scan.points
-    times_s, firing = np.unique(scan.time_s, return_inverse=True)
-    poses = motion.at(times_s.astype(np.float64) + (scan.start_time_ns - scan.stamp.time_ns) / 1e9)[firing, 0]
-    in_entity = scan.points @ T_entity_sensor[:3, :3].T + T_entity_sensor[:3, 3]
-    in_world = Rotation.from_quat(poses[:, 3:], scalar_first=True).apply(in_entity) + poses[:, :3]
-    T_world_sensor = transform_from_pose(motion.poses[-1, 0]) @ T_entity_sensor
-    return (in_world - T_world_sensor[:3, 3]) @ T_world_sensor[:3, :3]
+def deskewed(scan: Scan, capture: Capture) -> np.ndarray:
+    """Move each point from the sensor's frame at its firing time."""
+    T = capture.T_world_sensor
+    return (capture.in_world(scan.points, scan.time_s, start_of(scan)) - T[:3, 3]) @ T[:3, :3]
 
 
 def shades(intensity: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import rerun as rr
 
+from tickcam.bridges.captures import Capture
 from tickcam.bridges.view import clouds, layout, scenery
 from tickcam.bridges.view.screens import File, Window
 from tickcam.calib import frames
@@ -51,29 +52,16 @@ class Painter:
                 self._log(path, scenery.placed(pose[:3], pose[3:]))
         self._screen.flush()
 
-    def sample(
-        self,
-        stage: Stage,
-        name: str,
-        sample: Sample,
-        T_entity_sensor: np.ndarray,
-        motion: frames.Motion | None,
-    ) -> None:
-        """`motion` is that of the sensor's entity. Without it, that stands still at the origin."""
+    def sample(self, stage: Stage, name: str, sample: Sample, capture: Capture) -> None:
         self._enter(stage, sample.stamp.time_ns)
         path = self._paths.sensor(name)
         if isinstance(sample, Frame | Scan):
-            T = (
-                frames.transform_from_pose(motion.poses[-1, 0]) @ T_entity_sensor
-                if motion
-                else T_entity_sensor
-            )
+            T = capture.T_world_sensor
             self._log(path, scenery.placed(T[:3, 3], frames.quat_from_rotation(T[:3, :3])))
         if isinstance(sample, Frame):
             self._frame(name, sample)
         elif isinstance(sample, Scan):
-            points = clouds.deskewed(sample, motion, T_entity_sensor) if motion else sample.points
-            self._points(name, points, clouds.shades(sample.intensity))
+            self._points(name, clouds.deskewed(sample, capture), clouds.shades(sample.intensity))
         else:
             for output in layout.IMU_OUTPUTS:
                 self._log(self._paths.output(name, output), rr.Scalars(getattr(sample, output)))
@@ -133,10 +121,7 @@ class Painter:
                 pinhole = rr.Pinhole(
                     resolution=(k.width, k.height),
                     focal_length=(k.fx, k.fy),
-                    principal_point=(
-                        k.cx + 0.5,
-                        k.cy + 0.5,
-                    ),  # Rerun's pixels have their corners on integers.
+                    principal_point=(k.cx + 0.5, k.cy + 0.5),  # Rerun's pixels have corners on integers.
                     camera_xyz=rr.ViewCoordinates.RDF,
                     image_plane_distance=clouds.FRUSTUM_M,
                     color=_FRUSTUM_COLOUR,

@@ -4,16 +4,16 @@ import atexit
 import dataclasses
 import os
 import weakref
-from collections import OrderedDict, defaultdict
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
+from tickcam.bridges.captures import Capture, Captures
 from tickcam.bridges.names import check_flag, check_sample
 from tickcam.bridges.outbox import Outbox
-from tickcam.bridges.timeline import FIRST_OFFSET_NS, Timeline
+from tickcam.bridges.timeline import FIRST_OFFSET_NS, Episodes, Timeline
 from tickcam.bridges.view.layout import IMU_OUTPUTS
 from tickcam.bridges.view.painter import Painter, Stage
 from tickcam.bridges.view.screens import File, Window
@@ -23,21 +23,10 @@ from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.errors import InputError
 from tickcam.sim.binding import Binding
 from tickcam.sim.events import Delivered, Event, Listener, Moment, Requested, Setting
-from tickcam.sim.mounts import SAMPLES_DELAYED_MAX
 from tickcam.sim.samples import Frame, ImuReading, Sample
-from tickcam.sync.messages import WorldStateFrame, motion_of
 
 BODIES_HZ = 30.0
-# A live run drops samples without a word, so of each sensor's captures the oldest are forgotten.
-CAPTURES_MAX = 2 * SAMPLES_DELAYED_MAX
 _EYE_FROM_BASE = np.array([-0.7, -0.3, 1.1])
-
-
-class _Capture(NamedTuple):
-    """How things stood when a sample was asked for, which may be long before it comes."""
-
-    T_entity_sensor: np.ndarray
-    motion: frames.Motion | None
 
 
 class Viewer(Listener):
@@ -57,19 +46,16 @@ class Viewer(Listener):
         self._finish = weakref.finalize(self, _finish, self._screen, self._outbox, os.getpid())
         atexit.register(self._finish)  # So that it comes before Rerun's own shutdown.
         self._timeline = Timeline()
-        self._setting: Setting | None = None
+        self._run_id: str | None = None
         self._stage = Stage(episode=-1, offset_ns=0, time_ns=0, outputs={}, lenses={})
-        self._captures: defaultdict[str, OrderedDict[int, _Capture]] = defaultdict(OrderedDict)
-        self._started: set[str] = set()  # With samples alone: the sensors whose sample 0 has come.
+        self._captures, self._episodes = Captures(CameraSpec, LidarSpec), Episodes()
 
     def __call__(self, name: str, sample: Sample) -> None:
         """Show a sample with no world around it: at its true pose if it has one, else on its body."""
         check_sample(name, sample)
         stamp = sample.stamp
-        if stamp.episode != self._stage.episode or (stamp.sequence == 0 and name in self._started):
+        if self._episodes.starts_with(name, stamp):
             self._begin(stamp.episode)
-        if stamp.sequence == 0:
-            self._started.add(name)
         outputs: dict[str, tuple[str, ...]] = {name: IMU_OUTPUTS if isinstance(sample, ImuReading) else ()}
         lenses = {}
         if isinstance(sample, Frame):
@@ -80,7 +66,7 @@ class Viewer(Listener):
             outputs, lenses = {**stage.outputs, **outputs}, {**stage.lenses, **lenses}
             self._restage(time_ns=stamp.time_ns, outputs=outputs, lenses=lenses)
         T_world_sensor = sample.truth.T_world_sensor if sample.truth else sample.T_body_sensor
-        self._show(name, sample, _Capture(T_world_sensor.copy(), None))
+        self._show(name, sample, Capture(T_world_sensor.copy()))
 
     def close(self) -> None:
         """Finish the file. A window stays open until you close it."""
@@ -100,12 +86,13 @@ class Viewer(Listener):
             self._check_own(len(event.poses) == len(self._stage.world.entities))
             self._move(event.time_ns, event.poses)
         elif isinstance(event, Requested):
-            self._note(event.frame)
+            self._check_own(event.frame.run_id == self._run_id)
+            self._captures.note(event.frame)
         elif isinstance(event, Delivered):
             name, sample = event.name, event.sample
             if isinstance(sample, ImuReading):
-                self._show(name, sample, _Capture(np.eye(4), None))
-            elif capture := self._captures[name].pop(sample.stamp.sequence, None):
+                self._show(name, sample, Capture(np.eye(4)))
+            elif capture := self._captures.take(name, sample):
                 self._show(name, sample, capture)
 
     def _check_own(self, is_own: bool) -> None:
@@ -114,8 +101,6 @@ class Viewer(Listener):
 
     def _begin(self, episode: int) -> None:
         self._timeline.begin_episode(0)
-        self._captures.clear()
-        self._started.clear()
         # No stack reads these times, so the first episode may keep its own.
         self._restage(episode=episode, offset_ns=self._timeline.offset_ns - FIRST_OFFSET_NS, time_ns=0)
 
@@ -123,7 +108,8 @@ class Viewer(Listener):
         self._stage = dataclasses.replace(self._stage, **changes)
 
     def _set(self, setting: Setting) -> None:
-        binding, self._setting = setting.binding, setting
+        binding, self._run_id = setting.binding, setting.run_id
+        self._captures.set(setting)
         if setting.starts_episode:
             self._begin(setting.episode)
         specs = {name: mount.spec for name, mount in binding.mounts.items()}
@@ -142,18 +128,6 @@ class Viewer(Listener):
         )
         self._move(time_ns, poses)
 
-    def _note(self, frame: WorldStateFrame) -> None:
-        setting = self._setting
-        self._check_own(setting is not None and frame.run_id == setting.run_id)
-        assert setting
-        whole = motion_of(frame)
-        for capture in frame.captures:
-            mount, captures = setting.binding.mounts[capture.sensor], self._captures[capture.sensor]
-            motion = frames.Motion(whole.times_s, whole.poses[:, [mount.spec.entity]])
-            captures[capture.sequence] = _Capture(mount.T_entity_sensor, motion)
-            if len(captures) > CAPTURES_MAX:
-                captures.popitem(last=False)
-
     def _move(self, time_ns: int, poses: np.ndarray) -> None:
         self._timeline.reach(time_ns)
         if not self._screen.is_gone:
@@ -161,14 +135,14 @@ class Viewer(Listener):
                 "bodies", partial(self._painter.bodies, self._stage, time_ns, poses), poses.nbytes
             )
 
-    def _show(self, name: str, sample: Sample, capture: _Capture) -> None:
+    def _show(self, name: str, sample: Sample, capture: Capture) -> None:
         self._timeline.reach(sample.stamp.time_ns)
         if self._screen.is_gone:
             return
         arrays: dict[str, Any] = {k: v.copy() for k, v in vars(sample).items() if isinstance(v, np.ndarray)}
         own = dataclasses.replace(sample, context=None, truth=None, **arrays)
         size = sum(each.nbytes for each in arrays.values())
-        self._outbox.put(name, partial(self._painter.sample, self._stage, name, own, *capture), size)
+        self._outbox.put(name, partial(self._painter.sample, self._stage, name, own, capture), size)
 
 
 def _eye(binding: Binding, poses: np.ndarray) -> np.ndarray | None:
