@@ -11,7 +11,7 @@ import numpy as np
 
 from tickcam.bridges import messages
 from tickcam.bridges.messages import Content, Edge
-from tickcam.bridges.names import check_flag, check_known, check_sample, mapping_of
+from tickcam.bridges.options import check_flag, check_known, check_sample, mapping_of
 from tickcam.bridges.timeline import SECOND_NS, STAMP_MIN_NS, Episodes, Timeline
 from tickcam.bridges.tree import FrameIds, Tree, sensor_edges
 from tickcam.calib.camera import OUTPUTS

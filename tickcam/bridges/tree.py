@@ -7,7 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from tickcam.bridges.messages import Edge, Joints, Odometry, Transforms
-from tickcam.bridges.names import Distinct, check_distinct, check_known, mapping_of, token
+from tickcam.bridges.names import Distinct, token
+from tickcam.bridges.options import check_distinct, check_known, mapping_of
 from tickcam.calib import frames
 from tickcam.calib.specs import CameraSpec
 from tickcam.errors import InputError

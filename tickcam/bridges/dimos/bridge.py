@@ -10,8 +10,8 @@ from tickcam.bridges.dimos import lcm
 from tickcam.bridges.dimos import sim2 as adapter
 from tickcam.bridges.dimos.ports import Ports
 from tickcam.bridges.messages import Cloud
-from tickcam.bridges.names import check_choice, check_flag
 from tickcam.bridges.narrator import JOINTS, ODOM, TF, Item, Narrator
+from tickcam.bridges.options import check_choice, check_flag
 from tickcam.bridges.wire import Wire
 from tickcam.calib.specs import LidarSpec
 from tickcam.errors import InputError

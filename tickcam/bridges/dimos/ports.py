@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 
 from tickcam.bridges.dimos import lcm
-from tickcam.bridges.names import Distinct, check_distinct, check_known, mapping_of, token
+from tickcam.bridges.names import Distinct, token
 from tickcam.bridges.narrator import JOINTS, ODOM, TF, Stream
+from tickcam.bridges.options import check_distinct, check_known, mapping_of
 from tickcam.errors import InputError
 
 _PART = "[A-Za-z0-9_.-]+"

@@ -12,7 +12,7 @@ from typing import Self
 
 import mujoco
 
-from tickcam.bridges.names import check_flag
+from tickcam.bridges.options import check_flag
 from tickcam.bridges.outbox import BYTES_MAX, CLOSE_TIMEOUT_S, Outbox
 from tickcam.bridges.recording import records, states
 from tickcam.bridges.recording.pieces import Pieces

@@ -6,7 +6,7 @@ from functools import partial
 from numbers import Integral
 
 from tickcam.bridges.broadcaster import Broadcaster
-from tickcam.bridges.names import check_choice, check_flag
+from tickcam.bridges.options import check_choice, check_flag
 from tickcam.bridges.ros import cdr
 from tickcam.bridges.ros.keys import Publisher, RmwZenoh, Ros2dds
 from tickcam.bridges.ros.translator import Outgoing, Translator

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from tickcam.bridges.names import TOKEN, Distinct, check_distinct, check_known, mapping_of, token
+from tickcam.bridges.names import TOKEN, Distinct, token
 from tickcam.bridges.narrator import CLOCK, JOINTS, ODOM, TF, TF_STATIC, Item, Narrator, Stream
+from tickcam.bridges.options import check_distinct, check_known, mapping_of
 from tickcam.bridges.ros import cdr
 from tickcam.calib.specs import CameraSpec
 from tickcam.errors import InputError, TickcamWarning
@@ -36,19 +37,13 @@ class Translator:
 
     Each returns the messages to send, in order. A stamp is `offset_ns`, which changes with each episode,
     plus the simulated time; a cloud's is that of its `start_time_ns`. No topic's stamps decrease, so a
-    sample that `capture()` has overtaken is left out, and counted in `late`. `definition` and `type_hash`
-    describe a type, and `topics` tells which topic holds which output of which sensor.
+    sample that `capture()` has overtaken is left out, and counted in `late`.
 
     Nothing is rounded: `rgb` is an `rgb8` Image, `depth` and `range` are `32FC1`, a scan is a PointCloud2 of
     `messages.POINT` (x, y, z, intensity, ring, time), and an IMU's vectors are float64. Truth is left out.
 
-    `topics` and `frames` map default names to others; a topic mapped to None is not sent. `rates_hz` has
-    `clock`, `tf`, `odom` and `joint_states`. `odom_tf` and `link_tf` choose whether TF has the base's edge,
-    and those between the robot's bodies.
+    The options are those of `Ros2`.
     """
-
-    definition = staticmethod(cdr.definition)
-    type_hash = staticmethod(cdr.type_hash)
 
     def __init__(
         self,
@@ -74,7 +69,7 @@ class Translator:
             link_tf=link_tf,
         )
         self.rates_hz, self.late = self._narrator.rates_hz, self._narrator.late
-        self.topics: dict[str, Stream] = {}  # Those of every setting and sample so far.
+        self._owners: dict[str, Stream] = {}  # By topic, of every setting and sample so far.
         self._topic_of: dict[Stream, str | None] = {}
         self._tokens, self._checked = Distinct(), False
         cdr.typestore()  # It is slow to load, so not on the first tick.
@@ -85,7 +80,7 @@ class Translator:
         return self._narrator.timeline.offset_ns
 
     def present(self) -> dict[str, Stream]:
-        """Return those of `topics` that the last setting has."""
+        """Return the topics that the last setting has."""
         return {topic: stream for stream in self._narrator.streams if (topic := self._topic(stream))}
 
     def hear(self, event: Event) -> list[Outgoing]:
@@ -131,7 +126,7 @@ class Translator:
             topic = self._renames.get(default, f"/{default}" if stream in _GLOBAL else default)
             if topic is not None:
                 topic = _checked(topic if topic.startswith("/") else f"{self.namespace}/{topic}", "topics")
-                owner = self._default(self.topics.setdefault(topic, stream))
+                owner = self._default(self._owners.setdefault(topic, stream))
                 check_distinct([(owner, topic), (default, topic)], "topics")
             self._topic_of[stream] = topic
         return self._topic_of[stream]

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tickcam.bridges.captures import Capture, Captures
-from tickcam.bridges.names import check_flag, check_sample
+from tickcam.bridges.options import check_flag, check_sample
 from tickcam.bridges.outbox import Outbox
 from tickcam.bridges.timeline import FIRST_OFFSET_NS, Episodes, Timeline
 from tickcam.bridges.view.layout import IMU_OUTPUTS
