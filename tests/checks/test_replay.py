@@ -18,7 +18,7 @@ from tests.support import recordings, sims
 from tests.support.recordings import DRIVEN, fingerprints, plain, record, rewrite
 from tests.support.worlds import data_path
 from tickcam.bridges import Mcap
-from tickcam.bridges.recording import writing
+from tickcam.bridges.recording import records, writing
 from tickcam.bridges.recording.reading import Recording
 from tickcam.bridges.recording.rerender import rendering, rerender
 from tickcam.checks import replay
@@ -249,6 +249,15 @@ def test_bad_files_are_refused(simple, tmp_path):
         refuses(tmp_path / "bad.mcap", "is damaged")
     with pytest.raises(tickcam.errors.InputError, match="tolerance"):
         replay(simple, physics=True, tolerance=math.nan)
+
+
+def test_damage_is_named_though_its_error_has_no_text(simple, monkeypatch):
+    def exhausted(_):
+        raise MemoryError
+
+    monkeypatch.setattr(records, "decode", exhausted)
+    with pytest.raises(tickcam.errors.InputError, match="is damaged: MemoryError"):
+        replay(simple, workers=0)
 
 
 def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):

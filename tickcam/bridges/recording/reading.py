@@ -1,59 +1,29 @@
-"""Reads a recording in the order it was written, a chunk at a time. It needs no index, which a kill loses."""
+"""Reads a recording's log, and the bulk data that it names."""
 
-import contextlib
 import io
 import os
-import struct
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Self
 
-import msgspec
 import zstandard
 
-from tickcam.bridges.extras import needs
 from tickcam.bridges.recording import records
+from tickcam.bridges.recording.mcap_file import McapFile, Opcode, mcap
 from tickcam.bridges.recording.pieces import PIECE_BYTES_MAX, name_of
-from tickcam.errors import InputError, ProtocolError, TickcamError
+from tickcam.errors import InputError, ProtocolError
 from tickcam.sync.messages import WorldManifest, decode
 
-with needs("ros", "Reading a recording"):
-    from mcap import records as mcap
-    from mcap.data_stream import ReadDataStream
-    from mcap.exceptions import McapError
-    from mcap.opcode import Opcode
-    from mcap.stream_reader import breakup_chunk
-    from mcap.writer import MCAP0_MAGIC
-
-_HEAD = struct.Struct("<BQ")  # Of every record: its opcode and its length.
 _ATTACHMENT_TIMES_BYTES, _PIECE_HEAD_BYTES_MAX = 16, 256
-# LZ4 raises RuntimeError.
-_DAMAGE = (McapError, ValueError, RuntimeError, struct.error, msgspec.DecodeError, zstandard.ZstdError)
+_MAKE_ONE = "Make one with tickcam run --record."
 
 
-class Recording:
+class Recording(McapFile):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(f"A recording is given by the path of its MCAP file, not as {path!r:.80}.")
-        self.path = Path(os.path.expanduser(path))
-        if not os.path.isfile(self.path):
-            raise InputError(f"{self.path}: there is no such file. Make one with tickcam run --record.")
-        self.is_whole = False  # False if its run never closed it.
-        self.share_read = 0.0
+        super().__init__(path, _MAKE_ONE)
         self.dropped: dict[str, int] = {}  # By topic, as far as `log` has come.
         self._pieces: dict[str, tuple[int, int]] = {}  # Each one's offset and length.
         self._assets: dict[str, bytes] = {}
-        with self._reading(), contextlib.ExitStack() as on_failure:
-            self._file = on_failure.enter_context(self.path.open("rb"))
-            self._size = os.fstat(self._file.fileno()).st_size
+        with self._opening():
             self._survey()
-            on_failure.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
 
     def log(self) -> Iterator[tuple[records.Record, dict[str, bytes]]]:
         """Yield each record from the first `World` on. An `Answer` has its messages, by output."""
@@ -109,14 +79,9 @@ class Recording:
         self._assets = {digest: held.get(digest) or self.blob(each) for digest, each in world.assets.items()}
         return self._assets
 
-    def damaged(self, how: str) -> InputError:
-        return InputError(f"{self.path} is damaged: {how}. Get a fresh copy of it, or record it again.")
-
     def _survey(self) -> None:
-        if not MCAP0_MAGIC.startswith(start := self._file.read(len(MCAP0_MAGIC))):
-            raise InputError(f"{self.path} is no MCAP file. Make one with tickcam run --record.")
         version = None
-        for opcode, offset, length in self._walk() if start else ():
+        for opcode, offset, length in self._walk():
             if opcode == Opcode.ATTACHMENT:
                 head = self._body(offset, min(length, _PIECE_HEAD_BYTES_MAX))
                 head.read(_ATTACHMENT_TIMES_BYTES)
@@ -127,11 +92,9 @@ class Recording:
                 metadata = mcap.Metadata.read(self._body(offset, length))
                 if metadata.name == records.METADATA_NAME:
                     version = metadata.metadata.get("version")
-            self.is_whole = opcode == Opcode.DATA_END
         if version is None:
             raise InputError(
-                f"{self.path} is no recording of tickcam's, or was cut off at its start. "
-                "Make one with tickcam run --record."
+                f"{self.path} is no recording of tickcam's, or was cut off at its start. {_MAKE_ONE}"
             )
         if version != str(records.FORMAT_VERSION):
             raise InputError(
@@ -139,53 +102,10 @@ class Recording:
                 f"{records.FORMAT_VERSION}. Upgrade it."
             )
 
-    def _walk(self) -> Iterator[tuple[int, int, int]]:
-        """Yield the opcode, offset and length of each whole record of the data section."""
-        end, opcode = len(MCAP0_MAGIC), -1
-        while opcode != Opcode.DATA_END and end + _HEAD.size <= self._size:
-            self._file.seek(end)
-            opcode, length = _HEAD.unpack(self._file.read(_HEAD.size))
-            end += _HEAD.size + length
-            if end > self._size or not opcode:  # A power cut can leave zeros.
-                break
-            yield opcode, end - length, length
-        if opcode != Opcode.DATA_END and self._is_closed():
-            raise self.damaged("a record runs past its end")
-
-    def _is_closed(self) -> bool:
-        self._file.seek(max(self._size - len(MCAP0_MAGIC), len(MCAP0_MAGIC)))
-        return self._file.read(len(MCAP0_MAGIC)) == MCAP0_MAGIC
-
     def _messages(self) -> Iterator[tuple[str, bytes]]:
         topics: dict[int, str] = {}
-        for opcode, offset, length in self._walk():
-            self.share_read = offset / self._size
-            for each in self._contents(opcode, offset, length):
-                if isinstance(each, mcap.Channel):
-                    topics[each.id] = each.topic
-                elif isinstance(each, mcap.Message) and each.channel_id in topics:
-                    yield topics[each.channel_id], each.data
-
-    def _contents(self, opcode: int, offset: int, length: int) -> list[mcap.McapRecord]:
-        with self._reading():
-            if opcode == Opcode.CHUNK:
-                return breakup_chunk(mcap.Chunk.read(self._body(offset, length)), validate_crc=True)
-            # Another tool may have written the file again without chunks.
-            if opcode == Opcode.CHANNEL:
-                return [mcap.Channel.read(self._body(offset, length))]
-            return [mcap.Message.read(self._body(offset, length), length)] if opcode == Opcode.MESSAGE else []
-
-    def _body(self, offset: int, length: int) -> ReadDataStream:
-        self._file.seek(offset)
-        return ReadDataStream(io.BytesIO(self._file.read(length)))
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except TickcamError:
-            raise
-        except OSError as error:
-            raise InputError(f"Cannot read {self.path}: {error.strerror}.") from None
-        except (*_DAMAGE, OverflowError, MemoryError) as error:
-            raise self.damaged(f"{error or type(error).__name__}") from None
+        for each in self.contents():
+            if isinstance(each, mcap.Channel):
+                topics[each.id] = each.topic
+            elif isinstance(each, mcap.Message) and each.channel_id in topics:
+                yield topics[each.channel_id], each.data

@@ -1,21 +1,27 @@
 """What the timing check keeps of a bag: two times for each message, and nothing of its data."""
 
+import contextlib
 import os
 import re
+import shutil
+import tempfile
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import xxhash
 import zstandard
 
 from tickcam.bridges.names import Distinct
+from tickcam.bridges.recording.mcap_file import McapFile, mcap
 from tickcam.bridges.recording.records import LOG_TOPIC
 from tickcam.bridges.ros.cdr import TYPES
 from tickcam.checks.bags import headers
-from tickcam.checks.bags.files import mcap, opened
 from tickcam.checks.bags.paths import files_of
 from tickcam.checks.bags.run_log import RunLog
+from tickcam.errors import InputError
 
 # A detector may name a new frame in every message.
 TRACKS_A_TOPIC_MAX = 2000
@@ -92,7 +98,7 @@ class Bag:
         self.files, self.notes, self.run = files_of(source), list[str](), RunLog()
         self._topics: dict[tuple[str, str], Topic] = {}
         for path in self.files:
-            with opened(path) as file:
+            with _opened(path) as file:
                 schemas: dict[int, mcap.Schema] = {}
                 channels: dict[int, Topic] = {}
                 for each in file.contents():
@@ -138,6 +144,21 @@ def alike(tracks: list[Track]) -> dict[str, list[Track]]:
         names.of(first, first.name + (f" and {len(rest)} more" if rest else "")): [first, *rest]
         for first, *rest in groups.values()
     }
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[McapFile]:
+    """rosbag2 may compress a file as a whole. That is unpacked into a temporary one."""
+    with contextlib.ExitStack() as resources:
+        if path.suffix.lower() == ".zstd":
+            try:
+                plain = Path(resources.enter_context(tempfile.TemporaryDirectory())) / path.stem
+                with zstandard.open(path) as packed, plain.open("wb") as unpacked:
+                    shutil.copyfileobj(packed, unpacked)
+            except (OSError, zstandard.ZstdError) as error:
+                raise InputError(f"Cannot unpack {path}: {error}. Unpack it with zstd -d.") from None
+            path = plain
+        yield resources.enter_context(McapFile(path, "Record with: ros2 bag record --storage mcap"))
 
 
 def _unpacked(payload: bytes) -> bytes:
