@@ -23,6 +23,7 @@ from rosbags.interfaces import QosDurability
 import tickcam
 from tests.support import recordings, sims
 from tests.support.recordings import LOG, decoded, log_of, plain, record
+from tests.support.reports import notes_of
 from tickcam import checks
 from tickcam.bridges import Mcap
 from tickcam.bridges.outbox import Outbox
@@ -201,7 +202,7 @@ def test_a_killed_run_can_be_read_and_replayed(tmp_path):
         assert child.wait() == -9
     assert streamed(path).count("/front/color/image_raw") == 7
     report = checks.replay(path, physics=True, workers=0)
-    assert report.ok and report.findings[0].value == 7 and "never closed" in report.notes[-1]
+    assert report.ok and report.findings[0].value == 7 and "never closed" in notes_of(report)[-1]
 
 
 def test_a_disk_that_fills_up_stops_the_run_and_spares_what_was_written(tmp_path):
@@ -249,7 +250,7 @@ def test_a_stalled_disk_costs_messages_but_no_state_and_no_wait(tmp_path, monkey
     topic = "/front/color/image_raw"
     assert ended_first == [True] and 0 < counts[topic] == len(samples) - len(decoded(path)[topic])
     report = checks.replay(path, physics=True, workers=0)
-    assert report.ok and report.findings[0].value == len(samples) and "too slow" in report.notes[-1]
+    assert report.ok and report.findings[0].value == len(samples) and "too slow" in notes_of(report)[-1]
 
 
 def test_an_existing_file_is_kept(tmp_path):

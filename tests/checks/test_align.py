@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 import tickcam
+from tests.support.reports import notes_of
 from tests.support.rooms import CLUTTER, FURNITURE, WALLS, room_model, room_surface, room_xml, write_splat
 from tickcam import checks
 from tickcam.authoring.align import align
@@ -52,7 +53,7 @@ def test_each_geom_gets_its_own_distance(room):
     expected = dict.fromkeys(["floor", *WALLS], 0) | {"bench": 30, "chest": 15}
     assert distances(report) == pytest.approx(expected, abs=0.5)
     assert [finding.subject for finding in report.findings if not finding.ok] == ["bench"]
-    assert "cellar (all)" in report.notes[0]
+    assert "cellar (all)" in notes_of(report)[0]
 
 
 @pytest.mark.parametrize("fault", [{"shift": (0.02, 0, 0)}, {"turn": (0, 0, 1)}, {"scale": 1.02}], ids=str)

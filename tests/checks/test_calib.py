@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 import tickcam
+from tests.support.reports import count_pictures, notes_of
 from tests.support.sims import pinhole, rig
 from tickcam.calib import frames
 from tickcam.calib.files import Calibration
@@ -56,7 +57,7 @@ def photographed(monkeypatch):
 def test_each_preset_passes(preset, pool):
     preset_rig = tickcam.Rig.load(preset)
     report = calib(preset_rig, workers=pool)
-    assert report.ok and not report.notes, report
+    assert report.ok and not notes_of(report), report
     (lens,) = (camera.intrinsics for camera in preset_rig.cameras.values())
     for kind in ("mesh", "splats"):
         assert value_of(report, f"{kind}: reprojection error") < 0.05
@@ -79,7 +80,7 @@ def test_each_lens_passes_with_noise(model, focal, distortion):
     lens = replace(LENS, fx=focal, fy=focal, model=model, distortion=distortion)
     eye = replace(EYE, intrinsics=lens, outputs=("range",), noise=CameraNoise(), exposure_ev=2)
     report = calib(rig(eye=eye, top=replace(TOP, noise=LidarNoise())), workers=0)
-    assert report.ok and not report.notes, report
+    assert report.ok and not notes_of(report), report
     assert value_of(report, "splats: range on the colours") > 0
 
 
@@ -175,7 +176,7 @@ def test_a_model_gives_cameras_sites_and_the_way_between_bodies():
     )
     own = rig(eye=tickcam.Camera(mjcf="own"), top=replace(TOP, body=None, site="mast"))
     report = calib(own, model=model, workers=0)
-    assert report.ok and not report.notes, report
+    assert report.ok and not notes_of(report), report
     assert value_of(report, "mesh: fy") == pytest.approx(75 / np.tan(np.radians(27.5)), rel=0.002)
     with pytest.raises(tickcam.TickcamError, match="give that model"):
         calib(own, workers=0)
@@ -184,7 +185,7 @@ def test_a_model_gives_cameras_sites_and_the_way_between_bodies():
 def test_a_camera_that_shows_nothing_fails_with_a_picture():
     report = calib(rig(eye=replace(EYE, intrinsics=pinhole(120, 120), exposure_ev=-20)), workers=0)
     assert failures(report) == {"mesh: views with the target", "splats: views with the target"}
-    assert "could not read" in report.notes[0] and len(report.pictures) == 2
+    assert "could not read" in notes_of(report)[0] and count_pictures(report) == 2
 
 
 @pytest.mark.parametrize(

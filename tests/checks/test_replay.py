@@ -16,6 +16,7 @@ pytest.importorskip("mcap_ros2")
 import tickcam
 from tests.support import recordings, sims
 from tests.support.recordings import DRIVEN, fingerprints, plain, record, rewrite
+from tests.support.reports import count_pictures, notes_of
 from tests.support.worlds import data_path
 from tickcam.bridges import Mcap
 from tickcam.bridges.recording import records, writing
@@ -77,7 +78,7 @@ def test_one_bit_of_one_message_is_caught(eventful, tmp_path, topic, index, sens
 
     report = replay(rewrite(eventful[0], tmp_path / "bad.mcap", message=flip), workers=0)
     assert failures(report) == {(sensor, "samples that differ"): 1, (sensor, FIRST): tick}
-    assert words in report.notes[0] and bool(report.pictures) == ("rgb" in words)
+    assert words in notes_of(report)[0] and count_pictures(report) == ("rgb" in words)
     assert json.loads(report.to_json())["ok"] is False
 
 
@@ -148,7 +149,7 @@ def test_sparse_ticks_are_owned_up_to(tmp_path, held):
     record(tmp_path / "run.mcap", script)
     report = replay(tmp_path / "run.mcap", physics=True, workers=0)
     assert list(failures(report)) == ([] if held else [("physics", "cannot be checked")])
-    assert "too sparse" in report.notes[0] and "up to 4 steps" in report.notes[0]
+    assert "too sparse" in notes_of(report)[0] and "up to 4 steps" in notes_of(report)[0]
 
 
 def test_a_live_run_replays_what_it_did_not_drop(tmp_path, scripted):
@@ -177,7 +178,7 @@ def test_another_renderer_is_held_to_tolerances(simple, tmp_path):
             simple, tmp_path / "other.mcap", entry=recordings.from_another_renderer, message=message
         )
         report = replay(other, workers=0)
-        assert "abacus" in report.notes[-1]
+        assert "abacus" in notes_of(report)[-1]
         return {key: value for key, value in failures(report).items() if key[1] == FIRST}
 
     def shift(kind, count, by, step=1, tail=0):
@@ -201,7 +202,7 @@ def test_another_mujoco_is_needed_only_for_the_physics(simple, tmp_path):
     old = rewrite(simple, tmp_path / "old.mcap", entry=recordings.from_another_mujoco)
     report = replay(old, physics=True, workers=0)
     assert list(failures(report)) == [("physics", "cannot be checked")] and compared(report)["front"] == 4
-    assert "MuJoCo 3.0.0" in report.notes[0] and "--model" in report.notes[0]
+    assert "MuJoCo 3.0.0" in notes_of(report)[0] and "--model" in notes_of(report)[0]
 
     def with_model(xml):
         return replay(old, physics=True, model=mujoco.MjModel.from_xml_string(xml), workers=0)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tickcam
+from tests.support.reports import failures
 from tests.support.sims import CART, camera, lidar, load, process, rig, run
 from tickcam.checks.moving_wall import MovingWall
 from tickcam.render.camera import CameraPipeline
@@ -17,11 +18,6 @@ from tickcam.sim.samples import Stamp
 RIG = rig(front=camera(outputs=("rgb", "depth", "range"), latency_s=0.05), top=lidar())
 FRONT = [-(-k * 50 // 3) for k in range(31)]  # 30 Hz on a 2 ms step.
 TOP = list(range(0, 501, 50))
-
-
-def failures(report):
-    assert report.ok == all(finding.ok for finding in report.findings)
-    return {(finding.subject, finding.measure) for finding in report.findings if not finding.ok}
 
 
 def stream(ticks, sequences=None):

@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tickcam
+from tests.support.reports import failures, notes_of
 from tests.support.sims import camera, lidar, rig
 from tickcam.cli.check import checks
 
@@ -21,10 +22,6 @@ from tests.support import bags
 COLOUR, INFO, DEPTH = "/cam/color/image_raw/compressed", "/cam/color/camera_info", "/cam/depth/image_rect_raw"
 BASE, LINKS, POINTS = "/tf odom > link0", "/tf link0 > link1 and 5 more", "/top/points"
 HEADER = "\n" + "=" * 80 + "\nMSG: std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id\n"
-
-
-def failures(report):
-    return {(each.subject, each.measure) for each in report.findings if not each.ok}
 
 
 def rates(report):
@@ -59,7 +56,7 @@ def test_a_healthy_robot_passes_with_every_periodic_stream_judged(healthy):
         "header: /chatter",
         "frames: imu",
     ):
-        assert left_out in " ".join(healthy.notes)
+        assert left_out in " ".join(notes_of(healthy))
 
 
 def split(folder, rows):

@@ -6,6 +6,7 @@ import mujoco
 import pytest
 
 import tickcam
+from tests.support.reports import failures
 from tests.support.sims import CART, camera, lidar, load, rig, run
 from tests.support.worlds import data_path
 
@@ -24,10 +25,6 @@ RIG = rig(
     top=lidar(preset=None, pattern=tickcam.LidarGrid(columns=16), rate_hz=15),
     imu=tickcam.Imu(body="cart", rate_hz=400),
 )
-
-
-def failures(report):
-    return {(each.subject, each.measure) for each in report.findings if not each.ok}
 
 
 def judged(report):

@@ -2,6 +2,7 @@
 
 import html
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,11 +39,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 class Report:
     """The result of a check. In a test, `assert report.ok, report` prints the table on failure."""
 
-    check: str
     findings: tuple[Finding, ...]
-    plots: tuple[Plot, ...] = ()
-    pictures: tuple[Picture, ...] = ()
-    notes: tuple[str, ...] = ()  # What was left out, or what a reader should know.
+    _check: str
+    _notes: tuple[str, ...]
+    _plots: tuple[Plot, ...]
+    _pictures: tuple[Picture, ...]
 
     @property
     def ok(self) -> bool:
@@ -55,11 +56,11 @@ class Report:
         rows = [COLUMNS, *map(_row, self.findings)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, *(f"Note: {_printable(note)}" for note in self.notes), self._verdict()])
+        return "\n".join([*lines, *(f"Note: {_printable(note)}" for note in self._notes), self._verdict()])
 
     def to_json(self) -> str:
-        content = {"version": JSON_VERSION, "check": self.check, "ok": self.ok, "findings": self.findings}
-        return msgspec.json.format(msgspec.json.encode(content | {"notes": self.notes})).decode()
+        content = {"version": JSON_VERSION, "check": self._check, "ok": self.ok, "findings": self.findings}
+        return msgspec.json.format(msgspec.json.encode(content | {"notes": self._notes})).decode()
 
     def to_html(self) -> str:
         def cells(tag: str, texts: tuple[str, ...]) -> str:
@@ -69,21 +70,21 @@ class Report:
         return "\n".join(
             [
                 '<!doctype html><html lang="en"><meta charset="utf-8">',
-                f"<title>tickcam check {html.escape(self.check)}</title><style>{_STYLE}</style>",
+                f"<title>tickcam check {html.escape(self._check)}</title><style>{_STYLE}</style>",
                 f'<h1 class="{"pass" if self.ok else "fail"}">{html.escape(self._verdict())}</h1>',
                 f"<table><tr>{cells('th', COLUMNS)}</tr>",
                 *rows,
                 "</table>",
-                *(f"<p>{html.escape(note)}</p>" for note in self.notes),
-                *map(svg, self.plots),
-                *map(figure, self.pictures),
+                *(f"<p>{html.escape(note)}</p>" for note in self._notes),
+                *map(svg, self._plots),
+                *map(figure, self._pictures),
                 "</html>",
             ]
         )
 
     def write(self, folder: str | os.PathLike[str]) -> Path:
         """Write `CHECK.json` and `CHECK.html` into a folder, and return the page's path."""
-        page = Path(folder).expanduser() / f"{self.check}.html"
+        page = Path(folder).expanduser() / f"{self._check}.html"
         try:
             page.parent.mkdir(parents=True, exist_ok=True)
             page.with_suffix(".json").write_text(self.to_json() + "\n", "utf-8")
@@ -95,7 +96,25 @@ class Report:
     def _verdict(self) -> str:
         failed, total = sum(not finding.ok for finding in self.findings), len(self.findings)
         outcome = f"all {total} measures pass" if self.ok else f"{failed} of {total} measures FAIL"
-        return f"{self.check.capitalize()}: {outcome}"
+        return f"{self._check.capitalize()}: {outcome}"
+
+
+def report_of(
+    check: str,
+    findings: Iterable[Finding],
+    *,
+    notes: Iterable[str] = (),
+    plots: Iterable[Plot] = (),
+    pictures: Iterable[Picture] = (),
+) -> Report:
+    """`notes` say what was left out, or what a reader should know."""
+    return Report(
+        findings=tuple(findings),
+        _check=check,
+        _notes=tuple(notes),
+        _plots=tuple(plots),
+        _pictures=tuple(pictures),
+    )
 
 
 def _printable(text: str) -> str:

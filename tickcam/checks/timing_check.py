@@ -11,7 +11,7 @@ from tickcam.calib.fields import is_number
 from tickcam.calib.rig import Rig, sensors_of
 from tickcam.checks import streams
 from tickcam.checks.bags.paths import is_bag
-from tickcam.checks.report import Report
+from tickcam.checks.report import Report, report_of
 from tickcam.checks.timing_run import SECONDS_MAX, rates_of, run_rig
 from tickcam.errors import InputError
 from tickcam.pool.pool import Pool
@@ -76,7 +76,7 @@ def timing(
     findings, plots = streams.judge(
         stamps, rates_of(rig) if rig else {}, tolerance_s or max(steps_s, default=0)
     )
-    return Report(check="timing", findings=tuple(findings), plots=tuple(plots))
+    return report_of("timing", findings, plots=plots)
 
 
 def _stamps_in(samples: Any, name: str | None = None) -> Iterator[tuple[str, Stamp]]:

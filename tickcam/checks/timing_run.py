@@ -16,7 +16,7 @@ from tickcam.calib.rig import Rig, sensors_of
 from tickcam.checks import streams
 from tickcam.checks.moving_wall import MovingWall
 from tickcam.checks.plots import Plot
-from tickcam.checks.report import Finding, Report
+from tickcam.checks.report import Finding, Report, report_of
 from tickcam.errors import InputError
 from tickcam.pool.pool import Pool
 from tickcam.scene.description import SceneLike
@@ -116,7 +116,7 @@ def run_rig(
         finding, plot = _judge_content(name, output, np.array(readings))
         findings.append(finding)
         plots.append(plot)
-    return Report(check="timing", findings=tuple(findings), plots=tuple(plots))
+    return report_of("timing", findings, plots=plots)
 
 
 def _stated_intrinsics(rig: Rig) -> dict[str, Intrinsics]:

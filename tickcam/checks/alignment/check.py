@@ -12,7 +12,7 @@ from tickcam.calib import fields
 from tickcam.checks.alignment.gauge import Cloud, Survey, survey
 from tickcam.checks.alignment.heat_maps import heat_map
 from tickcam.checks.plots import Picture
-from tickcam.checks.report import Finding, Report
+from tickcam.checks.report import Finding, Report, report_of
 from tickcam.errors import InputError, SceneError
 from tickcam.scene.assets import Assets
 from tickcam.scene.description import Scene, SceneLike, Splat, as_scene
@@ -66,7 +66,7 @@ def align(
         notes.append(
             "`tickcam align` fits the splat to the model. What is left after that is the geoms' error."
         )
-    return Report(check="align", findings=tuple(findings), pictures=tuple(pictures), notes=tuple(notes))
+    return report_of("align", findings, notes=notes, pictures=pictures)
 
 
 def _inputs(scene: SceneLike, model: ModelLike | None, up: str | None) -> tuple[list[Splat], mujoco.MjModel]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tickcam.checks import streams
 from tickcam.checks.plots import Plot
-from tickcam.checks.report import NOT_CHECKED, Finding, Report
+from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
 from tickcam.checks.streams import Stream
 
 NAMES_IN_A_NOTE_MAX = 8
@@ -55,4 +55,4 @@ class Verdicts:
                     subject="the bag", measure=NOT_CHECKED, ok=False, value=0, unit="streams", limit=limit
                 )
             )
-        return Report(check="timing", findings=tuple(findings), plots=tuple(self._plots), notes=tuple(notes))
+        return report_of("timing", findings, notes=notes, plots=self._plots)

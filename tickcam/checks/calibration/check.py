@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 
 from tickcam.checks.calibration.claims import Believed, Claims, Robot, believed_of, stated_by
-from tickcam.checks.report import NOT_CHECKED, Finding, Report
+from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
 from tickcam.errors import InputError
 from tickcam.pool.pool import Pool, check_count
 from tickcam.sim.binding import RigLike, as_rig
@@ -60,10 +60,6 @@ def calib(
     for name in rig.lidars:
         if name in theirs.mounts:
             results.mount(name, "believed", stated.mounts[name], theirs.mounts[name], (0, 0))
-    return Report(
-        check="calib",
-        findings=tuple(results.findings),
-        plots=tuple(results.plots),
-        pictures=tuple(results.pictures),
-        notes=tuple(results.notes),
+    return report_of(
+        "calib", results.findings, notes=results.notes, plots=results.plots, pictures=results.pictures
     )

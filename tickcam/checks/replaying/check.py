@@ -4,7 +4,7 @@ import math
 import os
 
 from tickcam.calib.fields import is_number
-from tickcam.checks.report import NOT_CHECKED, Finding, Report
+from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
 from tickcam.errors import InputError
 from tickcam.pool.pool import Pool
 from tickcam.sim.models import ModelLike, as_model
@@ -56,4 +56,4 @@ def replay(
         notes.append(
             f"Its disk was too slow for {sum(file.dropped.values()):,} messages of {', '.join(file.dropped)}."
         )
-    return Report(check="replay", findings=tuple(findings), notes=tuple(notes), pictures=ledger.pictures())
+    return report_of("replay", findings, notes=notes, pictures=ledger.pictures())
