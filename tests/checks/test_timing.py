@@ -133,6 +133,11 @@ def test_stale_colour_alone_and_an_instantaneous_sweep_are_each_caught(monkeypat
     assert failures(report) == {("front", "time in rgb"), ("top", "time in points")}
 
 
+def test_a_tolerance_from_numpy_still_gives_json():
+    report = tickcam.checks.timing({"front": stream(FRONT)}, tolerance_s=np.float64(0.002))
+    assert json.loads(report.to_json())["ok"] is True
+
+
 def test_names_stay_text_in_the_page():
     page = tickcam.checks.timing({"<script>alert(1)</script>": stream(FRONT)}).to_html()
     assert "<script" not in page and page.count("&lt;script&gt;") > 2 and "<svg" in page

@@ -162,6 +162,12 @@ def test_a_rig_states_rates_and_a_tolerance_widens_jitter(rows, tmp_path):
     assert tickcam.checks.timing(path, tolerance_s=0.045).ok
 
 
+def test_silent_sensors_are_listed_in_the_same_order_in_every_run(tmp_path):
+    path = bags.write_mcap(tmp_path / "a.mcap", big_endian(5))
+    report = tickcam.checks.timing(path, rig=rig(**dict.fromkeys("abcdefgh", camera())))
+    assert [each.subject for each in report.findings if not each.ok] == list("abcdefgh")
+
+
 IDL = """================================================================================
 IDL: acme/msg/Probe
 #include "std_msgs/msg/Header.idl"

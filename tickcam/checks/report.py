@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from tickcam.checks.plots import Picture, Plot, figure, svg
 from tickcam.errors import InputError
@@ -33,6 +34,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     value: float
     unit: str = ""
     limit: str = ""  # What passes, in words.
+
+    def __post_init__(self) -> None:
+        for name in ("ok", "value"):
+            if isinstance(number := getattr(self, name), np.generic):  # JSON has no place for it.
+                msgspec.structs.force_setattr(self, name, number.item())
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

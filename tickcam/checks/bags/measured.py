@@ -81,8 +81,7 @@ def judge_robot(
         ]
         verdicts.add(findings, stream, limit_s)
         periods_s |= dict.fromkeys(group, stream.period_s)
-    for name in rates_hz.keys() - stated:
-        verdicts.add([streams.samples(Stream.unnumbered(name, np.empty(0, np.int64)))])
+    verdicts.silent(rates_hz.keys() - stated)
     sensed = {each: periods_s[each] for each in sensors if each in periods_s}
     verdicts.add([*across.camera_pairs(sensed, tolerance_s), *across.clocks(sensed)])
     reach_s = {each: _silence_max_s(period_s) / 2 for each, period_s in periods_s.items() if each.topic.is_tf}

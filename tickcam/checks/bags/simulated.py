@@ -101,8 +101,7 @@ def judge_run(bag: Bag, run: Run, tracks: list[Track], verdicts: Verdicts) -> No
             if streams.samples(stream).ok:
                 gridded.append(stream)
                 edges |= dict.fromkeys(group, stream.period_s + run.tolerance_s) if track.topic.is_tf else {}
-    for topic in run.log.sensors.keys() - {track.topic.name for track in tracks}:
-        verdicts.add([streams.samples(Stream.unnumbered(topic, np.empty(0, np.int64)))])
+    verdicts.silent(run.log.sensors.keys() - {track.topic.name for track in tracks})
     verdicts.add(_worst(streams.skews([each for each in gridded if each.stated_rate_hz])))
     verdicts.add(across.coverage(list(sensors), bag, edges, verdicts, margin_s=None, share=0))
     if dropped := run.log.dropped:

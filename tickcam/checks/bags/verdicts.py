@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
+
 from tickcam.checks import streams
 from tickcam.checks.plots import Plot
 from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
@@ -33,6 +35,11 @@ class Verdicts:
             if streams.samples(stream).ok:
                 self._plots.append(streams.interval_plot(stream, tolerance_s + streams.ROUNDING_S))
         self._findings += findings
+
+    def silent(self, names: Iterable[str]) -> None:
+        """These were owed, and have no message."""
+        nothing = np.empty(0, np.int64)
+        self._findings += [streams.samples(Stream.unnumbered(name, nothing)) for name in sorted(names)]
 
     def order_only(self, stream: Stream) -> None:
         self._findings.append(streams.order(stream))
