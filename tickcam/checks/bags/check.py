@@ -5,7 +5,8 @@ import os
 from tickcam.calib.rig import Rig
 from tickcam.checks.bags.contents import Bag, Topic, Track
 from tickcam.checks.bags.measured import judge_robot
-from tickcam.checks.bags.simulated import Run, judge_run
+from tickcam.checks.bags.run import Run
+from tickcam.checks.bags.simulated import judge_run
 from tickcam.checks.bags.verdicts import Verdicts
 from tickcam.checks.report import Finding, Report
 from tickcam.checks.timing_run import rates_of
@@ -54,7 +55,7 @@ def _stamped(topic: Topic, verdicts: Verdicts) -> list[Track]:
         "they have no header": topic.read is None,
         "they name too many frames": topic.crowded,
     }
-    for reason in [reason for reason, holds in reasons.items() if holds][:1]:
+    if reason := next((reason for reason, holds in reasons.items() if holds), None):
         verdicts.mention(f"Not judged, since {reason}", topic.name)
         return []
     return [] if topic.is_static else list(topic.tracks.values())

@@ -28,13 +28,15 @@ _CATCH_UP = 8  # Late messages that the next so many make up for were not lost.
 _SENSORS = ("sensor_msgs/", TYPES["odom"])
 # These are sent when there is something to say.
 _EVENTS = (
-    *("action_msgs/", "diagnostic_msgs/", "rcl_interfaces/", "trajectory_msgs/", "visualization_msgs/"),
-    *(
-        "geometry_msgs/msg/TwistStamped",
-        "nav_msgs/msg/OccupancyGrid",
-        "nav_msgs/msg/Path",
-        "sensor_msgs/msg/Joy",
-    ),
+    "action_msgs/",
+    "diagnostic_msgs/",
+    "rcl_interfaces/",
+    "trajectory_msgs/",
+    "visualization_msgs/",
+    "geometry_msgs/msg/TwistStamped",
+    "nav_msgs/msg/OccupancyGrid",
+    "nav_msgs/msg/Path",
+    "sensor_msgs/msg/Joy",
 )
 
 

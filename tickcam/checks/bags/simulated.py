@@ -1,86 +1,22 @@
 """Judges a tickcam recording exactly, against the rates, the timestep and the episodes in its log."""
 
 import dataclasses
-import math
 from collections import Counter
-from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from tickcam.bridges.recording.reading import Recording
 from tickcam.bridges.ros.cdr import TYPES
 from tickcam.bridges.tree import FrameIds
 from tickcam.checks import streams
 from tickcam.checks.bags import across
 from tickcam.checks.bags.contents import Bag, Track, alike
-from tickcam.checks.bags.run_log import RunLog
+from tickcam.checks.bags.run import HAIR, Run
 from tickcam.checks.bags.verdicts import Verdicts
 from tickcam.checks.report import Finding
 from tickcam.checks.streams import Stream
-from tickcam.sim.mounts import DEFAULT_SWEEP_S
 
 _REGULAR = {TYPES[kind]: kind for kind in ("tf", "odom", "joint_states")}
-# In periods: more than a stamp's rounding, and less than any tick.
-_HAIR = 1e-5
-
-
-class Run:
-    """The log's spells as arrays, with their timesteps."""
-
-    def __init__(self, log: RunLog, path: Path) -> None:
-        self.log, self.spells = log, log.spells
-        with Recording(path) as recording:
-            worlds = {each.world.manifest: each.world for each in self.spells}
-            self.is_whole = recording.is_whole
-            steps_s = {key: recording.manifest(world).timestep_s for key, world in worlds.items()}
-        self.steps_s = np.array([steps_s[each.world.manifest] for each in self.spells])
-        self.tolerance_s = float(log.stride * self.steps_s.max())
-        self.offsets_ns = np.array([each.world.offset_ns for each in self.spells])
-        after_ticks = np.array([each.after_tick for each in self.spells])
-        self._starts_ns = self.offsets_ns + np.round((after_ticks + 0.5) * self.steps_s * 1e9).astype(
-            np.int64
-        )
-
-    def rates_hz(self, sensor: str) -> np.ndarray:
-        """For each spell; 0 where the sensor has no rate, or is not there."""
-        sensors = [each.world.sensors.get(sensor) for each in self.spells]
-        return np.minimum([(each and each.rate_hz) or 0 for each in sensors], 1 / self.steps_s)
-
-    def placed(self, track: Track, sensor: str | None) -> tuple[np.ndarray, np.ndarray]:
-        """Return each message's spell, and its time in the episode. A cloud's is that of its sweep's end."""
-        logged_in = self._spells_at(track.logged_ns)
-        stamps_ns = track.stamps_ns
-        if sensor is not None and track.topic.type_name == TYPES["points"]:
-            rates_hz = self.rates_hz(sensor)
-            sweeps_s = np.divide(1, rates_hz, out=np.full(len(rates_hz), DEFAULT_SWEEP_S), where=rates_hz > 0)
-            stamps_ns = stamps_ns + np.round(sweeps_s * 1e9).astype(np.int64)[logged_in]
-        offsets_ns = self.offsets_ns[logged_in]
-        spells = np.minimum(self._spells_at(np.maximum(stamps_ns, offsets_ns)), logged_in)
-        return spells, stamps_ns - offsets_ns
-
-    def _spells_at(self, times_ns: np.ndarray) -> np.ndarray:
-        return np.maximum(np.searchsorted(self._starts_ns, times_ns, "right") - 1, 0)
-
-    def on_demand(self, spell: int, sensor: str) -> Counter[int]:
-        """Return the ticks of a rendered sensor's captures, less those of its rate and of the reset."""
-        ticks = Counter(self.spells[spell].requests.get(sensor, ()))
-        periods_a_tick = self.rates_hz(sensor)[spell] * self.steps_s[spell]
-        firsts = {math.floor(tick * periods_a_tick + _HAIR): tick for tick in sorted(ticks, reverse=True)}
-        return ticks - Counter(firsts.values() if periods_a_tick else [0])
-
-    def first_period(self, spell: int, rate_hz: float) -> int:
-        after_tick = self.spells[spell].after_tick
-        return 0 if after_tick < 0 else math.floor(after_tick * self.steps_s[spell] * rate_hz + _HAIR) + 1
-
-    def last_period(self, spell: int, rate_hz: float, sensor: str | None) -> int:
-        """Samples on their way are cancelled by a reset or by the end, and are not owed."""
-        each = self.spells[spell]
-        if sensor is not None and sensor in each.requests:
-            tick = min(each.answered.get(sensor, -1), -1 if each.last_call is None else each.last_call)
-        else:
-            tick = -1 if each.last_call is None else each.last_call
-        return math.floor(tick * self.steps_s[spell] * rate_hz + _HAIR)
 
 
 def judge_run(bag: Bag, run: Run, tracks: list[Track], verdicts: Verdicts) -> None:
@@ -115,10 +51,8 @@ def _sensors_of(tracks: list[Track], run: Run) -> dict[Track, str]:
     }
     names = {name: None for spell in run.spells for name in spell.world.sensors}
     imus = [name for name in names if not any(name in spell.requests for spell in run.spells)]
-    frames, ids = (
-        [each.frame for each in tracks if each.topic.type_name == TYPES["imu"]],
-        FrameIds(None, "odom"),
-    )
+    frames = [each.frame for each in tracks if each.topic.type_name == TYPES["imu"]]
+    ids = FrameIds(None, "odom")
     # If none is left out, they first come in the rig's order, whatever their frames are renamed to.
     named = {ids.sensor(name): name for name in imus}
     by_frame |= (
@@ -157,7 +91,7 @@ def _sensor(
 
 def _asked_for(sensor: str, spells: np.ndarray, times_ns: np.ndarray, run: Run) -> np.ndarray:
     """Mark the samples that `capture()` added: those past a period's first, where the log has the request."""
-    periods = np.floor(times_ns / 1e9 * run.rates_hz(sensor)[spells] + _HAIR)
+    periods = np.floor(times_ns / 1e9 * run.rates_hz(sensor)[spells] + HAIR)
     repeats = (np.diff(periods, prepend=np.nan) == 0) & (np.diff(spells, prepend=-1) == 0)
     asked, requests = np.zeros(len(spells), bool), dict[int, Counter[int]]()
     for index in np.flatnonzero(repeats).tolist():
@@ -180,7 +114,7 @@ def _regular(name: str, kind: str, spells: np.ndarray, times_ns: np.ndarray, run
     kept = times_ns / 1e9 >= firsts_s[spells] - streams.ROUNDING_S  # TF starts early, for the first sweep.
     spells, times_ns = spells[kept], times_ns[kept]
     rate_hz = min(run.spells[0].world.rates_hz.get(kind, 0), 1 / run.steps_s.max())
-    if not rate_hz or run.tolerance_s * (1 - _HAIR) > 1 / rate_hz:
+    if not rate_hz or run.tolerance_s * (1 - HAIR) > 1 / rate_hz:
         measured = Stream.unnumbered(name, times_ns, spells)
         return [dataclasses.replace(measured, slack_s=run.tolerance_s + streams.ROUNDING_S)]
     return [_on_grid(name, spells, times_ns, rate_hz=rate_hz, owing=np.unique(spells), run=run, sensor=None)]
@@ -197,7 +131,7 @@ def _on_grid(
     sensor: str | None,
 ) -> Stream:
     """Number each sample by its period, and count those that the `owing` spells lack at either end."""
-    periods = np.floor(times_ns / 1e9 * rate_hz + _HAIR).astype(np.int64)
+    periods = np.floor(times_ns / 1e9 * rate_hz + HAIR).astype(np.int64)
     lows, highs = np.full(len(run.spells), np.inf), np.full(len(run.spells), -np.inf)
     np.minimum.at(lows, spells, periods)
     np.maximum.at(highs, spells, periods)
