@@ -20,7 +20,7 @@ from tickcam.calib import frames
 from tickcam.calib.files import Calibration
 from tickcam.calib.noise import CameraNoise, LidarNoise
 from tickcam.checks import calib
-from tickcam.checks.calibration import shots
+from tickcam.checks.calibration import check, shots
 from tickcam.checks.calibration.claims import Robot, believed_of, stated_by
 from tickcam.cli.check import checks
 from tickcam.render.camera import CameraPipeline
@@ -50,7 +50,7 @@ def _clean_session():
 def photographed(monkeypatch):
     """The pictures of `RIG` do not depend on what is believed of it, so they are taken once."""
     session = _clean_session()
-    monkeypatch.setattr(shots, "photograph", lambda *_: session)
+    monkeypatch.setattr(check, "photograph", lambda *_: session)
 
 
 @pytest.mark.parametrize("preset", ["unitree-go2", "unitree-g1", "ufactory-xarm7"])

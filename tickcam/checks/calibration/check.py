@@ -3,6 +3,9 @@
 from contextlib import nullcontext
 
 from tickcam.checks.calibration.claims import Believed, Claims, Robot, believed_of, stated_by
+from tickcam.checks.calibration.judge import Results, judge
+from tickcam.checks.calibration.plan import SIDE_MIN_PX
+from tickcam.checks.calibration.shots import photograph
 from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
 from tickcam.errors import InputError
 from tickcam.pool.pool import Pool, check_count
@@ -27,11 +30,6 @@ def calib(
             `load_calibration` returns. It must describe the same images.
         workers: As in `attach`.
     """
-    # These bring in OpenCV and SciPy, which the other checks do without.
-    from tickcam.checks.calibration.judge import Results, judge
-    from tickcam.checks.calibration.plan import SIDE_MIN_PX
-    from tickcam.checks.calibration.shots import photograph
-
     rig, robot = as_rig(rig), Robot(None if model is None else as_model(model))
     if not rig.cameras:
         raise InputError("The rig has no camera, and the calibration check measures everything against one.")
