@@ -136,9 +136,9 @@ def test_up_is_found_with_no_help_from_normals(seed):
     cloud = moved(cloud, turn, 1, -turn.apply(ROOM.mean(axis=0))) | {
         "quats_wxyz": Rotation.random(len(cloud["means"]), random_state=seed).as_quat()
     }
-    patches = patches_of(Capture.of(Gaussians(**{name: np.float32(each) for name, each in cloud.items()})))
-    R_square_file = axes.square_frame(patches)
-    best = axes.uprights(patches.turned(R_square_file))[0]
+    capture = Capture.of(Gaussians(**{name: np.float32(each) for name, each in cloud.items()}))
+    R_square_file = axes.square_frame(patches_of(capture))
+    best = axes.uprights(patches_of(capture.turned(R_square_file)))[0]
     assert (best.R_upright_square @ R_square_file @ turn.as_matrix())[2, 2] > np.cos(np.radians(1))
 
 

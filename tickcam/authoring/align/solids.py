@@ -120,10 +120,8 @@ def _mesh(model: mujoco.MjModel, mesh: int, as_hull: bool) -> tuple[np.ndarray, 
         hull = ConvexHull(vertices) if as_hull else None
     except QhullError:  # It is flat.
         hull = None
-    if hull is None:
-        return vertices[faces], lambda p: np.zeros(
-            len(p), bool
-        )  # It need not be closed, so it hides nothing.
+    if hull is None:  # It need not be closed, so it hides nothing.
+        return vertices[faces], lambda p: np.zeros(len(p), bool)
     triangles, planes = vertices[hull.simplices], hull.equations
     inward = (_area_vectors(triangles) * planes[:, :3]).sum(1) < 0
     triangles[inward] = triangles[inward, ::-1]

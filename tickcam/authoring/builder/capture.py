@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tickcam.authoring.probes import probe
 from tickcam.calib import frames
 from tickcam.render.rays import RayScene
 from tickcam.scene.assets import Asset, Assets
@@ -13,7 +14,6 @@ from tickcam.scene.world import PlacedSplat, World
 UP, DOWN = np.array([0.0, 0, 1]), np.array([0.0, 0, -1])
 FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
 
-_STILL = frames.Motion(times_s=np.zeros(1), poses=np.array([[[0, 0, 0, 1.0, 0, 0, 0]]]))
 _NEAR_M = 1e-3
 
 
@@ -66,16 +66,7 @@ class Capture:
         """Return how far each ray goes before half its light is lost, or +inf."""
         if len(origins) == 0:
             return np.empty(0)
-        hits = RayScene(self.world(), self.assets).cast(
-            entity=0,
-            T_entity_sensor=np.eye(4),
-            origins=origins,
-            directions=np.broadcast_to(directions, origins.shape),
-            times_s=np.zeros(len(origins)),
-            motion=_STILL,
-            near_m=_NEAR_M,
-            far_m=far_m,
-        )
+        hits = probe(RayScene(self.world(), self.assets), origins, directions, _NEAR_M, far_m)
         return hits.ranges_m.astype(float)
 
     def hits(self, origins: np.ndarray, direction: np.ndarray, far_m: float) -> np.ndarray:

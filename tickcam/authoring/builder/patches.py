@@ -19,9 +19,6 @@ class Patches(NamedTuple):
     areas: np.ndarray  # (N,): the share of the visible surface that each makes. They sum to 1.
     flatness: np.ndarray  # (N,): 0 for a ball or a needle, whose normal means nothing, and 1 for a disc.
 
-    def turned(self, R_new_old: np.ndarray) -> "Patches":
-        return self._replace(points=self.points @ R_new_old.T, normals=self.normals @ R_new_old.T)
-
     def bounds(self, share: float = 0.01) -> tuple[np.ndarray, np.ndarray]:
         """Return the corners of a box that leaves out this share of the area on each side."""
         low, high = np.transpose([quantiles(each, self.areas, [share, 1 - share]) for each in self.points.T])

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tickcam.authoring.align.solids import Samples, Solid, bounds_of, covered, sample_surface
+from tickcam.authoring.probes import probe
 from tickcam.calib import frames
 from tickcam.render.rays import Hits, RayScene
 from tickcam.scene.assets import Assets
@@ -16,7 +17,6 @@ _SAMPLES = 40_000
 _DEPTH_MAX_M = 1.0  # How far into a geom the splat's surface is looked for.
 _CLEARANCES = (0.125, 0.25, 0.5, 1.0, 2.0)  # In reaches.
 _UPWARD = 0.7
-_STILL = frames.Motion(np.zeros(1), np.array([[[0.0, 0, 0, 1, 0, 0, 0]]]))
 
 
 class Cloud:
@@ -35,16 +35,7 @@ class Cloud:
         self.thickness_m, self.grain_m, _ = np.median(np.concatenate(sizes), axis=0).tolist()
 
     def cast(self, origins: np.ndarray, directions: np.ndarray, far_m: float) -> Hits:
-        return self._rays.cast(
-            entity=0,
-            T_entity_sensor=np.eye(4),
-            origins=origins,
-            directions=directions,
-            times_s=np.zeros(len(origins), np.float32),
-            motion=_STILL,
-            near_m=0.0,
-            far_m=far_m,
-        )
+        return probe(self._rays, origins, directions, 0.0, far_m)
 
 
 class Survey(NamedTuple):

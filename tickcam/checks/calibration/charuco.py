@@ -12,6 +12,10 @@ import mujoco
 import numpy as np
 from scipy.ndimage import map_coordinates
 
+from tickcam.scene.formats.draft import SH_C0
+from tickcam.scene.formats.ply_writer import write_ply
+from tickcam.scene.gaussians import Gaussians
+
 CELLS = 10  # Along a square. A marker takes the middle six.
 WHITE, BLACK = 0.85, 0.1
 
@@ -19,7 +23,7 @@ _DETECTED_SQUARE_PX = 60  # Markers are read from a copy of the image in which s
 _GAMMAS = (1.0, 2.5)  # The second thins white that has spread, as splats and overexposure make it.
 _WINDOW_SHARE = 0.2  # Of a square: a corner is refined this far around it, which stops short of the markers.
 _REFINEMENTS, _SETTLED_PX = 10, 0.01
-_SPLATS_PER_CELL = 2
+_SPLATS_PER_CELL, _SPLAT_OPACITY = 2, 0.62246
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,13 +66,15 @@ class Target:
         is_white = self._cells.repeat(_SPLATS_PER_CELL, 0).repeat(_SPLATS_PER_CELL, 1)
         step_m = self.square_m / CELLS / _SPLATS_PER_CELL
         y, x = (np.argwhere(is_white) - (np.array(is_white.shape) - 1) / 2).T * step_m
-        columns = {"x": x, "y": y, "z": 0, "opacity": 0.5, "rot_0": 1, "rot_1": 0, "rot_2": 0, "rot_3": 0}
-        columns |= {f"f_dc_{n}": (2 * self.brightness - 1) * np.sqrt(np.pi) for n in range(3)}
-        columns |= {f"scale_{n}": np.log(step_m * share) for n, share in enumerate((0.55, 0.55, 0.001))}
-        header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(x)}"]
-        header += [*(f"property float {name}" for name in columns), "end_header", ""]
-        table = np.column_stack(np.broadcast_arrays(*columns.values())).astype("<f4")
-        path.write_bytes("\n".join(header).encode() + table.tobytes())
+        alike = functools.partial(np.full, dtype=np.float32)
+        cloud = Gaussians(
+            means=np.column_stack([x, y, 0 * x]).astype(np.float32),
+            quats_wxyz=alike((len(x), 4), (1, 0, 0, 0)),
+            scales=alike((len(x), 3), step_m * np.array([0.55, 0.55, 0.001])),
+            opacities=alike(len(x), _SPLAT_OPACITY),
+            sh=alike((len(x), 1, 3), (self.brightness - 0.5) / SH_C0),
+        )
+        write_ply(path, cloud)
 
     def detect(self, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the numbers of the corners that are found, and their (N, 2) pixels."""
