@@ -43,9 +43,8 @@ class ControlChannel:
             self._description, self._observations, self._actions = layout.read(self._memory)
             self._resources: contextlib.ExitStack | None = resources.pop_all()
         last = self._actions.newest()
-        self._sent, self._seen = last.sequence if last else 0, None
-
-    _seen: layout.Packet | None
+        self._sent = last.sequence if last else 0
+        self._seen: layout.Packet | None = None
 
     @property
     def joint_names(self) -> tuple[str, ...]:
@@ -109,11 +108,11 @@ class ControlChannel:
 
     def _next(self) -> Observation | None:
         self._check_open()
-        started = time.monotonic()
-        while not (packet := self._observations.newest(self._seen.sequence if self._seen else 0)):
+        started, after = time.monotonic(), self._seen.sequence if self._seen else 0
+        while not (packet := self._observations.newest(after)):
             is_alive, waited_s = shared_files.is_held(self._file), time.monotonic() - started
             if self._memory[layout.ENDED_AT]:
-                if packet := self._observations.newest(self._seen.sequence if self._seen else 0):
+                if packet := self._observations.newest(after):
                     break
                 return None
             if not is_alive:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 import mujoco
 
@@ -19,6 +20,7 @@ from tickcam.sim.models import ModelLike
 from tickcam.sim.mounts import mount
 from tickcam.sim.samples import Sample
 from tickcam.sim.sensors import Sensors
+from tickcam.sync.cadence import Clock
 from tickcam.sync.messages import WorldManifest
 
 
@@ -61,6 +63,8 @@ class _Player(Sensors):
 
     def _read(self, sources: Sources) -> Binding:
         binding, cue = super()._read(sources), self._cue
+        if cue.assets is None and not cue.has_own_rig:  # Nothing of the recording's stands in.
+            return binding
         if cue.assets is not None:
             looks, world = binding.appearance, world_of(cue.manifest)
             if (looks.world.entities, len(looks.world.deformables)) != (
@@ -89,13 +93,18 @@ class _Director:
         self._channel, self._sinks = channel, sinks
         self._player: _Player | None = None
         self._cue: _Cue
+        self._periods: dict[str, Fraction] = {}  # Of the recorded sensors that have a rate.
         self._is_new = self._starts = False  # What the next state brings.
         self._last_tick = -1
         # On this state: the recorded sensors that were due, those that were asked for, and ours that were.
         self._scheduled, self._asked, self._captured = set[str](), set[str](), set[str]()
 
     def world(self, cue: _Cue) -> None:
-        self._cue, self._is_new = cue, True
+        self._cue, self._is_new, clock = cue, True, Clock(cue.manifest.timestep_s)
+        sensors = cue.world.sensors
+        self._periods = {
+            name: clock.period(name, each.rate_hz) for name, each in sensors.items() if each.rate_hz
+        }
         self._starts = self._starts or cue.world.starts_episode or self._player is None
 
     def state(self, state: records.State) -> None:
@@ -110,18 +119,12 @@ class _Director:
         self._scheduled, self._asked, self._captured = set(), set(), set()
         if state.ticked:
             player.tick()
-            periods = {
-                name: player._binding.clock.period(name, sensor.rate_hz)
-                for name, sensor in cue.world.sensors.items()
-                if sensor.rate_hz
-            }
             self._scheduled = {
-                name for name, each in periods.items() if state.tick // each > self._last_tick // each
+                name for name, each in self._periods.items() if state.tick // each > self._last_tick // each
             }
             self._last_tick = state.tick
-        if (
-            self._starts and state.ticked and not cue.has_own_rig
-        ):  # As at a reset, every sensor gives a sample.
+        if self._starts and state.ticked and not cue.has_own_rig:
+            # As at a reset, every sensor gives a sample.
             self._scheduled = set(cue.world.sensors)
             self._capture(self._on_demand())
         self._is_new = self._starts = False
