@@ -11,6 +11,7 @@ from benchmarks.align import rms, trials
 from tests.support.rooms import (
     CLUTTER,
     FURNITURE,
+    ROOM,
     WALLS,
     room_model,
     room_surface,
@@ -24,7 +25,6 @@ from tickcam.authoring.align.solids import colliding, read_solids, sample_surfac
 from tickcam.cli.main import app
 from tickcam.errors import InputError
 
-ROOM = WALLS | FURNITURE
 CORNERS = np.array([[0, 0, 0], [2, 0, 0], [0, 1, 0], [0.5, 0.5, 1.5]])
 
 

@@ -46,6 +46,11 @@ def room(furnished=True):
     return joined(shell(ROOM, 0.06), *furniture * furnished)
 
 
+@pytest.fixture(scope="module")
+def room_ply():
+    return plain_ply(room())
+
+
 @pytest.fixture
 def hasty(monkeypatch):
     """Few rays are enough where no boxes are asked for."""
@@ -74,7 +79,7 @@ def test_a_generated_room_comes_back(tmp_path, seed, options):
         options = [*options, "--between", *(shift + size * turn.apply([[-2, 1.5, 0], [2, 1.5, 0]])).ravel()]
     result = build(capture, tmp_path / "made", *options)
     assert result.exit_code == 0, result.output
-    assert "sure" in result.stdout and "4 floaters" in result.stdout and "warning" not in result.output
+    assert ": sure," in result.stdout and "4 floaters" in result.stdout and "warning" not in result.output
     folder = (tmp_path / "made").rename(tmp_path / "moved")
     assert len(load_splats(folder / "splat.ply").means) == len(room()["means"]) - len(FLOATERS)
 
@@ -156,8 +161,8 @@ def test_up_is_found_with_no_help_from_normals(seed):
         (["--height", 750], "Give lengths in metres"),
     ],
 )
-def test_bad_requests_are_refused(tmp_path, options, cause):
-    result = build(write(tmp_path / "a.ply", plain_ply(room())), tmp_path / "out", *options)
+def test_bad_requests_are_refused(tmp_path, room_ply, options, cause):
+    result = build(write(tmp_path / "a.ply", room_ply), tmp_path / "out", *options)
     assert result.exit_code == 2 and cause in result.stderr
     assert [each.name for each in tmp_path.iterdir()] == ["a.ply"]
 
@@ -175,8 +180,8 @@ def test_what_is_no_room_is_refused_by_name(tmp_path, means, cause):
     assert result.exit_code == 2 and cause in result.stderr and "a.ply" in result.stderr
 
 
-def test_nothing_is_overwritten_or_left_half_made(tmp_path, monkeypatch, hasty):
-    capture = write(tmp_path / "a.ply", content := plain_ply(room()))
+def test_nothing_is_overwritten_or_left_half_made(tmp_path, monkeypatch, room_ply, hasty):
+    capture = write(tmp_path / "a.ply", room_ply)
     for out in (capture, tmp_path):
         assert "already exists" in build(capture, out).stderr
     assert build(capture, capture / "inside").exit_code == 2
@@ -186,4 +191,4 @@ def test_nothing_is_overwritten_or_left_half_made(tmp_path, monkeypatch, hasty):
 
     monkeypatch.setattr(package, "draw_preview", interrupt)
     assert build(capture, tmp_path / "out", "--boxes", 0).exit_code == 130
-    assert list(tmp_path.iterdir()) == [capture] and capture.read_bytes() == content
+    assert list(tmp_path.iterdir()) == [capture] and capture.read_bytes() == room_ply

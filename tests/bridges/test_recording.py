@@ -24,6 +24,7 @@ import tickcam
 from tests.support import recordings, sims
 from tests.support.recordings import LOG, decoded, log_of, plain, record
 from tests.support.reports import notes_of
+from tests.support.stacks import ns
 from tickcam import checks
 from tickcam.bridges import Mcap
 from tickcam.bridges.outbox import Outbox
@@ -41,7 +42,7 @@ def by_rosbags(path):
 
 
 def stamp_ns(message):
-    return message.header.stamp.sec * SECOND_NS + message.header.stamp.nanosec
+    return ns(message.header.stamp)
 
 
 def xyz(vector):
@@ -108,7 +109,7 @@ def test_other_readers_get_every_stream_right(gliding, read):
     assert {each.child_frame_id: xyz(each.transform.translation) for each in static.transforms}[
         "front_frame"
     ] == [0.1, 0, 0]
-    clock = [each.clock.sec * SECOND_NS + each.clock.nanosec for each in topics.pop("/clock")]
+    clock = [ns(each.clock) for each in topics.pop("/clock")]
     assert clock == sorted(set(clock)) and clock[-1] == offset_ns + SECOND_NS // 10
     assert list(topics) == [LOG]
 

@@ -7,12 +7,11 @@ from typer.testing import CliRunner
 
 import tickcam
 from tests.support.reports import notes_of
-from tests.support.rooms import CLUTTER, FURNITURE, WALLS, room_model, room_surface, room_xml, write_splat
+from tests.support.rooms import CLUTTER, ROOM, WALLS, room_model, room_surface, room_xml, write_splat
 from tickcam import checks
 from tickcam.authoring.align import align
 from tickcam.cli.main import app
 
-ROOM = WALLS | FURNITURE
 POINTS, NORMALS = room_surface([*ROOM.values(), *CLUTTER], spacing=0.05, noise=0)
 
 

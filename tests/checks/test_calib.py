@@ -1,7 +1,6 @@
 """The calibration check passes on healthy rigs, and fails on each planted error."""
 
 import base64
-import functools
 import json
 import re
 
@@ -20,7 +19,7 @@ from tickcam.calib import frames
 from tickcam.calib.files import Calibration
 from tickcam.calib.noise import CameraNoise, LidarNoise
 from tickcam.checks import calib
-from tickcam.checks.calibration import check, shots
+from tickcam.checks.calibration import check, fitting, shots
 from tickcam.checks.calibration.claims import Robot, believed_of, stated_by
 from tickcam.cli.check import checks
 from tickcam.render.camera import CameraPipeline
@@ -41,16 +40,33 @@ def value_of(report, measure):
     return value
 
 
-@functools.cache
-def _clean_session():
-    return shots.photograph("eye", RIG, Robot(None), stated_by(RIG, Robot(None)), 0)
+def _remembered(fit):
+    results = {}
+
+    def call(seen, lens, *mount):
+        key = *map(id, seen if isinstance(seen, list) else [seen]), lens, np.array(mount).tobytes()
+        if key not in results:
+            results[key] = fit(seen, lens, *mount)
+        return results[key]
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def taken_once():
+    fits = {
+        name: _remembered(getattr(fitting, name)) for name in ("hand_eye", "pose_from_colour", "opencv_focal")
+    }
+    return shots.photograph("eye", RIG, Robot(None), stated_by(RIG, Robot(None)), 0), fits
 
 
 @pytest.fixture
-def photographed(monkeypatch):
-    """The pictures of `RIG` do not depend on what is believed of it, so they are taken once."""
-    session = _clean_session()
+def photographed(taken_once, monkeypatch):
+    """The pictures of `RIG` do not depend on what is believed of it, and nor do most fits to them."""
+    session, fits = taken_once
     monkeypatch.setattr(check, "photograph", lambda *_: session)
+    for name, fit in fits.items():
+        monkeypatch.setattr(fitting, name, fit)
 
 
 @pytest.mark.parametrize("preset", ["unitree-go2", "unitree-g1", "ufactory-xarm7"])

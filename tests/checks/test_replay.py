@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 import tracemalloc
 
 import mujoco
@@ -20,9 +19,8 @@ from tests.support.reports import count_pictures, notes_of
 from tests.support.worlds import data_path
 from tickcam.bridges import Mcap
 from tickcam.bridges.recording import records, writing
-from tickcam.bridges.recording.reading import Recording
-from tickcam.bridges.recording.rerender import rendering, rerender
 from tickcam.checks import replay
+from tickcam.checks.replaying.samples import Ledger
 
 FIRST = "first tick that differs"
 
@@ -157,9 +155,12 @@ def test_a_live_run_replays_what_it_did_not_drop(tmp_path, scripted):
         session.data.qpos[0] = scripted.SLOW
         session.sensors.reset()
         session.step(steps=40)
-        while session.sensors.stats()["front"].delivered < 4:
+
+        def has_caught_up():
             session.step()
-            time.sleep(0.01)
+            return session.sensors.stats()["front"].delivered >= 4
+
+        sims.eventually(has_caught_up)
         assert session.sensors.stats()["front"].dropped
 
     rig = sims.rig(front=sims.camera(rate_hz=250, outputs=("depth",)))
@@ -274,7 +275,7 @@ def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("preset", ["unitree-go2", "unitree-g1", "ufactory-xarm7"])
-def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, pool):
+def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, pool, monkeypatch):
     model, path = data_path(f"robots/{preset.replace('-', '_')}/scene.xml"), tmp_path / "run.mcap"
     rig, runs = noisy(tickcam.Rig.load(preset)), [[], []]
     with Mcap(path) as recorder:
@@ -284,10 +285,11 @@ def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, 
                 session.reset(seed=7)
                 session.step(steps=50)
     assert fingerprints(runs[0]) == fingerprints(runs[1])
-    with Recording(path) as file, rendering(pool, "auto", "auto") as channel:
-        again = [(each.spec.name, each.sample) for each in rerender(file, channel)]
-    assert again and fingerprints(again) == fingerprints(each for each in runs[0] if each[0] != "imu")
+    again, add = [], Ledger.add
+    monkeypatch.setattr(Ledger, "add", lambda ledger, each: (again.append(each), add(ledger, each)))
     report = replay(path, physics=True, tolerance=0, workers=pool)
+    again = [(each.spec.name, each.sample) for each in again]
+    assert again and fingerprints(again) == fingerprints(each for each in runs[0] if each[0] != "imu")
     assert report.ok and "by tolerance" not in str(report), report
 
 

@@ -6,11 +6,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import tickcam
 from tests.support.reports import failures
 from tests.support.sims import CART, camera, lidar, load, process, rig, run
 from tickcam.checks.moving_wall import MovingWall
+from tickcam.cli.main import app
 from tickcam.render.camera import CameraPipeline
 from tickcam.render.lidar import LidarPipeline
 from tickcam.sim.samples import Stamp
@@ -156,12 +158,15 @@ def test_the_command(tmp_path, monkeypatch, options, status):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cart.xml").write_text(CART.replace("<site", '<camera name="eye" resolution="32 24"/><site'))
     (tmp_path / "rig.yaml").write_text("cameras: {front: {mjcf: eye}}")
-    environment = {"TICKCAM_THREADS": "none"} if status == 3 else {}
-    with process(
-        "-m", "tickcam", "check", "timing", "rig.yaml", "--json", *options.split(), **environment
-    ) as child:
-        output, errors = child.communicate(timeout=300)
-    assert child.returncode == status, errors
+    arguments = ["check", "timing", "rig.yaml", "--json", *options.split()]
+    if status in (1, 2):  # The others show what a process of its own, and its worker, write.
+        result = CliRunner().invoke(app, arguments)
+        output, errors, code = result.stdout, result.stderr, result.exit_code
+    else:
+        environment = {"TICKCAM_THREADS": "none"} if status == 3 else {}
+        with process("-m", "tickcam", *arguments, **environment) as child:
+            (output, errors), code = child.communicate(timeout=300), child.returncode
+    assert code == status, errors
     if status < 2:
         content = json.loads(output)
         assert (content["version"], content["check"], content["ok"]) == (1, "timing", not status)

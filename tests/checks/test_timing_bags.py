@@ -1,5 +1,6 @@
 """A healthy robot's bag passes in every form that it comes in, and each planted fault is named."""
 
+import functools
 import json
 import struct
 import tracemalloc
@@ -128,17 +129,19 @@ def shaken(times, ms):
     ],
 )
 def test_faults_in_one_stream(rows, tmp_path, name, change, expected):
-    stamps = bags.robot_stamps()
-    report = tickcam.checks.timing(
-        replaced(tmp_path, rows, {name: stamps[name]}, {name: change(stamps[name])})
-    )
+    report = tickcam.checks.timing(replaced(tmp_path, rows, name, change))
     assert failures(report) == set(expected), report
 
 
-def replaced(folder, rows, old, new, late_s=None):
-    """Encode only what changes, which is the slow part."""
-    gone = {row[4] for row in bags.encoded(bags.robot_messages(old))}
-    rows = [row for row in rows if row[4] not in gone] + bags.encoded(bags.robot_messages(new, late_s))
+@functools.cache
+def healthy_payloads(name):
+    return {row[4] for row in bags.encoded(bags.robot_messages({name: bags.robot_stamps()[name]}))}
+
+
+def replaced(folder, rows, name, change, late_s=None):
+    """Encode only the stream that changes, which is the slow part."""
+    new = bags.encoded(bags.robot_messages({name: change(bags.robot_stamps()[name])}, late_s))
+    rows = [row for row in rows if row[4] not in healthy_payloads(name)] + new
     return bags.write_mcap(folder / "robot.mcap", sorted(rows, key=lambda row: row[0]))
 
 
@@ -146,8 +149,7 @@ def replaced(folder, rows, old, new, late_s=None):
     ("name", "measures"), [("lidar", {"clock skew", "TF coverage"}), ("base", {"TF coverage"})]
 )
 def test_a_computer_whose_clock_is_off(rows, tmp_path, name, measures):
-    times = bags.robot_stamps()[name]
-    report = tickcam.checks.timing(replaced(tmp_path, rows, {name: times}, {name: times - 2}, {name: 2.01}))
+    report = tickcam.checks.timing(replaced(tmp_path, rows, name, lambda t: t - 2, {name: 2.01}))
     assert {measure for _, measure in failures(report)} == measures
     assert (POINTS, "TF coverage") in failures(report)
 
@@ -157,8 +159,7 @@ def test_a_rig_states_rates_and_a_tolerance_widens_jitter(rows, tmp_path):
     assert tickcam.checks.timing(path, rig=rig(cam=camera(), top=lidar())).ok
     report = tickcam.checks.timing(path, rig=rig(top=lidar(rate_hz=20), rear=camera()))
     assert failures(report) == {(POINTS, "rate"), ("rear", "samples")}
-    times = bags.robot_stamps()["lidar"]
-    path = replaced(tmp_path, rows, {"lidar": times}, {"lidar": shaken(times, 22)})
+    path = replaced(tmp_path, rows, "lidar", lambda t: shaken(t, 22))
     assert tickcam.checks.timing(path, tolerance_s=0.045).ok
 
 

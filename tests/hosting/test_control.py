@@ -5,10 +5,12 @@ import struct
 import numpy as np
 import pytest
 import xxhash
+from typer.testing import CliRunner
 
 import tickcam
-from tests.support.hosts import hosted
+from tests.support.hosts import hosted, new_channel
 from tests.support.sims import eventually, process
+from tickcam.cli.main import app
 from tickcam.hosting import layout, shared_files
 
 WRITER = """
@@ -27,6 +29,12 @@ def puck(puck, tmp_path):
     """With no camera or lidar, a host starts sooner."""
     (rig := tmp_path / "rig.yaml").write_text("imus: {imu: {body: puck, rate_hz: 10}}")
     return rig, puck[1]
+
+
+def run_here(puck, channel, *options):
+    """A run that ends by itself needs no process of its own."""
+    command = ["run", puck[0], "--model", puck[1], "--workers", "0", "--control", channel, *options]
+    return CliRunner().invoke(app, list(map(str, command)))
 
 
 def test_no_packet_is_torn_even_by_a_writer_that_is_killed(tmp_path):
@@ -87,10 +95,8 @@ def test_a_reset_voids_older_actions_and_a_new_policy_takes_over(puck):
             assert channel.observe().episode == 1
             channel.act([0, 2])
             np.testing.assert_allclose(channel.observe().qvel[:2], [0, 0.02], atol=1e-12)
-            with process(
-                "-m", "tickcam", "run", puck[0], "--model", puck[1], "--control", host.channel
-            ) as twin:
-                assert "Another simulation" in twin.communicate(timeout=60)[1] and twin.returncode == 2
+            twin = run_here(puck, host.channel)
+            assert "Another simulation" in twin.stderr and twin.exit_code == 2
             host.kill()
             with pytest.raises(tickcam.TickcamError, match="has failed"):
                 channel.observe()
@@ -124,5 +130,5 @@ def test_live_runs_on_and_takes_actions_from_a_program_that_knows_only_the_layou
 
 
 def test_lockstep_gives_up_on_a_policy_that_never_comes(puck):
-    with hosted(*puck, "--control-timeout", "0.1", control=True) as host:
-        assert "No policy answered" in host.communicate(timeout=240)[1] and host.returncode == 1
+    result = run_here(puck, new_channel(), "--control-timeout", "0.1")
+    assert "No policy answered" in result.stderr and result.exit_code == 1

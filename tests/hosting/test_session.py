@@ -15,6 +15,13 @@ def session(puck):
         yield loaded
 
 
+@pytest.fixture(scope="module")
+def stepped(puck):
+    with tickcam.SimSession.load(puck[1], puck[0], workers=0) as loaded:
+        loaded.step([1, 0], steps=3)
+        yield loaded
+
+
 def ahead_m(samples):
     return samples["eye"].depth[12, 16]
 
@@ -106,12 +113,11 @@ def test_a_respawn_moves_the_robot_alone(session):
         (lambda s: tickcam.Obstacle(name="a", pos=(0, 0, 0), size=(1,), shape="cone"), "'sphere'"),
     ],
 )
-def test_a_bad_call_says_why_and_changes_nothing(session, call, cause):
-    session.step([1, 0], steps=3)
-    before = session.snapshot()._state
+def test_a_bad_call_says_why_and_changes_nothing(stepped, call, cause):
+    before = stepped.snapshot()._state
     with pytest.raises(tickcam.TickcamError, match=cause):
-        call(session)
-    assert np.array_equal(session.snapshot()._state, before) and session.truth().tick == 3
+        call(stepped)
+    assert np.array_equal(stepped.snapshot()._state, before) and stepped.truth().tick == 3
 
 
 def test_a_spec_stays_the_users_and_a_compiled_model_takes_no_obstacle(puck):

@@ -6,10 +6,14 @@ from contextlib import contextmanager
 from tests.support.sims import process
 
 
+def new_channel():
+    return f"test-{secrets.token_hex(6)}"
+
+
 @contextmanager
 def hosted(rig, model, *options, control=False):
     """Yield the process, with the `endpoint` that it serves and the name of its control `channel`."""
-    channel = f"test-{secrets.token_hex(6)}"
+    channel = new_channel()
     options += ("--control", channel) if control else ()
     command = ("run", rig, "--model", model, "--serve", "tcp/127.0.0.1:0", "--workers", "0", *options)
     with process("-m", "tickcam", *command) as host:
