@@ -298,6 +298,13 @@ def test_samples_alone_hang_from_a_frame_that_can_be_named(pool):
     assert frames.parents["top_frame"] == "top_body"
 
 
+def test_a_sample_of_the_users_own_joins_the_episode_that_is_under_way(pool):
+    tap, latest = tapped(pool, sims.rig(imu=IMU))
+    tap("filtered", latest["imu"])
+    topics = tap.topics()
+    assert topics["/filtered/data"][0].header.stamp == topics["/imu/data"][-1].header.stamp
+
+
 def test_two_simulations_at_once_are_refused(pool):
     (model, data), (other, others), tap = stacks.rover(), sims.load(), Tap()
     with tickcam.attach(model, data, sims.rig(imu=IMU), workers=pool, sinks=[tap]) as sensors:

@@ -108,6 +108,7 @@ class Narrator:
         self._tree, self._episode = tree, setting.episode
         self._entities = len(binding.appearance.entities.records)
         if setting.starts_episode:
+            self._episodes.begin(setting.episode)
             lead_ns = binding.clock.time_ns(max(each.history_ticks for each in binding.mounts.values()))
             self.timeline.begin_episode(lead_ns + math.ceil(SECOND_NS / self.rates_hz["tf"]))
             start = binding.history.before(1, 1)

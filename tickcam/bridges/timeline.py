@@ -33,10 +33,14 @@ class Episodes:
         self._number: int | None = None
         self._started: set[str] = set()  # The sensors whose sample 0 has come.
 
+    def begin(self, number: int) -> None:
+        """Note one that is known otherwise, so that a bare sample of it starts no other."""
+        self._number, self._started = number, set()
+
     def starts_with(self, name: str, stamp: Stamp) -> bool:
         starts = stamp.episode != self._number or (stamp.sequence == 0 and name in self._started)
         if starts:
-            self._number, self._started = stamp.episode, set()
+            self.begin(stamp.episode)
         if stamp.sequence == 0:
             self._started.add(name)
         return starts

@@ -111,6 +111,7 @@ class Viewer(Listener):
         binding, self._run_id = setting.binding, setting.run_id
         self._captures.set(setting)
         if setting.starts_episode:
+            self._episodes.begin(setting.episode)
             self._begin(setting.episode)
         specs = {name: mount.spec for name, mount in binding.mounts.items()}
         cameras = {name: spec for name, spec in specs.items() if isinstance(spec, CameraSpec)}
