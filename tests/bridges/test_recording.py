@@ -23,6 +23,8 @@ from rosbags.interfaces import QosDurability
 import tickcam
 from tests.support import recordings, sims
 from tests.support.recordings import LOG, decoded, log_of, plain, record
+from tests.support.reports import notes_of
+from tests.support.stacks import ns
 from tickcam import checks
 from tickcam.bridges import Mcap
 from tickcam.bridges.outbox import Outbox
@@ -40,7 +42,7 @@ def by_rosbags(path):
 
 
 def stamp_ns(message):
-    return message.header.stamp.sec * SECOND_NS + message.header.stamp.nanosec
+    return ns(message.header.stamp)
 
 
 def xyz(vector):
@@ -107,7 +109,7 @@ def test_other_readers_get_every_stream_right(gliding, read):
     assert {each.child_frame_id: xyz(each.transform.translation) for each in static.transforms}[
         "front_frame"
     ] == [0.1, 0, 0]
-    clock = [each.clock.sec * SECOND_NS + each.clock.nanosec for each in topics.pop("/clock")]
+    clock = [ns(each.clock) for each in topics.pop("/clock")]
     assert clock == sorted(set(clock)) and clock[-1] == offset_ns + SECOND_NS // 10
     assert list(topics) == [LOG]
 
@@ -201,7 +203,7 @@ def test_a_killed_run_can_be_read_and_replayed(tmp_path):
         assert child.wait() == -9
     assert streamed(path).count("/front/color/image_raw") == 7
     report = checks.replay(path, physics=True, workers=0)
-    assert report.ok and report.findings[0].value == 7 and "never closed" in report.notes[-1]
+    assert report.ok and report.findings[0].value == 7 and "never closed" in notes_of(report)[-1]
 
 
 def test_a_disk_that_fills_up_stops_the_run_and_spares_what_was_written(tmp_path):
@@ -249,7 +251,7 @@ def test_a_stalled_disk_costs_messages_but_no_state_and_no_wait(tmp_path, monkey
     topic = "/front/color/image_raw"
     assert ended_first == [True] and 0 < counts[topic] == len(samples) - len(decoded(path)[topic])
     report = checks.replay(path, physics=True, workers=0)
-    assert report.ok and report.findings[0].value == len(samples) and "too slow" in report.notes[-1]
+    assert report.ok and report.findings[0].value == len(samples) and "too slow" in notes_of(report)[-1]
 
 
 def test_an_existing_file_is_kept(tmp_path):

@@ -1,7 +1,6 @@
 """The calibration check passes on healthy rigs, and fails on each planted error."""
 
 import base64
-import functools
 import json
 import re
 
@@ -14,12 +13,13 @@ from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 import tickcam
+from tests.support.reports import count_pictures, notes_of
 from tests.support.sims import pinhole, rig
 from tickcam.calib import frames
 from tickcam.calib.files import Calibration
 from tickcam.calib.noise import CameraNoise, LidarNoise
 from tickcam.checks import calib
-from tickcam.checks.calibration import shots
+from tickcam.checks.calibration import check, fitting, shots
 from tickcam.checks.calibration.claims import Robot, believed_of, stated_by
 from tickcam.cli.check import checks
 from tickcam.render.camera import CameraPipeline
@@ -40,23 +40,40 @@ def value_of(report, measure):
     return value
 
 
-@functools.cache
-def _clean_session():
-    return shots.photograph("eye", RIG, Robot(None), stated_by(RIG, Robot(None)), 0)
+def _remembered(fit):
+    results = {}
+
+    def call(seen, lens, *mount):
+        key = *map(id, seen if isinstance(seen, list) else [seen]), lens, np.array(mount).tobytes()
+        if key not in results:
+            results[key] = fit(seen, lens, *mount)
+        return results[key]
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def taken_once():
+    fits = {
+        name: _remembered(getattr(fitting, name)) for name in ("hand_eye", "pose_from_colour", "opencv_focal")
+    }
+    return shots.photograph("eye", RIG, Robot(None), stated_by(RIG, Robot(None)), 0), fits
 
 
 @pytest.fixture
-def photographed(monkeypatch):
-    """The pictures of `RIG` do not depend on what is believed of it, so they are taken once."""
-    session = _clean_session()
-    monkeypatch.setattr(shots, "photograph", lambda *_: session)
+def photographed(taken_once, monkeypatch):
+    """The pictures of `RIG` do not depend on what is believed of it, and nor do most fits to them."""
+    session, fits = taken_once
+    monkeypatch.setattr(check, "photograph", lambda *_: session)
+    for name, fit in fits.items():
+        monkeypatch.setattr(fitting, name, fit)
 
 
 @pytest.mark.parametrize("preset", ["unitree-go2", "unitree-g1", "ufactory-xarm7"])
 def test_each_preset_passes(preset, pool):
     preset_rig = tickcam.Rig.load(preset)
     report = calib(preset_rig, workers=pool)
-    assert report.ok and not report.notes, report
+    assert report.ok and not notes_of(report), report
     (lens,) = (camera.intrinsics for camera in preset_rig.cameras.values())
     for kind in ("mesh", "splats"):
         assert value_of(report, f"{kind}: reprojection error") < 0.05
@@ -79,7 +96,7 @@ def test_each_lens_passes_with_noise(model, focal, distortion):
     lens = replace(LENS, fx=focal, fy=focal, model=model, distortion=distortion)
     eye = replace(EYE, intrinsics=lens, outputs=("range",), noise=CameraNoise(), exposure_ev=2)
     report = calib(rig(eye=eye, top=replace(TOP, noise=LidarNoise())), workers=0)
-    assert report.ok and not report.notes, report
+    assert report.ok and not notes_of(report), report
     assert value_of(report, "splats: range on the colours") > 0
 
 
@@ -175,7 +192,7 @@ def test_a_model_gives_cameras_sites_and_the_way_between_bodies():
     )
     own = rig(eye=tickcam.Camera(mjcf="own"), top=replace(TOP, body=None, site="mast"))
     report = calib(own, model=model, workers=0)
-    assert report.ok and not report.notes, report
+    assert report.ok and not notes_of(report), report
     assert value_of(report, "mesh: fy") == pytest.approx(75 / np.tan(np.radians(27.5)), rel=0.002)
     with pytest.raises(tickcam.TickcamError, match="give that model"):
         calib(own, workers=0)
@@ -184,7 +201,7 @@ def test_a_model_gives_cameras_sites_and_the_way_between_bodies():
 def test_a_camera_that_shows_nothing_fails_with_a_picture():
     report = calib(rig(eye=replace(EYE, intrinsics=pinhole(120, 120), exposure_ev=-20)), workers=0)
     assert failures(report) == {"mesh: views with the target", "splats: views with the target"}
-    assert "could not read" in report.notes[0] and len(report.pictures) == 2
+    assert "could not read" in notes_of(report)[0] and count_pictures(report) == 2
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 import tracemalloc
 
 import mujoco
@@ -16,12 +15,12 @@ pytest.importorskip("mcap_ros2")
 import tickcam
 from tests.support import recordings, sims
 from tests.support.recordings import DRIVEN, fingerprints, plain, record, rewrite
+from tests.support.reports import count_pictures, notes_of
 from tests.support.worlds import data_path
 from tickcam.bridges import Mcap
-from tickcam.bridges.recording import writing
-from tickcam.bridges.recording.reading import Recording
-from tickcam.bridges.recording.rerender import rendering, rerender
+from tickcam.bridges.recording import records, writing
 from tickcam.checks import replay
+from tickcam.checks.replaying.samples import Ledger
 
 FIRST = "first tick that differs"
 
@@ -77,7 +76,7 @@ def test_one_bit_of_one_message_is_caught(eventful, tmp_path, topic, index, sens
 
     report = replay(rewrite(eventful[0], tmp_path / "bad.mcap", message=flip), workers=0)
     assert failures(report) == {(sensor, "samples that differ"): 1, (sensor, FIRST): tick}
-    assert words in report.notes[0] and bool(report.pictures) == ("rgb" in words)
+    assert words in notes_of(report)[0] and count_pictures(report) == ("rgb" in words)
     assert json.loads(report.to_json())["ok"] is False
 
 
@@ -148,7 +147,7 @@ def test_sparse_ticks_are_owned_up_to(tmp_path, held):
     record(tmp_path / "run.mcap", script)
     report = replay(tmp_path / "run.mcap", physics=True, workers=0)
     assert list(failures(report)) == ([] if held else [("physics", "cannot be checked")])
-    assert "too sparse" in report.notes[0] and "up to 4 steps" in report.notes[0]
+    assert "too sparse" in notes_of(report)[0] and "up to 4 steps" in notes_of(report)[0]
 
 
 def test_a_live_run_replays_what_it_did_not_drop(tmp_path, scripted):
@@ -156,9 +155,12 @@ def test_a_live_run_replays_what_it_did_not_drop(tmp_path, scripted):
         session.data.qpos[0] = scripted.SLOW
         session.sensors.reset()
         session.step(steps=40)
-        while session.sensors.stats()["front"].delivered < 4:
+
+        def has_caught_up():
             session.step()
-            time.sleep(0.01)
+            return session.sensors.stats()["front"].delivered >= 4
+
+        sims.eventually(has_caught_up)
         assert session.sensors.stats()["front"].dropped
 
     rig = sims.rig(front=sims.camera(rate_hz=250, outputs=("depth",)))
@@ -177,7 +179,7 @@ def test_another_renderer_is_held_to_tolerances(simple, tmp_path):
             simple, tmp_path / "other.mcap", entry=recordings.from_another_renderer, message=message
         )
         report = replay(other, workers=0)
-        assert "abacus" in report.notes[-1]
+        assert "abacus" in notes_of(report)[-1]
         return {key: value for key, value in failures(report).items() if key[1] == FIRST}
 
     def shift(kind, count, by, step=1, tail=0):
@@ -201,7 +203,7 @@ def test_another_mujoco_is_needed_only_for_the_physics(simple, tmp_path):
     old = rewrite(simple, tmp_path / "old.mcap", entry=recordings.from_another_mujoco)
     report = replay(old, physics=True, workers=0)
     assert list(failures(report)) == [("physics", "cannot be checked")] and compared(report)["front"] == 4
-    assert "MuJoCo 3.0.0" in report.notes[0] and "--model" in report.notes[0]
+    assert "MuJoCo 3.0.0" in notes_of(report)[0] and "--model" in notes_of(report)[0]
 
     def with_model(xml):
         return replay(old, physics=True, model=mujoco.MjModel.from_xml_string(xml), workers=0)
@@ -251,6 +253,15 @@ def test_bad_files_are_refused(simple, tmp_path):
         replay(simple, physics=True, tolerance=math.nan)
 
 
+def test_damage_is_named_though_its_error_has_no_text(simple, monkeypatch):
+    def exhausted(_):
+        raise MemoryError
+
+    monkeypatch.setattr(records, "decode", exhausted)
+    with pytest.raises(tickcam.errors.InputError, match="is damaged: MemoryError"):
+        replay(simple, workers=0)
+
+
 def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):
     monkeypatch.setattr(writing, "CHUNK_BYTES", 100_000)
     rig = sims.rig(front=sims.camera(rate_hz=250, intrinsics=sims.pinhole(128, 96)))
@@ -264,7 +275,7 @@ def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("preset", ["unitree-go2", "unitree-g1", "ufactory-xarm7"])
-def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, pool):
+def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, pool, monkeypatch):
     model, path = data_path(f"robots/{preset.replace('-', '_')}/scene.xml"), tmp_path / "run.mcap"
     rig, runs = noisy(tickcam.Rig.load(preset)), [[], []]
     with Mcap(path) as recorder:
@@ -274,10 +285,11 @@ def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, 
                 session.reset(seed=7)
                 session.step(steps=50)
     assert fingerprints(runs[0]) == fingerprints(runs[1])
-    with Recording(path) as file, rendering(pool, "auto", "auto") as channel:
-        again = [(each.spec.name, each.sample) for each in rerender(file, channel)]
-    assert again and fingerprints(again) == fingerprints(each for each in runs[0] if each[0] != "imu")
+    again, add = [], Ledger.add
+    monkeypatch.setattr(Ledger, "add", lambda ledger, each: (again.append(each), add(ledger, each)))
     report = replay(path, physics=True, tolerance=0, workers=pool)
+    again = [(each.spec.name, each.sample) for each in again]
+    assert again and fingerprints(again) == fingerprints(each for each in runs[0] if each[0] != "imu")
     assert report.ok and "by tolerance" not in str(report), report
 
 

@@ -6,10 +6,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import tickcam
+from tests.support.reports import failures
 from tests.support.sims import CART, camera, lidar, load, process, rig, run
 from tickcam.checks.moving_wall import MovingWall
+from tickcam.cli.main import app
 from tickcam.render.camera import CameraPipeline
 from tickcam.render.lidar import LidarPipeline
 from tickcam.sim.samples import Stamp
@@ -17,11 +20,6 @@ from tickcam.sim.samples import Stamp
 RIG = rig(front=camera(outputs=("rgb", "depth", "range"), latency_s=0.05), top=lidar())
 FRONT = [-(-k * 50 // 3) for k in range(31)]  # 30 Hz on a 2 ms step.
 TOP = list(range(0, 501, 50))
-
-
-def failures(report):
-    assert report.ok == all(finding.ok for finding in report.findings)
-    return {(finding.subject, finding.measure) for finding in report.findings if not finding.ok}
 
 
 def stream(ticks, sequences=None):
@@ -137,6 +135,11 @@ def test_stale_colour_alone_and_an_instantaneous_sweep_are_each_caught(monkeypat
     assert failures(report) == {("front", "time in rgb"), ("top", "time in points")}
 
 
+def test_a_tolerance_from_numpy_still_gives_json():
+    report = tickcam.checks.timing({"front": stream(FRONT)}, tolerance_s=np.float64(0.002))
+    assert json.loads(report.to_json())["ok"] is True
+
+
 def test_names_stay_text_in_the_page():
     page = tickcam.checks.timing({"<script>alert(1)</script>": stream(FRONT)}).to_html()
     assert "<script" not in page and page.count("&lt;script&gt;") > 2 and "<svg" in page
@@ -155,12 +158,15 @@ def test_the_command(tmp_path, monkeypatch, options, status):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cart.xml").write_text(CART.replace("<site", '<camera name="eye" resolution="32 24"/><site'))
     (tmp_path / "rig.yaml").write_text("cameras: {front: {mjcf: eye}}")
-    environment = {"TICKCAM_THREADS": "none"} if status == 3 else {}
-    with process(
-        "-m", "tickcam", "check", "timing", "rig.yaml", "--json", *options.split(), **environment
-    ) as child:
-        output, errors = child.communicate(timeout=300)
-    assert child.returncode == status, errors
+    arguments = ["check", "timing", "rig.yaml", "--json", *options.split()]
+    if status in (1, 2):  # The others show what a process of its own, and its worker, write.
+        result = CliRunner().invoke(app, arguments)
+        output, errors, code = result.stdout, result.stderr, result.exit_code
+    else:
+        environment = {"TICKCAM_THREADS": "none"} if status == 3 else {}
+        with process("-m", "tickcam", *arguments, **environment) as child:
+            (output, errors), code = child.communicate(timeout=300), child.returncode
+    assert code == status, errors
     if status < 2:
         content = json.loads(output)
         assert (content["version"], content["check"], content["ok"]) == (1, "timing", not status)

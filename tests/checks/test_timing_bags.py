@@ -1,5 +1,6 @@
 """A healthy robot's bag passes in every form that it comes in, and each planted fault is named."""
 
+import functools
 import json
 import struct
 import tracemalloc
@@ -9,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tickcam
+from tests.support.reports import failures, notes_of
 from tests.support.sims import camera, lidar, rig
 from tickcam.cli.check import checks
 
@@ -21,10 +23,6 @@ from tests.support import bags
 COLOUR, INFO, DEPTH = "/cam/color/image_raw/compressed", "/cam/color/camera_info", "/cam/depth/image_rect_raw"
 BASE, LINKS, POINTS = "/tf odom > link0", "/tf link0 > link1 and 5 more", "/top/points"
 HEADER = "\n" + "=" * 80 + "\nMSG: std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id\n"
-
-
-def failures(report):
-    return {(each.subject, each.measure) for each in report.findings if not each.ok}
 
 
 def rates(report):
@@ -59,7 +57,7 @@ def test_a_healthy_robot_passes_with_every_periodic_stream_judged(healthy):
         "header: /chatter",
         "frames: imu",
     ):
-        assert left_out in " ".join(healthy.notes)
+        assert left_out in " ".join(notes_of(healthy))
 
 
 def split(folder, rows):
@@ -131,17 +129,19 @@ def shaken(times, ms):
     ],
 )
 def test_faults_in_one_stream(rows, tmp_path, name, change, expected):
-    stamps = bags.robot_stamps()
-    report = tickcam.checks.timing(
-        replaced(tmp_path, rows, {name: stamps[name]}, {name: change(stamps[name])})
-    )
+    report = tickcam.checks.timing(replaced(tmp_path, rows, name, change))
     assert failures(report) == set(expected), report
 
 
-def replaced(folder, rows, old, new, late_s=None):
-    """Encode only what changes, which is the slow part."""
-    gone = {row[4] for row in bags.encoded(bags.robot_messages(old))}
-    rows = [row for row in rows if row[4] not in gone] + bags.encoded(bags.robot_messages(new, late_s))
+@functools.cache
+def healthy_payloads(name):
+    return {row[4] for row in bags.encoded(bags.robot_messages({name: bags.robot_stamps()[name]}))}
+
+
+def replaced(folder, rows, name, change, late_s=None):
+    """Encode only the stream that changes, which is the slow part."""
+    new = bags.encoded(bags.robot_messages({name: change(bags.robot_stamps()[name])}, late_s))
+    rows = [row for row in rows if row[4] not in healthy_payloads(name)] + new
     return bags.write_mcap(folder / "robot.mcap", sorted(rows, key=lambda row: row[0]))
 
 
@@ -149,8 +149,7 @@ def replaced(folder, rows, old, new, late_s=None):
     ("name", "measures"), [("lidar", {"clock skew", "TF coverage"}), ("base", {"TF coverage"})]
 )
 def test_a_computer_whose_clock_is_off(rows, tmp_path, name, measures):
-    times = bags.robot_stamps()[name]
-    report = tickcam.checks.timing(replaced(tmp_path, rows, {name: times}, {name: times - 2}, {name: 2.01}))
+    report = tickcam.checks.timing(replaced(tmp_path, rows, name, lambda t: t - 2, {name: 2.01}))
     assert {measure for _, measure in failures(report)} == measures
     assert (POINTS, "TF coverage") in failures(report)
 
@@ -160,9 +159,14 @@ def test_a_rig_states_rates_and_a_tolerance_widens_jitter(rows, tmp_path):
     assert tickcam.checks.timing(path, rig=rig(cam=camera(), top=lidar())).ok
     report = tickcam.checks.timing(path, rig=rig(top=lidar(rate_hz=20), rear=camera()))
     assert failures(report) == {(POINTS, "rate"), ("rear", "samples")}
-    times = bags.robot_stamps()["lidar"]
-    path = replaced(tmp_path, rows, {"lidar": times}, {"lidar": shaken(times, 22)})
+    path = replaced(tmp_path, rows, "lidar", lambda t: shaken(t, 22))
     assert tickcam.checks.timing(path, tolerance_s=0.045).ok
+
+
+def test_silent_sensors_are_listed_in_the_same_order_in_every_run(tmp_path):
+    path = bags.write_mcap(tmp_path / "a.mcap", big_endian(5))
+    report = tickcam.checks.timing(path, rig=rig(**dict.fromkeys("abcdefgh", camera())))
+    assert [each.subject for each in report.findings if not each.ok] == list("abcdefgh")
 
 
 IDL = """================================================================================

@@ -28,13 +28,15 @@ _CATCH_UP = 8  # Late messages that the next so many make up for were not lost.
 _SENSORS = ("sensor_msgs/", TYPES["odom"])
 # These are sent when there is something to say.
 _EVENTS = (
-    *("action_msgs/", "diagnostic_msgs/", "rcl_interfaces/", "trajectory_msgs/", "visualization_msgs/"),
-    *(
-        "geometry_msgs/msg/TwistStamped",
-        "nav_msgs/msg/OccupancyGrid",
-        "nav_msgs/msg/Path",
-        "sensor_msgs/msg/Joy",
-    ),
+    "action_msgs/",
+    "diagnostic_msgs/",
+    "rcl_interfaces/",
+    "trajectory_msgs/",
+    "visualization_msgs/",
+    "geometry_msgs/msg/TwistStamped",
+    "nav_msgs/msg/OccupancyGrid",
+    "nav_msgs/msg/Path",
+    "sensor_msgs/msg/Joy",
 )
 
 
@@ -81,8 +83,7 @@ def judge_robot(
         ]
         verdicts.add(findings, stream, limit_s)
         periods_s |= dict.fromkeys(group, stream.period_s)
-    for name in rates_hz.keys() - stated:
-        verdicts.add([streams.samples(Stream.unnumbered(name, np.empty(0, np.int64)))])
+    verdicts.silent(rates_hz.keys() - stated)
     sensed = {each: periods_s[each] for each in sensors if each in periods_s}
     verdicts.add([*across.camera_pairs(sensed, tolerance_s), *across.clocks(sensed)])
     reach_s = {each: _silence_max_s(period_s) / 2 for each, period_s in periods_s.items() if each.topic.is_tf}

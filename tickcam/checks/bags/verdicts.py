@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
+
 from tickcam.checks import streams
 from tickcam.checks.plots import Plot
-from tickcam.checks.report import NOT_CHECKED, Finding, Report
+from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
 from tickcam.checks.streams import Stream
 
 NAMES_IN_A_NOTE_MAX = 8
@@ -34,6 +36,11 @@ class Verdicts:
                 self._plots.append(streams.interval_plot(stream, tolerance_s + streams.ROUNDING_S))
         self._findings += findings
 
+    def silent(self, names: Iterable[str]) -> None:
+        """These were owed, and have no message."""
+        nothing = np.empty(0, np.int64)
+        self._findings += [streams.samples(Stream.unnumbered(name, nothing)) for name in sorted(names)]
+
     def order_only(self, stream: Stream) -> None:
         self._findings.append(streams.order(stream))
 
@@ -55,4 +62,4 @@ class Verdicts:
                     subject="the bag", measure=NOT_CHECKED, ok=False, value=0, unit="streams", limit=limit
                 )
             )
-        return Report(check="timing", findings=tuple(findings), plots=tuple(self._plots), notes=tuple(notes))
+        return report_of("timing", findings, notes=notes, plots=self._plots)
