@@ -1,6 +1,7 @@
 """Loads a user's model, and sets its first state."""
 
 import os
+from pathlib import Path
 from typing import TypeAlias
 
 import mujoco
@@ -11,18 +12,38 @@ ModelLike: TypeAlias = mujoco.MjModel | str | os.PathLike[str]
 
 
 def as_model(model: ModelLike) -> mujoco.MjModel:
-    if isinstance(model, mujoco.MjModel):
-        return model
-    if not isinstance(model, str | os.PathLike):
-        raise InputError(f"model must be a mujoco.MjModel or the path of one, not {model!r}.")
-    path = os.path.expanduser(model)
+    return model if isinstance(model, mujoco.MjModel) else read_model(model)[1]
+
+
+def read_model(file: str | os.PathLike[str]) -> tuple[mujoco.MjSpec | None, mujoco.MjModel]:
+    """Return the spec of an MJCF or URDF file, or None for an MJB file, and the model."""
+    if not isinstance(file, str | os.PathLike):
+        raise InputError(f"model must be a mujoco.MjModel or the path of one, not {file!r}.")
+    path = os.path.expanduser(file)
     if not os.path.isfile(path):
         raise InputError(f"{path}: there is no such file. The model is an MJCF file, such as a scene.xml.")
-    read = mujoco.MjModel.from_binary_path if path.endswith(".mjb") else mujoco.MjModel.from_xml_path
     try:
-        return read(path)
-    except (ValueError, mujoco.FatalError) as error:
+        if path.endswith(".mjb"):
+            return None, mujoco.MjModel.from_binary_path(path)
+        spec = read_spec(Path(path))
+        return spec, spec.compile()
+    except (OSError, ValueError, mujoco.FatalError) as error:
         raise InputError(f"MuJoCo cannot load {path}: {error}") from None
+
+
+def read_spec(path: Path) -> mujoco.MjSpec:
+    """Parse an XML file, whatever it is called. MuJoCo picks its parser by the suffix."""
+    name = str(path.absolute())  # Assets are looked for at each compile, from any working directory.
+    if path.suffix in (".xml", ".urdf"):
+        return mujoco.MjSpec.from_file(name)
+    return mujoco.MjSpec.from_file(f"{name}.xml", include={f"{name}.xml": path.read_bytes()})
+
+
+def compiled(spec: mujoco.MjSpec, what: str = "the model") -> mujoco.MjModel:
+    try:
+        return spec.compile()
+    except (ValueError, mujoco.FatalError) as error:
+        raise InputError(f"MuJoCo cannot compile {what}: {error}") from None
 
 
 def start_state(model: mujoco.MjModel, keyframe: str | None = None) -> mujoco.MjData:

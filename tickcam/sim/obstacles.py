@@ -6,8 +6,9 @@ import mujoco
 from msgspec import Struct
 
 from tickcam.calib import fields
-from tickcam.calib.frames import Quat, Vec3
+from tickcam.calib.frames import NO_TURN, Quat, Vec3
 from tickcam.errors import InputError
+from tickcam.sim.models import compiled
 
 # Each is compiled into the model, which takes longer with every one.
 OBSTACLES_MAX = 1000
@@ -23,7 +24,7 @@ class Obstacle(Struct, frozen=True, kw_only=True):
     pos: Vec3
     size: tuple[float, ...]  # As in MJCF.
     shape: str = "box"
-    quat_wxyz: Quat = (1.0, 0.0, 0.0, 0.0)
+    quat_wxyz: Quat = NO_TURN
     rgba: tuple[float, float, float, float] = (0.9, 0.45, 0.1, 1.0)
 
     def __post_init__(self) -> None:
@@ -40,8 +41,10 @@ class Obstacle(Struct, frozen=True, kw_only=True):
 
 
 def with_obstacles(spec: mujoco.MjSpec, obstacles: Iterable[Obstacle]) -> mujoco.MjModel:
-    """Compile a copy of the spec with these bodies last, so that ids and the state keep their meaning."""
+    """Copy a compiled spec with these bodies last, so that ids and the state keep their meaning."""
     spec = spec.copy()
+    # It is on for URDF, and would merge an obstacle into the world. The model's own bodies are fused by now.
+    spec.compiler.fusestatic = False
     for each in obstacles:
         if spec.body(each.name) is not None:
             raise InputError(f"The model has a body {each.name!r} already; give the obstacle another name.")
@@ -55,7 +58,4 @@ def with_obstacles(spec: mujoco.MjSpec, obstacles: Iterable[Obstacle]) -> mujoco
             contype=0x7FFFFFFF,
             conaffinity=0x7FFFFFFF,
         )
-    try:
-        return spec.compile()
-    except (ValueError, mujoco.FatalError) as error:
-        raise InputError(f"MuJoCo cannot compile the model: {error}") from None
+    return compiled(spec)

@@ -13,6 +13,7 @@ from tickcam.scene.package.location import Location
 from tickcam.scene.package.meta import ENTITY_PREFIX, Spawn
 from tickcam.scene.package.reading import Package, read_package
 from tickcam.scene.package.writing import write_package
+from tickcam.sim.models import compiled, read_spec
 from tickcam.sim.names import find
 from tickcam.sim.package_entities import COLLISION_GROUP, entities_spec
 
@@ -88,9 +89,9 @@ def _static_scene(package: Package) -> mujoco.MjSpec | None:
     if package.collision is None:
         return None
     try:
-        scene = mujoco.MjSpec.from_file(str(package.collision))
+        scene = read_spec(package.collision)
         scene.copy().compile()  # A fault found now can be put down to this file.
-    except (ValueError, mujoco.FatalError) as error:
+    except (OSError, ValueError, mujoco.FatalError) as error:
         raise SceneError(f"{package.collision}: MuJoCo cannot load it: {error}") from None
     for key in list(scene.keys):
         scene.delete(key)
@@ -109,12 +110,8 @@ def _hide_fixed(body: mujoco.MjsBody) -> None:
 
 
 def _carry(spec: mujoco.MjSpec, name: str, spawn: Spawn) -> None:
-    try:
-        model = spec.compile()  # Only this lays out the keyframes of attached models.
-    except (ValueError, mujoco.FatalError) as error:
-        raise InputError(f"MuJoCo cannot compile the model: {error}") from None
-    compiled = model.body(find(model, "body", name, "spawn"))
-    joint = compiled.jntadr[0]
+    model = compiled(spec)  # Only this lays out the keyframes of attached models.
+    joint = model.body_jntadr[find(model, "body", name, "spawn")]
     if joint < 0 or model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_FREE.value:
         raise InputError(f"spawn names body {name!r}, which has no free joint. Name the robot's root body.")
     place = slice(model.jnt_qposadr[joint], model.jnt_qposadr[joint] + 7)

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import mujoco
 
-from tickcam.errors import InputError
 from tickcam.scene.package.location import Location
-from tickcam.sim.models import ModelLike, as_model
+from tickcam.sim.models import ModelLike, compiled, read_model
 from tickcam.sim.package import ScenePackage
 
 log = logging.getLogger("tickcam")
@@ -21,16 +20,15 @@ def load_in(
 
     A model file gains the package's collision geometry, and its first free body goes to the spawn pose.
     """
-    if isinstance(model, mujoco.MjSpec):
-        spec = model.copy()
-        return spec, _compiled(spec, "the model")
-    alone = as_model(model)
     if isinstance(model, mujoco.MjModel):
-        return None, alone
-    path, package = Path(os.path.expanduser(model)), ScenePackage.load(location) if location else None
-    spec = None if path.suffix == ".mjb" else mujoco.MjSpec.from_file(str(path.absolute()))
-    if package is None:
+        return None, model
+    if isinstance(model, mujoco.MjSpec):
+        own = model.copy()
+        return own, compiled(own)
+    spec, alone = read_model(model)
+    if not location:
         return spec, alone
+    path, package = Path(os.path.expanduser(model)), ScenePackage.load(location)
     if spec is None or (package.collision and path.samefile(package.collision)):
         log.info("Taking %s to hold the scene's collision geometry already.", path)
         return spec, alone
@@ -39,11 +37,4 @@ def load_in(
     package.add_to(spec, spawn=robot or None)
     if robot:
         log.info("Body %r starts at the scene's spawn pose.", robot)
-    return spec, _compiled(spec, f"{path} with {package.path}")
-
-
-def _compiled(spec: mujoco.MjSpec, what: str) -> mujoco.MjModel:
-    try:
-        return spec.compile()
-    except (ValueError, mujoco.FatalError) as error:
-        raise InputError(f"MuJoCo cannot compile {what}: {error}") from None
+    return spec, compiled(spec, f"{path} with {package.path}")
