@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 import tickcam
 from tests.support.cards import write_card
+from tests.support.packages import copy_sample
 from tests.support.sims import CART, camera, fingerprint, lidar, load, pinhole, rig, run
 from tickcam.errors import InputError
 from tickcam.pool.channel import Channel
@@ -142,6 +143,18 @@ def test_a_refresh_that_fails_changes_nothing(pool):
         with pytest.raises(tickcam.TickcamError, match=r"nowhere\.ply"):
             sensors.reset(scene="nowhere.ply")
         assert [(f.stamp.episode, f.stamp.tick) for _, _, f in run(model, data, sensors, 20)] == [(0, 17)]
+
+
+@pytest.mark.parametrize("scene", ["scene", "scene/card.ply", "~card.ply"])
+def test_a_scene_is_found_again_from_another_working_directory(pool, tmp_path, monkeypatch, scene):
+    folder = copy_sample(tmp_path)
+    write_card(tmp_path / "~card.ply", (1, 0, 0))
+    monkeypatch.chdir(tmp_path)
+    backwards = rig(front=camera(pos=(3.5, 0, 0), look_at=(0, 0, -1)))
+    with tickcam.attach(*load(), backwards, scene=scene, workers=pool) as sensors:
+        before = sensors.reset()["front"]
+        monkeypatch.chdir(folder)
+        np.testing.assert_array_equal(sensors.reset()["front"].rgb, before.rgb)
 
 
 def test_randomising_at_each_reset_fetches_only_what_is_new(tmp_path, monkeypatch):

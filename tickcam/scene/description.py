@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from tickcam.calib import fields, frames
 from tickcam.calib.frames import Quat, Vec3
 from tickcam.errors import InputError
-from tickcam.scene.package.location import is_package
+from tickcam.scene.package.location import INSTALLED, is_package
 
 # For each axis that may point up in a file, the turn that stands it on +z.
 UPRIGHT = {
@@ -41,7 +41,7 @@ class Splat(_File, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
             raise fields.refusal(self, "path", "the path of a splat file")
-        force_setattr(self, "path", Path(self.path).expanduser())
+        force_setattr(self, "path", Path(os.path.expanduser(self.path)))
         fields.check_name(self, "body")
         fields.check_choice(self, "up", UPRIGHT, optional=True)
         fields.check_vector(self, "pos", 3)
@@ -77,6 +77,16 @@ SceneLike = Scene | Splat | str | os.PathLike[str] | None
 
 
 def as_scene(scene: SceneLike) -> Scene:
+    """Paths become absolute: a reset reads the files again, perhaps from another working directory."""
+    whole = _described(scene)
+    package = whole.package
+    if package is not None and not (os.path.isabs(package) or os.fspath(package).startswith(INSTALLED)):
+        package = Path(os.path.expanduser(package)).absolute()
+    splats = tuple(replace(splat, path=Path(splat.path).absolute()) for splat in whole.splats)
+    return replace(whole, splats=splats, package=package)
+
+
+def _described(scene: SceneLike) -> Scene:
     if scene is None:
         return Scene()
     if isinstance(scene, Scene):
