@@ -77,6 +77,14 @@ def test_the_sample_is_seen_by_camera_and_lidar():
         np.testing.assert_allclose(points[:, 0], x_m, atol=2e-3)
 
 
+def test_a_package_offers_what_the_docs_list_and_no_more():
+    package = ScenePackage.load(SAMPLE)
+    files = {"path", "folder", "splats", "visuals", "collision", "preview"}
+    assert {name for name in dir(package) if name[0] != "_"} == {"load", "write", "add_to", "spawn", *files}
+    assert (package.folder, package.collision) == (SAMPLE, SAMPLE / "collision.xml")
+    assert ScenePackage.load(package) == package
+
+
 def test_entities_of_a_dimos_package_stand_still_or_ride_on_their_bodies(tmp_path):
     folder = packages.dimos_package(tmp_path)
     alone = sense(folder)["front"]

@@ -1,6 +1,8 @@
 """A scene package as a user holds it, and what it adds to the physics."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 import mujoco
@@ -20,14 +22,29 @@ from tickcam.sim.package_entities import COLLISION_GROUP, entities_spec
 PREFIX = "scene/"  # On every name in a package's MJCF, since the user's model may well have a "floor" too.
 
 
-class ScenePackage(Package):
+@dataclass(frozen=True, kw_only=True)
+class ScenePackage:
     """A folder of visuals, splats and collision geometry. Give it to `attach` as the `scene`."""
+
+    path: Path  # Of its scene.meta.json. All these paths are absolute.
+    folder: Path = field(repr=False)
+    splats: tuple[Splat, ...] = field(repr=False)
+    visuals: tuple[Path, ...] = field(repr=False)
+    collision: Path | None = field(repr=False)
+    preview: Path | None = field(repr=False)
+    spawn: Spawn | None = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def _of(cls, package: Package) -> "ScenePackage":
+        return cls(**{each.name: getattr(package, each.name) for each in fields(cls)})
 
     @classmethod
     def load(cls, location: Location) -> "ScenePackage":
         """Read and check a package, given its folder, its `scene.meta.json` or `package:module/folder`."""
-        package = read_package(location)
-        return cls(package.path, package.meta)
+        return cls._of(read_package(location))
 
     @classmethod
     def write(
@@ -53,7 +70,7 @@ class ScenePackage(Package):
             preview=preview,
             entities=entities,
         )
-        return cls(package.path, package.meta)
+        return cls._of(package)
 
     def add_to(self, spec: mujoco.MjSpec, *, spawn: str | None = None) -> None:
         """Add the collision geometry and the entities to `spec`. Call it once your robot is in.

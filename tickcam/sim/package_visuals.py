@@ -18,7 +18,7 @@ from tickcam.scene.package.reading import Package
 from tickcam.scene.world import Geom, Material
 from tickcam.sim.mesh_files import MeshFile, read_mesh_file
 from tickcam.sim.names import names_of
-from tickcam.sim.package import PREFIX
+from tickcam.sim.package import PREFIX, ScenePackage
 from tickcam.sim.package_entities import ENTITY_RGBA, primitive_of
 
 _AS_IT_IS = Alignment(y_up=False)
@@ -37,7 +37,7 @@ class Visuals:
     bodies: set[int] = field(default_factory=set)  # Those whose own geoms these stand in for.
 
 
-def splats_of(model: mujoco.MjModel, package: Package) -> tuple[Splat, ...]:
+def splats_of(model: mujoco.MjModel, package: Package | ScenePackage) -> tuple[Splat, ...]:
     """Return the package's splats. One on a body of the package's own MJCF follows it to its new name."""
     bodies = names_of(model, "body")
     return tuple(

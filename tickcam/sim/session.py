@@ -37,7 +37,7 @@ class Snapshot:
 class SimSession:
     """Made by `SimSession.load`. It has no thread and no clock: it moves only in `step`."""
 
-    def __init__(self, sensors: Sensors, spec: mujoco.MjSpec | None, keyframe: str | None) -> None:
+    def __init__(self, sensors: Sensors, spec: mujoco.MjSpec | None, keyframe: str | None, /) -> None:
         self._sensors, self._spec, self._keyframe = sensors, spec, keyframe
         self._bare, self._obstacles = self.model, tuple[Obstacle, ...]()
 
