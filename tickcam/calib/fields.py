@@ -35,6 +35,13 @@ def check_number(
     force_setattr(record, field, float(value))
 
 
+def check_count(record: Struct, field: str, most: int) -> None:
+    value = getattr(record, field)
+    if not (is_number(value) and 1 <= value <= most and value == int(value)):
+        raise refusal(record, field, f"a whole number from 1 to {most}")
+    force_setattr(record, field, int(value))
+
+
 def check_vector(record: Struct, field: str, length: int | None, *, optional: bool = False) -> None:
     value = getattr(record, field)
     if value is None and optional:

@@ -39,10 +39,7 @@ class Intrinsics(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         for side in ("width", "height"):
-            value = getattr(self, side)
-            if not (fields.is_number(value) and 1 <= value <= IMAGE_SIDE_MAX and value == int(value)):
-                raise fields.refusal(self, side, f"a whole number from 1 to {IMAGE_SIDE_MAX}")
-            force_setattr(self, side, int(value))
+            fields.check_count(self, side, IMAGE_SIDE_MAX)
         if self.width * self.height > IMAGE_PIXELS_MAX:
             raise InputError(
                 f"Intrinsics: {self.width}x{self.height} is past the limit of {IMAGE_PIXELS_MAX:,} pixels."

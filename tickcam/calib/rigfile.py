@@ -24,11 +24,6 @@ PATH_FIELDS = ("calibration", "pattern")
 _SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off", "none"), False)
 
 
-def read_text(path: Path) -> str:
-    """Return a small text file's content, whichever encoding an editor chose for it."""
-    return documents.decode(documents.read_bytes(path))
-
-
 def _is_record(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, msgspec.Struct)
 
@@ -86,8 +81,6 @@ class _Fitter:
             return [self.fit(each, arguments[0], place) for each in value]
         if origin is tuple and arguments[0] is str and isinstance(value, str):
             return [value]
-        if kind is bool and isinstance(value, str | bool):
-            return _SWITCHES.get(str(value).lower())
         if type(value) not in (str, int, float):
             return None
         if kind in (int, float):
@@ -131,7 +124,7 @@ class _Fitter:
 def read_record(path: str | os.PathLike[str], kind: type[T]) -> T:
     """Read a file into a record. An optional top-level `version` names the format's version."""
     file = Path(os.path.expanduser(path))
-    content = documents.parse(file, read_text(file))
+    content = documents.parse(file, documents.decode(documents.read_bytes(file)))
     if not content:
         raise InputError(f"{file} is empty; it should describe a {kind.__name__.lower()}.")
     for key in list(content) if isinstance(content, dict) else ():

@@ -10,10 +10,15 @@ import numpy as np
 from tickcam.sim.binding import Binding
 from tickcam.sim.events import Delivered, Event, Listener, Moment, Requested, Setting, Stepped
 from tickcam.sim.samples import Sample
-from tickcam.sync.cadence import Cadence, snap
+from tickcam.sync.cadence import Cadence, Clock, snap
 from tickcam.sync.messages import SensorReady, WorldStateFrame
 
 Sink = Callable[[str, Sample], object]
+
+
+def stream_period(clock: Clock, rate_hz: float) -> Fraction:
+    """Return the ticks between two of a stream's messages. Unlike a sensor's, its rate may be capped."""
+    return max(1 / (snap(rate_hz) * snap(clock.timestep_s)), Fraction(1))
 
 
 class Audience:
@@ -33,9 +38,8 @@ class Audience:
         )
         self._untold = True
         if starts:
-            step_s = snap(binding.clock.timestep_s)
             self._cadences = [
-                {name: Cadence(max(1 / (snap(hz) * step_s), Fraction(1))) for name, hz in rates.items()}
+                {name: Cadence(stream_period(binding.clock, hz)) for name, hz in rates.items()}
                 for rates in (each._rates_hz for each in self._listeners)
             ]
             self._plan()

@@ -15,7 +15,6 @@ _COUNTS = {
     "site": "nsite",
     "skin": "nskin",
     "tendon": "ntendon",
-    "texture": "ntex",
 }
 
 

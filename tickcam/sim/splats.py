@@ -50,7 +50,7 @@ def _revision_of(path: Path) -> object:
 
 
 def read_splat_file(path: Path) -> SplatFile:
-    from tickcam.scene.formats import load_splats  # Brings in OpenCV, which a scene of meshes can do without.
+    from tickcam.scene.formats import load_splats  # A scene of meshes can do without the decoders.
 
     with _lock:
         key = _revision_of(path)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import force_setattr
 
 from tickcam.calib import fields
 from tickcam.calib.lidars.patterns import BEAMS_MAX, RAYS_PER_SWEEP_MAX, Spinning
@@ -22,9 +21,9 @@ class LidarGrid(Struct, frozen=True, kw_only=True):
     elevations_deg: tuple[float, ...] | None = None  # In place of the span. With neither, one level row.
 
     def __post_init__(self) -> None:
-        self._check_count("columns", RAYS_PER_SWEEP_MAX)
+        fields.check_count(self, "columns", RAYS_PER_SWEEP_MAX)
         if self.rows is not None:
-            self._check_count("rows", BEAMS_MAX)
+            fields.check_count(self, "rows", BEAMS_MAX)
         fields.check_vector(self, "azimuth_span_deg", 2)
         fields.check_vector(self, "elevation_span_deg", 2, optional=True)
         fields.check_vector(self, "elevations_deg", None, optional=True)
@@ -42,12 +41,6 @@ class LidarGrid(Struct, frozen=True, kw_only=True):
             raise InputError(
                 f"LidarGrid: {self.rows} rows need elevation_span_deg, or as many elevations_deg."
             )
-
-    def _check_count(self, field: str, most: int) -> None:
-        value = getattr(self, field)
-        if not (fields.is_number(value) and 1 <= value <= most and value == int(value)):
-            raise fields.refusal(self, field, f"a whole number from 1 to {most:,}")
-        force_setattr(self, field, int(value))
 
 
 def _spread(first: float, last: float, count: int) -> tuple[float, ...]:

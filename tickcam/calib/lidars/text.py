@@ -43,8 +43,7 @@ def _parsed(path: str, parse: Callable[[Path], Any], version: tuple[int, ...]) -
 
 
 def decode(raw: bytes) -> str:
-    text = documents.decode(raw)
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").replace("\u2212", "-")
+    text = documents.decode(raw).replace("\N{MINUS SIGN}", "-")
     if not (text := text.lstrip("\ufeff").rstrip("\x1a")).strip():
         raise ValueError("the file is empty.")
     return text
