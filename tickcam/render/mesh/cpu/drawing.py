@@ -12,7 +12,7 @@ from tickcam.render.mesh.cpu.glass import (
     start_glass,
     start_pane,
 )
-from tickcam.render.mesh.cpu.records import BACKDROP, MESH, UNTEXTURED, Record
+from tickcam.render.mesh.cpu.records import BACKDROP, Record
 from tickcam.render.mesh.cpu.shading import shade
 from tickcam.render.mesh.cpu.solids import draw_solid
 from tickcam.render.mesh.cpu.tiles import (
@@ -27,6 +27,7 @@ from tickcam.render.mesh.cpu.tiles import (
     whole_blocks,
 )
 from tickcam.render.mesh.cpu.triangles import draw_mesh
+from tickcam.render.mesh.looks import MESH, UNTEXTURED
 from tickcam.render.primitives import PLANE
 from tickcam.render.threads import claim
 

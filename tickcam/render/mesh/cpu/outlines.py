@@ -9,9 +9,10 @@ from tickcam.render import simd
 from tickcam.render.addresses import floats_at, ints_at
 from tickcam.render.jit import f32, i64, inline, kernel
 from tickcam.render.mesh.cpu.links import CREASE, UNLINKED
-from tickcam.render.mesh.cpu.records import MESH, SKY, Record
+from tickcam.render.mesh.cpu.records import SKY, Record
 from tickcam.render.mesh.cpu.solids import enter_solid, ray_in_geom
 from tickcam.render.mesh.cpu.vectors import LANES, along, scaled
+from tickcam.render.mesh.looks import MESH
 from tickcam.render.triples import Triple, dot, minus, triple
 
 NO_EDGE = 0.5  # An edge halfway between two centres leaves both pixels as they are.

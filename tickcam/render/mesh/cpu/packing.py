@@ -11,8 +11,10 @@ import numpy as np
 from tickcam.calib.frames import Vec3
 from tickcam.errors import SceneError
 from tickcam.render.jit import inline, kernel
+from tickcam.render.mesh.assets import per_corner
 from tickcam.render.mesh.cpu.links import link_triangles
 from tickcam.render.mesh.cpu.vectors import LANES, along, scaled
+from tickcam.render.mesh.looks import CREASE_COSINE
 from tickcam.render.triples import Triple, cross, dot, minus
 from tickcam.scene.arrays import Arrays
 
@@ -22,8 +24,6 @@ TRIANGLES_MAX = 1 << 27  # Kernels index a mesh's floats with int32.
 # The first row of each field in the bounds of eight clusters: a box, and a cone around the normals.
 CENTRE, HALF_EXTENTS, CONE_AXIS, CONE_SINE, BOUNDS_ROWS = 0, 3, 6, 9, 10
 
-# Without texture coordinates, MuJoCo drops a vertex normal that is further than this from its face's.
-_CREASE_COSINE = 0.8
 _CELLS = 512  # Along the longest side of the grid that orders triangles.
 # Each number of a cell with its bits three places apart, to be interleaved.
 _SPREAD = np.array([int(f"{cell:b}", 8) for cell in range(_CELLS)])
@@ -51,7 +51,7 @@ class PackedMesh:
 
 
 def pack_mesh(mesh: Arrays) -> PackedMesh:
-    corners = _per_corner(mesh, "vertices", "faces", 3)
+    corners = per_corner(mesh, "vertices", "faces", 3)
     if not (0 < len(corners) <= TRIANGLES_MAX and np.isfinite(mesh["vertices"]).all()):
         raise SceneError(f"A mesh needs finite vertices and 1 to {TRIANGLES_MAX} triangles. Check its file.")
     by_axis = np.ascontiguousarray(mesh["vertices"].T, np.float64)
@@ -64,9 +64,9 @@ def pack_mesh(mesh: Arrays) -> PackedMesh:
     bounds = np.full((-(-clusters // LANES), BOUNDS_ROWS, LANES), np.nan, np.float32)
     packed = np.full((clusters * CLUSTER_SIZE // LANES, 9, LANES), np.nan, np.float32)
     corners = corners.take(order, axis=0)
-    normals = _per_corner(mesh, "normals", "face_normals", 3).take(order, axis=0).reshape(-1, 9)
-    uvs = _per_corner(mesh, "uvs", "face_uvs", 2).take(order, axis=0) if "uvs" in mesh else None
-    _fill_clusters(corners, _CREASE_COSINE if uvs is None else -math.inf, packed, normals, bounds)
+    normals = per_corner(mesh, "normals", "face_normals", 3).take(order, axis=0).reshape(-1, 9)
+    uvs = per_corner(mesh, "uvs", "face_uvs", 2).take(order, axis=0) if "uvs" in mesh else None
+    _fill_clusters(corners, CREASE_COSINE if uvs is None else -math.inf, packed, normals, bounds)
     return PackedMesh(
         bounds=bounds,
         corners=packed,
@@ -76,15 +76,6 @@ def pack_mesh(mesh: Arrays) -> PackedMesh:
         centre=tuple((low + high) / 2),
         half_extents=tuple((high - low) / 2),
     )
-
-
-def _per_corner(mesh: Arrays, values: str, indices: str, width: int) -> np.ndarray:
-    """Return (triangles, 3, width) float32. Kernels check no bounds, so the asset is checked here."""
-    try:
-        found = mesh[values].take(mesh[indices], axis=0)
-        return found.reshape(len(mesh["faces"]), 3, width).astype(np.float32, copy=False)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise SceneError(f"A mesh's {indices} do not fit its {values} ({error}). Check its file.") from None
 
 
 @inline

@@ -9,14 +9,13 @@ import math
 import numpy as np
 
 from tickcam.render.jit import inline, kernel
-from tickcam.render.mesh.cpu.records import BACKDROP, HEAD, OPAQUE_ALPHA, Record
+from tickcam.render.mesh.cpu.records import BACKDROP, HEAD, Record
 from tickcam.render.mesh.cpu.tiles import Region, is_empty, overlap, whole_blocks
 from tickcam.render.mesh.cpu.vectors import along, scaled
+from tickcam.render.mesh.looks import BACK_OF_PLANE_ALPHA, OPAQUE_ALPHA
 from tickcam.render.primitives import PLANE
 from tickcam.render.triples import Triple, dot, minus, times, triple
 
-# MuJoCo shows a plane from behind with this share of its alpha, behind all other glass.
-BACK_OF_PLANE_ALPHA = 0.3
 _PLANE_RANK = 1e30
 _PIXEL_MAX = 2.0**30
 

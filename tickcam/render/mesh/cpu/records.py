@@ -4,19 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from tickcam.render.primitives import SHAPE_CODES
+from tickcam.render.mesh.looks import MESH
 
 Record = Any  # For annotations: a row of one of these tables.
 
-# Shapes beyond the primitives. Row 0 of the geoms is the backdrop: the skybox, or black.
-MESH, SKY = len(SHAPE_CODES), len(SHAPE_CODES) + 1
+# Row 0 of the geoms is the backdrop: the skybox, or black. It has a shape of its own.
 BACKDROP = 0
-
-# Where a geom's texture coordinates come from.
-UNTEXTURED, PROJECTED, WRAPPED, STORED, CUBE = range(5)
-
-# As in MuJoCo.
-OPAQUE_ALPHA = 0.995
+SKY = MESH + 1
 
 TEXTURE = np.dtype(
     [("texels", "i8"), ("width", "i4"), ("height", "i4"), ("faces", "i4"), ("last_level", "i4")], align=True

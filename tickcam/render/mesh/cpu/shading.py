@@ -8,22 +8,13 @@ from tickcam.render import simd
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.mesh.cpu import surfaces
 from tickcam.render.mesh.cpu.lighting import lit_color
-from tickcam.render.mesh.cpu.records import (
-    BACKDROP,
-    CUBE,
-    MESH,
-    OPAQUE_ALPHA,
-    PROJECTED,
-    SKY,
-    STORED,
-    UNTEXTURED,
-    Record,
-)
+from tickcam.render.mesh.cpu.records import BACKDROP, SKY, Record
 from tickcam.render.mesh.cpu.solids import ray_in_geom
 from tickcam.render.mesh.cpu.surfaces import Coordinate
 from tickcam.render.mesh.cpu.textures import Footprint, cube_footprint, sample
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, pack_color, rays_at
 from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, scaled
+from tickcam.render.mesh.looks import CUBE, MESH, OPAQUE_ALPHA, PROJECTED, STORED, UNTEXTURED
 from tickcam.render.primitives import PLANE
 from tickcam.render.simd import Vector
 from tickcam.render.triples import Triple, dot, minus, times, triple

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tickcam.calib import frames
-from tickcam.calib.frames import Vec3
 from tickcam.render import primitives
 from tickcam.render.backend import NOTHING
+from tickcam.render.mesh import looks
 from tickcam.render.mesh.cpu import records
 from tickcam.render.mesh.cpu.packing import PackedMesh, pack_mesh
 from tickcam.render.mesh.cpu.textures import MipMap, make_mip_map
 from tickcam.scene.assets import Assets
-from tickcam.scene.world import Geom, Light, Material, Texture, World
+from tickcam.scene.world import Light, Material, Texture, World
 
 _ENDLESS_M = 1e9  # The half-length of an endless plane's box; float64 still places its edges to a micron.
 _LIGHT_KINDS = {
@@ -22,15 +22,8 @@ _LIGHT_KINDS = {
     "spot": records.SPOT,
     "point": records.POINT,
 }
-# What MuJoCo gives a model with no light at all.
-GLOOM = Light(kind="directional", ambient=(0.3, 0.3, 0.3), diffuse=(0, 0, 0), specular=(0, 0, 0))
-# A skybox's +y face is up: a quarter turn about x.
-SKY_POSE = (0, 0, 0, 1, 1, 0, 0)
 _NO_TEXTURE: tuple[int, ...] = (0, 0, 0, 0, 0)
 _NO_MESH: tuple[int, ...] = (0, 0, 0, 0, 0, 0)
-
-Mapping = tuple[int, Vec3, tuple[float, float]]  # A kind, a scale and an offset.
-_UNTEXTURED: Mapping = (records.UNTEXTURED, (0, 0, 0), (0, 0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,17 +45,17 @@ def build_tables(world: World, assets: Assets) -> Tables:
     table = np.zeros(1 + len(world.geoms), records.GEOM)
     material_table = np.array([_material_row(each, mip_maps) for each in materials], records.MATERIAL)
     table["material"] = material_table[[-1, *(geom.material for geom in world.geoms)]]
-    poses = [SKY_POSE, *((*geom.pos, *geom.quat_wxyz) for geom in world.geoms)]
+    poses = [looks.SKY_POSE, *((*geom.pos, *geom.quat_wxyz) for geom in world.geoms)]
     table["T_entity_geom"] = frames.transform_from_pose(poses)
     backdrop = table[records.BACKDROP]
     backdrop["shape"], backdrop["size"], backdrop["texture_scale"] = records.SKY, 1, 1
-    backdrop["mapping"] = records.CUBE if world.skybox else records.UNTEXTURED
+    backdrop["mapping"] = looks.CUBE if world.skybox else looks.UNTEXTURED
     if world.geoms:
         _describe_geoms(world, meshes, table[1:])
     return Tables(
         geoms=table,
         objects=np.array([NOTHING, *(geom.object for geom in world.geoms)], np.int32),
-        lights=np.array([_light_row(light) for light in world.lights or [GLOOM]], records.LIGHT),
+        lights=np.array([_light_row(light) for light in world.lights or [looks.GLOOM]], records.LIGHT),
         held=(*meshes.values(), *mip_maps.values()),
     )
 
@@ -72,8 +65,7 @@ def _mesh(digest: str, assets: Assets) -> PackedMesh:
 
 
 def _mip_map(texture: Texture, assets: Assets) -> MipMap:
-    is_cube = texture.kind == "cube"
-    srgb = texture.srgb and not is_cube  # MuJoCo draws a cube's bytes as they are.
+    is_cube, srgb = texture.kind == "cube", looks.is_decoded_as_srgb(texture)
     return assets.derived(
         ("cpu mip map", is_cube, srgb),
         [texture.asset],
@@ -100,13 +92,13 @@ def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarr
         material = world.materials[geom.material]
         if geom.shape == "mesh":
             mesh = meshes[geom.mesh or ""]
-            solid = records.MESH, addresses[geom.mesh or ""], mesh.centre, mesh.half_extents, geom.size
-            mapping = texture_mapping(geom, material, has_uvs=mesh.uvs is not None)
+            solid = looks.MESH, addresses[geom.mesh or ""], mesh.centre, mesh.half_extents, geom.size
+            mapping = looks.texture_mapping(geom, material, has_uvs=mesh.uvs is not None)
         else:
             half_extents = primitives.half_extents(geom.shape, geom.size)
             size = (*half_extents[:2], geom.size[1]) if geom.shape == "capsule" else half_extents
             solid = primitives.SHAPE_CODES[geom.shape], _NO_MESH, frames.ORIGIN, half_extents, size
-            mapping = texture_mapping(geom, material, has_uvs=False)
+            mapping = looks.texture_mapping(geom, material, has_uvs=False)
         rows.append((geom.entity, *solid, *mapping))
     names = (
         "entity",
@@ -126,33 +118,3 @@ def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarr
     if world.skybox and world.haze and len(endless):
         plane, haze = table[endless[0]], world.haze
         plane["haze_m"], plane["haze_share"], plane["haze_rgb"] = haze.distance_m, haze.share, haze.rgb
-
-
-def texture_mapping(geom: Geom, material: Material, has_uvs: bool) -> Mapping:
-    """Say how MuJoCo lays the material's texture on the geom."""
-    if material.texture is None:
-        return _UNTEXTURED
-    first, second, _ = geom.size
-    rounded = {
-        "sphere": (first, first, first),
-        "capsule": (first, first, second),
-        "cylinder": (first, first, second),
-    }
-    size = rounded.get(geom.shape, geom.size)
-    if material.texture.kind == "cube":
-        return _UNTEXTURED if has_uvs else (records.CUBE, size if material.texuniform else (1, 1, 1), (0, 0))
-    # How often the texture repeats over the geom, or over two metres of an endless plane.
-    u, v = (
-        repeat * (half if material.texuniform and half > 0 else 1)
-        for repeat, half in zip(material.texrepeat, size, strict=False)
-    )
-    if has_uvs:
-        return records.STORED, (u, v, 0), (0, 0)
-    if geom.shape not in ("plane", "mesh"):
-        return records.WRAPPED, (u, v, 0), (0, 0)
-    x, y, _ = size
-    scale = (u / 2 / (x if x > 0 else 1), -v / 2 / (y if y > 0 else 1), 0)
-    if geom.shape == "mesh":
-        return records.PROJECTED, scale, (0.5, 0.5)
-    shift = 0 if x > 0 and y > 0 else 0.5
-    return records.PROJECTED, scale, (shift + u / 2 * (x > 0), shift + v / 2 * (y > 0))

@@ -12,6 +12,7 @@ from tickcam.errors import SceneError
 from tickcam.render import simd
 from tickcam.render.addresses import ints_at
 from tickcam.render.jit import inline, kernel
+from tickcam.render.mesh.assets import texture_shape
 from tickcam.render.mesh.cpu.intrinsics import gather_pairs
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.vectors import LANES, log2, saturate
@@ -52,10 +53,7 @@ class MipMap:
 
 
 def make_mip_map(pixels: np.ndarray, is_cube: bool, srgb: bool) -> MipMap:
-    faces, height, width, channels = pixels.shape if pixels.ndim == 4 else (0, 0, 0, 0)
-    fits = faces in (1, 6) and height == width if is_cube else faces == 1
-    if not (fits and channels == 4 and pixels.dtype == np.uint8 and pixels.size):
-        raise SceneError(f"A texture of shape {pixels.shape} is no RGBA image or cube. Check its file.")
+    faces, height, width = texture_shape(pixels, is_cube)
     if faces * height * width > TEXELS_MAX or max(height, width) > SIDE_MAX:
         raise SceneError(f"A texture of {width} by {height} is too large to draw. Scale it down.")
     level = np.array(pixels, order="C")

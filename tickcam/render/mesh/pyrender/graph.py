@@ -9,9 +9,7 @@ from tickcam.calib import frames
 from tickcam.errors import InputError, SceneError
 from tickcam.render import primitives
 from tickcam.render.backend import NO_AMBIENT, View
-from tickcam.render.mesh.cpu.placing import BACK_OF_PLANE_ALPHA
-from tickcam.render.mesh.cpu.records import MESH, OPAQUE_ALPHA
-from tickcam.render.mesh.cpu.tables import GLOOM, SKY_POSE, texture_mapping
+from tickcam.render.mesh import looks
 from tickcam.render.mesh.pyrender import blocks
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.resources import Mesh, MipMap
@@ -43,7 +41,7 @@ class Graph:
         self._context, self._assets = context, assets
         self._describe_lights(world)
         self.sky = self._mip_map(world.skybox)
-        self._T_sky_world = frames.invert(frames.transform_from_pose(SKY_POSE))
+        self._T_sky_world = frames.invert(frames.transform_from_pose(looks.SKY_POSE))
 
         count = len(world.geoms)
         self.geoms = np.zeros(count, blocks.GEOM)
@@ -70,7 +68,7 @@ class Graph:
         self.entities_used = int(riders.max()) + 1
 
     def _describe_lights(self, world: World) -> None:
-        lights = world.lights or (GLOOM,)
+        lights = world.lights or (looks.GLOOM,)
         if len(lights) > blocks.LIGHTS_MAX:
             raise SceneError(f"With pyrender a world may have {blocks.LIGHTS_MAX} lights, not {len(lights)}.")
         self.camera = np.zeros(1, blocks.CAMERA)
@@ -88,15 +86,15 @@ class Graph:
     def _describe(self, number: int, geom: Geom, material: Material) -> Node:
         row, mesh = self.geoms[number], self._mesh(geom.mesh) if geom.mesh else None
         if mesh:
-            row["shape"], row["half_extents"], self._centres[number] = MESH, mesh.half_extents, mesh.centre
-            row["slack_m"] = _SLACK * mesh.longest_edge
+            row["shape"], row["half_extents"] = looks.MESH, mesh.half_extents
+            row["slack_m"], self._centres[number] = _SLACK * mesh.longest_edge, mesh.centre
         else:
             half = np.minimum(primitives.half_extents(geom.shape, geom.size), _ENDLESS_M)
             row["shape"], row["half_extents"] = primitives.SHAPE_CODES[geom.shape], half
             row["size"] = (*half[:2], geom.size[1]) if geom.shape == "capsule" else half
         row["object"], row["rgba"], row["emission"] = geom.object, material.rgba, material.emission
         row["specular"], row["specular_exponent"] = material.specular, 128 * material.shininess
-        mapping = texture_mapping(geom, material, has_uvs=bool(mesh and mesh.has_uvs))
+        mapping = looks.texture_mapping(geom, material, has_uvs=bool(mesh and mesh.has_uvs))
         row["mapping"], row["texture_scale"], self._texture_offsets[number] = mapping
         kind = geom.shape if geom.shape in ("mesh", "plane") else "solid"
         return Node(kind, mesh, self._mip_map(material.texture))
@@ -110,8 +108,7 @@ class Graph:
     def _mip_map(self, texture: Texture | None) -> MipMap | None:
         if texture is None:
             return None
-        is_cube = texture.kind == "cube"
-        srgb = texture.srgb and not is_cube  # MuJoCo draws a cube's bytes as they are.
+        is_cube, srgb = texture.kind == "cube", looks.is_decoded_as_srgb(texture)
         return self._assets.derived(
             ("pyrender mip map", self._context, is_cube, srgb),
             [texture.asset],
@@ -125,7 +122,7 @@ class Graph:
         T_camera_geoms = T_camera_entities[self._entities] @ self._T_entity_geoms
         eyes = frames.invert(T_camera_geoms)[:, :3, 3]
         is_tint = self._is_plane & (eyes[:, 2] < 0)
-        alphas = self._alphas * np.where(is_tint, BACK_OF_PLANE_ALPHA, 1)
+        alphas = self._alphas * np.where(is_tint, looks.BACK_OF_PLANE_ALPHA, 1)
         self.geoms["T_camera_geom"], self.geoms["eye"], self.geoms["rgba"][:, 3] = (
             T_camera_geoms,
             eyes,
@@ -136,7 +133,7 @@ class Graph:
 
         centres = (T_camera_geoms[:, :3, :3] @ self._centres[..., None])[..., 0] + T_camera_geoms[:, :3, 3]
         shows = (centres @ _inward_normals(view).T).min(axis=1) > -self._radii
-        is_opaque = alphas >= OPAQUE_ALPHA
+        is_opaque = alphas >= looks.OPAQUE_ALPHA
         glass = np.flatnonzero(shows & ~is_opaque & (alphas > 0))
         ranks = np.where(self._is_plane, np.inf, np.linalg.norm(eyes, axis=1) - self._radii)
         glass = glass[np.argsort(ranks[glass], kind="stable")]

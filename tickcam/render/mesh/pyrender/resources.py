@@ -3,14 +3,14 @@
 import numpy as np
 
 from tickcam.errors import SceneError
+from tickcam.render.mesh.assets import per_corner, texture_shape
+from tickcam.render.mesh.looks import CREASE_COSINE
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.libraries import Primitive, gl
 from tickcam.scene.arrays import Arrays
 
 # pyrender keeps indices in float32, and a triangle may need three vertices of its own.
 TRIANGLES_MAX = (1 << 24) // 3
-# Without texture coordinates, MuJoCo drops a vertex normal that is further than this from its face's.
-_CREASE_COSINE = 0.8
 
 
 class Triangles:
@@ -41,7 +41,7 @@ def whole_screen(context: Context) -> Triangles:
 class Mesh:
     def __init__(self, context: Context, arrays: Arrays) -> None:
         self.has_uvs = "uvs" in arrays
-        corners = _per_corner(arrays, "vertices", "faces", 3)
+        corners = per_corner(arrays, "vertices", "faces", 3)
         if not (0 < len(corners) <= TRIANGLES_MAX and np.isfinite(corners).all()):
             raise SceneError(
                 f"With pyrender a mesh needs finite vertices and 1 to {TRIANGLES_MAX:,} triangles. Check its "
@@ -52,25 +52,18 @@ class Mesh:
         edges = corners[:, 1:].astype(np.float64) - corners[:, :1]
         self.longest_edge = float(np.linalg.norm(edges, axis=2).max())
 
-        normals = _per_corner(arrays, "normals", "face_normals", 3)
+        normals = per_corner(arrays, "normals", "face_normals", 3)
         if self.has_uvs:
-            uvs, splits = _per_corner(arrays, "uvs", "face_uvs", 2), arrays["face_uvs"]
+            uvs, splits = per_corner(arrays, "uvs", "face_uvs", 2), arrays["face_uvs"]
         else:
             flat = np.cross(edges[:, :1], edges[:, 1:])
             flat /= np.linalg.norm(flat, axis=2, keepdims=True) + 1e-300
-            is_crease = np.sum(normals * flat, axis=2) < _CREASE_COSINE
+            is_crease = np.sum(normals * flat, axis=2) < CREASE_COSINE
             uvs, normals = np.zeros_like(corners[..., :2]), np.where(is_crease[..., None], flat, normals)
             splits = is_crease * np.arange(1, len(corners) + 1)[:, None]
         kept, faces = _distinct(arrays["faces"], arrays["face_normals"], splits)
         corners, normals, uvs = (each.reshape(faces.size, -1)[kept] for each in (corners, normals, uvs))
         self.triangles = Triangles(context, corners, faces, normals=normals, texcoord_0=uvs)
-
-
-def _per_corner(arrays: Arrays, values: str, indices: str, width: int) -> np.ndarray:
-    try:
-        return arrays[values].take(arrays[indices], axis=0).reshape(len(arrays["faces"]), 3, width)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise SceneError(f"A mesh's {indices} do not fit its {values} ({error}). Check its file.") from None
 
 
 def _distinct(*indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,10 +77,7 @@ def _distinct(*indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 class MipMap:
     def __init__(self, context: Context, pixels: np.ndarray, is_cube: bool, srgb: bool) -> None:
-        faces, height, width, channels = pixels.shape if pixels.ndim == 4 else (0, 0, 0, 0)
-        fits = faces in (1, 6) and height == width if is_cube else faces == 1
-        if not (fits and channels == 4 and pixels.dtype == np.uint8 and pixels.size):
-            raise SceneError(f"A texture of shape {pixels.shape} is no RGBA image or cube. Check its file.")
+        faces, height, width = texture_shape(pixels, is_cube)
         if max(height, width) > context.side_max:
             raise SceneError(
                 f"A texture of {width} by {height} is past {context.renderer}'s limit of {context.side_max} "
