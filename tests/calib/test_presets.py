@@ -1,12 +1,11 @@
 """The rig presets, on the models that they are for."""
 
-import mujoco
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import tickcam
-from tests.support.worlds import data_path
+from tests.support.robots import at_home
 from tickcam import Rig, TickcamError
 from tickcam.calib.mount import mount_transform
 from tickcam.calib.presets import PRESETS
@@ -38,9 +37,7 @@ def test_a_file_of_that_name_wins_and_a_folder_does_not(tmp_path, monkeypatch):
     [("unitree-go2", 0, 0), ("unitree-g1", 47.6, 0), ("ufactory-xarm7", 90, 0.02)],
 )
 def test_no_sensor_is_blocked_by_its_own_robot(preset, down_deg, own_share_max):
-    model = mujoco.MjModel.from_xml_path(str(data_path(f"robots/{preset.replace('-', '_')}/scene.xml")))
-    data = mujoco.MjData(model)
-    mujoco.mj_resetDataKeyframe(model, data, 0)
+    model, data = at_home(preset.replace("-", "_"))
     rig = Rig.load(preset)
     rig = replace(rig, cameras={name: replace(each, size=(96, 54)) for name, each in rig.cameras.items()})
     with tickcam.attach(model, data, rig, workers=0, truth=True) as sensors:

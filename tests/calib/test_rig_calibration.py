@@ -74,7 +74,8 @@ def test_size_supplies_or_rescales(tmp_path):
     assert (supplied.fx, supplied.cx) == pytest.approx((16, 15.5))
     record = Camera(calibration=tickcam.Calibration(intrinsics=pinhole(64, 48)), size=(32, 24))
     assert optics_of("front", record)[0] == pinhole(32, 24)
-    assert pickle.loads(pickle.dumps(record)) == record and len({record, record}) == 1
+    twin = pickle.loads(pickle.dumps(record))
+    assert twin == record and len({record, twin}) == 1
 
 
 def test_a_file_is_parsed_again_only_when_it_changes(tmp_path, monkeypatch):

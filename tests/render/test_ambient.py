@@ -4,7 +4,8 @@ import mujoco
 import numpy as np
 import pytest
 
-from tests.support.lighting import joined, model_of, paint, painter_of, room, stage, wall
+from tests.support.lighting import model_of, paint, painter_of, room, stage, wall
+from tests.support.splat_scenes import joined
 from tests.support.worlds import data_path, stage_model
 from tickcam import Splat
 

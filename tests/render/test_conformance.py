@@ -10,6 +10,8 @@ import pytest
 
 import tickcam
 from tests.support import sims
+from tests.support.splat_files import plain_ply
+from tests.support.splat_scenes import plain_cloud
 from tickcam.conformance import Layer, check
 from tickcam.conformance.__main__ import main
 from tickcam.errors import InputError
@@ -230,13 +232,7 @@ def test_an_installed_plugin_conforms_without_pytest_or_mujoco(plugin, monkeypat
 
 def test_an_installed_plugin_renders_through_attach(plugin, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(plugin)
-    # One white Gaussian of 30 cm at (2, -0.5, 1), as an INRIA PLY.
-    names = "x y z f_dc_0 f_dc_1 f_dc_2 opacity scale_0 scale_1 scale_2 rot_0 rot_1 rot_2 rot_3".split()  # noqa: SIM905
-    header = ["ply", "format binary_little_endian 1.0", "element vertex 1"]
-    header += [*(f"property float {name}" for name in names), "end_header\n"]
-    values = np.array([2, -0.5, 1, 1.7, 1.7, 1.7, 3, -1.2, -1.2, -1.2, 1, 0, 0, 0], "<f4")
-    (tmp_path / "ball.ply").write_bytes("\n".join(header).encode() + values.tobytes())
-
+    (tmp_path / "ball.ply").write_bytes(plain_ply(plain_cloud([(2, -0.5, 1)], 0.3, opacity=0.95)))
     frames = []
     for name in ("plain", "cpu"):
         options = {"scene": tmp_path / "ball.ply", "workers": 0, "truth": True, "mesh": name, "splat": name}

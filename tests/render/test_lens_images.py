@@ -1,5 +1,6 @@
 """What a lens does to depth, labels, sharpness and seams."""
 
+import functools
 import subprocess
 import sys
 
@@ -28,6 +29,7 @@ ROOM = "".join(
 )
 
 
+@functools.cache
 def rays_of(k):
     return lens_of(k).unproject(pixel_grid(k))
 
@@ -178,9 +180,15 @@ def test_a_new_pipeline_reuses_the_layout():
 
 
 def test_a_pinhole_loads_no_warp():
-    script = (
-        "import sys, tickcam.render.camera; sys.exit(any('.camera.warp' in name for name in sys.modules))"
-    )
+    script = """
+import sys, tickcam
+from tickcam.calib.specs import CameraSpec
+from tickcam.render.camera import CameraPipeline
+lens = tickcam.Intrinsics(width=4, height=3, fx=4, fy=4, cx=1.5, cy=1)
+mount = {"name": "eye", "entity": 0, "pos": (0, 0, 0), "quat_wxyz": (1, 0, 0, 0), "near_m": 1, "far_m": 9}
+CameraPipeline(CameraSpec(**mount, intrinsics=lens, outputs=("rgb",)))
+sys.exit(any(".camera.warp" in name for name in sys.modules))
+"""
     assert subprocess.run([sys.executable, "-c", script], cwd=sims.ROOT, timeout=60).returncode == 0
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.gl import mujoco_picture
 from tests.support.meshes import SHOWROOM_EYE, SHOWROOM_TARGET, blended, draw, model_of, picture, showroom
-from tests.support.worlds import data_path, stage_model
+from tests.support.robots import at_home
+from tests.support.worlds import stage_model
 
 # MuJoCo cuts round shapes into facets and lights their corners; with many facets it nears our exact shapes.
 FINE = '<visual><quality numslices="64" numstacks="48" numquads="16"/></visual>'
@@ -163,9 +164,7 @@ def test_a_plane_from_below():
 
 @pytest.mark.parametrize("robot", ["unitree_go2", "agility_cassie", "ufactory_xarm7"])
 def test_real_robots(robot):
-    model = mujoco.MjModel.from_xml_path(str(data_path(f"robots/{robot}/scene.xml")))
-    data = mujoco.MjData(model)
-    mujoco.mj_resetDataKeyframe(model, data, 0)
+    model, data = at_home(robot)
     view, image = picture(model, (0.7, -0.9, 0.8), (0, 0, 0.45), data, width=320, height=240, focal=230.0)
     errors = np.abs(blended(image) - mujoco_picture(model, data, view)).max(axis=-1)
     on_robot = model.geom_bodyid[np.maximum(image.opaque.objects, 0)] > 0

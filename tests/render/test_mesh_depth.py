@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.meshes import SHAPES, SHOWROOM_EYE, SHOWROOM_TARGET, model_of, picture, showroom
-from tests.support.worlds import data_path
+from tests.support.robots import at_home
 from tickcam.render.backend import NOTHING
 
 TOLERANCES_M = {
@@ -84,9 +84,7 @@ def test_shapes_hide_each_other():
 
 @pytest.mark.parametrize("eye", [(0, -1, 0.6), (0.45, 0.2, 0.2)])
 def test_the_go2_agrees_with_mj_ray(eye):
-    model = mujoco.MjModel.from_xml_path(str(data_path("robots/unitree_go2/scene.xml")))
-    data = mujoco.MjData(model)
-    mujoco.mj_resetDataKeyframe(model, data, 0)
+    model, data = at_home("unitree_go2")
     view, image = picture(model, eye, (0, 0, 0.15), data, **LENS)
     depth, geoms = cast(model, view, data)
     robot = geoms > 0

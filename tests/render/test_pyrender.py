@@ -14,7 +14,9 @@ import tickcam
 from tests.support import sims
 from tests.support.gl import mujoco_picture
 from tests.support.meshes import SHOWROOM_EYE, SHOWROOM_TARGET, blended, draw, model_of, showroom
-from tests.support.worlds import data_path, stage_model
+from tests.support.robots import at_home
+from tests.support.splat_twin import psnr
+from tests.support.worlds import stage_model
 from tickcam.conformance import check
 from tickcam.errors import GpuMemoryError, InputError, SceneError
 from tickcam.render.composite import Painter
@@ -57,10 +59,6 @@ def gl(backend):
     return gl
 
 
-def psnr(a, b):
-    return 10 * np.log10(255**2 / (np.mean((np.asarray(a, float) - b) ** 2) + 1e-9))
-
-
 def assert_like_the_cpu(backend, staged, view, decibels):
     scene = backend.load(staged.world, staged.assets)
     (ours,), (theirs,) = scene.draw([view]), draw(staged, view)
@@ -88,9 +86,7 @@ def test_every_shape_looks_as_on_the_cpu(backend, name):
 
 @pytest.mark.parametrize(("robot", "height_m"), [("unitree_go2", 0.25), ("agility_cassie", 0.55)])
 def test_real_robots_look_as_on_the_cpu(backend, robot, height_m):
-    model = mujoco.MjModel.from_xml_path(str(data_path(f"robots/{robot}/scene.xml")))
-    data = mujoco.MjData(model)
-    mujoco.mj_resetDataKeyframe(model, data, 0)
+    model, data = at_home(robot)
     staged = stage_model(model, data)
     view = staged.view(np.multiply(height_m, (2.4, -2, 2)), (0, 0, height_m), **SIZE)
     assert_like_the_cpu(backend, staged, view, 45)

@@ -5,7 +5,8 @@ import pytest
 from scipy.spatial import ConvexHull
 
 from tests.support.rays import cast, fan, random_directions, unit
-from tests.support.worlds import Staged, data_path, stage_model
+from tests.support.robots import at_home
+from tests.support.worlds import Staged, stage_model
 from tickcam.calib.frames import Motion
 from tickcam.errors import InputError, SceneError
 from tickcam.render.backend import NOTHING
@@ -55,9 +56,7 @@ def assert_agrees_with_mujoco(model, eye, directions, tolerance_m, data=None, or
 
 
 def test_the_go2_sweep_agrees_with_mujoco():
-    model = mujoco.MjModel.from_xml_path(str(data_path("robots/unitree_go2/scene.xml")))
-    data = mujoco.MjData(model)
-    mujoco.mj_resetDataKeyframe(model, data, 0)
+    model, data = at_home("unitree_go2")
     directions = fan(np.arange(1024) * 360 / 1024, np.linspace(-23, 23, 32))
     hits = assert_agrees_with_mujoco(model, (0.4, 0, 0.3), directions, 1e-3, data)
     assert np.count_nonzero(hits.objects > 0) > 4000

@@ -1,25 +1,20 @@
 import functools
 
-import mujoco
 import numpy as np
 import pytest
 from msgspec.structs import replace
 from scipy.spatial.transform import Rotation
 
 from tests.support.rays import cast, fan, random_directions, unit
-from tests.support.worlds import data_path, empty_layer, stage_clouds, stage_model
+from tests.support.splat_scenes import STANDARD_VIEWS, stage_standard
+from tests.support.worlds import empty_layer, stage_clouds
 from tickcam.calib.frames import Motion
 from tickcam.render import threads
 from tickcam.render.backend import NOTHING
 from tickcam.render.splat.cpu import CpuSplats
-from tickcam.scene.description import Scene, Splat
 from tickcam.scene.world import Entity, Geom
 
 SH_0 = 0.28209479177387814
-REAL = {
-    "kitchen": ("scenes/kitchen/scene.spz", "+y", (0, 1, 1.1), (0, -1, 0.9)),
-    "lab": ("scenes/lab/background_085.ply", "+z", (0.8, 0.6, 1.4), (-2, -0.8, 0.8)),
-}
 
 
 def cloud_of(means, scales, opacities=0.9, quats_wxyz=(1, 0, 0, 0), color=(0.5, 0.5, 0.5)):
@@ -45,11 +40,8 @@ def card_at(x_m, opacity=0.9, **more):
     return cloud_of([(x_m, 0, 0)], (0, 1000, 1000), opacity, **more)
 
 
-@functools.cache
 def stage_real(name):
-    path, up, _, _ = REAL[name]
-    model = mujoco.MjModel.from_xml_string("<mujoco/>")
-    return stage_model(model, scene=Scene(splats=[Splat(data_path(path), up=up)]))
+    return stage_standard(name)[0]
 
 
 def closest_approach(offsets, lines, opacities):
@@ -116,7 +108,7 @@ def test_overlapping_posed_and_scaled_splats_agree_with_the_slow_twin(eye):
 
 
 def test_the_lab_agrees_with_the_slow_twin():
-    _, _, eye, target = REAL["lab"]
+    _, _, eye, target = STANDARD_VIEWS["lab"]
     assert_agrees_with_twin(stage_real("lab"), eye, np.subtract(target, eye) + random_directions(200))
 
 
@@ -215,10 +207,10 @@ def median_gap_m(name, eye, target):
 @pytest.mark.parametrize(
     ("name", "eye", "target", "tolerance_m", "alike_min"),
     [
-        ("kitchen", *REAL["kitchen"][2:], 0.005, 0.97),
+        ("kitchen", *STANDARD_VIEWS["kitchen"][2:], 0.005, 0.97),
         ("kitchen", (0, 0.5, 0.3), (0, -1, 0.3), 0.005, 0.97),
         ("kitchen", (0, 0.5, 0.3), (1, 0.5, 0), 0.005, 0.97),
-        ("lab", *REAL["lab"][2:], 0.015, 0.97),
+        ("lab", *STANDARD_VIEWS["lab"][2:], 0.015, 0.97),
         ("lab", (0.8, 0.6, 0.3), (-2, -0.8, 0.3), 0.015, 0.9),
         ("lab", (0, 0, 0.3), (2, 0, 0.3), 0.015, 0.9),
         ("lab", (0, 0, 0.3), (0, 2, 0), 0.015, 0.9),

@@ -10,7 +10,8 @@ from scipy import ndimage
 
 from tests.support.gl import mujoco_picture
 from tests.support.lighting import model_of, paint, painter_of, stage, wall
-from tests.support.worlds import data_path, stage_model
+from tests.support.robots import at_home
+from tests.support.worlds import stage_model
 from tickcam.render import threads
 from tickcam.render.mesh.cpu.backend import CpuMeshScene
 
@@ -195,8 +196,6 @@ def test_shadows_look_like_mujocos(light):
 
 
 def test_the_go2s_shadow_looks_like_mujocos():
-    model = mujoco.MjModel.from_xml_path(str(data_path("robots/unitree_go2/scene.xml")))
+    model, data = at_home("unitree_go2")
     model.light_diffuse[0], model.light_specular[0] = 0.4, 0  # MuJoCo would clamp a brighter one apart.
-    data = mujoco.MjData(model)
-    mujoco.mj_resetDataKeyframe(model, data, 0)
     compare_with_mujoco(model, data, (0.6, -0.6, 0.5), 2000, 0.75)

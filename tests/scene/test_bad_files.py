@@ -48,6 +48,7 @@ def without(mapping, key):
     return {name: value for name, value in mapping.items() if name != key}
 
 
+# What is slow to make is a function, since every process of a parallel run imports this file.
 BAD = {
     "empty": (b"", "is empty"),
     "text": (b"hello", "not a splat file"),
@@ -87,14 +88,17 @@ BAD = {
     "ply past the count": (PLY.replace(b"vertex 40", b"vertex 4000000000"), "limit is 100,000,000"),
     "spz past the size": (spz_bytes(3, degree=3, declared=90_000_000), "limit is 8 GiB"),
     "spz past the ratio": (spz_bytes(3, declared=20_000_000), "300-fold"),
-    "spz with a huge tail": (spz_bytes(3, extensions=bytes(30 << 20)), "more data than"),
+    "spz with a huge tail": (lambda: spz_bytes(3, extensions=bytes(30 << 20)), "more data than"),
     "spz 1": (spz_bytes(1), "version 1 is not supported"),
     "sog 3": (sog_files(3), "version 3 is not supported"),
     "no meta": (without(sog_files(2), "meta.json"), "no meta.json"),
     "no image": (without(sog_files(2), "q.webp"), "'q.webp' is missing"),
     "small image": (sog_files(2, count=65), "64 pixels for 65"),
-    "huge image": (sog_files(2) | {"q.webp": files.webp_bytes(np.ones((2000, 2000, 4), "u1"))}, "2000 by"),
-    "huge member": (zip_bytes(sog_files(2) | {"q.webp": bytes(30 << 20)}), "past its limit"),
+    "huge image": (
+        lambda: sog_files(2) | {"q.webp": files.webp_bytes(np.ones((2000, 2000, 4), "u1"))},
+        "2000 by",
+    ),
+    "huge member": (lambda: zip_bytes(sog_files(2) | {"q.webp": bytes(30 << 20)}), "past its limit"),
     "bzip2": (zip_bytes(sog_files(2), zipfile.ZIP_BZIP2), "unusual method"),
 }
 
@@ -102,7 +106,7 @@ BAD = {
 @pytest.mark.parametrize("case", BAD)
 def test_bad_files_are_refused_by_name_in_little_memory(tmp_path, case):
     content, cause = BAD[case]
-    path = write(tmp_path / "scene.ply", content)
+    path = write(tmp_path / "scene.ply", content() if callable(content) else content)
     tracemalloc.start()
     try:
         with pytest.raises(SceneError) as caught:

@@ -12,6 +12,7 @@ from tests.support import splat_files as files
 from tests.support.other_reader import gsply
 from tests.support.splat_files import moved, write
 from tests.support.splat_scenes import joined, plain_cloud, random_cloud
+from tests.support.splat_twin import psnr
 from tests.support.worlds import data_path, empty_layer, stage_clouds
 from tickcam import load_splats
 from tickcam.calib import frames
@@ -30,10 +31,6 @@ def picture(cloud, R_world_file, eye, target):
     return (
         CpuSplats().load(staged.world, staged.assets).draw([view], [empty_layer(view)])[0].rgb.astype(float)
     )
-
-
-def psnr(a, b):
-    return 10 * np.log10(255**2 / (np.mean((a - b) ** 2) + 1e-9))
 
 
 @pytest.mark.filterwarnings("ignore:.*linear colours")

@@ -100,7 +100,10 @@ def test_spz_inside_a_glb(tmp_path):
     spz = files.spz_bytes(2, flags=1)
     packed = load_splats(write(tmp_path / "a", glb_bytes(*files.packed_gltf_parts(spz))))
     np.testing.assert_equal(vars(packed), vars(load_splats(write(tmp_path / "b", spz))))
-    # Its accessor's bounds put the Gaussian at (1, 2, 3), and its node turns z to y.
+
+
+def test_a_real_spz_inside_a_glb():
+    """Its accessor's bounds put the Gaussian at (1, 2, 3), and its node turns z to y."""
     np.testing.assert_allclose(
         load_splats(data_path("formats/cesium_spz_basic.glb")).means, [[1, 3, -2]], atol=1e-3
     )

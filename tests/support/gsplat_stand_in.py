@@ -123,12 +123,16 @@ def extension_of(compiled):
             sys.modules[name] = before
 
 
+# Making one draws a test scene, step by step, and leaves no state behind.
+_warmed = functools.cache(GsplatSplats)
+
+
 @contextlib.contextmanager
 def stood_in(run=32, launches=None):
     """Yield a working back end. Any other `GsplatSplats()` made in this process meanwhile works too.
 
     The interpreter's time goes by steps, so by default each takes a longer `run` of footprints than on a GPU.
-    `launches` is a list that gets each kernel launch's (kernel, arguments, options).
+    `launches` is a list that gets each kernel launch's (kernel, arguments, options), from the constructor on.
     """
     with (
         extension_of(Extension),
@@ -136,4 +140,4 @@ def stood_in(run=32, launches=None):
         mock.patch.object(gpu, "open_gpu", return_value=NO_GPU),
         mock.patch.object(blend, "RUN", run),
     ):
-        yield GsplatSplats()
+        yield _warmed() if launches is None else GsplatSplats()

@@ -1,24 +1,14 @@
 """Models among flat-coloured splat walls, painted with their shadows and ambient light."""
 
-import functools
-from importlib.util import find_spec
-
 import mujoco
 import numpy as np
-import pytest
 from msgspec.structs import replace
 
+from tests.support.backends import shared_backend
+from tests.support.splat_scenes import joined
 from tests.support.worlds import Staged, stage_clouds, stage_model
 from tickcam.render.composite import load_painter
-from tickcam.render.registry import open_backend
 from tickcam.scene.assets import Asset, Assets
-
-
-@functools.cache
-def _open(role, name):
-    if name == "pyrender" and not find_spec("pyrender"):
-        pytest.skip("the extra gl is not installed")
-    return open_backend(role, name)[1]
 
 
 def wall(axis, at_m, rgb, half_m=1.5, count=31):
@@ -32,10 +22,6 @@ def wall(axis, at_m, rgb, half_m=1.5, count=31):
         "sh": [(np.array(rgb) - 0.5) / 0.28209479],
     }
     return {"means": means} | {name: np.array([value] * len(means)) for name, value in one.items()}
-
-
-def joined(*clouds):
-    return {name: np.concatenate([cloud[name] for cloud in clouds]) for name in clouds[0]}
 
 
 def room(rgb):
@@ -62,7 +48,9 @@ def stage(model, cloud=None, **placement):
 
 
 def painter_of(staged, mesh="cpu"):
-    return load_painter(staged.world, _open("mesh", mesh), _open("splat", "cpu"), staged.assets)
+    return load_painter(
+        staged.world, shared_backend("mesh", mesh), shared_backend("splat", "cpu"), staged.assets
+    )
 
 
 def paint(staged, view, mesh="cpu"):

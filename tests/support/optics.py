@@ -1,11 +1,10 @@
 """Cameras in worlds that are described in the optical frame, with no worker in between."""
 
-import functools
-
 import mujoco
 import numpy as np
 from msgspec.structs import replace
 
+from tests.support.backends import shared_backend
 from tests.support.worlds import stage_clouds, stage_model
 from tickcam.calib.frames import NO_TURN, ORIGIN, Motion
 from tickcam.calib.specs import CameraSpec
@@ -16,16 +15,11 @@ from tickcam.render.registry import open_backend
 GLOW = '<material name="glow" emission="1" specular="0" rgba="1 1 1 1"/>'
 
 
-@functools.cache
-def _meshes(name):
-    return open_backend("mesh", name)[1]
-
-
 class Bench:
     def __init__(self, staged, mesh="cpu", splat="cpu"):
         world, assets = staged.world, staged.assets
         splats = open_backend("splat", splat)[1].load(world, assets) if world.splats else None
-        self.painter = Painter(_meshes(mesh).load(world, assets), splats)
+        self.painter = Painter(shared_backend("mesh", mesh).load(world, assets), splats)
         self.poses = staged.poses
         self.still = Motion(np.zeros(1), staged.poses[None])
 
