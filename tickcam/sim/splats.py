@@ -1,5 +1,6 @@
 """Places the user's splat files in the world."""
 
+import contextlib
 import logging
 import threading
 import warnings
@@ -49,11 +50,19 @@ def _revision_of(path: Path) -> object:
         return object()  # The decoder will say what is wrong.
 
 
+def _as_typed(path: Path) -> Path:
+    """A scene holds absolute paths, but messages read better with those below the working directory short."""
+    with contextlib.suppress(OSError, ValueError):
+        if (here := Path.cwd()) != here.parent and here != path:
+            return path.relative_to(here)
+    return path
+
+
 def read_splat_file(path: Path) -> SplatFile:
     from tickcam.scene.formats import load_splats  # A scene of meshes can do without the decoders.
 
     with _lock:
-        key = _revision_of(path)
+        key, path = _revision_of(path), _as_typed(path)
         if (file := _files.get(key)) is None:
             cloud = load_splats(path)
             names = ("means", "quats_wxyz", "scales", "opacities", "sh")
