@@ -57,7 +57,7 @@ class Assets:
         self._derived.move_to_end(key)
         return self._derived[key]
 
-    def trim(self, in_use: Collection[Collection[str]]) -> int:
+    def _trim(self, in_use: Collection[Collection[str]]) -> int:
         """Forget the oldest of what no scene needs, and return about how many bytes that frees.
 
         `in_use` has the digests of each scene.
