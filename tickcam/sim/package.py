@@ -1,6 +1,8 @@
 """A scene package as a user holds it, and what it adds to the physics."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 import mujoco
@@ -13,20 +15,36 @@ from tickcam.scene.package.location import Location
 from tickcam.scene.package.meta import ENTITY_PREFIX, Spawn
 from tickcam.scene.package.reading import Package, read_package
 from tickcam.scene.package.writing import write_package
+from tickcam.sim.models import compiled, read_spec
 from tickcam.sim.names import find
 from tickcam.sim.package_entities import COLLISION_GROUP, entities_spec
 
 PREFIX = "scene/"  # On every name in a package's MJCF, since the user's model may well have a "floor" too.
 
 
-class ScenePackage(Package):
+@dataclass(frozen=True, kw_only=True)
+class ScenePackage:
     """A folder of visuals, splats and collision geometry. Give it to `attach` as the `scene`."""
+
+    path: Path  # Of its scene.meta.json. All these paths are absolute.
+    folder: Path = field(repr=False)
+    splats: tuple[Splat, ...] = field(repr=False)
+    visuals: tuple[Path, ...] = field(repr=False)
+    collision: Path | None = field(repr=False)
+    preview: Path | None = field(repr=False)
+    spawn: Spawn | None = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def _of(cls, package: Package) -> "ScenePackage":
+        return cls(**{each.name: getattr(package, each.name) for each in fields(cls)})
 
     @classmethod
     def load(cls, location: Location) -> "ScenePackage":
         """Read and check a package, given its folder, its `scene.meta.json` or `package:module/folder`."""
-        package = read_package(location)
-        return cls(package.path, package.meta)
+        return cls._of(read_package(location))
 
     @classmethod
     def write(
@@ -52,7 +70,7 @@ class ScenePackage(Package):
             preview=preview,
             entities=entities,
         )
-        return cls(package.path, package.meta)
+        return cls._of(package)
 
     def add_to(self, spec: mujoco.MjSpec, *, spawn: str | None = None) -> None:
         """Add the collision geometry and the entities to `spec`. Call it once your robot is in.
@@ -88,9 +106,9 @@ def _static_scene(package: Package) -> mujoco.MjSpec | None:
     if package.collision is None:
         return None
     try:
-        scene = mujoco.MjSpec.from_file(str(package.collision))
+        scene = read_spec(package.collision)
         scene.copy().compile()  # A fault found now can be put down to this file.
-    except (ValueError, mujoco.FatalError) as error:
+    except (OSError, ValueError, mujoco.FatalError) as error:
         raise SceneError(f"{package.collision}: MuJoCo cannot load it: {error}") from None
     for key in list(scene.keys):
         scene.delete(key)
@@ -109,12 +127,8 @@ def _hide_fixed(body: mujoco.MjsBody) -> None:
 
 
 def _carry(spec: mujoco.MjSpec, name: str, spawn: Spawn) -> None:
-    try:
-        model = spec.compile()  # Only this lays out the keyframes of attached models.
-    except (ValueError, mujoco.FatalError) as error:
-        raise InputError(f"MuJoCo cannot compile the model: {error}") from None
-    compiled = model.body(find(model, "body", name, "spawn"))
-    joint = compiled.jntadr[0]
+    model = compiled(spec)  # Only this lays out the keyframes of attached models.
+    joint = model.body_jntadr[find(model, "body", name, "spawn")]
     if joint < 0 or model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_FREE.value:
         raise InputError(f"spawn names body {name!r}, which has no free joint. Name the robot's root body.")
     place = slice(model.jnt_qposadr[joint], model.jnt_qposadr[joint] + 7)
