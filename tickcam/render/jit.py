@@ -20,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Kernels use infinities as values, so the flags that assume them away stay off.
 _OPTIONS = {"fastmath": {"contract", "nsz", "arcp", "afn"}, "error_model": "numpy", "nogil": True}
 # The modules from which a kernel in any folder may inline code.
-_SHARED = ("jit.py", "simd.py", "threads.py", "addresses.py", "triples.py", "primitives.py")
+_SHARED = ("jit.py", "simd.py", "threads.py", "addresses.py", "triples.py", "primitives.py", "mesh/looks.py")
 # Numba takes the cache's folder from a global, and cameras and lidars import their kernels on two threads.
 _CHOOSING_FOLDER = threading.Lock()
 
@@ -32,7 +32,7 @@ i64: Callable[[Any], int] = numba.int64
 @functools.cache
 def _cache_folder(source_folder: Path) -> str:
     """Numba notices a change to a kernel's own file only, so name the cache after all that it may inline."""
-    files = [*sorted(source_folder.glob("*.py")), *(Path(__file__).with_name(name) for name in _SHARED)]
+    files = [*sorted(source_folder.glob("*.py")), *(Path(__file__).parent / name for name in _SHARED)]
     sources = b"".join(file.read_bytes() for file in files if file.exists())
     return str(cache_dir() / "kernels" / hashlib.sha256(sources).hexdigest()[:16])
 

@@ -5,7 +5,7 @@ the vector's element type and repeated. Loads and stores index an array as if fl
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -24,7 +24,7 @@ _I32 = ir.IntType(32)
 _FLAGS = ("contract", "nsz")
 
 
-class _Lanes(types.Type):
+class Lanes(types.Type):
     def __init__(self, element: Any, count: int) -> None:
         self.element, self.count = element, count
         super().__init__(f"Lanes({element}, {count})")
@@ -34,24 +34,30 @@ class _Lanes(types.Type):
         return ir.VectorType(_ELEMENTS[self.element], self.count)
 
 
-@register_model(_Lanes)
+@register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, lanes.llvm)
 
 
-def _widen(context: Any, builder: Any, value: Any, kind: Any, lanes: _Lanes) -> Any:
-    if isinstance(kind, _Lanes):
+def shuffled(builder: Any, lanes: Iterable[int], vector: Any, second: Any = None) -> Any:
+    """For intrinsics: pick lanes of a vector. Those of a second are numbered after it."""
+    picks = list(lanes)
+    return builder.shuffle_vector(vector, second or vector, ir.VectorType(_I32, len(picks))(picks))
+
+
+def repeated(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    if isinstance(kind, Lanes):
         return value
     scalar = context.cast(builder, value, kind, lanes.element)
     first = builder.insert_element(ir.Constant(lanes.llvm, None), scalar, _I32(0))
-    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_I32, lanes.count), None))
+    return shuffled(builder, [0] * lanes.count, first)
 
 
-def _common(*kinds: Any) -> _Lanes | None:
+def _common(*kinds: Any) -> Lanes | None:
     """Return the one vector type among operands that are otherwise scalars."""
     vectors = {kind for kind in kinds if not isinstance(kind, types.Number | types.Boolean)}
-    return lanes if len(vectors) == 1 and isinstance(lanes := vectors.pop(), _Lanes) else None
+    return lanes if len(vectors) == 1 and isinstance(lanes := vectors.pop(), Lanes) else None
 
 
 def _define(function: Any, arity: int, emitters: dict[Any, Callable[..., Any]], mask: bool = False) -> None:
@@ -60,17 +66,17 @@ def _define(function: Any, arity: int, emitters: dict[Any, Callable[..., Any]], 
     class Typing(AbstractTemplate):
         def generic(self, args: Any, kwargs: Any) -> Any:
             if len(args) == arity and (lanes := _common(*args)) and lanes.element in emitters:
-                return signature(_Lanes(types.boolean, lanes.count) if mask else lanes, *args)
+                return signature(Lanes(types.boolean, lanes.count) if mask else lanes, *args)
 
     def lower(context: Any, builder: Any, called: Any, args: Any) -> Any:
         lanes = _common(*called.args)
         assert lanes
-        values = [_widen(context, builder, *pair, lanes) for pair in zip(args, called.args, strict=True)]
+        values = [repeated(context, builder, *pair, lanes) for pair in zip(args, called.args, strict=True)]
         return emitters[lanes.element](builder, *values)
 
     infer_global(function)(Typing)
-    mixed = [pair for s in (types.Number, types.Boolean) for pair in ((_Lanes, s), (s, _Lanes))]
-    for kinds in [(_Lanes,)] if arity == 1 else [(_Lanes, _Lanes), *mixed]:
+    mixed = [pair for s in (types.Number, types.Boolean) for pair in ((Lanes, s), (s, Lanes))]
+    for kinds in [(Lanes,)] if arity == 1 else [(Lanes, Lanes), *mixed]:
         lower_builtin(function, *kinds)(lower)
 
 
@@ -139,7 +145,7 @@ minimum, maximum, sqrt, floor, ceil = map(_in_kernels, ("minimum", "maximum", "s
 _define_operators()
 
 
-def _address(context: Any, builder: Any, kinds: Any, args: Any, lanes: _Lanes) -> Any:
+def address_of(context: Any, builder: Any, kinds: Any, args: Any, lanes: Lanes) -> Any:
     data = context.make_array(kinds[0])(context, builder, args[0]).data
     index = context.cast(builder, args[1], kinds[1], types.intp)
     return builder.bitcast(builder.gep(data, [index]), lanes.llvm.as_pointer())
@@ -150,14 +156,14 @@ def load(typing: Any, array: Any, index: Any, count: Any) -> Any:
     """Return `count` (a constant) elements of a float32 or int32 array, from `index` on."""
     if not isinstance(count, types.IntegerLiteral):
         return None
-    lanes = _Lanes(array.dtype, count.literal_value)
-    return lanes(array, index, count), lambda c, b, s, a: b.load(_address(c, b, s.args, a, lanes), align=4)
+    lanes = Lanes(array.dtype, count.literal_value)
+    return lanes(array, index, count), lambda c, b, s, a: b.load(address_of(c, b, s.args, a, lanes), align=4)
 
 
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, called.args, args, vector), align=4)
+        builder.store(args[2], address_of(context, builder, called.args, args, vector), align=4)
 
     return (types.void(array, index, vector), emit) if array.dtype == vector.element else None
 
@@ -165,7 +171,7 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
 @intrinsic
 def gather(typing: Any, array: Any, indices: Any) -> Any:
     """Return the elements at a vector of indices. Integers narrower than int32 must be unsigned."""
-    lanes = _Lanes(types.float32 if array.dtype == types.float32 else types.int32, indices.count)
+    lanes = Lanes(types.float32 if array.dtype == types.float32 else types.int32, indices.count)
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
         data, result = context.make_array(array)(context, builder, args[0]).data, lanes.llvm(None)
@@ -184,8 +190,8 @@ def full(typing: Any, value: Any, count: Any) -> Any:
     """Repeat a scalar `count` (a constant) times: a float as float32, an integer as int32."""
     if not isinstance(count, types.IntegerLiteral):
         return None
-    lanes = _Lanes(types.float32 if isinstance(value, types.Float) else types.int32, count.literal_value)
-    return lanes(value, count), lambda context, builder, _, args: _widen(
+    lanes = Lanes(types.float32 if isinstance(value, types.Float) else types.int32, count.literal_value)
+    return lanes(value, count), lambda context, builder, _, args: repeated(
         context, builder, args[0], value, lanes
     )
 
@@ -195,7 +201,7 @@ def lane_numbers(typing: Any, count: Any) -> Any:
     """Return the int32 vector 0, 1, ... of `count` (a constant) lanes."""
     if not isinstance(count, types.IntegerLiteral):
         return None
-    lanes = _Lanes(types.int32, count.literal_value)
+    lanes = Lanes(types.int32, count.literal_value)
     return lanes(count), lambda *_: lanes.llvm(list(range(lanes.count)))
 
 
@@ -211,7 +217,7 @@ def where(typing: Any, mask: Any, then: Any, otherwise: Any) -> Any:
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
         assert lanes
-        choices = [_widen(context, builder, args[n], called.args[n], lanes) for n in (1, 2)]
+        choices = [repeated(context, builder, args[n], called.args[n], lanes) for n in (1, 2)]
         return builder.select(args[0], *choices)
 
     return lanes and (lanes(mask, then, otherwise), emit)
@@ -236,7 +242,7 @@ def lowest_bit(typing: Any, value: Any) -> Any:
 def _conversion(instruction: str, element: Any) -> Any:
     @intrinsic
     def convert(typing: Any, vector: Any) -> Any:
-        lanes = _Lanes(element, vector.count)
+        lanes = Lanes(element, vector.count)
         return lanes(vector), lambda _, builder, __, args: getattr(builder, instruction)(args[0], lanes.llvm)
 
     return convert
@@ -257,7 +263,7 @@ def fused(typing: Any, x: Any, y: Any, z: Any) -> Any:
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
         kind = ir.FunctionType(lanes.llvm, [lanes.llvm] * 3)
         function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes.count}f32")
-        values = [_widen(context, builder, *pair, lanes) for pair in zip(args, called.args, strict=True)]
+        values = [repeated(context, builder, *pair, lanes) for pair in zip(args, called.args, strict=True)]
         return builder.call(function, values)
 
     return lanes(x, y, z), emit

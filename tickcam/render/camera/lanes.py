@@ -6,14 +6,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from tickcam.render.simd import _Lanes
+from tickcam.render.simd import Lanes, shuffled
 
 _BYTES, _WORDS = ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.IntType(32), 16)
-_COLOURS, _COLOUR = _Lanes(types.float32, 16), _Lanes(types.float32, 4)
-
-
-def _pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+_COLOURS, _COLOUR = Lanes(types.float32, 16), Lanes(types.float32, 4)
 
 
 @intrinsic
@@ -33,7 +29,7 @@ def split_pixels(typing: Any, loaded: Any) -> Any:
     kind = types.UniTuple(_COLOUR, 4)
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        pixels = [_pick(builder, args[0], list(range(first, first + 4))) for first in (0, 3, 6, 9)]
+        pixels = [shuffled(builder, range(first, first + 4), args[0]) for first in (0, 3, 6, 9)]
         return context.make_tuple(builder, kind, pixels)
 
     return kind(_COLOURS), emit
@@ -44,7 +40,7 @@ def store_pixels(typing: Any, address: Any, levels: Any) -> Any:
     """Store four pixels of four int32 lanes each as 12 bytes."""
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
-        packed = _pick(builder, builder.trunc(args[1], _BYTES), [n for n in range(16) if n % 4 < 3])
+        packed = shuffled(builder, [n for n in range(16) if n % 4 < 3], builder.trunc(args[1], _BYTES))
         builder.store(packed, builder.inttoptr(args[0], packed.type.as_pointer()), align=1)
 
     return types.void(types.int64, levels), emit

@@ -1,8 +1,4 @@
-"""How MuJoCo makes a geom look, for every mesh back end.
-
-Kernels hold these constants in their machine code, and their cache does not watch this file. After changing
-one, raise the version of the `cpu` back end.
-"""
+"""How MuJoCo makes a geom look, for every mesh back end."""
 
 from tickcam.calib.frames import Vec3
 from tickcam.render.primitives import SHAPE_CODES

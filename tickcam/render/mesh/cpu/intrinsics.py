@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from tickcam.render.simd import _Lanes
+from tickcam.render.simd import Lanes, shuffled
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -28,10 +28,6 @@ def separate_loads_from_stores(typing: Any) -> Any:
     return types.void(), emit
 
 
-def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, len(lanes))(lanes))
-
-
 @intrinsic
 def gather_pairs(typing: Any, array: Any, indices: Any) -> Any:
     """Return the int32 elements at a vector of indices and those after them, with one load per pair."""
@@ -44,7 +40,7 @@ def gather_pairs(typing: Any, array: Any, indices: Any) -> Any:
             pair = builder.load(builder.bitcast(address, _I64.as_pointer()), align=4)
             pairs = builder.insert_element(pairs, pair, lane)
         both = builder.bitcast(pairs, ir.VectorType(_I32, 2 * indices.count))
-        halves = [_shuffle(builder, both, list(range(first, 2 * indices.count, 2))) for first in (0, 1)]
+        halves = [shuffled(builder, range(first, 2 * indices.count, 2), both) for first in (0, 1)]
         return context.make_tuple(builder, called.return_type, halves)
 
     return types.UniTuple(indices, 2)(array, indices), emit
@@ -57,7 +53,7 @@ def store_rgb(typing: Any, array: Any, index: Any, colors: Any) -> Any:
     def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
         rgba = builder.bitcast(args[2], ir.VectorType(_I8, 4 * colors.count))
-        rgb = _shuffle(builder, rgba, [byte for byte in range(4 * colors.count) if byte % 4 < 3])
+        rgb = shuffled(builder, [byte for byte in range(4 * colors.count) if byte % 4 < 3], rgba)
         builder.store(rgb, builder.bitcast(builder.gep(data, [args[1]]), rgb.type.as_pointer()), align=1)
 
     return types.void(array, types.intp, colors), emit
@@ -66,12 +62,12 @@ def store_rgb(typing: Any, array: Any, index: Any, colors: Any) -> Any:
 @intrinsic
 def load_rgb(typing: Any, array: Any, index: Any) -> Any:
     """Return eight colours from an array of bytes, one in the three low bytes of each lane."""
-    colors = _Lanes(types.int32, 8)
+    colors = Lanes(types.int32, 8)
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), ir.VectorType(_I8, 24).as_pointer())
         bytes_in_lanes = [3 * (byte // 4) + min(byte % 4, 2) for byte in range(32)]
-        return builder.bitcast(_shuffle(builder, builder.load(address, align=1), bytes_in_lanes), colors.llvm)
+        return builder.bitcast(shuffled(builder, bytes_in_lanes, builder.load(address, align=1)), colors.llvm)
 
     return colors(array, types.intp), emit

@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from tickcam.render.backend import Layer, View
-from tickcam.render.simd import _Lanes
+from tickcam.render.simd import Lanes, shuffled
 from tickcam.render.splat.cpu.footprints import BLOCK_SIDE
 
 _I32 = ir.IntType(32)
@@ -50,12 +50,8 @@ def layer_of(view: View, canvas: Canvas) -> Layer:
     return Layer(rgb=rgb, depth=depth, objects=objects)
 
 
-def _lanes_of(image: Any, count: int) -> _Lanes:
-    return _Lanes(types.float32 if image.dtype == types.float32 else types.int32, count)
-
-
-def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(list(lanes)))
+def _lanes_of(image: Any, count: int) -> Lanes:
+    return Lanes(types.float32 if image.dtype == types.float32 else types.int32, count)
 
 
 def _row_addresses(context: Any, builder: Any, image: Any, args: Any) -> list[Any]:
@@ -78,11 +74,9 @@ def load_block(typing: Any, image: Any, x: Any, y: Any) -> Any:
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
         rows = [builder.load(at, align=1) for at in _row_addresses(context, builder, image, args)]
         if image.ndim == 3:
-            rows = [
-                builder.bitcast(_pick(builder, row, row, _SPREAD), ir.VectorType(_I32, 4)) for row in rows
-            ]
-        upper, lower = _pick(builder, rows[0], rows[1], range(8)), _pick(builder, rows[2], rows[3], range(8))
-        return _pick(builder, upper, lower, range(16))
+            rows = [builder.bitcast(shuffled(builder, _SPREAD, row), ir.VectorType(_I32, 4)) for row in rows]
+        upper, lower = shuffled(builder, range(8), *rows[:2]), shuffled(builder, range(8), *rows[2:])
+        return shuffled(builder, range(16), upper, lower)
 
     return _lanes_of(image, 16)(image, types.intp, types.intp), emit
 
@@ -91,10 +85,10 @@ def load_block(typing: Any, image: Any, x: Any, y: Any) -> Any:
 def store_block(typing: Any, image: Any, x: Any, y: Any, block: Any) -> Any:
     def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
         for n, at in enumerate(_row_addresses(context, builder, image, args)):
-            row = _pick(builder, args[3], args[3], range(n * BLOCK_SIDE, (n + 1) * BLOCK_SIDE))
+            row = shuffled(builder, range(n * BLOCK_SIDE, (n + 1) * BLOCK_SIDE), args[3])
             if image.ndim == 3:
                 row = builder.bitcast(row, ir.VectorType(ir.IntType(8), len(_SPREAD)))
-                row = _pick(builder, row, row, _CLOSE_UP)
+                row = shuffled(builder, _CLOSE_UP, row)
             builder.store(row, at, align=1)
 
     return types.void(image, types.intp, types.intp, _lanes_of(image, 16)), emit

@@ -10,11 +10,11 @@ from numba.extending import intrinsic
 
 from tickcam.render import simd
 from tickcam.render.jit import inline
-from tickcam.render.simd import Vector, _Lanes
+from tickcam.render.simd import Lanes, Vector, shuffled
 
 LANES = 8  # Gaussians that are worked on at once.
 
-_FLOATS = _Lanes(types.float32, LANES)
+_FLOATS = Lanes(types.float32, LANES)
 _SQUARE = types.UniTuple(_FLOATS, LANES)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 # Three rounds of shuffles transpose a square. Each has the distance between the rows that it pairs, and the
@@ -30,10 +30,7 @@ def _transpose(builder: Any, square: Sequence[Any]) -> list[Any]:
     rows = list(square)
     for step, *picks in _TRANSPOSE_ROUNDS:
         for n in (n for n in range(LANES) if not n & step):
-            rows[n], rows[n + step] = (
-                builder.shuffle_vector(rows[n], rows[n + step], ir.VectorType(_I32, LANES)(list(pick)))
-                for pick in picks
-            )
+            rows[n], rows[n + step] = (shuffled(builder, pick, rows[n], rows[n + step]) for pick in picks)
     return rows
 
 
@@ -80,13 +77,11 @@ def load_shorts(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def halves(typing: Any, vector: Any) -> Any:
-    kind = types.UniTuple(_Lanes(vector.element, LANES), 2)
+    kind = types.UniTuple(Lanes(vector.element, LANES), 2)
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        picks = [ir.VectorType(_I32, LANES)(list(range(first, first + LANES))) for first in (0, LANES)]
-        return context.make_tuple(
-            builder, kind, [builder.shuffle_vector(*args, *args, pick) for pick in picks]
-        )
+        parts = [shuffled(builder, range(first, first + LANES), *args) for first in (0, LANES)]
+        return context.make_tuple(builder, kind, parts)
 
     return kind(vector), emit
 
@@ -94,10 +89,8 @@ def halves(typing: Any, vector: Any) -> Any:
 @intrinsic
 def joined(typing: Any, first: Any, second: Any) -> Any:
     """The reverse of `halves`."""
-    pick = ir.VectorType(_I32, 2 * LANES)(list(range(2 * LANES)))
-    return _Lanes(first.element, 2 * LANES)(
-        first, second
-    ), lambda _, builder, __, args: builder.shuffle_vector(*args, pick)
+    kind = Lanes(first.element, 2 * LANES)
+    return kind(first, second), lambda _, builder, __, args: shuffled(builder, range(2 * LANES), *args)
 
 
 @intrinsic

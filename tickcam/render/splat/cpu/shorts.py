@@ -7,12 +7,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tickcam.render.simd import _address, _Lanes, _widen
+from tickcam.render.simd import Lanes, address_of, repeated, shuffled
 
 ONE = 1 << 15
 
-_SHORTS, _INTS = _Lanes(types.int16, 16), _Lanes(types.int32, 16)
-_PAIRS = _Lanes(types.int32, 8)
+_SHORTS, _INTS = Lanes(types.int16, 16), Lanes(types.int32, 16)
+_PAIRS = Lanes(types.int32, 8)
 
 
 def _call(builder: Any, name: str, values: list[Any]) -> Any:
@@ -25,7 +25,7 @@ def _binary(emit: Any) -> Any:
     def operation(typing: Any, x: Any, y: Any) -> Any:
         def widened(context: Any, builder: Any, called: Any, args: Any) -> Any:
             pairs = zip(args, called.args, strict=True)
-            return emit(context, builder, [_widen(context, builder, *pair, _SHORTS) for pair in pairs])
+            return emit(context, builder, [repeated(context, builder, *pair, _SHORTS) for pair in pairs])
 
         return _SHORTS(x, y), widened
 
@@ -53,7 +53,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """Read the 32 bytes from an element on, whatever the array's type."""
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, called.args, args, _SHORTS), align=2)
+        return builder.load(address_of(context, builder, called.args, args, _SHORTS), align=2)
 
     return _SHORTS(array, index), emit
 
@@ -61,8 +61,8 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
-        value = _widen(context, builder, args[2], called.args[2], _SHORTS)
-        builder.store(value, _address(context, builder, called.args, args, _SHORTS), align=2)
+        value = repeated(context, builder, args[2], called.args[2], _SHORTS)
+        builder.store(value, address_of(context, builder, called.args, args, _SHORTS), align=2)
 
     return types.void(array, index, vector), emit
 
@@ -72,8 +72,8 @@ def twin(typing: Any, vector: Any) -> Any:
     """Copy the high half of each of eight int32 over its low half, ready for `repeat`."""
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        halves, highs = builder.bitcast(args[0], _SHORTS.llvm), _INTS.llvm([n | 1 for n in range(16)])
-        return builder.bitcast(builder.shuffle_vector(halves, halves, highs), _PAIRS.llvm)
+        halves = builder.bitcast(args[0], _SHORTS.llvm)
+        return builder.bitcast(shuffled(builder, [n | 1 for n in range(16)], halves), _PAIRS.llvm)
 
     return _PAIRS(vector), emit
 
@@ -83,7 +83,7 @@ def repeat(typing: Any, twins: Any) -> Any:
     """Fill a vector from an int32 that holds one value twice. From memory, that takes no shuffle."""
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        return builder.bitcast(_widen(context, builder, args[0], twins, _PAIRS), _SHORTS.llvm)
+        return builder.bitcast(repeated(context, builder, args[0], twins, _PAIRS), _SHORTS.llvm)
 
     return _SHORTS(twins), emit
 
