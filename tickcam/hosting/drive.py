@@ -3,13 +3,13 @@
 import contextlib
 import mmap
 import time
-from fractions import Fraction
 from typing import Self
 
 import numpy as np
 
 from tickcam.errors import InputError, ProtocolError, SimulationError
 from tickcam.hosting import layout, shared_files
+from tickcam.sim.audience import stream_period
 from tickcam.sim.names import names_of
 from tickcam.sim.session import SimSession
 from tickcam.sync.cadence import Cadence, snap
@@ -36,7 +36,7 @@ class Drive:
         """Size the channel from the model. A policy sees it appear whole."""
         self._session, model, binding = session, session.model, session.sensors._binding
         self._robot, step_s = binding.robot, snap(binding.clock.timestep_s)
-        self._period = max(1 / (snap(self._rate_hz) * step_s), Fraction(1))
+        self._period = stream_period(binding.clock, self._rate_hz)
         joints, actuators = names_of(model, "joint"), names_of(model, "actuator")
         owners = np.searchsorted(model.actuator_ctrladr, np.arange(len(session.data.ctrl)), "right") - 1
         description = layout.Description(

@@ -12,13 +12,12 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from tickcam.errors import InputError, WorkerError
-from tickcam.pool.channel import Channel
+from tickcam.errors import InputError
 from tickcam.pool.crew import Crew, Launch, Runner
 from tickcam.pool.dispatcher import Dispatcher
-from tickcam.pool.runners import ProcessRunner, ThreadRunner, visible_gpus
+from tickcam.pool.runners import ProcessRunner, visible_gpus
 from tickcam.pool.serve import WorkerOptions
-from tickcam.sync.link import Link, MemoryLink
+from tickcam.sync.link import Link
 from tickcam.sync.zenoh_link import LOOPBACK, ZenohConfig, ZenohLink, config_text
 
 log = logging.getLogger("tickcam")
@@ -182,27 +181,6 @@ def _no_launch(name: str, place: int, size: int, dispatcher: Dispatcher) -> Runn
 def check_count(workers: object) -> None:
     if not (isinstance(workers, numbers.Integral) and 0 <= int(workers) <= WORKERS_MAX):
         raise InputError(f"workers must be a count from 0 to {WORKERS_MAX}, not {workers!r}.")
-
-
-def in_process(mesh: str, splat: str) -> Pool:
-    link, options = MemoryLink(), WorkerOptions(endpoint="", mesh=mesh, splat=splat)
-    return Pool(link, 1, lambda name, *_: ThreadRunner(link, replace(options, name=name)), restarts=False)
-
-
-def open_channel(pool: Pool, timeout_s: float) -> Channel:
-    if os.getpid() != pool._process_id:
-        raise WorkerError("A pool does not survive a fork. Join it with Pool.connect from a spawned process.")
-    if pool._closing.is_set():
-        raise WorkerError("The pool is closed.")
-    return Channel(pool._dispatcher, timeout_s)
-
-
-def wait_for_start(pool: Pool) -> None:
-    """Return once the pool's own workers have joined. The crew's deadlines bound the wait."""
-    while not pool._crew.settled.wait(0.5):  # Short waits let Ctrl-C through on every platform.
-        pass
-    if pool._crew.failure and not pool._dispatcher.workers:
-        raise WorkerError(pool._crew.failure)
 
 
 @atexit.register

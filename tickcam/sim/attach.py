@@ -10,7 +10,8 @@ import mujoco
 
 from tickcam.calib.rig import sensors_of
 from tickcam.errors import InputError, suggest
-from tickcam.pool.pool import Pool, check_count, in_process, open_channel, wait_for_start
+from tickcam.pool.access import opened, wait_for_start
+from tickcam.pool.pool import Pool
 from tickcam.scene.description import SceneLike
 from tickcam.sim.arguments import check_timeout
 from tickcam.sim.audience import Sink
@@ -58,9 +59,7 @@ def attach(
 
     with contextlib.ExitStack() as resources:
         # Workers start while the model and the splats are read.
-        pool = _pool_for(workers, mesh, splat, resources)
-        channel = open_channel(pool, timeout_s)
-        resources.callback(channel.close)
+        pool, channel = resources.enter_context(opened(workers, mesh, splat, timeout_s))
         sensors = Sensors(sources, channel, truths, mode == "live", sinks)
         wait_for_start(pool)
         sensors._warm_up()
@@ -68,16 +67,6 @@ def attach(
     sensors._release = held.close
     weakref.finalize(sensors, _release_aside, held, os.getpid()).atexit = False
     return sensors
-
-
-def _pool_for(workers: int | Pool, mesh: str, splat: str, resources: contextlib.ExitStack) -> Pool:
-    if isinstance(workers, Pool):
-        if (mesh, splat) != ("auto", "auto"):
-            raise InputError("A pool's workers choose the back ends; give mesh and splat to Pool.local.")
-        return workers
-    check_count(workers)
-    pool = Pool.local(workers, mesh=mesh, splat=splat) if workers else in_process(mesh, splat)
-    return resources.enter_context(pool)
 
 
 def _release_aside(held: contextlib.ExitStack, process_id: int) -> None:

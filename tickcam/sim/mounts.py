@@ -27,7 +27,7 @@ HOUSING_RADIUS_MAX_M = 0.25
 SAMPLES_DELAYED_MAX = 1000
 
 # MuJoCo's cameras look along -z with y up.
-_T_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
+T_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +100,7 @@ def _camera(
         T = frames.transform_from_pose((*model.cam_pos[index], *model.cam_quat[index]))
         if (tracker := appearance.entities.of_camera(index)) is not None:
             entity, T = tracker, np.eye(4)
-        intrinsics, T_mount_optical = mjcf_intrinsics(model, index, camera.size, who), _T_MJCF_OPTICAL
+        intrinsics, T_mount_optical = mjcf_intrinsics(model, index, camera.size, who), T_MJCF_OPTICAL
     T_entity_optical = T @ T_mount_optical
     return body, CameraSpec(
         name=name,

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from tickcam.bridges.recording import records
 from tickcam.bridges.recording.reading import Recording
 from tickcam.calib.specs import SensorSpec
+from tickcam.pool.access import opened, wait_for_start
 from tickcam.pool.channel import Channel, Served, Ticket
-from tickcam.pool.pool import Pool, open_channel, wait_for_start
+from tickcam.pool.pool import Pool
 from tickcam.scene.world import World
-from tickcam.sim.attach import _pool_for
 from tickcam.sim.samples import Envelope, Sample, Stamp
 from tickcam.sync.cadence import Clock
 from tickcam.sync.messages import (
@@ -53,10 +53,7 @@ class _Asked:
 
 @contextlib.contextmanager
 def rendering(workers: int | Pool, mesh: str, splat: str) -> Iterator[Channel]:
-    with contextlib.ExitStack() as resources:
-        pool = _pool_for(workers, mesh, splat, resources)
-        channel = open_channel(pool, TIMEOUT_S)
-        resources.callback(channel.close)
+    with opened(workers, mesh, splat, TIMEOUT_S) as (pool, channel):
         wait_for_start(pool)
         yield channel
 

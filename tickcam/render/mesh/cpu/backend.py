@@ -15,6 +15,7 @@ from tickcam.render.mesh.cpu.placing import place_geoms, place_lights
 from tickcam.render.mesh.cpu.records import CAMERA, PLACEMENT
 from tickcam.render.mesh.cpu.tables import build_tables
 from tickcam.render.mesh.cpu.tiles import TILE_PIXELS
+from tickcam.render.mesh.guards import check_view, count_entities_used
 from tickcam.render.threads import run_tasks
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
@@ -59,9 +60,7 @@ class CpuMeshScene:
         # The first picture with and without colour loads the kernels, so that no later geom waits for them.
         self._warm = set[bool]()
         entities = np.concatenate([self._tables.geoms["entity"], self._tables.lights["entity"]])
-        if entities.min() < 0 or entities.max() >= len(world.entities):
-            raise InputError(f"A geom or light rides on none of the world's {len(world.entities)} entities.")
-        self._entities_used = int(entities.max()) + 1
+        self._entities_used = count_entities_used(entities, world)
 
     def draw(self, views: Sequence[View]) -> list[MeshImage]:
         size = max(_PLACEMENTS_MAX // len(self._tables.geoms), 1)
@@ -126,11 +125,7 @@ class CpuMeshScene:
             raise InputError(
                 f"A view's rectangle must lie from 0 to {_PIXEL_MAX} pixels, not at {view.rect}."
             )
-        if not (view.fx > 0 and view.fy > 0 and view.clip_m > 0):
-            raise InputError("A view's focal lengths and its clipping depth must be above 0.")
-        shapes = view.T_world_camera.shape, view.T_world_entities.shape[1:], np.shape(view.headlight_world)
-        if shapes != ((4, 4), (4, 4), (3,)) or len(view.T_world_entities) < self._entities_used:
-            raise InputError("A view needs a 4 by 4 pose for its camera and for each entity of the world.")
+        check_view(view, self._entities_used)
 
 
 def _new_layer(view: View) -> Layer:

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tickcam.errors import InputError
 from tickcam.render.backend import MeshImage, View
+from tickcam.render.mesh.guards import check_view
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.graph import Graph
 from tickcam.render.mesh.pyrender.passes import Passes
@@ -44,8 +43,4 @@ class PyrenderScene:
             )
         if min(view.rect) < 0 or left + columns > view.width or top + rows > view.height:
             raise InputError(f"The rectangle {view.rect} leaves its image of {view.width} by {view.height}.")
-        if not (view.fx > 0 and view.fy > 0 and view.clip_m > 0):
-            raise InputError("A view's focal lengths and its clipping depth must be above 0.")
-        shapes = view.T_world_camera.shape, view.T_world_entities.shape[1:], np.shape(view.headlight_world)
-        if shapes != ((4, 4), (4, 4), (3,)) or len(view.T_world_entities) < self._graph.entities_used:
-            raise InputError("A view needs a 4 by 4 pose for its camera and for each entity of the world.")
+        check_view(view, self._graph.entities_used)

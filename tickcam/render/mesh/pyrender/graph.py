@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.calib import frames
-from tickcam.errors import InputError, SceneError
+from tickcam.errors import SceneError
 from tickcam.render import primitives
 from tickcam.render.backend import NO_AMBIENT, View
 from tickcam.render.mesh import looks
+from tickcam.render.mesh.guards import count_entities_used
 from tickcam.render.mesh.pyrender import blocks
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.resources import Mesh, MipMap
@@ -63,9 +64,7 @@ class Graph:
             plane, haze = self.geoms[endless[0]], world.haze
             plane["haze_m"], plane["haze_share"], plane["haze_rgb"] = haze.distance_m, haze.share, haze.rgb
         riders = np.concatenate([self._entities, self._light_entities])
-        if riders.min() < 0 or riders.max() >= len(world.entities):
-            raise InputError(f"A geom or light rides on none of the world's {len(world.entities)} entities.")
-        self.entities_used = int(riders.max()) + 1
+        self.entities_used = count_entities_used(riders, world)
 
     def _describe_lights(self, world: World) -> None:
         lights = world.lights or (looks.GLOOM,)

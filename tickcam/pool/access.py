@@ -1,0 +1,54 @@
+"""How a run gets at workers: through a pool that it is given, or one that lasts as long as it does."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tickcam.errors import InputError, WorkerError
+from tickcam.pool.channel import Channel
+from tickcam.pool.pool import Pool, check_count
+from tickcam.pool.runners import ThreadRunner
+from tickcam.pool.serve import WorkerOptions
+from tickcam.sync.link import MemoryLink
+
+
+@contextlib.contextmanager
+def opened(workers: int | Pool, mesh: str, splat: str, timeout_s: float) -> Iterator[tuple[Pool, Channel]]:
+    """The workers may still be starting."""
+    with (
+        _pool_for(workers, mesh, splat) as pool,
+        contextlib.closing(open_channel(pool, timeout_s)) as channel,
+    ):
+        yield pool, channel
+
+
+def _pool_for(workers: int | Pool, mesh: str, splat: str) -> contextlib.AbstractContextManager[Pool]:
+    if isinstance(workers, Pool):
+        if (mesh, splat) != ("auto", "auto"):
+            raise InputError("A pool's workers choose the back ends; give mesh and splat to Pool.local.")
+        return contextlib.nullcontext(workers)
+    check_count(workers)
+    return Pool.local(workers, mesh=mesh, splat=splat) if workers else in_process(mesh, splat)
+
+
+def in_process(mesh: str, splat: str) -> Pool:
+    link, options = MemoryLink(), WorkerOptions(endpoint="", mesh=mesh, splat=splat)
+    return Pool(link, 1, lambda name, *_: ThreadRunner(link, replace(options, name=name)), restarts=False)
+
+
+def open_channel(pool: Pool, timeout_s: float) -> Channel:
+    if os.getpid() != pool._process_id:
+        raise WorkerError("A pool does not survive a fork. Join it with Pool.connect from a spawned process.")
+    if pool._closing.is_set():
+        raise WorkerError("The pool is closed.")
+    return Channel(pool._dispatcher, timeout_s)
+
+
+def wait_for_start(pool: Pool) -> None:
+    """Return once the pool's own workers have joined. The crew's deadlines bound the wait."""
+    while not pool._crew.settled.wait(0.5):  # Short waits let Ctrl-C through on every platform.
+        pass
+    if pool._crew.failure and not pool._dispatcher.workers:
+        raise WorkerError(pool._crew.failure)
