@@ -38,6 +38,7 @@ def no_mujoco_log(tmp_path, monkeypatch):
         ({"workers": 10**6}, "workers must be a count"),
         ({"timeout_s": float("inf")}, "timeout_s must be a finite"),
         ({"truth": ["back"]}, r"truth names 'back'.*'front'"),
+        ({"truth": [["front"]]}, r"truth names \['front'\]"),
         ({"sinks": ["log.txt"]}, "must be callable"),
         ({"mesh": "vulkan"}, r"no mesh back end named 'vulkan'.*'cpu'"),
         ({"splat": "vulkan", "workers": 0}, r"no splat back end named 'vulkan'.*'cpu'"),

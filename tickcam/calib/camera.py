@@ -73,7 +73,7 @@ class Camera(Mounted, frozen=True, kw_only=True):
         if not isinstance(self.intrinsics, Intrinsics | None):
             raise fields.refusal(self, "intrinsics", "a tickcam.Intrinsics")
         mounted = fields.given(self, "body", "site", "rpy_deg", "quat_wxyz", "look_at") or any(self.pos)
-        if self.mjcf is not None and mounted:
+        if self.mjcf is not None and (mounted or self.axes != "body"):
             raise InputError(f"Camera: mjcf={self.mjcf!r} takes its mount from the model; give no other.")
         fields.check_vector(self, "size", 2, optional=True)
         if self.size is not None:

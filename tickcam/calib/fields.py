@@ -49,7 +49,7 @@ def check_vector(record: Struct, field: str, length: int | None, *, optional: bo
     wanted = f"{length or 'a list of'} finite numbers"
     try:
         vector = np.asarray(value, np.float64).ravel()
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise refusal(record, field, wanted) from None
     if length not in (None, len(vector)) or not np.isfinite(vector).all():
         raise refusal(record, field, wanted)

@@ -15,7 +15,7 @@ from tickcam.pool.pool import Pool
 from tickcam.scene.description import SceneLike
 from tickcam.sim.arguments import check_timeout
 from tickcam.sim.audience import Sink
-from tickcam.sim.binding import RigLike, Sources, check_names
+from tickcam.sim.binding import RigLike, Sources, sensor_names
 from tickcam.sim.sensors import Sensors
 
 MODES = ("lockstep", "live")
@@ -54,8 +54,9 @@ def attach(
     sinks = tuple(sinks) if isinstance(sinks, Iterable) else (sinks,)
     if not all(map(callable, sinks)):
         raise InputError(f"Each sink must be callable with (name, sample); got {sinks!r}.")
-    truths = {truth} if isinstance(truth, str) else set(truth) if isinstance(truth, Iterable) else bool(truth)
-    check_names(() if isinstance(truths, bool) else truths, sensors_of(sources.rig), "truth")
+    truths = (
+        sensor_names(truth, sensors_of(sources.rig), "truth") if isinstance(truth, Iterable) else bool(truth)
+    )
 
     with contextlib.ExitStack() as resources:
         # Workers start while the model and the splats are read.

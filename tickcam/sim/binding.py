@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,12 +60,15 @@ class Sources:
         return Sources.of(*(old if new is None else new for new, old in zip(news, olds, strict=True)))  # type: ignore[arg-type]
 
 
-def check_names(names: Collection[str], known: Collection[str], argument: str) -> None:
+def sensor_names(names: Any, known: Collection[str], argument: str) -> list[str]:
+    """Take one name or several, and return each once."""
+    names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     for name in names:
-        if name not in known:
+        if not (isinstance(name, str) and name in known):
             raise InputError(
                 f"{argument} names {name!r}, which is no sensor of the rig. {suggest(name, known)}"
             )
+    return list(dict.fromkeys(names))
 
 
 class Binding:

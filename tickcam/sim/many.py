@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tickcam.errors import InputError, TickcamError
@@ -17,7 +17,7 @@ def tick_all(sensors: Iterable[Sensors], contexts: Sequence[Any] | None = None) 
 
 def capture_all(sensors: Iterable[Sensors], names: str | Iterable[str] | None = None) -> list[Samples]:
     """Call `capture(names)` on each, and return what each returned."""
-    chosen = names if names is None or isinstance(names, str) else list(names)
+    chosen = list(names) if isinstance(names, Iterator) else names
     return _run([functools.partial(each._start_capture, chosen) for each, _ in _paired(sensors, None, "")])
 
 

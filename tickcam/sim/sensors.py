@@ -15,7 +15,7 @@ from tickcam.pool.channel import Channel
 from tickcam.scene.description import SceneLike
 from tickcam.sim.arguments import check_seed
 from tickcam.sim.audience import Audience, Sink
-from tickcam.sim.binding import Binding, RigLike, Sources, check_names
+from tickcam.sim.binding import Binding, RigLike, Sources, sensor_names
 from tickcam.sim.deliveries import Deliveries, Flight
 from tickcam.sim.episode import Episode
 from tickcam.sim.schedule import Schedule
@@ -40,6 +40,7 @@ class Sensors:
         truth: bool | Collection[str],
         live: bool,
         sinks: Sequence[Sink],
+        /,
     ) -> None:
         self._channel, self._truth, self._live = channel, truth, live
         self._release: Callable[[], object] = channel.close
@@ -152,12 +153,7 @@ class Sensors:
 
     def _start_capture(self, names: str | Iterable[str] | None) -> Finish:
         known = self._binding.mounts
-        names = known if names is None else names
-        chosen = list(
-            dict.fromkeys(names if isinstance(names, Iterable) and not isinstance(names, str) else [names])
-        )
-        check_names(chosen, known, "capture()")
-        return self._launch_now(chosen)
+        return self._launch_now(sensor_names(known if names is None else names, known, "capture()"))
 
     def _launch_now(self, names: list[str]) -> Finish:
         flights = self._launch(names, self._present_tick(), None, on_demand=True)
