@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tickcam.calib.lidars import LidarGrid
     from tickcam.calib.noise import CameraNoise, ImuNoise, LidarNoise
     from tickcam.calib.rig import Rig
-    from tickcam.errors import TickcamError
+    from tickcam.errors import TickcamError, TickcamWarning
     from tickcam.hosting.client import SimClient
     from tickcam.hosting.control import ControlChannel
     from tickcam.pool.pool import Pool
@@ -53,6 +53,7 @@ __all__ = [
     "SimSession",
     "Splat",
     "TickcamError",
+    "TickcamWarning",
     "attach",
     "bridges",
     "capture_all",
@@ -73,7 +74,7 @@ _MODULES = {
     "calib.lidars": ("LidarGrid",),
     "calib.noise": ("CameraNoise", "ImuNoise", "LidarNoise"),
     "calib.rig": ("Rig",),
-    "errors": ("TickcamError",),
+    "errors": ("TickcamError", "TickcamWarning"),
     "hosting.client": ("SimClient",),
     "hosting.control": ("ControlChannel",),
     "pool.pool": ("Pool",),
