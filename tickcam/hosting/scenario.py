@@ -7,7 +7,7 @@ import numpy as np
 from tickcam.errors import InputError
 from tickcam.hosting.replies import Answer, SentSample, TruthAnswer
 from tickcam.hosting.server import ENDED, Order, Server
-from tickcam.sim.binding import check_names
+from tickcam.sim.binding import sensor_names
 from tickcam.sim.sensors import Samples
 from tickcam.sim.session import SimSession
 
@@ -29,7 +29,7 @@ class Scenario:
         """Return the samples that it gave rise to. A bad request is refused, and changes nothing."""
         try:
             asked = getattr(order.request, "sensors", None) or ()
-            check_names(asked, self._session.sensors._binding.mounts, "The request")
+            sensor_names(asked, self._session.sensors._binding.mounts, "The request")
             return self._carry_out(order)
         except InputError as error:
             self._server.refuse(order, str(error))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -14,14 +13,12 @@ from tickcam.pool.serve import WorkerOptions
 from tickcam.sync.link import MemoryLink
 
 
-@contextlib.contextmanager
-def opened(workers: int | Pool, mesh: str, splat: str, timeout_s: float) -> Iterator[tuple[Pool, Channel]]:
-    """The workers may still be starting."""
-    with (
-        _pool_for(workers, mesh, splat) as pool,
-        contextlib.closing(open_channel(pool, timeout_s)) as channel,
-    ):
-        yield pool, channel
+def open_run(
+    workers: int | Pool, mesh: str, splat: str, timeout_s: float, resources: contextlib.ExitStack
+) -> tuple[Pool, Channel]:
+    """`resources` closes what this opens. The workers may still be starting."""
+    pool = resources.enter_context(_pool_for(workers, mesh, splat))
+    return pool, resources.enter_context(contextlib.closing(open_channel(pool, timeout_s)))
 
 
 def _pool_for(workers: int | Pool, mesh: str, splat: str) -> contextlib.AbstractContextManager[Pool]:

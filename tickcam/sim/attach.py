@@ -10,7 +10,7 @@ import mujoco
 
 from tickcam.calib.rig import sensors_of
 from tickcam.errors import InputError, suggest
-from tickcam.pool.access import opened, wait_for_start
+from tickcam.pool.access import open_run, wait_for_start
 from tickcam.pool.pool import Pool
 from tickcam.scene.description import SceneLike
 from tickcam.sim.arguments import check_timeout
@@ -60,7 +60,7 @@ def attach(
 
     with contextlib.ExitStack() as resources:
         # Workers start while the model and the splats are read.
-        pool, channel = resources.enter_context(opened(workers, mesh, splat, timeout_s))
+        pool, channel = open_run(workers, mesh, splat, timeout_s, resources)
         sensors = Sensors(sources, channel, truths, mode == "live", sinks)
         wait_for_start(pool)
         sensors._warm_up()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tickcam.bridges.recording import records
 from tickcam.bridges.recording.reading import Recording
 from tickcam.calib.specs import SensorSpec
-from tickcam.pool.access import opened, wait_for_start
+from tickcam.pool.access import open_run, wait_for_start
 from tickcam.pool.channel import Channel, Served, Ticket
 from tickcam.pool.pool import Pool
 from tickcam.scene.world import World
@@ -53,7 +53,8 @@ class _Asked:
 
 @contextlib.contextmanager
 def rendering(workers: int | Pool, mesh: str, splat: str) -> Iterator[Channel]:
-    with opened(workers, mesh, splat, TIMEOUT_S) as (pool, channel):
+    with contextlib.ExitStack() as resources:
+        pool, channel = open_run(workers, mesh, splat, TIMEOUT_S, resources)
         wait_for_start(pool)
         yield channel
 
