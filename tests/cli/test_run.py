@@ -153,6 +153,14 @@ def test_a_bridge_takes_its_flags_numbers_and_names_from_a_file():
     assert topics.count("/no/joint_states") == 11 and not {"/tf", "/no/odom"} & set(topics)
 
 
+def test_a_view_file_is_saved_with_no_window_even_beside_view(monkeypatch):
+    pytest.importorskip("rerun")
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    assert run("--view", "--view-file", "run.rrd").exit_code == 0
+    assert Path("run.rrd").stat().st_size > 0
+
+
 class FakeClock:
     """Oversleeps by a millisecond, as a real one may."""
 

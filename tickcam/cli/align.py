@@ -7,19 +7,19 @@ import msgspec
 import typer
 from typer import Argument, Option
 
-from tickcam.cli.check import AsJson, Up
+from tickcam.cli import options
 from tickcam.cli.console import EXIT_FAILED, printable, results
 
 
 def align(
     splat: Annotated[Path, Argument(metavar="SPLAT", help="The splat file to place.")],
     to: Annotated[Path, Option(metavar="MODEL", help="The MJCF file whose geometry it shows.")],
-    up: Up = None,
+    up: options.Up = None,
     body: Annotated[str | None, Option(metavar="NAME", help="Fit to this body, not the world.")] = None,
     pairs: Annotated[
         Path | None, Option(metavar="FILE", help="Fit to points: x y z in the file, x y z in the model.")
     ] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Find the scale, rotation and position that put a splat on a model's geometry."""
     from tickcam.authoring.align import align as fit_splat

@@ -8,17 +8,15 @@ import typer
 from typer import Argument, Option
 
 from tickcam.cli import options
-from tickcam.cli.console import EXIT_FAILED, printable, reporting, results, say
-from tickcam.cli.run import Mode
+from tickcam.cli.console import EXIT_FAILED, reporting, results, say
+from tickcam.cli.options import Mode
 
 if TYPE_CHECKING:
     from tickcam.checks import Report
 
 EXIT_COULD_NOT_RUN = 3
 
-AsJson = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
 ReportFolder = Annotated[Path, Option(metavar="DIR", help="The folder for the JSON and the HTML report.")]
-Up = Annotated[str | None, Option(metavar="AXIS", help="The splat file's up axis: +z, +y or -y.")]
 
 checks = typer.Typer(
     no_args_is_help=True,
@@ -26,7 +24,7 @@ checks = typer.Typer(
 )
 
 
-def conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
+def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
     from tickcam.checks.report import NOT_CHECKED
     from tickcam.cli.physics import tidy_mujoco
 
@@ -35,7 +33,7 @@ def conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
         report = check()
         page = report.write(out)
         results.print(report.to_json() if as_json else str(report), soft_wrap=True)
-        say(f"Report: {printable(page)}")
+        say(f"Report: {page}")
     failed = {finding.measure for finding in report.findings if not finding.ok}
     raise typer.Exit(0 if report.ok else EXIT_COULD_NOT_RUN if failed == {NOT_CHECKED} else EXIT_FAILED)
 
@@ -47,7 +45,7 @@ def timing(
         Argument(metavar="INPUT", help="A rig file or a preset; or a ROS 2 MCAP file or a rosbag2 folder."),
     ],
     model: Annotated[Path | None, Option(metavar="FILE", help="Run the rig on this model too.")] = None,
-    scene: Annotated[Path | None, Option(metavar="FILE", help="A splat file to stand the model in.")] = None,
+    scene: options.Setting = None,
     seconds: Annotated[float | None, Option(metavar="N", help="Simulated seconds to run.")] = None,
     workers: options.Workers = 1,
     mode: Annotated[Mode, Option(help="Live mode runs in real time, and may drop.")] = Mode.lockstep,
@@ -58,12 +56,12 @@ def timing(
         float | None, Option(metavar="N", help="For a robot's bag: the jitter and the skew that pass.")
     ] = None,
     out: ReportFolder = Path("out/check"),
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Check each stream's rate, jitter, gaps, duplicates, order and skew, and the time that it shows."""
     from tickcam.checks import timing as check
 
-    conclude(
+    _conclude(
         lambda: check(
             source,
             rig=rig,
@@ -81,19 +79,19 @@ def timing(
 
 @checks.command()
 def calib(
-    rig: Annotated[Path, Argument(metavar="RIG", help="The sensors: a YAML or JSON file, or a preset.")],
+    rig: options.Rig,
     model: Annotated[Path | None, Option(metavar="FILE", help="The model that the rig is for.")] = None,
     believed: Annotated[
         Path | None, Option(metavar="FILE", help="The calibration file or rig that your stack believes.")
     ] = None,
     workers: options.Workers = 1,
     out: ReportFolder = Path("out/check"),
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Check each camera's intrinsics and mount on a ChArUco target, and depth and lidar on its colours."""
     from tickcam.checks import calib as check
 
-    conclude(lambda: check(rig, model=model, believed=believed, workers=workers), out, as_json)
+    _conclude(lambda: check(rig, model=model, believed=believed, workers=workers), out, as_json)
 
 
 @checks.command()
@@ -102,12 +100,42 @@ def align(
     model: Annotated[
         Path | None, Option(metavar="FILE", help="The collision geometry; by default, the package's.")
     ] = None,
-    up: Up = None,
+    up: options.Up = None,
     tolerance_mm: Annotated[float, Option(metavar="N", help="The distance that passes.")] = 10.0,
     out: ReportFolder = Path("out/check"),
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Check the distance between the splat's surface and each collision geom."""
     from tickcam.checks import align as check
 
-    conclude(lambda: check(scene, model=model, up=up, tolerance_mm=tolerance_mm), out, as_json)
+    _conclude(lambda: check(scene, model=model, up=up, tolerance_mm=tolerance_mm), out, as_json)
+
+
+@checks.command()
+def replay(
+    recording: options.Recording,
+    physics: Annotated[bool, Option("--physics", help="Also step again from the recorded controls.")] = False,
+    model: options.StandIn = None,
+    tolerance: Annotated[float, Option(metavar="N", help="How far qpos and qvel may be off.")] = 1e-6,
+    mesh: options.MeshBackend = "auto",
+    splat: options.SplatBackend = "auto",
+    workers: options.Workers = 1,
+    out: ReportFolder = Path("out/check"),
+    as_json: options.AsJson = False,
+) -> None:
+    """Check that a recording renders as it did, and name the first tick and sensor that differ."""
+    from tickcam.checks import replay as check
+
+    _conclude(
+        lambda: check(
+            recording,
+            physics=physics,
+            model=model,
+            tolerance=tolerance,
+            workers=workers,
+            mesh=mesh,
+            splat=splat,
+        ),
+        out,
+        as_json,
+    )

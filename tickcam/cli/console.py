@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import typer
 from rich.console import Console
@@ -34,6 +35,13 @@ def say(text: object, style: str = "dim") -> None:
 
 def warn(text: object, *_where: object) -> None:
     say(f"warning: {text}", "yellow")
+
+
+def show_paths(**paths: Path | None) -> None:
+    """List the files that a command wrote, each after its label."""
+    for label, path in paths.items():
+        if path:
+            results.print(f"{label + ':':<9}{printable(path)}", soft_wrap=True)
 
 
 class _LogLines(logging.Handler):

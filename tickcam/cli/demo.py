@@ -32,4 +32,4 @@ def demo(
         scene = Scene(splats=(Splat(room_file),))
         with tidy_mujoco(), attach(*rover.load(), rover.RIG, scene=scene, workers=workers) as sensors:
             session = SimSession(sensors, None, None)
-            host(session, Loop(session, control=rover.drive), seconds=seconds, out=out)
+            host(session, rover.RIG, Loop(session, control=rover.drive), seconds=seconds, out=out)

@@ -10,6 +10,7 @@ import typer
 from rich.table import Column, Table
 from typer import Option
 
+from tickcam.cli import options
 from tickcam.cli.console import EXIT_FAILED, messages, printable, results
 from tickcam.paths import cache_dir
 from tickcam.version import __version__
@@ -23,7 +24,7 @@ _PACKAGES = (
 
 
 def doctor(
-    as_json: Annotated[bool, Option("--json", help="Print JSON, not a table.")] = False,
+    as_json: options.AsJson = False,
     timeout: Annotated[
         int, Option(metavar="SECONDS", min=1, max=86400, help="For each probe. A first use compiles.")
     ] = 900,

@@ -56,7 +56,7 @@ class Film:
             for frame in self._queued:
                 frame.result()
             self._sheet.draw(self._undrawn)
-            self._sheet.save(self.picture_path)
+            self._write_picture()
             self._check_video()
 
     def show(self, samples: Mapping[str, Sample], time_s: float) -> None:
@@ -75,6 +75,12 @@ class Film:
     def _write_frame(self, samples: Mapping[str, Sample]) -> None:
         self._sheet.draw(samples)
         self._writer.write(self._sheet.bgr)
+
+    def _write_picture(self) -> None:
+        try:
+            self.picture_path.write_bytes(cv2.imencode(".png", self._sheet.bgr)[1].tobytes())
+        except OSError as error:
+            raise TickcamError(_cannot_write(self.picture_path, error.strerror)) from None
 
     def _check_video(self) -> None:
         """OpenCV's writer raises nothing when the disk fills up, so read the video's index back."""

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from tickcam import Rig, SimSession
 from tickcam.calib.rig import sensors_of
-from tickcam.cli.console import messages, printable, results, say, warn
+from tickcam.cli.console import messages, printable, results, say, show_paths, warn
 from tickcam.cli.film import Film
 from tickcam.hosting.loop import Loop
 from tickcam.sim.stats import SensorStats
@@ -22,9 +22,11 @@ _LATE_S, _LATE_SHARE = 0.25, 0.05
 _PROGRESS_LINES = 4  # Where there is no terminal to draw a bar on.
 
 
-def host(session: SimSession, loop: Loop, *, seconds: float, out: Path | None, seed: int = 0) -> None:
+def host(
+    session: SimSession, rig: Rig, loop: Loop, *, seconds: float, out: Path | None, seed: int = 0
+) -> None:
     """Run to the end. With no `out`, nothing is filmed."""
-    rig, timestep = session.sensors._binding.sources.rig, float(session.model.opt.timestep)
+    timestep = float(session.model.opt.timestep)
     on_demand = [name for name, sensor in sensors_of(rig).items() if sensor.rate_hz is None]
     with Film(rig, out) if out else nullcontext() as film:
         wall_s = _simulate(loop, film, seconds, timestep, seed)
@@ -39,8 +41,7 @@ def host(session: SimSession, loop: Loop, *, seconds: float, out: Path | None, s
     results.print(_table(rig, session.sensors.stats()))
     results.print(f"Simulated {simulated_s:g} s in {wall_s:.1f} s.")
     if film:
-        results.print(f"Video:   {printable(film.video_path)}", soft_wrap=True)
-        results.print(f"Picture: {printable(film.picture_path)}", soft_wrap=True)
+        show_paths(Video=film.video_path, Picture=film.picture_path)
 
 
 def _simulate(loop: Loop, film: Film | None, seconds: float, timestep: float, seed: int) -> float:

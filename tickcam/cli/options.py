@@ -1,19 +1,42 @@
 """The options that commands share, and their checks."""
 
 import tempfile
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 from tickcam.errors import InputError
 
-SECONDS_MAX = 1e6
-RIG_HELP = "The sensors: a YAML or JSON file, or unitree-go2, unitree-g1 or ufactory-xarm7."
+if TYPE_CHECKING:
+    from tickcam import Scene
 
-Seconds = Annotated[float, typer.Option(metavar="N", help="Simulated seconds to run.")]
-Workers = Annotated[int, typer.Option(metavar="N", help="Render processes; 0 renders in this one.")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the video and the picture.")]
+SECONDS_MAX = 1e6
+
+Rig = Annotated[
+    Path,
+    Argument(
+        metavar="RIG", help="The sensors: a YAML or JSON file, or unitree-go2, unitree-g1 or ufactory-xarm7."
+    ),
+]
+Seconds = Annotated[float, Option(metavar="N", help="Simulated seconds to run.")]
+Workers = Annotated[int, Option(metavar="N", help="Render processes; 0 renders in this one.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the video and the picture.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
+Setting = Annotated[
+    Path | None, Option(metavar="PATH", help="A splat file or a scene package to stand the model in.")
+]
+Up = Annotated[str | None, Option(metavar="AXIS", help="The splat file's up axis: +z, +y or -y.")]
+MeshBackend = Annotated[str, Option(metavar="NAME", help="The back end that draws geoms.")]
+SplatBackend = Annotated[str, Option(metavar="NAME", help="The back end that draws splats.")]
+Recording = Annotated[Path, Argument(metavar="RECORDING", help="An MCAP file from tickcam run --record.")]
+StandIn = Annotated[Path | None, Option(metavar="FILE", help="A model to stand in for the recorded one.")]
+
+
+class Mode(StrEnum):
+    lockstep = "lockstep"
+    live = "live"
 
 
 def check_seconds(seconds: float) -> None:
@@ -29,3 +52,19 @@ def prepare_folder(out: Path) -> None:
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"Cannot write to {out}: {reason}. Give --out another folder.") from None
+
+
+def scene_of(path: Path | None, up: str | None) -> "Scene":
+    """Return the scene that `--scene` and `--up` describe."""
+    from tickcam import Scene, Splat
+    from tickcam.scene.package.location import is_package
+
+    if path is None:
+        if up is not None:
+            raise InputError("--up turns a scene upright; give --scene too.")
+        return Scene()
+    if not is_package(path):
+        return Scene(splats=(Splat(path, up=up),))
+    if up is not None:
+        raise InputError("--up is for a splat file; a scene package is upright already.")
+    return Scene(package=path)

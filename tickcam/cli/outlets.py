@@ -1,7 +1,6 @@
 """Opens the bridges that a command's flags ask for, with their options from a file."""
 
 import inspect
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ _FLAGS = {"yes": True, "on": True, "no": False, "off": False}  # Besides true an
 Outlets = dict[str, dict[str, Any]]  # The keywords of each bridge, by its flag.
 
 
-def read_outlets(flags: Mapping[str, object], config: Path | None) -> Outlets:
+def read_outlets(config: Path | None, **flags: bool | Path | None) -> Outlets:
     """Add the file's options to those of the flags. One file may serve runs with different flags."""
     flagged: Outlets = {name: {} if flag is True else {"path": flag} for name, flag in flags.items() if flag}
     sections = documents.parse(config, documents.decode(documents.read_bytes(config))) if config else None

@@ -27,9 +27,8 @@ def rig_to_film(recording: Recording, rig: Rig | None) -> Rig:
 
 def film(samples: Iterator[tuple[str, Sample]], rig: Rig, out: Path, recording: Recording) -> Counter[str]:
     """Return how many samples each sensor gave."""
-    if (
-        first := next(samples, None)
-    ) is None:  # Most that can go wrong does so here, and spares an older film.
+    first = next(samples, None)  # Most that can go wrong does so here, and spares an older film.
+    if first is None:
         raise InputError(f"{recording.path} ends before its first sample, so there is nothing to replay.")
     counts, unfilmed = Counter[str](), set[str]()
     batch: dict[str, Frame | Scan] = {}  # Those of the latest instant.

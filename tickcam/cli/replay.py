@@ -1,32 +1,25 @@
-"""`tickcam replay` and `tickcam check replay`."""
+"""`tickcam replay`: renders a recording again, and films it."""
 
 import contextlib
 import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from tickcam.cli import options
-from tickcam.cli.check import AsJson, ReportFolder, Up, checks, conclude
-from tickcam.cli.console import printable, results, warn
-from tickcam.cli.run import scene_of
+from tickcam.cli.console import printable, results, show_paths, warn
 from tickcam.errors import InputError
-
-Recorded = Annotated[Path, Argument(metavar="RECORDING", help="An MCAP file from tickcam run --record.")]
-Model = Annotated[Path | None, Option(metavar="FILE", help="A model to stand in for the recorded one.")]
-Mesh = Annotated[str, Option(metavar="NAME", help="The back end that draws geoms.")]
-Splats = Annotated[str, Option(metavar="NAME", help="The back end that draws splats.")]
 
 
 def replay(
-    recording: Recorded,
+    recording: options.Recording,
     rig: Annotated[Path | None, Option(metavar="FILE", help="Another rig: a file or a preset.")] = None,
     scene: Annotated[Path | None, Option(metavar="PATH", help="Another splat file or scene package.")] = None,
-    up: Up = None,
-    model: Model = None,
-    mesh: Mesh = "auto",
-    splat: Splats = "auto",
+    up: options.Up = None,
+    model: options.StandIn = None,
+    mesh: options.MeshBackend = "auto",
+    splat: options.SplatBackend = "auto",
     workers: options.Workers = 1,
     out: options.Out = Path("out/replay"),
     record: Annotated[
@@ -48,9 +41,8 @@ def replay(
     from tickcam.cli.outlets import open_outlets, read_outlets
 
     other_rig = None if rig is None else Rig.load(rig)
-    other_scene = scene_of(scene, up) if scene or up else None
-    flags = {"view": view_file or view, "record": record}
-    outlets = read_outlets(flags, bridge_config)
+    other_scene = options.scene_of(scene, up) if scene or up else None
+    outlets = read_outlets(bridge_config, view=view_file or view, record=record)
     with physics.tidy_mujoco(), Recording(recording) as file, contextlib.ExitStack() as resources:
         for path in (record, view_file, out / VIDEO_NAME, out / PICTURE_NAME):
             if path and os.path.exists(path) and file.path.samefile(path):
@@ -70,40 +62,4 @@ def replay(
         warn(f"{file.path} was never closed, so it was read up to its last whole chunk.")
     for name, count in counts.items():
         results.print(f"{printable(name)}: {count:,} samples", soft_wrap=True)
-    for label, path in (
-        ("Video:  ", out / VIDEO_NAME),
-        ("Picture:", out / PICTURE_NAME),
-        ("Record: ", record),
-    ):
-        if path:
-            results.print(f"{label} {printable(path)}", soft_wrap=True)
-
-
-@checks.command("replay")
-def check_replay(
-    recording: Recorded,
-    physics: Annotated[bool, Option("--physics", help="Also step again from the recorded controls.")] = False,
-    model: Model = None,
-    tolerance: Annotated[float, Option(metavar="N", help="How far qpos and qvel may be off.")] = 1e-6,
-    mesh: Mesh = "auto",
-    splat: Splats = "auto",
-    workers: options.Workers = 1,
-    out: ReportFolder = Path("out/check"),
-    as_json: AsJson = False,
-) -> None:
-    """Check that a recording renders as it did, and name the first tick and sensor that differ."""
-    from tickcam.checks import replay as check
-
-    conclude(
-        lambda: check(
-            recording,
-            physics=physics,
-            model=model,
-            tolerance=tolerance,
-            workers=workers,
-            mesh=mesh,
-            splat=splat,
-        ),
-        out,
-        as_json,
-    )
+    show_paths(Video=out / VIDEO_NAME, Picture=out / PICTURE_NAME, Record=record)

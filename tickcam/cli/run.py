@@ -2,18 +2,15 @@
 
 import math
 from contextlib import ExitStack
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from tickcam.cli import options
 from tickcam.cli.console import ended_by_sigterm, printable, results
+from tickcam.cli.options import Mode
 from tickcam.errors import InputError
-
-if TYPE_CHECKING:
-    from tickcam import Scene
 
 # Any slower, and one step of a millisecond would take a second.
 REALTIME_MIN = 1e-3
@@ -22,22 +19,15 @@ FILMED_S, FILMED_TO = 5.0, Path("out/run")
 _BRIDGES, _STEERING = "Bridges", "Steering from another process"
 
 
-class Mode(StrEnum):
-    lockstep = "lockstep"
-    live = "live"
-
-
 def _in(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
 def run(
-    rig: Annotated[Path, Argument(metavar="RIG", help=options.RIG_HELP)],
+    rig: options.Rig,
     model: Annotated[Path, Option(metavar="FILE", help="The MuJoCo model: MJCF, URDF or MJB.")],
-    scene: Annotated[
-        Path | None, Option(metavar="PATH", help="A splat file or a scene package to stand the model in.")
-    ] = None,
-    up: Annotated[str | None, Option(metavar="AXIS", help="The scene's up axis: +z, +y or -y.")] = None,
+    scene: options.Setting = None,
+    up: options.Up = None,
     seconds: Annotated[
         float | None, Option(metavar="N", help="Simulated seconds to run: 5, or inf if others take part.")
     ] = None,
@@ -100,14 +90,13 @@ def run(
     if paused and serve is None:
         raise InputError("Nothing could end a --paused run; give --serve too.")
     check_seed(seed)
-    sensors, world = Rig.load(rig), scene_of(scene, up)
+    sensors, world = Rig.load(rig), options.scene_of(scene, up)
     out = out or (None if is_hosted else FILMED_TO)
     if out and not (sensors.cameras or sensors.lidars):
         if not (record or view_file):
             raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
         out = None
-    flags = {"ros2": ros2, "dimos": dimos, "view": view or view_file, "record": record}
-    outlets = read_outlets(flags, bridge_config)
+    outlets = read_outlets(bridge_config, ros2=ros2, dimos=dimos, view=view_file or view, record=record)
 
     with ended_by_sigterm(), physics.tidy_mujoco(), ExitStack() as resources:
         # What is quick to refuse comes before the workers start.
@@ -130,20 +119,4 @@ def run(
         )
         hold = None if passive else physics.holder(session.model, session.data)
         loop = Loop(session, control=hold, realtime=realtime, server=server, drive=drive, paused=paused)
-        host(session, loop, seconds=seconds, out=out, seed=seed)
-
-
-def scene_of(path: Path | None, up: str | None) -> "Scene":
-    """Return the scene that `--scene` and `--up` describe."""
-    from tickcam import Scene, Splat
-    from tickcam.scene.package.location import is_package
-
-    if path is None:
-        if up is not None:
-            raise InputError("--up turns a scene upright; give --scene too.")
-        return Scene()
-    if not is_package(path):
-        return Scene(splats=(Splat(path, up=up),))
-    if up is not None:
-        raise InputError("--up is for a splat file; a scene package is upright already.")
-    return Scene(package=path)
+        host(session, sensors, loop, seconds=seconds, out=out, seed=seed)

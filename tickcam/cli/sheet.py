@@ -2,14 +2,11 @@
 
 import logging
 import math
-import os
 from collections.abc import Mapping
-from pathlib import Path
 
-import cv2
 import numpy as np
 
-from tickcam import Frame, Rig, Scan, TickcamError
+from tickcam import Frame, Rig, Scan
 from tickcam.calib.camera import optics_of
 from tickcam.cli import tiles
 from tickcam.cli.console import printable
@@ -51,13 +48,6 @@ class Sheet:
                 title = f"{printable(name)[:_NAME_LETTERS_MAX]}  {output}  {sample.stamp.time_ns / 1e9:.3f} s"
                 tiles.label(tile, title, 8, 8)
                 area[:] = tile
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the sheet as a PNG."""
-        try:
-            Path(path).write_bytes(cv2.imencode(".png", self.bgr)[1].tobytes())
-        except OSError as error:
-            raise TickcamError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from None
 
 
 def _aspect(rig: Rig) -> float:

@@ -5,13 +5,15 @@ from typing import Annotated
 
 from typer import Option
 
+from tickcam.cli.options import MeshBackend, SplatBackend
+
 
 def worker(
     connect: Annotated[
         str, Option(metavar="ENDPOINT", help="The pool's endpoint, such as tcp/sim-host:7447.")
     ],
-    mesh: Annotated[str, Option(metavar="NAME", help="The back end that draws geoms.")] = "auto",
-    splat: Annotated[str, Option(metavar="NAME", help="The back end that draws splats.")] = "auto",
+    mesh: MeshBackend = "auto",
+    splat: SplatBackend = "auto",
     zenoh_config: Annotated[Path | None, Option(metavar="FILE", help="Zenoh's JSON5, for TLS.")] = None,
     cache_mb: Annotated[int, Option(metavar="N", min=0, help="The cap on assets kept on disk.")] = 4096,
     wait: Annotated[

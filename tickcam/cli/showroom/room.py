@@ -34,8 +34,8 @@ _WALLS = {
 }
 
 
-def write_room(path: Path, seed: int = 0) -> None:
-    rng = np.random.default_rng(seed)
+def write_room(path: Path) -> None:
+    rng = np.random.default_rng(0)
     things = _furnish(rng)
     cells = join([things, _floor(rng), _walls(rng)])
     _write_ply(path, cells, bake(cells, len(things.centres), _DAYLIGHT, rng), opacity=0.99)
