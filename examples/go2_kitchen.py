@@ -6,9 +6,8 @@ python examples/go2_kitchen.py unitree_go2/scene.xml kitchen/scene.spz
 import argparse
 from pathlib import Path
 
-import cv2
 import mujoco
-import numpy as np
+from picture import write_picture
 
 import tickcam
 
@@ -34,11 +33,4 @@ with tickcam.attach(model, data, rig, scene=tickcam.Splat(args.scene, up="+y")) 
             print(f"tick {scan.stamp.tick}: {len(scan.points)} lidar points")
     chase, front, scan = (sensors.latest[name] for name in ("chase", "front", "top"))
 
-# Depth fades from white to black at 5 m. The scan is seen from above, with forward up and 150 pixels a metre.
-depth = np.dstack([255 * (1 - chase.depth.clip(0, 5) / 5)] * 3).astype(np.uint8)
-plan = np.zeros_like(depth)
-for x, y, _ in scan.points:
-    cv2.circle(plan, (round(320 - 150 * y), round(240 - 150 * x)), 1, (90, 220, 255))
-picture = np.vstack([np.hstack([chase.rgb, depth]), np.hstack([front.rgb, plan])])
-Path(args.out).write_bytes(cv2.imencode(".png", picture[..., ::-1])[1])
-print(f"Wrote {args.out}")
+write_picture(args.out, chase, front, scan, pixels_per_m=150)

@@ -6,9 +6,8 @@ python examples/xarm7_lab.py ufactory_xarm7/scene.xml lab/background_085.ply
 import argparse
 from pathlib import Path
 
-import cv2
 import mujoco
-import numpy as np
+from picture import write_picture
 
 import tickcam
 
@@ -38,11 +37,4 @@ with tickcam.attach(model, data, rig, scene=lab) as sensors:
             print(f"tick {frame.stamp.tick}: the nearest surface is {frame.depth.min():.3f} m away")
     table, wrist, scan = (sensors.latest[name] for name in ("table", "wrist", "mast"))
 
-# Depth fades from white to black at 5 m. The scan is seen from above, with forward up and 60 pixels a metre.
-depth = np.dstack([255 * (1 - table.depth.clip(0, 5) / 5)] * 3).astype(np.uint8)
-plan = np.zeros_like(depth)
-for x, y, _ in scan.points:
-    cv2.circle(plan, (round(320 - 60 * y), round(240 - 60 * x)), 1, (90, 220, 255))
-picture = np.vstack([np.hstack([table.rgb, depth]), np.hstack([wrist.rgb, plan])])
-Path(args.out).write_bytes(cv2.imencode(".png", picture[..., ::-1])[1])
-print(f"Wrote {args.out}")
+write_picture(args.out, table, wrist, scan, pixels_per_m=60)

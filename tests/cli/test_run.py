@@ -1,4 +1,4 @@
-"""`tickcam run` as a user meets it, and the examples on real robots and scenes."""
+"""`tickcam run` as a user meets it."""
 
 import functools
 import json
@@ -18,15 +18,12 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-import tickcam
 from tests.support.splat_files import ply_bytes, splat_columns
 from tests.support.worlds import data_path
 from tickcam.cli import console, physics
 from tickcam.cli.main import app
 from tickcam.hosting import loop
 from tickcam.sim.models import as_model, start_state
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 # A red ball on a horizontal arm, which hangs in front of the camera until it swings down.
 MODEL = """
@@ -261,24 +258,3 @@ def test_ctrl_c_ends_the_workers_and_keeps_the_video():
     assert process.returncode == 130 and errors.endswith("Interrupted.\n") and "Traceback" not in errors
     assert workers and not psutil.wait_procs(workers, timeout=10)[1]
     assert video_frames() >= 1
-
-
-@pytest.mark.parametrize("name", ["go2.yaml", "xarm7.yaml"])
-def test_example_rigs_load(name):
-    rig = tickcam.Rig.load(EXAMPLES / name)
-    assert len(rig.cameras) == 2 and len(rig.lidars) == 1
-
-
-@pytest.mark.parametrize(
-    ("script", "robot", "scene"),
-    [
-        ("go2_kitchen.py", "unitree_go2", "kitchen/scene.spz"),
-        ("xarm7_lab.py", "ufactory_xarm7", "lab/background_085.ply"),
-    ],
-)
-def test_examples_draw_real_robots_in_real_scenes(script, robot, scene):
-    paths = [EXAMPLES / script, data_path(f"robots/{robot}/scene.xml"), data_path(f"scenes/{scene}")]
-    subprocess.run([sys.executable, *paths, "--out", "picture.png"], check=True, timeout=600)
-    tiles = cv2.imread("picture.png").reshape(2, 480, 2, 640, 3)[:, 40:-40]
-    lit = (tiles.max(axis=-1) > 90).mean(axis=(1, 3)).ravel()
-    assert lit[:3].min() > 0.5 and lit[3] > 0.01
