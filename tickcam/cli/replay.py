@@ -61,5 +61,5 @@ def replay(
     if not file.is_whole:
         warn(f"{file.path} was never closed, so it was read up to its last whole chunk.")
     for name, count in counts.items():
-        results.print(f"{printable(name)}: {count:,} samples", soft_wrap=True)
+        results.print(f"{printable(name)}: {count:,} sample{'s' * (count != 1)}", soft_wrap=True)
     show_paths(Video=out / VIDEO_NAME, Picture=out / PICTURE_NAME, Record=record)
