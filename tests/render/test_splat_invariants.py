@@ -78,7 +78,6 @@ def test_a_pixel_does_not_depend_on_the_rectangle(busy):
 def test_bytes_do_not_depend_on_the_thread_count(busy, monkeypatch, count):
     for module in (threads, painter):
         monkeypatch.setattr(module, "thread_count", lambda: count)
-    monkeypatch.setattr(threads, "_helpers", threads._helpers.__wrapped__)
     assert_same(draw(*busy[:3]), busy[3])
 
 

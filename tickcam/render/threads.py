@@ -1,21 +1,29 @@
 """Runs a kernel on several cores.
 
 Kernels release the GIL and claim tasks from a shared counter. Unlike Numba's `prange` this balances uneven
-tasks, compiles in a fraction of the time, and leaves no thread spinning on a core that physics needs.
+tasks, compiles in a fraction of the time, and between frames leaves no thread spinning on a core that physics
+needs.
 """
 
 import functools
 import os
+import queue
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tickcam.cores import usable_cores
 from tickcam.errors import InputError
+from tickcam.render.jit import kernel
+
+LINGER_PEEKS = 20_000  # Up to about a millisecond, by processor.
 
 
 @functools.cache
@@ -26,12 +34,6 @@ def thread_count() -> int:
             raise InputError(f"TICKCAM_THREADS must be a whole number from 1 to 1024, not {chosen!r}.")
         return int(chosen)
     return usable_cores()
-
-
-@functools.cache
-def _helpers(process_id: int) -> ThreadPoolExecutor:
-    """Threads do not survive a fork, so each process has its own."""
-    return ThreadPoolExecutor(max(1, thread_count() - 1), "tickcam-kernel")
 
 
 @intrinsic
@@ -45,17 +47,89 @@ def claim(typing_context: Any, counter: Any) -> Any:
     return numba.int64(counter), emit
 
 
-def run_tasks(kernel: Callable[..., None], *args: Any, threads_max: int = 1024) -> None:
-    """Call `kernel(counter, *args)` on each thread; it loops on `claim(counter)` until its tasks run out.
+@intrinsic
+def _peek(typing_context: Any, counter: Any) -> Any:
+    """Read a number that another thread changes, and leave the core to its twin meanwhile."""
 
-    Waking a thread costs about 50 microseconds, so small jobs should lower `threads_max`.
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if context.codegen().magic_tuple()[0].startswith("x86"):
+            kind = ir.FunctionType(ir.VoidType(), [])
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        return builder.load_atomic(data, "monotonic", 8)
+
+    return numba.int64(counter), emit
+
+
+@kernel
+def _linger(counter: np.ndarray, seen: int) -> None:
+    for _ in range(LINGER_PEEKS):
+        if _peek(counter) != seen:
+            break
+
+
+@dataclass(slots=True)
+class _Job:
+    """One helper's part in a call. Whoever takes the lock first runs it, or calls it off."""
+
+    call: Callable[[], None] | None
+    more_follows: bool
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    error: BaseException | None = None
+
+
+class _Helpers:
+    """Threads that wait for jobs. An executor's futures would add a tenth of a millisecond to each call."""
+
+    def __init__(self, count: int) -> None:
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()  # Callers wait, which bounds it.
+        self._calls = np.zeros(1, np.int64)
+        for _ in range(count):
+            threading.Thread(target=self._serve, name="tickcam-kernel", daemon=True).start()
+
+    def start(self, jobs: list[_Job]) -> None:
+        for job in jobs:
+            self._jobs.put(job)
+        self._calls[0] += 1
+
+    def _serve(self) -> None:
+        while True:
+            job, seen = self._jobs.get(), int(self._calls[0])
+            if job.lock.acquire(blocking=False):
+                try:
+                    assert job.call
+                    job.call()
+                except BaseException as error:
+                    job.error = error
+                job.lock.release()
+            if job.more_follows and self._jobs.empty():
+                _linger(self._calls, seen)
+
+
+@functools.cache
+def _helpers(process_id: int, count: int) -> _Helpers:
+    """Threads do not survive a fork, so each process has its own."""
+    return _Helpers(count)
+
+
+def run_tasks(
+    task: Callable[..., None], *args: Any, threads_max: int = 1024, more_follows: bool = False
+) -> None:
+    """Call the kernel `task(counter, *args)` on each thread; it loops on `claim(counter)` until none is left.
+
+    Waking a thread costs about 100 microseconds, so small jobs should lower `threads_max`. With
+    `more_follows`, the threads stay awake a moment for the next call.
     """
-    counter = np.zeros(1, np.int64)
-    threads = min(thread_count(), threads_max)
-    helpers = [_helpers(os.getpid()).submit(kernel, counter, *args) for _ in range(threads - 1)]
+    call = functools.partial(task, np.zeros(1, np.int64), *args)
+    jobs = [_Job(call, more_follows) for _ in range(min(thread_count(), threads_max) - 1)]
+    if jobs:
+        _helpers(os.getpid(), thread_count() - 1).start(jobs)
     try:
-        kernel(counter, *args)
+        call()
     finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for job in jobs:
+            job.lock.acquire()
+            job.call = None  # An idle helper must not keep a frame's arrays.
+    for job in jobs:
+        if job.error:
+            raise job.error

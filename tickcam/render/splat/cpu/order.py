@@ -32,16 +32,17 @@ def _scatter(source: np.ndarray, target: np.ndarray, shift: int, mask: int, star
 
 
 @inline
-def _sort_roughly(keys: np.ndarray, spare: np.ndarray, counters: np.ndarray, bits: int) -> int:
-    """Sort by the leading ones of `bits` bits in the high halves. Return how many bits come after."""
+def _sort_roughly(keys: np.ndarray, spare: np.ndarray, counters: np.ndarray, least: int, bits: int) -> int:
+    """Take `least` off the high halves, and sort by the first of `bits` bits. Return how many come after."""
     width = min(_bit_length(len(keys)) - 1, _DIGIT_BITS_MAX)
     shift, mask = 32 + max(bits - 2 * width, 0), (1 << width) - 1
     lows, highs = counters[: mask + 1], counters[mask + 1 : 2 * mask + 2]
     for digit in range(2 * mask + 2):
         counters[digit] = 0
     for n in range(len(keys)):
-        lows[np.uint64(keys[n] >> shift & mask)] += np.uint32(1)
-        highs[np.uint64(keys[n] >> shift + width)] += np.uint32(1)
+        keys[n] = key = keys[n] - (least << 32)
+        lows[np.uint64(key >> shift & mask)] += np.uint32(1)
+        highs[np.uint64(key >> shift + width)] += np.uint32(1)
     low = high = 0
     for digit in range(mask + 1):
         lows[digit], low = low, low + lows[digit]
@@ -91,9 +92,7 @@ def sort_by_depth(
         keys[n], low, high = depth << 32 | slots[n], min(low, depth), max(high, depth)
     shift = 63
     if count > _INSERTION_SORT_MAX:
-        for n in range(count):
-            keys[n] -= low << 32
-        shift = _sort_roughly(keys, spare[:count], counters, _bit_length(high - low))
+        shift = _sort_roughly(keys, spare[:count], counters, low, _bit_length(high - low))
     first = 0
     for stop in range(1, count + 1):
         if stop == count or keys[np.uint64(stop)] >> shift != keys[np.uint64(first)] >> shift:

@@ -4,6 +4,7 @@ Slabs change no pixel. They let what is near finish its tiles first, so that the
 never projected. Each slab takes over the memory of the last.
 """
 
+import functools
 import threading
 from collections.abc import Iterator
 
@@ -20,12 +21,13 @@ from tickcam.render.splat.cpu.project import CHUNKS_PER_BATCH, project
 from tickcam.render.splat.cpu.tiles import TILE_FLOATS
 from tickcam.render.threads import run_tasks, thread_count
 
-# Each slab costs a pass over the open tiles, so a view of up to four times this takes only one.
-FIRST_SLAB_BATCHES, _SLAB_GROWTH = 64, 1.05
+FIRST_SLAB_BATCHES, _SLAB_GROWTH = 40, 1.05
+# Each slab costs a pass over the open tiles, so a view that would not fill this many takes only one.
+_SLABS_MIN = 6.5
 # Past this many pairs of footprint and tile, rows of tiles take turns.
 PAIRS_MAX = 1 << 24
 # Less work than this does not pay for waking a thread.
-_BATCHES_PER_PROJECTOR, _PAIRS_PER_BINNER, _PAIRS_PER_BLENDER = 8, 32_768, 512
+_BATCHES_PER_PROJECTOR, _PAIRS_PER_BINNER, _PAIRS_PER_BLENDER = 8, 16_384, 512
 _PAST_ALL_DEPTHS = 1 << 31
 _ALL_OPEN = np.empty((0, 0), np.int32)
 
@@ -56,7 +58,7 @@ class Painter:
         self, placed: Placed, candidates: np.ndarray, footprints: Footprints, window: Window, canvas: Canvas
     ) -> None:
         tiles = window.tiles_x * window.tiles_y
-        is_deep = len(candidates) > 4 * FIRST_SLAB_BATCHES * CHUNKS_PER_BATCH
+        is_deep = len(candidates) > _SLABS_MIN * FIRST_SLAB_BATCHES * CHUNKS_PER_BATCH
         progress = Progress(
             stages=np.zeros(tiles, np.uint8),
             live=np.empty(tiles, np.int64),
@@ -70,7 +72,9 @@ class Painter:
             marks = np.zeros((shares, window.tiles_y + 1, window.tiles_x + 1), np.int64)
             owners, overhangs = np.empty(batches, np.int32), np.empty(batches, bool)
             slab = bins.Slab(stop, owners, overhangs, open_blocks, np.zeros(1, np.int64), marks)
-            run_tasks(project, placed, chunks, window, footprints, slab, threads_max=shares)
+            run_tasks(
+                project, placed, chunks, window, footprints, slab, threads_max=shares, more_follows=is_deep
+            )
             self._blend_slab(footprints, slab, window, progress, canvas)
             if stop != _PAST_ALL_DEPTHS:
                 carried = bins.carry_over(footprints, slab)
@@ -89,13 +93,15 @@ class Painter:
         self, footprints: Footprints, slab: bins.Slab, window: Window, progress: Progress, canvas: Canvas
     ) -> None:
         starts, row = np.empty(len(progress.stages) + 1, np.int64), 0
+        last = slab.stop == _PAST_ALL_DEPTHS
+        run = functools.partial(run_tasks, more_follows=not last)
         while row < window.tiles_y:
             stop_row, pairs, longest = bins.lay_out(slab.counts, row, PAIRS_MAX, starts)
             slots = self._scratch("lists", pairs + LANES, np.int32, pairs + pairs // 4)
             lists = bins.Bins(row, stop_row, starts, slots)
-            run_tasks(bins.fill, footprints, slab, lists, threads_max=pairs // _PAIRS_PER_BINNER + 1)
-            last, threads = slab.stop == _PAST_ALL_DEPTHS, pairs // _PAIRS_PER_BLENDER + len(starts) // 16 + 1
-            run_tasks(blend, footprints, lists, longest, window, progress, canvas, last, threads_max=threads)
+            run(bins.fill, footprints, slab, lists, threads_max=pairs // _PAIRS_PER_BINNER + 1)
+            threads = pairs // _PAIRS_PER_BLENDER + len(starts) // 16 + 1
+            run(blend, footprints, lists, longest, window, progress, canvas, last, threads_max=threads)
             row = stop_row
 
 

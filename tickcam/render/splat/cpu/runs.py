@@ -11,7 +11,14 @@ from tickcam.render import simd
 from tickcam.render.jit import f32, inline
 from tickcam.render.simd import Vector
 from tickcam.render.splat.cpu import shorts
-from tickcam.render.splat.cpu.footprints import BLOCK_SIDE, LEVEL_MIN, TILE, Window, inverse_depth_limits
+from tickcam.render.splat.cpu.footprints import (
+    BLOCK_SHIFT,
+    BLOCK_SIDE,
+    LEVEL_MIN,
+    TILE,
+    Window,
+    inverse_depth_limits,
+)
 from tickcam.render.splat.cpu.lanes import LANES, clamp, load_rows
 from tickcam.render.splat.cpu.shorts import ONE
 from tickcam.render.splat.cpu.tiles import BRIGHTEST, Tile
@@ -23,6 +30,7 @@ BLOCKS_LOW, BLOCKS_HIGH, S_X, S_Y, T_Y, PEAK, RED, GREEN, BLUE, S_ROW = range(0,
 S_COLUMN, T_ROW, RUN_INTS = S_ROW + 8 * RUN, S_ROW + 16 * RUN, S_ROW + 24 * RUN
 
 _MIDDLE = (BLOCK_SIDE - 1) / 2
+_SLACK_PX = 0.25  # Covers rounding, where rows that an ellipse cannot meet are passed over.
 _FINE_BITS = 24  # Of the fraction while s and t are summed.
 _HALF_BIT = 1 << 15  # Makes `shorts.twin` round.
 
@@ -42,11 +50,19 @@ def _row_of_blocks(dy: Vector, u: Vector, shape: tuple[Vector, ...]) -> Vector:
 
 
 @inline
-def _half_of_blocks(dy: Vector, u: Vector, shape: tuple[Vector, ...]) -> Vector:
-    blocks = simd.full(0, LANES)
-    for row in range(4):
-        blocks |= _row_of_blocks(dy + row * BLOCK_SIDE, u, shape) << 8 * row
-    return blocks
+def _blocks_met(dy: Vector, u: Vector, shape: tuple[Vector, ...]) -> tuple[Vector, Vector]:
+    """Return the blocks of a tile's upper and lower half. Each lane goes through its own ellipse's rows."""
+    _, _, down, height, _ = shape
+    reach = simd.sqrt(height) / down + _SLACK_PX
+    row = simd.to_int(clamp(-dy - reach + 1.0, 0.0, TILE - 1)) >> BLOCK_SHIFT
+    last = simd.to_int(clamp(reach - dy, 0.0, TILE - 1)) >> BLOCK_SHIFT
+    upper = lower = simd.full(0, LANES)
+    while True:
+        blocks = _row_of_blocks(dy + simd.to_float(row * BLOCK_SIDE), u, shape) << (row & 3) * 8
+        upper, lower = upper | simd.where(row < 4, blocks, 0), lower | simd.where(row < 4, 0, blocks)
+        if not simd.bits(row < last):
+            return upper, lower
+        row = simd.minimum(row + 1, 7)
 
 
 @inline
@@ -90,8 +106,8 @@ def ready_run(
         u, v, shear, across, down, peak, tip, _ = load_rows(fields, rows)
         u, dy = u - tile.left, f32(tile.top) - v
         shape = shear, 1.0 / across, down, peak - LEVEL_MIN, tip
-        low = _half_of_blocks(dy, u, shape) & live
-        high = _half_of_blocks(dy + TILE // 2, u, shape) & live >> 32
+        low, high = _blocks_met(dy, u, shape)
+        low, high = low & live, high & live >> 32
         found = simd.bits(is_there & ((low | high) != 0))
         if not found:
             continue
