@@ -32,7 +32,7 @@ def bare_kernels(workload: workloads.Workload) -> Callable[[int], np.ndarray]:
         poses = frames.transform_from_pose(appearance.entities.poses(data))
         return replace(pinhole_view(camera.spec, poses, camera.T_entity_sensor), clip_m=SPLAT_CLIP_M)
 
-    views = [view_at(frame) for frame in range(1000)]
+    views = [view_at(frame) for frame in range(workloads.FRAMES)]
 
     def draw(frame: int) -> np.ndarray:
         view = [views[frame % len(views)]]

@@ -1,5 +1,6 @@
 """The standard workloads: 640x480, a focal length of 460 pixels, and a camera that moves every frame."""
 
+import functools
 import os
 import sys
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import tickcam
 from tickcam.calib import frames
 
 INTRINSICS = tickcam.Intrinsics(width=640, height=480, fx=460, fy=460, cx=319.5, cy=239.5)
+FRAMES = 1000  # After which the camera's path repeats.
 FOVY_DEG = float(np.degrees(2 * np.arctan(240 / 460)))
 
 
@@ -33,12 +35,17 @@ class Workload:
         return tickcam.Scene(splats=[tickcam.Splat(data_path(self.path), up=self.up)])
 
     def eye_at(self, frame: int) -> np.ndarray:
-        return self.eye + 0.01 * np.sin(frame * np.array([0.31, 0.23, 0.17]))
+        return self.eye + 0.01 * np.sin(frame % FRAMES * np.array([0.31, 0.23, 0.17]))
 
     def aim(self, data: mujoco.MjData, frame: int) -> None:
         """Move the body "eye", which `with_eye` adds."""
-        data.mocap_pos[-1] = eye = self.eye_at(frame)
-        data.mocap_quat[-1] = frames.quat_from_rotation(frames.rotation_facing(self.target - eye))
+        data.mocap_pos[-1], data.mocap_quat[-1] = self._path[frame % FRAMES]
+
+    @functools.cached_property
+    def _path(self) -> list[tuple[np.ndarray, frames.Quat]]:
+        """Worked out beforehand, so that it is in nobody's time."""
+        eyes = map(self.eye_at, range(FRAMES))
+        return [(eye, frames.quat_from_rotation(frames.rotation_facing(self.target - eye))) for eye in eyes]
 
 
 SPLATS = {

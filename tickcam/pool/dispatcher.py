@@ -13,10 +13,11 @@ from tickcam.errors import ProtocolError, WorkerError
 from tickcam.sync import keys
 from tickcam.sync.actions import Action, Deliver, Evict, Fail, Probe, Request, Send
 from tickcam.sync.barrier import Barrier
+from tickcam.sync.hatch import Hatch
 from tickcam.sync.link import Link
 from tickcam.sync.messages import CaptureId, SensorReady, WorkerStatus, checksum, decode, encode
 from tickcam.sync.roster import Roster
-from tickcam.sync.shelf import Shelf, Shelved
+from tickcam.sync.shelf import Shelved
 
 log = logging.getLogger("tickcam")
 
@@ -28,7 +29,7 @@ class Dispatcher:
         self.link = link
         self.roster = Roster()
         self.family = secrets.token_hex(4)  # How the ids of our runs start.
-        self.shelves = weakref.WeakValueDictionary[str, Shelf]()  # Of the workers that this process started.
+        self._hatches = weakref.WeakValueDictionary[str, Hatch]()  # Of the workers that this process started.
         self.on_lost: Callable[[str, str], bool] = lambda worker, reason: False  # True: the worker is ours.
         self.warnings: deque[str] = deque(maxlen=NOTES_MAX)  # For a user's thread to raise.
         self._notes: deque[str] = deque(maxlen=NOTES_MAX)  # Why there may be no worker.
@@ -44,6 +45,11 @@ class Dispatcher:
     def workers(self) -> list[str]:
         with self._lock:
             return self._barrier.workers
+
+    def add_hatch(self, worker: str, hatch: Hatch) -> None:
+        """Use it for as long as the caller holds it."""
+        self._hatches[worker] = hatch
+        hatch.line.listen(self.on_message, self.link.malformed)
 
     def submit(self, request: Request) -> Future[Deliver]:
         future: Future[Deliver] = Future()
@@ -94,12 +100,14 @@ class Dispatcher:
             )
         elif kind == "shelved":
             note = decode(payload, Shelved)
-            if shelf := self.shelves.get(note.worker):  # Else it has gone, and its captures are with others.
-                self._apply(self._barrier.part_arrived, note.capture, note.kind, *shelf.take(note))
+            if hatch := self._hatches.get(note.worker):  # Else it has gone, and its captures are with others.
+                self._apply(self._barrier.part_arrived, note.capture, note.kind, *hatch.shelf.take(note))
         elif kind == "ready":
             self._apply(self._barrier.ready_arrived, decode(payload, SensorReady))
         elif kind == "status":
             status = decode(payload, WorkerStatus)
+            if hatch := self._hatches.get(status.worker):
+                hatch.line.drain()
             if status.phase == "compiling" and not self._told_of_compiling:
                 self._told_of_compiling = True
                 log.warning(
@@ -148,7 +156,9 @@ class Dispatcher:
         for action in actions:
             match action:
                 case Send(worker, request):
-                    self.link.put(keys.message("frame", worker), request.frame)
+                    key, hatch = keys.message("frame", worker), self._hatches.get(worker)
+                    if not (hatch and hatch.line.put(key, request.frame)):
+                        self.link.put(key, request.frame)
                 case Probe(worker, id):
                     self.link.put(keys.message("probe", worker), encode(id))
                 case Evict(worker, reason):

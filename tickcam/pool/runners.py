@@ -15,8 +15,8 @@ from tickcam.cores import usable_cores
 from tickcam.errors import InputError
 from tickcam.pool.dispatcher import Dispatcher
 from tickcam.pool.serve import EXIT_CANNOT_WORK, WorkerOptions
+from tickcam.sync.hatch import Hatch
 from tickcam.sync.link import Link
-from tickcam.sync.shelf import Shelf
 
 LAST_WORDS_BYTES = 2000
 
@@ -45,10 +45,11 @@ class ProcessRunner:
             # The worker imports what this process would, wherever its script or notebook has pointed it.
             "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
         }
-        self._shelf = Shelf.make()
-        if self._shelf:
-            dispatcher.shelves[options.name] = self._shelf
-            options = msgspec.structs.replace(options, shelf=(self._shelf.descriptor, dispatcher.family))
+        self._hatch: Hatch | None
+        self._hatch, key = Hatch.make(dispatcher.family) or (None, None)
+        if self._hatch:
+            dispatcher.add_hatch(options.name, self._hatch)
+            options = msgspec.structs.replace(options, hatch=key)
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed when the process ends.
         # A session of its own keeps the terminal's Ctrl-C for the user's program, which then ends us.
         self.popen = subprocess.Popen(
@@ -58,8 +59,10 @@ class ProcessRunner:
             stderr=self._output,
             env=environment,
             start_new_session=True,
-            pass_fds=options.shelf[:1] if options.shelf else (),
+            pass_fds=(key.line, key.shelf) if key else (),
         )
+        if key:
+            os.close(key.line)
         assert self.popen.stdin
         self._input = self.popen.stdin
         with contextlib.suppress(OSError):  # If it is dead already, `end` will say why.
@@ -71,7 +74,9 @@ class ProcessRunner:
 
     def end(self, reason: str | None) -> tuple[str, bool]:
         self.popen.kill()  # A worker holds nothing that needs saving.
-        self._shelf = None
+        if self._hatch:
+            self._hatch.line.close()
+        self._hatch = None
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.popen.wait(1.0)
         with contextlib.suppress(OSError):

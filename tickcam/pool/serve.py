@@ -37,7 +37,7 @@ class WorkerOptions(msgspec.Struct, frozen=True, kw_only=True):
     zenoh_config: str = "{}"
     wait_s: float = 600.0  # How long to go on without a pool.
     cache_bytes: int = 0  # A worker on the pool's own host gains nothing from a disk cache.
-    shelf: tuple[int, str] | None = None  # Its descriptor, and the start of the ids of the runs that read it.
+    hatch: tuple[int, int, str] | None = None  # A `HatchKey`, from the process that started it.
 
 
 def worker_name() -> str:
@@ -75,7 +75,7 @@ def serve(options: WorkerOptions) -> None:
     from tickcam.render.stage import Backends  # Numba, which the pool's own process does without.
     from tickcam.render.store import DiskCache
     from tickcam.render.worker import Worker
-    from tickcam.sync.shelf import Shelf
+    from tickcam.sync.hatch import Hatch, HatchKey
     from tickcam.sync.zenoh_link import ZenohLink
 
     _keep_freed_memory()
@@ -85,7 +85,7 @@ def serve(options: WorkerOptions) -> None:
         reason = backends.notice or "It finds no such GPU."
         raise BackendError(f"The worker was given a GPU and cannot use it. {reason} Try `tickcam doctor`.")
     cache = DiskCache(cache_dir() / "assets", options.cache_bytes) if options.cache_bytes else None
-    shelf = (Shelf(options.shelf[0]), options.shelf[1]) if options.shelf else None
+    hatch = Hatch.open(HatchKey(*options.hatch)) if options.hatch else None
     log.info("Connecting to %s with %s.", options.endpoint, backends.identity.backends)
     link = ZenohLink.join(options.endpoint, options.zenoh_config, timeout_s=options.wait_s)
     lost_at: float | None = None
@@ -97,7 +97,7 @@ def serve(options: WorkerOptions) -> None:
             raise UnreachableError(f"The pool at {options.endpoint} has been gone for {options.wait_s:g} s.")
 
     try:
-        worker = Worker(link, options.name or worker_name(), backends, cache, shelf)
+        worker = Worker(link, options.name or worker_name(), backends, cache, hatch)
         log.info("Worker %s is ready.", worker.name)
         worker.run(check_connection)
     finally:

@@ -40,8 +40,10 @@ class Painter:
         for view, image in zip(padded, images, strict=True):
             if self.splats and view.unread is not None:  # Behind a wall at depth 0, no splat is worked on.
                 image.opaque.depth.put(view.unread, 0)
-        clips_m = np.broadcast_to(np.minimum(near_m, SPLAT_CLIP_M), len(views)).tolist()
-        splat_views = [replace(view, clip_m=clip_m) for view, clip_m in zip(padded, clips_m, strict=True)]
+        nears_m = near_m if isinstance(near_m, Sequence) else [near_m] * len(views)
+        splat_views = [
+            replace(view, clip_m=min(each, SPLAT_CLIP_M)) for view, each in zip(padded, nears_m, strict=True)
+        ]
         layers = self._add_splats(splat_views, [image.opaque for image in images], shades)
         for view, image, layer, mesh_objects, shade in zip(
             splat_views, images, layers, at_edges, shades, strict=True
@@ -109,6 +111,8 @@ def _padded(view: View, margin: int) -> View:
 
 
 def _unpadded(layer: Layer, padded: View, view: View) -> Layer:
+    if padded.rect == view.rect:
+        return layer
     left, top, (columns, rows) = view.rect[0] - padded.rect[0], view.rect[1] - padded.rect[1], view.rect[2:]
     window = np.s_[top : top + rows, left : left + columns]
     rgb, depth, objects = (np.ascontiguousarray(a[window]) for a in (layer.rgb, layer.depth, layer.objects))

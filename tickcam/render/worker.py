@@ -16,6 +16,7 @@ from tickcam.render.stages import Stages
 from tickcam.render.store import DiskCache
 from tickcam.scene.arrays import Arrays, parts_of
 from tickcam.sync import keys
+from tickcam.sync.hatch import Hatch
 from tickcam.sync.link import Link, UnreachableError
 from tickcam.sync.messages import (
     PROTOCOL_VERSION,
@@ -30,7 +31,7 @@ from tickcam.sync.messages import (
     encode,
     ready_for,
 )
-from tickcam.sync.shelf import Shelf, Shelved
+from tickcam.sync.shelf import Shelved
 
 log = logging.getLogger("tickcam")
 
@@ -59,10 +60,9 @@ class Worker:
         name: str,
         backends: Backends,
         cache: DiskCache | None = None,
-        shelf: tuple[Shelf, str] | None = None,
+        hatch: Hatch | None = None,
     ) -> None:
-        """`shelf` comes with the start of the ids of the runs that can read it."""
-        self.name, self._shelf, self._window = name, shelf, 2 * backends.batch
+        self.name, self._hatch, self._window = name, hatch, 2 * backends.batch
         self._link, self._backends = link, backends
         self._stages = Stages(link, backends, cache)
         self._changed = threading.Condition()
@@ -82,6 +82,8 @@ class Worker:
             window=self._window,
             notice=self._backends.notice,
         )
+        if self._hatch:
+            self._hatch.line.listen(self._on_message, self._link.malformed)
         # The token comes last, so whoever sees it can already reach us.
         declared = [
             self._link.subscribe(keys.inbox(self.name), self._on_message),
@@ -111,6 +113,7 @@ class Worker:
         if kind == "frame":
             self._enqueue(decode(payload, WorldStateFrame))
         elif kind == "probe":
+            self._catch_up()
             self._report(decode(payload, CaptureId))
         elif kind == "refusal":
             self._refusal = payload[:ERROR_TEXT_MAX].decode(errors="replace")
@@ -118,10 +121,15 @@ class Worker:
 
     def _on_run_token(self, key: str, alive: bool) -> None:
         if not alive:
+            self._catch_up()
             with self._changed:
                 self._ended_runs.append(key.rpartition("/")[2])
                 self._held -= {job.id for job in self._queues.pop(self._ended_runs[-1], ())}
                 self._changed.notify()
+
+    def _catch_up(self) -> None:
+        if self._hatch:
+            self._hatch.line.drain()
 
     def _enqueue(self, frame: WorldStateFrame) -> None:
         with self._changed:
@@ -203,21 +211,29 @@ class Worker:
 
     def _publish(self, kind: Literal["sample", "truth"], id: CaptureId, arrays: Arrays) -> int:
         """Send a part, and sum it while the run takes it in."""
-        parts, (shelf, family) = parts_of(arrays), self._shelf or (None, "")
-        if shelf and id.run_id.startswith(family) and (place := shelf.put(parts, 2 * self._window + 2)):
+        parts, hatch = parts_of(arrays), self._hatch_to(id.run_id)
+        if hatch and (place := hatch.shelf.put(parts, 2 * self._window + 2)):
             slot, start, packed = place
             note = Shelved(worker=self.name, capture=id, kind=kind, slot=slot, start=start, size=len(packed))
-            self._link.put(keys.message("shelved", id.run_id), encode(note))
+            self._send("shelved", id.run_id, encode(note))
             return checksum(packed)
         payload = b"".join(parts)
-        self._link.put(keys.message(kind, id.run_id), payload, encode(id))
+        self._send(kind, id.run_id, payload, encode(id))
         return checksum(payload)
 
     def _acknowledge(self, id: CaptureId, **outcome: object) -> None:
         ready = ready_for(id, worker=self.name, renderer=self._backends.identity, **outcome)
-        self._link.put(keys.message("ready", id.run_id), encode(ready))
+        self._send("ready", id.run_id, encode(ready))
         with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
             self._held.discard(id)
+
+    def _hatch_to(self, run_id: str) -> Hatch | None:
+        return self._hatch if self._hatch and run_id.startswith(self._hatch.family) else None
+
+    def _send(self, kind: str, run_id: str, *content: bytes) -> None:
+        key, hatch = keys.message(kind, run_id), self._hatch_to(run_id)
+        if not (hatch and hatch.line.put(key, *content)):
+            self._link.put(key, *content)
 
 
 def _described(error: Exception) -> str:
