@@ -119,10 +119,11 @@ time.sleep(60)
 
 
 def test_a_subscriber_that_stalls_for_30_s_holds_up_nobody(scripted):
-    (model, data), seen = load(), []
+    large, seen = rig(front=camera(intrinsics=pinhole(640, 480))), []
     with (
         tickcam.Pool.local(1, mesh="scripted") as pool,
-        tickcam.attach(model, data, rig(front=camera(intrinsics=pinhole(640, 480))), workers=pool) as sensors,
+        tickcam.Pool.connect(pool.endpoint) as guest,  # The pool's own runs would not go by Zenoh.
+        tickcam.attach(*load(), large, workers=guest) as sensors,
         zenoh.open(zenoh.Config.from_json5(client_config(pool.endpoint))) as bystander,
         process("-c", STALLING, client_config(pool.endpoint)) as staller,
     ):
@@ -172,9 +173,11 @@ def test_malformed_messages_are_counted_and_the_run_goes_on():
 
 def test_truth_stays_off_the_wire_unless_asked_for(pool):
     kinds = set()
-    undo = pool._link.subscribe("tickcam/*/*", lambda key, *_: kinds.add(keys.kind_of(key)))
-    for truth in (False, True):
-        with tickcam.attach(*load(), rig(), workers=pool, truth=truth) as sensors:
-            sensors.reset()
-        assert "sample" in kinds and ("truth" in kinds) == truth
-    undo()
+    with tickcam.Pool.connect(pool.endpoint) as guest:
+        guest._link.subscribe("tickcam/*/*", lambda key, *_: kinds.add(keys.kind_of(key)))
+        for truth in (False, True):
+            with tickcam.attach(*load(), rig(), workers=guest, truth=truth) as sensors:
+                sensors.reset()
+            eventually(lambda: "ready" in kinds)
+            assert "sample" in kinds and ("truth" in kinds) == truth
+            kinds.clear()

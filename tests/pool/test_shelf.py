@@ -61,8 +61,8 @@ def test_a_pools_own_runs_use_it_and_a_guest_gets_the_same_bytes_by_the_network(
             frames = [sensors.reset(seed=0)["front"], *(each for *_, each in run(model, data, sensors, 100))]
             undo()
             assert sensors.stats()["front"].retried == 0 and frames[0].rgb.flags.writeable
-        return kinds - {"ready", "status"}, [fingerprint(frame) for frame in frames]
+        return kinds - {"status"}, [fingerprint(frame) for frame in frames]
 
     with tickcam.Pool.connect(pool.endpoint) as guest:
         own, theirs = sent(pool), sent(guest)
-    assert (own[0], theirs[0]) == ({"shelved"}, {"sample", "truth"}) and own[1] == theirs[1]
+    assert (own[0], theirs[0]) == (set(), {"sample", "truth", "ready"}) and own[1] == theirs[1]

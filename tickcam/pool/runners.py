@@ -52,17 +52,19 @@ class ProcessRunner:
             options = msgspec.structs.replace(options, hatch=key)
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed when the process ends.
         # A session of its own keeps the terminal's Ctrl-C for the user's program, which then ends us.
-        self.popen = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tickcam.pool.serve"],
-            stdin=subprocess.PIPE,
-            stdout=self._output,
-            stderr=self._output,
-            env=environment,
-            start_new_session=True,
-            pass_fds=(key.line, key.shelf) if key else (),
-        )
-        if key:
-            os.close(key.line)
+        try:
+            self.popen = subprocess.Popen(
+                [sys.executable, "-P", "-m", "tickcam.pool.serve"],
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                stderr=self._output,
+                env=environment,
+                start_new_session=True,
+                pass_fds=(key.line, key.shelf) if key else (),
+            )
+        finally:
+            if key:
+                os.close(key.line)
         assert self.popen.stdin
         self._input = self.popen.stdin
         with contextlib.suppress(OSError):  # If it is dead already, `end` will say why.
