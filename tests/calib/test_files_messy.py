@@ -104,7 +104,7 @@ def test_what_is_no_calibration_is_refused(tmp_path, content, cause):
 )
 def test_what_is_doubtful_loads_with_a_warning(tmp_path, content, cause):
     (path := tmp_path / "file").write_text(json.dumps(content))
-    with pytest.warns(TickcamWarning, match=cause):
+    with pytest.warns(TickcamWarning, match=f"^{re.escape(str(path))}.*{cause}"):
         assert {each.intrinsics.fx for each in load_calibration(path).values()} == {50}
 
 

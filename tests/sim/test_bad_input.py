@@ -40,8 +40,8 @@ def no_mujoco_log(tmp_path, monkeypatch):
         ({"truth": ["back"]}, r"truth names 'back'.*'front'"),
         ({"truth": [["front"]]}, r"truth names \['front'\]"),
         ({"sinks": ["log.txt"]}, "must be callable"),
-        ({"mesh": "vulkan"}, r"no mesh back end named 'vulkan'.*'cpu'"),
-        ({"splat": "vulkan", "workers": 0}, r"no splat back end named 'vulkan'.*'cpu'"),
+        ({"mesh": "vulkan"}, r"^There is no mesh back end named 'vulkan'.*'cpu'"),
+        ({"splat": "vulkan", "workers": 0}, r"^There is no splat back end named 'vulkan'.*'cpu'"),
     ],
 )
 def test_attach_refuses(keywords, cause):

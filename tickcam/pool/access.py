@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tickcam.errors import InputError, WorkerError
 from tickcam.pool.channel import Channel
-from tickcam.pool.pool import Pool, check_count
+from tickcam.pool.pool import Pool, check_backends, check_count
 from tickcam.pool.runners import ThreadRunner
 from tickcam.pool.serve import WorkerOptions
 from tickcam.sync.link import MemoryLink
@@ -31,6 +31,7 @@ def _pool_for(workers: int | Pool, mesh: str, splat: str) -> contextlib.Abstract
 
 
 def in_process(mesh: str, splat: str) -> Pool:
+    check_backends(mesh, splat)
     link, options = MemoryLink(), WorkerOptions(endpoint="", mesh=mesh, splat=splat)
     return Pool(link, 1, lambda name, *_: ThreadRunner(link, replace(options, name=name)), restarts=False)
 

@@ -17,6 +17,7 @@ from tickcam.pool.crew import Crew, Launch, Runner
 from tickcam.pool.dispatcher import Dispatcher
 from tickcam.pool.runners import ProcessRunner, visible_gpus
 from tickcam.pool.serve import WorkerOptions
+from tickcam.render.registry import check_name
 from tickcam.sync.link import Link
 from tickcam.sync.zenoh_link import LOOPBACK, ZenohConfig, ZenohLink, config_text
 
@@ -160,8 +161,7 @@ class Pool:
 def _host(
     listen: str, zenoh_config: ZenohConfig, mesh: str, splat: str, *, needs_gpu: bool
 ) -> tuple[ZenohLink, WorkerOptions]:
-    if not (isinstance(mesh, str) and isinstance(splat, str)):
-        raise InputError(f"mesh and splat are names of back ends, not {mesh!r} and {splat!r}.")
+    check_backends(mesh, splat)
     config = config_text(zenoh_config)
     link = ZenohLink.host(listen, config)
     return link, WorkerOptions(
@@ -181,6 +181,13 @@ def _no_launch(name: str, place: int, size: int, dispatcher: Dispatcher) -> Runn
 def check_count(workers: object) -> None:
     if not (isinstance(workers, numbers.Integral) and 0 <= int(workers) <= WORKERS_MAX):
         raise InputError(f"workers must be a count from 0 to {WORKERS_MAX}, not {workers!r}.")
+
+
+def check_backends(mesh: object, splat: object) -> None:
+    if not (isinstance(mesh, str) and isinstance(splat, str)):
+        raise InputError(f"mesh and splat are names of back ends, not {mesh!r} and {splat!r}.")
+    check_name("mesh", mesh)
+    check_name("splat", splat)
 
 
 @atexit.register

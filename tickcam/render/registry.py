@@ -41,6 +41,11 @@ def backend_names(role: Role) -> list[str]:
     return list(dict.fromkeys([*_BUILT_IN[role], *sorted(entry_points(group=f"tickcam.{role}").names)]))
 
 
+def check_name(role: Role, name: str) -> None:
+    if name != "auto" and name not in _BUILT_IN[role] and name not in (known := backend_names(role)):
+        raise InputError(f"There is no {role} back end named {name!r}. {suggest(name, ['auto', *known])}")
+
+
 def open_backend(role: Role, name: str) -> tuple[str, Any]:
     """Return the name of the back end chosen, and the back end."""
     if name != "auto":
@@ -79,19 +84,16 @@ def _lack_of_gpu(role: Role) -> str | None:
 
 
 def _open(role: Role, name: str) -> Any:
+    check_name(role, name)
     try:
         if name in _BUILT_IN[role]:
             _check_extra(name)
             return pkgutil.resolve_name(_BUILT_IN[role][name])()
-        registered = entry_points(group=f"tickcam.{role}")
-        if name in registered.names:
-            return registered[name].load()()
+        return entry_points(group=f"tickcam.{role}")[name].load()()
     except TickcamError:
         raise
     except Exception as error:  # Drivers and other packages fail in ways of their own.
         raise BackendError(f"The {role} back end {name!r} cannot start: {error!r}") from error
-    known = ["auto", *backend_names(role)]
-    raise InputError(f"There is no {role} back end named {name!r}. {suggest(name, known)}")
 
 
 def _check_extra(name: str) -> None:

@@ -1,7 +1,6 @@
 """Reads what the world looks like from a model and a scene."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -49,7 +48,7 @@ def read_appearance(model: mujoco.MjModel, scene: Scene, library: Library) -> Ap
     package = None if scene.package is None else read_package(scene.package)
     given = (*scene.splats, *(splats_of(model, package) if package else ()))
     wanted = [link for splat in given for link in splats.by_link(model, splat)]
-    files = tuple(splats.read_splat_file(Path(splat.path)) for splat in wanted)
+    files = tuple(map(splats.read_splat_file, wanted))
     placed = tuple(splats.place(model, splat, files[n], n) for n, splat in enumerate(wanted))
     covered = {splat.entity for splat in placed}
     visuals = Visuals()

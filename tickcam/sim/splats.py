@@ -58,18 +58,20 @@ def _as_typed(path: Path) -> Path:
     return path
 
 
-def read_splat_file(path: Path) -> SplatFile:
+def read_splat_file(splat: Splat) -> SplatFile:
     from tickcam.scene.formats import load_splats  # A scene of meshes can do without the decoders.
 
     with _lock:
-        key, path = _revision_of(path), _as_typed(path)
+        key, path = _revision_of(Path(splat.path)), _as_typed(Path(splat.path))
         if (file := _files.get(key)) is None:
             cloud = load_splats(path)
             names = ("means", "quats_wxyz", "scales", "opacities", "sh")
             asset = Asset.of({name: getattr(cloud, name) for name in names})
             file = _files[key] = SplatFile(asset, cloud.up, cloud.antialiased)
-            stated = f"states that {cloud.up} is up" if cloud.up else "states no up axis; the default is +z"
-            log.info("Read %s Gaussians from %s, which %s.", f"{len(cloud.means):,}", path, stated)
+            up = f"{splat.up or cloud.up or '+z'} is up, " + (
+                "as given" if splat.up else "as it states" if cloud.up else "since it states no up axis"
+            )
+            log.info("Read %s Gaussians from %s; %s.", f"{len(cloud.means):,}", path, up)
             _recent.append(file)
             while sum(len(each.asset.content) for each in _recent) > RECENT_BYTES_MAX:
                 del _recent[0]

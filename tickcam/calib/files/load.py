@@ -114,10 +114,8 @@ def _read(file: Path, size: tuple[int, int] | None) -> Cameras:
         read = functools.partial(_read_content, documents.parse_xml(file, text), size)
     else:
         read = functools.partial(_read_content, documents.parse(file, text, first_of_many=True), size)
-    try:
+    with terms.reading(file):
         return _finished(read(), size)
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
 
 
 def _read_content(content: object, size: tuple[int, int] | None) -> Cameras:

@@ -1,8 +1,11 @@
 """What the formats share: image sizes, camera matrices, and the many names of the same lens models."""
 
+import contextlib
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +23,8 @@ CAMERAS_MAX = 20_000
 SKEW_SHIFT_MAX_PX = 0.05
 
 OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+
+_source = ContextVar("source", default="")
 
 # Without case or punctuation.
 _MODEL_NAMES = {
@@ -78,8 +83,20 @@ def focal_and_centre(table: Table, keys: tuple[str, ...], height: float) -> tupl
     return K[0, 0], K[1, 1], K[0, 2], K[1, 2]
 
 
+@contextlib.contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Errors and warnings within name the file."""
+    token = _source.set(f"{file}: ")
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    finally:
+        _source.reset(token)
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, TickcamWarning, stacklevel=1)
+    warnings.warn(_source.get() + message, TickcamWarning, stacklevel=1)
 
 
 def make_intrinsics(

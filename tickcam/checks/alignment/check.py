@@ -1,7 +1,6 @@
 """The alignment check: the distance from a splat's surface to each collision geom."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -35,7 +34,7 @@ def align(
     if not (fields.is_number(tolerance_mm) and 0 < tolerance_mm <= 1000):
         raise InputError(f"The tolerance must be above 0 and at most 1000 mm, not {tolerance_mm!r}.")
     described, compiled = _inputs(scene, model, up)
-    files = [splats.read_splat_file(Path(splat.path)) for splat in described]
+    files = [splats.read_splat_file(splat) for splat in described]
     placed = [splats.place(compiled, splat, files[n], n) for n, splat in enumerate(described)]
     assets = Assets({file.asset.digest: file.asset.content for file in files}.__getitem__)
     reach_m = max(_REACH_M, _REACH_TOLERANCES * tolerance_mm / 1000)
