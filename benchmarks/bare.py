@@ -1,13 +1,17 @@
-"""The CPU back ends alone, in this process, with no service around them."""
+"""The CPU back ends alone, with no service around them: in this process, or in another."""
 
-from collections.abc import Callable
+import contextlib
+import multiprocessing
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 
 from benchmarks import workloads
 from tickcam.calib import frames
-from tickcam.render.backend import View
+from tickcam.render.backend import Layer, View
 from tickcam.render.camera.shutter import pinhole_view
 from tickcam.render.composite import SPLAT_CLIP_M
 from tickcam.render.mesh.cpu import CpuMeshes
@@ -18,9 +22,13 @@ from tickcam.sim.mounts import mount
 from tickcam.sim.shapes import Library
 from tickcam.sync.cadence import Clock
 
+_SHAPE = (workloads.INTRINSICS.height, workloads.INTRINSICS.width)
+_SAMPLE = np.dtype([("rgb", np.uint8, (*_SHAPE, 3)), ("depth", np.float32, _SHAPE)])
+_ANSWER_S_MAX = 600
 
-def bare_kernels(workload: workloads.Workload) -> Callable[[int], np.ndarray]:
-    """Return a call that draws a frame, and gives its colours."""
+
+def bare_kernels(workload: workloads.Workload) -> Callable[[int], Layer]:
+    """Return a call that draws a frame."""
     model, data = workloads.with_eye()
     appearance = read_appearance(model, workload.scene, Library())
     world, assets = appearance.world, Assets(appearance.assets.__getitem__)
@@ -34,8 +42,39 @@ def bare_kernels(workload: workloads.Workload) -> Callable[[int], np.ndarray]:
 
     views = [view_at(frame) for frame in range(workloads.FRAMES)]
 
-    def draw(frame: int) -> np.ndarray:
+    def draw(frame: int) -> Layer:
         view = [views[frame % len(views)]]
-        return splats.draw(view, [meshes.draw(view)[0].opaque])[0].rgb
+        return splats.draw(view, [meshes.draw(view)[0].opaque])[0]
 
     return draw
+
+
+@contextlib.contextmanager
+def bare_process(workload: workloads.Workload) -> Iterator[Callable[[int], tuple[np.ndarray, np.ndarray]]]:
+    """A worker with no protocol: a number goes down a pipe, and RGB and depth come by shared memory."""
+    context = multiprocessing.get_context("spawn")
+    (ours, theirs), memory = context.Pipe(), context.RawArray("B", _SAMPLE.itemsize)
+    process = context.Process(target=_serve, args=(workload, theirs, memory), daemon=True)
+    process.start()
+    theirs.close()
+    (sample,) = np.frombuffer(memory, _SAMPLE)
+
+    def draw(frame: int) -> tuple[np.ndarray, np.ndarray]:
+        ours.send_bytes(frame.to_bytes(4))
+        if not ours.poll(_ANSWER_S_MAX):
+            raise TimeoutError("The process that runs the bare kernels did not answer.")
+        ours.recv_bytes()
+        return sample["rgb"].copy(), sample["depth"].copy()
+
+    with ours:
+        yield draw
+    process.join(10)
+
+
+def _serve(workload: workloads.Workload, pipe: Connection, memory: Any) -> None:
+    draw, (sample,) = bare_kernels(workload), np.frombuffer(memory, _SAMPLE)
+    with contextlib.suppress(EOFError):
+        while True:
+            layer = draw(int.from_bytes(pipe.recv_bytes()))
+            sample["rgb"][:], sample["depth"][:] = layer.rgb, layer.depth
+            pipe.send_bytes(b"")

@@ -11,7 +11,7 @@ import numpy as np
 
 import tickcam
 from benchmarks import workloads
-from benchmarks.bare import bare_kernels
+from benchmarks.bare import bare_kernels, bare_process
 from benchmarks.measure import Row, costs, faster, race
 from tickcam.calib import frames
 from tickcam.scene.description import UPRIGHT
@@ -48,10 +48,13 @@ def _peer(workload: workloads.Workload) -> Callable[[int], np.ndarray]:
     return draw
 
 
-def _times(workload: workloads.Workload) -> tuple[float, float, float, float, str]:
-    """Return our time and the peer's, then ours and the bare kernels', and how alike the pictures are."""
+def _times(workload: workloads.Workload) -> tuple[list[float], list[float], str]:
+    """Return our time and the peer's; ours, the bare kernels' and a bare process's; and how alike we draw."""
     model, data = workloads.with_eye()
-    with tickcam.attach(model, data, workloads.EYE_RIG, scene=workload.scene, splat="cpu") as sensors:
+    with (
+        tickcam.attach(model, data, workloads.EYE_RIG, scene=workload.scene, splat="cpu") as sensors,
+        bare_process(workload) as apart,
+    ):
 
         def ours(frame: int) -> np.ndarray:
             workload.aim(data, frame)
@@ -59,17 +62,18 @@ def _times(workload: workloads.Workload) -> tuple[float, float, float, float, st
 
         theirs, bare = _peer(workload), bare_kernels(workload)
         alike = workloads.agreement(ours(0), theirs(0), 28)
-        if not np.array_equal(ours(0), bare(0)):
+        if not (np.array_equal(ours(0), bare(0).rgb) and np.array_equal(ours(0), apart(0)[0])):
             sys.exit("The worker and the bare kernels drew different pictures.")
         # Short turns, since the two differ by less than the machine does from one second to the next.
-        return *race(ours, theirs), *race(ours, bare, rounds=30, turn_s=0.1), alike
+        return race(ours, theirs), race(ours, bare, apart, rounds=30, turn_s=0.1), alike
 
 
 def rows() -> Iterator[Row]:
     times = {name: _times(workload) for name, workload in workloads.SPLATS.items()}
-    ours_s, theirs_s = (statistics.geometric_mean(each[n] for each in times.values()) for n in (0, 1))
-    for name, (*pair, _, _, alike) in times.items():
+    ours_s, theirs_s = (statistics.geometric_mean(each[0][n] for each in times.values()) for n in (0, 1))
+    for name, (pair, _, alike) in times.items():
         yield faster(f"Splats: {name}", pair[0], f"dim-go2-sim, {alike}", pair[1])
     yield faster("Splats: the geometric mean", ours_s, "dim-go2-sim", theirs_s, TIMES_THE_PEER_MIN)
-    for name, (_, _, worker_s, bare_s, _) in times.items():
+    for name, (_, (worker_s, bare_s, apart_s), _) in times.items():
         yield costs(f"Through a worker: {name}", worker_s, "the bare kernels", bare_s, TIMES_THE_KERNELS_MAX)
+        yield costs("The bare kernels in a second process", apart_s, "in process", bare_s)
