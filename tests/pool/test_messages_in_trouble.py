@@ -9,7 +9,17 @@ import pytest
 import zenoh
 
 import tickcam
-from tests.support.sims import camera, eventually, fingerprint, load, pinhole, process, rig, run
+from tests.support.sims import (
+    camera,
+    eventually,
+    fingerprint,
+    load,
+    pinhole,
+    process,
+    remote_worker,
+    rig,
+    run,
+)
 from tickcam.sync import keys
 from tickcam.sync.link import MemoryLink
 from tickcam.sync.zenoh_link import ZenohLink
@@ -121,9 +131,9 @@ time.sleep(60)
 def test_a_subscriber_that_stalls_for_30_s_holds_up_nobody(scripted):
     large, seen = rig(front=camera(intrinsics=pinhole(640, 480))), []
     with (
-        tickcam.Pool.local(1, mesh="scripted") as pool,
-        tickcam.Pool.connect(pool.endpoint) as guest,  # The pool's own runs would not go by Zenoh.
-        tickcam.attach(*load(), large, workers=guest) as sensors,
+        tickcam.Pool.local(0) as pool,
+        remote_worker(pool.endpoint, "--mesh", "scripted"),  # One of the pool's own would not use Zenoh.
+        tickcam.attach(*load(), large, workers=pool) as sensors,
         zenoh.open(zenoh.Config.from_json5(client_config(pool.endpoint))) as bystander,
         process("-c", STALLING, client_config(pool.endpoint)) as staller,
     ):
