@@ -92,9 +92,9 @@ def test_1000_samples_of_8_mb_arrive_under_load_with_no_retry(scripted):
     model, data = load()
     big = camera(intrinsics=pinhole(1280, 900), rate_hz=500, latency_s=0.006)
     with (
-        tickcam.Pool.local(1, mesh="scripted") as pool,
-        tickcam.Pool.connect(pool.endpoint) as guest,  # The pool's own runs would get them by shared memory.
-        tickcam.attach(model, data, rig(front=big), workers=guest) as sensors,
+        tickcam.Pool.local(0) as pool,
+        remote_worker(pool.endpoint, "--mesh", "scripted"),  # One of the pool's own would not use Zenoh.
+        tickcam.attach(model, data, rig(front=big), workers=pool) as sensors,
         process("-c", "while True: pass"),
         process("-c", "while True: pass"),
     ):
