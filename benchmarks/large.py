@@ -31,6 +31,6 @@ def rows() -> Iterator[Row]:
         ten = _camera(buildings.kitchens(Path(folder), 10), stack)
         flat = _camera(buildings.flat(Path(folder)), stack)
         alike = workloads.agreement(ten(0), one(0), 60)
-        ten_s, flat_s, one_s = race(ten, flat, one)
+        ten_s, flat_s, one_s = race(ten, flat, one, rounds=15)
     yield costs("Ten kitchens (2.1M Gaussians), one in view", ten_s, f"one kitchen, {alike}", one_s, 1.3)
     yield costs("A flat (2.1M Gaussians), most behind walls", flat_s, "the kitchen", one_s, 2)

@@ -65,7 +65,7 @@ def _times(workload: workloads.Workload) -> tuple[list[float], list[float], str]
         if not (np.array_equal(ours(0), bare(0).rgb) and np.array_equal(ours(0), apart(0)[0])):
             sys.exit("The worker and the bare kernels drew different pictures.")
         # Short turns, since the two differ by less than the machine does from one second to the next.
-        return race(ours, theirs), race(ours, bare, apart, rounds=30, turn_s=0.1), alike
+        return race(ours, theirs, rounds=15), race(ours, bare, apart, rounds=30, turn_s=0.1), alike
 
 
 def rows() -> Iterator[Row]:
