@@ -24,6 +24,8 @@ from tickcam.errors import InputError
 from tickcam.render.jit import kernel
 
 LINGER_PEEKS = 20_000  # Up to about a millisecond, by processor.
+# The caller holds the GIL a moment after it posts a job, and a thread that asks for it then is put to sleep.
+_GIL_PEEKS = 800
 
 
 @functools.cache
@@ -66,6 +68,8 @@ def _linger(counter: np.ndarray, seen: int) -> None:
     for _ in range(LINGER_PEEKS):
         if _peek(counter) != seen:
             break
+    for _ in range(_GIL_PEEKS):
+        _peek(counter)
 
 
 @dataclass(slots=True)
