@@ -54,14 +54,14 @@ def project(cloud, splat, view):
     )
     means, scales = means[index], scales * splat.scale
     axes = R_camera_asset @ Rotation.from_quat(quats, scalar_first=True).as_matrix()
-    covariances = axes * scales[:, None] ** 2 @ axes.mT
+    covariances = axes * scales[:, None] ** 2 @ axes.swapaxes(-1, -2)
 
     focal, size = np.array([view.fx, view.fy]), np.array([view.width, view.height])
     centre, z = np.array([view.cx, view.cy]) + 0.5, means[:, 2:]  # gsplat's pixel centres lie on halves.
     slants = np.clip(means[:, :2] / z, -(centre + 0.15 * size) / focal, (1.15 * size - centre) / focal)
     jacobians = np.concatenate([np.broadcast_to(np.eye(2), (len(z), 2, 2)), -slants[..., None]], axis=2)
     jacobians *= (focal / z)[..., None]
-    sharp = jacobians @ covariances @ jacobians.mT
+    sharp = jacobians @ covariances @ jacobians.swapaxes(-1, -2)
     blurred = sharp + 0.3 * np.eye(2)
     compensations = np.sqrt(np.maximum(np.linalg.det(sharp) / np.linalg.det(blurred), 0))
 

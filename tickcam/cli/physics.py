@@ -9,6 +9,7 @@ import numpy as np
 
 from tickcam.errors import SimulationError
 from tickcam.hosting.loop import Control
+from tickcam.sim import mujoco_versions
 
 log = logging.getLogger("tickcam")
 
@@ -42,7 +43,7 @@ def _motors(model: mujoco.MjModel) -> np.ndarray:
         & (model.actuator_gainprm[:, 0] != 0)
     )
     scalar = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
-    geared = model.actuator_gear[model.actuator_outadr[plain], 0] != 0
+    geared = model.actuator_gear[mujoco_versions.first_outputs(model)[plain], 0] != 0
     return plain[geared & np.isin(model.jnt_type[model.actuator_trnid[plain, 0]], scalar)]
 
 
@@ -50,10 +51,11 @@ def holder(model: mujoco.MjModel, data: mujoco.MjData) -> Control | None:
     """Return a controller that holds each motor's joint where it is now. Servos hold their own `ctrl`."""
     if len(motors := _motors(model)) == 0:
         return None
-    joints, ctrls = model.actuator_trnid[motors, 0], model.actuator_ctrladr[motors]
+    joints, ctrls = model.actuator_trnid[motors, 0], mujoco_versions.first_controls(model)[motors]
     positions, dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
     torque_per_ctrl = (
-        model.actuator_gainprm[motors, 0] * model.actuator_gear[model.actuator_outadr[motors], 0]
+        model.actuator_gainprm[motors, 0]
+        * model.actuator_gear[mujoco_versions.first_outputs(model)[motors], 0]
     )
     ctrl_max = np.where(
         model.actuator_ctrllimited[ctrls], np.abs(model.actuator_ctrlrange[ctrls]).max(axis=1), np.inf

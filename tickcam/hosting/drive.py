@@ -9,6 +9,7 @@ import numpy as np
 
 from tickcam.errors import InputError, ProtocolError, SimulationError
 from tickcam.hosting import layout, shared_files
+from tickcam.sim import mujoco_versions
 from tickcam.sim.audience import stream_period
 from tickcam.sim.names import names_of
 from tickcam.sim.session import SimSession
@@ -38,7 +39,8 @@ class Drive:
         self._robot, step_s = binding.robot, snap(binding.clock.timestep_s)
         self._period = stream_period(binding.clock, self._rate_hz)
         joints, actuators = names_of(model, "joint"), names_of(model, "actuator")
-        owners = np.searchsorted(model.actuator_ctrladr, np.arange(len(session.data.ctrl)), "right") - 1
+        first_controls = mujoco_versions.first_controls(model)
+        owners = np.searchsorted(first_controls, np.arange(len(session.data.ctrl)), "right") - 1
         description = layout.Description(
             nq=len(self._robot.qpos_indices),
             nv=len(self._robot.dof_indices),

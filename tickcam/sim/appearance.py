@@ -10,7 +10,7 @@ from tickcam.errors import InputError, suggest
 from tickcam.scene.description import Scene
 from tickcam.scene.package.reading import read_package
 from tickcam.scene.world import Geom, Haze, Material, PlacedSplat, Shape, Texture, World
-from tickcam.sim import splats
+from tickcam.sim import mujoco_versions, splats
 from tickcam.sim.deformables import Deformables
 from tickcam.sim.entities import Entities
 from tickcam.sim.materials import GROUPS_DRAWN, Materials, lights_of
@@ -105,7 +105,7 @@ def _read_geom(model: mujoco.MjModel, geom: int, materials: Materials, library: 
         quat_wxyz=tuple(model.geom_quat[geom].tolist()),
         material=materials.index_of(geom),
         mesh=mesh,
-        casts_shadow=bool(model.geom_castshadow[geom]),
+        casts_shadow=mujoco_versions.casts_shadow(model, geom),
     )
 
 

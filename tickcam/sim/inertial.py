@@ -9,6 +9,7 @@ import numpy as np
 
 from tickcam.calib.noise import ImuNoise
 from tickcam.errors import SimulationError
+from tickcam.sim import mujoco_versions
 
 _BLOCK = 1024  # Samples whose noise is drawn at once.
 
@@ -33,7 +34,7 @@ class Dynamics:
 
     def update(self) -> None:
         model, own, control = self._model, self._own, mujoco.get_mjcb_control()
-        mujoco.mj_copyState(model, self._data, own, mujoco.mjtState.mjSTATE_INTEGRATION.value)
+        mujoco_versions.copy_state(model, self._data, own)
         if control:  # It may keep state of its own, so it must not run twice for one step.
             mujoco.set_mjcb_control(None)
         try:

@@ -9,6 +9,7 @@ import numpy as np
 from tickcam.errors import SceneError
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.world import Light, Material, Texture
+from tickcam.sim import mujoco_versions
 from tickcam.sim.entities import Entities
 from tickcam.sim.shapes import Library
 
@@ -86,17 +87,12 @@ class Materials:
         if path.lower().endswith(".ktx"):
             self.undrawn.append(f"KTX texture {path!r}")
             return None
-        if (start := model.tex_adr[index]) >= 0:
-            shape = (model.tex_height[index], model.tex_width[index], model.tex_nchannel[index])
-            sources: Arrays = {kind: model.tex_data[start : start + np.prod(shape)].reshape(shape)}
-            asset = self._library.from_arrays(sources, lambda one: _as_rgba(one[kind], is_cube))
-            space = model.tex_colorspace[index]
-        else:
-            try:
-                pixels, space = mujoco.mj_loadTexture(model, index)
-            except (ValueError, RuntimeError, mujoco.FatalError) as error:
-                raise SceneError(f"Cannot read the texture {path!r}: {error}. Check its path.") from None
-            asset = self._library.from_arrays(_as_rgba(pixels, is_cube))
+        try:
+            pixels, space = mujoco_versions.texture_pixels(model, index)
+        except (ValueError, RuntimeError, mujoco.FatalError) as error:
+            raise SceneError(f"Cannot read the texture {path!r}: {error}. Check its path.") from None
+        sources: Arrays = {kind: np.ascontiguousarray(pixels)}
+        asset = self._library.from_arrays(sources, lambda one: _as_rgba(one[kind], is_cube))
         srgb = bool(space == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB.value)
         return Texture(kind=kind, asset=asset.digest, srgb=srgb)
 

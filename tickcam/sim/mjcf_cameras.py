@@ -5,13 +5,14 @@ import numpy as np
 
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.errors import InputError
+from tickcam.sim import mujoco_versions
 
 DEFAULT_SIZE = (640, 480)  # For a camera that states no resolution.
 
 
 def mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | None, who: str) -> Intrinsics:
     """Return the camera's lens at this size. Its focal lengths and centre are those of `mujoco.Renderer`."""
-    if model.cam_projection[index] == mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC.value:
+    if mujoco_versions.projection_of(model, index) == "orthographic":
         raise InputError(f"{who} names an orthographic camera; use a perspective or a fisheye one.")
     resolution = model.cam_resolution[index].tolist()
     width, height = size or (resolution if max(resolution) > 1 else DEFAULT_SIZE)
@@ -29,9 +30,8 @@ def mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | N
 
 
 def _lens_model(model: mujoco.MjModel, index: int) -> tuple[str, tuple[float, ...]]:
-    """MuJoCo keeps eight coefficients, in OpenCV's order."""
-    coefficients = tuple(model.cam_distortion[index].tolist())
-    if model.cam_projection[index] == mujoco.mjtProjection.mjPROJ_FISHEYE.value:
+    coefficients = mujoco_versions.distortion_of(model, index)
+    if mujoco_versions.projection_of(model, index) == "fisheye":
         return "equidistant", coefficients[:4]
     if any(coefficients[5:]):
         return "rational_polynomial", coefficients

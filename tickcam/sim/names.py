@@ -3,9 +3,9 @@
 import mujoco
 
 from tickcam.errors import InputError, suggest
+from tickcam.sim import mujoco_versions
 
 _COUNTS = {
-    "actuator": "nactuator",
     "body": "nbody",
     "camera": "ncam",
     "flex": "nflex",
@@ -21,7 +21,8 @@ _COUNTS = {
 def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
     """Return each part's name by id; it is empty where the part has none."""
     code = mujoco.mju_str2Type(kind)
-    return [mujoco.mj_id2name(model, code, index) or "" for index in range(getattr(model, _COUNTS[kind]))]
+    count = mujoco_versions.actuator_count(model) if kind == "actuator" else getattr(model, _COUNTS[kind])
+    return [mujoco.mj_id2name(model, code, index) or "" for index in range(count)]
 
 
 def find(model: mujoco.MjModel, kind: str, name: str, user: str) -> int:

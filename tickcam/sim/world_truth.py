@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from tickcam.calib import frames
+from tickcam.sim import mujoco_versions
 from tickcam.sim.binding import Binding
 from tickcam.sim.names import names_of
 
@@ -23,7 +24,7 @@ def truth_of(binding: Binding, episode: int, tick: int) -> WorldTruth:
     """Work on a copy: after `mj_step`, the poses and contacts in the user's data are a step old."""
     model, data, own = binding.sources.model, binding.sources.data, binding.history.posed
     names = names_of(model, "body")
-    mujoco.mj_copyState(model, data, own, mujoco.mjtState.mjSTATE_INTEGRATION.value)
+    mujoco_versions.copy_state(model, data, own)
     mujoco.mj_fwdPosition(model, own)
     transforms = frames.transform_from_pose(np.hstack([own.xpos, own.xquat]))
     touching = own.contact.geom[(own.contact.geom >= 0).all(axis=1) & (own.contact.dist <= 0)]

@@ -9,6 +9,7 @@ import xxhash
 from tickcam.bridges.recording.records import Blob
 from tickcam.errors import SceneError
 from tickcam.scene.arrays import Buffer
+from tickcam.sim import mujoco_versions
 
 # No reader need hold more than this of a scene at once.
 PIECE_BYTES_MAX = 4 << 20
@@ -56,11 +57,10 @@ class Pieces:
 
 
 def _saved(model: mujoco.MjModel) -> bytearray:
-    if (model.tex_adr < 0).any():  # Such a texture is only the path of a file.
-        try:
-            model = mujoco.mj_embedAssets(model)
-        except (ValueError, mujoco.FatalError) as error:
-            raise SceneError(f"Cannot record the model, since a file of it is unreadable: {error}") from None
+    try:
+        model = mujoco_versions.with_textures_embedded(model)
+    except (ValueError, mujoco.FatalError) as error:
+        raise SceneError(f"Cannot record the model, since a file of it is unreadable: {error}") from None
     content = bytearray(mujoco.mj_sizeModel(model))
     mujoco.mj_saveModel(model, None, np.frombuffer(content, np.uint8))
     return content

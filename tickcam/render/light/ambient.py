@@ -48,7 +48,7 @@ class Ambient:
         mean = moments[:, :3, 3:] / cover
         gradient = 2 * (moments[:, :3, :3] - mean * moments[:, 3:, :3]) / np.maximum(cover, 1)
         gradient += mean * (0, 0, _FROM_ABOVE)
-        factors = np.concatenate([1 - weight + weight * mean.mT, 1 - weight], axis=2)
+        factors = np.concatenate([1 - weight + weight * mean.swapaxes(-1, -2), 1 - weight], axis=2)
         return np.concatenate(
             [self._gain * weight * np.concatenate([gradient, mean], axis=2), factors], axis=1
         )

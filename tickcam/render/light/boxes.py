@@ -31,7 +31,7 @@ class Boxes:
 
 def carry(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
     """Move (..., N, 3) points by (..., 4, 4) transforms."""
-    return points_b @ T_a_b[..., :3, :3].mT + T_a_b[..., None, :3, 3]
+    return points_b @ T_a_b[..., :3, :3].swapaxes(-1, -2) + T_a_b[..., None, :3, 3]
 
 
 def _box(geom: Geom, assets: Assets) -> np.ndarray:

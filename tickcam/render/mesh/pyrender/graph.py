@@ -80,7 +80,8 @@ class Graph:
         self._light_entities = np.array([light.entity for light in lights])
         self._is_headlight = np.array([light.kind == "head" for light in lights])
         self._lights["is_head"] = self._is_headlight
-        self._light_vectors = np.array([((*light.pos, 1), (*light.direction, 0)) for light in lights]).mT
+        light_vectors = np.array([((*light.pos, 1), (*light.direction, 0)) for light in lights])
+        self._light_vectors = light_vectors.swapaxes(-1, -2)
 
     def _describe(self, number: int, geom: Geom, material: Material) -> Node:
         row, mesh = self.geoms[number], self._mesh(geom.mesh) if geom.mesh else None
