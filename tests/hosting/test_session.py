@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 import tickcam
+from tests.support import sims
+from tests.support.cards import write_card
 from tests.support.sims import fingerprint
 from tests.support.worlds import data_path
 
@@ -132,3 +134,40 @@ def test_a_spec_stays_the_users_and_a_compiled_model_takes_no_obstacle(puck):
         pytest.raises(tickcam.TickcamError, match="compiled model"),
     ):
         session.add_obstacle(CRATE)
+
+
+def test_a_reset_takes_a_rig_and_a_scene_and_keeps_them(session, tmp_path):
+    card = tickcam.Splat(write_card(tmp_path / "card.ply", (1, 0, 0)), pos=(1.1, 0, 1))
+    lens = sims.pinhole(33, 25)
+    samples = session.reset(
+        rig=sims.rig(eye=sims.camera(body=None, pos=(0.5, 0, 1), intrinsics=lens)), scene=card
+    )
+    assert list(samples) == ["eye"] and ahead_m(samples) == pytest.approx(0.6, abs=1e-3)
+    assert pixels(session.reset()) == pixels(samples)
+
+
+@pytest.mark.parametrize("bad", [{"scene": "missing.ply"}, {"rig": sims.rig(eye=sims.camera(body="nobody"))}])
+def test_a_refused_reset_leaves_the_episode_running(session, bad):
+    session.reset(seed=0)
+    session.step([4, 0], steps=10)
+    qpos = session.data.qpos.copy()
+    with pytest.raises(tickcam.TickcamError):
+        session.reset(**bad)
+    np.testing.assert_array_equal(session.data.qpos, qpos)
+    stamp = session.step(steps=90)["eye"].stamp
+    assert (stamp.episode, stamp.tick) == (0, 100)
+
+
+def test_a_reset_to_another_package_swaps_its_collision_geometry_too(puck, tmp_path):
+    rooms = []
+    for name, x in (("near", 1), ("far", 2)):
+        (folder := tmp_path / name).mkdir()
+        wall = f'<geom name="{name}" type="box" size=".1 2 2" pos="{x + 0.2} 0 1"/>'
+        (folder / "room.xml").write_text(f"<mujoco><worldbody>{wall}</worldbody></mujoco>")
+        rooms.append(tickcam.ScenePackage.write(folder, collision="room.xml"))
+    with tickcam.SimSession.load(puck[1], puck[0], scene=rooms[0], workers=0) as session:
+        assert ahead_m(session.reset()) == pytest.approx(1, abs=1e-5)
+        assert ahead_m(session.reset(scene=rooms[1])) == pytest.approx(2, abs=1e-5)
+        geoms = {session.model.geom(n).name for n in range(session.model.ngeom)}
+        assert "scene/far" in geoms and "scene/near" not in geoms
+        assert ahead_m(session.reset(scene=tickcam.Scene())) == pytest.approx(3.9, abs=1e-5)

@@ -4,23 +4,24 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tickcam.errors import InputError
+from tickcam.errors import InputError, SceneError
 from tickcam.pool.pool import Pool
 from tickcam.scene.description import SceneLike, as_scene
 from tickcam.sim.arguments import check_seed, vector_of
 from tickcam.sim.attach import attach
 from tickcam.sim.audience import Sink
-from tickcam.sim.binding import RigLike
+from tickcam.sim.binding import RigLike, as_rig
 from tickcam.sim.models import start_state
 from tickcam.sim.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
 from tickcam.sim.package_models import load_in
-from tickcam.sim.sensors import Samples, Sensors
+from tickcam.sim.sensors import Finish, Samples, Sensors
 from tickcam.sim.world_truth import WorldTruth, truth_of
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION.value
@@ -37,7 +38,10 @@ class Snapshot:
 class SimSession:
     """Made by `SimSession.load`. It has no thread and no clock: it moves only in `step`."""
 
-    def __init__(self, sensors: Sensors, spec: mujoco.MjSpec | None, keyframe: str | None, /) -> None:
+    def __init__(
+        self, sensors: Sensors, spec: mujoco.MjSpec | None, keyframe: str | None, path: Path | None, /
+    ) -> None:
+        self._path = path  # Of the model's file, if it came as one.
         self._sensors, self._spec, self._keyframe = sensors, spec, keyframe
         self._bare, self._obstacles = self.model, tuple[Obstacle, ...]()
 
@@ -67,7 +71,8 @@ class SimSession:
         mujoco.mj_forward(compiled, data)
         options: dict[str, Any] = {"mesh": mesh, "splat": splat, "sinks": sinks, "timeout_s": timeout_s}
         sensors = attach(compiled, data, rig, scene=scene, workers=workers, mode=mode, truth=truth, **options)
-        return cls(sensors, spec, keyframe)
+        path = Path(model).expanduser().absolute() if isinstance(model, str | os.PathLike) else None
+        return cls(sensors, spec, keyframe, path)
 
     @property
     def model(self) -> mujoco.MjModel:
@@ -83,12 +88,35 @@ class SimSession:
     def sensors(self) -> Sensors:
         return self._sensors
 
-    def reset(self, seed: int | None = None, *, qpos: ArrayLike | None = None) -> Samples:
-        """Start an episode from the keyframe, or with this `qpos`, and no obstacles. Return its samples 0."""
-        start = start_state(self._bare, self._keyframe)
+    def reset(
+        self,
+        seed: int | None = None,
+        *,
+        qpos: ArrayLike | None = None,
+        rig: RigLike | None = None,
+        scene: SceneLike = None,
+    ) -> Samples:
+        """Start an episode from the keyframe, or with this `qpos`, and no obstacles. Return its samples 0.
+
+        Args:
+            rig: The sensors from now on.
+            scene: The scene from now on. If it has another package, a model that was given by its path is
+                loaded again, with that package's collision geometry in place of the last one's.
+        """
+        self._sensors._check_open()
+        check_seed(seed)
+        rig = None if rig is None else as_rig(rig)
+        scene = None if scene is None else as_scene(scene)
+        spec, bare = self._spec, self._bare
+        if self._path and scene and scene.package != self._sensors._binding.sources.scene.package:
+            spec, bare = load_in(scene.package, self._path)
+        start = start_state(bare, self._keyframe)
         if qpos is not None:
-            start.qpos = vector_of(qpos, self._bare.nq, "qpos")
-        return self.restore(Snapshot(_state_of(self._bare, start), ()), seed)
+            start.qpos = vector_of(qpos, bare.nq, "qpos")
+        data = self.data if bare is self.model else mujoco.MjData(bare)
+        finish = self._start_from(bare, data, _state_of(bare, start), seed, rig, scene)
+        self._spec, self._bare, self._obstacles = spec, bare, ()
+        return finish()
 
     def step(self, ctrl: ArrayLike | None = None, steps: int = 1) -> Samples:
         """Set the controls, if given, and step. Return each sensor's newest sample from these steps."""
@@ -118,9 +146,7 @@ class SimSession:
             data = mujoco.MjData(model)
         if len(snapshot._state) != mujoco.mj_stateSize(model, _STATE):
             raise InputError("The snapshot is of another model.")
-        mujoco.mj_resetData(model, data)
-        _set_state(model, data, snapshot._state)
-        finish = self._sensors._start_reset(seed, model, data)
+        finish = self._start_from(model, data, snapshot._state, seed)
         self._obstacles = snapshot._obstacles
         return finish()
 
@@ -176,6 +202,25 @@ class SimSession:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _start_from(
+        self,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        state: np.ndarray,
+        seed: int | None,
+        rig: RigLike | None = None,
+        scene: SceneLike = None,
+    ) -> Finish:
+        """Put the data in a state and start an episode. If that is refused, the present episode goes on."""
+        before = _state_of(model, data)
+        mujoco.mj_resetData(model, data)
+        _set_state(model, data, state)
+        try:
+            return self._sensors._start_reset(seed, model, data, rig, scene)
+        except (InputError, SceneError):
+            _set_state(model, data, before)
+            raise
 
     def _model_with(self, obstacles: tuple[Obstacle, ...]) -> mujoco.MjModel:
         if not obstacles:
