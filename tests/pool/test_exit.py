@@ -74,15 +74,17 @@ import multiprocessing, tickcam
 from tests.support.sims import load, rig
 
 def child():
-    with tickcam.attach(*load(), rig(), workers=0) as own:
-        print(own.reset()["front"].rgb.shape, flush=True)
-    for call in (sensors.capture, lambda: tickcam.attach(*load(), rig())):
+    for workers in (0, 1):
+        with tickcam.attach(*load(), rig(), workers=workers) as own:
+            print((own.reset()["front"].rgb == first.rgb).all(), flush=True)
+    for call in (sensors.capture, lambda: tickcam.Pool.local(1)):
         try:
             call()
         except tickcam.TickcamError as error:
             print("fork" in str(error), flush=True)
 
 sensors = tickcam.attach(*load(), rig())
+first = sensors.reset()["front"]
 forked = multiprocessing.get_context("fork").Process(target=child)
 forked.start()
 forked.join()
@@ -93,4 +95,4 @@ print(sensors.capture()["front"].rgb.shape, sensors.stats()["front"].retried)
 def test_a_forked_child_renders_in_process_and_is_told_why_it_cannot_do_more():
     with process("-c", FORKING) as child:
         output, errors = child.communicate(timeout=300)
-    assert output.splitlines() == ["(24, 32, 3)", "True", "True", "(24, 32, 3) 0"], errors
+    assert output.splitlines() == ["True", "True", "True", "True", "(24, 32, 3) 0"], errors

@@ -1,6 +1,7 @@
 """How a run gets at workers: through a pool that it is given, or one that lasts as long as it does."""
 
 import contextlib
+import logging
 import os
 
 from msgspec.structs import replace
@@ -11,6 +12,9 @@ from tickcam.pool.pool import Pool, check_backends, check_count
 from tickcam.pool.runners import ThreadRunner
 from tickcam.pool.serve import WorkerOptions
 from tickcam.sync.link import MemoryLink
+from tickcam.sync.zenoh_link import is_broken_by_fork
+
+log = logging.getLogger("tickcam")
 
 
 def open_run(
@@ -27,6 +31,9 @@ def _pool_for(workers: int | Pool, mesh: str, splat: str) -> contextlib.Abstract
             raise InputError("A pool's workers choose the back ends; give mesh and splat to Pool.local.")
         return contextlib.nullcontext(workers)
     check_count(workers)
+    if workers and is_broken_by_fork():
+        log.info("This process was forked from one that had used Zenoh, so it renders on its own threads.")
+        workers = 0
     return Pool.local(workers, mesh=mesh, splat=splat) if workers else in_process(mesh, splat)
 
 

@@ -69,12 +69,17 @@ def brief(error: Exception) -> str:
     return re.sub(r" at /\S+\.rs:\d+\.?", "", str(error))
 
 
+def is_broken_by_fork() -> bool:
+    """Zenoh's threads do not survive a fork, so a child of a process that has used it cannot."""
+    return _opened_in not in (None, os.getpid())
+
+
 def open_session(users_config: str, settings: Mapping[str, Any]) -> zenoh.Session:
     global _opened_in
-    if _opened_in not in (None, os.getpid()):
+    if is_broken_by_fork():
         raise WorkerError(
             "Zenoh does not survive a fork, and the parent of this process has used it. Start subprocesses "
-            'with multiprocessing\'s "spawn" or "forkserver" method, or attach with workers=0.'
+            'with multiprocessing\'s "spawn" or "forkserver" method, or give attach a count of workers.'
         )
     _opened_in = os.getpid()
     config = zenoh.Config.from_json5(users_config)
