@@ -191,7 +191,7 @@ def test_what_is_no_rig_file_is_refused(tmp_path, content, cause):
     [
         (lambda: Camera(), "give either intrinsics"),
         (lambda: Camera(mjcf="eye", body="cart"), "takes its mount from the model"),
-        (lambda: Camera(mjcf="eye", axes="optical"), "takes its mount from the model"),
+        (lambda: Camera(mjcf="eye", axes="optical", look_at=(1, 0, 0)), "leave out axes"),
         (lambda: Camera(mjcf="eye", pos=(10**400, 0, 0)), "3 finite numbers"),
         (lambda: camera(site="mast"), "only one of body and site"),
         (lambda: camera(rpy_deg=(0, 0, 0), look_at=(1, 1, 1)), "only one of rpy_deg and look_at"),

@@ -103,7 +103,7 @@ def test_a_nan_in_a_geom_is_refused_by_name():
         read(model)
 
 
-def test_spatial_tendons_are_named_as_undrawn_and_flexes_and_skins_are_not():
+def test_flexes_skins_and_the_spatial_tendons_that_mujoco_shows_are_deformables():
     model = mujoco.MjModel.from_xml_string("""
     <mujoco>
       <worldbody>
@@ -125,7 +125,13 @@ def test_spatial_tendons_are_named_as_undrawn_and_flexes_and_skins_are_not():
         <fixed name="coupling"><joint joint="hinge" coef="1"/></fixed>
       </tendon>
     </mujoco>""")
-    assert read(model).undrawn == ("tendon 'rope'",) and len(read(model).world.deformables) == 2
+
+    def objects(**scene):
+        return [each.object - model.ngeom for each in read(model, **scene).world.deformables]
+
+    assert objects() == [0, 1, 2] and not read(model).undrawn
+    assert objects(hide="tendons") == objects(hide="rope") == [0, 1]
+    assert objects(show=["hidden", "coupling"], hide="cloth") == [1, 2, 3]
     assert read(mujoco.MjModel.from_xml_string(ROOM)).undrawn == ()
 
 

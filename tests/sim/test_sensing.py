@@ -208,13 +208,9 @@ def test_a_splat_rides_on_its_body_and_replaces_its_geoms(pool, tmp_path, up, ex
 
 
 def test_what_cannot_be_drawn_is_named_in_one_warning(pool):
-    extras = """<flexcomp name="cloth" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2" pos="0 3 1">
-        <edge equality="true"/></flexcomp>
-        <site name="hook"/></worldbody>
-        <tendon><spatial name="rope"><site site="hook"/><site site="mast"/></spatial></tendon>"""
-    model, data = load(CART.replace("</worldbody>", extras), np.zeros(50))
+    model, data = load(CART.replace("</worldbody>", '<light name="sky" type="image"/></worldbody>'))
     with pytest.warns(TickcamWarning) as caught, tickcam.attach(model, data, rig(), workers=pool) as sensors:
         sensors.reset()
         sensors.refresh()
     (warning,) = caught
-    assert "cloth" not in str(warning.message) and "tendon 'rope'" in str(warning.message)
+    assert "sun" not in str(warning.message) and "light 'sky'" in str(warning.message)

@@ -18,19 +18,19 @@ def _context():
         return f"no headless OpenGL through EGL: {error!r}"
 
 
-def _scene(model, data, camera):
+def _scene(model, data, camera, groups=(0, 1, 2), sites=()):
     mujoco.mj_forward(model, data)
-    scene, options = mujoco.MjvScene(model, model.ngeom + 100), mujoco.MjvOption()
-    options.sitegroup[:] = 0
+    scene, options = mujoco.MjvScene(model, model.ngeom + 1000), mujoco.MjvOption()
+    options.geomgroup[:], options.sitegroup[:] = np.isin(range(6), groups), np.isin(range(6), sites)
     mujoco.mjv_updateScene(model, data, options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
     return scene
 
 
-def renderer_picture(model, data, name, width, height):
+def renderer_picture(model, data, name, width, height, **groups):
     """Return what `mujoco.Renderer` shows through a camera of the model."""
     fixed = mujoco.MjvCamera()
     fixed.type, fixed.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(name).id
-    return _render(model, _scene(model, data, fixed), width, height)
+    return _render(model, _scene(model, data, fixed, **groups), width, height)
 
 
 def mujoco_picture(model, data, view, shadows=False):
@@ -49,7 +49,7 @@ def mujoco_picture(model, data, view, shadows=False):
 
 
 def _render(model, scene, width, height, shadows=False):
-    """Reflections, multisampling and sites are off."""
+    """Reflections and multisampling are off."""
     if isinstance(context := _context(), str):
         pytest.skip(context)
     context.make_current()

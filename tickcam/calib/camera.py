@@ -20,7 +20,11 @@ READOUT_S_MAX = 1.0
 
 
 class Camera(Mounted, frozen=True, kw_only=True):
-    """A camera: a mount with `intrinsics` or a `calibration`; or `mjcf`, the name of a model's camera."""
+    """A camera: a mount with `intrinsics` or a `calibration`; or `mjcf`, the name of a model's camera.
+
+    With `mjcf`, `pos` and the rotation are an offset from that camera: x forward, y left and z up, or with
+    `axes="optical"` in its optical frame.
+    """
 
     intrinsics: Intrinsics | None = None
     calibration: str | os.PathLike[str] | Calibration | None = None
@@ -72,9 +76,12 @@ class Camera(Mounted, frozen=True, kw_only=True):
         self._check_calibration()
         if not isinstance(self.intrinsics, Intrinsics | None):
             raise fields.refusal(self, "intrinsics", "a tickcam.Intrinsics")
-        mounted = fields.given(self, "body", "site", "rpy_deg", "quat_wxyz", "look_at") or any(self.pos)
-        if self.mjcf is not None and (mounted or self.axes != "body"):
-            raise InputError(f"Camera: mjcf={self.mjcf!r} takes its mount from the model; give no other.")
+        if self.mjcf is not None and fields.given(self, "body", "site"):
+            raise InputError(
+                f"Camera: mjcf={self.mjcf!r} takes its mount from the model; give no body or site."
+            )
+        if self.mjcf is not None and self.look_at is not None and self.axes != "body":
+            raise InputError("Camera: with mjcf, look_at is in the camera's mount frame; leave out axes.")
         fields.check_vector(self, "size", 2, optional=True)
         if self.size is not None:
             if any(side < 1 or side != int(side) for side in self.size):

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping
+from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from tickcam.calib import fields
 from tickcam.calib.camera import Camera, optics_of
@@ -16,6 +17,8 @@ from tickcam.errors import InputError
 
 SENSORS_MAX = 1024
 NAME_LENGTH_MAX = 200
+
+Sensor = TypeVar("Sensor", Camera, Lidar, Imu)
 
 
 class Rig(Struct, frozen=True, kw_only=True):
@@ -51,6 +54,27 @@ class Rig(Struct, frozen=True, kw_only=True):
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"Rig.load takes the path of a rig file or the name of a preset, not {path!r}.")
         return read_record(rig_path(path), cls)
+
+    def with_prefix(self, prefix: str) -> "Rig":
+        """Return this rig for the robot that was attached to a model with `prefix`, such as "r1/".
+
+        The prefix goes before the name of each body, site and model's camera. The sensors keep their names.
+        """
+        if not isinstance(prefix, str):
+            raise InputError(f'A prefix is text, such as "r1/", not {prefix!r}.')
+        return Rig(
+            cameras=_prefixed(self.cameras, prefix),
+            lidars=_prefixed(self.lidars, prefix),
+            imus=_prefixed(self.imus, prefix),
+        )
+
+
+def _prefixed(sensors: Mapping[str, Sensor], prefix: str) -> dict[str, Sensor]:
+    prefixed = {}
+    for name, sensor in sensors.items():
+        parents = {field: getattr(sensor, field, None) for field in ("body", "site", "mjcf")}
+        prefixed[name] = replace(sensor, **{field: prefix + each for field, each in parents.items() if each})
+    return prefixed
 
 
 def sensors_of(rig: Rig) -> dict[str, Camera | Lidar | Imu]:

@@ -23,6 +23,7 @@ class CameraSpec(_Spec, frozen=True, kw_only=True, tag="camera"):
     readout_s: float = 0.0
     gains: Vec3 = (1.0, 1.0, 1.0)  # On linear red, green and blue: exposure times white balance.
     noise: CameraNoise | None = None
+    clip_m: float | None = None  # A model's near clipping plane: what is nearer is not drawn.
 
 
 class LidarSpec(_Spec, frozen=True, kw_only=True, tag="lidar"):

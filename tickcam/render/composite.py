@@ -42,7 +42,8 @@ class Painter:
                 image.opaque.depth.put(view.unread, 0)
         nears_m = near_m if isinstance(near_m, Sequence) else [near_m] * len(views)
         splat_views = [
-            replace(view, clip_m=min(each, SPLAT_CLIP_M)) for view, each in zip(padded, nears_m, strict=True)
+            replace(view, clip_m=max(view.clip_m, min(each, SPLAT_CLIP_M)))
+            for view, each in zip(padded, nears_m, strict=True)
         ]
         layers = self._add_splats(splat_views, [image.opaque for image in images], shades)
         for view, image, layer, mesh_objects, shade in zip(

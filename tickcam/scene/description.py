@@ -13,6 +13,9 @@ from tickcam.calib.frames import Quat, Vec3
 from tickcam.errors import InputError
 from tickcam.scene.package.location import INSTALLED, is_package
 
+GROUP_COUNT = 6
+DEFAULT_GROUPS = (0, 1, 2)  # Those that MuJoCo draws unless told otherwise.
+
 # For each axis that may point up in a file, the turn that stands it on +z.
 UPRIGHT = {
     "+z": np.eye(3),
@@ -37,12 +40,14 @@ class Splat(_File, frozen=True, kw_only=True):
     quat_wxyz: Quat = frames.NO_TURN
     scale: float = 1.0
     tint: Vec3 | None = None  # Multiplies red, green and blue.
+    prefix: str | None = None  # Of the one robot that a folder is for. None: every robot that it fits.
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
             raise fields.refusal(self, "path", "the path of a splat file")
         force_setattr(self, "path", Path(os.path.expanduser(self.path)))
         fields.check_name(self, "body")
+        fields.check_name(self, "prefix")
         fields.check_choice(self, "up", UPRIGHT, optional=True)
         fields.check_vector(self, "pos", 3)
         fields.check_quat(self, "quat_wxyz")
@@ -53,12 +58,19 @@ class Splat(_File, frozen=True, kw_only=True):
 
 
 class Scene(Struct, frozen=True, kw_only=True):
-    """Splats and a package to draw with the model. `show` and `hide` name geoms or bodies, or "skybox"."""
+    """Splats and a package to draw with the model, and what of the model is drawn.
+
+    `show` and `hide` name bodies, geoms, sites, tendons, flexes or skins, or "skybox" or "tendons".
+    """
 
     splats: tuple[Splat, ...] = ()
     show: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
     package: str | os.PathLike[str] | None = None  # A `ScenePackage`, or where to find one.
+    # The geom groups to draw. None: those that the model's own renderer draws, which in MuJoCo are 0 to 2.
+    groups: tuple[int, ...] | None = None
+    # The sites to draw, by group or by name; True is groups 0 to 2. None: none, or an environment's own.
+    sites: tuple[int | str, ...] | bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.package, str | os.PathLike | None):
@@ -71,6 +83,26 @@ class Scene(Struct, frozen=True, kw_only=True):
         fields.check_names(self, "hide")
         if both := set(self.show) & set(self.hide):
             raise InputError(f"Scene: {min(both)!r} is in both show and hide; keep it in one.")
+        if self.groups is not None:
+            force_setattr(self, "groups", self._selection("groups", takes_names=False))
+        if isinstance(self.sites, bool | np.bool_):
+            force_setattr(self, "sites", DEFAULT_GROUPS if self.sites else ())
+        elif self.sites is not None:
+            force_setattr(self, "sites", self._selection("sites", takes_names=True))
+
+    def _selection(self, field: str, *, takes_names: bool) -> tuple[int | str, ...]:
+        """Return a field as a tuple of group numbers and names. One bare value counts as a list of one."""
+        given = getattr(self, field)
+        selection: list[int | str] = []
+        for each in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+            if takes_names and isinstance(each, str):
+                selection.append(str(each))
+            elif fields.is_number(each) and each in range(GROUP_COUNT):
+                selection.append(int(each))
+            else:
+                wanted = f"a list of group numbers from 0 to {GROUP_COUNT - 1}"
+                raise fields.refusal(self, field, wanted + ", or of names, or True" * takes_names)
+        return tuple(dict.fromkeys(selection))
 
 
 SceneLike = Scene | Splat | str | os.PathLike[str] | None

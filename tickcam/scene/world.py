@@ -1,7 +1,7 @@
 """What a renderer is told of the world. Bulk data is named by the SHA-256 of an asset (see `assets`).
 
-An *object* is what `truth.objects` reports: a geom's id in the model, then the splats, and last the
-flexes and skins.
+An *object* is what `truth.objects` reports: a geom's id in the model, then the splats, a package's
+meshes, the flexes, skins and tendons, and last the sites.
 """
 
 from typing import Literal
@@ -61,7 +61,7 @@ class Geom(Struct, frozen=True, kw_only=True):
 
 
 class Deformable(Struct, frozen=True, kw_only=True):
-    """A flex or a skin. Each state brings its mesh, in the world's frame, in the form of an asset."""
+    """A flex, a skin or a tendon. Each state brings its mesh, in the world's frame, as an asset."""
 
     object: int
     label: int  # The body that truth names for it.

@@ -38,6 +38,7 @@ def attach(
     """Start render workers for a rig on this model, warm them, and return the sensors.
 
     Args:
+        model: An `MjModel`, or robosuite's or dm_control's wrapper of one; `data` likewise.
         scene: What to draw with the model: a `Scene`, a `ScenePackage`, or the path of one or of a splat.
         workers: How many worker processes to start, 0 to render in this process, or a `Pool` to share.
         mode: In "lockstep", `tick()` waits for the samples that are due. In "live" it never waits.

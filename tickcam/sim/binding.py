@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import mujoco
@@ -11,10 +11,11 @@ import mujoco
 from tickcam.calib.rig import Rig, sensors_of
 from tickcam.errors import InputError, suggest
 from tickcam.pool.channel import Channel
-from tickcam.scene.description import Scene, SceneLike, as_scene
+from tickcam.scene.description import DEFAULT_GROUPS, Scene, SceneLike, as_scene
 from tickcam.sim.appearance import read_appearance
 from tickcam.sim.history import History
 from tickcam.sim.inertial import Dynamics, ImuSpec
+from tickcam.sim.model_wrappers import ROBOSUITE_GROUPS, is_from_robosuite, unwrap_data, unwrap_model
 from tickcam.sim.mounts import mount
 from tickcam.sim.robot import Robot
 from tickcam.sim.shapes import Library
@@ -41,23 +42,27 @@ class Sources:
     data: mujoco.MjData
     rig: Rig
     scene: Scene
+    default_groups: tuple[int, ...] = DEFAULT_GROUPS  # The geom groups to draw if the scene names none.
 
     @classmethod
-    def of(cls, model: mujoco.MjModel, data: mujoco.MjData, rig: RigLike, scene: SceneLike) -> "Sources":
-        if not (isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
-            kinds = f"{type(model).__name__} and {type(data).__name__}"
+    def of(cls, given_model: Any, given_data: Any, rig: RigLike, scene: SceneLike) -> "Sources":
+        model, data = unwrap_model(given_model), unwrap_data(given_data)
+        if model is None or data is None:
+            kinds = f"{type(given_model).__name__} and {type(given_data).__name__}"
             raise InputError(f"model and data must be a mujoco.MjModel and its mujoco.MjData, not {kinds}.")
         if (len(data.qpos), len(data.xpos), len(data.mocap_pos)) != (model.nq, model.nbody, model.nmocap):
             raise InputError("The data belongs to another model. Give a model together with its own MjData.")
-        return cls(model, data, as_rig(rig), as_scene(scene))
+        groups = ROBOSUITE_GROUPS if is_from_robosuite(given_model) else DEFAULT_GROUPS
+        return cls(model, data, as_rig(rig), as_scene(scene), groups)
 
     def updated(
         self, model: Any = None, data: Any = None, rig: RigLike | None = None, scene: SceneLike = None
     ) -> "Sources":
-        if model is not None and model is not self.model and data is None:
+        if model is not None and unwrap_model(model) is not self.model and data is None:
             raise InputError("A new model needs its data too: give both, as MjSpec.recompile returns them.")
         news, olds = (model, data, rig, scene), (self.model, self.data, self.rig, self.scene)
-        return Sources.of(*(old if new is None else new for new, old in zip(news, olds, strict=True)))  # type: ignore[arg-type]
+        sources = Sources.of(*(old if new is None else new for new, old in zip(news, olds, strict=True)))  # type: ignore[arg-type]
+        return replace(sources, default_groups=self.default_groups) if model is None else sources
 
 
 def sensor_names(names: Any, known: Collection[str], argument: str) -> list[str]:
@@ -78,7 +83,7 @@ class Binding:
         model = sources.model
         self.sources = sources
         self.clock = Clock(model.opt.timestep)
-        self.appearance = read_appearance(model, sources.scene, library)
+        self.appearance = read_appearance(model, sources.scene, library, sources.default_groups)
         self.mounts = {
             name: mount(name, sensor, model, self.appearance, self.clock, _asks(truth, name))
             for name, sensor in sensors_of(sources.rig).items()

@@ -1,37 +1,41 @@
-"""The surfaces of flexes and skins, which travel with each frame. MuJoCo's own visualiser shapes them."""
+"""The surfaces of flexes, skins and tendons, as MuJoCo's visualiser shapes them. They travel in frames."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 import mujoco
 import numpy as np
 
 from tickcam.scene.arrays import Arrays, pack
 from tickcam.scene.world import Deformable
-from tickcam.sim.materials import GROUPS_DRAWN, Materials
+from tickcam.sim.materials import Materials
+from tickcam.sim.visibility import Visibility
 
 ROPE_SIDES = 12
+CATENARY_SEGMENTS_MAX = 100  # MuJoCo's own limit for a slack tendon.
 
 
 class Deformables:
     def __init__(
-        self, model: mujoco.MjModel, materials: Materials, first_object: int, hidden: tuple[str, ...]
+        self, model: mujoco.MjModel, materials: Materials, first_object: int, visibility: Visibility
     ) -> None:
-        """Objects are numbered from `first_object`: every flex of the model, and then every skin."""
+        """Objects are numbered from `first_object`: every flex of the model, every skin, every tendon."""
         self._model = model
         self._parts: list[tuple[str, int]] = []
-        self.records: tuple[Deformable, ...] = ()
-        everything = [("flex", n) for n in range(model.nflex)] + [("skin", n) for n in range(model.nskin)]
-        for number, (kind, index) in enumerate(everything, first_object):
-            group, rgba, source = (
-                getattr(model, f"{kind}_{field}")[index] for field in ("group", "rgba", "matid")
-            )
-            name = mujoco.mj_id2name(model, mujoco.mju_str2Type(kind), index)
-            if group < GROUPS_DRAWN and name not in hidden and materials.colour(rgba, source)[3] > 0:
+        records = []
+        for kind, count in (("flex", model.nflex), ("skin", model.nskin), ("tendon", model.ntendon)):
+            for index in visibility.deformables(kind):
                 self._parts.append((kind, index))
-                material = materials.index(rgba, source)
-                self.records += (
-                    Deformable(object=number, label=self._body_of(kind, index), material=material),
-                )
+                label = self._body_of(kind, index)
+                material = materials.index_of(kind, index)
+                records.append(Deformable(object=first_object + index, label=label, material=material))
+            first_object += count
+        self.records = tuple(records)
+        self._kinds = {kind for kind, _ in self._parts}
         if self._parts:
-            self._scene, self._options = mujoco.MjvScene(model, len(everything) + 1), _only_deformables()
+            segments = 2 * model.nwrap + CATENARY_SEGMENTS_MAX * model.ntendon
+            self._scene = mujoco.MjvScene(model, model.nflex + model.nskin + segments + 1)
+            self._options = _options_for(self._kinds)
 
     def surfaces(self, data: mujoco.MjData) -> tuple[bytes, ...]:
         """Return a mesh for each record, in the world's frame. `data` is our own, after kinematics."""
@@ -40,19 +44,38 @@ class Deformables:
         model, everything = self._model, mujoco.mjtCatBit.mjCAT_ALL.value
         mujoco.mj_comPos(model, data)
         mujoco.mj_flex(model, data)
+        if "tendon" in self._kinds:
+            mujoco.mj_tendon(model, data)
         mujoco.mjv_updateScene(model, data, self._options, None, mujoco.MjvCamera(), everything, self._scene)
-        return tuple(
-            pack(self._flex(data, n) if kind == "flex" else self._skin(n)) for kind, n in self._parts
-        )
+        segments = self._tendon_segments()
+        meshes = []
+        for kind, index in self._parts:
+            if kind == "tendon":
+                meshes.append(_tendon(segments[index]))
+            else:
+                meshes.append(self._flex(data, index) if kind == "flex" else self._skin(index))
+        return tuple(map(pack, meshes))
 
     def _body_of(self, kind: str, index: int) -> int:
-        """Return the body of its first bone, node or vertex."""
+        """Return the body of its first site, bone, node or vertex."""
         model = self._model
+        if kind == "tendon":
+            path = slice(model.tendon_adr[index], model.tendon_adr[index] + model.tendon_num[index])
+            sites = model.wrap_objid[path][model.wrap_type[path] == mujoco.mjtWrap.mjWRAP_SITE.value]
+            return int(model.site_bodyid[sites[0]])
         if kind == "skin":
             return int(model.skin_bonebodyid[model.skin_boneadr[index]])
         if model.flex_interp[index]:
             return int(model.flex_nodebodyid[model.flex_nodeadr[index]])
         return max(0, int(model.flex_vertbodyid[model.flex_vertadr[index]]))
+
+    def _tendon_segments(self) -> defaultdict[int, list[mujoco.MjvGeom]]:
+        """Return the capsules that the visualiser made of each tendon. They wrap, and sag where slack."""
+        segments = defaultdict(list)
+        for geom in self._scene.geoms[: self._scene.ngeom]:
+            if geom.objtype == mujoco.mjtObj.mjOBJ_TENDON.value:
+                segments[geom.objid].append(geom)
+        return segments
 
     def _flex(self, data: mujoco.MjData, flex: int) -> Arrays:
         model, scene = self._model, self._scene
@@ -81,11 +104,21 @@ class Deformables:
         )
 
 
-def _only_deformables() -> mujoco.MjvOption:
+def _options_for(kinds: Collection[str]) -> mujoco.MjvOption:
+    """Return options under which the visualiser shapes every part of these kinds, and nothing else."""
     options, flags = mujoco.MjvOption(), mujoco.mjtVisFlag
-    options.flags[:] = options.geomgroup[:] = options.sitegroup[:] = options.tendongroup[:] = 0
-    options.flags[[flags.mjVIS_FLEXSKIN.value, flags.mjVIS_SKIN.value, flags.mjVIS_STATIC.value]] = 1
+    options.flags[:] = options.geomgroup[:] = options.sitegroup[:] = 0
+    options.flexgroup[:] = options.skingroup[:] = options.tendongroup[:] = 1
+    by_kind = {"flex": flags.mjVIS_FLEXSKIN, "skin": flags.mjVIS_SKIN, "tendon": flags.mjVIS_TENDON}
+    options.flags[[flags.mjVIS_STATIC.value, *(by_kind[kind].value for kind in kinds)]] = 1
     return options
+
+
+def _tendon(capsules: Sequence[mujoco.MjvGeom]) -> Arrays:
+    centres = np.reshape([each.pos for each in capsules], (-1, 3)).astype(np.float64)
+    sizes = np.reshape([each.size for each in capsules], (-1, 3))
+    halves = sizes[:, 2:] * np.reshape([each.mat for each in capsules], (-1, 3, 3))[:, :, 2]
+    return _tubes(np.stack([centres - halves, centres + halves], axis=1), sizes[:, 0, None, None, None])
 
 
 def _mesh(vertices: np.ndarray, normals: np.ndarray, faces: np.ndarray, uvs: np.ndarray | None) -> Arrays:
@@ -94,7 +127,7 @@ def _mesh(vertices: np.ndarray, normals: np.ndarray, faces: np.ndarray, uvs: np.
     return mesh | {"face_normals": faces} | ({} if uvs is None else {"uvs": uvs, "face_uvs": faces})
 
 
-def _tubes(ends: np.ndarray, radius: float) -> Arrays:
+def _tubes(ends: np.ndarray, radius: float | np.ndarray) -> Arrays:
     """Return a capsule around each of (edges, 2, 3) segments."""
     along = ends[:, 1] - ends[:, 0]
     along = np.where(np.any(along, axis=1, keepdims=True), along, (0, 0, 1))

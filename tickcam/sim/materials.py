@@ -13,8 +13,6 @@ from tickcam.sim import mujoco_versions
 from tickcam.sim.entities import Entities
 from tickcam.sim.shapes import Library
 
-GROUPS_DRAWN = 3  # Groups 0 to 2, as in MuJoCo.
-
 _DEFAULT_RGBA = [0.5, 0.5, 0.5, 1.0]
 _COLOR_ROLES = (mujoco.mjtTextureRole.mjTEXROLE_RGB.value, mujoco.mjtTextureRole.mjTEXROLE_RGBA.value)
 _LIGHT_KINDS = {
@@ -34,7 +32,7 @@ def _as_rgba(pixels: np.ndarray, is_cube: bool) -> Arrays:
 
 
 class Materials:
-    """Collects the distinct materials of the geoms that are drawn."""
+    """Collects the distinct materials of the parts that are drawn."""
 
     def __init__(self, model: mujoco.MjModel, library: Library) -> None:
         self._model, self._library = model, library
@@ -46,20 +44,16 @@ class Materials:
     def records(self) -> tuple[Material, ...]:
         return tuple(self._indices)
 
-    def rgba_of(self, geom: int) -> list[float]:
-        return self.colour(self._model.geom_rgba[geom], self._model.geom_matid[geom])
-
-    def index_of(self, geom: int) -> int:
-        return self.index(self._model.geom_rgba[geom], self._model.geom_matid[geom])
-
-    def colour(self, rgba: np.ndarray, source: int) -> list[float]:
-        """As in MuJoCo, a thing's own colour wins over its material's unless it is the default."""
-        own = rgba.tolist()
+    def rgba_of(self, kind: str, index: int) -> list[float]:
+        """As in MuJoCo, a part's own colour wins over its material's unless it is the default."""
+        own = getattr(self._model, f"{kind}_rgba")[index].tolist()
+        source = getattr(self._model, f"{kind}_matid")[index]
         return own if source < 0 or own != _DEFAULT_RGBA else self._model.mat_rgba[source].tolist()
 
-    def index(self, rgba: np.ndarray, source: int) -> int:
-        """Return the record for a thing's own colour and the id of its material, or -1."""
-        model, (red, green, blue, alpha) = self._model, self.colour(rgba, source)
+    def index_of(self, kind: str, index: int) -> int:
+        """Return the record for a geom, site, tendon, flex or skin."""
+        model, (red, green, blue, alpha) = self._model, self.rgba_of(kind, index)
+        source = getattr(model, f"{kind}_matid")[index]
         material = Material(rgba=(red, green, blue, alpha))
         if source >= 0:
             textures = [int(texture) for texture in model.mat_texid[source, _COLOR_ROLES] if texture >= 0]

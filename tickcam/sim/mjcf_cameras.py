@@ -1,13 +1,32 @@
-"""The projection of a camera that the model defines."""
+"""The projection and the axes of a camera that the model defines."""
 
 import mujoco
 import numpy as np
 
+from tickcam.calib import frames
+from tickcam.calib.camera import Camera
 from tickcam.calib.intrinsics import Intrinsics
+from tickcam.calib.mount import mount_transform
 from tickcam.errors import InputError
 from tickcam.sim import mujoco_versions
 
 DEFAULT_SIZE = (640, 480)  # For a camera that states no resolution.
+
+# MuJoCo's cameras look along -z with y up.
+_T_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
+
+
+def T_mjcf_optical(camera: Camera) -> np.ndarray:
+    """Return the pose of a camera's optical frame, after its offset, in the model's camera that it names."""
+    T_mount_optical = np.eye(4)
+    T_mount_optical[:3, :3] = frames.R_MOUNT_OPTICAL
+    T_mjcf_parent = _T_MJCF_OPTICAL if camera.axes == "optical" else _T_MJCF_OPTICAL @ T_mount_optical.T
+    return T_mjcf_parent @ mount_transform(camera) @ T_mount_optical
+
+
+def near_clip_m(model: mujoco.MjModel) -> float:
+    """`znear` is a share of the model's extent."""
+    return float(model.vis.map.znear * model.stat.extent)
 
 
 def mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | None, who: str) -> Intrinsics:

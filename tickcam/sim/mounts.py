@@ -13,21 +13,17 @@ from tickcam.calib.lidar import Lidar, lidar_model
 from tickcam.calib.mount import Mounted, mount_transform
 from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
 from tickcam.errors import InputError
-from tickcam.scene.world import Geom, PlacedSplat
 from tickcam.sim.appearance import Appearance
+from tickcam.sim.geoms import local_pose
+from tickcam.sim.housing import housing_of
 from tickcam.sim.inertial import ImuSpec
-from tickcam.sim.mjcf_cameras import mjcf_intrinsics
+from tickcam.sim.mjcf_cameras import T_mjcf_optical, mjcf_intrinsics, near_clip_m
 from tickcam.sim.names import find
 from tickcam.sync.cadence import Clock
 
 DEFAULT_SWEEP_S = 0.1  # For a lidar with no rate.
-# A geom this small that encloses a lidar and moves with it is its housing, on whichever body it is.
-HOUSING_RADIUS_MAX_M = 0.25
 # Each sample that is on its way holds memory.
 SAMPLES_DELAYED_MAX = 1000
-
-# MuJoCo's cameras look along -z with y up.
-T_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +80,7 @@ def placement(sensor: Mounted, model: mujoco.MjModel, who: str) -> tuple[int, np
     if sensor.site is None:
         return 0 if sensor.body is None else find(model, "body", sensor.body, who), mount_transform(sensor)
     site = find(model, "site", sensor.site, who)
-    T_body_site = frames.transform_from_pose((*model.site_pos[site], *model.site_quat[site]))
+    T_body_site = frames.transform_from_pose(local_pose(model, "site", site))
     return int(model.site_bodyid[site]), T_body_site @ mount_transform(sensor)
 
 
@@ -100,7 +96,7 @@ def _camera(
         T = frames.transform_from_pose((*model.cam_pos[index], *model.cam_quat[index]))
         if (tracker := appearance.entities.of_camera(index)) is not None:
             entity, T = tracker, np.eye(4)
-        intrinsics, T_mount_optical = mjcf_intrinsics(model, index, camera.size, who), T_MJCF_OPTICAL
+        intrinsics, T_mount_optical = mjcf_intrinsics(model, index, camera.size, who), T_mjcf_optical(camera)
     T_entity_optical = T @ T_mount_optical
     return body, CameraSpec(
         name=name,
@@ -114,6 +110,7 @@ def _camera(
         readout_s=camera.readout_s,
         gains=tuple(np.multiply(camera.white_balance, 2**camera.exposure_ev).tolist()),
         noise=camera.noise,
+        clip_m=None if camera.mjcf is None else near_clip_m(model),
     )
 
 
@@ -131,32 +128,6 @@ def _lidar(
         far_m=device.far_m,
         pattern=device.pattern,
         sweep_s=1 / lidar.rate_hz if lidar.rate_hz else DEFAULT_SWEEP_S,
-        housing=_housing(model, appearance, body, T_body_sensor[:3, 3]),
+        housing=housing_of(model, appearance, body, T_body_sensor[:3, 3]),
         noise=lidar.noise,
     )
-
-
-def _housing(
-    model: mujoco.MjModel, appearance: Appearance, body: int, origin_body: np.ndarray
-) -> tuple[int, ...]:
-    """Return all on the lidar's own body, unless that is the world, and small welded geoms around it."""
-    parts: tuple[Geom | PlacedSplat, ...] = (*appearance.world.geoms, *appearance.world.splats)
-    housing = {part.object for part in parts if body and part.entity == body}
-    welded = model.body_weldid[model.geom_bodyid] == model.body_weldid[body]
-    small = (model.geom_rbound > 0) & (model.geom_rbound < HOUSING_RADIUS_MAX_M)
-    origin_weld = _T_weld_body(model, body) @ (*origin_body, 1)
-    for geom in np.flatnonzero(welded & small).tolist():
-        T_body_geom = frames.transform_from_pose((*model.geom_pos[geom], *model.geom_quat[geom]))
-        origin_geom = frames.invert(_T_weld_body(model, model.geom_bodyid[geom]) @ T_body_geom) @ origin_weld
-        if (np.abs(origin_geom[:3] - model.geom_aabb[geom, :3]) <= model.geom_aabb[geom, 3:]).all():
-            housing.add(geom)
-    return tuple(sorted(housing))
-
-
-def _T_weld_body(model: mujoco.MjModel, body: int) -> np.ndarray:
-    """Return a body's pose in the nearest body above it that has a joint."""
-    T = np.eye(4)
-    while body != model.body_weldid[body]:
-        T = frames.transform_from_pose((*model.body_pos[body], *model.body_quat[body])) @ T
-        body = model.body_parentid[body]
-    return T

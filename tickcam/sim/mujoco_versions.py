@@ -16,6 +16,11 @@ def casts_shadow(model: mujoco.MjModel, geom: int) -> bool:
     return bool(model.geom_castshadow[geom]) if hasattr(model, "geom_castshadow") else True
 
 
+def mesh_of_site(model: mujoco.MjModel, site: int) -> int:
+    """Return the id of a site's mesh, or -1."""
+    return int(model.site_dataid[site]) if hasattr(model, "site_dataid") else -1
+
+
 def projection_of(model: mujoco.MjModel, camera: int) -> Projection:
     if not hasattr(model, "cam_projection"):
         return "orthographic" if model.cam_orthographic[camera] else "perspective"

@@ -1,10 +1,12 @@
 """Places the user's splat files in the world."""
 
 import contextlib
+import itertools
 import logging
 import threading
 import warnings
 import weakref
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from tickcam.scene.assets import Asset
 from tickcam.scene.description import UPRIGHT, Splat
 from tickcam.scene.package.location import META_NAME, SOG_META_NAME
 from tickcam.scene.world import PlacedSplat
-from tickcam.sim.names import find, names_of
+from tickcam.sim.names import attach_prefixes, find, names_of
 
 log = logging.getLogger("tickcam")
 
@@ -96,19 +98,24 @@ def _links_in(folder: Path) -> list[tuple[str, Path]]:
 def by_link(model: mujoco.MjModel, splat: Splat) -> list[Splat]:
     """Return the splat or, for a folder of them, one for each body that a file is named after."""
     if not (links := _links_in(Path(splat.path))):
+        if splat.prefix is not None:
+            raise InputError(f"{splat.path} is no folder of per-link splats. Drop prefix=, and give body=.")
         return [splat]
     if splat.body is not None:
         raise InputError(
             f"{splat.path} is a folder of splats, which go by name. Drop body=, or give one file."
         )
     bodies = names_of(model, "body")
+    prefixes = (
+        _robots_for(model, bodies, {name for name, _ in links}) if splat.prefix is None else [splat.prefix]
+    )
     bound: dict[str, Path] = {}
-    for name, path in links:
-        if name in bodies and bound.setdefault(name, path) != path:
-            raise InputError(f"{bound[name]} and {path.name} are both for body {name!r}. Keep one.")
-    if strays := [(name, path) for name, path in links if name not in bound]:
+    for prefix, (name, path) in itertools.product(prefixes, links):
+        if (body := prefix + name) in bodies and bound.setdefault(body, path) != path:
+            raise InputError(f"{bound[body]} and {path.name} are both for body {body!r}. Keep one.")
+    if strays := [(name, path) for name, path in links if path not in bound.values()]:
         listed = ", ".join(path.name for _, path in strays[:5]) + ", ..." * (len(strays) > 5)
-        hint = suggest(strays[0][0], bodies)
+        hint = suggest(prefixes[0] + strays[0][0], bodies)
         if not bound:
             raise InputError(
                 f"{splat.path} has no {META_NAME} or {SOG_META_NAME}, so it is a folder of per-link splats, "
@@ -116,7 +123,16 @@ def by_link(model: mujoco.MjModel, splat: Splat) -> list[Splat]:
             )
         text = f"{splat.path}: not drawn, for want of a body of that name: {listed}. {hint}"
         warnings.warn(text, TickcamWarning, stacklevel=2)
-    return [replace(splat, path=path, body=name) for name, path in bound.items()]
+    return [replace(splat, path=path, body=body, prefix=None) for body, path in bound.items()]
+
+
+def _robots_for(model: mujoco.MjModel, bodies: list[str], links: set[str]) -> list[str]:
+    """Return the prefix of each robot that has the most of these links. A robot without a prefix has ""."""
+    counts = Counter({"": len(links.intersection(bodies))})
+    counts.update(prefix for name in sorted(links) for prefix in attach_prefixes(model, bodies, name))
+    best = [prefix for prefix, count in counts.items() if count == max(counts.values())]
+    # Beside a body "base", one called "arm_base" is not a second copy of it.
+    return [prefix for prefix in best if "" not in best or prefix[-1:] in ("", "/")]
 
 
 def place(model: mujoco.MjModel, splat: Splat, file: SplatFile, number: int) -> PlacedSplat:

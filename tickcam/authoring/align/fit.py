@@ -14,10 +14,9 @@ from tickcam.authoring.align.surfels import surfels_of
 from tickcam.authoring.align.target import Target
 from tickcam.calib import frames
 from tickcam.errors import InputError
-from tickcam.scene.description import UPRIGHT, Splat
+from tickcam.scene.description import DEFAULT_GROUPS, UPRIGHT, Splat
 from tickcam.scene.formats import load_splats
 from tickcam.scene.gaussians import Gaussians
-from tickcam.sim.appearance import GROUPS_DRAWN
 from tickcam.sim.models import ModelLike, as_model
 from tickcam.sim.names import find
 
@@ -63,7 +62,7 @@ def align(
 
 def _target(model: mujoco.MjModel, body: int) -> Target:
     own = geoms_of(model, body)
-    touched, drawn = own & colliding(model), own & (model.geom_group < GROUPS_DRAWN)
+    touched, drawn = own & colliding(model), own & (model.geom_group <= max(DEFAULT_GROUPS))
     # A body's splat stands in for what is drawn of it, which its collision shapes only approximate.
     for chosen in (drawn, touched) if body else (touched, drawn):
         if chosen.any():

@@ -47,6 +47,9 @@ class World(Struct, frozen=True, kw_only=True, tag="world"):
     sensors: dict[str, Sensor]
     rates_hz: dict[str, float] = {}  # Of "clock", "tf", "odom" and "joint_states".
     hidden: tuple[str, ...] = ()  # The scene's `hide`.
+    shown: tuple[str, ...] = ()  # The scene's `show`.
+    site_objects: tuple[int, ...] = ()  # Those of the manifest's geoms that are sites.
+    has_tendons: bool = False  # False: the manifest holds no tendon, whatever the model and `hidden` say.
     model: Blob  # An MJB file.
     mujoco: str  # The one version that loads it.
     layout: dict[str, int]  # The parts of a `State`, in order, and how many values each has.

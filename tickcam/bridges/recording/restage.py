@@ -20,6 +20,7 @@ from tickcam.sim.models import ModelLike
 from tickcam.sim.mounts import mount
 from tickcam.sim.samples import Sample
 from tickcam.sim.sensors import Sensors
+from tickcam.sim.visibility import ALL_TENDONS
 from tickcam.sync.cadence import Clock
 from tickcam.sync.messages import WorldManifest
 
@@ -74,9 +75,13 @@ class _Player(Sensors):
                 raise InputError(
                     "The model given has other flexes, or tracking lights, than the recorded one."
                 )
-            binding.appearance = dataclasses.replace(looks, world=world, assets=cue.assets)
+            binding.appearance = dataclasses.replace(
+                looks, world=world, assets=cue.assets, site_objects=cue.world.site_objects
+            )
         if cue.has_own_rig:
-            binding.mounts = rigs.recorded_mounts(binding, cue.world.sensors, cue.manifest)
+            binding.mounts = rigs.recorded_mounts(
+                binding, cue.world.sensors, cue.manifest, is_new_scene=cue.assets is None
+            )
         else:  # A lidar's housing depends on the scene.
             binding.mounts = {
                 name: mount(name, sensor, sources.model, binding.appearance, binding.clock, False)
@@ -183,7 +188,7 @@ def _cue(
     scene: Scene | None,
 ) -> _Cue:
     manifest = recording.manifest(world)
-    sources = Sources(
-        model, data, rig or rigs.likeness(world.sensors, manifest), scene or Scene(hide=world.hidden)
-    )
+    hidden = world.hidden if world.has_tendons else (*world.hidden, ALL_TENDONS)
+    recorded_scene = Scene(show=world.shown, hide=hidden)
+    sources = Sources(model, data, rig or rigs.likeness(world.sensors, manifest), scene or recorded_scene)
     return _Cue(world, manifest, sources, None if scene else recording.assets(world), rig is None)

@@ -14,6 +14,7 @@ from tickcam.calib.lidars.grid import LidarGrid
 from tickcam.calib.rig import Rig, sensors_of
 from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.sim.binding import Binding
+from tickcam.sim.housing import housing_of
 from tickcam.sim.inertial import ImuSpec
 from tickcam.sim.mounts import Mount
 from tickcam.sync.messages import WorldManifest
@@ -54,19 +55,17 @@ def likeness(sensors: Mapping[str, records.Sensor], manifest: WorldManifest) -> 
 
 
 def recorded_mounts(
-    binding: Binding, sensors: Mapping[str, records.Sensor], manifest: WorldManifest
+    binding: Binding, sensors: Mapping[str, records.Sensor], manifest: WorldManifest, *, is_new_scene: bool
 ) -> dict[str, Mount]:
     """Turn the mounts of a `likeness` into the recorded ones, in the binding's scene."""
-    specs, mounts, world = {spec.name: spec for spec in manifest.sensors}, {}, binding.appearance.world
+    specs, mounts = {spec.name: spec for spec in manifest.sensors}, {}
     for name, mount in binding.mounts.items():
         each, spec = sensors[name], specs.get(name, mount.spec)
         if isinstance(spec, ImuSpec):
             spec = dataclasses.replace(spec, entity=each.body)
-        elif isinstance(spec, LidarSpec):  # Only the model's geoms keep their numbers in another scene.
-            housing = {geom for geom in spec.housing if geom < binding.sources.model.ngeom}
-            for parts in (world.geoms, world.splats) if each.body else ():
-                housing |= {part.object for part in parts if part.entity == each.body}
-            spec = replace(spec, housing=tuple(sorted(housing)))
+        elif isinstance(spec, LidarSpec) and is_new_scene:
+            housing = housing_of(binding.sources.model, binding.appearance, each.body, np.array(spec.pos))
+            spec = replace(spec, housing=housing)
         T_entity_sensor = np.reshape(each.T_entity_sensor, (4, 4))
         mounts[name] = dataclasses.replace(
             mount, spec=spec, body=each.body, T_entity_sensor=T_entity_sensor, truth=each.truth

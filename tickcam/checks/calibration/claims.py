@@ -20,13 +20,11 @@ from tickcam.calib.lidar import Lidar
 from tickcam.calib.mount import mount_transform
 from tickcam.calib.rig import Rig
 from tickcam.errors import InputError, suggest
-from tickcam.sim.mjcf_cameras import mjcf_intrinsics
+from tickcam.sim.mjcf_cameras import T_mjcf_optical, mjcf_intrinsics
 from tickcam.sim.models import start_state
 from tickcam.sim.names import find
 
 Believed = Rig | Mapping[str, Calibration] | str | os.PathLike[str]
-
-T_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
 
 
 @dataclass(kw_only=True)
@@ -80,7 +78,7 @@ def stated_by(rig: Rig, robot: Robot) -> Claims:
         else:
             index = find(robot.model, "camera", camera.mjcf, who)
             claims.lenses[name] = mjcf_intrinsics(robot.model, index, camera.size, who)
-            claims.mounts[name] = T_robot_parent @ T_MJCF_OPTICAL
+            claims.mounts[name] = T_robot_parent @ T_mjcf_optical(camera)
     return claims
 
 

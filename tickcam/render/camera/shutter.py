@@ -42,7 +42,7 @@ def pinhole_view(spec: CameraSpec, T_world_entities: np.ndarray, T_entity_camera
         width=lens.width,
         height=lens.height,
         rect=(0, 0, lens.width, lens.height),
-        clip_m=min(spec.near_m, MESH_CLIP_M),
+        clip_m=spec.clip_m or min(spec.near_m, MESH_CLIP_M),
         T_world_camera=T_world_camera,
         T_world_entities=T_world_entities,
         headlight_world=T_world_camera[:3, 2].copy(),
