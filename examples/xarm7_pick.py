@@ -5,12 +5,12 @@ python examples/xarm7_pick.py ufactory_xarm7/scene.xml [lab/background_085.ply]
 
 import argparse
 import sys
-from pathlib import Path
 
-import cv2
 import mujoco
 import numpy as np
 from msgspec.structs import replace
+from PIL import Image
+from scipy import ndimage
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
@@ -69,13 +69,24 @@ def top_face(frame, T_world_camera, color):
     mask = (frame.rgb[..., color] / 2 > others + 10.0) & np.isfinite(frame.depth)
     if not mask.any():
         return None
-    _, blobs = cv2.connectedComponents(mask.astype(np.uint8))
+    blobs, _ = ndimage.label(mask, np.ones((3, 3)))
     v, u = np.nonzero(blobs == np.bincount(blobs[mask]).argmax())
     lens, z = frame.intrinsics, frame.depth[v, u]
     points = T_world_camera @ [(u - lens.cx) / lens.fx * z, (v - lens.cy) / lens.fy * z, z, np.ones_like(z)]
     height = np.percentile(points[2], 90)
-    (x, y), _, yaw_deg = cv2.minAreaRect(points[:2, points[2] > height - 0.003].T.astype(np.float32))
-    return np.array([x, y, height, np.radians((yaw_deg + 45) % 90 - 45)])
+    x, y, yaw = smallest_rectangle(*points[:2, points[2] > height - 0.003])
+    return np.array([x, y, height, yaw])
+
+
+def smallest_rectangle(x, y):
+    """Return the centre of the smallest rectangle around these points, and its yaw, to half a degree."""
+    yaws = np.radians(np.arange(-45, 45, 0.5))
+    turned = np.outer(x + 1j * y, np.exp(-1j * yaws))
+    low = turned.real.min(axis=0) + 1j * turned.imag.min(axis=0)
+    high = turned.real.max(axis=0) + 1j * turned.imag.max(axis=0)
+    best = np.argmin((high - low).real * (high - low).imag)
+    centre = (low[best] + high[best]) / 2 * np.exp(1j * yaws[best])
+    return centre.real, centre.imag, yaws[best]
 
 
 def judge(truths):
@@ -148,7 +159,7 @@ def main():
             if move in (0, 4, 8):  # The first look, the lift, and the end.
                 frames = session.sensors.capture()
                 pictures.append(np.vstack([frames["wrist"].rgb, frames["onlooker"].rgb]))
-    Path(args.out).write_bytes(cv2.imencode(".png", np.hstack(pictures)[..., ::-1])[1])
+    Image.fromarray(np.hstack(pictures)).save(args.out, "PNG")
     verdict = judge(truths)
     print(f"{verdict}\nWrote {args.out}")
     return 0 if all(verdict.values()) else 1

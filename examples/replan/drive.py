@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage, sparse
 
 import tickcam
@@ -73,9 +73,10 @@ if __name__ == "__main__":
         track, occupied, touched = drive(sim, channel, arguments.blind)
         miss_m = np.linalg.norm(sim.truth().T_world_body["robot"][:2, 3] - GOAL)
         sim.stop()
-    picture = cv2.cvtColor(np.where(occupied.T, 0, 255).astype(np.uint8), cv2.COLOR_GRAY2BGR)
-    picture = cv2.resize(picture, None, fx=10, fy=10, interpolation=cv2.INTER_NEAREST)
-    cv2.polylines(picture, [np.int32((track - CORNER) / CELL_M * 10)], False, (230, 100, 50), 3)
-    cv2.imwrite(arguments.out, picture[::-1])
+    cells = np.where(occupied.T, 0, 255).astype(np.uint8)
+    picture = Image.fromarray(cells.repeat(10, axis=0).repeat(10, axis=1)).convert("RGB")
+    pixels = (track - CORNER) / CELL_M * 10
+    ImageDraw.Draw(picture).line(pixels.ravel().tolist(), (50, 100, 230), 3)
+    ImageOps.flip(picture).save(arguments.out)
     print(f"Ended {miss_m:.2f} m from the goal, and {'hit' if touched else 'never touched'} the crate.")
     sys.exit(int(touched or miss_m > 0.1))

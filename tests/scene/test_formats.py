@@ -1,8 +1,6 @@
 """Sound files decode to what another reader, another encoding or a closed form says."""
 
 import struct
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
@@ -207,9 +205,3 @@ def test_peak_memory_stays_under_twice_the_result(tmp_path, kind):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * sum(getattr(cloud, field).nbytes for field in FIELDS)
-
-
-def test_only_sog_needs_opencv(tmp_path):
-    path = write(tmp_path / "a.spz", files.spz_bytes(4))
-    script = "import sys, tickcam; tickcam.load_splats(sys.argv[1]); assert 'cv2' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script, path], check=True, timeout=60)

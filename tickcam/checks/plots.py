@@ -2,9 +2,11 @@
 
 import base64
 import html
+import io
 from dataclasses import dataclass, field
 
 import numpy as np
+from PIL import Image
 
 WIDTH, HEIGHT = 470, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, WIDTH - 16, 30, HEIGHT - 40
@@ -25,6 +27,12 @@ class Picture:
     title: str
     caption: str
     jpeg: bytes = field(repr=False)
+
+
+def encode_jpeg(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=95)
+    return file.getvalue()
 
 
 def figure(picture: Picture) -> str:

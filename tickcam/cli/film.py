@@ -1,12 +1,15 @@
 """Writes the sheet of sensors as a video, and its last state as a picture."""
 
+import errno
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-import cv2
+import av
+from PIL import Image
 
 from tickcam import Rig
 from tickcam.calib.rig import sensors_of
@@ -19,12 +22,16 @@ FRAMES_PER_S_MAX = 30
 # Frames are drawn and encoded beside the physics. A few may queue; after that the physics waits.
 _QUEUED_FRAMES_MAX = 8
 _FRAME_TIMEOUT_S = 60
-# OpenCV's wheels have no H.264 encoder, and their VP9 is slower than the rendering.
-_CODEC = "mp4v"
+# The encoder shares the cores with the rendering. Told nothing, players would guess the colours' encoding.
+_X264_OPTIONS = {
+    "preset": "superfast",
+    "crf": "21",
+    "x264-params": "colormatrix=smpte170m:colorprim=bt709:transfer=iec61966-2-1",
+}
 
 
 class Film:
-    """A video in simulated time. On leaving the `with` block, for any reason, it is finished and playable."""
+    """An H.264 video in simulated time. Leaving the `with` block, for any reason, leaves it playable."""
 
     def __init__(self, rig: Rig, out: Path) -> None:
         self.video_path, self.picture_path = out / VIDEO_NAME, out / PICTURE_NAME
@@ -33,31 +40,34 @@ class Film:
         self._sheet = Sheet(rig)
         self._undrawn: dict[str, Sample] = {}
         self._frames = 0
+        self._write_error: TickcamError | None = None
         self._queued: deque[Future[None]] = deque()
         self._thread = ThreadPoolExecutor(1, "tickcam-film")
-        try:
-            self.video_path.write_bytes(b"")  # OpenCV would not say why it cannot.
-        except OSError as error:
-            raise InputError(_cannot_write(self.video_path, error.strerror)) from None
-        # An absolute path keeps FFmpeg from taking a folder with a colon for a protocol.
-        self._file = str(self.video_path.absolute())
-        codec = cv2.VideoWriter.fourcc(*_CODEC)
-        self._writer = cv2.VideoWriter(self._file, codec, self._frames_per_s, self._sheet.size)
-        if not self._writer.isOpened():
-            raise TickcamError(f"OpenCV cannot encode {self.video_path}. Reinstall opencv-python-headless.")
+        with _writing(self.video_path, InputError):
+            self.video_path.write_bytes(b"")
+        with _writing(self.video_path):
+            # An absolute path keeps FFmpeg from taking a folder with a colon for a protocol.
+            # With faststart the index comes first, so a browser plays the video as it arrives.
+            self._video = av.open(str(self.video_path.absolute()), "w", options={"movflags": "+faststart"})
+            self._stream = self._video.add_stream("libx264", self._frames_per_s, _X264_OPTIONS)
+        self._stream.width, self._stream.height = self._sheet.size
+        self._stream.pix_fmt = "yuv420p"
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._thread.shutdown(cancel_futures=failure is not None)
-        self._writer.release()
-        if failure is None:
-            for frame in self._queued:
-                frame.result()
-            self._sheet.draw(self._undrawn)
-            self._write_picture()
-            self._check_video()
+        if failure is not None:
+            with suppress(TickcamError):  # The first failure is the one to report.
+                self._finish_video()
+            return
+        self._finish_video()
+        for frame in self._queued:
+            frame.result()
+        self._sheet.draw(self._undrawn)
+        with _writing(self.picture_path):
+            Image.fromarray(self._sheet.rgb).save(self.picture_path)
 
     def show(self, samples: Mapping[str, Sample], time_s: float) -> None:
         """Take the newest samples, and write the frames that are due by this time."""
@@ -74,22 +84,32 @@ class Film:
 
     def _write_frame(self, samples: Mapping[str, Sample]) -> None:
         self._sheet.draw(samples)
-        self._writer.write(self._sheet.bgr)
+        self._encode(av.VideoFrame.from_ndarray(self._sheet.rgb, "rgb24"))
 
-    def _write_picture(self) -> None:
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        """None flushes the encoder."""
+        if self._write_error:  # FFmpeg crashes if it is given a packet after one has failed.
+            raise self._write_error
         try:
-            self.picture_path.write_bytes(cv2.imencode(".png", self._sheet.bgr)[1].tobytes())
-        except OSError as error:
-            raise TickcamError(_cannot_write(self.picture_path, error.strerror)) from None
+            with _writing(self.video_path):
+                self._video.mux(self._stream.encode(frame))
+        except TickcamError as error:
+            self._write_error = error
+            raise
 
-    def _check_video(self) -> None:
-        """OpenCV's writer raises nothing when the disk fills up, so read the video's index back."""
-        video = cv2.VideoCapture(self._file)
-        found = max(0, int(video.get(cv2.CAP_PROP_FRAME_COUNT)))
-        video.release()
-        if found != self._frames:
-            reason = f"only {found} of its {self._frames} frames can be read back"
-            raise TickcamError(_cannot_write(self.video_path, reason))
+    def _finish_video(self) -> None:
+        with _writing(self.video_path), self._video:
+            self._encode(None)
+
+
+@contextmanager
+def _writing(path: Path, kind: type[TickcamError] = TickcamError) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, av.FFmpegError) as error:
+        if error.errno == errno.ENOSPC:
+            raise TickcamError(_cannot_write(path, "the disk is full")) from None
+        raise kind(_cannot_write(path, error.strerror)) from None
 
 
 def _cannot_write(path: Path, reason: str | None) -> str:

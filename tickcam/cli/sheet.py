@@ -33,11 +33,11 @@ class Sheet:
         width = min(_TILE_WIDTH_MAX, _SHEET_WIDTH_MAX // columns) // 8 * 8
         height = round(width / _aspect(rig) / 8) * 8
         self.size = (columns * width, math.ceil(len(shown) / columns) * height)
-        self.bgr = np.full((*self.size[::-1], 3), tiles.BACKGROUND, np.uint8)
+        self.rgb = np.full((*self.size[::-1], 3), tiles.BACKGROUND, np.uint8)
         self._tiles = []
         for n, (name, output) in enumerate(shown):
             top, left = n // columns * height, n % columns * width
-            area = self.bgr[top : top + height, left : left + width]
+            area = self.rgb[top : top + height, left : left + width]
             self._tiles.append((name, output, tiles.PAINTERS[output](width, height), area))
 
     def draw(self, samples: Mapping[str, Sample]) -> None:

@@ -1,21 +1,24 @@
-"""Paints a colour image, a distance image or a point cloud as a BGR tile of a given size."""
+"""Paints a colour image, a distance image or a point cloud as an RGB tile of a given size."""
 
 import math
 
-import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
-BACKGROUND = (30, 24, 20)
+from tickcam.colormaps import TURBO
 
-_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45
-_TURBO = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_TURBO).reshape(256, 3)
+BACKGROUND = (20, 24, 30)
+
+_FONT = ImageFont.load_default(14)
+_LABEL_HEIGHT = 22
 _ROUND_NUMBERS = np.outer(10.0 ** np.arange(-2, 7), (1, 1.5, 2, 3, 4, 5, 6, 8)).ravel()
 
 
 def label(tile: np.ndarray, text: str, left: int, top: int) -> None:
-    (width, _), _ = cv2.getTextSize(text, _FONT, _FONT_SCALE, 1)
-    tile[top : top + 22, left : left + width + 12] //= 3
-    cv2.putText(tile, text, (left + 6, top + 16), _FONT, _FONT_SCALE, (255, 255, 255), 1, cv2.LINE_AA)
+    area = tile[top : top + _LABEL_HEIGHT, left : left + math.ceil(_FONT.getlength(text)) + 12]
+    image = Image.fromarray(area // 3)
+    ImageDraw.Draw(image).text((6, 16), text, "white", _FONT, anchor="ls")
+    area[:] = image
 
 
 def _round_around(value: float) -> list[float]:
@@ -38,16 +41,17 @@ class Painter:
             self._height, -1, 3
         )
 
-    def _fitted(self, image: np.ndarray, shrinking: int) -> np.ndarray:
+    def _fitted(self, image: np.ndarray, shrinking: Image.Resampling) -> np.ndarray:
         height, width = image.shape[:2]
         scale = min(self._width / width, self._height / height)
         size = (max(1, round(width * scale)), max(1, round(height * scale)))
-        return cv2.resize(image, size, interpolation=shrinking if scale < 1 else cv2.INTER_NEAREST)
+        resampling = shrinking if scale < 1 else Image.Resampling.NEAREST
+        return np.asarray(Image.fromarray(image).resize(size, resampling))
 
-    def _centred(self, bgr: np.ndarray) -> np.ndarray:
-        tile, (height, width) = self._blank(), bgr.shape[:2]
+    def _centred(self, rgb: np.ndarray) -> np.ndarray:
+        tile, (height, width) = self._blank(), rgb.shape[:2]
         top, left = (self._height - height) // 2, (self._width - width) // 2
-        tile[top : top + height, left : left + width] = bgr
+        tile[top : top + height, left : left + width] = rgb
         return tile
 
     def _span(self, distances_m: np.ndarray) -> tuple[float, float]:
@@ -61,22 +65,22 @@ class Painter:
 
 class Colour(Painter):
     def paint(self, values: np.ndarray) -> np.ndarray:
-        return self._centred(cv2.cvtColor(self._fitted(values, cv2.INTER_AREA), cv2.COLOR_RGB2BGR))
+        return self._centred(self._fitted(values, Image.Resampling.BOX))
 
 
 class Distance(Painter):
     """Near is red and far is blue, on a log scale. Pixels with no distance stay dark."""
 
     def paint(self, values: np.ndarray) -> np.ndarray:
-        distances = self._fitted(values, cv2.INTER_NEAREST)
+        distances = self._fitted(values, Image.Resampling.NEAREST)
         few = distances[::4, ::4]
         near_m, far_m = self._span(few[np.isfinite(few)])
         valid = np.isfinite(distances)
         shown = np.clip(np.where(valid, distances, near_m), near_m, far_m)
         levels = 245 - 235 / math.log(far_m / near_m) * np.log(shown / near_m)
-        bgr = _TURBO.take(levels.astype(np.uint8), axis=0)
-        bgr[~valid] = BACKGROUND
-        tile = self._centred(bgr)
+        rgb = TURBO.take(levels.astype(np.uint8), axis=0)
+        rgb[~valid] = BACKGROUND
+        tile = self._centred(rgb)
         label(tile, f"{near_m:g} m (red) to {far_m:g} m (blue)", 8, self._height - 30)
         return tile
 
@@ -86,27 +90,53 @@ class Points(Painter):
 
     # From straight behind, the side walls of a room would be lines.
     _ELEVATION, _AZIMUTH = math.radians(40), math.radians(20)
-    _RING = np.exp(2j * np.pi * np.arange(96) / 96)
+    _RING = np.exp(2j * np.pi * np.arange(97) / 96)
+    _RING_RGB = (50, 56, 66)
+    _ARROW = 0.04 * np.array([(2, 0, 0), (-1, 0.8, 0), (-0.3, 0, 0), (-1, -0.8, 0)])  # For a reach of 1 m.
+    _SUPERSAMPLING = 4  # Pillow draws shapes without antialiasing.
+
+    def __init__(self, width: int, height: int) -> None:
+        super().__init__(width, height)
+        self._rings: dict[float, np.ndarray] = {}  # For the latest reach, which seldom changes.
+        arrow = self._supersampled("L", 0)
+        ImageDraw.Draw(arrow).polygon(self._outline(self._ARROW, 1.0), 255)
+        self._arrow = arrow.reduce(self._SUPERSAMPLING)
 
     def paint(self, values: np.ndarray) -> np.ndarray:
         _, reach_m = self._span(np.hypot(values[::4, 0], values[::4, 1]))
-        tile = self._blank()
         ring_m = _round_around(reach_m / 4)[1]
-        for radius in np.arange(1, reach_m / ring_m + 0.01) * ring_m:
-            ring = radius * np.column_stack([self._RING.real, self._RING.imag, np.zeros(len(self._RING))])
-            cv2.polylines(tile, [self._pixels(ring, reach_m, 16)], True, (66, 56, 50), 1, cv2.LINE_AA, 4)
+        if reach_m not in self._rings:
+            self._rings = {reach_m: self._draw_rings(ring_m, reach_m)}
+        tile = self._rings[reach_m].copy()
 
         points = values[np.argsort(values[:, 2])]  # Seen from above, the higher point hides the lower.
         u, v = self._pixels(points, reach_m).T
         inside = (u >= 0) & (u < self._width - 1) & (v >= 0) & (v < self._height - 1)
-        colours = _TURBO[np.clip(90 + 520 * points[inside, 2] / reach_m, 25, 225).astype(int)]
+        colours = TURBO[np.clip(90 + 520 * points[inside, 2] / reach_m, 25, 225).astype(int)]
         for down, right in ((1, 1), (0, 1), (1, 0), (0, 0)):
             tile[v[inside] + down, u[inside] + right] = colours
 
-        arrow = 0.04 * reach_m * np.array([(2, 0, 0), (-1, 0.8, 0), (-0.3, 0, 0), (-1, -0.8, 0)])
-        cv2.fillPoly(tile, [self._pixels(arrow, reach_m, 16)], (255, 255, 255), cv2.LINE_AA, 4)
+        image = Image.fromarray(tile)
+        image.paste("white", mask=self._arrow)
+        tile[:] = image
         label(tile, f"{len(values):,} points, rings every {ring_m:g} m", 8, self._height - 30)
         return tile
+
+    def _draw_rings(self, ring_m: float, reach_m: float) -> np.ndarray:
+        image = self._supersampled("RGB", BACKGROUND)
+        draw = ImageDraw.Draw(image)
+        for radius in np.arange(1, reach_m / ring_m + 0.01) * ring_m:
+            ring = radius * np.column_stack([self._RING.real, self._RING.imag, np.zeros(len(self._RING))])
+            draw.line(self._outline(ring, reach_m), self._RING_RGB, self._SUPERSAMPLING + 1)
+        return np.asarray(image.reduce(self._SUPERSAMPLING))
+
+    def _supersampled(self, mode: str, colour: int | tuple[int, int, int]) -> Image.Image:
+        return Image.new(
+            mode, (self._width * self._SUPERSAMPLING, self._height * self._SUPERSAMPLING), colour
+        )
+
+    def _outline(self, points: np.ndarray, reach_m: float) -> list[int]:
+        return self._pixels(points, reach_m, self._SUPERSAMPLING).ravel().tolist()
 
     def _pixels(self, points: np.ndarray, reach_m: float, subpixels: int = 1) -> np.ndarray:
         scale = min(0.47 * self._width, 0.57 * self._height) / reach_m

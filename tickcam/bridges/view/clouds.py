@@ -3,19 +3,19 @@
 import functools
 import math
 
-import cv2
 import numpy as np
 
 from tickcam.bridges.captures import Capture, start_of
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lenses import lens_of
+from tickcam.colormaps import PLASMA
 from tickcam.sim.samples import Frame, Scan
 
 # A camera's cloud is thinned to about this many; its images are whole.
 CAMERA_POINTS_MAX = 40_000
 FRUSTUM_M = 0.15
 _OUTLINE_STEPS = 16  # Along each side of the image.
-_RAMP = cv2.applyColorMap(np.arange(48, 256, dtype=np.uint8), cv2.COLORMAP_PLASMA)[:, 0, ::-1]
+_RAMP = PLASMA[48:]  # The darkest would vanish against the background.
 
 
 def deskewed(scan: Scan, capture: Capture) -> np.ndarray:

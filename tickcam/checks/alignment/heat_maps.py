@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-import cv2
 import numpy as np
+from PIL import Image, ImageDraw
 from scipy.spatial import cKDTree
 
 from tickcam.calib import frames
 from tickcam.checks.alignment.gauge import Cloud, Survey
-from tickcam.checks.plots import Picture
+from tickcam.checks.plots import Picture, encode_jpeg
 
 _WIDTH, _HEIGHT, _KEY_HEIGHT = 320, 240, 36
 _FULL_TOLERANCES = 3  # The colours run out at this many.
@@ -38,11 +38,13 @@ def _key(tolerance_mm: float) -> np.ndarray:
     width = 2 * _WIDTH
     key = np.full((_KEY_HEIGHT, width, 3), 255, np.uint8)
     key[4:16] = _colours(np.linspace(-_FULL_TOLERANCES, _FULL_TOLERANCES, width))
+    image = Image.fromarray(key)
+    draw = ImageDraw.Draw(image)
     for step in range(1 - _FULL_TOLERANCES, _FULL_TOLERANCES):
-        column = round(width * (0.5 + step / (2 * _FULL_TOLERANCES))) - 24
+        column = round(width * (0.5 + step / (2 * _FULL_TOLERANCES)))
         text = f"{step * tolerance_mm:+g} mm"
-        cv2.putText(key, text, (column, 31), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (0, 0, 0), 1, cv2.LINE_AA)
-    return key
+        draw.text((column, 31), text, "black", anchor="ms", font_size=13)
+    return np.asarray(image)
 
 
 def heat_map(title: str, cloud: Cloud, found: Survey, tolerance_mm: float) -> Picture:
@@ -71,4 +73,4 @@ def heat_map(title: str, cloud: Cloud, found: Survey, tolerance_mm: float) -> Pi
         "The splat from four sides. Green is within the tolerance. Yellow to red stands out of its geom, so "
         "a robot sinks into it; blue lies inside, so a robot stops short of it. Grey has no geom near it."
     )
-    return Picture(title=title, caption=caption, jpeg=cv2.imencode(".jpg", image[..., ::-1])[1].tobytes())
+    return Picture(title=title, caption=caption, jpeg=encode_jpeg(Image.fromarray(image)))

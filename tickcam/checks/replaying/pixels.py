@@ -3,15 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import cv2
 import numpy as np
+from PIL import Image
+from scipy import ndimage
 
 from tickcam.bridges.extras import needs
 from tickcam.bridges.recording.rerender import Rerendered
 from tickcam.bridges.ros import cdr
 from tickcam.calib.noise import LidarNoise
 from tickcam.calib.specs import LidarSpec, SensorSpec
-from tickcam.checks.plots import Picture
+from tickcam.checks.plots import Picture, encode_jpeg
 from tickcam.scene.arrays import Arrays
 from tickcam.sim.samples import Scan
 
@@ -71,12 +72,13 @@ def compare(each: Rerendered) -> Verdict:
 def picture(title: str, recorded: np.ndarray, replayed: np.ndarray) -> Picture:
     height, width = recorded.shape[:2]
     # Widened first, so that one pixel outlives the scaling.
-    reach = np.ones((2 * (width // _PICTURE_WIDTH) + 1,) * 2, np.uint8)
-    marks = cv2.dilate(np.where((recorded != replayed).any(axis=2), 255, 0).astype(np.uint8), reach)
+    reach = 2 * (width // _PICTURE_WIDTH) + 1
+    differs = (recorded != replayed).any(axis=2)
+    marks = ndimage.maximum_filter(differs, reach) * np.uint8(255)
     size = (3 * _PICTURE_WIDTH, min(max(_PICTURE_WIDTH * height // width, 1), 2 * _PICTURE_WIDTH))
     row = np.hstack([recorded, replayed, np.dstack([marks] * 3)])
-    jpeg = cv2.imencode(".jpg", cv2.resize(row, size, interpolation=cv2.INTER_AREA)[..., ::-1])[1]
-    return Picture(title=title, caption="Recorded, replayed, and where they differ.", jpeg=jpeg.tobytes())
+    jpeg = encode_jpeg(Image.fromarray(row).resize(size, Image.Resampling.BOX))
+    return Picture(title=title, caption="Recorded, replayed, and where they differ.", jpeg=jpeg)
 
 
 def _arrays(each: Rerendered, output: str) -> Arrays:
@@ -133,7 +135,8 @@ def _outliers(theirs: Arrays, ours: Arrays, output: str, spec: SensorSpec) -> fl
     if isinstance(spec, LidarSpec):
         return _unlike_rays(theirs, ours, spec.noise or LidarNoise(range_m=0, dropout=0))
     if output == "rgb":
-        return float((cv2.absdiff(theirs[output], ours[output]).max(axis=2) > RGB_LEVELS).mean())
+        levels = np.abs(theirs[output].astype(np.int16) - ours[output])
+        return float((levels.max(axis=2) > RGB_LEVELS).mean())
     return 1 - float(
         np.isclose(ours[output], theirs[output], DISTANCE_SHARE, DISTANCE_M, equal_nan=True).mean()
     )

@@ -1,5 +1,6 @@
 """The files of a SOG, in a folder or a zip: reads that stay inside it and within a size."""
 
+import io
 import posixpath
 import struct
 import zipfile
@@ -8,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import BinaryIO, Protocol
 
 import numpy as np
+from PIL.WebPImagePlugin import WebPImageFile
 
 from tickcam.errors import SceneError
 from tickcam.scene.formats.draft import FETCH_AGAIN, cut_off, damaged
@@ -104,21 +106,16 @@ class Zip:
 
 def read_image(files: Files, name: str, pixels_max: int) -> np.ndarray:
     """Return a WebP image as (H, W, 4) RGBA bytes. Its size is checked before it is decoded."""
-    import cv2  # Slow to import, and only this format needs it.
-
     content = files.read(name, _WEBP_BYTES_PER_PIXEL_MAX * pixels_max + _WEBP_METADATA_BYTES_MAX)
     width, height = _webp_size(name, content)
     if width * height > pixels_max:
         raise damaged(f"{name!r} is {width} by {height} pixels, far more than {META_NAME} calls for")
     try:
-        image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
-    except cv2.error:
-        image = None
-    if image is None or image.ndim != 3:
-        raise damaged(f"the image {name!r} cannot be decoded")
-    if image.shape[2] == 3:
-        return cv2.cvtColor(image, cv2.COLOR_BGR2RGBA)
-    return cv2.cvtColor(image, cv2.COLOR_BGRA2RGBA, dst=image)
+        # Image.open would apply its own limit on size, in place of the one above.
+        with WebPImageFile(io.BytesIO(content)) as image:
+            return np.asarray(image if image.mode == "RGBA" else image.convert("RGBA"))
+    except (OSError, EOFError, SyntaxError):  # The last is Pillow's word for a malformed header.
+        raise damaged(f"the image {name!r} cannot be decoded") from None
 
 
 def _webp_size(name: str, content: bytes) -> tuple[int, int]:
