@@ -1,12 +1,17 @@
 """Tick-exact cameras and lidars for MuJoCo, rendered outside the physics loop."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tickcam.version import __version__ as __version__
 
+if sys.platform == "win32":
+    raise ImportError("tickcam runs on Linux and macOS. On Windows, install it inside WSL 2.")
+
 if TYPE_CHECKING:
     from tickcam import bridges, checks
+    from tickcam import gym as gym  # It needs an extra, so `import *` leaves it out.
     from tickcam.calib.camera import Camera
     from tickcam.calib.files import Calibration, load_calibration
     from tickcam.calib.imu import Imu
@@ -91,7 +96,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("bridges", "checks"):
+    if name in ("bridges", "checks", "gym"):
         return import_module(f"tickcam.{name}")
     for module, names in _MODULES.items():
         if name in names:

@@ -54,6 +54,23 @@ def test_it_is_solved_by_the_images_and_not_without_them(example):
         assert not rollout(env, 7, lambda rgb: policy(0 * rgb))[2]
 
 
+VECTORS = """
+import runpy, sys, gymnasium, numpy as np
+runpy.run_path(sys.argv[1])
+images = []
+for mode in ("sync", "async"):
+    envs = gymnasium.make_vec("FindBall-v0", 2, vectorization_mode=mode)
+    envs.reset(seed=5)
+    images.append(envs.step(np.float32([[1, 0], [0, 1]]))[0])
+    envs.close()
+print(np.array_equal(*images), (images[0][0] != images[0][1]).any())
+"""
+
+
+def test_both_vector_modes_give_the_same_images():
+    assert subprocess.check_output([sys.executable, "-c", VECTORS, SCRIPT], timeout=600) == b"True True\n"
+
+
 def test_the_script_reaches_the_ball_every_time():
     printed = subprocess.check_output([sys.executable, SCRIPT], text=True, timeout=600)
     assert [("reached the ball" in line) for line in printed.splitlines()] == [True] * 5

@@ -96,3 +96,8 @@ def test_a_forked_child_renders_in_process_and_is_told_why_it_cannot_do_more():
     with process("-c", FORKING) as child:
         output, errors = child.communicate(timeout=300)
     assert output.splitlines() == ["True", "True", "True", "True", "(24, 32, 3) 0"], errors
+
+
+def test_windows_is_told_to_use_wsl():
+    with process("-c", "import sys, typing; sys.platform = 'win32'; import tickcam") as child:
+        assert child.communicate(timeout=60)[1].endswith("On Windows, install it inside WSL 2.\n")

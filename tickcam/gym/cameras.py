@@ -1,0 +1,229 @@
+"""A Gymnasium wrapper that adds a rig's images to the observation."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any, SupportsFloat
+
+import gymnasium
+import mujoco
+import numpy as np
+import xxhash
+from gymnasium import spaces
+from msgspec.structs import replace
+
+from tickcam.calib.camera import Camera, optics_of
+from tickcam.calib.rig import Rig
+from tickcam.errors import InputError
+from tickcam.gym.free_camera import at_free_camera, names_free_camera
+from tickcam.gym.simulation import Simulation
+from tickcam.pool.pool import Pool
+from tickcam.scene.description import Scene, SceneLike, as_scene
+from tickcam.sim.attach import attach
+from tickcam.sim.audience import Sink
+from tickcam.sim.binding import RigLike, as_rig
+from tickcam.sim.mjcf_cameras import mjcf_intrinsics
+from tickcam.sim.names import find
+from tickcam.sim.samples import Frame
+from tickcam.sim.sensors import Samples, Sensors
+
+Observation = dict[str, Any]
+
+STATE_KEY = "state"
+# The arrays of a model that an environment may edit within an episode, to move a goal or to randomise.
+_APPEARANCE_FIELDS = {
+    "cam": ("pos", "quat", "fovy", "intrinsic"),
+    "geom": ("pos", "quat", "size", "rgba", "matid", "group", "type", "dataid"),
+    "hfield": ("data",),
+    "light": ("pos", "dir", "active", "ambient", "diffuse", "specular", "castshadow"),
+    "mat": ("rgba", "emission", "specular", "shininess", "texid", "texrepeat"),
+    "site": ("pos", "quat", "size", "rgba", "matid", "group"),
+    "tendon": ("rgba", "matid", "group"),
+    "tex": ("data",),
+}
+
+
+class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
+    """Adds calibrated cameras, and a scene around the robot, to a MuJoCo environment.
+
+    The observation is a dictionary: the environment's own entries, or its whole observation as "state", and
+    for each camera NAME (RGB), NAME_depth and NAME_range, as far as its `outputs` ask for them. Every camera
+    takes a picture at every step, whatever its `rate_hz`. Workers start at the first `reset`.
+
+    Args:
+        env: An environment that holds a MuJoCo model and data, under any wrappers.
+        rig: As for `attach`. `Camera(mjcf="free")` is the environment's free camera.
+        scene: As for `attach`. Its `groups` and `sites` default to those that the environment draws.
+
+    The other arguments are those of `tickcam.attach`.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env,
+        rig: RigLike,
+        *,
+        scene: SceneLike = None,
+        workers: int | Pool = 1,
+        mode: str = "lockstep",
+        truth: bool | Iterable[str] = False,
+        mesh: str = "auto",
+        splat: str = "auto",
+        sinks: Iterable[Sink] = (),
+        timeout_s: float = 30,
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(
+                f"env must be one gymnasium.Env, not {type(env).__name__}. Wrap each part of a vector "
+                "environment on its own, and a robosuite environment in its GymWrapper first."
+            )
+        self._options: dict[str, Any] = {
+            "workers": workers,
+            "mode": mode,
+            "truth": truth,
+            "mesh": mesh,
+            "splat": splat,
+            "sinks": sinks,
+            "timeout_s": timeout_s,
+        }
+        gymnasium.utils.RecordConstructorArgs.__init__(
+            self, rig=rig, scene=scene, **self._options, _disable_deepcopy=True
+        )
+        gymnasium.Wrapper.__init__(self, env)
+        self._rig, self._scene = as_rig(rig), as_scene(scene)
+        self._simulation = Simulation(env)
+        self._sensors: Sensors | None = None
+        self._fingerprint = b""
+        self._delayed: dict[str, deque[Frame]] = {}
+        self._samples: Samples = {}
+        self.observation_space = self._space()
+
+    @property
+    def sensors(self) -> Sensors:
+        """The `Sensors` that take the pictures, from the first `reset` on."""
+        if self._sensors is None:
+            raise InputError("The cameras start with the first episode; call reset() first.")
+        return self._sensors
+
+    @property
+    def samples(self) -> Samples:
+        """The frames of the last observation, with their stamps and truth, and each other sensor's newest."""
+        return dict(self._samples)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        simulation = self._simulation = Simulation(self.env)
+        simulation.prepare_to_draw()
+        world = {"model": simulation.model, "data": simulation.data, "rig": self._placed_rig()}
+        if self._sensors is None:
+            self._sensors = attach(**world, scene=self._drawn_scene(), **self._options)
+        self._samples = self._sensors.reset(seed, **world, scene=self._drawn_scene())
+        self._fingerprint = _fingerprint(simulation.model)
+        self._delayed = {name: deque([self._samples[name]]) for name in self._rig.cameras}
+        return self._observation(observation), info
+
+    def step(self, action: Any) -> tuple[Observation, SupportsFloat, bool, bool, dict[str, Any]]:
+        sensors = self.sensors
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._simulation.prepare_to_draw()
+        if (fingerprint := _fingerprint(self._simulation.model)) != self._fingerprint:
+            sensors.refresh()
+            self._fingerprint = fingerprint
+        self._samples |= sensors.tick()
+        for name, frame in sensors.capture(list(self._rig.cameras)).items():
+            self._samples[name] = self._after_latency(name, frame)
+        return self._observation(observation), reward, terminated, truncated, info
+
+    def close(self) -> None:
+        try:
+            if self._sensors is not None:
+                self._sensors.close()
+                self._sensors = None
+        finally:
+            super().close()
+
+    def _placed_rig(self) -> Rig:
+        """Return the rig with cameras that only `capture()` triggers, and the free camera in its place."""
+        simulation, cameras = self._simulation, {}
+        for name, camera in self._rig.cameras.items():
+            if names_free_camera(camera, simulation.model):
+                camera = at_free_camera(
+                    camera, simulation.model, simulation.free_camera, simulation.image_size
+                )
+            cameras[name] = replace(camera, rate_hz=None)
+        return replace(self._rig, cameras=cameras)
+
+    def _drawn_scene(self) -> Scene:
+        scene, simulation = self._scene, self._simulation
+        return replace(
+            scene,
+            groups=simulation.geom_groups if scene.groups is None else scene.groups,
+            sites=simulation.site_groups if scene.sites is None else scene.sites,
+        )
+
+    def _after_latency(self, name: str, frame: Frame) -> Frame:
+        """Return the newest frame that is `latency_s` old, or else the episode's first."""
+        frames = self._delayed[name]
+        if frame.stamp.episode != frames[0].stamp.episode:  # A wrapper beneath this one has reset.
+            frames.clear()
+        frames.append(frame)
+        ready_ns = frame.stamp.time_ns - round(self._rig.cameras[name].latency_s * 1e9)
+        while len(frames) > 1 and frames[1].stamp.time_ns <= ready_ns:
+            frames.popleft()
+        return frames[0]
+
+    def _observation(self, own: Any) -> Observation:
+        observation = dict(own) if isinstance(self.env.observation_space, spaces.Dict) else {STATE_KEY: own}
+        for name, camera in self._rig.cameras.items():
+            for key, output in _keys_of(name, camera):
+                image = getattr(self._samples[name], output)
+                # No space holds NaN. A delayed frame is observed more than once, so each gets a copy.
+                observation[key] = (
+                    image.copy() if output == "rgb" else np.where(np.isnan(image), np.inf, image)
+                )
+        return observation
+
+    def _space(self) -> spaces.Dict:
+        own, model = self.env.observation_space, self._simulation.model
+        entries = dict(own.spaces) if isinstance(own, spaces.Dict) else {STATE_KEY: own}
+        replaceable = {key for key, space in entries.items() if _is_picture(space)}
+        for name, camera in self._placed_rig().cameras.items():
+            shape = _shape_of(name, camera, model)
+            for key, output in _keys_of(name, camera):
+                if key in entries and not (output == "rgb" and key in replaceable):
+                    raise InputError(f"The observation has an entry {key!r} already; rename camera {name!r}.")
+                replaceable.discard(key)
+                is_rgb = output == "rgb"
+                entries[key] = (
+                    spaces.Box(0, 255, (*shape, 3), np.uint8)
+                    if is_rgb
+                    else spaces.Box(-np.inf, np.inf, shape, np.float32)
+                )
+        return spaces.Dict(entries)
+
+
+def _keys_of(name: str, camera: Camera) -> Iterator[tuple[str, str]]:
+    """Yield the observation's key for each of a camera's outputs, and that output."""
+    return ((name if output == "rgb" else f"{name}_{output}", output) for output in camera.outputs)
+
+
+def _shape_of(name: str, camera: Camera, model: mujoco.MjModel) -> tuple[int, int]:
+    who = f"Camera {name!r}"
+    if camera.mjcf is None:
+        lens = optics_of(name, camera)[0]
+    else:
+        lens = mjcf_intrinsics(model, find(model, "camera", camera.mjcf, who), camera.size, who)
+    return lens.height, lens.width
+
+
+def _is_picture(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.shape[2:] == (3,)
+
+
+def _fingerprint(model: mujoco.MjModel) -> bytes:
+    digest = xxhash.xxh3_128()
+    for kind, fields in _APPEARANCE_FIELDS.items():
+        for field in fields:
+            digest.update(getattr(model, f"{kind}_{field}").ravel().data)
+    return digest.digest()
