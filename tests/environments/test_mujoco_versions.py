@@ -13,7 +13,8 @@ CAPTURE = """
 import sys, mujoco, numpy as np, tickcam
 robot, kitchen, out = sys.argv[1:]
 lens = tickcam.Intrinsics(width=640, height=480, fx=460, fy=460, cx=319.5, cy=239.5)
-rig = tickcam.Rig(cameras={"chase": tickcam.Camera(pos=(-0.6, 0.8, 0.7), look_at=(0, 0, 0.2), intrinsics=lens)})
+chase = tickcam.Camera(pos=(-0.6, 0.8, 0.7), look_at=(0, 0, 0.2), intrinsics=lens)
+rig = tickcam.Rig(cameras={"chase": chase})
 with tickcam.SimSession.load(robot, rig, scene=tickcam.Splat(kitchen, up="+y"), truth=True) as session:
     frame = session.reset(seed=0)["chase"]
 np.savez(out, version=mujoco.__version__, depth=frame.depth, labels=frame.truth.labels)

@@ -68,7 +68,7 @@ print(np.array_equal(*images), (images[0][0] != images[0][1]).any())
 
 
 def test_both_vector_modes_give_the_same_images():
-    assert subprocess.check_output([sys.executable, "-c", VECTORS, SCRIPT], timeout=600) == b"True True\n"
+    assert subprocess.check_output([sys.executable, "-c", VECTORS, SCRIPT], timeout=300) == b"True True\n"
 
 
 def test_the_script_reaches_the_ball_every_time():

@@ -100,7 +100,7 @@ def test_a_camera_may_replace_a_picture_of_the_environment_and_nothing_else(pool
         observation = env.reset()[0]
     assert set(observation) == {"speed", "top", "top_depth"} and observation["top"].shape == (25, 33, 3)
     for rig in (sims.rig(speed=EYE), sims.rig(top=EYE, top_depth=EYE), sims.rig(top_depth=EYE, top=EYE)):
-        with pytest.raises(tickcam.TickcamError, match="has an entry '(speed|top_depth)' already"):
+        with pytest.raises(tickcam.TickcamError, match=r"has an entry '(speed|top_depth)' already"):
             tickcam.gym.Cameras(Corridor(own), rig)
 
 
@@ -155,5 +155,5 @@ print(first.shape, np.array_equal(first, second), np.array_equal(first, third), 
 
 def test_both_vector_modes_give_the_same_images_through_an_automatic_reset():
     with sims.process("-c", VECTORS) as child:
-        output, errors = child.communicate(timeout=600)
+        output, errors = child.communicate(timeout=300)
     assert output == "(5, 2, 24, 32, 3) True True 5\n", errors

@@ -1,6 +1,7 @@
 """The link over Zenoh. A pool's host is a router inside its own process; all others are its clients."""
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -72,6 +73,15 @@ def brief(error: Exception) -> str:
 def is_broken_by_fork() -> bool:
     """Zenoh's threads do not survive a fork, so a child of a process that has used it cannot."""
     return _opened_in not in (None, os.getpid())
+
+
+def _keep_inherited_sessions() -> None:
+    """Freeing a session, even a closed one, waits for ever on threads that a forked child lacks."""
+    if is_broken_by_fork():
+        gc.freeze()
+
+
+os.register_at_fork(after_in_child=_keep_inherited_sessions)
 
 
 def open_session(users_config: str, settings: Mapping[str, Any]) -> zenoh.Session:
