@@ -1,6 +1,7 @@
-"""Turns a glTF or OBJ file into mesh and texture assets, through trimesh."""
+"""Turns a mesh file into mesh and texture assets, through trimesh."""
 
 import json
+import logging
 import math
 import struct
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Asset
 from tickcam.scene.world import Material, Texture
 
+log = logging.getLogger("tickcam")
+
 FILE_BYTES_MAX = 2 << 30
 _GLTF = (".glb", ".gltf")
 _SUFFIXES = (*_GLTF, ".obj", ".ply", ".stl")
@@ -32,7 +35,14 @@ _UNREAD_EXTENSIONS = {
 }
 _UNDRAWN_EXTENSIONS = {"KHR_texture_basisu", "KHR_texture_transform"}
 _CREASE_COSINE = 0.8  # As in MuJoCo, a corner whose normal strays further takes its face's.
-_GREY = (0.7, 0.7, 0.7, 1.0)
+
+
+@dataclass(frozen=True)
+class Paint:
+    """The look of a mesh that has no material of its own."""
+
+    rgba: tuple[float, ...] = (0.7, 0.7, 0.7, 1.0)
+    image: Any = None  # A PIL image, for a mesh with texture coordinates.
 
 
 @dataclass(frozen=True)
@@ -53,20 +63,22 @@ class MeshFile:
     undrawn: tuple[str, ...]
 
 
-def read_mesh_file(path: Path, T_parent_file: np.ndarray) -> MeshFile:
-    """Read a file's triangles, and place them by a similarity."""
+def read_mesh_file(
+    path: Path, T_parent_file: np.ndarray, *, paint: Paint | None = None, ros: bool = False
+) -> MeshFile:
+    """Read a file's triangles, and place them by an affine transform. `ros` is as in `load_meshes`."""
     extensions = _extensions(path)
     assets: dict[str, bytes] = {}
     looks: dict[int, tuple[Material, Arrays]] = {}
     textures: dict[object, Texture] = {}
     shapes: dict[object, tuple[str, Vec3] | None] = {}
     parts = []
-    for T_file_mesh, mesh in load_meshes(path):
+    for T_file_mesh, mesh in load_meshes(path, ros=ros):
         T_parent_mesh = T_parent_file @ T_file_mesh
         turn, stretch = _split(T_parent_mesh[:3, :3])
         if id(mesh) not in looks:
             try:
-                looks[id(mesh)] = _look(mesh, textures, assets)
+                looks[id(mesh)] = _look(mesh, path.suffix.lower(), paint or Paint(), textures, assets)
             except (OSError, ValueError) as error:  # Images are decoded on first use.
                 raise SceneError(f"{path}: a texture is damaged ({error}). Export it again.") from None
         material, uvs = looks[id(mesh)]
@@ -84,8 +96,15 @@ def read_mesh_file(path: Path, T_parent_file: np.ndarray) -> MeshFile:
     return MeshFile(tuple(parts), assets, undrawn)
 
 
-def load_meshes(path: Path, *, bare: bool = False) -> list[tuple[np.ndarray, Any]]:
-    """Return each placed triangle mesh as `(T_file_mesh, trimesh.Trimesh)`, if `bare` without materials."""
+def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tuple[np.ndarray, Any]]:
+    """Return each placed triangle mesh as `(T_file_mesh, trimesh.Trimesh)`.
+
+    Args:
+        path: The mesh file.
+        bare: Leave out the materials.
+        ros: Read as ROS tools do: the file may be DAE, and its materials and textures may lie outside its
+            folder, or be missing.
+    """
     import trimesh  # Slow to import, and only packages with meshes need it.
 
     unread: list[str] = []
@@ -95,12 +114,15 @@ def load_meshes(path: Path, *, bare: bool = False) -> list[tuple[np.ndarray, Any
 
         def get(self, name: str) -> bytes:
             unread.append(name)
-            content = super().get(unquote(name) if path.suffix.lower() in _GLTF else name)
+            name = unquote(name) if path.suffix.lower() in (*_GLTF, ".dae") else name
+            file = path.parent / name.strip().removeprefix("file://").replace("\\", "/")
+            content = file.read_bytes() if ros and file.is_file() else super().get(name)
             unread.pop()
             return content
 
-    if path.suffix.lower() not in _SUFFIXES:
-        raise SceneError(f"{path}: it is no mesh file. Give one of {', '.join(_SUFFIXES)}.")
+    suffixes = (*_SUFFIXES, ".dae") if ros else _SUFFIXES
+    if path.suffix.lower() not in suffixes:
+        raise SceneError(f"{path}: it is no mesh file. Give one of {', '.join(suffixes)}.")
     try:
         if (size := path.stat().st_size) > FILE_BYTES_MAX:
             raise ValueError(f"it has {size:,} bytes, past the limit of {FILE_BYTES_MAX:,}")
@@ -110,6 +132,11 @@ def load_meshes(path: Path, *, bare: bool = False) -> list[tuple[np.ndarray, Any
     except Exception as error:  # trimesh lets any error of a decoder through.
         if not unread:
             raise SceneError(f"{path}: cannot be read as a mesh ({error!r}). Export it again.") from None
+    else:
+        while ros and unread:
+            missing = unread.pop()
+            if not bare:
+                log.warning("%s is drawn without %r, which is missing.", path, missing)
     if unread:
         raise SceneError(
             f"{path}: it needs {unread[0]!r}, which is missing. Put that in or under its folder."
@@ -117,6 +144,9 @@ def load_meshes(path: Path, *, bare: bool = False) -> list[tuple[np.ndarray, Any
     placed = [(T, mesh) for T, mesh in placed if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)]
     if not placed:
         raise SceneError(f"{path}: it is empty or holds no triangles. Export it again.")
+    if path.suffix.lower() == ".dae":
+        meters = trimesh.units.unit_conversion(placed[0][1].units, "meters")
+        placed = [(np.diag([meters, meters, meters, 1]) @ T, mesh) for T, mesh in placed]
     for T, mesh in placed:
         if not (np.isfinite(T).all() and np.isfinite(mesh.vertices).all()):
             raise SceneError(f"{path}: it has a NaN or an infinity among its vertices. Export it again.")
@@ -189,25 +219,31 @@ def _shape(mesh: Any, stretch: np.ndarray, uvs: Arrays, assets: dict[str, bytes]
     return _keep(arrays, assets), tuple(np.abs(vertices).max(axis=0).tolist())
 
 
-def _look(mesh: Any, textures: dict[object, Texture], assets: dict[str, bytes]) -> tuple[Material, Arrays]:
+def _look(
+    mesh: Any, suffix: str, paint: Paint, textures: dict[object, Texture], assets: dict[str, bytes]
+) -> tuple[Material, Arrays]:
     """Return a mesh's material, and its `uvs` and `face_uvs` if that has a texture."""
     if mesh.visual.kind in ("vertex", "face"):
         return _painted(np.asarray(mesh.visual.face_colors), assets)
     source: Any = getattr(mesh.visual, "material", None)
+    uv = getattr(mesh.visual, "uv", None)
+    has_uvs = uv is not None and len(uv) == len(mesh.vertices)
     if hasattr(source, "baseColorFactor"):
         image, opaque = source.baseColorTexture, source.alphaMode in (None, "OPAQUE")
         color = np.ones(4) if source.baseColorFactor is None else source.baseColorFactor / 255
-        color[:3] = _srgb(color[:3])
-    elif hasattr(source, "diffuse"):
+        if suffix in _GLTF:
+            color[:3] = _srgb(color[:3])
+    elif hasattr(source, "diffuse") and not (suffix == ".obj" and _is_placeholder(source)):
         # trimesh fills in a dark grey where an MTL file gives a texture and no colour.
         image, opaque = source.image, True
         color = source.diffuse / 255 if image is None else np.ones(4)
     else:
-        image, opaque, color = None, True, np.array(_GREY)
+        image, opaque, color = paint.image, False, np.array(paint.rgba)
+        if image is not None and has_uvs:
+            color[:3] = 1
     red, green, blue, alpha = color.tolist()
     rgba = red, green, blue, 1.0 if opaque else alpha
-    uv = getattr(mesh.visual, "uv", None)
-    if image is None or uv is None or len(uv) != len(mesh.vertices):
+    if image is None or uv is None or not has_uvs:
         return Material(rgba=rgba, specular=0.0), {}
     if (key := (id(image), opaque)) not in textures:
         pixels = np.asarray((image.convert("RGB") if opaque else image).convert("RGBA"))
@@ -215,6 +251,11 @@ def _look(mesh: Any, textures: dict[object, Texture], assets: dict[str, bytes]) 
     # trimesh counts v from the image's last row, and MuJoCo from its first.
     uvs = {"uvs": np.nan_to_num(uv[:, :2]) * (1, -1) + (0, 1), "face_uvs": np.asarray(mesh.faces)}
     return Material(rgba=rgba, specular=0.0, texture=textures[key]), uvs
+
+
+def _is_placeholder(material: Any) -> bool:
+    """trimesh gives an OBJ with texture coordinates and no material a grey image that is from no file."""
+    return material.image is not None and material.image.format is None
 
 
 def _painted(face_colors: np.ndarray, assets: dict[str, bytes]) -> tuple[Material, Arrays]:

@@ -7,12 +7,22 @@ from typing import TypeAlias
 import mujoco
 
 from tickcam.errors import InputError, suggest
+from tickcam.sim.urdf.document import read_robot
+from tickcam.sim.urdf.importer import urdf_spec
 
 ModelLike: TypeAlias = mujoco.MjModel | str | os.PathLike[str]
 
 
 def as_model(model: ModelLike) -> mujoco.MjModel:
-    return model if isinstance(model, mujoco.MjModel) else read_model(model)[1]
+    return model if isinstance(model, mujoco.MjModel) else load_model(model)
+
+
+def load_model(path: str | os.PathLike[str]) -> mujoco.MjModel:
+    """Load an MJCF, URDF or MJB file.
+
+    Unlike MuJoCo's own import, this keeps a URDF's visuals and fixed links, and finds `package://` paths.
+    """
+    return read_model(path)[1]
 
 
 def read_model(file: str | os.PathLike[str]) -> tuple[mujoco.MjSpec | None, mujoco.MjModel]:
@@ -21,18 +31,24 @@ def read_model(file: str | os.PathLike[str]) -> tuple[mujoco.MjSpec | None, mujo
         raise InputError(f"model must be a mujoco.MjModel or the path of one, not {file!r}.")
     path = os.path.expanduser(file)
     if not os.path.isfile(path):
-        raise InputError(f"{path}: there is no such file. The model is an MJCF file, such as a scene.xml.")
+        raise InputError(
+            f"{path}: there is no such file. The model is an MJCF file, such as a scene.xml, or a URDF."
+        )
     try:
         if path.endswith(".mjb"):
             return None, mujoco.MjModel.from_binary_path(path)
         spec = read_spec(Path(path))
         return spec, spec.compile()
+    except InputError:
+        raise
     except (OSError, ValueError, mujoco.FatalError) as error:
         raise InputError(f"MuJoCo cannot load {path}: {error}") from None
 
 
 def read_spec(path: Path) -> mujoco.MjSpec:
     """Parse an XML file, whatever it is called. MuJoCo picks its parser by the suffix."""
+    if (robot := read_robot(path)) is not None:
+        return urdf_spec(path, robot)
     name = str(path.absolute())  # Assets are looked for at each compile, from any working directory.
     if path.suffix in (".xml", ".urdf"):
         return mujoco.MjSpec.from_file(name)

@@ -23,6 +23,11 @@ def load_in(
     if isinstance(model, mujoco.MjModel):
         return None, model
     if isinstance(model, mujoco.MjSpec):
+        if model.compiler.discardvisual:
+            log.warning(
+                "The spec has `discardvisual` set, as MuJoCo does for a URDF, so sensors see its collision "
+                "shapes. Give the URDF's path instead."
+            )
         own = model.copy()
         return own, compiled(own)
     spec, alone = read_model(model)

@@ -1,0 +1,156 @@
+"""Builds the spec of a URDF."""
+
+import copy
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import mujoco
+import numpy as np
+
+from tickcam.calib import frames
+from tickcam.sim.urdf.meshes import fill_collision_mesh
+from tickcam.sim.urdf.paths import AssetPaths
+from tickcam.sim.urdf.visuals import VISUAL_GROUP, Visuals
+
+_HIDDEN_GROUP = 3
+
+
+def urdf_spec(path: Path, robot: Element) -> mujoco.MjSpec:
+    """Return a spec with a body for each link, that moves as MuJoCo's own import of the file does."""
+    compiler = robot.find("mujoco/compiler")
+    explicit = {} if compiler is None else compiler.attrib
+    paths = AssetPaths(path, robot)
+    for link in robot.iterfind("link"):
+        for visual in link.findall("visual"):
+            if explicit.get("discardvisual") == "true" or visual.find("geometry/*") is None:
+                visual.tag = "ignored"
+    spec = _parse(robot, paths)
+    visuals = Visuals(path, robot, spec, paths)
+    pending = []
+    for link in robot.iterfind("link"):
+        body = spec.body(link.attrib["name"])
+        elements = [each for each in link if each.tag in ("visual", "collision")]
+        for geom, element in zip(body.geoms, elements, strict=True):
+            if element.tag == "visual":
+                geom.size = np.maximum(geom.size, 1e-6)  # URDF allows a size of 0, and MuJoCo does not.
+                pending.append((body, geom, element))
+    _copy_inertias(spec, spec.copy().compile())
+    spec.compiler.fusestatic = False
+    for body, geom, element in pending:
+        visuals.add(body, geom, element)
+    _hide_collision_geoms(spec)
+    spec.compiler.fusestatic = explicit.get("fusestatic") == "true"
+    return spec
+
+
+def _parse(robot: Element, paths: AssetPaths) -> mujoco.MjSpec:
+    """Run MuJoCo's parser on a copy that it can take. Each visual mesh is a placeholder sphere."""
+    robot = copy.deepcopy(robot)
+    _child(_child(robot, "mujoco"), "compiler").attrib.update(discardvisual="false", strippath="false")
+    for material in robot.iter("material"):
+        material.tag = "ignored"
+    for visual in robot.iterfind("link/visual"):
+        visual.attrib.clear()  # A collision geom has the first claim to a name.
+        for mesh in visual.iterfind("geometry/mesh"):
+            mesh.tag = "sphere"
+            mesh.attrib = {"radius": "1"}
+    # MuJoCo takes two meshes for one if their files have the same stem, so each gets a number.
+    numbers: dict[tuple[Path, str | None], int] = {}
+    for mesh in robot.iterfind("link/collision/geometry/mesh"):
+        key = paths.find(mesh.get("filename", "")), mesh.get("scale")
+        mesh.set("filename", f"collision_{numbers.setdefault(key, len(numbers))}.stl")
+    floating = _float_from_world(robot)
+    spec = mujoco.MjSpec.from_string(tostring(robot, encoding="unicode"))
+    for (file, _), number in numbers.items():
+        fill_collision_mesh(spec.mesh(f"collision_{number}"), file)
+    for child, parent in floating:
+        body = spec.body(child)
+        T_world_body = _T_world_body(spec.body(parent)) @ _T_parent_body(body)
+        body.pos = T_world_body[:3, 3]
+        body.quat = frames.quat_from_rotation(T_world_body[:3, :3])
+    return spec
+
+
+def _child(parent: Element, tag: str) -> Element:
+    found = parent.find(tag)
+    return SubElement(parent, tag) if found is None else found
+
+
+def _float_from_world(robot: Element) -> list[tuple[str, str]]:
+    """Reparent floating joints to the world, as MuJoCo requires. Return each child and its old parent."""
+    links = {link.get("name") for link in robot.iterfind("link")}
+    moved = []
+    for joint in robot.iterfind("joint[@type='floating']"):
+        parent = _child(joint, "parent")
+        if parent.get("link") in links:
+            moved.append((_child(joint, "child").get("link", ""), parent.get("link", "")))
+            parent.set("link", "world")
+    if moved and "world" not in links:
+        SubElement(robot, "link", name="world")
+    return moved
+
+
+def _T_parent_body(body: mujoco.MjsBody) -> np.ndarray:
+    return frames.transform_from_pose((*body.pos, *body.quat))
+
+
+def _T_world_body(body: mujoco.MjsBody) -> np.ndarray:
+    T = np.eye(4)
+    while body.name != "world":
+        T = _T_parent_body(body) @ T
+        body = body.parent
+    return T
+
+
+def _copy_inertias(spec: mujoco.MjSpec, fused: mujoco.MjModel) -> None:
+    """Give each body its inertia in MuJoCo's own import, where fixed links are fused into their parents.
+
+    A link that was fused gets no mass, and its parent's centre of mass. MuJoCo scales a contact's softness
+    by the inverse inertia at the body's centre of mass, so any other centre would change the contacts.
+    """
+    T_body_inertial = {"world": np.eye(4)}
+    for body in spec.bodies[1:]:
+        index = mujoco.mj_name2id(fused, mujoco.mjtObj.mjOBJ_BODY, body.name)
+        if index >= 0:
+            T = frames.transform_from_pose((*fused.body_ipos[index], *fused.body_iquat[index]))
+        else:
+            T = frames.invert(_T_parent_body(body)) @ T_body_inertial[body.parent.name]
+        T_body_inertial[body.name] = T
+        body.explicitinertial = True
+        body.ipos = T[:3, 3]
+        body.iquat = frames.quat_from_rotation(T[:3, :3])
+        body.mass = fused.body_mass[index] if index >= 0 else 0.0
+        body.inertia = fused.body_inertia[index] if index >= 0 else np.zeros(3)
+        body.fullinertia[0] = np.nan  # Undefined.
+    # These have been applied.
+    spec.compiler.boundmass = 0
+    spec.compiler.boundinertia = 0
+    spec.compiler.settotalmass = -1
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO.value
+
+
+def _hide_collision_geoms(spec: mujoco.MjSpec) -> None:
+    """Hide the collision geoms of links with visuals, and those inside the visuals of a link welded on.
+
+    The second kind are links that only add collision shapes to another's mesh, as the Go2's head does.
+    """
+    bare = []
+    for body in spec.bodies:
+        colliding = [geom for geom in body.geoms if geom.group != VISUAL_GROUP]
+        if len(colliding) == len(body.geoms):
+            bare += colliding
+            continue
+        for geom in colliding:
+            geom.group = _HIDDEN_GROUP
+    if not bare:
+        return
+    model = spec.compile()
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    welds = model.body_weldid[model.geom_bodyid]
+    for geom in bare:
+        near = np.flatnonzero((model.geom_group == VISUAL_GROUP) & (welds == welds[geom.id]))
+        offsets = data.geom_xpos[geom.id] - data.geom_xpos[near]
+        local = np.einsum("gx,gxy->gy", offsets, data.geom_xmat[near].reshape(-1, 3, 3))
+        if (np.abs(local - model.geom_aabb[near, :3]) <= model.geom_aabb[near, 3:]).all(axis=1).any():
+            geom.group = _HIDDEN_GROUP
