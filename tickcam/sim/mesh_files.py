@@ -1,5 +1,6 @@
 """Turns a mesh file into mesh and texture assets, through trimesh."""
 
+import io
 import json
 import logging
 import math
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -107,6 +109,7 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
     """
     import trimesh  # Slow to import, and only packages with meshes need it.
 
+    suffix = path.suffix.lower()
     unread: list[str] = []
 
     class Resolver(trimesh.resolvers.FilePathResolver):
@@ -114,19 +117,25 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
 
         def get(self, name: str) -> bytes:
             unread.append(name)
-            name = unquote(name) if path.suffix.lower() in (*_GLTF, ".dae") else name
+            name = unquote(name) if suffix in (*_GLTF, ".dae") else name
             file = path.parent / name.strip().removeprefix("file://").replace("\\", "/")
             content = file.read_bytes() if ros and file.is_file() else super().get(name)
             unread.pop()
             return content
 
     suffixes = (*_SUFFIXES, ".dae") if ros else _SUFFIXES
-    if path.suffix.lower() not in suffixes:
+    if suffix not in suffixes:
         raise SceneError(f"{path}: it is no mesh file. Give one of {', '.join(suffixes)}.")
     try:
         if (size := path.stat().st_size) > FILE_BYTES_MAX:
             raise ValueError(f"it has {size:,} bytes, past the limit of {FILE_BYTES_MAX:,}")
-        scene = trimesh.load_scene(path, resolver=Resolver(str(path)), process=False, skip_materials=bare)
+        scene = trimesh.load_scene(
+            _repaired_dae(path) if suffix == ".dae" else path,
+            file_type=suffix[1:],
+            resolver=Resolver(str(path)),
+            process=False,
+            skip_materials=bare,
+        )
         nodes = (scene.graph[node] for node in scene.graph.nodes_geometry)
         placed = [(np.asarray(T), scene.geometry[name]) for T, name in nodes]
     except Exception as error:  # trimesh lets any error of a decoder through.
@@ -144,7 +153,7 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
     placed = [(T, mesh) for T, mesh in placed if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)]
     if not placed:
         raise SceneError(f"{path}: it is empty or holds no triangles. Export it again.")
-    if path.suffix.lower() == ".dae":
+    if suffix == ".dae":
         meters = trimesh.units.unit_conversion(placed[0][1].units, "meters")
         placed = [(np.diag([meters, meters, meters, 1]) @ T, mesh) for T, mesh in placed]
     for T, mesh in placed:
@@ -153,6 +162,21 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
         if mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
             raise SceneError(f"{path}: a face names a vertex that is not there. Export it again.")
     return placed
+
+
+def _repaired_dae(path: Path) -> io.BytesIO:
+    """Return the file without its bindings to broken materials, for which pycollada drops the mesh too."""
+    import collada
+
+    content = path.read_bytes()
+    document = collada.Collada(io.BytesIO(content), ignore=[collada.DaeError])
+    if not document.errors:
+        return io.BytesIO(content)
+    root = ElementTree.fromstring(content)
+    log.warning("%s is drawn without what cannot be read in it: %s", path, document.errors[0])
+    for bindings in root.findall(".//{*}bind_material/{*}technique_common"):
+        bindings[:] = [each for each in bindings if each.get("target", "")[1:] in document.materials]
+    return io.BytesIO(ElementTree.tostring(root))
 
 
 def _extensions(path: Path) -> set[str]:

@@ -17,7 +17,7 @@ _HARMLESS_XACRO = ("xacro:property", "xacro:arg")
 def read_robot(path: Path) -> Element | None:
     """Return the `<robot>` element of a URDF file, or None if the file is something else."""
     text = str(charset_normalizer.from_bytes(path.read_bytes(), threshold=1.0).best() or "")
-    text = _COMMENT_OR_DECLARATION.sub(lambda match: "\n" * match[0].count("\n"), text)
+    text = _COMMENT_OR_DECLARATION.sub(lambda match: "\n" * match[0].count("\n"), text).rstrip("\0")
     first = re.search(r"<(\w+)", text)
     if first is None or first[1].lower() != "robot":
         return None

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from tickcam.calib import frames
+from tickcam.sim.urdf.inertias import copy_inertias, fused_model
 from tickcam.sim.urdf.meshes import fill_collision_mesh
 from tickcam.sim.urdf.paths import AssetPaths
 from tickcam.sim.urdf.visuals import VISUAL_GROUP, Visuals
@@ -34,7 +35,7 @@ def urdf_spec(path: Path, robot: Element) -> mujoco.MjSpec:
             if element.tag == "visual":
                 geom.size = np.maximum(geom.size, 1e-6)  # URDF allows a size of 0, and MuJoCo does not.
                 pending.append((body, geom, element))
-    _copy_inertias(spec, spec.copy().compile())
+    copy_inertias(spec, fused_model(spec, path, repair=explicit.get("balanceinertia") != "false"))
     spec.compiler.fusestatic = False
     for body, geom, element in pending:
         visuals.add(body, geom, element)
@@ -53,16 +54,17 @@ def _parse(robot: Element, paths: AssetPaths) -> mujoco.MjSpec:
         visual.attrib.clear()  # A collision geom has the first claim to a name.
         for mesh in visual.iterfind("geometry/mesh"):
             mesh.tag = "sphere"
-            mesh.attrib = {"radius": "1"}
+            mesh.attrib = {"radius": "1e-6"}
     # MuJoCo takes two meshes for one if their files have the same stem, so each gets a number.
-    numbers: dict[tuple[Path, str | None], int] = {}
+    names: dict[tuple[Path, str | None], str] = {}
     for mesh in robot.iterfind("link/collision/geometry/mesh"):
-        key = paths.find(mesh.get("filename", "")), mesh.get("scale")
-        mesh.set("filename", f"collision_{numbers.setdefault(key, len(numbers))}.stl")
+        file = paths.find(mesh.get("filename", ""))
+        name = names.setdefault((file, mesh.get("scale")), f"{file.stem}_{len(names)}")
+        mesh.set("filename", f"{name}.stl")
     floating = _float_from_world(robot)
     spec = mujoco.MjSpec.from_string(tostring(robot, encoding="unicode"))
-    for (file, _), number in numbers.items():
-        fill_collision_mesh(spec.mesh(f"collision_{number}"), file)
+    for (file, _), name in names.items():
+        fill_collision_mesh(spec.mesh(name), file)
     for child, parent in floating:
         body = spec.body(child)
         T_world_body = _T_world_body(spec.body(parent)) @ _T_parent_body(body)
@@ -102,37 +104,11 @@ def _T_world_body(body: mujoco.MjsBody) -> np.ndarray:
     return T
 
 
-def _copy_inertias(spec: mujoco.MjSpec, fused: mujoco.MjModel) -> None:
-    """Give each body its inertia in MuJoCo's own import, where fixed links are fused into their parents.
-
-    A link that was fused gets no mass, and its parent's centre of mass. MuJoCo scales a contact's softness
-    by the inverse inertia at the body's centre of mass, so any other centre would change the contacts.
-    """
-    T_body_inertial = {"world": np.eye(4)}
-    for body in spec.bodies[1:]:
-        index = mujoco.mj_name2id(fused, mujoco.mjtObj.mjOBJ_BODY, body.name)
-        if index >= 0:
-            T = frames.transform_from_pose((*fused.body_ipos[index], *fused.body_iquat[index]))
-        else:
-            T = frames.invert(_T_parent_body(body)) @ T_body_inertial[body.parent.name]
-        T_body_inertial[body.name] = T
-        body.explicitinertial = True
-        body.ipos = T[:3, 3]
-        body.iquat = frames.quat_from_rotation(T[:3, :3])
-        body.mass = fused.body_mass[index] if index >= 0 else 0.0
-        body.inertia = fused.body_inertia[index] if index >= 0 else np.zeros(3)
-        body.fullinertia[0] = np.nan  # Undefined.
-    # These have been applied.
-    spec.compiler.boundmass = 0
-    spec.compiler.boundinertia = 0
-    spec.compiler.settotalmass = -1
-    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO.value
-
-
 def _hide_collision_geoms(spec: mujoco.MjSpec) -> None:
-    """Hide the collision geoms of links with visuals, and those inside the visuals of a link welded on.
+    """Hide the collision geoms of links with visuals, and of links that only add to another's collisions.
 
-    The second kind are links that only add collision shapes to another's mesh, as the Go2's head does.
+    Such a link, like the Go2's head, is welded to one with visuals, and its shapes are centred within the
+    bounding box of some visual.
     """
     bare = []
     for body in spec.bodies:
@@ -148,9 +124,11 @@ def _hide_collision_geoms(spec: mujoco.MjSpec) -> None:
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     welds = model.body_weldid[model.geom_bodyid]
+    visual = model.geom_group == VISUAL_GROUP
+    centers, half_sizes = np.hsplit(model.geom_aabb[visual], 2)
     for geom in bare:
-        near = np.flatnonzero((model.geom_group == VISUAL_GROUP) & (welds == welds[geom.id]))
-        offsets = data.geom_xpos[geom.id] - data.geom_xpos[near]
-        local = np.einsum("gx,gxy->gy", offsets, data.geom_xmat[near].reshape(-1, 3, 3))
-        if (np.abs(local - model.geom_aabb[near, :3]) <= model.geom_aabb[near, 3:]).all(axis=1).any():
+        offsets = data.geom_xpos[geom.id] - data.geom_xpos[visual]
+        local = np.einsum("gx,gxy->gy", offsets, data.geom_xmat[visual].reshape(-1, 3, 3))
+        inside = (np.abs(local - centers) <= half_sizes).all(axis=1)
+        if inside.any() and welds[geom.id] in welds[visual]:
             geom.group = _HIDDEN_GROUP

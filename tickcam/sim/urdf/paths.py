@@ -56,8 +56,10 @@ class AssetPaths:
             package, _, rest = name.partition("://")[2].partition("/")
             yield from (root / rest.lstrip("/") for root in self._roots(package))
         else:
-            yield from (base / name.removeprefix("file://") for base in (meshdir, folder))
-        if meshdir != folder:  # Such a URDF was written for a MuJoCo that stripped paths by default.
+            yield from (base / name.removeprefix("file://") for base in (meshdir, folder, folder.parent))
+        if (
+            "strippath" not in self._compiler
+        ):  # Older MuJoCo strips by default, and URDFs were laid out for it.
             yield stripped
 
     def _roots(self, package: str) -> Iterator[Path]:

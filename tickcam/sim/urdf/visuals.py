@@ -36,19 +36,15 @@ class Visuals:
         self._has_area: dict[str, bool] = {}
 
     def add(self, body: mujoco.MjsBody, geom: mujoco.MjsGeom, visual: Element) -> None:
-        """Finish the geom that MuJoCo made of a primitive, or replace the placeholder of a mesh."""
+        """Finish the geom that MuJoCo made of a primitive, or the placeholder of a mesh."""
         paint = self._paint(visual.find("material"))
         mesh = visual.find("geometry/mesh")
-        name = visual.get("name", "")
         if mesh is None:
-            geoms = [geom]
             self._paint_primitive(geom, paint)
         else:
-            T_body_geom = frames.transform_from_pose((*geom.pos, *geom.quat))
-            self._spec.delete(geom)
-            geoms = self._add_parts(body, T_body_geom, self._read(mesh, paint))
-        if name and geoms and self._spec.geom(name) is None:
-            geoms[0].name = name
+            self._add_parts(body, geom, self._read(mesh, paint))
+        if (name := visual.get("name")) and self._spec.geom(name) is None:
+            geom.name = name
 
     def _paint(self, material: Element | None) -> Paint:
         if material is not None and not len(material):
@@ -100,31 +96,27 @@ class Visuals:
                 log.warning("%s: %s is not drawn.", self._urdf, each)
         return self._files[key]
 
-    def _add_parts(
-        self, body: mujoco.MjsBody, T_body_file: np.ndarray, file: MeshFile
-    ) -> list[mujoco.MjsGeom]:
-        geoms = []
+    def _add_parts(self, body: mujoco.MjsBody, placeholder: mujoco.MjsGeom, file: MeshFile) -> None:
+        """The first part takes over the placeholder, since to delete a geom MuJoCo copies the whole spec."""
+        T_body_file = frames.transform_from_pose((*placeholder.pos, *placeholder.quat))
+        placeholder.rgba[3] = 0  # In case there is no part.
         for part in file.parts:
             if part.mesh not in self._has_area:
                 self._has_area[part.mesh] = add_visual_mesh(self._spec, part.mesh, file.assets[part.mesh])
-            if not self._has_area[part.mesh]:
-                continue
-            T_body_part = T_body_file @ frames.transform_from_pose((*part.pos, *part.quat_wxyz))
-            geom = body.add_geom(
-                type=mujoco.mjtGeom.mjGEOM_MESH,
-                meshname=part.mesh,
-                pos=T_body_part[:3, 3],
-                quat=frames.quat_from_rotation(T_body_part[:3, :3]),
-                rgba=part.material.rgba,
-                group=VISUAL_GROUP,
-                contype=0,
-                conaffinity=0,
-                density=0,
+        for index, part in enumerate(part for part in file.parts if self._has_area[part.mesh]):
+            geom = (
+                body.add_geom(group=VISUAL_GROUP, contype=0, conaffinity=0, density=0)
+                if index
+                else placeholder
             )
+            T_body_part = T_body_file @ frames.transform_from_pose((*part.pos, *part.quat_wxyz))
+            geom.type = mujoco.mjtGeom.mjGEOM_MESH
+            geom.meshname = part.mesh
+            geom.pos = T_body_part[:3, 3]
+            geom.quat = frames.quat_from_rotation(T_body_part[:3, :3])
+            geom.rgba = part.material.rgba
             if texture := part.material.texture:
                 geom.material = self._material(texture.asset, unpack(file.assets[texture.asset])["pixels"][0])
-            geoms.append(geom)
-        return geoms
 
     def _material(self, name: str, pixels: np.ndarray, *, cube: bool = False) -> str:
         """Return the name of a material with this texture."""
