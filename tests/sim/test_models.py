@@ -7,7 +7,6 @@ import pytest
 import tickcam
 from tests.support.sims import camera, rig
 
-# URDF fuses fixed links by default: the stand into the world, and the tip into the cart.
 URDF = """<robot name="slider">
   <link name="stand"><collision><geometry><sphere radius="0.01"/></geometry></collision></link>
   <link name="cart"><collision><geometry><sphere radius="0.02"/></geometry></collision></link>
@@ -32,8 +31,8 @@ def test_an_obstacle_is_a_body_of_its_own_whatever_the_file(pool, tmp_path, name
     with tickcam.SimSession.load(path, rig(front=camera()), workers=pool, truth=True) as session:
         session.add_obstacle(tickcam.Obstacle(name="crate", pos=(2.6, 0, 0), size=(0.5, 1, 1)))
         frame = session.sensors.capture()["front"]
-        assert list(session.truth().T_world_body) == ["world", "cart", "crate"]
-        np.testing.assert_allclose(
-            session.model.body_mass[:2], mujoco.MjModel.from_xml_path(str(path)).body_mass
-        )
-    assert (frame.depth[12, 16], frame.truth.labels[12, 16]) == (pytest.approx(2), 2)
+        bodies = ["stand", "cart", "tip"] if name.endswith("urdf") else ["cart"]
+        assert list(session.truth().T_world_body) == ["world", *bodies, "crate"]
+        own = mujoco.MjModel.from_xml_path(str(path))
+        np.testing.assert_allclose(session.model.body("cart").mass, own.body("cart").mass)
+    assert (frame.depth[12, 16], frame.truth.labels[12, 16]) == (pytest.approx(2), len(bodies) + 1)

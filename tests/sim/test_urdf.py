@@ -391,9 +391,10 @@ def test_a_spec_that_lost_its_visuals_is_warned_of(pool, tmp_path, caplog):
     assert "Give the URDF's path" in caplog.text
 
 
-def test_a_package_an_obstacle_and_a_replay_need_no_visual_file(pool, tmp_path):
-    pytest.importorskip("mcap")
+def test_a_package_an_obstacle_and_a_replay_work_once_the_visual_files_are_gone(pool, tmp_path):
+    pytest.importorskip("rosbags")
     from tickcam.bridges import Mcap
+    from tickcam.checks import replay
 
     wall = '<geom type="box" pos="3.1 0 0" size=".1 9 9"/>'
     room = write(tmp_path / "room/room.xml", f"<mujoco><worldbody>{wall}</worldbody></mujoco>")
@@ -410,3 +411,5 @@ def test_a_package_an_obstacle_and_a_replay_need_no_visual_file(pool, tmp_path):
     assert_quadrants(frame)
     assert frame.depth[0, 16] == pytest.approx(5, abs=1e-3)
     assert frame.depth[16, 30] < 2
+    report = replay(tmp_path / "run.mcap", physics=True, workers=pool)
+    assert report.ok, report

@@ -5,8 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-import charset_normalizer
-
+from tickcam.calib import documents
 from tickcam.errors import InputError
 
 # MuJoCo and ROS allow `--` in a comment and text before the XML declaration; expat allows neither.
@@ -16,7 +15,7 @@ _HARMLESS_XACRO = ("xacro:property", "xacro:arg")
 
 def read_robot(path: Path) -> Element | None:
     """Return the `<robot>` element of a URDF file, or None if the file is something else."""
-    text = str(charset_normalizer.from_bytes(path.read_bytes(), threshold=1.0).best() or "")
+    text = documents.decode(path.read_bytes())
     text = _COMMENT_OR_DECLARATION.sub(lambda match: "\n" * match[0].count("\n"), text).rstrip("\0")
     first = re.search(r"<(\w+)", text)
     if first is None or first[1].lower() != "robot":
