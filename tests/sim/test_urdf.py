@@ -190,10 +190,12 @@ DAE = """<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="
   <effect id="textured"><profile_COMMON>
     <newparam sid="surface"><surface type="2D"><init_from>image</init_from></surface></newparam>
     <newparam sid="sampler"><sampler2D><source>surface</source></sampler2D></newparam>
-    <technique sid="t"><phong><diffuse><texture texture="sampler" texcoord="uv"/></diffuse></phong></technique>
+    <technique sid="t"><phong><diffuse><texture texture="sampler" texcoord="uv"/></diffuse></phong>
+    </technique>
   </profile_COMMON></effect>
   <effect id="plain"><profile_COMMON>
-    <technique sid="t"><phong><diffuse><color>1 0.4 0 1</color></diffuse></phong></technique>
+    <technique sid="t"><phong><diffuse><color>1 0.4 0 1</color></diffuse></phong>
+    </technique>
   </profile_COMMON></effect>
 </library_effects>
 <library_materials>
@@ -216,10 +218,12 @@ DAE = """<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="
 </mesh></geometry></library_geometries>
 <library_visual_scenes><visual_scene id="scene">
   <node id="large"><instance_geometry url="#square"><bind_material><technique_common>
-    <instance_material symbol="m" target="#skin"/></technique_common></bind_material></instance_geometry></node>
+    <instance_material symbol="m" target="#skin"/></technique_common></bind_material>
+  </instance_geometry></node>
   <node id="small"><translate>0 130 0</translate><scale>0.2 0.2 0.2</scale>
     <instance_geometry url="#square"><bind_material><technique_common>
-    <instance_material symbol="m" target="#orange"/></technique_common></bind_material></instance_geometry></node>
+    <instance_material symbol="m" target="#orange"/></technique_common></bind_material>
+  </instance_geometry></node>
 </visual_scene></library_visual_scenes>
 <scene><instance_visual_scene url="#scene"/></scene></COLLADA>"""
 SQUARE = "v 0 1 -1\nv 0 -1 -1\nv 0 -1 1\nv 0 1 1\nvt 0 0\nvt 1 0\nvt 1 1\nvt 0 1\n{}f 1/1 2/2 3/3 4/4\n"

@@ -107,7 +107,7 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
         ros: Read as ROS tools do: the file may be DAE, and its materials and textures may lie outside its
             folder, or be missing.
     """
-    import trimesh  # Slow to import, and only packages with meshes need it.
+    import trimesh  # Slow to import, and only mesh files need it.
 
     suffix = path.suffix.lower()
     unread: list[str] = []
