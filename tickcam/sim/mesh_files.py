@@ -166,7 +166,7 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
 
 def _repaired_dae(path: Path) -> io.BytesIO:
     """Return the file without its bindings to broken materials, for which pycollada drops the mesh too."""
-    import collada
+    import collada  # type: ignore[import-untyped]
 
     content = path.read_bytes()
     document = collada.Collada(io.BytesIO(content), ignore=[collada.DaeError])
