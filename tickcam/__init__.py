@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tickcam.scene.formats import load_splats
     from tickcam.sim.attach import attach
     from tickcam.sim.many import capture_all, reset_all, tick_all
+    from tickcam.sim.models import load_model
     from tickcam.sim.obstacles import Obstacle
     from tickcam.sim.package import ScenePackage
     from tickcam.sim.samples import Frame, ImuReading, Scan
@@ -64,6 +65,7 @@ __all__ = [
     "capture_all",
     "checks",
     "load_calibration",
+    "load_model",
     "load_splats",
     "reset_all",
     "tick_all",
@@ -87,6 +89,7 @@ _MODULES = {
     "scene.formats": ("load_splats",),
     "sim.attach": ("attach",),
     "sim.many": ("capture_all", "reset_all", "tick_all"),
+    "sim.models": ("load_model",),
     "sim.obstacles": ("Obstacle",),
     "sim.package": ("ScenePackage",),
     "sim.samples": ("Frame", "ImuReading", "Scan"),
