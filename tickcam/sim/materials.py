@@ -116,7 +116,7 @@ def lights_of(model: mujoco.MjModel, entities: Entities) -> tuple[Light, ...]:
                 attenuation=tuple(model.light_attenuation[index].tolist()),
                 cutoff_deg=float(model.light_cutoff[index]),
                 exponent=float(model.light_exponent[index]),
-                casts_shadow=bool(model.light_castshadow[index]),
+                casts_shadow=bool(model.light_castshadow[index] and model.vis.quality.shadowsize > 0),
             )
         )
     return tuple(lights)
