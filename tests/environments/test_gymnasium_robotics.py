@@ -33,7 +33,8 @@ def test_the_free_camera_shows_what_render_does(pool, name):
 
 
 def test_fetch_shows_its_goal_in_the_kitchen_and_moves_as_it_does_unwatched(pool):
-    kitchen = tickcam.Splat(data_path("scenes/kitchen/scene.spz"), up="+y", pos=(1, 0.5, 0))
+    turn = (0.36, 0, 0, -0.93)  # Its open side faces the camera.
+    kitchen = tickcam.Splat(data_path("scenes/kitchen/scene.spz"), up="+y", pos=(1, 0.5, 0), quat_wxyz=turn)
     bare = gymnasium.make("FetchPickAndPlace-v4")
     env = tickcam.gym.Cameras(
         gymnasium.make("FetchPickAndPlace-v4"), FREE, scene=kitchen, truth=True, workers=pool

@@ -5,6 +5,7 @@ import mujoco
 import numpy as np
 import pytest
 
+from tests.support.sims import mujoco_parses
 from tests.support.splat_files import ply_bytes, splat_columns
 from tickcam.errors import InputError, SceneError
 from tickcam.scene.arrays import unpack
@@ -135,18 +136,26 @@ def test_flexes_skins_and_the_spatial_tendons_that_mujoco_shows_are_deformables(
     assert read(mujoco.MjModel.from_xml_string(ROOM)).undrawn == ()
 
 
+# Where a texture can stay in its file, it is tried both ways.
+EMBEDS = (
+    ['embed="true"', 'embed="false"']
+    if mujoco_parses('<asset><texture embed="false" file="t.png"/></asset>')
+    else [""]
+)
+
+
 def textured(path, embed):
     return mujoco.MjModel.from_xml_string(f"""
     <mujoco>
       <asset>
-        <texture name="t" type="2d" file="{path}" embed="{embed}"/>
+        <texture name="t" type="2d" file="{path}" {embed}/>
         <material name="m" texture="t"/>
       </asset>
       <worldbody><geom size="1" material="m"/></worldbody>
     </mujoco>""")
 
 
-@pytest.mark.parametrize("embed", ["true", "false"])
+@pytest.mark.parametrize("embed", EMBEDS)
 def test_a_texture_holds_the_pixels_of_its_file(tmp_path, embed):
     rgb = np.random.default_rng(0).integers(0, 256, (3, 5, 3), np.uint8)
     cv2.imwrite(str(tmp_path / "t.png"), rgb[..., ::-1])
@@ -156,8 +165,9 @@ def test_a_texture_holds_the_pixels_of_its_file(tmp_path, embed):
 
 
 def test_a_missing_texture_file_is_named(tmp_path):
-    with pytest.raises(SceneError, match=r"gone\.png"):
-        read(textured(tmp_path / "gone.png", "false"))
+    # MuJoCo itself refuses the model, unless it leaves the file to be read later.
+    with pytest.raises(SceneError if EMBEDS[-1] else ValueError, match=r"gone\.png"):
+        read(textured(tmp_path / "gone.png", EMBEDS[-1]))
 
 
 def test_an_edit_to_a_texture_gives_a_new_asset():

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import tickcam
-from tests.support.sims import CART, camera, lidar, load, rig, run
+from tests.support.sims import CART, camera, lidar, load, mujoco_parses, rig, run
 from tickcam import TickcamError
 
 
@@ -98,7 +98,11 @@ def test_calls_that_cannot_work(pool):
 
 
 def test_an_orthographic_camera_is_refused(pool):
-    model, data = load(CART.replace("<site", '<camera name="plan" projection="orthographic"/><site'))
+    spellings = [
+        f'<camera name="plan" {each}/>' for each in ('projection="orthographic"', 'orthographic="true"')
+    ]
+    plan = next(each for each in spellings if mujoco_parses(f"<worldbody>{each}</worldbody>"))
+    model, data = load(CART.replace("<site", f"{plan}<site"))
     with pytest.raises(TickcamError, match="orthographic"):
         tickcam.attach(model, data, rig(plan=tickcam.Camera(mjcf="plan")), workers=pool)
 

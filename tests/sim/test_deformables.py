@@ -55,6 +55,23 @@ def assert_looks_as_in_mujoco(model, data, frame):
     assert np.median(np.abs(frame.rgb[ours].astype(int) - theirs[ours]).max(axis=1)) < 6
 
 
+def rigid_twin(model, data):
+    """Return a model and data whose geoms have the flex's present shape."""
+    spec, vertices = mujoco.MjSpec(), data.flexvert_xpos
+    if model.flex_dim[0] == 1:
+        for ends in vertices[model.flex_edge]:
+            size = (model.flex_radius[0], 0, 0)
+            spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_CAPSULE, size=size, fromto=ends.ravel())
+    else:
+        faces = model.flex_elem if model.flex_dim[0] == 2 else model.flex_shell
+        shell = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
+        spec.add_mesh(name="m", uservert=vertices.ravel().tolist(), userface=faces.tolist(), inertia=shell)
+        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname="m", contype=0, conaffinity=0)
+    twin = spec.compile()
+    mujoco.mj_forward(twin, posed := mujoco.MjData(twin))
+    return twin, posed
+
+
 @pytest.mark.parametrize("kind", FLEXES)
 def test_a_falling_flex(pool, kind):
     model, data, frame, scan = sense(pool, "", FLEXES[kind], 0)
@@ -62,11 +79,9 @@ def test_a_falling_flex(pool, kind):
     ranges, origin = np.linalg.norm(scan.points, axis=1), np.array([-1.5, 0, -0.1])
     rays = (scan.points / ranges[:, None]).astype(float)
     # The bare triangles of a sheet or a solid, and the capsules of a rope; we add the radius to the former.
+    rigid = rigid_twin(model, data)
     expected = np.array(
-        [
-            mujoco.mj_rayFlex(model, data, 0, 0, kind == "rope", 0, kind != "rope", 0, origin, ray)
-            for ray in rays
-        ]
+        [mujoco.mj_ray(*rigid, origin, ray, None, 1, -1, np.zeros(1, np.int32)) for ray in rays]
     )
     assert len(ranges) > 30 and set(scan.truth.objects) == {model.ngeom}
     assert np.median(np.abs(ranges - expected)) < (0.003 if kind != "cloth" else 0.015)

@@ -22,6 +22,8 @@ def _scene(model, data, camera, groups=(0, 1, 2), sites=()):
     mujoco.mj_forward(model, data)
     scene, options = mujoco.MjvScene(model, model.ngeom + 1000), mujoco.MjvOption()
     options.geomgroup[:], options.sitegroup[:] = np.isin(range(6), groups), np.isin(range(6), sites)
+    # Without its vertices, MuJoCo 3.3.7 draws a rope as open tubes.
+    options.flags[mujoco.mjtVisFlag.mjVIS_FLEXVERT] = (model.flex_dim == 1).any()
     mujoco.mjv_updateScene(model, data, options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
     return scene
 

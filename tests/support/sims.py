@@ -123,3 +123,12 @@ def process(*args, prefix=(), **environment):
 
 def remote_worker(endpoint, *options, **keywords):
     return process("-m", "tickcam", "worker", "--connect", endpoint, *options, **keywords)
+
+
+def mujoco_parses(xml):
+    """Tell whether the installed MuJoCo has the features that this MJCF uses."""
+    try:
+        mujoco.MjSpec.from_string(f"<mujoco>{xml}</mujoco>")
+    except ValueError:
+        return False
+    return True

@@ -38,10 +38,11 @@ def mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | N
     if model.cam_sensorsize[index].all():
         pixels_per_m = np.tile(np.divide((width, height), model.cam_sensorsize[index]), 2)
         fx, fy, shift_x, shift_y = model.cam_intrinsic[index] * pixels_per_m
+        shift_y *= mujoco_versions.principal_y_sign()
     else:
         fx = fy = height / 2 / np.tan(np.radians(model.cam_fovy[index]) / 2)
         shift_x = shift_y = 0
-    cx, cy = (width - 1) / 2 - shift_x, (height - 1) / 2 - shift_y
+    cx, cy = (width - 1) / 2 - shift_x, (height - 1) / 2 + shift_y
     name, distortion = _lens_model(model, index)
     return Intrinsics(
         width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy, model=name, distortion=distortion

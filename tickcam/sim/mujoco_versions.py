@@ -4,6 +4,7 @@ Each function tests for the feature and not for a version number. Where an older
 something, the result is what that MuJoCo does.
 """
 
+import functools
 from typing import Literal
 
 import mujoco
@@ -26,6 +27,20 @@ def projection_of(model: mujoco.MjModel, camera: int) -> Projection:
         return "orthographic" if model.cam_orthographic[camera] else "perspective"
     name = mujoco.mjtProjection(int(model.cam_projection[camera])).name
     return name.removeprefix("mjPROJ_").lower()
+
+
+@functools.cache
+def principal_y_sign() -> float:
+    """Return 1 if a positive `principal` y moves the principal point down the image, and else -1.
+
+    MuJoCo 3.3.7 moves it down and 3.8 up, so this asks the installed visualiser.
+    """
+    camera = '<camera resolution="4 4" sensorsize="1 1" focal="1 1" principal="0 0.25"/>'
+    model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{camera}</worldbody></mujoco>")
+    scene, view = mujoco.MjvScene(model, 1), mujoco.MjvCamera()
+    view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
+    mujoco.mjv_updateCamera(model, mujoco.MjData(model), view, scene)
+    return float(np.sign(scene.camera[0].frustum_top + scene.camera[0].frustum_bottom))
 
 
 def distortion_of(model: mujoco.MjModel, camera: int) -> tuple[float, ...]:
@@ -73,3 +88,15 @@ def texture_pixels(model: mujoco.MjModel, texture: int) -> tuple[np.ndarray, int
 def with_textures_embedded(model: mujoco.MjModel) -> mujoco.MjModel:
     """Return the model, or a copy of it if it holds only the path of some texture."""
     return mujoco.mj_embedAssets(model) if (model.tex_adr < 0).any() else model
+
+
+def extend_keyframes(spec: mujoco.MjSpec, before: mujoco.MjModel, after: mujoco.MjModel) -> None:
+    """Start the joints and mocap bodies that were added last at their default pose in every keyframe.
+
+    Newer versions do that themselves. MuJoCo 3.3.7 would put an attached free body at the origin.
+    """
+    added = np.flatnonzero(after.body_mocapid >= before.nmocap)
+    for index, key in enumerate(spec.keys[: before.nkey]):
+        key.qpos = [*before.key_qpos[index], *after.qpos0[before.nq :]]
+        key.mpos = [*before.key_mpos[index], *after.body_pos[added].flat]
+        key.mquat = [*before.key_mquat[index], *after.body_quat[added].flat]

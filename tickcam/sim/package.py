@@ -15,6 +15,7 @@ from tickcam.scene.package.location import Location
 from tickcam.scene.package.meta import ENTITY_PREFIX, Spawn
 from tickcam.scene.package.reading import Package, read_package
 from tickcam.scene.package.writing import write_package
+from tickcam.sim import mujoco_versions
 from tickcam.sim.models import compiled, read_spec
 from tickcam.sim.names import find
 from tickcam.sim.package_entities import COLLISION_GROUP, entities_spec
@@ -93,6 +94,8 @@ class ScenePackage:
         entities = entities_spec(package, bodies)
         if spawn is not None and self.spawn is not None:
             _carry(spec, spawn, self.spawn)
+        added = [body for each in (static, entities) if each is not None for body in each.bodies]
+        before = compiled(spec) if any(body.joints or body.mocap for body in added) else None
         frame = spec.worldbody.add_frame(name=PREFIX)
         try:
             for child, prefix in ((static, PREFIX), (entities, ENTITY_PREFIX)):
@@ -100,6 +103,8 @@ class ScenePackage:
                     spec.attach(child, frame=frame, prefix=prefix)
         except ValueError as error:
             raise SceneError(f"{self.path}: MuJoCo cannot add it to the model: {error}") from None
+        if before is not None and before.nkey:
+            mujoco_versions.extend_keyframes(spec, before, compiled(spec))
 
 
 def _static_scene(package: Package) -> mujoco.MjSpec | None:
