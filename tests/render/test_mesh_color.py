@@ -165,6 +165,7 @@ def test_a_plane_from_below():
 @pytest.mark.parametrize("robot", ["unitree_go2", "agility_cassie", "ufactory_xarm7"])
 def test_real_robots(robot):
     model, data = at_home(robot)
+    model.light_castshadow[:] = False  # The back end alone draws no shadows.
     view, image = picture(model, (0.7, -0.9, 0.8), (0, 0, 0.45), data, width=320, height=240, focal=230.0)
     errors = np.abs(blended(image) - mujoco_picture(model, data, view)).max(axis=-1)
     on_robot = model.geom_bodyid[np.maximum(image.opaque.objects, 0)] > 0

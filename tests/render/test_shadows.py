@@ -136,9 +136,11 @@ def maps_drawn(monkeypatch):
 @pytest.mark.parametrize("switch", ["light_castshadow", "geom_castshadow", "color"])
 def test_no_map_is_drawn_for_nothing(switch, maps_drawn):
     model = model_of(SUN + PLANE + BOX)
-    if switch != "color":
-        getattr(model, switch)[:] = False
+    model.light_castshadow[:] = switch != "light_castshadow"
     staged = stage(model)
+    if switch == "geom_castshadow":  # Set in the world, since MuJoCo 3 has no such attribute.
+        geoms = tuple(structs.replace(geom, casts_shadow=False) for geom in staged.world.geoms)
+        staged.world = structs.replace(staged.world, geoms=geoms)
     paint(staged, looking(staged, color=switch != "color"))
     assert not maps_drawn
 
@@ -190,12 +192,13 @@ def compare_with_mujoco(model, data, eye, shaded_min, overlap_min):
 
 @pytest.mark.parametrize("light", [SUN, SPOT.replace('"70"', '"50"')])
 def test_shadows_look_like_mujocos(light):
-    others = '<geom size=".1" pos=".3 .3 .3"/><geom size=".1" pos=".1 -.35 .2" castshadow="false"/>'
+    others = '<geom size=".1" pos=".3 .3 .3"/><geom size=".1" pos=".1 -.35 .2"/>'
     model = model_of(light + PLANE + BOX + others, 'ambient=".1 .1 .1" diffuse=".3 .3 .3" specular="0 0 0"')
+    if hasattr(model, "geom_castshadow"):
+        model.geom_castshadow[-1] = False
     compare_with_mujoco(model, mujoco.MjData(model), (0.9, -0.5, 0.8), 2000, 0.88)
 
 
 def test_the_go2s_shadow_looks_like_mujocos():
     model, data = at_home("unitree_go2")
-    model.light_diffuse[0], model.light_specular[0] = 0.4, 0  # MuJoCo would clamp a brighter one apart.
     compare_with_mujoco(model, data, (0.6, -0.6, 0.5), 2000, 0.75)

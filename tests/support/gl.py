@@ -54,10 +54,12 @@ def _render(model, scene, width, height, shadows=False):
         pytest.skip(context)
     context.make_current()
     model.vis.global_.offwidth, model.vis.global_.offheight = width, height
+    shadowsize = model.vis.quality.shadowsize
     model.vis.quality.offsamples, model.vis.quality.shadowsize = 0, 2048 if shadows else 0
     scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = shadows
     scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0
     renderer = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+    model.vis.quality.shadowsize = shadowsize
     try:
         viewport = mujoco.MjrRect(0, 0, width, height)
         rgb = np.empty((height, width, 3), np.uint8)

@@ -11,6 +11,9 @@ from tickcam.scene.world import World
 
 NOTHING = -1  # The object of a pixel or ray that met nothing.
 NO_AMBIENT = np.array([[0] * 4] * 3 + [[1] * 4], np.float32)  # See `View.ambient`: this changes nothing.
+# Geoms are coincident where one is at most this many times as deep as the other, which covers rounding in
+# float32. The last of them in the world gives its colour and its object, and the nearest gives the depth.
+DEPTH_TIE = np.float32(1 + 4e-6)
 
 
 @dataclass(frozen=True, kw_only=True)

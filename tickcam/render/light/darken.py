@@ -1,7 +1,8 @@
 """Darkens the pixels of a finished layer that lie in shadow, from their depth alone.
 
 A geom's pixel is lit again with and without what is blocked, and is scaled by the ratio, which leaves its
-texture as it is. All is in the camera's frame.
+texture as it is. That fails only where a lit texture is clipped at white, and such pixels are left to the
+caller. All is in the camera's frame.
 """
 
 import math
@@ -29,11 +30,16 @@ LIGHT = np.dtype(
         *((name, "f8", 3) for name in ("pos", "direction", "ambient", "diffuse", "specular", "attenuation")),
         ("cutoff_cosine", "f8"),
         ("exponent", "f8"),
-        *((name, "i8") for name in ("is_head", "is_local", "is_spot")),
+        *((name, "i8") for name in ("is_head", "is_local", "is_spot", "has_own_pass")),
     ]
 )
 SURFACE = np.dtype(
-    [("rgb", "f8", 3), ("emission", "f8"), ("specular", "f8"), ("exponent", "f8"), ("ambient", "f8", 16)]
+    [
+        ("rgb", "f8", 3),
+        *((name, "f8") for name in ("emission", "specular", "exponent")),
+        ("ambient", "f8", 16),
+        ("is_textured", "i8"),
+    ]
 )
 
 
@@ -45,6 +51,13 @@ class Picture(NamedTuple):
     rays_y: np.ndarray
     fx: float
     fy: float
+
+
+class Clipped(NamedTuple):
+    """The channels in shadow that hide their texel, since they are at 255. Empty if no geom is textured."""
+
+    mask: np.ndarray  # (rows, columns, 3) bool.
+    light: np.ndarray  # (rows, columns, 3) float32: under the mask, the factor that the texel should have.
 
 
 class Setting(NamedTuple):
@@ -152,7 +165,7 @@ def _reach(light: Record, point: Triple) -> tuple[Triple, float]:
 
 
 @inline
-def _kept_by_splat(lights: np.ndarray, blocked: np.ndarray, point: Triple) -> Triple:
+def _kept_by_splat(lights: np.ndarray, blocked: np.ndarray, point: Triple) -> float:
     """A splat's light is baked in, so the model's lights only say what share of it each stands for."""
     whole, lost, thirds = _SPLAT_GLOOM, 0.0, (1 / 3, 1 / 3, 1 / 3)
     for number in range(len(lights)):
@@ -161,23 +174,23 @@ def _kept_by_splat(lights: np.ndarray, blocked: np.ndarray, point: Triple) -> Tr
         direct = 0.0 if light.is_head else strength * dot(triple(light.diffuse), thirds)
         whole += direct + strength * dot(triple(light.ambient), thirds)
         lost += direct * blocked[number]
-    kept = 1 - SPLAT_SHADE_MAX * lost / whole
-    return kept, kept, kept
+    return 1 - SPLAT_SHADE_MAX * lost / whole
 
 
 @inline
-def _ratio(whole: float, lost: float) -> float:
-    return min(whole - lost, 1.0) / min(whole, 1.0) if whole > 0 else 1.0
+def _clamped(a: Triple) -> Triple:
+    return min(max(a[0], 0.0), 1.0), min(max(a[1], 0.0), 1.0), min(max(a[2], 0.0), 1.0)
 
 
 @inline
-def _kept_by_geom(
+def _light_on_geom(
     lights: np.ndarray, blocked: np.ndarray, surface: Record, point: Triple, normal: Triple
-) -> Triple:
-    """The lights are those of the mesh back ends."""
+) -> tuple[Triple, Triple]:
+    """Return the colour before the texture, as the mesh back ends make it, and then less what is blocked."""
     rgb, factors, glow = triple(surface.rgb), surface.ambient, _transform(surface.ambient, normal, 1.0)
     glow = max(glow[0], 0.0), max(glow[1], 0.0), max(glow[2], 0.0)
-    whole, lost = plus(times(rgb, glow), _scaled(rgb, surface.emission)), (0.0, 0.0, 0.0)
+    shared_pass = plus(times(rgb, glow), _scaled(rgb, surface.emission))
+    whole = left = 0.0, 0.0, 0.0
     for number in range(len(lights)):
         light = lights[number]
         towards, strength = _reach(light, point)
@@ -190,14 +203,40 @@ def _kept_by_geom(
         if light.is_head:
             direct = times(direct, (factors[12], factors[13], factors[14]))
         ambient = _scaled(times(rgb, triple(light.ambient)), strength * factors[15])
-        whole, lost = plus(whole, plus(direct, ambient)), plus(lost, _scaled(direct, blocked[number]))
-    return _ratio(whole[0], lost[0]), _ratio(whole[1], lost[1]), _ratio(whole[2], lost[2])
+        if light.has_own_pass:
+            own_pass = _clamped(plus(direct, ambient))
+            whole = plus(whole, own_pass)
+            left = plus(left, _scaled(own_pass, 1 - blocked[number]))
+        else:
+            shared_pass = plus(shared_pass, plus(direct, ambient))
+    return plus(whole, _clamped(shared_pass)), plus(left, _clamped(shared_pass))
+
+
+@inline
+def _scale_channel(picture: Picture, row: int, column: int, channel: int, kept: float) -> None:
+    factor = min(kept, 1.0) if kept > 0 else 0.0
+    picture.rgb[row, column, channel] = int(picture.rgb[row, column, channel] * factor + 0.5)
+
+
+@inline
+def _darken_geom(
+    picture: Picture, clipped: Clipped, row: int, column: int, surface: Record, whole: Triple, left: Triple
+) -> None:
+    for channel in range(3):
+        lit, shaded = whole[channel], left[channel]
+        if not surface.is_textured:
+            lit, shaded = min(lit, 1.0), min(shaded, 1.0)
+        if lit > 1 and picture.rgb[row, column, channel] == 255:
+            clipped.mask[row, column, channel] = True
+            clipped.light[row, column, channel] = shaded
+        elif lit > 0:
+            _scale_channel(picture, row, column, channel, shaded / lit)
 
 
 @kernel
-def darken(counter: np.ndarray, layer: Picture, setting: Setting, on_splat: bool) -> None:
+def darken(counter: np.ndarray, layer: Picture, found: Clipped, setting: Setting, on_splat: bool) -> None:
     """Darken either the pixels of splats or those of geoms."""
-    picture, (maps, lights, surfaces, surface_rows) = borrow((layer, setting))
+    picture, clipped, (maps, lights, surfaces, surface_rows) = borrow((layer, found, setting))
     (rows, columns), blocked = picture.depth.shape, np.zeros(len(lights))
     while True:
         top = claim(counter) * ROWS_PER_TASK
@@ -219,11 +258,11 @@ def darken(counter: np.ndarray, layer: Picture, setting: Setting, on_splat: bool
                     continue
                 if on_splat:
                     kept = _kept_by_splat(lights, blocked, point)
+                    for channel in range(3):
+                        _scale_channel(picture, row, column, channel, kept)
                 else:
                     normal = _normal(picture, row, column)
-                    kept = _kept_by_geom(lights, blocked, surfaces[surface], point, normal)
-                for channel in range(3):
-                    factor = min(kept[channel], 1.0) if kept[channel] > 0 else 0.0
-                    picture.rgb[row, column, channel] = int(picture.rgb[row, column, channel] * factor + 0.5)
+                    whole, left = _light_on_geom(lights, blocked, surfaces[surface], point, normal)
+                    _darken_geom(picture, clipped, row, column, surfaces[surface], whole, left)
                 for number in range(len(lights)):
                     blocked[number] = 0

@@ -1,15 +1,18 @@
 """Shadows that geoms cast on geoms and on splats."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
 from tickcam.calib import frames
-from tickcam.render.backend import NO_AMBIENT, Layer, MeshBackend, View
+from tickcam.render.backend import NO_AMBIENT, Layer, MeshBackend, MeshScene, View
 from tickcam.render.light import darken
 from tickcam.render.light.filters import MAP
 from tickcam.render.light.maps import Casters, ShadowMap
+from tickcam.render.mesh.lights import has_own_pass
+from tickcam.render.mesh.looks import OPAQUE_ALPHA
 from tickcam.render.threads import run_tasks
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import Light, Material, World
@@ -33,6 +36,7 @@ class Shade:
 
     setting: darken.Setting
     held: list[ShadowMap]  # What the setting names by address.
+    textures: MeshScene | None  # The textured geoms, unlit.
 
     def darken(self, view: View, layer: Layer, *, splats: bool) -> None:
         """Darken the layer's splats, or else its geoms, in place."""
@@ -42,13 +46,33 @@ class Shade:
         focals = float(view.fx), float(view.fy)
         picture = darken.Picture(layer.rgb, layer.depth, layer.objects, rays_x, rays_y, *focals)
         threads_max = 1 + layer.depth.size // _PIXELS_PER_THREAD
-        run_tasks(darken.darken, picture, self.setting, splats, threads_max=threads_max)
+        clipped = _none_clipped(layer.depth.shape if self.textures and not splats else (0, 0))
+        run_tasks(darken.darken, picture, clipped, self.setting, splats, threads_max=threads_max)
+        if self.textures and clipped.mask.any():
+            _relight(clipped, self.textures, view, layer)
+
+
+def _none_clipped(shape: tuple[int, ...]) -> darken.Clipped:
+    return darken.Clipped(np.zeros((*shape, 3), bool), np.empty((*shape, 3), np.float32))
+
+
+def _relight(clipped: darken.Clipped, textures: MeshScene, view: View, layer: Layer) -> None:
+    """Draw the texels that the clipped channels hide, and give them the light that is left."""
+    rows = np.flatnonzero(clipped.mask.any(axis=(1, 2))).tolist()
+    columns = np.flatnonzero(clipped.mask.any(axis=0).any(axis=1)).tolist()
+    window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    mask = clipped.mask[window]
+    rect = (view.rect[0] + columns[0], view.rect[1] + rows[0], mask.shape[1], mask.shape[0])
+    (unlit,) = textures.draw([replace(view, rect=rect, unread=None, ambient=None)])
+    shaded = unlit.opaque.rgb[mask] * clipped.light[window][mask]
+    layer.rgb[window][mask] = np.minimum(shaded + 0.5, 255)
 
 
 class Shadows:
-    def __init__(self, world: World, casters: list[Casters]) -> None:
+    def __init__(self, world: World, casters: list[Casters], textures: MeshScene | None) -> None:
         casting = [(n, light) for n, light in enumerate(world.lights) if _casts(light)]
         self._casting, self._casters = casting[:CASTING_LIGHTS_MAX], casters
+        self._textures = textures
         self._lights = np.array([_light_row(light) for light in world.lights], darken.LIGHT)
         self._light_entities = np.array([light.entity for light in world.lights], int)
         materials = np.array([_surface_row(material) for material in world.materials], darken.SURFACE)
@@ -61,7 +85,7 @@ class Shadows:
         self._rows[list(rows)] = list(rows.values())
         # No caster need be in a spot's beam at first, and the frame when one is must not wait for a compiler.
         setting = darken.Setting(np.empty(0, MAP), self._lights, self._surfaces, self._rows)
-        run_tasks(darken.darken, _NO_PICTURE, setting, False, threads_max=1)
+        run_tasks(darken.darken, _NO_PICTURE, _none_clipped((0, 0)), setting, False, threads_max=1)
 
     def of(self, view: View) -> Shade | None:
         """Views of one instant that come one after another share their maps."""
@@ -78,7 +102,8 @@ class Shadows:
         if view.ambient is not None:
             surfaces = surfaces.copy()
             surfaces["ambient"] = view.ambient.reshape(len(surfaces), NO_AMBIENT.size)
-        return Shade(darken.Setting(table, self._lights_seen_from(view), surfaces, self._rows), maps)
+        setting = darken.Setting(table, self._lights_seen_from(view), surfaces, self._rows)
+        return Shade(setting, maps, self._textures)
 
     def _lights_seen_from(self, view: View) -> np.ndarray:
         lights = self._lights.copy()
@@ -99,23 +124,38 @@ def load_shadows(world: World, backend: MeshBackend, assets: Assets) -> Shadows 
         return None
     # Apart, a room's maps are drawn once, and a robot's are as fine in a hall as on a table.
     groups = [[geom for geom in geoms if (geom.entity == 0) == is_fixed] for is_fixed in (True, False)]
-    return Shadows(world, [Casters(group, world, backend, assets) for group in groups if group])
+    casters = [Casters(group, world, backend, assets) for group in groups if group]
+    return Shadows(world, casters, _load_textures(world, backend, assets))
+
+
+def _is_textured(material: Material) -> bool:
+    """Glass does not count, since it receives no shadow."""
+    return material.texture is not None and material.rgba[3] >= OPAQUE_ALPHA
+
+
+def _load_textures(world: World, backend: MeshBackend, assets: Assets) -> MeshScene | None:
+    """Return a scene in which each textured geom shows its bare texture."""
+    geoms = tuple(geom for geom in world.geoms if _is_textured(world.materials[geom.material]))
+    if not geoms:
+        return None
+    white = tuple(structs.replace(each, rgba=(1, 1, 1, 1), emission=1) for each in world.materials)
+    return backend.load(World(entities=world.entities, geoms=geoms, materials=white), assets)
 
 
 def _casts(light: Light) -> bool:
     is_aimed = 0 < math.hypot(*light.direction) < math.inf
-    return light.casts_shadow and is_aimed and light.kind in ("directional", "spot")
+    return is_aimed and has_own_pass(light)
 
 
 def _light_row(light: Light) -> tuple[object, ...]:
     vectors = light.pos, light.direction, light.ambient, light.diffuse, light.specular, light.attenuation
     kinds = light.kind == "head", light.kind in ("spot", "point"), light.kind == "spot"
-    return *vectors, math.cos(math.radians(light.cutoff_deg)), light.exponent, *kinds
+    return *vectors, math.cos(math.radians(light.cutoff_deg)), light.exponent, *kinds, has_own_pass(light)
 
 
 def _surface_row(material: Material) -> tuple[object, ...]:
     shine = material.specular, 128 * material.shininess
-    return material.rgba[:3], material.emission, *shine, NO_AMBIENT.ravel()
+    return material.rgba[:3], material.emission, *shine, NO_AMBIENT.ravel(), _is_textured(material)
 
 
 def _map_row(shadow: ShadowMap, view: View) -> tuple[object, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tickcam.render import primitives
 from tickcam.render.addresses import borrow
-from tickcam.render.backend import NOTHING
+from tickcam.render.backend import DEPTH_TIE, NOTHING
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.rays import triangles, walk
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits
@@ -18,58 +18,75 @@ from tickcam.render.threads import claim
 from tickcam.render.triples import Triple, dot, triple
 
 _NO_OBJECT: Any = np.int32(NOTHING)  # Of the same width as the objects that replace it.
+_NO_INSTANCE = 1 << 32  # After every instance, so that none wins a tie with the range that a ray starts from.
 
 
 class _Nearest(NamedTuple):
     range_m: float
     object: int
     intensity: float
+    instance: int
 
 
 @inline
-def _lit(geom: Record, range_m: float, cosine: float) -> _Nearest:
-    albedo = geom.albedo[0] + geom.albedo[1] + geom.albedo[2]
-    return _Nearest(range_m, geom.object, albedo * cosine)
+def _tie_limit(best: _Nearest) -> float:
+    """Return the range beyond which a hit changes nothing."""
+    return best.range_m * DEPTH_TIE
 
 
 @inline
-def _try_primitive(geom: Record, shape: int, origin: Triple, direction: Triple, best: _Nearest) -> _Nearest:
+def _merged(best: _Nearest, geom: Record, index: int, range_m: float, cosine: float) -> _Nearest:
+    """Take in a hit within the tie limit. The tree gives any order, and the last instance wins a tie."""
+    nearest_m = min(range_m, best.range_m)
+    is_first = best.instance == _NO_INSTANCE and range_m < best.range_m
+    if is_first or index > best.instance or range_m * DEPTH_TIE < best.range_m:
+        albedo = geom.albedo[0] + geom.albedo[1] + geom.albedo[2]
+        return _Nearest(nearest_m, geom.object, albedo * cosine, np.int64(index))
+    return _Nearest(nearest_m, best.object, best.intensity, best.instance)
+
+
+@inline
+def _try_primitive(
+    geom: Record, index: int, shape: int, origin: Triple, direction: Triple, best: _Nearest
+) -> _Nearest:
     size = triple(geom.size)
     range_m = primitives.intersect(shape, size, origin, direction, f32(0))
-    if range_m < best.range_m:
+    if range_m < _tie_limit(best):
         normal = primitives.normal_at(shape, size, primitives.point_at(origin, direction, range_m))
-        return _lit(geom, range_m, abs(dot(normal, direction)))
+        return _merged(best, geom, index, range_m, abs(dot(normal, direction)))
     return best
 
 
 @inline
-def _try_mesh(geom: Record, origin: Triple, direction: Triple, best: _Nearest, stack: Pointer) -> _Nearest:
+def _try_mesh(
+    geom: Record, index: int, origin: Triple, direction: Triple, best: _Nearest, stack: Pointer
+) -> _Nearest:
     nodes, leaves = words_at(geom.nodes), words_at(geom.leaves)
-    range_m, cosine = triangles.intersect(nodes, leaves, origin, direction, best.range_m, stack)
-    return _lit(geom, range_m, cosine) if range_m < best.range_m else best
+    range_m, cosine = triangles.intersect(nodes, leaves, origin, direction, _tie_limit(best), stack)
+    return _merged(best, geom, index, range_m, cosine) if range_m < _tie_limit(best) else best
 
 
 @inline
 def _trace(shot: Shot, stage: Stage, steps: np.ndarray, limit: float, stacks: Pointer) -> _Nearest:
-    best = _Nearest(limit, _NO_OBJECT, f32(0))
+    best = _Nearest(limit, _NO_OBJECT, f32(0), np.int64(_NO_INSTANCE))
     for place in range(len(stage.endless)):
         index = np.uint32(stage.endless[place])
         origin, direction = seen_from(stage.links[index], shot, steps)
-        best = _try_primitive(stage.instances[index], primitives.PLANE, origin, direction, best)
+        best = _try_primitive(stage.instances[index], index, primitives.PLANE, origin, direction, best)
     if len(stage.nodes):
         nodes, (outer, inner) = nodes_at(stage, shot), stacks
         probe, height = walk.begin(shot.origin, shot.direction, outer)
         while True:
-            leaf, height = walk.next_leaf(nodes, probe, outer, height, best.range_m)
+            leaf, height = walk.next_leaf(nodes, probe, outer, height, _tie_limit(best))
             if leaf == walk.DONE:
                 break
             index = np.uint32(stage.of_leaf[leaf])
             geom = stage.instances[index]
             origin, direction = seen_from(stage.links[index], shot, steps)
             if geom.shape == TREE:
-                best = _try_mesh(geom, origin, direction, best, inner)
+                best = _try_mesh(geom, index, origin, direction, best, inner)
             else:
-                best = _try_primitive(geom, geom.shape, origin, direction, best)
+                best = _try_primitive(geom, index, geom.shape, origin, direction, best)
     return best
 
 
@@ -87,4 +104,4 @@ def cast(counter: np.ndarray, rays: Rays, tracks: Tracks, stage: Stage, hits: Hi
             shot = fire(rays, index, tracks, knot)
             knot, row = shot.knot, np.uint64(index)
             best = _trace(shot, stage, tracks.steps, hits.ranges_m[row], stacks)
-            hits.ranges_m[row], hits.objects[row], hits.intensity[row] = best
+            hits.ranges_m[row], hits.objects[row], hits.intensity[row], _ = best

@@ -8,6 +8,7 @@ from tickcam.calib import frames
 from tickcam.errors import InputError
 from tickcam.render.composite import SPLAT_CLIP_M
 from tickcam.render.jit import f32
+from tickcam.render.mesh.looks import OPAQUE_ALPHA
 from tickcam.render.rays import gaussians, geoms, splats, triangles
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits, finish, none_within
 from tickcam.render.rays.instances import Instances, Part
@@ -43,9 +44,10 @@ def _albedo(material: Material, assets: Assets) -> np.ndarray:
 
 
 def _geom_parts(world: World, assets: Assets) -> list[Part]:
+    """Glass comes last, so that it wins a tie with an opaque geom, as it does in a camera."""
     albedos = [_albedo(material, assets) for material in world.materials]
     parts = []
-    for geom in world.geoms:
+    for geom in sorted(world.geoms, key=lambda geom: world.materials[geom.material].rgba[3] < OPAQUE_ALPHA):
         if geom.shape != "mesh":
             parts.append(Part(geom, albedos[geom.material], None))
         elif geom.mesh and (tree := _tree(assets, geom.mesh, triangles.build)):

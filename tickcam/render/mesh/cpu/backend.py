@@ -43,7 +43,7 @@ class _Scratch:
 
 
 class CpuMeshes:
-    version = "3"
+    version = "4"
     hardware = jit.instruction_set()
 
     def __init__(self) -> None:

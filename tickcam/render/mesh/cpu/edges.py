@@ -7,6 +7,7 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.addresses import bytes_at, floats_at, ints_at
+from tickcam.render.backend import DEPTH_TIE
 from tickcam.render.jit import i64, inline, kernel
 from tickcam.render.mesh.cpu.intrinsics import load_rgb
 from tickcam.render.mesh.cpu.outlines import NO_EDGE, Probe, edge_between
@@ -58,7 +59,8 @@ def _share_out(camera: Record, geoms: np.ndarray, placements: np.ndarray, x: int
     first = Probe(x, y, step_x, step_y, depth, part, other_part if is_same else -1)
     second = Probe(x + across, y + down, -step_x, -step_y, other_depth, other_part, part if is_same else -1)
     one, neighbour = (placements[row], geoms[row], first), (placements[other_row], geoms[other_row], second)
-    edge = edge_between(camera, one, neighbour)
+    bias = 1.0 if is_same else DEPTH_TIE if row > other_row else 1 / DEPTH_TIE
+    edge = edge_between(camera, one, neighbour, bias)
     shares = bytes_at(camera.shares)
     if edge < NO_EDGE:
         shares[4 * pixel + (BELOW if down else RIGHT)] = int((NO_EDGE - edge) * 256 + 0.5)

@@ -7,6 +7,7 @@ cover 1 - (1 - a)^2. Both orders are summed here as the panes arrive.
 import numpy as np
 
 from tickcam.render import simd
+from tickcam.render.backend import DEPTH_TIE
 from tickcam.render.jit import inline
 from tickcam.render.mesh.cpu.intrinsics import separate_loads_from_stores
 from tickcam.render.mesh.cpu.records import BACKDROP, Record
@@ -24,6 +25,7 @@ from tickcam.render.triples import Triple, minus
 # A concave mesh shows this many of its surfaces at a pixel, the nearest first.
 PANES_PER_MESH = 4
 # Two triangles both cover a pixel on their shared edge; the next pane must lie this much deeper.
+# It exceeds `DEPTH_TIE`, or a pane that ties with the opaque surface would be found again.
 _NEXT_PANE = 1 + 1e-5
 
 GLASS = np.dtype(
@@ -81,10 +83,12 @@ def add_pane(glass: Record, pane: Record, solid: Record, region: Region) -> bool
             simd.store(glass.clear, block, clear * (1 - alpha))
             depth, geom = simd.load(solid.depth, block, LANES), simd.load(solid.geom, block, LANES)
             nearest, nearest_geom = simd.load(glass.depth, block, LANES), simd.load(glass.geom, block, LANES)
-            nearer = (1 - alpha < 1) & (depth < nearest)
+            wins_tie = (geom > nearest_geom) & (depth < nearest * DEPTH_TIE)
+            is_seen = 1 - alpha < 1
+            shows = is_seen & (wins_tie | (depth * DEPTH_TIE < nearest))
             separate_loads_from_stores()
-            simd.store(glass.depth, block, simd.where(nearer, depth, nearest))
-            simd.store(glass.geom, block, simd.where(nearer, geom, nearest_geom))
+            simd.store(glass.depth, block, simd.where(is_seen, simd.minimum(depth, nearest), nearest))
+            simd.store(glass.geom, block, simd.where(shows, geom, nearest_geom))
     return covered != 0
 
 

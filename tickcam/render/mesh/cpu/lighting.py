@@ -5,9 +5,10 @@ import numpy as np
 from tickcam.render import simd
 from tickcam.render.jit import f32, inline
 from tickcam.render.mesh.cpu.records import HEAD, POINT, SPOT, Record
-from tickcam.render.mesh.cpu.vectors import LANES, along, power, saturate, scaled, unit
+from tickcam.render.mesh.cpu.vectors import LANES, along, power, saturate_triple, scaled, unit
+from tickcam.render.mesh.looks import OPAQUE_ALPHA
 from tickcam.render.simd import Vector
-from tickcam.render.triples import Triple, dot, minus, times, triple
+from tickcam.render.triples import Triple, dot, minus, plus, times, triple
 
 
 @inline
@@ -34,28 +35,39 @@ def _from_splats(placement: Record, at: int, normal: Triple) -> Vector:
 
 
 @inline
+def _clamped_pass(material: Record, matt: Triple, glossy: Triple) -> Triple:
+    return saturate_triple(plus(times(matt, triple(material.rgba)), glossy))
+
+
+@inline
 def lit_color(
     lights: np.ndarray, material: Record, placement: Record, point: Triple, normal: Triple
 ) -> Triple:
-    """Return the colour of a surface before its texture, from 0 to 1."""
+    """Return the colour of a surface before its texture. Its passes may add up to more than 1."""
     zero = simd.full(0.0, LANES)
-    matt = (
+    shared_matt = (
         _from_splats(placement, 0, normal) + material.emission,
         _from_splats(placement, 4, normal) + material.emission,
         _from_splats(placement, 8, normal) + material.emission,
     )
-    glossy, factors = (zero, zero, zero), placement.ambient
+    shared_glossy = own_passes = zero, zero, zero
+    factors = placement.ambient
     for row in range(len(lights)):
         light = lights[row]
         towards, strength = _reach(light, point)
         cosine = dot(normal, towards)
         tint = (factors[12], factors[13], factors[14]) if light.kind == HEAD else (f32(1), f32(1), f32(1))
-        matt = along(matt, scaled(triple(light.ambient), factors[15]), strength)
+        matt = scaled(scaled(triple(light.ambient), factors[15]), strength)
         matt = along(matt, times(triple(light.diffuse), tint), strength * simd.maximum(cosine, 0))
+        glossy = zero, zero, zero
         specular = scaled(times(triple(light.specular), tint), material.specular)
         if dot(specular, specular) > f32(0):
             halfway = unit(minus(towards, unit(point)))
             gloss = power(dot(normal, halfway), material.specular_exponent)
-            glossy = along(glossy, specular, simd.where(cosine > 0, strength * gloss, 0))
-    red, green, blue = times(matt, triple(material.rgba))
-    return saturate(red + glossy[0]), saturate(green + glossy[1]), saturate(blue + glossy[2])
+            glossy = scaled(specular, simd.where(cosine > 0, strength * gloss, 0))
+        if light.has_own_pass and placement.alpha >= OPAQUE_ALPHA:
+            own_passes = plus(own_passes, _clamped_pass(material, matt, glossy))
+        else:
+            shared_matt = plus(shared_matt, matt)
+            shared_glossy = plus(shared_glossy, glossy)
+    return plus(own_passes, _clamped_pass(material, shared_matt, shared_glossy))

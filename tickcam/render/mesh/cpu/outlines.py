@@ -121,7 +121,9 @@ def _follow_solid(camera: Record, placement: Record, geom: Record, probe: Probe)
             kind = SMOOTH if simd.lane(parts, hits - 1) == probe.part else FOLDED
         if share >= 1:
             return Reach(1.0, 1 / depth, kind)
-    return Reach(share + spacing / 2, 1 / depth, kind)
+    end = share + spacing / 2
+    rate = (1 / depth - 1 / probe.depth) / max(share, spacing)
+    return Reach(end, 1 / probe.depth + rate * end, kind)
 
 
 @kernel
@@ -147,8 +149,11 @@ def _lead(first: Probe, ahead: Reach, second: Probe, back: Reach, share: float) 
 
 
 @inline
-def edge_between(camera: Record, one: Surface, other: Surface) -> float:
-    """Return where one pixel's surface gives way to the other's, from 0 to 1 between their centres."""
+def edge_between(camera: Record, one: Surface, other: Surface, bias: float) -> float:
+    """Return where one pixel's surface gives way to the other's, from 0 to 1 between their centres.
+
+    `bias` multiplies the nearness of the first, so that the later of two geoms wins where they coincide.
+    """
     (placement, geom, first), (other_placement, other_geom, second) = one, other
     ahead = _follow(camera, placement, geom, first)
     if ahead.kind == WHOLE:
@@ -163,6 +168,8 @@ def edge_between(camera: Record, one: Surface, other: Surface) -> float:
     if max(abs(lead_low), abs(lead_high)) < _TIE / first.depth:
         # A surface that shows although the other reaches its pixel wins ties.
         return high if low == 0 and high < 1 else low if high == 1 and low > 0 else (low + high) / 2
+    lead_low += (bias - 1) / first.depth
+    lead_high += (bias - 1) / first.depth
     if not lead_low > 0 > lead_high:
         return high if lead_low + lead_high > 0 else low
     if ahead.kind == SMOOTH and back.kind == SMOOTH:
@@ -171,5 +178,5 @@ def edge_between(camera: Record, one: Surface, other: Surface) -> float:
         middle = (low + high) / 2
         ahead = _follow(camera, placement, geom, _cut_short(first, middle))
         back = _follow(camera, other_placement, other_geom, _cut_short(second, 1 - middle))
-        low, high = (middle, high) if ahead.nearness > back.nearness else (low, middle)
+        low, high = (middle, high) if ahead.nearness * bias > back.nearness else (low, middle)
     return (low + high) / 2

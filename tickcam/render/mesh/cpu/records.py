@@ -82,6 +82,7 @@ LIGHT = np.dtype(
         ("attenuation", "f4", 3),
         ("cutoff_cosine", "f4"),
         ("exponent", "f4"),
+        ("has_own_pass", "i4"),
         ("pos", "f4", 3),  # These two are in a camera's frame; each view has its own copy of the table.
         ("direction", "f4", 3),
     ],

@@ -13,7 +13,7 @@ from tickcam.render.mesh.cpu.solids import ray_in_geom
 from tickcam.render.mesh.cpu.surfaces import Coordinate
 from tickcam.render.mesh.cpu.textures import Footprint, cube_footprint, sample
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, pack_color, rays_at
-from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, scaled
+from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, saturate_triple, scaled
 from tickcam.render.mesh.looks import CUBE, MESH, OPAQUE_ALPHA, PROJECTED, STORED, UNTEXTURED
 from tickcam.render.primitives import PLANE
 from tickcam.render.simd import Vector
@@ -132,6 +132,6 @@ def shade(
                     face, footprint = _footprint(geom, placement, camera, hit)
                     red, green, blue, texel_alpha = sample(geom.material.texture, face, footprint, is_glass)
                     color, opacity = times(color, (red, green, blue)), opacity * texel_alpha
-                rgb, alpha = choose(mine, color, rgb), simd.where(mine, opacity, alpha)
+                rgb, alpha = choose(mine, saturate_triple(color), rgb), simd.where(mine, opacity, alpha)
             simd.store(tile.color, block, pack_color(along(rgb, minus(haze_rgb, rgb), haze)))
             simd.store(tile.alpha, block, alpha)

@@ -12,6 +12,7 @@ from tickcam.render.mesh import looks
 from tickcam.render.mesh.cpu import records
 from tickcam.render.mesh.cpu.packing import PackedMesh, pack_mesh
 from tickcam.render.mesh.cpu.textures import MipMap, make_mip_map
+from tickcam.render.mesh.lights import has_own_pass
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import Light, Material, Texture, World
 
@@ -82,7 +83,7 @@ def _light_row(light: Light) -> tuple[object, ...]:
     place = _LIGHT_KINDS[light.kind], light.entity, light.pos, light.direction
     colors = light.ambient, light.diffuse, light.specular
     beam = light.attenuation, math.cos(math.radians(light.cutoff_deg)), light.exponent
-    return *place, *colors, *beam, frames.ORIGIN, frames.ORIGIN
+    return *place, *colors, *beam, has_own_pass(light), frames.ORIGIN, frames.ORIGIN
 
 
 def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarray) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tickcam.render import simd
 from tickcam.render.addresses import bytes_at, floats_at, ints_at
+from tickcam.render.backend import DEPTH_TIE
 from tickcam.render.jit import f32, inline, kernel
 from tickcam.render.mesh.cpu.intrinsics import separate_loads_from_stores, store_rgb
 from tickcam.render.mesh.cpu.records import Record
@@ -90,11 +91,12 @@ def start_tile(tile: Record, camera: Record, region: Region, geom: int) -> None:
 
 @inline
 def keep_nearer(tile: Record, block: int, hit: Vector, depth: Vector, geom: int, part: Vector) -> None:
+    """Geoms are drawn in the world's order, so a surface wins a tie with the one that is there."""
     before = simd.load(tile.depth, block, LANES)
-    nearer = hit & (depth < before) & (depth >= simd.load(tile.near, block, LANES))
+    nearer = hit & (depth < before * DEPTH_TIE) & (depth >= simd.load(tile.near, block, LANES))
     geom_before, part_before = simd.load(tile.geom, block, LANES), simd.load(tile.part, block, LANES)
     separate_loads_from_stores()
-    simd.store(tile.depth, block, simd.where(nearer, depth, before))
+    simd.store(tile.depth, block, simd.where(nearer, simd.minimum(depth, before), before))
     simd.store(tile.geom, block, simd.where(nearer, geom, geom_before))
     simd.store(tile.part, block, simd.where(nearer, part, part_before))
 

@@ -48,6 +48,11 @@ def saturate(x: Vector) -> Vector:
 
 
 @inline
+def saturate_triple(a: Triple) -> Triple:
+    return saturate(a[0]), saturate(a[1]), saturate(a[2])
+
+
+@inline
 def log2(x: Vector) -> Vector:
     """Return the logarithm of a positive number, to 1e-5; 0 gives -127."""
     exponent = (simd.as_int(x) - 0x3F3504F3) >> 23  # Leaves a mantissa from sqrt(1/2) to sqrt(2).

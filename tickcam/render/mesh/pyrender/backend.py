@@ -15,7 +15,7 @@ from tickcam.scene.world import World
 class PyrenderMeshes:
     def __init__(self) -> None:
         self._context = Context()
-        self.version, self.hardware = "2", self._context.renderer
+        self.version, self.hardware = "3", self._context.renderer
         with self._context.current():
             self._passes = Passes(self._context)
 

@@ -51,7 +51,8 @@ LIGHT = np.dtype(
         ("exponent", "f4"),
         ("specular", "f4", 3),
         ("is_head", "f4"),
-        ("attenuation", "f4", 4),
+        ("attenuation", "f4", 3),
+        ("has_own_pass", "f4"),
     ]
 )
 

@@ -11,6 +11,7 @@ from tickcam.render import primitives
 from tickcam.render.backend import NO_AMBIENT, View
 from tickcam.render.mesh import looks
 from tickcam.render.mesh.guards import count_entities_used
+from tickcam.render.mesh.lights import has_own_pass
 from tickcam.render.mesh.pyrender import blocks
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.resources import Mesh, MipMap
@@ -75,8 +76,9 @@ class Graph:
         for row, light in zip(self._lights, lights, strict=True):
             row["is_local"], row["is_spot"] = light.kind in ("spot", "point"), light.kind == "spot"
             row["ambient"], row["diffuse"], row["specular"] = light.ambient, light.diffuse, light.specular
-            row["attenuation"][:3], row["exponent"] = light.attenuation, light.exponent
+            row["attenuation"], row["exponent"] = light.attenuation, light.exponent
             row["cutoff_cosine"] = math.cos(math.radians(light.cutoff_deg))
+            row["has_own_pass"] = has_own_pass(light)
         self._light_entities = np.array([light.entity for light in lights])
         self._is_headlight = np.array([light.kind == "head" for light in lights])
         self._lights["is_head"] = self._is_headlight

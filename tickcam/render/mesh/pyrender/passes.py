@@ -5,7 +5,7 @@ The viewport is always the whole image and the rectangle only a scissor, so no p
 
 import numpy as np
 
-from tickcam.render.backend import NOTHING, Edges, Glass, Layer, MeshImage, View
+from tickcam.render.backend import DEPTH_TIE, NOTHING, Edges, Glass, Layer, MeshImage, View
 from tickcam.render.mesh.pyrender import blocks
 from tickcam.render.mesh.pyrender.canvas import BYTES, FLOAT, INTEGER, RGB, SAMPLES, Canvas, Image
 from tickcam.render.mesh.pyrender.context import Context
@@ -15,6 +15,7 @@ from tickcam.render.mesh.pyrender.programs import Program, geom_program
 from tickcam.render.mesh.pyrender.resources import unit_box, whole_screen
 
 _CAMERA_BINDING, _GEOM_BINDING = 0, 1
+_DEPTH_IMAGE = 1  # Its place among the images of `Canvas.surfaces`.
 _BLACK = (0.0, 0.0, 0.0, 1.0)
 _KINDS = ("mesh", "solid", "plane")
 _OUTPUTS = ("shaded", "unlit", "samples", "panes", "nearest_pane")
@@ -62,17 +63,30 @@ class Passes:
         glass = self._draw_glass(graph, view, placed) if placed.glass or placed.tints else None
         return MeshImage(opaque=opaque, glass=glass, edges=edges)
 
-    def _draw_geoms(self, graph: Graph, rows: list[int], output: str) -> None:
+    def _draw_geoms(self, graph: Graph, rows: list[int], output: str, depth_bias: float) -> None:
         size, kind_in_use = blocks.GEOM.itemsize, None
         for row in rows:
             kind, mesh, texture = graph.nodes[row]
             if kind != kind_in_use:
-                self._programs[kind, output].use()
+                program = self._programs[kind, output]
+                program.use()
+                gl.glUniform1f(program.location("depth_bias"), depth_bias)
                 kind_in_use = kind
             if texture:
                 texture.bind(blocks.CUBE_UNIT if texture.is_cube else blocks.FLAT_UNIT)
             gl.glBindBufferRange(gl.GL_UNIFORM_BUFFER, _GEOM_BINDING, self._geom_buffer, row * size, size)
             (mesh.triangles if mesh else self._box if kind == "solid" else self._screen).draw()
+
+    def _draw_nearest(self, graph: Graph, rows: list[int], prepass: str, output: str) -> None:
+        """Fill the z-buffer and the depth image, then draw in order every geom that ties with them."""
+        self._draw_geoms(graph, rows, prepass, 1.0)
+        gl.glDepthMask(False)
+        gl.glColorMaski(_DEPTH_IMAGE, False, False, False, False)
+        try:
+            self._draw_geoms(graph, rows, output, DEPTH_TIE)
+        finally:
+            gl.glColorMaski(_DEPTH_IMAGE, True, True, True, True)
+            gl.glDepthMask(True)
 
     def _fill(self, program: Program, *sources: Image) -> None:
         """Run a program on every pixel, whatever the z-buffer holds."""
@@ -90,7 +104,7 @@ class Passes:
         if graph.sky and view.color:
             graph.sky.bind(blocks.SKY_UNIT)
             self._fill(self._sky)
-        self._draw_geoms(graph, rows, "shaded" if view.color else "unlit")
+        self._draw_nearest(graph, rows, "unlit", "shaded" if view.color else "unlit")
         depth, objects = target.read(1, view.rect, FLOAT), target.read(2, view.rect, INTEGER)
         rgb = target.read(0, view.rect, RGB) if view.color else np.zeros((*depth.shape, 3), np.uint8)
         return Layer(rgb=rgb, depth=depth, objects=objects)
@@ -100,7 +114,7 @@ class Passes:
         canvas = self._canvas
         canvas.samples.clear(float(NOTHING))
         gl.glClear(gl.GL_DEPTH_BUFFER_BIT)
-        self._draw_geoms(graph, rows, "samples")
+        self._draw_nearest(graph, rows, "samples", "samples")
         places = [
             gl.glGetMultisamplefv(gl.GL_SAMPLE_POSITION, n, np.empty(2, np.float32)) for n in range(SAMPLES)
         ]
@@ -122,7 +136,7 @@ class Passes:
         gl.glBlendFuncSeparatei(0, gl.GL_DST_ALPHA, gl.GL_ONE, gl.GL_ZERO, gl.GL_ONE_MINUS_SRC_ALPHA)
         gl.glBlendFunci(1, gl.GL_ONE, gl.GL_ONE_MINUS_SRC_ALPHA)
         try:
-            self._draw_geoms(graph, placed.glass + placed.tints, "panes")
+            self._draw_geoms(graph, placed.glass + placed.tints, "panes", DEPTH_TIE)
         finally:
             gl.glDepthMask(True)
             gl.glDisable(gl.GL_BLEND)
@@ -132,7 +146,7 @@ class Passes:
 
         # Drawn over the opaque surfaces, whose depth and object remain where there is only a tint.
         canvas.surfaces.bind()
-        self._draw_geoms(graph, placed.glass, "nearest_pane")
+        self._draw_nearest(graph, sorted(placed.glass), "nearest_pane", "nearest_pane")
         depth, objects = (
             canvas.surfaces.read(1, view.rect, FLOAT),
             canvas.surfaces.read(2, view.rect, INTEGER),

@@ -2,6 +2,13 @@
 
 layout(binding = FLAT_UNIT) uniform sampler2D flat_texture;
 layout(binding = CUBE_UNIT) uniform samplerCube cube_texture;
+uniform float depth_bias;  // Above 1, a fragment passes the depth test where it only ties.
+
+#ifdef FOR_PANES
+const bool IS_GLASS = true;
+#else
+const bool IS_GLASS = false;
+#endif
 
 #if defined(FOR_SAMPLES)
 layout(location = 0) out float sample_object;
@@ -33,7 +40,7 @@ vec4 texel(vec3 ray, Hit hit) {
 
 vec4 shade(vec3 ray, Hit hit) {
     vec3 normal = mat3(geom.T_camera_geom) * hit.normal;
-    vec3 lit = lit_color(ray * hit.depth, normal * inversesqrt(dot(normal, normal) + 1e-30));
+    vec3 lit = lit_color(ray * hit.depth, normal * inversesqrt(dot(normal, normal) + 1e-30), IS_GLASS);
     return clamp(vec4(lit, geom.rgba.a) * texel(in_geom(ray), hit), 0, 1);
 }
 
@@ -45,7 +52,7 @@ void main() {
 #endif
     Hit hit;
     if (!meet(in_geom(ray), hit) || !(hit.depth >= camera.clip_m)) discard;
-    gl_FragDepth = camera.clip_m / hit.depth;
+    gl_FragDepth = depth_bias * camera.clip_m / hit.depth;
 
 #if defined(FOR_SAMPLES)
     sample_object = geom.object;

@@ -8,7 +8,7 @@ struct Light {
     vec3 ambient;    float cutoff_cosine;
     vec3 diffuse;    float exponent;
     vec3 specular;   bool is_head;
-    vec3 attenuation;
+    vec3 attenuation;  bool has_own_pass;
 };
 
 Light light_number(int n) {
@@ -16,7 +16,7 @@ Light light_number(int n) {
     for (int row = 0; row < 6; row++) rows[row] = camera.lights[6 * n + row];
     return Light(
         rows[0].xyz, rows[0].w != 0, rows[1].xyz, rows[1].w != 0, rows[2].rgb, rows[2].w,
-        rows[3].rgb, rows[3].w, rows[4].rgb, rows[4].w != 0, rows[5].xyz
+        rows[3].rgb, rows[3].w, rows[4].rgb, rows[4].w != 0, rows[5].xyz, rows[5].w != 0
     );
 }
 
@@ -25,9 +25,10 @@ float power(float base, float exponent) {
     return pow(max(base, 1e-30), exponent);
 }
 
-// OpenGL's fixed Blinn-Phong model, per pixel.
-vec3 lit_color(vec3 point, vec3 normal) {
-    vec3 matt = geom.emission + max((geom.ambient * vec4(normal, 1)).rgb, 0), glossy = vec3(0);
+// OpenGL's fixed Blinn-Phong model, per pixel. The passes (see lights.py) may add up to more than 1.
+vec3 lit_color(vec3 point, vec3 normal, bool is_glass) {
+    vec3 shared_pass = geom.rgba.rgb * (geom.emission + max((geom.ambient * vec4(normal, 1)).rgb, 0));
+    vec3 own_passes = vec3(0);
     vec4 factors = transpose(geom.ambient)[3];
     for (int n = 0; n < camera.light_count; n++) {
         Light light = light_number(n);
@@ -43,11 +44,13 @@ vec3 lit_color(vec3 point, vec3 normal) {
         }
         float cosine = dot(normal, towards);
         vec3 tint = light.is_head ? factors.rgb : vec3(1);
-        matt += strength * (factors.a * light.ambient + max(cosine, 0) * tint * light.diffuse);
+        vec3 color = geom.rgba.rgb * (factors.a * light.ambient + max(cosine, 0) * tint * light.diffuse);
         float gloss = power(dot(normal, normalize(towards - normalize(point))), geom.specular_exponent);
-        if (cosine > 0) glossy += strength * gloss * tint * light.specular;
+        if (cosine > 0) color += geom.specular * gloss * tint * light.specular;
+        if (light.has_own_pass && !is_glass) own_passes += clamp(strength * color, 0, 1);
+        else shared_pass += strength * color;
     }
-    return clamp(matt * geom.rgba.rgb + geom.specular * glossy, 0, 1);
+    return own_passes + clamp(shared_pass, 0, 1);
 }
 
 vec3 sky_color(vec3 ray) {

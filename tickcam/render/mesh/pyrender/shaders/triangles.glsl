@@ -10,13 +10,18 @@ in vec2 corner_uv;
 // The rasterizer rounds corners to its grid, which on a grazing floor moves depth by whole percent. The point
 // that it interpolates still lies in the triangle's true plane, so the ray is met with that plane.
 bool meet(vec3 ray, out Hit hit) {
+#ifdef FOR_SAMPLES
+    // On llvmpipe, a point interpolated at a sample leaves the plane by enough to decide a tie.
+    vec3 in_plane = interpolateAtOffset(corner_point, vec2(0));
+#else
+    vec3 in_plane = corner_point;
+#endif
     hit.point = corner_point;
-    hit.face_normal = cross(dFdx(corner_point), dFdy(corner_point));
+    hit.face_normal = cross(dFdx(in_plane), dFdy(in_plane));
     hit.normal = corner_normal;
     hit.uv = mat3x2(corner_uv, dFdx(corner_uv), dFdy(corner_uv));
-    vec3 offset = corner_point - geom.eye;
-    float rough = dot(offset, ray) / dot(ray, ray);
-    float correction = dot(offset - rough * ray, hit.face_normal) / dot(ray, hit.face_normal);
+    float rough = dot(corner_point - geom.eye, ray) / dot(ray, ray);
+    float correction = dot(in_plane - geom.eye - rough * ray, hit.face_normal) / dot(ray, hit.face_normal);
     hit.depth = abs(correction) <= geom.slack_m ? rough + correction : rough;
     return true;
 }
