@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,7 +13,7 @@ NOTHING = -1  # The object of a pixel or ray that met nothing.
 NO_AMBIENT = np.array([[0] * 4] * 3 + [[1] * 4], np.float32)  # See `View.ambient`: this changes nothing.
 # Geoms are coincident where one is at most this many times as deep as the other, which covers rounding in
 # float32. The last of them in the world gives its colour and its object, and the nearest gives the depth.
-DEPTH_TIE = np.float32(1 + 4e-6)
+DEPTH_TIE: Any = np.float32(1 + 4e-6)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,7 +59,7 @@ def _none_clipped(shape: tuple[int, ...]) -> darken.Clipped:
 def _relight(clipped: darken.Clipped, textures: MeshScene, view: View, layer: Layer) -> None:
     """Draw the texels that the clipped channels hide, and give them the light that is left."""
     rows = np.flatnonzero(clipped.mask.any(axis=(1, 2))).tolist()
-    columns = np.flatnonzero(clipped.mask.any(axis=0).any(axis=1)).tolist()
+    columns = np.flatnonzero(np.any(clipped.mask.any(axis=0), axis=1)).tolist()
     window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     mask = clipped.mask[window]
     rect = (view.rect[0] + columns[0], view.rect[1] + rows[0], mask.shape[1], mask.shape[0])

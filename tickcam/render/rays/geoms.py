@@ -7,7 +7,7 @@ import numpy as np
 from tickcam.render import primitives
 from tickcam.render.addresses import borrow
 from tickcam.render.backend import DEPTH_TIE, NOTHING
-from tickcam.render.jit import f32, inline, kernel
+from tickcam.render.jit import f32, i64, inline, kernel
 from tickcam.render.rays import triangles, walk
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits
 from tickcam.render.rays.instances import TREE, Stage, nodes_at
@@ -35,19 +35,19 @@ def _tie_limit(best: _Nearest) -> float:
 
 
 @inline
-def _merged(best: _Nearest, geom: Record, index: int, range_m: float, cosine: float) -> _Nearest:
+def _merged(best: _Nearest, geom: Record, index: Any, range_m: float, cosine: float) -> _Nearest:
     """Take in a hit within the tie limit. The tree gives any order, and the last instance wins a tie."""
     nearest_m = min(range_m, best.range_m)
     is_first = best.instance == _NO_INSTANCE and range_m < best.range_m
     if is_first or index > best.instance or range_m * DEPTH_TIE < best.range_m:
         albedo = geom.albedo[0] + geom.albedo[1] + geom.albedo[2]
-        return _Nearest(nearest_m, geom.object, albedo * cosine, np.int64(index))
+        return _Nearest(nearest_m, geom.object, albedo * cosine, i64(index))
     return _Nearest(nearest_m, best.object, best.intensity, best.instance)
 
 
 @inline
 def _try_primitive(
-    geom: Record, index: int, shape: int, origin: Triple, direction: Triple, best: _Nearest
+    geom: Record, index: Any, shape: int, origin: Triple, direction: Triple, best: _Nearest
 ) -> _Nearest:
     size = triple(geom.size)
     range_m = primitives.intersect(shape, size, origin, direction, f32(0))
@@ -59,7 +59,7 @@ def _try_primitive(
 
 @inline
 def _try_mesh(
-    geom: Record, index: int, origin: Triple, direction: Triple, best: _Nearest, stack: Pointer
+    geom: Record, index: Any, origin: Triple, direction: Triple, best: _Nearest, stack: Pointer
 ) -> _Nearest:
     nodes, leaves = words_at(geom.nodes), words_at(geom.leaves)
     range_m, cosine = triangles.intersect(nodes, leaves, origin, direction, _tie_limit(best), stack)
@@ -68,7 +68,7 @@ def _try_mesh(
 
 @inline
 def _trace(shot: Shot, stage: Stage, steps: np.ndarray, limit: float, stacks: Pointer) -> _Nearest:
-    best = _Nearest(limit, _NO_OBJECT, f32(0), np.int64(_NO_INSTANCE))
+    best = _Nearest(limit, _NO_OBJECT, f32(0), i64(_NO_INSTANCE))
     for place in range(len(stage.endless)):
         index = np.uint32(stage.endless[place])
         origin, direction = seen_from(stage.links[index], shot, steps)
