@@ -1,4 +1,4 @@
-"""Lights that add up to more than 1, against MuJoCo's renderer with its shadows on."""
+"""Lights that add up to more than 1, and highlights, against MuJoCo's renderer with its shadows on."""
 
 from importlib.util import find_spec
 
@@ -47,10 +47,10 @@ def model_of(lights, material):
     )
 
 
-def errors_where_even(model, mesh):
+def errors_where_even(model, mesh, eye=(0.7, -0.3, 0.6)):
     """Return our errors on the floor away from all edges, and which of those pixels MuJoCo has in shadow."""
     staged, data = stage_model(model), mujoco.MjData(model)
-    view = staged.view((0.7, -0.3, 0.6), (0, 0, 0), width=160, height=120, focal=170.0)
+    view = staged.view(eye, (0, 0, 0), width=160, height=120, focal=170.0)
     layer = paint(staged, view, mesh)
     theirs = mujoco_picture(model, data, view, shadows=True).astype(int)
     model.geom_pos[1, 2] = -1
@@ -75,6 +75,22 @@ def test_glass_has_all_its_lights_clamped_together(mesh):
     errors, _ = errors_where_even(model_of(LIGHTS["two lamps"], 'texture="dark" rgba="1 1 1 .7"'), mesh)
     assert len(errors) > 3000
     assert errors.max() <= 2
+
+
+@pytest.mark.parametrize("mesh", ["cpu", pytest.param("pyrender", marks=NO_GL)])
+def test_a_mesh_of_large_triangles_is_lit_at_its_corners_also_in_shadow(mesh):
+    corners = " ".join(f"{x} {y} {z}" for x in (-0.6, 0.6) for y in (-0.4, 0.4) for z in (-0.1, 0))
+    model = mujoco.MjModel.from_xml_string(
+        f"""<mujoco><asset><mesh name="table" vertex="{corners}"/></asset><worldbody>
+        <light directional="true" pos="-1 0 2" dir="1 0 -1"/>
+        <geom type="mesh" mesh="table" rgba=".3 .3 .3 1"/>
+        <geom type="box" size=".08 .15 .01" pos="-.3 0 .3"/>
+        </worldbody></mujoco>"""
+    )
+    errors, in_shadow = errors_where_even(model, mesh, eye=(0, -0.05, 0.9))  # The headlight is mirrored.
+    assert in_shadow.sum() > 300
+    assert (~in_shadow).sum() > 3000
+    assert errors.max() <= 3
 
 
 @pytest.mark.parametrize("robot", ["unitree_go2", "agility_cassie", "ufactory_xarm7"])

@@ -39,6 +39,7 @@ SURFACE = np.dtype(
         *((name, "f8") for name in ("emission", "specular", "exponent")),
         ("ambient", "f8", 16),
         ("is_textured", "i8"),
+        ("is_mesh", "i8"),
     ]
 )
 
@@ -184,9 +185,12 @@ def _clamped(a: Triple) -> Triple:
 
 @inline
 def _light_on_geom(
-    lights: np.ndarray, blocked: np.ndarray, surface: Record, point: Triple, normal: Triple
+    lights: np.ndarray, blocked: np.ndarray, surface: Record, point: Triple, normal: Triple, shine: float
 ) -> tuple[Triple, Triple]:
-    """Return the colour before the texture, as the mesh back ends make it, and then less what is blocked."""
+    """Return the colour before the texture, as the mesh back ends make it, and then less what is blocked.
+
+    `shine` is the share of the highlights that counts.
+    """
     rgb, factors, glow = triple(surface.rgb), surface.ambient, _transform(surface.ambient, normal, 1.0)
     glow = max(glow[0], 0.0), max(glow[1], 0.0), max(glow[2], 0.0)
     shared_pass = plus(times(rgb, glow), _scaled(rgb, surface.emission))
@@ -196,7 +200,7 @@ def _light_on_geom(
         towards, strength = _reach(light, point)
         cosine = dot(normal, towards)
         direct = _scaled(times(rgb, triple(light.diffuse)), strength * max(cosine, 0.0))
-        specular = _scaled(triple(light.specular), surface.specular * strength)
+        specular = _scaled(triple(light.specular), shine * surface.specular * strength)
         if cosine > 0 and dot(specular, specular) > 0:
             gloss = max(dot(normal, _unit(minus(towards, _unit(point)))), 0.0) ** surface.exponent
             direct = plus(direct, _scaled(specular, gloss))
@@ -213,6 +217,20 @@ def _light_on_geom(
 
 
 @inline
+def _shine_shown(picture: Picture, row: int, column: int, matt: Triple, glossy: Triple) -> float:
+    """Return the share of its highlight that a plain pixel shows, given its colour with none and with all.
+
+    A mesh is lit at its corners, so it lacks a highlight that lies within a triangle.
+    """
+    shown = highlight = 0.0
+    for channel in range(3):
+        if picture.rgb[row, column, channel] < 255:
+            shown += picture.rgb[row, column, channel] / 255 - matt[channel]
+            highlight += glossy[channel] - matt[channel]
+    return min(max(shown / highlight, 0.0), 1.0) if highlight > 0 else 1.0
+
+
+@inline
 def _scale_channel(picture: Picture, row: int, column: int, channel: int, kept: float) -> None:
     factor = min(kept, 1.0) if kept > 0 else 0.0
     picture.rgb[row, column, channel] = int(picture.rgb[row, column, channel] * factor + 0.5)
@@ -220,8 +238,22 @@ def _scale_channel(picture: Picture, row: int, column: int, channel: int, kept: 
 
 @inline
 def _darken_geom(
-    picture: Picture, clipped: Clipped, row: int, column: int, surface: Record, whole: Triple, left: Triple
+    picture: Picture,
+    clipped: Clipped,
+    row: int,
+    column: int,
+    surface: Record,
+    lights: np.ndarray,
+    blocked: np.ndarray,
+    point: Triple,
 ) -> None:
+    normal = _normal(picture, row, column)
+    whole, left = _light_on_geom(lights, blocked, surface, point, normal, 1.0)
+    if surface.is_mesh and not surface.is_textured:
+        matt, matt_left = _light_on_geom(lights, blocked, surface, point, normal, 0.0)
+        shine = _shine_shown(picture, row, column, matt, whole)
+        whole = plus(matt, _scaled(minus(whole, matt), shine))
+        left = plus(matt_left, _scaled(minus(left, matt_left), shine))
     for channel in range(3):
         lit, shaded = whole[channel], left[channel]
         if not surface.is_textured:
@@ -261,8 +293,6 @@ def darken(counter: np.ndarray, layer: Picture, found: Clipped, setting: Setting
                     for channel in range(3):
                         _scale_channel(picture, row, column, channel, kept)
                 else:
-                    normal = _normal(picture, row, column)
-                    whole, left = _light_on_geom(lights, blocked, surfaces[surface], point, normal)
-                    _darken_geom(picture, clipped, row, column, surfaces[surface], whole, left)
+                    _darken_geom(picture, clipped, row, column, surfaces[surface], lights, blocked, point)
                 for number in range(len(lights)):
                     blocked[number] = 0

@@ -77,6 +77,7 @@ class Shadows:
         self._light_entities = np.array([light.entity for light in world.lights], int)
         materials = np.array([_surface_row(material) for material in world.materials], darken.SURFACE)
         self._surfaces = materials[[geom.material for geom in world.geoms]]
+        self._surfaces["is_mesh"] = [geom.shape == "mesh" for geom in world.geoms]
         rows = {geom.object: row for row, geom in enumerate(world.geoms)}
         # A splat lies in and about the geoms that it stands for, which would blotch it.
         covered = {geom.entity for geom in world.shadow_geoms}
@@ -155,7 +156,7 @@ def _light_row(light: Light) -> tuple[object, ...]:
 
 def _surface_row(material: Material) -> tuple[object, ...]:
     shine = material.specular, 128 * material.shininess
-    return material.rgba[:3], material.emission, *shine, NO_AMBIENT.ravel(), _is_textured(material)
+    return material.rgba[:3], material.emission, *shine, NO_AMBIENT.ravel(), _is_textured(material), False
 
 
 def _map_row(shadow: ShadowMap, view: View) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""MuJoCo's lights: OpenGL's fixed Blinn-Phong model, worked out per pixel in the camera's frame."""
+"""MuJoCo's lights: OpenGL's fixed Blinn-Phong model, worked out in the camera's frame."""
 
 import numpy as np
 

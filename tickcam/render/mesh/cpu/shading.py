@@ -13,11 +13,11 @@ from tickcam.render.mesh.cpu.solids import ray_in_geom
 from tickcam.render.mesh.cpu.surfaces import Coordinate
 from tickcam.render.mesh.cpu.textures import Footprint, cube_footprint, sample
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, pack_color, rays_at
-from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, saturate_triple, scaled
+from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, saturate_triple, scaled, unit
 from tickcam.render.mesh.looks import CUBE, MESH, OPAQUE_ALPHA, PROJECTED, STORED, UNTEXTURED
 from tickcam.render.primitives import PLANE
 from tickcam.render.simd import Vector
-from tickcam.render.triples import Triple, dot, minus, times, triple
+from tickcam.render.triples import Triple, dot, minus, plus, times, triple
 
 
 class Hit(NamedTuple):
@@ -89,6 +89,38 @@ def _haze(geom: Record, hit: Hit) -> tuple[Vector, Vector]:
     return saturate(simd.minimum(height * (f32(1) / solid), (1 - height) * (f32(1) + share))), reach > 1
 
 
+@inline
+def _lit_corners(
+    lights: np.ndarray, geom: Record, placement: Record, triangles: Vector, corners: Vector
+) -> Triple:
+    point, normal = surfaces.at_corners(geom.mesh, triangles, corners)
+    point = plus(surfaces.in_camera(placement, point), triple(placement.origin))
+    return lit_color(lights, geom.material, placement, point, unit(surfaces.in_camera(placement, normal)))
+
+
+@inline
+def _lit_mesh(
+    lights: np.ndarray, geom: Record, placement: Record, hit: Hit, mine: Vector, first: int
+) -> Triple:
+    """Light the corners and interpolate (Gouraud shading). `mine` marks the geom's lanes, from `first` on."""
+    zero = simd.full(0.0, LANES)
+    color = zero, zero, zero
+    weights = 1 - hit.second[0] - hit.third[0], hit.second[0], hit.third[0]
+    triangle = simd.lane(hit.part, first)
+    if simd.bits(mine & (hit.part != triangle)):
+        for corner in range(3):
+            lit = _lit_corners(lights, geom, placement, hit.part, simd.full(corner, LANES))
+            color = along(color, lit, weights[corner])
+        return color
+    # All lanes show one triangle, so its three corners fit in one vector.
+    corners = simd.minimum(simd.lane_numbers(LANES), 2)
+    red, green, blue = _lit_corners(lights, geom, placement, simd.full(triangle, LANES), corners)
+    for corner in range(3):
+        one = simd.lane(red, corner), simd.lane(green, corner), simd.lane(blue, corner)
+        color = along(color, one, weights[corner])
+    return color
+
+
 @kernel
 def shade(
     tile: Record,
@@ -107,7 +139,8 @@ def shade(
             rgb, alpha, haze, haze_rgb = (zero, zero, zero), zero, zero, (f32(0), f32(0), f32(0))
             waiting = simd.bits(rows >= 0)
             while waiting:
-                row = simd.lane(rows, simd.lowest_bit(waiting))
+                first = simd.lowest_bit(waiting)
+                row = simd.lane(rows, first)
                 geom, placement, mine = geoms[row], placements[row], rows == row
                 part = simd.where(mine, simd.load(tile.part, block, LANES), 0)
                 hit = _hit(geom, placement, ray_in_geom(placement, ray_x, ray_y), depth, part)
@@ -121,12 +154,11 @@ def shade(
                 waiting &= ~simd.bits(mine)
 
                 color, opacity = scaled(triple(geom.material.rgba), zero + 1), zero + placement.alpha
-                if geom.shape != SKY:
-                    normal = hit.face_normal
-                    if geom.shape == MESH:
-                        normal = surfaces.smooth_normal(geom.mesh, part, hit.second[0], hit.third[0])
+                if geom.shape == MESH:
+                    color = _lit_mesh(lights, geom, placement, hit, mine, first)
+                elif geom.shape != SKY:
                     point = ray_x * depth, ray_y * depth, depth
-                    normal = surfaces.in_camera(placement, normal)
+                    normal = unit(surfaces.in_camera(placement, hit.face_normal))
                     color = lit_color(lights, geom.material, placement, point, normal)
                 if geom.mapping != UNTEXTURED:
                     face, footprint = _footprint(geom, placement, camera, hit)

@@ -9,7 +9,7 @@ from tickcam.render.addresses import floats_at
 from tickcam.render.jit import f32, inline
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.solids import FACE_Y, FACE_Z, SIDE
-from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, scaled, turns, unit
+from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, scaled, turns
 from tickcam.render.primitives import BOX, CAPSULE, CYLINDER, PLANE
 from tickcam.render.simd import Vector
 from tickcam.render.triples import Triple, cross, dot, minus, times, triple
@@ -44,11 +44,11 @@ def on_triangles(mesh: Record, triangles: Vector, point: Triple) -> tuple[Triple
 
 
 @inline
-def smooth_normal(mesh: Record, triangles: Vector, second: Vector, third: Vector) -> Triple:
-    normals, index = mesh.normals, triangles * 9
-    normal = scaled(_gather_triple(normals, index, 0, 1), 1 - second - third)
-    normal = along(normal, _gather_triple(normals, index, 3, 1), second)
-    return along(normal, _gather_triple(normals, index, 6, 1), third)
+def at_corners(mesh: Record, triangles: Vector, corners: Vector) -> tuple[Triple, Triple]:
+    """Return the position and the normal of one corner, 0 to 2, of each triangle."""
+    index = (triangles & -LANES) * 9 + (triangles & (LANES - 1)) + corners * (3 * LANES)
+    normals = _gather_triple(mesh.normals, triangles * 9 + corners * 3, 0, 1)
+    return _gather_triple(mesh.corners, index, 0, LANES), normals
 
 
 @inline
@@ -143,6 +143,6 @@ def pixel_step(axis: np.ndarray, focal: float, ray: Triple, depth: Vector, norma
 
 
 @inline
-def in_camera(placement: Record, normal: Triple) -> Triple:
+def in_camera(placement: Record, vector: Triple) -> Triple:
     right, down, forward = triple(placement.right), triple(placement.down), triple(placement.forward)
-    return unit((dot(normal, right), dot(normal, down), dot(normal, forward)))
+    return dot(vector, right), dot(vector, down), dot(vector, forward)

@@ -18,7 +18,9 @@ _CONSTANTS = {
 
 class Program(ShaderProgram):
     def __init__(self, fragment_files: tuple[str, ...], switches: tuple[str, ...] = ()) -> None:
-        super().__init__(("place.vert",), fragment_files, defines=_CONSTANTS | dict.fromkeys(switches, 1))
+        super().__init__(
+            ("shading.glsl", "place.vert"), fragment_files, defines=_CONSTANTS | dict.fromkeys(switches, 1)
+        )
         try:
             self._add_to_context()
         except RuntimeError as error:  # Its first argument is the log, and the next the whole source.

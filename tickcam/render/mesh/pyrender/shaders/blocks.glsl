@@ -24,8 +24,7 @@ layout(std140, row_major, binding = 1) uniform Geom {
 struct Hit {
     float depth;
     vec3 point;
-    vec3 face_normal;  // Of any length.
-    vec3 normal;       // The one to light with.
+    vec3 normal;       // Of the face, and of any length.
     mat3x2 uv;         // Stored or wrapped coordinates, and their steps to the right and below.
 };
 

@@ -4,12 +4,6 @@ layout(binding = FLAT_UNIT) uniform sampler2D flat_texture;
 layout(binding = CUBE_UNIT) uniform samplerCube cube_texture;
 uniform float depth_bias;  // Above 1, a fragment passes the depth test where it only ties.
 
-#ifdef FOR_PANES
-const bool IS_GLASS = true;
-#else
-const bool IS_GLASS = false;
-#endif
-
 #if defined(FOR_SAMPLES)
 layout(location = 0) out float sample_object;
 #elif defined(FOR_PANES)
@@ -23,7 +17,7 @@ layout(location = 2) out int object;
 
 vec4 texel(vec3 ray, Hit hit) {
     if (geom.mapping == UNTEXTURED) return vec4(1);
-    mat2x3 steps = pixel_steps(ray, hit.depth, hit.face_normal);
+    mat2x3 steps = pixel_steps(ray, hit.depth, hit.normal);
     vec3 scale = geom.texture_scale;
     if (geom.mapping == CUBE) {
         vec3 at = on_unit_shape(hit.point);
@@ -39,8 +33,11 @@ vec4 texel(vec3 ray, Hit hit) {
 }
 
 vec4 shade(vec3 ray, Hit hit) {
-    vec3 normal = mat3(geom.T_camera_geom) * hit.normal;
-    vec3 lit = lit_color(ray * hit.depth, normal * inversesqrt(dot(normal, normal) + 1e-30), IS_GLASS);
+#ifdef DRAWS_MESH
+    vec3 lit = corner_color;
+#else
+    vec3 lit = lit_color(ray * hit.depth, hit.normal);
+#endif
     return clamp(vec4(lit, geom.rgba.a) * texel(in_geom(ray), hit), 0, 1);
 }
 

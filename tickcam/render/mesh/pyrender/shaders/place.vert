@@ -9,7 +9,7 @@ layout(location = 2) in vec2 uv;
 sample
 #endif
 out vec3 corner_point;
-out vec3 corner_normal;
+out vec3 corner_color;  // As in MuJoCo, a mesh is lit at its corners.
 out vec2 corner_uv;
 #endif
 
@@ -23,7 +23,7 @@ vec4 project(vec3 point) {
 void main() {
 #if defined(DRAWS_MESH)
     corner_point = position;
-    corner_normal = normal;
+    corner_color = lit_color((geom.T_camera_geom * vec4(position, 1)).xyz, normal);
     corner_uv = uv;
     gl_Position = project(position);
 #elif defined(DRAWS_SOLID)

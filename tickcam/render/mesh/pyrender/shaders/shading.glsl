@@ -2,6 +2,12 @@
 
 layout(binding = SKY_UNIT) uniform samplerCube sky;
 
+#ifdef FOR_PANES
+const bool IS_GLASS = true;
+#else
+const bool IS_GLASS = false;
+#endif
+
 struct Light {
     vec3 pos;        bool is_local;
     vec3 direction;  bool is_spot;
@@ -25,8 +31,10 @@ float power(float base, float exponent) {
     return pow(max(base, 1e-30), exponent);
 }
 
-// OpenGL's fixed Blinn-Phong model, per pixel. The passes (see lights.py) may add up to more than 1.
-vec3 lit_color(vec3 point, vec3 normal, bool is_glass) {
+// OpenGL's fixed Blinn-Phong model. The passes (see lights.py) may add up to more than 1.
+vec3 lit_color(vec3 point, vec3 normal_in_geom) {
+    vec3 normal = mat3(geom.T_camera_geom) * normal_in_geom;
+    normal *= inversesqrt(dot(normal, normal) + 1e-30);
     vec3 shared_pass = geom.rgba.rgb * (geom.emission + max((geom.ambient * vec4(normal, 1)).rgb, 0));
     vec3 own_passes = vec3(0);
     vec4 factors = transpose(geom.ambient)[3];
@@ -47,7 +55,7 @@ vec3 lit_color(vec3 point, vec3 normal, bool is_glass) {
         vec3 color = geom.rgba.rgb * (factors.a * light.ambient + max(cosine, 0) * tint * light.diffuse);
         float gloss = power(dot(normal, normalize(towards - normalize(point))), geom.specular_exponent);
         if (cosine > 0) color += geom.specular * gloss * tint * light.specular;
-        if (light.has_own_pass && !is_glass) own_passes += clamp(strength * color, 0, 1);
+        if (light.has_own_pass && !IS_GLASS) own_passes += clamp(strength * color, 0, 1);
         else shared_pass += strength * color;
     }
     return own_passes + clamp(shared_pass, 0, 1);

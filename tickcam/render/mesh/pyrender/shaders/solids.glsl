@@ -94,13 +94,12 @@ bool meet(vec3 ray, out Hit hit) {
 #ifdef DRAWS_PLANE
     hit.depth = -geom.eye.z / ray.z;
     hit.point = geom.eye + hit.depth * ray;
-    hit.face_normal = hit.normal = vec3(0, 0, 1);
+    hit.normal = vec3(0, 0, 1);
     return ray.z != 0 && all(lessThanEqual(abs(hit.point.xy), geom.size.xy));
 #else
     vec2 span = span_of_solid(ray, hit.normal);
     hit.depth = span.x;
     hit.point = geom.eye + hit.depth * ray;
-    hit.face_normal = hit.normal;
     if (geom.mapping != UNTEXTURED) hit.uv = wrapped_with_steps(ray, hit);
     return span.x <= span.y;
 #endif

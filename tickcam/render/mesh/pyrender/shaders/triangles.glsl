@@ -4,7 +4,7 @@
 sample
 #endif
 in vec3 corner_point;
-in vec3 corner_normal;
+in vec3 corner_color;
 in vec2 corner_uv;
 
 // The rasterizer rounds corners to its grid, which on a grazing floor moves depth by whole percent. The point
@@ -17,11 +17,10 @@ bool meet(vec3 ray, out Hit hit) {
     vec3 in_plane = corner_point;
 #endif
     hit.point = corner_point;
-    hit.face_normal = cross(dFdx(in_plane), dFdy(in_plane));
-    hit.normal = corner_normal;
+    hit.normal = cross(dFdx(in_plane), dFdy(in_plane));
     hit.uv = mat3x2(corner_uv, dFdx(corner_uv), dFdy(corner_uv));
     float rough = dot(corner_point - geom.eye, ray) / dot(ray, ray);
-    float correction = dot(in_plane - geom.eye - rough * ray, hit.face_normal) / dot(ray, hit.face_normal);
+    float correction = dot(in_plane - geom.eye - rough * ray, hit.normal) / dot(ray, hit.normal);
     hit.depth = abs(correction) <= geom.slack_m ? rough + correction : rough;
     return true;
 }
