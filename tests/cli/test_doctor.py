@@ -1,5 +1,7 @@
 """`tickcam doctor` tells the truth, and outlives what it probes."""
 
+import functools
+import hashlib
 import json
 from importlib import metadata
 from importlib.util import find_spec
@@ -9,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support import sims
-from tickcam.cli import probes
+from tickcam.cli import conflicts, probes
 from tickcam.cli.main import app
 from tickcam.paths import cache_dir
 
@@ -69,6 +71,7 @@ def test_it_reports_every_back_end_as_json_and_as_a_table(plugins, scripted, mon
     assert "crashed" in problems["splat=crash"] and "last words" in problems["splat=crash"]
     assert [choice["name"] for choice in report["auto"].values()] == ["cpu", "cpu"]
     assert report["versions"]["numba"] == metadata.version("numba")
+    assert report["mujoco"] == {"version": metadata.version("mujoco"), "problem": None}
     assert report["processor"]["cores"] == len(psutil.Process().cpu_affinity())
     assert report["cache"] == {"path": str(cache_dir()), "writable": True}
     assert any(device["is_software"] for device in report["egl"]["devices"])
@@ -100,3 +103,64 @@ def test_a_probe_that_hangs_is_ended_with_its_children(plugins, tmp_path, monkey
     answer = probes.probe("backend", "splat", "hang", timeout_s=0.1)
     assert answer == {"problem": "It gave no answer within 0.1 s."}
     assert sims.eventually(lambda: not any(map(sims.is_running, hanging)))
+
+
+def install(folder, name, version, module, source):
+    """Write a distribution's files over whatever is there, as pip does."""
+    (folder / module).mkdir(exist_ok=True)
+    (folder / module / "__init__.py").write_text(source)
+    (info := folder / f"{name.replace('-', '_')}-{version}.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    digest = hashlib.sha256(source.encode()).hexdigest()
+    (info / "RECORD").write_text(
+        f"{module}/__init__.py,sha256={digest},{len(source)}\n{info.name}/RECORD,,\n"
+    )
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A folder whose distributions are the only ones. Only MuJoCo is really probed."""
+    real = probes.probe
+    working = {
+        "name": "cpu",
+        "reason": "",
+        "hardware": "",
+        "cores": 1,
+        "instruction_set": "",
+        "problem": None,
+    }
+    monkeypatch.setattr(
+        probes, "probe", lambda topic, *_, **limit: real(topic, **limit) if topic == "mujoco" else working
+    )
+    monkeypatch.setattr(metadata, "distributions", functools.partial(metadata.distributions, path=[tmp_path]))
+    return tmp_path
+
+
+def test_a_mujoco_3_under_mujoco_core_fails_and_is_given_its_repair(site, monkeypatch):
+    install(site, "mujoco", "3.3.7", "mujoco", "")
+    install(site, "mujoco-core", "4.2.0", "mujoco", "raise OSError('no libmujoco.so.3.3.7')")
+    monkeypatch.syspath_prepend(site)
+    result = CliRunner().invoke(app, ["doctor"])
+    text = " ".join(result.stdout.split())
+    assert result.exit_code == 1 and "OSError: no libmujoco.so.3.3.7" in text
+    assert "mujoco 3.3.7 and mujoco-core 4.2.0 have overwritten" in text
+    uninstall, reinstall = map(str.split, result.stdout.splitlines()[-2:])
+    assert "uninstall" in uninstall and uninstall[-2:] == ["mujoco", "mujoco-core"]
+    assert "install" in reinstall and reinstall[-1] == "mujoco==3.3.7"
+
+
+def test_an_overwritten_opencv_is_noticed_and_is_no_failure(site):
+    install(site, "opencv-contrib-python", "4.11.0.86", "cv2", "trackers = True")
+    install(site, "opencv-python-headless", "5.1.0.95", "cv2", "")
+    result = CliRunner().invoke(app, ["doctor", "--json"])
+    [conflict] = json.loads(result.stdout)["conflicts"]
+    assert result.exit_code == 0 and conflict["module"] == "cv2"
+    assert conflict["repair"][1].endswith(" opencv-contrib-python==4.11.0.86")
+
+
+def test_a_file_shared_unchanged_is_no_conflict_until_it_is_removed(site):
+    install(site, "mujoco", "4.2.0", "mujoco", "the_same = True")
+    install(site, "mujoco-core", "4.2.0", "mujoco", "the_same = True")
+    assert conflicts.find_conflict("mujoco") is None and conflicts.find_conflict("cv2") is None
+    (site / "mujoco" / "__init__.py").unlink()
+    assert "mujoco 4.2.0 are gone" in conflicts.find_conflict("mujoco").problem

@@ -1,5 +1,6 @@
-"""`tickcam doctor`: which back ends and devices work here, and why the others do not."""
+"""`tickcam doctor`: whether MuJoCo loads, which back ends and devices work, and why the others do not."""
 
+import dataclasses
 import json
 import os
 import platform
@@ -10,7 +11,7 @@ import typer
 from rich.table import Column, Table
 from typer import Option
 
-from tickcam.cli import options
+from tickcam.cli import conflicts, options
 from tickcam.cli.console import EXIT_FAILED, messages, printable, results
 from tickcam.paths import cache_dir
 from tickcam.version import __version__
@@ -18,7 +19,7 @@ from tickcam.version import __version__
 SCHEMA_VERSION = 1
 
 _PACKAGES = (
-    *("mujoco-core", "numpy", "numba", "eclipse-zenoh", "opencv-python-headless"),
+    *("numpy", "numba", "eclipse-zenoh", "av", "pillow"),
     *("pyrender-maintained", "PyOpenGL", "torch", "gsplat", "triton", "ray"),
 )
 
@@ -29,14 +30,16 @@ def doctor(
         int, Option(metavar="SECONDS", min=1, max=86400, help="For each probe. A first use compiles.")
     ] = 900,
 ) -> None:
-    """Report which back ends and devices work here, and why the others do not."""
+    """Report whether MuJoCo loads, which back ends and devices work here, and why the others do not."""
     report = _examine(timeout)
     if as_json:
         typer.echo(json.dumps(report, indent=2))
     else:
         results.print(_table(report))
+        _show_repairs(report)
     working = {(each["role"], each["name"]) for each in report["backends"] if each["problem"] is None}
-    if not all((role, choice.get("name")) in working for role, choice in report["auto"].items()):
+    can_render = all((role, choice.get("name")) in working for role, choice in report["auto"].items())
+    if report["mujoco"]["problem"] or not can_render:
         raise typer.Exit(EXIT_FAILED)
 
 
@@ -48,12 +51,15 @@ def _examine(timeout_s: float) -> dict[str, Any]:
         with messages.status(printable(f"Probing: {' '.join(question)}")):
             return probe(*question, timeout_s=timeout_s)
 
+    found = [conflicts.find_conflict(module) for module in conflicts.PROVIDERS]
     folder = cache_dir()
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     return {
         "schema_version": SCHEMA_VERSION,
         "system": platform.platform(),
         "versions": {"tickcam": __version__, "python": platform.python_version()} | _versions(),
+        "mujoco": ask("mujoco"),
+        "conflicts": [dataclasses.asdict(each) for each in found if each],
         "processor": ask("processor"),
         "cache": {"path": str(folder), "writable": nearest.is_dir() and os.access(nearest, os.W_OK)},
         "cuda": ask("cuda"),
@@ -68,13 +74,24 @@ def _examine(timeout_s: float) -> dict[str, Any]:
 
 
 def _versions() -> dict[str, str | None]:
-    versions: dict[str, str | None] = {}
+    versions: dict[str, str | None] = {
+        each.name: each.version for module in conflicts.PROVIDERS for each in conflicts.installed(module)
+    }
     for package in _PACKAGES:
         try:
             versions[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
             versions[package] = None
     return versions
+
+
+def _show_repairs(report: dict[str, Any]) -> None:
+    """The table would fold these lines, and a command must be whole to be pasted."""
+    for conflict in report["conflicts"]:
+        results.print()
+        results.print(printable(f"{conflict['problem']} To repair {conflict['module']}:"), style="yellow")
+        for command in conflict["repair"]:
+            results.print(printable(f"  {command}"), soft_wrap=True)
 
 
 def _table(report: dict[str, Any]) -> Table:
@@ -94,6 +111,7 @@ def _table(report: dict[str, Any]) -> Table:
     versions = report["versions"]
     add("system", report, "{system}")
     add("versions", {"all": ", ".join(f"{name} {versions[name] or 'missing'}" for name in versions)}, "{all}")
+    add("MuJoCo", report["mujoco"], "{version} works")
     add("processor", report["processor"], "{cores} cores, {instruction_set}")
     add(
         "cache", report["cache"], "{path}" if report["cache"]["writable"] else "{path} (cannot be written to)"

@@ -50,6 +50,19 @@ def probe(*question: str, timeout_s: float) -> Answer:
     return {"problem": f"It {fate}. {words}".strip()}
 
 
+def _mujoco() -> Answer:
+    try:
+        import mujoco
+
+        model = mujoco.MjModel.from_xml_string("<mujoco/>")
+        mujoco.mj_step(model, mujoco.MjData(model))
+    except Exception as error:  # A damaged installation can raise anything.
+        # MuJoCo loads this OpenGL platform as it is imported, though tickcam has no need of one.
+        setting = f" with MUJOCO_GL={os.environ['MUJOCO_GL']}" if "MUJOCO_GL" in os.environ else ""
+        raise TickcamError(f"It cannot load{setting}. {type(error).__name__}: {error}") from None
+    return {"version": mujoco.mj_versionString()}
+
+
 def _processor() -> Answer:
     from tickcam.cores import usable_cores
     from tickcam.render.jit import instruction_set
@@ -88,6 +101,7 @@ def _auto(role: registry.Role) -> Answer:
 
 
 _QUESTIONS: dict[str, Callable[..., Answer]] = {
+    "mujoco": _mujoco,
     "processor": _processor,
     "cuda": _cuda,
     "egl": _egl,

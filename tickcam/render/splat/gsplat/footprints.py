@@ -137,8 +137,10 @@ def _depth_plane(
     weights = _weight(scales[0], largest), _weight(scales[1], largest), _weight(scales[2], largest)
     normal, spread = _times(ray, weights), _times(zs, scales)
     distance = _dot(normal, ray) * z
+    # The tensor comes first: in the interpreter of Triton 3.8, a constant times a tensor is no tensor.
+    extent = tl.sqrt(_dot(spread, spread)) * (_EXTENT_SIGMAS * look.scale)
     return (
-        tl.minimum(_EXTENT_SIGMAS * look.scale * tl.sqrt(_dot(spread, spread)), _HUGE),
+        tl.minimum(extent, _HUGE),
         _limited(_dot(normal, xs) / (distance * fx), -_HUGE, _HUGE),
         _limited(_dot(normal, ys) / (distance * fy), -_HUGE, _HUGE),
     )
