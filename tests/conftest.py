@@ -6,6 +6,9 @@ import pytest
 import tickcam
 from tests.support import scripted_backend
 
+# These need other projects' environments, and MuJoCo 3. They run only when named, as in .ci/wheel.
+collect_ignore = ["environments"]
+
 # In parallel these files start first, so that none is left running alone at the end.
 LONGEST = (
     "pool/test_failover.py",

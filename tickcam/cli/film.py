@@ -49,7 +49,7 @@ class Film:
             # An absolute path keeps FFmpeg from taking a folder with a colon for a protocol.
             # With faststart the index comes first, so a browser plays the video as it arrives.
             self._video = av.open(str(self.video_path.absolute()), "w", options={"movflags": "+faststart"})
-            self._stream = self._video.add_stream("libx264", self._frames_per_s, _X264_OPTIONS)
+            self._stream = self._video.add_stream("libx264", self._frames_per_s, options=_X264_OPTIONS)
         self._stream.width, self._stream.height = self._sheet.size
         self._stream.pix_fmt = "yuv420p"
 
