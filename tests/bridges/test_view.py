@@ -34,7 +34,10 @@ FISHEYE = tickcam.Intrinsics(
 
 def read(path):
     """Return `{entity: {component: {time in ns: value}}}`."""
-    from rerun.chunk import RrdReader
+    try:
+        from rerun.chunk import RrdReader
+    except ImportError:
+        from rerun.experimental import RrdReader
 
     found = defaultdict(lambda: defaultdict(dict))
     for chunk in RrdReader(path).stream():
@@ -193,7 +196,8 @@ def test_scenery_is_logged_once_and_follows_edits(pool, tmp_path, monkeypatch):
     vertices = placed(saved[path.rpartition("/")[0]], 0, placed(mesh, 0, mesh["Mesh3D:vertex_positions"][0]))
     assert {*map(tuple, vertices.round(4))} == {(0, 5, 0), (1, 5, 0), (0, 7, 0), (0, 5, 3)}
     splat = saved["/world/bodies/world/splat_0"]
-    assert sorted(splat["GaussianSplats3D:centers"][0]) == [[0, 0, 1], [1, 0, 0]]
+    centres = "GaussianSplats3D:centers" if hasattr(rr, "GaussianSplats3D") else "Points3D:positions"
+    assert sorted(splat[centres][0]) == [[0, 0, 1], [1, 0, 0]]
     assert (splat["Transform3D:scale"][0], splat["Transform3D:translation"][0]) == ([[2, 2, 2]], [[0, 0, 7]])
     [box] = [each for each in saved.values() if "Clear:is_recursive" in each]
     assert (list(box["Boxes3D:half_sizes"]), list(box["Clear:is_recursive"])) == ([10**7], [10**9])

@@ -91,7 +91,7 @@ def _mesh(mesh: Arrays, colour: np.ndarray) -> rr.Mesh3D:
     )
 
 
-def _gaussians(cloud: Arrays, splat: PlacedSplat, share: float) -> rr.GaussianSplats3D:
+def _gaussians(cloud: Arrays, splat: PlacedSplat, share: float) -> rr.AsComponents:
     """Keep those that cover the most, in their base colours."""
     scales, opacities = cloud["scales"], cloud["opacities"]
     kept: slice | np.ndarray = slice(None)
@@ -99,9 +99,12 @@ def _gaussians(cloud: Arrays, splat: PlacedSplat, share: float) -> rr.GaussianSp
         cover = opacities * (scales * np.roll(scales, 1, axis=1)).sum(axis=1)
         kept = np.argpartition(cover, left_out - 1)[left_out:]
     rgb = (0.5 + SH_C0 * cloud["sh"][kept, 0]) * splat.tint
+    colours = _bytes(np.column_stack([rgb, opacities[kept]]))
+    if not hasattr(rr, "GaussianSplats3D"):  # An older Rerun. Its points are round, so take the middle scale.
+        return rr.Points3D(cloud["means"][kept], radii=np.median(scales[kept], axis=1), colors=colours)
     return rr.GaussianSplats3D(
         cloud["means"][kept],
         scales=scales[kept],
         quaternions=np.roll(cloud["quats_wxyz"][kept], -1, axis=1),
-        colors=_bytes(np.column_stack([rgb, opacities[kept]])),
+        colors=colours,
     )

@@ -33,8 +33,9 @@ _COMPLAINT_BYTES = 600
 
 def _new_recording() -> rr.RecordingStream:
     recording = rr.RecordingStream("tickcam")
-    recording.set_log_time_enabled(False)
-    recording.set_log_tick_enabled(False)
+    if hasattr(recording, "set_log_time_enabled"):  # An older Rerun always adds these two timelines.
+        recording.set_log_time_enabled(False)
+        recording.set_log_tick_enabled(False)
     return recording
 
 
