@@ -29,6 +29,8 @@ WINDOW_MEMORY_MAX = "25%"
 _DISPLAYS = ("DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET")
 _LOOPBACK = "127.0.0.1"
 _COMPLAINT_BYTES = 600
+# In Rerun 0.32, `python -m rerun_cli` exits with 0 whatever happens.
+_RERUN_CLI = "from rerun_cli.__main__ import main; raise SystemExit(main())"
 
 
 def _new_recording() -> rr.RecordingStream:
@@ -148,7 +150,7 @@ class Window:
 def _rerun(options: str, stdin: int, stderr: int) -> subprocess.Popen[bytes]:
     """It outlives the run, so it must hold neither our terminal nor our pipes."""
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "rerun_cli", *options.split()],
+        [sys.executable, "-P", "-c", _RERUN_CLI, *options.split()],
         stdin=stdin,
         stdout=subprocess.DEVNULL,
         stderr=stderr,
