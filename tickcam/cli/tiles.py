@@ -1,5 +1,7 @@
 """Paints a colour image, a distance image or a point cloud as an RGB tile of a given size."""
 
+import contextlib
+import functools
 import math
 
 import numpy as np
@@ -9,15 +11,26 @@ from tickcam.colormaps import TURBO
 
 BACKGROUND = (20, 24, 30)
 
-_FONT = ImageFont.load_default(14)
+_FONT_SIZE = 14
+_SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf")  # Of Linux and of macOS.
 _LABEL_HEIGHT = 22
 _ROUND_NUMBERS = np.outer(10.0 ** np.arange(-2, 7), (1, 1.5, 2, 3, 4, 5, 6, 8)).ravel()
 
 
+@functools.cache
+def _font(is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font is the same everywhere, but has little more than ASCII."""
+    for name in () if is_ascii else _SYSTEM_FONTS:
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(name, _FONT_SIZE)
+    return ImageFont.load_default(_FONT_SIZE)
+
+
 def label(tile: np.ndarray, text: str, left: int, top: int) -> None:
-    area = tile[top : top + _LABEL_HEIGHT, left : left + math.ceil(_FONT.getlength(text)) + 12]
+    font = _font(text.isascii())
+    area = tile[top : top + _LABEL_HEIGHT, left : left + math.ceil(font.getlength(text)) + 12]
     image = Image.fromarray(area // 3)
-    ImageDraw.Draw(image).text((6, 16), text, "white", _FONT, anchor="ls")
+    ImageDraw.Draw(image).text((6, 16), text, "white", font, anchor="ls")
     area[:] = image
 
 
