@@ -31,5 +31,5 @@ def demo(
             ) from None
         scene = Scene(splats=(Splat(room_file),))
         with tidy_mujoco(), attach(*rover.load(), rover.RIG, scene=scene, workers=workers) as sensors:
-            session = SimSession(sensors, None, None)
+            session = SimSession(sensors, None, None, None)
             host(session, rover.RIG, Loop(session, control=rover.drive), seconds=seconds, out=out)
