@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Collection
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -20,25 +21,44 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and not math.isnan(value)
 
 
+def _builtin(value: Any) -> Any:
+    """Return a value of a type that msgspec does not know, such as NumPy's, in a type that it does."""
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return str(value) if isinstance(value, str) else list(value)
+
+
+def _convert(record: Struct, field: str, kind: Any, wanted: str) -> Any:
+    """Return the field's value as `kind`, in plain Python types, or refuse it."""
+    try:
+        value = msgspec.to_builtins(getattr(record, field), enc_hook=_builtin, builtin_types=(bytes,))
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, TypeError, OverflowError, RecursionError):
+        raise refusal(record, field, wanted) from None
+
+
 def check_number(
     record: Struct, field: str, *, above: float = -math.inf, least: float = -math.inf, optional: bool = False
 ) -> None:
-    value = getattr(record, field)
-    if value is None and optional:
+    if optional and getattr(record, field) is None:
         return
-    if not (is_number(value) and math.isfinite(value)):
+    value = _convert(record, field, float, "a finite number")
+    if not math.isfinite(value):
         raise refusal(record, field, "a finite number")
     if value <= above:
         raise refusal(record, field, f"above {above:g}")
     if value < least:
         raise refusal(record, field, f"at least {least:g}")
-    force_setattr(record, field, float(value))
+    force_setattr(record, field, value)
 
 
 def check_count(record: Struct, field: str, most: int) -> None:
-    value = getattr(record, field)
-    if not (is_number(value) and 1 <= value <= most and value == int(value)):
-        raise refusal(record, field, f"a whole number from 1 to {most}")
+    wanted = f"a whole number from 1 to {most}"
+    value = _convert(record, field, float, wanted)
+    if not (1 <= value <= most and value.is_integer()):
+        raise refusal(record, field, wanted)
     force_setattr(record, field, int(value))
 
 
@@ -64,29 +84,27 @@ def check_quat(record: Struct, field: str, *, optional: bool = False) -> None:
 
 def check_choice(record: Struct, field: str, choices: Collection[str], *, optional: bool = False) -> None:
     value = getattr(record, field)
-    if (value is None and optional) or (isinstance(value, str) and value in choices):
+    if value is None and optional:
         return
-    raise InputError(f"{type(record).__name__}: unknown {field} {value!r}. {suggest(value, choices)}")
+    if not (isinstance(value, str) and value in choices):
+        raise InputError(f"{type(record).__name__}: unknown {field} {value!r}. {suggest(value, choices)}")
+    check_name(record, field)
 
 
 def check_name(record: Struct, field: str) -> None:
-    if not isinstance(getattr(record, field), str | None):
-        raise refusal(record, field, "a name")
+    force_setattr(record, field, _convert(record, field, str | None, "a name"))
 
 
 def check_names(record: Struct, field: str) -> None:
     """Store a tuple of names; one bare name counts as a list of one."""
-    value = getattr(record, field)
-    names = (value,) if isinstance(value, str) else value
-    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
-        raise refusal(record, field, "a list of names")
-    force_setattr(record, field, tuple(dict.fromkeys(names)))
+    names = _convert(record, field, str | list[str] | dict[str, Any], "a list of names")
+    force_setattr(record, field, (names,) if isinstance(names, str) else tuple(dict.fromkeys(names)))
 
 
 def check_record(record: Struct, field: str, kind: type[Struct]) -> None:
     """Store an optional record. True stands for its defaults, and a dictionary for its fields."""
     value = getattr(record, field)
-    if isinstance(value, bool):
+    if isinstance(value, bool | np.bool_):
         value = kind() if value else None
     elif isinstance(value, dict):
         for key in value.keys() - set(kind.__struct_fields__):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import yaml
 
 from tickcam.calib import documents
 from tickcam.errors import InputError, suggest
@@ -21,7 +22,7 @@ VALUES_MAX = 200_000
 # Text in these fields names a file, relative to the file that is being read.
 PATH_FIELDS = ("calibration", "pattern")
 
-_SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off", "none"), False)
+_SWITCHES = yaml.SafeLoader.bool_values | {"none": False}
 
 
 def _is_record(kind: Any) -> bool:
@@ -36,60 +37,48 @@ def _options(kind: Any) -> tuple[Any, ...]:
 def _wanted(kind: Any) -> str:
     if _is_record(kind):
         return f"a mapping with fields such as {kind.__struct_fields__[0]}"
-    words = {dict: "a mapping by name", tuple: "a list, in brackets", str: "text"}
+    words = {dict: "a mapping by name", tuple: "a list, in brackets", str: "text", int: "a whole number"}
     return words.get(typing.get_origin(kind) or kind, "a number such as 0.25")
 
 
 class _Fitter:
-    """Walks parsed values beside their types: reads numbers and paths, and refuses a misspelt field."""
+    """Walks parsed values beside their types: finds paths, and refuses a misspelt or blank field."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._budget = VALUES_MAX
 
     def fit(self, value: Any, kind: Any, place: str) -> Any:
-        """Return the value as the first of the kind's options that has its shape."""
         self._budget -= 1
         if self._budget < 0:
             raise ValueError(f"it holds more than {VALUES_MAX:,} values")
         options = _options(kind)
-        if value is None and types.NoneType in options:
-            return None
-        for option in options:
-            if (fitted := self._fit_option(value, option, place)) is not None:
-                return fitted
-        # `noise: true`. The record that has the field decides whether it takes a switch.
-        if (
-            _is_record(options[0])
-            and place
-            and isinstance(value, str | bool)
-            and str(value).lower() in _SWITCHES
-        ):
-            return _SWITCHES[str(value).lower()]
-        found = "empty" if value is None else reprlib.repr(value)
-        raise ValueError(f"{place or 'the file'} must be {_wanted(options[0])}, not {found}")
-
-    def _fit_option(self, value: Any, kind: Any, place: str) -> Any:
-        origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-        if _is_record(kind) and isinstance(value, dict):
-            return self._record(value, kind, place)
-        if origin is dict and isinstance(value, dict | None):
+        first = options[0]
+        origin, arguments = typing.get_origin(first), typing.get_args(first)
+        if origin is dict and (isinstance(value, dict) or value in (None, "")):  # A section may be empty.
             return {
                 key: self.fit(each, arguments[1], f"{place}.{key}") for key, each in (value or {}).items()
             }
+        if value == "":
+            fixes = "remove the key, or write null" if types.NoneType in options else "or remove the key"
+            raise ValueError(f"{place} is blank; give it a value, {fixes}")
+        if value is None and types.NoneType in options:
+            return None
+        if _is_record(first) and isinstance(value, dict):
+            return self._record(value, first, place)
         if origin is tuple and isinstance(value, list):
             return [self.fit(each, arguments[0], place) for each in value]
-        if origin is tuple and arguments[0] is str and isinstance(value, str):
-            return [value]
-        if type(value) not in (str, int, float):
-            return None
-        if kind in (int, float):
-            try:
-                number = float(value)
-            except (ValueError, OverflowError):
-                return None
-            return int(number) if kind is int and number.is_integer() else number
-        return str(value) if kind is str else None
+        if isinstance(value, str) and (str in options or str in arguments):
+            return value
+        # `noise: true`. The record that has the field decides whether it takes a switch.
+        if _is_record(first) and place and isinstance(value, str | bool) and str(value).lower() in _SWITCHES:
+            return _SWITCHES[str(value).lower()]
+        try:
+            # msgspec reads only JSON's numbers from text, and people also write `.5`, `1.` and `090`.
+            return msgspec.convert(float(value) if isinstance(value, str) else value, first, strict=False)
+        except (ValueError, msgspec.ValidationError):
+            found = "null" if value is None else reprlib.repr(value)
+            raise ValueError(f"{place or 'the file'} must be {_wanted(first)}, not {found}") from None
 
     def _record(self, given: dict[Any, Any], record: type[msgspec.Struct], place: str) -> msgspec.Struct:
         known = {field.name: field for field in msgspec.structs.fields(record)}
@@ -124,13 +113,15 @@ class _Fitter:
 def read_record(path: str | os.PathLike[str], kind: type[T]) -> T:
     """Read a file into a record. An optional top-level `version` names the format's version."""
     file = Path(os.path.expanduser(path))
-    content = documents.parse(file, documents.decode(documents.read_bytes(file)))
+    content = documents.parse(file, documents.read_text(file), verbatim=True)
     if not content:
         raise InputError(f"{file} is empty; it should describe a {kind.__name__.lower()}.")
     for key in list(content) if isinstance(content, dict) else ():
         if str(key).strip().lower() != "version":
             continue
         version = reprlib.repr(content.pop(key)).strip("'")
+        if not version:
+            raise InputError(f"{file}: version is blank; write {FORMAT_VERSION}, or remove the key.")
         if version not in (str(FORMAT_VERSION), f"{FORMAT_VERSION}.0"):
             raise InputError(
                 f"{file} has version {version}; this tickcam reads {FORMAT_VERSION}. Upgrade it."
