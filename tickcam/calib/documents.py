@@ -72,7 +72,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("^$"), None)
 def read_bytes(
     path: Path, bytes_max: int = TEXT_BYTES_MAX, accepts: Callable[[bytes], bool] | None = None
 ) -> bytes:
-    """Return a file's content. `accepts` sees its start, and turns away the binary files that are not wanted."""
+    """Return a file's content. `accepts` sees its start, and turns away unwanted binary files."""
     try:
         with path.open("rb") as file:
             raw = file.read(bytes_max + 1)
@@ -97,8 +97,8 @@ def read_text(path: Path) -> str:
 
 def _bag_error(path: Path) -> InputError:
     return InputError(
-        f"{path} is a bag, not a rig or a calibration. `tickcam check timing` checks a bag. To use one of its "
-        "cameras, save the output of `ros2 topic echo --once` on its camera_info topic, and give that file."
+        f"{path} is a bag, not a rig or a calibration. `tickcam check timing` checks a bag. To use one "
+        "of its cameras, save the output of `ros2 topic echo --once` on its camera_info topic, and give that."
     )
 
 

@@ -57,6 +57,12 @@ def rotation_from_rpy(rpy_deg: ArrayLike) -> np.ndarray:
     return yaw @ pitch @ roll
 
 
+def rotation_from_rotvec(rotvec: ArrayLike) -> np.ndarray:
+    """Return the rotation about a vector by its length in radians, as `cv2.Rodrigues` does."""
+    half = np.linalg.norm(rotvec) / 2
+    return rotation_from_quat((np.cos(half), *(np.asarray(rotvec) * np.sinc(half / np.pi) / 2)))
+
+
 def rotation_facing(forward: ArrayLike) -> np.ndarray:
     """Return the level mount whose x axis is `forward`. Looking straight down, the image's top is +x."""
     x = np.asarray(forward, np.float64) / np.linalg.norm(forward)

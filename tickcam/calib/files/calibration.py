@@ -11,6 +11,7 @@ import yaml
 
 from tickcam.calib import fields
 from tickcam.calib.intrinsics import Intrinsics
+from tickcam.calib.rectification import Rectification, camera_matrix, unrectified
 from tickcam.errors import InputError
 
 # Rotations that were typed with three decimals pass; a mirrored, scaled or shuffled matrix does not.
@@ -53,6 +54,7 @@ class Calibration:
     time_shift_s: float | None = None  # The IMU's time is the camera's plus this.
     # To the optical frame of the file's first camera. A `Camera` sits this far from its mount.
     T_first_camera: np.ndarray | None = None
+    rectification: Rectification | None = None  # ROS's R and P: the file's own, or those of a stereo pair.
 
     def __post_init__(self) -> None:
         if not isinstance(self.intrinsics, Intrinsics):
@@ -61,13 +63,17 @@ class Calibration:
             )
         if not (self.time_shift_s is None or fields.is_number(self.time_shift_s)):
             raise InputError(f"Calibration: time_shift_s must be a number, not {self.time_shift_s!r}.")
+        if self.time_shift_s is not None:
+            object.__setattr__(self, "time_shift_s", float(self.time_shift_s))
+        if not isinstance(self.rectification, Rectification | None):
+            raise InputError("Calibration: rectification must be one that load_calibration returned.")
         for name in ("T_rig_camera", "T_first_camera"):
             if (T := getattr(self, name)) is not None:
                 object.__setattr__(self, name, rigid(T, name))
 
     def _values(self) -> tuple[Any, ...]:
         transforms = (None if T is None else tuple(T.flat) for T in (self.T_rig_camera, self.T_first_camera))
-        return self.intrinsics, self.time_shift_s, *transforms
+        return self.intrinsics, self.time_shift_s, self.rectification, *transforms
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Calibration) and self._values() == other._values()
@@ -76,7 +82,7 @@ class Calibration:
         return hash(self._values())
 
     def to_camera_info(self, path: str | os.PathLike[str] | None = None, *, name: str = "camera") -> str:
-        """Return a single camera's ROS camera_info as YAML text, and write it to `path` if one is given."""
+        """Return the camera's ROS camera_info as YAML text, and write it to `path` if one is given."""
         lens = self.intrinsics
         if lens.model not in _ROS_MODELS:
             raise InputError(
@@ -84,16 +90,16 @@ class Calibration:
                 "equidistant. Calibrate the camera with one of those."
             )
         model, count = _ROS_MODELS[lens.model]
-        K = np.array([[lens.fx, 0, lens.cx], [0, lens.fy, lens.cy], [0, 0, 1]])
+        rectification = self.rectification or unrectified(lens)
         content = {
             "image_width": lens.width,
             "image_height": lens.height,
             "camera_name": str(name),
-            "camera_matrix": _ros_matrix(K),
+            "camera_matrix": _ros_matrix(camera_matrix(lens)),
             "distortion_model": model,
             "distortion_coefficients": _ros_matrix(np.array([(*lens.distortion, *[0.0] * count)[:count]])),
-            "rectification_matrix": _ros_matrix(np.eye(3)),
-            "projection_matrix": _ros_matrix(K @ np.eye(3, 4)),
+            "rectification_matrix": _ros_matrix(np.reshape(rectification.R, (3, 3))),
+            "projection_matrix": _ros_matrix(np.reshape(rectification.P, (3, 4))),
         }
         text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=math.inf)
         if path is not None:

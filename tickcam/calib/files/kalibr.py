@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from tickcam.calib import frames
-from tickcam.calib.files import terms
+from tickcam.calib.files import spellings, terms
 from tickcam.calib.files.calibration import Calibration, rigid
 from tickcam.calib.files.table import Table
 from tickcam.calib.files.terms import Cameras, Size
@@ -17,7 +17,10 @@ _DRAWN = "pinhole-radtan, pinhole-equi, omni-radtan, omni-none or ds-none"
 
 
 def is_sensor(table: Table) -> bool:
-    return table.has("intrinsics") and table.has("camera_model", "distortion_model")
+    """Its intrinsics are a list of a few numbers, where other files have a camera matrix or a mapping."""
+    if not (table.has_array("intrinsics") and table.has("camera_model", "distortion_model")):
+        return False
+    return len(table.numbers("intrinsics")) != 9
 
 
 def is_chain(table: Table) -> bool:
@@ -79,6 +82,8 @@ def _intrinsics(table: Table, size: Size) -> Intrinsics:
         raise terms.cannot_draw(f"{projection}-{distortion}", _DRAWN)
     if distortion != "none" and not table.has(*_DISTORTION):
         raise InputError(f"{table.place or 'it'} has no distortion_coeffs; add them.")
+    if not coefficients.any():
+        spellings.refuse_unread_distortion(table, ("intrinsics", *_DISTORTION))
     model, lens = terms.named_lens(distortion, coefficients)
     if projection == "pinhole":
         return terms.make_intrinsics(size, table.numbers("intrinsics", count=4), model, lens)

@@ -1,36 +1,65 @@
 """Finds a calibration file's format from its content, and reads it."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import os
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from tickcam.calib import documents, fields, frames, lenses
-from tickcam.calib.files import basalt, colmap, kalibr, nerf, opencv, realsense, terms
+from tickcam.calib.files import (
+    azure_kinect,
+    basalt,
+    colmap,
+    containers,
+    depthai,
+    kalibr,
+    kitti,
+    nerf,
+    opencv,
+    realsense,
+    slam,
+    stereo,
+    zed,
+)
 from tickcam.calib.files.calibration import Calibration
 from tickcam.calib.files.table import Table
 from tickcam.calib.files.terms import Cameras
 from tickcam.calib.intrinsics import IMAGE_SIDE_MAX, Intrinsics, resized
-from tickcam.errors import InputError
+from tickcam.calib.rectification import on_grid_of
+from tickcam.errors import InputError, TickcamWarning
+from tickcam.revisions import Revision, revision_of
 
 # A transforms.json takes about a kilobyte for each frame.
 FILE_BYTES_MAX = 32 << 20
 # Of a reconstruction's many cameras, only the first are checked for folds until a rig uses them.
 FOLD_CHECKS_MAX = 16
+# A file with more cameras is a reconstruction, and is not searched for stereo pairs.
+PAIRED_CAMERAS_MAX = 64
 
 # The first that recognises a file reads it, so the formats with the most general keys come last.
 _FORMATS = (
     (basalt.is_basalt, basalt.read),
+    (azure_kinect.is_azure_kinect, azure_kinect.read),
+    (depthai.is_depthai, depthai.read),
+    (zed.is_zed, zed.read),
+    (slam.is_orb_slam, slam.read_orb_slam),
+    (realsense.is_viewer_table, realsense.read_viewer_table),
     (kalibr.is_chain, kalibr.read_chain),
     (kalibr.is_sensor, kalibr.read_sensor),
-    (opencv.is_pair, opencv.read_pair),
-    (opencv.is_single, opencv.read_single),
-    (realsense.is_viewer_table, realsense.read_viewer_table),
-    (realsense.has_streams, realsense.read_streams),
     (nerf.is_nerf, nerf.read),
+    (opencv.has_cameras, opencv.read),
 )
-_FORMAT_NAMES = "ROS camera_info, OpenCV, Kalibr, EuRoC, Basalt, COLMAP, NeRF transforms.json and RealSense"
+_FORMAT_NAMES = (
+    "ROS, OpenCV, Kalibr, EuRoC, Basalt, camodocal, VINS, ORB-SLAM, KITTI, COLMAP, NeRF, 3DGS, RealSense, "
+    "ZED, DepthAI and Azure Kinect"
+)
 
 
 def load_calibration(
@@ -43,7 +72,7 @@ def load_calibration(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load_calibration takes the path of a file, not {path!r}.")
     file = _file_at(path)
-    cameras = _read(file, None if size is None else _checked(size))
+    cameras = _read(file, None if size is None else _checked(size), {})
     for name, camera in itertools.islice(cameras.items(), FOLD_CHECKS_MAX):
         warn_of_fold(camera.intrinsics, f"{file}, camera {name!r}")
     return cameras
@@ -53,22 +82,29 @@ def load_cached(path: str, size: tuple[int, int] | None) -> Cameras:
     """Return a file's cameras, and parse it only if it has changed. The result is shared: do not edit it."""
     file = _file_at(path)
     try:
-        status = file.stat()
+        revision = revision_of(file)
     except (OSError, ValueError):
-        return _read(file, size)  # It says what is wrong.
-    return _read_version(file, size, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        return _read(file, size, {})  # It says what is wrong.
+    cameras, linked = _read_revision(file, size, revision)
+    is_current = all(each.exists() and revision_of(each) == linked[each] for each in linked)
+    return cameras if is_current else _read(file, size, {})
 
 
 @functools.lru_cache(maxsize=256)
-def _read_version(file: Path, size: tuple[int, int] | None, version: tuple[int, ...]) -> Cameras:
-    return _read(file, size)
+def _read_revision(
+    file: Path, size: tuple[int, int] | None, revision: Revision
+) -> tuple[Cameras, dict[Path, Revision]]:
+    linked: dict[Path, Revision] = {}
+    return _read(file, size, linked), linked
 
 
 def warn_of_fold(intrinsics: Intrinsics, source: str) -> None:
     if share := _folded_share(intrinsics):
-        terms.warn(
+        warnings.warn(
             f"{source}: the distortion folds over near the corners, so {100 * share:.2g}% of the pixels have "
-            "no ray and are marked invalid. To fill them, calibrate with the target in the corners."
+            "no ray and are marked invalid. To fill them, calibrate with the target in the corners.",
+            TickcamWarning,
+            stacklevel=1,
         )
 
 
@@ -103,26 +139,66 @@ def _file_at(path: str | os.PathLike[str]) -> Path:
     )
 
 
-def _read(file: Path, size: tuple[int, int] | None) -> Cameras:
-    raw = documents.read_bytes(file, FILE_BYTES_MAX)
-    text = "" if colmap.is_binary(raw) else documents.decode(raw)
+def _parsed(file: Path, raw: bytes, text: str) -> Any:
+    if text.lstrip().startswith("<"):
+        return documents.parse_xml(file, text)
+    if not (containers.is_npz(raw) or containers.is_ini(text)):
+        return documents.parse(file, text, first_of_many=True)
+    with _naming(file):
+        return containers.parse_npz(raw) if containers.is_npz(raw) else containers.parse_ini(text)
+
+
+@contextlib.contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{file}: its mappings are nested too deeply.") from None
+
+
+def _is_known_binary(raw: bytes) -> bool:
+    return colmap.is_binary(raw) or containers.is_npz(raw)
+
+
+def _read(file: Path, size: tuple[int, int] | None, linked: dict[Path, Revision] | None) -> Cameras:
+    """Return a file's cameras. The files that it names go in `linked`; with None, it may name none."""
+    raw = documents.read_bytes(
+        file, FILE_BYTES_MAX, lambda head: _is_known_binary(head) or documents.is_text(head)
+    )
+    text = "" if _is_known_binary(raw) else documents.decode(raw)
+
+    def read_linked(name: str) -> Cameras:
+        if linked is None:
+            raise InputError("it names other files, where one camera's calibration is expected.")
+        with contextlib.suppress(OSError, ValueError):  # Reading it says what is wrong.
+            linked[file.parent / name] = revision_of(file.parent / name)
+        return _read(file.parent / name, size, None)
+
     if colmap.is_binary(raw):
         read = functools.partial(colmap.read_binary, raw)
     elif colmap.is_text(text):
         read = functools.partial(colmap.read_text, text)
-    elif text.lstrip().startswith("<"):
-        read = functools.partial(_read_content, documents.parse_xml(file, text), size)
+    elif kitti.is_kitti(text):
+        read = functools.partial(kitti.read, text, size)
     else:
-        read = functools.partial(_read_content, documents.parse(file, text, first_of_many=True), size)
-    with terms.reading(file):
+        read = functools.partial(_read_content, _parsed(file, raw, text), size, read_linked)
+    with _naming(file):
         return _finished(read(), size)
 
 
-def _read_content(content: object, size: tuple[int, int] | None) -> Cameras:
+def _read_content(
+    content: object, size: tuple[int, int] | None, read_linked: Callable[[str], Cameras]
+) -> Cameras:
     if not content:
         raise InputError("it is empty; it should hold a camera's calibration.")
+    if isinstance(content, list):
+        content = nerf.as_transforms(content) if nerf.is_splat_cameras(content) else {"cameras": content}
     if isinstance(content, dict):
         table = Table(content)
+        if slam.is_vins_fusion(table):
+            return slam.read_vins_fusion(table, read_linked)
         for recognises, read in _FORMATS:
             if recognises(table):
                 return read(table, size)
@@ -130,17 +206,34 @@ def _read_content(content: object, size: tuple[int, int] | None) -> Cameras:
 
 
 def _finished(cameras: Cameras, size: tuple[int, int] | None) -> Cameras:
-    """Rescale each camera, and place it relative to the first."""
+    """Place each camera relative to the first, rectify the stereo pairs, and rescale."""
     if not cameras:
         raise InputError("it lists no camera.")
     T_rig_first = next(iter(cameras.values())).T_rig_camera
     for index, (name, camera) in enumerate(list(cameras.items())):
         if index and T_rig_first is not None and camera.T_rig_camera is not None:
-            camera = dataclasses.replace(
-                camera, T_first_camera=frames.invert(T_rig_first) @ camera.T_rig_camera
-            )
-        cameras[name] = dataclasses.replace(camera, intrinsics=at_size(camera.intrinsics, size))
-    return cameras
+            T_first_camera = frames.invert(T_rig_first) @ camera.T_rig_camera
+            cameras[name] = dataclasses.replace(camera, T_first_camera=T_first_camera)
+    if len(cameras) <= PAIRED_CAMERAS_MAX:
+        pairs = stereo.paired({name: stereo.MountedCalibration(each) for name, each in cameras.items()})
+        cameras |= {name: _with_rig_pose(each) for name, each in pairs.items()}
+    return {name: rescaled(camera, size) for name, camera in cameras.items()}
+
+
+def _with_rig_pose(camera: Calibration) -> Calibration:
+    """A pair that only R and P have placed has its first camera as its rig."""
+    if camera.T_rig_camera is not None:
+        return camera
+    T_first_camera = np.eye(4) if camera.T_first_camera is None else camera.T_first_camera
+    return dataclasses.replace(camera, T_rig_camera=T_first_camera)
+
+
+def rescaled(camera: Calibration, size: tuple[int, int] | None) -> Calibration:
+    lens = at_size(camera.intrinsics, size)
+    if lens is camera.intrinsics:
+        return camera
+    rectification = camera.rectification and on_grid_of(camera.rectification, camera.intrinsics, lens)
+    return dataclasses.replace(camera, intrinsics=lens, rectification=rectification)
 
 
 def at_size(intrinsics: Intrinsics, size: tuple[int, int] | None) -> Intrinsics:

@@ -1,10 +1,11 @@
-"""The transforms.json of NeRF's Blender scenes, Instant NGP and nerfstudio."""
+"""The transforms.json of NeRF's Blender scenes, Instant NGP and nerfstudio, and 3DGS's cameras.json."""
 
 import math
+from typing import Any
 
-from tickcam.calib.files import terms
+from tickcam.calib.files import spellings, terms
 from tickcam.calib.files.calibration import Calibration
-from tickcam.calib.files.table import Table
+from tickcam.calib.files.table import Table, plain_key
 from tickcam.calib.files.terms import Cameras, Size
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.errors import InputError
@@ -16,7 +17,18 @@ _FISHEYE = ("OPENCV_FISHEYE", "RADIAL_FISHEYE", "SIMPLE_RADIAL_FISHEYE")
 
 
 def is_nerf(table: Table) -> bool:
-    return table.has(*_FOCAL, "frames")
+    return table.has(*_FOCAL, "frames") and not spellings.has_projection(table)
+
+
+def is_splat_cameras(content: list[Any]) -> bool:
+    return isinstance(content[0], dict) and Table(content[0]).has("img_name")
+
+
+def as_transforms(content: list[Any]) -> dict[str, Any]:
+    """Return the views of a cameras.json as the frames of a transforms.json."""
+    names = {"fx": "fl_x", "fy": "fl_y", "width": "w", "height": "h"}
+    views = Table({"views": content}).tables("views")
+    return {"frames": [{names.get(plain_key(k), k): v for k, v in view.content.items()} for view in views]}
 
 
 def read(table: Table, size: Size | None) -> Cameras:
@@ -31,6 +43,7 @@ def read(table: Table, size: Size | None) -> Cameras:
 
 
 def _own(table: Table) -> dict[str, str]:
+    spellings.refuse_unread_distortion(table, _KEYS, lists_too=False)
     return {key: table.text(key) for key in _KEYS if table.has(key)}
 
 

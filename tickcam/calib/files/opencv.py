@@ -1,75 +1,149 @@
-"""Files built around a camera matrix: ROS camera_info, and OpenCV's FileStorage for one camera or a pair."""
+"""Files with no fixed layout: ROS camera_info, OpenCV's FileStorage, and what people's scripts write."""
+
+import dataclasses
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from tickcam.calib import frames
-from tickcam.calib.files import terms
-from tickcam.calib.files.calibration import Calibration, rigid
-from tickcam.calib.files.table import Table
+from tickcam.calib import frames, rectification
+from tickcam.calib.files import spellings, terms
+from tickcam.calib.files.calibration import Calibration
+from tickcam.calib.files.stereo import BASELINE_PLAUSIBLE_MAX_M
+from tickcam.calib.files.table import Table, plain_key
 from tickcam.calib.files.terms import Cameras, Size
 from tickcam.calib.intrinsics import Intrinsics, resized
+from tickcam.calib.rectification import Rectification
+from tickcam.errors import InputError, suggest
 
-# FileStorage leaves the keys to its user. These are ROS's, and those of OpenCV's samples and tutorials.
-_MATRIX = ("camera_matrix", "K", "M", "mtx", "intrinsic_matrix")
-_DISTORTION = (
-    *("distortion_coefficients", "D", "dist_coeffs", "dist_coeff", "dist_coefs"),
-    *("distortion_coeffs", "distortion", "dist"),
-)
-# OpenCV measures a baseline in the unit of the board's squares, which is often the millimetre.
-BASELINE_PLAUSIBLE_MAX_M = 2.0
+# A camera's fields may lie as deep as {"cameras": {serial: {"color": {"intrinsics": fields}}}}.
+NESTING_MAX = 4
 
-
-def _of_side(keys: tuple[str, ...], number: int, side: str) -> tuple[str, ...]:
-    return tuple(form for key in keys for form in (f"{key}{number}", key + side, side + key, key + side[0]))
+_RECTIFICATION = ("rectification_matrix", "rectification", "R")
+_PROJECTION = ("projection_matrix", "projection", "P")
+_SIDES = {"left": ("1", "left", "l"), "right": ("2", "right", "r")}
+_METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 
 
-def is_single(table: Table) -> bool:
-    return table.has(*_MATRIX)
+class _Found(NamedTuple):
+    """A camera in a file."""
+
+    keys: tuple[str, ...]  # The way to it.
+    tables: list[Table]  # Those that describe it alone, the nearest first.
+    shared: list[Table]  # Those that also hold other cameras.
 
 
-def is_pair(table: Table) -> bool:
-    return table.has(*_of_side(_MATRIX, 1, "left")) and not table.has("fx", "fl_x", "frames")
+def has_cameras(table: Table) -> bool:
+    return bool(_find(_by_side(table), (), set()))
 
 
-def read_single(table: Table, size: Size | None) -> Cameras:
-    name = table.text("camera_name", default="")
-    if not name and table.has("header"):
-        name = table.table("header").text("frame_id", default="")
-    intrinsics = _as_published(table, _intrinsics(table, _MATRIX, _DISTORTION, size))
-    return {name or "cam0": Calibration(intrinsics=intrinsics)}
+def read(table: Table, size: Size | None) -> Cameras:
+    cameras: Cameras = {}
+    for found in _find(_by_side(table), (), set()):
+        name = _name(found)
+        cameras[".".join(found.keys) if name in cameras else name] = _camera(found, size)
+    if len(cameras) != 2 or not table.has("R", "T"):
+        return cameras
+    left, right = sorted(cameras, key=lambda name: "right" in name.lower())
+    poses = {left: np.eye(4), right: frames.invert(_T_right_left(table))}
+    return {name: dataclasses.replace(cameras[name], T_rig_camera=pose) for name, pose in poses.items()}
 
 
-def read_pair(table: Table, size: Size | None) -> Cameras:
-    poses = (np.eye(4), frames.invert(_T_right_left(table))) if table.has("R", "T") else (None, None)
-    cameras = {}
-    for number, side in enumerate(("left", "right"), 1):
-        lens = _intrinsics(table, _of_side(_MATRIX, number, side), _of_side(_DISTORTION, number, side), size)
-        cameras[side] = Calibration(intrinsics=lens, T_rig_camera=poses[number - 1])
-    return cameras
+def _by_side(table: Table) -> Table:
+    """Gather a pair's keys, such as `K1` and `mtx_right`, into the mappings `left` and `right`."""
+    rest = dict(table.content)
+    written = {plain_key(key): key for key in rest}
+    sides: dict[str, dict[str, Any]] = {}
+    for side, marks in _SIDES.items():
+        sides[side] = {}
+        for key in (*spellings.LENS_KEYS, *_RECTIFICATION, *_PROJECTION):
+            for form in (side + key, *(key + mark for mark in marks)):
+                if written.get(plain_key(form)) in rest:
+                    sides[side][key] = rest.pop(written[plain_key(form)])
+    is_pair = all(spellings.has_projection(Table(fields)) for fields in sides.values())
+    return Table(rest | sides) if is_pair else table
 
 
-def _intrinsics(
-    table: Table, matrix: tuple[str, ...], distortion: tuple[str, ...], size: Size | None
-) -> Intrinsics:
-    size = terms.image_size(table, size)
-    projection = terms.focal_and_centre(table, matrix, size[1])
-    model = table.text("distortion_model", default="")
-    if table.has("intrinsic_matrix") and not table.has(*distortion):  # Open3D's has no distortion.
-        return terms.make_intrinsics(size, projection)
-    coefficients = table.numbers(*distortion)
-    if not model and len(coefficients) == 4 and coefficients.any() and not table.has("fisheye_model"):
-        terms.warn(
-            "The calibration has four distortion coefficients and names no model, so they are read as "
-            "k1 k2 p1 p2. Add `distortion_model: equidistant` if cv2.fisheye made them, else `plumb_bob`."
-        )
-    model = model or ("equidistant" if table.flag("fisheye_model") else "plumb_bob")
-    return terms.make_intrinsics(size, projection, *terms.named_lens(model, coefficients))
+def _find(table: Table, keys: tuple[str, ...], seen: set[int]) -> list[_Found]:
+    if spellings.has_projection(table):
+        return [_Found(keys, spellings.with_groups(table), [])]
+    if len(keys) == NESTING_MAX or id(table.content) in seen:  # YAML aliases repeat mappings.
+        return []
+    seen.add(id(table.content))
+    found: list[_Found] = []
+    rest = {str(key): value for key, value in table.content.items()}
+    for key, value in list(rest.items()):
+        for name, child in _members(key, value, table.place):
+            if cameras := _find(child, (*keys, name), seen):
+                found += cameras
+                terms.check_count(len(found))
+                rest.pop(key, None)
+    around = spellings.with_groups(Table(rest, table.place)) if found else []
+    for camera in found:
+        (camera.tables if len(found) == 1 else camera.shared).extend(around)
+    return found
+
+
+def _members(key: str, value: Any, place: str) -> list[tuple[str, Table]]:
+    """Return a mapping, or each mapping of a list, with a name."""
+    place = f"{place}.{key}".lstrip(".")
+    if isinstance(value, dict):
+        return [(key, Table(value, place))]
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return []
+    terms.check_count(len(value))
+    members = [Table(each, f"{place}[{n}]") for n, each in enumerate(value) if isinstance(each, dict)]
+    return [(each.text("name", default=f"cam{n}"), each) for n, each in enumerate(members)]
+
+
+def _name(found: _Found) -> str:
+    words = (re.sub("(?i)_?intrinsics?$", "", key) for key in found.keys if not spellings.is_group(key))
+    if name := ".".join(word for word in words if word and plain_key(word) != "cameras"):
+        return name
+    for table in found.tables:
+        if table.has("camera_name"):
+            return table.text("camera_name")
+        if table.has("header") and table.table("header").has("frame_id"):
+            return table.table("header").text("frame_id")
+    return "cam0"
+
+
+def _camera(found: _Found, size: Size | None) -> Calibration:
+    table = found.tables[0]
+    whole = spellings.read_lens(found.tables, size, found.shared)
+    lens = _as_published(table, whole)
+    stated = _rectification(table)
+    return Calibration(
+        intrinsics=lens,
+        rectification=stated and rectification.on_grid_of(stated, whole, lens),
+        T_rig_camera=next(map(_T_imu_camera, (t for t in found.tables if t.has("extrinsicRotation"))), None),
+    )
+
+
+def _T_imu_camera(table: Table) -> np.ndarray:
+    """VINS-Mono keeps the camera's pose beside its lens."""
+    rotation = table.numbers("extrinsicRotation", count=9)
+    return terms.transform(rotation, table.numbers("extrinsicTranslation", count=3), "extrinsicRotation")
+
+
+def _rectification(table: Table) -> Rectification | None:
+    """Return ROS's R and P. Drivers that have none leave zeros, and some scripts call K [R T] P."""
+    key = next(filter(table.has_array, _PROJECTION), None)
+    if key is None or len(P := table.numbers(key)) != 12:
+        return None
+    if min(P[0], P[5]) <= 0 or P[[1, 4, 8, 9]].any() or P[10] != 1:
+        return None
+    R = table.numbers(*_RECTIFICATION, count=9) if table.has(*_RECTIFICATION) else np.zeros(9)
+    R = R if R.any() else np.eye(3)
+    terms.transform(R, frames.ORIGIN, _RECTIFICATION[0])
+    return rectification.from_matrices(R, P)
 
 
 def _as_published(table: Table, lens: Intrinsics) -> Intrinsics:
     """A ROS message describes the whole sensor, and then the window and binning of its images."""
-    if table.has("roi") and (roi := table.table("roi")).number("width", default=0):
+    roi = next((child for key, child in table.children() if plain_key(key) == "roi"), None)
+    if roi and roi.has("x_offset") and roi.number("width", default=0):
         centre = lens.cx - roi.number("x_offset"), lens.cy - roi.number("y_offset")
         size = roi.number("width"), roi.number("height")
         lens = terms.make_intrinsics(size, (lens.fx, lens.fy, *centre), lens.model, lens.distortion)
@@ -81,13 +155,15 @@ def _as_published(table: Table, lens: Intrinsics) -> Intrinsics:
 
 
 def _T_right_left(table: Table) -> np.ndarray:
-    T = np.eye(4)
-    if len(turn := table.numbers("R")) == 3:  # A rotation vector.
-        half = np.linalg.norm(turn) / 2
-        T[:3, :3] = frames.rotation_from_quat((np.cos(half), *(turn * np.sinc(half / np.pi) / 2)))
-    else:
-        T[:3, :3] = table.numbers("R", count=9).reshape(3, 3)
-    T[:3, 3] = table.numbers("T", count=3)
-    if (baseline := np.linalg.norm(T[:3, 3])) > BASELINE_PLAUSIBLE_MAX_M:
-        terms.warn(f"T puts the two cameras {baseline:g} m apart. If it is in another unit, make it metres.")
-    return rigid(T, "R")
+    turn = table.numbers("R")
+    rotation = frames.rotation_from_rotvec(turn) if len(turn) == 3 else table.numbers("R", count=9)
+    offset = table.numbers("T", count=3)
+    unit = table.text("T_unit", default="").lower()
+    if unit and unit not in _METRES_PER_UNIT:
+        raise InputError(f"unknown T_unit {unit!r}. {suggest(unit, _METRES_PER_UNIT)}")
+    if not unit and (baseline := np.linalg.norm(offset)) > BASELINE_PLAUSIBLE_MAX_M:
+        raise InputError(
+            f"T puts the two cameras {baseline:g} m apart, so it may be in the unit of the board's squares. "
+            "Add `T_unit: mm`, `cm` or `m`, or give T in metres."
+        )
+    return terms.transform(rotation, offset * _METRES_PER_UNIT[unit or "m"], "R")

@@ -1,6 +1,7 @@
 """A mapping in a calibration file, read with no regard to the letter case of its keys."""
 
 import math
+import re
 import reprlib
 from collections.abc import Iterator
 from typing import Any
@@ -11,13 +12,17 @@ from tickcam.errors import InputError
 
 NUMBERS_MAX = 64  # In one entry. A 4x4 matrix is the most that any format needs.
 
+# Between the numbers in a text, as NumPy and MATLAB print them. A comma with no space may be a decimal one.
+_SEPARATOR = re.compile(r"(?:[][()\s;]|,\s|(?<=\d)x(?=\d))+")
 
-def _plain(key: Any) -> str:
+
+def plain_key(key: Any) -> str:
     """`camera_matrix`, `cameraMatrix` and `Camera_Matrix` are one key."""
-    return "".join(str(key).lower().replace("_", "").replace("-", "").split())
+    return "".join(str(key).lower().replace("_", "").replace("-", "").replace(".", "").split())
 
 
 def as_number(value: Any, name: str) -> float:
+    # msgspec reads only JSON's numbers from text, and OpenCV writes `1.`.
     try:
         number = float(value) if type(value) in (str, int, float) else math.nan
     except (ValueError, OverflowError):
@@ -36,17 +41,34 @@ class Table:
         self.content: dict[Any, Any] = content
         self.place = place
         self._keys: dict[str, list[Any]] = {}
+        self._blank: set[str] = set()
         for key, value in content.items():
-            if value is not None:
-                self._keys.setdefault(_plain(key), []).append(key)
+            if value is None or value == "":
+                self._blank.add(plain_key(key))
+            else:
+                self._keys.setdefault(plain_key(key), []).append(key)
 
     def has(self, *keys: str) -> bool:
-        return any(_plain(key) in self._keys for key in keys)
+        return any(plain_key(key) in self._keys for key in keys)
+
+    def has_blank(self, *keys: str) -> bool:
+        return any(plain_key(key) in self._blank for key in keys)
+
+    def has_array(self, key: str) -> bool:
+        """Say whether the key holds a list, a matrix with `data`, or a text of several numbers."""
+        for spelling in self._keys.get(plain_key(key), ()):
+            value = self.content[spelling]
+            if isinstance(value, dict):
+                return Table(value).has("data")
+            if isinstance(value, list):
+                return not (value and isinstance(value[0], dict))
+            return isinstance(value, str) and bool(re.search(r"\d(x|[.,]?\s+[-+.]*)\d", value))
+        return False
 
     def _entry(self, keys: tuple[str, ...]) -> tuple[Any, str]:
         """Return a value, and its name for messages."""
         for key in keys:
-            match self._keys.get(_plain(key)):
+            match self._keys.get(plain_key(key)):
                 case [spelling]:
                     return self.content[spelling], f"{self.place}.{spelling}".lstrip(".")
                 case [first, second, *_]:
@@ -68,10 +90,12 @@ class Table:
         return default if default is not None and not self.has(*keys) else as_number(*self._entry(keys))
 
     def numbers(self, *keys: str, count: int | None = None) -> np.ndarray:
-        """Return the numbers of a list, of a list of rows, or of a matrix with `data`, row by row."""
+        """Return the numbers of a list, a list of rows, a matrix with `data` or a text, row by row."""
         value, name = self._entry(keys)
         if isinstance(value, dict):
             value, _ = Table(value, name)._entry(("data",))
+        if isinstance(value, str):
+            value = [word for word in _SEPARATOR.split(value) if word]
         rows = value if isinstance(value, list) else [value]
         rows = [row if isinstance(row, list) else [row] for row in rows]
         found = sum(map(len, rows))

@@ -1,41 +1,45 @@
 """What the formats share: image sizes, camera matrices, and the many names of the same lens models."""
 
-import contextlib
 import re
-import warnings
-from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tickcam.calib.files.calibration import Calibration
+from tickcam.calib.files.calibration import Calibration, rigid
 from tickcam.calib.files.table import Table
 from tickcam.calib.intrinsics import Intrinsics
-from tickcam.errors import InputError, TickcamWarning
+from tickcam.calib.lenses import lens_of
+from tickcam.errors import InputError
 
 Size = tuple[float, float]  # (width, height)
 Cameras = dict[str, Calibration]
 
 # A reconstruction may have a camera for each photograph.
 CAMERAS_MAX = 20_000
-# A skew that moves no pixel further than this is not worth a word.
+# What tickcam cannot draw is left out if it moves no pixel further than this, and else refused.
 SKEW_SHIFT_MAX_PX = 0.05
+TANGENTIAL_SHIFT_MAX_PX = 0.1
 
 OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
 
-_source = ContextVar("source", default="")
+_WIDTH = ("image_width", "width", "w", "img_width", "frame_width")
+_HEIGHT = ("image_height", "height", "h", "img_height", "frame_height")
+SIZE_PAIR_KEYS = ("resolution", "image_size", "img_size", "frame_size", "DIM")
+SIZE_KEYS = (*_WIDTH, *_HEIGHT, *SIZE_PAIR_KEYS)
 
 # Without case or punctuation.
 _MODEL_NAMES = {
     "pinhole": ("none", "pinhole"),
-    # RealSense's SDK projects forwards with all three of its Brown-Conrady forms. Two of them apply the
-    # tangential terms after the radial ones; its ROS driver publishes all three as plumb_bob.
+    # RealSense's SDK projects forwards with all three of its Brown-Conrady forms.
     "plumb_bob": (
-        *("plumbbob", "rationalpolynomial", "radtan", "radialtangential"),
+        *("plumbbob", "rationalpolynomial", "radtan", "radialtangential", "opencv"),
         *("brownconrady", "modifiedbrownconrady", "inversebrownconrady"),
     ),
-    "equidistant": ("equidistant", "equi", "fisheye", "kannalabrandt", "kannalabrandt4", "kb4"),
+    "equidistant": (
+        *("equidistant", "equi", "fisheye", "opencvfisheye"),
+        *("kannalabrandt", "kannalabrandt4", "kannalabrandt8", "kb4"),
+    ),
 }
 
 
@@ -48,13 +52,21 @@ def check_count(count: int) -> None:
         raise InputError(f"it holds more than {CAMERAS_MAX:,} cameras; keep those that you need.")
 
 
+def _size_pair_key(table: Table) -> str | None:
+    """Return the key that holds both sides. It may hold a mapping instead, or a word such as `HD`."""
+    return next(filter(table.has_array, SIZE_PAIR_KEYS), None)
+
+
+def states_size(table: Table) -> bool:
+    return table.has(*_WIDTH, *_HEIGHT) or _size_pair_key(table) is not None
+
+
 def image_size(table: Table, given: Size | None) -> Size:
     """Return the size that the file states, or else the one that the user gave."""
-    widths, heights = ("image_width", "width", "w"), ("image_height", "height", "h")
-    if table.has(*widths, *heights):
-        stated = table.number(*widths), table.number(*heights)
-    elif table.has("resolution", "image_size"):
-        stated = tuple(table.numbers("resolution", "image_size", count=2))
+    if table.has(*_WIDTH, *_HEIGHT):
+        stated = table.number(*_WIDTH), table.number(*_HEIGHT)
+    elif key := _size_pair_key(table):
+        stated = tuple(table.numbers(key, count=2))
     else:
         stated = 0, 0
     if any(stated):
@@ -67,6 +79,25 @@ def image_size(table: Table, given: Size | None) -> Size:
     return given
 
 
+def check_size_order(table: Table, size: Size, centre: Sequence[float]) -> None:
+    """Refuse a size that a script took from an array's shape, which has the height first."""
+    if table.has(*_WIDTH) or not (key := _size_pair_key(table)):
+        return
+    middle = np.divide(size, 2)
+    off_centre, off_swapped = np.abs(middle - centre).sum(), np.abs(middle[::-1] - centre).sum()
+    if off_centre > 3 * off_swapped and off_centre > min(size) / 10:
+        raise InputError(
+            f"by its principal point, {key} seems to be (height, width). Give `width` and `height` instead."
+        )
+
+
+def transform(rotation: ArrayLike, offset: ArrayLike, name: str) -> np.ndarray:
+    T = np.eye(4)
+    T[:3, :3] = np.reshape(rotation, (3, 3))
+    T[:3, 3] = offset
+    return rigid(T, name)
+
+
 def focal_and_centre(table: Table, keys: tuple[str, ...], height: float) -> tuple[float, ...]:
     """Return fx, fy, cx and cy from a 3x3 camera matrix."""
     K = table.numbers(*keys, count=9).reshape(3, 3)
@@ -76,27 +107,34 @@ def focal_and_centre(table: Table, keys: tuple[str, ...], height: float) -> tupl
         K = K.T
     if K[1, 0] or not np.allclose(K[2], (0, 0, 1)):
         raise InputError(f"a camera matrix reads fx 0 cx, 0 fy cy, 0 0 1, not {K.ravel().tolist()}.")
-    if abs(K[0, 1]) > SKEW_SHIFT_MAX_PX * K[1, 1] / max(height / 2, 1) > 0:
-        warn(
-            f"The camera matrix has a skew of {K[0, 1]:g}, which tickcam leaves out. Calibrate without skew."
-        )
+    check_skew(K[0, 1], K[1, 1], height)
     return K[0, 0], K[1, 1], K[0, 2], K[1, 2]
 
 
-@contextlib.contextmanager
-def reading(file: Path) -> Iterator[None]:
-    """Errors and warnings within name the file."""
-    token = _source.set(f"{file}: ")
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
-    finally:
-        _source.reset(token)
+def check_skew(skew: float, fy: float, height: float) -> None:
+    if fy > 0 and (shift_px := abs(skew) * height / 2 / fy) > SKEW_SHIFT_MAX_PX:
+        raise InputError(
+            f"its camera matrix has a skew of {skew:g}, which tickcam cannot draw. Calibrate without skew, "
+            f"or set it to 0 and accept an error of up to {shift_px:.2g} pixels."
+        )
 
 
-def warn(message: str) -> None:
-    warnings.warn(_source.get() + message, TickcamWarning, stacklevel=1)
+def check_tangential_order(name: str, lens: Intrinsics) -> None:
+    """Two of RealSense's models apply the tangential terms after the radial ones. Refuse where that shows."""
+    if _plain(name) not in ("modifiedbrownconrady", "inversebrownconrady") or not any(lens.distortion[2:4]):
+        return
+    pixels = np.stack(np.meshgrid(np.linspace(0, lens.width, 17), np.linspace(0, lens.height, 17)), axis=-1)
+    rays = lens_of(lens).unproject(pixels)
+    x, y = rays[..., 0] / rays[..., 2], rays[..., 1] / rays[..., 2]
+    k1, k2, p1, p2, k3 = (*lens.distortion, 0)[:5]
+    r2 = x * x + y * y
+    gain = 1 + r2 * (k1 + r2 * (k2 + r2 * k3))
+    shifts_px = 2 * (gain**2 - 1) * (p1 * y + p2 * x) * np.hypot(lens.fx * x, lens.fy * y)
+    if (shift_px := np.abs(np.nan_to_num(shifts_px)).max()) > TANGENTIAL_SHIFT_MAX_PX:
+        raise InputError(
+            f"tickcam cannot draw this {name!r} lens: plumb_bob, the nearest model, is up to {shift_px:.2g} "
+            "pixels off. To accept that, as RealSense's ROS driver does, name the model plumb_bob."
+        )
 
 
 def make_intrinsics(

@@ -1,0 +1,229 @@
+"""Finds a camera's lens among the many spellings of its fields, and refuses distortion that it cannot read.
+
+A lens may be spread over several tables, such as `intrinsics`, its parent and a sibling `distortion`.
+Functions here take those as `tables`, the nearest first.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tickcam.calib.files import terms
+from tickcam.calib.files.table import Table, plain_key
+from tickcam.calib.files.terms import Size
+from tickcam.calib.intrinsics import Intrinsics
+from tickcam.errors import InputError
+
+# Each is in order of preference. `arr_0` and `arr_1` are what `numpy.savez` calls arrays that have no name.
+MATRIX = (
+    *("camera_matrix", "K", "M", "mtx", "intrinsic_matrix", "intrinsics_matrix", "camera_mtx", "cam_matrix"),
+    *("cam_mtx", "camera_intrinsics", "intrinsics", "intrinsic", "matrix", "cam_K", "arr_0"),
+)
+COEFFICIENTS = (
+    *("distortion_coefficients", "D", "dist_coeffs", "dist_coeff", "dist_coefs", "dist_coef", "coeffs"),
+    *("distortion_coeffs", "distortion_coeff", "dist_coefficients", "distortion_parameters", "disto"),
+    *("distortion_params", "distortion_vector", "distortion_matrix", "distortion", "dist", "arr_1"),
+)
+FX = ("fx", "gamma1", "mu")
+_PROJECTION = (FX, ("fy", "gamma2", "mv"), ("ppx", "cx", "u0"), ("ppy", "cy", "v0"))
+_MODEL = ("distortion_model", "model_type", "distortion_type", "dist_model", "lens_model")
+_LOOSE_MODEL = ("model", "camera_model", "camera_type")  # These may name the device instead.
+_FISHEYE = ("fisheye_model", "fisheye", "is_fisheye", "use_fisheye", "b_fisheye")
+_TUM_ORDER = ("d0", "d1", "d2", "d3", "d4")  # The TUM RGB-D data set's names for k1, k2, p1, p2 and k3.
+_FISHEYE_ORDER = ("k1", "k2", "k3", "k4")
+_CAMODOCAL_FISHEYE_ORDER = ("k2", "k3", "k4", "k5")
+# Every key that can belong to one camera of a pair.
+LENS_KEYS = (*MATRIX, *COEFFICIENTS, *sum(_PROJECTION, ()), *terms.OPENCV_ORDER, "xi", *terms.SIZE_KEYS)
+
+# Mappings with these keys hold a part of their parent's lens.
+_GROUPS = frozenset(
+    map(
+        plain_key,
+        (
+            *("projection_parameters", "mirror_parameters", "parameters", "params", "lens", "image"),
+            *MATRIX,
+            *COEFFICIENTS,
+            *terms.SIZE_PAIR_KEYS,
+        ),
+    )
+)
+# RealSense's enumeration, for those who saved its number.
+_NUMBERED_MODELS = dict(
+    zip(
+        "012345",
+        ("none", "modified_brown_conrady", "inverse_brown_conrady", "ftheta", "brown_conrady", "kb4"),
+        strict=True,
+    )
+)
+_LENS_WORDS = re.compile(
+    "pinhole|fish|equi|kannala|kb4|theta|fov|ucm|omni|mei$|sphere|conrady|div|poly|radtan"
+)
+
+# Keys that may hold distortion, and keys whose short lists of numbers are known to be something else.
+_DISTORTION_KEY = re.compile(
+    r"disto|coef|radial|tangent|prism|kappa|poly|^(dist|lens|xi|alpha|omega|lambda|tau[xy]|kc|[kd]|[kpsd]\d)$"
+)
+_OTHER_LIST_KEY = re.compile(r"rot|quat|trans|pos|vec|proj|extr|orient|err|roi|box|^[prtq]\d?$")
+_COEFFICIENT_COUNTS = (4, 5, 8, 12, 14)
+
+
+def is_group(key: str) -> bool:
+    return plain_key(key) in _GROUPS
+
+
+def has_projection(table: Table) -> bool:
+    return table.has(*FX, "ppx") or any(map(table.has_array, MATRIX))
+
+
+def with_groups(table: Table) -> list[Table]:
+    """Return a table, and those within it that hold a part of its lens."""
+    return [table, *(child for key, child in table.children() if is_group(key) and not child.has("data"))]
+
+
+def _holder(tables: Sequence[Table], *keys: str) -> Table:
+    """Return the first table with one of the keys. If none has, the first table will say what it lacks."""
+    return next((table for table in tables if table.has(*keys)), tables[0])
+
+
+def _array_at(tables: Sequence[Table], keys: Sequence[str]) -> tuple[Table, str] | None:
+    return next(((table, key) for table in tables for key in keys if table.has_array(key)), None)
+
+
+def read_lens(
+    tables: Sequence[Table], size: Size | None, shared: Sequence[Table] = (), model: str = ""
+) -> Intrinsics:
+    """Return the lens that `tables` describe.
+
+    Args:
+        size: The image size, if the tables state none.
+        shared: Tables that several cameras have in common. They give only the size and the model.
+        model: The name of the lens model, if the format tells it in another way.
+    """
+    around = [*tables, *shared]
+    sized = next((table for table in around if terms.states_size(table)), tables[0])
+    size = terms.image_size(sized, size)
+    if matrix := _array_at(tables, MATRIX):
+        projection = terms.focal_and_centre(matrix[0], (matrix[1],), size[1])
+    else:
+        projection = tuple(_holder(tables, *keys).number(*keys) for keys in _PROJECTION)
+        terms.check_skew(_holder(tables, "skew").number("skew", default=0.0), projection[1], size[1])
+    terms.check_size_order(sized, size, projection[2:])
+    name = model or _model_name(around, has_matrix=matrix is not None)
+    xi = float(_holder(tables, "xi").numbers("xi", count=1)[0]) if _holder(tables, "xi").has("xi") else None
+    if plain_key(name) in ("mei", "omni", "omnidir") or (xi and not name):
+        coefficients = _coefficients(tables, shared, "radtan")[1]
+        if xi is None or any(coefficients[4:]):
+            raise InputError("the mei model takes xi, k1, k2, p1 and p2.")
+        return terms.make_intrinsics(size, projection, "mei", (xi, *(*coefficients, 0, 0, 0, 0)[:4]))
+    if xi:
+        raise terms.cannot_draw(f"{name} with xi", "mei")
+    name, coefficients = _coefficients(tables, shared, name)
+    lens = terms.make_intrinsics(size, projection, *terms.named_lens(name, coefficients))
+    terms.check_tangential_order(name, lens)
+    return lens
+
+
+def _model_name(tables: Sequence[Table], *, has_matrix: bool) -> str:
+    """Return the file's name for the lens model, or nothing."""
+    if name := _holder(tables, *_MODEL).text(*_MODEL, default=""):
+        return _NUMBERED_MODELS.get(name, name)
+    if _holder(tables, *_FISHEYE).flag(*_FISHEYE):
+        return "equidistant"
+    name = _holder(tables, *_LOOSE_MODEL).text(*_LOOSE_MODEL, default="")
+    if has_matrix and not _LENS_WORDS.search(plain_key(name)):
+        return "plumb_bob" if _holder(tables, *_FISHEYE).has("fisheye_model") else ""
+    return _NUMBERED_MODELS.get(name, name)
+
+
+def _coefficients(tables: Sequence[Table], shared: Sequence[Table], name: str) -> tuple[str, Sequence[float]]:
+    """Return the name of the distortion model, and its coefficients in OpenCV's order."""
+    # Many tools say "pinhole" of a perspective lens, with or without distortion.
+    is_perspective = plain_key(name) in ("pinhole", "pinholefull", "perspective", "rectified")
+    model = "plumb_bob" if is_perspective or not name else name
+    is_fisheye = terms.model_named(model) == "equidistant"
+    if listed := _array_at(tables, COEFFICIENTS):
+        coefficients = listed[0].numbers(listed[1])
+        # `camera_model: pinhole` is also said of fisheyes, so it settles nothing.
+        if model != name and len(coefficients) == 4 and coefficients.any():
+            raise _ambiguous("four distortion coefficients")
+        return model, coefficients.tolist()
+
+    def has(*keys: str) -> bool:
+        return _holder(tables, *keys).has(*keys)
+
+    keys: tuple[str, ...] = _TUM_ORDER if has("d0") else terms.OPENCV_ORDER
+    if is_fisheye:
+        keys = _CAMODOCAL_FISHEYE_ORDER if has("mu") else _FISHEYE_ORDER
+    elif model != name and has("k4") and not has("p1", "p2", "k5", "k6"):
+        raise _ambiguous("k1 to k4 alone")
+    for table in tables:
+        refuse_unread_distortion(table, (*keys, *MATRIX[2:], "xi"), lists_too=not has(*keys))
+    if has(*keys):
+        return model, [_holder(tables, key).number(key, default=0.0) for key in keys]
+    for table in shared:
+        refuse_unread_distortion(table)
+    expects_coefficients = model == name and terms.model_named(model) != "pinhole"
+    if expects_coefficients or any(table.has_blank(*COEFFICIENTS) for table in tables):
+        raise InputError(f"{tables[0].place or 'it'} has no distortion_coefficients; add them, or zeros.")
+    return model, ()
+
+
+def _ambiguous(what: str) -> InputError:
+    return InputError(
+        f"it has {what} and names no distortion model, so they may be a fisheye's. Add "
+        "`distortion_model: equidistant` if cv2.fisheye made them, else `distortion_model: plumb_bob`."
+    )
+
+
+def refuse_unread_distortion(table: Table, read: Collection[str] = (), *, lists_too: bool = True) -> None:
+    """Refuse a table in which anything but the keys that were `read` looks like distortion.
+
+    That is a number other than 0 under a key such as `radial` or `k7`; and with `lists_too`, under any
+    unknown key, a list of as many fractions as a distortion model has.
+    """
+    known = {plain_key(key) for key in (*read, *_MODEL)}
+    for key, value in _entries(table.content, set()):
+        plain = plain_key(key)
+        if plain in known or (is_group(key) and isinstance(value, dict) and "data" not in value):
+            continue
+        is_named = _DISTORTION_KEY.search(plain) and not _OTHER_LIST_KEY.search(plain)
+        if not (is_named or (lists_too and not isinstance(value, int | float))):
+            continue
+        numbers = np.array([*_numbers_in(value, set())] if is_named else _short_list(value))
+        if plain == "k" and len(numbers) == 9:  # The camera matrix.
+            continue
+        is_listed = len(numbers) in _COEFFICIENT_COUNTS and not _OTHER_LIST_KEY.search(plain)
+        if (is_named and numbers.any()) or (is_listed and (numbers % 1).any()):
+            raise InputError(
+                f"{key!r} looks like distortion, in a form that tickcam does not know. Give "
+                "distortion_model and distortion_coefficients as ROS does, or remove it if it is none."
+            )
+
+
+def _entries(content: dict[Any, Any], seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Yield the entries of a mapping and of the mappings in it, once each though YAML aliases repeat them."""
+    seen.add(id(content))
+    for key, value in content.items():
+        yield str(key), value
+        if isinstance(value, dict) and id(value) not in seen and "data" not in value:
+            yield from _entries(value, seen)
+
+
+def _numbers_in(value: Any, seen: set[int]) -> Iterator[float]:
+    if not isinstance(value, dict | list):
+        yield from map(float, re.findall(r"\d+\.?\d*(?:e[-+]?\d+)?", str(value).lower()))
+    elif id(value) not in seen:
+        seen.add(id(value))
+        parts = value if isinstance(value, list) else [value["data"]] if "data" in value else value.values()
+        for part in parts:
+            yield from _numbers_in(part, seen)
+
+
+def _short_list(value: Any) -> list[float]:
+    """Return the numbers of a list or a matrix of the size that calibrations have, or else none."""
+    try:
+        return Table({"value": value}).numbers("value").tolist()
+    except InputError:
+        return []
