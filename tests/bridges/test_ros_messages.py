@@ -77,22 +77,27 @@ def test_time_never_runs_backwards(pool, bare):
         session.reset()
         session.step(steps=20)
         snapshot = session.snapshot()
-        session.sensors.capture()  # It overtakes the frame of tick 17, which is due at tick 42.
         session.step(steps=0)
         session.step(steps=25)
-        assert sum(tap.translator.late.values()) == 4
         session.restore(snapshot)
         session.reset()
         session.step(steps=3)
         session.data.time = 0  # This too starts an episode.
         session.step(steps=1)
-        slow = sims.lidar(body="chassis", rate_hz=0.5, preset="velodyne-vlp16")
-        session.sensors.refresh(rig=stacks.rig(top=slow))
-        session.sensors.capture("top")  # Its sweep starts before the last one did.
     with tickcam.SimSession.load(spec, rig, workers=pool, sinks=[sink]) as session:
         session.reset()
     tap.check_time()
-    assert len(tap.topics()["/top/points"]) >= 5 and tap.translator.offset_ns >= OFFSET_NS + 4 * 10**9
+    assert len(tap.topics()["/top/points"]) >= 4 and tap.translator.offset_ns >= OFFSET_NS + 4 * 10**9
+
+
+def test_a_sweep_that_starts_before_the_last_is_sent_all_the_same(pool):
+    (model, data), tap = stacks.rover(), Tap()
+    quick, slow = (sims.rig(top=sims.lidar(body="chassis", rate_hz=rate)) for rate in (10, 0.5))
+    with tickcam.attach(model, data, quick, workers=pool, sinks=[tap]) as sensors:
+        sensors.reset()
+        sensors.refresh(rig=slow)
+        sensors.capture()
+    assert [OFFSET_NS - ns(each.header.stamp) for each in tap.topics()["/top/points"]] == [10**8, 2 * 10**9]
 
 
 @pytest.mark.parametrize("resets", [True, False])

@@ -1,8 +1,6 @@
 """Turns a simulation's events into stamped messages, in no stack's encoding. It does no I/O."""
 
-import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -20,8 +18,6 @@ from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.errors import InputError
 from tickcam.sim.events import Delivered, Event, Moment, Setting
 from tickcam.sim.samples import Frame, Sample, Scan
-
-log = logging.getLogger("tickcam")
 
 RATE_HZ = 100.0
 RATE_HZ_MIN, RATE_HZ_MAX = 1e-3, 1e6
@@ -70,11 +66,10 @@ class Narrator:
         self._latches = latches
         self.timeline, self.ids = Timeline(), FrameIds(frames, root)
         self.streams: list[Stream] = []  # All that the last setting can give.
-        self.late: Counter[Stream] = Counter()  # Left out, or their stream's time would run backwards.
         self._regular, self._odom_tf, self._link_tf = regular, odom_tf, link_tf
         self._tree: Tree | None = None
         self._episode, self._entities = -1, 0
-        self._stamps: dict[Stream, int] = {}
+        self._clock_ns = 0  # The stamp of the last clock message.
         self._static: list[Edge] = []
         self._lead_in: tuple[int, np.ndarray] | None = None  # The time before tick 0, and the poses then.
         self._bare: dict[str, list[Edge]] = {}  # The sensors that are known from samples alone.
@@ -192,25 +187,20 @@ class Narrator:
         return items
 
     def _clock(self, stamp_ns: int) -> list[Item]:
-        if CLOCK not in self._regular or stamp_ns <= self._stamps.get(CLOCK, 0):
+        if CLOCK not in self._regular or stamp_ns <= self._clock_ns:
             return []
-        self._stamps[CLOCK] = stamp_ns
+        self._clock_ns = stamp_ns
         return [Item(CLOCK, stamp_ns, 0, messages.Clock)]
 
     def _in_order(self, items: list[Item]) -> list[Item]:
-        """Put a clock first if they are ahead of it, and leave out any that is behind its own stream."""
-        kept = self._clock(self.timeline.now_ns) if items else []
+        """Put a clock first if they are ahead of it."""
         for item in items:
-            if item.stamp_ns >= self._stamps.get(item.stream, STAMP_MIN_NS):
-                self._stamps[item.stream] = item.stamp_ns
-                kept.append(item)
-                continue
-            if not self.late:
-                log.warning(
-                    "A sample of %r is left out: one with a later stamp came first.", item.stream.sensor
+            if item.stamp_ns < STAMP_MIN_NS:
+                raise InputError(
+                    f"A sweep of {item.stream.sensor!r} starts before the bridge's time does. Give so slow "
+                    "a lidar to attach() or reset(), and put the bridge in `sinks` itself."
                 )
-            self.late[item.stream] += 1
-        return kept
+        return self._clock(self.timeline.now_ns) + items if items else []
 
 
 def _rates(given: Mapping[str, float] | None, defaults: dict[str, float]) -> dict[str, float]:

@@ -36,8 +36,7 @@ class Translator:
     """Give it every event by `hear`, having asked for `Moment`s at `rates_hz`; or bare samples by `sample`.
 
     Each returns the messages to send, in order. A stamp is `offset_ns`, which changes with each episode,
-    plus the simulated time; a cloud's is that of its `start_time_ns`. No topic's stamps decrease, so a
-    sample that `capture()` has overtaken is left out, and counted in `late`.
+    plus the simulated time; a cloud's is that of its `start_time_ns`. Samples go out in the order given.
 
     Nothing is rounded: `rgb` is an `rgb8` Image, `depth` and `range` are `32FC1`, a scan is a PointCloud2 of
     `messages.POINT` (x, y, z, intensity, ring, time), and an IMU's vectors are float64. Truth is left out.
@@ -68,7 +67,7 @@ class Translator:
             odom_tf=odom_tf,
             link_tf=link_tf,
         )
-        self.rates_hz, self.late = self._narrator.rates_hz, self._narrator.late
+        self.rates_hz = self._narrator.rates_hz
         self._owners: dict[str, Stream] = {}  # By topic, of every setting and sample so far.
         self._topic_of: dict[Stream, str | None] = {}
         self._tokens, self._checked = Distinct(), False
