@@ -53,7 +53,10 @@ def test_real_ros_files(file, name, fx):
     info = yaml.safe_load((path := data_path(f"calib/{file}.yaml")).read_text())
     size, K = (info["image_width"], info["image_height"]), info["camera_matrix"]["data"]
     expected = from_matrix(size, K, info["distortion_model"], info["distortion_coefficients"]["data"])
-    assert load_calibration(path) == {name: Calibration(intrinsics=expected)}
+    assert lenses_in(path) == [(name, expected)]
+    exported = yaml.safe_load(load_calibration(path)[name].to_camera_info())
+    for key in ("rectification_matrix", "projection_matrix"):
+        assert exported[key]["data"] == info[key]["data"]
     assert expected.fx == fx
 
 
@@ -164,7 +167,8 @@ def test_a_pair_that_opencv_wrote(tmp_path, suffix, fisheye, count, model):
         storage.write(key, value)
     storage.release()
     left, right = load_calibration(path).values()
-    assert left == Calibration(intrinsics=from_matrix((640, 480), K, model, D[:8]), T_rig_camera=np.eye(4))
+    assert left.intrinsics == from_matrix((640, 480), K, model, D[:8])
+    np.testing.assert_array_equal(left.T_rig_camera, np.eye(4))
     assert right.intrinsics == from_matrix((640, 480), K, model, -D[:8])
     point_left = np.array([0.3, -0.2, 2.0])
     np.testing.assert_allclose(right.T_rig_camera @ (*(R @ point_left + T), 1), (*point_left, 1), atol=1e-12)

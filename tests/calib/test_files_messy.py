@@ -1,19 +1,21 @@
 """Calibration files as people save them, and files that are wrong."""
 
 import json
+import pickle
 import re
 import struct
 from pathlib import Path
 
 import pytest
 
-from tickcam import TickcamError, load_calibration
+from tickcam import Intrinsics, Rig, TickcamError, load_calibration
 from tickcam.errors import TickcamWarning
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "calib"
 CHAIN, COLMAP, ECHO = "camchain.yaml", "colmap_cameras.txt", "ros2_echo.txt"
 NERF, REALSENSE = "nerfstudio_transforms.json", "realsense_streams.json"
 MATRIX = {"width": 64, "height": 48, "K": [50, 0, 32, 0, 50, 24, 0, 0, 1], "D": [0] * 5}
+FOCALS = {"width": 64, "height": 48, "fx": 50, "fy": 50, "cx": 32, "cy": 24}
 PAIR = {"width": 64, "height": 48} | {key + n: MATRIX[key] for key in "KD" for n in "12"}
 
 pytestmark = pytest.mark.filterwarnings("error::tickcam.errors.TickcamWarning")
@@ -93,19 +95,119 @@ def test_what_is_no_calibration_is_refused(tmp_path, content, cause):
         load_calibration(path)
 
 
+def test_a_fold_loads_with_a_warning(tmp_path):
+    (path := tmp_path / "file").write_text(json.dumps(MATRIX | {"D": [-0.5, 0, 0, 0, 0]}))
+    with pytest.warns(TickcamWarning, match=f"^{re.escape(str(path))}.*folds over"):
+        assert load_calibration(path)["cam0"].intrinsics.fx == 50
+
+
+@pytest.mark.parametrize(
+    ("content", "cause", "fix"),
+    [
+        (MATRIX | {"D": [0.01, 0, 0, 0]}, "distortion_model: equidistant", {"distortion_model": "plumb_bob"}),
+        (FOCALS | {"k1": 0.01, "k2": 0, "k3": 0, "k4": 0}, "k1 to k4", {"distortion_model": "equidistant"}),
+        (MATRIX | {"K": [50, 1, 32, 0, 50, 24, 0, 0, 1]}, "skew of 1.*0.48 pixels", MATRIX),
+        (FOCALS | {"skew": 1}, "skew of 1", {"skew": 0}),
+        (PAIR | {"R": [0, 0, 0], "T": [-60, 0, 0]}, "60 m apart.*T_unit", {"T_unit": "mm"}),
+        (
+            FOCALS | {"model": "inverse_brown_conrady", "coeffs": [0.2, 0, 0.02, 0.02, 0]},
+            "pixels off.*name the model plumb_bob",
+            {"model": "plumb_bob"},
+        ),
+        ({"K": MATRIX["K"], "image_size": [48, 64]}, r"\(height, width\)", {"width": 64, "height": 48}),
+    ],
+    ids=range(7),
+)
+def test_what_is_ambiguous_is_refused_with_a_fix_that_works(tmp_path, content, cause, fix):
+    (path := tmp_path / "file").write_text(json.dumps(content))
+    with pytest.raises(TickcamError, match=cause):
+        load_calibration(path)
+    path.write_text(json.dumps(content | fix))
+    for camera in load_calibration(path).values():
+        assert camera.intrinsics.fx == 50
+        assert camera.T_first_camera is None or camera.T_first_camera[0, 3] == pytest.approx(0.06)
+
+
+KALIBR = {"camera_model": "pinhole", "intrinsics": [50, 50, 32, 24], "resolution": [64, 48]}
+UNREAD = [
+    {"RadialDistortion": [-0.3, 0.09], "TangentialDistortion": [0, 0]},
+    {"kc": [-0.3, 0.09, 0, 0, 0]},
+    {"kappa": -0.3},
+    {"d1": -0.3, "d2": 0.09},
+    {"k7": 0.01},
+    {"optics": {"radial": {"first": -0.3}}},
+    {"distortion": {"a": -0.3, "b": 0.09}},
+    {"dist": "-0.3,0.09,0,0,0"},
+]
+
+
+@pytest.mark.parametrize("unread", [*UNREAD, {"verzeichnung": [-0.3, 0.09, 0, 0, 0]}], ids=str)
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda unread: FOCALS | unread,
+        lambda unread: {"width": 64, "height": 48, "K": MATRIX["K"]} | unread,
+        lambda unread: {"intrinsics": FOCALS} | unread,
+        lambda unread: {"color": FOCALS, "depth": FOCALS} | unread,
+        lambda unread: {"cam0": KALIBR | unread},
+    ],
+    ids=["focals", "matrix", "parent", "shared parent", "kalibr"],
+)
+def test_distortion_that_is_not_understood_never_loads_as_a_pinhole(tmp_path, place, unread):
+    (path := tmp_path / "file").write_text(json.dumps(place({})))
+    assert {each.intrinsics.model for each in load_calibration(path).values()} == {"pinhole"}
+    path.write_text(json.dumps(place(unread)))
+    with pytest.raises(TickcamError, match="looks like distortion"):
+        load_calibration(path)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (MATRIX | {"D": [-0.5, 0, 0, 0, 0]}, "folds over"),
-        (MATRIX | {"D": [0.01, 0, 0, 0]}, "distortion_model: equidistant"),
-        (MATRIX | {"K": [50, 1, 32, 0, 50, 24, 0, 0, 1]}, "skew of 1"),
-        (PAIR | {"R": [0, 0, 0], "T": [-60, 0, 0]}, "60 m apart"),
+        ({"fl_x": 50, "w": 64, "h": 48, "distortion_params": [0.1, 0, 0, 0, 0, 0]}, "looks like distortion"),
+        (FOCALS | {"k1": 0.1, "tangential": [0.01, 0.01]}, "'tangential' looks like distortion"),
+        (FOCALS | {"distortion_model": "equidistant"}, "no distortion_coefficients"),
+        (FOCALS | {"model_type": "SCARAMUZZA"}, "cannot draw.*SCARAMUZZA"),
+        (MATRIX | {"model": "FOV"}, "cannot draw.*FOV"),
     ],
 )
-def test_what_is_doubtful_loads_with_a_warning(tmp_path, content, cause):
+def test_no_part_of_a_lens_is_dropped(tmp_path, content, cause):
     (path := tmp_path / "file").write_text(json.dumps(content))
-    with pytest.warns(TickcamWarning, match=f"^{re.escape(str(path))}.*{cause}"):
-        assert {each.intrinsics.fx for each in load_calibration(path).values()} == {50}
+    with pytest.raises(TickcamError, match=cause):
+        load_calibration(path)
+
+
+def test_what_else_a_script_saves_is_not_taken_for_distortion(tmp_path):
+    extras = {"rms": 0.31, "fps": 30, "min_dist": 30, "quaternion": [0.5] * 4, "roi": [1, 2, 60, 40]}
+    extras |= {"board": {"width": 9, "height": 6}, "radial": [0, 0], "model": "C920", "date": "2024 01 02"}
+    (path := tmp_path / "file").write_text(json.dumps({"width": 64, "height": 48, "K": MATRIX["K"]} | extras))
+    assert load_calibration(path)["cam0"].intrinsics == Intrinsics(**FOCALS)
+
+
+@pytest.mark.parametrize("read", [load_calibration, Rig.load])
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [
+        (b"#ROSBAG V2.0\n", "is a bag.*check timing"),
+        (b"\x89MCAP0\r\n", "is a bag.*check timing"),
+        (b"SQLite format 3\0", "is a bag.*check timing"),
+        (b"ply\nformat binary_little_endian 1.0\n", "is a binary file"),
+        (pickle.dumps(MATRIX), "is a binary file"),
+    ],
+    ids=range(5),
+)
+def test_a_large_binary_file_is_named_for_what_it_is(tmp_path, read, start, cause):
+    with (path := tmp_path / "file").open("wb") as file:
+        file.write(start)
+        file.truncate(40 << 20)
+    with pytest.raises(TickcamError, match=cause):
+        read(path)
+
+
+def test_a_bags_folder_is_named_too(tmp_path):
+    (tmp_path / "run_0.db3").touch()
+    with pytest.raises(TickcamError, match="is a bag"):
+        Rig.load(tmp_path)
 
 
 @pytest.mark.parametrize("size", [640, (640,), (0, 480), (64.5, 48), ("a", "b"), (10**9, 1)])

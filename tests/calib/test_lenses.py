@@ -71,6 +71,15 @@ def test_opencvs_longer_vectors_are_taken_if_they_add_nothing(count):
         like("rational_polynomial", *eight, *[0.1] * (count - 8))
 
 
+def test_a_tilted_sensor_agrees_with_opencv():
+    k = like("rational_polynomial", *LENSES["rational"].distortion, 0, 0, 0, 0, 0.02, -0.035)
+    pixels = pixel_grid(k)[::7, ::7].reshape(-1, 2)
+    rays = lens_of(k).unproject(pixels)
+    np.testing.assert_allclose(project(k, rays), pixels, atol=1e-5)
+    np.testing.assert_allclose(lens_of(k).project(rays), pixels, atol=1e-5)
+    assert np.abs(project(replace(k, distortion=k.distortion[:8]), rays) - pixels).max() > 5
+
+
 @pytest.mark.parametrize(
     ("model", "distortion", "says"),
     [
@@ -80,6 +89,7 @@ def test_opencvs_longer_vectors_are_taken_if_they_add_nothing(count):
         ("equidistant", (0, 0, 0, np.nan), "finite"),
         ("equidistant", (0, 0, 0, 1e300), "limit"),
         ("double_sphere", (0, 1.2), "alpha from 0 to 1"),
+        ("rational_polynomial", (*[0] * 13, 2), "tilted by at most"),
         ("mei", (-1, 0, 0, 0, 0), "xi above -1"),
     ],
 )

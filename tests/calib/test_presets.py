@@ -12,13 +12,20 @@ from tickcam.calib.presets import PRESETS
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_preset_has_short_names_and_an_imu_at_its_lidar(preset):
+def test_a_preset_has_short_names_and_its_imu_where_the_mid360_has_it(preset):
     rig = Rig.load(preset)
     assert rig == Rig.load(preset.replace("-", "_")) == Rig.load(preset.split("-")[1])
     assert len(rig.cameras) == 1
     for lidar, imu in zip(rig.lidars.values(), rig.imus.values(), strict=True):
         assert lidar.body == imu.body
-        np.testing.assert_array_equal(mount_transform(lidar), mount_transform(imu))
+        T_lidar_imu = np.linalg.inv(mount_transform(lidar)) @ mount_transform(imu)
+        np.testing.assert_allclose(T_lidar_imu[:3], np.c_[np.eye(3), (0.011, 0.02329, -0.04412)], atol=1e-6)
+
+
+def test_the_xarms_colour_lens_is_beside_the_depth_imager():
+    depth_imager = (0.06693724, -0.0309563, 0.00691482, 1)
+    T_link_colour = mount_transform(Rig.load("xarm7").cameras["wrist"])
+    np.testing.assert_allclose(np.linalg.solve(T_link_colour, depth_imager), (0, -0.015, 0, 1), atol=1e-7)
 
 
 def test_a_file_of_that_name_wins_and_a_folder_does_not(tmp_path, monkeypatch):

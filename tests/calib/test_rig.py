@@ -5,11 +5,13 @@ import typing
 from pathlib import Path
 
 import msgspec
+import mujoco
 import numpy as np
 import pytest
 import yaml
 
-from tests.support.sims import camera, lidar, pinhole
+import tickcam
+from tests.support.sims import CART, camera, lidar, pinhole
 from tickcam import (
     Camera,
     CameraNoise,
@@ -136,6 +138,24 @@ def test_files_as_people_type_and_paste_them(tmp_path, text):
     assert Rig.load(path) == Rig(imus={"a//b": Imu(pos=(1, 2, 3))})
 
 
+@pytest.mark.parametrize("name", ["©", "tête", "Größe ±1°", "“a”"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32"])
+def test_a_short_file_keeps_its_letters(tmp_path, name, encoding):
+    (path := tmp_path / "rig.yaml").write_text(f"imus: {{{name}: {{}}}}", encoding)
+    assert list(Rig.load(path).imus) == [name]
+
+
+def test_a_comment_in_another_code_page_does_no_harm(tmp_path):
+    (path := tmp_path / "rig.yaml").write_text("# カメラ、\nimus: {a: {pos: [.5, 1., +2]}}\t# x", "shift_jis")
+    assert Rig.load(path) == Rig(imus={"a": Imu(pos=(0.5, 1, 2))})
+
+
+@pytest.mark.parametrize("null", ["null", "~"])
+def test_a_written_null_keeps_its_meaning(tmp_path, null):
+    (path := tmp_path / "rig.yaml").write_text(f"imus: {{a: {{body: {null}, rate_hz: {null}}}}}")
+    assert Rig.load(path) == Rig(imus={"a": Imu(body=None, rate_hz=None)})
+
+
 def test_names_stay_text_and_anchors_merge(tmp_path):
     (path := tmp_path / "rig.yaml").write_text(
         "cameras:\nlidars:\n  0: &first {body: no, preset: velodyne-vlp16}\n  on: {<<: *first, body: 007}\n"
@@ -159,6 +179,12 @@ def test_names_stay_text_and_anchors_merge(tmp_path):
         ("noise: true", "noise: 0.1", r"cameras\.right\.noise must be a mapping"),
         ("site: mast", "site: [mast]", r"cameras\.wrist\.site must be text"),
         ("camera: cam1", "camera: cam5", "Camera 'right'.*no camera named 'cam5'"),
+        ("    body: cart\n    pos", "    body:\n    pos", r"cameras\.front\.body is blank.*write null"),
+        ("rate_hz: 25", "rate_hz:  # 25", r"cameras\.front\.rate_hz is blank"),
+        ("noise: true", "noise:", r"cameras\.right\.noise is blank"),
+        ("near_m: 0.1", "near_m: ''", r"cameras\.front\.near_m is blank; give it a value, or remove"),
+        ("rows: 4", "rows: ", r"lidars\.even\.pattern\.rows is blank"),
+        ("version: 1", "version:", "version is blank"),
         ("imus:", "---\nimus:", "several documents"),
         ("version: 1", "version: 2", "version 2.*Upgrade"),
         ("    size:", "\tsize:", "not valid YAML.*line 9.*spaces, not tabs"),
@@ -219,3 +245,29 @@ def test_records_take_numpy_and_are_frozen():
     assert made == camera() and hash(made) == hash(camera())
     with pytest.raises(AttributeError):
         made.rate_hz = 10
+
+
+def with_numpy(value):
+    """Return a record, or any part of one, made again from NumPy's scalars."""
+    if isinstance(value, msgspec.Struct):
+        return type(value)(**{key: with_numpy(each) for key, each in msgspec.structs.asdict(value).items()})
+    if isinstance(value, dict):
+        return {np.str_(key): with_numpy(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(with_numpy, value))
+    return value if value is None else np.array(value)[()]
+
+
+def test_any_field_takes_numpys_scalars_and_stores_plain_ones():
+    rig = expected(SAMPLE.parent)
+    assert msgspec.json.encode(with_numpy(rig)) == msgspec.json.encode(rig)
+    assert camera(noise=np.True_, outputs=np.array(["rgb"])) == camera(noise=True, outputs="rgb")
+
+
+def test_numpys_strings_name_sensors(pool):
+    model, names = mujoco.MjModel.from_xml_string(CART), np.array(["left", "right"])
+    rig = Rig(cameras={name: camera(body=np.str_("cart")) for name in names})
+    with tickcam.attach(model, mujoco.MjData(model), rig, workers=pool, truth=names) as sensors:
+        assert list(sensors.reset()) == ["left", "right"]
+        assert list(sensors.capture(names[1])) == ["right"]
+        assert list(sensors.capture(names)) == ["left", "right"]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.calib.intrinsics import COEFFICIENTS, Intrinsics
+from tickcam.calib.rectification import Rectification, camera_matrix, unrectified
 
 # Velodyne's fields, which KISS-ICP, FAST-LIO and DimOS all read, with `time` moved up to be aligned.
 POINT = np.dtype(
@@ -41,19 +42,19 @@ class Image(NamedTuple):
 class CameraInfo(NamedTuple):
     frame: str
     intrinsics: Intrinsics
+    rectification: Rectification | None = None  # None: it is a single camera.
 
     def distortion(self) -> tuple[str, np.ndarray]:
         """A model that ROS lacks keeps its own name, so that no reader takes it for another."""
         lens = self.intrinsics
         model = "plumb_bob" if lens.model == "pinhole" else lens.model
-        count = len(COEFFICIENTS[model])
+        count = max(len(COEFFICIENTS[model]), len(lens.distortion))
         return model, np.array([*lens.distortion, *[0.0] * count][:count])
 
     def matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return K, R and P, each flat, row by row."""
-        lens = self.intrinsics
-        P = np.array([[lens.fx, 0, lens.cx, 0], [0, lens.fy, lens.cy, 0], [0, 0, 1, 0]])
-        return P[:, :3].ravel(), np.eye(3).ravel(), P.ravel()
+        rectification = self.rectification or unrectified(self.intrinsics)
+        return camera_matrix(self.intrinsics).ravel(), np.array(rectification.R), np.array(rectification.P)
 
 
 class Cloud(NamedTuple):

@@ -14,6 +14,7 @@ from tickcam.bridges.timeline import SECOND_NS, STAMP_MIN_NS, Episodes, Timeline
 from tickcam.bridges.tree import FrameIds, Tree, sensor_edges
 from tickcam.calib.camera import OUTPUTS
 from tickcam.calib.fields import is_number
+from tickcam.calib.rectification import Rectification
 from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.errors import InputError
 from tickcam.sim.events import Delivered, Event, Moment, Setting
@@ -74,6 +75,7 @@ class Narrator:
         self._lead_in: tuple[int, np.ndarray] | None = None  # The time before tick 0, and the poses then.
         self._bare: dict[str, list[Edge]] = {}  # The sensors that are known from samples alone.
         self._episodes = Episodes()
+        self._rectifications: dict[str, Rectification | None] = {}  # By camera.
 
     def hear(self, event: Event) -> list[Item]:
         if isinstance(event, Setting):
@@ -116,6 +118,7 @@ class Narrator:
         self.streams += [TF_STATIC] if self._latches and tree.static else []
         for name, mount in binding.mounts.items():
             if isinstance(spec := mount.spec, CameraSpec):
+                self._rectifications[name] = spec.rectification
                 kinds = ("image", "camera_info")
                 self.streams += [Stream(kind, name, output) for output in spec.outputs for kind in kinds]
             else:
@@ -173,7 +176,9 @@ class Narrator:
             frame = self.ids.optical(name)
             for output in OUTPUTS:
                 if (pixels := getattr(sample, output)) is not None:
-                    info = messages.CameraInfo(frame, sample.intrinsics)
+                    # Nodes turn depth into points by P, and depth is measured in the unrectified camera.
+                    rectification = self._rectifications.get(name) if output == "rgb" else None
+                    info = messages.CameraInfo(frame, sample.intrinsics, rectification)
                     add(Stream("camera_info", name, output), _SMALL_BYTES, info)
                     add(Stream("image", name, output), pixels.nbytes, messages.Image(frame, pixels.copy()))
         elif isinstance(sample, Scan):

@@ -1,22 +1,29 @@
 """A camera, as a user describes it."""
 
+import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from tickcam.calib import fields, frames
+from tickcam.calib.files import stereo
 from tickcam.calib.files.calibration import Calibration
-from tickcam.calib.files.load import at_size, load_cached, warn_of_fold
+from tickcam.calib.files.load import at_size, load_cached, rescaled, warn_of_fold
 from tickcam.calib.frames import Vec3
 from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.mount import Mounted, check_range
+from tickcam.calib.mount import Mounted, check_range, mount_transform
 from tickcam.calib.noise import CameraNoise
+from tickcam.calib.rectification import Rectification
 from tickcam.errors import InputError, suggest
 
 OUTPUTS = ("rgb", "depth", "range")
 READOUT_S_MAX = 1.0
+
+_T_MOUNT_OPTICAL = np.eye(4)
+_T_MOUNT_OPTICAL[:3, :3] = frames.R_MOUNT_OPTICAL
 
 
 class Camera(Mounted, frozen=True, kw_only=True):
@@ -103,19 +110,40 @@ class Camera(Mounted, frozen=True, kw_only=True):
 
 def optics_of(name: str, camera: Camera) -> tuple[Intrinsics, np.ndarray]:
     """Return the intrinsics and `T_mount_optical` of a rig's camera that is not one of the model's."""
-    T_mount_optical = np.eye(4)
-    T_mount_optical[:3, :3] = frames.R_MOUNT_OPTICAL
     if camera.intrinsics:
-        return at_size(camera.intrinsics, camera.size), T_mount_optical
+        return at_size(camera.intrinsics, camera.size), _T_MOUNT_OPTICAL.copy()
     calibration = _calibration_of(name, camera)
-    if calibration.T_first_camera is not None:
-        T_mount_optical = T_mount_optical @ calibration.T_first_camera
-    return at_size(calibration.intrinsics, camera.size), T_mount_optical
+    T_first_camera = np.eye(4) if calibration.T_first_camera is None else calibration.T_first_camera
+    return calibration.intrinsics, _T_MOUNT_OPTICAL @ T_first_camera
+
+
+def rectification_of(camera: Camera) -> Rectification | None:
+    """Return the R and P of a camera from `paired_cameras`, if it is one of a stereo pair."""
+    return camera.calibration.rectification if isinstance(camera.calibration, Calibration) else None
+
+
+def paired_cameras(cameras: Mapping[str, Camera]) -> dict[str, Camera]:
+    """Read the cameras' files. Those of a stereo pair are placed, and they alone have R and P."""
+    mounted = {
+        name: stereo.MountedCalibration(
+            _calibration_of(name, camera),
+            (camera.body, camera.site),
+            mount_transform(camera) @ _T_MOUNT_OPTICAL,
+        )
+        for name, camera in cameras.items()
+        if camera.calibration is not None
+    }
+    pairs = stereo.paired(mounted)
+    result = dict(cameras)
+    for name, camera in mounted.items():
+        calibration = pairs.get(name) or dataclasses.replace(camera.calibration, rectification=None)
+        result[name] = replace(cameras[name], calibration=calibration, calibration_camera=None)
+    return result
 
 
 def _calibration_of(name: str, camera: Camera) -> Calibration:
     if isinstance(camera.calibration, Calibration):
-        return camera.calibration
+        return rescaled(camera.calibration, camera.size)
     try:
         cameras = load_cached(str(camera.calibration), camera.size)
     except InputError as error:

@@ -21,13 +21,18 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and not math.isnan(value)
 
 
+def plain_text(text: str) -> str:
+    """Return the letters of a NumPy string, an enumeration's member or any other subclass of `str`."""
+    return str.__str__(text)
+
+
 def _builtin(value: Any) -> Any:
     """Return a value of a type that msgspec does not know, such as NumPy's, in a type that it does."""
     if isinstance(value, numbers.Real):
         return float(value)
     if hasattr(value, "tolist"):
         return value.tolist()
-    return str(value) if isinstance(value, str) else list(value)
+    return plain_text(value) if isinstance(value, str) else list(value)
 
 
 def _convert(record: Struct, field: str, kind: Any, wanted: str) -> Any:

@@ -20,6 +20,7 @@ COEFFICIENTS = {
     "mei": ("xi", "k1", "k2", "p1", "p2"),
 }
 COEFFICIENT_MAX = 1e9  # Far past any calibration's, and products of them stay finite.
+TILT_MAX_RAD = 0.5
 
 # Depth shrinks to nothing towards 90 degrees from the axis, so for these, range is the measure of distance.
 FISHEYES = ("equidistant", "double_sphere", "mei")
@@ -59,16 +60,19 @@ class Intrinsics(Struct, frozen=True, kw_only=True):
             if any(self.distortion):
                 raise fields.refusal(self, "distortion", "empty for a pinhole (set model to use it)")
         elif model == "rational_polynomial" and count in (12, 14):
-            if any(self.distortion[8:]):
-                wanted = "zero past the eighth (calibrate without OpenCV's thin prism and tilt)"
+            if any(self.distortion[8:12]):
+                wanted = "zero from the ninth to the twelfth (calibrate without OpenCV's thin prism)"
                 raise fields.refusal(self, "distortion", wanted)
-            force_setattr(self, "distortion", self.distortion[:8])
+            if not any(self.distortion[12:]):  # The sensor's tilt.
+                force_setattr(self, "distortion", self.distortion[:8])
         elif count != len(names) and (model, count) != ("plumb_bob", 4):
             raise fields.refusal(self, "distortion", f"({', '.join(names)}) for {model}")
 
     def _check_values(self) -> None:
         if any(abs(value) > COEFFICIENT_MAX for value in self.distortion):
             raise fields.refusal(self, "distortion", f"within the limit of {COEFFICIENT_MAX:g}")
+        if any(abs(angle) > TILT_MAX_RAD for angle in self.distortion[12:]):
+            raise fields.refusal(self, "distortion", f"tilted by at most {TILT_MAX_RAD:g} radians")
         if self.model == "double_sphere" and not (self.distortion[0] > -1 and 0 <= self.distortion[1] <= 1):
             raise fields.refusal(self, "distortion", "(xi, alpha), with xi above -1 and alpha from 0 to 1")
         if self.model == "mei" and self.distortion[0] <= -1:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from tickcam.calib import fields
-from tickcam.calib.camera import Camera, optics_of
+from tickcam.calib.camera import Camera, paired_cameras
 from tickcam.calib.imu import Imu
 from tickcam.calib.lidar import Lidar
 from tickcam.calib.presets import rig_path
@@ -34,19 +34,18 @@ class Rig(Struct, frozen=True, kw_only=True):
             sensors = getattr(self, field)
             if not isinstance(sensors, Mapping) or not all(isinstance(s, kind) for s in sensors.values()):
                 raise fields.refusal(self, field, f"a dictionary of tickcam.{kind.__name__} by name")
-            force_setattr(self, field, dict(sensors))
             for name in sensors:
                 if not (isinstance(name, str) and 0 < len(name) <= NAME_LENGTH_MAX):
                     raise InputError(f"Rig: a name is text of 1 to {NAME_LENGTH_MAX} letters, not {name!r}.")
                 if name in names:
                     raise InputError(f"Rig: two sensors are named {name!r}; rename one.")
                 names.add(name)
+            # A NumPy string cannot be sent to a worker.
+            force_setattr(self, field, {fields.plain_text(name): each for name, each in sensors.items()})
         if len(names) > SENSORS_MAX:
             raise InputError(f"Rig: {len(names)} sensors is past the limit of {SENSORS_MAX}.")
         # A file's camera is picked by name, so this is the first place that can find a mistake in it.
-        for name, camera in self.cameras.items():
-            if camera.calibration is not None:
-                optics_of(name, camera)
+        paired_cameras(self.cameras)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Rig":
@@ -75,6 +74,11 @@ def _prefixed(sensors: Mapping[str, Sensor], prefix: str) -> dict[str, Sensor]:
         parents = {field: getattr(sensor, field, None) for field in ("body", "site", "mjcf")}
         prefixed[name] = replace(sensor, **{field: prefix + each for field, each in parents.items() if each})
     return prefixed
+
+
+def paired_sensors(rig: Rig) -> dict[str, Camera | Lidar | Imu]:
+    """Return the sensors as they are simulated: with their files read, and the stereo pairs placed."""
+    return {**paired_cameras(rig.cameras), **rig.lidars, **rig.imus}
 
 
 def sensors_of(rig: Rig) -> dict[str, Camera | Lidar | Imu]:

@@ -6,6 +6,7 @@ from tickcam.calib.frames import Quat, Vec3
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lidars import Pattern, check_sweep
 from tickcam.calib.noise import CameraNoise, LidarNoise
+from tickcam.calib.rectification import Rectification
 
 
 class _Spec(Struct, frozen=True, kw_only=True):
@@ -24,6 +25,7 @@ class CameraSpec(_Spec, frozen=True, kw_only=True, tag="camera"):
     gains: Vec3 = (1.0, 1.0, 1.0)  # On linear red, green and blue: exposure times white balance.
     noise: CameraNoise | None = None
     clip_m: float | None = None  # A model's near clipping plane: what is nearer is not drawn.
+    rectification: Rectification | None = None  # Of a stereo pair's camera. It is published, and not drawn.
 
 
 class LidarSpec(_Spec, frozen=True, kw_only=True, tag="lidar"):

@@ -90,6 +90,7 @@ class Calibration:
                 "equidistant. Calibrate the camera with one of those."
             )
         model, count = _ROS_MODELS[lens.model]
+        count = max(count, len(lens.distortion))  # With a tilt, there are all of OpenCV's 14.
         rectification = self.rectification or unrectified(lens)
         content = {
             "image_width": lens.width,

@@ -82,19 +82,22 @@ def _stated_pairs(cameras: Mapping[str, MountedCalibration]) -> Iterator[tuple[s
     }
     free = [name for name in has_offset if not has_offset[name]]
     for second in filter(has_offset.__getitem__, has_offset):
-        camera = cameras[second]
-        likeness = {
-            name: (
-                _has_same_projection(cameras[name].calibration, camera.calibration),
-                cameras[name].shares_mount_with(camera),
-            )
-            for name in free
-            if cameras[name].parent == camera.parent
-        }
+        likeness = {name: _likeness(cameras[name], cameras[second]) for name in free}
         first = max(likeness, key=likeness.__getitem__, default=None)
         if first is not None and any(likeness[first]):
             free.remove(first)
             yield first, second
+
+
+def _likeness(first: MountedCalibration, second: MountedCalibration) -> tuple[bool, bool, bool]:
+    """Return the signs that two cameras with R and P are a pair, the strongest first."""
+    if first.parent != second.parent:
+        return False, False, False
+    return (
+        _states_rectification(first.calibration, second.calibration, _T_first_second(first, second)),
+        _has_same_projection(first.calibration, second.calibration),
+        first.shares_mount_with(second),
+    )
 
 
 def _T_stated(first: Calibration, second: Calibration) -> np.ndarray:

@@ -175,10 +175,10 @@ def named_lens(name: str, coefficients: Iterable[float]) -> tuple[str, tuple[flo
     if model == "plumb_bob" and (_plain(name) == "rationalpolynomial" or any(terms[5:])):
         model = "rational_polynomial"
     least, most = {"pinhole": (0, 0), "plumb_bob": (4, 5), "rational_polynomial": (8, 8)}.get(model, (4, 4))
-    if model == "rational_polynomial" and any(terms[most:]):
-        raise InputError(
-            "tickcam cannot draw thin-prism or tilt terms. Calibrate with 8 coefficients at most."
-        )
+    if model == "rational_polynomial" and any(terms[8:12]):
+        raise InputError("tickcam cannot draw thin-prism terms. Calibrate without them.")
+    if model == "rational_polynomial" and len(terms) == 14:
+        most = 14  # The last two are the sensor's tilt.
     if len(terms) < least or any(terms[most:]):
         raise InputError(f"the distortion model {name!r} takes {most} coefficients, not {len(terms)}.")
     return model, terms[:most]

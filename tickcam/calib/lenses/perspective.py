@@ -1,10 +1,11 @@
-"""OpenCV's radial and tangential distortion: `pinhole`, `plumb_bob` and `rational_polynomial`."""
+"""OpenCV's radial, tangential and tilt terms: `pinhole`, `plumb_bob` and `rational_polynomial`."""
 
 import math
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
+from tickcam.calib import frames
 from tickcam.calib.lenses.lens import Plane, Rays
 from tickcam.calib.lenses.polynomials import STEPS_MAX, TABLE_SIZE, TOLERANCE, first_root, in_squares
 
@@ -69,15 +70,31 @@ def _cubic(t: np.ndarray, a: float, b: float, c: float) -> tuple[np.ndarray, np.
     return 1 + t * (a + t * (b + t * c)), a + t * (2 * b + t * (3 * c))
 
 
+def _tilt_homography(tau_x: float, tau_y: float) -> np.ndarray:
+    """Return the map from the image plane to a sensor that is tilted about its x axis and then its y axis."""
+    R = frames.rotation_from_rpy(np.degrees([-tau_x, -tau_y, 0]))
+    return np.array([[R[2, 2], 0, -R[0, 2]], [0, R[2, 2], -R[1, 2]], [0, 0, 1]]) @ R
+
+
+def _mapped(homography: np.ndarray, x: np.ndarray, y: np.ndarray) -> Plane:
+    u, v, w = (row[0] * x + row[1] * y + row[2] for row in homography)
+    w = np.where(w > 0, w, np.nan)
+    return u / w, v / w
+
+
 class Perspective:
     def __init__(self, *coefficients: float) -> None:
         self._distortion = Distortion(*coefficients)
+        self._tilt = _tilt_homography(*coefficients[12:]) if coefficients[12:] else None
 
     def to_plane(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> Plane:
         ahead = np.where(z > 0, z, np.nan)
-        return self._distortion.apply(x / ahead, y / ahead)
+        x, y = self._distortion.apply(x / ahead, y / ahead)
+        return (x, y) if self._tilt is None else _mapped(self._tilt, x, y)
 
     def to_rays(self, x: np.ndarray, y: np.ndarray) -> Rays:
+        if self._tilt is not None:
+            x, y = _mapped(np.linalg.inv(self._tilt), x, y)
         x, y = self._distortion.remove(x, y)
         z = 1 / np.sqrt(x * x + y * y + 1)
         return x * z, y * z, z

@@ -10,7 +10,10 @@ cameras:
 lidars:
   # It hangs upside down in the head, which the URDF leaves out.
   lidar:
-    <<: &mid360 {body: torso_link, pos: [0.0002835, 0.00003, 0.41618], rpy_deg: [180, 2.3, 0]}
+    body: torso_link
+    pos: [0.0002835, 0.00003, 0.41618]
+    rpy_deg: [180, 2.3, 0]
     preset: livox-mid360
 imus:
-  imu: *mid360
+  # Inside the Mid-360, at (0.011, 0.02329, -0.04412) in the lidar's frame.
+  imu: {body: torso_link, pos: [0.0130453, -0.02326, 0.459823], rpy_deg: [180, 2.3, 0]}

@@ -16,7 +16,10 @@ cameras:
 lidars:
   # On a bracket above the head, tipped towards the ground.
   lidar:
-    <<: &mid360 {body: base, pos: [0.29515, -0.00003, 0.16297], rpy_deg: [0, 60, 0]}
+    body: base
+    pos: [0.29515, -0.00003, 0.16297]
+    rpy_deg: [0, 60, 0]
     preset: livox-mid360
 imus:
-  imu: *mid360
+  # Inside the Mid-360, at (0.011, 0.02329, -0.04412) in the lidar's frame.
+  imu: {body: base, pos: [0.262441, 0.02326, 0.1313837], rpy_deg: [0, 60, 0]}

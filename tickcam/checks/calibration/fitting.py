@@ -97,15 +97,15 @@ def opencv_focal(shots: Sequence[Shot], lens: Intrinsics) -> tuple[float, float]
         return None
     K = np.array([[lens.fx, 0, lens.width / 2], [0, lens.fy, lens.height / 2], [0, 0, 1]])
     K[:2, :2] *= 1.05  # It must find its own way back.
-    held = ("K1", "K2", "K3", "K4", "K5", "K6", "TANGENT_DIST")
-    flags = cv2.CALIB_USE_INTRINSIC_GUESS | cv2.CALIB_RATIONAL_MODEL
+    held = ("K1", "K2", "K3", "K4", "K5", "K6", "TANGENT_DIST", "S1_S2_S3_S4", "TAUX_TAUY")
+    flags = cv2.CALIB_USE_INTRINSIC_GUESS | cv2.CALIB_RATIONAL_MODEL | cv2.CALIB_TILTED_MODEL
     flags |= sum(getattr(cv2, f"CALIB_FIX_{name}") for name in held)
     _, K, _, _, _, spreads, _, _ = cv2.calibrateCameraExtended(
         [shot.corners.astype(np.float32) for shot in shots],
         [shot.pixels.astype(np.float32) for shot in shots],
         (lens.width, lens.height),
         K,
-        np.array([*lens.distortion, *[0.0] * 8][:8]),
+        np.array([*lens.distortion, *[0.0] * 14][:14]),
         flags=flags,
     )
     return float(K[0, 0]), float(np.ravel(spreads)[0])
