@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 
 import tickcam
-from tests.support import stereo
+from tests.support import sims, stacks, stereo
 
 pytest.importorskip("mcap_ros2")
 
 from tests.support import recordings
-from tickcam.bridges import Mcap
+from tickcam.bridges import Dimos, Mcap
+from tickcam.bridges.recording.reading import Recording
+from tickcam.bridges.recording.rerender import rendering
+from tickcam.bridges.recording.restage import restage
 
 BALLS = np.array([(1.5, 0.3, 1.3), (2.5, -0.7, 0.6), (1.0, -0.2, 1.0)])
 WORLD = f"""
@@ -62,6 +65,11 @@ def check_depths(path):
     return topics
 
 
+def replay(source, target, pool, rig=None):
+    with Recording(source) as recording, rendering(pool, "auto", "auto") as channel, Mcap(target) as recorder:
+        return list(restage(recording, channel, rig=rig, sinks=[recorder]))
+
+
 def reset(session):
     session.reset()
 
@@ -71,14 +79,34 @@ def test_a_recorded_pair_gives_true_depths_and_replays_without_its_files(tmp_pat
     paths = write(tmp_path)
     samples = recordings.record(tmp_path / "run.mcap", reset, rig_of(paths), xml=WORLD, workers=pool)
     topics = check_depths(tmp_path / "run.mcap")
-    with Mcap(tmp_path / "other.mcap") as recorder:
-        list(tickcam.replay(tmp_path / "run.mcap", rig=rig_of(paths), workers=pool, sinks=[recorder]))
+    replay(tmp_path / "run.mcap", tmp_path / "other.mcap", pool, rig_of(paths))
     check_depths(tmp_path / "other.mcap")
 
     for path in paths.values():
         path.unlink(missing_ok=True)
-    with Mcap(tmp_path / "again.mcap") as recorder:
-        replayed = list(tickcam.replay(tmp_path / "run.mcap", workers=pool, sinks=[recorder]))
+    replayed = replay(tmp_path / "run.mcap", tmp_path / "again.mcap", pool)
     assert recordings.fingerprints(replayed) == recordings.fingerprints(samples)
     again = check_depths(tmp_path / "again.mcap")
     assert again["/right/color/camera_info"][0].p == topics["/right/color/camera_info"][0].p
+
+
+def test_dimos_gets_the_same_matrices(tmp_path, pool):
+    infos = pytest.importorskip("dimos_lcm.sensor_msgs").CameraInfo
+    model, data = sims.load(WORLD)
+    with stacks.ear("peer") as ear:
+        rig = rig_of(stereo.ros_files(tmp_path))
+        with (
+            Dimos(ear.endpoint) as dimos,
+            tickcam.attach(model, data, rig, workers=pool, sinks=[dimos]) as sensors,
+        ):
+            sensors.reset()
+        ear.wait_until_alone()
+    heard = [
+        infos.lcm_decode(payload)
+        for key, payload, _ in ear.heard
+        if "CameraInfo" in key and "depth" not in key
+    ]
+    assert {info.header.frame_id: [*info.R, *info.P] for info in heard} == {
+        f"{side}_optical_frame": [*R.round(6).flat, *P.round(6).flat]
+        for side, (R, P) in stereo.opencv_rectification().items()
+    }

@@ -135,6 +135,7 @@ UNREAD = [
     {"kappa": -0.3},
     {"d1": -0.3, "d2": 0.09},
     {"k7": 0.01},
+    {"p3": 0.01},
     {"optics": {"radial": {"first": -0.3}}},
     {"distortion": {"a": -0.3, "b": 0.09}},
     {"dist": "-0.3,0.09,0,0,0"},
@@ -168,6 +169,7 @@ def test_distortion_that_is_not_understood_never_loads_as_a_pinhole(tmp_path, pl
         (FOCALS | {"k1": 0.1, "tangential": [0.01, 0.01]}, "'tangential' looks like distortion"),
         (FOCALS | {"distortion_model": "equidistant"}, "no distortion_coefficients"),
         (FOCALS | {"model_type": "SCARAMUZZA"}, "cannot draw.*SCARAMUZZA"),
+        (MATRIX | {"camera_model": "pinhole", "type": "division"}, "cannot draw.*division"),
         (MATRIX | {"model": "FOV"}, "cannot draw.*FOV"),
     ],
 )

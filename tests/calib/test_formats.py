@@ -18,7 +18,7 @@ FOCALS = {"fx": 500.0, "fy": 501.0, "cx": 398.0, "cy": 303.0}
 K = [[500.0, 0, 398], [0, 501, 303], [0, 0, 1]]
 D = [-0.1, 0.02, 0.001, -0.002, 0]
 NAMED = dict(zip(("k1", "k2", "p1", "p2"), D[:4], strict=True))
-FISHEYE = [0.01, -0.02, 0.003, -0.004]
+FISHEYE = [0.01, -0.02, 0.003, 0.004]
 PINHOLE = Intrinsics(**SIZE, **FOCALS)
 LENS = Intrinsics(**SIZE, **FOCALS, model="plumb_bob", distortion=D)
 FISHEYE_LENS = Intrinsics(**SIZE, **FOCALS, model="equidistant", distortion=FISHEYE)
@@ -66,7 +66,7 @@ CAMODOCAL = {"camera_name": "front", "image_width": 800, "image_height": 600}
 OST = f"""# oST version 5.0 parameters
 [image]
 width
-800
+800 ; Pixels.
 height
 600
 [front]
@@ -174,7 +174,9 @@ def oak_camera(target=-1, T_target_camera=None, **fields):
 
 
 R_RIGHT_LEFT, T_LEFT_RIGHT = T_RIGHT_LEFT[:3, :3], np.linalg.inv(T_RIGHT_LEFT)
-R1, R2, P1, P2, *_ = cv2.stereoRectify(*[np.array(K), np.array(D)] * 2, (800, 600), R_RIGHT_LEFT, OFFSET_M)
+R1, R2, P1, P2, *_ = cv2.stereoRectify(
+    *[np.array(K), np.array(D)] * 2, (800, 600), R_RIGHT_LEFT, np.c_[OFFSET_M]
+)
 PAIRS = {
     "script": SIZE
     | {"mtx_l": K, "dist_l": D, "mtx_r": K, "dist_r": D, "R": R_RIGHT_LEFT.tolist(), "T": OFFSET_M.tolist()},

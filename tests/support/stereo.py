@@ -19,7 +19,7 @@ T_LEFT_RIGHT = np.linalg.inv(np.block([[R, T[:, None]], [0, 0, 0, 1]]))
 def opencv_rectification(rotation=R, offset=T):
     """Return the R and P of each side."""
     R1, R2, P1, P2, *_ = cv2.stereoRectify(
-        K["left"], D["left"], K["right"], D["right"], SIZE, rotation, offset
+        K["left"], D["left"], K["right"], D["right"], SIZE, rotation, np.c_[offset]
     )
     return {"left": (R1, P1), "right": (R2, P2)}
 

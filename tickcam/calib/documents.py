@@ -19,7 +19,7 @@ JSON5_BYTES_MAX = 256 << 10
 
 # Given more to choose from, charset-normalizer takes short texts for other scripts.
 _NARROW_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # Only these put zero bytes in text.
+_WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # These put zero bytes in a letter.
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0e-\x19]")
 _HEAD_BYTES = 4096
 
@@ -112,7 +112,7 @@ def is_text(raw: bytes) -> bool:
 
 def decode(raw: bytes) -> str:
     """Return text, whichever encoding and line ends an editor chose for it."""
-    encodings = _WIDE_ENCODINGS if b"\0" in raw else _NARROW_ENCODINGS
+    encodings = _WIDE_ENCODINGS if b"\0" in raw[:4] else _NARROW_ENCODINGS
     matches = charset_normalizer.from_bytes(
         raw, cp_isolation=encodings, threshold=100, preemptive_behaviour=False
     )

@@ -33,14 +33,16 @@ def parse_ini(text: str) -> dict[str, Any]:
         parser.read_string(text, "it")
     except configparser.Error as error:
         raise InputError(f"it is not valid INI: {' '.join(str(error).split())}") from None
-    return {name: dict(parser[name]) for name in parser.sections()}
+    return {
+        name: {key: value.strip("\"'") for key, value in parser[name].items()} for name in parser.sections()
+    }
 
 
 def _ost_sections(text: str) -> list[tuple[str, dict[str, list[str]]]]:
     """In this form a key has a line of its own, and its value is on the lines below."""
     sections: list[tuple[str, dict[str, list[str]]]] = []
     lines: list[str] | None = None
-    for line in filter(None, (each.partition("#")[0].strip() for each in text.splitlines())):
+    for line in filter(None, (re.split("[#;]", each)[0].strip() for each in text.splitlines())):
         if section := _SECTION.fullmatch(line):
             sections.append((section[1], {}))
             lines = None

@@ -12,7 +12,7 @@ from tickcam.errors import InputError
 SOCKETS_MAX = 32
 # By socket, in the order that they are returned in.
 _NAMES = {1: "left", 2: "right", 0: "rgb"}
-_MODELS = {"0": "plumb_bob", "1": "equidistant", "2": "equirectangular", "3": "radial division"}
+_MODELS = {0: "plumb_bob", 1: "equidistant", 2: "equirectangular", 3: "radial division"}
 
 
 def is_depthai(table: Table) -> bool:
@@ -32,8 +32,8 @@ def read(table: Table, size: Size | None) -> Cameras:
     poses = _poses(sockets, order[0]) if len(order) > 1 else {}
     cameras = {}
     for socket in order:
-        kind = sockets[socket].text("cameraType", default="0")
-        lens = spellings.read_lens([sockets[socket]], size, model=_MODELS.get(kind, kind))
+        kind = int(sockets[socket].number("cameraType", default=0))
+        lens = spellings.read_lens([sockets[socket]], size, model=_MODELS.get(kind, f"number {kind}"))
         cameras[_NAMES.get(socket, f"cam{socket}")] = Calibration(
             intrinsics=lens, T_rig_camera=poses.get(socket)
         )

@@ -8,8 +8,6 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from tickcam.calib.files import terms
 from tickcam.calib.files.table import Table, plain_key
 from tickcam.calib.files.terms import Size
@@ -29,7 +27,7 @@ COEFFICIENTS = (
 FX = ("fx", "gamma1", "mu")
 _PROJECTION = (FX, ("fy", "gamma2", "mv"), ("ppx", "cx", "u0"), ("ppy", "cy", "v0"))
 _MODEL = ("distortion_model", "model_type", "distortion_type", "dist_model", "lens_model")
-_LOOSE_MODEL = ("model", "camera_model", "camera_type")  # These may name the device instead.
+_LOOSE_MODEL = ("model", "camera_model", "camera_type", "type")  # These may name the device instead.
 _FISHEYE = ("fisheye_model", "fisheye", "is_fisheye", "use_fisheye", "b_fisheye")
 _TUM_ORDER = ("d0", "d1", "d2", "d3", "d4")  # The TUM RGB-D data set's names for k1, k2, p1, p2 and k3.
 _FISHEYE_ORDER = ("k1", "k2", "k3", "k4")
@@ -61,11 +59,11 @@ _LENS_WORDS = re.compile(
     "pinhole|fish|equi|kannala|kb4|theta|fov|ucm|omni|mei$|sphere|conrady|div|poly|radtan"
 )
 
-# Keys that may hold distortion, and keys whose short lists of numbers are known to be something else.
+# Keys that may hold distortion, and keys that hold something else, such as a pose.
 _DISTORTION_KEY = re.compile(
     r"disto|coef|radial|tangent|prism|kappa|poly|^(dist|lens|xi|alpha|omega|lambda|tau[xy]|kc|[kd]|[kpsd]\d)$"
 )
-_OTHER_LIST_KEY = re.compile(r"rot|quat|trans|pos|vec|proj|extr|orient|err|roi|box|^[prtq]\d?$")
+_OTHER_KEY = re.compile(r"rot|quat|trans|pos|vec|proj|extr|orient|err|roi|box|^([prtq]|[rtq]\d)$")
 _COEFFICIENT_COUNTS = (4, 5, 8, 12, 14)
 
 
@@ -118,7 +116,7 @@ def read_lens(
             raise InputError("the mei model takes xi, k1, k2, p1 and p2.")
         return terms.make_intrinsics(size, projection, "mei", (xi, *(*coefficients, 0, 0, 0, 0)[:4]))
     if xi:
-        raise terms.cannot_draw(f"{name} with xi", "mei")
+        raise terms.cannot_draw(f"{name} with xi", "mei (omnidir)")
     name, coefficients = _coefficients(tables, shared, name)
     lens = terms.make_intrinsics(size, projection, *terms.named_lens(name, coefficients))
     terms.check_tangential_order(name, lens)
@@ -131,10 +129,19 @@ def _model_name(tables: Sequence[Table], *, has_matrix: bool) -> str:
         return _NUMBERED_MODELS.get(name, name)
     if _holder(tables, *_FISHEYE).flag(*_FISHEYE):
         return "equidistant"
-    name = _holder(tables, *_LOOSE_MODEL).text(*_LOOSE_MODEL, default="")
-    if has_matrix and not _LENS_WORDS.search(plain_key(name)):
-        return "plumb_bob" if _holder(tables, *_FISHEYE).has("fisheye_model") else ""
+    names = (table.text(key) for table in tables for key in _LOOSE_MODEL if table.has_scalar(key))
+    # `pinhole` says less than any other name.
+    if lens_names := sorted(filter(_is_lens_name, names), key=lambda each: plain_key(each) == "pinhole"):
+        return lens_names[0]
+    if _holder(tables, "fisheye_model").has("fisheye_model"):
+        return "plumb_bob"
+    # Beside a camera matrix, `model` may be the device's. Beside RealSense's fields it is the lens's.
+    name = "" if has_matrix else _holder(tables, "model").text("model", default="")
     return _NUMBERED_MODELS.get(name, name)
+
+
+def _is_lens_name(name: str) -> bool:
+    return bool(_LENS_WORDS.search(plain_key(name)))
 
 
 def _coefficients(tables: Sequence[Table], shared: Sequence[Table], name: str) -> tuple[str, Sequence[float]]:
@@ -183,23 +190,26 @@ def refuse_unread_distortion(table: Table, read: Collection[str] = (), *, lists_
     That is a number other than 0 under a key such as `radial` or `k7`; and with `lists_too`, under any
     unknown key, a list of as many fractions as a distortion model has.
     """
-    known = {plain_key(key) for key in (*read, *_MODEL)}
+    known = {plain_key(key) for key in (*read, *_MODEL, *_LOOSE_MODEL)}
     for key, value in _entries(table.content, set()):
-        plain = plain_key(key)
-        if plain in known or (is_group(key) and isinstance(value, dict) and "data" not in value):
-            continue
-        is_named = _DISTORTION_KEY.search(plain) and not _OTHER_LIST_KEY.search(plain)
-        if not (is_named or (lists_too and not isinstance(value, int | float))):
-            continue
-        numbers = np.array([*_numbers_in(value, set())] if is_named else _short_list(value))
-        if plain == "k" and len(numbers) == 9:  # The camera matrix.
-            continue
-        is_listed = len(numbers) in _COEFFICIENT_COUNTS and not _OTHER_LIST_KEY.search(plain)
-        if (is_named and numbers.any()) or (is_listed and (numbers % 1).any()):
+        if plain_key(key) not in known and _looks_like_distortion(plain_key(key), value, known, lists_too):
             raise InputError(
                 f"{key!r} looks like distortion, in a form that tickcam does not know. Give "
                 "distortion_model and distortion_coefficients as ROS does, or remove it if it is none."
             )
+
+
+def _looks_like_distortion(key: str, value: Any, known: set[str], lists_too: bool) -> bool:
+    if _OTHER_KEY.search(key):
+        return False
+    if not _DISTORTION_KEY.search(key):
+        numbers = _short_list(value) if lists_too else []
+        return len(numbers) in _COEFFICIENT_COUNTS and not all(each.is_integer() for each in numbers)
+    if key in ("k", "lens") and len(_short_list(value)) not in (1, 2, 3, *_COEFFICIENT_COUNTS):
+        return False  # The camera matrix, a group of fields or a product's name.
+    if isinstance(value, dict) and "data" not in value:
+        value = [each for name, each in value.items() if plain_key(name) not in known]
+    return any(_numbers_in(value, set()))
 
 
 def _entries(content: dict[Any, Any], seen: set[int]) -> Iterator[tuple[str, Any]]:

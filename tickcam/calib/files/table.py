@@ -54,6 +54,9 @@ class Table:
     def has_blank(self, *keys: str) -> bool:
         return any(plain_key(key) in self._blank for key in keys)
 
+    def has_scalar(self, key: str) -> bool:
+        return self.has(key) and not isinstance(self._entry((key,))[0], dict | list)
+
     def has_array(self, key: str) -> bool:
         """Say whether the key holds a list, a matrix with `data`, or a text of several numbers."""
         for spelling in self._keys.get(plain_key(key), ()):
