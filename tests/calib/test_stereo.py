@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.support import stereo
-from tickcam import Camera, Rig, TickcamError, load_calibration
+from tickcam import Camera, Rig, TickcamError, checks, load_calibration
 from tickcam.calib.camera import optics_of, paired_cameras, rectification_of
 from tickcam.calib.mount import mount_transform
 
@@ -109,3 +109,10 @@ def test_a_baseline_in_millimetres_is_refused(tmp_path):
     paths = stereo.ros_files(tmp_path, offset=1000 * stereo.T)
     with pytest.raises(TickcamError, match=r"'right' puts it 200\.1\d* m.*in metres"):
         Rig(cameras={side: Camera(calibration=path) for side, path in paths.items()})
+
+
+def test_the_calibration_check_finds_a_ros_pair_where_its_files_put_it(tmp_path, pool):
+    cameras = {side: Camera(calibration=path) for side, path in stereo.ros_files(tmp_path).items()}
+    believed = stereo.opencv_file(tmp_path)["left"]
+    report = checks.calib(Rig(cameras=cameras), believed=believed, workers=pool)
+    assert report.ok, report

@@ -4,6 +4,7 @@ A lens may be spread over several tables, such as `intrinsics`, its parent and a
 Functions here take those as `tables`, the nearest first.
 """
 
+import functools
 import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -170,7 +171,7 @@ def _coefficients(tables: Sequence[Table], shared: Sequence[Table], name: str) -
     if has(*keys):
         return model, [_holder(tables, key).number(key, default=0.0) for key in keys]
     for table in shared:
-        refuse_unread_distortion(table)
+        _refuse_shared_distortion(table)
     expects_coefficients = model == name and terms.model_named(model) != "pinhole"
     if expects_coefficients or any(table.has_blank(*COEFFICIENTS) for table in tables):
         raise InputError(f"{tables[0].place or 'it'} has no distortion_coefficients; add them, or zeros.")
@@ -197,6 +198,12 @@ def refuse_unread_distortion(table: Table, read: Collection[str] = (), *, lists_
                 f"{key!r} looks like distortion, in a form that tickcam does not know. Give "
                 "distortion_model and distortion_coefficients as ROS does, or remove it if it is none."
             )
+
+
+@functools.lru_cache(maxsize=16)
+def _refuse_shared_distortion(table: Table) -> None:
+    """Search a table once, however many cameras share it."""
+    refuse_unread_distortion(table)
 
 
 def _looks_like_distortion(key: str, value: Any, known: set[str], lists_too: bool) -> bool:
