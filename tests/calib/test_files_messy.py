@@ -133,6 +133,7 @@ UNREAD = [
     {"RadialDistortion": [-0.3, 0.09], "TangentialDistortion": [0, 0]},
     {"kc": [-0.3, 0.09, 0, 0, 0]},
     {"kappa": -0.3},
+    {"dist_vec": [-0.3, 0.09, 0, 0, 0]},
     {"d1": -0.3, "d2": 0.09},
     {"k7": 0.01},
     {"p3": 0.01},
@@ -167,6 +168,7 @@ def test_distortion_that_is_not_understood_never_loads_as_a_pinhole(tmp_path, pl
     [
         ({"fl_x": 50, "w": 64, "h": 48, "distortion_params": [0.1, 0, 0, 0, 0, 0]}, "looks like distortion"),
         (FOCALS | {"k1": 0.1, "tangential": [0.01, 0.01]}, "'tangential' looks like distortion"),
+        (MATRIX | {"D": [], "k1": -0.3}, "'k1' looks like distortion"),
         (FOCALS | {"distortion_model": "equidistant"}, "no distortion_coefficients"),
         (FOCALS | {"model_type": "SCARAMUZZA"}, "cannot draw.*SCARAMUZZA"),
         (MATRIX | {"camera_model": "pinhole", "type": "division"}, "cannot draw.*division"),

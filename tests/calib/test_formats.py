@@ -110,6 +110,15 @@ SINGLE = {
     "sibling distortion": (SIZE | {"intrinsics": FOCALS, "distortion": NAMED}, {"cam0": LENS}),
     "matrix and no distortion": (SIZE | {"fx": 500, "ppx": 398, "K": K}, {"cam0": PINHOLE}),
     "matrix": ({"matrix": K, "distortion": [D], "resolution": SIZE}, {"cam0": LENS}),
+    "beside a pose": (
+        SIZE
+        | {
+            "intrinsics": FOCALS,
+            "pose": {"matrix": T_RIGHT_LEFT.tolist()},
+            "turn": {"matrix": [1, 0, 0, 0] * 2 + [1]},
+        },
+        {"cam0": PINHOLE},
+    ),
     "printed arrays": ({"mtx": str(np.array(K)), "dist": str(D), "resolution": "800x600"}, {"cam0": LENS}),
     "by camera": (
         SIZE | {"cam_1": {"mtx": K, "dist": [D]}, "cam_2": {"K": K, "D": FISHEYE, "model": "fisheye"}},

@@ -4,7 +4,9 @@ A lens may be spread over several tables, such as `intrinsics`, its parent and a
 Functions here take those as `tables`, the nearest first.
 """
 
+import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -16,10 +18,12 @@ from tickcam.calib.intrinsics import Intrinsics
 from tickcam.errors import InputError
 
 # Each is in order of preference. `arr_0` and `arr_1` are what `numpy.savez` calls arrays that have no name.
-MATRIX = (
-    *("camera_matrix", "K", "M", "mtx", "intrinsic_matrix", "intrinsics_matrix", "camera_mtx", "cam_matrix"),
-    *("cam_mtx", "camera_intrinsics", "intrinsics", "intrinsic", "matrix", "cam_K", "arr_0"),
+_STRICT_MATRIX = ("camera_matrix", "K", "M", "mtx", "intrinsic_matrix")
+_LOOSE_MATRIX = (  # These may hold a pose, or anything else.
+    *("intrinsics_matrix", "camera_mtx", "cam_matrix", "cam_mtx", "cam_K"),
+    *("camera_intrinsics", "intrinsics", "intrinsic", "matrix", "arr_0"),
 )
+MATRIX = (*_STRICT_MATRIX, *_LOOSE_MATRIX)
 COEFFICIENTS = (
     *("distortion_coefficients", "D", "dist_coeffs", "dist_coeff", "dist_coefs", "dist_coef", "coeffs"),
     *("distortion_coeffs", "distortion_coeff", "dist_coefficients", "distortion_parameters", "disto"),
@@ -64,7 +68,7 @@ _LENS_WORDS = re.compile(
 _DISTORTION_KEY = re.compile(
     r"disto|coef|radial|tangent|prism|kappa|poly|^(dist|lens|xi|alpha|omega|lambda|tau[xy]|kc|[kd]|[kpsd]\d)$"
 )
-_OTHER_KEY = re.compile(r"rot|quat|trans|pos|vec|proj|extr|orient|err|roi|box|^([prtq]|[rtq]\d)$")
+_OTHER_KEY = re.compile(r"rot|quat|trans|pos|[rt]vec|proj|extr|orient|err|roi|box|^([prtq]|[rtq]\d)$")
 _COEFFICIENT_COUNTS = (4, 5, 8, 12, 14)
 
 
@@ -73,7 +77,18 @@ def is_group(key: str) -> bool:
 
 
 def has_projection(table: Table) -> bool:
-    return table.has(*FX, "ppx") or any(map(table.has_array, MATRIX))
+    return table.has(*FX, "ppx") or _matrix_key(table) is not None
+
+
+def _matrix_key(table: Table) -> str | None:
+    for key in filter(table.has_array, MATRIX):
+        if key in _STRICT_MATRIX:
+            return key
+        with contextlib.suppress(InputError):
+            numbers = table.numbers(key, count=9)
+            if numbers[8] == 1 and numbers[0] > 1:  # No rotation has an entry above 1.
+                return key
+    return None
 
 
 def with_groups(table: Table) -> list[Table]:
@@ -84,10 +99,6 @@ def with_groups(table: Table) -> list[Table]:
 def _holder(tables: Sequence[Table], *keys: str) -> Table:
     """Return the first table with one of the keys. If none has, the first table will say what it lacks."""
     return next((table for table in tables if table.has(*keys)), tables[0])
-
-
-def _array_at(tables: Sequence[Table], keys: Sequence[str]) -> tuple[Table, str] | None:
-    return next(((table, key) for table in tables for key in keys if table.has_array(key)), None)
 
 
 def read_lens(
@@ -103,13 +114,13 @@ def read_lens(
     around = [*tables, *shared]
     sized = next((table for table in around if terms.states_size(table)), tables[0])
     size = terms.image_size(sized, size)
-    if matrix := _array_at(tables, MATRIX):
-        projection = terms.focal_and_centre(matrix[0], (matrix[1],), size[1])
+    if matrix_key := _matrix_key(tables[0]):
+        projection = terms.focal_and_centre(tables[0], (matrix_key,), size[1])
     else:
         projection = tuple(_holder(tables, *keys).number(*keys) for keys in _PROJECTION)
         terms.check_skew(_holder(tables, "skew").number("skew", default=0.0), projection[1], size[1])
     terms.check_size_order(sized, size, projection[2:])
-    name = model or _model_name(around, has_matrix=matrix is not None)
+    name = model or _model_name(around, has_matrix=matrix_key is not None)
     xi = float(_holder(tables, "xi").numbers("xi", count=1)[0]) if _holder(tables, "xi").has("xi") else None
     if plain_key(name) in ("mei", "omni", "omnidir") or (xi and not name):
         coefficients = _coefficients(tables, shared, "radtan")[1]
@@ -151,10 +162,14 @@ def _coefficients(tables: Sequence[Table], shared: Sequence[Table], name: str) -
     is_perspective = plain_key(name) in ("pinhole", "pinholefull", "perspective", "rectified")
     model = "plumb_bob" if is_perspective or not name else name
     is_fisheye = terms.model_named(model) == "equidistant"
-    if listed := _array_at(tables, COEFFICIENTS):
-        coefficients = listed[0].numbers(listed[1])
+    for table, key in itertools.product(tables, COEFFICIENTS):
+        if not table.has_array(key):
+            continue
+        coefficients = table.numbers(key)
+        if not coefficients.any():  # The true ones may be elsewhere.
+            refuse_unread_distortion(tables[0], ("xi",), lists_too=False)
         # `camera_model: pinhole` is also said of fisheyes, so it settles nothing.
-        if model != name and len(coefficients) == 4 and coefficients.any():
+        elif model != name and len(coefficients) == 4:
             raise _ambiguous("four distortion coefficients")
         return model, coefficients.tolist()
 
@@ -167,7 +182,7 @@ def _coefficients(tables: Sequence[Table], shared: Sequence[Table], name: str) -
     elif model != name and has("k4") and not has("p1", "p2", "k5", "k6"):
         raise _ambiguous("k1 to k4 alone")
     for table in tables:
-        refuse_unread_distortion(table, (*keys, *MATRIX[2:], "xi"), lists_too=not has(*keys))
+        refuse_unread_distortion(table, (*keys, "xi"), lists_too=not has(*keys))
     if has(*keys):
         return model, [_holder(tables, key).number(key, default=0.0) for key in keys]
     for table in shared:

@@ -70,7 +70,7 @@ def _stated(camera: Calibration) -> Rectification:
 def _has_same_projection(first: Calibration, second: Calibration) -> bool:
     """The two P of a pair share their focal lengths. They are compared in image widths and heights."""
     focals = [np.take(_stated(each).P, (0, 5)) / _size(each) for each in (first, second)]
-    return bool(np.allclose(*focals, rtol=1e-6))
+    return bool(np.allclose(focals[0], focals[1], rtol=1e-6))
 
 
 def _stated_pairs(cameras: Mapping[str, MountedCalibration]) -> Iterator[tuple[str, str]]:
