@@ -68,7 +68,7 @@ _LENS_WORDS = re.compile(
 _DISTORTION_KEY = re.compile(
     r"disto|coef|radial|tangent|prism|kappa|poly|^(dist|lens|xi|alpha|omega|lambda|tau[xy]|kc|[kd]|[kpsd]\d)$"
 )
-_OTHER_KEY = re.compile(r"rot|quat|trans|pos|[rt]vec|proj|extr|orient|err|roi|box|^([prtq]|[rtq]\d)$")
+_OTHER_KEY = re.compile(r"rot|quat|trans|pos|^[rt]vec|proj|extr|orient|err|roi|box|^([prtq]|[rtq]\d)$")
 _COEFFICIENT_COUNTS = (4, 5, 8, 12, 14)
 
 
