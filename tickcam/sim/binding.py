@@ -8,7 +8,7 @@ from typing import Any
 
 import mujoco
 
-from tickcam.calib.rig import Rig, sensors_of
+from tickcam.calib.rig import Rig, paired_sensors, sensors_of
 from tickcam.errors import InputError, suggest
 from tickcam.pool.channel import Channel
 from tickcam.scene.description import DEFAULT_GROUPS, Scene, SceneLike, as_scene
@@ -86,7 +86,7 @@ class Binding:
         self.appearance = read_appearance(model, sources.scene, library, sources.default_groups)
         self.mounts = {
             name: mount(name, sensor, model, self.appearance, self.clock, _asks(truth, name))
-            for name, sensor in sensors_of(sources.rig).items()
+            for name, sensor in paired_sensors(sources.rig).items()
         }
         self.serve(channel)
         history_ticks = max(each.history_ticks for each in self.mounts.values())

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from tickcam.calib import frames
-from tickcam.calib.camera import Camera, optics_of
+from tickcam.calib.camera import Camera, optics_of, rectification_of
 from tickcam.calib.imu import Imu
 from tickcam.calib.lidar import Lidar, lidar_model
 from tickcam.calib.mount import Mounted, mount_transform
@@ -110,6 +110,7 @@ def _camera(
         readout_s=camera.readout_s,
         gains=tuple(np.multiply(camera.white_balance, 2**camera.exposure_ev).tolist()),
         noise=camera.noise,
+        rectification=rectification_of(camera),
         clip_m=None if camera.mjcf is None else near_clip_m(model),
     )
 

@@ -10,7 +10,7 @@ from tickcam.bridges.recording import records, rigs, states
 from tickcam.bridges.recording.models import Models
 from tickcam.bridges.recording.reading import Recording
 from tickcam.bridges.recording.rerender import world_of
-from tickcam.calib.rig import Rig, sensors_of
+from tickcam.calib.rig import Rig, paired_sensors, sensors_of
 from tickcam.errors import InputError
 from tickcam.pool.channel import Channel
 from tickcam.scene.description import Scene
@@ -85,7 +85,7 @@ class _Player(Sensors):
         else:  # A lidar's housing depends on the scene.
             binding.mounts = {
                 name: mount(name, sensor, sources.model, binding.appearance, binding.clock, False)
-                for name, sensor in sensors_of(sources.rig).items()
+                for name, sensor in paired_sensors(sources.rig).items()
             }
         binding.serve(self._channel)
         return binding

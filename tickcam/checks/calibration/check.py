@@ -2,6 +2,9 @@
 
 from contextlib import nullcontext
 
+from msgspec.structs import replace
+
+from tickcam.calib.camera import paired_cameras
 from tickcam.checks.calibration.claims import Believed, Claims, Robot, believed_of, stated_by
 from tickcam.checks.calibration.judge import Results, judge
 from tickcam.checks.calibration.plan import SIDE_MIN_PX
@@ -37,6 +40,8 @@ def calib(
         check_count(workers)
     stated = stated_by(rig, robot)
     theirs = Claims() if believed is None else believed_of(believed, rig, robot, stated)
+    # Each camera is photographed alone, so those of a stereo pair are placed first.
+    rig = replace(rig, cameras=paired_cameras(rig.cameras))
     results = Results(notes=theirs.notes)
     with Pool.local(workers) if isinstance(workers, int) and workers else nullcontext(workers) as pool:
         for name, camera in rig.cameras.items():

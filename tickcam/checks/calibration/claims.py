@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 
 from tickcam.calib import frames
-from tickcam.calib.camera import Camera, optics_of
+from tickcam.calib.camera import Camera, optics_of, paired_cameras
 from tickcam.calib.files.calibration import Calibration
 from tickcam.calib.files.load import at_size, load_calibration
 from tickcam.calib.intrinsics import Intrinsics
@@ -70,7 +70,7 @@ def stated_by(rig: Rig, robot: Robot) -> Claims:
     claims = Claims()
     for name, lidar in rig.lidars.items():
         claims.mounts[name] = robot.T_robot_parent(name, lidar) @ mount_transform(lidar)
-    for name, camera in rig.cameras.items():
+    for name, camera in paired_cameras(rig.cameras).items():
         T_robot_parent, who = robot.T_robot_parent(name, camera), f"Camera {name!r}"
         if robot.model is None or camera.mjcf is None:
             claims.lenses[name], T_mount_optical = optics_of(name, camera)
