@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import yaml
 
+from tests.support.overwriting import overwrite_unnoticed
 from tests.support.worlds import data_path
 from tickcam import Lidar, Rig, TickcamError
 from tickcam.calib.lidar import lidar_model
@@ -26,7 +27,8 @@ OUSTER = """{"beam_altitude_angles": [10, -0.00001], "beam_azimuth_angles": [3, 
 """
 HESAI = "Channel,Elevation,Azimuth\n" + "".join(f"{n + 1},{7.5 - n},{n / 4}\n" for n in range(16))
 PATTERN = "azimuth_deg,elevation_deg\n10.5,-2.25\n200,30\n-45,0.00001\n"
-TEXTS = {"velodyne": VELODYNE, "ouster": OUSTER, "hesai": HESAI, "pattern": PATTERN}
+ROBOSENSE = "".join(f"{2 * n - 15}.25,{n / 10}\n" for n in range(16))
+TEXTS = {"velodyne": VELODYNE, "ouster": OUSTER, "hesai": HESAI, "robosense": ROBOSENSE, "pattern": PATTERN}
 
 
 def fired(sweep_s=0.1, end_ns=0, **fields):
@@ -163,6 +165,88 @@ def test_an_ousters_window_leaves_out_columns(tmp_path):
     np.testing.assert_allclose(fired(calibration=path).times_s[::2] * 5120, [0, 1, 510, 511], atol=1e-3)
 
 
+def ouster(altitudes, azimuths, **more):
+    return json.dumps({"beam_altitude_angles": list(altitudes), "beam_azimuth_angles": list(azimuths)} | more)
+
+
+@pytest.mark.parametrize(("line", "step"), [("OS-1-16-A0", 4), ("OS-1-32-A02", 2)])
+@pytest.mark.parametrize("padded", [True, False], ids=["firmware 1.13", "firmware 1.12"])
+def test_an_early_ouster_fires_only_its_own_beams(tmp_path, line, step, padded):
+    angles = np.array([np.linspace(16, -16, 64), np.tile([3.0, 1, -1, -3], 16)])
+    fires = np.arange(64) % step == step - 1
+    listed = ouster(*(angles * fires if padded else angles), prod_line=line)
+    model = model_of(tmp_path, "ouster", listed)
+    np.testing.assert_array_equal(model.pattern.elevations_deg, angles[0, fires])
+    np.testing.assert_array_equal(model.pattern.azimuths_deg, -angles[1, fires])
+    assert set(model.pattern.firings(0.1).rings) == set(range(64 // step))
+    assert model.pattern.origins_m[0] == pytest.approx((0.015806, 0, 0))  # The SDK's default for an OS-1.
+
+
+def test_old_ouster_firmware_lacks_sections_and_a_level_beam_is_kept(tmp_path):
+    content = ouster([5, 0, -5], [1, 0, -1], lidar_data_format="error: unknown command")
+    assert model_of(tmp_path, "ouster", content).pattern.elevations_deg == (5, 0, -5)
+    for content, cause in [
+        (ouster([0, 0], [0, 0]), "all its beam angles are zero"),
+        (ouster(range(1, 65), range(64), prod_line="OS-1-16-B7"), "64 beams, but an OS-1-16-B7 fires 16"),
+    ]:
+        with pytest.raises(TickcamError, match=cause):
+            model_of(tmp_path, "ouster", content)
+
+
+def test_an_ousters_mode_sets_its_rate_unless_one_is_given(tmp_path):
+    path = saved(tmp_path, OUSTER.replace("512x10", "512x20"))
+    assert Lidar(calibration=path).rate_hz == 20
+    assert [Lidar(calibration=path, rate_hz=rate).rate_hz for rate in (10, 10.0, None)] == [10, 10, None]
+    assert Lidar(preset="planar").rate_hz == 10
+    text = "lidars: {a: {calibration: beams.txt}, b: {calibration: beams.txt, rate_hz: 10}}"
+    assert [each.rate_hz for each in Rig.load(saved(tmp_path, text, "rig.yaml")).lidars.values()] == [20, 10]
+
+
+def hesai(elevations):
+    return "Channel,Elevation,Azimuth\n" + "".join(
+        f"{n},{each},1.5\n" for n, each in enumerate(elevations, 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("channels", "top", "bottom", "end"),
+    [(90, 14.4, -25, ""), (128, 15, -25, ""), (128, 89, -5, "e1" * 32 + ",,\n")],
+    ids=["Pandar90", "OT128", "JT128 with its checksum"],
+)
+def test_a_spinning_hesai_has_all_its_channels(tmp_path, channels, top, bottom, end):
+    elevations = np.linspace(top, bottom, channels)
+    model = model_of(tmp_path, "hesai", hesai(elevations) + end)
+    np.testing.assert_array_equal(model.pattern.elevations_deg, elevations)
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (hesai(np.linspace(12.9, -12.5, 128)), "AT128"),
+        (b"\xee\xff\x01\x05" + bytes(60), "AT128"),
+        (b"\xee\xff\x02\x01" + bytes(60), "FT120"),
+        (b"\xee\xff\x04\x02" + bytes(60), "ATX"),
+    ],
+    ids=["AT128 CSV", "AT128", "FT120", "ATX"],
+)
+def test_a_hesai_that_does_not_spin_is_refused_by_name(tmp_path, content, name):
+    with pytest.raises(TickcamError, match=f"Hesai {name}, which does not spin"):
+        model_of(tmp_path, "hesai", content)
+
+
+def test_a_robosense_file_gives_the_points_of_its_driver(tmp_path):
+    vertical, horizontal = np.radians(np.loadtxt(ROBOSENSE.splitlines(), delimiter=",")).T
+    firings = fired(calibration=saved(tmp_path, ROBOSENSE))
+    encoder = 2 * np.pi * firings.times_s.reshape(-1, 16) / 0.1
+    x = 5 * np.cos(vertical) * np.cos(encoder + horizontal) + 0.03825 * np.cos(encoder)
+    y = -5 * np.cos(vertical) * np.sin(encoder + horizontal) - 0.03825 * np.sin(encoder)
+    expected = np.dstack([x, y, 0 * x + 5 * np.sin(vertical)]).reshape(-1, 3)
+    np.testing.assert_allclose(points_at(firings, 5), expected, atol=1e-5)
+    assert len(encoder) == 1801
+    one_column = re.sub(",.*", "", ROBOSENSE)
+    assert model_of(tmp_path, "robosense", one_column).pattern.elevations_deg[::15] == (-15.25, 15.25)
+
+
 @pytest.mark.parametrize(("name", "points"), [("JT16", 4800), ("PandarXT", 64_000), ("Pandar64", 115_200)])
 def test_a_hesai_file_gives_the_points_of_its_driver(name, points):
     path = data_path(f"lidar/hesai_{name}.csv")
@@ -173,6 +257,7 @@ def test_a_hesai_file_gives_the_points_of_its_driver(name, points):
     assert len(firings.times_s) == points
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_pattern_file_plays_on_from_sweep_to_sweep_and_starts_again():
     expected = directions(*np.load(path := data_path(LIVOX)).T)
     for sweep in (0, 1, 10, 13):
@@ -183,6 +268,7 @@ def test_a_pattern_file_plays_on_from_sweep_to_sweep_and_starts_again():
     np.testing.assert_allclose(firings.times_s, np.arange(20_000) / 200_000, atol=1e-8)
 
 
+@pytest.mark.filterwarnings("error")
 def test_every_form_of_a_pattern_file_gives_its_angles(tmp_path):
     expected = np.array([[10.5, -2.25], [-160, 30], [-45, 0]])
     np.save(tmp_path / "deg.npy", np.asfortranarray(expected))
@@ -195,9 +281,26 @@ def test_every_form_of_a_pattern_file_gives_its_angles(tmp_path):
     for path in tmp_path.iterdir():
         np.testing.assert_allclose(angles_deg(firings := fired(pattern=path)).T, expected, atol=1e-4)
         np.testing.assert_allclose(firings.times_s, [0, 0.1 / 3, 0.2 / 3], atol=1e-8)
-    with pytest.warns(TickcamWarning, match="radians are assumed"):
-        firings = fired(pattern=saved(tmp_path, "azimuth,elevation\n1,0.5\n"))
-    np.testing.assert_allclose(angles_deg(firings).ravel(), np.degrees([1, 0.5]), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["narrow.npy", "narrow.csv"])
+def test_a_pattern_in_small_degrees_is_not_taken_for_radians(tmp_path, name):
+    angles = np.column_stack([np.linspace(-3, 3, 50), np.linspace(1, -0.5, 50)])
+    path = tmp_path / name
+    (np.save if name.endswith("npy") else np.savetxt)(path, angles)
+    with pytest.raises(TickcamError, match=r"narrow.*degrees or radians.*angle_unit"):
+        Lidar(pattern=path)
+    np.testing.assert_allclose(angles_deg(fired(pattern=path, angle_unit="deg")).T, angles, atol=1e-4)
+    in_radians = angles_deg(fired(pattern=path, angle_unit="rad")).T
+    np.testing.assert_allclose(in_radians, np.degrees(angles), atol=1e-4)
+
+
+def test_measured_angles_that_fit_radians_are_radians_with_a_warning(tmp_path):
+    np.save(path := tmp_path / "rays.npy", angles := np.array([[0.6143, -0.6712], [-0.6109, 0.6731]]))
+    with pytest.warns(TickcamWarning, match="read as radians"):
+        np.testing.assert_allclose(angles_deg(fired(pattern=path)).T, np.degrees(angles), atol=1e-4)
+    with pytest.raises(TickcamError, match="another unit"):
+        Lidar(pattern=saved(tmp_path, PATTERN), angle_unit="rad")
 
 
 def test_a_grid_spans_its_angles():
@@ -243,6 +346,8 @@ def test_files_as_people_save_them_give_the_same_lidar(tmp_path, kind):
     clean = model_of(tmp_path, kind, TEXTS[kind])
     more = {"velodyne": {"opencv": lambda text: "%YAML:1.0\n" + text}, "ouster": {}}.get(kind, TABLE_SAVINGS)
     for name, save in (SAVINGS | more).items():
+        if kind == "robosense" and "title" in name:
+            continue  # With no header, nothing marks the end of a title.
         assert model_of(tmp_path, kind, save(TEXTS[kind]), name) == clean, name
 
 
@@ -264,6 +369,8 @@ def test_files_as_people_save_them_give_the_same_lidar(tmp_path, kind):
         ("hesai", "16,-7.5,3.75\n", "", "15 channels.*cut off"),
         ("hesai", "6.5", "six", "cell 2 of line 3.*'six'"),
         ("hesai", HESAI, PATTERN, "as `pattern`"),
+        ("robosense", "-15.25,0.0\n", "", "RoboSense.*15 beams.*cut off"),
+        ("pattern", PATTERN, "# el,az\n10 20\n30 40\n", "line 1 names the columns"),
         ("pattern", PATTERN, HESAI, "as `calibration`"),
         ("pattern", "200,30", "30,200", "point 2.*azimuth comes first"),
         ("pattern", "200", "#DIV/0!", "cell 1 of line 3"),
@@ -312,8 +419,8 @@ def test_a_bad_lidar_is_refused(fields, cause):
 def test_a_file_is_parsed_again_only_when_it_changes(tmp_path):
     lidar = Lidar(calibration=saved(tmp_path, HESAI))
     assert lidar_model(lidar).pattern is lidar_model(lidar).pattern
-    saved(tmp_path, HESAI.replace("1,7.5", "1,7.75"))
-    assert lidar_model(lidar).pattern.elevations_deg[0] == 7.75
+    overwrite_unnoticed(tmp_path / "beams.txt", HESAI.replace("1,7.5", "1,7.7").encode())
+    assert lidar_model(lidar).pattern.elevations_deg[0] == 7.7
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from msgspec.structs import force_setattr
 
 from tickcam.calib import fields, lidars
 from tickcam.calib.lidars.grid import LidarGrid, grid_pattern
-from tickcam.calib.lidars.pattern_file import read_angles
-from tickcam.calib.lidars.patterns import Listed
+from tickcam.calib.lidars.pattern_file import UNITS, read_angles
+from tickcam.calib.lidars.patterns import DEFAULT_RATE_HZ, Listed
 from tickcam.calib.lidars.vendors import read_beams
 from tickcam.calib.mount import Mounted, check_range
 from tickcam.calib.noise import LidarNoise
@@ -17,14 +17,20 @@ from tickcam.errors import InputError
 LIDAR_RATE_MIN_HZ = 0.5
 
 
+class _DeviceRate(float):
+    """The default of `rate_hz`. Its type tells it from a rate that the user gave."""
+
+
 class Lidar(Mounted, frozen=True, kw_only=True):
     """A mount, and a `preset`, `calibration` or `pattern`. A sweep takes one period and ends at its stamp."""
 
     preset: str | None = None
-    calibration: str | None = None  # The path of a Velodyne, Ouster or Hesai beam file.
+    calibration: str | None = None  # The path of a Velodyne, Ouster, Hesai or RoboSense beam file.
     pattern: LidarGrid | str | None = None  # Or the path of a .npy or CSV file of azimuths and elevations.
     points_per_s: float | None = None  # Of a pattern file. None: the whole file in every sweep.
-    rate_hz: float | None = 10.0  # None: only on `capture()`.
+    angle_unit: str | None = None  # "deg" or "rad", for a pattern file that states none.
+    # By default that of an Ouster's `lidar_mode`, or else 10. None: only on `capture()`.
+    rate_hz: float | None = _DeviceRate(DEFAULT_RATE_HZ)
     near_m: float | None = None  # None: the model's own.
     far_m: float | None = None
     latency_s: float = 0.0
@@ -34,6 +40,9 @@ class Lidar(Mounted, frozen=True, kw_only=True):
         super().__post_init__()
         self._check_source()
         fields.check_number(self, "points_per_s", least=1, optional=True)
+        fields.check_choice(self, "angle_unit", UNITS, optional=True)
+        if isinstance(self.rate_hz, _DeviceRate):
+            force_setattr(self, "rate_hz", _device(self).rate_hz)
         fields.check_number(self, "rate_hz", least=LIDAR_RATE_MIN_HZ, optional=True)
         fields.check_number(self, "near_m", least=0, optional=True)
         fields.check_number(self, "far_m", above=0, optional=True)
@@ -66,8 +75,9 @@ class Lidar(Mounted, frozen=True, kw_only=True):
                 "Lidar: pattern must be a tickcam.LidarGrid or the path of a .npy or CSV file, "
                 f"not of type {type(source).__name__}. Save an array of angles with numpy.save."
             )
-        if self.points_per_s is not None and not isinstance(self.pattern, str):
-            raise InputError("Lidar: points_per_s goes only with a pattern file; leave it out.")
+        for field in fields.given(self, "points_per_s", "angle_unit"):
+            if not isinstance(self.pattern, str):
+                raise InputError(f"Lidar: {field} goes only with a pattern file; leave it out.")
 
 
 def _device(lidar: Lidar) -> lidars.LidarModel:
@@ -76,7 +86,8 @@ def _device(lidar: Lidar) -> lidars.LidarModel:
     if isinstance(lidar.pattern, LidarGrid):
         return lidars.LidarModel(grid_pattern(lidar.pattern))
     if lidar.pattern is not None:
-        return lidars.LidarModel(Listed(angles=read_angles(lidar.pattern), points_per_s=lidar.points_per_s))
+        angles = read_angles(lidar.pattern, lidar.angle_unit)
+        return lidars.LidarModel(Listed(angles=angles, points_per_s=lidar.points_per_s))
     return lidars.PRESETS[str(lidar.preset)]
 
 
@@ -87,4 +98,5 @@ def lidar_model(lidar: Lidar) -> lidars.LidarModel:
         model.pattern,
         near_m=model.near_m if lidar.near_m is None else lidar.near_m,
         far_m=model.far_m if lidar.far_m is None else lidar.far_m,
+        rate_hz=model.rate_hz,
     )

@@ -8,23 +8,32 @@ from pathlib import Path
 import numpy as np
 
 from tickcam.calib import documents
-from tickcam.calib.lidars import text
+from tickcam.calib.lidars import files
 from tickcam.calib.lidars.patterns import LISTED_ANGLE, LISTED_POINTS_MAX
+from tickcam.calib.lidars.table import Table
 from tickcam.errors import TickcamWarning
 
+UNITS = {"deg": np.pi / 180, "rad": 1.0}
+
 _BYTES_MAX = 64 << 20
-_AZIMUTH, _ELEVATION, _ZENITH = "azim|^az", "elev|altitude|^el", "zenith"
+_AZIMUTH, _ELEVATION, _ZENITH = r"azim|\baz", r"elev|altitude|\bel", "zenith"
 _LIMITS_RAD = np.array([2 * np.pi, np.pi / 2]) + 1e-4  # With room for rounding.
+_WHOLE_TURN_RAD = (0.995 * 2 * np.pi, 2 * np.pi + 1e-4)
+_ROUND_STEP = 0.05
 
 
-def read_angles(path: str) -> bytes:
-    """Return the `angles` of a `Listed` pattern."""
-    return text.read_file(path, _parse)
+def read_angles(path: str, unit: str | None) -> bytes:
+    """Return the `angles` of a `Listed` pattern. `unit` is for a file that states none."""
+    return files.read_cached(path, _parse, unit)
 
 
-def _parse(path: Path) -> bytes:
+def _parse(path: Path, unit: str | None) -> bytes:
     raw = documents.read_bytes(path, _BYTES_MAX)
-    angles = _from_npy(raw) if raw.startswith(np.lib.format.MAGIC_PREFIX) else _from_csv(text.decode(raw))
+    if raw.startswith(np.lib.format.MAGIC_PREFIX):
+        angles = _from_npy(raw)
+        angles *= UNITS[unit or _inferred_unit(angles)]
+    else:
+        angles = _from_csv(files.text_of(raw), unit)
     if len(angles) > LISTED_POINTS_MAX:
         raise ValueError(f"its {len(angles):,} points are past the limit of {LISTED_POINTS_MAX:,}.")
     if len(wrong := np.flatnonzero(~(np.abs(angles) <= _LIMITS_RAD).all(axis=1))):
@@ -36,8 +45,28 @@ def _parse(path: Path) -> bytes:
     return angles.astype(LISTED_ANGLE).tobytes()
 
 
-def _fit_radians(angles: np.ndarray) -> bool:
-    return not (np.abs(angles) > _LIMITS_RAD).any()
+def _inferred_unit(angles: np.ndarray, level_rad: float = 0.0) -> str:
+    """Tell the unit from the values. `level_rad` is what the second column holds for a level ray."""
+    if not (np.abs(angles - (0, level_rad)) <= _LIMITS_RAD).all():
+        return "deg"
+    # People choose a whole turn, or limits that are round in degrees.
+    limits = np.array([angles.min(axis=0), angles.max(axis=0)])
+    if _WHOLE_TURN_RAD[0] <= np.ptp(limits[:, 0]) <= _WHOLE_TURN_RAD[1] or _is_round(
+        np.degrees(limits), 5e-5
+    ):
+        return "rad"
+    advice = 'Give the lidar angle_unit="deg" or angle_unit="rad".'
+    if _is_round(limits, 1e-3):
+        raise ValueError(
+            f"it states no unit, and its angles, up to {np.abs(angles).max():.3g}, could be degrees or "
+            f"radians. {advice}"
+        )
+    warnings.warn(f"A lidar pattern states no unit, and is read as radians. {advice}", TickcamWarning, 1)
+    return "rad"
+
+
+def _is_round(values: np.ndarray, tolerance: float) -> bool:
+    return np.allclose(values, _ROUND_STEP * np.round(values / _ROUND_STEP), rtol=0, atol=tolerance)
 
 
 def _from_npy(raw: bytes) -> np.ndarray:
@@ -50,12 +79,11 @@ def _from_npy(raw: bytes) -> np.ndarray:
     if len(raw) - stream.tell() < math.prod(shape) * dtype.itemsize:
         raise ValueError("the file is cut off. Copy or save it again.")
     values = np.frombuffer(raw, dtype, math.prod(shape), stream.tell())
-    angles = values.reshape(shape, order="F" if fortran else "C").astype(np.float64)
-    return angles if _fit_radians(angles) else np.radians(angles)
+    return values.reshape(shape, order="F" if fortran else "C").astype(np.float64)
 
 
-def _from_csv(content: str) -> np.ndarray:
-    table = text.Table.of(content, (_AZIMUTH, _ELEVATION, _ZENITH))
+def _from_csv(content: str, unit: str | None) -> np.ndarray:
+    table = Table(content, (_AZIMUTH, _ELEVATION, _ZENITH))
     azimuth, elevation, zenith = (
         map(table.find, (_AZIMUTH, _ELEVATION, _ZENITH)) if table.header else (0, 1, None)
     )
@@ -73,17 +101,11 @@ def _from_csv(content: str) -> np.ndarray:
             else " A pattern needs two columns, or a header such as azimuth_deg,elevation_deg."
         )
         raise ValueError(f"{error}{hint}") from None
-    units = [_unit(table.header[column]) if table.header else None for column in (azimuth, upward)]
-    unstated = units[0] or units[1]
-    if not unstated:
-        unstated = "rad" if _fit_radians(angles - (0, np.pi / 2 * (elevation is None))) else "deg"
-        if unstated == "rad":
-            advice = "Name the columns azimuth_rad and elevation_rad, or azimuth_deg and elevation_deg."
-            warnings.warn(
-                TickcamWarning(f"A lidar pattern states no unit, so radians are assumed. {advice}"),
-                stacklevel=1,
-            )
-    angles *= [1 if (unit or unstated) == "rad" else np.pi / 180 for unit in units]
+    stated = [_unit(table.header[column]) if table.header else None for column in (azimuth, upward)]
+    if unit and not {unit, None}.issuperset(stated):
+        raise ValueError(f"its header states another unit than angle_unit={unit!r}. Leave that out.")
+    unit = unit or stated[0] or stated[1] or _inferred_unit(angles, np.pi / 2 * (elevation is None))
+    angles *= [UNITS[each or unit] for each in stated]
     if elevation is None:
         angles[:, 1] = np.pi / 2 - angles[:, 1]
     return angles

@@ -20,6 +20,7 @@ BEAMS_MAX = 4096
 # At 8 bytes each, this many take a quarter of a message.
 LISTED_POINTS_MAX = 1 << 21
 LISTED_ANGLE = np.dtype("<f4")
+DEFAULT_RATE_HZ = 10.0
 
 # Keeps a product such as 0.29 * 100 from falling short of its whole number.
 _ROUNDING = 1e-6
@@ -230,6 +231,7 @@ class LidarModel:
     pattern: Pattern
     near_m: float = 0.05
     far_m: float = 100.0
+    rate_hz: float = DEFAULT_RATE_HZ  # For a lidar that is given none.
 
 
 def check_sweep(pattern: Pattern, sweep_s: float) -> None:
