@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import tickcam
 from tests.support.reports import failures
 from tests.support.sims import CART, camera, lidar, load, process, rig, run
+from tickcam.checks import timing_run
 from tickcam.checks.moving_wall import MovingWall
 from tickcam.cli.main import app
 from tickcam.render.camera import CameraPipeline
@@ -61,6 +62,29 @@ def swapped(items, n):
 def test_faults_in_the_stamps(front, top, expected):
     samples, stated = ({"front": front, "top": top}, RIG) if top else ({"front": front}, rig())
     assert sorted(measure for _, measure in failures(tickcam.checks.timing(samples, rig=stated))) == expected
+
+
+@pytest.mark.parametrize("stated", [RIG, None], ids=["rig", "no rig"])
+@pytest.mark.parametrize("kept", [slice(0, 11), slice(40, None)], ids=["stops", "starts late"])
+def test_a_sensor_that_is_silent_for_most_of_the_run_fails(stated, kept):
+    front, top = stream([-(-k * 50 // 3) for k in range(151)]), stream(range(0, 2501, 50))
+    assert tickcam.checks.timing({"front": front, "top": top}, rig=stated).ok
+    report = tickcam.checks.timing({"front": front, "top": top[kept]}, rig=stated)
+    assert failures(report) == {("top", "gaps")}
+
+
+def test_a_run_fails_on_a_sensor_that_stops_or_is_never_read(pool, monkeypatch):
+    report = tickcam.checks.timing(rig(top=lidar(rate_hz=50), photo=camera(rate_hz=None)), seconds=0.1, workers=pool)
+    assert report.ok, report  # A reset captures every sensor.
+    keep = timing_run._Log.__call__
+
+    def lossy(log, name, sample):
+        if name == "top" and sample.stamp.tick <= 100:
+            keep(log, name, sample)
+
+    monkeypatch.setattr(timing_run._Log, "__call__", lossy)
+    report = tickcam.checks.timing(rig(top=lidar(), photo=camera(rate_hz=None)), seconds=0.55, workers=pool)
+    assert failures(report) == {("top", "gaps"), ("photo", "cannot be checked")}
 
 
 def test_without_a_rig_gaps_and_skew_are_still_found():

@@ -1,7 +1,10 @@
 """A healthy robot's bag passes in every form that it comes in, and each planted fault is named."""
 
+import contextlib
 import functools
 import json
+import shutil
+import sqlite3
 import struct
 import tracemalloc
 
@@ -12,6 +15,7 @@ from typer.testing import CliRunner
 import tickcam
 from tests.support.reports import failures, notes_of
 from tests.support.sims import camera, lidar, rig
+from tests.support.worlds import data_path
 from tickcam.cli.check import checks
 
 pytest.importorskip("mcap_ros2")
@@ -68,6 +72,27 @@ def split(folder, rows):
     return folder
 
 
+def split_ros1(folder, rows):
+    folder.mkdir()
+    bags.write_rosbag1(folder / "2026-03-01-09-59-58_0.bag", rows[:900])
+    bags.write_rosbag1(folder / "2026-03-01-10-00-01_1.bag", rows[900:])
+    return folder
+
+
+def killed_sqlite(folder, rows):
+    """The messages are all in the write-ahead log, and there is no metadata.yaml."""
+    (source,) = bags.write_rosbag2(folder.with_name("whole"), rows, storage="SQLITE3").glob("*.db3")
+    folder.mkdir()
+    with contextlib.closing(sqlite3.connect(source, isolation_level=None)) as database:
+        database.executescript(
+            "CREATE TABLE later AS SELECT * FROM messages; DELETE FROM messages; PRAGMA journal_mode = WAL;"
+            "PRAGMA wal_autocheckpoint = 0; INSERT INTO messages SELECT * FROM later;"
+        )
+        shutil.copy(source, folder / "bag_0.db3")
+        shutil.copy(f"{source}-wal", folder / "bag_0.db3-wal")
+    return folder
+
+
 @pytest.mark.parametrize(
     "write",
     [
@@ -78,8 +103,16 @@ def split(folder, rows):
         lambda path, rows: bags.write_rosbag2(path, rows, "MESSAGE"),
         lambda path, rows: bags.write_rosbag2(path, rows, "FILE"),
         split,
+        lambda path, rows: bags.write_rosbag2(path, rows, storage="SQLITE3").rename(f"{path} #1? 50%"),
+        lambda path, rows: bags.write_rosbag2(path, rows, "FILE", "SQLITE3"),
+        killed_sqlite,
+        lambda path, rows: bags.write_rosbag1(path, rows, "LZ4"),
+        split_ros1,
     ],
-    ids=["lz4", "no chunks or index", "no definitions", "rosbag2", "zstd messages", "zstd file", "split"],
+    ids=[
+        *("lz4", "no chunks or index", "no definitions", "rosbag2", "zstd messages", "zstd file", "split"),
+        *("SQLite", "SQLite in zstd", "SQLite with a log", "ROS 1", "split ROS 1"),
+    ],
 )
 def test_the_form_of_the_bag_changes_nothing(healthy, rows, tmp_path, write):
     assert tickcam.checks.timing(write(tmp_path / "bag", rows)).findings == healthy.findings
@@ -201,6 +234,106 @@ def test_the_stamp_of_a_custom_type_is_found(tmp_path, fields, make, encoding):
     assert (rates(report), failures(report)) == ({"/probe": 20}, {("/probe", "gaps")})
 
 
+def test_the_stamp_of_a_custom_ros1_type_is_found(tmp_path):
+    kind, fields = "acme/msg/Probe", "string label\nstd_msgs/Header header"
+    times = without(bags.clock(20, 1, seconds=2), 17)
+    messages = [(t, "/probe", kind, {"label": "odd", "header": bags.header(t, "tip")}) for t in times]
+    rows = bags.encoded(messages, {kind: fields + HEADER})
+    report = tickcam.checks.timing(
+        bags.write_rosbag1(tmp_path / "probe.bag", rows, definitions={kind: fields})
+    )
+    assert (rates(report), failures(report)) == ({"/probe": 20}, {("/probe", "gaps")})
+
+
+def test_a_type_that_a_database_does_not_define_is_skipped(rows, tmp_path):
+    chosen = [row for row in rows if row[1] in ("/chatter", POINTS)]
+    (path,) = bags.write_rosbag2(tmp_path / "bag", chosen, storage="SQLITE3").glob("*.db3")
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript(
+            "UPDATE topics SET type = 'acme/msg/Secret' WHERE name = '/chatter';"
+            "UPDATE message_definitions SET topic_type = 'acme/msg/Secret', encoding = 'unknown',"
+            " encoded_message_definition = '' WHERE topic_type = 'std_msgs/msg/String';"
+        )
+    before = path.read_bytes()
+    report = tickcam.checks.timing(path)
+    assert report.ok and rates(report) == {POINTS: 10} and "/chatter" in notes_of(report)[0]
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("bag", "expected"),
+    [
+        ("husky_ros1", {"/imu/data": 30.01, "/husky_velocity_controller/odom": 10, "/fix": 2.5}),
+        ("vlp16_sqlite", {"/velodyne_packets": 9.98}),
+    ],
+)
+def test_real_bags_pass_at_their_rates(bag, expected):
+    report = tickcam.checks.timing(path := data_path(f"bags/{bag}"))
+    assert report.ok, report
+    measured = {each.subject: each.value for each in report.findings if each.measure == "rate"}
+    assert measured == pytest.approx(expected, abs=0.01)
+    assert str(path.parent) not in report.to_json() + report.to_html()
+
+
+def stamped(folder, times_s, kind="sensor_msgs/msg/FluidPressure", others=()):
+    rows = []
+    for time_ns in np.round(np.asarray(times_s) * 1e9).astype(int).tolist():
+        payload = struct.pack(">4xiII2s", *divmod(time_ns, 10**9), 2, b"a")
+        rows.append((time_ns, "/probe", kind, b"", payload))
+    return bags.write_mcap(folder / "probe.mcap", sorted([*rows, *others]))
+
+
+def bursts(size, rate_hz, spacing_s=1e-4, count=100):
+    return (np.arange(count)[:, None] * size / rate_hz + np.arange(size) * spacing_s).ravel()
+
+
+def polled(rate_hz, poll_hz, count=600):
+    return np.ceil(np.arange(count) / rate_hz * poll_hz) / poll_hz + np.arange(count) * 1e-7
+
+
+@pytest.mark.parametrize(
+    ("times_s", "rate_hz", "missing"),
+    [
+        (bursts(2, 20), 20, 0),
+        (bursts(2, 20, spacing_s=0.015), 20, 0),
+        (bursts(2, 20)[1:-1], 20, 0),
+        (without(bursts(2, 20), 31, 100, 101), 20, 3),
+        (bursts(20, 400)[7:-9], 400, 0),
+        (without(bursts(20, 400), *range(400, 460)), 400, 60),
+        (polled(100, 30), 100, 0),
+        (np.arange(600) / 50 + (np.arange(600) % 10 == 4) * 0.0199, 50, 0),
+    ],
+    ids=["pairs", "wide pairs", "cut pairs", "lossy pairs", "twenties", "dropout", "polled", "some pairs"],
+)
+def test_bursts_give_the_true_rate_and_fail_on_jitter(tmp_path, times_s, rate_hz, missing):
+    report = tickcam.checks.timing(stamped(tmp_path, times_s))
+    found = {each.measure: each for each in report.findings}
+    assert found["rate"].value == pytest.approx(rate_hz, rel=0.003) and found["rate"].ok
+    assert found["gaps"].value == missing
+    assert found["jitter"].value > 500 / rate_hz and not found["jitter"].ok
+
+
+def test_no_measurement_of_a_bag_depends_on_the_tolerance(rows, tmp_path):
+    path = replaced(tmp_path, rows, "lidar", lambda t: without(shaken(t, 22), 30))
+    reports = [tickcam.checks.timing(path, tolerance_s=each) for each in (1e-4, 1)]
+    strict, loose = ([(f.subject, f.measure, f.value) for f in report.findings] for report in reports)
+    assert strict == loose and (POINTS, "gaps") in failures(reports[1])
+
+
+def test_a_lidars_packets_are_judged_however_unsteady(tmp_path):
+    times_s = np.cumsum(np.random.default_rng(0).uniform(0.02, 0.3, 30))
+    path = stamped(tmp_path, times_s, "velodyne_msgs/msg/VelodyneScan", big_endian(5))
+    assert ("/probe", "jitter") in failures(tickcam.checks.timing(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("base", (POINTS, "TF coverage")), ("info", (f"{COLOUR} and {INFO}", "skew"))]
+)
+def test_streams_that_were_never_recorded_together_fail(rows, tmp_path, name, expected):
+    report = tickcam.checks.timing(replaced(tmp_path, rows, name, lambda t: t[:20] + 6.4))
+    assert expected in failures(report)
+
+
 def big_endian(count, size=0):
     for n in range(count):
         payload = struct.pack(">4xiII2s", n, 0, 2, b"a") + bytes(size)
@@ -262,7 +395,13 @@ def test_the_commands_status(rows, tmp_path):
     ):
         result = check(bags.write_mcap(path, [row for row in rows if row[1] == chosen], **options))
         assert result.exit_code == 3 and chosen in json.loads(result.stdout)["notes"][0]
-    (tmp_path / "old.db3").touch()
-    for name, text in (("old.db3", "Convert it"), ("absent.mcap", "no such file")):
+    (tmp_path / "empty.db3").touch()
+    whole = bags.write_rosbag1(tmp_path / "whole.bag", rows[:200]).read_bytes()
+    (tmp_path / "cut.bag").write_bytes(whole[: len(whole) // 2])
+    for name, text in (
+        ("empty.db3", "damaged"),
+        ("cut.bag", "rosbag reindex"),
+        ("absent.mcap", "no such file"),
+    ):
         with pytest.raises(tickcam.TickcamError, match=text):
             tickcam.checks.timing(tmp_path / name)

@@ -6,8 +6,8 @@ import numpy as np
 from mcap.reader import make_reader
 from mcap.writer import CompressionType, Writer
 from mcap_ros2.writer import Writer as Ros2Writer
-from rosbags import rosbag2
-from rosbags.typesys import Stores, get_typestore
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 START_NS = 1_760_000_000 * 10**9
 STORE = get_typestore(Stores.ROS2_HUMBLE)
@@ -115,8 +115,8 @@ def write_mcap(path, rows, encoding="ros2msg", latched=(), message_encoding="cdr
     return path
 
 
-def write_rosbag2(folder, rows, compression=None):
-    writer = rosbag2.Writer(folder, version=9, storage_plugin=rosbag2.StoragePlugin.MCAP)
+def write_rosbag2(folder, rows, compression=None, storage="MCAP"):
+    writer = rosbag2.Writer(folder, version=9, storage_plugin=rosbag2.StoragePlugin[storage])
     if compression:
         writer.set_compression(rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD)
     with writer:
@@ -126,3 +126,22 @@ def write_rosbag2(folder, rows, compression=None):
                 connections[topic] = writer.add_connection(topic, kind, typestore=STORE)
             writer.write(connections[topic], log_ns, payload)
     return folder
+
+
+def write_rosbag1(path, rows, compression=None, definitions=None):
+    """Convert the rows, with rosbags' own converter. `definitions` are those of custom types."""
+    ros1, ros2 = get_typestore(Stores.ROS1_NOETIC), get_typestore(Stores.ROS2_HUMBLE)
+    tf = {"tf2_msgs/msg/TFMessage": "geometry_msgs/TransformStamped[] transforms"}
+    for kind, text in (tf | (definitions or {})).items():
+        ros1.register(get_types_from_msg(text, kind))
+        ros2.register(get_types_from_msg(text, kind))
+    writer = rosbag1.Writer(path)
+    if compression:
+        writer.set_compression(rosbag1.Writer.CompressionFormat[compression])
+    with writer:
+        connections = {}
+        for log_ns, topic, kind, _, payload in rows:
+            if topic not in connections:
+                connections[topic] = writer.add_connection(topic, kind, typestore=ros1)
+            writer.write(connections[topic], log_ns, ros2.cdr_to_ros1(payload, kind))
+    return path

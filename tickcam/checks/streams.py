@@ -1,9 +1,9 @@
 """Judges streams of samples by their stamps alone: rate, jitter, gaps, duplicates, order and skew."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -15,9 +15,11 @@ from tickcam.sim.samples import Stamp
 SAMPLES_MIN = 3
 # Stamps are whole nanoseconds.
 ROUNDING_S = 2e-9
+# In live mode, samples that are still being rendered at a reset or at the end are cancelled.
+IN_FLIGHT_MAX_S = 1.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Stream:
     name: str
     arrivals: np.ndarray  # (samples, 3) int64 episode, time_ns and sequence, in the order of arrival.
@@ -60,16 +62,53 @@ def judge(
     rates_hz: Mapping[str, float],
     tolerance_s: float,
     others: Sequence[Stream] = (),
+    *,
+    delays_s: Mapping[str, float],
+    spans_s: Mapping[int, tuple[float, float]] | None = None,
 ) -> tuple[list[Finding], list[Plot]]:
-    """`tolerance_s` is how late a stamp may be: the time between calls of `tick()`."""
+    """Judge each stream, and the skew between them.
+
+    Args:
+        tolerance_s: How late a stamp may be: the time between calls of `tick()`.
+        delays_s: By sensor, how long after its stamp a sample may arrive; `IN_FLIGHT_MAX_S` if not listed.
+        spans_s: Each episode's start and end. By default, the first and last stamps of any stream.
+    """
     streams = []
     for name in {**rates_hz, **stamps}:
         arrivals = np.array([(s.episode, s.time_ns, s.sequence) for s in stamps.get(name, ())], np.int64)
         streams.append(Stream.of(name, arrivals.reshape(-1, 3), rates_hz.get(name)))
+    spans_s = spans_s or _spans_of(streams)
+    streams = [
+        _with_missing_ends(each, spans_s, delays_s.get(each.name, IN_FLIGHT_MAX_S) + tolerance_s)
+        for each in streams
+    ]
     streams += others
     findings = [finding for stream in streams for finding in judge_exactly(stream, tolerance_s)]
     usable = [stream for stream in streams if samples(stream).ok]
     return findings + skews(usable), [interval_plot(stream, tolerance_s + ROUNDING_S) for stream in usable]
+
+
+def _spans_of(streams: Sequence[Stream]) -> dict[int, tuple[float, float]]:
+    spans_s: dict[int, tuple[float, float]] = {}
+    for stream in streams:
+        for episode, times in stream.episodes.items():
+            start_s, end_s = spans_s.get(episode, (np.inf, -np.inf))
+            spans_s[episode] = min(start_s, times[0]), max(end_s, times[-1])
+    return spans_s
+
+
+def _with_missing_ends(stream: Stream, spans_s: Mapping[int, tuple[float, float]], slack_s: float) -> Stream:
+    """Count the samples that a stream lacks because it starts late or stops early."""
+    if not samples(stream).ok:
+        return stream
+    silences_s = []
+    for episode, (start_s, end_s) in spans_s.items():
+        if (times := stream.episodes.get(episode)) is not None:
+            silences_s += [times[0] - start_s, end_s - times[-1]]
+        elif stream.stated_rate_hz:  # With no rig, the sensor may not have been in this episode.
+            silences_s.append(end_s - start_s)
+    missing = np.floor((np.array(silences_s) - slack_s - ROUNDING_S) / stream.period_s).clip(0).sum()
+    return dataclasses.replace(stream, missing_at_ends=int(missing))
 
 
 def judge_exactly(stream: Stream, tolerance_s: float) -> list[Finding]:
@@ -175,12 +214,13 @@ def _skew(fast: Stream, slow: Stream) -> list[Finding]:
     return [Finding(subject=subject, measure="skew", ok=not worst_ms, value=worst_ms, unit="ms", limit="0")]
 
 
-def interval_plot(stream: Stream, tolerance_s: float) -> Plot:
+def interval_plot(stream: Stream, tolerance_s: float, period_s: float | None = None) -> Plot:
+    period_s = period_s or stream.period_s
     return Plot(
         title=f"{stream.name}: time between samples",
         x_label="time (s)",
         y_label="interval (ms)",
         x=np.concatenate([times[1:] for times in stream.episodes.values()]),
         y=stream.intervals_s * 1e3,
-        band=((stream.period_s - tolerance_s) * 1e3, (stream.period_s + tolerance_s) * 1e3),
+        band=((period_s - tolerance_s) * 1e3, (period_s + tolerance_s) * 1e3),
     )

@@ -12,7 +12,7 @@ from tickcam.calib.rig import Rig, sensors_of
 from tickcam.checks import streams
 from tickcam.checks.bags.paths import is_bag
 from tickcam.checks.report import Report, report_of
-from tickcam.checks.timing_run import SECONDS_MAX, rates_of, run_rig
+from tickcam.checks.timing_run import SECONDS_MAX, delays_of, rates_of, run_rig
 from tickcam.errors import InputError
 from tickcam.pool.pool import Pool
 from tickcam.scene.description import SceneLike
@@ -36,8 +36,8 @@ def timing(
 
     Args:
         source: A rig, which is run and also made to read the time from a moving target. Or the path of
-            a ROS 2 MCAP file or a rosbag2 folder. Or samples from your own loop: what `tick()` returned, a
-            sink's `(name, sample)` pairs, or `{name: [samples]}`.
+            a bag: an MCAP file, a rosbag2 folder or a ROS 1 bag. Or samples from your own loop: what
+            `tick()` returned, a sink's `(name, sample)` pairs, or `{name: [samples]}`.
         rig: For samples or a robot's bag, the rig that states their rates.
         tolerance_s: For samples, the time between your calls of `tick()`, if that is more than one step.
             For a robot's bag, the jitter and the skew that pass.
@@ -74,7 +74,10 @@ def timing(
             stamps.pop(name, None)  # Captured on demand, so no cadence is owed.
     steps_s = [s.time_ns / 1e9 / s.tick for stream in stamps.values() for s in stream[-1:] if s.tick]
     findings, plots = streams.judge(
-        stamps, rates_of(rig) if rig else {}, tolerance_s or max(steps_s, default=0)
+        stamps,
+        rates_of(rig) if rig else {},
+        tolerance_s or max(steps_s, default=0),
+        delays_s=delays_of(rig, streams.IN_FLIGHT_MAX_S) if rig else {},
     )
     return report_of("timing", findings, plots=plots)
 

@@ -16,7 +16,7 @@ from tickcam.calib.rig import Rig, sensors_of
 from tickcam.checks import streams
 from tickcam.checks.moving_wall import MovingWall
 from tickcam.checks.plots import Plot
-from tickcam.checks.report import Finding, Report, report_of
+from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
 from tickcam.errors import InputError
 from tickcam.pool.pool import Pool
 from tickcam.scene.description import SceneLike
@@ -37,6 +37,11 @@ ON_DEMAND_TICKS = 97
 
 def rates_of(rig: Rig) -> dict[str, float]:
     return {name: sensor.rate_hz for name, sensor in sensors_of(rig).items() if sensor.rate_hz}
+
+
+def delays_of(rig: Rig, in_flight_s: float) -> dict[str, float]:
+    """Return how long after its stamp each sensor's sample may arrive."""
+    return {name: getattr(sensor, "latency_s", 0) + in_flight_s for name, sensor in sensors_of(rig).items()}
 
 
 class _Log:
@@ -111,7 +116,19 @@ def run_rig(
         with attach(wall.model, wall.data, wall.rig, workers=pool, mode=mode, sinks=[on_wall]) as sensors:
             _drive(sensors, wall.step, ticks, pace_s, on_demand)
     stamps = {name: (on_model if model else on_wall).stamps[name] for name in rates_hz}
-    findings, plots = streams.judge(stamps, rates_hz, timestep_s, robot.judged(timestep_s))
+    findings, plots = streams.judge(
+        stamps,
+        rates_hz,
+        timestep_s,
+        robot.judged(timestep_s),
+        delays_s=delays_of(rig, streams.IN_FLIGHT_MAX_S if mode == "live" else 0),
+        spans_s={each[0].episode: (0, ticks * timestep_s) for each in stamps.values() if each},
+    )
+    findings += [
+        Finding(subject=name, measure=NOT_CHECKED, ok=False, value=0, unit="samples read", limit="1 or more")
+        for name in rig.cameras | rig.lidars
+        if not on_wall.stamps[name]
+    ]
     for (name, output), readings in on_wall.readings.items():
         finding, plot = _judge_content(name, output, np.array(readings))
         findings.append(finding)

@@ -42,7 +42,7 @@ def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
 def timing(
     source: Annotated[
         Path,
-        Argument(metavar="INPUT", help="A rig file or a preset; or a ROS 2 MCAP file or a rosbag2 folder."),
+        Argument(metavar="INPUT", help="A rig file or a preset; or an MCAP, rosbag2 or ROS 1 bag."),
     ],
     model: Annotated[Path | None, Option(metavar="FILE", help="Run the rig on this model too.")] = None,
     scene: options.Setting = None,

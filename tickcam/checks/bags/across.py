@@ -33,10 +33,10 @@ def camera_pairs(periods_s: Mapping[Track, float], tolerance_s: float | None) ->
     for image in images:
         info = infos.get(f"{_folder(image)}/camera_info")
         if info and info.frame == image.frame:
-            yield from _skew(image, info, periods_s, 0)
+            yield _skew(image, info, periods_s, 0)
         if _is_depth(image) and (colour := colours.get(_camera(image))):
             limit_s = max(SKEW_MIN_S, SKEW_SHARE * min(periods_s[image], periods_s[colour]))
-            yield from _skew(colour, image, periods_s, tolerance_s or limit_s)
+            yield _skew(colour, image, periods_s, tolerance_s or limit_s)
 
 
 def _folder(image: Track) -> str:
@@ -51,21 +51,22 @@ def _is_depth(image: Track) -> bool:
     return "depth" in image.topic.name.removeprefix(_camera(image)).lower()
 
 
-def _skew(one: Track, other: Track, periods_s: Mapping[Track, float], limit_s: float) -> Iterator[Finding]:
+def _skew(one: Track, other: Track, periods_s: Mapping[Track, float], limit_s: float) -> Finding:
     """Each message of the slower needs a partner, over the time in which both were recorded."""
     slow, fast = sorted((one, other), key=lambda each: -periods_s[each])
     both = (slow.logged_ns >= fast.logged_ns.min()) & (slow.logged_ns <= fast.logged_ns.max())
-    if both.any():
-        offsets_ns = distances_to(np.sort(fast.stamps_ns), slow.stamps_ns[both])
-        skew_ms = float(np.percentile(offsets_ns, PAIRED_PERCENTILE, method="lower")) / 1e6
-        yield Finding(
-            subject=f"{one.name} and {other.name}",
-            measure="skew",
-            ok=skew_ms <= limit_s * 1e3,
-            value=skew_ms,
-            unit="ms",
-            limit=f"{limit_s * 1e3:.3g} ms for {PAIRED_PERCENTILE}%",
-        )
+    # Topics that were never recorded together have no partners at all.
+    stamps_ns = slow.stamps_ns[both] if both.any() else slow.stamps_ns
+    offsets_ns = distances_to(np.sort(fast.stamps_ns), stamps_ns)
+    skew_ms = float(np.percentile(offsets_ns, PAIRED_PERCENTILE, method="lower")) / 1e6
+    return Finding(
+        subject=f"{one.name} and {other.name}",
+        measure="skew",
+        ok=skew_ms <= limit_s * 1e3,
+        value=skew_ms,
+        unit="ms",
+        limit=f"{limit_s * 1e3:.3g} ms for {PAIRED_PERCENTILE}%",
+    )
 
 
 def clocks(periods_s: Mapping[Track, float]) -> Iterator[Finding]:
@@ -107,7 +108,8 @@ def coverage(
 ) -> list[Finding]:
     """Each edge above a sensor's frame needs a transform within its `reach_s` of each of the sensor's stamps.
 
-    A `share` of the stamps may lack one, as may any recorded within `margin_s` of an edge's ends.
+    A `share` of the stamps may lack one, as may any recorded within `margin_s` of an edge's ends, unless the
+    sensor and the edge were never recorded together.
     """
     findings, edges, done = [], edges_by_child(bag), set[str]()
     known = edges.keys() | {edge.frame for each in edges.values() for edge in each}
@@ -139,7 +141,10 @@ def coverage(
 
 def _covers(edge: Track, sensor: Track, reach_s: float, margin_s: float | None) -> np.ndarray:
     covered = distances_to(np.sort(edge.stamps_ns), sensor.stamps_ns) <= reach_s * 1e9
-    if margin_s is not None:
+    overlap = (
+        sensor.logged_ns.min() <= edge.logged_ns.max() and edge.logged_ns.min() <= sensor.logged_ns.max()
+    )
+    if margin_s is not None and overlap:
         start_ns, end_ns = edge.logged_ns.min() + margin_s * 1e9, edge.logged_ns.max() - margin_s * 1e9
         covered |= (sensor.logged_ns < start_ns) | (sensor.logged_ns > end_ns)
     return covered

@@ -3,7 +3,7 @@
 import os
 
 from tickcam.calib.rig import Rig
-from tickcam.checks.bags.contents import Bag, Topic, Track
+from tickcam.checks.bags.contents import TRACKS_A_TOPIC_MAX, Bag, Topic, Track
 from tickcam.checks.bags.measured import judge_robot
 from tickcam.checks.bags.run import Run
 from tickcam.checks.bags.simulated import judge_run
@@ -36,7 +36,7 @@ def _run_of(bag: Bag, verdicts: Verdicts) -> Run | None:
         try:
             return Run(bag.run, bag.files[0])
         except InputError as error:
-            why = str(error)
+            why = str(error).replace(str(bag.files[0]), bag.files[0].name)  # A report holds no local path.
     verdicts.notes.append(f"This is judged as a robot's bag, since tickcam's log in it is of no use. {why}")
     return None
 
@@ -50,12 +50,13 @@ def _stamped(topic: Topic, verdicts: Verdicts) -> list[Track]:
     elif topic.malformed:
         topic.read = None
     reasons = {
-        "they are not ROS 2": not topic.is_ros,
+        "they are not ROS messages": not topic.is_ros,
         "they have no messages": not topic.count,
         "they have no header": topic.read is None,
-        "they name too many frames": topic.crowded,
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
         verdicts.mention(f"Not judged, since {reason}", topic.name)
         return []
+    if topic.crowded:
+        verdicts.mention(f"Only the first {TRACKS_A_TOPIC_MAX:,} frames are judged of", topic.name)
     return [] if topic.is_static else list(topic.tracks.values())

@@ -1,32 +1,24 @@
 """What the timing check keeps of a bag: two times for each message, and nothing of its data."""
 
-import contextlib
 import os
-import re
-import shutil
-import tempfile
 from array import array
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import xxhash
 import zstandard
 
 from tickcam.bridges.names import Distinct
-from tickcam.bridges.recording.mcap_file import McapFile, mcap
 from tickcam.bridges.recording.records import LOG_TOPIC
 from tickcam.bridges.ros.cdr import TYPES
 from tickcam.checks.bags import headers
 from tickcam.checks.bags.paths import files_of
 from tickcam.checks.bags.run_log import RunLog
-from tickcam.errors import InputError
+from tickcam.checks.bags.storage import Channel, records_of
 
 # A detector may name a new frame in every message.
 TRACKS_A_TOPIC_MAX = 2000
 MESSAGE_BYTES_MAX = 1 << 30
-_LATCHED = re.compile(r"durability:\s*(1|transient_local)\b")
 
 
 @dataclass(eq=False)
@@ -60,6 +52,7 @@ class Topic:
     is_ros: bool
     latched: bool
     read: headers.Reader | None
+    may_be_compressed: bool  # rosbag2 may compress each message.
     tracks: dict[tuple[str, str], Track] = field(default_factory=dict)
     count: int = 0
     malformed: int = 0
@@ -78,7 +71,7 @@ class Topic:
         if self.read is None:
             return
         try:
-            if payload.startswith(zstandard.FRAME_HEADER):  # rosbag2 may compress each message.
+            if self.may_be_compressed and payload.startswith(zstandard.FRAME_HEADER):
                 payload = _unpacked(payload)
             found = self.read(payload)
         except (*headers.MALFORMED, zstandard.ZstdError):
@@ -98,38 +91,29 @@ class Bag:
         self.files, self.notes, self.run = files_of(source), list[str](), RunLog()
         self._topics: dict[tuple[str, str], Topic] = {}
         for path in self.files:
-            with _opened(path) as file:
-                schemas: dict[int, mcap.Schema] = {}
-                channels: dict[int, Topic] = {}
-                for each in file.contents():
-                    if isinstance(each, mcap.Message):
-                        if topic := channels.get(each.channel_id):
-                            self._add(topic, each)
-                    elif isinstance(each, mcap.Schema):
-                        schemas[each.id] = each
-                    elif isinstance(each, mcap.Channel):
-                        channels[each.id] = self._topic(each, schemas.get(each.schema_id))
-            if not file.is_whole:
-                self.notes.append(f"{path.name} was never closed, so it is read up to its last whole chunk.")
+            channels: dict[int, Topic] = {}
+            for record in records_of(path, self.notes):
+                if isinstance(record, Channel):
+                    channels[record.id] = self._topic(record)
+                elif topic := channels.get(record.channel_id):
+                    if topic.name == LOG_TOPIC:
+                        self.run.add(record.payload)
+                    else:
+                        topic.add(record.payload, record.logged_ns)
 
     @property
     def topics(self) -> list[Topic]:
         return [each for each in self._topics.values() if each.name != LOG_TOPIC]
 
-    def _add(self, topic: Topic, message: mcap.Message) -> None:
-        if topic.name == LOG_TOPIC:
-            self.run.add(message.data)
-        else:
-            topic.add(message.data, message.log_time)
-
-    def _topic(self, channel: mcap.Channel, schema: mcap.Schema | None) -> Topic:
-        name = headers.full_name(schema.name) if schema else ""
+    def _topic(self, channel: Channel) -> Topic:
+        name = headers.full_name(channel.type_name)
         if (key := (channel.topic, name)) not in self._topics:
-            is_ros = channel.message_encoding == "cdr" and not (schema and schema.encoding == "omgidl")
-            encoding, text = (schema.encoding, schema.data) if schema else ("", b"")
-            latched = bool(_LATCHED.search(channel.metadata.get("offered_qos_profiles", "")))
-            read = headers.reader_for(name, encoding, text) if is_ros else None
-            self._topics[key] = Topic(channel.topic, name, is_ros, latched, read)
+            is_cdr = channel.message_encoding == "cdr" and channel.schema_encoding != "omgidl"
+            is_ros1 = channel.message_encoding == "ros1"
+            read = None
+            if is_cdr or is_ros1:
+                read = headers.reader_for(name, channel.schema_encoding, channel.schema, is_ros1=is_ros1)
+            self._topics[key] = Topic(channel.topic, name, is_cdr or is_ros1, channel.latched, read, is_cdr)
         return self._topics[key]
 
 
@@ -144,21 +128,6 @@ def alike(tracks: list[Track]) -> dict[str, list[Track]]:
         names.of(first, first.name + (f" and {len(rest)} more" if rest else "")): [first, *rest]
         for first, *rest in groups.values()
     }
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[McapFile]:
-    """rosbag2 may compress a file as a whole. That is unpacked into a temporary one."""
-    with contextlib.ExitStack() as resources:
-        if path.suffix.lower() == ".zstd":
-            try:
-                plain = Path(resources.enter_context(tempfile.TemporaryDirectory())) / path.stem
-                with zstandard.open(path) as packed, plain.open("wb") as unpacked:
-                    shutil.copyfileobj(packed, unpacked)
-            except (OSError, zstandard.ZstdError) as error:
-                raise InputError(f"Cannot unpack {path}: {error}. Unpack it with zstd -d.") from None
-            path = plain
-        yield resources.enter_context(McapFile(path, "Record with: ros2 bag record --storage mcap"))
 
 
 def _unpacked(payload: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Finds the stamps in a ROS 2 message of any type."""
+"""Finds the stamps in a ROS 1 or ROS 2 message of any type."""
 
 import functools
 import re
@@ -13,6 +13,7 @@ from tickcam.bridges.timeline import SECOND_NS
 with needs("ros", "Reading a bag"):
     from rosbags.serde import SerdeError
     from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_from_msg, get_typestore
+    from rosbags.typesys.store import Typestore
 
 HEADER, TIME = "std_msgs/msg/Header", "builtin_interfaces/msg/Time"
 # Parsing is slow, and the longest schemas in use take a tenth of this.
@@ -23,6 +24,9 @@ MALFORMED = (SerdeError, struct.error, ValueError, IndexError, AssertionError, O
 # After CDR's four bytes, the second of which tells the byte order: seconds, nanoseconds, a string's length.
 _LEADING = (struct.Struct(">4xiII"), struct.Struct("<4xiII"))
 _BARE_TIME = (struct.Struct(">4xiI"), struct.Struct("<4xiI"))
+# ROS 1 is little-endian, with no preamble. Its header opens with a sequence number.
+_LEADING_ROS1 = struct.Struct("<4xIII")
+_BARE_TIME_ROS1 = struct.Struct("<II")
 _FRAME_BYTES_MAX = 1024
 
 
@@ -36,25 +40,31 @@ Reader = Callable[[bytes], list[Stamped]]
 
 
 def full_name(type_name: str) -> str:
-    return type_name.replace("/", "/msg/") if type_name.count("/") == 1 else type_name
+    name = type_name.replace("/", "/msg/") if type_name.count("/") == 1 else type_name
+    return TYPES["tf"] if name == "tf/msg/tfMessage" else name  # Its forerunner, with the same fields.
 
 
-def reader_for(name: str, encoding: str, text: bytes) -> Reader | None:
-    """Return None for a type with no stamp. Where the type is unknown, return `leading_header`."""
-    if name in _SHARED:
-        return _SHARED[name]
-    types = dict(typestore().fielddefs)
+def reader_for(name: str, encoding: str, text: bytes, *, is_ros1: bool) -> Reader | None:
+    """Return None for a type with no stamp. Where the type is unknown, guess that a header opens it."""
+    standard = _ros1_typestore() if is_ros1 else typestore()
+    read_header = _leading_header_ros1 if is_ros1 else leading_header
+    read_time = _leading_time_ros1 if is_ros1 else _leading_time
+    if name == TYPES["clock"]:
+        return read_time
+    if stamps_in := _SEVERAL_SOURCES.get(name):
+        return _decoding(standard, name, is_ros1, stamps_in)
+    types = dict(standard.fielddefs)
     if name not in types:
         types = _parsed(name, encoding, text) | types
     try:
         route = next(_routes(types, name), None)
     except KeyError:
-        return leading_header
+        return read_header
     if route is None:
         return None
     fields, leads, found = route
     if leads:
-        return leading_header if found == HEADER else _leading_time
+        return read_header if found == HEADER else read_time
     store = get_typestore(Stores.EMPTY)
     try:
         store.register(types)
@@ -62,11 +72,25 @@ def reader_for(name: str, encoding: str, text: bytes) -> Reader | None:
     except (TypesysError, KeyError, SyntaxError, AssertionError, RecursionError):
         return None
 
-    def read(payload: bytes) -> list[Stamped]:
-        value: Any = functools.reduce(getattr, fields, store.deserialize_cdr(payload, name))
+    def nested_stamp(message: Any) -> list[Stamped]:
+        value: Any = functools.reduce(getattr, fields, message)
         return [Stamped(_ns(value.stamp), value.frame_id) if found == HEADER else Stamped(_ns(value))]
 
-    return read
+    return _decoding(store, name, is_ros1, nested_stamp)
+
+
+def _decoding(
+    store: Typestore, name: str, is_ros1: bool, stamps_in: Callable[[Any], list[Stamped]]
+) -> Reader:
+    deserialize = store.deserialize_ros1 if is_ros1 else store.deserialize_cdr
+    return lambda payload: stamps_in(deserialize(payload, name))
+
+
+@functools.cache
+def _ros1_typestore() -> Typestore:
+    store = get_typestore(Stores.ROS1_NOETIC)
+    store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TYPES["tf"]))
+    return store
 
 
 def leading_header(payload: bytes) -> list[Stamped]:
@@ -84,28 +108,36 @@ def _leading_time(payload: bytes) -> list[Stamped]:
     return [Stamped(seconds * SECOND_NS + nanoseconds)]
 
 
+def _leading_header_ros1(payload: bytes) -> list[Stamped]:
+    seconds, nanoseconds, length = _LEADING_ROS1.unpack_from(payload)
+    text = payload[_LEADING_ROS1.size : _LEADING_ROS1.size + min(length, _FRAME_BYTES_MAX)]
+    if nanoseconds >= SECOND_NS or len(text) != length:
+        raise ValueError("no header")
+    return [Stamped(seconds * SECOND_NS + nanoseconds, text.decode())]
+
+
+def _leading_time_ros1(payload: bytes) -> list[Stamped]:
+    seconds, nanoseconds = _BARE_TIME_ROS1.unpack_from(payload)
+    return [Stamped(seconds * SECOND_NS + nanoseconds)]
+
+
 def _ns(time: Any) -> int:
     return time.sec * SECOND_NS + time.nanosec
 
 
-def _transforms(payload: bytes) -> list[Stamped]:
-    message: Any = typestore().deserialize_cdr(payload, TYPES["tf"])
+def _transforms(message: Any) -> list[Stamped]:
     return [
         Stamped(_ns(each.header.stamp), each.header.frame_id, each.child_frame_id)
         for each in message.transforms
     ]
 
 
-def _joints(payload: bytes) -> list[Stamped]:
-    message: Any = typestore().deserialize_cdr(payload, TYPES["joint_states"])
+def _joints(message: Any) -> list[Stamped]:
     return [Stamped(_ns(message.header.stamp), "", min(message.name, default=""))]
 
 
-_SHARED: dict[str, Reader] = {
-    TYPES["tf"]: _transforms,
-    TYPES["joint_states"]: _joints,
-    TYPES["clock"]: _leading_time,
-}
+# Several publishers share a topic of these types.
+_SEVERAL_SOURCES = {TYPES["tf"]: _transforms, TYPES["joint_states"]: _joints}
 
 
 def _parsed(name: str, encoding: str, text: bytes) -> dict[str, Any]:
@@ -113,7 +145,7 @@ def _parsed(name: str, encoding: str, text: bytes) -> dict[str, Any]:
     if len(text) > SCHEMA_BYTES_MAX or not text.strip():
         return types
     try:
-        if encoding == "ros2msg":
+        if encoding in ("ros1msg", "ros2msg"):
             types = get_types_from_msg(text.decode(), name)
         for part in re.split(r"(?m)^=+\nIDL: .*\n", text.decode()) if encoding == "ros2idl" else ():
             part = re.sub(r"(?m)^\s*#.*", "", part)  # The parser knows no `#include`; those files follow.

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.ndimage import minimum_filter1d
 
 from tickcam.bridges.names import token
 from tickcam.bridges.ros.cdr import TYPES
 from tickcam.checks import streams
 from tickcam.checks.bags import across
 from tickcam.checks.bags.contents import Bag, Track, alike
+from tickcam.checks.bags.rate import Rate, measure_rate
 from tickcam.checks.bags.verdicts import Verdicts
 from tickcam.checks.report import Finding
 from tickcam.checks.streams import Stream
@@ -23,9 +23,18 @@ SILENCE_PERIODS, SILENCE_MIN_S = 3.5, 0.05
 STRAGGLE_S, TF_MARGIN_S = 1.0, 0.25
 # A stream of another type than a sensor's is judged if so many of its intervals keep its period.
 STEADY_SHARE, STEADY_SAMPLES_MIN = 0.75, 10
-_CATCH_UP = 8  # Late messages that the next so many make up for were not lost.
 
-_SENSORS = ("sensor_msgs/", TYPES["odom"])
+_SENSORS = (
+    "sensor_msgs/",
+    TYPES["odom"],
+    # Lidars' own packets and points.
+    "livox_interfaces/msg/CustomMsg",
+    "livox_ros_driver/msg/CustomMsg",
+    "livox_ros_driver2/msg/CustomMsg",
+    "pandar_msgs/msg/PandarScan",
+    "rslidar_msgs/msg/rslidarScan",
+    "velodyne_msgs/msg/VelodyneScan",
+)
 # These are sent when there is something to say.
 _EVENTS = (
     "action_msgs/",
@@ -61,6 +70,7 @@ def judge_robot(
             judged[name] = group, stream
         else:
             verdicts.mention("Not judged, since they have no steady rate", name)
+    start_ns = min((int(group[0].logged_ns.min()) for group, _ in judged.values()), default=0)
     end_ns = max((int(group[0].logged_ns.max()) for group, _ in judged.values()), default=0)
     periods_s, stated = dict[Track, float](), set[str]()
     for group, stream in judged.values():
@@ -71,18 +81,26 @@ def judge_robot(
         parts = group[0].topic.name.split("/")
         sensor = next((name for name in rates_hz if token(name) in parts), None)
         stated.add(sensor or "")
-        limit_s = tolerance_s or max(JITTER_MIN_S, JITTER_SHARE * stream.period_s)
+        rate = measure_rate(stream.intervals_s)
+        if rate.burst_size:
+            verdicts.mention(
+                "Stamped in bursts, as by a driver that stamps on arrival",
+                f"{stream.name} ({rate.burst_size:.3g} at a time)",
+            )
+        if int(group[0].logged_ns.min()) - start_ns > (STRAGGLE_S + SILENCE_PERIODS * rate.period_s) * 1e9:
+            verdicts.mention("These start over a second after the others", stream.name)
+        limit_s = tolerance_s or max(JITTER_MIN_S, JITTER_SHARE * rate.period_s)
         findings = [
             count,
-            _rate(stream, limit_s, None if sensor is None else rates_hz[sensor]),
-            _jitter(stream, limit_s),
-            _gaps(stream),
-            _silence(stream, limit_s, group[0], end_ns),
+            _rate(stream, rate, limit_s, None if sensor is None else rates_hz[sensor]),
+            _jitter(stream, rate, limit_s),
+            _gaps(stream, rate),
+            _silence(stream, rate, limit_s, group[0], end_ns),
             streams.duplicates(stream),
             streams.order(stream),
         ]
-        verdicts.add(findings, stream, limit_s)
-        periods_s |= dict.fromkeys(group, stream.period_s)
+        verdicts.add(findings, stream, limit_s, rate.period_s)
+        periods_s |= dict.fromkeys(group, rate.period_s)
     verdicts.silent(rates_hz.keys() - stated)
     sensed = {each: periods_s[each] for each in sensors if each in periods_s}
     verdicts.add([*across.camera_pairs(sensed, tolerance_s), *across.clocks(sensed)])
@@ -118,39 +136,31 @@ def _is_steady(stream: Stream) -> bool:
     return bool(np.mean(errors_s <= max(JITTER_MIN_S, JITTER_SHARE * stream.period_s)) >= STEADY_SHARE)
 
 
-def _lost(stream: Stream) -> np.ndarray:
-    """Return how many messages are missing in each interval."""
-    late_s = np.append(0, np.cumsum(stream.intervals_s - stream.period_s))
-    lasting_s = minimum_filter1d(late_s, _CATCH_UP, mode="nearest", origin=-_CATCH_UP // 2)
-    lost = np.round(np.diff(lasting_s) / stream.period_s).clip(0)
-    lost[-1] = max(0, lost[-1] - 1)  # Nothing follows the last that could make up for it.
-    return lost
-
-
-def _rate(stream: Stream, tolerance_s: float, stated_hz: float | None) -> Finding:
+def _rate(stream: Stream, rate: Rate, tolerance_s: float, stated_hz: float | None) -> Finding:
     """Each quarter of the stream must keep the rate: the one stated, or else that of the whole."""
-    intervals_s = stream.intervals_s[_lost(stream) == 0]
-    period_s = 1 / stated_hz if stated_hz else stream.period_s
+    intervals_s = stream.intervals_s[rate.lost == 0]
+    period_s = 1 / stated_hz if stated_hz else rate.period_s
+    slack_s = tolerance_s + rate.burst_size * rate.period_s  # A quarter may end within a burst.
     quarters = [each for each in np.array_split(intervals_s, 4) if len(each)]
-    ok = all(
-        abs(each.mean() - period_s) <= RATE_SHARE * period_s + tolerance_s / len(each) for each in quarters
+    ok = bool(quarters) and all(
+        abs(each.mean() - period_s) <= RATE_SHARE * period_s + slack_s / len(each) for each in quarters
     )
     limit = f"within {RATE_SHARE:.0%} of {f'{stated_hz:g} Hz' if stated_hz else 'it'} throughout"
     return Finding(
-        subject=stream.name, measure="rate", ok=ok, value=1 / stream.period_s, unit="Hz", limit=limit
+        subject=stream.name, measure="rate", ok=ok, value=1 / rate.period_s, unit="Hz", limit=limit
     )
 
 
-def _jitter(stream: Stream, tolerance_s: float) -> Finding:
-    errors_s = np.abs(stream.intervals_s - (1 + _lost(stream)) * stream.period_s)
+def _jitter(stream: Stream, rate: Rate, tolerance_s: float) -> Finding:
+    errors_s = np.abs(stream.intervals_s - (1 + rate.lost) * rate.period_s)
     jitter_s = float(np.percentile(errors_s, JITTER_PERCENTILE))
     limit = f"{tolerance_s * 1e3:.3g} ms for {JITTER_PERCENTILE}%"
     ok = jitter_s <= tolerance_s
     return Finding(subject=stream.name, measure="jitter", ok=ok, value=jitter_s * 1e3, unit="ms", limit=limit)
 
 
-def _gaps(stream: Stream) -> Finding:
-    lost, allowed = int(_lost(stream).sum()), int(LOST_SHARE * len(stream.arrivals))
+def _gaps(stream: Stream, rate: Rate) -> Finding:
+    lost, allowed = int(rate.lost.sum()), int(LOST_SHARE * len(stream.arrivals))
     ok = lost <= allowed
     return Finding(subject=stream.name, measure="gaps", ok=ok, value=lost, unit="missing", limit=str(allowed))
 
@@ -159,11 +169,11 @@ def _silence_max_s(period_s: float) -> float:
     return max(SILENCE_MIN_S, SILENCE_PERIODS * period_s)
 
 
-def _silence(stream: Stream, tolerance_s: float, track: Track, end_ns: int) -> Finding:
+def _silence(stream: Stream, rate: Rate, tolerance_s: float, track: Track, end_ns: int) -> Finding:
     """The longest interval; or, if the stream stopped well before the others, the time since."""
     silence_s, limit_s = (
         float(stream.intervals_s.max()),
-        max(_silence_max_s(stream.period_s), 2 * tolerance_s),
+        max(_silence_max_s(rate.period_s), 2 * tolerance_s),
     )
     stopped_s = (end_ns - int(track.logged_ns.max())) / 1e9
     if stopped_s > STRAGGLE_S + SILENCE_PERIODS * np.ptp(track.logged_ns) / 1e9 / len(stream.intervals_s):

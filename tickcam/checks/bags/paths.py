@@ -1,26 +1,48 @@
 """Tells a bag from a rig, and finds its files. It needs no extra."""
 
 import contextlib
+import enum
 import os
 import re
 from pathlib import Path
 
 from tickcam.errors import InputError
 
-_MCAP = (".mcap", ".mcap.zstd")
-_OTHER_STORAGE = (".db3", ".db3.zstd", ".bag")
-_MAGIC = b"\x89MCAP"
+
+class Storage(enum.Enum):
+    """The value is how such a file starts."""
+
+    MCAP = b"\x89MCAP"
+    SQLITE = b"SQLite format 3\0"
+    ROS1 = b"#ROSBAG"
+
+
+_SUFFIX = re.compile(r"\.((mcap|db3)(\.zstd)?|bag(\.active)?)$", re.IGNORECASE)
+_STORAGE_BY_SUFFIX = {".db3": Storage.SQLITE, ".bag": Storage.ROS1, ".active": Storage.ROS1}
+# The parts of a recording are numbered. ROS 1 also dates each.
+_PART = re.compile(r"(?P<recording>.*?)((?:_?\d{4}(?:-\d\d){5})?_(?P<number>\d+))?", re.DOTALL)
 
 
 def is_bag(source: str | os.PathLike[str]) -> bool:
     path = Path(os.path.expanduser(source))
     with contextlib.suppress(OSError, ValueError):
         if path.is_dir():  # A folder may bear the name of a preset.
-            return any(_is_named_so(each) or each.name == "metadata.yaml" for each in path.iterdir())
-        if path.is_file() and not _is_named_so(path):
-            with path.open("rb") as file:
-                return path.name == "metadata.yaml" or file.read(len(_MAGIC)) == _MAGIC
-    return _is_named_so(path)
+            return any(_SUFFIX.search(each.name) or each.name == "metadata.yaml" for each in path.iterdir())
+        if path.is_file() and (path.name == "metadata.yaml" or _storage_by_content(path)):
+            return True
+    return bool(_SUFFIX.search(path.name))
+
+
+def storage_of(path: Path) -> Storage:
+    """Where the content does not tell, the name picks the reader that will say what is wrong."""
+    return _storage_by_content(path) or _STORAGE_BY_SUFFIX.get(path.suffix.lower(), Storage.MCAP)
+
+
+def _storage_by_content(path: Path) -> Storage | None:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        start = file.read(16)
+        return next((each for each in Storage if start.startswith(each.value)), None)
+    return None
 
 
 def files_of(source: str | os.PathLike[str]) -> list[Path]:
@@ -29,19 +51,21 @@ def files_of(source: str | os.PathLike[str]) -> list[Path]:
     if not os.path.exists(path):
         raise InputError(f"{path}: there is no such file.")
     path = path.parent if path.name == "metadata.yaml" else path
-    if path.is_dir():
-        found = {each.name: each for each in path.iterdir() if each.name.lower().endswith(_MCAP)}
-        files = [each for name, each in found.items() if name.endswith(".mcap") or each.stem not in found]
-    else:
-        files = [] if path.name.lower().endswith(_OTHER_STORAGE) else [path]
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"{path} is a pipe or a device. Save its content to a file first.")
+    found = {each.name: each for each in path.iterdir() if _SUFFIX.search(each.name) and each.is_file()}
+    files = [each for each in found.values() if each.stem not in found]  # Not one that lies unpacked too.
     if not files:
-        raise InputError(
-            f"{path} holds no MCAP. Convert it: rosbags-convert --src BAG --dst NEW --dst-storage mcap"
-        )
-    if len({re.sub(r"(_\d+)?\.mcap(\.zstd)?$", "", each.name) for each in files}) > 1:
+        raise InputError(f"{path} holds no .mcap, .db3 or .bag file. Copy the bag's whole folder.")
+    recordings, numbers = zip(*map(_recording_and_number, files), strict=True)
+    if len(set(recordings)) > 1 or len(set(numbers)) < len(numbers):
         raise InputError(f"{path} holds several recordings, and not the parts of one. Give one of its files.")
-    return sorted(files, key=lambda each: int(re.findall(r"\d+", f"0 {each.name}")[-1]))
+    return sorted(files, key=_recording_and_number)
 
 
-def _is_named_so(path: Path) -> bool:
-    return path.name.lower().endswith(_MCAP + _OTHER_STORAGE)
+def _recording_and_number(path: Path) -> tuple[str, int]:
+    part = _PART.fullmatch(_SUFFIX.sub("", path.name))
+    assert part
+    return part["recording"], int(part["number"] or -1)

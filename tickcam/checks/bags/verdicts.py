@@ -24,8 +24,17 @@ class Verdicts:
         self._shown: defaultdict[tuple[str, bool], int] = defaultdict(int)
         self._has_spacing = False
 
-    def add(self, findings: list[Finding], stream: Stream | None = None, tolerance_s: float = 0) -> None:
-        """With their `stream`, the findings are all of that, and judge its spacing."""
+    def add(
+        self,
+        findings: list[Finding],
+        stream: Stream | None = None,
+        tolerance_s: float = 0,
+        period_s: float | None = None,
+    ) -> None:
+        """With their `stream`, the findings are all of that, and judge its spacing.
+
+        `period_s` is for the plot, in place of the stream's own.
+        """
         if stream:
             ok = all(each.ok for each in findings)
             self._has_spacing = True
@@ -33,7 +42,7 @@ class Verdicts:
             if self._shown[key] > SHOWN_A_TOPIC_MAX:
                 return self.mention("These pass too" if ok else "These FAIL too", stream.name)
             if streams.samples(stream).ok:
-                self._plots.append(streams.interval_plot(stream, tolerance_s + streams.ROUNDING_S))
+                self._plots.append(streams.interval_plot(stream, tolerance_s + streams.ROUNDING_S, period_s))
         self._findings += findings
 
     def silent(self, names: Iterable[str]) -> None:
