@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 import tickcam
-from tests.support.reports import notes_of
+from tests.support.reports import failures, notes_of
 from tests.support.rooms import CLUTTER, ROOM, WALLS, room_model, room_surface, room_xml, write_splat
 from tickcam import checks
 from tickcam.authoring.align import align
@@ -39,20 +39,53 @@ def test_a_package_passes_on_its_own_geometry_despite_clutter_and_unseen_faces(r
     measured = [finding["value"] for finding in report["findings"] if finding["unit"] == "mm"]
     assert len(measured) == 1 + len(ROOM) and max(measured) < 0.5
     assert "Unseen" in report["notes"][0] and "east (+x" in report["notes"][0]
-    assert "data:image/jpeg" in (tmp_path / "align.html").read_text()
+    page = (tmp_path / "align.html").read_text()
+    assert "data:image/jpeg" in page and str(room.parent) not in page + result.stdout
 
 
 def test_each_geom_gets_its_own_distance(room):
     wrong = {
         "bench": ((1.2, 1.1, 0.415), (0.8, 0.4, 0.415)),  # 30 mm too tall.
         "chest": ((-1.3, -0.4, 0.25), (0.285, 0.5, 0.25)),  # 15 mm short at each end.
-        "cellar": ((9, 0, 0.5), (0.5, 0.5, 0.5)),
     }
     report = checks.align(room, model=room_model(ROOM | wrong), tolerance_mm=20)
     expected = dict.fromkeys(["floor", *WALLS], 0) | {"bench": 30, "chest": 15}
     assert distances(report) == pytest.approx(expected, abs=0.5)
     assert [finding.subject for finding in report.findings if not finding.ok] == ["bench"]
-    assert "cellar (all)" in notes_of(report)[0]
+
+
+@pytest.mark.parametrize(
+    ("pos", "measure"),
+    [
+        ((-0.3, 0.3, 0.25), "faces seen"),
+        ((-0.3, 0.3, 1.2), "faces seen"),
+        ((9, 0, 0.25), "faces seen"),
+        ((-1.3, -0.4, -3), "cannot be checked"),
+    ],
+    ids=["on the floor", "in the air", "outside", "under the floor"],
+)
+def test_a_wholly_misplaced_geom_does_not_pass_unless_it_is_ignored(room, pos, measure):
+    model = room_model(ROOM | {"chest": (pos, (0.2, 0.25, 0.25))})
+    assert failures(checks.align(room, model=model, tolerance_mm=1000)) == {("chest", measure)}
+    report = checks.align(room, model=model, ignore=["chest"])
+    assert report.ok and "Ignored: chest." in notes_of(report)
+
+
+def test_standing_on_the_captured_floor_is_not_being_seen(room):
+    xml = room_xml(ROOM | {"chest": ((-0.3, 0.3, 0.25), (0.2, 0.25, 0.25))})
+    model = mujoco.MjModel.from_xml_string(xml.replace('name="floor"', 'contype="0" conaffinity="0"'))
+    assert failures(checks.align(room, model=model)) == {("chest", "faces seen")}
+
+
+def test_no_measurement_depends_on_the_tolerance(room):
+    """The bench's top is 250 mm too low: farther than the first rays start."""
+    model = room_model(ROOM | {"bench": ((1.2, 1.1, 0.275), (0.8, 0.4, 0.275))})
+    reports = [checks.align(room, model=model, tolerance_mm=each) for each in (1, 100, 1000)]
+    assert distances(reports[0]) == distances(reports[1]) == distances(reports[2])
+    assert distances(reports[0]) == pytest.approx(
+        dict.fromkeys(["floor", *ROOM], 0) | {"bench": 250}, abs=0.5
+    )
+    assert [report.ok for report in reports] == [False, False, True]
 
 
 @pytest.mark.parametrize("fault", [{"shift": (0.02, 0, 0)}, {"turn": (0, 0, 1)}, {"scale": 1.02}], ids=str)
@@ -85,6 +118,7 @@ def test_a_splat_on_a_body_is_measured_in_that_frame(tmp_path):
     [
         (["--model", "room.xml", "--up", "+y"], 1, "FAIL"),
         ([], 2, "Give a model"),
+        (["--model", "room.xml", "--ignore", "bench", "--ignore", "chess"], 2, "'chest'"),
         (["--model", "none.xml"], 2, "no such file"),
         (["--model", "room.xml", "--tolerance-mm", "0"], 2, "tolerance"),
     ],

@@ -251,3 +251,15 @@ def test_the_command(arguments, status, photographed, tmp_path, monkeypatch):
         ]
         assert "<b>eye" not in page and len(pictures) == (0 if status == 3 else 7)
         assert all(cv2.imdecode(each, cv2.IMREAD_COLOR).std() > 20 for each in pictures)
+
+
+def test_a_sensor_that_is_compared_with_nothing_does_not_pass(photographed):
+    def failed(report):
+        return [(each.subject, each.measure) for each in report.findings if not each.ok]
+
+    far = rig(eye=EYE, top=TOP, mast=replace(TOP, body="mast"))
+    assert failed(calib(far, workers=0)) == [("mast", "cannot be checked")]
+    assert failed(calib(RIG, believed=rig(eye=EYE, roof=TOP), workers=0)) == [("top", "cannot be checked")]
+    pair = rig(eye=EYE, rear=EYE)
+    for believed, unmatched in ((rig(eye=EYE, back=EYE), ["rear"]), (rig(eye=EYE), [])):
+        assert believed_of(believed, pair, Robot(None), stated_by(pair, Robot(None))).unmatched == unmatched

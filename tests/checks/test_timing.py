@@ -74,7 +74,9 @@ def test_a_sensor_that_is_silent_for_most_of_the_run_fails(stated, kept):
 
 
 def test_a_run_fails_on_a_sensor_that_stops_or_is_never_read(pool, monkeypatch):
-    report = tickcam.checks.timing(rig(top=lidar(rate_hz=50), photo=camera(rate_hz=None)), seconds=0.1, workers=pool)
+    report = tickcam.checks.timing(
+        rig(top=lidar(rate_hz=50), photo=camera(rate_hz=None)), seconds=0.1, workers=pool
+    )
     assert report.ok, report  # A reset captures every sensor.
     keep = timing_run._Log.__call__
 

@@ -35,6 +35,7 @@ SOUND = {
     "spz 2": spz_bytes(2),
     "spz 3": spz_bytes(3),
     "spz 4": spz_bytes(4),
+    "spz 2 without gzip": gzip.decompress(spz_bytes(2)),
     "sog 1": zip_bytes(sog_files(1), zipfile.ZIP_STORED),
     "sog 2": zip_bytes(sog_files(2)),
     "splat": files.dot_splat_bytes(CLOUD),

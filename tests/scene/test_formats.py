@@ -1,11 +1,13 @@
 """Sound files decode to what another reader, another encoding or a closed form says."""
 
+import gzip
 import struct
 import tracemalloc
 
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 from tests.support import splat_files as files
@@ -164,8 +166,23 @@ def test_spz_flags_and_extensions(tmp_path, version):
 
     assert [load(axes).up for axes in (0, 4, 6, 12)] == ["+y", "+y", "-y", "+z"]
     assert load(4).antialiased and load(4).sh.shape == (40, 16, 3)
-    with pytest.warns(TickcamWarning, match="RUF.*mirrored"):
-        assert load(8).up is None
+
+    def covariances(cloud):
+        axes = Rotation.from_quat(np.roll(cloud.quats_wxyz, -1, axis=1)).as_matrix()
+        scaled = axes * (cloud.scales / cloud.scales.max(axis=1, keepdims=True))[:, None]
+        return scaled @ scaled.transpose(0, 2, 1)
+
+    stored = load(4)
+    for axes, M in (
+        (8, np.diag([1, 1, -1])),
+        (14, np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])),
+    ):  # RUF, RBD.
+        cloud = load(axes)
+        assert cloud.up == "+y"
+        np.testing.assert_allclose(cloud.means, stored.means @ M.T)
+        np.testing.assert_allclose(covariances(cloud), M @ covariances(stored) @ M.T, atol=1e-5)
+    odd_in_z = np.isin(np.arange(16), [2, 5, 7, 10, 12, 14])
+    np.testing.assert_allclose(load(8).sh, stored.sh * np.where(odd_in_z, -1, 1)[:, None], atol=1e-5)
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -205,3 +222,13 @@ def test_peak_memory_stays_under_twice_the_result(tmp_path, kind):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * sum(getattr(cloud, field).nbytes for field in FIELDS)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_spz_without_gzip_is_the_same_splat(tmp_path, version):
+    packed = load_splats(write(tmp_path / "packed.spz", files.spz_bytes(version)))
+    bare = load_splats(write(tmp_path / "bare.spz", gzip.decompress(files.spz_bytes(version))))
+    np.testing.assert_equal(vars(bare), vars(packed))
+    header = struct.pack("<4sIIBBBB", b"NGSP", version, 1, 0, 12, 0, 0)
+    one = header + (1 << 12).to_bytes(3, "little") * 3 + bytes([200] + [128] * (7 + version))
+    assert load_splats(write(tmp_path / "one.spz", one)).means.tolist() == [[1, 1, 1]]

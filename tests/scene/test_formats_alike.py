@@ -35,7 +35,8 @@ def picture(cloud, R_world_file, eye, target):
 
 @pytest.mark.filterwarnings("ignore:.*linear colours")
 def test_every_real_file_loads():
-    assert min(len(load_splats(path).means) for path in data_path("formats").iterdir()) > 0
+    paths = [path for path in data_path("formats").iterdir() if path.name != "usd"]  # USD is not read.
+    assert min(len(load_splats(path).means) for path in paths) > 0
 
 
 @pytest.mark.parametrize(

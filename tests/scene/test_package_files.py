@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from tests.support.overwriting import overwrite_unnoticed
 from tests.support.packages import SAMPLE, copy_sample, dimos_package, edit_meta
 from tickcam import Splat, TickcamError
 from tickcam.scene.description import as_scene
@@ -73,7 +75,7 @@ def test_the_alignment_follows_dimos():
         ("scene.meta.json", lambda path: os.truncate(path, 200), "cut off"),
         ("scene.meta.json", lambda path: os.truncate(path, 0), "empty"),
         ("scene.meta.json", lambda path: os.truncate(path, 64 * META_BYTES_MAX), "too large"),
-        ("scene.meta.json", lambda path: path.write_text("[" * 100_000), "not valid JSON"),
+        ("scene.meta.json", lambda path: path.write_text("[" * 100_000), "not valid.*JSON"),
         ("scene.meta.json", lambda path: path.write_text('{"tickcam_version": 2}'), "Upgrade"),
         ("scene.meta.json", lambda path: path.write_text("{}"), "source_path"),
     ],
@@ -138,3 +140,42 @@ def test_any_value_in_any_place_is_taken_or_refused_by_name(data):
     else:
         assert np.isfinite(package.meta.alignment.matrix()).all()
         assert all(splat.scale > 0 for splat in package.splats)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: ("// The lab.\n" + text.rstrip().removesuffix("}") + ",}").encode(),
+    ],
+    ids=["Windows", "UTF-16", "comment and trailing comma"],
+)
+def test_a_meta_file_as_editors_save_it_is_the_same_package(tmp_path, save):
+    path = shutil.copytree(SAMPLE, tmp_path / "scene") / "scene.meta.json"
+    path.write_bytes(save(path.read_text()))
+    assert read_package(path).meta == read_package(SAMPLE).meta
+
+
+def test_an_overwrite_that_keeps_size_and_time_is_noticed(tmp_path):
+    folder = shutil.copytree(SAMPLE, tmp_path / "scene")
+    read_package(folder)
+    overwrite_unnoticed(folder / "card.ply", (folder / "card.ply").read_bytes()[::-1])
+    with pytest.raises(TickcamError, match=r"card\.ply.*has changed"):
+        read_package(folder)
+
+
+def test_a_written_package_holds_no_local_path(tmp_path):
+    folder = shutil.copytree(SAMPLE, tmp_path / "scene")
+    entity = {
+        "id": "poster",
+        "visual_path": folder / "poster.glb",
+        "collision_paths": [str(folder / "card.ply")],
+    }
+    package = write_package(
+        folder, entities=[entity], source=str(tmp_path / "scan.ply"), preview=folder / "preview.png"
+    )
+    assert str(tmp_path) not in package.path.read_text()
+    assert (
+        package.meta.entities[0].collision_paths == ("card.ply",) and package.meta.source_path == "scan.ply"
+    )

@@ -54,7 +54,7 @@ def room_surface(boxes, spacing=0.03, noise=0.001):
     return (points + rng.normal(0, noise, points.shape))[shown], normals[shown]
 
 
-def write_splat(path, points, normals, size=0.025):
+def write_splat(path, points, normals, size=0.025, mean_type="f4"):
     """Write a PLY of flat, nearly opaque Gaussians."""
     normals = normals * np.where(normals[:, 2:] < 0, -1, 1)
     quats = np.column_stack([1 + normals[:, 2], -normals[:, 1], normals[:, 0], 0 * normals[:, 0]])
@@ -62,7 +62,8 @@ def write_splat(path, points, normals, size=0.025):
     constants = {"opacity": 4, "f_dc_0": 0, "f_dc_1": 0, "f_dc_2": 0}
     constants |= {f"scale_{n}": np.log(size * share) for n, share in enumerate((1, 1, 0.02))}
     columns |= {name: np.full(len(points), value) for name, value in constants.items()}
-    path.write_bytes(ply_bytes({"vertex": {name: column.astype("f4") for name, column in columns.items()}}))
+    typed = {name: column.astype(mean_type if name in "xyz" else "f4") for name, column in columns.items()}
+    path.write_bytes(ply_bytes({"vertex": typed}))
     return path
 
 

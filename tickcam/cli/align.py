@@ -10,6 +10,8 @@ from typer import Argument, Option
 from tickcam.cli import options
 from tickcam.cli.console import EXIT_FAILED, printable, results
 
+_NEAR_ORIGIN_M = 100
+
 
 def align(
     splat: Annotated[Path, Argument(metavar="SPLAT", help="The splat file to place.")],
@@ -30,8 +32,10 @@ def align(
     if as_json:
         lines = [msgspec.json.format(msgspec.json.encode(fit)).decode()]
     else:
-        pos, quat = (", ".join(f"{x:.7g}" for x in numbers) for numbers in (fit.pos, fit.quat_wxyz))
-        place = f"up={fit.up!r}, pos=({pos}), quat_wxyz=({quat}), scale={fit.scale:.7g}"
+        # A georeferenced splat turns about an origin far away, so every digit counts.
+        digits = 7 if max(map(abs, fit.pos)) < _NEAR_ORIGIN_M else 16
+        pos, quat = (", ".join(f"{x:.{digits}g}" for x in numbers) for numbers in (fit.pos, fit.quat_wxyz))
+        place = f"up={fit.up!r}, pos=({pos}), quat_wxyz=({quat}), scale={fit.scale:.{digits}g}"
         lines = [
             f"tickcam.Splat({str(splat)!r}, {f'body={body!r}, ' if body else ''}{place})",
             *(f"Note: {printable(note)}" for note in fit.notes),

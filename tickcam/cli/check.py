@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+import tickcam.checks
 from tickcam.cli import options
 from tickcam.cli.console import EXIT_FAILED, reporting, results, say
 from tickcam.cli.options import Mode
@@ -59,10 +60,8 @@ def timing(
     as_json: options.AsJson = False,
 ) -> None:
     """Check each stream's rate, jitter, gaps, duplicates, order and skew, and the time that it shows."""
-    from tickcam.checks import timing as check
-
     _conclude(
-        lambda: check(
+        lambda: tickcam.checks.timing(
             source,
             rig=rig,
             tolerance_s=None if tolerance_ms is None else tolerance_ms / 1e3,
@@ -89,9 +88,9 @@ def calib(
     as_json: options.AsJson = False,
 ) -> None:
     """Check each camera's intrinsics and mount on a ChArUco target, and depth and lidar on its colours."""
-    from tickcam.checks import calib as check
-
-    _conclude(lambda: check(rig, model=model, believed=believed, workers=workers), out, as_json)
+    _conclude(
+        lambda: tickcam.checks.calib(rig, model=model, believed=believed, workers=workers), out, as_json
+    )
 
 
 @checks.command()
@@ -102,13 +101,21 @@ def align(
     ] = None,
     up: options.Up = None,
     tolerance_mm: Annotated[float, Option(metavar="N", help="The distance that passes.")] = 10.0,
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="GEOM", help="A geom that the splat is not meant to show. Repeatable."),
+    ] = None,
     out: ReportFolder = Path("out/check"),
     as_json: options.AsJson = False,
 ) -> None:
     """Check the distance between the splat's surface and each collision geom."""
-    from tickcam.checks import align as check
-
-    _conclude(lambda: check(scene, model=model, up=up, tolerance_mm=tolerance_mm), out, as_json)
+    _conclude(
+        lambda: tickcam.checks.align(
+            scene, model=model, up=up, tolerance_mm=tolerance_mm, ignore=ignore or ()
+        ),
+        out,
+        as_json,
+    )
 
 
 @checks.command()
@@ -124,10 +131,8 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Check that a recording renders as it did, and name the first tick and sensor that differ."""
-    from tickcam.checks import replay as check
-
     _conclude(
-        lambda: check(
+        lambda: tickcam.checks.replay(
             recording,
             physics=physics,
             model=model,

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import mujoco
+import numpy as np
 from msgspec.structs import replace
 
 from tickcam.calib import frames
 from tickcam.errors import InputError, TickcamWarning, suggest
 from tickcam.scene.assets import Asset
 from tickcam.scene.description import UPRIGHT, Splat
+from tickcam.scene.gaussians import recentered
 from tickcam.scene.package.location import META_NAME, SOG_META_NAME
 from tickcam.scene.world import PlacedSplat
 from tickcam.sim.names import attach_prefixes, find, names_of
@@ -34,22 +36,13 @@ class SplatFile:
     asset: Asset
     up: str | None
     antialiased: bool
+    origin: frames.Vec3  # The point of the file that the asset's means are relative to.
 
 
 # Simulations in one process share each decoded file for as long as any of them holds it.
 _files: weakref.WeakValueDictionary[object, SplatFile] = weakref.WeakValueDictionary()
 _recent: list[SplatFile] = []
 _lock = threading.Lock()
-
-
-def _revision_of(path: Path) -> object:
-    """Return a key that changes when the file, or any beside a SOG's or a glTF's index, is written."""
-    try:
-        folder = path if path.is_dir() else path.parent if path.suffix in (".json", ".gltf") else None
-        stats = [file.stat() for file in (sorted(folder.iterdir()) if folder else [path])]
-        return path.resolve(), *((stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats)
-    except OSError:
-        return object()  # The decoder will say what is wrong.
 
 
 def _as_typed(path: Path) -> Path:
@@ -61,15 +54,17 @@ def _as_typed(path: Path) -> Path:
 
 
 def read_splat_file(splat: Splat) -> SplatFile:
-    from tickcam.scene.formats import load_splats  # A scene of meshes can do without the decoders.
+    # A scene of meshes can do without the decoders.
+    from tickcam.scene.formats import load_splats
+    from tickcam.scene.formats.sources import splat_revision
 
     with _lock:
-        key, path = _revision_of(Path(splat.path)), _as_typed(Path(splat.path))
+        key, path = splat_revision(Path(splat.path)), _as_typed(Path(splat.path))
         if (file := _files.get(key)) is None:
-            cloud = load_splats(path)
+            origin, cloud = recentered(load_splats(path))
             names = ("means", "quats_wxyz", "scales", "opacities", "sh")
             asset = Asset.of({name: getattr(cloud, name) for name in names})
-            file = _files[key] = SplatFile(asset, cloud.up, cloud.antialiased)
+            file = _files[key] = SplatFile(asset, cloud.up, cloud.antialiased, tuple(origin.tolist()))
             up = f"{splat.up or cloud.up or '+z'} is up, " + (
                 "as given" if splat.up else "as it states" if cloud.up else "since it states no up axis"
             )
@@ -137,11 +132,12 @@ def _robots_for(model: mujoco.MjModel, bodies: list[str], links: set[str]) -> li
 
 def place(model: mujoco.MjModel, splat: Splat, file: SplatFile, number: int) -> PlacedSplat:
     R_parent_file = frames.rotation_from_quat(splat.quat_wxyz) @ UPRIGHT[splat.up or file.up or "+z"]
+    pos = np.add(splat.pos, splat.scale * R_parent_file @ file.origin)
     return PlacedSplat(
         object=model.ngeom + number,
         entity=0 if splat.body is None else find(model, "body", splat.body, f"Splat {splat.path}"),
         asset=file.asset.digest,
-        pos=splat.pos,
+        pos=tuple(pos.tolist()),
         quat_wxyz=frames.quat_from_rotation(R_parent_file),
         scale=splat.scale,
         tint=splat.tint or (1.0, 1.0, 1.0),

@@ -52,7 +52,9 @@ def align(
     target = _target(model, body_id)
     surfels = surfels_of(cloud.means @ UPRIGHT[up].T, cloud.opacities)
     fit = search(surfels, target)
-    R, scale = fit.pose.R[0], fit.pose.scale[0] * target.radius_m / surfels.radius
+    # Exactly the rotation that is reported: far from the origin, its last digits are worth metres.
+    R = frames.rotation_from_quat(frames.quat_from_rotation(fit.pose.R[0]))
+    scale = float(fit.pose.scale[0] * target.radius_m / surfels.radius)
     t = target.centre + target.radius_m * fit.pose.t[0] - scale * R @ surfels.centre
     shares = (
         f"{fit.on_model:.0%} of the splat's surface lies on the model, and covers {fit.covered:.0%} of it."

@@ -1,5 +1,6 @@
 """Builds a scene package from a capture. The folder appears whole, or not at all."""
 
+import dataclasses
 import os
 import shutil
 import uuid
@@ -13,10 +14,12 @@ from tickcam.authoring.builder.layout import SURE_LEAD, Findings, Layout, lay_ou
 from tickcam.authoring.builder.preview import draw_preview
 from tickcam.authoring.builder.request import AXES, Request
 from tickcam.authoring.builder.spawn import CLEARANCE_MIN_M
+from tickcam.calib import frames
 from tickcam.errors import InputError, SceneError, TickcamWarning
 from tickcam.scene.description import Splat
 from tickcam.scene.formats import load_splats
 from tickcam.scene.formats.ply_writer import write_ply
+from tickcam.scene.gaussians import recentered
 from tickcam.scene.package.meta import Spawn
 from tickcam.scene.package.writing import write_package
 
@@ -31,14 +34,14 @@ def build_package(capture: Path, out: Path, request: Request) -> Findings:
             raise InputError(f"{out} already exists, and nothing is overwritten. Give --out a new folder.")
         if out == Path.cwd():
             raise InputError(f"{out} is the current folder, which cannot be replaced. Give --out a new one.")
-        cloud = load_splats(capture)
+        origin, cloud = recentered(load_splats(capture))
         draft.mkdir(parents=True)
         try:
             try:
                 layout = lay_out(cloud, request)
             except SceneError as error:
                 raise SceneError(f"{capture}: {error}") from None
-            _write(draft, layout, capture.name)
+            _write(draft, layout, origin, capture.name)
             draft.rename(out)  # This fails if anything has been put there since.
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -65,18 +68,19 @@ def _doubts(layout: Layout) -> list[str]:
     return doubts
 
 
-def _write(folder: Path, layout: Layout, source: str) -> None:
+def _write(folder: Path, layout: Layout, origin: np.ndarray, source: str) -> None:
+    """`origin` is the point of the capture's file that the layout's means are relative to."""
     (placed,) = layout.capture.scaled(layout.unit).world().splats
-    write_ply(folder / SPLAT_NAME, layout.capture.cloud)
+    cloud, scale = layout.capture.cloud, layout.findings.scale
+    if origin.any():
+        cloud = dataclasses.replace(cloud, means=cloud.means + origin)
+    pos = placed.pos - scale * frames.rotation_from_quat(placed.quat_wxyz) @ origin
+    write_ply(folder / SPLAT_NAME, cloud)
     (folder / COLLISION_NAME).write_text(_mjcf(layout.unit * layout.boxes), encoding="utf-8")
     draw_preview(layout).save(folder / PREVIEW_NAME)
     write_package(
         folder,
-        splats=[
-            Splat(
-                SPLAT_NAME, up="+z", pos=placed.pos, quat_wxyz=placed.quat_wxyz, scale=layout.findings.scale
-            )
-        ],
+        splats=[Splat(SPLAT_NAME, up="+z", pos=pos, quat_wxyz=placed.quat_wxyz, scale=scale)],
         collision=COLLISION_NAME,
         spawn=Spawn(),
         preview=PREVIEW_NAME,

@@ -1,18 +1,18 @@
 """The alignment check: the distance from a splat's surface to each collision geom."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import mujoco
-import numpy as np
 from msgspec.structs import replace
 
-from tickcam.authoring.align.solids import Solid, colliding, geoms_of, read_solids
+from tickcam.authoring.align.solids import colliding, geoms_of, read_solids
 from tickcam.calib import fields
-from tickcam.checks.alignment.gauge import Cloud, Survey, survey
+from tickcam.checks.alignment.faces import Faces, measure_faces
+from tickcam.checks.alignment.gauge import Cloud, survey
 from tickcam.checks.alignment.heat_maps import heat_map
 from tickcam.checks.plots import Picture
-from tickcam.checks.report import Finding, Report, report_of
-from tickcam.errors import InputError, SceneError
+from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
+from tickcam.errors import InputError, SceneError, suggest
 from tickcam.scene.assets import Assets
 from tickcam.scene.description import Scene, SceneLike, Splat, as_scene
 from tickcam.sim import splats
@@ -20,26 +20,38 @@ from tickcam.sim.models import ModelLike, as_model
 from tickcam.sim.package import ScenePackage
 from tickcam.sim.package_visuals import splats_of
 
-_REACH_M, _REACH_TOLERANCES = 0.1, 4  # What stands farther out of a geom than both is taken for clutter.
-_SEEN_SHARE_MIN, _SEEN_SAMPLES_MIN = 0.2, 5  # Less of a face is the rim of its neighbour.
 _PICTURES_MAX = 4
 _NAMES_MAX = 30
-_FACES = ("+x", "+y", "+z", "-x", "-y", "-z")
 
 
 def align(
-    scene: SceneLike, *, model: ModelLike | None = None, up: str | None = None, tolerance_mm: float = 10.0
+    scene: SceneLike,
+    *,
+    model: ModelLike | None = None,
+    up: str | None = None,
+    tolerance_mm: float = 10.0,
+    ignore: Collection[str] = (),
 ) -> Report:
-    """Check that each face of each collision geom lies within a tolerance of the splat that shows it."""
+    """Check that each face of each collision geom lies within a tolerance of the splat that shows it.
+
+    Args:
+        scene: A splat file, a scene package, a `Splat` or a `Scene`.
+        model: The collision geometry, as an `MjModel` or a path. By default, the package's own.
+        up: The up axis of a bare splat file.
+        tolerance_mm: The distance that passes. No measured value depends on it.
+        ignore: Geoms that the splat is not meant to show, such as an invisible fence, by their names in
+            the report. Any other geom that it does not show fails.
+    """
+    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
     if not (fields.is_number(tolerance_mm) and 0 < tolerance_mm <= 1000):
         raise InputError(f"The tolerance must be above 0 and at most 1000 mm, not {tolerance_mm!r}.")
     described, compiled = _inputs(scene, model, up)
     files = [splats.read_splat_file(splat) for splat in described]
     placed = [splats.place(compiled, splat, files[n], n) for n, splat in enumerate(described)]
     assets = Assets({file.asset.digest: file.asset.content for file in files}.__getitem__)
-    reach_m = max(_REACH_M, _REACH_TOLERANCES * tolerance_mm / 1000)
     pictures: list[Picture] = []
-    findings, unseen, notes = [], [], []
+    findings, notes = [], []
+    measured: list[Faces] = []
     for body in sorted({splat.entity for splat in placed}):
         name = compiled.body(body).name
         solids = read_solids(compiled, geoms_of(compiled, body) & colliding(compiled), body, hulls=True)
@@ -47,21 +59,25 @@ def align(
             notes.append(f"Body {name!r} has a splat but no collision geoms.")
             continue
         cloud = Cloud([splat for splat in placed if splat.entity == body], assets)
-        found = survey(cloud, solids, reach_m, upright=not body)
-        judged, missed = _judge(solids, found, tolerance_mm)
-        if judged and len(pictures) < _PICTURES_MAX:
+        geoms, found = measure_faces(cloud, solids, survey(cloud, solids, upright=not body), upright=not body)
+        measured += geoms
+        judged = [each for each in geoms if each.geom not in ignored]
+        seen = sum(bool(each.distances_mm) for each in judged)
+        if seen and len(pictures) < _PICTURES_MAX:
             pictures.append(heat_map(f"The splat of {name}", cloud, found, tolerance_mm))
-        seen = Finding(
-            subject=name, measure="geoms seen", ok=bool(judged), value=len(judged), limit="1 or more"
-        )
-        findings += [seen, *judged]
-        unseen += missed
+        if judged:
+            findings.append(
+                Finding(subject=name, measure="geoms seen", ok=seen > 0, value=seen, limit="1 or more")
+            )
+        findings += [_judge(each, tolerance_mm) for each in judged]
+    names = [each.geom for each in measured]
+    if unknown := [each for each in ignored if each not in names]:
+        raise InputError(f"There is no collision geom {unknown[0]!r} to ignore. {suggest(unknown[0], names)}")
     if not findings:
-        raise InputError(f"There is nothing to check. {notes[0]} Give a model that has some.")
-    if unseen:
-        more = f"; and {len(unseen) - _NAMES_MAX} more" if len(unseen) > _NAMES_MAX else ""
-        notes.append(f"Unseen by the capture, so not judged: {'; '.join(unseen[:_NAMES_MAX])}{more}.")
-    if not all(finding.ok for finding in findings):
+        reason = "Every geom is ignored." if ignored else f"{notes[0]} Give a model that has some."
+        raise InputError(f"There is nothing to check. {reason}")
+    notes += _notes([each for each in measured if each.geom not in ignored], ignored)
+    if any(finding.unit == "mm" and not finding.ok for finding in findings):
         notes.append(
             "`tickcam align` fits the splat to the model. What is left after that is the geoms' error."
         )
@@ -94,35 +110,39 @@ def _own_model(package: ScenePackage | None) -> mujoco.MjModel:
         raise SceneError(f"{package.path}: MuJoCo cannot compile its geometry: {error}") from None
 
 
-def _judge(solids: Sequence[Solid], found: Survey, tolerance_mm: float) -> tuple[list[Finding], list[str]]:
-    """Return a finding for each geom's worst face, and the names of what was not seen.
+def _judge(faces: Faces, tolerance_mm: float) -> Finding:
+    if not faces.distances_mm:
+        measure = NOT_CHECKED if faces.is_buried else "faces seen"
+        return Finding(
+            subject=faces.geom, measure=measure, ok=False, value=0, unit="faces", limit="1 or more"
+        )
+    worst = max(faces.distances_mm, key=faces.distances_mm.__getitem__)
+    return Finding(
+        subject=faces.geom,
+        measure=f"median distance, worst face ({worst})",
+        ok=faces.distances_mm[worst] <= tolerance_mm,
+        value=round(faces.distances_mm[worst], 2),
+        unit="mm",
+        limit=f"{tolerance_mm:g} mm or less",
+    )
 
-    A face counts by its median distance, so that things which stand on a table do not fail it.
-    """
-    findings, unseen = [], []
-    for owner, solid in enumerate(solids):
-        own = found.samples.owners == owner
-        normals, gaps_mm = found.samples.normals[own] @ solid.R, 1000 * found.gaps_m[own]
-        sides, faces, hidden = np.hstack([normals, -normals]).argmax(1), {}, []
-        for side in np.unique(sides):
-            face = gaps_mm[sides == side]
-            seen = face[np.isfinite(face)]
-            if len(seen) >= max(_SEEN_SAMPLES_MIN, _SEEN_SHARE_MIN * len(face)):
-                faces[_FACES[side]] = float(np.median(abs(seen)))
-            else:
-                hidden.append(_FACES[side])
-        if hidden or not faces:
-            unseen.append(f"{solid.name} ({', '.join(hidden) if faces else 'all'})")
-        if faces:
-            worst = max(faces, key=faces.__getitem__)
-            findings.append(
-                Finding(
-                    subject=solid.name,
-                    measure=f"median distance, worst face ({worst})",
-                    ok=faces[worst] <= tolerance_mm,
-                    value=round(faces[worst], 2),
-                    unit="mm",
-                    limit=f"{tolerance_mm:g} mm or less",
-                )
-            )
-    return findings, unseen
+
+def _notes(geoms: list[Faces], ignored: set[str]) -> list[str]:
+    lists = {
+        "Unseen by the capture, so not judged": [
+            f"{each.geom} ({', '.join(each.unseen)})" for each in geoms if each.distances_mm and each.unseen
+        ],
+        "The splat does not show these. Move them, or name them with --ignore": [
+            each.geom for each in geoms if not (each.distances_mm or each.is_buried)
+        ],
+        "These lie inside other geoms. Move or remove them, or name them with --ignore": [
+            each.geom for each in geoms if each.is_buried
+        ],
+        "Ignored": sorted(ignored),
+    }
+    notes = []
+    for heading, names in lists.items():
+        more = f"; and {len(names) - _NAMES_MAX} more" if len(names) > _NAMES_MAX else ""
+        if names:
+            notes.append(f"{heading}: {'; '.join(names[:_NAMES_MAX])}{more}.")
+    return notes

@@ -13,9 +13,10 @@ from tickcam.render.rays import Hits, RayScene
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import PlacedSplat, World
 
+NEAR_REACH_M = 0.1  # Rays start this far outside a face, so that they miss most clutter.
 _SAMPLES = 40_000
 _DEPTH_MAX_M = 1.0  # How far into a geom the splat's surface is looked for.
-_CLEARANCES = (0.125, 0.25, 0.5, 1.0, 2.0)  # In reaches.
+_CLEARANCE_MIN_M, _CLEARANCE_STEP_M = 0.0125, 0.1
 _UPWARD = 0.7
 
 
@@ -41,38 +42,48 @@ class Cloud:
 class Survey(NamedTuple):
     samples: Samples  # Of the geoms' open surface, within the capture.
     gaps_m: np.ndarray  # (N,) how far the splat stands out of the geom; negative within it; NaN if unseen.
+    exposed: np.ndarray  # (solids,) bool: whether any of its surface lies outside the other geoms.
 
 
-def survey(cloud: Cloud, solids: Sequence[Solid], reach_m: float, *, upright: bool) -> Survey:
-    """Look for the splat from `reach_m` outside each geom to deep within it."""
-    bounds = cloud.bounds + np.array([[-reach_m], [reach_m]])
+def survey(cloud: Cloud, solids: Sequence[Solid], *, upright: bool) -> Survey:
+    """Look for the splat from `NEAR_REACH_M` outside each geom to deep within it."""
+    bounds = cloud.bounds + np.array([[-NEAR_REACH_M], [NEAR_REACH_M]])
     if not any(solid.is_plane for solid in solids):
         bounds = bounds_of(solids)
     samples = sample_surface(solids, bounds, _SAMPLES)
+    exposed = np.bincount(samples.owners, minlength=len(solids)) > 0
     middle, half = cloud.bounds.mean(0), np.ptp(cloud.bounds, axis=0) / 2
     slack = cloud.grain_m + _DEPTH_MAX_M * abs(samples.normals)
     samples = samples.where((abs(samples.points - middle) <= half + slack).all(1))
+    return Survey(samples, gaps_of(cloud, solids, samples, NEAR_REACH_M, upright=upright), exposed)
+
+
+def gaps_of(
+    cloud: Cloud, solids: Sequence[Solid], samples: Samples, reach_m: float, *, upright: bool
+) -> np.ndarray:
+    """Return the `gaps_m` of a `Survey`, with rays that start up to `reach_m` outside the geoms."""
     if not len(samples.points):
-        return Survey(samples, np.empty(0))
+        return np.empty(0)
     stand_off = _stand_off(solids, samples, reach_m)
     origins, far_m = samples.points + stand_off[:, None] * samples.normals, reach_m + _DEPTH_MAX_M
     ranges = cloud.cast(origins, -samples.normals, far_m).ranges_m.astype(float)
     gaps = np.where(np.isfinite(ranges) & (stand_off > 0), stand_off - ranges, np.nan)
     # A ray that runs along a neighbouring surface stops anywhere; rays close beside it tell that from a face.
-    step = max(min(cloud.grain_m, reach_m / 4), 3 * cloud.thickness_m)
+    step = max(min(cloud.grain_m, NEAR_REACH_M / 4), 3 * cloud.thickness_m)
     for aside in _around(samples.normals):
         beside = cloud.cast(origins + step * aside, -samples.normals, far_m).ranges_m
         gaps[~(abs(stand_off - beside - gaps) < 3 * cloud.grain_m)] = np.nan
     gaps[_of_another_face(solids, samples, gaps, upright)] = np.nan
-    return Survey(samples, gaps)
+    return gaps
 
 
 def _stand_off(solids: Sequence[Solid], samples: Samples, reach_m: float) -> np.ndarray:
     """Return where each ray starts: at most halfway to a facing geom, whose splat is not this one's."""
     clear, free = np.zeros(len(samples.points)), np.ones(len(samples.points), bool)
-    for share in _CLEARANCES:
-        free &= ~covered(solids, samples.points + share * reach_m * samples.normals, samples.owners)
-        clear[free] = share * reach_m
+    near_m = _CLEARANCE_MIN_M * np.array([1, 2, 4])
+    for distance_m in (*near_m, *np.arange(_CLEARANCE_STEP_M, 2.001 * reach_m, _CLEARANCE_STEP_M)):
+        free &= ~covered(solids, samples.points + distance_m * samples.normals, samples.owners)
+        clear[free] = distance_m
     return clear / 2
 
 

@@ -8,7 +8,7 @@ from tickcam.calib.camera import paired_cameras
 from tickcam.checks.calibration.claims import Believed, Claims, Robot, believed_of, stated_by
 from tickcam.checks.calibration.judge import Results, judge
 from tickcam.checks.calibration.plan import SIDE_MIN_PX
-from tickcam.checks.calibration.shots import photograph
+from tickcam.checks.calibration.shots import lidar_key, photograph
 from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
 from tickcam.errors import InputError
 from tickcam.pool.pool import Pool, check_count
@@ -43,6 +43,7 @@ def calib(
     # Each camera is photographed alone, so those of a stereo pair are placed first.
     rig = replace(rig, cameras=paired_cameras(rig.cameras))
     results = Results(notes=theirs.notes)
+    results.findings += [_not_checked(name, "believed sensors of this name") for name in theirs.unmatched]
     with Pool.local(workers) if isinstance(workers, int) and workers else nullcontext(workers) as pool:
         for name, camera in rig.cameras.items():
             if (side := min(stated.lenses[name].width, stated.lenses[name].height)) < SIDE_MIN_PX:
@@ -63,6 +64,14 @@ def calib(
     for name in rig.lidars:
         if name in theirs.mounts:
             results.mount(name, "believed", stated.mounts[name], theirs.mounts[name], (0, 0))
+        elif not any(lidar_key(name) in finding.measure for finding in results.findings):
+            results.findings.append(_not_checked(name, "cameras compared"))
     return report_of(
         "calib", results.findings, notes=results.notes, plots=results.plots, pictures=results.pictures
+    )
+
+
+def _not_checked(sensor: str, what_it_lacks: str) -> Finding:
+    return Finding(
+        subject=sensor, measure=NOT_CHECKED, ok=False, value=0, unit=what_it_lacks, limit="1 or more"
     )

@@ -32,6 +32,8 @@ class Claims:
     lenses: dict[str, Intrinsics] = field(default_factory=dict)
     mounts: dict[str, np.ndarray] = field(default_factory=dict)  # `T_robot_sensor`; a camera's is optical.
     notes: list[str] = field(default_factory=list)
+    # Sensors of the rig with no namesake here, while one of their kind here is left over.
+    unmatched: list[str] = field(default_factory=list)
 
 
 class Robot:
@@ -93,6 +95,10 @@ def believed_of(believed: Believed, rig: Rig, robot: Robot, stated: Claims) -> C
         raise InputError(
             f"believed must be a path, a Rig or what load_calibration returns, not {believed!r}."
         )
+    if len(claims.lenses) < len(source.cameras if isinstance(source, Rig) else source):
+        claims.unmatched += [name for name in rig.cameras if name not in claims.lenses]
+    if isinstance(source, Rig) and source.lidars.keys() - rig.lidars.keys():
+        claims.unmatched += [name for name in rig.lidars if name not in source.lidars]
     for name, lens in stated.lenses.items():
         if (theirs := claims.lenses.get(name)) is None:
             claims.notes.append(

@@ -50,10 +50,9 @@ def move(draft: Draft, span: slice, T_new_old: np.ndarray) -> None:
     R_new_old = left @ right
     harmonic_turn = _harmonic_turn(R_new_old, draft.rest_count).astype(np.float32)
     for rows in blocks(span.stop - span.start):
-        means, quats, scales, sh = (
-            a[span][rows] for a in (draft.means, draft.quats_wxyz, draft.scales, draft.sh)
-        )
-        means[:] = means @ linear.T + T_new_old[:3, 3]
+        block = slice(span.start + rows.start, span.start + rows.stop)
+        quats, scales, sh = draft.quats_wxyz[block], draft.scales[block], draft.sh[block]
+        draft.set_means(block, draft.means[block] @ linear.T + T_new_old[:3, 3])
         sh[:, 1:] = harmonic_turn @ sh[:, 1:]
         # The rest are left as they are, for `Draft.finish` to drop.
         sound = np.isfinite(quats).all(axis=1) & np.isfinite(scales).all(axis=1) & quats.any(axis=1)
@@ -67,3 +66,16 @@ def move(draft: Draft, span: slice, T_new_old: np.ndarray) -> None:
             axes, scales[sound], _ = np.linalg.svd(linear @ turns.as_matrix() * scales[sound][:, None])
             turns = Rotation.from_matrix(axes * np.sign(np.linalg.det(axes))[:, None, None])
         quats[sound] = turns.as_quat()[:, [3, 0, 1, 2]]
+
+
+def change_axes(draft: Draft, new_from_old: np.ndarray) -> None:
+    """Apply an orthogonal (3, 3) matrix to a whole draft. It may mirror."""
+    T_new_old = np.eye(4)
+    T_new_old[:3, :3] = new_from_old
+    if np.linalg.det(new_from_old) < 0:
+        # A mirror is a turn after a point reflection, which keeps covariances and negates odd SH degrees.
+        T_new_old[:3, :3] *= -1
+        draft.means *= -1
+        draft.sh[:, 1:4] *= -1
+        draft.sh[:, 9:16] *= -1
+    move(draft, slice(0, draft.count), T_new_old)

@@ -24,6 +24,7 @@ REST_KEPT_MAX = 15  # Renderers stop at degree 3.
 FETCH_AGAIN = "Download or export it again."
 
 _FLOATS_BESIDE_SH = 11
+_MEAN_ERROR_MAX = 1e-4  # In the file's units: what float32 may take from a centre.
 # For each omitted component, where each slot of a quaternion lies in (a, b, c, omitted).
 _SLOTS = np.array([[3, 0, 1, 2], [0, 3, 1, 2], [0, 1, 3, 2], [0, 1, 2, 3]])
 
@@ -78,7 +79,7 @@ class Draft:
                 f"it declares {count:,} Gaussians in {file_bytes:,} bytes, past the limit of "
                 f"{EXPANSION_MAX}-fold compression, so it is cut off or damaged. {FETCH_AGAIN}"
             )
-        self.means = np.empty((count, 3), np.float32)
+        self.means: np.ndarray = np.empty((count, 3), np.float32)
         self.quats_wxyz = np.empty((count, 4), np.float32)
         self.scales = np.empty((count, 3), np.float32)
         self.opacities = np.empty(count, np.float32)
@@ -86,6 +87,14 @@ class Draft:
         self.up: str | None = None
         self.antialiased = False
         self.caveats: list[str] = []  # Each becomes a warning.
+
+    def set_means(self, rows: slice, means: np.ndarray) -> None:
+        """Store means, and hold all in float64 from the first that float32 would move."""
+        if means.dtype == np.float64 and self.means.dtype == np.float32:
+            errors = np.abs(means.astype(np.float32) - means)
+            if (errors[np.isfinite(errors)] > _MEAN_ERROR_MAX).any():
+                self.means = self.means.astype(np.float64)
+        self.means[rows] = means
 
     def flatten(self) -> None:
         """Make discs of a 2DGS file's Gaussians: thin along their third axis, yet still invertible."""
@@ -100,7 +109,7 @@ class Draft:
             quats /= np.sqrt(np.einsum("ij,ij->i", quats, quats, dtype=np.float64))[:, None]
             sound = np.ones(len(quats), bool)
             for array in arrays:
-                if not (finite := np.isfinite(array[rows])).all():
+                if not (finite := np.isfinite(array[rows].astype(np.float32, copy=False))).all():
                     sound &= finite.reshape(len(sound), -1).all(axis=1)
             end = kept + int(np.count_nonzero(sound))
             if end != rows.stop:

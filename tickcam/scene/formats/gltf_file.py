@@ -148,6 +148,11 @@ class GltfFile:
         """The size of this file and of those that it has used so far."""
         return sum(self._sizes.values())
 
+    def buffer_files(self) -> list[Path]:
+        """Return the files that hold its buffers."""
+        uris = (buffer.uri for buffer in self.document.buffers)
+        return [self._path_of(uri) for uri in uris if uri is not None and not uri.startswith("data:")]
+
     def view(self, index: int) -> np.ndarray:
         view = pick(self.document.buffer_views, index, "buffer view")
         if view.buffer not in self._buffers:
@@ -198,6 +203,11 @@ class GltfFile:
                 return np.frombuffer(base64.b64decode(uri.partition(";base64,")[2], validate=True), np.uint8)
             except ValueError:
                 raise damaged("an embedded buffer is not base64") from None
+        path = self._path_of(uri)
+        self._sizes[path] = path.stat().st_size
+        return np.asarray(np.memmap(path, np.uint8, "r")) if self._sizes[path] else np.empty(0, np.uint8)
+
+    def _path_of(self, uri: str) -> Path:
         name = unquote(uri).replace("\\", "/")
         outside = SceneError(f"its buffer {uri[:200]!r} lies outside its folder. Put the buffer beside it.")
         if name.startswith("/") or ":" in name or "\0" in name or ".." in name.split("/"):
@@ -206,8 +216,7 @@ class GltfFile:
             raise SceneError(f"its buffer {uri[:200]!r} is missing. Put the buffer beside it.")
         if not (path := path.resolve()).is_relative_to(self._folder):
             raise outside
-        self._sizes[path] = path.stat().st_size
-        return np.asarray(np.memmap(path, np.uint8, "r")) if self._sizes[path] else np.empty(0, np.uint8)
+        return path
 
 
 def _chunks(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

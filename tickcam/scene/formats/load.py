@@ -50,7 +50,7 @@ def _decode(path: Path) -> Draft:
         if start.startswith(ply.MAGICS):
             return ply.read(file, size)
         if start.startswith(spz.MAGIC):
-            return spz.read_streams(file, size)
+            return spz.read_bare(file, size)
         if start.startswith(sog.ZIP_MAGICS):
             return sog.read_zip(file, size)
         if start.startswith(gltf_file.MAGIC):

@@ -86,7 +86,9 @@ def _read_plain(ply: PlyFile, vertex: Element) -> Draft:
     sh = vertex.find([*_BASE_COLOUR, *_rest_names(rest_count, draft.rest_count)])
     for _, rows, stored in tables:
         table = stored.astype(np.float32, copy=False)
-        draft.means[rows] = table.take(means, axis=1)
+        draft.set_means(
+            rows, stored.take(means, axis=1).astype(np.result_type(stored, np.float32), copy=False)
+        )
         draft.quats_wxyz[rows] = table.take(quats, axis=1)
         draft.scales[rows, : len(scales)] = np.exp(table.take(scales, axis=1))
         draft.opacities[rows] = sigmoid(table[:, opacity])

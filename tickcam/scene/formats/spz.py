@@ -1,4 +1,4 @@
-"""Niantic's SPZ: one gzip stream in versions 2 and 3, and a zstd stream for each array in version 4."""
+"""Niantic's SPZ: one stream, usually gzipped, in versions 2 and 3; a zstd stream for each array in 4."""
 
 import gzip
 import io
@@ -32,6 +32,14 @@ _AXES = (
 )
 # The right-handed frames that a Splat's `up` can stand upright.
 _UP_OF_AXES = {"RUB": "+y", "LUF": "+y", "RDF": "-y", "LDB": "-y", "RFU": "+z", "LBU": "+z"}
+_RUB_DIRECTIONS = {
+    "R": (1, 0, 0),
+    "L": (-1, 0, 0),
+    "U": (0, 1, 0),
+    "D": (0, -1, 0),
+    "B": (0, 0, 1),
+    "F": (0, 0, -1),
+}
 
 _BYTES = np.arange(256)
 _OPACITY_OF_BYTE = (_BYTES / 255).astype(np.float32)
@@ -73,24 +81,35 @@ def _gunzipped(file: BinaryIO) -> Iterator[_Stream]:
 def declared(file: BinaryIO) -> tuple[int, int]:
     """Return how many Gaussians a gzipped SPZ declares, and how many higher SH coefficients each has."""
     with _gunzipped(file) as stream:
-        header = _read_header(stream, versions=(2, 3))
+        header = _read_header(stream)
     return header.gaussians, REST_COUNTS[header.sh_degree]
 
 
 def read_gzipped(file: BinaryIO, size: int) -> Draft:
     with _gunzipped(file) as stream:
-        header = _read_header(stream, versions=(2, 3))
-        draft = Draft(header.gaussians, REST_COUNTS[header.sh_degree], size)
-        _read_arrays(draft, header, iter([stream] * len(header.widths)))
-        extensions = stream.read(EXTENSION_BYTES_MAX + 1)  # Reaching the end also checks the CRC.
+        header = _read_header(stream)
+        if header.version == 4:
+            raise SceneError("it is an SPZ of version 4 inside a gzip archive. Unpack it.")
+        return _read_one_stream(stream, header, size)
+
+
+def read_bare(file: BinaryIO, size: int) -> Draft:
+    """Read version 4, or an older one that has lost its gzip, as when a browser unpacks a download."""
+    header = _read_header(file)
+    return _read_streams(file, header, size) if header.version == 4 else _read_one_stream(file, header, size)
+
+
+def _read_one_stream(stream: _Stream, header: _Header, size: int) -> Draft:
+    draft = Draft(header.gaussians, REST_COUNTS[header.sh_degree], size)
+    _read_arrays(draft, header, iter([stream] * len(header.widths)))
+    extensions = stream.read(EXTENSION_BYTES_MAX + 1)  # Reaching the end also checks gzip's CRC.
     if len(extensions) > EXTENSION_BYTES_MAX:
         raise damaged("it holds more data than its header declares")
     _describe(draft, header, extensions)
     return draft
 
 
-def read_streams(file: BinaryIO, size: int) -> Draft:
-    header = _read_header(file, versions=(4,))
+def _read_streams(file: BinaryIO, header: _Header, size: int) -> Draft:
     (table_start,) = _HEADER_TAIL.unpack(_take(file, _HEADER_TAIL.size))
     if not 0 <= table_start - file.tell() <= EXTENSION_BYTES_MAX:
         raise damaged("its table of streams is out of place")
@@ -116,12 +135,12 @@ def _take(stream: _Stream, size: int) -> bytes:
     return content
 
 
-def _read_header(stream: _Stream, versions: tuple[int, ...]) -> _Header:
+def _read_header(stream: _Stream) -> _Header:
     magic, *fields = _HEADER.unpack(_take(stream, _HEADER.size))
     if magic != MAGIC:
         raise SceneError("it is a gzip archive, but not an SPZ. Unpack it, and give the splat file inside.")
     header = _Header(*fields)
-    if header.version not in versions:
+    if header.version not in (2, 3, 4):
         raise SceneError(f"SPZ version {header.version} is not supported. Export it as version 2, 3 or 4.")
     if header.sh_degree >= len(REST_COUNTS):
         raise damaged(f"it declares SH degree {header.sh_degree}")
@@ -173,10 +192,11 @@ def _describe(draft: Draft, header: _Header, extensions: bytes) -> None:
     draft.antialiased = bool(header.flags & _ANTIALIASED)
     axes = _stored_axes(extensions if header.flags & _HAS_EXTENSIONS else b"")
     draft.up = _UP_OF_AXES.get(axes)
-    if draft.up is None:
-        draft.caveats.append(
-            f"its axes are {axes}, so it will look mirrored or upside down. Export it with RUB axes."
-        )
+    if draft.up is None:  # No `up` could undo a mirror, or stand -z upright.
+        from tickcam.scene.formats import affine  # Brings in SciPy.
+
+        affine.change_axes(draft, np.transpose([_RUB_DIRECTIONS[letter] for letter in axes]))
+        draft.up = _UP_OF_AXES["RUB"]
 
 
 def _stored_axes(extensions: bytes) -> str:

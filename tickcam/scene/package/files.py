@@ -3,9 +3,9 @@
 import functools
 import hashlib
 import os
-import stat
 from pathlib import Path
 
+from tickcam import revisions
 from tickcam.errors import SceneError
 
 # Notes, and the Python package around an installed scene, may change without changing the scene.
@@ -13,17 +13,17 @@ _UNHASHED_SUFFIXES = (".md", ".py", ".pyc", ".rst", ".txt")
 FILES_MAX = 100_000
 
 
-def revision_of(path: Path) -> tuple[int, ...]:
-    """Return a key that changes when the file is written or replaced."""
+def revision_of(path: Path) -> revisions.Revision:
+    """Return the revision of a file that the package needs."""
     try:
-        status = path.stat()
+        revision = revisions.revision_of(path)
     except FileNotFoundError:
         raise SceneError(f"{path}: the file is missing. Copy the package's whole folder.") from None
     except (OSError, ValueError) as error:
         raise SceneError(f"{path}: cannot be read ({error}). Check the path.") from None
-    if not stat.S_ISREG(status.st_mode):
+    if not path.is_file():
         raise SceneError(f"{path}: it is a folder, a pipe or a device, where a file should be.")
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return revision
 
 
 def sha256_of(path: Path) -> str:

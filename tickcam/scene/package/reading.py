@@ -1,7 +1,6 @@
 """Reads a package, and checks that its assets are the ones that it was made with."""
 
 import functools
-import json
 import math
 import os
 from dataclasses import dataclass, field
@@ -10,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from tickcam.calib.documents import without_repeats
-from tickcam.errors import SceneError
+from tickcam.calib import documents
+from tickcam.errors import InputError, SceneError
 from tickcam.scene.description import Splat
 from tickcam.scene.package.files import revision_of, sha256_of
 from tickcam.scene.package.location import META_NAME, Location, find_meta
@@ -62,7 +61,7 @@ class Package:
 
 
 def read_package(location: Location) -> Package:
-    """Read a package. While its files stay as they are, reading it again costs one `stat` for each."""
+    """Read a package. While its files stay as they are, reading it again opens none of them."""
     path = find_meta(location)
     if not os.path.exists(path):
         raise SceneError(f"{path}: there is no such file. Give a package's folder or its {META_NAME}.")
@@ -102,16 +101,15 @@ def read_document(path: Path) -> dict[str, Any]:
         raise SceneError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     if len(content) > META_BYTES_MAX:
         raise SceneError(f"{path}: it is over {META_BYTES_MAX >> 20} MiB, too large for a {META_NAME}.")
-    if not content.strip():
+    text = documents.decode(content)
+    if not text.strip():
         raise SceneError(f"{path}: the file is empty. Copy the package again.")
-    if content.startswith(b"version https://git-lfs"):
+    if text.startswith("version https://git-lfs"):
         raise SceneError(f"{path}: it is a Git LFS pointer, not the data. Run `git lfs pull`.")
     try:
-        document = json.loads(content, object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise SceneError(
-            f"{path}: it is cut off or not valid JSON ({error}). Mend it or copy it again."
-        ) from None
+        document = documents.parse(path, text)
+    except InputError as error:
+        raise SceneError(f"{error}. If it is cut off, copy it again.") from None
     if not isinstance(document, dict):
         raise SceneError(f"{path}: it holds no JSON object, so it is no {META_NAME}.")
     # Before all else, since a newer file may break any rule of ours.

@@ -16,6 +16,8 @@ from tickcam.scene.package.location import Location, find_meta
 from tickcam.scene.package.meta import ARTIFACT_FRAMES, VERSION, VERSION_KEY, Alignment, Spawn
 from tickcam.scene.package.reading import META_BYTES_MAX, Package, named_assets, read_document, validate
 
+_ENTITY_PATH_KEYS = ("visual_path", "collision_paths")
+
 
 def write_package(
     folder: Location,
@@ -58,11 +60,13 @@ def write_package(
         artifacts["mujoco_scene"] = _inside(root, collision)
     if preview is not None:
         document["preview"] = _inside(root, preview)
+    if isinstance(entities, list | tuple):
+        entities = [_with_relative_paths(root, each) for each in entities]
     given = {
         "alignment": alignment,
         "spawn": spawn,
         "entities": entities,
-        "source_path": source,
+        "source_path": source and Path(source).name,
         "stats": stats,
     }
     document |= {key: value for key, value in given.items() if value is not None}
@@ -111,6 +115,20 @@ def _inside(root: Path, name: Location) -> str:
     raise InputError(
         f"{name} lies outside {root}, so the package could not be moved. Copy it into the folder."
     )
+
+
+def _with_relative_paths(root: Path, entity: Any) -> Any:
+    """An absolute path would tie the package to this machine. What is malformed is left for `validate`."""
+
+    def relative(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [relative(each) for each in value]
+        is_absolute = isinstance(value, str | os.PathLike) and os.path.isabs(os.path.expanduser(value))
+        return _inside(root, value) if is_absolute else value
+
+    if not isinstance(entity, Mapping):
+        return entity
+    return {key: relative(value) if key in _ENTITY_PATH_KEYS else value for key, value in entity.items()}
 
 
 def _replace(path: Path, text: str) -> None:
