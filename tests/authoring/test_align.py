@@ -20,7 +20,9 @@ from tests.support.rooms import (
     write_splat,
 )
 from tests.support.worlds import data_path
+from tickcam import TickcamError
 from tickcam.authoring.align import align
+from tickcam.authoring.align.pairs import read_pairs
 from tickcam.authoring.align.solids import colliding, read_solids, sample_surface
 from tickcam.cli.main import app
 from tickcam.errors import InputError
@@ -169,3 +171,13 @@ def test_bad_input_is_named(tmp_path):
             align(path, room_model(ROOM), **changes)
     with pytest.raises(InputError, match="no geoms"):
         align(path, mujoco.MjModel.from_xml_string("<mujoco/>"))
+
+
+def test_pairs_from_a_spreadsheet_are_read_whole_or_refused(tmp_path):
+    pairs = np.arange(24).reshape(4, 6) / 4
+    text = "".join(";".join(f'"{value}"' for value in row) + " # A corner.\n" for row in pairs)
+    (path := tmp_path / "pairs.csv").write_text(text)
+    np.testing.assert_array_equal(read_pairs(path).reshape(4, 6), pairs)
+    path.write_text(text.replace('"0.0"', "#DIV/0!"))
+    with pytest.raises(TickcamError, match="line 1"):
+        read_pairs(path)

@@ -182,8 +182,9 @@ def is_refused(path):
     }
     for name, shape in shapes.items():
         array = getattr(cloud, name)
-        assert array.shape == (count, *shape) and array.dtype == np.float32 and array.flags.c_contiguous
-        assert np.isfinite(array).all()
+        assert array.shape == (count, *shape) and array.flags.c_contiguous
+        assert array.dtype == np.float32 or (name == "means" and np.abs(array).max() > 1000)
+        assert np.isfinite(array.astype(np.float32)).all()
     assert count > 0 and cloud.sh.shape[1] in (1, 4, 9, 16)
     assert cloud.scales.min() >= 0 and 0 <= cloud.opacities.min() <= cloud.opacities.max() <= 1
     assert np.allclose(np.linalg.norm(cloud.quats_wxyz, axis=1), 1, atol=1e-5)

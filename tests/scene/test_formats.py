@@ -15,7 +15,6 @@ from tests.support.other_reader import gsply
 from tests.support.splat_files import ply_bytes, splat_columns, write
 from tests.support.worlds import data_path
 from tickcam import load_splats
-from tickcam.errors import TickcamWarning
 
 FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
 

@@ -1,10 +1,12 @@
 """The similarity transform that takes points of a splat to their twins in a model."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from tickcam.calib import documents
+from tickcam.calib.lidars.table import COMMENT
 from tickcam.errors import InputError
 
 _LINE_SHARE = 1e-3  # Points whose breadth is less than this share of their length lie on a line.
@@ -15,7 +17,7 @@ def read_pairs(path: Path) -> np.ndarray:
     """Return (N, 2, 3) points. A line holds x, y, z as the splat file stores them, then in the model."""
     rows = []
     for number, line in enumerate(documents.decode(documents.read_bytes(path)).splitlines(), 1):
-        if words := line.partition("#")[0].replace(",", " ").split():
+        if words := re.findall(r'[^\s,;"]+', COMMENT.sub("", line)):
             try:
                 row = [float(word) for word in words]
             except ValueError:

@@ -14,8 +14,9 @@ _DELIMITERS = ";\t|, "
 _SNIFFED_CHARACTERS_MAX = 1000
 # A header may follow a title, but is not looked for all through a large file.
 _TITLE_LINES_MAX = 50
-# An empty row; a comment, but not a spreadsheet's #DIV/0! or #N/A; or the SHA-256 that ends some Hesai files.
-_NO_DATA = re.compile(r'[\s,;|"]*+($|#(?![A-Z/0]+[!?]|N/A)|[0-9a-fA-F]{64}[\s,;|"]*$)')
+COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A).*")  # But not a spreadsheet's #DIV/0! or #N/A.
+# An empty row, a comment, or the SHA-256 that ends some Hesai files.
+_NO_DATA = re.compile(rf'[\s,;|"]*+($|{COMMENT.pattern}|[0-9a-fA-F]{{64}}[\s,;|"]*$)')
 
 
 class Table:
