@@ -291,6 +291,8 @@ def test_a_pattern_in_small_degrees_is_not_taken_for_radians(tmp_path, name):
     with pytest.raises(TickcamError, match=r"narrow.*degrees or radians.*angle_unit"):
         Lidar(pattern=path)
     np.testing.assert_allclose(angles_deg(fired(pattern=path, angle_unit="deg")).T, angles, atol=1e-4)
+    rig = Rig.load(saved(tmp_path, f"lidars: {{a: {{pattern: {name}, angle_unit: deg}}}}", "rig.yaml"))
+    assert rig.lidars["a"] == Lidar(pattern=path, angle_unit="deg")
     in_radians = angles_deg(fired(pattern=path, angle_unit="rad")).T
     np.testing.assert_allclose(in_radians, np.degrees(angles), atol=1e-4)
 
