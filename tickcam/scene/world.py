@@ -40,10 +40,11 @@ class Material(Struct, frozen=True, kw_only=True):
     texture: Texture | None = None
     texrepeat: tuple[float, float] = (1.0, 1.0)
     texuniform: bool = False
+    texgen: bool = False  # A 2D texture is projected along a primitive's z, as MuJoCo did before 3.12.
 
 
 class Geom(Struct, frozen=True, kw_only=True):
-    """A visible shape. A height field arrives as a mesh.
+    """A visible shape. `Assets.arrays` gives a height field as a mesh.
 
     A mesh's asset holds `vertices` (V, 3) and `normals` (M, 3) float32; `faces` and `face_normals` (F, 3)
     int32, anticlockwise from outside; and, if it has texture coordinates, `uvs` (U, 2) and `face_uvs` (F, 3).

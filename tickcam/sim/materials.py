@@ -65,6 +65,7 @@ class Materials:
                 texture=self.texture(textures[0]) if textures else None,
                 texrepeat=tuple(model.mat_texrepeat[source].tolist()),
                 texuniform=bool(model.mat_texuniform[source]),
+                texgen=mujoco_versions.projects_textures(),
             )
         return self._indices.setdefault(material, len(self._indices))
 

@@ -1,6 +1,6 @@
 """What differs between the versions of MuJoCo that tickcam runs on, from 3.3.7 to 4.2.
 
-Each function tests for the feature and not for a version number. Where an older MuJoCo cannot express
+Each function tests for the feature itself where that can be done. Where an older MuJoCo cannot express
 something, the result is what that MuJoCo does.
 """
 
@@ -15,6 +15,11 @@ Projection = Literal["perspective", "orthographic", "fisheye"]
 
 def casts_shadow(model: mujoco.MjModel, geom: int) -> bool:
     return bool(model.geom_castshadow[geom]) if hasattr(model, "geom_castshadow") else True
+
+
+def projects_textures() -> bool:
+    """Before 3.12 primitives had no texture coordinates. Only the version number tells."""
+    return bool(mujoco.mj_version() < 3_012_000)
 
 
 def mesh_of_site(model: mujoco.MjModel, site: int) -> int:
