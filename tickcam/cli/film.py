@@ -50,8 +50,9 @@ class Film:
             # With faststart the index comes first, so a browser plays the video as it arrives.
             self._video = av.open(str(self.video_path.absolute()), "w", options={"movflags": "+faststart"})
             self._stream = self._video.add_stream("libx264", self._frames_per_s, options=_X264_OPTIONS)
-        self._stream.width, self._stream.height = self._sheet.size
-        self._stream.pix_fmt = "yuv420p"
+        encoder = self._stream.codec_context
+        encoder.width, encoder.height = self._sheet.size
+        encoder.pix_fmt = "yuv420p"
 
     def __enter__(self) -> Self:
         return self
