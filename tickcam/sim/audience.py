@@ -22,9 +22,10 @@ def stream_period(clock: Clock, rate_hz: float) -> Fraction:
 
 
 class Audience:
-    def __init__(self, sinks: Sequence[Sink | Listener]) -> None:
+    def __init__(self, sinks: Sequence[Sink | Listener], *, live: bool) -> None:
         self.due_tick: float = math.inf  # Of the next tick that anyone must hear of.
         self._sinks = sinks
+        self._live = live
         self._listeners = [sink for sink in sinks if isinstance(sink, Listener)]
         self._cadences: list[dict[str, Cadence]] = []  # For each listener.
         self._setting: Setting
@@ -34,7 +35,13 @@ class Audience:
         """Note a new reading of the world. Nobody hears of one that is replaced before anything happens."""
         starts = starts or (self._untold and self._setting.starts_episode)
         self._setting = Setting(
-            binding=binding, run_id=run_id, episode=episode, seed=seed, tick=tick, starts_episode=starts
+            binding=binding,
+            run_id=run_id,
+            episode=episode,
+            seed=seed,
+            tick=tick,
+            starts_episode=starts,
+            live=self._live,
         )
         self._untold = True
         if starts:

@@ -24,6 +24,7 @@ class Setting:
     seed: int  # Of the episode's noise.
     tick: int
     starts_episode: bool
+    live: bool  # In live mode a slow sink drops messages. In lockstep it makes the simulation wait.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

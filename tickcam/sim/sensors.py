@@ -46,7 +46,7 @@ class Sensors:
         self._release: Callable[[], object] = channel.close
         self._process_id, self._closed = os.getpid(), False
         self._library, self._undrawn = Library(), set[str]()
-        self._audience = Audience(sinks)
+        self._audience = Audience(sinks, live=live)
         self._deliveries = Deliveries(channel.dispatcher, self._audience)
         self._schedule = Schedule(self._deliveries.tallies)
         self._random = np.random.default_rng()
