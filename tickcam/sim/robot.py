@@ -1,28 +1,96 @@
 """Tells a model's robot from its scenery. A robot knows its own state; that of the scenery is truth."""
 
+import warnings
 from collections.abc import Iterable
 
 import mujoco
 import numpy as np
 
+from tickcam.errors import InputError, TickcamWarning
+
 _SCALAR_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
+# A model names its robot outright in `<custom><tuple name=...>`. Attaching may add a prefix or a suffix.
+ROBOT_TUPLE = "tickcam_robot"
+# So many degrees of freedom in series make an arm or a vehicle. A door, a lift or a conveyor has fewer.
+ARM_DOFS_MIN = 3
 
 
 class Robot:
-    """Every tree of bodies that carries a sensor or is driven by an actuator."""
+    """The bodies that the model names or `_default_roots` finds, and those from the world to each sensor."""
 
     def __init__(self, model: mujoco.MjModel, sensor_bodies: Iterable[int]) -> None:
-        carried, driven = (model.body_rootid[list(each)] for each in (sensor_bodies, _driven_bodies(model)))
-        # A camera on a tripod is not the base, so a tree that is both comes first.
-        roots = [root for root in (*carried[np.isin(carried, driven)], *driven, *carried) if root]
-        inside = np.isin(model.body_rootid, roots)
-        self.base: int = int(roots[0]) if roots else 0
+        mounts = list(sensor_bodies)
+        roots = _named_roots(model)
+        if roots is None:
+            roots = _default_roots(model, mounts)
+        inside = np.zeros(model.nbody, bool)
+        inside[roots] = True
+        for body, parent in enumerate(model.body_parentid.tolist()):
+            inside[body] |= inside[parent]
+        for body in (*roots, *mounts):
+            while body:
+                inside[body] = True
+                body = model.body_parentid[body]
+        carriers = [model.body_rootid[body] for body in mounts if body]
+        self.base: int = int(next(iter([*roots, *carriers]), 0))
         self.bodies: np.ndarray = np.flatnonzero(inside)
         self.joints: np.ndarray = np.flatnonzero(inside[model.jnt_bodyid])
         self.scalar_joints: np.ndarray = self.joints[np.isin(model.jnt_type[self.joints], _SCALAR_JOINTS)]
         joint_of_qpos = np.searchsorted(model.jnt_qposadr, np.arange(model.nq), "right") - 1
         self.qpos_indices: np.ndarray = np.flatnonzero(np.isin(joint_of_qpos, self.joints))
         self.dof_indices: np.ndarray = np.flatnonzero(inside[model.dof_bodyid])
+
+
+def _named_roots(model: mujoco.MjModel) -> list[int] | None:
+    tuples = [n for n in range(model.ntuple) if ROBOT_TUPLE in model.tuple(n).name]
+    elements = [model.tuple_adr[n] + k for n in tuples for k in range(model.tuple_size[n])]
+    kinds, ids = model.tuple_objtype[elements], model.tuple_objid[elements]
+    if (kinds != mujoco.mjtObj.mjOBJ_BODY.value).any():
+        raise InputError(f'Each element of the model\'s tuple {ROBOT_TUPLE!r} must have objtype="body".')
+    return [body for body in ids.tolist() if body] if tuples else None
+
+
+def _default_roots(model: mujoco.MjModel, mounts: list[int]) -> list[int]:
+    """Return the roots of the robot's trees, the base first. In doubt a tree is left out, with a warning."""
+    dofs = _dofs_in_series(model)
+    driven = [root for root in dict.fromkeys(model.body_rootid[_driven_bodies(model)].tolist()) if root]
+    arms = [root for root in driven if dofs[root] >= ARM_DOFS_MIN]
+    carriers: list[int] = []
+    for body in mounts:
+        root = int(model.body_rootid[body])
+        # A camera on the frame of a door does not make it a robot, but one on the base of an arm does.
+        if model.body_weldid[body] or model.body_mocapid[root] >= 0 or dofs[root] >= ARM_DOFS_MIN:
+            carriers.append(root)
+    doubtful: list[int] = []
+    if driven_carriers := [root for root in carriers if root in driven]:
+        roots = driven_carriers + carriers
+        doubtful = [root for root in arms if root not in roots]
+    elif arms or carriers:
+        roots = arms + carriers
+    else:
+        most = max(dofs[driven], default=0)
+        longest = [root for root in driven if dofs[root] == most]
+        roots, doubtful = (longest, []) if len(longest) == 1 else ([], longest)
+    if doubtful:
+        names = ", ".join(repr(model.body(root).name or root) for root in doubtful[:8])
+        warnings.warn(
+            f"These bodies have actuators but carry no sensor, and count as scenery: {names}. To say which "
+            f'are the robot, add to the model <custom><tuple name="{ROBOT_TUPLE}"><element objtype="body" '
+            'objname="NAME"/></tuple></custom>, with an element for each.',
+            TickcamWarning,
+            stacklevel=2,
+        )
+    return roots
+
+
+def _dofs_in_series(model: mujoco.MjModel) -> np.ndarray:
+    """Return, at each tree's root, the most degrees of freedom between the world and any of its bodies."""
+    counts = model.body_dofnum.tolist()
+    for body, parent in enumerate(model.body_parentid.tolist()):
+        counts[body] += counts[parent]
+    most = np.zeros(model.nbody, int)
+    np.maximum.at(most, model.body_rootid, counts)
+    return most
 
 
 def _driven_bodies(model: mujoco.MjModel) -> list[int]:
