@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 
 import msgpack
 import numpy as np
@@ -11,6 +12,8 @@ import zenoh
 import tickcam
 from tests.support.hosts import hosted
 from tests.support.sims import ROOT, eventually, fingerprint
+from tickcam.hosting.loop import Loop
+from tickcam.hosting.server import Server
 
 CRATE = tickcam.Obstacle(name="crate", pos=(2, 0, 1), size=(0.25, 0.5, 0.5))
 
@@ -130,3 +133,30 @@ def test_the_example_gets_round_the_crate_by_its_lidar(tmp_path, options, words)
         result = subprocess.run([sys.executable, *command], capture_output=True, text=True, timeout=600)
         assert words in result.stdout and result.returncode == len(options), result.stderr
         assert host.wait(60) == 0
+
+
+def test_a_client_can_have_every_sample_of_its_steps(sim):
+    ticks = [sample.stamp.tick for name, sample in sim.step_samples(55) if name == "imu"]
+    assert ticks == [10, 20, 30, 40, 50] and sim.truth().tick == 55
+
+
+def test_many_samples_come_in_replies_of_bounded_size(puck, monkeypatch):
+    monkeypatch.setattr("tickcam.hosting.scenario.STEP_REPLY_BYTES", 20_000)
+    got = []
+
+    def drive():
+        with tickcam.SimClient(server.endpoint) as client:
+            got.extend(
+                (name, each.stamp.tick, client.truth().tick) for name, each in client.step_samples(100)
+            )
+            client.stop()
+
+    with Server("tcp/127.0.0.1:0") as server, tickcam.SimSession.load(puck[1], puck[0], workers=0) as session:
+        threading.Thread(target=drive, daemon=True).start()
+        deadline = time.monotonic() + 60
+        for _ in Loop(session, control=None, server=server, paused=True).run(steps=101, seed=0):
+            assert time.monotonic() < deadline
+    periods = {"eye": 20, "imu": 10, "top": 50}
+    wanted = [(name, tick) for name, period in periods.items() for tick in range(period, 101, period)]
+    assert sorted((name, tick) for name, tick, _ in got) == wanted
+    assert len({host_tick for *_, host_tick in got}) > 1

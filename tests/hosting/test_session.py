@@ -171,3 +171,69 @@ def test_a_reset_to_another_package_swaps_its_collision_geometry_too(puck, tmp_p
         geoms = {session.model.geom(n).name for n in range(session.model.ngeom)}
         assert "scene/far" in geoms and "scene/near" not in geoms
         assert ahead_m(session.reset(scene=tickcam.Scene())) == pytest.approx(3.9, abs=1e-5)
+
+
+def test_step_samples_yields_every_sample_and_steps_as_it_goes(session):
+    session.reset(seed=0)
+    samples = session.step_samples([4, 0], steps=110)
+    assert next(samples)[1].stamp.tick == session.truth().tick == 10
+    rest = list(samples)
+    ticks = {name: [each.stamp.tick for other, each in rest if other == name] for name in dict(rest)}
+    assert ticks == {"imu": list(range(20, 111, 10)), "eye": [20, 40, 60, 80, 100], "top": [50, 100]}
+
+
+def test_the_samples_of_a_step_that_raises_come_with_the_next(puck):
+    def sink(name, sample):
+        if (name, sample.stamp.tick) == ("imu", 30):
+            raise OSError
+
+    with tickcam.SimSession.load(puck[1], puck[0], workers=0, sinks=[sink]) as session:
+        session.reset()
+        with pytest.raises(OSError):
+            session.step(steps=35)
+        assert {name: each.stamp.tick for name, each in session.step().items()} == {"eye": 20, "imu": 30}
+        assert session.step() == {}
+
+
+def test_edits_to_the_model_outlast_obstacles_and_their_removal(session):
+    def edited(model):
+        puck, wall = model.body("puck"), model.geom("wall")
+        options = (model.opt.gravity[2], model.vis.headlight.active, model.vis.map.znear, model.stat.extent)
+        return (puck.mass[0], wall.pos[0], wall.friction[0], model.actuator_gear[0, 0], *options)
+
+    def edit(model, k):
+        model.body("puck").mass, model.actuator_gear[0, 0], model.opt.gravity[2] = k, k, k
+        model.geom("wall").friction[0], model.geom("wall").pos[0] = k, k
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+        model.vis.headlight.active, model.vis.map.znear, model.stat.extent = k % 2, 2.0**-k, k
+        return edited(model)
+
+    wanted = edit(session.model, 8)
+    session.add_obstacle(tickcam.Obstacle(name="far", pos=(0, 9, 0), size=(1, 1, 1)))
+    assert edited(session.model) == wanted
+    session.model.geom_rgba[-1], snapshot = 0.5, session.snapshot()
+    wanted = edit(session.model, 7)
+    session.add_obstacle(CRATE)
+    assert edited(session.model) == wanted and session.model.geom_rgba[-2:, 3].tolist() == [0.5, 1]
+    wanted = edit(session.model, 6)
+    assert ahead_m(session.reset()) == pytest.approx(5.8, abs=1e-5) and edited(session.model) == wanted
+    wanted = edit(session.model, 5)
+    session.restore(snapshot)
+    assert edited(session.model) == wanted and session.model.body("far").pos[1] == 9
+
+
+def test_a_distant_obstacle_leaves_a_randomised_robot_moving_to_the_bit():
+    rig, paths = tickcam.Rig(imus={"imu": tickcam.Imu(body="base", rate_hz=50)}), []
+    with tickcam.SimSession.load(data_path("robots/unitree_go2/scene.xml"), rig, workers=0) as session:
+        rng, model = np.random.default_rng(0), session.model
+        for name in ("body_mass", "body_inertia", "dof_damping", "geom_friction", "key_qpos", "jnt_range"):
+            getattr(model, name)[...] *= rng.uniform(0.9, 1.1, getattr(model, name).shape)
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+        for obstacles in ([], [CRATE], []):
+            session.reset()
+            session.step(np.linspace(-3, 3, 12), steps=20)
+            for each in obstacles:
+                session.add_obstacle(each)
+            session.step(steps=150)
+            paths.append(session.data.qpos.tobytes())
+    assert len(set(paths)) == 1

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tickcam
-from tests.support.sims import camera, eventually, fingerprint, lidar, load, pinhole, rig, run
+from tests.support.sims import CART, camera, eventually, fingerprint, lidar, load, pinhole, rig, run
 from tickcam.errors import TickcamWarning
 
 SPEED = 0.1
@@ -183,7 +183,8 @@ def test_live_mode_never_waits_and_drops_the_oldest(scripted):
     with tickcam.attach(model, data, fast, mode="live", mesh="scripted", sinks=sinks) as sensors:
         data.qpos[0] = scripted.SLOW
         sensors.reset()
-        run(model, data, sensors, 2000)  # Waiting for each would take 200 s.
+        with pytest.warns(TickcamWarning, match="'front' renders slower"):
+            run(model, data, sensors, 2000)  # Waiting for each would take 200 s.
         assert len(sensors._deliveries._flights) <= 4
         sensors.refresh(rig=rig(front=camera(rate_hz=None)))
         eventually(lambda: run(model, data, sensors, 1) and sunk[-1].stamp.tick == 2000)
@@ -196,6 +197,7 @@ def test_live_mode_never_waits_and_drops_the_oldest(scripted):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Sensor .* renders slower")
 def test_in_live_mode_a_fast_sensor_and_a_slow_one_both_get_through(scripted):
     model, data = load()
     both = rig(fast=camera(rate_hz=500), slow=camera(rate_hz=50))
@@ -205,3 +207,56 @@ def test_in_live_mode_a_fast_sensor_and_a_slow_one_both_get_through(scripted):
         eventually(
             lambda: run(model, data, sensors, 10) and min(s.delivered for s in sensors.stats().values()) > 3
         )
+
+
+@pytest.mark.parametrize("timestep_s", [0.0002, 0.003, 0.004])
+def test_a_changed_timestep_is_an_error_until_a_reset(pool, timestep_s):
+    model, data = load()
+    with tickcam.attach(model, data, rig(front=camera(rate_hz=10)), workers=pool) as sensors:
+        sensors.reset()
+        model.opt.timestep = timestep_s
+        with pytest.raises(tickcam.TickcamError, match=r"timestep changed.*reset\(\)"):
+            run(model, data, sensors, 500)
+        assert sensors.stats()["front"].delivered == 1
+        start_s = wall_time_s(sensors.reset()["front"])
+        frame = run(model, data, sensors, round(0.15 / timestep_s))[0][2]
+    assert wall_time_s(frame) - start_s == pytest.approx(frame.stamp.time_ns / 1e9, abs=1e-4)
+
+
+def test_a_time_between_two_ticks_is_an_error_and_not_a_wrong_stamp(pool):
+    model, data = load()
+    with tickcam.attach(model, data, rig(), workers=pool) as sensors:
+        sensors.reset()
+        data.time = 0.0351
+        with pytest.raises(tickcam.TickcamError, match=r"17\.550 timesteps"):
+            sensors.tick()
+
+
+@pytest.mark.parametrize(("kind", "start_s"), [(float, 1e11), (np.float32, 500)])
+def test_rounding_in_the_simulators_clock_never_makes_a_tick_slip(pool, kind, start_s):
+    """This late, each sum is rounded as much as hundreds of millions are in the first days of a run."""
+    model, data = load()
+    data.time = start_s
+    with tickcam.attach(model, data, rig(imu=tickcam.Imu(rate_hz=100)), workers=pool) as sensors:
+        sensors.reset()
+        ticks = []
+        for step in range(1, 2001):
+            data.time = kind(data.time) + kind(0.002)
+            ticks += [(step, each.stamp.tick) for each in sensors.tick().values()]
+    assert abs((data.time - start_s) / 0.002 - 2000) > 0.5
+    assert ticks == [(tick, tick) for tick in range(5, 2001, 5)]
+
+
+def test_a_sweep_of_a_huge_model_carries_fewer_poses_and_stays_within_a_message(pool, monkeypatch):
+    limit = 64 << 10
+    for module in ("sim.episode", "pool.channel"):
+        monkeypatch.setattr(f"tickcam.{module}.MESSAGE_BYTES_MAX", limit)
+    model, data = load(CART.replace("</worldbody>", "<body/>" * 100 + "</worldbody>"), (5.0, 0))
+    assert 50 * model.nbody * 56 > 4 * limit
+    with tickcam.attach(model, data, rig(top=lidar()), workers=pool, truth=True) as sensors:
+        scan = run(model, data, sensors, 50)[-1][2]
+    wall = scan.truth.objects == model.geom("wall").id
+    np.testing.assert_allclose(scan.points[wall, 0], 4 - 5 * scan.time_s[wall], atol=1e-4)
+    monkeypatch.setattr("tickcam.sim.episode.MESSAGE_BYTES_MAX", 24 << 10)
+    with pytest.raises(tickcam.TickcamError, match="Two states of the model"):
+        tickcam.attach(model, data, rig(top=lidar()), workers=pool)

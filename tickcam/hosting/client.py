@@ -1,7 +1,7 @@
 """Steers a hosted simulation from another process."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -66,6 +66,15 @@ class SimClient:
     def step(self, steps: int = 1) -> Samples:
         """Pause, take so many physics steps, and wait for the sensors. Return the newest from those steps."""
         return self._samples("step", None, steps=steps)
+
+    def step_samples(self, steps: int = 1) -> Iterator[tuple[str, Any]]:
+        """As `step`, but yield every `(name, sample)`. It steps as you iterate, a reply's worth at a time."""
+        while True:
+            answer = self._ask("step", {"steps": steps, "sensors": None, "all_samples": True}, Answer)
+            for name, each in answer.all_samples:
+                yield name, each.opened()
+            if not (steps := answer.steps_left):
+                return
 
     def latest(self, names: Names = None) -> Samples:
         """Return the newest sample of these sensors, or of all."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import mujoco
 
-from tickcam.hosting.scenario import Scenario
+from tickcam.hosting.scenario import NamedSamples, Scenario
 from tickcam.hosting.server import ENDED, Server
 from tickcam.sim.sensors import Samples
 from tickcam.sim.session import SimSession
@@ -54,11 +54,11 @@ class Loop:
         try:
             while self.steps < steps:
                 if server and scenario and server.orders:
-                    yield scenario.obey(server.orders.popleft())
+                    yield from _batches(scenario.obey(server.orders.popleft()))
                     if scenario.stopped:
                         return
                 if (wait_s := self._wait_s()) is None:
-                    yield self._step()
+                    yield from _batches(self._step())
                 elif server and wait_s:
                     server.wait(wait_s)
                 else:
@@ -87,12 +87,23 @@ class Loop:
                 return self._due_at - now
         return self._drive.poll() if self._drive else None
 
-    def _step(self) -> Samples:
+    def _step(self) -> NamedSamples:
         if self._control and not (self._drive and self._drive.is_driven):
             self._control(self._session.data)
-        samples = self._session.step()
+        samples = list(self._session.step_samples())
         # Each deadline follows from the last, so one late step does not delay the rest.
         self.steps, self._due_at = self.steps + 1, self._due_at + self._step_wall_s
         if self._drive:
             self._drive.show()
         return self._scenario.stepped(samples) if self._scenario else samples
+
+
+def _batches(samples: NamedSamples) -> Iterator[Samples]:
+    """Yield one dictionary, or more where a sensor has several samples."""
+    batch: Samples = {}
+    for name, sample in samples:
+        if name in batch:
+            yield batch
+            batch = {}
+        batch[name] = sample
+    yield batch

@@ -43,12 +43,14 @@ class SentSample(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return _KINDS[self.kind](**{name: value for name, value in values.items() if name in known})
 
 
-class Answer(Struct, frozen=True, kw_only=True):
+class Answer(Struct, frozen=True, kw_only=True, omit_defaults=True):
     episode: int
     tick: int
     time_ns: int
     paused: bool
     samples: dict[str, SentSample]
+    all_samples: list[tuple[str, SentSample]] = []  # In place of `samples`, for a step that asks for it.
+    steps_left: int = 0  # Not taken, because the reply was full.
 
 
 class TruthAnswer(Struct, frozen=True, kw_only=True):

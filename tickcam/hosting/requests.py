@@ -31,6 +31,7 @@ class Respawn(Reset, frozen=True, kw_only=True):
 
 class Step(Request, frozen=True, kw_only=True):
     steps: Count = 1
+    all_samples: bool = False  # Whether to send every sample, and not only each sensor's newest.
 
 
 # For each verb, the branch of the keys that it is under, and its request.

@@ -1,16 +1,15 @@
 """One run's connection to a pool: it serves the run's scenes and submits its captures."""
 
-import contextlib
 import secrets
 import warnings
 import weakref
-from concurrent.futures import Future
 from dataclasses import dataclass
 
 from tickcam.errors import InputError, ProtocolError, TickcamWarning
 from tickcam.pool.dispatcher import Dispatcher
+from tickcam.pool.future import Future
 from tickcam.sync import keys
-from tickcam.sync.actions import Deliver, Request
+from tickcam.sync.actions import Request
 from tickcam.sync.messages import (
     ASSET_CHUNK_BYTES,
     MESSAGE_BYTES_MAX,
@@ -33,15 +32,16 @@ class Served:
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
-    id: CaptureId
-    future: Future[Deliver]  # The barrier's deadlines bound how long it stays pending.
+    request: Request
+    future: Future  # Once it is submitted, the barrier's deadlines bound how long it stays pending.
     served: Served
 
+    @property
+    def id(self) -> CaptureId:
+        return self.request.id
+
     def wait(self) -> None:
-        """The barrier ends every capture by a deadline; the short waits only let Ctrl-C through."""
-        while not self.future.done():
-            with contextlib.suppress(TimeoutError):
-                self.future.exception(0.5)
+        self.future.wait()
 
 
 class Channel:
@@ -60,12 +60,18 @@ class Channel:
         served = Served(manifest.scene_revision, _within_limit(encode(manifest), "manifest"), assets)
         return self._served.setdefault(served.revision, served)
 
-    def submit(self, frame: WorldStateFrame, served: Served) -> Ticket:
-        """Ask for a frame's one capture."""
+    def prepare(self, frame: WorldStateFrame, served: Served) -> Ticket:
+        """Return the ticket for a frame's one capture, without submitting it."""
         (capture,) = frame.captures
         payload = _within_limit(encode(frame), "state")
         request = Request(capture_id(frame, capture), payload, capture.truth, self._timeout_s)
-        return Ticket(request.id, self.dispatcher.submit(request), served)
+        return Ticket(request, Future(), served)
+
+    def submit(self, frame: WorldStateFrame, served: Served) -> Ticket:
+        """Ask for a frame's one capture."""
+        ticket = self.prepare(frame, served)
+        self.dispatcher.submit(ticket.request, ticket.future)
+        return ticket
 
     def raise_warnings(self) -> None:
         while self.dispatcher.warnings:

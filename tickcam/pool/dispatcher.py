@@ -1,15 +1,16 @@
 """Joins the barrier to a link, a clock and threads, for all the runs of one process on one pool."""
 
 import logging
+import queue
 import secrets
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 
-from tickcam.errors import ProtocolError, WorkerError
+from tickcam.errors import ProtocolError, SimulationError, WorkerError
+from tickcam.pool.future import Future
 from tickcam.sync import keys
 from tickcam.sync.actions import Action, Deliver, Evict, Fail, Probe, Request, Send
 from tickcam.sync.barrier import Barrier
@@ -22,9 +23,15 @@ from tickcam.sync.shelf import Shelved
 log = logging.getLogger("tickcam")
 
 NOTES_MAX = 16
+CANCELLED = "The sample was cancelled by reset() or close()."
 
 
 class Dispatcher:
+    """`submit`, `cancel`, `is_unsent` and `workers` take no lock, and leave the barrier to a sender thread.
+
+    They run in the user's thread, which Ctrl-C or a signal handler's `close()` may interrupt anywhere.
+    """
+
     def __init__(self, link: Link, *, is_host: bool) -> None:
         self.link = link
         self.roster = Roster()
@@ -36,43 +43,48 @@ class Dispatcher:
         self._is_host = is_host
         self._lock = threading.Lock()
         self._barrier = Barrier()
-        self._futures: dict[CaptureId, Future[Deliver]] = {}
+        self._futures: dict[CaptureId, Future] = {}
+        # A request to submit, the id of one to cancel, or None to end. A run's samples in flight bound it.
+        self._commands: queue.SimpleQueue[Request | CaptureId | None] = queue.SimpleQueue()
         self._closed: str | None = None
         self._told_of_compiling, self._last_notice = False, ""
         link.watch(keys.WORKER_TOKENS, self._on_token)
+        threading.Thread(target=self._run_commands, name="tickcam-sender", daemon=True).start()
 
     @property
     def workers(self) -> list[str]:
-        with self._lock:
-            return self._barrier.workers
+        return self._barrier.workers
 
     def add_hatch(self, worker: str, hatch: Hatch) -> None:
         """Use it for as long as the caller holds it."""
         self._hatches[worker] = hatch
         hatch.line.listen(self.on_message, self.link.malformed)
 
-    def submit(self, request: Request) -> Future[Deliver]:
-        future: Future[Deliver] = Future()
-        with self._lock:
-            if self._closed:
-                raise WorkerError(self._closed)
-            self._futures[request.id] = future
-            actions = self._barrier.submit(request, time.monotonic())
-        self._perform(actions)
-        return future
+    def submit(self, request: Request, future: Future) -> None:
+        """See to it that the future is resolved. It is idempotent."""
+        if future.done():
+            return
+        self._futures[request.id] = future
+        if self._closed:
+            self._abort(request.id, WorkerError(self._closed))
+        else:
+            self._commands.put(request)
 
-    def is_waiting(self, id: CaptureId) -> bool:
-        with self._lock:
-            return self._barrier.is_waiting(id)
+    def is_unsent(self, id: CaptureId) -> bool:
+        """Tell whether a capture still waits for its first worker."""
+        return not self._barrier.was_sent(id) and id in self._futures
 
     def cancel(self, id: CaptureId) -> None:
-        with self._lock:
-            self._barrier.cancel(id)
-            self._futures.pop(id, None)
+        """Give a capture up, and wake whoever waits for it."""
+        self._abort(id, SimulationError(CANCELLED))
+        if not self._closed:
+            self._commands.put(id)
 
     def cancel_run(self, run_id: str) -> None:
+        for id in list(self._futures):
+            if id.run_id == run_id:
+                self._abort(id, SimulationError(CANCELLED))
         with self._lock:
-            self._futures = {id: future for id, future in self._futures.items() if id.run_id != run_id}
             self._barrier.forget_run(run_id)
 
     def time_passed(self, *, worker_promised: bool) -> None:
@@ -117,11 +129,30 @@ class Dispatcher:
 
     def close(self, reason: str) -> None:
         """Fail all that is pending, and all that is submitted from now on."""
-        with self._lock:
-            self._closed = self._closed or reason
-            futures, self._futures = self._futures, {}
-        for future in futures.values():
-            future.set_exception(WorkerError(reason))
+        self._closed = self._closed or reason
+        self._commands.put(None)
+        for id in list(self._futures):
+            self._abort(id, WorkerError(reason))
+
+    def _abort(self, id: CaptureId, error: Exception) -> None:
+        if future := self._futures.pop(id, None):
+            future.resolve(error)
+
+    def _run_commands(self) -> None:
+        try:
+            while (command := self._commands.get()) is not None:
+                self._apply(self._run_command, command)
+        except Exception as error:
+            if not self._closed:
+                log.exception("The pool stopped.")
+                self.close(f"The pool stopped: {error}")
+
+    def _run_command(self, command: Request | CaptureId, now: float) -> list[Action]:
+        if isinstance(command, CaptureId):
+            self._barrier.cancel(command)
+        elif command.id in self._futures:  # Else it was cancelled in the queue.
+            return self._barrier.submit(command, now)
+        return []
 
     def _on_token(self, key: str, alive: bool) -> None:
         try:
@@ -173,10 +204,10 @@ class Dispatcher:
         if future is None:
             return
         if isinstance(outcome, Deliver):
-            future.set_result(outcome)
+            future.resolve(outcome)
             return
         id, notes = outcome.id, list(self._notes)[-3:] if unstaffed else []
         what = "its warm-up sample" if id.episode < 0 else f"sample {id.sequence} at tick {id.tick}"
-        future.set_exception(
+        future.resolve(
             WorkerError("\n".join([f"Sensor {id.sensor!r} lost {what}. {outcome.reason}", *notes]))
         )

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 
-import mujoco
 import numpy as np
 
 from tickcam.sim.binding import Binding
-from tickcam.sim.events import Delivered, Event, Listener, Moment, Requested, Setting, Stepped
+from tickcam.sim.events import Delivered, Event, Listener, Moment, Setting, Stepped
+from tickcam.sim.interrupts import CallQueue, run_to_completion
 from tickcam.sim.samples import Sample
 from tickcam.sync.cadence import Cadence, Clock, snap
-from tickcam.sync.messages import SensorReady, WorldStateFrame
 
 Sink = Callable[[str, Sample], object]
 
@@ -22,18 +22,24 @@ def stream_period(clock: Clock, rate_hz: float) -> Fraction:
 
 
 class Audience:
-    def __init__(self, sinks: Sequence[Sink | Listener], *, live: bool) -> None:
+    """Each sink hears each event once, whatever the others do. One that raises is not told of it again."""
+
+    def __init__(self, sinks: Sequence[Sink | Listener], errors: list[Exception], *, live: bool) -> None:
+        """What the sinks raise is added to `errors`."""
         self.due_tick: float = math.inf  # Of the next tick that anyone must hear of.
         self._sinks = sinks
+        self._errors = errors
         self._live = live
         self._listeners = [sink for sink in sinks if isinstance(sink, Listener)]
+        self._hears_steps = any(each._hears_steps for each in self._listeners)
         self._cadences: list[dict[str, Cadence]] = []  # For each listener.
         self._setting: Setting
-        self._untold = False
+        self._untold: CallQueue | None = None  # The calls that tell of the setting, until they are made.
+        self._told_tick = -1
 
     def set(self, binding: Binding, run_id: str, episode: int, seed: int, tick: int, *, starts: bool) -> None:
         """Note a new reading of the world. Nobody hears of one that is replaced before anything happens."""
-        starts = starts or (self._untold and self._setting.starts_episode)
+        starts = starts or (self._untold is not None and self._setting.starts_episode)
         self._setting = Setting(
             binding=binding,
             run_id=run_id,
@@ -43,74 +49,74 @@ class Audience:
             starts_episode=starts,
             live=self._live,
         )
-        self._untold = True
+        self._untold = self.calls_for([self._setting])
         if starts:
             self._cadences = [
                 {name: Cadence(stream_period(binding.clock, hz)) for name, hz in rates.items()}
                 for rates in (each._rates_hz for each in self._listeners)
             ]
+            self._told_tick = -1
             self._plan()
         else:
-            self._catch_up()
+            self.tell(CallQueue())
 
     def at(self, tick: int) -> None:
         """Tell of a new tick, before anything is captured on it."""
-        if tick < self.due_tick:
+        if tick < self.due_tick or tick == self._told_tick:
             return
-        self._catch_up()
         binding, state = self._setting.binding, None
+        calls: list[Callable[[], object]] = []
+        taken: list[Cadence] = []
         for listener, cadences in zip(self._listeners, self._cadences, strict=True):
             if listener._hears_steps:
-                listener._hear(Stepped(tick=tick, data=binding.sources.data))
+                calls.append(partial(listener._hear, Stepped(tick=tick, data=binding.sources.data)))
             if due := frozenset(name for name, cadence in cadences.items() if cadence.due_tick <= tick):
-                for name in due:
-                    cadences[name].take(tick)
+                taken += [cadences[name] for name in due]
                 state, time_ns = state or _state_of(binding), binding.clock.time_ns(tick)
-                listener._hear(
-                    Moment(episode=self._setting.episode, tick=tick, time_ns=time_ns, due=due, **state)
-                )
-        self._plan()
+                moment = Moment(episode=self._setting.episode, tick=tick, time_ns=time_ns, due=due, **state)
+                calls.append(partial(listener._hear, moment))
+        queue = CallQueue(calls)
 
-    def requested(self, frame: WorldStateFrame) -> None:
-        self._catch_up()
-        self._tell(Requested(frame=frame))
+        def commit() -> None:
+            self._told_tick = tick
+            for cadence in taken:
+                cadence.take(tick)
+            self._plan()
+            self.tell(queue)
 
-    def delivered(self, name: str, sample: Sample, ready: SensorReady | None) -> None:
-        self._catch_up()
-        for sink in self._sinks:
-            if isinstance(sink, Listener):
-                sink._hear(Delivered(name=name, sample=sample, ready=ready))
-            else:
-                sink(name, sample)
+        run_to_completion(commit)
 
-    def _catch_up(self) -> None:
-        if self._untold:
-            self._untold = False
-            self._tell(self._setting)
+    def calls_for(self, events: Sequence[Event]) -> CallQueue:
+        """Return the calls that tell every sink of these events, for `tell` to make."""
+        calls: list[Callable[[], object]] = []
+        for event in events:
+            for sink in self._sinks:
+                if isinstance(sink, Listener):
+                    calls.append(partial(sink._hear, event))
+                elif isinstance(event, Delivered):
+                    calls.append(partial(sink, event.name, event.sample))
+        return CallQueue(calls)
 
-    def _tell(self, event: Event) -> None:
-        for listener in self._listeners:
-            listener._hear(event)
+    def tell(self, calls: CallQueue) -> None:
+        """Make these calls, after those for the setting. It is idempotent."""
+        if self._untold is not None:
+            self._untold.run(self._errors)
+            self._untold = None
+        calls.run(self._errors)
 
     def _plan(self) -> None:
         ticks = [cadence.due_tick for cadences in self._cadences for cadence in cadences.values()]
-        hears_steps = any(each._hears_steps for each in self._listeners)
-        self.due_tick = -math.inf if hears_steps else min(ticks, default=math.inf)
+        self.due_tick = -math.inf if self._hears_steps else min(ticks, default=math.inf)
 
 
 def _state_of(binding: Binding) -> dict[str, np.ndarray]:
     model, data, history = binding.sources.model, binding.sources.data, binding.history
-    poses, own = history.poses(history.state()), history.posed
-    own.qvel = data.qvel
-    mujoco.mj_comPos(model, own)
-    mujoco.mj_comVel(model, own)
-    # MuJoCo's spatial velocities are about the centre of mass of each tree.
-    angular, lever = own.cvel[:, :3], own.xpos - own.subtree_com[model.body_rootid]
+    poses = history.poses(history.state())
     joints = binding.robot.scalar_joints
     dofs = model.jnt_dofadr[joints]
     return {
         "poses": poses,
-        "velocities": np.hstack([own.cvel[:, 3:] + np.cross(angular, lever), angular]),
+        "velocities": history.velocities(),
         "joint_positions": data.qpos[model.jnt_qposadr[joints]],
         "joint_velocities": data.qvel[dofs],
         "joint_efforts": data.qfrc_actuator[dofs],

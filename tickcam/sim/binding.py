@@ -15,6 +15,7 @@ from tickcam.scene.description import DEFAULT_GROUPS, Scene, SceneLike, as_scene
 from tickcam.sim.appearance import read_appearance
 from tickcam.sim.history import History
 from tickcam.sim.inertial import Dynamics, ImuSpec
+from tickcam.sim.mocap_motion import MOCAP_HISTORY_S
 from tickcam.sim.model_wrappers import ROBOSUITE_GROUPS, is_from_robosuite, unwrap_data, unwrap_model
 from tickcam.sim.mounts import mount
 from tickcam.sim.robot import Robot
@@ -90,6 +91,8 @@ class Binding:
         }
         self.serve(channel)
         history_ticks = max(each.history_ticks for each in self.mounts.values())
+        if model.nmocap and sources.rig.imus:
+            history_ticks = max(history_ticks, self.clock.ticks_in(MOCAP_HISTORY_S))
         self.history = History(model, sources.data, self.appearance.entities, history_ticks)
         self.dynamics = Dynamics(model, sources.data)
 

@@ -1,68 +1,144 @@
 """Samples on their way: when each is handed over, and which are dropped in live mode."""
 
-import logging
 import math
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tickcam.calib.specs import SensorSpec
+from tickcam.errors import SimulationError, TickcamError
 from tickcam.pool.channel import Ticket
-from tickcam.pool.dispatcher import Dispatcher
+from tickcam.pool.dispatcher import CANCELLED, Dispatcher
 from tickcam.sim.audience import Audience
+from tickcam.sim.events import Delivered
+from tickcam.sim.interrupts import run_to_completion
 from tickcam.sim.samples import Envelope, Sample
 from tickcam.sim.stats import Tally
+from tickcam.sync.messages import WorldStateFrame
 
-log = logging.getLogger("tickcam")
+T = TypeVar("T")
 
 # In live mode a sensor has at most this many samples that are due and still wait for a worker.
 LIVE_BACKLOG_MAX = 2
 # Workers finish out of order. A sample that this many later ones have overtaken is given up.
 LIVE_OVERTAKEN_MAX = 2
+# While every call raises, so many samples of each sensor are kept for the first one that returns.
+UNRETURNED_MAX = 64
+# The `due_tick` of what `capture()` and `reset()` take.
+AT_ONCE = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Render:
+    """A sample that is asked of a worker."""
+
+    frame: WorldStateFrame
+    ticket: Ticket
+    envelope: Envelope
+    spec: SensorSpec
 
 
 @dataclass(eq=False, slots=True)
 class Flight:
     name: str
+    sequence: int
     due_tick: int  # It is handed over at the first `tick()` from here on.
-    content: Sample | tuple[Ticket, Envelope, SensorSpec]  # A sample made here, or one asked of a worker.
+    content: Sample | Render
+    on_demand: bool  # `capture()` took it.
     wait_ms: float = 0.0
 
     @property
     def ticket(self) -> Ticket | None:
-        return self.content[0] if isinstance(self.content, tuple) else None
+        return self.content.ticket if isinstance(self.content, Render) else None
 
     @property
     def is_in(self) -> bool:
         return self.ticket is None or self.ticket.future.done()
 
-    @property
-    def error(self) -> BaseException | None:
-        return self.ticket.future.exception() if self.ticket else None
+
+class Handover:
+    """The samples that a call is about to return. Until `confirm`, they stay for the next call too."""
+
+    def __init__(self, unreturned: dict[Flight, Sample], flights: Sequence[Flight]) -> None:
+        self._unreturned = unreturned
+        self._samples = {flight: unreturned[flight] for flight in flights if flight in unreturned}
+
+    def all_samples(self) -> list[tuple[str, Sample]]:
+        return [(flight.name, sample) for flight, sample in self._samples.items()]
+
+    def newest_samples(self) -> dict[str, Sample]:
+        newest: dict[str, Sample] = {}
+        for flight, sample in self._samples.items():
+            if flight.name not in newest or newest[flight.name].stamp.sequence < flight.sequence:
+                newest[flight.name] = sample
+        return newest
+
+    def confirm(self) -> None:
+        for flight in self._samples:
+            self._unreturned.pop(flight, None)
+
+    def revoke(self) -> None:
+        in_order = self._samples | self._unreturned
+        self._unreturned.clear()
+        self._unreturned.update(in_order)
+
+
+def confirmed(result: T, handovers: Sequence[Handover]) -> T:
+    """Return `result` and confirm the handovers; or, if interrupted, do neither. Call it last of all."""
+    try:
+        for each in handovers:
+            each.confirm()
+        return result
+    except BaseException:
+        for each in handovers:
+            each.revoke()
+        raise
 
 
 class Deliveries:
-    def __init__(self, dispatcher: Dispatcher, audience: Audience) -> None:
+    """A sample goes from the flights to the sinks and `unreturned`, and from there to the caller.
+
+    Each move is worked out first, and then made by an idempotent step, so that no exception loses a sample.
+    """
+
+    def __init__(self, dispatcher: Dispatcher, audience: Audience, errors: list[Exception]) -> None:
+        """The errors of samples that failed are added to `errors`."""
         self.latest: dict[str, Sample] = {}
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
-        self.due_tick: float = math.inf  # Of the earliest flight.
-        self._dispatcher, self._audience = dispatcher, audience
-        self._flights: list[Flight] = []  # In the order of capture.
+        self.unreturned: dict[Flight, Sample] = {}
+        self.warnings: set[str] = set()  # For the call to raise, once its samples are safe.
+        self._dispatcher = dispatcher
+        self._audience = audience
+        self._errors = errors
+        self._flights: dict[Flight, None] = {}  # In the order of capture.
 
-    def add(self, flight: Flight) -> None:
-        self._flights.append(flight)
-        self.due_tick = min(self.due_tick, flight.due_tick)
+    @property
+    def due_tick(self) -> float:
+        """That of the earliest flight."""
+        return min((flight.due_tick for flight in self._flights), default=math.inf)
+
+    def send(self, flights: Sequence[Flight]) -> None:
+        """Start them on their way. It is idempotent."""
+        for flight in flights:
+            self._flights[flight] = None
+            if ticket := flight.ticket:
+                self._dispatcher.submit(ticket.request, ticket.future)
 
     def cancel_all(self) -> None:
-        self.cancel(self._flights)
+        self._cancel(list(self._flights))
+        self.unreturned.clear()
         self.latest = {}
 
-    def cancel(self, flights: Sequence[Flight]) -> None:
-        for flight in flights:
-            if flight.ticket:
-                self._dispatcher.cancel(flight.ticket.id)
-        self._remove(flights)
+    def set_skipped(self, totals: Mapping[str, int]) -> None:
+        for name, total in totals.items():
+            if not self.tallies[name].skipped:
+                self.warnings.add(
+                    f"Sensor {name!r} skipped {total} samples, because tick() was not called "
+                    "in time for them. Call it more often or lower rate_hz; stats() counts further skips."
+                )
+            self.tallies[name].skipped = total
 
     def due(self, tick: int) -> list[Flight]:
         return [flight for flight in self._flights if flight.due_tick <= tick]
@@ -78,23 +154,11 @@ class Deliveries:
             done = [flight.is_in for flight in flights]
             for n, flight in enumerate(flights):
                 if not done[n] and sum(done[n:]) < LIVE_OVERTAKEN_MAX:
-                    if shed:
-                        waiting = [
-                            each
-                            for each in flights[n:]
-                            if each.ticket and self._dispatcher.is_waiting(each.ticket.id)
-                        ]
-                        late += waiting[:-LIVE_BACKLOG_MAX]
+                    late += self._excess(flights[n:]) if shed else []
                     break
                 (arrived if done[n] else late).append(flight)
-        for flight in late:
-            self.tallies[flight.name].dropped += 1
-            if self.tallies[flight.name].dropped == 1:
-                log.warning(
-                    "Sensor %r renders slower than it is captured, so samples are dropped.", flight.name
-                )
         if late:
-            self.cancel(late)
+            self._drop(late)
         return arrived
 
     def wait(self, flights: Sequence[Flight]) -> None:
@@ -102,37 +166,100 @@ class Deliveries:
         for flight in flights:
             if flight.ticket:
                 flight.ticket.wait()
+            if flight not in self._flights:
+                raise SimulationError(CANCELLED)
             flight.wait_ms = (time.perf_counter() - start) * 1e3
 
-    def hand_over(self, flights: Sequence[Flight]) -> dict[str, Sample]:
-        """Return each sensor's newest of these. If one failed, raise, and keep the rest for the next call."""
-        if failed := [flight for flight in flights if flight.error]:
-            self._remove(failed)
-            assert failed[0].error
-            raise failed[0].error
-        self._remove(flights)
-        samples = [(flight.name, self._open(flight)) for flight in flights]
-        for flight, (name, sample) in zip(flights, samples, strict=True):
-            ready = flight.ticket.future.result().ready if flight.ticket else None
-            self._audience.delivered(name, sample, ready)
-        return dict(samples)
+    def deliver(self, flights: Sequence[Flight]) -> None:
+        """Give these, which are in, to the sinks, and keep them for the caller."""
+        if len(self.unreturned) > UNRETURNED_MAX:
+            self._trim_unreturned()
+        pending: defaultdict[str, list[int]] = defaultdict(list)  # Each sensor's sequences.
+        for flight in self._flights if flights else ():
+            pending[flight.name].append(flight.sequence)
+        for flight in flights:
+            if flight not in self._flights:  # A sink has called `reset()`.
+                continue
+            pending[flight.name].remove(flight.sequence)
+            try:
+                sample = _sample_of(flight)
+            except TickcamError as error:
+                self._fail(flight, error)
+            else:
+                self._deliver(flight, sample, min(pending[flight.name], default=None))
 
-    def _open(self, flight: Flight) -> Sample:
-        tally, render_ms = self.tallies[flight.name], 0.0
-        if isinstance(flight.content, tuple):
-            ticket, envelope, spec = flight.content
-            delivery = ticket.future.result()
-            sample = envelope.rendered(spec, delivery.sample, delivery.truth)
-            tally.retried, render_ms = tally.retried + delivery.retries, delivery.ready.render_ns / 1e6
-        else:
-            sample = flight.content
-        tally.delivered += 1
-        tally.times_ms.append((render_ms, flight.wait_ms))
-        if flight.name not in self.latest or self.latest[flight.name].stamp.sequence < sample.stamp.sequence:
-            self.latest[flight.name] = sample
-        return sample
+    def _deliver(self, flight: Flight, sample: Sample, oldest_pending: int | None) -> None:
+        name = flight.name
+        tally = self.tallies[name]
+        delivery = flight.ticket.future.result() if flight.ticket else None
+        delivered = tally.delivered + 1
+        retried = tally.retried + (delivery.retries if delivery else 0)
+        event = Delivered(
+            name=name,
+            sample=sample,
+            ready=delivery.ready if delivery else None,
+            on_demand=flight.on_demand,
+            oldest_pending=oldest_pending,
+        )
+        calls = self._audience.calls_for([event])
 
-    def _remove(self, flights: Sequence[Flight]) -> None:
-        gone = set(flights)
-        self._flights = [flight for flight in self._flights if flight not in gone]
-        self.due_tick = min((flight.due_tick for flight in self._flights), default=math.inf)
+        def commit() -> None:
+            self._flights.pop(flight, None)
+            self.unreturned[flight] = sample
+            tally.delivered = delivered
+            tally.retried = retried
+            if name not in self.latest or self.latest[name].stamp.sequence < flight.sequence:
+                self.latest[name] = sample
+            self._audience.tell(calls)
+
+        run_to_completion(commit)
+        tally.times_ms.append((delivery.ready.render_ns / 1e6 if delivery else 0.0, flight.wait_ms))
+
+    def _fail(self, flight: Flight, error: Exception) -> None:
+        if error not in self._errors:
+            self._errors.append(error)
+        del self._flights[flight]
+
+    def _excess(self, flights: Sequence[Flight]) -> list[Flight]:
+        """Return those of one sensor's flights that its backlog has no room for."""
+        unsent = [each for each in flights if each.ticket and self._dispatcher.is_unsent(each.ticket.id)]
+        # With no worker the oldest stays, so that it runs into its deadline and the error, as in lockstep.
+        first = 0 if self._dispatcher.workers else 1
+        return unsent[first:-LIVE_BACKLOG_MAX]
+
+    def _drop(self, flights: Sequence[Flight]) -> None:
+        counts = Counter(flight.name for flight in flights)
+        totals = {name: self.tallies[name].dropped + count for name, count in counts.items()}
+
+        def commit() -> None:
+            self._cancel(flights)
+            for name, total in totals.items():
+                self.tallies[name].dropped = total
+                # The text never varies, so that Python's default filter shows it once.
+                self.warnings.add(
+                    f"Sensor {name!r} renders slower than it is captured, so live mode drops samples. "
+                    "Add workers, lower rate_hz or use lockstep; stats() counts the drops."
+                )
+
+        run_to_completion(commit)
+
+    def _cancel(self, flights: Sequence[Flight]) -> None:
+        for flight in flights:
+            self._flights.pop(flight, None)
+        for flight in flights:
+            if flight.ticket:
+                self._dispatcher.cancel(flight.ticket.id)
+
+    def _trim_unreturned(self) -> None:
+        counts: Counter[str] = Counter()
+        for flight in reversed(list(self.unreturned)):
+            counts[flight.name] += 1
+            if counts[flight.name] > UNRETURNED_MAX:
+                del self.unreturned[flight]
+
+
+def _sample_of(flight: Flight) -> Sample:
+    if not isinstance(render := flight.content, Render):
+        return render
+    delivery = render.ticket.future.result()
+    return render.envelope.rendered(render.spec, delivery.sample, delivery.truth)

@@ -1,61 +1,68 @@
 """Turns the present state into samples on their way, under one episode's number and seed."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 import xxhash
 
 from tickcam.calib import frames
+from tickcam.errors import InputError
 from tickcam.pool.channel import Channel
 from tickcam.sim.binding import Binding
-from tickcam.sim.deliveries import Flight
+from tickcam.sim.deliveries import AT_ONCE, Flight, Render
+from tickcam.sim.history import KNOTS_MAX
 from tickcam.sim.inertial import Drift, ImuSpec
+from tickcam.sim.mocap_motion import MocapMotion, mocap_motion, mocap_root
 from tickcam.sim.mounts import Mount
-from tickcam.sim.samples import Envelope, Stamp
-from tickcam.sync.messages import Capture, WorldStateFrame
+from tickcam.sim.samples import Envelope, Sample, Stamp
+from tickcam.sync.messages import MESSAGE_BYTES_MAX, Capture, WorldStateFrame
+
+# What a frame may take besides its poses and surfaces: names, and the times of its knots.
+_FRAME_OVERHEAD_BYTES = 16 << 10
+
+Cause = Literal["tick", "capture", "reset"]
 
 
 class Episode:
-    def __init__(
-        self, number: int, seed: int, channel: Channel, tell: Callable[[WorldStateFrame], None] | None = None
-    ) -> None:
-        self.number, self.seed, self.has_samples = number, seed, False
-        self._channel, self._tell = channel, tell
+    def __init__(self, number: int, seed: int, channel: Channel) -> None:
+        self.number = number
+        self.seed = seed
+        self.has_samples = False
+        self._channel = channel
         self._drifts: dict[str, Drift] = {}
 
-    def launch(
-        self, binding: Binding, sequences: Mapping[str, int], tick: int, context: Any, *, on_demand: bool
+    def prepare(
+        self, binding: Binding, sequences: Mapping[str, int], tick: int, context: Any, cause: Cause
     ) -> list[Flight]:
-        """Start one sample of each named sensor."""
-        history, flights, self.has_samples = binding.history, [], True
+        """Capture one sample of each named sensor, without sending any. It may be called again."""
+        if not sequences:
+            return []
+        history, flights = binding.history, []
         poses, time_ns = history.poses(history.state()), binding.clock.time_ns(tick)
         inertial = [isinstance(binding.mounts[name].spec, ImuSpec) for name in sequences]
         surfaces = () if all(inertial) else binding.appearance.deformables.surfaces(history.posed)
         if any(inertial):
             binding.dynamics.update()
         for name, sequence in sequences.items():
-            sensor, stamp = (
-                binding.mounts[name],
-                Stamp(episode=self.number, tick=tick, time_ns=time_ns, sequence=sequence),
-            )
-            envelope, due_tick = _envelope(sensor, stamp, poses, context), tick + sensor.latency_ticks
+            sensor = binding.mounts[name]
+            stamp = Stamp(episode=self.number, tick=tick, time_ns=time_ns, sequence=sequence)
+            envelope = _envelope(sensor, stamp, poses, context)
+            content: Sample | Render
             if isinstance(spec := sensor.spec, ImuSpec):
-                reading = binding.dynamics.read(sensor.body, sensor.T_entity_sensor) + self._drift(
-                    spec, sequence
-                )
-                flights.append(Flight(name, due_tick, envelope.inertial(reading)))
-                continue
-            span = sensor.history_ticks
-            moving = span and (not on_demand or history.is_continuous(tick, span))
-            frame = self._frame(
-                binding, sensor, stamp, poses, history.before(tick, span) if moving else [], surfaces
-            )
-            flights.append(
-                Flight(name, due_tick, (self._channel.submit(frame, binding.served), envelope, spec))
-            )
-            if self._tell:
-                self._tell(frame)
+                mocap = _mocap_motion_of(binding, sensor.body, tick)
+                reading = binding.dynamics.read(sensor.body, sensor.T_entity_sensor, mocap)
+                content = envelope.inertial(reading + self._drift(spec, sequence))
+            else:
+                knots = []
+                if span := sensor.history_ticks:
+                    knots_max = _knots_max(poses, surfaces)
+                    if cause != "capture" or history.is_continuous(tick, span):
+                        knots = history.motion(tick, span, knots_max)
+                frame = self._frame(binding, sensor, stamp, poses, knots, surfaces)
+                content = Render(frame, self._channel.prepare(frame, binding.served), envelope, spec)
+            due_tick = tick + sensor.latency_ticks if cause == "tick" else AT_ONCE
+            flights.append(Flight(name, sequence, due_tick, content, on_demand=cause == "capture"))
         return flights
 
     def _seed_of(self, stream: str) -> int:
@@ -94,6 +101,23 @@ class Episode:
             surfaces=surfaces,
             captures=(capture,),
         )
+
+
+def _knots_max(poses: np.ndarray, surfaces: tuple[bytes, ...]) -> int:
+    """Return how many earlier instants a frame may carry. That is fewer in a model of very many bodies."""
+    room = MESSAGE_BYTES_MAX - _FRAME_OVERHEAD_BYTES - sum(map(len, surfaces)) - poses.nbytes
+    if room < poses.nbytes:
+        raise InputError(
+            f"Two states of the model, which a sweep or a rolling shutter needs, are past the limit of "
+            f"{MESSAGE_BYTES_MAX >> 20} MB for a message. Use fewer bodies, or coarser flexes and skins."
+        )
+    return min(KNOTS_MAX, room // poses.nbytes)
+
+
+def _mocap_motion_of(binding: Binding, body: int, tick: int) -> MocapMotion | None:
+    if (root := mocap_root(binding.sources.model, body)) is None:
+        return None
+    return mocap_motion(binding.history.mocap_track(root, tick), tick, binding.clock.timestep_s)
 
 
 def _envelope(sensor: Mount, stamp: Stamp, poses: np.ndarray, context: Any) -> Envelope:

@@ -65,6 +65,8 @@ class Delivered:
     name: str
     sample: Sample
     ready: SensorReady | None  # None for an IMU, which no worker renders.
+    on_demand: bool = False  # It was taken by `capture()`, and not by `tick()` or `reset()`.
+    oldest_pending: int | None = None  # The lowest sequence of this sensor's other samples on their way.
 
 
 Event = Setting | Moment | Stepped | Requested | Delivered

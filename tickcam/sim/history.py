@@ -2,12 +2,14 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator
 
 import mujoco
 import numpy as np
 
 from tickcam.errors import SimulationError
 from tickcam.sim.entities import Entities
+from tickcam.sim.jumps import find_jumps
 
 # With a fine timestep a sweep spans thousands of states; this many, evenly spread, carry its motion.
 KNOTS_MAX = 128
@@ -65,16 +67,64 @@ class History:
         last_tick, state = self._ring[-1]
         return last_tick < tick or np.array_equal(self.poses(state), self.poses(self.state()))
 
-    def before(self, tick: int, ticks: int) -> list[tuple[int, np.ndarray]]:
+    def before(self, tick: int, ticks: int, knots_max: int = KNOTS_MAX) -> list[tuple[int, np.ndarray]]:
         """Return poses from the last state at or before `tick - ticks` up to, but without, `tick`."""
         knots: list[tuple[int, State]] = []
-        for knot in reversed(self._ring):
-            if knot[0] < (knots[-1][0] if knots else tick):
-                knots.append(knot)
-                if knot[0] <= tick - ticks:
-                    break
-        stride = math.ceil(len(knots) / KNOTS_MAX) or 1
+        for knot in self._earlier_than(tick):
+            knots.append(knot)
+            if knot[0] <= tick - ticks:
+                break
+        stride = math.ceil(len(knots) / knots_max) or 1
         return [(earlier, self.poses(state)) for earlier, state in knots[::-stride]]
+
+    def motion(self, tick: int, ticks: int, knots_max: int) -> list[tuple[int, np.ndarray]]:
+        """As `before`, for the present tick. Until its last jump, a tree of bodies stands where it landed."""
+        if not (knots := self.before(tick, ticks, knots_max)):
+            return []
+        # One state more tells how fast things were as the first interval began.
+        earlier = self.before(knots[0][0], (tick - knots[0][0]) // len(knots), 1)
+        series = [*earlier, *knots, (tick, self.poses(self.state()))]
+        instants, poses = (np.array(each) for each in zip(*series, strict=True))
+        # Lights and cameras that track a body come after the bodies, and are trees of their own.
+        bodies, entities = self._model.nbody, np.arange(poses.shape[1])
+        trees = np.concatenate([self._model.body_rootid, entities[bodies:]])
+        speeds = np.empty((len(entities), 2))
+        speeds[:bodies] = np.linalg.norm(self.velocities().reshape(-1, 2, 3), axis=-1)
+        speeds[bodies:] = speeds[:bodies].max(axis=0)
+        is_root = (trees == entities) & (entities < bodies)
+        jumps = find_jumps(instants, self._model.opt.timestep, poses, speeds, is_root)
+        if not jumps.any():
+            return knots
+        intervals, jumpers = np.nonzero(jumps)
+        landings = np.zeros(len(trees), int)  # By tree: the first instant after its last jump.
+        np.maximum.at(landings, trees[jumpers], intervals + 1)
+        held = poses[np.maximum(np.arange(len(series))[:, None], landings[trees]), entities]
+        return [(knot[0], each) for knot, each in zip(knots, held[len(earlier) : -1], strict=True)]
+
+    def mocap_track(self, body: int, tick: int) -> Iterator[tuple[int, bytes]]:
+        """Yield a mocap body's pose on the present tick and on each before it, as seven float64."""
+        model, index = self._model, self._model.body_mocapid[body]
+        pos_at = 8 * (model.nq + 3 * index)
+        quat_at = 8 * (model.nq + 3 * model.nmocap + 4 * index)
+        yield tick, self._data.mocap_pos[index].tobytes() + self._data.mocap_quat[index].tobytes()
+        for earlier, state in self._earlier_than(tick):
+            if isinstance(state, np.ndarray):
+                yield earlier, state[body].tobytes()
+            else:
+                yield earlier, state[pos_at : pos_at + 24] + state[quat_at : quat_at + 32]
+
+    def velocities(self) -> np.ndarray:
+        """Return (bodies, 6) in the world: linear at the body's origin, then angular.
+
+        The last call of `poses` must have been for the present state.
+        """
+        model, own = self._model, self._own
+        own.qvel = self._data.qvel
+        mujoco.mj_comPos(model, own)
+        mujoco.mj_comVel(model, own)
+        # MuJoCo's spatial velocities are about the centre of mass of each tree.
+        angular, lever = own.cvel[:, :3], own.xpos - own.subtree_com[model.body_rootid]
+        return np.hstack([own.cvel[:, 3:] + np.cross(angular, lever), angular])
 
     def poses(self, state: State) -> np.ndarray:
         if isinstance(state, np.ndarray):
@@ -108,6 +158,13 @@ class History:
             poses = now.copy()
             poses[list(matched)] = older.poses(state)[list(matched.values())]
             self._ring.append((tick, poses))
+
+    def _earlier_than(self, tick: int) -> Iterator[tuple[int, State]]:
+        """Yield the last state of each tick before this one, the newest first."""
+        for knot in reversed(self._ring):
+            if knot[0] < tick:
+                tick = knot[0]
+                yield knot
 
     def _not_finite(self) -> SimulationError:
         arrays = {name: getattr(self._data, name) for name in ("qpos", "mocap_pos", "mocap_quat")}

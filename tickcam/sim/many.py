@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tickcam.errors import InputError, TickcamError
+from tickcam.sim.deliveries import confirmed
 from tickcam.sim.sensors import Finish, Samples, Sensors
 
 
@@ -39,19 +40,27 @@ def _paired(sensors: Any, values: Any, name: str) -> list[tuple[Sensors, Any]]:
 
 
 def _run(starts: Sequence[Callable[[], Finish]]) -> list[Samples]:
-    """If one fails, the others still finish: their samples reach their sinks and `latest`."""
-    errors: dict[int, TickcamError] = {}
+    """If one fails, the others still finish: their samples reach their sinks, and their next `tick()`."""
+    errors: dict[int, Exception] = {}
 
     def attempt(n: int, call: Callable[[], Any]) -> Any:
         try:
             return call()
-        except TickcamError as error:
+        except Exception as error:
             errors[n] = error
             return dict
 
     finishes = [attempt(n, start) for n, start in enumerate(starts)]
-    results = [attempt(n, finish) for n, finish in enumerate(finishes)]
-    if errors:
-        first = min(errors)
-        raise type(errors[first])(f"Simulation {first}: {errors[first]}") from errors[first]
-    return results
+    handovers = [attempt(n, finish) for n, finish in enumerate(finishes)]
+    if not errors:
+        return confirmed([each.newest_samples() for each in handovers], handovers)
+    first = min(errors)
+    error = errors.pop(first)
+    if isinstance(error, TickcamError):
+        cause, error = error, type(error)(f"Simulation {first}: {error}")
+        error.__cause__ = cause
+    else:
+        error.add_note(f"It was raised in simulation {first}.")
+    for n, other in errors.items():
+        error.add_note(f"Simulation {n} failed too: {other!r}")
+    raise error

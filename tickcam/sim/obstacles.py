@@ -54,6 +54,7 @@ def with_obstacles(spec: mujoco.MjSpec, obstacles: Iterable[Obstacle]) -> mujoco
             type=getattr(mujoco.mjtGeom, f"mjGEOM_{each.shape.upper()}"),
             size=(*each.size, 0, 0)[:3],
             rgba=each.rgba,
+            mass=0,  # It would move the world's centre of mass, which lights and cameras may track.
             group=0,
             contype=0x7FFFFFFF,
             conaffinity=0x7FFFFFFF,

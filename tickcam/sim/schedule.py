@@ -1,22 +1,24 @@
 """Which sensors are due on a tick, and the number that each sample gets."""
 
 import math
-import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
-from tickcam.errors import TickcamWarning
-from tickcam.sim.stats import Tally
 from tickcam.sync.cadence import Cadence
 
 
 class Schedule:
-    def __init__(self, tallies: Mapping[str, Tally]) -> None:
-        self.due_tick: float = math.inf  # Of the next sample of any sensor.
-        self._tallies = tallies
+    """Asking changes nothing, and `advance` is idempotent, so an interrupted tick can be tried again."""
+
+    def __init__(self) -> None:
         self._cadences: dict[str, Cadence] = {}
-        self._sequences: Counter[str] = Counter()
+        self._sequences: Counter[str] = Counter()  # Of each sensor's next sample.
+
+    @property
+    def due_tick(self) -> float:
+        """That of the next sample of any sensor."""
+        return min((cadence.due_tick for cadence in self._cadences.values()), default=math.inf)
 
     def restart(self) -> None:
         self._cadences.clear()
@@ -28,27 +30,18 @@ class Schedule:
         self._cadences = {
             name: kept.get(name) or Cadence(period, start_tick) for name, period in periods.items() if period
         }
-        self._update()
 
-    def take_due(self, tick: int) -> list[str]:
-        due = [name for name, cadence in self._cadences.items() if cadence.due_tick <= tick]
-        skips = {name: self._cadences[name].take(tick) for name in due}
-        self._update()
-        for name, skipped in skips.items():
-            self._sequences[name] += skipped
-            self._tallies[name].skipped += skipped
-            if skipped and self._tallies[name].skipped == skipped:
-                warnings.warn(
-                    f"Sensor {name!r} skipped {skipped} samples, because tick() was not called "
-                    "in time for them. Call it more often or lower rate_hz; stats() counts further skips.",
-                    TickcamWarning,
-                    stacklevel=4,
-                )
-        return due
+    def due(self, tick: int) -> dict[str, int]:
+        """Return the sensors that are due, and how many samples each has missed before this one."""
+        return {name: each.missed(tick) for name, each in self._cadences.items() if each.due_tick <= tick}
 
-    def next_sequence(self, name: str) -> int:
-        self._sequences[name] += 1
-        return self._sequences[name] - 1
+    def sequences(self, missed: Mapping[str, int]) -> dict[str, int]:
+        """Return the sequence of each sensor's next sample, after so many that it missed."""
+        return {name: self._sequences[name] + count for name, count in missed.items()}
 
-    def _update(self) -> None:
-        self.due_tick = min((cadence.due_tick for cadence in self._cadences.values()), default=math.inf)
+    def advance(self, tick: int, due: Iterable[str], sequences: Mapping[str, int]) -> None:
+        """Note that the `due` sensors had their turn, and that these sequences are taken."""
+        for name in due:
+            self._cadences[name].take(tick)
+        for name, sequence in sequences.items():
+            self._sequences[name] = sequence + 1

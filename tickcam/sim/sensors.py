@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from math import floor, inf, isfinite
 from types import TracebackType
 from typing import Any, Self
@@ -16,8 +17,10 @@ from tickcam.scene.description import SceneLike
 from tickcam.sim.arguments import check_seed
 from tickcam.sim.audience import Audience, Sink
 from tickcam.sim.binding import Binding, RigLike, Sources, sensor_names
-from tickcam.sim.deliveries import Deliveries, Flight
-from tickcam.sim.episode import Episode
+from tickcam.sim.deliveries import AT_ONCE, Deliveries, Flight, Handover, Render, confirmed
+from tickcam.sim.episode import Cause, Episode
+from tickcam.sim.events import Requested
+from tickcam.sim.interrupts import run_to_completion
 from tickcam.sim.schedule import Schedule
 from tickcam.sim.shapes import Library
 from tickcam.sim.stats import SensorStats
@@ -25,9 +28,11 @@ from tickcam.sim.stats import SensorStats
 # Frames, Scans and ImuReadings, as the rig says; a union here would make callers narrow every sample.
 Samples = dict[str, Any]
 # Sends captures off, and returns the call that waits for them. Many simulations can so wait only once.
-Finish = Callable[[], Samples]
+Finish = Callable[[], Handover]
 
 _WARM_UP_EPISODE = -1
+# `data.time` is a running sum, so its rounding is taken out after at most this many steps.
+_QUIET_TICKS_MAX = 1024
 
 
 class Sensors:
@@ -46,11 +51,15 @@ class Sensors:
         self._release: Callable[[], object] = channel.close
         self._process_id, self._closed = os.getpid(), False
         self._library, self._undrawn = Library(), set[str]()
-        self._audience = Audience(sinks, live=live)
-        self._deliveries = Deliveries(channel.dispatcher, self._audience)
-        self._schedule = Schedule(self._deliveries.tallies)
+        self._errors: list[Exception] = []  # Of sinks and samples. A call raises them once its work is done.
+        self._audience = Audience(sinks, self._errors, live=live)
+        self._deliveries = Deliveries(channel.dispatcher, self._audience, self._errors)
+        self._unreturned = self._deliveries.unreturned
+        self._schedule = Schedule()
         self._random = np.random.default_rng()
         self._episode = Episode(0, 0, channel)
+        self._start_s: float  # `data.time` at tick 0.
+        self._timestep_s: float
         self._tick: int  # That of the last `tick()` call, or -1 before the first of an episode.
         self._captured_tick: int  # The latest that anything was captured on; `capture()` may be ahead.
         self._begin_episode(self._read(sources))
@@ -73,21 +82,19 @@ class Sensors:
 
         It reads the model again and takes what `refresh` takes. Samples still on their way are cancelled.
         """
-        return self._start_reset(seed, model, data, rig, scene)()
+        return newest_of(self._start_reset(seed, model, data, rig, scene)())
 
     def tick(self, context: Any = None) -> Samples:
         """Call after each physics step, or every few. Captures what is due, and returns what is ready."""
-        # This runs after every step, so the usual case touches nothing that it need not.
-        steps = (self._data.time - self._start_s) / self._timestep_s + 0.5
-        if self._tick + 1 <= steps < self._quiet_until:
-            self._tick = tick = floor(steps)
-            self._history.record(tick)
-            return {}
-        return self._start_tick(context)()
+        return {} if self._record_if_idle() else newest_of(self._start_tick(context)())
+
+    def tick_samples(self, context: Any = None) -> list[tuple[str, Any]]:
+        """Call in place of `tick`, to get every `(name, sample)` that is ready and not only the newest."""
+        return [] if self._record_if_idle() else all_of(self._start_tick(context)())
 
     def capture(self, names: str | Iterable[str] | None = None) -> Samples:
         """Render the present state with these sensors, or all, and wait. Their cadence is not disturbed."""
-        return self._start_capture(names)()
+        return newest_of(self._start_capture(names)())
 
     def refresh(
         self,
@@ -102,7 +109,8 @@ class Sensors:
         if binding.clock.timestep_s != self._timestep_s:
             raise InputError("The timestep cannot change within an episode; call reset() instead.")
         binding.history.inherit(self._history)
-        self._bind(binding, starts=False)
+        run_to_completion(partial(self._bind, binding, starts=False))
+        self._raise_errors()
 
     def stats(self) -> dict[str, SensorStats]:
         """Return what became of each sensor's samples since `attach`."""
@@ -119,6 +127,15 @@ class Sensors:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close()
 
+    def _record_if_idle(self) -> bool:
+        """This runs after every step, so the usual case touches nothing that it need not."""
+        steps = (self._data.time - self._start_s) / self._timestep_s + 0.5
+        if self._tick + 1 <= steps < self._quiet_until and not self._unreturned:
+            self._tick = tick = floor(steps)
+            self._history.record(tick)
+            return True
+        return False
+
     def _start_reset(self, seed: int | None, *replacements: Any) -> Finish:
         self._check_open()
         check_seed(seed)
@@ -126,55 +143,52 @@ class Sensors:
         if seed is not None:
             self._random = np.random.default_rng(seed)
         self._begin_episode(binding)
-        self._tick = 0
-        self._schedule.take_due(0)
         self._audience.at(0)
-        return self._launch_now(list(binding.mounts))
+        return partial(self._finish_capture, self._launch(0, None, "reset", binding.mounts))
 
     def _start_tick(self, context: Any) -> Finish:
+        self._quiet_until = -inf  # Until the call is through, so that the next one takes up what it leaves.
         tick = self._present_tick()
+        flights = []
         if tick == self._tick:
             self._history.state()
-            return dict
-        self._history.record(tick)
-        self._tick, due = tick, self._schedule.take_due(tick)
-        self._audience.at(tick)
-        for flight in self._launch(due, tick, context):
-            self._deliveries.add(flight)
-        self._plan()
-
-        def finish() -> Samples:
-            try:
-                return self._deliveries.hand_over(self._deliveries.arrived(tick, shed=bool(due)))
-            finally:
-                self._plan()
-
-        return finish if self._live else self._settle
+        else:
+            self._history.record(tick)
+            self._audience.at(tick)
+            flights = self._launch(tick, context, "tick")
+        if not self._live:
+            return self._settle
+        return lambda: self._finish(self._deliveries.arrived(tick, shed=bool(flights)))
 
     def _start_capture(self, names: str | Iterable[str] | None) -> Finish:
         known = self._binding.mounts
-        return self._launch_now(sensor_names(known if names is None else names, known, "capture()"))
+        names = sensor_names(known if names is None else names, known, "capture()")
+        self._quiet_until = -inf
+        return partial(self._finish_capture, self._launch(self._present_tick(), None, "capture", names))
 
-    def _launch_now(self, names: list[str]) -> Finish:
-        flights = self._launch(names, self._present_tick(), None, on_demand=True)
-        self._plan()
+    def _launch(self, tick: int, context: Any, cause: Cause, names: Iterable[str] = ()) -> list[Flight]:
+        """Capture with these sensors and, unless on demand, those that are due. It does all or nothing."""
+        schedule, deliveries = self._schedule, self._deliveries
+        due = {} if cause == "capture" else schedule.due(tick)
+        sequences = schedule.sequences(dict.fromkeys(names, 0) | due)
+        skipped = {name: deliveries.tallies[name].skipped + count for name, count in due.items() if count}
+        flights = self._episode.prepare(self._binding, sequences, tick, context, cause)
+        frames = [each.content.frame for each in flights if isinstance(each.content, Render)]
+        calls = self._audience.calls_for([Requested(frame=frame) for frame in frames])
 
-        def finish() -> Samples:
-            try:
-                self._deliveries.wait(flights)
-            except BaseException:
-                self._deliveries.cancel(flights)
-                raise
-            return self._deliveries.hand_over(flights)
+        def commit() -> None:
+            self._quiet_until = -inf
+            if cause != "capture":
+                self._tick = tick
+            schedule.advance(tick, due, sequences)
+            deliveries.set_skipped(skipped)
+            if flights:
+                self._episode.has_samples = True
+                deliveries.send(flights)
+                self._audience.tell(calls)
 
-        return finish
-
-    def _launch(self, names: list[str], tick: int, context: Any, *, on_demand: bool = False) -> list[Flight]:
-        if not names:
-            return []
-        self._channel.raise_warnings()
-        sequences = {name: self._schedule.next_sequence(name) for name in names}
-        return self._episode.launch(self._binding, sequences, tick, context, on_demand=on_demand)
+        run_to_completion(commit)
+        return flights
 
     def _warm_up(self) -> None:
         """Have every worker load the scene and run each kernel, so that the first real sample is on time."""
@@ -183,20 +197,51 @@ class Sensors:
             flight
             for name in self._binding.mounts
             for sequence in range(workers)
-            for flight in episode.launch(self._binding, {name: sequence}, 0, None, on_demand=True)
+            for flight in episode.prepare(self._binding, {name: sequence}, 0, None, "reset")
         ]
+        self._deliveries.send(flights)
         self._deliveries.wait(flights)
         for flight in flights:
-            if flight.error:
-                raise flight.error
+            if flight.ticket:
+                flight.ticket.future.result()
+        self._deliveries.cancel_all()
+        self._channel.raise_warnings()
 
-    def _settle(self) -> Samples:
+    def _settle(self) -> Handover:
         """Wait for what is due, as lockstep does on every tick."""
-        try:
-            self._deliveries.wait(flights := self._deliveries.due(self._tick))
-            return self._deliveries.hand_over(flights)
-        finally:
-            self._plan()
+        return self._finish(self._wait_for(self._tick))
+
+    def _finish_capture(self, own: list[Flight]) -> Handover:
+        """What an interrupted capture left goes to the sinks too, but is for `tick()` to return."""
+        return self._finish(self._wait_for(AT_ONCE), own)
+
+    def _wait_for(self, tick: int) -> list[Flight]:
+        flights = self._deliveries.due(tick)
+        if self._closed:  # By a signal handler or another thread, perhaps before these were sent.
+            self._deliveries.cancel_all()
+        else:
+            self._deliveries.wait(flights)
+        self._check_open()
+        return flights
+
+    def _finish(self, flights: list[Flight], wanted: list[Flight] | None = None) -> Handover:
+        """Deliver these, and return those that are `wanted`, or all that the caller has yet to get."""
+        self._deliveries.deliver(flights)
+        self._raise_errors()
+        self._channel.raise_warnings()
+        while self._deliveries.warnings:
+            warnings.warn(self._deliveries.warnings.pop(), TickcamWarning, stacklevel=4)
+        self._plan()
+        return Handover(self._unreturned, list(self._unreturned) if wanted is None else wanted)
+
+    def _raise_errors(self) -> None:
+        if not self._errors:
+            return
+        first, *others = self._errors
+        self._errors.clear()
+        for other in dict.fromkeys(repr(each) for each in others if repr(each) != repr(first)):
+            first.add_note(f"In the same call: {other}")
+        raise first
 
     def _now(self) -> tuple[int, int]:
         """Return the episode, and the tick of the last `tick()` call."""
@@ -205,13 +250,30 @@ class Sensors:
     def _present_tick(self) -> int:
         """Return the tick of the present state. If time has gone backwards, that starts an episode."""
         self._check_open()
-        tick = floor((_time_of(self._data) - self._start_s) / self._timestep_s + 0.5)
-        if tick >= max(self._tick, self._captured_tick, 0):
-            self._captured_tick = tick
-            return tick
-        self._history.check_no_blow_up()
-        self._begin_episode(self._read(self._binding.sources))
-        return 0
+        time_s = _time_of(self._data)
+        steps = (time_s - self._start_s) / self._timestep_s
+        tick = floor(steps + 0.5)
+        if tick < max(self._tick, self._captured_tick, 0):
+            self._history.check_no_blow_up()
+            self._begin_episode(self._read(self._binding.sources))
+            return 0
+        self._check_step(time_s, steps, tick - self._captured_tick)
+        self._start_s = time_s - tick * self._timestep_s  # This takes out what the sum has rounded.
+        self._captured_tick = tick
+        return tick
+
+    def _check_step(self, time_s: float, steps: float, added: int) -> None:
+        """Raise unless a tick can be the stamp of the present state."""
+        if (timestep_s := self._binding.sources.model.opt.timestep) != self._timestep_s:
+            raise InputError(
+                f"The timestep changed from {self._timestep_s:g} s to {timestep_s:g} s within an episode, "
+                "so stamps would be wrong. Call reset() after changing it."
+            )
+        if not self._binding.clock.is_whole(time_s, steps, added):
+            raise InputError(
+                f"data.time is {steps:.3f} timesteps into the episode, which is no whole number, so stamps "
+                "would be wrong. Advance it by multiples of model.opt.timestep, or call reset()."
+            )
 
     def _read(self, sources: Sources) -> Binding:
         binding = Binding(sources, self._truth, self._channel, self._library)
@@ -226,16 +288,20 @@ class Sensors:
         return binding
 
     def _begin_episode(self, binding: Binding) -> None:
-        self._deliveries.cancel_all()
-        self._schedule.restart()
         number = self._episode.number + self._episode.has_samples
-        self._episode = Episode(
-            number, int(self._random.integers(2**63)), self._channel, self._audience.requested
-        )
-        self._start_s, self._timestep_s = binding.sources.data.time, binding.clock.timestep_s
-        self._tick = self._captured_tick = -1
+        episode = Episode(number, int(self._random.integers(2**63)), self._channel)
         binding.history.record(0)
-        self._bind(binding, starts=True)
+
+        def commit() -> None:
+            self._deliveries.cancel_all()
+            self._schedule.restart()
+            self._episode = episode
+            self._start_s = binding.sources.data.time
+            self._timestep_s = binding.clock.timestep_s
+            self._tick = self._captured_tick = -1
+            self._bind(binding, starts=True)
+
+        run_to_completion(commit)
 
     def _bind(self, binding: Binding, *, starts: bool) -> None:
         self._binding, self._data, self._history = binding, binding.sources.data, binding.history
@@ -248,15 +314,25 @@ class Sensors:
 
     def _plan(self) -> None:
         """Note the first tick on which there is anything to do."""
-        self._quiet_until = min(self._schedule.due_tick, self._deliveries.due_tick, self._audience.due_tick)
-        if self._captured_tick > self._tick or self._tick < 0:
+        if self._captured_tick > self._tick or self._tick < 0 or self._closed:
             self._quiet_until = -inf
+            return
+        due_tick = min(self._schedule.due_tick, self._deliveries.due_tick, self._audience.due_tick)
+        self._quiet_until = min(due_tick, self._captured_tick + _QUIET_TICKS_MAX)
 
     def _check_open(self) -> None:
         if self._closed:
             raise InputError("These sensors are closed; attach again.")
         if os.getpid() != self._process_id:
             raise WorkerError("Sensors do not survive a fork. Call attach in the process that uses them.")
+
+
+def newest_of(handover: Handover) -> Samples:
+    return confirmed(handover.newest_samples(), [handover])
+
+
+def all_of(handover: Handover) -> list[tuple[str, Any]]:
+    return confirmed(handover.all_samples(), [handover])
 
 
 def _time_of(data: mujoco.MjData) -> float:

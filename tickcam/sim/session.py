@@ -1,8 +1,10 @@
 """A model, its state and its sensors, owned together."""
 
+import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -18,10 +20,12 @@ from tickcam.sim.arguments import check_seed, vector_of
 from tickcam.sim.attach import attach
 from tickcam.sim.audience import Sink
 from tickcam.sim.binding import RigLike, as_rig
+from tickcam.sim.forward import forward, set_state, state_of
+from tickcam.sim.model_edits import copy_edits
 from tickcam.sim.models import start_state
 from tickcam.sim.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
 from tickcam.sim.package_models import load_in
-from tickcam.sim.sensors import Finish, Samples, Sensors
+from tickcam.sim.sensors import Finish, Samples, Sensors, newest_of
 from tickcam.sim.world_truth import WorldTruth, truth_of
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION.value
@@ -44,6 +48,7 @@ class SimSession:
         self._path = path  # Of the model's file, if it came as one.
         self._sensors, self._spec, self._keyframe = sensors, spec, keyframe
         self._bare, self._obstacles = self.model, tuple[Obstacle, ...]()
+        self._unreturned: Samples = {}  # From the steps of a call that then raised.
 
     @classmethod
     def load(
@@ -68,7 +73,7 @@ class SimSession:
         scene = as_scene(scene)
         spec, compiled = load_in(scene.package, model)
         data = start_state(compiled, keyframe)
-        mujoco.mj_forward(compiled, data)
+        forward(compiled, data, sensors=True)
         options: dict[str, Any] = {"mesh": mesh, "splat": splat, "sinks": sinks, "timeout_s": timeout_s}
         sensors = attach(compiled, data, rig, scene=scene, workers=workers, mode=mode, truth=truth, **options)
         path = Path(model).expanduser().absolute() if isinstance(model, str | os.PathLike) else None
@@ -107,32 +112,40 @@ class SimSession:
         check_seed(seed)
         rig = None if rig is None else as_rig(rig)
         scene = None if scene is None else as_scene(scene)
-        spec, bare = self._spec, self._bare
+        spec, bare = self._spec, self._model_with(())
         if self._path and scene and scene.package != self._sensors._binding.sources.scene.package:
             spec, bare = load_in(scene.package, self._path)
         start = start_state(bare, self._keyframe)
         if qpos is not None:
             start.qpos = vector_of(qpos, bare.nq, "qpos")
         data = self.data if bare is self.model else mujoco.MjData(bare)
-        finish = self._start_from(bare, data, _state_of(bare, start), seed, rig, scene)
+        finish = self._start_from(bare, data, state_of(bare, start), seed, rig, scene)
         self._spec, self._bare, self._obstacles = spec, bare, ()
-        return finish()
+        return newest_of(finish())
 
     def step(self, ctrl: ArrayLike | None = None, steps: int = 1) -> Samples:
         """Set the controls, if given, and step. Return each sensor's newest sample from these steps."""
-        self._sensors._check_open()
-        if not (isinstance(steps, Integral) and steps >= 0):
-            raise InputError(f"steps must be a whole number of 0 or more, not {steps!r}.")
-        model, data, samples = self.model, self.data, {}
-        if ctrl is not None:
-            data.ctrl = vector_of(ctrl, len(data.ctrl), "ctrl")
+        self._prepare_steps(ctrl, steps)
+        model, data, samples = self.model, self.data, self._unreturned
         for _ in range(steps):
             mujoco.mj_step(model, data)
             samples.update(self._sensors.tick())
-        return samples
+        episode, _ = self._sensors._now()
+        newest = {name: each for name, each in samples.items() if each.stamp.episode == episode}
+        try:
+            self._unreturned = {}
+            return newest
+        except BaseException:  # Ctrl-C.
+            self._unreturned = samples
+            raise
+
+    def step_samples(self, ctrl: ArrayLike | None = None, steps: int = 1) -> Iterator[tuple[str, Any]]:
+        """As `step`, but yield every `(name, sample)`. It steps as you iterate, so none piles up."""
+        self._prepare_steps(ctrl, steps)
+        return self._samples_of_steps(steps)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(_state_of(self.model, self.data), self._obstacles)
+        return Snapshot(state_of(self.model, self.data), self._obstacles)
 
     def restore(self, snapshot: Snapshot, seed: int | None = None) -> Samples:
         """Start an episode from a snapshot, and return its samples 0."""
@@ -148,7 +161,7 @@ class SimSession:
             raise InputError("The snapshot is of another model.")
         finish = self._start_from(model, data, snapshot._state, seed)
         self._obstacles = snapshot._obstacles
-        return finish()
+        return newest_of(finish())
 
     def respawn(
         self, pos: ArrayLike, quat_wxyz: ArrayLike = (1, 0, 0, 0), seed: int | None = None
@@ -171,7 +184,7 @@ class SimSession:
         for field in ("mocap_pos", "mocap_quat", "eq_active", "userdata"):
             setattr(placed, field, getattr(self.data, field))
         placed.qpos, placed.qvel = qpos, qvel
-        return self.restore(Snapshot(_state_of(model, placed), self._obstacles), seed)
+        return self.restore(Snapshot(state_of(model, placed), self._obstacles), seed)
 
     def add_obstacle(self, obstacle: Obstacle) -> None:
         """Add it mid-episode. Every sample captured from now on shows it, until `reset`."""
@@ -186,13 +199,18 @@ class SimSession:
         # Only the applied forces have a row for each body.
         shared = _STATE & ~mujoco.mjtState.mjSTATE_XFRC_APPLIED.value
         data.xfrc_applied[:-1] = self.data.xfrc_applied
-        _set_state(model, data, _state_of(self.model, self.data, shared), shared)
-        self._sensors.refresh(model, data)
-        self._obstacles = obstacles
+        set_state(model, data, state_of(self.model, self.data, shared), shared)
+        try:
+            self._sensors.refresh(model, data)
+        finally:
+            if self.model is model:  # Also if a sink has raised.
+                self._obstacles = obstacles
 
     def truth(self) -> WorldTruth:
         """Return what an evaluator may know of the present state, and a policy may not."""
-        return truth_of(self._sensors._binding, *self._sensors._now())
+        tick = self._sensors._present_tick()
+        episode, _ = self._sensors._now()
+        return truth_of(self._sensors._binding, episode, tick)
 
     def close(self) -> None:
         self._sensors.close()
@@ -202,6 +220,18 @@ class SimSession:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _prepare_steps(self, ctrl: ArrayLike | None, steps: int) -> None:
+        self._sensors._check_open()
+        if not (isinstance(steps, Integral) and steps >= 0):
+            raise InputError(f"steps must be a whole number of 0 or more, not {steps!r}.")
+        if ctrl is not None:
+            self.data.ctrl = vector_of(ctrl, len(self.data.ctrl), "ctrl")
+
+    def _samples_of_steps(self, steps: int) -> Iterator[tuple[str, Any]]:
+        for _ in range(steps):
+            mujoco.mj_step(self.model, self.data)
+            yield from self._sensors.tick_samples()
 
     def _start_from(
         self,
@@ -213,33 +243,23 @@ class SimSession:
         scene: SceneLike = None,
     ) -> Finish:
         """Put the data in a state and start an episode. If that is refused, the present episode goes on."""
-        before = _state_of(model, data)
+        before = state_of(model, data)
         mujoco.mj_resetData(model, data)
-        _set_state(model, data, state)
+        set_state(model, data, state)
         try:
             return self._sensors._start_reset(seed, model, data, rig, scene)
         except (InputError, SceneError):
-            _set_state(model, data, before)
+            set_state(model, data, before)
             raise
 
     def _model_with(self, obstacles: tuple[Obstacle, ...]) -> mujoco.MjModel:
+        """Return the present model, with the user's edits, but with these obstacles."""
         if not obstacles:
-            return self._bare
-        if self._spec is None:
+            model = self._bare
+        elif self._spec is None:
             raise InputError("A compiled model takes no obstacles. Load it from MJCF, URDF or an MjSpec.")
-        model = with_obstacles(self._spec, obstacles)
-        model.opt = self._bare.opt
+        else:
+            model = with_obstacles(self._spec, obstacles)
+        shared = len(list(takewhile(bool, map(operator.eq, obstacles, self._obstacles))))
+        copy_edits(self.model, model, self._bare.nbody + shared)
         return model
-
-
-def _state_of(model: mujoco.MjModel, data: mujoco.MjData, parts: int = _STATE) -> np.ndarray:
-    state = np.empty(mujoco.mj_stateSize(model, parts))
-    mujoco.mj_getState(model, data, state, parts)
-    return state
-
-
-def _set_state(model: mujoco.MjModel, data: mujoco.MjData, state: np.ndarray, parts: int = _STATE) -> None:
-    """Also bring poses and MJCF sensors up to date, without changing what the next step does."""
-    mujoco.mj_setState(model, data, state, parts)
-    mujoco.mj_forward(model, data)
-    mujoco.mj_setState(model, data, state, parts)

@@ -75,19 +75,24 @@ class Barrier:
         return list(self._workers)
 
     def submit(self, request: Request, now: float) -> list[Action]:
+        if request.id in self._pending:
+            return []
         pending = self._pending[request.id] = _Pending(request, now)
         self._lanes.setdefault((request.id.run_id, request.id.sensor), deque()).append(pending)
         return self._dispatch(now)
 
-    def is_waiting(self, id: CaptureId) -> bool:
-        """Tell whether a capture has yet to be given to a worker."""
-        return id in self._pending and self._pending[id].worker is None
+    def was_sent(self, id: CaptureId) -> bool:
+        """Tell whether a capture is with a worker, or was with one that is lost. Any thread may ask."""
+        pending = self._pending.get(id)
+        return pending is not None and (pending.worker is not None or bool(pending.strikes))
 
     def cancel(self, id: CaptureId) -> None:
         """Make sure that a capture is neither delivered nor failed."""
-        if self.is_waiting(id):
-            self._remove(self._pending[id])
-        elif pending := self._pending.get(id):
+        if (pending := self._pending.get(id)) is None:
+            return
+        if pending.worker is None:
+            self._remove(pending)
+        else:
             pending.wanted = False
             pending.parts.clear()
 

@@ -3,10 +3,15 @@
 import math
 from fractions import Fraction
 
+import numpy as np
+
 from tickcam.errors import InputError
 
 # 0.00416667 in a model means a rate of 240 Hz, though it is a little more than 1/240.
 _ROUNDING = Fraction(1, 10_000)
+# A time that is set by hand may be this far from a whole step, for the same reason.
+_STEP_TOLERANCE = 1e-3
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def snap(value: float) -> Fraction:
@@ -33,6 +38,13 @@ class Clock:
         """Return the fewest ticks that last at least so long."""
         return math.ceil(snap(duration_s) / self._step)
 
+    def is_whole(self, time_s: float, steps: float, added: int) -> bool:
+        """Tell whether `steps` is a whole number, but for the rounding of `added` sums in `time_s`."""
+        # MJX and MuJoCo Warp keep their time in 32 bits.
+        is_single = abs(time_s) < _FLOAT32_MAX and float(np.float32(time_s)) == time_s
+        ulp_s = math.ulp(time_s) * (2**29 if is_single else 1)
+        return abs(steps - round(steps)) <= _STEP_TOLERANCE + (added + 1) * ulp_s / self.timestep_s
+
     def period(self, sensor: str, rate_hz: float) -> Fraction:
         """Return the ticks from one sample to the next."""
         period = 1 / (snap(max(rate_hz, 1e-12)) * self._step)
@@ -56,8 +68,13 @@ class Cadence:
     def _latest(self, tick: int) -> int:
         return tick * self.period.denominator // self.period.numerator
 
+    def missed(self, tick: int) -> int:
+        """Return how many samples were never taken, before the latest one that is due by `tick`."""
+        return self._latest(tick) - self._next
+
     def take(self, tick: int) -> int:
-        """Take the latest sample due by `tick`, and return how many before it were never taken."""
-        skipped, self._next = self._latest(tick) - self._next, self._latest(tick) + 1
+        """Take the latest sample due by `tick`, and return how many before it were missed."""
+        missed = self.missed(tick)
+        self._next = self._latest(tick) + 1
         self.due_tick = -(-self._next * self.period.numerator // self.period.denominator)
-        return skipped
+        return missed

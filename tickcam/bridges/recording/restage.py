@@ -19,7 +19,7 @@ from tickcam.sim.binding import Binding, Sources
 from tickcam.sim.models import ModelLike
 from tickcam.sim.mounts import mount
 from tickcam.sim.samples import Sample
-from tickcam.sim.sensors import Sensors
+from tickcam.sim.sensors import Sensors, newest_of
 from tickcam.sim.visibility import ALL_TENDONS
 from tickcam.sync.cadence import Clock
 from tickcam.sync.messages import WorldManifest
@@ -48,11 +48,13 @@ class _Player(Sensors):
         if cue is not self._cue:
             self._cue = cue
             self._begin_episode(self._read(cue.sources))
-        self._start_s -= state.tick * self._timestep_s
         if state.tick == 0 and state.ticked:
-            self._tick, due = 0, self._schedule.take_due(0)
             self._audience.at(0)
-            self._launch_now(due)()
+            newest_of(self._finish_capture(self._launch(0, None, "reset")))
+
+    def seek(self, tick: int) -> None:
+        """Take the present state to be of its recorded tick, however `data.time` was rounded or set."""
+        self._start_s = self._data.time - tick * self._timestep_s
 
     def change(self, cue: _Cue) -> None:
         self._cue = cue
@@ -121,6 +123,7 @@ class _Director:
             player.begin(cue, state)
         elif self._is_new:
             player.change(cue)
+        player.seek(state.tick)
         self._scheduled, self._asked, self._captured = set(), set(), set()
         if state.ticked:
             player.tick()
