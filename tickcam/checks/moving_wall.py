@@ -1,7 +1,8 @@
 """A world that shows the time, so that a stale picture is caught though its stamp is right.
 
-A wall moves to and fro before the sensors at a steady speed, which depth and lidar read. It is made of
-coloured cards, and also slides sideways by one card each tick, which colour reads.
+The sensors move to and fro before a wall at a steady speed, which depth and lidar read. The wall is made of
+coloured cards, and slides sideways by one card each tick, which colour reads. After its last card it jumps
+back, and a sweep holds a body still until its jump, so the two motions are of different bodies.
 """
 
 from collections.abc import Mapping
@@ -22,8 +23,9 @@ from tickcam.sim.samples import Frame, Sample, Scan
 CARDS = 251
 _SHADES = 16  # Of red and of green.
 _TRAVEL_M = 1.0
-# The wall turns back after so many ticks, so that float32 depth tells ticks apart in a run of any length.
+# The carriage turns back after so many ticks, so that float32 depth tells ticks apart in a run of any length.
 _LEG_TICKS = 2003
+_CARRIAGE = "carriage"
 
 
 class MovingWall:
@@ -38,11 +40,13 @@ class MovingWall:
         travel_m = min([_TRAVEL_M, *((far - near) / 4 for near, far in ranges.values())])
         self._metres_per_tick = travel_m / _LEG_TICKS
         self._card_m = 4 * (max(self._starts_m.values(), default=1) + travel_m)
-        unmounted = dict.fromkeys(("body", "site", "rpy_deg", "quat_wxyz", "look_at", "noise"))
+        unmounted = dict.fromkeys(("site", "rpy_deg", "quat_wxyz", "look_at", "noise"))
         self.rig = Rig(
             cameras={name: self._camera(name, each, intrinsics[name]) for name, each in rig.cameras.items()},
             lidars={
-                name: replace(each, **unmounted, axes="body", pos=(-self._starts_m[name], 0, 0))
+                name: replace(
+                    each, **unmounted, body=_CARRIAGE, axes="body", pos=(-self._starts_m[name], 0, 0)
+                )
                 for name, each in rig.lidars.items()
             },
             imus={name: Imu(rate_hz=each.rate_hz) for name, each in rig.imus.items()},
@@ -92,6 +96,7 @@ class MovingWall:
     def _camera(self, name: str, camera: Camera, intrinsics: Intrinsics) -> Camera:
         """Keep what bears on time. The optical axis goes through the centre of the pixel that is read."""
         return Camera(
+            body=_CARRIAGE,
             pos=(-self._starts_m[name], 0, 0),
             intrinsics=replace(intrinsics, cx=intrinsics.width // 2, cy=intrinsics.height // 2),
             rate_hz=camera.rate_hz,
@@ -107,9 +112,11 @@ class MovingWall:
         headlight = spec.visual.headlight  # On but black: with no light at all, MuJoCo adds an ambient one.
         headlight.ambient = headlight.diffuse = headlight.specular = (0, 0, 0)
         spec.add_material(name="glow", emission=1, specular=0)
-        wall = spec.worldbody.add_body(mass=1, inertia=(1, 1, 1), ipos=(0, 0, 0), explicitinertial=True)
-        for axis in ((1, 0, 0), (0, 1, 0)):
-            wall.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=axis)
+        inertial = {"mass": 1, "inertia": (1, 1, 1), "ipos": (0, 0, 0), "explicitinertial": True}
+        carriage = spec.worldbody.add_body(name=_CARRIAGE, **inertial)
+        carriage.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=(-1, 0, 0))
+        wall = spec.worldbody.add_body(**inertial)
+        wall.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=(0, 1, 0))
         for card in range(CARDS):
             wall.add_geom(
                 type=mujoco.mjtGeom.mjGEOM_BOX,
