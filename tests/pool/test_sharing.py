@@ -49,6 +49,7 @@ from pathlib import Path
 import psutil, ray, tickcam
 from tests.support import fleet
 from tests.support.sims import eventually
+from tickcam.pool.cluster import start_private_ray
 
 def actors():
     return [p for p in psutil.Process().children(recursive=True) if "_Actor" in " ".join(cmdline(p))]
@@ -67,8 +68,7 @@ def at_step(step):
         pool.resize(1)
 
 found = {}
-private = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-ray.init(num_cpus=2, num_gpus=1, **private, object_store_memory=80_000_000, log_to_driver=False)
+start_private_ray(num_cpus=2, num_gpus=1, object_store_memory=80_000_000, log_to_driver=False)
 with tickcam.Pool.ray(2) as pool:
     found["logs"] = repr(fleet.together(Path(sys.argv[1]), pool, at_step)[0])
     eventually(lambda: len(actors()) == 1)

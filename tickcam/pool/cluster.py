@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 from tickcam.calib.fields import is_number
 from tickcam.errors import BackendError, InputError, TickcamError, WorkerError
@@ -21,6 +22,23 @@ class _Actor:
         except TickcamError as error:
             return str(error)
         return "it was told to stop"
+
+
+def start_private_ray(**options: Any) -> None:
+    """Start a Ray that listens on loopback alone, and contacts nobody. `ray.init` cannot be told so."""
+    import ray
+    from ray._private import node, ray_constants
+
+    environment = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with (
+        mock.patch.dict(os.environ, environment),
+        # In cluster mode Ray swaps a loopback address for the LAN's. It read the variable when imported.
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # With no dashboard, that process runs only the usage statistics. Even when those are off, it asks
+        # the metadata servers of AWS, Azure and Google which cloud it is in.
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", **options)
 
 
 class Cluster:
@@ -41,10 +59,12 @@ class Cluster:
         self.ray: Any = ray
         self.close: Callable[[], None] = lambda: None
         if not ray.is_initialized():
-            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-            private = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
             try:
-                self.ray.init(**({} if os.environ.get("RAY_ADDRESS") else private))
+                if os.environ.get("RAY_ADDRESS"):
+                    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+                    self.ray.init()
+                else:
+                    start_private_ray()
             except (OSError, RuntimeError, ValueError) as error:
                 raise WorkerError(f"Ray could not start or be reached: {error}") from None
             self.close = ray.shutdown
