@@ -230,6 +230,7 @@ class Witness:
     def check_imu(self, messages):
         for message, reading in self.pairs(messages, "imu"):
             assert message.header.frame_id == "imu_frame" and message.orientation_covariance[0] == -1
+            assert not any(xyzw(message.orientation))
             np.testing.assert_array_equal(xyz(message.angular_velocity), reading.angular_velocity)
             np.testing.assert_array_equal(xyz(message.linear_acceleration), reading.linear_acceleration)
 

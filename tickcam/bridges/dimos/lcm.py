@@ -81,7 +81,7 @@ def _parts(type_name: str, content: messages.Content, stamp_ns: int) -> list[_Pa
             )
             return [_ints(len(fields), len(data)), header(frame), *layout, data.data, _TRUE]
         case messages.Inertial(frame, angular, linear):
-            orientation = _floats((0, 0, 0, 1)), _floats(messages.NO_ESTIMATE)
+            orientation = _floats((0, 0, 0, 0)), _floats(messages.NO_ESTIMATE)
             vectors = _floats(angular), _NO_COVARIANCE_3, _floats(linear), _NO_COVARIANCE_3
             return [header(frame), *orientation, *vectors]
         case messages.Odometry((parent, child, pose), twist):

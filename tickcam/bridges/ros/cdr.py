@@ -83,7 +83,7 @@ def _message(content: messages.Content, stamp: Any) -> Any:
             return _sensor("PointCloud2", header(frame), *layout, data, True)
         case messages.Inertial(frame):
             angular, linear = ((_geometry("Vector3", *each), np.zeros(9)) for each in content[1:])
-            orientation = _geometry("Quaternion", 0.0, 0.0, 0.0, 1.0), messages.NO_ESTIMATE
+            orientation = _geometry("Quaternion", 0.0, 0.0, 0.0, 0.0), messages.NO_ESTIMATE
             return _sensor("Imu", header(frame), *orientation, *angular, *linear)
         case messages.Odometry((parent, child, pose), twist):
             velocity = _geometry("Twist", *(_geometry("Vector3", *each) for each in twist))
