@@ -4,12 +4,15 @@ import contextlib
 import io
 import itertools
 import os
+import socket
 import struct
 import threading
 
 import mujoco
 import numpy as np
 import pytest
+import zstandard
+from PIL import Image
 
 pytest.importorskip("rosbags")
 pytest.importorskip("mcap_ros2")
@@ -25,10 +28,10 @@ from tests.support import recordings, sims
 from tests.support.recordings import LOG, decoded, log_of, plain, record
 from tests.support.reports import notes_of
 from tests.support.stacks import ns
+from tests.support.worlds import data_path
 from tickcam import checks
-from tickcam.bridges import Mcap
-from tickcam.bridges.outbox import Outbox
-from tickcam.bridges.recording import pieces, recorder, writing
+from tickcam.bridges import Mcap, outbox
+from tickcam.bridges.recording import pieces, writing
 
 SECOND_NS = 10**9
 
@@ -234,24 +237,158 @@ tickcam.attach(*sims.load(), rig, workers=0, sinks=[Mcap(sys.argv[1])]).reset()"
     assert len(by_rosbags(tmp_path / "run.mcap")["/imu/data"]) == 1
 
 
-def test_a_stalled_disk_costs_messages_but_no_state_and_no_wait(tmp_path, monkeypatch):
-    moving, write = threading.Event(), writing.File.pieces
-    monkeypatch.setattr(writing.File, "pieces", lambda *args: (moving.wait(60), write(*args)))
-    monkeypatch.setattr(recorder, "Outbox", lambda owner: Outbox(owner, 400_000))
+RGB = "/front/color/image_raw"
+
+
+@pytest.fixture
+def stalled_disk(monkeypatch):
+    """The recorder's queue is small, and its disk takes nothing until this event is set."""
+    moving, write = threading.Event(), writing.File.piece
+    monkeypatch.setattr(writing.File, "piece", lambda *args: (moving.wait(60), write(*args)))
+    monkeypatch.setattr(outbox, "BYTES_MAX", 400_000)
+    yield moving
+    moving.set()
+
+
+def test_a_stalled_disk_holds_lockstep_up_and_costs_nothing(tmp_path, stalled_disk, monkeypatch):
+    waits, wait = [], outbox.Outbox._wait_for_progress
+    monkeypatch.setattr(
+        outbox.Outbox, "_wait_for_progress", lambda self: (waits.append(stalled_disk.set()), wait(self))[1]
+    )
+
+    def script(session):
+        plain(300)(session)
+        assert waits
+
+    samples = record(path := tmp_path / "run.mcap", script)
+    topics = decoded(path)
+    assert len(topics[RGB]) == len(samples) == 19 and len(topics["/odom"]) == 61
+    assert checks.replay(path, physics=True, workers=0).ok
+
+
+def test_a_disk_that_stays_stalled_is_an_error_and_the_file_is_closed_if_it_recovers(
+    tmp_path, stalled_disk, monkeypatch
+):
+    def script(session):
+        with monkeypatch.context() as patch, pytest.raises(tickcam.TickcamError, match="made no progress"):
+            patch.setattr(outbox, "STALL_TIMEOUT_S", 0.05)
+            plain(300)(session)
+        stalled_disk.set()
+
+    samples = record(path := tmp_path / "run.mcap", script)
+    assert 0 < len(by_rosbags(path)[RGB]) == len(samples) < 19
+
+
+def test_a_live_run_drops_for_a_stalled_disk_and_the_check_fails_its_recording(tmp_path, stalled_disk):
     path, ended_first = tmp_path / "run.mcap", []
 
     def script(session):
         plain(100)(session)
         ended_first.append(path.stat().st_size < 1000)
-        moving.set()
+        stalled_disk.set()
 
-    with pytest.warns(tickcam.errors.TickcamWarning, match="too slow.*/front/color/image_raw"):
-        samples = record(path, script)
+    with pytest.warns(tickcam.errors.TickcamWarning) as caught:
+        samples = record(path, script, mode="live")
     counts = [each for each in log_of(path) if each["type"] == "dropped"][-1]["counts"]
-    topic = "/front/color/image_raw"
-    assert ended_first == [True] and 0 < counts[topic] == len(samples) - len(decoded(path)[topic])
+    assert ended_first == [True] and 0 < counts[RGB] == len(samples) - len(decoded(path).get(RGB, ()))
+    assert f"{counts[RGB]} of {RGB}" in str(caught[-1].message)
     report = checks.replay(path, physics=True, workers=0)
-    assert report.ok and report.findings[0].value == len(samples) and "too slow" in notes_of(report)[-1]
+    failed = {each.subject: each.value for each in report.findings if not each.ok}
+    assert not report.ok and failed.items() >= counts.items()
+
+
+@pytest.mark.parametrize("ending", ["steps", "reset", "close"])
+def test_samples_that_a_capture_overtakes_are_recorded_in_order(tmp_path, ending):
+    def script(session):
+        session.reset()
+        for _ in range(4):
+            session.step(steps=55)
+            session.sensors.capture()["front"].rgb[:] = 7  # The recorder must hold its own copy.
+        if ending == "steps":
+            session.step(steps=20)
+        if ending == "reset":
+            session.reset()
+
+    rig = sims.rig(front=sims.camera(latency_s=0.05), top=recordings.small_lidar(latency_s=0.05))
+    samples = record(path := tmp_path / "run.mcap", script, rig)
+    ticks = [sample.stamp.tick for name, sample in samples if name == "front"]
+    assert ticks[:5] == [0, 17, 55, 34, 50]
+    topics = decoded(path)
+    for name, topic in (("front", RGB), ("top", "/top/points")):
+        stamps_ns = list(map(stamp_ns, topics[topic]))
+        assert len(stamps_ns) == [each for each, _ in samples].count(name) and stamps_ns == sorted(stamps_ns)
+    report = checks.replay(path, workers=0)
+    assert report.ok and "checksums" not in str(report), report
+
+
+def test_ctrl_c_while_messages_are_queued_neither_loses_nor_repeats_one(tmp_path, monkeypatch):
+    put, calls = outbox.Outbox.put, itertools.count()
+
+    def interrupted_put(*args, **keywords):
+        if threading.current_thread() is threading.main_thread() and next(calls) % 13 == 12:
+            raise KeyboardInterrupt
+        put(*args, **keywords)
+
+    def script(session):
+        session.reset()
+        monkeypatch.setattr(outbox.Outbox, "put", interrupted_put)
+        for _ in range(120):
+            with contextlib.suppress(KeyboardInterrupt):
+                session.step()
+        monkeypatch.undo()
+        session.step()
+
+    samples = record(path := tmp_path / "run.mcap", script, sims.rig(front=sims.camera(rate_hz=250)))
+    topics = decoded(path)
+    assert (
+        next(calls) > 500
+        and len(topics[RGB]) == len(topics["/front/depth/camera_info"]) == len(samples) == 61
+    )
+    report = checks.replay(path, physics=True, workers=0)
+    assert report.ok and not notes_of(report), report
+
+
+def unpacked(path):
+    """Return all that a recording holds, with nothing compressed."""
+    with path.open("rb") as file:
+        reader = make_reader(file)
+        parts = [message.data for *_, message in reader.iter_messages()]
+        parts += [zstandard.decompress(each.data) for each in reader.iter_attachments()]
+    return b"".join([*parts, path.read_bytes()])
+
+
+def test_no_folder_or_host_name_is_in_a_recording_or_its_report(tmp_path, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "privatehost")
+    (folder := tmp_path / "privatefolder").mkdir()
+    (folder / "pyramid.obj").write_text(
+        "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4"
+    )
+    Image.new("RGB", (2, 2), "teal").save(folder / "paint.png")
+    (folder / "hill.bin").write_bytes(struct.pack("<ii4f", 2, 2, 0, 1, 1, 0))
+    assets = f"""<asset><mesh file="{folder}/pyramid.obj"/><material name="paint" texture="paint"/>
+        <texture name="paint" type="2d" file="{folder}/paint.png"/>
+        <hfield name="hill" content_type="image/vnd.mujoco.hfield" file="{folder}/hill.bin" size="1 1 1 1"/>
+        </asset><worldbody><geom type="mesh" mesh="pyramid" material="paint" pos="2 0 1"/>"""
+    path = folder / "run.mcap"
+    record(path, plain(20), xml=recordings.DRIVEN.replace("<worldbody>", assets), workers=1)
+    content = unpacked(path)
+    assert b"pyramid.obj" in content and b"private" not in content
+    assert checks.replay(path, physics=True, tolerance=0, workers=0).ok
+    old = recordings.rewrite(path, folder / "old.mcap", entry=recordings.from_another_mujoco)
+    report = checks.replay(old, physics=True, workers=0)
+    assert "old.mcap" in report.to_json() and "private" not in report.to_json() + report.to_html()
+
+
+def test_a_real_robot_leaves_no_path_in_its_recording(tmp_path):
+    model = data_path("robots/unitree_go2/scene.xml").absolute()
+    rig = sims.rig(imu=tickcam.Imu(body="base"))
+    with (
+        Mcap(tmp_path / "run.mcap") as sink,
+        tickcam.SimSession.load(model, rig, workers=0, sinks=[sink]) as session,
+    ):
+        session.reset()
+    content = unpacked(tmp_path / "run.mcap")
+    assert b"base_0.obj" in content and b"unitree_go2/" not in content
 
 
 def test_an_existing_file_is_kept(tmp_path):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
 import struct
 import time
 from collections import defaultdict
@@ -19,7 +18,7 @@ from tests.support.stacks import OFFSET_NS, ns
 
 typesys = pytest.importorskip("rosbags.typesys")
 
-from tickcam.bridges import Ros2, wire  # noqa: E402
+from tickcam.bridges import Ros2  # noqa: E402
 
 STORE = typesys.get_typestore(typesys.Stores.ROS2_KILTED)
 CLOCK = (
@@ -202,35 +201,6 @@ def test_a_forgotten_bridge_sends_its_queue_and_lets_python_exit():
         assert (child.wait(120), child.stderr.read()) == (0, "")
         ear.wait_until_alone()
     assert len(decoded(ear.heard)["/imu/data"]) == 200
-
-
-READER = """
-import sys, zenoh
-config = zenoh.Config.from_json5('{mode: "router", scouting: {multicast: {enabled: false}}}')
-config.insert_json5("listen/endpoints", repr(sys.argv[1:]))
-session = zenoh.open(config)
-subscriber = session.declare_subscriber("**", zenoh.handlers.RingChannel(1))
-print(flush=True)
-sys.stdin.read()
-"""
-
-
-def test_a_stalled_subscriber_never_stalls_physics(pool, monkeypatch):
-    # Now the bridge's thread waits for ten minutes, so physics ends only if it never waits for that thread.
-    for key in [key for key in wire._SETTINGS if "congestion" in key]:
-        monkeypatch.setitem(wire._SETTINGS, key, 600_000_000)
-    lens, endpoint = sims.pinhole(320, 240), stacks.free_endpoint()
-    rig = sims.rig(front=sims.camera(body="head", intrinsics=lens, outputs=("depth", "range"), rate_hz=100))
-    with sims.process("-c", READER, endpoint) as reader:
-        reader.stdout.readline()
-        with running(pool, endpoint, rig) as (ros, step, _):
-            ros._outbox._bytes_max = 4 << 20
-            reader.send_signal(signal.SIGSTOP)
-            try:
-                assert len(step(300)) == 60
-                assert ros._outbox.dropped["/front/depth/image_raw"] > 10
-            finally:
-                reader.send_signal(signal.SIGCONT)
 
 
 def gaps_m(topics, *, deskew=True, stale_ns=0):

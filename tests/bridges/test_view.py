@@ -1,4 +1,4 @@
-"""What Rerun's own reader finds in a saved view, and that no window can hold the simulation up."""
+"""What Rerun's own reader finds in a saved view, and what a slow or failed window does to a run."""
 
 import logging
 import sys
@@ -16,9 +16,8 @@ from tickcam.scene.formats.ply_writer import write_ply
 from tickcam.scene.gaussians import Gaussians
 
 rr = pytest.importorskip("rerun")
-from tickcam.bridges import Viewer  # noqa: E402
-from tickcam.bridges.outbox import Outbox  # noqa: E402
-from tickcam.bridges.view import scenery, screens, viewer  # noqa: E402
+from tickcam.bridges import Viewer, outbox  # noqa: E402
+from tickcam.bridges.view import scenery, screens  # noqa: E402
 
 # The cart also turns, and the wall at x = 4 is all that there is to see.
 SPINNER = (
@@ -243,6 +242,15 @@ def test_paths_that_cannot_work(pool, tmp_path, monkeypatch):
         Viewer()
 
 
+def test_a_file_that_another_output_writes_is_left_to_that(pool, tmp_path):
+    path = tmp_path / "run.rrd"
+    with pytest.raises(tickcam.TickcamError, match="own path"), Viewer(path) as view:
+        path.write_text("a recording")
+        with tickcam.attach(*load(), rig(), workers=pool, sinks=[view]) as sensors:
+            sensors.reset()
+    assert path.read_text() == "a recording"
+
+
 STAND_IN = """#!{python}
 import os, socket, sys, time
 os.chdir({folder!r})
@@ -297,13 +305,40 @@ def test_a_window_gets_all_that_a_file_does(pool, tmp_path, window):
     assert sorted(images) == [0, 1e7, 2e7]
 
 
-def test_a_frozen_window_costs_only_its_own_pictures(pool, window, monkeypatch):
+def test_a_frozen_window_costs_a_live_run_only_its_own_pictures(pool, window, monkeypatch):
     monkeypatch.setattr(screens, "WINDOW_CLOSE_TIMEOUT_S", 0.05)
-    monkeypatch.setattr(viewer, "Outbox", lambda owner: Outbox(owner, 500_000))
+    monkeypatch.setattr(outbox, "BYTES_MAX", 200_000)
     install, open_viewer = window
     install()
-    assert len(play(pool, view := open_viewer())) == 20
-    assert view._outbox.dropped["front"] and not view._outbox._thread.is_alive()
+    model, data = load()
+    noisy = rig(front=camera(intrinsics=pinhole(160, 120), rate_hz=None, noise=True))
+    with (
+        pytest.warns(tickcam.errors.TickcamWarning, match="The viewer"),
+        open_viewer() as view,
+        tickcam.attach(model, data, noisy, workers=pool, mode="live", sinks=[view]) as sensors,
+    ):
+        for _ in range(20):
+            sensors.capture()
+    assert view.dropped["front"] > 10
+
+
+def test_a_slow_window_gets_every_frame_of_a_lockstep_run(pool, tmp_path, window, monkeypatch):
+    monkeypatch.setattr(screens, "WINDOW_CLOSE_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(outbox, "BYTES_MAX", 200_000)
+    (install, open_viewer), real = window, Path(rr.__file__).parents[1] / "rerun_cli" / "rerun"
+    install(feeder=f"sleep 1 && CI=1 {real} rrd merge -o merged && mv merged fed.rrd")
+    play(pool, view := open_viewer())
+    eventually((tmp_path / "fed.rrd").exists)
+    assert len(read(tmp_path / "fed.rrd")["/world/sensors/front/image/rgb"]["Image:buffer"]) == 21
+    assert not view.dropped
+
+
+def test_a_frozen_window_ends_a_lockstep_run_with_an_error(pool, window, monkeypatch):
+    monkeypatch.setattr(outbox, "STALL_TIMEOUT_S", 0.2)
+    install, open_viewer = window
+    install()
+    with pytest.raises(tickcam.TickcamError, match="The viewer has made no progress"):
+        play(pool, open_viewer())
 
 
 def test_a_window_that_fails_says_why(pool, window, caplog):

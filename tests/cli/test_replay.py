@@ -71,6 +71,27 @@ def test_a_recording_stands_alone_and_its_replay_holds_the_same_messages(tmp_pat
     assert tickcam_("check", "replay", "again.mcap", "--physics").exit_code == 0
 
 
+def test_captures_of_imus_alone_and_those_that_overtake_are_replayed():
+    def script(session):
+        session.reset(seed=1)
+        for names in ("imu", ["imu", "idle"], None, "late"):
+            recordings.drive(session, 23)
+            session.sensors.capture(names)
+        session.data.qvel[0] += 1
+        session.sensors.capture("imu")
+        recordings.drive(session, 20)
+
+    imus = {
+        name: tickcam.Imu(body="cart", rate_hz=rate, noise=tickcam.ImuNoise())
+        for name, rate in (("imu", 100), ("idle", None))
+    }
+    rig = sims.rig(late=sims.camera(rate_hz=25, latency_s=0.03), **imus)
+    samples = record("run.mcap", script, rig)
+    assert fingerprints(restaged("run.mcap")) == fingerprints(samples)
+    assert tickcam_("replay", "run.mcap", "--record", "again.mcap").exit_code == 0
+    assert messages("again.mcap") == messages("run.mcap")
+
+
 def test_another_rig_sees_what_it_would_have_seen(tmp_path):
     scene = card(tmp_path / "card.ply")
     other = sims.rig(
@@ -95,7 +116,8 @@ def test_another_scene_shows_as_it_would_have(tmp_path):
 
 def test_flexes_texture_files_tracking_cameras_and_a_change_of_rig_replay(tmp_path):
     cv2.imwrite("tiles.png", np.random.default_rng(0).integers(0, 255, (8, 8, 3), np.uint8))
-    assets = f'<texture name="t" type="2d" file="{tmp_path}/tiles.png" embed="false"/>'
+    by_path = 'embed="false"' if hasattr(mujoco, "mj_embedAssets") else ""  # Older ones always embed.
+    assets = f'<texture name="t" type="2d" file="{tmp_path}/tiles.png" {by_path}/>'
     assets += '<material name="m" texture="t"/>'
     cloth = '<flexcomp name="{}" type="grid" dim="2" count="3 3 1" spacing=".3 .3 .1" pos="{} 0 .7"'
     cloth += ' material="m"><edge equality="true"/></flexcomp>'

@@ -1,12 +1,16 @@
 """What the bridges that publish over Zenoh have in common."""
 
+import atexit
 import os
+import warnings
 import weakref
 from typing import Self
 
-from tickcam.bridges.outbox import Outbox
+from tickcam.bridges.outbox import Outbox, Undelivered
+from tickcam.bridges.reorder import ReorderBuffer
 from tickcam.bridges.wire import Wire
-from tickcam.sim.events import Listener
+from tickcam.errors import TickcamWarning
+from tickcam.sim.events import Event, Listener
 
 
 class Broadcaster(Listener):
@@ -14,7 +18,15 @@ class Broadcaster(Listener):
 
     def _start(self, wire: Wire) -> None:
         self._wire, self._outbox = wire, Outbox(type(self).__name__)
+        self._reorder = ReorderBuffer()
         self._finish = weakref.finalize(self, _finish, self._outbox, wire, os.getpid())
+        self._process_id = os.getpid()
+        atexit.register(_close_at_exit, weakref.ref(self))
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """How many messages of each topic or port live mode has dropped for slow subscribers."""
+        return self._outbox.dropped
 
     @property
     def endpoint(self) -> str | None:
@@ -23,13 +35,31 @@ class Broadcaster(Listener):
 
     def close(self) -> None:
         """Send what is queued, and leave the network."""
-        self._finish()
+        if not self._finish.alive or os.getpid() != self._process_id:
+            return
+        try:
+            self._outbox.put_for(self._reorder.flush(), self._publish)
+        finally:
+            self._finish()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _hear(self, event: Event) -> None:
+        self._outbox.put_for(self._reorder.push(event), self._publish)
+        self._outbox.throttle()
+
+    def _publish(self, event: Event) -> None:
+        """Queue the event's messages."""
+        raise NotImplementedError
+
+
+def _close_at_exit(reference: weakref.ref[Broadcaster]) -> None:
+    if bridge := reference():
+        bridge.close()
 
 
 def _finish(outbox: Outbox, wire: Wire, process_id: int) -> None:
@@ -38,4 +68,9 @@ def _finish(outbox: Outbox, wire: Wire, process_id: int) -> None:
     try:
         outbox.close()
     finally:
-        wire.close()
+        try:
+            wire.close()
+        except Undelivered as error:
+            if not outbox.live:
+                raise
+            warnings.warn(str(error), TickcamWarning, stacklevel=1)

@@ -45,6 +45,7 @@ class Captures:
     def __init__(self, *kinds: type) -> None:
         self._kinds = kinds
         self._mounts: dict[str, Mount] = {}
+        self._taken: dict[str, int] = {}  # By sensor: the last sequence.
         self._pending: defaultdict[str, OrderedDict[int, Capture]] = defaultdict(OrderedDict)  # By sequence.
 
     def set(self, setting: Setting) -> None:
@@ -52,6 +53,7 @@ class Captures:
         self._mounts = {name: each for name, each in mounts.items() if isinstance(each.spec, self._kinds)}
         if setting.starts_episode:
             self._pending.clear()
+            self._taken.clear()
 
     def note(self, frame: WorldStateFrame) -> None:
         for asked in frame.captures:
@@ -63,5 +65,9 @@ class Captures:
                     pending.popitem(last=False)
 
     def take(self, name: str, sample: Sample) -> Capture | None:
-        """Earlier ones stay, since `capture()` may overtake them."""
-        return self._pending[name].pop(sample.stamp.sequence, None)
+        """Earlier ones stay, since `capture()` may overtake them. So does this one, in case of a retry."""
+        pending, sequence = self._pending[name], sample.stamp.sequence
+        if (last := self._taken.get(name, sequence)) != sequence:
+            pending.pop(last, None)
+        self._taken[name] = sequence
+        return pending.get(sequence)

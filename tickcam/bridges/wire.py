@@ -5,11 +5,14 @@ import logging
 import secrets
 import sys
 import threading
+import time
 from typing import Any
 
 import zenoh
 import zenoh.ext
 
+from tickcam.bridges.linger import close_session
+from tickcam.bridges.outbox import Undelivered
 from tickcam.errors import InputError
 from tickcam.sync.zenoh_link import (
     CLIENT_SETTINGS,
@@ -26,17 +29,18 @@ log = logging.getLogger("tickcam")
 
 REDIAL_S = 0.5
 HANDSHAKE_S = 3.0
-# A subscriber that stops reading holds up our thread this long, once. It then loses messages until it reads
-# again. Zenoh's own 1 ms would also drop the frames of a simulation that runs ahead of real time.
-PATIENCE_S = 2.0
+# A peer that stops reading holds up a message this long, and Zenoh then cuts it off.
+SEND_TIMEOUT_S = 30.0
 
-_DROP = "transport/link/tx/queue/congestion_control/drop"
+# With Zenoh's default, a busy link drops messages unseen: at our end, and at each router on the way.
+_BLOCK = zenoh.CongestionControl.BLOCK
+_BLOCK_TIMEOUT_US = "transport/link/tx/queue/congestion_control/block/wait_before_close"
 _SETTINGS = {
     "timestamping/enabled": True,  # A cache orders its messages by these.
     "transport/unicast/open_timeout": round(HANDSHAKE_S * 1e3),
-    f"{_DROP}/wait_before_drop": round(PATIENCE_S * 1e6),
-    f"{_DROP}/max_wait_before_drop_fragments": round(PATIENCE_S * 1e6),
-    "transport/link/tx/queue/congestion_control/block/wait_before_close": round(PATIENCE_S * 1e6),
+    # A peer that was suspended must not wake to find our lease expired, and discard what we sent meanwhile.
+    "transport/link/tx/lease": 60_000,
+    "transport/link/tx/keep_alive": 24,
     "connect/endpoints": [],
     "listen/endpoints": [],
 }
@@ -57,6 +61,7 @@ class Wire:
 
     def __init__(self, owner: str, endpoint: str | None, *, listen: bool, config: ZenohConfig) -> None:
         self.endpoint = endpoint
+        self._owner = owner
         # Tokens hold the id, and are made before there may be a session. Zenoh allows no leading zero.
         self.id = f"{secrets.randbits(127) | 1 << 127:x}"
         self._config = config_text(config)
@@ -91,11 +96,17 @@ class Wire:
     def put(
         self, key: str, payload: bytes, attachment: bytes | None = None, *, latched: bool = False
     ) -> None:
-        """Send it, if anyone is there. The last that is `latched` is kept for those who ask later."""
+        """Send it, if anyone is there, and wait while a peer is slow to read.
+
+        The last that is `latched` is kept for those who ask later.
+        """
         with self._lock:
             if latched:
                 self._latched[key] = payload, attachment
+            started = time.monotonic()
             self._send(key, payload, attachment)
+            if time.monotonic() - started >= SEND_TIMEOUT_S:  # Zenoh gives no other sign of giving up.
+                raise self._stalled()
 
     def announce(self, token: str) -> None:
         with self._lock:
@@ -107,13 +118,20 @@ class Wire:
                 declared.undeclare()
 
     def close(self) -> None:
+        """Wait until every peer has read all that was sent, and leave."""
         self._closed.set()
         if self._dialler:
             self._dialler.join(2 * HANDSHAKE_S)
-        with self._lock, contextlib.suppress(zenoh.ZError):
+        with self._lock:
             session, self._session = self._session, None
-            if session:
-                session.close()
+        if session and not close_session(session, SEND_TIMEOUT_S):
+            raise self._stalled()
+
+    def _stalled(self) -> Undelivered:
+        return Undelivered(
+            f"A subscriber or router held up {self._owner} for {SEND_TIMEOUT_S:g} s, so it was cut off and "
+            "has lost messages. End it, or speed it up."
+        )
 
     def _dial(self, settings: dict[str, Any]) -> None:
         """Once a session is open, Zenoh itself mends a broken connection."""
@@ -122,8 +140,9 @@ class Wire:
 
     def _open(self, settings: dict[str, Any]) -> str | None:
         """Return why it failed, if it did."""
+        own = {"id": self.id, _BLOCK_TIMEOUT_US: round(SEND_TIMEOUT_S * 1e6)}
         try:
-            session = open_session(self._config, {"id": self.id, **_SETTINGS, **settings})
+            session = open_session(self._config, {**own, **_SETTINGS, **settings})
         except zenoh.ZError as error:
             return brief(error)
         with self._lock:
@@ -145,12 +164,16 @@ class Wire:
             return
         try:
             if key not in self._latched:
-                self._session.put(key, payload, attachment=attachment)
+                self._session.put(key, payload, attachment=attachment, congestion_control=_BLOCK)
                 return
             if key not in self._caches:
                 self._caches[key] = zenoh.ext.declare_advanced_publisher(
-                    self._session, key, cache=zenoh.ext.CacheConfig(1), publisher_detection=True
+                    self._session,
+                    key,
+                    congestion_control=_BLOCK,
+                    cache=zenoh.ext.CacheConfig(1),
+                    publisher_detection=True,
                 )
             self._caches[key].put(payload, attachment=attachment)
-        except zenoh.ZError as error:  # The same as a loss on the way.
-            log.debug("Could not send %s: %s", key, brief(error))
+        except zenoh.ZError as error:
+            raise Undelivered(f"{self._owner} could not send {key}: {brief(error)}") from None

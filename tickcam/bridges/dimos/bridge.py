@@ -79,7 +79,6 @@ class Dimos(Broadcaster):
         self._rates_hz = self._narrator.rates_hz
         self._sweeps = Captures(LidarSpec) if lidar_frame == "world" else None
         self._sim2 = adapter.Sim2(self._narrator.ids.world) if sim2 else None
-        self._stamps: dict[str, int] = {}
         if endpoint is None and not scout:
             endpoint, listen = LISTEN, True
         self._start(Wire("Dimos", endpoint, listen=listen, config=zenoh_config))
@@ -91,8 +90,9 @@ class Dimos(Broadcaster):
 
     def __call__(self, name: str, sample: Sample) -> None:
         self._send(self._narrator.sample(name, sample))
+        self._outbox.throttle()
 
-    def _hear(self, event: Event) -> None:
+    def _publish(self, event: Event) -> None:
         items = self._narrator.hear(event)
         if isinstance(event, Setting):
             self._ports.set(self._narrator.streams)
@@ -116,10 +116,7 @@ class Dimos(Broadcaster):
     def _send(self, items: list[Item]) -> None:
         for item in items:
             for port, type_name in self._ports.of(item.stream):
-                # Each stream keeps its own order, but a refresh may pass a port to another sensor.
-                if item.stamp_ns >= self._stamps.get(port, 0):
-                    self._stamps[port] = item.stamp_ns
-                    self._put(port, type_name, item.size, partial(_encode, type_name, item))
+                self._put(port, type_name, item.size, partial(_encode, type_name, item))
 
     def _put(self, port: str, type_name: str, size: int, encode: Callable[[], bytes]) -> None:
         if key := self._ports.key(port, type_name):

@@ -35,7 +35,7 @@ class Models:
         else:
             reason = f"It was compiled by MuJoCo {world.mujoco:.20}, which alone can load it; this is {ours}."
         raise UnloadableModel(
-            f"This needs the model in {self._recording.path}. {reason} Give its MJCF file as --model. "
+            f"This needs the model in {self._recording.path.name}. {reason} Give its MJCF file as --model. "
             "A replay with the recorded rig and scene needs no model."
         )
 

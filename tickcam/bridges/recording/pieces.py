@@ -1,5 +1,6 @@
 """Cuts bulk data into pieces that are named by their content, so that none is stored twice."""
 
+import ntpath
 from collections.abc import Iterator
 
 import mujoco
@@ -25,14 +26,9 @@ def name_of(piece: Buffer) -> str:
 class Pieces:
     def __init__(self) -> None:
         self._known: set[str] = set()
-        self._new: dict[str, Buffer] = {}
+        self.unwritten: dict[str, Buffer] = {}  # The writer clears it.
         self._assets: dict[str, Blob] = {}
         self._last_model: tuple[str, Blob] = ("", ())
-
-    def take_new(self) -> dict[str, Buffer]:
-        """Return the pieces that have yet to be written."""
-        new, self._new = self._new, {}
-        return new
 
     def of_bytes(self, content: bytes) -> Blob:
         view, starts = memoryview(content), range(0, len(content), PIECE_BYTES_MAX)
@@ -51,8 +47,8 @@ class Pieces:
 
     def _add(self, piece: memoryview, *, copy: bool = False) -> str:
         if (name := name_of(piece)) not in self._known:
+            self.unwritten[name] = bytes(piece) if copy else piece  # A view would keep the whole alive.
             self._known.add(name)
-            self._new[name] = bytes(piece) if copy else piece  # A view would keep the whole alive.
         return name
 
 
@@ -63,7 +59,16 @@ def _saved(model: mujoco.MjModel) -> bytearray:
         raise SceneError(f"Cannot record the model, since a file of it is unreadable: {error}") from None
     content = bytearray(mujoco.mj_sizeModel(model))
     mujoco.mj_saveModel(model, None, np.frombuffer(content, np.uint8))
+    _remove_folders(content, model.paths)
     return content
+
+
+def _remove_folders(content: bytearray, paths: bytes) -> None:
+    """Cut each asset's path in an MJB down to its file's name. The assets themselves are in the MJB."""
+    # `ntpath` knows both kinds of slash. Padding leaves each path where the model's addresses expect it.
+    names = [ntpath.basename(path).ljust(len(path), b"\0") for path in paths.split(b"\0")]
+    start = content.rindex(paths)
+    content[start : start + len(paths)] = b"\0".join(names)
 
 
 def _at_marks(content: bytearray) -> Iterator[memoryview]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections import Counter
 from collections.abc import Iterator
 
 import zstandard
@@ -9,10 +10,12 @@ import zstandard
 from tickcam.bridges.recording import records
 from tickcam.bridges.recording.mcap_file import McapFile, Opcode, mcap
 from tickcam.bridges.recording.pieces import PIECE_BYTES_MAX, name_of
+from tickcam.bridges.ros.cdr import TYPES
 from tickcam.errors import InputError, ProtocolError
 from tickcam.sync.messages import WorldManifest, decode
 
 _ATTACHMENT_TIMES_BYTES, _PIECE_HEAD_BYTES_MAX = 16, 256
+_SAMPLE_TYPES = (TYPES["image"], TYPES["points"])
 _MAKE_ONE = "Make one with tickcam run --record."
 
 
@@ -20,6 +23,7 @@ class Recording(McapFile):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path, _MAKE_ONE)
         self.dropped: dict[str, int] = {}  # By topic, as far as `log` has come.
+        self.sample_messages = Counter[str]()  # Likewise: how many images and clouds there are.
         self._pieces: dict[str, tuple[int, int]] = {}  # Each one's offset and length.
         self._assets: dict[str, bytes] = {}
         with self._opening():
@@ -104,8 +108,16 @@ class Recording(McapFile):
 
     def _messages(self) -> Iterator[tuple[str, bytes]]:
         topics: dict[int, str] = {}
+        sample_schemas, sample_topics = set[int](), set[str]()
+        self.sample_messages.clear()
         for each in self.contents():
-            if isinstance(each, mcap.Channel):
+            if isinstance(each, mcap.Schema) and each.name in _SAMPLE_TYPES:
+                sample_schemas.add(each.id)
+            elif isinstance(each, mcap.Channel):
                 topics[each.id] = each.topic
-            elif isinstance(each, mcap.Message) and each.channel_id in topics:
-                yield topics[each.channel_id], each.data
+                if each.schema_id in sample_schemas:
+                    sample_topics.add(each.topic)
+            elif isinstance(each, mcap.Message) and (topic := topics.get(each.channel_id)):
+                if topic in sample_topics:
+                    self.sample_messages[topic] += 1
+                yield topic, each.data

@@ -4,28 +4,29 @@ import atexit
 import contextlib
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 import mujoco
+from msgspec.structs import replace
 
 from tickcam.bridges.options import check_flag
-from tickcam.bridges.outbox import BYTES_MAX, CLOSE_TIMEOUT_S, Outbox
+from tickcam.bridges.outbox import BYTES_MAX, Outbox
 from tickcam.bridges.recording import records, states
 from tickcam.bridges.recording.pieces import Pieces
 from tickcam.bridges.recording.rigs import sensor_records
 from tickcam.bridges.recording.writing import File
+from tickcam.bridges.reorder import ReorderBuffer
 from tickcam.bridges.ros.translator import Outgoing, Translator
-from tickcam.errors import InputError, TickcamError, TickcamWarning
+from tickcam.errors import InputError, TickcamError
 from tickcam.sim.events import Delivered, Event, Listener, Requested, Setting, Stepped
 from tickcam.sim.samples import Sample
 
 FLUSH_S = 0.5  # Of wall time: a killed run loses this much, and what the disk was behind by.
-# `close` gives up on a disk that is slower than this.
-DISK_BYTES_PER_S_MIN = 2 << 20
+# A worker's own name holds its host's, and a recording may be handed to anyone.
+_WORKER_NAME = "worker"
 
 
 class Mcap(Listener):
@@ -61,25 +62,30 @@ class Mcap(Listener):
         )
         self._rates_hz, self._path = self._translator.rates_hz, Path(os.path.expanduser(path))
         self._file, self._outbox = File(self._path, overwrite), Outbox("The recorder")
-        self._pieces, self._bulk_bytes = Pieces(), 0
+        self._pieces = Pieces()
+        self._reorder = ReorderBuffer()
+        self._is_flush_queued = False
+        self._unscheduled = set[str]()  # The sensors with no rate.
         self._setting: Setting | None = None
         self._reader: states.StateReader
         self._state: records.State | None = None  # The last one of this episode.
         self._state_time_s = 0.0
         self._now_ns, self._noted = 0, dict[str, int]()
         self._error: TickcamError | None = None  # Once raised. After it, the log would have a hole.
+        self._reported: TickcamError | None = None  # `close` does not raise this one again.
         self._process_id, self._closed = os.getpid(), threading.Event()
         threading.Thread(target=self._flush_regularly, name="tickcam-flush", daemon=True).start()
         atexit.register(self.close)
 
     @property
     def dropped(self) -> dict[str, int]:
-        """How many messages of each topic the disk was too slow for."""
-        return dict(self._outbox.dropped)
+        """How many messages of each topic live mode has dropped for a slow disk."""
+        return self._outbox.dropped
 
     def __call__(self, name: str, sample: Sample) -> None:
         """Record a sample's ROS messages alone. Such a recording cannot be replayed."""
         self._send(self._translator.sample(name, sample))
+        self._throttle()
 
     def close(self) -> None:
         """Write what is queued, and the file's index."""
@@ -88,20 +94,13 @@ class Mcap(Listener):
         self._closed.set()
         atexit.unregister(self.close)
         try:
-            self._outbox.close(CLOSE_TIMEOUT_S + (BYTES_MAX + self._bulk_bytes) / DISK_BYTES_PER_S_MIN)
+            try:
+                self._outbox.put_for(self._reorder.flush(), self._record)
+            finally:
+                self._outbox.close(self._finish)
         except TickcamError as error:
-            if error is self._error:
-                return
-            raise
-        self._note_drops()
-        self._file.finish()
-        if dropped := self.dropped:
-            warnings.warn(
-                f"The disk was too slow, so {self._path} lacks {sum(dropped.values()):,} messages of "
-                f"{', '.join(dropped)}. Its states are whole: tickcam replay --record makes them again.",
-                TickcamWarning,
-                stacklevel=2,
-            )
+            if error is not self._reported:
+                raise
 
     def __enter__(self) -> Self:
         return self
@@ -110,6 +109,17 @@ class Mcap(Listener):
         self.close()
 
     def _hear(self, event: Event) -> None:
+        self._outbox.put_for(self._reorder.push(event), self._record)
+        self._throttle()
+
+    def _throttle(self) -> None:
+        try:
+            self._outbox.throttle()
+        except TickcamError as error:
+            self._reported = error
+            raise
+
+    def _record(self, event: Event) -> None:
         if isinstance(event, Stepped):
             self._check_own(self._setting is not None and event.data is self._reader.data)
             self._log_state(records.State(tick=event.tick, values=self._reader.read()))
@@ -117,15 +127,16 @@ class Mcap(Listener):
             self._check_own(self._setting is not None and event.frame.run_id == self._setting.run_id)
             self._log_unticked(event.frame.tick)
             frame = event.frame
-            self._log(
-                records.Request(frame=frame), sum(map(len, (frame.poses, frame.history, *frame.surfaces)))
-            )
+            size = sum(map(len, (frame.poses, frame.history, *frame.surfaces)))
+            self._log(records.Request(frame=frame, lockstep=not self._outbox.live), size)
         else:
             written = self._send(self._translator.hear(event))
             if isinstance(event, Setting):
                 self._log_world(event)
             elif isinstance(event, Delivered) and event.ready:
-                self._log(records.Answer(ready=event.ready, topics=written))
+                self._log(records.Answer(ready=replace(event.ready, worker=_WORKER_NAME), topics=written))
+            elif isinstance(event, Delivered) and (event.on_demand or event.name in self._unscheduled):
+                self._log_imu_capture(event.name, event.sample.stamp.tick)
 
     def _check_own(self, is_own: bool) -> None:
         if not is_own:
@@ -153,10 +164,13 @@ class Mcap(Listener):
             mujoco=mujoco.mj_versionString(),
             layout=states.layout_of(model),
         )
-        new = pieces.take_new()
-        self._bulk_bytes += (size := sum(map(len, new.values())))
-        # The simulation holds its scene anyway, so a large one must not crowd the messages out of the queue.
-        self._put("", partial(self._file.pieces, new, self._now_ns), min(size, BYTES_MAX // 4), keep=True)
+        self._unscheduled = {name for name, each in world.sensors.items() if each.rate_hz is None}
+        new = pieces.unwritten
+        for name, piece in new.items():
+            # The simulation holds its scene anyway, so a large one must not crowd the messages out.
+            size = min(len(piece), BYTES_MAX // 4 // len(new))
+            self._put("", partial(self._file.piece, name, piece, self._now_ns), size, keep=True)
+        new.clear()
         self._log(world)
         if setting.starts_episode or self._state is None:
             self._state = None
@@ -168,6 +182,11 @@ class Mcap(Listener):
         values = self._reader.read()
         if self._state is None or values != self._state.values:
             self._log_state(records.State(tick=tick, values=values, ticked=False))
+
+    def _log_imu_capture(self, name: str, tick: int) -> None:
+        if self._state and tick < self._state.tick:  # An exception delayed it, and its state is gone.
+            return
+        self._log_state(records.State(tick=tick, values=self._reader.read(), ticked=False, imus=(name,)))
 
     def _log_state(self, state: records.State) -> None:
         self._state, self._state_time_s = state, self._reader.data.time
@@ -193,6 +212,8 @@ class Mcap(Listener):
             self._outbox.put(stream, job, size, keep=keep)
         except TickcamError as error:
             self._error = error
+            if not self._closed.is_set():
+                self._reported = error
             raise
 
     def _write(self, each: Outgoing, log_ns: int, written: dict[str, str]) -> None:
@@ -203,12 +224,20 @@ class Mcap(Listener):
     def _flush_regularly(self) -> None:
         """A simulation may pause for good, so this cannot wait for its next event."""
         while not self._closed.wait(FLUSH_S):
-            with contextlib.suppress(TickcamError):  # The simulation's thread hears of it.
-                self._outbox.put("", self._flush, keep=True)
+            if not self._is_flush_queued:
+                self._is_flush_queued = True
+                with contextlib.suppress(TickcamError):  # The simulation's thread hears of it.
+                    self._outbox.put("", self._flush, keep=True)
 
     def _flush(self) -> None:
+        self._is_flush_queued = False
+        if not self._closed.is_set():
+            self._note_drops()
+            self._file.flush()
+
+    def _finish(self) -> None:
         self._note_drops()
-        self._file.flush()
+        self._file.finish()
 
     def _note_drops(self) -> None:
         if (dropped := self.dropped) != self._noted:

@@ -59,10 +59,12 @@ class State(Struct, frozen=True, kw_only=True, tag="state"):
     tick: int
     values: bytes  # Little-endian float64.
     ticked: bool = True  # False if it was seen by `capture()` or `refresh()`, and not by `tick()`.
+    imus: tuple[str, ...] = ()  # Those read on this state other than by their rate. They have no `Request`.
 
 
 class Request(Struct, frozen=True, kw_only=True, tag="request"):
     frame: WorldStateFrame
+    lockstep: bool = False  # If so, only the end of its episode excuses a missing answer.
 
 
 class Answer(Struct, frozen=True, kw_only=True, tag="answer"):

@@ -103,6 +103,7 @@ class _Director:
         self._periods: dict[str, Fraction] = {}  # Of the recorded sensors that have a rate.
         self._is_new = self._starts = False  # What the next state brings.
         self._last_tick = -1
+        self._posed: tuple[int, bytes] | None = None  # The tick and the values of the last state.
         # On this state: the recorded sensors that were due, those that were asked for, and ours that were.
         self._scheduled, self._asked, self._captured = set[str](), set[str](), set[str]()
 
@@ -115,6 +116,15 @@ class _Director:
         self._starts = self._starts or cue.world.starts_episode or self._player is None
 
     def state(self, state: records.State) -> None:
+        if self._is_new or not state.imus or (state.tick, state.values) != self._posed:
+            self._pose(state)
+        if self._player and state.imus and self._cue.has_own_rig:
+            self._player.capture(state.imus)
+        elif state.imus:
+            self._capture(set(state.imus))
+
+    def _pose(self, state: records.State) -> None:
+        self._posed = state.tick, state.values
         cue = self._cue
         states.put(cue.sources.model, cue.sources.data, states.parts_of(state.values, cue.world.layout))
         player = self._player = self._player or _Player(cue, self._channel, self._sinks)

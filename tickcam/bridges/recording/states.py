@@ -51,4 +51,5 @@ def put(model: mujoco.MjModel, data: mujoco.MjData, parts: Parts, only: Collecti
         if name == _EFFORTS:
             data.qfrc_actuator = parts[name]
         elif name in parts and name in _BITS:
-            mujoco.mj_setState(model, data, parts[name], _BITS[name])
+            # Older bindings refuse an array that is read-only.
+            mujoco.mj_setState(model, data, parts[name].copy(), _BITS[name])

@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -57,15 +57,11 @@ class File:
     def log(self, record: records.Record, log_ns: int) -> None:
         self.message(records.LOG_TOPIC, records.LOG_TYPE, records.encode(record), log_ns, log_ns)
 
-    def pieces(self, pieces: Mapping[str, Buffer], log_ns: int) -> None:
+    def piece(self, name: str, content: Buffer, log_ns: int) -> None:
         """An attachment goes out ahead of the open chunk, so no record is on disk before its pieces."""
-        compressor = zstandard.ZstdCompressor(level=1)
+        packed = zstandard.ZstdCompressor(level=1).compress(content)
         with self._guard():
-            for name, piece in pieces.items():
-                packed = compressor.compress(piece)
-                self._writer.add_attachment(
-                    0, log_ns, records.PIECE_PREFIX + name, "application/zstd", packed
-                )
+            self._writer.add_attachment(0, log_ns, records.PIECE_PREFIX + name, "application/zstd", packed)
 
     def flush(self) -> None:
         with self._guard():

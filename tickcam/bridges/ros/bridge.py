@@ -82,8 +82,9 @@ class Ros2(Broadcaster):
 
     def __call__(self, name: str, sample: Sample) -> None:
         self._send(self._translator.sample(name, sample))
+        self._outbox.throttle()
 
-    def _hear(self, event: Event) -> None:
+    def _publish(self, event: Event) -> None:
         messages = self._translator.hear(event)
         if isinstance(event, Setting):
             types = {topic: cdr.TYPES[stream.kind] for topic, stream in self._translator.present().items()}

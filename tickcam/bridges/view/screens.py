@@ -15,14 +15,14 @@ from pathlib import Path
 
 import rerun as rr
 
-from tickcam.bridges.outbox import CLOSE_TIMEOUT_S, Outbox
+from tickcam.bridges.outbox import STALL_TIMEOUT_S, Outbox
 from tickcam.errors import InputError, TickcamError
 from tickcam.sync.zenoh_link import free_port
 
 log = logging.getLogger("tickcam")
 
 WINDOW_START_TIMEOUT_S = 60.0
-# How long a window gets, at the end of a run, to take what it is behind by.
+# How long a window gets, at the end of a live run, to take what it is behind by.
 WINDOW_CLOSE_TIMEOUT_S = 5.0
 # Past this share of the machine's memory the window forgets its oldest data.
 WINDOW_MEMORY_MAX = "25%"
@@ -65,9 +65,11 @@ class File:
     def flush(self) -> None:
         with self._writing():
             if not self._started:
+                if self._absolute.is_file() and self._absolute.stat().st_size:
+                    raise InputError(f"Something else writes to {self._path}. Give each output its own path.")
                 self.recording.save(self._absolute)
                 self._started = True
-            self.recording.flush(timeout_sec=CLOSE_TIMEOUT_S)
+            self.recording.flush(timeout_sec=STALL_TIMEOUT_S)
 
     def close(self, outbox: Outbox) -> None:
         outbox.close()
@@ -80,6 +82,8 @@ class File:
     def _writing(self) -> Iterator[None]:
         try:
             yield
+        except InputError:
+            raise
         except (RuntimeError, ValueError) as error:
             raise TickcamError(
                 f"Cannot write the view {self._path}: {error}. Free some space, or save to another disk."
@@ -111,18 +115,23 @@ class Window:
 
     def flush(self) -> None:
         try:
-            self._feed.sendall(self._encoded.read(flush_timeout_sec=CLOSE_TIMEOUT_S) or b"")
+            self._feed.sendall(self._encoded.read(flush_timeout_sec=STALL_TIMEOUT_S) or b"")
         except OSError:
             self.is_gone = True
 
     def close(self, outbox: Outbox) -> None:
-        with self._feed:
-            with contextlib.suppress(TickcamError):
-                outbox.put("", self.flush, keep=True)
-                outbox.close(WINDOW_CLOSE_TIMEOUT_S)
-            with contextlib.suppress(OSError):
-                self._feed.shutdown(socket.SHUT_RDWR)  # This also ends a send that is stuck.
+        try:
+            outbox.put("", self.flush, keep=True)
+            if outbox.live and not outbox.drain_or_drop(WINDOW_CLOSE_TIMEOUT_S):
+                self._hang_up()
             outbox.close()
+        finally:
+            self._hang_up()
+            self._feed.close()
+
+    def _hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._feed.shutdown(socket.SHUT_RDWR)  # This also ends a send that is stuck.
 
     def _wait_for(self, port: int) -> None:
         deadline = time.monotonic() + WINDOW_START_TIMEOUT_S

@@ -13,6 +13,7 @@ import numpy as np
 from tickcam.bridges.captures import Capture, Captures
 from tickcam.bridges.options import check_flag, check_sample
 from tickcam.bridges.outbox import Outbox
+from tickcam.bridges.reorder import copy_of, size_of
 from tickcam.bridges.timeline import FIRST_OFFSET_NS, Episodes, Timeline
 from tickcam.bridges.view.layout import IMU_OUTPUTS
 from tickcam.bridges.view.painter import Painter, Stage
@@ -50,6 +51,11 @@ class Viewer(Listener):
         self._stage = Stage(episode=-1, offset_ns=0, time_ns=0, outputs={}, lenses={})
         self._captures, self._episodes = Captures(CameraSpec, LidarSpec), Episodes()
 
+    @property
+    def dropped(self) -> dict[str, int]:
+        """How many samples of each sensor, and poses of the "bodies", live mode has dropped."""
+        return self._outbox.dropped
+
     def __call__(self, name: str, sample: Sample) -> None:
         """Show a sample with no world around it: at its true pose if it has one, else on its body."""
         check_sample(name, sample)
@@ -67,6 +73,7 @@ class Viewer(Listener):
             self._restage(time_ns=stamp.time_ns, outputs=outputs, lenses=lenses)
         T_world_sensor = sample.truth.T_world_sensor if sample.truth else sample.T_body_sensor
         self._show(name, sample, Capture(T_world_sensor.copy()))
+        self._outbox.throttle()
 
     def close(self) -> None:
         """Finish the file. A window stays open until you close it."""
@@ -80,6 +87,10 @@ class Viewer(Listener):
         self.close()
 
     def _hear(self, event: Event) -> None:
+        self._outbox.put_for([event], self._draw)
+        self._outbox.throttle()
+
+    def _draw(self, event: Event) -> None:
         if isinstance(event, Setting):
             self._set(event)
         elif isinstance(event, Moment):
@@ -140,10 +151,8 @@ class Viewer(Listener):
         self._timeline.reach(sample.stamp.time_ns)
         if self._screen.is_gone:
             return
-        arrays: dict[str, Any] = {k: v.copy() for k, v in vars(sample).items() if isinstance(v, np.ndarray)}
-        own = dataclasses.replace(sample, context=None, truth=None, **arrays)
-        size = sum(each.nbytes for each in arrays.values())
-        self._outbox.put(name, partial(self._painter.sample, self._stage, name, own, capture), size)
+        own = copy_of(sample)
+        self._outbox.put(name, partial(self._painter.sample, self._stage, name, own, capture), size_of(own))
 
 
 def _eye(binding: Binding, poses: np.ndarray) -> np.ndarray | None:
