@@ -90,6 +90,44 @@ def test_the_first_difference_is_the_first_captured_not_the_first_handed_over(ev
     }
 
 
+def leaving_out(source, target, *, answer, messages):
+    """Copy a recording without the front camera's answer for tick 17, its colour message, or both."""
+    log = recordings.log_of(source)
+    places = [
+        n for n, each in enumerate(log) if each["type"] == "answer" and each["ready"]["sensor"] == "front"
+    ]
+    gone = {(recordings.LOG, places[1])} if answer else set()
+    gone |= {(f"/front/{part}/image_raw", 1) for part in messages}
+
+    def unlist(entry):
+        if entry == log[places[1]] and "color" in messages:
+            del entry["topics"]["rgb"]
+
+    return rewrite(source, target, entry=unlist, message=lambda topic, n, _: (topic, n) not in gone)
+
+
+@pytest.mark.parametrize(
+    ("answer", "messages", "expected"),
+    [
+        (False, ["color"], {("front", "messages missing"): 1}),
+        (True, ["color", "depth"], {("front", "samples missing"): 1}),
+        (
+            True,
+            ["color"],
+            {("front", "samples missing"): 1, ("/front/depth/image_raw", "messages not in the log"): 1},
+        ),
+    ],
+)
+def test_a_hole_fails(simple, tmp_path, answer, messages, expected):
+    bad = leaving_out(simple, tmp_path / "bad.mcap", answer=answer, messages=messages)
+    assert failures(replay(bad, workers=0)) == expected
+
+
+def test_a_topic_that_was_turned_off_is_no_hole(tmp_path):
+    record(tmp_path / "run.mcap", plain(20), options={"topics": {"front/depth/image_raw": None}})
+    assert replay(tmp_path / "run.mcap", workers=0).ok
+
+
 def test_a_changed_scene_is_caught_where_it_first_shows(eventful, tmp_path, pool):
     def repaint(manifest, _):
         if manifest["entities"][-1]["name"] == "crate":
@@ -164,9 +202,11 @@ def test_a_live_run_replays_what_it_did_not_drop(tmp_path, scripted):
         assert session.sensors.stats()["front"].dropped
 
     rig = sims.rig(front=sims.camera(rate_hz=250, outputs=("depth",)))
-    samples = record(tmp_path / "run.mcap", script, rig, mode="live", mesh="scripted")
+    with pytest.warns(tickcam.errors.TickcamWarning, match="drops samples"):
+        samples = record(tmp_path / "run.mcap", script, rig, mode="live", mesh="scripted")
     report = replay(tmp_path / "run.mcap", workers=0, mesh="scripted")
     assert report.ok and compared(report) == {"front": len(samples)}
+    assert "were never handed over" in notes_of(report)[-1]
 
 
 def test_another_renderer_is_held_to_tolerances(simple, tmp_path):

@@ -101,6 +101,19 @@ def test_an_eventful_run_raises_no_false_alarm(eventful):
     assert ordered >= {"/clock", "/photo/color/image_raw on demand"}
 
 
+def test_captures_that_overtake_and_those_of_an_imu_alone_are_no_fault(pool, tmp_path):
+    (model, data), path = load(), tmp_path / "run.mcap"
+    sensors = rig(front=camera(latency_s=0.05), imu=tickcam.Imu(body="cart", rate_hz=100))
+    with Mcap(path) as recorder, tickcam.attach(model, data, sensors, workers=pool, sinks=[recorder]) as live:
+        for _ in range(2):
+            live.reset()
+            for steps, name in ((50, "front"), (5, "imu"), (7, "imu"), (38, "front")):
+                run(model, data, live, steps)
+                live.capture(name)
+    report = tickcam.checks.timing(path)
+    assert report.ok and judged(report).items() >= {RGB: "30", "/imu/data": "100"}.items(), report
+
+
 def tampered(source, target, topic, change):
     """Copy a recording, with `change` made to the list of one topic's payloads. None leaves one out."""
     with open(source, "rb") as file, open(target, "wb") as out:

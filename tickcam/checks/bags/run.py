@@ -11,6 +11,7 @@ from tickcam.bridges.ros.cdr import TYPES
 from tickcam.checks.bags.contents import Track
 from tickcam.checks.bags.run_log import RunLog
 from tickcam.sim.mounts import DEFAULT_SWEEP_S
+from tickcam.sync.cadence import Clock
 
 # In periods: more than a stamp's rounding, and less than any tick.
 HAIR = 1e-5
@@ -28,6 +29,10 @@ class Run:
         self.steps_s = np.array([steps_s[each.world.manifest] for each in self.spells])
         self.tolerance_s = float(log.stride * self.steps_s.max())
         self.offsets_ns = np.array([each.world.offset_ns for each in self.spells])
+        # By the offset of each episode: its last call of `tick()`.
+        self._end_ticks = {
+            each.world.offset_ns: max(each.last_call or 0, each.after_tick) for each in self.spells
+        }
         after_ticks = np.array([each.after_tick for each in self.spells])
         starts_s = (after_ticks + 0.5) * self.steps_s
         self._starts_ns = self.offsets_ns + np.round(starts_s * 1e9).astype(np.int64)
@@ -59,6 +64,14 @@ class Run:
         firsts = {math.floor(tick * periods_a_tick + HAIR): tick for tick in sorted(ticks, reverse=True)}
         return ticks - Counter(firsts.values() if periods_a_tick else [0])
 
+    def last_due_tick(self, spell: int, sensor: str) -> float:
+        """Return the last tick whose scheduled sample had waited out its latency when the episode ended."""
+        record = self.spells[spell].world.sensors.get(sensor)
+        end_tick = self._end_ticks[self.spells[spell].world.offset_ns]
+        if record is None or not record.latency_s:
+            return math.inf
+        return max(0, end_tick - Clock(float(self.steps_s[spell])).ticks_in(record.latency_s))
+
     def first_period(self, spell: int, rate_hz: float) -> int:
         after_tick = self.spells[spell].after_tick
         return 0 if after_tick < 0 else math.floor(after_tick * self.steps_s[spell] * rate_hz + HAIR) + 1
@@ -68,6 +81,8 @@ class Run:
         each = self.spells[spell]
         if sensor is not None and sensor in each.requests:
             tick = min(each.answered.get(sensor, -1), -1 if each.last_call is None else each.last_call)
+            if tick > (due_tick := self.last_due_tick(spell, sensor)):  # That answer was to a `capture()`.
+                tick = max((asked for asked in each.requests[sensor] if asked <= due_tick), default=-1)
         else:
             tick = -1 if each.last_call is None else each.last_call
         return math.floor(tick * self.steps_s[spell] * rate_hz + HAIR)

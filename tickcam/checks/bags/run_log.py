@@ -20,6 +20,8 @@ class Spell:
     # By sensor: the ticks of its captures, and that of the last one handed over.
     requests: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     answered: dict[str, int] = field(default_factory=dict)
+    # By IMU: the ticks on which `capture()` read it.
+    imu_captures: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
 
 
 class RunLog:
@@ -63,6 +65,8 @@ class RunLog:
         self.spells.append(Spell(msgspec.structs.replace(world, assets={}, model=()), self._tick))
 
     def _state(self, state: records.State, spell: Spell) -> None:
+        for name in state.imus:
+            spell.imu_captures[name][state.tick] += 1
         if state.ticked:
             self.stride, self._tick = max(self.stride, state.tick - max(self._tick, 0)), state.tick
             spell.first_call = state.tick if spell.first_call is None else spell.first_call

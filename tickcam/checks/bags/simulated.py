@@ -73,6 +73,9 @@ def _sensor(
     """Return a stream for each rate that the sensor has had."""
     rates_hz = run.rates_hz(sensor)
     kept = ~_asked_for(sensor, spells, times_ns, run)
+    # Only `capture()` gives a sample before its latency is over.
+    due_ticks = np.array([run.last_due_tick(spell, sensor) for spell in range(len(run.spells))])
+    kept &= np.round(times_ns / 1e9 / run.steps_s[spells]) <= due_ticks[spells]
     if (unrated := rates_hz[spells] == 0).any():
         verdicts.order_only(Stream.unnumbered(f"{name} on demand", times_ns[unrated], spells[unrated]))
     rates = np.unique(rates_hz[rates_hz > 0]).tolist()
@@ -98,8 +101,8 @@ def _asked_for(sensor: str, spells: np.ndarray, times_ns: np.ndarray, run: Run) 
         spell = int(spells[index])
         if spell not in requests:
             rendered = run.spells[spell].requests
-            # An IMU's captures are not logged, but those of the sensors beside it are.
-            requests[spell] = Counter()
+            requests[spell] = Counter(run.spells[spell].imu_captures.get(sensor, ()))
+            # An older log lacks an IMU's captures, but has those of the sensors beside it.
             for name in [sensor] if sensor in rendered else rendered:
                 requests[spell] |= run.on_demand(spell, name)
         tick = round(times_ns[index] / 1e9 / run.steps_s[spell])

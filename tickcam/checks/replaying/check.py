@@ -31,6 +31,7 @@ def replay(
     # These need an extra, which the other checks can do without.
     from tickcam.bridges.recording.reading import Recording
     from tickcam.bridges.recording.rerender import rendering, rerender
+    from tickcam.checks.replaying.holes import find_holes
     from tickcam.checks.replaying.physics import restep
     from tickcam.checks.replaying.samples import Ledger
 
@@ -42,6 +43,7 @@ def replay(
     with Recording(recording) as file:
         # This is the quicker part, so a model that does not fit is refused early.
         stepped, physics_notes = restep(file, model, tolerance) if physics else ([], [])
+        holes, hole_notes = find_holes(file)
         with rendering(workers, mesh, splat) as channel:
             for each in rerender(file, channel):
                 ledger.add(each)
@@ -52,8 +54,4 @@ def replay(
         findings.append(Finding(subject="recording", measure=NOT_CHECKED, ok=False, value=math.nan))
     if not file.is_whole:
         notes.append("The recording was never closed, so it was read up to its last whole chunk.")
-    if file.dropped:
-        notes.append(
-            f"Its disk was too slow for {sum(file.dropped.values()):,} messages of {', '.join(file.dropped)}."
-        )
-    return report_of("replay", findings, notes=notes, pictures=ledger.pictures())
+    return report_of("replay", findings + holes, notes=notes + hole_notes, pictures=ledger.pictures())
