@@ -55,16 +55,26 @@ def _is_interrupt(error: BaseException | None) -> bool:
 
 
 @contextmanager
-def ended_by_sigterm() -> Iterator[None]:
-    """Let a service manager's request to stop finish the files, as Ctrl-C does."""
+def ended_by_signals() -> Iterator[None]:
+    """Let a service manager's SIGTERM, or a closed terminal's SIGHUP, finish the files as Ctrl-C does."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGHUP)}
+
+    def interrupt(*_: object) -> None:
+        # A closed terminal sends SIGHUP twice, and the second must not interrupt the closing of the files.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number, handler in previous.items():
+        if handler != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, interrupt)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from tickcam.cli import options
-from tickcam.cli.console import say
+from tickcam.cli.console import ended_by_signals, say
 from tickcam.errors import TickcamError
 
 
@@ -21,7 +21,7 @@ def demo(
     options.check_seconds(seconds)
     options.prepare_folder(out)
     say("Furnishing the room.")
-    with tempfile.TemporaryDirectory(prefix="tickcam-") as folder:
+    with ended_by_signals(), tempfile.TemporaryDirectory(prefix="tickcam-") as folder:
         room_file = Path(folder, "room.ply")
         try:
             room.write_room(room_file)

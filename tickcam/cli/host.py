@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
@@ -23,13 +24,24 @@ _PROGRESS_LINES = 4  # Where there is no terminal to draw a bar on.
 
 
 def host(
-    session: SimSession, rig: Rig, loop: Loop, *, seconds: float, out: Path | None, seed: int = 0
+    session: SimSession,
+    rig: Rig,
+    loop: Loop,
+    *,
+    seconds: float,
+    out: Path | None,
+    seed: int = 0,
+    bridges: Mapping[str, Any] = {},
 ) -> None:
-    """Run to the end. With no `out`, nothing is filmed."""
+    """Run to the end. With no `out`, nothing is filmed. `bridges` are the session's, by their flags."""
     timestep = float(session.model.opt.timestep)
     on_demand = [name for name, sensor in sensors_of(rig).items() if sensor.rate_hz is None]
     with Film(rig, out) if out else nullcontext() as film:
-        wall_s = _simulate(loop, film, seconds, timestep, seed)
+        try:
+            wall_s = _simulate(loop, film, seconds, timestep, seed)
+        except KeyboardInterrupt:  # The usual end of a hosted run.
+            _show_counts(session, rig, bridges)
+            raise
         simulated_s = loop.steps * timestep
         if on_demand and simulated_s:
             last = session.sensors.capture(on_demand)
@@ -38,7 +50,7 @@ def host(
 
     if loop.is_steady and wall_s > simulated_s / loop.realtime * (1 + _LATE_SHARE) + _LATE_S:
         warn(f"The run reached {simulated_s / wall_s:.2g} times real time, not {loop.realtime:g}.")
-    results.print(_table(rig, session.sensors.stats()))
+    _show_counts(session, rig, bridges)
     results.print(f"Simulated {simulated_s:g} s in {wall_s:.1f} s.")
     if film:
         show_paths(Video=film.video_path, Picture=film.picture_path)
@@ -66,6 +78,19 @@ def _simulate(loop: Loop, film: Film | None, seconds: float, timestep: float, se
                 say(f"Simulating: {loop.steps / steps:.0%}")
                 lines += 1
         return time.monotonic() - started
+
+
+def _show_counts(session: SimSession, rig: Rig, bridges: Mapping[str, Any]) -> None:
+    results.print(_table(rig, session.sensors.stats()))
+    drops = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    drops.add_column("bridge")
+    drops.add_column("stream", overflow="fold")
+    drops.add_column("dropped", justify="right", no_wrap=True)
+    for flag, bridge in bridges.items():
+        for stream, count in bridge.dropped.items():
+            drops.add_row(f"--{flag}", printable(stream), str(count))
+    if drops.row_count:
+        results.print(drops)
 
 
 def _table(rig: Rig, stats: Mapping[str, SensorStats]) -> Table:

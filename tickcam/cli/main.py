@@ -1,4 +1,4 @@
-"""The table of commands. Each imports MuJoCo and OpenCV only once it runs, so `--help` is instant."""
+"""The table of commands. Each imports MuJoCo only once it runs, so `--help` is instant."""
 
 from typing import Annotated
 

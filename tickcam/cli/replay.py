@@ -1,15 +1,13 @@
 """`tickcam replay`: renders a recording again, and films it."""
 
 import contextlib
-import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from tickcam.cli import options
-from tickcam.cli.console import printable, results, show_paths, warn
-from tickcam.errors import InputError
+from tickcam.cli.console import ended_by_signals, printable, results, show_paths, warn
 
 
 def replay(
@@ -38,20 +36,22 @@ def replay(
     from tickcam.bridges.recording.restage import restage
     from tickcam.cli import physics, reel
     from tickcam.cli.film import PICTURE_NAME, VIDEO_NAME
-    from tickcam.cli.outlets import open_outlets, read_outlets
+    from tickcam.cli.outlets import check_paths, open_outlets, read_outlets
 
     other_rig = None if rig is None else Rig.load(rig)
     other_scene = options.scene_of(scene, up) if scene or up else None
     outlets = read_outlets(bridge_config, view=view_file or view, record=record)
-    with physics.tidy_mujoco(), Recording(recording) as file, contextlib.ExitStack() as resources:
-        for path in (record, view_file, out / VIDEO_NAME, out / PICTURE_NAME):
-            if path and os.path.exists(path) and file.path.samefile(path):
-                raise InputError(
-                    f"{path} is the recording itself, which is never written to. Give another path."
-                )
+    inputs = {"the rig": rig, "the model": model, "the scene": scene, "the bridge config": bridge_config}
+    check_paths(inputs | {"the recording": recording}, out=out, record=record, view_file=view_file)
+    with (
+        ended_by_signals(),
+        physics.tidy_mujoco(),
+        Recording(recording) as file,
+        contextlib.ExitStack() as resources,
+    ):
         filmed = reel.rig_to_film(file, other_rig)
         options.prepare_folder(out)
-        sinks = open_outlets(outlets, resources)
+        sinks = list(open_outlets(outlets, resources).values())
         channel = resources.enter_context(rendering(workers, mesh, splat))
         if other_rig or other_scene or model or sinks:
             samples = restage(file, channel, rig=other_rig, scene=other_scene, model=model, sinks=sinks)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from tickcam.cli import options
-from tickcam.cli.console import ended_by_sigterm, printable, results
+from tickcam.cli.console import ended_by_signals, printable, results
 from tickcam.cli.options import Mode
 from tickcam.errors import InputError
 
@@ -67,7 +67,7 @@ def run(
     from tickcam import Rig, SimSession
     from tickcam.cli import physics
     from tickcam.cli.host import host
-    from tickcam.cli.outlets import open_outlets, read_outlets
+    from tickcam.cli.outlets import check_paths, open_outlets, read_outlets
     from tickcam.hosting.loop import Loop
     from tickcam.hosting.server import Server
     from tickcam.sim.arguments import check_seed
@@ -97,8 +97,10 @@ def run(
             raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
         out = None
     outlets = read_outlets(bridge_config, ros2=ros2, dimos=dimos, view=view_file or view, record=record)
+    inputs = {"the rig": rig, "the model": model, "the scene": scene, "the bridge config": bridge_config}
+    check_paths(inputs, out=out, record=record, view_file=view_file)
 
-    with ended_by_sigterm(), physics.tidy_mujoco(), ExitStack() as resources:
+    with ended_by_signals(), physics.tidy_mujoco(), ExitStack() as resources:
         # What is quick to refuse comes before the workers start.
         if out:
             options.prepare_folder(out)
@@ -111,7 +113,8 @@ def run(
 
             patience_s = control_timeout if mode is Mode.lockstep else None
             drive = resources.enter_context(Drive(control, control_hz, patience_s))
-        sinks = open_outlets(outlets, resources)
+        bridges = open_outlets(outlets, resources)
+        sinks = list(bridges.values())
         session = resources.enter_context(
             SimSession.load(
                 model, sensors, scene=world, keyframe=keyframe, workers=workers, mode=mode.value, sinks=sinks
@@ -119,4 +122,4 @@ def run(
         )
         hold = None if passive else physics.holder(session.model, session.data)
         loop = Loop(session, control=hold, realtime=realtime, server=server, drive=drive, paused=paused)
-        host(session, sensors, loop, seconds=seconds, out=out, seed=seed)
+        host(session, sensors, loop, seconds=seconds, out=out, seed=seed, bridges=bridges)
