@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from tickcam.scene.arrays import Arrays, unpack
+from tickcam.scene.assets import Assets
 from tickcam.scene.formats.draft import SH_C0
 from tickcam.scene.world import Geom, Material, PlacedSplat, World
 
@@ -49,7 +50,11 @@ def drawn(part: Part, assets: Mapping[str, bytes]) -> tuple[rr.AsComponents, rr.
         return cloud, placed(shape.pos, shape.quat_wxyz, shape.scale)
     assert part.material
     colour = _colour(part.material, assets)
-    solid = _mesh(unpack(assets[shape.mesh]), colour) if shape.mesh else _primitive(shape, colour)
+    solid = (
+        _mesh(Assets(assets.__getitem__).arrays(shape.mesh), colour)
+        if shape.mesh
+        else _primitive(shape, colour)
+    )
     return solid, placed(shape.pos, shape.quat_wxyz)
 
 
