@@ -110,6 +110,8 @@ def test_the_headlight_shines_where_the_view_says():
     ],
 )
 def test_textures_on_every_shape(images, texture, material, monkeypatch):
+    if not hasattr(mujoco, "mj_loadTexture"):  # Older versions embed every texture.
+        texture = texture.replace(' embed="false"', "")
     monkeypatch.chdir(images)  # MuJoCo logs a warning here about a cube on a mesh with texture coordinates.
     model = showroom(
         f'texture="t" {material}', f'<texture name="t" {texture.format(images)}/>', options=FINE + UNLIT

@@ -51,7 +51,7 @@ def _footprint(geom: Record, placement: Record, camera: Record, hit: Hit) -> tup
         point, depth, normal = ray, simd.full(1.0, LANES), ray
     step_x = surfaces.pixel_step(placement.right, camera.fx, ray, depth, normal)
     step_y = surfaces.pixel_step(placement.down, camera.fy, ray, depth, normal)
-    if geom.shape != MESH and geom.shape != PLANE and geom.shape != SKY:
+    if geom.shape != MESH and geom.shape != PLANE and geom.shape != SKY and geom.mapping != PROJECTED:
         point, rate = surfaces.unit_solid(geom, point)
         step_x, step_y = times(step_x, rate), times(step_y, rate)
     if geom.mapping == CUBE:

@@ -8,7 +8,7 @@ import numpy as np
 from tickcam.calib import frames
 from tickcam.render import primitives
 from tickcam.render.backend import NOTHING
-from tickcam.render.mesh import looks
+from tickcam.render.mesh import looks, texgen
 from tickcam.render.mesh.cpu import records
 from tickcam.render.mesh.cpu.packing import PackedMesh, pack_mesh
 from tickcam.render.mesh.cpu.textures import MipMap, make_mip_map
@@ -94,12 +94,12 @@ def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarr
         if geom.shape == "mesh":
             mesh = meshes[geom.mesh or ""]
             solid = looks.MESH, addresses[geom.mesh or ""], mesh.centre, mesh.half_extents, geom.size
-            mapping = looks.texture_mapping(geom, material, has_uvs=mesh.uvs is not None)
+            mapping = texgen.texture_mapping(geom, material, has_uvs=mesh.uvs is not None)
         else:
             half_extents = primitives.half_extents(geom.shape, geom.size)
             size = (*half_extents[:2], geom.size[1]) if geom.shape == "capsule" else half_extents
             solid = primitives.SHAPE_CODES[geom.shape], _NO_MESH, frames.ORIGIN, half_extents, size
-            mapping = looks.texture_mapping(geom, material, has_uvs=False)
+            mapping = texgen.texture_mapping(geom, material, has_uvs=False)
         rows.append((geom.entity, *solid, *mapping))
     names = (
         "entity",

@@ -9,7 +9,7 @@ from tickcam.calib import frames
 from tickcam.errors import SceneError
 from tickcam.render import primitives
 from tickcam.render.backend import NO_AMBIENT, View
-from tickcam.render.mesh import looks
+from tickcam.render.mesh import looks, texgen
 from tickcam.render.mesh.guards import count_entities_used
 from tickcam.render.mesh.lights import has_own_pass
 from tickcam.render.mesh.pyrender import blocks
@@ -96,7 +96,7 @@ class Graph:
             row["size"] = (*half[:2], geom.size[1]) if geom.shape == "capsule" else half
         row["object"], row["rgba"], row["emission"] = geom.object, material.rgba, material.emission
         row["specular"], row["specular_exponent"] = material.specular, 128 * material.shininess
-        mapping = looks.texture_mapping(geom, material, has_uvs=bool(mesh and mesh.has_uvs))
+        mapping = texgen.texture_mapping(geom, material, has_uvs=bool(mesh and mesh.has_uvs))
         row["mapping"], row["texture_scale"], self._texture_offsets[number] = mapping
         kind = geom.shape if geom.shape in ("mesh", "plane") else "solid"
         return Node(kind, mesh, self._mip_map(material.texture))
