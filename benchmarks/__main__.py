@@ -14,6 +14,7 @@ SUITES = (
     "lenses",
     "startup",
     "memory",
+    "height_fields",
     "growth",
     "barrier",
     "pool",

@@ -11,9 +11,8 @@ from scipy import ndimage
 from tests.support.gl import mujoco_picture
 from tests.support.lighting import paint
 from tests.support.meshes import SHAPES, model_of
+from tests.support.scans import scan
 from tests.support.worlds import Staged, stage_model
-from tickcam.calib import frames
-from tickcam.render.rays import RayScene
 
 NO_GL = pytest.mark.skipif(not find_spec("pyrender"), reason="the gl extra is not installed")
 BACKENDS = ["cpu", pytest.param("pyrender", marks=NO_GL)]
@@ -42,22 +41,6 @@ def pair(first, last, alphas=(1, 1)):
 
 def with_geoms(staged, *geoms):
     return Staged(replace(staged.world, geoms=geoms), staged.assets, staged.poses)
-
-
-def scan(staged, view):
-    """Return a lidar's objects and intensities along the rays of a view's pixels."""
-    rows, columns = np.indices((view.height, view.width)).reshape(2, -1)
-    rays = np.stack([(columns - view.cx) / view.fx, (rows - view.cy) / view.fy, np.ones(len(rows))], axis=1)
-    hits = RayScene(staged.world, staged.assets).cast(
-        entity=0,
-        T_entity_sensor=view.T_world_camera,
-        directions=rays / np.linalg.norm(rays, axis=1, keepdims=True),
-        times_s=np.zeros(len(rays)),
-        motion=frames.Motion(np.zeros(1), staged.poses[None]),
-        near_m=0.05,
-        far_m=100.0,
-    )
-    return hits.objects.reshape(view.height, view.width), hits.intensity.reshape(view.height, view.width)
 
 
 @pytest.mark.parametrize("mesh", BACKENDS)

@@ -21,8 +21,8 @@ class _Passing(Assets):
         super().__init__(meshes.__getitem__)
         self._lasting, self._names = lasting, meshes.keys()
 
-    def arrays(self, digest: str) -> Arrays:
-        return super().arrays(digest) if digest in self._names else self._lasting.arrays(digest)
+    def stored_arrays(self, digest: str) -> Arrays:
+        return super().stored_arrays(digest) if digest in self._names else self._lasting.stored_arrays(digest)
 
     def derived(self, label: Hashable, digests: Sequence[str], make: Callable[[], T]) -> T:
         if self._names.isdisjoint(digests):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tickcam.scene.arrays import Arrays, Buffer, pack, unpack
+from tickcam.scene.height_fields import is_height_field, mesh_of
 
 T = TypeVar("T")
 
@@ -42,7 +43,15 @@ class Assets:
         self._derived: OrderedDict[tuple[Hashable, tuple[str, ...]], Any] = OrderedDict()
 
     def arrays(self, digest: str) -> Arrays:
-        """Fetch an asset. The arrays may be read-only, and are not kept long: call this in `derived`."""
+        """Fetch an asset. The arrays may be read-only, and are not kept long: call this in `derived`.
+
+        A height field comes as a mesh, so that a back end need not know any other form.
+        """
+        stored = self.stored_arrays(digest)
+        return mesh_of(stored) if is_height_field(stored) else stored
+
+    def stored_arrays(self, digest: str) -> Arrays:
+        """As `arrays`, but a height field comes as its heights."""
         with self._fetching:
             if digest not in self._fetched:
                 self._fetched[digest] = self._fetch(digest)

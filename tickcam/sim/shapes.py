@@ -6,8 +6,10 @@ import mujoco
 import numpy as np
 import xxhash
 
+from tickcam.errors import SceneError
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Asset
+from tickcam.scene.height_fields import CELLS_MAX, SIDE_MAX, is_within_limits
 
 
 class Library:
@@ -52,37 +54,15 @@ def mesh_asset(model: mujoco.MjModel, mesh: int, library: Library) -> Asset:
 
 
 def height_field_asset(model: mujoco.MjModel, field: int, library: Library) -> Asset:
-    rows, columns, start = model.hfield_nrow[field], model.hfield_ncol[field], model.hfield_adr[field]
+    rows, columns, start = (
+        int(model.hfield_nrow[field]),
+        int(model.hfield_ncol[field]),
+        model.hfield_adr[field],
+    )
+    if not is_within_limits(rows, columns):
+        raise SceneError(
+            f"The height field {model.hfield(field).name!r} has {rows:,} by {columns:,} points. The limit is "
+            f"{CELLS_MAX:,} cells, and {SIDE_MAX:,} points a side. Make it coarser."
+        )
     heights = model.hfield_data[start : start + rows * columns].reshape(rows, columns)
-    return library.from_arrays({"heights": heights, "size": model.hfield_size[field]}, _height_field_mesh)
-
-
-def _height_field_mesh(field: Arrays) -> Arrays:
-    """Return the terrain, cut along the same diagonals as MuJoCo's collider, with its walls and base."""
-    half_x, half_y, top, base = field["size"]
-    z = field["heights"] * top
-    rows, columns = z.shape
-    xs, ys = np.linspace(-half_x, half_x, columns), np.linspace(-half_y, half_y, rows)
-    surface = np.dstack([*np.meshgrid(xs, ys), z]).reshape(-1, 3)
-
-    def quads(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> np.ndarray:
-        return np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
-
-    grid = np.arange(rows * columns).reshape(rows, columns)
-    edges = [grid[0], grid[:, -1], grid[-1, ::-1], grid[::-1, 0]]  # Anticlockwise from above.
-    rim = np.concatenate(edges)
-    feet = np.split(len(surface) + np.arange(len(rim)), np.cumsum([len(edge) for edge in edges[:-1]]))
-    walls = [quads(foot[:-1], foot[1:], edge[1:], edge[:-1]) for edge, foot in zip(edges, feet, strict=True)]
-    floor = quads(*(foot[0] for foot in reversed(feet)))
-    terrain = quads(grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1])
-    vertices = np.vstack([surface, surface[rim] * (1, 1, 0) - (0, 0, base)])
-    faces = np.vstack([terrain, *walls, floor])
-    a, b, c = vertices[faces.T]
-    normals = np.cross(b - a, c - a)  # MuJoCo shades each triangle flat.
-    normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
-    return {
-        "vertices": vertices.astype(np.float32),
-        "normals": normals.astype(np.float32),
-        "faces": faces.astype(np.int32),
-        "face_normals": np.arange(len(faces), dtype=np.int32).repeat(3).reshape(-1, 3),
-    }
+    return library.from_arrays({"heights": heights, "size": model.hfield_size[field]})

@@ -7,7 +7,9 @@ import numpy as np
 
 from tickcam.calib import frames
 from tickcam.render import primitives
+from tickcam.render.height_grid import height_grid
 from tickcam.scene.assets import Assets
+from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Geom
 
 _SIGNS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
@@ -37,9 +39,16 @@ def carry(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
 def _box(geom: Geom, assets: Assets) -> np.ndarray:
     """Return the centre and the half-lengths. A plane counts as its origin."""
     if digest := geom.mesh:
-        return assets.derived("box", [digest], lambda: _around(assets.arrays(digest)["vertices"]))
+        return assets.derived("box", [digest], lambda: _around(_vertices(digest, assets)))
     half = frames.ORIGIN if geom.shape == "plane" else primitives.half_extents(geom.shape, geom.size)
     return np.array([frames.ORIGIN, half])
+
+
+def _vertices(digest: str, assets: Assets) -> np.ndarray:
+    stored = assets.stored_arrays(digest)
+    if is_height_field(stored):
+        return height_grid(digest, assets).vertices.reshape(3, -1).T
+    return stored["vertices"]
 
 
 def _around(vertices: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from tickcam.render import primitives
 from tickcam.render.addresses import borrow
 from tickcam.render.backend import DEPTH_TIE, NOTHING
 from tickcam.render.jit import f32, i64, inline, kernel
-from tickcam.render.rays import triangles, walk
+from tickcam.render.rays import height_fields, triangles, walk
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits
 from tickcam.render.rays.instances import TREE, Stage, nodes_at
 from tickcam.render.rays.memory import Pointer, Record, scratch, words_at
@@ -61,8 +61,11 @@ def _try_primitive(
 def _try_mesh(
     geom: Record, index: Any, origin: Triple, direction: Triple, best: _Nearest, stack: Pointer
 ) -> _Nearest:
-    nodes, leaves = words_at(geom.nodes), words_at(geom.leaves)
-    range_m, cosine = triangles.intersect(nodes, leaves, origin, direction, _tie_limit(best), stack)
+    if geom.grid_columns:
+        range_m, cosine = height_fields.intersect(geom, origin, direction, _tie_limit(best), stack)
+    else:
+        nodes, leaves = words_at(geom.nodes), words_at(geom.leaves)
+        range_m, cosine = triangles.intersect(nodes, leaves, origin, direction, _tie_limit(best), stack)
     return _merged(best, geom, index, range_m, cosine) if range_m < _tie_limit(best) else best
 
 

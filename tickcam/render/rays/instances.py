@@ -9,6 +9,7 @@ import numpy as np
 from tickcam.calib import frames
 from tickcam.render import primitives
 from tickcam.render.addresses import borrow
+from tickcam.render.height_grid import HeightGrid
 from tickcam.render.jit import inline, kernel
 from tickcam.render.rays import tree
 from tickcam.render.rays.memory import LANES, Pointer, Record, words_at
@@ -30,6 +31,9 @@ _INSTANCE = np.dtype(
         ("albedo", "f4", 3),  # What each of red, green and blue adds to the intensity.
         ("nodes", "i8"),  # The addresses of its tree.
         ("leaves", "i8"),
+        ("grid_vertices", "i8"),  # These three are 0 for all but a height field.
+        ("grid_columns", "i8"),
+        ("grid_points", "i8"),
         ("T_local_entity", "f8", (3, 4)),
         ("box", "f8", (4, 3)),  # In the entity's frame: three half-edges and the centre.
     ],
@@ -44,6 +48,7 @@ class Part(NamedTuple):
     source: Geom | PlacedSplat
     albedo: np.ndarray  # (3,)
     tree: tree.Tree | None  # None for a primitive.
+    grid: HeightGrid | None = None
 
 
 class Stage(NamedTuple):
@@ -68,6 +73,7 @@ def _local_bounds(part: Part) -> tuple[Sequence[float], Sequence[float]] | np.nd
 class Instances:
     def __init__(self, parts: Sequence[Part]) -> None:
         self._trees = [part.tree for part in parts]  # The table holds only their addresses.
+        self._grids = [part.grid for part in parts]
         self._table = table = np.zeros(len(parts), _INSTANCE)
         self._endless = np.zeros(len(parts), bool)
         if not parts:
@@ -79,6 +85,9 @@ class Instances:
         table["albedo"] = [part.albedo for part in parts]
         table["nodes"] = [each.nodes.ctypes.data if each else 0 for each in self._trees]
         table["leaves"] = [each.leaves.ctypes.data if each else 0 for each in self._trees]
+        table["grid_vertices"] = [grid.vertices.ctypes.data if grid else 0 for grid in self._grids]
+        table["grid_columns"] = [grid.columns if grid else 0 for grid in self._grids]
+        table["grid_points"] = [grid.points if grid else 0 for grid in self._grids]
 
         T_entity_local = frames.transform_from_pose([(*s.pos, *s.quat_wxyz) for s in sources])
         scales = np.reshape([getattr(s, "scale", 1.0) for s in sources], (-1, 1, 1))

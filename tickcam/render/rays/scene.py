@@ -7,9 +7,10 @@ import numpy as np
 from tickcam.calib import frames
 from tickcam.errors import InputError
 from tickcam.render.composite import SPLAT_CLIP_M
+from tickcam.render.height_grid import HeightGrid, height_grid
 from tickcam.render.jit import f32
 from tickcam.render.mesh.looks import OPAQUE_ALPHA
-from tickcam.render.rays import gaussians, geoms, splats, triangles
+from tickcam.render.rays import gaussians, geoms, height_fields, splats, triangles
 from tickcam.render.rays.hits import RAYS_PER_TASK, Hits, finish, none_within
 from tickcam.render.rays.instances import Instances, Part
 from tickcam.render.rays.memory import read_only
@@ -18,6 +19,7 @@ from tickcam.render.rays.tree import Tree
 from tickcam.render.threads import run_tasks
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
+from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Material, World
 
 _LUMINANCE = np.array([0.2126, 0.7152, 0.0722])  # Rec. 709.
@@ -28,6 +30,19 @@ _RAYS_PER_THREAD = 4 * RAYS_PER_TASK
 
 def _tree(assets: Assets, digest: str, build: Callable[[Arrays], Tree | None]) -> Tree | None:
     return assets.derived(build, [digest], lambda: build(assets.arrays(digest)))
+
+
+def _mesh_tree(assets: Assets, digest: str) -> tuple[Tree | None, HeightGrid | None]:
+    """Return the tree of a mesh, or the tree and the grid of a height field."""
+
+    def build() -> tuple[Tree | None, HeightGrid | None]:
+        stored = assets.stored_arrays(digest)
+        if not is_height_field(stored):
+            return triangles.build(stored), None
+        grid = height_grid(digest, assets)
+        return height_fields.build(grid), grid
+
+    return assets.derived("mesh tree", [digest], build)
 
 
 def _mean_color(texture: Arrays) -> np.ndarray:
@@ -50,8 +65,10 @@ def _geom_parts(world: World, assets: Assets) -> list[Part]:
     for geom in sorted(world.geoms, key=lambda geom: world.materials[geom.material].rgba[3] < OPAQUE_ALPHA):
         if geom.shape != "mesh":
             parts.append(Part(geom, albedos[geom.material], None))
-        elif geom.mesh and (tree := _tree(assets, geom.mesh, triangles.build)):
-            parts.append(Part(geom, albedos[geom.material], tree))
+        elif geom.mesh:
+            tree, grid = _mesh_tree(assets, geom.mesh)
+            if tree:
+                parts.append(Part(geom, albedos[geom.material], tree, grid))
     return parts
 
 

@@ -21,6 +21,8 @@ _CORNER_WORDS = 3 * LANES
 _LEAF_WORDS = 3 * _CORNER_WORDS
 _INF = f32(np.inf)
 
+Corners = tuple[int, int, int]  # Where the x of each corner of eight triangles starts.
+
 
 def build(mesh: Arrays) -> tree.Tree | None:
     """Return the tree of a mesh's asset, or None if it has no finite triangle."""
@@ -54,13 +56,14 @@ class _Shear(NamedTuple):
 
 
 @inline
-def _shear(origin: Triple, direction: Triple) -> _Shear:
+def shear(origin: Triple, direction: Triple, stride: int) -> _Shear:
+    """`stride` is the step from a corner's x to its y, and on to its z."""
     (x, y, z), (dx, dy, dz) = origin, direction
     if abs(dx) >= max(abs(dy), abs(dz)):
-        return _Shear((LANES, 2 * LANES, 0), (y, z, x), (dy / dx, dz / dx, f32(1) / dx))
+        return _Shear((stride, 2 * stride, 0), (y, z, x), (dy / dx, dz / dx, f32(1) / dx))
     if abs(dy) >= abs(dz):
-        return _Shear((2 * LANES, 0, LANES), (z, x, y), (dz / dy, dx / dy, f32(1) / dy))
-    return _Shear((0, LANES, 2 * LANES), (x, y, z), (dx / dz, dy / dz, f32(1) / dz))
+        return _Shear((2 * stride, 0, stride), (z, x, y), (dz / dy, dx / dy, f32(1) / dy))
+    return _Shear((0, stride, 2 * stride), (x, y, z), (dx / dz, dy / dz, f32(1) / dz))
 
 
 @inline
@@ -77,11 +80,11 @@ def _straddles(a: simd.Vector, b: simd.Vector, c: simd.Vector) -> simd.Vector:
 
 
 @inline
-def _test_leaf(leaves: Pointer, leaf: int, ray: _Shear, limit: float) -> tuple[float, int]:
+def nearest_of_eight(leaves: Pointer, corners: Corners, ray: _Shear, limit: float) -> tuple[float, int]:
     """Return the distance and the lane of the nearest triangle within `limit`; the lane is -1 if none."""
-    ax, ay, az = _sheared(leaves, leaf * _LEAF_WORDS, ray)
-    bx, by, bz = _sheared(leaves, leaf * _LEAF_WORDS + _CORNER_WORDS, ray)
-    cx, cy, cz = _sheared(leaves, leaf * _LEAF_WORDS + 2 * _CORNER_WORDS, ray)
+    ax, ay, az = _sheared(leaves, corners[0], ray)
+    bx, by, bz = _sheared(leaves, corners[1], ray)
+    cx, cy, cz = _sheared(leaves, corners[2], ray)
     # Comparing products treats both sides of an edge alike; a fused difference would round only one of them.
     u, u_, v, v_, w, w_ = bx * cy, by * cx, cx * ay, cy * ax, ax * by, ay * bx
     inside = ((u >= u_) & (v >= v_) & (w >= w_)) | ((u <= u_) & (v <= v_) & (w <= w_))
@@ -101,18 +104,24 @@ def _test_leaf(leaves: Pointer, leaf: int, ray: _Shear, limit: float) -> tuple[f
 
 
 @inline
-def _corner(leaves: Pointer, index: int) -> Triple:
-    return float_row(leaves, index), float_row(leaves, index + LANES), float_row(leaves, index + 2 * LANES)
+def _corner(leaves: Pointer, index: int, stride: int) -> Triple:
+    return float_row(leaves, index), float_row(leaves, index + stride), float_row(leaves, index + 2 * stride)
 
 
 @inline
-def _cosine(leaves: Pointer, leaf: int, lane: int, direction: Triple) -> float:
-    a = _corner(leaves, leaf * _LEAF_WORDS)
-    b = _corner(leaves, leaf * _LEAF_WORDS + _CORNER_WORDS)
-    c = _corner(leaves, leaf * _LEAF_WORDS + 2 * _CORNER_WORDS)
+def incidence_cosine(leaves: Pointer, corners: Corners, stride: int, lane: int, direction: Triple) -> float:
+    a = _corner(leaves, corners[0], stride)
+    b = _corner(leaves, corners[1], stride)
+    c = _corner(leaves, corners[2], stride)
     x, y, z = cross(minus(b, a), minus(c, a))
     normal = simd.lane(x, lane), simd.lane(y, lane), simd.lane(z, lane)
     return abs(dot(normal, direction)) / math.sqrt(max(dot(normal, normal), f32(1e-37)))
+
+
+@inline
+def _corners_of(leaf: int) -> Corners:
+    start = leaf * _LEAF_WORDS
+    return start, start + _CORNER_WORDS, start + 2 * _CORNER_WORDS
 
 
 @inline
@@ -121,15 +130,15 @@ def intersect(
 ) -> tuple[float, float]:
     """Return the distance to either side of a mesh (+inf unless under `limit`) and the incidence's cosine."""
     probe, height = walk.begin(origin, direction, stack)
-    ray = _shear(origin, direction)
+    ray = shear(origin, direction, LANES)
     hit_leaf, hit_lane = -1, -1
     while True:
         leaf, height = walk.next_leaf(nodes, probe, stack, height, limit)
         if leaf == walk.DONE:
             break
-        limit, lane = _test_leaf(leaves, leaf, ray, limit)
+        limit, lane = nearest_of_eight(leaves, _corners_of(leaf), ray, limit)
         if lane >= 0:
             hit_leaf, hit_lane = leaf, lane
     if hit_leaf < 0:
         return _INF, f32(0)
-    return limit, _cosine(leaves, hit_leaf, hit_lane, direction)
+    return limit, incidence_cosine(leaves, _corners_of(hit_leaf), LANES, hit_lane, direction)

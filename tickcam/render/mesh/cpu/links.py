@@ -3,9 +3,15 @@
 Sides are matched by where their ends lie, since a mesh may repeat a vertex for each face that uses it.
 """
 
+import math
+
 import numpy as np
 
-from tickcam.render.jit import inline, kernel
+from tickcam.render.addresses import ints_at
+from tickcam.render.jit import i64, inline, kernel
+from tickcam.render.mesh.cpu.corners import corner_at, corner_indices
+from tickcam.render.mesh.cpu.records import Record
+from tickcam.render.triples import Triple, cross, dot, minus
 
 # A link is a triangle's number, plus CREASE if shading or texture jumps there. Side n starts at corner n.
 UNLINKED, CREASE = -1, 1 << 30
@@ -66,3 +72,33 @@ def _link(
                 crease = 0 if starts_alike and _look_alike(normals, uvs, _end_of(side), other) else CREASE
                 links[side], links[other] = other // 3 + crease, side // 3 + crease
                 break
+
+
+@inline
+def _area_normal(mesh: Record, triangle: int) -> Triple:
+    a, b, c = corner_indices(mesh, triangle)
+    first = corner_at(mesh, a)
+    return cross(minus(corner_at(mesh, b), first), minus(corner_at(mesh, c), first))
+
+
+@inline
+def _link_in_grid(mesh: Record, triangle: int, side: int) -> int:
+    """A lower triangle meets only upper ones, and the reverse."""
+    columns, points = mesh.grid_columns, mesh.grid_points
+    if triangle < points:
+        cell = triangle + (-columns if side == 0 else 1 if side == 1 else 0)
+        other = cell + points
+    else:
+        other = cell = triangle - points + (0 if side == 0 else columns if side == 1 else -1)
+    if not 0 <= cell < points - columns or cell % columns == columns - 1:
+        return UNLINKED
+    own, beside = _area_normal(mesh, triangle), _area_normal(mesh, other)
+    is_smooth = dot(own, beside) > _SMOOTH_COSINE * math.sqrt(dot(own, own) * dot(beside, beside))
+    return other if is_smooth else other + CREASE
+
+
+@inline
+def link_across(mesh: Record, triangle: int, side: int) -> int:
+    if mesh.grid_columns:
+        return _link_in_grid(mesh, triangle, side)
+    return i64(ints_at(mesh.links)[3 * triangle + side])

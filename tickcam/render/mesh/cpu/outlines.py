@@ -6,9 +6,9 @@ Each pixel's surface is followed towards the other pixel until it ends. Where bo
 from typing import NamedTuple
 
 from tickcam.render import simd
-from tickcam.render.addresses import floats_at, ints_at
 from tickcam.render.jit import f32, i64, inline, kernel
-from tickcam.render.mesh.cpu.links import CREASE, UNLINKED
+from tickcam.render.mesh.cpu.corners import corner_at, corner_indices
+from tickcam.render.mesh.cpu.links import CREASE, UNLINKED, link_across
 from tickcam.render.mesh.cpu.records import SKY, Record
 from tickcam.render.mesh.cpu.solids import enter_solid, ray_in_geom
 from tickcam.render.mesh.cpu.vectors import LANES, along, scaled
@@ -52,10 +52,9 @@ class Reach(NamedTuple):
 
 
 @inline
-def _seen(corners: int, index: int, eye: Triple, axes: tuple[Triple, Triple, Triple]) -> Triple:
+def _seen(mesh: Record, index: int, eye: Triple, axes: tuple[Triple, Triple, Triple]) -> Triple:
     """Return a corner's offset along the step and across it, both times its depth, and its depth."""
-    values = floats_at(corners)
-    point = minus(scaled((values[index], values[index + LANES], values[index + 2 * LANES]), 1.0), eye)
+    point = minus(corner_at(mesh, index), eye)
     return dot(point, axes[0]), dot(point, axes[1]), dot(point, axes[2])
 
 
@@ -78,10 +77,10 @@ def _follow_mesh(camera: Record, placement: Record, mesh: Record, probe: Probe) 
     for count in range(_TRIANGLES_MAX):
         if triangle == probe.other_part:
             return Reach(crease_total / creases if creases else NO_EDGE, 0.0, i64(WHOLE))
-        index = (triangle & -LANES) * 9 + (triangle & (LANES - 1))
-        a = _seen(mesh.corners, index, eye, axes)
-        b = _seen(mesh.corners, index + 3 * LANES, eye, axes)
-        c = _seen(mesh.corners, index + 6 * LANES, eye, axes)
+        indices = corner_indices(mesh, triangle)
+        a = _seen(mesh, indices[0], eye, axes)
+        b = _seen(mesh, indices[1], eye, axes)
+        c = _seen(mesh, indices[2], eye, axes)
         side = 0 if a[1] > 0 >= b[1] else 1 if b[1] > 0 >= c[1] else 2
         start, end = (a, b) if side == 0 else (b, c) if side == 1 else (c, a)
         if not start[1] > 0 >= end[1]:  # The line only grazes the triangle.
@@ -94,7 +93,7 @@ def _follow_mesh(camera: Record, placement: Record, mesh: Record, probe: Probe) 
         share, last = leaving[0] / leaving[2], leaving
         if share > reach.share:
             reach = Reach(share, 1 / leaving[2], kind)
-        link = i64(ints_at(mesh.links)[3 * triangle + side])
+        link = link_across(mesh, triangle, side)
         if link == UNLINKED or not (leaving[2] > 0 and share > reach.share - _TURN_BACK_PX):
             break
         if link & CREASE:

@@ -1,6 +1,7 @@
 """Prepares a mesh for drawing: clusters of triangles that lie together and face the same way.
 
 Each triangle has its own copy of its corners, so that eight triangles load as nine vectors with no gather.
+A height field needs no copy: its clusters are the blocks of its grid.
 """
 
 import math
@@ -10,15 +11,18 @@ import numpy as np
 
 from tickcam.calib.frames import Vec3
 from tickcam.errors import SceneError
+from tickcam.render.addresses import floats_at
+from tickcam.render.height_grid import BLOCK_COLUMNS, BLOCK_ROWS, HeightGrid
 from tickcam.render.jit import inline, kernel
 from tickcam.render.mesh.assets import per_corner
+from tickcam.render.mesh.cpu.corners import CLUSTER_SIZE, corner_indices, group_start
 from tickcam.render.mesh.cpu.links import link_triangles
+from tickcam.render.mesh.cpu.records import PACKED_MESH, Record
 from tickcam.render.mesh.cpu.vectors import LANES, along, scaled
 from tickcam.render.mesh.looks import CREASE_COSINE
 from tickcam.render.triples import Triple, cross, dot, minus
 from tickcam.scene.arrays import Arrays
 
-CLUSTER_SIZE = 32
 TRIANGLES_MAX = 1 << 27  # Kernels index a mesh's floats with int32.
 
 # The first row of each field in the bounds of eight clusters: a box, and a cone around the normals.
@@ -42,12 +46,53 @@ class PackedMesh:
     half_extents: Vec3
 
     @property
+    def has_uvs(self) -> bool:
+        return self.uvs is not None
+
+    @property
     def record(self) -> tuple[int, ...]:
         """Return a row of `PACKED_MESH`, valid for as long as this object lives."""
         uvs = 0 if self.uvs is None else self.uvs.ctypes.data
         clusters = len(self.corners) * LANES // CLUSTER_SIZE
         geometry = self.bounds.ctypes.data, self.corners.ctypes.data, self.normals.ctypes.data
-        return *geometry, uvs, self.links.ctypes.data, clusters
+        return *geometry, uvs, self.links.ctypes.data, clusters, 0, 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedGrid:
+    """A height field. Kernels work out its normals and links from its vertices."""
+
+    bounds: np.ndarray  # As in `PackedMesh`.
+    grid: HeightGrid
+    clusters: int
+    centre: Vec3
+    half_extents: Vec3
+    has_uvs = False
+
+    @property
+    def record(self) -> tuple[int, ...]:
+        """Return a row of `PACKED_MESH`, valid for as long as this object lives."""
+        geometry = self.bounds.ctypes.data, self.grid.vertices.ctypes.data
+        return *geometry, 0, 0, 0, self.clusters, self.grid.columns, self.grid.points
+
+
+def _empty_bounds(clusters: int) -> np.ndarray:
+    return np.full((-(-clusters // LANES), BOUNDS_ROWS, LANES), np.nan, np.float32)
+
+
+def pack_grid(grid: HeightGrid) -> PackedGrid:
+    clusters = (grid.vertices.shape[1] // BLOCK_ROWS) * (grid.columns // BLOCK_COLUMNS)
+    low = grid.vertices.min(axis=(1, 2)).astype(float)
+    high = grid.vertices.max(axis=(1, 2)).astype(float)
+    packed = PackedGrid(
+        bounds=_empty_bounds(clusters),
+        grid=grid,
+        clusters=clusters,
+        centre=tuple((low + high) / 2),
+        half_extents=tuple((high - low) / 2),
+    )
+    _bound_blocks(np.array([packed.record], PACKED_MESH)[0], packed.bounds)
+    return packed
 
 
 def pack_mesh(mesh: Arrays) -> PackedMesh:
@@ -61,7 +106,7 @@ def pack_mesh(mesh: Arrays) -> PackedMesh:
     order = np.sort(keys) & (TRIANGLES_MAX - 1)
 
     clusters = -(-len(order) // CLUSTER_SIZE)
-    bounds = np.full((-(-clusters // LANES), BOUNDS_ROWS, LANES), np.nan, np.float32)
+    bounds = _empty_bounds(clusters)
     packed = np.full((clusters * CLUSTER_SIZE // LANES, 9, LANES), np.nan, np.float32)
     corners = corners.take(order, axis=0)
     normals = per_corner(mesh, "normals", "face_normals", 3).take(order, axis=0).reshape(-1, 9)
@@ -108,8 +153,9 @@ def _sort_keys(corners: np.ndarray, low: np.ndarray, cells_per_m: float, keys: n
 
 
 @inline
-def _bound_cluster(corners: np.ndarray, cluster: int, bounds: np.ndarray) -> None:
-    first, end = cluster * CLUSTER_SIZE, min((cluster + 1) * CLUSTER_SIZE, len(corners))
+def _bound_cluster(corners: np.ndarray, first: int, cluster: int, bounds: np.ndarray) -> None:
+    """The cluster's triangles are those of `corners` from `first` on."""
+    end = min(first + CLUSTER_SIZE, len(corners))
     batch, lane = cluster // LANES, cluster % LANES
     cone_axis, cosine = (0.0, 0.0, 0.0), 1.0
     for triangle in range(first, end):
@@ -149,4 +195,18 @@ def _fill_clusters(
                 if is_crease:
                     normals[triangle, row + axis] = flat[axis]
     for cluster in range(len(packed) * LANES // CLUSTER_SIZE):
-        _bound_cluster(corners, cluster, bounds)
+        _bound_cluster(corners, cluster * CLUSTER_SIZE, cluster, bounds)
+
+
+@kernel
+def _bound_blocks(mesh: Record, bounds: np.ndarray) -> None:
+    vertices, corners = floats_at(mesh.corners), np.empty((CLUSTER_SIZE, 3, 3), np.float32)
+    for cluster in range(mesh.clusters):
+        for group in range(CLUSTER_SIZE // LANES):
+            indices = corner_indices(mesh, group_start(mesh, cluster, group))
+            for corner in range(3):
+                for axis in range(3):
+                    start = indices[corner] + axis * mesh.grid_points
+                    for lane in range(LANES):
+                        corners[group * LANES + lane, corner, axis] = vertices[start + lane]
+        _bound_cluster(corners, 0, cluster, bounds)

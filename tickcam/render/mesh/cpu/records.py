@@ -16,9 +16,12 @@ TEXTURE = np.dtype(
     [("texels", "i8"), ("width", "i4"), ("height", "i4"), ("faces", "i4"), ("last_level", "i4")], align=True
 )
 
-# The arrays of a `PackedMesh`, by address. `uvs` may be 0.
+# The arrays of a `PackedMesh`, by address. `uvs` may be 0. The last two are 0 for all but a height field.
 PACKED_MESH = np.dtype(
-    [(name, "i8") for name in ("bounds", "corners", "normals", "uvs", "links", "clusters")]
+    [
+        *((name, "i8") for name in ("bounds", "corners", "normals", "uvs", "links", "clusters")),
+        *((name, "i8") for name in ("grid_columns", "grid_points")),
+    ]
 )
 
 MATERIAL = np.dtype(

@@ -7,6 +7,7 @@ import numpy as np
 from tickcam.render import simd
 from tickcam.render.addresses import floats_at
 from tickcam.render.jit import f32, inline
+from tickcam.render.mesh.cpu.corners import axis_stride, corner_index_vectors
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.solids import FACE_Y, FACE_Z, SIDE
 from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, scaled, turns
@@ -29,12 +30,21 @@ def _gather_triple(address: int, index: Vector, start: int, stride: int) -> Trip
 
 
 @inline
+def _triangles(mesh: Record, triangles: Vector) -> tuple[Triple, Triple, Triple]:
+    a, b, c = corner_index_vectors(mesh, triangles)
+    corners, stride = mesh.corners, axis_stride(mesh)
+    return (
+        _gather_triple(corners, a, 0, stride),
+        _gather_triple(corners, b, 0, stride),
+        _gather_triple(corners, c, 0, stride),
+    )
+
+
+@inline
 def on_triangles(mesh: Record, triangles: Vector, point: Triple) -> tuple[Triple, Coordinate, Coordinate]:
     """Return the faces' normals, and the weights of their second and third corners at the points."""
-    corners, index = mesh.corners, (triangles & -LANES) * 9 + (triangles & (LANES - 1))
-    first = _gather_triple(corners, index, 0, LANES)
-    to_second = minus(_gather_triple(corners, index, 3 * LANES, LANES), first)
-    to_third = minus(_gather_triple(corners, index, 6 * LANES, LANES), first)
+    first, b, c = _triangles(mesh, triangles)
+    to_second, to_third = minus(b, first), minus(c, first)
     normal = cross(to_second, to_third)
     dual, offset = scaled(normal, 1 / (dot(normal, normal) + 1e-36)), minus(point, first)
     towards_second, towards_third = cross(to_third, dual), cross(dual, to_second)
@@ -46,7 +56,10 @@ def on_triangles(mesh: Record, triangles: Vector, point: Triple) -> tuple[Triple
 @inline
 def at_corners(mesh: Record, triangles: Vector, corners: Vector) -> tuple[Triple, Triple]:
     """Return the position and the normal of one corner, 0 to 2, of each triangle."""
-    index = (triangles & -LANES) * 9 + (triangles & (LANES - 1)) + corners * (3 * LANES)
+    if mesh.grid_columns:
+        a, b, c = _triangles(mesh, triangles)
+        return choose(corners == 0, a, choose(corners == 1, b, c)), cross(minus(b, a), minus(c, a))
+    index = corner_index_vectors(mesh, triangles)[0] + corners * (3 * LANES)
     normals = _gather_triple(mesh.normals, triangles * 9 + corners * 3, 0, 1)
     return _gather_triple(mesh.corners, index, 0, LANES), normals
 

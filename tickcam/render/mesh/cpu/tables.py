@@ -8,12 +8,14 @@ import numpy as np
 from tickcam.calib import frames
 from tickcam.render import primitives
 from tickcam.render.backend import NOTHING
+from tickcam.render.height_grid import height_grid
 from tickcam.render.mesh import looks, texgen
 from tickcam.render.mesh.cpu import records
-from tickcam.render.mesh.cpu.packing import PackedMesh, pack_mesh
+from tickcam.render.mesh.cpu.packing import PackedGrid, PackedMesh, pack_grid, pack_mesh
 from tickcam.render.mesh.cpu.textures import MipMap, make_mip_map
 from tickcam.render.mesh.lights import has_own_pass
 from tickcam.scene.assets import Assets
+from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Light, Material, Texture, World
 
 _ENDLESS_M = 1e9  # The half-length of an endless plane's box; float64 still places its edges to a micron.
@@ -24,7 +26,7 @@ _LIGHT_KINDS = {
     "point": records.POINT,
 }
 _NO_TEXTURE: tuple[int, ...] = (0, 0, 0, 0, 0)
-_NO_MESH: tuple[int, ...] = (0, 0, 0, 0, 0, 0)
+_NO_MESH: tuple[int, ...] = (0, 0, 0, 0, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,7 @@ class Tables:
     geoms: np.ndarray  # GEOM; the backdrop, then the world's geoms.
     objects: np.ndarray  # int32, for each of those rows.
     lights: np.ndarray  # LIGHT
-    held: tuple[PackedMesh | MipMap, ...]  # All that the tables name by address.
+    held: tuple[PackedMesh | PackedGrid | MipMap, ...]  # All that the tables name by address.
 
 
 def build_tables(world: World, assets: Assets) -> Tables:
@@ -61,8 +63,13 @@ def build_tables(world: World, assets: Assets) -> Tables:
     )
 
 
-def _mesh(digest: str, assets: Assets) -> PackedMesh:
-    return assets.derived("cpu mesh", [digest], lambda: pack_mesh(assets.arrays(digest)))
+def _mesh(digest: str, assets: Assets) -> PackedMesh | PackedGrid:
+    return assets.derived("cpu mesh", [digest], lambda: _pack(digest, assets))
+
+
+def _pack(digest: str, assets: Assets) -> PackedMesh | PackedGrid:
+    stored = assets.stored_arrays(digest)
+    return pack_grid(height_grid(digest, assets)) if is_height_field(stored) else pack_mesh(stored)
 
 
 def _mip_map(texture: Texture, assets: Assets) -> MipMap:
@@ -86,7 +93,7 @@ def _light_row(light: Light) -> tuple[object, ...]:
     return *place, *colors, *beam, has_own_pass(light), frames.ORIGIN, frames.ORIGIN
 
 
-def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarray) -> None:
+def _describe_geoms(world: World, meshes: dict[str, PackedMesh | PackedGrid], table: np.ndarray) -> None:
     addresses = {digest: mesh.record for digest, mesh in meshes.items()}
     rows = []
     for geom in world.geoms:
@@ -94,7 +101,7 @@ def _describe_geoms(world: World, meshes: dict[str, PackedMesh], table: np.ndarr
         if geom.shape == "mesh":
             mesh = meshes[geom.mesh or ""]
             solid = looks.MESH, addresses[geom.mesh or ""], mesh.centre, mesh.half_extents, geom.size
-            mapping = texgen.texture_mapping(geom, material, has_uvs=mesh.uvs is not None)
+            mapping = texgen.texture_mapping(geom, material, has_uvs=mesh.has_uvs)
         else:
             half_extents = primitives.half_extents(geom.shape, geom.size)
             size = (*half_extents[:2], geom.size[1]) if geom.shape == "capsule" else half_extents

@@ -9,18 +9,18 @@ import numpy as np
 from tickcam.render import simd
 from tickcam.render.addresses import floats_at
 from tickcam.render.jit import f32, i64, inline, kernel
+from tickcam.render.mesh.cpu.corners import CLUSTER_SIZE, axis_stride, corner_indices, group_start
 from tickcam.render.mesh.cpu.intrinsics import unfused_difference
 from tickcam.render.mesh.cpu.packing import (
     BOUNDS_ROWS,
     CENTRE,
-    CLUSTER_SIZE,
     CONE_AXIS,
     CONE_SINE,
     HALF_EXTENTS,
 )
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, keep_nearer, rays_at
-from tickcam.render.mesh.cpu.vectors import LANES, along, load_triple, scaled
+from tickcam.render.mesh.cpu.vectors import LANES, along, load_strided, load_triple, scaled
 from tickcam.render.simd import Vector, fused
 from tickcam.render.triples import Triple, cross, dot, minus, triple
 
@@ -78,10 +78,12 @@ def _transform(row: np.ndarray, offset: float, p: Triple) -> Vector:
 
 
 @inline
-def _take_corner(tile: Record, placement: Record, corners: np.ndarray, start: int, corner: int) -> Triple:
+def _take_corner(
+    tile: Record, placement: Record, corners: np.ndarray, start: int, stride: int, corner: int
+) -> Triple:
     """Put one corner of eight triangles in the camera's frame and in hand. Return its ray and depth."""
     row = 3 * corner * LANES
-    p = load_triple(corners, start + row)
+    p = load_strided(corners, start, stride)
     x = _transform(placement.right, placement.origin[0], p)
     y = _transform(placement.down, placement.origin[1], p)
     z = _transform(placement.forward, placement.origin[2], p)
@@ -109,12 +111,13 @@ def _pixel_range(rays: tuple[Vector, Vector], lens: Triple, start: int, end: int
 
 @inline
 def _set_up(
-    tile: Record, region: Region, camera: Record, placement: Record, corners: np.ndarray, start: int
+    tile: Record, region: Region, camera: Record, placement: Record, mesh: Record, first: int
 ) -> tuple[int, int]:
     """Take eight triangles in hand. Return bits for those that may cover a pixel, and for the wide ones."""
-    a = _take_corner(tile, placement, corners, start, 0)
-    b = _take_corner(tile, placement, corners, start, 1)
-    c = _take_corner(tile, placement, corners, start, 2)
+    corners, starts, stride = floats_at(mesh.corners), corner_indices(mesh, first), axis_stride(mesh)
+    a = _take_corner(tile, placement, corners, starts[0], stride, 0)
+    b = _take_corner(tile, placement, corners, starts[1], stride, 1)
+    c = _take_corner(tile, placement, corners, starts[2], stride, 2)
     fx, fy, margin = f32(camera.fx), f32(camera.fy), f32(_MARGIN_PX)
     nearest, furthest = _extent(a[2], b[2], c[2])
     cut = nearest < camera.clip_m
@@ -210,16 +213,17 @@ def _draw_triangle(tile: Record, camera: Record, lane: int, is_wide: bool, geom:
 def draw_mesh(
     tile: Record, region: Region, camera: Record, placement: Record, mesh: Record, geom: int
 ) -> None:
-    bounds, corners = floats_at(mesh.bounds), floats_at(mesh.corners)
+    bounds = floats_at(mesh.bounds)
     frustum, eye = _frustum(placement, camera, region), triple(placement.eye)
     for batch in range(0, mesh.clusters, LANES):
         clusters = _clusters_in_view(bounds, batch * BOUNDS_ROWS, frustum, eye)
         while clusters:
-            first = (batch + simd.lowest_bit(clusters)) * CLUSTER_SIZE
+            cluster = batch + simd.lowest_bit(clusters)
             clusters &= clusters - 1
-            for group in range(first, first + CLUSTER_SIZE, LANES):
-                covering, wide = _set_up(tile, region, camera, placement, corners, group * 9)
+            for group in range(CLUSTER_SIZE // LANES):
+                first = group_start(mesh, cluster, group)
+                covering, wide = _set_up(tile, region, camera, placement, mesh, first)
                 while covering:
                     lane = simd.lowest_bit(covering)
                     covering &= covering - 1
-                    _draw_triangle(tile, camera, lane, (wide >> lane) & 1 != 0, geom, group + lane)
+                    _draw_triangle(tile, camera, lane, (wide >> lane) & 1 != 0, geom, first + lane)

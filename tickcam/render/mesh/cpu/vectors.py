@@ -12,12 +12,17 @@ LANES = 8
 
 
 @inline
-def load_triple(array: Any, index: int) -> Triple:
+def load_strided(array: Any, index: int, stride: int) -> Triple:
     return (
         simd.load(array, index, LANES),
-        simd.load(array, index + LANES, LANES),
-        simd.load(array, index + 2 * LANES, LANES),
+        simd.load(array, index + stride, LANES),
+        simd.load(array, index + 2 * stride, LANES),
     )
+
+
+@inline
+def load_triple(array: Any, index: int) -> Triple:
+    return load_strided(array, index, LANES)
 
 
 @inline

@@ -8,7 +8,7 @@ LIGHTS_MAX = 128  # With these a block fits the 16 kB that every driver allows.
 _ALIGNMENT = 256  # The most that a driver may ask of a block's place in a buffer.
 
 # Texture units. The last two hold the images that a pass reads.
-FLAT_UNIT, CUBE_UNIT, SKY_UNIT, FIRST_UNIT, SECOND_UNIT = range(5)
+FLAT_UNIT, CUBE_UNIT, SKY_UNIT, GRID_UNIT, FIRST_UNIT, SECOND_UNIT = range(6)
 
 
 def _block(fields: list[tuple[Any, ...]]) -> np.dtype:
@@ -34,7 +34,8 @@ GEOM = _block(
         ("emission", "f4"),
         ("specular", "f4"),
         ("specular_exponent", "f4"),
-        ("unused", "f4", 2),
+        ("grid_columns", "i4"),  # These two are 0 for all but a height field.
+        ("grid_points", "i4"),
         ("ambient", "f4", (4, 4)),  # As in `View`.
     ]
 )

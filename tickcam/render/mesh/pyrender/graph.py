@@ -9,13 +9,15 @@ from tickcam.calib import frames
 from tickcam.errors import SceneError
 from tickcam.render import primitives
 from tickcam.render.backend import NO_AMBIENT, View
+from tickcam.render.height_grid import height_grid
 from tickcam.render.mesh import looks, texgen
 from tickcam.render.mesh.guards import count_entities_used
 from tickcam.render.mesh.lights import has_own_pass
 from tickcam.render.mesh.pyrender import blocks
 from tickcam.render.mesh.pyrender.context import Context
-from tickcam.render.mesh.pyrender.resources import Mesh, MipMap
+from tickcam.render.mesh.pyrender.resources import HeightField, Mesh, MipMap
 from tickcam.scene.assets import Assets
+from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Geom, Material, Texture, World
 
 _ENDLESS_M = 1e30
@@ -26,7 +28,7 @@ _SLACK = 0.02
 
 class Node(NamedTuple):
     kind: str  # "mesh", "solid" or "plane".
-    mesh: Mesh | None
+    mesh: Mesh | HeightField | None
     texture: MipMap | None
 
 
@@ -90,6 +92,8 @@ class Graph:
         if mesh:
             row["shape"], row["half_extents"] = looks.MESH, mesh.half_extents
             row["slack_m"], self._centres[number] = _SLACK * mesh.longest_edge, mesh.centre
+            if isinstance(mesh, HeightField):
+                row["grid_columns"], row["grid_points"] = mesh.columns, mesh.points
         else:
             half = np.minimum(primitives.half_extents(geom.shape, geom.size), _ENDLESS_M)
             row["shape"], row["half_extents"] = primitives.SHAPE_CODES[geom.shape], half
@@ -101,11 +105,14 @@ class Graph:
         kind = geom.shape if geom.shape in ("mesh", "plane") else "solid"
         return Node(kind, mesh, self._mip_map(material.texture))
 
-    def _mesh(self, digest: str) -> Mesh:
-        context, assets = self._context, self._assets
-        return assets.derived(
-            ("pyrender mesh", context), [digest], lambda: Mesh(context, assets.arrays(digest))
-        )
+    def _mesh(self, digest: str) -> Mesh | HeightField:
+        return self._assets.derived(("pyrender mesh", self._context), [digest], lambda: self._upload(digest))
+
+    def _upload(self, digest: str) -> Mesh | HeightField:
+        stored = self._assets.stored_arrays(digest)
+        if is_height_field(stored):
+            return HeightField(self._context, height_grid(digest, self._assets))
+        return Mesh(self._context, stored)
 
     def _mip_map(self, texture: Texture | None) -> MipMap | None:
         if texture is None:

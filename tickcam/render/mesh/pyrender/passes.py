@@ -75,7 +75,7 @@ class Passes:
             if texture:
                 texture.bind(blocks.CUBE_UNIT if texture.is_cube else blocks.FLAT_UNIT)
             gl.glBindBufferRange(gl.GL_UNIFORM_BUFFER, _GEOM_BINDING, self._geom_buffer, row * size, size)
-            (mesh.triangles if mesh else self._box if kind == "solid" else self._screen).draw()
+            (mesh or (self._box if kind == "solid" else self._screen)).draw()
 
     def _draw_nearest(self, graph: Graph, rows: list[int], prepass: str, output: str) -> None:
         """Fill the z-buffer and the depth image, then draw in order every geom that ties with them."""

@@ -3,8 +3,10 @@
 import numpy as np
 
 from tickcam.errors import SceneError
+from tickcam.render.height_grid import HeightGrid
 from tickcam.render.mesh.assets import per_corner, texture_shape
 from tickcam.render.mesh.looks import CREASE_COSINE
+from tickcam.render.mesh.pyrender.blocks import GRID_UNIT
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.libraries import Primitive, gl
 from tickcam.scene.arrays import Arrays
@@ -63,7 +65,43 @@ class Mesh:
             splits = is_crease * np.arange(1, len(corners) + 1)[:, None]
         kept, faces = _distinct(arrays["faces"], arrays["face_normals"], splits)
         corners, normals, uvs = (each.reshape(faces.size, -1)[kept] for each in (corners, normals, uvs))
-        self.triangles = Triangles(context, corners, faces, normals=normals, texcoord_0=uvs)
+        self._triangles = Triangles(context, corners, faces, normals=normals, texcoord_0=uvs)
+
+    def draw(self) -> None:
+        self._triangles.draw()
+
+
+class HeightField:
+    """A grid's vertices in a buffer texture, from which the vertex shader takes each triangle."""
+
+    has_uvs = False
+
+    def __init__(self, context: Context, grid: HeightGrid) -> None:
+        points_max = int(gl.glGetIntegerv(gl.GL_MAX_TEXTURE_BUFFER_SIZE)) // 3
+        if grid.points > points_max:
+            raise SceneError(
+                f"A height field of {grid.points:,} points, with its border, is past {context.renderer}'s "
+                f'limit of {points_max:,}. Make it coarser, or choose mesh="cpu".'
+            )
+        self.columns, self.points = grid.columns, grid.points
+        low, high = grid.vertices.min(axis=(1, 2)), grid.vertices.max(axis=(1, 2))
+        self.centre, self.half_extents = (low + high) / 2, (high - low) / 2
+        self.longest_edge = float(np.linalg.norm(high - low))  # The underside has edges nearly that long.
+        self._corners = 6 * (grid.vertices.shape[1] - 1) * (grid.columns - 1)
+        buffer = int(gl.glGenBuffers(1))
+        context.free_with(self, lambda: gl.glDeleteBuffers(1, [buffer]))
+        self._no_attributes = vertex_array = int(gl.glGenVertexArrays(1))
+        context.free_with(self, lambda: gl.glDeleteVertexArrays(1, [vertex_array]))
+        gl.glBindBuffer(gl.GL_TEXTURE_BUFFER, buffer)
+        gl.glBufferData(gl.GL_TEXTURE_BUFFER, grid.vertices.nbytes, grid.vertices, gl.GL_STATIC_DRAW)
+        self._texture = context.new_texture(self, gl.GL_TEXTURE_BUFFER)
+        gl.glTexBuffer(gl.GL_TEXTURE_BUFFER, gl.GL_R32F, buffer)
+
+    def draw(self) -> None:
+        gl.glActiveTexture(gl.GL_TEXTURE0 + GRID_UNIT)
+        gl.glBindTexture(gl.GL_TEXTURE_BUFFER, self._texture)
+        gl.glBindVertexArray(self._no_attributes)
+        gl.glDrawArrays(gl.GL_TRIANGLES, 0, self._corners)
 
 
 def _distinct(*indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ layout(std140, row_major, binding = 1) uniform Geom {
     vec3 texture_scale;  int mapping;
     vec3 haze_rgb;       float haze_m;
     vec2 eye_uv;         float haze_share;  float emission;
-    float specular;      float specular_exponent;
+    float specular;      float specular_exponent;  int grid_columns;  int grid_points;
     mat4 ambient;
 } geom;
 
