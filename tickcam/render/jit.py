@@ -3,15 +3,13 @@
 import contextlib
 import functools
 import hashlib
-import inspect
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import llvmlite.binding
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
 
 from tickcam.paths import cache_dir
 
@@ -21,8 +19,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"fastmath": {"contract", "nsz", "arcp", "afn"}, "error_model": "numpy", "nogil": True}
 # The modules from which a kernel in any folder may inline code.
 _SHARED = ("jit.py", "simd.py", "threads.py", "addresses.py", "triples.py", "primitives.py", "mesh/looks.py")
-# Numba takes the cache's folder from a global, and cameras and lidars import their kernels on two threads.
-_CHOOSING_FOLDER = threading.Lock()
 
 # Kernels see float32, but annotations say float, since Python's own type checkers know no other.
 f32: Callable[[float], float] = numba.float32
@@ -37,8 +33,32 @@ def _cache_folder(source_folder: Path) -> str:
     return str(cache_dir() / "kernels" / hashlib.sha256(sources).hexdigest()[:16])
 
 
+class _CacheLocator(InTreeCacheLocator):
+    """Puts a kernel in tickcam's cache. Numba's own locators skip a folder that they cannot write to."""
+
+    def __init__(self, function: Callable[..., Any], source_file: str) -> None:
+        super().__init__(function, source_file)
+        folder = _cache_folder(Path(source_file).parent)
+        self._path = Path(folder, self.get_suitable_cache_subpath(source_file))
+
+    def get_cache_path(self) -> str:
+        return str(self._path)
+
+    def ensure_cache_path(self) -> None:
+        self._path.mkdir(parents=True, exist_ok=True)
+
+    def get_source_stamp(self) -> None:
+        """The folder's name already covers the sources. Older Numbas use file times, which copying loses."""
+
+
+class _CacheImpl(CompileResultCacheImpl):
+    _locator_classes = (_CacheLocator,)
+
+
 class _ForgivingCache(FunctionCache):
-    """A full disk or a damaged file costs a compilation, and not the run."""
+    """A full or read-only disk, or a damaged file, costs a compilation, and not the run."""
+
+    _impl_class = _CacheImpl
 
     def load_overload(self, *args: Any) -> Any:
         try:
@@ -56,14 +76,8 @@ class _ForgivingCache(FunctionCache):
 def kernel(function: F) -> F:
     """Compile a function that Python calls, and keep its machine code on disk."""
     dispatcher = numba.njit(forceinline=False, **_OPTIONS)(function)
-    with _CHOOSING_FOLDER:
-        users_choice = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent)
-        try:
-            with contextlib.suppress(RuntimeError):  # No folder can be written to, so it compiles every time.
-                dispatcher._cache = _ForgivingCache(function)
-        finally:
-            numba.config.CACHE_DIR = users_choice
+    with contextlib.suppress(RuntimeError):  # The folder cannot be made, so it compiles every time.
+        dispatcher._cache = _ForgivingCache(function)
     return dispatcher
 
 
