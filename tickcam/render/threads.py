@@ -26,6 +26,7 @@ from tickcam.render.jit import kernel
 LINGER_PEEKS = 20_000  # Up to about a millisecond, by processor.
 # The caller holds the GIL a moment after it posts a job, and a thread that asks for it then is put to sleep.
 _GIL_PEEKS = 800
+_ISB_FULL_SYSTEM = 15
 
 
 @functools.cache
@@ -49,14 +50,24 @@ def claim(typing_context: Any, counter: Any) -> Any:
     return numba.int64(counter), emit
 
 
+def _pause(builder: Any, target_triple: str) -> None:
+    """Emit the processor's delay for a spin-wait. Arm's `yield` takes no time on most cores; `isb` does."""
+    if target_triple.startswith("x86"):
+        name, arguments = "llvm.x86.sse2.pause", []
+    elif target_triple.startswith(("aarch64", "arm64")):
+        name, arguments = "llvm.aarch64.isb", [cgutils.int32_t(_ISB_FULL_SYSTEM)]
+    else:
+        return
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
 @intrinsic
 def _peek(typing_context: Any, counter: Any) -> Any:
     """Read a number that another thread changes, and leave the core to its twin meanwhile."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if context.codegen().magic_tuple()[0].startswith("x86"):
-            kind = ir.FunctionType(ir.VoidType(), [])
-            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+        _pause(builder, context.codegen().magic_tuple()[0])
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
         return builder.load_atomic(data, "monotonic", 8)
 
