@@ -2,15 +2,19 @@
 
 import ctypes
 import glob
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 from tickcam.errors import BackendError
 from tickcam.render.devices_egl import EglDevice, egl_devices
 
-# NVIDIA's driver, any driver of Linux's rendering manager, and the GPU that Windows lends to WSL.
-_DEVICE_FILES = ("/dev/nvidia[0-9]*", "/dev/dri/renderD*", "/dev/dxg")
+_DEVICE_FILES = (
+    "/dev/nvidia[0-9]*",
+    "/dev/nvhost-gpu",  # A Jetson's, under its older and its newer name.
+    "/dev/nvgpu/igpu[0-9]*",
+    "/dev/dri/renderD*",  # Any driver of Linux's rendering manager.
+    "/dev/dxg",  # The GPU that Windows lends to WSL.
+)
 _CUDA_ERROR_STUB_LIBRARY, _CUDA_ERROR_NO_DEVICE = 34, 100
 
 
@@ -23,12 +27,12 @@ class CudaDevice:
 
 def may_have_gpu() -> bool:
     """Return False where there is surely no GPU, without loading a driver."""
-    return any(glob.glob(pattern) for pattern in _DEVICE_FILES) or sys.platform == "win32"
+    return any(glob.glob(pattern) for pattern in _DEVICE_FILES)
 
 
 def _cuda_driver() -> Any:
     try:
-        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import pkgutil
+import sys
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
@@ -70,6 +71,8 @@ def choose(role: Role) -> Choice:
 
 def _lack_of_gpu(role: Role) -> str | None:
     """Say why there is no GPU for this kind of back end, if there is none."""
+    if sys.platform != "linux":
+        return "The GPU back ends run only on Linux."
     if not devices.may_have_gpu():
         return "This machine has no GPU."
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
@@ -85,6 +88,8 @@ def _lack_of_gpu(role: Role) -> str | None:
 
 def _open(role: Role, name: str) -> Any:
     check_name(role, name)
+    if name == _ON_GPU[role] and sys.platform != "linux":
+        raise BackendError(f'The back end {name!r} runs only on Linux. Use {role}="cpu".')
     try:
         if name in _BUILT_IN[role]:
             _check_extra(name)
