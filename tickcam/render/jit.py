@@ -18,7 +18,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Kernels use infinities as values, so the flags that assume them away stay off.
 _OPTIONS = {"fastmath": {"contract", "nsz", "arcp", "afn"}, "error_model": "numpy", "nogil": True}
 # The modules from which a kernel in any folder may inline code.
-_SHARED = ("jit.py", "simd.py", "threads.py", "addresses.py", "triples.py", "primitives.py", "mesh/looks.py")
+_SHARED = (
+    "jit.py",
+    "simd.py",
+    "threads.py",
+    "addresses.py",
+    "triples.py",
+    "primitives.py",
+    "mesh/looks.py",
+    "backend.py",
+    "height_grid.py",
+)
 
 # Kernels see float32, but annotations say float, since Python's own type checkers know no other.
 f32: Callable[[float], float] = numba.float32
