@@ -284,8 +284,9 @@ def test_every_form_of_a_pattern_file_gives_its_angles(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["narrow.npy", "narrow.csv"])
-def test_a_pattern_in_small_degrees_is_not_taken_for_radians(tmp_path, name):
-    angles = np.column_stack([np.linspace(-3, 3, 50), np.linspace(1, -0.5, 50)])
+@pytest.mark.parametrize("half_width", [1, 3, 2.8731])
+def test_a_pattern_in_small_degrees_is_not_taken_for_radians(tmp_path, name, half_width):
+    angles = np.column_stack([np.linspace(-half_width, half_width, 50), np.linspace(1, -0.5, 50)])
     path = tmp_path / name
     (np.save if name.endswith("npy") else np.savetxt)(path, angles)
     with pytest.raises(TickcamError, match=r"narrow.*degrees or radians.*angle_unit"):

@@ -114,6 +114,23 @@ def test_another_scene_shows_as_it_would_have(tmp_path):
     assert fingerprints(restaged("run.mcap", scene=other)) == fingerprints(direct) != fingerprints(first)
 
 
+def test_groups_sites_and_tendons_hold_in_another_scene_and_for_another_rig(tmp_path):
+    parts = """<site name="goal" size=".2" pos="2 0 1"/><site name="hook" pos="1 .3 2"/>
+        <geom type="box" size=".1 1 1" pos="1 0 1" group="2"/></worldbody>
+        <tendon><spatial width=".05"><site site="goal"/><site site="hook"/></spatial></tendon>"""
+    xml, drawn = DRIVEN.replace("</worldbody>", parts), {"groups": [0], "sites": "goal"}
+    splats, other = (
+        [card(tmp_path / "card.ply", x=3)],
+        sims.rig(top=recordings.small_lidar(), eye=sims.camera()),
+    )
+    first = record("run.mcap", plain(), xml=xml, scene=tickcam.Scene(**drawn))
+    assert first[0][1].depth[12, 16] == pytest.approx(1.7, abs=0.02)
+    in_splat = record("splat.mcap", plain(), xml=xml, scene=tickcam.Scene(splats=splats, **drawn))
+    assert fingerprints(restaged("run.mcap", scene=tickcam.Scene(splats=splats))) == fingerprints(in_splat)
+    by_other = record("other.mcap", plain(), other, xml=xml, scene=tickcam.Scene(**drawn))
+    assert fingerprints(restaged("run.mcap", rig=other)) == fingerprints(by_other)
+
+
 def test_flexes_texture_files_tracking_cameras_and_a_change_of_rig_replay(tmp_path):
     cv2.imwrite("tiles.png", np.random.default_rng(0).integers(0, 255, (8, 8, 3), np.uint8))
     by_path = 'embed="false"' if hasattr(mujoco, "mj_embedAssets") else ""  # Older ones always embed.

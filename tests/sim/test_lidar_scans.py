@@ -24,11 +24,13 @@ WALL = """
 GRID = {"columns": 200, "azimuth_span_deg": (-60, 60), "rows": 3, "elevation_span_deg": (-10, 10)}
 
 
+@pytest.mark.filterwarnings("ignore:A lidar pattern states no unit")
 @pytest.mark.parametrize("source", ["velodyne-vlp16", "ouster-os1-32", "livox-mid360", "planar", "file"])
 def test_a_wall_is_skewed_raw_and_flat_once_deskewed(pool, tmp_path, source):
     np.save(path := tmp_path / "rays.npy", np.random.default_rng(0).uniform(-1, 1, (5000, 2)))
-    listed = {"preset": None, "pattern": path, "points_per_s": 20_000, "angle_unit": "rad"}
-    fields = listed if source == "file" else {"preset": source}
+    fields = (
+        {"preset": None, "pattern": path, "points_per_s": 20_000} if source == "file" else {"preset": source}
+    )
     model, data = load(WALL, qvel=(3.0, 5.0, 1.0))
     with tickcam.attach(model, data, rig(top=lidar(**fields, far_m=20)), workers=pool) as sensors:
         sensors.reset()

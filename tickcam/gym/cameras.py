@@ -17,7 +17,7 @@ from tickcam.errors import InputError
 from tickcam.gym.free_camera import at_free_camera, names_free_camera
 from tickcam.gym.simulation import Simulation
 from tickcam.pool.pool import Pool
-from tickcam.scene.description import Scene, SceneLike, as_scene
+from tickcam.scene.description import SceneLike, as_scene, with_defaults
 from tickcam.sim.attach import attach
 from tickcam.sim.audience import Sink
 from tickcam.sim.binding import RigLike, as_rig
@@ -115,10 +115,16 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         observation, info = self.env.reset(seed=seed, options=options)
         simulation = self._simulation = Simulation(self.env)
         simulation.prepare_to_draw()
-        world = {"model": simulation.model, "data": simulation.data, "rig": self._placed_rig()}
+        scene = with_defaults(self._scene, simulation.geom_groups, simulation.site_groups)
+        world = {
+            "model": simulation.model,
+            "data": simulation.data,
+            "rig": self._placed_rig(),
+            "scene": scene,
+        }
         if self._sensors is None:
-            self._sensors = attach(**world, scene=self._drawn_scene(), **self._options)
-        self._samples = self._sensors.reset(seed, **world, scene=self._drawn_scene())
+            self._sensors = attach(**world, **self._options)
+        self._samples = self._sensors.reset(seed, **world)
         self._fingerprint = _fingerprint(simulation.model)
         self._delayed = {name: deque([self._samples[name]]) for name in self._rig.cameras}
         return self._observation(observation), info
@@ -153,14 +159,6 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
                 )
             cameras[name] = replace(camera, rate_hz=None)
         return replace(self._rig, cameras=cameras)
-
-    def _drawn_scene(self) -> Scene:
-        scene, simulation = self._scene, self._simulation
-        return replace(
-            scene,
-            groups=simulation.geom_groups if scene.groups is None else scene.groups,
-            sites=simulation.site_groups if scene.sites is None else scene.sites,
-        )
 
     def _after_latency(self, name: str, frame: Frame) -> Frame:
         """Return the newest frame that is `latency_s` old, or else the episode's first."""

@@ -108,6 +108,20 @@ class Scene(Struct, frozen=True, kw_only=True):
 SceneLike = Scene | Splat | str | os.PathLike[str] | None
 
 
+def sites_of(scene: Scene) -> tuple[int | str, ...]:
+    """Return the groups and names of the sites to draw."""
+    return scene.sites if isinstance(scene.sites, tuple) else ()
+
+
+def with_defaults(scene: Scene, groups: tuple[int, ...], sites: tuple[int | str, ...]) -> Scene:
+    """Return the scene with these groups and sites, where it names none of its own."""
+    return replace(
+        scene,
+        groups=groups if scene.groups is None else scene.groups,
+        sites=sites if scene.sites is None else scene.sites,
+    )
+
+
 def as_scene(scene: SceneLike) -> Scene:
     """Paths become absolute: a reset reads the files again, perhaps from another working directory."""
     whole = _described(scene)

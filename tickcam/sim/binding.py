@@ -56,6 +56,10 @@ class Sources:
         groups = ROBOSUITE_GROUPS if is_from_robosuite(given_model) else DEFAULT_GROUPS
         return cls(model, data, as_rig(rig), as_scene(scene), groups)
 
+    @property
+    def groups(self) -> tuple[int, ...]:
+        return self.default_groups if self.scene.groups is None else self.scene.groups
+
     def updated(
         self, model: Any = None, data: Any = None, rig: RigLike | None = None, scene: SceneLike = None
     ) -> "Sources":

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from tickcam.errors import InputError, suggest
-from tickcam.scene.description import DEFAULT_GROUPS, GROUP_COUNT, Scene
+from tickcam.scene.description import DEFAULT_GROUPS, GROUP_COUNT, Scene, sites_of
 from tickcam.sim.materials import Materials
 from tickcam.sim.names import find, names_of
 
@@ -29,7 +29,7 @@ class Visibility:
     ) -> None:
         self._model, self._materials = model, materials
         self._groups = default_groups if scene.groups is None else scene.groups
-        self._sites = scene.sites if isinstance(scene.sites, tuple) else ()
+        self._sites = sites_of(scene)
         self._overrides = dict.fromkeys(scene.show, True) | dict.fromkeys(scene.hide, False)
         self._names = {kind: names_of(model, kind) if self._overrides else [] for kind in _NAMED_KINDS}
         known = [name for names in self._names.values() for name in names if name]

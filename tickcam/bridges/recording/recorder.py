@@ -21,6 +21,7 @@ from tickcam.bridges.recording.writing import File
 from tickcam.bridges.reorder import ReorderBuffer
 from tickcam.bridges.ros.translator import Outgoing, Translator
 from tickcam.errors import InputError, TickcamError
+from tickcam.scene.description import sites_of
 from tickcam.sim.events import Delivered, Event, Listener, Requested, Setting, Stepped
 from tickcam.sim.samples import Sample
 
@@ -158,6 +159,8 @@ class Mcap(Listener):
             rates_hz=dict(self._rates_hz),
             hidden=binding.sources.scene.hide,
             shown=binding.sources.scene.show,
+            groups=binding.sources.groups,
+            sites=sites_of(binding.sources.scene),
             site_objects=binding.appearance.site_objects,
             has_tendons=True,
             model=pieces.of_model(model),

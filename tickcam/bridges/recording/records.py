@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from tickcam.calib.noise import ImuNoise
+from tickcam.scene.description import DEFAULT_GROUPS
 from tickcam.sync.messages import SensorReady, WorldStateFrame
 
 FORMAT_VERSION = 1
@@ -48,6 +49,8 @@ class World(Struct, frozen=True, kw_only=True, tag="world"):
     rates_hz: dict[str, float] = {}  # Of "clock", "tf", "odom" and "joint_states".
     hidden: tuple[str, ...] = ()  # The scene's `hide`.
     shown: tuple[str, ...] = ()  # The scene's `show`.
+    groups: tuple[int, ...] = DEFAULT_GROUPS  # The geom groups that were drawn.
+    sites: tuple[int | str, ...] = ()  # The scene's `sites`.
     site_objects: tuple[int, ...] = ()  # Those of the manifest's geoms that are sites.
     has_tendons: bool = False  # False: the manifest holds no tendon, whatever the model and `hidden` say.
     model: Blob  # An MJB file.

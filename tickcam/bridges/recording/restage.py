@@ -13,7 +13,7 @@ from tickcam.bridges.recording.rerender import world_of
 from tickcam.calib.rig import Rig, paired_sensors, sensors_of
 from tickcam.errors import InputError
 from tickcam.pool.channel import Channel
-from tickcam.scene.description import Scene
+from tickcam.scene.description import Scene, with_defaults
 from tickcam.sim.audience import Sink
 from tickcam.sim.binding import Binding, Sources
 from tickcam.sim.models import ModelLike
@@ -202,6 +202,6 @@ def _cue(
 ) -> _Cue:
     manifest = recording.manifest(world)
     hidden = world.hidden if world.has_tendons else (*world.hidden, ALL_TENDONS)
-    recorded_scene = Scene(show=world.shown, hide=hidden)
-    sources = Sources(model, data, rig or rigs.likeness(world.sensors, manifest), scene or recorded_scene)
+    drawn = with_defaults(scene or Scene(show=world.shown, hide=hidden), world.groups, world.sites)
+    sources = Sources(model, data, rig or rigs.likeness(world.sensors, manifest), drawn)
     return _Cue(world, manifest, sources, None if scene else recording.assets(world), rig is None)

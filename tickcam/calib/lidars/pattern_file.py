@@ -51,16 +51,18 @@ def _inferred_unit(angles: np.ndarray, level_rad: float = 0.0) -> str:
         return "deg"
     # People choose a whole turn, or limits that are round in degrees.
     limits = np.array([angles.min(axis=0), angles.max(axis=0)])
-    is_whole_turn = _WHOLE_TURN_RAD[0] <= np.ptp(limits[:, 0]) <= _WHOLE_TURN_RAD[1]
+    azimuth_span = np.ptp(limits[:, 0])
+    is_whole_turn = _WHOLE_TURN_RAD[0] <= azimuth_span <= _WHOLE_TURN_RAD[1]
     if is_whole_turn or _is_round(np.degrees(limits), 5e-5):
         return "rad"
     advice = 'Give the lidar angle_unit="deg" or angle_unit="rad".'
-    if _is_round(limits, 1e-3):
+    # Below this, degrees would be a field of 3 by 3 at most, which no lidar has.
+    if azimuth_span > np.pi or _is_round(limits, 1e-6):
         raise ValueError(
             f"it states no unit, and its angles, up to {np.abs(angles).max():.3g}, could be degrees or "
             f"radians. {advice}"
         )
-    text = f"A lidar pattern states no unit, and is read as radians. {advice}"
+    text = f"A lidar pattern states no unit. It is too narrow for degrees, so is read as radians. {advice}"
     warnings.warn(text, TickcamWarning, stacklevel=1)
     return "rad"
 
