@@ -188,7 +188,7 @@ def test_sparse_ticks_are_owned_up_to(tmp_path, held):
     assert "too sparse" in notes_of(report)[0] and "up to 4 steps" in notes_of(report)[0]
 
 
-def test_a_live_run_replays_what_it_did_not_drop(tmp_path, scripted):
+def test_a_live_run_replays_what_it_did_not_drop_and_fails_for_the_rest(tmp_path, scripted):
     def script(session):
         session.data.qpos[0] = scripted.SLOW
         session.sensors.reset()
@@ -205,8 +205,10 @@ def test_a_live_run_replays_what_it_did_not_drop(tmp_path, scripted):
     with pytest.warns(tickcam.errors.TickcamWarning, match="drops samples"):
         samples = record(tmp_path / "run.mcap", script, rig, mode="live", mesh="scripted")
     report = replay(tmp_path / "run.mcap", workers=0, mesh="scripted")
-    assert report.ok and compared(report) == {"front": len(samples)}
-    assert "were never handed over" in notes_of(report)[-1]
+    assert compared(report) == {"front": len(samples)}
+    assert [(each.subject, each.measure) for each in report.findings if not each.ok] == [
+        ("front", "samples dropped")
+    ]
 
 
 def test_another_renderer_is_held_to_tolerances(simple, tmp_path):

@@ -167,10 +167,29 @@ def test_a_reset_to_another_package_swaps_its_collision_geometry_too(puck, tmp_p
         rooms.append(tickcam.ScenePackage.write(folder, collision="room.xml"))
     with tickcam.SimSession.load(puck[1], puck[0], scene=rooms[0], workers=0) as session:
         assert ahead_m(session.reset()) == pytest.approx(1, abs=1e-5)
+        session.model.body("puck").mass[:], session.model.opt.gravity[2] = 5, -1
+        session.model.geom_rgba[session.model.body("puck").geomadr[0]] = (0, 0.5, 0.25, 1)
+        session.sensors.reset(scene=rooms[1])
         assert ahead_m(session.reset(scene=rooms[1])) == pytest.approx(2, abs=1e-5)
         geoms = {session.model.geom(n).name for n in range(session.model.ngeom)}
         assert "scene/far" in geoms and "scene/near" not in geoms
         assert ahead_m(session.reset(scene=tickcam.Scene())) == pytest.approx(3.9, abs=1e-5)
+        puck = session.model.body("puck")
+        assert (puck.mass[0], session.model.opt.gravity[2]) == (5, -1)
+        assert session.model.geom_rgba[puck.geomadr[0]].tolist() == [0, 0.5, 0.25, 1]
+
+
+def test_samples_that_a_loop_broke_off_before_come_with_the_next_call(session):
+    session.reset(seed=0)
+    whole = [(name, each.stamp.tick) for name, each in session.step_samples(steps=110)]
+    session.reset(seed=0)
+    taken = []
+    for name, each in session.step_samples(steps=110):
+        taken.append((name, each.stamp.tick))
+        if each.stamp.tick == 100:
+            break
+    taken += [(name, each.stamp.tick) for name, each in session.step_samples(steps=10)]
+    assert taken == whole
 
 
 def test_step_samples_yields_every_sample_and_steps_as_it_goes(session):

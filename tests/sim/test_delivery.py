@@ -180,7 +180,9 @@ def test_a_listener_that_raises_before_the_capture_does_not_prevent_it(pool):
         for _ in range(2 * UNRETURNED_MAX):
             with pytest.raises(OSError, match="no room"):
                 run(model, data, sensors, 1)
-        kept = sensors.tick_samples()
+        with pytest.warns(tickcam.TickcamWarning, match="Calls kept raising"):
+            kept = sensors.tick_samples()
+        assert sensors.stats()["front"].dropped == UNRETURNED_MAX
     assert ticks_of(sunk) == [("front", tick) for tick in range(2 * UNRETURNED_MAX + 1)]
     assert kept == sunk[-UNRETURNED_MAX:]
 

@@ -31,6 +31,11 @@ PARTS = {
     "cart": (f'<body name="cart"><freejoint name="cart"/>{GEOM}</body>', '<motor joint="cart"/>'),
     "prop": (f'<body name="prop"><freejoint/>{GEOM}</body>', ""),
     "flyer": ('<body name="flyer" mocap="true"/>', ""),
+    "limp": (chain("limp", 6)[0], ""),
+    "puck": (
+        f'<body name="puck"><joint type="slide"/><joint type="slide" axis="1 0 0"/><joint/>{GEOM}</body>',
+        "",
+    ),
     "tripod": ('<body name="tripod"/>', ""),
 }
 
@@ -65,6 +70,11 @@ def robot_of(parts, mounts, named=None, kind="body"):
         ("door arm other", "world", "arm", "arm other"),
         ("door stub", "world", "stub", "stub"),
         ("belt prop", "world", "belt", "belt"),
+        ("puck limp prop", "world", "limp", "limp"),
+        ("door limp flyer", "flyer", "limp", "limp"),
+        ("limp stub", "world", "stub", "stub"),
+        ("limp arm", "world", "arm", "arm"),
+        ("limp prop", "prop", "prop", "prop"),
         ("tripod prop", "tripod", "tripod", ""),
         ("prop", "world", "world", ""),
     ],
@@ -86,6 +96,17 @@ def test_an_ambiguous_model_publishes_less_and_can_name_its_robot(parts, mounts,
         assert robot_of(parts, mounts) == default
     with warnings.catch_warnings(action="error"):
         assert robot_of(parts, mounts, named) == chosen
+
+
+@pytest.mark.parametrize(("mount", "others"), [("world", []), ("arm5", []), ("belt0", ["belt0"])])
+def test_a_door_on_the_arms_own_table_is_scenery_unless_it_carries_a_sensor(mount, others):
+    bodies, motors = ("".join(PARTS[each][n] for each in ("door", "arm", "belt")) for n in (0, 1))
+    table = f'<body name="table">{bodies}</body>'
+    model = mujoco.MjModel.from_xml_string(
+        f"<mujoco><worldbody>{table}</worldbody><actuator>{motors}</actuator></mujoco>"
+    )
+    joints = Robot(model, [model.body(mount).id]).joints
+    assert [model.joint(each).name for each in joints] == [*(f"arm{n}" for n in range(6)), *others]
 
 
 def test_the_robot_is_named_by_bodies():

@@ -256,6 +256,11 @@ class Deliveries:
             counts[flight.name] += 1
             if counts[flight.name] > UNRETURNED_MAX:
                 del self.unreturned[flight]
+                self.tallies[flight.name].dropped += 1
+                self.warnings.add(
+                    f"Calls kept raising, so only the last {UNRETURNED_MAX} samples of {flight.name!r} were "
+                    "kept to be returned. The sinks got all; stats() counts the others as dropped."
+                )
 
 
 def _sample_of(flight: Flight) -> Sample:

@@ -20,13 +20,14 @@ class Robot:
 
     def __init__(self, model: mujoco.MjModel, sensor_bodies: Iterable[int]) -> None:
         mounts = list(sensor_bodies)
-        roots = _named_roots(model)
+        roots, fixtures = _named_roots(model), []
         if roots is None:
             roots = _default_roots(model, mounts)
+            fixtures = _fixtures(model, mounts)
         inside = np.zeros(model.nbody, bool)
         inside[roots] = True
         for body, parent in enumerate(model.body_parentid.tolist()):
-            inside[body] |= inside[parent]
+            inside[body] |= inside[parent] and body not in fixtures
         for body in (*roots, *mounts):
             while body:
                 inside[body] = True
@@ -52,7 +53,7 @@ def _named_roots(model: mujoco.MjModel) -> list[int] | None:
 
 def _default_roots(model: mujoco.MjModel, mounts: list[int]) -> list[int]:
     """Return the roots of the robot's trees, the base first. In doubt a tree is left out, with a warning."""
-    dofs = _dofs_in_series(model)
+    dofs = _most_in_series(model, model.body_dofnum)
     driven = [root for root in dict.fromkeys(model.body_rootid[_driven_bodies(model)].tolist()) if root]
     arms = [root for root in driven if dofs[root] >= ARM_DOFS_MIN]
     carriers: list[int] = []
@@ -65,8 +66,12 @@ def _default_roots(model: mujoco.MjModel, mounts: list[int]) -> list[int]:
     if driven_carriers := [root for root in carriers if root in driven]:
         roots = driven_carriers + carriers
         doubtful = [root for root in arms if root not in roots]
-    elif arms or carriers:
+    elif arms or any(dofs[carriers]):
         roots = arms + carriers
+    elif (passive_arms := _passive_arms(model)) and max(dofs[driven], default=0) < 2:
+        roots = passive_arms + carriers
+    elif carriers:
+        roots = carriers
     else:
         most = max(dofs[driven], default=0)
         longest = [root for root in driven if dofs[root] == most]
@@ -83,14 +88,37 @@ def _default_roots(model: mujoco.MjModel, mounts: list[int]) -> list[int]:
     return roots
 
 
-def _dofs_in_series(model: mujoco.MjModel) -> np.ndarray:
-    """Return, at each tree's root, the most degrees of freedom between the world and any of its bodies."""
-    counts = model.body_dofnum.tolist()
-    for body, parent in enumerate(model.body_parentid.tolist()):
-        counts[body] += counts[parent]
-    most = np.zeros(model.nbody, int)
-    np.maximum.at(most, model.body_rootid, counts)
-    return most
+def _passive_arms(model: mujoco.MjModel) -> list[int]:
+    """Return the roots of arms that need no actuator to be recognised, as a URDF has none.
+
+    They have hinges or slides on several bodies in series, unlike a loose prop or the vertex of a cloth.
+    """
+    is_link = np.zeros(model.nbody, int)
+    is_link[model.jnt_bodyid[np.isin(model.jnt_type, _SCALAR_JOINTS)]] = 1
+    links = _most_in_series(model, is_link)
+    return [root for root in np.unique(model.body_rootid[1:]).tolist() if links[root] >= ARM_DOFS_MIN]
+
+
+def _fixtures(model: mujoco.MjModel, mounts: list[int]) -> list[int]:
+    """Return the doors, drawers and belts that hang from the same fixed body as an arm.
+
+    Each has one degree of freedom, counted from the world, and carries no sensor.
+    """
+    dofs = _most_in_series(model, model.body_dofnum)
+    on_fixed_body = (model.body_weldid[model.body_parentid] == 0) & (model.body_dofnum > 0)
+    beside_arm = dofs[model.body_rootid] >= ARM_DOFS_MIN
+    is_fixed_tree = model.body_mocapid[model.body_rootid] < 0
+    fixtures = np.flatnonzero(on_fixed_body & beside_arm & is_fixed_tree & (dofs == 1)).tolist()
+    return [body for body in fixtures if body not in model.body_weldid[mounts]]
+
+
+def _most_in_series(model: mujoco.MjModel, counts: np.ndarray) -> np.ndarray:
+    """Return, by body, the greatest sum of `counts` on a path from it down its tree; 0 for the world."""
+    most, own = counts.tolist(), counts.tolist()
+    for body, parent in reversed(list(enumerate(model.body_parentid.tolist()))):
+        if parent:
+            most[parent] = max(most[parent], own[parent] + most[body])
+    return np.array(most)
 
 
 def _driven_bodies(model: mujoco.MjModel) -> list[int]:

@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -21,8 +22,8 @@ from tickcam.sim.attach import attach
 from tickcam.sim.audience import Sink
 from tickcam.sim.binding import RigLike, as_rig
 from tickcam.sim.forward import forward, set_state, state_of
-from tickcam.sim.model_edits import copy_edits
-from tickcam.sim.models import start_state
+from tickcam.sim.model_edits import copy_edits, copy_own_edits
+from tickcam.sim.models import compiled, load_model, start_state
 from tickcam.sim.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
 from tickcam.sim.package_models import load_in
 from tickcam.sim.sensors import Finish, Samples, Sensors, newest_of
@@ -49,6 +50,8 @@ class SimSession:
         self._sensors, self._spec, self._keyframe = sensors, spec, keyframe
         self._bare, self._obstacles = self.model, tuple[Obstacle, ...]()
         self._unreturned: Samples = {}  # From the steps of a call that then raised.
+        self._unyielded: deque[tuple[str, Any]] = deque()  # Of the last tick of `step_samples`.
+        self._package = sensors._binding.sources.scene.package  # Whose collision geometry the model has.
 
     @classmethod
     def load(
@@ -71,11 +74,11 @@ class SimSession:
         A model given by its path gains the collision geometry of a scene package.
         """
         scene = as_scene(scene)
-        spec, compiled = load_in(scene.package, model)
-        data = start_state(compiled, keyframe)
-        forward(compiled, data, sensors=True)
+        spec, loaded = load_in(scene.package, model)
+        data = start_state(loaded, keyframe)
+        forward(loaded, data, sensors=True)
         options: dict[str, Any] = {"mesh": mesh, "splat": splat, "sinks": sinks, "timeout_s": timeout_s}
-        sensors = attach(compiled, data, rig, scene=scene, workers=workers, mode=mode, truth=truth, **options)
+        sensors = attach(loaded, data, rig, scene=scene, workers=workers, mode=mode, truth=truth, **options)
         path = Path(model).expanduser().absolute() if isinstance(model, str | os.PathLike) else None
         return cls(sensors, spec, keyframe, path)
 
@@ -113,20 +116,26 @@ class SimSession:
         rig = None if rig is None else as_rig(rig)
         scene = None if scene is None else as_scene(scene)
         spec, bare = self._spec, self._model_with(())
-        if self._path and scene and scene.package != self._sensors._binding.sources.scene.package:
-            spec, bare = load_in(scene.package, self._path)
+        package = self._package if scene is None else scene.package
+        if self._path and spec and package != self._package:
+            pristine, edited = compiled(spec.copy()), bare
+            spec, bare = load_in(package, self._path)
+            copy_own_edits(pristine, edited, bare, load_model(self._path))
         start = start_state(bare, self._keyframe)
         if qpos is not None:
             start.qpos = vector_of(qpos, bare.nq, "qpos")
         data = self.data if bare is self.model else mujoco.MjData(bare)
         finish = self._start_from(bare, data, state_of(bare, start), seed, rig, scene)
         self._spec, self._bare, self._obstacles = spec, bare, ()
+        self._package = package
         return newest_of(finish())
 
     def step(self, ctrl: ArrayLike | None = None, steps: int = 1) -> Samples:
         """Set the controls, if given, and step. Return each sensor's newest sample from these steps."""
         self._prepare_steps(ctrl, steps)
         model, data, samples = self.model, self.data, self._unreturned
+        samples.update(self._unyielded)
+        self._unyielded.clear()
         for _ in range(steps):
             mujoco.mj_step(model, data)
             samples.update(self._sensors.tick())
@@ -229,9 +238,18 @@ class SimSession:
             self.data.ctrl = vector_of(ctrl, len(self.data.ctrl), "ctrl")
 
     def _samples_of_steps(self, steps: int) -> Iterator[tuple[str, Any]]:
+        yield from self._drain_unyielded()
         for _ in range(steps):
             mujoco.mj_step(self.model, self.data)
-            yield from self._sensors.tick_samples()
+            self._unyielded.extend(self._sensors.tick_samples())
+            yield from self._drain_unyielded()
+
+    def _drain_unyielded(self) -> Iterator[tuple[str, Any]]:
+        """A caller who stops iterating gets the rest of that tick from the next call in the episode."""
+        while self._unyielded:
+            name, sample = self._unyielded.popleft()
+            if sample.stamp.episode == self._sensors._now()[0]:
+                yield name, sample
 
     def _start_from(
         self,

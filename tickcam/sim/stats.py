@@ -16,7 +16,7 @@ class SensorStats:
 
     delivered: int
     skipped: int  # Never captured, because `tick()` was called too seldom.
-    dropped: int  # Captured in live mode, but too late.
+    dropped: int  # Captured, but too late in live mode, or never returned because every call raised.
     retried: int  # Tries after the first, for a lost message or a lost worker.
     render_ms_p50: float  # In the worker.
     render_ms_p99: float

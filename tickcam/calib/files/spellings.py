@@ -32,7 +32,13 @@ COEFFICIENTS = (
 FX = ("fx", "gamma1", "mu")
 _PROJECTION = (FX, ("fy", "gamma2", "mv"), ("ppx", "cx", "u0"), ("ppy", "cy", "v0"))
 _MODEL = ("distortion_model", "model_type", "distortion_type", "dist_model", "lens_model")
-_LOOSE_MODEL = ("model", "camera_model", "camera_type", "type")  # These may name the device instead.
+_LOOSE_MODEL = (
+    "model",
+    "camera_model",
+    "camera_type",
+    "lens_type",
+    "type",
+)  # These may name the device instead.
 _FISHEYE = ("fisheye_model", "fisheye", "is_fisheye", "use_fisheye", "b_fisheye")
 _TUM_ORDER = ("d0", "d1", "d2", "d3", "d4")  # The TUM RGB-D data set's names for k1, k2, p1, p2 and k3.
 _FISHEYE_ORDER = ("k1", "k2", "k3", "k4")
@@ -222,6 +228,9 @@ def _refuse_shared_distortion(table: Table) -> None:
 
 
 def _looks_like_distortion(key: str, value: Any, known: set[str], lists_too: bool) -> bool:
+    # As single numbers, r1 and t1 are radial and tangential terms. As matrices, they are a pose.
+    if re.fullmatch(r"[rt]\d", key) and not isinstance(value, dict | list):
+        return any(_numbers_in(value, set()))
     if _OTHER_KEY.search(key):
         return False
     if not _DISTORTION_KEY.search(key):

@@ -13,6 +13,7 @@ from tickcam.sync.messages import CaptureId, WorldManifest, acknowledged, captur
 DROPPED = "messages dropped"
 NO_MESSAGE = "messages missing"
 NO_ANSWER = "samples missing"
+LATE = "samples dropped"
 NO_RECORD = "messages not in the log"
 
 
@@ -94,16 +95,23 @@ def find_holes(recording: Recording) -> tuple[list[Finding], list[str]]:
     unclaimed = recording.sample_messages - counts.claimed
     if not recording.is_whole:  # The cut may fall between a sample's messages and its answer.
         unclaimed -= Counter(unclaimed.keys())
-    holes = {DROPPED: recording.dropped, NO_MESSAGE: missing, NO_ANSWER: counts.lost, NO_RECORD: unclaimed}
+    holes = {
+        DROPPED: recording.dropped,
+        NO_MESSAGE: missing,
+        NO_ANSWER: counts.lost,
+        LATE: counts.dropped_live,
+        NO_RECORD: unclaimed,
+    }
     findings = [
         Finding(subject=subject, measure=measure, ok=False, value=count, limit="0")
         for measure, by_subject in holes.items()
         for subject, count in by_subject.items()
     ]
-    notes = [
-        f"{count:,} samples of {sensor!r} were never handed over, as when live mode drops them."
-        for sensor, count in counts.dropped_live.items()
-    ]
+    notes = []
+    if counts.dropped_live:
+        notes.append(
+            "Live mode dropped samples. tickcam replay --record renders them from the recorded states."
+        )
     if recording.dropped:
         notes.append("The disk was too slow. tickcam replay --record makes the dropped messages again.")
     return findings, notes
