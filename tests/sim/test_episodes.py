@@ -73,7 +73,7 @@ def test_edits_to_the_model_show_after_a_refresh(pool):
         model.geom("wall").size[0], model.geom("wall").rgba[:3] = 0.6, (0.1, 0.1, 0.9)
         sensors.refresh()
         edited = sensors.capture()["front"]
-        model.light("sun").active[0] = False
+        model.light_active[model.light("sun").id] = False
         darker = sensors.reset()["front"]
     assert (before.depth[WALL], edited.depth[WALL]) == pytest.approx((3.9, 3.4))
     assert (before.rgb[WALL].argmax(), edited.rgb[WALL].argmax()) == (0, 2)
