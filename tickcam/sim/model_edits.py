@@ -1,5 +1,7 @@
 """Carries the user's edits from one compiled model to another that differs in obstacles or a package."""
 
+from typing import Any
+
 import mujoco
 import numpy as np
 
@@ -47,7 +49,8 @@ def copy_own_edits(
         rows, new_rows = (_own_rows(each, own, name) for each in (edited, target))
         # A keyframe's row is longer by the package's joints.
         columns = tuple(map(slice, getattr(own, name).shape[1:]))
-        old, kept = (rows, *columns), (new_rows, *columns)
+        old: tuple[Any, ...] = (rows, *columns)
+        kept: tuple[Any, ...] = (new_rows, *columns)
         new[kept] = np.where(after[old] != before[old], after[old], new[kept])
     for name in ("opt", "vis"):
         _copy_struct(getattr(edited, name), getattr(target, name))
