@@ -38,7 +38,7 @@ def mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | N
     if model.cam_sensorsize[index].all():
         pixels_per_m = np.tile(np.divide((width, height), model.cam_sensorsize[index]), 2)
         fx, fy, shift_x, shift_y = model.cam_intrinsic[index] * pixels_per_m
-        shift_y *= mujoco_versions.principal_y_sign()
+        shift_y = abs(shift_y) * mujoco_versions.principal_y_sign(model, index)
     else:
         fx = fy = height / 2 / np.tan(np.radians(model.cam_fovy[index]) / 2)
         shift_x = shift_y = 0

@@ -4,7 +4,6 @@ Each function tests for the feature itself where that can be done. Where an olde
 something, the result is what that MuJoCo does.
 """
 
-import functools
 from typing import Literal
 
 import mujoco
@@ -34,16 +33,13 @@ def projection_of(model: mujoco.MjModel, camera: int) -> Projection:
     return name.removeprefix("mjPROJ_").lower()
 
 
-@functools.cache
-def principal_y_sign() -> float:
-    """Return 1 if a positive `principal` y moves the principal point down the image, and else -1.
+def principal_y_sign(model: mujoco.MjModel, camera: int) -> float:
+    """Return 1 if a camera's principal point lies below the middle of its image, and -1 if above.
 
-    MuJoCo 3.3.7 moves it down and 3.8 up, so this asks the installed visualiser.
+    A positive `principal` y moves it down in MuJoCo 3.3.7 and up in 3.8, so this asks the visualiser.
     """
-    camera = '<camera resolution="4 4" sensorsize="1 1" focal="1 1" principal="0 0.25"/>'
-    model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{camera}</worldbody></mujoco>")
-    scene, view = mujoco.MjvScene(model, 1), mujoco.MjvCamera()
-    view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
+    scene, view = mujoco.MjvScene(), mujoco.MjvCamera()
+    view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, camera
     mujoco.mjv_updateCamera(model, mujoco.MjData(model), view, scene)
     return float(np.sign(scene.camera[0].frustum_top + scene.camera[0].frustum_bottom))
 
