@@ -22,8 +22,8 @@ from tickcam.errors import InputError, suggest
 OUTPUTS = ("rgb", "depth", "range")
 READOUT_S_MAX = 1.0
 
-_T_MOUNT_OPTICAL = np.eye(4)
-_T_MOUNT_OPTICAL[:3, :3] = frames.R_MOUNT_OPTICAL
+T_MOUNT_OPTICAL = np.eye(4)
+T_MOUNT_OPTICAL[:3, :3] = frames.R_MOUNT_OPTICAL
 
 
 class Camera(Mounted, frozen=True, kw_only=True):
@@ -111,10 +111,10 @@ class Camera(Mounted, frozen=True, kw_only=True):
 def optics_of(name: str, camera: Camera) -> tuple[Intrinsics, np.ndarray]:
     """Return the intrinsics and `T_mount_optical` of a rig's camera that is not one of the model's."""
     if camera.intrinsics:
-        return at_size(camera.intrinsics, camera.size), _T_MOUNT_OPTICAL.copy()
+        return at_size(camera.intrinsics, camera.size), T_MOUNT_OPTICAL.copy()
     calibration = _calibration_of(name, camera)
     T_first_camera = np.eye(4) if calibration.T_first_camera is None else calibration.T_first_camera
-    return calibration.intrinsics, _T_MOUNT_OPTICAL @ T_first_camera
+    return calibration.intrinsics, T_MOUNT_OPTICAL @ T_first_camera
 
 
 def rectification_of(camera: Camera) -> Rectification | None:
@@ -128,7 +128,7 @@ def paired_cameras(cameras: Mapping[str, Camera]) -> dict[str, Camera]:
         name: stereo.MountedCalibration(
             _calibration_of(name, camera),
             (camera.body, camera.site),
-            mount_transform(camera) @ _T_MOUNT_OPTICAL,
+            mount_transform(camera) @ T_MOUNT_OPTICAL,
         )
         for name, camera in cameras.items()
         if camera.calibration is not None

@@ -9,7 +9,7 @@ _CONTINUOUS_INTEGRATORS = (
     mujoco.mjtIntegrator.mjINT_IMPLICIT.value,
     mujoco.mjtIntegrator.mjINT_IMPLICITFAST.value,
 )
-_STATE = mujoco.mjtState.mjSTATE_INTEGRATION.value
+FULL_STATE = mujoco.mjtState.mjSTATE_INTEGRATION.value
 
 
 def forward(model: mujoco.MjModel, data: mujoco.MjData, *, sensors: bool) -> None:
@@ -37,16 +37,16 @@ def forward(model: mujoco.MjModel, data: mujoco.MjData, *, sensors: bool) -> Non
         # of the next instant.
         state = state_of(model, data)
         mujoco.mj_step2(model, data)
-        mujoco.mj_setState(model, data, state, _STATE)
+        mujoco.mj_setState(model, data, state, FULL_STATE)
 
 
-def state_of(model: mujoco.MjModel, data: mujoco.MjData, parts: int = _STATE) -> np.ndarray:
+def state_of(model: mujoco.MjModel, data: mujoco.MjData, parts: int = FULL_STATE) -> np.ndarray:
     state = np.empty(mujoco.mj_stateSize(model, parts))
     mujoco.mj_getState(model, data, state, parts)
     return state
 
 
-def set_state(model: mujoco.MjModel, data: mujoco.MjData, state: np.ndarray, parts: int = _STATE) -> None:
+def set_state(model: mujoco.MjModel, data: mujoco.MjData, state: np.ndarray, parts: int = FULL_STATE) -> None:
     """Also bring poses and MJCF sensors up to date, without changing what the next step does."""
     mujoco.mj_setState(model, data, state, parts)
     forward(model, data, sensors=True)

@@ -3,8 +3,7 @@
 import mujoco
 import numpy as np
 
-from tickcam.calib import frames
-from tickcam.calib.camera import Camera
+from tickcam.calib.camera import T_MOUNT_OPTICAL, Camera
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.mount import mount_transform
 from tickcam.errors import InputError
@@ -18,10 +17,8 @@ _T_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
 
 def T_mjcf_optical(camera: Camera) -> np.ndarray:
     """Return the pose of a camera's optical frame, after its offset, in the model's camera that it names."""
-    T_mount_optical = np.eye(4)
-    T_mount_optical[:3, :3] = frames.R_MOUNT_OPTICAL
-    T_mjcf_parent = _T_MJCF_OPTICAL if camera.axes == "optical" else _T_MJCF_OPTICAL @ T_mount_optical.T
-    return T_mjcf_parent @ mount_transform(camera) @ T_mount_optical
+    T_mjcf_parent = _T_MJCF_OPTICAL if camera.axes == "optical" else _T_MJCF_OPTICAL @ T_MOUNT_OPTICAL.T
+    return T_mjcf_parent @ mount_transform(camera) @ T_MOUNT_OPTICAL
 
 
 def near_clip_m(model: mujoco.MjModel) -> float:

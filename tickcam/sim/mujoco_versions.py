@@ -9,6 +9,8 @@ from typing import Literal
 import mujoco
 import numpy as np
 
+from tickcam.sim.forward import FULL_STATE, state_of
+
 Projection = Literal["perspective", "orthographic", "fisheye"]
 
 
@@ -66,13 +68,10 @@ def first_outputs(model: mujoco.MjModel) -> np.ndarray:
 
 def copy_state(model: mujoco.MjModel, source: mujoco.MjData, target: mujoco.MjData) -> None:
     """Copy all that the next step depends on."""
-    parts = mujoco.mjtState.mjSTATE_INTEGRATION.value
     if hasattr(mujoco, "mj_copyState"):
-        mujoco.mj_copyState(model, source, target, parts)
-        return
-    state = np.empty(mujoco.mj_stateSize(model, parts))
-    mujoco.mj_getState(model, source, state, parts)
-    mujoco.mj_setState(model, target, state, parts)
+        mujoco.mj_copyState(model, source, target, FULL_STATE)
+    else:
+        mujoco.mj_setState(model, target, state_of(model, source), FULL_STATE)
 
 
 def texture_pixels(model: mujoco.MjModel, texture: int) -> tuple[np.ndarray, int]:

@@ -21,15 +21,13 @@ from tickcam.sim.arguments import check_seed, vector_of
 from tickcam.sim.attach import attach
 from tickcam.sim.audience import Sink
 from tickcam.sim.binding import RigLike, as_rig
-from tickcam.sim.forward import forward, set_state, state_of
+from tickcam.sim.forward import FULL_STATE, forward, set_state, state_of
 from tickcam.sim.model_edits import copy_edits, copy_own_edits
 from tickcam.sim.models import compiled, load_model, start_state
 from tickcam.sim.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
 from tickcam.sim.package_models import load_in
 from tickcam.sim.sensors import Finish, Samples, Sensors, newest_of
 from tickcam.sim.world_truth import WorldTruth, truth_of
-
-_STATE = mujoco.mjtState.mjSTATE_INTEGRATION.value
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +164,7 @@ class SimSession:
         if snapshot._obstacles != self._obstacles:
             model = self._model_with(snapshot._obstacles)
             data = mujoco.MjData(model)
-        if len(snapshot._state) != mujoco.mj_stateSize(model, _STATE):
+        if len(snapshot._state) != mujoco.mj_stateSize(model, FULL_STATE):
             raise InputError("The snapshot is of another model.")
         finish = self._start_from(model, data, snapshot._state, seed)
         self._obstacles = snapshot._obstacles
@@ -206,7 +204,7 @@ class SimSession:
         model = self._model_with(obstacles)
         data = mujoco.MjData(model)
         # Only the applied forces have a row for each body.
-        shared = _STATE & ~mujoco.mjtState.mjSTATE_XFRC_APPLIED.value
+        shared = FULL_STATE & ~mujoco.mjtState.mjSTATE_XFRC_APPLIED.value
         data.xfrc_applied[:-1] = self.data.xfrc_applied
         set_state(model, data, state_of(self.model, self.data, shared), shared)
         try:
