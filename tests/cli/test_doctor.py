@@ -3,6 +3,8 @@
 import functools
 import hashlib
 import json
+import subprocess
+import sys
 from importlib import metadata
 from importlib.util import find_spec
 
@@ -164,3 +166,11 @@ def test_a_file_shared_unchanged_is_no_conflict_until_it_is_removed(site):
     assert conflicts.find_conflict("mujoco") is None and conflicts.find_conflict("cv2") is None
     (site / "mujoco" / "__init__.py").unlink()
     assert "mujoco 4.2.0 are gone" in conflicts.find_conflict("mujoco").problem
+
+
+def test_setuptools_still_imports_after_a_repair_is_worded():
+    code = (
+        "from importlib import metadata; from tickcam.cli import conflicts; "
+        "conflicts._reinstall_commands([metadata.distribution('numpy')]); import setuptools"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

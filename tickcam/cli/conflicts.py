@@ -8,7 +8,6 @@ import shlex
 import sys
 from dataclasses import dataclass
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 # By module, the distributions that write into its folder. A repair keeps the first that is installed:
@@ -47,7 +46,8 @@ def _reinstall_commands(distributions: list[metadata.Distribution]) -> list[str]
     """Return the commands that remove all of these, and install the first again."""
     names = [each.name for each in distributions]
     kept = f"{distributions[0].name}=={distributions[0].version}"
-    if find_spec("pip"):
+    # Asking the import system for pip would stop setuptools from importing later in this process.
+    if any(metadata.distributions(name="pip")):
         uninstall = [sys.executable, "-m", "pip", "uninstall", "--yes"]
         install = [sys.executable, "-m", "pip", "install"]
     else:  # uv makes environments without pip.
