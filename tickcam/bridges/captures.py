@@ -9,7 +9,7 @@ from tickcam.calib import frames
 from tickcam.sim.events import Setting
 from tickcam.sim.mounts import SAMPLES_DELAYED_MAX, Mount
 from tickcam.sim.samples import Sample, Scan
-from tickcam.sync.messages import WorldStateFrame, motion_of
+from tickcam.sync.messages import WorldStateFrame, motions_of
 
 # A live run drops samples without a word, so of each sensor's captures the oldest are forgotten.
 PENDING_MAX = 2 * SAMPLES_DELAYED_MAX
@@ -58,7 +58,7 @@ class Captures:
     def note(self, frame: WorldStateFrame) -> None:
         for asked in frame.captures:
             if mount := self._mounts.get(asked.sensor):
-                whole, pending = motion_of(frame), self._pending[asked.sensor]
+                whole, pending = motions_of(frame, asked)[0], self._pending[asked.sensor]
                 motion = frames.Motion(whole.times_s, whole.poses[:, [mount.spec.entity]])
                 pending[asked.sequence] = Capture(mount.T_entity_sensor, motion)
                 if len(pending) > PENDING_MAX:

@@ -1,19 +1,55 @@
-"""What the camera pipeline asks of a back end: to draw a batch of pinhole views."""
+"""The interface of mesh and splat back ends, which draw batches of pinhole views."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
-from tickcam.scene.assets import Assets
-from tickcam.scene.world import World
+from tickcam.scene.arrays import Arrays, pack
+from tickcam.scene.assets import Assets, OverlayAssets
+from tickcam.scene.world import Light, World
 
 NOTHING = -1  # The object of a pixel or ray that met nothing.
 NO_AMBIENT = np.array([[0] * 4] * 3 + [[1] * 4], np.float32)  # See `View.ambient`: this changes nothing.
 # Geoms are coincident where one is at most this many times as deep as the other, which covers rounding in
 # float32. The last of them in the world gives its colour and its object, and the nearest gives the depth.
 DEPTH_TIE: Any = np.float32(1 + 4e-6)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Overrides:
+    """One environment's values, in place of the loaded world's. Its views all share one such object."""
+
+    geom_rgba: np.ndarray | None = None  # (geoms, 4) float64, in place of each geom's material's.
+    # As many as the world has. Only `pos`, `direction`, `ambient`, `diffuse` and `specular` may differ.
+    lights: tuple[Light, ...] | None = None
+    splat_tints: np.ndarray | None = None  # (splats, 3) float64.
+    # The present shape of each deforming mesh, by its index in `World.geoms`. Flexes and skins keep their
+    # topology. A tendon's may change, and a mesh may be empty.
+    meshes: Mapping[int, Arrays] = field(default_factory=dict)
+
+
+def apply_overrides(world: World, assets: Assets, overrides: Overrides) -> tuple[World, Assets]:
+    """Return a world that has the overrides built in, and its assets. This defines what overrides mean."""
+    geoms = list(world.geoms)
+    if overrides.geom_rgba is not None:
+        colors = zip(geoms, overrides.geom_rgba.tolist(), strict=True)
+        materials = [replace(world.materials[geom.material], rgba=tuple(rgba)) for geom, rgba in colors]
+        geoms = [replace(geom, material=len(world.materials) + index) for index, geom in enumerate(geoms)]
+        world = replace(world, materials=(*world.materials, *materials))
+    if overrides.lights is not None:
+        world = replace(world, lights=overrides.lights)
+    if overrides.splat_tints is not None:
+        tints = zip(world.splats, overrides.splat_tints.tolist(), strict=True)
+        world = replace(world, splats=tuple(replace(splat, tint=tuple(tint)) for splat, tint in tints))
+    meshes = {}
+    for index, mesh in overrides.meshes.items():
+        name = f"mesh of geom {index}"
+        meshes[name] = pack(mesh)
+        geoms[index] = replace(geoms[index], mesh=name)
+    return replace(world, geoms=tuple(geoms)), OverlayAssets(assets, meshes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +74,7 @@ class View:
     # red, green and blue, as a product with (normal in the camera's frame, 1). Row 3 has factors for the
     # headlight's diffuse and specular red, green and blue, and for the ambient term of every light.
     ambient: np.ndarray | None = None
+    overrides: Overrides | None = None  # Given only to a back end that sets `supports_overrides`.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,33 +1,11 @@
 """Makes a frame's flexes and skins into ordinary meshes, so that no back end need know that they deform."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
-
 from msgspec.structs import replace
 
 from tickcam.errors import ProtocolError
-from tickcam.scene.arrays import Arrays
-from tickcam.scene.assets import Assets
+from tickcam.scene.assets import Assets, OverlayAssets
 from tickcam.scene.world import Geom
 from tickcam.sync.messages import WorldManifest, WorldStateFrame
-
-T = TypeVar("T")
-
-
-class _Passing(Assets):
-    """A frame's own meshes, laid over the lasting assets. What is made of them goes when the frame does."""
-
-    def __init__(self, lasting: Assets, meshes: dict[str, bytes]) -> None:
-        super().__init__(meshes.__getitem__)
-        self._lasting, self._names = lasting, meshes.keys()
-
-    def stored_arrays(self, digest: str) -> Arrays:
-        return super().stored_arrays(digest) if digest in self._names else self._lasting.stored_arrays(digest)
-
-    def derived(self, label: Hashable, digests: Sequence[str], make: Callable[[], T]) -> T:
-        if self._names.isdisjoint(digests):
-            return self._lasting.derived(label, digests, make)
-        return super().derived(label, digests, make)
 
 
 def frozen_at(
@@ -50,4 +28,4 @@ def frozen_at(
         )
         for name, each in zip(meshes, manifest.deformables, strict=True)
     ]
-    return replace(manifest, geoms=(*manifest.geoms, *geoms), deformables=()), _Passing(assets, meshes)
+    return replace(manifest, geoms=(*manifest.geoms, *geoms), deformables=()), OverlayAssets(assets, meshes)

@@ -21,8 +21,8 @@ from tickcam.render.registry import open_backend
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import Geom, PlacedSplat, assets_of
-from tickcam.sync.messages import Capture, Renderer, WorldManifest, WorldStateFrame, motion_of
-from tickcam.version import renderer_version
+from tickcam.sync.messages import Capture, Renderer, WorldManifest, WorldStateFrame, motions_of
+from tickcam.version import RENDERER_VERSION
 
 NOTICE_LENGTH_MAX = 1000
 
@@ -51,7 +51,7 @@ class Backends:
         self.notice = " ".join(record.getMessage() for record in warnings.buffer)[:NOTICE_LENGTH_MAX]
         self.identity = Renderer(
             name="tickcam",
-            version=renderer_version(),
+            version=RENDERER_VERSION,
             backends=f"mesh={mesh}/{self.mesh.version} splat={splat}/{self.splat.version}",
             hardware=" and ".join(dict.fromkeys((self.mesh.hardware, self.splat.hardware))),
         )
@@ -116,7 +116,7 @@ class Stage:
         )
 
     def _checked_motion(self, frame: WorldStateFrame, capture: Capture) -> Motion:
-        motion = motion_of(frame)
+        motion = motions_of(frame, capture)[0]
         if motion.poses.shape[1] != self._entities:
             raise ProtocolError(f"The frame poses {motion.poses.shape[1]} of {self._entities} entities.")
         if capture.sensor not in self._pipelines:

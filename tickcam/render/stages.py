@@ -52,7 +52,7 @@ class Stages:
 
     def _trim(self) -> None:
         in_use = {stage.digests for stages in self._by_run.values() for stage in stages.values()}
-        if self._assets._trim(in_use) >= RETURNED_BYTES_MIN:
+        if self._assets.evict_unused(in_use) >= RETURNED_BYTES_MIN:
             _return_freed_memory()
 
 

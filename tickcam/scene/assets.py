@@ -66,7 +66,7 @@ class Assets:
         self._derived.move_to_end(key)
         return self._derived[key]
 
-    def _trim(self, in_use: Collection[Collection[str]]) -> int:
+    def evict_unused(self, in_use: Collection[Collection[str]]) -> int:
         """Forget the oldest of what no scene needs, and return about how many bytes that frees.
 
         `in_use` has the digests of each scene.
@@ -83,3 +83,20 @@ class Assets:
         named = {digest for _, digests in self._derived for digest in digests}
         self._sizes = {digest: size for digest, size in self._sizes.items() if digest in named}
         return freed_bytes
+
+
+class OverlayAssets(Assets):
+    """Temporary assets over shared ones. What is derived from a temporary one is freed with this object."""
+
+    def __init__(self, shared: Assets, temporary: dict[str, bytes]) -> None:
+        super().__init__(temporary.__getitem__)
+        self._shared = shared
+        self._names = temporary.keys()
+
+    def stored_arrays(self, digest: str) -> Arrays:
+        return super().stored_arrays(digest) if digest in self._names else self._shared.stored_arrays(digest)
+
+    def derived(self, label: Hashable, digests: Sequence[str], make: Callable[[], T]) -> T:
+        if self._names.isdisjoint(digests):
+            return self._shared.derived(label, digests, make)
+        return super().derived(label, digests, make)

@@ -1,6 +1,8 @@
 """Every message on the wire, as MessagePack maps. Decoders ignore fields that they do not know."""
 
 import functools
+import itertools
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -12,7 +14,7 @@ from msgspec.structs import asdict, replace
 from tickcam.calib.frames import Motion
 from tickcam.calib.specs import SensorSpec
 from tickcam.errors import ProtocolError
-from tickcam.scene.arrays import Buffer
+from tickcam.scene.arrays import Arrays, Buffer
 from tickcam.scene.assets import digest_of
 from tickcam.scene.world import World
 
@@ -33,11 +35,13 @@ Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 Phase = Literal["idle", "loading", "compiling", "rendering"]
 
+ENVIRONMENTS_MAX = 1 << 16
+
 _POSE_BYTES = 7 * 8
 
 
 class WorldManifest(World, frozen=True, kw_only=True):
-    """All that stays the same from frame to frame."""
+    """The scene and its sensors: all that stays the same from frame to frame."""
 
     protocol: int
     run_id: Token
@@ -47,37 +51,68 @@ class WorldManifest(World, frozen=True, kw_only=True):
 
 
 class Capture(Struct, frozen=True, kw_only=True):
+    """Asks for one sensor's sample of every environment of a frame."""
+
     sensor: str
     sequence: int
-    seed: Annotated[int, Meta(ge=0)] = 0
+    seed: Annotated[int, Meta(ge=0)] = 0  # For noise. Environment i uses seed + i.
     truth: bool = False
+    history: tuple[int, ...] | None = None  # Indices of the earlier instants that it uses; None is all.
 
 
 class WorldStateFrame(Struct, frozen=True, kw_only=True):
-    """One instant, and what to capture at it. With the manifest it decides every byte of the samples."""
+    """One instant of one or more environments, and what to capture at it.
+
+    With the manifest it decides every byte of the samples.
+    """
 
     run_id: Token
     episode: int
     tick: int
     time_ns: int
     scene_revision: Digest
-    poses: bytes  # (entities, 7) little-endian float64.
+    poses: bytes  # (environments, entities, 7) little-endian float64.
     history_ns: tuple[int, ...] = ()  # Earlier instants, ascending.
-    history: bytes = b""  # (instants, entities, 7): the poses at those.
-    surfaces: tuple[bytes, ...] = ()  # A mesh for each of the manifest's deformables.
+    history: bytes = b""  # (instants, environments, entities, 7): the poses at those.
+    surfaces: tuple[bytes, ...] = ()  # For each environment, a mesh for each of the manifest's deformables.
     captures: tuple[Capture, ...]
+    environments: Annotated[int, Meta(ge=1, le=ENVIRONMENTS_MAX)] = 1
+    # Packed arrays with a row for each environment, which replace the manifest's values: see `OVERRIDES`.
+    overrides: bytes = b""
 
     def __post_init__(self) -> None:
-        if not self.poses or len(self.poses) % _POSE_BYTES:
-            raise ValueError("poses must be rows of seven float64")
+        if not self.poses or len(self.poses) % (self.environments * _POSE_BYTES):
+            raise ValueError("poses must be rows of seven float64, equally many for each environment")
         if len(self.history) != len(self.history_ns) * len(self.poses):
             raise ValueError("history must hold every entity's pose at each of history_ns")
         if any(a >= b for a, b in zip(self.history_ns, (*self.history_ns[1:], self.time_ns), strict=False)):
             raise ValueError("history_ns must ascend and end before time_ns")
+        for capture in self.captures:
+            indices = (-1, *(capture.history or ()), len(self.history_ns))
+            if any(a >= b for a, b in itertools.pairwise(indices)):
+                raise ValueError("a capture's history must be ascending indices into history_ns")
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether only a worker that declares `batching` may render it."""
+        return self.environments > 1 or bool(self.overrides)
+
+
+# The arrays of `WorldStateFrame.overrides`: the manifest's list that each follows, and its values per item.
+OVERRIDES = {
+    "geom_rgba": ("geoms", 4),
+    "light_pos": ("lights", 3),
+    "light_direction": ("lights", 3),
+    "light_ambient": ("lights", 3),
+    "light_diffuse": ("lights", 3),
+    "light_specular": ("lights", 3),
+    "splat_tint": ("splats", 3),
+    "sensor_pose": ("sensors", 7),
+}
 
 
 class CaptureId(Struct, frozen=True, kw_only=True):
-    """Names one sample among all that any run will ever ask for."""
+    """Identifies one sample, uniquely across all runs."""
 
     run_id: Token
     episode: int
@@ -87,7 +122,7 @@ class CaptureId(Struct, frozen=True, kw_only=True):
 
 
 class Renderer(Struct, frozen=True, kw_only=True):
-    """What decides the bytes of a sample, apart from its frame."""
+    """A renderer's declared versions. With a frame and its manifest, they decide a sample's bytes."""
 
     name: str
     version: str
@@ -96,17 +131,18 @@ class Renderer(Struct, frozen=True, kw_only=True):
 
 
 class WorkerInfo(Struct, frozen=True, kw_only=True):
-    """What a worker says of itself in its liveliness token. Every protocol version keeps this form."""
+    """How a worker describes itself in its liveliness token. Every protocol version keeps this form."""
 
     protocol: int
     renderer: Renderer
     # One capture renders while the next travels; more would only keep work from a worker that is free.
     window: Annotated[int, Meta(ge=1, le=256)] = 2
     notice: str = ""  # What a person should know, such as why a GPU goes unused.
+    batching: bool = False  # It renders frames that have several environments, or overrides.
 
 
 class SensorReady(Struct, frozen=True, kw_only=True):
-    """Follows a sample, or says why there is none."""
+    """Acknowledges a capture: it follows the sample, or carries the error."""
 
     run_id: Token
     sensor: str
@@ -156,7 +192,7 @@ def checksum(payload: Buffer) -> int:
 def make_manifest(
     world: World, sensors: tuple[SensorSpec, ...], *, timestep_s: float, run_id: str
 ) -> WorldManifest:
-    """The revision leaves the run out, so that a worker loads a scene once for all runs that show it."""
+    """Build a manifest. Its revision hashes all but the run, so runs with one scene share a loaded copy."""
     content = WorldManifest(
         **asdict(world),
         protocol=PROTOCOL_VERSION,
@@ -199,9 +235,57 @@ def acknowledged(ready: SensorReady) -> CaptureId:
     )
 
 
-def motion_of(frame: WorldStateFrame) -> Motion:
+def select_captures(frame: WorldStateFrame, captures: Sequence[Capture]) -> WorldStateFrame:
+    """Return a frame with only these of its captures, and only the earlier instants that they use."""
+    everything = range(len(frame.history_ns))
+    used = [everything if capture.history is None else capture.history for capture in captures]
+    kept = sorted(set().union(*used))
+    new_index = {old: new for new, old in enumerate(kept)}
+    renumbered = tuple(
+        replace(capture, history=None if len(own) == len(kept) else tuple(new_index[old] for old in own))
+        for capture, own in zip(captures, used, strict=True)
+    )
+    if len(kept) == len(everything):
+        return replace(frame, captures=renumbered)
+    size = len(frame.poses)
+    return replace(
+        frame,
+        captures=renumbered,
+        history_ns=tuple(frame.history_ns[index] for index in kept),
+        history=b"".join(frame.history[index * size : (index + 1) * size] for index in kept),
+    )
+
+
+def motions_of(frame: WorldStateFrame, capture: Capture | None = None) -> list[Motion]:
+    """Return each environment's poses over the instants that a capture uses, or over all of the frame's."""
+    if capture and capture.history is not None:
+        frame = select_captures(frame, [capture])
     times_ns = np.array([*frame.history_ns, frame.time_ns], np.float64)
-    poses = np.frombuffer(bytearray(frame.history + frame.poses), "<f8").reshape(len(times_ns), -1, 7)
+    poses = np.frombuffer(bytearray(frame.history + frame.poses), "<f8")
+    poses = poses.reshape(len(times_ns), frame.environments, -1, 7)
     if not (np.isfinite(poses).all() and poses[..., 3:].any(axis=-1).all()):
         raise ProtocolError("A frame's poses must be finite, with no zero quaternion.")
-    return Motion((times_ns - frame.time_ns) / 1e9, poses)
+    times_s = (times_ns - frame.time_ns) / 1e9
+    return [Motion(times_s, np.ascontiguousarray(poses[:, index])) for index in range(frame.environments)]
+
+
+def join_environments(samples: Sequence[Arrays]) -> Arrays:
+    """Concatenate the environments' arrays along their first axis. With several, add their `rows`."""
+    if len(samples) == 1:
+        return samples[0]
+    joined = {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
+    lengths = [len(next(iter(sample.values()))) for sample in samples]
+    return joined | {"rows": np.array(lengths, np.int32)}
+
+
+def split_environments(arrays: Arrays, environments: int) -> list[Arrays]:
+    """Undo `join_environments`. The results are views of `arrays`."""
+    if environments == 1:
+        return [arrays]
+    joined = dict(arrays)
+    rows = joined.pop("rows", np.empty(0, np.int32))
+    has_rows = rows.shape == (environments,) and rows.dtype == np.int32 and rows.min() >= 0
+    if not has_rows or any(array.shape[:1] != (rows.sum(),) for array in joined.values()):
+        raise ProtocolError(f"The sample does not hold {environments} environments.")
+    bounds = itertools.pairwise([0, *rows.cumsum()])
+    return [{name: array[start:stop] for name, array in joined.items()} for start, stop in bounds]

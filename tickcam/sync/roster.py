@@ -1,7 +1,7 @@
 """Which workers may render for a run: those whose pictures cannot be told from the others'."""
 
 from tickcam.sync.messages import PROTOCOL_VERSION, Renderer, WorkerInfo
-from tickcam.version import renderer_version
+from tickcam.version import RENDERER_VERSION
 
 
 class Roster:
@@ -19,9 +19,9 @@ class Roster:
                 f"it speaks protocol version {info.protocol} and the run speaks {PROTOCOL_VERSION}; "
                 "install the same tickcam on both hosts"
             )
-        if theirs.name == "tickcam" and theirs.version != renderer_version():
+        if theirs.name == "tickcam" and theirs.version != RENDERER_VERSION:
             return (
-                f"it has renderer version {theirs.version} and the run has {renderer_version()}; "
+                f"it has renderer version {theirs.version} and the run has {RENDERER_VERSION}; "
                 "install the same tickcam on both hosts"
             )
         if ours and _software(theirs) != _software(ours):
