@@ -11,8 +11,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from benchmarks.measure import Row, duration
-from tickcam.authoring.align import Alignment, align
-from tickcam.scene.description import UPRIGHT
+from tickcam.authoring.align import AlignmentFit, align
+from tickcam.scene.description import UP_AXIS_ROTATIONS
 from tickcam.scene.formats import load_splats
 
 TRIALS = 20
@@ -21,7 +21,7 @@ FIRST_SEED = 1000  # Apart from the seeds that the search was developed and is t
 
 @dataclass(frozen=True)
 class Trial:
-    fit: Alignment
+    fit: AlignmentFit
     seconds: float
     placed: np.ndarray  # (N, 3): where the fit puts the Gaussians of the floor and the counters.
     error_m: float  # Their RMS distance from the stated placement.
@@ -33,7 +33,7 @@ def rms(a: np.ndarray, b: np.ndarray) -> float:
 
 def trials(folder: Path, count: int, first_seed: int = 0) -> Iterator[Trial]:
     cloud = load_splats(folder / "scene.spz")
-    stated = cloud.means @ UPRIGHT["+y"].T
+    stated = cloud.means @ UP_AXIS_ROTATIONS["+y"].T
     low = stated[:, 2] < 0.9
     for seed in range(first_seed, first_seed + count):
         rng = np.random.default_rng(seed)
@@ -42,7 +42,7 @@ def trials(folder: Path, count: int, first_seed: int = 0) -> Iterator[Trial]:
         kept = rng.permutation(len(means))[: len(means) // 2]
         quats = (
             turn
-            * Rotation.from_matrix(UPRIGHT["+y"])
+            * Rotation.from_matrix(UP_AXIS_ROTATIONS["+y"])
             * Rotation.from_quat(cloud.quats_wxyz[kept], scalar_first=True)
         )
         moved = replace(

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from benchmarks import workloads
-from tickcam.calib import frames
+from tickcam.geometry import transforms
 from tickcam.render.backend import Layer, View
-from tickcam.render.camera.shutter import pinhole_view
-from tickcam.render.composite import SPLAT_CLIP_M
+from tickcam.render.camera.pipeline import pinhole_view
+from tickcam.render.compositor import SPLAT_CLIP_M
 from tickcam.render.mesh.cpu import CpuMeshes
 from tickcam.render.splat.cpu import CpuSplats
 from tickcam.scene.assets import Assets
-from tickcam.sim.appearance import read_appearance
-from tickcam.sim.mounts import mount
-from tickcam.sim.shapes import Library
+from tickcam.sim.poses.mounts import mount_sensor
+from tickcam.sim.visuals.assets import ModelAssetCache
+from tickcam.sim.visuals.visual_scene import read_visual_scene
 from tickcam.sync.cadence import Clock
 
 _SHAPE = (workloads.INTRINSICS.height, workloads.INTRINSICS.width)
@@ -30,14 +30,16 @@ _ANSWER_S_MAX = 600
 def bare_kernels(workload: workloads.Workload) -> Callable[[int], Layer]:
     """Return a call that draws a frame."""
     model, data = workloads.with_eye()
-    appearance = read_appearance(model, workload.scene, Library())
+    appearance = read_visual_scene(model, workload.scene, ModelAssetCache())
     world, assets = appearance.world, Assets(appearance.assets.__getitem__)
     meshes, splats = CpuMeshes().load(world, assets), CpuSplats().load(world, assets)
-    camera = mount("eye", workloads.EYE_RIG.cameras["eye"], model, appearance, Clock(0.002), truth=False)
+    camera = mount_sensor(
+        "eye", workloads.EYE_RIG.cameras["eye"], model, appearance, Clock(0.002), truth=False
+    )
 
     def view_at(frame: int) -> View:
         workload.aim(data, frame)
-        poses = frames.transform_from_pose(appearance.entities.poses(data))
+        poses = transforms.transform_from_pose(appearance.entities.poses(data))
         return replace(pinhole_view(camera.spec, poses, camera.T_entity_sensor), clip_m=SPLAT_CLIP_M)
 
     views = [view_at(frame) for frame in range(workloads.FRAMES)]

@@ -15,8 +15,8 @@ import zenoh
 import tickcam
 from benchmarks import workloads
 from benchmarks.measure import Row, costs, race
-from tickcam.sync.actions import Deliver
-from tickcam.sync.zenoh_link import free_port
+from tickcam.sync.scheduler import CaptureResult
+from tickcam.transport.endpoints import free_port
 
 FRAME_BYTES, SAMPLE_BYTES = 1100, 640 * 480 * 7
 SAMPLES, GROWTH_MB_MAX = 100_000, 2.0
@@ -88,7 +88,7 @@ def _round_trip() -> Row:
         dispatcher = sensors._channel.dispatcher
         resolve = dispatcher._resolve
 
-        def note_render_time(outcome: Deliver) -> None:
+        def note_render_time(outcome: CaptureResult) -> None:
             rendered_ns.append(outcome.ready.render_ns)
             resolve(outcome)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import tickcam
 from benchmarks.workloads import SPLATS, Workload, data_path
-from tickcam.cli.showroom import room
-from tickcam.scene.formats.ply_writer import write_ply
+from tickcam.demo import room
+from tickcam.scene.formats.ply import write_ply
 from tickcam.scene.gaussians import Gaussians
 
 _ARRAYS = ("means", "quats_wxyz", "scales", "opacities", "sh")

@@ -13,8 +13,8 @@ import numpy as np
 import tickcam
 from benchmarks import workloads
 from benchmarks.measure import Row, Work, costs, race
-from tickcam.calib import frames
 from tickcam.errors import BackendError
+from tickcam.geometry import transforms
 from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.splat.gsplat import GsplatSplats
 from tickcam.scene.assets import Asset, Assets
@@ -65,7 +65,7 @@ def write_room(path: Path, count: int) -> None:
 def _view(job: Job, frame: int) -> View:
     K, T_world_camera = job.intrinsics, np.eye(4)
     T_world_camera[:3, 3] = eye = _WALK.eye_at(frame)
-    T_world_camera[:3, :3] = frames.rotation_facing(_WALK.target - eye) @ frames.R_MOUNT_OPTICAL
+    T_world_camera[:3, :3] = transforms.rotation_facing(_WALK.target - eye) @ transforms.R_MOUNT_OPTICAL
     return View(
         **{name: getattr(K, name) for name in ("fx", "fy", "cx", "cy", "width", "height")},
         rect=(0, 0, K.width, K.height),
@@ -98,7 +98,7 @@ def _bare(job: Job, arrays: dict[str, np.ndarray], views: list[View], *, packed:
 
     K, tensors = job.intrinsics, [upload(array) for array in arrays.values()]
     Ks = upload([[(K.fx, 0, K.cx + 0.5), (0, K.fy, K.cy + 0.5), (0, 0, 1)]])
-    viewmats = [upload([frames.invert(view.T_world_camera)]) for view in views]
+    viewmats = [upload([transforms.invert(view.T_world_camera)]) for view in views]
     options = {"near_plane": views[0].clip_m, "sh_degree": 3, "render_mode": "RGB+ED", "packed": packed}
 
     def draw(frame: int) -> torch.Tensor:

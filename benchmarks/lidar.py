@@ -9,11 +9,11 @@ import numpy as np
 import tickcam
 from benchmarks import workloads
 from benchmarks.measure import Row, faster, race
-from tickcam.calib import frames
+from tickcam.geometry import transforms
 from tickcam.render.rays import RayScene
 from tickcam.scene.assets import Assets
-from tickcam.sim.appearance import read_appearance
-from tickcam.sim.shapes import Library
+from tickcam.sim.visuals.assets import ModelAssetCache
+from tickcam.sim.visuals.visual_scene import read_visual_scene
 
 ORIGIN = np.array([0.4, 0, 0.3])
 FAR_M = 100.0
@@ -50,9 +50,9 @@ def _sweep() -> Iterator[Row]:
     mujoco.mj_forward(model, data)
     up, around = np.meshgrid(np.radians(np.linspace(-23, 23, 32)), np.arange(1024) * 2 * np.pi / 1024)
     rays = np.dstack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)]).reshape(-1, 3)
-    appearance = read_appearance(model, tickcam.Scene(), Library())
+    appearance = read_visual_scene(model, tickcam.Scene(), ModelAssetCache())
     scene = RayScene(appearance.world, Assets(appearance.assets.__getitem__))
-    motion = frames.Motion(np.zeros(1), appearance.entities.poses(data)[None])
+    motion = transforms.Motion(np.zeros(1), appearance.entities.poses(data)[None])
     directions, times_s = rays.astype(np.float32), np.zeros(len(rays), np.float32)
     groups, geoms, ranges = (
         np.array([1, 1, 1, 0, 0, 0], np.uint8),
@@ -64,7 +64,7 @@ def _sweep() -> Iterator[Row]:
         return ORIGIN + 0.01 * np.sin(frame * np.array([0.31, 0.23, 0.17]))
 
     def ours(frame: int) -> np.ndarray:
-        T_world_sensor = frames.transform_from_pose((*origin(frame), *frames.NO_TURN))
+        T_world_sensor = transforms.transform_from_pose((*origin(frame), *transforms.IDENTITY_QUAT))
         sweep = {"directions": directions, "times_s": times_s, "motion": motion}
         return scene.cast(entity=0, T_entity_sensor=T_world_sensor, near_m=0, far_m=FAR_M, **sweep).ranges_m
 

@@ -13,8 +13,8 @@ import tickcam
 from benchmarks import workloads
 from benchmarks.bare import bare_kernels, bare_process
 from benchmarks.measure import Row, costs, faster, race
-from tickcam.calib import frames
-from tickcam.scene.description import UPRIGHT
+from tickcam.geometry import transforms
+from tickcam.scene.description import UP_AXIS_ROTATIONS
 
 TIMES_THE_PEER_MIN, TIMES_THE_KERNELS_MAX = 30, 1.15
 
@@ -38,11 +38,11 @@ def _peer(workload: workloads.Workload) -> Callable[[int], np.ndarray]:
         config.CameraConfig(width=640, height=480, fovy_deg=workloads.FOVY_DEG, background="#000000"),
     )
     # Its camera goes into the file's frame, which spares turning the harmonics.
-    R_file_world = UPRIGHT[workload.up].T
+    R_file_world = UP_AXIS_ROTATIONS[workload.up].T
 
     def draw(frame: int) -> np.ndarray:
         eye = workload.eye_at(frame)
-        forward, _, up = frames.rotation_facing(workload.target - eye).T
+        forward, _, up = transforms.rotation_facing(workload.target - eye).T
         return renderer.capture(R_file_world @ eye, R_file_world @ forward, R_file_world @ up)
 
     return draw

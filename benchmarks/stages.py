@@ -18,9 +18,10 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.bare import bare_kernels
 from benchmarks.measure import Row, costs, race
-from tickcam.render.jit import inline
-from tickcam.render.splat.cpu import footprints, painter, shorts
-from tickcam.render.splat.cpu.cloud import CHUNK
+from tickcam.render.kernels import q15
+from tickcam.render.kernels.jit import inline
+from tickcam.render.splat.cpu import footprints, pipeline
+from tickcam.render.splat.cpu.packing import CHUNK
 
 STAGES = {"project": "Project", "fill": "Bin", "blend": "Sort and blend"}
 MULTIPLIES_PER_BLOCK = 11
@@ -47,18 +48,18 @@ def _blocks_blended(fields: np.ndarray) -> int:
 @inline
 def _squared(chains: tuple[Any, ...]) -> tuple[Any, ...]:
     a, b, c, d = chains
-    return shorts.times(a, a), shorts.times(b, b), shorts.times(c, c), shorts.times(d, d)
+    return q15.multiply(a, a), q15.multiply(b, b), q15.multiply(c, c), q15.multiply(d, d)
 
 
 @numba.njit
 def _multiply(values: np.ndarray, count: int) -> None:
     """Multiply so many vectors, in eight chains of which none waits for another."""
-    x = shorts.load(values, 0)
+    x = q15.load(values, 0)
     some, others = (x, x + 1, x + 2, x + 3), (x + 4, x + 5, x + 6, x + 7)
     for _ in range(count // 8):
         some, others = _squared(some), _squared(others)
     for n in range(4):
-        shorts.store(values, 16 * (n + 1), some[n] + others[n])
+        q15.store(values, 16 * (n + 1), some[n] + others[n])
 
 
 def _copying(size: int) -> Callable[[int], None]:
@@ -69,7 +70,7 @@ def _copying(size: int) -> Callable[[int], None]:
 
 def _measure(workload: workloads.Workload) -> dict[str, tuple[float, float]]:
     """Return each stage's seconds and its floor's."""
-    draw, run_tasks = bare_kernels(workload), painter.run_tasks
+    draw, run_tasks = bare_kernels(workload), pipeline.run_tasks
     times, given = defaultdict(list), {}
 
     def timed(kernel: Any, *args: Any, **options: Any) -> None:
@@ -78,7 +79,7 @@ def _measure(workload: workloads.Workload) -> dict[str, tuple[float, float]]:
         times[kernel.__name__].append(time.perf_counter() - start)
         given[kernel.__name__] = args
 
-    with mock.patch.object(painter, "run_tasks", timed):
+    with mock.patch.object(pipeline, "run_tasks", timed):
         draw(0)
         placed, chunks, _, made, slab = given["project"]
         slots = np.flatnonzero(np.arange(footprints.BATCH) < made.filled[: len(slab.owners), None])

@@ -8,15 +8,16 @@ import time
 import numpy as np
 
 from tickcam.scene.arrays import pack
-from tickcam.sync import keys, messages
-from tickcam.sync.zenoh_link import ZenohLink
+from tickcam.sync import messages
+from tickcam.transport import keys
+from tickcam.transport.zenoh import ZenohTransport
 
 SERVICE_S = 0.005
-RENDERER = messages.Renderer(name="stand-in", version="1", backends="none", hardware="none")
+RENDERER = messages.RendererIdentity(name="stand-in", version="1", backends="none", hardware="none")
 
 
 def main(endpoint: str, count: int, width: int, height: int) -> None:
-    link = ZenohLink.join(endpoint, timeout_s=30)
+    link = ZenohTransport.join(endpoint, timeout_s=30)
     sample = pack(
         {"rgb": np.zeros((height, width, 3), np.uint8), "depth": np.ones((height, width), np.float32)}
     )

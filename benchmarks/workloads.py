@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 
 import tickcam
-from tickcam.calib import frames
+from tickcam.geometry import transforms
 
 INTRINSICS = tickcam.Intrinsics(width=640, height=480, fx=460, fy=460, cx=319.5, cy=239.5)
 FRAMES = 1000  # After which the camera's path repeats.
@@ -42,10 +42,13 @@ class Workload:
         data.mocap_pos[-1], data.mocap_quat[-1] = self._path[frame % FRAMES]
 
     @functools.cached_property
-    def _path(self) -> list[tuple[np.ndarray, frames.Quat]]:
+    def _path(self) -> list[tuple[np.ndarray, transforms.Quat]]:
         """Worked out beforehand, so that it is in nobody's time."""
         eyes = map(self.eye_at, range(FRAMES))
-        return [(eye, frames.quat_from_rotation(frames.rotation_facing(self.target - eye))) for eye in eyes]
+        return [
+            (eye, transforms.quat_from_rotation(transforms.rotation_facing(self.target - eye)))
+            for eye in eyes
+        ]
 
 
 SPLATS = {

@@ -49,3 +49,8 @@ def suggest(name: object, known: Iterable[str]) -> str:
         return f"Choose from {', '.join(map(repr, names))}."
     nearest = difflib.get_close_matches(str(name), names, n=5, cutoff=0)
     return f"The nearest names are {', '.join(map(repr, nearest))}."
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))

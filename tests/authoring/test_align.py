@@ -22,8 +22,8 @@ from tests.support.rooms import (
 from tests.support.worlds import data_path
 from tickcam import TickcamError
 from tickcam.authoring.align import align
-from tickcam.authoring.align.pairs import read_pairs
-from tickcam.authoring.align.solids import colliding, read_solids, sample_surface
+from tickcam.authoring.align.fit import read_pairs
+from tickcam.authoring.align.solids import collision_mask, read_solids, sample_surface
 from tickcam.cli.main import app
 from tickcam.errors import InputError
 
@@ -111,7 +111,7 @@ def test_every_shape_is_sampled_where_mujoco_has_it(shape):
         <worldbody><geom type="{shape}" {geom} pos="1 2 3" euler="20 30 40"/></worldbody></mujoco>""")
     data = mujoco.MjData(model)
     mujoco.mj_forward(model, data)
-    [solid] = read_solids(model, colliding(model), 0, hulls=True)
+    [solid] = read_solids(model, collision_mask(model), 0, hulls=True)
     points, normals, *_ = sample_surface([solid], np.eye(2, 3), 100)
     rays = zip(points + 0.05 * normals, -normals, strict=True)
     ranges = [mujoco.mj_ray(model, data, origin, ray, None, True, -1, None) for origin, ray in rays]

@@ -14,9 +14,9 @@ from tests.support.sims import pinhole
 from tests.support.splat_files import moved, plain_ply, write
 from tests.support.worlds import data_path
 from tickcam.authoring.builder import layout
-from tickcam.authoring.builder.capture import Capture
+from tickcam.authoring.builder.capture import SplatCapture
 from tickcam.cli.main import app
-from tickcam.cli.physics import holder
+from tickcam.hosting.joint_hold import pd_hold
 
 LAB, KITCHEN = "scenes/lab/background_085.ply", "scenes/kitchen/scene.spz"
 # In the lab's file, the floor's Gaussians pile up near z = 0.16 and the table tops near 0.87.
@@ -33,11 +33,13 @@ def cloud_of(name):
 @pytest.mark.parametrize(("name", "up", "tilt_max_deg"), [(LAB, (0, 0, 1), 3), (KITCHEN, (0, 1, 0), 1)])
 def test_up_is_found_from_any_side(name, up, tilt_max_deg, seed):
     capture = (
-        Capture.of(cloud_of(name)).turned(Rotation.random(random_state=seed).as_matrix()).scaled(3.0**seed)
+        SplatCapture.of(cloud_of(name))
+        .rotated(Rotation.random(random_state=seed).as_matrix())
+        .scaled(3.0**seed)
     )
-    stood, lead, _ = layout._stood_up(layout._nominal(capture), None)
+    stood, lead, _ = layout._orient_upright(layout._normalize_size(capture), None)
     assert stood.R_world_file[2] @ up > np.cos(np.radians(tilt_max_deg))
-    assert lead > layout.SURE_LEAD
+    assert lead > layout.SURE_UP_LEAD
 
 
 @pytest.mark.parametrize("seed", [0])
@@ -62,7 +64,7 @@ def test_the_go2_stands_in_the_lab_and_boxes_rest_on_its_tables(tmp_path, seed):
     model = spec.compile()
     data = mujoco.MjData(model)
     data.qpos[:19] = model.key("home").qpos[:19]
-    hold = holder(model, data)
+    hold = pd_hold(model, data)
     while data.time < 2:
         hold(data)
         mujoco.mj_step(model, data)

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 from tests.support.splat_files import moved, plain_ply, write
 from tests.support.splat_scenes import joined, plain_cloud
 from tickcam import load_splats
-from tickcam.authoring.builder import axes, package, survey
-from tickcam.authoring.builder.capture import Capture
-from tickcam.authoring.builder.patches import patches_of
+from tickcam.authoring.builder import occupancy, package, room_axes
+from tickcam.authoring.builder.capture import SplatCapture
+from tickcam.authoring.builder.patches import surface_patches
 from tickcam.cli.main import app
 from tickcam.scene.gaussians import Gaussians
 
@@ -54,7 +54,7 @@ def room_ply():
 @pytest.fixture
 def hasty(monkeypatch):
     """Few rays are enough where no boxes are asked for."""
-    monkeypatch.setattr(survey, "_RAYS", 5000)
+    monkeypatch.setattr(occupancy, "_RAYS", 5000)
 
 
 def build(capture, out, *options):
@@ -141,9 +141,9 @@ def test_up_is_found_with_no_help_from_normals(seed):
     cloud = moved(cloud, turn, 1, -turn.apply(ROOM.mean(axis=0))) | {
         "quats_wxyz": Rotation.random(len(cloud["means"]), random_state=seed).as_quat()
     }
-    capture = Capture.of(Gaussians(**{name: np.float32(each) for name, each in cloud.items()}))
-    R_square_file = axes.square_frame(patches_of(capture))
-    best = axes.uprights(patches_of(capture.turned(R_square_file)))[0]
+    capture = SplatCapture.of(Gaussians(**{name: np.float32(each) for name, each in cloud.items()}))
+    R_square_file = room_axes.manhattan_frame(surface_patches(capture))
+    best = room_axes.rank_up_directions(surface_patches(capture.rotated(R_square_file)))[0]
     assert (best.R_upright_square @ R_square_file @ turn.as_matrix())[2, 2] > np.cos(np.radians(1))
 
 

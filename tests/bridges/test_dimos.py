@@ -35,8 +35,8 @@ def decoded(heard, prefix="dimos/"):
 
 
 def published(pool, rig, steps=50, then=lambda witness, sensors: None, wrap=lambda bridge: bridge, **options):
-    witness = stacks.Witness(*stacks.rover())
-    with stacks.ear("peer") as ear:
+    witness = stacks.ReferenceRun(*stacks.rover())
+    with stacks.zenoh_recorder("peer") as ear:
         with Dimos(ear.endpoint, **options) as dimos:
             keywords = {"workers": pool, "truth": True, "sinks": [wrap(dimos), witness]}
             with tickcam.attach(witness.model, witness.data, rig, **keywords) as sensors:
@@ -72,7 +72,7 @@ def test_dimos_lcm_reads_every_stream_of_version_1(pool):
     witness.check_images(ports["color_image"], ports["camera_info"], "rgb")
     for output in ("depth", "range"):
         witness.check_images(ports[f"{output}_image"], ports[f"{output}_camera_info"], output)
-    witness.check_frames(stacks.Frames(ports["tf"]), "world")
+    witness.check_frames(stacks.TfBuffer(ports["tf"]), "world")
 
 
 def test_clouds_are_in_the_world_with_the_motion_taken_out(pool):
@@ -124,7 +124,7 @@ def test_stamps_go_on_across_a_reset_from_samples_alone(pool):
     }
     assert times_ms == {"imu": [0, 20, 40, 2000], "lidar": [-100, 1900]}
     assert ports["lidar"][0].header.frame_id == "top_frame"
-    assert stacks.Frames(ports["tf"]).parents["top_frame"] == "top_body"
+    assert stacks.TfBuffer(ports["tf"]).parents["top_frame"] == "top_body"
 
 
 def test_the_sim2_messages(pool):
@@ -162,7 +162,7 @@ def test_by_default_it_listens_for_a_peer_to_dial(pool, monkeypatch):
     model, data = stacks.rover()
     with (
         Dimos() as dimos,
-        stacks.ear("peer", dimos.endpoint, dial=True) as ear,
+        stacks.zenoh_recorder("peer", dimos.endpoint, dial=True) as ear,
         tickcam.attach(model, data, sims.rig(imu=IMU), workers=pool, sinks=[dimos]) as sensors,
     ):
         sims.eventually(lambda: sims.run(model, data, sensors, 10) and decoded(list(ear.heard))["imu"])

@@ -13,27 +13,27 @@ import tickcam
 from tests.support import sims, stacks
 from tests.support.stacks import OFFSET_NS, ns
 from tickcam.errors import TickcamWarning
-from tickcam.sim.events import Listener
+from tickcam.runtime.observer import Observer
 
 typesys = pytest.importorskip("rosbags.typesys")
 
 from tickcam.bridges import Ros2  # noqa: E402
-from tickcam.bridges.ros.translator import Translator  # noqa: E402
+from tickcam.bridges.ros.translator import RosTranslator  # noqa: E402
 
 STORE = typesys.get_typestore(typesys.Stores.ROS2_HUMBLE)
 IMU = tickcam.Imu(body="head", rate_hz=50)
 
 
-class Tap(Listener):
+class Tap(Observer):
     def __init__(self, **options):
-        self.translator, self.sent = Translator(**options), []
-        self._rates_hz = self.translator.rates_hz
+        self.translator, self.sent = RosTranslator(**options), []
+        self.rates_hz = self.translator.rates_hz
 
     def __call__(self, name, sample):
         self.sent += self.translator.sample(name, sample)
 
-    def _hear(self, event):
-        self.sent += self.translator.hear(event)
+    def on_event(self, event):
+        self.sent += self.translator.from_event(event)
 
     def topics(self):
         topics = defaultdict(list)
@@ -43,7 +43,7 @@ class Tap(Listener):
 
     def frames(self):
         topics = self.topics()
-        return stacks.Frames(topics["/tf"], topics["/tf_static"])
+        return stacks.TfBuffer(topics["/tf"], topics["/tf_static"])
 
     def check_time(self):
         """Go by the stamps inside the messages."""
@@ -174,7 +174,7 @@ def test_a_refresh_takes_another_model_and_rig(pool):
         ((_, _, frame),) = sims.run(model, data, sensors, 6)
     topics = tap.topics()
     assert [each.name for each in topics["/joint_states"]] == [["pan"], *[["joint_1", "pan"]] * 2]
-    frames = stacks.Frames(topics["/tf"], topics["/tf_static"][-1:])
+    frames = stacks.TfBuffer(topics["/tf"], topics["/tf_static"][-1:])
     T_odom_optical = frames.at(
         "odom", "eye_optical_frame", ns(topics["/eye/color/image_raw"][0].header.stamp)
     )

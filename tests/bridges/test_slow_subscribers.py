@@ -8,7 +8,7 @@ import pytest
 
 import tickcam
 from tests.support import sims, stacks
-from tickcam.bridges import Dimos, outbox, wire
+from tickcam.bridges import Dimos, send_queue, zenoh_publisher
 from tickcam.errors import TickcamWarning
 
 pytest.importorskip("rosbags")
@@ -41,7 +41,7 @@ RIG = sims.rig(
 @pytest.fixture(autouse=True)
 def _small_queue(monkeypatch):
     monkeypatch.delenv("ROS_DOMAIN_ID", raising=False)
-    monkeypatch.setattr(outbox, "BYTES_MAX", 4 << 20)
+    monkeypatch.setattr(send_queue, "BYTES_MAX", 4 << 20)
 
 
 @contextlib.contextmanager
@@ -79,14 +79,14 @@ def test_closing_waits_for_a_subscriber_that_is_still_reading(pool):
 
 
 def test_a_router_drops_nothing_for_a_slow_subscriber(pool):
-    with stacks.ear() as router, subscribed(router.endpoint, Ros2, 0.04) as child:
+    with stacks.zenoh_recorder() as router, subscribed(router.endpoint, Ros2, 0.04) as child:
         with Ros2(router.endpoint) as bridge:
             capture(pool, bridge)
         sims.eventually(lambda: count_of(child) == FRAMES, 20)
 
 
 def test_a_subscriber_that_stays_suspended_is_an_error_in_lockstep(pool, monkeypatch):
-    monkeypatch.setattr(wire, "SEND_TIMEOUT_S", 0.3)
+    monkeypatch.setattr(zenoh_publisher, "SEND_TIMEOUT_S", 0.3)
     bridge = Ros2("tcp/127.0.0.1:0", listen=True)
     with subscribed(bridge.endpoint, Ros2) as child:
         child.send_signal(signal.SIGSTOP)
@@ -122,7 +122,7 @@ def test_samples_that_a_capture_overtakes_are_published(pool, kind, word):
         stacks.rover(),
         sims.rig(front=sims.camera(outputs="rgb", body="head", latency_s=0.05)),
     )
-    with stacks.ear() as ear:
+    with stacks.zenoh_recorder() as ear:
         with (
             kind(ear.endpoint) as bridge,
             tickcam.attach(model, data, rig, workers=pool, sinks=[bridge]) as sensors,

@@ -11,9 +11,9 @@ pytest.importorskip("mcap_ros2")
 
 from tests.support import recordings
 from tickcam.bridges import Dimos, Mcap
-from tickcam.bridges.recording.reading import Recording
-from tickcam.bridges.recording.rerender import rendering
-from tickcam.bridges.recording.restage import restage
+from tickcam.recording.reader import Recording
+from tickcam.replay.rerender import open_render_client
+from tickcam.replay.state_replay import replay_states
 
 BALLS = np.array([(1.5, 0.3, 1.3), (2.5, -0.7, 0.6), (1.0, -0.2, 1.0)])
 WORLD = f"""
@@ -66,8 +66,12 @@ def check_depths(path):
 
 
 def replay(source, target, pool, rig=None):
-    with Recording(source) as recording, rendering(pool, "auto", "auto") as channel, Mcap(target) as recorder:
-        return list(restage(recording, channel, rig=rig, sinks=[recorder]))
+    with (
+        Recording(source) as recording,
+        open_render_client(pool, "auto", "auto") as channel,
+        Mcap(target) as recorder,
+    ):
+        return list(replay_states(recording, channel, rig=rig, sinks=[recorder]))
 
 
 def reset(session):
@@ -93,7 +97,7 @@ def test_a_recorded_pair_gives_true_depths_and_replays_without_its_files(tmp_pat
 def test_dimos_gets_the_same_matrices(tmp_path, pool):
     infos = pytest.importorskip("dimos_lcm.sensor_msgs").CameraInfo
     model, data = sims.load(WORLD)
-    with stacks.ear("peer") as ear:
+    with stacks.zenoh_recorder("peer") as ear:
         rig = rig_of(stereo.ros_files(tmp_path))
         with (
             Dimos(ear.endpoint) as dimos,

@@ -12,12 +12,12 @@ from scipy.spatial.transform import Rotation
 
 import tickcam
 from tests.support.sims import CART, camera, eventually, lidar, load, pinhole, process, rig, run
-from tickcam.scene.formats.ply_writer import write_ply
+from tickcam.scene.formats.ply import write_ply
 from tickcam.scene.gaussians import Gaussians
 
 rr = pytest.importorskip("rerun")
-from tickcam.bridges import Viewer, outbox  # noqa: E402
-from tickcam.bridges.view import scenery, screens  # noqa: E402
+from tickcam.bridges import Viewer, send_queue  # noqa: E402
+from tickcam.bridges.view import destinations, shapes  # noqa: E402
 
 # The cart also turns, and the wall at x = 4 is all that there is to see.
 SPINNER = (
@@ -157,7 +157,7 @@ def test_only_a_pinhole_is_called_one(moving):
 
 
 def test_scenery_is_logged_once_and_follows_edits(pool, tmp_path, monkeypatch):
-    monkeypatch.setattr(scenery, "GAUSSIANS_SHOWN_MAX", 2)
+    monkeypatch.setattr(shapes, "GAUSSIANS_SHOWN_MAX", 2)
     write_ply(
         tmp_path / "dots.ply",
         Gaussians(
@@ -283,7 +283,7 @@ def window(tmp_path, monkeypatch):
     views = []
     yield install, noting
     for view in views:
-        screens._end(view._screen._window)
+        destinations._kill(view._screen._window)
         eventually(lambda view=view: view._screen._feeder.poll() is not None)
 
 
@@ -306,8 +306,8 @@ def test_a_window_gets_all_that_a_file_does(pool, tmp_path, window):
 
 
 def test_a_frozen_window_costs_a_live_run_only_its_own_pictures(pool, window, monkeypatch):
-    monkeypatch.setattr(screens, "WINDOW_CLOSE_TIMEOUT_S", 0.05)
-    monkeypatch.setattr(outbox, "BYTES_MAX", 200_000)
+    monkeypatch.setattr(destinations, "WINDOW_CLOSE_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(send_queue, "BYTES_MAX", 200_000)
     install, open_viewer = window
     install()
     model, data = load()
@@ -323,8 +323,8 @@ def test_a_frozen_window_costs_a_live_run_only_its_own_pictures(pool, window, mo
 
 
 def test_a_slow_window_gets_every_frame_of_a_lockstep_run(pool, tmp_path, window, monkeypatch):
-    monkeypatch.setattr(screens, "WINDOW_CLOSE_TIMEOUT_S", 0.05)
-    monkeypatch.setattr(outbox, "BYTES_MAX", 200_000)
+    monkeypatch.setattr(destinations, "WINDOW_CLOSE_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(send_queue, "BYTES_MAX", 200_000)
     (install, open_viewer), real = window, Path(rr.__file__).parents[1] / "rerun_cli" / "rerun"
     install(feeder=f"sleep 1 && CI=1 {real} rrd merge -o merged && mv merged fed.rrd")
     play(pool, view := open_viewer())
@@ -334,7 +334,7 @@ def test_a_slow_window_gets_every_frame_of_a_lockstep_run(pool, tmp_path, window
 
 
 def test_a_frozen_window_ends_a_lockstep_run_with_an_error(pool, window, monkeypatch):
-    monkeypatch.setattr(outbox, "STALL_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(send_queue, "STALL_TIMEOUT_S", 0.2)
     install, open_viewer = window
     install()
     with pytest.raises(tickcam.TickcamError, match="The viewer has made no progress"):
@@ -355,7 +355,7 @@ def test_a_window_that_fails_says_why(pool, window, caplog):
 def test_a_script_that_forgets_to_close_leaves_a_whole_file(tmp_path):
     script = """
 import sys, weakref, numpy as np, tickcam
-from tickcam.sim.samples import ImuReading, Stamp
+from tickcam.runtime.samples import ImuReading, Stamp
 weakref.finalize(sys, int)
 view = tickcam.bridges.Viewer(sys.argv[1])
 for n in range(300):

@@ -10,7 +10,7 @@ from tests.support.overwriting import overwrite_unnoticed
 from tests.support.worlds import data_path
 from tickcam import Lidar, Rig, TickcamError
 from tickcam.calib.lidar import lidar_model
-from tickcam.calib.lidars import PRESETS, LidarGrid, Pattern
+from tickcam.calib.lidars import PRESETS, LidarGrid, ScanPattern
 from tickcam.calib.specs import LidarSpec
 from tickcam.errors import ProtocolError, TickcamWarning
 from tickcam.sync.messages import decode
@@ -86,7 +86,7 @@ def test_presets_match_their_data_sheets(preset, rays, rings, lowest_deg, highes
 def test_a_preset_is_small_on_the_wire_and_arrives_whole(preset):
     payload = msgspec.msgpack.encode(pattern := PRESETS[preset].pattern)
     assert len(payload) < 8000
-    assert msgspec.msgpack.decode(payload, type=Pattern) == pattern
+    assert msgspec.msgpack.decode(payload, type=ScanPattern) == pattern
 
 
 @pytest.mark.parametrize(

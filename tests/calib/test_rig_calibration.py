@@ -11,7 +11,7 @@ import pytest
 import tickcam
 from tests.support.sims import load, pinhole
 from tickcam import Camera, Rig, TickcamError, load_calibration
-from tickcam.calib import documents
+from tickcam.calib import parsing
 from tickcam.calib.camera import optics_of
 from tickcam.errors import TickcamWarning
 
@@ -79,8 +79,8 @@ def test_size_supplies_or_rescales(tmp_path):
 
 
 def test_a_file_is_parsed_again_only_when_it_changes(tmp_path, monkeypatch):
-    reads, read_bytes = [], documents.read_bytes
-    monkeypatch.setattr(documents, "read_bytes", lambda *given: reads.append(given) or read_bytes(*given))
+    reads, read_bytes = [], parsing.read_bytes
+    monkeypatch.setattr(parsing, "read_bytes", lambda *given: reads.append(given) or read_bytes(*given))
     monkeypatch.chdir(tmp_path)
     path = write_pair(tmp_path / "pair.json")
     camera = Camera(calibration="pair.json")

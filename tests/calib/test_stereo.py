@@ -7,7 +7,7 @@ import yaml
 
 from tests.support import stereo
 from tickcam import Camera, Rig, TickcamError, checks, load_calibration
-from tickcam.calib.camera import optics_of, paired_cameras, rectification_of
+from tickcam.calib.camera import optics_of, rectification_of, resolve_cameras
 from tickcam.calib.mount import mount_transform
 
 MOUNT = {"body": "head", "pos": (0.1, 0.2, 0.3), "rpy_deg": (5, 20, -40)}
@@ -44,7 +44,7 @@ def test_ros_files_on_one_mount_are_the_true_pair(tmp_path, order, as_records):
     sources = stereo.ros_files(tmp_path)
     if as_records:
         sources = {side: load_calibration(path)["cam0"] for side, path in sources.items()}
-    cameras = paired_cameras({side: Camera(calibration=sources[side], **MOUNT) for side in order})
+    cameras = resolve_cameras({side: Camera(calibration=sources[side], **MOUNT) for side in order})
     placed = poses(cameras)
     np.testing.assert_allclose(
         placed["left"], poses({"left": Camera(calibration=sources["left"], **MOUNT)})["left"]
@@ -61,7 +61,7 @@ def test_ros_files_on_mounts_of_their_own_stay_there_and_are_rectified_as_they_s
     given = {
         side: Camera(calibration=paths[side], pos=(0, y, 0)) for side, y in (("left", 0.15), ("right", -0.15))
     }
-    cameras = paired_cameras(given)
+    cameras = resolve_cameras(given)
     np.testing.assert_equal(poses(cameras), poses(given))
     R, P = matrices(cameras["right"])
     np.testing.assert_allclose(R, np.eye(3), atol=1e-12)
@@ -74,7 +74,7 @@ def test_two_heads_share_their_files_and_a_camera_alone_is_no_pair(tmp_path):
         f"{side} {yaw}": Camera(calibration=paths[side], rpy_deg=(0, 0, yaw))
         for side, yaw in (("left", 0), ("left", 180), ("right", 180), ("right", 0))
     }
-    cameras = paired_cameras(given | {"alone": Camera(calibration=paths["right"], body="arm")})
+    cameras = resolve_cameras(given | {"alone": Camera(calibration=paths["right"], body="arm")})
     placed = poses(cameras)
     for yaw in (0, 180):
         T_left_right = np.linalg.inv(placed[f"left {yaw}"]) @ placed[f"right {yaw}"]
@@ -86,7 +86,7 @@ def test_any_two_cameras_of_a_file_are_rectified_to_each_other(tmp_path):
     lines = (f"P{n}: 500 0 400 {-500 * x} 0 500 300 0 0 0 1 0\n" for n, x in enumerate((0, 0.5, -0.06, 0.47)))
     (path := tmp_path / "calib.txt").write_text("".join(lines))
     for names, offsets in [("12", (-0.56, 0)), ("13", (-0.03, 0)), ("2013", (0, 0, -0.5, -0.53))]:
-        cameras = paired_cameras({f"cam{n}": Camera(calibration=path, size=(800, 600)) for n in names})
+        cameras = resolve_cameras({f"cam{n}": Camera(calibration=path, size=(800, 600)) for n in names})
         assert [matrices(each)[1][0, 3] / 500 for each in cameras.values()] == pytest.approx(offsets)
 
 
@@ -98,7 +98,7 @@ def test_cameras_that_look_different_ways_are_no_pair(tmp_path):
 @pytest.mark.parametrize("write", [stereo.ros_files, stereo.opencv_file])
 def test_size_rescales_the_projection(tmp_path, write):
     whole, half = (
-        paired_cameras({side: Camera(calibration=path, size=size) for side, path in write(tmp_path).items()})
+        resolve_cameras({side: Camera(calibration=path, size=size) for side, path in write(tmp_path).items()})
         for size in (None, (160, 120))
     )
     halving = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25], [0, 0, 1]])

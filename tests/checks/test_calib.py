@@ -15,15 +15,15 @@ from typer.testing import CliRunner
 import tickcam
 from tests.support.reports import count_pictures, notes_of
 from tests.support.sims import pinhole, rig
-from tickcam.calib import frames
-from tickcam.calib.files import Calibration
+from tickcam.calib.formats import Calibration
 from tickcam.calib.noise import CameraNoise, LidarNoise
 from tickcam.checks import calib
-from tickcam.checks.calibration import check, fitting, shots
-from tickcam.checks.calibration.claims import Robot, believed_of, stated_by
+from tickcam.checks.calibration import check, fitting, views
+from tickcam.checks.calibration.expected import RobotFrames, expected_from_believed, expected_from_rig
 from tickcam.cli.check import checks
+from tickcam.geometry import transforms
 from tickcam.render.camera import CameraPipeline
-from tickcam.render.lidar import LidarPipeline
+from tickcam.render.rays.lidar import LidarPipeline
 
 LENS = tickcam.Intrinsics(width=256, height=192, fx=210, fy=208, cx=129.2, cy=94.1)
 EYE = tickcam.Camera(body="hand", pos=(0.1, 0.02, 0.05), rpy_deg=(3, 10, 0), intrinsics=LENS)
@@ -57,7 +57,9 @@ def taken_once():
     fits = {
         name: _remembered(getattr(fitting, name)) for name in ("hand_eye", "pose_from_colour", "opencv_focal")
     }
-    return shots.photograph("eye", RIG, Robot(None), stated_by(RIG, Robot(None)), 0), fits
+    return views.capture_views(
+        "eye", RIG, RobotFrames(None), expected_from_rig(RIG, RobotFrames(None)), 0
+    ), fits
 
 
 @pytest.fixture
@@ -105,7 +107,7 @@ def _turned(sensor_spec):
     turn = Rotation.from_euler("z", 0.5, degrees=True).as_matrix()
     return replace(
         sensor_spec,
-        quat_wxyz=frames.quat_from_rotation(frames.rotation_from_quat(sensor_spec.quat_wxyz) @ turn),
+        quat_wxyz=transforms.quat_from_rotation(transforms.rotation_from_quat(sensor_spec.quat_wxyz) @ turn),
     )
 
 
@@ -175,10 +177,14 @@ def test_a_believed_calibration_is_compared(believed, blamed, photographed):
 def test_a_file_places_its_second_camera_from_its_first():
     left = replace(EYE, pos=(0, 0, 0), rpy_deg=None)
     pair = rig(left=left, right=replace(left, pos=(0, -0.1, 0)))
-    T_imu_left, T_left_right = frames.transform_from_pose([(1, 2, 3, 1, 2, 3, 4), (0.105, 0, 0, 1, 0, 0, 0)])
+    T_imu_left, T_left_right = transforms.transform_from_pose(
+        [(1, 2, 3, 1, 2, 3, 4), (0.105, 0, 0, 1, 0, 0, 0)]
+    )
     poses = {"left": T_imu_left, "right": T_imu_left @ T_left_right}
     file = {name: Calibration(intrinsics=LENS, T_rig_camera=T) for name, T in poses.items()}
-    mounts = believed_of(file, pair, Robot(None), stated_by(pair, Robot(None))).mounts
+    mounts = expected_from_believed(
+        file, pair, RobotFrames(None), expected_from_rig(pair, RobotFrames(None))
+    ).mounts
     assert list(mounts) == ["right"]
     np.testing.assert_allclose(mounts["right"][:3, 3], (0, -0.105, 0), atol=1e-12)
 
@@ -262,4 +268,9 @@ def test_a_sensor_that_is_compared_with_nothing_does_not_pass(photographed):
     assert failed(calib(RIG, believed=rig(eye=EYE, roof=TOP), workers=0)) == [("top", "cannot be checked")]
     pair = rig(eye=EYE, rear=EYE)
     for believed, unmatched in ((rig(eye=EYE, back=EYE), ["rear"]), (rig(eye=EYE), [])):
-        assert believed_of(believed, pair, Robot(None), stated_by(pair, Robot(None))).unmatched == unmatched
+        assert (
+            expected_from_believed(
+                believed, pair, RobotFrames(None), expected_from_rig(pair, RobotFrames(None))
+            ).unmatched
+            == unmatched
+        )

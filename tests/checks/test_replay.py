@@ -18,9 +18,10 @@ from tests.support.recordings import DRIVEN, fingerprints, plain, record, rewrit
 from tests.support.reports import count_pictures, notes_of
 from tests.support.worlds import data_path
 from tickcam.bridges import Mcap
-from tickcam.bridges.recording import records, writing
+from tickcam.bridges.mcap import writer
 from tickcam.checks import replay
-from tickcam.checks.replaying.samples import Ledger
+from tickcam.checks.replaying.summary import ReplaySummary
+from tickcam.recording import records
 
 FIRST = "first tick that differs"
 
@@ -262,7 +263,7 @@ def test_the_sample_of_version_1_still_replays():
 
 
 def test_no_cut_of_a_file_passes_with_nothing_compared(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(writer, "CHUNK_BYTES", 2000)
     record(path := tmp_path / "run.mcap", plain(20))
     content, outcomes = path.read_bytes(), []
     for size in (0, 5, 30, *range(100, len(content), len(content) // 16), len(content) - 1):
@@ -305,7 +306,7 @@ def test_damage_is_named_though_its_error_has_no_text(simple, monkeypatch):
 
 
 def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "CHUNK_BYTES", 100_000)
+    monkeypatch.setattr(writer, "CHUNK_BYTES", 100_000)
     rig = sims.rig(front=sims.camera(rate_hz=250, intrinsics=sims.pinhole(128, 96)))
     record(tmp_path / "run.mcap", plain(300), rig)
     tracemalloc.start()
@@ -327,8 +328,8 @@ def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, 
                 session.reset(seed=7)
                 session.step(steps=50)
     assert fingerprints(runs[0]) == fingerprints(runs[1])
-    again, add = [], Ledger.add
-    monkeypatch.setattr(Ledger, "add", lambda ledger, each: (again.append(each), add(ledger, each)))
+    again, add = [], ReplaySummary.add
+    monkeypatch.setattr(ReplaySummary, "add", lambda ledger, each: (again.append(each), add(ledger, each)))
     report = replay(path, physics=True, tolerance=0, workers=pool)
     again = [(each.spec.name, each.sample) for each in again]
     assert again and fingerprints(again) == fingerprints(each for each in runs[0] if each[0] != "imu")

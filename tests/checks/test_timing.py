@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 import tickcam
 from tests.support.reports import failures
 from tests.support.sims import CART, camera, lidar, load, process, rig, run
-from tickcam.checks import timing_run
-from tickcam.checks.moving_wall import MovingWall
+from tickcam.checks.stream_timing import rig_run
+from tickcam.checks.stream_timing.moving_wall import MovingWall
 from tickcam.cli.main import app
 from tickcam.render.camera import CameraPipeline
-from tickcam.render.lidar import LidarPipeline
-from tickcam.sim.samples import Stamp
+from tickcam.render.rays.lidar import LidarPipeline
+from tickcam.runtime.samples import Stamp
 
 RIG = rig(front=camera(outputs=("rgb", "depth", "range"), latency_s=0.05), top=lidar())
 FRONT = [-(-k * 50 // 3) for k in range(31)]  # 30 Hz on a 2 ms step.
@@ -78,13 +78,13 @@ def test_a_run_fails_on_a_sensor_that_stops_or_is_never_read(pool, monkeypatch):
         rig(top=lidar(rate_hz=50), photo=camera(rate_hz=None)), seconds=0.1, workers=pool
     )
     assert report.ok, report  # A reset captures every sensor.
-    keep = timing_run._Log.__call__
+    keep = rig_run._SampleLog.__call__
 
     def lossy(log, name, sample):
         if name == "top" and sample.stamp.tick <= 100:
             keep(log, name, sample)
 
-    monkeypatch.setattr(timing_run._Log, "__call__", lossy)
+    monkeypatch.setattr(rig_run._SampleLog, "__call__", lossy)
     report = tickcam.checks.timing(rig(top=lidar(), photo=camera(rate_hz=None)), seconds=0.55, workers=pool)
     assert failures(report) == {("top", "gaps"), ("photo", "cannot be checked")}
 

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 import tickcam
-from tickcam.cli.showroom import room, rover
+from tickcam.demo import room, rover
 
 
 @pytest.fixture(scope="module")

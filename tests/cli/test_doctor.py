@@ -13,9 +13,9 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support import sims
-from tickcam.cli import conflicts, probes
 from tickcam.cli.main import app
-from tickcam.paths import cache_dir
+from tickcam.diagnostics import conflicts, probes
+from tickcam.machine import cache_dir
 
 PLUGINS = """
 import os, signal, subprocess, sys, time
@@ -170,7 +170,7 @@ def test_a_file_shared_unchanged_is_no_conflict_until_it_is_removed(site):
 
 def test_setuptools_still_imports_after_a_repair_is_worded():
     code = (
-        "from importlib import metadata; from tickcam.cli import conflicts; "
+        "from importlib import metadata; from tickcam.diagnostics import conflicts; "
         "conflicts._reinstall_commands([metadata.distribution('numpy')]); import setuptools"
     )
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

@@ -19,9 +19,9 @@ pytest.importorskip("mcap_ros2")
 from rosbags.highlevel import AnyReader
 
 from tests.support import recordings, sims
-from tickcam.bridges import outbox
-from tickcam.bridges.recording import writing
-from tickcam.cli import console, host
+from tickcam.bridges import send_queue
+from tickcam.bridges.mcap import writer
+from tickcam.cli import console, progress
 from tickcam.cli.main import app
 
 LENS = {"width": 32, "height": 24, "fx": 30, "fy": 30, "cx": 15.5, "cy": 11.5}
@@ -90,22 +90,22 @@ def test_a_signal_closes_the_recording_and_shows_the_table(number):
 def test_a_second_hangup_is_ignored_and_so_is_one_under_nohup():
     previous = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     try:
-        with console.ended_by_signals():
+        with console.interrupt_on_signals():
             with pytest.raises(KeyboardInterrupt):
                 signal.raise_signal(signal.SIGHUP)
             assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         assert signal.signal(signal.SIGHUP, signal.SIG_IGN) == signal.SIG_DFL
-        with console.ended_by_signals():
+        with console.interrupt_on_signals():
             assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     finally:
         signal.signal(signal.SIGHUP, previous)
 
 
 def test_the_table_has_what_a_bridge_dropped_in_live_mode(monkeypatch):
-    moving, write, show = threading.Event(), writing.File.piece, host.show_paths
-    monkeypatch.setattr(writing.File, "piece", lambda *args: (moving.wait(60), write(*args)))
-    monkeypatch.setattr(host, "show_paths", lambda **paths: (show(**paths), moving.set()))
-    monkeypatch.setattr(outbox, "BYTES_MAX", 400_000)
+    moving, write, show = threading.Event(), writer.McapWriter.piece, progress.show_paths
+    monkeypatch.setattr(writer.McapWriter, "piece", lambda *args: (moving.wait(60), write(*args)))
+    monkeypatch.setattr(progress, "show_paths", lambda **paths: (show(**paths), moving.set()))
+    monkeypatch.setattr(send_queue, "BYTES_MAX", 400_000)
     result = CliRunner().invoke(app, [*RUN, "--seconds", "0.4", "--mode", "live", "--record", "run.mcap"])
     counts = [each for each in recordings.log_of("run.mcap") if each["type"] == "dropped"][-1]["counts"]
     shown = {stream: int(count) for stream, count in re.findall(r"--record +(\S+) +(\d+)", result.stdout)}

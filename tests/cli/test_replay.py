@@ -16,10 +16,10 @@ import tickcam
 from tests.support import recordings, sims
 from tests.support.cards import write_card
 from tests.support.recordings import DRIVEN, LOG, fingerprints, plain, record, rewrite
-from tickcam.bridges.recording.reading import Recording
-from tickcam.bridges.recording.rerender import rendering
-from tickcam.bridges.recording.restage import restage
 from tickcam.cli.main import app
+from tickcam.recording.reader import Recording
+from tickcam.replay.rerender import open_render_client
+from tickcam.replay.state_replay import replay_states
 
 
 @pytest.fixture(autouse=True)
@@ -32,8 +32,8 @@ def tickcam_(*args):
 
 
 def restaged(path, **changes):
-    with Recording(path) as file, rendering(0, "auto", "auto") as channel:
-        return list(restage(file, channel, **changes))
+    with Recording(path) as file, open_render_client(0, "auto", "auto") as channel:
+        return list(replay_states(file, channel, **changes))
 
 
 def card(path, color=(0, 1, 0), body=None, x=1.5):

@@ -20,10 +20,10 @@ from typer.testing import CliRunner
 
 from tests.support.splat_files import ply_bytes, splat_columns
 from tests.support.worlds import data_path
-from tickcam.cli import console, physics
+from tickcam.cli import console
 from tickcam.cli.main import app
-from tickcam.hosting import loop
-from tickcam.sim.models import as_model, start_state
+from tickcam.hosting import joint_hold, loop
+from tickcam.sim.model.loading import as_model, initial_state
 
 # A red ball on a horizontal arm, which hangs in front of the camera until it swings down.
 MODEL = """
@@ -90,8 +90,8 @@ def test_the_keyframe_is_held_unless_passive(options, seen):
 @pytest.mark.parametrize("robot", ["unitree_go2", "unitree_g1", "ufactory_xarm7"])
 def test_real_robots_keep_their_pose(robot):
     model = as_model(data_path(f"robots/{robot}/scene.xml"))
-    data = start_state(model)
-    hold = physics.holder(model, data)
+    data = initial_state(model)
+    hold = joint_hold.pd_hold(model, data)
     assert (hold is not None) == (robot == "unitree_go2")
     for _ in range(1000):
         if hold:
@@ -230,7 +230,7 @@ def test_a_failing_worker_is_exit_1_with_its_words_and_no_traceback(monkeypatch)
     def fail(*_):
         raise RuntimeError("the lens fell off")
 
-    monkeypatch.setattr("tickcam.render.stage.Stage.render", fail)
+    monkeypatch.setattr("tickcam.render.renderer.SceneRenderer.render", fail)
     result = run()
     assert result.exit_code == 1 and result.stderr.endswith("RuntimeError: the lens fell off\n")
 

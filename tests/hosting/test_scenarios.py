@@ -12,8 +12,8 @@ import zenoh
 import tickcam
 from tests.support.hosts import hosted
 from tests.support.sims import ROOT, eventually, fingerprint
-from tickcam.hosting.loop import Loop
-from tickcam.hosting.server import Server
+from tickcam.hosting.loop import SimLoop
+from tickcam.hosting.scenario_server import ScenarioServer
 
 CRATE = tickcam.Obstacle(name="crate", pos=(2, 0, 1), size=(0.25, 0.5, 0.5))
 
@@ -141,7 +141,7 @@ def test_a_client_can_have_every_sample_of_its_steps(sim):
 
 
 def test_many_samples_come_in_replies_of_bounded_size(puck, monkeypatch):
-    monkeypatch.setattr("tickcam.hosting.scenario.STEP_REPLY_BYTES", 20_000)
+    monkeypatch.setattr("tickcam.hosting.scenario_handler.STEP_REPLY_BYTES", 20_000)
     got = []
 
     def drive():
@@ -151,10 +151,13 @@ def test_many_samples_come_in_replies_of_bounded_size(puck, monkeypatch):
             )
             client.stop()
 
-    with Server("tcp/127.0.0.1:0") as server, tickcam.SimSession.load(puck[1], puck[0], workers=0) as session:
+    with (
+        ScenarioServer("tcp/127.0.0.1:0") as server,
+        tickcam.SimSession.load(puck[1], puck[0], workers=0) as session,
+    ):
         threading.Thread(target=drive, daemon=True).start()
         deadline = time.monotonic() + 60
-        for _ in Loop(session, control=None, server=server, paused=True).run(steps=101, seed=0):
+        for _ in SimLoop(session, control=None, server=server, paused=True).run(steps=101, seed=0):
             assert time.monotonic() < deadline
     periods = {"eye": 20, "imu": 10, "top": 50}
     wanted = [(name, tick) for name, period in periods.items() for tick in range(period, 101, period)]

@@ -7,8 +7,8 @@ import pytest
 import tickcam
 from tests.support.sims import camera, load, rig, run
 from tickcam.errors import WorkerError
-from tickcam.sync import keys
-from tickcam.sync.link import MemoryLink
+from tickcam.transport import keys
+from tickcam.transport.interface import MemoryTransport
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sensor 'front' renders slower")
 
@@ -37,7 +37,7 @@ def test_having_no_worker_is_an_error(mode):
 @pytest.mark.parametrize("mode", ["lockstep", "live"])
 def test_workers_that_all_die_are_an_error(mode):
     """Each worker dies of its first frame, and another joins at once."""
-    link, names = MemoryLink(), (f"w{n}" for n in range(10_000))
+    link, names = MemoryTransport(), (f"w{n}" for n in range(10_000))
     with tickcam.Pool(link, 0, None) as pool:
         dispatcher = pool._dispatcher
 

@@ -16,7 +16,7 @@ from tests.support.cards import write_card
 from tests.support.sims import ROOT, eventually, fingerprint, load, process, remote_worker, rig, run
 from tickcam import TickcamError
 from tickcam.errors import TickcamWarning
-from tickcam.paths import cache_dir
+from tickcam.machine import cache_dir
 
 
 def free_endpoint(scheme="tcp", host="127.0.0.1"):

@@ -49,7 +49,7 @@ from pathlib import Path
 import psutil, ray, tickcam
 from tests.support import fleet
 from tests.support.sims import eventually
-from tickcam.pool.cluster import start_private_ray
+from tickcam.pool.ray_cluster import start_private_ray
 
 def actors():
     return [p for p in psutil.Process().children(recursive=True) if "_Actor" in " ".join(cmdline(p))]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tests.support.backends import shared_backend
-from tests.support.lighting import paint, painter_of
-from tests.support.scans import scan
+from tests.support.lighting import composite, compositor_of
+from tests.support.rays import scan
 from tests.support.worlds import Staged, stage_model
 from tickcam.errors import SceneError
 from tickcam.render.rays import RayScene
@@ -47,7 +47,7 @@ def test_a_camera_sees_what_it_sees_of_the_mesh(shape, mesh):
     staged = rough(*shape)
     for eye in EYES:
         view = staged.view(eye, (0, 0.3, 0), **SIZE)
-        ours, expected = paint(staged, view, mesh), paint(as_mesh(staged), view, mesh)
+        ours, expected = composite(staged, view, mesh), composite(as_mesh(staged), view, mesh)
         assert (expected.objects == 0).sum() > 2000
         np.testing.assert_array_equal(ours.objects, expected.objects)
         np.testing.assert_allclose(ours.depth, expected.depth, rtol=1e-4)
@@ -69,7 +69,7 @@ def test_a_lidar_meets_what_it_meets_of_the_mesh(shape):
 def test_cameras_shadows_and_lidars_together_allocate_under_100_bytes_a_cell(mesh):
     def load(model):
         staged = stage_model(model)
-        return painter_of(staged, mesh), RayScene(staged.world, staged.assets)
+        return compositor_of(staged, mesh), RayScene(staged.world, staged.assets)
 
     shared_backend("mesh", mesh)
     load(terrain(3, 3))  # Loads the kernels.
@@ -95,4 +95,4 @@ def test_a_height_that_is_not_finite_is_refused():
     model = terrain(2, 2)
     model.hfield_data[1] = np.nan
     with pytest.raises(SceneError, match="finite heights"):
-        painter_of(stage_model(model))
+        compositor_of(stage_model(model))

@@ -8,12 +8,12 @@ import numba
 import pytest
 
 from tests.support.sims import process
-from tickcam.paths import cache_dir
-from tickcam.render.jit import kernel
+from tickcam.machine import cache_dir
+from tickcam.render.kernels.jit import kernel
 
 PROGRAM = """
 import os
-from tickcam.render.jit import kernel
+from tickcam.render.kernels.jit import kernel
 
 @kernel
 def next_number(x):
@@ -67,7 +67,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
-from tickcam.render.jit import inline
+from tickcam.render.kernels.jit import inline
 
 GAIN = 2
 TABLE = np.array([10, 20])
@@ -106,7 +106,7 @@ def _bias():
 KERNEL = """
 from own import helpers
 from own.overloads import bias
-from tickcam.render.jit import kernel
+from tickcam.render.kernels.jit import kernel
 
 @kernel
 def total(x):

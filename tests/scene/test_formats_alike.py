@@ -15,10 +15,10 @@ from tests.support.splat_scenes import joined, plain_cloud, random_cloud
 from tests.support.splat_twin import psnr
 from tests.support.worlds import data_path, empty_layer, stage_clouds
 from tickcam import load_splats
-from tickcam.calib import frames
+from tickcam.geometry import transforms
 from tickcam.render.splat.cpu import CpuSplats
-from tickcam.scene.description import UPRIGHT
-from tickcam.scene.formats.ply_writer import write_ply
+from tickcam.scene.description import UP_AXIS_ROTATIONS
+from tickcam.scene.formats.ply import write_ply
 from tickcam.scene.gaussians import Gaussians
 
 FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
@@ -26,7 +26,7 @@ FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
 
 def picture(cloud, R_world_file, eye, target):
     arrays = {name: getattr(cloud, name) for name in FIELDS}
-    staged = stage_clouds(arrays, quat_wxyz=frames.quat_from_rotation(R_world_file))
+    staged = stage_clouds(arrays, quat_wxyz=transforms.quat_from_rotation(R_world_file))
     view = staged.view(eye, target, width=128, height=128, focal=128.0)
     return (
         CpuSplats().load(staged.world, staged.assets).draw([view], [empty_layer(view)])[0].rgb.astype(float)
@@ -51,11 +51,14 @@ def test_every_real_file_loads():
 )
 def test_encodings_of_one_capture_render_alike(name, signs, psnr_min):
     source, cloud = (load_splats(data_path(f"formats/{each}")) for each in ("yashica_brush.ply", name))
-    target = UPRIGHT["-y"] @ np.median(source.means, axis=0)
+    target = UP_AXIS_ROTATIONS["-y"] @ np.median(source.means, axis=0)
     for offset in ((0.3, -1, 0.5), (-1, 0.4, 0.4)):
-        expected = picture(source, UPRIGHT["-y"], target + offset, target)
+        expected = picture(source, UP_AXIS_ROTATIONS["-y"], target + offset, target)
         assert expected.std() > 20
-        assert psnr(picture(cloud, UPRIGHT["-y"] * signs, target + offset, target), expected) > psnr_min
+        assert (
+            psnr(picture(cloud, UP_AXIS_ROTATIONS["-y"] * signs, target + offset, target), expected)
+            > psnr_min
+        )
 
 
 def test_a_real_dot_splat_agrees_with_its_ply():
@@ -143,7 +146,7 @@ def test_one_chiral_target_renders_the_same_from_every_format(tmp_path, kind):
         gsply.plywrite(tmp_path / "b.compressed.ply", gsply.plyread(path), compressed=True)
         path = tmp_path / "b.compressed.ply"
     cloud = load_splats(path)
-    seen = picture(cloud, UPRIGHT[cloud.up or "-y"], (2, 2, 0), (0, 0, 0))
+    seen = picture(cloud, UP_AXIS_ROTATIONS[cloud.up or "-y"], (2, 2, 0), (0, 0, 0))
     assert psnr(seen, picture(Gaussians(**target), np.eye(3), (2, 2, 0), (0, 0, 0))) > 45
     red, green, blue = (np.unravel_index(seen[..., n].argmax(), (128, 128)) for n in range(3))
     assert red[1] < blue[1] < green[1] and blue[0] < min(red[0], green[0]) - 15

@@ -14,8 +14,8 @@ from tests.support.packages import SAMPLE, copy_sample, dimos_package, edit_meta
 from tickcam import Splat, TickcamError
 from tickcam.scene.description import as_scene
 from tickcam.scene.package.meta import Alignment
-from tickcam.scene.package.reading import META_BYTES_MAX, read_package, validate
-from tickcam.scene.package.writing import write_package
+from tickcam.scene.package.reader import META_BYTES_MAX, read_package, validate
+from tickcam.scene.package.writer import write_package
 
 
 def test_the_sample_of_version_1_opens_wherever_it_is_put(tmp_path):

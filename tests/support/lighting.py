@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tests.support.backends import shared_backend
 from tests.support.splat_scenes import joined
 from tests.support.worlds import Staged, stage_clouds, stage_model
-from tickcam.render.composite import load_painter
+from tickcam.render.compositor import load_compositor
 from tickcam.scene.assets import Asset, Assets
 
 
@@ -47,11 +47,11 @@ def stage(model, cloud=None, **placement):
     return Staged(world, Assets({splat.asset: content}.__getitem__), staged.poses)
 
 
-def painter_of(staged, mesh="cpu"):
-    return load_painter(
+def compositor_of(staged, mesh="cpu"):
+    return load_compositor(
         staged.world, shared_backend("mesh", mesh), shared_backend("splat", "cpu"), staged.assets
     )
 
 
-def paint(staged, view, mesh="cpu"):
-    return painter_of(staged, mesh).paint([view], near_m=0.05)[0]
+def composite(staged, view, mesh="cpu"):
+    return compositor_of(staged, mesh).composite([view], near_m=0.05)[0]

@@ -23,7 +23,7 @@ SHAPES = {
     "mapped mesh": 'type="mesh" mesh="mapped"',
     "height field": 'type="hfield" hfield="hills"',
 }
-SHOWROOM_EYE, SHOWROOM_TARGET = (0.2, -1.7, 1.3), (0, 0, 0.2)
+ALL_SHAPES_EYE, ALL_SHAPES_TARGET = (0.2, -1.7, 1.3), (0, 0, 0.2)
 
 
 def model_of(bodies, assets="", options=""):
@@ -31,7 +31,7 @@ def model_of(bodies, assets="", options=""):
     return mujoco.MjModel.from_xml_string(xml)
 
 
-def showroom(material="", assets="", extras="", floor="1.2 .9 .1", options=""):
+def all_shapes_model(material="", assets="", extras="", floor="1.2 .9 .1", options=""):
     """Return a model with a floor and, above it, each shape at its own tilt, all of one material."""
     places = [f"{x} {y} .3" for y in (-0.4, 0.4) for x in (-0.825, -0.275, 0.275, 0.825)]
     geoms = "".join(
@@ -46,14 +46,14 @@ def draw(staged, *views):
     return CpuMeshes().load(staged.world, staged.assets).draw(views)
 
 
-def picture(model, eye, target, data=None, **settings):
+def draw_model(model, eye, target, data=None, **settings):
     """Return a view of a model and its image."""
     staged = stage_model(model, data)
     view = staged.view(eye, target, **{"width": 200, "height": 140, "focal": 140.0} | settings)
     return view, draw(staged, view)[0]
 
 
-def blended(image):
+def blend_glass(image):
     """Return the colours with the glass over them, as floats."""
     if image.glass is None:
         return image.opaque.rgb.astype(float)

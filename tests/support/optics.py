@@ -6,20 +6,20 @@ from msgspec.structs import replace
 
 from tests.support.backends import shared_backend
 from tests.support.worlds import stage_clouds, stage_model
-from tickcam.calib.frames import NO_TURN, ORIGIN, Motion
 from tickcam.calib.specs import CameraSpec
+from tickcam.geometry.transforms import IDENTITY_QUAT, ORIGIN, Motion
 from tickcam.render.camera import CameraPipeline
-from tickcam.render.composite import Painter
+from tickcam.render.compositor import Compositor
 from tickcam.render.registry import open_backend
 
 GLOW = '<material name="glow" emission="1" specular="0" rgba="1 1 1 1"/>'
 
 
-class Bench:
+class CameraFixture:
     def __init__(self, staged, mesh="cpu", splat="cpu"):
         world, assets = staged.world, staged.assets
         splats = open_backend("splat", splat)[1].load(world, assets) if world.splats else None
-        self.painter = Painter(shared_backend("mesh", mesh).load(world, assets), splats)
+        self.painter = Compositor(shared_backend("mesh", mesh).load(world, assets), splats)
         self.poses = staged.poses
         self.still = Motion(np.zeros(1), staged.poses[None])
 
@@ -28,7 +28,7 @@ class Bench:
             "name": "eye",
             "entity": 0,
             "pos": ORIGIN,
-            "quat_wxyz": NO_TURN,
+            "quat_wxyz": IDENTITY_QUAT,
             "near_m": 0.05,
             "far_m": 1e3,
         }
@@ -39,7 +39,7 @@ class Bench:
         pipeline = self.pipeline(intrinsics, **changes)
         plan = pipeline.plan(motion or self.still)
         return pipeline.finish(
-            plan, self.painter.paint(plan, near_m=changes.get("near_m", 0.05)), with_objects
+            plan, self.painter.composite(plan, near_m=changes.get("near_m", 0.05)), with_objects
         )
 
     def shoot(self, intrinsics, motion=None, **changes):
@@ -49,7 +49,7 @@ class Bench:
 
 def geoms(body, mesh="cpu", assets=""):
     xml = f"<mujoco><asset>{GLOW}{assets}</asset><worldbody>{body}</worldbody></mujoco>"
-    return Bench(stage_model(mujoco.MjModel.from_xml_string(xml)), mesh=mesh)
+    return CameraFixture(stage_model(mujoco.MjModel.from_xml_string(xml)), mesh=mesh)
 
 
 def gaussians(means, sigmas, colors=1.0, opacity=0.9, splat="cpu"):
@@ -57,7 +57,7 @@ def gaussians(means, sigmas, colors=1.0, opacity=0.9, splat="cpu"):
     count = len(means)
     cloud = {
         "means": means,
-        "quats_wxyz": np.tile(NO_TURN, (count, 1)),
+        "quats_wxyz": np.tile(IDENTITY_QUAT, (count, 1)),
         "scales": np.ones((count, 3)) * np.reshape(sigmas, (-1, 1)),
         "opacities": np.full(count, opacity),
         "sh": ((np.ones((count, 3)) * colors - 0.5) / 0.28209479)[:, None],
@@ -65,7 +65,7 @@ def gaussians(means, sigmas, colors=1.0, opacity=0.9, splat="cpu"):
     staged = stage_clouds(cloud)
     empty = stage_model(mujoco.MjModel.from_xml_string("<mujoco/>")).world
     staged.world = replace(empty, splats=staged.world.splats)
-    return Bench(staged, splat=splat)
+    return CameraFixture(staged, splat=splat)
 
 
 def words(values):

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from tests.support.worlds import data_path, stage_clouds
-from tickcam.calib import frames
-from tickcam.scene.description import UPRIGHT
+from tickcam.geometry import transforms
+from tickcam.scene.description import UP_AXIS_ROTATIONS
 from tickcam.scene.formats import load_splats
 
 # The file, its up axis, the eye and what it looks at.
@@ -21,7 +21,9 @@ STANDARD_VIEWS = {
 def stage_file(relative, up="+z"):
     file = load_splats(data_path(relative))
     cloud = {name: getattr(file, name) for name in ("means", "quats_wxyz", "scales", "opacities", "sh")}
-    return stage_clouds(cloud, quat_wxyz=frames.quat_from_rotation(UPRIGHT[up]), antialiased=file.antialiased)
+    return stage_clouds(
+        cloud, quat_wxyz=transforms.quat_from_rotation(UP_AXIS_ROTATIONS[up]), antialiased=file.antialiased
+    )
 
 
 def stage_standard(name):

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 import tickcam
 from tests.support import sims
-from tickcam.sync.zenoh_link import free_port
+from tickcam.transport.endpoints import free_port
 
 OFFSET_NS = 10**10  # Of the first episode.
 
@@ -114,7 +114,7 @@ def points_of(cloud):
     return np.column_stack([rows[axis] for axis in "xyz"]), rows
 
 
-class Frames:
+class TfBuffer:
     """Like tf2's buffer: it interpolates, never extrapolates, and allows each frame one parent."""
 
     def __init__(self, moving, static=()):
@@ -145,7 +145,7 @@ def free_endpoint():
     return f"tcp/127.0.0.1:{free_port()}"
 
 
-class Ear:
+class ZenohRecorder:
     """A plain Zenoh session that keeps all that it hears."""
 
     def __init__(self, session, endpoint):
@@ -167,7 +167,7 @@ class Ear:
 
 
 @contextmanager
-def ear(mode="router", endpoint=None, *, dial=False):
+def zenoh_recorder(mode="router", endpoint=None, *, dial=False):
     endpoint = endpoint or free_endpoint()
     settings = {
         "mode": mode,
@@ -177,10 +177,10 @@ def ear(mode="router", endpoint=None, *, dial=False):
         "connect": {"endpoints": [endpoint] if dial else []},
     }
     with zenoh.open(zenoh.Config.from_json5(json.dumps(settings))) as session:
-        yield Ear(session, endpoint)
+        yield ZenohRecorder(session, endpoint)
 
 
-class Witness:
+class ReferenceRun:
     """A sink that keeps every sample, and steps the physics while noting the true state at each tick."""
 
     def __init__(self, model, data):

@@ -8,13 +8,13 @@ import mujoco
 import numpy as np
 import pytest
 
-from tickcam.calib import frames
+from tickcam.geometry import transforms
 from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.scene.assets import Asset, Assets
 from tickcam.scene.description import as_scene
 from tickcam.scene.world import PlacedSplat, World
-from tickcam.sim.appearance import read_appearance
-from tickcam.sim.shapes import Library
+from tickcam.sim.visuals.assets import ModelAssetCache
+from tickcam.sim.visuals.visual_scene import read_visual_scene
 
 
 def data_path(relative):
@@ -33,7 +33,9 @@ class Staged:
     def view(self, eye, target, *, width=640, height=480, focal=460.0, **changes):
         """Return a centred view from `eye` towards `target`."""
         T_world_camera = np.eye(4)
-        T_world_camera[:3, :3] = frames.rotation_facing(np.subtract(target, eye)) @ frames.R_MOUNT_OPTICAL
+        T_world_camera[:3, :3] = (
+            transforms.rotation_facing(np.subtract(target, eye)) @ transforms.R_MOUNT_OPTICAL
+        )
         T_world_camera[:3, 3] = eye
         fields = {
             "fx": focal,
@@ -45,14 +47,14 @@ class Staged:
             "rect": (0, 0, width, height),
             "clip_m": 0.05,
             "T_world_camera": T_world_camera,
-            "T_world_entities": frames.transform_from_pose(self.poses),
+            "T_world_entities": transforms.transform_from_pose(self.poses),
             "headlight_world": T_world_camera[:3, 2],
         }
         return View(**fields | changes)
 
 
 def stage_model(model, data=None, scene=None):
-    appearance = read_appearance(model, as_scene(scene), Library())
+    appearance = read_visual_scene(model, as_scene(scene), ModelAssetCache())
     poses = appearance.entities.poses(data or mujoco.MjData(model))
     return Staged(appearance.world, Assets(appearance.assets.__getitem__), poses)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import tickcam
 from tests.support.sims import CART, ROOT, camera, load, process, rig, run
-from tickcam.calib.lidars.patterns import Spinning
+from tickcam.calib.lidars.patterns import SpinningPattern
 from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.errors import ProtocolError
 from tickcam.scene import arrays, world
@@ -20,7 +20,9 @@ from tickcam.sync import messages as m
 
 GOLDEN = ROOT / "tests/samples/protocol-v1.json"
 HASH = "ab" * 32
-RENDERER = m.Renderer(name="tickcam", version="0.1.0", backends="mesh=cpu/1 splat=cpu/1", hardware="znver3")
+RENDERER = m.RendererIdentity(
+    name="tickcam", version="0.1.0", backends="mesh=cpu/1 splat=cpu/1", hardware="znver3"
+)
 ID = m.CaptureId(run_id="run", episode=2, tick=17, sensor="front", sequence=1)
 MOUNT = {
     "entity": 1,
@@ -68,7 +70,7 @@ EXAMPLES = [
             LidarSpec(
                 name="top",
                 **MOUNT,
-                pattern=Spinning(elevations_deg=(-1.0, 1.0), columns=4),
+                pattern=SpinningPattern(elevations_deg=(-1.0, 1.0), columns=4),
                 sweep_s=0.1,
                 housing=(0,),
             ),

@@ -9,7 +9,7 @@ from tickcam.calib.intrinsics import COEFFICIENTS, Intrinsics
 from tickcam.calib.rectification import Rectification, camera_matrix, unrectified
 
 # Velodyne's fields, which KISS-ICP, FAST-LIO and DimOS all read, with `time` moved up to be aligned.
-POINT = np.dtype(
+POINT_DTYPE = np.dtype(
     {
         "names": ["x", "y", "z", "intensity", "ring", "time"],
         "formats": ["<f4", "<f4", "<f4", "<f4", "<u2", "<f4"],
@@ -21,16 +21,16 @@ _UINT16, _FLOAT32 = 4, 7  # As sensor_msgs/PointField numbers them.
 # Name, offset, datatype and count.
 POINT_FIELDS = [
     (name, offset, _UINT16 if kind == np.uint16 else _FLOAT32, 1)
-    for name, (kind, offset, *_) in (POINT.fields or {}).items()
+    for name, (kind, offset, *_) in (POINT_DTYPE.fields or {}).items()
 ]
 NO_ESTIMATE = np.array([-1.0, *[0.0] * 8])  # The covariance that marks a field of an Imu as absent.
 
 
-class Clock(NamedTuple):
+class ClockMsg(NamedTuple):
     """Its stamp is all that it says."""
 
 
-class Image(NamedTuple):
+class ImageMsg(NamedTuple):
     frame: str
     pixels: np.ndarray  # (H, W, 3) uint8 or (H, W) float32, contiguous.
 
@@ -39,7 +39,7 @@ class Image(NamedTuple):
         return "rgb8" if self.pixels.ndim == 3 else "32FC1"
 
 
-class CameraInfo(NamedTuple):
+class CameraInfoMsg(NamedTuple):
     frame: str
     intrinsics: Intrinsics
     rectification: Rectification | None = None  # None: it is a single camera.
@@ -57,7 +57,7 @@ class CameraInfo(NamedTuple):
         return camera_matrix(self.intrinsics).ravel(), np.array(rectification.R), np.array(rectification.P)
 
 
-class Cloud(NamedTuple):
+class PointCloudMsg(NamedTuple):
     frame: str
     points: np.ndarray  # (N, 3)
     intensity: np.ndarray
@@ -65,31 +65,31 @@ class Cloud(NamedTuple):
     time_s: np.ndarray
 
     def packed(self) -> np.ndarray:
-        """Return the bytes of N `POINT`s."""
-        rows = np.zeros(len(self.points), POINT)
+        """Return the bytes of N `POINT_DTYPE`s."""
+        rows = np.zeros(len(self.points), POINT_DTYPE)
         rows["x"], rows["y"], rows["z"] = self.points.T
         rows["intensity"], rows["ring"], rows["time"] = self.intensity, self.ring, self.time_s
         return rows.view(np.uint8)
 
 
-class Inertial(NamedTuple):
+class ImuMsg(NamedTuple):
     frame: str
     angular_velocity: np.ndarray
     linear_acceleration: np.ndarray
 
 
-class Edge(NamedTuple):
+class TfEdge(NamedTuple):
     parent: str
     child: str
     pose: tuple[float, ...]  # `T_parent_child`: position, then wxyz.
 
 
-class Odometry(NamedTuple):
-    edge: Edge
+class OdometryMsg(NamedTuple):
+    edge: TfEdge
     twist: np.ndarray  # (2, 3) in the child's frame: linear, then angular.
 
 
-class Joints(NamedTuple):
+class JointStateMsg(NamedTuple):
     names: list[str]
     positions: np.ndarray
     velocities: np.ndarray
@@ -97,8 +97,10 @@ class Joints(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Transforms:
-    edges: list[Edge]
+class TfMsg:
+    edges: list[TfEdge]
 
 
-Content = Clock | Image | CameraInfo | Cloud | Inertial | Odometry | Joints | Transforms
+MessageBody = (
+    ClockMsg | ImageMsg | CameraInfoMsg | PointCloudMsg | ImuMsg | OdometryMsg | JointStateMsg | TfMsg
+)

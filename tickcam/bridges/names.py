@@ -7,10 +7,10 @@ import xxhash
 
 # ROS allows a topic 247 characters; this leaves room for a namespace.
 TOKEN_LENGTH_MAX = 100
-TOKEN = r"[A-Za-z_][A-Za-z0-9_]*"
+TOKEN_PATTERN = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
-def token(text: str) -> str:
+def topic_token(text: str) -> str:
     """Return the text if every stack takes it as one part of a topic, else its letters and a hash of it."""
     plain = "_".join(re.findall("[A-Za-z0-9]+", text))[:TOKEN_LENGTH_MAX].rstrip("_")
     if plain == text and text[:1].isalpha():
@@ -19,7 +19,7 @@ def token(text: str) -> str:
     return "_".join(filter(None, ("" if plain[:1].isalpha() else "x", plain, digest)))
 
 
-class Distinct:
+class UniqueNames:
     """Gives each owner a name of its own, for good: the one that it asks for, or else that with a number."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tickcam.errors import InputError, suggest
-from tickcam.sim.samples import Frame, ImuReading, Scan
+from tickcam.runtime.samples import Frame, ImuReading, Scan
 
 
 def mapping_of(value: Any, option: str) -> dict[str, Any]:

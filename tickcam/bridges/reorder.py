@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tickcam.sim.events import Delivered, Event, Setting
-from tickcam.sim.samples import Sample
+from tickcam.runtime.observer import Event, SampleDelivered, SceneLoaded
+from tickcam.runtime.samples import Sample
 
 # Only a loop that captures again and again within one latency gets here. Its samples then go out of order.
 HELD_BYTES_MAX = 256 << 20
@@ -15,24 +15,24 @@ _SAMPLE_BYTES = 2048  # What a sample holds beyond its arrays.
 
 class ReorderBuffer:
     def __init__(self) -> None:
-        self._held: list[Delivered] = []
+        self._held: list[SampleDelivered] = []
         self._bytes = 0
 
     def push(self, event: Event) -> list[Event]:
         """Return the events to act on now. A sample waits until its sensor's older ones have come."""
-        if isinstance(event, Setting) and event.starts_episode:  # That cancelled the older ones.
+        if isinstance(event, SceneLoaded) and event.starts_episode:  # That cancelled the older ones.
             return [*self.flush(), event]
-        if not isinstance(event, Delivered):
+        if not isinstance(event, SampleDelivered):
             return [event]
         ready = [each for each in self._held if each.name == event.name and _can_go(each, event)]
         for each in ready:
             self._held.remove(each)
-            self._bytes -= size_of(each.sample)
+            self._bytes -= sample_bytes(each.sample)
         if _can_go(event, event) or self._bytes > HELD_BYTES_MAX:
             ready.append(event)
         else:
-            self._held.append(dataclasses.replace(event, sample=copy_of(event.sample)))
-            self._bytes += size_of(event.sample)
+            self._held.append(dataclasses.replace(event, sample=copy_sample(event.sample)))
+            self._bytes += sample_bytes(event.sample)
         ready.sort(key=lambda each: each.sample.stamp.sequence)
         return list(ready)
 
@@ -44,13 +44,13 @@ class ReorderBuffer:
         return held
 
 
-def copy_of(sample: Sample) -> Sample:
+def copy_sample(sample: Sample) -> Sample:
     """Return a sample that the user cannot write to, without its context and truth."""
     arrays: dict[str, Any] = {name: array.copy() for name, array in _arrays(sample).items()}
     return dataclasses.replace(sample, context=None, truth=None, **arrays)
 
 
-def size_of(sample: Sample) -> int:
+def sample_bytes(sample: Sample) -> int:
     return _SAMPLE_BYTES + sum(array.nbytes for array in _arrays(sample).values())
 
 
@@ -58,5 +58,5 @@ def _arrays(sample: Sample) -> dict[str, np.ndarray]:
     return {name: value for name, value in vars(sample).items() if isinstance(value, np.ndarray)}
 
 
-def _can_go(event: Delivered, newest: Delivered) -> bool:
+def _can_go(event: SampleDelivered, newest: SampleDelivered) -> bool:
     return newest.oldest_pending is None or event.sample.stamp.sequence < newest.oldest_pending

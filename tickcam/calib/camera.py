@@ -8,25 +8,25 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import force_setattr, replace
 
-from tickcam.calib import fields, frames
-from tickcam.calib.files import stereo
-from tickcam.calib.files.calibration import Calibration
-from tickcam.calib.files.load import at_size, load_cached, rescaled, warn_of_fold
-from tickcam.calib.frames import Vec3
-from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.mount import Mounted, check_range, mount_transform
+from tickcam.calib import stereo, validation
+from tickcam.calib.calibration import Calibration
+from tickcam.calib.formats.load import load_cached, rescaled, warn_of_fold
+from tickcam.calib.intrinsics import Intrinsics, at_size
+from tickcam.calib.mount import MountedSensor, check_range, mount_transform
 from tickcam.calib.noise import CameraNoise
 from tickcam.calib.rectification import Rectification
 from tickcam.errors import InputError, suggest
+from tickcam.geometry import transforms
+from tickcam.geometry.transforms import Vec3
 
 OUTPUTS = ("rgb", "depth", "range")
 READOUT_S_MAX = 1.0
 
 T_MOUNT_OPTICAL = np.eye(4)
-T_MOUNT_OPTICAL[:3, :3] = frames.R_MOUNT_OPTICAL
+T_MOUNT_OPTICAL[:3, :3] = transforms.R_MOUNT_OPTICAL
 
 
-class Camera(Mounted, frozen=True, kw_only=True):
+class Camera(MountedSensor, frozen=True, kw_only=True):
     """A camera: a mount with `intrinsics` or a `calibration`; or `mjcf`, the name of a model's camera.
 
     With `mjcf`, `pos` and the rotation are an offset from that camera: x forward, y left and z up, or with
@@ -51,57 +51,59 @@ class Camera(Mounted, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_optics()
-        fields.check_number(self, "rate_hz", above=0, optional=True)
-        fields.check_number(self, "near_m", above=0)
-        fields.check_number(self, "far_m", above=0)
+        validation.check_number(self, "rate_hz", above=0, optional=True)
+        validation.check_number(self, "near_m", above=0)
+        validation.check_number(self, "far_m", above=0)
         check_range(self, self.near_m, self.far_m)
-        fields.check_number(self, "latency_s", least=0)
-        fields.check_number(self, "readout_s", least=0)
+        validation.check_number(self, "latency_s", least=0)
+        validation.check_number(self, "readout_s", least=0)
         if self.readout_s > READOUT_S_MAX:
-            raise fields.refusal(self, "readout_s", f"at most {READOUT_S_MAX:g}; it is in seconds")
-        fields.check_number(self, "exposure_ev")
+            raise validation.field_error(self, "readout_s", f"at most {READOUT_S_MAX:g}; it is in seconds")
+        validation.check_number(self, "exposure_ev")
         if abs(self.exposure_ev) > 20:
-            raise fields.refusal(self, "exposure_ev", "from -20 to 20")
-        fields.check_vector(self, "white_balance", 3)
+            raise validation.field_error(self, "exposure_ev", "from -20 to 20")
+        validation.check_vector(self, "white_balance", 3)
         if min(self.white_balance) < 0:
-            raise fields.refusal(self, "white_balance", "three gains of 0 or more")
-        fields.check_record(self, "noise", CameraNoise)
-        fields.check_names(self, "outputs")
+            raise validation.field_error(self, "white_balance", "three gains of 0 or more")
+        validation.check_record(self, "noise", CameraNoise)
+        validation.check_names(self, "outputs")
         if not self.outputs:
-            raise fields.refusal(self, "outputs", f"one or more of {OUTPUTS}")
+            raise validation.field_error(self, "outputs", f"one or more of {OUTPUTS}")
         for output in self.outputs:
             if output not in OUTPUTS:
                 raise InputError(f"Camera: unknown output {output!r}. {suggest(output, OUTPUTS)}")
 
     def _check_optics(self) -> None:
-        fields.check_name(self, "mjcf")
-        if len(fields.given(self, "intrinsics", "calibration", "mjcf")) != 1:
+        validation.check_name(self, "mjcf")
+        if len(validation.given_fields(self, "intrinsics", "calibration", "mjcf")) != 1:
             raise InputError(
                 "Camera: give either intrinsics, or calibration with the path of a file, "
                 "or mjcf with the name of a model's camera."
             )
         self._check_calibration()
         if not isinstance(self.intrinsics, Intrinsics | None):
-            raise fields.refusal(self, "intrinsics", "a tickcam.Intrinsics")
-        if self.mjcf is not None and fields.given(self, "body", "site"):
+            raise validation.field_error(self, "intrinsics", "a tickcam.Intrinsics")
+        if self.mjcf is not None and validation.given_fields(self, "body", "site"):
             raise InputError(
                 f"Camera: mjcf={self.mjcf!r} takes its mount from the model; give no body or site."
             )
         if self.mjcf is not None and self.look_at is not None and self.axes != "body":
             raise InputError("Camera: with mjcf, look_at is in the camera's mount frame; leave out axes.")
-        fields.check_vector(self, "size", 2, optional=True)
+        validation.check_vector(self, "size", 2, optional=True)
         if self.size is not None:
             if any(side < 1 or side != int(side) for side in self.size):
-                raise fields.refusal(self, "size", "(width, height) in whole pixels")
+                raise validation.field_error(self, "size", "(width, height) in whole pixels")
             force_setattr(self, "size", tuple(map(int, self.size)))
 
     def _check_calibration(self) -> None:
-        fields.check_name(self, "calibration_camera")
+        validation.check_name(self, "calibration_camera")
         if isinstance(self.calibration, str | os.PathLike):
             # The file is read again at a reset, when the working directory may be another.
             force_setattr(self, "calibration", str(Path(os.path.expanduser(self.calibration)).absolute()))
         elif not isinstance(self.calibration, Calibration | None):
-            raise fields.refusal(self, "calibration", "a path, or one of the values from load_calibration")
+            raise validation.field_error(
+                self, "calibration", "a path, or one of the values from load_calibration"
+            )
         elif self.calibration_camera is not None:
             raise InputError(
                 "Camera: calibration_camera picks a camera of a file; give its path as calibration."
@@ -118,11 +120,11 @@ def optics_of(name: str, camera: Camera) -> tuple[Intrinsics, np.ndarray]:
 
 
 def rectification_of(camera: Camera) -> Rectification | None:
-    """Return the R and P of a camera from `paired_cameras`, if it is one of a stereo pair."""
+    """Return the R and P of a camera from `resolve_cameras`, if it is one of a stereo pair."""
     return camera.calibration.rectification if isinstance(camera.calibration, Calibration) else None
 
 
-def paired_cameras(cameras: Mapping[str, Camera]) -> dict[str, Camera]:
+def resolve_cameras(cameras: Mapping[str, Camera]) -> dict[str, Camera]:
     """Read the cameras' files. Those of a stereo pair are placed, and they alone have R and P."""
     mounted = {
         name: stereo.MountedCalibration(
@@ -133,7 +135,7 @@ def paired_cameras(cameras: Mapping[str, Camera]) -> dict[str, Camera]:
         for name, camera in cameras.items()
         if camera.calibration is not None
     }
-    pairs = stereo.paired(mounted)
+    pairs = stereo.find_stereo_pairs(mounted)
     result = dict(cameras)
     for name, camera in mounted.items():
         calibration = pairs.get(name) or dataclasses.replace(camera.calibration, rectification=None)

@@ -1,11 +1,11 @@
 """An inertial measurement unit, as a user describes it."""
 
-from tickcam.calib import fields
-from tickcam.calib.mount import Mounted
+from tickcam.calib import validation
+from tickcam.calib.mount import MountedSensor
 from tickcam.calib.noise import ImuNoise
 
 
-class Imu(Mounted, frozen=True, kw_only=True):
+class Imu(MountedSensor, frozen=True, kw_only=True):
     """An accelerometer and a gyroscope at a mount. They are read in the physics process, with no worker."""
 
     rate_hz: float | None = 200.0  # None: only on `capture()`.
@@ -13,5 +13,5 @@ class Imu(Mounted, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        fields.check_number(self, "rate_hz", above=0, optional=True)
-        fields.check_record(self, "noise", ImuNoise)
+        validation.check_number(self, "rate_hz", above=0, optional=True)
+        validation.check_record(self, "noise", ImuNoise)

@@ -4,12 +4,12 @@ import os
 
 from msgspec.structs import force_setattr
 
-from tickcam.calib import fields, lidars
+from tickcam.calib import lidars, validation
+from tickcam.calib.lidars.beam_files import read_beams
 from tickcam.calib.lidars.grid import LidarGrid, grid_pattern
 from tickcam.calib.lidars.pattern_file import UNITS, read_angles
-from tickcam.calib.lidars.patterns import DEFAULT_RATE_HZ, Listed
-from tickcam.calib.lidars.vendors import read_beams
-from tickcam.calib.mount import Mounted, check_range
+from tickcam.calib.lidars.patterns import DEFAULT_RATE_HZ, ListedPattern
+from tickcam.calib.mount import MountedSensor, check_range
 from tickcam.calib.noise import LidarNoise
 from tickcam.errors import InputError
 
@@ -21,7 +21,7 @@ class _DeviceRate(float):
     """The default of `rate_hz`. Its type tells it from a rate that the user gave."""
 
 
-class Lidar(Mounted, frozen=True, kw_only=True):
+class Lidar(MountedSensor, frozen=True, kw_only=True):
     """A mount, and a `preset`, `calibration` or `pattern`. A sweep takes one period and ends at its stamp."""
 
     preset: str | None = None
@@ -39,22 +39,22 @@ class Lidar(Mounted, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_source()
-        fields.check_number(self, "points_per_s", least=1, optional=True)
-        fields.check_choice(self, "angle_unit", UNITS, optional=True)
+        validation.check_number(self, "points_per_s", least=1, optional=True)
+        validation.check_choice(self, "angle_unit", UNITS, optional=True)
         if isinstance(self.rate_hz, _DeviceRate):
             force_setattr(self, "rate_hz", _device(self).rate_hz)
-        fields.check_number(self, "rate_hz", least=LIDAR_RATE_MIN_HZ, optional=True)
-        fields.check_number(self, "near_m", least=0, optional=True)
-        fields.check_number(self, "far_m", above=0, optional=True)
-        fields.check_number(self, "latency_s", least=0)
-        fields.check_record(self, "noise", LidarNoise)
+        validation.check_number(self, "rate_hz", least=LIDAR_RATE_MIN_HZ, optional=True)
+        validation.check_number(self, "near_m", least=0, optional=True)
+        validation.check_number(self, "far_m", above=0, optional=True)
+        validation.check_number(self, "latency_s", least=0)
+        validation.check_record(self, "noise", LidarNoise)
         model = lidar_model(self)
         check_range(self, model.near_m, model.far_m)
         if self.rate_hz:
             lidars.check_sweep(model.pattern, 1 / self.rate_hz)
 
     def _check_source(self) -> None:
-        sources = fields.given(self, "preset", "calibration", "pattern")
+        sources = validation.given_fields(self, "preset", "calibration", "pattern")
         if not sources:
             raise InputError(
                 f"Lidar: give a preset ({', '.join(lidars.PRESETS)}), a calibration or a pattern."
@@ -63,19 +63,19 @@ class Lidar(Mounted, frozen=True, kw_only=True):
             raise InputError(f"Lidar: give only one of {' and '.join(sources)}.")
         source = getattr(self, sources[0])
         if self.preset is not None:
-            fields.check_choice(self, "preset", lidars.PRESETS)
+            validation.check_choice(self, "preset", lidars.PRESETS)
         elif isinstance(source, str | os.PathLike):  # Absolute, since a reset reads it again.
             force_setattr(self, sources[0], os.path.abspath(os.path.expanduser(source)))
         elif self.calibration is not None:
-            raise fields.refusal(self, "calibration", "the path of a vendor's beam file")
+            raise validation.field_error(self, "calibration", "the path of a vendor's beam file")
         elif isinstance(source, dict | LidarGrid):
-            fields.check_record(self, "pattern", LidarGrid)
+            validation.check_record(self, "pattern", LidarGrid)
         else:
             raise InputError(
                 "Lidar: pattern must be a tickcam.LidarGrid or the path of a .npy or CSV file, "
                 f"not of type {type(source).__name__}. Save an array of angles with numpy.save."
             )
-        for field in fields.given(self, "points_per_s", "angle_unit"):
+        for field in validation.given_fields(self, "points_per_s", "angle_unit"):
             if not isinstance(self.pattern, str):
                 raise InputError(f"Lidar: {field} goes only with a pattern file; leave it out.")
 
@@ -87,7 +87,7 @@ def _device(lidar: Lidar) -> lidars.LidarModel:
         return lidars.LidarModel(grid_pattern(lidar.pattern))
     if lidar.pattern is not None:
         angles = read_angles(lidar.pattern, lidar.angle_unit)
-        return lidars.LidarModel(Listed(angles=angles, points_per_s=lidar.points_per_s))
+        return lidars.LidarModel(ListedPattern(angles=angles, points_per_s=lidar.points_per_s))
     return lidars.PRESETS[str(lidar.preset)]
 
 

@@ -2,15 +2,15 @@
 
 from msgspec import Struct
 
-from tickcam.calib import fields
+from tickcam.calib import validation
 
 
 class _Noise(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for field in self.__struct_fields__:
-            fields.check_number(self, field, least=0)
+            validation.check_number(self, field, least=0)
             if field in ("edge_holes", "dropout") and getattr(self, field) > 1:
-                raise fields.refusal(self, field, "a chance from 0 to 1")
+                raise validation.field_error(self, field, "a chance from 0 to 1")
 
 
 class CameraNoise(_Noise, frozen=True, kw_only=True):

@@ -4,9 +4,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
 
-from tickcam.calib import fields, frames
+from tickcam.calib import validation
 from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.lenses import is_pinhole, lens_of
+from tickcam.calib.lens import is_pinhole, lens_of
+from tickcam.geometry import transforms
 
 # Cameras that are turned further apart, or whose baseline is nearer their line of sight, are no stereo pair.
 PAIR_ANGLE_MAX_DEG = 45.0
@@ -21,11 +22,11 @@ class Rectification(Struct, frozen=True, kw_only=True):
     P: tuple[float, ...]
 
     def __post_init__(self) -> None:
-        fields.check_vector(self, "R", 9)
-        fields.check_vector(self, "P", 12)
+        validation.check_vector(self, "R", 9)
+        validation.check_vector(self, "P", 12)
 
 
-def from_matrices(R: ArrayLike, P: ArrayLike) -> Rectification:
+def rectification_from_matrices(R: ArrayLike, P: ArrayLike) -> Rectification:
     return Rectification(R=tuple(np.ravel(R)), P=tuple(np.ravel(P)))
 
 
@@ -35,15 +36,15 @@ def camera_matrix(lens: Intrinsics) -> np.ndarray:
 
 def unrectified(lens: Intrinsics) -> Rectification:
     """Return the R and P of a single camera, which undistort its image and no more."""
-    return from_matrices(np.eye(3), camera_matrix(lens) @ np.eye(3, 4))
+    return rectification_from_matrices(np.eye(3), camera_matrix(lens) @ np.eye(3, 4))
 
 
-def on_grid_of(rectification: Rectification, old: Intrinsics, new: Intrinsics) -> Rectification:
+def rescale_rectification(rectification: Rectification, old: Intrinsics, new: Intrinsics) -> Rectification:
     """Follow a lens that was cropped or rescaled from `old` to `new`."""
     if old == new:
         return rectification
     new_from_old = camera_matrix(new) @ np.linalg.inv(camera_matrix(old))
-    return from_matrices(rectification.R, new_from_old @ np.reshape(rectification.P, (3, 4)))
+    return rectification_from_matrices(rectification.R, new_from_old @ np.reshape(rectification.P, (3, 4)))
 
 
 def T_rectified_camera(rectification: Rectification) -> np.ndarray:
@@ -51,10 +52,12 @@ def T_rectified_camera(rectification: Rectification) -> np.ndarray:
     P = np.reshape(rectification.P, (3, 4))
     position = -np.linalg.solve(P[:, :3], P[:, 3])
     # Files round R to a few decimals; the quaternion makes it a rotation again.
-    return frames.transform_from_pose((*position, *frames.quat_from_rotation(np.array(rectification.R))))
+    return transforms.transform_from_pose(
+        (*position, *transforms.quat_from_rotation(np.array(rectification.R)))
+    )
 
 
-def is_stereo(T_first_second: np.ndarray) -> bool:
+def is_stereo_pair(T_first_second: np.ndarray) -> bool:
     offset = T_first_second[:3, 3]
     baseline_m = float(np.linalg.norm(offset))
     limit = np.radians(PAIR_ANGLE_MAX_DEG)
@@ -71,21 +74,25 @@ def rectify_pair(
     Points at infinity have no disparity. The offset goes in the P of the right camera, or of the lower one.
     """
     # Each camera turns half way to the other, and then both turn until the baseline is an image axis.
-    half_turn = frames.rotation_from_quat(
-        np.add(frames.quat_from_rotation(T_first_second[:3, :3]), (1, 0, 0, 0))
+    half_turn = transforms.rotation_from_quat(
+        np.add(transforms.quat_from_rotation(T_first_second[:3, :3]), (1, 0, 0, 0))
     )
     baseline = half_turn.T @ T_first_second[:3, 3]
     length_m = float(np.linalg.norm(baseline))
     axis = int(abs(baseline[1]) > abs(baseline[0]))
     direction = np.sign(baseline[axis]) * np.eye(3)[axis]
-    levelling = frames.rotation_from_quat((length_m + baseline @ direction, *np.cross(baseline, direction)))
+    levelling = transforms.rotation_from_quat(
+        (length_m + baseline @ direction, *np.cross(baseline, direction))
+    )
     rotations = levelling @ half_turn.T, levelling @ half_turn
 
     projections = np.zeros((2, 3, 4))
     projections[:, :, :3] = _shared_camera_matrix((first, second), rotations)
     right = int(direction[axis] > 0)
     projections[right, axis, 3] = -projections[right, axis, axis] * length_m
-    return from_matrices(rotations[0], projections[0]), from_matrices(rotations[1], projections[1])
+    return rectification_from_matrices(rotations[0], projections[0]), rectification_from_matrices(
+        rotations[1], projections[1]
+    )
 
 
 def _shared_camera_matrix(

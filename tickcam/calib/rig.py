@@ -7,12 +7,12 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
-from tickcam.calib import fields
-from tickcam.calib.camera import Camera, paired_cameras
+from tickcam.calib import validation
+from tickcam.calib.camera import Camera, resolve_cameras
 from tickcam.calib.imu import Imu
 from tickcam.calib.lidar import Lidar
 from tickcam.calib.presets import rig_path
-from tickcam.calib.rigfile import read_record
+from tickcam.calib.rig_file import read_record
 from tickcam.errors import InputError
 
 SENSORS_MAX = 1024
@@ -33,7 +33,7 @@ class Rig(Struct, frozen=True, kw_only=True):
         for field, kind in (("cameras", Camera), ("lidars", Lidar), ("imus", Imu)):
             sensors = getattr(self, field)
             if not isinstance(sensors, Mapping) or not all(isinstance(s, kind) for s in sensors.values()):
-                raise fields.refusal(self, field, f"a dictionary of tickcam.{kind.__name__} by name")
+                raise validation.field_error(self, field, f"a dictionary of tickcam.{kind.__name__} by name")
             for name in sensors:
                 if not (isinstance(name, str) and 0 < len(name) <= NAME_LENGTH_MAX):
                     raise InputError(f"Rig: a name is text of 1 to {NAME_LENGTH_MAX} letters, not {name!r}.")
@@ -41,11 +41,11 @@ class Rig(Struct, frozen=True, kw_only=True):
                     raise InputError(f"Rig: two sensors are named {name!r}; rename one.")
                 names.add(name)
             # A NumPy string cannot be sent to a worker.
-            force_setattr(self, field, {fields.plain_text(name): each for name, each in sensors.items()})
+            force_setattr(self, field, {validation.plain_str(name): each for name, each in sensors.items()})
         if len(names) > SENSORS_MAX:
             raise InputError(f"Rig: {len(names)} sensors is past the limit of {SENSORS_MAX}.")
         # A file's camera is picked by name, so this is the first place that can find a mistake in it.
-        paired_cameras(self.cameras)
+        resolve_cameras(self.cameras)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Rig":
@@ -76,9 +76,9 @@ def _prefixed(sensors: Mapping[str, Sensor], prefix: str) -> dict[str, Sensor]:
     return prefixed
 
 
-def paired_sensors(rig: Rig) -> dict[str, Camera | Lidar | Imu]:
+def resolve_sensors(rig: Rig) -> dict[str, Camera | Lidar | Imu]:
     """Return the sensors as they are simulated: with their files read, and the stereo pairs placed."""
-    return {**paired_cameras(rig.cameras), **rig.lidars, **rig.imus}
+    return {**resolve_cameras(rig.cameras), **rig.lidars, **rig.imus}
 
 
 def sensors_of(rig: Rig) -> dict[str, Camera | Lidar | Imu]:

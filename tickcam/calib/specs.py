@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from tickcam.calib.frames import Quat, Vec3
 from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.lidars import Pattern, check_sweep
+from tickcam.calib.lidars import ScanPattern, check_sweep
 from tickcam.calib.noise import CameraNoise, LidarNoise
 from tickcam.calib.rectification import Rectification
+from tickcam.geometry.transforms import Quat, Vec3
 
 
 class _Spec(Struct, frozen=True, kw_only=True):
@@ -29,7 +29,7 @@ class CameraSpec(_Spec, frozen=True, kw_only=True, tag="camera"):
 
 
 class LidarSpec(_Spec, frozen=True, kw_only=True, tag="lidar"):
-    pattern: Pattern
+    pattern: ScanPattern
     sweep_s: float
     housing: tuple[int, ...]  # The objects that its rays pass through.
     noise: LidarNoise | None = None

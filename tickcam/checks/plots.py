@@ -13,7 +13,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 62, WIDTH - 16, 30, HEIGHT - 40
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Plot:
+class ScatterPlot:
     title: str
     x_label: str
     y_label: str
@@ -23,7 +23,7 @@ class Plot:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Picture:
+class ReportPicture:
     title: str
     caption: str
     jpeg: bytes = field(repr=False)
@@ -35,7 +35,7 @@ def encode_jpeg(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def figure(picture: Picture) -> str:
+def picture_html(picture: ReportPicture) -> str:
     title, source = html.escape(picture.title), base64.b64encode(picture.jpeg).decode()
     caption = f"<figcaption><b>{title}.</b> {html.escape(picture.caption)}</figcaption>"
     return f'<figure><img alt="{title}" src="data:image/jpeg;base64,{source}">{caption}</figure>'
@@ -68,7 +68,7 @@ def _text(x: float, y: float, text: str, anchor: str = "middle", extra: str = ""
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" {extra}>{html.escape(text)}</text>'
 
 
-def svg(plot: Plot) -> str:
+def plot_svg(plot: ScatterPlot) -> str:
     finite = np.isfinite(plot.x) & np.isfinite(plot.y)
     x, y = plot.x[finite], plot.y[finite]
     across = _Axis.spanning(x, _LEFT, _RIGHT, 0.02)

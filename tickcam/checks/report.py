@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tickcam.checks.plots import Picture, Plot, figure, svg
+from tickcam.checks.plots import ReportPicture, ScatterPlot, picture_html, plot_svg
 from tickcam.errors import InputError
 
 JSON_VERSION = 1
@@ -48,8 +48,8 @@ class Report:
     findings: tuple[Finding, ...]
     _check: str
     _notes: tuple[str, ...]
-    _plots: tuple[Plot, ...]
-    _pictures: tuple[Picture, ...]
+    _plots: tuple[ScatterPlot, ...]
+    _pictures: tuple[ReportPicture, ...]
 
     @property
     def ok(self) -> bool:
@@ -82,8 +82,8 @@ class Report:
                 *rows,
                 "</table>",
                 *(f"<p>{html.escape(note)}</p>" for note in self._notes),
-                *map(svg, self._plots),
-                *map(figure, self._pictures),
+                *map(plot_svg, self._plots),
+                *map(picture_html, self._pictures),
                 "</html>",
             ]
         )
@@ -105,13 +105,13 @@ class Report:
         return f"{self._check.capitalize()}: {outcome}"
 
 
-def report_of(
+def make_report(
     check: str,
     findings: Iterable[Finding],
     *,
     notes: Iterable[str] = (),
-    plots: Iterable[Plot] = (),
-    pictures: Iterable[Picture] = (),
+    plots: Iterable[ScatterPlot] = (),
+    pictures: Iterable[ReportPicture] = (),
 ) -> Report:
     """`notes` say what was left out, or what a reader should know."""
     return Report(

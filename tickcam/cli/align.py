@@ -8,7 +8,8 @@ import typer
 from typer import Argument, Option
 
 from tickcam.cli import options
-from tickcam.cli.console import EXIT_FAILED, printable, results
+from tickcam.cli.console import EXIT_FAILED, results
+from tickcam.errors import printable
 
 _NEAR_ORIGIN_M = 100
 
@@ -16,18 +17,18 @@ _NEAR_ORIGIN_M = 100
 def align(
     splat: Annotated[Path, Argument(metavar="SPLAT", help="The splat file to place.")],
     to: Annotated[Path, Option(metavar="MODEL", help="The MJCF file whose geometry it shows.")],
-    up: options.Up = None,
+    up: options.UpOption = None,
     body: Annotated[str | None, Option(metavar="NAME", help="Fit to this body, not the world.")] = None,
     pairs: Annotated[
         Path | None, Option(metavar="FILE", help="Fit to points: x y z in the file, x y z in the model.")
     ] = None,
-    as_json: options.AsJson = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Find the scale, rotation and position that put a splat on a model's geometry."""
     from tickcam.authoring.align import align as fit_splat
-    from tickcam.cli.physics import tidy_mujoco
+    from tickcam.hosting.joint_hold import redirect_mujoco_messages
 
-    with tidy_mujoco():
+    with redirect_mujoco_messages():
         fit = fit_splat(splat, to, up=up, body=body, pairs=pairs)
     if as_json:
         lines = [msgspec.json.format(msgspec.json.encode(fit)).decode()]

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 import tickcam.checks
 from tickcam.cli import options
-from tickcam.cli.console import EXIT_FAILED, reporting, results, say
-from tickcam.cli.options import Mode
+from tickcam.cli.console import EXIT_FAILED, report_errors, results, say
+from tickcam.cli.options import RunMode
 
 if TYPE_CHECKING:
     from tickcam.checks import Report
@@ -27,9 +27,9 @@ checks = typer.Typer(
 
 def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
     from tickcam.checks.report import NOT_CHECKED
-    from tickcam.cli.physics import tidy_mujoco
+    from tickcam.hosting.joint_hold import redirect_mujoco_messages
 
-    with reporting(failure_status=EXIT_COULD_NOT_RUN), tidy_mujoco():
+    with report_errors(failure_status=EXIT_COULD_NOT_RUN), redirect_mujoco_messages():
         options.prepare_folder(out)
         report = check()
         page = report.write(out)
@@ -46,10 +46,10 @@ def timing(
         Argument(metavar="INPUT", help="A rig file or a preset; or an MCAP, rosbag2 or ROS 1 bag."),
     ],
     model: Annotated[Path | None, Option(metavar="FILE", help="Run the rig on this model too.")] = None,
-    scene: options.Setting = None,
+    scene: options.SceneOption = None,
     seconds: Annotated[float | None, Option(metavar="N", help="Simulated seconds to run.")] = None,
-    workers: options.Workers = 1,
-    mode: Annotated[Mode, Option(help="Live mode runs in real time, and may drop.")] = Mode.lockstep,
+    workers: options.WorkersOption = 1,
+    mode: Annotated[RunMode, Option(help="Live mode runs in real time, and may drop.")] = RunMode.lockstep,
     rig: Annotated[
         Path | None, Option(metavar="FILE", help="For a robot's bag: the rates to expect.")
     ] = None,
@@ -57,7 +57,7 @@ def timing(
         float | None, Option(metavar="N", help="For a robot's bag: the jitter and the skew that pass.")
     ] = None,
     out: ReportFolder = Path("out/check"),
-    as_json: options.AsJson = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Check each stream's rate, jitter, gaps, duplicates, order and skew, and the time that it shows."""
     _conclude(
@@ -78,14 +78,14 @@ def timing(
 
 @checks.command()
 def calib(
-    rig: options.Rig,
+    rig: options.RigArgument,
     model: Annotated[Path | None, Option(metavar="FILE", help="The model that the rig is for.")] = None,
     believed: Annotated[
         Path | None, Option(metavar="FILE", help="The calibration file or rig that your stack believes.")
     ] = None,
-    workers: options.Workers = 1,
+    workers: options.WorkersOption = 1,
     out: ReportFolder = Path("out/check"),
-    as_json: options.AsJson = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Check each camera's intrinsics and mount on a ChArUco target, and depth and lidar on its colours."""
     _conclude(
@@ -99,14 +99,14 @@ def align(
     model: Annotated[
         Path | None, Option(metavar="FILE", help="The collision geometry; by default, the package's.")
     ] = None,
-    up: options.Up = None,
+    up: options.UpOption = None,
     tolerance_mm: Annotated[float, Option(metavar="N", help="The distance that passes.")] = 10.0,
     ignore: Annotated[
         list[str] | None,
         Option(metavar="GEOM", help="A geom that the splat is not meant to show. Repeatable."),
     ] = None,
     out: ReportFolder = Path("out/check"),
-    as_json: options.AsJson = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Check the distance between the splat's surface and each collision geom."""
     _conclude(
@@ -120,15 +120,15 @@ def align(
 
 @checks.command()
 def replay(
-    recording: options.Recording,
+    recording: options.RecordingArgument,
     physics: Annotated[bool, Option("--physics", help="Also step again from the recorded controls.")] = False,
-    model: options.StandIn = None,
+    model: options.ReplacementModelOption = None,
     tolerance: Annotated[float, Option(metavar="N", help="How far qpos and qvel may be off.")] = 1e-6,
-    mesh: options.MeshBackend = "auto",
-    splat: options.SplatBackend = "auto",
-    workers: options.Workers = 1,
+    mesh: options.MeshOption = "auto",
+    splat: options.SplatOption = "auto",
+    workers: options.WorkersOption = 1,
     out: ReportFolder = Path("out/check"),
-    as_json: options.AsJson = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Check that a recording renders as it did, and name the first tick and sensor that differ."""
     _conclude(

@@ -11,7 +11,7 @@ from pathlib import Path
 import typer
 from rich.console import Console
 
-from tickcam.errors import InputError, SceneError, TickcamError
+from tickcam.errors import InputError, SceneError, TickcamError, printable
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -20,11 +20,6 @@ _WORKER_TRACEBACK = '\n  File "'  # A worker's error ends with one, for callers 
 # Names and paths are the user's text, so nothing is read as markup.
 results = Console(markup=False, emoji=False, highlight=False)
 messages = Console(markup=False, emoji=False, highlight=False, stderr=True)
-
-
-def printable(text: object) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
 def say(text: object, style: str = "dim") -> None:
@@ -55,7 +50,7 @@ def _is_interrupt(error: BaseException | None) -> bool:
 
 
 @contextmanager
-def ended_by_signals() -> Iterator[None]:
+def interrupt_on_signals() -> Iterator[None]:
     """Let a service manager's SIGTERM, or a closed terminal's SIGHUP, finish the files as Ctrl-C does."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -78,7 +73,7 @@ def ended_by_signals() -> Iterator[None]:
 
 
 @contextmanager
-def reporting(failure_status: int = EXIT_FAILED) -> Iterator[None]:
+def report_errors(failure_status: int = EXIT_FAILED) -> Iterator[None]:
     """Show warnings and log messages tidily, and turn what a user can cause into a line and an exit code.
 
     It may be nested, to give a part of a command its own status for a failure that is not bad input.

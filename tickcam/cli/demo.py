@@ -4,24 +4,26 @@ import tempfile
 from pathlib import Path
 
 from tickcam.cli import options
-from tickcam.cli.console import ended_by_signals, say
+from tickcam.cli.console import interrupt_on_signals, say
 from tickcam.errors import TickcamError
 
 
 def demo(
-    seconds: options.Seconds = 8, out: options.Out = Path("out/demo"), workers: options.Workers = 1
+    seconds: options.SecondsOption = 8,
+    out: options.OutOption = Path("out/demo"),
+    workers: options.WorkersOption = 1,
 ) -> None:
     """Drive a small robot through a generated splat room, and film what it senses."""
     from tickcam import Scene, SimSession, Splat, attach
-    from tickcam.cli.host import host
-    from tickcam.cli.physics import tidy_mujoco
-    from tickcam.cli.showroom import room, rover
-    from tickcam.hosting.loop import Loop
+    from tickcam.cli.progress import run_and_report
+    from tickcam.demo import room, rover
+    from tickcam.hosting.joint_hold import redirect_mujoco_messages
+    from tickcam.hosting.loop import SimLoop
 
     options.check_seconds(seconds)
     options.prepare_folder(out)
     say("Furnishing the room.")
-    with ended_by_signals(), tempfile.TemporaryDirectory(prefix="tickcam-") as folder:
+    with interrupt_on_signals(), tempfile.TemporaryDirectory(prefix="tickcam-") as folder:
         room_file = Path(folder, "room.ply")
         try:
             room.write_room(room_file)
@@ -30,6 +32,11 @@ def demo(
                 f"Cannot write to {folder}: {error.strerror}. Set TMPDIR to another folder."
             ) from None
         scene = Scene(splats=(Splat(room_file),))
-        with tidy_mujoco(), attach(*rover.load(), rover.RIG, scene=scene, workers=workers) as sensors:
+        with (
+            redirect_mujoco_messages(),
+            attach(*rover.load(), rover.RIG, scene=scene, workers=workers) as sensors,
+        ):
             session = SimSession(sensors, None, None, None)
-            host(session, rover.RIG, Loop(session, control=rover.drive), seconds=seconds, out=out)
+            run_and_report(
+                session, rover.RIG, SimLoop(session, control=rover.drive), seconds=seconds, out=out
+            )

@@ -11,9 +11,11 @@ import typer
 from rich.table import Column, Table
 from typer import Option
 
-from tickcam.cli import conflicts, options
-from tickcam.cli.console import EXIT_FAILED, messages, printable, results
-from tickcam.paths import cache_dir
+from tickcam.cli import options
+from tickcam.cli.console import EXIT_FAILED, messages, results
+from tickcam.diagnostics import conflicts
+from tickcam.errors import printable
+from tickcam.machine import cache_dir
 from tickcam.version import __version__
 
 SCHEMA_VERSION = 1
@@ -25,7 +27,7 @@ _PACKAGES = (
 
 
 def doctor(
-    as_json: options.AsJson = False,
+    as_json: options.JsonOption = False,
     timeout: Annotated[
         int, Option(metavar="SECONDS", min=1, max=86400, help="For each probe. A first use compiles.")
     ] = 900,
@@ -44,7 +46,7 @@ def doctor(
 
 
 def _examine(timeout_s: float) -> dict[str, Any]:
-    from tickcam.cli.probes import probe
+    from tickcam.diagnostics.probes import probe
     from tickcam.render.registry import ROLES, backend_names
 
     def ask(*question: str) -> dict[str, Any]:

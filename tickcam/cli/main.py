@@ -6,7 +6,7 @@ import typer
 
 from tickcam.cli.align import align
 from tickcam.cli.check import checks
-from tickcam.cli.console import reporting
+from tickcam.cli.console import report_errors
 from tickcam.cli.demo import demo
 from tickcam.cli.doctor import doctor
 from tickcam.cli.replay import replay
@@ -19,7 +19,7 @@ COMMANDS = (demo, run, replay, align, worker, doctor)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:
-    app.command()(reporting()(command))
+    app.command()(report_errors()(command))
 app.add_typer(checks, name="check")
 app.add_typer(scenes, name="scene")
 

@@ -14,27 +14,31 @@ if TYPE_CHECKING:
 
 SECONDS_MAX = 1e6
 
-Rig = Annotated[
+RigArgument = Annotated[
     Path,
     Argument(
         metavar="RIG", help="The sensors: a YAML or JSON file, or unitree-go2, unitree-g1 or ufactory-xarm7."
     ),
 ]
-Seconds = Annotated[float, Option(metavar="N", help="Simulated seconds to run.")]
-Workers = Annotated[int, Option(metavar="N", help="Render processes; 0 renders in this one.")]
-Out = Annotated[Path, Option(metavar="DIR", help="The folder for the video and the picture.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
-Setting = Annotated[
+SecondsOption = Annotated[float, Option(metavar="N", help="Simulated seconds to run.")]
+WorkersOption = Annotated[int, Option(metavar="N", help="Render processes; 0 renders in this one.")]
+OutOption = Annotated[Path, Option(metavar="DIR", help="The folder for the video and the picture.")]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
+SceneOption = Annotated[
     Path | None, Option(metavar="PATH", help="A splat file or a scene package to stand the model in.")
 ]
-Up = Annotated[str | None, Option(metavar="AXIS", help="The splat file's up axis: +z, +y or -y.")]
-MeshBackend = Annotated[str, Option(metavar="NAME", help="The back end that draws geoms.")]
-SplatBackend = Annotated[str, Option(metavar="NAME", help="The back end that draws splats.")]
-Recording = Annotated[Path, Argument(metavar="RECORDING", help="An MCAP file from tickcam run --record.")]
-StandIn = Annotated[Path | None, Option(metavar="FILE", help="A model to stand in for the recorded one.")]
+UpOption = Annotated[str | None, Option(metavar="AXIS", help="The splat file's up axis: +z, +y or -y.")]
+MeshOption = Annotated[str, Option(metavar="NAME", help="The back end that draws geoms.")]
+SplatOption = Annotated[str, Option(metavar="NAME", help="The back end that draws splats.")]
+RecordingArgument = Annotated[
+    Path, Argument(metavar="RECORDING", help="An MCAP file from tickcam run --record.")
+]
+ReplacementModelOption = Annotated[
+    Path | None, Option(metavar="FILE", help="A model to stand in for the recorded one.")
+]
 
 
-class Mode(StrEnum):
+class RunMode(StrEnum):
     lockstep = "lockstep"
     live = "live"
 
@@ -54,7 +58,7 @@ def prepare_folder(out: Path) -> None:
         raise InputError(f"Cannot write to {out}: {reason}. Give --out another folder.") from None
 
 
-def scene_of(path: Path | None, up: str | None) -> "Scene":
+def scene_from_flags(path: Path | None, up: str | None) -> "Scene":
     """Return the scene that `--scene` and `--up` describe."""
     from tickcam import Scene, Splat
     from tickcam.scene.package.location import is_package

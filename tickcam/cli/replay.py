@@ -7,19 +7,20 @@ from typing import Annotated
 from typer import Option
 
 from tickcam.cli import options
-from tickcam.cli.console import ended_by_signals, printable, results, show_paths, warn
+from tickcam.cli.console import interrupt_on_signals, results, show_paths, warn
+from tickcam.errors import printable
 
 
 def replay(
-    recording: options.Recording,
+    recording: options.RecordingArgument,
     rig: Annotated[Path | None, Option(metavar="FILE", help="Another rig: a file or a preset.")] = None,
     scene: Annotated[Path | None, Option(metavar="PATH", help="Another splat file or scene package.")] = None,
-    up: options.Up = None,
-    model: options.StandIn = None,
-    mesh: options.MeshBackend = "auto",
-    splat: options.SplatBackend = "auto",
-    workers: options.Workers = 1,
-    out: options.Out = Path("out/replay"),
+    up: options.UpOption = None,
+    model: options.ReplacementModelOption = None,
+    mesh: options.MeshOption = "auto",
+    splat: options.SplatOption = "auto",
+    workers: options.WorkersOption = 1,
+    out: options.OutOption = Path("out/replay"),
     record: Annotated[
         Path | None, Option(metavar="FILE", help="Record the replay to this MCAP file.")
     ] = None,
@@ -31,34 +32,35 @@ def replay(
 ) -> None:
     """Render a recording again with no physics, with the same or another rig, scene or back end."""
     from tickcam import Rig
-    from tickcam.bridges.recording.reading import Recording
-    from tickcam.bridges.recording.rerender import rendering, rerender
-    from tickcam.bridges.recording.restage import restage
-    from tickcam.cli import physics, reel
-    from tickcam.cli.film import PICTURE_NAME, VIDEO_NAME
-    from tickcam.cli.outlets import check_paths, open_outlets, read_outlets
+    from tickcam.cli.bridge_config import check_paths, open_bridges, read_bridge_config
+    from tickcam.hosting import joint_hold
+    from tickcam.recording.reader import Recording
+    from tickcam.replay.rerender import open_render_client, rerender
+    from tickcam.replay.state_replay import replay_states
+    from tickcam.video import replay_video
+    from tickcam.video.writer import PICTURE_NAME, VIDEO_NAME
 
     other_rig = None if rig is None else Rig.load(rig)
-    other_scene = options.scene_of(scene, up) if scene or up else None
-    outlets = read_outlets(bridge_config, view=view_file or view, record=record)
+    other_scene = options.scene_from_flags(scene, up) if scene or up else None
+    outlets = read_bridge_config(bridge_config, view=view_file or view, record=record)
     inputs = {"the rig": rig, "the model": model, "the scene": scene, "the bridge config": bridge_config}
     check_paths(inputs | {"the recording": recording}, out=out, record=record, view_file=view_file)
     with (
-        ended_by_signals(),
-        physics.tidy_mujoco(),
+        interrupt_on_signals(),
+        joint_hold.redirect_mujoco_messages(),
         Recording(recording) as file,
         contextlib.ExitStack() as resources,
     ):
-        filmed = reel.rig_to_film(file, other_rig)
+        filmed = replay_video.video_rig(file, other_rig)
         options.prepare_folder(out)
-        sinks = list(open_outlets(outlets, resources).values())
-        channel = resources.enter_context(rendering(workers, mesh, splat))
+        sinks = list(open_bridges(outlets, resources).values())
+        channel = resources.enter_context(open_render_client(workers, mesh, splat))
         if other_rig or other_scene or model or sinks:
-            samples = restage(file, channel, rig=other_rig, scene=other_scene, model=model, sinks=sinks)
+            samples = replay_states(file, channel, rig=other_rig, scene=other_scene, model=model, sinks=sinks)
         else:
             samples = ((each.spec.name, each.sample) for each in rerender(file, channel))
-        counts = reel.film(samples, filmed, out, file)
-    if not file.is_whole:
+        counts = replay_video.write_replay_video(samples, filmed, out, file)
+    if not file.is_complete:
         warn(f"{file.path} was never closed, so it was read up to its last whole chunk.")
     for name, count in counts.items():
         results.print(f"{printable(name)}: {count:,} sample{'s' * (count != 1)}", soft_wrap=True)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from tickcam.cli.console import printable, reporting, results
+from tickcam.cli.console import report_errors, results
+from tickcam.errors import printable
 
 if TYPE_CHECKING:
-    from tickcam.authoring.builder.layout import Findings
+    from tickcam.authoring.builder.layout import BuildStats
 
 scenes = typer.Typer(no_args_is_help=True, help="Make scene packages.")
 
@@ -25,7 +26,7 @@ _SCALE_SOURCES = {
 
 
 @scenes.command()
-@reporting()
+@report_errors()
 def build(
     capture: Annotated[Path, Argument(metavar="CAPTURE", help="A splat file of a room.")],
     out: Annotated[Path, Option(metavar="DIR", help="The package's folder, which must be new or empty.")],
@@ -47,22 +48,24 @@ def build(
     boxes: Annotated[int, Option(metavar="N", help="The most collision boxes to make.")] = 200,
 ) -> None:
     """Level and scale a capture, and give it collision geometry and a spawn pose."""
+    from tickcam.authoring.builder.options import BuildOptions
     from tickcam.authoring.builder.package import PREVIEW_NAME, build_package
-    from tickcam.authoring.builder.request import Request
 
-    request = Request(up=up, height=height, of=of, length=length, between=between, scale=scale, boxes=boxes)
+    request = BuildOptions(
+        up=up, height=height, of=of, length=length, between=between, scale=scale, boxes=boxes
+    )
     rows = _rows(build_package(capture, out, request)) | {"Preview": printable(out / PREVIEW_NAME)}
     for label, text in rows.items():
         results.print(f"{label:<14}{text}", soft_wrap=True)
 
 
-def _rows(findings: "Findings") -> dict[str, str]:
-    from tickcam.authoring.builder.layout import SURE_LEAD
+def _rows(findings: "BuildStats") -> dict[str, str]:
+    from tickcam.authoring.builder.layout import SURE_UP_LEAD
 
     if (lead := findings.up_lead) is None:
         certainty = "near the axis given"
     else:
-        verdict = "sure" if lead >= SURE_LEAD else "a guess"
+        verdict = "sure" if lead >= SURE_UP_LEAD else "a guess"
         certainty = f"{verdict}, at {min(lead, 99):.1f} times the runner-up's score"
     spreads = {"Floor error": findings.floor, "Top error": findings.tops, "Surface error": findings.surface}
     return {

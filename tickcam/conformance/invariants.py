@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tickcam.conformance.studio import VIEW, Check, moved, pose, require
+from tickcam.conformance.fixture import VIEW, ConformanceCheck, move_entity, pose, require
 from tickcam.render.backend import View
 
 # Draws views of one loaded world. A picture is a colour array, then arrays that do not depend on colour.
@@ -17,7 +17,7 @@ Load = Callable[[Any, int], Draw]
 _RECTS = ((13, 7, 30, 21), (0, 22, VIEW.width, 1), (VIEW.width - 9, VIEW.height - 5, 9, 5), (33, 20, 1, 1))
 
 
-def _differences(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> int:
+def count_differing_pixels(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> int:
     pairs = zip(first, second, strict=True)
     return int(np.sum(np.any([np.atleast_3d(a != b).any(axis=2) for a, b in pairs], axis=0)))
 
@@ -27,7 +27,7 @@ def _rectangles(draw: Draw) -> int:
     require(len(np.unique(whole[0])) > 8, "Next to nothing was drawn.")
     parts = draw([replace(VIEW, rect=rect) for rect in _RECTS])
     return sum(
-        _differences(part, [array[top : top + rows, left : left + columns] for array in whole])
+        count_differing_pixels(part, [array[top : top + rows, left : left + columns] for array in whole])
         for part, (left, top, columns, rows) in zip(parts, _RECTS, strict=True)
     )
 
@@ -37,12 +37,13 @@ def _batches(draw: Draw) -> int:
     views = [
         small,
         replace(VIEW, rect=_RECTS[0], clip_m=1.5),
-        moved(small, 2, pose((0.2, -0.1, 0.1), (0, 0, 25))),
+        move_entity(small, 2, pose((0.2, -0.1, 0.1), (0, 0, 25))),
         replace(small, T_world_camera=VIEW.T_world_camera @ pose((-0.2, 0.1, 0), (5, 10, 0))),
     ]
     draw([])
     return sum(
-        _differences(picture, draw([view])[0]) for view, picture in zip(views, draw(views), strict=True)
+        count_differing_pixels(picture, draw([view])[0])
+        for view, picture in zip(views, draw(views), strict=True)
     )
 
 
@@ -51,17 +52,17 @@ def _history(draw: Draw, load_other: Callable[[], Draw]) -> int:
     (first,) = draw([view])
     kept = [array.copy() for array in first]
     load_other()([view])
-    draw([moved(view, 1, pose((0.3, 0.2, 0)))])
-    overwritten = _differences(first, kept)
-    return overwritten + _differences(draw([view])[0], kept)
+    draw([move_entity(view, 1, pose((0.3, 0.2, 0)))])
+    overwritten = count_differing_pixels(first, kept)
+    return overwritten + count_differing_pixels(draw([view])[0], kept)
 
 
 def _colorless(draw: Draw) -> int:
     with_color, without = draw([replace(VIEW, rect=_RECTS[0], color=color) for color in (True, False)])
-    return _differences(with_color[1:], without[1:])
+    return count_differing_pixels(with_color[1:], without[1:])
 
 
-def invariants(load: Load) -> tuple[Check, ...]:
+def invariant_checks(load: Load) -> tuple[ConformanceCheck, ...]:
     def on_one_world(measure: Callable[[Draw], int]) -> Callable[[Any], float]:
         return lambda backend: measure(load(backend, 0))
 
@@ -69,10 +70,14 @@ def invariants(load: Load) -> tuple[Check, ...]:
         return _history(load(backend, 0), lambda: load(backend, 1))
 
     return (
-        Check(
+        ConformanceCheck(
             "rectangles", "A rectangle is a crop of the whole image", 0, "pixels", on_one_world(_rectangles)
         ),
-        Check("batches", "A view in a batch equals that view alone", 0, "pixels", on_one_world(_batches)),
-        Check("batches", "Other frames and worlds leave a picture as it is", 0, "pixels", history),
-        Check("batches", "Depth and objects do not need colour", 0, "pixels", on_one_world(_colorless)),
+        ConformanceCheck(
+            "batches", "A view in a batch equals that view alone", 0, "pixels", on_one_world(_batches)
+        ),
+        ConformanceCheck("batches", "Other frames and worlds leave a picture as it is", 0, "pixels", history),
+        ConformanceCheck(
+            "batches", "Depth and objects do not need colour", 0, "pixels", on_one_world(_colorless)
+        ),
     )

@@ -5,26 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from tickcam.calib import frames
-from tickcam.conformance.invariants import Draw, invariants
-from tickcam.conformance.studio import (
+from tickcam.conformance.fixture import (
     OBJECT_MAX,
     RAYS,
     VIEW,
-    Check,
-    Studio,
+    ConformanceCheck,
     U,
     V,
+    WorldFixture,
     card_corners,
     check_array,
     check_layer,
-    moved,
+    move_entity,
     plane_depth,
     pose,
     project,
     relative_error,
     require,
 )
+from tickcam.conformance.invariants import Draw, invariant_checks
+from tickcam.geometry import transforms
 from tickcam.render.backend import NOTHING, Edges, Layer, MeshBackend, MeshImage, MeshScene, View
 
 # Rasterizers snap corners to a grid finer than this, so a pixel this near an edge may fall either way.
@@ -64,7 +64,7 @@ def _check_edges(edges: Edges, size: int) -> None:
     )
 
 
-def _picture(backend: MeshBackend, studio: Studio, view: View = VIEW) -> Layer:
+def _draw_opaque(backend: MeshBackend, studio: WorldFixture, view: View = VIEW) -> Layer:
     return _draw(studio.load(backend), [view])[0].opaque
 
 
@@ -78,11 +78,11 @@ def _inside_px(T_camera_card: np.ndarray, half: Sequence[float] = _HALF) -> np.n
 
 def _outlines(backend: MeshBackend) -> float:
     place, errors = pose((0.1, -0.1, 1.7), (20, -25, 31)), []
-    card, plane, inside = Studio(), Studio(), _inside_px(place)
+    card, plane, inside = WorldFixture(), WorldFixture(), _inside_px(place)
     card.add_card(1, place, _HALF)
     plane.add_geom(1, place @ _FACING, shape="plane", size=(*_HALF, 1.0))
     for studio in (card, plane):
-        layer = _picture(backend, studio)
+        layer = _draw_opaque(backend, studio)
         for covered in (layer.rgb[..., 1] > 127, np.isfinite(layer.depth), layer.objects == 1):
             errors.append(abs(inside)[covered != (inside > 0)].max(initial=0))
     return np.max(errors)
@@ -90,7 +90,7 @@ def _outlines(backend: MeshBackend) -> float:
 
 def _smoothed_outline(backend: MeshBackend) -> float:
     """Return the mean error in how much of an edge's pixels is covered. Unsmoothed, it would be 0.25."""
-    studio, place = Studio(), pose((0.2, -0.05, 1.9), (0, 0, 17))
+    studio, place = WorldFixture(), pose((0.2, -0.05, 1.9), (0, 0, 17))
     studio.add_card(1, place, _HALF)
     (image,) = _draw(studio.load(backend), [VIEW])
     if image.edges is None:
@@ -107,12 +107,12 @@ def _tilted_plane(backend: MeshBackend) -> float:
     slopes = np.array([0.15, 0.85]) * (10 - 0.02) / (RAYS[-1, -1, :2] - RAYS[0, 0, :2])
     normal = np.append(slopes, 0.02 - slopes @ RAYS[0, 0, :2])
     place = pose(normal / (normal @ normal))
-    place[:3, :3] = np.roll(frames.rotation_facing(normal), -1, axis=1)
-    card, plane = Studio(), Studio()
+    place[:3, :3] = np.roll(transforms.rotation_facing(normal), -1, axis=1)
+    card, plane = WorldFixture(), WorldFixture()
     card.add_card(1, place, _WALL)
     plane.add_geom(1, place @ _FACING, shape="plane", size=(0.0, 0.0, 1.0))
     return np.max(
-        [relative_error(_picture(backend, each).depth, 1 / (RAYS @ normal)) for each in (card, plane)]
+        [relative_error(_draw_opaque(backend, each).depth, 1 / (RAYS @ normal)) for each in (card, plane)]
     )
 
 
@@ -130,12 +130,12 @@ def _outside(shape: str, points: np.ndarray) -> np.ndarray:
 
 def _solids(backend: MeshBackend) -> float:
     place, errors = pose((0.1, -0.05, 1.2), (50, 25, 10)), []
-    T_solid_camera = frames.invert(place)
+    T_solid_camera = transforms.invert(place)
     eye, rays = T_solid_camera[:3, 3], RAYS @ T_solid_camera[:3, :3].T
     for shape, size in _SOLIDS.items():
-        studio = Studio()
+        studio = WorldFixture()
         studio.add_geom(1, place, shape=shape, size=size)
-        depth = _picture(backend, studio).depth
+        depth = _draw_opaque(backend, studio).depth
         hit = np.isfinite(depth)
         require(hit.any(), f"The {shape} was not drawn.")
         errors.append(abs(_outside(shape, eye + rays[hit] * depth[hit, None])).max())
@@ -146,12 +146,12 @@ def _solids(backend: MeshBackend) -> float:
 
 
 def _clipping(backend: MeshBackend) -> float:
-    studio, place = Studio(), pose((0, 0, 1), (10, 30, 0))
+    studio, place = WorldFixture(), pose((0, 0, 1), (10, 30, 0))
     studio.add_card(1, place, _WALL)
     studio.add_card(2, pose((0, 0, 1.5)) @ _FACING, _WALL)
     studio.add_geom(3, pose((0, 0, 0)), shape="box", size=(9.0, 9.0, 2.0))
     studio.add_card(4, pose((0, 0, 4)), _WALL)
-    depth, expected = _picture(backend, studio, replace(VIEW, clip_m=0.9)).depth, plane_depth(place)
+    depth, expected = _draw_opaque(backend, studio, replace(VIEW, clip_m=0.9)).depth, plane_depth(place)
     is_clear = abs(expected - 0.9) > 1e-3
     return relative_error(depth[is_clear], np.where(expected > 0.9, expected, 4)[is_clear])
 
@@ -162,17 +162,17 @@ def _nearest_wins(backend: MeshBackend) -> float:
     for places in (crossing, (pose((0, 0, 40)), pose((0, 0, 40.005)))):
         gap = plane_depth(places[1]) - plane_depth(places[0])
         for order in ((0, 1), (1, 0)):
-            studio = Studio()
+            studio = WorldFixture()
             for number in order:
                 studio.add_card(number, places[number], _WALL, rgba=(number, 0, 0, 1))
-            layer = _picture(backend, studio)
+            layer = _draw_opaque(backend, studio)
             is_wrong = (layer.objects != (gap < 0)) | ((layer.rgb[..., 0] > 127) != (gap < 0))
             wrong += np.sum(is_wrong & (abs(gap) > 1e-3))
     return wrong
 
 
 def _glass(backend: MeshBackend) -> float:
-    studio, card, pane = Studio(), pose((-0.4, 0, 2), (0, 0, 10)), pose((0.2, 0, 2), (0, 35, 0))
+    studio, card, pane = WorldFixture(), pose((-0.4, 0, 2), (0, 0, 10)), pose((0.2, 0, 2), (0, 35, 0))
     studio.add_card(1, card, _HALF, rgba=(1, 0, 0, 1))
     studio.add_card(2, pane, _HALF, rgba=(0, 0.4, 1, 0.3))
     (image,) = _draw(studio.load(backend), [VIEW])
@@ -190,12 +190,12 @@ def _glass(backend: MeshBackend) -> float:
 
 
 def _labels(backend: MeshBackend) -> float:
-    studio, motion = Studio(), pose((0.3, 0.1, 0), (0, 0, -20))
+    studio, motion = WorldFixture(), pose((0.3, 0.1, 0), (0, 0, -20))
     objects, colors = (OBJECT_MAX, 0, 257), np.array([(1, 0.2, 0), (0, 0.6, 0.2), (0.4, 0, 0.8)])
     places = [pose((0.5 * n - 0.6, 0.3 * n - 0.4, 3 - 0.4 * n), (0, 0, 25 * n + 5)) for n in range(3)]
     for n in range(3):
         studio.add_card(objects[n], places[n], _HALF, rgba=(*colors[n].tolist(), 1), entity=n)
-    layer = _picture(backend, studio, moved(VIEW, 2, motion))
+    layer = _draw_opaque(backend, studio, move_entity(VIEW, 2, motion))
     insides = [_inside_px(place) for place in (*places[:2], motion @ places[2])]
     expected, rgb = np.full(U.shape, NOTHING), np.zeros(RAYS.shape)
     for n in range(3):
@@ -207,7 +207,7 @@ def _labels(backend: MeshBackend) -> float:
 
 
 def _load_clutter(backend: MeshBackend, seed: int) -> Draw:
-    studio, random = Studio(), np.random.default_rng(seed)
+    studio, random = WorldFixture(), np.random.default_rng(seed)
     studio.add_geom(0, pose((0, 0.8, 0), (80, 0, 5)), shape="plane", size=(0.0, 0.0, 1.0))
     for n, (shape, size) in enumerate([*_SOLIDS.items()] * 2):
         place = pose(random.uniform((-1, -0.7, 1.5), (1, 0.7, 3)), random.uniform(-40, 40, 3))
@@ -234,13 +234,19 @@ def _arrays(image: MeshImage) -> list[np.ndarray]:
 
 
 CHECKS = (
-    Check("calibration", "Outlines lie where the pinhole puts them", _EDGE_PX, "px", _outlines),
-    Check("calibration", "Edges, if there are any, follow the outline", 0.1, "of a pixel", _smoothed_outline),
-    Check("depth", "A tilted plane from 0.1 to 50 m", 1e-4, "relative", _tilted_plane),
-    Check("depth", "Every solid has its true surface", 0.5, "% of radius", _solids),
-    Check("occlusion", "Back faces, and all before the clipping depth, are cut", 1e-4, "relative", _clipping),
-    Check("occlusion", "The nearer wins in either order, even by 5 mm at 40 m", 0, "pixels", _nearest_wins),
-    Check("occlusion", "Glass is kept apart, and hidden by what is opaque", 0, "pixels", _glass),
-    Check("labels", "Objects and colours follow their entities", 0, "pixels", _labels),
-    *invariants(_load_clutter),
+    ConformanceCheck("calibration", "Outlines lie where the pinhole puts them", _EDGE_PX, "px", _outlines),
+    ConformanceCheck(
+        "calibration", "Edges, if there are any, follow the outline", 0.1, "of a pixel", _smoothed_outline
+    ),
+    ConformanceCheck("depth", "A tilted plane from 0.1 to 50 m", 1e-4, "relative", _tilted_plane),
+    ConformanceCheck("depth", "Every solid has its true surface", 0.5, "% of radius", _solids),
+    ConformanceCheck(
+        "occlusion", "Back faces, and all before the clipping depth, are cut", 1e-4, "relative", _clipping
+    ),
+    ConformanceCheck(
+        "occlusion", "The nearer wins in either order, even by 5 mm at 40 m", 0, "pixels", _nearest_wins
+    ),
+    ConformanceCheck("occlusion", "Glass is kept apart, and hidden by what is opaque", 0, "pixels", _glass),
+    ConformanceCheck("labels", "Objects and colours follow their entities", 0, "pixels", _labels),
+    *invariant_checks(_load_clutter),
 )

@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from tickcam.conformance.invariants import Draw, invariants
-from tickcam.conformance.studio import (
+from tickcam.conformance.fixture import (
     OBJECT_MAX,
     RAYS,
     VIEW,
-    Check,
-    Studio,
+    ConformanceCheck,
     U,
     V,
+    WorldFixture,
     centroid,
     check_layer,
-    moved,
+    move_entity,
     plane_depth,
     pose,
     project,
     relative_error,
     require,
 )
+from tickcam.conformance.invariants import Draw, invariant_checks
 from tickcam.render.backend import NOTHING, Layer, SplatBackend, SplatScene, View
 
 _SH_0, _SH_1 = 0.5 / np.sqrt(np.pi), np.sqrt(0.75 / np.pi)
@@ -34,7 +34,9 @@ _RED, _GREEN, _BLUE = np.eye(3)
 _EMPTY = Layer(rgb=np.zeros(RAYS.shape), depth=np.full(U.shape, np.inf), objects=np.full(U.shape, NOTHING))
 
 
-def _cloud(scales: Any, opacity: float, rgb: Any = (1, 1, 1), means: Any = ((0, 0, 0),)) -> dict[str, Any]:
+def _gaussians(
+    scales: Any, opacity: float, rgb: Any = (1, 1, 1), means: Any = ((0, 0, 0),)
+) -> dict[str, Any]:
     """Return like Gaussians along the asset's axes, with one colour for all or one each."""
     count = len(means)
     return {
@@ -74,22 +76,24 @@ def _draw(scene: SplatScene, views: Sequence[View], behind: Layer = _EMPTY) -> l
     return layers
 
 
-def _picture(backend: SplatBackend, studio: Studio, view: View = VIEW, behind: Layer = _EMPTY) -> Layer:
+def _draw_one(
+    backend: SplatBackend, studio: WorldFixture, view: View = VIEW, behind: Layer = _EMPTY
+) -> Layer:
     return _draw(studio.load(backend), [view], behind)[0]
 
 
 def _centroids(backend: SplatBackend) -> float:
-    studio, means = Studio(), np.array([(-0.5, -0.5, 2), (0.9, -0.2, 2.5), (0.03, 0.3, 1.6)])
-    studio.add_splat(1, pose((0, 0, 0)), _cloud((0.09, 0.09, 0.09), 0.9, np.eye(3), means))
-    rgb = _picture(backend, studio).rgb / 255
+    studio, means = WorldFixture(), np.array([(-0.5, -0.5, 2), (0.9, -0.2, 2.5), (0.03, 0.3, 1.6)])
+    studio.add_splat(1, pose((0, 0, 0)), _gaussians((0.09, 0.09, 0.09), 0.9, np.eye(3), means))
+    rgb = _draw_one(backend, studio).rgb / 255
     return np.max([np.linalg.norm(centroid(rgb[..., n]) - project(means[n])) for n in range(3)])
 
 
 def _footprint(backend: SplatBackend) -> float:
     """The Gaussian is off its asset's origin and turned in it, and the asset is scaled and tinted."""
-    studio, place, turn = Studio(), pose((0.1, 0, 2), (30, -20, 50)), np.radians(35)
+    studio, place, turn = WorldFixture(), pose((0.1, 0, 2), (30, -20, 50)), np.radians(35)
     mean, scales, scale = np.array([0.1, -0.05, 0.08]), np.array([0.2, 0.07, 0.02]), 1.7
-    cloud = _cloud(scales, 0.8, (0.5, 0.5, 0.5), [mean])
+    cloud = _gaussians(scales, 0.8, (0.5, 0.5, 0.5), [mean])
     cloud["quats_wxyz"] = [(np.cos(turn / 2), 0, 0, np.sin(turn / 2))]
     cloud["sh"] = np.concatenate([cloud["sh"], 0.7 * np.eye(3)[None]], axis=1)
     studio.add_splat(1, place, cloud, scale=scale, tint=(1.0, 0.9, 0.6))
@@ -97,32 +101,32 @@ def _footprint(backend: SplatBackend) -> float:
     x, y, z = gaussian[:3, 3] @ place[:3, :3] / np.linalg.norm(gaussian[:3, 3])
     rgb = (0.5 + 0.7 * _SH_1 * np.array([-y, z, -x])) * (1.0, 0.9, 0.6)
     return abs(
-        _picture(backend, studio).rgb - _over(_alpha(gaussian, scale * scales, 0.8), rgb, _EMPTY.rgb)
+        _draw_one(backend, studio).rgb - _over(_alpha(gaussian, scale * scales, 0.8), rgb, _EMPTY.rgb)
     ).max()
 
 
 def _tilted_discs(backend: SplatBackend) -> float:
     errors = []
     for distance in (0.1, 2.0, 50.0):
-        studio, place = Studio(), pose(distance * np.array([0.2, -0.1, 1]), (25, -30, 0))
+        studio, place = WorldFixture(), pose(distance * np.array([0.2, -0.1, 1]), (25, -30, 0))
         scales = distance * np.array([0.3, 0.25, 1e-4])
-        studio.add_splat(1, place, _cloud(scales, 0.95))
+        studio.add_splat(1, place, _gaussians(scales, 0.95))
         alpha = _alpha(place, scales, 0.95)
         expected, is_clear = np.where(alpha > 0.5, plane_depth(place), np.inf), abs(alpha - 0.5) > _UNDECIDED
-        errors.append(relative_error(_picture(backend, studio).depth[is_clear], expected[is_clear]))
+        errors.append(relative_error(_draw_one(backend, studio).depth[is_clear], expected[is_clear]))
     return np.max(errors)
 
 
 def _card_and_wall(backend: SplatBackend, view: View, T_now_then: np.ndarray) -> tuple[Layer, np.ndarray]:
     """Return a picture, and what it should show: 0 a card at 1 m, 1 a wall at 3 m, 2 nothing, -1 any."""
-    studio, card, wall = Studio(), pose((-0.1, 0, 1), (0, 0, 20)), pose((0.3, 0, 3))
+    studio, card, wall = WorldFixture(), pose((-0.1, 0, 1), (0, 0, 20)), pose((0.3, 0, 3))
     card_scales, wall_scales = (0.2, 0.12, 1e-4), (1.0, 0.9, 1e-4)
-    studio.add_splat(0, wall, _cloud(wall_scales, 0.9), entity=0)
-    studio.add_splat(OBJECT_MAX, card, _cloud(card_scales, 0.9), entity=2)
+    studio.add_splat(0, wall, _gaussians(wall_scales, 0.9), entity=0)
+    studio.add_splat(OBJECT_MAX, card, _gaussians(card_scales, 0.9), entity=2)
     past_card = 1 - _alpha(T_now_then @ card, card_scales, 0.9)
     light = np.array([past_card, past_card * (1 - _alpha(wall, wall_scales, 0.9))])
     shown = np.where(abs(light - 0.5).min(axis=0) > _UNDECIDED, np.sum(light > 0.5, axis=0), -1)
-    return _picture(backend, studio, moved(view, 2, T_now_then)), shown
+    return _draw_one(backend, studio, move_entity(view, 2, T_now_then)), shown
 
 
 def _median_depth(backend: SplatBackend) -> float:
@@ -144,10 +148,15 @@ def _stripes() -> Layer:
     )
 
 
-def _behind(backend: SplatBackend) -> float:
-    studio, place, scales, behind = Studio(), pose((0.1, 0, 2), (10, 40, 0)), (0.7, 0.5, 1e-4), _stripes()
-    studio.add_splat(1, place, _cloud(scales, 0.9, _RED))
-    layer, depth = _picture(backend, studio, behind=behind), plane_depth(place)
+def _mesh_occlusion(backend: SplatBackend) -> float:
+    studio, place, scales, behind = (
+        WorldFixture(),
+        pose((0.1, 0, 2), (10, 40, 0)),
+        (0.7, 0.5, 1e-4),
+        _stripes(),
+    )
+    studio.add_splat(1, place, _gaussians(scales, 0.9, _RED))
+    layer, depth = _draw_one(backend, studio, behind=behind), plane_depth(place)
     alpha = _alpha(place, scales, 0.9) * (depth < behind.depth)
     is_right = (
         (abs(layer.rgb - _over(alpha, _RED, behind.rgb)).max(axis=2) <= _LEVELS)
@@ -166,15 +175,15 @@ def _interleaved(backend: SplatBackend) -> float:
     for mean, color in zip(means[:3], colors, strict=False):
         expected = _over(_alpha(pose(mean), scales, 0.7), color, expected)
     for order in (([0, 2], [1, 3]), ([3, 1], [2, 0])):
-        studio = Studio()
+        studio = WorldFixture()
         for n, rows in enumerate(order):
-            studio.add_splat(n, np.eye(4), _cloud(scales, 0.7, colors[rows], means[rows]), entity=n + 1)
-        errors.append(abs(_picture(backend, studio, replace(VIEW, clip_m=1.0)).rgb - expected).max())
+            studio.add_splat(n, np.eye(4), _gaussians(scales, 0.7, colors[rows], means[rows]), entity=n + 1)
+        errors.append(abs(_draw_one(backend, studio, replace(VIEW, clip_m=1.0)).rgb - expected).max())
     return np.max(errors)
 
 
 def _load_clutter(backend: SplatBackend, seed: int) -> Draw:
-    studio, random, count = Studio(), np.random.default_rng(seed), 6
+    studio, random, count = WorldFixture(), np.random.default_rng(seed), 6
     for entity in (1, 2):
         quats = random.normal(size=(count, 4))
         cloud = {
@@ -190,14 +199,20 @@ def _load_clutter(backend: SplatBackend, seed: int) -> Draw:
 
 
 CHECKS = (
-    Check("calibration", "Footprints are centred on their projections", 0.05, "px", _centroids),
-    Check("calibration", "A placed Gaussian has its shape and colour", _LEVELS, "of 255", _footprint),
-    Check("depth", "Tilted discs at 0.1, 2 and 50 m", 1e-4, "relative", _tilted_discs),
-    Check("depth", "Depth is where half the light is stopped, never a mean", 1e-4, "relative", _median_depth),
-    Check("occlusion", "A mesh cuts through a Gaussian, pixel by pixel", 0, "pixels", _behind),
-    Check(
+    ConformanceCheck("calibration", "Footprints are centred on their projections", 0.05, "px", _centroids),
+    ConformanceCheck(
+        "calibration", "A placed Gaussian has its shape and colour", _LEVELS, "of 255", _footprint
+    ),
+    ConformanceCheck("depth", "Tilted discs at 0.1, 2 and 50 m", 1e-4, "relative", _tilted_discs),
+    ConformanceCheck(
+        "depth", "Depth is where half the light is stopped, never a mean", 1e-4, "relative", _median_depth
+    ),
+    ConformanceCheck(
+        "occlusion", "A mesh cuts through a Gaussian, pixel by pixel", 0, "pixels", _mesh_occlusion
+    ),
+    ConformanceCheck(
         "occlusion", "All splats blend in one order, from the clipping depth", _LEVELS, "of 255", _interleaved
     ),
-    Check("labels", "Objects follow their entities", 0, "pixels", _labels),
-    *invariants(_load_clutter),
+    ConformanceCheck("labels", "Objects follow their entities", 0, "pixels", _labels),
+    *invariant_checks(_load_clutter),
 )

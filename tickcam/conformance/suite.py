@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tickcam.conformance import meshes, splats
-from tickcam.conformance.studio import BreachError, Check
+from tickcam.conformance.fixture import ConformanceCheck, ContractError
 from tickcam.errors import InputError
 from tickcam.render.backend import MeshBackend, SplatBackend
 from tickcam.render.registry import Role, open_backend
 
-_CHECKS: dict[Role, tuple[Check, ...]] = {"mesh": meshes.CHECKS, "splat": splats.CHECKS}
+_CHECKS: dict[Role, tuple[ConformanceCheck, ...]] = {"mesh": meshes.CHECKS, "splat": splats.CHECKS}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +42,11 @@ def check(*, mesh: str | MeshBackend | None = None, splat: str | SplatBackend | 
     return [_run(role, each, backend) for role, backend in backends.items() for each in _CHECKS[role]]
 
 
-def _run(role: Role, each: Check, backend: Any) -> Result:
+def _run(role: Role, each: ConformanceCheck, backend: Any) -> Result:
     error, problem = math.nan, None
     try:
         error = float(each.measure(backend))
-    except BreachError as breach:
+    except ContractError as breach:
         problem = str(breach)
     except Exception as failure:  # One claim that crashes must not hide the others.
         place = traceback.extract_tb(failure.__traceback__)[-1]

@@ -1,8 +1,8 @@
 """Cameras for Gymnasium environments. docs/gym.md describes them."""
 
-from tickcam.bridges.extras import needs
+from tickcam.extras import requires_extra
 
-with needs("gym", "tickcam.gym"):
+with requires_extra("gym", "tickcam.gym"):
     from tickcam.gym.cameras import Cameras
 
 __all__ = ["Cameras"]

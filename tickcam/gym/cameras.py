@@ -15,16 +15,16 @@ from tickcam.calib.camera import Camera, optics_of
 from tickcam.calib.rig import Rig
 from tickcam.errors import InputError
 from tickcam.gym.free_camera import at_free_camera, names_free_camera
-from tickcam.gym.simulation import Simulation
+from tickcam.gym.simulation import EnvSimulation
 from tickcam.pool.pool import Pool
+from tickcam.runtime.arguments import RigLike, as_rig
+from tickcam.runtime.samples import Frame, Samples
+from tickcam.runtime.sinks import Sink
 from tickcam.scene.description import SceneLike, as_scene, with_defaults
 from tickcam.sim.attach import attach
-from tickcam.sim.audience import Sink
-from tickcam.sim.binding import RigLike, as_rig
-from tickcam.sim.mjcf_cameras import mjcf_intrinsics
-from tickcam.sim.names import find
-from tickcam.sim.samples import Frame
-from tickcam.sim.sensors import Samples, Sensors
+from tickcam.sim.model.mjcf_cameras import mjcf_intrinsics
+from tickcam.sim.model.names import find_id
+from tickcam.sim.sensors import Sensors
 
 Observation = dict[str, Any]
 
@@ -90,7 +90,7 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         )
         gymnasium.Wrapper.__init__(self, env)
         self._rig, self._scene = as_rig(rig), as_scene(scene)
-        self._simulation = Simulation(env)
+        self._simulation = EnvSimulation(env)
         self._sensors: Sensors | None = None
         self._fingerprint = b""
         self._delayed: dict[str, deque[Frame]] = {}
@@ -113,7 +113,7 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        simulation = self._simulation = Simulation(self.env)
+        simulation = self._simulation = EnvSimulation(self.env)
         simulation.prepare_to_draw()
         scene = with_defaults(self._scene, simulation.geom_groups, simulation.site_groups)
         world = {
@@ -211,7 +211,7 @@ def _shape_of(name: str, camera: Camera, model: mujoco.MjModel) -> tuple[int, in
     if camera.mjcf is None:
         lens = optics_of(name, camera)[0]
     else:
-        lens = mjcf_intrinsics(model, find(model, "camera", camera.mjcf, who), camera.size, who)
+        lens = mjcf_intrinsics(model, find_id(model, "camera", camera.mjcf, who), camera.size, who)
     return lens.height, lens.width
 
 

@@ -4,11 +4,11 @@ import mujoco
 import numpy as np
 from msgspec.structs import replace
 
-from tickcam.calib import frames
 from tickcam.calib.camera import Camera
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.errors import InputError
-from tickcam.sim.mjcf_cameras import DEFAULT_SIZE, T_mjcf_optical
+from tickcam.geometry import transforms
+from tickcam.sim.model.mjcf_cameras import DEFAULT_SIZE, T_mjcf_optical
 
 FREE_CAMERA = "free"
 
@@ -46,7 +46,7 @@ def at_free_camera(
             width=width, height=height, fx=focal, fy=focal, cx=(width - 1) / 2, cy=(height - 1) / 2
         ),
         pos=tuple(T_world_optical[:3, 3].tolist()),
-        quat_wxyz=frames.quat_from_rotation(T_world_optical[:3, :3]),
+        quat_wxyz=transforms.quat_from_rotation(T_world_optical[:3, :3]),
         axes="optical",
         rpy_deg=None,
         look_at=None,

@@ -15,14 +15,14 @@ import numpy as np
 from tickcam.errors import InputError
 from tickcam.scene.description import DEFAULT_GROUPS
 from tickcam.sim import mujoco_versions
-from tickcam.sim.model_wrappers import ROBOSUITE_GROUPS, is_from_robosuite, unwrap_data, unwrap_model
+from tickcam.sim.model.loading import ROBOSUITE_GROUPS, is_from_robosuite, unwrap_data, unwrap_model
 
 # A dm_control environment inside a Gymnasium one holds its physics two attributes deep.
 SEARCH_DEPTH_MAX = 3
 SEARCH_OBJECTS_MAX = 2000  # At each depth.
 
 
-class Simulation:
+class EnvSimulation:
     """An environment's model, state and view, as they are now. After a reset, they may be other objects.
 
     It keeps none of the environment's renderers: robosuite's, if freed after its successor is made, takes

@@ -7,30 +7,30 @@ from typing import TYPE_CHECKING
 
 import mujoco
 
-from tickcam.hosting.scenario import NamedSamples, Scenario
-from tickcam.hosting.server import ENDED, Server
-from tickcam.sim.sensors import Samples
+from tickcam.hosting.scenario_handler import NamedSamples, ScenarioHandler
+from tickcam.hosting.scenario_server import ENDED, ScenarioServer
+from tickcam.runtime.samples import Samples
 from tickcam.sim.session import SimSession
 
 if TYPE_CHECKING:
-    from tickcam.hosting.drive import Drive
+    from tickcam.hosting.control_server import ControlServer
 
-Control = Callable[[mujoco.MjData], None]
+Controller = Callable[[mujoco.MjData], None]
 
 _PAUSED_NAP_S = 0.25  # A request ends it at once.
 # A run that falls further behind the wall clock than this gives the time up, and does not race to regain it.
 _CATCH_UP_MAX_S = 1.0
 
 
-class Loop:
+class SimLoop:
     def __init__(
         self,
         session: SimSession,
         *,
-        control: Control | None,
+        control: Controller | None,
         realtime: float = math.inf,
-        server: Server | None = None,
-        drive: "Drive | None" = None,
+        server: ScenarioServer | None = None,
+        drive: "ControlServer | None" = None,
         paused: bool = False,
     ) -> None:
         """`control` is called before each step, until a policy has acted."""
@@ -40,7 +40,7 @@ class Loop:
         self.is_steady = math.isfinite(realtime) and not (server or drive)
         self._session, self._control, self._server, self._drive = session, control, server, drive
         self._step_wall_s = session.model.opt.timestep / realtime
-        self._scenario = Scenario(session, server, self._restarted, paused) if server else None
+        self._scenario = ScenarioHandler(session, server, self._restarted, paused) if server else None
         self._due_at = -math.inf
 
     def run(self, steps: float, seed: int) -> Iterator[Samples]:

@@ -7,14 +7,14 @@ import numpy as np
 from msgspec import Struct
 
 from tickcam.calib.intrinsics import Intrinsics
+from tickcam.runtime.samples import Frame, ImuReading, Sample, Scan, Stamp
 from tickcam.scene.arrays import pack, unpack
-from tickcam.sim.samples import Frame, ImuReading, Sample, Scan, Stamp
-from tickcam.sim.world_truth import WorldTruth
+from tickcam.sim.session import WorldTruth
 
 _KINDS: dict[str, Any] = {"frame": Frame, "scan": Scan, "imu": ImuReading}
 
 
-class SentSample(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PackedSample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It has no place for a sample's truth or context."""
 
     kind: Literal["frame", "scan", "imu"]
@@ -24,7 +24,7 @@ class SentSample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     start_time_ns: int | None = None
 
     @classmethod
-    def of(cls, sample: Sample) -> "SentSample":
+    def of(cls, sample: Sample) -> "PackedSample":
         kind: Any = next(name for name, each in _KINDS.items() if isinstance(sample, each))
         return cls(
             kind=kind,
@@ -43,17 +43,17 @@ class SentSample(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return _KINDS[self.kind](**{name: value for name, value in values.items() if name in known})
 
 
-class Answer(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ScenarioReply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     episode: int
     tick: int
     time_ns: int
     paused: bool
-    samples: dict[str, SentSample]
-    all_samples: list[tuple[str, SentSample]] = []  # In place of `samples`, for a step that asks for it.
+    samples: dict[str, PackedSample]
+    all_samples: list[tuple[str, PackedSample]] = []  # In place of `samples`, for a step that asks for it.
     steps_left: int = 0  # Not taken, because the reply was full.
 
 
-class TruthAnswer(Struct, frozen=True, kw_only=True):
+class TruthReply(Struct, frozen=True, kw_only=True):
     episode: int
     tick: int
     time_ns: int
@@ -61,7 +61,7 @@ class TruthAnswer(Struct, frozen=True, kw_only=True):
     contacts: list[tuple[str, str]]
 
     @classmethod
-    def of(cls, truth: WorldTruth) -> "TruthAnswer":
+    def of(cls, truth: WorldTruth) -> "TruthReply":
         return cls(
             episode=truth.episode,
             tick=truth.tick,

@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from tickcam.calib.frames import Quat, Vec3
 from tickcam.errors import InputError, suggest
-from tickcam.sim.obstacles import Obstacle
+from tickcam.geometry.transforms import Quat, Vec3
+from tickcam.sim.model.obstacles import Obstacle
 
 KEYS = "tickcam/sim/v1/*/*"
 REQUEST_BYTES_MAX = 64 << 10
@@ -16,36 +16,36 @@ REQUEST_BYTES_MAX = 64 << 10
 Count = Annotated[int, Meta(ge=0)]
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class ScenarioRequest(Struct, frozen=True, kw_only=True):
     sensors: tuple[str, ...] | None = ()  # Whose samples the reply is to carry; None for all.
 
 
-class Reset(Request, frozen=True, kw_only=True):
+class ResetRequest(ScenarioRequest, frozen=True, kw_only=True):
     seed: Count | None = None
 
 
-class Respawn(Reset, frozen=True, kw_only=True):
+class RespawnRequest(ResetRequest, frozen=True, kw_only=True):
     pos: Vec3
     quat_wxyz: Quat = (1.0, 0.0, 0.0, 0.0)
 
 
-class Step(Request, frozen=True, kw_only=True):
+class StepRequest(ScenarioRequest, frozen=True, kw_only=True):
     steps: Count = 1
     all_samples: bool = False  # Whether to send every sample, and not only each sensor's newest.
 
 
 # For each verb, the branch of the keys that it is under, and its request.
 VERBS: dict[str, tuple[str, type[Struct]]] = {
-    "reset": ("control", Reset),
-    "respawn": ("control", Respawn),
-    "pause": ("control", Request),
-    "resume": ("control", Request),
-    "step": ("control", Step),
+    "reset": ("control", ResetRequest),
+    "respawn": ("control", RespawnRequest),
+    "pause": ("control", ScenarioRequest),
+    "resume": ("control", ScenarioRequest),
+    "step": ("control", StepRequest),
     "add_obstacle": ("control", Obstacle),
-    "stop": ("control", Request),
-    "latest": ("observe", Request),
-    "capture": ("observe", Request),
-    "world": ("truth", Request),
+    "stop": ("control", ScenarioRequest),
+    "latest": ("observe", ScenarioRequest),
+    "capture": ("observe", ScenarioRequest),
+    "world": ("truth", ScenarioRequest),
 }
 
 

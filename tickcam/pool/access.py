@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from tickcam.errors import InputError, WorkerError
 from tickcam.pool.channel import Channel
-from tickcam.pool.pool import Pool, check_backends, check_count
+from tickcam.pool.pool import Pool, check_backends, check_worker_count
 from tickcam.pool.runners import ThreadRunner
-from tickcam.pool.serve import WorkerOptions
-from tickcam.sync.link import MemoryLink
-from tickcam.sync.zenoh_link import is_broken_by_fork
+from tickcam.transport.interface import MemoryTransport
+from tickcam.transport.zenoh import is_broken_by_fork
+from tickcam.worker.process import WorkerOptions
 
 log = logging.getLogger("tickcam")
 
@@ -30,7 +30,7 @@ def _pool_for(workers: int | Pool, mesh: str, splat: str) -> contextlib.Abstract
         if (mesh, splat) != ("auto", "auto"):
             raise InputError("A pool's workers choose the back ends; give mesh and splat to Pool.local.")
         return contextlib.nullcontext(workers)
-    check_count(workers)
+    check_worker_count(workers)
     if workers and is_broken_by_fork():
         log.info("This process was forked from one that had used Zenoh, so it renders on its own threads.")
         workers = 0
@@ -39,7 +39,7 @@ def _pool_for(workers: int | Pool, mesh: str, splat: str) -> contextlib.Abstract
 
 def in_process(mesh: str, splat: str) -> Pool:
     check_backends(mesh, splat)
-    link, options = MemoryLink(), WorkerOptions(endpoint="", mesh=mesh, splat=splat)
+    link, options = MemoryTransport(), WorkerOptions(endpoint="", mesh=mesh, splat=splat)
     return Pool(link, 1, lambda name, *_: ThreadRunner(link, replace(options, name=name)), restarts=False)
 
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from tickcam.errors import InputError, ProtocolError, TickcamWarning
 from tickcam.pool.dispatcher import Dispatcher
 from tickcam.pool.future import Future
-from tickcam.sync import keys
-from tickcam.sync.actions import Request
 from tickcam.sync.messages import (
     ASSET_CHUNK_BYTES,
     MESSAGE_BYTES_MAX,
@@ -19,6 +17,8 @@ from tickcam.sync.messages import (
     capture_id,
     encode,
 )
+from tickcam.sync.scheduler import CaptureRequest
+from tickcam.transport import keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Served:
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
-    request: Request
+    request: CaptureRequest
     future: Future  # Once it is submitted, the barrier's deadlines bound how long it stays pending.
     served: Served
 
@@ -64,7 +64,7 @@ class Channel:
         """Return the ticket for a frame's one capture, without submitting it."""
         (capture,) = frame.captures
         payload = _within_limit(encode(frame), "state")
-        request = Request(capture_id(frame, capture), payload, capture.truth, self._timeout_s)
+        request = CaptureRequest(capture_id(frame, capture), payload, capture.truth, self._timeout_s)
         return Ticket(request, Future(), served)
 
     def submit(self, frame: WorldStateFrame, served: Served) -> Ticket:

@@ -10,15 +10,23 @@ from collections import deque
 from collections.abc import Callable
 
 from tickcam.errors import ProtocolError, SimulationError, WorkerError
+from tickcam.pool.admission import WorkerAdmission
 from tickcam.pool.future import Future
-from tickcam.sync import keys
-from tickcam.sync.actions import Action, Deliver, Evict, Fail, Probe, Request, Send
-from tickcam.sync.barrier import Barrier
-from tickcam.sync.hatch import Hatch
-from tickcam.sync.link import Link
 from tickcam.sync.messages import CaptureId, SensorReady, WorkerStatus, checksum, decode, encode
-from tickcam.sync.roster import Roster
-from tickcam.sync.shelf import Shelved
+from tickcam.sync.scheduler import (
+    Action,
+    CaptureFailure,
+    CaptureRequest,
+    CaptureResult,
+    EvictWorker,
+    Scheduler,
+    SendFrame,
+    SendProbe,
+)
+from tickcam.transport import keys
+from tickcam.transport.hatch import Hatch
+from tickcam.transport.interface import Transport
+from tickcam.transport.shelf import Shelved
 
 log = logging.getLogger("tickcam")
 
@@ -32,9 +40,9 @@ class Dispatcher:
     They run in the user's thread, which Ctrl-C or a signal handler's `close()` may interrupt anywhere.
     """
 
-    def __init__(self, link: Link, *, is_host: bool) -> None:
+    def __init__(self, link: Transport, *, is_host: bool) -> None:
         self.link = link
-        self.roster = Roster()
+        self.roster = WorkerAdmission()
         self.family = secrets.token_hex(4)  # How the ids of our runs start.
         self._hatches = weakref.WeakValueDictionary[str, Hatch]()  # Of the workers that this process started.
         self.on_lost: Callable[[str, str], bool] = lambda worker, reason: False  # True: the worker is ours.
@@ -42,10 +50,10 @@ class Dispatcher:
         self._notes: deque[str] = deque(maxlen=NOTES_MAX)  # Why there may be no worker.
         self._is_host = is_host
         self._lock = threading.Lock()
-        self._barrier = Barrier()
+        self._barrier = Scheduler()
         self._futures: dict[CaptureId, Future] = {}
         # A request to submit, the id of one to cancel, or None to end. A run's samples in flight bound it.
-        self._commands: queue.SimpleQueue[Request | CaptureId | None] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[CaptureRequest | CaptureId | None] = queue.SimpleQueue()
         self._closed: str | None = None
         self._told_of_compiling, self._last_notice = False, ""
         link.watch(keys.WORKER_TOKENS, self._on_token)
@@ -60,7 +68,7 @@ class Dispatcher:
         self._hatches[worker] = hatch
         hatch.line.listen(self.on_message, self.link.malformed)
 
-    def submit(self, request: Request, future: Future) -> None:
+    def submit(self, request: CaptureRequest, future: Future) -> None:
         """See to it that the future is resolved. It is idempotent."""
         if future.done():
             return
@@ -147,7 +155,7 @@ class Dispatcher:
                 log.exception("The pool stopped.")
                 self.close(f"The pool stopped: {error}")
 
-    def _run_command(self, command: Request | CaptureId, now: float) -> list[Action]:
+    def _run_command(self, command: CaptureRequest | CaptureId, now: float) -> list[Action]:
         if isinstance(command, CaptureId):
             self._barrier.cancel(command)
         elif command.id in self._futures:  # Else it was cancelled in the queue.
@@ -186,24 +194,24 @@ class Dispatcher:
         """Runs without the lock, since a reply may come back before `put` returns."""
         for action in actions:
             match action:
-                case Send(worker, request):
+                case SendFrame(worker, request):
                     key, hatch = keys.message("frame", worker), self._hatches.get(worker)
                     if not (hatch and hatch.line.put(key, request.frame)):
                         self.link.put(key, request.frame)
-                case Probe(worker, id):
+                case SendProbe(worker, id):
                     self.link.put(keys.message("probe", worker), encode(id))
-                case Evict(worker, reason):
+                case EvictWorker(worker, reason):
                     if not self.on_lost(worker, reason):
                         log.warning("Worker %s %s; its captures go to others.", worker, reason)
-                case Deliver() | Fail():
+                case CaptureResult() | CaptureFailure():
                     self._resolve(action)
 
-    def _resolve(self, outcome: Deliver | Fail) -> None:
+    def _resolve(self, outcome: CaptureResult | CaptureFailure) -> None:
         with self._lock:
             future, unstaffed = self._futures.pop(outcome.id, None), not self._barrier.workers
         if future is None:
             return
-        if isinstance(outcome, Deliver):
+        if isinstance(outcome, CaptureResult):
             future.resolve(outcome)
             return
         id, notes = outcome.id, list(self._notes)[-3:] if unstaffed else []

@@ -3,7 +3,7 @@
 import contextlib
 import queue
 
-from tickcam.sync.actions import Deliver
+from tickcam.sync.scheduler import CaptureResult
 
 
 class Future:
@@ -12,10 +12,10 @@ class Future:
     __slots__ = ("_outcome", "_wakeups")
 
     def __init__(self) -> None:
-        self._outcome: Deliver | Exception | None = None
+        self._outcome: CaptureResult | Exception | None = None
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
-    def resolve(self, outcome: Deliver | Exception) -> None:
+    def resolve(self, outcome: CaptureResult | Exception) -> None:
         """The first outcome counts."""
         if self._outcome is None:
             self._outcome = outcome
@@ -33,7 +33,7 @@ class Future:
     def exception(self) -> Exception | None:
         return self._outcome if isinstance(self._outcome, Exception) else None
 
-    def result(self) -> Deliver:
+    def result(self) -> CaptureResult:
         self.wait()
         if isinstance(self._outcome, Exception):
             raise self._outcome

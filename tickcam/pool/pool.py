@@ -13,13 +13,14 @@ from typing import Self
 from msgspec.structs import replace
 
 from tickcam.errors import InputError
-from tickcam.pool.crew import Crew, Launch, Runner
 from tickcam.pool.dispatcher import Dispatcher
 from tickcam.pool.runners import ProcessRunner, visible_gpus
-from tickcam.pool.serve import WorkerOptions
+from tickcam.pool.supervisor import Launch, Runner, Supervisor
 from tickcam.render.registry import check_name
-from tickcam.sync.link import Link
-from tickcam.sync.zenoh_link import LOOPBACK, ZenohConfig, ZenohLink, config_text
+from tickcam.transport.endpoints import LOOPBACK, ZenohConfig
+from tickcam.transport.interface import Transport
+from tickcam.transport.zenoh import ZenohTransport, read_zenoh_config
+from tickcam.worker.process import WorkerOptions
 
 log = logging.getLogger("tickcam")
 
@@ -35,10 +36,10 @@ _open_pools: set["Pool"] = set()
 class Pool:
     """Render workers. Make one with `local`, `connect` or `ray`, and give it to `attach` as `workers`."""
 
-    def __init__(self, link: Link, size: int, launch: Launch | None, *, restarts: bool = True) -> None:
+    def __init__(self, link: Transport, size: int, launch: Launch | None, *, restarts: bool = True) -> None:
         self._link, self._process_id, self._is_host = link, os.getpid(), launch is not None
         self._dispatcher = Dispatcher(link, is_host=self._is_host)
-        self._crew = Crew(self._dispatcher, size, launch or _no_launch, restarts=restarts)
+        self._crew = Supervisor(self._dispatcher, size, launch or _no_launch, restarts=restarts)
         self._dispatcher.on_lost = self._crew.on_lost
         self._after_close: Callable[[], object] = lambda: None
         self._closing = threading.Event()
@@ -66,7 +67,7 @@ class Pool:
             listen: Where others may join. By default only this machine can.
             zenoh_config: A JSON5 file or a mapping, for TLS or access control.
         """
-        check_count(workers)
+        check_worker_count(workers)
         if gpus is not None and not hasattr(gpus, "__len__"):
             raise InputError(f"gpus must be a list of GPU numbers, such as [0, 1], not {gpus!r}.")
         devices: Sequence[str | None] = [None] if gpus is None else visible_gpus(gpus) or [""]
@@ -80,7 +81,9 @@ class Pool:
     @classmethod
     def connect(cls, endpoint: str, *, zenoh_config: ZenohConfig = None, timeout_s: float = 30) -> Self:
         """Share the pool that another process has opened at `endpoint`."""
-        return cls(ZenohLink.join(endpoint, config_text(zenoh_config), timeout_s=timeout_s), 0, None)
+        return cls(
+            ZenohTransport.join(endpoint, read_zenoh_config(zenoh_config), timeout_s=timeout_s), 0, None
+        )
 
     @classmethod
     def ray(
@@ -99,11 +102,11 @@ class Pool:
         It uses the Ray that `ray.init` has connected or `RAY_ADDRESS` names, and else starts a private one.
         On a cluster of several hosts `listen` must be an address that they can reach.
         """
-        from tickcam.pool.cluster import ActorRunner, Cluster
+        from tickcam.pool.ray_cluster import ActorRunner, RayCluster
 
-        check_count(workers)
+        check_worker_count(workers)
         with contextlib.ExitStack() as on_failure:
-            cluster = Cluster(cpus_per_worker, gpus_per_worker)
+            cluster = RayCluster(cpus_per_worker, gpus_per_worker)
             on_failure.callback(cluster.close)
             cluster.check_room()
             link, options = _host(listen, zenoh_config, mesh, splat, needs_gpu=gpus_per_worker > 0)
@@ -117,12 +120,12 @@ class Pool:
     @property
     def endpoint(self) -> str:
         """Where workers and other processes join, as seen from this machine."""
-        assert isinstance(self._link, ZenohLink)  # Users never hold the pool of `workers=0`.
+        assert isinstance(self._link, ZenohTransport)  # Users never hold the pool of `workers=0`.
         return self._link.endpoint
 
     def resize(self, workers: int) -> None:
         """Start or end workers until the pool runs so many. It returns at once, and no sample is lost."""
-        check_count(workers)
+        check_worker_count(workers)
         if not self._is_host:
             raise InputError("Only the process that opened a pool can resize it.")
         self._crew.size = workers
@@ -160,10 +163,10 @@ class Pool:
 
 def _host(
     listen: str, zenoh_config: ZenohConfig, mesh: str, splat: str, *, needs_gpu: bool
-) -> tuple[ZenohLink, WorkerOptions]:
+) -> tuple[ZenohTransport, WorkerOptions]:
     check_backends(mesh, splat)
-    config = config_text(zenoh_config)
-    link = ZenohLink.host(listen, config)
+    config = read_zenoh_config(zenoh_config)
+    link = ZenohTransport.host(listen, config)
     return link, WorkerOptions(
         endpoint=link.endpoint,
         mesh=mesh,
@@ -178,7 +181,7 @@ def _no_launch(name: str, place: int, size: int, dispatcher: Dispatcher) -> Runn
     raise AssertionError("A guest of a pool starts no worker.")
 
 
-def check_count(workers: object) -> None:
+def check_worker_count(workers: object) -> None:
     if not (isinstance(workers, numbers.Integral) and 0 <= int(workers) <= WORKERS_MAX):
         raise InputError(f"workers must be a count from 0 to {WORKERS_MAX}, not {workers!r}.")
 

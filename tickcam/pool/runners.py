@@ -11,12 +11,12 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tickcam.cores import usable_cores
 from tickcam.errors import InputError
+from tickcam.machine import usable_cores
 from tickcam.pool.dispatcher import Dispatcher
-from tickcam.pool.serve import EXIT_CANNOT_WORK, WorkerOptions
-from tickcam.sync.hatch import Hatch
-from tickcam.sync.link import Link
+from tickcam.transport.hatch import Hatch
+from tickcam.transport.interface import Transport
+from tickcam.worker.process import EXIT_CANNOT_WORK, WorkerOptions
 
 LAST_WORDS_BYTES = 2000
 
@@ -54,7 +54,7 @@ class ProcessRunner:
         # A session of its own keeps the terminal's Ctrl-C for the user's program, which then ends us.
         try:
             self.popen = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tickcam.pool.serve"],
+                [sys.executable, "-P", "-m", "tickcam.worker.process"],
                 stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,
@@ -98,9 +98,9 @@ class ProcessRunner:
 
 
 class ThreadRunner:
-    def __init__(self, link: Link, options: WorkerOptions) -> None:
-        from tickcam.render.stage import Backends  # Numba, which other pools leave to their workers.
-        from tickcam.render.worker import Worker
+    def __init__(self, link: Transport, options: WorkerOptions) -> None:
+        from tickcam.render.registry import Backends  # Numba, which other pools leave to their workers.
+        from tickcam.worker.request_loop import Worker
 
         self._worker: Worker | None = None
         self._stopped, self._fate = False, "stopped"

@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from tickcam.calib.frames import Vec3
-from tickcam.calib.intrinsics import FISHEYES
+from tickcam.calib.intrinsics import FISHEYE_MODELS
 from tickcam.calib.noise import CameraNoise, LidarNoise
 from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
+from tickcam.geometry.transforms import Vec3
 from tickcam.scene.arrays import Arrays
 
 # Neighbours whose depths differ by this share of the nearer one lie on either side of an edge.
@@ -15,7 +15,7 @@ EDGE_JUMP = 0.1
 _LINEAR_STEPS = 1 << 14  # Fine enough that the darkest levels of sRGB stay apart.
 
 
-def degrade(
+def apply_noise(
     spec: SensorSpec, arrays: Arrays, objects: np.ndarray | None, seed: int
 ) -> tuple[Arrays, np.ndarray | None]:
     """Each output has a random stream of its own, so asking for one more changes no other."""
@@ -49,7 +49,7 @@ def _colour(rgb: np.ndarray, gains: Vec3, noise: CameraNoise | None, seed: int) 
 
 def _distances(spec: CameraSpec, noise: CameraNoise, clean: Arrays, seed: int) -> Arrays:
     """Move each pixel's point along its ray, so that depth and range still tell of the same point."""
-    measure = "range" if spec.intrinsics.model in FISHEYES else "depth"
+    measure = "range" if spec.intrinsics.model in FISHEYE_MODELS else "depth"
     measured, rng = clean.get(measure, next(iter(clean.values()))), np.random.default_rng([seed, 1])
     near_m, far_m = (spec.near_m, spec.far_m) if measure in clean else (0, np.inf)
     valid = np.isfinite(measured)

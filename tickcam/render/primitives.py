@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from tickcam.calib.frames import Vec3
-from tickcam.render.jit import f32, inline
-from tickcam.render.triples import dot
+from tickcam.geometry.transforms import Vec3
+from tickcam.render.kernels.jit import f32, inline
+from tickcam.render.kernels.vec3 import dot
 
 PLANE, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX = range(6)
 SHAPE_CODES = {

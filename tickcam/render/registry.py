@@ -1,6 +1,7 @@
 """Finds back ends by name: ours, and those that other packages register by entry point."""
 
 import logging
+import logging.handlers
 import os
 import pkgutil
 import sys
@@ -9,7 +10,10 @@ from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
 from tickcam.errors import BackendError, InputError, TickcamError, suggest
-from tickcam.render import devices, devices_egl
+from tickcam.render import devices
+from tickcam.render.backend import MeshBackend, SplatBackend
+from tickcam.sync.messages import RendererIdentity
+from tickcam.version import RENDERER_VERSION
 
 log = logging.getLogger("tickcam")
 
@@ -31,7 +35,7 @@ _ON_GPU = {"mesh": "pyrender", "splat": "gsplat"}
 _EXTRAS = {"pyrender": ("gl", ("pyrender", "OpenGL")), "gsplat": ("cuda", ("torch", "gsplat", "triton"))}
 
 
-class Choice(NamedTuple):
+class BackendChoice(NamedTuple):
     name: str
     backend: Any
     reason: str
@@ -57,16 +61,16 @@ def open_backend(role: Role, name: str) -> tuple[str, Any]:
     return choice.name, choice.backend
 
 
-def choose(role: Role) -> Choice:
+def choose(role: Role) -> BackendChoice:
     """Open the GPU's back end where real hardware runs it, and else the CPU's."""
     name, is_fallback = _ON_GPU[role], False
     try:
         if (reason := _lack_of_gpu(role)) is None:
             backend = _open(role, name)
-            return Choice(name, backend, f"It runs on {backend.hardware}.")
+            return BackendChoice(name, backend, f"It runs on {backend.hardware}.")
     except BackendError as error:
         reason, is_fallback = f"There is a GPU, but {name} cannot use it. {error}", True
-    return Choice("cpu", _open(role, "cpu"), reason, is_fallback)
+    return BackendChoice("cpu", _open(role, "cpu"), reason, is_fallback)
 
 
 def _lack_of_gpu(role: Role) -> str | None:
@@ -80,7 +84,7 @@ def _lack_of_gpu(role: Role) -> str | None:
     if role == "splat":
         return None if devices.cuda_devices() else "CUDA has no GPU for this process."
     _check_extra(_ON_GPU[role])
-    context = devices_egl.EglContext(devices.egl_device())
+    context = devices.EglContext(devices.egl_device())
     if context.is_software:
         raise BackendError(f"OpenGL runs only in software, on {context.renderer}. Install the GPU's driver.")
     return None
@@ -107,4 +111,35 @@ def _check_extra(name: str) -> None:
         raise BackendError(
             f"The back end {name!r} needs {' and '.join(missing)}. "
             f'In a clone of tickcam, run `pip install ".[{extra}]"`.'
+        )
+
+
+NOTICE_LENGTH_MAX = 1000
+
+
+class Backends:
+    """The mesh and splat back ends of one worker."""
+
+    def __init__(self, mesh: str = "auto", splat: str = "auto") -> None:
+        self.mesh: MeshBackend
+        self.splat: SplatBackend
+        log, warnings = logging.getLogger("tickcam"), logging.handlers.BufferingHandler(capacity=100)
+        warnings.setLevel(logging.WARNING)
+        log.addHandler(warnings)
+        try:
+            # In this order, since importing Triton crashes once Mesa has loaded an LLVM of its own.
+            splat, self.splat = open_backend("splat", splat)
+            mesh, self.mesh = open_backend("mesh", mesh)
+        finally:
+            log.removeHandler(warnings)
+        # How many captures are worth drawing at once. Only a GPU gains from more than one.
+        self.batch = max(getattr(backend, "batch", 1) for backend in (self.mesh, self.splat))
+        self.names = (mesh, splat)
+        # A worker's own log may have no reader, so these travel to the run.
+        self.notice = " ".join(record.getMessage() for record in warnings.buffer)[:NOTICE_LENGTH_MAX]
+        self.identity = RendererIdentity(
+            name="tickcam",
+            version=RENDERER_VERSION,
+            backends=f"mesh={mesh}/{self.mesh.version} splat={splat}/{self.splat.version}",
+            hardware=" and ".join(dict.fromkeys((self.mesh.hardware, self.splat.hardware))),
         )

@@ -22,10 +22,10 @@ _HEADER = msgspec.msgpack.Decoder(list[tuple[str, _DTYPES, list[Annotated[int, m
 
 
 def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
-    return b"".join(parts_of(arrays))
+    return b"".join(packed_buffers(arrays))
 
 
-def parts_of(arrays: Mapping[str, np.ndarray]) -> list[Buffer]:
+def packed_buffers(arrays: Mapping[str, np.ndarray]) -> list[Buffer]:
     """Return the runs of bytes that `pack` joins, without copying the arrays."""
     header = msgspec.msgpack.encode([(name, a.dtype.str[1:], a.shape) for name, a in arrays.items()])
     parts: list[Buffer] = [len(header).to_bytes(4, "little"), header]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tickcam.scene.arrays import Arrays, Buffer, pack, unpack
-from tickcam.scene.height_fields import is_height_field, mesh_of
+from tickcam.scene.height_fields import height_field_mesh, is_height_field
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class Assets:
         A height field comes as a mesh, so that a back end need not know any other form.
         """
         stored = self.stored_arrays(digest)
-        return mesh_of(stored) if is_height_field(stored) else stored
+        return height_field_mesh(stored) if is_height_field(stored) else stored
 
     def stored_arrays(self, digest: str) -> Arrays:
         """As `arrays`, but a height field comes as its heights."""

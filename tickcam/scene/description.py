@@ -8,16 +8,17 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
-from tickcam.calib import fields, frames
-from tickcam.calib.frames import Quat, Vec3
+from tickcam.calib import validation
 from tickcam.errors import InputError
-from tickcam.scene.package.location import INSTALLED, is_package
+from tickcam.geometry import transforms
+from tickcam.geometry.transforms import Quat, Vec3
+from tickcam.scene.package.location import INSTALLED_PREFIX, is_package
 
 GROUP_COUNT = 6
 DEFAULT_GROUPS = (0, 1, 2)  # Those that MuJoCo draws unless told otherwise.
 
 # For each axis that may point up in a file, the turn that stands it on +z.
-UPRIGHT = {
+UP_AXIS_ROTATIONS = {
     "+z": np.eye(3),
     "+y": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
     "-y": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]]),
@@ -36,25 +37,25 @@ class Splat(_File, frozen=True, kw_only=True):
 
     body: str | None = None
     up: str | None = None  # None: what the file states, else "+z".
-    pos: Vec3 = frames.ORIGIN
-    quat_wxyz: Quat = frames.NO_TURN
+    pos: Vec3 = transforms.ORIGIN
+    quat_wxyz: Quat = transforms.IDENTITY_QUAT
     scale: float = 1.0
     tint: Vec3 | None = None  # Multiplies red, green and blue.
     prefix: str | None = None  # Of the one robot that a folder is for. None: every robot that it fits.
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
-            raise fields.refusal(self, "path", "the path of a splat file")
+            raise validation.field_error(self, "path", "the path of a splat file")
         force_setattr(self, "path", Path(os.path.expanduser(self.path)))
-        fields.check_name(self, "body")
-        fields.check_name(self, "prefix")
-        fields.check_choice(self, "up", UPRIGHT, optional=True)
-        fields.check_vector(self, "pos", 3)
-        fields.check_quat(self, "quat_wxyz")
-        fields.check_number(self, "scale", above=0)
-        fields.check_vector(self, "tint", 3, optional=True)
+        validation.check_name(self, "body")
+        validation.check_name(self, "prefix")
+        validation.check_choice(self, "up", UP_AXIS_ROTATIONS, optional=True)
+        validation.check_vector(self, "pos", 3)
+        validation.check_quat(self, "quat_wxyz")
+        validation.check_number(self, "scale", above=0)
+        validation.check_vector(self, "tint", 3, optional=True)
         if self.tint is not None and min(self.tint) < 0:
-            raise fields.refusal(self, "tint", "three factors of 0 or more")
+            raise validation.field_error(self, "tint", "three factors of 0 or more")
 
 
 class Scene(Struct, frozen=True, kw_only=True):
@@ -74,13 +75,13 @@ class Scene(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if not isinstance(self.package, str | os.PathLike | None):
-            raise fields.refusal(self, "package", "a tickcam.ScenePackage or its path")
+            raise validation.field_error(self, "package", "a tickcam.ScenePackage or its path")
         if isinstance(self.splats, Iterable):
             force_setattr(self, "splats", tuple(self.splats))
         if not (isinstance(self.splats, tuple) and all(isinstance(each, Splat) for each in self.splats)):
-            raise fields.refusal(self, "splats", "a list of tickcam.Splat")
-        fields.check_names(self, "show")
-        fields.check_names(self, "hide")
+            raise validation.field_error(self, "splats", "a list of tickcam.Splat")
+        validation.check_names(self, "show")
+        validation.check_names(self, "hide")
         if both := set(self.show) & set(self.hide):
             raise InputError(f"Scene: {min(both)!r} is in both show and hide; keep it in one.")
         if self.groups is not None:
@@ -97,11 +98,11 @@ class Scene(Struct, frozen=True, kw_only=True):
         for each in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
             if takes_names and isinstance(each, str):
                 selection.append(str(each))
-            elif fields.is_number(each) and each in range(GROUP_COUNT):
+            elif validation.is_number(each) and each in range(GROUP_COUNT):
                 selection.append(int(each))
             else:
                 wanted = f"a list of group numbers from 0 to {GROUP_COUNT - 1}"
-                raise fields.refusal(self, field, wanted + ", or of names, or True" * takes_names)
+                raise validation.field_error(self, field, wanted + ", or of names, or True" * takes_names)
         return tuple(dict.fromkeys(selection))
 
 
@@ -126,7 +127,9 @@ def as_scene(scene: SceneLike) -> Scene:
     """Paths become absolute: a reset reads the files again, perhaps from another working directory."""
     whole = _described(scene)
     package = whole.package
-    if package is not None and not (os.path.isabs(package) or os.fspath(package).startswith(INSTALLED)):
+    if package is not None and not (
+        os.path.isabs(package) or os.fspath(package).startswith(INSTALLED_PREFIX)
+    ):
         package = Path(os.path.expanduser(package)).absolute()
     splats = tuple(replace(splat, path=Path(splat.path).absolute()) for splat in whole.splats)
     return replace(whole, splats=splats, package=package)

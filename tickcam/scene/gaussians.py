@@ -34,3 +34,6 @@ def recentered(cloud: Gaussians) -> tuple[np.ndarray, Gaussians]:
     if np.abs(origin).max() <= _DISTANCE_MAX:
         return np.zeros(3), replace(cloud, means=cloud.means.astype(np.float32, copy=False))
     return origin, replace(cloud, means=(cloud.means - origin).astype(np.float32))
+
+
+SH_C0 = 0.28209479177387814

@@ -21,7 +21,7 @@ def is_within_limits(rows: int, columns: int) -> bool:
     return (rows - 1) * (columns - 1) <= CELLS_MAX and max(rows, columns) <= SIDE_MAX
 
 
-def mesh_of(field: Arrays) -> Arrays:
+def height_field_mesh(field: Arrays) -> Arrays:
     """Return the terrain, cut along the same diagonals as MuJoCo's collider, with its walls and base."""
     half_x, half_y, top, base = field["size"]
     z = field["heights"] * top

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tickcam.calib.frames import NO_TURN, ORIGIN, Quat, Vec3
+from tickcam.geometry.transforms import IDENTITY_QUAT, ORIGIN, Quat, Vec3
 
 Shape = Literal["plane", "sphere", "capsule", "ellipsoid", "cylinder", "box", "mesh"]
 
@@ -55,7 +55,7 @@ class Geom(Struct, frozen=True, kw_only=True):
     shape: Shape
     size: Vec3  # As in MuJoCo: radii and half-lengths. A plane's half-length of 0 is endless.
     pos: Vec3 = ORIGIN
-    quat_wxyz: Quat = NO_TURN
+    quat_wxyz: Quat = IDENTITY_QUAT
     material: int = 0  # An index into `World.materials`.
     mesh: str | None = None
     casts_shadow: bool = True
@@ -100,7 +100,7 @@ class PlacedSplat(Struct, frozen=True, kw_only=True):
     entity: int
     asset: str
     pos: Vec3 = ORIGIN
-    quat_wxyz: Quat = NO_TURN
+    quat_wxyz: Quat = IDENTITY_QUAT
     scale: float = 1.0
     tint: Vec3 = (1.0, 1.0, 1.0)
     antialiased: bool = False

@@ -12,10 +12,10 @@ from tickcam.calib.rig import sensors_of
 from tickcam.errors import InputError, suggest
 from tickcam.pool.access import open_run, wait_for_start
 from tickcam.pool.pool import Pool
+from tickcam.runtime.arguments import RigLike, check_timeout, sensor_names
+from tickcam.runtime.sinks import Sink
 from tickcam.scene.description import SceneLike
-from tickcam.sim.arguments import check_timeout
-from tickcam.sim.audience import Sink
-from tickcam.sim.binding import RigLike, Sources, sensor_names
+from tickcam.sim.poses.source import SimInputs
 from tickcam.sim.sensors import Sensors
 
 MODES = ("lockstep", "live")
@@ -48,7 +48,7 @@ def attach(
         sinks: Each is called with `(name, sample)` for every sample, in the caller's thread.
         timeout_s: How long a worker may take over one sample before it counts as hung.
     """
-    sources = Sources.of(model, data, rig, scene)
+    sources = SimInputs.of(model, data, rig, scene)
     if mode not in MODES:
         raise InputError(f"Unknown mode {mode!r}. {suggest(mode, MODES)}")
     timeout_s = check_timeout(timeout_s)

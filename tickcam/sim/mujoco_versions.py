@@ -9,7 +9,7 @@ from typing import Literal
 import mujoco
 import numpy as np
 
-from tickcam.sim.forward import FULL_STATE, state_of
+from tickcam.sim.model.state import FULL_STATE, get_state
 
 Projection = Literal["perspective", "orthographic", "fisheye"]
 
@@ -71,7 +71,7 @@ def copy_state(model: mujoco.MjModel, source: mujoco.MjData, target: mujoco.MjDa
     if hasattr(mujoco, "mj_copyState"):
         mujoco.mj_copyState(model, source, target, FULL_STATE)
     else:
-        mujoco.mj_setState(model, target, state_of(model, source), FULL_STATE)
+        mujoco.mj_setState(model, target, get_state(model, source), FULL_STATE)
 
 
 def texture_pixels(model: mujoco.MjModel, texture: int) -> tuple[np.ndarray, int]:

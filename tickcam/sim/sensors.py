@@ -1,8 +1,10 @@
-"""The sensors of one simulation."""
+"""The calls of `Sensors` for many simulations: all captures are sent off before any is waited for."""
 
+import functools
+import numbers
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from math import floor, inf, isfinite
 from types import TracebackType
@@ -11,24 +13,32 @@ from typing import Any, Self
 import mujoco
 import numpy as np
 
-from tickcam.errors import InputError, SimulationError, TickcamWarning, WorkerError
+from tickcam.errors import InputError, SimulationError, TickcamError, TickcamWarning, WorkerError
 from tickcam.pool.channel import Channel
+from tickcam.runtime.arguments import RigLike, check_seed, sensor_names
+from tickcam.runtime.episode import Cause, Episode, Schedule
+from tickcam.runtime.interrupts import run_to_completion
+from tickcam.runtime.observer import CaptureRequested
+from tickcam.runtime.sample_queue import (
+    AT_ONCE,
+    PendingSample,
+    ReadySamples,
+    Render,
+    SampleQueue,
+    SensorStats,
+    confirmed,
+)
+from tickcam.runtime.samples import Samples
+from tickcam.runtime.sinks import Sink, SinkDispatcher
 from tickcam.scene.description import SceneLike
-from tickcam.sim.arguments import check_seed
-from tickcam.sim.audience import Audience, Sink
-from tickcam.sim.binding import Binding, RigLike, Sources, sensor_names
-from tickcam.sim.deliveries import AT_ONCE, Deliveries, Flight, Handover, Render, confirmed
-from tickcam.sim.episode import Cause, Episode
-from tickcam.sim.events import Requested
-from tickcam.sim.interrupts import run_to_completion
-from tickcam.sim.schedule import Schedule
-from tickcam.sim.shapes import Library
-from tickcam.sim.stats import SensorStats
+from tickcam.sim.poses.source import MujocoSource, SimInputs
+from tickcam.sim.visuals.assets import ModelAssetCache
 
-# Frames, Scans and ImuReadings, as the rig says; a union here would make callers narrow every sample.
-Samples = dict[str, Any]
+# The sensors of one simulation.
+
+
 # Sends captures off, and returns the call that waits for them. Many simulations can so wait only once.
-Finish = Callable[[], Handover]
+Finish = Callable[[], ReadySamples]
 
 _WARM_UP_EPISODE = -1
 # `data.time` is a running sum, so its rounding is taken out after at most this many steps.
@@ -40,7 +50,7 @@ class Sensors:
 
     def __init__(
         self,
-        sources: Sources,
+        sources: SimInputs,
         channel: Channel,
         truth: bool | Collection[str],
         live: bool,
@@ -50,10 +60,10 @@ class Sensors:
         self._channel, self._truth, self._live = channel, truth, live
         self._release: Callable[[], object] = channel.close
         self._process_id, self._closed = os.getpid(), False
-        self._library, self._undrawn = Library(), set[str]()
+        self._library, self._undrawn = ModelAssetCache(), set[str]()
         self._errors: list[Exception] = []  # Of sinks and samples. A call raises them once its work is done.
-        self._audience = Audience(sinks, self._errors, live=live)
-        self._deliveries = Deliveries(channel.dispatcher, self._audience, self._errors)
+        self._audience = SinkDispatcher(sinks, self._errors, live=live)
+        self._deliveries = SampleQueue(channel.dispatcher, self._audience, self._errors)
         self._unreturned = self._deliveries.unreturned
         self._schedule = Schedule()
         self._random = np.random.default_rng()
@@ -166,7 +176,9 @@ class Sensors:
         self._quiet_until = -inf
         return partial(self._finish_capture, self._launch(self._present_tick(), None, "capture", names))
 
-    def _launch(self, tick: int, context: Any, cause: Cause, names: Iterable[str] = ()) -> list[Flight]:
+    def _launch(
+        self, tick: int, context: Any, cause: Cause, names: Iterable[str] = ()
+    ) -> list[PendingSample]:
         """Capture with these sensors and, unless on demand, those that are due. It does all or nothing."""
         schedule, deliveries = self._schedule, self._deliveries
         due = {} if cause == "capture" else schedule.due(tick)
@@ -174,7 +186,7 @@ class Sensors:
         skipped = {name: deliveries.tallies[name].skipped + count for name, count in due.items() if count}
         flights = self._episode.prepare(self._binding, sequences, tick, context, cause)
         frames = [each.content.frame for each in flights if isinstance(each.content, Render)]
-        calls = self._audience.calls_for([Requested(frame=frame) for frame in frames])
+        calls = self._audience.calls_for([CaptureRequested(frame=frame) for frame in frames])
 
         def commit() -> None:
             self._quiet_until = -inf
@@ -207,15 +219,15 @@ class Sensors:
         self._deliveries.cancel_all()
         self._channel.raise_warnings()
 
-    def _settle(self) -> Handover:
+    def _settle(self) -> ReadySamples:
         """Wait for what is due, as lockstep does on every tick."""
         return self._finish(self._wait_for(self._tick))
 
-    def _finish_capture(self, own: list[Flight]) -> Handover:
+    def _finish_capture(self, own: list[PendingSample]) -> ReadySamples:
         """What an interrupted capture left goes to the sinks too, but is for `tick()` to return."""
         return self._finish(self._wait_for(AT_ONCE), own)
 
-    def _wait_for(self, tick: int) -> list[Flight]:
+    def _wait_for(self, tick: int) -> list[PendingSample]:
         flights = self._deliveries.due(tick)
         if self._closed:  # By a signal handler or another thread, perhaps before these were sent.
             self._deliveries.cancel_all()
@@ -224,7 +236,9 @@ class Sensors:
         self._check_open()
         return flights
 
-    def _finish(self, flights: list[Flight], wanted: list[Flight] | None = None) -> Handover:
+    def _finish(
+        self, flights: list[PendingSample], wanted: list[PendingSample] | None = None
+    ) -> ReadySamples:
         """Deliver these, and return those that are `wanted`, or all that the caller has yet to get."""
         self._deliveries.deliver(flights)
         self._raise_errors()
@@ -232,7 +246,7 @@ class Sensors:
         while self._deliveries.warnings:
             warnings.warn(self._deliveries.warnings.pop(), TickcamWarning, stacklevel=4)
         self._plan()
-        return Handover(self._unreturned, list(self._unreturned) if wanted is None else wanted)
+        return ReadySamples(self._unreturned, list(self._unreturned) if wanted is None else wanted)
 
     def _raise_errors(self) -> None:
         if not self._errors:
@@ -275,8 +289,8 @@ class Sensors:
                 "would be wrong. Advance it by multiples of model.opt.timestep, or call reset()."
             )
 
-    def _read(self, sources: Sources) -> Binding:
-        binding = Binding(sources, self._truth, self._channel, self._library)
+    def _read(self, sources: SimInputs) -> MujocoSource:
+        binding = MujocoSource(sources, self._truth, self._channel, self._library)
         _time_of(sources.data)
         binding.history.poses(binding.history.state())
         if undrawn := [part for part in binding.appearance.undrawn if part not in self._undrawn]:
@@ -287,7 +301,7 @@ class Sensors:
             warnings.warn(text, TickcamWarning, stacklevel=4)
         return binding
 
-    def _begin_episode(self, binding: Binding) -> None:
+    def _begin_episode(self, binding: MujocoSource) -> None:
         number = self._episode.number + self._episode.has_samples
         episode = Episode(number, int(self._random.integers(2**63)), self._channel)
         binding.history.record(0)
@@ -303,7 +317,7 @@ class Sensors:
 
         run_to_completion(commit)
 
-    def _bind(self, binding: Binding, *, starts: bool) -> None:
+    def _bind(self, binding: MujocoSource, *, starts: bool) -> None:
         self._binding, self._data, self._history = binding, binding.sources.data, binding.history
         self._schedule.set_periods(
             {name: each.period for name, each in binding.mounts.items()}, self._tick + 1
@@ -327,11 +341,11 @@ class Sensors:
             raise WorkerError("Sensors do not survive a fork. Call attach in the process that uses them.")
 
 
-def newest_of(handover: Handover) -> Samples:
+def newest_of(handover: ReadySamples) -> Samples:
     return confirmed(handover.newest_samples(), [handover])
 
 
-def all_of(handover: Handover) -> list[tuple[str, Any]]:
+def all_of(handover: ReadySamples) -> list[tuple[str, Any]]:
     return confirmed(handover.all_samples(), [handover])
 
 
@@ -339,3 +353,59 @@ def _time_of(data: mujoco.MjData) -> float:
     if not isfinite(data.time):
         raise SimulationError(f"data.time is {data.time}. Set a valid state, then call reset().")
     return data.time
+
+
+def tick_all(sensors: Iterable[Sensors], contexts: Sequence[Any] | None = None) -> list[Samples]:
+    """Call `tick` on each, with its own context if any, and return what each returned."""
+    pairs = _paired(sensors, contexts, "contexts")
+    return _run([functools.partial(each._start_tick, context) for each, context in pairs])
+
+
+def capture_all(sensors: Iterable[Sensors], names: str | Iterable[str] | None = None) -> list[Samples]:
+    """Call `capture(names)` on each, and return what each returned."""
+    chosen = list(names) if isinstance(names, Iterator) else names
+    return _run([functools.partial(each._start_capture, chosen) for each, _ in _paired(sensors, None, "")])
+
+
+def reset_all(sensors: Iterable[Sensors], seed: int | Sequence[int | None] | None = None) -> list[Samples]:
+    """Call `reset` on each. Give a seed for each, or one: as in Gymnasium, the nth then gets `seed + n`."""
+    everyone = list(sensors) if isinstance(sensors, Iterable) else [None]
+    seeds: Any = range(int(seed), int(seed) + len(everyone)) if isinstance(seed, numbers.Integral) else seed
+    return _run([functools.partial(each._start_reset, own) for each, own in _paired(everyone, seeds, "seed")])
+
+
+def _paired(sensors: Any, values: Any, name: str) -> list[tuple[Sensors, Any]]:
+    everyone: list[Any] = list(sensors) if isinstance(sensors, Iterable) else [None]
+    if not all(isinstance(each, Sensors) for each in everyone) or len(set(everyone)) < len(everyone):
+        raise InputError("Give a list of the Sensors that attach returned, each once.")
+    values = [None] * len(everyone) if values is None else values
+    if not (hasattr(values, "__len__") and len(values) == len(everyone)):
+        raise InputError(f"{name} must have one entry for each of the {len(everyone)} simulations.")
+    return list(zip(everyone, values, strict=True))
+
+
+def _run(starts: Sequence[Callable[[], Finish]]) -> list[Samples]:
+    """If one fails, the others still finish: their samples reach their sinks, and their next `tick()`."""
+    errors: dict[int, Exception] = {}
+
+    def attempt(n: int, call: Callable[[], Any]) -> Any:
+        try:
+            return call()
+        except Exception as error:
+            errors[n] = error
+            return dict
+
+    finishes = [attempt(n, start) for n, start in enumerate(starts)]
+    handovers = [attempt(n, finish) for n, finish in enumerate(finishes)]
+    if not errors:
+        return confirmed([each.newest_samples() for each in handovers], handovers)
+    first = min(errors)
+    error = errors.pop(first)
+    if isinstance(error, TickcamError):
+        cause, error = error, type(error)(f"Simulation {first}: {error}")
+        error.__cause__ = cause
+    else:
+        error.add_note(f"It was raised in simulation {first}.")
+    for n, other in errors.items():
+        error.add_note(f"Simulation {n} failed too: {other!r}")
+    raise error

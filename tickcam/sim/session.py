@@ -4,7 +4,7 @@ import operator
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from numbers import Integral
 from pathlib import Path
@@ -15,19 +15,51 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tickcam.errors import InputError, SceneError
+from tickcam.geometry import transforms
 from tickcam.pool.pool import Pool
+from tickcam.runtime.arguments import RigLike, as_rig, as_vector, check_seed
+from tickcam.runtime.samples import Samples
+from tickcam.runtime.sinks import Sink
 from tickcam.scene.description import SceneLike, as_scene
-from tickcam.sim.arguments import check_seed, vector_of
+from tickcam.sim import mujoco_versions
 from tickcam.sim.attach import attach
-from tickcam.sim.audience import Sink
-from tickcam.sim.binding import RigLike, as_rig
-from tickcam.sim.forward import FULL_STATE, forward, set_state, state_of
-from tickcam.sim.model_edits import copy_edits, copy_own_edits
-from tickcam.sim.models import compiled, load_model, start_state
-from tickcam.sim.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
-from tickcam.sim.package_models import load_in
-from tickcam.sim.sensors import Finish, Samples, Sensors, newest_of
-from tickcam.sim.world_truth import WorldTruth, truth_of
+from tickcam.sim.model.edits import copy_edits, copy_edits_across_packages
+from tickcam.sim.model.loading import compile_spec, initial_state, load_model
+from tickcam.sim.model.names import names_of
+from tickcam.sim.model.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
+from tickcam.sim.model.package import load_with_package
+from tickcam.sim.model.state import FULL_STATE, forward, get_state, set_state
+from tickcam.sim.poses.source import MujocoSource
+from tickcam.sim.sensors import Finish, Sensors, newest_of
+
+# The true state of a world, for whoever scores a policy.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WorldTruth:
+    episode: int
+    tick: int
+    time_ns: int
+    T_world_body: dict[str, np.ndarray] = field(repr=False)  # (4, 4) for each body that has a name.
+    contacts: frozenset[tuple[str, str]] = field(repr=False)  # The bodies that touch, in both orders.
+
+
+def truth_of(binding: MujocoSource, episode: int, tick: int) -> WorldTruth:
+    """Work on a copy: after `mj_step`, the poses and contacts in the user's data are a step old."""
+    model, data, own = binding.sources.model, binding.sources.data, binding.history.posed
+    names = names_of(model, "body")
+    mujoco_versions.copy_state(model, data, own)
+    mujoco.mj_fwdPosition(model, own)
+    T_world_bodies = transforms.transform_from_pose(np.hstack([own.xpos, own.xquat]))
+    touching = own.contact.geom[(own.contact.geom >= 0).all(axis=1) & (own.contact.dist <= 0)]
+    pairs = {(names[a], names[b]) for a, b in model.geom_bodyid[touching]}
+    return WorldTruth(
+        episode=episode,
+        tick=tick,
+        time_ns=binding.clock.time_ns(tick),
+        T_world_body={name: T for name, T in zip(names, T_world_bodies, strict=True) if name},
+        contacts=frozenset(pairs | {(b, a) for a, b in pairs}),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +104,8 @@ class SimSession:
         A model given by its path gains the collision geometry of a scene package.
         """
         scene = as_scene(scene)
-        spec, loaded = load_in(scene.package, model)
-        data = start_state(loaded, keyframe)
+        spec, loaded = load_with_package(scene.package, model)
+        data = initial_state(loaded, keyframe)
         forward(loaded, data, sensors=True)
         options: dict[str, Any] = {"mesh": mesh, "splat": splat, "sinks": sinks, "timeout_s": timeout_s}
         sensors = attach(loaded, data, rig, scene=scene, workers=workers, mode=mode, truth=truth, **options)
@@ -116,14 +148,14 @@ class SimSession:
         spec, bare = self._spec, self._model_with(())
         package = self._package if scene is None else scene.package
         if self._path and spec and package != self._package:
-            pristine, edited = compiled(spec.copy()), bare
-            spec, bare = load_in(package, self._path)
-            copy_own_edits(pristine, edited, bare, load_model(self._path))
-        start = start_state(bare, self._keyframe)
+            pristine, edited = compile_spec(spec.copy()), bare
+            spec, bare = load_with_package(package, self._path)
+            copy_edits_across_packages(pristine, edited, bare, load_model(self._path))
+        start = initial_state(bare, self._keyframe)
         if qpos is not None:
-            start.qpos = vector_of(qpos, bare.nq, "qpos")
+            start.qpos = as_vector(qpos, bare.nq, "qpos")
         data = self.data if bare is self.model else mujoco.MjData(bare)
-        finish = self._start_from(bare, data, state_of(bare, start), seed, rig, scene)
+        finish = self._start_from(bare, data, get_state(bare, start), seed, rig, scene)
         self._spec, self._bare, self._obstacles = spec, bare, ()
         self._package = package
         return newest_of(finish())
@@ -152,7 +184,7 @@ class SimSession:
         return self._samples_of_steps(steps)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(state_of(self.model, self.data), self._obstacles)
+        return Snapshot(get_state(self.model, self.data), self._obstacles)
 
     def restore(self, snapshot: Snapshot, seed: int | None = None) -> Samples:
         """Start an episode from a snapshot, and return its samples 0."""
@@ -175,7 +207,7 @@ class SimSession:
     ) -> Samples:
         """Start an episode with the robot at rest at a new place, as it first stood. All else stays."""
         model, robot = self.model, self._sensors._binding.robot
-        pos, quat = vector_of(pos, 3, "pos"), vector_of(quat_wxyz, 4, "quat_wxyz")
+        pos, quat = as_vector(pos, 3, "pos"), as_vector(quat_wxyz, 4, "quat_wxyz")
         if not quat.any():
             raise InputError("quat_wxyz must not be all zeros.")
         joint = model.body_jntadr[robot.base]
@@ -184,14 +216,14 @@ class SimSession:
                 f"Only a robot on a free joint can respawn, and body {model.body(robot.base).name!r} has "
                 "none. Call reset() instead."
             )
-        placed = start_state(model, self._keyframe)
+        placed = initial_state(model, self._keyframe)
         qpos, qvel = self.data.qpos.copy(), self.data.qvel.copy()
         qpos[robot.qpos_indices], qvel[robot.dof_indices] = placed.qpos[robot.qpos_indices], 0
         qpos[model.jnt_qposadr[joint] :][:7] = (*pos, *quat / np.linalg.norm(quat))
-        for field in ("mocap_pos", "mocap_quat", "eq_active", "userdata"):
-            setattr(placed, field, getattr(self.data, field))
+        for attribute in ("mocap_pos", "mocap_quat", "eq_active", "userdata"):
+            setattr(placed, attribute, getattr(self.data, attribute))
         placed.qpos, placed.qvel = qpos, qvel
-        return self.restore(Snapshot(state_of(model, placed), self._obstacles), seed)
+        return self.restore(Snapshot(get_state(model, placed), self._obstacles), seed)
 
     def add_obstacle(self, obstacle: Obstacle) -> None:
         """Add it mid-episode. Every sample captured from now on shows it, until `reset`."""
@@ -206,7 +238,7 @@ class SimSession:
         # Only the applied forces have a row for each body.
         shared = FULL_STATE & ~mujoco.mjtState.mjSTATE_XFRC_APPLIED.value
         data.xfrc_applied[:-1] = self.data.xfrc_applied
-        set_state(model, data, state_of(self.model, self.data, shared), shared)
+        set_state(model, data, get_state(self.model, self.data, shared), shared)
         try:
             self._sensors.refresh(model, data)
         finally:
@@ -233,7 +265,7 @@ class SimSession:
         if not (isinstance(steps, Integral) and steps >= 0):
             raise InputError(f"steps must be a whole number of 0 or more, not {steps!r}.")
         if ctrl is not None:
-            self.data.ctrl = vector_of(ctrl, len(self.data.ctrl), "ctrl")
+            self.data.ctrl = as_vector(ctrl, len(self.data.ctrl), "ctrl")
 
     def _samples_of_steps(self, steps: int) -> Iterator[tuple[str, Any]]:
         yield from self._drain_unyielded()
@@ -259,7 +291,7 @@ class SimSession:
         scene: SceneLike = None,
     ) -> Finish:
         """Put the data in a state and start an episode. If that is refused, the present episode goes on."""
-        before = state_of(model, data)
+        before = get_state(model, data)
         mujoco.mj_resetData(model, data)
         set_state(model, data, state)
         try:

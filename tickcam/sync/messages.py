@@ -11,9 +11,9 @@ import xxhash
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from tickcam.calib.frames import Motion
 from tickcam.calib.specs import SensorSpec
 from tickcam.errors import ProtocolError
+from tickcam.geometry.transforms import Motion
 from tickcam.scene.arrays import Arrays, Buffer
 from tickcam.scene.assets import digest_of
 from tickcam.scene.world import World
@@ -121,7 +121,7 @@ class CaptureId(Struct, frozen=True, kw_only=True):
     sequence: int
 
 
-class Renderer(Struct, frozen=True, kw_only=True):
+class RendererIdentity(Struct, frozen=True, kw_only=True):
     """A renderer's declared versions. With a frame and its manifest, they decide a sample's bytes."""
 
     name: str
@@ -134,7 +134,7 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     """How a worker describes itself in its liveliness token. Every protocol version keeps this form."""
 
     protocol: int
-    renderer: Renderer
+    renderer: RendererIdentity
     # One capture renders while the next travels; more would only keep work from a worker that is free.
     window: Annotated[int, Meta(ge=1, le=256)] = 2
     notice: str = ""  # What a person should know, such as why a GPU goes unused.
@@ -150,7 +150,7 @@ class SensorReady(Struct, frozen=True, kw_only=True):
     source_tick: int
     sequence: int
     worker: Token
-    renderer: Renderer
+    renderer: RendererIdentity
     error: str | None = None
     transient: bool = False  # The error came from the network, so another try may succeed.
     checksum: int = 0
@@ -225,7 +225,7 @@ def ready_for(id: CaptureId, **outcome: Any) -> SensorReady:
     )
 
 
-def acknowledged(ready: SensorReady) -> CaptureId:
+def acknowledged_id(ready: SensorReady) -> CaptureId:
     return CaptureId(
         run_id=ready.run_id,
         episode=ready.episode,

@@ -1,5 +1,5 @@
 """Fits a splat's scale, rotation and translation to a model's geometry."""
 
-from tickcam.authoring.align.fit import Alignment, align
+from tickcam.authoring.align.fit import AlignmentFit, align
 
-__all__ = ["Alignment", "align"]
+__all__ = ["AlignmentFit", "align"]

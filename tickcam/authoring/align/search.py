@@ -7,39 +7,42 @@ from scipy.linalg import eigh
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
-from tickcam.authoring.align import guesses
-from tickcam.authoring.align.poses import (
-    Match,
-    Poses,
-    closeness,
-    distinct,
-    match,
-    refine,
-    rough_scores,
-    worth,
+from tickcam.authoring.align import initial_poses
+from tickcam.authoring.align.icp import (
+    Correspondences,
+    SimilarityPoses,
+    coarse_scores,
+    facing_weights,
+    find_correspondences,
+    refine_icp,
+    robust_weights,
+    suppress_duplicates,
 )
 from tickcam.authoring.align.surfels import Surfels
-from tickcam.authoring.align.target import Target, dots
+from tickcam.authoring.align.target import AlignTarget, dot_rows
 
 # Widths of the robust kernel, and other lengths, are in radii of the model.
-_WIDTH = 0.025
-_WIDTH_MIN = 0.001
-_APART = 0.08  # Fits that differ by less are one fit.
-_TIE, _EQUAL = 0.85, 0.97  # Shares of the best score: a second fit casts doubt, or is as good.
+_KERNEL_WIDTH = 0.025
+_KERNEL_WIDTH_MIN = 0.001
+_SAME_POSE_RMS = 0.08  # Fits that differ by less are one fit.
+_AMBIGUOUS_RATIO, _EQUAL_RATIO = (
+    0.85,
+    0.97,
+)  # Shares of the best score: a second fit casts doubt, or is as good.
 _LEAD_MIN = 0.005  # The share of the splat that only the best fit must explain, to settle a tie.
 _STIFFNESS_MIN = 0.002  # A direction is free if about this share of the matched surface resists it, or less.
-_ON_MODEL_MIN, _COVERED_MIN, _AGREEMENT_MIN = 0.2, 0.1, 0.12
+_ON_MODEL_MIN, _COVERED_MIN, _OVERLAP_MIN = 0.2, 0.1, 0.12
 
 
-class Fit(NamedTuple):
-    pose: Poses  # Just one.
+class SurfaceFit(NamedTuple):
+    pose: SimilarityPoses  # Just one.
     error_m: float  # The RMS distance of the matched surface.
     on_model: float  # The share of the splat's surface that lies on the model.
     covered: float  # The share of the model's surface that the splat lies on.
     doubts: list[str]
 
 
-class _Agreement(NamedTuple):
+class _Overlap(NamedTuple):
     """One value for each pose."""
 
     on_model: np.ndarray
@@ -48,107 +51,132 @@ class _Agreement(NamedTuple):
     explained: np.ndarray  # (H, N) from 0 to 1, for the first surfels.
 
 
-def search(surfels: Surfels, target: Target) -> Fit:
-    finalists = _finalists(surfels, target)
-    first = _agreement(finalists, surfels, target)
-    shaken = _shake(finalists.pick(np.argsort(-first.scores)[:3]), surfels, target)
-    finalists = Poses.joined([finalists, shaken])
-    agreement = _Agreement(*map(np.concatenate, zip(first, _agreement(shaken, surfels, target), strict=True)))
-    best, *rivals = _tied(finalists, agreement, surfels)
+def find_best_fit(surfels: Surfels, target: AlignTarget) -> SurfaceFit:
+    finalists = _coarse_to_fine(surfels, target)
+    first = _overlap(finalists, surfels, target)
+    shaken = _restart_nearby(finalists.pick(np.argsort(-first.scores)[:3]), surfels, target)
+    finalists = SimilarityPoses.joined([finalists, shaken])
+    agreement = _Overlap(*map(np.concatenate, zip(first, _overlap(shaken, surfels, target), strict=True)))
+    best, *rivals = _best_and_rivals(finalists, agreement, surfels)
     on_model, covered = float(agreement.on_model[best]), float(agreement.covered[best])
-    pose, error = _polish(finalists.pick([best]), surfels, target)
-    doubts = _freedoms(match(pose, surfels, target, _WIDTH, exact=True))
-    if on_model < _ON_MODEL_MIN or covered < _COVERED_MIN or on_model * covered < _AGREEMENT_MIN:
+    pose, error = _final_icp(finalists.pick([best]), surfels, target)
+    doubts = _degeneracy_warnings(find_correspondences(pose, surfels, target, _KERNEL_WIDTH, exact=True))
+    if on_model < _ON_MODEL_MIN or covered < _COVERED_MIN or on_model * covered < _OVERLAP_MIN:
         doubts.append("Too little agrees. Check that splat and model show the same thing, or crop the splat.")
     elif rivals and not doubts:
-        doubts.append(_two_ways(pose, finalists.pick(rivals[:1]), target))
-    return Fit(pose, error * target.radius_m, on_model, covered, doubts)
+        doubts.append(_ambiguity_warning(pose, finalists.pick(rivals[:1]), target))
+    return SurfaceFit(pose, error * target.radius_m, on_model, covered, doubts)
 
 
-def _tied(poses: Poses, agreement: _Agreement, surfels: Surfels) -> list[int]:
+def _best_and_rivals(poses: SimilarityPoses, agreement: _Overlap, surfels: Surfels) -> list[int]:
     """Return the best pose, and then the others that the evidence does not rule out."""
     scores, explained = agreement.scores, agreement.explained
-    best, *others = distinct(poses, scores, surfels, _APART, len(scores))
+    best, *others = suppress_duplicates(poses, scores, surfels, _SAME_POSE_RMS, len(scores))
     tied = [best]
     for other in others:
         # One small thing can settle a symmetric room, and hardly move the score.
         lead = explained[best] - explained[other]
         wins, losses = (lead > 0.5).mean(), (lead < -0.5).mean()
         settled = wins > _LEAD_MIN + 3 * losses and agreement.covered[best] > agreement.covered[other]
-        if scores[other] >= _TIE * scores[best] and not settled:
+        if scores[other] >= _AMBIGUOUS_RATIO * scores[best] and not settled:
             tied.append(other)
     # Of equal fits, the one that turns the splat least is the likeliest.
-    return sorted(tied, key=lambda each: (scores[each] < _EQUAL * scores[best], -np.trace(poses.R[each])))
-
-
-def _best(poses: Poses, surfels: Surfels, target: Target, width: float, count: int) -> Poses:
-    return poses.pick(distinct(poses, rough_scores(poses, surfels, target, width), surfels, _APART, count))
-
-
-def _finalists(surfels: Surfels, target: Target) -> Poses:
-    few, more = surfels.first(250), surfels.first(1500)
-    starts = [refine(guesses.from_shapes(surfels, target), few, target, np.geomspace(0.3, 2 * _WIDTH, 12))]
-    starts += [_best(each, few, target, 2 * _WIDTH, 100) for each in guesses.from_planes(surfels, target)]
-    poses = refine(Poses.joined(starts), surfels.first(400), target, np.geomspace(2 * _WIDTH, _WIDTH, 5))
-    poses = _best(poses, surfels.first(800), target, _WIDTH, 24)
-    return refine(poses, more, target, np.geomspace(2 * _WIDTH, _WIDTH, 8))
-
-
-def _shake(poses: Poses, surfels: Surfels, target: Target) -> Poses:
-    """Search again around each pose, since a fit can catch on a near surface, such as a wall's back."""
-    nudges = _APART * np.concatenate([np.eye(4), -np.eye(4), [[0, 0, 0, 2], [0, 0, 0, -2]]])
-    winners = []
-    for R, t, scale in zip(*poses, strict=True):
-        near = Poses(np.array([R] * len(nudges)), t + nudges[:, :3], scale * np.exp(nudges[:, 3]))
-        near = refine(near, surfels.first(800), target, np.geomspace(3 * _WIDTH, _WIDTH, 10))
-        winners.append(_best(near, surfels.first(1500), target, _WIDTH, 2))
-    return refine(Poses.joined(winners), surfels.first(3000), target, [_WIDTH] * 3)
-
-
-def _agreement(poses: Poses, surfels: Surfels, target: Target) -> _Agreement:
-    some = surfels.first(3000)
-    _, nearest, weights, cosines = match(poses, some, target, _WIDTH)
-    credit = (weights * worth(target, nearest.normals, cosines, some.outermost)).sum(1)
-    if target.is_room:
-        buried = (nearest.heights < -2 * _WIDTH) & (nearest.distances < -1.1 * nearest.heights)
-        credit = np.maximum(credit - buried @ some.flatness, 0.1 * credit)
-    covered, covered_credit = _covered(poses, surfels, target)
-    total = some.flatness.sum()
-    return _Agreement(
-        weights.sum(1) / total, covered, credit / total * covered_credit, weights / some.flatness
+    return sorted(
+        tied, key=lambda each: (scores[each] < _EQUAL_RATIO * scores[best], -np.trace(poses.R[each]))
     )
 
 
-def _covered(poses: Poses, surfels: Surfels, target: Target) -> np.ndarray:
+def _top_poses(
+    poses: SimilarityPoses, surfels: Surfels, target: AlignTarget, width: float, count: int
+) -> SimilarityPoses:
+    return poses.pick(
+        suppress_duplicates(
+            poses, coarse_scores(poses, surfels, target, width), surfels, _SAME_POSE_RMS, count
+        )
+    )
+
+
+def _coarse_to_fine(surfels: Surfels, target: AlignTarget) -> SimilarityPoses:
+    few, more = surfels.first(250), surfels.first(1500)
+    starts = [
+        refine_icp(
+            initial_poses.from_principal_axes(surfels, target),
+            few,
+            target,
+            np.geomspace(0.3, 2 * _KERNEL_WIDTH, 12),
+        )
+    ]
+    starts += [
+        _top_poses(each, few, target, 2 * _KERNEL_WIDTH, 100)
+        for each in initial_poses.from_planes(surfels, target)
+    ]
+    poses = refine_icp(
+        SimilarityPoses.joined(starts),
+        surfels.first(400),
+        target,
+        np.geomspace(2 * _KERNEL_WIDTH, _KERNEL_WIDTH, 5),
+    )
+    poses = _top_poses(poses, surfels.first(800), target, _KERNEL_WIDTH, 24)
+    return refine_icp(poses, more, target, np.geomspace(2 * _KERNEL_WIDTH, _KERNEL_WIDTH, 8))
+
+
+def _restart_nearby(poses: SimilarityPoses, surfels: Surfels, target: AlignTarget) -> SimilarityPoses:
+    """Search again around each pose, since a fit can catch on a near surface, such as a wall's back."""
+    nudges = _SAME_POSE_RMS * np.concatenate([np.eye(4), -np.eye(4), [[0, 0, 0, 2], [0, 0, 0, -2]]])
+    winners = []
+    for R, t, scale in zip(*poses, strict=True):
+        near = SimilarityPoses(np.array([R] * len(nudges)), t + nudges[:, :3], scale * np.exp(nudges[:, 3]))
+        near = refine_icp(
+            near, surfels.first(800), target, np.geomspace(3 * _KERNEL_WIDTH, _KERNEL_WIDTH, 10)
+        )
+        winners.append(_top_poses(near, surfels.first(1500), target, _KERNEL_WIDTH, 2))
+    return refine_icp(SimilarityPoses.joined(winners), surfels.first(3000), target, [_KERNEL_WIDTH] * 3)
+
+
+def _overlap(poses: SimilarityPoses, surfels: Surfels, target: AlignTarget) -> _Overlap:
+    some = surfels.first(3000)
+    _, nearest, weights, cosines = find_correspondences(poses, some, target, _KERNEL_WIDTH)
+    credit = (weights * facing_weights(target, nearest.normals, cosines, some.outermost)).sum(1)
+    if target.is_room:
+        buried = (nearest.heights < -2 * _KERNEL_WIDTH) & (nearest.distances < -1.1 * nearest.heights)
+        credit = np.maximum(credit - buried @ some.flatness, 0.1 * credit)
+    covered, covered_credit = _model_coverage(poses, surfels, target)
+    total = some.flatness.sum()
+    return _Overlap(weights.sum(1) / total, covered, credit / total * covered_credit, weights / some.flatness)
+
+
+def _model_coverage(poses: SimilarityPoses, surfels: Surfels, target: AlignTarget) -> np.ndarray:
     """Return the share of the model that each pose lays the splat on: plain, and weighed by its worth."""
     tree, (points, normals, areas, _) = cKDTree(surfels.points), target.surface.where(slice(2000))
     spacing = np.median(tree.query(surfels.points[:300], 4)[0][:, -1])
     covered = []
     for R, t, scale in zip(*poses, strict=True):
         local = (points - t) @ R / scale
-        distances, index = tree.query(local, distance_upper_bound=spacing + 2 * _WIDTH / scale)
+        distances, index = tree.query(local, distance_upper_bound=spacing + 2 * _KERNEL_WIDTH / scale)
         found = np.flatnonzero(np.isfinite(distances))
         index, facing = index[found], normals[found] @ R
-        heights = dots(local[found] - surfels.points[index], facing)
+        heights = dot_rows(local[found] - surfels.points[index], facing)
         gaps = scale * np.maximum(abs(heights), distances[found] - spacing)
-        cosines = dots(surfels.normals[index], facing)
-        each = closeness(gaps, cosines, _WIDTH) * areas[found]
-        covered.append((each.sum(), each @ worth(target, normals[found], cosines, surfels.outermost[index])))
+        cosines = dot_rows(surfels.normals[index], facing)
+        each = robust_weights(gaps, cosines, _KERNEL_WIDTH) * areas[found]
+        covered.append(
+            (each.sum(), each @ facing_weights(target, normals[found], cosines, surfels.outermost[index]))
+        )
     return np.transpose(covered) / areas.sum()
 
 
-def _polish(pose: Poses, surfels: Surfels, target: Target) -> tuple[Poses, float]:
+def _final_icp(pose: SimilarityPoses, surfels: Surfels, target: AlignTarget) -> tuple[SimilarityPoses, float]:
     """Return the final pose and its RMS error. The kernel narrows to the scatter, which sheds clutter."""
-    width = _WIDTH
+    width = _KERNEL_WIDTH
     for _ in range(4):
-        pose = refine(pose, surfels, target, [width] * 3, exact=True)
-        _, nearest, weights, _ = match(pose, surfels, target, width, exact=True)
+        pose = refine_icp(pose, surfels, target, [width] * 3, exact=True)
+        _, nearest, weights, _ = find_correspondences(pose, surfels, target, width, exact=True)
         scatter = np.average(abs(nearest.heights), weights=weights + 1e-300)
-        width = float(np.clip(6 * scatter, _WIDTH_MIN, _WIDTH))
+        width = float(np.clip(6 * scatter, _KERNEL_WIDTH_MIN, _KERNEL_WIDTH))
     return pose, float(np.sqrt(np.average(nearest.heights**2, weights=weights + 1e-300)))
 
 
-def _freedoms(matched: Match) -> list[str]:
+def _degeneracy_warnings(matched: Correspondences) -> list[str]:
     """Name the motions that move the matched surface along itself, and hardly at all across."""
     J, weights = matched.jacobians()[0], matched.weights[0]
     # An endless floor resists, but must not swamp the few geoms that fix the other directions.
@@ -166,11 +194,11 @@ def _freedoms(matched: Match) -> list[str]:
     slides, rigid, every = free(3, first=3), free(6), free(7)
     motions = []
     if len(slides):
-        along = f"along {_axis(slides[0])}" if len(slides) == 1 else "within a plane"
+        along = f"along {_axis_name(slides[0])}" if len(slides) == 1 else "within a plane"
         motions.append(f"slide {along}")
     if turns := len(rigid) - len(slides):
         axis = np.linalg.svd(rigid[:, :3])[2][0]
-        motions.append(f"turn about {_axis(axis) if turns == 1 else 'several axes'}")
+        motions.append(f"turn about {_axis_name(axis) if turns == 1 else 'several axes'}")
     if len(every) > len(rigid):
         motions.append("change its scale")
     if not motions:
@@ -178,12 +206,12 @@ def _freedoms(matched: Match) -> list[str]:
     return [f"The geometry leaves the splat free to {' and '.join(motions)}. Add geoms, or give point pairs."]
 
 
-def _axis(direction: np.ndarray) -> str:
+def _axis_name(direction: np.ndarray) -> str:
     main = int(abs(direction).argmax())
     return "xyz"[main] if abs(direction[main]) > 0.99 else "({:.2f}, {:.2f}, {:.2f})".format(*direction)
 
 
-def _two_ways(pose: Poses, rival: Poses, target: Target) -> str:
+def _ambiguity_warning(pose: SimilarityPoses, rival: SimilarityPoses, target: AlignTarget) -> str:
     angle = np.degrees(Rotation.from_matrix(rival.R[0] @ pose.R[0].T).magnitude())
     shift_m = np.linalg.norm(rival.t - pose.t) * target.radius_m
     return (

@@ -12,23 +12,23 @@ from scipy.spatial import ConvexHull, QhullError
 
 from tickcam.errors import InputError
 from tickcam.scene.assets import Assets
-from tickcam.sim.shapes import Library, height_field_asset
+from tickcam.sim.visuals.assets import ModelAssetCache, height_field_asset
 
 _TYPE = mujoco.mjtGeom
 _SAMPLES_PER_GEOM_MIN = 60
 _PAIRS_PER_BATCH = 1 << 22  # Points times faces, which bounds the memory of a test against a hull.
-_PLASTIC = 1.324717957244746  # Steps of its inverse powers cover a square evenly.
+_PLASTIC_NUMBER = 1.324717957244746  # Steps of its inverse powers cover a square evenly.
 
-Inside = Callable[[np.ndarray], np.ndarray]
+InsideTest = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Solid:
+class GeomSolid:
     name: str
     pos: np.ndarray  # (3,) in the frame of the body that was asked for.
     R: np.ndarray  # (3, 3)
     triangles: np.ndarray  # (F, 3, 3) in that frame, anticlockwise from outside; none for a plane.
-    inside: Inside  # Takes points in the geom's own frame.
+    inside: InsideTest  # Takes points in the geom's own frame.
 
     @property
     def is_plane(self) -> bool:
@@ -38,17 +38,17 @@ class Solid:
         return self.inside((points - self.pos) @ self.R)
 
 
-class Samples(NamedTuple):
+class SurfaceSamples(NamedTuple):
     points: np.ndarray  # (N, 3)
     normals: np.ndarray  # (N, 3), outward.
     areas_m2: np.ndarray  # (N,)
     owners: np.ndarray  # (N,) indices of solids.
 
-    def where(self, chosen: np.ndarray | slice) -> "Samples":
-        return Samples(*(column[chosen] for column in self))
+    def where(self, chosen: np.ndarray | slice) -> "SurfaceSamples":
+        return SurfaceSamples(*(column[chosen] for column in self))
 
 
-def geoms_of(model: mujoco.MjModel, body: int) -> np.ndarray:
+def body_geom_mask(model: mujoco.MjModel, body: int) -> np.ndarray:
     """Return a mask of a body's geoms. Those of the world include those of the bodies fixed to it."""
     if body:
         return model.geom_bodyid == body
@@ -56,13 +56,13 @@ def geoms_of(model: mujoco.MjModel, body: int) -> np.ndarray:
     return fixed[model.geom_bodyid]
 
 
-def colliding(model: mujoco.MjModel) -> np.ndarray:
+def collision_mask(model: mujoco.MjModel) -> np.ndarray:
     mask = (model.geom_contype | model.geom_conaffinity) != 0
     mask[model.pair_geom1] = mask[model.pair_geom2] = True
     return mask
 
 
-def read_solids(model: mujoco.MjModel, chosen: np.ndarray, body: int, *, hulls: bool) -> list[Solid]:
+def read_solids(model: mujoco.MjModel, chosen: np.ndarray, body: int, *, hulls: bool) -> list[GeomSolid]:
     """Return the chosen geoms in a body's frame. With `hulls`, a mesh is the hull that MuJoCo collides."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
@@ -75,11 +75,11 @@ def read_solids(model: mujoco.MjModel, chosen: np.ndarray, body: int, *, hulls: 
         if not np.isfinite([*pos, *R.ravel(), *model.geom_size[geom]]).all():
             raise InputError(f"Geom {name!r} has a NaN in its size or pose.")
         triangles, inside = _shape(model, geom, hulls)
-        solids.append(Solid(name=name, pos=pos, R=R, triangles=triangles @ R.T + pos, inside=inside))
+        solids.append(GeomSolid(name=name, pos=pos, R=R, triangles=triangles @ R.T + pos, inside=inside))
     return solids
 
 
-def _shape(model: mujoco.MjModel, geom: int, hulls: bool) -> tuple[np.ndarray, Inside]:
+def _shape(model: mujoco.MjModel, geom: int, hulls: bool) -> tuple[np.ndarray, InsideTest]:
     kind, size, make = _TYPE(int(model.geom_type[geom])), model.geom_size[geom].copy(), trimesh.creation
     radius, half = size[:2]
     if kind == _TYPE.mjGEOM_PLANE:
@@ -103,8 +103,8 @@ def _shape(model: mujoco.MjModel, geom: int, hulls: bool) -> tuple[np.ndarray, I
 _UNIT_BOX = np.array(trimesh.creation.box((2, 2, 2)).triangles)
 
 
-def _terrain(model: mujoco.MjModel, field: int) -> tuple[np.ndarray, Inside]:
-    asset = height_field_asset(model, field, Library())
+def _terrain(model: mujoco.MjModel, field: int) -> tuple[np.ndarray, InsideTest]:
+    asset = height_field_asset(model, field, ModelAssetCache())
     mesh = Assets({asset.digest: asset.content}.__getitem__).arrays(asset.digest)
     rows, columns, base = model.hfield_nrow[field], model.hfield_ncol[field], model.hfield_size[field, 3]
     grid = mesh["vertices"][: rows * columns].reshape(rows, columns, 3).astype(float)
@@ -113,7 +113,7 @@ def _terrain(model: mujoco.MjModel, field: int) -> tuple[np.ndarray, Inside]:
     return triangles, lambda p: (p[:, 2] < height(p[:, 1::-1])) & (p[:, 2] > -base)
 
 
-def _mesh(model: mujoco.MjModel, mesh: int, as_hull: bool) -> tuple[np.ndarray, Inside]:
+def _mesh(model: mujoco.MjModel, mesh: int, as_hull: bool) -> tuple[np.ndarray, InsideTest]:
     vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]].astype(float)
     faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
     try:
@@ -137,20 +137,20 @@ def _area_vectors(triangles: np.ndarray) -> np.ndarray:
     return np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0]) / 2
 
 
-def bounds_of(solids: Sequence[Solid]) -> np.ndarray:
+def bounds_of(solids: Sequence[GeomSolid]) -> np.ndarray:
     """Return the (2, 3) corners of a box around all but the planes, of which there must be some."""
     corners = np.concatenate([solid.triangles.reshape(-1, 3) for solid in solids])
     return np.array([corners.min(0), corners.max(0)])
 
 
-def _patch(plane: Solid, bounds: np.ndarray) -> np.ndarray:
+def _plane_quad(plane: GeomSolid, bounds: np.ndarray) -> np.ndarray:
     """Return the two triangles of an endless plane that lie under a box."""
     middle, half = (bounds.mean(0) - plane.pos) @ plane.R, np.ptp(bounds, axis=0) / 2 @ abs(plane.R)
     square = np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]])
     return ((square * half + middle * (1, 1, 0)) @ plane.R.T + plane.pos)[[[0, 1, 2], [0, 2, 3]],]
 
 
-def covered(solids: Sequence[Solid], points: np.ndarray, owners: np.ndarray) -> np.ndarray:
+def inside_other_solids(solids: Sequence[GeomSolid], points: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """Say which points lie in a solid other than their owner."""
     order = np.argsort(points[:, 0])
     ordered, result = points[order], np.zeros(len(points), bool)
@@ -166,12 +166,12 @@ def covered(solids: Sequence[Solid], points: np.ndarray, owners: np.ndarray) -> 
     return result
 
 
-def sample_surface(solids: Sequence[Solid], bounds: np.ndarray, count: int) -> Samples:
+def sample_surface(solids: Sequence[GeomSolid], bounds: np.ndarray, count: int) -> SurfaceSamples:
     """Spread about `count` points over the solids, and keep those that no other solid covers.
 
     Planes are sampled under `bounds`.
     """
-    meshes = [_patch(solid, bounds) if solid.is_plane else solid.triangles for solid in solids]
+    meshes = [_plane_quad(solid, bounds) if solid.is_plane else solid.triangles for solid in solids]
     vectors = [_area_vectors(triangles) for triangles in meshes]
     areas = [np.linalg.norm(each, axis=1) for each in vectors]
     total, parts = sum(each.sum() for each in areas), []
@@ -179,12 +179,14 @@ def sample_surface(solids: Sequence[Solid], bounds: np.ndarray, count: int) -> S
         steps = np.arange(max(_SAMPLES_PER_GEOM_MIN, round(count * area.sum() / total))) + 0.5
         each_m2 = area.sum() / len(steps)
         faces = np.searchsorted(np.cumsum(area), steps * each_m2)
-        uv = steps[:, None] / [_PLASTIC, _PLASTIC**2] % 1
+        uv = steps[:, None] / [_PLASTIC_NUMBER, _PLASTIC_NUMBER**2] % 1
         uv = np.where(uv.sum(1, keepdims=True) > 1, 1 - uv, uv)
         a, b, c = triangles[faces].transpose(1, 0, 2)
         points = a + uv[:, :1] * (b - a) + uv[:, 1:] * (c - a)
         normals = vector[faces] / np.maximum(area[faces, None], 1e-300)
         parts.append((points, normals, np.full(len(steps), each_m2), np.full(len(steps), owner)))
-    samples = Samples(*map(np.concatenate, zip(*parts, strict=True)))
+    samples = SurfaceSamples(*map(np.concatenate, zip(*parts, strict=True)))
     lift = 1e-3 * np.linalg.norm(np.ptp(bounds, axis=0))  # Faces that touch, or nearly, hide each other.
-    return samples.where(~covered(solids, samples.points + lift * samples.normals, samples.owners))
+    return samples.where(
+        ~inside_other_solids(solids, samples.points + lift * samples.normals, samples.owners)
+    )

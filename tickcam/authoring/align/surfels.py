@@ -37,7 +37,7 @@ class Surfels(NamedTuple):
         )
 
 
-def surfels_of(means: np.ndarray, opacities: np.ndarray) -> Surfels:
+def extract_surfels(means: np.ndarray, opacities: np.ndarray) -> Surfels:
     """Average the Gaussians in each cell of a grid, so that a surface counts by its area, not its detail.
 
     Normals come from neighbouring cells, since many captures are made of blobs whose own axes say little.
@@ -46,17 +46,17 @@ def surfels_of(means: np.ndarray, opacities: np.ndarray) -> Surfels:
     solid = np.flatnonzero(opacities >= _OPACITY_MIN)
     if len(solid) > _GAUSSIANS_MAX:
         solid = rng.choice(solid, _GAUSSIANS_MAX, replace=False)
-    _require(len(solid))
+    _require_enough(len(solid))
     points, weights = means[solid].astype(float), opacities[solid].astype(float)
     centre = np.median(points, axis=0)
     distances = np.linalg.norm(points - centre, axis=1)
     radius = float(np.quantile(distances, 0.6))
     near = distances < _RADII_MAX * radius
-    _require(near.sum())
-    points, masses = _cell_means((points[near] - centre) / radius, weights[near])
+    _require_enough(near.sum())
+    points, masses = _voxel_downsample((points[near] - centre) / radius, weights[near])
     # A cell that a surface only grazes, or that holds a floater, is kept less often.
     kept = rng.permutation(np.flatnonzero(rng.random(len(masses)) * np.median(masses) < masses))
-    _require(len(kept))
+    _require_enough(len(kept))
     points = points[kept]
     around = points[cKDTree(points).query(points[:SURFELS_MAX], _NEIGHBOURS)[1]]
     around -= around.mean(1, keepdims=True)
@@ -69,7 +69,7 @@ def surfels_of(means: np.ndarray, opacities: np.ndarray) -> Surfels:
     return Surfels(points, normals, flatness, np.minimum(before, behind) < _BEYOND_SHARE, centre, radius)
 
 
-def _cell_means(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _voxel_downsample(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cells = ((points + _RADII_MAX) * _CELLS_PER_RADIUS).astype(np.int64)
     side = 2 * _RADII_MAX * _CELLS_PER_RADIUS + 1
     _, cell = np.unique(cells @ [side * side, side, 1], return_inverse=True)
@@ -77,7 +77,7 @@ def _cell_means(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
     return np.column_stack([np.bincount(cell, weights * axis) for axis in points.T]) / masses[:, None], masses
 
 
-def _require(count: int) -> None:
+def _require_enough(count: int) -> None:
     if count < SURFELS_MIN:
         raise InputError(
             f"The splat has too little surface to fit: {count} distinct, visible points, "

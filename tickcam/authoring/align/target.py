@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import distance_transform_edt
 from scipy.spatial import cKDTree
 
-from tickcam.authoring.align.solids import Solid, bounds_of, sample_surface
+from tickcam.authoring.align.solids import GeomSolid, bounds_of, sample_surface
 from tickcam.errors import InputError
 
 _SAMPLES = 80_000
@@ -16,7 +16,7 @@ _MARGIN_RADII = 0.25
 _REACH_RADII = 0.12  # Exact searches look no farther.
 
 
-class Nearest(NamedTuple):
+class NearestSurface(NamedTuple):
     """For points of any shape (..., 3)."""
 
     normals: np.ndarray
@@ -25,10 +25,10 @@ class Nearest(NamedTuple):
     on_solid: np.ndarray  # False on a plane.
 
 
-class Target:
+class AlignTarget:
     """Lengths are in units of `radius_m`, from `centre`. Planes are endless, as they are in collisions."""
 
-    def __init__(self, solids: Sequence[Solid], *, is_room: bool) -> None:
+    def __init__(self, solids: Sequence[GeomSolid], *, is_room: bool) -> None:
         planes = [solid for solid in solids if solid.is_plane]
         self.is_room = is_room
         self.only_planes = len(planes) == len(solids)
@@ -65,16 +65,16 @@ class Target:
         )
         return (x * self._shape[1] + y) * self._shape[2] + z
 
-    def nearest(self, points: np.ndarray, *, exact: bool) -> Nearest:
+    def nearest(self, points: np.ndarray, *, exact: bool) -> NearestSurface:
         """Look the surface up in the grid; or, if `exact`, search for it wherever it is near."""
         index = self._grid[self._cells(points)]
         if exact:
             distances, found = self._tree.query(points, distance_upper_bound=_REACH_RADII, eps=0.05)
             index = np.where(np.isfinite(distances), found, index)
         offsets, normals = points - self.surface.points.take(index, 0), self.surface.normals.take(index, 0)
-        heights = dots(offsets, normals)
+        heights = dot_rows(offsets, normals)
         # Samples lie about a cell apart, so that much sideways offset is no distance from the surface.
-        sideways = np.sqrt(np.maximum(dots(offsets, offsets) - heights**2, 0)) - self._cell
+        sideways = np.sqrt(np.maximum(dot_rows(offsets, offsets) - heights**2, 0)) - self._cell
         distances = np.sqrt(heights**2 + np.maximum(sideways, 0) ** 2)
         on_solid = np.ones(index.shape, bool)
         for normal, offset in self._planes:
@@ -85,8 +85,8 @@ class Target:
             heights.put(at, over)
             distances.put(at, abs(over))
             on_solid.put(at, self.only_planes)
-        return Nearest(normals, heights, distances, on_solid)
+        return NearestSurface(normals, heights, distances, on_solid)
 
 
-def dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def dot_rows(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("...i,...i->...", a, b)

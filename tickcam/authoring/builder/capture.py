@@ -4,21 +4,42 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tickcam.authoring.probes import probe
-from tickcam.calib import frames
-from tickcam.render.rays import RayScene
+from tickcam.geometry import transforms
+from tickcam.render.rays import RayHits, RayScene
 from tickcam.scene.assets import Asset, Assets
 from tickcam.scene.gaussians import Gaussians
 from tickcam.scene.world import PlacedSplat, World
 
+# Probes a world that stands still with the same rays as a lidar's, so that it is met where that sees it.
+
+
+_NO_MOTION = transforms.Motion(np.zeros(1), np.array([[(*transforms.ORIGIN, *transforms.IDENTITY_QUAT)]]))
+
+
+def cast_static_rays(
+    scene: RayScene, origins: np.ndarray, directions: np.ndarray, near_m: float, far_m: float
+) -> RayHits:
+    """The scene has one entity, in whose frame the (N, 3) rays are. They may share one direction."""
+    return scene.cast(
+        entity=0,
+        T_entity_sensor=np.eye(4),
+        origins=origins,
+        directions=np.broadcast_to(directions, origins.shape),
+        times_s=np.zeros(len(origins), np.float32),
+        motion=_NO_MOTION,
+        near_m=near_m,
+        far_m=far_m,
+    )
+
+
 UP, DOWN = np.array([0.0, 0, 1]), np.array([0.0, 0, -1])
-FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
+_GAUSSIAN_FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
 
 _NEAR_M = 1e-3
 
 
 @dataclass(frozen=True)
-class Capture:
+class SplatCapture:
     """p_world = pos + scale * R_world_file * p_file. Moved copies share one ray tree."""
 
     cloud: Gaussians
@@ -29,21 +50,21 @@ class Capture:
     pos: np.ndarray = field(default_factory=lambda: np.zeros(3))
 
     @classmethod
-    def of(cls, cloud: Gaussians) -> "Capture":
-        asset = Asset.of({name: getattr(cloud, name) for name in FIELDS})
+    def of(cls, cloud: Gaussians) -> "SplatCapture":
+        asset = Asset.of({name: getattr(cloud, name) for name in _GAUSSIAN_FIELDS})
         return cls(cloud, Assets({asset.digest: asset.content}.__getitem__), asset.digest)
 
-    def only(self, kept: np.ndarray) -> "Capture":
-        cloud = replace(self.cloud, **{name: getattr(self.cloud, name)[kept] for name in FIELDS})
-        return replace(Capture.of(cloud), scale=self.scale, R_world_file=self.R_world_file, pos=self.pos)
+    def subset(self, kept: np.ndarray) -> "SplatCapture":
+        cloud = replace(self.cloud, **{name: getattr(self.cloud, name)[kept] for name in _GAUSSIAN_FIELDS})
+        return replace(SplatCapture.of(cloud), scale=self.scale, R_world_file=self.R_world_file, pos=self.pos)
 
-    def turned(self, R_new_old: np.ndarray) -> "Capture":
+    def rotated(self, R_new_old: np.ndarray) -> "SplatCapture":
         return replace(self, R_world_file=R_new_old @ self.R_world_file, pos=R_new_old @ self.pos)
 
-    def scaled(self, factor: float) -> "Capture":
+    def scaled(self, factor: float) -> "SplatCapture":
         return replace(self, scale=float(self.scale * factor), pos=self.pos * factor)
 
-    def centred_on(self, point: np.ndarray) -> "Capture":
+    def centred_on(self, point: np.ndarray) -> "SplatCapture":
         return replace(self, pos=self.pos - point)
 
     def means(self) -> np.ndarray:
@@ -56,7 +77,7 @@ class Capture:
             entity=0,
             asset=self.digest,
             pos=(x, y, z),
-            quat_wxyz=frames.quat_from_rotation(self.R_world_file),
+            quat_wxyz=transforms.quat_from_rotation(self.R_world_file),
             scale=self.scale,
             antialiased=self.cloud.antialiased,
         )
@@ -66,7 +87,7 @@ class Capture:
         """Return how far each ray goes before half its light is lost, or +inf."""
         if len(origins) == 0:
             return np.empty(0)
-        hits = probe(RayScene(self.world(), self.assets), origins, directions, _NEAR_M, far_m)
+        hits = cast_static_rays(RayScene(self.world(), self.assets), origins, directions, _NEAR_M, far_m)
         return hits.ranges_m.astype(float)
 
     def hits(self, origins: np.ndarray, direction: np.ndarray, far_m: float) -> np.ndarray:
@@ -76,7 +97,7 @@ class Capture:
         return origins[met] + ranges[met, None] * direction
 
 
-def lattice(low: np.ndarray, high: np.ndarray, count: int, z: float) -> np.ndarray:
+def grid_points(low: np.ndarray, high: np.ndarray, count: int, z: float) -> np.ndarray:
     """Return about `count` evenly spaced points at height `z`, over a rectangle."""
     sides = np.maximum((high - low)[:2], 1e-6)
     counts = np.clip(np.round(sides / np.sqrt(sides.prod() / count)), 1, count).astype(int)

@@ -10,23 +10,23 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tickcam.authoring.builder.layout import SURE_LEAD, Findings, Layout, lay_out
+from tickcam.authoring.builder.layout import SURE_UP_LEAD, BuildStats, SceneLayout, compute_layout
+from tickcam.authoring.builder.options import AXES, BuildOptions
 from tickcam.authoring.builder.preview import draw_preview
-from tickcam.authoring.builder.request import AXES, Request
 from tickcam.authoring.builder.spawn import CLEARANCE_MIN_M
-from tickcam.calib import frames
 from tickcam.errors import InputError, SceneError, TickcamWarning
+from tickcam.geometry import transforms
 from tickcam.scene.description import Splat
 from tickcam.scene.formats import load_splats
-from tickcam.scene.formats.ply_writer import write_ply
+from tickcam.scene.formats.ply import write_ply
 from tickcam.scene.gaussians import recentered
 from tickcam.scene.package.meta import Spawn
-from tickcam.scene.package.writing import write_package
+from tickcam.scene.package.writer import write_package
 
 SPLAT_NAME, COLLISION_NAME, PREVIEW_NAME = "splat.ply", "collision.xml", "preview.png"
 
 
-def build_package(capture: Path, out: Path, request: Request) -> Findings:
+def build_package(capture: Path, out: Path, request: BuildOptions) -> BuildStats:
     out = Path(os.path.realpath(os.path.expanduser(out)))
     draft = out.with_name(f".tickcam-build-{uuid.uuid4().hex}") if out.name else out
     try:
@@ -38,7 +38,7 @@ def build_package(capture: Path, out: Path, request: Request) -> Findings:
         draft.mkdir(parents=True)
         try:
             try:
-                layout = lay_out(cloud, request)
+                layout = compute_layout(cloud, request)
             except SceneError as error:
                 raise SceneError(f"{capture}: {error}") from None
             _write(draft, layout, origin, capture.name)
@@ -49,14 +49,14 @@ def build_package(capture: Path, out: Path, request: Request) -> Findings:
         raise InputError(
             f"Cannot write to {out}: {error.strerror or error}. Give --out another folder."
         ) from None
-    for doubt in _doubts(layout):
+    for doubt in _build_warnings(layout):
         warnings.warn(doubt, TickcamWarning, stacklevel=2)
     return layout.findings
 
 
-def _doubts(layout: Layout) -> list[str]:
+def _build_warnings(layout: SceneLayout) -> list[str]:
     findings, doubts = layout.findings, []
-    if findings.up_lead is not None and findings.up_lead < SURE_LEAD:
+    if findings.up_lead is not None and findings.up_lead < SURE_UP_LEAD:
         other = max(AXES, key=lambda name: AXES[name] @ findings.runner_up_in_file)
         doubts.append(
             f"Up is a guess. If the preview is not upright, build again with --up, such as --up={other}."
@@ -68,15 +68,15 @@ def _doubts(layout: Layout) -> list[str]:
     return doubts
 
 
-def _write(folder: Path, layout: Layout, origin: np.ndarray, source: str) -> None:
+def _write(folder: Path, layout: SceneLayout, origin: np.ndarray, source: str) -> None:
     """`origin` is the point of the capture's file that the layout's means are relative to."""
     (placed,) = layout.capture.scaled(layout.unit).world().splats
     cloud, scale = layout.capture.cloud, layout.findings.scale
     if origin.any():
         cloud = dataclasses.replace(cloud, means=cloud.means + origin)
-    pos = placed.pos - scale * frames.rotation_from_quat(placed.quat_wxyz) @ origin
+    pos = placed.pos - scale * transforms.rotation_from_quat(placed.quat_wxyz) @ origin
     write_ply(folder / SPLAT_NAME, cloud)
-    (folder / COLLISION_NAME).write_text(_mjcf(layout.unit * layout.boxes), encoding="utf-8")
+    (folder / COLLISION_NAME).write_text(_collision_mjcf(layout.unit * layout.boxes), encoding="utf-8")
     draw_preview(layout).save(folder / PREVIEW_NAME)
     write_package(
         folder,
@@ -89,7 +89,7 @@ def _write(folder: Path, layout: Layout, origin: np.ndarray, source: str) -> Non
     )
 
 
-def _mjcf(boxes: np.ndarray) -> str:
+def _collision_mjcf(boxes: np.ndarray) -> str:
     """Group 3 collides, and is not drawn."""
 
     def words(vector: np.ndarray) -> str:

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tickcam.authoring.builder.layout import Layout
-from tickcam.authoring.builder.patches import patches_of
-from tickcam.calib import frames
+from tickcam.authoring.builder.layout import SceneLayout
+from tickcam.authoring.builder.patches import surface_patches
+from tickcam.geometry import transforms
 from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.splat.cpu import CpuSplats
 
@@ -35,18 +35,18 @@ def _view(eye: np.ndarray, R_world_camera: np.ndarray, focal: float, clip_m: flo
     )
 
 
-def _line(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def _line_points(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     return np.linspace(start, end, int(np.clip(np.linalg.norm(end - start) / 0.004, 2, 2000)))
 
 
-def _edges(boxes: np.ndarray) -> np.ndarray:
+def _box_edge_points(boxes: np.ndarray) -> np.ndarray:
     corners = list(itertools.product(range(2), repeat=3))
     pairs = [(a, b) for a, b in itertools.combinations(corners, 2) if np.abs(np.subtract(a, b)).sum() == 1]
-    lines = [_line(box[a, range(3)], box[b, range(3)]) for box in boxes for a, b in pairs]
+    lines = [_line_points(box[a, range(3)], box[b, range(3)]) for box in boxes for a, b in pairs]
     return np.concatenate([np.empty((0, 3)), *lines])
 
 
-def _dot(layer: Layer, view: View, points: np.ndarray, rgb: tuple[int, int, int]) -> None:
+def _draw_points(layer: Layer, view: View, points: np.ndarray, rgb: tuple[int, int, int]) -> None:
     local = (points - view.T_world_camera[:3, 3]) @ view.T_world_camera[:3, :3]
     local = local[local[:, 2] > view.clip_m]
     pixels = np.round(view.fx * local[:, :2] / local[:, 2:] + view.cx).astype(int)
@@ -56,11 +56,11 @@ def _dot(layer: Layer, view: View, points: np.ndarray, rgb: tuple[int, int, int]
     layer.rgb[v[shown], u[shown]] = rgb
 
 
-def draw_preview(layout: Layout) -> Image.Image:
-    low, high = patches_of(layout.capture).bounds(0.005)
+def draw_preview(layout: SceneLayout) -> Image.Image:
+    low, high = surface_patches(layout.capture).bounds(0.005)
     above = np.r_[(low + high)[:2] / 2, _PLAN_EYE_M]
     plan_focal = 0.9 * _SIDE * _PLAN_EYE_M / (high - low)[:2].max()
-    ahead = frames.rotation_facing((1, 0, -0.45)) @ frames.R_MOUNT_OPTICAL
+    ahead = transforms.rotation_facing((1, 0, -0.45)) @ transforms.R_MOUNT_OPTICAL
     views = {
         "Plan: x right, y up. Red: spawn. Green: boxes. Orange: the measured level.": _view(
             above, np.diag([1.0, -1, -1]), plan_focal, _PLAN_EYE_M - _PLAN_CUT_M
@@ -72,9 +72,9 @@ def draw_preview(layout: Layout) -> Image.Image:
     tip, angles = np.array([0.45, 0, 0]), np.linspace(0, 2 * np.pi, 400)
     ring = 0.15 * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
     spawn = np.concatenate(
-        [ring, _line(0 * tip, tip), *(_line(tip, tip - (0.1, y, 0)) for y in (-0.07, 0.07))]
+        [ring, _line_points(0 * tip, tip), *(_line_points(tip, tip - (0.1, y, 0)) for y in (-0.07, 0.07))]
     )
-    marks = {_MEASURED_RGB: layout.measured, _BOX_RGB: _edges(layout.boxes), _SPAWN_RGB: spawn}
+    marks = {_MEASURED_RGB: layout.measured, _BOX_RGB: _box_edge_points(layout.boxes), _SPAWN_RGB: spawn}
 
     scene = CpuSplats().load(layout.capture.world(), layout.capture.assets)
     picture = Image.new("RGB", (len(views) * _SIDE, _SIDE))
@@ -86,7 +86,7 @@ def draw_preview(layout: Layout) -> Image.Image:
         )
         (layer,) = scene.draw([view], [blank])
         for rgb, points in marks.items():
-            _dot(layer, view, points, rgb)
+            _draw_points(layer, view, points, rgb)
         picture.paste(Image.fromarray(layer.rgb), (number * _SIDE, 0))
         ImageDraw.Draw(picture).text(
             (number * _SIDE + 8, 6), caption, "white", stroke_width=2, stroke_fill="black", font_size=14

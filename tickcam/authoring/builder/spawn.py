@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from tickcam.authoring.builder.capture import DOWN, Capture
-from tickcam.authoring.builder.survey import Survey
+from tickcam.authoring.builder.capture import DOWN, SplatCapture
+from tickcam.authoring.builder.occupancy import OccupancyGrid
 
 CLEARANCE_MIN_M = 0.3
 
@@ -16,13 +16,13 @@ _CLEARANCE_ENOUGH_M = 1.0
 _PROBE_M = 0.3
 
 
-class Spot(NamedTuple):
+class SpawnPoint(NamedTuple):
     pos: np.ndarray  # (3,), on the floor.
     quarter_turns: int  # From +x to the axis with the most room ahead.
     clearance_m: float
 
 
-def free_spot(capture: Capture, survey: Survey, boxes: np.ndarray) -> Spot:
+def find_spawn_point(capture: SplatCapture, survey: OccupancyGrid, boxes: np.ndarray) -> SpawnPoint:
     cells = np.moveaxis(np.indices(survey.solid.shape[:2]), 0, -1)
     centres = survey.corner[:2] + survey.voxel_m * (cells + 0.5)
     blocked, quality = _blocked(survey, boxes, centres), _floor_quality(capture, survey, centres)
@@ -35,10 +35,10 @@ def free_spot(capture: Capture, survey: Survey, boxes: np.ndarray) -> Spot:
         (quality * clearance_m)[way][: np.argmax(clearance_m[way] < CLEARANCE_MIN_M / 2)].sum()
         for way in ways
     ]
-    return Spot(np.r_[centres[x, y], 0], int(np.argmax(ahead)), float(clearance_m[x, y]))
+    return SpawnPoint(np.r_[centres[x, y], 0], int(np.argmax(ahead)), float(clearance_m[x, y]))
 
 
-def _blocked(survey: Survey, boxes: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def _blocked(survey: OccupancyGrid, boxes: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Mark what the boxes cover, and what they missed, unless it is so low that it may be a rough floor."""
     layers = slice(round(survey.corner[2] / survey.voxel_m), int(_HEADROOM_M / survey.voxel_m))
     blocked, half_m = np.count_nonzero(survey.solid[..., layers], axis=2) > 0, survey.voxel_m / 2
@@ -48,7 +48,7 @@ def _blocked(survey: Survey, boxes: np.ndarray, centres: np.ndarray) -> np.ndarr
     return blocked
 
 
-def _floor_quality(capture: Capture, survey: Survey, centres: np.ndarray) -> np.ndarray:
+def _floor_quality(capture: SplatCapture, survey: OccupancyGrid, centres: np.ndarray) -> np.ndarray:
     """Rate each footprint by how truly rays meet z = 0 there, and by how many Gaussians draw it."""
     shape, bumps_m = centres.shape[:2], survey.corner[2]
     origins = np.insert(centres.reshape(-1, 2), 2, _PROBE_M, axis=1)

@@ -4,26 +4,26 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import cast
 
-from tickcam.bridges.broadcaster import Broadcaster
-from tickcam.bridges.captures import Capture, Captures, start_of
 from tickcam.bridges.dimos import lcm
 from tickcam.bridges.dimos import sim2 as adapter
-from tickcam.bridges.dimos.ports import Ports
-from tickcam.bridges.messages import Cloud
-from tickcam.bridges.narrator import JOINTS, ODOM, TF, Item, Narrator
+from tickcam.bridges.dimos.ports import DimosPorts
+from tickcam.bridges.message_builder import JOINTS, ODOM, TF, MessageBuilder, StampedMessage
+from tickcam.bridges.messages import PointCloudMsg
 from tickcam.bridges.options import check_choice, check_flag
-from tickcam.bridges.wire import Wire
+from tickcam.bridges.pose_buffer import PoseBuffer, SensorTrajectory, sweep_start_s
+from tickcam.bridges.zenoh_bridge import ZenohBridge
+from tickcam.bridges.zenoh_publisher import ZenohPublisher
 from tickcam.calib.specs import LidarSpec
 from tickcam.errors import InputError
-from tickcam.sim.events import Delivered, Event, Requested, Setting
-from tickcam.sim.samples import Sample, Scan
-from tickcam.sync.zenoh_link import ZenohConfig
+from tickcam.runtime.observer import CaptureRequested, Event, SampleDelivered, SceneLoaded
+from tickcam.runtime.samples import Sample, Scan
+from tickcam.transport.endpoints import ZenohConfig
 
 LISTEN = "tcp/127.0.0.1:7448"  # Zenoh's own 7447 is left to a ROS router.
 LIDAR_FRAMES = ("world", "sensor")
 
 
-class Dimos(Broadcaster):
+class Dimos(ZenohBridge):
     """A sink that publishes sensors, TF, odometry and joint states as a DimOS robot does.
 
     Args:
@@ -65,8 +65,8 @@ class Dimos(Broadcaster):
             raise InputError(
                 "Dimos either scouts or uses an endpoint; give scout without endpoint and listen."
             )
-        self._ports = Ports(domain, ports, adapter.TYPES if sim2 else ())
-        self._narrator = Narrator(
+        self._ports = DimosPorts(domain, ports, adapter.TYPES if sim2 else ())
+        self._builder = MessageBuilder(
             root="world",
             regular=(TF, ODOM, JOINTS),
             frames=frames,
@@ -76,58 +76,60 @@ class Dimos(Broadcaster):
             latches=False,
             more_rates_hz={adapter.STATE: adapter.RATE_HZ} if sim2 else {},
         )
-        self._rates_hz = self._narrator.rates_hz
-        self._sweeps = Captures(LidarSpec) if lidar_frame == "world" else None
-        self._sim2 = adapter.Sim2(self._narrator.ids.world) if sim2 else None
+        self.rates_hz = self._builder.rates_hz
+        self._sweeps = PoseBuffer(LidarSpec) if lidar_frame == "world" else None
+        self._sim2 = adapter.Sim2Adapter(self._builder.ids.world) if sim2 else None
         if endpoint is None and not scout:
             endpoint, listen = LISTEN, True
-        self._start(Wire("Dimos", endpoint, listen=listen, config=zenoh_config))
+        self._start(ZenohPublisher("Dimos", endpoint, listen=listen, config=zenoh_config))
 
     @property
     def offset_ns(self) -> int:
         """The stamp of the present episode's tick 0."""
-        return self._narrator.timeline.offset_ns
+        return self._builder.timeline.offset_ns
 
     def __call__(self, name: str, sample: Sample) -> None:
-        self._send(self._narrator.sample(name, sample))
-        self._outbox.throttle()
+        self._send(self._builder.sample(name, sample))
+        self._queue.throttle()
 
     def _publish(self, event: Event) -> None:
-        items = self._narrator.hear(event)
-        if isinstance(event, Setting):
-            self._ports.set(self._narrator.streams)
+        items = self._builder.from_event(event)
+        if isinstance(event, SceneLoaded):
+            self._ports.set(self._builder.streams)
         self._send(self._in_world(self._sweeps, event, items) if self._sweeps else items)
         if self._sim2:
-            ready = [self._sim2.ready(event)] if isinstance(event, Delivered) and items else []
-            for port, size, encode in (*self._sim2.hear(event), *ready):
+            ready = [self._sim2.ready(event)] if isinstance(event, SampleDelivered) and items else []
+            for port, size, encode in (*self._sim2.from_event(event), *ready):
                 self._put(port, adapter.TYPES[port], size, encode)
 
-    def _in_world(self, sweeps: Captures, event: Event, items: list[Item]) -> list[Item]:
+    def _in_world(
+        self, sweeps: PoseBuffer, event: Event, items: list[StampedMessage]
+    ) -> list[StampedMessage]:
         """Move clouds into the world, where the mappers of DimOS expect them."""
-        if isinstance(event, Setting):
+        if isinstance(event, SceneLoaded):
             sweeps.set(event)
-        elif isinstance(event, Requested):
+        elif isinstance(event, CaptureRequested):
             sweeps.note(event.frame)
-        elif isinstance(event, Delivered) and (sweep := sweeps.take(event.name, event.sample)):
-            place = partial(_placed, sweep, start_of(cast(Scan, event.sample)), self._narrator.ids.world)
+        elif isinstance(event, SampleDelivered) and (sweep := sweeps.take(event.name, event.sample)):
+            place = partial(_placed, sweep, sweep_start_s(cast(Scan, event.sample)), self._builder.ids.world)
             return [each._replace(content=partial(place, each)) for each in items]
         return items
 
-    def _send(self, items: list[Item]) -> None:
+    def _send(self, items: list[StampedMessage]) -> None:
         for item in items:
             for port, type_name in self._ports.of(item.stream):
                 self._put(port, type_name, item.size, partial(_encode, type_name, item))
 
     def _put(self, port: str, type_name: str, size: int, encode: Callable[[], bytes]) -> None:
         if key := self._ports.key(port, type_name):
-            wire = self._wire  # A job that held the bridge would keep a forgotten one from closing.
-            self._outbox.put(port, lambda: wire.put(key, encode()), size)
+            wire = self._zenoh  # A job that held the bridge would keep a forgotten one from closing.
+            self._queue.put(port, lambda: wire.put(key, encode()), size)
 
 
-def _placed(sweep: Capture, start_s: float, world: str, item: Item) -> Cloud:
-    cloud = cast(Cloud, item.content())
+def _placed(sweep: SensorTrajectory, start_s: float, world: str, item: StampedMessage) -> PointCloudMsg:
+    cloud = cast(PointCloudMsg, item.content())
     return cloud._replace(frame=world, points=sweep.in_world(cloud.points, cloud.time_s, start_s))
 
 
-def _encode(type_name: str, item: Item) -> bytes:
+def _encode(type_name: str, item: StampedMessage) -> bytes:
     return lcm.encode(type_name, item.content(), item.stamp_ns)

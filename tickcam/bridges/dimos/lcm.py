@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tickcam.bridges import messages
-from tickcam.bridges.timeline import SECOND_NS
+from tickcam.bridges.stamp_clock import SECOND_NS
 
 POSE = "geometry_msgs.PoseStamped"
 # By the kind of stream.
@@ -35,7 +35,7 @@ _NO_COVARIANCE_3, _NO_COVARIANCE_6 = bytes(8 * 9), bytes(8 * 36)
 _Part = bytes | memoryview
 
 
-def encode(type_name: str, content: messages.Content, stamp_ns: int) -> bytes:
+def encode(type_name: str, content: messages.MessageBody, stamp_ns: int) -> bytes:
     """`POSE` takes the pose out of odometry."""
     return b"".join([bytes.fromhex(_FINGERPRINTS[type_name]), *_parts(type_name, content, stamp_ns)])
 
@@ -57,34 +57,34 @@ def _pose(pose: tuple[float, ...]) -> bytes:
     return struct.pack(">7d", *pose[:3], *pose[4:], pose[3])
 
 
-def _parts(type_name: str, content: messages.Content, stamp_ns: int) -> list[_Part]:
+def _parts(type_name: str, content: messages.MessageBody, stamp_ns: int) -> list[_Part]:
     def header(frame: str) -> bytes:
         return _ints(0, *divmod(stamp_ns, SECOND_NS)) + _text(frame)
 
     match content:
-        case messages.Image(frame, pixels):
+        case messages.ImageMsg(frame, pixels):
             layout = _ints(*pixels.shape[:2]), _text(content.encoding), _FALSE, _ints(pixels[0].nbytes)
             return [_ints(pixels.nbytes), header(frame), *layout, pixels.data]
-        case messages.CameraInfo(frame, lens):
+        case messages.CameraInfoMsg(frame, lens):
             model, coefficients = content.distortion()
             optics = _text(model), *map(_floats, (coefficients, *content.matrices()))
             whole = _ints(0, 0), _ints(0, 0, 0, 0), _FALSE  # No binning, and no region of interest.
             return [_ints(len(coefficients)), header(frame), _ints(lens.height, lens.width), *optics, *whole]
-        case messages.Cloud(frame, points):
+        case messages.PointCloudMsg(frame, points):
             fields = [_text(name) + struct.pack(">iBi", *place) for name, *place in messages.POINT_FIELDS]
             data = content.packed()
             layout = (
                 _ints(1, len(points)),
                 b"".join(fields),
                 _FALSE,
-                _ints(messages.POINT.itemsize, len(data)),
+                _ints(messages.POINT_DTYPE.itemsize, len(data)),
             )
             return [_ints(len(fields), len(data)), header(frame), *layout, data.data, _TRUE]
-        case messages.Inertial(frame, angular, linear):
+        case messages.ImuMsg(frame, angular, linear):
             orientation = _floats((0, 0, 0, 0)), _floats(messages.NO_ESTIMATE)
             vectors = _floats(angular), _NO_COVARIANCE_3, _floats(linear), _NO_COVARIANCE_3
             return [header(frame), *orientation, *vectors]
-        case messages.Odometry((parent, child, pose), twist):
+        case messages.OdometryMsg((parent, child, pose), twist):
             if type_name == POSE:
                 return [header(parent), _pose(pose)]
             return [
@@ -95,9 +95,9 @@ def _parts(type_name: str, content: messages.Content, stamp_ns: int) -> list[_Pa
                 _floats(twist),
                 _NO_COVARIANCE_6,
             ]
-        case messages.Joints(names):
+        case messages.JointStateMsg(names):
             return [_ints(*[len(names)] * 4), header(""), *map(_text, names), *map(_floats, content[1:])]
-        case messages.Transforms(edges):
+        case messages.TfMsg(edges):
             stamped = [header(parent) + _text(child) + _pose(pose) for parent, child, pose in edges]
             return [_ints(len(edges)), *stamped]
     raise AssertionError(f"DimOS has no message for {type(content).__name__}.")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 
 from tickcam.bridges.dimos import lcm
-from tickcam.bridges.names import Distinct, token
-from tickcam.bridges.narrator import JOINTS, ODOM, TF, Stream
+from tickcam.bridges.message_builder import JOINTS, ODOM, TF, MessageStream
+from tickcam.bridges.names import UniqueNames, topic_token
 from tickcam.bridges.options import check_distinct, check_known, mapping_of
 from tickcam.errors import InputError
 
@@ -26,7 +26,7 @@ _NAMES = {
 }
 
 
-class Ports:
+class DimosPorts:
     """The first sensor to give an output has DimOS's own port for it. Any other has its name before that."""
 
     def __init__(self, domain: str, renames: Mapping[str, str | None] | None, more: Iterable[str]) -> None:
@@ -42,9 +42,9 @@ class Ports:
                     f"ports: {new!r} is no port. Between slashes write letters, digits and any of . - _"
                 )
         self._firsts: dict[str, str] = {}
-        self._tokens, self._checked = Distinct(), False
+        self._tokens, self._checked = UniqueNames(), False
 
-    def set(self, streams: list[Stream]) -> None:
+    def set(self, streams: list[MessageStream]) -> None:
         """Take the streams of a new setting. A port passes to another sensor only if its own has gone."""
         present = {(_NAMES[each.kind, each.output], each.sensor) for each in streams}
         self._firsts = dict(pair for pair in self._firsts.items() if pair in present)
@@ -54,11 +54,11 @@ class Ports:
         check_distinct(((port, new) for port in known if (new := self._renames.get(port, port))), "ports")
         self._checked = True
 
-    def of(self, stream: Stream) -> list[tuple[str, str]]:
+    def of(self, stream: MessageStream) -> list[tuple[str, str]]:
         """Return the stream's default ports, each with its type."""
         port = _NAMES[stream.kind, stream.output]
         if self._firsts.setdefault(port, stream.sensor) != stream.sensor:
-            port = f"{self._tokens.of(stream.sensor, token(stream.sensor))}/{port}"
+            port = f"{self._tokens.of(stream.sensor, topic_token(stream.sensor))}/{port}"
         return [(port, lcm.TYPES[stream.kind]), *([("odom", lcm.POSE)] if stream == ODOM else [])]
 
     def key(self, default_port: str, type_name: str) -> str | None:

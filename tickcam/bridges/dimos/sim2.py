@@ -8,10 +8,10 @@ import msgspec
 import mujoco
 import numpy as np
 
-from tickcam.bridges.names import Distinct
-from tickcam.bridges.timeline import SECOND_NS
-from tickcam.sim.events import Delivered, Event, Moment, Setting
-from tickcam.sim.names import names_of
+from tickcam.bridges.names import UniqueNames
+from tickcam.bridges.stamp_clock import SECOND_NS
+from tickcam.runtime.observer import Event, SampleDelivered, SceneLoaded, StateSampled
+from tickcam.sim.model.names import names_of
 
 RATE_HZ = 50.0  # Sim2's own control rate.
 MANIFEST, STATE, READY = "world_manifest", "world_state", "sensor_ready"
@@ -25,10 +25,10 @@ _SHAPES = {
 }
 
 # A port, the size in bytes roughly, and what gives the payload later.
-Message = tuple[str, int, Callable[[], bytes]]
+Sim2Message = tuple[str, int, Callable[[], bytes]]
 
 
-class Sim2:
+class Sim2Adapter:
     """Sim2 counts episodes and sequences from 1, and its time starts again with each episode."""
 
     def __init__(self, world_frame: str) -> None:
@@ -36,11 +36,11 @@ class Sim2:
         self._ids: list[str] = []  # Of every body but the world.
         self._states = self._repeat_ns = 0
 
-    def hear(self, event: Event) -> list[Message]:
-        if isinstance(event, Setting):
+    def from_event(self, event: Event) -> list[Sim2Message]:
+        if isinstance(event, SceneLoaded):
             self._read(event)
             return self._announce(event.binding.clock.time_ns(event.tick))
-        if isinstance(event, Moment) and STATE in event.due:
+        if isinstance(event, StateSampled) and STATE in event.due:
             state = partial(_state, event, self._states, self._revision, self._frame, self._ids)
             self._states += 1
             repeat = self._announce(event.time_ns) if event.time_ns >= self._repeat_ns else []
@@ -48,7 +48,7 @@ class Sim2:
         return []
 
     @staticmethod
-    def ready(event: Delivered) -> Message:
+    def ready(event: SampleDelivered) -> Sim2Message:
         stamp = event.sample.stamp
         fields = {
             "version": 1,
@@ -60,14 +60,14 @@ class Sim2:
         }
         return READY, 0, partial(msgspec.json.encode, fields)
 
-    def _announce(self, time_ns: int) -> list[Message]:
+    def _announce(self, time_ns: int) -> list[Sim2Message]:
         """Nothing latches the manifest, so it goes out again every second."""
         self._repeat_ns, manifest = time_ns + SECOND_NS, self._manifest
         return [(MANIFEST, len(manifest), lambda: manifest)]
 
-    def _read(self, setting: Setting) -> None:
+    def _read(self, setting: SceneLoaded) -> None:
         model, robot = setting.binding.sources.model, set(setting.binding.robot.bodies.tolist())
-        entities, distinct = [], Distinct()
+        entities, distinct = [], UniqueNames()
         for body, name in enumerate(names_of(model, "body")[1:], 1):
             entity: dict[str, Any] = {
                 "entity_id": distinct.of(body, name.removeprefix("entity:") or f"body_{body}"),
@@ -105,7 +105,7 @@ def _shape(model: mujoco.MjModel, body: int) -> dict[str, Any]:
     return {"shape_hint": hint, "extents": extents, "rgba": model.geom_rgba[geom].tolist()}
 
 
-def _state(moment: Moment, count: int, revision: str, frame: str, ids: list[str]) -> bytes:
+def _state(moment: StateSampled, count: int, revision: str, frame: str, ids: list[str]) -> bytes:
     entities = [
         {
             "entity_id": name,

@@ -5,23 +5,23 @@ from collections.abc import Mapping
 from functools import partial
 from numbers import Integral
 
-from tickcam.bridges.broadcaster import Broadcaster
 from tickcam.bridges.options import check_choice, check_flag
 from tickcam.bridges.ros import cdr
-from tickcam.bridges.ros.keys import Publisher, RmwZenoh, Ros2dds
-from tickcam.bridges.ros.translator import Outgoing, Translator
-from tickcam.bridges.timeline import SECOND_NS
-from tickcam.bridges.wire import Wire
+from tickcam.bridges.ros.keys import RmwZenohKeys, Ros2ddsKeys, RosPublisher
+from tickcam.bridges.ros.translator import RosMessage, RosTranslator
+from tickcam.bridges.stamp_clock import SECOND_NS
+from tickcam.bridges.zenoh_bridge import ZenohBridge
+from tickcam.bridges.zenoh_publisher import ZenohPublisher
 from tickcam.errors import InputError
-from tickcam.sim.events import Event, Setting
-from tickcam.sim.samples import Sample
-from tickcam.sync.zenoh_link import ZenohConfig, split_endpoint
+from tickcam.runtime.observer import Event, SceneLoaded
+from tickcam.runtime.samples import Sample
+from tickcam.transport.endpoints import ZenohConfig, split_endpoint
 
 KEYS = ("rmw_zenoh", "rmw_zenoh_humble", "ros2dds")
 DOMAIN_ID_MAX = 2**32 - 1
 
 
-class Ros2(Broadcaster):
+class Ros2(ZenohBridge):
     """A sink that publishes sensors, clock, TF, odometry and joint states. It needs no ROS install.
 
     Args:
@@ -57,7 +57,7 @@ class Ros2(Broadcaster):
         check_flag(listen, "listen")
         check_choice(keys, KEYS, "keys")
         domain_id = _domain(domain_id)
-        self._translator = Translator(
+        self._translator = RosTranslator(
             namespace=namespace,
             topics=topics,
             frames=frames,
@@ -65,15 +65,15 @@ class Ros2(Broadcaster):
             odom_tf=odom_tf,
             link_tf=link_tf,
         )
-        self._rates_hz = self._translator.rates_hz
-        self._latched: Outgoing | None = None
+        self.rates_hz = self._translator.rates_hz
+        self._latched: RosMessage | None = None
         self._repeat_ns = 0
-        self._start(wire := Wire("Ros2", endpoint, listen=listen, config=zenoh_config))
+        self._start(wire := ZenohPublisher("Ros2", endpoint, listen=listen, config=zenoh_config))
         if keys == "ros2dds":
-            self._node = _Node(wire, Ros2dds(wire.id))
+            self._node = _Node(wire, Ros2ddsKeys(wire.id))
         else:
             namespace, hashes = self._translator.namespace, keys == "rmw_zenoh"
-            self._node = _Node(wire, RmwZenoh(wire.id, domain_id, namespace, hashes=hashes))
+            self._node = _Node(wire, RmwZenohKeys(wire.id, domain_id, namespace, hashes=hashes))
 
     @property
     def offset_ns(self) -> int:
@@ -82,19 +82,19 @@ class Ros2(Broadcaster):
 
     def __call__(self, name: str, sample: Sample) -> None:
         self._send(self._translator.sample(name, sample))
-        self._outbox.throttle()
+        self._queue.throttle()
 
     def _publish(self, event: Event) -> None:
-        messages = self._translator.hear(event)
-        if isinstance(event, Setting):
+        messages = self._translator.from_event(event)
+        if isinstance(event, SceneLoaded):
             types = {topic: cdr.TYPES[stream.kind] for topic, stream in self._translator.present().items()}
             latched = {each.topic for each in (*messages, self._latched) if each and each.latched}
-            self._outbox.put("graph", partial(self._node.advertise, types, latched), keep=True)
+            self._queue.put("graph", partial(self._node.advertise, types, latched), keep=True)
         self._send(messages)
 
-    def _send(self, messages: list[Outgoing]) -> None:
+    def _send(self, messages: list[RosMessage]) -> None:
         for message in messages:
-            self._outbox.put(
+            self._queue.put(
                 message.topic, partial(self._node.publish, message), message.size, keep=message.latched
             )
             if message.latched:
@@ -107,27 +107,27 @@ class Ros2(Broadcaster):
 class _Node:
     """The publishers. Once made, it belongs to the outbox's thread."""
 
-    def __init__(self, wire: Wire, keys: RmwZenoh | Ros2dds) -> None:
-        self._wire, self._keys = wire, keys
-        self._publishers: dict[tuple[str, str], Publisher] = {}
+    def __init__(self, wire: ZenohPublisher, keys: RmwZenohKeys | Ros2ddsKeys) -> None:
+        self._zenoh, self._keys = wire, keys
+        self._publishers: dict[tuple[str, str], RosPublisher] = {}
         for token in keys.tokens:
             wire.announce(token)
 
     def advertise(self, types: Mapping[str, str], latched: set[str]) -> None:
         """Show just these topics in the graph, before their first messages."""
         for gone in self._publishers.keys() - types.items():
-            self._wire.withdraw(self._publishers.pop(gone).token)
+            self._zenoh.withdraw(self._publishers.pop(gone).token)
         for topic, type_name in types.items():
             self._publisher(topic, type_name, topic in latched)
 
-    def publish(self, message: Outgoing) -> None:
+    def publish(self, message: RosMessage) -> None:
         publisher = self._publisher(message.topic, message.type_name, message.latched)
-        self._wire.put(publisher.key, message.encode(), publisher.next_attachment(), latched=message.latched)
+        self._zenoh.put(publisher.key, message.encode(), publisher.next_attachment(), latched=message.latched)
 
-    def _publisher(self, topic: str, type_name: str, latched: bool) -> Publisher:
+    def _publisher(self, topic: str, type_name: str, latched: bool) -> RosPublisher:
         if (topic, type_name) not in self._publishers:
             self._publishers[topic, type_name] = publisher = self._keys.publisher(topic, type_name, latched)
-            self._wire.announce(publisher.token)
+            self._zenoh.announce(publisher.token)
         return self._publishers[topic, type_name]
 
 

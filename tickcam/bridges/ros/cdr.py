@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tickcam.bridges import messages
-from tickcam.bridges.extras import needs
-from tickcam.bridges.timeline import SECOND_NS
+from tickcam.bridges.stamp_clock import SECOND_NS
+from tickcam.extras import requires_extra
 
-with needs("ros", "Writing ROS 2 messages"):
+with requires_extra("ros", "Writing ROS 2 messages"):
     from rosbags.typesys import Stores, get_typestore
     from rosbags.typesys.store import Typestore
 
@@ -43,7 +43,7 @@ def type_hash(type_name: str) -> str:
     return typestore().hash_rihs01(type_name)
 
 
-def encode(content: messages.Content, stamp_ns: int) -> bytes:
+def encode(content: messages.MessageBody, stamp_ns: int) -> bytes:
     message = _message(content, _class("builtin_interfaces", "Time")(*divmod(stamp_ns, SECOND_NS)))
     return bytes(typestore().serialize_cdr(message, message.__msgtype__, little_endian=True))
 
@@ -65,27 +65,27 @@ def _placed(name: str, position: str, pose: tuple[float, ...]) -> Any:
     return _geometry(name, _geometry(position, *pose[:3]), _geometry("Quaternion", *pose[4:], pose[3]))
 
 
-def _message(content: messages.Content, stamp: Any) -> Any:
+def _message(content: messages.MessageBody, stamp: Any) -> Any:
     header = functools.partial(_class("std_msgs", "Header"), stamp)
     match content:
-        case messages.Clock():
+        case messages.ClockMsg():
             return _class("rosgraph_msgs", "Clock")(stamp)
-        case messages.Image(frame, pixels):
+        case messages.ImageMsg(frame, pixels):
             layout = *pixels.shape[:2], content.encoding, 0, pixels[0].nbytes
             return _sensor("Image", header(frame), *layout, pixels.reshape(-1).view(np.uint8))
-        case messages.CameraInfo(frame, lens):
+        case messages.CameraInfoMsg(frame, lens):
             whole = _sensor("RegionOfInterest", 0, 0, 0, 0, False)
             optics = *content.distortion(), *content.matrices()
             return _sensor("CameraInfo", header(frame), lens.height, lens.width, *optics, 0, 0, whole)
-        case messages.Cloud(frame, points):
+        case messages.PointCloudMsg(frame, points):
             fields, data = [_sensor("PointField", *each) for each in messages.POINT_FIELDS], content.packed()
-            layout = 1, len(points), fields, False, messages.POINT.itemsize, len(data)
+            layout = 1, len(points), fields, False, messages.POINT_DTYPE.itemsize, len(data)
             return _sensor("PointCloud2", header(frame), *layout, data, True)
-        case messages.Inertial(frame):
+        case messages.ImuMsg(frame):
             angular, linear = ((_geometry("Vector3", *each), np.zeros(9)) for each in content[1:])
             orientation = _geometry("Quaternion", 0.0, 0.0, 0.0, 0.0), messages.NO_ESTIMATE
             return _sensor("Imu", header(frame), *orientation, *angular, *linear)
-        case messages.Odometry((parent, child, pose), twist):
+        case messages.OdometryMsg((parent, child, pose), twist):
             velocity = _geometry("Twist", *(_geometry("Vector3", *each) for each in twist))
             return _class("nav_msgs", "Odometry")(
                 header(parent),
@@ -93,9 +93,9 @@ def _message(content: messages.Content, stamp: Any) -> Any:
                 _geometry("PoseWithCovariance", _placed("Pose", "Point", pose), np.zeros(36)),
                 _geometry("TwistWithCovariance", velocity, np.zeros(36)),
             )
-        case messages.Joints():
+        case messages.JointStateMsg():
             return _sensor("JointState", header(""), *content)
-        case messages.Transforms(edges):
+        case messages.TfMsg(edges):
             stamped = [
                 _geometry("TransformStamped", header(parent), child, _placed("Transform", "Vector3", pose))
                 for parent, child, pose in edges

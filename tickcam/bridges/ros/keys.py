@@ -13,7 +13,7 @@ _HUMBLE_HASH = "TypeHashNotSupported"
 
 
 @dataclass
-class Publisher:
+class RosPublisher:
     key: str
     token: str
     gid: bytes | None = None
@@ -25,14 +25,14 @@ class Publisher:
         return self.gid and struct.pack("<qqB", self.sequence, time.time_ns(), len(self.gid)) + self.gid
 
 
-class RmwZenoh:
+class RmwZenohKeys:
     def __init__(self, session_id: str, domain_id: int, namespace: str, *, hashes: bool) -> None:
         self._domain_id, self._hashes, self._entities = domain_id, hashes, 0
         self._prefix = f"@ros2_lv/{domain_id}/{session_id}/0"
         self._node = f"%/{namespace.replace('/', '%') or '%'}/{NODE}"  # The enclave comes first.
         self.tokens = [f"{self._prefix}/0/NN/{self._node}"]
 
-    def publisher(self, topic: str, type_name: str, latched: bool) -> Publisher:
+    def publisher(self, topic: str, type_name: str, latched: bool) -> RosPublisher:
         package, _, name = type_name.split("/")
         kind = f"{package}::msg::dds_::{name}_/{cdr.type_hash(type_name) if self._hashes else _HUMBLE_HASH}"
         # Reliable, which matches every subscriber; transient local or volatile; keep the last so many.
@@ -40,17 +40,17 @@ class RmwZenoh:
         self._entities += 1
         token = f"{self._prefix}/{self._entities}/MP/{self._node}/{topic.replace('/', '%')}/{kind}/{qos}"
         gid = xxhash.xxh3_128_intdigest(token.encode()).to_bytes(16, "little")
-        return Publisher(f"{self._domain_id}{topic}/{kind}", token, gid)
+        return RosPublisher(f"{self._domain_id}{topic}/{kind}", token, gid)
 
 
-class Ros2dds:
+class Ros2ddsKeys:
     def __init__(self, session_id: str) -> None:
         self._prefix = f"@/{session_id}/@ros2_lv"
         self.tokens = list[str]()
 
-    def publisher(self, topic: str, type_name: str, latched: bool) -> Publisher:
+    def publisher(self, topic: str, type_name: str, latched: bool) -> RosPublisher:
         key = topic.removeprefix("/")
         qos = ":1:1:0,1" if latched else ":1:0:0,10"  # The same as rmw_zenoh's, as DDS numbers them.
-        return Publisher(
+        return RosPublisher(
             key, f"{self._prefix}/MP/{key.replace('/', '§')}/{type_name.replace('/', '§')}/{qos}"
         )

@@ -6,14 +6,23 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from tickcam.bridges.names import TOKEN, Distinct, token
-from tickcam.bridges.narrator import CLOCK, JOINTS, ODOM, TF, TF_STATIC, Item, Narrator, Stream
+from tickcam.bridges.message_builder import (
+    CLOCK,
+    JOINTS,
+    ODOM,
+    TF,
+    TF_STATIC,
+    MessageBuilder,
+    MessageStream,
+    StampedMessage,
+)
+from tickcam.bridges.names import TOKEN_PATTERN, UniqueNames, topic_token
 from tickcam.bridges.options import check_distinct, check_known, mapping_of
 from tickcam.bridges.ros import cdr
 from tickcam.calib.specs import CameraSpec
 from tickcam.errors import InputError, TickcamWarning
-from tickcam.sim.events import Event, Setting
-from tickcam.sim.samples import Sample
+from tickcam.runtime.observer import Event, SceneLoaded
+from tickcam.runtime.samples import Sample
 
 TOPIC_LENGTH_MAX = 247  # ROS's own limit.
 _GLOBAL = (CLOCK, TF, TF_STATIC)  # Nodes look for these outside their namespace.
@@ -21,7 +30,7 @@ _LEAVES = {"image": "image_raw", "imu": "data"}
 _FOREIGN_LENSES = ("double_sphere", "mei")
 
 
-class Outgoing(NamedTuple):
+class RosMessage(NamedTuple):
     topic: str  # With its leading slash.
     type_name: str  # Such as `sensor_msgs/msg/Image`.
     latched: bool  # The newest message holds all that a late joiner needs.
@@ -29,11 +38,11 @@ class Outgoing(NamedTuple):
     publish_ns: int  # The clock when it was given out. It never decreases, and no stamp is past it.
     size: int  # In bytes, roughly.
     encode: Callable[[], bytes]  # Gives the CDR. It holds its own copies, so any thread may call it, later.
-    stream: Stream  # What it carries: `kind`, and `sensor` and `output` where it has them.
+    stream: MessageStream  # What it carries: `kind`, and `sensor` and `output` where it has them.
 
 
-class Translator:
-    """Give it every event by `hear`, having asked for `Moment`s at `rates_hz`; or bare samples by `sample`.
+class RosTranslator:
+    """Give it every event by `from_event`, having asked for `Moment`s at `rates_hz`; or bare samples by `sample`.
 
     Each returns the messages to send, in order. A stamp is `offset_ns`, which changes with each episode,
     plus the simulated time; a cloud's is that of its `start_time_ns`. Samples go out in the order given.
@@ -59,7 +68,7 @@ class Translator:
             old.removeprefix("/"): None if new is None else _checked(new, "topics")
             for old, new in mapping_of(topics, "topics").items()
         }
-        self._narrator = Narrator(
+        self._builder = MessageBuilder(
             root="odom",
             regular=(CLOCK, TF, ODOM, JOINTS),
             frames=frames,
@@ -67,43 +76,43 @@ class Translator:
             odom_tf=odom_tf,
             link_tf=link_tf,
         )
-        self.rates_hz = self._narrator.rates_hz
-        self._owners: dict[str, Stream] = {}  # By topic, of every setting and sample so far.
-        self._topic_of: dict[Stream, str | None] = {}
-        self._tokens, self._checked = Distinct(), False
+        self.rates_hz = self._builder.rates_hz
+        self._owners: dict[str, MessageStream] = {}  # By topic, of every setting and sample so far.
+        self._topic_of: dict[MessageStream, str | None] = {}
+        self._tokens, self._checked = UniqueNames(), False
         cdr.typestore()  # It is slow to load, so not on the first tick.
 
     @property
     def offset_ns(self) -> int:
         """The stamp of the present episode's tick 0."""
-        return self._narrator.timeline.offset_ns
+        return self._builder.timeline.offset_ns
 
-    def present(self) -> dict[str, Stream]:
+    def present(self) -> dict[str, MessageStream]:
         """Return the topics that the last setting has."""
-        return {topic: stream for stream in self._narrator.streams if (topic := self._topic(stream))}
+        return {topic: stream for stream in self._builder.streams if (topic := self._topic(stream))}
 
-    def hear(self, event: Event) -> list[Outgoing]:
-        items = self._narrator.hear(event)
-        if isinstance(event, Setting):
+    def from_event(self, event: Event) -> list[RosMessage]:
+        items = self._builder.from_event(event)
+        if isinstance(event, SceneLoaded):
             self.present()
             _warn_of_lenses(event)
         if not self._checked:
-            streams = dict.fromkeys([*_GLOBAL, ODOM, JOINTS, *self._narrator.streams])
+            streams = dict.fromkeys([*_GLOBAL, ODOM, JOINTS, *self._builder.streams])
             check_known(self._renames, map(self._default, streams), "topics")
             self._checked = True
         return self._outgoing(items)
 
-    def sample(self, name: str, sample: Sample) -> list[Outgoing]:
-        return self._outgoing(self._narrator.sample(name, sample))
+    def sample(self, name: str, sample: Sample) -> list[RosMessage]:
+        return self._outgoing(self._builder.sample(name, sample))
 
-    def _outgoing(self, items: list[Item]) -> list[Outgoing]:
+    def _outgoing(self, items: list[StampedMessage]) -> list[RosMessage]:
         return [
-            Outgoing(
+            RosMessage(
                 topic=topic,
                 type_name=cdr.TYPES[item.stream.kind],
                 latched=item.stream == TF_STATIC,
                 stamp_ns=item.stamp_ns,
-                publish_ns=self._narrator.timeline.now_ns,
+                publish_ns=self._builder.timeline.now_ns,
                 size=item.size,
                 encode=partial(_encode, item),
                 stream=item.stream,
@@ -112,14 +121,14 @@ class Translator:
             if (topic := self._topic(item.stream))
         ]
 
-    def _default(self, stream: Stream) -> str:
+    def _default(self, stream: MessageStream) -> str:
         if not stream.sensor:
             return stream.kind
-        sensor = self._tokens.of(stream.sensor, token(stream.sensor))
+        sensor = self._tokens.of(stream.sensor, topic_token(stream.sensor))
         output = "color" if stream.output == "rgb" else stream.output
         return "/".join(filter(None, (sensor, output, _LEAVES.get(stream.kind, stream.kind))))
 
-    def _topic(self, stream: Stream) -> str | None:
+    def _topic(self, stream: MessageStream) -> str | None:
         if stream not in self._topic_of:
             default = self._default(stream)
             topic = self._renames.get(default, f"/{default}" if stream in _GLOBAL else default)
@@ -131,7 +140,7 @@ class Translator:
         return self._topic_of[stream]
 
 
-def _encode(item: Item) -> bytes:
+def _encode(item: StampedMessage) -> bytes:
     return cdr.encode(item.content(), item.stamp_ns)
 
 
@@ -139,7 +148,7 @@ def _checked(name: object, option: str) -> str:
     if (
         isinstance(name, str)
         and len(name) <= TOPIC_LENGTH_MAX
-        and re.fullmatch(f"/?{TOKEN}(/{TOKEN})*", name)
+        and re.fullmatch(f"/?{TOKEN_PATTERN}(/{TOKEN_PATTERN})*", name)
     ):
         return name
     raise InputError(
@@ -148,7 +157,7 @@ def _checked(name: object, option: str) -> str:
     )
 
 
-def _warn_of_lenses(setting: Setting) -> None:
+def _warn_of_lenses(setting: SceneLoaded) -> None:
     for name, mount in setting.binding.mounts.items():
         if isinstance(mount.spec, CameraSpec) and (model := mount.spec.intrinsics.model) in _FOREIGN_LENSES:
             text = f"ROS has no {model} lens, so it cannot rectify {name!r}. The CameraInfo names that model."

@@ -1,6 +1,6 @@
 """A live view, or a saved one, in Rerun."""
 
-from tickcam.bridges.extras import needs
+from tickcam.extras import requires_extra
 
-with needs("view", "The viewer"):
+with requires_extra("view", "The viewer"):
     import rerun  # noqa: F401

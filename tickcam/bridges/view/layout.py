@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import rerun.blueprint as rrb
 
-from tickcam.bridges.names import Distinct, token
+from tickcam.bridges.names import UniqueNames, topic_token
 
 TIMELINE = "sim_time"
 WORLD, EPISODES = "/world", "/episodes"
@@ -14,24 +14,30 @@ IMU_OUTPUTS = ("linear_acceleration", "angular_velocity")
 _PANELS_MAX = 4
 _BACKGROUND = (24, 26, 32)
 
-Outputs = Mapping[str, tuple[str, ...]]  # By sensor: a camera's images, `IMU_OUTPUTS`, or none for a lidar.
+SensorOutputs = Mapping[
+    str, tuple[str, ...]
+]  # By sensor: a camera's images, `IMU_OUTPUTS`, or none for a lidar.
 
 
-class Paths:
+class EntityPaths:
     def __init__(self) -> None:
-        self._distinct = Distinct()
+        self._distinct = UniqueNames()
 
     def body(self, name: str, index: int) -> str:
-        return self._distinct.of(name or index, f"{WORLD}/bodies/{token(name) if name else f'body_{index}'}")
+        return self._distinct.of(
+            name or index, f"{WORLD}/bodies/{topic_token(name) if name else f'body_{index}'}"
+        )
 
     def sensor(self, name: str) -> str:
-        return self._distinct.of(("sensor", name), f"{WORLD}/sensors/{token(name)}")
+        return self._distinct.of(("sensor", name), f"{WORLD}/sensors/{topic_token(name)}")
 
     def output(self, name: str, output: str) -> str:
         return f"{self.sensor(name)}/{output if output in IMU_OUTPUTS else f'image/{output}'}"
 
 
-def blueprint(paths: Paths, outputs: Outputs, flat: set[str], eye: np.ndarray | None) -> rrb.Blueprint:
+def build_blueprint(
+    paths: EntityPaths, outputs: SensorOutputs, flat: set[str], eye: np.ndarray | None
+) -> rrb.Blueprint:
     """The scene, beside a panel for each output. `eye` has a viewpoint, and what it looks at.
 
     Only the colours of the `flat` cameras, whose lenses Rerun can model, are also drawn in the scene.

@@ -10,51 +10,60 @@ from typing import Any, Self
 
 import numpy as np
 
-from tickcam.bridges.captures import Capture, Captures
 from tickcam.bridges.options import check_flag, check_sample
-from tickcam.bridges.outbox import Outbox
-from tickcam.bridges.reorder import copy_of, size_of
-from tickcam.bridges.timeline import FIRST_OFFSET_NS, Episodes, Timeline
+from tickcam.bridges.pose_buffer import PoseBuffer, SensorTrajectory
+from tickcam.bridges.reorder import copy_sample, sample_bytes
+from tickcam.bridges.send_queue import SendQueue
+from tickcam.bridges.stamp_clock import FIRST_OFFSET_NS, EpisodeDetector, StampClock
+from tickcam.bridges.view.destinations import RrdOutput, WindowOutput
 from tickcam.bridges.view.layout import IMU_OUTPUTS
-from tickcam.bridges.view.painter import Painter, Stage
-from tickcam.bridges.view.screens import File, Window
-from tickcam.calib import frames
+from tickcam.bridges.view.rerun_logger import RerunLogger, ViewerScene
 from tickcam.calib.camera import OUTPUTS
 from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.errors import InputError
-from tickcam.sim.binding import Binding
-from tickcam.sim.events import Delivered, Event, Listener, Moment, Requested, Setting
-from tickcam.sim.samples import Frame, ImuReading, Sample
+from tickcam.geometry import transforms
+from tickcam.runtime.observer import (
+    CaptureRequested,
+    Event,
+    Observer,
+    SampleDelivered,
+    SceneLoaded,
+    StateSampled,
+)
+from tickcam.runtime.samples import Frame, ImuReading, Sample
+from tickcam.sim.poses.source import MujocoSource
 
 BODIES_HZ = 30.0
 _EYE_FROM_BASE = np.array([-0.7, -0.3, 1.1])
 
 
-class Viewer(Listener):
+class Viewer(Observer):
     """Opens a Rerun window or, given a path, saves an `.rrd` file. Give it to `attach` in `sinks`.
 
     A file that exists is refused, unless `overwrite`.
     """
 
-    _rates_hz = {"bodies": BODIES_HZ}  # noqa: RUF012
+    rates_hz = {"bodies": BODIES_HZ}  # noqa: RUF012
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> None:
         if not isinstance(path, str | os.PathLike | None):
             raise InputError(f"Viewer takes the path of an .rrd file to write, or none, not {path!r}.")
         check_flag(overwrite, "overwrite")
-        self._screen = Window() if path is None else File(Path(os.path.expanduser(path)), overwrite)
-        self._painter, self._outbox = Painter(self._screen), Outbox("The viewer")
-        self._finish = weakref.finalize(self, _finish, self._screen, self._outbox, os.getpid())
+        self._screen = (
+            WindowOutput() if path is None else RrdOutput(Path(os.path.expanduser(path)), overwrite)
+        )
+        self._painter, self._queue = RerunLogger(self._screen), SendQueue("The viewer")
+        self._finish = weakref.finalize(self, _finish, self._screen, self._queue, os.getpid())
         atexit.register(self._finish)  # So that it comes before Rerun's own shutdown.
-        self._timeline = Timeline()
+        self._timeline = StampClock()
         self._run_id: str | None = None
-        self._stage = Stage(episode=-1, offset_ns=0, time_ns=0, outputs={}, lenses={})
-        self._captures, self._episodes = Captures(CameraSpec, LidarSpec), Episodes()
+        self._stage = ViewerScene(episode=-1, offset_ns=0, time_ns=0, outputs={}, lenses={})
+        self._captures, self._episodes = PoseBuffer(CameraSpec, LidarSpec), EpisodeDetector()
 
     @property
     def dropped(self) -> dict[str, int]:
         """How many samples of each sensor, and poses of the "bodies", live mode has dropped."""
-        return self._outbox.dropped
+        return self._queue.dropped
 
     def __call__(self, name: str, sample: Sample) -> None:
         """Show a sample with no world around it: at its true pose if it has one, else on its body."""
@@ -72,8 +81,8 @@ class Viewer(Listener):
             outputs, lenses = {**stage.outputs, **outputs}, {**stage.lenses, **lenses}
             self._restage(time_ns=stamp.time_ns, outputs=outputs, lenses=lenses)
         T_world_sensor = sample.truth.T_world_sensor if sample.truth else sample.T_body_sensor
-        self._show(name, sample, Capture(T_world_sensor.copy()))
-        self._outbox.throttle()
+        self._show(name, sample, SensorTrajectory(T_world_sensor.copy()))
+        self._queue.throttle()
 
     def close(self) -> None:
         """Finish the file. A window stays open until you close it."""
@@ -86,23 +95,23 @@ class Viewer(Listener):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _hear(self, event: Event) -> None:
-        self._outbox.put_for([event], self._draw)
-        self._outbox.throttle()
+    def on_event(self, event: Event) -> None:
+        self._queue.put_for([event], self._draw)
+        self._queue.throttle()
 
     def _draw(self, event: Event) -> None:
-        if isinstance(event, Setting):
+        if isinstance(event, SceneLoaded):
             self._set(event)
-        elif isinstance(event, Moment):
+        elif isinstance(event, StateSampled):
             self._check_own(len(event.poses) == len(self._stage.world.entities))
             self._move(event.time_ns, event.poses)
-        elif isinstance(event, Requested):
+        elif isinstance(event, CaptureRequested):
             self._check_own(event.frame.run_id == self._run_id)
             self._captures.note(event.frame)
-        elif isinstance(event, Delivered):
+        elif isinstance(event, SampleDelivered):
             name, sample = event.name, event.sample
             if isinstance(sample, ImuReading):
-                self._show(name, sample, Capture(np.eye(4)))
+                self._show(name, sample, SensorTrajectory(np.eye(4)))
             elif capture := self._captures.take(name, sample):
                 self._show(name, sample, capture)
 
@@ -118,7 +127,7 @@ class Viewer(Listener):
     def _restage(self, **changes: Any) -> None:
         self._stage = dataclasses.replace(self._stage, **changes)
 
-    def _set(self, setting: Setting) -> None:
+    def _set(self, setting: SceneLoaded) -> None:
         binding, self._run_id = setting.binding, setting.run_id
         self._captures.set(setting)
         if setting.starts_episode:
@@ -143,30 +152,32 @@ class Viewer(Listener):
     def _move(self, time_ns: int, poses: np.ndarray) -> None:
         self._timeline.reach(time_ns)
         if not self._screen.is_gone:
-            self._outbox.put(
+            self._queue.put(
                 "bodies", partial(self._painter.bodies, self._stage, time_ns, poses), poses.nbytes
             )
 
-    def _show(self, name: str, sample: Sample, capture: Capture) -> None:
+    def _show(self, name: str, sample: Sample, capture: SensorTrajectory) -> None:
         self._timeline.reach(sample.stamp.time_ns)
         if self._screen.is_gone:
             return
-        own = copy_of(sample)
-        self._outbox.put(name, partial(self._painter.sample, self._stage, name, own, capture), size_of(own))
+        own = copy_sample(sample)
+        self._queue.put(
+            name, partial(self._painter.sample, self._stage, name, own, capture), sample_bytes(own)
+        )
 
 
-def _eye(binding: Binding, poses: np.ndarray) -> np.ndarray | None:
+def _eye(binding: MujocoSource, poses: np.ndarray) -> np.ndarray | None:
     """Start over the robot's shoulder, since from outside a captured room shows only its walls."""
     robot = binding.robot
     if not robot.base:
         return None
     places = poses[robot.bodies, :3]
     centre, size_m = places.mean(axis=0), max(1.0, float(np.ptp(places, axis=0).max()))
-    ahead = frames.rotation_from_quat(poses[robot.base, 3:])[:, 0]
-    R_world_heading = frames.rotation_from_rpy((0, 0, np.degrees(np.arctan2(ahead[1], ahead[0]))))
+    ahead = transforms.rotation_from_quat(poses[robot.base, 3:])[:, 0]
+    R_world_heading = transforms.rotation_from_rpy((0, 0, np.degrees(np.arctan2(ahead[1], ahead[0]))))
     return np.array([centre + size_m * R_world_heading @ _EYE_FROM_BASE, centre + 0.3 * size_m * ahead])
 
 
-def _finish(screen: File | Window, outbox: Outbox, process_id: int) -> None:
+def _finish(screen: RrdOutput | WindowOutput, outbox: SendQueue, process_id: int) -> None:
     if os.getpid() == process_id:  # A forked child has the objects, but none of their threads.
         screen.close(outbox)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tickcam.calib import documents
+from tickcam.calib import parsing
 from tickcam.errors import InputError
-from tickcam.revisions import Revision, revision_of
+from tickcam.file_changes import Fingerprint, file_fingerprint
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ def read_cached(path: str, parse: Callable[..., T], *options: Hashable) -> T:
     Its ValueErrors become errors that name the file.
     """
     try:
-        revision = revision_of(path)
+        revision = file_fingerprint(path)
         if not os.path.isfile(path):
             raise ValueError("this is not a file. Check the path.")
         return _parsed(path, revision, parse, options)
@@ -31,19 +31,21 @@ def read_cached(path: str, parse: Callable[..., T], *options: Hashable) -> T:
 
 
 @functools.lru_cache(maxsize=16)
-def _parsed(path: str, revision: Revision, parse: Callable[..., Any], options: tuple[Hashable, ...]) -> Any:
+def _parsed(
+    path: str, revision: Fingerprint, parse: Callable[..., Any], options: tuple[Hashable, ...]
+) -> Any:
     return parse(Path(path), *options)
 
 
-def text_of(raw: bytes) -> str:
+def decode_text(raw: bytes) -> str:
     # Tables that are copied from a data sheet have typeset minus signs.
-    text = documents.decode(raw).replace("\N{MINUS SIGN}", "-")
+    text = parsing.decode(raw).replace("\N{MINUS SIGN}", "-")
     if not text.strip():
         raise ValueError("the file is empty.")
     return text
 
 
-def number(value: Any, place: str) -> float:
+def parse_number(value: Any, place: str) -> float:
     """Read a finite number, which may be text with a decimal comma."""
     try:
         result = float(value.replace(",", ".") if isinstance(value, str) else value)

@@ -3,8 +3,8 @@
 import numpy as np
 from msgspec import Struct
 
-from tickcam.calib import fields
-from tickcam.calib.lidars.patterns import BEAMS_MAX, RAYS_PER_SWEEP_MAX, Spinning
+from tickcam.calib import validation
+from tickcam.calib.lidars.patterns import BEAMS_MAX, RAYS_PER_SWEEP_MAX, SpinningPattern
 from tickcam.errors import InputError
 
 
@@ -21,22 +21,24 @@ class LidarGrid(Struct, frozen=True, kw_only=True):
     elevations_deg: tuple[float, ...] | None = None  # In place of the span. With neither, one level row.
 
     def __post_init__(self) -> None:
-        fields.check_count(self, "columns", RAYS_PER_SWEEP_MAX)
+        validation.check_count(self, "columns", RAYS_PER_SWEEP_MAX)
         if self.rows is not None:
-            fields.check_count(self, "rows", BEAMS_MAX)
-        fields.check_vector(self, "azimuth_span_deg", 2)
-        fields.check_vector(self, "elevation_span_deg", 2, optional=True)
-        fields.check_vector(self, "elevations_deg", None, optional=True)
+            validation.check_count(self, "rows", BEAMS_MAX)
+        validation.check_vector(self, "azimuth_span_deg", 2)
+        validation.check_vector(self, "elevation_span_deg", 2, optional=True)
+        validation.check_vector(self, "elevations_deg", None, optional=True)
         first, last = self.azimuth_span_deg
         if max(abs(first), abs(last), abs(last - first)) > 360:
-            raise fields.refusal(self, "azimuth_span_deg", "from -360 to 360, and one turn apart at most")
-        if len(given := fields.given(self, "elevation_span_deg", "elevations_deg")) > 1:
+            raise validation.field_error(
+                self, "azimuth_span_deg", "from -360 to 360, and one turn apart at most"
+            )
+        if len(given := validation.given_fields(self, "elevation_span_deg", "elevations_deg")) > 1:
             raise InputError("LidarGrid: give only one of elevation_span_deg and elevations_deg.")
         if self.elevation_span_deg and self.rows is None:
             raise InputError("LidarGrid: give the number of rows in elevation_span_deg.")
         for field in given:
             if not 0 < len(angles := getattr(self, field)) <= BEAMS_MAX or max(map(abs, angles)) > 90:
-                raise fields.refusal(self, field, "angles from -90 to 90")
+                raise validation.field_error(self, field, "angles from -90 to 90")
         if not self.elevation_span_deg and self.rows not in (None, len(self.elevations_deg or (0,))):
             raise InputError(
                 f"LidarGrid: {self.rows} rows need elevation_span_deg, or as many elevations_deg."
@@ -47,14 +49,14 @@ def _spread(first: float, last: float, count: int) -> tuple[float, ...]:
     return tuple(np.linspace(first, last, count).tolist()) if count > 1 else ((first + last) / 2,)
 
 
-def grid_pattern(grid: LidarGrid) -> Spinning:
+def grid_pattern(grid: LidarGrid) -> SpinningPattern:
     low, high = grid.elevation_span_deg or (0.0, 0.0)
     elevations_deg = grid.elevations_deg or _spread(low, high, grid.rows or 1)
     first, last = grid.azimuth_span_deg
     if grid.columns == 1:
         first = last = (first + last) / 2
     steps = grid.columns if abs(last - first) > 360 - 1e-6 else max(grid.columns - 1, 1)
-    return Spinning(
+    return SpinningPattern(
         elevations_deg=elevations_deg,
         azimuths_deg=(first,) * len(elevations_deg),
         columns=grid.columns,

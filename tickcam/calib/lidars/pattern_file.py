@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tickcam.calib import documents
+from tickcam.calib import parsing
 from tickcam.calib.lidars import files
+from tickcam.calib.lidars.common import CsvTable
 from tickcam.calib.lidars.patterns import LISTED_ANGLE, LISTED_POINTS_MAX
-from tickcam.calib.lidars.table import Table
 from tickcam.errors import TickcamWarning
 
 UNITS = {"deg": np.pi / 180, "rad": 1.0}
@@ -28,12 +28,12 @@ def read_angles(path: str, unit: str | None) -> bytes:
 
 
 def _parse(path: Path, unit: str | None) -> bytes:
-    raw = documents.read_bytes(path, _BYTES_MAX)
+    raw = parsing.read_bytes(path, _BYTES_MAX)
     if raw.startswith(np.lib.format.MAGIC_PREFIX):
         angles = _from_npy(raw)
         angles *= UNITS[unit or _inferred_unit(angles)]
     else:
-        angles = _from_csv(files.text_of(raw), unit)
+        angles = _from_csv(files.decode_text(raw), unit)
     if len(angles) > LISTED_POINTS_MAX:
         raise ValueError(f"its {len(angles):,} points are past the limit of {LISTED_POINTS_MAX:,}.")
     if len(wrong := np.flatnonzero(~(np.abs(angles) <= _LIMITS_RAD).all(axis=1))):
@@ -85,7 +85,7 @@ def _from_npy(raw: bytes) -> np.ndarray:
 
 
 def _from_csv(content: str, unit: str | None) -> np.ndarray:
-    table = Table(content, (_AZIMUTH, _ELEVATION, _ZENITH))
+    table = CsvTable(content, (_AZIMUTH, _ELEVATION, _ZENITH))
     azimuth, elevation, zenith = (
         map(table.find, (_AZIMUTH, _ELEVATION, _ZENITH)) if table.header else (0, 1, None)
     )

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct
 
-from tickcam.calib import frames
-from tickcam.calib.frames import Quat, Vec3
 from tickcam.errors import InputError
+from tickcam.geometry import transforms
+from tickcam.geometry.transforms import Quat, Vec3
 
 # Sixteen sweeps of the densest Ouster, and about 100 MB of points.
 RAYS_PER_SWEEP_MAX = 1 << 22
@@ -51,7 +51,7 @@ def _within(values: object, limit: float) -> bool:
     return bool((np.abs(np.asarray(values)) <= limit).all())
 
 
-class Spinning(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="spinning"):
+class SpinningPattern(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="spinning"):
     """A head of beams that turns steadily about its z axis and fires in columns. Ring 0 is the lowest beam.
 
     Each tuple has a value for every beam, in the order of firing, or is empty for zeros.
@@ -66,8 +66,8 @@ class Spinning(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="spinn
     column_period_s: float | None = None
     window: tuple[int, int] | None = None  # The first and the last column that fires; it may wrap round.
     turn_deg: float = -360.0  # In one sweep: clockwise, seen from above.
-    pos: Vec3 = frames.ORIGIN  # With the quaternion, `T_sensor_head`.
-    quat_wxyz: Quat = frames.NO_TURN
+    pos: Vec3 = transforms.ORIGIN  # With the quaternion, `T_sensor_head`.
+    quat_wxyz: Quat = transforms.IDENTITY_QUAT
 
     def __post_init__(self) -> None:
         beams, lists = len(self.elevations_deg), (self.azimuths_deg, self.delays_s, self.origins_m)
@@ -97,7 +97,7 @@ class Spinning(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="spinn
 
 
 @functools.lru_cache(maxsize=16)
-def _spin(head: Spinning, sweep_s: float) -> Firings:
+def _spin(head: SpinningPattern, sweep_s: float) -> Firings:
     count, period_s = head._columns(sweep_s)
     columns, elevations = np.arange(count), np.radians(head.elevations_deg)
     if head.window:
@@ -105,12 +105,12 @@ def _spin(head: Spinning, sweep_s: float) -> Firings:
         columns = columns[(columns - first) % count <= (last - first) % count]
     times_s = columns[:, None] * period_s + np.broadcast_to(head.delays_s or 0.0, len(elevations))
     turned = np.radians(head.turn_deg) * times_s / sweep_s
-    R_sensor_head = frames.transform_from_pose((*head.pos, *head.quat_wxyz))[:3, :3]
+    R_sensor_head = transforms.transform_from_pose((*head.pos, *head.quat_wxyz))[:3, :3]
     directions = _directions(turned + np.radians(head.azimuths_deg or 0.0), elevations) @ R_sensor_head.T
     origins = None
     if np.any(head.origins_m) or any(head.pos):
         (x, y, z), cosine, sine = (
-            np.transpose(head.origins_m or [frames.ORIGIN]),
+            np.transpose(head.origins_m or [transforms.ORIGIN]),
             np.cos(turned),
             np.sin(turned),
         )
@@ -130,7 +130,7 @@ def _stream(points_per_s: float, sweep_s: float, end_ns: int) -> tuple[int, np.n
     return round(end_ns * 1e-9 * points_per_s) - count, (np.arange(count) / points_per_s).astype(np.float32)
 
 
-class Nodding(Struct, frozen=True, kw_only=True, tag="nodding"):
+class NoddingPattern(Struct, frozen=True, kw_only=True, tag="nodding"):
     """A row of lasers that spins fast and nods slowly, so that sweeps do not repeat. A ring is a laser.
 
     Each tuple holds the terms of a Fourier series in the phase of the nod, from the constant on, in degrees.
@@ -192,7 +192,7 @@ class Nodding(Struct, frozen=True, kw_only=True, tag="nodding"):
         return Firings(directions, times_s, np.tile(lasers, rows)[fired])
 
 
-class Listed(Struct, frozen=True, kw_only=True, tag="listed"):
+class ListedPattern(Struct, frozen=True, kw_only=True, tag="listed"):
     """Directions that are fired one after another, and then again from the first. All are ring 0."""
 
     angles: bytes  # (points, 2) of LISTED_ANGLE: azimuth and elevation in radians.
@@ -223,18 +223,18 @@ class Listed(Struct, frozen=True, kw_only=True, tag="listed"):
 
 
 # Each has `firings(sweep_s, end_ns)`, for the sweep that ends at that simulated time.
-Pattern = Spinning | Nodding | Listed
+ScanPattern = SpinningPattern | NoddingPattern | ListedPattern
 
 
 @dataclass(frozen=True)
 class LidarModel:
-    pattern: Pattern
+    pattern: ScanPattern
     near_m: float = 0.05
     far_m: float = 100.0
     rate_hz: float = DEFAULT_RATE_HZ  # For a lidar that is given none.
 
 
-def check_sweep(pattern: Pattern, sweep_s: float) -> None:
+def check_sweep(pattern: ScanPattern, sweep_s: float) -> None:
     """Refuse a sweep that no worker should try."""
     _require(1e-9 <= sweep_s <= 1e3, f"sweep must last from 1 ns to 1000 s, not {sweep_s:g} s")
     if (rays := pattern.ray_count(sweep_s)) > RAYS_PER_SWEEP_MAX:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tickcam.calib.lidars.patterns import LidarModel, Nodding, Spinning
+from tickcam.calib.lidars.patterns import LidarModel, NoddingPattern, SpinningPattern
 
 VELODYNE_COLUMN_S, VELODYNE_FIRING_S = 55.296e-6, 2.304e-6
 OUSTER_COLUMNS = 1024
@@ -20,10 +20,12 @@ def velodyne_delays_s(beams: int, together: int, firing_s: float = VELODYNE_FIRI
     return tuple(beam // together * firing_s for beam in range(beams))
 
 
-def _ouster(beams: int, top_deg: float, stagger_deg: float, radius_m: float, height_m: float) -> Spinning:
+def _ouster(
+    beams: int, top_deg: float, stagger_deg: float, radius_m: float, height_m: float
+) -> SpinningPattern:
     """Of 128 beams in four staggered columns, smaller models keep every second or fourth."""
     kept = np.arange(0, 128, 128 // beams)
-    return Spinning(
+    return SpinningPattern(
         elevations_deg=tuple(np.linspace(top_deg, -top_deg, beams).tolist()),
         azimuths_deg=tuple((stagger_deg * (kept % 4 / 1.5 - 1)).tolist()),
         origins_m=((radius_m, 0.0, 0.0),) * beams,
@@ -33,19 +35,19 @@ def _ouster(beams: int, top_deg: float, stagger_deg: float, radius_m: float, hei
     )
 
 
-_VLP16 = Spinning(
+_VLP16 = SpinningPattern(
     elevations_deg=(-15, 1, -13, 3, -11, 5, -9, 7, -7, 9, -5, 11, -3, 13, -1, 15),
     delays_s=velodyne_delays_s(16, 1),
     column_period_s=VELODYNE_COLUMN_S,
 )
-_VLP32C = Spinning(
+_VLP32C = SpinningPattern(
     elevations_deg=tuple(elevation for elevation, _ in _VLP32C_DEG),
     azimuths_deg=tuple(azimuth for _, azimuth in _VLP32C_DEG),
     delays_s=velodyne_delays_s(32, 2),
     column_period_s=VELODYNE_COLUMN_S,
 )
 # A least-squares fit to one second of the published pattern.
-_MID360 = Nodding(
+_MID360 = NoddingPattern(
     points_per_s=200_000.0,
     lasers=4,
     spin_hz=-182.4167,
@@ -73,6 +75,7 @@ PRESETS = {
     **{f"ouster-os1-{beams}": model for beams, model in _OS1.items()},
     "livox-mid360": LidarModel(_MID360, near_m=0.1, far_m=70.0),
     "planar": LidarModel(
-        Spinning(elevations_deg=(0.0,), azimuths_deg=(-180.0,), columns=1440, turn_deg=360.0), far_m=30.0
+        SpinningPattern(elevations_deg=(0.0,), azimuths_deg=(-180.0,), columns=1440, turn_deg=360.0),
+        far_m=30.0,
     ),
 }

@@ -5,20 +5,20 @@ from collections.abc import Collection
 import mujoco
 from msgspec.structs import replace
 
-from tickcam.authoring.align.solids import colliding, geoms_of, read_solids
-from tickcam.calib import fields
-from tickcam.checks.alignment.faces import Faces, measure_faces
-from tickcam.checks.alignment.gauge import Cloud, survey
+from tickcam.authoring.align.solids import body_geom_mask, collision_mask, read_solids
+from tickcam.calib import validation
+from tickcam.checks.alignment.distances import BodySplats, measure_gaps
+from tickcam.checks.alignment.faces import GeomFaces, measure_faces
 from tickcam.checks.alignment.heat_maps import heat_map
-from tickcam.checks.plots import Picture
-from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
+from tickcam.checks.plots import ReportPicture
+from tickcam.checks.report import NOT_CHECKED, Finding, Report, make_report
 from tickcam.errors import InputError, SceneError, suggest
 from tickcam.scene.assets import Assets
 from tickcam.scene.description import Scene, SceneLike, Splat, as_scene
-from tickcam.sim import splats
-from tickcam.sim.models import ModelLike, as_model
-from tickcam.sim.package import ScenePackage
-from tickcam.sim.package_visuals import splats_of
+from tickcam.sim.model.loading import ModelLike, as_model
+from tickcam.sim.model.package import ScenePackage
+from tickcam.sim.visuals import splats
+from tickcam.sim.visuals.package_visuals import package_splats
 
 _PICTURES_MAX = 4
 _NAMES_MAX = 30
@@ -43,23 +43,27 @@ def align(
             the report. Any other geom that it does not show fails.
     """
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-    if not (fields.is_number(tolerance_mm) and 0 < tolerance_mm <= 1000):
+    if not (validation.is_number(tolerance_mm) and 0 < tolerance_mm <= 1000):
         raise InputError(f"The tolerance must be above 0 and at most 1000 mm, not {tolerance_mm!r}.")
     described, compiled = _inputs(scene, model, up)
     files = [splats.read_splat_file(splat) for splat in described]
-    placed = [splats.place(compiled, splat, files[n], n) for n, splat in enumerate(described)]
+    placed = [splats.place_splat(compiled, splat, files[n], n) for n, splat in enumerate(described)]
     assets = Assets({file.asset.digest: file.asset.content for file in files}.__getitem__)
-    pictures: list[Picture] = []
+    pictures: list[ReportPicture] = []
     findings, notes = [], []
-    measured: list[Faces] = []
+    measured: list[GeomFaces] = []
     for body in sorted({splat.entity for splat in placed}):
         name = compiled.body(body).name
-        solids = read_solids(compiled, geoms_of(compiled, body) & colliding(compiled), body, hulls=True)
+        solids = read_solids(
+            compiled, body_geom_mask(compiled, body) & collision_mask(compiled), body, hulls=True
+        )
         if not solids:
             notes.append(f"Body {name!r} has a splat but no collision geoms.")
             continue
-        cloud = Cloud([splat for splat in placed if splat.entity == body], assets)
-        geoms, found = measure_faces(cloud, solids, survey(cloud, solids, upright=not body), upright=not body)
+        cloud = BodySplats([splat for splat in placed if splat.entity == body], assets)
+        geoms, found = measure_faces(
+            cloud, solids, measure_gaps(cloud, solids, upright=not body), upright=not body
+        )
         measured += geoms
         judged = [each for each in geoms if each.geom not in ignored]
         seen = sum(bool(each.distances_mm) for each in judged)
@@ -69,7 +73,7 @@ def align(
             findings.append(
                 Finding(subject=name, measure="geoms seen", ok=seen > 0, value=seen, limit="1 or more")
             )
-        findings += [_judge(each, tolerance_mm) for each in judged]
+        findings += [_geom_finding(each, tolerance_mm) for each in judged]
     names = [each.geom for each in measured]
     if unknown := [each for each in ignored if each not in names]:
         raise InputError(f"There is no collision geom {unknown[0]!r} to ignore. {suggest(unknown[0], names)}")
@@ -81,7 +85,7 @@ def align(
         notes.append(
             "`tickcam align` fits the splat to the model. What is left after that is the geoms' error."
         )
-    return report_of("align", findings, notes=notes, pictures=pictures)
+    return make_report("align", findings, notes=notes, pictures=pictures)
 
 
 def _inputs(scene: SceneLike, model: ModelLike | None, up: str | None) -> tuple[list[Splat], mujoco.MjModel]:
@@ -94,12 +98,12 @@ def _inputs(scene: SceneLike, model: ModelLike | None, up: str | None) -> tuple[
     package = None if whole.package is None else ScenePackage.load(whole.package)
     if not (described or (package and package.splats)):
         raise InputError("The scene has no splats to check. Give a splat file, or a package that has one.")
-    compiled = _own_model(package) if model is None else as_model(model)
-    described += splats_of(compiled, package) if package else ()
-    return [link for splat in described for link in splats.by_link(compiled, splat)], compiled
+    compiled = _package_model(package) if model is None else as_model(model)
+    described += package_splats(compiled, package) if package else ()
+    return [link for splat in described for link in splats.expand_link_folder(compiled, splat)], compiled
 
 
-def _own_model(package: ScenePackage | None) -> mujoco.MjModel:
+def _package_model(package: ScenePackage | None) -> mujoco.MjModel:
     if package is None:
         raise InputError("A splat has no collision geometry of its own. Give a model, or a scene package.")
     spec = mujoco.MjSpec()
@@ -110,7 +114,7 @@ def _own_model(package: ScenePackage | None) -> mujoco.MjModel:
         raise SceneError(f"{package.path}: MuJoCo cannot compile its geometry: {error}") from None
 
 
-def _judge(faces: Faces, tolerance_mm: float) -> Finding:
+def _geom_finding(faces: GeomFaces, tolerance_mm: float) -> Finding:
     if not faces.distances_mm:
         measure = NOT_CHECKED if faces.is_buried else "faces seen"
         return Finding(
@@ -127,7 +131,7 @@ def _judge(faces: Faces, tolerance_mm: float) -> Finding:
     )
 
 
-def _notes(geoms: list[Faces], ignored: set[str]) -> list[str]:
+def _notes(geoms: list[GeomFaces], ignored: set[str]) -> list[str]:
     lists = {
         "Unseen by the capture, so not judged": [
             f"{each.geom} ({', '.join(each.unseen)})" for each in geoms if each.distances_mm and each.unseen

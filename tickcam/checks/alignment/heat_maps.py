@@ -6,11 +6,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.spatial import cKDTree
 
-from tickcam.calib import frames
-from tickcam.checks.alignment.gauge import Cloud, Survey
-from tickcam.checks.plots import Picture, encode_jpeg
+from tickcam.checks.alignment.distances import BodySplats, SurfaceGaps
+from tickcam.checks.plots import ReportPicture, encode_jpeg
+from tickcam.geometry import transforms
 
-_WIDTH, _HEIGHT, _KEY_HEIGHT = 320, 240, 36
+_WIDTH, _HEIGHT, _LEGEND_HEIGHT = 320, 240, 36
 _FULL_TOLERANCES = 3  # The colours run out at this many.
 _STOPS = [-3, -1.001, -1, 1, 1.001, 3]
 _RGB = np.array([(20, 50, 230), (110, 200, 255), (60, 190, 90), (60, 190, 90), (255, 220, 60), (225, 25, 25)])
@@ -34,9 +34,9 @@ def _viewpoints(points: np.ndarray, normals: np.ndarray) -> Iterator[tuple[np.nd
             yield middle - 1.8 * radius * forward, forward, 0.8 * _WIDTH
 
 
-def _key(tolerance_mm: float) -> np.ndarray:
+def _legend(tolerance_mm: float) -> np.ndarray:
     width = 2 * _WIDTH
-    key = np.full((_KEY_HEIGHT, width, 3), 255, np.uint8)
+    key = np.full((_LEGEND_HEIGHT, width, 3), 255, np.uint8)
     key[4:16] = _colours(np.linspace(-_FULL_TOLERANCES, _FULL_TOLERANCES, width))
     image = Image.fromarray(key)
     draw = ImageDraw.Draw(image)
@@ -47,7 +47,7 @@ def _key(tolerance_mm: float) -> np.ndarray:
     return np.asarray(image)
 
 
-def heat_map(title: str, cloud: Cloud, found: Survey, tolerance_mm: float) -> Picture:
+def heat_map(title: str, cloud: BodySplats, found: SurfaceGaps, tolerance_mm: float) -> ReportPicture:
     seen = np.isfinite(found.gaps_m)
     samples, gaps_m = found.samples.where(seen), found.gaps_m[seen]
     on_splat = samples.points + gaps_m[:, None] * samples.normals
@@ -57,7 +57,7 @@ def heat_map(title: str, cloud: Cloud, found: Survey, tolerance_mm: float) -> Pi
     tiles = []
     for eye, forward, focal in _viewpoints(samples.points, samples.normals):
         rays = np.column_stack([np.full(len(rows), focal), _WIDTH / 2 - columns, _HEIGHT / 2 - rows])
-        rays = rays / np.linalg.norm(rays, axis=1, keepdims=True) @ frames.rotation_facing(forward).T
+        rays = rays / np.linalg.norm(rays, axis=1, keepdims=True) @ transforms.rotation_facing(forward).T
         hits = cloud.cast(np.tile(eye, (len(rays), 1)), rays, 1000.0)
         grey = np.sqrt(hits.intensity / max(hits.intensity.max(), 1e-6))[:, None]
         tile, met = np.repeat(235 * grey, 3, axis=1), np.flatnonzero(np.isfinite(hits.ranges_m))
@@ -67,10 +67,10 @@ def heat_map(title: str, cloud: Cloud, found: Survey, tolerance_mm: float) -> Pi
         near = np.isfinite(distances)
         tile[met[near]] = colours[nearest[near]] * (0.45 + 0.55 * grey[met[near]])
         tiles.append(tile.reshape(_HEIGHT, _WIDTH, 3).astype(np.uint8))
-    image = np.vstack([np.hstack(tiles[:2]), np.hstack(tiles[2:]), _key(tolerance_mm)])
+    image = np.vstack([np.hstack(tiles[:2]), np.hstack(tiles[2:]), _legend(tolerance_mm)])
     image[_HEIGHT - 1 : _HEIGHT + 1] = image[: 2 * _HEIGHT, _WIDTH - 1 : _WIDTH + 1] = 255
     caption = (
         "The splat from four sides. Green is within the tolerance. Yellow to red stands out of its geom, so "
         "a robot sinks into it; blue lies inside, so a robot stops short of it. Grey has no geom near it."
     )
-    return Picture(title=title, caption=caption, jpeg=encode_jpeg(Image.fromarray(image)))
+    return ReportPicture(title=title, caption=caption, jpeg=encode_jpeg(Image.fromarray(image)))

@@ -4,11 +4,11 @@ It alone needs OpenCV. Four distributions provide `cv2` and overwrite each other
 dependency, and the check uses whichever is installed.
 """
 
-from tickcam.bridges.extras import needs
 from tickcam.errors import TickcamError
+from tickcam.extras import requires_extra
 
 try:
-    with needs("opencv", "The calibration check"):
+    with requires_extra("opencv", "The calibration check"):
         import cv2
 except ImportError as error:
     raise TickcamError(f"The calibration check needs OpenCV, which fails to load: {error}") from None

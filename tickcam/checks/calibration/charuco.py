@@ -12,9 +12,8 @@ import mujoco
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from tickcam.scene.formats.draft import SH_C0
-from tickcam.scene.formats.ply_writer import write_ply
-from tickcam.scene.gaussians import Gaussians
+from tickcam.scene.formats.ply import write_ply
+from tickcam.scene.gaussians import SH_C0, Gaussians
 
 CELLS = 10  # Along a square. A marker takes the middle six.
 WHITE, BLACK = 0.85, 0.1
@@ -22,12 +21,12 @@ WHITE, BLACK = 0.85, 0.1
 _DETECTED_SQUARE_PX = 60  # Markers are read from a copy of the image in which squares have about this size.
 _GAMMAS = (1.0, 2.5)  # The second thins white that has spread, as splats and overexposure make it.
 _WINDOW_SHARE = 0.2  # Of a square: a corner is refined this far around it, which stops short of the markers.
-_REFINEMENTS, _SETTLED_PX = 10, 0.01
+_REFINEMENTS, _CONVERGED_PX = 10, 0.01
 _SPLATS_PER_CELL, _SPLAT_OPACITY = 2, 0.62246
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class CharucoTarget:
     columns: int  # Of squares.
     rows: int
     square_m: float
@@ -85,7 +84,7 @@ class Target:
         levels = np.minimum(np.arange(256) / max(int(copy.max()), 1), 1)
         readings = [self._read(cv2.LUT(copy, (255 * levels**gamma).astype(np.uint8))) for gamma in _GAMMAS]
         numbers, rough = max(readings, key=lambda reading: len(reading[0]))
-        pixels = _refined(grey, (rough + 0.5) * grey.shape[::-1] / size - 0.5, self.window_px)
+        pixels = _refine_corners(grey, (rough + 0.5) * grey.shape[::-1] / size - 0.5, self.window_px)
         found = np.isfinite(pixels[:, 0])
         return numbers[found], pixels[found]
 
@@ -114,7 +113,7 @@ class Target:
         return np.pad(image[5::10, 5::10] > 127, CELLS // 2, constant_values=True)
 
 
-def _refined(grey: np.ndarray, pixels: np.ndarray, window_px: float) -> np.ndarray:
+def _refine_corners(grey: np.ndarray, pixels: np.ndarray, window_px: float) -> np.ndarray:
     """Move each corner to the point about which a half turn leaves the image the same; NaN if it has none.
 
     Unlike `cv2.cornerSubPix`, this is unbiased however blurred the image is and however near the markers are.
@@ -133,7 +132,7 @@ def _refined(grey: np.ndarray, pixels: np.ndarray, window_px: float) -> np.ndarr
         slopes = np.stack([asymmetry(refined + s) - asymmetry(refined - s) for s in np.eye(2) / 2], axis=-1)
         step = (np.linalg.pinv(slopes) @ asymmetry(refined)[..., None])[..., 0]
         refined -= step.clip(-window_px / 4, window_px / 4)
-        if not (np.abs(step) > _SETTLED_PX / 2).any():
+        if not (np.abs(step) > _CONVERGED_PX / 2).any():
             break
-    is_lost = (np.abs(step) > _SETTLED_PX).any(axis=1) | (np.abs(refined - pixels) > window_px).any(axis=1)
+    is_lost = (np.abs(step) > _CONVERGED_PX).any(axis=1) | (np.abs(refined - pixels) > window_px).any(axis=1)
     return np.where(is_lost[:, None], np.nan, refined)

@@ -4,23 +4,29 @@ from contextlib import nullcontext
 
 from msgspec.structs import replace
 
-from tickcam.calib.camera import paired_cameras
-from tickcam.checks.calibration.claims import Believed, Claims, Robot, believed_of, stated_by
-from tickcam.checks.calibration.judge import Results, judge
-from tickcam.checks.calibration.plan import SIDE_MIN_PX
-from tickcam.checks.calibration.shots import lidar_key, photograph
-from tickcam.checks.report import NOT_CHECKED, Finding, Report, report_of
+from tickcam.calib.camera import resolve_cameras
+from tickcam.checks.calibration.evaluate import CalibrationFindings, evaluate_camera
+from tickcam.checks.calibration.expected import (
+    BelievedLike,
+    ExpectedCalibration,
+    RobotFrames,
+    expected_from_believed,
+    expected_from_rig,
+)
+from tickcam.checks.calibration.view_planning import SIDE_MIN_PX
+from tickcam.checks.calibration.views import capture_views, lidar_key
+from tickcam.checks.report import NOT_CHECKED, Finding, Report, make_report
 from tickcam.errors import InputError
-from tickcam.pool.pool import Pool, check_count
-from tickcam.sim.binding import RigLike, as_rig
-from tickcam.sim.models import ModelLike, as_model
+from tickcam.pool.pool import Pool, check_worker_count
+from tickcam.runtime.arguments import RigLike, as_rig
+from tickcam.sim.model.loading import ModelLike, as_model
 
 
 def calib(
     rig: RigLike,
     *,
     model: ModelLike | None = None,
-    believed: Believed | None = None,
+    believed: BelievedLike | None = None,
     workers: int | Pool = 1,
 ) -> Report:
     """Check that each camera's images follow its intrinsics and mount, and that depth and lidar sit on them.
@@ -33,16 +39,18 @@ def calib(
             `load_calibration` returns. It must describe the same images.
         workers: As in `attach`.
     """
-    rig, robot = as_rig(rig), Robot(None if model is None else as_model(model))
+    rig, robot = as_rig(rig), RobotFrames(None if model is None else as_model(model))
     if not rig.cameras:
         raise InputError("The rig has no camera, and the calibration check measures everything against one.")
     if not isinstance(workers, Pool):
-        check_count(workers)
-    stated = stated_by(rig, robot)
-    theirs = Claims() if believed is None else believed_of(believed, rig, robot, stated)
+        check_worker_count(workers)
+    stated = expected_from_rig(rig, robot)
+    theirs = (
+        ExpectedCalibration() if believed is None else expected_from_believed(believed, rig, robot, stated)
+    )
     # Each camera is photographed alone, so those of a stereo pair are placed first.
-    rig = replace(rig, cameras=paired_cameras(rig.cameras))
-    results = Results(notes=theirs.notes)
+    rig = replace(rig, cameras=resolve_cameras(rig.cameras))
+    results = CalibrationFindings(notes=theirs.notes)
     results.findings += [_not_checked(name, "believed sensors of this name") for name in theirs.unmatched]
     with Pool.local(workers) if isinstance(workers, int) and workers else nullcontext(workers) as pool:
         for name, camera in rig.cameras.items():
@@ -55,7 +63,7 @@ def calib(
                     f"{name}: no target can be read in so small an image. Give a larger size."
                 )
                 continue
-            judge(name, photograph(name, rig, robot, stated, pool), stated, theirs, results)
+            evaluate_camera(name, capture_views(name, rig, robot, stated, pool), stated, theirs, results)
             results.notes += [
                 f"{name}: lidar {each!r} is on another part of the robot. To compare them, give the model."
                 for each, lidar in rig.lidars.items()
@@ -66,7 +74,7 @@ def calib(
             results.mount(name, "believed", stated.mounts[name], theirs.mounts[name], (0, 0))
         elif not any(lidar_key(name) in finding.measure for finding in results.findings):
             results.findings.append(_not_checked(name, "cameras compared"))
-    return report_of(
+    return make_report(
         "calib", results.findings, notes=results.notes, plots=results.plots, pictures=results.pictures
     )
 

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
-from tickcam.calib import frames
 from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.lenses import lens_of
-from tickcam.checks.calibration.shots import Shot
+from tickcam.calib.lens import lens_of
+from tickcam.checks.calibration.views import TargetView
+from tickcam.geometry import transforms
 
 _NO_RAY_PX = 100.0  # The error of a corner that the lens cannot project.
 _SOLVER = {"method": "lm", "x_scale": "jac", "ftol": 1e-4, "max_nfev": 500}
@@ -19,7 +19,7 @@ _OPENCV_MODELS = ("pinhole", "plumb_bob", "rational_polynomial")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recovered:
+class CalibrationFit:
     """Each spread is a standard deviation, worked out from the scatter of the corners."""
 
     lens: np.ndarray  # fx, fy, cx and cy.
@@ -29,17 +29,17 @@ class Recovered:
     shift_spread_m: float
 
 
-def carried(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
+def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
     return points_b @ T_a_b[:3, :3].T + T_a_b[:3, 3]
 
 
-def difference(T_first: np.ndarray, T_second: np.ndarray) -> tuple[float, float]:
+def pose_difference(T_first: np.ndarray, T_second: np.ndarray) -> tuple[float, float]:
     """Return the angle in radians and the distance between two poses."""
-    T = frames.invert(T_first) @ T_second
+    T = transforms.invert(T_first) @ T_second
     return float(Rotation.from_matrix(T[:3, :3]).magnitude()), float(np.linalg.norm(T[:3, 3]))
 
 
-def _nudge(numbers: np.ndarray) -> np.ndarray:
+def _perturbation(numbers: np.ndarray) -> np.ndarray:
     T = np.eye(4)
     T[:3, :3], T[:3, 3] = Rotation.from_rotvec(numbers[:3]).as_matrix(), numbers[3:]
     return T
@@ -49,49 +49,49 @@ def _errors(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
     return np.nan_to_num(found - expected, nan=_NO_RAY_PX)
 
 
-def reprojection_errors(shot: Shot, lens: Intrinsics, T_robot_camera: np.ndarray) -> np.ndarray:
+def reprojection_errors(shot: TargetView, lens: Intrinsics, T_robot_camera: np.ndarray) -> np.ndarray:
     """Return (N, 2): each corner as found, less where this calibration puts it. Nothing is fitted."""
-    points = carried(frames.invert(shot.T_target_robot @ T_robot_camera), shot.corners)
+    points = transform_points(transforms.invert(shot.T_target_robot @ T_robot_camera), shot.corners)
     return _errors(shot.pixels, lens_of(lens).project(points))
 
 
-def hand_eye(shots: Sequence[Shot], lens: Intrinsics, T_robot_camera: np.ndarray) -> Recovered:
+def hand_eye(shots: Sequence[TargetView], lens: Intrinsics, T_robot_camera: np.ndarray) -> CalibrationFit:
     """Fit the intrinsics, the mount and the target's pose to the robot's motion. Distortion is held."""
-    T_robot_targets = np.concatenate([[frames.invert(s.T_target_robot)] * len(s.corners) for s in shots])
+    T_robot_targets = np.concatenate([[transforms.invert(s.T_target_robot)] * len(s.corners) for s in shots])
     corners, found = np.concatenate([s.corners for s in shots]), np.concatenate([s.pixels for s in shots])
-    given, T_camera_robot = np.array([lens.fx, lens.fy, lens.cx, lens.cy]), frames.invert(T_robot_camera)
+    given, T_camera_robot = np.array([lens.fx, lens.fy, lens.cx, lens.cy]), transforms.invert(T_robot_camera)
 
     def errors(numbers: np.ndarray) -> np.ndarray:
-        moved = carried(_nudge(numbers[10:]), corners)
+        moved = transform_points(_perturbation(numbers[10:]), corners)
         in_robot = np.einsum("nij,nj->ni", T_robot_targets[:, :3, :3], moved) + T_robot_targets[:, :3, 3]
-        in_camera = carried(_nudge(numbers[4:10]) @ T_camera_robot, in_robot)
+        in_camera = transform_points(_perturbation(numbers[4:10]) @ T_camera_robot, in_robot)
         on_plane = (lens_of(lens).project(in_camera) - given[2:]) / given[:2]
         return _errors(found, on_plane * numbers[:2] + numbers[2:4]).ravel()
 
     fit = least_squares(errors, np.append(given, np.zeros(12)), **_SOLVER)
     spreads = np.linalg.norm(np.linalg.pinv(fit.jac), axis=1) * np.sqrt(np.mean(fit.fun**2))
-    return Recovered(
+    return CalibrationFit(
         lens=fit.x[:4],
         lens_spread=spreads[:4],
-        T_robot_camera=frames.invert(_nudge(fit.x[4:10]) @ T_camera_robot),
+        T_robot_camera=transforms.invert(_perturbation(fit.x[4:10]) @ T_camera_robot),
         turn_spread_rad=float(np.linalg.norm(spreads[4:7])),
         shift_spread_m=float(np.linalg.norm(spreads[7:10])),
     )
 
 
-def pose_from_colour(shot: Shot, lens: Intrinsics, T_robot_camera: np.ndarray) -> np.ndarray:
+def pose_from_corners(shot: TargetView, lens: Intrinsics, T_robot_camera: np.ndarray) -> np.ndarray:
     """Return the `T_target_camera` that this one image shows. The mount is only where the search starts."""
-    start = frames.invert(shot.T_target_robot @ T_robot_camera)
+    start = transforms.invert(shot.T_target_robot @ T_robot_camera)
 
     def errors(numbers: np.ndarray) -> np.ndarray:
-        points = carried(start @ _nudge(numbers), shot.corners)
+        points = transform_points(start @ _perturbation(numbers), shot.corners)
         return _errors(shot.pixels, lens_of(lens).project(points)).ravel()
 
     fit = least_squares(errors, np.zeros(6), **_SOLVER)
-    return frames.invert(start @ _nudge(fit.x))
+    return transforms.invert(start @ _perturbation(fit.x))
 
 
-def opencv_focal(shots: Sequence[Shot], lens: Intrinsics) -> tuple[float, float] | None:
+def opencv_focal(shots: Sequence[TargetView], lens: Intrinsics) -> tuple[float, float] | None:
     """Return the fx of `cv2.calibrateCamera`, which is told nothing of the poses, and its spread."""
     if lens.model not in _OPENCV_MODELS:
         return None

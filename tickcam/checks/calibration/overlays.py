@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.lenses import lens_of
-from tickcam.checks.calibration.shots import PREVIEW_WIDTH_MAX, Shot
-from tickcam.checks.plots import Picture
+from tickcam.calib.lens import lens_of
+from tickcam.checks.calibration.views import PREVIEW_WIDTH_MAX, TargetView
+from tickcam.checks.plots import ReportPicture
 
 GREEN, RED, BLUE = (20, 200, 70), (240, 40, 30), (40, 110, 255)
 _ERROR_ZOOM_MAX = 50
@@ -20,7 +20,7 @@ _OUTSIDE_PX = 1e4
 
 
 class _Canvas:
-    def __init__(self, shot: Shot, lens: Intrinsics) -> None:
+    def __init__(self, shot: TargetView, lens: Intrinsics) -> None:
         height, width, _ = shot.preview.shape
         zoom = PREVIEW_WIDTH_MAX // max(width, height) or 1
         self.rgb = cv2.resize(shot.preview, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)
@@ -36,16 +36,18 @@ class _Canvas:
         for start, end in zip(self._places(starts), self._places(ends), strict=True):
             cv2.line(self.rgb, start, end, color, 1, cv2.LINE_AA, _SHIFT)
 
-    def picture(self, title: str, caption: str) -> Picture:
+    def picture(self, title: str, caption: str) -> ReportPicture:
         _, jpeg = cv2.imencode(".jpg", self.rgb[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, 85))
-        return Picture(title=title, caption=caption, jpeg=jpeg.tobytes())
+        return ReportPicture(title=title, caption=caption, jpeg=jpeg.tobytes())
 
     def _places(self, pixels: np.ndarray) -> list[list[int]]:
         places = np.nan_to_num((pixels + 0.5) * self._scale - 0.5, nan=-_OUTSIDE_PX)
         return np.round(places.clip(-_OUTSIDE_PX, _OUTSIDE_PX) * (1 << _SHIFT)).astype(int).tolist()
 
 
-def corners(title: str, shots: Sequence[Shot], errors: Sequence[np.ndarray], lens: Intrinsics) -> Picture:
+def corner_overlay(
+    title: str, shots: Sequence[TargetView], errors: Sequence[np.ndarray], lens: Intrinsics
+) -> ReportPicture:
     """Draw every view's corners over the view that has the most."""
     shown = max(shots, key=lambda shot: len(shot.pixels))
     canvas = _Canvas(shown, lens)
@@ -63,9 +65,9 @@ def corners(title: str, shots: Sequence[Shot], errors: Sequence[np.ndarray], len
     return canvas.picture(title, caption)
 
 
-def cloud(
-    title: str, shot: Shot, lens: Intrinsics, points: np.ndarray, behind_m: np.ndarray, limit_m: float
-) -> Picture:
+def cloud_overlay(
+    title: str, shot: TargetView, lens: Intrinsics, points: np.ndarray, behind_m: np.ndarray, limit_m: float
+) -> ReportPicture:
     """`points` are in the camera's frame, and `behind_m` says how far behind the target each lies."""
     canvas, chosen = _Canvas(shot, lens), np.random.default_rng(0).permutation(len(points))[:_DOTS_MAX]
     pixels, behind_m = lens_of(lens).project(points[chosen]), behind_m[chosen]
@@ -82,5 +84,5 @@ def cloud(
     return canvas.picture(title, caption)
 
 
-def plain(title: str, shot: Shot, lens: Intrinsics) -> Picture:
+def plain_view(title: str, shot: TargetView, lens: Intrinsics) -> ReportPicture:
     return _Canvas(shot, lens).picture(title, "One of the views in which the target was sought.")

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from tickcam.bridges.recording import records, states
-from tickcam.bridges.recording.models import Models, UnloadableModel
-from tickcam.bridges.recording.reading import Recording
 from tickcam.checks.report import NOT_CHECKED, Finding
-from tickcam.sim.models import ModelLike
+from tickcam.recording import records, states
+from tickcam.recording.models import RecordedModels, UnloadableModel
+from tickcam.recording.reader import Recording
+from tickcam.sim.model.loading import ModelLike
 
 SUBJECT, FIRST_TICK = "physics", "first tick that differs"
 _COMPARED = ("qpos", "qvel")
 
 
 @dataclass(frozen=True)
-class _Parting:
+class _Divergence:
     episode: int
     tick: int
     how: str
@@ -26,19 +26,19 @@ class _Stepper:
     def __init__(self, tolerance: float) -> None:
         self.steps, self.gap_max, self.edits = 0, 0, 0
         self.errors = dict.fromkeys(_COMPARED, 0.0)
-        self.parting: _Parting | None = None  # The first, on a step whose inputs are known.
-        self.blind: _Parting | None = None  # The first after steps that no `tick()` saw.
+        self.parting: _Divergence | None = None  # The first, on a step whose inputs are known.
+        self.blind: _Divergence | None = None  # The first after steps that no `tick()` saw.
         self._tolerance = tolerance
-        self._last: tuple[int, states.Parts] | None = None
+        self._last: tuple[int, states.StateParts] | None = None
         self._has_guessed = self._has_parted = False  # In this episode.
 
-    def world(self, world: records.World, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    def world(self, world: records.WorldRecord, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         self._world, self._model, self._data, self._last = world, model, data, None
         if world.starts_episode:
             self._has_parted = False
 
-    def state(self, state: records.State) -> None:
-        parts = states.parts_of(state.values, self._world.layout)
+    def state(self, state: records.StateRecord) -> None:
+        parts = states.split_state(state.values, self._world.layout)
         if self._last is None:
             self._adopt(parts)
         elif (steps := state.tick - self._last[0]) > 0:
@@ -49,14 +49,14 @@ class _Stepper:
             self._adopt(parts)
         self._last = state.tick, parts
 
-    def _adopt(self, parts: states.Parts) -> None:
+    def _adopt(self, parts: states.StateParts) -> None:
         mujoco.mj_resetData(self._model, self._data)
-        states.put(self._model, self._data, parts)
+        states.write_state(self._model, self._data, parts)
         self._has_guessed = False
 
-    def _step(self, steps: int, tick: int, parts: states.Parts) -> None:
+    def _step(self, steps: int, tick: int, parts: states.StateParts) -> None:
         """A step leaves its inputs alone, so those of a state are the ones that led to it."""
-        states.put(self._model, self._data, parts, states.INPUTS)
+        states.write_state(self._model, self._data, parts, states.INPUTS)
         mujoco.mj_step(self._model, self._data, steps)
         self.gap_max, self._has_guessed = max(self.gap_max, steps), self._has_guessed or steps > 1
         errors = {
@@ -65,7 +65,7 @@ class _Stepper:
         worst = {name: float(np.nan_to_num(each.max(), nan=np.inf)) for name, each in errors.items()}
         if worst and worst[name := max(worst, key=worst.__getitem__)] > self._tolerance:
             how = f"{name}[{errors[name].argmax()}] is off by {worst[name]:.3g}"
-            self._has_parted, parting = True, _Parting(self._world.episode, tick, how)
+            self._has_parted, parting = True, _Divergence(self._world.episode, tick, how)
             if self._has_guessed:
                 self.blind = self.blind or parting
                 return
@@ -74,17 +74,17 @@ class _Stepper:
         self.errors |= {name: max(self.errors[name], each) for name, each in worst.items()}
 
 
-def restep(
+def compare_physics(
     recording: Recording, model: ModelLike | None, tolerance: float
 ) -> tuple[list[Finding], list[str]]:
     """Return the findings and the notes."""
-    models, stepper = Models(recording, model), _Stepper(tolerance)
+    models, stepper = RecordedModels(recording, model), _Stepper(tolerance)
     notes, obstacle = [], None
     try:
         for record, _ in recording.log():
-            if isinstance(record, records.World):
+            if isinstance(record, records.WorldRecord):
                 stepper.world(record, *models.of(record))
-            elif isinstance(record, records.State):
+            elif isinstance(record, records.StateRecord):
                 stepper.state(record)
     except UnloadableModel as error:
         obstacle = str(error)

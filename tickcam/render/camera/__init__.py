@@ -1,5 +1,5 @@
 """Makes any lens and shutter out of the pinhole views that back ends draw. docs/lenses.md describes how."""
 
-from tickcam.render.camera.pipeline import CameraPipeline, Plan
+from tickcam.render.camera.pipeline import CameraPipeline, CameraPlan
 
-__all__ = ["CameraPipeline", "Plan"]
+__all__ = ["CameraPipeline", "CameraPlan"]

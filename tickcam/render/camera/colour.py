@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tickcam.render import simd
-from tickcam.render.camera.lanes import load_bytes, split_pixels, store_pixels
 from tickcam.render.camera.lookup import Rays, Record, confine, project
 from tickcam.render.camera.records import LANES
-from tickcam.render.jit import f32, inline
-from tickcam.render.simd import Vector
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline
+from tickcam.render.kernels.pixels import load_channels, split_pixels, store_channels
+from tickcam.render.kernels.simd import Vector
 
 # Scratch for one run of pixels: four weights across, four down, and the first pixel that each reads.
 _ACROSS, _DOWN, _FIRST = 0, 4 * LANES, 8 * LANES
@@ -45,9 +45,9 @@ def _prepare(span: Record, source: Record, rays: Rays, x: int, weights: Vector, 
 @inline
 def _filtered(taps: np.ndarray, lane: int, rgb: int, row_bytes: int) -> Vector:
     at = rgb + 3 * simd.lane(simd.as_int(simd.load(taps, _FIRST + lane, 1)), 0)
-    merged = load_bytes(at) * _tap(taps, _DOWN + lane, 0)
+    merged = load_channels(at) * _tap(taps, _DOWN + lane, 0)
     for n in range(1, 4):
-        merged += load_bytes(at + n * row_bytes) * _tap(taps, _DOWN + lane, n)
+        merged += load_channels(at + n * row_bytes) * _tap(taps, _DOWN + lane, n)
     a, b, c, d = split_pixels(merged)
     first = _ACROSS + lane
     return (a * _tap(taps, first, 0) + b * _tap(taps, first, 1)) + (
@@ -79,7 +79,7 @@ def write_row(sums: np.ndarray, row: np.ndarray) -> None:
     width = len(row) // 3
     for x in range(0, width - 3, 4):
         levels = simd.minimum(simd.maximum(simd.load(sums, 4 * x, 16) + 0.5, 0.0), 255.0)
-        store_pixels(np.int64(row.ctypes.data) + 3 * x, simd.to_int(levels))
+        store_channels(np.int64(row.ctypes.data) + 3 * x, simd.to_int(levels))
     for x in range(width - width % 4, width):
         for channel in range(3):
             row[3 * x + channel] = np.uint8(min(max(sums[4 * x + channel] + f32(0.5), 0), 255))

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.render import simd
-from tickcam.render.addresses import floats_at, ints_at
 from tickcam.render.backend import NOTHING
 from tickcam.render.camera.lookup import Rays, Record, confine, project
 from tickcam.render.camera.records import LANES, Frame
-from tickcam.render.jit import f32, inline
-from tickcam.render.simd import Vector
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline
+from tickcam.render.kernels.pointers import floats_at, ints_at
+from tickcam.render.kernels.simd import Vector
 
 # On a plane, inverse depth changes by equal steps. Both limits are shares of it.
 BEND_MAX = 1e-3  # Steps that differ by more cross an edge.
@@ -32,7 +32,7 @@ def _step(source: Record, nearest: _Nearest, offset: int) -> Vector:
 def _is_joined(source: Record, nearest: _Nearest, offset: int, step: Vector) -> Vector:
     """Tell where a neighbour may lie on the same surface. Gathers are slow, and most steps are gentle."""
     joined = abs(step) <= nearest.inverse_depth * GENTLE_STEP_MAX
-    if simd.bits(~joined):
+    if simd.bitmask(~joined):
         joined |= simd.gather(ints_at(source.objects), nearest.index + offset) == nearest.object
     return joined
 
@@ -44,7 +44,7 @@ def _slope(source: Record, nearest: _Nearest, stride: int) -> Vector:
     bend_max, mean = nearest.inverse_depth * BEND_MAX, (after + before) * 0.5
     straight = abs(after - before) <= bend_max
     gentle = straight & (abs(mean) <= nearest.inverse_depth * GENTLE_STEP_MAX)
-    if not simd.bits(~gentle):
+    if not simd.bitmask(~gentle):
         return mean
     same_after, same_before = (
         _is_joined(source, nearest, stride, after),
@@ -68,8 +68,8 @@ def measure_span(span: Record, source: Record, rays: Rays, ranges: np.ndarray, o
         moved = inverse + (place.u - u) * _slope(source, nearest, 1)
         moved += (place.v - v) * _slope(source, nearest, source.columns)
         range_m = place.per_z / simd.where(moved > 0.0, moved, inverse)  # A plane ends at its horizon.
-        ours = inside & (simd.lane_numbers(LANES) < span.own_right - x)
-        if simd.bits(~ours):  # These become masked stores, which are slow on Zen.
+        ours = inside & (simd.arange(LANES) < span.own_right - x)
+        if simd.bitmask(~ours):  # These become masked stores, which are slow on Zen.
             simd.store(ranges, x, simd.where(ours, range_m, simd.load(ranges, x, LANES)))
             simd.store(objects, x, simd.where(ours, nearest.object, simd.load(objects, x, LANES)))
         else:
@@ -89,5 +89,5 @@ def apply_limits(
         range_m = simd.where(beyond, f32(np.inf), simd.where(limited < frame.near_m, f32(-np.inf), range_m))
         simd.store(ranges, x, range_m)
         simd.store(depths, x, simd.where(z > 0.0, range_m * z, f32(np.nan)))
-        if simd.bits(beyond):
+        if simd.bitmask(beyond):
             simd.store(objects, x, simd.where(beyond, NOTHING, simd.load(objects, x, LANES)))

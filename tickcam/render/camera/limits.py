@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tickcam.render.jit import f32, kernel
+from tickcam.render.kernels.jit import f32, kernel
 
 
 @kernel

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tickcam.render import simd
 from tickcam.render.camera.records import BORDER_AFTER, BORDER_BEFORE, LANES
-from tickcam.render.jit import inline
-from tickcam.render.simd import Vector
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.simd import Vector
 
 Record = Any  # One element of a structured array.
 

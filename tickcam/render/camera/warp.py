@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from tickcam.calib.frames import Motion
-from tickcam.calib.intrinsics import FISHEYES
+from tickcam.calib.intrinsics import FISHEYE_MODELS
 from tickcam.calib.specs import CameraSpec
-from tickcam.render import simd
-from tickcam.render.addresses import floats_at, ints_at
+from tickcam.geometry.transforms import Motion
 from tickcam.render.backend import NOTHING, Layer, View
-from tickcam.render.camera import colour, distance, shutter
-from tickcam.render.camera.layout import layout_of
+from tickcam.render.camera import colour, distance, rolling_shutter
 from tickcam.render.camera.lookup import Rays
-from tickcam.render.camera.patches import Patch, cut, unread_pixels
+from tickcam.render.camera.pinhole_tiles import layout_of
 from tickcam.render.camera.records import LANES, SOURCE, Frame, Mosaic
-from tickcam.render.jit import inline, kernel
-from tickcam.render.threads import claim, run_tasks
+from tickcam.render.camera.subviews import Patch, cut, unread_pixels
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.pointers import floats_at, ints_at
+from tickcam.render.kernels.threads import next_task, run_tasks
 from tickcam.scene.arrays import Arrays
 
 _ROWS_PER_TASK = 16
@@ -35,10 +35,10 @@ class Warp:
     def plan(self, view: View, motion: Motion, bands: int) -> tuple[list[View], Mosaic]:
         """`view` has the poses at the stamp."""
         if bands:
-            instants = shutter.instants(self._spec, view, motion, bands)
+            instants = rolling_shutter.instants(self._spec, view, motion, bands)
             patches, mosaic = cut(self._layout, instants)
             return [patch.view(instants[patch.instant].view) for patch in patches], mosaic
-        patches, mosaic = self._still = self._still or cut(self._layout, [shutter.whole_image(view)])
+        patches, mosaic = self._still = self._still or cut(self._layout, [rolling_shutter.whole_image(view)])
         views = [patch.view(view) for patch in patches]
         if len(views) == 1:  # A barrel lens reads a pincushion of its one view, and leaves a sixth.
             matrix = tuple(patches[0].spans["matrix"][0].tolist())
@@ -67,7 +67,7 @@ class Warp:
             objects=np.empty((height * ("objects" in wanted), width), np.int32),
             near_m=float(spec.near_m),
             far_m=float(spec.far_m),
-            limits_range=spec.intrinsics.model in FISHEYES,
+            limits_range=spec.intrinsics.model in FISHEYE_MODELS,
         )
 
 
@@ -120,7 +120,7 @@ def _join_rows(counter: np.ndarray, mosaic: Mosaic, sources: np.ndarray, frame: 
     sums, taps = np.empty(4 * room, np.float32), np.empty(colour.TAPS_FLOATS, np.float32)
     ranges, depths, objects = np.empty(room, np.float32), np.empty(room, np.float32), np.empty(room, np.int32)
     while True:
-        first = claim(counter) * _ROWS_PER_TASK
+        first = next_task(counter) * _ROWS_PER_TASK
         if first >= height:
             break
         for row in range(first, min(first + _ROWS_PER_TASK, height)):

@@ -1,5 +1,5 @@
 """Casts a lidar's rays at geoms and splats."""
 
-from tickcam.render.rays.scene import Hits, RayScene
+from tickcam.render.rays.scene import RayHits, RayScene
 
-__all__ = ["Hits", "RayScene"]
+__all__ = ["RayHits", "RayScene"]

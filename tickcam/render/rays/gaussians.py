@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.errors import SceneError
-from tickcam.render import simd
-from tickcam.render.addresses import borrow
-from tickcam.render.jit import f32, inline, kernel
-from tickcam.render.rays import tree
-from tickcam.render.rays.memory import LANES, Pointer, aligned_words, bits_of, float_row, int_row, read_only
-from tickcam.render.rays.walk import Ruler, depth_of
-from tickcam.render.triples import Triple, cross, dot, minus, plus, rotate, times
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.pointers import Pointer, borrow, load_floats, load_ints, read_only
+from tickcam.render.kernels.simd import LANES, float_bits
+from tickcam.render.kernels.vec3 import Float3, add, cross, dot, multiply, rotate, subtract
+from tickcam.render.rays import bvh
+from tickcam.render.rays.bvh import aligned_words
+from tickcam.render.rays.traversal import Ruler, depth_of
 from tickcam.scene.arrays import Arrays
 
 # As in the camera, a fainter Gaussian is skipped and none is quite opaque.
@@ -57,7 +58,7 @@ def _scale(cloud: _Cloud, index: int, axis: int) -> float:
 
 
 @inline
-def _quat(cloud: _Cloud, index: int) -> tuple[float, Triple]:
+def _quat(cloud: _Cloud, index: int) -> tuple[float, Float3]:
     q = cloud.quats_wxyz
     w, x, y, z = q[index, 0], q[index, 1], q[index, 2], q[index, 3]
     length = math.sqrt(w * w + x * x + y * y + z * z)
@@ -78,7 +79,7 @@ def _bound(cloud: _Cloud, boxes: np.ndarray, kept: np.ndarray) -> int:
         for axis in range(3):
             half = sigmas * (math.sqrt(a[axis] ** 2 + b[axis] ** 2 + c[axis] ** 2) + rounding)
             mean = cloud.means[index, axis]
-            boxes[count, axis], boxes[count, tree.HIGH + axis] = mean - half, -mean - half
+            boxes[count, axis], boxes[count, bvh.HIGH + axis] = mean - half, -mean - half
             usable &= abs(mean) + half < 1e18  # False for a NaN, such as the reach of too faint a Gaussian.
         kept[count] = index
         count += usable
@@ -86,11 +87,11 @@ def _bound(cloud: _Cloud, boxes: np.ndarray, kept: np.ndarray) -> int:
 
 
 @kernel
-def _bound_means(cloud: _Cloud, layout: tree.Layout, kept: np.ndarray, boxes: np.ndarray) -> None:
+def _bound_means(cloud: _Cloud, layout: bvh.Layout, kept: np.ndarray, boxes: np.ndarray) -> None:
     for place in range(len(boxes)):
         for axis in range(3):
             mean = cloud.means[kept[layout.order[place]], axis]
-            boxes[place, axis], boxes[place, tree.HIGH + axis] = mean, -mean
+            boxes[place, axis], boxes[place, bvh.HIGH + axis] = mean, -mean
 
 
 @inline
@@ -100,18 +101,18 @@ def _pair(high: float, low: float) -> int:
 
 @inline
 def _scale_code(cloud: _Cloud, index: int, axis: int) -> float:
-    return (bits_of(_scale(cloud, index, axis)) - _SCALE_BASE) / (1 << _SCALE_SHIFT)
+    return (float_bits(_scale(cloud, index, axis)) - _SCALE_BASE) / (1 << _SCALE_SHIFT)
 
 
 @kernel
-def _pack(cloud: _Cloud, layout: tree.Layout, kept: np.ndarray, leaves: np.ndarray) -> None:
+def _pack(cloud: _Cloud, layout: bvh.Layout, kept: np.ndarray, leaves: np.ndarray) -> None:
     cloud, leaves = borrow((cloud, leaves))
     for leaf in range(len(leaves)):
         rows, start, end = leaves[leaf], layout.leaves[leaf, 0], layout.leaves[leaf, 1]
         for lane in range(LANES):
             index, color = kept[layout.order[min(start + lane, end - 1)]], 0
             for axis in range(3):
-                rows[_MEAN + axis, lane] = bits_of(cloud.means[index, axis])
+                rows[_MEAN + axis, lane] = float_bits(cloud.means[index, axis])
                 level = 0.5 + _SH_0 * cloud.sh[index, 0, axis]
                 color |= (int(255 * min(level, 1.0) + 0.5) if level > 0 else 0) << 8 * axis
             w, (x, y, z) = _quat(cloud, index)
@@ -123,7 +124,7 @@ def _pack(cloud: _Cloud, layout: tree.Layout, kept: np.ndarray, leaves: np.ndarr
             rows[_COLOR, lane] = color
 
 
-def build(splat: Arrays) -> tree.Tree | None:
+def build(splat: Arrays) -> bvh.Tree | None:
     """Return the tree of a splat's asset, or None if no ray can meet any of its Gaussians."""
     cloud = _Cloud(*(read_only(splat[name], np.float32) for name in _Cloud._fields))
     count = len(cloud.means)
@@ -136,28 +137,28 @@ def build(splat: Arrays) -> tree.Tree | None:
     ]
     if count and [array.shape for array in cloud] != shapes:
         raise SceneError(f"A splat's arrays do not fit each other: {[array.shape for array in cloud]}.")
-    boxes, kept = np.zeros((count, tree.BOX_WORDS), np.float32), np.empty(count, np.int32)
+    boxes, kept = np.zeros((count, bvh.BOX_WORDS), np.float32), np.empty(count, np.int32)
     boxes = boxes[: _bound(cloud, boxes, kept)]
     if not len(boxes):
         return None
-    layout = tree.arrange(boxes, LANES)
-    nodes = aligned_words(len(layout.children), 2, tree.CHILDREN_ROW + 1, LANES)
-    nodes[:, 0] = tree.fit(layout, boxes[None])[0]
+    layout = bvh.arrange(boxes, LANES)
+    nodes = aligned_words(len(layout.children), 2, bvh.CHILDREN_ROW + 1, LANES)
+    nodes[:, 0] = bvh.fit(layout, boxes[None])[0]
     _bound_means(cloud, layout, kept, boxes)
-    nodes[:, 1] = tree.fit(layout, boxes[None])[0]
+    nodes[:, 1] = bvh.fit(layout, boxes[None])[0]
     del boxes  # As large as the leaves, so the two must not be held at once.
     leaves = aligned_words(len(layout.leaves), _ROWS, LANES)
     _pack(cloud, layout, kept, leaves)
-    return tree.Tree(nodes, leaves, tree.bounds_of(nodes[:, 0]))
+    return bvh.Tree(nodes, leaves, bvh.bounds_of(nodes[:, 0]))
 
 
 @inline
 def _row(leaves: Pointer, leaf: int, row: int) -> simd.Vector:
-    return int_row(leaves, (leaf * _ROWS + row) * LANES)
+    return load_ints(leaves, (leaf * _ROWS + row) * LANES)
 
 
 @inline
-def _turn(leaves: Pointer, leaf: int) -> tuple[simd.Vector, Triple]:
+def _turn(leaves: Pointer, leaf: int) -> tuple[simd.Vector, Float3]:
     """Return the quaternions that take a direction to each Gaussian's own axes."""
     wx, yz, unit = _row(leaves, leaf, _QUAT_WX), _row(leaves, leaf, _QUAT_YZ), 1 / _QUAT_UNIT
     x, y, z = simd.to_float(wx << 16), simd.to_float(yz >> 16), simd.to_float(yz << 16)
@@ -171,7 +172,7 @@ def _variance(code: simd.Vector) -> simd.Vector:
 
 
 @inline
-def _variances(leaves: Pointer, leaf: int) -> tuple[Triple, Triple]:
+def _variances(leaves: Pointer, leaf: int) -> tuple[Float3, Float3]:
     """Return the variances, and their inverses times their product, which is safe for flat Gaussians."""
     xy = _row(leaves, leaf, _SCALES_XY)
     x, y, z = _variance(xy >> 16), _variance(xy), _variance(_row(leaves, leaf, _SCALE_Z_REACH) >> 16)
@@ -181,21 +182,25 @@ def _variances(leaves: Pointer, leaf: int) -> tuple[Triple, Triple]:
 class Sighting(NamedTuple):
     """A ray and eight Gaussians, in the axes of each."""
 
-    to_mean: Triple
-    along: Triple
-    variances: Triple
-    weights: Triple
+    to_mean: Float3
+    along: Float3
+    variances: Float3
+    weights: Float3
     reach: simd.Vector
     depths: simd.Vector  # Of the means, along the ray.
     metres: float  # In one unit of the splat's frame.
 
 
 @inline
-def sight(leaves: Pointer, leaf: int, direction: Triple, ruler: Ruler) -> Sighting:
+def sight(leaves: Pointer, leaf: int, direction: Float3, ruler: Ruler) -> Sighting:
     start = (leaf * _ROWS + _MEAN) * LANES
-    means = float_row(leaves, start), float_row(leaves, start + LANES), float_row(leaves, start + 2 * LANES)
+    means = (
+        load_floats(leaves, start),
+        load_floats(leaves, start + LANES),
+        load_floats(leaves, start + 2 * LANES),
+    )
     w, xyz = _turn(leaves, leaf)
-    to_mean, along = rotate(w, xyz, minus(means, ruler.origin)), rotate(w, xyz, direction)
+    to_mean, along = rotate(w, xyz, subtract(means, ruler.origin)), rotate(w, xyz, direction)
     variances, weights = _variances(leaves, leaf)
     reach = simd.to_float(_row(leaves, leaf, _SCALE_Z_REACH) & 0xFFFF) * (1 / _REACH_UNIT)
     metres = math.sqrt(dot(ruler.gradient, ruler.gradient))
@@ -203,19 +208,19 @@ def sight(leaves: Pointer, leaf: int, direction: Triple, ruler: Ruler) -> Sighti
 
 
 @inline
-def _miss(seen: Sighting, offset: Triple, line: Triple) -> simd.Vector:
+def _miss(seen: Sighting, offset: Float3, line: Float3) -> simd.Vector:
     """Return the squared Mahalanobis distance to a line, times `line . (weights line)`.
 
     As a sum of squares it has nothing to cancel, however far or thin the Gaussian.
     """
     moment = cross(offset, line)
-    return dot(times(moment, moment), seen.variances)
+    return dot(multiply(moment, moment), seen.variances)
 
 
 @inline
 def pierced(seen: Sighting, limit: float) -> simd.Vector:
     """Return whether the ray comes within each one's reach, with the peak of density from 0 to `limit`."""
-    normal = times(seen.along, seen.weights)
+    normal = multiply(seen.along, seen.weights)
     unit, peak = dot(seen.along, normal), dot(seen.to_mean, normal)
     return (_miss(seen, seen.to_mean, seen.along) < seen.reach * unit) & (peak > 0) & (peak < unit * limit)
 
@@ -227,10 +232,10 @@ def footprints(seen: Sighting) -> simd.Vector:
     A camera flattens a Gaussian along the line of sight to its mean, but slants that line only so far.
     """
     along, depths = seen.along, seen.depths
-    aside = minus(seen.to_mean, times(along, (depths, depths, depths)))
+    aside = subtract(seen.to_mean, multiply(along, (depths, depths, depths)))
     run = simd.maximum(simd.sqrt(dot(aside, aside)) * (seen.metres * f32(1 / _SLANT_MAX)), depths)
-    line = plus(times(along, (run, run, run)), aside)
-    return seen.reach - _miss(seen, aside, line) / dot(line, times(line, seen.weights))
+    line = add(multiply(along, (run, run, run)), aside)
+    return seen.reach - _miss(seen, aside, line) / dot(line, multiply(line, seen.weights))
 
 
 @inline
@@ -248,17 +253,17 @@ def alphas(reach_left: simd.Vector) -> simd.Vector:
 @inline
 def surface_range(seen: Sighting, lane: int) -> float:
     """Return where the ray meets one Gaussian's plane: the camera's, through the mean."""
-    normal, squares = times(seen.to_mean, seen.weights), times(seen.along, seen.along)
+    normal, squares = multiply(seen.to_mean, seen.weights), multiply(seen.along, seen.along)
     extent = _EXTENT_SIGMAS * simd.sqrt(dot(squares, seen.variances)) * (seen.metres * seen.metres)
     plane = dot(normal, seen.to_mean) / simd.maximum(dot(normal, seen.along), 1e-37)
     return simd.lane(simd.maximum(simd.minimum(plane, seen.depths + extent), seen.depths - extent), lane)
 
 
 @inline
-def intensity(leaves: Pointer, leaf: int, lane: int, seen: Sighting, albedo: Triple) -> float:
+def intensity(leaves: Pointer, leaf: int, lane: int, seen: Sighting, albedo: Float3) -> float:
     """Light one Gaussian. It faces as does the plane in which rays of this direction peak."""
     along = seen.along
-    x, y, z = times(along, seen.weights)
+    x, y, z = multiply(along, seen.weights)
     size = 1 / (abs(x) + abs(y) + abs(z))
     normal = x * size, y * size, z * size
     cosine = dot(normal, along) / simd.sqrt(dot(normal, normal) * dot(along, along))

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.calib import frames
-from tickcam.render.addresses import borrow
-from tickcam.render.jit import f32, inline, kernel
+from tickcam.geometry import transforms
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.pointers import Record, borrow, read_only
+from tickcam.render.kernels.vec3 import Float3, add, as_vec3, dot, rotate, subtract
 from tickcam.render.primitives import point_at
-from tickcam.render.rays.memory import Record, read_only
-from tickcam.render.triples import Triple, dot, minus, plus, rotate, triple
 
 STILL = -1  # The track of an entity that does not move.
 
@@ -50,7 +49,7 @@ def _unit_quat(pose: np.ndarray) -> tuple[float, float, float, float]:
 
 
 @inline
-def _write_step(step: Record, before: np.ndarray, after: np.ndarray, origin: Triple) -> None:
+def _write_step(step: Record, before: np.ndarray, after: np.ndarray, origin: Float3) -> None:
     for axis in range(3):
         step.position[axis], step.travel[axis] = before[axis] - origin[axis], after[axis] - before[axis]
     a, b = _unit_quat(before), _unit_quat(after)
@@ -63,7 +62,7 @@ def _write_step(step: Record, before: np.ndarray, after: np.ndarray, origin: Tri
 
 
 @kernel
-def _lay_tracks(poses: np.ndarray, origin: Triple, tracks: Tracks) -> None:
+def _lay_tracks(poses: np.ndarray, origin: Float3, tracks: Tracks) -> None:
     poses, last = borrow(poses), len(poses) - 1
     for entity in range(poses.shape[1]):
         quat = _unit_quat(poses[last, entity])
@@ -78,7 +77,7 @@ def _lay_tracks(poses: np.ndarray, origin: Triple, tracks: Tracks) -> None:
                 _write_step(tracks.steps[knot, track], poses[knot, entity], after, origin)
 
 
-def follow(motion: frames.Motion, entity: int, T_entity_sensor: np.ndarray) -> tuple[Tracks, np.ndarray]:
+def follow(motion: transforms.Motion, entity: int, T_entity_sensor: np.ndarray) -> tuple[Tracks, np.ndarray]:
     """Return the motion in a sensor's cast frame, and the sensor's link."""
     poses = read_only(motion.poses, np.float64)
     knots, entities, _ = poses.shape
@@ -89,7 +88,7 @@ def follow(motion: frames.Motion, entity: int, T_entity_sensor: np.ndarray) -> t
         of_entity[moves] = np.arange(moving)
     times_s = read_only(motion.times_s, np.float64)
     tracks = Tracks(times_s, np.empty((knots, moving), _STEP), of_entity, np.empty((entities, 7)))
-    T_cast_sensor = frames.transform_from_pose(poses[-1, entity]) @ T_entity_sensor
+    T_cast_sensor = transforms.transform_from_pose(poses[-1, entity]) @ T_entity_sensor
     _lay_tracks(poses, tuple(T_cast_sensor[:3, 3].tolist()), tracks)
     T_cast_sensor[:3, 3] = 0
     T_parent_sensor = T_cast_sensor if of_entity[entity] == STILL else T_entity_sensor
@@ -120,16 +119,16 @@ def _sine_and_cosine(x: float) -> tuple[float, float]:
 
 
 @inline
-def _pose_at(step: Record, share: float) -> tuple[Triple, float, Triple]:
+def _pose_at(step: Record, share: float) -> tuple[Float3, float, Float3]:
     """Return the position, and w and xyz of the quaternion."""
     sine, cosine = _sine_and_cosine(share * step.angle)
     a, b = step.quat, step.across
     xyz = a[1] * cosine + b[1] * sine, a[2] * cosine + b[2] * sine, a[3] * cosine + b[3] * sine
-    return point_at(triple(step.position), triple(step.travel), share), a[0] * cosine + b[0] * sine, xyz
+    return point_at(as_vec3(step.position), as_vec3(step.travel), share), a[0] * cosine + b[0] * sine, xyz
 
 
 @inline
-def _transformed(link: Record, origin: Triple, direction: Triple) -> tuple[Triple, Triple]:
+def _transformed(link: Record, origin: Float3, direction: Float3) -> tuple[Float3, Float3]:
     m = link.matrix
     x, y, z = (m[0, 0], m[0, 1], m[0, 2]), (m[1, 0], m[1, 1], m[1, 2]), (m[2, 0], m[2, 1], m[2, 2])
     moved = dot(x, origin) + m[0, 3], dot(y, origin) + m[1, 3], dot(z, origin) + m[2, 3]
@@ -139,8 +138,8 @@ def _transformed(link: Record, origin: Triple, direction: Triple) -> tuple[Tripl
 class Shot(NamedTuple):
     """One ray in the cast frame, and its moment."""
 
-    origin: Triple
-    direction: Triple
+    origin: Float3
+    direction: Float3
     knot: int
     share: float
 
@@ -158,15 +157,15 @@ def fire(rays: Rays, index: int, tracks: Tracks, knot: int) -> Shot:
         knot, share = locate(tracks.times_s, rays.times_s[row], knot)
     if sensor.track != STILL:
         position, w, xyz = _pose_at(tracks.steps[knot, sensor.track], share)
-        origin, direction = plus(rotate(w, xyz, origin), position), rotate(w, xyz, direction)
+        origin, direction = add(rotate(w, xyz, origin), position), rotate(w, xyz, direction)
     return Shot(origin, direction, knot, share)
 
 
 @inline
-def seen_from(link: Record, shot: Shot, steps: np.ndarray) -> tuple[Triple, Triple]:
+def seen_from(link: Record, shot: Shot, steps: np.ndarray) -> tuple[Float3, Float3]:
     """Return a ray's origin and direction in an instance's own frame. Distances along it stay the same."""
     origin, direction = shot.origin, shot.direction
     if link.track != STILL:
         position, w, xyz = _pose_at(steps[shot.knot, link.track], shot.share)
-        origin, direction = rotate(-w, xyz, minus(origin, position)), rotate(-w, xyz, direction)
+        origin, direction = rotate(-w, xyz, subtract(origin, position)), rotate(-w, xyz, direction)
     return _transformed(link, origin, direction)

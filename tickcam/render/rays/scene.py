@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tickcam.calib import frames
 from tickcam.errors import InputError
-from tickcam.render.composite import SPLAT_CLIP_M
+from tickcam.geometry import transforms
+from tickcam.render.compositor import SPLAT_CLIP_M
 from tickcam.render.height_grid import HeightGrid, height_grid
-from tickcam.render.jit import f32
-from tickcam.render.mesh.looks import OPAQUE_ALPHA
-from tickcam.render.rays import gaussians, geoms, height_fields, splats, triangles
-from tickcam.render.rays.hits import RAYS_PER_TASK, Hits, finish, none_within
-from tickcam.render.rays.instances import Instances, Part
-from tickcam.render.rays.memory import read_only
+from tickcam.render.kernels.jit import f32
+from tickcam.render.kernels.pointers import read_only
+from tickcam.render.kernels.threads import run_tasks
+from tickcam.render.mesh.appearance import OPAQUE_ALPHA
+from tickcam.render.rays import gaussians, height_fields, trace_geoms, trace_splats, triangles
+from tickcam.render.rays.bvh import Tree
 from tickcam.render.rays.motion import Rays, follow
-from tickcam.render.rays.tree import Tree
-from tickcam.render.threads import run_tasks
+from tickcam.render.rays.ray_batch import RAYS_PER_TASK, RayHits, finish, none_within
+from tickcam.render.rays.tlas import Instances, Part
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
@@ -86,8 +86,8 @@ class RayScene:
             self._check_entity(source.entity, f"Object {source.object}")
         # Geoms go first, since each hit shortens the costlier search through the splats.
         self._passes = (
-            (geoms.cast, Instances(_geom_parts(world, assets))),
-            (splats.cast, Instances(_splat_parts(world, assets))),
+            (trace_geoms.cast, Instances(_geom_parts(world, assets))),
+            (trace_splats.cast, Instances(_splat_parts(world, assets))),
         )
 
     def _check_entity(self, entity: int, owner: str) -> None:
@@ -96,7 +96,7 @@ class RayScene:
                 f"{owner} rides on entity {entity}, but the world has {self._entities} entities."
             )
 
-    def _check_motion(self, motion: frames.Motion) -> None:
+    def _check_motion(self, motion: transforms.Motion) -> None:
         knots = len(motion.times_s)
         if not knots or motion.poses.shape != (knots, self._entities, 7):
             raise InputError(
@@ -111,12 +111,12 @@ class RayScene:
         T_entity_sensor: np.ndarray,
         directions: np.ndarray,
         times_s: np.ndarray,
-        motion: frames.Motion,
+        motion: transforms.Motion,
         near_m: float,
         far_m: float,
         ignored: Sequence[int] = (),
         origins: np.ndarray | None = None,
-    ) -> Hits:
+    ) -> RayHits:
         """Fire each ray from where the sensor was at its time, at the world as it was then.
 
         `directions` (unit) and `origins` are (rays, 3) in the sensor's frame, and `times_s` is on the clock

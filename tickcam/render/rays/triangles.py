@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.errors import SceneError
-from tickcam.render import simd
-from tickcam.render.jit import f32, inline
-from tickcam.render.rays import tree, walk
-from tickcam.render.rays.memory import LANES, Pointer, aligned_words, float_row
-from tickcam.render.triples import Triple, cross, dot, minus
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline
+from tickcam.render.kernels.pointers import Pointer, load_floats
+from tickcam.render.kernels.simd import LANES
+from tickcam.render.kernels.vec3 import Float3, cross, dot, subtract
+from tickcam.render.rays import bvh, traversal
+from tickcam.render.rays.bvh import aligned_words
 from tickcam.scene.arrays import Arrays
 
 _CORNER_WORDS = 3 * LANES
@@ -24,7 +26,7 @@ _INF = f32(np.inf)
 Corners = tuple[int, int, int]  # Where the x of each corner of eight triangles starts.
 
 
-def build(mesh: Arrays) -> tree.Tree | None:
+def build(mesh: Arrays) -> bvh.Tree | None:
     """Return the tree of a mesh's asset, or None if it has no finite triangle."""
     vertices, faces = np.asarray(mesh["vertices"], np.float32), mesh["faces"]
     if faces.size and not 0 <= faces.min() <= faces.max() < len(vertices):
@@ -33,30 +35,30 @@ def build(mesh: Arrays) -> tree.Tree | None:
         faces = faces[np.isfinite(vertices)[faces].all(axis=(1, 2))]
     if not len(faces):
         return None
-    points = np.zeros((len(vertices), tree.BOX_WORDS), np.float32)
-    points[:, :3], points[:, tree.HIGH : tree.HIGH + 3] = vertices, -vertices
+    points = np.zeros((len(vertices), bvh.BOX_WORDS), np.float32)
+    points[:, :3], points[:, bvh.HIGH : bvh.HIGH + 3] = vertices, -vertices
     boxes = points.take(faces[:, 0], axis=0)
     for corner in (1, 2):
         np.minimum(boxes, points.take(faces[:, corner], axis=0), out=boxes)
-    layout = tree.arrange(boxes, LANES)
-    nodes = tree.fit(layout, boxes[None])[0]
+    layout = bvh.arrange(boxes, LANES)
+    nodes = bvh.fit(layout, boxes[None])[0]
     members = faces.take(layout.members(), axis=0)
     leaves = aligned_words(len(members), 3, 3, LANES)
     for corner in range(3):
         leaves.view(np.float32)[:, corner] = vertices.take(members[..., corner], axis=0).swapaxes(1, 2)
-    return tree.Tree(nodes, leaves.reshape(-1, 9, LANES), tree.bounds_of(nodes))
+    return bvh.Tree(nodes, leaves.reshape(-1, 9, LANES), bvh.bounds_of(nodes))
 
 
 class _Shear(NamedTuple):
     """A ray with its axes renamed so that it runs mostly along z."""
 
-    rows: Triple  # Where a corner has each renamed axis.
-    origin: Triple
-    slopes: Triple  # dx/dz, dy/dz and dt/dz.
+    rows: Float3  # Where a corner has each renamed axis.
+    origin: Float3
+    slopes: Float3  # dx/dz, dy/dz and dt/dz.
 
 
 @inline
-def shear(origin: Triple, direction: Triple, stride: int) -> _Shear:
+def shear(origin: Float3, direction: Float3, stride: int) -> _Shear:
     """`stride` is the step from a corner's x to its y, and on to its z."""
     (x, y, z), (dx, dy, dz) = origin, direction
     if abs(dx) >= max(abs(dy), abs(dz)):
@@ -67,10 +69,10 @@ def shear(origin: Triple, direction: Triple, stride: int) -> _Shear:
 
 
 @inline
-def _sheared(leaves: Pointer, corner: int, ray: _Shear) -> Triple:
-    z = float_row(leaves, corner + ray.rows[2]) - ray.origin[2]
-    x = float_row(leaves, corner + ray.rows[0]) - ray.origin[0] - z * ray.slopes[0]
-    y = float_row(leaves, corner + ray.rows[1]) - ray.origin[1] - z * ray.slopes[1]
+def _sheared(leaves: Pointer, corner: int, ray: _Shear) -> Float3:
+    z = load_floats(leaves, corner + ray.rows[2]) - ray.origin[2]
+    x = load_floats(leaves, corner + ray.rows[0]) - ray.origin[0] - z * ray.slopes[0]
+    y = load_floats(leaves, corner + ray.rows[1]) - ray.origin[1] - z * ray.slopes[1]
     return x, y, z
 
 
@@ -89,12 +91,12 @@ def nearest_of_eight(leaves: Pointer, corners: Corners, ray: _Shear, limit: floa
     u, u_, v, v_, w, w_ = bx * cy, by * cx, cx * ay, cy * ax, ax * by, ay * bx
     inside = ((u >= u_) & (v >= v_) & (w >= w_)) | ((u <= u_) & (v <= v_) & (w <= w_))
     nearest = -1
-    if simd.bits(inside):
+    if simd.bitmask(inside):
         # A triangle with no area passes the test above along the whole line that it lies on.
         inside &= _straddles(ax, bx, cx) & _straddles(ay, by, cy)
         u, v, w = abs(u - u_), abs(v - v_), abs(w - w_)
         t = (u * az + v * bz + w * cz) * ray.slopes[2] / (u + v + w)
-        hits = simd.bits(inside & (t >= 0) & (t < limit))
+        hits = simd.bitmask(inside & (t >= 0) & (t < limit))
         while hits:
             lane = simd.lowest_bit(hits)
             hits &= hits - 1
@@ -104,16 +106,20 @@ def nearest_of_eight(leaves: Pointer, corners: Corners, ray: _Shear, limit: floa
 
 
 @inline
-def _corner(leaves: Pointer, index: int, stride: int) -> Triple:
-    return float_row(leaves, index), float_row(leaves, index + stride), float_row(leaves, index + 2 * stride)
+def _corner(leaves: Pointer, index: int, stride: int) -> Float3:
+    return (
+        load_floats(leaves, index),
+        load_floats(leaves, index + stride),
+        load_floats(leaves, index + 2 * stride),
+    )
 
 
 @inline
-def incidence_cosine(leaves: Pointer, corners: Corners, stride: int, lane: int, direction: Triple) -> float:
+def incidence_cosine(leaves: Pointer, corners: Corners, stride: int, lane: int, direction: Float3) -> float:
     a = _corner(leaves, corners[0], stride)
     b = _corner(leaves, corners[1], stride)
     c = _corner(leaves, corners[2], stride)
-    x, y, z = cross(minus(b, a), minus(c, a))
+    x, y, z = cross(subtract(b, a), subtract(c, a))
     normal = simd.lane(x, lane), simd.lane(y, lane), simd.lane(z, lane)
     return abs(dot(normal, direction)) / math.sqrt(max(dot(normal, normal), f32(1e-37)))
 
@@ -126,15 +132,15 @@ def _corners_of(leaf: int) -> Corners:
 
 @inline
 def intersect(
-    nodes: Pointer, leaves: Pointer, origin: Triple, direction: Triple, limit: float, stack: Pointer
+    nodes: Pointer, leaves: Pointer, origin: Float3, direction: Float3, limit: float, stack: Pointer
 ) -> tuple[float, float]:
     """Return the distance to either side of a mesh (+inf unless under `limit`) and the incidence's cosine."""
-    probe, height = walk.begin(origin, direction, stack)
+    probe, height = traversal.begin(origin, direction, stack)
     ray = shear(origin, direction, LANES)
     hit_leaf, hit_lane = -1, -1
     while True:
-        leaf, height = walk.next_leaf(nodes, probe, stack, height, limit)
-        if leaf == walk.DONE:
+        leaf, height = traversal.next_leaf(nodes, probe, stack, height, limit)
+        if leaf == traversal.DONE:
             break
         limit, lane = nearest_of_eight(leaves, _corners_of(leaf), ray, limit)
         if lane >= 0:

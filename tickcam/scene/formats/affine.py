@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from tickcam.errors import SceneError
-from tickcam.scene.formats.draft import Draft, blocks
+from tickcam.scene.formats.builder import GaussiansBuilder, row_blocks
 
 
 def _basis(directions: np.ndarray) -> np.ndarray:
@@ -39,7 +39,7 @@ def _harmonic_turn(R_new_old: np.ndarray, rest_count: int) -> np.ndarray:
     return np.linalg.lstsq(new, old, rcond=None)[0]
 
 
-def move(draft: Draft, span: slice, T_new_old: np.ndarray) -> None:
+def apply_affine(draft: GaussiansBuilder, span: slice, T_new_old: np.ndarray) -> None:
     """Transform a span of a draft's rows in place."""
     linear = T_new_old[:3, :3]
     if not np.isfinite(T_new_old).all() or (determinant := np.linalg.det(linear)) == 0:
@@ -49,12 +49,12 @@ def move(draft: Draft, span: slice, T_new_old: np.ndarray) -> None:
     left, stretches, right = np.linalg.svd(linear)
     R_new_old = left @ right
     harmonic_turn = _harmonic_turn(R_new_old, draft.rest_count).astype(np.float32)
-    for rows in blocks(span.stop - span.start):
+    for rows in row_blocks(span.stop - span.start):
         block = slice(span.start + rows.start, span.start + rows.stop)
         quats, scales, sh = draft.quats_wxyz[block], draft.scales[block], draft.sh[block]
         draft.set_means(block, draft.means[block] @ linear.T + T_new_old[:3, 3])
         sh[:, 1:] = harmonic_turn @ sh[:, 1:]
-        # The rest are left as they are, for `Draft.finish` to drop.
+        # The rest are left as they are, for `GaussiansBuilder.finish` to drop.
         sound = np.isfinite(quats).all(axis=1) & np.isfinite(scales).all(axis=1) & quats.any(axis=1)
         if not sound.any():
             continue
@@ -68,7 +68,7 @@ def move(draft: Draft, span: slice, T_new_old: np.ndarray) -> None:
         quats[sound] = turns.as_quat()[:, [3, 0, 1, 2]]
 
 
-def change_axes(draft: Draft, new_from_old: np.ndarray) -> None:
+def change_axes(draft: GaussiansBuilder, new_from_old: np.ndarray) -> None:
     """Apply an orthogonal (3, 3) matrix to a whole draft. It may mirror."""
     T_new_old = np.eye(4)
     T_new_old[:3, :3] = new_from_old
@@ -78,4 +78,4 @@ def change_axes(draft: Draft, new_from_old: np.ndarray) -> None:
         draft.means *= -1
         draft.sh[:, 1:4] *= -1
         draft.sh[:, 9:16] *= -1
-    move(draft, slice(0, draft.count), T_new_old)
+    apply_affine(draft, slice(0, draft.count), T_new_old)

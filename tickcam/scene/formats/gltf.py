@@ -6,11 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from tickcam.calib import frames
 from tickcam.errors import SceneError
+from tickcam.geometry import transforms
 from tickcam.scene.formats import spz
-from tickcam.scene.formats.draft import REST_COUNTS, SH_C0, Draft, blocks, damaged
-from tickcam.scene.formats.gltf_file import Accessor, Document, GltfFile, Node, Primitive, Splatting, pick
+from tickcam.scene.formats.builder import REST_COUNTS, GaussiansBuilder, damaged_error, row_blocks
+from tickcam.scene.formats.gltf_file import (
+    GltfAccessor,
+    GltfDocument,
+    GltfFile,
+    GltfNode,
+    GltfPrimitive,
+    GltfSplatting,
+    checked_item,
+)
+from tickcam.scene.gaussians import SH_C0
 
 # Each costs a fixed time, and nodes can repeat a mesh's primitives without end.
 PRIMITIVES_MAX = 10_000
@@ -23,7 +32,7 @@ _HARMONICS = [
 _SRGB, _LINEAR = "srgb_rec709_display", "lin_rec709_display"
 
 
-def read(path: Path) -> Draft:
+def read(path: Path) -> GaussiansBuilder:
     file = GltfFile(path)
     if unknown := [name for name in file.document.extensions_required if name not in _UNDERSTOOD]:
         raise SceneError(f"it requires the glTF extension {unknown[0]!r}. Export it without that.")
@@ -36,7 +45,7 @@ def read(path: Path) -> Draft:
         raise SceneError(
             f"this glTF has no {_EXTENSION} in its scene, so no Gaussians. Export a trained splat."
         )
-    draft = Draft(
+    draft = GaussiansBuilder(
         sum(part.count for part in parts), max(part.rest_count for part in parts), file.stored_bytes
     )
     draft.up = "+y"
@@ -50,9 +59,9 @@ def read(path: Path) -> Draft:
     return draft
 
 
-def _placed_primitives(document: Document) -> Iterator[tuple[Primitive, Splatting, np.ndarray]]:
+def _placed_primitives(document: GltfDocument) -> Iterator[tuple[GltfPrimitive, GltfSplatting, np.ndarray]]:
     if document.scenes:
-        roots = list(pick(document.scenes, document.scene, "scene").nodes)
+        roots = list(checked_item(document.scenes, document.scene, "scene").nodes)
     else:
         roots = sorted(
             set(range(len(document.nodes))).difference(*(node.children for node in document.nodes))
@@ -64,22 +73,24 @@ def _placed_primitives(document: Document) -> Iterator[tuple[Primitive, Splattin
     while pending:
         index, T_scene_parent = pending.pop()
         if index in seen:
-            raise damaged(f"node {index} has two parents, or is its own ancestor")
+            raise damaged_error(f"node {index} has two parents, or is its own ancestor")
         seen.add(index)
-        node = pick(document.nodes, index, "node")
+        node = checked_item(document.nodes, index, "node")
         T_scene_node = T_scene_parent @ _T_parent_node(node)
         pending += [(child, T_scene_node) for child in reversed(node.children)]
         if node.mesh is not None:
-            for primitive, splatting in pick(splats, node.mesh, "mesh"):
+            for primitive, splatting in checked_item(splats, node.mesh, "mesh"):
                 yield primitive, splatting, T_scene_node
 
 
-def _T_parent_node(node: Node) -> np.ndarray:
+def _T_parent_node(node: GltfNode) -> np.ndarray:
     if node.matrix:
         return np.reshape(node.matrix, (4, 4)).T
     quat_wxyz = np.roll(node.rotation, 1) / np.linalg.norm(node.rotation)
     T_parent_node = np.eye(4)
-    T_parent_node[:3] = np.column_stack([frames.rotation_from_quat(quat_wxyz) * node.scale, node.translation])
+    T_parent_node[:3] = np.column_stack(
+        [transforms.rotation_from_quat(quat_wxyz) * node.scale, node.translation]
+    )
     return T_parent_node
 
 
@@ -87,7 +98,7 @@ class _Part:
     """One placing of a primitive. Its size is known before anything is decoded."""
 
     def __init__(
-        self, file: GltfFile, primitive: Primitive, splatting: Splatting, T_scene_node: np.ndarray
+        self, file: GltfFile, primitive: GltfPrimitive, splatting: GltfSplatting, T_scene_node: np.ndarray
     ) -> None:
         if splatting.kernel != "ellipse" or splatting.color_space not in (_SRGB, _LINEAR):
             raise SceneError(
@@ -107,19 +118,19 @@ class _Part:
             )
         self.rest_count = sum(name in self._attributes for name in _HARMONICS[1:])
         if self.rest_count not in REST_COUNTS:
-            raise damaged(
+            raise damaged_error(
                 f"it has {self.rest_count} higher SH attributes, where whole degrees have 3, 8 or 15"
             )
         self.count = len(file.stored(self._accessor("POSITION"), 3))
         for name in _HARMONICS[: 1 + self.rest_count]:
             file.stored(self._accessor(name), 3)
 
-    def _accessor(self, name: str) -> Accessor:
+    def _accessor(self, name: str) -> GltfAccessor:
         if name not in self._attributes:
-            raise damaged(f"a primitive lacks {name}")
-        return pick(self._file.document.accessors, self._attributes[name], "accessor")
+            raise damaged_error(f"a primitive lacks {name}")
+        return checked_item(self._file.document.accessors, self._attributes[name], "accessor")
 
-    def read_into(self, draft: Draft, rows: slice) -> None:
+    def read_into(self, draft: GaussiansBuilder, rows: slice) -> None:
         if self._spz is None:
             self._read_attributes(draft, rows)
         else:
@@ -129,14 +140,14 @@ class _Part:
             draft.sh[rows, : 1 + inner.rest_count] = inner.sh
             draft.antialiased |= inner.antialiased
         if self.is_linear:
-            for block in blocks(self.count):
+            for block in row_blocks(self.count):
                 _encode_as_srgb(draft.sh[rows][block])
         if not np.array_equal(self._T_scene_node, np.eye(4)):
             from tickcam.scene.formats import affine  # Brings in SciPy.
 
-            affine.move(draft, rows, self._T_scene_node)
+            affine.apply_affine(draft, rows, self._T_scene_node)
 
-    def _read_attributes(self, draft: Draft, rows: slice) -> None:
+    def _read_attributes(self, draft: GaussiansBuilder, rows: slice) -> None:
         quats, scales, opacities = draft.quats_wxyz[rows], draft.scales[rows], draft.opacities[rows, None]
         targets = {
             "POSITION": draft.means[rows],

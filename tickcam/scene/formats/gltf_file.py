@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from tickcam.errors import SceneError
-from tickcam.scene.formats.draft import cut_off, damaged
+from tickcam.scene.formats.builder import damaged_error, truncated_error
 
 MAGIC = b"glTF"
 JSON_BYTES_MAX = 256 << 20  # It may hold its buffers as base64.
@@ -33,65 +33,65 @@ class _Record(Struct, frozen=True, rename="camel"):
     pass
 
 
-class Buffer(_Record, frozen=True):
+class GltfBuffer(_Record, frozen=True):
     byte_length: Index
     uri: str | None = None
 
 
-class BufferView(_Record, frozen=True):
+class GltfBufferView(_Record, frozen=True):
     buffer: Index
     byte_length: Index
     byte_offset: Index = 0
     byte_stride: Index = 0
 
 
-class Slice(_Record, frozen=True):
+class GltfViewRef(_Record, frozen=True):
     buffer_view: Index
     byte_offset: Index = 0
     component_type: Literal[5121, 5123, 5125] = 5125  # Only the indices have one.
 
 
-class Sparse(_Record, frozen=True):
+class GltfSparse(_Record, frozen=True):
     count: Index
-    indices: Slice
-    values: Slice
+    indices: GltfViewRef
+    values: GltfViewRef
 
 
-class Accessor(_Record, frozen=True):
+class GltfAccessor(_Record, frozen=True):
     component_type: Literal[5120, 5121, 5122, 5123, 5125, 5126]
     count: Index
     type: str
     buffer_view: Index | None = None
     byte_offset: Index = 0
     normalized: bool = False
-    sparse: Sparse | None = None
+    sparse: GltfSparse | None = None
 
 
-class Compression(Struct, frozen=True):
-    spz: Slice | None = msgspec.field(default=None, name="KHR_gaussian_splatting_compression_spz_2")
+class GltfSplatExtensions(Struct, frozen=True):
+    spz: GltfViewRef | None = msgspec.field(default=None, name="KHR_gaussian_splatting_compression_spz_2")
 
 
-class Splatting(_Record, frozen=True):
+class GltfSplatting(_Record, frozen=True):
     kernel: str = "ellipse"
     color_space: str = "srgb_rec709_display"
-    extensions: Compression = Compression()
+    extensions: GltfSplatExtensions = GltfSplatExtensions()
 
 
-class PrimitiveExtensions(Struct, frozen=True):
-    splatting: Splatting | None = msgspec.field(default=None, name="KHR_gaussian_splatting")
+class GltfPrimitiveExtensions(Struct, frozen=True):
+    splatting: GltfSplatting | None = msgspec.field(default=None, name="KHR_gaussian_splatting")
 
 
-class Primitive(_Record, frozen=True):
+class GltfPrimitive(_Record, frozen=True):
     attributes: dict[str, Index] = {}
     indices: Index | None = None
-    extensions: PrimitiveExtensions = PrimitiveExtensions()
+    extensions: GltfPrimitiveExtensions = GltfPrimitiveExtensions()
 
 
-class Mesh(_Record, frozen=True):
-    primitives: tuple[Primitive, ...] = ()
+class GltfMesh(_Record, frozen=True):
+    primitives: tuple[GltfPrimitive, ...] = ()
 
 
-class Node(_Record, frozen=True):
+class GltfNode(_Record, frozen=True):
     mesh: Index | None = None
     children: tuple[Index, ...] = ()
     matrix: Annotated[tuple[float, ...], Meta(min_length=16, max_length=16)] | None = None
@@ -100,24 +100,24 @@ class Node(_Record, frozen=True):
     scale: Vec3 = (1, 1, 1)
 
 
-class Roots(_Record, frozen=True):
+class GltfScene(_Record, frozen=True):
     nodes: tuple[Index, ...] = ()
 
 
-class Document(_Record, frozen=True):
+class GltfDocument(_Record, frozen=True):
     extensions_required: tuple[str, ...] = ()
     scene: Index = 0
-    scenes: tuple[Roots, ...] = ()
-    nodes: tuple[Node, ...] = ()
-    meshes: tuple[Mesh, ...] = ()
-    accessors: tuple[Accessor, ...] = ()
-    buffer_views: tuple[BufferView, ...] = ()
-    buffers: tuple[Buffer, ...] = ()
+    scenes: tuple[GltfScene, ...] = ()
+    nodes: tuple[GltfNode, ...] = ()
+    meshes: tuple[GltfMesh, ...] = ()
+    accessors: tuple[GltfAccessor, ...] = ()
+    buffer_views: tuple[GltfBufferView, ...] = ()
+    buffers: tuple[GltfBuffer, ...] = ()
 
 
-def pick(items: Sequence[T], index: int, kind: str) -> T:
+def checked_item(items: Sequence[T], index: int, kind: str) -> T:
     if index >= len(items):
-        raise damaged(f"it refers to {kind} {index}, and has {len(items)}")
+        raise damaged_error(f"it refers to {kind} {index}, and has {len(items)}")
     return items[index]
 
 
@@ -138,9 +138,11 @@ class GltfFile:
         if len(text) > JSON_BYTES_MAX:
             raise SceneError(f"its JSON is past the limit of {JSON_BYTES_MAX >> 20} MiB. Export it as a GLB.")
         try:
-            self.document = msgspec.json.decode(text.tobytes().removeprefix(codecs.BOM_UTF8), type=Document)
+            self.document = msgspec.json.decode(
+                text.tobytes().removeprefix(codecs.BOM_UTF8), type=GltfDocument
+            )
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise damaged(f"it is not valid glTF ({str(error)!r})") from None
+            raise damaged_error(f"it is not valid glTF ({str(error)!r})") from None
         self._buffers: dict[int, np.ndarray] = {}
 
     @property
@@ -154,47 +156,49 @@ class GltfFile:
         return [self._path_of(uri) for uri in uris if uri is not None and not uri.startswith("data:")]
 
     def view(self, index: int) -> np.ndarray:
-        view = pick(self.document.buffer_views, index, "buffer view")
+        view = checked_item(self.document.buffer_views, index, "buffer view")
         if view.buffer not in self._buffers:
-            buffer = pick(self.document.buffers, view.buffer, "buffer")
+            buffer = checked_item(self.document.buffers, view.buffer, "buffer")
             content = self._binary if buffer.uri is None else self._fetch(buffer.uri)
             if len(content) < buffer.byte_length:
-                raise cut_off(f"buffer {view.buffer} has {len(content):,} of {buffer.byte_length:,} bytes")
+                raise truncated_error(
+                    f"buffer {view.buffer} has {len(content):,} of {buffer.byte_length:,} bytes"
+                )
             self._buffers[view.buffer] = content
         content = self._buffers[view.buffer][view.byte_offset :][: view.byte_length]
         if len(content) < view.byte_length:
-            raise damaged(f"buffer view {index} runs past its buffer")
+            raise damaged_error(f"buffer view {index} runs past its buffer")
         return content
 
-    def stored(self, accessor: Accessor, width: int) -> np.ndarray:
+    def stored(self, accessor: GltfAccessor, width: int) -> np.ndarray:
         """Return an accessor's (count, width) values as they are stored, without its sparse changes."""
         if _WIDTHS.get(accessor.type) != width:
-            raise damaged(f"an accessor has type {accessor.type!r} where {width} numbers belong")
+            raise damaged_error(f"an accessor has type {accessor.type!r} where {width} numbers belong")
         if accessor.buffer_view is None:
             return np.broadcast_to(np.float32(0), (accessor.count, width))
-        where = Slice(accessor.buffer_view, accessor.byte_offset)
+        where = GltfViewRef(accessor.buffer_view, accessor.byte_offset)
         return self._array(where, accessor.component_type, (accessor.count, width))
 
-    def read_into(self, accessor: Accessor, out: np.ndarray) -> None:
+    def read_into(self, accessor: GltfAccessor, out: np.ndarray) -> None:
         """Decode an accessor into a (count, width) array of floats."""
         if accessor.count != len(out):
-            raise damaged("the attributes of a primitive differ in length")
+            raise damaged_error("the attributes of a primitive differ in length")
         out[:] = self.stored(accessor, out.shape[1])
         if sparse := accessor.sparse:
             rows = self._array(sparse.indices, sparse.indices.component_type, (sparse.count, 1))[:, 0]
             if rows.max(initial=0) >= len(out):
-                raise damaged("a sparse accessor changes a row that it lacks")
+                raise damaged_error("a sparse accessor changes a row that it lacks")
             out[rows] = self._array(sparse.values, accessor.component_type, (sparse.count, out.shape[1]))
         if accessor.normalized and (dtype := np.dtype(_DTYPES[accessor.component_type])).kind != "f":
             out /= np.iinfo(dtype).max
             np.maximum(out, -1, out=out)
 
-    def _array(self, where: Slice, component_type: int, shape: tuple[int, int]) -> np.ndarray:
+    def _array(self, where: GltfViewRef, component_type: int, shape: tuple[int, int]) -> np.ndarray:
         content, dtype = self.view(where.buffer_view), np.dtype(_DTYPES[component_type])
         row_bytes = dtype.itemsize * shape[1]
         stride = max(self.document.buffer_views[where.buffer_view].byte_stride, row_bytes)
         if where.byte_offset + max(shape[0] - 1, 0) * stride + row_bytes > len(content):
-            raise damaged(f"an accessor runs past buffer view {where.buffer_view}")
+            raise damaged_error(f"an accessor runs past buffer view {where.buffer_view}")
         return np.ndarray(shape, dtype, content, where.byte_offset, (stride, dtype.itemsize))
 
     def _fetch(self, uri: str) -> np.ndarray:
@@ -202,7 +206,7 @@ class GltfFile:
             try:
                 return np.frombuffer(base64.b64decode(uri.partition(";base64,")[2], validate=True), np.uint8)
             except ValueError:
-                raise damaged("an embedded buffer is not base64") from None
+                raise damaged_error("an embedded buffer is not base64") from None
         path = self._path_of(uri)
         self._sizes[path] = path.stat().st_size
         return np.asarray(np.memmap(path, np.uint8, "r")) if self._sizes[path] else np.empty(0, np.uint8)
@@ -222,12 +226,12 @@ class GltfFile:
 def _chunks(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the JSON and the binary chunk of a GLB."""
     if len(content) < _HEADER.size:
-        raise cut_off("it ends inside its header")
+        raise truncated_error("it ends inside its header")
     _, version, length = _HEADER.unpack_from(content.data)
     if version != 2:
         raise SceneError(f"glTF version {version} is not supported. Export it as version 2.")
     if length > len(content):
-        raise cut_off(f"its header needs {length:,} bytes, and it has {len(content):,}")
+        raise truncated_error(f"its header needs {length:,} bytes, and it has {len(content):,}")
     rest, chunks = content[_HEADER.size : length], []
     for expected in (b"JSON", b"BIN\0"):
         size, kind = _CHUNK.unpack_from(rest.data) if len(rest) >= _CHUNK.size else (0, b"")

@@ -1,6 +1,7 @@
 """Recognises a splat file, hands it to its decoder, and puts the file's name on whatever goes wrong."""
 
 import codecs
+import functools
 import os
 import warnings
 from pathlib import Path
@@ -8,9 +9,34 @@ from pathlib import Path
 import numpy as np
 
 from tickcam.errors import InputError, SceneError, TickcamWarning
+from tickcam.file_changes import Fingerprint, file_fingerprint
 from tickcam.scene.formats import gltf, gltf_file, ply, sog, splat, spz
-from tickcam.scene.formats.draft import FETCH_AGAIN, Draft
+from tickcam.scene.formats.builder import FETCH_AGAIN, GaussiansBuilder
+from tickcam.scene.formats.gltf_file import GltfFile
 from tickcam.scene.gaussians import Gaussians
+
+# Tells whether a splat has changed. A SOG or a glTF is made of several files.
+
+
+def splat_fingerprint(path: Path) -> object:
+    """Return a key that changes when any file of the splat is written."""
+    try:
+        if path.is_dir() or path.suffix.lower() == ".json":
+            folder = path if path.is_dir() else path.parent
+            files = sorted(folder.iterdir())
+        elif path.suffix.lower() in (".gltf", ".glb") and path.is_file():
+            files = [path, *_buffer_files(path.resolve(), file_fingerprint(path))]
+        else:
+            files = [path]
+        return path.resolve(), *map(file_fingerprint, files)
+    except (OSError, ValueError, SceneError):
+        return object()  # The decoder will say what is wrong.
+
+
+@functools.lru_cache(maxsize=256)
+def _buffer_files(path: Path, revision: Fingerprint) -> list[Path]:
+    return GltfFile(path).buffer_files()
+
 
 _SUPPORTED = "PLY, compressed PLY, SPZ, SOG, .splat or glTF"
 
@@ -36,7 +62,7 @@ def load_splats(path: str | os.PathLike[str]) -> Gaussians:
     return cloud
 
 
-def _decode(path: Path) -> Draft:
+def _decode(path: Path) -> GaussiansBuilder:
     if not path.exists():
         raise SceneError("there is no such file. Check the path.")
     if path.is_dir():

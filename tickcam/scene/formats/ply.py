@@ -1,21 +1,23 @@
 """Gaussians in PLY: the 3DGS and 2DGS layouts, and SuperSplat's compressed one."""
 
 import re
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from tickcam.errors import SceneError
-from tickcam.scene.formats.draft import (
+from tickcam.scene.formats.builder import (
     REST_COUNTS,
-    SH_C0,
-    Draft,
+    GaussiansBuilder,
     check_count,
-    damaged,
+    damaged_error,
     from_smallest_three,
+    row_blocks,
     sigmoid,
 )
-from tickcam.scene.formats.ply_table import Element, PlyFile
+from tickcam.scene.formats.ply_file import PlyElement, PlyFile
+from tickcam.scene.gaussians import SH_C0, Gaussians
 
 MAGICS = (b"ply\n", b"ply\r")
 
@@ -37,7 +39,7 @@ _UP_VECTORS = {"+y": (0, 1, 0), "-y": (0, -1, 0), "+z": (0, 0, 1)}
 _COS_TILT_MAX = np.cos(np.radians(15))
 
 
-def read(file: BinaryIO, size: int) -> Draft:
+def read(file: BinaryIO, size: int) -> GaussiansBuilder:
     ply = PlyFile(file, size)
     if (vertex := ply.element("vertex")) is None:
         raise SceneError("this PLY has no vertex element, so no Gaussians. Export a trained splat.")
@@ -62,10 +64,12 @@ def _up_of(stated: str) -> str | None:
     return next((up for up, axis in _UP_VECTORS.items() if direction @ axis > _COS_TILT_MAX), None)
 
 
-def _rest_count(element: Element | None) -> int:
+def _rest_count(element: PlyElement | None) -> int:
     count = sum(name.startswith("f_rest_") for name in element.columns) if element else 0
     if count % 3 or count // 3 not in REST_COUNTS:
-        raise damaged(f"it has {count} f_rest properties, where SH degrees 0 to 4 have 0, 9, 24, 45 or 72")
+        raise damaged_error(
+            f"it has {count} f_rest properties, where SH degrees 0 to 4 have 0, 9, 24, 45 or 72"
+        )
     return count // 3
 
 
@@ -74,12 +78,12 @@ def _rest_names(stored: int, kept: int) -> list[str]:
     return [f"f_rest_{channel * stored + k}" for k in range(kept) for channel in range(3)]
 
 
-def _read_plain(ply: PlyFile, vertex: Element) -> Draft:
+def _read_plain(ply: PlyFile, vertex: PlyElement) -> GaussiansBuilder:
     if missing := [name for name in _REQUIRED if name not in vertex.columns]:
         raise _not_gaussians(ply, missing)
     tables = ply.tables([vertex])
     rest_count = _rest_count(vertex)
-    draft = Draft(vertex.count, rest_count, ply.size)
+    draft = GaussiansBuilder(vertex.count, rest_count, ply.size)
     is_2dgs = _SCALES[2] not in vertex.columns
     means, quats, (opacity,) = vertex.find(_MEANS), vertex.find(_QUATS), vertex.find(["opacity"])
     scales = vertex.find(_SCALES[:2] if is_2dgs else _SCALES)
@@ -111,17 +115,17 @@ def _not_gaussians(ply: PlyFile, missing: list[str]) -> SceneError:
     )
 
 
-def _read_compressed(ply: PlyFile, vertex: Element) -> Draft:
+def _read_compressed(ply: PlyFile, vertex: PlyElement) -> GaussiansBuilder:
     chunk, sh = ply.element("chunk"), ply.element("sh")
     if chunk is None or chunk.count != -(-vertex.count // _CHUNK_ROWS):
-        raise damaged(f"it does not have one chunk for every {_CHUNK_ROWS} Gaussians")
+        raise damaged_error(f"it does not have one chunk for every {_CHUNK_ROWS} Gaussians")
     if ply.elements.index(chunk) > ply.elements.index(vertex):
-        raise damaged("its chunks come after its Gaussians")
+        raise damaged_error("its chunks come after its Gaussians")
     if sh and sh.count != vertex.count:
-        raise damaged(f"it has {vertex.count:,} Gaussians and {sh.count:,} rows of SH")
+        raise damaged_error(f"it has {vertex.count:,} Gaussians and {sh.count:,} rows of SH")
     tables = ply.tables([chunk, vertex, sh] if sh else [chunk, vertex])
     rest_count = _rest_count(sh)
-    draft = Draft(vertex.count, rest_count, ply.size)
+    draft = GaussiansBuilder(vertex.count, rest_count, ply.size)
 
     # Older files give no range for the colour, which then spans 0 to 1.
     ranges = _RANGES if "min_r" in chunk.columns else _RANGES[:6]
@@ -151,7 +155,9 @@ def _fractions(words: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:
     return fields
 
 
-def _unpack(draft: Draft, rows: slice, packed: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> None:
+def _unpack(
+    draft: GaussiansBuilder, rows: slice, packed: np.ndarray, lows: np.ndarray, highs: np.ndarray
+) -> None:
     position, rotation, scale, colour = packed.T
     rgba = _fractions(colour, (8, 8, 8, 8))
     t = np.hstack([_fractions(position, (11, 10, 11)), _fractions(scale, (11, 10, 11)), rgba[:, :3]])
@@ -162,3 +168,30 @@ def _unpack(draft: Draft, rows: slice, packed: np.ndarray, lows: np.ndarray, hig
     draft.opacities[rows] = rgba[:, 3]
     kept = (_fractions(rotation, (10, 10, 10)) - 0.5) * 2**0.5
     draft.quats_wxyz[rows] = from_smallest_three(kept, rotation >> 30)
+
+
+def write_ply(path: Path, cloud: Gaussians) -> None:
+    """Write a new file. The up axis is not recorded."""
+    groups = {"f_dc": 3, "f_rest": 3 * (cloud.sh.shape[1] - 1), "scale": 3, "rot": 4}
+    names = ["opacity", *(f"{group}_{n}" for group, size in groups.items() for n in range(size))]
+    mean_type = "double" if cloud.means.dtype == np.float64 else "float"
+    row_type = np.dtype([("mean", "<f8" if mean_type == "double" else "<f4", 3), ("rest", "<f4", len(names))])
+    header = ["ply", "format binary_little_endian 1.0", *["comment SplatRenderMode: mip"] * cloud.antialiased]
+    header += [f"element vertex {len(cloud.means)}", *(f"property {mean_type} {axis}" for axis in "xyz")]
+    header += [f"property float {name}" for name in names]
+    with path.open("xb") as file:
+        file.write("\n".join([*header, "end_header", ""]).encode())
+        for rows in row_blocks(len(cloud.means)):
+            # Other readers may not take the infinite logarithms of 0 and 1.
+            opacities = np.clip(cloud.opacities[rows].astype(float), 1e-9, 1 - 1e-9)
+            columns = [
+                np.log(opacities / (1 - opacities)),
+                cloud.sh[rows, 0],
+                cloud.sh[rows, 1:].swapaxes(1, 2).reshape(len(opacities), groups["f_rest"]),
+                np.log(np.maximum(cloud.scales[rows], 1e-30)),
+                cloud.quats_wxyz[rows],
+            ]
+            table = np.empty(len(opacities), row_type)
+            table["mean"] = cloud.means[rows]
+            table["rest"] = np.column_stack(columns)
+            file.write(table.tobytes())

@@ -9,8 +9,15 @@ import msgspec
 import numpy as np
 
 from tickcam.errors import SceneError
-from tickcam.scene.formats.draft import REST_COUNTS, Draft, blocks, damaged, from_smallest_three, sigmoid
-from tickcam.scene.formats.sog_files import META_NAME, Files, Folder, Zip, read_image
+from tickcam.scene.formats.builder import (
+    REST_COUNTS,
+    GaussiansBuilder,
+    damaged_error,
+    from_smallest_three,
+    row_blocks,
+    sigmoid,
+)
+from tickcam.scene.formats.sog_storage import META_NAME, SogFolder, SogStorage, SogZip, read_image
 
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 
@@ -34,7 +41,7 @@ class _Entry(msgspec.Struct):
     def bounds(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
         lows, highs = (np.array(each, np.float64).ravel() for each in (self.mins, self.maxs))
         if self.mins is None or self.maxs is None or not {len(lows), len(highs)} <= {1, channels}:
-            raise damaged(f"{META_NAME} gives no valid range for {self.files[0]!r}")
+            raise damaged_error(f"{META_NAME} gives no valid range for {self.files[0]!r}")
         return np.broadcast_to(lows, channels), np.broadcast_to(highs, channels)
 
     def values(self, channels: int) -> np.ndarray:
@@ -59,14 +66,14 @@ class _Meta(msgspec.Struct):
     antialias: bool = False
 
 
-def read_folder(meta_path: Path) -> Draft:
+def read_folder(meta_path: Path) -> GaussiansBuilder:
     if not meta_path.is_file():
         raise SceneError(f"this folder has no {META_NAME}, so it is no SOG. Give the splat file itself.")
-    return _read(Folder(meta_path.parent), meta_path.name)
+    return _read(SogFolder(meta_path.parent), meta_path.name)
 
 
-def read_zip(file: BinaryIO, size: int) -> Draft:
-    return _read(Zip(file, size), META_NAME)
+def read_zip(file: BinaryIO, size: int) -> GaussiansBuilder:
+    return _read(SogZip(file, size), META_NAME)
 
 
 def _read_meta(content: bytes) -> _Meta:
@@ -78,9 +85,9 @@ def _read_meta(content: bytes) -> _Meta:
             raise SceneError(f"SOG version {fields['version']!r} is not supported. Export it as version 2.")
         meta = msgspec.convert(fields, _Meta)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise damaged(f"it is not a valid {META_NAME} ({error})") from None
+        raise damaged_error(f"it is not a valid {META_NAME} ({error})") from None
     if len(meta.means.files) != 2 or (meta.shN and len(meta.shN.files) != 2):
-        raise damaged(f"{META_NAME} must name two images each for means and shN")
+        raise damaged_error(f"{META_NAME} must name two images each for means and shN")
     return meta
 
 
@@ -90,13 +97,13 @@ def _not_a_sog(fields: dict) -> SceneError:
     return SceneError(f"it is JSON, but not the {META_NAME} of a SOG. Give a splat file.")
 
 
-def _read(files: Files, meta_name: str) -> Draft:
+def _read(files: SogStorage, meta_name: str) -> GaussiansBuilder:
     meta = _read_meta(files.read(meta_name, META_BYTES_MAX))
     entries = [meta.means, meta.quats, meta.scales, meta.sh0, *([meta.shN] if meta.shN else [])]
     stored_bytes = sum(map(files.size, {name for entry in entries for name in entry.files}))
     palette = _read_palette(files, meta.shN) if meta.shN else np.empty((0, 0, 3), np.float32)
     count = meta.means.shape[0] if meta.version == 1 and meta.means.shape else meta.count
-    draft = Draft(count, palette.shape[1], stored_bytes)
+    draft = GaussiansBuilder(count, palette.shape[1], stored_bytes)
 
     _read_means(draft, files, meta.means)
     for rows, rgba in _pixels(files, meta.quats.files[0], count):
@@ -115,7 +122,7 @@ def _read(files: Files, meta_name: str) -> Draft:
         for rows, rgba in _pixels(files, meta.shN.files[1], count):
             labels = rgba.view("<u2")[:, 0]
             if labels.max() >= len(palette):
-                raise damaged(f"{meta.shN.files[1]!r} points past the end of the SH palette")
+                raise damaged_error(f"{meta.shN.files[1]!r} points past the end of the SH palette")
             draft.sh[rows, 1:] = palette[labels]
 
     draft.antialiased = meta.antialias or meta.model == "antialiased"
@@ -124,15 +131,15 @@ def _read(files: Files, meta_name: str) -> Draft:
     return draft
 
 
-def _pixels(files: Files, name: str, count: int) -> Iterator[tuple[slice, np.ndarray]]:
+def _pixels(files: SogStorage, name: str, count: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield an image's first `count` pixels in blocks of (rows, 4) bytes."""
     pixels = read_image(files, name, _PADDING_FACTOR_MAX * count + _PADDING_PIXELS_FREE).reshape(-1, 4)
     if len(pixels) < count:
-        raise damaged(f"{name!r} has {len(pixels):,} pixels for {count:,} Gaussians")
-    return ((rows, pixels[rows]) for rows in blocks(count))
+        raise damaged_error(f"{name!r} has {len(pixels):,} pixels for {count:,} Gaussians")
+    return ((rows, pixels[rows]) for rows in row_blocks(count))
 
 
-def _read_means(draft: Draft, files: Files, entry: _Entry) -> None:
+def _read_means(draft: GaussiansBuilder, files: SogStorage, entry: _Entry) -> None:
     lows, highs = entry.bounds(3)
     low_bytes, high_bytes = (_pixels(files, name, draft.count) for name in entry.files)
     for (rows, low), (_, high) in zip(low_bytes, high_bytes, strict=True):
@@ -140,10 +147,10 @@ def _read_means(draft: Draft, files: Files, entry: _Entry) -> None:
         draft.means[rows] = np.copysign(np.expm1(np.abs(logs)), logs)
 
 
-def _read_palette(files: Files, entry: _Entry) -> np.ndarray:
+def _read_palette(files: SogStorage, entry: _Entry) -> np.ndarray:
     """Return the (labels, coefficients, 3) SH that the Gaussians choose from."""
     image = read_image(files, entry.files[0], _LABELS_MAX * REST_COUNTS[3])
     rest_count, left_over = divmod(image.shape[1], _LABELS_PER_ROW)
     if left_over or rest_count not in REST_COUNTS[1:4]:
-        raise damaged(f"{entry.files[0]!r} is {image.shape[1]} pixels wide, not 192, 512 or 960")
+        raise damaged_error(f"{entry.files[0]!r} is {image.shape[1]} pixels wide, not 192, 512 or 960")
     return entry.values(1)[:, 0][image.reshape(-1, rest_count, 4)[:, :, :3]]

@@ -4,7 +4,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tickcam.scene.formats.draft import SH_C0, Draft, blocks, cut_off
+from tickcam.scene.formats.builder import GaussiansBuilder, row_blocks, truncated_error
+from tickcam.scene.gaussians import SH_C0
 
 _ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("quat_wxyz", "u1", 4)])
 SNIFFED_BYTES = 256 * _ROW.itemsize
@@ -25,15 +26,15 @@ def is_plausible(start: bytes) -> bool:
     return len(rows) > 0 and plausible.mean() >= _PLAUSIBLE_SHARE_MIN
 
 
-def read(file: BinaryIO, size: int) -> Draft:
+def read(file: BinaryIO, size: int) -> GaussiansBuilder:
     count, spare = divmod(size, _ROW.itemsize)
     if spare:
-        raise cut_off(f"a .splat has rows of {_ROW.itemsize} bytes, and its last has {spare}")
-    draft = Draft(count, 0, size)
-    for rows in blocks(count):
+        raise truncated_error(f"a .splat has rows of {_ROW.itemsize} bytes, and its last has {spare}")
+    draft = GaussiansBuilder(count, 0, size)
+    for rows in row_blocks(count):
         needed = (rows.stop - rows.start) * _ROW.itemsize
         if len(content := file.read(needed)) < needed:
-            raise cut_off("it shrank while it was read")
+            raise truncated_error("it shrank while it was read")
         table = np.frombuffer(content, _ROW)
         draft.means[rows] = table["mean"]
         draft.scales[rows] = np.abs(table["scale"])

@@ -12,7 +12,14 @@ import numpy as np
 import zstandard
 
 from tickcam.errors import SceneError
-from tickcam.scene.formats.draft import REST_COUNTS, Draft, blocks, cut_off, damaged, from_smallest_three
+from tickcam.scene.formats.builder import (
+    REST_COUNTS,
+    GaussiansBuilder,
+    damaged_error,
+    from_smallest_three,
+    row_blocks,
+    truncated_error,
+)
 
 MAGIC = b"NGSP"
 GZIP_MAGIC = b"\x1f\x8b"
@@ -73,9 +80,9 @@ def _gunzipped(file: BinaryIO) -> Iterator[_Stream]:
         with gzip.GzipFile(fileobj=file, mode="rb") as stream:
             yield stream
     except EOFError:
-        raise cut_off("its gzip stream has no end") from None
+        raise truncated_error("its gzip stream has no end") from None
     except (gzip.BadGzipFile, zlib.error) as error:
-        raise damaged(f"gzip reports {str(error)!r}") from None
+        raise damaged_error(f"gzip reports {str(error)!r}") from None
 
 
 def declared(file: BinaryIO) -> tuple[int, int]:
@@ -85,7 +92,7 @@ def declared(file: BinaryIO) -> tuple[int, int]:
     return header.gaussians, REST_COUNTS[header.sh_degree]
 
 
-def read_gzipped(file: BinaryIO, size: int) -> Draft:
+def read_gzipped(file: BinaryIO, size: int) -> GaussiansBuilder:
     with _gunzipped(file) as stream:
         header = _read_header(stream)
         if header.version == 4:
@@ -93,45 +100,45 @@ def read_gzipped(file: BinaryIO, size: int) -> Draft:
         return _read_one_stream(stream, header, size)
 
 
-def read_bare(file: BinaryIO, size: int) -> Draft:
+def read_bare(file: BinaryIO, size: int) -> GaussiansBuilder:
     """Read version 4, or an older one that has lost its gzip, as when a browser unpacks a download."""
     header = _read_header(file)
     return _read_streams(file, header, size) if header.version == 4 else _read_one_stream(file, header, size)
 
 
-def _read_one_stream(stream: _Stream, header: _Header, size: int) -> Draft:
-    draft = Draft(header.gaussians, REST_COUNTS[header.sh_degree], size)
+def _read_one_stream(stream: _Stream, header: _Header, size: int) -> GaussiansBuilder:
+    draft = GaussiansBuilder(header.gaussians, REST_COUNTS[header.sh_degree], size)
     _read_arrays(draft, header, iter([stream] * len(header.widths)))
     extensions = stream.read(EXTENSION_BYTES_MAX + 1)  # Reaching the end also checks gzip's CRC.
     if len(extensions) > EXTENSION_BYTES_MAX:
-        raise damaged("it holds more data than its header declares")
+        raise damaged_error("it holds more data than its header declares")
     _describe(draft, header, extensions)
     return draft
 
 
-def _read_streams(file: BinaryIO, header: _Header, size: int) -> Draft:
+def _read_streams(file: BinaryIO, header: _Header, size: int) -> GaussiansBuilder:
     (table_start,) = _HEADER_TAIL.unpack(_take(file, _HEADER_TAIL.size))
     if not 0 <= table_start - file.tell() <= EXTENSION_BYTES_MAX:
-        raise damaged("its table of streams is out of place")
+        raise damaged_error("its table of streams is out of place")
     extensions = _take(file, table_start - file.tell())
     sizes = list(_STREAM_SIZES.iter_unpack(_take(file, header.streams * _STREAM_SIZES.size)))
-    draft = Draft(header.gaussians, REST_COUNTS[header.sh_degree], size)
+    draft = GaussiansBuilder(header.gaussians, REST_COUNTS[header.sh_degree], size)
     if [raw for _, raw in sizes] != [width * header.gaussians for width in header.widths]:
-        raise damaged(f"its streams do not hold the {header.gaussians:,} Gaussians that it declares")
+        raise damaged_error(f"its streams do not hold the {header.gaussians:,} Gaussians that it declares")
     if (needed := file.tell() + sum(compressed for compressed, _ in sizes)) > size:
-        raise cut_off(f"its header needs {needed:,} bytes, and it has {size:,}")
+        raise truncated_error(f"its header needs {needed:,} bytes, and it has {size:,}")
     streams = (zstandard.ZstdDecompressor().stream_reader(file.read(compressed)) for compressed, _ in sizes)
     try:
         _read_arrays(draft, header, streams)
     except zstandard.ZstdError as error:
-        raise damaged(f"zstd reports {str(error)!r}") from None
+        raise damaged_error(f"zstd reports {str(error)!r}") from None
     _describe(draft, header, extensions)
     return draft
 
 
 def _take(stream: _Stream, size: int) -> bytes:
     if len(content := stream.read(size)) < size:
-        raise cut_off("it holds less data than its header declares")
+        raise truncated_error("it holds less data than its header declares")
     return content
 
 
@@ -143,18 +150,18 @@ def _read_header(stream: _Stream) -> _Header:
     if header.version not in (2, 3, 4):
         raise SceneError(f"SPZ version {header.version} is not supported. Export it as version 2, 3 or 4.")
     if header.sh_degree >= len(REST_COUNTS):
-        raise damaged(f"it declares SH degree {header.sh_degree}")
+        raise damaged_error(f"it declares SH degree {header.sh_degree}")
     if header.fractional_bits > 24:
-        raise damaged(f"it declares {header.fractional_bits} fractional bits in 24-bit positions")
+        raise damaged_error(f"it declares {header.fractional_bits} fractional bits in 24-bit positions")
     return header
 
 
-def _read_arrays(draft: Draft, header: _Header, streams: Iterator[_Stream]) -> None:
+def _read_arrays(draft: GaussiansBuilder, header: _Header, streams: Iterator[_Stream]) -> None:
     widths = iter(header.widths)
 
     def next_array() -> Iterator[tuple[slice, np.ndarray]]:
         stream, width = next(streams), next(widths)
-        for rows in blocks(draft.count):
+        for rows in row_blocks(draft.count):
             content = _take(stream, width * (rows.stop - rows.start))
             yield rows, np.frombuffer(content, np.uint8).reshape(-1, width)
 
@@ -188,7 +195,7 @@ def _quats_xyzw(codes: np.ndarray) -> np.ndarray:
     return from_smallest_three(np.where(fields & 512, -magnitudes, magnitudes), words[:, 0] >> 30)
 
 
-def _describe(draft: Draft, header: _Header, extensions: bytes) -> None:
+def _describe(draft: GaussiansBuilder, header: _Header, extensions: bytes) -> None:
     draft.antialiased = bool(header.flags & _ANTIALIASED)
     axes = _stored_axes(extensions if header.flags & _HAS_EXTENSIONS else b"")
     draft.up = _UP_OF_AXES.get(axes)

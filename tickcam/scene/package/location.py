@@ -7,7 +7,7 @@ from pathlib import Path
 from tickcam.errors import InputError, SceneError
 
 META_NAME = "scene.meta.json"
-INSTALLED = "package:"
+INSTALLED_PREFIX = "package:"
 SOG_META_NAME = "meta.json"
 
 Location = str | os.PathLike[str]
@@ -15,7 +15,7 @@ Location = str | os.PathLike[str]
 
 def is_package(location: Location) -> bool:
     """Tell a package from a splat file by name, so that a damaged package gets a package's errors."""
-    if os.fspath(location).startswith(INSTALLED):
+    if os.fspath(location).startswith(INSTALLED_PREFIX):
         return True
     path = Path(os.path.expanduser(location))
     return os.path.lexists(path / META_NAME) or (
@@ -28,14 +28,14 @@ def find_meta(location: Location) -> Path:
     if not isinstance(location, str | os.PathLike):
         raise InputError(f"A scene package is given by its folder or its {META_NAME}, not {location!r}.")
     text = os.fspath(location)
-    path = _installed(text) if text.startswith(INSTALLED) else Path(os.path.expanduser(text))
+    path = _installed(text) if text.startswith(INSTALLED_PREFIX) else Path(os.path.expanduser(text))
     return (path / META_NAME if os.path.isdir(path) else path).absolute()
 
 
 def _installed(text: str) -> Path:
-    module, _, inside = text.removeprefix(INSTALLED).partition("/")
+    module, _, inside = text.removeprefix(INSTALLED_PREFIX).partition("/")
     if not all(part.isidentifier() for part in module.split(".")):
-        raise SceneError(f"{text}: {module!r} is no module's name. Write {INSTALLED}module/folder.")
+        raise SceneError(f"{text}: {module!r} is no module's name. Write {INSTALLED_PREFIX}module/folder.")
     try:
         path = resources.files(module).joinpath(inside or META_NAME)
     except (ImportError, TypeError) as error:

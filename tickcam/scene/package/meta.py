@@ -6,10 +6,11 @@ import numpy as np
 from msgspec import Meta as Limits
 from msgspec import Struct, field
 
-from tickcam.calib import fields, frames
-from tickcam.calib.frames import Quat, Vec3
+from tickcam.calib import validation
 from tickcam.errors import InputError
-from tickcam.scene.description import UPRIGHT, Splat
+from tickcam.geometry import transforms
+from tickcam.geometry.transforms import Quat, Vec3
+from tickcam.scene.description import UP_AXIS_ROTATIONS, Splat
 
 VERSION = 1
 VERSION_KEY = "tickcam_version"
@@ -28,7 +29,7 @@ _Rgba = tuple[_Amount, _Amount, _Amount, _Amount]
 
 
 def _refuse_mirror(scale: object) -> None:
-    if fields.is_number(scale) and scale < 0:  # type: ignore[operator]
+    if validation.is_number(scale) and scale < 0:  # type: ignore[operator]
         raise InputError(f"A scale of {scale} would mirror the scene. Give a positive scale and a rotation.")
 
 
@@ -36,20 +37,23 @@ class Alignment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Takes visuals to the world: translation + scale * Rz Ry Rx * U * p. DimOS allows no other key."""
 
     scale: float = 1.0
-    translation: Vec3 = frames.ORIGIN
+    translation: Vec3 = transforms.ORIGIN
     rotation_zyx_deg: Vec3 = (0.0, 0.0, 0.0)  # Yaw, pitch and roll.
     y_up: bool = True
 
     def __post_init__(self) -> None:
         _refuse_mirror(self.scale)
-        fields.check_number(self, "scale", above=0)
-        fields.check_vector(self, "translation", 3)
-        fields.check_vector(self, "rotation_zyx_deg", 3)
+        validation.check_number(self, "scale", above=0)
+        validation.check_vector(self, "translation", 3)
+        validation.check_vector(self, "rotation_zyx_deg", 3)
 
     def matrix(self) -> np.ndarray:
         """Return the (4, 4) similarity from a file's coordinates to the world."""
         T_world_file = np.eye(4)
-        turn = frames.rotation_from_rpy(self.rotation_zyx_deg[::-1]) @ UPRIGHT["+y" if self.y_up else "+z"]
+        turn = (
+            transforms.rotation_from_rpy(self.rotation_zyx_deg[::-1])
+            @ UP_AXIS_ROTATIONS["+y" if self.y_up else "+z"]
+        )
         T_world_file[:3, :3], T_world_file[:3, 3] = self.scale * turn, self.translation
         return T_world_file
 
@@ -57,12 +61,12 @@ class Alignment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Spawn(Struct, frozen=True, kw_only=True):
     """A free spot on the floor, and the way to face."""
 
-    pos: Vec3 = frames.ORIGIN
-    quat_wxyz: Quat = frames.NO_TURN
+    pos: Vec3 = transforms.ORIGIN
+    quat_wxyz: Quat = transforms.IDENTITY_QUAT
 
     def __post_init__(self) -> None:
-        fields.check_vector(self, "pos", 3)
-        fields.check_quat(self, "quat_wxyz")
+        validation.check_vector(self, "pos", 3)
+        validation.check_quat(self, "quat_wxyz")
 
 
 class SplatEntry(Splat, frozen=True, kw_only=True):
@@ -75,7 +79,7 @@ class SplatEntry(Splat, frozen=True, kw_only=True):
         super().__post_init__()
 
 
-class Artifacts(Struct, frozen=True, kw_only=True):
+class PackageArtifacts(Struct, frozen=True, kw_only=True):
     browser_visual: str | None = None
     browser_visuals: dict[str, str | None] | None = None
     mujoco_scene: str | None = None
@@ -88,7 +92,7 @@ class Artifacts(Struct, frozen=True, kw_only=True):
         return next(filter(None, choices), None)
 
 
-class Pose(Struct, frozen=True, kw_only=True):
+class EntityPose(Struct, frozen=True, kw_only=True):
     x: float = 0.0
     y: float = 0.0
     z: float = 0.0
@@ -110,12 +114,12 @@ class Pose(Struct, frozen=True, kw_only=True):
         return self.qw, self.qx, self.qy, self.qz
 
 
-class Bounds(Struct, frozen=True, kw_only=True):
+class EntityAabb(Struct, frozen=True, kw_only=True):
     min: Vec3
     max: Vec3
 
 
-class Descriptor(Struct, frozen=True, kw_only=True):
+class EntityDescriptor(Struct, frozen=True, kw_only=True):
     entity_id: str | None = None
     kind: Literal["dynamic", "kinematic", "static"] = "kinematic"
     shape_hint: Literal["mesh", "box", "sphere", "cylinder"] = "mesh"
@@ -135,19 +139,19 @@ class Physics(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.friction is not None and np.min(self.friction) < 0:
-            raise fields.refusal(self, "friction", "0 or more")
+            raise validation.field_error(self, "friction", "0 or more")
 
 
-class Entity(Struct, frozen=True, kw_only=True):
+class PackageEntity(Struct, frozen=True, kw_only=True):
     """A thing apart from the static scene. Its files are in its own frame, in metres, with z up."""
 
     id: str | None = None
     spawn: str = "initial"
-    initial_pose: Pose | None = None
-    aabb: Bounds | None = None  # In the world.
+    initial_pose: EntityPose | None = None
+    aabb: EntityAabb | None = None  # In the world.
     visual_path: str | None = None
     collision_paths: tuple[str, ...] | None = None
-    descriptor: Descriptor = field(default_factory=Descriptor)
+    descriptor: EntityDescriptor = field(default_factory=EntityDescriptor)
     physics: Physics = field(default_factory=Physics)
 
     def __post_init__(self) -> None:
@@ -159,18 +163,18 @@ class Entity(Struct, frozen=True, kw_only=True):
         return f"{ENTITY_PREFIX}{self.descriptor.entity_id or self.id}"
 
     @property
-    def start(self) -> Pose | None:
+    def start(self) -> EntityPose | None:
         """Where it is when the simulation starts, if it is there at all."""
         return self.initial_pose if self.spawn == "initial" else None
 
 
-class Meta(Struct, frozen=True, kw_only=True):
+class PackageMeta(Struct, frozen=True, kw_only=True):
     source_path: str
     alignment: Alignment
     artifact_frames: dict[str, Any]
     package_dir: str | None = None
-    artifacts: Artifacts = field(default_factory=Artifacts)
-    entities: tuple[Entity, ...] = ()
+    artifacts: PackageArtifacts = field(default_factory=PackageArtifacts)
+    entities: tuple[PackageEntity, ...] = ()
 
     tickcam_version: Annotated[int, Limits(ge=1)] | None = None  # DimOS's own files have none.
     visuals: tuple[str, ...] = ()  # Drawn as well as the one under `artifacts`, which must be a GLB.

@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from tickcam.errors import InputError
-from tickcam.render import jit
 from tickcam.render.backend import NO_AMBIENT, NOTHING, Edges, Glass, Layer, MeshImage, View
+from tickcam.render.kernels import jit
+from tickcam.render.kernels.threads import run_tasks
 from tickcam.render.mesh.cpu.drawing import draw_tiles
 from tickcam.render.mesh.cpu.edges import SLACK_PIXELS, collect_edges, find_edges
 from tickcam.render.mesh.cpu.placing import place_geoms, place_lights
 from tickcam.render.mesh.cpu.records import CAMERA, PLACEMENT
 from tickcam.render.mesh.cpu.tables import build_tables
 from tickcam.render.mesh.cpu.tiles import TILE_PIXELS
-from tickcam.render.mesh.guards import check_view, count_entities_used
-from tickcam.render.threads import run_tasks
+from tickcam.render.mesh.validation import check_view, count_entities_used
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 

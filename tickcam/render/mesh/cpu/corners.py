@@ -1,13 +1,12 @@
 """Where a triangle's corners lie in `corners`, for a packed mesh and for a height field's grid."""
 
-from tickcam.render import simd
-from tickcam.render.addresses import floats_at
 from tickcam.render.height_grid import BLOCK_COLUMNS, BLOCK_ROWS
-from tickcam.render.jit import inline
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.pointers import floats_at
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.vec3 import Float3, scaled
 from tickcam.render.mesh.cpu.records import Record
-from tickcam.render.mesh.cpu.vectors import LANES, scaled
-from tickcam.render.simd import Vector
-from tickcam.render.triples import Triple
 
 CLUSTER_SIZE = 32  # Also the triangles in a block of a height field.
 
@@ -32,7 +31,7 @@ def corner_indices(mesh: Record, triangle: int) -> tuple[int, int, int]:
 
 
 @inline
-def corner_at(mesh: Record, index: int) -> Triple:
+def corner_at(mesh: Record, index: int) -> Float3:
     """Return the corner whose x has this index, in float64."""
     values, stride = floats_at(mesh.corners), axis_stride(mesh)
     return scaled((values[index], values[index + stride], values[index + 2 * stride]), 1.0)

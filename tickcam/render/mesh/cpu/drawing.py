@@ -3,7 +3,9 @@
 import numba
 import numpy as np
 
-from tickcam.render.jit import i64, inline, kernel
+from tickcam.render.kernels.jit import i64, inline, kernel
+from tickcam.render.kernels.threads import next_task
+from tickcam.render.mesh.appearance import MESH, UNTEXTURED
 from tickcam.render.mesh.cpu.glass import (
     GLASS,
     PANES_PER_MESH,
@@ -27,9 +29,7 @@ from tickcam.render.mesh.cpu.tiles import (
     whole_blocks,
 )
 from tickcam.render.mesh.cpu.triangles import draw_mesh
-from tickcam.render.mesh.looks import MESH, UNTEXTURED
 from tickcam.render.primitives import PLANE
-from tickcam.render.threads import claim
 
 # Numba pastes these into their caller. Compiled apart, each would optimise every stage below it once more.
 _pasted = numba.njit(inline="always")
@@ -114,7 +114,7 @@ def draw_tiles(
     lights: np.ndarray,  # (views, lights) LIGHT
 ) -> None:
     tiles, glasses = np.empty(2, TILE), np.empty(1, GLASS)
-    task, first_task = claim(counter), 0
+    task, first_task = next_task(counter), 0
     for view in range(len(cameras)):
         camera, sight = cameras[view], (geoms, placements[view], in_view[view], lights[view])
         whole, across, count = _tiling(camera)
@@ -127,5 +127,5 @@ def draw_tiles(
             if camera.glass_count:
                 _draw_glass(tiles[1], tiles[0], glasses[0], region, camera, sight)
                 copy_out(tiles[1], region, camera, camera.glass, objects)
-            task = claim(counter)
+            task = next_task(counter)
         first_task += count

@@ -5,16 +5,15 @@ A pixel reaches halfway to each neighbour. An edge that lies nearer than that gi
 
 import numpy as np
 
-from tickcam.render import simd
-from tickcam.render.addresses import bytes_at, floats_at, ints_at
 from tickcam.render.backend import DEPTH_TIE
-from tickcam.render.jit import i64, inline, kernel
-from tickcam.render.mesh.cpu.intrinsics import load_rgb
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import i64, inline, kernel
+from tickcam.render.kernels.pixels import load_rgb
+from tickcam.render.kernels.pointers import bytes_at, floats_at, ints_at
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.threads import next_task
 from tickcam.render.mesh.cpu.outlines import NO_EDGE, Probe, edge_between
 from tickcam.render.mesh.cpu.records import Record
-from tickcam.render.mesh.cpu.vectors import LANES
-from tickcam.render.simd import Vector
-from tickcam.render.threads import claim
 
 # Eight pixels are read at a time, so the arrays that are read need this many more after their last.
 SLACK_PIXELS = LANES + 1
@@ -38,11 +37,11 @@ def _suspects(canvas: Record, pixel: int, other: int) -> int:
     geoms, parts, rgb = ints_at(canvas.geoms), ints_at(canvas.parts), bytes_at(canvas.rgb)
     outlines = simd.load(geoms, pixel, LANES) != simd.load(geoms, other, LANES)
     folds = simd.load(parts, pixel, LANES) != simd.load(parts, other, LANES)
-    if not simd.bits(folds):
-        return simd.bits(outlines)
+    if not simd.bitmask(folds):
+        return simd.bitmask(outlines)
     first, second = load_rgb(rgb, 3 * pixel), load_rgb(rgb, 3 * other)
     steps = _differ(first, second, 0) | _differ(first, second, 8) | _differ(first, second, 16)
-    return simd.bits(outlines | (folds & steps & (simd.load(geoms, pixel, LANES) > 0)))
+    return simd.bitmask(outlines | (folds & steps & (simd.load(geoms, pixel, LANES) > 0)))
 
 
 @inline
@@ -70,7 +69,7 @@ def _share_out(camera: Record, geoms: np.ndarray, placements: np.ndarray, x: int
 
 @kernel
 def find_edges(counter: np.ndarray, geoms: np.ndarray, cameras: np.ndarray, placements: np.ndarray) -> None:
-    task, first_task = claim(counter), 0
+    task, first_task = next_task(counter), 0
     for view in range(len(cameras)):
         camera, placed = cameras[view], placements[view]
         rows, columns = camera.rows * camera.color, camera.columns
@@ -86,7 +85,7 @@ def find_edges(counter: np.ndarray, geoms: np.ndarray, cameras: np.ndarray, plac
                         while suspects:
                             _share_out(camera, geoms, placed, x + simd.lowest_bit(suspects), y, down)
                             suspects &= suspects - 1
-            task = claim(counter)
+            task = next_task(counter)
         first_task += count
 
 
@@ -107,7 +106,7 @@ def collect_edges(shares: np.ndarray, size: int, pixels: np.ndarray, found: np.n
     """List the pixels that have shares, four to an int32, and clear those. Return their number."""
     count = 0
     for first in range(0, size, LANES):
-        waiting = simd.bits(simd.load(shares, first, LANES) != 0)
+        waiting = simd.bitmask(simd.load(shares, first, LANES) != 0)
         while waiting:
             pixel = first + simd.lowest_bit(waiting)
             pixels[count], found[count], shares[pixel] = pixel, _balanced(shares[pixel]), 0

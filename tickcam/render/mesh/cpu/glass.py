@@ -6,10 +6,11 @@ cover 1 - (1 - a)^2. Both orders are summed here as the panes arrive.
 
 import numpy as np
 
-from tickcam.render import simd
 from tickcam.render.backend import DEPTH_TIE
-from tickcam.render.jit import inline
-from tickcam.render.mesh.cpu.intrinsics import separate_loads_from_stores
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.simd import LANES, compiler_barrier, saturate
+from tickcam.render.kernels.vec3 import Float3, add_scaled, load_vec3, scaled, subtract
 from tickcam.render.mesh.cpu.records import BACKDROP, Record
 from tickcam.render.mesh.cpu.tiles import (
     BLOCK_HEIGHT,
@@ -19,8 +20,6 @@ from tickcam.render.mesh.cpu.tiles import (
     pack_color,
     unpack_color,
 )
-from tickcam.render.mesh.cpu.vectors import LANES, along, load_triple, saturate, scaled
-from tickcam.render.triples import Triple, minus
 
 # A concave mesh shows this many of its surfaces at a pixel, the nearest first.
 PANES_PER_MESH = 4
@@ -40,7 +39,7 @@ GLASS = np.dtype(
 
 
 @inline
-def _store_triple(array: np.ndarray, index: int, value: Triple) -> None:
+def _store_triple(array: np.ndarray, index: int, value: Float3) -> None:
     for axis in range(3):
         simd.store(array, index + axis * LANES, value[axis])
 
@@ -74,19 +73,19 @@ def add_pane(glass: Record, pane: Record, solid: Record, region: Region) -> bool
     covered = 0
     for y in range(region[1], region[3], BLOCK_HEIGHT):
         for block in range(block_at(pane, region[0], y), block_at(pane, region[2], y), LANES):
-            covered |= simd.bits(simd.load(pane.geom, block, LANES) >= 0)
+            covered |= simd.bitmask(simd.load(pane.geom, block, LANES) >= 0)
             rgb = unpack_color(simd.load(pane.color, block, LANES))
             alpha, clear = saturate(simd.load(pane.alpha, block, LANES)), simd.load(glass.clear, block, LANES)
-            near, far = load_triple(glass.near_on_top, 3 * block), load_triple(glass.far_on_top, 3 * block)
-            _store_triple(glass.near_on_top, 3 * block, along(near, rgb, alpha * clear))
-            _store_triple(glass.far_on_top, 3 * block, along(far, minus(rgb, far), alpha))
+            near, far = load_vec3(glass.near_on_top, 3 * block), load_vec3(glass.far_on_top, 3 * block)
+            _store_triple(glass.near_on_top, 3 * block, add_scaled(near, rgb, alpha * clear))
+            _store_triple(glass.far_on_top, 3 * block, add_scaled(far, subtract(rgb, far), alpha))
             simd.store(glass.clear, block, clear * (1 - alpha))
             depth, geom = simd.load(solid.depth, block, LANES), simd.load(solid.geom, block, LANES)
             nearest, nearest_geom = simd.load(glass.depth, block, LANES), simd.load(glass.geom, block, LANES)
             wins_tie = (geom > nearest_geom) & (depth < nearest * DEPTH_TIE)
             is_seen = 1 - alpha < 1
             shows = is_seen & (wins_tie | (depth * DEPTH_TIE < nearest))
-            separate_loads_from_stores()
+            compiler_barrier()
             simd.store(glass.depth, block, simd.where(is_seen, simd.minimum(depth, nearest), nearest))
             simd.store(glass.geom, block, simd.where(shows, geom, nearest_geom))
     return covered != 0
@@ -98,9 +97,9 @@ def finish_glass(glass: Record, tile: Record, region: Region) -> None:
     for y in range(region[1], region[3], BLOCK_HEIGHT):
         for block in range(block_at(tile, region[0], y), block_at(tile, region[2], y), LANES):
             clear = simd.load(glass.clear, block, LANES)
-            near, far = load_triple(glass.near_on_top, 3 * block), load_triple(glass.far_on_top, 3 * block)
+            near, far = load_vec3(glass.near_on_top, 3 * block), load_vec3(glass.far_on_top, 3 * block)
             alpha = 1 - clear * clear
-            simd.store(tile.color, block, pack_color(scaled(along(near, far, clear), 1 / (255 * alpha))))
+            simd.store(tile.color, block, pack_color(scaled(add_scaled(near, far, clear), 1 / (255 * alpha))))
             simd.store(tile.alpha, block, alpha)
             simd.store(tile.depth, block, simd.load(glass.depth, block, LANES))
             simd.store(tile.geom, block, simd.load(glass.geom, block, LANES))

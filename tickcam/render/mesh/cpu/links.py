@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from tickcam.render.addresses import ints_at
-from tickcam.render.jit import i64, inline, kernel
+from tickcam.render.kernels.jit import i64, inline, kernel
+from tickcam.render.kernels.pointers import ints_at
+from tickcam.render.kernels.vec3 import Float3, cross, dot, subtract
 from tickcam.render.mesh.cpu.corners import corner_at, corner_indices
 from tickcam.render.mesh.cpu.records import Record
-from tickcam.render.triples import Triple, cross, dot, minus
 
 # A link is a triangle's number, plus CREASE if shading or texture jumps there. Side n starts at corner n.
 UNLINKED, CREASE = -1, 1 << 30
@@ -75,10 +75,10 @@ def _link(
 
 
 @inline
-def _area_normal(mesh: Record, triangle: int) -> Triple:
+def _area_normal(mesh: Record, triangle: int) -> Float3:
     a, b, c = corner_indices(mesh, triangle)
     first = corner_at(mesh, a)
-    return cross(minus(corner_at(mesh, b), first), minus(corner_at(mesh, c), first))
+    return cross(subtract(corner_at(mesh, b), first), subtract(corner_at(mesh, c), first))
 
 
 @inline

@@ -5,15 +5,15 @@ Each pixel's surface is followed towards the other pixel until it ends. Where bo
 
 from typing import NamedTuple
 
-from tickcam.render import simd
-from tickcam.render.jit import f32, i64, inline, kernel
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, i64, inline, kernel
+from tickcam.render.kernels.simd import LANES
+from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3, dot, scaled, subtract
+from tickcam.render.mesh.appearance import MESH
 from tickcam.render.mesh.cpu.corners import corner_at, corner_indices
 from tickcam.render.mesh.cpu.links import CREASE, UNLINKED, link_across
 from tickcam.render.mesh.cpu.records import SKY, Record
 from tickcam.render.mesh.cpu.solids import enter_solid, ray_in_geom
-from tickcam.render.mesh.cpu.vectors import LANES, along, scaled
-from tickcam.render.mesh.looks import MESH
-from tickcam.render.triples import Triple, dot, minus, triple
 
 NO_EDGE = 0.5  # An edge halfway between two centres leaves both pixels as they are.
 
@@ -52,26 +52,26 @@ class Reach(NamedTuple):
 
 
 @inline
-def _seen(mesh: Record, index: int, eye: Triple, axes: tuple[Triple, Triple, Triple]) -> Triple:
+def _seen(mesh: Record, index: int, eye: Float3, axes: tuple[Float3, Float3, Float3]) -> Float3:
     """Return a corner's offset along the step and across it, both times its depth, and its depth."""
-    point = minus(corner_at(mesh, index), eye)
+    point = subtract(corner_at(mesh, index), eye)
     return dot(point, axes[0]), dot(point, axes[1]), dot(point, axes[2])
 
 
 @inline
-def _axes(camera: Record, placement: Record, probe: Probe) -> tuple[Triple, Triple, Triple]:
-    forward = scaled(triple(placement.forward), 1.0)
-    right = along(scaled(triple(placement.right), camera.fx), forward, camera.cx - probe.x)
-    down = along(scaled(triple(placement.down), camera.fy), forward, camera.cy - probe.y)
-    ahead = along(scaled(right, probe.step_x), down, probe.step_y)
+def _axes(camera: Record, placement: Record, probe: Probe) -> tuple[Float3, Float3, Float3]:
+    forward = scaled(as_vec3(placement.forward), 1.0)
+    right = add_scaled(scaled(as_vec3(placement.right), camera.fx), forward, camera.cx - probe.x)
+    down = add_scaled(scaled(as_vec3(placement.down), camera.fy), forward, camera.cy - probe.y)
+    ahead = add_scaled(scaled(right, probe.step_x), down, probe.step_y)
     ahead = scaled(ahead, 1 / (probe.step_x * probe.step_x + probe.step_y * probe.step_y))
-    return ahead, along(scaled(down, probe.step_x), right, -probe.step_y), forward
+    return ahead, add_scaled(scaled(down, probe.step_x), right, -probe.step_y), forward
 
 
 @inline
 def _follow_mesh(camera: Record, placement: Record, mesh: Record, probe: Probe) -> Reach:
     """Walk from triangle to triangle along the line, until it ends or the surface turns away."""
-    axes, eye = _axes(camera, placement, probe), triple(placement.eye)
+    axes, eye = _axes(camera, placement, probe), as_vec3(placement.eye)
     triangle, last, reach = probe.part, (0.0, 0.0, probe.depth), Reach(0.0, 1 / probe.depth, i64(SMOOTH))
     creases, crease_total = 0, 0.0
     for count in range(_TRIANGLES_MAX):
@@ -85,7 +85,7 @@ def _follow_mesh(camera: Record, placement: Record, mesh: Record, probe: Probe) 
         start, end = (a, b) if side == 0 else (b, c) if side == 1 else (c, a)
         if not start[1] > 0 >= end[1]:  # The line only grazes the triangle.
             return reach if count else Reach(NO_EDGE, reach.nearness, reach.kind)
-        leaving = along(start, minus(end, start), start[1] / (start[1] - end[1]))
+        leaving = add_scaled(start, subtract(end, start), start[1] / (start[1] - end[1]))
         kind = FOLDED if creases else SMOOTH
         if leaving[0] >= leaving[2]:
             before, after = last[2] - last[0], leaving[0] - leaving[2]
@@ -108,13 +108,13 @@ def _follow_solid(camera: Record, placement: Record, geom: Record, probe: Probe)
     share, spacing, depth, kind = 0.0, 1.0, probe.depth, SMOOTH
     for _ in range(2):
         spacing /= LANES
-        shares = simd.to_float(simd.lane_numbers(LANES) + 1) * spacing + share
+        shares = simd.to_float(simd.arange(LANES) + 1) * spacing + share
         ray_x = (shares * probe.step_x + (probe.x - camera.cx)) * f32(1 / camera.fx)
         ray_y = (shares * probe.step_y + (probe.y - camera.cy)) * f32(1 / camera.fy)
         ray = ray_in_geom(placement, ray_x, ray_y)
-        hit, depths, parts = enter_solid(geom.shape, triple(geom.size), triple(placement.eye), ray)
+        hit, depths, parts = enter_solid(geom.shape, as_vec3(geom.size), as_vec3(placement.eye), ray)
         hit &= (depths >= camera.clip_m) & ((parts == probe.part) | (probe.other_part < 0))
-        hits = simd.lowest_bit(~simd.bits(hit))
+        hits = simd.lowest_bit(~simd.bitmask(hit))
         if hits:
             share, depth = share + hits * spacing, simd.lane(depths, hits - 1)
             kind = SMOOTH if simd.lane(parts, hits - 1) == probe.part else FOLDED

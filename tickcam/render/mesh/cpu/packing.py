@@ -9,18 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tickcam.calib.frames import Vec3
 from tickcam.errors import SceneError
-from tickcam.render.addresses import floats_at
+from tickcam.geometry.transforms import Vec3
 from tickcam.render.height_grid import BLOCK_COLUMNS, BLOCK_ROWS, HeightGrid
-from tickcam.render.jit import inline, kernel
-from tickcam.render.mesh.assets import per_corner
+from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.pointers import floats_at
+from tickcam.render.kernels.simd import LANES
+from tickcam.render.kernels.vec3 import Float3, add_scaled, cross, dot, scaled, subtract
+from tickcam.render.mesh.appearance import CREASE_COSINE
 from tickcam.render.mesh.cpu.corners import CLUSTER_SIZE, corner_indices, group_start
 from tickcam.render.mesh.cpu.links import link_triangles
 from tickcam.render.mesh.cpu.records import PACKED_MESH, Record
-from tickcam.render.mesh.cpu.vectors import LANES, along, scaled
-from tickcam.render.mesh.looks import CREASE_COSINE
-from tickcam.render.triples import Triple, cross, dot, minus
+from tickcam.render.mesh.validation import gather_corners
 from tickcam.scene.arrays import Arrays
 
 TRIANGLES_MAX = 1 << 27  # Kernels index a mesh's floats with int32.
@@ -96,7 +96,7 @@ def pack_grid(grid: HeightGrid) -> PackedGrid:
 
 
 def pack_mesh(mesh: Arrays) -> PackedMesh:
-    corners = per_corner(mesh, "vertices", "faces", 3)
+    corners = gather_corners(mesh, "vertices", "faces", 3)
     if not (0 < len(corners) <= TRIANGLES_MAX and np.isfinite(mesh["vertices"]).all()):
         raise SceneError(f"A mesh needs finite vertices and 1 to {TRIANGLES_MAX} triangles. Check its file.")
     by_axis = np.ascontiguousarray(mesh["vertices"].T, np.float64)
@@ -109,8 +109,8 @@ def pack_mesh(mesh: Arrays) -> PackedMesh:
     bounds = _empty_bounds(clusters)
     packed = np.full((clusters * CLUSTER_SIZE // LANES, 9, LANES), np.nan, np.float32)
     corners = corners.take(order, axis=0)
-    normals = per_corner(mesh, "normals", "face_normals", 3).take(order, axis=0).reshape(-1, 9)
-    uvs = per_corner(mesh, "uvs", "face_uvs", 2).take(order, axis=0) if "uvs" in mesh else None
+    normals = gather_corners(mesh, "normals", "face_normals", 3).take(order, axis=0).reshape(-1, 9)
+    uvs = gather_corners(mesh, "uvs", "face_uvs", 2).take(order, axis=0) if "uvs" in mesh else None
     _fill_clusters(corners, CREASE_COSINE if uvs is None else -math.inf, packed, normals, bounds)
     return PackedMesh(
         bounds=bounds,
@@ -124,16 +124,18 @@ def pack_mesh(mesh: Arrays) -> PackedMesh:
 
 
 @inline
-def _corner(corners: np.ndarray, triangle: int, corner: int) -> Triple:
+def _corner(corners: np.ndarray, triangle: int, corner: int) -> Float3:
     x, y, z = corners[triangle, corner, 0], corners[triangle, corner, 1], corners[triangle, corner, 2]
     return np.float64(x), np.float64(y), np.float64(z)
 
 
 @inline
-def _face_normal(corners: np.ndarray, triangle: int) -> Triple:
+def _face_normal(corners: np.ndarray, triangle: int) -> Float3:
     """Return the unit normal, or zero for a triangle with no area."""
     first = _corner(corners, triangle, 0)
-    normal = cross(minus(_corner(corners, triangle, 1), first), minus(_corner(corners, triangle, 2), first))
+    normal = cross(
+        subtract(_corner(corners, triangle, 1), first), subtract(_corner(corners, triangle, 2), first)
+    )
     return scaled(normal, 1 / math.sqrt(dot(normal, normal) + 1e-300))
 
 
@@ -159,7 +161,7 @@ def _bound_cluster(corners: np.ndarray, first: int, cluster: int, bounds: np.nda
     batch, lane = cluster // LANES, cluster % LANES
     cone_axis, cosine = (0.0, 0.0, 0.0), 1.0
     for triangle in range(first, end):
-        cone_axis = along(cone_axis, _face_normal(corners, triangle), 1.0)
+        cone_axis = add_scaled(cone_axis, _face_normal(corners, triangle), 1.0)
     cone_axis = scaled(cone_axis, 1 / math.sqrt(dot(cone_axis, cone_axis) + 1e-300))
     for triangle in range(first, end):
         normal = _face_normal(corners, triangle)

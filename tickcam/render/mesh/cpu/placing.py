@@ -8,19 +8,18 @@ import math
 
 import numpy as np
 
-from tickcam.render.jit import inline, kernel
+from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3, dot, multiply, scaled, subtract
+from tickcam.render.mesh.appearance import BACK_OF_PLANE_ALPHA, OPAQUE_ALPHA
 from tickcam.render.mesh.cpu.records import BACKDROP, HEAD, Record
 from tickcam.render.mesh.cpu.tiles import Region, is_empty, overlap, whole_blocks
-from tickcam.render.mesh.cpu.vectors import along, scaled
-from tickcam.render.mesh.looks import BACK_OF_PLANE_ALPHA, OPAQUE_ALPHA
 from tickcam.render.primitives import PLANE
-from tickcam.render.triples import Triple, dot, minus, times, triple
 
 _PLANE_RANK = 1e30
 _PIXEL_MAX = 2.0**30
 
 # A frame's x, y and z axes and its origin, all in another frame.
-Frame = tuple[Triple, Triple, Triple, Triple]
+Frame = tuple[Float3, Float3, Float3, Float3]
 
 
 @inline
@@ -30,35 +29,35 @@ def _frame(T: np.ndarray) -> Frame:
 
 
 @inline
-def _turn(frame: Frame, v: Triple) -> Triple:
-    return along(along(scaled(frame[0], v[0]), frame[1], v[1]), frame[2], v[2])
+def _turn(frame: Frame, v: Float3) -> Float3:
+    return add_scaled(add_scaled(scaled(frame[0], v[0]), frame[1], v[1]), frame[2], v[2])
 
 
 @inline
-def _unturn(frame: Frame, v: Triple) -> Triple:
+def _unturn(frame: Frame, v: Float3) -> Float3:
     return dot(frame[0], v), dot(frame[1], v), dot(frame[2], v)
 
 
 @inline
-def _carry(frame: Frame, point: Triple) -> Triple:
-    return along(frame[3], _turn(frame, point), 1.0)
+def _carry(frame: Frame, point: Float3) -> Float3:
+    return add_scaled(frame[3], _turn(frame, point), 1.0)
 
 
 @inline
 def _seen_from(camera: Frame, entity: Frame) -> Frame:
     x, y, z = _unturn(camera, entity[0]), _unturn(camera, entity[1]), _unturn(camera, entity[2])
-    return x, y, z, _unturn(camera, minus(entity[3], camera[3]))
+    return x, y, z, _unturn(camera, subtract(entity[3], camera[3]))
 
 
 @inline
-def _assign(array: np.ndarray, value: Triple) -> None:
+def _assign(array: np.ndarray, value: Float3) -> None:
     array[0], array[1], array[2] = value
 
 
 @inline
-def _box_corner(geom: Record, frame: Frame, number: int) -> Triple:
+def _box_corner(geom: Record, frame: Frame, number: int) -> Float3:
     signs = (number & 1) * 2.0 - 1, (number & 2) - 1.0, (number & 4) / 2 - 1
-    return _carry(frame, along(triple(geom.centre), times(signs, triple(geom.half_extents)), 1.0))
+    return _carry(frame, add_scaled(as_vec3(geom.centre), multiply(signs, as_vec3(geom.half_extents)), 1.0))
 
 
 @inline
@@ -81,8 +80,8 @@ def _covered(geom: Record, frame: Frame, camera: Record) -> Region:
                 other = _box_corner(geom, frame, number ^ (1 << edge))
                 if other[2] < camera.clip_m:
                     continue
-                point = along(
-                    corner, minus(other, corner), (camera.clip_m - corner[2]) / (other[2] - corner[2])
+                point = add_scaled(
+                    corner, subtract(other, corner), (camera.clip_m - corner[2]) / (other[2] - corner[2])
                 )
             x, y, _ = scaled(point, 1 / max(point[2], camera.clip_m))
             left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
@@ -111,7 +110,7 @@ def _place_geom(geom: Record, frame: Frame, placement: Record) -> None:
     elif is_plane:
         placement.rank = _PLANE_RANK
     else:
-        half = triple(geom.half_extents)
+        half = as_vec3(geom.half_extents)
         placement.rank = math.sqrt(dot(eye, eye)) - math.sqrt(dot(half, half))
 
 
@@ -152,8 +151,8 @@ def place_lights(
     for row in range(len(lights)):
         light = lights[row]
         entity = _seen_from(camera, _frame(T_world_entities[light.entity]))
-        direction = _turn(entity, triple(light.direction_entity))
+        direction = _turn(entity, as_vec3(light.direction_entity))
         if light.kind == HEAD:
-            direction = _unturn(camera, triple(headlight_world))
-        _assign(light.pos, _carry(entity, triple(light.pos_entity)))
+            direction = _unturn(camera, as_vec3(headlight_world))
+        _assign(light.pos, _carry(entity, as_vec3(light.pos_entity)))
         _assign(light.direction, scaled(direction, 1 / math.sqrt(dot(direction, direction) + 1e-30)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tickcam.render.mesh.looks import MESH
+from tickcam.render.mesh.appearance import MESH
 
 Record = Any  # For annotations: a row of one of these tables.
 

@@ -4,8 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.render import simd
-from tickcam.render.jit import f32, inline, kernel
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.simd import LANES, Vector, saturate
+from tickcam.render.kernels.vec3 import (
+    Float3,
+    add,
+    add_scaled,
+    as_vec3,
+    dot,
+    multiply,
+    normalize,
+    saturate_vec3,
+    scaled,
+    select,
+    subtract,
+)
+from tickcam.render.mesh.appearance import CUBE, MESH, OPAQUE_ALPHA, PROJECTED, STORED, UNTEXTURED
 from tickcam.render.mesh.cpu import surfaces
 from tickcam.render.mesh.cpu.lighting import lit_color
 from tickcam.render.mesh.cpu.records import BACKDROP, SKY, Record
@@ -13,28 +28,24 @@ from tickcam.render.mesh.cpu.solids import ray_in_geom
 from tickcam.render.mesh.cpu.surfaces import Coordinate
 from tickcam.render.mesh.cpu.textures import Footprint, cube_footprint, sample
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, pack_color, rays_at
-from tickcam.render.mesh.cpu.vectors import LANES, along, choose, saturate, saturate_triple, scaled, unit
-from tickcam.render.mesh.looks import CUBE, MESH, OPAQUE_ALPHA, PROJECTED, STORED, UNTEXTURED
 from tickcam.render.primitives import PLANE
-from tickcam.render.simd import Vector
-from tickcam.render.triples import Triple, dot, minus, plus, times, triple
 
 
 class Hit(NamedTuple):
     """Where eight rays meet one geom, in its frame. Lanes that show other geoms hold anything."""
 
-    ray: Triple
+    ray: Float3
     depth: Vector
     part: Vector
-    point: Triple
-    face_normal: Triple
+    point: Float3
+    face_normal: Float3
     second: Coordinate  # The weights of a triangle's corners.
     third: Coordinate
 
 
 @inline
-def _hit(geom: Record, placement: Record, ray: Triple, depth: Vector, part: Vector) -> Hit:
-    point = along(triple(placement.eye), ray, depth)
+def _hit(geom: Record, placement: Record, ray: Float3, depth: Vector, part: Vector) -> Hit:
+    point = add_scaled(as_vec3(placement.eye), ray, depth)
     if geom.shape == MESH:
         normal, second, third = surfaces.on_triangles(geom.mesh, part, point)
     else:
@@ -53,9 +64,9 @@ def _footprint(geom: Record, placement: Record, camera: Record, hit: Hit) -> tup
     step_y = surfaces.pixel_step(placement.down, camera.fy, ray, depth, normal)
     if geom.shape != MESH and geom.shape != PLANE and geom.shape != SKY and geom.mapping != PROJECTED:
         point, rate = surfaces.unit_solid(geom, point)
-        step_x, step_y = times(step_x, rate), times(step_y, rate)
+        step_x, step_y = multiply(step_x, rate), multiply(step_y, rate)
     if geom.mapping == CUBE:
-        return cube_footprint(times(point, scale), times(step_x, scale), times(step_y, scale))
+        return cube_footprint(multiply(point, scale), multiply(step_x, scale), multiply(step_y, scale))
     if geom.mapping == PROJECTED:
         u = placement.eye_uv[0] + ray[0] * depth * scale[0]
         v = placement.eye_uv[1] + ray[1] * depth * scale[1]
@@ -92,32 +103,34 @@ def _haze(geom: Record, hit: Hit) -> tuple[Vector, Vector]:
 @inline
 def _lit_corners(
     lights: np.ndarray, geom: Record, placement: Record, triangles: Vector, corners: Vector
-) -> Triple:
+) -> Float3:
     point, normal = surfaces.at_corners(geom.mesh, triangles, corners)
-    point = plus(surfaces.in_camera(placement, point), triple(placement.origin))
-    return lit_color(lights, geom.material, placement, point, unit(surfaces.in_camera(placement, normal)))
+    point = add(surfaces.in_camera(placement, point), as_vec3(placement.origin))
+    return lit_color(
+        lights, geom.material, placement, point, normalize(surfaces.in_camera(placement, normal))
+    )
 
 
 @inline
 def _lit_mesh(
     lights: np.ndarray, geom: Record, placement: Record, hit: Hit, mine: Vector, first: int
-) -> Triple:
+) -> Float3:
     """Light the corners and interpolate (Gouraud shading). `mine` marks the geom's lanes, from `first` on."""
     zero = simd.full(0.0, LANES)
     color = zero, zero, zero
     weights = 1 - hit.second[0] - hit.third[0], hit.second[0], hit.third[0]
     triangle = simd.lane(hit.part, first)
-    if simd.bits(mine & (hit.part != triangle)):
+    if simd.bitmask(mine & (hit.part != triangle)):
         for corner in range(3):
             lit = _lit_corners(lights, geom, placement, hit.part, simd.full(corner, LANES))
-            color = along(color, lit, weights[corner])
+            color = add_scaled(color, lit, weights[corner])
         return color
     # All lanes show one triangle, so its three corners fit in one vector.
-    corners = simd.minimum(simd.lane_numbers(LANES), 2)
+    corners = simd.minimum(simd.arange(LANES), 2)
     red, green, blue = _lit_corners(lights, geom, placement, simd.full(triangle, LANES), corners)
     for corner in range(3):
         one = simd.lane(red, corner), simd.lane(green, corner), simd.lane(blue, corner)
-        color = along(color, one, weights[corner])
+        color = add_scaled(color, one, weights[corner])
     return color
 
 
@@ -137,7 +150,7 @@ def shade(
             block, (ray_x, ray_y) = block_at(tile, x, y), rays_at(tile, x, y)
             rows, depth = simd.load(tile.geom, block, LANES), simd.load(tile.depth, block, LANES)
             rgb, alpha, haze, haze_rgb = (zero, zero, zero), zero, zero, (f32(0), f32(0), f32(0))
-            waiting = simd.bits(rows >= 0)
+            waiting = simd.bitmask(rows >= 0)
             while waiting:
                 first = simd.lowest_bit(waiting)
                 row = simd.lane(rows, first)
@@ -147,23 +160,23 @@ def shade(
                 is_glass = placement.alpha < OPAQUE_ALPHA
                 if geom.haze_m > 0 and not is_glass:
                     thickness, is_sky = _haze(geom, hit)
-                    haze, haze_rgb = simd.where(mine, thickness, haze), triple(geom.haze_rgb)
+                    haze, haze_rgb = simd.where(mine, thickness, haze), as_vec3(geom.haze_rgb)
                     rows = simd.where(mine & is_sky, BACKDROP, rows)
-                    waiting |= simd.bits(mine & is_sky)
+                    waiting |= simd.bitmask(mine & is_sky)
                     mine &= ~is_sky
-                waiting &= ~simd.bits(mine)
+                waiting &= ~simd.bitmask(mine)
 
-                color, opacity = scaled(triple(geom.material.rgba), zero + 1), zero + placement.alpha
+                color, opacity = scaled(as_vec3(geom.material.rgba), zero + 1), zero + placement.alpha
                 if geom.shape == MESH:
                     color = _lit_mesh(lights, geom, placement, hit, mine, first)
                 elif geom.shape != SKY:
                     point = ray_x * depth, ray_y * depth, depth
-                    normal = unit(surfaces.in_camera(placement, hit.face_normal))
+                    normal = normalize(surfaces.in_camera(placement, hit.face_normal))
                     color = lit_color(lights, geom.material, placement, point, normal)
                 if geom.mapping != UNTEXTURED:
                     face, footprint = _footprint(geom, placement, camera, hit)
                     red, green, blue, texel_alpha = sample(geom.material.texture, face, footprint, is_glass)
-                    color, opacity = times(color, (red, green, blue)), opacity * texel_alpha
-                rgb, alpha = choose(mine, saturate_triple(color), rgb), simd.where(mine, opacity, alpha)
-            simd.store(tile.color, block, pack_color(along(rgb, minus(haze_rgb, rgb), haze)))
+                    color, opacity = multiply(color, (red, green, blue)), opacity * texel_alpha
+                rgb, alpha = select(mine, saturate_vec3(color), rgb), simd.where(mine, opacity, alpha)
+            simd.store(tile.color, block, pack_color(add_scaled(rgb, subtract(haze_rgb, rgb), haze)))
             simd.store(tile.alpha, block, alpha)

@@ -5,14 +5,13 @@ Only outsides are seen, as in MuJoCo: a solid around the camera, or cut open by 
 
 import numpy as np
 
-from tickcam.render import simd
-from tickcam.render.jit import f32, inline, kernel
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3, dot, multiply
 from tickcam.render.mesh.cpu.records import Record
 from tickcam.render.mesh.cpu.tiles import BLOCK_HEIGHT, BLOCK_WIDTH, Region, block_at, keep_nearer, rays_at
-from tickcam.render.mesh.cpu.vectors import LANES, along
 from tickcam.render.primitives import BOX, CAPSULE, CYLINDER, PLANE
-from tickcam.render.simd import Vector
-from tickcam.render.triples import Triple, dot, times, triple
 
 # A flat face's part is its axis. A round side counts as the x axis.
 SIDE, FACE_Y, FACE_Z = range(3)
@@ -21,9 +20,11 @@ Span = tuple[Vector, Vector]  # The depths at which a ray enters and leaves; NaN
 
 
 @inline
-def ray_in_geom(placement: Record, ray_x: Vector, ray_y: Vector) -> Triple:
-    return along(
-        along(triple(placement.forward), triple(placement.right), ray_x), triple(placement.down), ray_y
+def ray_in_geom(placement: Record, ray_x: Vector, ray_y: Vector) -> Float3:
+    return add_scaled(
+        add_scaled(as_vec3(placement.forward), as_vec3(placement.right), ray_x),
+        as_vec3(placement.down),
+        ray_y,
     )
 
 
@@ -35,29 +36,29 @@ def _slab(half: float, eye: float, ray: Vector) -> Span:
 
 
 @inline
-def _ball(radius: float, eye: Triple, ray: Triple) -> Span:
+def _ball(radius: float, eye: Float3, ray: Float3) -> Span:
     """Measure from the ray's nearest point, which keeps a small, far ball precise."""
     inverse = 1 / (dot(ray, ray) + 1e-30)
     middle = -dot(ray, eye) * inverse
-    nearest = along(eye, ray, middle)
+    nearest = add_scaled(eye, ray, middle)
     half = simd.sqrt((radius * radius - dot(nearest, nearest)) * inverse)
     return middle - half, middle + half
 
 
 @inline
-def _tube(radius: float, eye: Triple, ray: Triple) -> Span:
+def _tube(radius: float, eye: Float3, ray: Float3) -> Span:
     return _ball(radius, (eye[0], eye[1], f32(0)), (ray[0], ray[1], simd.full(0.0, LANES)))
 
 
 @inline
-def _enter_plane(size: Triple, eye: Triple, ray: Triple) -> tuple[Vector, Vector]:
+def _enter_plane(size: Float3, eye: Float3, ray: Float3) -> tuple[Vector, Vector]:
     depth = -eye[2] / ray[2]
-    x, y, _ = along(eye, ray, depth)
+    x, y, _ = add_scaled(eye, ray, depth)
     return (abs(x) <= size[0]) & (abs(y) <= size[1]), depth
 
 
 @inline
-def _enter_box(size: Triple, eye: Triple, ray: Triple) -> tuple[Vector, Vector, Vector]:
+def _enter_box(size: Float3, eye: Float3, ray: Float3) -> tuple[Vector, Vector, Vector]:
     x, y, z = _slab(size[0], eye[0], ray[0]), _slab(size[1], eye[1], ray[1]), _slab(size[2], eye[2], ray[2])
     depth = simd.maximum(simd.maximum(x[0], y[0]), z[0])
     part = simd.where(depth == z[0], FACE_Z, simd.where(depth == y[0], FACE_Y, simd.full(SIDE, LANES)))
@@ -65,7 +66,7 @@ def _enter_box(size: Triple, eye: Triple, ray: Triple) -> tuple[Vector, Vector, 
 
 
 @inline
-def _enter_cylinder(size: Triple, eye: Triple, ray: Triple) -> tuple[Vector, Vector, Vector]:
+def _enter_cylinder(size: Float3, eye: Float3, ray: Float3) -> tuple[Vector, Vector, Vector]:
     side, caps = _tube(size[0], eye, ray), _slab(size[2], eye[2], ray[2])
     depth = simd.maximum(side[0], caps[0])
     part = simd.where(depth == caps[0], FACE_Z, simd.full(SIDE, LANES))
@@ -73,7 +74,7 @@ def _enter_cylinder(size: Triple, eye: Triple, ray: Triple) -> tuple[Vector, Vec
 
 
 @inline
-def _enter_capsule(size: Triple, eye: Triple, ray: Triple) -> Vector:
+def _enter_capsule(size: Float3, eye: Float3, ray: Float3) -> Vector:
     """Where a ray enters the endless tube beyond an end, it can enter the capsule only by that end's ball."""
     side, _ = _tube(size[0], eye, ray)
     z = eye[2] + side * ray[2]
@@ -83,7 +84,7 @@ def _enter_capsule(size: Triple, eye: Triple, ray: Triple) -> Vector:
 
 
 @inline
-def enter_solid(shape: int, size: Triple, eye: Triple, ray: Triple) -> tuple[Vector, Vector, Vector]:
+def enter_solid(shape: int, size: Float3, eye: Float3, ray: Float3) -> tuple[Vector, Vector, Vector]:
     """Return which rays may hit, their depths (NaN for a miss) and the parts that they meet."""
     hit, part = ray[0] < np.inf, simd.full(SIDE, LANES)
     if shape == PLANE:
@@ -96,13 +97,13 @@ def enter_solid(shape: int, size: Triple, eye: Triple, ray: Triple) -> tuple[Vec
         depth = _enter_capsule(size, eye, ray)
     else:
         inverse_size = f32(1) / size[0], f32(1) / size[1], f32(1) / size[2]
-        depth, _ = _ball(f32(1), times(eye, inverse_size), times(ray, inverse_size))
+        depth, _ = _ball(f32(1), multiply(eye, inverse_size), multiply(ray, inverse_size))
     return hit, depth, part
 
 
 @kernel
 def draw_solid(tile: Record, region: Region, placement: Record, geom: Record, row: int) -> None:
-    shape, size, eye = geom.shape, triple(geom.size), triple(placement.eye)
+    shape, size, eye = geom.shape, as_vec3(geom.size), as_vec3(placement.eye)
     for y in range(region[1], region[3], BLOCK_HEIGHT):
         for x in range(region[0], region[2], BLOCK_WIDTH):
             ray_x, ray_y = rays_at(tile, x, y)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tickcam.calib import frames
+from tickcam.geometry import transforms
 from tickcam.render import primitives
 from tickcam.render.backend import NOTHING
 from tickcam.render.height_grid import height_grid
-from tickcam.render.mesh import looks, texgen
+from tickcam.render.mesh import appearance, texgen
+from tickcam.render.mesh.appearance import has_own_pass
 from tickcam.render.mesh.cpu import records
 from tickcam.render.mesh.cpu.packing import PackedGrid, PackedMesh, pack_grid, pack_mesh
 from tickcam.render.mesh.cpu.textures import MipMap, make_mip_map
-from tickcam.render.mesh.lights import has_own_pass
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Light, Material, Texture, World
@@ -48,17 +48,19 @@ def build_tables(world: World, assets: Assets) -> Tables:
     table = np.zeros(1 + len(world.geoms), records.GEOM)
     material_table = np.array([_material_row(each, mip_maps) for each in materials], records.MATERIAL)
     table["material"] = material_table[[-1, *(geom.material for geom in world.geoms)]]
-    poses = [looks.SKY_POSE, *((*geom.pos, *geom.quat_wxyz) for geom in world.geoms)]
-    table["T_entity_geom"] = frames.transform_from_pose(poses)
+    poses = [appearance.SKY_POSE, *((*geom.pos, *geom.quat_wxyz) for geom in world.geoms)]
+    table["T_entity_geom"] = transforms.transform_from_pose(poses)
     backdrop = table[records.BACKDROP]
     backdrop["shape"], backdrop["size"], backdrop["texture_scale"] = records.SKY, 1, 1
-    backdrop["mapping"] = looks.CUBE if world.skybox else looks.UNTEXTURED
+    backdrop["mapping"] = appearance.CUBE if world.skybox else appearance.UNTEXTURED
     if world.geoms:
         _describe_geoms(world, meshes, table[1:])
     return Tables(
         geoms=table,
         objects=np.array([NOTHING, *(geom.object for geom in world.geoms)], np.int32),
-        lights=np.array([_light_row(light) for light in world.lights or [looks.GLOOM]], records.LIGHT),
+        lights=np.array(
+            [_light_row(light) for light in world.lights or [appearance.DEFAULT_LIGHT]], records.LIGHT
+        ),
         held=(*meshes.values(), *mip_maps.values()),
     )
 
@@ -73,7 +75,7 @@ def _pack(digest: str, assets: Assets) -> PackedMesh | PackedGrid:
 
 
 def _mip_map(texture: Texture, assets: Assets) -> MipMap:
-    is_cube, srgb = texture.kind == "cube", looks.is_decoded_as_srgb(texture)
+    is_cube, srgb = texture.kind == "cube", appearance.is_decoded_as_srgb(texture)
     return assets.derived(
         ("cpu mip map", is_cube, srgb),
         [texture.asset],
@@ -90,7 +92,7 @@ def _light_row(light: Light) -> tuple[object, ...]:
     place = _LIGHT_KINDS[light.kind], light.entity, light.pos, light.direction
     colors = light.ambient, light.diffuse, light.specular
     beam = light.attenuation, math.cos(math.radians(light.cutoff_deg)), light.exponent
-    return *place, *colors, *beam, has_own_pass(light), frames.ORIGIN, frames.ORIGIN
+    return *place, *colors, *beam, has_own_pass(light), transforms.ORIGIN, transforms.ORIGIN
 
 
 def _describe_geoms(world: World, meshes: dict[str, PackedMesh | PackedGrid], table: np.ndarray) -> None:
@@ -100,12 +102,12 @@ def _describe_geoms(world: World, meshes: dict[str, PackedMesh | PackedGrid], ta
         material = world.materials[geom.material]
         if geom.shape == "mesh":
             mesh = meshes[geom.mesh or ""]
-            solid = looks.MESH, addresses[geom.mesh or ""], mesh.centre, mesh.half_extents, geom.size
+            solid = appearance.MESH, addresses[geom.mesh or ""], mesh.centre, mesh.half_extents, geom.size
             mapping = texgen.texture_mapping(geom, material, has_uvs=mesh.has_uvs)
         else:
             half_extents = primitives.half_extents(geom.shape, geom.size)
             size = (*half_extents[:2], geom.size[1]) if geom.shape == "capsule" else half_extents
-            solid = primitives.SHAPE_CODES[geom.shape], _NO_MESH, frames.ORIGIN, half_extents, size
+            solid = primitives.SHAPE_CODES[geom.shape], _NO_MESH, transforms.ORIGIN, half_extents, size
             mapping = texgen.texture_mapping(geom, material, has_uvs=False)
         rows.append((geom.entity, *solid, *mapping))
     names = (

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tickcam.errors import SceneError
-from tickcam.render import simd
-from tickcam.render.addresses import ints_at
-from tickcam.render.jit import inline, kernel
-from tickcam.render.mesh.assets import texture_shape
-from tickcam.render.mesh.cpu.intrinsics import gather_pairs
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.pointers import ints_at
+from tickcam.render.kernels.simd import LANES, Vector, gather_pairs, log2, saturate
+from tickcam.render.kernels.vec3 import Float3
 from tickcam.render.mesh.cpu.records import Record
-from tickcam.render.mesh.cpu.vectors import LANES, log2, saturate
-from tickcam.render.simd import Vector
-from tickcam.render.triples import Triple
+from tickcam.render.mesh.validation import texture_shape
 
 TEXELS_MAX = 1 << 29  # With borders and smaller levels, indices still fit in int32.
 SIDE_MAX = 1 << 20  # Texel positions are float32.
@@ -117,7 +115,7 @@ def _shrink(large: np.ndarray, small: np.ndarray) -> None:
 
 
 @inline
-def _on_cube_face(v: Triple, on_x: Vector, on_y: Vector, sign: Vector) -> Triple:
+def _on_cube_face(v: Float3, on_x: Vector, on_y: Vector, sign: Vector) -> Float3:
     """Return a vector along the axes of `_CUBE_AXES`."""
     across = simd.where(on_x, -sign * v[2], simd.where(on_y, v[0], sign * v[0]))
     down = simd.where(on_y, sign * v[2], -v[1])
@@ -125,7 +123,7 @@ def _on_cube_face(v: Triple, on_x: Vector, on_y: Vector, sign: Vector) -> Triple
 
 
 @inline
-def cube_footprint(direction: Triple, step_x: Triple, step_y: Triple) -> tuple[Vector, Footprint]:
+def cube_footprint(direction: Float3, step_x: Float3, step_y: Float3) -> tuple[Vector, Footprint]:
     """Return the face of a cube that a direction points at, and the footprint there."""
     x, y, z = direction
     on_x = (abs(x) >= abs(y)) & (abs(x) >= abs(z))
@@ -171,7 +169,7 @@ def sample(texture: Record, face: Vector, footprint: Footprint, with_alpha: bool
     coarser_share = detail - simd.to_float(level)
     share, texels = 1 - coarser_share, ints_at(texture.texels)
     red = green = blue = alpha = simd.full(0.0, LANES)
-    for _ in range(2 if simd.bits(coarser_share > 0) else 1):
+    for _ in range(2 if simd.bitmask(coarser_share > 0) else 1):
         width, height = simd.maximum(texture.width >> level, 1), simd.maximum(texture.height >> level, 1)
         x, y = u * simd.to_float(width) + 0.5, v * simd.to_float(height) + 0.5
         column, row = simd.to_int(x), simd.to_int(y)

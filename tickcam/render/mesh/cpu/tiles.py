@@ -6,15 +6,14 @@ through the same arithmetic whichever rectangle is drawn.
 
 import numpy as np
 
-from tickcam.render import simd
-from tickcam.render.addresses import bytes_at, floats_at, ints_at
 from tickcam.render.backend import DEPTH_TIE
-from tickcam.render.jit import f32, inline, kernel
-from tickcam.render.mesh.cpu.intrinsics import separate_loads_from_stores, store_rgb
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.pixels import store_rgb
+from tickcam.render.kernels.pointers import bytes_at, floats_at, ints_at
+from tickcam.render.kernels.simd import LANES, Vector, compiler_barrier, saturate
+from tickcam.render.kernels.vec3 import Float3
 from tickcam.render.mesh.cpu.records import Record
-from tickcam.render.mesh.cpu.vectors import LANES, saturate
-from tickcam.render.simd import Vector
-from tickcam.render.triples import Triple
 
 BLOCK_WIDTH, BLOCK_HEIGHT = 4, 2
 TILE_WIDTH, TILE_HEIGHT = 128, 48
@@ -76,7 +75,7 @@ def start_tile(tile: Record, camera: Record, region: Region, geom: int) -> None:
     """Aim the tile at a region, with every pixel showing `geom` at an endless depth."""
     left, top, right, bottom = region
     tile.left, tile.top = left, top
-    lanes = simd.lane_numbers(LANES)
+    lanes = simd.arange(LANES)
     for x in range(left, right, BLOCK_WIDTH):
         ray_x = (simd.to_float((lanes & 3) + x) - camera.cx) / camera.fx
         simd.store(tile.ray_x, (x - left) * BLOCK_HEIGHT, ray_x)
@@ -95,14 +94,14 @@ def keep_nearer(tile: Record, block: int, hit: Vector, depth: Vector, geom: int,
     before = simd.load(tile.depth, block, LANES)
     nearer = hit & (depth < before * DEPTH_TIE) & (depth >= simd.load(tile.near, block, LANES))
     geom_before, part_before = simd.load(tile.geom, block, LANES), simd.load(tile.part, block, LANES)
-    separate_loads_from_stores()
+    compiler_barrier()
     simd.store(tile.depth, block, simd.where(nearer, simd.minimum(depth, before), before))
     simd.store(tile.geom, block, simd.where(nearer, geom, geom_before))
     simd.store(tile.part, block, simd.where(nearer, part, part_before))
 
 
 @inline
-def pack_color(rgb: Triple) -> Vector:
+def pack_color(rgb: Float3) -> Vector:
     red = simd.to_int(saturate(rgb[0]) * 255 + 0.5)
     green = simd.to_int(saturate(rgb[1]) * 255 + 0.5)
     blue = simd.to_int(saturate(rgb[2]) * 255 + 0.5)
@@ -110,7 +109,7 @@ def pack_color(rgb: Triple) -> Vector:
 
 
 @inline
-def unpack_color(color: Vector) -> Triple:
+def unpack_color(color: Vector) -> Float3:
     """Return red, green and blue from 0 to 255."""
     return simd.to_float(color & 255), simd.to_float((color >> 8) & 255), simd.to_float((color >> 16) & 255)
 

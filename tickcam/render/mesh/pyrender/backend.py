@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from tickcam.errors import InputError
 from tickcam.render.backend import MeshImage, View
-from tickcam.render.mesh.guards import check_view
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.graph import Graph
 from tickcam.render.mesh.pyrender.passes import Passes
+from tickcam.render.mesh.validation import check_view
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 

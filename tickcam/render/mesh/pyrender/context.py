@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from tickcam.errors import BackendError, GpuMemoryError
-from tickcam.render import devices, devices_egl
+from tickcam.render import devices
 from tickcam.render.mesh.pyrender.libraries import GLError, gl, platform
 
 
 class Context:
     def __init__(self) -> None:
-        self._egl = devices_egl.EglContext(devices.egl_device())
+        self._egl = devices.EglContext(devices.egl_device())
         self.renderer = self._egl.renderer
         self._unowned: deque[Callable[[], None]] = deque()
         with self.current():

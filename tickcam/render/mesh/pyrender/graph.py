@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.calib import frames
 from tickcam.errors import SceneError
+from tickcam.geometry import transforms
 from tickcam.render import primitives
 from tickcam.render.backend import NO_AMBIENT, View
 from tickcam.render.height_grid import height_grid
-from tickcam.render.mesh import looks, texgen
-from tickcam.render.mesh.guards import count_entities_used
-from tickcam.render.mesh.lights import has_own_pass
+from tickcam.render.mesh import appearance, texgen
+from tickcam.render.mesh.appearance import has_own_pass
 from tickcam.render.mesh.pyrender import blocks
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.resources import HeightField, Mesh, MipMap
+from tickcam.render.mesh.validation import count_entities_used
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Geom, Material, Texture, World
@@ -45,7 +45,7 @@ class Graph:
         self._context, self._assets = context, assets
         self._describe_lights(world)
         self.sky = self._mip_map(world.skybox)
-        self._T_sky_world = frames.invert(frames.transform_from_pose(looks.SKY_POSE))
+        self._T_sky_world = transforms.invert(transforms.transform_from_pose(appearance.SKY_POSE))
 
         count = len(world.geoms)
         self.geoms = np.zeros(count, blocks.GEOM)
@@ -55,7 +55,7 @@ class Graph:
         ]
         self._entities = np.array([geom.entity for geom in world.geoms], int)
         poses = np.reshape([(*geom.pos, *geom.quat_wxyz) for geom in world.geoms], (count, 7))
-        self._T_entity_geoms = frames.transform_from_pose(poses)
+        self._T_entity_geoms = transforms.transform_from_pose(poses)
         self._alphas, self._is_plane = (
             self.geoms["rgba"][:, 3].copy(),
             self.geoms["shape"] == primitives.PLANE,
@@ -70,7 +70,7 @@ class Graph:
         self.entities_used = count_entities_used(riders, world)
 
     def _describe_lights(self, world: World) -> None:
-        lights = world.lights or (looks.GLOOM,)
+        lights = world.lights or (appearance.DEFAULT_LIGHT,)
         if len(lights) > blocks.LIGHTS_MAX:
             raise SceneError(f"With pyrender a world may have {blocks.LIGHTS_MAX} lights, not {len(lights)}.")
         self.camera = np.zeros(1, blocks.CAMERA)
@@ -90,7 +90,7 @@ class Graph:
     def _describe(self, number: int, geom: Geom, material: Material) -> Node:
         row, mesh = self.geoms[number], self._mesh(geom.mesh) if geom.mesh else None
         if mesh:
-            row["shape"], row["half_extents"] = looks.MESH, mesh.half_extents
+            row["shape"], row["half_extents"] = appearance.MESH, mesh.half_extents
             row["slack_m"], self._centres[number] = _SLACK * mesh.longest_edge, mesh.centre
             if isinstance(mesh, HeightField):
                 row["grid_columns"], row["grid_points"] = mesh.columns, mesh.points
@@ -117,7 +117,7 @@ class Graph:
     def _mip_map(self, texture: Texture | None) -> MipMap | None:
         if texture is None:
             return None
-        is_cube, srgb = texture.kind == "cube", looks.is_decoded_as_srgb(texture)
+        is_cube, srgb = texture.kind == "cube", appearance.is_decoded_as_srgb(texture)
         return self._assets.derived(
             ("pyrender mip map", self._context, is_cube, srgb),
             [texture.asset],
@@ -126,12 +126,12 @@ class Graph:
 
     def place(self, view: View) -> Placed:
         """Put everything in the camera's frame, in float64, so that a scene may lie far from the origin."""
-        T_camera_entities = frames.invert(view.T_world_camera) @ view.T_world_entities
+        T_camera_entities = transforms.invert(view.T_world_camera) @ view.T_world_entities
         self._place_camera(view, T_camera_entities)
         T_camera_geoms = T_camera_entities[self._entities] @ self._T_entity_geoms
-        eyes = frames.invert(T_camera_geoms)[:, :3, 3]
+        eyes = transforms.invert(T_camera_geoms)[:, :3, 3]
         is_tint = self._is_plane & (eyes[:, 2] < 0)
-        alphas = self._alphas * np.where(is_tint, looks.BACK_OF_PLANE_ALPHA, 1)
+        alphas = self._alphas * np.where(is_tint, appearance.BACK_OF_PLANE_ALPHA, 1)
         self.geoms["T_camera_geom"], self.geoms["eye"], self.geoms["rgba"][:, 3] = (
             T_camera_geoms,
             eyes,
@@ -142,7 +142,7 @@ class Graph:
 
         centres = (T_camera_geoms[:, :3, :3] @ self._centres[..., None])[..., 0] + T_camera_geoms[:, :3, 3]
         shows = (centres @ _inward_normals(view).T).min(axis=1) > -self._radii
-        is_opaque = alphas >= looks.OPAQUE_ALPHA
+        is_opaque = alphas >= appearance.OPAQUE_ALPHA
         glass = np.flatnonzero(shows & ~is_opaque & (alphas > 0))
         ranks = np.where(self._is_plane, np.inf, np.linalg.norm(eyes, axis=1) - self._radii)
         glass = glass[np.argsort(ranks[glass], kind="stable")]

@@ -4,13 +4,13 @@ from importlib.resources import files
 
 from tickcam.errors import BackendError
 from tickcam.render import primitives
-from tickcam.render.mesh import looks
+from tickcam.render.mesh import appearance
 from tickcam.render.mesh.pyrender import blocks, canvas
 from tickcam.render.mesh.pyrender.libraries import ShaderProgram, gl
 
 _CONSTANTS = {
     **{shape.upper(): code for shape, code in primitives.SHAPE_CODES.items()},
-    **{name: getattr(looks, name) for name in ("UNTEXTURED", "PROJECTED", "CUBE")},
+    **{name: getattr(appearance, name) for name in ("UNTEXTURED", "PROJECTED", "CUBE")},
     **{name: value for name, value in vars(blocks).items() if name.endswith(("_UNIT", "_MAX"))},
     "SAMPLES": canvas.SAMPLES,
 }

@@ -4,11 +4,11 @@ import numpy as np
 
 from tickcam.errors import SceneError
 from tickcam.render.height_grid import HeightGrid
-from tickcam.render.mesh.assets import per_corner, texture_shape
-from tickcam.render.mesh.looks import CREASE_COSINE
+from tickcam.render.mesh.appearance import CREASE_COSINE
 from tickcam.render.mesh.pyrender.blocks import GRID_UNIT
 from tickcam.render.mesh.pyrender.context import Context
 from tickcam.render.mesh.pyrender.libraries import Primitive, gl
+from tickcam.render.mesh.validation import gather_corners, texture_shape
 from tickcam.scene.arrays import Arrays
 
 # pyrender keeps indices in float32, and a triangle may need three vertices of its own.
@@ -43,7 +43,7 @@ def whole_screen(context: Context) -> Triangles:
 class Mesh:
     def __init__(self, context: Context, arrays: Arrays) -> None:
         self.has_uvs = "uvs" in arrays
-        corners = per_corner(arrays, "vertices", "faces", 3)
+        corners = gather_corners(arrays, "vertices", "faces", 3)
         if not (0 < len(corners) <= TRIANGLES_MAX and np.isfinite(corners).all()):
             raise SceneError(
                 f"With pyrender a mesh needs finite vertices and 1 to {TRIANGLES_MAX:,} triangles. Check its "
@@ -54,9 +54,9 @@ class Mesh:
         edges = corners[:, 1:].astype(np.float64) - corners[:, :1]
         self.longest_edge = float(np.linalg.norm(edges, axis=2).max())
 
-        normals = per_corner(arrays, "normals", "face_normals", 3)
+        normals = gather_corners(arrays, "normals", "face_normals", 3)
         if self.has_uvs:
-            uvs, splits = per_corner(arrays, "uvs", "face_uvs", 2), arrays["face_uvs"]
+            uvs, splits = gather_corners(arrays, "uvs", "face_uvs", 2), arrays["face_uvs"]
         else:
             flat = np.cross(edges[:, :1], edges[:, 1:])
             flat /= np.linalg.norm(flat, axis=2, keepdims=True) + 1e-300

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from tickcam.errors import SceneError
-from tickcam.render import jit
 from tickcam.render.backend import Layer, SplatScene, View
+from tickcam.render.kernels import jit
 from tickcam.render.splat.cpu.canvas import canvas_of, layer_of
-from tickcam.render.splat.cpu.cloud import CHUNK, Cloud, prepare
 from tickcam.render.splat.cpu.footprints import windows_of
-from tickcam.render.splat.cpu.painter import Painter
-from tickcam.render.splat.cpu.placed import Placements
+from tickcam.render.splat.cpu.instances import Placements
+from tickcam.render.splat.cpu.packing import CHUNK, PackedGaussians, pack_gaussians
+from tickcam.render.splat.cpu.pipeline import SplatPipeline
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -24,7 +24,7 @@ class CpuSplats:
 
     def __init__(self) -> None:
         self.hardware = jit.instruction_set()
-        self._painter = Painter()
+        self._painter = SplatPipeline()
 
     def load(self, world: World, assets: Assets) -> SplatScene:
         placements = Placements(world.splats, [_cloud(assets, splat.asset) for splat in world.splats])
@@ -36,12 +36,12 @@ class CpuSplats:
         return _Scene(placements, self._painter)
 
 
-def _cloud(assets: Assets, digest: str) -> Cloud:
-    return assets.derived("cpu splat", [digest], lambda: prepare(assets.arrays(digest)))
+def _cloud(assets: Assets, digest: str) -> PackedGaussians:
+    return assets.derived("cpu splat", [digest], lambda: pack_gaussians(assets.arrays(digest)))
 
 
 class _Scene:
-    def __init__(self, placements: Placements, painter: Painter) -> None:
+    def __init__(self, placements: Placements, painter: SplatPipeline) -> None:
         self._placements, self._painter = placements, painter
 
     def draw(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:

@@ -1,13 +1,12 @@
 """Finds the chunks that may reach a window. Every test errs towards keeping a chunk."""
 
-import numba
 import numpy as np
 
-from tickcam.render import simd
-from tickcam.render.addresses import borrow, pointer
-from tickcam.render.jit import f32, inline, kernel
-from tickcam.render.simd import Vector
-from tickcam.render.splat.cpu.cloud import BOUND_FIELDS, CENTRE, HALF_SIZE, SCALE_MAX
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.pointers import borrow, floats_at
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.vec3 import Float3, dot
 from tickcam.render.splat.cpu.footprints import (
     BLOCK_SHIFT,
     EXTENT_SIGMAS,
@@ -16,9 +15,8 @@ from tickcam.render.splat.cpu.footprints import (
     pack_box,
     unpack_box,
 )
-from tickcam.render.splat.cpu.lanes import LANES
-from tickcam.render.splat.cpu.placed import Placed, Pose, load_field, load_triple, pose_of, to_camera
-from tickcam.render.triples import Triple, dot
+from tickcam.render.splat.cpu.instances import Placed, Pose, load_field, load_triple, pose_of, to_camera
+from tickcam.render.splat.cpu.packing import BOUND_FIELDS, CENTRE, HALF_SIZE, SCALE_MAX
 
 # `box` is in blocks. `start` has the bits of a depth before all of the chunk's centres, and `front_m` is
 # before all of its depths.
@@ -37,7 +35,7 @@ def reach_per_scale(jacobian: tuple[float, float]) -> float:
 
 
 @inline
-def _half_size(pose: Pose, axis: int, centre: Triple, half: Triple) -> Vector:
+def _half_size(pose: Pose, axis: int, centre: Float3, half: Float3) -> Vector:
     row = pose.rows[axis]
     magnitude = (abs(centre[0]) + abs(centre[1]) + abs(centre[2]) + half[0] + half[1] + half[2]) * _ROUNDING
     turned = dot((abs(row[0]), abs(row[1]), abs(row[2])), half)
@@ -59,7 +57,7 @@ def find_candidates(placed: Placed, window: Window, candidates: np.ndarray) -> i
     reach_x, reach_y = reach_per_scale(window.jacobian_x), reach_per_scale(window.jacobian_y)
     for splat in range(len(placed.splats)):
         pose, chunks = pose_of(placed, splat), placed.splats[splat].chunks
-        bounds = numba.carray(pointer(placed.splats[splat].bounds), 0, np.float32)
+        bounds = floats_at(placed.splats[splat].bounds)
         for first in range(0, chunks, LANES):
             at = first * BOUND_FIELDS
             centre, half = load_triple(bounds, at, CENTRE), load_triple(bounds, at, HALF_SIZE)
@@ -74,7 +72,7 @@ def find_candidates(placed: Placed, window: Window, candidates: np.ndarray) -> i
             inside, box = pack_box(window, left, top, right, bottom, BLOCK_SHIFT)
             front = near * 0.999 - size * (1.001 * EXTENT_SIGMAS)
             start = simd.as_int(near) >> _DEPTH_SHIFT << _DEPTH_SHIFT
-            kept = simd.bits(inside & ~(far < window.clip_m) & (simd.lane_numbers(LANES) < chunks - first))
+            kept = simd.bitmask(inside & ~(far < window.clip_m) & (simd.arange(LANES) < chunks - first))
             while kept:
                 lane = simd.lowest_bit(kept)
                 kept &= kept - 1
@@ -116,7 +114,7 @@ def _may_show(box: int, front_m: float, window: Window, horizons: np.ndarray) ->
     for y in range(y0 + top, y1 + top + 1):
         for x in range(x0, x1 + 1, LANES):
             is_open = simd.load(horizons, y * horizons.shape[1] + left + x, LANES) < inverse_front
-            if simd.bits(is_open & (simd.lane_numbers(LANES) <= x1 - x)):
+            if simd.bitmask(is_open & (simd.arange(LANES) <= x1 - x)):
                 return True
     return False
 
@@ -136,7 +134,7 @@ def take_nearest(
         if len(open_blocks):
             for lane in range(lanes):
                 boxes[lane] = waiting[first + lane].box
-            kept &= simd.bits(holds_open_block(open_blocks, simd.load(boxes, 0, LANES)))
+            kept &= simd.bitmask(holds_open_block(open_blocks, simd.load(boxes, 0, LANES)))
         while kept:
             place = first + simd.lowest_bit(kept)
             kept &= kept - 1

@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.render import simd
 from tickcam.render.backend import View
-from tickcam.render.jit import inline
-from tickcam.render.simd import Vector
-from tickcam.render.splat.cpu.lanes import clamp
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.simd import Vector, clamp
 
 # gsplat's constants.
 ALPHA_MIN = 1 / 255

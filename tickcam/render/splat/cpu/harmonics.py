@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from tickcam.render.jit import inline
-from tickcam.render.simd import Vector
-from tickcam.render.splat.cpu.lanes import LANES, load_shorts
-from tickcam.render.triples import Triple
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.vec3 import Float3
 
 
 @inline
-def _add(total: Triple, harmonics: np.ndarray, at: int, term: int, basis: Vector) -> Triple:
+def _add(total: Float3, harmonics: np.ndarray, at: int, term: int, basis: Vector) -> Float3:
     at += term * 3 * LANES
     return (
-        total[0] + basis * load_shorts(harmonics, at),
-        total[1] + basis * load_shorts(harmonics, at + LANES),
-        total[2] + basis * load_shorts(harmonics, at + 2 * LANES),
+        total[0] + basis * simd.to_float(simd.load(harmonics, at, LANES)),
+        total[1] + basis * simd.to_float(simd.load(harmonics, at + LANES, LANES)),
+        total[2] + basis * simd.to_float(simd.load(harmonics, at + 2 * LANES, LANES)),
     )
 
 
 @inline
-def evaluate(harmonics: np.ndarray, group: int, terms: int, direction: Triple) -> Triple:
+def evaluate(harmonics: np.ndarray, group: int, terms: int, direction: Float3) -> Float3:
     """Sum a group's 3, 8 or 15 terms for unit directions in the asset's frame, in the coefficients' units."""
     x, y, z = direction
     at, xx, yy, zz = group * terms * 3 * LANES, x * x, y * y, z * z

@@ -2,16 +2,16 @@
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-from tickcam.render import simd
-from tickcam.render.addresses import borrow, pointer
-from tickcam.render.jit import inline, kernel
-from tickcam.render.simd import Vector
-from tickcam.render.splat.cpu import cloud, harmonics
-from tickcam.render.splat.cpu.bins import Slab, mark
-from tickcam.render.splat.cpu.cloud import CHUNK
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.pointers import borrow, floats_at, int16s_at
+from tickcam.render.kernels.simd import LANES, Vector, clamp, log, prefetch, store_transposed
+from tickcam.render.kernels.threads import next_task
+from tickcam.render.kernels.vec3 import Float3, cross, dot, multiply
+from tickcam.render.splat.cpu import harmonics, packing
+from tickcam.render.splat.cpu.binning import Slab, mark
 from tickcam.render.splat.cpu.cull import BLUR_REACH_PX, holds_open_block, reach_per_scale
 from tickcam.render.splat.cpu.footprints import (
     ALPHA_MIN,
@@ -27,8 +27,7 @@ from tickcam.render.splat.cpu.footprints import (
     Window,
     pack_box,
 )
-from tickcam.render.splat.cpu.lanes import LANES, clamp, log, prefetch, store_rows
-from tickcam.render.splat.cpu.placed import (
+from tickcam.render.splat.cpu.instances import (
     Placed,
     Pose,
     load_field,
@@ -38,8 +37,7 @@ from tickcam.render.splat.cpu.placed import (
     turn,
     turn_back,
 )
-from tickcam.render.threads import claim
-from tickcam.render.triples import Triple, cross, dot, times
+from tickcam.render.splat.cpu.packing import CHUNK
 
 CHUNKS_PER_BATCH = BATCH // CHUNK
 _GROUPS = CHUNK // LANES  # In a chunk.
@@ -61,8 +59,8 @@ class _Group(NamedTuple):
     x: Vector  # x / z.
     y: Vector
     z: Vector
-    axes: tuple[Triple, Triple, Triple]  # Of unit length.
-    scales: Triple
+    axes: tuple[Float3, Float3, Float3]  # Of unit length.
+    scales: Float3
     largest: Vector
 
 
@@ -77,8 +75,8 @@ class _Ellipse(NamedTuple):
 
 
 @inline
-def _axes(pose: Pose, gaussians: np.ndarray, at: int) -> tuple[Triple, Triple, Triple]:
-    w, (x, y, z) = load_field(gaussians, at, cloud.QUAT), load_triple(gaussians, at, cloud.QUAT + 1)
+def _axes(pose: Pose, gaussians: np.ndarray, at: int) -> tuple[Float3, Float3, Float3]:
+    w, (x, y, z) = load_field(gaussians, at, packing.QUAT), load_triple(gaussians, at, packing.QUAT + 1)
     x2, y2, z2 = x + x, y + y, z + z
     return (
         turn(pose, (1.0 - y * y2 - z * z2, x * y2 + w * z2, x * z2 - w * y2)),
@@ -88,16 +86,16 @@ def _axes(pose: Pose, gaussians: np.ndarray, at: int) -> tuple[Triple, Triple, T
 
 
 @inline
-def _component(group: _Group, axis: int) -> Triple:
+def _component(group: _Group, axis: int) -> Float3:
     return group.axes[0][axis], group.axes[1][axis], group.axes[2][axis]
 
 
 @inline
-def _in_pixels(group: _Group, axis: int, slant: Vector, zoom: Vector) -> Triple:
+def _in_pixels(group: _Group, axis: int, slant: Vector, zoom: Vector) -> Float3:
     """Apply one row of the Jacobian to the three scaled axes."""
     a, z = _component(group, axis), _component(group, 2)
     seen = (a[0] - slant * z[0]) * zoom, (a[1] - slant * z[1]) * zoom, (a[2] - slant * z[2]) * zoom
-    return times(seen, group.scales)
+    return multiply(seen, group.scales)
 
 
 @inline
@@ -121,31 +119,31 @@ def _weight(scale: Vector, largest: Vector) -> Vector:
 
 
 @inline
-def _depth_plane(window: Window, group: _Group) -> Triple:
+def _depth_plane(window: Window, group: _Group) -> Float3:
     """Return the extent in depth, and the slopes of 1 / z on the plane normal to inverse(Sigma) mu."""
     xs, ys, zs = _component(group, 0), _component(group, 1), _component(group, 2)
     x, y, scales, largest = group.x, group.y, group.scales, group.largest
     ray = xs[0] * x + ys[0] * y + zs[0], xs[1] * x + ys[1] * y + zs[1], xs[2] * x + ys[2] * y + zs[2]
-    normal = times(
+    normal = multiply(
         ray, (_weight(scales[0], largest), _weight(scales[1], largest), _weight(scales[2], largest))
     )
     per_distance = 1.0 / (dot(normal, ray) * group.z)
     slope_u = clamp(dot(normal, xs) * per_distance * (1 / window.fx), -_SLOPE_MAX, _SLOPE_MAX)
     slope_v = clamp(dot(normal, ys) * per_distance * (1 / window.fy), -_SLOPE_MAX, _SLOPE_MAX)
-    spread = times(zs, scales)
+    spread = multiply(zs, scales)
     return simd.minimum(EXTENT_SIGMAS * simd.sqrt(dot(spread, spread)), _EXTENT_MAX), slope_u, slope_v
 
 
 @inline
-def _color(splat: Any, pose: Pose, gaussians: np.ndarray, number: int, group: _Group) -> Triple:
-    at = number * cloud.FIELDS * LANES
-    red, green, blue = load_triple(gaussians, at, cloud.BASE_COLOR)
+def _color(splat: Any, pose: Pose, gaussians: np.ndarray, number: int, group: _Group) -> Float3:
+    at = number * packing.FIELDS * LANES
+    red, green, blue = load_triple(gaussians, at, packing.BASE_COLOR)
     if splat.terms:
         per_length = 1.0 / simd.sqrt(group.x * group.x + group.y * group.y + 1.0)
         direction = turn_back(pose, (group.x * per_length, group.y * per_length, per_length))
-        coefficients = numba.carray(pointer(splat.harmonics), 0, np.int16)
+        coefficients = int16s_at(splat.harmonics)
         rest = harmonics.evaluate(coefficients, number, splat.terms, direction)
-        unit = load_field(gaussians, at, cloud.SH_UNIT)
+        unit = load_field(gaussians, at, packing.SH_UNIT)
         red, green, blue = red + unit * rest[0], green + unit * rest[1], blue + unit * rest[2]
     return (
         clamp(red * splat.red, 0.0, _COLOR_MAX),
@@ -172,19 +170,19 @@ def _project_group(
     splat: Any, pose: Pose, number: int, window: Window, open_blocks: np.ndarray, out: Footprints, slot: int
 ) -> int:
     """Write the footprints that reach the window from `slot` on, and return the next free slot."""
-    gaussians, at = numba.carray(pointer(splat.gaussians), 0, np.float32), number * cloud.FIELDS * LANES
-    x, y, z = to_camera(pose, load_triple(gaussians, at, cloud.MEAN))
+    gaussians, at = floats_at(splat.gaussians), number * packing.FIELDS * LANES
+    x, y, z = to_camera(pose, load_triple(gaussians, at, packing.MEAN))
     inverse_z = 1.0 / z
     x, y = x * inverse_z, y * inverse_z
     u, v = x * window.fx + window.cx, y * window.fy + window.cy
-    scales = times(load_triple(gaussians, at, cloud.SCALE), (pose.scale, pose.scale, pose.scale))
+    scales = multiply(load_triple(gaussians, at, packing.SCALE), (pose.scale, pose.scale, pose.scale))
     largest = simd.maximum(scales[0], simd.maximum(scales[1], scales[2]))
     seen = (z >= window.clip_m) & _may_reach(window, u, v, largest * inverse_z)
-    if not simd.bits(seen):
+    if not simd.bitmask(seen):
         return slot
 
     group = _Group(x, y, z, _axes(pose, gaussians, at), scales, largest)
-    ellipse, opacity = _ellipse(window, group, inverse_z), load_field(gaussians, at, cloud.OPACITY)
+    ellipse, opacity = _ellipse(window, group, inverse_z), load_field(gaussians, at, packing.OPACITY)
     if splat.antialiased:
         opacity *= simd.sqrt(ellipse.sharp_determinant / ellipse.determinant)
     peak = LEVEL_OPAQUE + LEVEL_PER_LOG * log(opacity)
@@ -197,7 +195,7 @@ def _project_group(
         blocks = pack_box(window, u - rx, v - ry, u + rx, v + ry, BLOCK_SHIFT)[1]
         inside &= holds_open_block(open_blocks, simd.where(inside, blocks, 0))
     finite = ellipse.determinant + abs(u) + abs(v) + z < np.inf
-    mask = simd.bits(seen & inside & finite & (opacity >= ALPHA_MIN) & (peak > LEVEL_MIN))
+    mask = simd.bitmask(seen & inside & finite & (opacity >= ALPHA_MIN) & (peak > LEVEL_MIN))
     if not mask:
         return slot
 
@@ -205,16 +203,16 @@ def _project_group(
     slots = simd.load(_SET_BEFORE, mask * (LANES + 1), LANES) + slot
     across = simd.sqrt(LEVEL_PER_LOG / 2 * ellipse.vv / ellipse.determinant)
     down = simd.sqrt(LEVEL_PER_LOG / 2 / ellipse.vv)
-    rank = simd.as_float(simd.as_int(load_field(gaussians, at, cloud.RANK)) + splat.first_rank)
+    rank = simd.as_float(simd.as_int(load_field(gaussians, at, packing.RANK)) + splat.first_rank)
     shear, tip = ellipse.uv / ellipse.vv, sigmas * ellipse.uv / sigma_u
-    store_rows(out.fields, slots * 2, (u, v, shear, across, down, peak, tip, rank))
+    store_transposed(out.fields, slots * 2, (u, v, shear, across, down, peak, tip, rank))
     black = simd.full(0.0, LANES)
     red, green, blue = (
         _color(splat, pose, gaussians, number, group) if window.color else (black, black, black)
     )
     extent, slope_u, slope_v = _depth_plane(window, group)
     label = simd.as_float(simd.full(splat.object, LANES))
-    store_rows(out.fields, slots * 2 + 1, (red, green, blue, z, extent, slope_u, slope_v, label))
+    store_transposed(out.fields, slots * 2 + 1, (red, green, blue, z, extent, slope_u, slope_v, label))
     for lane in range(LANES):
         to = np.uint32(simd.lane(slots, lane))
         out.depths[to], out.boxes[to] = simd.lane(simd.as_int(z), lane), simd.lane(box, lane)
@@ -224,8 +222,8 @@ def _project_group(
 @inline
 def _prefetch_group(splat: Any, number: int) -> None:
     """Chunks in order of depth lie all over memory, where the processor cannot guess the next."""
-    gaussians, at = numba.carray(pointer(splat.gaussians), 0, np.float32), number * cloud.FIELDS * LANES
-    for line in range(0, cloud.FIELDS * LANES, _FLOATS_PER_LINE):
+    gaussians, at = floats_at(splat.gaussians), number * packing.FIELDS * LANES
+    for line in range(0, packing.FIELDS * LANES, _FLOATS_PER_LINE):
         prefetch(gaussians, at + line)
 
 
@@ -235,9 +233,9 @@ def project(
 ) -> None:
     """Project a list of candidates into a slab's last batches, and mark each while it is in the cache."""
     placed, out, slab = borrow(placed), borrow(out), borrow(slab)
-    share, carried = claim(slab.shares), len(slab.owners) + len(chunks) // -CHUNKS_PER_BATCH
+    share, carried = next_task(slab.shares), len(slab.owners) + len(chunks) // -CHUNKS_PER_BATCH
     while True:
-        batch = claim(counter)
+        batch = next_task(counter)
         if batch >= len(slab.owners):
             break
         if batch >= carried:

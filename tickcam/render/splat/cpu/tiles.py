@@ -7,14 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.render import simd
-from tickcam.render.jit import inline
-from tickcam.render.simd import Vector, fused
-from tickcam.render.splat.cpu import shorts
-from tickcam.render.splat.cpu.canvas import Canvas, load_block, store_block
+from tickcam.render.kernels import q15, simd
+from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.pixels import load_block, store_block
+from tickcam.render.kernels.q15 import ONE
+from tickcam.render.kernels.simd import (
+    LANES,
+    Vector,
+    clamp,
+    concatenate,
+    fma,
+    load_transposed,
+    reduce_min,
+    split,
+)
+from tickcam.render.splat.cpu.canvas import Canvas
 from tickcam.render.splat.cpu.footprints import BLOCK_SIDE, TILE, TILE_SHIFT, Window, inverse_depth_limits
-from tickcam.render.splat.cpu.lanes import LANES, clamp, halves, joined, least, load_rows
-from tickcam.render.splat.cpu.shorts import ONE
 
 BLOCKS, BLOCK_PIXELS = 64, 16
 # First come each block's planes of `shorts`. A sum is that of weight * (colour - 1), so that colours up to
@@ -77,11 +85,11 @@ def begin(pixels: np.ndarray, tile: Tile, canvas: Canvas) -> None:
         depth = (
             load_block(canvas.depth, x - canvas.left, y - canvas.top) if tile.blocks >> block & 1 else zero
         )
-        shorts.store(
-            pixels, at + CLEAR, shorts.narrow(simd.where(depth > 0.0, simd.full(FULL, BLOCK_PIXELS), _UNUSED))
+        q15.store(
+            pixels, at + CLEAR, simd.narrow(simd.where(depth > 0.0, simd.full(FULL, BLOCK_PIXELS), _UNUSED))
         )
         for plane in range(PLACE, WORKED_FLOATS, PLANE_FLOATS):
-            shorts.store(pixels, at + plane, 0)
+            q15.store(pixels, at + plane, 0)
         simd.store(pixels, BEHIND + block * BLOCK_PIXELS, simd.where(depth > 0.0, 1.0 / depth, zero))
 
 
@@ -90,24 +98,24 @@ def survey(pixels: np.ndarray, window: Window) -> int:
     """Return the blocks that have not ended, and note the inverse depths behind their open pixels."""
     live, nearest = 0, simd.full(0.0, BLOCK_PIXELS)
     for block in range(BLOCKS):
-        is_open = shorts.load(pixels, block * WORKED_FLOATS + CLEAR) > clear_min(window)
+        is_open = q15.load(pixels, block * WORKED_FLOATS + CLEAR) > clear_min(window)
         behind = simd.load(pixels, BEHIND + block * BLOCK_PIXELS, BLOCK_PIXELS)
-        live |= int(simd.bits(is_open) != 0) << block
+        live |= int(simd.bitmask(is_open) != 0) << block
         nearest = simd.maximum(simd.where(is_open, behind, 0.0), nearest)
-        pixels[FARTHEST + block] = least(simd.where(is_open, behind, np.inf))
-    pixels[NEAREST] = -least(-nearest)
+        pixels[FARTHEST + block] = reduce_min(simd.where(is_open, behind, np.inf))
+    pixels[NEAREST] = -reduce_min(-nearest)
     return live
 
 
 @inline
 def _surfaces(fields: np.ndarray, slots: Vector, x: int, y: int, window: Window) -> tuple[Vector, Vector]:
     """Return the depths and the objects of eight footprints, on two rows of a block from (x, y)."""
-    lanes = simd.lane_numbers(LANES)
-    u, v, _, _, _, _, _, _ = load_rows(fields, slots * 2)
-    _, _, _, depth, extent, slope_u, slope_v, label = load_rows(fields, slots * 2 + 1)
+    lanes = simd.arange(LANES)
+    u, v, _, _, _, _, _, _ = load_transposed(fields, slots * 2)
+    _, _, _, depth, extent, slope_u, slope_v, label = load_transposed(fields, slots * 2 + 1)
     dx, dy = simd.to_float((lanes & 3) + x) - u, simd.to_float((lanes >> 2) + y) - v
     low, high = inverse_depth_limits(depth, extent, window.clip_m)
-    return 1.0 / clamp(fused(dx, slope_u, fused(dy, slope_v, 1.0 / depth)), low, high), label
+    return 1.0 / clamp(fma(dx, slope_u, fma(dy, slope_v, 1.0 / depth)), low, high), label
 
 
 @inline
@@ -125,17 +133,20 @@ def write_surfaces(
         block = simd.lowest_bit(blocks)
         blocks &= blocks - 1
         at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
-        places = shorts.load(pixels, at + PLACE)
-        is_new = (places > 0) & (shorts.load(pixels, at + CLEAR) <= HALF)
-        shorts.store(pixels, at + PLACE, 0)
-        if simd.bits(is_new):
-            first, second = halves(simd.maximum(shorts.widen(places) - 1, 0))
+        places = q15.load(pixels, at + PLACE)
+        is_new = (places > 0) & (q15.load(pixels, at + CLEAR) <= HALF)
+        q15.store(pixels, at + PLACE, 0)
+        if simd.bitmask(is_new):
+            first, second = split(simd.maximum(simd.widen(places) - 1, 0))
             upper = _surfaces(fields, simd.gather(slots, first), x, y, window)
             lower = _surfaces(fields, simd.gather(slots, second), x, y + 2, window)
             column, row = x - canvas.left, y - canvas.top
-            depth = simd.where(is_new, joined(upper[0], lower[0]), load_block(canvas.depth, column, row))
+            depth = simd.where(is_new, concatenate(upper[0], lower[0]), load_block(canvas.depth, column, row))
             store_block(canvas.depth, column, row, depth)
-            labels, behind = simd.as_int(joined(upper[1], lower[1])), load_block(canvas.objects, column, row)
+            labels, behind = (
+                simd.as_int(concatenate(upper[1], lower[1])),
+                load_block(canvas.objects, column, row),
+            )
             store_block(canvas.objects, column, row, simd.where(is_new, labels, behind))
 
 
@@ -147,9 +158,9 @@ def _colors(pixels: np.ndarray, at: int, clear: Vector, behind: Vector) -> Vecto
     through = simd.where(ended, 0.0, clear * (1 / FULL))
     packed = behind & 0
     for channel in range(3):
-        above_one = shorts.widen(shorts.load(pixels, at + SUM_RED + channel * PLANE_FLOATS))
+        above_one = simd.widen(q15.load(pixels, at + SUM_RED + channel * PLANE_FLOATS))
         total = simd.to_float(above_one) + (FULL - clear)
-        level = fused(total, gain, fused(simd.to_float(behind >> 8 * channel & 255), through, 0.5))
+        level = fma(total, gain, fma(simd.to_float(behind >> 8 * channel & 255), through, 0.5))
         packed |= simd.to_int(simd.minimum(level, 255.0)) << 8 * channel
     return packed
 
@@ -160,7 +171,7 @@ def write_colors(pixels: np.ndarray, tile: Tile, canvas: Canvas) -> None:
         if tile.blocks >> block & 1:
             at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
             column, row = x - canvas.left, y - canvas.top
-            clear = simd.to_float(shorts.widen(shorts.load(pixels, at + CLEAR)))
+            clear = simd.to_float(simd.widen(q15.load(pixels, at + CLEAR)))
             clear = simd.where(clear == _UNUSED, FULL, clear)
             store_block(
                 canvas.rgb, column, row, _colors(pixels, at, clear, load_block(canvas.rgb, column, row))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tickcam.errors import BackendError, GpuMemoryError
-from tickcam.paths import cache_dir
+from tickcam.machine import cache_dir
 
 BUILD_WAIT_S_MAX = 840.0  # Less than a pool gives a worker to start, so that the reason gets through.
 OR_THE_CPU = 'Or draw on the CPU, with splat="cpu".'

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import triton
 
-from tickcam.calib import frames
 from tickcam.errors import SceneError
+from tickcam.geometry import transforms
 from tickcam.render.backend import Layer, View
 from tickcam.render.splat.gsplat import blend, footprints, records
 from tickcam.render.splat.gsplat.cloud import Cloud, upload
@@ -44,7 +44,7 @@ class GpuScene:
         self._entities = np.array([splat.entity for splat in splats], np.intp)
         self._scales = np.array([splat.scale for splat in splats], float)
         poses = np.reshape([(*splat.pos, *splat.quat_wxyz) for splat in splats], (-1, 7))
-        self._T_entity_splats = frames.transform_from_pose(poses)
+        self._T_entity_splats = transforms.transform_from_pose(poses)
 
     def draw(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
         for view, layer in zip(views, behind, strict=True):
@@ -94,7 +94,7 @@ class GpuScene:
         """Return T_camera_asset with the scale in it, and each eye in each asset; both by splat and view."""
         T_camera_splats = np.stack(
             [
-                frames.invert(view.T_world_camera)
+                transforms.invert(view.T_world_camera)
                 @ (view.T_world_entities[self._entities] @ self._T_entity_splats)
                 for view in views
             ],

@@ -1,0 +1,193 @@
+"""Messages are lost, late, early, huge and malformed, between the real parts."""
+
+import json
+import random
+import threading
+
+import numpy as np
+import pytest
+import zenoh
+
+import tickcam
+from tests.support.sims import (
+    camera,
+    eventually,
+    fingerprint,
+    load,
+    pinhole,
+    process,
+    remote_worker,
+    rig,
+    run,
+)
+from tickcam.transport import keys
+from tickcam.transport.interface import MemoryTransport
+from tickcam.transport.zenoh import ZenohTransport
+
+
+def prints(sensors, model, data, steps=60):
+    return [fingerprint(sensors.reset()["front"])] + [
+        fingerprint(s) for _, _, s in run(model, data, sensors, steps)
+    ]
+
+
+def test_lost_frames_samples_and_acknowledgements_are_made_good(monkeypatch):
+    def take():
+        model, data = load()
+        with tickcam.attach(model, data, rig(), workers=0, truth=True, timeout_s=1) as sensors:
+            return prints(sensors, model, data, 150), sensors.stats()["front"].retried
+
+    expected, _ = take()
+    rng, put, lost = random.Random(1), MemoryTransport.put, set()
+
+    def lossy(link, key, *rest):
+        if keys.kind_of(key) in ("frame", "sample", "truth", "ready") and rng.random() < 0.2:
+            lost.add(keys.kind_of(key))
+        else:
+            put(link, key, *rest)
+
+    monkeypatch.setattr(MemoryTransport, "put", lossy)
+    found, retried = take()
+    assert found == expected and retried > 0 and len(lost) == 4
+
+
+def test_an_acknowledgement_may_arrive_before_the_publish_call_returns(monkeypatch):
+    put, acknowledged = MemoryTransport.put, threading.Semaphore(0)
+
+    def slow_to_return(link, key, *rest):
+        put(link, key, *rest)
+        if keys.kind_of(key) == "ready":
+            acknowledged.release()
+        elif keys.kind_of(key) == "frame":
+            assert acknowledged.acquire(timeout=300)
+
+    monkeypatch.setattr(MemoryTransport, "put", slow_to_return)
+    model, data = load()
+    with tickcam.attach(model, data, rig(), workers=0) as sensors:
+        assert len(prints(sensors, model, data)) == 4 and sensors.stats()["front"].retried == 0
+
+
+def test_a_late_answer_from_the_reset_before_is_ignored(monkeypatch):
+    """Two resets at tick 0, and the first one's answer turns up again just ahead of the second's."""
+    put, answers = MemoryTransport.put, []
+
+    def replaying(link, key, *rest):
+        if keys.kind_of(key) == "frame":
+            for old in answers:
+                put(link, *old)
+        elif keys.kind_of(key) in ("sample", "ready"):
+            answers.append((key, *rest))
+        put(link, key, *rest)
+
+    monkeypatch.setattr(MemoryTransport, "put", replaying)
+    model, data = load()
+    with tickcam.attach(model, data, rig(), workers=0) as sensors:
+        first = sensors.reset()["front"]
+        data.qpos[0] = 1
+        second = sensors.reset()["front"]
+    assert (first.depth[8, 24], second.depth[8, 24]) == pytest.approx((3.9, 2.9))
+
+
+def test_1000_samples_of_8_mb_arrive_under_load_with_no_retry(scripted):
+    model, data = load()
+    big = camera(intrinsics=pinhole(1280, 900), rate_hz=500, latency_s=0.006)
+    with (
+        tickcam.Pool.local(0) as pool,
+        remote_worker(pool.endpoint, "--mesh", "scripted"),  # One of the pool's own would not use Zenoh.
+        tickcam.attach(model, data, rig(front=big), workers=pool) as sensors,
+        process("-c", "while True: pass"),
+        process("-c", "while True: pass"),
+    ):
+        data.qpos[0] = 1
+        sensors.reset()
+        run(model, data, sensors, 3)
+        for tick in range(1, 1001):
+            ((_, _, frame),) = run(model, data, sensors, 1)
+            assert frame.stamp.tick == tick and frame.depth[-1, -1] == pytest.approx(1 + tick * 2e-4)
+        assert frame.rgb.nbytes + frame.depth.nbytes > 8e6 and sensors.stats()["front"].retried == 0
+
+
+def client_config(endpoint):
+    settings = {
+        "mode": "client",
+        "connect": {"endpoints": [endpoint]},
+        "scouting": {"multicast": {"enabled": False}},
+    }
+    return json.dumps(settings | {"transport": {"shared_memory": {"enabled": False}}})
+
+
+STALLING = """
+import sys, time, zenoh
+def stall(sample):
+    print("stalled", flush=True)
+    time.sleep(30)
+    print("awake", flush=True)
+session = zenoh.open(zenoh.Config.from_json5(sys.argv[1]))
+session.declare_subscriber("tickcam/**", zenoh.handlers.Callback(stall, indirect=False))
+time.sleep(60)
+"""
+
+
+def test_a_subscriber_that_stalls_for_30_s_holds_up_nobody(scripted):
+    large, seen = rig(front=camera(intrinsics=pinhole(640, 480))), []
+    with (
+        tickcam.Pool.local(0) as pool,
+        remote_worker(pool.endpoint, "--mesh", "scripted"),  # One of the pool's own would not use Zenoh.
+        tickcam.attach(*load(), large, workers=pool) as sensors,
+        zenoh.open(zenoh.Config.from_json5(client_config(pool.endpoint))) as bystander,
+        process("-c", STALLING, client_config(pool.endpoint)) as staller,
+    ):
+        bystander.declare_subscriber("tickcam/ready/*", lambda _: seen.append(None))
+        lines = []
+        threading.Thread(target=lambda: lines.extend(map(str.strip, staller.stdout)), daemon=True).start()
+        eventually(lambda: sensors.capture() and lines and seen)
+        before = len(seen)
+        for _ in range(200):  # 430 MB: far more than any buffer holds for the staller.
+            sensors.capture()
+        eventually(lambda: len(seen) >= before + 200)
+        assert lines == ["stalled"] and sensors.stats()["front"].retried == 0
+
+
+def test_malformed_messages_are_counted_and_the_run_goes_on():
+    model, data = load()
+    with tickcam.Pool.local(1) as pool, tickcam.attach(model, data, rig(), workers=pool) as sensors:
+        expected = fingerprint(sensors.reset()["front"])[1]
+        (worker,), run_id = pool._dispatcher.workers, sensors._channel.run_id
+        stranger, rng = ZenohTransport.join(pool.endpoint, timeout_s=10), np.random.default_rng(0)
+        junk = [
+            b"",
+            b"\xc1",
+            b"\x81\xa6run_id\x05",
+            b"\xdd\xff\xff\xff\xff",
+            b"\x91" * 100_000,
+            rng.bytes(999),
+        ]
+        for payload in junk:
+            for kind in ("frame", "probe"):
+                stranger.put(keys.message(kind, worker), payload)
+            for kind in ("sample", "ready", "status"):
+                stranger.put(keys.message(kind, run_id), payload, payload[:100])
+        stranger.announce("tickcam/alive/worker/odd/zz")()
+        eventually(lambda: pool._link.malformed.count == 3 * len(junk) + 1)
+        for key in (
+            f"asset/{run_id}/{'0' * 64}/0",
+            f"asset/{run_id}/pyproject.toml/0",
+            f"asset/{run_id}/../0",
+        ):
+            with pytest.raises(tickcam.TickcamError, match=r"no asset|SHA-256"):
+                stranger.ask(f"tickcam/{key}")
+        stranger.close()
+        assert fingerprint(sensors.capture()["front"])[1] == expected
+        assert pool._dispatcher.workers == [worker]
+
+
+def test_truth_stays_off_the_wire_unless_asked_for(pool):
+    kinds = set()
+    with tickcam.Pool.connect(pool.endpoint) as guest:
+        guest._link.subscribe("tickcam/*/*", lambda key, *_: kinds.add(keys.kind_of(key)))
+        for truth in (False, True):
+            with tickcam.attach(*load(), rig(), workers=guest, truth=truth) as sensors:
+                sensors.reset()
+            eventually(lambda: "ready" in kinds)
+            assert "sample" in kinds and ("truth" in kinds) == truth
+            kinds.clear()

@@ -1,0 +1,35 @@
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+from tickcam.render.kernels import threads
+
+
+@pytest.fixture(autouse=True)
+def three_threads(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 3)
+
+
+@pytest.mark.parametrize("more_follows", [False, True])
+def test_an_error_on_a_helper_reaches_the_caller_and_the_helpers_go_on(more_follows):
+    caller, together, ran = threading.current_thread(), threading.Barrier(3, timeout=60), set()
+
+    def task(counter, error):
+        together.wait()
+        ran.add(threading.current_thread())
+        if error and threading.current_thread() is not caller:
+            raise error
+
+    with pytest.raises(MemoryError):
+        threads.run_tasks(task, MemoryError, more_follows=more_follows)
+    threads.run_tasks(task, None)
+    assert len(ran) == 3
+
+
+def test_idle_helpers_keep_none_of_a_calls_arrays():
+    together, array = threading.Barrier(3, timeout=60), np.zeros(1)
+    threads.run_tasks(lambda *_: together.wait(), array)
+    array = weakref.ref(array)
+    assert array() is None

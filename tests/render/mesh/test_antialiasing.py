@@ -1,0 +1,144 @@
+"""Edges of geoms are blended in colour, without bias, and stay hard in depth and labels."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.support.meshes import ALL_SHAPES_EYE, ALL_SHAPES_TARGET, SHAPES, all_shapes_model, model_of
+from tests.support.splat_scenes import sheet
+from tests.support.worlds import stage_clouds, stage_model
+from tickcam.render.compositor import Compositor
+from tickcam.render.kernels import threads
+from tickcam.render.mesh.cpu import CpuMeshes
+from tickcam.render.splat.cpu import CpuSplats
+
+UNLIT = '<visual><headlight ambient="0 0 0" diffuse="0 0 0" specular="0 0 0"/></visual>'
+GLOW = '<material name="glow" emission="1" specular="0" rgba="1 1 1 1"/>'
+SMALL = {"width": 96, "height": 64, "focal": 100.0}
+FINER = 12
+
+
+def composite(staged, view, splats=None):
+    splat_scene = splats and CpuSplats().load(splats.world, splats.assets)
+    return Compositor(CpuMeshes().load(staged.world, staged.assets), splat_scene).composite(
+        [view], near_m=0.05
+    )[0]
+
+
+def point_sampled(staged, view):
+    return CpuMeshes().load(staged.world, staged.assets).draw([view])[0].opaque
+
+
+def three_ways(model, eye, target=(0, 0, 0)):
+    """Return the antialiased picture, the point-sampled one, and the mean of 144 samples a pixel."""
+    staged = stage_model(model)
+    view = staged.view(eye, target, **SMALL)
+    fine = staged.view(eye, target, **{name: FINER * value for name, value in SMALL.items()})
+    mean = cv2.resize(point_sampled(staged, fine).rgb.astype("f4"), (96, 64), interpolation=cv2.INTER_AREA)
+    return composite(staged, view).rgb.astype(float), point_sampled(staged, view).rgb.astype(float), mean
+
+
+def rms(errors):
+    return np.sqrt(np.mean(np.square(errors)))
+
+
+@pytest.mark.parametrize("offset_px", np.arange(7) / 7 + 0.013)
+def test_a_straight_edge_covers_its_share_of_a_pixel(offset_px):
+    box = f'<geom type="box" size=".001 .1 .1" pos="1.001 {-offset_px / 100} 0" material="glow"/>'
+    staged = stage_model(model_of(box, GLOW, UNLIT))
+    row = composite(staged, staged.view((0, 0, 0), (1, 0, 0), **SMALL)).rgb[32, :, 0] / 255
+    starts = np.arange(96) - 48 - offset_px
+    np.testing.assert_allclose(row, np.clip(starts + 1, -10, 10) - np.clip(starts, -10, 10), atol=0.015)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_an_outline_has_its_true_area_and_centre(shape):
+    model = model_of(f'<geom {SHAPES[shape]} euler="25 15 40" material="glow"/>', GLOW, UNLIT)
+    smooth, hard, mean = (image[..., 0] / 255 for image in three_ways(model, (0.1, -1.2, 0.3)))
+    assert rms(smooth - mean) < rms(hard - mean) / 3
+    assert smooth.sum() == pytest.approx(mean.sum(), abs=1.5)  # Of outlines some 130 pixels long.
+    centres = [np.tensordot(np.indices(image.shape), image) / image.sum() for image in (smooth, mean)]
+    np.testing.assert_allclose(*centres, atol=0.03)
+
+
+def test_a_mesh_of_triangles_smaller_than_pixels_has_its_true_outline():
+    ball = '<mesh name="ball" builtin="sphere" params="4" scale=".1 .1 .1"/>'
+    model = model_of('<geom type="mesh" mesh="ball" material="glow"/>', GLOW + ball, UNLIT)
+    smooth, hard, mean = (image[..., 0] / 255 for image in three_ways(model, (0, -1, 0)))
+    assert model.nmeshface > 10 * hard.sum()
+    assert rms(smooth - mean) < rms(hard - mean) / 3
+    assert smooth.sum() == pytest.approx(np.pi * 100**2 * 0.1**2 / (1 - 0.1**2), rel=0.005)
+
+
+def _tile(x, y, size=".1 .1 .01"):
+    shade = (x + y) % 2
+    return f'<geom type="box" size="{size}" pos="{x / 5} {y / 5} 0" rgba="{shade} {shade} {shade} 1"/>'
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        "".join(_tile(x, y) for x in range(-6, 7) for y in range(-6, 7)),
+        _tile(0, 0) + _tile(0, 1, "3 3 .0099"),
+        '<geom type="box" size="3 3 3" pos="-2.95 2.98 -2.99"/>',
+        '<geom type="mesh" mesh="cube" pos="-2.95 2.98 -2.99"/>',
+        '<geom type="plane" size="0 0 1" rgba="0 0 1 1"/><geom size=".5" pos="0 0 -.4" rgba="1 1 0 1"/>',
+    ],
+    ids=["level tiles", "decal", "creases of a box", "creases of a mesh", "sphere through a plane"],
+)
+def test_edges_with_no_jump_in_depth_are_blended(bodies):
+    corners = " ".join(f"{x} {y} {z}" for x in (-3, 3) for y in (-3, 3) for z in (-3, 3))
+    model = model_of(bodies, f'<mesh name="cube" vertex="{corners}"/>')
+    smooth, hard, mean = three_ways(model, (0.3, -0.5, 0.9))
+    assert rms(hard - mean) > 1
+    assert rms(smooth - mean) < rms(hard - mean) / 3
+
+
+def test_depth_and_objects_are_those_at_the_centres():
+    staged = stage_model(all_shapes_model())
+    view = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SMALL)
+    smooth, hard = composite(staged, view), point_sampled(staged, view)
+    assert (smooth.rgb != hard.rgb).any()
+    np.testing.assert_array_equal(smooth.depth, hard.depth)
+    np.testing.assert_array_equal(smooth.objects, hard.objects)
+    assert CpuMeshes().load(staged.world, staged.assets).draw([replace(view, color=False)])[0].edges is None
+
+
+def _ball_and_view():
+    staged = stage_model(
+        model_of('<geom size=".01" pos="-1 0 0"/><geom size=".2" material="glow"/>', GLOW, UNLIT)
+    )
+    return staged, staged.view((0, -1, 0), (0, 0, 0), **SMALL)
+
+
+def test_an_outline_blends_with_the_splats_behind_it():
+    staged, view = _ball_and_view()
+    coverage = composite(staged, view).rgb / 255
+    assert ((coverage > 0.2) & (coverage < 0.8)).sum() > 100
+    picture = composite(staged, view, stage_clouds(sheet(1, 1.0, 1.5, 0.05, color=(1, 0.6, 0))))
+    np.testing.assert_allclose(picture.rgb, 255 * (coverage + (1 - coverage) * (1, 0.6, 0)), atol=2)
+
+
+def test_an_outline_leaves_no_trace_in_the_splats_before_it():
+    staged, view = _ball_and_view()
+    curtain = sheet(1, -0.5, 0.3, 0.004)
+    splats = stage_clouds(curtain | {"sh": np.random.default_rng(0).normal(size=curtain["sh"].shape)})
+    without = composite(stage_model(model_of("")), view, splats)
+    np.testing.assert_allclose(composite(staged, view, splats).rgb, without.rgb.astype(int), atol=1)
+
+
+@pytest.mark.parametrize("thread_count", [1, 3])
+def test_pixels_depend_on_neither_rectangle_nor_threads(thread_count, monkeypatch):
+    staged, splats = stage_model(all_shapes_model()), stage_clouds(sheet(1, 0.3, 1.0, 0.05, opacity=0.2))
+    view = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=200, height=140, focal=140.0)
+    whole = composite(staged, view, splats)
+    monkeypatch.setattr(threads, "thread_count", lambda: thread_count)
+    rects = [(0, 0, 200, 140), (0, 61, 200, 1), (77, 0, 1, 140), (33, 47, 101, 38), (150, 70, 50, 70)]
+    painter = Compositor(
+        CpuMeshes().load(staged.world, staged.assets), CpuSplats().load(splats.world, splats.assets)
+    )
+    parts = painter.composite([replace(view, rect=rect) for rect in rects], near_m=0.05)
+    for (left, top, columns, rows), part in zip(rects, parts, strict=True):
+        np.testing.assert_array_equal(part.rgb, whole.rgb[top : top + rows, left : left + columns])

@@ -1,0 +1,214 @@
+"""What must not change the CPU splat back end's bytes, what must not break it, and how much work it does."""
+
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from tests.support import splat_twin
+from tests.support.splat_scenes import joined, plain_cloud, random_cloud, sheet
+from tests.support.worlds import empty_layer, stage_clouds
+from tickcam.errors import SceneError
+from tickcam.render.backend import Layer
+from tickcam.render.kernels import threads
+from tickcam.render.splat.cpu import CpuSplats, pipeline
+from tickcam.render.splat.cpu.packing import CHUNK
+from tickcam.scene.assets import Assets
+
+SMALL = {"width": 200, "height": 150, "focal": 140.0}
+
+
+def cropped(layer, rect):
+    left, top, columns, rows = rect
+    return Layer(**{k: v[top : top + rows, left : left + columns].copy() for k, v in vars(layer).items()})
+
+
+def assert_same(layer, other):
+    for name, array in vars(layer).items():
+        assert array.flags.c_contiguous
+        np.testing.assert_array_equal(array, getattr(other, name), err_msg=name, strict=True)
+
+
+def draw(staged, view, behind=None, backend=None):
+    behind = cropped(behind, view.rect) if behind else empty_layer(view)
+    return (backend or CpuSplats()).load(staged.world, staged.assets).draw([view], [behind])[0]
+
+
+@pytest.fixture(scope="module")
+def busy():
+    """Return a scene, a view from its edge, a layer that hides part of it, and the picture."""
+    staged = stage_clouds(random_cloud(0, 60_000, 1, size=0.008), random_cloud(1, 300, 3, size=0.1))
+    view = staged.view((1.1, 0.3, 0.2), (0, 0, 0), **SMALL)
+    behind = empty_layer(view)
+    behind.rgb[:] = np.random.default_rng(0).integers(0, 256, behind.rgb.shape)
+    behind.depth[37:101, 21:130], behind.objects[37:101, 21:130] = np.linspace(0.1, 2, 109), 9
+    return staged, view, behind, draw(staged, view, behind)
+
+
+@pytest.fixture
+def projected(monkeypatch):
+    """Return a list that gets the number of Gaussians in each projection."""
+    counts = []
+
+    def run_tasks(kernel, *args, **options):
+        if kernel is pipeline.project:
+            counts.append(len(args[1]) * CHUNK)
+        threads.run_tasks(kernel, *args, **options)
+
+    monkeypatch.setattr(pipeline, "run_tasks", run_tasks)
+    return counts
+
+
+def test_a_pixel_does_not_depend_on_the_rectangle(busy):
+    staged, view, behind, whole = busy
+    rng = np.random.default_rng(0)
+    rects = [(0, top, 200, min(8, 150 - top)) for top in range(0, 150, 8)] + [(199, 149, 1, 1)]
+    for _ in range(40):
+        left, top = rng.integers(0, (200, 150))
+        rects.append((left, top, *rng.integers(1, (201 - left, 151 - top))))
+    views = [dataclasses.replace(view, rect=rect) for rect in rects]
+    layers = CpuSplats().load(staged.world, staged.assets).draw(views, [cropped(behind, r) for r in rects])
+    for rect, layer in zip(rects, layers, strict=True):
+        assert_same(layer, cropped(whole, rect))
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_bytes_do_not_depend_on_the_thread_count(busy, monkeypatch, count):
+    for module in (threads, pipeline):
+        monkeypatch.setattr(module, "thread_count", lambda: count)
+    assert_same(draw(*busy[:3]), busy[3])
+
+
+def test_bytes_do_not_depend_on_slabs_or_on_the_room_for_lists(busy, monkeypatch, projected):
+    monkeypatch.setattr(pipeline, "FIRST_SLAB_BATCHES", 1)
+    monkeypatch.setattr(pipeline, "PAIRS_MAX", 500)
+    assert_same(draw(*busy[:3]), busy[3])
+    assert len(projected) > 3
+    staged, view, behind, whole = busy
+    for rect in [(21, 13, 150, 101), (92, 60, 43, 90)]:
+        assert_same(draw(staged, dataclasses.replace(view, rect=rect), behind), cropped(whole, rect))
+
+
+def test_bytes_do_not_depend_on_earlier_frames(busy):
+    backend, other = CpuSplats(), stage_clouds(random_cloud(5, 80_000, size=0.01))
+    draw(other, other.view((0, 3, 0), (0, 0, 0), **SMALL), backend=backend)
+    assert_same(draw(*busy[:3], backend), busy[3])
+
+
+def test_depth_is_the_same_without_colour(busy):
+    staged, view, behind, whole = busy
+    layer = draw(staged, dataclasses.replace(view, color=False), behind)
+    assert_same(layer, dataclasses.replace(whole, rgb=behind.rgb))
+
+
+def test_chunks_out_of_view_are_not_projected(projected):
+    staged = stage_clouds(sheet(0, 0, 1, 0.005))
+    view = staged.view((2, 0, 0), (0, 0, 0))
+    draw(staged, view)
+    draw(staged, dataclasses.replace(view, rect=(0, 240, 640, 8)))
+    copies = [replace(staged.world.splats[0], pos=(0, 4 * n, 0)) for n in range(10)]
+    staged.world = replace(staged.world, splats=tuple(copies))
+    draw(staged, view)
+    whole, band, one_of_ten = projected
+    assert band < whole / 10 and one_of_ten == whole
+
+
+@pytest.mark.parametrize("wall", ["splat", "mesh"])
+def test_chunks_behind_a_wall_are_not_projected(monkeypatch, projected, wall):
+    monkeypatch.setattr(pipeline, "FIRST_SLAB_BATCHES", 8)
+    staged = stage_clouds(random_cloud(0, 100_000, size=0.005), *[sheet(0, 2, 1, 0.05)] * (wall == "splat"))
+    view = staged.view((3, 0, 0), (0, 0, 0), **SMALL)
+    behind = empty_layer(view)
+    behind.depth[:] = 1 if wall == "mesh" else np.inf
+    np.testing.assert_allclose(draw(staged, view, behind).depth, 1, rtol=1e-5)
+    assert sum(projected) < 10_000
+
+
+def test_an_asset_is_prepared_once_for_all_worlds():
+    staged, fetched = stage_clouds(random_cloud(0, 100)), []
+    assets = Assets(lambda digest: fetched.append(digest) or staged.assets._fetch(digest))
+    for scale in (1.0, 2.0):
+        splat = replace(staged.world.splats[0], scale=scale, tint=(scale, 1, 1))
+        CpuSplats().load(replace(staged.world, splats=(splat, splat)), assets)
+    assert len(fetched) == 1
+
+
+@pytest.mark.parametrize(("degree", "bytes_max"), [(0, 150), (3, 250)])
+def test_memory_per_gaussian_with_all_in_view(busy, degree, bytes_max):
+    staged = stage_clouds(random_cloud(0, 100_000, degree, size=0.003))
+    view = staged.view((4, 0, 0), (0, 0, 0), **SMALL)
+    tracemalloc.start()
+    try:
+        scene = CpuSplats().load(staged.world, staged.assets)
+        scene.draw([view], [empty_layer(view)])
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held / 100_000 < bytes_max
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        plain_cloud([(0, 0, 0)], 0.0),
+        plain_cloud([(0, 0, 0)], 1e-30),
+        plain_cloud([(0, 0, 0)], (0, 0, 50), quat_wxyz=(0.9, 0.4, 0.1, 0.1)),
+        plain_cloud([(0, 0, 0)], (0.5, 0, 0.5)),
+        plain_cloud([(0, 0, 0)], (100, 0, 0)),
+        plain_cloud([(0, 0, 0)], 1e5, opacity=0.3),
+        plain_cloud([(0, 0, 0)], 0.3, opacity=0),
+        plain_cloud([(0, 0, 0)] * 500, 0.3, opacity=1),
+        plain_cloud([(2, 0, 0), (1.95, 0.01, 0), (9, 0, 0)], 0.001),
+        plain_cloud(np.concatenate([np.eye(3), -np.eye(3)])[[0, 1, 2, 4, 5]] * 1e30, 1.0),
+    ],
+    ids=["point", "tiny", "needle", "edge-on", "end-on", "huge", "clear", "stack", "at the eye", "far off"],
+)
+@pytest.mark.parametrize("antialiased", [False, True])
+def test_degenerate_gaussians_match_the_twin(odd, antialiased):
+    staged = stage_clouds(joined(random_cloud(0, 100), odd), antialiased=antialiased)
+    view = staged.view((2, 0, 0), (0, 0, 0), width=65, height=49, focal=50.0, clip_m=0.04)
+    ours, twin = draw(staged, view), splat_twin.draw(staged.world, staged.assets, view, empty_layer(view))
+    assert splat_twin.psnr(ours.rgb, twin.rgb) > 50
+    assert np.mean(np.isclose(ours.depth, twin.depth, rtol=1e-3)) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_extreme_numbers_behind_a_wall_change_nothing(seed):
+    rng = np.random.default_rng(seed)
+    wild = random_cloud(seed, 500, 3)
+    for name in ("means", "scales", "sh"):
+        shape = wild[name].shape
+        wild[name] *= np.where(rng.random(shape) < 0.3, 10 ** rng.uniform(-40, 37, shape), 1)
+    wild["means"][:, 0] = -np.abs(wild["means"][:, 0])
+    staged = stage_clouds(sheet(0, 1, 1, 0.1), wild, antialiased=bool(seed % 2))
+    view = staged.view((2, 0, 0), (0, 0, 0), width=70, height=50, focal=50.0)
+    both, splats = draw(staged, view), staged.world.splats
+    staged.world = replace(staged.world, splats=splats[:1])
+    assert_same(both, draw(staged, view))
+    staged.world = replace(staged.world, splats=(replace(splats[1], scale=10 ** rng.uniform(-30, 30)),))
+    alone = draw(staged, view)
+    assert (alone.depth >= 0.0499).all() and (np.isfinite(alone.depth) == (alone.objects == 1)).all()
+
+
+@pytest.mark.parametrize(
+    "clouds",
+    [
+        [],
+        [plain_cloud(np.empty((0, 3)), 0.1)],
+        [plain_cloud([(0, 0, 0)], 0.1, opacity=0)],
+        [plain_cloud([(3, 0, 0)], 0.1)],
+        [plain_cloud([(0, 0, 0)], 1e30)],
+    ],
+    ids=["no splat", "no Gaussian", "clear", "behind the eye", "past float32"],
+)
+def test_with_nothing_to_see_the_layer_stays(busy, clouds):
+    staged, behind = stage_clouds(*clouds), busy[2]
+    assert_same(draw(staged, staged.view((2, 0, 0), (0, 0, 0), **SMALL), behind), behind)
+
+
+def test_arrays_of_the_wrong_shape_are_refused():
+    staged = stage_clouds(random_cloud(0, 10) | {"scales": np.ones((9, 3))})
+    with pytest.raises(SceneError, match="shapes of Gaussians"):
+        CpuSplats().load(staged.world, staged.assets)

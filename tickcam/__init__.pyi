@@ -1,0 +1,37 @@
+"""The public names. lazy-loader reads this file, and imports each on first use."""
+
+from . import bridges as bridges
+from . import checks as checks
+from . import gym as gym
+from .calib.camera import Camera as Camera
+from .calib.formats import Calibration as Calibration
+from .calib.formats import load_calibration as load_calibration
+from .calib.imu import Imu as Imu
+from .calib.intrinsics import Intrinsics as Intrinsics
+from .calib.lidar import Lidar as Lidar
+from .calib.lidars import LidarGrid as LidarGrid
+from .calib.noise import CameraNoise as CameraNoise
+from .calib.noise import ImuNoise as ImuNoise
+from .calib.noise import LidarNoise as LidarNoise
+from .calib.rig import Rig as Rig
+from .errors import TickcamError as TickcamError
+from .errors import TickcamWarning as TickcamWarning
+from .hosting.control_channel import ControlChannel as ControlChannel
+from .hosting.sim_client import SimClient as SimClient
+from .pool.pool import Pool as Pool
+from .runtime.samples import Frame as Frame
+from .runtime.samples import ImuReading as ImuReading
+from .runtime.samples import Scan as Scan
+from .scene.description import Scene as Scene
+from .scene.description import Splat as Splat
+from .scene.formats import load_splats as load_splats
+from .sim.attach import attach as attach
+from .sim.model.loading import load_model as load_model
+from .sim.model.obstacles import Obstacle as Obstacle
+from .sim.model.package import ScenePackage as ScenePackage
+from .sim.sensors import Sensors as Sensors
+from .sim.sensors import capture_all as capture_all
+from .sim.sensors import reset_all as reset_all
+from .sim.sensors import tick_all as tick_all
+from .sim.session import SimSession as SimSession
+from .version import __version__ as __version__

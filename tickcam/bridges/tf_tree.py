@@ -1,0 +1,132 @@
+"""The tree of frames: the robot's bodies and its sensors, and none of the scenery."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from tickcam.bridges.messages import JointStateMsg, OdometryMsg, TfEdge, TfMsg
+from tickcam.bridges.names import UniqueNames, topic_token
+from tickcam.bridges.options import check_distinct, check_known, mapping_of
+from tickcam.calib.specs import CameraSpec
+from tickcam.errors import InputError
+from tickcam.geometry import transforms
+from tickcam.runtime.observer import StateSampled
+from tickcam.sim.model.names import names_of
+from tickcam.sim.poses.source import MujocoSource
+
+_T_FRAME_OPTICAL = np.eye(4)
+_T_FRAME_OPTICAL[:3, :3] = transforms.R_MOUNT_OPTICAL
+
+
+class FrameIds:
+    """Each frame's id: its default, unless `renames` has another for that. A refresh changes none."""
+
+    def __init__(self, renames: Mapping[str, str] | None, root: str) -> None:
+        self._renames, self._defaults = mapping_of(renames, "frames"), UniqueNames()
+        for old, new in self._renames.items():
+            if not (isinstance(new, str) and new and new.isprintable() and not new.startswith("/")):
+                raise InputError(f"frames: give {old!r} an id that starts with no slash, not {new!r}.")
+        self.root, self.world, self.base = (self._of(each, each) for each in (root, "world", "base_link"))
+
+    def body(self, name: str, index: int) -> str:
+        return self._of(("body", name or index), name.lstrip("/") or f"body_{index}")
+
+    def sensor(self, name: str, suffix: str = "frame") -> str:
+        return self._of((suffix, name), f"{topic_token(name)}_{suffix}")
+
+    def optical(self, name: str) -> str:
+        return self.sensor(name, "optical_frame")
+
+    def check(self, *, unused_too: bool) -> None:
+        defaults = self._defaults.names.values()
+        if unused_too:
+            check_known(self._renames, defaults, "frames")
+        check_distinct(((each, self._renames.get(each, each)) for each in defaults), "frames")
+
+    def _of(self, owner: Any, wanted: str) -> str:
+        default = self._defaults.of(owner, wanted)
+        return self._renames.get(default, default)
+
+
+def _edge(parent: str, child: str, T_parent_child: np.ndarray) -> TfEdge:
+    pose = (*T_parent_child[:3, 3].tolist(), *transforms.quat_from_rotation(T_parent_child[:3, :3]))
+    return TfEdge(parent, child, pose)
+
+
+def sensor_edges(
+    ids: FrameIds, name: str, body: str, T_body_sensor: np.ndarray, camera: bool
+) -> list[TfEdge]:
+    """Return the edge from a body to a sensor's frame, and for a camera the one on to its optical frame."""
+    if not camera:
+        return [_edge(body, ids.sensor(name), T_body_sensor)]
+    return [
+        _edge(body, ids.sensor(name), T_body_sensor @ _T_FRAME_OPTICAL.T),
+        _edge(ids.sensor(name), ids.optical(name), _T_FRAME_OPTICAL),
+    ]
+
+
+class _MovingEdge(NamedTuple):
+    """An edge that moves."""
+
+    parent: str
+    child: str
+    parent_entity: int
+    entity: int
+    T_entity_child: np.ndarray = np.eye(4)
+
+
+class TfTree:
+    """One reading of a model. It keeps nothing of the user's, so any thread may ask it of a `StateSampled`."""
+
+    def __init__(self, binding: MujocoSource, ids: FrameIds, *, odom_tf: bool, link_tf: bool) -> None:
+        model, robot = binding.sources.model, binding.robot
+        names, self._ids, self.base = names_of(model, "body"), ids, robot.base
+        bodies = {0: ids.world, robot.base: ids.base if robot.base else ids.world}
+        # Bodies choose before sensors, so that they keep the names that a URDF has for them.
+        bodies |= {each: ids.body(names[each], each) for each in robot.bodies.tolist() if each not in bodies}
+        self.links = [_MovingEdge(ids.root, ids.base, 0, robot.base)] if robot.base and odom_tf else []
+        for body, frame in bodies.items():
+            parent = int(model.body_parentid[body])
+            if body not in (0, robot.base) and (link_tf or not parent):
+                self.links.append(_MovingEdge(bodies[parent], frame, parent, body))
+        self.static: list[TfEdge] = []
+        for name, mount in binding.mounts.items():
+            is_camera, entity = isinstance(mount.spec, CameraSpec), mount.spec.entity
+            edges = sensor_edges(ids, name, bodies[mount.body], mount.T_entity_sensor, is_camera)
+            if entity != mount.body:  # A camera that tracks something.
+                parent_frame, frame, pose = edges.pop(0)
+                self.links.append(
+                    _MovingEdge(parent_frame, frame, mount.body, entity, transforms.transform_from_pose(pose))
+                )
+            self.static += edges
+        parents = {each.parent for each in self.links} | {each.parent for each in self.static}
+        # The root has no parent, which leaves that place to a localiser.
+        if odom_tf and ids.world in parents and ids.world != ids.root:
+            self.static.append(_edge(ids.root, ids.world, np.eye(4)))
+        joints, distinct = names_of(model, "joint"), UniqueNames()
+        for joint in np.flatnonzero([bool(name) for name in joints]).tolist():
+            distinct.of(joint, joints[joint])
+        self.joint_names = [distinct.of(each, f"joint_{each}") for each in robot.scalar_joints.tolist()]
+
+    def transforms(self, poses: np.ndarray, static: list[TfEdge]) -> TfMsg:
+        """Return the edges that move, and then `static`."""
+        if not self.links:
+            return TfMsg(static)
+        parents, children, parent_entities, entities, T_entity_child = zip(*self.links, strict=True)
+        T_parent_world = transforms.invert(transforms.transform_from_pose(poses[list(parent_entities)]))
+        T = T_parent_world @ transforms.transform_from_pose(poses[list(entities)]) @ np.array(T_entity_child)
+        quats = Rotation.from_matrix(T[:, :3, :3]).as_quat(canonical=True, scalar_first=True)
+        rows = np.hstack([T[:, :3, 3], quats]).tolist()
+        return TfMsg([*map(TfEdge, parents, children, map(tuple, rows)), *static])
+
+    def odometry(self, moment: StateSampled) -> OdometryMsg:
+        pose = moment.poses[self.base]
+        twist = moment.velocities[self.base].reshape(2, 3) @ transforms.rotation_from_quat(pose[3:])
+        return OdometryMsg(TfEdge(self._ids.root, self._ids.base, tuple(pose.tolist())), twist)
+
+    def joints(self, moment: StateSampled) -> JointStateMsg:
+        return JointStateMsg(
+            self.joint_names, moment.joint_positions, moment.joint_velocities, moment.joint_efforts
+        )

@@ -1,0 +1,236 @@
+"""A Zenoh session that only publishes, on another stack's network."""
+
+import contextlib
+import logging
+import os
+import secrets
+import select
+import socket
+import stat
+import sys
+import threading
+import time
+from typing import Any
+
+import zenoh
+import zenoh.ext
+
+from tickcam.bridges.send_queue import DeliveryError
+from tickcam.errors import InputError
+from tickcam.transport.endpoints import LOOPBACK, ZenohConfig, free_port, split_endpoint
+from tickcam.transport.zenoh import CLIENT_SETTINGS, open_session, read_zenoh_config, zenoh_error_text
+
+# A lingering close for a Zenoh session.
+# Zenoh closes its sockets without waiting for its peers. A slow peer's next keep-alive is then answered with a
+# TCP reset, and it discards all that it had yet to read. So we hold duplicates of the sockets open until each
+# peer hangs up, which it does on reading the session's last message.
+
+
+def close_session(session: zenoh.Session, timeout_s: float) -> bool:
+    """Close it, and return whether every peer read all that was sent within the time."""
+    deadline = time.monotonic() + timeout_s
+    with contextlib.ExitStack() as resources:
+        sockets = [resources.enter_context(each) for each in _duplicate_sockets(session)]
+        # Zenoh gives its own queue only a moment to drain, so there must be room for that.
+        have_room = [_wait_for(each, select.POLLOUT, deadline) for each in sockets]
+        with contextlib.suppress(zenoh.ZError):
+            session.close()
+        return all(have_room) and all(_wait_for_hangup(each, deadline) for each in sockets)
+
+
+def _duplicate_sockets(session: zenoh.Session) -> list[socket.socket]:
+    """Zenoh tells only a link's addresses, so its TCP socket is found among ours by both ports."""
+    links = {(_port_of(link.src), _port_of(link.dst)) for link in session.info.links()}
+    found = []
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_kept:
+            # Zenoh's do not block. Wrapping one that does could change that, for its owner too.
+            if os.get_blocking(descriptor) or not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                continue
+            duplicate = unless_kept.enter_context(socket.socket(fileno=os.dup(descriptor)))
+            if _ports_of(duplicate) in links:
+                found.append(duplicate)
+                unless_kept.pop_all()
+    return found
+
+
+def _port_of(locator: str) -> str:
+    return locator.partition("?")[0].rpartition(":")[2]
+
+
+def _ports_of(link: socket.socket) -> tuple[str, str] | None:
+    if link.family not in (socket.AF_INET, socket.AF_INET6) or link.type != socket.SOCK_STREAM:
+        return None
+    return str(link.getsockname()[1]), str(link.getpeername()[1])
+
+
+def _wait_for(link: socket.socket, event: int, deadline: float) -> bool:
+    poller = select.poll()
+    poller.register(link, event)
+    return bool(poller.poll(max(0.0, deadline - time.monotonic()) * 1e3))
+
+
+def _wait_for_hangup(link: socket.socket, deadline: float) -> bool:
+    while time.monotonic() < deadline and _wait_for(link, select.POLLIN, deadline):
+        try:
+            if not link.recv(1 << 16):
+                return True
+        except BlockingIOError:
+            continue
+        except OSError:  # The peer has left.
+            return True
+    return False
+
+
+log = logging.getLogger("tickcam")
+
+REDIAL_S = 0.5
+HANDSHAKE_S = 3.0
+# A peer that stops reading holds up a message this long, and Zenoh then cuts it off.
+SEND_TIMEOUT_S = 30.0
+
+# With Zenoh's default, a busy link drops messages unseen: at our end, and at each router on the way.
+_BLOCK = zenoh.CongestionControl.BLOCK
+_BLOCK_TIMEOUT_US = "transport/link/tx/queue/congestion_control/block/wait_before_close"
+_SETTINGS = {
+    "timestamping/enabled": True,  # A cache orders its messages by these.
+    "transport/unicast/open_timeout": round(HANDSHAKE_S * 1e3),
+    # A peer that was suspended must not wake to find our lease expired, and discard what we sent meanwhile.
+    "transport/link/tx/lease": 60_000,
+    "transport/link/tx/keep_alive": 24,
+    "connect/endpoints": [],
+    "listen/endpoints": [],
+}
+# Peers that dial a router find each other by its gossip.
+_ROUTER = {"mode": "router", "scouting/gossip/enabled": True}
+_CLIENT = {"mode": "client", **CLIENT_SETTINGS}
+_SCOUT = {
+    "mode": "peer",
+    "listen/endpoints": [LOOPBACK],
+    "scouting/gossip/enabled": True,
+    "scouting/multicast/enabled": True,
+    "scouting/multicast/interface": "lo0" if sys.platform == "darwin" else "lo",
+}
+
+
+class ZenohPublisher:
+    """Dials an endpoint until it answers, or listens there; with none, it scouts for peers on loopback."""
+
+    def __init__(self, owner: str, endpoint: str | None, *, listen: bool, config: ZenohConfig) -> None:
+        self.endpoint = endpoint
+        self._owner = owner
+        # Tokens hold the id, and are made before there may be a session. Zenoh allows no leading zero.
+        self.id = f"{secrets.randbits(127) | 1 << 127:x}"
+        self._config = read_zenoh_config(config)
+        self._session: zenoh.Session | None = None
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._tokens: dict[str, zenoh.LivelinessToken | None] = {}
+        self._latched: dict[str, tuple[bytes, bytes | None]] = {}
+        self._caches: dict[str, zenoh.ext.AdvancedPublisher] = {}
+        self._dialler: threading.Thread | None = None
+        if endpoint is None:
+            if failure := self._open(_SCOUT):
+                raise InputError(f"{owner} cannot scout on loopback, so give it an endpoint: {failure}")
+            return
+        scheme, address, port, options = split_endpoint(endpoint)
+        if listen:
+            self.endpoint = f"{scheme}/{address}:{port or free_port()}{options}"
+            if failure := self._open(_ROUTER | {"listen/endpoints": [self.endpoint]}):
+                raise InputError(
+                    f"{owner} cannot listen on {endpoint}. If a router is there, give that endpoint "
+                    f"without listen; else choose another port. Zenoh said: {failure}"
+                )
+        elif self._open(settings := _CLIENT | {"connect/endpoints": [endpoint]}):
+            log.warning(
+                "No Zenoh router answers at %s, so nobody hears %s yet; it keeps trying. "
+                "Start a router there, or set the option listen to be one.",
+                endpoint,
+                owner,
+            )
+            self._dialler = threading.Thread(target=self._dial, args=(settings,), daemon=True)
+            self._dialler.start()
+
+    def put(
+        self, key: str, payload: bytes, attachment: bytes | None = None, *, latched: bool = False
+    ) -> None:
+        """Send it, if anyone is there, and wait while a peer is slow to read.
+
+        The last that is `latched` is kept for those who ask later.
+        """
+        with self._lock:
+            if latched:
+                self._latched[key] = payload, attachment
+            started = time.monotonic()
+            self._send(key, payload, attachment)
+            if time.monotonic() - started >= SEND_TIMEOUT_S:  # Zenoh gives no other sign of giving up.
+                raise self._stalled()
+
+    def announce(self, token: str) -> None:
+        with self._lock:
+            self._declare(token)
+
+    def withdraw(self, token: str) -> None:
+        with self._lock, contextlib.suppress(zenoh.ZError):
+            if declared := self._tokens.pop(token):
+                declared.undeclare()
+
+    def close(self) -> None:
+        """Wait until every peer has read all that was sent, and leave."""
+        self._closed.set()
+        if self._dialler:
+            self._dialler.join(2 * HANDSHAKE_S)
+        with self._lock:
+            session, self._session = self._session, None
+        if session and not close_session(session, SEND_TIMEOUT_S):
+            raise self._stalled()
+
+    def _stalled(self) -> DeliveryError:
+        return DeliveryError(
+            f"A subscriber or router held up {self._owner} for {SEND_TIMEOUT_S:g} s, so it was cut off and "
+            "has lost messages. End it, or speed it up."
+        )
+
+    def _dial(self, settings: dict[str, Any]) -> None:
+        """Once a session is open, Zenoh itself mends a broken connection."""
+        while not self._closed.wait(REDIAL_S) and self._open(settings):
+            pass
+
+    def _open(self, settings: dict[str, Any]) -> str | None:
+        """Return why it failed, if it did."""
+        own = {"id": self.id, _BLOCK_TIMEOUT_US: round(SEND_TIMEOUT_S * 1e6)}
+        try:
+            session = open_session(self._config, {**own, **_SETTINGS, **settings})
+        except zenoh.ZError as error:
+            return zenoh_error_text(error)
+        with self._lock:
+            if self._closed.is_set():
+                session.close()
+                return None
+            self._session = session
+            for token in self._tokens:
+                self._declare(token)
+            for key, message in self._latched.items():
+                self._send(key, *message)
+        return None
+
+    def _declare(self, token: str) -> None:
+        self._tokens[token] = self._session.liveliness().declare_token(token) if self._session else None
+
+    def _send(self, key: str, payload: bytes, attachment: bytes | None) -> None:
+        if self._session is None:
+            return
+        try:
+            if key not in self._latched:
+                self._session.put(key, payload, attachment=attachment, congestion_control=_BLOCK)
+                return
+            if key not in self._caches:
+                self._caches[key] = zenoh.ext.declare_advanced_publisher(
+                    self._session,
+                    key,
+                    congestion_control=_BLOCK,
+                    cache=zenoh.ext.CacheConfig(1),
+                    publisher_detection=True,
+                )
+            self._caches[key].put(payload, attachment=attachment)
+        except zenoh.ZError as error:
+            raise DeliveryError(f"{self._owner} could not send {key}: {zenoh_error_text(error)}") from None

@@ -1,0 +1,115 @@
+"""What a calibration file says of one camera."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from tickcam.calib import validation
+from tickcam.calib.intrinsics import Intrinsics
+from tickcam.calib.rectification import Rectification, camera_matrix, unrectified
+from tickcam.errors import InputError
+
+# Rotations that were typed with three decimals pass; a mirrored, scaled or shuffled matrix does not.
+RIGID_TOLERANCE = 5e-3
+
+# Each of our models that ROS has: its name there, and its number of coefficients.
+_ROS_MODELS = {
+    "pinhole": ("plumb_bob", 5),
+    "plumb_bob": ("plumb_bob", 5),
+    "rational_polynomial": ("rational_polynomial", 8),
+    "equidistant": ("equidistant", 4),
+}
+
+
+def as_rigid_transform(matrix: Any, name: str) -> np.ndarray:
+    """Return a read-only (4, 4) copy of a rigid transform, or refuse it."""
+    try:
+        T = np.array(matrix, np.float64).reshape(4, 4)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a 4x4 matrix.") from None
+    R = T[:3, :3]
+    if not (
+        np.isfinite(T).all()
+        and np.abs(R).max() < 2
+        and np.allclose(R @ R.T, np.eye(3), rtol=0, atol=RIGID_TOLERANCE)
+        and np.linalg.det(R) > 0
+        and np.allclose(T[3], (0, 0, 0, 1))
+    ):
+        raise InputError(f"{name} must be a rotation and a translation, row by row, above a row of 0 0 0 1.")
+    T.flags.writeable = False
+    return T
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Calibration:
+    """One camera of a calibration file. Transforms are (4, 4), from the camera's optical frame."""
+
+    intrinsics: Intrinsics
+    T_rig_camera: np.ndarray | None = None  # The rig is the file's IMU or body, else its first camera.
+    time_shift_s: float | None = None  # The IMU's time is the camera's plus this.
+    # To the optical frame of the file's first camera. A `Camera` sits this far from its mount.
+    T_first_camera: np.ndarray | None = None
+    rectification: Rectification | None = None  # ROS's R and P: the file's own, or those of a stereo pair.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.intrinsics, Intrinsics):
+            raise InputError(
+                f"Calibration: intrinsics must be a tickcam.Intrinsics, not {self.intrinsics!r}."
+            )
+        if not (self.time_shift_s is None or validation.is_number(self.time_shift_s)):
+            raise InputError(f"Calibration: time_shift_s must be a number, not {self.time_shift_s!r}.")
+        if self.time_shift_s is not None:
+            object.__setattr__(self, "time_shift_s", float(self.time_shift_s))
+        if not isinstance(self.rectification, Rectification | None):
+            raise InputError("Calibration: rectification must be one that load_calibration returned.")
+        for name in ("T_rig_camera", "T_first_camera"):
+            if (T := getattr(self, name)) is not None:
+                object.__setattr__(self, name, as_rigid_transform(T, name))
+
+    def _values(self) -> tuple[Any, ...]:
+        transforms = (None if T is None else tuple(T.flat) for T in (self.T_rig_camera, self.T_first_camera))
+        return self.intrinsics, self.time_shift_s, self.rectification, *transforms
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Calibration) and self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash(self._values())
+
+    def to_camera_info(self, path: str | os.PathLike[str] | None = None, *, name: str = "camera") -> str:
+        """Return the camera's ROS camera_info as YAML text, and write it to `path` if one is given."""
+        lens = self.intrinsics
+        if lens.model not in _ROS_MODELS:
+            raise InputError(
+                f"ROS camera_info has no {lens.model} model, only plumb_bob, rational_polynomial and "
+                "equidistant. Calibrate the camera with one of those."
+            )
+        model, count = _ROS_MODELS[lens.model]
+        count = max(count, len(lens.distortion))  # With a tilt, there are all of OpenCV's 14.
+        rectification = self.rectification or unrectified(lens)
+        content = {
+            "image_width": lens.width,
+            "image_height": lens.height,
+            "camera_name": str(name),
+            "camera_matrix": _ros_matrix(camera_matrix(lens)),
+            "distortion_model": model,
+            "distortion_coefficients": _ros_matrix(np.array([(*lens.distortion, *[0.0] * count)[:count]])),
+            "rectification_matrix": _ros_matrix(np.reshape(rectification.R, (3, 3))),
+            "projection_matrix": _ros_matrix(np.reshape(rectification.P, (3, 4))),
+        }
+        text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=math.inf)
+        if path is not None:
+            try:
+                Path(os.path.expanduser(path)).write_text(text, "utf-8")
+            except OSError as error:
+                raise InputError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
+        return text
+
+
+def _ros_matrix(matrix: np.ndarray) -> dict[str, Any]:
+    return {"rows": matrix.shape[0], "cols": matrix.shape[1], "data": matrix.ravel().tolist()}

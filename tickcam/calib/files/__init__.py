@@ -1,6 +1,0 @@
-"""Camera calibration files. Each format has a reader of its own, and `load` picks it by content."""
-
-from tickcam.calib.files.calibration import Calibration
-from tickcam.calib.files.load import load_calibration
-
-__all__ = ["Calibration", "load_calibration"]

@@ -1,0 +1,112 @@
+"""What `demo` and `run` share: step a session, film its samples, and report on the sensors."""
+
+import math
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from tickcam import Rig, SimSession
+from tickcam.calib.rig import sensors_of
+from tickcam.cli.console import messages, results, say, show_paths, warn
+from tickcam.errors import printable
+from tickcam.hosting.loop import SimLoop
+from tickcam.runtime.sample_queue import SensorStats
+from tickcam.video.writer import VideoWriter
+
+# A paced run that ends later than this, by both measures, did not keep up.
+_LATE_S, _LATE_SHARE = 0.25, 0.05
+_PROGRESS_LINES = 4  # Where there is no terminal to draw a bar on.
+
+
+def run_and_report(
+    session: SimSession,
+    rig: Rig,
+    loop: SimLoop,
+    *,
+    seconds: float,
+    out: Path | None,
+    seed: int = 0,
+    bridges: Mapping[str, Any] = {},
+) -> None:
+    """Run to the end. With no `out`, nothing is filmed. `bridges` are the session's, by their flags."""
+    timestep = float(session.model.opt.timestep)
+    on_demand = [name for name, sensor in sensors_of(rig).items() if sensor.rate_hz is None]
+    with VideoWriter(rig, out) if out else nullcontext() as film:
+        try:
+            wall_s = _simulate(loop, film, seconds, timestep, seed)
+        except KeyboardInterrupt:  # The usual end of a hosted run.
+            _show_counts(session, rig, bridges)
+            raise
+        simulated_s = loop.steps * timestep
+        if on_demand and simulated_s:
+            last = session.sensors.capture(on_demand)
+            if film:
+                film.show(last, simulated_s)
+
+    if loop.is_steady and wall_s > simulated_s / loop.realtime * (1 + _LATE_SHARE) + _LATE_S:
+        warn(f"The run reached {simulated_s / wall_s:.2g} times real time, not {loop.realtime:g}.")
+    _show_counts(session, rig, bridges)
+    results.print(f"Simulated {simulated_s:g} s in {wall_s:.1f} s.")
+    if film:
+        show_paths(Video=film.video_path, Picture=film.picture_path)
+
+
+def _simulate(loop: SimLoop, film: VideoWriter | None, seconds: float, timestep: float, seed: int) -> float:
+    """Return the wall-clock seconds that the steps took."""
+    is_endless = math.isinf(seconds)
+    steps = seconds if is_endless else round(seconds / timestep)
+    done = TextColumn("{task.completed:.1f} s" if is_endless else "{task.completed:.1f} of {task.total:g} s")
+    columns = (done,) if is_endless else (BarColumn(), done, TimeRemainingColumn())
+    if is_endless:
+        say("Running until Ctrl-C.")
+    with Progress(
+        "Simulating", *columns, console=messages, transient=True, disable=not messages.is_terminal
+    ) as bar:
+        task, started, lines = bar.add_task("", total=None if is_endless else steps * timestep), 0.0, 1
+        for samples in loop.run(steps, seed):
+            started, time_s = started or time.monotonic(), loop.steps * timestep
+            if film:
+                film.show(samples, time_s)
+            if not bar.disable:
+                bar.update(task, completed=time_s)
+            elif steps * lines / _PROGRESS_LINES <= loop.steps < steps:
+                say(f"Simulating: {loop.steps / steps:.0%}")
+                lines += 1
+        return time.monotonic() - started
+
+
+def _show_counts(session: SimSession, rig: Rig, bridges: Mapping[str, Any]) -> None:
+    results.print(_table(rig, session.sensors.stats()))
+    drops = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    drops.add_column("bridge")
+    drops.add_column("stream", overflow="fold")
+    drops.add_column("dropped", justify="right", no_wrap=True)
+    for flag, bridge in bridges.items():
+        for stream, count in bridge.dropped.items():
+            drops.add_row(f"--{flag}", printable(stream), str(count))
+    if drops.row_count:
+        results.print(drops)
+
+
+def _table(rig: Rig, stats: Mapping[str, SensorStats]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("sensor", overflow="fold")
+    counts = ("samples", "skipped", "dropped")
+    for heading in ("rate", *counts, "render latency\np50 / p99 ms", "physics waited\np50 / p99 ms"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, sensor in sensors_of(rig).items():
+        each = stats[name]
+        table.add_row(
+            printable(name),
+            "on demand" if sensor.rate_hz is None else f"{sensor.rate_hz:g} Hz",
+            *map(str, (each.delivered, each.skipped, each.dropped)),
+            f"{each.render_ms_p50:.1f} / {each.render_ms_p99:.1f}",
+            f"{each.wait_ms_p50:.1f} / {each.wait_ms_p99:.1f}",
+        )
+    return table

@@ -1,0 +1,175 @@
+"""Builds small worlds before one camera, and checks the form of what a back end returns.
+
+Things are placed in the camera's frame, where their closed forms are simple. The camera and the entities
+have arbitrary poses, so a back end gets them right only by composing every transform.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tickcam.geometry import transforms
+from tickcam.render.backend import Layer, View
+from tickcam.scene.assets import Asset, Assets
+from tickcam.scene.world import Entity, Geom, Light, Material, PlacedSplat, World
+
+OBJECT_MAX = (1 << 24) - 1
+
+
+class ConformanceCheck(NamedTuple):
+    topic: str
+    claim: str
+    limit: float
+    unit: str
+    measure: Callable[[Any], float]  # From a back end to its worst error.
+
+
+class ContractError(Exception):
+    """A back end's answer has the wrong form, or is too wrong to measure."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise ContractError(otherwise)
+
+
+def pose(pos: ArrayLike, rpy_deg: ArrayLike = (0, 0, 0)) -> np.ndarray:
+    T = np.eye(4)
+    T[:3, :3], T[:3, 3] = transforms.rotation_from_rpy(rpy_deg), pos
+    return T
+
+
+_T_WORLD_CAMERA = pose((3.0, -2.0, 1.5), (-100, 10, 35))
+# Off centre, with unequal focal lengths, and sides that no tile divides.
+VIEW = View(
+    fx=52.0,
+    fy=47.0,
+    cx=27.3,
+    cy=24.6,
+    width=61,
+    height=45,
+    rect=(0, 0, 61, 45),
+    clip_m=0.05,
+    T_world_camera=_T_WORLD_CAMERA,
+    T_world_entities=np.stack(
+        [np.eye(4), pose((2.5, -1.0, 1.0), (20, -30, 70)), pose((3.5, -2.5, 2.0), (-50, 15, 160))]
+    ),
+    headlight_world=_T_WORLD_CAMERA[:3, 2].copy(),
+)
+V, U = np.mgrid[: VIEW.height, : VIEW.width].astype(float)  # The row and the column of each pixel.
+RAYS = np.dstack([(U - VIEW.cx) / VIEW.fx, (V - VIEW.cy) / VIEW.fy, np.ones_like(U)])
+
+
+def project(points: ArrayLike) -> np.ndarray:
+    """Map (..., 3) points in the camera's frame to (..., 2) pixels."""
+    points = np.asarray(points)
+    return points[..., :2] / points[..., 2:] * (VIEW.fx, VIEW.fy) + (VIEW.cx, VIEW.cy)
+
+
+def plane_depth(T_camera_plane: np.ndarray) -> np.ndarray:
+    """Return the depth at which each pixel's ray meets a frame's xy plane."""
+    normal, origin = T_camera_plane[:3, 2], T_camera_plane[:3, 3]
+    return (normal @ origin) / (RAYS @ normal)
+
+
+def move_entity(view: View, entity: int, T_now_then: np.ndarray) -> View:
+    """Return the view with one entity moved by a transform in the camera's frame."""
+    poses = view.T_world_entities.copy()
+    poses[entity] = view.T_world_camera @ T_now_then @ transforms.invert(view.T_world_camera) @ poses[entity]
+    return replace(view, T_world_entities=poses)
+
+
+def centroid(weights: np.ndarray) -> np.ndarray:
+    require(weights.any(), "Nothing was drawn.")
+    return np.array([(U * weights).sum(), (V * weights).sum()]) / weights.sum()
+
+
+def relative_error(depth: np.ndarray, expected: np.ndarray) -> float:
+    """Return the worst error in depth. Infinity is right only for infinity."""
+    with np.errstate(invalid="ignore"):
+        return np.where(depth == expected, 0, abs(depth / expected - 1)).max()
+
+
+class WorldFixture:
+    """A world under ambient light alone, in which a geom shows its material's colour as it is."""
+
+    def __init__(self) -> None:
+        self._geoms: list[Geom] = []
+        self._materials = [Material()]
+        self._splats: list[PlacedSplat] = []
+        self._contents: dict[str, bytes] = {}
+
+    def add_geom(
+        self, object: int, T_camera_geom: np.ndarray, rgba: Any = (1, 1, 1, 1), entity: int = 1, **fields: Any
+    ) -> None:
+        self._materials.append(Material(rgba=rgba))
+        fields |= _placement(entity, T_camera_geom)
+        self._geoms.append(Geom(object=object, material=len(self._materials) - 1, **fields))
+
+    def add_card(self, object: int, T_camera_card: np.ndarray, half: Sequence[float], **fields: Any) -> None:
+        """Add a rectangle of two triangles in the xy plane. Its front faces -z: unturned, the camera."""
+        faces = np.array([[0, 2, 1], [0, 3, 2]], np.int32)
+        mesh = self._keep(
+            vertices=card_corners(half).astype(np.float32),
+            normals=np.array([[0, 0, -1]], np.float32),
+            faces=faces,
+            face_normals=np.zeros_like(faces),
+        )
+        self.add_geom(object, T_camera_card, shape="mesh", size=(*half, 0.0), mesh=mesh, **fields)
+
+    def add_splat(
+        self, object: int, T_camera_splat: np.ndarray, cloud: dict[str, Any], entity: int = 1, **fields: Any
+    ) -> None:
+        asset = self._keep(**{name: np.asarray(values, np.float32) for name, values in cloud.items()})
+        fields |= _placement(entity, T_camera_splat)
+        self._splats.append(PlacedSplat(object=object, asset=asset, **fields))
+
+    def load(self, backend: Any) -> Any:
+        require(
+            isinstance(backend.version, str) and isinstance(backend.hardware, str),
+            "A back end's version and hardware must be text.",
+        )
+        world = World(
+            entities=tuple(Entity(name=name) for name in ("world", "first", "second")),
+            geoms=tuple(self._geoms),
+            materials=tuple(self._materials),
+            lights=(Light(kind="head", ambient=(1, 1, 1), diffuse=(0, 0, 0), specular=(0, 0, 0)),),
+            splats=tuple(self._splats),
+        )
+        return backend.load(world, Assets(self._contents.__getitem__))
+
+    def _keep(self, **arrays: np.ndarray) -> str:
+        asset = Asset.of(arrays)
+        self._contents[asset.digest] = asset.content
+        return asset.digest
+
+
+def card_corners(half: Sequence[float]) -> np.ndarray:
+    return np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]) * (*half, 0.0)
+
+
+def _placement(entity: int, T_camera_part: np.ndarray) -> dict[str, Any]:
+    T = transforms.invert(VIEW.T_world_entities[entity]) @ VIEW.T_world_camera @ T_camera_part
+    quat_wxyz = transforms.quat_from_rotation(T[:3, :3])
+    return {"entity": entity, "pos": tuple(T[:3, 3].tolist()), "quat_wxyz": quat_wxyz}
+
+
+def check_array(name: str, array: Any, shape: tuple[int, ...], dtype: type) -> None:
+    require(
+        isinstance(array, np.ndarray)
+        and (array.shape, array.dtype) == (shape, dtype)
+        and array.flags.c_contiguous
+        and array.flags.writeable,
+        f"{name} must be a writeable, C-contiguous {dtype.__name__} array of shape {shape}.",
+    )
+
+
+def check_layer(view: View, layer: Layer) -> None:
+    shape = view.rect[3], view.rect[2]
+    check_array("rgb", layer.rgb, (*shape, 3), np.uint8)
+    check_array("depth", layer.depth, shape, np.float32)
+    check_array("objects", layer.objects, shape, np.int32)
+    require((layer.depth > 0).all(), "Depth must be above 0, and +inf where there is nothing.")

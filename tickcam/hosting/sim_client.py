@@ -1,0 +1,133 @@
+"""Steers a hosted simulation from another process."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, Self, TypeVar
+
+import msgspec
+from numpy.typing import ArrayLike
+
+from tickcam.errors import InputError, ProtocolError, SimulationError
+from tickcam.hosting import requests
+from tickcam.hosting.replies import ScenarioReply, TruthReply
+from tickcam.runtime.arguments import check_timeout
+from tickcam.runtime.samples import Samples
+from tickcam.sim.model.obstacles import Obstacle
+from tickcam.sim.session import WorldTruth
+from tickcam.transport.interface import UnreachableError
+from tickcam.transport.zenoh import ZenohTransport
+
+Names = str | Iterable[str] | None
+A = TypeVar("A", ScenarioReply, TruthReply)
+
+
+class SimClient:
+    """Talks to `tickcam run --serve ENDPOINT`. Each call returns once the simulation has carried it out."""
+
+    def __init__(self, endpoint: str, *, timeout_s: float = 180) -> None:
+        """Wait until the simulation is ready. `timeout_s` bounds this and each later call."""
+        self._endpoint, self._timeout_s, self._closed = endpoint, check_timeout(timeout_s), False
+        deadline = time.monotonic() + timeout_s
+        silence = (
+            f"No simulation answered at {endpoint} in {timeout_s:g} s. Start `tickcam run --serve` there."
+        )
+        try:
+            self._link = ZenohTransport.join(endpoint, timeout_s=timeout_s)
+        except UnreachableError:
+            raise SimulationError(silence) from None
+        while (left_s := deadline - time.monotonic()) > 0:
+            try:
+                self._link.ask(requests.key_of("latest"), None, left_s)
+                return
+            except UnreachableError:
+                time.sleep(0.05)
+            except ProtocolError as error:
+                silence = str(error)
+                break
+        self.close()
+        raise SimulationError(silence)
+
+    def reset(self, seed: int | None = None) -> Samples:
+        """Start an episode from the keyframe, with no obstacles, and return its samples 0."""
+        return self._samples("reset", None, seed=seed)
+
+    def respawn(
+        self, pos: ArrayLike, quat_wxyz: ArrayLike = (1, 0, 0, 0), seed: int | None = None
+    ) -> Samples:
+        """Start an episode with the robot at rest at a new place, and return its samples 0."""
+        return self._samples("respawn", None, pos=pos, quat_wxyz=quat_wxyz, seed=seed)
+
+    def pause(self) -> None:
+        self._ask("pause", {}, ScenarioReply)
+
+    def resume(self) -> None:
+        self._ask("resume", {}, ScenarioReply)
+
+    def step(self, steps: int = 1) -> Samples:
+        """Pause, take so many physics steps, and wait for the sensors. Return the newest from those steps."""
+        return self._samples("step", None, steps=steps)
+
+    def step_samples(self, steps: int = 1) -> Iterator[tuple[str, Any]]:
+        """As `step`, but yield every `(name, sample)`. It steps as you iterate, a reply's worth at a time."""
+        while True:
+            answer = self._ask("step", {"steps": steps, "sensors": None, "all_samples": True}, ScenarioReply)
+            for name, each in answer.all_samples:
+                yield name, each.opened()
+            if not (steps := answer.steps_left):
+                return
+
+    def latest(self, names: Names = None) -> Samples:
+        """Return the newest sample of these sensors, or of all."""
+        return self._samples("latest", names)
+
+    def capture(self, names: Names = None) -> Samples:
+        """Render the present state with these sensors, or all."""
+        return self._samples("capture", names)
+
+    def add_obstacle(self, obstacle: Obstacle) -> None:
+        """Every sample captured from now on shows it, until `reset`."""
+        self._ask("add_obstacle", obstacle, ScenarioReply)
+
+    def truth(self) -> WorldTruth:
+        """Return what an evaluator may know of the present state, and a policy may not."""
+        return self._ask("world", {}, TruthReply).opened()
+
+    def stop(self) -> None:
+        """End the simulation, as if its time were up."""
+        self._ask("stop", {}, ScenarioReply)
+
+    def close(self) -> None:
+        """Leave the simulation as it is."""
+        self._closed = True
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _samples(self, verb: str, names: Names, **fields: Any) -> Samples:
+        sensors = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
+        fields["sensors"] = [sensors] if isinstance(sensors, str) else sensors
+        return {name: each.opened() for name, each in self._ask(verb, fields, ScenarioReply).samples.items()}
+
+    def _ask(self, verb: str, request: object, kind: type[A]) -> A:
+        if self._closed:
+            raise InputError("This client is closed; connect again.")
+        try:
+            payload = msgspec.msgpack.encode(request, enc_hook=requests.plain)
+        except OverflowError:
+            raise InputError(f"Bad {verb} request: its numbers must fit in 64 bits.") from None
+        requests.read(key := requests.key_of(verb), payload)
+        try:
+            return msgspec.msgpack.decode(self._link.ask(key, payload, self._timeout_s), type=kind)
+        except UnreachableError:
+            raise SimulationError(
+                f"The simulation at {self._endpoint} did not answer {verb}: it has ended, or needs more than "
+                f"timeout_s, {self._timeout_s:g} s."
+            ) from None
+        except ProtocolError as error:
+            raise SimulationError(f"The simulation refused {verb}. {error}") from None
+        except msgspec.DecodeError as error:
+            raise ProtocolError(f"Malformed answer to {verb}: {error}") from None

@@ -1,0 +1,120 @@
+"""Workers as Ray actors. Ray only places them: frames and samples travel over Zenoh as ever."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+from tickcam.calib.validation import is_number
+from tickcam.errors import BackendError, InputError, TickcamError, WorkerError
+from tickcam.worker.process import WorkerOptions, run_worker
+
+_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+
+
+class _Actor:
+    def run(self, options: WorkerOptions, environment: dict[str, str]) -> str:
+        os.environ.update(environment)
+        try:
+            run_worker(options)
+        except TickcamError as error:
+            return str(error)
+        return "it was told to stop"
+
+
+def start_private_ray(**options: Any) -> None:
+    """Start a Ray that listens on loopback alone, and contacts nobody. `ray.init` cannot be told so."""
+    import ray
+    from ray._private import node, ray_constants
+
+    environment = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with (
+        mock.patch.dict(os.environ, environment),
+        # In cluster mode Ray swaps a loopback address for the LAN's. It read the variable when imported.
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # With no dashboard, that process runs only the usage statistics. Even when those are off, it asks
+        # the metadata servers of AWS, Azure and Google which cloud it is in.
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", **options)
+
+
+class RayCluster:
+    """Joins the Ray that this process has, or that `RAY_ADDRESS` names, or else starts a private one."""
+
+    def __init__(self, cpus: float, gpus: float) -> None:
+        for name, value in (("cpus_per_worker", cpus), ("gpus_per_worker", gpus)):
+            if not (is_number(value) and 0 <= value < math.inf):
+                raise InputError(f"{name} must be a number of 0 or more, not {value!r}.")
+        if gpus > 1:
+            raise InputError(f"A worker uses one GPU or a share of one, so gpus_per_worker cannot be {gpus}.")
+        try:
+            import ray
+        except ImportError:
+            raise BackendError(
+                'Pool.ray needs Ray. In a clone of tickcam, run: pip install ".[ray]"'
+            ) from None
+        self.ray: Any = ray
+        self.close: Callable[[], None] = lambda: None
+        if not ray.is_initialized():
+            try:
+                if os.environ.get("RAY_ADDRESS"):
+                    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+                    self.ray.init()
+                else:
+                    start_private_ray()
+            except (OSError, RuntimeError, ValueError) as error:
+                raise WorkerError(f"Ray could not start or be reached: {error}") from None
+            self.close = ray.shutdown
+        self._cpus, self._gpus = cpus, gpus
+        self._nodes = [node for node in ray.nodes() if node["Alive"]]
+        self.actor: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Actor)
+        self.environment = {"TICKCAM_THREADS": str(max(1, math.ceil(cpus)))}
+        if not gpus:
+            self.environment["CUDA_VISIBLE_DEVICES"] = ""
+
+    def check_room(self) -> None:
+        wanted = {"CPU": self._cpus, "GPU": self._gpus}
+        if not any(all(node["Resources"].get(k, 0) >= n for k, n in wanted.items()) for node in self._nodes):
+            raise InputError(
+                f"No node of the Ray cluster has the {self._cpus:g} CPUs and {self._gpus:g} GPUs that one "
+                "worker asks for. Ask for less, or add such a node first."
+            )
+
+    def reachable(self, endpoint: str, listen: str) -> str:
+        """Return the pool's endpoint as the cluster's nodes must dial it."""
+        host = listen.partition("/")[2].rpartition(":")[0]
+        if len({node["NodeManagerAddress"] for node in self._nodes}) == 1 and self._is_on_a_node():
+            return endpoint
+        if host in _LOOPBACK:
+            raise InputError(
+                "The Ray cluster has other hosts, which cannot reach a pool on loopback. To open it, give "
+                'listen="tcp/0.0.0.0:0", with TLS in zenoh_config unless the network is trusted.'
+            )
+        return endpoint.replace("/localhost:", f"/{self.ray.util.get_node_ip_address()}:")
+
+    def _is_on_a_node(self) -> bool:
+        return self._nodes[0]["NodeManagerAddress"] in (*_LOOPBACK, self.ray.util.get_node_ip_address())
+
+
+class ActorRunner:
+    def __init__(self, cluster: RayCluster, options: WorkerOptions) -> None:
+        self._ray = cluster.ray
+        self._actor = cluster.actor.remote()
+        self._ending = self._actor.run.remote(options, cluster.environment).future()
+
+    def has_ended(self) -> bool:
+        return self._ending.done()
+
+    def end(self, reason: str | None) -> tuple[str, bool]:
+        fate = reason or "was ended", False
+        if self._ending.done():
+            error = self._ending.exception()
+            died = f"died on Ray: {' '.join(str(error).split())[:1000]}"
+            fate = (died, False) if error else (f"gave up: {self._ending.result()}", True)
+        with contextlib.suppress(Exception):  # Ray may have shut down before us, and its actors with it.
+            if self._ray.is_initialized():
+                self._ray.kill(self._actor)
+        return fate

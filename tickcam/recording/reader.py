@@ -1,0 +1,123 @@
+"""Reads a recording's log, and the bulk data that it names."""
+
+import io
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+import zstandard
+
+from tickcam.bridges.ros.cdr import TYPES
+from tickcam.errors import InputError, ProtocolError
+from tickcam.recording import records
+from tickcam.recording.mcap_reader import McapReader, Opcode, mcap
+from tickcam.recording.pieces import PIECE_BYTES_MAX, piece_name
+from tickcam.sync.messages import WorldManifest, decode
+
+_ATTACHMENT_TIMES_BYTES, _PIECE_HEAD_BYTES_MAX = 16, 256
+_SAMPLE_TYPES = (TYPES["image"], TYPES["points"])
+_MAKE_ONE = "Make one with tickcam run --record."
+
+
+class Recording(McapReader):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path, _MAKE_ONE)
+        self.dropped: dict[str, int] = {}  # By topic, as far as `log` has come.
+        self.sample_messages = Counter[str]()  # Likewise: how many images and clouds there are.
+        self._pieces: dict[str, tuple[int, int]] = {}  # Each one's offset and length.
+        self._assets: dict[str, bytes] = {}
+        with self._opening():
+            self._survey()
+
+    def log(self) -> Iterator[tuple[records.Record, dict[str, bytes]]]:
+        """Yield each record from the first `World` on. An `Answer` has its messages, by output."""
+        latest: dict[str, bytes] = {}  # By topic.
+        has_world = False
+        for topic, payload in self._messages():
+            if topic != records.LOG_TOPIC:
+                latest[topic] = payload
+                continue
+            with self._reading():
+                record = records.decode(payload)
+            has_world = has_world or isinstance(record, records.WorldRecord)
+            if isinstance(record, records.DroppedRecord):
+                self.dropped = record.counts
+            elif not has_world:
+                raise self.damaged("its start is missing")
+            elif isinstance(record, records.AnswerRecord):
+                found = {output: latest.pop(each) for output, each in record.topics.items() if each in latest}
+                yield record, found
+            else:
+                yield record, {}
+        if not has_world:
+            cause = (
+                "Its run recorded nothing, or its Mcap was wrapped in a function: put it in `sinks` itself."
+                if self.is_complete
+                else "It was cut off before its first chunk."
+            )
+            raise InputError(f"{self.path} holds no state to replay. {cause}")
+
+    def blob(self, names: records.Blob) -> bytes:
+        content = io.BytesIO()  # It hands its buffer over without a copy, unlike a join.
+        for name in names:
+            if name not in self._pieces:
+                raise self.damaged(f"it lacks the attachment {records.PIECE_PREFIX}{name}")
+            with self._reading():
+                packed = mcap.Attachment.read(self._body(*self._pieces[name])).data
+                fits = zstandard.frame_content_size(packed) <= PIECE_BYTES_MAX
+                piece = zstandard.decompress(packed) if fits else b""
+            if piece_name(piece) != name:
+                raise self.damaged(f"the attachment {records.PIECE_PREFIX}{name} does not match its name")
+            content.write(piece)
+        return content.getvalue()
+
+    def manifest(self, world: records.WorldRecord) -> WorldManifest:
+        try:
+            return decode(self.blob(world.manifest), WorldManifest)
+        except ProtocolError as error:
+            raise self.damaged(str(error)) from None
+
+    def assets(self, world: records.WorldRecord) -> dict[str, bytes]:
+        """Those that the last call returned are not read again."""
+        held = self._assets
+        self._assets = {digest: held.get(digest) or self.blob(each) for digest, each in world.assets.items()}
+        return self._assets
+
+    def _survey(self) -> None:
+        version = None
+        for opcode, offset, length in self._walk():
+            if opcode == Opcode.ATTACHMENT:
+                head = self._body(offset, min(length, _PIECE_HEAD_BYTES_MAX))
+                head.read(_ATTACHMENT_TIMES_BYTES)
+                name = head.read(head.read4()).decode(errors="replace")
+                if name.startswith(records.PIECE_PREFIX):
+                    self._pieces[name.removeprefix(records.PIECE_PREFIX)] = offset, length
+            elif opcode == Opcode.METADATA:
+                metadata = mcap.Metadata.read(self._body(offset, length))
+                if metadata.name == records.METADATA_NAME:
+                    version = metadata.metadata.get("version")
+        if version is None:
+            raise InputError(
+                f"{self.path} is no recording of tickcam's, or was cut off at its start. {_MAKE_ONE}"
+            )
+        if version != str(records.FORMAT_VERSION):
+            raise InputError(
+                f"{self.path} is a recording of version {version:.20}; this tickcam reads version "
+                f"{records.FORMAT_VERSION}. Upgrade it."
+            )
+
+    def _messages(self) -> Iterator[tuple[str, bytes]]:
+        topics: dict[int, str] = {}
+        sample_schemas, sample_topics = set[int](), set[str]()
+        self.sample_messages.clear()
+        for each in self.contents():
+            if isinstance(each, mcap.Schema) and each.name in _SAMPLE_TYPES:
+                sample_schemas.add(each.id)
+            elif isinstance(each, mcap.Channel):
+                topics[each.id] = each.topic
+                if each.schema_id in sample_schemas:
+                    sample_topics.add(each.topic)
+            elif isinstance(each, mcap.Message) and (topic := topics.get(each.channel_id)):
+                if topic in sample_topics:
+                    self.sample_messages[topic] += 1
+                yield topic, each.data

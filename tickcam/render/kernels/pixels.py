@@ -1,0 +1,132 @@
+"""SIMD loads and stores of images, whose RGB8 pixels take three bytes and so fit no lane.
+
+A *packed* color has red, green and blue in the three low bytes of an int32 lane; its top byte is undefined.
+Like the rest of the toolkit, these check no bounds.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from tickcam.render.kernels.simd import LANES, SimdType, emit_address, emit_shuffle
+
+_I8 = ir.IntType(8)
+_I32 = ir.IntType(32)
+_FOUR_PIXELS = SimdType(types.float32, 16)
+_PIXEL = SimdType(types.float32, 4)
+
+
+def _emit_load_packed(builder: Any, address: Any, count: int) -> Any:
+    rgb = builder.load(builder.bitcast(address, ir.VectorType(_I8, 3 * count).as_pointer()), align=1)
+    padded = emit_shuffle(builder, [3 * (byte // 4) + min(byte % 4, 2) for byte in range(4 * count)], rgb)
+    return builder.bitcast(padded, ir.VectorType(_I32, count))
+
+
+def _emit_store_packed(builder: Any, address: Any, colors: Any, count: int) -> None:
+    padded = builder.bitcast(colors, ir.VectorType(_I8, 4 * count))
+    rgb = emit_shuffle(builder, [byte for byte in range(4 * count) if byte % 4 < 3], padded)
+    builder.store(rgb, builder.bitcast(address, rgb.type.as_pointer()), align=1)
+
+
+@intrinsic
+def load_rgb(typing: Any, array: Any, index: Any) -> Any:
+    """Return eight packed colors from an array of bytes."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        return _emit_load_packed(builder, emit_address(context, builder, called, args, _I8), LANES)
+
+    return SimdType(types.int32, LANES)(array, types.intp), emit
+
+
+@intrinsic
+def store_rgb(typing: Any, array: Any, index: Any, colors: Any) -> Any:
+    """Store a vector of packed colors in an array of bytes."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
+        _emit_store_packed(builder, emit_address(context, builder, called, args, _I8), args[2], colors.count)
+
+    return types.void(array, types.intp, colors), emit
+
+
+def _block_type(image: Any) -> SimdType:
+    return SimdType(types.float32 if image.dtype == types.float32 else types.int32, 16)
+
+
+def _emit_block_rows(context: Any, builder: Any, image: Any, args: Any) -> list[Any]:
+    """Return the address of each of a block's four rows, for a call that begins (image, x, y)."""
+    array = context.make_array(image)(context, builder, args[0])
+    x, y = args[1:3]
+    width = builder.extract_value(array.shape, 1)
+    channels = x.type(3 if image.ndim == 3 else 1)
+    firsts = [builder.add(builder.mul(builder.add(y, y.type(n)), width), x) for n in range(4)]
+    return [builder.gep(array.data, [builder.mul(first, channels)]) for first in firsts]
+
+
+@intrinsic
+def load_block(typing: Any, image: Any, x: Any, y: Any) -> Any:
+    """Return the 4 x 4 pixels from (x, y) on, of a float32, int32 or RGB8 image. Colors come packed."""
+    kind = _block_type(image)
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        addresses = _emit_block_rows(context, builder, image, args)
+        if image.ndim == 3:
+            rows = [_emit_load_packed(builder, address, 4) for address in addresses]
+        else:
+            row_pointer = SimdType(kind.element, 4).llvm.as_pointer()
+            rows = [builder.load(builder.bitcast(address, row_pointer), align=1) for address in addresses]
+        upper = emit_shuffle(builder, range(8), *rows[:2])
+        lower = emit_shuffle(builder, range(8), *rows[2:])
+        return emit_shuffle(builder, range(16), upper, lower)
+
+    return kind(image, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_block(typing: Any, image: Any, x: Any, y: Any, block: Any) -> Any:
+    """The reverse of `load_block`."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
+        for n, address in enumerate(_emit_block_rows(context, builder, image, args)):
+            row = emit_shuffle(builder, range(4 * n, 4 * n + 4), args[3])
+            if image.ndim == 3:
+                _emit_store_packed(builder, address, row, 4)
+            else:
+                builder.store(row, builder.bitcast(address, row.type.as_pointer()), align=1)
+
+    return types.void(image, types.intp, types.intp, _block_type(image)), emit
+
+
+@intrinsic
+def load_channels(typing: Any, address: Any) -> Any:
+    """Return the 16 bytes at an address as floats: the channels of four RGB8 pixels, and four bytes more."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        loaded = builder.load(builder.inttoptr(args[0], ir.VectorType(_I8, 16).as_pointer()), align=1)
+        return builder.sitofp(builder.zext(loaded, ir.VectorType(_I32, 16)), _FOUR_PIXELS.llvm)
+
+    return _FOUR_PIXELS(types.int64), emit
+
+
+@intrinsic
+def split_pixels(typing: Any, channels: Any) -> Any:
+    """Return the four pixels of `load_channels` as vectors of red, green, blue and one unused lane."""
+    kind = types.UniTuple(_PIXEL, 4)
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        pixels = [emit_shuffle(builder, range(first, first + 4), args[0]) for first in (0, 3, 6, 9)]
+        return context.make_tuple(builder, kind, pixels)
+
+    return kind(_FOUR_PIXELS), emit
+
+
+@intrinsic
+def store_channels(typing: Any, address: Any, channels: Any) -> Any:
+    """Store four pixels as 12 bytes. Each has four int32 lanes: red, green, blue and one unused."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
+        packed = builder.trunc(args[1], ir.VectorType(_I8, 16))
+        _emit_store_packed(builder, builder.inttoptr(args[0], _I8.as_pointer()), packed, 4)
+
+    return types.void(types.int64, channels), emit

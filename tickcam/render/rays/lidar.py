@@ -1,0 +1,45 @@
+"""The lidar pipeline: fires a sweep's rays, and keeps the returns."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tickcam.calib.specs import LidarSpec
+from tickcam.geometry import transforms
+from tickcam.geometry.transforms import Motion
+from tickcam.scene.arrays import Arrays
+
+if TYPE_CHECKING:
+    from tickcam.render.rays import RayScene
+
+
+class LidarPipeline:
+    def __init__(self, spec: LidarSpec, scene: "RayScene") -> None:
+        self._spec, self._scene = spec, scene
+        self._T_entity_sensor = transforms.transform_from_pose((*spec.pos, *spec.quat_wxyz))
+
+    def render(self, motion: Motion, time_ns: int, with_objects: bool) -> tuple[Arrays, np.ndarray | None]:
+        """Return the sample's arrays and, if asked for, the object at each point."""
+        spec, firings = self._spec, self._spec.pattern.firings(self._spec.sweep_s, time_ns)
+        hits = self._scene.cast(
+            entity=spec.entity,
+            T_entity_sensor=self._T_entity_sensor,
+            directions=firings.directions,
+            times_s=firings.times_s - np.float32(spec.sweep_s),
+            motion=motion,
+            near_m=spec.near_m,
+            far_m=spec.far_m,
+            ignored=spec.housing,
+            origins=firings.origins,
+        )
+        returns = np.flatnonzero(np.isfinite(hits.ranges_m))
+        points = firings.directions.take(returns, axis=0) * hits.ranges_m[returns, None]
+        if firings.origins is not None:
+            points += firings.origins.take(returns, axis=0)
+        arrays = {
+            "points": points,
+            "time_s": firings.times_s[returns],
+            "ring": firings.rings[returns],
+            "intensity": hits.intensity[returns],
+        }
+        return arrays, hits.objects[returns] if with_objects else None

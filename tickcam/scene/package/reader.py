@@ -1,0 +1,186 @@
+"""Reads a package, and checks that its assets are the ones that it was made with."""
+
+import functools
+import hashlib
+import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tickcam import file_changes
+from tickcam.calib import parsing
+from tickcam.errors import InputError, SceneError
+from tickcam.scene.description import Splat
+from tickcam.scene.package.location import META_NAME, Location, find_meta
+from tickcam.scene.package.meta import VERSION, VERSION_KEY, PackageMeta, Spawn
+
+# The files of a package: when they changed, and what they hold.
+
+
+# Notes, and the Python package around an installed scene, may change without changing the scene.
+_UNHASHED_SUFFIXES = (".md", ".py", ".pyc", ".rst", ".txt")
+FILES_MAX = 100_000
+
+
+def require_file(path: Path) -> file_changes.Fingerprint:
+    """Return the revision of a file that the package needs."""
+    try:
+        revision = file_changes.file_fingerprint(path)
+    except FileNotFoundError:
+        raise SceneError(f"{path}: the file is missing. Copy the package's whole folder.") from None
+    except (OSError, ValueError) as error:
+        raise SceneError(f"{path}: cannot be read ({error}). Check the path.") from None
+    if not path.is_file():
+        raise SceneError(f"{path}: it is a folder, a pipe or a device, where a file should be.")
+    return revision
+
+
+def sha256_of(path: Path) -> str:
+    return _sha256_of(path, require_file(path))
+
+
+@functools.lru_cache(maxsize=FILES_MAX)
+def _sha256_of(path: Path, revision: object) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise SceneError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
+
+
+def hash_folder(folder: Path, meta_path: Path) -> dict[str, str]:
+    """Hash every asset, since an MJCF, OBJ or glTF file may lean on any of the others."""
+    paths: list[Path] = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        assets = (name for name in names if not (name.startswith(".") or name.endswith(_UNHASHED_SUFFIXES)))
+        paths += (Path(parent, name) for name in assets)
+        if len(paths) > FILES_MAX:
+            raise SceneError(
+                f"{folder}: it has over {FILES_MAX:,} files. Give the scene a folder of its own."
+            )
+    return {
+        path.relative_to(folder).as_posix(): sha256_of(path) for path in sorted(paths) if path != meta_path
+    }
+
+
+# Room for some ten thousand entities; parsed, JSON can take thirty times its size.
+META_BYTES_MAX = 16 << 20
+
+
+@dataclass(frozen=True)
+class Package:
+    """A checked package. Its own paths are absolute; those in `meta` are as the file gives them."""
+
+    path: Path  # Of the meta file.
+    meta: PackageMeta = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent / os.path.expanduser(self.meta.package_dir or ".")
+
+    def file(self, name: Location) -> Path:
+        return self.folder / os.path.expanduser(name)
+
+    @property
+    def splats(self) -> tuple[Splat, ...]:
+        entries = (msgspec.structs.asdict(entry) for entry in self.meta.splats)
+        return tuple(Splat(self.file(entry.pop("path")), **entry) for entry in entries)
+
+    @property
+    def visuals(self) -> tuple[Path, ...]:
+        names = filter(None, (self.meta.artifacts.visual, *self.meta.visuals))
+        return tuple(dict.fromkeys(map(self.file, names)))
+
+    @property
+    def collision(self) -> Path | None:
+        return self.file(name) if (name := self.meta.artifacts.mujoco_scene) else None
+
+    @property
+    def preview(self) -> Path | None:
+        return self.file(name) if (name := self.meta.preview) else None
+
+    @property
+    def spawn(self) -> Spawn | None:
+        return self.meta.spawn
+
+
+def read_package(location: Location) -> Package:
+    """Read a package. While its files stay as they are, reading it again opens none of them."""
+    path = find_meta(location)
+    if not os.path.exists(path):
+        raise SceneError(f"{path}: there is no such file. Give a package's folder or its {META_NAME}.")
+    package = _read(path, require_file(path))
+    for asset in named_assets(package):
+        if not os.path.exists(asset):
+            raise SceneError(f"{path}: its asset {asset} is missing. Copy the package's whole folder.")
+    for name, expected in package.meta.sha256.items():
+        if sha256_of(package.file(name)) != expected.lower():
+            raise SceneError(
+                f"{package.file(name)}: the file has changed since {path.name} took its SHA-256. "
+                f"Restore it, or accept it with tickcam.ScenePackage.write({str(path.parent)!r})."
+            )
+    return package
+
+
+def named_assets(package: Package) -> list[Path]:
+    """Return the files that we use. Those for DimOS's viewers alone may be absent."""
+    assets = [*package.visuals, package.collision, package.preview]
+    assets += (package.file(splat.path) for splat in package.meta.splats)
+    for entity in package.meta.entities:
+        assets += map(package.file, filter(None, (entity.visual_path, *(entity.collision_paths or ()))))
+    return [asset for asset in assets if asset]
+
+
+@functools.lru_cache(maxsize=16)
+def _read(path: Path, revision: object) -> Package:
+    return validate(path, read_document(path))
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """Return the meta file's JSON whole, with the keys that we do not know."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(META_BYTES_MAX + 1)
+    except OSError as error:
+        raise SceneError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if len(content) > META_BYTES_MAX:
+        raise SceneError(f"{path}: it is over {META_BYTES_MAX >> 20} MiB, too large for a {META_NAME}.")
+    text = parsing.decode(content)
+    if not text.strip():
+        raise SceneError(f"{path}: the file is empty. Copy the package again.")
+    if text.startswith("version https://git-lfs"):
+        raise SceneError(f"{path}: it is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    try:
+        document = parsing.parse(path, text)
+    except InputError as error:
+        raise SceneError(f"{error}. If it is cut off, copy it again.") from None
+    if not isinstance(document, dict):
+        raise SceneError(f"{path}: it holds no JSON object, so it is no {META_NAME}.")
+    # Before all else, since a newer file may break any rule of ours.
+    if isinstance(version := document.get(VERSION_KEY), int | float) and version > VERSION:
+        raise SceneError(f"{path}: it has version {version}, newer than our {VERSION}. Upgrade tickcam.")
+    return document
+
+
+def validate(path: Path, document: dict[str, Any]) -> Package:
+    try:
+        meta = msgspec.convert(document, PackageMeta)
+    except msgspec.ValidationError as error:
+        raise SceneError(f"{path}: {error}") from None
+    for entity in meta.entities:
+        if not _is_finite(msgspec.to_builtins(entity)):
+            raise SceneError(f"{path}: {entity.body!r} has a NaN or an infinity. Give finite numbers.")
+    return Package(path, meta)
+
+
+def _is_finite(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)

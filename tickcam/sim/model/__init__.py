@@ -1,0 +1,1 @@
+"""MuJoCo models: loading MJCF and URDF, adding scene packages and obstacles, and looking up their parts."""

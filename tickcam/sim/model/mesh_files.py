@@ -1,0 +1,307 @@
+"""Turns a mesh file into mesh and texture assets, through trimesh."""
+
+import io
+import json
+import logging
+import math
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+import numpy as np
+
+from tickcam.errors import SceneError
+from tickcam.geometry import transforms
+from tickcam.geometry.transforms import Quat, Vec3
+from tickcam.scene.arrays import Arrays
+from tickcam.scene.assets import Asset
+from tickcam.scene.world import Material, Texture
+
+log = logging.getLogger("tickcam")
+
+FILE_BYTES_MAX = 2 << 30
+_GLTF = (".glb", ".gltf")
+_SUFFIXES = (*_GLTF, ".obj", ".ply", ".stl")
+_GLB_HEADER = struct.Struct("<4sIII4s")  # Magic, version, size; the size and kind of the JSON chunk.
+# trimesh would pass over these, and give a scene with parts missing or misplaced.
+_UNREAD_EXTENSIONS = {
+    "EXT_mesh_gpu_instancing",
+    "EXT_meshopt_compression",
+    "KHR_draco_mesh_compression",
+    "KHR_gaussian_splatting",
+    "KHR_mesh_quantization",
+    "KHR_meshopt_compression",
+}
+_UNDRAWN_EXTENSIONS = {"KHR_texture_basisu", "KHR_texture_transform"}
+_CREASE_COSINE = 0.8  # As in MuJoCo, a corner whose normal strays further takes its face's.
+
+
+@dataclass(frozen=True)
+class MaterialOverride:
+    """The look of a mesh that has no material of its own."""
+
+    rgba: tuple[float, ...] = (0.7, 0.7, 0.7, 1.0)
+    image: Any = None  # A PIL image, for a mesh with texture coordinates.
+
+
+@dataclass(frozen=True)
+class MeshFilePart:
+    """One mesh with one material. The copies of a mesh share its asset."""
+
+    mesh: str
+    material: Material
+    pos: Vec3
+    quat_wxyz: Quat
+    size: Vec3
+
+
+@dataclass(frozen=True)
+class MeshFile:
+    parts: tuple[MeshFilePart, ...]
+    assets: dict[str, bytes]
+    undrawn: tuple[str, ...]
+
+
+def read_mesh_file(
+    path: Path, T_parent_file: np.ndarray, *, paint: MaterialOverride | None = None, ros: bool = False
+) -> MeshFile:
+    """Read a file's triangles, and place them by an affine transform. `ros` is as in `load_meshes`."""
+    extensions = _extensions(path)
+    assets: dict[str, bytes] = {}
+    looks: dict[int, tuple[Material, Arrays]] = {}
+    textures: dict[object, Texture] = {}
+    shapes: dict[object, tuple[str, Vec3] | None] = {}
+    parts = []
+    for T_file_mesh, mesh in load_meshes(path, ros=ros):
+        T_parent_mesh = T_parent_file @ T_file_mesh
+        turn, stretch = _split(T_parent_mesh[:3, :3])
+        if id(mesh) not in looks:
+            try:
+                looks[id(mesh)] = _look(
+                    mesh, path.suffix.lower(), paint or MaterialOverride(), textures, assets
+                )
+            except (OSError, ValueError) as error:  # Images are decoded on first use.
+                raise SceneError(f"{path}: a texture is damaged ({error}). Export it again.") from None
+        material, uvs = looks[id(mesh)]
+        key = (
+            id(mesh),
+            *(stretch / (np.abs(stretch).max() or 1)).round(6).flat,
+            f"{np.abs(stretch).max():.6g}",
+        )
+        if key not in shapes:
+            shapes[key] = _shape(mesh, stretch, uvs, assets)
+        if shape := shapes[key]:
+            pos = tuple(T_parent_mesh[:3, 3].tolist())
+            parts.append(MeshFilePart(shape[0], material, pos, transforms.quat_from_rotation(turn), shape[1]))
+    undrawn = tuple(f"{name} of {path.name!r}" for name in sorted(extensions & _UNDRAWN_EXTENSIONS))
+    return MeshFile(tuple(parts), assets, undrawn)
+
+
+def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tuple[np.ndarray, Any]]:
+    """Return each placed triangle mesh as `(T_file_mesh, trimesh.Trimesh)`.
+
+    Args:
+        path: The mesh file.
+        bare: Leave out the materials.
+        ros: Read as ROS tools do: the file may be DAE, and its materials and textures may lie outside its
+            folder, or be missing.
+    """
+    import trimesh  # Slow to import, and only mesh files need it.
+
+    suffix = path.suffix.lower()
+    unread: list[str] = []
+
+    class Resolver(trimesh.resolvers.FilePathResolver):
+        """trimesh goes on without a material or a texture that it cannot find, so we take note."""
+
+        def get(self, name: str) -> bytes:
+            unread.append(name)
+            name = unquote(name) if suffix in (*_GLTF, ".dae") else name
+            file = path.parent / name.strip().removeprefix("file://").replace("\\", "/")
+            content = file.read_bytes() if ros and file.is_file() else super().get(name)
+            unread.pop()
+            return content
+
+    suffixes = (*_SUFFIXES, ".dae") if ros else _SUFFIXES
+    if suffix not in suffixes:
+        raise SceneError(f"{path}: it is no mesh file. Give one of {', '.join(suffixes)}.")
+    try:
+        if (size := path.stat().st_size) > FILE_BYTES_MAX:
+            raise ValueError(f"it has {size:,} bytes, past the limit of {FILE_BYTES_MAX:,}")
+        scene = trimesh.load_scene(
+            _repaired_dae(path) if suffix == ".dae" else path,
+            file_type=suffix[1:],
+            resolver=Resolver(str(path)),
+            process=False,
+            skip_materials=bare,
+        )
+        nodes = (scene.graph[node] for node in scene.graph.nodes_geometry)
+        placed = [(np.asarray(T), scene.geometry[name]) for T, name in nodes]
+    except Exception as error:  # trimesh lets any error of a decoder through.
+        if not unread:
+            raise SceneError(f"{path}: cannot be read as a mesh ({error!r}). Export it again.") from None
+    else:
+        while ros and unread:
+            missing = unread.pop()
+            if not bare:
+                log.warning("%s is drawn without %r, which is missing.", path, missing)
+    if unread:
+        raise SceneError(
+            f"{path}: it needs {unread[0]!r}, which is missing. Put that in or under its folder."
+        )
+    placed = [(T, mesh) for T, mesh in placed if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)]
+    if not placed:
+        raise SceneError(f"{path}: it is empty or holds no triangles. Export it again.")
+    if suffix == ".dae":
+        meters = trimesh.units.unit_conversion(placed[0][1].units, "meters")
+        placed = [(np.diag([meters, meters, meters, 1]) @ T, mesh) for T, mesh in placed]
+    for T, mesh in placed:
+        if not (np.isfinite(T).all() and np.isfinite(mesh.vertices).all()):
+            raise SceneError(f"{path}: it has a NaN or an infinity among its vertices. Export it again.")
+        if mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
+            raise SceneError(f"{path}: a face names a vertex that is not there. Export it again.")
+    return placed
+
+
+def _repaired_dae(path: Path) -> io.BytesIO:
+    """Return the file without its bindings to broken materials, for which pycollada drops the mesh too."""
+    import collada  # type: ignore[import-untyped]
+
+    content = path.read_bytes()
+    document = collada.Collada(io.BytesIO(content), ignore=[collada.DaeError])
+    if not document.errors:
+        return io.BytesIO(content)
+    root = ElementTree.fromstring(content)
+    log.warning("%s is drawn without what cannot be read in it: %s", path, document.errors[0])
+    for bindings in root.findall(".//{*}bind_material/{*}technique_common"):
+        bindings[:] = [each for each in bindings if each.get("target", "")[1:] in document.materials]
+    return io.BytesIO(ElementTree.tostring(root))
+
+
+def _extensions(path: Path) -> set[str]:
+    """Return the extensions that a glTF file uses, and refuse those that would spoil its geometry."""
+    if path.suffix.lower() not in _GLTF or path.stat().st_size > FILE_BYTES_MAX:
+        return set()
+    try:
+        with path.open("rb") as file:
+            length = -1
+            if path.suffix.lower() == ".glb":
+                magic, _, size, length, _ = _GLB_HEADER.unpack(file.read(_GLB_HEADER.size))
+                if magic != b"glTF" or not length <= size <= path.stat().st_size:
+                    raise ValueError("its header does not match it")
+            used = set(json.loads(file.read(length)).get("extensionsUsed", ()))
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError, struct.error) as error:
+        raise SceneError(f"{path}: it is cut off or not glTF ({error}). Export it again.") from None
+    if unread := used & _UNREAD_EXTENSIONS:
+        raise SceneError(f"{path}: it uses {min(unread)}, which a visual cannot. Export it as plain glTF.")
+    return used
+
+
+def _split(linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a rotation and what is left: `linear = turn @ stretch`. A geom can carry only the first."""
+    turn, stretch = np.linalg.qr(linear)
+    signs = np.where(np.diag(stretch) < 0, -1.0, 1.0)
+    signs[2] *= np.sign(np.linalg.det(turn * signs))
+    return turn * signs, signs[:, None] * stretch
+
+
+def _keep(arrays: Arrays, assets: dict[str, bytes]) -> str:
+    asset = Asset.of(arrays)
+    assets[asset.digest] = asset.content
+    return asset.digest
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-300)
+
+
+def _shape(mesh: Any, stretch: np.ndarray, uvs: Arrays, assets: dict[str, bytes]) -> tuple[str, Vec3] | None:
+    if not (handedness := np.sign(np.linalg.det(stretch))):
+        return None  # A scale of zero is how glTF hides a node.
+    vertices, faces = np.asarray(mesh.vertices) @ stretch.T, np.asarray(mesh.faces)
+    a, b, c = vertices[faces.T]
+    flat = _unit(handedness * np.cross(b - a, c - a))
+    smooth = _unit(np.nan_to_num(mesh.vertex_normals) @ np.linalg.inv(stretch))
+    agrees = np.einsum("fcx,fx->fc", smooth[faces], flat) > _CREASE_COSINE
+    normals = np.vstack([smooth, flat])
+    corners = {
+        "faces": faces,
+        "face_normals": np.where(agrees, faces, len(smooth) + np.arange(len(faces))[:, None]),
+    }
+    if uvs:
+        corners["face_uvs"] = uvs["face_uvs"]
+    if handedness < 0:  # A mirrored node is part of the model, as a left shoe is, and keeps its outside.
+        corners = {name: each[:, ::-1] for name, each in corners.items()}
+    if getattr(getattr(mesh.visual, "material", None), "doubleSided", False):
+        backs = corners | {"face_normals": corners["face_normals"] + len(normals)}
+        corners = {name: np.vstack([each, backs[name][:, ::-1]]) for name, each in corners.items()}
+        normals = np.vstack([normals, -normals])
+    numbers = {"vertices": vertices, "normals": normals} | ({"uvs": uvs["uvs"]} if uvs else {})
+    arrays: Arrays = {name: np.ascontiguousarray(each, np.float32) for name, each in numbers.items()}
+    arrays |= {name: np.ascontiguousarray(each, np.int32) for name, each in corners.items()}
+    return _keep(arrays, assets), tuple(np.abs(vertices).max(axis=0).tolist())
+
+
+def _look(
+    mesh: Any, suffix: str, paint: MaterialOverride, textures: dict[object, Texture], assets: dict[str, bytes]
+) -> tuple[Material, Arrays]:
+    """Return a mesh's material, and its `uvs` and `face_uvs` if that has a texture."""
+    if mesh.visual.kind in ("vertex", "face"):
+        return _painted(np.asarray(mesh.visual.face_colors), assets)
+    source: Any = getattr(mesh.visual, "material", None)
+    uv = getattr(mesh.visual, "uv", None)
+    has_uvs = uv is not None and len(uv) == len(mesh.vertices)
+    if hasattr(source, "baseColorFactor"):
+        image, opaque = source.baseColorTexture, source.alphaMode in (None, "OPAQUE")
+        color = np.ones(4) if source.baseColorFactor is None else source.baseColorFactor / 255
+        if suffix in _GLTF:
+            color[:3] = _srgb(color[:3])
+    elif hasattr(source, "diffuse") and not (suffix == ".obj" and _is_placeholder(source)):
+        # trimesh fills in a dark grey where an MTL file gives a texture and no colour.
+        image, opaque = source.image, True
+        color = source.diffuse / 255 if image is None else np.ones(4)
+    else:
+        image, opaque, color = paint.image, False, np.array(paint.rgba)
+        if image is not None and has_uvs:
+            color[:3] = 1
+    red, green, blue, alpha = color.tolist()
+    rgba = red, green, blue, 1.0 if opaque else alpha
+    if image is None or uv is None or not has_uvs:
+        return Material(rgba=rgba, specular=0.0), {}
+    if (key := (id(image), opaque)) not in textures:
+        pixels = np.asarray((image.convert("RGB") if opaque else image).convert("RGBA"))
+        textures[key] = Texture(kind="2d", asset=_keep({"pixels": pixels[None]}, assets))
+    # trimesh counts v from the image's last row, and MuJoCo from its first.
+    uvs = {"uvs": np.nan_to_num(uv[:, :2]) * (1, -1) + (0, 1), "face_uvs": np.asarray(mesh.faces)}
+    return Material(rgba=rgba, specular=0.0, texture=textures[key]), uvs
+
+
+def _is_placeholder(material: Any) -> bool:
+    """trimesh gives an OBJ with texture coordinates and no material a grey image that is from no file."""
+    return material.image is not None and material.image.format is None
+
+
+def _painted(face_colors: np.ndarray, assets: dict[str, bytes]) -> tuple[Material, Arrays]:
+    """Materials have no vertex colours, so each face points at one texel of a palette."""
+    colors, which = np.unique(face_colors[:, :3], axis=0, return_inverse=True)
+    if len(colors) == 1:
+        red, green, blue = (colors[0] / 255).tolist()
+        return Material(rgba=(red, green, blue, 1.0), specular=0.0), {}
+    side = 1 << math.ceil(math.log2(len(colors)) / 2)
+    pixels = np.full((side * side, 4), 255, np.uint8)
+    pixels[: len(colors), :3] = colors
+    texture = Texture(kind="2d", asset=_keep({"pixels": pixels.reshape(1, side, side, 4)}, assets))
+    rows, columns = np.divmod(np.arange(len(colors)), side)
+    uvs = {
+        "uvs": (np.column_stack([columns, rows]) + 0.5) / side,
+        "face_uvs": which.reshape(-1, 1).repeat(3, 1),
+    }
+    return Material(rgba=(1.0, 1.0, 1.0, 1.0), specular=0.0, texture=texture), uvs
+
+
+def _srgb(linear: np.ndarray) -> np.ndarray:
+    """glTF's factors are linear light; we shade, as MuJoCo does, in display values."""
+    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)

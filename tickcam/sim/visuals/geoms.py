@@ -1,0 +1,88 @@
+"""A model's geoms and sites as the shapes that workers draw."""
+
+import mujoco
+import numpy as np
+
+from tickcam.errors import InputError
+from tickcam.scene.world import Geom, Shape
+from tickcam.sim import mujoco_versions
+from tickcam.sim.visuals.assets import ModelAssetCache, height_field_asset, mesh_asset
+from tickcam.sim.visuals.materials import ModelMaterials
+
+_TYPE = mujoco.mjtGeom
+PRIMITIVES: dict[int, Shape] = {
+    _TYPE.mjGEOM_PLANE.value: "plane",
+    _TYPE.mjGEOM_SPHERE.value: "sphere",
+    _TYPE.mjGEOM_CAPSULE.value: "capsule",
+    _TYPE.mjGEOM_ELLIPSOID.value: "ellipsoid",
+    _TYPE.mjGEOM_CYLINDER.value: "cylinder",
+    _TYPE.mjGEOM_BOX.value: "box",
+}
+
+_BODY, _INERTIA, _BODY_ROTATION, _INERTIA_ROTATION = (
+    getattr(mujoco.mjtSameFrame, f"mjSAMEFRAME_{name}").value
+    for name in ("BODY", "INERTIA", "BODYROT", "INERTIAROT")
+)
+
+
+def local_pose(model: mujoco.MjModel, kind: str, index: int) -> tuple[float, ...]:
+    """Return the pose that the physics gives a geom or site in its body: position, then wxyz.
+
+    Where the compiler found one to share a frame with its body or its inertia, MuJoCo uses that frame and
+    ignores later edits to the part's own `pos` and `quat`.
+    """
+    pos = getattr(model, f"{kind}_pos")[index].tolist()
+    quat = getattr(model, f"{kind}_quat")[index].tolist()
+    body = getattr(model, f"{kind}_bodyid")[index]
+    shared = getattr(model, f"{kind}_sameframe")[index]
+    if shared in (_BODY, _INERTIA):
+        pos = [0.0, 0.0, 0.0] if shared == _BODY else model.body_ipos[body].tolist()
+    if shared in (_BODY, _BODY_ROTATION):
+        quat = [1.0, 0.0, 0.0, 0.0]
+    elif shared in (_INERTIA, _INERTIA_ROTATION):
+        quat = model.body_iquat[body].tolist()
+    return *pos, *quat
+
+
+def read_geom(model: mujoco.MjModel, geom: int, materials: ModelMaterials, library: ModelAssetCache) -> Geom:
+    shape, mesh = int(model.geom_type[geom]), None
+    if shape not in PRIMITIVES:
+        read = height_field_asset if shape == _TYPE.mjGEOM_HFIELD.value else mesh_asset
+        mesh = read(model, model.geom_dataid[geom], library).digest
+    return _record(model, "geom", geom, geom, materials, mesh, mujoco_versions.casts_shadow(model, geom))
+
+
+def read_site(
+    model: mujoco.MjModel, site: int, object: int, materials: ModelMaterials, library: ModelAssetCache
+) -> Geom:
+    mesh = None
+    if int(model.site_type[site]) not in PRIMITIVES:
+        mesh = mesh_asset(model, mujoco_versions.mesh_of_site(model, site), library).digest
+    return _record(model, "site", site, object, materials, mesh, casts_shadow=True)
+
+
+def _record(
+    model: mujoco.MjModel,
+    kind: str,
+    index: int,
+    object: int,
+    materials: ModelMaterials,
+    mesh: str | None,
+    casts_shadow: bool,
+) -> Geom:
+    size = tuple(getattr(model, f"{kind}_size")[index].tolist())
+    x, y, z, qw, qx, qy, qz = pose = local_pose(model, kind, index)
+    if not np.isfinite([*size, *pose, *materials.rgba_of(kind, index)]).all():
+        name = getattr(model, kind)(index).name or index
+        raise InputError(f"{kind.title()} {name!r} has a NaN in its size, pose or colour.")
+    return Geom(
+        object=object,
+        entity=int(getattr(model, f"{kind}_bodyid")[index]),
+        shape=PRIMITIVES.get(int(getattr(model, f"{kind}_type")[index]), "mesh"),
+        size=size,
+        pos=(x, y, z),
+        quat_wxyz=(qw, qx, qy, qz),
+        material=materials.index_of(kind, index),
+        mesh=mesh,
+        casts_shadow=casts_shadow,
+    )

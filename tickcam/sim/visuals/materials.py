@@ -1,0 +1,123 @@
+"""A model's materials, textures and lights."""
+
+import os
+from typing import Literal
+
+import mujoco
+import numpy as np
+
+from tickcam.errors import SceneError
+from tickcam.scene.arrays import Arrays
+from tickcam.scene.world import Light, Material, Texture
+from tickcam.sim import mujoco_versions
+from tickcam.sim.model.entities import Entities
+from tickcam.sim.visuals.assets import ModelAssetCache
+
+_DEFAULT_RGBA = [0.5, 0.5, 0.5, 1.0]
+_COLOR_ROLES = (mujoco.mjtTextureRole.mjTEXROLE_RGB.value, mujoco.mjtTextureRole.mjTEXROLE_RGBA.value)
+_LIGHT_KINDS = {
+    mujoco.mjtLightType.mjLIGHT_SPOT.value: "spot",
+    mujoco.mjtLightType.mjLIGHT_DIRECTIONAL.value: "directional",
+    mujoco.mjtLightType.mjLIGHT_POINT.value: "point",
+}
+
+
+def _as_rgba(pixels: np.ndarray, is_cube: bool) -> Arrays:
+    height, width, channels = pixels.shape
+    rgba = np.full((height, width, 4), 255, np.uint8)
+    rgba[..., :3] = pixels[..., :3] if channels >= 3 else pixels[..., :1]
+    if channels in (2, 4):
+        rgba[..., 3] = pixels[..., -1]
+    return {"pixels": rgba.reshape(6 if is_cube and height == 6 * width else 1, -1, width, 4)}
+
+
+class ModelMaterials:
+    """Collects the distinct materials of the parts that are drawn."""
+
+    def __init__(self, model: mujoco.MjModel, library: ModelAssetCache) -> None:
+        self._model, self._library = model, library
+        self._textures: dict[int, Texture | None] = {}
+        self._indices: dict[Material, int] = {}
+        self.undrawn: list[str] = []
+
+    @property
+    def records(self) -> tuple[Material, ...]:
+        return tuple(self._indices)
+
+    def rgba_of(self, kind: str, index: int) -> list[float]:
+        """As in MuJoCo, a part's own colour wins over its material's unless it is the default."""
+        own = getattr(self._model, f"{kind}_rgba")[index].tolist()
+        source = getattr(self._model, f"{kind}_matid")[index]
+        return own if source < 0 or own != _DEFAULT_RGBA else self._model.mat_rgba[source].tolist()
+
+    def index_of(self, kind: str, index: int) -> int:
+        """Return the record for a geom, site, tendon, flex or skin."""
+        model, (red, green, blue, alpha) = self._model, self.rgba_of(kind, index)
+        source = getattr(model, f"{kind}_matid")[index]
+        material = Material(rgba=(red, green, blue, alpha))
+        if source >= 0:
+            textures = [int(texture) for texture in model.mat_texid[source, _COLOR_ROLES] if texture >= 0]
+            material = Material(
+                rgba=material.rgba,
+                emission=float(model.mat_emission[source]),
+                specular=float(model.mat_specular[source]),
+                shininess=float(model.mat_shininess[source]),
+                texture=self.texture(textures[0]) if textures else None,
+                texrepeat=tuple(model.mat_texrepeat[source].tolist()),
+                texuniform=bool(model.mat_texuniform[source]),
+                texgen=mujoco_versions.projects_textures(),
+            )
+        return self._indices.setdefault(material, len(self._indices))
+
+    def texture(self, index: int) -> Texture | None:
+        if index not in self._textures:
+            self._textures[index] = self._read_texture(index)
+        return self._textures[index]
+
+    def _read_texture(self, index: int) -> Texture | None:
+        model = self._model
+        is_cube = bool(model.tex_type[index] != mujoco.mjtTexture.mjTEXTURE_2D.value)
+        kind: Literal["2d", "cube"] = "cube" if is_cube else "2d"
+        path = self._path_of(index)
+        if path.lower().endswith(".ktx"):
+            self.undrawn.append(f"KTX texture {path!r}")
+            return None
+        try:
+            pixels, space = mujoco_versions.texture_pixels(model, index)
+        except (ValueError, RuntimeError, mujoco.FatalError) as error:
+            raise SceneError(f"Cannot read the texture {path!r}: {error}. Check its path.") from None
+        sources: Arrays = {kind: np.ascontiguousarray(pixels)}
+        asset = self._library.from_arrays(sources, lambda one: _as_rgba(one[kind], is_cube))
+        srgb = bool(space == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB.value)
+        return Texture(kind=kind, asset=asset.digest, srgb=srgb)
+
+    def _path_of(self, index: int) -> str:
+        start, paths = self._model.tex_pathadr[index], self._model.paths
+        return os.fsdecode(paths[start : paths.index(0, start)]) if start >= 0 else ""
+
+
+def read_lights(model: mujoco.MjModel, entities: Entities) -> tuple[Light, ...]:
+    lights = []
+    if (head := model.vis.headlight).active:
+        ambient, diffuse, specular = (tuple(c.tolist()) for c in (head.ambient, head.diffuse, head.specular))
+        lights.append(Light(kind="head", ambient=ambient, diffuse=diffuse, specular=specular))
+    for index in range(model.nlight):
+        if not model.light_active[index] or model.light_type[index] not in _LIGHT_KINDS:
+            continue
+        tracker = entities.of_light(index)
+        lights.append(
+            Light(
+                kind=_LIGHT_KINDS[model.light_type[index]],  # type: ignore[arg-type]
+                entity=int(model.light_bodyid[index]) if tracker is None else tracker,
+                pos=tuple(model.light_pos[index].tolist()) if tracker is None else (0.0, 0.0, 0.0),
+                direction=tuple(model.light_dir[index].tolist()) if tracker is None else (1.0, 0.0, 0.0),
+                ambient=tuple(model.light_ambient[index].tolist()),
+                diffuse=tuple(model.light_diffuse[index].tolist()),
+                specular=tuple(model.light_specular[index].tolist()),
+                attenuation=tuple(model.light_attenuation[index].tolist()),
+                cutoff_deg=float(model.light_cutoff[index]),
+                exponent=float(model.light_exponent[index]),
+                casts_shadow=bool(model.light_castshadow[index] and model.vis.quality.shadowsize > 0),
+            )
+        )
+    return tuple(lights)

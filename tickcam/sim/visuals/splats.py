@@ -1,0 +1,147 @@
+"""Places the user's splat files in the world."""
+
+import contextlib
+import itertools
+import logging
+import threading
+import warnings
+import weakref
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import mujoco
+import numpy as np
+from msgspec.structs import replace
+
+from tickcam.errors import InputError, TickcamWarning, suggest
+from tickcam.geometry import transforms
+from tickcam.scene.assets import Asset
+from tickcam.scene.description import UP_AXIS_ROTATIONS, Splat
+from tickcam.scene.gaussians import recentered
+from tickcam.scene.package.location import META_NAME, SOG_META_NAME
+from tickcam.scene.world import PlacedSplat
+from tickcam.sim.model.names import attach_prefixes, find_id, names_of
+
+log = logging.getLogger("tickcam")
+
+# Randomised episodes come back to the same few files, so some that are out of use stay decoded.
+RECENT_BYTES_MAX = 512 << 20
+
+_SUFFIXES = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", ".glb", ".gltf")
+
+
+@dataclass(frozen=True)
+class DecodedSplat:
+    asset: Asset
+    up: str | None
+    antialiased: bool
+    origin: transforms.Vec3  # The point of the file that the asset's means are relative to.
+
+
+# Simulations in one process share each decoded file for as long as any of them holds it.
+_files: weakref.WeakValueDictionary[object, DecodedSplat] = weakref.WeakValueDictionary()
+_recent: list[DecodedSplat] = []
+_lock = threading.Lock()
+
+
+def _as_typed(path: Path) -> Path:
+    """A scene holds absolute paths, but messages read better with those below the working directory short."""
+    with contextlib.suppress(OSError, ValueError):
+        if (here := Path.cwd()) != here.parent and here != path:
+            return path.relative_to(here)
+    return path
+
+
+def read_splat_file(splat: Splat) -> DecodedSplat:
+    # A scene of meshes can do without the decoders.
+    from tickcam.scene.formats import load_splats
+    from tickcam.scene.formats.load import splat_fingerprint
+
+    with _lock:
+        key, path = splat_fingerprint(Path(splat.path)), _as_typed(Path(splat.path))
+        if (file := _files.get(key)) is None:
+            origin, cloud = recentered(load_splats(path))
+            names = ("means", "quats_wxyz", "scales", "opacities", "sh")
+            asset = Asset.of({name: getattr(cloud, name) for name in names})
+            file = _files[key] = DecodedSplat(asset, cloud.up, cloud.antialiased, tuple(origin.tolist()))
+            up = f"{splat.up or cloud.up or '+z'} is up, " + (
+                "as given" if splat.up else "as it states" if cloud.up else "since it states no up axis"
+            )
+            log.info("Read %s Gaussians from %s; %s.", f"{len(cloud.means):,}", path, up)
+            _recent.append(file)
+            while sum(len(each.asset.content) for each in _recent) > RECENT_BYTES_MAX:
+                del _recent[0]
+        return file
+
+
+def _links_in(folder: Path) -> list[tuple[str, Path]]:
+    """Return the splat files in a folder that is no SOG, each with its name less the suffix."""
+    links = []
+    try:
+        if (folder / SOG_META_NAME).exists():
+            return []
+        for path in sorted(folder.iterdir()):
+            suffix = next((each for each in _SUFFIXES if path.name.lower().endswith(each)), "")
+            if not path.name.startswith(".") and (suffix or (path / SOG_META_NAME).exists()):
+                links.append((path.name[: len(path.name) - len(suffix)], path))
+    except (OSError, ValueError):
+        return []  # It is a file, or else the decoder will say what is wrong.
+    return links
+
+
+def expand_link_folder(model: mujoco.MjModel, splat: Splat) -> list[Splat]:
+    """Return the splat or, for a folder of them, one for each body that a file is named after."""
+    if not (links := _links_in(Path(splat.path))):
+        if splat.prefix is not None:
+            raise InputError(f"{splat.path} is no folder of per-link splats. Drop prefix=, and give body=.")
+        return [splat]
+    if splat.body is not None:
+        raise InputError(
+            f"{splat.path} is a folder of splats, which go by name. Drop body=, or give one file."
+        )
+    bodies = names_of(model, "body")
+    prefixes = (
+        _robots_for(model, bodies, {name for name, _ in links}) if splat.prefix is None else [splat.prefix]
+    )
+    bound: dict[str, Path] = {}
+    for prefix, (name, path) in itertools.product(prefixes, links):
+        if (body := prefix + name) in bodies and bound.setdefault(body, path) != path:
+            raise InputError(f"{bound[body]} and {path.name} are both for body {body!r}. Keep one.")
+    if strays := [(name, path) for name, path in links if path not in bound.values()]:
+        listed = ", ".join(path.name for _, path in strays[:5]) + ", ..." * (len(strays) > 5)
+        hint = suggest(prefixes[0] + strays[0][0], bodies)
+        if not bound:
+            raise InputError(
+                f"{splat.path} has no {META_NAME} or {SOG_META_NAME}, so it is a folder of per-link splats, "
+                f"but none ({listed}) is named after a body. {hint}"
+            )
+        text = f"{splat.path}: not drawn, for want of a body of that name: {listed}. {hint}"
+        warnings.warn(text, TickcamWarning, stacklevel=2)
+    return [replace(splat, path=path, body=body, prefix=None) for body, path in bound.items()]
+
+
+def _robots_for(model: mujoco.MjModel, bodies: list[str], links: set[str]) -> list[str]:
+    """Return the prefix of each robot that has the most of these links. A robot without a prefix has ""."""
+    counts = Counter({"": len(links.intersection(bodies))})
+    counts.update(prefix for name in sorted(links) for prefix in attach_prefixes(model, bodies, name))
+    best = [prefix for prefix, count in counts.items() if count == max(counts.values())]
+    # Beside a body "base", one called "arm_base" is not a second copy of it.
+    return [prefix for prefix in best if "" not in best or prefix[-1:] in ("", "/")]
+
+
+def place_splat(model: mujoco.MjModel, splat: Splat, file: DecodedSplat, number: int) -> PlacedSplat:
+    R_parent_file = (
+        transforms.rotation_from_quat(splat.quat_wxyz) @ UP_AXIS_ROTATIONS[splat.up or file.up or "+z"]
+    )
+    pos = np.add(splat.pos, splat.scale * R_parent_file @ file.origin)
+    return PlacedSplat(
+        object=model.ngeom + number,
+        entity=0 if splat.body is None else find_id(model, "body", splat.body, f"Splat {splat.path}"),
+        asset=file.asset.digest,
+        pos=tuple(pos.tolist()),
+        quat_wxyz=transforms.quat_from_rotation(R_parent_file),
+        scale=splat.scale,
+        tint=splat.tint or (1.0, 1.0, 1.0),
+        antialiased=file.antialiased,
+    )

@@ -1,0 +1,260 @@
+"""The link over Zenoh. A pool's host is a router inside its own process; all others are its clients."""
+
+import contextlib
+import gc
+import json
+import logging
+import os
+import queue
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import zenoh
+
+from tickcam.errors import InputError, ProtocolError, WorkerError
+from tickcam.sync.messages import SAMPLE_BYTES_MAX
+from tickcam.transport.endpoints import LOOPBACK, ZenohConfig, free_port, split_endpoint
+from tickcam.transport.interface import (
+    MalformedCounter,
+    OnMessage,
+    OnQuery,
+    OnToken,
+    Undeclare,
+    UnreachableError,
+)
+
+log = logging.getLogger("tickcam")
+
+Reply = Callable[[bytes | str], None]  # Takes the answer, or the text of an error.
+
+QUERY_TIMEOUT_S = 20.0
+# Windows bound what is in flight, so only a flood fills this; it then holds up the sender.
+INBOX_MAX = 4096
+INBOX_WAIT_S = 5.0
+
+# Zenoh's default drops a large message when the line is busy; ours wait, and go out unbatched.
+_BLOCK = zenoh.CongestionControl.BLOCK
+_SETTINGS = {
+    "scouting/multicast/enabled": False,
+    "scouting/gossip/enabled": False,
+    "timestamping/enabled": False,
+    # Shared memory loses messages where the memlock limit is low, as in most containers.
+    "transport/shared_memory/enabled": False,
+    "transport/link/rx/max_message_size": SAMPLE_BYTES_MAX,
+}
+_HOST_SETTINGS = {
+    # A client that stops reading holds up the router this long, once, and is then cut off.
+    "transport/link/tx/queue/congestion_control/block/wait_before_close": 2_000_000,
+}
+CLIENT_SETTINGS = {
+    "connect/timeout_ms": 0,
+    "connect/retry": {"period_init_ms": 100, "period_max_ms": 1000, "period_increase_factor": 2},
+}
+
+_opened_in: int | None = None  # The process whose threads Zenoh's runtime runs on.
+
+
+def read_zenoh_config(config: ZenohConfig) -> str:
+    """Return a user's Zenoh config, from a JSON5 file or a mapping, in the form that links take."""
+    if config is None:
+        return "{}"
+    try:
+        is_file = isinstance(config, str | os.PathLike)
+        text = Path(config).read_text("utf-8-sig") if is_file else json.dumps(config, default=os.fspath)  # type: ignore[arg-type]
+        zenoh.Config.from_json5(text)
+    except (OSError, TypeError, ValueError, zenoh.ZError) as error:
+        raise InputError(f"Cannot use the Zenoh config: {zenoh_error_text(error)}") from None
+    return text
+
+
+def zenoh_error_text(error: Exception) -> str:
+    return re.sub(r" at /\S+\.rs:\d+\.?", "", str(error))
+
+
+def is_broken_by_fork() -> bool:
+    """Zenoh's threads do not survive a fork, so a child of a process that has used it cannot."""
+    return _opened_in not in (None, os.getpid())
+
+
+def _keep_inherited_sessions() -> None:
+    """Freeing a session, even a closed one, waits for ever on threads that a forked child lacks."""
+    if is_broken_by_fork():
+        gc.freeze()
+
+
+os.register_at_fork(after_in_child=_keep_inherited_sessions)
+
+
+def open_session(users_config: str, settings: Mapping[str, Any]) -> zenoh.Session:
+    global _opened_in
+    if is_broken_by_fork():
+        raise WorkerError(
+            "Zenoh does not survive a fork, and the parent of this process has used it. Start subprocesses "
+            'with multiprocessing\'s "spawn" or "forkserver" method, or give attach a count of workers.'
+        )
+    _opened_in = os.getpid()
+    config = zenoh.Config.from_json5(users_config)
+    for key, value in {**_SETTINGS, **settings}.items():
+        config.insert_json5(key, json.dumps(value))
+    return zenoh.open(config)
+
+
+class _Pump:
+    """Runs callbacks on a daemon thread. Zenoh's own Python threads would keep Python from exiting."""
+
+    def __init__(self, name: str, malformed: MalformedCounter) -> None:
+        self._inbox: queue.Queue[tuple[Callable[[Any], None], Any] | None] = queue.Queue(INBOX_MAX)
+        self._malformed, self._open = malformed, True
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def handler(self, callback: Callable[[Any], None]) -> Any:
+        def enqueue(item: Any) -> None:
+            with contextlib.suppress(queue.Full):
+                if self._open:
+                    self._inbox.put((callback, item), timeout=INBOX_WAIT_S)
+
+        return zenoh.handlers.Callback(enqueue, indirect=False)
+
+    def _run(self) -> None:
+        while self._open and (job := self._inbox.get()):
+            try:
+                self._malformed.guard(*job)
+            except Exception:
+                log.exception("A message could not be handled.")
+            del job  # Else the last sample would stay in memory until the next.
+
+    def stop(self) -> None:
+        self._open = False
+        with contextlib.suppress(queue.Full):
+            self._inbox.put_nowait(None)
+        self._thread.join(1.0)
+
+
+class ZenohTransport:
+    def __init__(self, session: zenoh.Session, endpoint: str) -> None:
+        self.endpoint = endpoint
+        self.malformed = MalformedCounter()
+        self._session = session
+        # Queries have a thread of their own, so that serving an asset never delays an acknowledgement.
+        self._messages = _Pump("tickcam-messages", self.malformed)
+        self._queries = _Pump("tickcam-queries", self.malformed)
+
+    @classmethod
+    def host(cls, listen: str = LOOPBACK, config: str = "{}") -> "ZenohTransport":
+        """Listen on an endpoint; port 0 takes any that is free."""
+        scheme, address, chosen_port, options = split_endpoint(listen)
+        for _ in range(1 if chosen_port else 5):  # Another process may take a free port before we do.
+            port = chosen_port or free_port()
+            endpoints = {"listen/endpoints": [f"{scheme}/{address}:{port}{options}"], "connect/endpoints": []}
+            try:
+                session = open_session(config, {"mode": "router", **_HOST_SETTINGS, **endpoints})
+            except zenoh.ZError as error:
+                reason = zenoh_error_text(error)
+            else:
+                reachable = {"0.0.0.0": "localhost", "[::]": "localhost"}.get(address, address)
+                return cls(session, f"{scheme}/{reachable}:{port}{options}")
+        raise WorkerError(f"Cannot listen on {listen}: {reason}")
+
+    @classmethod
+    def join(cls, endpoint: str, config: str = "{}", *, timeout_s: float) -> "ZenohTransport":
+        """Connect to a host, which need not be listening yet. A broken connection is mended by itself."""
+        split_endpoint(endpoint)
+        endpoints = {"connect/endpoints": [endpoint], "listen/endpoints": []}
+        deadline = time.monotonic() + timeout_s
+        while True:
+            try:
+                return cls(open_session(config, {"mode": "client", **CLIENT_SETTINGS, **endpoints}), endpoint)
+            except zenoh.ZError as error:
+                if time.monotonic() > deadline:
+                    raise UnreachableError(
+                        f"No pool answered at {endpoint} for {timeout_s:g} s. Check that one listens there, "
+                        f"and that the Zenoh configs match. Zenoh said: {zenoh_error_text(error)}"
+                    ) from None
+            time.sleep(0.1)
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._session.info.transports())
+
+    def put(self, key: str, payload: bytes, attachment: bytes = b"") -> None:
+        try:
+            self._session.put(
+                key, payload, attachment=attachment or None, congestion_control=_BLOCK, express=True
+            )
+        except zenoh.ZError as error:  # The same as a loss on the way, which the barrier makes good.
+            log.debug("Could not send %s: %s", key, zenoh_error_text(error))
+
+    def subscribe(self, pattern: str, callback: OnMessage) -> Undeclare:
+        def receive(sample: zenoh.Sample) -> None:
+            attachment = sample.attachment
+            callback(str(sample.key_expr), sample.payload.to_bytes(), bytes(attachment or b""))
+
+        return _undo(self._session.declare_subscriber(pattern, self._messages.handler(receive)))
+
+    def serve(self, pattern: str, callback: OnQuery) -> Undeclare:
+        def answer(query: zenoh.Query) -> None:
+            with contextlib.suppress(zenoh.ZError), query:
+                try:
+                    query.reply(query.key_expr, callback(str(query.key_expr)))
+                except ProtocolError as error:
+                    query.reply_err(str(error))
+
+        return _undo(self._session.declare_queryable(pattern, self._queries.handler(answer)))
+
+    def take_queries(self, pattern: str, callback: Callable[[str, bytes, Reply], None]) -> Undeclare:
+        """Like `serve`, for queries that carry a payload and are answered later, from any thread."""
+
+        def take(query: zenoh.Query) -> None:
+            def reply(answer: bytes | str) -> None:
+                with contextlib.suppress(zenoh.ZError), query:
+                    query.reply_err(answer) if isinstance(answer, str) else query.reply(key, answer)
+
+            key = str(query.key_expr)
+            callback(key, query.payload.to_bytes() if query.payload else b"", reply)
+
+        return _undo(self._session.declare_queryable(pattern, self._queries.handler(take)))
+
+    def ask(self, key: str, payload: bytes | None = None, timeout_s: float | None = None) -> bytes:
+        replies = self._session.get(
+            key,
+            payload=payload,
+            timeout=timeout_s or QUERY_TIMEOUT_S,
+            consolidation=zenoh.ConsolidationMode.NONE,
+            congestion_control=_BLOCK,
+            express=True,
+        )
+        for reply in replies:
+            if reply.ok:
+                return reply.ok.payload.to_bytes()
+            if reply.err and (text := reply.err.payload.to_bytes().decode(errors="replace")) != "Timeout":
+                raise ProtocolError(text)
+        raise UnreachableError(f"Nobody answered the query for {key}.")
+
+    def announce(self, key: str) -> Undeclare:
+        return _undo(self._session.liveliness().declare_token(key))
+
+    def watch(self, pattern: str, callback: OnToken) -> Undeclare:
+        def receive(sample: zenoh.Sample) -> None:
+            callback(str(sample.key_expr), sample.kind == zenoh.SampleKind.PUT)
+
+        handler = self._messages.handler(receive)
+        return _undo(self._session.liveliness().declare_subscriber(pattern, handler, history=True))
+
+    def close(self) -> None:
+        self._messages.stop()
+        self._queries.stop()
+        with contextlib.suppress(zenoh.ZError):
+            self._session.close()
+
+
+def _undo(declared: Any) -> Undeclare:
+    def undeclare() -> None:
+        with contextlib.suppress(zenoh.ZError):
+            declared.undeclare()
+
+    return undeclare

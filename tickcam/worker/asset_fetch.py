@@ -1,0 +1,107 @@
+"""Fetches manifests and assets from a run, and keeps assets on disk for the next one."""
+
+import contextlib
+import logging
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from tickcam.errors import ProtocolError
+from tickcam.scene.arrays import Buffer
+from tickcam.scene.assets import digest_of
+from tickcam.sync.messages import (
+    ASSET_BYTES_MAX,
+    ASSET_CHUNK_BYTES,
+    MESSAGE_BYTES_MAX,
+    PROTOCOL_VERSION,
+    WorldManifest,
+    decode,
+)
+from tickcam.transport import keys
+from tickcam.transport.interface import Transport, UnreachableError
+
+log = logging.getLogger("tickcam")
+
+# Listing the folder for each asset would make a model of many meshes quadratic to load. So each listing
+# clears this share of the limit for the assets to come.
+SPARE_SHARE = 1 / 256
+
+
+class AssetDiskCache:
+    """Files named by their SHA-256. Workers may share a folder; a full or read-only disk only costs time."""
+
+    def __init__(self, folder: Path, bytes_max: int) -> None:
+        self._folder, self._bytes_max = folder, bytes_max
+        self._spare_bytes = 0
+
+    def read(self, digest: str) -> bytes | None:
+        path = self._folder / digest
+        with contextlib.suppress(OSError):
+            if digest_of(content := path.read_bytes()) == digest:
+                os.utime(path)
+                return content
+            log.warning("The cached asset %s is damaged; fetching it again.", path)
+            path.unlink()
+        return None
+
+    def write(self, digest: str, content: Buffer) -> None:
+        if len(content) > self._bytes_max:
+            return
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._spare_bytes -= len(content)
+            if self._spare_bytes < 0:
+                self._spare_bytes = min(int(SPARE_SHARE * self._bytes_max), self._bytes_max - len(content))
+                self._make_room(len(content) + self._spare_bytes)
+            with tempfile.NamedTemporaryFile(dir=self._folder, prefix=f"{digest}.", delete=False) as file:
+                file.write(content)
+            os.replace(file.name, self._folder / digest)
+        except OSError as error:
+            log.warning("Cannot cache an asset in %s: %s", self._folder, error)
+
+    def _make_room(self, needed: int) -> None:
+        """Delete the files used longest ago, half-written ones among them."""
+        files = []
+        for path in self._folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if re.match("[0-9a-f]{64}", path.name):
+                    files.append((path.stat().st_mtime_ns, path.stat().st_size, path))
+        for _, size, path in sorted(files, reverse=True):
+            needed += size
+            if needed > self._bytes_max:
+                path.unlink(missing_ok=True)
+
+
+def _download(link: Transport, kind: str, run_id: str, digest: str, bytes_max: int) -> memoryview:
+    content = bytearray()
+    for index in range(bytes_max // ASSET_CHUNK_BYTES + 1):
+        chunk = link.ask(keys.chunk(kind, run_id, digest, index))
+        content += chunk
+        if len(chunk) != ASSET_CHUNK_BYTES:
+            return memoryview(content).toreadonly()
+    raise ProtocolError(f"The {kind} {digest} is past the limit of {bytes_max >> 20:,} MB.")
+
+
+def fetch_manifest(link: Transport, run_id: str, revision: str) -> WorldManifest:
+    manifest = decode(_download(link, "manifest", run_id, revision, MESSAGE_BYTES_MAX), WorldManifest)
+    if manifest.protocol != PROTOCOL_VERSION:
+        raise ProtocolError(
+            f"The run speaks protocol {manifest.protocol} and this worker {PROTOCOL_VERSION}."
+        )
+    if manifest.scene_revision != revision:
+        raise ProtocolError(f"Asked for the manifest {revision}, the run sent {manifest.scene_revision}.")
+    return manifest
+
+
+def fetch_asset(link: Transport, run_id: str, digest: str, cache: AssetDiskCache | None) -> Buffer:
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise ProtocolError(f"An asset is named by its SHA-256, not by {digest[:100]!r}.")
+    if cache and (cached := cache.read(digest)) is not None:
+        return cached
+    content = _download(link, "asset", run_id, digest, ASSET_BYTES_MAX)
+    if digest_of(content) != digest:
+        raise UnreachableError(f"The asset {digest} arrived damaged: its SHA-256 does not match.")
+    if cache:
+        cache.write(digest, content)
+    return content
