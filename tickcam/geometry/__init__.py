@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""Rigid transforms, pose interpolation, colour spaces and colour maps."""

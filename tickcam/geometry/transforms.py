@@ -1,4 +1,7 @@
-"""Rigid transforms. `T_a_b` takes points from b to a; a *pose* is a row of (x, y, z, qw, qx, qy, qz)."""
+"""Rotations, rigid transforms, and the interpolation of poses over time.
+
+`T_a_b` is a (4, 4) matrix that takes points from frame b to frame a. A *pose* is (x, y, z, qw, qx, qy, qz).
+"""
 
 from dataclasses import dataclass
 
@@ -14,20 +17,19 @@ IDENTITY_QUAT: Quat = (1.0, 0.0, 0.0, 0.0)
 # A mount has x forward, y left, z up; an optical frame has z forward, x right, y down.
 R_MOUNT_OPTICAL = np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]])
 
-# Each entry of a rotation matrix is a quadratic form in the quaternion; one product evaluates all nine.
+# Each entry of a rotation matrix is a quadratic form in the quaternion, so one matrix product gives all nine.
 _W, _X, _Y, _Z = np.eye(4)
-_o = np.outer
 _QUADRATIC_FORMS = np.reshape(
     [
-        _o(_W, _W) + _o(_X, _X) - _o(_Y, _Y) - _o(_Z, _Z),
-        2 * (_o(_X, _Y) - _o(_W, _Z)),
-        2 * (_o(_X, _Z) + _o(_W, _Y)),
-        2 * (_o(_X, _Y) + _o(_W, _Z)),
-        _o(_W, _W) - _o(_X, _X) + _o(_Y, _Y) - _o(_Z, _Z),
-        2 * (_o(_Y, _Z) - _o(_W, _X)),
-        2 * (_o(_X, _Z) - _o(_W, _Y)),
-        2 * (_o(_Y, _Z) + _o(_W, _X)),
-        _o(_W, _W) - _o(_X, _X) - _o(_Y, _Y) + _o(_Z, _Z),
+        np.outer(_W, _W) + np.outer(_X, _X) - np.outer(_Y, _Y) - np.outer(_Z, _Z),
+        2 * (np.outer(_X, _Y) - np.outer(_W, _Z)),
+        2 * (np.outer(_X, _Z) + np.outer(_W, _Y)),
+        2 * (np.outer(_X, _Y) + np.outer(_W, _Z)),
+        np.outer(_W, _W) - np.outer(_X, _X) + np.outer(_Y, _Y) - np.outer(_Z, _Z),
+        2 * (np.outer(_Y, _Z) - np.outer(_W, _X)),
+        2 * (np.outer(_X, _Z) - np.outer(_W, _Y)),
+        2 * (np.outer(_Y, _Z) + np.outer(_W, _X)),
+        np.outer(_W, _W) - np.outer(_X, _X) - np.outer(_Y, _Y) + np.outer(_Z, _Z),
     ],
     (9, 16),
 ).T
@@ -44,7 +46,7 @@ def rotation_from_quat(quat_wxyz: ArrayLike) -> np.ndarray:
 def quat_from_rotation(R: np.ndarray) -> Quat:
     """Map a (3, 3) rotation to the unit quaternion with w >= 0."""
     forms = (_QUADRATIC_FORMS @ np.ravel(R)).reshape(4, 4)
-    outer = (forms + forms.T) / 2 + np.eye(4)  # 4 q q^T; its longest row is the best conditioned.
+    outer = (forms + forms.T) / 2 + np.eye(4)  # 4 q q^T. Its longest row gives q most accurately.
     row = outer[np.argmax(np.diag(outer))]
     w, x, y, z = (row / np.linalg.norm(row) * (-1 if row[0] < 0 else 1)).tolist()
     return w, x, y, z
@@ -64,7 +66,7 @@ def rotation_from_rotvec(rotvec: ArrayLike) -> np.ndarray:
 
 
 def rotation_facing(forward: ArrayLike) -> np.ndarray:
-    """Return the level mount whose x axis is `forward`. Looking straight down, the image's top is +x."""
+    """Return the rotation whose x axis is `forward`, with no roll. Facing straight down, its z axis is +x."""
     x = np.asarray(forward, np.float64) / np.linalg.norm(forward)
     left = np.array([-x[1], x[0], 0.0])
     y = left / np.linalg.norm(left) if np.linalg.norm(left) > 1e-9 else np.array([0.0, 1.0, 0.0])
@@ -75,7 +77,9 @@ def transform_from_pose(poses: ArrayLike) -> np.ndarray:
     """Map (..., 7) poses to (..., 4, 4) transforms."""
     rows = np.asarray(poses, np.float64)
     T = np.zeros((*rows.shape[:-1], 4, 4))
-    T[..., :3, :3], T[..., :3, 3], T[..., 3, 3] = rotation_from_quat(rows[..., 3:]), rows[..., :3], 1
+    T[..., :3, :3] = rotation_from_quat(rows[..., 3:])
+    T[..., :3, 3] = rows[..., :3]
+    T[..., 3, 3] = 1
     return T
 
 
@@ -90,21 +94,25 @@ def invert(T_a_b: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Motion:
-    """The poses of every entity over the time that a capture takes. Outside that time they stand still."""
+    """Keyframed poses of every entity during a capture. Outside the keyframes, the nearest pose is held."""
 
-    times_s: np.ndarray  # (knots,) ascending; the last is 0, the instant of the stamp.
-    poses: np.ndarray  # (knots, entities, 7) float64, in the world.
+    times_s: np.ndarray  # (keyframes,) ascending; the last is 0, the time of the sample's stamp.
+    poses: np.ndarray  # (keyframes, entities, 7) float64, in the world frame.
 
     def at(self, time_s: ArrayLike) -> np.ndarray:
-        """Return (..., entities, 7) poses: positions blend linearly, rotations by the shorter way."""
-        place = np.interp(np.asarray(time_s), self.times_s, np.arange(len(self.times_s)))
-        index = np.floor(place).astype(np.intp)
-        before, after = self.poses[index], self.poses[np.minimum(index + 1, len(self.poses) - 1)]
-        share = np.reshape(place - index, (*index.shape, 1, 1))
-        q0, q1 = before[..., 3:], after[..., 3:]
+        """Return (..., entities, 7) poses: positions interpolated linearly, and rotations by slerp."""
+        fractional_index = np.interp(np.asarray(time_s), self.times_s, np.arange(len(self.times_s)))
+        index = np.floor(fractional_index).astype(np.intp)
+        before = self.poses[index]
+        after = self.poses[np.minimum(index + 1, len(self.poses) - 1)]
+        t = np.reshape(fractional_index - index, (*index.shape, 1, 1))
+        positions = before[..., :3] + t * (after[..., :3] - before[..., :3])
+
+        # Slerp along the shorter arc. Written with sinc, it needs no special case for equal quaternions.
+        q0 = before[..., 3:]
+        q1 = after[..., 3:]
         cosine = (q0 * q1).sum(-1, keepdims=True)
-        turns = np.arccos(np.minimum(np.abs(cosine), 1)) / np.pi
-        q = (1 - share) * np.sinc((1 - share) * turns) * q0
-        q += np.copysign(share * np.sinc(share * turns), cosine) * q1
-        positions = before[..., :3] + share * (after[..., :3] - before[..., :3])
+        angle_over_pi = np.arccos(np.minimum(np.abs(cosine), 1)) / np.pi
+        q = (1 - t) * np.sinc((1 - t) * angle_over_pi) * q0
+        q += np.copysign(t * np.sinc(t * angle_over_pi), cosine) * q1
         return np.concatenate([positions, q / np.linalg.norm(q, axis=-1, keepdims=True)], axis=-1)
