@@ -1,4 +1,4 @@
-"""One lens, in the files of many tools."""
+"""The same lens and stereo pair load from the calibration files of many tools."""
 
 import json
 import pickle
@@ -22,15 +22,16 @@ FISHEYE = [0.01, -0.02, 0.003, 0.004]
 PINHOLE = Intrinsics(**SIZE, **FOCALS)
 LENS = Intrinsics(**SIZE, **FOCALS, model="plumb_bob", distortion=D)
 FISHEYE_LENS = Intrinsics(**SIZE, **FOCALS, model="equidistant", distortion=FISHEYE)
-ROTVEC, OFFSET_M = np.array([0.002, -0.01, 0.004]), np.array([-0.12, 0.001, -0.002])
+ROTVEC = np.array([0.002, -0.01, 0.004])
+OFFSET_M = np.array([-0.12, 0.001, -0.002])
 T_RIGHT_LEFT = np.block([[cv2.Rodrigues(ROTVEC)[0], OFFSET_M[:, None]], [0, 0, 0, 1]])
 
 
-def words(numbers):
+def format_numbers(numbers):
     return " ".join(f"{each:.12e}" for each in np.ravel(numbers))
 
 
-def storage(entries):
+def opencv_yaml(entries):
     """Return YAML with OpenCV's first line."""
     return "%YAML:1.0\n" + yaml.safe_dump(entries, sort_keys=False)
 
@@ -52,9 +53,8 @@ def ini(sections):
 
 
 def load(tmp_path, content, **options):
-    (path := tmp_path / "calibration").write_text(
-        content if isinstance(content, str) else json.dumps(content)
-    )
+    path = tmp_path / "calibration"
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
     return load_calibration(path, **options)
 
 
@@ -71,23 +71,23 @@ height
 600
 [front]
 camera matrix
-{words(K[0])}
-{words(K[1])}
-{words(K[2])}
+{format_numbers(K[0])}
+{format_numbers(K[1])}
+{format_numbers(K[2])}
 
 distortion
-{words(D)}
+{format_numbers(D)}
 """
 SINGLE = {
     "camodocal pinhole": (
-        storage(
+        opencv_yaml(
             CAMODOCAL
             | {"model_type": "PINHOLE", "distortion_parameters": NAMED, "projection_parameters": FOCALS}
         ),
         {"front": LENS},
     ),
     "camodocal mei": (
-        storage(
+        opencv_yaml(
             CAMODOCAL
             | {"model_type": "MEI", "mirror_parameters": {"xi": 1.5}, "distortion_parameters": NAMED}
             | {"projection_parameters": {"gamma1": 500, "gamma2": 501, "u0": 398, "v0": 303}}
@@ -95,7 +95,7 @@ SINGLE = {
         {"front": Intrinsics(**SIZE, **FOCALS, model="mei", distortion=(1.5, *D[:4]))},
     ),
     "camodocal fisheye": (
-        storage(
+        opencv_yaml(
             CAMODOCAL
             | {"model_type": "KANNALA_BRANDT"}
             | {
@@ -129,11 +129,11 @@ SINGLE = {
         {"top": LENS, "cam1": PINHOLE},
     ),
     "orb-slam 3": (
-        storage({"Camera.type": "PinHole"} | dotted("Camera1", FOCALS | NAMED) | dotted("Camera", SIZE)),
+        opencv_yaml({"Camera.type": "PinHole"} | dotted("Camera1", FOCALS | NAMED) | dotted("Camera", SIZE)),
         {"cam0": LENS},
     ),
     "orb-slam 2 rgb-d": (
-        storage(dotted("Camera", FOCALS | NAMED | SIZE | {"bf": 40}) | {"DepthMapFactor": 5000})
+        opencv_yaml(dotted("Camera", FOCALS | NAMED | SIZE | {"bf": 40}) | {"DepthMapFactor": 5000})
         + "Viewer.PointSize:2\n",
         {"cam0": LENS},
     ),
@@ -158,7 +158,8 @@ def test_a_lens_is_read_and_rescaled(tmp_path, content, expected):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz(tmp_path, save):
     ragged = np.array([[1], [2, 3]], dtype=object)
-    save(path := tmp_path / "a.npz", mtx=K, dist=[D], rvecs=ragged, mapx=np.zeros((600, 800)), ret=0.3)
+    path = tmp_path / "a.npz"
+    save(path, mtx=K, dist=[D], rvecs=ragged, mapx=np.zeros((600, 800)), ret=0.3)
     assert lenses(load_calibration(path, size=(800, 600))) == {"cam0": LENS}
     save(path, K=K, D=np.c_[FISHEYE], DIM=(800, 600), distortion_model="equidistant")
     assert lenses(load_calibration(path)) == {"cam0": FISHEYE_LENS}
@@ -182,7 +183,8 @@ def oak_camera(target=-1, T_target_camera=None, **fields):
     )
 
 
-R_RIGHT_LEFT, T_LEFT_RIGHT = T_RIGHT_LEFT[:3, :3], np.linalg.inv(T_RIGHT_LEFT)
+R_RIGHT_LEFT = T_RIGHT_LEFT[:3, :3]
+T_LEFT_RIGHT = np.linalg.inv(T_RIGHT_LEFT)
 R1, R2, P1, P2, *_ = cv2.stereoRectify(
     *[np.array(K), np.array(D)] * 2, (800, 600), R_RIGHT_LEFT, np.c_[OFFSET_M]
 )
@@ -193,16 +195,17 @@ PAIRS = {
     | {"right": {"K": K, "D": D}, "left": {"K": K, "D": D}}
     | {"R": ROTVEC.tolist(), "T": (1000 * OFFSET_M).tolist(), "T_unit": "mm"},
     "ost.txt": "".join(
-        OST.replace("front", f"narrow_stereo/{side}") + f"rectification\n{words(R)}\nprojection\n{words(P)}\n"
+        OST.replace("front", f"narrow_stereo/{side}")
+        + f"rectification\n{format_numbers(R)}\nprojection\n{format_numbers(P)}\n"
         for side, R, P in (("left", R1, P1), ("right", R2, P2))
     ),
-    "orb-slam 3": storage(
+    "orb-slam 3": opencv_yaml(
         {"Camera.type": "PinHole", "Stereo.T_c1_c2": matrix(T_LEFT_RIGHT)}
         | dotted("Camera1", FOCALS | NAMED)
         | dotted("Camera2", FOCALS | NAMED)
         | dotted("Camera", SIZE)
     ),
-    "orb-slam 2": storage(
+    "orb-slam 2": opencv_yaml(
         dotted("Camera", SIZE | {"fx": 400, "fy": 400, "cx": 400, "cy": 300, "bf": 48})
         | dotted("LEFT", SIZE | {"K": matrix(K), "D": matrix(D), "R": matrix(R1), "P": matrix(P1)})
         | dotted("RIGHT", SIZE | {"K": matrix(K), "D": matrix(D), "R": matrix(R2), "P": matrix(P2)})
@@ -223,7 +226,7 @@ def test_a_pair_is_read_with_its_pose(tmp_path, content):
 
 @pytest.mark.parametrize("baseline", [{"Stereo.b": 0.12}, {"Camera.bf": 60}])
 def test_orb_slams_rectified_pair(tmp_path, baseline):
-    cameras = load(tmp_path, storage(dotted("Camera", SIZE | FOCALS) | baseline))
+    cameras = load(tmp_path, opencv_yaml(dotted("Camera", SIZE | FOCALS) | baseline))
     assert lenses(cameras) == {"left": PINHOLE, "right": PINHOLE}
     assert pytest.approx(np.c_[K, (-60, 0, 0)].ravel()) == cameras["right"].rectification.P
 
@@ -233,7 +236,7 @@ def test_vins_has_poses_and_names_the_files_of_its_lenses(tmp_path):
     (tmp_path / "b.yaml").write_text(SINGLE["camodocal fisheye"][0])
     poses = {"body_T_cam0": matrix(T_RIGHT_LEFT), "body_T_cam1": matrix(np.eye(4))}
     cameras = load(
-        tmp_path, storage({"num_of_cam": 2, "cam0_calib": "a.yaml", "cam1_calib": "b.yaml"} | poses)
+        tmp_path, opencv_yaml({"num_of_cam": 2, "cam0_calib": "a.yaml", "cam1_calib": "b.yaml"} | poses)
     )
     assert lenses(cameras) == {"cam0": LENS, "cam1": FISHEYE_LENS}
     np.testing.assert_allclose(cameras["cam1"].T_first_camera, T_LEFT_RIGHT, atol=1e-12)
@@ -242,7 +245,7 @@ def test_vins_has_poses_and_names_the_files_of_its_lenses(tmp_path):
     (tmp_path / "b.yaml").write_text(SINGLE["camodocal pinhole"][0])
     assert optics_of("cam1", camera)[0] == LENS
     with pytest.raises(TickcamError, match="names other files"):
-        load(tmp_path, storage({"cam0_calib": "calibration"}))
+        load(tmp_path, opencv_yaml({"cam0_calib": "calibration"}))
 
 
 def test_vins_mono_keeps_the_pose_beside_the_lens(tmp_path):
@@ -255,7 +258,10 @@ def test_vins_mono_keeps_the_pose_beside_the_lens(tmp_path):
 
 def test_kitti_puts_a_point_where_its_projections_do(tmp_path):
     projections = [np.c_[K, offset] for offset in ((0, 0, 0), (-250, 0, 0), (44.8, 0.2, 0.003))]
-    text = "".join(f"P{n}: {words(P)}\n" for n, P in enumerate(projections)) + f"R_rect {words(np.eye(3))}\n"
+    text = (
+        "".join(f"P{n}: {format_numbers(P)}\n" for n, P in enumerate(projections))
+        + f"R_rect {format_numbers(np.eye(3))}\n"
+    )
     with pytest.raises(TickcamError, match="no image size"):
         load(tmp_path, text)
     cameras = load(tmp_path, text, size=(800, 600))
@@ -270,7 +276,7 @@ def test_kitti_raw_has_each_camera_before_and_after_rectification(tmp_path):
     for n, (T, R, P) in enumerate([(np.eye(4), R1, P1), (T_RIGHT_LEFT, R2, P2)]):
         entries = {"S": (800, 600), "K": K, "D": D, "R": T[:3, :3], "T": T[:3, 3]}
         entries |= {"S_rect": (780, 560), "R_rect": R, "P_rect": P}
-        text += "".join(f"{key}_0{n}: {words(value)}\n" for key, value in entries.items())
+        text += "".join(f"{key}_0{n}: {format_numbers(value)}\n" for key, value in entries.items())
     cameras = load(tmp_path, text)
     assert list(cameras) == ["cam0", "cam1", "cam0_rect", "cam1_rect"]
     assert cameras["cam1"].intrinsics == LENS and cameras["cam1_rect"].intrinsics.width == 780
@@ -284,8 +290,8 @@ def zed(distortion, **sections):
     modes = {"2K": {"fx": 1000, "fy": 1002, "cx": 1100, "cy": 627}, "HD": FOCALS | {"cx": 638, "cy": 363}}
     for mode, focals in modes.items():
         sections |= {f"{side}_CAM_{mode}": focals | distortion for side in ("LEFT", "RIGHT")}
-    turns = {f"{key}_{mode}": ROTVEC[n] for n, key in enumerate(("RX", "CV", "RZ")) for mode in modes}
-    return ini(sections | {"STEREO": {"Baseline": 120, "TY": 1, "TZ": -2} | turns})
+    rotations = {f"{key}_{mode}": ROTVEC[n] for n, key in enumerate(("RX", "CV", "RZ")) for mode in modes}
+    return ini(sections | {"STEREO": {"Baseline": 120, "TY": 1, "TZ": -2} | rotations})
 
 
 def test_a_zeds_size_picks_its_mode(tmp_path):
@@ -306,7 +312,8 @@ def test_a_zeds_other_lens_models(tmp_path):
 
 
 def test_an_oaks_chain_of_poses_and_its_lens_models(tmp_path):
-    T_rgb_right, tilted = np.eye(4), [*D, 0, 0, 0, 0, 0, 0, 0, 0.004, -0.002]
+    T_rgb_right = np.eye(4)
+    tilted = [*D, 0, 0, 0, 0, 0, 0, 0, 0.004, -0.002]
     T_rgb_right[0, 3] = 0.04
     left = oak_camera(2, T_RIGHT_LEFT, cameraType=1, distortionCoeff=FISHEYE + [0] * 10)
     sockets = [[0, oak_camera(distortionCoeff=tilted)], [1, left], [2, oak_camera(0, T_rgb_right)]]

@@ -12,7 +12,7 @@ from tickcam.calib.lens import invalid_pixel_fraction, lens_of
 from tickcam.sim.model.mjcf_cameras import mjcf_intrinsics
 
 
-def like(model, *distortion):
+def intrinsics_with(model, *distortion):
     return replace(LENSES["pinhole"], model=model, distortion=distortion)
 
 
@@ -21,7 +21,7 @@ def ray_at(angle):
 
 
 @pytest.mark.parametrize("name", LENSES)
-def test_both_ways_agree_with_an_independent_projection(name):
+def test_project_and_unproject_agree_with_an_independent_projection(name):
     k = LENSES[name]
     pixels = pixel_grid(k)[::7, ::7].reshape(-1, 2)
     rays = lens_of(k).unproject(pixels)
@@ -36,16 +36,17 @@ def test_both_ways_agree_with_an_independent_projection(name):
 @pytest.mark.parametrize(
     ("k", "angle"),
     [
-        (like("plumb_bob", -1 / 3, 0, 0, 0), np.pi / 4),
-        (like("rational_polynomial", 0, 0, 0, 0, 0, 1 / 3, 0, 0), np.pi / 3),
-        (like("equidistant", -1 / 12, 0, 0, 0), 2.0),
-        (like("double_sphere", 0, 2 / 3), np.radians(120)),
-        (like("mei", 2, 0, 0, 0, 0), np.radians(120)),
+        (intrinsics_with("plumb_bob", -1 / 3, 0, 0, 0), np.pi / 4),
+        (intrinsics_with("rational_polynomial", 0, 0, 0, 0, 0, 1 / 3, 0, 0), np.pi / 3),
+        (intrinsics_with("equidistant", -1 / 12, 0, 0, 0), 2.0),
+        (intrinsics_with("double_sphere", 0, 2 / 3), np.radians(120)),
+        (intrinsics_with("mei", 2, 0, 0, 0, 0), np.radians(120)),
     ],
     ids=lambda value: getattr(value, "model", ""),
 )
 def test_the_valid_region_ends_where_the_radius_stops_growing(k, angle):
-    lens, rim = lens_of(k), project(k, ray_at(angle))
+    lens = lens_of(k)
+    rim = project(k, ray_at(angle))
     assert project(k, ray_at(angle + 0.01))[0, 0] < rim[0, 0] > project(k, ray_at(angle - 0.01))[0, 0]
     assert np.isfinite(lens.project(ray_at(angle - 1e-4))).all()
     assert np.isnan(lens.project(ray_at(angle + 1e-4))).all()
@@ -64,15 +65,15 @@ def test_a_lens_keeps_its_field_of_view_at_another_size():
 
 
 @pytest.mark.parametrize("count", [12, 14])
-def test_opencvs_longer_vectors_are_taken_if_they_add_nothing(count):
+def test_opencvs_longer_vectors_are_accepted_if_the_extra_terms_are_zero(count):
     eight = LENSES["rational"].distortion
-    assert like("rational_polynomial", *eight, *[0] * (count - 8)).distortion == eight
+    assert intrinsics_with("rational_polynomial", *eight, *[0] * (count - 8)).distortion == eight
     with pytest.raises(TickcamError, match="thin prism"):
-        like("rational_polynomial", *eight, *[0.1] * (count - 8))
+        intrinsics_with("rational_polynomial", *eight, *[0.1] * (count - 8))
 
 
 def test_a_tilted_sensor_agrees_with_opencv():
-    k = like("rational_polynomial", *LENSES["rational"].distortion, 0, 0, 0, 0, 0.02, -0.035)
+    k = intrinsics_with("rational_polynomial", *LENSES["rational"].distortion, 0, 0, 0, 0, 0.02, -0.035)
     pixels = pixel_grid(k)[::7, ::7].reshape(-1, 2)
     rays = lens_of(k).unproject(pixels)
     np.testing.assert_allclose(project(k, rays), pixels, atol=1e-5)
@@ -81,7 +82,7 @@ def test_a_tilted_sensor_agrees_with_opencv():
 
 
 @pytest.mark.parametrize(
-    ("model", "distortion", "says"),
+    ("model", "distortion", "cause"),
     [
         ("plumb_bob", (0.1, 0.2), "k1, k2, p1, p2, k3"),
         ("plumbbob", (0,) * 5, "plumb_bob"),
@@ -93,9 +94,9 @@ def test_a_tilted_sensor_agrees_with_opencv():
         ("mei", (-1, 0, 0, 0, 0), "xi above -1"),
     ],
 )
-def test_bad_coefficients_are_refused(model, distortion, says):
-    with pytest.raises(TickcamError, match=says):
-        like(model, *distortion)
+def test_bad_coefficients_are_refused(model, distortion, cause):
+    with pytest.raises(TickcamError, match=cause):
+        intrinsics_with(model, *distortion)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_bad_coefficients_are_refused(model, distortion, says):
         ('projection="fisheye" distortion="0.1 0.02 0 -0.01"', "equidistant", (0.1, 0.02, 0, -0.01)),
     ],
 )
-def test_an_mjcf_camera_brings_its_lens(attributes, model, distortion):
+def test_an_mjcf_cameras_lens_becomes_intrinsics(attributes, model, distortion):
     pixels = 'resolution="64 48" sensorsize="4 3" focalpixel="40 41" principalpixel="1.5 -2"'
     xml = f"<mujoco><worldbody><camera {pixels} {attributes}/></worldbody></mujoco>"
     k = mjcf_intrinsics(mujoco.MjModel.from_xml_string(xml), 0, None, "Camera")

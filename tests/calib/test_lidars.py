@@ -1,3 +1,5 @@
+"""Lidar presets, beam files and pattern files, against data sheets and the vendors' drivers."""
+
 import json
 import re
 
@@ -31,7 +33,7 @@ ROBOSENSE = "".join(f"{2 * n - 15}.25,{n / 10}\n" for n in range(16))
 TEXTS = {"velodyne": VELODYNE, "ouster": OUSTER, "hesai": HESAI, "robosense": ROBOSENSE, "pattern": PATTERN}
 
 
-def fired(sweep_s=0.1, end_ns=0, **fields):
+def firings_of(sweep_s=0.1, end_ns=0, **fields):
     return lidar_model(Lidar(**fields)).pattern.firings(sweep_s, end_ns)
 
 
@@ -50,14 +52,15 @@ def points_at(firings, range_m):
     return firings.directions * range_m + (0 if firings.origins is None else firings.origins)
 
 
-def saved(tmp_path, content, name="beams.txt"):
-    (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+def write_file(tmp_path, content, name="beams.txt"):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
 
 
 def model_of(tmp_path, kind, content, name="beams.txt"):
     return lidar_model(
-        Lidar(**{"pattern" if kind == "pattern" else "calibration": saved(tmp_path, content, name)})
+        Lidar(**{"pattern" if kind == "pattern" else "calibration": write_file(tmp_path, content, name)})
     )
 
 
@@ -74,7 +77,7 @@ def model_of(tmp_path, kind, content, name="beams.txt"):
     ],
 )
 def test_presets_match_their_data_sheets(preset, rays, rings, lowest_deg, highest_deg):
-    firings = fired(preset=preset)
+    firings = firings_of(preset=preset)
     azimuths, elevations = angles_deg(firings)
     assert (len(azimuths), len(set(firings.rings))) == (rays, rings)
     np.testing.assert_allclose([elevations.min(), elevations.max()], [lowest_deg, highest_deg], atol=0.5)
@@ -83,8 +86,9 @@ def test_presets_match_their_data_sheets(preset, rays, rings, lowest_deg, highes
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_preset_is_small_on_the_wire_and_arrives_whole(preset):
-    payload = msgspec.msgpack.encode(pattern := PRESETS[preset].pattern)
+def test_a_preset_encodes_small_and_round_trips(preset):
+    pattern = PRESETS[preset].pattern
+    payload = msgspec.msgpack.encode(pattern)
     assert len(payload) < 8000
     assert msgspec.msgpack.decode(payload, type=ScanPattern) == pattern
 
@@ -98,14 +102,15 @@ def test_a_preset_is_small_on_the_wire_and_arrives_whole(preset):
     ],
 )
 def test_presets_match_the_vendors_files(preset, file, tolerance_m):
-    ours, theirs = fired(preset=preset), fired(calibration=data_path(f"lidar/{file}"))
+    ours = firings_of(preset=preset)
+    theirs = firings_of(calibration=data_path(f"lidar/{file}"))
     np.testing.assert_allclose(points_at(ours, 1), points_at(theirs, 1), atol=tolerance_m)
     np.testing.assert_array_equal(ours.times_s, theirs.times_s)
 
 
 def test_the_mid360_follows_the_published_pattern():
     theirs = directions(*np.load(data_path(LIVOX)).T)
-    sweeps = [fired(preset="livox-mid360", end_ns=n * 10**8) for n in range(1, 11)]
+    sweeps = [firings_of(preset="livox-mid360", end_ns=n * 10**8) for n in range(1, 11)]
     ours = np.concatenate([sweep.directions for sweep in sweeps])
     errors_deg = np.degrees(np.linalg.norm(ours - theirs, axis=1))
     assert np.sqrt(np.mean(errors_deg**2)) < 0.15 and errors_deg.max() < 0.6
@@ -121,26 +126,27 @@ def test_the_mid360_follows_the_published_pattern():
     assert np.abs(cells(ours).sum(0) - cells(theirs).sum(0)).sum() < 0.02 * len(ours)
 
 
-def test_the_mid360_is_one_stream_however_it_is_cut():
+def test_the_mid360_fires_the_same_rays_whatever_the_sweep_length():
     day_ns = 86_400 * 10**9 + 15_000
-    whole = fired(0.2, day_ns, preset="livox-mid360")
-    first, second = (fired(0.1, day_ns - back, preset="livox-mid360") for back in (10**8, 0))
+    whole = firings_of(0.2, day_ns, preset="livox-mid360")
+    first, second = (firings_of(0.1, day_ns - back, preset="livox-mid360") for back in (10**8, 0))
     np.testing.assert_allclose(whole.directions, np.vstack([first.directions, second.directions]), atol=1e-6)
     assert np.median(np.linalg.norm(first.directions - second.directions, axis=1)) > 0.1
 
 
 @pytest.mark.parametrize("file", ["velodyne_VLP16db.yaml", "velodyne_VeloView-VLP-32C.yaml", None])
 def test_a_velodyne_file_gives_the_points_of_its_driver(tmp_path, file):
-    path = data_path(f"lidar/{file}") if file else saved(tmp_path, VELODYNE)
+    path = data_path(f"lidar/{file}") if file else write_file(tmp_path, VELODYNE)
     lasers = sorted(yaml.safe_load(path.read_text())["lasers"], key=lambda laser: laser["laser_id"])
     rot, vert, side, up = (
         np.array([laser.get(f"{key}_correction", 0) for laser in lasers])
         for key in ("rot", "vert", "horiz_offset", "vert_offset")
     )
-    firings = fired(calibration=path)
+    firings = firings_of(calibration=path)
     angle = 2 * np.pi * firings.times_s.reshape(-1, len(lasers)) / 0.1 - rot
     level = 5 * np.cos(vert) - up * np.sin(vert)
-    right, ahead = level * np.sin(angle) - side * np.cos(angle), level * np.cos(angle) + side * np.sin(angle)
+    right = level * np.sin(angle) - side * np.cos(angle)
+    ahead = level * np.cos(angle) + side * np.sin(angle)
     expected = np.dstack([ahead, -right, 0 * angle + 5 * np.sin(vert) + up * np.cos(vert)])
     np.testing.assert_allclose(points_at(firings, 5), expected.reshape(-1, 3), atol=1e-5)
     assert (np.diff(vert[np.argsort(firings.rings[: len(lasers)])]) > 0).all()
@@ -148,21 +154,23 @@ def test_a_velodyne_file_gives_the_points_of_its_driver(tmp_path, file):
 
 @pytest.mark.parametrize("file", ["ouster_OS-0-128_v3.0.1.json", "ouster_OS-1-32-G_legacy.json", None])
 def test_an_ouster_file_gives_the_points_of_its_sdk(tmp_path, file):
-    path = data_path(f"lidar/{file}") if file else saved(tmp_path, OUSTER)
+    path = data_path(f"lidar/{file}") if file else write_file(tmp_path, OUSTER)
     document = json.loads(path.read_text())
-    beams, lidar = document.get("beam_intrinsics", document), document.get("lidar_intrinsics", document)
+    beams = document.get("beam_intrinsics", document)
+    lidar = document.get("lidar_intrinsics", document)
     x_mm, z_mm = (beams["lidar_origin_to_beam_origin_mm"], 0) if file else (20, 7)
-    encoder = 2 * np.pi * (1 - np.arange(columns := 1024 if file else 512) / columns)[:, None]
+    columns = 1024 if file else 512
+    encoder = 2 * np.pi * (1 - np.arange(columns) / columns)[:, None]
     azimuths, elevations = np.radians([beams["beam_azimuth_angles"], beams["beam_altitude_angles"]])
     origins_mm = x_mm * directions(encoder, 0 * elevations) + (0, 0, z_mm)
     T = np.reshape(lidar["lidar_to_sensor_transform"], (4, 4))
     expected_mm = (5000 * directions(encoder - azimuths, elevations) + origins_mm) @ T[:3, :3].T + T[:3, 3]
-    np.testing.assert_allclose(points_at(fired(calibration=path), 5), expected_mm / 1000, atol=1e-5)
+    np.testing.assert_allclose(points_at(firings_of(calibration=path), 5), expected_mm / 1000, atol=1e-5)
 
 
 def test_an_ousters_window_leaves_out_columns(tmp_path):
-    path = saved(tmp_path, OUSTER.replace("{", '{"data_format": {"column_window": [510, 1]},'))
-    np.testing.assert_allclose(fired(calibration=path).times_s[::2] * 5120, [0, 1, 510, 511], atol=1e-3)
+    path = write_file(tmp_path, OUSTER.replace("{", '{"data_format": {"column_window": [510, 1]},'))
+    np.testing.assert_allclose(firings_of(calibration=path).times_s[::2] * 5120, [0, 1, 510, 511], atol=1e-3)
 
 
 def ouster(altitudes, azimuths, **more):
@@ -194,12 +202,15 @@ def test_old_ouster_firmware_lacks_sections_and_a_level_beam_is_kept(tmp_path):
 
 
 def test_an_ousters_mode_sets_its_rate_unless_one_is_given(tmp_path):
-    path = saved(tmp_path, OUSTER.replace("512x10", "512x20"))
+    path = write_file(tmp_path, OUSTER.replace("512x10", "512x20"))
     assert Lidar(calibration=path).rate_hz == 20
     assert [Lidar(calibration=path, rate_hz=rate).rate_hz for rate in (10, 10.0, None)] == [10, 10, None]
     assert Lidar(preset="planar").rate_hz == 10
     text = "lidars: {a: {calibration: beams.txt}, b: {calibration: beams.txt, rate_hz: 10}}"
-    assert [each.rate_hz for each in Rig.load(saved(tmp_path, text, "rig.yaml")).lidars.values()] == [20, 10]
+    assert [each.rate_hz for each in Rig.load(write_file(tmp_path, text, "rig.yaml")).lidars.values()] == [
+        20,
+        10,
+    ]
 
 
 def hesai(elevations):
@@ -236,7 +247,7 @@ def test_a_hesai_that_does_not_spin_is_refused_by_name(tmp_path, content, name):
 
 def test_a_robosense_file_gives_the_points_of_its_driver(tmp_path):
     vertical, horizontal = np.radians(np.loadtxt(ROBOSENSE.splitlines(), delimiter=",")).T
-    firings = fired(calibration=saved(tmp_path, ROBOSENSE))
+    firings = firings_of(calibration=write_file(tmp_path, ROBOSENSE))
     encoder = 2 * np.pi * firings.times_s.reshape(-1, 16) / 0.1
     x = 5 * np.cos(vertical) * np.cos(encoder + horizontal) + 0.03825 * np.cos(encoder)
     y = -5 * np.cos(vertical) * np.sin(encoder + horizontal) - 0.03825 * np.sin(encoder)
@@ -251,17 +262,18 @@ def test_a_robosense_file_gives_the_points_of_its_driver(tmp_path):
 def test_a_hesai_file_gives_the_points_of_its_driver(name, points):
     path = data_path(f"lidar/hesai_{name}.csv")
     _, elevations, offsets = np.radians(np.loadtxt(path, delimiter=",", skiprows=1)).T
-    firings = fired(calibration=path)
+    firings = firings_of(calibration=path)
     angle = 2 * np.pi * firings.times_s.reshape(-1, len(offsets)) / 0.1 + offsets
     np.testing.assert_allclose(firings.directions, directions(angle, elevations)[:, [1, 0, 2]], atol=2e-6)
     assert len(firings.times_s) == points
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_pattern_file_plays_on_from_sweep_to_sweep_and_starts_again():
-    expected = directions(*np.load(path := data_path(LIVOX)).T)
+def test_a_pattern_file_continues_across_sweeps_and_wraps_around():
+    path = data_path(LIVOX)
+    expected = directions(*np.load(path).T)
     for sweep in (0, 1, 10, 13):
-        firings = fired(end_ns=sweep * 10**8, pattern=path, points_per_s=200_000)
+        firings = firings_of(end_ns=sweep * 10**8, pattern=path, points_per_s=200_000)
         np.testing.assert_allclose(
             firings.directions, expected.reshape(10, -1, 3)[(sweep - 1) % 10], atol=1e-6
         )
@@ -277,9 +289,10 @@ def test_every_form_of_a_pattern_file_gives_its_angles(tmp_path):
     np.savetxt(
         tmp_path / "rad.csv", np.radians(expected[:, ::-1]), delimiter=",", header="el (rad), az (rad)"
     )
-    saved(tmp_path, "Time/s,Azimuth/deg,Zenith/deg\n1,10.5,92.25\n2,200,60\n3,315,90\n", "livox.csv")
+    write_file(tmp_path, "Time/s,Azimuth/deg,Zenith/deg\n1,10.5,92.25\n2,200,60\n3,315,90\n", "livox.csv")
     for path in tmp_path.iterdir():
-        np.testing.assert_allclose(angles_deg(firings := fired(pattern=path)).T, expected, atol=1e-4)
+        firings = firings_of(pattern=path)
+        np.testing.assert_allclose(angles_deg(firings).T, expected, atol=1e-4)
         np.testing.assert_allclose(firings.times_s, [0, 0.1 / 3, 0.2 / 3], atol=1e-8)
 
 
@@ -291,52 +304,55 @@ def test_a_pattern_in_small_degrees_is_not_taken_for_radians(tmp_path, name, hal
     (np.save if name.endswith("npy") else np.savetxt)(path, angles)
     with pytest.raises(TickcamError, match=r"narrow.*degrees or radians.*angle_unit"):
         Lidar(pattern=path)
-    np.testing.assert_allclose(angles_deg(fired(pattern=path, angle_unit="deg")).T, angles, atol=1e-4)
-    rig = Rig.load(saved(tmp_path, f"lidars: {{a: {{pattern: {name}, angle_unit: deg}}}}", "rig.yaml"))
+    np.testing.assert_allclose(angles_deg(firings_of(pattern=path, angle_unit="deg")).T, angles, atol=1e-4)
+    rig = Rig.load(write_file(tmp_path, f"lidars: {{a: {{pattern: {name}, angle_unit: deg}}}}", "rig.yaml"))
     assert rig.lidars["a"] == Lidar(pattern=path, angle_unit="deg")
-    in_radians = angles_deg(fired(pattern=path, angle_unit="rad")).T
+    in_radians = angles_deg(firings_of(pattern=path, angle_unit="rad")).T
     np.testing.assert_allclose(in_radians, np.degrees(angles), atol=1e-4)
 
 
 def test_measured_angles_that_fit_radians_are_radians_with_a_warning(tmp_path):
-    np.save(path := tmp_path / "rays.npy", angles := np.array([[0.6143, -0.6712], [-0.6109, 0.6731]]))
+    path = tmp_path / "rays.npy"
+    angles = np.array([[0.6143, -0.6712], [-0.6109, 0.6731]])
+    np.save(path, angles)
     with pytest.warns(TickcamWarning, match="read as radians"):
-        np.testing.assert_allclose(angles_deg(fired(pattern=path)).T, np.degrees(angles), atol=1e-4)
+        np.testing.assert_allclose(angles_deg(firings_of(pattern=path)).T, np.degrees(angles), atol=1e-4)
     with pytest.raises(TickcamError, match="another unit"):
-        Lidar(pattern=saved(tmp_path, PATTERN), angle_unit="rad")
+        Lidar(pattern=write_file(tmp_path, PATTERN), angle_unit="rad")
 
 
 def test_a_grid_spans_its_angles():
-    firings = fired(
+    firings = firings_of(
         pattern=LidarGrid(columns=3, azimuth_span_deg=(40, -20), rows=2, elevation_span_deg=(5, -10))
     )
     np.testing.assert_allclose(angles_deg(firings), [[40, 40, 10, 10, -20, -20], [5, -10] * 3], atol=1e-4)
     assert firings.rings.tolist() == [1, 0] * 3
-    whole_turn = fired(pattern={"columns": 4, "azimuth_span_deg": (-45, 315)})
+    whole_turn = firings_of(pattern={"columns": 4, "azimuth_span_deg": (-45, 315)})
     np.testing.assert_allclose(angles_deg(whole_turn), [[-45, 45, 135, -135], [0] * 4], atol=1e-4)
     np.testing.assert_allclose(whole_turn.times_s, [0, 0.025, 0.05, 0.075], atol=1e-8)
 
 
 def test_a_rig_file_holds_grids_and_paths_beside_it(tmp_path):
-    beams, listed = saved(tmp_path, HESAI, "beams.csv"), saved(tmp_path, PATTERN, "rays.csv")
+    beams = write_file(tmp_path, HESAI, "beams.csv")
+    listed = write_file(tmp_path, PATTERN, "rays.csv")
     rig = (
         "lidars:\n a: {calibration: beams.csv}\n b: {pattern: rays.csv, points_per_s: 1e3}\n c:\n  pattern: "
     )
-    assert Rig.load(saved(tmp_path, rig + "{columns: 90, elevations_deg: [-5, 5]}")).lidars == {
+    assert Rig.load(write_file(tmp_path, rig + "{columns: 90, elevations_deg: [-5, 5]}")).lidars == {
         "a": Lidar(calibration=beams),
         "b": Lidar(pattern=listed, points_per_s=1000),
         "c": Lidar(pattern=LidarGrid(columns=90, elevations_deg=(-5, 5))),
     }
 
 
-SAVINGS = {
+VARIANTS = {
     "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "utf-16": lambda text: text.encode("utf-16"),
     "upper case": str.upper,
     "exponents": lambda text: text.replace("0.00001", "1e-5"),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
 }
-TABLE_SAVINGS = {
+CSV_VARIANTS = {
     "semicolons": lambda text: text.replace(",", ";").replace(".", ","),
     "tabs": lambda text: text.replace(",", "\t"),
     "quoted commas": lambda text: re.sub(r"[^,\n]+", lambda cell: f'"{cell[0].replace(".", ",")}"', text),
@@ -347,8 +363,8 @@ TABLE_SAVINGS = {
 @pytest.mark.parametrize("kind", TEXTS)
 def test_files_as_people_save_them_give_the_same_lidar(tmp_path, kind):
     clean = model_of(tmp_path, kind, TEXTS[kind])
-    more = {"velodyne": {"opencv": lambda text: "%YAML:1.0\n" + text}, "ouster": {}}.get(kind, TABLE_SAVINGS)
-    for name, save in (SAVINGS | more).items():
+    more = {"velodyne": {"opencv": lambda text: "%YAML:1.0\n" + text}, "ouster": {}}.get(kind, CSV_VARIANTS)
+    for name, save in (VARIANTS | more).items():
         if kind == "robosense" and "title" in name:
             continue  # With no header, nothing marks the end of a title.
         assert model_of(tmp_path, kind, save(TEXTS[kind]), name) == clean, name
@@ -381,21 +397,22 @@ def test_files_as_people_save_them_give_the_same_lidar(tmp_path, kind):
     ],
     ids=lambda value: value[:12],
 )
-def test_a_bad_file_is_named_with_its_fault(tmp_path, kind, old, new, cause):
+def test_a_bad_file_gets_an_error_that_names_the_cause(tmp_path, kind, old, new, cause):
     with pytest.raises(TickcamError, match=rf"beams\.txt.*{cause}"):
         model_of(tmp_path, kind, TEXTS[kind].replace(old, new, 1))
 
 
-def test_a_bad_array_is_named_with_its_fault(tmp_path):
+def test_a_bad_array_gets_an_error_that_names_the_cause(tmp_path):
     for array, cut, cause in [
         (np.zeros((9, 3)), 0, r"\(N, 2\)"),
         (np.full((9, 2), None), 0, "of object"),
         (np.full((9, 2), np.nan), 0, "point 1"),
         (np.zeros((9, 2)), 8, "cut off"),
     ]:
-        np.save(path := tmp_path / "rays.npy", array)
+        path = tmp_path / "rays.npy"
+        np.save(path, array)
         with pytest.raises(TickcamError, match=cause):
-            Lidar(pattern=saved(tmp_path, path.read_bytes()[: -cut or None], cause[-3:]))
+            Lidar(pattern=write_file(tmp_path, path.read_bytes()[: -cut or None], cause[-3:]))
 
 
 @pytest.mark.parametrize(
@@ -420,7 +437,7 @@ def test_a_bad_lidar_is_refused(fields, cause):
 
 
 def test_a_file_is_parsed_again_only_when_it_changes(tmp_path):
-    lidar = Lidar(calibration=saved(tmp_path, HESAI))
+    lidar = Lidar(calibration=write_file(tmp_path, HESAI))
     assert lidar_model(lidar).pattern is lidar_model(lidar).pattern
     overwrite_unnoticed(tmp_path / "beams.txt", HESAI.replace("1,7.5", "1,7.7").encode())
     assert lidar_model(lidar).pattern.elevations_deg[0] == 7.7

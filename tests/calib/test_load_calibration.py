@@ -35,8 +35,9 @@ def lenses_in(path, **options):
     return [(name, each.intrinsics) for name, each in load_calibration(path, **options).items()]
 
 
-def written(tmp_path, content):
-    (path := tmp_path / "calibration").write_text(json.dumps(content))
+def write_json(tmp_path, content):
+    path = tmp_path / "calibration"
+    path.write_text(json.dumps(content))
     return path
 
 
@@ -50,8 +51,10 @@ def written(tmp_path, content):
     ],
 )
 def test_real_ros_files(file, name, fx):
-    info = yaml.safe_load((path := data_path(f"calib/{file}.yaml")).read_text())
-    size, K = (info["image_width"], info["image_height"]), info["camera_matrix"]["data"]
+    path = data_path(f"calib/{file}.yaml")
+    info = yaml.safe_load(path.read_text())
+    size = (info["image_width"], info["image_height"])
+    K = info["camera_matrix"]["data"]
     expected = from_matrix(size, K, info["distortion_model"], info["distortion_coefficients"]["data"])
     assert lenses_in(path) == [(name, expected)]
     exported = yaml.safe_load(load_calibration(path)[name].to_camera_info())
@@ -61,24 +64,23 @@ def test_real_ros_files(file, name, fx):
 
 
 def test_real_ros_message():
-    info = json.loads((path := data_path("calib/ros_rational_polynomial_isaac_msg.json")).read_text())
+    path = data_path("calib/ros_rational_polynomial_isaac_msg.json")
+    info = json.loads(path.read_text())
     assert lenses_in(path) == [
         ("right_cam", from_matrix((1920, 1200), info["K"], "rational_polynomial", info["D"]))
     ]
 
 
 def test_real_opencv_xml():
-    storage = cv2.FileStorage(
-        str(path := data_path("calib/opencv_out_camera_data.xml")), cv2.FILE_STORAGE_READ
-    )
+    path = data_path("calib/opencv_out_camera_data.xml")
+    storage = cv2.FileStorage(str(path), cv2.FILE_STORAGE_READ)
     K, D = (storage.getNode(key).mat() for key in ("camera_matrix", "distortion_coefficients"))
     assert lenses_in(path) == [("cam0", from_matrix((2200, 3200), K, "plumb_bob", D))]
 
 
 def test_real_opencv_pair_asks_for_its_size_and_warns_of_its_fold():
-    storage = cv2.FileStorage(
-        str(path := data_path("calib/opencv_stereo_intrinsics.yml")), cv2.FILE_STORAGE_READ
-    )
+    path = data_path("calib/opencv_stereo_intrinsics.yml")
+    storage = cv2.FileStorage(str(path), cv2.FILE_STORAGE_READ)
     with pytest.raises(TickcamError, match=r"no image size.*size=\(width, height\)"):
         load_calibration(path)
     with pytest.warns(TickcamWarning, match="folds over"):
@@ -90,7 +92,8 @@ def test_real_opencv_pair_asks_for_its_size_and_warns_of_its_fold():
 
 
 def test_real_kalibr_pair():
-    chain = yaml.safe_load((path := data_path("calib/kalibr_pinhole_equi_euroc.yaml")).read_text())
+    path = data_path("calib/kalibr_pinhole_equi_euroc.yaml")
+    chain = yaml.safe_load(path.read_text())
     cameras = load_calibration(path)
     assert list(cameras) == ["cam0", "cam1"]
     for name, camera in cameras.items():
@@ -128,7 +131,8 @@ def test_real_basalt():
 
 def test_real_blender_scene_asks_for_its_size():
     with pytest.raises(TickcamError, match="no image size"):
-        load_calibration(path := data_path("calib/transforms_blender_lego.json"))
+        path = data_path("calib/transforms_blender_lego.json")
+        load_calibration(path)
     focal = 400 / math.tan(0.6911112070083618 / 2)
     assert lenses_in(path, size=(800, 800)) == [("cam0", lens((800, 800), (focal, focal, 399.5, 399.5)))]
 
@@ -144,7 +148,7 @@ def test_a_topic_dump_gives_its_first_message_with_its_window_and_binning(tmp_pa
         "roi": {"x_offset": 100, "y_offset": 40, "width": 401, "height": 300},
     }
     binned = lens((200, 150), (305.25, 305.75, 110.375, 101.625), "plumb_bob", distortion)
-    assert lenses_in(written(tmp_path, message)) == [("color_optical", binned)]
+    assert lenses_in(write_json(tmp_path, message)) == [("color_optical", binned)]
 
 
 @pytest.mark.parametrize("suffix", ["yml", "xml", "json"])
@@ -152,15 +156,18 @@ def test_a_topic_dump_gives_its_first_message_with_its_window_and_binning(tmp_pa
     ("fisheye", "count", "model"), [(1, 4, "equidistant"), (0, 14, "rational_polynomial")]
 )
 def test_a_pair_that_opencv_wrote(tmp_path, suffix, fisheye, count, model):
-    K, D = np.array([[500, 0, 321.5], [0, 501, 239], [0, 0, 1]]), np.r_[1:9, [0] * 6][:count] * 1e-3
-    turn, T = np.array([0.01, -0.2, 0.03]), np.array([-0.1, 0.002, 0.003])
-    R = cv2.Rodrigues(turn)[0]
-    storage = cv2.FileStorage(str(path := tmp_path / f"pair.{suffix}"), cv2.FILE_STORAGE_WRITE)
+    K = np.array([[500, 0, 321.5], [0, 501, 239], [0, 0, 1]])
+    D = np.r_[1:9, [0] * 6][:count] * 1e-3
+    rotation = np.array([0.01, -0.2, 0.03])
+    T = np.array([-0.1, 0.002, 0.003])
+    R = cv2.Rodrigues(rotation)[0]
+    path = tmp_path / f"pair.{suffix}"
+    storage = cv2.FileStorage(str(path), cv2.FILE_STORAGE_WRITE)
     entries = {
         "image_width": 640,
         "image_height": 480,
         "fisheye_model": fisheye,
-        "R": turn if fisheye else R,
+        "R": rotation if fisheye else R,
         "T": T,
     }
     for key, value in (entries | {"K1": K, "D1": D, "K2": K, "D2": -D}).items():
@@ -197,8 +204,8 @@ def test_euroc():
 
 
 def test_basalt_models_and_poses(tmp_path):
-    turn = Rotation.from_rotvec([0.1, 0.2, 0.3])
-    pose = dict(zip(("px", "py", "pz", "qx", "qy", "qz", "qw"), (1, 2, 3, *turn.as_quat()), strict=True))
+    rotation = Rotation.from_rotvec([0.1, 0.2, 0.3])
+    pose = dict(zip(("px", "py", "pz", "qx", "qy", "qz", "qw"), (1, 2, 3, *rotation.as_quat()), strict=True))
     values = {"fx": 500, "fy": 501, "cx": 320, "cy": 240, "alpha": 0.6, "p1": 0.001, "p2": 0.002}
     values |= {f"k{n}": n / 100 for n in range(1, 7)}
     kinds = [
@@ -210,7 +217,7 @@ def test_basalt_models_and_poses(tmp_path):
         "resolution": [[640, 480]] * 4,
         "cam_time_offset_ns": 2500000,
     }
-    cameras = load_calibration(written(tmp_path, {"value0": rig}))
+    cameras = load_calibration(write_json(tmp_path, {"value0": rig}))
     assert [(each.intrinsics.model, each.intrinsics.distortion) for each in cameras.values()] == [
         ("pinhole", ()),
         ("equidistant", (0.01, 0.02, 0.03, 0.04)),
@@ -218,13 +225,13 @@ def test_basalt_models_and_poses(tmp_path):
         ("double_sphere", (0, 0.6)),
     ]
     np.testing.assert_allclose(
-        cameras["cam3"].T_rig_camera[:3], np.c_[turn.as_matrix(), (1, 2, 3)], atol=1e-12
+        cameras["cam3"].T_rig_camera[:3], np.c_[rotation.as_matrix(), (1, 2, 3)], atol=1e-12
     )
     assert cameras["cam3"].time_shift_s == 0.0025
 
 
 @pytest.mark.parametrize("binary", [False, True])
-def test_colmap_moves_pixel_centres_to_integers(tmp_path, binary):
+def test_colmap_moves_pixel_centers_to_integers(tmp_path, binary):
     path = SAMPLES / "colmap_cameras.txt"
     if binary:
         rows = [line.split() for line in path.read_text().splitlines()[1:]]
@@ -237,7 +244,9 @@ def test_colmap_moves_pixel_centres_to_integers(tmp_path, binary):
             )
         (tmp_path / "cameras.bin").write_bytes(raw)
         path = tmp_path
-    size, simple, full = (640, 480), (500, 500, 319.5, 239.5), (500, 501, 320.5, 240.5)
+    size = (640, 480)
+    simple = (500, 500, 319.5, 239.5)
+    full = (500, 501, 320.5, 240.5)
     assert lenses_in(path) == [
         ("7", lens(size, simple)),
         ("2", lens(size, full)),
@@ -251,8 +260,9 @@ def test_colmap_moves_pixel_centres_to_integers(tmp_path, binary):
     ]
 
 
-def test_nerfstudio_frames_that_agree_are_one_camera():
-    size, projection = (800, 600), (700.5, 701.5, 400.5, 298.5)
+def test_nerfstudio_frames_with_equal_intrinsics_are_one_camera():
+    size = (800, 600)
+    projection = (700.5, 701.5, 400.5, 298.5)
     assert lenses_in(SAMPLES / "nerfstudio_transforms.json") == [
         ("cam0", lens(size, projection, "plumb_bob", (0.03, -0.01, 0.001, 0.002, 0))),
         ("cam1", lens(size, projection, "equidistant", (0.03, -0.01, 0.004, 0.005))),
@@ -260,9 +270,9 @@ def test_nerfstudio_frames_that_agree_are_one_camera():
 
 
 def test_realsense_streams():
-    colour = (-0.05, 0.06, -0.0008, 0.0002, -0.02)
+    color = (-0.05, 0.06, -0.0008, 0.0002, -0.02)
     assert lenses_in(SAMPLES / "realsense_streams.json") == [
-        ("color", lens((640, 480), (606.5, 605.5, 319.25, 250.75), "plumb_bob", colour)),
+        ("color", lens((640, 480), (606.5, 605.5, 319.25, 250.75), "plumb_bob", color)),
         ("fisheye", lens((848, 800), (386, 386.5, 420, 400.5), "equidistant", (-0.005, 0.004, 0.003, 0.001))),
     ]
 
@@ -277,19 +287,22 @@ OPEN3D = {"width": 848, "height": 480, "intrinsic_matrix": [425.5, 0, 0, 0, 426.
     [(SDK, "cam0"), (SDK | {"model": 0, "coeffs": [0] * 5}, "cam0"), (VIEWER, "848x480"), (OPEN3D, "cam0")],
 )
 def test_one_realsense_camera_as_its_tools_save_it(tmp_path, content, name):
-    assert lenses_in(written(tmp_path, content)) == [(name, lens((848, 480), (425.5, 426.5, 420.25, 238.75)))]
+    assert lenses_in(write_json(tmp_path, content)) == [
+        (name, lens((848, 480), (425.5, 426.5, 420.25, 238.75)))
+    ]
 
 
 def test_size_rescales_about_the_edges_of_the_image():
-    (_, centred), (_, shifted), *_ = lenses_in(SAMPLES / "colmap_cameras.txt", size=(320, 120))
-    assert centred == lens((320, 120), (250, 125, 159.5, 59.5))
+    (_, centered), (_, shifted), *_ = lenses_in(SAMPLES / "colmap_cameras.txt", size=(320, 120))
+    assert centered == lens((320, 120), (250, 125, 159.5, 59.5))
     assert shifted == lens((320, 120), (250, 125.25, 160, 59.75))
 
 
-def test_the_ros_export_comes_back_the_same(tmp_path):
+def test_the_ros_export_round_trips(tmp_path):
     for camera in load_calibration(SAMPLES / "colmap_cameras.txt").values():
         before = camera.intrinsics
-        text = camera.to_camera_info(path := tmp_path / "info.yaml", name="007")
+        path = tmp_path / "info.yaml"
+        text = camera.to_camera_info(path, name="007")
         info = yaml.safe_load(text)
         ((name, after),) = lenses_in(path)
         count = {"plumb_bob": 5, "equidistant": 4, "rational_polynomial": 8}[info["distortion_model"]]

@@ -12,8 +12,11 @@ from tickcam import Intrinsics, Rig, TickcamError, load_calibration
 from tickcam.errors import TickcamWarning
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "calib"
-CHAIN, COLMAP, ECHO = "camchain.yaml", "colmap_cameras.txt", "ros2_echo.txt"
-NERF, REALSENSE = "nerfstudio_transforms.json", "realsense_streams.json"
+CHAIN = "camchain.yaml"
+COLMAP = "colmap_cameras.txt"
+ECHO = "ros2_echo.txt"
+NERF = "nerfstudio_transforms.json"
+REALSENSE = "realsense_streams.json"
 MATRIX = {"width": 64, "height": 48, "K": [50, 0, 32, 0, 50, 24, 0, 0, 1], "D": [0] * 5}
 FOCALS = {"width": 64, "height": 48, "fx": 50, "fy": 50, "cx": 32, "cy": 24}
 PAIR = {"width": 64, "height": 48} | {key + n: MATRIX[key] for key in "KD" for n in "12"}
@@ -25,7 +28,8 @@ pytestmark = pytest.mark.filterwarnings("error::tickcam.errors.TickcamWarning")
 @pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
 def test_encoding_line_ends_blank_lines_and_case_change_nothing(tmp_path, sample, encoding):
     text = re.sub(r'\b(?!color|fisheye)[A-Za-z]\w*(?="?:)', lambda key: key[0].upper(), sample.read_text())
-    (path := tmp_path / "no suffix").write_text("\n" + text.replace("\n", "\n\n"), encoding, newline="\r\n")
+    path = tmp_path / "no suffix"
+    path.write_text("\n" + text.replace("\n", "\n\n"), encoding, newline="\r\n")
     assert load_calibration(path) == load_calibration(sample)
 
 
@@ -57,8 +61,9 @@ def test_encoding_line_ends_blank_lines_and_case_change_nothing(tmp_path, sample
         (REALSENSE, '"ppy": 250.75,', "", "color_intrinsics has no ppy"),
     ],
 )
-def test_a_mistake_is_named(tmp_path, sample, old, new, cause):
-    (path := tmp_path / sample).write_text((SAMPLES / sample).read_text().replace(old, new))
+def test_an_error_names_the_file_and_the_mistake(tmp_path, sample, old, new, cause):
+    path = tmp_path / sample
+    path.write_text((SAMPLES / sample).read_text().replace(old, new))
     with pytest.raises(TickcamError, match=f"{sample}.*{cause}"):
         load_calibration(path)
 
@@ -87,16 +92,16 @@ ALIASES = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_no_calibration_is_refused(tmp_path, content, cause):
-    (path := tmp_path / "file").write_bytes(
-        content if isinstance(content, bytes) else json.dumps(content).encode()
-    )
+def test_a_file_that_is_not_a_calibration_is_refused(tmp_path, content, cause):
+    path = tmp_path / "file"
+    path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
     with pytest.raises(TickcamError, match=cause):
         load_calibration(path)
 
 
 def test_a_fold_loads_with_a_warning(tmp_path):
-    (path := tmp_path / "file").write_text(json.dumps(MATRIX | {"D": [-0.5, 0, 0, 0, 0]}))
+    path = tmp_path / "file"
+    path.write_text(json.dumps(MATRIX | {"D": [-0.5, 0, 0, 0, 0]}))
     with pytest.warns(TickcamWarning, match=f"^{re.escape(str(path))}.*folds over"):
         assert load_calibration(path)["cam0"].intrinsics.fx == 50
 
@@ -118,8 +123,9 @@ def test_a_fold_loads_with_a_warning(tmp_path):
     ],
     ids=range(7),
 )
-def test_what_is_ambiguous_is_refused_with_a_fix_that_works(tmp_path, content, cause, fix):
-    (path := tmp_path / "file").write_text(json.dumps(content))
+def test_an_ambiguous_file_is_refused_with_a_fix_that_works(tmp_path, content, cause, fix):
+    path = tmp_path / "file"
+    path.write_text(json.dumps(content))
     with pytest.raises(TickcamError, match=cause):
         load_calibration(path)
     path.write_text(json.dumps(content | fix))
@@ -157,7 +163,8 @@ UNREAD = [
     ids=["focals", "matrix", "parent", "shared parent", "kalibr"],
 )
 def test_distortion_that_is_not_understood_never_loads_as_a_pinhole(tmp_path, place, unread):
-    (path := tmp_path / "file").write_text(json.dumps(place({})))
+    path = tmp_path / "file"
+    path.write_text(json.dumps(place({})))
     assert {each.intrinsics.model for each in load_calibration(path).values()} == {"pinhole"}
     path.write_text(json.dumps(place(unread)))
     with pytest.raises(TickcamError, match="looks like distortion"):
@@ -176,16 +183,18 @@ def test_distortion_that_is_not_understood_never_loads_as_a_pinhole(tmp_path, pl
         (MATRIX | {"model": "FOV"}, "cannot draw.*FOV"),
     ],
 )
-def test_no_part_of_a_lens_is_dropped(tmp_path, content, cause):
-    (path := tmp_path / "file").write_text(json.dumps(content))
+def test_an_unsupported_lens_term_is_refused_and_not_ignored(tmp_path, content, cause):
+    path = tmp_path / "file"
+    path.write_text(json.dumps(content))
     with pytest.raises(TickcamError, match=cause):
         load_calibration(path)
 
 
-def test_what_else_a_script_saves_is_not_taken_for_distortion(tmp_path):
+def test_a_scripts_other_keys_are_not_taken_for_distortion(tmp_path):
     extras = {"rms": 0.31, "fps": 30, "min_dist": 30, "quaternion": [0.5] * 4, "roi": [1, 2, 60, 40]}
     extras |= {"board": {"width": 9, "height": 6}, "radial": [0, 0], "model": "C920", "date": "2024 01 02"}
-    (path := tmp_path / "file").write_text(json.dumps({"width": 64, "height": 48, "K": MATRIX["K"]} | extras))
+    path = tmp_path / "file"
+    path.write_text(json.dumps({"width": 64, "height": 48, "K": MATRIX["K"]} | extras))
     assert load_calibration(path)["cam0"].intrinsics == Intrinsics(**FOCALS)
 
 
@@ -201,15 +210,16 @@ def test_what_else_a_script_saves_is_not_taken_for_distortion(tmp_path):
     ],
     ids=range(5),
 )
-def test_a_large_binary_file_is_named_for_what_it_is(tmp_path, read, start, cause):
-    with (path := tmp_path / "file").open("wb") as file:
+def test_a_large_binary_file_gets_an_error_that_names_its_kind(tmp_path, read, start, cause):
+    path = tmp_path / "file"
+    with path.open("wb") as file:
         file.write(start)
         file.truncate(40 << 20)
     with pytest.raises(TickcamError, match=cause):
         read(path)
 
 
-def test_a_bags_folder_is_named_too(tmp_path):
+def test_a_bag_folder_gets_the_bag_error(tmp_path):
     (tmp_path / "run_0.db3").touch()
     with pytest.raises(TickcamError, match="is a bag"):
         Rig.load(tmp_path)
@@ -221,7 +231,7 @@ def test_a_size_is_two_whole_numbers(size):
         load_calibration(SAMPLES / CHAIN, size=size)
 
 
-def test_a_path_that_is_no_file(tmp_path):
+def test_a_missing_file_or_a_folder_is_refused(tmp_path):
     for path in (tmp_path, tmp_path / "missing.yaml"):
         with pytest.raises(TickcamError, match="Cannot read"):
             load_calibration(path)

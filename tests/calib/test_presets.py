@@ -8,10 +8,10 @@ import tickcam
 from tests.support.robots import at_home
 from tickcam import Rig, TickcamError
 from tickcam.calib.mount import mount_transform
-from tickcam.calib.presets import PRESETS
+from tickcam.calib.rig_file import RIG_PRESETS
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", RIG_PRESETS)
 def test_a_preset_has_short_names_and_its_imu_where_the_mid360_has_it(preset):
     rig = Rig.load(preset)
     assert rig == Rig.load(preset.replace("-", "_")) == Rig.load(preset.split("-")[1])
@@ -22,13 +22,13 @@ def test_a_preset_has_short_names_and_its_imu_where_the_mid360_has_it(preset):
         np.testing.assert_allclose(T_lidar_imu[:3], np.c_[np.eye(3), (0.011, 0.02329, -0.04412)], atol=1e-6)
 
 
-def test_the_xarms_colour_lens_is_beside_the_depth_imager():
+def test_the_xarms_color_lens_is_beside_the_depth_imager():
     depth_imager = (0.06693724, -0.0309563, 0.00691482, 1)
-    T_link_colour = mount_transform(Rig.load("xarm7").cameras["wrist"])
-    np.testing.assert_allclose(np.linalg.solve(T_link_colour, depth_imager), (0, -0.015, 0, 1), atol=1e-7)
+    T_link_color = mount_transform(Rig.load("xarm7").cameras["wrist"])
+    np.testing.assert_allclose(np.linalg.solve(T_link_color, depth_imager), (0, -0.015, 0, 1), atol=1e-7)
 
 
-def test_a_file_of_that_name_wins_and_a_folder_does_not(tmp_path, monkeypatch):
+def test_a_file_shadows_a_preset_of_its_name_and_a_folder_does_not(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "go2").write_text("imus: {mine: {}}")
     (tmp_path / "unitree_go2").mkdir()

@@ -1,3 +1,5 @@
+"""Rig files, and the validation of the structs that describe sensors."""
+
 import json
 import re
 import shutil
@@ -84,7 +86,7 @@ def folder(tmp_path):
     return shutil.copytree(SAMPLE.parent, tmp_path / "samples")
 
 
-def test_version_1_opens_whole():
+def test_a_version_1_file_loads_every_field():
     assert Rig.load(SAMPLE) == expected(SAMPLE.parent)
 
 
@@ -107,7 +109,8 @@ def test_paths_are_relative_to_the_rig_file(folder, monkeypatch):
 
 
 def test_keys_take_any_letter_case_and_names_keep_theirs(tmp_path):
-    (path := tmp_path / "rig.yaml").write_text(
+    path = tmp_path / "rig.yaml"
+    path.write_text(
         "%YAML:1.0\nVersion: 1\n\nLIDARS:\n  Top: {Body: Cart, PRESET: velodyne-vlp16, Noise: Yes}\n---\n"
     )
     assert Rig.load(path) == Rig(lidars={"Top": lidar(body="Cart", noise=LidarNoise())})
@@ -120,7 +123,8 @@ def test_files_as_editors_save_them(folder, suffix, encoding):
     text = text.replace("calib/", "calib\\")
     if suffix == ".json":
         text = json.dumps(yaml.safe_load(SAMPLE.read_text()), indent="\t")
-    (path := folder / f"rig{suffix}").write_text(text, encoding, newline="\r\n")
+    path = folder / f"rig{suffix}"
+    path.write_text(text, encoding, newline="\r\n")
     assert Rig.load(path) == expected(folder)
 
 
@@ -135,30 +139,35 @@ def test_files_as_editors_save_them(folder, suffix, encoding):
     ids=["carriage returns", "tabs", "no-break spaces", "comments and trailing commas"],
 )
 def test_files_as_people_type_and_paste_them(tmp_path, text):
-    (path := tmp_path / "rig.txt").write_bytes(text.encode())
+    path = tmp_path / "rig.txt"
+    path.write_bytes(text.encode())
     assert Rig.load(path) == Rig(imus={"a//b": Imu(pos=(1, 2, 3))})
 
 
 @pytest.mark.parametrize("name", ["©", "tête", "Größe ±1°", "“a”"])
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32"])
-def test_a_short_file_keeps_its_letters(tmp_path, name, encoding):
-    (path := tmp_path / "rig.yaml").write_text(f"imus: {{{name}: {{}}}}", encoding)
+def test_a_short_file_keeps_its_non_ascii_characters(tmp_path, name, encoding):
+    path = tmp_path / "rig.yaml"
+    path.write_text(f"imus: {{{name}: {{}}}}", encoding)
     assert list(Rig.load(path).imus) == [name]
 
 
 def test_a_comment_in_another_code_page_does_no_harm(tmp_path):
-    (path := tmp_path / "rig.yaml").write_text("# カメラ、\nimus: {a: {pos: [.5, 1., +2]}}\t# x", "shift_jis")
+    path = tmp_path / "rig.yaml"
+    path.write_text("# カメラ、\nimus: {a: {pos: [.5, 1., +2]}}\t# x", "shift_jis")
     assert Rig.load(path) == Rig(imus={"a": Imu(pos=(0.5, 1, 2))})
 
 
 @pytest.mark.parametrize("null", ["null", "~"])
 def test_a_written_null_keeps_its_meaning(tmp_path, null):
-    (path := tmp_path / "rig.yaml").write_text(f"imus: {{a: {{body: {null}, rate_hz: {null}}}}}")
+    path = tmp_path / "rig.yaml"
+    path.write_text(f"imus: {{a: {{body: {null}, rate_hz: {null}}}}}")
     assert Rig.load(path) == Rig(imus={"a": Imu(body=None, rate_hz=None)})
 
 
 def test_names_stay_text_and_anchors_merge(tmp_path):
-    (path := tmp_path / "rig.yaml").write_text(
+    path = tmp_path / "rig.yaml"
+    path.write_text(
         "cameras:\nlidars:\n  0: &first {body: no, preset: velodyne-vlp16}\n  on: {<<: *first, body: 007}\n"
     )
     assert Rig.load(path) == Rig(lidars={"0": lidar(body="no"), "on": lidar(body="007")})
@@ -191,8 +200,9 @@ def test_names_stay_text_and_anchors_merge(tmp_path):
         ("    size:", "\tsize:", "not valid YAML.*line 9.*spaces, not tabs"),
     ],
 )
-def test_a_mistake_in_a_file_is_named_with_its_place(folder, old, new, cause):
-    (path := folder / "rig.yaml").write_text(SAMPLE.read_text().replace(old, new))
+def test_a_mistake_in_a_file_gets_an_error_with_its_key_path(folder, old, new, cause):
+    path = folder / "rig.yaml"
+    path.write_text(SAMPLE.read_text().replace(old, new))
     with pytest.raises(TickcamError, match=rf"rig\.yaml.*{cause}"):
         Rig.load(path)
 
@@ -207,8 +217,9 @@ def test_a_mistake_in_a_file_is_named_with_its_place(folder, old, new, cause):
     ],
     ids=range(4),
 )
-def test_what_is_no_rig_file_is_refused(tmp_path, content, cause):
-    (path := tmp_path / "rig.yaml").write_bytes(content)
+def test_a_file_that_is_not_a_rig_is_refused(tmp_path, content, cause):
+    path = tmp_path / "rig.yaml"
+    path.write_bytes(content)
     with pytest.raises(TickcamError, match=cause):
         Rig.load(path)
 
@@ -236,7 +247,7 @@ def test_what_is_no_rig_file_is_refused(tmp_path, content, cause):
         (lambda: Scene(splats=["a.ply"]), "tickcam.Splat"),
     ],
 )
-def test_records_check_themselves(make, cause):
+def test_structs_validate_their_fields(make, cause):
     with pytest.raises(TickcamError, match=cause):
         make()
 
@@ -266,7 +277,8 @@ def test_any_field_takes_numpys_scalars_and_stores_plain_ones():
 
 
 def test_numpys_strings_name_sensors(pool):
-    model, names = mujoco.MjModel.from_xml_string(CART), np.array(["left", "right"])
+    model = mujoco.MjModel.from_xml_string(CART)
+    names = np.array(["left", "right"])
     rig = Rig(cameras={name: camera(body=np.str_("cart")) for name in names})
     with tickcam.attach(model, mujoco.MjData(model), rig, workers=pool, truth=names) as sensors:
         assert list(sensors.reset()) == ["left", "right"]

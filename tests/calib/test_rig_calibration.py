@@ -1,4 +1,4 @@
-"""Cameras that take their lens, and their place, from a calibration."""
+"""Cameras that take their intrinsics and their pose from a calibration."""
 
 import json
 import pickle
@@ -47,7 +47,8 @@ def test_a_pair_is_captured_on_one_tick_with_the_right_disparity(tmp_path, as_re
         sensors.reset()
         for _ in range(51):
             mujoco.mj_step(model, data)
-            pairs += [samples] if (samples := sensors.tick()) else []
+            samples = sensors.tick()
+            pairs += [samples] if samples else []
     assert [[each.stamp.tick for each in pair.values()] for pair in pairs] == [[17, 17], [34, 34], [50, 50]]
     for pair in pairs:
         left, right = (np.argwhere(np.isfinite(pair[name].depth)).mean(axis=0) for name in ("cam0", "cam1"))
@@ -67,7 +68,8 @@ def test_a_camera_of_a_file_is_picked_by_name():
 
 
 def test_size_supplies_or_rescales(tmp_path):
-    (path := tmp_path / "transforms.json").write_text(json.dumps({"camera_angle_x": np.pi / 2}))
+    path = tmp_path / "transforms.json"
+    path.write_text(json.dumps({"camera_angle_x": np.pi / 2}))
     with pytest.raises(TickcamError, match=r"Camera 'front'.*no image size"):
         Rig(cameras={"front": Camera(calibration=path)})
     supplied, _ = optics_of("front", Camera(calibration=path, size=(32, 24)))
@@ -79,21 +81,22 @@ def test_size_supplies_or_rescales(tmp_path):
 
 
 def test_a_file_is_parsed_again_only_when_it_changes(tmp_path, monkeypatch):
-    reads, read_bytes = [], parsing.read_bytes
+    reads = []
+    read_bytes = parsing.read_bytes
     monkeypatch.setattr(parsing, "read_bytes", lambda *given: reads.append(given) or read_bytes(*given))
     monkeypatch.chdir(tmp_path)
     path = write_pair(tmp_path / "pair.json")
     camera = Camera(calibration="pair.json")
     monkeypatch.chdir("..")
-    assert [optics_of(name, camera)[0].fx for name in ("cam0", "cam1", "cam0")] == [100] * 3 and len(
-        reads
-    ) == 1
+    assert [optics_of(name, camera)[0].fx for name in ("cam0", "cam1", "cam0")] == [100] * 3
+    assert len(reads) == 1
     write_pair(path, focal=90)
     assert optics_of("cam0", camera)[0].fx == 90
 
 
 def test_a_fold_is_warned_of_with_the_name_of_the_camera(tmp_path):
-    (path := tmp_path / "cameras.txt").write_text("1 SIMPLE_RADIAL 64 48 50 32 24 -0.5")
+    path = tmp_path / "cameras.txt"
+    path.write_text("1 SIMPLE_RADIAL 64 48 50 32 24 -0.5")
     with pytest.warns(TickcamWarning, match="Camera 'front'.*folds over"):
         Rig(cameras={"front": Camera(calibration=path)})
 
@@ -107,6 +110,6 @@ def test_a_fold_is_warned_of_with_the_name_of_the_camera(tmp_path):
         ({"calibration": "missing.yaml"}, r"Camera 'front': Cannot read.*missing\.yaml"),
     ],
 )
-def test_a_mistake_is_named(fields, cause):
+def test_an_error_names_the_mistake(fields, cause):
     with pytest.raises(TickcamError, match=cause):
         Rig(cameras={"front": Camera(**fields)})

@@ -1,4 +1,4 @@
-"""Stereo pairs: where their cameras sit, and their R and P."""
+"""Stereo pairs: their relative pose, and their R and P."""
 
 import cv2
 import numpy as np
@@ -27,7 +27,8 @@ def matrices(camera):
 )
 def test_the_exported_rotations_are_opencvs_and_the_offset_is_on_the_right(tmp_path, offset):
     cameras = load_calibration(stereo.opencv_file(tmp_path, offset=offset)["left"])
-    theirs, offsets = stereo.opencv_rectification(offset=np.array(offset, float)), []
+    theirs = stereo.opencv_rectification(offset=np.array(offset, float))
+    offsets = []
     for side, camera in cameras.items():
         info = yaml.safe_load(camera.to_camera_info())
         np.testing.assert_allclose(info["rectification_matrix"]["data"], theirs[side][0].ravel(), atol=1e-12)
@@ -84,7 +85,8 @@ def test_two_heads_share_their_files_and_a_camera_alone_is_no_pair(tmp_path):
 
 def test_any_two_cameras_of_a_file_are_rectified_to_each_other(tmp_path):
     lines = (f"P{n}: 500 0 400 {-500 * x} 0 500 300 0 0 0 1 0\n" for n, x in enumerate((0, 0.5, -0.06, 0.47)))
-    (path := tmp_path / "calib.txt").write_text("".join(lines))
+    path = tmp_path / "calib.txt"
+    path.write_text("".join(lines))
     for names, offsets in [("12", (-0.56, 0)), ("13", (-0.03, 0)), ("2013", (0, 0, -0.5, -0.53))]:
         cameras = resolve_cameras({f"cam{n}": Camera(calibration=path, size=(800, 600)) for n in names})
         assert [matrices(each)[1][0, 3] / 500 for each in cameras.values()] == pytest.approx(offsets)
@@ -105,7 +107,7 @@ def test_size_rescales_the_projection(tmp_path, write):
     np.testing.assert_allclose(matrices(half["right"])[1], halving @ matrices(whole["right"])[1], atol=1e-9)
 
 
-def test_a_baseline_in_millimetres_is_refused(tmp_path):
+def test_a_baseline_in_millimeters_is_refused(tmp_path):
     paths = stereo.ros_files(tmp_path, offset=1000 * stereo.T)
     with pytest.raises(TickcamError, match=r"'right' puts it 200\.1\d* m.*in metres"):
         Rig(cameras={side: Camera(calibration=path) for side, path in paths.items()})

@@ -27,7 +27,7 @@ def glb_with(**changes):
     return files.glb_bytes(*files.gltf_parts(CLOUD, **changes))
 
 
-SOUND = {
+VALID = {
     "ply": PLY,
     "ply with lists": ply_bytes({"face": FACES, "vertex": splat_columns(4)}, "binary_big_endian"),
     "ascii ply": ply_bytes({"face": FACES, "vertex": splat_columns(4)}, "ascii"),
@@ -55,7 +55,7 @@ BAD = {
     "text": (b"hello", "not a splat file"),
     "web page": (b"<!DOCTYPE html>", "web page"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-    "cut glb": (SOUND["glb"][:-4], "cut off"),
+    "cut glb": (VALID["glb"][:-4], "cut off"),
     "glb 1": (b"glTF\1\0\0\0\0\0\0\0", "version 1 is not supported"),
     "gltf of meshes": (b'{"asset": {}, "accessors": []}', "no Gaussians"),
     "mirror": (glb_with(nodes=[{"mesh": 0, "scale": [1, -1, 1]}]), "mirrors"),
@@ -71,7 +71,7 @@ BAD = {
         "300-fold",
     ),
     "no buffer": (files.gltf_bytes(*GLTF, uri="a.bin"), "'a.bin' is missing"),
-    "cut splat": (SOUND["splat"][:-1], "cut off"),
+    "cut splat": (VALID["splat"][:-1], "cut off"),
     "noise": (np.random.default_rng(0).bytes(3200), "not a splat file"),
     "other json": (b'{"a": 1}', "not the meta.json"),
     "deep json": (b'{"a":' * 100_000, "not a valid meta.json"),
@@ -201,35 +201,38 @@ def corrupt(content, rng):
     return bytes(damaged)
 
 
-@pytest.mark.parametrize("kind", SOUND)
+@pytest.mark.parametrize("kind", VALID)
 def test_every_truncation_is_refused(tmp_path, kind):
-    content = SOUND[kind]
+    content = VALID[kind]
     assert not is_refused(write(tmp_path / "a", content))
-    # Text that is cut inside its last number is a sound file with another number.
+    # Text that is cut inside its last number is a valid file with another number.
     end = content.rindex(b" ") if kind == "ascii ply" else len(content)
     for length in {*range(40), *range(end - 30, end), *np.random.default_rng(0).integers(end, size=100)}:
-        # A .splat states no count, so its first rows are a sound file.
-        is_sound = kind == "splat" and length > 0 and length % 32 == 0
-        assert is_refused(write(tmp_path / "a", content[:length])) != is_sound, length
+        # A .splat states no count, so its first rows are a valid file.
+        is_valid = kind == "splat" and length > 0 and length % 32 == 0
+        assert is_refused(write(tmp_path / "a", content[:length])) != is_valid, length
 
 
-@pytest.mark.parametrize("kind", SOUND)
+@pytest.mark.parametrize("kind", VALID)
 def test_corruption_gives_a_scene_error_or_a_valid_cloud(tmp_path, kind):
     rng = np.random.default_rng(0)
-    assert sum(is_refused(write(tmp_path / "a", corrupt(SOUND[kind], rng))) for _ in range(300)) > 0
+    assert sum(is_refused(write(tmp_path / "a", corrupt(VALID[kind], rng))) for _ in range(300)) > 0
 
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_corruption_inside_the_gzip(tmp_path, version):
-    rng, content = np.random.default_rng(0), gzip.decompress(spz_bytes(version, extensions=bytes(8)))
+    rng = np.random.default_rng(0)
+    content = gzip.decompress(spz_bytes(version, extensions=bytes(8)))
     refused = [is_refused(write(tmp_path / "a", gzip.compress(corrupt(content, rng)))) for _ in range(200)]
     assert 0 < sum(refused) < len(refused)
 
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_corruption_inside_a_sog(tmp_path, version):
-    rng, sog = np.random.default_rng(0), sog_files(version)
-    folder, refused = write(tmp_path / "a", sog), []
+    rng = np.random.default_rng(0)
+    sog = sog_files(version)
+    folder = write(tmp_path / "a", sog)
+    refused = []
     for name in [*sog] * 20 + ["meta.json"] * 150:
         write(folder / name, corrupt(sog[name], rng))
         refused.append(is_refused(folder))

@@ -1,4 +1,4 @@
-"""Sound files decode to what another reader, another encoding or a closed form says."""
+"""Valid files decode to what another reader, another encoding or a closed form says."""
 
 import gzip
 import struct
@@ -142,8 +142,8 @@ def test_ply_comments(tmp_path, comment, up, antialiased):
     assert (cloud.up, cloud.antialiased) == (up, antialiased)
 
 
-def test_compressed_ply_with_no_colour_range_spans_0_to_1(tmp_path):
-    elements = files.compressed_elements(colour_range=False)
+def test_compressed_ply_with_no_color_range_spans_0_to_1(tmp_path):
+    elements = files.compressed_elements(color_range=False)
     cloud = load_splats(write(tmp_path / "a.ply", ply_bytes(elements)))
     reds = (elements["vertex"]["packed_color"] >> 24) / 255
     np.testing.assert_allclose(0.5 + 0.28209479 * cloud.sh[:, 0, 0], reds, atol=1e-6)

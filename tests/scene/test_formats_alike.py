@@ -24,7 +24,7 @@ from tickcam.scene.gaussians import Gaussians
 FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
 
 
-def picture(cloud, R_world_file, eye, target):
+def render(cloud, R_world_file, eye, target):
     arrays = {name: getattr(cloud, name) for name in FIELDS}
     staged = stage_clouds(arrays, quat_wxyz=transforms.quat_from_rotation(R_world_file))
     view = staged.view(eye, target, width=128, height=128, focal=128.0)
@@ -53,11 +53,10 @@ def test_encodings_of_one_capture_render_alike(name, signs, psnr_min):
     source, cloud = (load_splats(data_path(f"formats/{each}")) for each in ("yashica_brush.ply", name))
     target = UP_AXIS_ROTATIONS["-y"] @ np.median(source.means, axis=0)
     for offset in ((0.3, -1, 0.5), (-1, 0.4, 0.4)):
-        expected = picture(source, UP_AXIS_ROTATIONS["-y"], target + offset, target)
+        expected = render(source, UP_AXIS_ROTATIONS["-y"], target + offset, target)
         assert expected.std() > 20
         assert (
-            psnr(picture(cloud, UP_AXIS_ROTATIONS["-y"] * signs, target + offset, target), expected)
-            > psnr_min
+            psnr(render(cloud, UP_AXIS_ROTATIONS["-y"] * signs, target + offset, target), expected) > psnr_min
         )
 
 
@@ -146,7 +145,7 @@ def test_one_chiral_target_renders_the_same_from_every_format(tmp_path, kind):
         gsply.plywrite(tmp_path / "b.compressed.ply", gsply.plyread(path), compressed=True)
         path = tmp_path / "b.compressed.ply"
     cloud = load_splats(path)
-    seen = picture(cloud, UP_AXIS_ROTATIONS[cloud.up or "-y"], (2, 2, 0), (0, 0, 0))
-    assert psnr(seen, picture(Gaussians(**target), np.eye(3), (2, 2, 0), (0, 0, 0))) > 45
+    seen = render(cloud, UP_AXIS_ROTATIONS[cloud.up or "-y"], (2, 2, 0), (0, 0, 0))
+    assert psnr(seen, render(Gaussians(**target), np.eye(3), (2, 2, 0), (0, 0, 0))) > 45
     red, green, blue = (np.unravel_index(seen[..., n].argmax(), (128, 128)) for n in range(3))
     assert red[1] < blue[1] < green[1] and blue[0] < min(red[0], green[0]) - 15

@@ -82,13 +82,13 @@ def test_a_reset_reads_a_splat_that_was_overwritten_with_the_same_size_and_time(
 @pytest.fixture(scope="module")
 def room(tmp_path_factory):
     points, normals = room_surface(list(ROOM.values()), spacing=0.05, noise=0)
-    turn = Rotation.from_euler("z", 25, degrees=True)
+    rotation = Rotation.from_euler("z", 25, degrees=True)
     path = tmp_path_factory.mktemp("room") / "room.ply"
     (path.parent / "room.xml").write_text(room_xml(ROOM))
-    return write_splat(path, turn.apply(points) + UTM, turn.apply(normals), size=0.04, mean_type="f8")
+    return write_splat(path, rotation.apply(points) + UTM, rotation.apply(normals), size=0.04, mean_type="f8")
 
 
-def test_the_splat_that_align_prints_is_right_to_a_millimetre(room):
+def test_the_splat_that_align_prints_is_right_to_a_millimeter(room):
     result = CliRunner().invoke(app, ["align", str(room), "--to", str(room.with_suffix(".xml"))])
     assert result.exit_code == 0, result.output
     splat = eval(re.search(r"tickcam\.Splat.*", result.stdout)[0])

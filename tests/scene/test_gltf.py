@@ -20,15 +20,16 @@ def covariances(cloud):
     return axes @ axes.swapaxes(1, 2)
 
 
-def colours(sh, direction):
-    polar, azimuth = np.arccos(direction[2]), np.arctan2(direction[1], direction[0])
+def colors(sh, direction):
+    polar = np.arccos(direction[2])
+    azimuth = np.arctan2(direction[1], direction[0])
     orders = [(degree, m) for degree in range(4) for m in range(-degree, degree + 1)]
     values = [sph_harm_y(degree, abs(m), polar, azimuth) * (2**0.5 if m else 1) for degree, m in orders]
     return np.array([v.imag if m < 0 else v.real for v, (_, m) in zip(values, orders, strict=True)]) @ sh
 
 
 @pytest.mark.parametrize("stretch", [(2, 2, 2), (0.5, 1, 3)])
-def test_nodes_move_means_covariances_and_colours(tmp_path, stretch):
+def test_nodes_move_means_covariances_and_colors(tmp_path, stretch):
     outer, inner = Rotation.random(2, random_state=1)
     T_scene_parent = np.eye(4)
     T_scene_parent[:3] = np.column_stack([outer.as_matrix(), (1, 2, 3)])
@@ -43,12 +44,12 @@ def test_nodes_move_means_covariances_and_colours(tmp_path, stretch):
     np.testing.assert_allclose(covariances(vars(cloud)), linear @ covariances(CLOUD) @ linear.T, atol=1e-6)
     for direction in Rotation.random(5, random_state=2).apply([0, 0, 1]):
         np.testing.assert_allclose(
-            colours(cloud.sh, (outer * inner).apply(direction)), colours(CLOUD["sh"], direction), atol=1e-5
+            colors(cloud.sh, (outer * inner).apply(direction)), colors(CLOUD["sh"], direction), atol=1e-5
         )
 
 
 @pytest.mark.parametrize(("signed", "unsigned"), [("i1", "u1"), ("i2", "u2")])
-def test_normalised_integers(tmp_path, signed, unsigned):
+def test_normalized_integers(tmp_path, signed, unsigned):
     kinds = {"quats_wxyz": signed, "scales": unsigned, "opacities": unsigned}
     coded = {name: np.round(CLOUD[name] * np.iinfo(kind).max).astype(kind) for name, kind in kinds.items()}
     cloud = load_splats(write(tmp_path / "a", glb_bytes(*gltf_parts(CLOUD | coded))))
@@ -77,7 +78,8 @@ def test_sparse_accessors_and_primitives_of_different_degrees(tmp_path):
 def test_buffers_stay_in_the_folder(tmp_path):
     document, buffer = gltf_parts(CLOUD)
     folder = write(tmp_path / "scan", {"my data.bin": buffer})
-    (folder / "link.bin").symlink_to(outside := write(tmp_path / "a.bin", buffer))
+    outside = write(tmp_path / "a.bin", buffer)
+    (folder / "link.bin").symlink_to(outside)
     cloud = load_splats(write(folder / "a.gltf", gltf_bytes(document, buffer, "my%20data.bin")))
     np.testing.assert_allclose(cloud.means, CLOUD["means"], atol=1e-6)
     for uri in ("../a.bin", "%2e%2e/a.bin", "..\\a.bin", str(outside), outside.as_uri(), "link.bin"):
@@ -85,7 +87,7 @@ def test_buffers_stay_in_the_folder(tmp_path):
             load_splats(write(folder / "a.gltf", gltf_bytes(document, buffer, uri)))
 
 
-def test_linear_colours_become_srgb(tmp_path):
+def test_linear_colors_become_srgb(tmp_path):
     document, buffer = gltf_parts(CLOUD | {"sh": np.full((50, 1, 3), (0.21404 - 0.5) / 0.28209479)})
     document["meshes"][0]["primitives"][0]["extensions"]["KHR_gaussian_splatting"]["colorSpace"] = (
         "lin_rec709_display"

@@ -1,3 +1,5 @@
+"""Reading, writing and verifying scene packages."""
+
 import json
 import os
 import re
@@ -63,12 +65,12 @@ def test_a_rewrite_keeps_the_keys_that_we_do_not_know(tmp_path):
 
 def test_the_alignment_follows_dimos():
     T = Alignment(scale=2, translation=(1, 2, 3), rotation_zyx_deg=(30, 20, 10)).matrix()
-    turned = Rotation.from_euler("ZYX", (30, 20, 10), degrees=True).apply([2 * 4, 2 * -6, 2 * 5])
-    np.testing.assert_allclose((T @ (4, 5, 6, 1))[:3], turned + np.array([1, 2, 3]))
+    rotated = Rotation.from_euler("ZYX", (30, 20, 10), degrees=True).apply([2 * 4, 2 * -6, 2 * 5])
+    np.testing.assert_allclose((T @ (4, 5, 6, 1))[:3], rotated + np.array([1, 2, 3]))
 
 
 @pytest.mark.parametrize(
-    ("name", "spoil", "cause"),
+    ("name", "damage", "cause"),
     [
         ("card.ply", lambda path: path.unlink(), "missing"),
         ("card.ply", lambda path: path.write_bytes(path.read_bytes()[::-1]), "has changed"),
@@ -80,10 +82,10 @@ def test_the_alignment_follows_dimos():
         ("scene.meta.json", lambda path: path.write_text("{}"), "source_path"),
     ],
 )
-def test_a_spoiled_package_names_the_file_and_the_cause(tmp_path, name, spoil, cause):
+def test_a_damaged_package_names_the_file_and_the_cause(tmp_path, name, damage, cause):
     folder = copy_sample(tmp_path)
-    read_package(folder)  # What this remembers must not hide the fault.
-    spoil(folder / name)
+    read_package(folder)  # The cache must not hide the damage.
+    damage(folder / name)
     with pytest.raises(TickcamError, match=f"{re.escape(str(folder / name))}.*{cause}"):
         read_package(folder)
 

@@ -9,7 +9,10 @@ import trimesh
 from PIL import Image
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "scene-v1"
-RED, GREEN, BLUE, YELLOW = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 0)
+RED = (255, 0, 0)
+GREEN = (0, 255, 0)
+BLUE = (0, 0, 255)
+YELLOW = (255, 255, 0)
 
 
 def copy_sample(folder):

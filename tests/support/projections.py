@@ -6,8 +6,8 @@ import numpy as np
 from tickcam.calib.intrinsics import Intrinsics
 
 
-def _lens(model, size, focals, centre, distortion):
-    fields = dict(zip(("width", "height", "fx", "fy", "cx", "cy"), (*size, *focals, *centre), strict=True))
+def _lens(model, size, focals, center, distortion):
+    fields = dict(zip(("width", "height", "fx", "fy", "cx", "cy"), (*size, *focals, *center), strict=True))
     return Intrinsics(model=model, distortion=distortion, **fields)
 
 
@@ -27,20 +27,24 @@ LENSES = {
 
 def project(k, points):
     """Map (N, 3) points to pixels, by OpenCV where it can. It knows nothing of folds."""
-    points, zero = np.array(points, float), np.zeros(3)
+    points = np.array(points, float)
+    zero = np.zeros(3)
     K = np.array([[k.fx, 0, k.cx], [0, k.fy, k.cy], [0, 0, 1]])
     x, y, z = points.T
     d = np.linalg.norm(points, axis=1)
     if k.model == "equidistant":
         angle = np.arccos(z / d)
         radius = angle + sum(c * angle ** (2 * n + 3) for n, c in enumerate(k.distortion))
-        turn = np.arctan2(y, x)
-        behind = np.column_stack([radius * np.cos(turn) * k.fx + k.cx, radius * np.sin(turn) * k.fy + k.cy])
+        rotation = np.arctan2(y, x)
+        behind = np.column_stack(
+            [radius * np.cos(rotation) * k.fx + k.cx, radius * np.sin(rotation) * k.fy + k.cy]
+        )
         ahead = cv2.fisheye.projectPoints(points[None], zero, zero, K, np.array(k.distortion))[0][0]
         return np.where(z[:, None] > 0, ahead, behind)
     distortion = k.distortion
     if k.model == "double_sphere":
-        (xi, alpha), distortion = k.distortion, ()
+        (xi, alpha) = k.distortion
+        distortion = ()
         points[:, 2] = alpha * np.sqrt(x**2 + y**2 + (xi * d + z) ** 2) + (1 - alpha) * (xi * d + z)
     elif k.model == "mei":
         xi, *distortion = k.distortion

@@ -50,9 +50,9 @@ def ply_bytes(elements, encoding="binary_little_endian", comments=(), newline="\
     return newline.join([*lines, "end_header", ""]).encode() + b"".join(body)
 
 
-def compressed_elements(count=300, colour_range=True):
+def compressed_elements(count=300, color_range=True):
     rng = np.random.default_rng(1)
-    names = [("x", "y", "z"), ("scale_x", "scale_y", "scale_z"), ("r", "g", "b")][: 2 + colour_range]
+    names = [("x", "y", "z"), ("scale_x", "scale_y", "scale_z"), ("r", "g", "b")][: 2 + color_range]
     chunk = {
         f"{end}_{name}": rng.uniform(low, low + 1, -(-count // 256)).astype("f4")
         for group in names
@@ -120,11 +120,11 @@ def zip_bytes(files, method=zipfile.ZIP_DEFLATED):
     return content.getvalue()
 
 
-def moved(cloud, turn, size=1.0, shift=0.0):
+def moved(cloud, rotation, size=1.0, shift=0.0):
     """Return a dictionary of arrays after a similarity. Only the base colour is kept."""
-    quats = (turn * Rotation.from_quat(np.roll(cloud["quats_wxyz"], -1, axis=1))).as_quat()
+    quats = (rotation * Rotation.from_quat(np.roll(cloud["quats_wxyz"], -1, axis=1))).as_quat()
     return {
-        "means": shift + size * turn.apply(cloud["means"]),
+        "means": shift + size * rotation.apply(cloud["means"]),
         "quats_wxyz": np.roll(quats, 1, axis=1),
         "scales": size * cloud["scales"],
         "opacities": cloud["opacities"],
@@ -145,8 +145,8 @@ def plain_ply(cloud, comments=()):
 
 
 def dot_splat_bytes(cloud):
-    colours = np.column_stack([0.5 + 0.28209479 * cloud["sh"][:, 0], cloud["opacities"]])
-    codes = np.clip(np.round(np.hstack([255 * colours, 128 + 128 * cloud["quats_wxyz"]])), 0, 255)
+    colors = np.column_stack([0.5 + 0.28209479 * cloud["sh"][:, 0], cloud["opacities"]])
+    codes = np.clip(np.round(np.hstack([255 * colors, 128 + 128 * cloud["quats_wxyz"]])), 0, 255)
     return np.hstack(
         [np.hstack([cloud["means"], cloud["scales"]]).astype("<f4").view("u1"), codes.astype("u1")]
     ).tobytes()
@@ -164,7 +164,9 @@ def gltf_parts(cloud, **changes):
     arrays = {"POSITION": cloud["means"]} | {
         f"KHR_gaussian_splatting:{name}": a for name, a in arrays.items()
     }
-    views, accessors, buffer = [], [], b""
+    views = []
+    accessors = []
+    buffer = b""
     for array in arrays.values():
         array = array.astype("f4") if array.dtype.kind == "f" else array
         rows = np.pad(np.ascontiguousarray(array).view("u1"), [(0, 0), (4, 4 + -array[0].nbytes % 4)])

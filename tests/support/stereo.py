@@ -12,7 +12,8 @@ K = {
     "right": np.array([[264.0, 0, 163], [0, 263, 117], [0, 0, 1]]),
 }
 D = {"left": np.array([-0.12, 0.03, 0.001, -0.002, 0]), "right": np.array([-0.1, 0.02, -0.001, 0.001, 0])}
-R, T = cv2.Rodrigues(np.array([0.02, -0.04, 0.015]))[0], np.array([-0.2, 0.004, -0.006])
+R = cv2.Rodrigues(np.array([0.02, -0.04, 0.015]))[0]
+T = np.array([-0.2, 0.004, -0.006])
 T_LEFT_RIGHT = np.linalg.inv(np.block([[R, T[:, None]], [0, 0, 0, 1]]))
 
 
@@ -47,5 +48,6 @@ def opencv_file(folder, rotation=R, offset=T):
         "T": offset,
     }
     content = {"image_size": SIZE} | {key: np.asarray(each).tolist() for key, each in matrices.items()}
-    (path := folder / "pair.json").write_text(json.dumps(content))
+    path = folder / "pair.json"
+    path.write_text(json.dumps(content))
     return {"left": path, "right": path}

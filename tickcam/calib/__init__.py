@@ -1,1 +1,1 @@
-"""What a sensor is: frames, lenses, lidar patterns and the rig."""
+"""Sensor descriptions: the rig, mounts, intrinsics, lens models, lidar patterns and calibration files."""

@@ -1,8 +1,8 @@
-"""What a calibration file says of one camera."""
+"""One calibrated camera, as read from a calibration file, and its export to ROS's camera_info."""
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +10,17 @@ import numpy as np
 import yaml
 
 from tickcam.calib import validation
-from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.rectification import Rectification, camera_matrix, unrectified
+from tickcam.calib.intrinsics import Intrinsics, at_size, ros_distortion
+from tickcam.calib.lens_models import LENS_MODELS
+from tickcam.calib.rectification import Rectification, camera_matrix, rescale_rectification, unrectified
 from tickcam.errors import InputError
 
 # Rotations that were typed with three decimals pass; a mirrored, scaled or shuffled matrix does not.
 RIGID_TOLERANCE = 5e-3
 
-# Each of our models that ROS has: its name there, and its number of coefficients.
-_ROS_MODELS = {
-    "pinhole": ("plumb_bob", 5),
-    "plumb_bob": ("plumb_bob", 5),
-    "rational_polynomial": ("rational_polynomial", 8),
-    "equidistant": ("equidistant", 4),
-}
-
 
 def as_rigid_transform(matrix: Any, name: str) -> np.ndarray:
-    """Return a read-only (4, 4) copy of a rigid transform, or refuse it."""
+    """Return a read-only (4, 4) copy of a matrix, after checking that it is a rigid transform."""
     try:
         T = np.array(matrix, np.float64).reshape(4, 4)
     except (TypeError, ValueError):
@@ -50,9 +43,9 @@ class Calibration:
     """One camera of a calibration file. Transforms are (4, 4), from the camera's optical frame."""
 
     intrinsics: Intrinsics
-    T_rig_camera: np.ndarray | None = None  # The rig is the file's IMU or body, else its first camera.
+    T_rig_camera: np.ndarray | None = None  # To the file's IMU or body, or else to its first camera.
     time_shift_s: float | None = None  # The IMU's time is the camera's plus this.
-    # To the optical frame of the file's first camera. A `Camera` sits this far from its mount.
+    # To the optical frame of the file's first camera. A `Camera` is offset from its mount by this.
     T_first_camera: np.ndarray | None = None
     rectification: Rectification | None = None  # ROS's R and P: the file's own, or those of a stereo pair.
 
@@ -68,29 +61,29 @@ class Calibration:
         if not isinstance(self.rectification, Rectification | None):
             raise InputError("Calibration: rectification must be one that load_calibration returned.")
         for name in ("T_rig_camera", "T_first_camera"):
-            if (T := getattr(self, name)) is not None:
+            T = getattr(self, name)
+            if T is not None:
                 object.__setattr__(self, name, as_rigid_transform(T, name))
 
-    def _values(self) -> tuple[Any, ...]:
-        transforms = (None if T is None else tuple(T.flat) for T in (self.T_rig_camera, self.T_first_camera))
-        return self.intrinsics, self.time_shift_s, self.rectification, *transforms
+    def _comparable(self) -> tuple[Any, ...]:
+        poses = (None if T is None else tuple(T.flat) for T in (self.T_rig_camera, self.T_first_camera))
+        return self.intrinsics, self.time_shift_s, self.rectification, *poses
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Calibration) and self._values() == other._values()
+        return isinstance(other, Calibration) and self._comparable() == other._comparable()
 
     def __hash__(self) -> int:
-        return hash(self._values())
+        return hash(self._comparable())
 
     def to_camera_info(self, path: str | os.PathLike[str] | None = None, *, name: str = "camera") -> str:
         """Return the camera's ROS camera_info as YAML text, and write it to `path` if one is given."""
         lens = self.intrinsics
-        if lens.model not in _ROS_MODELS:
+        if LENS_MODELS[lens.model].ros_name is None:
             raise InputError(
                 f"ROS camera_info has no {lens.model} model, only plumb_bob, rational_polynomial and "
                 "equidistant. Calibrate the camera with one of those."
             )
-        model, count = _ROS_MODELS[lens.model]
-        count = max(count, len(lens.distortion))  # With a tilt, there are all of OpenCV's 14.
+        model, coefficients = ros_distortion(lens)
         rectification = self.rectification or unrectified(lens)
         content = {
             "image_width": lens.width,
@@ -98,7 +91,7 @@ class Calibration:
             "camera_name": str(name),
             "camera_matrix": _ros_matrix(camera_matrix(lens)),
             "distortion_model": model,
-            "distortion_coefficients": _ros_matrix(np.array([(*lens.distortion, *[0.0] * count)[:count]])),
+            "distortion_coefficients": _ros_matrix(np.array([coefficients])),
             "rectification_matrix": _ros_matrix(np.reshape(rectification.R, (3, 3))),
             "projection_matrix": _ros_matrix(np.reshape(rectification.P, (3, 4))),
         }
@@ -109,6 +102,17 @@ class Calibration:
             except OSError as error:
                 raise InputError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
         return text
+
+
+def rescale_calibration(camera: Calibration, size: tuple[int, int] | None) -> Calibration:
+    """Return the calibration for images of (width, height), if that is given."""
+    intrinsics = at_size(camera.intrinsics, size)
+    if intrinsics is camera.intrinsics:
+        return camera
+    rectification = camera.rectification
+    if rectification is not None:
+        rectification = rescale_rectification(rectification, camera.intrinsics, intrinsics)
+    return replace(camera, intrinsics=intrinsics, rectification=rectification)
 
 
 def _ros_matrix(matrix: np.ndarray) -> dict[str, Any]:

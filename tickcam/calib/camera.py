@@ -1,4 +1,4 @@
-"""A camera, as a user describes it."""
+"""`Camera`, the user's description of a camera, and how its calibration file is resolved."""
 
 import dataclasses
 import os
@@ -9,9 +9,10 @@ import numpy as np
 from msgspec.structs import force_setattr, replace
 
 from tickcam.calib import stereo, validation
-from tickcam.calib.calibration import Calibration
-from tickcam.calib.formats.load import load_cached, rescaled, warn_of_fold
+from tickcam.calib.calibration import Calibration, rescale_calibration
+from tickcam.calib.formats.load import load_cached
 from tickcam.calib.intrinsics import Intrinsics, at_size
+from tickcam.calib.lens import warn_if_distortion_folds
 from tickcam.calib.mount import MountedSensor, check_range, mount_transform
 from tickcam.calib.noise import CameraNoise
 from tickcam.calib.rectification import Rectification
@@ -27,7 +28,7 @@ T_MOUNT_OPTICAL[:3, :3] = transforms.R_MOUNT_OPTICAL
 
 
 class Camera(MountedSensor, frozen=True, kw_only=True):
-    """A camera: a mount with `intrinsics` or a `calibration`; or `mjcf`, the name of a model's camera.
+    """A camera. Give a mount with `intrinsics` or a `calibration`, or name a model's camera with `mjcf`.
 
     With `mjcf`, `pos` and the rotation are an offset from that camera: x forward, y left and z up, or with
     `axes="optical"` in its optical frame.
@@ -35,17 +36,17 @@ class Camera(MountedSensor, frozen=True, kw_only=True):
 
     intrinsics: Intrinsics | None = None
     calibration: str | os.PathLike[str] | Calibration | None = None
-    calibration_camera: str | None = None  # Which of a file's cameras; by default, that of this one's name.
+    calibration_camera: str | None = None  # Which of the file's cameras. Default: this camera's name.
     mjcf: str | None = None
-    size: tuple[int, int] | None = None  # (width, height) to rescale to, or of a file that states none.
+    size: tuple[int, int] | None = None  # (width, height). Rescales, or supplies a size the file lacks.
     rate_hz: float | None = 30.0  # None: only on `capture()`.
     outputs: tuple[str, ...] = ("rgb", "depth")
     near_m: float = 0.05
     far_m: float = 1000.0
     latency_s: float = 0.0
-    readout_s: float = 0.0  # Of a rolling shutter: from the top row to the bottom one, which is at the stamp.
+    readout_s: float = 0.0  # Rolling shutter: from the top row to the bottom row, which has the stamp's time.
     exposure_ev: float = 0.0  # In stops: 1 doubles the light.
-    white_balance: Vec3 = (1.0, 1.0, 1.0)  # Gains on the light of red, green and blue.
+    white_balance: Vec3 = (1.0, 1.0, 1.0)  # Gains on linear red, green and blue.
     noise: CameraNoise | None = None
 
     def __post_init__(self) -> None:
@@ -98,7 +99,7 @@ class Camera(MountedSensor, frozen=True, kw_only=True):
     def _check_calibration(self) -> None:
         validation.check_name(self, "calibration_camera")
         if isinstance(self.calibration, str | os.PathLike):
-            # The file is read again at a reset, when the working directory may be another.
+            # A reset reads the file again, and the working directory may have changed by then.
             force_setattr(self, "calibration", str(Path(os.path.expanduser(self.calibration)).absolute()))
         elif not isinstance(self.calibration, Calibration | None):
             raise validation.field_error(
@@ -111,10 +112,10 @@ class Camera(MountedSensor, frozen=True, kw_only=True):
 
 
 def optics_of(name: str, camera: Camera) -> tuple[Intrinsics, np.ndarray]:
-    """Return the intrinsics and `T_mount_optical` of a rig's camera that is not one of the model's."""
+    """Return the intrinsics and `T_mount_optical` of a camera that has no `mjcf`."""
     if camera.intrinsics:
         return at_size(camera.intrinsics, camera.size), T_MOUNT_OPTICAL.copy()
-    calibration = _calibration_of(name, camera)
+    calibration = _load_calibration(name, camera)
     T_first_camera = np.eye(4) if calibration.T_first_camera is None else calibration.T_first_camera
     return calibration.intrinsics, T_MOUNT_OPTICAL @ T_first_camera
 
@@ -125,10 +126,10 @@ def rectification_of(camera: Camera) -> Rectification | None:
 
 
 def resolve_cameras(cameras: Mapping[str, Camera]) -> dict[str, Camera]:
-    """Read the cameras' files. Those of a stereo pair are placed, and they alone have R and P."""
+    """Replace calibration paths with `Calibration`s. Only stereo pairs get a relative pose, and R and P."""
     mounted = {
         name: stereo.MountedCalibration(
-            _calibration_of(name, camera),
+            _load_calibration(name, camera),
             (camera.body, camera.site),
             mount_transform(camera) @ T_MOUNT_OPTICAL,
         )
@@ -143,20 +144,20 @@ def resolve_cameras(cameras: Mapping[str, Camera]) -> dict[str, Camera]:
     return result
 
 
-def _calibration_of(name: str, camera: Camera) -> Calibration:
+def _load_calibration(name: str, camera: Camera) -> Calibration:
     if isinstance(camera.calibration, Calibration):
-        return rescaled(camera.calibration, camera.size)
+        return rescale_calibration(camera.calibration, camera.size)
     try:
         cameras = load_cached(str(camera.calibration), camera.size)
     except InputError as error:
         raise InputError(f"Camera {name!r}: {error}") from None
-    wanted = camera.calibration_camera
-    if wanted is None:
-        wanted = next(iter(cameras)) if len(cameras) == 1 else name
-    if wanted not in cameras:
+    selected = camera.calibration_camera
+    if selected is None:
+        selected = next(iter(cameras)) if len(cameras) == 1 else name
+    if selected not in cameras:
         raise InputError(
-            f"Camera {name!r}: {camera.calibration} has no camera named {wanted!r}. "
-            f"Say which of its cameras this is, with calibration_camera. {suggest(wanted, cameras)}"
+            f"Camera {name!r}: {camera.calibration} has no camera named {selected!r}. "
+            f"Say which of its cameras this is, with calibration_camera. {suggest(selected, cameras)}"
         )
-    warn_of_fold(cameras[wanted].intrinsics, f"Camera {name!r}")
-    return cameras[wanted]
+    warn_if_distortion_folds(cameras[selected].intrinsics, f"Camera {name!r}")
+    return cameras[selected]

@@ -1,4 +1,4 @@
-"""An inertial measurement unit, as a user describes it."""
+"""`Imu`, the user's description of an inertial measurement unit."""
 
 from tickcam.calib import validation
 from tickcam.calib.mount import MountedSensor

@@ -1,29 +1,20 @@
-"""A camera's image size and projection."""
+"""A camera's intrinsics: image size, camera matrix and distortion."""
 
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from tickcam.calib import validation
+from tickcam.calib.lens_models import LENS_MODELS
 from tickcam.errors import InputError
 
 # An 8K frame has 33 million pixels. Within these limits one sample stays under the message limit.
 IMAGE_SIDE_MAX = 16_384
 IMAGE_PIXELS_MAX = 1 << 26
 
-# The names of each model's coefficients, in order.
-COEFFICIENTS = {
-    "pinhole": (),
-    "plumb_bob": ("k1", "k2", "p1", "p2", "k3"),
-    "rational_polynomial": ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"),
-    "equidistant": ("k1", "k2", "k3", "k4"),
-    "double_sphere": ("xi", "alpha"),
-    "mei": ("xi", "k1", "k2", "p1", "p2"),
-}
-COEFFICIENT_MAX = 1e9  # Far past any calibration's, and products of them stay finite.
-TILT_MAX_RAD = 0.5
+COEFFICIENT_MAX = 1e9  # Far above any real calibration's, and low enough that products stay finite.
 
-# Depth shrinks to nothing towards 90 degrees from the axis, so for these, range is the measure of distance.
-FISHEYE_MODELS = ("equidistant", "double_sphere", "mei")
+COEFFICIENTS = {name: model.coefficient_names for name, model in LENS_MODELS.items()}
+FISHEYE_MODELS = tuple(name for name, model in LENS_MODELS.items() if model.is_fisheye)
 
 
 class Intrinsics(Struct, frozen=True, kw_only=True):
@@ -47,42 +38,35 @@ class Intrinsics(Struct, frozen=True, kw_only=True):
             )
         for focal in ("fx", "fy"):
             validation.check_number(self, focal, above=0)
-        for centre in ("cx", "cy"):
-            validation.check_number(self, centre)
-        validation.check_choice(self, "model", COEFFICIENTS)
+        for center in ("cx", "cy"):
+            validation.check_number(self, center)
+        validation.check_choice(self, "model", LENS_MODELS)
         validation.check_vector(self, "distortion", None)
-        self._check_count()
-        self._check_values()
+        self._check_distortion()
 
-    def _check_count(self) -> None:
-        model, names, count = self.model, COEFFICIENTS[self.model], len(self.distortion)
-        if model == "pinhole":
-            if any(self.distortion):
-                raise validation.field_error(self, "distortion", "empty for a pinhole (set model to use it)")
-        elif model == "rational_polynomial" and count in (12, 14):
-            if any(self.distortion[8:12]):
-                wanted = "zero from the ninth to the twelfth (calibrate without OpenCV's thin prism)"
-                raise validation.field_error(self, "distortion", wanted)
-            if not any(self.distortion[12:]):  # The sensor's tilt.
-                force_setattr(self, "distortion", self.distortion[:8])
-        elif count != len(names) and (model, count) != ("plumb_bob", 4):
-            raise validation.field_error(self, "distortion", f"({', '.join(names)}) for {model}")
+    def _check_distortion(self) -> None:
+        model = LENS_MODELS[self.model]
+        try:
+            force_setattr(self, "distortion", model.normalize_coefficients(self.distortion))
+            if any(abs(value) > COEFFICIENT_MAX for value in self.distortion):
+                raise ValueError(f"within the limit of {COEFFICIENT_MAX:g}")
+            model.check_coefficients(self.distortion)
+        except ValueError as requirement:
+            raise validation.field_error(self, "distortion", str(requirement)) from None
 
-    def _check_values(self) -> None:
-        if any(abs(value) > COEFFICIENT_MAX for value in self.distortion):
-            raise validation.field_error(self, "distortion", f"within the limit of {COEFFICIENT_MAX:g}")
-        if any(abs(angle) > TILT_MAX_RAD for angle in self.distortion[12:]):
-            raise validation.field_error(self, "distortion", f"tilted by at most {TILT_MAX_RAD:g} radians")
-        if self.model == "double_sphere" and not (self.distortion[0] > -1 and 0 <= self.distortion[1] <= 1):
-            raise validation.field_error(
-                self, "distortion", "(xi, alpha), with xi above -1 and alpha from 0 to 1"
-            )
-        if self.model == "mei" and self.distortion[0] <= -1:
-            raise validation.field_error(self, "distortion", "(xi, k1, k2, p1, p2), with xi above -1")
+
+def ros_distortion(intrinsics: Intrinsics) -> tuple[str, tuple[float, ...]]:
+    """Return CameraInfo's `distortion_model`, and `D` padded with zeros to that model's length.
+
+    A model that ROS lacks keeps its own name, so that no reader mistakes it for another.
+    """
+    name = LENS_MODELS[intrinsics.model].ros_name or intrinsics.model
+    missing = len(LENS_MODELS[name].coefficient_names) - len(intrinsics.distortion)
+    return name, intrinsics.distortion + (0.0,) * missing
 
 
 def resized(intrinsics: Intrinsics, width: int, height: int) -> Intrinsics:
-    """Return the same field of view on another pixel grid. The image's edges, at -0.5, stay in place."""
+    """Return the same field of view on another pixel grid. The image's edges, at -0.5, stay fixed."""
     sx, sy = width / intrinsics.width, height / intrinsics.height
     return replace(
         intrinsics,
@@ -96,5 +80,5 @@ def resized(intrinsics: Intrinsics, width: int, height: int) -> Intrinsics:
 
 
 def at_size(intrinsics: Intrinsics, size: tuple[int, int] | None) -> Intrinsics:
-    """Rescale, but keep every digit where the size is the same."""
+    """Resize to (width, height), if given. An unchanged size returns the same object, with no rounding."""
     return intrinsics if size in (None, (intrinsics.width, intrinsics.height)) else resized(intrinsics, *size)

@@ -1,28 +1,28 @@
-"""A lidar, as a user describes it."""
+"""`Lidar`, the user's description of a lidar, and how its scan pattern is resolved."""
 
 import os
 
 from msgspec.structs import force_setattr
 
 from tickcam.calib import lidars, validation
-from tickcam.calib.lidars.beam_files import read_beams
+from tickcam.calib.lidars.beam_files import read_beam_file
 from tickcam.calib.lidars.grid import LidarGrid, grid_pattern
-from tickcam.calib.lidars.pattern_file import UNITS, read_angles
+from tickcam.calib.lidars.pattern_file import ANGLE_UNITS, read_pattern_file
 from tickcam.calib.lidars.patterns import DEFAULT_RATE_HZ, ListedPattern
 from tickcam.calib.mount import MountedSensor, check_range
 from tickcam.calib.noise import LidarNoise
 from tickcam.errors import InputError
 
-# A slower sweep would fire millions of rays and carry thousands of poses.
+# A slower sweep would need millions of rays and thousands of poses.
 LIDAR_RATE_MIN_HZ = 0.5
 
 
-class _DeviceRate(float):
-    """The default of `rate_hz`. Its type tells it from a rate that the user gave."""
+class _DefaultRate(float):
+    """Marks the default of `rate_hz`, so that it can be told apart from an equal rate that the user gave."""
 
 
 class Lidar(MountedSensor, frozen=True, kw_only=True):
-    """A mount, and a `preset`, `calibration` or `pattern`. A sweep takes one period and ends at its stamp."""
+    """A lidar with a `preset`, `calibration` or `pattern`. A sweep lasts one period and ends at its stamp."""
 
     preset: str | None = None
     calibration: str | None = None  # The path of a Velodyne, Ouster, Hesai or RoboSense beam file.
@@ -30,7 +30,7 @@ class Lidar(MountedSensor, frozen=True, kw_only=True):
     points_per_s: float | None = None  # Of a pattern file. None: the whole file in every sweep.
     angle_unit: str | None = None  # "deg" or "rad", for a pattern file that states none.
     # By default that of an Ouster's `lidar_mode`, or else 10. None: only on `capture()`.
-    rate_hz: float | None = _DeviceRate(DEFAULT_RATE_HZ)
+    rate_hz: float | None = _DefaultRate(DEFAULT_RATE_HZ)
     near_m: float | None = None  # None: the model's own.
     far_m: float | None = None
     latency_s: float = 0.0
@@ -40,9 +40,9 @@ class Lidar(MountedSensor, frozen=True, kw_only=True):
         super().__post_init__()
         self._check_source()
         validation.check_number(self, "points_per_s", least=1, optional=True)
-        validation.check_choice(self, "angle_unit", UNITS, optional=True)
-        if isinstance(self.rate_hz, _DeviceRate):
-            force_setattr(self, "rate_hz", _device(self).rate_hz)
+        validation.check_choice(self, "angle_unit", ANGLE_UNITS, optional=True)
+        if isinstance(self.rate_hz, _DefaultRate):
+            force_setattr(self, "rate_hz", _device_model(self).rate_hz)
         validation.check_number(self, "rate_hz", least=LIDAR_RATE_MIN_HZ, optional=True)
         validation.check_number(self, "near_m", least=0, optional=True)
         validation.check_number(self, "far_m", above=0, optional=True)
@@ -64,7 +64,7 @@ class Lidar(MountedSensor, frozen=True, kw_only=True):
         source = getattr(self, sources[0])
         if self.preset is not None:
             validation.check_choice(self, "preset", lidars.PRESETS)
-        elif isinstance(source, str | os.PathLike):  # Absolute, since a reset reads it again.
+        elif isinstance(source, str | os.PathLike):  # A reset reads the file again, so make it absolute.
             force_setattr(self, sources[0], os.path.abspath(os.path.expanduser(source)))
         elif self.calibration is not None:
             raise validation.field_error(self, "calibration", "the path of a vendor's beam file")
@@ -80,20 +80,20 @@ class Lidar(MountedSensor, frozen=True, kw_only=True):
                 raise InputError(f"Lidar: {field} goes only with a pattern file; leave it out.")
 
 
-def _device(lidar: Lidar) -> lidars.LidarModel:
+def _device_model(lidar: Lidar) -> lidars.LidarModel:
     if lidar.calibration is not None:
-        return read_beams(lidar.calibration)
+        return read_beam_file(lidar.calibration)
     if isinstance(lidar.pattern, LidarGrid):
         return lidars.LidarModel(grid_pattern(lidar.pattern))
     if lidar.pattern is not None:
-        angles = read_angles(lidar.pattern, lidar.angle_unit)
+        angles = read_pattern_file(lidar.pattern, lidar.angle_unit)
         return lidars.LidarModel(ListedPattern(angles=angles, points_per_s=lidar.points_per_s))
     return lidars.PRESETS[str(lidar.preset)]
 
 
 def lidar_model(lidar: Lidar) -> lidars.LidarModel:
     """Return the lidar's pattern and range, with the user's limits in place of the model's."""
-    model = _device(lidar)
+    model = _device_model(lidar)
     return lidars.LidarModel(
         model.pattern,
         near_m=model.near_m if lidar.near_m is None else lidar.near_m,

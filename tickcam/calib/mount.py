@@ -1,4 +1,4 @@
-"""Where a sensor sits."""
+"""The mount that every sensor has: its parent frame, and its pose in that frame."""
 
 import numpy as np
 from msgspec import Struct
@@ -10,7 +10,7 @@ from tickcam.geometry.transforms import Quat, Vec3
 
 
 class MountedSensor(Struct, frozen=True, kw_only=True):
-    """Where a sensor sits: on `body` or `site`, or else in the world. x is forward, y left and z up."""
+    """A sensor fixed to `body` or `site`, or else to the world. x is forward, y left and z up."""
 
     body: str | None = None
     site: str | None = None
@@ -29,7 +29,8 @@ class MountedSensor(Struct, frozen=True, kw_only=True):
         validation.check_vector(self, "look_at", 3, optional=True)
         validation.check_choice(self, "axes", ("body", "optical"))
         for group in (("body", "site"), ("rpy_deg", "quat_wxyz", "look_at")):
-            if len(chosen := validation.given_fields(self, *group)) > 1:
+            chosen = validation.given_fields(self, *group)
+            if len(chosen) > 1:
                 raise InputError(f"{type(self).__name__}: give only one of {' and '.join(chosen)}.")
         if self.look_at is not None and np.allclose(self.look_at, self.pos, rtol=0, atol=1e-9):
             raise validation.field_error(self, "look_at", "a point other than pos")

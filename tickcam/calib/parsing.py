@@ -1,4 +1,4 @@
-"""Parses YAML, JSON and XML, as people and their tools save them, into dictionaries, lists and text."""
+"""Reads text files in any common encoding, and parses YAML, JSON and XML into dicts, lists and strings."""
 
 import json
 import re
@@ -17,13 +17,17 @@ TEXT_BYTES_MAX = 4 << 20
 # json5 takes about ten seconds for a megabyte. People do not edit larger files by hand.
 JSON5_BYTES_MAX = 256 << 10
 
-# Given more to choose from, charset-normalizer takes short texts for other scripts.
+# With more candidates than these, charset-normalizer mistakes short texts for other alphabets.
 _NARROW_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # These put zero bytes in a letter.
+_WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # In these, ASCII has zero bytes.
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0e-\x19]")
 _HEAD_BYTES = 4096
 
-_BAG_SIGNATURES = (b"#ROSBAG V", b"\x89MCAP", b"SQLite format 3\0", b"rosbag2_bagfile_information:")
+# The first bytes of each kind of ROS bag. A bag that is given as a rig or a calibration gets its own error.
+ROS1_BAG_MAGIC = b"#ROSBAG V"
+MCAP_MAGIC = b"\x89MCAP"
+SQLITE_MAGIC = b"SQLite format 3\0"
+_ROSBAG2_METADATA_START = b"rosbag2_bagfile_information:"
 
 # OpenCV writes `%YAML:1.0`, which is not YAML, and leaves out the `---` that a directive needs.
 _DIRECTIVE = re.compile(r"^ *%YAML[: ].*", re.IGNORECASE | re.MULTILINE)
@@ -42,7 +46,7 @@ def dict_without_duplicates(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class _VerbatimLoader(yaml.SafeLoader):
-    """YAML without its traps: `no` and `0` stay names, `090` is ninety, and a repeated key is an error."""
+    """YAML with no implicit types but null, so `no` and `090` stay text. A repeated key is an error."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML keeps them on the class.
 
@@ -62,17 +66,17 @@ _VerbatimLoader.add_constructor(
 )
 
 
-class _Loader(_VerbatimLoader):
+class _BlankAsNullLoader(_VerbatimLoader):
     """Reads a blank value as null, as YAML does."""
 
 
-_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("^$"), None)
+_BlankAsNullLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("^$"), None)
 
 
 def read_bytes(
     path: Path, bytes_max: int = TEXT_BYTES_MAX, accepts: Callable[[bytes], bool] | None = None
 ) -> bytes:
-    """Return a file's content. `accepts` sees its start, and turns away unwanted binary files."""
+    """Return a file's content. `accepts` gets its first bytes, and returns False for an unwanted binary."""
     try:
         with path.open("rb") as file:
             raw = file.read(bytes_max + 1)
@@ -82,12 +86,12 @@ def read_bytes(
         raise InputError(
             f"Cannot read {path}: {getattr(error, 'strerror', error)}. Check the path."
         ) from None
-    if raw.startswith(_BAG_SIGNATURES):
+    if raw.startswith((ROS1_BAG_MAGIC, MCAP_MAGIC, SQLITE_MAGIC, _ROSBAG2_METADATA_START)):
         raise _bag_error(path)
     if accepts and not accepts(raw[:_HEAD_BYTES]):
         raise InputError(f"{path} is a binary file, not valid YAML or JSON; is it the right file?")
     if len(raw) > bytes_max:
-        raise _too_large(path, bytes_max)
+        raise _too_large_error(path, bytes_max)
     return raw
 
 
@@ -102,7 +106,7 @@ def _bag_error(path: Path) -> InputError:
     )
 
 
-def _too_large(path: Path, bytes_max: int) -> InputError:
+def _too_large_error(path: Path, bytes_max: int) -> InputError:
     return InputError(f"{path} is past the limit of {bytes_max >> 20} MB; is it the right file?")
 
 
@@ -111,27 +115,28 @@ def is_text(raw: bytes) -> bool:
 
 
 def decode(raw: bytes) -> str:
-    """Return text, whichever encoding and line ends an editor chose for it."""
+    """Decode text in a detected encoding, and normalize its line ends to LF."""
     encodings = _WIDE_ENCODINGS if b"\0" in raw[:4] else _NARROW_ENCODINGS
     matches = charset_normalizer.from_bytes(
         raw, cp_isolation=encodings, threshold=100, preemptive_behaviour=False
     )
-    # Valid UTF-8 is UTF-8, however odd its letters look.
+    # Prefer UTF-8 whenever the bytes are valid as that.
     match = min(matches, key=lambda each: each.encoding != "utf_8", default=None)
-    # With no match, the text is in another code page. Its ASCII, and so its numbers, are still good.
+    # With no match, the text is in another code page. Its ASCII characters, and so its numbers, still decode.
     text = raw.decode("ascii", errors="replace") if match is None else str(match)
     # Text that was copied from a web page has no-break spaces.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
-def _tidy_yaml(text: str) -> str:
+def _normalize_yaml(text: str) -> str:
+    """Turn OpenCV's dialect, and tabs that have only one meaning, into valid YAML."""
     text, directives = _DIRECTIVE.subn("", text)
     if directives:  # OpenCV's parser needs no space after a colon.
         text = _KEY_WITHOUT_SPACE.sub(r"\1 ", text)
     if "\t" not in text:
         return text
     text = _GAP.sub(lambda gap: gap[0].replace("\t", " "), text)
-    # Tabs have one reading only where nothing is indented with spaces alone.
+    # Indenting tabs are unambiguous only if no line is indented with spaces alone.
     if all(indent.startswith("\t") for indent in _INDENT.findall(text)):
         return _INDENT.sub(lambda indent: indent[0].expandtabs(), text)
     return text
@@ -152,7 +157,7 @@ def parse(path: Path, text: str, *, first_of_many: bool = False, verbatim: bool 
 
     Args:
         first_of_many: Allow a stream of documents, such as a topic's messages, and return the first.
-        verbatim: Keep a blank value as empty text, apart from a written null, and JSON's numbers as text.
+        verbatim: Return a blank value as an empty string and not as None, and keep JSON's numbers as text.
     """
     try:
         if text.lstrip().startswith(("{", "[", "//", "/*")):
@@ -162,10 +167,12 @@ def parse(path: Path, text: str, *, first_of_many: bool = False, verbatim: bool 
                 if path.suffix.lower() in (".json", ".json5"):
                     raise
         if len(text) <= TEXT_BYTES_MAX:  # YAML parses a hundred times slower than JSON.
-            loader = _VerbatimLoader if verbatim else _Loader
-            found = (each for each in yaml.load_all(_tidy_yaml(text), loader) if each not in (None, ""))
-            content = next(found, None)
-            if not first_of_many and next(found, None) is not None:
+            loader = _VerbatimLoader if verbatim else _BlankAsNullLoader
+            documents = (
+                each for each in yaml.load_all(_normalize_yaml(text), loader) if each not in (None, "")
+            )
+            content = next(documents, None)
+            if not first_of_many and next(documents, None) is not None:
                 raise ValueError("it holds several documents; remove the `---` between them")
             return content
     except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
@@ -176,22 +183,22 @@ def parse(path: Path, text: str, *, first_of_many: bool = False, verbatim: bool 
         if "python/object" in reason:
             reason += " It holds pickled objects; save arrays with `.tolist()`."
         raise InputError(f"{path} is not valid YAML or JSON: {reason}") from None
-    raise _too_large(path, TEXT_BYTES_MAX)
+    raise _too_large_error(path, TEXT_BYTES_MAX)
 
 
 def parse_xml(path: Path, text: str) -> Any:
     """Return the content of OpenCV's XML, in the shape that its YAML has."""
     try:
-        return _content(ElementTree.fromstring(text.lstrip()))
+        return _xml_content(ElementTree.fromstring(text.lstrip()))
     except (ElementTree.ParseError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid XML: {error}") from None
 
 
-def _content(element: ElementTree.Element) -> Any:
+def _xml_content(element: ElementTree.Element) -> Any:
     if len(element) == 0:
         text = (element.text or "").strip()
         words = [text.strip('"')] if text.startswith('"') else text.split()
         return words[0] if len(words) == 1 else words
     if element[0].tag == "_":
-        return [_content(child) for child in element]
-    return dict_without_duplicates([(child.tag, _content(child)) for child in element])
+        return [_xml_content(child) for child in element]
+    return dict_without_duplicates([(child.tag, _xml_content(child)) for child in element])

@@ -9,7 +9,7 @@ from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lens import is_pinhole, lens_of
 from tickcam.geometry import transforms
 
-# Cameras that are turned further apart, or whose baseline is nearer their line of sight, are no stereo pair.
+# A stereo pair's relative rotation is below this angle, and its baseline is further than this from the axis.
 PAIR_ANGLE_MAX_DEG = 45.0
 BASELINE_MIN_M = 1e-4
 
@@ -35,12 +35,12 @@ def camera_matrix(lens: Intrinsics) -> np.ndarray:
 
 
 def unrectified(lens: Intrinsics) -> Rectification:
-    """Return the R and P of a single camera, which undistort its image and no more."""
+    """Return the R and P of a single camera, which only undistort its image."""
     return rectification_from_matrices(np.eye(3), camera_matrix(lens) @ np.eye(3, 4))
 
 
 def rescale_rectification(rectification: Rectification, old: Intrinsics, new: Intrinsics) -> Rectification:
-    """Follow a lens that was cropped or rescaled from `old` to `new`."""
+    """Adjust P for an image that was cropped or rescaled from `old` to `new`."""
     if old == new:
         return rectification
     new_from_old = camera_matrix(new) @ np.linalg.inv(camera_matrix(old))
@@ -73,18 +73,16 @@ def rectify_pair(
 
     Points at infinity have no disparity. The offset goes in the P of the right camera, or of the lower one.
     """
-    # Each camera turns half way to the other, and then both turn until the baseline is an image axis.
-    half_turn = transforms.rotation_from_quat(
+    # Rotate each camera half way to the other, and then both until the baseline lies along an image axis.
+    R_half = transforms.rotation_from_quat(
         np.add(transforms.quat_from_rotation(T_first_second[:3, :3]), (1, 0, 0, 0))
     )
-    baseline = half_turn.T @ T_first_second[:3, 3]
+    baseline = R_half.T @ T_first_second[:3, 3]
     length_m = float(np.linalg.norm(baseline))
     axis = int(abs(baseline[1]) > abs(baseline[0]))
     direction = np.sign(baseline[axis]) * np.eye(3)[axis]
-    levelling = transforms.rotation_from_quat(
-        (length_m + baseline @ direction, *np.cross(baseline, direction))
-    )
-    rotations = levelling @ half_turn.T, levelling @ half_turn
+    R_align = transforms.rotation_from_quat((length_m + baseline @ direction, *np.cross(baseline, direction)))
+    rotations = R_align @ R_half.T, R_align @ R_half
 
     projections = np.zeros((2, 3, 4))
     projections[:, :, :3] = _shared_camera_matrix((first, second), rotations)
@@ -100,11 +98,11 @@ def _shared_camera_matrix(
 ) -> np.ndarray:
     """Return a pinhole with square pixels that, on average, keeps each optical axis at its pixel."""
     if lenses[0] == lenses[1] and is_pinhole(lenses[0]) and np.allclose(rotations, np.eye(3)):
-        return camera_matrix(lenses[0])  # The images are rectified as they are.
+        return camera_matrix(lenses[0])  # The images are already rectified.
     focal = np.mean([lens_of(lens).axial_focals() for lens in lenses])
-    centres = [
+    centers = [
         np.array([lens.cx, lens.cy]) - focal * R[:2, 2] / R[2, 2]
         for lens, R in zip(lenses, rotations, strict=True)
     ]
-    cx, cy = np.mean(centres, axis=0)
+    cx, cy = np.mean(centers, axis=0)
     return np.array([[focal, 0, cx], [0, focal, cy], [0, 0, 1]])

@@ -1,4 +1,4 @@
-"""The sensors of a robot, by name."""
+"""`Rig`: a robot's sensors by name."""
 
 import os
 from collections.abc import Mapping
@@ -11,8 +11,7 @@ from tickcam.calib import validation
 from tickcam.calib.camera import Camera, resolve_cameras
 from tickcam.calib.imu import Imu
 from tickcam.calib.lidar import Lidar
-from tickcam.calib.presets import rig_path
-from tickcam.calib.rig_file import read_record
+from tickcam.calib.rig_file import find_rig_file, read_record
 from tickcam.errors import InputError
 
 SENSORS_MAX = 1024
@@ -44,7 +43,7 @@ class Rig(Struct, frozen=True, kw_only=True):
             force_setattr(self, field, {validation.plain_str(name): each for name, each in sensors.items()})
         if len(names) > SENSORS_MAX:
             raise InputError(f"Rig: {len(names)} sensors is past the limit of {SENSORS_MAX}.")
-        # A file's camera is picked by name, so this is the first place that can find a mistake in it.
+        # A calibration file's camera is selected by the sensor's name, so only a rig can validate it.
         resolve_cameras(self.cameras)
 
     @classmethod
@@ -52,7 +51,7 @@ class Rig(Struct, frozen=True, kw_only=True):
         """Read a rig from a YAML or JSON file with the same fields, or take a preset by its name."""
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"Rig.load takes the path of a rig file or the name of a preset, not {path!r}.")
-        return read_record(rig_path(path), cls)
+        return read_record(find_rig_file(path), cls)
 
     def with_prefix(self, prefix: str) -> "Rig":
         """Return this rig for the robot that was attached to a model with `prefix`, such as "r1/".
@@ -77,7 +76,7 @@ def _prefixed(sensors: Mapping[str, Sensor], prefix: str) -> dict[str, Sensor]:
 
 
 def resolve_sensors(rig: Rig) -> dict[str, Camera | Lidar | Imu]:
-    """Return the sensors as they are simulated: with their files read, and the stereo pairs placed."""
+    """Return the sensors with their calibration files read, and the poses of stereo pairs set."""
     return {**resolve_cameras(rig.cameras), **rig.lidars, **rig.imus}
 
 

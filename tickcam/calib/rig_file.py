@@ -1,4 +1,4 @@
-"""Reads the YAML and JSON files that people write by hand into typed records."""
+"""Finds a rig file by path or preset name, and reads its YAML or JSON into typed structs."""
 
 import difflib
 import os
@@ -17,72 +17,100 @@ from tickcam.errors import InputError, suggest
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
-# YAML aliases let a few lines stand for billions of values.
+# Rigs of well-known robots, for their models in MuJoCo Menagerie. Each is a rig file in presets/.
+RIG_PRESETS = ("unitree-go2", "unitree-g1", "ufactory-xarm7")
+# With YAML aliases, a few lines can expand to billions of values.
 VALUES_MAX = 200_000
 # Text in these fields names a file, relative to the file that is being read.
 PATH_FIELDS = ("calibration", "pattern")
 
-_SWITCHES = yaml.SafeLoader.bool_values | {"none": False}
+_BOOLEANS = yaml.SafeLoader.bool_values | {"none": False}
 
 
-def _is_record(kind: Any) -> bool:
+def find_rig_file(given: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """Return the file for a path or a preset's name. An existing file takes precedence over a preset."""
+    text = os.fspath(given)
+    # A folder does not, since Menagerie's have names such as `unitree_go2`.
+    if os.path.exists(text) and not os.path.isdir(text):
+        return given
+    for preset in RIG_PRESETS:
+        if text.strip().lower().replace("_", "-") in (preset, preset.partition("-")[2]):
+            return Path(__file__).parent / "presets" / f"{preset}.yaml"
+    if Path(text).stem == text:
+        raise InputError(f"{text!r} is neither a rig file nor a preset. {suggest(text, RIG_PRESETS)}")
+    return given
+
+
+def _is_struct(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, msgspec.Struct)
 
 
-def _options(kind: Any) -> tuple[Any, ...]:
+def _union_members(kind: Any) -> tuple[Any, ...]:
     is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
     return typing.get_args(kind) if is_union else (kind,)
 
 
-def _wanted(kind: Any) -> str:
-    if _is_record(kind):
+def _describe_type(kind: Any) -> str:
+    if _is_struct(kind):
         return f"a mapping with fields such as {kind.__struct_fields__[0]}"
     words = {dict: "a mapping by name", tuple: "a list, in brackets", str: "text", int: "a whole number"}
     return words.get(typing.get_origin(kind) or kind, "a number such as 0.25")
 
 
-class _Fitter:
-    """Walks parsed values beside their types: finds paths, and refuses a misspelt or blank field."""
+class _Coercer:
+    """Converts parsed values to their declared types, resolves paths, and rejects unknown or blank keys."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._budget = VALUES_MAX
+        self._values_left = VALUES_MAX
 
-    def fit(self, value: Any, kind: Any, place: str) -> Any:
-        self._budget -= 1
-        if self._budget < 0:
+    def coerce(self, value: Any, kind: Any, key_path: str) -> Any:
+        """Return `value` as the type `kind`. `key_path`, such as `cameras.front`, locates it in errors."""
+        self._values_left -= 1
+        if self._values_left < 0:
             raise ValueError(f"it holds more than {VALUES_MAX:,} values")
-        options = _options(kind)
+        options = _union_members(kind)
         first = options[0]
-        origin, arguments = typing.get_origin(first), typing.get_args(first)
+        origin = typing.get_origin(first)
+        arguments = typing.get_args(first)
         if origin is dict and (isinstance(value, dict) or value in (None, "")):  # A section may be empty.
             return {
-                key: self.fit(each, arguments[1], f"{place}.{key}") for key, each in (value or {}).items()
+                key: self.coerce(each, arguments[1], f"{key_path}.{key}")
+                for key, each in (value or {}).items()
             }
         if value == "":
             fixes = "remove the key, or write null" if types.NoneType in options else "or remove the key"
-            raise ValueError(f"{place} is blank; give it a value, {fixes}")
+            raise ValueError(f"{key_path} is blank; give it a value, {fixes}")
         if value is None and types.NoneType in options:
             return None
-        if _is_record(first) and isinstance(value, dict):
-            return self._record(value, first, place)
+        if _is_struct(first) and isinstance(value, dict):
+            return self._coerce_struct(value, first, key_path)
         if origin is tuple and isinstance(value, list):
-            return [self.fit(each, arguments[0], place) for each in value]
+            return [self.coerce(each, arguments[0], key_path) for each in value]
         if isinstance(value, str) and (str in options or str in arguments):
             return value
-        # `noise: true`. The record that has the field decides whether it takes a switch.
-        if _is_record(first) and place and isinstance(value, str | bool) and str(value).lower() in _SWITCHES:
-            return _SWITCHES[str(value).lower()]
+        # As in `noise: true`. The parent struct checks whether this field may be a boolean.
+        if (
+            _is_struct(first)
+            and key_path
+            and isinstance(value, str | bool)
+            and str(value).lower() in _BOOLEANS
+        ):
+            return _BOOLEANS[str(value).lower()]
         try:
             # msgspec reads only JSON's numbers from text, and people also write `.5`, `1.` and `090`.
             return msgspec.convert(float(value) if isinstance(value, str) else value, first, strict=False)
         except (ValueError, msgspec.ValidationError):
             found = "null" if value is None else reprlib.repr(value)
-            raise ValueError(f"{place or 'the file'} must be {_wanted(first)}, not {found}") from None
+            raise ValueError(
+                f"{key_path or 'the file'} must be {_describe_type(first)}, not {found}"
+            ) from None
 
-    def _record(self, given: dict[Any, Any], record: type[msgspec.Struct], place: str) -> msgspec.Struct:
+    def _coerce_struct(
+        self, given: dict[Any, Any], record: type[msgspec.Struct], key_path: str
+    ) -> msgspec.Struct:
         known = {field.name: field for field in msgspec.structs.fields(record)}
-        where = place or "the file"
+        where = key_path or "the file"
         values: dict[str, Any] = {}
         for key, value in given.items():
             name = str(key).strip().lower()
@@ -92,17 +120,18 @@ class _Fitter:
                 raise ValueError(f"unknown field {key!r} in {where}. {hint}")
             if name in values:
                 raise ValueError(f"{name!r} is given twice in {where}; keep one")
-            values[name] = self.fit(value, known[name].type, f"{place}.{name}".lstrip("."))
+            values[name] = self.coerce(value, known[name].type, f"{key_path}.{name}".lstrip("."))
             if name in PATH_FIELDS and isinstance(values[name], str):
-                values[name] = self._path(values[name])
-        if missing := [name for name, field in known.items() if field.required and name not in values]:
+                values[name] = self._resolve_path(values[name])
+        missing = [name for name, field in known.items() if field.required and name not in values]
+        if missing:
             raise ValueError(f"{where} needs {', '.join(missing)}")
         try:
             return record(**values)
         except InputError as error:
-            raise ValueError(f"{place}: {error}" if place else error) from None
+            raise ValueError(f"{key_path}: {error}" if key_path else error) from None
 
-    def _path(self, text: str) -> str:
+    def _resolve_path(self, text: str) -> str:
         path = self._folder / os.path.expanduser(text)
         # A rig that was written on Windows has backslashes.
         return str(
@@ -127,6 +156,6 @@ def read_record(path: str | os.PathLike[str], kind: type[T]) -> T:
                 f"{file} has version {version}; this tickcam reads {FORMAT_VERSION}. Upgrade it."
             )
     try:
-        return _Fitter(file.absolute().parent).fit(content, kind, "")
+        return _Coercer(file.absolute().parent).coerce(content, kind, "")
     except ValueError as error:
         raise InputError(f"{file}: {error}") from None

@@ -1,4 +1,4 @@
-"""Sensors as a worker needs them: every name resolved against the model, every default filled in."""
+"""The sensor specs that are sent to workers, with names resolved against the model and defaults filled in."""
 
 from msgspec import Struct
 
@@ -11,8 +11,8 @@ from tickcam.geometry.transforms import Quat, Vec3
 
 class _Spec(Struct, frozen=True, kw_only=True):
     name: str
-    entity: int  # What it rides on.
-    pos: Vec3  # With the quaternion, `T_entity_sensor`; a camera's is its optical frame.
+    entity: int  # The index of the entity that it is mounted on.
+    pos: Vec3  # With `quat_wxyz`, `T_entity_sensor`. A camera's sensor frame is its optical frame.
     quat_wxyz: Quat
     near_m: float
     far_m: float
@@ -24,18 +24,18 @@ class CameraSpec(_Spec, frozen=True, kw_only=True, tag="camera"):
     readout_s: float = 0.0
     gains: Vec3 = (1.0, 1.0, 1.0)  # On linear red, green and blue: exposure times white balance.
     noise: CameraNoise | None = None
-    clip_m: float | None = None  # A model's near clipping plane: what is nearer is not drawn.
-    rectification: Rectification | None = None  # Of a stereo pair's camera. It is published, and not drawn.
+    clip_m: float | None = None  # The near clipping plane of a model's camera.
+    rectification: Rectification | None = None  # Of a stereo camera. Only published: images stay raw.
 
 
 class LidarSpec(_Spec, frozen=True, kw_only=True, tag="lidar"):
     pattern: ScanPattern
     sweep_s: float
-    housing: tuple[int, ...]  # The objects that its rays pass through.
+    housing: tuple[int, ...]  # The objects that enclose the sensor, which its rays ignore.
     noise: LidarNoise | None = None
 
     def __post_init__(self) -> None:
-        check_sweep(self.pattern, self.sweep_s)  # Also when a worker decodes it.
+        check_sweep(self.pattern, self.sweep_s)  # This also runs when a worker decodes the spec.
 
 
 SensorSpec = CameraSpec | LidarSpec

@@ -1,4 +1,4 @@
-"""Finds the stereo pairs among calibrated cameras, places them, and rectifies them."""
+"""Finds the stereo pairs among calibrated cameras, and gives each pair its relative pose, R and P."""
 
 import dataclasses
 import itertools
@@ -14,13 +14,13 @@ from tickcam.geometry import transforms
 
 # Calibration tools measure a baseline in the unit of the board's squares, which is often the millimetre.
 BASELINE_PLAUSIBLE_MAX_M = 2.0
-# How closely a file's R and P must describe a pair to be published as they are. In metres and radians.
+# A file's own R and P are kept if they match the pair's pose this closely, in metres and radians.
 POSE_TOLERANCE = 1e-4
 
 
 class MountedCalibration(NamedTuple):
     calibration: Calibration
-    parent: Hashable = None  # Only cameras with one parent keep their relative pose.
+    parent: Hashable = None  # The body or site. Only cameras with the same parent can be a pair.
     T_parent_mount: np.ndarray = np.eye(4)  # With the axes of an optical frame.
 
     def T_parent_camera(self) -> np.ndarray:
@@ -32,12 +32,12 @@ class MountedCalibration(NamedTuple):
 
 
 def find_stereo_pairs(cameras: Mapping[str, MountedCalibration]) -> dict[str, Calibration]:
-    """Return the cameras that belong to a stereo pair, each placed and with its rectification."""
+    """Return the cameras that belong to a stereo pair, each with its pose and rectification set."""
     found: dict[str, Calibration] = {}
-    for first, second in _stated_pairs(cameras):
-        placed = _placed_by_projection(second, cameras[first], cameras[second])
-        found[first], found[second] = _rectified(cameras[first], placed)
-    # Of the other cameras that a file places, neighbours of one size on one mount are a pair.
+    for first, second in _pairs_by_projection(cameras):
+        posed = _posed_by_projection(second, cameras[first], cameras[second])
+        found[first], found[second] = _rectified(cameras[first], posed)
+    # Among the other cameras with extrinsics, consecutive ones of the same size and mount are a pair.
     groups: dict[Hashable, list[str]] = {}
     for name, camera in cameras.items():
         if name not in found and _has_extrinsics(camera.calibration):
@@ -62,56 +62,60 @@ def _T_first_second(first: MountedCalibration, second: MountedCalibration) -> np
     return transforms.invert(first.T_parent_camera()) @ second.T_parent_camera()
 
 
-def _stated(camera: Calibration) -> Rectification:
+def _rectification(camera: Calibration) -> Rectification:
     assert camera.rectification is not None
     return camera.rectification
 
 
 def _has_same_projection(first: Calibration, second: Calibration) -> bool:
     """The two P of a pair share their focal lengths. They are compared in image widths and heights."""
-    focals = [np.take(_stated(each).P, (0, 5)) / _size(each) for each in (first, second)]
+    focals = [np.take(_rectification(each).P, (0, 5)) / _size(each) for each in (first, second)]
     return bool(np.allclose(focals[0], focals[1], rtol=1e-6))
 
 
-def _stated_pairs(cameras: Mapping[str, MountedCalibration]) -> Iterator[tuple[str, str]]:
-    """Yield each camera whose P has an offset, after the camera that the offset is from."""
-    has_offset = {
+def _pairs_by_projection(cameras: Mapping[str, MountedCalibration]) -> Iterator[tuple[str, str]]:
+    """Yield (first, second) names, where the second's P has a baseline and the first is its best match."""
+    has_baseline = {
         name: any(camera.calibration.rectification.P[3::4])
         for name, camera in cameras.items()
         if camera.calibration.rectification
     }
-    free = [name for name in has_offset if not has_offset[name]]
-    for second in filter(has_offset.__getitem__, has_offset):
-        likeness = {name: _likeness(cameras[name], cameras[second]) for name in free}
-        first = max(likeness, key=likeness.__getitem__, default=None)
-        if first is not None and any(likeness[first]):
-            free.remove(first)
+    unpaired = [name for name in has_baseline if not has_baseline[name]]
+    for second in filter(has_baseline.__getitem__, has_baseline):
+        scores = {name: _pair_score(cameras[name], cameras[second]) for name in unpaired}
+        first = max(scores, key=scores.__getitem__, default=None)
+        if first is not None and any(scores[first]):
+            unpaired.remove(first)
             yield first, second
 
 
-def _likeness(first: MountedCalibration, second: MountedCalibration) -> tuple[bool, bool, bool]:
-    """Return the signs that two cameras with R and P are a pair, the strongest first."""
+def _pair_score(first: MountedCalibration, second: MountedCalibration) -> tuple[bool, bool, bool]:
+    """Return the evidence that two cameras with R and P are a pair, strongest first, as a sort key."""
     if first.parent != second.parent:
         return False, False, False
     return (
-        _states_rectification(first.calibration, second.calibration, _T_first_second(first, second)),
+        _rectification_matches_pose(first.calibration, second.calibration, _T_first_second(first, second)),
         _has_same_projection(first.calibration, second.calibration),
         first.shares_mount_with(second),
     )
 
 
-def _T_stated(first: Calibration, second: Calibration) -> np.ndarray:
-    return transforms.invert(T_rectified_camera(_stated(first))) @ T_rectified_camera(_stated(second))
+def _T_from_projections(first: Calibration, second: Calibration) -> np.ndarray:
+    """Return the `T_first_second` that the two cameras' R and P imply."""
+    return transforms.invert(T_rectified_camera(_rectification(first))) @ T_rectified_camera(
+        _rectification(second)
+    )
 
 
-def _placed_by_projection(
+def _posed_by_projection(
     name: str, first: MountedCalibration, second: MountedCalibration
 ) -> MountedCalibration:
-    """Place the second camera as R and P say, unless it has extrinsics or a mount of its own."""
+    """Set the second camera's pose from R and P, unless it has extrinsics or a mount of its own."""
     if _has_extrinsics(second.calibration) or not first.shares_mount_with(second):
         return second
-    T_first_second = _T_stated(first.calibration, second.calibration)
-    if (baseline_m := np.linalg.norm(T_first_second[:3, 3])) > BASELINE_PLAUSIBLE_MAX_M:
+    T_first_second = _T_from_projections(first.calibration, second.calibration)
+    baseline_m = np.linalg.norm(T_first_second[:3, 3])
+    if baseline_m > BASELINE_PLAUSIBLE_MAX_M:
         raise InputError(
             f"The projection matrix of {name!r} puts it {baseline_m:g} m from its pair. Its last column must "
             "be -fx times the baseline in metres. If it is, give each camera its own file and mount."
@@ -119,8 +123,8 @@ def _placed_by_projection(
     return second._replace(calibration=dataclasses.replace(second.calibration, T_first_camera=T_first_second))
 
 
-def _states_rectification(first: Calibration, second: Calibration, T_first_second: np.ndarray) -> bool:
-    """Say whether the two have R and P that are true of this pose, with the offset where ROS wants it."""
+def _rectification_matches_pose(first: Calibration, second: Calibration, T_first_second: np.ndarray) -> bool:
+    """Return whether both have R and P that match this pose, with the baseline where ROS expects it."""
     if first.rectification is None or second.rectification is None:
         return False
     offset = second.rectification.P[3::4]
@@ -129,17 +133,18 @@ def _states_rectification(first: Calibration, second: Calibration, T_first_secon
         and max(offset) == 0
         and not any(first.rectification.P[3::4])
         and _has_same_projection(first, second)
-        and np.allclose(_T_stated(first, second), T_first_second, rtol=0, atol=POSE_TOLERANCE)
+        and np.allclose(_T_from_projections(first, second), T_first_second, rtol=0, atol=POSE_TOLERANCE)
     )
 
 
 def _rectified(first: MountedCalibration, second: MountedCalibration) -> tuple[Calibration, Calibration]:
-    one, other = first.calibration, second.calibration
+    one = first.calibration
+    other = second.calibration
     T_first_second = _T_first_second(first, second)
     rectifications: tuple[Rectification | None, Rectification | None]
     if _size(one) != _size(other) or not is_stereo_pair(T_first_second):
         rectifications = None, None
-    elif _states_rectification(one, other, T_first_second):
+    elif _rectification_matches_pose(one, other, T_first_second):
         rectifications = one.rectification, other.rectification
     else:
         rectifications = rectify_pair(one.intrinsics, other.intrinsics, T_first_second)

@@ -1,4 +1,7 @@
-"""Checks for the fields of a record. Each stores the plain Python form, so NumPy values are welcome."""
+"""Validators for the fields of a frozen `msgspec.Struct`, to call in its `__post_init__`.
+
+Each `check_` function raises an InputError or stores the value as plain Python types, so NumPy values work.
+"""
 
 import math
 import numbers
@@ -13,8 +16,10 @@ from msgspec.structs import force_setattr
 from tickcam.errors import InputError, suggest
 
 
-def field_error(record: Struct, field: str, wanted: str) -> InputError:
-    return InputError(f"{type(record).__name__}: {field} must be {wanted}, not {getattr(record, field)!r}.")
+def field_error(record: Struct, field: str, requirement: str) -> InputError:
+    return InputError(
+        f"{type(record).__name__}: {field} must be {requirement}, not {getattr(record, field)!r}."
+    )
 
 
 def is_number(value: Any) -> bool:
@@ -22,12 +27,12 @@ def is_number(value: Any) -> bool:
 
 
 def plain_str(text: str) -> str:
-    """Return the letters of a NumPy string, an enumeration's member or any other subclass of `str`."""
+    """Convert a subclass of `str`, such as a NumPy string or an enum member, to a plain `str`."""
     return str.__str__(text)
 
 
-def _builtin(value: Any) -> Any:
-    """Return a value of a type that msgspec does not know, such as NumPy's, in a type that it does."""
+def _to_builtin(value: Any) -> Any:
+    """msgspec's `enc_hook`: convert a value of a type that it does not know, such as NumPy's."""
     if isinstance(value, numbers.Real):
         return float(value)
     if hasattr(value, "tolist"):
@@ -35,13 +40,13 @@ def _builtin(value: Any) -> Any:
     return plain_str(value) if isinstance(value, str) else list(value)
 
 
-def _convert(record: Struct, field: str, kind: Any, wanted: str) -> Any:
-    """Return the field's value as `kind`, in plain Python types, or refuse it."""
+def _convert(record: Struct, field: str, kind: Any, requirement: str) -> Any:
+    """Return the field's value as `kind`, in plain Python types, or raise a field error."""
     try:
-        value = msgspec.to_builtins(getattr(record, field), enc_hook=_builtin, builtin_types=(bytes,))
+        value = msgspec.to_builtins(getattr(record, field), enc_hook=_to_builtin, builtin_types=(bytes,))
         return msgspec.convert(value, kind)
     except (msgspec.ValidationError, TypeError, OverflowError, RecursionError):
-        raise field_error(record, field, wanted) from None
+        raise field_error(record, field, requirement) from None
 
 
 def check_number(
@@ -60,10 +65,10 @@ def check_number(
 
 
 def check_count(record: Struct, field: str, most: int) -> None:
-    wanted = f"a whole number from 1 to {most}"
-    value = _convert(record, field, float, wanted)
+    requirement = f"a whole number from 1 to {most}"
+    value = _convert(record, field, float, requirement)
     if not (1 <= value <= most and value.is_integer()):
-        raise field_error(record, field, wanted)
+        raise field_error(record, field, requirement)
     force_setattr(record, field, int(value))
 
 
@@ -71,19 +76,20 @@ def check_vector(record: Struct, field: str, length: int | None, *, optional: bo
     value = getattr(record, field)
     if value is None and optional:
         return
-    wanted = f"{length or 'a list of'} finite numbers"
+    requirement = f"{length or 'a list of'} finite numbers"
     try:
         vector = np.asarray(value, np.float64).ravel()
     except (TypeError, ValueError, OverflowError):
-        raise field_error(record, field, wanted) from None
+        raise field_error(record, field, requirement) from None
     if length not in (None, len(vector)) or not np.isfinite(vector).all():
-        raise field_error(record, field, wanted)
+        raise field_error(record, field, requirement)
     force_setattr(record, field, tuple(vector.tolist()))
 
 
 def check_quat(record: Struct, field: str, *, optional: bool = False) -> None:
     check_vector(record, field, 4, optional=optional)
-    if (value := getattr(record, field)) is not None and math.hypot(*value) < 1e-6:
+    value = getattr(record, field)
+    if value is not None and math.hypot(*value) < 1e-6:
         raise field_error(record, field, "a quaternion (w, x, y, z) that is not zero")
 
 
@@ -107,7 +113,7 @@ def check_names(record: Struct, field: str) -> None:
 
 
 def check_record(record: Struct, field: str, kind: type[Struct]) -> None:
-    """Store an optional record. True stands for its defaults, and a dictionary for its fields."""
+    """Store an optional nested struct. True means its defaults, and a dictionary gives its fields."""
     value = getattr(record, field)
     if isinstance(value, bool | np.bool_):
         value = kind() if value else None
@@ -123,5 +129,5 @@ def check_record(record: Struct, field: str, kind: type[Struct]) -> None:
 
 
 def given_fields(record: Struct, *fields: str) -> list[str]:
-    """Return those of the fields that are set."""
+    """Return the names of the fields that are not None."""
     return [field for field in fields if getattr(record, field) is not None]

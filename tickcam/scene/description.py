@@ -1,4 +1,4 @@
-"""The splats and the package of a scene, as a user describes them."""
+"""`Scene` and `Splat`: the user's description of what to draw with the model."""
 
 import os
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from tickcam.scene.package.location import INSTALLED_PREFIX, is_package
 GROUP_COUNT = 6
 DEFAULT_GROUPS = (0, 1, 2)  # Those that MuJoCo draws unless told otherwise.
 
-# For each axis that may point up in a file, the turn that stands it on +z.
+# For each axis that may point up in a file, the rotation that takes it to +z.
 UP_AXIS_ROTATIONS = {
     "+z": np.eye(3),
     "+y": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
@@ -26,13 +26,15 @@ UP_AXIS_ROTATIONS = {
 
 
 class _File(Struct, frozen=True):
+    """A base class, so that `path` can be positional while the other fields are keyword-only."""
+
     path: str | os.PathLike[str]
 
 
 class Splat(_File, frozen=True, kw_only=True):
-    """A splat file, fixed in the world or riding on `body`: p = pos + scale * R(quat) * U(up) * p_file.
+    """A splat file, fixed in the world or attached to `body`: p = pos + scale * R(quat) * U(up) * p_file.
 
-    A folder that is not a SOG stands for its splat files, each riding on the body that it is named after.
+    Given a folder that is not a SOG, each splat file in it is attached to the body of the same name.
     """
 
     body: str | None = None
@@ -41,7 +43,7 @@ class Splat(_File, frozen=True, kw_only=True):
     quat_wxyz: Quat = transforms.IDENTITY_QUAT
     scale: float = 1.0
     tint: Vec3 | None = None  # Multiplies red, green and blue.
-    prefix: str | None = None  # Of the one robot that a folder is for. None: every robot that it fits.
+    prefix: str | None = None  # Limits a folder to the robot with this prefix. None: every matching robot.
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
@@ -115,7 +117,7 @@ def sites_of(scene: Scene) -> tuple[int | str, ...]:
 
 
 def with_defaults(scene: Scene, groups: tuple[int, ...], sites: tuple[int | str, ...]) -> Scene:
-    """Return the scene with these groups and sites, where it names none of its own."""
+    """Return the scene with these groups and sites, where it sets none of its own."""
     return replace(
         scene,
         groups=groups if scene.groups is None else scene.groups,
@@ -124,18 +126,18 @@ def with_defaults(scene: Scene, groups: tuple[int, ...], sites: tuple[int | str,
 
 
 def as_scene(scene: SceneLike) -> Scene:
-    """Paths become absolute: a reset reads the files again, perhaps from another working directory."""
-    whole = _described(scene)
-    package = whole.package
+    """Convert to a `Scene` with absolute paths, since a reset may reread them from another directory."""
+    scene = _wrap_in_scene(scene)
+    package = scene.package
     if package is not None and not (
         os.path.isabs(package) or os.fspath(package).startswith(INSTALLED_PREFIX)
     ):
         package = Path(os.path.expanduser(package)).absolute()
-    splats = tuple(replace(splat, path=Path(splat.path).absolute()) for splat in whole.splats)
-    return replace(whole, splats=splats, package=package)
+    splats = tuple(replace(splat, path=Path(splat.path).absolute()) for splat in scene.splats)
+    return replace(scene, splats=splats, package=package)
 
 
-def _described(scene: SceneLike) -> Scene:
+def _wrap_in_scene(scene: SceneLike) -> Scene:
     if scene is None:
         return Scene()
     if isinstance(scene, Scene):

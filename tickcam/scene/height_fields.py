@@ -1,7 +1,7 @@
-"""The asset of a height field.
+"""Height field assets, and their conversion to a triangle mesh.
 
-It holds `heights`, (rows, columns) float32 with rows along y, and `size`, four float64 as in MuJoCo: the
-half-lengths along x and y, the elevation at a height of 1, and the depth of the base below z = 0.
+The asset holds `heights`, (rows, columns) float32 with rows along y, and `size`, four float64 as in MuJoCo:
+the half-lengths along x and y, the elevation at a height of 1, and the depth of the base below z = 0.
 """
 
 import numpy as np
@@ -22,23 +22,28 @@ def is_within_limits(rows: int, columns: int) -> bool:
 
 
 def height_field_mesh(field: Arrays) -> Arrays:
-    """Return the terrain, cut along the same diagonals as MuJoCo's collider, with its walls and base."""
+    """Return the mesh of the terrain, its side walls and base. Cells are split as in MuJoCo's collider."""
     half_x, half_y, top, base = field["size"]
     z = field["heights"] * top
     rows, columns = z.shape
-    xs, ys = np.linspace(-half_x, half_x, columns), np.linspace(-half_y, half_y, rows)
+    xs = np.linspace(-half_x, half_x, columns)
+    ys = np.linspace(-half_y, half_y, rows)
     surface = np.dstack([*np.meshgrid(xs, ys), z]).reshape(-1, 3)
 
-    def quads(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> np.ndarray:
+    def triangulate_quads(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> np.ndarray:
         return np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
 
     grid = np.arange(rows * columns).reshape(rows, columns)
     edges = [grid[0], grid[:, -1], grid[-1, ::-1], grid[::-1, 0]]  # Anticlockwise from above.
     rim = np.concatenate(edges)
-    feet = np.split(len(surface) + np.arange(len(rim)), np.cumsum([len(edge) for edge in edges[:-1]]))
-    walls = [quads(foot[:-1], foot[1:], edge[1:], edge[:-1]) for edge, foot in zip(edges, feet, strict=True)]
-    floor = quads(*(foot[0] for foot in reversed(feet)))
-    terrain = quads(grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1])
+    # The walls' bottom vertices follow the surface's, one below each vertex of each edge.
+    bottoms = np.split(len(surface) + np.arange(len(rim)), np.cumsum([len(edge) for edge in edges[:-1]]))
+    walls = [
+        triangulate_quads(bottom[:-1], bottom[1:], edge[1:], edge[:-1])
+        for edge, bottom in zip(edges, bottoms, strict=True)
+    ]
+    floor = triangulate_quads(*(bottom[0] for bottom in reversed(bottoms)))
+    terrain = triangulate_quads(grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1])
     vertices = np.vstack([surface, surface[rim] * (1, 1, 0) - (0, 0, base)])
     faces = np.vstack([terrain, *walls, floor])
     a, b, c = vertices[faces.T]

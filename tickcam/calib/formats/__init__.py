@@ -1,4 +1,4 @@
-"""Camera calibration files. Each format has a reader of its own, and `load` picks it by content."""
+"""Readers of camera calibration files, one for each format. `load` picks the reader by a file's content."""
 
 from tickcam.calib.calibration import Calibration
 from tickcam.calib.formats.load import load_calibration

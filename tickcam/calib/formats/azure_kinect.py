@@ -12,7 +12,7 @@ _NAMES = {"D0": "depth", "PV0": "color"}
 _NARROW_WINDOW = (192, 180, 640, 576)
 
 
-def is_azure_kinect(table: CalibTable) -> bool:
+def matches(table: CalibTable) -> bool:
     return table.has("CalibrationInformation")
 
 
@@ -24,23 +24,24 @@ def read(table: CalibTable, size: Size | None) -> Cameras:
         T_depth_camera = None
         if camera.has("Rt"):
             pose = camera.table("Rt")
-            rotation, offset_m = pose.numbers("Rotation", count=9), pose.numbers("Translation", count=3)
+            rotation = pose.numbers("Rotation", count=9)
+            offset_m = pose.numbers("Translation", count=3)
             T_depth_camera = transforms.invert(
-                common.rigid_transform(rotation, offset_m, f"{pose.place}.Rotation")
+                common.rigid_transform(rotation, offset_m, f"{pose.key_path}.Rotation")
             )
         cameras[name] = Calibration(intrinsics=_intrinsics(camera, name, size), T_rig_camera=T_depth_camera)
         common.check_camera_count(len(cameras))
     return cameras
 
 
-def _window(name: str, sensor: Size, size: Size | None) -> tuple[float, ...]:
-    """Return the part of the sensor that the device's modes of this shape show."""
+def _crop_window(name: str, sensor: Size, size: Size | None) -> tuple[float, ...]:
+    """Return the (left, top, width, height) of the sensor that the device's mode for `size` crops to."""
     width, height = sensor
     if size and name == "depth" and sensor == (1024, 1024) and size[0] * 9 == size[1] * 10:
         return _NARROW_WINDOW
     if size and name == "color" and size[0] / size[1] in (16 / 9, 4 / 3):
-        shown = round(width * size[1] / size[0])
-        return 0, (height - shown) / 2, width, shown
+        cropped = round(width * size[1] / size[0])
+        return 0, (height - cropped) / 2, width, cropped
     return 0, 0, width, height
 
 
@@ -50,11 +51,12 @@ def _intrinsics(camera: CalibTable, name: str, size: Size | None) -> Intrinsics:
     cx, cy, fx, fy, k1, k2, k3, k4, k5, k6, codx, cody, p2, p1 = lens.numbers("ModelParameters", count=14)
     if model != "BrownConrady" or codx or cody:
         raise common.unsupported_model(model, "BrownConrady, with no centre of distortion,")
-    width, height = camera.number("SensorWidth"), camera.number("SensorHeight")
-    left, top, *shown = _window(name, (width, height), size)
-    # The file measures in the sensor's width and height, from its corner.
+    width = camera.number("SensorWidth")
+    height = camera.number("SensorHeight")
+    left, top, *cropped = _crop_window(name, (width, height), size)
+    # The file's values are fractions of the sensor's width and height, measured from its corner.
     projection = common.from_half_pixel_centers(
         (fx * width, fy * height, cx * width - left, cy * height - top)
     )
     distortion = common.convert_distortion("plumb_bob", (k1, k2, p1, p2, k3, k4, k5, k6))
-    return common.make_intrinsics((shown[0], shown[1]), projection, *distortion)
+    return common.make_intrinsics((cropped[0], cropped[1]), projection, *distortion)

@@ -10,7 +10,7 @@ from tickcam.calib.intrinsics import Intrinsics
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
 
-# Each camera type: our model, and the keys of its distortion in our order.
+# For each camera type: tickcam's lens model, and the keys of its coefficients in tickcam's order.
 _TYPES = {
     "pinhole": ("pinhole", ()),
     "kb4": ("equidistant", ("k1", "k2", "k3", "k4")),
@@ -20,7 +20,7 @@ _TYPES = {
 }
 
 
-def is_basalt(table: CalibTable) -> bool:
+def matches(table: CalibTable) -> bool:
     return table.has("value0")
 
 
@@ -46,16 +46,17 @@ def read(table: CalibTable, size: Size | None) -> Cameras:
 def _pose(table: CalibTable) -> np.ndarray:
     pose = [table.number(key) for key in ("px", "py", "pz", "qw", "qx", "qy", "qz")]
     if not 0.9 < np.hypot.reduce(pose[3:]) < 1.1:
-        raise InputError(f"{table.place} must have a quaternion of length 1.")
+        raise InputError(f"{table.key_path} must have a quaternion of length 1.")
     return transforms.transform_from_pose(pose)
 
 
 def _intrinsics(camera: CalibTable, size: Size) -> Intrinsics:
-    kind, values = camera.text("camera_type").lower(), camera.table("intrinsics")
+    kind = camera.text("camera_type").lower()
+    values = camera.table("intrinsics")
     if kind not in _TYPES:
         raise common.unsupported_model(kind, f"one of {', '.join(_TYPES)}")
     model, keys = _TYPES[kind]
     distortion = [values.number(key) for key in keys]
-    if kind == "ucm":  # The double sphere whose spheres coincide.
+    if kind == "ucm":  # The unified camera model is the double sphere with xi = 0.
         distortion.insert(0, 0.0)
     return common.make_intrinsics(size, map(values.number, ("fx", "fy", "cx", "cy")), model, distortion)

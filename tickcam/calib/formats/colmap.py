@@ -14,9 +14,14 @@ from tickcam.errors import InputError
 
 class _Model(NamedTuple):
     id: int
-    ours: str
-    focals: int  # The parameters are this many focal lengths, cx, cy and the first of our coefficients.
+    lens_model: str
+    # The parameters are `focals` focal lengths, cx, cy, and the lens model's first `coefficients`.
+    focals: int
     coefficients: int
+
+    @property
+    def parameter_count(self) -> int:
+        return self.focals + 2 + self.coefficients
 
 
 _MODELS = {
@@ -38,26 +43,29 @@ _SEPARATOR = re.compile(r"[\s;]+|,\s+")
 _FIRST_LINE = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
 
 
-def is_binary(raw: bytes) -> bool:
-    """The file starts with a small count of eight bytes. No text has so many zeros in a row."""
+def matches_binary(raw: bytes) -> bool:
+    """The file starts with a small 64-bit count. Text never has so many zero bytes in a row."""
     return raw[3:8] == bytes(5)
 
 
-def is_text(text: str) -> bool:
+def matches_text(text: str) -> bool:
     line = _FIRST_LINE.search(text)
     return bool(line and re.match(r"\d+[\s;,]+[A-Za-z_]+[\s;,]+\d", line[1]))
 
 
 def read_binary(raw: bytes) -> Cameras:
     cameras: Cameras = {}
-    (count,), offset = _COUNT.unpack_from(raw), _COUNT.size
+    (count,) = _COUNT.unpack_from(raw)
+    offset = _COUNT.size
     common.check_camera_count(count)
     try:
         for _ in range(count):
             number, model_id, width, height = _CAMERA.unpack_from(raw, offset)
             model = _model(_NAMES.get(model_id, f"number {model_id}"))
-            layout = struct.Struct(f"<{model.focals + 2 + model.coefficients}d")
-            _add(cameras, str(number), model, (width, height), layout.unpack_from(raw, offset + _CAMERA.size))
+            layout = struct.Struct(f"<{model.parameter_count}d")
+            _add_camera(
+                cameras, str(number), model, (width, height), layout.unpack_from(raw, offset + _CAMERA.size)
+            )
             offset += _CAMERA.size + layout.size
     except struct.error:
         raise InputError("it ends early. Give COLMAP's whole cameras.bin.") from None
@@ -66,18 +74,20 @@ def read_binary(raw: bytes) -> Cameras:
     return cameras
 
 
-def read_text(text: str) -> Cameras:
+def read_text(text: str, size: Size | None) -> Cameras:
     cameras: Cameras = {}
     for number, line in enumerate(text.splitlines(), 1):
-        if not (words := [word for word in _SEPARATOR.split(line.partition("#")[0]) if word]):
+        words = [word for word in _SEPARATOR.split(line.partition("#")[0]) if word]
+        if not words:
             continue
         if len(words) < 4:
             raise InputError(f"line {number} must read CAMERA_ID MODEL WIDTH HEIGHT PARAMS.")
         model = _model(words[1].upper())
         width, height, *parameters = (as_number(word, f"line {number}") for word in words[2:])
-        if len(parameters) != (wanted := model.focals + 2 + model.coefficients):
-            raise InputError(f"line {number}: {words[1]} takes {wanted} parameters, not {len(parameters)}.")
-        _add(cameras, words[0], model, (width, height), parameters)
+        expected = model.parameter_count
+        if len(parameters) != expected:
+            raise InputError(f"line {number}: {words[1]} takes {expected} parameters, not {len(parameters)}.")
+        _add_camera(cameras, words[0], model, (width, height), parameters)
         common.check_camera_count(len(cameras))
     return cameras
 
@@ -88,11 +98,14 @@ def _model(name: str) -> _Model:
     return _MODELS[name]
 
 
-def _add(cameras: Cameras, name: str, model: _Model, size: Size, parameters: Sequence[float]) -> None:
+def _add_camera(cameras: Cameras, name: str, model: _Model, size: Size, parameters: Sequence[float]) -> None:
     if name in cameras:
         raise InputError(f"camera {name} is given twice; keep one.")
-    focals, (cx, cy, *distortion) = parameters[: model.focals], parameters[model.focals :]
+    focals = parameters[: model.focals]
+    cx, cy, *distortion = parameters[model.focals :]
     if distortion:
         distortion += [0.0] * (4 - len(distortion))
     projection = common.from_half_pixel_centers((focals[0], focals[-1], cx, cy))
-    cameras[name] = Calibration(intrinsics=common.make_intrinsics(size, projection, model.ours, distortion))
+    cameras[name] = Calibration(
+        intrinsics=common.make_intrinsics(size, projection, model.lens_model, distortion)
+    )

@@ -1,4 +1,4 @@
-"""What the formats share: image sizes, camera matrices, and the many names of the same lens models."""
+"""Helpers for the format readers: image sizes, camera matrices, and other tools' names for lens models."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ Cameras = dict[str, Calibration]
 
 # A reconstruction may have a camera for each photograph.
 CAMERAS_MAX = 20_000
-# What tickcam cannot draw is left out if it moves no pixel further than this, and else refused.
+# A term that tickcam lacks is ignored if it moves no pixel further than this. Otherwise it is an error.
 SKEW_SHIFT_MAX_PX = 0.05
 TANGENTIAL_SHIFT_MAX_PX = 0.1
 
@@ -28,7 +28,7 @@ _HEIGHT = ("image_height", "height", "h", "img_height", "frame_height")
 SIZE_PAIR_KEYS = ("resolution", "image_size", "img_size", "frame_size", "DIM")
 SIZE_KEYS = (*_WIDTH, *_HEIGHT, *SIZE_PAIR_KEYS)
 
-# Without case or punctuation.
+# Other tools' names for each lens model, without case or punctuation.
 _MODEL_NAMES = {
     "pinhole": ("none", "pinhole"),
     # RealSense's SDK projects forwards with all three of its Brown-Conrady forms.
@@ -53,11 +53,11 @@ def check_camera_count(count: int) -> None:
 
 
 def _size_pair_key(table: CalibTable) -> str | None:
-    """Return the key that holds both sides. It may hold a mapping instead, or a word such as `HD`."""
+    """Return the key that holds (width, height), skipping any that holds a mapping or a word like `HD`."""
     return next(filter(table.has_array, SIZE_PAIR_KEYS), None)
 
 
-def states_size(table: CalibTable) -> bool:
+def has_image_size(table: CalibTable) -> bool:
     return table.has(*_WIDTH, *_HEIGHT) or _size_pair_key(table) is not None
 
 
@@ -79,13 +79,17 @@ def image_size(table: CalibTable, given: Size | None) -> Size:
     return given
 
 
-def check_size_order(table: CalibTable, size: Size, centre: Sequence[float]) -> None:
-    """Refuse a size that a script took from an array's shape, which has the height first."""
-    if table.has(*_WIDTH) or not (key := _size_pair_key(table)):
+def check_size_order(table: CalibTable, size: Size, center: Sequence[float]) -> None:
+    """Reject a size that a script took from an array's shape, which has the height first."""
+    if table.has(*_WIDTH):
+        return
+    key = _size_pair_key(table)
+    if key is None:
         return
     middle = np.divide(size, 2)
-    off_centre, off_swapped = np.abs(middle - centre).sum(), np.abs(middle[::-1] - centre).sum()
-    if off_centre > 3 * off_swapped and off_centre > min(size) / 10:
+    off_center = np.abs(middle - center).sum()
+    off_swapped = np.abs(middle[::-1] - center).sum()
+    if off_center > 3 * off_swapped and off_center > min(size) / 10:
         raise InputError(
             f"by its principal point, {key} seems to be (height, width). Give `width` and `height` instead."
         )
@@ -112,7 +116,8 @@ def read_camera_matrix(table: CalibTable, keys: tuple[str, ...], height: float) 
 
 
 def check_skew(skew: float, fy: float, height: float) -> None:
-    if fy > 0 and (shift_px := abs(skew) * height / 2 / fy) > SKEW_SHIFT_MAX_PX:
+    shift_px = abs(skew) * height / 2 / fy if fy > 0 else 0.0
+    if shift_px > SKEW_SHIFT_MAX_PX:
         raise InputError(
             f"its camera matrix has a skew of {skew:g}, which tickcam cannot draw. Calibrate without skew, "
             f"or set it to 0 and accept an error of up to {shift_px:.2g} pixels."
@@ -120,17 +125,20 @@ def check_skew(skew: float, fy: float, height: float) -> None:
 
 
 def check_tangential_order(name: str, lens: Intrinsics) -> None:
-    """Two of RealSense's models apply the tangential terms after the radial ones. Refuse where that shows."""
-    if _plain(name) not in ("modifiedbrownconrady", "inversebrownconrady") or not any(lens.distortion[2:4]):
+    """Two RealSense models apply the tangential terms after the radial ones. Raise if that moves pixels."""
+    if _normalize_model_name(name) not in ("modifiedbrownconrady", "inversebrownconrady") or not any(
+        lens.distortion[2:4]
+    ):
         return
     pixels = np.stack(np.meshgrid(np.linspace(0, lens.width, 17), np.linspace(0, lens.height, 17)), axis=-1)
     rays = lens_of(lens).unproject(pixels)
     x, y = rays[..., 0] / rays[..., 2], rays[..., 1] / rays[..., 2]
     k1, k2, p1, p2, k3 = (*lens.distortion, 0)[:5]
     r2 = x * x + y * y
-    gain = 1 + r2 * (k1 + r2 * (k2 + r2 * k3))
-    shifts_px = 2 * (gain**2 - 1) * (p1 * y + p2 * x) * np.hypot(lens.fx * x, lens.fy * y)
-    if (shift_px := np.abs(np.nan_to_num(shifts_px)).max()) > TANGENTIAL_SHIFT_MAX_PX:
+    radial_factor = 1 + r2 * (k1 + r2 * (k2 + r2 * k3))
+    shifts_px = 2 * (radial_factor**2 - 1) * (p1 * y + p2 * x) * np.hypot(lens.fx * x, lens.fy * y)
+    shift_px = np.abs(np.nan_to_num(shifts_px)).max()
+    if shift_px > TANGENTIAL_SHIFT_MAX_PX:
         raise InputError(
             f"tickcam cannot draw this {name!r} lens: plumb_bob, the nearest model, is up to {shift_px:.2g} "
             "pixels off. To accept that, as RealSense's ROS driver does, name the model plumb_bob."
@@ -140,7 +148,7 @@ def check_tangential_order(name: str, lens: Intrinsics) -> None:
 def make_intrinsics(
     size: Size, projection: Iterable[float], model: str = "pinhole", distortion: Iterable[float] = ()
 ) -> Intrinsics:
-    """Take `projection` as fx, fy, cx and cy, and a model of ours."""
+    """`projection` is (fx, fy, cx, cy), and `model` is tickcam's name for the lens model."""
     fx, fy, cx, cy = map(float, projection)
     width, height = (int(side) if float(side).is_integer() else float(side) for side in size)
     return Intrinsics(
@@ -155,33 +163,36 @@ def make_intrinsics(
     )
 
 
-def _plain(name: str) -> str:
+def _normalize_model_name(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name.lower()).removeprefix("rs2").removeprefix("distortion")
 
 
 def lens_model_name(name: str) -> str:
     for model, names in _MODEL_NAMES.items():
-        if _plain(name) in names:
+        if _normalize_model_name(name) in names:
             return model
     raise unsupported_model(name, "plumb_bob (radtan), rational_polynomial or equidistant")
 
 
 def convert_distortion(name: str, coefficients: Iterable[float]) -> tuple[str, tuple[float, ...]]:
-    """Return our model and its distortion, from a file's name for it and coefficients in OpenCV's order."""
-    model, terms = lens_model_name(name), tuple(coefficients)
-    if model == "plumb_bob" and not terms:
+    """Convert a file's model name and its coefficients, in OpenCV's order, to `model` and `distortion`."""
+    model = lens_model_name(name)
+    values = tuple(coefficients)
+    if model == "plumb_bob" and not values:
         model = "pinhole"
     # Drivers pad the coefficients with zeros, and some call all eight of them plumb_bob.
-    if model == "plumb_bob" and (_plain(name) == "rationalpolynomial" or any(terms[5:])):
+    if model == "plumb_bob" and (_normalize_model_name(name) == "rationalpolynomial" or any(values[5:])):
         model = "rational_polynomial"
-    least, most = {"pinhole": (0, 0), "plumb_bob": (4, 5), "rational_polynomial": (8, 8)}.get(model, (4, 4))
-    if model == "rational_polynomial" and any(terms[8:12]):
+    count_min, count_max = {"pinhole": (0, 0), "plumb_bob": (4, 5), "rational_polynomial": (8, 8)}.get(
+        model, (4, 4)
+    )
+    if model == "rational_polynomial" and any(values[8:12]):
         raise InputError("tickcam cannot draw thin-prism terms. Calibrate without them.")
-    if model == "rational_polynomial" and len(terms) == 14:
-        most = 14  # The last two are the sensor's tilt.
-    if len(terms) < least or any(terms[most:]):
-        raise InputError(f"the distortion model {name!r} takes {most} coefficients, not {len(terms)}.")
-    return model, terms[:most]
+    if model == "rational_polynomial" and len(values) == 14:
+        count_max = 14  # The last two are the sensor's tilt.
+    if len(values) < count_min or any(values[count_max:]):
+        raise InputError(f"the distortion model {name!r} takes {count_max} coefficients, not {len(values)}.")
+    return model, values[:count_max]
 
 
 def from_half_pixel_centers(projection: Iterable[float]) -> tuple[float, ...]:

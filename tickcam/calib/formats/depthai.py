@@ -10,12 +10,12 @@ from tickcam.errors import InputError
 from tickcam.geometry import transforms
 
 SOCKETS_MAX = 32
-# By socket, in the order that they are returned in.
+# Camera names by board socket, in the order in which the cameras are returned.
 _NAMES = {1: "left", 2: "right", 0: "rgb"}
 _MODELS = {0: "plumb_bob", 1: "equidistant", 2: "equirectangular", 3: "radial division"}
 
 
-def is_depthai(table: CalibTable) -> bool:
+def matches(table: CalibTable) -> bool:
     return table.has("cameraData")
 
 
@@ -45,15 +45,16 @@ def _poses(sockets: dict[int, CalibTable], first: int) -> dict[int, np.ndarray]:
     links = []
     for socket, camera in sockets.items():
         link = camera.table("extrinsics") if camera.has("extrinsics") else CalibTable({})
-        if (target := int(link.number("toCameraSocket", default=-1))) in sockets:
+        target = int(link.number("toCameraSocket", default=-1))
+        if target in sockets:
             offset_cm = np.array([link.table("translation").number(axis) for axis in "xyz"])
             rotation = link.numbers("rotationMatrix", count=9)
             T_target_socket = common.rigid_transform(
-                rotation, offset_cm / 100, f"{link.place}.rotationMatrix"
+                rotation, offset_cm / 100, f"{link.key_path}.rotationMatrix"
             )
             links += [(target, socket, T_target_socket), (socket, target, transforms.invert(T_target_socket))]
     poses = {first: np.eye(4)} if links else {}
-    for _ in sockets:
+    for _ in sockets:  # Each pass reaches at least one more camera of the chain.
         for known, other, T_known_other in links:
             if known in poses and other not in poses:
                 poses[other] = poses[known] @ T_known_other

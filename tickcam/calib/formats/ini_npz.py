@@ -1,4 +1,4 @@
-"""Parses INI, ROS's ost.txt and NumPy's .npz into dictionaries, lists and text."""
+"""Parses INI, ROS's ost.txt and NumPy's .npz into dicts, lists and strings."""
 
 import configparser
 import io
@@ -39,7 +39,7 @@ def parse_ini(text: str) -> dict[str, Any]:
 
 
 def _ost_sections(text: str) -> list[tuple[str, dict[str, list[str]]]]:
-    """In this form a key has a line of its own, and its value is on the lines below."""
+    """Return (name, entries) for each section. A key has a line of its own, with its value below it."""
     sections: list[tuple[str, dict[str, list[str]]]] = []
     lines: list[str] | None = None
     for line in filter(None, (re.split("[#;]", each)[0].strip() for each in text.splitlines())):

@@ -1,4 +1,4 @@
-"""Kalibr's camchain, and EuRoC's sensor.yaml, which describes one camera in the same words."""
+"""Kalibr's camchain, and EuRoC's sensor.yaml, which describes one camera with the same keys."""
 
 import re
 
@@ -13,18 +13,18 @@ from tickcam.errors import InputError
 from tickcam.geometry import transforms
 
 _DISTORTION = ("distortion_coeffs", "distortion_coefficients")
-_DRAWN = "pinhole-radtan, pinhole-equi, omni-radtan, omni-none or ds-none"
+_SUPPORTED = "pinhole-radtan, pinhole-equi, omni-radtan, omni-none or ds-none"
 
 
-def is_sensor(table: CalibTable) -> bool:
-    """Its intrinsics are a list of a few numbers, where other files have a camera matrix or a mapping."""
+def matches_sensor(table: CalibTable) -> bool:
+    """Here `intrinsics` is a short list of numbers. In other formats it is a camera matrix or a mapping."""
     if not (table.has_array("intrinsics") and table.has("camera_model", "distortion_model")):
         return False
     return len(table.numbers("intrinsics")) != 9
 
 
-def is_chain(table: CalibTable) -> bool:
-    return any(is_sensor(child) for _, child in table.children())
+def matches_chain(table: CalibTable) -> bool:
+    return any(matches_sensor(child) for _, child in table.children())
 
 
 def read_sensor(table: CalibTable, size: Size | None) -> Cameras:
@@ -38,7 +38,7 @@ def read_chain(table: CalibTable, size: Size | None) -> Cameras:
         for key, child in table.children()
         if child.has("intrinsics", "camera_model")
     }
-    # A link hangs on the number before it, not the entry above: YAML writers sort cam10 before cam2.
+    # `T_cn_cnm1` refers to the previous number, not the previous entry: YAML writers put cam10 before cam2.
     numbered = all(re.fullmatch(r"cam\d+", name) for name in links)
     order = sorted(links, key=lambda name: (len(name), name)) if numbered else list(links)
     poses = dict(zip(order, _poses([links[name] for name in order]), strict=True))
@@ -46,7 +46,7 @@ def read_chain(table: CalibTable, size: Size | None) -> Cameras:
 
 
 def _transform(table: CalibTable, key: str) -> np.ndarray:
-    return as_rigid_transform(table.numbers(key, count=16), f"{table.place}.{key}".lstrip("."))
+    return as_rigid_transform(table.numbers(key, count=16), f"{table.key_path}.{key}".lstrip("."))
 
 
 def _T_body_camera(table: CalibTable) -> np.ndarray | None:
@@ -61,8 +61,9 @@ def _poses(links: list[CalibTable]) -> list[np.ndarray | None]:
     if poses[0] is None and any(link.has("T_cn_cnm1") for link in links[1:]):
         poses = [np.eye(4), *[None] * (len(links) - 1)]
     for index, link in enumerate(links[1:], 1):
-        if poses[index] is None and (before := poses[index - 1]) is not None and link.has("T_cn_cnm1"):
-            poses[index] = before @ transforms.invert(_transform(link, "T_cn_cnm1"))
+        T_rig_previous = poses[index - 1]
+        if poses[index] is None and T_rig_previous is not None and link.has("T_cn_cnm1"):
+            poses[index] = T_rig_previous @ transforms.invert(_transform(link, "T_cn_cnm1"))
     return poses
 
 
@@ -79,9 +80,9 @@ def _intrinsics(table: CalibTable, size: Size) -> Intrinsics:
     coefficients = table.numbers(*_DISTORTION) if table.has(*_DISTORTION) else np.zeros(0)
     distortion = table.text("distortion_model", default=None if coefficients.any() else "none").lower()
     if projection not in ("pinhole", "omni", "ds") or distortion == "fov":
-        raise common.unsupported_model(f"{projection}-{distortion}", _DRAWN)
+        raise common.unsupported_model(f"{projection}-{distortion}", _SUPPORTED)
     if distortion != "none" and not table.has(*_DISTORTION):
-        raise InputError(f"{table.place or 'it'} has no distortion_coeffs; add them.")
+        raise InputError(f"{table.key_path or 'it'} has no distortion_coeffs; add them.")
     if not coefficients.any():
         lens_fields.check_no_unread_distortion(table, ("intrinsics", *_DISTORTION))
     model, lens = common.convert_distortion(distortion, coefficients)
@@ -93,4 +94,4 @@ def _intrinsics(table: CalibTable, size: Size) -> Intrinsics:
     if projection == "ds" and not any(lens):
         xi, alpha, *rest = table.numbers("intrinsics", count=6)
         return common.make_intrinsics(size, rest, "double_sphere", (xi, alpha))
-    raise common.unsupported_model(f"{projection}-{distortion}", _DRAWN)
+    raise common.unsupported_model(f"{projection}-{distortion}", _SUPPORTED)

@@ -1,7 +1,7 @@
-"""Finds a camera's lens among the many spellings of its fields, and refuses distortion that it cannot read.
+"""Reads a lens from the many aliases of its fields, and rejects distortion in a form that it does not know.
 
-A lens may be spread over several tables, such as `intrinsics`, its parent and a sibling `distortion`.
-Functions here take those as `tables`, the nearest first.
+A lens may be spread over several mappings, such as `intrinsics`, its parent and a sibling `distortion`.
+The functions here take those as `tables`, innermost first.
 """
 
 import contextlib
@@ -32,13 +32,8 @@ COEFFICIENTS = (
 FX = ("fx", "gamma1", "mu")
 _PROJECTION = (FX, ("fy", "gamma2", "mv"), ("ppx", "cx", "u0"), ("ppy", "cy", "v0"))
 _MODEL = ("distortion_model", "model_type", "distortion_type", "dist_model", "lens_model")
-_LOOSE_MODEL = (
-    "model",
-    "camera_model",
-    "camera_type",
-    "lens_type",
-    "type",
-)  # These may name the device instead.
+# These may name the device, and not its lens model.
+_LOOSE_MODEL = ("model", "camera_model", "camera_type", "lens_type", "type")
 _FISHEYE = ("fisheye_model", "fisheye", "is_fisheye", "use_fisheye", "b_fisheye")
 _TUM_ORDER = ("d0", "d1", "d2", "d3", "d4")  # The TUM RGB-D data set's names for k1, k2, p1, p2 and k3.
 _FISHEYE_ORDER = ("k1", "k2", "k3", "k4")
@@ -47,7 +42,7 @@ _CAMODOCAL_FISHEYE_ORDER = ("k2", "k3", "k4", "k5")
 LENS_KEYS = (*MATRIX, *COEFFICIENTS, *sum(_PROJECTION, ()), *common.OPENCV_ORDER, "xi", *common.SIZE_KEYS)
 
 # Mappings with these keys hold a part of their parent's lens.
-_GROUPS = frozenset(
+_LENS_GROUPS = frozenset(
     map(
         normalize_key,
         (
@@ -58,7 +53,7 @@ _GROUPS = frozenset(
         ),
     )
 )
-# RealSense's enumeration, for those who saved its number.
+# RealSense's `rs2_distortion`, for files that hold its number and not its name.
 _NUMBERED_MODELS = dict(
     zip(
         "012345",
@@ -78,8 +73,8 @@ _OTHER_KEY = re.compile(r"rot|quat|trans|pos|^[rt]vec|proj|extr|orient|err|roi|b
 _COEFFICIENT_COUNTS = (4, 5, 8, 12, 14)
 
 
-def is_group(key: str) -> bool:
-    return normalize_key(key) in _GROUPS
+def is_lens_group(key: str) -> bool:
+    return normalize_key(key) in _LENS_GROUPS
 
 
 def has_projection(table: CalibTable) -> bool:
@@ -97,13 +92,16 @@ def _matrix_key(table: CalibTable) -> str | None:
     return None
 
 
-def with_groups(table: CalibTable) -> list[CalibTable]:
+def with_lens_groups(table: CalibTable) -> list[CalibTable]:
     """Return a table, and those within it that hold a part of its lens."""
-    return [table, *(child for key, child in table.children() if is_group(key) and not child.has("data"))]
+    return [
+        table,
+        *(child for key, child in table.children() if is_lens_group(key) and not child.has("data")),
+    ]
 
 
-def _holder(tables: Sequence[CalibTable], *keys: str) -> CalibTable:
-    """Return the first table with one of the keys. If none has, the first table will say what it lacks."""
+def _table_with(tables: Sequence[CalibTable], *keys: str) -> CalibTable:
+    """Return the first table with one of the keys. Otherwise the first table, whose getters will raise."""
     return next((table for table in tables if table.has(*keys)), tables[0])
 
 
@@ -115,46 +113,51 @@ def read_lens(
     Args:
         size: The image size, if the tables state none.
         shared: Tables that several cameras have in common. They give only the size and the model.
-        model: The name of the lens model, if the format tells it in another way.
+        model: The name of the lens model, if the format states it somewhere else.
     """
-    around = [*tables, *shared]
-    sized = next((table for table in around if common.states_size(table)), tables[0])
+    all_tables = [*tables, *shared]
+    sized = next((table for table in all_tables if common.has_image_size(table)), tables[0])
     size = common.image_size(sized, size)
     if matrix_key := _matrix_key(tables[0]):
         projection = common.read_camera_matrix(tables[0], (matrix_key,), size[1])
     else:
-        projection = tuple(_holder(tables, *keys).number(*keys) for keys in _PROJECTION)
-        common.check_skew(_holder(tables, "skew").number("skew", default=0.0), projection[1], size[1])
+        projection = tuple(_table_with(tables, *keys).number(*keys) for keys in _PROJECTION)
+        common.check_skew(_table_with(tables, "skew").number("skew", default=0.0), projection[1], size[1])
     common.check_size_order(sized, size, projection[2:])
-    name = model or _model_name(around, has_matrix=matrix_key is not None)
-    xi = float(_holder(tables, "xi").numbers("xi", count=1)[0]) if _holder(tables, "xi").has("xi") else None
+    name = model or _model_name(all_tables, has_matrix=matrix_key is not None)
+    xi = (
+        float(_table_with(tables, "xi").numbers("xi", count=1)[0])
+        if _table_with(tables, "xi").has("xi")
+        else None
+    )
     if normalize_key(name) in ("mei", "omni", "omnidir") or (xi and not name):
-        coefficients = _coefficients(tables, shared, "radtan")[1]
+        coefficients = _read_coefficients(tables, shared, "radtan")[1]
         if xi is None or any(coefficients[4:]):
             raise InputError("the mei model takes xi, k1, k2, p1 and p2.")
         return common.make_intrinsics(size, projection, "mei", (xi, *(*coefficients, 0, 0, 0, 0)[:4]))
     if xi:
         raise common.unsupported_model(f"{name} with xi", "mei (omnidir)")
-    name, coefficients = _coefficients(tables, shared, name)
+    name, coefficients = _read_coefficients(tables, shared, name)
     lens = common.make_intrinsics(size, projection, *common.convert_distortion(name, coefficients))
     common.check_tangential_order(name, lens)
     return lens
 
 
 def _model_name(tables: Sequence[CalibTable], *, has_matrix: bool) -> str:
-    """Return the file's name for the lens model, or nothing."""
-    if name := _holder(tables, *_MODEL).text(*_MODEL, default=""):
+    """Return the file's name for the lens model, or an empty string."""
+    if name := _table_with(tables, *_MODEL).text(*_MODEL, default=""):
         return _NUMBERED_MODELS.get(name, name)
-    if _holder(tables, *_FISHEYE).flag(*_FISHEYE):
+    if _table_with(tables, *_FISHEYE).flag(*_FISHEYE):
         return "equidistant"
     names = (table.text(key) for table in tables for key in _LOOSE_MODEL if table.has_scalar(key))
-    # `pinhole` says less than any other name.
-    if lens_names := sorted(filter(_is_lens_name, names), key=lambda each: normalize_key(each) == "pinhole"):
+    # Any other name is more specific than `pinhole`.
+    lens_names = sorted(filter(_is_lens_name, names), key=lambda each: normalize_key(each) == "pinhole")
+    if lens_names:
         return lens_names[0]
-    if _holder(tables, "fisheye_model").has("fisheye_model"):
+    if _table_with(tables, "fisheye_model").has("fisheye_model"):
         return "plumb_bob"
     # Beside a camera matrix, `model` may be the device's. Beside RealSense's fields it is the lens's.
-    name = "" if has_matrix else _holder(tables, "model").text("model", default="")
+    name = "" if has_matrix else _table_with(tables, "model").text("model", default="")
     return _NUMBERED_MODELS.get(name, name)
 
 
@@ -162,11 +165,11 @@ def _is_lens_name(name: str) -> bool:
     return bool(_LENS_WORDS.search(normalize_key(name)))
 
 
-def _coefficients(
+def _read_coefficients(
     tables: Sequence[CalibTable], shared: Sequence[CalibTable], name: str
 ) -> tuple[str, Sequence[float]]:
     """Return the name of the distortion model, and its coefficients in OpenCV's order."""
-    # Many tools say "pinhole" of a perspective lens, with or without distortion.
+    # Many tools call any perspective lens "pinhole", with or without distortion.
     is_perspective = normalize_key(name) in ("pinhole", "pinholefull", "perspective", "rectified")
     model = "plumb_bob" if is_perspective or not name else name
     is_fisheye = common.lens_model_name(model) == "equidistant"
@@ -174,34 +177,34 @@ def _coefficients(
         if not table.has_array(key):
             continue
         coefficients = table.numbers(key)
-        if not coefficients.any():  # The true ones may be elsewhere.
-            check_no_unread_distortion(tables[0], ("xi",), lists_too=False)
-        # `camera_model: pinhole` is also said of fisheyes, so it settles nothing.
+        if not coefficients.any():  # The real coefficients may be under another key.
+            check_no_unread_distortion(tables[0], ("xi",), check_lists=False)
+        # Fisheyes are also labelled `camera_model: pinhole`, so that name does not decide the model.
         elif model != name and len(coefficients) == 4:
-            raise _ambiguous("four distortion coefficients")
+            raise _ambiguous_model_error("four distortion coefficients")
         return model, coefficients.tolist()
 
     def has(*keys: str) -> bool:
-        return _holder(tables, *keys).has(*keys)
+        return _table_with(tables, *keys).has(*keys)
 
     keys: tuple[str, ...] = _TUM_ORDER if has("d0") else common.OPENCV_ORDER
     if is_fisheye:
         keys = _CAMODOCAL_FISHEYE_ORDER if has("mu") else _FISHEYE_ORDER
     elif model != name and has("k4") and not has("p1", "p2", "k5", "k6"):
-        raise _ambiguous("k1 to k4 alone")
+        raise _ambiguous_model_error("k1 to k4 alone")
     for table in tables:
-        check_no_unread_distortion(table, (*keys, "xi"), lists_too=not has(*keys))
+        check_no_unread_distortion(table, (*keys, "xi"), check_lists=not has(*keys))
     if has(*keys):
-        return model, [_holder(tables, key).number(key, default=0.0) for key in keys]
+        return model, [_table_with(tables, key).number(key, default=0.0) for key in keys]
     for table in shared:
-        _refuse_shared_distortion(table)
+        _check_shared_table(table)
     expects_coefficients = model == name and common.lens_model_name(model) != "pinhole"
     if expects_coefficients or any(table.has_blank(*COEFFICIENTS) for table in tables):
-        raise InputError(f"{tables[0].place or 'it'} has no distortion_coefficients; add them, or zeros.")
+        raise InputError(f"{tables[0].key_path or 'it'} has no distortion_coefficients; add them, or zeros.")
     return model, ()
 
 
-def _ambiguous(what: str) -> InputError:
+def _ambiguous_model_error(what: str) -> InputError:
     return InputError(
         f"it has {what} and names no distortion model, so they may be a fisheye's. Add "
         "`distortion_model: equidistant` if cv2.fisheye made them, else `distortion_model: plumb_bob`."
@@ -209,17 +212,17 @@ def _ambiguous(what: str) -> InputError:
 
 
 def check_no_unread_distortion(
-    table: CalibTable, read: Collection[str] = (), *, lists_too: bool = True
+    table: CalibTable, read: Collection[str] = (), *, check_lists: bool = True
 ) -> None:
-    """Refuse a table in which anything but the keys that were `read` looks like distortion.
+    """Raise if any entry, other than the keys that were `read`, looks like distortion.
 
-    That is a number other than 0 under a key such as `radial` or `k7`; and with `lists_too`, under any
-    unknown key, a list of as many fractions as a distortion model has.
+    That means a number other than 0 under a key such as `radial` or `k7`. With `check_lists`, it also means
+    a list under any unknown key that has the length of a distortion vector and is not all integers.
     """
     known = {normalize_key(key) for key in (*read, *_MODEL, *_LOOSE_MODEL)}
-    for key, value in _entries(table.content, set()):
+    for key, value in _walk_entries(table.content, set()):
         if normalize_key(key) not in known and _looks_like_distortion(
-            normalize_key(key), value, known, lists_too
+            normalize_key(key), value, known, check_lists
         ):
             raise InputError(
                 f"{key!r} looks like distortion, in a form that tickcam does not know. Give "
@@ -228,19 +231,19 @@ def check_no_unread_distortion(
 
 
 @functools.lru_cache(maxsize=16)
-def _refuse_shared_distortion(table: CalibTable) -> None:
-    """Search a table once, however many cameras share it."""
+def _check_shared_table(table: CalibTable) -> None:
+    """Check a table once, however many cameras share it."""
     check_no_unread_distortion(table)
 
 
-def _looks_like_distortion(key: str, value: Any, known: set[str], lists_too: bool) -> bool:
+def _looks_like_distortion(key: str, value: Any, known: set[str], check_lists: bool) -> bool:
     # As single numbers, r1 and t1 are radial and tangential terms. As matrices, they are a pose.
     if re.fullmatch(r"[rt]\d", key) and not isinstance(value, dict | list):
         return any(_numbers_in(value, set()))
     if _OTHER_KEY.search(key):
         return False
     if not _DISTORTION_KEY.search(key):
-        numbers = _short_list(value) if lists_too else []
+        numbers = _short_list(value) if check_lists else []
         return len(numbers) in _COEFFICIENT_COUNTS and not all(each.is_integer() for each in numbers)
     if key in ("k", "lens") and len(_short_list(value)) not in (1, 2, 3, *_COEFFICIENT_COUNTS):
         return False  # The camera matrix, a group of fields or a product's name.
@@ -249,13 +252,13 @@ def _looks_like_distortion(key: str, value: Any, known: set[str], lists_too: boo
     return any(_numbers_in(value, set()))
 
 
-def _entries(content: dict[Any, Any], seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """Yield the entries of a mapping and of the mappings in it, once each though YAML aliases repeat them."""
+def _walk_entries(content: dict[Any, Any], seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Yield the entries of a mapping and of the mappings in it, once each even if aliases repeat them."""
     seen.add(id(content))
     for key, value in content.items():
         yield str(key), value
         if isinstance(value, dict) and id(value) not in seen and "data" not in value:
-            yield from _entries(value, seen)
+            yield from _walk_entries(value, seen)
 
 
 def _numbers_in(value: Any, seen: set[int]) -> Iterator[float]:
@@ -269,7 +272,7 @@ def _numbers_in(value: Any, seen: set[int]) -> Iterator[float]:
 
 
 def _short_list(value: Any) -> list[float]:
-    """Return the numbers of a list or a matrix of the size that calibrations have, or else none."""
+    """Return the numbers of a small list or matrix, or an empty list for anything else."""
     try:
         return CalibTable({"value": value}).numbers("value").tolist()
     except InputError:

@@ -16,15 +16,15 @@ _PERSPECTIVE = ("OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", 
 _FISHEYE = ("OPENCV_FISHEYE", "RADIAL_FISHEYE", "SIMPLE_RADIAL_FISHEYE")
 
 
-def is_nerf(table: CalibTable) -> bool:
+def matches(table: CalibTable) -> bool:
     return table.has(*_FOCAL, "frames") and not lens_fields.has_projection(table)
 
 
-def is_splat_cameras(content: list[Any]) -> bool:
+def is_3dgs_cameras(content: list[Any]) -> bool:
     return isinstance(content[0], dict) and CalibTable(content[0]).has("img_name")
 
 
-def as_transforms(content: list[Any]) -> dict[str, Any]:
+def from_3dgs_cameras(content: list[Any]) -> dict[str, Any]:
     """Return the views of a cameras.json as the frames of a transforms.json."""
     names = {"fx": "fl_x", "fy": "fl_y", "width": "w", "height": "h"}
     views = CalibTable({"views": content}).tables("views")
@@ -34,27 +34,33 @@ def as_transforms(content: list[Any]) -> dict[str, Any]:
 
 
 def read(table: CalibTable, size: Size | None) -> Cameras:
-    """A frame may have intrinsics of its own. Frames that agree are one camera."""
-    shared = _own(table)
+    """A frame may override the file's intrinsics. Frames with equal intrinsics become one camera."""
+    shared = _lens_entries(table)
     variants = (
-        {tuple(_own(frame).items()): None for frame in table.tables("frames")} if table.has("frames") else {}
+        {tuple(_lens_entries(frame).items()): None for frame in table.tables("frames")}
+        if table.has("frames")
+        else {}
     )
     common.check_camera_count(len(variants))
-    lenses = dict.fromkeys(_intrinsics(CalibTable(shared | dict(own)), size) for own in variants or [()])
+    lenses = dict.fromkeys(
+        _intrinsics(CalibTable(shared | dict(overrides)), size) for overrides in variants or [()]
+    )
     return {f"cam{index}": Calibration(intrinsics=lens) for index, lens in enumerate(lenses)}
 
 
-def _own(table: CalibTable) -> dict[str, str]:
-    lens_fields.check_no_unread_distortion(table, _KEYS, lists_too=False)
+def _lens_entries(table: CalibTable) -> dict[str, str]:
+    lens_fields.check_no_unread_distortion(table, _KEYS, check_lists=False)
     return {key: table.text(key) for key in _KEYS if table.has(key)}
 
 
 def _focal(table: CalibTable, axis: str, side: float) -> float | None:
     if table.has(f"fl_{axis}"):
         return table.number(f"fl_{axis}")
-    if not table.has(key := f"camera_angle_{axis}"):
+    key = f"camera_angle_{axis}"
+    if not table.has(key):
         return None
-    if not 1e-6 < (angle := table.number(key)) < math.pi:
+    angle = table.number(key)
+    if not 1e-6 < angle < math.pi:
         raise InputError(f"{key} must be in radians, between 0 and pi, not {angle:g}.")
     return side / 2 / math.tan(angle / 2)
 
@@ -64,16 +70,15 @@ def _intrinsics(table: CalibTable, size: Size | None) -> Intrinsics:
         raise InputError("it has neither fl_x nor camera_angle_x; add one.")
     width, height = common.image_size(table, size)
     focals = [each for each in (_focal(table, "x", width), _focal(table, "y", height)) if each is not None]
-    centre = table.number("cx", default=width / 2), table.number("cy", default=height / 2)
-    projection = common.from_half_pixel_centers((focals[0], focals[-1], *centre))
+    center = table.number("cx", default=width / 2), table.number("cy", default=height / 2)
+    projection = common.from_half_pixel_centers((focals[0], focals[-1], *center))
     return common.make_intrinsics((width, height), projection, *_lens(table))
 
 
 def _lens(table: CalibTable) -> tuple[str, list[float]]:
     name = table.text("camera_model", default="OPENCV").upper()
-    k1, k2, p1, p2, k3, k4, k5, k6 = rational = [
-        table.number(key, default=0.0) for key in common.OPENCV_ORDER
-    ]
+    rational = [table.number(key, default=0.0) for key in common.OPENCV_ORDER]
+    k1, k2, p1, p2, k3, k4, k5, k6 = rational
     if name not in _PERSPECTIVE + _FISHEYE:
         raise common.unsupported_model(name, "OPENCV or OPENCV_FISHEYE")
     if name in _FISHEYE or table.flag("is_fisheye"):

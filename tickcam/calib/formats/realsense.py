@@ -8,11 +8,11 @@ from tickcam.calib.formats.common import Cameras, Size
 from tickcam.calib.formats.table import CalibTable
 
 
-def is_viewer_table(table: CalibTable) -> bool:
+def matches(table: CalibTable) -> bool:
     return table.has("rectified.0.fx")
 
 
-def read_viewer_table(table: CalibTable, size: Size | None) -> Cameras:
+def read(table: CalibTable, size: Size | None) -> Cameras:
     """Return the rectified depth camera at each resolution, by names such as `848x480`."""
     cameras = {}
     for key in table.content:

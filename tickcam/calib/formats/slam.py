@@ -12,12 +12,12 @@ from tickcam.calib.formats.table import CalibTable
 from tickcam.geometry import transforms
 
 
-def is_orb_slam(table: CalibTable) -> bool:
+def matches_orb_slam(table: CalibTable) -> bool:
     return table.has("Camera.fx", "Camera1.fx") and any("." in str(key) for key in table.content)
 
 
 def read_orb_slam(table: CalibTable, size: Size | None) -> Cameras:
-    if table.has("LEFT.K"):  # ORB-SLAM2 gives the raw pair, and as `Camera` what it rectifies them to.
+    if table.has("LEFT.K"):  # ORB-SLAM2's raw pair. Its `Camera` keys describe the rectified images.
         return opencv.read(CalibTable(_with_prefix(table, "left.", "right.")), size)
     common = _section(table, "Camera")
     model = "equidistant" if common.flag("bFishEye") else common.text("type", default="")
@@ -67,12 +67,12 @@ def _T_first_second(table: CalibTable, fx: float) -> np.ndarray | None:
     return transforms.transform_from_pose((baseline_m, 0, 0, *transforms.IDENTITY_QUAT))
 
 
-def is_vins_fusion(table: CalibTable) -> bool:
+def matches_vins_fusion(table: CalibTable) -> bool:
     return table.has("cam0_calib")
 
 
 def read_vins_fusion(table: CalibTable, read_file: Callable[[str], Cameras]) -> Cameras:
-    """The file has the poses, and names another file for each lens."""
+    """The file has the poses, and refers to a calibration file for each lens, which `read_file` reads."""
     cameras = {}
     for name in ("cam0", "cam1")[: int(table.number("num_of_cam", default=2))]:
         if table.has(f"{name}_calib"):

@@ -8,7 +8,7 @@ from tickcam.calib.formats.common import Cameras, Size
 from tickcam.calib.formats.table import CalibTable
 from tickcam.geometry import transforms
 
-# Each mode is another window of the sensor, with its own section. A file's default is the first of these.
+# Each mode crops the sensor differently and has its own section. The default is the first that a file has.
 _MODES = {
     "HD": (1280, 720),
     "FHD1200": (1920, 1200),
@@ -24,7 +24,7 @@ def _modes_in(table: CalibTable) -> list[str]:
     return [mode for mode in _MODES if table.has(f"LEFT_CAM_{mode}")]
 
 
-def is_zed(table: CalibTable) -> bool:
+def matches(table: CalibTable) -> bool:
     return bool(_modes_in(table))
 
 
@@ -35,19 +35,19 @@ def read(table: CalibTable, size: Size | None) -> Cameras:
     cameras = {}
     for side, T_rig_camera in poses.items():
         projection = table.table(f"{side.upper()}_CAM_{mode}")
-        # Where a file has this section, the SDK takes it over the shorter model beside the focal lengths.
+        # The SDK prefers this section, if present, to the shorter model listed with the focal lengths.
         distortion = table.table(f"{side}_DISTO") if table.has(f"{side}_DISTO") else projection
         is_fisheye = distortion.has("k4") and not distortion.has("p1")
-        focal_and_centre = CalibTable({key: projection.number(key) for key in ("fx", "fy", "cx", "cy")})
+        focal_and_center = CalibTable({key: projection.number(key) for key in ("fx", "fy", "cx", "cy")})
         lens = lens_fields.read_lens(
-            [distortion, focal_and_centre], _MODES[mode], model="equidistant" if is_fisheye else "pinhole"
+            [distortion, focal_and_center], _MODES[mode], model="equidistant" if is_fisheye else "pinhole"
         )
         cameras[side] = Calibration(intrinsics=lens, T_rig_camera=T_rig_camera)
     return cameras
 
 
 def _T_right_left(stereo: CalibTable, mode: str) -> np.ndarray:
-    """The turns are a rotation vector, in which CV, the convergence, is y. Lengths are in millimetres."""
+    """RX, CV (the convergence) and RZ form a rotation vector. Lengths are in millimetres."""
     rx, ry, rz, ty, tz = (
         stereo.number(f"{key}_{mode}", key, default=0.0) for key in ("RX", "CV", "RZ", "TY", "TZ")
     )

@@ -1,54 +1,69 @@
-"""What all lenses share: the step between a model's image plane and pixels."""
+"""The interface of a lens model, and the numerical tools that the polynomial models share."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.polynomial import Polynomial
 
-from tickcam.calib.intrinsics import Intrinsics
-
-PlanePoints = tuple[np.ndarray, np.ndarray]  # x and y, in focal lengths from the principal point.
+PlanePoints = tuple[np.ndarray, np.ndarray]  # Normalized x and y: in focal lengths from the principal point.
 UnitRays = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, y and z of unit vectors in the optical frame.
+Coefficients = tuple[float, ...]
+
+# Distortion is inverted by Newton's method, with a first guess from a lookup table.
+# It takes more than three steps only close to where the distortion folds over.
+GUESS_TABLE_SIZE = 1024
+NEWTON_STEPS_MAX = 12
+NEWTON_TOLERANCE = 1e-10  # In focal lengths.
 
 
-class LensModel(Protocol):
-    """Outside the valid region, both ways give NaN in at least one coordinate."""
+class LensModel(ABC):
+    """Maps unit rays to the normalized image plane and back. It is constructed from its coefficients.
 
-    def to_plane(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> PlanePoints: ...
+    Outside the model's valid region, both directions give NaN in at least one coordinate.
+    """
 
-    def to_rays(self, x: np.ndarray, y: np.ndarray) -> UnitRays: ...
+    name: ClassVar[str]  # The value of `Intrinsics.model`.
+    coefficient_names: ClassVar[tuple[str, ...]]  # In the order of `Intrinsics.distortion`.
+    ros_name: ClassVar[str | None] = None  # CameraInfo's `distortion_model`, if ROS has this model.
+    # Depth tends to 0 at 90 degrees from the axis, so a fisheye's distance limits and noise apply to range.
+    is_fisheye: ClassVar[bool] = False
+
+    # True if the valid region ends at the lens's real image circle. Otherwise invalid pixels get a warning.
+    has_image_circle = False
+
+    @classmethod
+    def normalize_coefficients(cls, coefficients: Coefficients) -> Coefficients:
+        """Check their number, and return them as they are stored.
+
+        A ValueError's text completes the sentence "distortion must be ...".
+        """
+        if len(coefficients) != len(cls.coefficient_names):
+            raise ValueError(f"({', '.join(cls.coefficient_names)}) for {cls.name}")
+        return coefficients
+
+    @classmethod  # noqa: B027 - Most models take any finite values.
+    def check_coefficients(cls, coefficients: Coefficients) -> None:
+        """Check the range of each. A ValueError's text completes the same sentence."""
+
+    @abstractmethod
+    def to_plane(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> PlanePoints:
+        """Project unit rays."""
+
+    @abstractmethod
+    def to_rays(self, x: np.ndarray, y: np.ndarray) -> UnitRays:
+        """Unproject points of the normalized image plane."""
 
 
-@dataclass(frozen=True)
-class Lens:
-    """Outside the valid region both ways give NaN. The image's borders are no limit to either."""
-
-    intrinsics: Intrinsics
-    model: LensModel
-
-    def project(self, points: ArrayLike) -> np.ndarray:
-        """Map (..., 3) points in the optical frame to (..., 2) pixels."""
-        k, (x, y, z) = self.intrinsics, np.moveaxis(np.asarray(points, np.float64), -1, 0)
-        with np.errstate(all="ignore"):
-            length = np.sqrt(x * x + y * y + z * z)
-            x, y = self.model.to_plane(x / length, y / length, z / length)
-            return _rows(x * k.fx + k.cx, y * k.fy + k.cy)
-
-    def unproject(self, pixels: ArrayLike) -> np.ndarray:
-        """Map (..., 2) pixels to (..., 3) unit rays in the optical frame."""
-        k, (u, v) = self.intrinsics, np.moveaxis(np.asarray(pixels, np.float64), -1, 0)
-        with np.errstate(all="ignore"):
-            return _rows(*self.model.to_rays((u - k.cx) / k.fx, (v - k.cy) / k.fy))
-
-    def axial_focals(self) -> tuple[float, float]:
-        """Return the pixels per radian on the optical axis. With an `xi`, they are not `fx` and `fy`."""
-        angle = 1e-9
-        gain = float(self.model.to_plane(*np.array([[angle], [0], [1]]))[0][0]) / angle
-        return gain * self.intrinsics.fx, gain * self.intrinsics.fy
+def even_polynomial(*coefficients: float) -> Polynomial:
+    """Return 1 + c1 r^2 + c2 r^4 and so on."""
+    terms = np.zeros(2 * len(coefficients) + 1)
+    terms[::2] = (1, *coefficients)
+    return Polynomial(terms)
 
 
-def _rows(*columns: np.ndarray) -> np.ndarray:
-    rows = np.stack(columns, axis=-1)
-    rows[~np.isfinite(sum(columns))] = np.nan
-    return rows
+def first_root(polynomial: Polynomial, limit: float) -> float:
+    """Return the smallest positive root of a polynomial that is 1 at 0, or `limit` if that is smaller."""
+    # The reversed polynomial has the reciprocal roots, and stays well conditioned if the top term is tiny.
+    reciprocals = np.roots(polynomial.coef)
+    return 1 / float(reciprocals.real[reciprocals.imag == 0].max(initial=1 / limit))

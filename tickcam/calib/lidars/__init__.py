@@ -1,4 +1,4 @@
-"""Lidar models: which rays a sweep fires, and when."""
+"""Lidar models: scan patterns, presets, and the readers of beam and pattern files."""
 
 from tickcam.calib.lidars.grid import LidarGrid
 from tickcam.calib.lidars.patterns import Firings, LidarModel, ScanPattern, check_sweep

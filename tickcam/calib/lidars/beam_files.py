@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tickcam.calib import parsing
-from tickcam.calib.lidars import files, presets
-from tickcam.calib.lidars.common import CsvTable
+from tickcam.calib.lidars import presets
+from tickcam.calib.lidars.common import CsvTable, decode_text, parse_number, reading_file
 from tickcam.calib.lidars.patterns import BEAMS_MAX, DEFAULT_RATE_HZ, LidarModel, SpinningPattern
+from tickcam.file_changes import cache_until_changed
 from tickcam.geometry import transforms
 
 _OUSTER_SECTIONS = (
@@ -27,13 +28,13 @@ _OUSTER_FAR_M = {"OS-0": 50.0, "OS-D": 45.0, "OS-2": 240.0}
 _OUSTER_RADIUS_MM = {"OS-0": 27.67, "OS-1": 15.806, "OS-2": 13.762}
 _OUSTER_FIRST_GENERATION_RADIUS_MM = 12.163
 # Firmware 1.12 lists all 64 beams of these models, though they fire only some.
-_OUSTER_FIRED = {"OS-1-16-A0": slice(3, None, 4), "OS-1-32-A02": slice(1, None, 2)}
+_OUSTER_ACTIVE_BEAMS = {"OS-1-16-A0": slice(3, None, 4), "OS-1-32-A02": slice(1, None, 2)}
 
-# Hesai's binary correction files start with these bytes, and then one that tells the family.
+# Hesai's binary correction files start with these bytes, and the next byte gives the family.
 _HESAI_BINARY_MAGIC = b"\xee\xff"
 _HESAI_BINARY_FAMILIES = {b"\x01": "AT128", b"\x02": "FT120", b"\x03": "ET25", b"\x04": "ATX"}
 _HESAI_CHANNELS = (16, 20, 32, 40, 64, 90, 128)
-_HESAI_AT128_SPAN_MAX_DEG = 30  # It spans 25 degrees of elevation, and those of 128 channels that spin, 40.
+_HESAI_AT128_SPAN_MAX_DEG = 30  # It spans 25 degrees of elevation; spinning 128-channel models span 40.
 
 
 class _RoboSense(NamedTuple):
@@ -57,23 +58,28 @@ _ROBOSENSE = {
 _HEMISPHERE_MIN_DEG = 60
 
 
-def read_beams(path: str) -> LidarModel:
-    return files.read_cached(path, _parse)
+def read_beam_file(path: str) -> LidarModel:
+    with reading_file(path):
+        return _parse(Path(path))
 
 
+@cache_until_changed(entries_max=16)
 def _parse(path: Path) -> LidarModel:
     raw = parsing.read_bytes(path)
     if raw.startswith(_HESAI_BINARY_MAGIC):
-        raise _does_not_spin(_HESAI_BINARY_FAMILIES.get(raw[2:3], "solid-state lidar"))
-    content = files.decode_text(raw)
-    if "beam_altitude_angles" in (lower := content.lower()):
+        raise _solid_state_error(_HESAI_BINARY_FAMILIES.get(raw[2:3], "solid-state lidar"))
+    content = decode_text(raw)
+    lower = content.lower()
+    if "beam_altitude_angles" in lower:
         return _ouster(_mapping(parsing.parse(path, content), "the file"))
     if "vert_correction" in lower:
         return _velodyne(_mapping(parsing.parse(path, content), "the file"))
     if "<boost_serialization" in lower:
         raise ValueError("this is Velodyne's XML. Convert it with velodyne_pointcloud's gen_calibration.py.")
     table = CsvTable(content, ("elev", "azim"))
-    if (elevation := table.find("elev")) is not None and (azimuth := table.find("azim")) is not None:
+    elevation = table.find("elev")
+    azimuth = None if elevation is None else table.find("azim")
+    if elevation is not None and azimuth is not None:
         return _hesai(table, elevation, azimuth)
     if not table.header and table.width <= 2 and re.search(r'(?m)^[ \t"]*[-+]?\d', content):
         return _robosense(table)
@@ -84,16 +90,16 @@ def _parse(path: Path) -> LidarModel:
     )
 
 
-def _does_not_spin(model: str) -> ValueError:
+def _solid_state_error(model: str) -> ValueError:
     return ValueError(
         f"this is the file of a Hesai {model}, which does not spin and is not modelled. Give its field of "
         "view as a LidarGrid, or a list of its directions, as `pattern`."
     )
 
 
-def _mapping(value: Any, place: str) -> dict[str, Any]:
+def _mapping(value: Any, what: str) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise ValueError(f"{place} must be a mapping of names to values.")
+        raise ValueError(f"{what} must be a mapping of names to values.")
     return {str(key).strip().lower(): each for key, each in value.items()}
 
 
@@ -105,10 +111,10 @@ def _list(document: dict[str, Any], key: str, length: int | None = None) -> list
 
 
 def _numbers(document: dict[str, Any], key: str, length: int | None = None) -> np.ndarray:
-    return np.array([files.parse_number(value, f"each of {key}") for value in _list(document, key, length)])
+    return np.array([parse_number(value, f"each of {key}") for value in _list(document, key, length)])
 
 
-def _by_number(numbers: np.ndarray, what: str) -> np.ndarray:
+def _beam_order(numbers: np.ndarray, what: str) -> np.ndarray:
     """Return the order of beams that are numbered from 0 or 1."""
     order = np.argsort(numbers)
     if numbers.min() not in (0, 1) or (np.diff(numbers[order]) != 1).any():
@@ -121,27 +127,28 @@ def _floats(values: np.ndarray) -> tuple[float, ...]:
 
 
 def _velodyne(document: dict[str, Any]) -> LidarModel:
-    """Angles are radians, and `rot_correction` is anticlockwise. Offsets are square to the beam."""
+    """Angles are radians, and `rot_correction` is anticlockwise. Offsets are perpendicular to the beam."""
     lasers = [_mapping(laser, "each of lasers") for laser in _list(document, "lasers")]
     beams = len(lasers)
-    if (stated := files.parse_number(document.get("num_lasers", beams), "num_lasers")) != beams:
+    stated = parse_number(document.get("num_lasers", beams), "num_lasers")
+    if stated != beams:
         raise ValueError(f"num_lasers is {stated:g}, but {beams} lasers are listed. Is the file cut off?")
 
     def column(key: str, default: float | None = None) -> np.ndarray:
         return np.array(
-            [
-                files.parse_number(each.get(key, default), f"{key} of laser {n}")
-                for n, each in enumerate(lasers)
-            ]
+            [parse_number(each.get(key, default), f"{key} of laser {n}") for n, each in enumerate(lasers)]
         )
 
-    order = _by_number(column("laser_id"), "laser_id") if "laser_id" in lasers[0] else np.arange(beams)
-    elevations, azimuths = column("vert_correction")[order], column("rot_correction", 0)[order]
+    order = _beam_order(column("laser_id"), "laser_id") if "laser_id" in lasers[0] else np.arange(beams)
+    elevations = column("vert_correction")[order]
+    azimuths = column("rot_correction", 0)[order]
     if np.abs(elevations).max() > np.pi / 2:
         raise ValueError("vert_correction must be in radians, from -1.57 to 1.57.")
-    left, up = column("horiz_offset_correction", 0)[order], column("vert_offset_correction", 0)[order]
-    level = (-up * np.sin(elevations) + 1j * left) * np.exp(1j * azimuths)
-    origins = np.column_stack([level.real, level.imag, up * np.cos(elevations)])
+    left = column("horiz_offset_correction", 0)[order]
+    up = column("vert_offset_correction", 0)[order]
+    # Each beam's origin in the horizontal plane, as x + iy.
+    horizontal = (-up * np.sin(elevations) + 1j * left) * np.exp(1j * azimuths)
+    origins = np.column_stack([horizontal.real, horizontal.imag, up * np.cos(elevations)])
     period_s, delays_s, far_m = _velodyne_timing(beams, math.degrees(elevations.min()))
     pattern = SpinningPattern(
         elevations_deg=_floats(np.degrees(elevations)),
@@ -154,7 +161,7 @@ def _velodyne(document: dict[str, Any]) -> LidarModel:
 
 
 def _velodyne_timing(beams: int, lowest_deg: float) -> tuple[float, tuple[float, ...], float]:
-    """The file names no model, so its beams must tell the column's period, the delays and the range."""
+    """Infer the column period, the delays and the range from the beams, since the file names no model."""
     if beams == 16:
         return presets.VELODYNE_COLUMN_S, presets.velodyne_delays_s(16, 1), 100.0
     if beams == 32 and lowest_deg < -28:  # The HDL-32E.
@@ -168,14 +175,16 @@ def _ouster(document: dict[str, Any]) -> LidarModel:
     """Angles are degrees, azimuths are clockwise, and lengths are millimetres."""
     for name in _OUSTER_SECTIONS:  # The legacy layout has most of the same keys at its top.
         # Old firmware answers a request for a section that it lacks with an error's text.
-        if isinstance(section := document.get(name), dict):
+        section = document.get(name)
+        if isinstance(section, dict):
             document = document | _mapping(section, name)
     document = {"lidar_to_sensor_transform": _OUSTER_LIDAR_TO_SENSOR} | document
-    line = str(document.get("prod_line", "")).upper()
-    elevations_deg, azimuths_deg = _ouster_beams(document, line)
+    product = str(document.get("prod_line", "")).upper()
+    elevations_deg, azimuths_deg = _ouster_beams(document, product)
     key = "lidar_origin_to_beam_origin_mm"
-    radius_mm = _OUSTER_RADIUS_MM.get(line[:4], _OUSTER_FIRST_GENERATION_RADIUS_MM)
-    x_mm, z_mm = files.parse_number(document.get(key, radius_mm), key), 0.0
+    radius_mm = _OUSTER_RADIUS_MM.get(product[:4], _OUSTER_FIRST_GENERATION_RADIUS_MM)
+    x_mm = parse_number(document.get(key, radius_mm), key)
+    z_mm = 0.0
     if "beam_to_lidar_transform" in document:
         x_mm, z_mm = _numbers(document, "beam_to_lidar_transform", 16)[[3, 11]].tolist()
     T_sensor_lidar = _numbers(document, "lidar_to_sensor_transform", 16).reshape(4, 4)
@@ -183,12 +192,8 @@ def _ouster(document: dict[str, Any]) -> LidarModel:
     if not (np.allclose(R @ R.T, np.eye(3), atol=1e-3) and np.linalg.det(R) > 0):
         raise ValueError("lidar_to_sensor_transform must hold a rotation, row by row.")
     mode, _, mode_hz = str(document.get("lidar_mode") or presets.OUSTER_COLUMNS).lower().partition("x")
-    rate_hz = files.parse_number(
-        mode_hz or document.get("fps") or DEFAULT_RATE_HZ, "lidar_mode's rate or fps"
-    )
-    columns = int(
-        files.parse_number(document.get("columns_per_frame", mode), "columns_per_frame or lidar_mode")
-    )
+    rate_hz = parse_number(mode_hz or document.get("fps") or DEFAULT_RATE_HZ, "lidar_mode's rate or fps")
+    columns = int(parse_number(document.get("columns_per_frame", mode), "columns_per_frame or lidar_mode"))
     first, last = _numbers(document, "column_window", 2) if "column_window" in document else (0, columns - 1)
     if not 0 <= min(first, last) <= max(first, last) < columns:
         raise ValueError(f"column_window must lie within the {columns} columns of a frame.")
@@ -202,10 +207,10 @@ def _ouster(document: dict[str, Any]) -> LidarModel:
         pos=(x, y, z),
         quat_wxyz=transforms.quat_from_rotation(R),
     )
-    return LidarModel(pattern, near_m=0.3, far_m=_OUSTER_FAR_M.get(line[:4], 120.0), rate_hz=rate_hz)
+    return LidarModel(pattern, near_m=0.3, far_m=_OUSTER_FAR_M.get(product[:4], 120.0), rate_hz=rate_hz)
 
 
-def _ouster_beams(document: dict[str, Any], line: str) -> np.ndarray:
+def _ouster_beams(document: dict[str, Any], product: str) -> np.ndarray:
     """Return the (2, beams) altitudes and azimuths of the beams that fire."""
     altitudes = _numbers(document, "beam_altitude_angles")
     angles = np.array([altitudes, _numbers(document, "beam_azimuth_angles", len(altitudes))])
@@ -216,11 +221,11 @@ def _ouster_beams(document: dict[str, Any], line: str) -> np.ndarray:
     if is_zero.sum() > 1:
         angles = angles[:, ~is_zero]
     elif len(altitudes) == 64:
-        angles = angles[:, _OUSTER_FIRED.get(line, slice(None))]
-    stated = re.match(r"OS-\w+-(\d+)", line)
+        angles = angles[:, _OUSTER_ACTIVE_BEAMS.get(product, slice(None))]
+    stated = re.match(r"OS-\w+-(\d+)", product)
     if stated and angles.shape[1] > int(stated[1]):
         raise ValueError(
-            f"it lists {angles.shape[1]} beams, but an {line} fires {stated[1]}. "
+            f"it lists {angles.shape[1]} beams, but an {product} fires {stated[1]}. "
             "Keep the angles of those, or fetch the metadata with firmware 1.14 or later."
         )
     return angles
@@ -232,23 +237,31 @@ def _hesai(table: CsvTable, elevation: int, azimuth: int) -> LidarModel:
     if channel is None:
         raise ValueError("a Hesai beam file has a Channel column. Give a list of directions as `pattern`.")
     rows = table.numbers([channel, elevation, azimuth], len(table.header))
-    if (beams := len(rows)) not in _HESAI_CHANNELS:
+    beams = len(rows)
+    if beams not in _HESAI_CHANNELS:
         raise ValueError(
             f"it lists {beams} channels, as no spinning Hesai has. Is the file cut off? "
             "The ATX, ET25 and FT120 do not spin and are not modelled: give their directions as `pattern`."
         )
-    _, elevations_deg, azimuths_deg = rows[_by_number(rows[:, 0], "the channels")].T
+    _, elevations_deg, azimuths_deg = rows[_beam_order(rows[:, 0], "the channels")].T
     if beams == 128 and np.ptp(elevations_deg) < _HESAI_AT128_SPAN_MAX_DEG:
-        raise _does_not_spin("AT128")
-    wide = np.abs(elevations_deg).max() > 35
-    # The file names no model: these are the JT and QT families, then the XT, then the Pandars and OT.
-    columns_hz = {16: 3000, 64: 6000}.get(beams, 9000) if wide else 20_000 if beams in (16, 32) else 18_000
+        raise _solid_state_error("AT128")
+    # The file names no model, so infer the family from the beams.
+    if np.abs(elevations_deg).max() > 35:  # JT and QT.
+        columns_hz = {16: 3000, 64: 6000}.get(beams, 9000)
+        far_m = 60.0
+    elif beams in (16, 32):  # XT.
+        columns_hz = 20_000
+        far_m = 120.0
+    else:  # Pandar and OT.
+        columns_hz = 18_000
+        far_m = 200.0
     pattern = SpinningPattern(
         elevations_deg=_floats(elevations_deg),
         azimuths_deg=_floats(90 - azimuths_deg),
         column_period_s=1 / columns_hz,
     )
-    return LidarModel(pattern, near_m=0.1, far_m=60.0 if wide else 120.0 if beams in (16, 32) else 200.0)
+    return LidarModel(pattern, near_m=0.1, far_m=far_m)
 
 
 def _robosense(table: CsvTable) -> LidarModel:

@@ -1,4 +1,4 @@
-"""A lidar pattern of the user's own rows and columns."""
+"""`LidarGrid`: a scan pattern of rows and columns that the user defines."""
 
 import numpy as np
 from msgspec import Struct
@@ -32,12 +32,14 @@ class LidarGrid(Struct, frozen=True, kw_only=True):
             raise validation.field_error(
                 self, "azimuth_span_deg", "from -360 to 360, and one turn apart at most"
             )
-        if len(given := validation.given_fields(self, "elevation_span_deg", "elevations_deg")) > 1:
+        given = validation.given_fields(self, "elevation_span_deg", "elevations_deg")
+        if len(given) > 1:
             raise InputError("LidarGrid: give only one of elevation_span_deg and elevations_deg.")
         if self.elevation_span_deg and self.rows is None:
             raise InputError("LidarGrid: give the number of rows in elevation_span_deg.")
         for field in given:
-            if not 0 < len(angles := getattr(self, field)) <= BEAMS_MAX or max(map(abs, angles)) > 90:
+            angles = getattr(self, field)
+            if not 0 < len(angles) <= BEAMS_MAX or max(map(abs, angles)) > 90:
                 raise validation.field_error(self, field, "angles from -90 to 90")
         if not self.elevation_span_deg and self.rows not in (None, len(self.elevations_deg or (0,))):
             raise InputError(
@@ -45,13 +47,13 @@ class LidarGrid(Struct, frozen=True, kw_only=True):
             )
 
 
-def _spread(first: float, last: float, count: int) -> tuple[float, ...]:
+def _evenly_spaced(first: float, last: float, count: int) -> tuple[float, ...]:
     return tuple(np.linspace(first, last, count).tolist()) if count > 1 else ((first + last) / 2,)
 
 
 def grid_pattern(grid: LidarGrid) -> SpinningPattern:
     low, high = grid.elevation_span_deg or (0.0, 0.0)
-    elevations_deg = grid.elevations_deg or _spread(low, high, grid.rows or 1)
+    elevations_deg = grid.elevations_deg or _evenly_spaced(low, high, grid.rows or 1)
     first, last = grid.azimuth_span_deg
     if grid.columns == 1:
         first = last = (first + last) / 2

@@ -4,7 +4,8 @@ import numpy as np
 
 from tickcam.calib.lidars.patterns import LidarModel, NoddingPattern, SpinningPattern
 
-VELODYNE_COLUMN_S, VELODYNE_FIRING_S = 55.296e-6, 2.304e-6
+VELODYNE_COLUMN_S = 55.296e-6
+VELODYNE_FIRING_S = 2.304e-6
 OUSTER_COLUMNS = 1024
 # The elevation and azimuth of each beam, in the order of firing.
 _VLP32C_DEG = (
@@ -17,13 +18,14 @@ _VLP32C_DEG = (
 
 
 def velodyne_delays_s(beams: int, together: int, firing_s: float = VELODYNE_FIRING_S) -> tuple[float, ...]:
+    """Return each beam's delay within a column, where `together` beams fire at once."""
     return tuple(beam // together * firing_s for beam in range(beams))
 
 
 def _ouster(
     beams: int, top_deg: float, stagger_deg: float, radius_m: float, height_m: float
 ) -> SpinningPattern:
-    """Of 128 beams in four staggered columns, smaller models keep every second or fourth."""
+    """The 128-beam model has four staggered columns of beams. Smaller ones keep every second or fourth."""
     kept = np.arange(0, 128, 128 // beams)
     return SpinningPattern(
         elevations_deg=tuple(np.linspace(top_deg, -top_deg, beams).tolist()),

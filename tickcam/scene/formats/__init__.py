@@ -1,4 +1,4 @@
-"""Decoders for splat files. A format is recognised by its content, never by its suffix."""
+"""Decoders for splat files. A format is detected from a file's content, never from its suffix."""
 
 from tickcam.scene.formats.load import load_splats
 

@@ -1,4 +1,4 @@
-"""Moves Gaussians by an affine map: their means, their covariances and their view-dependent colour."""
+"""Applies an affine transform to Gaussians: to their means, covariances and spherical harmonics (SH)."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -7,7 +7,7 @@ from tickcam.errors import SceneError
 from tickcam.scene.formats.builder import GaussiansBuilder, row_blocks
 
 
-def _basis(directions: np.ndarray) -> np.ndarray:
+def _sh_basis(directions: np.ndarray) -> np.ndarray:
     """Return the (N, 15) real spherical harmonics of degrees 1 to 3, in the order of 3DGS."""
     x, y, z = directions.T
     xx, yy, zz = x * x, y * y, z * z
@@ -31,51 +31,56 @@ def _basis(directions: np.ndarray) -> np.ndarray:
     return np.column_stack(first + second + third)
 
 
-def _harmonic_turn(R_new_old: np.ndarray, rest_count: int) -> np.ndarray:
-    """Return the matrix that turns SH coefficients. A turn stays within each degree, so the fit is exact."""
+def _sh_rotation(R_new_old: np.ndarray, rest_count: int) -> np.ndarray:
+    """Fit the matrix that rotates SH coefficients. Rotation does not mix degrees, so the fit is exact."""
     directions = np.random.default_rng(0).normal(size=(32, 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    new, old = _basis(directions)[:, :rest_count], _basis(directions @ R_new_old)[:, :rest_count]
+    new = _sh_basis(directions)[:, :rest_count]
+    old = _sh_basis(directions @ R_new_old)[:, :rest_count]
     return np.linalg.lstsq(new, old, rcond=None)[0]
 
 
-def apply_affine(draft: GaussiansBuilder, span: slice, T_new_old: np.ndarray) -> None:
-    """Transform a span of a draft's rows in place."""
+def apply_affine(builder: GaussiansBuilder, span: slice, T_new_old: np.ndarray) -> None:
+    """Transform a span of the builder's rows in place."""
     linear = T_new_old[:3, :3]
-    if not np.isfinite(T_new_old).all() or (determinant := np.linalg.det(linear)) == 0:
+    determinant = np.linalg.det(linear) if np.isfinite(T_new_old).all() else 0
+    if determinant == 0:
         raise SceneError("a node's transform is not finite, or has a scale of 0. Fix or remove the node.")
     if determinant < 0:
         raise SceneError("a node's transform mirrors its Gaussians. Export it with no negative scale.")
+    # The polar decomposition, by SVD.
     left, stretches, right = np.linalg.svd(linear)
     R_new_old = left @ right
-    harmonic_turn = _harmonic_turn(R_new_old, draft.rest_count).astype(np.float32)
+    sh_rotation = _sh_rotation(R_new_old, builder.rest_count).astype(np.float32)
     for rows in row_blocks(span.stop - span.start):
         block = slice(span.start + rows.start, span.start + rows.stop)
-        quats, scales, sh = draft.quats_wxyz[block], draft.scales[block], draft.sh[block]
-        draft.set_means(block, draft.means[block] @ linear.T + T_new_old[:3, 3])
-        sh[:, 1:] = harmonic_turn @ sh[:, 1:]
-        # The rest are left as they are, for `GaussiansBuilder.finish` to drop.
-        sound = np.isfinite(quats).all(axis=1) & np.isfinite(scales).all(axis=1) & quats.any(axis=1)
-        if not sound.any():
+        quats = builder.quats_wxyz[block]
+        scales = builder.scales[block]
+        sh = builder.sh[block]
+        builder.set_means(block, builder.means[block] @ linear.T + T_new_old[:3, 3])
+        sh[:, 1:] = sh_rotation @ sh[:, 1:]
+        # Invalid rows are left for `GaussiansBuilder.finish` to drop.
+        valid = np.isfinite(quats).all(axis=1) & np.isfinite(scales).all(axis=1) & quats.any(axis=1)
+        if not valid.any():
             continue
-        turns = Rotation.from_quat(quats[sound][:, [1, 2, 3, 0]].astype(float))
-        if stretches[0] - stretches[2] < 1e-6 * stretches[0]:
-            turns = Rotation.from_matrix(R_new_old) * turns
+        rotations = Rotation.from_quat(quats[valid][:, [1, 2, 3, 0]].astype(float))
+        if stretches[0] - stretches[2] < 1e-6 * stretches[0]:  # A uniform scale.
+            rotations = Rotation.from_matrix(R_new_old) * rotations
             scales *= stretches[1]
         else:
-            axes, scales[sound], _ = np.linalg.svd(linear @ turns.as_matrix() * scales[sound][:, None])
-            turns = Rotation.from_matrix(axes * np.sign(np.linalg.det(axes))[:, None, None])
-        quats[sound] = turns.as_quat()[:, [3, 0, 1, 2]]
+            axes, scales[valid], _ = np.linalg.svd(linear @ rotations.as_matrix() * scales[valid][:, None])
+            rotations = Rotation.from_matrix(axes * np.sign(np.linalg.det(axes))[:, None, None])
+        quats[valid] = rotations.as_quat()[:, [3, 0, 1, 2]]
 
 
-def change_axes(draft: GaussiansBuilder, new_from_old: np.ndarray) -> None:
-    """Apply an orthogonal (3, 3) matrix to a whole draft. It may mirror."""
+def change_axes(builder: GaussiansBuilder, new_from_old: np.ndarray) -> None:
+    """Apply an orthogonal (3, 3) matrix to all the Gaussians. It may be a reflection."""
     T_new_old = np.eye(4)
     T_new_old[:3, :3] = new_from_old
     if np.linalg.det(new_from_old) < 0:
-        # A mirror is a turn after a point reflection, which keeps covariances and negates odd SH degrees.
+        # A reflection is a rotation after an inversion, which keeps covariances and negates odd SH degrees.
         T_new_old[:3, :3] *= -1
-        draft.means *= -1
-        draft.sh[:, 1:4] *= -1
-        draft.sh[:, 9:16] *= -1
-    apply_affine(draft, slice(0, draft.count), T_new_old)
+        builder.means *= -1
+        builder.sh[:, 1:4] *= -1
+        builder.sh[:, 9:16] *= -1
+    apply_affine(builder, slice(0, builder.count), T_new_old)

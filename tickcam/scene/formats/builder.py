@@ -1,4 +1,4 @@
-"""The arrays that a decoder fills block by block, their limits, and the arithmetic that formats share.
+"""The arrays that a splat decoder fills block by block, their size limits, and helpers for the decoders.
 
 Decoders raise SceneError with the cause and the fix; `load_splats` adds the file's name.
 """
@@ -12,28 +12,28 @@ from tickcam.scene.gaussians import GAUSSIANS_MAX, Gaussians
 
 # 36 million Gaussians at SH degree 3.
 DECODED_BYTES_MAX = 8 << 30
-# Real captures grow 10 to 30 times when decoded. Small generated ones may compress far better.
+# Stops decompression bombs. Real captures grow 10 to 30 times; small generated ones, far more.
 EXPANSION_MAX = 300
 EXPANSION_FREE_BYTES = 256 << 20
 # A block's temporaries stay in cache, and add little to the peak memory.
 BLOCK_ROWS = 8192
 
-REST_COUNTS = (0, 3, 8, 15, 24)  # Coefficients above the base colour, by SH degree.
-REST_KEPT_MAX = 15  # Renderers stop at degree 3.
-FETCH_AGAIN = "Download or export it again."
+SH_REST_COUNTS = (0, 3, 8, 15, 24)  # Coefficients above degree 0 (3DGS's `f_rest`), by SH degree.
+SH_REST_KEPT_MAX = 15  # Renderers stop at degree 3.
+DOWNLOAD_AGAIN = "Download or export it again."
 
 _FLOATS_BESIDE_SH = 11
-_MEAN_ERROR_MAX = 1e-4  # In the file's units: what float32 may take from a centre.
+_MEAN_ERROR_MAX = 1e-4  # The rounding error allowed in a float32 mean, in the file's units.
 # For each omitted component, where each slot of a quaternion lies in (a, b, c, omitted).
 _SLOTS = np.array([[3, 0, 1, 2], [0, 3, 1, 2], [0, 1, 3, 2], [0, 1, 2, 3]])
 
 
 def damaged_error(cause: str) -> SceneError:
-    return SceneError(f"the file is damaged: {cause}. {FETCH_AGAIN}")
+    return SceneError(f"the file is damaged: {cause}. {DOWNLOAD_AGAIN}")
 
 
 def truncated_error(cause: str) -> SceneError:
-    return SceneError(f"the file is cut off: {cause}. {FETCH_AGAIN}")
+    return SceneError(f"the file is cut off: {cause}. {DOWNLOAD_AGAIN}")
 
 
 def row_blocks(count: int) -> Iterator[slice]:
@@ -44,13 +44,13 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-logits))
 
 
-def from_smallest_three(kept: np.ndarray, omitted: np.ndarray) -> np.ndarray:
-    """Return (N, 4) unit vectors from (N, 3) components and the (N,) index of the largest, left out."""
+def decode_smallest_three(kept: np.ndarray, omitted: np.ndarray) -> np.ndarray:
+    """Return (N, 4) unit quaternions from their (N, 3) smallest components and the (N,) omitted index."""
     largest = np.sqrt(np.maximum(0, 1 - np.einsum("ij,ij->i", kept, kept)))
     return np.take_along_axis(np.column_stack([kept, largest]), _SLOTS[omitted], axis=1)
 
 
-def check_count(count: int) -> None:
+def check_gaussian_count(count: int) -> None:
     if count <= 0:
         raise SceneError("it holds no Gaussians. Export a trained splat.")
     if count > GAUSSIANS_MAX:
@@ -61,12 +61,12 @@ def check_count(count: int) -> None:
 
 
 class GaussiansBuilder:
-    """Gaussians on their way from a file. Quaternions need not be unit yet, nor any value finite."""
+    """Preallocated arrays for a decoder. Until `finish`, values need not be finite, nor quaternions unit."""
 
     def __init__(self, count: int, rest_count: int, file_bytes: int) -> None:
-        check_count(count)
+        check_gaussian_count(count)
         self.count = count
-        self.rest_count = min(rest_count, REST_KEPT_MAX)
+        self.rest_count = min(rest_count, SH_REST_KEPT_MAX)
         decoded_bytes = count * 4 * (_FLOATS_BESIDE_SH + 3 * (1 + self.rest_count))
         if decoded_bytes > DECODED_BYTES_MAX:
             raise SceneError(
@@ -76,7 +76,7 @@ class GaussiansBuilder:
         if decoded_bytes > max(EXPANSION_FREE_BYTES, EXPANSION_MAX * file_bytes):
             raise SceneError(
                 f"it declares {count:,} Gaussians in {file_bytes:,} bytes, past the limit of "
-                f"{EXPANSION_MAX}-fold compression, so it is cut off or damaged. {FETCH_AGAIN}"
+                f"{EXPANSION_MAX}-fold compression, so it is cut off or damaged. {DOWNLOAD_AGAIN}"
             )
         self.means: np.ndarray = np.empty((count, 3), np.float32)
         self.quats_wxyz = np.empty((count, 4), np.float32)
@@ -85,35 +85,36 @@ class GaussiansBuilder:
         self.sh = np.empty((count, 1 + self.rest_count, 3), np.float32)
         self.up: str | None = None
         self.antialiased = False
-        self.caveats: list[str] = []  # Each becomes a warning.
+        self.warnings: list[str] = []  # `load_splats` issues them, with the file's name.
 
     def set_means(self, rows: slice, means: np.ndarray) -> None:
-        """Store means, and hold all in float64 from the first that float32 would move."""
+        """Store means. If float32 would round one too far, switch all of them to float64."""
         if means.dtype == np.float64 and self.means.dtype == np.float32:
             errors = np.abs(means.astype(np.float32) - means)
             if (errors[np.isfinite(errors)] > _MEAN_ERROR_MAX).any():
                 self.means = self.means.astype(np.float64)
         self.means[rows] = means
 
-    def flatten(self) -> None:
-        """Make discs of a 2DGS file's Gaussians: thin along their third axis, yet still invertible."""
+    def flatten_to_discs(self) -> None:
+        """Make 2DGS discs: thin along the third axis, but with a covariance that is still invertible."""
         self.scales[:, 2] = 1e-3 * np.minimum(self.scales[:, 0], self.scales[:, 1])
 
     def finish(self) -> Gaussians:
-        """Normalise the quaternions and drop what is not finite, in place."""
+        """Normalize the quaternions and drop the Gaussians that are not finite, compacting in place."""
         arrays = (self.means, self.quats_wxyz, self.scales, self.opacities, self.sh)
         kept = 0
         for rows in row_blocks(self.count):
             quats = self.quats_wxyz[rows]
             quats /= np.sqrt(np.einsum("ij,ij->i", quats, quats, dtype=np.float64))[:, None]
-            sound = np.ones(len(quats), bool)
+            valid = np.ones(len(quats), bool)
             for array in arrays:
-                if not (finite := np.isfinite(array[rows].astype(np.float32, copy=False))).all():
-                    sound &= finite.reshape(len(sound), -1).all(axis=1)
-            end = kept + int(np.count_nonzero(sound))
+                finite = np.isfinite(array[rows].astype(np.float32, copy=False))
+                if not finite.all():
+                    valid &= finite.reshape(len(valid), -1).all(axis=1)
+            end = kept + int(np.count_nonzero(valid))
             if end != rows.stop:
                 for array in arrays:
-                    array[kept:end] = array[rows][sound]
+                    array[kept:end] = array[rows][valid]
             kept = end
         if kept == 0:
             raise SceneError(
@@ -121,7 +122,7 @@ class GaussiansBuilder:
                 "Training may have diverged; export it again."
             )
         if kept < self.count:
-            self.caveats.append(
+            self.warnings.append(
                 f"dropped {self.count - kept:,} of {self.count:,} Gaussians "
                 "for non-finite values or a zero quaternion."
             )

@@ -1,4 +1,4 @@
-"""The core of glTF, as far as splats need it: the document, its buffers and its accessors."""
+"""The glTF container, as far as splats need it: the JSON document, its buffers and its accessors."""
 
 import base64
 import codecs
@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from tickcam.errors import SceneError
+from tickcam.geometry.transforms import Vec3
 from tickcam.scene.formats.builder import damaged_error, truncated_error
 
 MAGIC = b"glTF"
@@ -26,7 +27,6 @@ _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
 
 T = TypeVar("T")
 Index = Annotated[int, Meta(ge=0, lt=1 << 48)]
-Vec3 = tuple[float, float, float]
 
 
 class _Record(Struct, frozen=True, rename="camel"):
@@ -48,7 +48,7 @@ class GltfBufferView(_Record, frozen=True):
 class GltfViewRef(_Record, frozen=True):
     buffer_view: Index
     byte_offset: Index = 0
-    component_type: Literal[5121, 5123, 5125] = 5125  # Only the indices have one.
+    component_type: Literal[5121, 5123, 5125] = 5125  # Only sparse indices have one.
 
 
 class GltfSparse(_Record, frozen=True):
@@ -122,19 +122,21 @@ def checked_item(items: Sequence[T], index: int, kind: str) -> T:
 
 
 def is_document(file: BinaryIO) -> bool:
-    """Tell a glTF from other JSON, without parsing it."""
+    """Return whether a JSON file is a glTF, without parsing it."""
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return content.find(b'"accessors"', 0, JSON_BYTES_MAX) >= 0
 
 
 class GltfFile:
-    """A .gltf or a .glb. Buffers are mapped, not read, and only once they are used."""
+    """A .gltf or a .glb. Buffers are memory-mapped on first use."""
 
     def __init__(self, path: Path) -> None:
         self._folder = path.parent.resolve()
         content = np.asarray(np.memmap(path, np.uint8, "r"))
         self._sizes = {path.resolve(): len(content)}
-        text, self._binary = _chunks(content) if content[:4].tobytes() == MAGIC else (content, content[:0])
+        text, self._binary = (
+            _glb_chunks(content) if content[:4].tobytes() == MAGIC else (content, content[:0])
+        )
         if len(text) > JSON_BYTES_MAX:
             raise SceneError(f"its JSON is past the limit of {JSON_BYTES_MAX >> 20} MiB. Export it as a GLB.")
         try:
@@ -153,13 +155,13 @@ class GltfFile:
     def buffer_files(self) -> list[Path]:
         """Return the files that hold its buffers."""
         uris = (buffer.uri for buffer in self.document.buffers)
-        return [self._path_of(uri) for uri in uris if uri is not None and not uri.startswith("data:")]
+        return [self._buffer_path(uri) for uri in uris if uri is not None and not uri.startswith("data:")]
 
     def view(self, index: int) -> np.ndarray:
         view = checked_item(self.document.buffer_views, index, "buffer view")
         if view.buffer not in self._buffers:
             buffer = checked_item(self.document.buffers, view.buffer, "buffer")
-            content = self._binary if buffer.uri is None else self._fetch(buffer.uri)
+            content = self._binary if buffer.uri is None else self._load_buffer(buffer.uri)
             if len(content) < buffer.byte_length:
                 raise truncated_error(
                     f"buffer {view.buffer} has {len(content):,} of {buffer.byte_length:,} bytes"
@@ -189,41 +191,45 @@ class GltfFile:
             if rows.max(initial=0) >= len(out):
                 raise damaged_error("a sparse accessor changes a row that it lacks")
             out[rows] = self._array(sparse.values, accessor.component_type, (sparse.count, out.shape[1]))
-        if accessor.normalized and (dtype := np.dtype(_DTYPES[accessor.component_type])).kind != "f":
+        dtype = np.dtype(_DTYPES[accessor.component_type])
+        if accessor.normalized and dtype.kind != "f":
             out /= np.iinfo(dtype).max
             np.maximum(out, -1, out=out)
 
     def _array(self, where: GltfViewRef, component_type: int, shape: tuple[int, int]) -> np.ndarray:
-        content, dtype = self.view(where.buffer_view), np.dtype(_DTYPES[component_type])
+        content = self.view(where.buffer_view)
+        dtype = np.dtype(_DTYPES[component_type])
         row_bytes = dtype.itemsize * shape[1]
         stride = max(self.document.buffer_views[where.buffer_view].byte_stride, row_bytes)
         if where.byte_offset + max(shape[0] - 1, 0) * stride + row_bytes > len(content):
             raise damaged_error(f"an accessor runs past buffer view {where.buffer_view}")
         return np.ndarray(shape, dtype, content, where.byte_offset, (stride, dtype.itemsize))
 
-    def _fetch(self, uri: str) -> np.ndarray:
+    def _load_buffer(self, uri: str) -> np.ndarray:
         if uri.startswith("data:"):
             try:
                 return np.frombuffer(base64.b64decode(uri.partition(";base64,")[2], validate=True), np.uint8)
             except ValueError:
                 raise damaged_error("an embedded buffer is not base64") from None
-        path = self._path_of(uri)
+        path = self._buffer_path(uri)
         self._sizes[path] = path.stat().st_size
         return np.asarray(np.memmap(path, np.uint8, "r")) if self._sizes[path] else np.empty(0, np.uint8)
 
-    def _path_of(self, uri: str) -> Path:
+    def _buffer_path(self, uri: str) -> Path:
         name = unquote(uri).replace("\\", "/")
         outside = SceneError(f"its buffer {uri[:200]!r} lies outside its folder. Put the buffer beside it.")
         if name.startswith("/") or ":" in name or "\0" in name or ".." in name.split("/"):
             raise outside
-        if not (path := self._folder / name).is_file():
+        path = self._folder / name
+        if not path.is_file():
             raise SceneError(f"its buffer {uri[:200]!r} is missing. Put the buffer beside it.")
-        if not (path := path.resolve()).is_relative_to(self._folder):
+        path = path.resolve()
+        if not path.is_relative_to(self._folder):
             raise outside
         return path
 
 
-def _chunks(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _glb_chunks(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the JSON and the binary chunk of a GLB."""
     if len(content) < _HEADER.size:
         raise truncated_error("it ends inside its header")
@@ -232,7 +238,8 @@ def _chunks(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise SceneError(f"glTF version {version} is not supported. Export it as version 2.")
     if length > len(content):
         raise truncated_error(f"its header needs {length:,} bytes, and it has {len(content):,}")
-    rest, chunks = content[_HEADER.size : length], []
+    rest = content[_HEADER.size : length]
+    chunks = []
     for expected in (b"JSON", b"BIN\0"):
         size, kind = _CHUNK.unpack_from(rest.data) if len(rest) >= _CHUNK.size else (0, b"")
         chunks.append(rest[_CHUNK.size :][: size if kind == expected else 0])

@@ -1,4 +1,4 @@
-"""PLY as a container: a header, then elements that are tables of numbers. Knows nothing of Gaussians."""
+"""The PLY container: a header, then elements that are tables of numbers. It knows nothing of Gaussians."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -46,16 +46,17 @@ class PlyElement:
 
     @property
     def columns(self) -> list[str]:
-        """The names of the table's columns. Lists are passed over."""
+        """The names of the table's columns. List properties are skipped."""
         return [each.name for each in self.properties if each.length_dtype is None]
 
     @property
     def has_lists(self) -> bool:
         return len(self.columns) < len(self.properties)
 
-    def find(self, names: Sequence[str]) -> list[int]:
+    def column_indices(self, names: Sequence[str]) -> list[int]:
         columns = self.columns
-        if missing := [name for name in names if name not in columns]:
+        missing = [name for name in names if name not in columns]
+        if missing:
             raise damaged_error(f"its element {self.name!r} lacks {', '.join(missing)}")
         return [columns.index(name) for name in names]
 
@@ -74,16 +75,16 @@ class PlyFile:
     def element(self, name: str) -> PlyElement | None:
         return next((each for each in self.elements if each.name == name), None)
 
-    def tables(self, wanted: Sequence[PlyElement]) -> Iterator[tuple[PlyElement, slice, np.ndarray]]:
+    def read_blocks(self, wanted: Sequence[PlyElement]) -> Iterator[tuple[PlyElement, slice, np.ndarray]]:
         """Check that the file is long enough, then yield blocks of the elements as (rows, columns) arrays."""
         last = max(map(self.elements.index, wanted))
         elements = [each for each in self.elements[: last + 1] if each.properties]
         needed = self._file.tell() + sum(each.count * self._row_bytes_min(each) for each in elements)
         if needed > self.size + (self._byte_order is None):  # Text may lack its last newline.
             raise truncated_error(f"its header needs {needed:,} bytes, and it has {self.size:,}")
-        return self._tables(elements, wanted)
+        return self._iter_blocks(elements, wanted)
 
-    def _tables(
+    def _iter_blocks(
         self, elements: Sequence[PlyElement], wanted: Sequence[PlyElement]
     ) -> Iterator[tuple[PlyElement, slice, np.ndarray]]:
         read = self._read_text if self._byte_order is None else self._read_binary
@@ -140,7 +141,7 @@ class PlyFile:
             (p.dtype if p.length_dtype is None else p.length_dtype).itemsize for p in element.properties
         )
 
-    def _take(self, size: int) -> bytes:
+    def _read_exactly(self, size: int) -> bytes:
         if not 0 <= size <= self.size - self._file.tell():
             raise truncated_error("it ends before its last row")
         return self._file.read(size)
@@ -150,7 +151,7 @@ class PlyFile:
         if element.has_lists:
             content = b"".join(self._binary_row_without_lists(element) for _ in range(count))
         else:
-            content = self._take(count * self._row_bytes_min(element))
+            content = self._read_exactly(count * self._row_bytes_min(element))
         if len(set(dtypes)) <= 1:
             return np.frombuffer(content, dtypes[0] if dtypes else "u1").reshape(count, len(dtypes))
         rows = np.frombuffer(content, [("", dtype) for dtype in dtypes])
@@ -160,23 +161,26 @@ class PlyFile:
         scalars = []
         for _, dtype, length_dtype in element.properties:
             if length_dtype is None:
-                scalars.append(self._take(dtype.itemsize))
+                scalars.append(self._read_exactly(dtype.itemsize))
             else:
-                length = int(np.frombuffer(self._take(length_dtype.itemsize), length_dtype)[0])
-                self._take(length * dtype.itemsize)
+                length = int(np.frombuffer(self._read_exactly(length_dtype.itemsize), length_dtype)[0])
+                self._read_exactly(length * dtype.itemsize)
         return b"".join(scalars)
 
     def _read_text(self, element: PlyElement, count: int) -> np.ndarray:
         lines: list[bytes] = []
         while len(lines) < count:
-            if not (line := self._file.readline(LINE_BYTES_MAX)):
+            line = self._file.readline(LINE_BYTES_MAX)
+            if not line:
                 raise truncated_error("it ends before its last row")
             if not line.isspace():
                 lines.append(line)
         shape = (count, len(element.columns))
         try:
             if element.has_lists:
-                return np.array([_without_lists(element, line.split()) for line in lines]).reshape(shape)
+                return np.array([_text_row_without_lists(element, line.split()) for line in lines]).reshape(
+                    shape
+                )
             return np.loadtxt(lines, comments=None, encoding="ascii").reshape(shape)
         except (ValueError, IndexError):
             if not lines[-1].endswith(b"\n"):
@@ -186,12 +190,13 @@ class PlyFile:
             ) from None
 
 
-def _without_lists(element: PlyElement, words: list[bytes]) -> list[float]:
-    values, place = [], 0
+def _text_row_without_lists(element: PlyElement, words: list[bytes]) -> list[float]:
+    values = []
+    index = 0
     for each in element.properties:
         if each.length_dtype is None:
-            values.append(float(words[place]))
+            values.append(float(words[index]))
         else:
-            place += int(words[place])
-        place += 1
+            index += int(words[index])
+        index += 1
     return values

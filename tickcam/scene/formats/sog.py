@@ -10,10 +10,10 @@ import numpy as np
 
 from tickcam.errors import SceneError
 from tickcam.scene.formats.builder import (
-    REST_COUNTS,
+    SH_REST_COUNTS,
     GaussiansBuilder,
     damaged_error,
-    from_smallest_three,
+    decode_smallest_three,
     row_blocks,
     sigmoid,
 )
@@ -44,8 +44,8 @@ class _Entry(msgspec.Struct):
             raise damaged_error(f"{META_NAME} gives no valid range for {self.files[0]!r}")
         return np.broadcast_to(lows, channels), np.broadcast_to(highs, channels)
 
-    def values(self, channels: int) -> np.ndarray:
-        """Return the (256, channels) values that a byte stands for."""
+    def lookup_table(self, channels: int) -> np.ndarray:
+        """Return the (256, channels) lookup table that decodes a byte."""
         if self.codebook is None:
             lows, highs = self.bounds(channels)
             return (lows + np.arange(256)[:, None] / 255 * (highs - lows)).astype(np.float32)
@@ -80,7 +80,7 @@ def _read_meta(content: bytes) -> _Meta:
     try:
         fields = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=dict)
         if "means" not in fields:
-            raise _not_a_sog(fields)
+            raise _not_a_sog_error(fields)
         if fields.get("version", 1) not in (1, 2):
             raise SceneError(f"SOG version {fields['version']!r} is not supported. Export it as version 2.")
         meta = msgspec.convert(fields, _Meta)
@@ -91,66 +91,67 @@ def _read_meta(content: bytes) -> _Meta:
     return meta
 
 
-def _not_a_sog(fields: dict) -> SceneError:
+def _not_a_sog_error(fields: dict) -> SceneError:
     if "lodLevels" in fields:
         return SceneError("streamed SOGs with levels of detail are not supported. Export a single SOG.")
     return SceneError(f"it is JSON, but not the {META_NAME} of a SOG. Give a splat file.")
 
 
-def _read(files: SogStorage, meta_name: str) -> GaussiansBuilder:
-    meta = _read_meta(files.read(meta_name, META_BYTES_MAX))
+def _read(storage: SogStorage, meta_name: str) -> GaussiansBuilder:
+    meta = _read_meta(storage.read(meta_name, META_BYTES_MAX))
     entries = [meta.means, meta.quats, meta.scales, meta.sh0, *([meta.shN] if meta.shN else [])]
-    stored_bytes = sum(map(files.size, {name for entry in entries for name in entry.files}))
-    palette = _read_palette(files, meta.shN) if meta.shN else np.empty((0, 0, 3), np.float32)
+    stored_bytes = sum(map(storage.size, {name for entry in entries for name in entry.files}))
+    palette = _read_palette(storage, meta.shN) if meta.shN else np.empty((0, 0, 3), np.float32)
     count = meta.means.shape[0] if meta.version == 1 and meta.means.shape else meta.count
-    draft = GaussiansBuilder(count, palette.shape[1], stored_bytes)
+    builder = GaussiansBuilder(count, palette.shape[1], stored_bytes)
 
-    _read_means(draft, files, meta.means)
-    for rows, rgba in _pixels(files, meta.quats.files[0], count):
+    _read_means(builder, storage, meta.means)
+    for rows, rgba in _pixel_blocks(storage, meta.quats.files[0], count):
         kept = (rgba[:, :3] / np.float32(255) - 0.5) * 2**0.5
         kept[rgba[:, 3] < _FIRST_QUAT_TAG] = np.nan
-        draft.quats_wxyz[rows] = from_smallest_three(kept, rgba[:, 3] % 4)
-    scales = np.exp(meta.scales.values(3))
-    for rows, rgba in _pixels(files, meta.scales.files[0], count):
-        draft.scales[rows] = np.take_along_axis(scales, rgba[:, :3], axis=0)
-    colours = meta.sh0.values(4)
-    colours[:, 3] = sigmoid(colours[:, 3]) if meta.version == 1 else np.arange(256) / 255
-    for rows, rgba in _pixels(files, meta.sh0.files[0], count):
-        values = np.take_along_axis(colours, rgba, axis=0)
-        draft.sh[rows, 0], draft.opacities[rows] = values[:, :3], values[:, 3]
+        builder.quats_wxyz[rows] = decode_smallest_three(kept, rgba[:, 3] % 4)
+    scales = np.exp(meta.scales.lookup_table(3))
+    for rows, rgba in _pixel_blocks(storage, meta.scales.files[0], count):
+        builder.scales[rows] = np.take_along_axis(scales, rgba[:, :3], axis=0)
+    colors = meta.sh0.lookup_table(4)
+    colors[:, 3] = sigmoid(colors[:, 3]) if meta.version == 1 else np.arange(256) / 255
+    for rows, rgba in _pixel_blocks(storage, meta.sh0.files[0], count):
+        values = np.take_along_axis(colors, rgba, axis=0)
+        builder.sh[rows, 0] = values[:, :3]
+        builder.opacities[rows] = values[:, 3]
     if meta.shN:
-        for rows, rgba in _pixels(files, meta.shN.files[1], count):
+        for rows, rgba in _pixel_blocks(storage, meta.shN.files[1], count):
             labels = rgba.view("<u2")[:, 0]
             if labels.max() >= len(palette):
                 raise damaged_error(f"{meta.shN.files[1]!r} points past the end of the SH palette")
-            draft.sh[rows, 1:] = palette[labels]
+            builder.sh[rows, 1:] = palette[labels]
 
-    draft.antialiased = meta.antialias or meta.model == "antialiased"
+    builder.antialiased = meta.antialias or meta.model == "antialiased"
     if meta.model == "2dgs":
-        draft.flatten()
-    return draft
+        builder.flatten_to_discs()
+    return builder
 
 
-def _pixels(files: SogStorage, name: str, count: int) -> Iterator[tuple[slice, np.ndarray]]:
+def _pixel_blocks(storage: SogStorage, name: str, count: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield an image's first `count` pixels in blocks of (rows, 4) bytes."""
-    pixels = read_image(files, name, _PADDING_FACTOR_MAX * count + _PADDING_PIXELS_FREE).reshape(-1, 4)
+    pixels = read_image(storage, name, _PADDING_FACTOR_MAX * count + _PADDING_PIXELS_FREE).reshape(-1, 4)
     if len(pixels) < count:
         raise damaged_error(f"{name!r} has {len(pixels):,} pixels for {count:,} Gaussians")
     return ((rows, pixels[rows]) for rows in row_blocks(count))
 
 
-def _read_means(draft: GaussiansBuilder, files: SogStorage, entry: _Entry) -> None:
+def _read_means(builder: GaussiansBuilder, storage: SogStorage, entry: _Entry) -> None:
     lows, highs = entry.bounds(3)
-    low_bytes, high_bytes = (_pixels(files, name, draft.count) for name in entry.files)
+    low_bytes, high_bytes = (_pixel_blocks(storage, name, builder.count) for name in entry.files)
     for (rows, low), (_, high) in zip(low_bytes, high_bytes, strict=True):
         logs = lows + (low[:, :3] + 256.0 * high[:, :3]) * ((highs - lows) / 65535)
-        draft.means[rows] = np.copysign(np.expm1(np.abs(logs)), logs)
+        builder.means[rows] = np.copysign(np.expm1(np.abs(logs)), logs)
 
 
-def _read_palette(files: SogStorage, entry: _Entry) -> np.ndarray:
-    """Return the (labels, coefficients, 3) SH that the Gaussians choose from."""
-    image = read_image(files, entry.files[0], _LABELS_MAX * REST_COUNTS[3])
+def _read_palette(storage: SogStorage, entry: _Entry) -> np.ndarray:
+    """Return the (labels, coefficients, 3) SH palette, which the Gaussians index by label."""
+    image = read_image(storage, entry.files[0], _LABELS_MAX * SH_REST_COUNTS[3])
     rest_count, left_over = divmod(image.shape[1], _LABELS_PER_ROW)
-    if left_over or rest_count not in REST_COUNTS[1:4]:
+    if left_over or rest_count not in SH_REST_COUNTS[1:4]:
         raise damaged_error(f"{entry.files[0]!r} is {image.shape[1]} pixels wide, not 192, 512 or 960")
-    return entry.values(1)[:, 0][image.reshape(-1, rest_count, 4)[:, :, :3]]
+    return entry.lookup_table(1)[:, 0][image.reshape(-1, rest_count, 4)[:, :, :3]]

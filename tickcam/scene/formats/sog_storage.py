@@ -1,4 +1,4 @@
-"""The files of a SOG, in a folder or a zip: reads that stay inside it and within a size."""
+"""Reads a SOG's files from a folder or a zip, with checks on their paths and sizes."""
 
 import io
 import posixpath
@@ -12,7 +12,7 @@ import numpy as np
 from PIL.WebPImagePlugin import WebPImageFile
 
 from tickcam.errors import SceneError
-from tickcam.scene.formats.builder import FETCH_AGAIN, damaged_error, truncated_error
+from tickcam.scene.formats.builder import DOWNLOAD_AGAIN, damaged_error, truncated_error
 
 META_NAME = "meta.json"
 
@@ -37,14 +37,14 @@ def _check_inside(name: str) -> None:
         raise SceneError(f"it names the file {name!r}, which lies outside the SOG. Export it again.")
 
 
-def _missing(name: str) -> SceneError:
+def _missing_error(name: str) -> SceneError:
     return SceneError(f"its file {name!r} is missing. Keep {META_NAME} and all its images together.")
 
 
 def _check_size(name: str, size: int, size_max: int) -> None:
     if size > size_max:
         raise SceneError(
-            f"{name!r} has {size:,} bytes, past its limit of {size_max:,} in a SOG. {FETCH_AGAIN}"
+            f"{name!r} has {size:,} bytes, past its limit of {size_max:,} in a SOG. {DOWNLOAD_AGAIN}"
         )
 
 
@@ -55,7 +55,7 @@ class SogFolder:
     def size(self, name: str) -> int:
         _check_inside(name)
         if not (self._path / name).is_file():
-            raise _missing(name)
+            raise _missing_error(name)
         return (self._path / name).stat().st_size
 
     def read(self, name: str, size_max: int) -> bytes:
@@ -64,13 +64,13 @@ class SogFolder:
 
 
 class SogZip:
-    """Members are read in memory and never extracted. They may sit in a folder, as when one is zipped."""
+    """Members are read in memory and never extracted. They may be inside a top-level folder."""
 
     def __init__(self, file: BinaryIO, size: int) -> None:
         try:
             self._zip = zipfile.ZipFile(file)
         except _ZIP_ERRORS:
-            raise SceneError(f"this zip is cut off or damaged. {FETCH_AGAIN}") from None
+            raise SceneError(f"this zip is cut off or damaged. {DOWNLOAD_AGAIN}") from None
         metas = [name for name in self._zip.namelist() if posixpath.basename(name) == META_NAME]
         if not metas:
             raise SceneError(
@@ -86,7 +86,7 @@ class SogZip:
         try:
             return self._zip.getinfo(self._prefix + posixpath.normpath(name))
         except KeyError:
-            raise _missing(name) from None
+            raise _missing_error(name) from None
 
     def size(self, name: str) -> int:
         return min(self._member(name).compress_size, self._size)
@@ -104,9 +104,9 @@ class SogZip:
             raise damaged_error(f"{name!r} cannot be unzipped ({error})") from None
 
 
-def read_image(files: SogStorage, name: str, pixels_max: int) -> np.ndarray:
+def read_image(storage: SogStorage, name: str, pixels_max: int) -> np.ndarray:
     """Return a WebP image as (H, W, 4) RGBA bytes. Its size is checked before it is decoded."""
-    content = files.read(name, _WEBP_BYTES_PER_PIXEL_MAX * pixels_max + _WEBP_METADATA_BYTES_MAX)
+    content = storage.read(name, _WEBP_BYTES_PER_PIXEL_MAX * pixels_max + _WEBP_METADATA_BYTES_MAX)
     width, height = _webp_size(name, content)
     if width * height > pixels_max:
         raise damaged_error(f"{name!r} is {width} by {height} pixels, far more than {META_NAME} calls for")
@@ -114,7 +114,7 @@ def read_image(files: SogStorage, name: str, pixels_max: int) -> np.ndarray:
         # Image.open would apply its own limit on size, in place of the one above.
         with WebPImageFile(io.BytesIO(content)) as image:
             return np.asarray(image if image.mode == "RGBA" else image.convert("RGBA"))
-    except (OSError, EOFError, SyntaxError):  # The last is Pillow's word for a malformed header.
+    except (OSError, EOFError, SyntaxError):  # Pillow raises SyntaxError for a malformed header.
         raise damaged_error(f"the image {name!r} cannot be decoded") from None
 
 

@@ -14,7 +14,7 @@ Location = str | os.PathLike[str]
 
 
 def is_package(location: Location) -> bool:
-    """Tell a package from a splat file by name, so that a damaged package gets a package's errors."""
+    """Return whether this is a package and not a splat file. It goes by name, so a damaged one counts."""
     if os.fspath(location).startswith(INSTALLED_PREFIX):
         return True
     path = Path(os.path.expanduser(location))
@@ -28,11 +28,11 @@ def find_meta(location: Location) -> Path:
     if not isinstance(location, str | os.PathLike):
         raise InputError(f"A scene package is given by its folder or its {META_NAME}, not {location!r}.")
     text = os.fspath(location)
-    path = _installed(text) if text.startswith(INSTALLED_PREFIX) else Path(os.path.expanduser(text))
+    path = _find_installed(text) if text.startswith(INSTALLED_PREFIX) else Path(os.path.expanduser(text))
     return (path / META_NAME if os.path.isdir(path) else path).absolute()
 
 
-def _installed(text: str) -> Path:
+def _find_installed(text: str) -> Path:
     module, _, inside = text.removeprefix(INSTALLED_PREFIX).partition("/")
     if not all(part.isidentifier() for part in module.split(".")):
         raise SceneError(f"{text}: {module!r} is no module's name. Write {INSTALLED_PREFIX}module/folder.")

@@ -1,10 +1,9 @@
-"""The content of `scene.meta.json`: DimOS's keys, and ours beside them. Paths are as the file gives them."""
+"""The schema of `scene.meta.json`: DimOS's keys and tickcam's own. Paths are as the file gives them."""
 
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from msgspec import Meta as Limits
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from tickcam.calib import validation
 from tickcam.errors import InputError
@@ -24,17 +23,17 @@ ARTIFACT_FRAMES = {
     "mujoco_binary": "dimos_world",
 }
 
-_Amount = Annotated[float, Limits(ge=0)]
-_Rgba = tuple[_Amount, _Amount, _Amount, _Amount]
+_NonNegative = Annotated[float, Meta(ge=0)]
+_Rgba = tuple[_NonNegative, _NonNegative, _NonNegative, _NonNegative]
 
 
-def _refuse_mirror(scale: object) -> None:
+def _check_not_mirrored(scale: object) -> None:
     if validation.is_number(scale) and scale < 0:  # type: ignore[operator]
         raise InputError(f"A scale of {scale} would mirror the scene. Give a positive scale and a rotation.")
 
 
 class Alignment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Takes visuals to the world: translation + scale * Rz Ry Rx * U * p. DimOS allows no other key."""
+    """Maps visual meshes to the world: translation + scale * Rz Ry Rx * U * p. DimOS allows no other key."""
 
     scale: float = 1.0
     translation: Vec3 = transforms.ORIGIN
@@ -42,7 +41,7 @@ class Alignment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     y_up: bool = True
 
     def __post_init__(self) -> None:
-        _refuse_mirror(self.scale)
+        _check_not_mirrored(self.scale)
         validation.check_number(self, "scale", above=0)
         validation.check_vector(self, "translation", 3)
         validation.check_vector(self, "rotation_zyx_deg", 3)
@@ -50,16 +49,17 @@ class Alignment(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def matrix(self) -> np.ndarray:
         """Return the (4, 4) similarity from a file's coordinates to the world."""
         T_world_file = np.eye(4)
-        turn = (
+        R = (
             transforms.rotation_from_rpy(self.rotation_zyx_deg[::-1])
             @ UP_AXIS_ROTATIONS["+y" if self.y_up else "+z"]
         )
-        T_world_file[:3, :3], T_world_file[:3, 3] = self.scale * turn, self.translation
+        T_world_file[:3, :3] = self.scale * R
+        T_world_file[:3, 3] = self.translation
         return T_world_file
 
 
 class Spawn(Struct, frozen=True, kw_only=True):
-    """A free spot on the floor, and the way to face."""
+    """A spawn point: a free position on the floor, and a heading."""
 
     pos: Vec3 = transforms.ORIGIN
     quat_wxyz: Quat = transforms.IDENTITY_QUAT
@@ -70,12 +70,12 @@ class Spawn(Struct, frozen=True, kw_only=True):
 
 
 class SplatEntry(Splat, frozen=True, kw_only=True):
-    """A splat carries its whole placement; the alignment does not apply to it."""
+    """A splat's own fields place it in the world. The package's alignment does not apply to it."""
 
-    path: Annotated[str, Limits(min_length=1)]
+    path: Annotated[str, Meta(min_length=1)]
 
     def __post_init__(self) -> None:
-        _refuse_mirror(self.scale)
+        _check_not_mirrored(self.scale)
         super().__post_init__()
 
 
@@ -86,7 +86,7 @@ class PackageArtifacts(Struct, frozen=True, kw_only=True):
 
     @property
     def visual(self) -> str | None:
-        """The plainest of the alternatives: those for the web may use extensions that trimesh lacks."""
+        """The most portable of the visuals. Those made for browsers may use extensions that trimesh lacks."""
         targets = {target.strip().lower(): path for target, path in (self.browser_visuals or {}).items()}
         choices = (targets.get("rerun"), targets.get("default"), self.browser_visual, *targets.values())
         return next(filter(None, choices), None)
@@ -123,8 +123,10 @@ class EntityDescriptor(Struct, frozen=True, kw_only=True):
     entity_id: str | None = None
     kind: Literal["dynamic", "kinematic", "static"] = "kinematic"
     shape_hint: Literal["mesh", "box", "sphere", "cylinder"] = "mesh"
-    extents: tuple[_Amount, ...] = ()  # A box's edges; a sphere's radius; a cylinder's radius and height.
-    mass: _Amount = 0.0
+    extents: tuple[
+        _NonNegative, ...
+    ] = ()  # A box's edges; a sphere's radius; a cylinder's radius and height.
+    mass: _NonNegative = 0.0
     rgba: _Rgba | None = None
 
     def __post_init__(self) -> None:
@@ -134,7 +136,7 @@ class EntityDescriptor(Struct, frozen=True, kw_only=True):
 
 
 class Physics(Struct, frozen=True, kw_only=True):
-    # Limits on a number in a union with a fixed tuple corrupt msgspec's memory, so we check by hand.
+    # msgspec corrupts memory on a constrained number in a union with a fixed tuple, so check it by hand.
     friction: float | tuple[float, float, float] | None = None
 
     def __post_init__(self) -> None:
@@ -143,7 +145,7 @@ class Physics(Struct, frozen=True, kw_only=True):
 
 
 class PackageEntity(Struct, frozen=True, kw_only=True):
-    """A thing apart from the static scene. Its files are in its own frame, in metres, with z up."""
+    """An object apart from the static scene. Its files are in its own frame, in metres, with z up."""
 
     id: str | None = None
     spawn: str = "initial"
@@ -164,7 +166,7 @@ class PackageEntity(Struct, frozen=True, kw_only=True):
 
     @property
     def start(self) -> EntityPose | None:
-        """Where it is when the simulation starts, if it is there at all."""
+        """Its pose at the start of the simulation, or None if it is not spawned then."""
         return self.initial_pose if self.spawn == "initial" else None
 
 
@@ -176,19 +178,20 @@ class PackageMeta(Struct, frozen=True, kw_only=True):
     artifacts: PackageArtifacts = field(default_factory=PackageArtifacts)
     entities: tuple[PackageEntity, ...] = ()
 
-    tickcam_version: Annotated[int, Limits(ge=1)] | None = None  # DimOS's own files have none.
+    tickcam_version: Annotated[int, Meta(ge=1)] | None = None  # DimOS's own files have none.
     visuals: tuple[str, ...] = ()  # Drawn as well as the one under `artifacts`, which must be a GLB.
     splats: tuple[SplatEntry, ...] = ()
     spawn: Spawn | None = None
     preview: str | None = None
-    sha256: dict[str, Annotated[str, Limits(pattern="^[0-9a-fA-F]{64}$")]] = {}
+    sha256: dict[str, Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]] = {}
 
     def __post_init__(self) -> None:
         for frame, used in (
             ("browser_visual", self.artifacts.browser_visual),
             ("mujoco", self.artifacts.mujoco_scene),
         ):
-            if used and (stated := self.artifact_frames.get(frame)) != ARTIFACT_FRAMES[frame]:
+            stated = self.artifact_frames.get(frame)
+            if used and stated != ARTIFACT_FRAMES[frame]:
                 raise InputError(
                     f"artifact_frames.{frame} must be {ARTIFACT_FRAMES[frame]!r}, not {stated!r}."
                 )

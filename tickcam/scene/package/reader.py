@@ -1,79 +1,30 @@
-"""Reads a package, and checks that its assets are the ones that it was made with."""
+"""Reads a scene package, and verifies its assets against the SHA-256 hashes in its meta file."""
 
-import functools
 import hashlib
 import math
 import os
+import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tickcam import file_changes
 from tickcam.calib import parsing
 from tickcam.errors import InputError, SceneError
+from tickcam.file_changes import Fingerprint, cache_until_changed, file_fingerprint
 from tickcam.scene.description import Splat
 from tickcam.scene.package.location import META_NAME, Location, find_meta
 from tickcam.scene.package.meta import VERSION, VERSION_KEY, PackageMeta, Spawn
 
-# The files of a package: when they changed, and what they hold.
-
-
-# Notes, and the Python package around an installed scene, may change without changing the scene.
-_UNHASHED_SUFFIXES = (".md", ".py", ".pyc", ".rst", ".txt")
 FILES_MAX = 100_000
-
-
-def require_file(path: Path) -> file_changes.Fingerprint:
-    """Return the revision of a file that the package needs."""
-    try:
-        revision = file_changes.file_fingerprint(path)
-    except FileNotFoundError:
-        raise SceneError(f"{path}: the file is missing. Copy the package's whole folder.") from None
-    except (OSError, ValueError) as error:
-        raise SceneError(f"{path}: cannot be read ({error}). Check the path.") from None
-    if not path.is_file():
-        raise SceneError(f"{path}: it is a folder, a pipe or a device, where a file should be.")
-    return revision
-
-
-def sha256_of(path: Path) -> str:
-    return _sha256_of(path, require_file(path))
-
-
-@functools.lru_cache(maxsize=FILES_MAX)
-def _sha256_of(path: Path, revision: object) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise SceneError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
-
-
-def hash_folder(folder: Path, meta_path: Path) -> dict[str, str]:
-    """Hash every asset, since an MJCF, OBJ or glTF file may lean on any of the others."""
-    paths: list[Path] = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        assets = (name for name in names if not (name.startswith(".") or name.endswith(_UNHASHED_SUFFIXES)))
-        paths += (Path(parent, name) for name in assets)
-        if len(paths) > FILES_MAX:
-            raise SceneError(
-                f"{folder}: it has over {FILES_MAX:,} files. Give the scene a folder of its own."
-            )
-    return {
-        path.relative_to(folder).as_posix(): sha256_of(path) for path in sorted(paths) if path != meta_path
-    }
-
-
 # Room for some ten thousand entities; parsed, JSON can take thirty times its size.
 META_BYTES_MAX = 16 << 20
 
 
 @dataclass(frozen=True)
 class Package:
-    """A checked package. Its own paths are absolute; those in `meta` are as the file gives them."""
+    """A validated scene package. Its own paths are absolute; those in `meta` are as the file gives them."""
 
     path: Path  # Of the meta file.
     meta: PackageMeta = field(repr=False)
@@ -100,11 +51,12 @@ class Package:
 
     @property
     def collision(self) -> Path | None:
-        return self.file(name) if (name := self.meta.artifacts.mujoco_scene) else None
+        name = self.meta.artifacts.mujoco_scene
+        return self.file(name) if name else None
 
     @property
     def preview(self) -> Path | None:
-        return self.file(name) if (name := self.meta.preview) else None
+        return self.file(self.meta.preview) if self.meta.preview else None
 
     @property
     def spawn(self) -> Spawn | None:
@@ -112,12 +64,13 @@ class Package:
 
 
 def read_package(location: Location) -> Package:
-    """Read a package. While its files stay as they are, reading it again opens none of them."""
+    """Read and verify a package. Reading it again opens only the files that have changed."""
     path = find_meta(location)
     if not os.path.exists(path):
         raise SceneError(f"{path}: there is no such file. Give a package's folder or its {META_NAME}.")
-    package = _read(path, require_file(path))
-    for asset in named_assets(package):
+    require_file(path)
+    package = _read_meta(path)
+    for asset in required_assets(package):
         if not os.path.exists(asset):
             raise SceneError(f"{path}: its asset {asset} is missing. Copy the package's whole folder.")
     for name, expected in package.meta.sha256.items():
@@ -129,8 +82,8 @@ def read_package(location: Location) -> Package:
     return package
 
 
-def named_assets(package: Package) -> list[Path]:
-    """Return the files that we use. Those for DimOS's viewers alone may be absent."""
+def required_assets(package: Package) -> list[Path]:
+    """Return the files that tickcam needs. Those that only DimOS's viewers use may be absent."""
     assets = [*package.visuals, package.collision, package.preview]
     assets += (package.file(splat.path) for splat in package.meta.splats)
     for entity in package.meta.entities:
@@ -138,13 +91,36 @@ def named_assets(package: Package) -> list[Path]:
     return [asset for asset in assets if asset]
 
 
-@functools.lru_cache(maxsize=16)
-def _read(path: Path, revision: object) -> Package:
+def require_file(path: Path) -> Fingerprint:
+    """Raise a SceneError unless a file of the package exists and is a regular file."""
+    try:
+        mode = os.stat(path).st_mode
+    except FileNotFoundError:
+        raise SceneError(f"{path}: the file is missing. Copy the package's whole folder.") from None
+    except (OSError, ValueError) as error:
+        raise SceneError(f"{path}: cannot be read ({error}). Check the path.") from None
+    if not stat.S_ISREG(mode):
+        raise SceneError(f"{path}: it is a folder, a pipe or a device, where a file should be.")
+    return file_fingerprint(path)
+
+
+@cache_until_changed(entries_max=FILES_MAX)
+def sha256_of(path: Path) -> str:
+    require_file(path)
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise SceneError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
+
+
+@cache_until_changed(entries_max=16)
+def _read_meta(path: Path) -> Package:
     return validate(path, read_document(path))
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    """Return the meta file's JSON whole, with the keys that we do not know."""
+    """Return the meta file's JSON, including the keys that tickcam does not know."""
     try:
         with path.open("rb") as file:
             content = file.read(META_BYTES_MAX + 1)
@@ -163,13 +139,15 @@ def read_document(path: Path) -> dict[str, Any]:
         raise SceneError(f"{error}. If it is cut off, copy it again.") from None
     if not isinstance(document, dict):
         raise SceneError(f"{path}: it holds no JSON object, so it is no {META_NAME}.")
-    # Before all else, since a newer file may break any rule of ours.
-    if isinstance(version := document.get(VERSION_KEY), int | float) and version > VERSION:
+    # Check the version before the schema, which a newer file need not follow.
+    version = document.get(VERSION_KEY)
+    if isinstance(version, int | float) and version > VERSION:
         raise SceneError(f"{path}: it has version {version}, newer than our {VERSION}. Upgrade tickcam.")
     return document
 
 
 def validate(path: Path, document: dict[str, Any]) -> Package:
+    """Check a meta file's JSON against the schema. No asset is opened."""
     try:
         meta = msgspec.convert(document, PackageMeta)
     except msgspec.ValidationError as error:

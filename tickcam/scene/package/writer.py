@@ -1,4 +1,4 @@
-"""Writes the meta file for a folder of assets."""
+"""Writes a scene package's meta file for a folder of assets."""
 
 import json
 import os
@@ -14,14 +14,17 @@ from tickcam.scene.description import Splat
 from tickcam.scene.package.location import Location, find_meta
 from tickcam.scene.package.meta import ARTIFACT_FRAMES, VERSION, VERSION_KEY, Alignment, Spawn
 from tickcam.scene.package.reader import (
+    FILES_MAX,
     META_BYTES_MAX,
     Package,
-    hash_folder,
-    named_assets,
     read_document,
+    required_assets,
+    sha256_of,
     validate,
 )
 
+# Notes, and the Python package around an installed scene, may change without changing the scene.
+_UNHASHED_SUFFIXES = (".md", ".py", ".pyc", ".rst", ".txt")
 _ENTITY_PATH_KEYS = ("visual_path", "collision_paths")
 
 
@@ -38,34 +41,35 @@ def write_package(
     source: str | None = None,
     stats: Mapping[str, Any] | None = None,
 ) -> Package:
-    """Write the folder's meta file with fresh hashes. Of one that exists, all that is not given here is kept.
+    """Write the folder's meta file with fresh hashes. An existing one keeps whatever is not given here.
 
-    Paths are relative to the folder, or absolute and inside it. Each splat carries its whole placement, and
+    Paths are relative to the folder, or absolute and inside it. Each splat's own fields place it, and
     `collision` is an MJCF file in the world's frame; `alignment` applies to `visuals` alone.
     """
     path = find_meta(folder)
     if not (os.path.isfile(path) or (os.path.isdir(path.parent) and path.suffix == ".json")):
         raise SceneError(f"{path}: there is no such folder. Make it, and put the scene's assets in it.")
-    document = read_document(path) if path.exists() else _blank()
+    document = read_document(path) if path.exists() else _empty_document()
     root = validate(path, document).folder
     artifacts = document.setdefault("artifacts", {})
     if splats is not None:
         if not (isinstance(splats, Sequence) and all(isinstance(each, Splat) for each in splats)):
             raise InputError(f"splats must be a list of tickcam.Splat, not {splats!r}.")
         document["splats"] = [
-            msgspec.structs.asdict(each) | {"path": _inside(root, each.path)} for each in splats
+            msgspec.structs.asdict(each) | {"path": _relative_path(root, each.path)} for each in splats
         ]
     if visuals is not None:
         names = [
-            _inside(root, each) for each in ([visuals] if isinstance(visuals, str | os.PathLike) else visuals)
+            _relative_path(root, each)
+            for each in ([visuals] if isinstance(visuals, str | os.PathLike) else visuals)
         ]
-        shared = next((name for name in names if name.lower().endswith(".glb")), None)
-        artifacts |= {"browser_visual": shared, "browser_visuals": {}}
-        document["visuals"] = [name for name in names if name != shared]
+        browser_visual = next((name for name in names if name.lower().endswith(".glb")), None)
+        artifacts |= {"browser_visual": browser_visual, "browser_visuals": {}}
+        document["visuals"] = [name for name in names if name != browser_visual]
     if collision is not None:
-        artifacts["mujoco_scene"] = _inside(root, collision)
+        artifacts["mujoco_scene"] = _relative_path(root, collision)
     if preview is not None:
-        document["preview"] = _inside(root, preview)
+        document["preview"] = _relative_path(root, preview)
     if isinstance(entities, list | tuple):
         entities = [_with_relative_paths(root, each) for each in entities]
     given = {
@@ -77,31 +81,50 @@ def write_package(
     }
     document |= {key: value for key, value in given.items() if value is not None}
     document["artifact_frames"] = ARTIFACT_FRAMES | document["artifact_frames"]
-    document |= {VERSION_KEY: VERSION, "sha256": hash_folder(root, path)}
+    document |= {VERSION_KEY: VERSION, "sha256": _hash_folder(root, path)}
 
-    text = json.dumps(document, indent=2, default=_plain) + "\n"
+    text = json.dumps(document, indent=2, default=_to_json_value) + "\n"
     if len(text) > META_BYTES_MAX:
         raise SceneError(
             f"{path}: it would be over {META_BYTES_MAX >> 20} MiB. Keep bulk data in other files."
         )
     package = validate(path, json.loads(text))
-    for asset in named_assets(package):
+    for asset in required_assets(package):
         if not os.path.exists(asset):
             raise SceneError(f"{path}: its asset {asset} is missing. Put it in the folder first.")
-    _replace(path, text)
+    _write_atomically(path, text)
     return package
 
 
-def _blank() -> dict[str, Any]:
-    alignment = msgspec.to_builtins(Alignment())
-    return {VERSION_KEY: VERSION, "source_path": "", "package_dir": ".", "alignment": alignment} | {
+def _hash_folder(folder: Path, meta_path: Path) -> dict[str, str]:
+    """Hash every asset, since an MJCF, OBJ or glTF file may refer to any of the others."""
+    paths: list[Path] = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        assets = (name for name in names if not (name.startswith(".") or name.endswith(_UNHASHED_SUFFIXES)))
+        paths += (Path(parent, name) for name in assets)
+        if len(paths) > FILES_MAX:
+            raise SceneError(
+                f"{folder}: it has over {FILES_MAX:,} files. Give the scene a folder of its own."
+            )
+    return {
+        path.relative_to(folder).as_posix(): sha256_of(path) for path in sorted(paths) if path != meta_path
+    }
+
+
+def _empty_document() -> dict[str, Any]:
+    return {
+        VERSION_KEY: VERSION,
+        "source_path": "",
+        "package_dir": ".",
+        "alignment": msgspec.to_builtins(Alignment()),
         "artifact_frames": {},
         "entities": [],
         "stats": {},
     }
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
     if isinstance(value, os.PathLike):
@@ -111,7 +134,7 @@ def _plain(value: Any) -> Any:
     raise InputError(f"{value!r} cannot be written as JSON. Give numbers, text, lists and dictionaries.")
 
 
-def _inside(root: Path, name: Location) -> str:
+def _relative_path(root: Path, name: Location) -> str:
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"An asset is given by its path, not {name!r}.")
     path = root / os.path.expanduser(name)
@@ -124,27 +147,27 @@ def _inside(root: Path, name: Location) -> str:
 
 
 def _with_relative_paths(root: Path, entity: Any) -> Any:
-    """An absolute path would tie the package to this machine. What is malformed is left for `validate`."""
+    """Make an entity's paths relative, so the package can move. Malformed values are left for `validate`."""
 
     def relative(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [relative(each) for each in value]
         is_absolute = isinstance(value, str | os.PathLike) and os.path.isabs(os.path.expanduser(value))
-        return _inside(root, value) if is_absolute else value
+        return _relative_path(root, value) if is_absolute else value
 
     if not isinstance(entity, Mapping):
         return entity
     return {key: relative(value) if key in _ENTITY_PATH_KEYS else value for key, value in entity.items()}
 
 
-def _replace(path: Path, text: str) -> None:
-    """An interrupted write leaves the old file whole."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+def _write_atomically(path: Path, text: str) -> None:
+    """Write a temporary file and rename it, so that an interrupted write leaves the old file intact."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         try:
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(path)
+            temporary.write_text(text, encoding="utf-8")
+            temporary.replace(path)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise SceneError(f"{path}: cannot be written ({error.strerror}). Check the folder.") from None
