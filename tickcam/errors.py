@@ -52,5 +52,5 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 
 def printable(text: object) -> str:
-    """Spell out control characters, which a terminal would obey."""
+    """Escape control characters, which a terminal would interpret."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))

@@ -1,9 +1,7 @@
-"""Where tickcam keeps files between runs."""
+"""What this machine gives tickcam to use: its cores, and a cache folder."""
 
 import os
 from pathlib import Path
-
-# How many cores there are to use.
 
 
 def usable_cores() -> int:

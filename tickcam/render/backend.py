@@ -11,7 +11,7 @@ from tickcam.scene.arrays import Arrays, pack
 from tickcam.scene.assets import Assets, OverlayAssets
 from tickcam.scene.world import Light, World
 
-NOTHING = -1  # The object of a pixel or ray that met nothing.
+NOTHING = -1  # The object id of a pixel or ray that hit nothing.
 NO_AMBIENT = np.array([[0] * 4] * 3 + [[1] * 4], np.float32)  # See `View.ambient`: this changes nothing.
 # Geoms are coincident where one is at most this many times as deep as the other, which covers rounding in
 # float32. The last of them in the world gives its colour and its object, and the nearest gives the depth.
@@ -68,7 +68,7 @@ class View:
     T_world_entities: np.ndarray  # (entities, 4, 4) float64.
     headlight_world: np.ndarray  # (3,) where the headlight shines: the same for all views of one camera.
     color: bool = True  # False: only depth and objects are read.
-    # Flat indices of pixels that nobody will read, such as a lens leaves. Back ends may ignore it.
+    # Flat indices of pixels that the lens warp never samples. Back ends may skip them.
     unread: np.ndarray | None = None
     # (geoms, 4, 4) float32: the light that splats shed on each of the world's geoms. Rows 0 to 2 add ambient
     # red, green and blue, as a product with (normal in the camera's frame, 1). Row 3 has factors for the
@@ -88,7 +88,7 @@ class Layer:
 
 @dataclass(frozen=True, kw_only=True)
 class Glass:
-    """All see-through surfaces before the opaque ones, merged: their colour, and the nearest one's depth."""
+    """All transparent surfaces in front of the opaque ones: their blended colour, and the nearest depth."""
 
     layer: Layer  # The colour is not premultiplied. The depth is +inf where there is no glass.
     alpha: np.ndarray  # (rows, columns) float32; 0 where there is no glass.
@@ -96,9 +96,9 @@ class Glass:
 
 @dataclass(frozen=True, kw_only=True)
 class Edges:
-    """The pixels of an opaque layer whose area is partly covered by what a neighbour shows at its centre.
+    """Antialiasing coverage: the pixels that are partly covered by the surface at a neighbouring pixel.
 
-    The composite mixes them with those neighbours once the splats are in, so an outline blends with the
+    The compositor mixes them with those neighbours after drawing splats, so a silhouette blends with the
     splats behind it. A back end that multisamples averages into `rgb` only the samples of the centre's own
     object, and counts each other sample towards a neighbour that shows its object.
     """
@@ -111,7 +111,7 @@ class Edges:
 class MeshImage:
     opaque: Layer  # Over the skybox, or black. Depth and objects are those at the pixels' centres.
     glass: Glass | None = None
-    # None leaves the colours as they are. The composite asks for a pixel more on each side than it keeps, so
+    # None leaves the colours as they are. The compositor asks for a pixel more on each side than it keeps, so
     # the edges of a rectangle's outermost pixels may depend on the rectangle.
     edges: Edges | None = None
 
@@ -124,11 +124,18 @@ class SplatScene(Protocol):
     def draw(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
         """Blend the splats over `behind`, whose depth hides them pixel by pixel. It may be drawn into.
 
-        Where the splats before it let through half the light or less, depth and object become theirs.
+        Where the transmittance in front of it falls to one half or less, depth and object become theirs.
         """
 
 
 class MeshBackend(Protocol):
+    """A back end of either role may also have these attributes.
+
+    `batch` (1): how many captures are worth drawing at once.
+    `supports_overrides` (False): its scenes honour `View.overrides`, with the bytes that loading the result
+    of `apply_overrides` would give. Without it, a world is loaded for each environment that has overrides.
+    """
+
     version: str  # Changes whenever the bytes that it draws may.
     hardware: str  # The instruction set or the GPU's model.
 

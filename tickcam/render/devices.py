@@ -1,4 +1,4 @@
-"""Which GPU is this process's. It asks the drivers through ctypes, so it imports no large library."""
+"""Lists CUDA devices and picks this process's GPU, through ctypes so that no large library is imported."""
 
 import contextlib
 import ctypes
@@ -69,7 +69,7 @@ def _function(name: str) -> Any:
     return ctypes.CFUNCTYPE(*_SIGNATURES[name])(address)
 
 
-def _demand(name: str, *arguments: Any) -> Any:
+def _call_checked(name: str, *arguments: Any) -> Any:
     if result := _function(name)(*arguments):
         return result
     if (code := _function("eglGetError")()) == _BAD_ALLOC:
@@ -79,18 +79,21 @@ def _demand(name: str, *arguments: Any) -> Any:
 
 
 def egl_devices() -> list[EglDevice]:
-    handles, count = (c_void_p * _DEVICES_MAX)(), c_int()
+    handles = (c_void_p * _DEVICES_MAX)()
+    count = c_int()
     _function("eglQueryDevicesEXT")(_DEVICES_MAX, handles, ctypes.pointer(count))
-    return [_describe(handle) for handle in handles[: count.value] if handle]
+    return [_describe_device(handle) for handle in handles[: count.value] if handle]
 
 
-def _describe(handle: int) -> EglDevice:
+def _describe_device(handle: int) -> EglDevice:
     def text(name: int) -> str:
         return (_function("eglQueryDeviceStringEXT")(handle, name) or b"").decode(errors="replace")
 
     extensions = text(_EXTENSIONS).split()
-    is_software, is_nvidia = "EGL_MESA_device_software" in extensions, "EGL_NV_device_cuda" in extensions
-    number, uuid = c_ssize_t(), ctypes.create_string_buffer(16)
+    is_software = "EGL_MESA_device_software" in extensions
+    is_nvidia = "EGL_NV_device_cuda" in extensions
+    number = c_ssize_t()
+    uuid = ctypes.create_string_buffer(16)
     has_number = is_nvidia and _function("eglQueryDeviceAttribEXT")(
         handle, _CUDA_DEVICE_NV, ctypes.pointer(number)
     )
@@ -112,18 +115,19 @@ def _attributes(*values: int) -> Any:
 
 
 class EglContext:
-    """An OpenGL context that any one thread may borrow, beside those of other libraries."""
+    """A headless OpenGL context. One thread at a time may use it, beside other libraries' contexts."""
 
     def __init__(self, device: EglDevice) -> None:
         # MuJoCo's renderer gets the same display, so it is never terminated.
-        self._display = _demand("eglGetPlatformDisplayEXT", _PLATFORM_DEVICE, device.handle, None)
-        _demand("eglInitialize", self._display, None, None)
-        _demand("eglBindAPI", _OPENGL_API)
-        config, wanted = c_void_p(), _attributes(_SURFACE_TYPE, _PBUFFER_BIT, _RENDERABLE_TYPE, _OPENGL_BIT)
-        _demand("eglChooseConfig", self._display, wanted, ctypes.pointer(config), 1, ctypes.pointer(c_int()))
+        self._display = _call_checked("eglGetPlatformDisplayEXT", _PLATFORM_DEVICE, device.handle, None)
+        _call_checked("eglInitialize", self._display, None, None)
+        _call_checked("eglBindAPI", _OPENGL_API)
+        config = c_void_p()
+        wanted = _attributes(_SURFACE_TYPE, _PBUFFER_BIT, _RENDERABLE_TYPE, _OPENGL_BIT)
+        _call_checked("eglChooseConfig", self._display, wanted, ctypes.pointer(config), 1, ctypes.pointer(c_int()))
         major, minor = _OPENGL_VERSION
         version = _attributes(_MAJOR_VERSION, major, _MINOR_VERSION, minor, _PROFILE_MASK, _CORE_PROFILE_BIT)
-        self._context = _demand("eglCreateContext", self._display, config, None, version)
+        self._context = _call_checked("eglCreateContext", self._display, config, None, version)
         weakref.finalize(self, _function("eglDestroyContext"), self._display, self._context).atexit = False
         self._lock = threading.Lock()
         with self.current():
@@ -137,11 +141,11 @@ class EglContext:
     def current(self) -> Iterator[None]:
         """Make the context current on this thread, and afterwards the one that was."""
         with self._lock:
-            _demand("eglBindAPI", _OPENGL_API)
+            _call_checked("eglBindAPI", _OPENGL_API)
             display = _function("eglGetCurrentDisplay")() or self._display
             surfaces = [_function("eglGetCurrentSurface")(side) for side in (_DRAW, _READ)]
             context = _function("eglGetCurrentContext")()
-            _demand("eglMakeCurrent", self._display, None, None, self._context)
+            _call_checked("eglMakeCurrent", self._display, None, None, self._context)
             try:
                 yield
             finally:
@@ -153,8 +157,8 @@ _DEVICE_FILES = (
     "/dev/nvidia[0-9]*",
     "/dev/nvhost-gpu",  # A Jetson's, under its older and its newer name.
     "/dev/nvgpu/igpu[0-9]*",
-    "/dev/dri/renderD*",  # Any driver of Linux's rendering manager.
-    "/dev/dxg",  # The GPU that Windows lends to WSL.
+    "/dev/dri/renderD*",  # Any DRM render node.
+    "/dev/dxg",  # WSL's GPU.
 )
 _CUDA_ERROR_STUB_LIBRARY, _CUDA_ERROR_NO_DEVICE = 34, 100
 
@@ -186,22 +190,25 @@ def cuda_devices() -> list[CudaDevice] | None:
         return None
     if status == _CUDA_ERROR_NO_DEVICE:
         return []
-    _succeed(status)
-    count, devices = ctypes.c_int(), []
-    _succeed(driver.cuDeviceGetCount(ctypes.pointer(count)))
+    _check_cuda_status(status)
+    count = ctypes.c_int()
+    devices = []
+    _check_cuda_status(driver.cuDeviceGetCount(ctypes.pointer(count)))
     for number in range(count.value):
-        device, memory = ctypes.c_int(), ctypes.c_size_t()
-        name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
-        _succeed(driver.cuDeviceGet(ctypes.pointer(device), number))
-        _succeed(driver.cuDeviceGetName(name, len(name), device))
-        _succeed(driver.cuDeviceGetUuid(uuid, device))
-        _succeed(driver.cuDeviceTotalMem_v2(ctypes.pointer(memory), device))
+        device = ctypes.c_int()
+        memory = ctypes.c_size_t()
+        name = ctypes.create_string_buffer(256)
+        uuid = ctypes.create_string_buffer(16)
+        _check_cuda_status(driver.cuDeviceGet(ctypes.pointer(device), number))
+        _check_cuda_status(driver.cuDeviceGetName(name, len(name), device))
+        _check_cuda_status(driver.cuDeviceGetUuid(uuid, device))
+        _check_cuda_status(driver.cuDeviceTotalMem_v2(ctypes.pointer(memory), device))
         model = name.value.decode(errors="replace")
         devices.append(CudaDevice(name=model, uuid=uuid.raw.hex(), memory_bytes=memory.value))
     return devices
 
 
-def _succeed(status: int) -> None:
+def _check_cuda_status(status: int) -> None:
     if status:
         raise BackendError(
             f"NVIDIA's driver failed with CUDA error {status}. See whether `nvidia-smi` works."
@@ -213,7 +220,8 @@ def egl_device() -> EglDevice:
 
     EGL has an order of its own, and lists the GPUs that `CUDA_VISIBLE_DEVICES` hides as well.
     """
-    egl, cuda = egl_devices(), cuda_devices()
+    egl = egl_devices()
+    cuda = cuda_devices()
     if cuda:
         same = [device for device in egl if device.uuid == cuda[0].uuid]
         same += [device for device in egl if device.uuid is None and device.cuda_number == 0]

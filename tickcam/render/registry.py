@@ -1,4 +1,4 @@
-"""Finds back ends by name: ours, and those that other packages register by entry point."""
+"""Opens back ends by name: the built-in ones, and plug-ins that are registered as entry points."""
 
 import logging
 import logging.handlers
@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
 from tickcam.errors import BackendError, InputError, TickcamError, suggest
+from tickcam.extras import missing_extra_message
 from tickcam.render import devices
 from tickcam.render.backend import MeshBackend, SplatBackend
 from tickcam.sync.messages import RendererIdentity
@@ -19,6 +20,7 @@ log = logging.getLogger("tickcam")
 
 Role = Literal["mesh", "splat"]
 ROLES: tuple[Role, ...] = ("mesh", "splat")
+NOTICE_LENGTH_MAX = 1000
 
 _BUILT_IN = {
     "mesh": {
@@ -47,7 +49,10 @@ def backend_names(role: Role) -> list[str]:
 
 
 def check_name(role: Role, name: str) -> None:
-    if name != "auto" and name not in _BUILT_IN[role] and name not in (known := backend_names(role)):
+    if name == "auto" or name in _BUILT_IN[role]:
+        return
+    known = backend_names(role)
+    if name not in known:
         raise InputError(f"There is no {role} back end named {name!r}. {suggest(name, ['auto', *known])}")
 
 
@@ -63,17 +68,20 @@ def open_backend(role: Role, name: str) -> tuple[str, Any]:
 
 def choose(role: Role) -> BackendChoice:
     """Open the GPU's back end where real hardware runs it, and else the CPU's."""
-    name, is_fallback = _ON_GPU[role], False
+    name = _ON_GPU[role]
+    is_fallback = False
     try:
-        if (reason := _lack_of_gpu(role)) is None:
+        reason = _why_no_gpu(role)
+        if reason is None:
             backend = _open(role, name)
             return BackendChoice(name, backend, f"It runs on {backend.hardware}.")
     except BackendError as error:
-        reason, is_fallback = f"There is a GPU, but {name} cannot use it. {error}", True
+        reason = f"There is a GPU, but {name} cannot use it. {error}"
+        is_fallback = True
     return BackendChoice("cpu", _open(role, "cpu"), reason, is_fallback)
 
 
-def _lack_of_gpu(role: Role) -> str | None:
+def _why_no_gpu(role: Role) -> str | None:
     """Say why there is no GPU for this kind of back end, if there is none."""
     if sys.platform != "linux":
         return "The GPU back ends run only on Linux."
@@ -108,13 +116,7 @@ def _open(role: Role, name: str) -> Any:
 def _check_extra(name: str) -> None:
     extra, modules = _EXTRAS.get(name, ("", ()))
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise BackendError(
-            f"The back end {name!r} needs {' and '.join(missing)}. "
-            f'In a clone of tickcam, run `pip install ".[{extra}]"`.'
-        )
-
-
-NOTICE_LENGTH_MAX = 1000
+        raise BackendError(missing_extra_message(extra, f"The back end {name!r}", " and ".join(missing)))
 
 
 class Backends:
@@ -123,7 +125,7 @@ class Backends:
     def __init__(self, mesh: str = "auto", splat: str = "auto") -> None:
         self.mesh: MeshBackend
         self.splat: SplatBackend
-        log, warnings = logging.getLogger("tickcam"), logging.handlers.BufferingHandler(capacity=100)
+        warnings = logging.handlers.BufferingHandler(capacity=100)
         warnings.setLevel(logging.WARNING)
         log.addHandler(warnings)
         try:
@@ -135,7 +137,7 @@ class Backends:
         # How many captures are worth drawing at once. Only a GPU gains from more than one.
         self.batch = max(getattr(backend, "batch", 1) for backend in (self.mesh, self.splat))
         self.names = (mesh, splat)
-        # A worker's own log may have no reader, so these travel to the run.
+        # Nobody may read a worker's own log, so these warnings are sent to the simulation.
         self.notice = " ".join(record.getMessage() for record in warnings.buffer)[:NOTICE_LENGTH_MAX]
         self.identity = RendererIdentity(
             name="tickcam",

@@ -1,4 +1,4 @@
-"""Named arrays as one run of bytes: the form of every asset and every sample.
+"""Serializes named arrays to one buffer: the format of every asset and every sample.
 
 A little-endian u32 gives the length of a MessagePack list of [name, dtype, shape]. The arrays follow in that
 order, little-endian and row-major, each starting at the next multiple of 64 bytes.
@@ -26,7 +26,7 @@ def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def packed_buffers(arrays: Mapping[str, np.ndarray]) -> list[Buffer]:
-    """Return the runs of bytes that `pack` joins, without copying the arrays."""
+    """Return the buffers that `pack` concatenates, without copying the arrays."""
     header = msgspec.msgpack.encode([(name, a.dtype.str[1:], a.shape) for name, a in arrays.items()])
     parts: list[Buffer] = [len(header).to_bytes(4, "little"), header]
     end = 4 + len(header)
@@ -38,7 +38,7 @@ def packed_buffers(arrays: Mapping[str, np.ndarray]) -> list[Buffer]:
 
 
 def unpack(packed: Buffer) -> Arrays:
-    """Return views into `packed`; they can be written to if it can."""
+    """Return views into `packed`; they are writable if it is."""
     end = 4 + int.from_bytes(packed[:4], "little")
     arrays = {}
     try:

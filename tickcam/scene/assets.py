@@ -1,4 +1,4 @@
-"""Bulk data named by its content, and what renderers derive from it."""
+"""Content-addressed assets, and a cache of what renderers derive from them."""
 
 import hashlib
 import threading
@@ -34,11 +34,12 @@ class Asset:
 
 
 class Assets:
-    """A worker's view of the assets. Scenes that name the same ones share all work done on them."""
+    """A worker's asset cache. Scenes that use the same assets share all that is derived from them."""
 
     def __init__(self, fetch: Callable[[str], Buffer]) -> None:
-        self._fetch, self._fetching = fetch, threading.Lock()
-        self._fetched: dict[str, Buffer] = {}  # While a scene loads, for its cameras and its lidars.
+        self._fetch = fetch
+        self._fetching = threading.Lock()
+        self._fetched: dict[str, Buffer] = {}  # Kept while a scene loads, for its cameras and lidars.
         self._sizes: dict[str, int] = {}
         self._derived: OrderedDict[tuple[Hashable, tuple[str, ...]], Any] = OrderedDict()
 
@@ -67,11 +68,12 @@ class Assets:
         return self._derived[key]
 
     def evict_unused(self, in_use: Collection[Collection[str]]) -> int:
-        """Forget the oldest of what no scene needs, and return about how many bytes that frees.
+        """Evict unused entries, least recently used first, and return about how many bytes that frees.
 
         `in_use` has the digests of each scene.
         """
-        freed_bytes, unused_bytes = sum(map(len, self._fetched.values())), 0
+        freed_bytes = sum(map(len, self._fetched.values()))
+        unused_bytes = 0
         self._fetched.clear()
         for key in reversed(list(self._derived)):
             if not any(all(digest in scene for digest in key[1]) for scene in in_use):

@@ -1,4 +1,4 @@
-"""What a renderer is told of the world. Bulk data is named by the SHA-256 of an asset (see `assets`).
+"""The scene description that a renderer loads. Bulk data is named by the SHA-256 of an asset (see `assets`).
 
 An *object* is what `truth.objects` reports: a geom's id in the model, then the splats, a package's
 meshes, the flexes, skins and tendons, and last the sites.
@@ -14,7 +14,7 @@ Shape = Literal["plane", "sphere", "capsule", "ellipsoid", "cylinder", "box", "m
 
 
 class Entity(Struct, frozen=True, kw_only=True):
-    """A frame with a pose in every state: the model's bodies in order, then tracking lights and cameras."""
+    """A posed coordinate frame: the model's bodies in order, then tracking lights and cameras."""
 
     name: str
 
@@ -62,10 +62,10 @@ class Geom(Struct, frozen=True, kw_only=True):
 
 
 class Deformable(Struct, frozen=True, kw_only=True):
-    """A flex, a skin or a tendon. Each state brings its mesh, in the world's frame, as an asset."""
+    """A flex, a skin or a tendon. Each `WorldStateFrame` carries its mesh, in world coordinates."""
 
     object: int
-    label: int  # The body that truth names for it.
+    label: int  # Its body id in `truth.labels`.
     material: int = 0
 
 
@@ -115,7 +115,7 @@ class World(Struct, frozen=True, kw_only=True):
     splats: tuple[PlacedSplat, ...] = ()
     skybox: Texture | None = None  # Without one, the background is black.
     haze: Haze | None = None
-    shadow_geoms: tuple[Geom, ...] = ()  # Never seen: they cast for the bodies that splats show.
+    shadow_geoms: tuple[Geom, ...] = ()  # Invisible shadow casters, for bodies that are drawn as splats.
 
 
 def assets_of(world: World) -> set[str]:
