@@ -37,11 +37,12 @@ def trials(folder: Path, count: int, first_seed: int = 0) -> Iterator[Trial]:
     low = stated[:, 2] < 0.9
     for seed in range(first_seed, first_seed + count):
         rng = np.random.default_rng(seed)
-        turn, scale = Rotation.random(random_state=rng), float(np.exp(rng.uniform(np.log(0.3), np.log(3))))
-        means = scale * turn.apply(stated) + rng.uniform(-5, 5, 3)
+        rotation = Rotation.random(random_state=rng)
+        scale = float(np.exp(rng.uniform(np.log(0.3), np.log(3))))
+        means = scale * rotation.apply(stated) + rng.uniform(-5, 5, 3)
         kept = rng.permutation(len(means))[: len(means) // 2]
         quats = (
-            turn
+            rotation
             * Rotation.from_matrix(UP_AXIS_ROTATIONS["+y"])
             * Rotation.from_quat(cloud.quats_wxyz[kept], scalar_first=True)
         )

@@ -8,7 +8,8 @@ from tickcam.render.registry import Role, choose
 
 
 def _row(role: Role, name: str) -> Row:
-    work, choice = f"Conformance of `{name}`", choose(role)
+    work = f"Conformance of `{name}`"
+    choice = choose(role)
     if choice.name != name:
         return Row(work, "not run", result=choice.reason, target="real hardware", met=False)
     results = check(**{role: choice.backend})

@@ -1,3 +1,5 @@
+"""`align` recovers a splat's pose from a model's geometry or from point pairs, and reports doubtful fits."""
+
 import itertools
 import json
 
@@ -30,23 +32,24 @@ from tickcam.errors import InputError
 CORNERS = np.array([[0, 0, 0], [2, 0, 0], [0, 1, 0], [0.5, 0.5, 1.5]])
 
 
-def turn_of(fit):
+def rotation_of(fit):
     return Rotation.from_quat(fit.quat_wxyz, scalar_first=True)
 
 
 def placed(fit, points):
-    return fit.scale * turn_of(fit).apply(points) + fit.pos
+    return fit.scale * rotation_of(fit).apply(points) + fit.pos
 
 
-def test_a_cluttered_room_comes_back_exactly(tmp_path):
+def test_a_cluttered_rooms_pose_is_recovered(tmp_path):
     points, normals = room_surface([*ROOM.values(), *CLUTTER])
     floaters = np.random.default_rng(0).uniform(-4, 4, (1000, 3))
-    points, normals = np.vstack([points, floaters]), np.vstack([normals, normals[:1000]])
-    moved, turn, scale = write_moved(tmp_path / "room.ply", points, normals, seed=1)
+    points = np.vstack([points, floaters])
+    normals = np.vstack([normals, normals[:1000]])
+    moved, rotation, scale = write_moved(tmp_path / "room.ply", points, normals, seed=1)
     fit = align(tmp_path / "room.ply", room_model(ROOM))
     assert fit.ok, fit
     assert np.linalg.norm(placed(fit, moved) - points, axis=1).max() < 0.002
-    assert np.degrees((turn_of(fit) * turn).magnitude()) < 0.1
+    assert np.degrees((rotation_of(fit) * rotation).magnitude()) < 0.1
     assert fit.scale * scale == pytest.approx(1, abs=0.001)
     assert 0.2 < fit.error_mm < 1.5  # The points scatter by 1 mm, and are averaged a little.
 
@@ -60,7 +63,7 @@ def test_a_little_geometry_is_enough(tmp_path, case):
     assert fit.ok and rms(placed(fit, moved), points) < 0.002, fit
 
 
-def test_the_kitchen_comes_back_onto_its_boxes():
+def test_the_kitchen_is_aligned_with_its_boxes():
     runs = list(trials(data_path("scenes/kitchen"), 3))
     assert all(run.fit.ok and run.error_m < 0.05 for run in runs)
     assert all(rms(a.placed, b.placed) < 0.01 for a, b in itertools.combinations(runs, 2))
@@ -79,13 +82,13 @@ def test_a_capture_of_another_room_fails():
         (WALLS, "two ways"),
     ],
 )
-def test_geometry_that_does_not_fix_the_pose_says_so(tmp_path, names, said):
+def test_underconstrained_and_ambiguous_fits_are_reported(tmp_path, names, message):
     boxes = {name: WALLS[name] for name in names}
     points, normals = room_surface(list(boxes.values()), spacing=0.06)
     middle = abs(points[:, 0]) < (2.1 if "east" in boxes else 1)
     write_moved(tmp_path / "bare.ply", points[middle], normals[middle], seed=2)
     fit = align(tmp_path / "bare.ply", room_model(boxes))
-    assert not fit.ok and said in fit.notes[0]
+    assert not fit.ok and message in fit.notes[0]
 
 
 def test_an_object_without_planes_fits_its_body(tmp_path):
@@ -125,15 +128,17 @@ def command(tmp_path):
     (tmp_path / "room.xml").write_text(room_xml(ROOM))
     write_splat(tmp_path / "room.ply", CORNERS, np.tile([0.0, 0, 1], (4, 1)))
 
-    def run(ours, theirs, *more):
-        np.savetxt(tmp_path / "pairs.csv", np.hstack([ours, theirs]), delimiter=",", header="file, model")
+    def run(in_splat, in_model, *more):
+        np.savetxt(
+            tmp_path / "pairs.csv", np.hstack([in_splat, in_model]), delimiter=",", header="file, model"
+        )
         files = [tmp_path / "room.ply", "--to", tmp_path / "room.xml", "--pairs", tmp_path / "pairs.csv"]
         return CliRunner().invoke(app, ["align", *map(str, files), *more])
 
     return run
 
 
-def test_pairs_give_what_a_splat_takes(command):
+def test_pairs_give_the_placement_of_a_splat(command):
     stood_up = CORNERS[:, [0, 2, 1]] * (1, -1, 1)
     result = command(
         CORNERS,
@@ -159,15 +164,15 @@ def test_pairs_give_what_a_splat_takes(command):
         (CORNERS, CORNERS * (1, 1, 1.4), 1, "disagree"),
     ],
 )
-def test_bad_pairs_are_not_passed(command, ours, theirs, status, said):
-    result = command(ours, theirs)
-    assert result.exit_code == status and said in result.output
+def test_bad_pairs_fail_or_are_refused(command, in_splat, in_model, status, message):
+    result = command(in_splat, in_model)
+    assert result.exit_code == status and message in result.output
 
 
 def test_bad_input_is_named(tmp_path):
     path = write_splat(tmp_path / "few.ply", CORNERS, np.tile([0.0, 0, 1], (4, 1)))
-    for changes, said in [({}, "too little surface"), ({"body": "toy"}, "'toy'"), ({"up": "x"}, "up")]:
-        with pytest.raises(InputError, match=said):
+    for changes, message in [({}, "too little surface"), ({"body": "toy"}, "'toy'"), ({"up": "x"}, "up")]:
+        with pytest.raises(InputError, match=message):
             align(path, room_model(ROOM), **changes)
     with pytest.raises(InputError, match="no geoms"):
         align(path, mujoco.MjModel.from_xml_string("<mujoco/>"))

@@ -1,4 +1,4 @@
-"""Real captures, turned and rescaled, become packages that a robot and a box can stand in."""
+"""Real captures, rotated and rescaled, become packages in which a robot stands and boxes rest."""
 
 import functools
 import json
@@ -18,7 +18,8 @@ from tickcam.authoring.builder.capture import SplatCapture
 from tickcam.cli.main import app
 from tickcam.hosting.joint_hold import pd_hold
 
-LAB, KITCHEN = "scenes/lab/background_085.ply", "scenes/kitchen/scene.spz"
+LAB = "scenes/lab/background_085.ply"
+KITCHEN = "scenes/kitchen/scene.spz"
 # In the lab's file, the floor's Gaussians pile up near z = 0.16 and the table tops near 0.87.
 LAB_TABLE_M = 0.71
 LAB_TABLE_SPOTS = [(0.3, 0.1), (0.5, 0.5), (-1.45, -1.0)]
@@ -37,21 +38,22 @@ def test_up_is_found_from_any_side(name, up, tilt_max_deg, seed):
         .rotated(Rotation.random(random_state=seed).as_matrix())
         .scaled(3.0**seed)
     )
-    stood, lead, _ = layout._orient_upright(layout._normalize_size(capture), None)
-    assert stood.R_world_file[2] @ up > np.cos(np.radians(tilt_max_deg))
+    upright, lead, _ = layout._orient_upright(layout._normalize_size(capture), None)
+    assert upright.R_world_file[2] @ up > np.cos(np.radians(tilt_max_deg))
     assert lead > layout.SURE_UP_LEAD
 
 
 @pytest.mark.parametrize("seed", [0])
 def test_the_go2_stands_in_the_lab_and_boxes_rest_on_its_tables(tmp_path, seed):
-    turn, size = Rotation.random(random_state=seed), np.random.default_rng(seed).uniform(0.3, 3)
-    capture = write(tmp_path / "scan.ply", plain_ply(moved(vars(cloud_of(LAB)), turn, size, 4.0)))
+    rotation = Rotation.random(random_state=seed)
+    size = np.random.default_rng(seed).uniform(0.3, 3)
+    capture = write(tmp_path / "scan.ply", plain_ply(moved(vars(cloud_of(LAB)), rotation, size, 4.0)))
     command = ["scene", "build", str(capture), "--out", str(tmp_path / "lab"), "--height", str(LAB_TABLE_M)]
     result = CliRunner().invoke(app, command)
     assert result.exit_code == 0 and "warning" not in result.output, result.output
     (splat,) = json.loads((tmp_path / "lab/scene.meta.json").read_text())["splats"]
     assert splat["scale"] * size == pytest.approx(1, abs=0.05)
-    in_file = 4 + size * turn.apply(np.insert(LAB_TABLE_SPOTS, 2, 0.88, axis=1))
+    in_file = 4 + size * rotation.apply(np.insert(LAB_TABLE_SPOTS, 2, 0.88, axis=1))
     spots = splat["pos"] + splat["scale"] * Rotation.from_quat(np.roll(splat["quat_wxyz"], -1)).apply(in_file)
 
     package = tickcam.ScenePackage.load(tmp_path / "lab")

@@ -1,4 +1,4 @@
-"""A generated room, turned and rescaled, comes back as it was made. Bad requests leave nothing behind."""
+"""A build recovers a generated room after rotation and rescaling. Bad options leave no files behind."""
 
 import json
 
@@ -52,7 +52,7 @@ def room_ply():
 
 
 @pytest.fixture
-def hasty(monkeypatch):
+def few_rays(monkeypatch):
     """Few rays are enough where no boxes are asked for."""
     monkeypatch.setattr(occupancy, "_RAYS", 5000)
 
@@ -72,11 +72,17 @@ def placement(folder):
     ("seed", "options"),
     [(0, ["--height", 0.75]), (1, ["--height", 2.5, "--of", "ceiling"]), (2, ["--length", 4])],
 )
-def test_a_generated_room_comes_back(tmp_path, seed, options):
-    turn, size, shift = Rotation.random(random_state=seed), (0.31, 2.9, 140)[seed], np.array([3.0, -2, 5])
-    capture = write(tmp_path / "a.ply", plain_ply(moved(room(), turn, size, shift)))
+def test_a_generated_room_is_recovered(tmp_path, seed, options):
+    rotation = Rotation.random(random_state=seed)
+    size = (0.31, 2.9, 140)[seed]
+    shift = np.array([3.0, -2, 5])
+    capture = write(tmp_path / "a.ply", plain_ply(moved(room(), rotation, size, shift)))
     if "--length" in options:
-        options = [*options, "--between", *(shift + size * turn.apply([[-2, 1.5, 0], [2, 1.5, 0]])).ravel()]
+        options = [
+            *options,
+            "--between",
+            *(shift + size * rotation.apply([[-2, 1.5, 0], [2, 1.5, 0]])).ravel(),
+        ]
     result = build(capture, tmp_path / "made", *options)
     assert result.exit_code == 0, result.output
     assert ": sure," in result.stdout and "4 floaters" in result.stdout and "warning" not in result.output
@@ -88,9 +94,9 @@ def test_a_generated_room_comes_back(tmp_path, seed, options):
     scale, rotation, pos = placement(folder)
 
     def in_world(points):
-        return pos + scale * rotation.apply(shift + size * turn.apply(points))
+        return pos + scale * rotation.apply(shift + size * rotation.apply(points))
 
-    R_world_room = (rotation * turn).as_matrix()
+    R_world_room = (rotation * rotation).as_matrix()
     assert abs(scale * size - 1) < 1e-3
     assert R_world_room[2, 2] > 0 and np.abs(R_world_room - R_world_room.round()).max() < np.radians(0.1)
     assert abs(in_world([0, 0, 0])[2]) < 0.002
@@ -99,26 +105,26 @@ def test_a_generated_room_comes_back(tmp_path, seed, options):
     data = mujoco.MjData(model)
     mujoco.mj_forward(model, data)
 
-    def reach(start, direction):
+    def ray_range(start, direction):
         return mujoco.mj_ray(
             model, data, in_world(start), R_world_room @ direction, None, 1, -1, np.zeros(1, "i4")
         )
 
     assert model.ngeom < 40
     for x, y in np.random.default_rng(0).uniform(TABLE[0, :2] + 0.1, TABLE[1, :2] - 0.1, (20, 2)):
-        assert reach([x, y, 1.75], [0, 0, -1]) == pytest.approx(1, abs=0.002)
-        assert reach([x, y, 0.6], [0, 0, -1]) == pytest.approx(0.6, abs=0.002)
-    assert reach([-1.6, -1, 1.5], [0, 0, -1]) == pytest.approx(1, abs=0.002)
-    assert reach([0, 0.2, 0.4], [1, 0, 0]) == pytest.approx(2, abs=0.005), "under the table to the wall"
-    assert reach([0, -1, 0.3], [-1, 0, 0]) == pytest.approx(1.3, abs=0.005)
-    assert reach([0, 0, 1], [0, 0, 1]) == pytest.approx(1.5, abs=0.005), "past a floater to the ceiling"
+        assert ray_range([x, y, 1.75], [0, 0, -1]) == pytest.approx(1, abs=0.002)
+        assert ray_range([x, y, 0.6], [0, 0, -1]) == pytest.approx(0.6, abs=0.002)
+    assert ray_range([-1.6, -1, 1.5], [0, 0, -1]) == pytest.approx(1, abs=0.002)
+    assert ray_range([0, 0.2, 0.4], [1, 0, 0]) == pytest.approx(2, abs=0.005), "under the table to the wall"
+    assert ray_range([0, -1, 0.3], [-1, 0, 0]) == pytest.approx(1.3, abs=0.005)
+    assert ray_range([0, 0, 1], [0, 0, 1]) == pytest.approx(1.5, abs=0.005), "past a floater to the ceiling"
     for box in (TABLE, CHEST):
         low, high = np.sort(in_world(box)[:, :2], axis=0)
         assert np.linalg.norm(np.clip(0, low, high)) > 0.8, "the spawn spot is clear"
     assert np.abs(in_world(ROOM)[:, :2]).min() > 0.8
 
 
-def test_a_bare_room_is_a_guess_until_up_is_given(tmp_path, hasty):
+def test_a_bare_room_is_a_guess_until_up_is_given(tmp_path, few_rays):
     capture = write(
         tmp_path / "a.ply", plain_ply(moved(room(False), Rotation.from_euler("x", 100, degrees=True), 7))
     )
@@ -137,14 +143,14 @@ def test_a_bare_room_is_a_guess_until_up_is_given(tmp_path, hasty):
 @pytest.mark.parametrize("seed", range(2))
 def test_up_is_found_with_no_help_from_normals(seed):
     cloud = room()
-    turn = Rotation.random(random_state=10 + seed)
-    cloud = moved(cloud, turn, 1, -turn.apply(ROOM.mean(axis=0))) | {
+    rotation = Rotation.random(random_state=10 + seed)
+    cloud = moved(cloud, rotation, 1, -rotation.apply(ROOM.mean(axis=0))) | {
         "quats_wxyz": Rotation.random(len(cloud["means"]), random_state=seed).as_quat()
     }
     capture = SplatCapture.of(Gaussians(**{name: np.float32(each) for name, each in cloud.items()}))
-    R_square_file = room_axes.manhattan_frame(surface_patches(capture))
-    best = room_axes.rank_up_directions(surface_patches(capture.rotated(R_square_file)))[0]
-    assert (best.R_upright_square @ R_square_file @ turn.as_matrix())[2, 2] > np.cos(np.radians(1))
+    R_manhattan_file = room_axes.manhattan_frame(surface_patches(capture))
+    best = room_axes.rank_up_directions(surface_patches(capture.rotated(R_manhattan_file)))[0]
+    assert (best.R_upright_manhattan @ R_manhattan_file @ rotation.as_matrix())[2, 2] > np.cos(np.radians(1))
 
 
 @pytest.mark.parametrize(
@@ -161,7 +167,7 @@ def test_up_is_found_with_no_help_from_normals(seed):
         (["--height", 750], "Give lengths in metres"),
     ],
 )
-def test_bad_requests_are_refused(tmp_path, room_ply, options, cause):
+def test_bad_options_are_refused(tmp_path, room_ply, options, cause):
     result = build(write(tmp_path / "a.ply", room_ply), tmp_path / "out", *options)
     assert result.exit_code == 2 and cause in result.stderr
     assert [each.name for each in tmp_path.iterdir()] == ["a.ply"]
@@ -175,12 +181,12 @@ def test_bad_requests_are_refused(tmp_path, room_ply, options, cause):
         (np.random.default_rng(0).normal(size=(900, 3)), "no floor"),
     ],
 )
-def test_what_is_no_room_is_refused_by_name(tmp_path, means, cause):
+def test_a_capture_that_is_not_a_room_is_refused_with_its_name(tmp_path, means, cause):
     result = build(write(tmp_path / "a.ply", plain_ply(plain_cloud(means, 1e-3))), tmp_path / "out")
     assert result.exit_code == 2 and cause in result.stderr and "a.ply" in result.stderr
 
 
-def test_nothing_is_overwritten_or_left_half_made(tmp_path, monkeypatch, room_ply, hasty):
+def test_nothing_is_overwritten_or_left_half_made(tmp_path, monkeypatch, room_ply, few_rays):
     capture = write(tmp_path / "a.ply", room_ply)
     for out in (capture, tmp_path):
         assert "already exists" in build(capture, out).stderr

@@ -37,7 +37,8 @@ def room_model(boxes):
 
 def room_surface(boxes, spacing=0.03, noise=0.001):
     """Return points and normals on the floor and on those faces of the boxes that show from in the room."""
-    rng, parts = np.random.default_rng(1), []
+    rng = np.random.default_rng(1)
+    parts = []
     for pos, half in [((0, 0, -1), (2, 1.5, 1)), *boxes]:
         for normal in np.vstack([np.eye(3), -np.eye(3)]):
             spans = [
@@ -68,9 +69,10 @@ def write_splat(path, points, normals, size=0.025, mean_type="f4"):
 
 
 def write_moved(path, points, normals, seed, size=0.025):
-    """Write the splat under a random similarity; return the moved points, and its turn and scale."""
+    """Write the splat under a random similarity; return the moved points, and its rotation and scale."""
     rng = np.random.default_rng(seed)
-    turn, scale = Rotation.random(random_state=rng), rng.uniform(0.3, 3)
-    moved = scale * turn.apply(points) + rng.uniform(-5, 5, 3)
-    write_splat(path, moved, turn.apply(normals), size * scale)
-    return moved, turn, scale
+    rotation = Rotation.random(random_state=rng)
+    scale = rng.uniform(0.3, 3)
+    moved = scale * rotation.apply(points) + rng.uniform(-5, 5, 3)
+    write_splat(path, moved, rotation.apply(normals), size * scale)
+    return moved, rotation, scale

@@ -1,1 +1,1 @@
-"""From a capture to an aligned world: levelling, alignment and collision geometry."""
+"""Scene authoring: aligning a splat with a model, and building a scene package from a capture."""

@@ -1,4 +1,7 @@
-"""From a splat file and a model to the numbers that `Splat` takes."""
+"""`tickcam align`: estimates the similarity transform that places a splat on a model.
+
+It is fitted either to the model's surfaces (search.py) or to point pairs that the user gives.
+"""
 
 import os
 import re
@@ -22,10 +25,10 @@ from tickcam.scene.gaussians import Gaussians
 from tickcam.sim.model.loading import ModelLike, as_model
 from tickcam.sim.model.names import find_id
 
-# The similarity transform that takes points of a splat to their twins in a model.
-
-
-_COLLINEAR_RATIO = 1e-3  # Points whose breadth is less than this share of their length lie on a line.
+# Points count as collinear if their second singular value is under this share of the first.
+_COLLINEAR_RATIO = 1e-3
+# Point pairs disagree if their RMS residual exceeds this share of the points' standard deviation.
+_PAIR_ERROR_SHARE_MAX = 0.03
 _COORDINATE_MAX = 1e12
 
 
@@ -33,7 +36,8 @@ def read_pairs(path: Path) -> np.ndarray:
     """Return (N, 2, 3) points. A line holds x, y, z as the splat file stores them, then in the model."""
     rows = []
     for number, line in enumerate(parsing.decode(parsing.read_bytes(path)).splitlines(), 1):
-        if words := re.findall(r'[^\s,;"]+', CSV_COMMENT.sub("", line)):
+        words = re.findall(r'[^\s,;"]+', CSV_COMMENT.sub("", line))
+        if words:
             try:
                 row = [float(word) for word in words]
             except ValueError:
@@ -49,39 +53,40 @@ def read_pairs(path: Path) -> np.ndarray:
     return np.reshape(rows, (-1, 2, 3))
 
 
-def fit_similarity(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Return R, t and the scale with the least squared error, by Umeyama's method."""
-    a, b = ours - ours.mean(0), theirs - theirs.mean(0)
+def fit_similarity(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the least-squares R, t and scale from (N, 3) `source` to `target` points (Umeyama's method)."""
+    a, b = source - source.mean(0), target - target.mean(0)
     for points in (a, b):
         length, breadth, _ = np.linalg.svd(points, compute_uv=False)
         if breadth <= _COLLINEAR_RATIO * length:
             raise InputError("The pairs lie on a line, which leaves a turn free. Add one away from it.")
-    U, strengths, Vt = np.linalg.svd(b.T @ a)
+    U, singular_values, Vt = np.linalg.svd(b.T @ a)
     signs = np.array([1, 1, np.sign(np.linalg.det(U @ Vt))])
-    whole = (b**2).sum()
-    turned, mirrored = (whole - total**2 / (a**2).sum() for total in (strengths @ signs, strengths.sum()))
-    # Points near one plane fit a mirror image about as well, which proves nothing.
-    if turned > 9 * mirrored and turned > 1e-3 * whole:
+    total_variance = (b**2).sum()
+    residual = total_variance - (singular_values @ signs) ** 2 / (a**2).sum()
+    mirrored_residual = total_variance - singular_values.sum() ** 2 / (a**2).sum()
+    # Nearly coplanar points fit a reflection about as well, so only a clearly better reflection is an error.
+    if residual > 9 * mirrored_residual and residual > 1e-3 * total_variance:
         raise InputError(
             "The pairs describe a mirror image, which no turn can give. "
             "Check for swapped points, or for a negated or swapped axis."
         )
-    R, scale = U * signs @ Vt, float(strengths @ signs / (a**2).sum())
+    R = U * signs @ Vt
+    scale = float(singular_values @ signs / (a**2).sum())
     if scale <= 0:
         raise InputError("The pairs have nothing in common. Check that each line holds one point twice.")
-    return R, theirs.mean(0) - scale * R @ ours.mean(0), scale
-
-
-_PAIR_ERROR_SHARE_MAX = 0.03  # Of the points' spread.
+    return R, target.mean(0) - scale * R @ source.mean(0), scale
 
 
 class AlignmentFit(msgspec.Struct, frozen=True, kw_only=True):
+    """The placement that `Splat` takes. If it is not `ok`, the notes say why."""
+
     ok: bool
     up: str
     pos: transforms.Vec3
     quat_wxyz: transforms.Quat
     scale: float
-    error_mm: float  # RMS, over the surface that matches or over the pairs.
+    error_mm: float  # RMS, over the matched surface or over the point pairs.
     notes: tuple[str, ...]
 
 
@@ -94,7 +99,7 @@ def align(
     pairs: str | os.PathLike[str] | None = None,
 ) -> AlignmentFit:
     """Fit a splat to the world's collision geoms or to one body, or by a file of point pairs."""
-    Splat("", up=up, body=body)  # It refuses a bad axis or name.
+    Splat("", up=up, body=body)  # Validates the axis and the name.
     model = as_model(model)
     body_id = 0 if body is None else find_id(model, "body", body, "The fit")
     cloud = splat if isinstance(splat, Gaussians) else load_splats(splat)
@@ -104,21 +109,22 @@ def align(
     target = _make_target(model, body_id)
     surfels = extract_surfels(cloud.means @ UP_AXIS_ROTATIONS[up].T, cloud.opacities)
     fit = find_best_fit(surfels, target)
-    # Exactly the rotation that is reported: far from the origin, its last digits are worth metres.
+    # Use exactly the rotation that is reported: far from the origin, its last digits move points by metres.
     R = transforms.rotation_from_quat(transforms.quat_from_rotation(fit.pose.R[0]))
     scale = float(fit.pose.scale[0] * target.radius_m / surfels.radius)
-    t = target.centre + target.radius_m * fit.pose.t[0] - scale * R @ surfels.centre
+    t = target.center + target.radius_m * fit.pose.t[0] - scale * R @ surfels.center
     shares = (
         f"{fit.on_model:.0%} of the splat's surface lies on the model, and covers {fit.covered:.0%} of it."
     )
-    return _result(up, (R, t, scale), fit.error_m, fit.doubts, shares)
+    return _result(up, (R, t, scale), fit.error_m, fit.problems, shares)
 
 
 def _make_target(model: mujoco.MjModel, body: int) -> AlignTarget:
     own = body_geom_mask(model, body)
-    touched, drawn = own & collision_mask(model), own & (model.geom_group <= max(DEFAULT_GROUPS))
-    # A body's splat stands in for what is drawn of it, which its collision shapes only approximate.
-    for chosen in (drawn, touched) if body else (touched, drawn):
+    colliding = own & collision_mask(model)
+    visible = own & (model.geom_group <= max(DEFAULT_GROUPS))
+    # A body's splat replaces its visual geoms, which its collision geoms only approximate.
+    for chosen in (visible, colliding) if body else (colliding, visible):
         if chosen.any():
             return AlignTarget(read_solids(model, chosen, body, hulls=False), is_room=not body)
     if body:
@@ -127,29 +133,31 @@ def _make_target(model: mujoco.MjModel, body: int) -> AlignTarget:
 
 
 def _align_by_pairs(pairs: np.ndarray, up: str) -> AlignmentFit:
-    ours, theirs = pairs[:, 0] @ UP_AXIS_ROTATIONS[up].T, pairs[:, 1]
-    R, t, scale = fit_similarity(ours, theirs)
-    errors_m = np.linalg.norm(scale * ours @ R.T + t - theirs, axis=1)
-    error_m, doubts = float(np.sqrt(np.mean(errors_m**2))), []
-    if error_m > _PAIR_ERROR_SHARE_MAX * np.sqrt(theirs.var(0).sum()):
+    in_splat = pairs[:, 0] @ UP_AXIS_ROTATIONS[up].T
+    in_model = pairs[:, 1]
+    R, t, scale = fit_similarity(in_splat, in_model)
+    errors_m = np.linalg.norm(scale * in_splat @ R.T + t - in_model, axis=1)
+    error_m = float(np.sqrt(np.mean(errors_m**2)))
+    problems = []
+    if error_m > _PAIR_ERROR_SHARE_MAX * np.sqrt(in_model.var(0).sum()):
         worst = errors_m.argmax()
-        doubts.append(
+        problems.append(
             f"The pairs disagree: pair {worst + 1} is {1000 * errors_m[worst]:.0f} mm off. Check it."
         )
     summary = f"Fitted to {len(pairs)} pairs alone; `tickcam check align` measures the surfaces."
-    return _result(up, (R, t, scale), error_m, doubts, summary)
+    return _result(up, (R, t, scale), error_m, problems, summary)
 
 
 def _result(
-    up: str, pose: tuple[np.ndarray, np.ndarray, float], error_m: float, doubts: list[str], summary: str
+    up: str, pose: tuple[np.ndarray, np.ndarray, float], error_m: float, problems: list[str], summary: str
 ) -> AlignmentFit:
     R, t, scale = pose
     return AlignmentFit(
-        ok=not doubts,
+        ok=not problems,
         up=up,
         pos=tuple(t.tolist()),
         quat_wxyz=transforms.quat_from_rotation(R),
         scale=float(scale),
         error_mm=1000 * error_m,
-        notes=(*doubts, summary),
+        notes=(*problems, summary),
     )

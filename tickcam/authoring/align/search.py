@@ -1,4 +1,4 @@
-"""Narrows thousands of guesses to one fit, and judges whether it can be trusted."""
+"""Coarse-to-fine search for the best pose, with tests for ambiguous and under-constrained fits."""
 
 from typing import NamedTuple
 
@@ -21,66 +21,72 @@ from tickcam.authoring.align.icp import (
 from tickcam.authoring.align.surfels import Surfels
 from tickcam.authoring.align.target import AlignTarget, dot_rows
 
-# Widths of the robust kernel, and other lengths, are in radii of the model.
+# Lengths here, including the widths of the robust kernel, are in radii of the model.
 _KERNEL_WIDTH = 0.025
 _KERNEL_WIDTH_MIN = 0.001
-_SAME_POSE_RMS = 0.08  # Fits that differ by less are one fit.
-_AMBIGUOUS_RATIO, _EQUAL_RATIO = (
-    0.85,
-    0.97,
-)  # Shares of the best score: a second fit casts doubt, or is as good.
-_LEAD_MIN = 0.005  # The share of the splat that only the best fit must explain, to settle a tie.
-_STIFFNESS_MIN = 0.002  # A direction is free if about this share of the matched surface resists it, or less.
-_ON_MODEL_MIN, _COVERED_MIN, _OVERLAP_MIN = 0.2, 0.1, 0.12
+_SAME_POSE_RMS = 0.08  # Poses that move the splat's points by less count as the same.
+_AMBIGUOUS_RATIO = 0.85  # A second pose with this share of the best score makes the fit ambiguous.
+_EQUAL_RATIO = 0.97  # With this share, it counts as equally good.
+_LEAD_MIN = 0.005  # To break a tie, the best pose alone must explain this share of the splat.
+_STIFFNESS_MIN = 0.002  # A motion is unconstrained if less than about this share of the surface resists it.
+_ON_MODEL_MIN = 0.2
+_COVERED_MIN = 0.1
+_OVERLAP_MIN = 0.12
 
 
 class SurfaceFit(NamedTuple):
-    pose: SimilarityPoses  # Just one.
+    pose: SimilarityPoses  # A batch of one.
     error_m: float  # The RMS distance of the matched surface.
     on_model: float  # The share of the splat's surface that lies on the model.
     covered: float  # The share of the model's surface that the splat lies on.
-    doubts: list[str]
+    problems: list[str]  # Reasons not to trust the fit, as sentences for the user.
 
 
 class _Overlap(NamedTuple):
-    """One value for each pose."""
+    """How well splat and model overlap, for each of H poses."""
 
     on_model: np.ndarray
     covered: np.ndarray
-    scores: np.ndarray  # Their product, less what no capture could have seen.
-    explained: np.ndarray  # (H, N) from 0 to 1, for the first surfels.
+    scores: np.ndarray  # The product of those two, less matches that no capture could have seen.
+    explained: np.ndarray  # (H, N) inlier weights from 0 to 1, of the first N surfels.
 
 
 def find_best_fit(surfels: Surfels, target: AlignTarget) -> SurfaceFit:
     finalists = _coarse_to_fine(surfels, target)
-    first = _overlap(finalists, surfels, target)
-    shaken = _restart_nearby(finalists.pick(np.argsort(-first.scores)[:3]), surfels, target)
-    finalists = SimilarityPoses.joined([finalists, shaken])
-    agreement = _Overlap(*map(np.concatenate, zip(first, _overlap(shaken, surfels, target), strict=True)))
-    best, *rivals = _best_and_rivals(finalists, agreement, surfels)
-    on_model, covered = float(agreement.on_model[best]), float(agreement.covered[best])
-    pose, error = _final_icp(finalists.pick([best]), surfels, target)
-    doubts = _degeneracy_warnings(find_correspondences(pose, surfels, target, _KERNEL_WIDTH, exact=True))
+    finalist_overlap = _overlap(finalists, surfels, target)
+    restarted = _restart_nearby(finalists.select(np.argsort(-finalist_overlap.scores)[:3]), surfels, target)
+    finalists = SimilarityPoses.concatenate([finalists, restarted])
+    both = zip(finalist_overlap, _overlap(restarted, surfels, target), strict=True)
+    overlap = _Overlap(*map(np.concatenate, both))
+    best, *rivals = _best_and_rivals(finalists, overlap, surfels)
+    on_model = float(overlap.on_model[best])
+    covered = float(overlap.covered[best])
+    pose, error = _final_icp(finalists.select([best]), surfels, target)
+    problems = _degeneracy_warnings(find_correspondences(pose, surfels, target, _KERNEL_WIDTH, exact=True))
     if on_model < _ON_MODEL_MIN or covered < _COVERED_MIN or on_model * covered < _OVERLAP_MIN:
-        doubts.append("Too little agrees. Check that splat and model show the same thing, or crop the splat.")
-    elif rivals and not doubts:
-        doubts.append(_ambiguity_warning(pose, finalists.pick(rivals[:1]), target))
-    return SurfaceFit(pose, error * target.radius_m, on_model, covered, doubts)
+        problems.append(
+            "Too little agrees. Check that splat and model show the same thing, or crop the splat."
+        )
+    elif rivals and not problems:
+        problems.append(_ambiguity_warning(pose, finalists.select(rivals[:1]), target))
+    return SurfaceFit(pose, error * target.radius_m, on_model, covered, problems)
 
 
-def _best_and_rivals(poses: SimilarityPoses, agreement: _Overlap, surfels: Surfels) -> list[int]:
-    """Return the best pose, and then the others that the evidence does not rule out."""
-    scores, explained = agreement.scores, agreement.explained
+def _best_and_rivals(poses: SimilarityPoses, overlap: _Overlap, surfels: Surfels) -> list[int]:
+    """Return the index of the best pose, then those of the distinct poses that fit about as well."""
+    scores = overlap.scores
+    explained = overlap.explained
     best, *others = suppress_duplicates(poses, scores, surfels, _SAME_POSE_RMS, len(scores))
     tied = [best]
     for other in others:
-        # One small thing can settle a symmetric room, and hardly move the score.
+        # One small object can break a room's symmetry while hardly changing the score.
         lead = explained[best] - explained[other]
-        wins, losses = (lead > 0.5).mean(), (lead < -0.5).mean()
-        settled = wins > _LEAD_MIN + 3 * losses and agreement.covered[best] > agreement.covered[other]
+        wins = (lead > 0.5).mean()
+        losses = (lead < -0.5).mean()
+        settled = wins > _LEAD_MIN + 3 * losses and overlap.covered[best] > overlap.covered[other]
         if scores[other] >= _AMBIGUOUS_RATIO * scores[best] and not settled:
             tied.append(other)
-    # Of equal fits, the one that turns the splat least is the likeliest.
+    # Among equal fits, the smallest rotation is the most likely.
     return sorted(
         tied, key=lambda each: (scores[each] < _EQUAL_RATIO * scores[best], -np.trace(poses.R[each]))
     )
@@ -89,84 +95,76 @@ def _best_and_rivals(poses: SimilarityPoses, agreement: _Overlap, surfels: Surfe
 def _top_poses(
     poses: SimilarityPoses, surfels: Surfels, target: AlignTarget, width: float, count: int
 ) -> SimilarityPoses:
-    return poses.pick(
-        suppress_duplicates(
-            poses, coarse_scores(poses, surfels, target, width), surfels, _SAME_POSE_RMS, count
-        )
-    )
+    scores = coarse_scores(poses, surfels, target, width)
+    return poses.select(suppress_duplicates(poses, scores, surfels, _SAME_POSE_RMS, count))
 
 
 def _coarse_to_fine(surfels: Surfels, target: AlignTarget) -> SimilarityPoses:
-    few, more = surfels.first(250), surfels.first(1500)
-    starts = [
-        refine_icp(
-            initial_poses.from_principal_axes(surfels, target),
-            few,
-            target,
-            np.geomspace(0.3, 2 * _KERNEL_WIDTH, 12),
-        )
-    ]
-    starts += [
-        _top_poses(each, few, target, 2 * _KERNEL_WIDTH, 100)
-        for each in initial_poses.from_planes(surfels, target)
-    ]
-    poses = refine_icp(
-        SimilarityPoses.joined(starts),
-        surfels.first(400),
-        target,
-        np.geomspace(2 * _KERNEL_WIDTH, _KERNEL_WIDTH, 5),
-    )
+    """Refine the initial poses on more and more surfels, keeping fewer poses at each stage."""
+    wide = 2 * _KERNEL_WIDTH
+    coarse = surfels.first(250)
+    by_axes = initial_poses.from_principal_axes(surfels, target)
+    starts = [refine_icp(by_axes, coarse, target, np.geomspace(0.3, wide, 12))]
+    for by_planes in initial_poses.from_planes(surfels, target):
+        starts.append(_top_poses(by_planes, coarse, target, wide, 100))
+    poses = SimilarityPoses.concatenate(starts)
+    poses = refine_icp(poses, surfels.first(400), target, np.geomspace(wide, _KERNEL_WIDTH, 5))
     poses = _top_poses(poses, surfels.first(800), target, _KERNEL_WIDTH, 24)
-    return refine_icp(poses, more, target, np.geomspace(2 * _KERNEL_WIDTH, _KERNEL_WIDTH, 8))
+    return refine_icp(poses, surfels.first(1500), target, np.geomspace(wide, _KERNEL_WIDTH, 8))
 
 
 def _restart_nearby(poses: SimilarityPoses, surfels: Surfels, target: AlignTarget) -> SimilarityPoses:
-    """Search again around each pose, since a fit can catch on a near surface, such as a wall's back."""
-    nudges = _SAME_POSE_RMS * np.concatenate([np.eye(4), -np.eye(4), [[0, 0, 0, 2], [0, 0, 0, -2]]])
+    """Restart ICP around each pose, to escape a local minimum such as the back face of a wall."""
+    perturbations = _SAME_POSE_RMS * np.concatenate([np.eye(4), -np.eye(4), [[0, 0, 0, 2], [0, 0, 0, -2]]])
+    widths = np.geomspace(3 * _KERNEL_WIDTH, _KERNEL_WIDTH, 10)
     winners = []
     for R, t, scale in zip(*poses, strict=True):
-        near = SimilarityPoses(np.array([R] * len(nudges)), t + nudges[:, :3], scale * np.exp(nudges[:, 3]))
-        near = refine_icp(
-            near, surfels.first(800), target, np.geomspace(3 * _KERNEL_WIDTH, _KERNEL_WIDTH, 10)
+        near = SimilarityPoses(
+            np.array([R] * len(perturbations)), t + perturbations[:, :3], scale * np.exp(perturbations[:, 3])
         )
+        near = refine_icp(near, surfels.first(800), target, widths)
         winners.append(_top_poses(near, surfels.first(1500), target, _KERNEL_WIDTH, 2))
-    return refine_icp(SimilarityPoses.joined(winners), surfels.first(3000), target, [_KERNEL_WIDTH] * 3)
+    return refine_icp(SimilarityPoses.concatenate(winners), surfels.first(3000), target, [_KERNEL_WIDTH] * 3)
 
 
 def _overlap(poses: SimilarityPoses, surfels: Surfels, target: AlignTarget) -> _Overlap:
-    some = surfels.first(3000)
-    _, nearest, weights, cosines = find_correspondences(poses, some, target, _KERNEL_WIDTH)
-    credit = (weights * facing_weights(target, nearest.normals, cosines, some.outermost)).sum(1)
+    subsample = surfels.first(3000)
+    _, nearest, weights, cosines = find_correspondences(poses, subsample, target, _KERNEL_WIDTH)
+    credit = (weights * facing_weights(target, nearest.normals, cosines, subsample.outermost)).sum(1)
     if target.is_room:
+        # Penalize surfels deep inside a solid, which no camera in the room could have seen.
         buried = (nearest.heights < -2 * _KERNEL_WIDTH) & (nearest.distances < -1.1 * nearest.heights)
-        credit = np.maximum(credit - buried @ some.flatness, 0.1 * credit)
+        credit = np.maximum(credit - buried @ subsample.flatness, 0.1 * credit)
     covered, covered_credit = _model_coverage(poses, surfels, target)
-    total = some.flatness.sum()
-    return _Overlap(weights.sum(1) / total, covered, credit / total * covered_credit, weights / some.flatness)
+    total = subsample.flatness.sum()
+    return _Overlap(
+        weights.sum(1) / total, covered, credit / total * covered_credit, weights / subsample.flatness
+    )
 
 
 def _model_coverage(poses: SimilarityPoses, surfels: Surfels, target: AlignTarget) -> np.ndarray:
-    """Return the share of the model that each pose lays the splat on: plain, and weighed by its worth."""
-    tree, (points, normals, areas, _) = cKDTree(surfels.points), target.surface.where(slice(2000))
+    """Return (2, H): the share of the model's area that the splat covers, then that by `facing_weights`."""
+    tree = cKDTree(surfels.points)
+    points, normals, areas, _ = target.surface.where(slice(2000))
     spacing = np.median(tree.query(surfels.points[:300], 4)[0][:, -1])
     covered = []
     for R, t, scale in zip(*poses, strict=True):
         local = (points - t) @ R / scale
         distances, index = tree.query(local, distance_upper_bound=spacing + 2 * _KERNEL_WIDTH / scale)
         found = np.flatnonzero(np.isfinite(distances))
-        index, facing = index[found], normals[found] @ R
+        index = index[found]
+        facing = normals[found] @ R
         heights = dot_rows(local[found] - surfels.points[index], facing)
         gaps = scale * np.maximum(abs(heights), distances[found] - spacing)
         cosines = dot_rows(surfels.normals[index], facing)
-        each = robust_weights(gaps, cosines, _KERNEL_WIDTH) * areas[found]
-        covered.append(
-            (each.sum(), each @ facing_weights(target, normals[found], cosines, surfels.outermost[index]))
-        )
+        matched_areas = robust_weights(gaps, cosines, _KERNEL_WIDTH) * areas[found]
+        weighted = matched_areas @ facing_weights(target, normals[found], cosines, surfels.outermost[index])
+        covered.append((matched_areas.sum(), weighted))
     return np.transpose(covered) / areas.sum()
 
 
 def _final_icp(pose: SimilarityPoses, surfels: Surfels, target: AlignTarget) -> tuple[SimilarityPoses, float]:
-    """Return the final pose and its RMS error. The kernel narrows to the scatter, which sheds clutter."""
+    """Return the final pose and its RMS error. The kernel shrinks to the residuals, to reject clutter."""
     width = _KERNEL_WIDTH
     for _ in range(4):
         pose = refine_icp(pose, surfels, target, [width] * 3, exact=True)
@@ -177,29 +175,39 @@ def _final_icp(pose: SimilarityPoses, surfels: Surfels, target: AlignTarget) -> 
 
 
 def _degeneracy_warnings(matched: Correspondences) -> list[str]:
-    """Name the motions that move the matched surface along itself, and hardly at all across."""
-    J, weights = matched.jacobians()[0], matched.weights[0]
-    # An endless floor resists, but must not swamp the few geoms that fix the other directions.
-    counted = weights * np.where(matched.nearest.on_solid[0], 1, 0.02)
-    points, axes = matched.points[0][:, None], np.broadcast_to(np.eye(3), (len(J), 3, 3))
-    moves = np.concatenate([np.cross(axes, points), axes, points], axis=1)  # (N, 7, 3)
-    across = (J.T * weights) @ J
-    in_all = np.tensordot(moves * counted[:, None, None], moves, ([0, 2], [0, 2])) + 1e-9 * np.eye(7)
+    """Describe the motions that the geometry leaves unconstrained.
 
-    def free(count: int, first: int = 0) -> np.ndarray:
+    Those slide the matched surface along itself. They are the small eigenvalues of the point-to-plane
+    Hessian, relative to the point-to-point one.
+    """
+    J = matched.jacobians()[0]
+    weights = matched.weights[0]
+    # An infinite plane constrains the fit, but must not swamp the few geoms that fix the other directions.
+    counted = weights * np.where(matched.nearest.on_solid[0], 1, 0.02)
+    points = matched.points[0][:, None]
+    axes = np.broadcast_to(np.eye(3), (len(J), 3, 3))
+    velocities = np.concatenate([np.cross(axes, points), axes, points], axis=1)  # (N, 7, 3)
+    point_to_plane = (J.T * weights) @ J
+    point_to_point = np.tensordot(velocities * counted[:, None, None], velocities, ([0, 2], [0, 2]))
+    point_to_point += 1e-9 * np.eye(7)
+
+    def unconstrained(count: int, first: int = 0) -> np.ndarray:
         block = np.s_[first : first + count, first : first + count]
-        shares, motions = eigh(across[block], in_all[block])
+        shares, motions = eigh(point_to_plane[block], point_to_point[block])
         return (motions / np.linalg.norm(motions, axis=0))[:, shares < _STIFFNESS_MIN].T
 
-    slides, rigid, every = free(3, first=3), free(6), free(7)
+    slides = unconstrained(3, first=3)
+    rigid = unconstrained(6)
+    with_scale = unconstrained(7)
     motions = []
     if len(slides):
         along = f"along {_axis_name(slides[0])}" if len(slides) == 1 else "within a plane"
         motions.append(f"slide {along}")
-    if turns := len(rigid) - len(slides):
+    rotations = len(rigid) - len(slides)
+    if rotations:
         axis = np.linalg.svd(rigid[:, :3])[2][0]
-        motions.append(f"turn about {_axis_name(axis) if turns == 1 else 'several axes'}")
-    if len(every) > len(rigid):
+        motions.append(f"turn about {_axis_name(axis) if rotations == 1 else 'several axes'}")
+    if len(with_scale) > len(rigid):
         motions.append("change its scale")
     if not motions:
         return []

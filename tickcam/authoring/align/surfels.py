@@ -1,4 +1,4 @@
-"""A splat's surface as evenly spread points with normals."""
+"""Converts a splat to surfels: evenly spaced surface points with normals."""
 
 from typing import NamedTuple
 
@@ -7,23 +7,26 @@ from scipy.spatial import cKDTree
 
 from tickcam.errors import InputError
 
-SURFELS_MIN, SURFELS_MAX = 50, 20_000
-_GAUSSIANS_MAX = 500_000  # More would only average each cell better.
+SURFELS_MIN = 50
+SURFELS_MAX = 20_000
+_GAUSSIANS_MAX = 500_000  # More would only improve each voxel's average.
 _OPACITY_MIN = 0.05
-_RADII_MAX = 8  # What lies farther out is sky, or floaters.
+_RADII_MAX = 8  # Anything farther out is sky or floaters.
 _CELLS_PER_RADIUS = 36
-_NEIGHBOURS = 14
-_BEYOND_RADII, _BEYOND_SHARE = 0.1, 0.04
+_NEIGHBORS = 14
+# A surfel is outermost if under this share of the splat lies more than this distance past its plane.
+_BEYOND_SHARE = 0.04
+_BEYOND_RADII = 0.1
 
 
 class Surfels(NamedTuple):
-    """They are in random order, so the first few are a fair sample of all."""
+    """Surfels in random order, so that any prefix is an unbiased subsample."""
 
-    points: np.ndarray  # (N, 3), less the centre and over the radius.
+    points: np.ndarray  # (N, 3), normalized: (p - center) / radius.
     normals: np.ndarray  # (N, 3), pointing away from most of the splat.
-    flatness: np.ndarray  # (N,) from 0 to 1: how far the normal can be trusted.
-    outermost: np.ndarray  # (N,) bool: next to none of the splat lies beyond it.
-    centre: np.ndarray  # (3,) in the splat's units.
+    flatness: np.ndarray  # (N,) from 0 to 1: the confidence in the normal.
+    outermost: np.ndarray  # (N,) bool: almost none of the splat lies beyond its tangent plane.
+    center: np.ndarray  # (3,) in the splat's units.
     radius: float
 
     def first(self, count: int) -> "Surfels":
@@ -32,44 +35,49 @@ class Surfels(NamedTuple):
             self.normals[:count],
             self.flatness[:count],
             self.outermost[:count],
-            self.centre,
+            self.center,
             self.radius,
         )
 
 
 def extract_surfels(means: np.ndarray, opacities: np.ndarray) -> Surfels:
-    """Average the Gaussians in each cell of a grid, so that a surface counts by its area, not its detail.
+    """Voxel-downsample the Gaussians, so that a surface is weighted by its area and not its detail.
 
-    Normals come from neighbouring cells, since many captures are made of blobs whose own axes say little.
+    Normals come from PCA of neighbouring voxels, since many captures consist of round Gaussians whose own
+    axes mean little.
     """
     rng = np.random.default_rng(0)
-    solid = np.flatnonzero(opacities >= _OPACITY_MIN)
-    if len(solid) > _GAUSSIANS_MAX:
-        solid = rng.choice(solid, _GAUSSIANS_MAX, replace=False)
-    _require_enough(len(solid))
-    points, weights = means[solid].astype(float), opacities[solid].astype(float)
-    centre = np.median(points, axis=0)
-    distances = np.linalg.norm(points - centre, axis=1)
+    opaque = np.flatnonzero(opacities >= _OPACITY_MIN)
+    if len(opaque) > _GAUSSIANS_MAX:
+        opaque = rng.choice(opaque, _GAUSSIANS_MAX, replace=False)
+    _require_enough(len(opaque))
+    points = means[opaque].astype(float)
+    weights = opacities[opaque].astype(float)
+    center = np.median(points, axis=0)
+    distances = np.linalg.norm(points - center, axis=1)
     radius = float(np.quantile(distances, 0.6))
     near = distances < _RADII_MAX * radius
     _require_enough(near.sum())
-    points, masses = _voxel_downsample((points[near] - centre) / radius, weights[near])
-    # A cell that a surface only grazes, or that holds a floater, is kept less often.
+    points, masses = _voxel_downsample((points[near] - center) / radius, weights[near])
+    # Light voxels, which a surface only grazes or which hold a floater, are kept with lower probability.
     kept = rng.permutation(np.flatnonzero(rng.random(len(masses)) * np.median(masses) < masses))
     _require_enough(len(kept))
     points = points[kept]
-    around = points[cKDTree(points).query(points[:SURFELS_MAX], _NEIGHBOURS)[1]]
-    around -= around.mean(1, keepdims=True)
-    spreads, axes = np.linalg.eigh(around.transpose(0, 2, 1) @ around)
-    flatness = np.clip(1 - 2 * spreads[:, 0] / np.maximum(spreads[:, 1], 1e-12), 0.05, 1)
-    points, normals = points[:SURFELS_MAX], axes[:, :, 0]
+    neighborhoods = points[cKDTree(points).query(points[:SURFELS_MAX], _NEIGHBORS)[1]]
+    neighborhoods -= neighborhoods.mean(1, keepdims=True)
+    variances, axes = np.linalg.eigh(neighborhoods.transpose(0, 2, 1) @ neighborhoods)
+    flatness = np.clip(1 - 2 * variances[:, 0] / np.maximum(variances[:, 1], 1e-12), 0.05, 1)
+    points = points[:SURFELS_MAX]
+    normals = axes[:, :, 0]
     heights = normals @ points[:200].T - (normals * points).sum(1, keepdims=True)
-    before, behind = (heights > _BEYOND_RADII).mean(1), (heights < -_BEYOND_RADII).mean(1)
-    normals = np.where((before > behind)[:, None], -normals, normals)
-    return Surfels(points, normals, flatness, np.minimum(before, behind) < _BEYOND_SHARE, centre, radius)
+    in_front = (heights > _BEYOND_RADII).mean(1)
+    behind = (heights < -_BEYOND_RADII).mean(1)
+    normals = np.where((in_front > behind)[:, None], -normals, normals)
+    return Surfels(points, normals, flatness, np.minimum(in_front, behind) < _BEYOND_SHARE, center, radius)
 
 
 def _voxel_downsample(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each occupied voxel's weighted mean, and its total weight."""
     cells = ((points + _RADII_MAX) * _CELLS_PER_RADIUS).astype(np.int64)
     side = 2 * _RADII_MAX * _CELLS_PER_RADIUS + 1
     _, cell = np.unique(cells @ [side * side, side, 1], return_inverse=True)

@@ -1,1 +1,1 @@
-"""From a bare capture to a scene package. docs/scene-build.md describes how."""
+"""`tickcam scene build`: turns a raw capture into a scene package. See docs/scene-build.md."""

@@ -1,4 +1,7 @@
-"""A capture that can be moved about, and probed with the same rays as a lidar's."""
+"""A splat capture under a similarity transform, and ray casts against it.
+
+The rays are a lidar's, so surfaces are found exactly where the sensors will see them.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -10,16 +13,18 @@ from tickcam.scene.assets import Asset, Assets
 from tickcam.scene.gaussians import Gaussians
 from tickcam.scene.world import PlacedSplat, World
 
-# Probes a world that stands still with the same rays as a lidar's, so that it is met where that sees it.
+UP = np.array([0.0, 0, 1])
+DOWN = np.array([0.0, 0, -1])
 
-
+_GAUSSIAN_FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
+_NEAR_M = 1e-3
 _NO_MOTION = transforms.Motion(np.zeros(1), np.array([[(*transforms.ORIGIN, *transforms.IDENTITY_QUAT)]]))
 
 
 def cast_static_rays(
     scene: RayScene, origins: np.ndarray, directions: np.ndarray, near_m: float, far_m: float
 ) -> RayHits:
-    """The scene has one entity, in whose frame the (N, 3) rays are. They may share one direction."""
+    """Cast (N, 3) rays, given in the frame of the scene's only entity. They may share one direction."""
     return scene.cast(
         entity=0,
         T_entity_sensor=np.eye(4),
@@ -32,15 +37,9 @@ def cast_static_rays(
     )
 
 
-UP, DOWN = np.array([0.0, 0, 1]), np.array([0.0, 0, -1])
-_GAUSSIAN_FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
-
-_NEAR_M = 1e-3
-
-
 @dataclass(frozen=True)
 class SplatCapture:
-    """p_world = pos + scale * R_world_file * p_file. Moved copies share one ray tree."""
+    """p_world = pos + scale * R_world_file * p_file. Transformed copies share one BVH."""
 
     cloud: Gaussians
     assets: Assets
@@ -64,7 +63,7 @@ class SplatCapture:
     def scaled(self, factor: float) -> "SplatCapture":
         return replace(self, scale=float(self.scale * factor), pos=self.pos * factor)
 
-    def centred_on(self, point: np.ndarray) -> "SplatCapture":
+    def centered_on(self, point: np.ndarray) -> "SplatCapture":
         return replace(self, pos=self.pos - point)
 
     def means(self) -> np.ndarray:
@@ -84,17 +83,17 @@ class SplatCapture:
         return World(splats=(splat,))
 
     def ranges(self, origins: np.ndarray, directions: np.ndarray, far_m: float) -> np.ndarray:
-        """Return how far each ray goes before half its light is lost, or +inf."""
+        """Return the range at which each ray's transmittance falls to one half, or +inf."""
         if len(origins) == 0:
             return np.empty(0)
         hits = cast_static_rays(RayScene(self.world(), self.assets), origins, directions, _NEAR_M, far_m)
         return hits.ranges_m.astype(float)
 
     def hits(self, origins: np.ndarray, direction: np.ndarray, far_m: float) -> np.ndarray:
-        """Return the points that parallel rays meet. Rays that meet nothing are left out."""
+        """Return the hit points of parallel rays. Rays that miss are left out."""
         ranges = self.ranges(origins, direction, far_m)
-        met = np.isfinite(ranges)
-        return origins[met] + ranges[met, None] * direction
+        is_hit = np.isfinite(ranges)
+        return origins[is_hit] + ranges[is_hit, None] * direction
 
 
 def grid_points(low: np.ndarray, high: np.ndarray, count: int, z: float) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Covers a survey's solid voxels with a few boxes, and moves their faces onto the surface that rays meet.
+"""Fits collision boxes: a greedy cover of the occupied voxels, with faces snapped to the ray-cast surface.
 
-A box is a (2, 3) array: its low corner and its high one.
+A box is a (2, 3) array of its low and high corners.
 """
 
 import heapq
@@ -11,18 +11,18 @@ import numpy as np
 from tickcam.authoring.builder.capture import SplatCapture
 from tickcam.authoring.builder.occupancy import OccupancyGrid
 
-THICKNESS_MIN_M = 0.04  # A falling object passes through a thinner box.
+THICKNESS_MIN_M = 0.04  # A falling object tunnels through a thinner box.
 
 _SEEDS = 4000
-_FREE_SHARE_MAX = 0.05  # Of each layer by which a box grows.
-_GAIN_MIN = 6  # The solid voxels that make a box worth having.
-_STEP_SHARE = 1 / 8  # Of the height of the bumps that count as floor: a smaller step is noise.
+_FREE_SHARE_MAX = 0.05  # The share of free voxels allowed in each layer that a box grows by.
+_GAIN_MIN = 6  # A box must cover this many new occupied voxels.
+_STEP_SHARE = 1 / 8  # Of the floor's bump height. A smaller step between two tops is noise.
 _RAYS_ACROSS_MAX = 24
 _FACES = list(itertools.product(range(3), range(2)))  # The axis, and the low or the high side.
 
 
 class _SummedVolumeTable:
-    """Counts the true voxels in many boxes at once, from a summed-volume table."""
+    """A 3D integral image, which counts the true voxels in many boxes at once."""
 
     def __init__(self, voxels: np.ndarray) -> None:
         self._sums = np.pad(voxels, (1, 0)).astype(np.int32)
@@ -38,46 +38,52 @@ class _SummedVolumeTable:
 
 def _face_layers(boxes: np.ndarray, axis: int, side: int, step: int) -> np.ndarray:
     """Return the layer of voxels just outside (step 1) or just inside (step -1) one face of each box."""
-    layers, face = boxes.copy(), boxes[:, side, axis]
+    layers = boxes.copy()
+    face = boxes[:, side, axis]
     layers[:, :, axis] = np.sort([face, face + step * (2 * side - 1)], axis=0).T
     return layers
 
 
-def _grow_candidates(survey: OccupancyGrid) -> np.ndarray:
-    """Grow boxes from solid voxels until free space stops them, then trim what holds nothing solid."""
-    rng, cells = np.random.default_rng(0), np.argwhere(survey.solid)
+def _grow_candidates(grid: OccupancyGrid) -> np.ndarray:
+    """Grow boxes from random occupied voxels until they meet free space, then trim empty bottom layers."""
+    rng = np.random.default_rng(0)
+    cells = np.argwhere(grid.solid)
     seeds = cells[rng.permutation(len(cells))[:_SEEDS]]
-    boxes, count_free, count_solid = (
-        np.stack([seeds, seeds + 1], axis=1),
-        _SummedVolumeTable(survey.free),
-        _SummedVolumeTable(survey.solid),
-    )
-    # Each box holds one axis back at first, so that some become table tops and others walls.
-    late_axis, growing = rng.integers(4, size=len(boxes)), np.ones((len(boxes), 3, 2), bool)
-    for is_early in (True, False):
-        while (turn := growing & ~(is_early & (late_axis[:, None] == np.arange(3)))[..., None]).any():
+    boxes = np.stack([seeds, seeds + 1], axis=1)
+    count_free = _SummedVolumeTable(grid.free)
+    count_solid = _SummedVolumeTable(grid.solid)
+    # Most boxes leave one random axis to a second pass, so that some become table tops and others walls.
+    late_axis = rng.integers(4, size=len(boxes))
+    growing = np.ones((len(boxes), 3, 2), bool)
+    for is_first_pass in (True, False):
+        held_back = (is_first_pass & (late_axis[:, None] == np.arange(3)))[..., None]
+        while (growing & ~held_back).any():
+            active = growing & ~held_back
             for axis, side in _FACES:
-                rows = np.flatnonzero(turn[:, axis, side])
-                layers = np.clip(_face_layers(boxes[rows], axis, side, 1), 0, survey.solid.shape)
+                rows = np.flatnonzero(active[:, axis, side])
+                layers = np.clip(_face_layers(boxes[rows], axis, side, 1), 0, grid.solid.shape)
                 volumes = np.prod(layers[:, 1] - layers[:, 0], axis=1)
                 fits = (volumes > 0) & (count_free(layers) <= _FREE_SHARE_MAX * volumes)
                 fits &= (count_solid(layers) > 0) | (axis == 2 and side == 0)
                 boxes[rows[fits], side, axis] += 2 * side - 1
                 growing[rows[~fits], axis, side] = False
     rows = np.arange(len(boxes))
-    while len(rows := rows[count_solid(_face_layers(boxes[rows], 2, 0, -1)) == 0]):
+    while len(rows):
+        rows = rows[count_solid(_face_layers(boxes[rows], 2, 0, -1)) == 0]
         boxes[rows, 0, 2] += 1
     return np.unique(boxes, axis=0)
 
 
 def _greedy_cover(solid: np.ndarray, candidates: np.ndarray, count_max: int) -> list[np.ndarray]:
-    """Take the box that covers the most, again and again. Gains only fall, so stale ones are upper bounds."""
-    left, chosen = solid.copy(), list[np.ndarray]()
+    """Lazy greedy set cover. A box's gain can only fall, so a stale gain in the heap is an upper bound."""
+    uncovered = solid.copy()
+    chosen: list[np.ndarray] = []
     queue = sorted((-int(gain), row) for row, gain in enumerate(_SummedVolumeTable(solid)(candidates)))
     while queue and len(chosen) < count_max:
         _, row = heapq.heappop(queue)
-        region = left[tuple(map(slice, *candidates[row]))]
-        if (gain := int(np.count_nonzero(region))) < _GAIN_MIN:
+        region = uncovered[tuple(map(slice, *candidates[row]))]
+        gain = int(np.count_nonzero(region))
+        if gain < _GAIN_MIN:
             continue
         if queue and gain < -queue[0][0]:
             heapq.heappush(queue, (-gain, row))
@@ -94,26 +100,28 @@ def _face_points(box: np.ndarray, axis: int, side: int, spacing_m: float) -> np.
     return np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 3)
 
 
-def _snap_to_surface(capture: SplatCapture, survey: OccupancyGrid, cells: np.ndarray) -> np.ndarray:
-    voxel_m, rough = survey.voxel_m, survey.corner + survey.voxel_m * cells
-    points = survey.points[slice(*np.searchsorted(survey.points[:, 0], rough[:, 0]))]
+def _snap_to_surface(capture: SplatCapture, grid: OccupancyGrid, cells: np.ndarray) -> np.ndarray:
+    """Convert a box of voxels to metres, and move each exposed face to the median of the ray hits."""
+    voxel_m = grid.voxel_m
+    rough = grid.corner + grid.voxel_m * cells
+    points = grid.points[slice(*np.searchsorted(grid.points[:, 0], rough[:, 0]))]
     points = points[((points >= rough[0]) & (points <= rough[1])).all(axis=1)]
     box = np.quantile(points, [0.002, 0.998], axis=0)
     openness = np.zeros((2, 3))
     for axis, side in _FACES:
         outward = (2 * side - 1) * np.eye(3)[axis]
         beyond = np.maximum(_face_layers((cells + outward.astype(int))[None], axis, side, 1)[0], 0)
-        free = survey.free[tuple(map(slice, *beyond))]
+        free = grid.free[tuple(map(slice, *beyond))]
         openness[side, axis] = free.mean() if free.size else 0
         if openness[side, axis] > 0.1 or (axis, side) == (2, 1):
             origins = _face_points(rough, axis, side, voxel_m / 2) + voxel_m * outward
             ranges_m = capture.ranges(origins, -outward, 4 * voxel_m)
-            met = np.isfinite(ranges_m) & (ranges_m > voxel_m / 2)
-            if met.mean() > 0.35:
-                box[side, axis] = origins[0, axis] - outward[axis] * np.median(ranges_m[met])
+            is_hit = np.isfinite(ranges_m) & (ranges_m > voxel_m / 2)
+            if is_hit.mean() > 0.35:
+                box[side, axis] = origins[0, axis] - outward[axis] * np.median(ranges_m[is_hit])
     if cells[0, 2] == 0:
         box[0, 2] = 0
-    # A sheet thickens away from the side that it is seen from, and never upwards.
+    # Thicken a thin box away from the side that it is seen from, and never upwards.
     for axis in np.flatnonzero(box[1] - box[0] < THICKNESS_MIN_M).tolist():
         front = int(openness[1, axis] >= openness[0, axis] or (axis == 2 and openness[1, 2] > 0.1))
         box[1 - front, axis] = box[front, axis] - (2 * front - 1) * THICKNESS_MIN_M
@@ -121,21 +129,23 @@ def _snap_to_surface(capture: SplatCapture, survey: OccupancyGrid, cells: np.nda
 
 
 def _level_adjacent_tops(boxes: np.ndarray, step_m: float) -> None:
-    """Level each top with a larger one that it touches. A step that is only noise would trip objects."""
+    """Level each top with a larger one that it touches, since a step of mere noise would trip objects."""
     order = np.argsort(-np.prod(boxes[:, 1, :2] - boxes[:, 0, :2], axis=1), kind="stable")
     for rank, row in enumerate(order):
-        box, larger = boxes[row], boxes[order[:rank]]
+        box = boxes[row]
+        larger = boxes[order[:rank]]
         touching = ((larger[:, 0, :2] <= box[1, :2]) & (larger[:, 1, :2] >= box[0, :2])).all(axis=1)
-        if len(tops := larger[touching & (np.abs(larger[:, 1, 2] - box[1, 2]) < step_m), 1, 2]):
+        tops = larger[touching & (np.abs(larger[:, 1, 2] - box[1, 2]) < step_m), 1, 2]
+        if len(tops):
             box[:, 2] = min(box[0, 2], tops[0] - THICKNESS_MIN_M), tops[0]
 
 
-def fit_boxes(capture: SplatCapture, survey: OccupancyGrid, count_max: int) -> np.ndarray:
+def fit_boxes(capture: SplatCapture, grid: OccupancyGrid, count_max: int) -> np.ndarray:
     """Return (N, 2, 3) boxes in metres, those that cover the most first."""
-    chosen = _greedy_cover(survey.solid, _grow_candidates(survey), count_max)
-    survey = survey._replace(points=survey.points[np.argsort(survey.points[:, 0])])
-    boxes = np.reshape([_snap_to_surface(capture, survey, cells) for cells in chosen], (-1, 2, 3))
-    _level_adjacent_tops(boxes, _STEP_SHARE * survey.corner[2])
+    chosen = _greedy_cover(grid.solid, _grow_candidates(grid), count_max)
+    grid = grid._replace(points=grid.points[np.argsort(grid.points[:, 0])])
+    boxes = np.reshape([_snap_to_surface(capture, grid, cells) for cells in chosen], (-1, 2, 3))
+    _level_adjacent_tops(boxes, _STEP_SHARE * grid.corner[2])
     return boxes
 
 

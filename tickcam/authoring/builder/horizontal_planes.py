@@ -1,4 +1,4 @@
-"""Level surfaces, measured by rays so that they lie where depth and lidar see them."""
+"""Finds the floor, table and ceiling planes by ray casting, so they lie where depth and lidar see them."""
 
 from typing import NamedTuple
 
@@ -10,40 +10,45 @@ from tickcam.authoring.builder.capture import DOWN, UP, SplatCapture, grid_point
 from tickcam.authoring.builder.patches import surface_patches
 from tickcam.errors import SceneError
 
-_RAYS, _HITS_MIN = 30_000, 100
+_RAYS = 30_000
+_HITS_MIN = 100
 _FLOOR_SEARCH_M = 0.25
-# A rougher floor tells the tilt less well than the table tops and walls that set it before.
+# A rougher floor gives a worse tilt than the table tops and walls already gave, so it sets only the height.
 _FLOOR_ROUGHNESS_MAX_M = 0.01
-_PLANE_HALF_THICKNESS_M = 0.02  # Half the thickness of one level surface.
-_TABLE_SHARE_MIN = 0.02  # Of the area of floor that is seen.
+_PLANE_HALF_THICKNESS_M = 0.02
+_TABLE_SHARE_MIN = 0.02  # Of the area that is seen from above.
 
 
 class HorizontalPlane(NamedTuple):
     z: float
-    points: np.ndarray  # (N, 3): where rays met it.
+    points: np.ndarray  # (N, 3) ray hits on it.
 
 
 def floor_points(capture: SplatCapture) -> np.ndarray:
-    """Return what rays meet near z = 0, from just above."""
+    """Return the hits near z = 0 of rays cast down from just above it."""
     origins = grid_points(*surface_patches(capture).bounds(), _RAYS, _FLOOR_SEARCH_M)
     points = capture.hits(origins, DOWN, 2 * _FLOOR_SEARCH_M)
     return points[points[:, 2] < 0.6 * _FLOOR_SEARCH_M]
 
 
-def _robust_fit(terms: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return a linear fit and its median error. Tukey's weights leave out feet, cables and reflections."""
+def _robust_fit(design: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the coefficients and median error of a linear fit, by IRLS.
+
+    Tukey's biweight rejects feet, cables and reflections.
+    """
     errors = z - np.median(z)
     for _ in range(20):
-        roots = np.maximum(0, 1 - (errors / (3 * np.median(np.abs(errors)) + 1e-4)) ** 2)
-        factors = np.linalg.lstsq(terms * roots[:, None], z * roots, rcond=None)[0]
-        errors = z - terms @ factors
-    return factors, float(np.median(np.abs(errors)))
+        sqrt_weights = np.maximum(0, 1 - (errors / (3 * np.median(np.abs(errors)) + 1e-4)) ** 2)
+        coefficients = np.linalg.lstsq(design * sqrt_weights[:, None], z * sqrt_weights, rcond=None)[0]
+        errors = z - design @ coefficients
+    return coefficients, float(np.median(np.abs(errors)))
 
 
 def level_floor(capture: SplatCapture) -> SplatCapture:
-    """Tilt and lift a capture whose floor is near z = 0, so that the floor's best plane is exactly that."""
+    """Rotate and shift a capture whose floor is near z = 0, so that its fitted plane is exactly there."""
     for _ in range(2):
-        if len(points := floor_points(capture)) < _HITS_MIN:
+        points = floor_points(capture)
+        if len(points) < _HITS_MIN:
             raise SceneError(
                 "no floor was found. Name the axis that points up with --up, or capture more of the floor."
             )
@@ -51,42 +56,42 @@ def level_floor(capture: SplatCapture) -> SplatCapture:
         if error_m > _FLOOR_ROUGHNESS_MAX_M:
             plane = np.r_[0, 0, _robust_fit(np.ones((len(points), 1)), points[:, 2])[0]]
         tilt = Rotation.align_vectors([UP], [[-plane[0], -plane[1], 1]])[0]
-        capture = capture.centred_on(plane[2] * UP).rotated(tilt.as_matrix())
+        capture = capture.centered_on(plane[2] * UP).rotated(tilt.as_matrix())
     return capture
 
 
-def _dominant_plane(points: np.ndarray) -> HorizontalPlane:
+def _dominant_plane(points: np.ndarray, count_min: float) -> HorizontalPlane | None:
+    """Return the plane at the commonest height, or None if fewer than `count_min` points lie on it."""
+    if len(points) < _HITS_MIN:
+        return None
     bins = np.round(points[:, 2] / (_PLANE_HALF_THICKNESS_M / 4)).astype(int)
-    z = (
-        np.argmax(gaussian_filter1d(np.bincount(bins).astype(float), 3, mode="constant"))
-        * _PLANE_HALF_THICKNESS_M
-        / 4
-    )
-    on_it = points[np.abs(points[:, 2] - z) < _PLANE_HALF_THICKNESS_M]
-    return HorizontalPlane(float(np.median(on_it[:, 2])), on_it)
+    histogram = gaussian_filter1d(np.bincount(bins).astype(float), 3, mode="constant")
+    z = np.argmax(histogram) * _PLANE_HALF_THICKNESS_M / 4
+    inliers = points[np.abs(points[:, 2] - z) < _PLANE_HALF_THICKNESS_M]
+    if len(inliers) < count_min:
+        return None
+    return HorizontalPlane(float(np.median(inliers[:, 2])), inliers)
 
 
 def find_table(capture: SplatCapture) -> HorizontalPlane:
-    """Return the largest level that is seen from above, between the floor and the top of the room."""
+    """Return the largest plane that is seen from above, between the floor and the top of the room."""
     low, high = surface_patches(capture).bounds()
     start_z = 0.75 * high[2]
     points = capture.hits(grid_points(low, high, 4 * _RAYS, start_z), DOWN, start_z + _FLOOR_SEARCH_M)
     raised = points[(points[:, 2] > 0.1 * high[2]) & (points[:, 2] < start_z - 3 * _PLANE_HALF_THICKNESS_M)]
-    if len(raised) < _HITS_MIN or len((level := _dominant_plane(raised)).points) < _TABLE_SHARE_MIN * len(
-        points
-    ):
+    plane = _dominant_plane(raised, _TABLE_SHARE_MIN * len(points))
+    if plane is None:
         raise SceneError("no table top was found to take the scale from. Use --of ceiling, or --length.")
-    return level
+    return plane
 
 
 def find_ceiling(capture: SplatCapture) -> HorizontalPlane:
-    """Return the largest level that is seen from below, in the upper part of the room."""
+    """Return the largest plane that is seen from below, in the upper part of the room."""
     low, high = surface_patches(capture).bounds()
     points = capture.hits(grid_points(low, high, _RAYS, 0.7 * high[2]), UP, high[2])
     points = points[points[:, 2] > 0.7 * high[2] + 3 * _PLANE_HALF_THICKNESS_M]
     # Shelves and lamps cover far less than the floor does.
-    if len(points) < _HITS_MIN or len((level := _dominant_plane(points)).points) < 0.2 * len(
-        floor_points(capture)
-    ):
+    plane = _dominant_plane(points, 0.2 * len(floor_points(capture)))
+    if plane is None:
         raise SceneError("no ceiling was found to take the scale from. Use --of table, or --length.")
-    return level
+    return plane

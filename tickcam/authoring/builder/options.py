@@ -1,4 +1,4 @@
-"""What a user knows of a capture."""
+"""The options of a scene build, and their validation."""
 
 import math
 from typing import Literal
@@ -33,11 +33,8 @@ class BuildOptions(Struct, frozen=True, kw_only=True):
             raise InputError(f"--up cannot be {self.up!r}. {suggest(self.up, AXES)}")
         if self.of not in HEIGHT_REFERENCES:
             raise InputError(f"--of cannot be {self.of!r}. {suggest(self.of, HEIGHT_REFERENCES)}")
-        given = {
-            name: value
-            for name in ("height", "length", "scale")
-            if (value := getattr(self, name)) is not None
-        }
+        values = {"height": self.height, "length": self.length, "scale": self.scale}
+        given = {name: value for name, value in values.items() if value is not None}
         if len(given) > 1:
             raise InputError(f"--{' and --'.join(given)} each set the scale; give one.")
         for name, value in given.items():
@@ -58,7 +55,7 @@ class BuildOptions(Struct, frozen=True, kw_only=True):
 
     @property
     def stated_scale(self) -> float | None:
-        """Metres per unit of the file, where that needs no look at the capture."""
+        """Metres per unit of the file, if the options give that directly."""
         if self.length is not None and self.between is not None:
             return self.length / math.dist(self.between[:3], self.between[3:])
         return self.scale

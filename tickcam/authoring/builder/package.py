@@ -1,4 +1,4 @@
-"""Builds a scene package from a capture. The folder appears whole, or not at all."""
+"""Writes a built scene as a package. The folder appears atomically: complete, or not at all."""
 
 import dataclasses
 import os
@@ -23,55 +23,61 @@ from tickcam.scene.gaussians import recentered
 from tickcam.scene.package.meta import Spawn
 from tickcam.scene.package.writer import write_package
 
-SPLAT_NAME, COLLISION_NAME, PREVIEW_NAME = "splat.ply", "collision.xml", "preview.png"
+SPLAT_NAME = "splat.ply"
+COLLISION_NAME = "collision.xml"
+PREVIEW_NAME = "preview.png"
 
 
-def build_package(capture: Path, out: Path, request: BuildOptions) -> BuildStats:
+def build_package(capture: Path, out: Path, options: BuildOptions) -> BuildStats:
     out = Path(os.path.realpath(os.path.expanduser(out)))
-    draft = out.with_name(f".tickcam-build-{uuid.uuid4().hex}") if out.name else out
+    staging = out.with_name(f".tickcam-build-{uuid.uuid4().hex}") if out.name else out
     try:
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} already exists, and nothing is overwritten. Give --out a new folder.")
         if out == Path.cwd():
             raise InputError(f"{out} is the current folder, which cannot be replaced. Give --out a new one.")
         origin, cloud = recentered(load_splats(capture))
-        draft.mkdir(parents=True)
+        staging.mkdir(parents=True)
         try:
             try:
-                layout = compute_layout(cloud, request)
+                layout = compute_layout(cloud, options)
             except SceneError as error:
                 raise SceneError(f"{capture}: {error}") from None
-            _write(draft, layout, origin, capture.name)
-            draft.rename(out)  # This fails if anything has been put there since.
+            _write(staging, layout, origin, capture.name)
+            staging.rename(out)  # This fails if anything has been put there since.
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         raise InputError(
             f"Cannot write to {out}: {error.strerror or error}. Give --out another folder."
         ) from None
-    for doubt in _build_warnings(layout):
-        warnings.warn(doubt, TickcamWarning, stacklevel=2)
-    return layout.findings
+    for message in _build_warnings(layout):
+        warnings.warn(message, TickcamWarning, stacklevel=2)
+    return layout.stats
 
 
 def _build_warnings(layout: SceneLayout) -> list[str]:
-    findings, doubts = layout.findings, []
-    if findings.up_lead is not None and findings.up_lead < SURE_UP_LEAD:
-        other = max(AXES, key=lambda name: AXES[name] @ findings.runner_up_in_file)
-        doubts.append(
+    stats = layout.stats
+    messages = []
+    if stats.up_lead is not None and stats.up_lead < SURE_UP_LEAD:
+        other = max(AXES, key=lambda name: AXES[name] @ stats.runner_up_in_file)
+        messages.append(
             f"Up is a guess. If the preview is not upright, build again with --up, such as --up={other}."
         )
-    if findings.scale_from == "nothing":
-        doubts.append("The file's units are kept, and may not be metres. Give --height, --length or --scale.")
-    if findings.clearance_m < CLEARANCE_MIN_M * layout.unit:
-        doubts.append("The floor has little free room, so a robot at the spawn pose may touch something.")
-    return doubts
+    if stats.scale_from == "nothing":
+        messages.append(
+            "The file's units are kept, and may not be metres. Give --height, --length or --scale."
+        )
+    if stats.clearance_m < CLEARANCE_MIN_M * layout.unit:
+        messages.append("The floor has little free room, so a robot at the spawn pose may touch something.")
+    return messages
 
 
 def _write(folder: Path, layout: SceneLayout, origin: np.ndarray, source: str) -> None:
-    """`origin` is the point of the capture's file that the layout's means are relative to."""
+    """`origin` is the point, in the capture file's coordinates, that the layout's means are relative to."""
     (placed,) = layout.capture.scaled(layout.unit).world().splats
-    cloud, scale = layout.capture.cloud, layout.findings.scale
+    cloud = layout.capture.cloud
+    scale = layout.stats.scale
     if origin.any():
         cloud = dataclasses.replace(cloud, means=cloud.means + origin)
     pos = placed.pos - scale * transforms.rotation_from_quat(placed.quat_wxyz) @ origin
@@ -85,18 +91,18 @@ def _write(folder: Path, layout: SceneLayout, origin: np.ndarray, source: str) -
         spawn=Spawn(),
         preview=PREVIEW_NAME,
         source=source,
-        stats={"build": msgspec.to_builtins(layout.findings)},
+        stats={"build": msgspec.to_builtins(layout.stats)},
     )
 
 
 def _collision_mjcf(boxes: np.ndarray) -> str:
-    """Group 3 collides, and is not drawn."""
+    """Return the MJCF of the floor and the boxes. They are in group 3, which collides and is not drawn."""
 
-    def words(vector: np.ndarray) -> str:
+    def attribute(vector: np.ndarray) -> str:
         return " ".join(f"{each:.6g}" for each in vector)
 
     geoms = ['<geom name="floor" type="plane" size="0 0 1" group="3"/>'] + [
-        f'<geom name="box_{n}" type="box" pos="{words(pos)}" size="{words(size)}" group="3"/>'
+        f'<geom name="box_{n}" type="box" pos="{attribute(pos)}" size="{attribute(size)}" group="3"/>'
         for n, (pos, size) in enumerate(zip(boxes.mean(axis=1), (boxes[:, 1] - boxes[:, 0]) / 2, strict=True))
     ]
     lines = ['<mujoco model="scene">', "  <worldbody>", *(f"    {geom}" for geom in geoms), "  </worldbody>"]

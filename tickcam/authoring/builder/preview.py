@@ -1,4 +1,4 @@
-"""One picture to judge a build by: a plan and a view from the spawn spot, with the boxes drawn in."""
+"""Renders a build's preview: a plan and a view from the spawn pose, with the collision boxes overlaid."""
 
 import itertools
 
@@ -12,14 +12,18 @@ from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.splat.cpu import CpuSplats
 
 _SIDE = 640
-_PLAN_CUT_M, _PLAN_EYE_M, _EYE_M = 1.5, 50.0, 1.3
-_BOX_RGB, _MEASURED_RGB, _SPAWN_RGB = (0, 255, 140), (255, 170, 0), (255, 40, 40)
-_SHOWN_BEHIND_M = 0.08  # An edge this far inside the surface still shows.
+_PLAN_CUT_M = 1.5
+_PLAN_EYE_M = 50.0
+_EYE_M = 1.3
+_BOX_RGB = (0, 255, 140)
+_MEASURED_RGB = (255, 170, 0)
+_SPAWN_RGB = (255, 40, 40)
+_SHOWN_BEHIND_M = 0.08  # Depth bias: an edge this far behind the surface is still drawn.
 
 
-def _view(eye: np.ndarray, R_world_camera: np.ndarray, focal: float, clip_m: float) -> View:
+def _view(position: np.ndarray, R_world_camera: np.ndarray, focal: float, clip_m: float) -> View:
     T_world_camera = np.eye(4)
-    T_world_camera[:3] = np.column_stack([R_world_camera, eye])
+    T_world_camera[:3] = np.column_stack([R_world_camera, position])
     return View(
         fx=focal,
         fy=focal,
@@ -47,6 +51,7 @@ def _box_edge_points(boxes: np.ndarray) -> np.ndarray:
 
 
 def _draw_points(layer: Layer, view: View, points: np.ndarray, rgb: tuple[int, int, int]) -> None:
+    """Draw (N, 3) world points into a layer, with a depth test."""
     local = (points - view.T_world_camera[:3, 3]) @ view.T_world_camera[:3, :3]
     local = local[local[:, 2] > view.clip_m]
     pixels = np.round(view.fx * local[:, :2] / local[:, 2:] + view.cx).astype(int)
@@ -69,12 +74,13 @@ def draw_preview(layout: SceneLayout) -> Image.Image:
             np.array([0, 0, min(_EYE_M, 0.7 * high[2])]), ahead, 0.45 * _SIDE, 0.05
         ),
     }
-    tip, angles = np.array([0.45, 0, 0]), np.linspace(0, 2 * np.pi, 400)
+    tip = np.array([0.45, 0, 0])
+    angles = np.linspace(0, 2 * np.pi, 400)
     ring = 0.15 * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
     spawn = np.concatenate(
         [ring, _line_points(0 * tip, tip), *(_line_points(tip, tip - (0.1, y, 0)) for y in (-0.07, 0.07))]
     )
-    marks = {_MEASURED_RGB: layout.measured, _BOX_RGB: _box_edge_points(layout.boxes), _SPAWN_RGB: spawn}
+    marks = {_MEASURED_RGB: layout.scale_points, _BOX_RGB: _box_edge_points(layout.boxes), _SPAWN_RGB: spawn}
 
     scene = CpuSplats().load(layout.capture.world(), layout.capture.assets)
     picture = Image.new("RGB", (len(views) * _SIDE, _SIDE))
