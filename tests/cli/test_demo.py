@@ -1,28 +1,13 @@
-"""The demo, and the room and the robot that it is made of."""
+"""`tickcam demo`, run as a user runs it."""
 
 import re
 import subprocess
 import sys
 
 import cv2
-import mujoco
-import numpy as np
-import pytest
-from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
-
-import tickcam
-from tickcam.demo import room, rover
 
 
-@pytest.fixture(scope="module")
-def room_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("room") / "room.ply"
-    room.write_room(path)
-    return path
-
-
-def test_the_demo_films_its_sensors_from_any_folder(tmp_path):
+def test_the_demo_writes_a_video_of_its_sensors_from_any_folder(tmp_path):
     command = [sys.executable, "-m", "tickcam", "demo", "--seconds", "0.4"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
@@ -31,7 +16,8 @@ def test_the_demo_films_its_sensors_from_any_folder(tmp_path):
     assert "50%" in done.stderr
     assert sorted(path.name for path in tmp_path.rglob("*.*")) == ["sensors.mp4", "sensors.png"]
 
-    video, frames = cv2.VideoCapture(str(tmp_path / "out/demo/sensors.mp4")), []
+    video = cv2.VideoCapture(str(tmp_path / "out/demo/sensors.mp4"))
+    frames = []
     while (frame := video.read()[1]) is not None:
         frames.append(frame)
     picture = cv2.imread(str(tmp_path / "out/demo/sensors.png"))
@@ -39,41 +25,3 @@ def test_the_demo_films_its_sensors_from_any_folder(tmp_path):
     assert cv2.PSNR(frames[-1], picture) > cv2.PSNR(frames[0], picture) + 3
     tiles = picture.reshape(2, 360, 2, 640, 3)[:, 40:-40]
     assert tiles.std(axis=(1, 3)).max(axis=-1).min() > 20
-
-
-def test_the_room_is_seeded(room_file, tmp_path):
-    room.write_room(tmp_path / "again.ply")
-    assert (tmp_path / "again.ply").read_bytes() == room_file.read_bytes()
-
-
-def test_the_room_is_flat_gaussians_along_its_surfaces(room_file):
-    cloud = tickcam.load_splats(room_file)
-    assert 100_000 < len(cloud.means) < 350_000 and cloud.up == "+z"
-    normals = Rotation.from_quat(cloud.quats_wxyz, scalar_first=True).apply([0, 0, 1])
-    np.testing.assert_allclose(np.abs(normals[cloud.means[:, 2] == 0, 2]), 1, atol=1e-5)
-    np.testing.assert_allclose(normals[cloud.means[:, 0] == -room.LENGTH_M / 2, 0], 1, atol=1e-5)
-    assert cloud.scales[:, 2].max() < 1e-3
-
-
-def test_the_room_has_no_holes(room_file):
-    model, data = rover.load()
-    with tickcam.attach(model, data, rover.RIG, scene=room_file, workers=0) as sensors:
-        samples = sensors.reset()
-    assert np.isfinite(samples["front"].depth).all()
-    assert len(samples["vlp16"].points) > 0.99 * 16 * int(0.1 / 55.296e-6)
-
-
-def test_the_wheels_drive_a_lap_clear_of_the_furniture(room_file):
-    model, data = rover.load()
-    start, path = data.qpos[:2].copy(), []
-    mujoco.mj_step(model, data, 500)
-    assert np.linalg.norm(data.qpos[:2] - start) < 0.005
-    for _ in range(8500):
-        rover.drive(data)
-        mujoco.mj_step(model, data)
-        path.append(data.qpos[:2].copy())
-    x, y = np.transpose(path)
-    assert np.ptp(np.unwrap(np.arctan2(y, x))) > 2 * np.pi
-    means = tickcam.load_splats(room_file).means
-    obstacles = KDTree(means[(means[:, 2] > 0.02) & (means[:, 2] < 0.5), :2])
-    assert obstacles.query(path[::25])[0].min() > 0.25

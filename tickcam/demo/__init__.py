@@ -1,1 +1,1 @@
-"""What `tickcam demo` shows: a generated splat room, and a small robot that drives through it."""
+"""The scene of `tickcam demo`: a procedural splat room, and a small robot that drives through it."""

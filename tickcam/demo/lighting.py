@@ -1,4 +1,4 @@
-"""Bakes soft daylight into colours, with shadow maps drawn from the cells' own centres."""
+"""Bakes daylight into the cells' colours: ambient occlusion and sun shadows, from shadow maps."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ _SKY_DIRECTIONS = 40
 _SUN_DIRECTIONS = 5
 # A shadow map's texel must be wider than the furniture's cells, or light leaks between them.
 _TEXEL_M = 0.05
-# With so few directions, the sky shadows of anything further off would be blotches.
+# The ambient occlusion radius. With so few directions, more distant occluders would leave blotches.
 _OCCLUSION_REACH_M = 1.0
 _AMBIENT = np.array([0.17, 0.155, 0.14])
 _SKY = np.array([0.82, 0.81, 0.8])
@@ -23,7 +23,7 @@ class Daylight(NamedTuple):
     """A room centred on the z axis, with a window of 3 by 2 panes in its +x wall."""
 
     room_size: tuple[float, float, float]
-    window_centre: tuple[float, float]  # y, z
+    window_center: tuple[float, float]  # y, z
     window_size: tuple[float, float]
     to_sun: tuple[float, float, float]
 
@@ -31,7 +31,7 @@ class Daylight(NamedTuple):
 class _ShadowMapper:
     def __init__(self, points: np.ndarray, normals: np.ndarray, casters: int) -> None:
         self._casters = points[:casters].T.astype(np.float32, order="C")
-        # Lifted off its surface, a point does not shade itself.
+        # Normal offset bias, against self-shadowing.
         self._receivers = (points + 0.9 * _TEXEL_M * normals).T.astype(np.float32, order="C")
         self._normals = normals.T.astype(np.float32, order="C")
         self._reach_m = float(np.linalg.norm(points, axis=1).max()) + 2 * _TEXEL_M
@@ -44,7 +44,7 @@ class _ShadowMapper:
         return u * self._side + v, along[0]
 
     def light(self, to_light: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each point's cosine to a distant light, and how far off its occluder is, or infinity."""
+        """Return each point's cosine to a directional light, and the distance to its occluder or infinity."""
         highest = np.full(self._side**2, -np.inf, np.float32)
         np.maximum.at(highest, *self._project(self._casters, to_light))
         texels, heights = self._project(self._receivers, to_light)
@@ -54,17 +54,18 @@ class _ShadowMapper:
 
 
 def _sky_directions() -> np.ndarray:
-    """Spread directions evenly over the sky and a little below the horizon, where the floor shines back."""
+    """Return a Fibonacci lattice over the sky, reaching below the horizon for light bounced off the floor."""
     n = np.arange(_SKY_DIRECTIONS) + 0.5
-    z, angles = 1 - 1.25 * n / _SKY_DIRECTIONS, n * np.pi * (3 - 5**0.5)
+    z = 1 - 1.25 * n / _SKY_DIRECTIONS
+    angles = n * np.pi * (3 - 5**0.5)
     return np.column_stack([np.sqrt(1 - z**2) * np.cos(angles), np.sqrt(1 - z**2) * np.sin(angles), z])
 
 
 def _through_window(points: np.ndarray, daylight: Daylight) -> np.ndarray:
-    """Return how much of the sun each point sees through the panes, 0 to 1."""
+    """Return the sun's visibility through the window panes from each point, from 0 to 1."""
     to_sun = normalize(np.array(daylight.to_sun))
     distances = (daylight.room_size[0] / 2 - points[:, :1]) / to_sun[0]
-    crossings = points[:, 1:] + distances * to_sun[1:] - daylight.window_centre
+    crossings = points[:, 1:] + distances * to_sun[1:] - daylight.window_center
     size = np.array(daylight.window_size)
     pane = size / (3, 2)
     from_bars = pane / 2 - np.abs((crossings + size / 2) % pane - pane / 2)
@@ -85,15 +86,18 @@ def bake_lighting(
     cells: SurfaceCells, casters: int, daylight: Daylight, rng: np.random.Generator
 ) -> np.ndarray:
     """Return (N, 3) lit sRGB colours. The first `casters` cells cast shadows; walls would hide the sky."""
-    points, normals = cells.centres, cells.normals()
+    points = cells.centers
+    normals = cells.normals()
     shadows = _ShadowMapper(points, normals, casters)
-    seen, possible = np.zeros((2, len(points)), np.float32)
+    unoccluded, total = np.zeros((2, len(points)), np.float32)
     for direction in _sky_directions():
         cosines, gaps_m = shadows.light(direction)
-        possible += cosines
-        seen += cosines * (1 - np.exp(-((gaps_m / _OCCLUSION_REACH_M) ** 2)))
+        total += cosines
+        unoccluded += cosines * (1 - np.exp(-((gaps_m / _OCCLUSION_REACH_M) ** 2)))
     facing = 0.9 + normals @ (0.09, -0.05, 0.05)
-    sky = (seen + 0.05) / (possible + 0.05) * facing * _corner_occlusion(points, normals, daylight.room_size)
+    sky = (
+        (unoccluded + 0.05) / (total + 0.05) * facing * _corner_occlusion(points, normals, daylight.room_size)
+    )
 
     sun = np.zeros(len(points))
     for direction in normalize(
@@ -102,5 +106,5 @@ def bake_lighting(
         cosines, gaps_m = shadows.light(direction)
         sun += cosines * np.isinf(gaps_m) / _SUN_DIRECTIONS
     light = _AMBIENT + sky[:, None] * _SKY + (sun * _through_window(points, daylight))[:, None] * _SUN
-    light += cells.glow[:, None] * (1 - light)
-    return np.clip(cells.colours * light ** (1 / _GAMMA), 0, 1)
+    light += cells.emission[:, None] * (1 - light)
+    return np.clip(cells.colors * light ** (1 / _GAMMA), 0, 1)

@@ -1,4 +1,4 @@
-"""Shapes as sheets of flat Gaussians: each cell of a grid on the surface becomes one."""
+"""Modelling primitives. A surface is a grid of cells, and each cell becomes one flat Gaussian."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -13,31 +13,33 @@ ColorSource = ArrayLike | Callable[[np.ndarray], np.ndarray]
 
 
 class SurfaceCells(NamedTuple):
-    """Small flat patches. `across` x `along` points out of the surface."""
+    """Small flat quads. `edge_u` x `edge_v` points out of the surface."""
 
-    centres: np.ndarray  # (N, 3)
-    across: np.ndarray  # (N, 3), one edge.
-    along: np.ndarray  # (N, 3), the other edge.
-    colours: np.ndarray  # (N, 3), before lighting.
-    glow: np.ndarray  # (N,); 0 is lit by the room, and 1 keeps its colour.
+    centers: np.ndarray  # (N, 3)
+    edge_u: np.ndarray  # (N, 3), one edge.
+    edge_v: np.ndarray  # (N, 3), the other edge.
+    colors: np.ndarray  # (N, 3), before lighting.
+    emission: np.ndarray  # (N,) emission: 0 is fully lit by the room, and 1 is unlit.
 
-    def moved(
+    def transformed(
         self, x: float = 0, y: float = 0, z: float = 0, rpy_deg: ArrayLike = (0, 0, 0)
     ) -> "SurfaceCells":
-        turn = transforms.rotation_from_rpy(rpy_deg).T
-        centres = self.centres @ turn + (x, y, z)
-        return self._replace(centres=centres, across=self.across @ turn, along=self.along @ turn)
+        R_transposed = transforms.rotation_from_rpy(rpy_deg).T
+        centers = self.centers @ R_transposed + (x, y, z)
+        return self._replace(
+            centers=centers, edge_u=self.edge_u @ R_transposed, edge_v=self.edge_v @ R_transposed
+        )
 
-    def glowing(self, glow: float = 1.0) -> "SurfaceCells":
-        return self._replace(glow=np.full_like(self.glow, glow))
+    def emissive(self, emission: float = 1.0) -> "SurfaceCells":
+        return self._replace(emission=np.full_like(self.emission, emission))
 
-    def outside(self, low: ArrayLike, high: ArrayLike) -> "SurfaceCells":
-        """Cut out a box. Splats sort by their centres, so a surface just behind another shows through."""
-        kept = ~((self.centres > low) & (self.centres < high)).all(axis=1)
+    def without_box(self, low: ArrayLike, high: ArrayLike) -> "SurfaceCells":
+        """Remove the cells in a box. Splats sort by centre, so a surface just behind another shows."""
+        kept = ~((self.centers > low) & (self.centers < high)).all(axis=1)
         return SurfaceCells(*(field[kept] for field in self))
 
     def normals(self) -> np.ndarray:
-        return normalize(np.cross(self.across, self.along))
+        return normalize(np.cross(self.edge_u, self.edge_v))
 
 
 def normalize(vectors: np.ndarray) -> np.ndarray:
@@ -48,19 +50,19 @@ def join(parts: Iterable[SurfaceCells]) -> SurfaceCells:
     return SurfaceCells(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def cells_from_grid(corners: np.ndarray, paint: ColorSource) -> SurfaceCells:
+def cells_from_grid(corners: np.ndarray, texture: ColorSource) -> SurfaceCells:
     """Return the cells of a (U + 1, V + 1, 3) grid of points."""
     a, b, c, d = (
         each.reshape(-1, 3)
         for each in (corners[:-1, :-1], corners[1:, :-1], corners[:-1, 1:], corners[1:, 1:])
     )
-    centres = (a + b + c + d) / 4
-    colours = np.broadcast_to(paint(centres) if callable(paint) else paint, centres.shape)
-    return SurfaceCells(centres, (b + d - a - c) / 2, (c + d - a - b) / 2, colours, np.zeros(len(centres)))
+    centers = (a + b + c + d) / 4
+    colors = np.broadcast_to(texture(centers) if callable(texture) else texture, centers.shape)
+    return SurfaceCells(centers, (b + d - a - c) / 2, (c + d - a - b) / 2, colors, np.zeros(len(centers)))
 
 
 def graded_divisions(length: float, step: float) -> np.ndarray:
-    """Divide a centred span into cells that shrink towards both ends, which keeps its edges sharp."""
+    """Return cell boundaries over a centred span. Cells shrink towards both ends, to keep edges sharp."""
     rim = min(0.6 * step, length / 3)
     inner = length / 2 - rim
     middle = np.linspace(-inner, inner, 1 + int(np.ceil(2 * inner / step)))
@@ -72,12 +74,12 @@ def grid(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     return np.stack(np.meshgrid(xs, ys, [0.0], indexing="ij"), axis=-1)[:, :, 0]
 
 
-def panel(width: float, height: float, paint: ColorSource, step: float) -> SurfaceCells:
+def panel(width: float, height: float, texture: ColorSource, step: float) -> SurfaceCells:
     """Return a rectangle centred in the xy plane that faces +z."""
-    return cells_from_grid(grid(graded_divisions(width, step), graded_divisions(height, step)), paint)
+    return cells_from_grid(grid(graded_divisions(width, step), graded_divisions(height, step)), texture)
 
 
-def box(size: ArrayLike, paint: ColorSource, *, radius: float = 0.0, step: float = 0.045) -> SurfaceCells:
+def box(size: ArrayLike, texture: ColorSource, *, radius: float = 0.0, step: float = 0.045) -> SurfaceCells:
     """Return a centred box whose edges are rounded by `radius`."""
     half = np.divide(size, 2)
     faces = []
@@ -90,12 +92,12 @@ def box(size: ArrayLike, paint: ColorSource, *, radius: float = 0.0, step: float
             if radius:
                 core = np.clip(corners, radius - half, half - radius)
                 corners = core + radius * normalize(corners - core)
-            faces.append(cells_from_grid(corners, paint))
+            faces.append(cells_from_grid(corners, texture))
     return join(faces)
 
 
-def lathe(profile: ArrayLike, paint: ColorSource, *, step: float = 0.02) -> SurfaceCells:
-    """Turn a line of (radius, z) points about z. Going up, it faces outwards."""
+def lathe(profile: ArrayLike, texture: ColorSource, *, step: float = 0.02) -> SurfaceCells:
+    """Return the surface of revolution about z of (radius, z) points. A rising profile faces outwards."""
     points = np.asarray(profile, float)
     lengths = np.linalg.norm(np.diff(points, axis=0), axis=1)
     shares = [np.linspace(0, 1, 2 + int(length / step))[:-1] + n for n, length in enumerate(lengths)]
@@ -103,8 +105,8 @@ def lathe(profile: ArrayLike, paint: ColorSource, *, step: float = 0.02) -> Surf
     radii, heights = (np.interp(places, np.arange(len(points)), column) for column in points.T)
     angles = np.linspace(0, 2 * np.pi, max(11, int(2 * np.pi * radii.max() / step)))[:, None]
     corners = np.broadcast_arrays(radii * np.cos(angles), radii * np.sin(angles), heights)
-    return cells_from_grid(np.stack(corners, axis=-1), paint)
+    return cells_from_grid(np.stack(corners, axis=-1), texture)
 
 
-def rod(radius: float, length: float, paint: ColorSource) -> SurfaceCells:
-    return lathe([(radius, 0), (radius, length)], paint, step=0.015)
+def rod(radius: float, length: float, texture: ColorSource) -> SurfaceCells:
+    return lathe([(radius, 0), (radius, length)], texture, step=0.015)

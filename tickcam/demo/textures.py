@@ -1,4 +1,4 @@
-"""Procedural colours: functions from (N, 3) points to (N, 3) sRGB."""
+"""A palette, and procedural textures: functions from (N, 3) points to (N, 3) sRGB colours."""
 
 from collections.abc import Callable
 
@@ -27,51 +27,51 @@ def noise(points: np.ndarray, sizes_m: ArrayLike, rng: np.random.Generator) -> n
     return np.sin((points @ waves + rng.uniform(0, 7, 8)).astype(np.float32)).sum(axis=1) / 2
 
 
-def wood(colour: np.ndarray, rng: np.random.Generator) -> ColorFunction:
+def wood(color: np.ndarray, rng: np.random.Generator) -> ColorFunction:
     """The grain runs along x."""
 
-    def paint(points: np.ndarray) -> np.ndarray:
+    def color_at(points: np.ndarray) -> np.ndarray:
         grain = 0.035 * noise(points, (0.7, 0.015, 0.015), rng) + 0.03 * noise(points, (0.9, 0.1, 0.1), rng)
-        return colour * (1 + grain[:, None] * (1, 1.15, 1.35))
+        return color * (1 + grain[:, None] * (1, 1.15, 1.35))
 
-    return paint
+    return color_at
 
 
-def cloth(colour: np.ndarray, rng: np.random.Generator) -> ColorFunction:
-    return lambda points: colour * rng.normal(1, 0.03, (len(points), 1))
+def cloth(color: np.ndarray, rng: np.random.Generator) -> ColorFunction:
+    return lambda points: color * rng.normal(1, 0.03, (len(points), 1))
 
 
 def kilim(width: float, depth: float, rng: np.random.Generator) -> ColorFunction:
     """A woven rug: rows of diamonds inside a striped border."""
 
-    def paint(points: np.ndarray) -> np.ndarray:
+    def color_at(points: np.ndarray) -> np.ndarray:
         x, y = points[:, 0], points[:, 1]
         diamond = np.abs(x / 0.52 % 1 - 0.5) + np.abs(y / 0.4 % 1 - 0.5)
         field = np.array([OCHRE, RUST, CREAM, NAVY, CREAM, RUST, CREAM])
-        colours = field[np.digitize(diamond, (0.09, 0.24, 0.45, 0.55, 0.8, 0.9))]
+        colors = field[np.digitize(diamond, (0.09, 0.24, 0.45, 0.55, 0.8, 0.9))]
         from_edge = np.minimum(width / 2 - np.abs(x), depth / 2 - np.abs(y))
         border = np.array([CREAM, RUST, CREAM, NAVY])[np.digitize(from_edge, (0.04, 0.15, 0.19))]
-        return mix(colours, border, from_edge < 0.22) * rng.normal(1, 0.03, (len(points), 1))
+        return mix(colors, border, from_edge < 0.22) * rng.normal(1, 0.03, (len(points), 1))
 
-    return paint
+    return color_at
 
 
 def hills(
     sky: tuple[int, int], ridges: tuple[int, ...], height: float, rng: np.random.Generator
 ) -> ColorFunction:
-    """A landscape of this height: a sky that shades from its first colour upwards, a sun, and ridges."""
+    """A landscape `height` tall: a vertical gradient between the `sky` colours, a sun, and ridges."""
 
-    def paint(points: np.ndarray) -> np.ndarray:
+    def color_at(points: np.ndarray) -> np.ndarray:
         place = points / height
         x, y = place[:, 0], place[:, 1]
-        colours = mix(rgb(sky[0]), rgb(sky[1]), 2 * y)
-        colours = mix(colours, rgb(0xFFF6DC), (0.09 - np.hypot(x - 0.22, y - 0.22)) * 90)
+        colors = mix(rgb(sky[0]), rgb(sky[1]), 2 * y)
+        colors = mix(colors, rgb(0xFFF6DC), (0.09 - np.hypot(x - 0.22, y - 0.22)) * 90)
         for n, ridge in enumerate(ridges):
             crest = 0.04 - 0.5 * n / len(ridges) + 0.04 * noise(place * (1, 0, 0), 0.35, rng)
-            colours = mix(colours, rgb(ridge), (crest - y) * 120)
-        return colours
+            colors = mix(colors, rgb(ridge), (crest - y) * 120)
+        return colors
 
-    return paint
+    return color_at
 
 
 def arcs(tile_m: float, rng: np.random.Generator) -> ColorFunction:
@@ -79,9 +79,9 @@ def arcs(tile_m: float, rng: np.random.Generator) -> ColorFunction:
     inks = np.array([RUST, OCHRE, NAVY, TEAL, INK])[rng.integers(5, size=(8, 8))]
     corners = rng.integers(2, size=(8, 8, 2))
 
-    def paint(points: np.ndarray) -> np.ndarray:
+    def color_at(points: np.ndarray) -> np.ndarray:
         tiles, within = np.divmod(points[:, :2] / tile_m, 1)
         i, j = tiles.astype(int).T % 8
         return mix(CREAM, inks[i, j], (1 - np.linalg.norm(within - corners[i, j], axis=1)) * 25)
 
-    return paint
+    return color_at
