@@ -1,4 +1,4 @@
-"""The suite passes true back ends, fails planted faults, and serves a package of someone else's."""
+"""The suite passes correct back ends, fails injected faults, and works for a third-party package."""
 
 import shutil
 import subprocess
@@ -33,18 +33,23 @@ def test_the_cpu_back_ends_conform(role):
 class Faulty:
     """The CPU back end, with a fault between it and its caller."""
 
-    version, hardware = "1", "faulty"
+    version = "1"
+    hardware = "faulty"
 
     def __init__(self, role, fault):
-        self._role, self._fault, self._true = role, fault, open_backend(role, "cpu")[1]
+        self._role = role
+        self._fault = fault
+        self._wrapped = open_backend(role, "cpu")[1]
 
     def load(self, world, assets):
-        return FaultyScene(self._role, self._fault, self._true.load(world, assets))
+        return FaultyScene(self._role, self._fault, self._wrapped.load(world, assets))
 
 
 class FaultyScene:
-    def __init__(self, role, fault, true):
-        self._role, self._fault, self._true = role, fault, true
+    def __init__(self, role, fault, wrapped):
+        self._role = role
+        self._fault = fault
+        self._wrapped = wrapped
 
     def draw(self, views, behind=None):
         if self._fault is one_pose_a_batch:
@@ -54,13 +59,13 @@ class FaultyScene:
         return [self._fault(self._draw_splats, *pair) for pair in zip(views, behind, strict=True)]
 
     def _draw_splats(self, view, behind):
-        return self._true.draw([view], [behind])[0]
+        return self._wrapped.draw([view], [behind])[0]
 
     def _draw_meshes(self, view):
         images = []
 
         def draw(view, _):
-            images.extend(self._true.draw([view]))
+            images.extend(self._wrapped.draw([view]))
             return images[0].opaque
 
         opaque = self._fault(draw, view, None)
@@ -88,7 +93,8 @@ def one_focal_length(draw, view, behind):
 
 
 def depth_along_the_ray(draw, view, behind):
-    layer, (left, top, columns, rows) = draw(view, behind), view.rect
+    layer = draw(view, behind)
+    left, top, columns, rows = view.rect
     v, u = np.mgrid[top : top + rows, left : left + columns]
     layer.depth[:] *= np.sqrt(1 + ((u - view.cx) / view.fx) ** 2 + ((v - view.cy) / view.fy) ** 2)
     return layer
@@ -184,11 +190,11 @@ def test_a_planted_fault_fails_its_topic(role, fault, topic):
 
 
 @pytest.mark.parametrize("role", ["mesh", "splat"])
-def test_the_wrapper_is_no_fault_itself(role):
+def test_the_wrapper_alone_passes(role):
     assert not failures(check(**{role: Faulty(role, no_fault)}))
 
 
-def test_a_crash_fails_every_claim_and_says_where():
+def test_a_crash_fails_every_check_and_says_where():
     results = check(mesh=Faulty("mesh", crashes))
     assert all(
         not each.ok and "the paint ran out" in each.problem and __file__ in each.problem for each in results

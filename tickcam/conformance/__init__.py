@@ -1,6 +1,7 @@
-"""What a back end from another package needs: the types of the interface, and the suite that it must pass.
+"""For back ends in other packages: the types of the interface, and the conformance suite.
 
-`docs/backends.md` says how to write one. Run the suite with `python -m tickcam.conformance`, or `check`.
+`docs/backends.md` says how to write a back end. Run the suite with `python -m tickcam.conformance`, or
+`check`.
 """
 
 from tickcam.conformance.suite import Result, check

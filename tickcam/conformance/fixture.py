@@ -1,7 +1,7 @@
-"""Builds small worlds before one camera, and checks the form of what a back end returns.
+"""Builds small test worlds in front of one camera, and validates the arrays that a back end returns.
 
-Things are placed in the camera's frame, where their closed forms are simple. The camera and the entities
-have arbitrary poses, so a back end gets them right only by composing every transform.
+Objects are placed in the camera's frame, where their closed forms are simple. The camera and the entities
+have arbitrary poses, so a back end passes only if it composes every transform correctly.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,29 +21,30 @@ OBJECT_MAX = (1 << 24) - 1
 
 class ConformanceCheck(NamedTuple):
     topic: str
-    claim: str
+    description: str
     limit: float
     unit: str
-    measure: Callable[[Any], float]  # From a back end to its worst error.
+    measure: Callable[[Any], float]  # Takes a back end, and returns its worst error.
 
 
 class ContractError(Exception):
-    """A back end's answer has the wrong form, or is too wrong to measure."""
+    """A back end's output has the wrong type or shape, or is too wrong to measure."""
 
 
-def require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise ContractError(otherwise)
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ContractError(message)
 
 
 def pose(pos: ArrayLike, rpy_deg: ArrayLike = (0, 0, 0)) -> np.ndarray:
     T = np.eye(4)
-    T[:3, :3], T[:3, 3] = transforms.rotation_from_rpy(rpy_deg), pos
+    T[:3, :3] = transforms.rotation_from_rpy(rpy_deg)
+    T[:3, 3] = pos
     return T
 
 
 _T_WORLD_CAMERA = pose((3.0, -2.0, 1.5), (-100, 10, 35))
-# Off centre, with unequal focal lengths, and sides that no tile divides.
+# The principal point is off centre, the focal lengths differ, and no tile size divides the sides.
 VIEW = View(
     fx=52.0,
     fy=47.0,
@@ -71,14 +72,15 @@ def project(points: ArrayLike) -> np.ndarray:
 
 def plane_depth(T_camera_plane: np.ndarray) -> np.ndarray:
     """Return the depth at which each pixel's ray meets a frame's xy plane."""
-    normal, origin = T_camera_plane[:3, 2], T_camera_plane[:3, 3]
+    normal = T_camera_plane[:3, 2]
+    origin = T_camera_plane[:3, 3]
     return (normal @ origin) / (RAYS @ normal)
 
 
-def move_entity(view: View, entity: int, T_now_then: np.ndarray) -> View:
+def move_entity(view: View, entity: int, T_new_old: np.ndarray) -> View:
     """Return the view with one entity moved by a transform in the camera's frame."""
     poses = view.T_world_entities.copy()
-    poses[entity] = view.T_world_camera @ T_now_then @ transforms.invert(view.T_world_camera) @ poses[entity]
+    poses[entity] = view.T_world_camera @ T_new_old @ transforms.invert(view.T_world_camera) @ poses[entity]
     return replace(view, T_world_entities=poses)
 
 
@@ -88,13 +90,13 @@ def centroid(weights: np.ndarray) -> np.ndarray:
 
 
 def relative_error(depth: np.ndarray, expected: np.ndarray) -> float:
-    """Return the worst error in depth. Infinity is right only for infinity."""
+    """Return the worst relative depth error. An infinite depth matches only an infinite one."""
     with np.errstate(invalid="ignore"):
         return np.where(depth == expected, 0, abs(depth / expected - 1)).max()
 
 
 class WorldFixture:
-    """A world under ambient light alone, in which a geom shows its material's colour as it is."""
+    """A world lit by ambient light alone, so that a geom shows exactly its material's colour."""
 
     def __init__(self) -> None:
         self._geoms: list[Geom] = []
@@ -110,9 +112,9 @@ class WorldFixture:
         self._geoms.append(Geom(object=object, material=len(self._materials) - 1, **fields))
 
     def add_card(self, object: int, T_camera_card: np.ndarray, half: Sequence[float], **fields: Any) -> None:
-        """Add a rectangle of two triangles in the xy plane. Its front faces -z: unturned, the camera."""
+        """Add a rectangle of two triangles in the xy plane. It faces -z: the camera, if not rotated."""
         faces = np.array([[0, 2, 1], [0, 3, 2]], np.int32)
-        mesh = self._keep(
+        mesh = self._add_asset(
             vertices=card_corners(half).astype(np.float32),
             normals=np.array([[0, 0, -1]], np.float32),
             faces=faces,
@@ -123,7 +125,7 @@ class WorldFixture:
     def add_splat(
         self, object: int, T_camera_splat: np.ndarray, cloud: dict[str, Any], entity: int = 1, **fields: Any
     ) -> None:
-        asset = self._keep(**{name: np.asarray(values, np.float32) for name, values in cloud.items()})
+        asset = self._add_asset(**{name: np.asarray(values, np.float32) for name, values in cloud.items()})
         fields |= _placement(entity, T_camera_splat)
         self._splats.append(PlacedSplat(object=object, asset=asset, **fields))
 
@@ -141,7 +143,7 @@ class WorldFixture:
         )
         return backend.load(world, Assets(self._contents.__getitem__))
 
-    def _keep(self, **arrays: np.ndarray) -> str:
+    def _add_asset(self, **arrays: np.ndarray) -> str:
         asset = Asset.of(arrays)
         self._contents[asset.digest] = asset.content
         return asset.digest

@@ -1,4 +1,7 @@
-"""What must not change a pixel, for either kind of back end. Each check counts the pixels that differ."""
+"""Checks for both kinds of back end, that output does not depend on rectangles, batching or history.
+
+Each check returns the number of pixels that differ.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,9 +12,9 @@ import numpy as np
 from tickcam.conformance.fixture import VIEW, ConformanceCheck, move_entity, pose, require
 from tickcam.render.backend import View
 
-# Draws views of one loaded world. A picture is a colour array, then arrays that do not depend on colour.
+# Draws views of one loaded world. Each result is a list of arrays, of which only the first holds colour.
 Draw = Callable[[Sequence[View]], list[list[np.ndarray]]]
-# Loads the world that a seed picks.
+# Loads a random world into a back end, given a seed.
 Load = Callable[[Any, int], Draw]
 
 _RECTS = ((13, 7, 30, 21), (0, 22, VIEW.width, 1), (VIEW.width - 9, VIEW.height - 5, 9, 5), (33, 20, 1, 1))
@@ -42,12 +45,13 @@ def _batches(draw: Draw) -> int:
     ]
     draw([])
     return sum(
-        count_differing_pixels(picture, draw([view])[0])
-        for view, picture in zip(views, draw(views), strict=True)
+        count_differing_pixels(arrays, draw([view])[0])
+        for view, arrays in zip(views, draw(views), strict=True)
     )
 
 
 def _history(draw: Draw, load_other: Callable[[], Draw]) -> int:
+    """Count the pixels that change when other views and worlds are drawn, or that are overwritten by them."""
     view = replace(VIEW, rect=_RECTS[0])
     (first,) = draw([view])
     kept = [array.copy() for array in first]

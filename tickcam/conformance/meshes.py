@@ -1,4 +1,4 @@
-"""The checks of a mesh back end."""
+"""The conformance checks of a mesh back end. Each returns its worst error, in the unit given in `CHECKS`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,8 @@ from tickcam.conformance.invariants import Draw, invariant_checks
 from tickcam.geometry import transforms
 from tickcam.render.backend import NOTHING, Edges, Layer, MeshBackend, MeshImage, MeshScene, View
 
-# Rasterizers snap corners to a grid finer than this, so a pixel this near an edge may fall either way.
+# Rasterizers snap vertices to a subpixel grid finer than this, so a pixel this near an edge may go either
+# way.
 _EDGE_PX = 0.02
 _HALF = (0.6, 0.4)
 _WALL = (99.0, 99.0)
@@ -38,7 +39,7 @@ _SOLIDS = {
     "cylinder": (0.25, 0.3, 0.0),
     "box": (0.35, 0.2, 0.25),
 }
-_FACING = pose((0, 0, 0), (180, 0, 0))  # Turns a plane, whose front is +z, as a card is turned.
+_FACING = pose((0, 0, 0), (180, 0, 0))  # Makes a plane, whose front is +z, face the same way as a card.
 
 
 def _draw(scene: MeshScene, views: Sequence[View]) -> list[MeshImage]:
@@ -55,7 +56,8 @@ def _draw(scene: MeshScene, views: Sequence[View]) -> list[MeshImage]:
 
 
 def _check_edges(edges: Edges, size: int) -> None:
-    pixels, shares = edges.pixels, edges.shares
+    pixels = edges.pixels
+    shares = edges.shares
     check_array("pixels", pixels, (len(pixels),), np.int32)
     check_array("shares", shares, (len(pixels), 4), np.uint8)
     require(
@@ -64,8 +66,8 @@ def _check_edges(edges: Edges, size: int) -> None:
     )
 
 
-def _draw_opaque(backend: MeshBackend, studio: WorldFixture, view: View = VIEW) -> Layer:
-    return _draw(studio.load(backend), [view])[0].opaque
+def _draw_opaque(backend: MeshBackend, fixture: WorldFixture, view: View = VIEW) -> Layer:
+    return _draw(fixture.load(backend), [view])[0].opaque
 
 
 def _inside_px(T_camera_card: np.ndarray, half: Sequence[float] = _HALF) -> np.ndarray:
@@ -77,40 +79,47 @@ def _inside_px(T_camera_card: np.ndarray, half: Sequence[float] = _HALF) -> np.n
 
 
 def _outlines(backend: MeshBackend) -> float:
-    place, errors = pose((0.1, -0.1, 1.7), (20, -25, 31)), []
-    card, plane, inside = WorldFixture(), WorldFixture(), _inside_px(place)
-    card.add_card(1, place, _HALF)
-    plane.add_geom(1, place @ _FACING, shape="plane", size=(*_HALF, 1.0))
-    for studio in (card, plane):
-        layer = _draw_opaque(backend, studio)
+    T_camera_geom = pose((0.1, -0.1, 1.7), (20, -25, 31))
+    errors = []
+    card = WorldFixture()
+    plane = WorldFixture()
+    inside = _inside_px(T_camera_geom)
+    card.add_card(1, T_camera_geom, _HALF)
+    plane.add_geom(1, T_camera_geom @ _FACING, shape="plane", size=(*_HALF, 1.0))
+    for fixture in (card, plane):
+        layer = _draw_opaque(backend, fixture)
         for covered in (layer.rgb[..., 1] > 127, np.isfinite(layer.depth), layer.objects == 1):
             errors.append(abs(inside)[covered != (inside > 0)].max(initial=0))
     return np.max(errors)
 
 
 def _smoothed_outline(backend: MeshBackend) -> float:
-    """Return the mean error in how much of an edge's pixels is covered. Unsmoothed, it would be 0.25."""
-    studio, place = WorldFixture(), pose((0.2, -0.05, 1.9), (0, 0, 17))
-    studio.add_card(1, place, _HALF)
-    (image,) = _draw(studio.load(backend), [VIEW])
+    """Return the mean coverage error of the pixels on an edge. Without antialiasing, it would be 0.25."""
+    fixture = WorldFixture()
+    T_camera_geom = pose((0.2, -0.05, 1.9), (0, 0, 17))
+    fixture.add_card(1, T_camera_geom, _HALF)
+    (image,) = _draw(fixture.load(backend), [VIEW])
     if image.edges is None:
         return 0.0
-    covered, inside = (image.opaque.objects == 1).ravel().astype(float), _inside_px(place).ravel()
+    covered = (image.opaque.objects == 1).ravel().astype(float)
+    inside = _inside_px(T_camera_geom).ravel()
     pixels = image.edges.pixels
-    neighbours = covered.take(pixels[:, None] + (-1, 1, -VIEW.width, VIEW.width), mode="clip")
-    covered[pixels] += np.sum(image.edges.shares / 256 * (neighbours - covered[pixels, None]), axis=1)
+    neighbors = covered.take(pixels[:, None] + (-1, 1, -VIEW.width, VIEW.width), mode="clip")
+    covered[pixels] += np.sum(image.edges.shares / 256 * (neighbors - covered[pixels, None]), axis=1)
     return abs(covered - (inside + 0.5))[abs(inside) < 0.5].mean()
 
 
 def _tilted_plane(backend: MeshBackend) -> float:
-    # Inverse depth is linear across a plane's image. It runs here from corner to corner.
+    # Inverse depth is linear in the image of a plane. Here depth runs from 50 m at one corner to 0.1 m at the
+    # other.
     slopes = np.array([0.15, 0.85]) * (10 - 0.02) / (RAYS[-1, -1, :2] - RAYS[0, 0, :2])
     normal = np.append(slopes, 0.02 - slopes @ RAYS[0, 0, :2])
-    place = pose(normal / (normal @ normal))
-    place[:3, :3] = np.roll(transforms.rotation_facing(normal), -1, axis=1)
-    card, plane = WorldFixture(), WorldFixture()
-    card.add_card(1, place, _WALL)
-    plane.add_geom(1, place @ _FACING, shape="plane", size=(0.0, 0.0, 1.0))
+    T_camera_geom = pose(normal / (normal @ normal))
+    T_camera_geom[:3, :3] = np.roll(transforms.rotation_facing(normal), -1, axis=1)
+    card = WorldFixture()
+    plane = WorldFixture()
+    card.add_card(1, T_camera_geom, _WALL)
+    plane.add_geom(1, T_camera_geom @ _FACING, shape="plane", size=(0.0, 0.0, 1.0))
     return np.max(
         [relative_error(_draw_opaque(backend, each).depth, 1 / (RAYS @ normal)) for each in (card, plane)]
     )
@@ -118,7 +127,8 @@ def _tilted_plane(backend: MeshBackend) -> float:
 
 def _outside(shape: str, points: np.ndarray) -> np.ndarray:
     """Return how far points lie outside a solid, as a share of its radius or half-length."""
-    size, (x, y, z) = _SOLIDS[shape], np.moveaxis(points, -1, 0)
+    size = _SOLIDS[shape]
+    x, y, z = np.moveaxis(points, -1, 0)
     if shape == "box":
         return abs(points / size).max(axis=-1) - 1
     if shape == "ellipsoid":
@@ -129,13 +139,15 @@ def _outside(shape: str, points: np.ndarray) -> np.ndarray:
 
 
 def _solids(backend: MeshBackend) -> float:
-    place, errors = pose((0.1, -0.05, 1.2), (50, 25, 10)), []
-    T_solid_camera = transforms.invert(place)
-    eye, rays = T_solid_camera[:3, 3], RAYS @ T_solid_camera[:3, :3].T
+    T_camera_geom = pose((0.1, -0.05, 1.2), (50, 25, 10))
+    errors = []
+    T_solid_camera = transforms.invert(T_camera_geom)
+    eye = T_solid_camera[:3, 3]
+    rays = RAYS @ T_solid_camera[:3, :3].T
     for shape, size in _SOLIDS.items():
-        studio = WorldFixture()
-        studio.add_geom(1, place, shape=shape, size=size)
-        depth = _draw_opaque(backend, studio).depth
+        fixture = WorldFixture()
+        fixture.add_geom(1, T_camera_geom, shape=shape, size=size)
+        depth = _draw_opaque(backend, fixture).depth
         hit = np.isfinite(depth)
         require(hit.any(), f"The {shape} was not drawn.")
         errors.append(abs(_outside(shape, eye + rays[hit] * depth[hit, None])).max())
@@ -146,12 +158,14 @@ def _solids(backend: MeshBackend) -> float:
 
 
 def _clipping(backend: MeshBackend) -> float:
-    studio, place = WorldFixture(), pose((0, 0, 1), (10, 30, 0))
-    studio.add_card(1, place, _WALL)
-    studio.add_card(2, pose((0, 0, 1.5)) @ _FACING, _WALL)
-    studio.add_geom(3, pose((0, 0, 0)), shape="box", size=(9.0, 9.0, 2.0))
-    studio.add_card(4, pose((0, 0, 4)), _WALL)
-    depth, expected = _draw_opaque(backend, studio, replace(VIEW, clip_m=0.9)).depth, plane_depth(place)
+    fixture = WorldFixture()
+    T_camera_geom = pose((0, 0, 1), (10, 30, 0))
+    fixture.add_card(1, T_camera_geom, _WALL)
+    fixture.add_card(2, pose((0, 0, 1.5)) @ _FACING, _WALL)
+    fixture.add_geom(3, pose((0, 0, 0)), shape="box", size=(9.0, 9.0, 2.0))
+    fixture.add_card(4, pose((0, 0, 4)), _WALL)
+    depth = _draw_opaque(backend, fixture, replace(VIEW, clip_m=0.9)).depth
+    expected = plane_depth(T_camera_geom)
     is_clear = abs(expected - 0.9) > 1e-3
     return relative_error(depth[is_clear], np.where(expected > 0.9, expected, 4)[is_clear])
 
@@ -159,27 +173,32 @@ def _clipping(backend: MeshBackend) -> float:
 def _nearest_wins(backend: MeshBackend) -> float:
     crossing = pose((0, 0, 2), (5, 25, 0)), pose((0, 0, 2), (-10, -20, 0))
     wrong = 0
-    for places in (crossing, (pose((0, 0, 40)), pose((0, 0, 40.005)))):
-        gap = plane_depth(places[1]) - plane_depth(places[0])
+    for poses in (crossing, (pose((0, 0, 40)), pose((0, 0, 40.005)))):
+        gap = plane_depth(poses[1]) - plane_depth(poses[0])
         for order in ((0, 1), (1, 0)):
-            studio = WorldFixture()
+            fixture = WorldFixture()
             for number in order:
-                studio.add_card(number, places[number], _WALL, rgba=(number, 0, 0, 1))
-            layer = _draw_opaque(backend, studio)
+                fixture.add_card(number, poses[number], _WALL, rgba=(number, 0, 0, 1))
+            layer = _draw_opaque(backend, fixture)
             is_wrong = (layer.objects != (gap < 0)) | ((layer.rgb[..., 0] > 127) != (gap < 0))
             wrong += np.sum(is_wrong & (abs(gap) > 1e-3))
     return wrong
 
 
 def _glass(backend: MeshBackend) -> float:
-    studio, card, pane = WorldFixture(), pose((-0.4, 0, 2), (0, 0, 10)), pose((0.2, 0, 2), (0, 35, 0))
-    studio.add_card(1, card, _HALF, rgba=(1, 0, 0, 1))
-    studio.add_card(2, pane, _HALF, rgba=(0, 0.4, 1, 0.3))
-    (image,) = _draw(studio.load(backend), [VIEW])
+    fixture = WorldFixture()
+    card = pose((-0.4, 0, 2), (0, 0, 10))
+    pane = pose((0.2, 0, 2), (0, 35, 0))
+    fixture.add_card(1, card, _HALF, rgba=(1, 0, 0, 1))
+    fixture.add_card(2, pane, _HALF, rgba=(0, 0.4, 1, 0.3))
+    (image,) = _draw(fixture.load(backend), [VIEW])
     require(image.glass is not None, "A geom with an alpha of 0.3 gave no glass.")
     assert image.glass is not None
-    on_card, on_pane, gap = _inside_px(card), _inside_px(pane), plane_depth(card) - plane_depth(pane)
-    shows, front = (on_pane > 0) & ((on_card < 0) | (gap > 0)), image.glass.layer
+    on_card = _inside_px(card)
+    on_pane = _inside_px(pane)
+    gap = plane_depth(card) - plane_depth(pane)
+    shows = (on_pane > 0) & ((on_card < 0) | (gap > 0))
+    front = image.glass.layer
     is_right = (
         (image.opaque.objects == np.where(on_card > 0, 1, NOTHING))
         & np.isclose(image.glass.alpha, shows * (1 - 0.7**2), atol=0.004)
@@ -190,16 +209,20 @@ def _glass(backend: MeshBackend) -> float:
 
 
 def _labels(backend: MeshBackend) -> float:
-    studio, motion = WorldFixture(), pose((0.3, 0.1, 0), (0, 0, -20))
-    objects, colors = (OBJECT_MAX, 0, 257), np.array([(1, 0.2, 0), (0, 0.6, 0.2), (0.4, 0, 0.8)])
-    places = [pose((0.5 * n - 0.6, 0.3 * n - 0.4, 3 - 0.4 * n), (0, 0, 25 * n + 5)) for n in range(3)]
+    fixture = WorldFixture()
+    motion = pose((0.3, 0.1, 0), (0, 0, -20))
+    objects = (OBJECT_MAX, 0, 257)
+    colors = np.array([(1, 0.2, 0), (0, 0.6, 0.2), (0.4, 0, 0.8)])
+    poses = [pose((0.5 * n - 0.6, 0.3 * n - 0.4, 3 - 0.4 * n), (0, 0, 25 * n + 5)) for n in range(3)]
     for n in range(3):
-        studio.add_card(objects[n], places[n], _HALF, rgba=(*colors[n].tolist(), 1), entity=n)
-    layer = _draw_opaque(backend, studio, move_entity(VIEW, 2, motion))
-    insides = [_inside_px(place) for place in (*places[:2], motion @ places[2])]
-    expected, rgb = np.full(U.shape, NOTHING), np.zeros(RAYS.shape)
+        fixture.add_card(objects[n], poses[n], _HALF, rgba=(*colors[n].tolist(), 1), entity=n)
+    layer = _draw_opaque(backend, fixture, move_entity(VIEW, 2, motion))
+    insides = [_inside_px(T_camera_geom) for T_camera_geom in (*poses[:2], motion @ poses[2])]
+    expected = np.full(U.shape, NOTHING)
+    rgb = np.zeros(RAYS.shape)
     for n in range(3):
-        expected[insides[n] > 0], rgb[insides[n] > 0] = objects[n], 255 * colors[n]
+        expected[insides[n] > 0] = objects[n]
+        rgb[insides[n] > 0] = 255 * colors[n]
     from_edge = np.abs(insides).min(axis=0)
     is_wrong = (layer.objects != expected) | (np.isinf(layer.depth) != (expected == NOTHING))
     is_miscolored = abs(layer.rgb - rgb).max(axis=2) > 1
@@ -207,22 +230,24 @@ def _labels(backend: MeshBackend) -> float:
 
 
 def _load_clutter(backend: MeshBackend, seed: int) -> Draw:
-    studio, random = WorldFixture(), np.random.default_rng(seed)
-    studio.add_geom(0, pose((0, 0.8, 0), (80, 0, 5)), shape="plane", size=(0.0, 0.0, 1.0))
+    fixture = WorldFixture()
+    random = np.random.default_rng(seed)
+    fixture.add_geom(0, pose((0, 0.8, 0), (80, 0, 5)), shape="plane", size=(0.0, 0.0, 1.0))
     for n, (shape, size) in enumerate([*_SOLIDS.items()] * 2):
-        place = pose(random.uniform((-1, -0.7, 1.5), (1, 0.7, 3)), random.uniform(-40, 40, 3))
+        T_camera_geom = pose(random.uniform((-1, -0.7, 1.5), (1, 0.7, 3)), random.uniform(-40, 40, 3))
         rgba = (*random.random(3).tolist(), 0.5 if n in (0, 9) else 1)
         if n in (5, 9):
-            studio.add_card(n + 1, place, _HALF, rgba=rgba, entity=n % 3)
+            fixture.add_card(n + 1, T_camera_geom, _HALF, rgba=rgba, entity=n % 3)
         else:
-            studio.add_geom(n + 1, place, rgba, n % 3, shape=shape, size=size)
-    scene = studio.load(backend)
+            fixture.add_geom(n + 1, T_camera_geom, rgba, n % 3, shape=shape, size=size)
+    scene = fixture.load(backend)
     return lambda views: [_arrays(image) for image in _draw(scene, views)]
 
 
 def _arrays(image: MeshImage) -> list[np.ndarray]:
-    """Where there is no glass, its colour and object mean nothing, and it may be left out altogether."""
-    opaque, glass = image.opaque, image.glass
+    """Flatten an image for comparison. Glass is optional, and its values are undefined where alpha is 0."""
+    opaque = image.opaque
+    glass = image.glass
     front, alpha = (glass.layer, glass.alpha) if glass else (opaque, np.zeros_like(opaque.depth))
     return [
         np.dstack([opaque.rgb, front.rgb * (alpha[..., None] > 0)]),

@@ -1,4 +1,4 @@
-"""The checks of a splat back end. `docs/splats-method.md` gives the rules that they hold it to."""
+"""The conformance checks of a splat back end, against the rules in `docs/splats-method.md`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,10 +26,12 @@ from tickcam.conformance.fixture import (
 from tickcam.conformance.invariants import Draw, invariant_checks
 from tickcam.render.backend import NOTHING, Layer, SplatBackend, SplatScene, View
 
-_SH_0, _SH_1 = 0.5 / np.sqrt(np.pi), np.sqrt(0.75 / np.pi)
-_BLUR_PX2 = 0.3  # What training adds to the variance of every footprint.
-_LEVELS = 2.5  # Rounding, and the tails under 1/255 that are left out.
-_UNDECIDED = 0.01  # A pixel that lets through this near to half its light may fall either way.
+_SH_0 = 0.5 / np.sqrt(np.pi)
+_SH_1 = np.sqrt(0.75 / np.pi)
+_BLUR_PX2 = 0.3  # The screen-space dilation of 3DGS, added to the variance of every footprint.
+# The colour tolerance, of 255: rounding, and the skipped tails with alpha under 1/255.
+_COLOR_TOLERANCE = 2.5
+_MEDIAN_MARGIN = 0.01  # Where transmittance is this near one half, the median depth may go either way.
 _RED, _GREEN, _BLUE = np.eye(3)
 _EMPTY = Layer(rgb=np.zeros(RAYS.shape), depth=np.full(U.shape, np.inf), objects=np.full(U.shape, NOTHING))
 
@@ -37,7 +39,7 @@ _EMPTY = Layer(rgb=np.zeros(RAYS.shape), depth=np.full(U.shape, np.inf), objects
 def _gaussians(
     scales: Any, opacity: float, rgb: Any = (1, 1, 1), means: Any = ((0, 0, 0),)
 ) -> dict[str, Any]:
-    """Return like Gaussians along the asset's axes, with one colour for all or one each."""
+    """Return the arrays of identical, axis-aligned Gaussians, with one colour for all or one each."""
     count = len(means)
     return {
         "means": means,
@@ -49,11 +51,11 @@ def _gaussians(
 
 
 def _alpha(T_camera_gaussian: np.ndarray, scales: Any, opacity: float) -> np.ndarray:
-    """Return one Gaussian's alpha at each pixel: its covariance through the projection's derivative."""
-    x, y, z = centre = T_camera_gaussian[:3, 3]
-    derivative = np.array([[1, 0, -x / z], [0, 1, -y / z]]) * [[VIEW.fx], [VIEW.fy]] / z
-    axes = derivative @ T_camera_gaussian[:3, :3] * scales
-    offsets = np.dstack([U, V]) - project(centre)
+    """Return one Gaussian's alpha at each pixel, by EWA splatting: its covariance through the Jacobian."""
+    x, y, z = center = T_camera_gaussian[:3, 3]
+    jacobian = np.array([[1, 0, -x / z], [0, 1, -y / z]]) * [[VIEW.fx], [VIEW.fy]] / z
+    axes = jacobian @ T_camera_gaussian[:3, :3] * scales
+    offsets = np.dstack([U, V]) - project(center)
     squared = np.sum(offsets @ np.linalg.inv(axes @ axes.T + _BLUR_PX2 * np.eye(2)) * offsets, axis=2)
     return opacity * np.exp(-squared / 2)
 
@@ -67,7 +69,8 @@ def _draw(scene: SplatScene, views: Sequence[View], behind: Layer = _EMPTY) -> l
     for view in views:
         left, top, columns, rows = view.rect
         window = np.s_[top : top + rows, left : left + columns]
-        rgb, depth = behind.rgb[window].astype(np.uint8), behind.depth[window].astype(np.float32)
+        rgb = behind.rgb[window].astype(np.uint8)
+        depth = behind.depth[window].astype(np.float32)
         crops.append(Layer(rgb=rgb, depth=depth, objects=behind.objects[window].astype(np.int32)))
     layers = scene.draw(views, crops)
     require(len(layers) == len(views), f"{len(views)} views gave {len(layers)} layers.")
@@ -77,56 +80,68 @@ def _draw(scene: SplatScene, views: Sequence[View], behind: Layer = _EMPTY) -> l
 
 
 def _draw_one(
-    backend: SplatBackend, studio: WorldFixture, view: View = VIEW, behind: Layer = _EMPTY
+    backend: SplatBackend, fixture: WorldFixture, view: View = VIEW, behind: Layer = _EMPTY
 ) -> Layer:
-    return _draw(studio.load(backend), [view], behind)[0]
+    return _draw(fixture.load(backend), [view], behind)[0]
 
 
 def _centroids(backend: SplatBackend) -> float:
-    studio, means = WorldFixture(), np.array([(-0.5, -0.5, 2), (0.9, -0.2, 2.5), (0.03, 0.3, 1.6)])
-    studio.add_splat(1, pose((0, 0, 0)), _gaussians((0.09, 0.09, 0.09), 0.9, np.eye(3), means))
-    rgb = _draw_one(backend, studio).rgb / 255
+    fixture = WorldFixture()
+    means = np.array([(-0.5, -0.5, 2), (0.9, -0.2, 2.5), (0.03, 0.3, 1.6)])
+    fixture.add_splat(1, pose((0, 0, 0)), _gaussians((0.09, 0.09, 0.09), 0.9, np.eye(3), means))
+    rgb = _draw_one(backend, fixture).rgb / 255
     return np.max([np.linalg.norm(centroid(rgb[..., n]) - project(means[n])) for n in range(3)])
 
 
 def _footprint(backend: SplatBackend) -> float:
-    """The Gaussian is off its asset's origin and turned in it, and the asset is scaled and tinted."""
-    studio, place, turn = WorldFixture(), pose((0.1, 0, 2), (30, -20, 50)), np.radians(35)
-    mean, scales, scale = np.array([0.1, -0.05, 0.08]), np.array([0.2, 0.07, 0.02]), 1.7
+    """The Gaussian is offset and rotated within its asset, and the asset is scaled and tinted."""
+    fixture = WorldFixture()
+    T_camera_splat = pose((0.1, 0, 2), (30, -20, 50))
+    yaw = np.radians(35)
+    mean = np.array([0.1, -0.05, 0.08])
+    scales = np.array([0.2, 0.07, 0.02])
+    scale = 1.7
     cloud = _gaussians(scales, 0.8, (0.5, 0.5, 0.5), [mean])
-    cloud["quats_wxyz"] = [(np.cos(turn / 2), 0, 0, np.sin(turn / 2))]
+    cloud["quats_wxyz"] = [(np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))]
     cloud["sh"] = np.concatenate([cloud["sh"], 0.7 * np.eye(3)[None]], axis=1)
-    studio.add_splat(1, place, cloud, scale=scale, tint=(1.0, 0.9, 0.6))
-    gaussian = place @ pose(scale * mean, (0, 0, 35))
-    x, y, z = gaussian[:3, 3] @ place[:3, :3] / np.linalg.norm(gaussian[:3, 3])
+    fixture.add_splat(1, T_camera_splat, cloud, scale=scale, tint=(1.0, 0.9, 0.6))
+    gaussian = T_camera_splat @ pose(scale * mean, (0, 0, 35))
+    x, y, z = gaussian[:3, 3] @ T_camera_splat[:3, :3] / np.linalg.norm(gaussian[:3, 3])
     rgb = (0.5 + 0.7 * _SH_1 * np.array([-y, z, -x])) * (1.0, 0.9, 0.6)
     return abs(
-        _draw_one(backend, studio).rgb - _over(_alpha(gaussian, scale * scales, 0.8), rgb, _EMPTY.rgb)
+        _draw_one(backend, fixture).rgb - _over(_alpha(gaussian, scale * scales, 0.8), rgb, _EMPTY.rgb)
     ).max()
 
 
 def _tilted_discs(backend: SplatBackend) -> float:
     errors = []
     for distance in (0.1, 2.0, 50.0):
-        studio, place = WorldFixture(), pose(distance * np.array([0.2, -0.1, 1]), (25, -30, 0))
+        fixture = WorldFixture()
+        T_camera_splat = pose(distance * np.array([0.2, -0.1, 1]), (25, -30, 0))
         scales = distance * np.array([0.3, 0.25, 1e-4])
-        studio.add_splat(1, place, _gaussians(scales, 0.95))
-        alpha = _alpha(place, scales, 0.95)
-        expected, is_clear = np.where(alpha > 0.5, plane_depth(place), np.inf), abs(alpha - 0.5) > _UNDECIDED
-        errors.append(relative_error(_draw_one(backend, studio).depth[is_clear], expected[is_clear]))
+        fixture.add_splat(1, T_camera_splat, _gaussians(scales, 0.95))
+        alpha = _alpha(T_camera_splat, scales, 0.95)
+        expected = np.where(alpha > 0.5, plane_depth(T_camera_splat), np.inf)
+        is_clear = abs(alpha - 0.5) > _MEDIAN_MARGIN
+        errors.append(relative_error(_draw_one(backend, fixture).depth[is_clear], expected[is_clear]))
     return np.max(errors)
 
 
-def _card_and_wall(backend: SplatBackend, view: View, T_now_then: np.ndarray) -> tuple[Layer, np.ndarray]:
-    """Return a picture, and what it should show: 0 a card at 1 m, 1 a wall at 3 m, 2 nothing, -1 any."""
-    studio, card, wall = WorldFixture(), pose((-0.1, 0, 1), (0, 0, 20)), pose((0.3, 0, 3))
-    card_scales, wall_scales = (0.2, 0.12, 1e-4), (1.0, 0.9, 1e-4)
-    studio.add_splat(0, wall, _gaussians(wall_scales, 0.9), entity=0)
-    studio.add_splat(OBJECT_MAX, card, _gaussians(card_scales, 0.9), entity=2)
-    past_card = 1 - _alpha(T_now_then @ card, card_scales, 0.9)
-    light = np.array([past_card, past_card * (1 - _alpha(wall, wall_scales, 0.9))])
-    shown = np.where(abs(light - 0.5).min(axis=0) > _UNDECIDED, np.sum(light > 0.5, axis=0), -1)
-    return _draw_one(backend, studio, move_entity(view, 2, T_now_then)), shown
+def _card_and_wall(backend: SplatBackend, view: View, T_new_old: np.ndarray) -> tuple[Layer, np.ndarray]:
+    """Return a layer, and what it should show: 0 a card at 1 m, 1 a wall at 3 m, 2 nothing, -1 any."""
+    fixture = WorldFixture()
+    card = pose((-0.1, 0, 1), (0, 0, 20))
+    wall = pose((0.3, 0, 3))
+    card_scales = (0.2, 0.12, 1e-4)
+    wall_scales = (1.0, 0.9, 1e-4)
+    fixture.add_splat(0, wall, _gaussians(wall_scales, 0.9), entity=0)
+    fixture.add_splat(OBJECT_MAX, card, _gaussians(card_scales, 0.9), entity=2)
+    past_card = 1 - _alpha(T_new_old @ card, card_scales, 0.9)
+    transmittance = np.array([past_card, past_card * (1 - _alpha(wall, wall_scales, 0.9))])
+    shown = np.where(
+        abs(transmittance - 0.5).min(axis=0) > _MEDIAN_MARGIN, np.sum(transmittance > 0.5, axis=0), -1
+    )
+    return _draw_one(backend, fixture, move_entity(view, 2, T_new_old)), shown
 
 
 def _median_depth(backend: SplatBackend) -> float:
@@ -140,7 +155,7 @@ def _labels(backend: SplatBackend) -> float:
 
 
 def _stripes() -> Layer:
-    """Return a mesh's layer whose depth changes from row to row."""
+    """Return a mesh layer to blend over, whose depth changes from row to row."""
     stripe = V.astype(int) % 4
     rgb = np.dstack([3 * U, 60 * stripe, 5 * V])
     return Layer(
@@ -149,41 +164,43 @@ def _stripes() -> Layer:
 
 
 def _mesh_occlusion(backend: SplatBackend) -> float:
-    studio, place, scales, behind = (
-        WorldFixture(),
-        pose((0.1, 0, 2), (10, 40, 0)),
-        (0.7, 0.5, 1e-4),
-        _stripes(),
-    )
-    studio.add_splat(1, place, _gaussians(scales, 0.9, _RED))
-    layer, depth = _draw_one(backend, studio, behind=behind), plane_depth(place)
-    alpha = _alpha(place, scales, 0.9) * (depth < behind.depth)
+    fixture = WorldFixture()
+    T_camera_splat = pose((0.1, 0, 2), (10, 40, 0))
+    scales = (0.7, 0.5, 1e-4)
+    behind = _stripes()
+    fixture.add_splat(1, T_camera_splat, _gaussians(scales, 0.9, _RED))
+    layer = _draw_one(backend, fixture, behind=behind)
+    depth = plane_depth(T_camera_splat)
+    alpha = _alpha(T_camera_splat, scales, 0.9) * (depth < behind.depth)
     is_right = (
-        (abs(layer.rgb - _over(alpha, _RED, behind.rgb)).max(axis=2) <= _LEVELS)
+        (abs(layer.rgb - _over(alpha, _RED, behind.rgb)).max(axis=2) <= _COLOR_TOLERANCE)
         & np.isclose(layer.depth, np.where(alpha > 0.5, depth, behind.depth), rtol=1e-4)
         & (layer.objects == np.where(alpha > 0.5, 1, behind.objects))
     )
-    return np.sum(~is_right & (abs(alpha - 0.5) > _UNDECIDED) & (abs(depth - behind.depth) > 1e-3))
+    return np.sum(~is_right & (abs(alpha - 0.5) > _MEDIAN_MARGIN) & (abs(depth - behind.depth) > 1e-3))
 
 
 def _interleaved(backend: SplatBackend) -> float:
-    """One splat has the first and third Gaussians, another the second, and a fourth is before the clip."""
-    scales, errors = (0.4, 0.4, 0.05), []
+    """One splat has the first and third Gaussians in depth, another the second. A fourth is clipped."""
+    scales = (0.4, 0.4, 0.05)
+    errors = []
     means = np.array([(0.3, 0, 3), (0, 0.1, 2.5), (-0.1, -0.1, 2), (0, 0, 0.8)])
     colors = np.array([_RED, _GREEN, _BLUE, _RED])
     expected = _EMPTY.rgb
     for mean, color in zip(means[:3], colors, strict=False):
         expected = _over(_alpha(pose(mean), scales, 0.7), color, expected)
     for order in (([0, 2], [1, 3]), ([3, 1], [2, 0])):
-        studio = WorldFixture()
+        fixture = WorldFixture()
         for n, rows in enumerate(order):
-            studio.add_splat(n, np.eye(4), _gaussians(scales, 0.7, colors[rows], means[rows]), entity=n + 1)
-        errors.append(abs(_draw_one(backend, studio, replace(VIEW, clip_m=1.0)).rgb - expected).max())
+            fixture.add_splat(n, np.eye(4), _gaussians(scales, 0.7, colors[rows], means[rows]), entity=n + 1)
+        errors.append(abs(_draw_one(backend, fixture, replace(VIEW, clip_m=1.0)).rgb - expected).max())
     return np.max(errors)
 
 
 def _load_clutter(backend: SplatBackend, seed: int) -> Draw:
-    studio, random, count = WorldFixture(), np.random.default_rng(seed), 6
+    fixture = WorldFixture()
+    random = np.random.default_rng(seed)
+    count = 6
     for entity in (1, 2):
         quats = random.normal(size=(count, 4))
         cloud = {
@@ -193,15 +210,15 @@ def _load_clutter(backend: SplatBackend, seed: int) -> Draw:
             "opacities": random.uniform(0.5, 1, count),
             "sh": random.normal(0, 0.6, (count, 4, 3)),
         }
-        studio.add_splat(entity, pose((0, 0, 2)), cloud, entity=entity)
-    scene = studio.load(backend)
+        fixture.add_splat(entity, pose((0, 0, 2)), cloud, entity=entity)
+    scene = fixture.load(backend)
     return lambda views: [[each.rgb, each.depth, each.objects] for each in _draw(scene, views, _stripes())]
 
 
 CHECKS = (
     ConformanceCheck("calibration", "Footprints are centred on their projections", 0.05, "px", _centroids),
     ConformanceCheck(
-        "calibration", "A placed Gaussian has its shape and colour", _LEVELS, "of 255", _footprint
+        "calibration", "A placed Gaussian has its shape and colour", _COLOR_TOLERANCE, "of 255", _footprint
     ),
     ConformanceCheck("depth", "Tilted discs at 0.1, 2 and 50 m", 1e-4, "relative", _tilted_discs),
     ConformanceCheck(
@@ -211,7 +228,11 @@ CHECKS = (
         "occlusion", "A mesh cuts through a Gaussian, pixel by pixel", 0, "pixels", _mesh_occlusion
     ),
     ConformanceCheck(
-        "occlusion", "All splats blend in one order, from the clipping depth", _LEVELS, "of 255", _interleaved
+        "occlusion",
+        "All splats blend in one order, from the clipping depth",
+        _COLOR_TOLERANCE,
+        "of 255",
+        _interleaved,
     ),
     ConformanceCheck("labels", "Objects follow their entities", 0, "pixels", _labels),
     *invariant_checks(_load_clutter),

@@ -1,4 +1,4 @@
-"""Runs the checks on a back end."""
+"""Runs the conformance checks, and collects their results."""
 
 import math
 import traceback
@@ -16,10 +16,12 @@ _CHECKS: dict[Role, tuple[ConformanceCheck, ...]] = {"mesh": meshes.CHECKS, "spl
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The outcome of one check on one back end."""
+
     role: str  # "mesh" or "splat".
     topic: str  # "calibration", "depth", "occlusion", "labels", "rectangles" or "batches".
-    claim: str
-    error: float  # The worst that was measured; NaN if `problem` says why nothing was.
+    claim: str  # What the check verifies, as a sentence.
+    error: float  # The worst error measured. NaN if none could be, and then `problem` says why.
     limit: float
     unit: str
     problem: str | None = None
@@ -30,7 +32,7 @@ class Result:
 
 
 def check(*, mesh: str | MeshBackend | None = None, splat: str | SplatBackend | None = None) -> list[Result]:
-    """Compare the back ends given, by name or as objects, with closed forms. Return one result a claim."""
+    """Compare back ends, given by name or as objects, with closed forms. Return one result per check."""
     given: dict[Role, Any] = {"mesh": mesh, "splat": splat}
     backends = {
         role: open_backend(role, backend)[1] if isinstance(backend, str) else backend
@@ -42,14 +44,17 @@ def check(*, mesh: str | MeshBackend | None = None, splat: str | SplatBackend | 
     return [_run(role, each, backend) for role, backend in backends.items() for each in _CHECKS[role]]
 
 
-def _run(role: Role, each: ConformanceCheck, backend: Any) -> Result:
-    error, problem = math.nan, None
+def _run(role: Role, conformance_check: ConformanceCheck, backend: Any) -> Result:
+    error = math.nan
+    problem = None
     try:
-        error = float(each.measure(backend))
-    except ContractError as breach:
-        problem = str(breach)
-    except Exception as failure:  # One claim that crashes must not hide the others.
-        place = traceback.extract_tb(failure.__traceback__)[-1]
-        problem = f"{type(failure).__name__} at {place.filename}:{place.lineno}: {failure}"
-    topic, claim, limit, unit, _ = each
-    return Result(role=role, topic=topic, claim=claim, error=error, limit=limit, unit=unit, problem=problem)
+        error = float(conformance_check.measure(backend))
+    except ContractError as violation:
+        problem = str(violation)
+    except Exception as failure:  # One check that crashes must not hide the others.
+        frame = traceback.extract_tb(failure.__traceback__)[-1]
+        problem = f"{type(failure).__name__} at {frame.filename}:{frame.lineno}: {failure}"
+    topic, description, limit, unit, _ = conformance_check
+    return Result(
+        role=role, topic=topic, claim=description, error=error, limit=limit, unit=unit, problem=problem
+    )
