@@ -1,3 +1,5 @@
+"""The alignment check measures each geom's distance from a generated splat, and fails misplaced ones."""
+
 import json
 
 import mujoco
@@ -90,7 +92,8 @@ def test_no_measurement_depends_on_the_tolerance(room):
 
 @pytest.mark.parametrize("fault", [{"shift": (0.02, 0, 0)}, {"turn": (0, 0, 1)}, {"scale": 1.02}], ids=str)
 def test_a_small_error_is_flagged_and_recovered(tmp_path, fault):
-    path, model = write_room(tmp_path / "off.ply", **fault), room_model(ROOM)
+    path = write_room(tmp_path / "off.ply", **fault)
+    model = room_model(ROOM)
     assert not checks.align(path, model=model).ok
     fit = align(path, model)
     fixed = tickcam.Splat(path, up=fit.up, pos=fit.pos, quat_wxyz=fit.quat_wxyz, scale=fit.scale)
@@ -123,7 +126,7 @@ def test_a_splat_on_a_body_is_measured_in_that_frame(tmp_path):
         (["--model", "room.xml", "--tolerance-mm", "0"], 2, "tolerance"),
     ],
 )
-def test_exit_codes(room, tmp_path, monkeypatch, options, status, said):
+def test_exit_codes(room, tmp_path, monkeypatch, options, status, message):
     monkeypatch.chdir(room.parent)
     result = CliRunner().invoke(app, ["check", "align", "room.ply", "--out", str(tmp_path), *options])
-    assert result.exit_code == status and said in result.output
+    assert result.exit_code == status and message in result.output

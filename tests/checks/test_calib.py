@@ -40,7 +40,7 @@ def value_of(report, measure):
     return value
 
 
-def _remembered(fit):
+def _memoized(fit):
     results = {}
 
     def call(seen, lens, *mount):
@@ -53,9 +53,9 @@ def _remembered(fit):
 
 
 @pytest.fixture(scope="module")
-def taken_once():
+def cached_views():
     fits = {
-        name: _remembered(getattr(fitting, name)) for name in ("hand_eye", "pose_from_colour", "opencv_focal")
+        name: _memoized(getattr(fitting, name)) for name in ("hand_eye", "pose_from_corners", "opencv_focal")
     }
     return views.capture_views(
         "eye", RIG, RobotFrames(None), expected_from_rig(RIG, RobotFrames(None)), 0
@@ -63,10 +63,10 @@ def taken_once():
 
 
 @pytest.fixture
-def photographed(taken_once, monkeypatch):
-    """The pictures of `RIG` do not depend on what is believed of it, and nor do most fits to them."""
-    session, fits = taken_once
-    monkeypatch.setattr(check, "photograph", lambda *_: session)
+def reuse_views(cached_views, monkeypatch):
+    """Reuse the views of `RIG` and most fits to them: they do not depend on what is believed."""
+    captured, fits = cached_views
+    monkeypatch.setattr(check, "capture_views", lambda *_: captured)
     for name, fit in fits.items():
         monkeypatch.setattr(fitting, name, fit)
 
@@ -102,12 +102,14 @@ def test_each_lens_passes_with_noise(model, focal, distortion):
     assert value_of(report, "splats: range on the colours") > 0
 
 
-def _turned(sensor_spec):
-    """Return the spec turned by half a degree about its own z axis: for a camera, the hardest to see."""
-    turn = Rotation.from_euler("z", 0.5, degrees=True).as_matrix()
+def _rotated(sensor_spec):
+    """Return the spec rotated by half a degree about its own z axis: for a camera, the hardest to see."""
+    rotation = Rotation.from_euler("z", 0.5, degrees=True).as_matrix()
     return replace(
         sensor_spec,
-        quat_wxyz=transforms.quat_from_rotation(transforms.rotation_from_quat(sensor_spec.quat_wxyz) @ turn),
+        quat_wxyz=transforms.quat_from_rotation(
+            transforms.rotation_from_quat(sensor_spec.quat_wxyz) @ rotation
+        ),
     )
 
 
@@ -115,34 +117,37 @@ def _moved(sensor):
     return replace(sensor, pos=(sensor.pos[0] + 0.005, *sensor.pos[1:]))
 
 
-def _off_centre(camera):
+def _off_center(camera):
     return replace(camera, intrinsics=replace(LENS, cx=LENS.cx + 1))
 
 
-def _longer(camera):
+def _longer_focal(camera):
     return replace(camera, intrinsics=replace(LENS, fx=1.01 * LENS.fx, fy=1.01 * LENS.fy))
 
 
 @pytest.mark.parametrize(
     ("plant", "blamed", "size"),
     [
-        (_off_centre, ["cx"], LENS.cx + 1),
-        (_longer, ["fx", "fy"], 1.01 * LENS.fx),
-        (_turned, ["mount's angle"], 0.5),
+        (_off_center, ["cx"], LENS.cx + 1),
+        (_longer_focal, ["fx", "fy"], 1.01 * LENS.fx),
+        (_rotated, ["mount's angle"], 0.5),
         (_moved, ["mount's position"], 5),
     ],
 )
-def test_an_error_in_the_renderer_is_found_and_named(plant, blamed, size, monkeypatch):
+def test_an_error_in_the_renderer_is_found_and_named(inject, failing, size, monkeypatch):
     start = CameraPipeline.__init__
-    monkeypatch.setattr(CameraPipeline, "__init__", lambda self, spec, *rest: start(self, plant(spec), *rest))
+    monkeypatch.setattr(
+        CameraPipeline, "__init__", lambda self, spec, *rest: start(self, inject(spec), *rest)
+    )
     report = calib(rig(eye=replace(EYE, outputs=("rgb",))), workers=0)
-    expected = {f"{kind}: {each}" for kind in ("mesh", "splats") for each in ("reprojection error", *blamed)}
+    expected = {f"{kind}: {each}" for kind in ("mesh", "splats") for each in ("reprojection error", *failing)}
     assert {each for each in failures(report) if "cv2" not in each} == expected, report
-    assert value_of(report, f"mesh: {blamed[0]}") == pytest.approx(size, abs=0.1 if size < 1 else 0.3)
+    assert value_of(report, f"mesh: {failing[0]}") == pytest.approx(size, abs=0.1 if size < 1 else 0.3)
 
 
 def test_depth_and_lidar_that_are_off_the_colours_are_found(monkeypatch):
-    finish, start = CameraPipeline.finish, LidarPipeline.__init__
+    finish = CameraPipeline.finish
+    start = LidarPipeline.__init__
 
     def shifted_depth(*args):
         arrays, objects = finish(*args)
@@ -158,8 +163,8 @@ def test_depth_and_lidar_that_are_off_the_colours_are_found(monkeypatch):
     ("believed", "blamed"),
     [
         (RIG, []),
-        (rig(eye=_off_centre(EYE)), ["reprojection error", "cx"]),
-        (rig(eye=_longer(EYE)), ["reprojection error", "fx", "fy"]),
+        (rig(eye=_off_center(EYE)), ["reprojection error", "cx"]),
+        (rig(eye=_longer_focal(EYE)), ["reprojection error", "fx", "fy"]),
         (rig(eye=replace(EYE, rpy_deg=(3.5, 10, 0))), ["reprojection error", "mount's angle"]),
         (rig(eye=_moved(EYE)), ["reprojection error", "mount's position"]),
         (rig(eye=EYE, top=_moved(TOP)), ["mount's position"]),
@@ -168,9 +173,9 @@ def test_depth_and_lidar_that_are_off_the_colours_are_found(monkeypatch):
         (rig(eye=replace(EYE, size=(512, 384))), []),
     ],
 )
-def test_a_believed_calibration_is_compared(believed, blamed, photographed):
+def test_a_believed_calibration_is_compared(believed, failing, reuse_views):
     report = calib(RIG, believed=believed, workers=0)
-    assert failures(report) == {f"believed: {each}" for each in blamed}, report
+    assert failures(report) == {f"believed: {each}" for each in failing}, report
     assert value_of(report, "believed: cx") == pytest.approx(LENS.cx, abs=0.15)
 
 
@@ -189,7 +194,7 @@ def test_a_file_places_its_second_camera_from_its_first():
     np.testing.assert_allclose(mounts["right"][:3, 3], (0, -0.105, 0), atol=1e-12)
 
 
-def test_a_model_gives_cameras_sites_and_the_way_between_bodies():
+def test_a_model_gives_cameras_sites_and_poses_between_bodies():
     model = mujoco.MjModel.from_xml_string(
         """<mujoco><worldbody><body pos="1 2 3" euler="0 20 50">
         <camera name="own" pos=".1 0 0" xyaxes="0 -1 0 0 0 1" fovy="55" resolution="200 150"/>
@@ -236,10 +241,10 @@ def test_bad_input_is_refused(arguments, message):
         ("tiny.yaml", 3),
     ],
 )
-def test_the_command(arguments, status, photographed, tmp_path, monkeypatch):
+def test_the_command(arguments, status, reuse_views, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Calibration(intrinsics=LENS).to_camera_info("good.yaml")
-    Calibration(intrinsics=_off_centre(EYE).intrinsics).to_camera_info("bad.yaml")
+    Calibration(intrinsics=_off_center(EYE).intrinsics).to_camera_info("bad.yaml")
     eye = {"body": "hand", "pos": EYE.pos, "rpy_deg": EYE.rpy_deg, "calibration": "good.yaml"}
     top = {"body": "hand", "pos": TOP.pos, "preset": TOP.preset}
     for name, changes in {"rig": {}, "moved": {"pos": _moved(EYE).pos}, "tiny": {"size": (64, 48)}}.items():
@@ -259,7 +264,7 @@ def test_the_command(arguments, status, photographed, tmp_path, monkeypatch):
         assert all(cv2.imdecode(each, cv2.IMREAD_COLOR).std() > 20 for each in pictures)
 
 
-def test_a_sensor_that_is_compared_with_nothing_does_not_pass(photographed):
+def test_a_sensor_that_is_compared_with_nothing_does_not_pass(reuse_views):
     def failed(report):
         return [(each.subject, each.measure) for each in report.findings if not each.ok]
 

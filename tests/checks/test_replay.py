@@ -1,4 +1,4 @@
-"""The replay check passes a true recording, and places whatever was tampered with."""
+"""The replay check passes an intact recording, and locates whatever was tampered with."""
 
 import json
 import math
@@ -51,7 +51,8 @@ def simple(tmp_path_factory):
 
 def test_episodes_obstacles_captures_latency_shutter_and_noise_all_replay(eventful, pool):
     path, samples = eventful
-    report, names = replay(path, physics=True, workers=pool), [name for name, _ in samples]
+    report = replay(path, physics=True, workers=pool)
+    names = [name for name, _ in samples]
     assert report.ok and "by tolerance" not in str(report), report
     assert compared(report) == {name: names.count(name) for name in set(names) - {"imu"}} | {"physics": 80}
 
@@ -81,7 +82,7 @@ def test_one_bit_of_one_message_is_caught(eventful, tmp_path, topic, index, sens
     assert json.loads(report.to_json())["ok"] is False
 
 
-def test_the_first_difference_is_the_first_captured_not_the_first_handed_over(eventful, tmp_path):
+def test_the_first_difference_is_the_first_captured_not_the_first_delivered(eventful, tmp_path):
     lost = {("/late/color/image_raw", 2), ("/top/points", 2)}  # Ticks 20, handed over at 35, and 25.
     bad = rewrite(eventful[0], tmp_path / "bad.mcap", message=lambda topic, n, _: (topic, n) not in lost)
     assert failures(replay(bad, workers=0)) == {
@@ -119,12 +120,12 @@ def leaving_out(source, target, *, answer, messages):
         ),
     ],
 )
-def test_a_hole_fails(simple, tmp_path, answer, messages, expected):
+def test_a_missing_answer_or_message_fails(simple, tmp_path, answer, messages, expected):
     bad = leaving_out(simple, tmp_path / "bad.mcap", answer=answer, messages=messages)
     assert failures(replay(bad, workers=0)) == expected
 
 
-def test_a_topic_that_was_turned_off_is_no_hole(tmp_path):
+def test_a_topic_that_was_turned_off_is_not_missing(tmp_path):
     record(tmp_path / "run.mcap", plain(20), options={"topics": {"front/depth/image_raw": None}})
     assert replay(tmp_path / "run.mcap", workers=0).ok
 
@@ -164,8 +165,10 @@ def test_forces_and_mocap_are_inputs_too(tmp_path):
     def script(session):
         session.reset()
         for step in range(30):
-            session.data.xfrc_applied[1, 0], session.data.qfrc_applied[1] = step, -step
-            session.data.mocap_pos[0, 1], session.data.eq_active[0] = 1 + step / 100, step < 20
+            session.data.xfrc_applied[1, 0] = step
+            session.data.qfrc_applied[1] = -step
+            session.data.mocap_pos[0, 1] = 1 + step / 100
+            session.data.eq_active[0] = step < 20
             session.step()
 
     record(tmp_path / "run.mcap", script, xml=DRIVEN.replace("</worldbody>", hand).replace("</mujoco>", tie))
@@ -174,7 +177,7 @@ def test_forces_and_mocap_are_inputs_too(tmp_path):
 
 
 @pytest.mark.parametrize("held", [True, False])
-def test_sparse_ticks_are_owned_up_to(tmp_path, held):
+def test_sparse_ticks_are_reported(tmp_path, held):
     def script(session):
         session.reset()
         for step in range(20):
@@ -265,7 +268,8 @@ def test_the_sample_of_version_1_still_replays():
 def test_no_cut_of_a_file_passes_with_nothing_compared(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "CHUNK_BYTES", 2000)
     record(path := tmp_path / "run.mcap", plain(20))
-    content, outcomes = path.read_bytes(), []
+    content = path.read_bytes()
+    outcomes = []
     for size in (0, 5, 30, *range(100, len(content), len(content) // 16), len(content) - 1):
         path.write_bytes(content[:size])
         try:
@@ -319,8 +323,10 @@ def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("preset", ["unitree-go2", "unitree-g1", "ufactory-xarm7"])
 def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, pool, monkeypatch):
-    model, path = data_path(f"robots/{preset.replace('-', '_')}/scene.xml"), tmp_path / "run.mcap"
-    rig, runs = noisy(tickcam.Rig.load(preset)), [[], []]
+    model = data_path(f"robots/{preset.replace('-', '_')}/scene.xml")
+    path = tmp_path / "run.mcap"
+    rig = noisy(tickcam.Rig.load(preset))
+    runs = [[], []]
     with Mcap(path) as recorder:
         for samples, sinks in zip(runs, ([recorder], []), strict=True):
             sinks.append(lambda *pair, samples=samples: samples.append(pair))
@@ -328,8 +334,9 @@ def test_a_preset_repeats_by_its_seed_and_replays_to_the_byte(preset, tmp_path, 
                 session.reset(seed=7)
                 session.step(steps=50)
     assert fingerprints(runs[0]) == fingerprints(runs[1])
-    again, add = [], ReplaySummary.add
-    monkeypatch.setattr(ReplaySummary, "add", lambda ledger, each: (again.append(each), add(ledger, each)))
+    again = []
+    add = ReplaySummary.add
+    monkeypatch.setattr(ReplaySummary, "add", lambda summary, each: (again.append(each), add(summary, each)))
     report = replay(path, physics=True, tolerance=0, workers=pool)
     again = [(each.spec.name, each.sample) for each in again]
     assert again and fingerprints(again) == fingerprints(each for each in runs[0] if each[0] != "imu")

@@ -67,7 +67,8 @@ def test_faults_in_the_stamps(front, top, expected):
 @pytest.mark.parametrize("stated", [RIG, None], ids=["rig", "no rig"])
 @pytest.mark.parametrize("kept", [slice(0, 11), slice(40, None)], ids=["stops", "starts late"])
 def test_a_sensor_that_is_silent_for_most_of_the_run_fails(stated, kept):
-    front, top = stream([-(-k * 50 // 3) for k in range(151)]), stream(range(0, 2501, 50))
+    front = stream([-(-k * 50 // 3) for k in range(151)])
+    top = stream(range(0, 2501, 50))
     assert tickcam.checks.timing({"front": front, "top": top}, rig=stated).ok
     report = tickcam.checks.timing({"front": front, "top": top[kept]}, rig=stated)
     assert failures(report) == {("top", "gaps")}
@@ -98,7 +99,9 @@ def test_without_a_rig_gaps_and_skew_are_still_found():
 
 
 def test_samples_from_the_users_own_loop_in_each_form(pool):
-    (model, data), pairs, returns = load(), [], []
+    model, data = load()
+    pairs = []
+    returns = []
     both = rig(front=camera(), top=lidar(), photo=camera(rate_hz=None))
     with tickcam.attach(model, data, both, workers=pool, sinks=[lambda *pair: pairs.append(pair)]) as sensors:
         for _ in range(2):
@@ -143,9 +146,11 @@ def test_poses_one_step_stale_fail_though_every_header_is_right(pool, monkeypatc
 
 
 def test_stale_colour_alone_and_an_instantaneous_sweep_are_each_caught(monkeypatch):
-    draw, sweep, before = CameraPipeline.finish, LidarPipeline.render, {}
+    draw = CameraPipeline.finish
+    sweep = LidarPipeline.render
+    before = {}
 
-    def stale_colour(pipeline, *args):
+    def stale_color(pipeline, *args):
         arrays, objects = draw(pipeline, *args)
         arrays["rgb"], before["rgb"] = before.get("rgb", arrays["rgb"]), arrays["rgb"]
         return arrays, objects
@@ -155,7 +160,7 @@ def test_stale_colour_alone_and_an_instantaneous_sweep_are_each_caught(monkeypat
             pipeline, dataclasses.replace(motion, times_s=motion.times_s[-1:], poses=motion.poses[-1:]), *rest
         )
 
-    monkeypatch.setattr(CameraPipeline, "finish", stale_colour)
+    monkeypatch.setattr(CameraPipeline, "finish", stale_color)
     monkeypatch.setattr(LidarPipeline, "render", instantaneous)
     report = tickcam.checks.timing(RIG, workers=0, seconds=0.4)
     assert failures(report) == {("front", "time in rgb"), ("top", "time in points")}
@@ -187,11 +192,14 @@ def test_the_command(tmp_path, monkeypatch, options, status):
     arguments = ["check", "timing", "rig.yaml", "--json", *options.split()]
     if status in (1, 2):  # The others show what a process of its own, and its worker, write.
         result = CliRunner().invoke(app, arguments)
-        output, errors, code = result.stdout, result.stderr, result.exit_code
+        output = result.stdout
+        errors = result.stderr
+        code = result.exit_code
     else:
         environment = {"TICKCAM_THREADS": "none"} if status == 3 else {}
         with process("-m", "tickcam", *arguments, **environment) as child:
-            (output, errors), code = child.communicate(timeout=300), child.returncode
+            output, errors = child.communicate(timeout=300)
+            code = child.returncode
     assert code == status, errors
     if status < 2:
         content = json.loads(output)

@@ -24,8 +24,12 @@ from mcap.writer import CompressionType, IndexType
 
 from tests.support import bags
 
-COLOUR, INFO, DEPTH = "/cam/color/image_raw/compressed", "/cam/color/camera_info", "/cam/depth/image_rect_raw"
-BASE, LINKS, POINTS = "/tf odom > link0", "/tf link0 > link1 and 5 more", "/top/points"
+COLOR = "/cam/color/image_raw/compressed"
+INFO = "/cam/color/camera_info"
+DEPTH = "/cam/depth/image_rect_raw"
+BASE = "/tf odom > link0"
+LINKS = "/tf link0 > link1 and 5 more"
+POINTS = "/top/points"
 HEADER = "\n" + "=" * 80 + "\nMSG: std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id\n"
 
 
@@ -43,16 +47,16 @@ def healthy(rows, tmp_path_factory):
     return tickcam.checks.timing(bags.write_mcap(tmp_path_factory.mktemp("bag") / "robot.mcap", rows))
 
 
-def test_a_healthy_robot_passes_with_every_periodic_stream_judged(healthy):
+def test_a_healthy_robot_passes_with_every_periodic_stream_checked(healthy):
     assert healthy.ok, healthy
-    cameras = dict.fromkeys([COLOUR, INFO, DEPTH], 30)
+    cameras = dict.fromkeys([COLOR, INFO, DEPTH], 30)
     joints = {"/joint_states (elbow)": 50, "/joint_states (finger)": 20}
     assert rates(healthy) == cameras | joints | {POINTS: 10, "/imu": 200, "/odom": 40, BASE: 40, LINKS: 25}
-    across = {
+    cross_stream = {
         each.subject: each.value for each in healthy.findings if each.measure in ("skew", "TF coverage")
     }
-    assert across == pytest.approx(
-        {f"{COLOUR} and {INFO}": 0, f"{COLOUR} and {DEPTH}": 0.4, COLOUR: 0, POINTS: 0}
+    assert cross_stream == pytest.approx(
+        {f"{COLOR} and {INFO}": 0, f"{COLOR} and {DEPTH}": 0.4, COLOR: 0, POINTS: 0}
     )
     for left_out in (
         "/tf map > odom",
@@ -122,7 +126,7 @@ def without(times, *indices):
     return np.delete(times, indices)
 
 
-def shaken(times, ms):
+def jittered(times, ms):
     return np.sort(times + np.random.default_rng(5).uniform(-ms, ms, len(times)) / 1e3)
 
 
@@ -133,19 +137,19 @@ def shaken(times, ms):
         ("lidar", lambda t: without(t, *range(20, 26)), [(POINTS, "gaps"), (POINTS, "silence")]),
         ("lidar", lambda t: t[:30], [(POINTS, "silence")]),
         ("lidar", lambda t: t[:1], [(POINTS, "samples")]),
-        ("lidar", lambda t: shaken(t, 22), [(POINTS, "jitter")]),
+        ("lidar", lambda t: jittered(t, 22), [(POINTS, "jitter")]),
         ("lidar", lambda t: np.append(t[:30], t[30] + np.arange(25) * 0.12), [(POINTS, "rate")]),
         ("imu", lambda t: np.insert(t, 99, t[99]), [("/imu", "duplicates")]),
         ("imu", lambda t: t[[*range(50), 51, 50, *range(52, len(t))]], [("/imu", "order")]),
         ("imu", lambda t: without(t, 700), []),
         ("imu", lambda t: t + np.isin(np.arange(len(t)), np.arange(9, 1000, 90)) * 0.0035, []),
-        ("depth", lambda t: t + 0.008, [(f"{COLOUR} and {DEPTH}", "skew")]),
-        ("info", lambda t: t + 1e-4, [(f"{COLOUR} and {INFO}", "skew")]),
+        ("depth", lambda t: t + 0.008, [(f"{COLOR} and {DEPTH}", "skew")]),
+        ("info", lambda t: t + 1e-4, [(f"{COLOR} and {INFO}", "skew")]),
         ("info", lambda t: t[:1], []),
         (
             "links",
             lambda t: without(t, *range(60, 75)),
-            [(LINKS, "gaps"), (LINKS, "silence"), (COLOUR, "TF coverage")],
+            [(LINKS, "gaps"), (LINKS, "silence"), (COLOR, "TF coverage")],
         ),
     ],
     ids=[
@@ -192,7 +196,7 @@ def test_a_rig_states_rates_and_a_tolerance_widens_jitter(rows, tmp_path):
     assert tickcam.checks.timing(path, rig=rig(cam=camera(), top=lidar())).ok
     report = tickcam.checks.timing(path, rig=rig(top=lidar(rate_hz=20), rear=camera()))
     assert failures(report) == {(POINTS, "rate"), ("rear", "samples")}
-    path = replaced(tmp_path, rows, "lidar", lambda t: shaken(t, 22))
+    path = replaced(tmp_path, rows, "lidar", lambda t: jittered(t, 22))
     assert tickcam.checks.timing(path, tolerance_s=0.045).ok
 
 
@@ -235,7 +239,8 @@ def test_the_stamp_of_a_custom_type_is_found(tmp_path, fields, make, encoding):
 
 
 def test_the_stamp_of_a_custom_ros1_type_is_found(tmp_path):
-    kind, fields = "acme/msg/Probe", "string label\nstd_msgs/Header header"
+    kind = "acme/msg/Probe"
+    fields = "string label\nstd_msgs/Header header"
     times = without(bags.clock(20, 1, seconds=2), 17)
     messages = [(t, "/probe", kind, {"label": "odd", "header": bags.header(t, "tip")}) for t in times]
     rows = bags.encoded(messages, {kind: fields + HEADER})
@@ -314,20 +319,20 @@ def test_bursts_give_the_true_rate_and_fail_on_jitter(tmp_path, times_s, rate_hz
 
 
 def test_no_measurement_of_a_bag_depends_on_the_tolerance(rows, tmp_path):
-    path = replaced(tmp_path, rows, "lidar", lambda t: without(shaken(t, 22), 30))
+    path = replaced(tmp_path, rows, "lidar", lambda t: without(jittered(t, 22), 30))
     reports = [tickcam.checks.timing(path, tolerance_s=each) for each in (1e-4, 1)]
     strict, loose = ([(f.subject, f.measure, f.value) for f in report.findings] for report in reports)
     assert strict == loose and (POINTS, "gaps") in failures(reports[1])
 
 
-def test_a_lidars_packets_are_judged_however_unsteady(tmp_path):
+def test_a_lidars_packets_are_checked_however_unsteady(tmp_path):
     times_s = np.cumsum(np.random.default_rng(0).uniform(0.02, 0.3, 30))
     path = stamped(tmp_path, times_s, "velodyne_msgs/msg/VelodyneScan", big_endian(5))
     assert ("/probe", "jitter") in failures(tickcam.checks.timing(path))
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("base", (POINTS, "TF coverage")), ("info", (f"{COLOUR} and {INFO}", "skew"))]
+    ("name", "expected"), [("base", (POINTS, "TF coverage")), ("info", (f"{COLOR} and {INFO}", "skew"))]
 )
 def test_streams_that_were_never_recorded_together_fail(rows, tmp_path, name, expected):
     report = tickcam.checks.timing(replaced(tmp_path, rows, name, lambda t: t[:20] + 6.4))

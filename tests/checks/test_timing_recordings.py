@@ -1,4 +1,4 @@
-"""tickcam's own recordings are judged to the tick, with no false alarm."""
+"""tickcam's own recordings are checked to the tick, with no false alarm."""
 
 import struct
 
@@ -18,7 +18,8 @@ from mcap.writer import Writer
 from tickcam.bridges import Mcap
 
 MEASURES = {"samples", "rate", "jitter", "gaps", "duplicates", "order"}
-RGB, TF = "/front/color/image_raw", "/tf odom > base_link"
+RGB = "/front/color/image_raw"
+TF = "/tf odom > base_link"
 RIG = rig(
     front=camera(latency_s=0.05),
     photo=camera(rate_hz=None, outputs="rgb"),
@@ -27,7 +28,7 @@ RIG = rig(
 )
 
 
-def judged(report):
+def stated_rates(report):
     """Return the stated rate of each stream that had every measure taken."""
     rates = {each.subject: each.limit for each in report.findings if each.measure == "rate"}
     for subject in rates:
@@ -43,8 +44,9 @@ def judged(report):
         ("ufactory_xarm7", "ufactory-xarm7", "wrist", "15"),
     ],
 )
-def test_each_preset_keeps_time(pool, tmp_path, folder, preset, camera_name, camera_hz):
-    model, path = data_path(f"robots/{folder}/scene.xml"), tmp_path / "run.mcap"
+def test_each_presets_recording_passes(pool, tmp_path, folder, preset, camera_name, camera_hz):
+    model = data_path(f"robots/{folder}/scene.xml")
+    path = tmp_path / "run.mcap"
     with (
         Mcap(path) as recorder,
         tickcam.SimSession.load(model, preset, workers=pool, sinks=[recorder]) as session,
@@ -53,7 +55,7 @@ def test_each_preset_keeps_time(pool, tmp_path, folder, preset, camera_name, cam
         session.step(steps=round(0.21 / session.model.opt.timestep))
     report = tickcam.checks.timing(path)
     assert report.ok, report
-    rates = judged(report)
+    rates = stated_rates(report)
     [tf] = [name for name in rates if name.startswith("/tf odom > base_link and ")]
     expected = dict.fromkeys([tf, "/odom", "/joint_states"], "100")
     for output in ("color", "depth"):
@@ -68,7 +70,8 @@ def test_each_preset_keeps_time(pool, tmp_path, folder, preset, camera_name, cam
 @pytest.fixture(scope="module")
 def eventful(pool, tmp_path_factory):
     """No reset at first; then captures on and off the grid, a short episode, and a new rate mid-episode."""
-    (model, data), path = load(), tmp_path_factory.mktemp("recording") / "run.mcap"
+    model, data = load()
+    path = tmp_path_factory.mktemp("recording") / "run.mcap"
     with Mcap(path) as recorder, tickcam.attach(model, data, RIG, workers=pool, sinks=[recorder]) as sensors:
         run(model, data, sensors, 113)
         sensors.reset()
@@ -96,13 +99,14 @@ def test_an_eventful_run_raises_no_false_alarm(eventful):
         "/imu/data": "400",
         TF: "100",
     }
-    assert judged(report).items() >= expected.items()
+    assert stated_rates(report).items() >= expected.items()
     ordered = {each.subject for each in report.findings if each.measure == "order"}
     assert ordered >= {"/clock", "/photo/color/image_raw on demand"}
 
 
 def test_captures_that_overtake_and_those_of_an_imu_alone_are_no_fault(pool, tmp_path):
-    (model, data), path = load(), tmp_path / "run.mcap"
+    model, data = load()
+    path = tmp_path / "run.mcap"
     sensors = rig(front=camera(latency_s=0.05), imu=tickcam.Imu(body="cart", rate_hz=100))
     with Mcap(path) as recorder, tickcam.attach(model, data, sensors, workers=pool, sinks=[recorder]) as live:
         for _ in range(2):
@@ -111,13 +115,15 @@ def test_captures_that_overtake_and_those_of_an_imu_alone_are_no_fault(pool, tmp
                 run(model, data, live, steps)
                 live.capture(name)
     report = tickcam.checks.timing(path)
-    assert report.ok and judged(report).items() >= {RGB: "30", "/imu/data": "100"}.items(), report
+    assert report.ok and stated_rates(report).items() >= {RGB: "30", "/imu/data": "100"}.items(), report
 
 
 def tampered(source, target, topic, change):
     """Copy a recording, with `change` made to the list of one topic's payloads. None leaves one out."""
     with open(source, "rb") as file, open(target, "wb") as out:
-        reader, writer, channels = make_reader(file), Writer(out, chunk_size=10_000), {}
+        reader = make_reader(file)
+        writer = Writer(out, chunk_size=10_000)
+        channels = {}
         writer.start("ros2", "test")
         for each in reader.iter_metadata():
             writer.add_metadata(each.name, each.metadata)
@@ -137,7 +143,7 @@ def tampered(source, target, topic, change):
     return target
 
 
-def setting(index, make):
+def replace_at(index, make):
     return lambda payloads: payloads.__setitem__(index, make(payloads[index]))
 
 
@@ -145,7 +151,7 @@ def a_tick_early(payload):
     return payload[:8] + struct.pack("<I", struct.unpack_from("<I", payload, 8)[0] - 2_000_000) + payload[12:]
 
 
-def none(payloads):
+def drop_all(payloads):
     return [None] * len(payloads)
 
 
@@ -153,13 +159,13 @@ def none(payloads):
     ("topic", "change", "expected"),
     [
         ("/odom", lambda _: None, set()),
-        ("/odom", setting(9, lambda _: None), {("/odom", "gaps"), ("/odom", "rate")}),
-        ("/top/points", setting(0, lambda _: None), {("/top/points", "gaps")}),
-        ("/joint_states", setting(slice(-3, None), none), {("/joint_states", "gaps")}),
-        (RGB, setting(-1, lambda _: None), {(f"{RGB} at 50 Hz", "gaps")}),
-        ("/top/points", setting(slice(None), none), {("/top/points", "samples")}),
-        ("/imu/data", setting(20, lambda each: (each, each)), {("/imu/data", "duplicates")}),
-        ("/tf", setting(slice(0, 5), none), {("/top/points", "TF coverage")}),
+        ("/odom", replace_at(9, lambda _: None), {("/odom", "gaps"), ("/odom", "rate")}),
+        ("/top/points", replace_at(0, lambda _: None), {("/top/points", "gaps")}),
+        ("/joint_states", replace_at(slice(-3, None), drop_all), {("/joint_states", "gaps")}),
+        (RGB, replace_at(-1, lambda _: None), {(f"{RGB} at 50 Hz", "gaps")}),
+        ("/top/points", replace_at(slice(None), drop_all), {("/top/points", "samples")}),
+        ("/imu/data", replace_at(20, lambda each: (each, each)), {("/imu/data", "duplicates")}),
+        ("/tf", replace_at(slice(0, 5), drop_all), {("/top/points", "TF coverage")}),
     ],
     ids=[
         "untouched",
@@ -179,7 +185,9 @@ def test_faults_planted_in_a_recording(eventful, tmp_path, topic, change, expect
 
 def test_depth_one_tick_from_its_colour_fails(eventful, tmp_path):
     depth = "/front/depth/image_raw"
-    report = tickcam.checks.timing(tampered(eventful, tmp_path / "bad.mcap", depth, setting(1, a_tick_early)))
+    report = tickcam.checks.timing(
+        tampered(eventful, tmp_path / "bad.mcap", depth, replace_at(1, a_tick_early))
+    )
     assert (f"{RGB} at 30 Hz and {depth} at 30 Hz", "skew") in failures(report)
 
 
@@ -188,9 +196,9 @@ def test_a_recording_that_was_cut_off_passes_as_far_as_it_goes(eventful, tmp_pat
     for share in (0.5, 0.7, 0.9):
         (tmp_path / "cut.mcap").write_bytes(content[: int(share * len(content))])
         report = tickcam.checks.timing(tmp_path / "cut.mcap")
-        assert not {each for each in failures(report) if each[1] != "samples"} and TF in judged(report), (
+        assert not {each for each in failures(report) if each[1] != "samples"} and TF in stated_rates(
             report
-        )
+        ), report
 
 
 def test_other_names_rates_and_a_loop_that_ticks_every_few_steps(pool, tmp_path):
@@ -205,12 +213,12 @@ def test_other_names_rates_and_a_loop_that_ticks_every_few_steps(pool, tmp_path)
         run(model, data, live, 200, every=5)
     report = tickcam.checks.timing(tmp_path / "run.mcap")
     assert report.ok, report
-    assert judged(report).items() >= {"/r1/imu/data": "120", "/r1/odom": "37", TF: "100"}.items()
+    assert stated_rates(report).items() >= {"/r1/imu/data": "120", "/r1/odom": "37", TF: "100"}.items()
 
 
-def test_a_rig_on_a_model_has_its_robots_streams_judged_too(pool):
+def test_a_rig_on_a_model_has_its_robot_state_streams_checked_too(pool):
     report = tickcam.checks.timing(
         rig(), model=mujoco.MjModel.from_xml_string(CART), workers=pool, seconds=0.2
     )
     assert report.ok, report
-    assert judged(report) == {"front": "30", "/tf": "100", "/odom": "100", "/joint_states": "100"}
+    assert stated_rates(report) == {"front": "30", "/tf": "100", "/odom": "100", "/joint_states": "100"}

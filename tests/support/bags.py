@@ -15,8 +15,9 @@ LATCHED = {"offered_qos_profiles": "- history: 1\n  durability: 1\n"}
 
 
 def clock(rate_hz, jitter_ms, seconds=6, seed=0):
-    """Return stamps in seconds from a crystal that is a little off, read by a busy computer."""
-    random, count = np.random.default_rng([seed, round(rate_hz)]), round(seconds * rate_hz)
+    """Return stamps in seconds from a clock that runs 0.02% slow, with Gaussian jitter."""
+    random = np.random.default_rng([seed, round(rate_hz)])
+    count = round(seconds * rate_hz)
     return (
         random.uniform(0, 0.02)
         + np.arange(count) / rate_hz * 1.0002
@@ -25,7 +26,9 @@ def clock(rate_hz, jitter_ms, seconds=6, seed=0):
 
 
 def robot_stamps():
-    camera, joints, wheels = clock(30, 1.5), clock(50, 0.5), clock(40, 0.5)
+    camera = clock(30, 1.5)
+    joints = clock(50, 0.5)
+    wheels = clock(40, 0.5)
     return {
         "colour": camera,
         "info": camera,
@@ -74,7 +77,7 @@ def robot_messages(stamps, late_s=None):
         topic, kind, make = makers[name]
         logged_s = np.sort(times_s) + (late_s or {}).get(name, 0.11 if name == "lidar" else 0.01)
         messages += [(log_s, topic, kind, make(t)) for log_s, t in zip(logged_s, times_s, strict=True)]
-    # A localiser dates its edge ahead, and repeats it. Goals and diagnostics come when they like.
+    # A localizer post-dates its edge, and repeats it. Goals and diagnostics are not periodic.
     for t in np.arange(0, 6, 0.2):
         messages.append((t, "/tf", "tf2_msgs/msg/TFMessage", edges(t // 1 + 1, ("map", "odom"))))
     for t in np.cumsum(np.random.default_rng(1).exponential(0.3, 15)):
@@ -86,7 +89,8 @@ def robot_messages(stamps, late_s=None):
 
 def encoded(messages, definitions=None):
     """Return `(log ns, topic, type, definition, CDR)`, as mcap-ros2-support serialises them."""
-    writer, schemas = Ros2Writer(stream := io.BytesIO(), compression=CompressionType.NONE), {}
+    writer = Ros2Writer(stream := io.BytesIO(), compression=CompressionType.NONE)
+    schemas = {}
     for log_s, topic, kind, fields in messages:
         if kind not in schemas:
             text = (definitions or {}).get(kind) or STORE.generate_msgdef(kind, ros_version=2)[0]
@@ -103,7 +107,8 @@ def encoded(messages, definitions=None):
 def write_mcap(path, rows, encoding="ros2msg", latched=(), message_encoding="cdr", **options):
     """With no `encoding`, the channels have no schema."""
     with open(path, "wb") as file:
-        writer, channels = Writer(file, **{"chunk_size": 20_000} | options), {}
+        writer = Writer(file, **{"chunk_size": 20_000} | options)
+        channels = {}
         writer.start("ros2", "test")
         for log_ns, topic, kind, definition, payload in rows:
             if topic not in channels:
@@ -130,7 +135,8 @@ def write_rosbag2(folder, rows, compression=None, storage="MCAP"):
 
 def write_rosbag1(path, rows, compression=None, definitions=None):
     """Convert the rows, with rosbags' own converter. `definitions` are those of custom types."""
-    ros1, ros2 = get_typestore(Stores.ROS1_NOETIC), get_typestore(Stores.ROS2_HUMBLE)
+    ros1 = get_typestore(Stores.ROS1_NOETIC)
+    ros2 = get_typestore(Stores.ROS2_HUMBLE)
     tf = {"tf2_msgs/msg/TFMessage": "geometry_msgs/TransformStamped[] transforms"}
     for kind, text in (tf | (definitions or {})).items():
         ros1.register(get_types_from_msg(text, kind))

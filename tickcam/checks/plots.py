@@ -9,7 +9,10 @@ import numpy as np
 from PIL import Image
 
 WIDTH, HEIGHT = 470, 230
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, WIDTH - 16, 30, HEIGHT - 40
+_LEFT = 62
+_RIGHT = WIDTH - 16
+_TOP = 30
+_BOTTOM = HEIGHT - 40
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -19,7 +22,7 @@ class ScatterPlot:
     y_label: str
     x: np.ndarray  # (N,)
     y: np.ndarray  # (N,)
-    band: tuple[float, float]  # The values of y that pass.
+    band: tuple[float, float]  # The range of y that passes.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +39,8 @@ def encode_jpeg(image: Image.Image) -> bytes:
 
 
 def picture_html(picture: ReportPicture) -> str:
-    title, source = html.escape(picture.title), base64.b64encode(picture.jpeg).decode()
+    title = html.escape(picture.title)
+    source = base64.b64encode(picture.jpeg).decode()
     caption = f"<figcaption><b>{title}.</b> {html.escape(picture.caption)}</figcaption>"
     return f'<figure><img alt="{title}" src="data:image/jpeg;base64,{source}">{caption}</figure>'
 
@@ -51,8 +55,8 @@ class _Axis:
     @classmethod
     def spanning(cls, values: np.ndarray, start: float, end: float, margin: float) -> "_Axis":
         low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
-        room = margin * (high - low) or 0.5
-        return cls(low - room, high + room, start, end)
+        padding = margin * (high - low) or 0.5
+        return cls(low - padding, high + padding, start, end)
 
     def pixels(self, values: np.ndarray) -> np.ndarray:
         return self.start + (values - self.low) / (self.high - self.low) * (self.end - self.start)
@@ -61,7 +65,9 @@ class _Axis:
         rough = (self.high - self.low) / 5
         step = min(m for m in np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(rough)) if m >= rough)
         values = np.arange(np.ceil(self.low / step), np.floor(self.high / step) + 1) * step + 0.0
-        return [(f"{value:.6g}", place) for value, place in zip(values, self.pixels(values), strict=True)]
+        return [
+            (f"{value:.6g}", position) for value, position in zip(values, self.pixels(values), strict=True)
+        ]
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle", extra: str = "") -> str:
@@ -71,9 +77,9 @@ def _text(x: float, y: float, text: str, anchor: str = "middle", extra: str = ""
 def plot_svg(plot: ScatterPlot) -> str:
     finite = np.isfinite(plot.x) & np.isfinite(plot.y)
     x, y = plot.x[finite], plot.y[finite]
-    across = _Axis.spanning(x, _LEFT, _RIGHT, 0.02)
-    up = _Axis.spanning(np.append(y, plot.band), _BOTTOM, _TOP, 0.2)
-    band_bottom, band_top = up.pixels(np.array(plot.band))
+    x_axis = _Axis.spanning(x, _LEFT, _RIGHT, 0.02)
+    y_axis = _Axis.spanning(np.append(y, plot.band), _BOTTOM, _TOP, 0.2)
+    band_bottom, band_top = y_axis.pixels(np.array(plot.band))
     parts = [
         f'<svg role="img" width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}" font-size="11">',
         f'<path d="M{_LEFT} {band_top:.1f}H{_RIGHT}V{band_bottom:.1f}H{_LEFT}z" fill="#e3f3e8"/>',
@@ -81,13 +87,13 @@ def plot_svg(plot: ScatterPlot) -> str:
         _text(_LEFT, 18, plot.title, "start", 'font-size="13" font-weight="600"'),
         _text((_LEFT + _RIGHT) / 2, HEIGHT - 8, plot.x_label),
         _text(-(_TOP + _BOTTOM) / 2, 12, plot.y_label, extra='transform="rotate(-90)"'),
-        *(_text(place, _BOTTOM + 15, label) for label, place in across.ticks()),
-        *(_text(_LEFT - 6, place + 4, label, "end") for label, place in up.ticks()),
+        *(_text(position, _BOTTOM + 15, label) for label, position in x_axis.ticks()),
+        *(_text(_LEFT - 6, position + 4, label, "end") for label, position in y_axis.ticks()),
     ]
     passes = (plot.band[0] <= y) & (y <= plot.band[1])
     for chosen, color in ((passes, "#2458a6"), (~passes, "#b3261e")):
-        # One dot to a pixel, so a night's run makes a small file and still shows every outlier.
-        dots = np.unique(np.column_stack([across.pixels(x), up.pixels(y)])[chosen].round(), axis=0)
+        # At most one dot per pixel, so that a long run gives a small file that still shows every outlier.
+        dots = np.unique(np.column_stack([x_axis.pixels(x), y_axis.pixels(y)])[chosen].round(), axis=0)
         path = "".join(f"M{column:.0f} {row:.0f}h0" for column, row in dots)
         parts.append(f'<path d="{path}" stroke="{color}" stroke-width="4" stroke-linecap="round"/>')
     return "".join(parts) + "</svg>"

@@ -1,4 +1,4 @@
-"""What a check found, as a table, as JSON and as one self-contained page."""
+"""The result of a check, as a text table, as JSON and as one self-contained HTML page."""
 
 import html
 import os
@@ -10,11 +10,11 @@ import msgspec
 import numpy as np
 
 from tickcam.checks.plots import ReportPicture, ScatterPlot, picture_html, plot_svg
-from tickcam.errors import InputError
+from tickcam.errors import InputError, printable
 
 JSON_VERSION = 1
 COLUMNS = ("subject", "measure", "value", "limit", "result")
-NOT_CHECKED = "cannot be checked"  # The measure of a finding that fails for want of a verdict.
+NOT_CHECKED = "cannot be checked"  # The measure of a finding that fails because nothing could be measured.
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; max-width: 62rem; margin: 2rem auto;
@@ -28,7 +28,7 @@ figure { margin: 0 0 1.5rem } img { display: block; max-width: 100% }
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    subject: str  # A sensor's name, or two.
+    subject: str  # What was measured: a sensor, a pair of sensors, a topic or a geom.
     measure: str
     ok: bool
     value: float
@@ -37,7 +37,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         for name in ("ok", "value"):
-            if isinstance(number := getattr(self, name), np.generic):  # JSON has no place for it.
+            number = getattr(self, name)
+            if isinstance(number, np.generic):  # JSON cannot encode NumPy scalars.
                 msgspec.structs.force_setattr(self, name, number.item())
 
 
@@ -62,7 +63,7 @@ class Report:
         rows = [COLUMNS, *map(_row, self.findings)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, *(f"Note: {_printable(note)}" for note in self._notes), self._verdict()])
+        return "\n".join([*lines, *(f"Note: {printable(note)}" for note in self._notes), self._summary()])
 
     def to_json(self) -> str:
         content = {"version": JSON_VERSION, "check": self._check, "ok": self.ok, "findings": self.findings}
@@ -77,7 +78,7 @@ class Report:
             [
                 '<!doctype html><html lang="en"><meta charset="utf-8">',
                 f"<title>tickcam check {html.escape(self._check)}</title><style>{_STYLE}</style>",
-                f'<h1 class="{"pass" if self.ok else "fail"}">{html.escape(self._verdict())}</h1>',
+                f'<h1 class="{"pass" if self.ok else "fail"}">{html.escape(self._summary())}</h1>',
                 f"<table><tr>{cells('th', COLUMNS)}</tr>",
                 *rows,
                 "</table>",
@@ -99,8 +100,9 @@ class Report:
             raise InputError(f"Cannot write the report to {folder}: {error.strerror}.") from None
         return page
 
-    def _verdict(self) -> str:
-        failed, total = sum(not finding.ok for finding in self.findings), len(self.findings)
+    def _summary(self) -> str:
+        failed = sum(not finding.ok for finding in self.findings)
+        total = len(self.findings)
         outcome = f"all {total} measures pass" if self.ok else f"{failed} of {total} measures FAIL"
         return f"{self._check.capitalize()}: {outcome}"
 
@@ -113,7 +115,7 @@ def make_report(
     plots: Iterable[ScatterPlot] = (),
     pictures: Iterable[ReportPicture] = (),
 ) -> Report:
-    """`notes` say what was left out, or what a reader should know."""
+    """`check` names the report's files. `notes` say what was skipped, or what else a reader should know."""
     return Report(
         findings=tuple(findings),
         _check=check,
@@ -123,11 +125,8 @@ def make_report(
     )
 
 
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def _row(finding: Finding) -> tuple[str, ...]:
-    subject, measure = _printable(finding.subject), _printable(finding.measure)
+    subject = printable(finding.subject)
+    measure = printable(finding.measure)
     value = f"{round(finding.value, 4) + 0.0:.6g} {finding.unit}".strip()
     return subject, measure, value, finding.limit, "pass" if finding.ok else "FAIL"

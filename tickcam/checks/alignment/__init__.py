@@ -1,1 +1,1 @@
-"""Whether what the robot touches is what it sees."""
+"""The alignment check: whether collision geoms lie where the splat shows surfaces. See docs/alignment.md."""

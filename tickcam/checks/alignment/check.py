@@ -1,4 +1,4 @@
-"""The alignment check: the distance from a splat's surface to each collision geom."""
+"""`checks.align`: reports the distance from each collision geom to the splat's surface."""
 
 from collections.abc import Collection
 
@@ -50,30 +50,29 @@ def align(
     placed = [splats.place_splat(compiled, splat, files[n], n) for n, splat in enumerate(described)]
     assets = Assets({file.asset.digest: file.asset.content for file in files}.__getitem__)
     pictures: list[ReportPicture] = []
-    findings, notes = [], []
+    findings = []
+    notes = []
     measured: list[GeomFaces] = []
     for body in sorted({splat.entity for splat in placed}):
         name = compiled.body(body).name
-        solids = read_solids(
-            compiled, body_geom_mask(compiled, body) & collision_mask(compiled), body, hulls=True
-        )
+        chosen = body_geom_mask(compiled, body) & collision_mask(compiled)
+        solids = read_solids(compiled, chosen, body, hulls=True)
         if not solids:
             notes.append(f"Body {name!r} has a splat but no collision geoms.")
             continue
-        cloud = BodySplats([splat for splat in placed if splat.entity == body], assets)
-        geoms, found = measure_faces(
-            cloud, solids, measure_gaps(cloud, solids, upright=not body), upright=not body
-        )
+        body_splats = BodySplats([splat for splat in placed if splat.entity == body], assets)
+        near_gaps = measure_gaps(body_splats, solids, upright=not body)
+        geoms, gaps = measure_faces(body_splats, solids, near_gaps, upright=not body)
         measured += geoms
-        judged = [each for each in geoms if each.geom not in ignored]
-        seen = sum(bool(each.distances_mm) for each in judged)
+        checked = [each for each in geoms if each.geom not in ignored]
+        seen = sum(bool(each.distances_mm) for each in checked)
         if seen and len(pictures) < _PICTURES_MAX:
-            pictures.append(heat_map(f"The splat of {name}", cloud, found, tolerance_mm))
-        if judged:
+            pictures.append(heat_map(f"The splat of {name}", body_splats, gaps, tolerance_mm))
+        if checked:
             findings.append(
                 Finding(subject=name, measure="geoms seen", ok=seen > 0, value=seen, limit="1 or more")
             )
-        findings += [_geom_finding(each, tolerance_mm) for each in judged]
+        findings += [_geom_finding(each, tolerance_mm) for each in checked]
     names = [each.geom for each in measured]
     if unknown := [each for each in ignored if each not in names]:
         raise InputError(f"There is no collision geom {unknown[0]!r} to ignore. {suggest(unknown[0], names)}")
@@ -89,13 +88,14 @@ def align(
 
 
 def _inputs(scene: SceneLike, model: ModelLike | None, up: str | None) -> tuple[list[Splat], mujoco.MjModel]:
-    whole = as_scene(scene)
-    described = list(whole.splats)
+    """Return the splats to check, one for each body that they are attached to, and the compiled model."""
+    full_scene = as_scene(scene)
+    described = list(full_scene.splats)
     if up is not None:
         if isinstance(scene, Scene) or not described or described[0].up:
             raise InputError("`up` is for a bare splat file; this scene states how its splats stand.")
         described = [replace(described[0], up=up)]
-    package = None if whole.package is None else ScenePackage.load(whole.package)
+    package = None if full_scene.package is None else ScenePackage.load(full_scene.package)
     if not (described or (package and package.splats)):
         raise InputError("The scene has no splats to check. Give a splat file, or a package that has one.")
     compiled = _package_model(package) if model is None else as_model(model)

@@ -1,4 +1,4 @@
-"""The distance from the splat to each of a geom's six faces."""
+"""Groups the gaps between splat and geom by the geom's six faces, and decides which faces were captured."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,25 +9,29 @@ from tickcam.authoring.align.solids import GeomSolid
 from tickcam.checks.alignment.distances import BodySplats, SurfaceGaps, cast_for_gaps
 
 _FACE_NAMES = ("+x", "+y", "+z", "-x", "-y", "-z")
-_SEEN_SHARE_MIN, _SEEN_SAMPLES_MIN = 0.2, 5  # Less of a face is the rim of its neighbour.
-# A face that shows no splat nearby is looked at again from this far. Clutter is likelier out there, so
-# only a surface that covers this share of the face counts.
-_FAR_REACH_M, _FAR_SHARE_MIN = 0.5, 0.6
+# A face is seen if rays hit the splat over this much of it. Less would be only a neighbouring face's rim.
+_SEEN_SHARE_MIN = 0.2
+_SEEN_SAMPLES_MIN = 5
+# A face with no splat nearby gets a second pass of rays from this far out. Those are more likely to hit
+# clutter, so the surface must then cover this share of the face.
+_FAR_REACH_M = 0.5
+_FAR_SHARE_MIN = 0.6
 _DOWNWARD_COS = -0.7
 
 
 class GeomFaces(NamedTuple):
     geom: str
-    distances_mm: dict[str, float]  # Of each seen face: the median, so things on a table do not count.
+    distances_mm: dict[str, float]  # By seen face: the median, which ignores objects on a table.
     unseen: list[str]
     is_buried: bool  # The geom lies wholly inside others.
 
 
 def measure_faces(
-    cloud: BodySplats, solids: Sequence[GeomSolid], near: SurfaceGaps, *, upright: bool
+    body_splats: BodySplats, solids: Sequence[GeomSolid], near: SurfaceGaps, *, upright: bool
 ) -> tuple[list[GeomFaces], SurfaceGaps]:
-    """Return each solid's faces, and the survey with what the second look added."""
-    samples, gaps_m = near.samples, near.gaps_m.copy()
+    """Return each solid's faces, and the gaps with those of the second pass filled in."""
+    samples = near.samples
+    gaps_m = near.gaps_m.copy()
     rows_by_face = [_rows_by_face(solid, near, owner) for owner, solid in enumerate(solids)]
     unseen = [
         rows
@@ -35,16 +39,20 @@ def measure_faces(
         for rows in faces.values()
         if not _is_seen(gaps_m[rows], _SEEN_SHARE_MIN)
     ]
-    again = np.concatenate([np.empty(0, int), *unseen])
+    retry_rows = np.concatenate([np.empty(0, int), *unseen])
     far_gaps_m = np.full(len(gaps_m), np.nan)
-    far_gaps_m[again] = cast_for_gaps(cloud, solids, samples.where(again), _FAR_REACH_M, upright=upright)
+    far_gaps_m[retry_rows] = cast_for_gaps(
+        body_splats, solids, samples.where(retry_rows), _FAR_REACH_M, upright=upright
+    )
     for rows in unseen:
         if _is_seen(far_gaps_m[rows], _FAR_SHARE_MIN):
             gaps_m[rows] = far_gaps_m[rows]
 
-    # A geom that stands anywhere on a captured floor touches it, which says nothing of its place.
+    # A geom's underside touches the captured floor wherever the geom stands, so it proves no alignment.
     is_underside = (
-        upright & (samples.normals[:, 2] < _DOWNWARD_COS) & (samples.points[:, 2] < cloud.bounds[:, 2].mean())
+        upright
+        & (samples.normals[:, 2] < _DOWNWARD_COS)
+        & (samples.points[:, 2] < body_splats.bounds[:, 2].mean())
     )
     result = []
     for solid, faces, exposed in zip(solids, rows_by_face, near.exposed, strict=True):
@@ -58,10 +66,10 @@ def measure_faces(
     return result, near._replace(gaps_m=gaps_m)
 
 
-def _rows_by_face(solid: GeomSolid, survey: SurfaceGaps, owner: int) -> dict[str, np.ndarray]:
-    """Split a solid's samples by the axis of its own that their normals are nearest to."""
-    rows = np.flatnonzero(survey.samples.owners == owner)
-    normals = survey.samples.normals[rows] @ solid.R
+def _rows_by_face(solid: GeomSolid, gaps: SurfaceGaps, owner: int) -> dict[str, np.ndarray]:
+    """Group the indices of a solid's samples by the local axis that their normals are nearest to."""
+    rows = np.flatnonzero(gaps.samples.owners == owner)
+    normals = gaps.samples.normals[rows] @ solid.R
     sides = np.hstack([normals, -normals]).argmax(1)
     return {_FACE_NAMES[side]: rows[sides == side] for side in np.unique(sides)}
 

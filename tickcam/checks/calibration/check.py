@@ -1,4 +1,4 @@
-"""The calibration check: each camera of a rig looks at a ChArUco target, and OpenCV says what it saw."""
+"""`checks.calib`: renders a ChArUco target with each camera of a rig, and calibrates from the images."""
 
 from contextlib import nullcontext
 
@@ -39,22 +39,26 @@ def calib(
             `load_calibration` returns. It must describe the same images.
         workers: As in `attach`.
     """
-    rig, robot = as_rig(rig), RobotFrames(None if model is None else as_model(model))
+    rig = as_rig(rig)
+    robot = RobotFrames(None if model is None else as_model(model))
     if not rig.cameras:
         raise InputError("The rig has no camera, and the calibration check measures everything against one.")
     if not isinstance(workers, Pool):
         check_worker_count(workers)
     stated = expected_from_rig(rig, robot)
-    theirs = (
+    as_believed = (
         ExpectedCalibration() if believed is None else expected_from_believed(believed, rig, robot, stated)
     )
-    # Each camera is photographed alone, so those of a stereo pair are placed first.
+    # Each camera is rendered alone, so resolve the mounts of stereo pairs first.
     rig = replace(rig, cameras=resolve_cameras(rig.cameras))
-    results = CalibrationFindings(notes=theirs.notes)
-    results.findings += [_not_checked(name, "believed sensors of this name") for name in theirs.unmatched]
+    results = CalibrationFindings(notes=as_believed.notes)
+    results.findings += [
+        _not_checked(name, "believed sensors of this name") for name in as_believed.unmatched
+    ]
     with Pool.local(workers) if isinstance(workers, int) and workers else nullcontext(workers) as pool:
         for name, camera in rig.cameras.items():
-            if (side := min(stated.lenses[name].width, stated.lenses[name].height)) < SIDE_MIN_PX:
+            side = min(stated.lenses[name].width, stated.lenses[name].height)
+            if side < SIDE_MIN_PX:
                 limit = f"a shorter side of {SIDE_MIN_PX} or more"
                 results.findings.append(
                     Finding(subject=name, measure=NOT_CHECKED, ok=False, value=side, unit="px", limit=limit)
@@ -63,15 +67,16 @@ def calib(
                     f"{name}: no target can be read in so small an image. Give a larger size."
                 )
                 continue
-            evaluate_camera(name, capture_views(name, rig, robot, stated, pool), stated, theirs, results)
+            camera_views = capture_views(name, rig, robot, stated, pool)
+            evaluate_camera(name, camera_views, stated, as_believed, results)
             results.notes += [
                 f"{name}: lidar {each!r} is on another part of the robot. To compare them, give the model."
                 for each, lidar in rig.lidars.items()
-                if not robot.relates(camera, lidar)
+                if not robot.has_relative_pose(camera, lidar)
             ]
     for name in rig.lidars:
-        if name in theirs.mounts:
-            results.mount(name, "believed", stated.mounts[name], theirs.mounts[name], (0, 0))
+        if name in as_believed.mounts:
+            results.add_mount(name, "believed", stated.mounts[name], as_believed.mounts[name], (0, 0))
         elif not any(lidar_key(name) in finding.measure for finding in results.findings):
             results.findings.append(_not_checked(name, "cameras compared"))
     return make_report(
@@ -79,7 +84,5 @@ def calib(
     )
 
 
-def _not_checked(sensor: str, what_it_lacks: str) -> Finding:
-    return Finding(
-        subject=sensor, measure=NOT_CHECKED, ok=False, value=0, unit=what_it_lacks, limit="1 or more"
-    )
+def _not_checked(sensor: str, missing: str) -> Finding:
+    return Finding(subject=sensor, measure=NOT_CHECKED, ok=False, value=0, unit=missing, limit="1 or more")

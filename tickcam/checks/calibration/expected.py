@@ -1,7 +1,7 @@
-"""What a rig, or the calibration that a user's stack believes, says of each sensor.
+"""The expected intrinsics and mounts: as a rig states them, or as the user's stack believes them.
 
-Mounts are in the *robot's* frame: the model's world in its first state, with the model frozen. Without a
-model, every body and site stands at that frame's origin.
+Mounts are in the *robot* frame: the model's world frame, with the model frozen in its initial state. Without
+a model, every body and site is at that frame's origin.
 """
 
 import os
@@ -32,11 +32,13 @@ class ExpectedCalibration:
     lenses: dict[str, Intrinsics] = field(default_factory=dict)
     mounts: dict[str, np.ndarray] = field(default_factory=dict)  # `T_robot_sensor`; a camera's is optical.
     notes: list[str] = field(default_factory=list)
-    # Sensors of the rig with no namesake here, while one of their kind here is left over.
+    # Rig sensors with no match by name, while this calibration has an unmatched sensor of the same kind.
     unmatched: list[str] = field(default_factory=list)
 
 
 class RobotFrames:
+    """The poses of a model's bodies, sites and cameras in the robot frame."""
+
     def __init__(self, model: mujoco.MjModel | None) -> None:
         self.model = model
         if model is not None:
@@ -45,43 +47,47 @@ class RobotFrames:
 
     def T_robot_parent(self, name: str, sensor: Camera | Lidar) -> np.ndarray:
         """Return the pose of the body or site that a sensor is mounted on, or of its camera in the model."""
-        model, who = self.model, f"{type(sensor).__name__} {name!r}"
+        model = self.model
+        label = f"{type(sensor).__name__} {name!r}"
         mjcf = sensor.mjcf if isinstance(sensor, Camera) else None
         if model is None:
             if mjcf is not None:
-                raise InputError(f"{who} is the camera {mjcf!r} of a model; give that model.")
+                raise InputError(f"{label} is the camera {mjcf!r} of a model; give that model.")
             return np.eye(4)
         pose: tuple[float, ...] = (*transforms.ORIGIN, *transforms.IDENTITY_QUAT)
         if mjcf is not None:
-            index = find_id(model, "camera", mjcf, who)
-            body, pose = model.cam_bodyid[index], (*model.cam_pos[index], *model.cam_quat[index])
+            index = find_id(model, "camera", mjcf, label)
+            body = model.cam_bodyid[index]
+            pose = (*model.cam_pos[index], *model.cam_quat[index])
         elif sensor.site is not None:
-            index = find_id(model, "site", sensor.site, who)
-            body, pose = model.site_bodyid[index], (*model.site_pos[index], *model.site_quat[index])
+            index = find_id(model, "site", sensor.site, label)
+            body = model.site_bodyid[index]
+            pose = (*model.site_pos[index], *model.site_quat[index])
         else:
-            body = 0 if sensor.body is None else find_id(model, "body", sensor.body, who)
+            body = 0 if sensor.body is None else find_id(model, "body", sensor.body, label)
         T_robot_body = transforms.transform_from_pose((*self._data.xpos[body], *self._data.xquat[body]))
         return T_robot_body @ transforms.transform_from_pose(pose)
 
-    def relates(self, first: Camera | Lidar, second: Camera | Lidar) -> bool:
-        """Say whether it is known where one sensor's parent is from the other's."""
+    def has_relative_pose(self, first: Camera | Lidar, second: Camera | Lidar) -> bool:
+        """Return whether the relative pose of two sensors' parents is known."""
         return self.model is not None or (first.body, first.site) == (second.body, second.site)
 
 
 def expected_from_rig(rig: Rig, robot: RobotFrames) -> ExpectedCalibration:
-    claims = ExpectedCalibration()
+    expected = ExpectedCalibration()
     for name, lidar in rig.lidars.items():
-        claims.mounts[name] = robot.T_robot_parent(name, lidar) @ mount_transform(lidar)
+        expected.mounts[name] = robot.T_robot_parent(name, lidar) @ mount_transform(lidar)
     for name, camera in resolve_cameras(rig.cameras).items():
-        T_robot_parent, who = robot.T_robot_parent(name, camera), f"Camera {name!r}"
+        T_robot_parent = robot.T_robot_parent(name, camera)
+        label = f"Camera {name!r}"
         if robot.model is None or camera.mjcf is None:
-            claims.lenses[name], T_mount_optical = optics_of(name, camera)
-            claims.mounts[name] = T_robot_parent @ mount_transform(camera) @ T_mount_optical
+            expected.lenses[name], T_mount_optical = optics_of(name, camera)
+            expected.mounts[name] = T_robot_parent @ mount_transform(camera) @ T_mount_optical
         else:
-            index = find_id(robot.model, "camera", camera.mjcf, who)
-            claims.lenses[name] = mjcf_intrinsics(robot.model, index, camera.size, who)
-            claims.mounts[name] = T_robot_parent @ T_mjcf_optical(camera)
-    return claims
+            index = find_id(robot.model, "camera", camera.mjcf, label)
+            expected.lenses[name] = mjcf_intrinsics(robot.model, index, camera.size, label)
+            expected.mounts[name] = T_robot_parent @ T_mjcf_optical(camera)
+    return expected
 
 
 def expected_from_believed(
@@ -90,34 +96,36 @@ def expected_from_believed(
     """Return what a second calibration says of the rig's sensors, under their names in the rig."""
     source = _read(believed, stated) if isinstance(believed, str | os.PathLike) else believed
     if isinstance(source, Rig):
-        claims = _from_other_rig(source, rig, robot)
+        expected = _from_other_rig(source, rig, robot)
     elif isinstance(source, Mapping) and all(isinstance(each, Calibration) for each in source.values()):
-        claims = _from_calibrations(source, rig, robot, stated)
+        expected = _from_calibrations(source, rig, robot, stated)
     else:
         raise InputError(
             f"believed must be a path, a Rig or what load_calibration returns, not {believed!r}."
         )
-    if len(claims.lenses) < len(source.cameras if isinstance(source, Rig) else source):
-        claims.unmatched += [name for name in rig.cameras if name not in claims.lenses]
+    if len(expected.lenses) < len(source.cameras if isinstance(source, Rig) else source):
+        expected.unmatched += [name for name in rig.cameras if name not in expected.lenses]
     if isinstance(source, Rig) and source.lidars.keys() - rig.lidars.keys():
-        claims.unmatched += [name for name in rig.lidars if name not in source.lidars]
+        expected.unmatched += [name for name in rig.lidars if name not in source.lidars]
     for name, lens in stated.lenses.items():
-        if (theirs := claims.lenses.get(name)) is None:
-            claims.notes.append(
+        believed_lens = expected.lenses.get(name)
+        if believed_lens is None:
+            expected.notes.append(
                 f"{name}: the believed calibration has no such camera, so it is not compared."
             )
-        elif (theirs.width, theirs.height) != (lens.width, lens.height):
-            claims.lenses[name] = at_size(theirs, (lens.width, lens.height))
-            sizes = f"{theirs.width}x{theirs.height} to {lens.width}x{lens.height}"
-            claims.notes.append(f"{name}: the believed lens is rescaled from {sizes}; your stack must too.")
-    return claims
+        elif (believed_lens.width, believed_lens.height) != (lens.width, lens.height):
+            expected.lenses[name] = at_size(believed_lens, (lens.width, lens.height))
+            sizes = f"{believed_lens.width}x{believed_lens.height} to {lens.width}x{lens.height}"
+            expected.notes.append(f"{name}: the believed lens is rescaled from {sizes}; your stack must too.")
+    return expected
 
 
 def _read(path: str | os.PathLike[str], stated: ExpectedCalibration) -> Rig | Mapping[str, Calibration]:
+    """Load a file as a rig, or else as a calibration file."""
     try:
         return Rig.load(path)
     except InputError as error:
-        as_rig = error
+        rig_error = error
     sizes = {(lens.width, lens.height) for lens in stated.lenses.values()}
     errors = []
     for size in (None, *sizes) if len(sizes) == 1 else (None,):  # A file may state no size.
@@ -125,18 +133,19 @@ def _read(path: str | os.PathLike[str], stated: ExpectedCalibration) -> Rig | Ma
             return load_calibration(path, size=size)
         except InputError as error:
             errors.append(error)
-    raise InputError(f"{errors[0]} Nor is it a rig: {as_rig}" if os.path.isfile(path) else str(errors[0]))
+    raise InputError(f"{errors[0]} Nor is it a rig: {rig_error}" if os.path.isfile(path) else str(errors[0]))
 
 
 def _match_cameras(rig: Rig, names: list[str]) -> dict[str, str]:
-    """Return the other calibration's name for each camera of the rig that it has."""
+    """Map the names of the rig's cameras to their names in the other calibration."""
     if len(rig.cameras) == len(names) == 1:
         return dict(zip(rig.cameras, names, strict=True))
     wanted = {
         name: name if name in names else str(camera.calibration_camera)
         for name, camera in rig.cameras.items()
     }
-    if matches := {name: theirs for name, theirs in wanted.items() if theirs in names}:
+    matches = {name: other_name for name, other_name in wanted.items() if other_name in names}
+    if matches:
         return matches
     raise InputError(
         "The believed calibration shares no camera's name with the rig; name the rig's cameras after its "
@@ -145,32 +154,37 @@ def _match_cameras(rig: Rig, names: list[str]) -> dict[str, str]:
 
 
 def _from_other_rig(other: Rig, rig: Rig, robot: RobotFrames) -> ExpectedCalibration:
-    theirs, claims = expected_from_rig(other, robot), ExpectedCalibration()
+    other_expected = expected_from_rig(other, robot)
     cameras = _match_cameras(rig, list(other.cameras))
-    claims.lenses = {name: theirs.lenses[twin] for name, twin in cameras.items()}
-    for name, twin in (cameras | {name: name for name in rig.lidars if name in other.lidars}).items():
-        if robot.relates((rig.cameras | rig.lidars)[name], (other.cameras | other.lidars)[twin]):
-            claims.mounts[name] = theirs.mounts[twin]
-        else:
+    lidars = {name: name for name in rig.lidars if name in other.lidars}
+    expected = ExpectedCalibration()
+    expected.lenses = {name: other_expected.lenses[other_name] for name, other_name in cameras.items()}
+    for name, other_name in (cameras | lidars).items():
+        sensor = (rig.cameras | rig.lidars)[name]
+        other_sensor = (other.cameras | other.lidars)[other_name]
+        if not robot.has_relative_pose(sensor, other_sensor):
             raise InputError(
                 f"The two rigs mount {name!r} on different parts. To compare them, give the model."
             )
-    return claims
+        expected.mounts[name] = other_expected.mounts[other_name]
+    return expected
 
 
 def _from_calibrations(
     cameras: Mapping[str, Calibration], rig: Rig, robot: RobotFrames, stated: ExpectedCalibration
 ) -> ExpectedCalibration:
-    """A file knows nothing of the robot's bodies, but may say where its cameras are from one another."""
-    matched = {name: cameras[twin] for name, twin in _match_cameras(rig, list(cameras)).items()}
-    claims = ExpectedCalibration(lenses={name: each.intrinsics for name, each in matched.items()})
+    """A calibration file has no robot bodies, but may give its cameras' poses relative to each other."""
+    matched = {name: cameras[other_name] for name, other_name in _match_cameras(rig, list(cameras)).items()}
+    expected = ExpectedCalibration(lenses={name: each.intrinsics for name, each in matched.items()})
     placed = [(name, each.T_rig_camera) for name, each in matched.items() if each.T_rig_camera is not None]
     for name, T_rig_camera in placed[1:]:
         first, T_rig_first = placed[0]
-        if robot.relates(rig.cameras[first], rig.cameras[name]):
-            claims.mounts[name] = stated.mounts[first] @ transforms.invert(T_rig_first) @ T_rig_camera
-            claims.notes.append(f"{name}: the believed mount is the file's pose relative to {first}.")
+        if robot.has_relative_pose(rig.cameras[first], rig.cameras[name]):
+            expected.mounts[name] = stated.mounts[first] @ transforms.invert(T_rig_first) @ T_rig_camera
+            expected.notes.append(f"{name}: the believed mount is the file's pose relative to {first}.")
     for name in matched:
-        if name not in claims.mounts:
-            claims.notes.append(f"{name}: only the believed lens is compared. To compare mounts, give a rig.")
-    return claims
+        if name not in expected.mounts:
+            expected.notes.append(
+                f"{name}: only the believed lens is compared. To compare mounts, give a rig."
+            )
+    return expected

@@ -1,4 +1,4 @@
-"""Recovers a camera's intrinsics and mount from the corners that it saw, for any lens model."""
+"""Fits a camera's intrinsics and mount to the detected corners, for any lens model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,20 +13,20 @@ from tickcam.calib.lens import lens_of
 from tickcam.checks.calibration.views import TargetView
 from tickcam.geometry import transforms
 
-_NO_RAY_PX = 100.0  # The error of a corner that the lens cannot project.
+_NO_RAY_PX = 100.0  # The residual given to a corner that the lens cannot project.
 _SOLVER = {"method": "lm", "x_scale": "jac", "ftol": 1e-4, "max_nfev": 500}
 _OPENCV_MODELS = ("pinhole", "plumb_bob", "rational_polynomial")
 
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationFit:
-    """Each spread is a standard deviation, worked out from the scatter of the corners."""
+    """Each sigma is a standard deviation, estimated from the fit's Jacobian and residuals."""
 
     lens: np.ndarray  # fx, fy, cx and cy.
-    lens_spread: np.ndarray
+    lens_sigma: np.ndarray
     T_robot_camera: np.ndarray
-    turn_spread_rad: float
-    shift_spread_m: float
+    rotation_sigma_rad: float
+    translation_sigma_m: float
 
 
 def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
@@ -39,73 +39,79 @@ def pose_difference(T_first: np.ndarray, T_second: np.ndarray) -> tuple[float, f
     return float(Rotation.from_matrix(T[:3, :3]).magnitude()), float(np.linalg.norm(T[:3, 3]))
 
 
-def _perturbation(numbers: np.ndarray) -> np.ndarray:
+def _perturbation(parameters: np.ndarray) -> np.ndarray:
+    """Return the 4x4 transform of six parameters: a rotation vector, then a translation."""
     T = np.eye(4)
-    T[:3, :3], T[:3, 3] = Rotation.from_rotvec(numbers[:3]).as_matrix(), numbers[3:]
+    T[:3, :3] = Rotation.from_rotvec(parameters[:3]).as_matrix()
+    T[:3, 3] = parameters[3:]
     return T
 
 
-def _errors(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(found - expected, nan=_NO_RAY_PX)
+def _errors(detected: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(detected - expected, nan=_NO_RAY_PX)
 
 
-def reprojection_errors(shot: TargetView, lens: Intrinsics, T_robot_camera: np.ndarray) -> np.ndarray:
-    """Return (N, 2): each corner as found, less where this calibration puts it. Nothing is fitted."""
-    points = transform_points(transforms.invert(shot.T_target_robot @ T_robot_camera), shot.corners)
-    return _errors(shot.pixels, lens_of(lens).project(points))
+def reprojection_errors(view: TargetView, lens: Intrinsics, T_robot_camera: np.ndarray) -> np.ndarray:
+    """Return the (N, 2) detected corners minus their projections. Nothing is fitted."""
+    points = transform_points(transforms.invert(view.T_target_robot @ T_robot_camera), view.corners)
+    return _errors(view.pixels, lens_of(lens).project(points))
 
 
-def hand_eye(shots: Sequence[TargetView], lens: Intrinsics, T_robot_camera: np.ndarray) -> CalibrationFit:
-    """Fit the intrinsics, the mount and the target's pose to the robot's motion. Distortion is held."""
-    T_robot_targets = np.concatenate([[transforms.invert(s.T_target_robot)] * len(s.corners) for s in shots])
-    corners, found = np.concatenate([s.corners for s in shots]), np.concatenate([s.pixels for s in shots])
-    given, T_camera_robot = np.array([lens.fx, lens.fy, lens.cx, lens.cy]), transforms.invert(T_robot_camera)
+def hand_eye(views: Sequence[TargetView], lens: Intrinsics, T_robot_camera: np.ndarray) -> CalibrationFit:
+    """Hand-eye calibration: fit the intrinsics, the mount and the target's pose. Distortion is fixed."""
+    T_robot_targets = np.concatenate(
+        [[transforms.invert(view.T_target_robot)] * len(view.corners) for view in views]
+    )
+    corners = np.concatenate([view.corners for view in views])
+    detected = np.concatenate([view.pixels for view in views])
+    given = np.array([lens.fx, lens.fy, lens.cx, lens.cy])
+    T_camera_robot = transforms.invert(T_robot_camera)
 
-    def errors(numbers: np.ndarray) -> np.ndarray:
-        moved = transform_points(_perturbation(numbers[10:]), corners)
+    def residuals(parameters: np.ndarray) -> np.ndarray:
+        moved = transform_points(_perturbation(parameters[10:]), corners)
         in_robot = np.einsum("nij,nj->ni", T_robot_targets[:, :3, :3], moved) + T_robot_targets[:, :3, 3]
-        in_camera = transform_points(_perturbation(numbers[4:10]) @ T_camera_robot, in_robot)
+        in_camera = transform_points(_perturbation(parameters[4:10]) @ T_camera_robot, in_robot)
         on_plane = (lens_of(lens).project(in_camera) - given[2:]) / given[:2]
-        return _errors(found, on_plane * numbers[:2] + numbers[2:4]).ravel()
+        return _errors(detected, on_plane * parameters[:2] + parameters[2:4]).ravel()
 
-    fit = least_squares(errors, np.append(given, np.zeros(12)), **_SOLVER)
-    spreads = np.linalg.norm(np.linalg.pinv(fit.jac), axis=1) * np.sqrt(np.mean(fit.fun**2))
+    fit = least_squares(residuals, np.append(given, np.zeros(12)), **_SOLVER)
+    sigmas = np.linalg.norm(np.linalg.pinv(fit.jac), axis=1) * np.sqrt(np.mean(fit.fun**2))
     return CalibrationFit(
         lens=fit.x[:4],
-        lens_spread=spreads[:4],
+        lens_sigma=sigmas[:4],
         T_robot_camera=transforms.invert(_perturbation(fit.x[4:10]) @ T_camera_robot),
-        turn_spread_rad=float(np.linalg.norm(spreads[4:7])),
-        shift_spread_m=float(np.linalg.norm(spreads[7:10])),
+        rotation_sigma_rad=float(np.linalg.norm(sigmas[4:7])),
+        translation_sigma_m=float(np.linalg.norm(sigmas[7:10])),
     )
 
 
-def pose_from_corners(shot: TargetView, lens: Intrinsics, T_robot_camera: np.ndarray) -> np.ndarray:
-    """Return the `T_target_camera` that this one image shows. The mount is only where the search starts."""
-    start = transforms.invert(shot.T_target_robot @ T_robot_camera)
+def pose_from_corners(view: TargetView, lens: Intrinsics, T_robot_camera: np.ndarray) -> np.ndarray:
+    """Solve PnP: return `T_target_camera` from one image's corners. The mount is only the initial guess."""
+    start = transforms.invert(view.T_target_robot @ T_robot_camera)
 
-    def errors(numbers: np.ndarray) -> np.ndarray:
-        points = transform_points(start @ _perturbation(numbers), shot.corners)
-        return _errors(shot.pixels, lens_of(lens).project(points)).ravel()
+    def residuals(parameters: np.ndarray) -> np.ndarray:
+        points = transform_points(start @ _perturbation(parameters), view.corners)
+        return _errors(view.pixels, lens_of(lens).project(points)).ravel()
 
-    fit = least_squares(errors, np.zeros(6), **_SOLVER)
+    fit = least_squares(residuals, np.zeros(6), **_SOLVER)
     return transforms.invert(start @ _perturbation(fit.x))
 
 
-def opencv_focal(shots: Sequence[TargetView], lens: Intrinsics) -> tuple[float, float] | None:
-    """Return the fx of `cv2.calibrateCamera`, which is told nothing of the poses, and its spread."""
+def opencv_focal(views: Sequence[TargetView], lens: Intrinsics) -> tuple[float, float] | None:
+    """Return fx and its sigma from `cv2.calibrateCamera`, given no poses; None if it lacks the lens."""
     if lens.model not in _OPENCV_MODELS:
         return None
     K = np.array([[lens.fx, 0, lens.width / 2], [0, lens.fy, lens.height / 2], [0, 0, 1]])
-    K[:2, :2] *= 1.05  # It must find its own way back.
-    held = ("K1", "K2", "K3", "K4", "K5", "K6", "TANGENT_DIST", "S1_S2_S3_S4", "TAUX_TAUY")
+    K[:2, :2] *= 1.05  # Start from a wrong guess, so that agreement means something.
+    fixed = ("K1", "K2", "K3", "K4", "K5", "K6", "TANGENT_DIST", "S1_S2_S3_S4", "TAUX_TAUY")
     flags = cv2.CALIB_USE_INTRINSIC_GUESS | cv2.CALIB_RATIONAL_MODEL | cv2.CALIB_TILTED_MODEL
-    flags |= sum(getattr(cv2, f"CALIB_FIX_{name}") for name in held)
-    _, K, _, _, _, spreads, _, _ = cv2.calibrateCameraExtended(
-        [shot.corners.astype(np.float32) for shot in shots],
-        [shot.pixels.astype(np.float32) for shot in shots],
+    flags |= sum(getattr(cv2, f"CALIB_FIX_{name}") for name in fixed)
+    _, K, _, _, _, sigmas, _, _ = cv2.calibrateCameraExtended(
+        [view.corners.astype(np.float32) for view in views],
+        [view.pixels.astype(np.float32) for view in views],
         (lens.width, lens.height),
         K,
         np.array([*lens.distortion, *[0.0] * 14][:14]),
         flags=flags,
     )
-    return float(K[0, 0]), float(np.ravel(spreads)[0])
+    return float(K[0, 0]), float(np.ravel(sigmas)[0])

@@ -1,1 +1,1 @@
-"""Compares a recording with the same frames rendered now, and with its physics stepped again."""
+"""The replay check: renders a recording again, steps its physics again, and compares both with the file."""

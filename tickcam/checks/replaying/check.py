@@ -1,4 +1,4 @@
-"""The replay check."""
+"""`checks.replay`: combines the comparisons of samples, physics and completeness into one report."""
 
 import math
 import os
@@ -39,19 +39,23 @@ def replay(
         raise InputError("A model is only for stepping the physics again; give --physics too.")
     if not (is_number(tolerance) and 0 <= tolerance < math.inf):
         raise InputError(f"tolerance must be a finite number of 0 or more, not {tolerance!r}.")
-    model, ledger = None if model is None else as_model(model), ReplaySummary()
+    model = None if model is None else as_model(model)
+    summary = ReplaySummary()
     with Recording(recording) as file:
-        # This is the quicker part, so a model that does not fit is refused early.
-        stepped, physics_notes = compare_physics(file, model, tolerance) if physics else ([], [])
-        holes, hole_notes = check_completeness(file)
+        # Physics is quicker than rendering, so do it first: a model that does not fit is then refused early.
+        physics_findings, physics_notes = compare_physics(file, model, tolerance) if physics else ([], [])
+        missing_findings, missing_notes = check_completeness(file)
         with open_render_client(workers, mesh, splat) as channel:
             for each in rerender(file, channel):
-                ledger.add(each)
-    findings, notes = ledger.findings() + stepped, ledger.notes() + physics_notes
-    if not ledger.findings():
+                summary.add(each)
+    findings = summary.findings() + physics_findings
+    notes = summary.notes() + physics_notes
+    if not summary.findings():
         notes.append("The recording holds no sample of a camera or a lidar.")
     if not findings:
         findings.append(Finding(subject="recording", measure=NOT_CHECKED, ok=False, value=math.nan))
     if not file.is_complete:
         notes.append("The recording was never closed, so it was read up to its last whole chunk.")
-    return make_report("replay", findings + holes, notes=notes + hole_notes, pictures=ledger.pictures())
+    return make_report(
+        "replay", findings + missing_findings, notes=notes + missing_notes, pictures=summary.pictures()
+    )

@@ -1,4 +1,4 @@
-"""Finds what a recording lacks, and what it holds that a replay would never compare."""
+"""Checks that a recording is complete: every request has its messages, and every message is in the log."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -24,8 +24,10 @@ class _Pending(NamedTuple):
 
 
 class _Counts:
+    """Matches the log's requests with its answers, record by record."""
+
     def __init__(self) -> None:
-        self.claimed = Counter[str]()  # By topic: the messages that answers name.
+        self.referenced = Counter[str]()  # By topic: the messages that answers refer to.
         # By sensor and output: the answers with a message, and those with none.
         self.written = Counter[tuple[str, str]]()
         self.unwritten = Counter[tuple[str, str]]()
@@ -58,14 +60,14 @@ class _Counts:
             self._pending[capture_id(request.frame, capture)] = _Pending(due_tick, outputs, request.lockstep)
 
     def answer(self, answer: records.AnswerRecord) -> None:
-        self.claimed.update(answer.topics.values())
+        self.referenced.update(answer.topics.values())
         pending = self._pending.pop(acknowledged_id(answer.ready), None)
         for output in pending.outputs if pending else ():
             counts = self.written if output in answer.topics else self.unwritten
             counts[answer.ready.sensor, output] += 1
 
     def end_episode(self) -> None:
-        """The end cancels what was due on the last tick or later."""
+        """Count the unanswered requests. Those due on the last tick or later were cancelled, not lost."""
         for id, pending in self._pending.items():
             if pending.due_tick < self._tick:
                 counts = self.lost if pending.lockstep else self.dropped_live
@@ -75,7 +77,7 @@ class _Counts:
 
 
 def check_completeness(recording: Recording) -> tuple[list[Finding], list[str]]:
-    """Return a failed finding for each kind of hole that there is, and the notes."""
+    """Return a failed finding for each kind of missing data, and the notes."""
     counts = _Counts()
     for record, _ in recording.log():
         if isinstance(record, records.WorldRecord):
@@ -90,21 +92,21 @@ def check_completeness(recording: Recording) -> tuple[list[Finding], list[str]]:
 
     missing = Counter[str]()
     for (sensor, output), count in counts.unwritten.items():
-        if counts.written[sensor, output]:  # Else its topic was turned off.
+        if counts.written[sensor, output]:  # Otherwise its topic was turned off.
             missing[sensor] += count
-    unclaimed = recording.sample_messages - counts.claimed
+    unreferenced = recording.sample_messages - counts.referenced
     if not recording.is_complete:  # The cut may fall between a sample's messages and its answer.
-        unclaimed -= Counter(unclaimed.keys())
-    holes = {
+        unreferenced -= Counter(unreferenced.keys())
+    missing_by_measure = {
         DROPPED: recording.dropped,
         NO_MESSAGE: missing,
         NO_ANSWER: counts.lost,
         LATE: counts.dropped_live,
-        NO_RECORD: unclaimed,
+        NO_RECORD: unreferenced,
     }
     findings = [
         Finding(subject=subject, measure=measure, ok=False, value=count, limit="0")
-        for measure, by_subject in holes.items()
+        for measure, by_subject in missing_by_measure.items()
         for subject, count in by_subject.items()
     ]
     notes = []

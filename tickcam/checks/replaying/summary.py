@@ -1,4 +1,4 @@
-"""Sums up how a recording's samples compare with their replays, in memory that does not grow."""
+"""Accumulates the comparisons of a recording's samples into findings, in constant memory."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,10 +15,10 @@ from tickcam.sync.messages import RendererIdentity
 
 @dataclass(frozen=True, order=True)
 class _Difference:
-    place: tuple[int, int]  # The episode's place in the file, and the tick.
+    position: tuple[int, int]  # The episode's ordinal in the file, and the tick.
     episode: int = field(compare=False)
     sensor: str = field(compare=False)
-    verdict: compare.SampleComparison = field(compare=False)
+    comparison: compare.SampleComparison = field(compare=False)
 
 
 @dataclass
@@ -29,40 +29,45 @@ class _SensorTotals:
 
 class ReplaySummary:
     def __init__(self) -> None:
-        self._streams: dict[str, _SensorTotals] = {}
+        self._totals: dict[str, _SensorTotals] = {}
         self._first: _Difference | None = None
-        self._unlike: tuple[RendererIdentity, RendererIdentity] | None = None
-        self._episode, self._episodes = ("", -1), 0
+        self._differing_renderers: tuple[RendererIdentity, RendererIdentity] | None = None
+        self._episode = ("", -1)  # The run id and episode of the last sample.
+        self._episode_count = 0
 
-    def add(self, each: RerenderedSample) -> None:
-        verdict, then = compare.compare_sample(each), each.answer.ready
-        stream = self._streams.setdefault(each.spec.name, _SensorTotals())
-        if (then.run_id, then.episode) != self._episode:
-            self._episode, self._episodes = (then.run_id, then.episode), self._episodes + 1
-        if not verdict.is_exact:
-            self._unlike = then.renderer, each.ready.renderer
-        stream.counts["compared"] += verdict.is_exact or verdict.has_pixels
-        stream.counts["rough"] += not verdict.is_exact
-        stream.counts["differ"] += bool(verdict.problems)
-        if not verdict.has_pixels:
-            stream.counts["by checksum" if verdict.is_exact else "left out"] += 1
-        for output, share in verdict.outliers.items():
-            stream.outliers[output] = max(share, stream.outliers.get(output, 0.0))
-        if verdict.problems:  # With latency, the first to be handed over need not be the first captured.
+    def add(self, replay: RerenderedSample) -> None:
+        comparison = compare.compare_sample(replay)
+        recorded = replay.answer.ready
+        totals = self._totals.setdefault(replay.spec.name, _SensorTotals())
+        if (recorded.run_id, recorded.episode) != self._episode:
+            self._episode = (recorded.run_id, recorded.episode)
+            self._episode_count += 1
+        if not comparison.is_exact:
+            self._differing_renderers = recorded.renderer, replay.ready.renderer
+        totals.counts["compared"] += comparison.is_exact or comparison.has_pixels
+        totals.counts["by tolerance"] += not comparison.is_exact
+        totals.counts["differ"] += bool(comparison.problems)
+        if not comparison.has_pixels:
+            totals.counts["by checksum" if comparison.is_exact else "left out"] += 1
+        for output, share in comparison.outliers.items():
+            totals.outliers[output] = max(share, totals.outliers.get(output, 0.0))
+        # With latency, the first sample delivered need not be the first captured.
+        if comparison.problems:
             difference = _Difference(
-                (self._episodes, then.source_tick), then.episode, each.spec.name, verdict
+                (self._episode_count, recorded.source_tick), recorded.episode, replay.spec.name, comparison
             )
             self._first = min(self._first or difference, difference)
 
     def findings(self) -> list[Finding]:
         findings = []
-        for name, stream in self._streams.items():
-            if not stream.counts["compared"]:
+        for name, totals in self._totals.items():
+            if not totals.counts["compared"]:
                 findings.append(Finding(subject=name, measure=NOT_CHECKED, ok=False, value=np.nan))
                 continue
-            differ, how = stream.counts["differ"], "tolerance" if stream.counts["rough"] else "bytes"
+            differ = totals.counts["differ"]
+            how = "tolerance" if totals.counts["by tolerance"] else "bytes"
             findings += [
-                Finding(subject=name, measure="samples compared", ok=True, value=stream.counts["compared"]),
+                Finding(subject=name, measure="samples compared", ok=True, value=totals.counts["compared"]),
                 Finding(
                     subject=name,
                     measure="samples that differ",
@@ -80,25 +85,26 @@ class ReplaySummary:
                     unit="%",
                     limit=f"<= {compare.OUTLIERS_MAX:.1%} in each sample",
                 )
-                for output, share in stream.outliers.items()
+                for output, share in totals.outliers.items()
             ]
         if first := self._first:
             findings.append(
                 Finding(
-                    subject=first.sensor, measure=FIRST_TICK, ok=False, value=first.place[1], limit="none"
+                    subject=first.sensor, measure=FIRST_TICK, ok=False, value=first.position[1], limit="none"
                 )
             )
         return findings
 
     def notes(self) -> list[str]:
-        notes, counts = [], sum((each.counts for each in self._streams.values()), Counter[str]())
+        notes = []
+        counts = sum((each.counts for each in self._totals.values()), Counter[str]())
         if first := self._first:
-            notes.append(f"{_title(first)}: {'; '.join(first.verdict.problems)}.")
-        if self._unlike:
-            then, now = (
-                f"{each.name} {each.version} ({each.backends}) on {each.hardware}" for each in self._unlike
+            notes.append(f"{_title(first)}: {'; '.join(first.comparison.problems)}.")
+        if self._differing_renderers:
+            recorded, replayed = map(_describe, self._differing_renderers)
+            notes.append(
+                f"It was recorded by {recorded}, and replayed by {replayed}. So tolerances apply, not bytes."
             )
-            notes.append(f"It was recorded by {then}, and replayed by {now}. So tolerances apply, not bytes.")
         if counts["by checksum"]:
             notes.append(
                 f"{counts['by checksum']:,} samples have no message, so only their checksums were compared."
@@ -108,10 +114,14 @@ class ReplaySummary:
         return notes
 
     def pictures(self) -> tuple[ReportPicture, ...]:
-        if self._first and self._first.verdict.colours:
-            return (compare.difference_picture(_title(self._first), *self._first.verdict.colours),)
+        if self._first and self._first.comparison.colors:
+            return (compare.difference_picture(_title(self._first), *self._first.comparison.colors),)
         return ()
 
 
+def _describe(renderer: RendererIdentity) -> str:
+    return f"{renderer.name} {renderer.version} ({renderer.backends}) on {renderer.hardware}"
+
+
 def _title(first: _Difference) -> str:
-    return f"Sensor {first.sensor!r} differs first, in episode {first.episode} at tick {first.place[1]}"
+    return f"Sensor {first.sensor!r} differs first, in episode {first.episode} at tick {first.position[1]}"

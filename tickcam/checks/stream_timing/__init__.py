@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""The timing check: the rate, jitter, gaps, order and skew of sample streams. See docs/check-timing.md."""

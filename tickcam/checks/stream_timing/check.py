@@ -1,4 +1,4 @@
-"""The timing check: runs a rig, or takes a bag or the user's samples, and judges when each was taken."""
+"""`checks.timing`: checks the stamps of a rig that it runs, of a bag, or of the user's own samples."""
 
 import os
 from collections import defaultdict
@@ -71,7 +71,7 @@ def timing(
     if rig is not None:
         rig = as_rig(rig)
         for name in sensors_of(rig).keys() - rates_of(rig).keys():
-            stamps.pop(name, None)  # Captured on demand, so no cadence is owed.
+            stamps.pop(name, None)  # Captured on demand, so no rate is expected.
     steps_s = [s.time_ns / 1e9 / s.tick for stream in stamps.values() for s in stream[-1:] if s.tick]
     findings, plots = streams.evaluate_stamps(
         stamps,
@@ -83,6 +83,7 @@ def timing(
 
 
 def _stamps_in(samples: Any, name: str | None = None) -> Iterator[tuple[str, Stamp]]:
+    """Yield each sensor name and stamp from samples nested in any of the forms that `timing` accepts."""
     if hasattr(samples, "stamp") and name is not None:
         yield name, samples.stamp
     elif isinstance(samples, Mapping):

@@ -1,8 +1,11 @@
-"""A world that shows the time, so that a stale picture is caught though its stamp is right.
+"""A world that encodes the tick in what sensors see, to catch a stale sample that has a correct stamp.
 
-The sensors move to and fro before a wall at a steady speed, which depth and lidar read. The wall is made of
-coloured cards, and slides sideways by one card each tick, which colour reads. After its last card it jumps
-back, and a sweep holds a body still until its jump, so the two motions are of different bodies.
+The sensors ride a carriage back and forth in front of a wall at constant speed, so depth and lidar ranges
+encode the tick. The wall is a row of coloured cards that slides sideways by one card per tick, so colour
+encodes it too.
+
+After its last card the wall jumps back, and a lidar sweep treats a body that jumps as still until the jump.
+That is why the two motions belong to different bodies.
 """
 
 from collections.abc import Mapping
@@ -19,11 +22,11 @@ from tickcam.calib.lidar import Lidar, lidar_model
 from tickcam.calib.rig import Rig
 from tickcam.runtime.samples import Frame, Sample, Scan
 
-# Colour tells the tick modulo this. It is prime, so that no small number of periods is a multiple of it.
+# Colour encodes the tick modulo this. It is prime, so that a delay of a few periods never aliases to 0.
 CARDS = 251
 _SHADES = 16  # Of red and of green.
 _TRAVEL_M = 1.0
-# The carriage turns back after so many ticks, so that float32 depth tells ticks apart in a run of any length.
+# The carriage reverses after this many ticks, so that float32 depth resolves one tick in a run of any length.
 _LEG_TICKS = 2003
 _CARRIAGE = "carriage"
 
@@ -33,12 +36,12 @@ class MovingWall:
         """`intrinsics` has those of every camera."""
         self._timestep_s = timestep_s
         ranges = {name: _range_of(sensor) for name, sensor in (rig.cameras | rig.lidars).items()}
-        # Starting beyond a near limit by its own size leaves room for a lidar whose beams all slope.
+        # Start well beyond the near limit, which leaves room for a lidar whose beams all slope.
         self._starts_m = {
             name: near + min(near + 0.5, (far - near) / 4) for name, (near, far) in ranges.items()
         }
         travel_m = min([_TRAVEL_M, *((far - near) / 4 for near, far in ranges.values())])
-        self._metres_per_tick = travel_m / _LEG_TICKS
+        self._step_m = travel_m / _LEG_TICKS
         self._card_m = 4 * (max(self._starts_m.values(), default=1) + travel_m)
         unmounted = dict.fromkeys(("site", "rpy_deg", "quat_wxyz", "look_at", "noise"))
         self.rig = Rig(
@@ -55,9 +58,9 @@ class MovingWall:
         self.data = mujoco.MjData(self.model)
 
     def step(self) -> None:
-        """Turns and jumps come before the step, so the state that sensors see is `mj_step`'s own."""
+        """Reverse and jump before `mj_step`, so that sensors see exactly the state that it produced."""
         heading = _heading(round(self.data.time / self._timestep_s))
-        self.data.qvel[:] = np.array([heading * self._metres_per_tick, self._card_m]) / self._timestep_s
+        self.data.qvel[:] = np.array([heading * self._step_m, self._card_m]) / self._timestep_s
         if self.data.qpos[1] > (CARDS - 1.5) * self._card_m:
             self.data.qpos[1] -= CARDS * self._card_m
         mujoco.mj_step(self.model, self.data)
@@ -69,7 +72,9 @@ class MovingWall:
         return self._frame_ticks_off(name, sample) if isinstance(sample, Frame) else {}
 
     def _frame_ticks_off(self, name: str, frame: Frame) -> dict[str, float]:
-        pixel, tick, errors = (int(frame.intrinsics.cy), int(frame.intrinsics.cx)), frame.stamp.tick, {}
+        pixel = (int(frame.intrinsics.cy), int(frame.intrinsics.cx))
+        tick = frame.stamp.tick
+        errors = {}
         if frame.rgb is not None:
             red, green, blue = np.round(frame.rgb[pixel] / 255 * (_SHADES - 1))
             card = red * _SHADES + green if blue > _SHADES / 2 else np.nan
@@ -86,15 +91,15 @@ class MovingWall:
             return np.nan
         fired = np.maximum(0, scan.start_time_ns / 1e9 + scan.time_s[ahead].astype(float)) / self._timestep_s
         errors = self._wall_ticks_off(name, points[ahead, 0], fired)
-        # Not the worst point, since a ray can graze the side of a card.
+        # The 95th percentile, not the maximum, since a ray can graze the side of a card.
         return float(errors[np.argsort(np.abs(errors))[int(0.95 * len(errors))]])
 
     def _wall_ticks_off(self, name: str, distances_m: Any, ticks: Any) -> Any:
         expected = _LEG_TICKS - np.abs(ticks % (2 * _LEG_TICKS) - _LEG_TICKS)
-        return ((distances_m - self._starts_m[name]) / self._metres_per_tick - expected) * _heading(ticks)
+        return ((distances_m - self._starts_m[name]) / self._step_m - expected) * _heading(ticks)
 
     def _camera(self, name: str, camera: Camera, intrinsics: Intrinsics) -> Camera:
-        """Keep what bears on time. The optical axis goes through the centre of the pixel that is read."""
+        """Copy only what affects timing, and put the optical axis through the pixel that is read."""
         return Camera(
             body=_CARRIAGE,
             pos=(-self._starts_m[name], 0, 0),
@@ -108,7 +113,8 @@ class MovingWall:
 
     def _build(self) -> mujoco.MjModel:
         spec = mujoco.MjSpec()
-        spec.option.timestep, spec.option.gravity = self._timestep_s, (0, 0, 0)
+        spec.option.timestep = self._timestep_s
+        spec.option.gravity = (0, 0, 0)
         headlight = spec.visual.headlight  # On but black: with no light at all, MuJoCo adds an ambient one.
         headlight.ambient = headlight.diffuse = headlight.specular = (0, 0, 0)
         spec.add_material(name="glow", emission=1, specular=0)
@@ -131,6 +137,7 @@ class MovingWall:
 
 
 def _heading(ticks: Any) -> Any:
+    """Return 1 while the carriage moves away from the wall, and -1 while it returns."""
     return 1 - 2 * (ticks // _LEG_TICKS % 2)
 
 

@@ -1,4 +1,4 @@
-"""Runs a rig for the timing check: on the user's model for stamps, and on a moving wall for content."""
+"""Runs a rig for the timing check: on the user's model to check stamps, and on a moving wall for content."""
 
 import math
 import time
@@ -29,9 +29,9 @@ from tickcam.sim.sensors import Sensors
 DEFAULT_TIMESTEP_S = 0.002
 DEFAULT_SECONDS = 2.0
 SECONDS_MAX = 3600
-# Content is right to within this; a stale frame is off by one tick or more.
+# How far the time shown in a sample may be from its stamp. A stale frame is off by one tick or more.
 TICKS_OFF_MAX = 0.1
-# A sensor that has no rate is asked this often.
+# A sensor with no rate is captured once in this many ticks.
 ON_DEMAND_TICKS = 97
 
 
@@ -45,7 +45,7 @@ def delays_of(rig: Rig, in_flight_s: float) -> dict[str, float]:
 
 
 class _SampleLog:
-    """A sink that keeps what the check needs of each sample, and not its pixels."""
+    """A sink that keeps each sample's stamp and the time that it shows, but not its pixels."""
 
     def __init__(self, wall: MovingWall | None = None) -> None:
         self.stamps: defaultdict[str, list[Stamp]] = defaultdict(list)
@@ -77,11 +77,12 @@ class _RobotStateLog(Observer):
 
     def on_event(self, event: Event) -> None:
         for item in () if isinstance(event, SampleDelivered) else self._narrator.from_event(event):
-            # Before tick 0, TF holds the standing world for the first sweep.
-            if (time_ns := item.stamp_ns - self._narrator.timeline.offset_ns) >= 0:
+            # Skip the TF before tick 0, which is there only to cover the first lidar sweep.
+            time_ns = item.stamp_ns - self._narrator.timeline.offset_ns
+            if time_ns >= 0:
                 self._times_ns[item.stream.kind].append(time_ns)
 
-    def judged(self, timestep_s: float) -> list[streams.StampStream]:
+    def stamp_streams(self, timestep_s: float) -> list[streams.StampStream]:
         found = []
         for kind in (each.kind for each in self._narrator.streams if each in self._regular):
             arrivals = streams.StampStream.unnumbered(kind, np.array(self._times_ns[kind], np.int64)).arrivals
@@ -99,18 +100,23 @@ def run_rig(
     workers: int | Pool,
     mode: str,
 ) -> Report:
-    rates_hz, timestep_s = rates_of(rig), model.opt.timestep if model else DEFAULT_TIMESTEP_S
+    rates_hz = rates_of(rig)
+    timestep_s = model.opt.timestep if model else DEFAULT_TIMESTEP_S
     needs_s = [
         streams.SAMPLES_MIN / s.rate_hz + getattr(s, "latency_s", 0)
         for s in sensors_of(rig).values()
         if s.rate_hz
     ]
     ticks = math.ceil((seconds or min(SECONDS_MAX, max([DEFAULT_SECONDS, *needs_s]))) / timestep_s)
-    pace_s, on_demand = timestep_s if mode == "live" else 0, [n for n in sensors_of(rig) if n not in rates_hz]
-    on_model, robot, intrinsics = _SampleLog(), _RobotStateLog(), {} if model else _stated_intrinsics(rig)
+    pace_s = timestep_s if mode == "live" else 0
+    on_demand = [n for n in sensors_of(rig) if n not in rates_hz]
+    on_model = _SampleLog()
+    robot = _RobotStateLog()
+    intrinsics = {} if model else _stated_intrinsics(rig)
     with Pool.local(workers) if isinstance(workers, int) and workers else nullcontext(workers) as pool:
         if model:
-            data, sinks = initial_state(model), (on_model, robot)
+            data = initial_state(model)
+            sinks = (on_model, robot)
             with attach(model, data, rig, scene=scene, workers=pool, mode=mode, sinks=sinks) as sensors:
                 _run_loop(sensors, lambda: mujoco.mj_step(model, data), ticks, pace_s, [])
         wall = MovingWall(rig, intrinsics | on_model.intrinsics, timestep_s)
@@ -122,7 +128,7 @@ def run_rig(
         stamps,
         rates_hz,
         timestep_s,
-        robot.judged(timestep_s),
+        robot.stamp_streams(timestep_s),
         delays_s=delays_of(rig, streams.IN_FLIGHT_MAX_S if mode == "live" else 0),
         spans_s={each[0].episode: (0, ticks * timestep_s) for each in stamps.values() if each},
     )

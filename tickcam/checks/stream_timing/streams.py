@@ -1,4 +1,4 @@
-"""Judges streams of samples by their stamps alone: rate, jitter, gaps, duplicates, order and skew."""
+"""Checks streams of samples by their stamps alone: rate, jitter, gaps, duplicates, order and skew."""
 
 import dataclasses
 import functools
@@ -25,8 +25,8 @@ class StampStream:
     arrivals: np.ndarray  # (samples, 3) int64 episode, time_ns and sequence, in the order of arrival.
     episodes: dict[int, np.ndarray]  # Each episode's distinct times in seconds, ascending.
     stated_rate_hz: float | None
-    missing_at_ends: int = 0  # Owed before an episode's first sample or after its last.
-    slack_s: float = 0  # An interval within this of the median is no gap, however short the period is.
+    missing_at_ends: int = 0  # Samples expected before an episode's first one, or after its last.
+    slack_s: float = 0  # An interval within this of the median is not a gap, however short the period.
 
     @classmethod
     def of(
@@ -39,7 +39,7 @@ class StampStream:
 
     @classmethod
     def unnumbered(cls, name: str, times_ns: np.ndarray, episodes: np.ndarray | int = 0) -> "StampStream":
-        """For stamps that come with no sequence numbers, and no rate."""
+        """Build a stream with no stated rate from bare times. Their ranks serve as sequence numbers."""
         instants = np.column_stack(np.broadcast_arrays(episodes, times_ns))
         ranks = np.empty(len(instants), np.int64)
         ascending = np.lexsort(instants.T[::-1])
@@ -55,7 +55,8 @@ class StampStream:
         """The stated period, or else the mean of the intervals that are not gaps."""
         if self.stated_rate_hz:
             return 1 / self.stated_rate_hz
-        intervals_s, median_s = self.intervals_s, np.median(self.intervals_s)
+        intervals_s = self.intervals_s
+        median_s = np.median(self.intervals_s)
         return float(intervals_s[intervals_s <= median_s + max(median_s / 2, self.slack_s)].mean())
 
 
@@ -68,7 +69,7 @@ def evaluate_stamps(
     delays_s: Mapping[str, float],
     spans_s: Mapping[int, tuple[float, float]] | None = None,
 ) -> tuple[list[Finding], list[ScatterPlot]]:
-    """Judge each stream, and the skew between them.
+    """Check each stream, and the skew between them.
 
     Args:
         tolerance_s: How late a stamp may be: the time between calls of `tick()`.
@@ -109,7 +110,8 @@ def _with_missing_ends(
         return stream
     silences_s = []
     for episode, (start_s, end_s) in spans_s.items():
-        if (times := stream.episodes.get(episode)) is not None:
+        times = stream.episodes.get(episode)
+        if times is not None:
             silences_s += [times[0] - start_s, end_s - times[-1]]
         elif stream.stated_rate_hz:  # With no rig, the sensor may not have been in this episode.
             silences_s.append(end_s - start_s)
@@ -118,8 +120,9 @@ def _with_missing_ends(
 
 
 def evaluate_on_grid(stream: StampStream, tolerance_s: float) -> list[Finding]:
-    """For stamps that lie on a grid, each late by `tolerance_s` at most."""
-    if not (count := check_sample_count(stream)).ok:
+    """Check a stream whose stamps should lie on a fixed grid, each late by at most `tolerance_s`."""
+    count = check_sample_count(stream)
+    if not count.ok:
         return [count]
     tolerance_s += ROUNDING_S
     return [
@@ -132,7 +135,8 @@ def evaluate_on_grid(stream: StampStream, tolerance_s: float) -> list[Finding]:
 
 
 def check_sample_count(stream: StampStream) -> Finding:
-    ok, limit = len(stream.intervals_s) >= SAMPLES_MIN - 1, f"{SAMPLES_MIN} or more"
+    ok = len(stream.intervals_s) >= SAMPLES_MIN - 1
+    limit = f"{SAMPLES_MIN} or more"
     return Finding(subject=stream.name, measure="samples", ok=ok, value=len(stream.arrivals), limit=limit)
 
 
@@ -142,21 +146,22 @@ def check_skews(streams: Sequence[StampStream]) -> list[Finding]:
 
 
 def distances_to_nearest(sorted_times: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Return how far each of `times` is from the nearest of the others."""
+    """Return the distance from each of `times` to the nearest of `sorted_times`."""
     after = np.searchsorted(sorted_times, times).clip(0, len(sorted_times) - 1)
     return np.abs(sorted_times[np.array([after, np.maximum(after - 1, 0)])] - times).min(axis=0)
 
 
 def _unique_rows(pairs: np.ndarray) -> np.ndarray:
-    """As `np.unique` along the rows, which is too slow for an hour of an IMU."""
+    """The same as `np.unique(pairs, axis=0)`, which is too slow for an hour of IMU samples."""
     pairs = pairs[np.lexsort(pairs.T[::-1])]
     return pairs[np.diff(pairs, axis=0, prepend=pairs[:1] - 1).any(axis=1)]
 
 
 def _check_spacing(stream: StampStream, tolerance_s: float) -> list[Finding]:
-    intervals_s, period_s = stream.intervals_s, stream.period_s
+    intervals_s = stream.intervals_s
+    period_s = stream.period_s
     periods = np.maximum(1, np.round(intervals_s / period_s))
-    # Stamps on a true grid are each late by less than the tolerance, so errors do not add up.
+    # Stamps on an exact grid are each late by less than the tolerance, so errors do not accumulate.
     drift_s = max(
         abs(times[-1] - times[0] - (len(times) - 1) * period_s) for times in stream.episodes.values()
     )
@@ -202,21 +207,24 @@ def check_order(stream: StampStream) -> Finding:
 
 
 def _check_skew(fast: StampStream, slow: StampStream) -> list[Finding]:
-    """Where two sensors fall due at one instant, their stamps must be equal."""
+    """Where two sensors are due at the same instant, their stamps must be equal."""
     ratio = Fraction(slow.period_s / fast.period_s).limit_denominator(8)
     exactness = 1e-9 if fast.stated_rate_hz and slow.stated_rate_hz else 0.01
     if abs(ratio * fast.period_s / slow.period_s - 1) > exactness:
         return []
     offsets_s = [np.empty(0)]
     for episode in slow.episodes.keys() & fast.episodes.keys():
-        times, others = slow.episodes[episode], fast.episodes[episode]
+        times = slow.episodes[episode]
+        others = fast.episodes[episode]
         shared = times[np.round(times / slow.period_s) % ratio.denominator == 0]
         offsets_s.append(distances_to_nearest(others, shared))
     skews_s = np.concatenate(offsets_s)
-    skews_s = skews_s[skews_s < 0.75 * fast.period_s]  # Further off, the partner is missing: that is a gap.
+    # A larger offset means that the partner is missing, which is reported as a gap.
+    skews_s = skews_s[skews_s < 0.75 * fast.period_s]
     if not len(skews_s):
         return []
-    subject, worst_ms = f"{fast.name} and {slow.name}", float(skews_s.max() * 1e3)
+    subject = f"{fast.name} and {slow.name}"
+    worst_ms = float(skews_s.max() * 1e3)
     return [Finding(subject=subject, measure="skew", ok=not worst_ms, value=worst_ms, unit="ms", limit="0")]
 
 

@@ -1,1 +1,1 @@
-"""The timing check on ROS 2 MCAP files: a robot's own, or tickcam's recordings."""
+"""The timing check on bags (MCAP, rosbag2 and ROS 1): a real robot's, or tickcam's own recordings."""

@@ -1,4 +1,4 @@
-"""What the timing check keeps of a bag: two times for each message, and nothing of its data."""
+"""Loads what the timing check needs of a bag: each message's stamp and log time, but none of its data."""
 
 import os
 from array import array
@@ -27,8 +27,8 @@ class StampTrack:
 
     topic: "BagTopic"
     frame: str
-    part: str
-    times: array = field(default_factory=lambda: array("q"))  # Of each message: its stamp, then its log time.
+    part: str  # As in `HeaderStamp`.
+    times: array = field(default_factory=lambda: array("q"))  # Interleaved: stamp, log time, stamp, ...
 
     @property
     def stamps_ns(self) -> np.ndarray:
@@ -56,7 +56,8 @@ class BagTopic:
     tracks: dict[tuple[str, str], StampTrack] = field(default_factory=dict)
     count: int = 0
     malformed: int = 0
-    crowded: bool = False
+    # It has more than `TRACKS_PER_TOPIC_MAX` sources, and the rest were skipped.
+    has_too_many_tracks: bool = False
 
     @property
     def is_tf(self) -> bool:
@@ -78,9 +79,10 @@ class BagTopic:
             self.malformed += 1
             return
         for time_ns, frame, part in found:
-            if (track := self.tracks.get((frame, part))) is None:
+            track = self.tracks.get((frame, part))
+            if track is None:
                 if len(self.tracks) == TRACKS_PER_TOPIC_MAX:
-                    self.crowded = True
+                    self.has_too_many_tracks = True
                     continue
                 track = self.tracks[frame, part] = StampTrack(self, frame.lstrip("/"), part.lstrip("/"))
             track.times.extend((time_ns, min(logged_ns, 2**63 - 1)))
@@ -88,7 +90,9 @@ class BagTopic:
 
 class BagContents:
     def __init__(self, source: str | os.PathLike[str]) -> None:
-        self.files, self.notes, self.run = files_of(source), list[str](), RunLog()
+        self.files = files_of(source)
+        self.notes: list[str] = []
+        self.run_log = RunLog()
         self._topics: dict[tuple[str, str], BagTopic] = {}
         for path in self.files:
             channels: dict[int, BagTopic] = {}
@@ -97,7 +101,7 @@ class BagContents:
                     channels[record.id] = self._topic(record)
                 elif topic := channels.get(record.channel_id):
                     if topic.name == LOG_TOPIC:
-                        self.run.add(record.payload)
+                        self.run_log.add(record.payload)
                     else:
                         topic.add(record.payload, record.logged_ns)
 
@@ -107,7 +111,8 @@ class BagContents:
 
     def _topic(self, channel: BagChannel) -> BagTopic:
         name = headers.full_name(channel.type_name)
-        if (key := (channel.topic, name)) not in self._topics:
+        key = (channel.topic, name)
+        if key not in self._topics:
             is_cdr = channel.message_encoding == "cdr" and channel.schema_encoding != "omgidl"
             is_ros1 = channel.message_encoding == "ros1"
             read = None
@@ -120,7 +125,7 @@ class BagContents:
 
 
 def group_identical_tracks(tracks: list[StampTrack]) -> dict[str, list[StampTrack]]:
-    """Group, under one name, the edges of a TF topic that have the same stamps. Other tracks stay alone."""
+    """Group the edges of a TF topic that have identical stamps under one name. Other tracks stay alone."""
     groups: dict[object, list[StampTrack]] = {}
     for track in tracks:
         key = (track.topic, xxhash.xxh3_128_digest(track.times)) if track.topic.is_tf else track
@@ -133,9 +138,11 @@ def group_identical_tracks(tracks: list[StampTrack]) -> dict[str, list[StampTrac
 
 
 def _decompress(payload: bytes) -> bytes:
-    parts, size = [], 0
+    parts = []
+    size = 0
     for part in zstandard.ZstdDecompressor().read_to_iter(payload):
         parts.append(part)
-        if (size := size + len(part)) > MESSAGE_BYTES_MAX:
+        size += len(part)
+        if size > MESSAGE_BYTES_MAX:
             raise ValueError("too large")
     return b"".join(parts)

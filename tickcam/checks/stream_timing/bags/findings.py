@@ -1,4 +1,4 @@
-"""Gathers a bag's findings, and keeps its report short."""
+"""Collects a bag's findings, plots and notes, and caps them so that the report stays short."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from tickcam.checks.stream_timing import streams
 from tickcam.checks.stream_timing.streams import StampStream
 
 NAMES_PER_NOTE_MAX = 8
-# Of the streams that share a topic, as TF's edges do: so many that pass, and so many that fail.
+# Of the streams on one topic, such as TF's edges, show this many that pass and this many that fail.
 SHOWN_PER_TOPIC_MAX = 4
 
 
@@ -31,41 +31,44 @@ class BagFindings:
         tolerance_s: float = 0,
         period_s: float | None = None,
     ) -> None:
-        """With their `stream`, the findings are all of that, and judge its spacing.
+        """Add findings. If they all describe the spacing of one `stream`, give it, to add its interval plot.
 
-        `period_s` is for the plot, in place of the stream's own.
+        `period_s` replaces the stream's own period in the plot.
         """
         if stream:
             ok = all(each.ok for each in findings)
             self._has_spacing = True
-            self._shown[key := (stream.name.partition(" ")[0], ok)] += 1
+            key = (stream.name.partition(" ")[0], ok)
+            self._shown[key] += 1
             if self._shown[key] > SHOWN_PER_TOPIC_MAX:
-                return self.mention("These pass too" if ok else "These FAIL too", stream.name)
+                self.list_in_note("These pass too" if ok else "These FAIL too", stream.name)
+                return
             if streams.check_sample_count(stream).ok:
                 self._plots.append(streams.interval_plot(stream, tolerance_s + streams.ROUNDING_S, period_s))
         self._findings += findings
 
-    def silent(self, names: Iterable[str]) -> None:
-        """These were owed, and have no message."""
+    def add_silent(self, names: Iterable[str]) -> None:
+        """Add a failure for each of these expected streams, which have no messages."""
         nothing = np.empty(0, np.int64)
         self._findings += [
             streams.check_sample_count(StampStream.unnumbered(name, nothing)) for name in sorted(names)
         ]
 
-    def order_only(self, stream: StampStream) -> None:
+    def add_order_check(self, stream: StampStream) -> None:
         self._findings.append(streams.check_order(stream))
 
-    def mention(self, heading: str, name: str) -> None:
+    def list_in_note(self, heading: str, name: str) -> None:
+        """List a name in the note that starts with `heading`."""
         if name not in self._listed[heading]:
             self._listed[heading].append(name)
 
     def report(self) -> Report:
-        notes, findings = self.notes.copy(), self._findings.copy()
+        notes = self.notes.copy()
+        findings = self._findings.copy()
         for heading, names in self._listed.items():
             rest = len(names) - NAMES_PER_NOTE_MAX
-            notes.append(
-                f"{heading}: {', '.join(names[:NAMES_PER_NOTE_MAX])}{f' and {rest} more' * (rest > 0)}."
-            )
+            more = f" and {rest} more" if rest > 0 else ""
+            notes.append(f"{heading}: {', '.join(names[:NAMES_PER_NOTE_MAX])}{more}.")
         if not self._has_spacing:
             limit = "1 or more"
             findings.append(

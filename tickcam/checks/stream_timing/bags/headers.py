@@ -15,16 +15,18 @@ with requires_extra("ros", "Reading a bag"):
     from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_from_msg, get_typestore
     from rosbags.typesys.store import Typestore
 
-HEADER, TIME = "std_msgs/msg/Header", "builtin_interfaces/msg/Time"
+HEADER = "std_msgs/msg/Header"
+TIME = "builtin_interfaces/msg/Time"
 # Parsing is slow, and the longest schemas in use take a tenth of this.
 SCHEMA_BYTES_MAX = 256 << 10
 # What a reader raises for a message that is not of its type.
 MALFORMED = (SerdeError, struct.error, ValueError, IndexError, AssertionError, OverflowError, MemoryError)
 
-# After CDR's four bytes, the second of which tells the byte order: seconds, nanoseconds, a string's length.
+# Seconds, nanoseconds and the length of frame_id. They follow CDR's four-byte encapsulation header, whose
+# second byte gives the byte order.
 _LEADING = (struct.Struct(">4xiII"), struct.Struct("<4xiII"))
 _BARE_TIME = (struct.Struct(">4xiI"), struct.Struct("<4xiI"))
-# ROS 1 is little-endian, with no preamble. Its header opens with a sequence number.
+# ROS 1 is little-endian, with no encapsulation. Its header starts with a sequence number.
 _LEADING_ROS1 = struct.Struct("<4xIII")
 _BARE_TIME_ROS1 = struct.Struct("<II")
 _FRAME_BYTES_MAX = 1024
@@ -33,19 +35,23 @@ _FRAME_BYTES_MAX = 1024
 class HeaderStamp(NamedTuple):
     time_ns: int
     frame: str = ""
-    part: str = ""  # What tells publishers apart on a shared topic: a transform's child, or a first joint.
+    part: str = ""  # Tells publishers on a shared topic apart: a TF child frame, or the first joint's name.
 
 
 StampReader = Callable[[bytes], list[HeaderStamp]]
 
 
 def full_name(type_name: str) -> str:
+    """Return a type's ROS 2 name, such as `sensor_msgs/msg/Image` for `sensor_msgs/Image`."""
     name = type_name.replace("/", "/msg/") if type_name.count("/") == 1 else type_name
-    return TYPES["tf"] if name == "tf/msg/tfMessage" else name  # Its forerunner, with the same fields.
+    return TYPES["tf"] if name == "tf/msg/tfMessage" else name  # The ROS 1 forerunner, with equal fields.
 
 
 def reader_for(name: str, encoding: str, text: bytes, *, is_ros1: bool) -> StampReader | None:
-    """Return None for a type with no stamp. Where the type is unknown, guess that a header opens it."""
+    """Return a function that reads a type's stamps, or None if it has none.
+
+    For an unknown type, assume that the message starts with a header.
+    """
     standard = _ros1_typestore() if is_ros1 else typestore()
     read_header = _leading_header_ros1 if is_ros1 else leading_header
     read_time = _leading_time_ros1 if is_ros1 else _leading_time
@@ -57,13 +63,13 @@ def reader_for(name: str, encoding: str, text: bytes, *, is_ros1: bool) -> Stamp
     if name not in types:
         types = _parse_schema(name, encoding, text) | types
     try:
-        route = next(_stamp_paths(types, name), None)
+        path = next(_stamp_paths(types, name), None)
     except KeyError:
         return read_header
-    if route is None:
+    if path is None:
         return None
-    fields, leads, found = route
-    if leads:
+    fields, is_first, found = path
+    if is_first:
         return read_header if found == HEADER else read_time
     store = get_typestore(Stores.EMPTY)
     try:
@@ -94,7 +100,7 @@ def _ros1_typestore() -> Typestore:
 
 
 def leading_header(payload: bytes) -> list[HeaderStamp]:
-    """Strict enough to tell, with no schema, whether a message starts with a header."""
+    """Parse a header at the start of a CDR message, strictly enough to detect one without a schema."""
     form = _LEADING[payload[1] & 1]
     seconds, nanoseconds, length = form.unpack_from(payload)
     text = payload[form.size : form.size + min(length, _FRAME_BYTES_MAX)]
@@ -158,16 +164,16 @@ def _parse_schema(name: str, encoding: str, text: bytes) -> dict[str, Any]:
 def _stamp_paths(
     types: dict[str, Any], name: str, depth: int = 3
 ) -> Iterator[tuple[tuple[str, ...], bool, str]]:
-    """Yield the ways to a stamp, the best first: the fields, whether it opens the message, and its type."""
+    """Yield the paths to a stamp, best first: the field names, whether it comes first, and its type."""
     if name == HEADER:
         yield (), True, HEADER
         return
-    # A field's description holds a type's name only where it is one whole message.
+    # rosbags describes a field by a type name only if it is a single nested message.
     nested = [
         (n, field, kind) for n, (field, (_, kind)) in enumerate(types[name][1]) if isinstance(kind, str)
     ]
     yield from (((field,), n == 0, kind) for n, field, kind in nested if kind == HEADER)
     yield from (((field,), n == 0, kind) for n, field, kind in nested if kind == TIME and "stamp" in field)
     for n, field, kind in nested if depth else ():
-        for fields, leads, found in _stamp_paths(types, kind, depth - 1):
-            yield (field, *fields), leads and n == 0, found
+        for fields, is_first, found in _stamp_paths(types, kind, depth - 1):
+            yield (field, *fields), is_first and n == 0, found

@@ -1,4 +1,4 @@
-"""Tells a bag from a rig, and finds its files. It needs no extra."""
+"""Recognizes a bag's path, and finds its files. Unlike the readers, this needs no optional dependency."""
 
 import contextlib
 import enum
@@ -10,7 +10,7 @@ from tickcam.errors import InputError
 
 
 class BagStorage(enum.Enum):
-    """The value is how such a file starts."""
+    """Each value is the format's magic bytes."""
 
     MCAP = b"\x89MCAP"
     SQLITE = b"SQLite format 3\0"
@@ -26,7 +26,7 @@ _PART = re.compile(r"(?P<recording>.*?)((?:_?\d{4}(?:-\d\d){5})?_(?P<number>\d+)
 def is_bag(source: str | os.PathLike[str]) -> bool:
     path = Path(os.path.expanduser(source))
     with contextlib.suppress(OSError, ValueError):
-        if path.is_dir():  # A folder may bear the name of a preset.
+        if path.is_dir():  # A folder may have the same name as a preset.
             return any(_SUFFIX.search(each.name) or each.name == "metadata.yaml" for each in path.iterdir())
         if path.is_file() and (path.name == "metadata.yaml" or _storage_by_content(path)):
             return True
@@ -34,7 +34,7 @@ def is_bag(source: str | os.PathLike[str]) -> bool:
 
 
 def storage_of(path: Path) -> BagStorage:
-    """Where the content does not tell, the name picks the reader that will say what is wrong."""
+    """Detect the format by content, or else by suffix, so that the right reader reports a damaged file."""
     return _storage_by_content(path) or _STORAGE_BY_SUFFIX.get(path.suffix.lower(), BagStorage.MCAP)
 
 
@@ -56,7 +56,7 @@ def files_of(source: str | os.PathLike[str]) -> list[Path]:
     if not path.is_dir():
         raise InputError(f"{path} is a pipe or a device. Save its content to a file first.")
     found = {each.name: each for each in path.iterdir() if _SUFFIX.search(each.name) and each.is_file()}
-    files = [each for each in found.values() if each.stem not in found]  # Not one that lies unpacked too.
+    files = [each for each in found.values() if each.stem not in found]  # Skip a .zstd that is also unpacked.
     if not files:
         raise InputError(f"{path} holds no .mcap, .db3 or .bag file. Copy the bag's whole folder.")
     recordings, numbers = zip(*map(_recording_and_number, files), strict=True)

@@ -1,4 +1,4 @@
-"""Judges a robot's bag, whose stamps come from real clocks at rates that nobody has stated."""
+"""Checks a real robot's bag. Its clocks jitter and its rates are unstated, so rates are estimated."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,14 +15,50 @@ from tickcam.checks.stream_timing.bags.contents import BagContents, StampTrack, 
 from tickcam.checks.stream_timing.bags.findings import BagFindings
 from tickcam.checks.stream_timing.streams import StampStream
 
-# Measures a stream's rate from its stamps alone, through late messages, bursts and losses.
+# This percentile of the jitter must be within this share of a period, or within OS scheduling noise.
+JITTER_PERCENTILE = 95
+JITTER_SHARE = 0.25
+JITTER_MIN_S = 0.002
+RATE_SHARE = 0.05
+LOST_SHARE = 0.002
+SILENCE_PERIODS = 3.5
+SILENCE_MIN_S = 0.05
+# Nodes start and stop at different times, and a recorder discovers topics one by one.
+START_STOP_MARGIN_S = 1.0
+TF_MARGIN_S = 0.25
+# A stream that is not a sensor's is checked only if this share of its intervals match its period.
+STEADY_SHARE = 0.75
+STEADY_SAMPLES_MIN = 10
 
+_SENSORS = (
+    "sensor_msgs/",
+    TYPES["odom"],
+    # Lidars' own packets and points.
+    "livox_interfaces/msg/CustomMsg",
+    "livox_ros_driver/msg/CustomMsg",
+    "livox_ros_driver2/msg/CustomMsg",
+    "pandar_msgs/msg/PandarScan",
+    "rslidar_msgs/msg/rslidarScan",
+    "velodyne_msgs/msg/VelodyneScan",
+)
+# These types are event-driven, not periodic.
+_EVENTS = (
+    "action_msgs/",
+    "diagnostic_msgs/",
+    "rcl_interfaces/",
+    "trajectory_msgs/",
+    "visualization_msgs/",
+    "geometry_msgs/msg/TwistStamped",
+    "nav_msgs/msg/OccupancyGrid",
+    "nav_msgs/msg/Path",
+    "sensor_msgs/msg/Joy",
+)
 
-_CATCH_UP = 8  # Late messages that the next so many make up for were not lost.
-# An interval under half the mean lies within a burst, and a stream with this share of them comes in bursts.
+_CATCH_UP = 8  # A delay that is made up within this many messages is not a loss.
+# An interval under half the mean is within a burst. A stream with this share of such intervals is bursty.
 _BURST_SHARE_MIN = 0.2
 _BURSTS_MIN = 4
-_MEAN_WINDOW = 256  # Intervals: more than a burst holds.
+_MEAN_WINDOW = 256  # In intervals. It must be longer than any burst.
 _REFINEMENTS = 2
 
 
@@ -33,7 +69,7 @@ class MeasuredRate(NamedTuple):
 
 
 def measure_rate(intervals_s: np.ndarray) -> MeasuredRate:
-    """`intervals_s` are two or more, and above 0."""
+    """Estimate the period and the losses, despite delays and bursts, from two or more intervals above 0."""
     times_s = np.append(0, np.cumsum(intervals_s))
     # The median of windowed means, since one dropout would spoil the mean of all.
     window = int(np.clip(len(intervals_s) // 4, 1, _MEAN_WINDOW))
@@ -49,7 +85,7 @@ def measure_rate(intervals_s: np.ndarray) -> MeasuredRate:
         period_s = _mean_without_gaps(intervals_s)
         span = slice(None)
     lost = _count_lost(intervals_s, period_s, burst_size)
-    # The estimates above leave out the long intervals that the short ones make up for.
+    # The estimates above exclude the long intervals that the short ones make up for, so refine them.
     for _ in range(_REFINEMENTS if is_short.any() else 0):
         period_s = float(intervals_s[span].sum() / (1 + lost[span]).sum())
         lost = _count_lost(intervals_s, period_s, burst_size)
@@ -61,7 +97,7 @@ def _mean_without_gaps(intervals_s: np.ndarray) -> float:
 
 
 def _count_lost(intervals_s: np.ndarray, period_s: float, burst_size: float) -> np.ndarray:
-    """A message is lost where the stream falls a period behind, and stays behind."""
+    """Return the messages lost in each interval: where the stream falls a period behind, and stays behind."""
     catch_up = _CATCH_UP * int(np.ceil(max(1, burst_size / 2)))
     late_s = np.append(0, np.cumsum(intervals_s - period_s))
     lasting_s = minimum_filter1d(late_s, catch_up, mode="nearest", origin=-catch_up // 2)
@@ -72,88 +108,53 @@ def _count_lost(intervals_s: np.ndarray, period_s: float, burst_size: float) -> 
     return lost
 
 
-# So many intervals in a hundred must be within this share of a period, or within what a scheduler adds.
-JITTER_PERCENTILE, JITTER_SHARE, JITTER_MIN_S = 95, 0.25, 0.002
-RATE_SHARE = 0.05
-LOST_SHARE = 0.002
-SILENCE_PERIODS, SILENCE_MIN_S = 3.5, 0.05
-# Nodes stop one after another, and a recorder finds them so.
-START_STOP_MARGIN_S, TF_MARGIN_S = 1.0, 0.25
-# A stream of another type than a sensor's is judged if so many of its intervals keep its period.
-STEADY_SHARE, STEADY_SAMPLES_MIN = 0.75, 10
-
-_SENSORS = (
-    "sensor_msgs/",
-    TYPES["odom"],
-    # Lidars' own packets and points.
-    "livox_interfaces/msg/CustomMsg",
-    "livox_ros_driver/msg/CustomMsg",
-    "livox_ros_driver2/msg/CustomMsg",
-    "pandar_msgs/msg/PandarScan",
-    "rslidar_msgs/msg/rslidarScan",
-    "velodyne_msgs/msg/VelodyneScan",
-)
-# These are sent when there is something to say.
-_EVENTS = (
-    "action_msgs/",
-    "diagnostic_msgs/",
-    "rcl_interfaces/",
-    "trajectory_msgs/",
-    "visualization_msgs/",
-    "geometry_msgs/msg/TwistStamped",
-    "nav_msgs/msg/OccupancyGrid",
-    "nav_msgs/msg/Path",
-    "sensor_msgs/msg/Joy",
-)
-
-
 def evaluate_robot_bag(
     bag: BagContents,
     tracks: list[StampTrack],
     rates_hz: Mapping[str, float],
     tolerance_s: float | None,
-    verdicts: BagFindings,
+    collector: BagFindings,
 ) -> None:
     sensors = [each for each in tracks if _is_sensor(each)]
     edges = cross_stream.edges_by_child(bag)
-    carrying = {
+    sensor_edges = {
         edge for each in sensors for step in cross_stream.tf_chain(each.frame, edges) for edge in step
     }
     optical = {each.frame for each in sensors if "Image" in each.topic.type_name}
-    judged: dict[str, tuple[list[StampTrack], StampStream]] = {}
-    for name, group in group_identical_tracks(
-        [each for each in tracks if not _is_event(each, optical, verdicts)]
-    ).items():
+    checked: dict[str, tuple[list[StampTrack], StampStream]] = {}
+    periodic = [each for each in tracks if not _is_event(each, optical, collector)]
+    for name, group in group_identical_tracks(periodic).items():
         track = group[0]
         stream = StampStream.unnumbered(name, track.stamps_ns - track.stamps_ns.min())
         if track.topic.type_name == TYPES["clock"]:
-            verdicts.order_only(stream)
-        elif _is_periodic_sensor(track) or not carrying.isdisjoint(group) or _is_steady(stream):
-            judged[name] = group, stream
+            collector.add_order_check(stream)
+        elif _is_periodic_sensor(track) or not sensor_edges.isdisjoint(group) or _is_steady(stream):
+            checked[name] = group, stream
         else:
-            verdicts.mention("Not judged, since they have no steady rate", name)
-    start_ns = min((int(group[0].logged_ns.min()) for group, _ in judged.values()), default=0)
-    end_ns = max((int(group[0].logged_ns.max()) for group, _ in judged.values()), default=0)
-    periods_s, stated = dict[StampTrack, float](), set[str]()
-    for group, stream in judged.values():
-        if not (count := streams.check_sample_count(stream)).ok:
-            repeats = [streams.check_duplicates(stream)] * (count.value >= streams.SAMPLES_MIN)
-            verdicts.add(repeats or [count], stream)
+            collector.list_in_note("Not judged, since they have no steady rate", name)
+    start_ns = min((int(group[0].logged_ns.min()) for group, _ in checked.values()), default=0)
+    end_ns = max((int(group[0].logged_ns.max()) for group, _ in checked.values()), default=0)
+    periods_s: dict[StampTrack, float] = {}
+    sensors_found: set[str] = set()
+    for group, stream in checked.values():
+        count = streams.check_sample_count(stream)
+        if not count.ok:
+            # With enough messages but too few distinct stamps, the fault is duplicates.
+            has_enough = count.value >= streams.SAMPLES_MIN
+            collector.add([streams.check_duplicates(stream) if has_enough else count], stream)
             continue
         parts = group[0].topic.name.split("/")
         sensor = next((name for name in rates_hz if topic_token(name) in parts), None)
-        stated.add(sensor or "")
+        sensors_found.add(sensor or "")
         rate = measure_rate(stream.intervals_s)
         if rate.burst_size:
-            verdicts.mention(
+            collector.list_in_note(
                 "Stamped in bursts, as by a driver that stamps on arrival",
                 f"{stream.name} ({rate.burst_size:.3g} at a time)",
             )
-        if (
-            int(group[0].logged_ns.min()) - start_ns
-            > (START_STOP_MARGIN_S + SILENCE_PERIODS * rate.period_s) * 1e9
-        ):
-            verdicts.mention("These start over a second after the others", stream.name)
+        late_ns = int(group[0].logged_ns.min()) - start_ns
+        if late_ns > (START_STOP_MARGIN_S + SILENCE_PERIODS * rate.period_s) * 1e9:
+            collector.list_in_note("These start over a second after the others", stream.name)
         limit_s = tolerance_s or max(JITTER_MIN_S, JITTER_SHARE * rate.period_s)
         findings = [
             count,
@@ -164,17 +165,18 @@ def evaluate_robot_bag(
             streams.check_duplicates(stream),
             streams.check_order(stream),
         ]
-        verdicts.add(findings, stream, limit_s, rate.period_s)
+        collector.add(findings, stream, limit_s, rate.period_s)
         periods_s |= dict.fromkeys(group, rate.period_s)
-    verdicts.silent(rates_hz.keys() - stated)
-    sensed = {each: periods_s[each] for each in sensors if each in periods_s}
-    verdicts.add(
-        [*cross_stream.check_camera_pairs(sensed, tolerance_s), *cross_stream.check_clock_skew(sensed)]
-    )
+    collector.add_silent(rates_hz.keys() - sensors_found)
+    sensor_periods_s = {each: periods_s[each] for each in sensors if each in periods_s}
+    collector.add(list(cross_stream.check_camera_pairs(sensor_periods_s, tolerance_s)))
+    collector.add(list(cross_stream.check_clock_skew(sensor_periods_s)))
     reach_s = {each: _silence_max_s(period_s) / 2 for each, period_s in periods_s.items() if each.topic.is_tf}
-    framed = [each for each in sensed if each.topic.type_name != TYPES["odom"]]
-    verdicts.add(
-        cross_stream.check_tf_coverage(framed, bag, reach_s, verdicts, margin_s=TF_MARGIN_S, share=LOST_SHARE)
+    needing_tf = [each for each in sensor_periods_s if each.topic.type_name != TYPES["odom"]]
+    collector.add(
+        cross_stream.check_tf_coverage(
+            needing_tf, bag, reach_s, collector, margin_s=TF_MARGIN_S, share=LOST_SHARE
+        )
     )
 
 
@@ -183,18 +185,22 @@ def _is_sensor(track: StampTrack) -> bool:
 
 
 def _is_periodic_sensor(track: StampTrack) -> bool:
-    """A CameraInfo or a map may be sent once, and latched."""
+    """Return whether a steady rate is expected. A CameraInfo or a map may be sent once, and latched."""
     once = track.topic.type_name == TYPES["camera_info"] and len(track.stamps_ns) == 1
     return _is_sensor(track) and not (track.topic.latched or once)
 
 
-def _is_event(track: StampTrack, optical_frames: set[str], verdicts: BagFindings) -> bool:
-    """A localiser dates its edge ahead and repeats it; a camera's detections come and go."""
+def _is_event(track: StampTrack, optical_frames: set[str], collector: BagFindings) -> bool:
+    """Return whether a track is event-driven, and list it in a note if so.
+
+    That includes a localizer's TF edge from `map`, which it post-dates and repeats, and detections in a
+    camera's optical frame, which come and go.
+    """
     is_event = track.topic.type_name.startswith(_EVENTS) or (
         track.topic.is_tf and (track.frame.rpartition("/")[2] == "map" or track.frame in optical_frames)
     )
     if is_event:
-        verdicts.mention("Not judged, since they report events", track.name)
+        collector.list_in_note("Not judged, since they report events", track.name)
     return is_event
 
 
@@ -208,7 +214,7 @@ def _is_steady(stream: StampStream) -> bool:
 def _check_rate(
     stream: StampStream, rate: MeasuredRate, tolerance_s: float, stated_hz: float | None
 ) -> Finding:
-    """Each quarter of the stream must keep the rate: the one stated, or else that of the whole."""
+    """Each quarter of the stream must keep the stated rate, or else the rate of the whole stream."""
     intervals_s = stream.intervals_s[rate.lost == 0]
     period_s = 1 / stated_hz if stated_hz else rate.period_s
     slack_s = tolerance_s + rate.burst_size * rate.period_s  # A quarter may end within a burst.
@@ -231,7 +237,8 @@ def _check_jitter(stream: StampStream, rate: MeasuredRate, tolerance_s: float) -
 
 
 def _check_gaps(stream: StampStream, rate: MeasuredRate) -> Finding:
-    lost, allowed = int(rate.lost.sum()), int(LOST_SHARE * len(stream.arrivals))
+    lost = int(rate.lost.sum())
+    allowed = int(LOST_SHARE * len(stream.arrivals))
     ok = lost <= allowed
     return Finding(subject=stream.name, measure="gaps", ok=ok, value=lost, unit="missing", limit=str(allowed))
 
@@ -243,17 +250,15 @@ def _silence_max_s(period_s: float) -> float:
 def _check_silence(
     stream: StampStream, rate: MeasuredRate, tolerance_s: float, track: StampTrack, end_ns: int
 ) -> Finding:
-    """The longest interval; or, if the stream stopped well before the others, the time since."""
-    silence_s, limit_s = (
-        float(stream.intervals_s.max()),
-        max(_silence_max_s(rate.period_s), 2 * tolerance_s),
-    )
+    """Check the longest interval or, if the stream stopped well before the others, the time since it did."""
+    silence_s = float(stream.intervals_s.max())
+    limit_s = max(_silence_max_s(rate.period_s), 2 * tolerance_s)
     stopped_s = (end_ns - int(track.logged_ns.max())) / 1e9
-    if stopped_s > START_STOP_MARGIN_S + SILENCE_PERIODS * np.ptp(track.logged_ns) / 1e9 / len(
-        stream.intervals_s
-    ):
+    usual_silence_s = SILENCE_PERIODS * np.ptp(track.logged_ns) / 1e9 / len(stream.intervals_s)
+    if stopped_s > START_STOP_MARGIN_S + usual_silence_s:
         silence_s = max(silence_s, stopped_s)
-    ok, limit = silence_s <= limit_s, f"{limit_s * 1e3:.4g} ms"
+    ok = silence_s <= limit_s
+    limit = f"{limit_s * 1e3:.4g} ms"
     return Finding(
         subject=stream.name, measure="silence", ok=ok, value=silence_s * 1e3, unit="ms", limit=limit
     )

@@ -1,4 +1,4 @@
-"""What the log of a tickcam recording says was owed: its episodes, its rates and its calls of `tick()`."""
+"""Splits a tickcam recording's log into constant-rate segments, with the ticks and requests of each."""
 
 import struct
 from collections import Counter, defaultdict
@@ -14,10 +14,10 @@ class RateSegment:
     """An episode, or a part of one in which no rate changes."""
 
     world: records.WorldRecord
-    after_tick: int = -1  # It owes the samples that fall due after this.
-    first_call: int | None = None  # Ticks on which `tick()` or `reset()` was called.
+    after_tick: int = -1  # Samples due after this tick belong to the segment.
+    first_call: int | None = None  # The first and last ticks on which `tick()` or `reset()` was called.
     last_call: int | None = None
-    # By sensor: the ticks of its captures, and that of the last one handed over.
+    # By sensor: the ticks of its requests, and the tick of the last sample delivered.
     requests: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     answered: dict[str, int] = field(default_factory=dict)
     # By IMU: the ticks on which `capture()` read it.
@@ -25,52 +25,55 @@ class RateSegment:
 
 
 class RunLog:
+    """Consumes the messages of the log topic in order."""
+
     def __init__(self) -> None:
-        self.spells: list[RateSegment] = []
+        self.segments: list[RateSegment] = []
         self.stride = 1  # The most ticks from one call of `tick()` to the next.
         self.sensors: dict[str, str] = {}  # By topic, for images and clouds.
         self.dropped: dict[str, int] = {}
-        self.is_legible = True
+        self.is_readable = True
         self._tick = -1  # Of the last call in this episode.
 
     def add(self, message: bytes) -> None:
         try:
             record = records.decode(message)
         except (msgspec.DecodeError, struct.error):
-            self.is_legible = False
+            self.is_readable = False
             return
         if isinstance(record, records.WorldRecord):
             self._world(record)
         elif isinstance(record, records.DroppedRecord):
             self.dropped = record.counts
-        elif not self.spells:
-            self.is_legible = False
+        elif not self.segments:
+            self.is_readable = False
         elif isinstance(record, records.StateRecord):
-            self._state(record, self.spells[-1])
+            self._state(record, self.segments[-1])
         elif isinstance(record, records.RequestRecord):
             for capture in record.frame.captures:
-                self.spells[-1].requests[capture.sensor][record.frame.tick] += 1
+                self.segments[-1].requests[capture.sensor][record.frame.tick] += 1
         else:
             self.sensors |= dict.fromkeys(record.topics.values(), record.ready.sensor)
             tick = record.ready.source_tick
-            # With latency, it may be of an earlier part of the episode.
-            spell = next(each for each in reversed(self.spells) if each.after_tick < max(tick, 0))
-            spell.answered[record.ready.sensor] = max(tick, spell.answered.get(record.ready.sensor, 0))
+            # With latency, the answer may belong to an earlier segment of the episode.
+            segment = next(each for each in reversed(self.segments) if each.after_tick < max(tick, 0))
+            segment.answered[record.ready.sensor] = max(tick, segment.answered.get(record.ready.sensor, 0))
 
     def _world(self, world: records.WorldRecord) -> None:
-        if world.starts_episode or not self.spells:
+        if world.starts_episode or not self.segments:
             self._tick = -1
-        elif _rates(world) == _rates(self.spells[-1].world):
+        elif _rates(world) == _rates(self.segments[-1].world):
             return
-        self.spells.append(RateSegment(msgspec.structs.replace(world, assets={}, model=()), self._tick))
+        self.segments.append(RateSegment(msgspec.structs.replace(world, assets={}, model=()), self._tick))
 
-    def _state(self, state: records.StateRecord, spell: RateSegment) -> None:
+    def _state(self, state: records.StateRecord, segment: RateSegment) -> None:
         for name in state.imus:
-            spell.imu_captures[name][state.tick] += 1
+            segment.imu_captures[name][state.tick] += 1
         if state.ticked:
-            self.stride, self._tick = max(self.stride, state.tick - max(self._tick, 0)), state.tick
-            spell.first_call = state.tick if spell.first_call is None else spell.first_call
-            spell.last_call = state.tick
+            self.stride = max(self.stride, state.tick - max(self._tick, 0))
+            self._tick = state.tick
+            segment.first_call = state.tick if segment.first_call is None else segment.first_call
+            segment.last_call = state.tick
 
 
 def _rates(world: records.WorldRecord) -> dict[str, float | None]:

@@ -46,7 +46,8 @@ def records_of(path: Path, notes: list[str]) -> Iterator[BagChannel | BagMessage
     with tempfile.TemporaryDirectory() as folder:
         # rosbag2 may compress a file as a whole.
         plain = _decompressed(path, Path(folder)) if path.suffix.lower() == ".zstd" else path
-        if (storage := storage_of(plain)) is BagStorage.MCAP:
+        storage = storage_of(plain)
+        if storage is BagStorage.MCAP:
             yield from _mcap_records(plain, notes)
             return
         try:
@@ -129,26 +130,26 @@ def _channel_of(connection: Connection) -> BagChannel:
 
 
 def _readable_database(path: Path, folder: Path) -> Path:
-    """Return a link to the database or a mended copy of it, in `folder`. The user's files are not written.
+    """Return a link to the database, or a repaired copy, in `folder`. The user's files are never written.
 
     rosbags puts the path into a URI unescaped; it ignores the write-ahead log, in which a killed recorder
     leaves its last messages; and it fails on a type whose definition the recorder could not find.
     """
-    ours = folder / "readable" / "bag.db3"
-    ours.parent.mkdir()
+    readable = folder / "readable" / "bag.db3"
+    readable.parent.mkdir()
     log = path.with_name(f"{path.name}-wal")
     has_log = log.exists() and log.stat().st_size > 0
     if not (has_log or _has_unknown_definitions(path)):
-        ours.symlink_to(path.absolute())
-        return ours
-    shutil.copyfile(path, ours)
+        readable.symlink_to(path.absolute())
+        return readable
+    shutil.copyfile(path, readable)
     if has_log:
-        shutil.copyfile(log, f"{ours}-wal")
-    with contextlib.closing(sqlite3.connect(ours, isolation_level=None)) as database:
+        shutil.copyfile(log, f"{readable}-wal")
+    with contextlib.closing(sqlite3.connect(readable, isolation_level=None)) as database:
         database.execute("PRAGMA journal_mode = DELETE")  # This moves the log into the database.
-        if _has_unknown_definitions(ours):
+        if _has_unknown_definitions(readable):
             database.execute(f"DELETE {_UNKNOWN_DEFINITIONS}")
-    return ours
+    return readable
 
 
 def _has_unknown_definitions(path: Path) -> bool:
