@@ -1,1 +1,1 @@
-"""MCAP files that hold a run whole: how they are written, read and rendered again."""
+"""The recording format, and its reader. `bridges.mcap` writes recordings, and `replay` renders them again."""

@@ -1,4 +1,4 @@
-"""Cuts bulk data into pieces that are named by their content, so that none is stored twice."""
+"""Content-addressed storage of bulk data. It is cut into pieces named by their hash, each stored once."""
 
 import ntpath
 from collections.abc import Iterator
@@ -12,11 +12,12 @@ from tickcam.recording.records import Blob
 from tickcam.scene.arrays import Buffer
 from tickcam.sim import mujoco_versions
 
-# No reader need hold more than this of a scene at once.
+# This bounds what a reader must decompress at once.
 PIECE_BYTES_MAX = 4 << 20
-# A model's pieces end at these two bytes, which noise has every 64 kB. Cuts so move with the content, and a
-# model with one more body shares nearly all its pieces with the last.
-_MARK, _PIECE_BYTES_MIN = b"\x9c\x5a", 64 << 10
+# Content-defined chunking: a model is cut where these two bytes occur, which in random data is every 64 kB.
+# The cuts move with the content, so a model with one more body shares nearly all pieces with the last.
+_CUT_MARKER = b"\x9c\x5a"
+_PIECE_BYTES_MIN = 64 << 10
 
 
 def piece_name(piece: Buffer) -> str:
@@ -24,15 +25,19 @@ def piece_name(piece: Buffer) -> str:
 
 
 class PieceStore:
+    """Cuts data into pieces, and collects in `unwritten` those that it has not seen before."""
+
     def __init__(self) -> None:
         self._known: set[str] = set()
-        self.unwritten: dict[str, Buffer] = {}  # The writer clears it.
+        self.unwritten: dict[str, Buffer] = {}  # By name. The caller writes them, and clears this.
         self._assets: dict[str, Blob] = {}
-        self._last_model: tuple[str, Blob] = ("", ())
+        self._model_name = ""  # The hash of the last model.
+        self._model_blob: Blob = ()
 
     def of_bytes(self, content: bytes) -> Blob:
-        view, starts = memoryview(content), range(0, len(content), PIECE_BYTES_MAX)
-        return tuple(self._add(view[start : start + PIECE_BYTES_MAX]) for start in starts)
+        view = memoryview(content)
+        starts = range(0, len(content), PIECE_BYTES_MAX)
+        return tuple(self._add_piece(view[start : start + PIECE_BYTES_MAX]) for start in starts)
 
     def of_assets(self, assets: dict[str, bytes]) -> dict[str, Blob]:
         known = self._assets
@@ -40,19 +45,22 @@ class PieceStore:
         return self._assets
 
     def of_model(self, model: mujoco.MjModel) -> Blob:
-        content = _saved(model)
-        if (name := piece_name(content)) != self._last_model[0]:
-            self._last_model = name, tuple(self._add(piece, copy=True) for piece in _at_marks(content))
-        return self._last_model[1]
+        content = _to_mjb(model)
+        name = piece_name(content)
+        if name != self._model_name:
+            self._model_blob = tuple(self._add_piece(piece, copy=True) for piece in _cut_at_markers(content))
+            self._model_name = name
+        return self._model_blob
 
-    def _add(self, piece: memoryview, *, copy: bool = False) -> str:
-        if (name := piece_name(piece)) not in self._known:
-            self.unwritten[name] = bytes(piece) if copy else piece  # A view would keep the whole alive.
+    def _add_piece(self, piece: memoryview, *, copy: bool = False) -> str:
+        name = piece_name(piece)
+        if name not in self._known:
+            self.unwritten[name] = bytes(piece) if copy else piece  # A view would pin the whole MJB.
             self._known.add(name)
         return name
 
 
-def _saved(model: mujoco.MjModel) -> bytearray:
+def _to_mjb(model: mujoco.MjModel) -> bytearray:
     try:
         model = mujoco_versions.with_textures_embedded(model)
     except (ValueError, mujoco.FatalError) as error:
@@ -71,10 +79,10 @@ def _remove_folders(content: bytearray, paths: bytes) -> None:
     content[start : start + len(paths)] = b"\0".join(names)
 
 
-def _at_marks(content: bytearray) -> Iterator[memoryview]:
+def _cut_at_markers(content: bytearray) -> Iterator[memoryview]:
     start = 0
     while start < len(content):
-        end = content.find(_MARK, start + _PIECE_BYTES_MIN, start + PIECE_BYTES_MAX)
+        end = content.find(_CUT_MARKER, start + _PIECE_BYTES_MIN, start + PIECE_BYTES_MAX)
         end = start + PIECE_BYTES_MAX if end < 0 else end
         yield memoryview(content)[start:end]
         start = end

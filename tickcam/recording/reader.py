@@ -1,4 +1,4 @@
-"""Reads a recording's log, and the bulk data that it names."""
+"""Reads a recording's log records, and the bulk data that they refer to."""
 
 import io
 import os
@@ -7,37 +7,39 @@ from collections.abc import Iterator
 
 import zstandard
 
-from tickcam.bridges.ros.cdr import TYPES
 from tickcam.errors import InputError, ProtocolError
 from tickcam.recording import records
 from tickcam.recording.mcap_reader import McapReader, Opcode, mcap
 from tickcam.recording.pieces import PIECE_BYTES_MAX, piece_name
 from tickcam.sync.messages import WorldManifest, decode
 
-_ATTACHMENT_TIMES_BYTES, _PIECE_HEAD_BYTES_MAX = 16, 256
-_SAMPLE_TYPES = (TYPES["image"], TYPES["points"])
-_MAKE_ONE = "Make one with tickcam run --record."
+_ATTACHMENT_TIMES_BYTES = 16  # Two timestamps come before an attachment's name.
+_ATTACHMENT_HEADER_BYTES_MAX = 256  # Enough for those and a piece's name.
+_ADVICE = "Make one with tickcam run --record."
 
 
 class Recording(McapReader):
+    """An open recording. Opening it checks its version and indexes its pieces."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path, _MAKE_ONE)
-        self.dropped: dict[str, int] = {}  # By topic, as far as `log` has come.
-        self.sample_messages = Counter[str]()  # Likewise: how many images and clouds there are.
+        super().__init__(path, _ADVICE)
+        # Both count by topic, as far as `log` has read.
+        self.dropped: dict[str, int] = {}
+        self.sample_messages = Counter[str]()  # Images and point clouds.
         self._pieces: dict[str, tuple[int, int]] = {}  # Each one's offset and length.
         self._assets: dict[str, bytes] = {}
-        with self._opening():
-            self._survey()
+        with self._close_on_error():
+            self._index_pieces()
 
     def log(self) -> Iterator[tuple[records.Record, dict[str, bytes]]]:
-        """Yield each record from the first `World` on. An `Answer` has its messages, by output."""
+        """Yield each record with a dictionary, which for an `AnswerRecord` has its CDR messages by output."""
         latest: dict[str, bytes] = {}  # By topic.
         has_world = False
         for topic, payload in self._messages():
             if topic != records.LOG_TOPIC:
                 latest[topic] = payload
                 continue
-            with self._reading():
+            with self._translate_errors():
                 record = records.decode(payload)
             has_world = has_world or isinstance(record, records.WorldRecord)
             if isinstance(record, records.DroppedRecord):
@@ -58,12 +60,13 @@ class Recording(McapReader):
             raise InputError(f"{self.path} holds no state to replay. {cause}")
 
     def blob(self, names: records.Blob) -> bytes:
-        content = io.BytesIO()  # It hands its buffer over without a copy, unlike a join.
+        """Return the pieces joined, each checked against its hash."""
+        content = io.BytesIO()  # Unlike a join, it returns its buffer without a copy.
         for name in names:
             if name not in self._pieces:
                 raise self.damaged(f"it lacks the attachment {records.PIECE_PREFIX}{name}")
-            with self._reading():
-                packed = mcap.Attachment.read(self._body(*self._pieces[name])).data
+            with self._translate_errors():
+                packed = mcap.Attachment.read(self._read_body(*self._pieces[name])).data
                 fits = zstandard.frame_content_size(packed) <= PIECE_BYTES_MAX
                 piece = zstandard.decompress(packed) if fits else b""
             if piece_name(piece) != name:
@@ -78,27 +81,29 @@ class Recording(McapReader):
             raise self.damaged(str(error)) from None
 
     def assets(self, world: records.WorldRecord) -> dict[str, bytes]:
-        """Those that the last call returned are not read again."""
-        held = self._assets
-        self._assets = {digest: held.get(digest) or self.blob(each) for digest, each in world.assets.items()}
+        """Return the assets by digest. Those that the last call returned are not read again."""
+        cached = self._assets
+        self._assets = {
+            digest: cached.get(digest) or self.blob(each) for digest, each in world.assets.items()
+        }
         return self._assets
 
-    def _survey(self) -> None:
+    def _index_pieces(self) -> None:
         version = None
-        for opcode, offset, length in self._walk():
+        for opcode, offset, length in self._scan():
             if opcode == Opcode.ATTACHMENT:
-                head = self._body(offset, min(length, _PIECE_HEAD_BYTES_MAX))
-                head.read(_ATTACHMENT_TIMES_BYTES)
-                name = head.read(head.read4()).decode(errors="replace")
+                header = self._read_body(offset, min(length, _ATTACHMENT_HEADER_BYTES_MAX))
+                header.read(_ATTACHMENT_TIMES_BYTES)
+                name = header.read(header.read4()).decode(errors="replace")
                 if name.startswith(records.PIECE_PREFIX):
                     self._pieces[name.removeprefix(records.PIECE_PREFIX)] = offset, length
             elif opcode == Opcode.METADATA:
-                metadata = mcap.Metadata.read(self._body(offset, length))
+                metadata = mcap.Metadata.read(self._read_body(offset, length))
                 if metadata.name == records.METADATA_NAME:
                     version = metadata.metadata.get("version")
         if version is None:
             raise InputError(
-                f"{self.path} is no recording of tickcam's, or was cut off at its start. {_MAKE_ONE}"
+                f"{self.path} is no recording of tickcam's, or was cut off at its start. {_ADVICE}"
             )
         if version != str(records.FORMAT_VERSION):
             raise InputError(
@@ -108,16 +113,18 @@ class Recording(McapReader):
 
     def _messages(self) -> Iterator[tuple[str, bytes]]:
         topics: dict[int, str] = {}
-        sample_schemas, sample_topics = set[int](), set[str]()
+        sample_schemas = set[int]()
+        sample_topics = set[str]()
         self.sample_messages.clear()
         for each in self.contents():
-            if isinstance(each, mcap.Schema) and each.name in _SAMPLE_TYPES:
+            if isinstance(each, mcap.Schema) and each.name in records.SAMPLE_TYPES:
                 sample_schemas.add(each.id)
             elif isinstance(each, mcap.Channel):
                 topics[each.id] = each.topic
                 if each.schema_id in sample_schemas:
                     sample_topics.add(each.topic)
-            elif isinstance(each, mcap.Message) and (topic := topics.get(each.channel_id)):
+            elif isinstance(each, mcap.Message) and topics.get(each.channel_id):
+                topic = topics[each.channel_id]
                 if topic in sample_topics:
                     self.sample_messages[topic] += 1
                 yield topic, each.data

@@ -1,7 +1,7 @@
 """The log that a recording keeps beside its ROS messages. docs/recordings.md states the format.
 
-It is promised for good. A field may be added with a default; any other change needs a new `FORMAT_VERSION`,
-and a reader for the old one. That holds for the protocol's messages inside it too.
+Every later release must read it. A field may be added with a default; any other change needs a new
+`FORMAT_VERSION`, and a reader for the old one. That also holds for the protocol messages inside the records.
 """
 
 import struct
@@ -17,16 +17,19 @@ FORMAT_VERSION = 1
 METADATA_NAME = "tickcam"
 PIECE_PREFIX = "tickcam/"
 # ROS hides a topic with a leading underscore. A standard type lets every reader of bags decode it.
-LOG_TOPIC, LOG_TYPE = "/_tickcam/log", "std_msgs/msg/UInt8MultiArray"
+LOG_TOPIC = "/_tickcam/log"
+LOG_TYPE = "std_msgs/msg/UInt8MultiArray"
+# The types of the messages that hold rendered samples.
+SAMPLE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/PointCloud2")
 
-# Little-endian CDR of that type with an empty layout, up to the length of its data.
-_CDR_HEAD = struct.Struct("<4s8xI")
+# The start of a `LOG_TYPE` message in little-endian CDR: encapsulation, an empty layout, the data's length.
+_CDR_HEADER = struct.Struct("<4s8xI")
 
-Blob = tuple[str, ...]  # The names of the pieces that make it up, in order.
+Blob = tuple[str, ...]  # Bulk data, as the names of its pieces in order. See pieces.py.
 
 
 class SensorRecord(Struct, frozen=True, kw_only=True):
-    """What the manifest does not say of a sensor. It has no word of an IMU."""
+    """The properties of a sensor that the manifest lacks. IMUs are not in the manifest at all."""
 
     body: int
     T_entity_sensor: tuple[float, ...]  # (4, 4), row by row.
@@ -37,7 +40,7 @@ class SensorRecord(Struct, frozen=True, kw_only=True):
 
 
 class WorldRecord(Struct, frozen=True, kw_only=True, tag="world"):
-    """The world was read, for a new episode or by `refresh()`."""
+    """A scene was loaded, for a new episode or by `refresh()`."""
 
     episode: int
     starts_episode: bool
@@ -51,48 +54,53 @@ class WorldRecord(Struct, frozen=True, kw_only=True, tag="world"):
     shown: tuple[str, ...] = ()  # The scene's `show`.
     groups: tuple[int, ...] = DEFAULT_GROUPS  # The geom groups that were drawn.
     sites: tuple[int | str, ...] = ()  # The scene's `sites`.
-    site_objects: tuple[int, ...] = ()  # Those of the manifest's geoms that are sites.
+    site_objects: tuple[int, ...] = ()  # The object ids of the manifest's geoms that are sites.
     has_tendons: bool = False  # False: the manifest holds no tendon, whatever the model and `hidden` say.
     model: Blob  # An MJB file.
-    mujoco: str  # The one version that loads it.
-    layout: dict[str, int]  # The parts of a `StateRecord`, in order, and how many values each has.
+    mujoco: str  # The MuJoCo version that wrote it. No other can load it.
+    layout: dict[str, int]  # The parts of `StateRecord.values`, in order, with their lengths.
 
 
 class StateRecord(Struct, frozen=True, kw_only=True, tag="state"):
+    """MuJoCo's state on one tick."""
+
     tick: int
     values: bytes  # Little-endian float64.
     ticked: bool = True  # False if it was seen by `capture()` or `refresh()`, and not by `tick()`.
-    imus: tuple[
-        str, ...
-    ] = ()  # Those read on this state other than by their rate. They have no `RequestRecord`.
+    imus: tuple[str, ...] = ()  # IMUs that were read off-schedule on this state. They have no request.
 
 
 class RequestRecord(Struct, frozen=True, kw_only=True, tag="request"):
+    """Cameras or lidars were asked to render."""
+
     frame: WorldStateFrame
-    lockstep: bool = False  # If so, only the end of its episode excuses a missing answer.
+    lockstep: bool = False  # In lockstep every request has an answer, unless its episode ends first.
 
 
 class AnswerRecord(Struct, frozen=True, kw_only=True, tag="answer"):
-    """A rendered sample was handed over. Its messages come just before."""
+    """A rendered sample was delivered. Its ROS messages come just before this record."""
 
     ready: SensorReady
-    topics: dict[str, str]  # By output, or "points". It lacks any whose message was left out.
+    topics: dict[str, str]  # By output, or "points". Only of the messages that were written.
 
 
 class DroppedRecord(Struct, frozen=True, kw_only=True, tag="dropped"):
+    """The disk was too slow for a live run, so ROS messages were dropped."""
+
     counts: dict[str, int]  # By topic, since the start.
 
 
 Record = WorldRecord | StateRecord | RequestRecord | AnswerRecord | DroppedRecord
 
-_ENCODER, _DECODER = msgspec.msgpack.Encoder(), msgspec.msgpack.Decoder(Record)
+_ENCODER = msgspec.msgpack.Encoder()
+_DECODER = msgspec.msgpack.Decoder(Record)
 
 
 def encode(record: Record) -> bytes:
     content = _ENCODER.encode(record)
-    return _CDR_HEAD.pack(b"\0\1\0\0", len(content)) + content
+    return _CDR_HEADER.pack(b"\0\1\0\0", len(content)) + content
 
 
 def decode(message: bytes) -> Record:
-    length = _CDR_HEAD.unpack_from(message)[1]
-    return _DECODER.decode(memoryview(message)[_CDR_HEAD.size :][:length])
+    length = _CDR_HEADER.unpack_from(message)[1]
+    return _DECODER.decode(memoryview(message)[_CDR_HEADER.size :][:length])
