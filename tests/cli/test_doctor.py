@@ -1,4 +1,4 @@
-"""`tickcam doctor` tells the truth, and outlives what it probes."""
+"""`tickcam doctor` reports correctly, and survives a probe that crashes or hangs."""
 
 import functools
 import hashlib
@@ -39,7 +39,8 @@ def refuse():
 @pytest.fixture
 def plugins(tmp_path, monkeypatch):
     (tmp_path / "ailing.py").write_text(PLUGINS)
-    (info := tmp_path / "ailing-1.dist-info").mkdir()
+    info = tmp_path / "ailing-1.dist-info"
+    info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: ailing\nVersion: 1\n")
     monkeypatch.syspath_prepend(tmp_path)
 
@@ -55,12 +56,13 @@ def test_it_reports_every_back_end_as_json_and_as_a_table(plugins, scripted, mon
     if not (find_spec("pyrender") and find_spec("gsplat")):
         pytest.skip("the extras gl and cuda are not installed")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    answers, real = {}, probes.probe
+    results = {}
+    real = probes.probe
 
     def once(*question, timeout_s):
-        if question not in answers:
-            answers[question] = real(*question, timeout_s=timeout_s)
-        return answers[question]
+        if question not in results:
+            results[question] = real(*question, timeout_s=timeout_s)
+        return results[question]
 
     monkeypatch.setattr(probes, "probe", once)
     result = CliRunner().invoke(app, ["doctor", "--json"])
@@ -79,8 +81,8 @@ def test_it_reports_every_back_end_as_json_and_as_a_table(plugins, scripted, mon
     assert any(device["is_software"] for device in report["egl"]["devices"])
 
     gpu = {"name": "Mock {GPU}", "uuid": "ab" * 16, "memory_bytes": 1 << 30}
-    answers["cuda",] = {"devices": [gpu], "problem": None}
-    answers["backend", "mesh", "cpu"] = {"problem": "It crashed."}
+    results["cuda",] = {"devices": [gpu], "problem": None}
+    results["backend", "mesh", "cpu"] = {"problem": "It crashed."}
     result = CliRunner().invoke(app, ["doctor"])
     text = " ".join(result.stdout.split())
     assert result.exit_code == 1  # What `auto` takes does not work.
@@ -92,7 +94,8 @@ def test_it_reports_every_back_end_as_json_and_as_a_table(plugins, scripted, mon
 
 def test_a_probe_that_hangs_is_ended_with_its_children(plugins, tmp_path, monkeypatch):
     plugins("hang")
-    pids, wait = tmp_path / "ailing.py.pids", probes.subprocess.Popen.wait
+    pids = tmp_path / "ailing.py.pids"
+    wait = probes.subprocess.Popen.wait
     hanging = []
 
     def wait_once_it_hangs(child, timeout):
@@ -102,8 +105,8 @@ def test_a_probe_that_hangs_is_ended_with_its_children(plugins, tmp_path, monkey
         return wait(child, timeout)
 
     monkeypatch.setattr(probes.subprocess.Popen, "wait", wait_once_it_hangs)
-    answer = probes.probe("backend", "splat", "hang", timeout_s=0.1)
-    assert answer == {"problem": "It gave no answer within 0.1 s."}
+    result = probes.probe("backend", "splat", "hang", timeout_s=0.1)
+    assert result == {"problem": "It gave no answer within 0.1 s."}
     assert sims.eventually(lambda: not any(map(sims.is_running, hanging)))
 
 
@@ -111,7 +114,8 @@ def install(folder, name, version, module, source):
     """Write a distribution's files over whatever is there, as pip does."""
     (folder / module).mkdir(exist_ok=True)
     (folder / module / "__init__.py").write_text(source)
-    (info := folder / f"{name.replace('-', '_')}-{version}.dist-info").mkdir()
+    info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+    info.mkdir()
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
     digest = hashlib.sha256(source.encode()).hexdigest()
     (info / "RECORD").write_text(
@@ -168,7 +172,7 @@ def test_a_file_shared_unchanged_is_no_conflict_until_it_is_removed(site):
     assert "mujoco 4.2.0 are gone" in conflicts.find_conflict("mujoco").problem
 
 
-def test_setuptools_still_imports_after_a_repair_is_worded():
+def test_setuptools_still_imports_after_repair_commands_are_built():
     code = (
         "from importlib import metadata; from tickcam.diagnostics import conflicts; "
         "conflicts._reinstall_commands([metadata.distribution('numpy')]); import setuptools"

@@ -71,10 +71,12 @@ def test_a_path_with_two_uses_is_refused_before_anything_is_written(command, opt
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=["SIGTERM", "SIGHUP"])
 def test_a_signal_closes_the_recording_and_shows_the_table(number):
     command = [sys.executable, "-m", "tickcam", *RUN, "--seconds", "inf", "--record", "run.mcap"]
-    heed = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+    restore_sighup = functools.partial(
+        signal.signal, signal.SIGHUP, signal.SIG_DFL
+    )  # The tests may run under nohup.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes, env=environment, preexec_fn=heed) as child:
+    with subprocess.Popen(command, **pipes, env=environment, preexec_fn=restore_sighup) as child:
         try:
             sims.eventually(lambda: os.path.exists("run.mcap") and os.path.getsize("run.mcap") > 30_000, 200)
             child.send_signal(number)
@@ -102,9 +104,11 @@ def test_a_second_hangup_is_ignored_and_so_is_one_under_nohup():
 
 
 def test_the_table_has_what_a_bridge_dropped_in_live_mode(monkeypatch):
-    moving, write, show = threading.Event(), writer.McapWriter.piece, progress.show_paths
-    monkeypatch.setattr(writer.McapWriter, "piece", lambda *args: (moving.wait(60), write(*args)))
-    monkeypatch.setattr(progress, "show_paths", lambda **paths: (show(**paths), moving.set()))
+    disk_resumed = threading.Event()
+    write = writer.McapWriter.piece
+    show = progress.show_paths
+    monkeypatch.setattr(writer.McapWriter, "piece", lambda *args: (disk_resumed.wait(60), write(*args)))
+    monkeypatch.setattr(progress, "show_paths", lambda **paths: (show(**paths), disk_resumed.set()))
     monkeypatch.setattr(send_queue, "BYTES_MAX", 400_000)
     result = CliRunner().invoke(app, [*RUN, "--seconds", "0.4", "--mode", "live", "--record", "run.mcap"])
     counts = [each for each in recordings.log_of("run.mcap") if each["type"] == "dropped"][-1]["counts"]

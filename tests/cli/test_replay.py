@@ -31,7 +31,7 @@ def tickcam_(*args):
     return CliRunner().invoke(app, [*map(str, args), "--workers", "0"])
 
 
-def restaged(path, **changes):
+def replayed(path, **changes):
     with Recording(path) as file, open_render_client(0, "auto", "auto") as channel:
         return list(replay_states(file, channel, **changes))
 
@@ -51,7 +51,8 @@ def messages(path):
 
 
 def test_a_recording_stands_alone_and_its_replay_holds_the_same_messages(tmp_path):
-    beams, lens = tmp_path / "beams.csv", tmp_path / "lens.json"
+    beams = tmp_path / "beams.csv"
+    lens = tmp_path / "lens.json"
     beams.write_bytes((sims.ROOT / "tests/samples/pattern.csv").read_bytes())
     lens.write_text(
         json.dumps({"w": 32, "h": 24, "fl_x": 20, "fl_y": 20, "cx": 16, "cy": 12, "k1": 0.05, "frames": []})
@@ -65,7 +66,7 @@ def test_a_recording_stands_alone_and_its_replay_holds_the_same_messages(tmp_pat
     samples = record("run.mcap", recordings.eventful, rig, scene=card(tmp_path / "card.ply"), truth=["top"])
     for path in (beams, lens, tmp_path / "card.ply"):
         path.unlink()
-    assert fingerprints(restaged("run.mcap")) == fingerprints(samples)
+    assert fingerprints(replayed("run.mcap")) == fingerprints(samples)
     assert tickcam_("replay", "run.mcap", "--record", "again.mcap").exit_code == 0
     assert messages("again.mcap") == messages("run.mcap")
     assert tickcam_("check", "replay", "again.mcap", "--physics").exit_code == 0
@@ -87,7 +88,7 @@ def test_captures_of_imus_alone_and_those_that_overtake_are_replayed():
     }
     rig = sims.rig(late=sims.camera(rate_hz=25, latency_s=0.03), **imus)
     samples = record("run.mcap", script, rig)
-    assert fingerprints(restaged("run.mcap")) == fingerprints(samples)
+    assert fingerprints(replayed("run.mcap")) == fingerprints(samples)
     assert tickcam_("replay", "run.mcap", "--record", "again.mcap").exit_code == 0
     assert messages("again.mcap") == messages("run.mcap")
 
@@ -103,32 +104,32 @@ def test_another_rig_sees_what_it_would_have_seen(tmp_path):
     record("run.mcap", recordings.eventful, recordings.full_rig(), scene=scene)
     direct = record("direct.mcap", recordings.eventful, other, scene=scene)
     (tmp_path / "card.ply").unlink()
-    assert fingerprints(restaged("run.mcap", rig=other)) == fingerprints(direct)
+    assert fingerprints(replayed("run.mcap", rig=other)) == fingerprints(direct)
 
 
 def test_another_scene_shows_as_it_would_have(tmp_path):
     """The first scene's splat rides with the lidar, which sees through it but not through the second's."""
-    rig, other = recordings.full_rig(), tickcam.Scene(splats=[card(tmp_path / "blue.ply", (0, 0, 1))])
+    rig = recordings.full_rig()
+    other = tickcam.Scene(splats=[card(tmp_path / "blue.ply", (0, 0, 1))])
     first = record("run.mcap", recordings.eventful, rig, scene=card(tmp_path / "green.ply", body="cart"))
     direct = record("direct.mcap", recordings.eventful, rig, scene=other)
-    assert fingerprints(restaged("run.mcap", scene=other)) == fingerprints(direct) != fingerprints(first)
+    assert fingerprints(replayed("run.mcap", scene=other)) == fingerprints(direct) != fingerprints(first)
 
 
 def test_groups_sites_and_tendons_hold_in_another_scene_and_for_another_rig(tmp_path):
     parts = """<site name="goal" size=".2" pos="2 0 1"/><site name="hook" pos="1 .3 2"/>
         <geom type="box" size=".1 1 1" pos="1 0 1" group="2"/></worldbody>
         <tendon><spatial width=".05"><site site="goal"/><site site="hook"/></spatial></tendon>"""
-    xml, drawn = DRIVEN.replace("</worldbody>", parts), {"groups": [0], "sites": "goal"}
-    splats, other = (
-        [card(tmp_path / "card.ply", x=3)],
-        sims.rig(top=recordings.small_lidar(), eye=sims.camera()),
-    )
+    xml = DRIVEN.replace("</worldbody>", parts)
+    drawn = {"groups": [0], "sites": "goal"}
+    splats = [card(tmp_path / "card.ply", x=3)]
+    other = sims.rig(top=recordings.small_lidar(), eye=sims.camera())
     first = record("run.mcap", plain(), xml=xml, scene=tickcam.Scene(**drawn))
     assert first[0][1].depth[12, 16] == pytest.approx(1.7, abs=0.02)
     in_splat = record("splat.mcap", plain(), xml=xml, scene=tickcam.Scene(splats=splats, **drawn))
-    assert fingerprints(restaged("run.mcap", scene=tickcam.Scene(splats=splats))) == fingerprints(in_splat)
+    assert fingerprints(replayed("run.mcap", scene=tickcam.Scene(splats=splats))) == fingerprints(in_splat)
     by_other = record("other.mcap", plain(), other, xml=xml, scene=tickcam.Scene(**drawn))
-    assert fingerprints(restaged("run.mcap", rig=other)) == fingerprints(by_other)
+    assert fingerprints(replayed("run.mcap", rig=other)) == fingerprints(by_other)
 
 
 def test_flexes_texture_files_tracking_cameras_and_a_change_of_rig_replay(tmp_path):
@@ -155,7 +156,7 @@ def test_flexes_texture_files_tracking_cameras_and_a_change_of_rig_replay(tmp_pa
 
     samples = record("run.mcap", script, xml=xml, scene=tickcam.Scene(hide=["veil"]))
     (tmp_path / "tiles.png").unlink()
-    assert fingerprints(restaged("run.mcap")) == fingerprints(samples)
+    assert fingerprints(replayed("run.mcap")) == fingerprints(samples)
     assert tickcam_("check", "replay", "run.mcap", "--physics", "--tolerance", 0).exit_code == 0
     result = tickcam_("replay", "run.mcap")
     assert result.exit_code == 0 and "front: 3 samples" in result.output and "first rig" in result.output
@@ -173,20 +174,18 @@ def test_loops_that_never_reset_or_never_tick_replay_too():
             session.sensors.capture()
 
     for script in (never_resets, never_ticks):
-        samples = record(
-            path := f"{script.__name__}.mcap",
-            script,
-            sims.rig(front=sims.camera(noise=tickcam.CameraNoise())),
-        )
-        assert fingerprints(restaged(path)) == fingerprints(samples)
+        path = f"{script.__name__}.mcap"
+        samples = record(path, script, sims.rig(front=sims.camera(noise=tickcam.CameraNoise())))
+        assert fingerprints(replayed(path)) == fingerprints(samples)
         assert tickcam.checks.replay(path, workers=0).ok
-    depths = [each.depth[12, 16] for _, each in restaged(path, rig=sims.rig(other=sims.camera()))]
+    depths = [each.depth[12, 16] for _, each in replayed(path, rig=sims.rig(other=sims.camera()))]
     assert depths == pytest.approx([3.9, 2.9, 1.9])
 
 
-def test_the_film_has_every_episode_and_the_options_reach_it(tmp_path):
+def test_the_video_has_every_episode_and_follows_the_options(tmp_path):
     def script(session):
-        plain(100)(session), plain(100)(session)
+        plain(100)(session)
+        plain(100)(session)
 
     record("run.mcap", script)
     result = tickcam_("replay", "run.mcap")
@@ -204,7 +203,7 @@ def test_the_film_has_every_episode_and_the_options_reach_it(tmp_path):
     assert cv2.imread("b/sensors.png")[240, 320].tolist() == pytest.approx([255, 0, 0], abs=5)
 
 
-def test_a_model_stands_in_for_one_that_cannot_be_loaded(tmp_path):
+def test_a_given_model_replaces_one_that_cannot_be_loaded(tmp_path):
     record("run.mcap", plain())
     rewrite("run.mcap", "old.mcap", entry=recordings.from_another_mujoco)
     assert tickcam_("replay", "old.mcap").exit_code == 0
@@ -216,7 +215,7 @@ def test_a_model_stands_in_for_one_that_cannot_be_loaded(tmp_path):
     assert messages("again.mcap") == messages("run.mcap")
 
 
-def test_exit_codes_and_the_input_is_spared(tmp_path):
+def test_exit_codes_and_that_the_input_is_never_overwritten(tmp_path):
     record("run.mcap", plain(20))
     before = (tmp_path / "run.mcap").read_bytes()
     (tmp_path / "link.mcap").symlink_to("run.mcap")

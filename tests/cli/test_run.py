@@ -1,4 +1,4 @@
-"""`tickcam run` as a user meets it."""
+"""`tickcam run`, through the command line."""
 
 import functools
 import json
@@ -174,7 +174,8 @@ class FakeClock:
     ("options", "wall_s"), [(("--realtime", "0.25"), 2), (("--mode", "live"), 0.5), ((), 0)]
 )
 def test_pacing_does_not_drift(monkeypatch, options, wall_s):
-    monkeypatch.setattr(loop, "time", clock := FakeClock())
+    clock = FakeClock()
+    monkeypatch.setattr(loop, "time", clock)
     assert run(*options).exit_code == 0
     assert clock.now == pytest.approx(wall_s, abs=1.1e-3)
 
@@ -226,7 +227,7 @@ def test_a_blow_up_is_exit_1_and_keeps_the_video():
     assert video_frames() == 1 and not Path("MUJOCO_LOG.TXT").exists()
 
 
-def test_a_failing_worker_is_exit_1_with_its_words_and_no_traceback(monkeypatch):
+def test_a_failing_worker_is_exit_1_with_its_message_and_no_traceback(monkeypatch):
     def fail(*_):
         raise RuntimeError("the lens fell off")
 
@@ -246,8 +247,10 @@ def test_a_video_that_does_not_fit_is_an_error():
 
 
 def test_ctrl_c_ends_the_workers_and_keeps_the_video():
-    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
-    process = start("--seconds", "4", "--realtime", "1", start_new_session=True, preexec_fn=heed)
+    restore_sigint = functools.partial(
+        signal.signal, signal.SIGINT, signal.SIG_DFL
+    )  # A background job ignores it.
+    process = start("--seconds", "4", "--realtime", "1", start_new_session=True, preexec_fn=restore_sigint)
     try:
         assert any("25%" in line for line in process.stderr)
         workers = psutil.Process(process.pid).children(recursive=True)

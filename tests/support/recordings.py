@@ -59,7 +59,8 @@ def eventful(session):
 
 def record(path, script, rig=None, *, xml=DRIVEN, options=None, **keywords):
     """Return the `(name, sample)` that the run's own sink got."""
-    samples, keywords = [], {"workers": 0} | keywords
+    samples = []
+    keywords = {"workers": 0} | keywords
     with Mcap(path, **options or {}) as recorder:
         sinks = [recorder, lambda *pair: samples.append(pair)]
         model = mujoco.MjSpec.from_string(xml)
@@ -100,7 +101,10 @@ def rewrite(source, target, *, message=None, entry=None, manifest=None, version=
     `entry(dict)` may edit a record of the log, and `manifest(dict, record)` the manifest of a world.
     """
     with open(source, "rb") as file, open(target, "wb") as out:
-        reader, writer, channels, counts = make_reader(file), Writer(out), {}, defaultdict(int)
+        reader = make_reader(file)
+        writer = Writer(out)
+        channels = {}
+        counts = defaultdict(int)
         pieces = {each.name.removeprefix("tickcam/"): each.data for each in reader.iter_attachments()}
         writer.start("ros2")
         for schema, channel, each in reader.iter_messages():

@@ -69,7 +69,9 @@ def body_pose(model, data, name):
 
 def matrix(position, rotation):
     T = np.zeros((*np.shape(position)[:-1], 4, 4))
-    T[..., :3, :3], T[..., :3, 3], T[..., 3, 3] = rotation.as_matrix(), position, 1
+    T[..., :3, :3] = rotation.as_matrix()
+    T[..., :3, 3] = position
+    T[..., 3, 3] = 1
     return T
 
 
@@ -118,10 +120,13 @@ class TfBuffer:
     """Like tf2's buffer: it interpolates, never extrapolates, and allows each frame one parent."""
 
     def __init__(self, moving, static=()):
-        self.parents, self._static, self._moving = {}, {}, defaultdict(dict)
+        self.parents = {}
+        self._static = {}
+        self._moving = defaultdict(dict)
         for messages in (moving, static):
             for edge in (edge for message in messages for edge in message.transforms):
-                parent, child = edge.header.frame_id, edge.child_frame_id
+                parent = edge.header.frame_id
+                child = edge.child_frame_id
                 assert self.parents.setdefault(child, parent) == parent
                 pose = (*xyz(edge.transform.translation), *xyzw(edge.transform.rotation))
                 if messages is static:
@@ -135,7 +140,8 @@ class TfBuffer:
         if frame in self._static:
             T = matrix(self._static[frame][:3], Rotation.from_quat(self._static[frame][3:]))
         else:
-            times, poses = list(self._moving[frame]), np.array(list(self._moving[frame].values()))
+            times = list(self._moving[frame])
+            poses = np.array(list(self._moving[frame].values()))
             position = np.stack([np.interp(stamps_ns, times, axis) for axis in poses.T[:3]], -1)
             T = matrix(position, Slerp(times, Rotation.from_quat(poses[:, 3:]))(stamps_ns))
         return self.at(root, self.parents[frame], stamps_ns) @ T
@@ -149,7 +155,9 @@ class ZenohRecorder:
     """A plain Zenoh session that keeps all that it hears."""
 
     def __init__(self, session, endpoint):
-        self.session, self.endpoint, self.heard = session, endpoint, []
+        self.session = session
+        self.endpoint = endpoint
+        self.heard = []
         self._subscriber = session.declare_subscriber(
             "**", zenoh.handlers.Callback(self._keep, indirect=False)
         )
@@ -184,7 +192,10 @@ class ReferenceRun:
     """A sink that keeps every sample, and steps the physics while noting the true state at each tick."""
 
     def __init__(self, model, data):
-        self.model, self.data, self.samples, self.states = model, data, defaultdict(list), {}
+        self.model = model
+        self.data = data
+        self.samples = defaultdict(list)
+        self.states = {}
 
     def __call__(self, name, sample):
         self.samples[name].append(sample)

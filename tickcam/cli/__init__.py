@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line: one module per command, and the options and console output that they share."""

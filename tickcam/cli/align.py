@@ -8,9 +8,10 @@ import typer
 from typer import Argument, Option
 
 from tickcam.cli import options
-from tickcam.cli.console import EXIT_FAILED, results
+from tickcam.cli.console import EXIT_FAILED, redirect_mujoco_messages, results
 from tickcam.errors import printable
 
+# A georeferenced splat rotates about a distant origin, so past this its placement is printed in full.
 _NEAR_ORIGIN_M = 100
 
 
@@ -26,19 +27,17 @@ def align(
 ) -> None:
     """Find the scale, rotation and position that put a splat on a model's geometry."""
     from tickcam.authoring.align import align as fit_splat
-    from tickcam.hosting.joint_hold import redirect_mujoco_messages
 
     with redirect_mujoco_messages():
         fit = fit_splat(splat, to, up=up, body=body, pairs=pairs)
     if as_json:
         lines = [msgspec.json.format(msgspec.json.encode(fit)).decode()]
     else:
-        # A georeferenced splat turns about an origin far away, so every digit counts.
         digits = 7 if max(map(abs, fit.pos)) < _NEAR_ORIGIN_M else 16
         pos, quat = (", ".join(f"{x:.{digits}g}" for x in numbers) for numbers in (fit.pos, fit.quat_wxyz))
-        place = f"up={fit.up!r}, pos=({pos}), quat_wxyz=({quat}), scale={fit.scale:.{digits}g}"
+        placement = f"up={fit.up!r}, pos=({pos}), quat_wxyz=({quat}), scale={fit.scale:.{digits}g}"
         lines = [
-            f"tickcam.Splat({str(splat)!r}, {f'body={body!r}, ' if body else ''}{place})",
+            f"tickcam.Splat({str(splat)!r}, {f'body={body!r}, ' if body else ''}{placement})",
             *(f"Note: {printable(note)}" for note in fit.notes),
             f"Align: {'fitted' if fit.ok else 'FAILED'}, with an error of {fit.error_mm:.1f} mm RMS",
         ]

@@ -1,9 +1,6 @@
 """Opens the bridges that a command's flags ask for, with their options from a file."""
 
 import inspect
-import itertools
-import os
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -66,32 +63,6 @@ def _typed(name: str, options: dict[str, Any], config: Path | None) -> dict[str,
         except msgspec.ValidationError as error:
             raise InputError(f"{config}: {name}: {option} cannot be {value!r:.200}. {error}.") from None
     return typed
-
-
-def check_paths(
-    inputs: Mapping[str, Path | None], *, out: Path | None, record: Path | None, view_file: Path | None
-) -> None:
-    """Refuse two outputs with one path, or an output that is an input. `inputs` are keyed by description."""
-    from tickcam.video.writer import PICTURE_NAME, VIDEO_NAME
-
-    outputs = {"--record": record, "--view-file": view_file, "--out": out}
-    if out:
-        outputs |= {"the video": out / VIDEO_NAME, "the picture": out / PICTURE_NAME}
-    for (first, a), (second, b) in itertools.combinations(outputs.items(), 2):
-        if _is_same(a, b):
-            raise InputError(f"{a} is the path of both {first} and {second}. Give each its own.")
-    for (what, source), (option, path) in itertools.product(inputs.items(), outputs.items()):
-        if option != "--out" and _is_same(source, path):
-            raise InputError(f"{path} is {what} itself, which is never written to. Give another path.")
-
-
-def _is_same(a: Path | None, b: Path | None) -> bool:
-    if a is None or b is None:
-        return False
-    first, second = (os.path.realpath(os.path.expanduser(each)) for each in (a, b))
-    if os.path.exists(first) and os.path.exists(second):
-        return os.path.samefile(first, second)
-    return first == second
 
 
 def open_bridges(outlets: BridgeConfig, resources: ExitStack) -> dict[str, Any]:

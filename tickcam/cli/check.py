@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import tickcam.checks
 from tickcam.cli import options
-from tickcam.cli.console import EXIT_FAILED, report_errors, results, say
+from tickcam.cli.console import EXIT_FAILED, redirect_mujoco_messages, report_errors, results, say
 from tickcam.cli.options import RunMode
 
 if TYPE_CHECKING:
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 EXIT_COULD_NOT_RUN = 3
 
-ReportFolder = Annotated[Path, Option(metavar="DIR", help="The folder for the JSON and the HTML report.")]
+ReportFolderOption = Annotated[
+    Path, Option(metavar="DIR", help="The folder for the JSON and the HTML report.")
+]
 
 checks = typer.Typer(
     no_args_is_help=True,
@@ -25,9 +27,9 @@ checks = typer.Typer(
 )
 
 
-def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
+def _run_check(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
+    """Run a check, write and print its report, and exit with its status."""
     from tickcam.checks.report import NOT_CHECKED
-    from tickcam.hosting.joint_hold import redirect_mujoco_messages
 
     with report_errors(failure_status=EXIT_COULD_NOT_RUN), redirect_mujoco_messages():
         options.prepare_folder(out)
@@ -35,8 +37,10 @@ def _conclude(check: Callable[[], "Report"], out: Path, as_json: bool) -> None:
         page = report.write(out)
         results.print(report.to_json() if as_json else str(report), soft_wrap=True)
         say(f"Report: {page}")
+    if report.ok:
+        raise typer.Exit(0)
     failed = {finding.measure for finding in report.findings if not finding.ok}
-    raise typer.Exit(0 if report.ok else EXIT_COULD_NOT_RUN if failed == {NOT_CHECKED} else EXIT_FAILED)
+    raise typer.Exit(EXIT_COULD_NOT_RUN if failed == {NOT_CHECKED} else EXIT_FAILED)
 
 
 @checks.command()
@@ -56,11 +60,11 @@ def timing(
     tolerance_ms: Annotated[
         float | None, Option(metavar="N", help="For a robot's bag: the jitter and the skew that pass.")
     ] = None,
-    out: ReportFolder = Path("out/check"),
+    out: ReportFolderOption = Path("out/check"),
     as_json: options.JsonOption = False,
 ) -> None:
     """Check each stream's rate, jitter, gaps, duplicates, order and skew, and the time that it shows."""
-    _conclude(
+    _run_check(
         lambda: tickcam.checks.timing(
             source,
             rig=rig,
@@ -84,11 +88,11 @@ def calib(
         Path | None, Option(metavar="FILE", help="The calibration file or rig that your stack believes.")
     ] = None,
     workers: options.WorkersOption = 1,
-    out: ReportFolder = Path("out/check"),
+    out: ReportFolderOption = Path("out/check"),
     as_json: options.JsonOption = False,
 ) -> None:
     """Check each camera's intrinsics and mount on a ChArUco target, and depth and lidar on its colours."""
-    _conclude(
+    _run_check(
         lambda: tickcam.checks.calib(rig, model=model, believed=believed, workers=workers), out, as_json
     )
 
@@ -105,11 +109,11 @@ def align(
         list[str] | None,
         Option(metavar="GEOM", help="A geom that the splat is not meant to show. Repeatable."),
     ] = None,
-    out: ReportFolder = Path("out/check"),
+    out: ReportFolderOption = Path("out/check"),
     as_json: options.JsonOption = False,
 ) -> None:
     """Check the distance between the splat's surface and each collision geom."""
-    _conclude(
+    _run_check(
         lambda: tickcam.checks.align(
             scene, model=model, up=up, tolerance_mm=tolerance_mm, ignore=ignore or ()
         ),
@@ -127,11 +131,11 @@ def replay(
     mesh: options.MeshOption = "auto",
     splat: options.SplatOption = "auto",
     workers: options.WorkersOption = 1,
-    out: ReportFolder = Path("out/check"),
+    out: ReportFolderOption = Path("out/check"),
     as_json: options.JsonOption = False,
 ) -> None:
     """Check that a recording renders as it did, and name the first tick and sensor that differ."""
-    _conclude(
+    _run_check(
         lambda: tickcam.checks.replay(
             recording,
             physics=physics,

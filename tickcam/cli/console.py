@@ -1,4 +1,4 @@
-"""How every command talks: results on stdout; progress, warnings and one-line errors on stderr."""
+"""Console output and exit codes: results go to stdout; progress, warnings and one-line errors to stderr."""
 
 import logging
 import signal
@@ -11,11 +11,15 @@ from pathlib import Path
 import typer
 from rich.console import Console
 
-from tickcam.errors import InputError, SceneError, TickcamError, printable
+from tickcam.errors import InputError, SceneError, SimulationError, TickcamError, printable
 
-EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
+log = logging.getLogger("tickcam")
 
-_WORKER_TRACEBACK = '\n  File "'  # A worker's error ends with one, for callers in Python.
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 130
+
+_WORKER_TRACEBACK = '\n  File "'  # Starts the traceback that ends a worker's error message.
 
 # Names and paths are the user's text, so nothing is read as markup.
 results = Console(markup=False, emoji=False, highlight=False)
@@ -23,12 +27,13 @@ messages = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def say(text: object, style: str = "dim") -> None:
-    """Show a message as one line."""
+    """Print a message to stderr, as one line."""
     line = " ".join(filter(None, map(str.strip, str(text).split("\n"))))
     messages.print(printable(line), style=style, soft_wrap=True)
 
 
 def warn(text: object, *_where: object) -> None:
+    """Print a warning. The extra arguments let it serve as `warnings.showwarning`."""
     say(f"warning: {text}", "yellow")
 
 
@@ -39,9 +44,10 @@ def show_paths(**paths: Path | None) -> None:
             results.print(f"{label + ':':<9}{printable(path)}", soft_wrap=True)
 
 
-class _LogLines(logging.Handler):
+class _ConsoleLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
+        show = warn if record.levelno >= logging.WARNING else say
+        show(record.getMessage())
 
 
 def _is_interrupt(error: BaseException | None) -> bool:
@@ -51,7 +57,7 @@ def _is_interrupt(error: BaseException | None) -> bool:
 
 @contextmanager
 def interrupt_on_signals() -> Iterator[None]:
-    """Let a service manager's SIGTERM, or a closed terminal's SIGHUP, finish the files as Ctrl-C does."""
+    """Raise KeyboardInterrupt on SIGTERM and SIGHUP, so that output files are closed as after Ctrl-C."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -74,13 +80,14 @@ def interrupt_on_signals() -> Iterator[None]:
 
 @contextmanager
 def report_errors(failure_status: int = EXIT_FAILED) -> Iterator[None]:
-    """Show warnings and log messages tidily, and turn what a user can cause into a line and an exit code.
+    """Print warnings and log records as single lines, and turn a TickcamError into a line and an exit code.
 
-    It may be nested, to give a part of a command its own status for a failure that is not bad input.
+    `failure_status` is the exit code of an error that is not bad input. Nest it to give part of a command
+    its own.
     """
-    log = logging.getLogger("tickcam")
-    level, handlers = log.level, log.handlers
-    log.handlers = [_LogLines()]
+    level = log.level
+    handlers = log.handlers
+    log.handlers = [_ConsoleLogHandler()]
     log.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
@@ -98,3 +105,18 @@ def report_errors(failure_status: int = EXIT_FAILED) -> Iterator[None]:
     finally:
         log.handlers = handlers
         log.setLevel(level)
+
+
+@contextmanager
+def redirect_mujoco_messages() -> Iterator[None]:
+    """Send MuJoCo's warnings to our log instead of MUJOCO_LOG.TXT, and raise its fatal errors as ours."""
+    import mujoco
+
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda text: log.warning("MuJoCo: %s", text))
+    try:
+        yield
+    except mujoco.FatalError as error:
+        raise SimulationError(f"MuJoCo stopped: {error}") from None
+    finally:
+        mujoco.set_mju_user_warning(previous)

@@ -1,10 +1,10 @@
-"""`tickcam demo`: the main job on built-in assets."""
+"""`tickcam demo`: simulates the built-in robot in a generated room, and writes a video of its sensors."""
 
 import tempfile
 from pathlib import Path
 
 from tickcam.cli import options
-from tickcam.cli.console import interrupt_on_signals, say
+from tickcam.cli.console import interrupt_on_signals, redirect_mujoco_messages, say
 from tickcam.errors import TickcamError
 
 
@@ -17,7 +17,6 @@ def demo(
     from tickcam import Scene, SimSession, Splat, attach
     from tickcam.cli.progress import run_and_report
     from tickcam.demo import room, rover
-    from tickcam.hosting.joint_hold import redirect_mujoco_messages
     from tickcam.hosting.loop import SimLoop
 
     options.check_seconds(seconds)

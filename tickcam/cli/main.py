@@ -1,4 +1,4 @@
-"""The table of commands. Each imports MuJoCo only once it runs, so `--help` is instant."""
+"""Registers the commands. Each imports MuJoCo and NumPy only when it runs, which keeps `--help` fast."""
 
 from typing import Annotated
 

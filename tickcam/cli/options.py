@@ -1,6 +1,9 @@
-"""The options that commands share, and their checks."""
+"""The arguments and options that several commands share, and their validation."""
 
+import itertools
+import os
 import tempfile
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -49,13 +52,39 @@ def check_seconds(seconds: float) -> None:
 
 
 def prepare_folder(out: Path) -> None:
-    """Make sure that the results can be written, before any time is spent on them."""
+    """Create the output folder and check that it is writable, before any time is spent on the results."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"Cannot write to {out}: {reason}. Give --out another folder.") from None
+
+
+def check_output_paths(
+    inputs: Mapping[str, Path | None], *, out: Path | None, record: Path | None, view_file: Path | None
+) -> None:
+    """Refuse two outputs with one path, or an output that is an input. `inputs` are keyed by description."""
+    from tickcam.video.writer import PICTURE_NAME, VIDEO_NAME
+
+    outputs = {"--record": record, "--view-file": view_file, "--out": out}
+    if out:
+        outputs |= {"the video": out / VIDEO_NAME, "the picture": out / PICTURE_NAME}
+    for (first, a), (second, b) in itertools.combinations(outputs.items(), 2):
+        if _is_same_file(a, b):
+            raise InputError(f"{a} is the path of both {first} and {second}. Give each its own.")
+    for (what, source), (option, path) in itertools.product(inputs.items(), outputs.items()):
+        if option != "--out" and _is_same_file(source, path):
+            raise InputError(f"{path} is {what} itself, which is never written to. Give another path.")
+
+
+def _is_same_file(a: Path | None, b: Path | None) -> bool:
+    if a is None or b is None:
+        return False
+    first, second = (os.path.realpath(os.path.expanduser(each)) for each in (a, b))
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return first == second
 
 
 def scene_from_flags(path: Path | None, up: str | None) -> "Scene":

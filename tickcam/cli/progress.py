@@ -1,4 +1,4 @@
-"""What `demo` and `run` share: step a session, film its samples, and report on the sensors."""
+"""The part that `demo` and `run` share: run the loop with a progress bar, and print the sensors' stats."""
 
 import math
 import time
@@ -19,9 +19,11 @@ from tickcam.hosting.loop import SimLoop
 from tickcam.runtime.sample_queue import SensorStats
 from tickcam.video.writer import VideoWriter
 
-# A paced run that ends later than this, by both measures, did not keep up.
-_LATE_S, _LATE_SHARE = 0.25, 0.05
-_PROGRESS_LINES = 4  # Where there is no terminal to draw a bar on.
+# A paced run failed to keep up if it overran its wall-clock time by this fraction plus this many seconds.
+_OVERRUN_FRACTION = 0.05
+_OVERRUN_S = 0.25
+# Without a terminal there is no bar. A line is printed after each of this many equal parts but the last.
+_PROGRESS_PARTS = 4
 
 
 def run_and_report(
@@ -34,30 +36,30 @@ def run_and_report(
     seed: int = 0,
     bridges: Mapping[str, Any] = {},
 ) -> None:
-    """Run to the end. With no `out`, nothing is filmed. `bridges` are the session's, by their flags."""
+    """Simulate `seconds`. The video goes to the folder `out`, if any. `bridges` are keyed by their flags."""
     timestep = float(session.model.opt.timestep)
     on_demand = [name for name, sensor in sensors_of(rig).items() if sensor.rate_hz is None]
-    with VideoWriter(rig, out) if out else nullcontext() as film:
+    with VideoWriter(rig, out) if out else nullcontext() as video:
         try:
-            wall_s = _simulate(loop, film, seconds, timestep, seed)
+            wall_s = _simulate(loop, video, seconds, timestep, seed)
         except KeyboardInterrupt:  # The usual end of a hosted run.
-            _show_counts(session, rig, bridges)
+            _print_stats(session, rig, bridges)
             raise
         simulated_s = loop.steps * timestep
         if on_demand and simulated_s:
             last = session.sensors.capture(on_demand)
-            if film:
-                film.show(last, simulated_s)
+            if video:
+                video.add(last, simulated_s)
 
-    if loop.is_steady and wall_s > simulated_s / loop.realtime * (1 + _LATE_SHARE) + _LATE_S:
+    if loop.is_steady and wall_s > simulated_s / loop.realtime * (1 + _OVERRUN_FRACTION) + _OVERRUN_S:
         warn(f"The run reached {simulated_s / wall_s:.2g} times real time, not {loop.realtime:g}.")
-    _show_counts(session, rig, bridges)
+    _print_stats(session, rig, bridges)
     results.print(f"Simulated {simulated_s:g} s in {wall_s:.1f} s.")
-    if film:
-        show_paths(Video=film.video_path, Picture=film.picture_path)
+    if video:
+        show_paths(Video=video.video_path, Picture=video.picture_path)
 
 
-def _simulate(loop: SimLoop, film: VideoWriter | None, seconds: float, timestep: float, seed: int) -> float:
+def _simulate(loop: SimLoop, video: VideoWriter | None, seconds: float, timestep: float, seed: int) -> float:
     """Return the wall-clock seconds that the steps took."""
     is_endless = math.isinf(seconds)
     steps = seconds if is_endless else round(seconds / timestep)
@@ -68,21 +70,24 @@ def _simulate(loop: SimLoop, film: VideoWriter | None, seconds: float, timestep:
     with Progress(
         "Simulating", *columns, console=messages, transient=True, disable=not messages.is_terminal
     ) as bar:
-        task, started, lines = bar.add_task("", total=None if is_endless else steps * timestep), 0.0, 1
+        task = bar.add_task("", total=None if is_endless else steps * timestep)
+        started = 0.0  # Set after the first samples, so that startup is not counted.
+        part = 1
         for samples in loop.run(steps, seed):
-            started, time_s = started or time.monotonic(), loop.steps * timestep
-            if film:
-                film.show(samples, time_s)
+            started = started or time.monotonic()
+            time_s = loop.steps * timestep
+            if video:
+                video.add(samples, time_s)
             if not bar.disable:
                 bar.update(task, completed=time_s)
-            elif steps * lines / _PROGRESS_LINES <= loop.steps < steps:
+            elif steps * part / _PROGRESS_PARTS <= loop.steps < steps:
                 say(f"Simulating: {loop.steps / steps:.0%}")
-                lines += 1
+                part += 1
         return time.monotonic() - started
 
 
-def _show_counts(session: SimSession, rig: Rig, bridges: Mapping[str, Any]) -> None:
-    results.print(_table(rig, session.sensors.stats()))
+def _print_stats(session: SimSession, rig: Rig, bridges: Mapping[str, Any]) -> None:
+    results.print(_sensor_table(rig, session.sensors.stats()))
     drops = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     drops.add_column("bridge")
     drops.add_column("stream", overflow="fold")
@@ -94,7 +99,7 @@ def _show_counts(session: SimSession, rig: Rig, bridges: Mapping[str, Any]) -> N
         results.print(drops)
 
 
-def _table(rig: Rig, stats: Mapping[str, SensorStats]) -> Table:
+def _sensor_table(rig: Rig, stats: Mapping[str, SensorStats]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("sensor", overflow="fold")
     counts = ("samples", "skipped", "dropped")

@@ -1,14 +1,28 @@
-"""`tickcam replay`: renders a recording again, and films it."""
+"""`tickcam replay`: renders a recording again, and writes a video of it."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
+from rich.progress import Progress
 from typer import Option
 
 from tickcam.cli import options
-from tickcam.cli.console import interrupt_on_signals, results, show_paths, warn
+from tickcam.cli.console import (
+    interrupt_on_signals,
+    messages,
+    redirect_mujoco_messages,
+    results,
+    show_paths,
+    warn,
+)
 from tickcam.errors import printable
+
+if TYPE_CHECKING:
+    from tickcam.recording.reader import Recording
+
+T = TypeVar("T")
 
 
 def replay(
@@ -32,8 +46,7 @@ def replay(
 ) -> None:
     """Render a recording again with no physics, with the same or another rig, scene or back end."""
     from tickcam import Rig
-    from tickcam.cli.bridge_config import check_paths, open_bridges, read_bridge_config
-    from tickcam.hosting import joint_hold
+    from tickcam.cli.bridge_config import open_bridges, read_bridge_config
     from tickcam.recording.reader import Recording
     from tickcam.replay.rerender import open_render_client, rerender
     from tickcam.replay.state_replay import replay_states
@@ -42,26 +55,39 @@ def replay(
 
     other_rig = None if rig is None else Rig.load(rig)
     other_scene = options.scene_from_flags(scene, up) if scene or up else None
-    outlets = read_bridge_config(bridge_config, view=view_file or view, record=record)
+    config = read_bridge_config(bridge_config, view=view_file or view, record=record)
     inputs = {"the rig": rig, "the model": model, "the scene": scene, "the bridge config": bridge_config}
-    check_paths(inputs | {"the recording": recording}, out=out, record=record, view_file=view_file)
+    options.check_output_paths(
+        inputs | {"the recording": recording}, out=out, record=record, view_file=view_file
+    )
     with (
         interrupt_on_signals(),
-        joint_hold.redirect_mujoco_messages(),
+        redirect_mujoco_messages(),
         Recording(recording) as file,
         contextlib.ExitStack() as resources,
     ):
-        filmed = replay_video.video_rig(file, other_rig)
+        video_rig = replay_video.video_rig(file, other_rig)
         options.prepare_folder(out)
-        sinks = list(open_bridges(outlets, resources).values())
+        sinks = list(open_bridges(config, resources).values())
         channel = resources.enter_context(open_render_client(workers, mesh, splat))
         if other_rig or other_scene or model or sinks:
             samples = replay_states(file, channel, rig=other_rig, scene=other_scene, model=model, sinks=sinks)
         else:
             samples = ((each.spec.name, each.sample) for each in rerender(file, channel))
-        counts = replay_video.write_replay_video(samples, filmed, out, file)
+        bar = resources.enter_context(
+            Progress(console=messages, transient=True, disable=not messages.is_terminal)
+        )
+        counts = replay_video.write_replay_video(_with_progress(samples, bar, file), video_rig, out, file)
     if not file.is_complete:
         warn(f"{file.path} was never closed, so it was read up to its last whole chunk.")
     for name, count in counts.items():
         results.print(f"{printable(name)}: {count:,} sample{'s' * (count != 1)}", soft_wrap=True)
     show_paths(Video=out / VIDEO_NAME, Picture=out / PICTURE_NAME, Record=record)
+
+
+def _with_progress(samples: Iterator[T], bar: Progress, recording: "Recording") -> Iterator[T]:
+    """Pass the samples through, and show how much of the recording has been read."""
+    task = bar.add_task("Replaying", total=1)
+    for sample in samples:
+        bar.update(task, completed=recording.fraction_read)
+        yield sample

@@ -1,4 +1,4 @@
-"""`tickcam run`: hosts the user's model with the user's sensors."""
+"""`tickcam run`: simulates the user's model with the user's rig."""
 
 import math
 from contextlib import ExitStack
@@ -8,18 +8,22 @@ from typing import Annotated, Any
 from typer import Option
 
 from tickcam.cli import options
-from tickcam.cli.console import interrupt_on_signals, results
+from tickcam.cli.console import interrupt_on_signals, redirect_mujoco_messages, results
 from tickcam.cli.options import RunMode
 from tickcam.errors import InputError, printable
 
 # Any slower, and one step of a millisecond would take a second.
 REALTIME_MIN = 1e-3
-FILMED_S, FILMED_TO = 5.0, Path("out/run")
+# The defaults of a run that is not hosted, that is, in which no other process takes part.
+DEFAULT_SECONDS = 5.0
+DEFAULT_OUT = Path("out/run")
 
-_BRIDGES, _STEERING = "Bridges", "Steering from another process"
+# Headings in `--help`.
+_BRIDGES = "Bridges"
+_STEERING = "Steering from another process"
 
 
-def _in(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
+def _panel_option(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
@@ -45,45 +49,54 @@ def run(
         float | None,
         Option(metavar="FACTOR", help="Pace to this multiple of the wall clock; inf is unpaced."),
     ] = None,
-    ros2: Annotated[bool, _in(_BRIDGES, "Publish to ROS 2 over Zenoh.", "--ros2")] = False,
-    dimos: Annotated[bool, _in(_BRIDGES, "Publish to DimOS.", "--dimos")] = False,
-    view: Annotated[bool, _in(_BRIDGES, "Show the run in Rerun.", "--view")] = False,
+    ros2: Annotated[bool, _panel_option(_BRIDGES, "Publish to ROS 2 over Zenoh.", "--ros2")] = False,
+    dimos: Annotated[bool, _panel_option(_BRIDGES, "Publish to DimOS.", "--dimos")] = False,
+    view: Annotated[bool, _panel_option(_BRIDGES, "Show the run in Rerun.", "--view")] = False,
     view_file: Annotated[
-        Path | None, _in(_BRIDGES, "Save that view, with no window.", metavar="F.rrd")
+        Path | None, _panel_option(_BRIDGES, "Save that view, with no window.", metavar="F.rrd")
     ] = None,
-    record: Annotated[Path | None, _in(_BRIDGES, "Record the run.", metavar="F.mcap")] = None,
+    record: Annotated[Path | None, _panel_option(_BRIDGES, "Record the run.", metavar="F.mcap")] = None,
     bridge_config: Annotated[
-        Path | None, _in(_BRIDGES, "Endpoints, topics, frames and rates, as YAML or JSON.", metavar="FILE")
+        Path | None,
+        _panel_option(_BRIDGES, "Endpoints, topics, frames and rates, as YAML or JSON.", metavar="FILE"),
     ] = None,
     serve: Annotated[
-        str | None, _in(_STEERING, "Take scenario requests, as on tcp/127.0.0.1:7450.", metavar="ENDPOINT")
+        str | None,
+        _panel_option(_STEERING, "Take scenario requests, as on tcp/127.0.0.1:7450.", metavar="ENDPOINT"),
     ] = None,
-    paused: Annotated[bool, _in(_STEERING, "Wait for a request to step or resume.", "--paused")] = False,
-    control: Annotated[str | None, _in(_STEERING, "Open a control channel.", metavar="NAME")] = None,
-    control_hz: Annotated[float, _in(_STEERING, "Its observations a simulated second.", metavar="N")] = 50,
+    paused: Annotated[
+        bool, _panel_option(_STEERING, "Wait for a request to step or resume.", "--paused")
+    ] = False,
+    control: Annotated[
+        str | None, _panel_option(_STEERING, "Open a control channel.", metavar="NAME")
+    ] = None,
+    control_hz: Annotated[
+        float, _panel_option(_STEERING, "Its observations a simulated second.", metavar="N")
+    ] = 50,
     control_timeout: Annotated[
-        float, _in(_STEERING, "Seconds that lockstep waits for an action.", metavar="N")
+        float, _panel_option(_STEERING, "Seconds that lockstep waits for an action.", metavar="N")
     ] = 60,
 ) -> None:
     """Simulate your model with your sensors: film it, record it, or host it for your own stack."""
     from tickcam import Rig, SimSession
-    from tickcam.cli.bridge_config import check_paths, open_bridges, read_bridge_config
+    from tickcam.cli.bridge_config import open_bridges, read_bridge_config
     from tickcam.cli.progress import run_and_report
     from tickcam.hosting import joint_hold
     from tickcam.hosting.loop import SimLoop
     from tickcam.hosting.scenario_server import ScenarioServer
     from tickcam.runtime.arguments import check_seed
 
-    is_watched = ros2 or dimos or (view and not view_file)
-    is_hosted = is_watched or serve is not None or control is not None
+    has_subscribers = ros2 or dimos or (view and not view_file)
+    is_hosted = has_subscribers or serve is not None or control is not None
     if seconds is None:
-        seconds = math.inf if is_hosted else FILMED_S
+        seconds = math.inf if is_hosted else DEFAULT_SECONDS
     if seconds != math.inf:
         options.check_seconds(seconds)
     if realtime is None:
-        # Unpaced, a run would be over before its frames were drawn or anyone had seen them.
-        is_led = mode is RunMode.lockstep and (control is not None or not is_hosted)
-        realtime = math.inf if is_led else 1
+        # Live and hosted runs are paced, or they would end before their frames were rendered or seen.
+        # In lockstep with a control channel, the policy sets the pace.
+        is_unpaced = mode is RunMode.lockstep and (control is not None or not is_hosted)
+        realtime = math.inf if is_unpaced else 1
     if not realtime >= REALTIME_MIN:
         raise InputError(f"--realtime must be {REALTIME_MIN:g} or more, not {realtime:g}.")
     for flag, value in {"--control-hz": control_hz, "--control-timeout": control_timeout}.items():
@@ -92,21 +105,23 @@ def run(
     if paused and serve is None:
         raise InputError("Nothing could end a --paused run; give --serve too.")
     check_seed(seed)
-    sensors, world = Rig.load(rig), options.scene_from_flags(scene, up)
-    out = out or (None if is_hosted else FILMED_TO)
-    if out and not (sensors.cameras or sensors.lidars):
+    loaded_rig = Rig.load(rig)
+    loaded_scene = options.scene_from_flags(scene, up)
+    out = out or (None if is_hosted else DEFAULT_OUT)
+    if out and not (loaded_rig.cameras or loaded_rig.lidars):
         if not (record or view_file):
             raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
         out = None
-    outlets = read_bridge_config(bridge_config, ros2=ros2, dimos=dimos, view=view_file or view, record=record)
+    config = read_bridge_config(bridge_config, ros2=ros2, dimos=dimos, view=view_file or view, record=record)
     inputs = {"the rig": rig, "the model": model, "the scene": scene, "the bridge config": bridge_config}
-    check_paths(inputs, out=out, record=record, view_file=view_file)
+    options.check_output_paths(inputs, out=out, record=record, view_file=view_file)
 
-    with interrupt_on_signals(), joint_hold.redirect_mujoco_messages(), ExitStack() as resources:
-        # What is quick to refuse comes before the workers start.
+    with interrupt_on_signals(), redirect_mujoco_messages(), ExitStack() as resources:
+        # Whatever can fail quickly is opened before the workers start.
         if out:
             options.prepare_folder(out)
-        server, drive = None, None
+        server = None
+        drive = None
         if serve is not None:
             server = resources.enter_context(ScenarioServer(serve))
             results.print(f"Serving: {printable(server.endpoint)}", soft_wrap=True)
@@ -115,13 +130,19 @@ def run(
 
             patience_s = control_timeout if mode is RunMode.lockstep else None
             drive = resources.enter_context(ControlServer(control, control_hz, patience_s))
-        bridges = open_bridges(outlets, resources)
+        bridges = open_bridges(config, resources)
         sinks = list(bridges.values())
         session = resources.enter_context(
             SimSession.load(
-                model, sensors, scene=world, keyframe=keyframe, workers=workers, mode=mode.value, sinks=sinks
+                model,
+                loaded_rig,
+                scene=loaded_scene,
+                keyframe=keyframe,
+                workers=workers,
+                mode=mode.value,
+                sinks=sinks,
             )
         )
         hold = None if passive else joint_hold.pd_hold(session.model, session.data)
         loop = SimLoop(session, control=hold, realtime=realtime, server=server, drive=drive, paused=paused)
-        run_and_report(session, sensors, loop, seconds=seconds, out=out, seed=seed, bridges=bridges)
+        run_and_report(session, loaded_rig, loop, seconds=seconds, out=out, seed=seed, bridges=bridges)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 scenes = typer.Typer(no_args_is_help=True, help="Make scene packages.")
 
-Ends = tuple[float, float, float, float, float, float]
+PointPair = tuple[float, float, float, float, float, float]
 
 _SCALE_SOURCES = {
     "table": "from the height of the table top",
@@ -42,7 +42,7 @@ def build(
         float | None, Option(metavar="M", help="Metres between the points of --between.")
     ] = None,
     between: Annotated[
-        Ends | None, Option(metavar="X Y Z X Y Z", help="Two points, in the file's coordinates.")
+        PointPair | None, Option(metavar="X Y Z X Y Z", help="Two points, in the file's coordinates.")
     ] = None,
     scale: Annotated[float | None, Option(metavar="S", help="Metres per unit of the file.")] = None,
     boxes: Annotated[int, Option(metavar="N", help="The most collision boxes to make.")] = 200,

@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""What `tickcam doctor` finds out about the installation, the devices and the back ends."""

@@ -1,6 +1,6 @@
 """Finds distributions that have overwritten each other's files, and the commands that repair them.
 
-Installers allow this without a word, and removing one of the two then deletes the files of both.
+Installers allow this silently, and removing one of the two then deletes the files of both.
 """
 
 import csv
@@ -37,9 +37,10 @@ def installed(module: str) -> list[metadata.Distribution]:
 
 def find_conflict(module: str) -> PackageConflict | None:
     distributions = installed(module)
-    if problem := _problem(module, distributions):
-        return PackageConflict(module=module, problem=problem, repair=_reinstall_commands(distributions))
-    return None
+    problem = _describe_damage(module, distributions)
+    if problem is None:
+        return None
+    return PackageConflict(module=module, problem=problem, repair=_reinstall_commands(distributions))
 
 
 def _reinstall_commands(distributions: list[metadata.Distribution]) -> list[str]:
@@ -56,7 +57,7 @@ def _reinstall_commands(distributions: list[metadata.Distribution]) -> list[str]
     return [shlex.join([*uninstall, *names]), shlex.join([*install, kept])]
 
 
-def _problem(module: str, distributions: list[metadata.Distribution]) -> str | None:
+def _describe_damage(module: str, distributions: list[metadata.Distribution]) -> str | None:
     first_owners: dict[Path, tuple[str, str]] = {}
     for distribution in distributions:
         label = f"{distribution.name} {distribution.version}"
@@ -72,6 +73,6 @@ def _problem(module: str, distributions: list[metadata.Distribution]) -> str | N
 
 
 def _recorded_digests(distribution: metadata.Distribution) -> dict[Path, str]:
-    """`Distribution.files` would leave out those that are missing, from Python 3.12 on."""
+    """Read the RECORD file itself: from Python 3.12 on, `Distribution.files` omits missing files."""
     rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
     return {Path(str(distribution.locate_file(row[0]))): row[1] for row in rows if len(row) > 1 and row[1]}

@@ -1,4 +1,4 @@
-"""Asks one question of the machine in a process of its own, since a driver may crash or hang."""
+"""Probes MuJoCo, the devices and the back ends, each in a subprocess, since a driver may crash or hang."""
 
 import contextlib
 import dataclasses
@@ -14,21 +14,24 @@ from typing import Any
 from tickcam.errors import BackendError, TickcamError
 from tickcam.render import devices, registry
 
-_LAST_WORDS_BYTES = 500
+_STDERR_TAIL_BYTES = 500
 
 ProbeResult = dict[str, Any]
 
 
-def probe(*question: str, timeout_s: float) -> ProbeResult:
-    """Return the answer. Its `problem` is None, or says why the rest is missing."""
+def probe(*topic: str, timeout_s: float) -> ProbeResult:
+    """Run the probe that `topic` names, with the rest of `topic` as its arguments.
+
+    The result's `problem` is None, or says why its other entries are missing.
+    """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path)}
-    # Files, since a pipe stays open for as long as any compiler that a back end has started.
-    with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as noise:
+    # Not pipes: a compiler that a back end has started would inherit them, and keep them open.
+    with tempfile.TemporaryFile() as result, tempfile.TemporaryFile() as stderr:
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tickcam.diagnostics.probes", *question],
+            [sys.executable, "-P", "-m", "tickcam.diagnostics.probes", *topic],
             stdin=subprocess.DEVNULL,
-            stdout=answer,
-            stderr=noise,
+            stdout=result,
+            stderr=stderr,
             env=environment,
             start_new_session=True,
         )
@@ -41,13 +44,13 @@ def probe(*question: str, timeout_s: float) -> ProbeResult:
                 os.killpg(child.pid, signal.SIGKILL)
                 with contextlib.suppress(subprocess.TimeoutExpired):  # A process stuck in a driver lives on.
                     child.wait(1)
-        answer.seek(0)
+        result.seek(0)
         with contextlib.suppress(ValueError):
-            return json.load(answer)
-        noise.seek(max(0, noise.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
-        words = " ".join(noise.read().decode(errors="replace").split())
-    fate = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-    return {"problem": f"It {fate}. {words}".strip()}
+            return json.load(result)
+        stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_TAIL_BYTES))
+        stderr_tail = " ".join(stderr.read().decode(errors="replace").split())
+    exit_reason = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+    return {"problem": f"It {exit_reason}. {stderr_tail}".strip()}
 
 
 def _mujoco() -> ProbeResult:
@@ -71,7 +74,8 @@ def _processor() -> ProbeResult:
 
 
 def _cuda() -> ProbeResult:
-    if (found := devices.cuda_devices()) is None:
+    found = devices.cuda_devices()
+    if found is None:
         raise BackendError("NVIDIA's driver is not installed.")
     return {"devices": [dataclasses.asdict(device) for device in found]}
 
@@ -82,12 +86,13 @@ def _egl() -> ProbeResult:
 
 
 def _backend(role: registry.Role, name: str) -> ProbeResult:
-    """A back end works only if it draws what it should."""
+    """A back end counts as working only if it passes the conformance suite."""
     from tickcam.conformance import check
 
     _, backend = registry.open_backend(role, name)
     results = check(**{str(role): backend})
-    if failed := [result for result in results if not result.ok]:
+    failed = [result for result in results if not result.ok]
+    if failed:
         raise BackendError(
             f"It fails {len(failed)} of {len(results)} claims, first: {failed[0].claim}. "
             f"For all, run `python -m tickcam.conformance --{role} {name}`."
@@ -100,7 +105,7 @@ def _auto(role: registry.Role) -> ProbeResult:
     return {"name": choice.name, "reason": choice.reason}
 
 
-_QUESTIONS: dict[str, Callable[..., ProbeResult]] = {
+_PROBES: dict[str, Callable[..., ProbeResult]] = {
     "mujoco": _mujoco,
     "processor": _processor,
     "cuda": _cuda,
@@ -110,14 +115,14 @@ _QUESTIONS: dict[str, Callable[..., ProbeResult]] = {
 }
 
 
-def _main(question: str, *arguments: str) -> None:
+def _main(topic: str, *arguments: str) -> None:
     with os.fdopen(os.dup(1), "w") as out:
-        os.dup2(2, 1)  # Whatever a driver prints is no part of the answer.
+        os.dup2(2, 1)  # Whatever a driver prints must stay out of the JSON.
         try:
-            answer = _QUESTIONS[question](*arguments) | {"problem": None}
+            result = _PROBES[topic](*arguments) | {"problem": None}
         except TickcamError as error:
-            answer = {"problem": str(error)}
-        json.dump(answer, out)
+            result = {"problem": str(error)}
+        json.dump(result, out)
     os._exit(0)  # A driver may also hang as it unloads.
 
 

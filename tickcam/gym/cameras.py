@@ -89,13 +89,14 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             self, rig=rig, scene=scene, **self._options, _disable_deepcopy=True
         )
         gymnasium.Wrapper.__init__(self, env)
-        self._rig, self._scene = as_rig(rig), as_scene(scene)
+        self._rig = as_rig(rig)
+        self._scene = as_scene(scene)
         self._simulation = EnvSimulation(env)
         self._sensors: Sensors | None = None
-        self._fingerprint = b""
+        self._appearance_hash = b""
         self._delayed: dict[str, deque[Frame]] = {}
         self._samples: Samples = {}
-        self.observation_space = self._space()
+        self.observation_space = self._observation_space_with_images()
 
     @property
     def sensors(self) -> Sensors:
@@ -113,19 +114,20 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        simulation = self._simulation = EnvSimulation(self.env)
+        simulation = EnvSimulation(self.env)
+        self._simulation = simulation
         simulation.prepare_to_draw()
         scene = with_defaults(self._scene, simulation.geom_groups, simulation.site_groups)
         world = {
             "model": simulation.model,
             "data": simulation.data,
-            "rig": self._placed_rig(),
+            "rig": self._on_demand_rig(),
             "scene": scene,
         }
         if self._sensors is None:
             self._sensors = attach(**world, **self._options)
         self._samples = self._sensors.reset(seed, **world)
-        self._fingerprint = _fingerprint(simulation.model)
+        self._appearance_hash = _appearance_hash(simulation.model)
         self._delayed = {name: deque([self._samples[name]]) for name in self._rig.cameras}
         return self._observation(observation), info
 
@@ -133,12 +135,13 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         sensors = self.sensors
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._simulation.prepare_to_draw()
-        if (fingerprint := _fingerprint(self._simulation.model)) != self._fingerprint:
+        appearance_hash = _appearance_hash(self._simulation.model)
+        if appearance_hash != self._appearance_hash:
             sensors.refresh()
-            self._fingerprint = fingerprint
+            self._appearance_hash = appearance_hash
         self._samples |= sensors.tick()
         for name, frame in sensors.capture(list(self._rig.cameras)).items():
-            self._samples[name] = self._after_latency(name, frame)
+            self._samples[name] = self._apply_latency(name, frame)
         return self._observation(observation), reward, terminated, truncated, info
 
     def close(self) -> None:
@@ -149,9 +152,10 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         finally:
             super().close()
 
-    def _placed_rig(self) -> Rig:
-        """Return the rig with cameras that only `capture()` triggers, and the free camera in its place."""
-        simulation, cameras = self._simulation, {}
+    def _on_demand_rig(self) -> Rig:
+        """Return the rig with no camera rates, so that only `capture()` renders, and "free" resolved."""
+        simulation = self._simulation
+        cameras = {}
         for name, camera in self._rig.cameras.items():
             if names_free_camera(camera, simulation.model):
                 camera = at_free_camera(
@@ -160,7 +164,7 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             cameras[name] = replace(camera, rate_hz=None)
         return replace(self._rig, cameras=cameras)
 
-    def _after_latency(self, name: str, frame: Frame) -> Frame:
+    def _apply_latency(self, name: str, frame: Frame) -> Frame:
         """Return the newest frame that is `latency_s` old, or else the episode's first."""
         frames = self._delayed[name]
         if frame.stamp.episode != frames[0].stamp.episode:  # A wrapper beneath this one has reset.
@@ -171,24 +175,27 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             frames.popleft()
         return frames[0]
 
-    def _observation(self, own: Any) -> Observation:
-        observation = dict(own) if isinstance(self.env.observation_space, spaces.Dict) else {STATE_KEY: own}
+    def _observation(self, inner: Any) -> Observation:
+        observation = (
+            dict(inner) if isinstance(self.env.observation_space, spaces.Dict) else {STATE_KEY: inner}
+        )
         for name, camera in self._rig.cameras.items():
-            for key, output in _keys_of(name, camera):
+            for key, output in _observation_keys(name, camera):
                 image = getattr(self._samples[name], output)
-                # No space holds NaN. A delayed frame is observed more than once, so each gets a copy.
+                # A Box cannot contain NaN. A delayed frame is observed more than once, so each gets a copy.
                 observation[key] = (
                     image.copy() if output == "rgb" else np.where(np.isnan(image), np.inf, image)
                 )
         return observation
 
-    def _space(self) -> spaces.Dict:
-        own, model = self.env.observation_space, self._simulation.model
-        entries = dict(own.spaces) if isinstance(own, spaces.Dict) else {STATE_KEY: own}
-        replaceable = {key for key, space in entries.items() if _is_picture(space)}
-        for name, camera in self._placed_rig().cameras.items():
-            shape = _shape_of(name, camera, model)
-            for key, output in _keys_of(name, camera):
+    def _observation_space_with_images(self) -> spaces.Dict:
+        inner = self.env.observation_space
+        model = self._simulation.model
+        entries = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {STATE_KEY: inner}
+        replaceable = {key for key, space in entries.items() if _is_rgb_space(space)}
+        for name, camera in self._on_demand_rig().cameras.items():
+            shape = _image_shape(name, camera, model)
+            for key, output in _observation_keys(name, camera):
                 if key in entries and not (output == "rgb" and key in replaceable):
                     raise InputError(f"The observation has an entry {key!r} already; rename camera {name!r}.")
                 replaceable.discard(key)
@@ -201,12 +208,12 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         return spaces.Dict(entries)
 
 
-def _keys_of(name: str, camera: Camera) -> Iterator[tuple[str, str]]:
+def _observation_keys(name: str, camera: Camera) -> Iterator[tuple[str, str]]:
     """Yield the observation's key for each of a camera's outputs, and that output."""
     return ((name if output == "rgb" else f"{name}_{output}", output) for output in camera.outputs)
 
 
-def _shape_of(name: str, camera: Camera, model: mujoco.MjModel) -> tuple[int, int]:
+def _image_shape(name: str, camera: Camera, model: mujoco.MjModel) -> tuple[int, int]:
     who = f"Camera {name!r}"
     if camera.mjcf is None:
         lens = optics_of(name, camera)[0]
@@ -215,11 +222,11 @@ def _shape_of(name: str, camera: Camera, model: mujoco.MjModel) -> tuple[int, in
     return lens.height, lens.width
 
 
-def _is_picture(space: spaces.Space) -> bool:
+def _is_rgb_space(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.shape[2:] == (3,)
 
 
-def _fingerprint(model: mujoco.MjModel) -> bytes:
+def _appearance_hash(model: mujoco.MjModel) -> bytes:
     digest = xxhash.xxh3_128()
     for kind, fields in _APPEARANCE_FIELDS.items():
         for field in fields:

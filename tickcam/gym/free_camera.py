@@ -1,4 +1,4 @@
-"""MuJoCo's free camera, which no model holds, as an ordinary camera that is fixed in the world."""
+"""Converts MuJoCo's free camera, which is not part of a model, to a camera that is fixed in the world."""
 
 import mujoco
 import numpy as np
@@ -14,7 +14,7 @@ FREE_CAMERA = "free"
 
 
 def names_free_camera(camera: Camera, model: mujoco.MjModel) -> bool:
-    """A camera of the model that has this name wins."""
+    """Return whether it has `mjcf="free"`, and the model has no camera of that name."""
     return (
         camera.mjcf == FREE_CAMERA and mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, FREE_CAMERA) < 0
     )

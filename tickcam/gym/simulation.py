@@ -23,63 +23,70 @@ SEARCH_OBJECTS_MAX = 2000  # At each depth.
 
 
 class EnvSimulation:
-    """An environment's model, state and view, as they are now. After a reset, they may be other objects.
+    """An environment's model, data and view settings. Make a new one after each reset.
 
-    It keeps none of the environment's renderers: robosuite's, if freed after its successor is made, takes
-    that one's OpenGL context with it.
+    It holds no reference to the environment's renderers. If robosuite's is freed after its successor is made,
+    it destroys the successor's OpenGL context.
     """
 
     def __init__(self, env: gymnasium.Env) -> None:
-        parts = _parts_of(env.unwrapped)
-        owner = next(filter(_has_physics, parts), None)
+        objects = _reachable_objects(env.unwrapped)
+        owner = next(filter(_has_physics, objects), None)
         if owner is None:
             raise InputError(
                 f"{type(env.unwrapped).__name__} holds no MuJoCo model and data that tickcam can find. "
                 "Give it the attributes `model` and `data`, or use tickcam.attach."
             )
         self.model: mujoco.MjModel = unwrap_model(owner.model)
-        self._live: mujoco.MjData = unwrap_data(owner.data)
+        self._env_data: mujoco.MjData = unwrap_data(owner.data)
         # Gymnasium-Robotics places its goal markers only when it renders, in a hook that also writes to the
         # data. It runs here on a copy, so that the physics is as it would be with no picture taken.
-        has_hook = hasattr(owner, "_render_callback") and vars(owner).get("data") is self._live
+        has_hook = hasattr(owner, "_render_callback") and vars(owner).get("data") is self._env_data
         self._hook_owner = owner if has_hook else None
-        self.data: mujoco.MjData = mujoco.MjData(self.model) if has_hook else self._live
+        self.data: mujoco.MjData = mujoco.MjData(self.model) if has_hook else self._env_data
 
-        renderer = _attribute(parts, "mujoco_renderer")
-        self.geom_groups, self.site_groups = _groups_drawn(parts, owner, renderer)
-        self.free_camera = _free_camera(self.model, self._live, renderer)
-        width, height = getattr(renderer, "width", None), getattr(renderer, "height", None)
+        renderer = _find_attribute(objects, "mujoco_renderer")
+        self.geom_groups, self.site_groups = _groups_drawn(objects, owner, renderer)
+        self.free_camera = _free_camera(self.model, self._env_data, renderer)
+        width = getattr(renderer, "width", None)
+        height = getattr(renderer, "height", None)
         self.image_size: tuple[int, int] | None = (width, height) if width and height else None
 
     def prepare_to_draw(self) -> None:
-        """Bring the model and `data` to where they are in the environment's own `render()`."""
-        if (owner := self._hook_owner) is None:
+        """Run the environment's render hook, if any, so that the model and `data` match its `render()`."""
+        owner = self._hook_owner
+        if owner is None:
             return
-        mujoco_versions.copy_state(self.model, self._live, self.data)
+        mujoco_versions.copy_state(self.model, self._env_data, self.data)
         mujoco.mj_kinematics(self.model, self.data)
         owner.data = self.data
         try:
-            owner._render_callback()
+            owner._render_callback()  # noqa: SLF001
         finally:
-            owner.data = self._live
+            owner.data = self._env_data
 
 
-def _groups_drawn(parts: list[Any], owner: Any, renderer: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _groups_drawn(objects: list[Any], owner: Any, renderer: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the geom groups and the site groups."""
-    viewer = getattr(renderer, "viewer", None) or _attribute(parts, "_render_context_offscreen")
+    viewer = getattr(renderer, "viewer", None) or _find_attribute(objects, "_render_context_offscreen")
     if viewer is not None:
-        geoms, sites = np.flatnonzero(viewer.vopt.geomgroup), np.flatnonzero(viewer.vopt.sitegroup)
+        geoms = np.flatnonzero(viewer.vopt.geomgroup)
+        sites = np.flatnonzero(viewer.vopt.sitegroup)
         return tuple(geoms.tolist()), tuple(sites.tolist())
     if not is_from_robosuite(owner):
         return DEFAULT_GROUPS, DEFAULT_GROUPS
-    switches = {0: _attribute(parts, "render_collision_mesh"), 1: _attribute(parts, "render_visual_mesh")}
+    switches = {
+        0: _find_attribute(objects, "render_collision_mesh"),
+        1: _find_attribute(objects, "render_visual_mesh"),
+    }
     groups = (each for each in DEFAULT_GROUPS if switches.get(each, each in ROBOSUITE_GROUPS))
     return tuple(groups), DEFAULT_GROUPS
 
 
 def _free_camera(model: mujoco.MjModel, data: mujoco.MjData, renderer: Any) -> mujoco.MjvCamera:
     """Return the camera of Gymnasium's viewer, or the one that it would start with now, or MuJoCo's own."""
-    if (viewer := getattr(renderer, "viewer", None)) is not None:
+    viewer = getattr(renderer, "viewer", None)
+    if viewer is not None:
         return copy.copy(viewer.cam)
     camera = mujoco.MjvCamera()
     if renderer is None or not model.ngeom:
@@ -92,26 +99,29 @@ def _free_camera(model: mujoco.MjModel, data: mujoco.MjData, renderer: Any) -> m
     return camera
 
 
-def _parts_of(env: object) -> list[Any]:
-    """Return the environment and the objects that it holds, nearest first."""
-    parts, level = {id(env): env}, [env]
+def _reachable_objects(env: object) -> list[Any]:
+    """Return the environment and the objects reachable through its attributes, breadth first."""
+    objects = {id(env): env}
+    level = [env]
     for _ in range(SEARCH_DEPTH_MAX):
-        held = {id(value): value for part in level for value in vars(part).values() if _is_instance(value)}
-        level = [value for key, value in held.items() if key not in parts][:SEARCH_OBJECTS_MAX]
-        parts |= {id(value): value for value in level}
-    return list(parts.values())
+        held = {
+            id(value): value for holder in level for value in vars(holder).values() if _is_instance(value)
+        }
+        level = [value for key, value in held.items() if key not in objects][:SEARCH_OBJECTS_MAX]
+        objects |= {id(value): value for value in level}
+    return list(objects.values())
 
 
 def _is_instance(value: object) -> bool:
     return isinstance(getattr(value, "__dict__", None), dict) and not isinstance(value, types.ModuleType)
 
 
-def _has_physics(part: Any) -> bool:
-    has_model = unwrap_model(getattr(part, "model", None)) is not None
-    return has_model and unwrap_data(getattr(part, "data", None)) is not None
+def _has_physics(holder: Any) -> bool:
+    has_model = unwrap_model(getattr(holder, "model", None)) is not None
+    return has_model and unwrap_data(getattr(holder, "data", None)) is not None
 
 
-def _attribute(parts: list[Any], name: str) -> Any:
-    """Return the attribute of the nearest part that has it, or None."""
-    values = (vars(part).get(name) for part in parts)
+def _find_attribute(objects: list[Any], name: str) -> Any:
+    """Return the attribute of the first object that has it, or None."""
+    values = (vars(holder).get(name) for holder in objects)
     return next((value for value in values if value is not None), None)

@@ -1,38 +1,22 @@
-"""Tidies MuJoCo's messages, and keeps a torque-driven robot on its feet."""
+"""A PD controller that holds torque-driven joints in place, so that a robot with no policy stays standing."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import mujoco
 import numpy as np
 
-from tickcam.errors import SimulationError
 from tickcam.hosting.loop import Controller
 from tickcam.sim import mujoco_versions
 
 log = logging.getLogger("tickcam")
 
-# A held joint swings no faster than this many radians of phase in a step, well inside explicit stability.
+# Caps a held joint's natural frequency, in radians per step, well inside explicit integration's stable range.
 _PHASE_PER_STEP_MAX = 0.25
-# Nor is it stiffer than would use all of its motor at this error, in radians or metres.
+# Caps its stiffness too: the motor saturates at no smaller error than this, in radians or metres.
 _ERROR_AT_FULL_EFFORT = 0.1
 
 
-@contextmanager
-def redirect_mujoco_messages() -> Iterator[None]:
-    """Send MuJoCo's warnings to our log, not to a MUJOCO_LOG.TXT, and make its fatal errors ours."""
-    previous = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda text: log.warning("MuJoCo: %s", text))
-    try:
-        yield
-    except mujoco.FatalError as error:
-        raise SimulationError(f"MuJoCo stopped: {error}") from None
-    finally:
-        mujoco.set_mju_user_warning(previous)
-
-
-def _motors(model: mujoco.MjModel) -> np.ndarray:
+def _torque_motors(model: mujoco.MjModel) -> np.ndarray:
     """Return the actuators whose control is a plain torque or force on a hinge or a slide."""
     plain = np.flatnonzero(
         (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value)
@@ -48,11 +32,17 @@ def _motors(model: mujoco.MjModel) -> np.ndarray:
 
 
 def pd_hold(model: mujoco.MjModel, data: mujoco.MjData) -> Controller | None:
-    """Return a controller that holds each motor's joint where it is now. Servos hold their own `ctrl`."""
-    if len(motors := _motors(model)) == 0:
+    """Return a critically damped controller that holds each torque motor's joint at its present position.
+
+    Return None if there is no such motor. Position servos need no help: they hold their own `ctrl`.
+    """
+    motors = _torque_motors(model)
+    if len(motors) == 0:
         return None
-    joints, ctrls = model.actuator_trnid[motors, 0], mujoco_versions.first_controls(model)[motors]
-    positions, dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+    joints = model.actuator_trnid[motors, 0]
+    ctrls = mujoco_versions.first_controls(model)[motors]
+    qpos_addresses = model.jnt_qposadr[joints]
+    dofs = model.jnt_dofadr[joints]
     torque_per_ctrl = (
         model.actuator_gainprm[motors, 0]
         * model.actuator_gear[mujoco_versions.first_outputs(model)[motors], 0]
@@ -66,11 +56,12 @@ def pd_hold(model: mujoco.MjModel, data: mujoco.MjData) -> Controller | None:
         inertias * (_PHASE_PER_STEP_MAX / model.opt.timestep) ** 2,
         ctrl_max * np.abs(torque_per_ctrl) / _ERROR_AT_FULL_EFFORT,
     )
-    kp, kd = stiffness / torque_per_ctrl, 2 * np.sqrt(stiffness * inertias) / torque_per_ctrl
-    targets = data.qpos[positions]
+    kp = stiffness / torque_per_ctrl
+    kd = 2 * np.sqrt(stiffness * inertias) / torque_per_ctrl
+    targets = data.qpos[qpos_addresses]
     log.info("Holding the joints of %d torque motor(s) in place; --passive lets them go.", len(motors))
 
     def hold(data: mujoco.MjData) -> None:
-        data.ctrl[ctrls] = kp * (targets - data.qpos[positions]) - kd * data.qvel[dofs]
+        data.ctrl[ctrls] = kp * (targets - data.qpos[qpos_addresses]) - kd * data.qvel[dofs]
 
     return hold

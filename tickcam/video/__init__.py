@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""Preview videos of a rig's samples: a contact sheet of all sensors, encoded as H.264."""

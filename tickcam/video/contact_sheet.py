@@ -1,4 +1,4 @@
-"""One picture of a whole rig: a labelled tile for each camera output and each lidar."""
+"""A contact sheet of a whole rig: one labelled tile for each camera output and each lidar."""
 
 import logging
 import math
@@ -17,11 +17,14 @@ VisualSample = Frame | Scan
 
 # With more, each would be too small to read.
 TILES_MAX = 36
-_TILE_WIDTH_MAX, _SHEET_WIDTH_MAX = 640, 2560
-_NAME_LETTERS_MAX = 32
+_TILE_WIDTH_MAX = 640
+_SHEET_WIDTH_MAX = 2560
+_NAME_LENGTH_MAX = 32
 
 
 class ContactSheet:
+    """`rgb` is the (height, width, 3) uint8 image, and `size` its (width, height)."""
+
     def __init__(self, rig: Rig) -> None:
         shown = [(name, output) for name, camera in rig.cameras.items() for output in camera.outputs]
         shown += [(name, "lidar") for name in rig.lidars]
@@ -31,29 +34,32 @@ class ContactSheet:
         columns = len(shown) if len(shown) <= 3 else math.ceil(math.sqrt(len(shown)))
         # Video codecs work in blocks, and need even sides.
         width = min(_TILE_WIDTH_MAX, _SHEET_WIDTH_MAX // columns) // 8 * 8
-        height = round(width / _aspect(rig) / 8) * 8
+        height = round(width / _tile_aspect(rig) / 8) * 8
         self.size = (columns * width, math.ceil(len(shown) / columns) * height)
         self.rgb = np.full((*self.size[::-1], 3), tiles.BACKGROUND, np.uint8)
         self._tiles = []
         for n, (name, output) in enumerate(shown):
-            top, left = n // columns * height, n % columns * width
+            top = n // columns * height
+            left = n % columns * width
             area = self.rgb[top : top + height, left : left + width]
             self._tiles.append((name, output, tiles.PAINTERS[output](width, height), area))
 
     def draw(self, samples: Mapping[str, VisualSample]) -> None:
         """Redraw the tiles of these sensors; the others keep their last sample."""
         for name, output, painter, area in self._tiles:
-            if (sample := samples.get(name)) is not None:
+            sample = samples.get(name)
+            if sample is not None:
                 tile = painter.paint(sample.points if isinstance(sample, Scan) else getattr(sample, output))
-                title = f"{printable(name)[:_NAME_LETTERS_MAX]}  {output}  {sample.stamp.time_ns / 1e9:.3f} s"
+                title = f"{printable(name)[:_NAME_LENGTH_MAX]}  {output}  {sample.stamp.time_ns / 1e9:.3f} s"
                 tiles.draw_label(tile, title, 8, 8)
                 area[:] = tile
 
 
-def _aspect(rig: Rig) -> float:
-    """Return the shape of the tiles: that of the first camera which states one, within reason."""
+def _tile_aspect(rig: Rig) -> float:
+    """Return the tiles' aspect ratio: that of the first camera with a known size, clamped to 1 to 2."""
     for name, camera in rig.cameras.items():
         lens = None if camera.mjcf else optics_of(name, camera)[0]
-        if size := (lens.width, lens.height) if lens else camera.size:
+        size = (lens.width, lens.height) if lens else camera.size
+        if size:
             return min(max(size[0] / size[1], 1), 2)
     return 4 / 3

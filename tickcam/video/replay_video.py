@@ -1,23 +1,23 @@
-"""Films the samples of a replay, with its episodes end to end."""
+"""Writes the video of a replay, with its episodes one after another."""
 
 import itertools
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from rich.progress import Progress
-
 from tickcam import Frame, Rig, Scan
-from tickcam.cli.console import messages, warn
 from tickcam.errors import InputError
 from tickcam.recording import records, rigs
 from tickcam.recording.reader import Recording
 from tickcam.runtime.samples import Sample
 from tickcam.video.writer import FRAMES_PER_S_MAX, VideoWriter
 
+log = logging.getLogger("tickcam")
+
 
 def video_rig(recording: Recording, rig: Rig | None) -> Rig:
-    """Return the rig given, or else the recording's first."""
+    """Return the rig whose sensors get tiles: the one given, or else the recording's first."""
     world = next(record for record, _ in recording.log() if isinstance(record, records.WorldRecord))
     rig = rig or rigs.rebuild_rig(world.sensors, recording.manifest(world))
     if not (rig.cameras or rig.lidars):
@@ -28,36 +28,37 @@ def video_rig(recording: Recording, rig: Rig | None) -> Rig:
 def write_replay_video(
     samples: Iterator[tuple[str, Sample]], rig: Rig, out: Path, recording: Recording
 ) -> Counter[str]:
-    """Return how many samples each sensor gave."""
-    first = next(samples, None)  # Most that can go wrong does so here, and spares an older film.
+    """Write the video and the picture into the folder `out`. Return the number of samples of each sensor."""
+    # Most failures come before the first sample. Fetching it now keeps them from destroying an older video.
+    first = next(samples, None)
     if first is None:
         raise InputError(f"{recording.path} ends before its first sample, so there is nothing to replay.")
-    counts, unfilmed = Counter[str](), set[str]()
-    batch: dict[str, Frame | Scan] = {}  # Those of the latest instant.
-    episode, start_s, now_s = None, 0.0, 0.0
-    with (
-        VideoWriter(rig, out) as video,
-        Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar,
-    ):
-        task = bar.add_task("Replaying", total=1)
+    counts = Counter[str]()
+    left_out = set[str]()
+    batch: dict[str, Frame | Scan] = {}  # The samples of the instant `now_s`.
+    episode = None
+    episode_start_s = 0.0  # This and `now_s` are times in the video.
+    now_s = 0.0
+    with VideoWriter(rig, out) as video:
         for name, sample in itertools.chain([first], samples):
             counts[name] += 1
             if not isinstance(sample, Frame | Scan):
                 continue
             if not _has_tiles(rig, name, sample):
-                if name not in unfilmed:
-                    warn(f"The film shows the recording's first rig, so not {name!r} as it was later.")
-                unfilmed.add(name)
+                if name not in left_out:
+                    log.warning("The film shows the recording's first rig, so not %r as it was later.", name)
+                left_out.add(name)
                 continue
             if episode not in (None, sample.stamp.episode):
-                start_s = now_s + 1 / FRAMES_PER_S_MAX
-            episode, time_s = sample.stamp.episode, start_s + sample.stamp.time_ns / 1e9
+                episode_start_s = now_s + 1 / FRAMES_PER_S_MAX
+            episode = sample.stamp.episode
+            time_s = episode_start_s + sample.stamp.time_ns / 1e9
             if time_s > now_s:
-                video.show(batch, now_s)
-                bar.update(task, completed=recording.fraction_read)
-                batch, now_s = {}, time_s
+                video.add(batch, now_s)
+                batch = {}
+                now_s = time_s
             batch[name] = sample
-        video.show(batch, now_s)
+        video.add(batch, now_s)
     return counts
 
 

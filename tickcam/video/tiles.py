@@ -1,4 +1,4 @@
-"""Paints a colour image, a distance image or a point cloud as an RGB tile of a given size."""
+"""Draws a colour image, a depth image or a point cloud as an RGB tile of a given size."""
 
 import contextlib
 import functools
@@ -34,17 +34,21 @@ def draw_label(tile: np.ndarray, text: str, left: int, top: int) -> None:
     area[:] = image
 
 
-def _round_around(value: float) -> list[float]:
+def _round_bounds(value: float) -> list[float]:
     """Return the round numbers just below and just above a value."""
     above = np.clip(np.searchsorted(_ROUND_NUMBERS, value), 1, len(_ROUND_NUMBERS) - 1)
     return _ROUND_NUMBERS[above - 1 : above + 1].tolist()
 
 
 class TilePainter:
+    """Turns one output of a sensor into a (height, width, 3) uint8 tile."""
+
     def __init__(self, width: int, height: int) -> None:
-        self._width, self._height = width, height
-        # The scale of a tile only ever widens, so that a video is steady.
-        self._near_m, self._far_m = np.inf, 0.0
+        self._width = width
+        self._height = height
+        # The range of distances shown only ever widens, so that a video does not flicker.
+        self._near_m = np.inf
+        self._far_m = 0.0
 
     def paint(self, values: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -54,80 +58,83 @@ class TilePainter:
             self._height, -1, 3
         )
 
-    def _fitted(self, image: np.ndarray, shrinking: Image.Resampling) -> np.ndarray:
+    def _resize_to_fit(self, image: np.ndarray, downsampling: Image.Resampling) -> np.ndarray:
         height, width = image.shape[:2]
         scale = min(self._width / width, self._height / height)
         size = (max(1, round(width * scale)), max(1, round(height * scale)))
-        resampling = shrinking if scale < 1 else Image.Resampling.NEAREST
+        resampling = downsampling if scale < 1 else Image.Resampling.NEAREST
         return np.asarray(Image.fromarray(image).resize(size, resampling))
 
-    def _centred(self, rgb: np.ndarray) -> np.ndarray:
-        tile, (height, width) = self._blank(), rgb.shape[:2]
-        top, left = (self._height - height) // 2, (self._width - width) // 2
+    def _letterbox(self, rgb: np.ndarray) -> np.ndarray:
+        tile = self._blank()
+        height, width = rgb.shape[:2]
+        top = (self._height - height) // 2
+        left = (self._width - width) // 2
         tile[top : top + height, left : left + width] = rgb
         return tile
 
-    def _span(self, distances_m: np.ndarray) -> tuple[float, float]:
-        """Return two round distances with nearly all of these between them."""
+    def _distance_range(self, distances_m: np.ndarray) -> tuple[float, float]:
+        """Widen the range shown to round numbers that hold 95% of these distances, and return it."""
         if len(distances_m):
             near_m, far_m = np.quantile(distances_m, (0.02, 0.97))
-            self._near_m = min(self._near_m, _round_around(near_m)[0])
-            self._far_m = max(self._far_m, _round_around(far_m)[1])
+            self._near_m = min(self._near_m, _round_bounds(near_m)[0])
+            self._far_m = max(self._far_m, _round_bounds(far_m)[1])
         return (self._near_m, self._far_m) if self._far_m else (0.1, 1.0)
 
 
 class ColorTilePainter(TilePainter):
     def paint(self, values: np.ndarray) -> np.ndarray:
-        return self._centred(self._fitted(values, Image.Resampling.BOX))
+        return self._letterbox(self._resize_to_fit(values, Image.Resampling.BOX))
 
 
 class DepthTilePainter(TilePainter):
     """Near is red and far is blue, on a log scale. Pixels with no distance stay dark."""
 
     def paint(self, values: np.ndarray) -> np.ndarray:
-        distances = self._fitted(values, Image.Resampling.NEAREST)
-        few = distances[::4, ::4]
-        near_m, far_m = self._span(few[np.isfinite(few)])
+        distances = self._resize_to_fit(values, Image.Resampling.NEAREST)
+        subsample = distances[::4, ::4]
+        near_m, far_m = self._distance_range(subsample[np.isfinite(subsample)])
         valid = np.isfinite(distances)
         shown = np.clip(np.where(valid, distances, near_m), near_m, far_m)
         levels = 245 - 235 / math.log(far_m / near_m) * np.log(shown / near_m)
         rgb = TURBO.take(levels.astype(np.uint8), axis=0)
         rgb[~valid] = BACKGROUND
-        tile = self._centred(rgb)
+        tile = self._letterbox(rgb)
         draw_label(tile, f"{near_m:g} m (red) to {far_m:g} m (blue)", 8, self._height - 30)
         return tile
 
 
 class LidarTilePainter(TilePainter):
-    """Seen from above and behind the sensor, whose x axis is an arrow, and coloured by height."""
+    """An orthographic view from above and behind, coloured by height. An arrow marks the sensor's x axis."""
 
     # From straight behind, the side walls of a room would be lines.
-    _ELEVATION, _AZIMUTH = math.radians(40), math.radians(20)
+    _AZIMUTH = math.radians(20)
+    _ELEVATION = math.radians(40)
     _RING = np.exp(2j * np.pi * np.arange(97) / 96)
     _RING_RGB = (50, 56, 66)
-    _ARROW = 0.04 * np.array([(2, 0, 0), (-1, 0.8, 0), (-0.3, 0, 0), (-1, -0.8, 0)])  # For a reach of 1 m.
+    _ARROW = 0.04 * np.array([(2, 0, 0), (-1, 0.8, 0), (-0.3, 0, 0), (-1, -0.8, 0)])  # At a radius of 1 m.
     _SUPERSAMPLING = 4  # Pillow draws shapes without antialiasing.
 
     def __init__(self, width: int, height: int) -> None:
         super().__init__(width, height)
-        self._rings: dict[float, np.ndarray] = {}  # For the latest reach, which seldom changes.
-        arrow = self._supersampled("L", 0)
-        ImageDraw.Draw(arrow).polygon(self._outline(self._ARROW, 1.0), 255)
+        self._rings: dict[float, np.ndarray] = {}  # The background, cached for the latest view radius.
+        arrow = self._supersampled_image("L", 0)
+        ImageDraw.Draw(arrow).polygon(self._polygon(self._ARROW, 1.0), 255)
         self._arrow = arrow.reduce(self._SUPERSAMPLING)
 
     def paint(self, values: np.ndarray) -> np.ndarray:
-        _, reach_m = self._span(np.hypot(values[::4, 0], values[::4, 1]))
-        ring_m = _round_around(reach_m / 4)[1]
-        if reach_m not in self._rings:
-            self._rings = {reach_m: self._draw_rings(ring_m, reach_m)}
-        tile = self._rings[reach_m].copy()
+        _, radius_m = self._distance_range(np.hypot(values[::4, 0], values[::4, 1]))
+        ring_m = _round_bounds(radius_m / 4)[1]
+        if radius_m not in self._rings:
+            self._rings = {radius_m: self._draw_rings(ring_m, radius_m)}
+        tile = self._rings[radius_m].copy()
 
         points = values[np.argsort(values[:, 2])]  # Seen from above, the higher point hides the lower.
-        u, v = self._pixels(points, reach_m).T
+        u, v = self._project(points, radius_m).T
         inside = (u >= 0) & (u < self._width - 1) & (v >= 0) & (v < self._height - 1)
-        colours = TURBO[np.clip(90 + 520 * points[inside, 2] / reach_m, 25, 225).astype(int)]
+        colors = TURBO[np.clip(90 + 520 * points[inside, 2] / radius_m, 25, 225).astype(int)]
         for down, right in ((1, 1), (0, 1), (1, 0), (0, 0)):
-            tile[v[inside] + down, u[inside] + right] = colours
+            tile[v[inside] + down, u[inside] + right] = colors
 
         image = Image.fromarray(tile)
         image.paste("white", mask=self._arrow)
@@ -135,29 +142,27 @@ class LidarTilePainter(TilePainter):
         draw_label(tile, f"{len(values):,} points, rings every {ring_m:g} m", 8, self._height - 30)
         return tile
 
-    def _draw_rings(self, ring_m: float, reach_m: float) -> np.ndarray:
-        image = self._supersampled("RGB", BACKGROUND)
+    def _draw_rings(self, ring_m: float, radius_m: float) -> np.ndarray:
+        image = self._supersampled_image("RGB", BACKGROUND)
         draw = ImageDraw.Draw(image)
-        for radius in np.arange(1, reach_m / ring_m + 0.01) * ring_m:
+        for radius in np.arange(1, radius_m / ring_m + 0.01) * ring_m:
             ring = radius * np.column_stack([self._RING.real, self._RING.imag, np.zeros(len(self._RING))])
-            draw.line(self._outline(ring, reach_m), self._RING_RGB, self._SUPERSAMPLING + 1)
+            draw.line(self._polygon(ring, radius_m), self._RING_RGB, self._SUPERSAMPLING + 1)
         return np.asarray(image.reduce(self._SUPERSAMPLING))
 
-    def _supersampled(self, mode: str, colour: int | tuple[int, int, int]) -> Image.Image:
-        return Image.new(
-            mode, (self._width * self._SUPERSAMPLING, self._height * self._SUPERSAMPLING), colour
-        )
+    def _supersampled_image(self, mode: str, color: int | tuple[int, int, int]) -> Image.Image:
+        return Image.new(mode, (self._width * self._SUPERSAMPLING, self._height * self._SUPERSAMPLING), color)
 
-    def _outline(self, points: np.ndarray, reach_m: float) -> list[int]:
-        return self._pixels(points, reach_m, self._SUPERSAMPLING).ravel().tolist()
+    def _polygon(self, points: np.ndarray, radius_m: float) -> list[int]:
+        return self._project(points, radius_m, self._SUPERSAMPLING).ravel().tolist()
 
-    def _pixels(self, points: np.ndarray, reach_m: float, subpixels: int = 1) -> np.ndarray:
-        scale = min(0.47 * self._width, 0.57 * self._height) / reach_m
+    def _project(self, points: np.ndarray, radius_m: float, subpixels: int = 1) -> np.ndarray:
+        scale = min(0.47 * self._width, 0.57 * self._height) / radius_m
         x, y, z = points.T
-        level = (x + 1j * y) * np.exp(1j * self._AZIMUTH)
-        upwards = level.real * math.sin(self._ELEVATION) + z * math.cos(self._ELEVATION)
+        horizontal = (x + 1j * y) * np.exp(1j * self._AZIMUTH)
+        upwards = horizontal.real * math.sin(self._ELEVATION) + z * math.cos(self._ELEVATION)
         pixels = np.column_stack(
-            [self._width / 2 - scale * level.imag, 0.57 * self._height - scale * upwards]
+            [self._width / 2 - scale * horizontal.imag, 0.57 * self._height - scale * upwards]
         )
         return np.clip(pixels * subpixels, -1e6, 1e6).astype(np.int32)
 

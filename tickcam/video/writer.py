@@ -1,4 +1,4 @@
-"""Writes the sheet of sensors as a video, and its last state as a picture."""
+"""Encodes a rig's contact sheet as an H.264 video, and saves its last frame as a PNG."""
 
 import errno
 from collections import deque
@@ -16,13 +16,14 @@ from tickcam.calib.rig import sensors_of
 from tickcam.errors import InputError, TickcamError
 from tickcam.video.contact_sheet import ContactSheet, VisualSample
 
-VIDEO_NAME, PICTURE_NAME = "sensors.mp4", "sensors.png"
+VIDEO_NAME = "sensors.mp4"
+PICTURE_NAME = "sensors.png"
 FRAMES_PER_S_MAX = 30
 
-# Frames are drawn and encoded beside the physics. A few may queue; after that the physics waits.
+# Frames are drawn and encoded on a background thread. With this many queued, the simulation waits.
 _QUEUED_FRAMES_MAX = 8
 _FRAME_TIMEOUT_S = 60
-# The encoder shares the cores with the rendering. Told nothing, players would guess the colours' encoding.
+# A fast preset, since the encoder shares the cores with rendering. Untagged, players guess the colour space.
 _X264_OPTIONS = {
     "preset": "superfast",
     "crf": "21",
@@ -34,18 +35,19 @@ class VideoWriter:
     """An H.264 video in simulated time. Leaving the `with` block, for any reason, leaves it playable."""
 
     def __init__(self, rig: Rig, out: Path) -> None:
-        self.video_path, self.picture_path = out / VIDEO_NAME, out / PICTURE_NAME
+        self.video_path = out / VIDEO_NAME
+        self.picture_path = out / PICTURE_NAME
         fastest_hz = max(sensor.rate_hz or 0 for sensor in sensors_of(rig).values())
         self._frames_per_s = min(max(round(fastest_hz), 1), FRAMES_PER_S_MAX)
         self._sheet = ContactSheet(rig)
         self._undrawn: dict[str, VisualSample] = {}
-        self._frames = 0
+        self._frame_count = 0
         self._write_error: TickcamError | None = None
         self._queued: deque[Future[None]] = deque()
-        self._thread = ThreadPoolExecutor(1, "tickcam-film")
-        with _writing(self.video_path, InputError):
+        self._thread = ThreadPoolExecutor(1, "tickcam-video")
+        with _translate_write_errors(self.video_path, InputError):
             self.video_path.write_bytes(b"")
-        with _writing(self.video_path):
+        with _translate_write_errors(self.video_path):
             # An absolute path keeps FFmpeg from taking a folder with a colon for a protocol.
             # With faststart the index comes first, so a browser plays the video as it arrives.
             self._video = av.open(str(self.video_path.absolute()), "w", options={"movflags": "+faststart"})
@@ -67,13 +69,13 @@ class VideoWriter:
         for frame in self._queued:
             frame.result()
         self._sheet.draw(self._undrawn)
-        with _writing(self.picture_path):
+        with _translate_write_errors(self.picture_path):
             Image.fromarray(self._sheet.rgb).save(self.picture_path)
 
-    def show(self, samples: Mapping[str, VisualSample], time_s: float) -> None:
-        """Take the newest samples, and write the frames that are due by this time."""
+    def add(self, samples: Mapping[str, VisualSample], time_s: float) -> None:
+        """Take the newest samples by sensor name, and queue the frames that are due by `time_s`."""
         self._undrawn.update(samples)
-        while self._frames <= time_s * self._frames_per_s + 1e-9:
+        while self._frame_count <= time_s * self._frames_per_s + 1e-9:
             if len(self._queued) == _QUEUED_FRAMES_MAX:
                 try:
                     self._queued.popleft().result(_FRAME_TIMEOUT_S)
@@ -81,36 +83,36 @@ class VideoWriter:
                     raise TickcamError(_cannot_write(self.video_path, "the disk does not answer")) from None
             self._queued.append(self._thread.submit(self._write_frame, self._undrawn))
             self._undrawn = {}
-            self._frames += 1
+            self._frame_count += 1
 
     def _write_frame(self, samples: Mapping[str, VisualSample]) -> None:
         self._sheet.draw(samples)
         self._encode(av.VideoFrame.from_ndarray(self._sheet.rgb, "rgb24"))
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
-        """None flushes the encoder."""
+        """Encode a frame or, given None, flush the encoder."""
         if self._write_error:  # FFmpeg crashes if it is given a packet after one has failed.
             raise self._write_error
         try:
-            with _writing(self.video_path):
+            with _translate_write_errors(self.video_path):
                 self._video.mux(self._stream.encode(frame))
         except TickcamError as error:
             self._write_error = error
             raise
 
     def _finish_video(self) -> None:
-        with _writing(self.video_path), self._video:
+        with _translate_write_errors(self.video_path), self._video:
             self._encode(None)
 
 
 @contextmanager
-def _writing(path: Path, kind: type[TickcamError] = TickcamError) -> Iterator[None]:
+def _translate_write_errors(path: Path, error_type: type[TickcamError] = TickcamError) -> Iterator[None]:
     try:
         yield
     except (OSError, av.FFmpegError) as error:
         if error.errno == errno.ENOSPC:
             raise TickcamError(_cannot_write(path, "the disk is full")) from None
-        raise kind(_cannot_write(path, error.strerror)) from None
+        raise error_type(_cannot_write(path, error.strerror)) from None
 
 
 def _cannot_write(path: Path, reason: str | None) -> str:
