@@ -31,7 +31,7 @@ class Lidar(MountedSensor, frozen=True, kw_only=True):
     angle_unit: str | None = None  # "deg" or "rad", for a pattern file that states none.
     # By default that of an Ouster's `lidar_mode`, or else 10. None: only on `capture()`.
     rate_hz: float | None = _DefaultRate(DEFAULT_RATE_HZ)
-    near_m: float | None = None  # None: the model's own.
+    near_m: float | None = None  # None: the device's own limit.
     far_m: float | None = None
     latency_s: float = 0.0
     noise: LidarNoise | None = None

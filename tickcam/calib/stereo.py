@@ -68,7 +68,7 @@ def _rectification(camera: Calibration) -> Rectification:
 
 
 def _has_same_projection(first: Calibration, second: Calibration) -> bool:
-    """The two P of a pair share their focal lengths. They are compared in image widths and heights."""
+    """Return whether both P have the same focal lengths, relative to their image sizes, as a pair's do."""
     focals = [np.take(_rectification(each).P, (0, 5)) / _size(each) for each in (first, second)]
     return bool(np.allclose(focals[0], focals[1], rtol=1e-6))
 

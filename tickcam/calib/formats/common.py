@@ -31,7 +31,7 @@ SIZE_KEYS = (*_WIDTH, *_HEIGHT, *SIZE_PAIR_KEYS)
 # Other tools' names for each lens model, without case or punctuation.
 _MODEL_NAMES = {
     "pinhole": ("none", "pinhole"),
-    # RealSense's SDK projects forwards with all three of its Brown-Conrady forms.
+    # RealSense's SDK applies all three of its Brown-Conrady models in the same direction, ray to pixel.
     "plumb_bob": (
         *("plumbbob", "rationalpolynomial", "radtan", "radialtangential", "opencv"),
         *("brownconrady", "modifiedbrownconrady", "inversebrownconrady"),

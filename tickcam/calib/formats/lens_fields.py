@@ -19,7 +19,7 @@ from tickcam.errors import InputError
 
 # Each is in order of preference. `arr_0` and `arr_1` are what `numpy.savez` calls arrays that have no name.
 _STRICT_MATRIX = ("camera_matrix", "K", "M", "mtx", "intrinsic_matrix")
-_LOOSE_MATRIX = (  # These may hold a pose, or anything else.
+_LOOSE_MATRIX = (  # These count only if the value looks like a camera matrix: it may be a pose.
     *("intrinsics_matrix", "camera_mtx", "cam_matrix", "cam_mtx", "cam_K"),
     *("camera_intrinsics", "intrinsics", "intrinsic", "matrix", "arr_0"),
 )
@@ -156,7 +156,7 @@ def _model_name(tables: Sequence[CalibTable], *, has_matrix: bool) -> str:
         return lens_names[0]
     if _table_with(tables, "fisheye_model").has("fisheye_model"):
         return "plumb_bob"
-    # Beside a camera matrix, `model` may be the device's. Beside RealSense's fields it is the lens's.
+    # In a file with a camera matrix, `model` may name the device. In RealSense's, it names the lens model.
     name = "" if has_matrix else _table_with(tables, "model").text("model", default="")
     return _NUMBERED_MODELS.get(name, name)
 

@@ -23,7 +23,7 @@ _OUSTER_SECTIONS = (
     "sensor_info",
 )
 _OUSTER_LIDAR_TO_SENSOR = [-1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1, 36.18, 0, 0, 0, 1]
-# By the start of `prod_line`: the range, and the beams' distance from the axis where a file lacks it.
+# By the prefix of `prod_line`: the maximum range, and the default radius of the beams' origins.
 _OUSTER_FAR_M = {"OS-0": 50.0, "OS-D": 45.0, "OS-2": 240.0}
 _OUSTER_RADIUS_MM = {"OS-0": 27.67, "OS-1": 15.806, "OS-2": 13.762}
 _OUSTER_FIRST_GENERATION_RADIUS_MM = 12.163

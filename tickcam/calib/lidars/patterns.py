@@ -63,7 +63,7 @@ class SpinningPattern(Struct, frozen=True, kw_only=True, omit_defaults=True, tag
     azimuths_deg: tuple[float, ...] = ()  # At the start of a sweep.
     delays_s: tuple[float, ...] = ()  # From the start of a column.
     origins_m: tuple[Vec3, ...] = ()  # At the start of a sweep; they turn with the head.
-    # Hardware fixes one of these two. With the period, a faster spin gives fewer columns.
+    # Hardware fixes one of these two. With a fixed period, a faster spin gives fewer columns.
     columns: int | None = None
     column_period_s: float | None = None
     window: tuple[int, int] | None = None  # The first and the last column that fires; it may wrap round.
