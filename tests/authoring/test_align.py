@@ -75,7 +75,7 @@ def test_a_capture_of_another_room_fails():
 
 
 @pytest.mark.parametrize(
-    ("names", "said"),
+    ("names", "message"),
     [
         ((), "slide within a plane and turn about z and change its scale"),
         (("north", "south"), "slide along x"),
@@ -155,7 +155,7 @@ def test_pairs_give_the_placement_of_a_splat(command):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "status", "said"),
+    ("in_splat", "in_model", "status", "message"),
     [
         (CORNERS, CORNERS * (1, -1, 1), 2, "mirror"),
         (CORNERS * (1, 0, 0), CORNERS * (1, 0, 0), 2, "on a line"),

@@ -117,7 +117,7 @@ def test_a_splat_on_a_body_is_measured_in_that_frame(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "status", "said"),
+    ("options", "status", "message"),
     [
         (["--model", "room.xml", "--up", "+y"], 1, "FAIL"),
         ([], 2, "Give a model"),

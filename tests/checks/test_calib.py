@@ -126,7 +126,7 @@ def _longer_focal(camera):
 
 
 @pytest.mark.parametrize(
-    ("plant", "blamed", "size"),
+    ("inject", "failing", "size"),
     [
         (_off_center, ["cx"], LENS.cx + 1),
         (_longer_focal, ["fx", "fy"], 1.01 * LENS.fx),
@@ -160,7 +160,7 @@ def test_depth_and_lidar_that_are_off_the_colours_are_found(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("believed", "blamed"),
+    ("believed", "failing"),
     [
         (RIG, []),
         (rig(eye=_off_center(EYE)), ["reprojection error", "cx"]),
