@@ -1,4 +1,4 @@
-"""What the service costs beside rendering: an idle `tick()`, the barrier's round trip, and memory."""
+"""What the service costs beside rendering: an idle `tick()`, a capture's round trip, and memory."""
 
 import json
 import queue
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from unittest import mock
 
 import mujoco
 import psutil
@@ -15,6 +16,7 @@ import zenoh
 import tickcam
 from benchmarks import workloads
 from benchmarks.measure import Row, costs, race
+from tickcam.pool.dispatcher import Dispatcher
 from tickcam.sync.scheduler import CaptureResult
 from tickcam.transport.endpoints import free_port
 
@@ -85,12 +87,11 @@ def _round_trip() -> Row:
         subprocess.Popen([sys.executable, "-m", __name__, endpoint]) as echo,
         tickcam.attach(model, data, workloads.EYE_RIG) as sensors,
     ):
-        dispatcher = sensors._channel.dispatcher
-        resolve = dispatcher._resolve
+        resolve = Dispatcher._resolve
 
-        def note_render_time(outcome: CaptureResult) -> None:
+        def note_render_time(dispatcher: Dispatcher, outcome: CaptureResult) -> None:
             rendered_ns.append(outcome.ready.render_ns)
-            resolve(outcome)
+            resolve(dispatcher, outcome)
 
         def ours(_: int) -> None:
             start = time.perf_counter()
@@ -101,10 +102,10 @@ def _round_trip() -> Row:
             session.put("request", bytes(FRAME_BYTES), **_SEND)
             replies.get(timeout=10).payload.to_bytes()
 
-        dispatcher._resolve = note_render_time
         try:
             replies.get(timeout=60)
-            _, bare_s = race(ours, bare)
+            with mock.patch.object(Dispatcher, "_resolve", note_render_time):
+                _, bare_s = race(ours, bare)
         finally:
             echo.kill()
     work = "All of a 640x480 `capture()` but the rendering"

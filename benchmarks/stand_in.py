@@ -17,7 +17,7 @@ RENDERER = messages.RendererIdentity(name="stand-in", version="1", backends="non
 
 
 def main(endpoint: str, count: int, width: int, height: int) -> None:
-    link = ZenohTransport.join(endpoint, timeout_s=30)
+    transport = ZenohTransport.connect(endpoint, timeout_s=30)
     sample = pack(
         {"rgb": np.zeros((height, width, 3), np.uint8), "depth": np.ones((height, width), np.float32)}
     )
@@ -35,8 +35,8 @@ def main(endpoint: str, count: int, width: int, height: int) -> None:
     info, declared = messages.WorkerInfo(protocol=messages.PROTOCOL_VERSION, renderer=RENDERER), []
     for name in (f"stand-in-{n}" for n in range(count)):
         declared += [
-            link.subscribe(keys.inbox(name), on_message),
-            link.announce(keys.worker_token(name, info)),
+            transport.subscribe(keys.inbox(name), on_message),
+            transport.announce(keys.worker_token(name, info)),
         ]
     print("ready", flush=True)
     while True:
@@ -44,9 +44,9 @@ def main(endpoint: str, count: int, width: int, height: int) -> None:
             while not answers or answers[0][0] > time.perf_counter():
                 changed.wait(answers[0][0] - time.perf_counter() if answers else 1)
             _, name, id = heapq.heappop(answers)
-        link.put(keys.message("sample", id.run_id), sample, messages.encode(id))
+        transport.put(keys.message("sample", id.run_id), sample, messages.encode(id))
         ready = messages.ready_for(id, worker=name, renderer=RENDERER, checksum=checksum)
-        link.put(keys.message("ready", id.run_id), messages.encode(ready))
+        transport.put(keys.message("ready", id.run_id), messages.encode(ready))
 
 
 if __name__ == "__main__":

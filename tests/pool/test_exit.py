@@ -70,32 +70,33 @@ def test_it_works_with_a_memlock_limit_of_64_kb():
 
 
 FORKING = """
-import multiprocessing, tickcam
+import multiprocessing, psutil, tickcam
 from tests.support.sims import load, rig
 
 def child():
     for workers in (0, 1):
         with tickcam.attach(*load(), rig(), workers=workers) as own:
-            print((own.reset()["front"].rgb == first.rgb).all(), flush=True)
+            print((own.reset()["front"].rgb == first.rgb).all(), len(psutil.Process().children()), flush=True)
     for call in (sensors.capture, lambda: tickcam.Pool.local(1)):
         try:
             call()
         except tickcam.TickcamError as error:
             print("fork" in str(error), flush=True)
+    sensors.close()
 
-sensors = tickcam.attach(*load(), rig())
+sensors = tickcam.attach(*load(), rig(), workers=tickcam.Pool.local(1))
 first = sensors.reset()["front"]
 forked = multiprocessing.get_context("fork").Process(target=child)
 forked.start()
 forked.join()
-print(sensors.capture()["front"].rgb.shape, sensors.stats()["front"].retried)
+print(forked.exitcode, sensors.capture()["front"].rgb.shape, sensors.stats()["front"].retried)
 """
 
 
-def test_a_forked_child_renders_in_process_and_is_told_why_it_cannot_do_more():
+def test_a_child_forked_after_zenoh_starts_its_own_workers_and_leaves_its_parents_alone():
     with process("-c", FORKING) as child:
         output, errors = child.communicate(timeout=300)
-    assert output.splitlines() == ["True", "True", "True", "True", "(24, 32, 3) 0"], errors
+    assert output.splitlines() == ["True 0", "True 1", "True", "True", "0 (24, 32, 3) 0"], errors
 
 
 def test_windows_is_told_to_use_wsl():

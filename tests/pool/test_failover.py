@@ -9,6 +9,7 @@ import pytest
 import tickcam
 from tests.support.cards import write_card
 from tests.support.sims import camera, eventually, fingerprint, lidar, load, local_workers, rig, run
+from tickcam.pool.dispatcher import Dispatcher
 
 SAMPLES = 5000
 MIXED = rig(
@@ -19,16 +20,16 @@ MIXED = rig(
 
 
 def record(workers, scene, count, after_tick=lambda _: None):
-    (model, data), prints = load(), []
-    sinks = [lambda name, sample: prints.append((name, *fingerprint(sample)))]
+    (model, data), fingerprints = load(), []
+    sinks = [lambda name, sample: fingerprints.append((name, *fingerprint(sample)))]
     with tickcam.attach(
         model, data, MIXED, scene=scene, workers=workers, truth=True, sinks=sinks, timeout_s=2
     ) as sensors:
         sensors.reset(seed=3)
-        while len(prints) < count:
+        while len(fingerprints) < count:
             run(model, data, sensors, 1)
-            after_tick(len(prints))
-        return prints, sum(stats.retried for stats in sensors.stats().values())
+            after_tick(len(fingerprints))
+        return fingerprints, sum(stats.retried for stats in sensors.stats().values())
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +40,9 @@ def scene(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def undisturbed(scene):
-    prints, _ = record(1, scene, SAMPLES)
-    assert len({digest for _, _, digest in prints}) == len(prints)
-    return prints
+    fingerprints, _ = record(1, scene, SAMPLES)
+    assert len({digest for _, _, digest in fingerprints}) == len(fingerprints)
+    return fingerprints
 
 
 @pytest.mark.parametrize("workers", [0, 3])
@@ -53,7 +54,7 @@ def test_killing_and_stopping_workers_at_random_changes_no_byte(scene, undisturb
     rng, timers = random.Random(0), []
     moments = sorted(rng.sample(range(SAMPLES - 100), 12), reverse=True)
 
-    def mishap(count):
+    def inject_fault(count):
         if moments and count > moments[-1] and (victims := local_workers(pool)):
             moments.pop()
             kind, victim, delay_s = len(moments) % 4, rng.choice(victims), rng.uniform(0, 0.003)
@@ -68,22 +69,25 @@ def test_killing_and_stopping_workers_at_random_changes_no_byte(scene, undisturb
                 timers[-1].start()
 
     with tickcam.Pool.local(3) as pool:
-        prints, retried = record(pool, scene, SAMPLES, mishap)
+        fingerprints, retried = record(pool, scene, SAMPLES, inject_fault)
         eventually(lambda: len(local_workers(pool)) == 3)
     for timer in timers:
         timer.join()
-    assert prints == undisturbed
+    assert fingerprints == undisturbed
     assert not moments and retried >= 3
 
 
-def test_like_cameras_on_different_workers_agree_in_motion():
+def test_identical_cameras_on_different_workers_agree_in_motion(monkeypatch):
     model, data = load(qvel=(2, 9))
     with tickcam.attach(model, data, rig(a=camera(), b=camera()), workers=2) as sensors:
-        dispatcher, resolve, workers = sensors._channel.dispatcher, sensors._channel.dispatcher._resolve, {}
-        dispatcher._resolve = lambda done: (
-            workers.setdefault(done.id.tick, set()).add(done.ready.worker),
-            resolve(done),
-        )
+        workers = {}  # By tick.
+        resolve = Dispatcher._resolve
+
+        def record_worker(dispatcher, result):
+            workers.setdefault(result.id.tick, set()).add(result.ready.worker)
+            resolve(dispatcher, result)
+
+        monkeypatch.setattr(Dispatcher, "_resolve", record_worker)
         sensors.reset()
         frames = [fingerprint(frame) for _, _, frame in run(model, data, sensors, 200)]
     assert frames[::2] == frames[1::2] and len({digest for _, digest in frames}) == 12

@@ -8,7 +8,7 @@ import tickcam
 from tests.support.sims import camera, load, rig, run
 from tickcam.errors import WorkerError
 from tickcam.transport import keys
-from tickcam.transport.interface import MemoryTransport
+from tickcam.transport.memory import MemoryTransport
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sensor 'front' renders slower")
 
@@ -37,15 +37,15 @@ def test_having_no_worker_is_an_error(mode):
 @pytest.mark.parametrize("mode", ["lockstep", "live"])
 def test_workers_that_all_die_are_an_error(mode):
     """Each worker dies of its first frame, and another joins at once."""
-    link, names = MemoryTransport(), (f"w{n}" for n in range(10_000))
-    with tickcam.Pool(link, 0, None) as pool:
+    transport, names = MemoryTransport(), (f"w{n}" for n in range(10_000))
+    with tickcam.Pool(transport, 0, None) as pool:
         dispatcher = pool._dispatcher
 
         def replace_worker(*_):
             for worker in dispatcher.workers:
                 dispatcher.worker_left(worker, "was killed")
-            dispatcher._apply(dispatcher._barrier.worker_joined, next(names), 2)
+            dispatcher._apply(dispatcher._scheduler.worker_joined, next(names), 2, True)
 
-        link.subscribe(keys.message("frame", "*"), replace_worker)
+        transport.subscribe(keys.message("frame", "*"), replace_worker)
         replace_worker()
         run_until_it_fails(pool, mode, r"(?s)All 4 tries at it failed.*Try 4: worker w\d+ was killed")

@@ -61,7 +61,7 @@ def test_a_worker_gives_the_same_bytes_and_ends_when_its_parent_is_killed():
         assert answer, child.stderr.read()
         assert answer.split() == [expected, "0"]
         (worker,) = psutil.Process(child.pid).children()
-        assert not [each for each in worker.memory_maps() if "tickcam-shelf" in each.path]
+        assert not [each for each in worker.memory_maps() if "tickcam-samples" in each.path]
         child.kill()
         eventually(lambda: not is_running(worker))
 

@@ -21,30 +21,30 @@ from tests.support.sims import (
     run,
 )
 from tickcam.transport import keys
-from tickcam.transport.interface import MemoryTransport
+from tickcam.transport.memory import MemoryTransport
 from tickcam.transport.zenoh import ZenohTransport
 
 
-def prints(sensors, model, data, steps=60):
+def fingerprints(sensors, model, data, steps=60):
     return [fingerprint(sensors.reset()["front"])] + [
         fingerprint(s) for _, _, s in run(model, data, sensors, steps)
     ]
 
 
-def test_lost_frames_samples_and_acknowledgements_are_made_good(monkeypatch):
+def test_lost_frames_samples_and_acknowledgements_are_sent_again(monkeypatch):
     def take():
         model, data = load()
         with tickcam.attach(model, data, rig(), workers=0, truth=True, timeout_s=1) as sensors:
-            return prints(sensors, model, data, 150), sensors.stats()["front"].retried
+            return fingerprints(sensors, model, data, 150), sensors.stats()["front"].retried
 
     expected, _ = take()
     rng, put, lost = random.Random(1), MemoryTransport.put, set()
 
-    def lossy(link, key, *rest):
+    def lossy(transport, key, *rest):
         if keys.kind_of(key) in ("frame", "sample", "truth", "ready") and rng.random() < 0.2:
             lost.add(keys.kind_of(key))
         else:
-            put(link, key, *rest)
+            put(transport, key, *rest)
 
     monkeypatch.setattr(MemoryTransport, "put", lossy)
     found, retried = take()
@@ -54,8 +54,8 @@ def test_lost_frames_samples_and_acknowledgements_are_made_good(monkeypatch):
 def test_an_acknowledgement_may_arrive_before_the_publish_call_returns(monkeypatch):
     put, acknowledged = MemoryTransport.put, threading.Semaphore(0)
 
-    def slow_to_return(link, key, *rest):
-        put(link, key, *rest)
+    def slow_to_return(transport, key, *rest):
+        put(transport, key, *rest)
         if keys.kind_of(key) == "ready":
             acknowledged.release()
         elif keys.kind_of(key) == "frame":
@@ -64,20 +64,20 @@ def test_an_acknowledgement_may_arrive_before_the_publish_call_returns(monkeypat
     monkeypatch.setattr(MemoryTransport, "put", slow_to_return)
     model, data = load()
     with tickcam.attach(model, data, rig(), workers=0) as sensors:
-        assert len(prints(sensors, model, data)) == 4 and sensors.stats()["front"].retried == 0
+        assert len(fingerprints(sensors, model, data)) == 4 and sensors.stats()["front"].retried == 0
 
 
 def test_a_late_answer_from_the_reset_before_is_ignored(monkeypatch):
     """Two resets at tick 0, and the first one's answer turns up again just ahead of the second's."""
     put, answers = MemoryTransport.put, []
 
-    def replaying(link, key, *rest):
+    def replaying(transport, key, *rest):
         if keys.kind_of(key) == "frame":
             for old in answers:
-                put(link, *old)
+                put(transport, *old)
         elif keys.kind_of(key) in ("sample", "ready"):
             answers.append((key, *rest))
-        put(link, key, *rest)
+        put(transport, key, *rest)
 
     monkeypatch.setattr(MemoryTransport, "put", replaying)
     model, data = load()
@@ -152,8 +152,12 @@ def test_malformed_messages_are_counted_and_the_run_goes_on():
     model, data = load()
     with tickcam.Pool.local(1) as pool, tickcam.attach(model, data, rig(), workers=pool) as sensors:
         expected = fingerprint(sensors.reset()["front"])[1]
-        (worker,), run_id = pool._dispatcher.workers, sensors._channel.run_id
-        stranger, rng = ZenohTransport.join(pool.endpoint, timeout_s=10), np.random.default_rng(0)
+        (worker,) = pool._dispatcher.workers
+        stranger, rng = ZenohTransport.connect(pool.endpoint, timeout_s=10), np.random.default_rng(0)
+        run_tokens = []
+        unwatch = stranger.watch(keys.RUN_TOKENS, lambda key, _: run_tokens.append(key))
+        run_id = eventually(lambda: run_tokens)[0].rpartition("/")[2]
+        unwatch()
         junk = [
             b"",
             b"\xc1",
@@ -168,14 +172,14 @@ def test_malformed_messages_are_counted_and_the_run_goes_on():
             for kind in ("sample", "ready", "status"):
                 stranger.put(keys.message(kind, run_id), payload, payload[:100])
         stranger.announce("tickcam/alive/worker/odd/zz")()
-        eventually(lambda: pool._link.malformed.count == 3 * len(junk) + 1)
+        eventually(lambda: pool._transport.malformed.count == 3 * len(junk) + 1)
         for key in (
             f"asset/{run_id}/{'0' * 64}/0",
             f"asset/{run_id}/pyproject.toml/0",
             f"asset/{run_id}/../0",
         ):
             with pytest.raises(tickcam.TickcamError, match=r"no asset|SHA-256"):
-                stranger.ask(f"tickcam/{key}")
+                stranger.query(f"tickcam/{key}")
         stranger.close()
         assert fingerprint(sensors.capture()["front"])[1] == expected
         assert pool._dispatcher.workers == [worker]
@@ -184,10 +188,32 @@ def test_malformed_messages_are_counted_and_the_run_goes_on():
 def test_truth_stays_off_the_wire_unless_asked_for(pool):
     kinds = set()
     with tickcam.Pool.connect(pool.endpoint) as guest:
-        guest._link.subscribe("tickcam/*/*", lambda key, *_: kinds.add(keys.kind_of(key)))
+        guest._transport.subscribe("tickcam/*/*", lambda key, *_: kinds.add(keys.kind_of(key)))
         for truth in (False, True):
             with tickcam.attach(*load(), rig(), workers=guest, truth=truth) as sensors:
                 sensors.reset()
             eventually(lambda: "ready" in kinds)
             assert "sample" in kinds and ("truth" in kinds) == truth
             kinds.clear()
+
+
+def test_a_pools_own_runs_stay_off_the_network_and_a_guest_gets_the_same_bytes_over_it(pool):
+    def run_on(workers):
+        """Return the kinds of message that the pool's router carried, and the samples."""
+        model, data = load()
+        kinds = set()
+        large = rig(front=camera(intrinsics=pinhole(160, 120)))
+        with tickcam.attach(model, data, large, workers=workers, truth=True) as sensors:
+            network = pool._transport._network
+            undeclare = network.subscribe("tickcam/*/*", lambda key, *_: kinds.add(keys.kind_of(key)))
+            frames = [sensors.reset(seed=0)["front"], *(each for *_, each in run(model, data, sensors, 100))]
+            undeclare()
+            assert sensors.stats()["front"].retried == 0 and frames[0].rgb.flags.writeable
+        return kinds - {"probe", "status"}, [fingerprint(frame) for frame in frames]
+
+    own_kinds, own_frames = run_on(pool)
+    with tickcam.Pool.connect(pool.endpoint) as guest:
+        guest_kinds, guest_frames = run_on(guest)
+    assert own_kinds == set()
+    assert guest_kinds == {"frame", "sample", "truth", "ready"}
+    assert own_frames == guest_frames

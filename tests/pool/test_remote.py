@@ -104,8 +104,7 @@ def test_assets_are_cached_by_hash_checked_and_capped(pool, tmp_path):
 @pytest.mark.parametrize(
     ("file", "old", "new", "reason"),
     [
-        ("version.py", '__version__ = "', '__version__ = "0.0.1+', "renderer version 0.0.1"),
-        ("render/noise.py", "EDGE_JUMP = 0.1", "EDGE_JUMP = 0.2", "renderer version"),
+        ("version.py", 'RENDERER_VERSION = "', 'RENDERER_VERSION = "0.0.', "renderer version 0.0."),
         ("sync/messages.py", "PROTOCOL_VERSION = ", "PROTOCOL_VERSION = 9", "protocol version 9"),
     ],
 )

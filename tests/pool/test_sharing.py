@@ -13,7 +13,7 @@ import tickcam
 from tests.support import fleet
 from tests.support.sims import camera, eventually, load, local_workers, process, rig, run
 from tickcam import TickcamError
-from tickcam.pool.channel import Channel
+from tickcam.pool.client import RenderClient
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +29,9 @@ def expected(folder):
 
 
 def test_sixteen_share_a_local_pool_and_each_gets_its_own_bytes(folder, expected, monkeypatch):
-    fetched, serve = Counter(), Channel._on_query
+    fetched, serve = Counter(), RenderClient._on_query
     monkeypatch.setattr(
-        Channel,
+        RenderClient,
         "_on_query",
         lambda self, key: fetched.update([tuple(key.split("/")[1::2])]) or serve(self, key),
     )
@@ -79,7 +79,7 @@ for name, keywords in {"room": {"cpus_per_worker": 3}, "gpu": {"gpus_per_worker"
     try:
         with tickcam.Pool.ray(1, **keywords) as pool:
             fleet.attach(0, Path(sys.argv[1]), pool)
-            found[name] = pool._dispatcher.roster.renderer.backends
+            found[name] = pool._dispatcher.admission.renderer.backends
     except tickcam.TickcamError as error:
         found[name] = str(error)
 ray.shutdown()
@@ -136,11 +136,11 @@ def test_one_failure_among_many_is_named_and_the_others_finish(scripted):
                 call()
 
 
-def test_workers_are_dealt_over_the_gpus_as_this_process_numbers_them(monkeypatch):
+def test_workers_are_spread_over_the_gpus_as_this_process_numbers_them(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "96,GPU-ab12,94")
     with tickcam.Pool.local(3, gpus=[2, 1]) as pool:
-        members = eventually(lambda: len(pool._crew._members) == 3 and dict(pool._crew._members))
-        environments = [psutil.Process(members[place].runner.popen.pid).environ() for place in range(3)]
+        slots = eventually(lambda: len(pool._supervisor._slots) == 3 and dict(pool._supervisor._slots))
+        environments = [psutil.Process(slots[slot].runner.popen.pid).environ() for slot in range(3)]
         assert [each["CUDA_VISIBLE_DEVICES"] for each in environments] == ["94", "GPU-ab12", "94"]
         with pytest.raises(TickcamError, match="was given a GPU"):
             tickcam.attach(*load(), rig(), workers=pool)

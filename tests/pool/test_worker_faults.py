@@ -11,19 +11,19 @@ from tickcam import TickcamError
 
 
 @pytest.mark.parametrize(
-    ("mishap", "fate"), [("CRASH", "died of signal 11"), ("HANG", "made no progress for 0.5 s")]
+    ("fault", "reason"), [("CRASH", "died of signal 11"), ("HANG", "made no progress for 0.5 s")]
 )
-def test_a_capture_that_takes_down_every_worker_ends_in_an_error(scripted, mishap, fate, caplog):
+def test_a_capture_that_takes_down_every_worker_ends_in_an_error(scripted, fault, reason, caplog):
     model, data = load(qvel=(0, 0))
     with tickcam.attach(model, data, rig(), workers=2, mesh="scripted", timeout_s=0.5) as sensors:
         sensors.reset()
-        data.qpos[0] = getattr(scripted, mishap)
+        data.qpos[0] = getattr(scripted, fault)
         with pytest.raises(TickcamError, match="'front' lost sample 1 at tick 17") as caught:
             run(model, data, sensors, 17)
-        assert str(caught.value).count(fate) >= 4
+        assert str(caught.value).count(reason) >= 4
         data.qpos[0] = 2
         assert run(model, data, sensors, 17)[0][2].depth[0, 0] == 2
-    assert any(record.levelno == logging.WARNING and fate in record.message for record in caplog.records)
+    assert any(record.levelno == logging.WARNING and reason in record.message for record in caplog.records)
 
 
 def test_a_slow_load_does_not_count_as_a_hang(scripted, monkeypatch):

@@ -268,7 +268,7 @@ def test_close_and_reset_wake_a_tick_that_waits(how):
         )
 
         def act():
-            eventually(lambda: empty._dispatcher._barrier._pending)
+            eventually(lambda: empty._dispatcher._scheduler._pending)
             time.sleep(0.1)
             actions[how]()
 

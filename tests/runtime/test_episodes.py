@@ -10,7 +10,7 @@ from tests.support.cards import write_card
 from tests.support.packages import copy_sample
 from tests.support.sims import CART, camera, fingerprint, lidar, load, pinhole, rig, run
 from tickcam.errors import InputError
-from tickcam.pool.channel import Channel
+from tickcam.pool.client import RenderClient
 from tickcam.runtime import episode
 
 WALL = (8, 24)  # A pixel that shows the wall.
@@ -158,9 +158,9 @@ def test_a_scene_is_found_again_from_another_working_directory(pool, tmp_path, m
 
 
 def test_randomising_at_each_reset_fetches_only_what_is_new(tmp_path, monkeypatch):
-    fetched, serve = [], Channel._on_query
+    fetched, serve = [], RenderClient._on_query
     monkeypatch.setattr(
-        Channel, "_on_query", lambda self, key: fetched.append(key.split("/")[1]) or serve(self, key)
+        RenderClient, "_on_query", lambda self, key: fetched.append(key.split("/")[1]) or serve(self, key)
     )
     assets = '<asset><mesh name="gem" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset>'
     assets += '<worldbody><geom type="mesh" mesh="gem" pos="-5 0 0"/>'

@@ -249,7 +249,7 @@ def test_rounding_in_the_simulators_clock_never_makes_a_tick_slip(pool, kind, st
 
 def test_a_sweep_of_a_huge_model_carries_fewer_poses_and_stays_within_a_message(pool, monkeypatch):
     limit = 64 << 10
-    for module in ("sim.episode", "pool.channel"):
+    for module in ("sim.episode", "pool.client"):
         monkeypatch.setattr(f"tickcam.{module}.MESSAGE_BYTES_MAX", limit)
     model, data = load(CART.replace("</worldbody>", "<body/>" * 100 + "</worldbody>"), (5.0, 0))
     assert 50 * model.nbody * 56 > 4 * limit

@@ -1,6 +1,6 @@
 """A mesh back end from another package, which misbehaves as the state tells it to.
 
-The first moving body's x picks the mishap. Its depth image is that x, and its colour the batch's size.
+The first moving body's x picks the fault. Its depth image is that x, and its colour the batch's size.
 """
 
 import os
@@ -37,12 +37,12 @@ class Scripted:
 
     def _draw(self, view, batch):
         x = view.T_world_entities[1, 0, 3]
-        mishap = x // 100 * 100
-        if mishap == RAISE:
+        fault = x // 100 * 100
+        if fault == RAISE:
             raise RuntimeError("the paint ran out")
-        if mishap == CRASH:
+        if fault == CRASH:
             os.kill(os.getpid(), signal.SIGSEGV)
-        time.sleep({HANG: 3600, SLOW: 0.1}.get(mishap, 0))
+        time.sleep({HANG: 3600, SLOW: 0.1}.get(fault, 0))
         shape = view.rect[:1:-1]
         rgb, objects = np.full((*shape, 3), batch, np.uint8), np.zeros(shape, np.int32)
         return MeshImage(opaque=Layer(rgb=rgb, depth=np.full(shape, x, np.float32), objects=objects))

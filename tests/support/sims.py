@@ -96,8 +96,8 @@ def is_running(process):
 
 def local_workers(pool):
     """Return the processes that a pool of ours has started and that have joined it."""
-    members = list(pool._crew._members.values())
-    return [each.runner.popen for each in members if each.name in pool._dispatcher.workers]
+    started = list(pool._supervisor._slots.values())
+    return [each.runner.popen for each in started if each.name in pool._dispatcher.workers]
 
 
 def eventually(condition, timeout_s=60):

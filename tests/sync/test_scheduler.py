@@ -1,14 +1,15 @@
 import os
+import sys
 
 import pytest
 from msgspec.structs import replace
 
-from tests.support.fault_simulator import RENDERER, survive
-from tickcam.sync import scheduler as module
-from tickcam.sync.messages import CaptureId, WorkerStatus, ready_for
+from tests.support.fault_simulator import RENDERER, requests_for, simulate
+from tickcam.sync.messages import WorkerStatus, ready_for
 from tickcam.sync.scheduler import (
+    ATTEMPTS_MAX,
+    PREPARE_S_MAX,
     CaptureFailure,
-    CaptureRequest,
     CaptureResult,
     EvictWorker,
     Scheduler,
@@ -22,23 +23,25 @@ def test_no_wrong_or_repeated_sample_and_progress_after_healing():
     delivered = failed = cancelled = 0
     for seed in range(SEEDS):
         try:
-            world = survive(seed)
+            simulator = simulate(seed)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
-        delivered, failed = delivered + len(world.delivered), failed + len(world.failed)
-        cancelled += len(world.cancelled)
-        assert not world.barrier._pending, f"seed {seed} leaks"
+        delivered, failed = delivered + len(simulator.delivered), failed + len(simulator.failed)
+        cancelled += len(simulator.cancelled)
+        assert not simulator.scheduler._pending, f"seed {seed} leaks"
     assert cancelled > SEEDS
     assert failed < delivered / 100, "giving up would satisfy safety too"
 
 
-class Sloppy(dict):
-    """The barrier's table of captures, matching answers too loosely."""
+class LooseTable(dict):
+    """The scheduler's table of captures, matching answers too loosely."""
 
     def __init__(self, matches):
         self.matches = matches
 
     def get(self, answer):
+        if sys._getframe(1).f_code.co_name == "cancel":  # Only answers are to be matched loosely.
+            return super().get(answer)
         return next(
             (pending for id, pending in self.items() if pending.wanted and self.matches(id, answer)), None
         )
@@ -55,110 +58,134 @@ class Sloppy(dict):
     ],
     ids=["an old episode", "a later tick", "another run"],
 )
-def test_the_simulator_catches_a_barrier_that_accepts(matches):
+def test_the_simulator_catches_a_scheduler_that_accepts(matches):
     with pytest.raises(AssertionError, match=r"got b.sample"):
         for seed in range(200):
-            barrier = Scheduler()
-            barrier._pending = Sloppy(matches)
-            survive(seed, barrier)
+            scheduler = Scheduler()
+            scheduler._pending = LooseTable(matches)
+            simulate(seed, scheduler)
 
 
 def request(tick, sensor="camera", run="run", timeout_s=5.0):
-    return CaptureRequest(
-        CaptureId(run_id=run, episode=0, tick=tick, sensor=sensor, sequence=tick), b"", False, timeout_s
-    )
+    return requests_for(run, 0, tick, [sensor], timeout_s)
 
 
 def ready(id, worker, **fields):
     return ready_for(id, worker=worker, renderer=RENDERER, **fields)
 
 
-def answer(barrier, send, now=0.0):
-    barrier.part_arrived(send.request.id, "sample", 7, b"pixels", now)
-    return barrier.ready_arrived(ready(send.request.id, send.worker, checksum=7), now)
+def answer(scheduler, send, now=0.0):
+    scheduler.payload_arrived(send.requests[0].id, "sample", 7, b"pixels", now)
+    return scheduler.ready_arrived(ready(send.requests[0].id, send.worker, checksum=7), now)
 
 
-def staffed(*workers, window=2):
-    barrier = Scheduler()
+def with_workers(*workers, window=2, batching=True):
+    scheduler = Scheduler()
     for worker in workers:
-        barrier.worker_joined(worker, window, 0)
-    return barrier
+        scheduler.worker_joined(worker, window, batching, 0)
+    return scheduler
 
 
 def test_captures_go_to_the_least_busy_worker():
-    barrier = staffed("a", "b", "c")
-    sends = [send for tick in range(4) for send in barrier.submit(request(tick), 0)]
+    scheduler = with_workers("a", "b", "c")
+    sends = [send for tick in range(4) for send in scheduler.submit(request(tick), 0)]
     assert [send.worker for send in sends] == ["a", "b", "c", "a"]
-    answer(barrier, sends[2])
-    assert barrier.submit(request(9), 0)[0].worker == "c"
+    answer(scheduler, sends[2])
+    assert scheduler.submit(request(9), 0)[0].worker == "c"
 
 
 def test_a_long_queue_does_not_starve_another_run():
-    barrier = staffed("a", window=1)
-    (send,) = [send for tick in range(50) for send in barrier.submit(request(tick, run="greedy"), 0)]
-    barrier.submit(request(0, run="modest"), 0)
+    scheduler = with_workers("a", window=1)
+    (send,) = [send for tick in range(50) for send in scheduler.submit(request(tick, run="greedy"), 0)]
+    scheduler.submit(request(0, run="modest"), 0)
     runs = []
     for _ in range(2):
-        send = answer(barrier, send)[0]
-        runs.append(send.request.id.run_id)
+        send = answer(scheduler, send)[0]
+        runs.append(send.requests[0].id.run_id)
     assert "modest" in runs
 
 
 def test_an_acknowledgement_counts_only_with_its_sample_in_hand():
-    barrier = staffed("a")
-    id = barrier.submit(request(0), 0)[0].request.id
-    assert barrier.ready_arrived(ready(id, "a", checksum=7), 0) == []
-    assert barrier.part_arrived(id, "sample", 8, b"damaged", 0) == []
-    (delivery,) = barrier.part_arrived(id, "sample", 7, b"whole", 0)
+    scheduler = with_workers("a")
+    id = scheduler.submit(request(0), 0)[0].requests[0].id
+    assert scheduler.ready_arrived(ready(id, "a", checksum=7), 0) == []
+    assert scheduler.payload_arrived(id, "sample", 8, b"damaged", 0) == []
+    (delivery,) = scheduler.payload_arrived(id, "sample", 7, b"whole", 0)
     assert delivery.sample == b"whole"
 
 
 def test_a_worker_that_never_joined_cannot_deliver():
-    barrier = staffed("a")
-    (send,) = barrier.submit(request(0), 0)
-    assert answer(barrier, SendFrame("stale", send.request)) == []
+    scheduler = with_workers("a")
+    (send,) = scheduler.submit(request(0), 0)
+    assert answer(scheduler, SendFrame("stale", send.requests)) == []
 
 
 def test_a_capture_that_kills_every_worker_fails_alone():
-    barrier, outcomes, now = staffed("w0"), {}, 0.0
-    actions = barrier.submit(request(0, "innocent"), now) + barrier.submit(request(0, "poison"), now)
+    scheduler, outcomes, now = with_workers("w0"), {}, 0.0
+    actions = scheduler.submit(request(0, "innocent"), now) + scheduler.submit(request(0, "poison"), now)
     actions = actions[1:]  # The first is still rendering when the second takes the worker down.
     for n in range(1, 20):
         while actions:
             action = actions.pop(0)
             if isinstance(action, CaptureResult | CaptureFailure):
                 outcomes[action.id.sensor] = action
-            elif action.request.id.sensor == "poison":
-                actions += barrier.worker_left(action.worker, "died of signal 11", now)
-                actions += barrier.worker_joined(f"w{n}", 2, now)
+            elif action.requests[0].id.sensor == "poison":
+                actions += scheduler.worker_left(action.worker, "died of signal 11", now)
+                actions += scheduler.worker_joined(f"w{n}", 2, True, now)
             else:
-                actions += answer(barrier, action, now)
+                actions += answer(scheduler, action, now)
         now += 0.2
-        actions = barrier.time_passed(now)
+        actions = scheduler.time_passed(now)
     assert isinstance(outcomes["innocent"], CaptureResult)
-    assert outcomes["poison"].reason.count("died of signal 11") == module.ATTEMPTS_MAX
+    assert outcomes["poison"].reason.count("died of signal 11") == ATTEMPTS_MAX
 
 
 @pytest.mark.parametrize(
     ("phase", "limit_s"),
-    [("rendering", 1), ("loading", module.PREPARE_S_MAX), ("compiling", module.PREPARE_S_MAX)],
+    [("rendering", 1), ("loading", PREPARE_S_MAX), ("compiling", PREPARE_S_MAX)],
 )
 def test_a_worker_that_answers_probes_for_ever_still_meets_a_deadline(phase, limit_s):
-    barrier, now = staffed("a"), 0.0
-    id = barrier.submit(request(0, timeout_s=1), now)[0].request.id
+    scheduler, now = with_workers("a"), 0.0
+    id = scheduler.submit(request(0, timeout_s=1), now)[0].requests[0].id
     while (
-        not any(isinstance(action, EvictWorker) for action in barrier.time_passed(now)) and now < 2 * limit_s
+        not any(isinstance(action, EvictWorker) for action in scheduler.time_passed(now))
+        and now < 2 * limit_s
     ):
         status = WorkerStatus(worker="a", capture=id, held=True, phase=phase, phase_ns=int(now * 1e9))
-        barrier.status_arrived(status, now)
+        scheduler.status_arrived(status, now)
         now += 0.25
     assert limit_s <= now <= limit_s + 1.5
 
 
 def test_with_no_worker_a_capture_fails_unless_one_is_starting():
-    barrier = Scheduler()
-    barrier.submit(request(0), 0)
-    barrier.worker_promised(59)
-    assert barrier.time_passed(60) == []
-    (failure,) = barrier.time_passed(64.1)
+    scheduler = Scheduler()
+    scheduler.submit(request(0), 0)
+    scheduler.worker_starting(59)
+    assert scheduler.time_passed(60) == []
+    (failure,) = scheduler.time_passed(64.1)
     assert "no worker for 5 s" in failure.reason
+
+
+def shares(actions):
+    return [(send.worker, [each.id.sensor for each in send.requests]) for send in actions]
+
+
+def test_each_worker_gets_its_share_of_a_frame_in_one_message():
+    scheduler = with_workers("a", "b", window=3)
+    requests = requests_for("run", 0, 0, "pqrs") + requests_for("run", 0, 1, "t")
+    assert shares(scheduler.submit(requests, 0)) == [("a", ["p", "r"]), ("b", ["q", "s"]), ("a", ["t"])]
+
+
+def test_a_worker_without_batching_gets_one_capture_in_each_message():
+    scheduler = with_workers("old", batching=False)
+    assert shares(scheduler.submit(requests_for("run", 0, 0, "pq"), 0)) == [("old", ["p"]), ("old", ["q"])]
+
+
+def test_a_batched_frame_waits_for_a_batching_worker_and_fails_if_there_is_none():
+    scheduler = with_workers("old", batching=False)
+    scheduler.worker_joined("new", 1, True, 0)
+    assert shares(scheduler.submit(requests_for("run", 0, 0, "pq", environments=2), 0)) == [("new", ["p"])]
+    failures = scheduler.worker_left("new", "left", 0)
+    assert [failure.id.sensor for failure in failures] == ["p", "q"]
+    assert all("old does not set `batching`" in failure.reason for failure in failures)
+    assert shares(scheduler.submit(request(1), 0)) == [("old", ["camera"])]

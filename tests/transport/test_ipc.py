@@ -1,61 +1,125 @@
+"""Local IPC with a peer that stops reading or dies, and its shared memory."""
+
+import contextlib
 import os
-import socket
+import queue
 import threading
 
+import numpy as np
 import pytest
 
 from tests.support.sims import eventually
-from tickcam.errors import ProtocolError
-from tickcam.transport.interface import MalformedCounter
-from tickcam.transport.ipc import BYTES_MAX, Line
+from tests.transport.test_contract import collect, flush, ipc_pair
+from tickcam.transport import connection, ipc
+from tickcam.transport.connection import SLOTS, SMALL_BYTES_MAX, SharedMemoryPool
+from tickcam.transport.interface import UnreachableError
 
 
 @pytest.fixture
-def ends():
-    lines = [Line(end) for end in socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)]
-    yield lines
-    lines[0].close()
+def pair():
+    parent, child = ipc_pair()
+    with contextlib.closing(parent), contextlib.closing(child):
+        yield parent, child
 
 
-def test_after_a_drain_all_that_was_sent_has_been_handled_in_order(ends):
-    (sender, receiver), heard, sent = ends, [], []
-    receiver.listen(lambda *message: heard.append(message), MalformedCounter())
-    for burst in range(200):
-        for size in range(burst % 5):
-            sent.append((f"key/{burst}", os.urandom(9000 * size), b"a" * size))
-            assert sender.put(*sent[-1])
-        assert receiver.drain() and heard == sent
+@contextlib.contextmanager
+def not_reading(receiver, sender):
+    """Block the receiver's reader thread in a callback."""
+    resume = threading.Event()
+    receiver.subscribe("block", lambda *_: resume.wait(60))
+    flush(receiver, sender)
+    sender.put("block", b"")
+    try:
+        yield
+    finally:
+        resume.set()
 
 
-def test_what_it_cannot_take_at_once_is_refused_and_the_rest_arrives(ends):
-    (sender, receiver), heard = ends, []
-    assert not sender.put("key", bytes(BYTES_MAX))
-    largest = next(size for size in range(BYTES_MAX, 0, -1) if sender.put("key", bytes(size)))
-    taken = 1 + sum(sender.put("key", bytes(largest)) for _ in range(1000))
-    receiver.listen(lambda key, payload, attachment: heard.append(len(payload)), MalformedCounter())
-    receiver.drain()
-    assert taken < 1000 and heard == [largest] * taken
+def test_sending_to_a_peer_that_does_not_read_never_blocks_and_keeps_the_order(pair):
+    parent, child = pair
+    received, _ = collect(child, parent, "data")
+    sent = [os.urandom(size) for size in [50_000, 3, 300_000] * 40]
+    with not_reading(child, parent):
+        for payload in sent:
+            parent.put("data", payload)
+        assert not received
+    flush(parent, child)
+    assert [payload for _, payload, _ in received] == sent
 
 
-def test_a_message_that_cannot_be_handled_does_not_end_it(ends, caplog):
-    (sender, receiver), heard, malformed = ends, [], MalformedCounter()
+def test_a_full_queue_drops_large_messages_and_keeps_small_ones(pair, monkeypatch):
+    monkeypatch.setattr(connection, "QUEUED_BYTES_MAX", 10 << 20)
+    parent, child = pair
+    received, _ = collect(child, parent, "data")
+    with not_reading(child, parent):
+        for _ in range(10):
+            parent.put("data", bytes(4 << 20))
+        parent.put("data", b"small")
+    flush(parent, child)
+    assert [len(payload) for _, payload, _ in received] == [4 << 20] * 3 + [5]
 
-    def handle(key, *_):
-        if key != "good":
-            raise {"malformed": ProtocolError, "bug": KeyError}[key]
-        heard.append(key)
 
-    receiver.listen(handle, malformed)
-    assert all(sender.put(key, b"") for key in ("malformed", "bug", "good"))
-    eventually(lambda: heard)
-    assert malformed.count == 1 and "KeyError" in caplog.text
+def test_a_peer_that_never_reads_is_disconnected(pair, monkeypatch):
+    monkeypatch.setattr(connection, "QUEUED_MESSAGES_MAX", 100)
+    parent, child = pair
+    collect(child, parent, "data")
+    with not_reading(child, parent):
+        for _ in range(1000):
+            parent.put("data", bytes(60_000))
+        eventually(lambda: not parent.connected)
+
+
+def test_a_query_has_a_deadline_and_a_late_reply_answers_no_other(pair, monkeypatch):
+    parent, child = pair
+    parent.serve("echo/*", str.encode)
+    with not_reading(parent, child), monkeypatch.context() as patch:
+        patch.setattr(ipc, "QUERY_TIMEOUT_S", 0.05)
+        with pytest.raises(UnreachableError, match="Nobody answered"):
+            child.query("echo/first")
+    assert child.query("echo/second") == b"echo/second"
+
+
+def test_a_query_ends_with_its_server(pair):
+    parent, child = pair
+    parent.serve("last", lambda _: parent.close() or b"")
+    flush(parent, child)
+    with pytest.raises(UnreachableError, match="connection closed"):
+        child.query("last")
 
 
 @pytest.mark.parametrize("closer", [0, 1])
-def test_closing_either_end_ends_the_listener_and_refuses_messages(ends, closer):
+def test_closing_either_end_ends_the_threads_of_both(closer):
     before = set(threading.enumerate())
-    ends[1].listen(print, MalformedCounter())
-    (listener,) = (each for each in set(threading.enumerate()) - before if each.name == "tickcam-line")
+    ends = ipc_pair()
+    threads = [each for each in set(threading.enumerate()) - before if each.name.startswith("tickcam-ipc")]
+    assert len(threads) == 4
     ends[closer].close()
-    listener.join(30)
-    assert not listener.is_alive() and not any(end.put("key", b"") for end in ends)
+    eventually(lambda: not any(thread.is_alive() for thread in threads))
+
+
+def test_samples_take_shared_memory_and_then_the_socket_when_every_slot_is_unread(pair):
+    parent, child = pair
+    received = queue.SimpleQueue()
+    parent.subscribe("sample", lambda _, payload, __: received.put((type(payload), bytes(payload))))
+    sent = [os.urandom(SMALL_BYTES_MAX) for _ in range(SLOTS + 2)]
+    with not_reading(parent, child):
+        for payload in sent:
+            child.put_buffers("sample", [payload])
+    kinds, payloads = zip(*(received.get(timeout=60) for _ in sent), strict=True)
+    assert list(payloads) == sent and kinds == (memoryview,) * SLOTS + (bytes,) * 2
+
+
+def test_an_unread_slot_stays_whole_and_released_ones_are_reused():
+    reader = SharedMemoryPool.create()
+    writer = SharedMemoryPool(os.dup(reader.descriptor))
+    random = np.random.default_rng(0)
+    unread = []
+    for n in range(200):
+        payload = random.bytes(int(random.integers(72_000, 72_000 + 4000 * (n + 1))))
+        reference, _ = writer.write([payload[:100], payload[100:]])
+        unread.append((reference, payload))
+        while len(unread) > random.integers(3):
+            reference, payload = unread.pop(0)
+            assert bytes(reader.view(reference)) == payload
+            reader.release(reference)
+    assert os.fstat(reader.descriptor).st_blocks * 512 < 6e6

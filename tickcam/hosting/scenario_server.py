@@ -31,10 +31,10 @@ class ScenarioServer:
     def __init__(self, endpoint: str) -> None:
         self.orders: deque[PendingRequest] = deque()
         self._arrived, self._open = threading.Event(), True
-        self._link = ZenohTransport.host(endpoint)
+        self._link = ZenohTransport.listen(endpoint)
         self.endpoint = self._link.endpoint
         self._outbox = SendQueue("Scenario control")
-        self._link.take_queries(requests.KEYS, self._take)
+        self._link.serve_deferred(requests.KEYS, self._take)
 
     def wait(self, timeout_s: float) -> None:
         """Sleep, but wake for an order."""

@@ -32,12 +32,12 @@ class SimClient:
             f"No simulation answered at {endpoint} in {timeout_s:g} s. Start `tickcam run --serve` there."
         )
         try:
-            self._link = ZenohTransport.join(endpoint, timeout_s=timeout_s)
+            self._link = ZenohTransport.connect(endpoint, timeout_s=timeout_s)
         except UnreachableError:
             raise SimulationError(silence) from None
         while (left_s := deadline - time.monotonic()) > 0:
             try:
-                self._link.ask(requests.key_of("latest"), None, left_s)
+                self._link.query(requests.key_of("latest"), None, left_s)
                 return
             except UnreachableError:
                 time.sleep(0.05)
@@ -121,7 +121,7 @@ class SimClient:
             raise InputError(f"Bad {verb} request: its numbers must fit in 64 bits.") from None
         requests.read(key := requests.key_of(verb), payload)
         try:
-            return msgspec.msgpack.decode(self._link.ask(key, payload, self._timeout_s), type=kind)
+            return msgspec.msgpack.decode(self._link.query(key, payload, self._timeout_s), type=kind)
         except UnreachableError:
             raise SimulationError(
                 f"The simulation at {self._endpoint} did not answer {verb}: it has ended, or needs more than "

@@ -1,1 +1,1 @@
-"""Where workers run."""
+"""Pools of render workers: starting and supervising them, and dispatching captures to them."""

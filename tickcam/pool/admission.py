@@ -1,19 +1,19 @@
-"""Which workers may render for a run: those whose pictures cannot be told from the others'."""
+"""Worker admission: a worker may render for a pool only if its samples match those of the others."""
 
 from tickcam.sync.messages import PROTOCOL_VERSION, RendererIdentity, WorkerInfo
 from tickcam.version import RENDERER_VERSION
 
 
 class WorkerAdmission:
-    """The first worker accepted sets the renderer for good."""
+    """The first worker admitted fixes the pool's renderer."""
 
     def __init__(self) -> None:
         self.renderer: RendererIdentity | None = None
         self._hardware: set[str] = set()
 
-    def objection(self, info: WorkerInfo) -> str | None:
+    def rejection_reason(self, info: WorkerInfo) -> str | None:
         """Return why a worker may not join, or None if it may."""
-        theirs, ours = info.renderer, self.renderer
+        theirs = info.renderer
         if info.protocol != PROTOCOL_VERSION:
             return (
                 f"it speaks protocol version {info.protocol} and the run speaks {PROTOCOL_VERSION}; "
@@ -24,17 +24,18 @@ class WorkerAdmission:
                 f"it has renderer version {theirs.version} and the run has {RENDERER_VERSION}; "
                 "install the same tickcam on both hosts"
             )
-        if ours and _software(theirs) != _software(ours):
+        if self.renderer and _software(theirs) != _software(self.renderer):
             return (
-                f"its renderer is {_software(theirs)} and the run's is {_software(ours)}; "
+                f"its renderer is {_software(theirs)} and the run's is {_software(self.renderer)}; "
                 "give every worker the same version and the same back ends"
             )
         return None
 
     def admit(self, worker: str, info: WorkerInfo) -> str | None:
-        """Record an accepted worker, and return a warning if it is the first with unlike hardware."""
+        """Record an accepted worker, and return a warning if it is the first with different hardware."""
         self.renderer = self.renderer or info.renderer
-        known, hardware = set(self._hardware), info.renderer.hardware
+        hardware = info.renderer.hardware
+        known = set(self._hardware)
         self._hardware.add(hardware)
         if not known or hardware in known:
             return None

@@ -1,32 +1,29 @@
-"""A set of render workers that simulations share."""
+"""`Pool`, a set of render workers that simulations share, and the choice of transport for each kind."""
 
 import atexit
 import contextlib
-import logging
 import numbers
 import os
-import threading
 from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Self
 
 from msgspec.structs import replace
 
-from tickcam.errors import InputError
+from tickcam.errors import InputError, WorkerError
+from tickcam.pool.client import RenderClient
 from tickcam.pool.dispatcher import Dispatcher
-from tickcam.pool.runners import ProcessRunner, visible_gpus
-from tickcam.pool.supervisor import Launch, Runner, Supervisor
+from tickcam.pool.runners import ProcessRunner, ThreadRunner, visible_gpus
+from tickcam.pool.supervisor import Launch, Supervisor
 from tickcam.render.registry import check_name
+from tickcam.transport.combined import CombinedTransport
 from tickcam.transport.endpoints import LOOPBACK, ZenohConfig
 from tickcam.transport.interface import Transport
-from tickcam.transport.zenoh import ZenohTransport, read_zenoh_config
+from tickcam.transport.ipc import IpcTransport
+from tickcam.transport.memory import MemoryTransport
 from tickcam.worker.process import WorkerOptions
 
-log = logging.getLogger("tickcam")
-
 WORKERS_MAX = 512
-# How often deadlines and workers are looked at.
-TEND_S = 0.02
 # A worker that the pool started finds it at once or never.
 OWN_WORKER_WAIT_S = 20.0
 
@@ -36,15 +33,23 @@ _open_pools: set["Pool"] = set()
 class Pool:
     """Render workers. Make one with `local`, `connect` or `ray`, and give it to `attach` as `workers`."""
 
-    def __init__(self, link: Transport, size: int, launch: Launch | None, *, restarts: bool = True) -> None:
-        self._link, self._process_id, self._is_host = link, os.getpid(), launch is not None
-        self._dispatcher = Dispatcher(link, is_host=self._is_host)
-        self._crew = Supervisor(self._dispatcher, size, launch or _no_launch, restarts=restarts)
-        self._dispatcher.on_lost = self._crew.on_lost
-        self._after_close: Callable[[], object] = lambda: None
-        self._closing = threading.Event()
-        self._supervisor = threading.Thread(target=self._supervise, name="tickcam-pool", daemon=True)
-        self._supervisor.start()
+    def __init__(
+        self,
+        transport: Transport,
+        size: int,
+        launch: Launch | None,
+        *,
+        endpoint: str = "",
+        restarts: bool = True,
+        on_close: Callable[[], object] | None = None,
+    ) -> None:
+        self._transport = transport
+        self._endpoint = endpoint
+        self._on_close = on_close
+        self._process_id = os.getpid()
+        self._is_host = launch is not None
+        self._dispatcher = Dispatcher(transport, is_host=self._is_host)
+        self._supervisor = Supervisor(self._dispatcher, size, launch, restarts=restarts)
         _open_pools.add(self)
 
     @classmethod
@@ -62,7 +67,7 @@ class Pool:
 
         Args:
             workers: How many. They share out the cores. It may be 0, since more can join at `endpoint`.
-            gpus: The GPUs to deal them over, such as `[0, 1]`; `[]` for none. By default all use the first.
+            gpus: The GPUs to spread them over, such as `[0, 1]`; `[]` for none. By default all use the first.
             mesh: The back end that draws geoms, as in `attach`; `splat` likewise.
             listen: Where others may join. By default only this machine can.
             zenoh_config: A JSON5 file or a mapping, for TLS or access control.
@@ -71,19 +76,18 @@ class Pool:
         if gpus is not None and not hasattr(gpus, "__len__"):
             raise InputError(f"gpus must be a list of GPU numbers, such as [0, 1], not {gpus!r}.")
         devices: Sequence[str | None] = [None] if gpus is None else visible_gpus(gpus) or [""]
-        link, options = _host(listen, zenoh_config, mesh, splat, needs_gpu=bool(devices[0]))
-
-        def launch(name: str, place: int, size: int, dispatcher: Dispatcher) -> Runner:
-            return ProcessRunner(replace(options, name=name), size, devices[place % len(devices)], dispatcher)
-
-        return cls(link, workers, launch)
+        network, options = _listen(listen, zenoh_config, mesh, splat, needs_gpu=bool(devices[0]))
+        ipc = IpcTransport()
+        launch = _process_launcher(ipc, options, devices)
+        return cls(CombinedTransport(ipc, network), workers, launch, endpoint=options.endpoint)
 
     @classmethod
     def connect(cls, endpoint: str, *, zenoh_config: ZenohConfig = None, timeout_s: float = 30) -> Self:
         """Share the pool that another process has opened at `endpoint`."""
-        return cls(
-            ZenohTransport.join(endpoint, read_zenoh_config(zenoh_config), timeout_s=timeout_s), 0, None
-        )
+        from tickcam.transport.zenoh import ZenohTransport, read_zenoh_config
+
+        network = ZenohTransport.connect(endpoint, read_zenoh_config(zenoh_config), timeout_s=timeout_s)
+        return cls(network, 0, None, endpoint=endpoint)
 
     @classmethod
     def ray(
@@ -108,36 +112,47 @@ class Pool:
         with contextlib.ExitStack() as on_failure:
             cluster = RayCluster(cpus_per_worker, gpus_per_worker)
             on_failure.callback(cluster.close)
-            cluster.check_room()
-            link, options = _host(listen, zenoh_config, mesh, splat, needs_gpu=gpus_per_worker > 0)
-            on_failure.callback(link.close)
-            options = replace(options, endpoint=cluster.reachable(link.endpoint, listen))
+            cluster.check_resources()
+            network, options = _listen(listen, zenoh_config, mesh, splat, needs_gpu=gpus_per_worker > 0)
+            on_failure.callback(network.close)
+            node_endpoint = cluster.endpoint_for_nodes(options.endpoint, listen)
             on_failure.pop_all()
-        pool = cls(link, workers, lambda name, *_: ActorRunner(cluster, replace(options, name=name)))
-        pool._after_close = cluster.close
-        return pool
+
+        def launch(name: str, slot: int, size: int) -> ActorRunner:
+            return ActorRunner(cluster, replace(options, name=name, endpoint=node_endpoint))
+
+        return cls(network, workers, launch, endpoint=options.endpoint, on_close=cluster.close)
 
     @property
     def endpoint(self) -> str:
         """Where workers and other processes join, as seen from this machine."""
-        assert isinstance(self._link, ZenohTransport)  # Users never hold the pool of `workers=0`.
-        return self._link.endpoint
+        return self._endpoint
 
     def resize(self, workers: int) -> None:
         """Start or end workers until the pool runs so many. It returns at once, and no sample is lost."""
         check_worker_count(workers)
         if not self._is_host:
             raise InputError("Only the process that opened a pool can resize it.")
-        self._crew.size = workers
+        self._supervisor.size = workers
+
+    def open_client(self, timeout_s: float, *, closes_pool: bool = False) -> RenderClient:
+        """Start a run on this pool. `attach` calls this; it is no part of the public interface."""
+        if os.getpid() != self._process_id:
+            raise WorkerError(
+                "A pool does not survive a fork. Join it with Pool.connect from a spawned process."
+            )
+        if self._supervisor.is_stopped:
+            raise WorkerError("The pool is closed.")
+        return RenderClient(self._supervisor, timeout_s, self.close if closes_pool else None)
 
     def close(self) -> None:
         """End the workers that this pool started. Sensors that still use it fail."""
-        if self._closing.is_set() or os.getpid() != self._process_id:
+        if self._supervisor.is_stopped or os.getpid() != self._process_id:
             return
-        self._closing.set()
-        self._supervisor.join(10.0)
-        self._link.close()
-        self._after_close()
+        self._supervisor.stop()
+        self._transport.close()
+        if self._on_close:
+            self._on_close()
         _open_pools.discard(self)
 
     def __enter__(self) -> Self:
@@ -146,39 +161,63 @@ class Pool:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close()
 
-    def _supervise(self) -> None:
-        reason = "The pool is closed."
-        try:
-            while not self._closing.is_set():
-                self._crew.tend()
-                self._dispatcher.time_passed(worker_promised=self._crew.starting)
-                self._closing.wait(TEND_S)
-        except Exception as error:
-            log.exception("The pool stopped.")
-            reason = self._crew.failure = f"The pool stopped: {error}"
-        finally:
-            self._dispatcher.close(reason)
-            self._crew.stop()
+
+def open_client(
+    workers: int | Pool, *, mesh: str = "auto", splat: str = "auto", timeout_s: float
+) -> RenderClient:
+    """Start a run on a pool, or on so many workers that end with it. They may still be starting."""
+    if isinstance(workers, Pool):
+        if (mesh, splat) != ("auto", "auto"):
+            raise InputError("A pool's workers choose the back ends; give mesh and splat to Pool.local.")
+        return workers.open_client(timeout_s)
+    with contextlib.ExitStack() as on_failure:
+        pool = on_failure.enter_context(private_pool(workers, mesh=mesh, splat=splat))
+        client = pool.open_client(timeout_s, closes_pool=True)
+        on_failure.pop_all()
+    return client
 
 
-def _host(
+def private_pool(workers: int, *, mesh: str = "auto", splat: str = "auto") -> Pool:
+    """Return a pool with no endpoint: child processes on local IPC or, for 0 workers, a thread."""
+    check_worker_count(workers)
+    check_backends(mesh, splat)
+    options = WorkerOptions(mesh=mesh, splat=splat)
+    if workers:
+        ipc = IpcTransport()
+        return Pool(ipc, workers, _process_launcher(ipc, options, [None]))
+    memory = MemoryTransport()
+
+    def launch(name: str, slot: int, size: int) -> ThreadRunner:
+        return ThreadRunner(memory, replace(options, name=name))
+
+    return Pool(memory, 1, launch, restarts=False)
+
+
+def _process_launcher(ipc: IpcTransport, options: WorkerOptions, gpus: Sequence[str | None]) -> Launch:
+    def launch(name: str, slot: int, size: int) -> ProcessRunner:
+        return ProcessRunner(ipc, replace(options, name=name), size, gpus[slot % len(gpus)])
+
+    return launch
+
+
+def _listen(
     listen: str, zenoh_config: ZenohConfig, mesh: str, splat: str, *, needs_gpu: bool
-) -> tuple[ZenohTransport, WorkerOptions]:
+) -> tuple[Transport, WorkerOptions]:
+    """Open a pool's endpoint, and return it with the options of a worker that joins there."""
+    from tickcam.transport.zenoh import ZenohTransport, read_zenoh_config  # A plain `attach` needs no Zenoh.
+
     check_backends(mesh, splat)
     config = read_zenoh_config(zenoh_config)
-    link = ZenohTransport.host(listen, config)
-    return link, WorkerOptions(
-        endpoint=link.endpoint,
+    network = ZenohTransport.listen(listen, config)
+    options = WorkerOptions(
+        endpoint=network.endpoint,
         mesh=mesh,
         splat=splat,
         needs_gpu=needs_gpu,
         zenoh_config=config,
         wait_s=OWN_WORKER_WAIT_S,
     )
-
-
-def _no_launch(name: str, place: int, size: int, dispatcher: Dispatcher) -> Runner:
-    raise AssertionError("A guest of a pool starts no worker.")
+    return network, options
 
 
 def check_worker_count(workers: object) -> None:

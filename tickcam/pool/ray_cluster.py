@@ -1,4 +1,4 @@
-"""Workers as Ray actors. Ray only places them: frames and samples travel over Zenoh as ever."""
+"""Workers as Ray actors. Ray only places them: frames and samples travel over Zenoh."""
 
 import contextlib
 import math
@@ -8,7 +8,9 @@ from typing import Any
 from unittest import mock
 
 from tickcam.calib.validation import is_number
-from tickcam.errors import BackendError, InputError, TickcamError, WorkerError
+from tickcam.errors import InputError, TickcamError, WorkerError
+from tickcam.extras import requires_extra
+from tickcam.pool.supervisor import WorkerExit
 from tickcam.worker.process import WorkerOptions, run_worker
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
@@ -50,12 +52,8 @@ class RayCluster:
                 raise InputError(f"{name} must be a number of 0 or more, not {value!r}.")
         if gpus > 1:
             raise InputError(f"A worker uses one GPU or a share of one, so gpus_per_worker cannot be {gpus}.")
-        try:
+        with requires_extra("ray", "Pool.ray"):
             import ray
-        except ImportError:
-            raise BackendError(
-                'Pool.ray needs Ray. In a clone of tickcam, run: pip install ".[ray]"'
-            ) from None
         self.ray: Any = ray
         self.close: Callable[[], None] = lambda: None
         if not ray.is_initialized():
@@ -68,14 +66,16 @@ class RayCluster:
             except (OSError, RuntimeError, ValueError) as error:
                 raise WorkerError(f"Ray could not start or be reached: {error}") from None
             self.close = ray.shutdown
-        self._cpus, self._gpus = cpus, gpus
+        self._cpus = cpus
+        self._gpus = gpus
         self._nodes = [node for node in ray.nodes() if node["Alive"]]
-        self.actor: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Actor)
+        self.actor_class: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Actor)
         self.environment = {"TICKCAM_THREADS": str(max(1, math.ceil(cpus)))}
         if not gpus:
             self.environment["CUDA_VISIBLE_DEVICES"] = ""
 
-    def check_room(self) -> None:
+    def check_resources(self) -> None:
+        """Raise unless some node could hold one worker."""
         wanted = {"CPU": self._cpus, "GPU": self._gpus}
         if not any(all(node["Resources"].get(k, 0) >= n for k, n in wanted.items()) for node in self._nodes):
             raise InputError(
@@ -83,7 +83,7 @@ class RayCluster:
                 "worker asks for. Ask for less, or add such a node first."
             )
 
-    def reachable(self, endpoint: str, listen: str) -> str:
+    def endpoint_for_nodes(self, endpoint: str, listen: str) -> str:
         """Return the pool's endpoint as the cluster's nodes must dial it."""
         host = listen.partition("/")[2].rpartition(":")[0]
         if len({node["NodeManagerAddress"] for node in self._nodes}) == 1 and self._is_on_a_node():
@@ -102,19 +102,20 @@ class RayCluster:
 class ActorRunner:
     def __init__(self, cluster: RayCluster, options: WorkerOptions) -> None:
         self._ray = cluster.ray
-        self._actor = cluster.actor.remote()
-        self._ending = self._actor.run.remote(options, cluster.environment).future()
+        self._actor = cluster.actor_class.remote()
+        self._result = self._actor.run.remote(options, cluster.environment).future()
 
-    def has_ended(self) -> bool:
-        return self._ending.done()
+    def has_exited(self) -> bool:
+        return self._result.done()
 
-    def end(self, reason: str | None) -> tuple[str, bool]:
-        fate = reason or "was ended", False
-        if self._ending.done():
-            error = self._ending.exception()
-            died = f"died on Ray: {' '.join(str(error).split())[:1000]}"
-            fate = (died, False) if error else (f"gave up: {self._ending.result()}", True)
+    def stop(self, reason: str | None) -> WorkerExit:
+        if not self._result.done():
+            outcome = WorkerExit(reason or "was ended", is_permanent=False)
+        elif error := self._result.exception():
+            outcome = WorkerExit(f"died on Ray: {' '.join(str(error).split())[:1000]}", is_permanent=False)
+        else:
+            outcome = WorkerExit(f"gave up: {self._result.result()}", is_permanent=True)
         with contextlib.suppress(Exception):  # Ray may have shut down before us, and its actors with it.
             if self._ray.is_initialized():
                 self._ray.kill(self._actor)
-        return fate
+        return outcome

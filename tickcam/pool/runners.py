@@ -1,4 +1,4 @@
-"""Workers on this machine: a process, or a thread of this one."""
+"""Runs a worker on this machine, as a child process or as a thread."""
 
 import contextlib
 import os
@@ -13,12 +13,14 @@ import msgspec
 
 from tickcam.errors import InputError
 from tickcam.machine import usable_cores
-from tickcam.pool.dispatcher import Dispatcher
-from tickcam.transport.hatch import Hatch
+from tickcam.pool.supervisor import WorkerExit
+from tickcam.transport.connection import IpcConnection
 from tickcam.transport.interface import Transport
+from tickcam.transport.ipc import IpcTransport
 from tickcam.worker.process import EXIT_CANNOT_WORK, WorkerOptions
 
-LAST_WORDS_BYTES = 2000
+# How much of the end of a worker's output its exit reason quotes.
+OUTPUT_TAIL_BYTES = 2000
 
 
 def visible_gpus(gpus: Sequence[int]) -> list[str]:
@@ -34,25 +36,21 @@ def visible_gpus(gpus: Sequence[int]) -> list[str]:
 
 
 class ProcessRunner:
-    def __init__(
-        self, options: WorkerOptions, sharing_with: int, gpu: str | None, dispatcher: Dispatcher
-    ) -> None:
+    def __init__(self, ipc: IpcTransport, options: WorkerOptions, pool_size: int, gpu: str | None) -> None:
+        """Start a worker process as a peer of `ipc`. `gpu` is its `CUDA_VISIBLE_DEVICES`, if any."""
         environment = {
-            "TICKCAM_THREADS": str(max(1, usable_cores() // sharing_with)),
+            "TICKCAM_THREADS": str(max(1, usable_cores() // pool_size)),
             **os.environ,
             **({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}),
             "OPENBLAS_NUM_THREADS": "1",
             # The worker imports what this process would, wherever its script or notebook has pointed it.
             "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
         }
-        self._hatch: Hatch | None
-        self._hatch, key = Hatch.make(dispatcher.family) or (None, None)
-        if self._hatch:
-            dispatcher.add_hatch(options.name, self._hatch)
-            options = msgspec.structs.replace(options, hatch=key)
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed when the process ends.
-        # A session of its own keeps the terminal's Ctrl-C for the user's program, which then ends us.
+        self._connection, descriptors = IpcConnection.create()
+        inherited = [each for each in descriptors if each is not None]
         try:
+            # In a session of its own it gets no Ctrl-C from the terminal; the user's program ends it.
             self.popen = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tickcam.worker.process"],
                 stdin=subprocess.PIPE,
@@ -60,68 +58,70 @@ class ProcessRunner:
                 stderr=self._output,
                 env=environment,
                 start_new_session=True,
-                pass_fds=(key.line, key.shelf) if key else (),
+                pass_fds=inherited,
             )
         finally:
-            if key:
-                os.close(key.line)
+            for descriptor in inherited:
+                os.close(descriptor)
+        ipc.add_peer(self._connection)
         assert self.popen.stdin
         self._input = self.popen.stdin
-        with contextlib.suppress(OSError):  # If it is dead already, `end` will say why.
-            self._input.write(msgspec.json.encode(options) + b"\n")
+        with contextlib.suppress(OSError):  # If it is dead already, `stop` will say why.
+            self._input.write(msgspec.json.encode(msgspec.structs.replace(options, ipc=descriptors)) + b"\n")
             self._input.flush()
 
-    def has_ended(self) -> bool:
+    def has_exited(self) -> bool:
         return self.popen.poll() is not None
 
-    def end(self, reason: str | None) -> tuple[str, bool]:
+    def stop(self, reason: str | None) -> WorkerExit:
         self.popen.kill()  # A worker holds nothing that needs saving.
-        if self._hatch:
-            self._hatch.line.close()
-        self._hatch = None
+        self._connection.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.popen.wait(1.0)
         with contextlib.suppress(OSError):
             self._input.close()
         with self._output as output:
-            output.seek(max(0, output.seek(0, os.SEEK_END) - LAST_WORDS_BYTES))
-            words = output.read().decode(errors="replace").strip()
-        code = self.popen.returncode or 0
-        how = (
-            f"died of signal {-code} ({signal.strsignal(-code)})"
-            if code < 0
-            else f"exited with status {code}"
-        )
-        return f"{reason or how} (process {self.popen.pid})" + (
-            words and f": {words}"
-        ), code == EXIT_CANNOT_WORK
+            size = output.seek(0, os.SEEK_END)
+            output.seek(max(0, size - OUTPUT_TAIL_BYTES))
+            tail = output.read().decode(errors="replace").strip()
+        status = self.popen.returncode or 0
+        text = f"{reason or _describe_status(status)} (process {self.popen.pid})"
+        return WorkerExit(f"{text}: {tail}" if tail else text, is_permanent=status == EXIT_CANNOT_WORK)
+
+
+def _describe_status(status: int) -> str:
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
 
 
 class ThreadRunner:
-    def __init__(self, link: Transport, options: WorkerOptions) -> None:
-        from tickcam.render.registry import Backends  # Numba, which other pools leave to their workers.
+    def __init__(self, transport: Transport, options: WorkerOptions) -> None:
+        # These import Numba, which other pools leave to their worker processes.
+        from tickcam.render.registry import Backends
         from tickcam.worker.request_loop import Worker
 
         self._worker: Worker | None = None
-        self._stopped, self._fate = False, "stopped"
+        self._stopped = False
+        self._exit_reason = "stopped"
 
         def run() -> None:
             try:  # Back ends open on the thread that uses them, as OpenGL demands.
-                self._worker = Worker(link, options.name, Backends(options.mesh, options.splat))
+                self._worker = Worker(transport, options.name, Backends(options.mesh, options.splat))
                 if not self._stopped:
                     self._worker.run()
             except Exception as error:
-                self._fate = f"raised {type(error).__name__}: {error}"
+                self._exit_reason = f"raised {type(error).__name__}: {error}"
 
         self._thread = threading.Thread(target=run, name="tickcam-worker", daemon=True)
         self._thread.start()
 
-    def has_ended(self) -> bool:
+    def has_exited(self) -> bool:
         return not self._thread.is_alive()
 
-    def end(self, reason: str | None) -> tuple[str, bool]:
+    def stop(self, reason: str | None) -> WorkerExit:
         self._stopped = True
         if self._worker:
             self._worker.stop()
         self._thread.join(1.0)
-        return reason or self._fate, True
+        return WorkerExit(reason or self._exit_reason, is_permanent=True)

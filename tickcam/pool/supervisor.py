@@ -1,104 +1,165 @@
-"""The workers that a pool runs itself, wherever they are: it keeps so many alive."""
+"""Keeps a pool's own workers running: starts them, and replaces those that die or hang."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from tickcam.errors import WorkerError
 from tickcam.pool.dispatcher import Dispatcher
 from tickcam.worker.process import worker_name
 
+log = logging.getLogger("tickcam")
+
+# How often workers and deadlines are checked.
+POLL_S = 0.02
 # Importing Numba takes a second on an idle machine; a GPU back end may build itself first.
 START_S_MAX = 900.0
 # A worker that cannot start this many times in a row is not started again.
 FAILED_STARTS_MAX = 3
-# Once one worker is there, a run waits this long for the rest. A cluster may have no room for them yet.
+# Once one worker has joined, a run waits this long for the rest. A cluster may have no room for them yet.
 STRAGGLERS_S = 10.0
-# A dying worker closes its link a moment before the cause of its death can be read.
-_DYING_S = 0.1
+# A dying worker's connection closes a moment before its exit status can be read.
+_EXIT_GRACE_S = 0.1
+_STOP_S_MAX = 10.0
 
 
-class Runner(Protocol):
-    """One worker's process, actor or thread."""
-
-    def has_ended(self) -> bool: ...
-
-    def end(self, reason: str | None) -> tuple[str, bool]:
-        """Make sure that it is gone. Say how it went, and whether it found that it can never start."""
+class WorkerExit(NamedTuple):
+    reason: str  # Continues a sentence that starts with the worker: "died of signal 11".
+    is_permanent: bool  # Starting it again would not help.
 
 
-# Takes the worker's name, its place, the number of places, and the dispatcher that it will serve.
-Launch = Callable[[str, int, int, Dispatcher], Runner]
+class WorkerRunner(Protocol):
+    """One worker's process, Ray actor or thread."""
+
+    def has_exited(self) -> bool: ...
+
+    def stop(self, reason: str | None) -> WorkerExit:
+        """Make sure that it is gone. Without a `reason`, find out why it exited."""
+
+
+# Starts a worker. Takes its name, its slot and the number of slots.
+Launch = Callable[[str, int, int], WorkerRunner]
 
 
 @dataclass(eq=False)
-class _Member:
+class _Supervised:
     name: str
-    runner: Runner
+    runner: WorkerRunner
     started_at: float
     joined_at: float | None = None
-    lost: tuple[str, float] | None = None  # Why, and when.
+    lost_at: float | None = None  # When it hung or lost its connection.
+    lost_reason: str | None = None
 
 
 class Supervisor:
-    """`tend` and `stop` are called from the pool's one supervising thread."""
+    """Its thread keeps `size` slots filled with workers, and drives the dispatcher's deadlines."""
 
-    def __init__(self, dispatcher: Dispatcher, size: int, launch: Launch, *, restarts: bool = True) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, size: int, launch: Launch | None, *, restarts: bool = True
+    ) -> None:
+        """A guest of another process's pool has no `launch`, and no slots."""
+        self.dispatcher = dispatcher
         self.size = size
-        self.failure: str | None = None  # Why workers cannot be started.
-        self.starting = size > 0
-        self.settled = threading.Event()  # Set while there is no point in waiting for more workers.
-        self._dispatcher, self._launch, self._restarts = dispatcher, launch, restarts
-        self._members: dict[int, _Member] = {}  # By place.
-        self._failed_starts: dict[int, int] = {}
+        self._launch = launch
+        self._restarts = restarts
+        self._slots: dict[int, _Supervised] = {}
+        self._failed_starts: dict[int, int] = {}  # By slot.
+        self._failure: str | None = None  # Why workers cannot be started.
+        self._started = threading.Event()  # Set once there is no point in waiting for more workers.
+        self._stopping = threading.Event()
+        dispatcher.on_worker_lost = self._on_worker_lost
+        self._thread = threading.Thread(target=self._run, name="tickcam-pool", daemon=True)
+        self._thread.start()
 
-    def on_lost(self, worker: str, reason: str) -> bool:
-        """Replace a worker that hangs or has lost its link, and tell whether it is ours to replace."""
-        for member in list(self._members.values()):
-            if member.name == worker and self._restarts:
-                member.lost = member.lost or (reason, time.monotonic())
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopping.is_set()
+
+    def wait_for_workers(self) -> None:
+        """Return once the first workers have joined. `START_S_MAX` bounds each try at starting one."""
+        while not self._started.wait(0.5):  # Short waits let Ctrl-C through on every platform.
+            pass
+        if self._failure and not self.dispatcher.workers:
+            raise WorkerError(self._failure)
+
+    def stop(self) -> None:
+        """Fail the pending captures, and end the workers."""
+        self._stopping.set()
+        self._thread.join(_STOP_S_MAX)
+
+    def _run(self) -> None:
+        reason = "The pool is closed."
+        try:
+            while not self._stopping.is_set():
+                self._remove_dead_workers()
+                self._fill_slots()
+                self._check_progress()
+                self._stopping.wait(POLL_S)
+        except Exception as error:
+            log.exception("The pool stopped.")
+            reason = f"The pool stopped: {error}"
+            self._failure = reason
+        finally:
+            self.dispatcher.close(reason)
+            while self._slots:
+                _, worker = self._slots.popitem()
+                worker.runner.stop(None)
+            self._started.set()
+
+    def _on_worker_lost(self, name: str, reason: str) -> bool:
+        """Mark a worker that hangs or has lost its connection, and tell whether it will be replaced."""
+        for worker in list(self._slots.values()):
+            if worker.name == name and self._restarts:
+                worker.lost_reason = worker.lost_reason or reason
+                worker.lost_at = worker.lost_at or time.monotonic()
                 return True
         return False
 
-    def tend(self) -> None:
-        """Report what has died, and start what is missing."""
-        present, now, size = self._dispatcher.workers, time.monotonic(), self.size
-        for place, member in list(self._members.items()):
-            if member.joined_at is None and (member.name in present or member.lost):
-                member.joined_at = now
-            if member.runner.has_ended():
-                self._retire(place, None)
-            elif place >= size:
-                self._retire(place, "was ended because the pool shrank")
-            elif member.lost and now - member.lost[1] > _DYING_S:
-                self._retire(place, member.lost[0])
-            elif member.joined_at is None and now - member.started_at > START_S_MAX:
-                self._retire(place, f"did not start within {START_S_MAX:g} s")
-        for place in range(size):
-            if place not in self._members and self._failed_starts.get(place, 0) < FAILED_STARTS_MAX:
+    def _remove_dead_workers(self) -> None:
+        joined = self.dispatcher.workers
+        now = time.monotonic()
+        for slot, worker in list(self._slots.items()):
+            if worker.joined_at is None and (worker.name in joined or worker.lost_at):
+                worker.joined_at = now
+            if worker.runner.has_exited():
+                self._remove(slot, None)
+            elif slot >= self.size:
+                self._remove(slot, "was ended because the pool shrank")
+            elif worker.lost_at and now - worker.lost_at > _EXIT_GRACE_S:
+                self._remove(slot, worker.lost_reason)
+            elif worker.joined_at is None and now - worker.started_at > START_S_MAX:
+                self._remove(slot, f"did not start within {START_S_MAX:g} s")
+
+    def _fill_slots(self) -> None:
+        size = self.size  # `Pool.resize` may change it from another thread.
+        for slot in range(size):
+            if slot not in self._slots and self._failed_starts.get(slot, 0) < FAILED_STARTS_MAX:
+                assert self._launch
                 name = worker_name()
-                self._members[place] = _Member(name, self._launch(name, place, size, self._dispatcher), now)
-        joined_at = [member.joined_at for member in self._members.values() if member.joined_at is not None]
-        self.starting = len(joined_at) < len(self._members)
-        if not self.starting or (joined_at and now - max(joined_at) > STRAGGLERS_S):
-            self.settled.set()
+                self._slots[slot] = _Supervised(name, self._launch(name, slot, size), time.monotonic())
 
-    def stop(self) -> None:
-        while self._members:
-            self._members.popitem()[1].runner.end(None)
-        self.settled.set()
+    def _check_progress(self) -> None:
+        joined_at = [worker.joined_at for worker in self._slots.values() if worker.joined_at is not None]
+        is_starting = len(joined_at) < len(self._slots)
+        if not is_starting or (joined_at and time.monotonic() - max(joined_at) > STRAGGLERS_S):
+            self._started.set()
+        self.dispatcher.check_deadlines(worker_starting=is_starting)
 
-    def _retire(self, place: int, reason: str | None) -> None:
-        member = self._members[place]
-        fate, is_hopeless = member.runner.end(reason)
-        if member.joined_at is not None and self._restarts:
-            self._failed_starts[place] = 0
-        elif place < self.size:
-            tries = FAILED_STARTS_MAX if is_hopeless or not self._restarts else 1
-            self._failed_starts[place] = self._failed_starts.get(place, 0) + tries
-            if self._failed_starts[place] >= FAILED_STARTS_MAX:
-                self.failure = f"A worker could not start: it {fate}"
-                self._dispatcher.note(self.failure, loudly=bool(self._dispatcher.workers))
-        del self._members[place]
-        self._dispatcher.worker_left(member.name, fate)
+    def _remove(self, slot: int, reason: str | None) -> None:
+        worker = self._slots[slot]
+        outcome = worker.runner.stop(reason)
+        if worker.joined_at is not None and self._restarts:
+            self._failed_starts[slot] = 0
+        elif slot < self.size:
+            tries = FAILED_STARTS_MAX if outcome.is_permanent or not self._restarts else 1
+            self._failed_starts[slot] = self._failed_starts.get(slot, 0) + tries
+            if self._failed_starts[slot] >= FAILED_STARTS_MAX:
+                self._failure = f"A worker could not start: it {outcome.reason}"
+                # With no other worker, the failure reaches the user as an error instead.
+                level = logging.WARNING if self.dispatcher.workers else logging.INFO
+                self.dispatcher.log_worker_event(self._failure, level)
+        del self._slots[slot]
+        self.dispatcher.worker_left(worker.name, outcome.reason)

@@ -168,7 +168,7 @@ class SampleQueue:
         for flight in flights:
             self._flights[flight] = None
             if ticket := flight.ticket:
-                self._dispatcher.submit(ticket.request, ticket.future)
+                self._dispatcher.submit([ticket.future])
 
     def cancel_all(self) -> None:
         self._cancel(list(self._flights))

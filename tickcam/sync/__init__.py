@@ -1,1 +1,1 @@
-"""The protocol: messages, cadence and the barrier, free of I/O, and one Zenoh adapter."""
+"""The protocol, free of I/O: messages, sample cadence and the capture scheduler."""

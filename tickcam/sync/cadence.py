@@ -30,16 +30,17 @@ class Clock:
         self._step = snap(timestep_s)
 
     def time_ns(self, tick: int) -> int:
+        """Return a tick's time, rounded to the nearest nanosecond."""
         return (2 * 10**9 * tick * self._step.numerator + self._step.denominator) // (
             2 * self._step.denominator
         )
 
     def ticks_in(self, duration_s: float) -> int:
-        """Return the fewest ticks that last at least so long."""
+        """Return a duration in ticks, rounded up."""
         return math.ceil(snap(duration_s) / self._step)
 
     def is_whole(self, time_s: float, steps: float, added: int) -> bool:
-        """Tell whether `steps` is a whole number, but for the rounding of `added` sums in `time_s`."""
+        """Tell whether `steps` is a whole number, within the rounding of `added` additions to `time_s`."""
         # MJX and MuJoCo Warp keep their time in 32 bits.
         is_single = abs(time_s) < _FLOAT32_MAX and float(np.float32(time_s)) == time_s
         ulp_s = math.ulp(time_s) * (2**29 if is_single else 1)
@@ -62,10 +63,11 @@ class Cadence:
     def __init__(self, period: Fraction, start_tick: int = 0) -> None:
         """Start with the first sample that falls due at or after `start_tick`."""
         self.period = period
-        self._next = self._latest(start_tick - 1) + 1 if start_tick else 0
+        self._next = self._latest(start_tick - 1) + 1 if start_tick else 0  # The next sample's k.
         self.due_tick = math.ceil(self._next * period)
 
     def _latest(self, tick: int) -> int:
+        """Return the k of the latest sample that is due by `tick`."""
         return tick * self.period.denominator // self.period.numerator
 
     def missed(self, tick: int) -> int:

@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""How messages travel between runs and workers: in memory, by local IPC or by Zenoh."""

@@ -1,4 +1,4 @@
-"""TODO: say what this file does."""
+"""Network endpoints in Zenoh's notation. Importing this module does not import Zenoh."""
 
 import os
 import re
@@ -8,12 +8,13 @@ from typing import Any
 
 from tickcam.errors import InputError
 
-ZenohConfig = str | os.PathLike[str] | Mapping[str, Any] | None
+ZenohConfig = str | os.PathLike[str] | Mapping[str, Any] | None  # A JSON5 file, or its content.
 
 LOOPBACK = "tcp/127.0.0.1:0"
 
 
 def split_endpoint(endpoint: str) -> tuple[str, str, int, str]:
+    """Return the scheme, the host, the port, and any options that follow."""
     parts = re.fullmatch(r"(tcp|tls|quic)/([^/?#]+):(\d{1,5})([?#].*)?", str(endpoint))
     if not parts or int(parts[3]) > 65535:
         raise InputError(f"{endpoint!r} is no endpoint; write tcp/HOST:PORT, or tls/ or quic/ likewise.")

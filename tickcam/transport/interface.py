@@ -1,111 +1,122 @@
-"""The transport that runs and workers share, and its form for a worker in the same process."""
+"""The `Transport` interface, and what its implementations share."""
 
-import fnmatch
 import logging
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Protocol, TypeVar
 
 from tickcam.errors import ProtocolError, WorkerError
+from tickcam.scene.arrays import Buffer
 
 log = logging.getLogger("tickcam")
 
-OnMessage = Callable[[str, bytes, bytes], None]  # Key, payload, attachment.
-OnQuery = Callable[[str], bytes]  # Raises ProtocolError to refuse.
-OnToken = Callable[[str, bool], None]  # Key, and whether it is alive.
+T = TypeVar("T")
+
+# Takes the key, the payload and the attachment. A payload that is `bytes` may be kept. Any other is a view
+# of the sender's memory, valid only until the callback returns.
+OnMessage = Callable[[str, Buffer, bytes], None]
+OnQuery = Callable[[str], bytes]  # Takes the key and returns the reply. Raises ProtocolError to refuse.
+OnToken = Callable[[str, bool], None]  # Takes the key, and whether the token is alive.
+# Ends a declaration; a second call does nothing. Hold on to it: Zenoh ends a token that is garbage collected.
 Undeclare = Callable[[], None]
+
+QUERY_TIMEOUT_S = 20.0
 
 
 class UnreachableError(WorkerError):
-    """The other side did not answer. It may yet."""
-
-
-class Transport(Protocol):
-    """Callbacks run on the link's threads. One that raises ProtocolError has its message counted."""
-
-    malformed: "MalformedCounter"
-
-    def put(self, key: str, payload: bytes, attachment: bytes = b"") -> None: ...
-
-    def subscribe(self, pattern: str, callback: OnMessage) -> Undeclare: ...
-
-    def serve(self, pattern: str, callback: OnQuery) -> Undeclare: ...
-
-    def ask(self, key: str) -> bytes: ...
-
-    def announce(self, key: str) -> Undeclare: ...
-
-    def watch(self, pattern: str, callback: OnToken) -> Undeclare: ...
-
-    def close(self) -> None: ...
+    """The peer did not answer. A retry may succeed."""
 
 
 class MalformedCounter:
-    """Counts the messages that were dropped, and logs ever fewer of them."""
+    """Counts the messages that were dropped as malformed, and logs the 1st, 2nd, 4th, 8th and so on."""
 
     def __init__(self) -> None:
         self.count = 0
 
     def guard(self, callback: Callable[..., None], *args: Any) -> None:
+        """Run a message's callback, so that no exception from it ends the receiving thread."""
         try:
             callback(*args)
         except ProtocolError as error:
             self.count += 1
             if self.count.bit_count() == 1:
                 log.warning("Dropped a malformed message (%d so far): %s", self.count, error)
+        except Exception:
+            log.exception("A message could not be handled.")
 
 
-class MemoryTransport:
-    """Calls the other side directly. It needs no socket or thread, so it also works in a forked process."""
+class Transport(Protocol):
+    """Publish/subscribe, queries and liveliness tokens, with Zenoh's semantics.
 
-    def __init__(self) -> None:
-        self.malformed = MalformedCounter()
-        self._subscribers: list[tuple[str, OnMessage]] = []
-        self._servers: list[tuple[str, OnQuery]] = []
-        self._watchers: list[tuple[str, OnToken]] = []
-        self._tokens: set[str] = set()
+    A key is a path of segments separated by `/`. In a pattern, the segment `*` matches any one segment.
+    Messages between two peers keep their order, but may be lost. Callbacks may run on any thread.
+    """
+
+    malformed: MalformedCounter
+
+    @property
+    def connected(self) -> bool:
+        """Whether any peer can be reached."""
 
     def put(self, key: str, payload: bytes, attachment: bytes = b"") -> None:
-        for callback in _matching(self._subscribers, key):
-            self.malformed.guard(callback, key, payload, attachment)
+        """Send a message to the peers that subscribe to `key`."""
 
-    def subscribe(self, pattern: str, callback: OnMessage) -> Undeclare:
-        return _register(self._subscribers, pattern, callback)
+    def put_buffers(self, key: str, buffers: Sequence[Buffer], attachment: bytes = b"") -> Buffer:
+        """Send the concatenation of `buffers`, and return it. The result is valid until the next call."""
+
+    def subscribe(self, pattern: str, callback: OnMessage) -> Undeclare: ...
 
     def serve(self, pattern: str, callback: OnQuery) -> Undeclare:
-        return _register(self._servers, pattern, callback)
+        """Answer the queries whose key matches `pattern`."""
 
-    def ask(self, key: str) -> bytes:
-        for callback in _matching(self._servers, key):
-            return callback(key)
-        raise UnreachableError(f"Nobody serves {key}.")
+    def query(self, key: str) -> bytes:
+        """Return a peer's reply. Raises ProtocolError if it refuses, and UnreachableError if none answers."""
 
     def announce(self, key: str) -> Undeclare:
-        self._set_alive(key, True)
-        return lambda: self._set_alive(key, False)
+        """Hold a liveliness token, which also ends when this transport closes or its process dies."""
 
     def watch(self, pattern: str, callback: OnToken) -> Undeclare:
-        for key in list(self._tokens):
-            if _matches(pattern, key):
-                self.malformed.guard(callback, key, True)
-        return _register(self._watchers, pattern, callback)
+        """Report the tokens that are alive now, and each later change. An end may be reported twice."""
 
-    def close(self) -> None:
-        self._subscribers, self._servers, self._watchers = [], [], []
-
-    def _set_alive(self, key: str, alive: bool) -> None:
-        self._tokens = self._tokens | {key} if alive else self._tokens - {key}
-        for callback in _matching(self._watchers, key):
-            self.malformed.guard(callback, key, alive)
+    def close(self) -> None: ...
 
 
-def _matches(pattern: str, key: str) -> bool:
-    return pattern.count("/") == key.count("/") and fnmatch.fnmatchcase(key, pattern)
+class PatternTable(Generic[T]):
+    """Values registered under key patterns. A lookup costs the same however many runs have registered.
+
+    Changes need a lock of the caller's; lookups need none.
+    """
+
+    def __init__(self) -> None:
+        self._values: dict[str, tuple[T, ...]] = {}
+        self._wildcards: tuple[tuple[bool, ...], ...] = ()  # For each form of pattern, its `*` segments.
+
+    def add(self, pattern: str, value: T) -> None:
+        wildcards = tuple(segment == "*" for segment in pattern.split("/"))
+        if wildcards not in self._wildcards:
+            self._wildcards += (wildcards,)
+        self._values[pattern] = (*self._values.get(pattern, ()), value)
+
+    def remove(self, pattern: str, value: T) -> None:
+        """Remove one registration, if there is one."""
+        values = list(self._values.get(pattern, ()))
+        if value in values:
+            values.remove(value)
+        if values:
+            self._values[pattern] = tuple(values)
+        else:
+            self._values.pop(pattern, None)
+
+    def matching(self, key: str) -> tuple[T, ...]:
+        segments = key.split("/")
+        found: tuple[T, ...] = ()
+        for wildcards in self._wildcards:
+            if len(wildcards) == len(segments):
+                masked = ["*" if is_wild else each for each, is_wild in zip(segments, wildcards, strict=True)]
+                found += self._values.get("/".join(masked), ())
+        return found
 
 
-def _matching(entries: list[tuple[str, Any]], key: str) -> list[Any]:
-    return [callback for pattern, callback in list(entries) if _matches(pattern, key)]
-
-
-def _register(entries: list[tuple[str, Any]], pattern: str, callback: Any) -> Undeclare:
-    entries.append((pattern, callback))
-    return lambda: entries.remove((pattern, callback))
+def matches(pattern: str, key: str) -> bool:
+    wanted = pattern.split("/")
+    segments = key.split("/")
+    return len(wanted) == len(segments) and all(a in ("*", b) for a, b in zip(wanted, segments, strict=True))

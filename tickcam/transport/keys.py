@@ -1,4 +1,4 @@
-"""The keys that messages travel on. None holds a user's text."""
+"""The protocol's keys, which every transport uses. None holds a user's text."""
 
 import re
 
@@ -15,6 +15,7 @@ def message(kind: str, recipient: str) -> str:
 
 
 def inbox(recipient: str) -> str:
+    """Return the pattern of all messages to a worker or a run."""
     return message("*", recipient)
 
 
@@ -32,7 +33,9 @@ def chunks_of(run_id: str) -> str:
 
 
 def parse_chunk(key: str) -> tuple[str, str, int]:
-    if not (parts := re.fullmatch(r"tickcam/(manifest|asset)/[^/]+/([0-9a-f]{64})/([0-9]{1,9})", key)):
+    """Return the kind, the digest and the index."""
+    parts = re.fullmatch(r"tickcam/(manifest|asset)/[^/]+/([0-9a-f]{64})/([0-9]{1,9})", key)
+    if not parts:
         raise ProtocolError("Manifests and assets are served by their SHA-256 and a chunk number.")
     return parts[1], parts[2], int(parts[3])
 
@@ -42,11 +45,12 @@ def run_token(run_id: str) -> str:
 
 
 def worker_token(worker: str, info: WorkerInfo) -> str:
-    """The token carries the worker's identity, so nobody learns of a worker before they can judge it."""
+    """The key carries the `WorkerInfo`, so a pool can admit or refuse a worker as soon as it appears."""
     return f"tickcam/alive/worker/{worker}/{encode(info).hex()}"
 
 
 def parse_worker_token(key: str) -> tuple[str, WorkerInfo]:
-    if not (parts := re.fullmatch(r"tickcam/alive/worker/([\w.-]{1,80})/((?:[0-9a-f]{2})+)", key)):
+    parts = re.fullmatch(r"tickcam/alive/worker/([\w.-]{1,80})/((?:[0-9a-f]{2})+)", key)
+    if not parts:
         raise ProtocolError(f"Malformed worker token {key[:200]!r}.")
     return parts[1], decode(bytes.fromhex(parts[2]), WorkerInfo)

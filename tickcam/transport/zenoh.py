@@ -1,4 +1,4 @@
-"""The link over Zenoh. A pool's host is a router inside its own process; all others are its clients."""
+"""The transport over Zenoh. A pool's host is a router inside its own process; all others are its clients."""
 
 import contextlib
 import gc
@@ -9,16 +9,18 @@ import queue
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import zenoh
 
 from tickcam.errors import InputError, ProtocolError, WorkerError
+from tickcam.scene.arrays import Buffer
 from tickcam.sync.messages import SAMPLE_BYTES_MAX
 from tickcam.transport.endpoints import LOOPBACK, ZenohConfig, free_port, split_endpoint
 from tickcam.transport.interface import (
+    QUERY_TIMEOUT_S,
     MalformedCounter,
     OnMessage,
     OnQuery,
@@ -31,23 +33,22 @@ log = logging.getLogger("tickcam")
 
 Reply = Callable[[bytes | str], None]  # Takes the answer, or the text of an error.
 
-QUERY_TIMEOUT_S = 20.0
-# Windows bound what is in flight, so only a flood fills this; it then holds up the sender.
+# Windows bound what is in flight, so only a flood fills this queue; it then holds up the sender.
 INBOX_MAX = 4096
 INBOX_WAIT_S = 5.0
 
-# Zenoh's default drops a large message when the line is busy; ours wait, and go out unbatched.
+# Zenoh's default drops a large message when the link is busy. Ours wait, and go out unbatched.
 _BLOCK = zenoh.CongestionControl.BLOCK
 _SETTINGS = {
     "scouting/multicast/enabled": False,
     "scouting/gossip/enabled": False,
     "timestamping/enabled": False,
-    # Shared memory loses messages where the memlock limit is low, as in most containers.
+    # Zenoh's shared memory loses messages where the memlock limit is low, as in most containers.
     "transport/shared_memory/enabled": False,
     "transport/link/rx/max_message_size": SAMPLE_BYTES_MAX,
 }
 _HOST_SETTINGS = {
-    # A client that stops reading holds up the router this long, once, and is then cut off.
+    # A client that stops reading holds up the router this many microseconds, once, and is then cut off.
     "transport/link/tx/queue/congestion_control/block/wait_before_close": 2_000_000,
 }
 CLIENT_SETTINGS = {
@@ -55,16 +56,18 @@ CLIENT_SETTINGS = {
     "connect/retry": {"period_init_ms": 100, "period_max_ms": 1000, "period_increase_factor": 2},
 }
 
-_opened_in: int | None = None  # The process whose threads Zenoh's runtime runs on.
+_runtime_process_id: int | None = None  # The process that started Zenoh's threads.
 
 
 def read_zenoh_config(config: ZenohConfig) -> str:
-    """Return a user's Zenoh config, from a JSON5 file or a mapping, in the form that links take."""
+    """Check a user's Zenoh config, from a JSON5 file or a mapping, and return it as JSON5 text."""
     if config is None:
         return "{}"
     try:
-        is_file = isinstance(config, str | os.PathLike)
-        text = Path(config).read_text("utf-8-sig") if is_file else json.dumps(config, default=os.fspath)  # type: ignore[arg-type]
+        if isinstance(config, str | os.PathLike):
+            text = Path(config).read_text("utf-8-sig")
+        else:
+            text = json.dumps(config, default=os.fspath)
         zenoh.Config.from_json5(text)
     except (OSError, TypeError, ValueError, zenoh.ZError) as error:
         raise InputError(f"Cannot use the Zenoh config: {zenoh_error_text(error)}") from None
@@ -72,17 +75,18 @@ def read_zenoh_config(config: ZenohConfig) -> str:
 
 
 def zenoh_error_text(error: Exception) -> str:
+    """Return an error's text without its locations in Zenoh's Rust source."""
     return re.sub(r" at /\S+\.rs:\d+\.?", "", str(error))
 
 
-def is_broken_by_fork() -> bool:
-    """Zenoh's threads do not survive a fork, so a child of a process that has used it cannot."""
-    return _opened_in not in (None, os.getpid())
+def _is_broken_by_fork() -> bool:
+    """Zenoh's threads do not survive a fork, so a child of a process that has used it cannot use it."""
+    return _runtime_process_id not in (None, os.getpid())
 
 
 def _keep_inherited_sessions() -> None:
     """Freeing a session, even a closed one, waits for ever on threads that a forked child lacks."""
-    if is_broken_by_fork():
+    if _is_broken_by_fork():
         gc.freeze()
 
 
@@ -90,25 +94,27 @@ os.register_at_fork(after_in_child=_keep_inherited_sessions)
 
 
 def open_session(users_config: str, settings: Mapping[str, Any]) -> zenoh.Session:
-    global _opened_in
-    if is_broken_by_fork():
+    """Open a session with the user's JSON5 config, overridden by our settings and then by `settings`."""
+    global _runtime_process_id
+    if _is_broken_by_fork():
         raise WorkerError(
             "Zenoh does not survive a fork, and the parent of this process has used it. Start subprocesses "
             'with multiprocessing\'s "spawn" or "forkserver" method, or give attach a count of workers.'
         )
-    _opened_in = os.getpid()
+    _runtime_process_id = os.getpid()
     config = zenoh.Config.from_json5(users_config)
     for key, value in {**_SETTINGS, **settings}.items():
         config.insert_json5(key, json.dumps(value))
     return zenoh.open(config)
 
 
-class _Pump:
+class _CallbackThread:
     """Runs callbacks on a daemon thread. Zenoh's own Python threads would keep Python from exiting."""
 
     def __init__(self, name: str, malformed: MalformedCounter) -> None:
         self._inbox: queue.Queue[tuple[Callable[[Any], None], Any] | None] = queue.Queue(INBOX_MAX)
-        self._malformed, self._open = malformed, True
+        self._malformed = malformed
+        self._open = True
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
 
@@ -120,19 +126,19 @@ class _Pump:
 
         return zenoh.handlers.Callback(enqueue, indirect=False)
 
-    def _run(self) -> None:
-        while self._open and (job := self._inbox.get()):
-            try:
-                self._malformed.guard(*job)
-            except Exception:
-                log.exception("A message could not be handled.")
-            del job  # Else the last sample would stay in memory until the next.
-
     def stop(self) -> None:
         self._open = False
         with contextlib.suppress(queue.Full):
             self._inbox.put_nowait(None)
         self._thread.join(1.0)
+
+    def _run(self) -> None:
+        while self._open:
+            job = self._inbox.get()
+            if job is None:
+                return
+            self._malformed.guard(*job)
+            del job  # Else the last sample would stay in memory until the next.
 
 
 class ZenohTransport:
@@ -141,13 +147,13 @@ class ZenohTransport:
         self.malformed = MalformedCounter()
         self._session = session
         # Queries have a thread of their own, so that serving an asset never delays an acknowledgement.
-        self._messages = _Pump("tickcam-messages", self.malformed)
-        self._queries = _Pump("tickcam-queries", self.malformed)
+        self._messages = _CallbackThread("tickcam-messages", self.malformed)
+        self._queries = _CallbackThread("tickcam-queries", self.malformed)
 
     @classmethod
-    def host(cls, listen: str = LOOPBACK, config: str = "{}") -> "ZenohTransport":
-        """Listen on an endpoint; port 0 takes any that is free."""
-        scheme, address, chosen_port, options = split_endpoint(listen)
+    def listen(cls, endpoint: str = LOOPBACK, config: str = "{}") -> Self:
+        """Become the router at an endpoint; port 0 takes any that is free."""
+        scheme, address, chosen_port, options = split_endpoint(endpoint)
         for _ in range(1 if chosen_port else 5):  # Another process may take a free port before we do.
             port = chosen_port or free_port()
             endpoints = {"listen/endpoints": [f"{scheme}/{address}:{port}{options}"], "connect/endpoints": []}
@@ -158,11 +164,11 @@ class ZenohTransport:
             else:
                 reachable = {"0.0.0.0": "localhost", "[::]": "localhost"}.get(address, address)
                 return cls(session, f"{scheme}/{reachable}:{port}{options}")
-        raise WorkerError(f"Cannot listen on {listen}: {reason}")
+        raise WorkerError(f"Cannot listen on {endpoint}: {reason}")
 
     @classmethod
-    def join(cls, endpoint: str, config: str = "{}", *, timeout_s: float) -> "ZenohTransport":
-        """Connect to a host, which need not be listening yet. A broken connection is mended by itself."""
+    def connect(cls, endpoint: str, config: str = "{}", *, timeout_s: float) -> Self:
+        """Connect to a router, which need not be listening yet. Zenoh reconnects by itself after a break."""
         split_endpoint(endpoint)
         endpoints = {"connect/endpoints": [endpoint], "listen/endpoints": []}
         deadline = time.monotonic() + timeout_s
@@ -186,15 +192,20 @@ class ZenohTransport:
             self._session.put(
                 key, payload, attachment=attachment or None, congestion_control=_BLOCK, express=True
             )
-        except zenoh.ZError as error:  # The same as a loss on the way, which the barrier makes good.
+        except zenoh.ZError as error:  # The same as a loss on the way, which the scheduler recovers from.
             log.debug("Could not send %s: %s", key, zenoh_error_text(error))
+
+    def put_buffers(self, key: str, buffers: Sequence[Buffer], attachment: bytes = b"") -> Buffer:
+        payload = b"".join(buffers)
+        self.put(key, payload, attachment)
+        return payload
 
     def subscribe(self, pattern: str, callback: OnMessage) -> Undeclare:
         def receive(sample: zenoh.Sample) -> None:
             attachment = sample.attachment
             callback(str(sample.key_expr), sample.payload.to_bytes(), bytes(attachment or b""))
 
-        return _undo(self._session.declare_subscriber(pattern, self._messages.handler(receive)))
+        return _undeclarer(self._session.declare_subscriber(pattern, self._messages.handler(receive)))
 
     def serve(self, pattern: str, callback: OnQuery) -> Undeclare:
         def answer(query: zenoh.Query) -> None:
@@ -204,26 +215,30 @@ class ZenohTransport:
                 except ProtocolError as error:
                     query.reply_err(str(error))
 
-        return _undo(self._session.declare_queryable(pattern, self._queries.handler(answer)))
+        return _undeclarer(self._session.declare_queryable(pattern, self._queries.handler(answer)))
 
-    def take_queries(self, pattern: str, callback: Callable[[str, bytes, Reply], None]) -> Undeclare:
+    def serve_deferred(self, pattern: str, callback: Callable[[str, bytes, Reply], None]) -> Undeclare:
         """Like `serve`, for queries that carry a payload and are answered later, from any thread."""
 
-        def take(query: zenoh.Query) -> None:
+        def receive(query: zenoh.Query) -> None:
+            key = str(query.key_expr)
+
             def reply(answer: bytes | str) -> None:
                 with contextlib.suppress(zenoh.ZError), query:
-                    query.reply_err(answer) if isinstance(answer, str) else query.reply(key, answer)
+                    if isinstance(answer, str):
+                        query.reply_err(answer)
+                    else:
+                        query.reply(key, answer)
 
-            key = str(query.key_expr)
             callback(key, query.payload.to_bytes() if query.payload else b"", reply)
 
-        return _undo(self._session.declare_queryable(pattern, self._queries.handler(take)))
+        return _undeclarer(self._session.declare_queryable(pattern, self._queries.handler(receive)))
 
-    def ask(self, key: str, payload: bytes | None = None, timeout_s: float | None = None) -> bytes:
+    def query(self, key: str, payload: bytes | None = None, timeout_s: float = QUERY_TIMEOUT_S) -> bytes:
         replies = self._session.get(
             key,
             payload=payload,
-            timeout=timeout_s or QUERY_TIMEOUT_S,
+            timeout=timeout_s,
             consolidation=zenoh.ConsolidationMode.NONE,
             congestion_control=_BLOCK,
             express=True,
@@ -231,19 +246,21 @@ class ZenohTransport:
         for reply in replies:
             if reply.ok:
                 return reply.ok.payload.to_bytes()
-            if reply.err and (text := reply.err.payload.to_bytes().decode(errors="replace")) != "Timeout":
-                raise ProtocolError(text)
+            if reply.err:
+                text = reply.err.payload.to_bytes().decode(errors="replace")
+                if text != "Timeout":
+                    raise ProtocolError(text)
         raise UnreachableError(f"Nobody answered the query for {key}.")
 
     def announce(self, key: str) -> Undeclare:
-        return _undo(self._session.liveliness().declare_token(key))
+        return _undeclarer(self._session.liveliness().declare_token(key))
 
     def watch(self, pattern: str, callback: OnToken) -> Undeclare:
         def receive(sample: zenoh.Sample) -> None:
             callback(str(sample.key_expr), sample.kind == zenoh.SampleKind.PUT)
 
         handler = self._messages.handler(receive)
-        return _undo(self._session.liveliness().declare_subscriber(pattern, handler, history=True))
+        return _undeclarer(self._session.liveliness().declare_subscriber(pattern, handler, history=True))
 
     def close(self) -> None:
         self._messages.stop()
@@ -252,7 +269,7 @@ class ZenohTransport:
             self._session.close()
 
 
-def _undo(declared: Any) -> Undeclare:
+def _undeclarer(declared: Any) -> Undeclare:
     def undeclare() -> None:
         with contextlib.suppress(zenoh.ZError):
             declared.undeclare()

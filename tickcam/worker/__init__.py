@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""The render worker: its process, request loop, scene cache and asset fetch."""

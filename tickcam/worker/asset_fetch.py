@@ -1,4 +1,4 @@
-"""Fetches manifests and assets from a run, and keeps assets on disk for the next one."""
+"""Fetches manifests and assets from a run, in chunks, and caches assets on disk for later runs."""
 
 import contextlib
 import logging
@@ -23,22 +23,24 @@ from tickcam.transport.interface import Transport, UnreachableError
 
 log = logging.getLogger("tickcam")
 
-# Listing the folder for each asset would make a model of many meshes quadratic to load. So each listing
-# clears this share of the limit for the assets to come.
+# Listing the folder for each asset would make a model of many meshes quadratic to load. So each eviction
+# also frees this share of the limit, for the assets to come.
 SPARE_SHARE = 1 / 256
 
 
 class AssetDiskCache:
-    """Files named by their SHA-256. Workers may share a folder; a full or read-only disk only costs time."""
+    """An LRU cache of files named by SHA-256. Workers may share it; a failed write costs only time."""
 
     def __init__(self, folder: Path, bytes_max: int) -> None:
-        self._folder, self._bytes_max = folder, bytes_max
+        self._folder = folder
+        self._bytes_max = bytes_max
         self._spare_bytes = 0
 
     def read(self, digest: str) -> bytes | None:
         path = self._folder / digest
         with contextlib.suppress(OSError):
-            if digest_of(content := path.read_bytes()) == digest:
+            content = path.read_bytes()
+            if digest_of(content) == digest:
                 os.utime(path)
                 return content
             log.warning("The cached asset %s is damaged; fetching it again.", path)
@@ -53,15 +55,15 @@ class AssetDiskCache:
             self._spare_bytes -= len(content)
             if self._spare_bytes < 0:
                 self._spare_bytes = min(int(SPARE_SHARE * self._bytes_max), self._bytes_max - len(content))
-                self._make_room(len(content) + self._spare_bytes)
+                self._evict(len(content) + self._spare_bytes)
             with tempfile.NamedTemporaryFile(dir=self._folder, prefix=f"{digest}.", delete=False) as file:
                 file.write(content)
             os.replace(file.name, self._folder / digest)
         except OSError as error:
             log.warning("Cannot cache an asset in %s: %s", self._folder, error)
 
-    def _make_room(self, needed: int) -> None:
-        """Delete the files used longest ago, half-written ones among them."""
+    def _evict(self, needed: int) -> None:
+        """Delete the least recently used files, half-written ones too, until `needed` more bytes fit."""
         files = []
         for path in self._folder.iterdir():
             with contextlib.suppress(FileNotFoundError):
@@ -73,18 +75,18 @@ class AssetDiskCache:
                 path.unlink(missing_ok=True)
 
 
-def _download(link: Transport, kind: str, run_id: str, digest: str, bytes_max: int) -> memoryview:
+def _download(transport: Transport, kind: str, run_id: str, digest: str, bytes_max: int) -> memoryview:
     content = bytearray()
     for index in range(bytes_max // ASSET_CHUNK_BYTES + 1):
-        chunk = link.ask(keys.chunk(kind, run_id, digest, index))
+        chunk = transport.query(keys.chunk(kind, run_id, digest, index))
         content += chunk
         if len(chunk) != ASSET_CHUNK_BYTES:
             return memoryview(content).toreadonly()
     raise ProtocolError(f"The {kind} {digest} is past the limit of {bytes_max >> 20:,} MB.")
 
 
-def fetch_manifest(link: Transport, run_id: str, revision: str) -> WorldManifest:
-    manifest = decode(_download(link, "manifest", run_id, revision, MESSAGE_BYTES_MAX), WorldManifest)
+def fetch_manifest(transport: Transport, run_id: str, revision: str) -> WorldManifest:
+    manifest = decode(_download(transport, "manifest", run_id, revision, MESSAGE_BYTES_MAX), WorldManifest)
     if manifest.protocol != PROTOCOL_VERSION:
         raise ProtocolError(
             f"The run speaks protocol {manifest.protocol} and this worker {PROTOCOL_VERSION}."
@@ -94,12 +96,13 @@ def fetch_manifest(link: Transport, run_id: str, revision: str) -> WorldManifest
     return manifest
 
 
-def fetch_asset(link: Transport, run_id: str, digest: str, cache: AssetDiskCache | None) -> Buffer:
+def fetch_asset(transport: Transport, run_id: str, digest: str, cache: AssetDiskCache | None) -> Buffer:
     if not re.fullmatch("[0-9a-f]{64}", digest):
         raise ProtocolError(f"An asset is named by its SHA-256, not by {digest[:100]!r}.")
-    if cache and (cached := cache.read(digest)) is not None:
+    cached = cache.read(digest) if cache else None
+    if cached is not None:
         return cached
-    content = _download(link, "asset", run_id, digest, ASSET_BYTES_MAX)
+    content = _download(transport, "asset", run_id, digest, ASSET_BYTES_MAX)
     if digest_of(content) != digest:
         raise UnreachableError(f"The asset {digest} arrived damaged: its SHA-256 does not match.")
     if cache:

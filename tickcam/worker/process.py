@@ -1,4 +1,4 @@
-"""A worker process: `tickcam worker`, and the program that a local pool starts."""
+"""A worker process's start-up: `tickcam worker`, a Ray actor, or the child that a pool or `attach` starts."""
 
 import ctypes
 import faulthandler
@@ -18,18 +18,25 @@ import msgspec
 
 from tickcam.errors import BackendError, TickcamError
 from tickcam.machine import cache_dir
-from tickcam.transport.interface import UnreachableError
+from tickcam.transport.combined import CombinedTransport
+from tickcam.transport.connection import IpcConnection, IpcDescriptors
+from tickcam.transport.interface import Transport, UnreachableError
+from tickcam.transport.ipc import IpcTransport
 
 log = logging.getLogger("tickcam")
 
 EXIT_CANNOT_WORK = 2  # The worker has said why, and starting it again would not help.
 
+# From Linux's <sys/prctl.h> and glibc's <malloc.h>.
 _PR_SET_PDEATHSIG = 1
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
 
 class WorkerOptions(msgspec.Struct, frozen=True, kw_only=True):
-    endpoint: str
+    endpoint: str = ""  # The pool's Zenoh endpoint. The workers of a plain `attach` have none.
+    ipc: IpcDescriptors | None = None  # Inherited from the process that started the worker.
     name: str = ""
     mesh: str = "auto"
     splat: str = "auto"
@@ -37,7 +44,6 @@ class WorkerOptions(msgspec.Struct, frozen=True, kw_only=True):
     zenoh_config: str = "{}"
     wait_s: float = 600.0  # How long to go on without a pool.
     cache_bytes: int = 0  # A worker on the pool's own host gains nothing from a disk cache.
-    hatch: tuple[int, int, str] | None = None  # A `HatchKey`, from the process that started it.
 
 
 def worker_name() -> str:
@@ -46,17 +52,67 @@ def worker_name() -> str:
     return f"{host}-{secrets.token_hex(3)}"
 
 
+def run_worker(options: WorkerOptions) -> None:
+    """Render for a pool until it refuses us, or has been out of reach for too long."""
+    # Importing Numba makes so many objects that collecting would slow it by a fifth.
+    gc.set_threshold(50_000)
+    # These import Numba, which the pool's own process does without.
+    from tickcam.render.registry import Backends
+    from tickcam.worker.asset_fetch import AssetDiskCache
+    from tickcam.worker.request_loop import Worker
+
+    _keep_freed_memory()
+    _import_numba_without_blas()
+    backends = Backends(options.mesh, options.splat)
+    if options.needs_gpu and "auto" in (options.mesh, options.splat) and backends.names == ("cpu", "cpu"):
+        reason = backends.notice or "It finds no such GPU."
+        raise BackendError(f"The worker was given a GPU and cannot use it. {reason} Try `tickcam doctor`.")
+    disk_cache = AssetDiskCache(cache_dir() / "assets", options.cache_bytes) if options.cache_bytes else None
+    log.info("Connecting to %s with %s.", options.endpoint or "its parent", backends.identity.backends)
+    transport = _connect(options)
+    lost_at: float | None = None
+
+    def check_connection() -> None:
+        nonlocal lost_at
+        lost_at = None if transport.connected else lost_at or time.monotonic()
+        if lost_at and time.monotonic() - lost_at > options.wait_s:
+            raise UnreachableError(f"The pool at {options.endpoint} has been gone for {options.wait_s:g} s.")
+
+    try:
+        worker = Worker(transport, options.name or worker_name(), backends, disk_cache)
+        log.info("Worker %s is ready.", worker.name)
+        worker.run(check_connection)
+    finally:
+        transport.close()
+
+
+def _connect(options: WorkerOptions) -> Transport:
+    if options.ipc is None:
+        return _connect_by_zenoh(options)
+    ipc = IpcTransport()
+    ipc.add_peer(IpcConnection.inherit(options.ipc))
+    return CombinedTransport(ipc, _connect_by_zenoh(options)) if options.endpoint else ipc
+
+
+def _connect_by_zenoh(options: WorkerOptions) -> Transport:
+    from tickcam.transport.zenoh import ZenohTransport
+
+    return ZenohTransport.connect(options.endpoint, options.zenoh_config, timeout_s=options.wait_s)
+
+
 def _keep_freed_memory() -> None:
-    """By default glibc hands each frame's buffers back to the kernel, and faulting them in again can take
-    longer than drawing a small scene."""
+    """Stop glibc from handing each frame's buffers back to the kernel.
+
+    Faulting them in again can take longer than drawing a small scene.
+    """
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
-        # A thread's own heap cannot be trimmed after a load, so Zenoh's would keep whole chunks of assets.
+        # A thread's own arena cannot be trimmed, so the transport's would keep whole chunks of assets.
         mallopt(_M_ARENA_MAX, 1)
 
 
-def _start_numba() -> None:
+def _import_numba_without_blas() -> None:
     """Numba's first kernel would import SciPy's BLAS only to see if it is there; ours do not use it."""
     blas = "scipy.linalg.cython_blas"
     if blas not in sys.modules:
@@ -67,60 +123,23 @@ def _start_numba() -> None:
             del sys.modules[blas]
 
 
-def run_worker(options: WorkerOptions) -> None:
-    """Render for a pool until it refuses us, or has been out of reach for too long."""
-    gc.set_threshold(
-        50_000
-    )  # Importing Numba makes so many objects that collecting would slow it by a fifth.
-    from tickcam.render.registry import Backends  # Numba, which the pool's own process does without.
-    from tickcam.transport.hatch import Hatch, HatchKey
-    from tickcam.transport.zenoh import ZenohTransport
-    from tickcam.worker.asset_fetch import AssetDiskCache
-    from tickcam.worker.request_loop import Worker
-
-    _keep_freed_memory()
-    _start_numba()
-    backends = Backends(options.mesh, options.splat)
-    if options.needs_gpu and "auto" in (options.mesh, options.splat) and backends.names == ("cpu", "cpu"):
-        reason = backends.notice or "It finds no such GPU."
-        raise BackendError(f"The worker was given a GPU and cannot use it. {reason} Try `tickcam doctor`.")
-    cache = AssetDiskCache(cache_dir() / "assets", options.cache_bytes) if options.cache_bytes else None
-    hatch = Hatch.open(HatchKey(*options.hatch)) if options.hatch else None
-    log.info("Connecting to %s with %s.", options.endpoint, backends.identity.backends)
-    link = ZenohTransport.join(options.endpoint, options.zenoh_config, timeout_s=options.wait_s)
-    lost_at: float | None = None
-
-    def check_connection() -> None:
-        nonlocal lost_at
-        lost_at = None if link.connected else lost_at or time.monotonic()
-        if lost_at and time.monotonic() - lost_at > options.wait_s:
-            raise UnreachableError(f"The pool at {options.endpoint} has been gone for {options.wait_s:g} s.")
-
-    try:
-        worker = Worker(link, options.name or worker_name(), backends, cache, hatch)
-        log.info("Worker %s is ready.", worker.name)
-        worker.run(check_connection)
-    finally:
-        link.close()
-
-
-def _end_with_parent() -> None:
+def _exit_with_parent() -> None:
     """The parent holds our standard input open. Linux also ends us if we are stopped or stuck."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
-    def watch() -> None:
+    def exit_at_end_of_input() -> None:
         os.read(0, 1)
         os._exit(0)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_at_end_of_input, daemon=True).start()
 
 
 def _main() -> None:
     faulthandler.enable()
     # Options come by pipe, since a Zenoh config may hold secrets and any user can read a command line.
     options = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerOptions)
-    _end_with_parent()
+    _exit_with_parent()
     try:
         run_worker(options)
     except TickcamError as error:

@@ -1,4 +1,4 @@
-"""A render worker: takes frames, and answers each capture with a sample and an acknowledgement."""
+"""A worker's request loop: it takes frames, and answers each capture with a sample and an acknowledgement."""
 
 import contextlib
 import logging
@@ -15,7 +15,7 @@ import numba.core.event
 from tickcam.errors import ProtocolError, TickcamError, WorkerError
 from tickcam.render.registry import Backends
 from tickcam.render.renderer import RenderedSample
-from tickcam.scene.arrays import Arrays, packed_buffers
+from tickcam.scene.arrays import Arrays, Buffer, packed_buffers
 from tickcam.sync.messages import (
     PROTOCOL_VERSION,
     Capture,
@@ -31,23 +31,218 @@ from tickcam.sync.messages import (
     ready_for,
 )
 from tickcam.transport import keys
-from tickcam.transport.hatch import Hatch
 from tickcam.transport.interface import Transport, UnreachableError
-from tickcam.transport.shelf import Shelved
 from tickcam.worker.asset_fetch import AssetDiskCache
 from tickcam.worker.scene_cache import SceneCache
 
-# What a worker is doing, and since when. A run holds only `rendering` to a capture's timeout.
+log = logging.getLogger("tickcam")
+
+# Each process that shares the pool sends a window's worth. Past this, probes find the loss and resend.
+CAPTURES_QUEUED_MAX = 4096
+ERROR_TEXT_MAX = 8000
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    id: CaptureId
+    frame: WorldStateFrame
+    capture: Capture
+
+    @property
+    def revision(self) -> str:
+        return self.frame.scene_revision
+
+
+class Worker:
+    """`run` renders on the calling thread, while the transport's threads queue frames and answer probes."""
+
+    def __init__(
+        self, transport: Transport, name: str, backends: Backends, disk_cache: AssetDiskCache | None = None
+    ) -> None:
+        self.name = name
+        self._transport = transport
+        self._backends = backends
+        self._scenes = SceneCache(transport, backends, disk_cache)
+        self._changed = threading.Condition()
+        self._queues: OrderedDict[str, deque[_Job]] = OrderedDict()  # By run, served round-robin.
+        self._held: set[CaptureId] = set()  # Queued or rendering.
+        self._ended_runs: list[str] = []
+        self._current: CaptureId | None = None
+        self._phases = PhaseTracker(self._send_current_status)
+        self._stopped = False
+        self._refusal: str | None = None
+
+    def run(self, while_idle: Callable[[], None] = lambda: None) -> None:
+        """Serve until `stop`. `while_idle` is called after each second without work, and may raise."""
+        info = WorkerInfo(
+            protocol=PROTOCOL_VERSION,
+            renderer=self._backends.identity,
+            window=2 * self._backends.batch,
+            notice=self._backends.notice,
+            batching=True,
+        )
+        # The token comes last, so whoever sees it can already reach us.
+        declarations = [
+            self._transport.subscribe(keys.inbox(self.name), self._on_message),
+            self._transport.watch(keys.RUN_TOKENS, self._on_run_token),
+            self._transport.announce(keys.worker_token(self.name, info)),
+        ]
+        try:
+            with self._phases.watching_numba():
+                while not self._stopped:
+                    if batch := self._next_batch():
+                        self._answer(batch)
+                    else:
+                        while_idle()
+        finally:
+            for undeclare in reversed(declarations):
+                undeclare()
+        if self._refusal is not None:
+            raise WorkerError(f"The pool refused this worker: {self._refusal}.")
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify()
+
+    def _on_message(self, key: str, payload: Buffer, attachment: bytes) -> None:
+        kind = keys.kind_of(key)
+        if kind == "frame":
+            self._enqueue(decode(payload, WorldStateFrame))
+        elif kind == "probe":
+            self._send_status(decode(payload, CaptureId))
+        elif kind == "refusal":
+            self._refusal = bytes(payload[:ERROR_TEXT_MAX]).decode(errors="replace")
+            self.stop()
+
+    def _on_run_token(self, key: str, alive: bool) -> None:
+        if alive:
+            return
+        run_id = key.rpartition("/")[2]
+        with self._changed:
+            self._ended_runs.append(run_id)
+            self._held -= {job.id for job in self._queues.pop(run_id, ())}
+            self._changed.notify()
+
+    def _enqueue(self, frame: WorldStateFrame) -> None:
+        with self._changed:
+            for capture in frame.captures:
+                id = capture_id(frame, capture)
+                if len(self._held) >= CAPTURES_QUEUED_MAX:
+                    raise ProtocolError(f"More than {CAPTURES_QUEUED_MAX} captures are queued.")
+                if id not in self._held:
+                    self._held.add(id)
+                    self._queues.setdefault(frame.run_id, deque()).append(_Job(id, frame, capture))
+                    self._changed.notify()
+
+    def _next_batch(self) -> list[_Job]:
+        """Take the next run's first job and, up to the back ends' batch size, others of the same scene."""
+        batch: list[_Job] = []
+        with self._changed:
+            self._changed.wait_for(lambda: self._queues or self._ended_runs or self._stopped, 1.0)
+            ended_runs = self._ended_runs
+            self._ended_runs = []
+            while len(batch) < self._backends.batch:
+                job = self._dequeue(batch[0].revision if batch else None)
+                if job is None:
+                    break
+                batch.append(job)
+        if ended_runs:
+            self._scenes.forget(ended_runs)
+        return batch
+
+    def _dequeue(self, revision: str | None) -> _Job | None:
+        """Take the first job of the next run whose job has this revision, and move that run to the back."""
+        for run_id, queue in self._queues.items():
+            if revision in (None, queue[0].revision):
+                job = queue.popleft()
+                if queue:
+                    self._queues.move_to_end(run_id)
+                else:
+                    del self._queues[run_id]
+                return job
+        return None
+
+    def _send_current_status(self) -> None:
+        """Tell the run of a slow phase at once, since the worker may then be slow to answer probes."""
+        if self._current:
+            self._send_status(self._current)
+
+    def _send_status(self, id: CaptureId) -> None:
+        phase, phase_ns = self._phases.current()
+        status = WorkerStatus(
+            worker=self.name, capture=id, held=id in self._held, phase=phase, phase_ns=phase_ns
+        )
+        self._transport.put(keys.message("status", id.run_id), encode(status))
+
+    def _answer(self, batch: list[_Job]) -> None:
+        self._current = batch[0].id
+        try:
+            rendered, render_ns = self._render(batch)
+        except Exception as error:
+            if len(batch) > 1:  # Alone, each gets its own error, and may fit where the batch did not.
+                for job in batch:
+                    self._answer([job])
+                return
+            text = _describe(error)
+            log.info("Could not render %s: %s", batch[0].id, text)
+            self._acknowledge(
+                batch[0].id, error=text[:ERROR_TEXT_MAX], transient=isinstance(error, UnreachableError)
+            )
+        else:
+            for job, (sample, truth) in zip(batch, rendered, strict=True):
+                checksums = {"checksum": self._send_arrays("sample", job.id, sample)}
+                if truth is not None:
+                    checksums["truth_checksum"] = self._send_arrays("truth", job.id, truth)
+                self._acknowledge(job.id, render_ns=render_ns // len(batch), **checksums)
+        self._current = None
+        self._phases.enter("idle")
+
+    def _render(self, batch: list[_Job]) -> tuple[list[RenderedSample], int]:
+        """Return the samples, and the nanoseconds that rendering them took."""
+        for job in batch:  # All share one renderer, but each run's lookup keeps it loaded for that run.
+            renderer = self._scenes.find(job.id.run_id, job.revision)
+            if renderer is None:
+                self._phases.enter("loading")
+                renderer = self._scenes.load(job.id.run_id, job.revision)
+        assert renderer
+        self._phases.enter("rendering")
+        start_ns = time.monotonic_ns()
+        rendered = renderer.render([(job.frame, job.capture) for job in batch])
+        return rendered, time.monotonic_ns() - start_ns
+
+    def _send_arrays(self, kind: Literal["sample", "truth"], id: CaptureId, arrays: Arrays) -> int:
+        """Send a payload and return its checksum, which is computed while the run receives it."""
+        sent = self._transport.put_buffers(keys.message(kind, id.run_id), packed_buffers(arrays), encode(id))
+        return checksum(sent)
+
+    def _acknowledge(self, id: CaptureId, **outcome: object) -> None:
+        ready = ready_for(id, worker=self.name, renderer=self._backends.identity, **outcome)
+        self._transport.put(keys.message("ready", id.run_id), encode(ready))
+        with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
+            self._held.discard(id)
+
+
+def _describe(error: Exception) -> str:
+    """Put the message before the traceback: the command line shows one line, and the limit cuts the end."""
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(error, TickcamError):
+        return text
+    return "".join([text, "\n", *traceback.format_tb(error.__traceback__)])
 
 
 class PhaseTracker(numba.core.event.Listener):
-    """Numba loads or compiles a kernel at its first call, in mid-render and on any thread; this notices."""
+    """What the worker is doing, and since when. A run holds only `rendering` to a capture's timeout.
+
+    Numba loads or compiles a kernel at its first call, in mid-render and on any thread. Its events tell us.
+    """
 
     def __init__(self, on_slow_phase: Callable[[], None]) -> None:
-        self._on_slow_phase, self._lock = on_slow_phase, threading.Lock()
-        self._step: Phase = "idle"
-        self._open: Counter[str] = Counter()  # Numba's events that have started and not ended.
-        self._current: tuple[Phase, int] = ("idle", 0)
+        self._on_slow_phase = on_slow_phase
+        self._lock = threading.Lock()
+        self._entered: Phase = "idle"  # The phase, but for what Numba is doing.
+        self._open_events: Counter[str] = Counter()  # Numba's events that have started and not ended.
+        self._current: tuple[Phase, int] = ("idle", 0)  # With its start, in nanoseconds.
 
     @contextlib.contextmanager
     def watching_numba(self) -> Iterator[None]:
@@ -55,8 +250,8 @@ class PhaseTracker(numba.core.event.Listener):
         with install("numba:compile", self), install("numba:compiler_lock", self):
             yield
 
-    def enter(self, step: Phase) -> None:
-        self._step = step
+    def enter(self, phase: Phase) -> None:
+        self._entered = phase
         self._update(restart=True)
 
     def current(self) -> tuple[Phase, int]:
@@ -72,228 +267,16 @@ class PhaseTracker(numba.core.event.Listener):
 
     def _count(self, kind: str, change: int) -> None:
         with self._lock:
-            self._open[kind] = max(0, self._open[kind] + change)
+            self._open_events[kind] = max(0, self._open_events[kind] + change)
         self._update(restart=False)
 
     def _update(self, *, restart: bool) -> None:
         with self._lock:
-            before, phase = self._current[0], self._step
-            if phase != "idle" and self._open["numba:compiler_lock"]:
-                phase = "compiling" if self._open["numba:compile"] else "loading"
-            if restart or phase != before:
-                self._current = phase, time.monotonic_ns()
-        if phase != before and phase in ("loading", "compiling"):
+            previous = self._current[0]
+            phase = self._entered
+            if phase != "idle" and self._open_events["numba:compiler_lock"]:
+                phase = "compiling" if self._open_events["numba:compile"] else "loading"
+            if restart or phase != previous:
+                self._current = (phase, time.monotonic_ns())
+        if phase != previous and phase in ("loading", "compiling"):
             self._on_slow_phase()
-
-
-log = logging.getLogger("tickcam")
-
-# Each process that shares the pool sends a window's worth. What is dropped past this, probes find and resend.
-CAPTURES_QUEUED_MAX = 4096
-ERROR_TEXT_MAX = 8000
-
-
-@dataclass(frozen=True, slots=True)
-class _Job:
-    id: CaptureId
-    frame: WorldStateFrame
-    capture: Capture
-
-    @property
-    def scene(self) -> str:
-        return self.frame.scene_revision
-
-
-class Worker:
-    """`run` renders on the calling thread, while the link's thread takes frames and answers probes."""
-
-    def __init__(
-        self,
-        link: Transport,
-        name: str,
-        backends: Backends,
-        cache: AssetDiskCache | None = None,
-        hatch: Hatch | None = None,
-    ) -> None:
-        self.name, self._hatch, self._window = name, hatch, 2 * backends.batch
-        self._link, self._backends = link, backends
-        self._stages = SceneCache(link, backends, cache)
-        self._changed = threading.Condition()
-        self._queues: OrderedDict[str, deque[_Job]] = OrderedDict()  # By run, served in turn.
-        self._held: set[CaptureId] = set()
-        self._ended_runs: list[str] = []
-        self._current: CaptureId | None = None
-        self._phases = PhaseTracker(self._report_current)
-        self._stopped = False
-        self._refusal: str | None = None
-
-    def run(self, while_idle: Callable[[], None] = lambda: None) -> None:
-        """Serve until `stop`. `while_idle` is called after each second without work, and may raise."""
-        info = WorkerInfo(
-            protocol=PROTOCOL_VERSION,
-            renderer=self._backends.identity,
-            window=self._window,
-            notice=self._backends.notice,
-        )
-        if self._hatch:
-            self._hatch.line.listen(self._on_message, self._link.malformed)
-        # The token comes last, so whoever sees it can already reach us.
-        declared = [
-            self._link.subscribe(keys.inbox(self.name), self._on_message),
-            self._link.watch(keys.RUN_TOKENS, self._on_run_token),
-            self._link.announce(keys.worker_token(self.name, info)),
-        ]
-        try:
-            with self._phases.watching_numba():
-                while not self._stopped:
-                    if batch := self._next_batch():
-                        self._answer(batch)
-                    else:
-                        while_idle()
-        finally:
-            for undo in reversed(declared):
-                undo()
-        if self._refusal is not None:
-            raise WorkerError(f"The pool refused this worker: {self._refusal}.")
-
-    def stop(self) -> None:
-        with self._changed:
-            self._stopped = True
-            self._changed.notify()
-
-    def _on_message(self, key: str, payload: bytes, attachment: bytes) -> None:
-        kind = keys.kind_of(key)
-        if kind == "frame":
-            self._enqueue(decode(payload, WorldStateFrame))
-        elif kind == "probe":
-            self._catch_up()
-            self._report(decode(payload, CaptureId))
-        elif kind == "refusal":
-            self._refusal = payload[:ERROR_TEXT_MAX].decode(errors="replace")
-            self.stop()
-
-    def _on_run_token(self, key: str, alive: bool) -> None:
-        if not alive:
-            self._catch_up()
-            with self._changed:
-                self._ended_runs.append(key.rpartition("/")[2])
-                self._held -= {job.id for job in self._queues.pop(self._ended_runs[-1], ())}
-                self._changed.notify()
-
-    def _catch_up(self) -> None:
-        if self._hatch:
-            self._hatch.line.drain()
-
-    def _enqueue(self, frame: WorldStateFrame) -> None:
-        with self._changed:
-            for capture in frame.captures:
-                id = capture_id(frame, capture)
-                if len(self._held) >= CAPTURES_QUEUED_MAX:
-                    raise ProtocolError(f"More than {CAPTURES_QUEUED_MAX} captures are queued.")
-                if id not in self._held:
-                    self._held.add(id)
-                    self._queues.setdefault(frame.run_id, deque()).append(_Job(id, frame, capture))
-                    self._changed.notify()
-
-    def _next_batch(self) -> list[_Job]:
-        """Take the next run's first job and, up to a batch, others that wait for the same scene."""
-        batch: list[_Job] = []
-        with self._changed:
-            self._changed.wait_for(lambda: self._queues or self._ended_runs or self._stopped, 1.0)
-            ended, self._ended_runs = self._ended_runs, []
-            while len(batch) < self._backends.batch:
-                alike = (
-                    run
-                    for run, queue in self._queues.items()
-                    if not batch or queue[0].scene == batch[0].scene
-                )
-                if (run_id := next(alike, None)) is None:
-                    break
-                queue = self._queues.pop(run_id)
-                batch.append(queue.popleft())
-                if queue:
-                    self._queues[run_id] = queue
-        if ended:
-            self._stages.forget(ended)
-        return batch
-
-    def _report_current(self) -> None:
-        """A run hears of a slow phase at once, since the worker may then be slow to answer probes."""
-        if self._current:
-            self._report(self._current)
-
-    def _report(self, id: CaptureId) -> None:
-        phase, phase_ns = self._phases.current()
-        status = WorkerStatus(
-            worker=self.name, capture=id, held=id in self._held, phase=phase, phase_ns=phase_ns
-        )
-        self._link.put(keys.message("status", id.run_id), encode(status))
-
-    def _answer(self, batch: list[_Job]) -> None:
-        self._current = batch[0].id
-        try:
-            rendered, render_ns = self._render(batch)
-        except Exception as error:
-            if len(batch) > 1:  # Alone, each gets its own error, and may fit where the batch did not.
-                for job in batch:
-                    self._answer([job])
-                return
-            text = _described(error)
-            log.info("Could not render %s: %s", batch[0].id, text)
-            self._acknowledge(
-                batch[0].id, error=text[:ERROR_TEXT_MAX], transient=isinstance(error, UnreachableError)
-            )
-        else:
-            for job, (sample, truth) in zip(batch, rendered, strict=True):
-                sums = {"checksum": self._publish("sample", job.id, sample)}
-                if truth is not None:
-                    sums["truth_checksum"] = self._publish("truth", job.id, truth)
-                self._acknowledge(job.id, render_ns=render_ns // len(batch), **sums)
-        self._current = None
-        self._phases.enter("idle")
-
-    def _render(self, batch: list[_Job]) -> tuple[list[RenderedSample], int]:
-        for job in batch:  # It is the same stage for all, and each run keeps it loaded.
-            if (stage := self._stages.find(job.id.run_id, job.scene)) is None:
-                self._phases.enter("loading")
-                stage = self._stages.load(job.id.run_id, job.scene)
-        assert stage
-        self._phases.enter("rendering")
-        start_ns = time.monotonic_ns()
-        return stage.render([(job.frame, job.capture) for job in batch]), time.monotonic_ns() - start_ns
-
-    def _publish(self, kind: Literal["sample", "truth"], id: CaptureId, arrays: Arrays) -> int:
-        """Send a part, and sum it while the run takes it in."""
-        parts, hatch = packed_buffers(arrays), self._hatch_to(id.run_id)
-        if hatch and (place := hatch.shelf.put(parts, 2 * self._window + 2)):
-            slot, start, packed = place
-            note = Shelved(worker=self.name, capture=id, kind=kind, slot=slot, start=start, size=len(packed))
-            self._send("shelved", id.run_id, encode(note))
-            return checksum(packed)
-        payload = b"".join(parts)
-        self._send(kind, id.run_id, payload, encode(id))
-        return checksum(payload)
-
-    def _acknowledge(self, id: CaptureId, **outcome: object) -> None:
-        ready = ready_for(id, worker=self.name, renderer=self._backends.identity, **outcome)
-        self._send("ready", id.run_id, encode(ready))
-        with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
-            self._held.discard(id)
-
-    def _hatch_to(self, run_id: str) -> Hatch | None:
-        return self._hatch if self._hatch and run_id.startswith(self._hatch.family) else None
-
-    def _send(self, kind: str, run_id: str, *content: bytes) -> None:
-        key, hatch = keys.message(kind, run_id), self._hatch_to(run_id)
-        if not (hatch and hatch.line.put(key, *content)):
-            self._link.put(key, *content)
-
-
-def _described(error: Exception) -> str:
-    """Put the error's own words first, since the command line shows one line and the limit cuts the end."""
-    text = f"{type(error).__name__}: {error}"
-    return (
-        text
-        if isinstance(error, TickcamError)
-        else "".join([text, "\n", *traceback.format_tb(error.__traceback__)])
-    )

@@ -1,4 +1,4 @@
-"""The stages that a worker keeps loaded. They are all the state it has, and any can be loaded again."""
+"""The scenes that a worker keeps loaded. They are its only state, and any of them can be loaded again."""
 
 import ctypes
 import sys
@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from tickcam.render.registry import Backends
 from tickcam.render.renderer import SceneRenderer
+from tickcam.scene.arrays import Buffer
 from tickcam.scene.assets import Assets
 from tickcam.transport.interface import Transport
 from tickcam.worker.asset_fetch import AssetDiskCache, fetch_asset, fetch_manifest
@@ -19,40 +20,51 @@ RETURNED_BYTES_MIN = 8 << 20
 
 
 class SceneCache:
-    def __init__(self, link: Transport, backends: Backends, cache: AssetDiskCache | None) -> None:
-        self._link, self._backends = link, backends
-        self._asking = ""  # The run whose stage is loading.
-        self._assets = Assets(lambda digest: fetch_asset(link, self._asking, digest, cache))
+    """A renderer for each scene revision in use. Runs that show the same revision share one."""
+
+    def __init__(self, transport: Transport, backends: Backends, disk_cache: AssetDiskCache | None) -> None:
+        self._transport = transport
+        self._backends = backends
+        self._disk_cache = disk_cache
+        self._loading_run = ""  # The run that assets are fetched from.
+        self._assets = Assets(self._fetch_asset)
+        # Each run's renderers by revision, least recently used run first.
         self._by_run: OrderedDict[str, dict[str, SceneRenderer]] = OrderedDict()
 
     def find(self, run_id: str, revision: str) -> SceneRenderer | None:
-        """Return the stage if this run, or another that shows the same, has loaded it."""
-        if stage := self._by_run.get(run_id, {}).get(revision):
+        """Return the revision's renderer, if any run has loaded it."""
+        if renderer := self._by_run.get(run_id, {}).get(revision):
             self._by_run.move_to_end(run_id)
-            return stage
-        shared = next((stages[revision] for stages in self._by_run.values() if revision in stages), None)
-        return shared and self._keep(run_id, revision, shared)
+            return renderer
+        shared = next((loaded[revision] for loaded in self._by_run.values() if revision in loaded), None)
+        if shared:
+            self._insert(run_id, revision, shared)
+        return shared
 
     def load(self, run_id: str, revision: str) -> SceneRenderer:
-        self._asking = run_id
-        manifest = fetch_manifest(self._link, run_id, revision)
-        return self._keep(run_id, revision, SceneRenderer(manifest, self._backends, self._assets))
+        self._loading_run = run_id
+        manifest = fetch_manifest(self._transport, run_id, revision)
+        renderer = SceneRenderer(manifest, self._backends, self._assets)
+        self._insert(run_id, revision, renderer)
+        return renderer
 
     def forget(self, run_ids: Collection[str]) -> None:
         for run_id in run_ids:
             self._by_run.pop(run_id, None)
-        self._trim()
+        self._evict_unused_assets()
 
-    def _keep(self, run_id: str, revision: str, stage: SceneRenderer) -> SceneRenderer:
-        newest = [*self._by_run.pop(run_id, {}).items(), (revision, stage)]
-        self._by_run[run_id] = dict(newest[-REVISIONS_PER_RUN:])
+    def _fetch_asset(self, digest: str) -> Buffer:
+        return fetch_asset(self._transport, self._loading_run, digest, self._disk_cache)
+
+    def _insert(self, run_id: str, revision: str, renderer: SceneRenderer) -> None:
+        revisions = [*self._by_run.pop(run_id, {}).items(), (revision, renderer)]
+        self._by_run[run_id] = dict(revisions[-REVISIONS_PER_RUN:])
         if len(self._by_run) > RUNS_MAX:
             self._by_run.popitem(last=False)
-        self._trim()
-        return stage
+        self._evict_unused_assets()
 
-    def _trim(self) -> None:
-        in_use = {stage.digests for stages in self._by_run.values() for stage in stages.values()}
+    def _evict_unused_assets(self) -> None:
+        in_use = {renderer.digests for loaded in self._by_run.values() for renderer in loaded.values()}
         if self._assets.evict_unused(in_use) >= RETURNED_BYTES_MIN:
             _return_freed_memory()
 

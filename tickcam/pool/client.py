@@ -1,0 +1,141 @@
+"""One run's client of a pool: it publishes the run's scenes and submits its frames."""
+
+import os
+import secrets
+import warnings
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from tickcam.errors import InputError, ProtocolError, TickcamWarning
+from tickcam.pool.dispatcher import CaptureFuture
+from tickcam.pool.supervisor import Supervisor
+from tickcam.sync.messages import (
+    ASSET_CHUNK_BYTES,
+    MESSAGE_BYTES_MAX,
+    WorldManifest,
+    WorldStateFrame,
+    capture_id,
+    encode,
+    select_captures,
+)
+from tickcam.sync.scheduler import CaptureRequest
+from tickcam.transport import keys
+
+
+@dataclass(frozen=True, eq=False)
+class PublishedScene:
+    """A scene revision. Workers can fetch it for as long as something holds this object."""
+
+    revision: str
+    manifest: bytes
+    assets: dict[str, bytes]
+
+
+class RenderClient:
+    """`prepare`, `submit`, `cancel` and `is_unsent` take no lock, so Ctrl-C may interrupt them anywhere."""
+
+    def __init__(
+        self, supervisor: Supervisor, timeout_s: float, on_close: Callable[[], None] | None = None
+    ) -> None:
+        """`timeout_s` is how long a worker may take over one capture."""
+        self.run_id = secrets.token_hex(12)
+        self._supervisor = supervisor
+        self._dispatcher = supervisor.dispatcher
+        self._timeout_s = timeout_s
+        self._on_close = on_close
+        self._process_id = os.getpid()
+        self._scenes: weakref.WeakValueDictionary[str, PublishedScene] = weakref.WeakValueDictionary()
+        transport = self._dispatcher.transport
+        self._declarations = [
+            transport.subscribe(keys.inbox(self.run_id), self._dispatcher.on_message),
+            transport.serve(keys.chunks_of(self.run_id), self._on_query),
+            transport.announce(keys.run_token(self.run_id)),
+        ]
+
+    @property
+    def worker_count(self) -> int:
+        return len(self._dispatcher.workers)
+
+    def wait_for_workers(self) -> None:
+        """Return once the pool's own workers have joined. Raises WorkerError if none can start."""
+        self._supervisor.wait_for_workers()
+
+    def publish(self, manifest: WorldManifest, assets: dict[str, bytes]) -> PublishedScene:
+        """Offer a scene to the workers. `assets` maps each SHA-256 in the manifest to its content."""
+        encoded = encode(manifest)
+        _check_size(len(encoded), "manifest")
+        scene = PublishedScene(manifest.scene_revision, encoded, assets)
+        return self._scenes.setdefault(scene.revision, scene)
+
+    def prepare(self, frame: WorldStateFrame, scene: PublishedScene) -> list[CaptureFuture]:
+        """Return a future for each of a frame's captures, in their order. Nothing is sent until `submit`."""
+        _check_frame_size(frame)
+        return [
+            CaptureFuture(CaptureRequest(capture_id(frame, capture), frame, capture, self._timeout_s), scene)
+            for capture in frame.captures
+        ]
+
+    def submit(self, futures: Iterable[CaptureFuture]) -> None:
+        """Queue prepared captures, of one frame or several. It is idempotent."""
+        self._dispatcher.submit(futures)
+
+    def cancel(self, future: CaptureFuture) -> None:
+        """Give a submitted capture up, and wake whoever waits for it."""
+        self._dispatcher.cancel(future.id)
+
+    def is_unsent(self, future: CaptureFuture) -> bool:
+        """Tell whether a submitted capture still waits for its first worker."""
+        return self._dispatcher.is_unsent(future.id)
+
+    def raise_warnings(self) -> None:
+        """Issue, in the caller's thread, the warnings that the pool's threads have left."""
+        while self._dispatcher.warnings:
+            warnings.warn(self._dispatcher.warnings.popleft(), TickcamWarning, stacklevel=2)
+
+    def close(self) -> None:
+        """Cancel the run's captures, and end the workers that were started for it alone."""
+        if os.getpid() != self._process_id:  # A forked child shares its parent's sockets.
+            return
+        try:
+            self._dispatcher.cancel_run(self.run_id)
+            while self._declarations:
+                undeclare = self._declarations.pop()
+                undeclare()
+        finally:
+            if self._on_close:
+                self._on_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _on_query(self, key: str) -> bytes:
+        kind, digest, index = keys.parse_chunk(key)
+        for reference in self._scenes.valuerefs():
+            scene = reference()
+            if scene is None:
+                continue
+            contents = scene.assets if kind == "asset" else {scene.revision: scene.manifest}
+            if digest in contents:
+                return contents[digest][index * ASSET_CHUNK_BYTES : (index + 1) * ASSET_CHUNK_BYTES]
+        raise ProtocolError(f"The run has no {kind} {digest}.")
+
+
+def _check_frame_size(frame: WorldStateFrame) -> None:
+    """Each capture must fit in a message of its own. Only a frame near the limit is encoded to find out."""
+    array_bytes = len(frame.poses) + len(frame.history) + len(frame.overrides) + sum(map(len, frame.surfaces))
+    if array_bytes > MESSAGE_BYTES_MAX // 2:
+        for capture in frame.captures:
+            _check_size(len(encode(select_captures(frame, [capture]))), "state")
+
+
+def _check_size(size: int, what: str) -> None:
+    if size >= MESSAGE_BYTES_MAX:
+        raise InputError(
+            f"The model's {what} takes {size >> 20} MB, past the limit of "
+            f"{MESSAGE_BYTES_MAX >> 20} MB for a message. Use fewer bodies and geoms."
+        )
