@@ -16,7 +16,8 @@ from benchmarks.measure import Row, costs, faster, race
 from tickcam.geometry import transforms
 from tickcam.scene.description import UP_AXIS_ROTATIONS
 
-TIMES_THE_PEER_MIN, TIMES_THE_KERNELS_MAX = 30, 1.15
+TIMES_THE_PEER_MIN = 30
+TIMES_THE_KERNELS_MAX = 1.15
 
 
 def _peer_modules() -> tuple[types.ModuleType, types.ModuleType]:
@@ -60,7 +61,8 @@ def _times(workload: workloads.Workload) -> tuple[list[float], list[float], str]
             workload.aim(data, frame)
             return sensors.capture()["eye"].rgb
 
-        theirs, bare = _peer(workload), bare_kernels(workload)
+        theirs = _peer(workload)
+        bare = bare_kernels(workload)
         alike = workloads.agreement(ours(0), theirs(0), 28)
         if not (np.array_equal(ours(0), bare(0).rgb) and np.array_equal(ours(0), apart(0)[0])):
             sys.exit("The worker and the bare kernels drew different pictures.")

@@ -23,23 +23,27 @@ from tickcam.render.kernels.jit import inline
 from tickcam.render.splat.cpu import footprints, pipeline
 from tickcam.render.splat.cpu.packing import CHUNK
 
-STAGES = {"project": "Project", "fill": "Bin", "blend": "Sort and blend"}
+STAGES = {"project": "Project", "fill_lists": "Bin", "rasterize": "Sort and blend"}
 MULTIPLIES_PER_BLOCK = 11
-_COLOURS = ("#4477aa", "#ee6677", "#228833")
+_COLORS = ("#4477aa", "#ee6677", "#228833")
 
 
 @numba.njit
 def _blocks_blended(fields: np.ndarray) -> int:
     """Count, the slow way, the blocks of 4x4 in which footprints in this order change some pixel."""
-    clear, last, count = np.ones((480, 640)), np.full((120, 160), -1), 0
+    transmittance = np.ones((480, 640))
+    last = np.full((120, 160), -1)
+    count = 0
     for n, (u, v, shear, across, down, peak) in enumerate(fields):
         reach = np.sqrt(peak - footprints.LEVEL_MIN)
-        wide, tall = reach * np.hypot(1 / across, shear / down), reach / down
+        wide = reach * np.hypot(1 / across, shear / down)
+        tall = reach / down
         for y in range(max(int(v - tall), 0), min(int(v + tall) + 1, 480)):
             for x in range(max(int(u - wide), 0), min(int(u + wide) + 1, 640)):
                 level = peak - (across * (x - u - shear * (y - v))) ** 2 - (down * (y - v)) ** 2
-                if level >= footprints.LEVEL_MIN and clear[y, x] > 1 / 256:
-                    clear[y, x] *= 1 - np.exp((level - footprints.LEVEL_OPAQUE) / footprints.LEVEL_PER_LOG)
+                if level >= footprints.LEVEL_MIN and transmittance[y, x] > 1 / 256:
+                    alpha = np.exp((level - footprints.LEVEL_OPAQUE) / footprints.LEVEL_PER_LOG)
+                    transmittance[y, x] *= 1 - alpha
                     count += last[y // 4, x // 4] != n
                     last[y // 4, x // 4] = n
     return count
@@ -53,11 +57,13 @@ def _squared(chains: tuple[Any, ...]) -> tuple[Any, ...]:
 
 @numba.njit
 def _multiply(values: np.ndarray, count: int) -> None:
-    """Multiply so many vectors, in eight chains of which none waits for another."""
+    """Multiply so many vectors, in eight chains that are independent, so that latency does not count."""
     x = q15.load(values, 0)
-    some, others = (x, x + 1, x + 2, x + 3), (x + 4, x + 5, x + 6, x + 7)
+    some = (x, x + 1, x + 2, x + 3)
+    others = (x + 4, x + 5, x + 6, x + 7)
     for _ in range(count // 8):
-        some, others = _squared(some), _squared(others)
+        some = _squared(some)
+        others = _squared(others)
     for n in range(4):
         q15.store(values, 16 * (n + 1), some[n] + others[n])
 
@@ -70,8 +76,10 @@ def _copying(size: int) -> Callable[[int], None]:
 
 def _measure(workload: workloads.Workload) -> dict[str, tuple[float, float]]:
     """Return each stage's seconds and its floor's."""
-    draw, run_tasks = bare_kernels(workload), pipeline.run_tasks
-    times, given = defaultdict(list), {}
+    draw = bare_kernels(workload)
+    run_tasks = pipeline.run_tasks
+    times = defaultdict(list)
+    given = {}
 
     def timed(kernel: Any, *args: Any, **options: Any) -> None:
         start = time.perf_counter()
@@ -81,11 +89,12 @@ def _measure(workload: workloads.Workload) -> dict[str, tuple[float, float]]:
 
     with mock.patch.object(pipeline, "run_tasks", timed):
         draw(0)
-        placed, chunks, _, made, slab = given["project"]
-        slots = np.flatnonzero(np.arange(footprints.BATCH) < made.filled[: len(slab.owners), None])
-        blocks = _blocks_blended(made.fields[slots[np.argsort(made.depths[slots])], :6])
-        read = len(chunks) * CHUNK * (64 + 6 * int(placed.splats["terms"][0]))
-        pairs, values = int(given["fill"][2].starts[-1]), np.arange(160, dtype=np.int16)
+        instances, chunks, _, buffer, slab = given["project"]
+        slots = np.flatnonzero(np.arange(footprints.BATCH) < buffer.filled[: len(slab.partitions), None])
+        blocks = _blocks_blended(buffer.fields[slots[np.argsort(buffer.depths[slots])], :6])
+        read = len(chunks) * CHUNK * (64 + 6 * int(instances.table["sh_terms"][0]))
+        pairs = int(given["fill_lists"][2].starts[-1])
+        values = np.arange(160, dtype=np.int16)
         _, *floors_s = race(
             draw,
             _copying(read + 72 * len(slots)),
@@ -101,15 +110,16 @@ def _measure(workload: workloads.Workload) -> dict[str, tuple[float, float]]:
 def _plot(results: dict[str, dict[str, tuple[float, float]]]) -> str:
     pixels_per_s = 480 / max(sum(taken for taken, _ in stages.values()) for stages in results.values())
     parts = ['<rect width="100%" height="100%" fill="white"/>']
-    for n, (label, colour) in enumerate(zip(STAGES.values(), _COLOURS, strict=True)):
-        parts.append(f'<rect x="{110 + 90 * n}" y="10" width="12" height="12" fill="{colour}"/>')
+    for n, (label, color) in enumerate(zip(STAGES.values(), _COLORS, strict=True)):
+        parts.append(f'<rect x="{110 + 90 * n}" y="10" width="12" height="12" fill="{color}"/>')
         parts.append(f'<text x="{127 + 90 * n}" y="21">{label}</text>')
     for row, (name, stages) in enumerate(results.items()):
         for which, label in enumerate((name, "its floor")):
-            x, y = 110.0, 40 + 56 * row + 22 * which
+            x = 110.0
+            y = 40 + 56 * row + 22 * which
             parts.append(f'<text x="100" y="{y + 14}" text-anchor="end">{label}</text>')
-            for pair, colour in zip(stages.values(), _COLOURS, strict=True):
-                style = f'height="18" fill="{colour}" opacity="{1 - which / 2}"'
+            for pair, color in zip(stages.values(), _COLORS, strict=True):
+                style = f'height="18" fill="{color}" opacity="{1 - which / 2}"'
                 parts.append(f'<rect x="{x:.1f}" y="{y}" width="{pair[which] * pixels_per_s:.1f}" {style}/>')
                 x += pair[which] * pixels_per_s
             parts.append(f'<text x="{x + 6:.0f}" y="{y + 14}">{(x - 110) / pixels_per_s * 1e3:.1f} ms</text>')

@@ -33,7 +33,8 @@ def _require(dtype, *tensors):
 class Extension:
     """What gsplat 1.5.3's `_C` offers the back end. What CUDA leaves unwritten is NaN here."""
 
-    CameraModelType, PINHOLE = str, "pinhole"
+    CameraModelType = str
+    PINHOLE = "pinhole"
 
     @staticmethod
     def projection_ewa_3dgs_fused_fwd(means, covars, quats, scales, opacities, viewmats, Ks, *options):
@@ -114,7 +115,8 @@ def _interpreted(launches):
 def extension_of(compiled):
     """Make this what gsplat's build gave. mock.patch.dict would also forget all modules imported inside."""
     name = "gsplat.cuda._backend"
-    before, sys.modules[name] = sys.modules.get(name), types.SimpleNamespace(_C=compiled)
+    before = sys.modules.get(name)
+    sys.modules[name] = types.SimpleNamespace(_C=compiled)
     try:
         yield
     finally:
@@ -128,16 +130,17 @@ _warmed = functools.cache(GsplatSplats)
 
 
 @contextlib.contextmanager
-def stood_in(run=32, launches=None):
+def stood_in(step=32, launches=None):
     """Yield a working back end. Any other `GsplatSplats()` made in this process meanwhile works too.
 
-    The interpreter's time goes by steps, so by default each takes a longer `run` of footprints than on a GPU.
+    The interpreter's time goes by loop iterations, so by default `step`, the footprints of each, is larger
+    than on a GPU.
     `launches` is a list that gets each kernel launch's (kernel, arguments, options), from the constructor on.
     """
     with (
         extension_of(Extension),
         _interpreted([] if launches is None else launches),
         mock.patch.object(gpu, "open_gpu", return_value=NO_GPU),
-        mock.patch.object(blend, "RUN", run),
+        mock.patch.object(blend, "STEP", step),
     ):
         yield _warmed() if launches is None else GsplatSplats()

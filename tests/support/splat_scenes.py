@@ -1,11 +1,13 @@
-"""Clouds of Gaussians for the tests of any splat back end."""
+"""Clouds of Gaussians, and assertions, for the tests of any splat back end."""
 
+import dataclasses
 import functools
 
 import numpy as np
 
-from tests.support.worlds import data_path, stage_clouds
+from tests.support.worlds import data_path, empty_layer, stage_clouds
 from tickcam.geometry import transforms
+from tickcam.render.backend import Layer, Overrides, apply_overrides
 from tickcam.scene.description import UP_AXIS_ROTATIONS
 from tickcam.scene.formats import load_splats
 
@@ -43,11 +45,11 @@ def plain_cloud(means, scales, opacity=1.0, color=(1, 1, 1), quat_wxyz=(1, 0, 0,
     }
 
 
-def sheet(axis, at, half_size, scale, **look):
+def sheet(axis, at, half_size, scale, **options):
     """Return a square of flat Gaussians, one standard deviation apart, where coordinate `axis` is `at`."""
     steps = np.arange(-half_size, half_size + scale / 2, scale)
     grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
-    return plain_cloud(np.insert(grid, axis, at, axis=1), np.insert([scale, scale], axis, 0), **look)
+    return plain_cloud(np.insert(grid, axis, at, axis=1), np.insert([scale, scale], axis, 0), **options)
 
 
 def random_cloud(seed, count, degree=0, size=0.03):
@@ -65,3 +67,31 @@ def random_cloud(seed, count, degree=0, size=0.03):
 
 def joined(*clouds):
     return {name: np.concatenate([cloud[name] for cloud in clouds]) for name in clouds[0]}
+
+
+def cropped(layer, rect):
+    left, top, columns, rows = rect
+    return Layer(**{k: v[top : top + rows, left : left + columns].copy() for k, v in vars(layer).items()})
+
+
+def assert_same(layer, other):
+    for name, array in vars(layer).items():
+        assert array.flags.c_contiguous
+        np.testing.assert_array_equal(array, getattr(other, name), err_msg=name, strict=True)
+
+
+def assert_tints_match_loading_afresh(backend, staged, view):
+    """Draw several environments in one call, and each of them as a world of its own."""
+    rng = np.random.default_rng(0)
+    shape = (len(staged.world.splats), 3)
+    first = Overrides(splat_tints=rng.uniform(0, 2, shape))
+    second = Overrides(splat_tints=np.broadcast_to((0.0, 1e40, 0.5), shape))
+    environments = [first, None, second, Overrides(), first]
+    views = [dataclasses.replace(view, overrides=each) for each in environments]
+    layers = backend.load(staged.world, staged.assets).draw(views, [empty_layer(view) for _ in views])
+    for overrides, layer in zip(environments[:3], layers, strict=False):
+        world, assets = apply_overrides(staged.world, staged.assets, overrides or Overrides())
+        assert_same(layer, backend.load(world, assets).draw([view], [empty_layer(view)])[0])
+    assert_same(layers[3], layers[1])
+    assert_same(layers[4], layers[0])
+    assert backend.supports_overrides and len({layer.rgb.tobytes() for layer in layers}) == 3

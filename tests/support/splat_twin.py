@@ -13,8 +13,8 @@ from scipy.special import sph_harm_y
 from tickcam.render.backend import Layer
 
 
-class Projected(NamedTuple):
-    """One row for each Gaussian whose centre is not before the view's clip depth."""
+class TwinFootprints(NamedTuple):
+    """One row for each Gaussian whose center is not before the view's clip depth."""
 
     index: np.ndarray  # In the asset.
     pixels: np.ndarray
@@ -32,7 +32,9 @@ class Projected(NamedTuple):
 def harmonics(sh, directions):
     """Sum (N, K, 3) coefficients over real spherical harmonics, made from SciPy's complex ones."""
     x, y, z = directions.T
-    polar, azimuth, total = np.arctan2(np.hypot(x, y), z), np.arctan2(y, x), np.zeros((len(sh), 3))
+    polar = np.arctan2(np.hypot(x, y), z)
+    azimuth = np.arctan2(y, x)
+    total = np.zeros((len(sh), 3))
     for term in range(sh.shape[1]):
         degree = int(term**0.5)
         order = term - degree * (degree + 1)
@@ -52,28 +54,31 @@ def project(cloud, splat, view):
     quats, scales, opacities, sh = (
         cloud[name][index].astype(float) for name in ("quats_wxyz", "scales", "opacities", "sh")
     )
-    means, scales = means[index], scales * splat.scale
+    means = means[index]
+    scales = scales * splat.scale
     axes = R_camera_asset @ Rotation.from_quat(quats, scalar_first=True).as_matrix()
     covariances = axes * scales[:, None] ** 2 @ axes.swapaxes(-1, -2)
 
-    focal, size = np.array([view.fx, view.fy]), np.array([view.width, view.height])
-    centre, z = np.array([view.cx, view.cy]) + 0.5, means[:, 2:]  # gsplat's pixel centres lie on halves.
-    slants = np.clip(means[:, :2] / z, -(centre + 0.15 * size) / focal, (1.15 * size - centre) / focal)
+    focal = np.array([view.fx, view.fy])
+    size = np.array([view.width, view.height])
+    center = np.array([view.cx, view.cy]) + 0.5  # gsplat's pixel centres lie on halves.
+    z = means[:, 2:]
+    slants = np.clip(means[:, :2] / z, -(center + 0.15 * size) / focal, (1.15 * size - center) / focal)
     jacobians = np.concatenate([np.broadcast_to(np.eye(2), (len(z), 2, 2)), -slants[..., None]], axis=2)
     jacobians *= (focal / z)[..., None]
-    sharp = jacobians @ covariances @ jacobians.swapaxes(-1, -2)
-    blurred = sharp + 0.3 * np.eye(2)
-    compensations = np.sqrt(np.maximum(np.linalg.det(sharp) / np.linalg.det(blurred), 0))
+    unfiltered = jacobians @ covariances @ jacobians.swapaxes(-1, -2)
+    filtered = unfiltered + 0.3 * np.eye(2)
+    compensations = np.sqrt(np.maximum(np.linalg.det(unfiltered) / np.linalg.det(filtered), 0))
 
     thick = np.maximum(scales, 1e-3 * scales.max(axis=1, keepdims=True) + 1e-100)
     normals = np.einsum("nij,nj,nkj,nk->ni", axes, thick**-2, axes, means)
-    return Projected(
+    return TwinFootprints(
         index=index,
-        pixels=focal * means[:, :2] / z + centre - 0.5,
+        pixels=focal * means[:, :2] / z + center - 0.5,
         depths=z[:, 0],
-        conics=np.linalg.inv(blurred).reshape(-1, 4)[:, [0, 1, 3]],
+        conics=np.linalg.inv(filtered).reshape(-1, 4)[:, [0, 1, 3]],
         compensations=compensations,
-        radii=np.ceil(3.33 * np.sqrt(np.diagonal(blurred, axis1=1, axis2=2))),
+        radii=np.ceil(3.33 * np.sqrt(np.diagonal(filtered, axis1=1, axis2=2))),
         opacities=opacities * compensations if splat.antialiased else opacities,
         colors=np.maximum(harmonics(sh, means @ R_camera_asset) + 0.5, 0) * splat.tint,
         planes=normals / np.sum(normals * means, axis=1, keepdims=True),
@@ -83,47 +88,68 @@ def project(cloud, splat, view):
 
 
 @numba.njit(error_model="numpy")
-def _blend(seen, order, columns, rows, rays_x, rays_y, clip_m, behind, rgb, clear, depth, objects):
-    stopped = np.zeros(clear.shape, np.bool_)
+def _blend(
+    footprints, order, columns, rows, rays_x, rays_y, clip_m, behind, rgb, transmittance, depth, objects
+):
+    stopped = np.zeros(transmittance.shape, np.bool_)
     for n in order:
-        u, v, rx, ry = seen.pixels[n, 0], seen.pixels[n, 1], seen.radii[n, 0], seen.radii[n, 1]
-        a, b, c = seen.conics[n, 0], seen.conics[n, 1], seen.conics[n, 2]
-        far, near = seen.depths[n] + seen.extents[n], max(seen.depths[n] - seen.extents[n], clip_m)
-        first, stop = np.searchsorted(columns, u - rx), np.searchsorted(columns, u + rx)
+        u = footprints.pixels[n, 0]
+        v = footprints.pixels[n, 1]
+        rx = footprints.radii[n, 0]
+        ry = footprints.radii[n, 1]
+        a, b, c = footprints.conics[n, 0], footprints.conics[n, 1], footprints.conics[n, 2]
+        far = footprints.depths[n] + footprints.extents[n]
+        near = max(footprints.depths[n] - footprints.extents[n], clip_m)
+        first = np.searchsorted(columns, u - rx)
+        stop = np.searchsorted(columns, u + rx)
         for i in range(np.searchsorted(rows, v - ry), np.searchsorted(rows, v + ry)):
             for j in range(first, stop):
                 dx, dy = u - columns[j], v - rows[i]
                 sigma = (a * dx * dx + c * dy * dy) / 2 + b * dx * dy
                 if stopped[i, j] or not 0 <= sigma < 6:  # Past 6, no opacity reaches 1 / 255.
                     continue
-                alpha = min(0.999, seen.opacities[n] * np.exp(-sigma))
-                inverse = seen.planes[n, 0] * rays_x[j] + seen.planes[n, 1] * rays_y[i] + seen.planes[n, 2]
+                alpha = min(0.999, footprints.opacities[n] * np.exp(-sigma))
+                inverse = (
+                    footprints.planes[n, 0] * rays_x[j]
+                    + footprints.planes[n, 1] * rays_y[i]
+                    + footprints.planes[n, 2]
+                )
                 z = 1 / min(max(inverse, 1 / far), 1 / near)
                 if alpha < 1 / 255 or not z < behind[i, j]:
                     continue
-                after = clear[i, j] * (1 - alpha)
-                if clear[i, j] > 0.5 >= after:
-                    depth[i, j], objects[i, j] = z, seen.objects[n]
+                after = transmittance[i, j] * (1 - alpha)
+                if transmittance[i, j] > 0.5 >= after:
+                    depth[i, j] = z
+                    objects[i, j] = footprints.objects[n]
                 if after <= 1e-4:
                     stopped[i, j] = True
                     continue
                 for channel in range(3):
-                    rgb[i, j, channel] += seen.colors[n, channel] * alpha * clear[i, j]
-                clear[i, j] = after
+                    rgb[i, j, channel] += footprints.colors[n, channel] * alpha * transmittance[i, j]
+                transmittance[i, j] = after
 
 
 def draw(world, assets, view, behind):
     """Return the layer that a back end should, with colour as float64 levels, not rounded."""
     parts = [project(assets.arrays(splat.asset), splat, view) for splat in world.splats]
-    seen = Projected(*(np.ascontiguousarray(np.concatenate(field)) for field in zip(*parts, strict=True)))
-    order = np.argsort(seen.depths.astype(np.float32), kind="stable")  # gsplat's keys are float32.
+    footprints = TwinFootprints(
+        *(np.ascontiguousarray(np.concatenate(field)) for field in zip(*parts, strict=True))
+    )
+    order = np.argsort(footprints.depths.astype(np.float32), kind="stable")  # gsplat's keys are float32.
     left, top, width, height = view.rect
-    columns, rows = left + np.arange(width, dtype=float), top + np.arange(height, dtype=float)
+    columns = left + np.arange(width, dtype=float)
+    rows = top + np.arange(height, dtype=float)
     rays = (columns - view.cx) / view.fx, (rows - view.cy) / view.fy
-    rgb, clear = np.zeros((height, width, 3)), np.ones((height, width))
-    depth, objects = behind.depth.astype(float), behind.objects.copy()
-    _blend(seen, order, columns, rows, *rays, view.clip_m, behind.depth, rgb, clear, depth, objects)
-    return Layer(rgb=np.minimum(255 * rgb + clear[..., None] * behind.rgb, 255), depth=depth, objects=objects)
+    rgb = np.zeros((height, width, 3))
+    transmittance = np.ones((height, width))
+    depth = behind.depth.astype(float)
+    objects = behind.objects.copy()
+    _blend(
+        footprints, order, columns, rows, *rays, view.clip_m, behind.depth, rgb, transmittance, depth, objects
+    )
+    return Layer(
+        rgb=np.minimum(255 * rgb + transmittance[..., None] * behind.rgb, 255), depth=depth, objects=objects
+    )
 
 
 def psnr(levels, other):

@@ -30,7 +30,9 @@ def mixed_arithmetic(counter, values, table, out, masks):
 
 def test_vectors_on_threads_agree_with_numpy():
     x = np.random.default_rng(0).normal(0, 4, (500, LANES)).astype(np.float32)
-    table, out, masks = np.array([200, 3, 5, 7], np.uint8), np.zeros_like(x), np.zeros(len(x), np.int64)
+    table = np.array([200, 3, 5, 7], np.uint8)
+    out = np.zeros_like(x)
+    masks = np.zeros(len(x), np.int64)
     run_tasks(mixed_arithmetic, x, table, out, masks)
     expected = 2 * x + np.where((x < 0) & (x >= -3), np.sqrt(abs(x)), 1.5) / np.maximum(-x, 1)
     expected = 2 * (expected - table[np.floor(x).astype(int) & 3] - 2 * np.arange(LANES)) + x[:, 2:3]
@@ -44,7 +46,7 @@ def test_a_damaged_or_unwritable_cache_only_costs_a_compilation(tmp_path, monkey
         assert function(1) == 2
         return not function.stats.cache_hits
 
-    monkeypatch.setattr(jit, "_cache_folder", lambda _: str(tmp_path))
+    monkeypatch.setattr(jit, "cache_dir", lambda: tmp_path)
     assert [compiled_afresh(), compiled_afresh()] == [True, False]
     for suffix in ("nbc", "nbi"):
         next(tmp_path.rglob(f"*.{suffix}")).write_bytes(b"cut")

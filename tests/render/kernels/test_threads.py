@@ -13,8 +13,10 @@ def three_threads(monkeypatch):
 
 
 @pytest.mark.parametrize("more_follows", [False, True])
-def test_an_error_on_a_helper_reaches_the_caller_and_the_helpers_go_on(more_follows):
-    caller, together, ran = threading.current_thread(), threading.Barrier(3, timeout=60), set()
+def test_an_error_on_a_pool_thread_reaches_the_caller_and_the_pool_survives(more_follows):
+    caller = threading.current_thread()
+    together = threading.Barrier(3, timeout=60)
+    ran = set()
 
     def task(counter, error):
         together.wait()
@@ -28,8 +30,9 @@ def test_an_error_on_a_helper_reaches_the_caller_and_the_helpers_go_on(more_foll
     assert len(ran) == 3
 
 
-def test_idle_helpers_keep_none_of_a_calls_arrays():
-    together, array = threading.Barrier(3, timeout=60), np.zeros(1)
+def test_idle_threads_keep_none_of_a_calls_arrays():
+    together = threading.Barrier(3, timeout=60)
+    array = np.zeros(1)
     threads.run_tasks(lambda *_: together.wait(), array)
     array = weakref.ref(array)
     assert array() is None

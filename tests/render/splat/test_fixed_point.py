@@ -1,4 +1,4 @@
-"""The limits of blending in 16 bits."""
+"""The limits of blending in Q15 fixed point."""
 
 import numpy as np
 import pytest
@@ -50,21 +50,22 @@ def test_a_thousand_faint_layers_add_up():
 
 @pytest.mark.parametrize("color", [(1.9, 0.2, 0), (2.5, 1, 0.3), (30, 6, 0), (1e5, 0, 3)])
 def test_a_faint_gaussian_may_be_far_brighter_than_white(color):
-    veil, wall = plain_cloud([(0.5, 0, 0)], 5, 0.03, color), plain_cloud([(0, 0, 0)], 5, 0.9, (0.1, 0.1, 0.1))
+    veil = plain_cloud([(0.5, 0, 0)], 5, 0.03, color)
+    wall = plain_cloud([(0, 0, 0)], 5, 0.9, (0.1, 0.1, 0.1))
     ours, twin = with_twin(joined(veil, wall))
     np.testing.assert_allclose(ours.rgb, twin.rgb, rtol=0.012, atol=0.6)  # A small alpha is within 1.2%.
     assert ours.rgb[16, 16, 0] > 35
 
 
 @pytest.mark.parametrize("degrees", range(0, 180, 15))
-def test_a_needle_leaves_no_ghost_in_the_corners_of_its_blocks(degrees):
+def test_a_needle_does_not_wrap_around_in_the_corners_of_its_blocks(degrees):
     half = np.radians(degrees) / 2
     needle = plain_cloud([(0, 0.013, 0.02)], (0, 0, 5), quat_wxyz=(np.cos(half), np.sin(half), 0, 0))
     ours, twin = with_twin(needle, side=96)
     assert levels_off(ours, twin) <= 1 and ours.rgb.max() > 150
 
 
-def test_a_surface_is_found_past_the_footprints_that_16_bits_count():
+def test_a_surface_is_found_in_a_tile_list_too_long_for_int16():
     means = np.random.default_rng(0).uniform((0.5, 0.3, 0.3), (0.6, 0.4, 0.4), (70_000, 3))
     staged = stage_clouds(plain_cloud(means, 0, 0.005), plain_cloud([(0, 0, 0)], (0, 5, 5)))
     view = staged.view((2, 0, 0), (0, 0, 0), width=32, height=32, focal=40.0)

@@ -12,7 +12,16 @@ pytest.importorskip("triton")
 import torch
 
 from tests.support.gsplat_stand_in import stood_in
-from tests.support.splat_scenes import STANDARD_VIEWS, joined, plain_cloud, random_cloud, stage_standard
+from tests.support.splat_scenes import (
+    STANDARD_VIEWS,
+    assert_same,
+    assert_tints_match_loading_afresh,
+    cropped,
+    joined,
+    plain_cloud,
+    random_cloud,
+    stage_standard,
+)
 from tests.support.splat_twin import psnr
 from tests.support.worlds import empty_layer, stage_clouds
 from tickcam import conformance
@@ -34,16 +43,9 @@ def ramp(view):
     """A noisy mesh that leans through the splats, but for the left of the image."""
     whole = empty_layer(dataclasses.replace(view, rect=(0, 0, view.width, view.height)))
     whole.rgb[:] = np.random.default_rng(1).integers(0, 256, whole.rgb.shape)
-    whole.depth[:, 15:], whole.objects[:, 15:] = np.linspace(1.8, 3.2, view.height)[:, None], 99
+    whole.depth[:, 15:] = np.linspace(1.8, 3.2, view.height)[:, None]
+    whole.objects[:, 15:] = 99
     return cropped(whole, view.rect)
-
-
-def cropped(layer, rect):
-    left, top, columns, rows = rect
-    parts = {
-        name: array[top : top + rows, left : left + columns].copy() for name, array in vars(layer).items()
-    }
-    return dataclasses.replace(layer, **parts)
 
 
 def draw(backend, staged, views, behind=ramp):
@@ -58,11 +60,6 @@ def assert_like_cpu(backend, staged, views, behind=ramp):
         assert np.mean(np.isclose(ours.depth, cpu.depth, rtol=1e-4)) > 0.98
         assert np.mean(ours.objects == cpu.objects) > 0.99
     return layers
-
-
-def assert_same(layer, other):
-    for name, array in vars(layer).items():
-        np.testing.assert_array_equal(array, getattr(other, name), strict=True)
 
 
 def posed_splats(seed=0):
@@ -82,7 +79,8 @@ def posed_splats(seed=0):
         )
         for n in range(4)
     ]
-    staged.world, rng = replace(staged.world, splats=tuple(splats)), np.random.default_rng(seed)
+    staged.world = replace(staged.world, splats=tuple(splats))
+    rng = np.random.default_rng(seed)
     staged.poses = np.column_stack([rng.uniform(-0.4, 0.4, (2, 3)), rng.normal(size=(2, 4))])
     return staged
 
@@ -97,9 +95,9 @@ def mixed_views():
     ]
 
 
-def test_posed_splats_around_a_mesh_match_the_cpu_in_steps_as_short_as_a_gpus():
+def test_posed_splats_around_a_mesh_match_the_cpu_with_the_gpus_step_size():
     staged = posed_splats()
-    with stood_in(run=blend.RUN) as backend:
+    with stood_in(step=blend.STEP) as backend:
         (layer,) = assert_like_cpu(backend, staged, [staged.view((2.5, 0, 0), (0, 0, 0), **SMALL)])
     assert {NOTHING, 0, 1, 2, 99} <= set(layer.objects.flat)
 
@@ -112,7 +110,8 @@ def test_the_inside_of_a_cloud_matches_the_cpu(backend, degree, antialiased):
 
 
 def test_a_batch_matches_the_cpu_and_each_view_alone(backend, monkeypatch):
-    staged, views = posed_splats(), mixed_views()
+    staged = posed_splats()
+    views = mixed_views()
     together = assert_like_cpu(backend, staged, views)
     monkeypatch.setattr(scene, "BATCH_FOOTPRINTS_MAX", 1)
     for view, layer, alone in zip(views, together, draw(backend, staged, views), strict=True):
@@ -120,14 +119,22 @@ def test_a_batch_matches_the_cpu_and_each_view_alone(backend, monkeypatch):
         assert np.mean(layer.rgb != ramp(view).rgb) > 0.2
 
 
-def test_a_pixel_that_ends_early_is_the_same_in_any_rectangle():
+def test_each_environment_of_a_batch_has_its_own_tints(backend):
+    """The empty splat is never projected, and still has a row of the tints."""
+    empty = plain_cloud(np.empty((0, 3)), 0.1)
+    staged = stage_clouds(random_cloud(0, 10, 1, size=0.5), empty, random_cloud(1, 10, size=0.5))
+    view = staged.view((2.5, 0, 0), (0, 0, 0), width=12, height=9, focal=10.0)
+    assert_tints_match_loading_afresh(backend, staged, view)
+
+
+def test_a_pixel_that_terminates_early_is_the_same_in_any_rectangle():
     """The Gaussians behind are so bright that any light left for them would show."""
     front = plain_cloud([(2 + n / 100, 0, 0) for n in range(4)], 0.6, opacity=0.9, color=(0.2, 0.2, 0.2))
     back = plain_cloud([(3 + n / 100, 0, 0) for n in range(6)], 2.0, opacity=0.5, color=(500, 500, 500))
     staged = stage_clouds(joined(front, back))
     whole = staged.view((0, 0, 0), (1, 0, 0), width=15, height=15, focal=15.0)
     middle = dataclasses.replace(whole, rect=(7, 7, 1, 1))
-    with stood_in(run=4) as backend:
+    with stood_in(step=4) as backend:
         layer, pixel = draw(backend, staged, [whole, middle], empty_layer)
     assert_same(pixel, cropped(layer, middle.rect))
     assert (pixel.rgb == 51).all() and (layer.rgb[0, 0] == 255).all()

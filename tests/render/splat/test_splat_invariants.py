@@ -8,27 +8,23 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import splat_twin
-from tests.support.splat_scenes import joined, plain_cloud, random_cloud, sheet
+from tests.support.splat_scenes import (
+    assert_same,
+    assert_tints_match_loading_afresh,
+    cropped,
+    joined,
+    plain_cloud,
+    random_cloud,
+    sheet,
+)
 from tests.support.worlds import empty_layer, stage_clouds
 from tickcam.errors import SceneError
-from tickcam.render.backend import Layer
 from tickcam.render.kernels import threads
 from tickcam.render.splat.cpu import CpuSplats, pipeline
 from tickcam.render.splat.cpu.packing import CHUNK
 from tickcam.scene.assets import Assets
 
 SMALL = {"width": 200, "height": 150, "focal": 140.0}
-
-
-def cropped(layer, rect):
-    left, top, columns, rows = rect
-    return Layer(**{k: v[top : top + rows, left : left + columns].copy() for k, v in vars(layer).items()})
-
-
-def assert_same(layer, other):
-    for name, array in vars(layer).items():
-        assert array.flags.c_contiguous
-        np.testing.assert_array_equal(array, getattr(other, name), err_msg=name, strict=True)
 
 
 def draw(staged, view, behind=None, backend=None):
@@ -43,7 +39,8 @@ def busy():
     view = staged.view((1.1, 0.3, 0.2), (0, 0, 0), **SMALL)
     behind = empty_layer(view)
     behind.rgb[:] = np.random.default_rng(0).integers(0, 256, behind.rgb.shape)
-    behind.depth[37:101, 21:130], behind.objects[37:101, 21:130] = np.linspace(0.1, 2, 109), 9
+    behind.depth[37:101, 21:130] = np.linspace(0.1, 2, 109)
+    behind.objects[37:101, 21:130] = 9
     return staged, view, behind, draw(staged, view, behind)
 
 
@@ -81,7 +78,7 @@ def test_bytes_do_not_depend_on_the_thread_count(busy, monkeypatch, count):
     assert_same(draw(*busy[:3]), busy[3])
 
 
-def test_bytes_do_not_depend_on_slabs_or_on_the_room_for_lists(busy, monkeypatch, projected):
+def test_bytes_do_not_depend_on_slabs_or_on_the_limit_on_tile_lists(busy, monkeypatch, projected):
     monkeypatch.setattr(pipeline, "FIRST_SLAB_BATCHES", 1)
     monkeypatch.setattr(pipeline, "PAIRS_MAX", 500)
     assert_same(draw(*busy[:3]), busy[3])
@@ -92,12 +89,20 @@ def test_bytes_do_not_depend_on_slabs_or_on_the_room_for_lists(busy, monkeypatch
 
 
 def test_bytes_do_not_depend_on_earlier_frames(busy):
-    backend, other = CpuSplats(), stage_clouds(random_cloud(5, 80_000, size=0.01))
+    backend = CpuSplats()
+    other = stage_clouds(random_cloud(5, 80_000, size=0.01))
     draw(other, other.view((0, 3, 0), (0, 0, 0), **SMALL), backend=backend)
     assert_same(draw(*busy[:3], backend), busy[3])
 
 
-def test_depth_is_the_same_without_colour(busy):
+def test_each_environment_has_its_own_tints():
+    staged = stage_clouds(
+        random_cloud(0, 300, 1, size=0.1), random_cloud(1, 200, size=0.1), tint=(1, 0.8, 0.6)
+    )
+    assert_tints_match_loading_afresh(CpuSplats(), staged, staged.view((2, 0, 0), (0, 0, 0), **SMALL))
+
+
+def test_depth_is_the_same_without_color(busy):
     staged, view, behind, whole = busy
     layer = draw(staged, dataclasses.replace(view, color=False), behind)
     assert_same(layer, dataclasses.replace(whole, rgb=behind.rgb))
@@ -126,8 +131,9 @@ def test_chunks_behind_a_wall_are_not_projected(monkeypatch, projected, wall):
     assert sum(projected) < 10_000
 
 
-def test_an_asset_is_prepared_once_for_all_worlds():
-    staged, fetched = stage_clouds(random_cloud(0, 100)), []
+def test_an_asset_is_packed_once_for_all_worlds():
+    staged = stage_clouds(random_cloud(0, 100))
+    fetched = []
     assets = Assets(lambda digest: fetched.append(digest) or staged.assets._fetch(digest))
     for scale in (1.0, 2.0):
         splat = replace(staged.world.splats[0], scale=scale, tint=(scale, 1, 1))
@@ -169,7 +175,8 @@ def test_memory_per_gaussian_with_all_in_view(busy, degree, bytes_max):
 def test_degenerate_gaussians_match_the_twin(odd, antialiased):
     staged = stage_clouds(joined(random_cloud(0, 100), odd), antialiased=antialiased)
     view = staged.view((2, 0, 0), (0, 0, 0), width=65, height=49, focal=50.0, clip_m=0.04)
-    ours, twin = draw(staged, view), splat_twin.draw(staged.world, staged.assets, view, empty_layer(view))
+    ours = draw(staged, view)
+    twin = splat_twin.draw(staged.world, staged.assets, view, empty_layer(view))
     assert splat_twin.psnr(ours.rgb, twin.rgb) > 50
     assert np.mean(np.isclose(ours.depth, twin.depth, rtol=1e-3)) > 0.99
 
@@ -184,7 +191,8 @@ def test_extreme_numbers_behind_a_wall_change_nothing(seed):
     wild["means"][:, 0] = -np.abs(wild["means"][:, 0])
     staged = stage_clouds(sheet(0, 1, 1, 0.1), wild, antialiased=bool(seed % 2))
     view = staged.view((2, 0, 0), (0, 0, 0), width=70, height=50, focal=50.0)
-    both, splats = draw(staged, view), staged.world.splats
+    both = draw(staged, view)
+    splats = staged.world.splats
     staged.world = replace(staged.world, splats=splats[:1])
     assert_same(both, draw(staged, view))
     staged.world = replace(staged.world, splats=(replace(splats[1], scale=10 ** rng.uniform(-30, 30)),))
@@ -204,7 +212,8 @@ def test_extreme_numbers_behind_a_wall_change_nothing(seed):
     ids=["no splat", "no Gaussian", "clear", "behind the eye", "past float32"],
 )
 def test_with_nothing_to_see_the_layer_stays(busy, clouds):
-    staged, behind = stage_clouds(*clouds), busy[2]
+    staged = stage_clouds(*clouds)
+    behind = busy[2]
     assert_same(draw(staged, staged.view((2, 0, 0), (0, 0, 0), **SMALL), behind), behind)
 
 

@@ -30,7 +30,8 @@ def draw(staged, view, behind=empty_layer):
 
 
 def assert_like_twin(staged, view, behind=empty_layer):
-    ours, twin = draw(staged, view, behind), splat_twin.draw(staged.world, staged.assets, view, behind(view))
+    ours = draw(staged, view, behind)
+    twin = splat_twin.draw(staged.world, staged.assets, view, behind(view))
     assert psnr(ours.rgb, twin.rgb) > 50
     # Where transmittance lands within rounding of one half, the two may pick neighbouring footprints.
     assert np.mean(np.isclose(ours.depth, twin.depth, rtol=1e-4)) > 0.98
@@ -86,7 +87,8 @@ def test_many_placed_splats_over_a_mesh_match_the_twin():
     def ramp(view):
         layer = empty_layer(view)
         layer.rgb[:] = np.random.default_rng(1).integers(0, 256, layer.rgb.shape)
-        layer.depth[:, 50:], layer.objects[:, 50:] = np.linspace(1.5, 3.5, 120)[:, None], 0
+        layer.depth[:, 50:] = np.linspace(1.5, 3.5, 120)[:, None]
+        layer.objects[:, 50:] = 0
         return layer
 
     objects = assert_like_twin(staged, staged.view((2.5, 0, 0), (0, 0, 0), **SMALL), ramp).objects
@@ -123,7 +125,8 @@ def test_the_kitchen_floor_is_within_1_cm():
 def test_no_depth_floats_between_a_card_and_a_wall(opacity):
     staged = stage_clouds(joined(sheet(0, 1, 0.2, 0.02, opacity=opacity), sheet(0, 3, 2.5, 0.05)))
     depth = draw(staged, staged.view((0, 0, 0), (1, 0, 0))).depth
-    card, wall = np.abs(depth - 1) < 1e-4, np.abs(depth - 3) < 1e-4
+    card = np.abs(depth - 1) < 1e-4
+    wall = np.abs(depth - 3) < 1e-4
     assert card.mean() > 0.05 and wall.mean() > 0.5 and (card | wall).all()
 
 
@@ -139,13 +142,17 @@ def test_two_splats_and_a_mesh_interleave(side, order):
 
     def mesh(view):
         layer = empty_layer(view)
-        layer.rgb[:, :50], layer.depth[:, :50], layer.objects[:, :50] = (0, 255, 0), 3, 7
+        layer.rgb[:, :50] = (0, 255, 0)
+        layer.depth[:, :50] = 3
+        layer.objects[:, :50] = 7
         layer.depth[:40, :50] = 2
         return layer
 
     layer = draw(staged, staged.view((3 * side, 0, 0), (0, 0, 0), **SMALL), mesh)
     first, second = (1, 0) if side > 0 else (0, 1)
-    near, far, green = np.array(colors[first]), np.array(colors[second]), np.array((0, 1, 0))
+    near = np.array(colors[first])
+    far = np.array(colors[second])
+    green = np.array((0, 1, 0))
     for part, color, depth, label in (
         (np.s_[:40, :50], 0.4 * near + 0.6 * green, 2, 7),
         (np.s_[40:, :50], 0.4 * near + 0.24 * far + 0.36 * green, 2.5, second),
@@ -167,14 +174,15 @@ def test_a_slanted_gaussian_is_cut_where_it_enters_a_mesh():
     assert row[79] > 250 and not row[80:].any()
 
 
-def test_view_dependent_colour_turns_with_the_body():
+def test_view_dependent_color_turns_with_the_body():
     staged = stage_file("formats/yashica_brush.ply")
     means = staged.assets.arrays(staged.world.splats[0].asset)["means"]
     centre = np.median(means, axis=0)
     radius = np.median(np.linalg.norm(means - centre, axis=1))
     view = staged.view(centre + radius * np.array([2, 2, 1]), centre, clip_m=radius / 10)
     T = np.eye(4)
-    T[:3, :3], T[:3, 3] = Rotation.from_rotvec([1.1, -2.0, 0.6]).as_matrix(), (3, -1, 2)
+    T[:3, :3] = Rotation.from_rotvec([1.1, -2.0, 0.6]).as_matrix()
+    T[:3, 3] = (3, -1, 2)
     turned = dataclasses.replace(view, T_world_camera=T @ view.T_world_camera, T_world_entities=T[None])
     still = assert_like_twin(staged, view)
     assert np.isfinite(still.depth).mean() > 0.1

@@ -1,4 +1,4 @@
-"""Holds the twin to gsplat's own functions."""
+"""Checks the slow twin against gsplat's own functions."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,8 @@ from tests.support.worlds import stage_clouds
 
 @pytest.mark.parametrize("degree", range(4))
 def test_projection_and_harmonics_agree_with_gsplat(degree):
-    torch, gsplat = pytest.importorskip("torch"), pytest.importorskip("gsplat.cuda._torch_impl")
+    torch = pytest.importorskip("torch")
+    gsplat = pytest.importorskip("gsplat.cuda._torch_impl")
     staged = stage_clouds(random_cloud(degree, 2000, degree))
     eye = (0.7, -0.4, 0.2)  # Inside the cloud, so that many centres lie past the Jacobian's limits.
     view = staged.view(eye, (0, 0, 0), width=320, height=200, fx=250.0, fy=310.0, cx=120.3, cy=111.0)

@@ -1,4 +1,9 @@
-"""Finds the chunks that may reach a window. Every test errs towards keeping a chunk."""
+"""Frustum and occlusion culling of chunks. Every test is conservative: in doubt, it keeps the chunk.
+
+Occlusion is tested against a Hi-Z buffer, which has for each block of pixels the inverse depth of the
+farthest mesh surface behind its active pixels, or infinity once all its pixels have terminated. A
+summed-area table of the active blocks rejects most hidden boxes first, in constant time.
+"""
 
 import numpy as np
 
@@ -11,148 +16,181 @@ from tickcam.render.splat.cpu.footprints import (
     BLOCK_SHIFT,
     EXTENT_SIGMAS,
     SIGMAS_MAX,
-    Window,
+    SplatWindow,
     pack_box,
     unpack_box,
 )
-from tickcam.render.splat.cpu.instances import Placed, Pose, load_field, load_triple, pose_of, to_camera
-from tickcam.render.splat.cpu.packing import BOUND_FIELDS, CENTRE, HALF_SIZE, SCALE_MAX
+from tickcam.render.splat.cpu.instances import SplatTransform, ViewedSplats, point_to_camera, transform_of
+from tickcam.render.splat.cpu.packing import (
+    BOUND_FIELDS,
+    CENTER,
+    HALF_SIZE,
+    SCALE_MAX,
+    load_field,
+    load_field3,
+)
 
-# `box` is in blocks. `start` has the bits of a depth before all of the chunk's centres, and `front_m` is
-# before all of its depths.
-CANDIDATE = np.dtype([("splat", "i4"), ("chunk", "i4"), ("box", "i4"), ("start", "i4"), ("front_m", "f4")])
+# A chunk that is in the frustum.
+CANDIDATE = np.dtype(
+    [
+        ("splat", "i4"),
+        ("chunk", "i4"),
+        ("box", "i4"),  # In blocks.
+        ("depth_key", "i4"),  # The bits of a lower bound on the depths of its Gaussians' centers.
+        ("front_m", "f4"),  # A lower bound on its footprints' depths at any pixel.
+    ]
+)
 
-_DEPTH_SHIFT = 13  # Chunks are ordered by the bits of their depths above this, so to a thousandth.
-BLUR_REACH_PX = 2.0  # How far the blur can widen a footprint.
-_ROUNDING = 4e-6  # Covers float32's error, as a share of the numbers that went into a sum.
+_DEPTH_SHIFT = 13  # Chunks are sorted by the bits of their depths above this, so to a thousandth.
+BLUR_RADIUS_PX = 2.0  # How far the low-pass filter can widen a footprint.
+_ROUNDING = 4e-6  # Covers float32's error, as a fraction of the numbers that went into a sum.
 
 
 @inline
-def reach_per_scale(jacobian: tuple[float, float]) -> float:
-    """Return how far a footprint reaches at most along an image axis, at its own depth, per unit of scale."""
+def radius_per_scale(jacobian: tuple[float, float]) -> float:
+    """Bound a footprint's radius along an image axis, measured at its own depth, per unit of scale."""
     slant = max(abs(jacobian[0]), abs(jacobian[1]))
     return f32(1.001 * SIGMAS_MAX * np.sqrt(1 + slant * slant))
 
 
 @inline
-def _half_size(pose: Pose, axis: int, centre: Float3, half: Float3) -> Vector:
-    row = pose.rows[axis]
-    magnitude = (abs(centre[0]) + abs(centre[1]) + abs(centre[2]) + half[0] + half[1] + half[2]) * _ROUNDING
-    turned = dot((abs(row[0]), abs(row[1]), abs(row[2])), half)
-    return (turned + magnitude) * pose.scale + abs(pose.offset[axis]) * _ROUNDING
+def _half_size(transform: SplatTransform, axis: int, center: Float3, half: Float3) -> Vector:
+    """Return the half size of a transformed box along one of the camera's axes, padded for rounding."""
+    row = transform.rows[axis]
+    padding = (abs(center[0]) + abs(center[1]) + abs(center[2]) + half[0] + half[1] + half[2]) * _ROUNDING
+    rotated = dot((abs(row[0]), abs(row[1]), abs(row[2])), half)
+    return (rotated + padding) * transform.scale + abs(transform.offset[axis]) * _ROUNDING
 
 
 @inline
-def _span(middle: Vector, half: Vector, near: Vector, far: Vector, focal: float, centre: float) -> Vector:
+def _span(middle: Vector, half: Vector, near: Vector, far: Vector, focal: float, center: float) -> Vector:
     """Return the pixels between which a range of x or y appears, at any depth from `near` to `far`."""
-    low, high = middle - half, middle + half
-    low, high = low / simd.where(low < 0.0, near, far), high / simd.where(high > 0.0, near, far)
-    return low * focal + (centre - BLUR_REACH_PX), high * focal + (centre + BLUR_REACH_PX)
+    low = middle - half
+    high = middle + half
+    low = low / simd.where(low < 0.0, near, far)
+    high = high / simd.where(high > 0.0, near, far)
+    return low * focal + (center - BLUR_RADIUS_PX), high * focal + (center + BLUR_RADIUS_PX)
 
 
 @kernel
-def find_candidates(placed: Placed, window: Window, candidates: np.ndarray) -> int:
+def frustum_cull(instances: ViewedSplats, window: SplatWindow, candidates: np.ndarray) -> int:
     """List the chunks in the window's frustum, and return their number."""
-    placed, found = borrow(placed), 0
-    reach_x, reach_y = reach_per_scale(window.jacobian_x), reach_per_scale(window.jacobian_y)
-    for splat in range(len(placed.splats)):
-        pose, chunks = pose_of(placed, splat), placed.splats[splat].chunks
-        bounds = floats_at(placed.splats[splat].bounds)
+    instances = borrow(instances)
+    radius_x = radius_per_scale(window.jacobian_x)
+    radius_y = radius_per_scale(window.jacobian_y)
+    found = 0
+    for splat in range(len(instances.table)):
+        transform = transform_of(instances, splat)
+        chunks = instances.table[splat].chunks
+        bounds = floats_at(instances.table[splat].bounds)
         for first in range(0, chunks, LANES):
             at = first * BOUND_FIELDS
-            centre, half = load_triple(bounds, at, CENTRE), load_triple(bounds, at, HALF_SIZE)
-            size = load_field(bounds, at, SCALE_MAX) * pose.scale
-            x, y, z = to_camera(pose, centre)
-            half_z = _half_size(pose, 2, centre, half)
-            near, far = simd.maximum(z - half_z, window.clip_m), z + half_z
-            half_x = _half_size(pose, 0, centre, half) + size * reach_x
-            half_y = _half_size(pose, 1, centre, half) + size * reach_y
+            center = load_field3(bounds, at, CENTER)
+            half = load_field3(bounds, at, HALF_SIZE)
+            size = load_field(bounds, at, SCALE_MAX) * transform.scale
+            x, y, z = point_to_camera(transform, center)
+            half_z = _half_size(transform, 2, center, half)
+            near = simd.maximum(z - half_z, window.clip_m)
+            far = z + half_z
+            half_x = _half_size(transform, 0, center, half) + size * radius_x
+            half_y = _half_size(transform, 1, center, half) + size * radius_y
             left, right = _span(x, half_x, near, far, window.fx, window.cx)
             top, bottom = _span(y, half_y, near, far, window.fy, window.cy)
             inside, box = pack_box(window, left, top, right, bottom, BLOCK_SHIFT)
             front = near * 0.999 - size * (1.001 * EXTENT_SIGMAS)
-            start = simd.as_int(near) >> _DEPTH_SHIFT << _DEPTH_SHIFT
+            depth_key = simd.as_int(near) >> _DEPTH_SHIFT << _DEPTH_SHIFT
             kept = simd.bitmask(inside & ~(far < window.clip_m) & (simd.arange(LANES) < chunks - first))
             while kept:
                 lane = simd.lowest_bit(kept)
                 kept &= kept - 1
                 entry = candidates[found]
-                entry.splat, entry.chunk, entry.box = splat, first + lane, simd.lane(box, lane)
-                entry.start, entry.front_m = simd.lane(start, lane), simd.lane(front, lane)
+                entry.splat = splat
+                entry.chunk = first + lane
+                entry.box = simd.lane(box, lane)
+                entry.depth_key = simd.lane(depth_key, lane)
+                entry.front_m = simd.lane(front, lane)
                 found += 1
     return found
 
 
 @kernel
-def nearest_first(candidates: np.ndarray, ordered: np.ndarray) -> None:
-    """A counting sort by `start`."""
-    low, high = 1 << 31, 0
+def sort_candidates(candidates: np.ndarray, ordered: np.ndarray) -> None:
+    """A counting sort by `depth_key`, nearest first."""
+    low = 1 << 31
+    high = 0
     for n in range(len(candidates)):
-        low, high = min(low, candidates[n].start), max(high, candidates[n].start)
-    places = np.zeros((high - low >> _DEPTH_SHIFT) + 2, np.uint32)
+        low = min(low, candidates[n].depth_key)
+        high = max(high, candidates[n].depth_key)
+    offsets = np.zeros((high - low >> _DEPTH_SHIFT) + 2, np.uint32)
     for n in range(len(candidates)):
-        places[np.uint64((candidates[n].start - low >> _DEPTH_SHIFT) + 1)] += np.uint32(1)
-    for n in range(1, len(places)):
-        places[n] += places[n - 1]
+        offsets[np.uint64((candidates[n].depth_key - low >> _DEPTH_SHIFT) + 1)] += np.uint32(1)
+    for n in range(1, len(offsets)):
+        offsets[n] += offsets[n - 1]
     for n in range(len(candidates)):
-        step = np.uint64(candidates[n].start - low >> _DEPTH_SHIFT)
-        ordered[places[step]] = candidates[n]
-        places[step] += np.uint32(1)
+        bucket = np.uint64(candidates[n].depth_key - low >> _DEPTH_SHIFT)
+        ordered[offsets[bucket]] = candidates[n]
+        offsets[bucket] += np.uint32(1)
 
 
 @inline
-def _first_block(window: Window) -> tuple[int, int]:
-    """Return where the window starts within its first tile."""
+def _first_block(window: SplatWindow) -> tuple[int, int]:
+    """Return the column and row of the window's first block within its first tile."""
     return window.left >> BLOCK_SHIFT & 7, window.top >> BLOCK_SHIFT & 7
 
 
 @inline
-def _may_show(box: int, front_m: float, window: Window, horizons: np.ndarray) -> bool:
+def _passes_hi_z(box: int, front_m: float, window: SplatWindow, hi_z: np.ndarray) -> bool:
     x0, y0, x1, y1 = unpack_box(box)
     left, top = _first_block(window)
     inverse_front = f32(1) / front_m if front_m > 0 else f32(np.inf)
     for y in range(y0 + top, y1 + top + 1):
         for x in range(x0, x1 + 1, LANES):
-            is_open = simd.load(horizons, y * horizons.shape[1] + left + x, LANES) < inverse_front
-            if simd.bitmask(is_open & (simd.arange(LANES) <= x1 - x)):
+            in_front = simd.load(hi_z, y * hi_z.shape[1] + left + x, LANES) < inverse_front
+            if simd.bitmask(in_front & (simd.arange(LANES) <= x1 - x)):
                 return True
     return False
 
 
 @kernel
-def take_nearest(
-    waiting: np.ndarray, window: Window, horizons: np.ndarray, open_blocks: np.ndarray, taken: np.ndarray
+def take_unoccluded(
+    waiting: np.ndarray, window: SplatWindow, hi_z: np.ndarray, active_sums: np.ndarray, taken: np.ndarray
 ) -> tuple[int, int]:
-    """Fill `taken` with the first of the waiting candidates that begin before the horizon of some block.
+    """Fill `taken` with the first of the waiting candidates that pass the occlusion tests.
 
-    Return how many it got, and the place in `waiting` of the next such one, or else the end.
+    Return how many it got, and the index in `waiting` of the next that passes, or else the end.
     """
-    count, horizons, open_blocks, boxes = 0, borrow(horizons), borrow(open_blocks), np.zeros(LANES, np.int32)
+    hi_z = borrow(hi_z)
+    active_sums = borrow(active_sums)
+    boxes = np.zeros(LANES, np.int32)
+    count = 0
     for first in range(0, len(waiting), LANES):
         lanes = min(LANES, len(waiting) - first)
         kept = (1 << lanes) - 1
-        if len(open_blocks):
+        if len(active_sums):
             for lane in range(lanes):
                 boxes[lane] = waiting[first + lane].box
-            kept &= simd.bitmask(holds_open_block(open_blocks, simd.load(boxes, 0, LANES)))
+            kept &= simd.bitmask(has_active_block(active_sums, simd.load(boxes, 0, LANES)))
         while kept:
-            place = first + simd.lowest_bit(kept)
+            index = first + simd.lowest_bit(kept)
             kept &= kept - 1
-            if _may_show(waiting[place].box, waiting[place].front_m, window, horizons):
+            if _passes_hi_z(waiting[index].box, waiting[index].front_m, window, hi_z):
                 if count == len(taken):
-                    return count, place
-                taken[count] = waiting[place]
+                    return count, index
+                taken[count] = waiting[index]
                 count += 1
     return count, len(waiting)
 
 
 @kernel
-def sum_open_blocks(horizons: np.ndarray, window: Window) -> np.ndarray:
-    """Return how many of the window's blocks are open above and to the left of each corner between them."""
+def sum_active_blocks(hi_z: np.ndarray, window: SplatWindow) -> np.ndarray:
+    """Return the summed-area table of the window's active blocks, with a first row and column of zeros."""
     left, top = _first_block(window)
-    sums = np.zeros((len(horizons) - top + 1, horizons.shape[1] - left + 1), np.int32)
+    sums = np.zeros((len(hi_z) - top + 1, hi_z.shape[1] - left + 1), np.int32)
     for y in range(len(sums) - 1):
-        in_row, row, above, below = 0, horizons[top + y, left:], sums[y, 1:], sums[y + 1, 1:]
+        row = hi_z[top + y, left:]
+        above = sums[y, 1:]
+        below = sums[y + 1, 1:]
+        in_row = 0
         for x in range(len(row)):
             in_row += row[x] < np.inf
             below[x] = above[x] + in_row
@@ -160,8 +198,10 @@ def sum_open_blocks(horizons: np.ndarray, window: Window) -> np.ndarray:
 
 
 @inline
-def holds_open_block(sums: np.ndarray, boxes: Vector) -> Vector:
+def has_active_block(sums: np.ndarray, boxes: Vector) -> Vector:
+    """Look boxes of blocks up in the table of `sum_active_blocks`."""
     x0, y0, x1, y1 = unpack_box(boxes)
-    above, below = y0 * sums.shape[1], (y1 + 1) * sums.shape[1]
+    above = y0 * sums.shape[1]
+    below = (y1 + 1) * sums.shape[1]
     right = simd.gather(sums, below + x1 + 1) - simd.gather(sums, above + x1 + 1)
     return right > simd.gather(sums, below + x0) - simd.gather(sums, above + x0)

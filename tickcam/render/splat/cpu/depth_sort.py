@@ -1,18 +1,18 @@
-"""Puts a tile's list of footprints in order of depth.
+"""Sorts a tile's list of footprints by depth.
 
-Two passes of a radix sort on the leading bits leave nearly all in place. The few that share those are then
-put right by their whole depths and their ranks.
+Two passes of a radix sort on the depths' leading bits put nearly all in place. The few that share those bits
+are then sorted by their whole depths and their ranks.
 """
 
 import numpy as np
 
 from tickcam.render.kernels.jit import i64, inline
-from tickcam.render.splat.cpu.footprints import RANK, Footprints
+from tickcam.render.splat.cpu.footprints import RANK, FootprintBuffer
 
 _DIGIT_BITS_MAX = 11
 SORT_COUNTERS = 2 << _DIGIT_BITS_MAX
 _INSERTION_SORT_MAX = 16
-_SLOT_MASK = 0xFFFFFFFF  # A key has a footprint's slot in its low half.
+_SLOT_MASK = 0xFFFFFFFF  # A key has a footprint's slot in its low half, and its depth's bits in the high.
 
 
 @inline
@@ -24,56 +24,71 @@ def _bit_length(value: int) -> int:
 
 
 @inline
-def _scatter(source: np.ndarray, target: np.ndarray, shift: int, mask: int, starts: np.ndarray) -> None:
+def _radix_pass(source: np.ndarray, target: np.ndarray, shift: int, mask: int, offsets: np.ndarray) -> None:
     for n in range(len(source)):
         digit = np.uint64(source[n] >> shift & mask)
-        place = starts[digit]
-        target[place], starts[digit] = source[n], place + np.uint32(1)
+        offset = offsets[digit]
+        target[offset] = source[n]
+        offsets[digit] = offset + np.uint32(1)
 
 
 @inline
-def _sort_roughly(keys: np.ndarray, spare: np.ndarray, counters: np.ndarray, least: int, bits: int) -> int:
-    """Take `least` off the high halves, and sort by the first of `bits` bits. Return how many come after."""
+def _histogram_to_offsets(counts: np.ndarray) -> None:
+    total = 0
+    for digit in range(len(counts)):
+        count = counts[digit]
+        counts[digit] = total
+        total += count
+
+
+@inline
+def _radix_sort(keys: np.ndarray, spare: np.ndarray, counters: np.ndarray, least: int, bits: int) -> int:
+    """Subtract `least` from the depths, which leaves `bits` bits, and sort by the leading two digits.
+
+    Return the number of a key's low bits that remain unsorted.
+    """
     width = min(_bit_length(len(keys)) - 1, _DIGIT_BITS_MAX)
-    shift, mask = 32 + max(bits - 2 * width, 0), (1 << width) - 1
-    lows, highs = counters[: mask + 1], counters[mask + 1 : 2 * mask + 2]
+    shift = 32 + max(bits - 2 * width, 0)
+    mask = (1 << width) - 1
+    lows = counters[: mask + 1]
+    highs = counters[mask + 1 : 2 * mask + 2]
     for digit in range(2 * mask + 2):
         counters[digit] = 0
     for n in range(len(keys)):
-        keys[n] = key = keys[n] - (least << 32)
+        key = keys[n] - (least << 32)
+        keys[n] = key
         lows[np.uint64(key >> shift & mask)] += np.uint32(1)
         highs[np.uint64(key >> shift + width)] += np.uint32(1)
-    low = high = 0
-    for digit in range(mask + 1):
-        lows[digit], low = low, low + lows[digit]
-        highs[digit], high = high, high + highs[digit]
-    _scatter(keys, spare, shift, mask, lows)
-    _scatter(spare, keys, shift + width, mask, highs)
+    _histogram_to_offsets(lows)
+    _histogram_to_offsets(highs)
+    _radix_pass(keys, spare, shift, mask, lows)
+    _radix_pass(spare, keys, shift + width, mask, highs)
     return shift
 
 
 @inline
-def _exact_key(footprints: Footprints, slot: int) -> int:
+def _exact_key(footprints: FootprintBuffer, slot: int) -> int:
     rank = i64(np.float32(footprints.fields[np.uint32(slot), RANK]).view(np.int32)) & 0x7FFFFFFF
     return i64(footprints.depths[np.uint32(slot)]) << 32 | rank
 
 
 @inline
-def _is_before(footprints: Footprints, key: int, other: int) -> bool:
+def _is_before(footprints: FootprintBuffer, key: int, other: int) -> bool:
     if key >> 32 != other >> 32:
         return key < other
     return _exact_key(footprints, key & _SLOT_MASK) < _exact_key(footprints, other & _SLOT_MASK)
 
 
 @inline
-def _sort_exactly(footprints: Footprints, keys: np.ndarray, first: int, stop: int) -> None:
-    """Shell's sort, which for a few keys is an insertion sort."""
+def _shell_sort(footprints: FootprintBuffer, keys: np.ndarray, first: int, stop: int) -> None:
+    """Sort a range of keys exactly. For a few keys, this is an insertion sort."""
     gap = 1
     while gap * _INSERTION_SORT_MAX < stop - first:
         gap = gap * 9 // 4 + 1
     while gap:
         for n in range(first + gap, stop):
-            key, to = keys[n], n
+            key = keys[n]
+            to = n
             while to - gap >= first and _is_before(footprints, key, keys[to - gap]):
                 keys[to] = keys[to - gap]
                 to -= gap
@@ -83,21 +98,25 @@ def _sort_exactly(footprints: Footprints, keys: np.ndarray, first: int, stop: in
 
 @inline
 def sort_by_depth(
-    footprints: Footprints, slots: np.ndarray, keys: np.ndarray, spare: np.ndarray, counters: np.ndarray
+    footprints: FootprintBuffer, slots: np.ndarray, keys: np.ndarray, spare: np.ndarray, counters: np.ndarray
 ) -> None:
-    """Put a tile's slots in order, nearest first. Ties keep the order of splats and of their files."""
-    low, high, count = 1 << 31, 0, len(slots)
+    """Sort a tile's slots in place, nearest first. Ties keep the order of splats and of their files."""
+    count = len(slots)
+    low = 1 << 31
+    high = 0
     for n in range(count):
         depth = i64(footprints.depths[np.uint32(slots[n])])
-        keys[n], low, high = depth << 32 | slots[n], min(low, depth), max(high, depth)
+        keys[n] = depth << 32 | slots[n]
+        low = min(low, depth)
+        high = max(high, depth)
     shift = 63
     if count > _INSERTION_SORT_MAX:
-        shift = _sort_roughly(keys, spare[:count], counters, low, _bit_length(high - low))
+        shift = _radix_sort(keys, spare[:count], counters, low, _bit_length(high - low))
     first = 0
     for stop in range(1, count + 1):
         if stop == count or keys[np.uint64(stop)] >> shift != keys[np.uint64(first)] >> shift:
             if stop - first > 1:
-                _sort_exactly(footprints, keys, first, stop)
+                _shell_sort(footprints, keys, first, stop)
             first = stop
     for n in range(count):
         slots[n] = keys[n] & _SLOT_MASK

@@ -1,11 +1,12 @@
-"""A footprint, which is a Gaussian as one view sees it, and the grid of tiles that it lands on.
+"""The screen-space records that the stages share: footprints, and the window of tiles that they land on.
 
-At (dx, dy) pixels from its centre, a footprint's *level* is
+A *footprint* is a Gaussian projected into one view: an ellipse with a color and a depth plane. At (dx, dy)
+pixels from its center, its *level* is
 
     PEAK - (ACROSS * (dx - SHEAR * dy)) ** 2 - (DOWN * dy) ** 2,
 
-which is LEVEL_OPAQUE + LEVEL_PER_LOG * log(alpha). Unlike a conic's three terms, two squares cannot cancel
-along a long thin footprint.
+which is LEVEL_OPAQUE + LEVEL_PER_LOG * log(alpha). This is the Cholesky form of the conic: unlike the conic's
+three terms, two squares cannot cancel along a long thin ellipse.
 """
 
 import math
@@ -20,14 +21,15 @@ from tickcam.render.kernels.simd import Vector, clamp
 
 # gsplat's constants.
 ALPHA_MIN = 1 / 255
-BLUR_PX2 = 0.3
-JACOBIAN_MARGIN = 0.15  # As a share of the image.
+BLUR_PX2 = 0.3  # The low-pass filter that is added to each covariance.
+JACOBIAN_MARGIN = 0.15  # As a fraction of the image.
 SIGMAS_MAX = 3.33  # Where an opaque Gaussian's alpha falls to ALPHA_MIN.
 
-EXTENT_SIGMAS = 4.0  # A footprint's depth stays this near to its centre's.
+EXTENT_SIGMAS = 4.0  # A footprint's depth stays this near to its center's.
 
 # By a minimax fit, (level ** 2 + ROOT_OFFSET) ** 16 is alpha: within 0.001 of it, and within 1.2%.
-LEVEL_OPAQUE, LEVEL_PER_LOG = 0.75341707, 0.04124879
+LEVEL_OPAQUE = 0.75341707
+LEVEL_PER_LOG = 0.04124879
 LEVEL_MIN = LEVEL_OPAQUE + LEVEL_PER_LOG * math.log(ALPHA_MIN)
 ROOT_OFFSET = 0.9995 ** (1 / 16) - LEVEL_OPAQUE**2
 
@@ -37,14 +39,17 @@ U, V, SHEAR, ACROSS, DOWN, PEAK, TIP, RANK = range(8)
 RED, GREEN, BLUE, DEPTH, EXTENT, SLOPE_U, SLOPE_V, OBJECT = range(8, 16)
 FOOTPRINT_FLOATS = 16
 
-BLOCK_SHIFT, TILE_SHIFT = 2, 5
+BATCH = 1024  # The Gaussians that one thread projects as one task.
+
+BLOCK_SHIFT = 2
 BLOCK_SIDE = 1 << BLOCK_SHIFT
+TILE_SHIFT = 5
 TILE = 1 << TILE_SHIFT  # Tiles are fixed to the whole image, so that no arithmetic depends on the rectangle.
 WINDOW = 1024  # A rectangle is drawn in windows of at most this side, which bounds the scratch memory.
 
 
-class Window(NamedTuple):
-    """A view's camera and a rectangle of whole blocks, in pixels of the whole image."""
+class SplatWindow(NamedTuple):
+    """A view's pinhole camera and a scissor rectangle of whole blocks, in pixels of the whole image."""
 
     fx: float
     fy: float
@@ -56,61 +61,51 @@ class Window(NamedTuple):
     left: int
     top: int
     right: int  # The last column.
-    bottom: int
+    bottom: int  # The last row.
     tiles_x: int
     tiles_y: int
     color: bool
 
 
-class Footprints(NamedTuple):
+class FootprintBuffer(NamedTuple):
     """Batch b holds `filled[b]` footprints, from slot b * BATCH on."""
 
     fields: np.ndarray  # (slots, FOOTPRINT_FLOATS) float32.
     depths: np.ndarray  # (slots,) int32: the bits of DEPTH, which sort as it does.
-    boxes: np.ndarray  # (slots,) int32: see `pack_box`.
+    boxes: np.ndarray  # (slots,) int32: the tiles that each may touch; see `pack_box`.
     filled: np.ndarray  # (batches,) int32.
 
 
-BATCH = 1024
-
-
-def windows_of(view: View, left: int, top: int, columns: int, rows: int) -> list[Window]:
+def split_into_windows(view: View, left: int, top: int, columns: int, rows: int) -> list[SplatWindow]:
     fx, fy, cx, cy, clip_m = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], "f4")
-    camera = (
-        fx,
-        fy,
-        cx,
-        cy,
-        clip_m,
-        _limits(view.fx, view.cx, view.width),
-        _limits(view.fy, view.cy, view.height),
-    )
+    jacobian_x = _jacobian_limits(view.fx, view.cx, view.width)
+    jacobian_y = _jacobian_limits(view.fy, view.cy, view.height)
+    camera = fx, fy, cx, cy, clip_m, jacobian_x, jacobian_y
     return [
-        Window(*camera, x0, y0, x1, y1, tiles_x, tiles_y, bool(view.color))
-        for y0, y1, tiles_y in _spans(top, rows)
-        for x0, x1, tiles_x in _spans(left, columns)
+        SplatWindow(*camera, x0, y0, x1, y1, tiles_x, tiles_y, bool(view.color))
+        for y0, y1, tiles_y in _window_spans(top, rows)
+        for x0, x1, tiles_x in _window_spans(left, columns)
     ]
 
 
-def _limits(focal: float, centre: float, side: int) -> tuple[float, float]:
+def _jacobian_limits(focal: float, center: float, side: int) -> tuple[float, float]:
     margin = JACOBIAN_MARGIN * side
-    low, high = np.array([(-0.5 - margin - centre) / focal, (side - 0.5 + margin - centre) / focal], "f4")
+    low, high = np.array([(-0.5 - margin - center) / focal, (side - 0.5 + margin - center) / focal], "f4")
     return low, high
 
 
-def _spans(start: int, length: int) -> list[tuple[int, int, int]]:
+def _window_spans(start: int, length: int) -> list[tuple[int, int, int]]:
     """Return the first pixel, the last and the number of tiles of each window along one axis."""
-    ends = [
-        (first, min(first + WINDOW, start + length) - 1) for first in range(start, start + length, WINDOW)
-    ]
+    stop = start + length
+    ends = [(first, min(first + WINDOW, stop) - 1) for first in range(start, stop, WINDOW)]
     return [(first, last, last // TILE - first // TILE + 1) for first, last in ends]
 
 
 @inline
 def pack_box(
-    window: Window, left: Vector, top: Vector, right: Vector, bottom: Vector, shift: int
+    window: SplatWindow, left: Vector, top: Vector, right: Vector, bottom: Vector, shift: int
 ) -> tuple[Vector, Vector]:
-    """Return whether a box holds a pixel of the window, and its first and last cells in four bytes.
+    """Clip a box to the window. Return whether it holds a pixel, and its first and last cells in four bytes.
 
     Cells are tiles or blocks, of 2 ** shift pixels, and count from the window's first.
     """
@@ -118,7 +113,8 @@ def pack_box(
     y0 = simd.to_int(simd.ceil(clamp(top, window.top, window.bottom + 1)))
     x1 = simd.to_int(simd.floor(simd.maximum(simd.minimum(right, window.right), window.left - 1)))
     y1 = simd.to_int(simd.floor(simd.maximum(simd.minimum(bottom, window.bottom), window.top - 1)))
-    column, row = window.left >> shift, window.top >> shift
+    column = window.left >> shift
+    row = window.top >> shift
     first = ((x0 >> shift) - column) | ((y0 >> shift) - row) << 8
     last = ((x1 >> shift) - column) | ((y1 >> shift) - row) << 8
     return (x0 <= x1) & (y0 <= y1), first | last << 16
@@ -126,9 +122,11 @@ def pack_box(
 
 @inline
 def unpack_box(box: int) -> tuple[int, int, int, int]:
+    """Return x0, y0, x1 and y1, all inclusive."""
     return box & 255, box >> 8 & 255, box >> 16 & 255, box >> 24 & 255
 
 
 @inline
 def inverse_depth_limits(depth: Vector, extent: Vector, clip_m: float) -> tuple[Vector, Vector]:
+    """Return the least and the greatest 1 / z that a footprint has at any pixel."""
     return 1.0 / (depth + extent), 1.0 / simd.maximum(depth - extent, clip_m)

@@ -1,59 +1,72 @@
-"""The splats of a world as one table, and their poses in a camera's frame."""
+"""The instance table: a row for each placed splat, which points at its packed Gaussians, and its pose."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.geometry import transforms
 from tickcam.render.backend import View
-from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline
-from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, dot
 from tickcam.render.splat.cpu.packing import PackedGaussians
+from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements
 from tickcam.scene.world import PlacedSplat
 
-_ROW = np.dtype(
+_INSTANCE = np.dtype(
     [
-        *((address, "i8") for address in ("gaussians", "harmonics", "bounds")),
-        *((count, "i8") for count in ("chunks", "terms", "first_rank", "object")),
-        *((factor, "f4") for factor in ("scale", "red", "green", "blue")),
+        ("gaussians", "i8"),  # These three are the addresses of the arrays of `PackedGaussians`.
+        ("harmonics", "i8"),
+        ("bounds", "i8"),
+        ("chunks", "i8"),
+        ("sh_terms", "i8"),  # Past the constant one: 0, 3, 8 or 15.
+        ("first_rank", "i8"),  # The number of Gaussians in all earlier instances.
+        ("object", "i8"),
+        ("scale", "f4"),
         ("antialiased", "?"),
     ],
     align=True,
 )
 
 
-class Placed(NamedTuple):
-    splats: np.ndarray  # (splats,) _ROW.
+class ViewedSplats(NamedTuple):
+    """The instances as one view has them."""
+
+    table: np.ndarray  # (splats,) _INSTANCE.
     T_camera_splats: np.ndarray  # (splats, 4, 4) float64, rigid.
+    tints: np.ndarray  # (splats, 3) float32.
 
 
-class Pose(NamedTuple):
+class SplatTransform(NamedTuple):
+    """The similarity transform from a splat's frame to the camera's, in float32."""
+
     rows: tuple[Float3, Float3, Float3]  # Of R_camera_splat.
     offset: Float3
     scale: float
 
 
-class Placements:
-    def __init__(self, splats: Sequence[PlacedSplat], clouds: Sequence[PackedGaussians]) -> None:
-        self._clouds = clouds  # The table holds their addresses, so they must live as long.
-        self.chunks = sum(cloud.chunks for cloud in clouds)
-        self._entities = np.array([splat.entity for splat in splats], np.intp)
-        poses = np.reshape([(*splat.pos, *splat.quat_wxyz) for splat in splats], (-1, 7))
-        self._T_entity_splats = transforms.transform_from_pose(poses)
-        self._table, rank = np.zeros(len(splats), _ROW), 0
-        for n, (splat, cloud) in enumerate(zip(splats, clouds, strict=True)):
-            addresses = (array.ctypes.data for array in (cloud.gaussians, cloud.harmonics, cloud.bounds))
-            counts = cloud.chunks, cloud.harmonics.shape[1], rank, splat.object
-            factors = np.minimum((splat.scale, *splat.tint), np.finfo(np.float32).max)
-            self._table[n] = (*addresses, *counts, *factors, splat.antialiased)
-            rank += cloud.count
+class SplatInstances:
+    def __init__(self, splats: Sequence[PlacedSplat], assets: Sequence[PackedGaussians]) -> None:
+        self._assets = assets  # The table holds their addresses, so they must live as long as it does.
+        self._placements = SplatPlacements(splats)
+        self.chunks = sum(packed.chunks for packed in assets)
+        self._table = np.zeros(len(splats), _INSTANCE)
+        first_rank = 0
+        for n, (splat, packed) in enumerate(zip(splats, assets, strict=True)):
+            self._table[n] = (
+                packed.gaussians.ctypes.data,
+                packed.harmonics.ctypes.data,
+                packed.bounds.ctypes.data,
+                packed.chunks,
+                packed.harmonics.shape[1],
+                first_rank,
+                splat.object,
+                min(splat.scale, FLOAT32_MAX),
+                splat.antialiased,
+            )
+            first_rank += packed.count
 
-    def seen_from(self, view: View) -> Placed:
-        T_world_splats = view.T_world_entities[self._entities] @ self._T_entity_splats
-        return Placed(self._table, transforms.invert(view.T_world_camera) @ T_world_splats)
+    def in_view(self, view: View) -> ViewedSplats:
+        return ViewedSplats(self._table, self._placements.T_camera_splats(view), self._placements.tints(view))
 
 
 @inline
@@ -62,20 +75,22 @@ def _row(T: np.ndarray, splat: int, row: int) -> Float3:
 
 
 @inline
-def pose_of(placed: Placed, splat: int) -> Pose:
-    T = placed.T_camera_splats
+def transform_of(instances: ViewedSplats, splat: int) -> SplatTransform:
+    T = instances.T_camera_splats
     offset = f32(T[splat, 0, 3]), f32(T[splat, 1, 3]), f32(T[splat, 2, 3])
-    return Pose((_row(T, splat, 0), _row(T, splat, 1), _row(T, splat, 2)), offset, placed.splats[splat].scale)
+    rows = _row(T, splat, 0), _row(T, splat, 1), _row(T, splat, 2)
+    return SplatTransform(rows, offset, instances.table[splat].scale)
 
 
 @inline
-def turn(pose: Pose, direction: Float3) -> Float3:
-    return dot(pose.rows[0], direction), dot(pose.rows[1], direction), dot(pose.rows[2], direction)
+def direction_to_camera(transform: SplatTransform, direction: Float3) -> Float3:
+    x, y, z = transform.rows
+    return dot(x, direction), dot(y, direction), dot(z, direction)
 
 
 @inline
-def turn_back(pose: Pose, direction: Float3) -> Float3:
-    x, y, z = pose.rows
+def direction_to_splat(transform: SplatTransform, direction: Float3) -> Float3:
+    x, y, z = transform.rows
     return (
         dot((x[0], y[0], z[0]), direction),
         dot((x[1], y[1], z[1]), direction),
@@ -84,17 +99,7 @@ def turn_back(pose: Pose, direction: Float3) -> Float3:
 
 
 @inline
-def to_camera(pose: Pose, point: Float3) -> Float3:
-    x, y, z = turn(pose, point)
-    return x * pose.scale + pose.offset[0], y * pose.scale + pose.offset[1], z * pose.scale + pose.offset[2]
-
-
-@inline
-def load_triple(array: np.ndarray, at: int, field: int) -> Float3:
-    """Return three fields in a row from the group of lanes that starts at `at`."""
-    return load_field(array, at, field), load_field(array, at, field + 1), load_field(array, at, field + 2)
-
-
-@inline
-def load_field(array: np.ndarray, at: int, field: int) -> Vector:
-    return simd.load(array, at + field * LANES, LANES)
+def point_to_camera(transform: SplatTransform, point: Float3) -> Float3:
+    x, y, z = direction_to_camera(transform, point)
+    _, offset, scale = transform
+    return x * scale + offset[0], y * scale + offset[1], z * scale + offset[2]

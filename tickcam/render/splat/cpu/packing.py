@@ -1,88 +1,102 @@
-"""An asset's Gaussians, laid out once for the kernels: neighbours together, in chunks that can be culled."""
+"""Packs an asset's Gaussians for the kernels, once: in Morton order, in chunks with bounding boxes.
+
+A *group* is the `LANES` Gaussians, or chunks, that are worked on at once. Within a group each field has all
+its lanes in a row (an array of structures of arrays).
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from tickcam.errors import SceneError
+from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline, kernel
-from tickcam.render.kernels.pointers import aligned_zeros
-from tickcam.render.kernels.simd import LANES
+from tickcam.render.kernels.pointers import aligned_zeros, read_only
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.vec3 import Float3, load_vec3
 from tickcam.render.splat.cpu.footprints import ALPHA_MIN
+from tickcam.render.splat.inputs import GAUSSIAN_ARRAYS, SH_MAX, checked_gaussian_count
 from tickcam.scene.arrays import Arrays
+from tickcam.scene.gaussians import SH_C0
 
 CHUNK = 64  # Gaussians that are culled together.
 
-# The fields of a Gaussian. RANK holds the bits of its int32 number in the asset.
-MEAN, QUAT, SCALE, OPACITY, BASE_COLOR, SH_UNIT, RANK, FIELDS = 0, 3, 7, 10, 11, 14, 15, 16
-# The fields of a chunk: the box around its means, and its largest scale.
-CENTRE, HALF_SIZE, SCALE_MAX, BOUND_FIELDS = 0, 3, 6, 7
+# The fields of a Gaussian.
+MEAN = 0
+QUAT = 3
+SCALE = 7
+OPACITY = 10
+BASE_COLOR = 11
+SH_STEP = 14  # The quantization step of its higher harmonics.
+RANK = 15  # The bits of its int32 index in the asset.
+FIELDS = 16
 
-_SH_BASE = 0.28209479177387814
-_SH_MAX = 1e6  # Far past white, and far from overflow.
+# The fields of a chunk: the bounding box of its means, and its largest scale.
+CENTER = 0
+HALF_SIZE = 3
+SCALE_MAX = 6
+BOUND_FIELDS = 7
+
 _LENGTH_MAX = 1e18  # Past this the square of a mean or a scale overflows, so that the Gaussian is never seen.
-_GRID_BITS = 18
-_WIDTHS = {"means": (3,), "quats_wxyz": (4,), "scales": (3,), "opacities": ()}
+_MORTON_BITS = 18  # For each axis.
 
 
 @dataclass(frozen=True)
 class PackedGaussians:
-    count: int  # Of the asset's Gaussians, with those that were left out.
+    count: int  # Of the asset's Gaussians, including those that were dropped as invisible.
     chunks: int
-    gaussians: np.ndarray  # (groups, FIELDS, LANES) float32; the last chunk is filled up with opacity 0.
-    harmonics: np.ndarray  # (groups, K - 1, 3, LANES) int16, in steps of each Gaussian's SH_UNIT.
+    gaussians: np.ndarray  # (groups, FIELDS, LANES) float32; the last chunk is padded with opacity 0.
+    harmonics: np.ndarray  # (groups, K - 1, 3, LANES) int16, in units of each Gaussian's SH_STEP.
     bounds: np.ndarray  # (groups of chunks, BOUND_FIELDS, LANES) float32.
 
 
+@inline
+def load_field(array: np.ndarray, at: int, field: int) -> Vector:
+    """Return one field of the group that starts at element `at`."""
+    return simd.load(array, at + field * LANES, LANES)
+
+
+@inline
+def load_field3(array: np.ndarray, at: int, field: int) -> Float3:
+    """Return three consecutive fields of the group that starts at element `at`."""
+    return load_vec3(array, at + field * LANES)
+
+
 def pack_gaussians(arrays: Arrays) -> PackedGaussians:
-    means, quats, scales, opacities, sh = _checked(arrays)
-    keys = np.empty(len(means), np.int64)
-    kept = _write_keys(means, scales, opacities, _grid(means, scales), keys)
+    count = checked_gaussian_count(arrays)
+    means, quats, scales, opacities, sh = (read_only(arrays[name], np.float32) for name in GAUSSIAN_ARRAYS)
+    keys = np.empty(count, np.int64)
+    kept = _write_sort_keys(means, scales, opacities, _morton_grid(means, scales), keys)
     order = np.argsort(keys)[:kept]
     chunks = -(-kept // CHUNK)
     groups = chunks * CHUNK // LANES
-    cloud = PackedGaussians(
-        count=len(means),
+    packed = PackedGaussians(
+        count=count,
         chunks=chunks,
         gaussians=aligned_zeros((groups, FIELDS, LANES), np.float32),
         harmonics=aligned_zeros((groups, sh.shape[1] - 1, 3, LANES), np.int16),
         bounds=aligned_zeros((-(-chunks // LANES), BOUND_FIELDS, LANES), np.float32),
     )
-    _write_shapes(order, means, quats, scales, opacities, cloud.gaussians, cloud.bounds)
-    _write_colors(order, sh, cloud.gaussians, cloud.harmonics)
-    cloud.gaussians.view(np.int32)[:, RANK].flat[:kept] = order
-    return cloud
+    _write_geometry(order, means, quats, scales, opacities, packed.gaussians, packed.bounds)
+    _write_colors(order, sh, packed.gaussians, packed.harmonics)
+    packed.gaussians.view(np.int32)[:, RANK].flat[:kept] = order
+    return packed
 
 
-def _checked(arrays: Arrays) -> list[np.ndarray]:
-    """Return the five arrays, all read-only so that each kernel has one signature."""
-    shapes = {name: array.shape for name, array in arrays.items()}
-    count = shapes.get("means", ())[:1]
-    if any(shapes.get(name) != (*count, *width) for name, width in _WIDTHS.items()) or (
-        shapes.get("sh") not in [(*count, terms, 3) for terms in (1, 4, 9, 16)]
-    ):
-        raise SceneError(f"A splat's arrays do not have the shapes of Gaussians: {shapes}. Load it again.")
-    views = [np.require(arrays[name], np.float32, ["C", "A"]).view() for name in (*_WIDTHS, "sh")]
-    for view in views:
-        view.flags.writeable = False
-    return views
-
-
-def _grid(means: np.ndarray, scales: np.ndarray) -> tuple[float, float, float, float, float]:
-    """Return a grid's centre and side, and the typical scale, none of which a few outliers can move."""
+def _morton_grid(means: np.ndarray, scales: np.ndarray) -> tuple[float, float, float, float, float]:
+    """Return the grid's center and side, and the median scale. Quantiles keep outliers from moving them."""
     if not len(means):
         return 0.0, 0.0, 0.0, 1.0, 1.0
     step = len(means) // 4096 + 1
-    low, centre, high = np.quantile(np.nan_to_num(means[::step]).astype(float), (0.02, 0.5, 0.98), axis=0)
-    typical = np.median(np.nan_to_num(scales[::step]).astype(float).max(axis=1))
-    x, y, z = centre.tolist()
-    return x, y, z, max(16 * float(np.max(high - low)), 1e-30), max(float(typical), 1e-30)
+    low, center, high = np.quantile(np.nan_to_num(means[::step]).astype(float), (0.02, 0.5, 0.98), axis=0)
+    median_scale = np.median(np.nan_to_num(scales[::step]).astype(float).max(axis=1))
+    x, y, z = center.tolist()
+    return x, y, z, max(16 * float(np.max(high - low)), 1e-30), max(float(median_scale), 1e-30)
 
 
 @inline
-def _spread(cell: int) -> int:
-    """Put two zeros between each two bits."""
+def _spread_bits(cell: int) -> int:
+    """Put two zeros between each two bits, so that three axes interleave into a Morton code."""
     cell = (cell | cell << 32) & 0x1F00000000FFFF
     cell = (cell | cell << 16) & 0x1F0000FF0000FF
     cell = (cell | cell << 8) & 0x100F00F00F00F00F
@@ -91,29 +105,33 @@ def _spread(cell: int) -> int:
 
 
 @kernel
-def _write_keys(
+def _write_sort_keys(
     means: np.ndarray, scales: np.ndarray, opacities: np.ndarray, grid: tuple[float, ...], keys: np.ndarray
 ) -> int:
-    """Order by size class, so that one giant does not spoil a chunk's bounds, then along a Morton curve.
+    """Order by size class, so that one huge Gaussian does not inflate a chunk's bounds, then by Morton code.
 
     Gaussians that can never be seen get the last key. Return the number of the others.
     """
-    kept, side, typical = 0, grid[3], grid[4]
+    side = grid[3]
+    median_scale = grid[4]
+    kept = 0
     for n in range(len(keys)):
-        usable, key, size = opacities[n] >= ALPHA_MIN, 0, typical
+        usable = opacities[n] >= ALPHA_MIN
+        code = 0
+        size = median_scale
         for axis in range(3):
             usable &= abs(means[n, axis]) < _LENGTH_MAX and abs(scales[n, axis]) < _LENGTH_MAX
             if usable:
-                place = min(max((means[n, axis] - grid[axis]) / side + 0.5, 0.0), 1.0)
-                key |= _spread(int(place * ((1 << _GRID_BITS) - 1))) << axis
+                fraction = min(max((means[n, axis] - grid[axis]) / side + 0.5, 0.0), 1.0)
+                code |= _spread_bits(int(fraction * ((1 << _MORTON_BITS) - 1))) << axis
                 size = max(size, abs(scales[n, axis]))
-        keys[n] = key | int(math.log2(size / typical)) << 3 * _GRID_BITS if usable else (1 << 63) - 1
+        keys[n] = code | int(math.log2(size / median_scale)) << 3 * _MORTON_BITS if usable else (1 << 63) - 1
         kept += usable
     return kept
 
 
 @kernel
-def _write_shapes(
+def _write_geometry(
     order: np.ndarray,
     means: np.ndarray,
     quats: np.ndarray,
@@ -135,31 +153,35 @@ def _write_shapes(
         group, lane = divmod(first // CHUNK, LANES)
         size = 0.0
         for axis in range(3):
-            low, high = math.inf, -math.inf
+            low = math.inf
+            high = -math.inf
             for slot in range(first, min(first + CHUNK, len(order))):
                 mean = gaussians[slot // LANES, MEAN + axis, slot % LANES]
-                low, high = min(low, mean), max(high, mean)
+                low = min(low, mean)
+                high = max(high, mean)
                 size = max(size, gaussians[slot // LANES, SCALE + axis, slot % LANES])
-            bounds[group, CENTRE + axis, lane] = (high + low) / 2
+            bounds[group, CENTER + axis, lane] = (high + low) / 2
             bounds[group, HALF_SIZE + axis, lane] = (high - low) / 2
         bounds[group, SCALE_MAX, lane] = size
 
 
 @inline
-def _limited(coefficient: float) -> float:
-    return min(max(coefficient, -_SH_MAX), _SH_MAX)
+def _clamp_sh(coefficient: float) -> float:
+    return min(max(coefficient, -SH_MAX), SH_MAX)
 
 
 @kernel
 def _write_colors(order: np.ndarray, sh: np.ndarray, gaussians: np.ndarray, harmonics: np.ndarray) -> None:
+    """Evaluate the constant harmonic, and quantize the others to int16 by each Gaussian's largest."""
     for slot, n in enumerate(order):
         group, lane = divmod(slot, LANES)
         largest = 1e-6
         for channel in range(3):
-            gaussians[group, BASE_COLOR + channel, lane] = 0.5 + _SH_BASE * _limited(sh[n, 0, channel])
+            gaussians[group, BASE_COLOR + channel, lane] = 0.5 + SH_C0 * _clamp_sh(sh[n, 0, channel])
             for term in range(1, sh.shape[1]):
-                largest = max(largest, abs(_limited(sh[n, term, channel])))
-        gaussians[group, SH_UNIT, lane], steps = largest / 32767, 32767 / largest
+                largest = max(largest, abs(_clamp_sh(sh[n, term, channel])))
+        gaussians[group, SH_STEP, lane] = largest / 32767
+        steps = 32767 / largest
         for term in range(1, sh.shape[1]):
             for channel in range(3):
-                harmonics[group, term - 1, channel, lane] = np.rint(_limited(sh[n, term, channel]) * steps)
+                harmonics[group, term - 1, channel, lane] = np.rint(_clamp_sh(sh[n, term, channel]) * steps)

@@ -1,7 +1,7 @@
-"""Runs the stages that draw a window: cull, then project, bin and blend one slab of depth after another.
+"""Runs the stages that draw a window: cull, then project, bin and rasterize one depth slab after another.
 
-Slabs change no pixel. They let what is near finish its tiles first, so that the chunks behind those tiles are
-never projected. Each slab takes over the memory of the last.
+Slabs change no pixel. Near ones terminate their pixels first, so that the chunks behind those pixels are
+occlusion-culled and never projected. Each slab reuses the memory of the last.
 """
 
 import functools
@@ -14,22 +14,25 @@ from tickcam.render.kernels.pointers import aligned_zeros
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import run_tasks, thread_count
 from tickcam.render.splat.cpu import binning, cull
-from tickcam.render.splat.cpu.canvas import Canvas
-from tickcam.render.splat.cpu.footprints import BATCH, FOOTPRINT_FLOATS, Footprints, Window
-from tickcam.render.splat.cpu.instances import Placed
+from tickcam.render.splat.cpu.binning import DepthSlab, SplatTileLists
+from tickcam.render.splat.cpu.footprints import BATCH, FOOTPRINT_FLOATS, FootprintBuffer, SplatWindow
+from tickcam.render.splat.cpu.instances import ViewedSplats
 from tickcam.render.splat.cpu.project import CHUNKS_PER_BATCH, project
-from tickcam.render.splat.cpu.rasterize import Progress, blend
-from tickcam.render.splat.cpu.tiles import TILE_FLOATS
+from tickcam.render.splat.cpu.rasterize import TileProgress, rasterize
+from tickcam.render.splat.cpu.tiles import TILE_FLOATS, SplatFramebuffer
 
-FIRST_SLAB_BATCHES, _SLAB_GROWTH = 40, 1.05
-# Each slab costs a pass over the open tiles, so a view that would not fill this many takes only one.
+FIRST_SLAB_BATCHES = 40
+_SLAB_GROWTH = 1.05
+# Each slab costs a pass over the active tiles, so a view that would not fill this many takes only one.
 _SLABS_MIN = 6.5
-# Past this many pairs of footprint and tile, rows of tiles take turns.
+# Past this many pairs of footprint and tile, the tiles are binned and rasterized a few rows at a time.
 PAIRS_MAX = 1 << 24
 # Less work than this does not pay for waking a thread.
-_BATCHES_PER_PROJECTOR, _PAIRS_PER_BINNER, _PAIRS_PER_BLENDER = 8, 16_384, 512
+_PROJECT_BATCHES_PER_THREAD = 8
+_BIN_PAIRS_PER_THREAD = 16_384
+_BLEND_PAIRS_PER_THREAD = 512
 _PAST_ALL_DEPTHS = 1 << 31
-_ALL_OPEN = np.empty((0, 0), np.int32)
+_ALL_ACTIVE = np.empty((0, 0), np.int32)
 
 
 class SplatPipeline:
@@ -39,87 +42,114 @@ class SplatPipeline:
         self._buffers: dict[str, np.ndarray] = {}
         self._lock = threading.Lock()
 
-    def _scratch(self, name: str, length: int, dtype: type, room: int = 0) -> np.ndarray:
-        """Return `length` elements. A buffer that must grow gets `room`, so that it need not again soon."""
-        if name not in self._buffers or len(self._buffers[name]) < length:
-            self._buffers.pop(name, None)
-            self._buffers[name] = aligned_zeros((max(length, room),), dtype)
-        return self._buffers[name][:length]
-
-    def paint(self, placed: Placed, chunks: int, window: Window, canvas: Canvas) -> None:
+    def draw(
+        self, instances: ViewedSplats, chunks: int, window: SplatWindow, framebuffer: SplatFramebuffer
+    ) -> None:
+        """Blend the instances, which have `chunks` chunks in all, over one window of the framebuffer."""
         with self._lock:
             candidates = self._scratch("candidates", chunks * cull.CANDIDATE.itemsize, np.uint8)
             candidates = candidates.view(cull.CANDIDATE)
-            if found := cull.find_candidates(placed, window, candidates):
-                footprints = self._footprints(found, chunks)
-                self._paint_slabs(placed, candidates[:found], footprints, window, canvas)
+            found = cull.frustum_cull(instances, window, candidates)
+            if found:
+                footprints = self._footprint_buffer(found, chunks)
+                self._draw_slabs(instances, candidates[:found], footprints, window, framebuffer)
 
-    def _paint_slabs(
-        self, placed: Placed, candidates: np.ndarray, footprints: Footprints, window: Window, canvas: Canvas
+    def _draw_slabs(
+        self,
+        instances: ViewedSplats,
+        candidates: np.ndarray,
+        footprints: FootprintBuffer,
+        window: SplatWindow,
+        framebuffer: SplatFramebuffer,
     ) -> None:
         tiles = window.tiles_x * window.tiles_y
-        is_deep = len(candidates) > _SLABS_MIN * FIRST_SLAB_BATCHES * CHUNKS_PER_BATCH
-        progress = Progress(
-            stages=np.zeros(tiles, np.uint8),
-            live=np.empty(tiles, np.int64),
-            horizons=np.zeros((8 * window.tiles_y * is_deep, 8 * window.tiles_x + LANES), np.float32),
-            pixels=self._scratch("paused", tiles * TILE_FLOATS * is_deep, np.float32),
+        in_slabs = len(candidates) > _SLABS_MIN * FIRST_SLAB_BATCHES * CHUNKS_PER_BATCH
+        progress = TileProgress(
+            states=np.zeros(tiles, np.uint8),
+            active=np.empty(tiles, np.int64),
+            hi_z=np.zeros((8 * window.tiles_y * in_slabs, 8 * window.tiles_x + LANES), np.float32),
+            pixels=self._scratch("tile pixels", tiles * TILE_FLOATS * in_slabs, np.float32),
         )
-        carried, slabs = 0, [(candidates, _PAST_ALL_DEPTHS, _ALL_OPEN)]
-        for chunks, stop, open_blocks in _slabs(candidates, window, progress.horizons) if is_deep else slabs:
-            batches = carried + _batches(len(chunks))
-            shares = min(thread_count(), batches // _BATCHES_PER_PROJECTOR + 1)
-            marks = np.zeros((shares, window.tiles_y + 1, window.tiles_x + 1), np.int64)
-            owners, overhangs = np.empty(batches, np.int32), np.empty(batches, bool)
-            slab = binning.Slab(stop, owners, overhangs, open_blocks, np.zeros(1, np.int64), marks)
-            run_tasks(
-                project, placed, chunks, window, footprints, slab, threads_max=shares, more_follows=is_deep
+        one_slab = [(candidates, _PAST_ALL_DEPTHS, _ALL_ACTIVE)]
+        carried = 0
+        for chunks, stop, active_sums in _slabs(candidates, window, progress.hi_z) if in_slabs else one_slab:
+            batches = carried + _batch_count(len(chunks))
+            threads = min(thread_count(), batches // _PROJECT_BATCHES_PER_THREAD + 1)
+            slab = DepthSlab(
+                stop=stop,
+                partitions=np.empty(batches, np.int32),
+                crosses_stop=np.empty(batches, bool),
+                active_sums=active_sums,
+                partition_counter=np.zeros(1, np.int64),
+                counts=np.zeros((threads, window.tiles_y + 1, window.tiles_x + 1), np.int64),
             )
-            self._blend_slab(footprints, slab, window, progress, canvas)
+            run = functools.partial(run_tasks, threads_max=threads, more_follows=in_slabs)
+            run(project, instances, chunks, window, footprints, slab)
+            self._bin_and_rasterize(footprints, slab, window, progress, framebuffer)
             if stop != _PAST_ALL_DEPTHS:
                 carried = binning.carry_over(footprints, slab)
 
-    def _footprints(self, chunks: int, chunks_max: int) -> Footprints:
-        slots, room = _batches(chunks) * BATCH, _batches(min(chunks + chunks // 2, chunks_max)) * BATCH
-        fields = self._scratch("fields", slots * FOOTPRINT_FLOATS, np.float32, room * FOOTPRINT_FLOATS)
-        return Footprints(
-            fields=fields.reshape(slots, -1),
-            depths=self._scratch("depths", slots, np.int32, room),
-            boxes=self._scratch("boxes", slots, np.int32, room),
-            filled=np.empty(_batches(chunks), np.int32),
-        )
-
-    def _blend_slab(
-        self, footprints: Footprints, slab: binning.Slab, window: Window, progress: Progress, canvas: Canvas
+    def _bin_and_rasterize(
+        self,
+        footprints: FootprintBuffer,
+        slab: DepthSlab,
+        window: SplatWindow,
+        progress: TileProgress,
+        framebuffer: SplatFramebuffer,
     ) -> None:
-        starts, row = np.empty(len(progress.stages) + 1, np.int64), 0
+        starts = np.empty(len(progress.states) + 1, np.int64)
         last = slab.stop == _PAST_ALL_DEPTHS
         run = functools.partial(run_tasks, more_follows=not last)
+        row = 0
         while row < window.tiles_y:
-            stop_row, pairs, longest = binning.lay_out(slab.counts, row, PAIRS_MAX, starts)
+            stop_row, pairs, longest = binning.allocate_lists(slab.counts, row, PAIRS_MAX, starts)
             slots = self._scratch("lists", pairs + LANES, np.int32, pairs + pairs // 4)
-            lists = binning.Bins(row, stop_row, starts, slots)
-            run(binning.fill, footprints, slab, lists, threads_max=pairs // _PAIRS_PER_BINNER + 1)
-            threads = pairs // _PAIRS_PER_BLENDER + len(starts) // 16 + 1
-            run(blend, footprints, lists, longest, window, progress, canvas, last, threads_max=threads)
+            lists = SplatTileLists(row, stop_row, starts, slots)
+            run(binning.fill_lists, footprints, slab, lists, threads_max=pairs // _BIN_PAIRS_PER_THREAD + 1)
+            count = pairs // _BLEND_PAIRS_PER_THREAD + len(starts) // 16 + 1
+            run(rasterize, footprints, lists, longest, window, progress, framebuffer, last, threads_max=count)
             row = stop_row
 
+    def _footprint_buffer(self, chunks: int, chunks_max: int) -> FootprintBuffer:
+        slots = _batch_count(chunks) * BATCH
+        capacity = _batch_count(min(chunks + chunks // 2, chunks_max)) * BATCH
+        fields = self._scratch("fields", slots * FOOTPRINT_FLOATS, np.float32, capacity * FOOTPRINT_FLOATS)
+        return FootprintBuffer(
+            fields=fields.reshape(slots, -1),
+            depths=self._scratch("depths", slots, np.int32, capacity),
+            boxes=self._scratch("boxes", slots, np.int32, capacity),
+            filled=np.empty(_batch_count(chunks), np.int32),
+        )
 
-def _batches(chunks: int) -> int:
+    def _scratch(self, name: str, length: int, dtype: type, capacity: int = 0) -> np.ndarray:
+        """Return `length` elements. A buffer that must grow gets `capacity`, so that it seldom has to."""
+        if name not in self._buffers or len(self._buffers[name]) < length:
+            self._buffers.pop(name, None)  # Frees the old one first.
+            self._buffers[name] = aligned_zeros((max(length, capacity),), dtype)
+        return self._buffers[name][:length]
+
+
+def _batch_count(chunks: int) -> int:
     return -(-chunks // CHUNKS_PER_BATCH)
 
 
 def _slabs(
-    candidates: np.ndarray, window: Window, horizons: np.ndarray
+    candidates: np.ndarray, window: SplatWindow, hi_z: np.ndarray
 ) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
-    """Yield the nearest candidates that may still show, with their `Slab.stop` and `Slab.open_blocks`."""
-    waiting, batches, open_blocks = np.empty_like(candidates), float(FIRST_SLAB_BATCHES), _ALL_OPEN
-    cull.nearest_first(candidates, waiting)
+    """Yield each slab's unoccluded candidates, with its `DepthSlab.stop` and `DepthSlab.active_sums`.
+
+    The caller rasterizes a slab, and so updates `hi_z`, before it asks for the next.
+    """
+    waiting = np.empty_like(candidates)
+    cull.sort_candidates(candidates, waiting)
+    batches = float(FIRST_SLAB_BATCHES)
+    active_sums = _ALL_ACTIVE
     while True:
         taken = np.empty(int(batches) * CHUNKS_PER_BATCH, cull.CANDIDATE)
-        count, place = cull.take_nearest(waiting, window, horizons, open_blocks, taken)
-        waiting, batches = waiting[place:], batches * _SLAB_GROWTH
-        yield taken[:count], int(waiting[0]["start"]) if len(waiting) else _PAST_ALL_DEPTHS, open_blocks
+        count, next_index = cull.take_unoccluded(waiting, window, hi_z, active_sums, taken)
+        waiting = waiting[next_index:]
+        yield taken[:count], int(waiting[0]["depth_key"]) if len(waiting) else _PAST_ALL_DEPTHS, active_sums
         if not len(waiting):
             return
-        open_blocks = cull.sum_open_blocks(horizons, window)
+        active_sums = cull.sum_active_blocks(hi_z, window)
+        batches *= _SLAB_GROWTH

@@ -1,4 +1,4 @@
-"""Blends each tile's footprints, front to back."""
+"""The per-tile kernel: sorts a tile's footprints, blends them front to back, and resolves its pixels."""
 
 from typing import NamedTuple
 
@@ -7,158 +7,175 @@ import numpy as np
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import i64, inline, kernel
 from tickcam.render.kernels.pointers import borrow
-from tickcam.render.kernels.simd import LANES, prefetch
+from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import next_task
-from tickcam.render.splat.cpu import blend_setup, tiles
-from tickcam.render.splat.cpu.alpha_blend import careful_stroke, stroke
-from tickcam.render.splat.cpu.binning import Bins
-from tickcam.render.splat.cpu.blend_setup import RUN, RUN_INTS, ready_run
-from tickcam.render.splat.cpu.canvas import Canvas
+from tickcam.render.splat.cpu import tiles
+from tickcam.render.splat.cpu.alpha_blend import blend_fast, blend_slow
+from tickcam.render.splat.cpu.binning import SplatTileLists
+from tickcam.render.splat.cpu.blend_setup import (
+    BLOCKS_HIGH,
+    BLOCKS_LOW,
+    SETUP_COUNT,
+    SETUP_INTS,
+    set_up_footprints,
+)
 from tickcam.render.splat.cpu.depth_sort import SORT_COUNTERS, sort_by_depth
-from tickcam.render.splat.cpu.footprints import FOOTPRINT_FLOATS, Footprints, Window
-from tickcam.render.splat.cpu.tiles import BLOCK_PIXELS, PLACES_MAX, TILE_FLOATS, Tile
+from tickcam.render.splat.cpu.footprints import FOOTPRINT_FLOATS, FootprintBuffer, SplatWindow
+from tickcam.render.splat.cpu.tiles import (
+    BLOCK_PIXELS,
+    POSITION_MAX,
+    TILE_FLOATS,
+    SplatFramebuffer,
+    SplatTile,
+)
 
-UNTOUCHED, PAUSED, FINISHED = range(3)
-
-
-class Progress(NamedTuple):
-    """What the tiles of a window keep from one slab to the next."""
-
-    stages: np.ndarray  # (tiles,) uint8.
-    live: np.ndarray  # (tiles,) int64: the blocks that have not ended.
-    # (8 * tiles_y, 8 * tiles_x + 8) float32: for each block, an inverse depth at which nothing can show.
-    horizons: np.ndarray
-    pixels: np.ndarray  # (tiles * TILE_FLOATS,) float32; empty where there is only one slab.
+UNTOUCHED, STARTED, FINISHED = range(3)
 
 
-class _Desk(NamedTuple):
+class TileProgress(NamedTuple):
+    """What the tiles of a window keep from one depth slab to the next."""
+
+    states: np.ndarray  # (tiles,) uint8: UNTOUCHED, STARTED or FINISHED.
+    active: np.ndarray  # (tiles,) int64: the blocks that have an active pixel.
+    hi_z: np.ndarray  # (8 * tiles_y, 8 * tiles_x + 8) float32; see `cull`.
+    pixels: np.ndarray  # (tiles * TILE_FLOATS,) float32 tile buffers; empty where there is only one slab.
+
+
+class _Scratch(NamedTuple):
     """One thread's scratch memory."""
 
-    pixels: np.ndarray
-    keys: np.ndarray
+    pixels: np.ndarray  # A tile buffer.
+    keys: np.ndarray  # These three are for `depth_sort`.
     spare_keys: np.ndarray
     counters: np.ndarray
-    table: np.ndarray  # See `runs`.
+    setup: np.ndarray  # See `blend_setup`.
 
 
 @inline
 def _blend_list(
     fields: np.ndarray,
     slots: np.ndarray,
-    tile: Tile,
-    live: int,
-    window: Window,
+    tile: SplatTile,
+    active: int,
+    window: SplatWindow,
     pixels: np.ndarray,
-    table: np.ndarray,
+    setup: np.ndarray,
 ) -> int:
-    """Blend sorted footprints into a tile, and return the blocks that have not ended."""
-    clear_min, nearest = tiles.clear_min(window), pixels[tiles.NEAREST]
-    for first in range(0, len(slots), RUN):
-        if not live:
+    """Blend sorted footprints into a tile, and return the blocks that are still active."""
+    cutoff = tiles.transmittance_cutoff(window)
+    nearest = pixels[tiles.NEAREST]
+    for first in range(0, len(slots), SETUP_COUNT):
+        if not active:
             break
-        for n in range(first + RUN, min(first + 2 * RUN, len(slots))):
-            prefetch(fields, i64(slots[np.uint64(n)]) * FOOTPRINT_FLOATS)
-        meeting, needing_care = ready_run(
-            fields, slots[first : first + RUN], tile, live, window, nearest, table
+        for n in range(first + SETUP_COUNT, min(first + 2 * SETUP_COUNT, len(slots))):
+            simd.prefetch(fields, i64(slots[np.uint64(n)]) * FOOTPRINT_FLOATS)
+        covering, slow = set_up_footprints(
+            fields, slots[first : first + SETUP_COUNT], tile, active, window, nearest, setup
         )
-        # Blocks that end are heeded two footprints later, so that no footprint waits for the one before.
-        ended_earlier, ended = 0, 0
-        while meeting:
-            n = simd.lowest_bit(meeting)
-            meeting &= meeting - 1
-            low, high = (
-                table[np.uint64(blend_setup.BLOCKS_LOW + n)],
-                table[np.uint64(blend_setup.BLOCKS_HIGH + n)],
-            )
-            blocks, place = (i64(np.uint32(low)) | i64(high) << 32) & live, first + n + 1
-            live, ended_earlier = live & ~ended_earlier, ended
-            if needing_care >> n & 1:
+        # A terminated block leaves `active` two footprints late, so that none waits for the one before.
+        terminated_earlier = 0
+        terminated = 0
+        while covering:
+            n = simd.lowest_bit(covering)
+            covering &= covering - 1
+            low = setup[np.uint64(BLOCKS_LOW + n)]
+            high = setup[np.uint64(BLOCKS_HIGH + n)]
+            blocks = (i64(np.uint32(low)) | i64(high) << 32) & active
+            position = first + n + 1
+            active &= ~terminated_earlier
+            terminated_earlier = terminated
+            if slow >> n & 1:
                 footprint = fields[slots[first + n]]
-                ended = careful_stroke(table, n, blocks, place, footprint, tile, window, pixels)
+                terminated = blend_slow(setup, n, blocks, position, footprint, tile, window, pixels)
             else:
-                ended = stroke(table, n, blocks, place, clear_min, pixels)
-        live &= ~(ended_earlier | ended)
-    return live
+                terminated = blend_fast(setup, n, blocks, position, cutoff, pixels)
+        active &= ~(terminated_earlier | terminated)
+    return active
 
 
 @inline
-def _note_horizons(pixels: np.ndarray, live: int, window: Window, horizons: np.ndarray, at: int) -> None:
-    if pixels[tiles.NEAREST] > 0:  # With nothing behind the tile, only `live` can have changed.
-        tiles.survey(pixels, window)
+def _update_hi_z(pixels: np.ndarray, active: int, window: SplatWindow, hi_z: np.ndarray, at: int) -> None:
+    if pixels[tiles.NEAREST] > 0:  # With no mesh behind the tile, only `active` can have changed.
+        tiles.update_depth_bounds(pixels, window)
     for row in range(8):
-        is_live = simd.full(live >> 8 * row & 255, LANES) >> simd.arange(LANES) & 1 != 0
+        is_active = simd.full(active >> 8 * row & 255, LANES) >> simd.arange(LANES) & 1 != 0
         farthest = simd.load(pixels, tiles.FARTHEST + row * 8, LANES)
-        simd.store(horizons, at + row * horizons.shape[1], simd.where(is_live, farthest, np.inf))
+        simd.store(hi_z, at + row * hi_z.shape[1], simd.where(is_active, farthest, np.inf))
 
 
 @inline
-def _blend_tiles(
+def _rasterize_tiles(
     counter: np.ndarray,
-    footprints: Footprints,
-    bins: Bins,
-    window: Window,
-    progress: Progress,
-    canvas: Canvas,
+    footprints: FootprintBuffer,
+    lists: SplatTileLists,
+    window: SplatWindow,
+    progress: TileProgress,
+    framebuffer: SplatFramebuffer,
     last_slab: bool,
-    owned_desk: _Desk,
+    owned_scratch: _Scratch,
 ) -> None:
-    desk = borrow(owned_desk)
+    scratch = borrow(owned_scratch)  # The caller's reference keeps it alive.
     while True:
-        number = bins.first_row * window.tiles_x + next_task(counter)
-        row, column = divmod(number, window.tiles_x)
-        if row >= bins.stop_row:
+        index = lists.first_row * window.tiles_x + next_task(counter)
+        row, column = divmod(index, window.tiles_x)
+        if row >= lists.stop_row:
             break
-        slots, stage = bins.slots[bins.starts[number] : bins.starts[number + 1]], progress.stages[number]
-        if stage == FINISHED or (stage == (UNTOUCHED if last_slab else PAUSED) and not len(slots)):
+        slots = lists.slots[lists.starts[index] : lists.starts[index + 1]]
+        state = progress.states[index]
+        # An empty list still needs a visit to start a tile's Hi-Z or, in the last slab, to resolve it.
+        if state == FINISHED or (state == (UNTOUCHED if last_slab else STARTED) and not len(slots)):
             continue
-        tile, live = tiles.tile_at(window, column, row), progress.live[number]
-        pixels = progress.pixels[number * TILE_FLOATS :] if len(progress.pixels) else desk.pixels
-        if stage == UNTOUCHED:
-            tiles.begin(pixels, tile, canvas)
-            live = tiles.survey(pixels, window)
-        sort_by_depth(footprints, slots, desk.keys[: len(slots)], desk.spare_keys, desk.counters)
-        for first in range(0, len(slots), PLACES_MAX):
-            some, were_live = slots[first : first + PLACES_MAX], live
-            live = _blend_list(footprints.fields, some, tile, live, window, pixels, desk.table)
-            tiles.write_surfaces(pixels, tile, were_live, window, footprints.fields, some, canvas)
-        progress.live[number] = live
-        progress.stages[number] = PAUSED if live and not last_slab else FINISHED
+        tile = tiles.tile_at(window, column, row)
+        active = progress.active[index]
+        pixels = progress.pixels[index * TILE_FLOATS :] if len(progress.pixels) else scratch.pixels
+        if state == UNTOUCHED:
+            tiles.load_tile(pixels, tile, framebuffer)
+            active = tiles.update_depth_bounds(pixels, window)
+        sort_by_depth(footprints, slots, scratch.keys[: len(slots)], scratch.spare_keys, scratch.counters)
+        for first in range(0, len(slots), POSITION_MAX):
+            part = slots[first : first + POSITION_MAX]
+            active_before = active
+            active = _blend_list(footprints.fields, part, tile, active, window, pixels, scratch.setup)
+            tiles.resolve_depths(pixels, tile, active_before, window, footprints.fields, part, framebuffer)
+        progress.active[index] = active
+        progress.states[index] = STARTED if active and not last_slab else FINISHED
         if not last_slab:
-            _note_horizons(
-                pixels, live, window, progress.horizons, (row * progress.horizons.shape[1] + column) * 8
-            )
-        if progress.stages[number] == FINISHED and window.color:
-            tiles.write_colors(pixels, tile, canvas)
+            _update_hi_z(pixels, active, window, progress.hi_z, (row * progress.hi_z.shape[1] + column) * 8)
+        if progress.states[index] == FINISHED and window.color:
+            tiles.resolve_colors(pixels, tile, framebuffer)
 
 
 @kernel
-def blend(
+def rasterize(
     counter: np.ndarray,
-    footprints: Footprints,
-    bins: Bins,
+    footprints: FootprintBuffer,
+    lists: SplatTileLists,
     longest: int,
-    window: Window,
-    progress: Progress,
-    canvas: Canvas,
+    window: SplatWindow,
+    progress: TileProgress,
+    framebuffer: SplatFramebuffer,
     last_slab: bool,
 ) -> None:
-    """Blend one slab into the tiles that have bins. Colours go to the canvas once nothing more can show."""
-    floats = np.empty(TILE_FLOATS + BLOCK_PIXELS, np.float32)
-    floats = floats[-(i64(floats.ctypes.data) >> 2) & BLOCK_PIXELS - 1 :]  # From a cache line on.
-    desk = _Desk(
-        floats,
+    """Blend one slab into the tiles that have lists, of at most `longest` footprints. A task is a tile.
+
+    A tile's colors go to the framebuffer once it has no active pixel, or after the last slab.
+    """
+    pixels = np.empty(TILE_FLOATS + BLOCK_PIXELS, np.float32)
+    pixels = pixels[-(i64(pixels.ctypes.data) >> 2) & BLOCK_PIXELS - 1 :]  # Aligned to a cache line.
+    scratch = _Scratch(
+        pixels,
         np.empty(longest, np.int64),
         np.empty(longest, np.int64),
         np.empty(SORT_COUNTERS, np.uint32),
-        np.empty(RUN_INTS, np.int32),
+        np.empty(SETUP_INTS, np.int32),
     )
-    _blend_tiles(
+    _rasterize_tiles(
         counter,
         borrow(footprints),
-        borrow(bins),
+        borrow(lists),
         window,
         borrow(progress),
-        borrow(canvas),
+        borrow(framebuffer),
         last_slab,
-        desk,
+        scratch,
     )

@@ -1,178 +1,224 @@
-"""A tile's pixels while they are blended: how they are read from a canvas and written back to it.
+"""The framebuffer, and the tile buffer that holds one tile's pixels while they are blended.
 
-A tile is 8 x 8 blocks, and a block 4 x 4 pixels, one to a lane. A set of blocks is the bits of an int64.
+A tile is 8 x 8 blocks, and a block 4 x 4 pixels, one to a SIMD lane. A set of blocks is the bits of an int64.
+A pixel is *active* until its transmittance falls to a cutoff; then it has *terminated*, and takes no more.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from tickcam.render.backend import Layer, View
 from tickcam.render.kernels import q15, simd
 from tickcam.render.kernels.jit import inline
 from tickcam.render.kernels.pixels import load_block, store_block
 from tickcam.render.kernels.q15 import ONE
-from tickcam.render.kernels.simd import (
-    LANES,
-    Vector,
-    clamp,
-    concatenate,
-    fma,
-    load_transposed,
-    reduce_min,
-    split,
+from tickcam.render.kernels.simd import LANES, Vector, clamp, fma
+from tickcam.render.splat.cpu.footprints import (
+    BLOCK_SIDE,
+    TILE,
+    TILE_SHIFT,
+    SplatWindow,
+    inverse_depth_limits,
 )
-from tickcam.render.splat.cpu.canvas import Canvas
-from tickcam.render.splat.cpu.footprints import BLOCK_SIDE, TILE, TILE_SHIFT, Window, inverse_depth_limits
+from tickcam.render.splat.inputs import check_layer
 
-BLOCKS, BLOCK_PIXELS = 64, 16
-# First come each block's planes of `shorts`. A sum is that of weight * (colour - 1), so that colours up to
-# BRIGHTEST fit. PLACE is that, from 1, of the last footprint in a list to find the pixel over half clear.
+BLOCKS = 64
+BLOCK_PIXELS = 16
+
+# The layout of a tile buffer, a float32 array. First come each block's five planes of Q15. A sum is that of
+# weight * (color - 1), so that colors up to FAST_COLOR_MAX fit. SURFACE is the position in the tile's list,
+# from 1, of the last footprint that found the pixel's transmittance above one half.
 PLANE_FLOATS = BLOCK_PIXELS // 2
-CLEAR, PLACE, SUM_RED, SUM_GREEN, SUM_BLUE, WORKED_FLOATS = range(0, 6 * PLANE_FLOATS, PLANE_FLOATS)
-# Then comes, for all blocks, the inverse of the depth that hides footprints.
-BEHIND = BLOCKS * WORKED_FLOATS
-# Lastly, what `survey` found: its least in each block, and its largest in the tile.
-FARTHEST = BEHIND + BLOCKS * BLOCK_PIXELS
+TRANSMITTANCE, SURFACE, SUM_RED, SUM_GREEN, SUM_BLUE, BLOCK_FLOATS = range(0, 6 * PLANE_FLOATS, PLANE_FLOATS)
+# Then comes each pixel's inverse depth in the layer behind, block by block.
+MESH_DEPTH = BLOCKS * BLOCK_FLOATS
+# Lastly, among the active pixels, the least such inverse depth in each block, and the greatest in the tile.
+FARTHEST = MESH_DEPTH + BLOCKS * BLOCK_PIXELS
 NEAREST = FARTHEST + BLOCKS
 TILE_FLOATS = NEAREST + BLOCK_PIXELS
 
-BRIGHTEST = 2
-PLACES_MAX = ONE - 1
-FULL, HALF = ONE - 1, ONE // 2 - 1
-# A pixel ends here, and the colour that it has so far stands in for the rest: an error of one level at most.
-CLEAR_MIN = ONE // 256
-_UNUSED = -1  # How clear a pixel is that started ended.
+FAST_COLOR_MAX = 2  # In multiples of white.
+POSITION_MAX = ONE - 1  # The most that SURFACE can hold.
+FULL = ONE - 1  # The transmittance that a pixel starts with.
+HALF = ONE // 2 - 1
+# A pixel terminates here, and its color so far is scaled up to stand for the rest: one level off at most.
+_TRANSMITTANCE_MIN = ONE // 256
+_MASKED = -1  # The transmittance of a pixel that is not drawn at all.
 
 
-class Tile(NamedTuple):
+class SplatFramebuffer(NamedTuple):
+    """A layer's arrays, padded to whole blocks."""
+
+    rgb: np.ndarray
+    depth: np.ndarray
+    objects: np.ndarray
+    left: int  # In the whole image.
+    top: int
+
+
+class SplatTile(NamedTuple):
     left: int  # In the whole image.
     top: int
     blocks: int  # Those that lie in the window.
 
 
+def framebuffer_of(view: View, layer: Layer) -> SplatFramebuffer:
+    """Use the layer's own arrays or, if its edges cut through blocks, copies padded with a depth of 0."""
+    check_layer(view, layer)
+    left, top, columns, rows = map(int, view.rect)
+    arrays = [
+        np.require(array, dtype, ["C", "A", "W"])
+        for array, dtype in ((layer.rgb, np.uint8), (layer.depth, np.float32), (layer.objects, np.int32))
+    ]
+    x, y = left % BLOCK_SIDE, top % BLOCK_SIDE
+    shape = y + rows + -(y + rows) % BLOCK_SIDE, x + columns + -(x + columns) % BLOCK_SIDE
+    if shape != (rows, columns):
+        for n, array in enumerate(arrays):
+            arrays[n] = np.zeros((*shape, *array.shape[2:]), array.dtype)
+            arrays[n][y : y + rows, x : x + columns] = array
+    return SplatFramebuffer(arrays[0], arrays[1], arrays[2], left - x, top - y)
+
+
+def layer_of(view: View, framebuffer: SplatFramebuffer) -> Layer:
+    """Crop the padding off again."""
+    left, top, columns, rows = view.rect
+    x, y = left - framebuffer.left, top - framebuffer.top
+    crop = np.s_[y : y + rows, x : x + columns]
+    rgb, depth, objects = (np.ascontiguousarray(array[crop]) for array in framebuffer[:3])
+    return Layer(rgb=rgb, depth=depth, objects=objects)
+
+
 @inline
-def _bits_between(first: int, last: int) -> int:
+def _span_mask(first: int, last: int) -> int:
     """Return a bit for each block along one axis of a tile, from the first pixel's to the last's."""
     return (2 << min(last, TILE - 1) // BLOCK_SIDE) - (1 << max(first, 0) // BLOCK_SIDE)
 
 
 @inline
-def tile_at(window: Window, column: int, row: int) -> Tile:
-    left, top = ((window.left >> TILE_SHIFT) + column) * TILE, ((window.top >> TILE_SHIFT) + row) * TILE
-    across = _bits_between(window.left - left, window.right - left)
-    down, blocks = _bits_between(window.top - top, window.bottom - top), 0
+def tile_at(window: SplatWindow, column: int, row: int) -> SplatTile:
+    left = ((window.left >> TILE_SHIFT) + column) * TILE
+    top = ((window.top >> TILE_SHIFT) + row) * TILE
+    columns = _span_mask(window.left - left, window.right - left)
+    rows = _span_mask(window.top - top, window.bottom - top)
+    blocks = 0
     for y in range(8):
-        blocks |= (down >> y & 1) * across << 8 * y
-    return Tile(left, top, blocks)
+        blocks |= (rows >> y & 1) * columns << 8 * y
+    return SplatTile(left, top, blocks)
 
 
 @inline
-def clear_min(window: Window) -> int:
-    return CLEAR_MIN if window.color else HALF
+def transmittance_cutoff(window: SplatWindow) -> int:
+    """Without color, a pixel is done as soon as its depth is known."""
+    return _TRANSMITTANCE_MIN if window.color else HALF
 
 
 @inline
-def _corner(tile: Tile, block: int) -> tuple[int, int]:
+def _block_corner(tile: SplatTile, block: int) -> tuple[int, int]:
     return tile.left + (block & 7) * BLOCK_SIDE, tile.top + (block >> 3) * BLOCK_SIDE
 
 
 @inline
-def begin(pixels: np.ndarray, tile: Tile, canvas: Canvas) -> None:
-    """Make the pixels in the window clear. The others, and those with no valid depth behind, start ended."""
+def load_tile(pixels: np.ndarray, tile: SplatTile, framebuffer: SplatFramebuffer) -> None:
+    """Initialize a tile buffer. Pixels outside the window, or with no valid depth behind, are masked."""
     zero = simd.full(0.0, BLOCK_PIXELS)
     for block in range(BLOCKS):
-        at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
-        depth = (
-            load_block(canvas.depth, x - canvas.left, y - canvas.top) if tile.blocks >> block & 1 else zero
-        )
-        q15.store(
-            pixels, at + CLEAR, simd.narrow(simd.where(depth > 0.0, simd.full(FULL, BLOCK_PIXELS), _UNUSED))
-        )
-        for plane in range(PLACE, WORKED_FLOATS, PLANE_FLOATS):
+        at = block * BLOCK_FLOATS
+        x, y = _block_corner(tile, block)
+        depth = zero
+        if tile.blocks >> block & 1:
+            depth = load_block(framebuffer.depth, x - framebuffer.left, y - framebuffer.top)
+        transmittance = simd.where(depth > 0.0, simd.full(FULL, BLOCK_PIXELS), _MASKED)
+        q15.store(pixels, at + TRANSMITTANCE, simd.narrow(transmittance))
+        for plane in range(SURFACE, BLOCK_FLOATS, PLANE_FLOATS):
             q15.store(pixels, at + plane, 0)
-        simd.store(pixels, BEHIND + block * BLOCK_PIXELS, simd.where(depth > 0.0, 1.0 / depth, zero))
+        simd.store(pixels, MESH_DEPTH + block * BLOCK_PIXELS, simd.where(depth > 0.0, 1.0 / depth, zero))
 
 
 @inline
-def survey(pixels: np.ndarray, window: Window) -> int:
-    """Return the blocks that have not ended, and note the inverse depths behind their open pixels."""
-    live, nearest = 0, simd.full(0.0, BLOCK_PIXELS)
+def update_depth_bounds(pixels: np.ndarray, window: SplatWindow) -> int:
+    """Recompute FARTHEST and NEAREST, and return the blocks that have an active pixel."""
+    active = 0
+    nearest = simd.full(0.0, BLOCK_PIXELS)
     for block in range(BLOCKS):
-        is_open = q15.load(pixels, block * WORKED_FLOATS + CLEAR) > clear_min(window)
-        behind = simd.load(pixels, BEHIND + block * BLOCK_PIXELS, BLOCK_PIXELS)
-        live |= int(simd.bitmask(is_open) != 0) << block
-        nearest = simd.maximum(simd.where(is_open, behind, 0.0), nearest)
-        pixels[FARTHEST + block] = reduce_min(simd.where(is_open, behind, np.inf))
-    pixels[NEAREST] = -reduce_min(-nearest)
-    return live
+        is_active = q15.load(pixels, block * BLOCK_FLOATS + TRANSMITTANCE) > transmittance_cutoff(window)
+        behind = simd.load(pixels, MESH_DEPTH + block * BLOCK_PIXELS, BLOCK_PIXELS)
+        active |= int(simd.bitmask(is_active) != 0) << block
+        nearest = simd.maximum(simd.where(is_active, behind, 0.0), nearest)
+        pixels[FARTHEST + block] = simd.reduce_min(simd.where(is_active, behind, np.inf))
+    pixels[NEAREST] = -simd.reduce_min(-nearest)
+    return active
 
 
 @inline
-def _surfaces(fields: np.ndarray, slots: Vector, x: int, y: int, window: Window) -> tuple[Vector, Vector]:
-    """Return the depths and the objects of eight footprints, on two rows of a block from (x, y)."""
+def _surfaces(
+    fields: np.ndarray, slots: Vector, x: int, y: int, window: SplatWindow
+) -> tuple[Vector, Vector]:
+    """For two rows of a block from (x, y), return the depth and the object of each pixel's own footprint."""
     lanes = simd.arange(LANES)
-    u, v, _, _, _, _, _, _ = load_transposed(fields, slots * 2)
-    _, _, _, depth, extent, slope_u, slope_v, label = load_transposed(fields, slots * 2 + 1)
+    u, v, _, _, _, _, _, _ = simd.load_transposed(fields, slots * 2)
+    _, _, _, depth, extent, slope_u, slope_v, objects = simd.load_transposed(fields, slots * 2 + 1)
     dx, dy = simd.to_float((lanes & 3) + x) - u, simd.to_float((lanes >> 2) + y) - v
     low, high = inverse_depth_limits(depth, extent, window.clip_m)
-    return 1.0 / clamp(fma(dx, slope_u, fma(dy, slope_v, 1.0 / depth)), low, high), label
+    return 1.0 / clamp(fma(dx, slope_u, fma(dy, slope_v, 1.0 / depth)), low, high), objects
 
 
 @inline
-def write_surfaces(
+def resolve_depths(
     pixels: np.ndarray,
-    tile: Tile,
+    tile: SplatTile,
     blocks: int,
-    window: Window,
+    window: SplatWindow,
     fields: np.ndarray,
     slots: np.ndarray,
-    canvas: Canvas,
+    framebuffer: SplatFramebuffer,
 ) -> None:
-    """Give the canvas the surfaces that a list of footprints has made in `blocks`, and clear its places."""
+    """Write depth and object where the list `slots` took the transmittance to one half, and reset SURFACE."""
     while blocks:
         block = simd.lowest_bit(blocks)
         blocks &= blocks - 1
-        at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
-        places = q15.load(pixels, at + PLACE)
-        is_new = (places > 0) & (q15.load(pixels, at + CLEAR) <= HALF)
-        q15.store(pixels, at + PLACE, 0)
+        at = block * BLOCK_FLOATS
+        x, y = _block_corner(tile, block)
+        positions = q15.load(pixels, at + SURFACE)
+        is_new = (positions > 0) & (q15.load(pixels, at + TRANSMITTANCE) <= HALF)
+        q15.store(pixels, at + SURFACE, 0)
         if simd.bitmask(is_new):
-            first, second = split(simd.maximum(simd.widen(places) - 1, 0))
-            upper = _surfaces(fields, simd.gather(slots, first), x, y, window)
-            lower = _surfaces(fields, simd.gather(slots, second), x, y + 2, window)
-            column, row = x - canvas.left, y - canvas.top
-            depth = simd.where(is_new, concatenate(upper[0], lower[0]), load_block(canvas.depth, column, row))
-            store_block(canvas.depth, column, row, depth)
-            labels, behind = (
-                simd.as_int(concatenate(upper[1], lower[1])),
-                load_block(canvas.objects, column, row),
-            )
-            store_block(canvas.objects, column, row, simd.where(is_new, labels, behind))
+            first, second = simd.split(simd.maximum(simd.widen(positions) - 1, 0))
+            upper_depths, upper_objects = _surfaces(fields, simd.gather(slots, first), x, y, window)
+            lower_depths, lower_objects = _surfaces(fields, simd.gather(slots, second), x, y + 2, window)
+            column, row = x - framebuffer.left, y - framebuffer.top
+            depths = simd.concatenate(upper_depths, lower_depths)
+            depths = simd.where(is_new, depths, load_block(framebuffer.depth, column, row))
+            store_block(framebuffer.depth, column, row, depths)
+            objects = simd.as_int(simd.concatenate(upper_objects, lower_objects))
+            objects = simd.where(is_new, objects, load_block(framebuffer.objects, column, row))
+            store_block(framebuffer.objects, column, row, objects)
 
 
 @inline
-def _colors(pixels: np.ndarray, at: int, clear: Vector, behind: Vector) -> Vector:
-    """Return a block's colours over those behind. Both have red, green and blue in their low bytes."""
-    ended = clear <= CLEAR_MIN
-    gain = 255.0 / simd.where(ended, FULL - clear, FULL)
-    through = simd.where(ended, 0.0, clear * (1 / FULL))
+def _composite(pixels: np.ndarray, at: int, transmittance: Vector, behind: Vector) -> Vector:
+    """Return a block's colors over those behind. Both have red, green and blue in their low bytes."""
+    terminated = transmittance <= _TRANSMITTANCE_MIN
+    gain = 255.0 / simd.where(terminated, FULL - transmittance, FULL)
+    through = simd.where(terminated, 0.0, transmittance * (1 / FULL))
     packed = behind & 0
     for channel in range(3):
-        above_one = simd.widen(q15.load(pixels, at + SUM_RED + channel * PLANE_FLOATS))
-        total = simd.to_float(above_one) + (FULL - clear)
+        biased_sum = simd.widen(q15.load(pixels, at + SUM_RED + channel * PLANE_FLOATS))
+        total = simd.to_float(biased_sum) + (FULL - transmittance)
         level = fma(total, gain, fma(simd.to_float(behind >> 8 * channel & 255), through, 0.5))
         packed |= simd.to_int(simd.minimum(level, 255.0)) << 8 * channel
     return packed
 
 
 @inline
-def write_colors(pixels: np.ndarray, tile: Tile, canvas: Canvas) -> None:
+def resolve_colors(pixels: np.ndarray, tile: SplatTile, framebuffer: SplatFramebuffer) -> None:
+    """Composite a finished tile over the framebuffer's colors."""
     for block in range(BLOCKS):
         if tile.blocks >> block & 1:
-            at, (x, y) = block * WORKED_FLOATS, _corner(tile, block)
-            column, row = x - canvas.left, y - canvas.top
-            clear = simd.to_float(simd.widen(q15.load(pixels, at + CLEAR)))
-            clear = simd.where(clear == _UNUSED, FULL, clear)
-            store_block(
-                canvas.rgb, column, row, _colors(pixels, at, clear, load_block(canvas.rgb, column, row))
-            )
+            at = block * BLOCK_FLOATS
+            x, y = _block_corner(tile, block)
+            column, row = x - framebuffer.left, y - framebuffer.top
+            transmittance = simd.to_float(simd.widen(q15.load(pixels, at + TRANSMITTANCE)))
+            transmittance = simd.where(transmittance == _MASKED, FULL, transmittance)
+            colors = _composite(pixels, at, transmittance, load_block(framebuffer.rgb, column, row))
+            store_block(framebuffer.rgb, column, row, colors)

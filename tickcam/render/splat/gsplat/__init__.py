@@ -9,9 +9,10 @@ __all__ = ["GsplatSplats"]
 
 
 class GsplatSplats:
-    """Making one builds and compiles all that it needs, which takes minutes on a machine's first use."""
+    """The constructor builds gsplat and compiles the kernels, which takes minutes the first time."""
 
     batch = 16  # The number of captures worth giving it at once.
+    supports_overrides = True
 
     def __init__(self) -> None:
         self._gpu = gpu.open_gpu()
@@ -22,6 +23,6 @@ class GsplatSplats:
         warm_up(self._gpu)
 
     def load(self, world: World, assets: Assets) -> SplatScene:
-        from tickcam.render.splat.gsplat.scene import GpuScene
+        from tickcam.render.splat.gsplat.scene import GsplatScene
 
-        return GpuScene(self._gpu, world, assets)
+        return GsplatScene(self._gpu, world, assets)

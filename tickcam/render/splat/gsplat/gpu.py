@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tickcam.errors import BackendError, GpuMemoryError
+from tickcam.extras import missing_extra_message
 from tickcam.machine import cache_dir
 
-BUILD_WAIT_S_MAX = 840.0  # Less than a pool gives a worker to start, so that the reason gets through.
-OR_THE_CPU = 'Or draw on the CPU, with splat="cpu".'
+BUILD_WAIT_S_MAX = 840.0  # Less than a pool gives a worker to start, so that this error is seen.
+CPU_FALLBACK_HINT = 'Or draw on the CPU, with splat="cpu".'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,14 +25,14 @@ class Gpu:
     gsplat_version: str
 
     @contextlib.contextmanager
-    def room_for(self, what: str, advice: str) -> Iterator[None]:
+    def explain_out_of_memory(self, what: str, advice: str) -> Iterator[None]:
         """Turn running out of memory into a GpuMemoryError."""
         import torch
 
         try:
             yield
         except RuntimeError as error:
-            # Only torch's allocator has a class for it; the driver and Triton just say so.
+            # Only torch's allocator has a class for it; the driver and Triton only have a message.
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
                 raise
             raise GpuMemoryError(
@@ -49,15 +50,18 @@ def open_gpu() -> Gpu:
         import gsplat
 
         importlib.import_module("triton")
+    except ModuleNotFoundError as error:
+        missing = missing_extra_message("cuda", 'splat="gsplat"', error.name)
+        raise BackendError(f"{missing}. {CPU_FALLBACK_HINT}") from error
     except (ImportError, OSError) as error:
         raise BackendError(
             f'splat="gsplat" needs torch, gsplat and triton, and one does not load ({error}). '
-            f'Run `pip install ".[cuda]"` in a clone of tickcam. {OR_THE_CPU}'
+            f'Run `pip install ".[cuda]"` in a clone of tickcam. {CPU_FALLBACK_HINT}'
         ) from error
     try:
         card = torch.cuda.get_device_properties(0)
     except RuntimeError as error:
-        raise BackendError(f"CUDA cannot start: {error}\nCheck `nvidia-smi`. {OR_THE_CPU}") from error
+        raise BackendError(f"CUDA cannot start: {error}\nCheck `nvidia-smi`. {CPU_FALLBACK_HINT}") from error
     _build_gsplat()
     return Gpu(
         device="cuda:0", model=card.name, memory_bytes=card.total_memory, gsplat_version=gsplat.__version__
@@ -70,14 +74,14 @@ def _check_cuda() -> None:
     if torch.version.cuda is None:
         raise BackendError(
             f'splat="gsplat" needs CUDA, and torch {torch.__version__} was built without it. '
-            f"Install a CUDA build of torch, as pytorch.org describes. {OR_THE_CPU}"
+            f"Install a CUDA build of torch, as pytorch.org describes. {CPU_FALLBACK_HINT}"
         )
     if not torch.cuda.is_available():
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         hidden = "" if visible is None else f" with CUDA_VISIBLE_DEVICES={visible!r}"
         raise BackendError(
             f'splat="gsplat" needs an NVIDIA GPU, and torch finds none{hidden}. Check that `nvidia-smi` '
-            f"lists one, with a driver for CUDA {torch.version.cuda}. {OR_THE_CPU}"
+            f"lists one, with a driver for CUDA {torch.version.cuda}. {CPU_FALLBACK_HINT}"
         )
 
 
@@ -88,27 +92,28 @@ def _build_gsplat() -> None:
     toolkit = f"the CUDA toolkit {torch.version.cuda}"
     if not shutil.which("ninja"):  # pip put it beside Python, which is off the path until that is activated.
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
-    with _one_builder():
+    with _build_lock():
         try:
             extension = importlib.import_module("gsplat.cuda._backend")._C
         except Exception as error:
             raise BackendError(
                 f"gsplat could not build or load its CUDA code. It needs {toolkit} and a C++ compiler "
-                f"that suits it; set MAX_JOBS=2 if memory ran out. {OR_THE_CPU}\n{str(error)[-2000:]}"
+                f"that suits it; set MAX_JOBS=2 if memory ran out. {CPU_FALLBACK_HINT}\n{str(error)[-2000:]}"
             ) from error
     if extension is None:
         raise BackendError(
             f"gsplat builds its CUDA code with nvcc, and found none. Install {toolkit}, and put nvcc on "
-            f"PATH or set CUDA_HOME. {OR_THE_CPU}"
+            f"PATH or set CUDA_HOME. {CPU_FALLBACK_HINT}"
         )
 
 
 @contextlib.contextmanager
-def _one_builder() -> Iterator[None]:
-    """Make workers take turns, since gsplat begins by deleting any build that is under way."""
+def _build_lock() -> Iterator[None]:
+    """Hold a file lock, since gsplat begins by deleting any build that another worker has under way."""
     import fcntl
 
-    path, deadline = cache_dir() / "gsplat-build.lock", time.monotonic() + BUILD_WAIT_S_MAX
+    path = cache_dir() / "gsplat-build.lock"
+    deadline = time.monotonic() + BUILD_WAIT_S_MAX
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # Where no lock can be had, a lone worker should still start.
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,51 +9,49 @@ import torch
 import triton
 
 from tickcam.errors import SceneError
-from tickcam.geometry import transforms
 from tickcam.render.backend import Layer, View
-from tickcam.render.splat.gsplat import blend, footprints, records
-from tickcam.render.splat.gsplat.cloud import Cloud, upload
+from tickcam.render.splat.gsplat import blend, buffers, footprints
+from tickcam.render.splat.gsplat.buffers import (
+    TILE,
+    GpuCameras,
+    GpuFootprints,
+    GpuFramebuffer,
+    GpuGaussians,
+    upload,
+)
 from tickcam.render.splat.gsplat.gpu import Gpu
-from tickcam.render.splat.gsplat.records import TILE, Cameras, Canvas, Footprints
+from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements, check_layer
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import PlacedSplat, World
 
-# Counting every copy of an asset. gsplat numbers the coefficients of harmonics in 32 bits.
+# Counting every instance of an asset. gsplat indexes the coefficients of harmonics in 32 bits.
 WORLD_GAUSSIANS_MAX = 80_000_000
 # Views times Gaussians, which keeps a batch's scratch memory near 1 GB. More would not keep a GPU busier.
 BATCH_FOOTPRINTS_MAX = 8_000_000
 BATCH_VIEWS_MAX = 64
-ENTRIES_MAX = 2_000_000_000  # gsplat numbers the entries of the tiles' lists in an int32.
-
-_FLOAT_MAX = float(np.finfo(np.float32).max)
+ENTRIES_MAX = 2_000_000_000  # gsplat indexes the entries of the tiles' lists in an int32.
 
 
-class GpuScene:
+class GsplatScene:
     def __init__(self, gpu: Gpu, world: World, assets: Assets) -> None:
         self._gpu = gpu
-        placed = [(splat, _cloud(gpu, assets, splat.asset)) for splat in world.splats]
-        # gsplat's projection divides by the count, which for an empty cloud would end the process.
-        self._placed = [(splat, cloud) for splat, cloud in placed if cloud.count]
-        self._count = sum(cloud.count for _, cloud in placed)
+        self._splats = [(splat, _uploaded(gpu, assets, splat.asset)) for splat in world.splats]
+        self._count = sum(gaussians.count for _, gaussians in self._splats)
         if self._count > WORLD_GAUSSIANS_MAX:
             raise SceneError(
                 f"The scene's splats hold {self._count:,} Gaussians, past the limit of "
                 f'{WORLD_GAUSSIANS_MAX:,} for splat="gsplat". Prune them, or place fewer.'
             )
-        splats = [splat for splat, _ in self._placed]
-        self._entities = np.array([splat.entity for splat in splats], np.intp)
-        self._scales = np.array([splat.scale for splat in splats], float)
-        poses = np.reshape([(*splat.pos, *splat.quat_wxyz) for splat in splats], (-1, 7))
-        self._T_entity_splats = transforms.transform_from_pose(poses)
+        self._placements = SplatPlacements(world.splats)
+        self._scales = np.array([splat.scale for splat in world.splats], float)
 
     def draw(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
         for view, layer in zip(views, behind, strict=True):
-            if not layer.rgb.shape[:2] == layer.depth.shape == layer.objects.shape == view.rect[:1:-1]:
-                raise ValueError(f"The layer behind does not have the shape of the rectangle {view.rect}.")
+            check_layer(view, layer)
         layers = list(behind)
         for batch in self._batches(views):
             size = f"{views[batch[0]].width}x{views[batch[0]].height}"
-            with self._gpu.room_for(
+            with self._gpu.explain_out_of_memory(
                 f"drawing {self._count:,} Gaussians in views of {size}, {len(batch)} at a time",
                 "Prune the splats, lower the resolution, or run fewer workers on this GPU.",
             ):
@@ -63,61 +61,66 @@ class GpuScene:
         return layers
 
     def _batches(self, views: Sequence[View]) -> Iterator[list[int]]:
-        """Yield the numbers of views that have one size and fit in memory together."""
+        """Yield the indices of views that have one size and fit in memory together."""
         by_size = defaultdict(list)
         for n, view in enumerate(views):
             if self._count and min(view.rect[2:]) > 0:
                 by_size[view.width, view.height].append(n)
-        for numbers in by_size.values():
+        for indices in by_size.values():
             step = min(max(BATCH_FOOTPRINTS_MAX // self._count, 1), BATCH_VIEWS_MAX)
-            yield from (numbers[first : first + step] for first in range(0, len(numbers), step))
+            yield from (indices[first : first + step] for first in range(0, len(indices), step))
 
     def _draw_batch(self, views: list[View], behind: list[Layer]) -> list[Layer]:
-        cameras = records.cameras_of(views, self._gpu.device)
+        cameras = buffers.cameras_of(views, self._gpu.device)
         with torch.cuda.device_of(cameras.Ks):  # Triton launches on the thread's current device.
-            columns, rows = records.tile_counts(views)
-            lists = _sorted(self._project(views, cameras), columns, rows)
+            columns, rows = buffers.tile_counts(views)
+            lists = _sort_into_tiles(self._project(views, cameras), columns, rows)
             if not len(lists.slots):
                 return behind
             # The GPU is still sorting while the host fills these.
-            host = _host_canvas(behind, pinned=cameras.Ks.is_cuda)
-            canvas = Canvas(*(part.to(self._gpu.device, non_blocking=True, copy=True) for part in host))
-            blend.blend[columns, rows, len(views)](
-                lists, len(lists.slots), cameras.rects, canvas, blend.RUN, **blend.OPTIONS
+            host = _host_framebuffer(behind, pinned=cameras.Ks.is_cuda)
+            framebuffer = GpuFramebuffer(
+                *(part.to(self._gpu.device, non_blocking=True, copy=True) for part in host)
             )
-            host.depth.copy_(canvas.depth, non_blocking=True)
-            host.objects.copy_(canvas.objects, non_blocking=True)
-            host.rgb.copy_(canvas.rgb)  # This one waits, and so for all that came before it.
-        return _layers_on(host, views)
+            blend.blend[columns, rows, len(views)](
+                lists, len(lists.slots), cameras.rects, framebuffer, blend.STEP, **blend.OPTIONS
+            )
+            host.depth.copy_(framebuffer.depth, non_blocking=True)
+            host.objects.copy_(framebuffer.objects, non_blocking=True)
+            host.rgb.copy_(framebuffer.rgb)  # This copy blocks, and so waits for all before it.
+        return _split_layers(host, views)
 
     def _poses(self, views: list[View]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return T_camera_asset with the scale in it, and each eye in each asset; both by splat and view."""
-        T_camera_splats = np.stack(
-            [
-                transforms.invert(view.T_world_camera)
-                @ (view.T_world_entities[self._entities] @ self._T_entity_splats)
-                for view in views
-            ],
-            axis=1,
-        )
-        R, offsets = T_camera_splats[..., :3, :3], T_camera_splats[..., :3, 3:]
+        """Return T_camera_asset with its scale, and the camera's position in the asset; by splat and view."""
+        T_camera_splats = np.stack([self._placements.T_camera_splats(view) for view in views], axis=1)
+        R = T_camera_splats[..., :3, :3]
+        offsets = T_camera_splats[..., :3, 3:]
         scales = self._scales[:, None, None, None]
         eyes = -(R.mT @ offsets).mT / scales
         R *= scales  # gsplat applies this block to means and covariances, and never inverts it.
         return self._tensor(T_camera_splats), self._tensor(eyes)
 
+    def _tints(self, views: list[View]) -> torch.Tensor:
+        """Return (splats, views, 4). Triton would recompile for a slice that is not 16-byte aligned."""
+        tints = np.stack([self._placements.tints(view) for view in views], axis=1)
+        return self._tensor(np.pad(tints, ((0, 0), (0, 0), (0, 1))))
+
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        finite = np.ascontiguousarray(array.clip(-_FLOAT_MAX, _FLOAT_MAX), np.float32)
+        finite = np.ascontiguousarray(array.clip(-FLOAT32_MAX, FLOAT32_MAX), np.float32)
         return torch.from_numpy(finite).to(self._gpu.device)
 
-    def _project(self, views: list[View], cameras: Cameras) -> Footprints:
-        out, first = records.empty_footprints(len(views), self._count, self._gpu.device), 0
-        for (splat, cloud), T_camera_asset, eyes in zip(self._placed, *self._poses(views), strict=True):
+    def _project(self, views: list[View], cameras: GpuCameras) -> GpuFootprints:
+        out = buffers.empty_footprints(len(views), self._count, self._gpu.device)
+        first = 0
+        per_splat = zip(self._splats, *self._poses(views), self._tints(views), strict=True)
+        for (splat, gaussians), T_camera_asset, eyes, tints in per_splat:
+            if not gaussians.count:
+                continue  # gsplat's projection divides by the count, which would end the process.
             radii, pixels, depths, conics, compensations = gsplat.fully_fused_projection(
-                means=cloud.means,
+                means=gaussians.means,
                 covars=None,
-                quats=cloud.quats_wxyz,
-                scales=cloud.scales,
+                quats=gaussians.quats_wxyz,
+                scales=gaussians.scales,
                 viewmats=T_camera_asset,
                 Ks=cameras.Ks,
                 width=int(views[0].width),
@@ -125,65 +128,71 @@ class GpuScene:
                 near_plane=float(min(view.clip_m for view in views)),
                 packed=False,
                 calc_compensations=bool(splat.antialiased),
-                opacities=cloud.opacities,
+                opacities=gaussians.opacities,
             )
-            view_dependent = cloud.degree > 0 and any(view.color for view in views)
-            projected = footprints.Projected(
-                quats_wxyz=cloud.quats_wxyz,
-                scales=cloud.scales,
-                opacities=cloud.opacities,
+            view_dependent = gaussians.degree > 0 and any(view.color for view in views)
+            projected = footprints.ProjectedGaussians(
+                quats_wxyz=gaussians.quats_wxyz,
+                scales=gaussians.scales,
+                opacities=gaussians.opacities,
                 T_camera_asset=T_camera_asset,
                 radii=radii,
                 pixels=pixels,
                 depths=depths,
                 conics=conics,
                 compensations=compensations if splat.antialiased else depths,
-                colors=_colors(cloud, eyes, radii) if view_dependent else cloud.base_colors,
+                colors=_colors(gaussians, eyes, radii) if view_dependent else gaussians.base_colors,
+                tints=tints,
             )
-            look, blocks = _look(splat, view_dependent), triton.cdiv(cloud.count, footprints.BLOCK.value)
+            uniforms = _uniforms(splat, view_dependent)
+            blocks = triton.cdiv(gaussians.count, footprints.BLOCK.value)
             footprints.write_footprints[blocks, len(views)](
-                projected, look, cameras, out, cloud.count, first, self._count, **footprints.OPTIONS
+                projected, uniforms, cameras, out, gaussians.count, first, self._count, **footprints.OPTIONS
             )
-            first += cloud.count
+            first += gaussians.count
         return out
 
 
-def _cloud(gpu: Gpu, assets: Assets, digest: str) -> Cloud:
+def _uploaded(gpu: Gpu, assets: Assets, digest: str) -> GpuGaussians:
     return assets.derived(("gsplat splat", gpu.device), [digest], lambda: upload(gpu, assets.arrays(digest)))
 
 
-def _look(splat: PlacedSplat, view_dependent: bool) -> footprints.Look:
-    values = splat.scale, *splat.tint, splat.object, splat.antialiased, view_dependent
-    return footprints.Look(*(min(float(value), _FLOAT_MAX) for value in values))
+def _uniforms(splat: PlacedSplat, view_dependent: bool) -> footprints.SplatUniforms:
+    values = splat.scale, splat.object, splat.antialiased, view_dependent
+    return footprints.SplatUniforms(*(min(float(value), FLOAT32_MAX) for value in values))
 
 
-def _colors(cloud: Cloud, eyes: torch.Tensor, radii: torch.Tensor) -> torch.Tensor:
+def _colors(gaussians: GpuGaussians, eyes: torch.Tensor, radii: torch.Tensor) -> torch.Tensor:
     """Evaluate the harmonics in the asset's frame. For several views at once gsplat would copy them all."""
     colors = [
-        gsplat.spherical_harmonics(cloud.degree, dirs=cloud.means - eye, coeffs=cloud.sh, masks=seen)
+        gsplat.spherical_harmonics(
+            gaussians.degree, dirs=gaussians.means - eye, coeffs=gaussians.sh, masks=seen
+        )
         for eye, seen in zip(eyes, radii[..., 0] > 0, strict=True)
     ]
     return torch.stack(colors) if len(colors) > 1 else colors[0]
 
 
-def _sorted(found: Footprints, columns: int, rows: int) -> blend.Lists:
+def _sort_into_tiles(projected: GpuFootprints, columns: int, rows: int) -> blend.GpuTileLists:
     """gsplat waits here for the number of entries. Its sort is stable, so ties keep the scene's order."""
     grid = {"tile_width": columns, "tile_height": rows}
     _, keys, slots = gsplat.isect_tiles(
-        found.centres, found.radii, found.depths, tile_size=TILE.value, **grid
+        projected.centers, projected.radii, projected.depths, tile_size=TILE.value, **grid
     )
     if len(slots) > ENTRIES_MAX:
         raise SceneError(
             f"The splats meet tiles {len(slots):,} times, past the limit of {ENTRIES_MAX:,} for "
             'splat="gsplat". Prune the largest Gaussians, or lower the resolution.'
         )
-    return blend.Lists(found.fields, slots, gsplat.isect_offset_encode(keys, len(found.depths), **grid))
+    return blend.GpuTileLists(
+        projected.fields, slots, gsplat.isect_offset_encode(keys, len(projected.depths), **grid)
+    )
 
 
-def _host_canvas(layers: list[Layer], *, pinned: bool) -> Canvas:
+def _host_framebuffer(layers: list[Layer], *, pinned: bool) -> GpuFramebuffer:
     """torch keeps pinned blocks for reuse, so only the first frames pay for pinning."""
     pixels = sum(layer.depth.size for layer in layers)
-    host = Canvas(
+    host = GpuFramebuffer(
         torch.empty((pixels, 3), dtype=torch.uint8, device="cpu", pin_memory=pinned),
         torch.empty(pixels, dtype=torch.float32, device="cpu", pin_memory=pinned),
         torch.empty(pixels, dtype=torch.int32, device="cpu", pin_memory=pinned),
@@ -194,9 +203,9 @@ def _host_canvas(layers: list[Layer], *, pinned: bool) -> Canvas:
     return host
 
 
-def _layers_on(host: Canvas, views: list[View]) -> list[Layer]:
-    """The layers keep the canvas alive, and no later frame gets its memory while they do."""
-    rgb, depth, objects = (np.split(part.numpy(), records.first_pixels(views)[1:-1]) for part in host)
+def _split_layers(host: GpuFramebuffer, views: list[View]) -> list[Layer]:
+    """The layers are views of the framebuffer, whose memory no later frame gets while they live."""
+    rgb, depth, objects = (np.split(part.numpy(), buffers.first_pixels(views)[1:-1]) for part in host)
     shapes = [view.rect[:1:-1] for view in views]
     return [
         Layer(rgb=rgb[n].reshape(*shape, 3), depth=depth[n].reshape(shape), objects=objects[n].reshape(shape))

@@ -1,4 +1,4 @@
-"""How the gsplat back end meets a machine: what it compiles and uploads, and what it says when it cannot."""
+"""The gsplat back end's start-up: what it compiles and uploads, and its errors when something is missing."""
 
 import fcntl
 import functools
@@ -57,8 +57,9 @@ def a_gpu(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("capability", [80, 90])
 def test_the_kernels_compile_as_they_are_launched(capability):
-    launches, target = [], GPUTarget("cuda", capability, 32)
-    with stood_in(blend.RUN, launches):
+    launches = []
+    target = GPUTarget("cuda", capability, 32)
+    with stood_in(blend.STEP, launches):
         assert [kernel.__name__ for kernel, _, _ in launches] == ["write_footprints", "blend"]
     for launch in launches:
         kernel, _, keywords = launch
@@ -68,7 +69,8 @@ def test_the_kernels_compile_as_they_are_launched(capability):
 
 
 def test_no_scene_needs_a_kernel_that_the_constructor_did_not_compile():
-    launches, target = [], GPUTarget("cuda", 80, 32)
+    launches = []
+    target = GPUTarget("cuda", 80, 32)
     with stood_in(launches=launches) as backend:
         warm = [specialized(launch, target)[1:] for launch in launches]
         # Triton specialises on ints that are 1 or multiples of 16, and on the alignment of pointers.
@@ -144,7 +146,7 @@ def test_gsplats_build_reaches_torch_and_a_failure_is_explained(unbuilt, tmp_pat
         GsplatSplats()
 
 
-def test_workers_take_turns_to_build(a_gpu, monkeypatch, tmp_path):
+def test_only_one_worker_builds_at_a_time(a_gpu, monkeypatch, tmp_path):
     monkeypatch.setattr(gpu, "BUILD_WAIT_S_MAX", 0)
     with extension_of(Extension):
         with (tmp_path / "gsplat-build.lock").open("w") as other:
@@ -167,7 +169,7 @@ def test_a_gpu_that_fails_or_draws_nothing_is_refused():
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: out of memory")])
-def test_running_out_of_memory_is_named_and_can_be_got_over(error):
+def test_running_out_of_memory_is_a_named_and_recoverable_error(error):
     staged = stage_clouds(random_cloud(0, 10, size=0.5))
     with stood_in() as backend:
         with (
@@ -204,7 +206,8 @@ def test_the_benchmark_runs_in_miniature(monkeypatch):
     """gsplat has no torch function that blends, so the twin draws for `rasterization`, from its arguments."""
 
     def rasterization(means, quats, scales, opacities, sh, viewmats, Ks, width, height, **options):
-        names, tensors = random_cloud(0, 1), (means, quats, scales, opacities, sh)
+        names = random_cloud(0, 1)
+        tensors = (means, quats, scales, opacities, sh)
         staged = stage_clouds({name: each.numpy() for name, each in zip(names, tensors, strict=True)})
         (fx, _, cx), (_, fy, cy), _ = Ks[0].tolist()
         camera = {"fx": fx, "fy": fy, "cx": cx - 0.5, "cy": cy - 0.5, "width": width, "height": height}

@@ -1,0 +1,55 @@
+"""What both splat back ends take from a world and a view: checked arrays, poses and tints."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tickcam.errors import SceneError
+from tickcam.geometry import transforms
+from tickcam.render.backend import Layer, View
+from tickcam.scene.arrays import Arrays
+from tickcam.scene.world import PlacedSplat
+
+GAUSSIAN_ARRAYS = ("means", "quats_wxyz", "scales", "opacities", "sh")
+SH_MAX = 1e6  # Coefficients are clamped to this: far past white, and far from overflow.
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def checked_gaussian_count(arrays: Arrays) -> int:
+    """Return the number of an asset's Gaussians. Refuse wrong shapes, since the kernels check no bounds."""
+    shapes = {name: array.shape for name, array in arrays.items()}
+    count = shapes.get("means", ())[:1]
+    found = [shapes.get(name) for name in GAUSSIAN_ARRAYS]
+    if found not in [[(*count, 3), (*count, 4), (*count, 3), count, (*count, k, 3)] for k in (1, 4, 9, 16)]:
+        raise SceneError(f"A splat's arrays do not have the shapes of Gaussians: {shapes}. Load it again.")
+    return count[0]
+
+
+def check_layer(view: View, behind: Layer) -> None:
+    """Refuse a layer that does not cover the view's rectangle exactly."""
+    _, _, columns, rows = view.rect
+    shape = (rows, columns)
+    if (behind.rgb.shape, behind.depth.shape, behind.objects.shape) != ((*shape, 3), shape, shape):
+        raise ValueError(f"The layer behind does not have the shape of the rectangle {view.rect}.")
+
+
+class SplatPlacements:
+    """The values of a world's splats that vary from view to view."""
+
+    def __init__(self, splats: Sequence[PlacedSplat]) -> None:
+        self._entities = np.array([splat.entity for splat in splats], np.intp)
+        poses = np.reshape([(*splat.pos, *splat.quat_wxyz) for splat in splats], (-1, 7))
+        self._T_entity_splats = transforms.transform_from_pose(poses)
+        self._tints = np.reshape([splat.tint for splat in splats], (-1, 3))
+
+    def T_camera_splats(self, view: View) -> np.ndarray:
+        """Return (splats, 4, 4) rigid transforms, without the splats' scales."""
+        T_world_splats = view.T_world_entities[self._entities] @ self._T_entity_splats
+        return transforms.invert(view.T_world_camera) @ T_world_splats
+
+    def tints(self, view: View) -> np.ndarray:
+        """Return (splats, 3) finite float32 tints: those of the view's environment, or else the world's."""
+        tints = self._tints
+        if view.overrides is not None and view.overrides.splat_tints is not None:
+            tints = view.overrides.splat_tints
+        return np.ascontiguousarray(np.minimum(tints, FLOAT32_MAX), np.float32)
