@@ -273,7 +273,8 @@ def test_a_type_that_a_database_does_not_define_is_skipped(rows, tmp_path):
     ],
 )
 def test_real_bags_pass_at_their_rates(bag, expected):
-    report = tickcam.checks.timing(path := data_path(f"bags/{bag}"))
+    path = data_path(f"bags/{bag}")
+    report = tickcam.checks.timing(path)
     assert report.ok, report
     measured = {each.subject: each.value for each in report.findings if each.measure == "rate"}
     assert measured == pytest.approx(expected, abs=0.01)
@@ -380,7 +381,8 @@ def test_the_commands_status(rows, tmp_path):
     def check(path, *options):
         return CliRunner().invoke(checks, ["timing", str(path), "--json", "--out", str(tmp_path), *options])
 
-    whole = (path := bags.write_mcap(tmp_path / "robot.mcap", rows)).read_bytes()
+    path = bags.write_mcap(tmp_path / "robot.mcap", rows)
+    whole = path.read_bytes()
     assert (check(path).exit_code, check(path, "--tolerance-ms", "0.1").exit_code) == (0, 1)
     assert check(path, "--seconds", "1").exit_code == 2
     path.write_bytes(whole[: len(whole) // 2])
@@ -410,3 +412,9 @@ def test_the_commands_status(rows, tmp_path):
     ):
         with pytest.raises(tickcam.TickcamError, match=text):
             tickcam.checks.timing(tmp_path / name)
+
+
+def test_a_rig_file_that_starts_with_a_comment_like_a_bags_signature_is_not_a_bag(tmp_path):
+    path = tmp_path / "rig.yaml"
+    path.write_text("#ROSBAG rig\nimus: {imu: {rate_hz: 100}}")
+    assert rates(tickcam.checks.timing(path, seconds=0.1, workers=0)) == {"imu": 100}

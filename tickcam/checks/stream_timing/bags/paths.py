@@ -6,15 +6,16 @@ import os
 import re
 from pathlib import Path
 
+from tickcam.calib import parsing
 from tickcam.errors import InputError
 
 
 class BagStorage(enum.Enum):
     """Each value is the format's magic bytes."""
 
-    MCAP = b"\x89MCAP"
-    SQLITE = b"SQLite format 3\0"
-    ROS1 = b"#ROSBAG"
+    MCAP = parsing.MCAP_MAGIC
+    SQLITE = parsing.SQLITE_MAGIC
+    ROS1 = parsing.ROS1_BAG_MAGIC
 
 
 _SUFFIX = re.compile(r"\.((mcap|db3)(\.zstd)?|bag(\.active)?)$", re.IGNORECASE)
