@@ -181,7 +181,8 @@ def test_bad_input_is_named(tmp_path):
 def test_pairs_from_a_spreadsheet_are_read_whole_or_refused(tmp_path):
     pairs = np.arange(24).reshape(4, 6) / 4
     text = "".join(";".join(f'"{value}"' for value in row) + " # A corner.\n" for row in pairs)
-    (path := tmp_path / "pairs.csv").write_text(text)
+    path = tmp_path / "pairs.csv"
+    path.write_text(text)
     np.testing.assert_array_equal(read_pairs(path).reshape(4, 6), pairs)
     path.write_text(text.replace('"0.0"', "#DIV/0!"))
     with pytest.raises(TickcamError, match="line 1"):

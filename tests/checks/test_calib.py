@@ -40,6 +40,11 @@ def value_of(report, measure):
     return value
 
 
+def believed_of(believed, rig):
+    robot = RobotFrames(None)
+    return expected_from_believed(believed, rig, robot, expected_from_rig(rig, robot))
+
+
 def _memoized(fit):
     results = {}
 
@@ -57,9 +62,8 @@ def cached_views():
     fits = {
         name: _memoized(getattr(fitting, name)) for name in ("hand_eye", "pose_from_corners", "opencv_focal")
     }
-    return views.capture_views(
-        "eye", RIG, RobotFrames(None), expected_from_rig(RIG, RobotFrames(None)), 0
-    ), fits
+    robot = RobotFrames(None)
+    return views.capture_views("eye", RIG, robot, expected_from_rig(RIG, robot), 0), fits
 
 
 @pytest.fixture
@@ -187,9 +191,7 @@ def test_a_file_places_its_second_camera_from_its_first():
     )
     poses = {"left": T_imu_left, "right": T_imu_left @ T_left_right}
     file = {name: Calibration(intrinsics=LENS, T_rig_camera=T) for name, T in poses.items()}
-    mounts = expected_from_believed(
-        file, pair, RobotFrames(None), expected_from_rig(pair, RobotFrames(None))
-    ).mounts
+    mounts = believed_of(file, pair).mounts
     assert list(mounts) == ["right"]
     np.testing.assert_allclose(mounts["right"][:3, 3], (0, -0.105, 0), atol=1e-12)
 
@@ -273,9 +275,4 @@ def test_a_sensor_that_is_compared_with_nothing_does_not_pass(reuse_views):
     assert failed(calib(RIG, believed=rig(eye=EYE, roof=TOP), workers=0)) == [("top", "cannot be checked")]
     pair = rig(eye=EYE, rear=EYE)
     for believed, unmatched in ((rig(eye=EYE, back=EYE), ["rear"]), (rig(eye=EYE), [])):
-        assert (
-            expected_from_believed(
-                believed, pair, RobotFrames(None), expected_from_rig(pair, RobotFrames(None))
-            ).unmatched
-            == unmatched
-        )
+        assert believed_of(believed, pair).unmatched == unmatched

@@ -267,7 +267,8 @@ def test_the_sample_of_version_1_still_replays():
 
 def test_no_cut_of_a_file_passes_with_nothing_compared(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "CHUNK_BYTES", 2000)
-    record(path := tmp_path / "run.mcap", plain(20))
+    path = tmp_path / "run.mcap"
+    record(path, plain(20))
     content = path.read_bytes()
     outcomes = []
     for size in (0, 5, 30, *range(100, len(content), len(content) // 16), len(content) - 1):

@@ -152,7 +152,9 @@ def test_stale_colour_alone_and_an_instantaneous_sweep_are_each_caught(monkeypat
 
     def stale_color(pipeline, *args):
         arrays, objects = draw(pipeline, *args)
-        arrays["rgb"], before["rgb"] = before.get("rgb", arrays["rgb"]), arrays["rgb"]
+        current = arrays["rgb"]
+        arrays["rgb"] = before.get("rgb", current)
+        before["rgb"] = current
         return arrays, objects
 
     def instantaneous(pipeline, motion, *rest):

@@ -89,7 +89,8 @@ def robot_messages(stamps, late_s=None):
 
 def encoded(messages, definitions=None):
     """Return `(log ns, topic, type, definition, CDR)`, as mcap-ros2-support serialises them."""
-    writer = Ros2Writer(stream := io.BytesIO(), compression=CompressionType.NONE)
+    stream = io.BytesIO()
+    writer = Ros2Writer(stream, compression=CompressionType.NONE)
     schemas = {}
     for log_s, topic, kind, fields in messages:
         if kind not in schemas:

@@ -95,14 +95,13 @@ def bake_lighting(
         total += cosines
         unoccluded += cosines * (1 - np.exp(-((gaps_m / _OCCLUSION_REACH_M) ** 2)))
     facing = 0.9 + normals @ (0.09, -0.05, 0.05)
-    sky = (
-        (unoccluded + 0.05) / (total + 0.05) * facing * _corner_occlusion(points, normals, daylight.room_size)
-    )
+    visibility = (unoccluded + 0.05) / (total + 0.05)
+    sky = visibility * facing * _corner_occlusion(points, normals, daylight.room_size)
 
     sun = np.zeros(len(points))
-    for direction in normalize(
-        normalize(np.array(daylight.to_sun)) + rng.normal(0, 0.012, (_SUN_DIRECTIONS, 3))
-    ):
+    # Jitter the sun's direction, for soft shadows.
+    jitter = rng.normal(0, 0.012, (_SUN_DIRECTIONS, 3))
+    for direction in normalize(normalize(np.array(daylight.to_sun)) + jitter):
         cosines, gaps_m = shadows.light(direction)
         sun += cosines * np.isinf(gaps_m) / _SUN_DIRECTIONS
     light = _AMBIENT + sky[:, None] * _SKY + (sun * _through_window(points, daylight))[:, None] * _SUN

@@ -19,7 +19,7 @@ class SurfaceCells(NamedTuple):
     edge_u: np.ndarray  # (N, 3), one edge.
     edge_v: np.ndarray  # (N, 3), the other edge.
     colors: np.ndarray  # (N, 3), before lighting.
-    emission: np.ndarray  # (N,) emission: 0 is fully lit by the room, and 1 is unlit.
+    emission: np.ndarray  # (N,): 0 is fully lit by the room, and 1 keeps its own colour.
 
     def transformed(
         self, x: float = 0, y: float = 0, z: float = 0, rpy_deg: ArrayLike = (0, 0, 0)
@@ -34,7 +34,7 @@ class SurfaceCells(NamedTuple):
         return self._replace(emission=np.full_like(self.emission, emission))
 
     def without_box(self, low: ArrayLike, high: ArrayLike) -> "SurfaceCells":
-        """Remove the cells in a box. Splats sort by centre, so a surface just behind another shows."""
+        """Remove the cells in a box. Splats sort by centre, so a hidden surface could show through."""
         kept = ~((self.centers > low) & (self.centers < high)).all(axis=1)
         return SurfaceCells(*(field[kept] for field in self))
 

@@ -88,9 +88,8 @@ def evaluate_stamps(
     streams += others
     findings = [finding for stream in streams for finding in evaluate_on_grid(stream, tolerance_s)]
     usable = [stream for stream in streams if check_sample_count(stream).ok]
-    return findings + check_skews(usable), [
-        interval_plot(stream, tolerance_s + ROUNDING_S) for stream in usable
-    ]
+    plots = [interval_plot(stream, tolerance_s + ROUNDING_S) for stream in usable]
+    return findings + check_skews(usable), plots
 
 
 def _spans_of(streams: Sequence[StampStream]) -> dict[int, tuple[float, float]]:
