@@ -91,12 +91,12 @@ def test_a_generated_room_is_recovered(tmp_path, seed, options):
 
     stated = json.loads((folder / "scene.meta.json").read_text())["stats"]["build"]
     assert max(stated[name]["median_mm"] for name in ("floor", "tops", "surface")) < 2
-    scale, rotation, pos = placement(folder)
+    scale, placed_rotation, pos = placement(folder)
 
     def in_world(points):
-        return pos + scale * rotation.apply(shift + size * rotation.apply(points))
+        return pos + scale * placed_rotation.apply(shift + size * rotation.apply(points))
 
-    R_world_room = (rotation * rotation).as_matrix()
+    R_world_room = (placed_rotation * rotation).as_matrix()
     assert abs(scale * size - 1) < 1e-3
     assert R_world_room[2, 2] > 0 and np.abs(R_world_room - R_world_room.round()).max() < np.radians(0.1)
     assert abs(in_world([0, 0, 0])[2]) < 0.002
