@@ -54,9 +54,9 @@ class Staged:
 
 
 def stage_model(model, data=None, scene=None):
-    appearance = read_visual_scene(model, as_scene(scene), ModelAssetCache())
-    poses = appearance.entities.poses(data or mujoco.MjData(model))
-    return Staged(appearance.world, Assets(appearance.assets.__getitem__), poses)
+    visuals = read_visual_scene(model, as_scene(scene), ModelAssetCache())
+    poses = visuals.entities.poses(data or mujoco.MjData(model))
+    return Staged(visuals.world, Assets(visuals.assets.__getitem__), poses)
 
 
 def stage_clouds(*clouds, **placement):

@@ -40,8 +40,10 @@ def principal_y_sign(model: mujoco.MjModel, camera: int) -> float:
 
     A positive `principal` y moves it down in MuJoCo 3.3.7 and up in 3.8, so this asks the visualiser.
     """
-    scene, view = mujoco.MjvScene(), mujoco.MjvCamera()
-    view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, camera
+    scene = mujoco.MjvScene()
+    view = mujoco.MjvCamera()
+    view.type = mujoco.mjtCamera.mjCAMERA_FIXED
+    view.fixedcamid = camera
     mujoco.mjv_updateCamera(model, mujoco.MjData(model), view, scene)
     return float(np.sign(scene.camera[0].frustum_top + scene.camera[0].frustum_bottom))
 
@@ -79,7 +81,8 @@ def texture_pixels(model: mujoco.MjModel, texture: int) -> tuple[np.ndarray, int
 
     Newer models may hold only the path of a texture's file, which is then read.
     """
-    if (start := model.tex_adr[texture]) < 0:
+    start = model.tex_adr[texture]
+    if start < 0:
         return mujoco.mj_loadTexture(model, texture)
     shape = (model.tex_height[texture], model.tex_width[texture], model.tex_nchannel[texture])
     return model.tex_data[start : start + np.prod(shape)].reshape(shape), model.tex_colorspace[texture]

@@ -27,7 +27,8 @@ def test_an_obstacle_is_a_body_of_its_own_whatever_the_file(pool, tmp_path, name
     (tmp_path / "meshes").mkdir()
     (tmp_path / "meshes/peak.obj").write_text(PEAK)
     (tmp_path / "parts.xml").write_text(PARTS)
-    (path := tmp_path / name).write_text(URDF if name.endswith("urdf") else MJCF)
+    path = tmp_path / name
+    path.write_text(URDF if name.endswith("urdf") else MJCF)
     with tickcam.SimSession.load(path, rig(front=camera()), workers=pool, truth=True) as session:
         session.add_obstacle(tickcam.Obstacle(name="crate", pos=(2.6, 0, 0), size=(0.5, 1, 1)))
         frame = session.sensors.capture()["front"]

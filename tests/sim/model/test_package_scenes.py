@@ -64,7 +64,9 @@ def quarters(frame):
 
 def test_the_sample_is_seen_by_camera_and_lidar():
     model, data = build(SAMPLE)
-    frame, scan = (samples := sense(ScenePackage.load(SAMPLE), model, data))["front"], samples["top"]
+    samples = sense(ScenePackage.load(SAMPLE), model, data)
+    frame = samples["front"]
+    scan = samples["top"]
     np.testing.assert_allclose(quarters(frame), [RED, GREEN, BLUE, YELLOW], atol=2)
     places = [pixel(2, 1, 1), pixel(3, 0.2, 1.2), pixel(1.8, -0.9, 0.2)]  # The splat, the poster, the crate.
     assert [frame.depth[place] for place in places] == pytest.approx([2, 3, 1.8], abs=1e-3)
@@ -106,7 +108,7 @@ def test_entities_of_a_dimos_package_stand_still_or_ride_on_their_bodies(tmp_pat
 
 
 @pytest.mark.parametrize("name", ["poster.obj", "poster.gltf"])
-def test_a_texture_in_a_file_of_its_own_is_drawn_and_watched(tmp_path, name):
+def test_a_texture_in_a_file_of_its_own_is_drawn_and_its_loss_is_noticed(tmp_path, name):
     if name.endswith(".obj"):
         packages.poster().export(tmp_path / name)
     else:
@@ -125,7 +127,7 @@ def test_a_texture_in_a_file_of_its_own_is_drawn_and_watched(tmp_path, name):
         sense(ScenePackage.write(tmp_path))
 
 
-def test_both_sides_and_face_colours_are_drawn(tmp_path):
+def test_both_sides_and_face_colors_are_drawn(tmp_path):
     packages.poster(doubleSided=True).export(tmp_path / "both.glb")
     package = ScenePackage.write(
         tmp_path, visuals=["both.glb"], alignment=AHEAD | {"rotation_zyx_deg": (90, 0, 0)}
@@ -138,7 +140,8 @@ def test_both_sides_and_face_colours_are_drawn(tmp_path):
 
 
 def test_turned_stretched_and_mirrored_nodes_lie_where_trimesh_puts_them(tmp_path):
-    scene, rng = trimesh.Scene(), np.random.default_rng(0)
+    scene = trimesh.Scene()
+    rng = np.random.default_rng(0)
     scene.geometry["box"] = trimesh.creation.box((0.3, 0.4, 0.5)).apply_translation((0.1, 0, 0))
     for n, stretch in enumerate([(1, 1, 1), (1, 1, 1), (0.5, 1.5, 1), (-1, 1.2, 1)]):
         T = trimesh.transformations.random_rotation_matrix(rng.random(3)) @ np.diag([*stretch, 1])
@@ -160,7 +163,9 @@ def test_turned_stretched_and_mirrored_nodes_lie_where_trimesh_puts_them(tmp_pat
 
 
 def test_a_reset_reads_a_visual_again_only_when_it_has_changed(tmp_path, monkeypatch):
-    folder, reads, read = packages.dimos_package(tmp_path), [], package_visuals.read_mesh_file
+    folder = packages.dimos_package(tmp_path)
+    reads = []
+    read = package_visuals.read_mesh_file
     monkeypatch.setattr(
         package_visuals, "read_mesh_file", lambda path, T: reads.append(path) or read(path, T)
     )
@@ -179,7 +184,7 @@ def test_a_cut_off_visual_is_named(tmp_path, size):
         sense(tmp_path)
 
 
-def test_an_mjcf_alone_is_the_picture_and_its_bodies_take_splats(tmp_path):
+def test_an_mjcf_with_no_visuals_is_drawn_and_its_bodies_take_splats(tmp_path):
     (tmp_path / "room.xml").write_text("""
     <mujoco><worldbody>
       <geom name="wall" type="box" pos="3.1 0 1" size="0.1 2 2"/>
@@ -211,7 +216,8 @@ def test_a_collision_mesh_is_found_beside_its_mjcf(tmp_path):
 
 def test_spawning_carries_the_body_and_its_keyframes():
     model, data = build(SAMPLE, spawn="cart")
-    facing_y, crate = [0.5**0.5, 0, 0, 0.5**0.5], [2, -1, 0.2, 1, 0, 0, 0]
+    facing_y = [0.5**0.5, 0, 0, 0.5**0.5]
+    crate = [2, -1, 0.2, 1, 0, 0, 0]
     np.testing.assert_allclose(model.qpos0, [1, -2, 1, *facing_y, *crate], atol=1e-12)
     np.testing.assert_allclose(model.key("low").qpos, [1, -1.5, 0.3, *facing_y, *crate], atol=1e-12)
     np.testing.assert_allclose(model.key("low").qvel[:3], [0, 1, 0], atol=1e-12)
@@ -229,7 +235,8 @@ def test_spawning_an_attached_robot():
 
 
 def test_a_refused_addition_leaves_the_spec_usable():
-    spec, package = mujoco.MjSpec.from_string(ROBOT), ScenePackage.load(SAMPLE)
+    spec = mujoco.MjSpec.from_string(ROBOT)
+    package = ScenePackage.load(SAMPLE)
     for name, cause in (("kart", "'cart'"), ("world", "no free joint")):
         with pytest.raises(TickcamError, match=cause):
             package.add_to(spec, spawn=name)
@@ -241,7 +248,8 @@ def test_a_refused_addition_leaves_the_spec_usable():
 
 def test_a_menagerie_robot_keeps_its_stance_at_the_spawn_pose():
     path = data_path("robots/unitree_go2/go2.xml")
-    home, model = mujoco.MjModel.from_xml_path(str(path)).key("home"), load_with_package(SAMPLE, path)[1]
+    home = mujoco.MjModel.from_xml_path(str(path)).key("home")
+    model = load_with_package(SAMPLE, path)[1]
     np.testing.assert_allclose(model.key("home").qpos[:3], (1, -2, home.qpos[2]), atol=1e-12)
     np.testing.assert_array_equal(model.key("home").qpos[7:19], home.qpos[7:])
     np.testing.assert_array_equal(model.key("home").ctrl, home.ctrl)

@@ -147,7 +147,7 @@ def test_each_mesh_format_is_scaled_mirrored_and_placed(tmp_path, tag, name, kin
     np.testing.assert_allclose(bounds(model), expected, atol=1e-6)
 
 
-def test_a_mirrored_mesh_shows_its_outside_in_the_urdf_colour(pool, tmp_path):
+def test_a_mirrored_mesh_shows_its_outside_in_the_urdf_color(pool, tmp_path):
     brick(tmp_path / "a.stl", (-0.5, 0.2, -1), (0.5, 1, 1))
     frame = look(mesh_urdf(tmp_path / "r.urdf", "a.stl", scale="1 -1 1", inner=colored(GREEN)), pool)
     assert frame.depth[16, 20] == pytest.approx(1.5, abs=1e-4)
@@ -235,7 +235,7 @@ def dae_urdf(folder, dae=DAE):
     return mesh_urdf(folder / "r.urdf", "meshes/a.dae", inner=colored(BLUE))
 
 
-def test_a_dae_keeps_its_unit_axes_colours_and_texture(pool, tmp_path):
+def test_a_dae_keeps_its_unit_axes_colors_and_texture(pool, tmp_path):
     path = dae_urdf(tmp_path)
     assert_quadrants(look(path, pool))
     model = load_model(path)
@@ -271,7 +271,7 @@ def test_a_primitive_takes_a_texture(pool, tmp_path):
     assert {hue(frame, y, z) for y in (0.5, -0.5) for z in (0.5, -0.5)} == {RED, GREEN, BLUE, (1, 1, 1)}
 
 
-def test_an_obj_without_its_mtl_takes_the_urdf_colour_with_a_warning(tmp_path, caplog):
+def test_an_obj_without_its_mtl_takes_the_urdf_color_with_a_warning(tmp_path, caplog):
     write(tmp_path / "a.obj", SQUARE.format("mtllib gone.mtl\nusemtl skin\n"))
     model = load_model(mesh_urdf(tmp_path / "r.urdf", "a.obj", inner=colored(BLUE)))
     assert (model.geom_rgba[0].tolist(), model.ntex) == ([*BLUE, 1], 0)
@@ -348,7 +348,9 @@ def walker(path, compiler=""):
 
 
 def trajectory(model):
-    data, states, contacts = mujoco.MjData(model), [], 0
+    data = mujoco.MjData(model)
+    states = []
+    contacts = 0
     for _ in range(400):
         mujoco.mj_step(model, data)
         states.append(data.qpos.copy())

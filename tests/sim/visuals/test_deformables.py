@@ -57,7 +57,8 @@ def assert_looks_as_in_mujoco(model, data, frame):
 
 def rigid_twin(model, data):
     """Return a model and data whose geoms have the flex's present shape."""
-    spec, vertices = mujoco.MjSpec(), data.flexvert_xpos
+    spec = mujoco.MjSpec()
+    vertices = data.flexvert_xpos
     if model.flex_dim[0] == 1:
         for ends in vertices[model.flex_edge]:
             size = (model.flex_radius[0], 0, 0)
@@ -68,7 +69,8 @@ def rigid_twin(model, data):
         spec.add_mesh(name="m", uservert=vertices.ravel().tolist(), userface=faces.tolist(), inertia=shell)
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname="m", contype=0, conaffinity=0)
     twin = spec.compile()
-    mujoco.mj_forward(twin, posed := mujoco.MjData(twin))
+    posed = mujoco.MjData(twin)
+    mujoco.mj_forward(twin, posed)
     return twin, posed
 
 
@@ -76,7 +78,8 @@ def rigid_twin(model, data):
 def test_a_falling_flex(pool, kind):
     model, data, frame, scan = sense(pool, "", FLEXES[kind], 0)
     assert_looks_as_in_mujoco(model, data, frame)
-    ranges, origin = np.linalg.norm(scan.points, axis=1), np.array([-1.5, 0, -0.1])
+    ranges = np.linalg.norm(scan.points, axis=1)
+    origin = np.array([-1.5, 0, -0.1])
     rays = (scan.points / ranges[:, None]).astype(float)
     # The bare triangles of a sheet or a solid, and the capsules of a rope; we add the radius to the former.
     rigid = rigid_twin(model, data)

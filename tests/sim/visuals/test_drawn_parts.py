@@ -42,7 +42,8 @@ def sense(pool, model, data, scene=None, **sensors):
 
 
 def overlap(frame, theirs):
-    ours, lit = frame.truth.objects >= 0, theirs.any(axis=2)
+    ours = frame.truth.objects >= 0
+    lit = theirs.any(axis=2)
     return (ours & lit).sum() / (ours | lit).sum()
 
 
@@ -140,7 +141,8 @@ def test_an_offset_moves_an_mjcf_camera_in_its_own_frame(pool):
 def test_a_geom_whose_pose_was_edited_is_where_the_physics_has_it(pool, attributes, others):
     model, data = load(f"""<mujoco><worldbody><body pos="2 0 0">
         <geom type="box" size=".2 .3 .4" {attributes}/>{others}</body></worldbody></mujoco>""")
-    model.geom_pos[0], model.geom_quat[0] = (-0.5, 0, 0), (0.8, 0, 0, 0.6)
+    model.geom_pos[0] = (-0.5, 0, 0)
+    model.geom_quat[0] = (0.8, 0, 0, 0.6)
     mujoco.mj_forward(model, data)
     ray = mujoco.mju_rayGeom(
         data.geom_xpos[0],

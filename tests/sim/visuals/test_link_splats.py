@@ -27,7 +27,8 @@ def frames_of(model, camera, scene, states):
 
 
 def overlap(one, other):
-    one, other = one.truth.labels > 0, other.truth.labels > 0
+    one = one.truth.labels > 0
+    other = other.truth.labels > 0
     assert one.sum() > 2000
     return (one & other).sum() / (one | other).sum()
 

@@ -52,9 +52,10 @@ def shown(**scene):
     return {model.geom(geom.object).name for geom in world.geoms} | ({"skybox"} if world.skybox else set())
 
 
-def test_the_geoms_and_colours_are_those_of_mujocos_own_scene():
+def test_the_geoms_and_colors_are_those_of_mujocos_own_scene():
     model = mujoco.MjModel.from_xml_string(ROOM)
-    data, scene = mujoco.MjData(model), mujoco.MjvScene(model, 20)
+    data = mujoco.MjData(model)
+    scene = mujoco.MjvScene(model, 20)
     mujoco.mj_forward(model, data)
     mujoco.mjv_updateScene(
         model, data, mujoco.MjvOption(), None, mujoco.MjvCamera(), mujoco.mjtCatBit.mjCAT_ALL, scene
@@ -159,9 +160,9 @@ def textured(path, embed):
 def test_a_texture_holds_the_pixels_of_its_file(tmp_path, embed):
     rgb = np.random.default_rng(0).integers(0, 256, (3, 5, 3), np.uint8)
     cv2.imwrite(str(tmp_path / "t.png"), rgb[..., ::-1])
-    appearance = read(textured(tmp_path / "t.png", embed))
-    (digest,) = assets_of(appearance.world)
-    np.testing.assert_array_equal(unpack(appearance.assets[digest])["pixels"][0, ..., :3], rgb)
+    visuals = read(textured(tmp_path / "t.png", embed))
+    (digest,) = assets_of(visuals.world)
+    np.testing.assert_array_equal(unpack(visuals.assets[digest])["pixels"][0, ..., :3], rgb)
 
 
 def test_a_missing_texture_file_is_named(tmp_path):
@@ -171,8 +172,9 @@ def test_a_missing_texture_file_is_named(tmp_path):
 
 
 def test_an_edit_to_a_texture_gives_a_new_asset():
-    model, library = mujoco.MjModel.from_xml_string(ROOM), ModelAssetCache()
-    first, same = (read_visual_scene(model, Scene(), library) for _ in range(2))
+    model = mujoco.MjModel.from_xml_string(ROOM)
+    cache = ModelAssetCache()
+    first, same = (read_visual_scene(model, Scene(), cache) for _ in range(2))
     model.tex_data[0] ^= 255
     assert first.world == same.world
-    assert read_visual_scene(model, Scene(), library).assets.keys() != first.assets.keys()
+    assert read_visual_scene(model, Scene(), cache).assets.keys() != first.assets.keys()

@@ -1,11 +1,12 @@
-"""Carries the user's edits from one compiled model to another that differs in obstacles or a package."""
+"""Copies the user's edits of a compiled model to one that differs in obstacles or scene package."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import mujoco
 import numpy as np
 
-# These lay a model out, and so move when a body is added. No user edits them.
+# Fields that hold a model's memory layout, and so change when a body is added. No user edits them.
 _LAYOUT_PREFIXES = ("_", "name", "bvh_")
 _LAYOUT_SUFFIX = "_bvhadr"
 
@@ -14,20 +15,18 @@ def copy_edits(source: mujoco.MjModel, target: mujoco.MjModel, bodies: int) -> N
     """Copy all that belongs to the first `bodies` bodies or to none. Any further bodies are obstacles."""
     if source is target:
         return
-    rows = {"body": bodies, "geom": int(source.body_geomnum[:bodies].sum())}
-    for name, field in _fields(mujoco.MjModel).items():
-        if name.startswith(_LAYOUT_PREFIXES) or name.endswith(_LAYOUT_SUFFIX):
-            continue
-        old, new = getattr(source, name), getattr(target, name)
-        if isinstance(old, np.ndarray):
-            if (count := rows.get(name.partition("_")[0])) is not None:
-                new[:count] = old[:count]
-            elif old.shape == new.shape:
-                new[...] = old
-        elif isinstance(old, int | float) and field.fset:
-            setattr(target, name, old)
-    for name in ("opt", "vis", "stat"):
-        _copy_struct(getattr(source, name), getattr(target, name))
+    shared_rows = {"body": bodies, "geom": int(source.body_geomnum[:bodies].sum())}
+    for name, old in _editable_fields(source, np.ndarray).items():
+        new = getattr(target, name)
+        count = shared_rows.get(_kind_of(name))
+        if count is not None:
+            new[:count] = old[:count]
+        elif old.shape == new.shape:
+            new[...] = old
+    for name, value in _editable_fields(source, int | float).items():
+        if getattr(mujoco.MjModel, name).fset:
+            setattr(target, name, value)
+    _copy_members(source, target, ("opt", "vis", "stat"))
     # The bounding boxes of bodies come first, and `mj_setConst` may have refitted them.
     nodes = source.body_bvhnum[:bodies].sum()
     target.bvh_aabb[:nodes] = source.bvh_aabb[:nodes]
@@ -38,44 +37,59 @@ def copy_edits_across_packages(
 ) -> None:
     """Copy what differs between `pristine` and `edited` to a model that has another scene package.
 
-    `own` is the user's model with no package. Edits to the old package's parts go with it.
+    `own` is the user's model with no package. Edits to the old package's parts are dropped.
     """
-    for name in _fields(mujoco.MjModel):
-        if name.startswith(_LAYOUT_PREFIXES) or not isinstance(before := getattr(pristine, name), np.ndarray):
-            continue
-        after, new = getattr(edited, name), getattr(target, name)
+    for name, before in _editable_fields(pristine, np.ndarray).items():
+        after = getattr(edited, name)
         if np.array_equal(before, after, equal_nan=True):
             continue
-        rows, new_rows = (_own_rows(each, own, name) for each in (edited, target))
-        # A keyframe's row is longer by the package's joints.
-        columns = tuple(map(slice, getattr(own, name).shape[1:]))
-        old: tuple[Any, ...] = (rows, *columns)
-        kept: tuple[Any, ...] = (new_rows, *columns)
-        new[kept] = np.where(after[old] != before[old], after[old], new[kept])
-    for name in ("opt", "vis"):
-        _copy_struct(getattr(edited, name), getattr(target, name))
+        new = getattr(target, name)
+        in_old = _own_index(edited, own, name)
+        in_new = _own_index(target, own, name)
+        new[in_new] = np.where(after[in_old] != before[in_old], after[in_old], new[in_new])
+    _copy_members(edited, target, ("opt", "vis"))
 
 
-def _own_rows(model: mujoco.MjModel, own: mujoco.MjModel, field: str) -> np.ndarray:
-    """Return the rows of a field that are not a package's.
+def _own_index(model: mujoco.MjModel, own: mujoco.MjModel, field: str) -> tuple[Any, ...]:
+    """Return an index for the elements of a field that are not a package's.
 
-    A package's parts come last, but for those on the world body, which follow the model's own there.
+    A package's parts come last, but for those on the world body, which follow the model's own there. A
+    keyframe's row ends in the package's joints.
     """
-    rows, kind = np.arange(len(getattr(own, field))), field.partition("_")[0]
+    count, *widths = getattr(own, field).shape
+    rows = np.arange(count)
+    kind = _kind_of(field)
     if kind in ("geom", "site", "cam", "light"):
         on_world, own_on_world = (np.sum(getattr(each, f"{kind}_bodyid") == 0) for each in (model, own))
         rows[own_on_world:] += on_world - own_on_world
-    return rows
+    return rows, *map(slice, widths)
 
 
-def _copy_struct(source: object, target: object) -> None:
-    for name in _fields(type(source)):
+def _kind_of(field: str) -> str:
+    """Return "geom" for "geom_size"."""
+    return field.partition("_")[0]
+
+
+def _editable_fields(model: mujoco.MjModel, value_type: Any) -> dict[str, Any]:
+    """Return the model's values of this type by name, but for those that hold its layout."""
+    names = [
+        name
+        for name in _property_names(mujoco.MjModel)
+        if not (name.startswith(_LAYOUT_PREFIXES) or name.endswith(_LAYOUT_SUFFIX))
+    ]
+    values = {name: getattr(model, name) for name in names}
+    return {name: value for name, value in values.items() if isinstance(value, value_type)}
+
+
+def _copy_members(source: object, target: object, names: Iterable[str]) -> None:
+    """Copy these members of a MuJoCo struct, and recursively all of those that are structs themselves."""
+    for name in names:
         value = getattr(source, name)
         if isinstance(value, np.ndarray | int | float):
             setattr(target, name, value)
         else:
-            _copy_struct(value, getattr(target, name))
+            _copy_members(value, getattr(target, name), _property_names(type(value)))
 
 
-def _fields(kind: type) -> dict[str, property]:
-    return {name: field for name, field in vars(kind).items() if isinstance(field, property)}
+def _property_names(struct: type) -> list[str]:
+    return [name for name, member in vars(struct).items() if isinstance(member, property)]

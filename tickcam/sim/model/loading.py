@@ -1,4 +1,4 @@
-"""Loads a user's model, and sets its first state."""
+"""Gets an `MjModel` from what the user gave, a file or another project's wrapper, and its initial state."""
 
 import os
 from pathlib import Path
@@ -10,30 +10,8 @@ from tickcam.errors import InputError, suggest
 from tickcam.sim.model.urdf.document import read_robot
 from tickcam.sim.model.urdf.importer import urdf_spec
 
-# The model and data objects of other projects, which wrap MuJoCo's own. None of them is imported.
-
-
 # robosuite keeps collision geoms in group 0, which its renderers switch off.
 ROBOSUITE_GROUPS = (1, 2)
-
-
-def unwrap_model(model: Any) -> mujoco.MjModel | None:
-    return _unwrap(model, mujoco.MjModel, "_model")
-
-
-def unwrap_data(data: Any) -> mujoco.MjData | None:
-    return _unwrap(data, mujoco.MjData, "_data")
-
-
-def is_from_robosuite(wrapper: Any) -> bool:
-    return any(kind.__module__.partition(".")[0] == "robosuite" for kind in type(wrapper).__mro__)
-
-
-def _unwrap(wrapper: Any, kind: type, robosuite_name: str) -> Any:
-    """dm_control holds the MuJoCo object as `ptr`."""
-    candidates = (wrapper, getattr(wrapper, "ptr", None), getattr(wrapper, robosuite_name, None))
-    return next((each for each in candidates if isinstance(each, kind)), None)
-
 
 ModelLike: TypeAlias = mujoco.MjModel | str | os.PathLike[str]
 
@@ -71,8 +49,9 @@ def read_model(file: str | os.PathLike[str]) -> tuple[mujoco.MjSpec | None, mujo
 
 
 def read_spec(path: Path) -> mujoco.MjSpec:
-    """Parse an XML file, whatever it is called. MuJoCo picks its parser by the suffix."""
-    if (robot := read_robot(path)) is not None:
+    """Parse an MJCF or URDF file, whatever its suffix. MuJoCo itself picks its parser by the suffix."""
+    robot = read_robot(path)
+    if robot is not None:
         return urdf_spec(path, robot)
     name = str(path.absolute())  # Assets are looked for at each compile, from any working directory.
     if path.suffix in (".xml", ".urdf"):
@@ -96,3 +75,23 @@ def initial_state(model: mujoco.MjModel, keyframe: str | None = None) -> mujoco.
     if names:
         mujoco.mj_resetDataKeyframe(model, data, 0 if keyframe is None else names.index(keyframe))
     return data
+
+
+def unwrap_model(model: Any) -> mujoco.MjModel | None:
+    """Return the `MjModel` that this is or that a dm_control or robosuite object wraps, or else None."""
+    return _unwrap(model, mujoco.MjModel, "_model")
+
+
+def unwrap_data(data: Any) -> mujoco.MjData | None:
+    """Like `unwrap_model`."""
+    return _unwrap(data, mujoco.MjData, "_data")
+
+
+def is_from_robosuite(wrapper: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "robosuite" for kind in type(wrapper).__mro__)
+
+
+def _unwrap(wrapper: Any, kind: type, robosuite_name: str) -> Any:
+    """dm_control holds the MuJoCo object as `ptr`. Neither project is imported."""
+    candidates = (wrapper, getattr(wrapper, "ptr", None), getattr(wrapper, robosuite_name, None))
+    return next((each for each in candidates if isinstance(each, kind)), None)

@@ -15,6 +15,7 @@ import numpy as np
 
 from tickcam.errors import SceneError
 from tickcam.geometry import transforms
+from tickcam.geometry.color import linear_to_srgb
 from tickcam.geometry.transforms import Quat, Vec3
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Asset
@@ -26,8 +27,8 @@ FILE_BYTES_MAX = 2 << 30
 _GLTF = (".glb", ".gltf")
 _SUFFIXES = (*_GLTF, ".obj", ".ply", ".stl")
 _GLB_HEADER = struct.Struct("<4sIII4s")  # Magic, version, size; the size and kind of the JSON chunk.
-# trimesh would pass over these, and give a scene with parts missing or misplaced.
-_UNREAD_EXTENSIONS = {
+# trimesh would ignore these, and give a scene with parts missing or misplaced.
+_REFUSED_EXTENSIONS = {
     "EXT_mesh_gpu_instancing",
     "EXT_meshopt_compression",
     "KHR_draco_mesh_compression",
@@ -36,12 +37,12 @@ _UNREAD_EXTENSIONS = {
     "KHR_meshopt_compression",
 }
 _UNDRAWN_EXTENSIONS = {"KHR_texture_basisu", "KHR_texture_transform"}
-_CREASE_COSINE = 0.8  # As in MuJoCo, a corner whose normal strays further takes its face's.
+_CREASE_COSINE = 0.8  # As in MuJoCo, a corner is flat-shaded if its normal and its face's agree less.
 
 
 @dataclass(frozen=True)
-class MaterialOverride:
-    """The look of a mesh that has no material of its own."""
+class FallbackMaterial:
+    """The color and texture for a mesh that has no material of its own."""
 
     rgba: tuple[float, ...] = (0.7, 0.7, 0.7, 1.0)
     image: Any = None  # A PIL image, for a mesh with texture coordinates.
@@ -66,36 +67,39 @@ class MeshFile:
 
 
 def read_mesh_file(
-    path: Path, T_parent_file: np.ndarray, *, paint: MaterialOverride | None = None, ros: bool = False
+    path: Path, T_parent_file: np.ndarray, *, fallback: FallbackMaterial | None = None, ros: bool = False
 ) -> MeshFile:
     """Read a file's triangles, and place them by an affine transform. `ros` is as in `load_meshes`."""
-    extensions = _extensions(path)
+    extensions = _gltf_extensions(path)
     assets: dict[str, bytes] = {}
-    looks: dict[int, tuple[Material, Arrays]] = {}
+    materials: dict[int, tuple[Material, Arrays]] = {}
     textures: dict[object, Texture] = {}
     shapes: dict[object, tuple[str, Vec3] | None] = {}
     parts = []
     for T_file_mesh, mesh in load_meshes(path, ros=ros):
         T_parent_mesh = T_parent_file @ T_file_mesh
-        turn, stretch = _split(T_parent_mesh[:3, :3])
-        if id(mesh) not in looks:
+        rotation, stretch = _split_rotation(T_parent_mesh[:3, :3])
+        if id(mesh) not in materials:
             try:
-                looks[id(mesh)] = _look(
-                    mesh, path.suffix.lower(), paint or MaterialOverride(), textures, assets
+                materials[id(mesh)] = _read_material(
+                    mesh, path.suffix.lower(), fallback or FallbackMaterial(), textures, assets
                 )
             except (OSError, ValueError) as error:  # Images are decoded on first use.
                 raise SceneError(f"{path}: a texture is damaged ({error}). Export it again.") from None
-        material, uvs = looks[id(mesh)]
+        material, uvs = materials[id(mesh)]
+        # Nodes that stretch a mesh alike, to six digits, share one asset.
         key = (
             id(mesh),
             *(stretch / (np.abs(stretch).max() or 1)).round(6).flat,
             f"{np.abs(stretch).max():.6g}",
         )
         if key not in shapes:
-            shapes[key] = _shape(mesh, stretch, uvs, assets)
-        if shape := shapes[key]:
+            shapes[key] = _bake_mesh(mesh, stretch, uvs, assets)
+        shape = shapes[key]
+        if shape:
+            digest, size = shape
             pos = tuple(T_parent_mesh[:3, 3].tolist())
-            parts.append(MeshFilePart(shape[0], material, pos, transforms.quat_from_rotation(turn), shape[1]))
+            parts.append(MeshFilePart(digest, material, pos, transforms.quat_from_rotation(rotation), size))
     undrawn = tuple(f"{name} of {path.name!r}" for name in sorted(extensions & _UNDRAWN_EXTENSIONS))
     return MeshFile(tuple(parts), assets, undrawn)
 
@@ -112,24 +116,25 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
     import trimesh  # Slow to import, and only mesh files need it.
 
     suffix = path.suffix.lower()
-    unread: list[str] = []
+    not_found: list[str] = []
 
     class Resolver(trimesh.resolvers.FilePathResolver):
-        """trimesh goes on without a material or a texture that it cannot find, so we take note."""
+        """trimesh goes on without a material or a texture that it cannot find, so record each."""
 
         def get(self, name: str) -> bytes:
-            unread.append(name)
+            not_found.append(name)
             name = unquote(name) if suffix in (*_GLTF, ".dae") else name
             file = path.parent / name.strip().removeprefix("file://").replace("\\", "/")
             content = file.read_bytes() if ros and file.is_file() else super().get(name)
-            unread.pop()
+            not_found.pop()
             return content
 
     suffixes = (*_SUFFIXES, ".dae") if ros else _SUFFIXES
     if suffix not in suffixes:
         raise SceneError(f"{path}: it is no mesh file. Give one of {', '.join(suffixes)}.")
     try:
-        if (size := path.stat().st_size) > FILE_BYTES_MAX:
+        size = path.stat().st_size
+        if size > FILE_BYTES_MAX:
             raise ValueError(f"it has {size:,} bytes, past the limit of {FILE_BYTES_MAX:,}")
         scene = trimesh.load_scene(
             _repaired_dae(path) if suffix == ".dae" else path,
@@ -141,16 +146,16 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
         nodes = (scene.graph[node] for node in scene.graph.nodes_geometry)
         placed = [(np.asarray(T), scene.geometry[name]) for T, name in nodes]
     except Exception as error:  # trimesh lets any error of a decoder through.
-        if not unread:
+        if not not_found:
             raise SceneError(f"{path}: cannot be read as a mesh ({error!r}). Export it again.") from None
     else:
-        while ros and unread:
-            missing = unread.pop()
+        while ros and not_found:
+            missing = not_found.pop()
             if not bare:
                 log.warning("%s is drawn without %r, which is missing.", path, missing)
-    if unread:
+    if not_found:
         raise SceneError(
-            f"{path}: it needs {unread[0]!r}, which is missing. Put that in or under its folder."
+            f"{path}: it needs {not_found[0]!r}, which is missing. Put that in or under its folder."
         )
     placed = [(T, mesh) for T, mesh in placed if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)]
     if not placed:
@@ -181,8 +186,8 @@ def _repaired_dae(path: Path) -> io.BytesIO:
     return io.BytesIO(ElementTree.tostring(root))
 
 
-def _extensions(path: Path) -> set[str]:
-    """Return the extensions that a glTF file uses, and refuse those that would spoil its geometry."""
+def _gltf_extensions(path: Path) -> set[str]:
+    """Return the extensions that a glTF file uses, and refuse those that would corrupt its geometry."""
     if path.suffix.lower() not in _GLTF or path.stat().st_size > FILE_BYTES_MAX:
         return set()
     try:
@@ -195,36 +200,44 @@ def _extensions(path: Path) -> set[str]:
             used = set(json.loads(file.read(length)).get("extensionsUsed", ()))
     except (OSError, ValueError, TypeError, AttributeError, RecursionError, struct.error) as error:
         raise SceneError(f"{path}: it is cut off or not glTF ({error}). Export it again.") from None
-    if unread := used & _UNREAD_EXTENSIONS:
-        raise SceneError(f"{path}: it uses {min(unread)}, which a visual cannot. Export it as plain glTF.")
+    unsupported = used & _REFUSED_EXTENSIONS
+    if unsupported:
+        raise SceneError(
+            f"{path}: it uses {min(unsupported)}, which a visual cannot. Export it as plain glTF."
+        )
     return used
 
 
-def _split(linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return a rotation and what is left: `linear = turn @ stretch`. A geom can carry only the first."""
-    turn, stretch = np.linalg.qr(linear)
+def _split_rotation(linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """QR-decompose `linear = rotation @ stretch`. A geom has no stretch, so that is baked into the mesh."""
+    rotation, stretch = np.linalg.qr(linear)
     signs = np.where(np.diag(stretch) < 0, -1.0, 1.0)
-    signs[2] *= np.sign(np.linalg.det(turn * signs))
-    return turn * signs, signs[:, None] * stretch
+    signs[2] *= np.sign(np.linalg.det(rotation * signs))
+    return rotation * signs, signs[:, None] * stretch
 
 
-def _keep(arrays: Arrays, assets: dict[str, bytes]) -> str:
+def _store_asset(arrays: Arrays, assets: dict[str, bytes]) -> str:
     asset = Asset.of(arrays)
     assets[asset.digest] = asset.content
     return asset.digest
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def _normalized(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-300)
 
 
-def _shape(mesh: Any, stretch: np.ndarray, uvs: Arrays, assets: dict[str, bytes]) -> tuple[str, Vec3] | None:
-    if not (handedness := np.sign(np.linalg.det(stretch))):
+def _bake_mesh(
+    mesh: Any, stretch: np.ndarray, uvs: Arrays, assets: dict[str, bytes]
+) -> tuple[str, Vec3] | None:
+    """Store a stretched mesh as an asset, and return its digest and its half size."""
+    handedness = np.sign(np.linalg.det(stretch))
+    if not handedness:
         return None  # A scale of zero is how glTF hides a node.
-    vertices, faces = np.asarray(mesh.vertices) @ stretch.T, np.asarray(mesh.faces)
+    vertices = np.asarray(mesh.vertices) @ stretch.T
+    faces = np.asarray(mesh.faces)
     a, b, c = vertices[faces.T]
-    flat = _unit(handedness * np.cross(b - a, c - a))
-    smooth = _unit(np.nan_to_num(mesh.vertex_normals) @ np.linalg.inv(stretch))
+    flat = _normalized(handedness * np.cross(b - a, c - a))
+    smooth = _normalized(np.nan_to_num(mesh.vertex_normals) @ np.linalg.inv(stretch))
     agrees = np.einsum("fcx,fx->fc", smooth[faces], flat) > _CREASE_COSINE
     normals = np.vstack([smooth, flat])
     corners = {
@@ -233,7 +246,7 @@ def _shape(mesh: Any, stretch: np.ndarray, uvs: Arrays, assets: dict[str, bytes]
     }
     if uvs:
         corners["face_uvs"] = uvs["face_uvs"]
-    if handedness < 0:  # A mirrored node is part of the model, as a left shoe is, and keeps its outside.
+    if handedness < 0:  # A mirrored node reverses the winding, which must be undone.
         corners = {name: each[:, ::-1] for name, each in corners.items()}
     if getattr(getattr(mesh.visual, "material", None), "doubleSided", False):
         backs = corners | {"face_normals": corners["face_normals"] + len(normals)}
@@ -242,38 +255,48 @@ def _shape(mesh: Any, stretch: np.ndarray, uvs: Arrays, assets: dict[str, bytes]
     numbers = {"vertices": vertices, "normals": normals} | ({"uvs": uvs["uvs"]} if uvs else {})
     arrays: Arrays = {name: np.ascontiguousarray(each, np.float32) for name, each in numbers.items()}
     arrays |= {name: np.ascontiguousarray(each, np.int32) for name, each in corners.items()}
-    return _keep(arrays, assets), tuple(np.abs(vertices).max(axis=0).tolist())
+    return _store_asset(arrays, assets), tuple(np.abs(vertices).max(axis=0).tolist())
 
 
-def _look(
-    mesh: Any, suffix: str, paint: MaterialOverride, textures: dict[object, Texture], assets: dict[str, bytes]
+def _read_material(
+    mesh: Any,
+    suffix: str,
+    fallback: FallbackMaterial,
+    textures: dict[object, Texture],
+    assets: dict[str, bytes],
 ) -> tuple[Material, Arrays]:
     """Return a mesh's material, and its `uvs` and `face_uvs` if that has a texture."""
     if mesh.visual.kind in ("vertex", "face"):
-        return _painted(np.asarray(mesh.visual.face_colors), assets)
+        return _palette_material(np.asarray(mesh.visual.face_colors), assets)
     source: Any = getattr(mesh.visual, "material", None)
     uv = getattr(mesh.visual, "uv", None)
     has_uvs = uv is not None and len(uv) == len(mesh.vertices)
     if hasattr(source, "baseColorFactor"):
-        image, opaque = source.baseColorTexture, source.alphaMode in (None, "OPAQUE")
+        image = source.baseColorTexture
+        opaque = source.alphaMode in (None, "OPAQUE")
         color = np.ones(4) if source.baseColorFactor is None else source.baseColorFactor / 255
         if suffix in _GLTF:
-            color[:3] = _srgb(color[:3])
+            # glTF's factors are linear light, and we shade in sRGB as MuJoCo does.
+            color[:3] = linear_to_srgb(color[:3])
     elif hasattr(source, "diffuse") and not (suffix == ".obj" and _is_placeholder(source)):
         # trimesh fills in a dark grey where an MTL file gives a texture and no colour.
-        image, opaque = source.image, True
+        image = source.image
+        opaque = True
         color = source.diffuse / 255 if image is None else np.ones(4)
     else:
-        image, opaque, color = paint.image, False, np.array(paint.rgba)
+        image = fallback.image
+        opaque = False
+        color = np.array(fallback.rgba)
         if image is not None and has_uvs:
             color[:3] = 1
     red, green, blue, alpha = color.tolist()
     rgba = red, green, blue, 1.0 if opaque else alpha
     if image is None or uv is None or not has_uvs:
         return Material(rgba=rgba, specular=0.0), {}
-    if (key := (id(image), opaque)) not in textures:
+    key = (id(image), opaque)
+    if key not in textures:
         pixels = np.asarray((image.convert("RGB") if opaque else image).convert("RGBA"))
-        textures[key] = Texture(kind="2d", asset=_keep({"pixels": pixels[None]}, assets))
+        textures[key] = Texture(kind="2d", asset=_store_asset({"pixels": pixels[None]}, assets))
     # trimesh counts v from the image's last row, and MuJoCo from its first.
     uvs = {"uvs": np.nan_to_num(uv[:, :2]) * (1, -1) + (0, 1), "face_uvs": np.asarray(mesh.faces)}
     return Material(rgba=rgba, specular=0.0, texture=textures[key]), uvs
@@ -284,7 +307,7 @@ def _is_placeholder(material: Any) -> bool:
     return material.image is not None and material.image.format is None
 
 
-def _painted(face_colors: np.ndarray, assets: dict[str, bytes]) -> tuple[Material, Arrays]:
+def _palette_material(face_colors: np.ndarray, assets: dict[str, bytes]) -> tuple[Material, Arrays]:
     """Materials have no vertex colours, so each face points at one texel of a palette."""
     colors, which = np.unique(face_colors[:, :3], axis=0, return_inverse=True)
     if len(colors) == 1:
@@ -293,15 +316,10 @@ def _painted(face_colors: np.ndarray, assets: dict[str, bytes]) -> tuple[Materia
     side = 1 << math.ceil(math.log2(len(colors)) / 2)
     pixels = np.full((side * side, 4), 255, np.uint8)
     pixels[: len(colors), :3] = colors
-    texture = Texture(kind="2d", asset=_keep({"pixels": pixels.reshape(1, side, side, 4)}, assets))
+    texture = Texture(kind="2d", asset=_store_asset({"pixels": pixels.reshape(1, side, side, 4)}, assets))
     rows, columns = np.divmod(np.arange(len(colors)), side)
     uvs = {
         "uvs": (np.column_stack([columns, rows]) + 0.5) / side,
         "face_uvs": which.reshape(-1, 1).repeat(3, 1),
     }
     return Material(rgba=(1.0, 1.0, 1.0, 1.0), specular=0.0, texture=texture), uvs
-
-
-def _srgb(linear: np.ndarray) -> np.ndarray:
-    """glTF's factors are linear light; we shade, as MuJoCo does, in display values."""
-    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)

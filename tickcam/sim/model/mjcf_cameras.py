@@ -16,18 +16,18 @@ _T_MJCF_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
 
 
 def T_mjcf_optical(camera: Camera) -> np.ndarray:
-    """Return the pose of a camera's optical frame, after its offset, in the model's camera that it names."""
+    """Return the pose of a rig camera's optical frame, with its offset, in the MJCF camera that it names."""
     T_mjcf_parent = _T_MJCF_OPTICAL if camera.axes == "optical" else _T_MJCF_OPTICAL @ T_MOUNT_OPTICAL.T
     return T_mjcf_parent @ mount_transform(camera) @ T_MOUNT_OPTICAL
 
 
 def near_clip_m(model: mujoco.MjModel) -> float:
-    """`znear` is a share of the model's extent."""
+    """Return the near clipping distance. `znear` is a fraction of the model's extent."""
     return float(model.vis.map.znear * model.stat.extent)
 
 
 def mjcf_intrinsics(model: mujoco.MjModel, index: int, size: tuple[int, int] | None, who: str) -> Intrinsics:
-    """Return the camera's lens at this size. Its focal lengths and centre are those of `mujoco.Renderer`."""
+    """Return the camera's intrinsics at this size, as `mujoco.Renderer` has them. `who` begins an error."""
     if mujoco_versions.projection_of(model, index) == "orthographic":
         raise InputError(f"{who} names an orthographic camera; use a perspective or a fisheye one.")
     resolution = model.cam_resolution[index].tolist()

@@ -28,9 +28,9 @@ def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
 
 
 def find_id(model: mujoco.MjModel, kind: str, name: str, user: str) -> int:
-    """Return the id of a part that `user`, such as "Camera 'front'", names.
+    """Return the id of a named part. `user`, such as "Camera 'front'", begins the error message.
 
-    If no part has that very name, it is the one that has it in a robot attached with a prefix.
+    If no part has that exact name, look for it under the prefix of each attached robot.
     """
     index = mujoco.mj_name2id(model, mujoco.mju_str2Type(kind), name)
     if index >= 0:
@@ -55,7 +55,7 @@ def attach_prefixes(model: mujoco.MjModel, names: Iterable[str], name: str) -> l
 
 
 def _is_attach_prefix(model: mujoco.MjModel, prefix: str) -> bool:
-    """Tell "r0/" and "robot0_" from the first word of a name such as "camera_base".
+    """Distinguish a robot's prefix ("r0/", "robot0_") from the first word of a name ("camera_base").
 
     Unless it ends in a slash, a prefix must be on several bodies, one of which is the root of a robot.
     """

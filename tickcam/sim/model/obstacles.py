@@ -41,9 +41,9 @@ class Obstacle(Struct, frozen=True, kw_only=True):
 
 
 def with_obstacles(spec: mujoco.MjSpec, obstacles: Iterable[Obstacle]) -> mujoco.MjModel:
-    """Copy a compiled spec with these bodies last, so that ids and the state keep their meaning."""
+    """Compile a copy of the spec with these bodies last, so that ids and the state keep their meaning."""
     spec = spec.copy()
-    # It is on for URDF, and would merge an obstacle into the world. The model's own bodies are fused by now.
+    # It is on for URDF, and would merge an obstacle into the world. The spec's own bodies are fused by now.
     spec.compiler.fusestatic = False
     for each in obstacles:
         if spec.body(each.name) is not None:

@@ -1,4 +1,4 @@
-"""A scene package as a user holds it, and what it adds to the physics."""
+"""The public `ScenePackage`, and how its collision geometry and entities are added to a model."""
 
 import logging
 import os
@@ -22,47 +22,10 @@ from tickcam.sim.model.loading import ModelLike, compile_spec, read_model, read_
 from tickcam.sim.model.names import find_id
 from tickcam.sim.model.package_entities import COLLISION_GROUP, entities_spec
 
-# Loads a model, with a scene package around it if there is one.
-
-
 log = logging.getLogger("tickcam")
 
-
-def load_with_package(
-    location: Location | None, model: ModelLike | mujoco.MjSpec
-) -> tuple[mujoco.MjSpec | None, mujoco.MjModel]:
-    """Return the model, and its spec unless it came compiled.
-
-    A model file gains the package's collision geometry, and its first free body goes to the spawn pose.
-    """
-    if isinstance(model, mujoco.MjModel):
-        return None, model
-    if isinstance(model, mujoco.MjSpec):
-        if model.compiler.discardvisual:
-            log.warning(
-                "The spec has `discardvisual` set, as MuJoCo does for a URDF, so sensors see its collision "
-                "shapes. Give the URDF's path instead."
-            )
-        own = model.copy()
-        return own, compile_spec(own)
-    spec, alone = read_model(model)
-    if not location:
-        return spec, alone
-    path, package = Path(os.path.expanduser(model)), ScenePackage.load(location)
-    if spec is None or (package.collision and path.samefile(package.collision)):
-        log.info("Taking %s to hold the scene's collision geometry already.", path)
-        return spec, alone
-    free = alone.jnt_bodyid[alone.jnt_type == mujoco.mjtJoint.mjJNT_FREE.value]
-    robot = alone.body(free[0]).name if len(free) and package.spawn else ""
-    package.add_to(spec, spawn=robot or None)
-    if robot:
-        log.info("Body %r starts at the scene's spawn pose.", robot)
-    return spec, compile_spec(spec, f"{path} with {package.path}")
-
-
-PACKAGE_PREFIX = (
-    "scene/"  # On every name in a package's MJCF, since the user's model may well have a "floor" too.
-)
+# On every name in a package's MJCF, since the user's model may well have a "floor" too.
+PACKAGE_PREFIX = "scene/"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,13 +44,13 @@ class ScenePackage:
         return str(self.path)
 
     @classmethod
-    def _of(cls, package: Package) -> "ScenePackage":
+    def _from_package(cls, package: Package) -> "ScenePackage":
         return cls(**{each.name: getattr(package, each.name) for each in fields(cls)})
 
     @classmethod
     def load(cls, location: Location) -> "ScenePackage":
         """Read and check a package, given its folder, its `scene.meta.json` or `package:module/folder`."""
-        return cls._of(read_package(location))
+        return cls._from_package(read_package(location))
 
     @classmethod
     def write(
@@ -113,7 +76,7 @@ class ScenePackage:
             preview=preview,
             entities=entities,
         )
-        return cls._of(package)
+        return cls._from_package(package)
 
     def add_to(self, spec: mujoco.MjSpec, *, spawn: str | None = None) -> None:
         """Add the collision geometry and the entities to `spec`. Call it once your robot is in.
@@ -135,7 +98,7 @@ class ScenePackage:
         bodies = {body.name for each in (spec, static) if each is not None for body in each.bodies}
         entities = entities_spec(package, bodies)
         if spawn is not None and self.spawn is not None:
-            _carry(spec, spawn, self.spawn)
+            _move_to_spawn(spec, spawn, self.spawn)
         added = [body for each in (static, entities) if each is not None for body in each.bodies]
         before = compile_spec(spec) if any(body.joints or body.mocap for body in added) else None
         frame = spec.worldbody.add_frame(name=PACKAGE_PREFIX)
@@ -149,48 +112,86 @@ class ScenePackage:
             mujoco_versions.extend_keyframes(spec, before, compile_spec(spec))
 
 
+def load_with_package(
+    location: Location | None, model: ModelLike | mujoco.MjSpec
+) -> tuple[mujoco.MjSpec | None, mujoco.MjModel]:
+    """Return the model, and its spec unless it came compiled.
+
+    A model file gains the package's collision geometry, and its first free body goes to the spawn pose.
+    """
+    if isinstance(model, mujoco.MjModel):
+        return None, model
+    if isinstance(model, mujoco.MjSpec):
+        if model.compiler.discardvisual:
+            log.warning(
+                "The spec has `discardvisual` set, as MuJoCo does for a URDF, so sensors see its collision "
+                "shapes. Give the URDF's path instead."
+            )
+        own = model.copy()
+        return own, compile_spec(own)
+    spec, bare = read_model(model)
+    if not location:
+        return spec, bare
+    path = Path(os.path.expanduser(model))
+    package = ScenePackage.load(location)
+    if spec is None or (package.collision and path.samefile(package.collision)):
+        log.info("Taking %s to hold the scene's collision geometry already.", path)
+        return spec, bare
+    free = bare.jnt_bodyid[bare.jnt_type == mujoco.mjtJoint.mjJNT_FREE.value]
+    robot = bare.body(free[0]).name if len(free) and package.spawn else ""
+    package.add_to(spec, spawn=robot or None)
+    if robot:
+        log.info("Body %r starts at the scene's spawn pose.", robot)
+    return spec, compile_spec(spec, f"{path} with {package.path}")
+
+
 def _static_scene(package: Package) -> mujoco.MjSpec | None:
     if package.collision is None:
         return None
     try:
         scene = read_spec(package.collision)
-        scene.copy().compile()  # A fault found now can be put down to this file.
+        scene.copy().compile()  # Compiling it alone lets an error name this file.
     except (OSError, ValueError, mujoco.FatalError) as error:
         raise SceneError(f"{package.collision}: MuJoCo cannot load it: {error}") from None
     for key in list(scene.keys):
         scene.delete(key)
-    # With no picture of the static scene beside it, the MJCF is the picture too.
+    # The collision geometry is drawn only if no visual mesh or splat shows the static scene.
     if package.visuals or any(splat.body is None for splat in package.meta.splats):
-        _hide_fixed(scene.worldbody)
+        _hide_static_geoms(scene.worldbody)
     return scene
 
 
-def _hide_fixed(body: mujoco.MjsBody) -> None:
+def _hide_static_geoms(body: mujoco.MjsBody) -> None:
     for geom in body.geoms:
         geom.group = max(geom.group, COLLISION_GROUP)
     for child in body.bodies:
         if not (child.joints or child.mocap):
-            _hide_fixed(child)
+            _hide_static_geoms(child)
 
 
-def _carry(spec: mujoco.MjSpec, name: str, spawn: Spawn) -> None:
+def _move_to_spawn(spec: mujoco.MjSpec, name: str, spawn: Spawn) -> None:
+    """Transform a free body's default pose, and its state in each keyframe, by the spawn pose."""
     model = compile_spec(spec)  # Only this lays out the keyframes of attached models.
     joint = model.body_jntadr[find_id(model, "body", name, "spawn")]
     if joint < 0 or model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_FREE.value:
         raise InputError(f"spawn names body {name!r}, which has no free joint. Name the robot's root body.")
-    place = slice(model.jnt_qposadr[joint], model.jnt_qposadr[joint] + 7)
-    velocity = slice(model.jnt_dofadr[joint], model.jnt_dofadr[joint] + 3)
+    pose_slice = slice(model.jnt_qposadr[joint], model.jnt_qposadr[joint] + 7)
+    velocity_slice = slice(model.jnt_dofadr[joint], model.jnt_dofadr[joint] + 3)
     T_world_origin = transforms.transform_from_pose((*spawn.pos, *spawn.quat_wxyz))
 
-    def carried(pose: np.ndarray) -> tuple[float, ...]:
+    def at_spawn(pose: np.ndarray) -> tuple[float, ...]:
         T_world_body = T_world_origin @ transforms.transform_from_pose(pose)
         return *T_world_body[:3, 3], *transforms.quat_from_rotation(T_world_body[:3, :3])
 
-    body, pose = spec.body(name), carried(model.qpos0[place])
-    body.pos, body.quat, body.alt.type = pose[:3], pose[3:], mujoco.mjtOrientation.mjORIENTATION_QUAT
+    body = spec.body(name)
+    pose = at_spawn(model.qpos0[pose_slice])
+    body.pos = pose[:3]
+    body.quat = pose[3:]
+    body.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
     if body.frame is not None:  # The compiled pose includes the frame's.
         body.set_frame(spec.worldbody.add_frame())
     for key, qpos, qvel in zip(spec.keys, model.key_qpos, model.key_qvel, strict=False):
-        qpos[place] = carried(qpos[place])
-        qvel[velocity] = T_world_origin[:3, :3] @ qvel[velocity]
-        key.qpos, key.qvel = qpos.tolist(), qvel.tolist()
+        qpos[pose_slice] = at_spawn(qpos[pose_slice])
+        qvel[velocity_slice] = T_world_origin[:3, :3] @ qvel[velocity_slice]
+        key.qpos = qpos.tolist()
+        key.qvel = qvel.tolist()

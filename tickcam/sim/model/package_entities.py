@@ -21,41 +21,43 @@ _HALF_SIZE_MIN_M = 1e-3
 
 def primitive_size(entity: PackageEntity) -> Vec3 | None:
     """Return MuJoCo's size for an entity that is a box, a sphere or a cylinder."""
-    shape, extents = entity.descriptor.shape_hint, entity.descriptor.extents
+    shape = entity.descriptor.shape_hint
+    extents = entity.descriptor.extents
     if shape == "mesh" or not extents:
         return None
-    shares = {"box": (0.5, 0.5, 0.5), "sphere": (1,), "cylinder": (1, 0.5)}[shape]
+    factors = {"box": (0.5, 0.5, 0.5), "sphere": (1,), "cylinder": (1, 0.5)}[shape]
     size = np.zeros(3)
-    size[: len(extents)] = np.maximum(np.multiply(extents, shares), _HALF_SIZE_MIN_M)
+    size[: len(extents)] = np.maximum(np.multiply(extents, factors), _HALF_SIZE_MIN_M)
     return size.item(0), size.item(1), size.item(2)
 
 
 def entities_spec(package: Package, bodies: Collection[str]) -> mujoco.MjSpec | None:
     """Build the entities in a spec of their own, where the user's defaults do not reach them.
 
-    Attaching it adds the prefix to each name. An entity whose body is among `bodies` is left to that body.
+    Attaching it adds the prefix to each name. An entity is skipped if `bodies` has its body already.
     """
     scene = mujoco.MjSpec()
     for entity in package.meta.entities:
-        if (pose := entity.start) is None or entity.body in bodies:
+        pose = entity.start
+        if pose is None or entity.body in bodies:
             continue
         name = entity.body.removeprefix(ENTITY_PREFIX)
         body = scene.worldbody.add_body(name=name, pos=pose.pos, quat=pose.quat_wxyz)
-        solids = _solids(package, entity, pose, scene)
+        geoms = _collision_geoms(package, entity, pose, scene)
         friction = _ENTITY_FRICTION if entity.physics.friction is None else entity.physics.friction
         mass = entity.descriptor.mass
-        for number, (share, solid) in enumerate(solids):
+        for number, (share, geom_options) in enumerate(geoms):
             body.add_geom(
                 name=f"{name}:geom{number or ''}",
                 group=COLLISION_GROUP,
                 mass=share * mass,
                 friction=friction if isinstance(friction, tuple) else (friction, *_ENTITY_FRICTION[1:]),
-                priority=1,  # Or the floor's greater friction would win.
+                priority=1,  # Otherwise MuJoCo takes the greater friction, the floor's.
                 rgba=entity.descriptor.rgba or ENTITY_RGBA,
-                **solid,
+                **geom_options,
             )
         if entity.descriptor.kind == "dynamic" and mass > 0:
-            if not solids:
+            if not geoms:
                 raise SceneError(
                     f"{package.path}: {entity.body!r} is dynamic and has no shape. "
                     "Give it extents, collision_paths or an aabb."
@@ -64,22 +66,24 @@ def entities_spec(package: Package, bodies: Collection[str]) -> mujoco.MjSpec | 
     return scene if scene.worldbody.bodies else None
 
 
-def _solids(
+def _collision_geoms(
     package: Package, entity: PackageEntity, pose: EntityPose, scene: mujoco.MjSpec
 ) -> list[tuple[float, dict]]:
-    """Return the entity's collision geoms, each with its share of the mass."""
-    if (size := primitive_size(entity)) is not None:
+    """Return each collision geom's share of the entity's mass, and its keywords for `add_geom`."""
+    size = primitive_size(entity)
+    if size is not None:
         kind = getattr(mujoco.mjtGeom, f"mjGEOM_{entity.descriptor.shape_hint.upper()}")
         return [(1.0, {"type": kind, "size": size})]
     if entity.collision_paths:
-        hulls = [_hull(package, name, scene) for name in entity.collision_paths]
+        hulls = [_add_convex_hull(package, name, scene) for name in entity.collision_paths]
         total = sum(volume for _, volume in hulls)
         return [
             (volume / total, {"type": mujoco.mjtGeom.mjGEOM_MESH, "meshname": name}) for name, volume in hulls
         ]
     if entity.aabb is None:
         return []
-    low, high = np.array(entity.aabb.min), np.array(entity.aabb.max)
+    low = np.array(entity.aabb.min)
+    high = np.array(entity.aabb.max)
     R_body_world = transforms.rotation_from_quat(pose.quat_wxyz).T
     box = {
         "type": mujoco.mjtGeom.mjGEOM_BOX,
@@ -90,7 +94,7 @@ def _solids(
     return [(1.0, box)]
 
 
-def _hull(package: Package, name: str, scene: mujoco.MjSpec) -> tuple[str, float]:
+def _add_convex_hull(package: Package, name: str, scene: mujoco.MjSpec) -> tuple[str, float]:
     """Add a file's convex hull as a mesh, and return its name and volume."""
     from scipy.spatial import ConvexHull, QhullError
 

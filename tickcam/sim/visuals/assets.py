@@ -1,4 +1,4 @@
-"""The bulk data of a model as assets: meshes, height fields and textures."""
+"""A model's meshes and height fields as assets, and the cache that these and its textures go through."""
 
 from collections.abc import Callable, Hashable
 
@@ -13,33 +13,31 @@ from tickcam.scene.height_fields import CELLS_MAX, SIDE_MAX, is_within_limits
 
 
 class ModelAssetCache:
-    """Remembers the assets of the last reading of a model, so that the next packs only what changed."""
+    """Keeps the assets of the last read of a model, so that the next packs and hashes only what changed."""
 
     def __init__(self) -> None:
-        self._before: dict[Hashable, Asset] = {}
-        self._now: dict[Hashable, Asset] = {}
-
-    def get(self, key: Hashable, make: Callable[[], Asset]) -> Asset:
-        if key not in self._now:
-            self._now[key] = self._before.get(key) or make()
-        return self._now[key]
+        self._previous: dict[Hashable, Asset] = {}
+        self._current: dict[Hashable, Asset] = {}
 
     def from_arrays(self, sources: Arrays, convert: Callable[[Arrays], Arrays] = dict) -> Asset:
-        """Return the asset made from these arrays. XXH3 tells an edit ten times faster than SHA-256."""
+        """Return the asset made from these arrays. XXH3 detects an edit ten times faster than SHA-256."""
         key = tuple((name, a.shape, xxhash.xxh3_128_digest(a.data)) for name, a in sources.items())
-        return self.get(key, lambda: Asset.of(convert(sources)))
+        if key not in self._current:
+            self._current[key] = self._previous.get(key) or Asset.of(convert(sources))
+        return self._current[key]
 
     def finish(self) -> dict[str, bytes]:
-        """End a reading, and return the content of its assets by digest."""
-        self._before, self._now = self._now, {}
-        return {asset.digest: asset.content for asset in self._before.values()}
+        """End a read: evict the assets that it did not use, and return the others' content by digest."""
+        self._previous = self._current
+        self._current = {}
+        return {asset.digest: asset.content for asset in self._previous.values()}
 
 
 def _rows(array: np.ndarray, starts: np.ndarray, counts: np.ndarray, index: int) -> np.ndarray:
     return array[starts[index] : starts[index] + counts[index]]
 
 
-def mesh_asset(model: mujoco.MjModel, mesh: int, library: ModelAssetCache) -> Asset:
+def mesh_asset(model: mujoco.MjModel, mesh: int, asset_cache: ModelAssetCache) -> Asset:
     faces = (model.mesh_faceadr, model.mesh_facenum, mesh)
     arrays = {
         "vertices": _rows(model.mesh_vert, model.mesh_vertadr, model.mesh_vertnum, mesh),
@@ -50,19 +48,17 @@ def mesh_asset(model: mujoco.MjModel, mesh: int, library: ModelAssetCache) -> As
     if model.mesh_texcoordadr[mesh] >= 0:
         arrays["uvs"] = _rows(model.mesh_texcoord, model.mesh_texcoordadr, model.mesh_texcoordnum, mesh)
         arrays["face_uvs"] = _rows(model.mesh_facetexcoord, *faces)
-    return library.from_arrays(arrays)
+    return asset_cache.from_arrays(arrays)
 
 
-def height_field_asset(model: mujoco.MjModel, field: int, library: ModelAssetCache) -> Asset:
-    rows, columns, start = (
-        int(model.hfield_nrow[field]),
-        int(model.hfield_ncol[field]),
-        model.hfield_adr[field],
-    )
+def height_field_asset(model: mujoco.MjModel, field: int, asset_cache: ModelAssetCache) -> Asset:
+    rows = int(model.hfield_nrow[field])
+    columns = int(model.hfield_ncol[field])
+    start = model.hfield_adr[field]
     if not is_within_limits(rows, columns):
         raise SceneError(
             f"The height field {model.hfield(field).name!r} has {rows:,} by {columns:,} points. The limit is "
             f"{CELLS_MAX:,} cells, and {SIDE_MAX:,} points a side. Make it coarser."
         )
     heights = model.hfield_data[start : start + rows * columns].reshape(rows, columns)
-    return library.from_arrays({"heights": heights, "size": model.hfield_size[field]})
+    return asset_cache.from_arrays({"heights": heights, "size": model.hfield_size[field]})

@@ -1,4 +1,4 @@
-"""The surfaces of flexes, skins and tendons, as MuJoCo's visualiser shapes them. They travel in frames."""
+"""Triangle meshes of flexes, skins and tendons, from MuJoCo's visualiser. Each frame carries them anew."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ from tickcam.scene.world import Deformable
 from tickcam.sim.visuals.materials import ModelMaterials
 from tickcam.sim.visuals.visibility import Visibility
 
-ROPE_SIDES = 12
+CAPSULE_SIDES = 12
 CATENARY_SEGMENTS_MAX = 100  # MuJoCo's own limit for a slack tendon.
 
 
@@ -19,7 +19,7 @@ class DeformableMeshes:
     def __init__(
         self, model: mujoco.MjModel, materials: ModelMaterials, first_object: int, visibility: Visibility
     ) -> None:
-        """Objects are numbered from `first_object`: every flex of the model, every skin, every tendon."""
+        """Object ids count from `first_object`: every flex of the model, every skin, every tendon."""
         self._model = model
         self._parts: list[tuple[str, int]] = []
         records = []
@@ -38,10 +38,14 @@ class DeformableMeshes:
             self._options = _options_for(self._kinds)
 
     def surfaces(self, data: mujoco.MjData) -> tuple[bytes, ...]:
-        """Return a mesh for each record, in the world's frame. `data` is our own, after kinematics."""
+        """Return a packed mesh for each record, in the world's frame.
+
+        `data` must have had its kinematics run. It is written to, so it must not be the user's.
+        """
         if not self._parts:
             return ()
-        model, everything = self._model, mujoco.mjtCatBit.mjCAT_ALL.value
+        model = self._model
+        everything = mujoco.mjtCatBit.mjCAT_ALL.value
         mujoco.mj_comPos(model, data)
         mujoco.mj_flex(model, data)
         if "tendon" in self._kinds:
@@ -51,9 +55,9 @@ class DeformableMeshes:
         meshes = []
         for kind, index in self._parts:
             if kind == "tendon":
-                meshes.append(_tendon(segments[index]))
+                meshes.append(_tendon_mesh(segments[index]))
             else:
-                meshes.append(self._flex(data, index) if kind == "flex" else self._skin(index))
+                meshes.append(self._flex_mesh(data, index) if kind == "flex" else self._skin_mesh(index))
         return tuple(map(pack, meshes))
 
     def _body_of(self, kind: str, index: int) -> int:
@@ -77,24 +81,24 @@ class DeformableMeshes:
                 segments[geom.objid].append(geom)
         return segments
 
-    def _flex(self, data: mujoco.MjData, flex: int) -> Arrays:
-        model, scene = self._model, self._scene
+    def _flex_mesh(self, data: mujoco.MjData, flex: int) -> Arrays:
+        model = self._model
+        scene = self._scene
         if model.flex_dim[flex] == 1:
             start = model.flex_edgeadr[flex]
             ends = model.flex_vertadr[flex] + model.flex_edge[start : start + model.flex_edgenum[flex]]
-            return _tubes(data.flexvert_xpos[ends], model.flex_radius[flex])
+            return _capsule_mesh(data.flexvert_xpos[ends], model.flex_radius[flex])
         corners = slice(3 * scene.flexfaceadr[flex], 3 * (scene.flexfaceadr[flex] + scene.flexfaceused[flex]))
         uvs = scene.flextexcoord.reshape(-1, 2)[corners] if model.flex_texcoordadr[flex] >= 0 else None
         vertices, normals = (array.reshape(-1, 3)[corners] for array in (scene.flexface, scene.flexnormal))
         return _mesh(vertices, normals, np.arange(len(vertices)).reshape(-1, 3), uvs)
 
-    def _skin(self, skin: int) -> Arrays:
-        model, scene = self._model, self._scene
-        first, count, first_uv = (
-            model.skin_vertadr[skin],
-            model.skin_vertnum[skin],
-            model.skin_texcoordadr[skin],
-        )
+    def _skin_mesh(self, skin: int) -> Arrays:
+        model = self._model
+        scene = self._scene
+        first = model.skin_vertadr[skin]
+        count = model.skin_vertnum[skin]
+        first_uv = model.skin_texcoordadr[skin]
         vertices, normals = (
             array.reshape(-1, 3)[first : first + count] for array in (scene.skinvert, scene.skinnormal)
         )
@@ -105,8 +109,9 @@ class DeformableMeshes:
 
 
 def _options_for(kinds: Collection[str]) -> mujoco.MjvOption:
-    """Return options under which the visualiser shapes every part of these kinds, and nothing else."""
-    options, flags = mujoco.MjvOption(), mujoco.mjtVisFlag
+    """Return options under which the visualiser tessellates every part of these kinds, and nothing else."""
+    options = mujoco.MjvOption()
+    flags = mujoco.mjtVisFlag
     options.flags[:] = options.geomgroup[:] = options.sitegroup[:] = 0
     options.flexgroup[:] = options.skingroup[:] = options.tendongroup[:] = 1
     by_kind = {"flex": flags.mjVIS_FLEXSKIN, "skin": flags.mjVIS_SKIN, "tendon": flags.mjVIS_TENDON}
@@ -114,11 +119,13 @@ def _options_for(kinds: Collection[str]) -> mujoco.MjvOption:
     return options
 
 
-def _tendon(capsules: Sequence[mujoco.MjvGeom]) -> Arrays:
-    centres = np.reshape([each.pos for each in capsules], (-1, 3)).astype(np.float64)
+def _tendon_mesh(capsules: Sequence[mujoco.MjvGeom]) -> Arrays:
+    centers = np.reshape([each.pos for each in capsules], (-1, 3)).astype(np.float64)
     sizes = np.reshape([each.size for each in capsules], (-1, 3))
     halves = sizes[:, 2:] * np.reshape([each.mat for each in capsules], (-1, 3, 3))[:, :, 2]
-    return _tubes(np.stack([centres - halves, centres + halves], axis=1), sizes[:, 0, None, None, None])
+    return _capsule_mesh(
+        np.stack([centers - halves, centers + halves], axis=1), sizes[:, 0, None, None, None]
+    )
 
 
 def _mesh(vertices: np.ndarray, normals: np.ndarray, faces: np.ndarray, uvs: np.ndarray | None) -> Arrays:
@@ -127,21 +134,21 @@ def _mesh(vertices: np.ndarray, normals: np.ndarray, faces: np.ndarray, uvs: np.
     return mesh | {"face_normals": faces} | ({} if uvs is None else {"uvs": uvs, "face_uvs": faces})
 
 
-def _tubes(ends: np.ndarray, radius: float | np.ndarray) -> Arrays:
-    """Return a capsule around each of (edges, 2, 3) segments."""
+def _capsule_mesh(ends: np.ndarray, radius: float | np.ndarray) -> Arrays:
+    """Return one mesh with a capsule around each of (edges, 2, 3) segments."""
     along = ends[:, 1] - ends[:, 0]
     along = np.where(np.any(along, axis=1, keepdims=True), along, (0, 0, 1))
     along /= np.linalg.norm(along, axis=1, keepdims=True)
     across = np.cross(along, np.eye(3)[np.abs(along).argmin(axis=1)])
     across /= np.linalg.norm(across, axis=1, keepdims=True)
-    angles = np.arange(ROPE_SIDES)[:, None] * 2 * np.pi / ROPE_SIDES
+    angles = np.arange(CAPSULE_SIDES)[:, None] * 2 * np.pi / CAPSULE_SIDES
     ring = np.cos(angles) * across[:, None] + np.sin(angles) * np.cross(along, across)[:, None]
-    # Rings from tip to tip: their latitudes, and the end of the segment that each is centred on.
-    latitudes, end = np.radians([-90, -45, 0, 0, 45, 90])[:, None, None], [0, 0, 0, 1, 1, 1]
+    latitudes = np.radians([-90, -45, 0, 0, 45, 90])[:, None, None]  # Of the rings, from tip to tip.
+    end = [0, 0, 0, 1, 1, 1]  # The end of the segment that each ring is centered on.
     normals = np.cos(latitudes) * ring[:, None] + np.sin(latitudes) * along[:, None, None]
     vertices = ends[:, end, None] + radius * normals
     grid = np.arange(normals.size // 3).reshape(normals.shape[:3])
-    turned = np.roll(grid, -1, axis=2)
-    a, b, c, d = grid[:, :-1], turned[:, :-1], turned[:, 1:], grid[:, 1:]
+    next_around = np.roll(grid, -1, axis=2)
+    a, b, c, d = grid[:, :-1], next_around[:, :-1], next_around[:, 1:], grid[:, 1:]
     faces = np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
     return _mesh(vertices.reshape(-1, 3), normals.reshape(-1, 3), faces, None)

@@ -28,40 +28,43 @@ _BODY, _INERTIA, _BODY_ROTATION, _INERTIA_ROTATION = (
 def local_pose(model: mujoco.MjModel, kind: str, index: int) -> tuple[float, ...]:
     """Return the pose that the physics gives a geom or site in its body: position, then wxyz.
 
-    Where the compiler found one to share a frame with its body or its inertia, MuJoCo uses that frame and
+    Where the compiler set its `sameframe` flag, MuJoCo uses the body's or the inertial frame, and
     ignores later edits to the part's own `pos` and `quat`.
     """
     pos = getattr(model, f"{kind}_pos")[index].tolist()
     quat = getattr(model, f"{kind}_quat")[index].tolist()
     body = getattr(model, f"{kind}_bodyid")[index]
-    shared = getattr(model, f"{kind}_sameframe")[index]
-    if shared in (_BODY, _INERTIA):
-        pos = [0.0, 0.0, 0.0] if shared == _BODY else model.body_ipos[body].tolist()
-    if shared in (_BODY, _BODY_ROTATION):
+    sameframe = getattr(model, f"{kind}_sameframe")[index]
+    if sameframe in (_BODY, _INERTIA):
+        pos = [0.0, 0.0, 0.0] if sameframe == _BODY else model.body_ipos[body].tolist()
+    if sameframe in (_BODY, _BODY_ROTATION):
         quat = [1.0, 0.0, 0.0, 0.0]
-    elif shared in (_INERTIA, _INERTIA_ROTATION):
+    elif sameframe in (_INERTIA, _INERTIA_ROTATION):
         quat = model.body_iquat[body].tolist()
     return *pos, *quat
 
 
-def read_geom(model: mujoco.MjModel, geom: int, materials: ModelMaterials, library: ModelAssetCache) -> Geom:
-    shape, mesh = int(model.geom_type[geom]), None
+def read_geom(
+    model: mujoco.MjModel, geom: int, materials: ModelMaterials, asset_cache: ModelAssetCache
+) -> Geom:
+    shape = int(model.geom_type[geom])
+    mesh = None
     if shape not in PRIMITIVES:
         read = height_field_asset if shape == _TYPE.mjGEOM_HFIELD.value else mesh_asset
-        mesh = read(model, model.geom_dataid[geom], library).digest
-    return _record(model, "geom", geom, geom, materials, mesh, mujoco_versions.casts_shadow(model, geom))
+        mesh = read(model, model.geom_dataid[geom], asset_cache).digest
+    return _as_geom(model, "geom", geom, geom, materials, mesh, mujoco_versions.casts_shadow(model, geom))
 
 
 def read_site(
-    model: mujoco.MjModel, site: int, object: int, materials: ModelMaterials, library: ModelAssetCache
+    model: mujoco.MjModel, site: int, object: int, materials: ModelMaterials, asset_cache: ModelAssetCache
 ) -> Geom:
     mesh = None
     if int(model.site_type[site]) not in PRIMITIVES:
-        mesh = mesh_asset(model, mujoco_versions.mesh_of_site(model, site), library).digest
-    return _record(model, "site", site, object, materials, mesh, casts_shadow=True)
+        mesh = mesh_asset(model, mujoco_versions.mesh_of_site(model, site), asset_cache).digest
+    return _as_geom(model, "site", site, object, materials, mesh, casts_shadow=True)
 
 
-def _record(
+def _as_geom(
     model: mujoco.MjModel,
     kind: str,
     index: int,
@@ -71,7 +74,8 @@ def _record(
     casts_shadow: bool,
 ) -> Geom:
     size = tuple(getattr(model, f"{kind}_size")[index].tolist())
-    x, y, z, qw, qx, qy, qz = pose = local_pose(model, kind, index)
+    pose = local_pose(model, kind, index)
+    x, y, z, qw, qx, qy, qz = pose
     if not np.isfinite([*size, *pose, *materials.rgba_of(kind, index)]).all():
         name = getattr(model, kind)(index).name or index
         raise InputError(f"{kind.title()} {name!r} has a NaN in its size, pose or colour.")

@@ -23,6 +23,7 @@ _LIGHT_KINDS = {
 
 
 def _as_rgba(pixels: np.ndarray, is_cube: bool) -> Arrays:
+    """Expand grey or RGB pixels to (faces, height, width, 4). A cube map has six faces, or one for all."""
     height, width, channels = pixels.shape
     rgba = np.full((height, width, 4), 255, np.uint8)
     rgba[..., :3] = pixels[..., :3] if channels >= 3 else pixels[..., :1]
@@ -34,8 +35,9 @@ def _as_rgba(pixels: np.ndarray, is_cube: bool) -> Arrays:
 class ModelMaterials:
     """Collects the distinct materials of the parts that are drawn."""
 
-    def __init__(self, model: mujoco.MjModel, library: ModelAssetCache) -> None:
-        self._model, self._library = model, library
+    def __init__(self, model: mujoco.MjModel, asset_cache: ModelAssetCache) -> None:
+        self._model = model
+        self._asset_cache = asset_cache
         self._textures: dict[int, Texture | None] = {}
         self._indices: dict[Material, int] = {}
         self.undrawn: list[str] = []
@@ -47,26 +49,33 @@ class ModelMaterials:
     def rgba_of(self, kind: str, index: int) -> list[float]:
         """As in MuJoCo, a part's own colour wins over its material's unless it is the default."""
         own = getattr(self._model, f"{kind}_rgba")[index].tolist()
-        source = getattr(self._model, f"{kind}_matid")[index]
-        return own if source < 0 or own != _DEFAULT_RGBA else self._model.mat_rgba[source].tolist()
+        material_id = getattr(self._model, f"{kind}_matid")[index]
+        return own if material_id < 0 or own != _DEFAULT_RGBA else self._model.mat_rgba[material_id].tolist()
 
     def index_of(self, kind: str, index: int) -> int:
-        """Return the record for a geom, site, tendon, flex or skin."""
-        model, (red, green, blue, alpha) = self._model, self.rgba_of(kind, index)
-        source = getattr(model, f"{kind}_matid")[index]
+        """Add the material of a geom, site, tendon, flex or skin, and return its index in `records`."""
+        model = self._model
+        red, green, blue, alpha = self.rgba_of(kind, index)
+        material_id = getattr(model, f"{kind}_matid")[index]
         material = Material(rgba=(red, green, blue, alpha))
-        if source >= 0:
-            textures = [int(texture) for texture in model.mat_texid[source, _COLOR_ROLES] if texture >= 0]
+        if material_id >= 0:
+            textures = [
+                int(texture) for texture in model.mat_texid[material_id, _COLOR_ROLES] if texture >= 0
+            ]
             material = Material(
                 rgba=material.rgba,
-                emission=float(model.mat_emission[source]),
-                specular=float(model.mat_specular[source]),
-                shininess=float(model.mat_shininess[source]),
+                emission=float(model.mat_emission[material_id]),
+                specular=float(model.mat_specular[material_id]),
+                shininess=float(model.mat_shininess[material_id]),
                 texture=self.texture(textures[0]) if textures else None,
-                texrepeat=tuple(model.mat_texrepeat[source].tolist()),
-                texuniform=bool(model.mat_texuniform[source]),
+                texrepeat=tuple(model.mat_texrepeat[material_id].tolist()),
+                texuniform=bool(model.mat_texuniform[material_id]),
                 texgen=mujoco_versions.projects_textures(),
             )
+        return self.add(material)
+
+    def add(self, material: Material) -> int:
+        """Return a material's index in `records`, appending it if it is new."""
         return self._indices.setdefault(material, len(self._indices))
 
     def texture(self, index: int) -> Texture | None:
@@ -87,24 +96,26 @@ class ModelMaterials:
         except (ValueError, RuntimeError, mujoco.FatalError) as error:
             raise SceneError(f"Cannot read the texture {path!r}: {error}. Check its path.") from None
         sources: Arrays = {kind: np.ascontiguousarray(pixels)}
-        asset = self._library.from_arrays(sources, lambda one: _as_rgba(one[kind], is_cube))
+        asset = self._asset_cache.from_arrays(sources, lambda arrays: _as_rgba(arrays[kind], is_cube))
         srgb = bool(space == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB.value)
         return Texture(kind=kind, asset=asset.digest, srgb=srgb)
 
     def _path_of(self, index: int) -> str:
-        start, paths = self._model.tex_pathadr[index], self._model.paths
+        start = self._model.tex_pathadr[index]
+        paths = self._model.paths
         return os.fsdecode(paths[start : paths.index(0, start)]) if start >= 0 else ""
 
 
 def read_lights(model: mujoco.MjModel, entities: Entities) -> tuple[Light, ...]:
     lights = []
-    if (head := model.vis.headlight).active:
+    head = model.vis.headlight
+    if head.active:
         ambient, diffuse, specular = (tuple(c.tolist()) for c in (head.ambient, head.diffuse, head.specular))
         lights.append(Light(kind="head", ambient=ambient, diffuse=diffuse, specular=specular))
     for index in range(model.nlight):
         if not model.light_active[index] or model.light_type[index] not in _LIGHT_KINDS:
             continue
-        tracker = entities.of_light(index)
+        tracker = entities.of_light(index)  # A light that tracks or targets a body is an entity of its own.
         lights.append(
             Light(
                 kind=_LIGHT_KINDS[model.light_type[index]],  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""What a scene package adds to the picture: its splats, its visuals and its entities."""
+"""What a scene package adds to the drawn world: its splats, its visual meshes and its entities."""
 
 import functools
 import threading
@@ -10,6 +10,7 @@ from pathlib import Path
 import mujoco
 from msgspec.structs import replace
 
+from tickcam.file_changes import file_fingerprint
 from tickcam.geometry import transforms
 from tickcam.scene.description import Splat
 from tickcam.scene.package.meta import Alignment, EntityPose, PackageEntity
@@ -20,7 +21,7 @@ from tickcam.sim.model.names import names_of
 from tickcam.sim.model.package import PACKAGE_PREFIX, ScenePackage
 from tickcam.sim.model.package_entities import ENTITY_RGBA, primitive_size
 
-_AS_IT_IS = Alignment(y_up=False)
+_NO_ALIGNMENT = Alignment(y_up=False)
 
 # Simulations in one process share each decoded file for as long as any of them holds it.
 _files: weakref.WeakValueDictionary[object, MeshFile] = weakref.WeakValueDictionary()
@@ -29,15 +30,15 @@ _lock = threading.Lock()
 
 @dataclass
 class PackageVisuals:
-    """Geoms that are not the model's. Their objects and materials are yet to be numbered."""
+    """Geoms that are not the model's. Their object ids and material indices are not yet assigned."""
 
     geoms: list[tuple[Geom, Material]] = field(default_factory=list)
     files: list[MeshFile] = field(default_factory=list)
-    bodies: set[int] = field(default_factory=set)  # Those whose own geoms these stand in for.
+    bodies: set[int] = field(default_factory=set)  # Those whose own geoms these replace.
 
 
 def package_splats(model: mujoco.MjModel, package: Package | ScenePackage) -> tuple[Splat, ...]:
-    """Return the package's splats. One on a body of the package's own MJCF follows it to its new name."""
+    """Return the package's splats. The name of a body of the package's own MJCF gets its prefix."""
     bodies = names_of(model, "body")
     return tuple(
         replace(splat, body=PACKAGE_PREFIX + splat.body)
@@ -50,8 +51,8 @@ def package_splats(model: mujoco.MjModel, package: Package | ScenePackage) -> tu
 def read_package_visuals(model: mujoco.MjModel, package: Package, skipped: Collection[int]) -> PackageVisuals:
     """Read the meshes of the static scene and of each entity, but for those on the `skipped` bodies."""
     visuals = PackageVisuals()
-    # An OBJ or glTF file leans on others, whose hashes reading the package has just checked.
-    read = functools.partial(_read, others=hash(tuple(package.meta.sha256.values())))
+    # An OBJ or glTF file refers to other files, so its cache key has the hashes of all the package's.
+    read = functools.partial(_read_cached, package_hash=hash(tuple(package.meta.sha256.values())))
     for path in package.visuals:
         _add_file(visuals, read(path, package.meta.alignment), 0, EntityPose())
         visuals.bodies.add(0)
@@ -64,7 +65,7 @@ def read_package_visuals(model: mujoco.MjModel, package: Package, skipped: Colle
         if pose is None or (body and body in skipped):
             continue
         if entity.visual_path:
-            _add_file(visuals, read(package.file(entity.visual_path), _AS_IT_IS), body, pose)
+            _add_file(visuals, read(package.file(entity.visual_path), _NO_ALIGNMENT), body, pose)
         elif not _add_primitive(visuals, entity, body, pose):
             continue
         if body:
@@ -72,32 +73,36 @@ def read_package_visuals(model: mujoco.MjModel, package: Package, skipped: Colle
     return visuals
 
 
-def _read(path: Path, alignment: Alignment, others: int) -> MeshFile:
+def _read_cached(path: Path, alignment: Alignment, package_hash: int) -> MeshFile:
     with _lock:
-        key = path, require_file(path), alignment, others
-        if (file := _files.get(key)) is None:
+        require_file(path)
+        key = path, file_fingerprint(path), alignment, package_hash
+        file = _files.get(key)
+        if file is None:
             file = _files[key] = read_mesh_file(path, alignment.matrix())
         return file
 
 
 def _add_file(visuals: PackageVisuals, file: MeshFile, body: int, pose: EntityPose) -> None:
     visuals.files.append(file)
-    turn = transforms.rotation_from_quat(pose.quat_wxyz)
+    rotation = transforms.rotation_from_quat(pose.quat_wxyz)
     for part in file.parts:
         geom = Geom(
             object=0,
             entity=body,
             shape="mesh",
             size=part.size,
-            pos=tuple((turn @ part.pos + pose.pos).tolist()),
-            quat_wxyz=transforms.quat_from_rotation(turn @ transforms.rotation_from_quat(part.quat_wxyz)),
+            pos=tuple((rotation @ part.pos + pose.pos).tolist()),
+            quat_wxyz=transforms.quat_from_rotation(rotation @ transforms.rotation_from_quat(part.quat_wxyz)),
             mesh=part.mesh,
         )
         visuals.geoms.append((geom, part.material))
 
 
 def _add_primitive(visuals: PackageVisuals, entity: PackageEntity, body: int, pose: EntityPose) -> bool:
-    if (size := primitive_size(entity)) is None:
+    """Return False, and add nothing, if the entity is no box, sphere or cylinder."""
+    size = primitive_size(entity)
+    if size is None:
         return False
     quat = transforms.quat_from_rotation(transforms.rotation_from_quat(pose.quat_wxyz))
     geom = Geom(

@@ -1,4 +1,4 @@
-"""Places the user's splat files in the world."""
+"""Decodes and caches a scene's splat files, matches per-link splats to bodies, and places them."""
 
 import contextlib
 import itertools
@@ -25,7 +25,7 @@ from tickcam.sim.model.names import attach_prefixes, find_id, names_of
 
 log = logging.getLogger("tickcam")
 
-# Randomised episodes come back to the same few files, so some that are out of use stay decoded.
+# Randomised episodes come back to the same few files, so the latest few stay decoded when unused.
 RECENT_BYTES_MAX = 512 << 20
 
 _SUFFIXES = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", ".glb", ".gltf")
@@ -45,38 +45,40 @@ _recent: list[DecodedSplat] = []
 _lock = threading.Lock()
 
 
-def _as_typed(path: Path) -> Path:
-    """A scene holds absolute paths, but messages read better with those below the working directory short."""
+def _display_path(path: Path) -> Path:
+    """Shorten a path below the working directory to a relative one, for messages."""
     with contextlib.suppress(OSError, ValueError):
-        if (here := Path.cwd()) != here.parent and here != path:
+        here = Path.cwd()
+        if here != here.parent and here != path:
             return path.relative_to(here)
     return path
 
 
 def read_splat_file(splat: Splat) -> DecodedSplat:
-    # A scene of meshes can do without the decoders.
+    # Imported here, so that a scene of meshes does not load the decoders.
     from tickcam.scene.formats import load_splats
     from tickcam.scene.formats.load import splat_fingerprint
 
     with _lock:
-        key, path = splat_fingerprint(Path(splat.path)), _as_typed(Path(splat.path))
-        if (file := _files.get(key)) is None:
+        key = splat_fingerprint(Path(splat.path))
+        path = _display_path(Path(splat.path))
+        file = _files.get(key)
+        if file is None:
             origin, cloud = recentered(load_splats(path))
             names = ("means", "quats_wxyz", "scales", "opacities", "sh")
             asset = Asset.of({name: getattr(cloud, name) for name in names})
             file = _files[key] = DecodedSplat(asset, cloud.up, cloud.antialiased, tuple(origin.tolist()))
-            up = f"{splat.up or cloud.up or '+z'} is up, " + (
-                "as given" if splat.up else "as it states" if cloud.up else "since it states no up axis"
-            )
-            log.info("Read %s Gaussians from %s; %s.", f"{len(cloud.means):,}", path, up)
+            reason = "as given" if splat.up else "as it states" if cloud.up else "since it states no up axis"
+            up = splat.up or cloud.up or "+z"
+            log.info("Read %s Gaussians from %s; %s is up, %s.", f"{len(cloud.means):,}", path, up, reason)
             _recent.append(file)
             while sum(len(each.asset.content) for each in _recent) > RECENT_BYTES_MAX:
                 del _recent[0]
         return file
 
 
-def _links_in(folder: Path) -> list[tuple[str, Path]]:
-    """Return the splat files in a folder that is no SOG, each with its name less the suffix."""
+def _link_files(folder: Path) -> list[tuple[str, Path]]:
+    """Return (link name, path) for each splat in a folder, unless the folder is itself one SOG splat."""
     links = []
     try:
         if (folder / SOG_META_NAME).exists():
@@ -92,7 +94,8 @@ def _links_in(folder: Path) -> list[tuple[str, Path]]:
 
 def expand_link_folder(model: mujoco.MjModel, splat: Splat) -> list[Splat]:
     """Return the splat or, for a folder of them, one for each body that a file is named after."""
-    if not (links := _links_in(Path(splat.path))):
+    links = _link_files(Path(splat.path))
+    if not links:
         if splat.prefix is not None:
             raise InputError(f"{splat.path} is no folder of per-link splats. Drop prefix=, and give body=.")
         return [splat]
@@ -102,15 +105,19 @@ def expand_link_folder(model: mujoco.MjModel, splat: Splat) -> list[Splat]:
         )
     bodies = names_of(model, "body")
     prefixes = (
-        _robots_for(model, bodies, {name for name, _ in links}) if splat.prefix is None else [splat.prefix]
+        _robot_prefixes(model, bodies, {name for name, _ in links})
+        if splat.prefix is None
+        else [splat.prefix]
     )
     bound: dict[str, Path] = {}
     for prefix, (name, path) in itertools.product(prefixes, links):
-        if (body := prefix + name) in bodies and bound.setdefault(body, path) != path:
+        body = prefix + name
+        if body in bodies and bound.setdefault(body, path) != path:
             raise InputError(f"{bound[body]} and {path.name} are both for body {body!r}. Keep one.")
-    if strays := [(name, path) for name, path in links if path not in bound.values()]:
-        listed = ", ".join(path.name for _, path in strays[:5]) + ", ..." * (len(strays) > 5)
-        hint = suggest(prefixes[0] + strays[0][0], bodies)
+    unmatched = [(name, path) for name, path in links if path not in bound.values()]
+    if unmatched:
+        listed = ", ".join(path.name for _, path in unmatched[:5]) + ", ..." * (len(unmatched) > 5)
+        hint = suggest(prefixes[0] + unmatched[0][0], bodies)
         if not bound:
             raise InputError(
                 f"{splat.path} has no {META_NAME} or {SOG_META_NAME}, so it is a folder of per-link splats, "
@@ -121,7 +128,7 @@ def expand_link_folder(model: mujoco.MjModel, splat: Splat) -> list[Splat]:
     return [replace(splat, path=path, body=body, prefix=None) for body, path in bound.items()]
 
 
-def _robots_for(model: mujoco.MjModel, bodies: list[str], links: set[str]) -> list[str]:
+def _robot_prefixes(model: mujoco.MjModel, bodies: list[str], links: set[str]) -> list[str]:
     """Return the prefix of each robot that has the most of these links. A robot without a prefix has ""."""
     counts = Counter({"": len(links.intersection(bodies))})
     counts.update(prefix for name in sorted(links) for prefix in attach_prefixes(model, bodies, name))
@@ -131,6 +138,7 @@ def _robots_for(model: mujoco.MjModel, bodies: list[str], links: set[str]) -> li
 
 
 def place_splat(model: mujoco.MjModel, splat: Splat, file: DecodedSplat, number: int) -> PlacedSplat:
+    """Combine the splat's pose with its file's up axis and origin. `number` counts the world's splats."""
     R_parent_file = (
         transforms.rotation_from_quat(splat.quat_wxyz) @ UP_AXIS_ROTATIONS[splat.up or file.up or "+z"]
     )

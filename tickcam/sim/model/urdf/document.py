@@ -24,7 +24,8 @@ def read_robot(path: Path) -> Element | None:
         robot = _parse(text)
     except expat.ExpatError as error:
         raise InputError(f"{path}: it is cut off or is not well-formed XML ({error}).") from None
-    if macro := _first_macro(robot):
+    macro = _first_macro(robot)
+    if macro:
         raise InputError(
             f"{path}: it is a xacro file that has not been expanded (it has {macro}). "
             f"Run `xacro {path.name} -o robot.urdf`, and load that."
@@ -37,7 +38,8 @@ def _parse(text: str) -> Element:
 
     Each element is padded onto its original line, so that MuJoCo's errors cite the user's line numbers.
     """
-    builder, parser = TreeBuilder(), expat.ParserCreate()
+    builder = TreeBuilder()
+    parser = expat.ParserCreate()
     line = 0
 
     def start(tag: str, attributes: dict[str, str]) -> None:

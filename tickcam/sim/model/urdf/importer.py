@@ -1,4 +1,4 @@
-"""Builds the spec of a URDF."""
+"""Builds the `MjSpec` of a URDF."""
 
 import copy
 from pathlib import Path
@@ -45,13 +45,13 @@ def urdf_spec(path: Path, robot: Element) -> mujoco.MjSpec:
 
 
 def _parse(robot: Element, paths: AssetPaths) -> mujoco.MjSpec:
-    """Run MuJoCo's parser on a copy that it can take. Each visual mesh is a placeholder sphere."""
+    """Run MuJoCo's parser on a copy that it accepts. Each visual mesh is a placeholder sphere."""
     robot = copy.deepcopy(robot)
     _child(_child(robot, "mujoco"), "compiler").attrib.update(discardvisual="false", strippath="false")
     for material in robot.iter("material"):
         material.tag = "ignored"
     for visual in robot.iterfind("link/visual"):
-        visual.attrib.clear()  # A collision geom has the first claim to a name.
+        visual.attrib.clear()  # If a visual and a collision geom share a name, the latter keeps it.
         for mesh in visual.iterfind("geometry/mesh"):
             mesh.tag = "sphere"
             mesh.attrib = {"radius": "1e-6"}
@@ -110,15 +110,15 @@ def _hide_collision_geoms(spec: mujoco.MjSpec) -> None:
     Such a link, like the Go2's head, is welded to one with visuals, and its shapes are centred within the
     bounding box of some visual.
     """
-    bare = []
+    without_visuals = []
     for body in spec.bodies:
         colliding = [geom for geom in body.geoms if geom.group != VISUAL_GROUP]
         if len(colliding) == len(body.geoms):
-            bare += colliding
+            without_visuals += colliding
             continue
         for geom in colliding:
             geom.group = _HIDDEN_GROUP
-    if not bare:
+    if not without_visuals:
         return
     model = spec.compile()
     data = mujoco.MjData(model)
@@ -126,7 +126,7 @@ def _hide_collision_geoms(spec: mujoco.MjSpec) -> None:
     welds = model.body_weldid[model.geom_bodyid]
     visual = model.geom_group == VISUAL_GROUP
     centers, half_sizes = np.hsplit(model.geom_aabb[visual], 2)
-    for geom in bare:
+    for geom in without_visuals:
         offsets = data.geom_xpos[geom.id] - data.geom_xpos[visual]
         local = np.einsum("gx,gxy->gy", offsets, data.geom_xmat[visual].reshape(-1, 3, 3))
         inside = (np.abs(local - centers) <= half_sizes).all(axis=1)

@@ -18,7 +18,8 @@ def fused_model(spec: mujoco.MjSpec, urdf: Path, *, repair: bool) -> mujoco.MjMo
     try:
         return spec.copy().compile()
     except ValueError as error:
-        if repair and (links := _balance_inertias(spec)):
+        links = _balance_inertias(spec) if repair else []
+        if links:
             log.warning(
                 "%s: no rigid body has the inertia of %s. Each gets the mean of its principal moments.",
                 urdf,

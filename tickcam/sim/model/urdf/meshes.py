@@ -18,7 +18,7 @@ _T_Z_UP_Y_UP = np.array([[1.0, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 
 
 
 def file_transform(path: Path, scale: Sequence[float]) -> np.ndarray:
-    """Return `T_geom_file`. As in RViz, glTF is turned from y up to z up, and a DAE's up axis is ignored."""
+    """Return `T_geom_file`. As in RViz, glTF is rotated from y up to z up, and a DAE's up axis is ignored."""
     T_geom_file = np.diag([*scale, 1.0])
     return T_geom_file @ _T_Z_UP_Y_UP if path.suffix.lower() in (".glb", ".gltf") else T_geom_file
 
@@ -51,7 +51,7 @@ def _mujoco_reads(path: Path, faces: int) -> bool:
 def add_visual_mesh(spec: mujoco.MjSpec, name: str, asset: bytes) -> bool:
     """Add a part of a mesh file. Return False, and add nothing, if its triangles have no area."""
     arrays = unpack(asset)
-    vertices, faces = _merged(arrays, "vertices", "faces")
+    vertices, faces = _deduplicated(arrays, "vertices", "faces")
     a, b, c = vertices[faces.T].astype(np.float64)
     if np.linalg.norm(np.cross(b - a, c - a), axis=1).max() < 1e-12:
         return False
@@ -61,17 +61,17 @@ def add_visual_mesh(spec: mujoco.MjSpec, name: str, asset: bytes) -> bool:
         vertices = np.vstack([vertices, vertices.mean(axis=0)])
     mesh.uservert = vertices.ravel().tolist()
     mesh.userface = faces.ravel().tolist()
-    normals, face_normals = _merged(arrays, "normals", "face_normals")
+    normals, face_normals = _deduplicated(arrays, "normals", "face_normals")
     mesh.usernormal = normals.ravel().tolist()
     mesh.userfacenormal = face_normals.ravel().tolist()
     if "uvs" in arrays:
-        uvs, face_uvs = _merged(arrays, "uvs", "face_uvs")
+        uvs, face_uvs = _deduplicated(arrays, "uvs", "face_uvs")
         mesh.usertexcoord = uvs.ravel().tolist()
         mesh.userfacetexcoord = face_uvs.ravel().tolist()
     return True
 
 
-def _merged(arrays: Arrays, values: str, indices: str) -> tuple[np.ndarray, np.ndarray]:
+def _deduplicated(arrays: Arrays, values: str, indices: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct rows in use, and the indices into them. DAE and STL repeat each corner."""
     corners = arrays[values][arrays[indices].ravel()]
     rows = corners.view(f"V{corners.strides[0]}").ravel()

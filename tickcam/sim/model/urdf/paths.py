@@ -57,9 +57,8 @@ class AssetPaths:
             yield from (root / rest.lstrip("/") for root in self._roots(package))
         else:
             yield from (base / name.removeprefix("file://") for base in (meshdir, folder, folder.parent))
-        if (
-            "strippath" not in self._compiler
-        ):  # Older MuJoCo strips by default, and URDFs were laid out for it.
+        # Older MuJoCo strips by default, and URDFs were laid out for it.
+        if "strippath" not in self._compiler:
             yield stripped
 
     def _roots(self, package: str) -> Iterator[Path]:
@@ -81,7 +80,7 @@ class AssetPaths:
             yield root / package  # The walk follows no symlink.
         for prefix in _search_path("AMENT_PREFIX_PATH"):
             yield prefix / "share" / package
-        # A copy under another name, with no manifest. Among several packages it could be any of them.
+        # The package may be a renamed copy with no package.xml. That is a safe guess only if there is one.
         if self._packages == {package} and not any(map(_manifest_name, self._parents[:2])):
             yield from self._parents[:2]
 

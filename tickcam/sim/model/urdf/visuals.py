@@ -11,7 +11,7 @@ from PIL import Image
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
 from tickcam.scene.arrays import unpack
-from tickcam.sim.model.mesh_files import MaterialOverride, MeshFile, read_mesh_file
+from tickcam.sim.model.mesh_files import FallbackMaterial, MeshFile, read_mesh_file
 from tickcam.sim.model.urdf.meshes import add_visual_mesh, file_transform
 from tickcam.sim.model.urdf.paths import AssetPaths
 
@@ -31,35 +31,36 @@ class UrdfVisuals:
         # A material may be defined in one link and named in another. The first definition holds.
         defined = [*robot.iterfind("material"), *robot.iterfind("link/*/material")]
         self._named = {each.get("name"): each for each in reversed(defined) if len(each)}
-        self._paints: dict[tuple[str, str], MaterialOverride] = {}
+        self._materials: dict[tuple[str, str], FallbackMaterial] = {}
         self._files: dict[object, MeshFile] = {}
         self._has_area: dict[str, bool] = {}
 
     def add(self, body: mujoco.MjsBody, geom: mujoco.MjsGeom, visual: Element) -> None:
         """Finish the geom that MuJoCo made of a primitive, or the placeholder of a mesh."""
-        paint = self._paint(visual.find("material"))
+        material = self._read_material(visual.find("material"))
         mesh = visual.find("geometry/mesh")
         if mesh is None:
-            self._paint_primitive(geom, paint)
+            self._apply_to_primitive(geom, material)
         else:
-            self._add_parts(body, geom, self._read(mesh, paint))
-        if (name := visual.get("name")) and self._spec.geom(name) is None:
+            self._add_parts(body, geom, self._read_mesh(mesh, material))
+        name = visual.get("name")
+        if name and self._spec.geom(name) is None:
             geom.name = name
 
-    def _paint(self, material: Element | None) -> MaterialOverride:
-        if material is not None and not len(material):
-            material = self._named.get(material.get("name"))
-        if material is None:
-            return MaterialOverride()
-        rgba = next((each.get("rgba", "") for each in material.iterfind("color")), "")
-        file = next((each.get("filename", "") for each in material.iterfind("texture")), "")
-        if (rgba, file) not in self._paints:
-            color = self._numbers(rgba, 4, "rgba") if rgba else MaterialOverride().rgba
-            image = self._image(file) if file else None
-            self._paints[rgba, file] = MaterialOverride(color, image)
-        return self._paints[rgba, file]
+    def _read_material(self, element: Element | None) -> FallbackMaterial:
+        if element is not None and not len(element):
+            element = self._named.get(element.get("name"))
+        if element is None:
+            return FallbackMaterial()
+        rgba = next((each.get("rgba", "") for each in element.iterfind("color")), "")
+        file = next((each.get("filename", "") for each in element.iterfind("texture")), "")
+        if (rgba, file) not in self._materials:
+            color = self._parse_floats(rgba, 4, "rgba") if rgba else FallbackMaterial().rgba
+            image = self._read_image(file) if file else None
+            self._materials[rgba, file] = FallbackMaterial(color, image)
+        return self._materials[rgba, file]
 
-    def _image(self, name: str) -> Image.Image | None:
+    def _read_image(self, name: str) -> Image.Image | None:
         try:
             with Image.open(self._paths.find(name)) as image:
                 return image.convert("RGB")
@@ -69,7 +70,7 @@ class UrdfVisuals:
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(f"{self._urdf}: the texture {name!r} cannot be read ({error}).") from None
 
-    def _numbers(self, text: str, count: int, attribute: str) -> tuple[float, ...]:
+    def _parse_floats(self, text: str, count: int, attribute: str) -> tuple[float, ...]:
         try:
             numbers = tuple(map(float, text.split()))
         except ValueError:
@@ -78,20 +79,22 @@ class UrdfVisuals:
             raise InputError(f'{self._urdf}: {attribute}="{text}" must be {count} numbers between spaces.')
         return numbers
 
-    def _paint_primitive(self, geom: mujoco.MjsGeom, paint: MaterialOverride) -> None:
-        geom.rgba = paint.rgba
-        if paint.image is not None:
-            side = min(max(paint.image.size), _CUBE_SIDE_MAX)
-            pixels = np.asarray(paint.image.resize((side, side)))
-            geom.rgba = 1, 1, 1, paint.rgba[3]
-            geom.material = self._material(f"cube_{id(paint)}", np.vstack([pixels] * 6), cube=True)
+    def _apply_to_primitive(self, geom: mujoco.MjsGeom, material: FallbackMaterial) -> None:
+        geom.rgba = material.rgba
+        if material.image is not None:
+            side = min(max(material.image.size), _CUBE_SIDE_MAX)
+            pixels = np.asarray(material.image.resize((side, side)))
+            geom.rgba = 1, 1, 1, material.rgba[3]
+            geom.material = self._textured_material(
+                f"cube_{id(material)}", np.vstack([pixels] * 6), cube=True
+            )
 
-    def _read(self, mesh: Element, paint: MaterialOverride) -> MeshFile:
+    def _read_mesh(self, mesh: Element, material: FallbackMaterial) -> MeshFile:
         path = self._paths.find(mesh.get("filename", ""))
-        scale = self._numbers(mesh.get("scale", "1 1 1"), 3, "scale")
-        key = (path, scale, paint.rgba, id(paint.image))
+        scale = self._parse_floats(mesh.get("scale", "1 1 1"), 3, "scale")
+        key = (path, scale, material.rgba, id(material.image))
         if key not in self._files:
-            self._files[key] = read_mesh_file(path, file_transform(path, scale), paint=paint, ros=True)
+            self._files[key] = read_mesh_file(path, file_transform(path, scale), fallback=material, ros=True)
             for each in self._files[key].undrawn:
                 log.warning("%s: %s is not drawn.", self._urdf, each)
         return self._files[key]
@@ -115,10 +118,13 @@ class UrdfVisuals:
             geom.pos = T_body_part[:3, 3]
             geom.quat = transforms.quat_from_rotation(T_body_part[:3, :3])
             geom.rgba = part.material.rgba
-            if texture := part.material.texture:
-                geom.material = self._material(texture.asset, unpack(file.assets[texture.asset])["pixels"][0])
+            texture = part.material.texture
+            if texture:
+                geom.material = self._textured_material(
+                    texture.asset, unpack(file.assets[texture.asset])["pixels"][0]
+                )
 
-    def _material(self, name: str, pixels: np.ndarray, *, cube: bool = False) -> str:
+    def _textured_material(self, name: str, pixels: np.ndarray, *, cube: bool = False) -> str:
         """Return the name of a material with this texture."""
         if self._spec.material(name) is None:
             kind = mujoco.mjtTexture.mjTEXTURE_CUBE if cube else mujoco.mjtTexture.mjTEXTURE_2D
