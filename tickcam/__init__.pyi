@@ -19,6 +19,12 @@ from .errors import TickcamWarning as TickcamWarning
 from .hosting.control_channel import ControlChannel as ControlChannel
 from .hosting.sim_client import SimClient as SimClient
 from .pool.pool import Pool as Pool
+from .runtime.observer import CaptureRequested as CaptureRequested
+from .runtime.observer import Observer as Observer
+from .runtime.observer import PhysicsStepped as PhysicsStepped
+from .runtime.observer import SampleDelivered as SampleDelivered
+from .runtime.observer import SceneLoaded as SceneLoaded
+from .runtime.observer import StateSampled as StateSampled
 from .runtime.samples import Frame as Frame
 from .runtime.samples import ImuReading as ImuReading
 from .runtime.samples import Scan as Scan

@@ -116,10 +116,10 @@ def test_a_respawn_moves_the_robot_alone(session):
     ],
 )
 def test_a_bad_call_says_why_and_changes_nothing(stepped, call, cause):
-    before = stepped.snapshot()._state
+    before = stepped.snapshot().state
     with pytest.raises(tickcam.TickcamError, match=cause):
         call(stepped)
-    assert np.array_equal(stepped.snapshot()._state, before) and stepped.truth().tick == 3
+    assert np.array_equal(stepped.snapshot().state, before) and stepped.truth().tick == 3
 
 
 def test_a_spec_stays_the_users_and_a_compiled_model_takes_no_obstacle(puck):

@@ -119,7 +119,7 @@ def test_a_slow_simulation_does_not_starve_the_rest(scripted):
         run(slow_model, slow_data, slow, 400)
         for _ in range(3):
             quick.capture()
-        assert sum(flight.is_in for flight in slow._deliveries._flights) < 20
+        assert sum(each.is_ready for each in slow.engine.pending) < 20
 
 
 def test_one_failure_among_many_is_named_and_the_others_finish(scripted):

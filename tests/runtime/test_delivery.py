@@ -31,7 +31,8 @@ class Interrupter:
     def __init__(self, points, nth):
         self.hook = sys.settrace if points == "lines" else sys.setprofile
         self.events = ("line",) if points == "lines" else ("call", "c_return")
-        self.left, self.where = nth, None
+        self.left = nth
+        self.where = None
 
     def __call__(self, frame, event, _):
         if not frame.f_code.co_filename.startswith(PACKAGE):
@@ -58,16 +59,15 @@ class Log(Observer):
     observes_steps = True
 
     def __init__(self):
-        self.rates_hz, self.events = {"tf": 500}, []
-
-    def __call__(self, name, sample):
-        raise AssertionError
+        self.rates_hz = {"tf": 500}
+        self.events = []
 
     def on_event(self, event):
         self.events.append(event)
 
     def take(self):
-        events, self.events = self.events, []
+        events = self.events
+        self.events = []
         return events
 
 
@@ -79,9 +79,11 @@ def ticks_of(samples):
 @pytest.mark.parametrize("steps_on", [False, True])
 def test_ctrl_c_anywhere_in_a_tick_loses_and_repeats_nothing(pool, points, steps_on):
     """After the interrupt the user either calls again on the same state, or steps on."""
-    (model, data), sunk, log = load(qvel=(0, 0)), [], Log()
+    model, data = load(qvel=(0, 0))
+    sink_samples = []
+    log = Log()
     sensing = rig(front=camera(rate_hz=500), imu=tickcam.Imu(body="cart", rate_hz=500, noise=True))
-    sinks = [log, lambda *each: sunk.append(each)]
+    sinks = [log, lambda *each: sink_samples.append(each)]
     with tickcam.attach(model, data, sensing, workers=pool, sinks=sinks) as sensors:
         returned = list(sensors.reset().items())
         for nth in itertools.count(1):
@@ -93,67 +95,75 @@ def test_ctrl_c_anywhere_in_a_tick_loses_and_repeats_nothing(pool, points, steps
             with warnings.catch_warnings(action="ignore", category=tickcam.TickcamWarning):
                 returned += sensors.tick_samples()
             events = log.take()
-            heard = [(each.name, each.sample) for each in events if isinstance(each, SampleDelivered)]
-            assert ticks_of(returned) == ticks_of(sunk) == ticks_of(heard), interrupter.where
-            assert max(Counter(ticks_of(sunk)).values()) == 1, interrupter.where
-            asked = [("front", each.frame.tick) for each in events if isinstance(each, CaptureRequested)]
-            assert asked == [each for each in ticks_of(sunk) if each[0] == "front"], interrupter.where
+            observed = [(each.name, each.sample) for each in events if isinstance(each, SampleDelivered)]
+            assert ticks_of(returned) == ticks_of(sink_samples) == ticks_of(observed), interrupter.where
+            assert max(Counter(ticks_of(sink_samples)).values()) == 1, interrupter.where
+            requested = [("front", each.frame.tick) for each in events if isinstance(each, CaptureRequested)]
+            assert requested == [each for each in ticks_of(sink_samples) if each[0] == "front"], (
+                interrupter.where
+            )
             for kind in (PhysicsStepped, StateSampled):
-                told = [each.tick for each in events if isinstance(each, kind)]
-                assert told == sorted(set(told)) and {tick for _, tick in asked} <= set(told)
+                seen = [each.tick for each in events if isinstance(each, kind)]
+                assert seen == sorted(set(seen)) and {tick for _, tick in requested} <= set(seen)
             # A state that was left before it was captured counts as skipped.
             tick = round(data.time / model.opt.timestep)
             for name, stats in sensors.stats().items():
                 assert stats.delivered + stats.skipped == tick + 1 == sensors.latest[name].stamp.sequence + 1
                 assert not stats.retried and (steps_on or not stats.skipped), interrupter.where
             returned.clear()
-            sunk.clear()
+            sink_samples.clear()
             if not interrupter.where:
                 break
     assert nth > 200
 
 
 @pytest.mark.parametrize("call", ["capture", "tick_all", "reset", "live"])
-def test_ctrl_c_anywhere_in_the_other_calls_leaves_the_sensors_whole(pool, call):
-    sunk, returned = [], []
+def test_ctrl_c_anywhere_in_the_other_calls_leaves_the_sensors_consistent(pool, call):
+    sink_samples = []
+    returned = []
     worlds = [load(qvel=(0, 0)) for _ in range(1 + (call == "tick_all"))]
-    options = {"workers": pool, "sinks": [lambda _, sample: sunk.append(sample)]}
+    options = {"workers": pool, "sinks": [lambda _, sample: sink_samples.append(sample)]}
     options["mode"] = "live" if call == "live" else "lockstep"
-    everyone = [tickcam.attach(*world, rig(imu=IMU), **options) for world in worlds]
-    calls = {"capture": everyone[0].capture, "reset": everyone[0].reset, "live": everyone[0].tick}
-    returned += [samples["imu"] for samples in tickcam.reset_all(everyone)]
+    all_sensors = [tickcam.attach(*world, rig(imu=IMU), **options) for world in worlds]
+    calls = {"capture": all_sensors[0].capture, "reset": all_sensors[0].reset, "live": all_sensors[0].tick}
+    returned += [samples["imu"] for samples in tickcam.reset_all(all_sensors)]
     for nth in range(1, 5000, 7 if call == "reset" else 1):  # Most of a reset only reads the model.
         for model, data in worlds:
             mujoco.mj_step(model, data)
         interrupter = Interrupter("lines", nth)
-        result = interrupter.run(calls.get(call) or (lambda: tickcam.tick_all(everyone)))
+        result = interrupter.run(calls.get(call) or (lambda: tickcam.tick_all(all_sensors)))
         for samples in result if isinstance(result, list) else [result or {}]:
             returned += samples.values()
-        for each in everyone:
+        for each in all_sensors:
             returned += [sample for _, sample in each.tick_samples()]
         if not interrupter.where:
             break
     assert not interrupter.where
-    for (model, data), each in zip(worlds, everyone, strict=True):
+    for (model, data), each in zip(worlds, all_sensors, strict=True):
         returned += [sample for *_, sample in run(model, data, each, 1)]
         assert not each.stats()["imu"].skipped
         each.close()
-    assert Counter(returned) == Counter(sunk) == Counter(set(sunk)) and len(sunk) > 100
-    assert len({each.stamp for each in sunk}) * len(worlds) == len(sunk)
+    assert (
+        Counter(returned) == Counter(sink_samples) == Counter(set(sink_samples)) and len(sink_samples) > 100
+    )
+    assert len({each.stamp for each in sink_samples}) * len(worlds) == len(sink_samples)
 
 
 @pytest.mark.parametrize("error", [ValueError, StopIteration, KeyboardInterrupt])
 def test_a_sink_that_raises_costs_the_others_and_the_caller_nothing(pool, error):
-    (model, data), before, after, returned = load(), [], [], []
+    model, data = load()
+    before = []
+    after = []
+    returned = []
 
-    def fussy(name, sample):
+    def failing_sink(name, sample):
         before.append((name, sample))
         if (name, sample.stamp.tick) == ("a", 50):
             raise error
 
     both = rig(a=camera(rate_hz=10), b=camera(rate_hz=10))
     with tickcam.attach(
-        model, data, both, workers=pool, sinks=[fussy, lambda *e: after.append(e)]
+        model, data, both, workers=pool, sinks=[failing_sink, lambda *e: after.append(e)]
     ) as sensors:
         returned += sensors.reset().items()
         run(model, data, sensors, 49)
@@ -167,14 +177,15 @@ def test_a_sink_that_raises_costs_the_others_and_the_caller_nothing(pool, error)
     assert ticks_of(before) == ticks_of(after) == ticks_of(returned) == wanted
 
 
-def test_a_listener_that_raises_before_the_capture_does_not_prevent_it(pool):
+def test_an_observer_that_raises_before_the_capture_does_not_prevent_it(pool):
     class Broken(Log):
         def on_event(self, event):
             if isinstance(event, PhysicsStepped | CaptureRequested) and data.time:
                 raise OSError("no room")
 
-    (model, data), sunk = load(), []
-    sinks = [Broken(), lambda *each: sunk.append(each)]
+    model, data = load()
+    sink_samples = []
+    sinks = [Broken(), lambda *each: sink_samples.append(each)]
     with tickcam.attach(model, data, rig(front=camera(rate_hz=500)), workers=pool, sinks=sinks) as sensors:
         sensors.reset()
         for _ in range(2 * UNRETURNED_MAX):
@@ -183,8 +194,8 @@ def test_a_listener_that_raises_before_the_capture_does_not_prevent_it(pool):
         with pytest.warns(tickcam.TickcamWarning, match="Calls kept raising"):
             kept = sensors.tick_samples()
         assert sensors.stats()["front"].dropped == UNRETURNED_MAX
-    assert ticks_of(sunk) == [("front", tick) for tick in range(2 * UNRETURNED_MAX + 1)]
-    assert kept == sunk[-UNRETURNED_MAX:]
+    assert ticks_of(sink_samples) == [("front", tick) for tick in range(2 * UNRETURNED_MAX + 1)]
+    assert kept == sink_samples[-UNRETURNED_MAX:]
 
 
 def test_a_warning_that_is_made_an_error_loses_no_sample(pool):
@@ -202,7 +213,8 @@ def test_one_failing_simulation_of_many_costs_the_others_nothing(pool, fault):
         if sample.stamp.tick:
             raise OSError
 
-    worlds, fast = [load(), load()], rig(front=camera(rate_hz=500))
+    worlds = [load(), load()]
+    fast = rig(front=camera(rate_hz=500))
     with (
         tickcam.attach(*worlds[0], fast, workers=pool, sinks=[sink] * (fault == "sink")) as failing,
         tickcam.attach(*worlds[1], fast, workers=pool) as healthy,
@@ -232,15 +244,16 @@ def test_tick_samples_returns_what_tick_passes_over(pool):
         assert sensors.tick_samples() == []
 
 
-def test_listeners_learn_that_a_capture_has_overtaken_a_late_sample(pool):
-    (model, data), log = load(), Log()
+def test_observers_learn_that_a_capture_has_overtaken_a_late_sample(pool):
+    model, data = load()
+    log = Log()
     with tickcam.attach(model, data, rig(front=camera(latency_s=0.02)), workers=pool, sinks=[log]) as sensors:
         sensors.reset()
         run(model, data, sensors, 20)
         sensors.capture()
         run(model, data, sensors, 10)
-    told = [each for each in log.take() if isinstance(each, SampleDelivered)]
-    assert [(each.sample.stamp.sequence, each.on_demand, each.oldest_pending) for each in told] == [
+    seen = [each for each in log.take() if isinstance(each, SampleDelivered)]
+    assert [(each.sample.stamp.sequence, each.on_demand, each.oldest_pending) for each in seen] == [
         (0, False, None),
         (2, True, 1),
         (1, False, None),
@@ -262,10 +275,8 @@ def test_close_and_reset_wake_a_tick_that_waits(how):
             "close in a thread": sensors.close,
             "reset in a thread": lambda: sensors.reset(rig=rig(imu=IMU)),
         }
-        main_thread, previous = (
-            threading.get_ident(),
-            signal.signal(signal.SIGUSR1, lambda *_: sensors.close()),
-        )
+        main_thread = threading.get_ident()
+        previous = signal.signal(signal.SIGUSR1, lambda *_: sensors.close())
 
         def act():
             eventually(lambda: empty._dispatcher._scheduler._pending)

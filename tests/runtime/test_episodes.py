@@ -40,7 +40,8 @@ def test_time_going_backwards_starts_an_episode(pool):
     model, data = load()
     with tickcam.attach(model, data, rig(), workers=pool) as sensors:
         run(model, data, sensors, 40)
-        data.time, data.qpos[0] = 0.01, 1.0
+        data.time = 0.01
+        data.qpos[0] = 1.0
         frame = sensors.tick()["front"]
         assert (frame.stamp.episode, frame.stamp.tick, frame.stamp.sequence) == (1, 0, 0)
         assert frame.depth[WALL] == pytest.approx(2.9)
@@ -57,7 +58,8 @@ def test_a_reset_need_not_rewind_the_clock(pool):
 
 
 def test_seeds_follow_gymnasium(monkeypatch):
-    seeds, make = [], episode.Capture
+    seeds = []
+    make = episode.Capture
     monkeypatch.setattr(episode, "Capture", lambda **fields: seeds.append(fields["seed"]) or make(**fields))
     with tickcam.attach(*load(), rig(left=camera(), right=camera()), workers=0) as sensors:
         seeds.clear()
@@ -70,7 +72,8 @@ def test_edits_to_the_model_show_after_a_refresh(pool):
     model, data = load(qvel=(0, 0))
     with tickcam.attach(model, data, rig(), workers=pool) as sensors:
         before = sensors.reset()["front"]
-        model.geom("wall").size[0], model.geom("wall").rgba[:3] = 0.6, (0.1, 0.1, 0.9)
+        model.geom("wall").size[0] = 0.6
+        model.geom("wall").rgba[:3] = (0.1, 0.1, 0.9)
         sensors.refresh()
         edited = sensors.capture()["front"]
         model.light_active[model.light("sun").id] = False
@@ -158,14 +161,16 @@ def test_a_scene_is_found_again_from_another_working_directory(pool, tmp_path, m
 
 
 def test_randomising_at_each_reset_fetches_only_what_is_new(tmp_path, monkeypatch):
-    fetched, serve = [], RenderClient._on_query
+    fetched = []
+    serve = RenderClient._on_query
     monkeypatch.setattr(
         RenderClient, "_on_query", lambda self, key: fetched.append(key.split("/")[1]) or serve(self, key)
     )
     assets = '<asset><mesh name="gem" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset>'
     assets += '<worldbody><geom type="mesh" mesh="gem" pos="-5 0 0"/>'
     model, data = load(CART.replace("<worldbody>", assets))
-    red, blue = write_card(tmp_path / "red.ply", (1, 0, 0)), write_card(tmp_path / "blue.ply", (0, 0, 1))
+    red = write_card(tmp_path / "red.ply", (1, 0, 0))
+    blue = write_card(tmp_path / "blue.ply", (0, 0, 1))
 
     def scene(path, x, tint=None):
         return tickcam.Scene(splats=[tickcam.Splat(path, pos=(x, 0, 1), tint=tint)])

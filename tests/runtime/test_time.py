@@ -1,4 +1,4 @@
-"""Each sample shows the state of its stamp, and is handed over when the model of time says."""
+"""Each sample shows the state of its stamp, and is delivered on the tick that docs/sensors.md says."""
 
 import mujoco
 import numpy as np
@@ -36,7 +36,9 @@ def test_samples_fall_on_their_ticks_and_show_them(pool):
 
 def test_a_moving_body_is_drawn_where_the_stamp_puts_it(pool):
     """MuJoCo's own body poses lag `time` by a step, which here is 10 pixels."""
-    speed, focal, distance = 25.0, 400.0, 2.0
+    speed = 25.0
+    focal = 400.0
+    distance = 2.0
     model, data = load(
         """<mujoco><option gravity="0 0 0"/><worldbody><body pos="2.001 -1 0">
         <joint type="slide" axis="0 1 0"/>
@@ -53,7 +55,7 @@ def test_a_moving_body_is_drawn_where_the_stamp_puts_it(pool):
         assert y == pytest.approx(-1 + speed * frame.stamp.time_ns / 1e9, abs=0.1 * speed * 0.002)
 
 
-def test_colour_and_depth_share_their_edges_on_a_spinning_camera(pool):
+def test_color_and_depth_share_their_edges_on_a_spinning_camera(pool):
     model, data = load(
         """<mujoco><option gravity="0 0 0"/><worldbody>
         <body name="cart"><joint axis="0 0 1"/><geom size="0.01"/></body>
@@ -132,14 +134,15 @@ def test_physics_runs_on_while_a_late_frame_renders(scripted):
 
 
 def test_of_two_ready_samples_tick_returns_the_newer_and_sinks_get_both(pool):
-    (model, data), sunk = load(), []
-    sinks = [lambda name, sample: sunk.append((name, sample.stamp.tick))]
+    model, data = load()
+    sink_samples = []
+    sinks = [lambda name, sample: sink_samples.append((name, sample.stamp.tick))]
     with tickcam.attach(model, data, rig(front=camera(latency_s=0.05)), workers=pool, sinks=sinks) as sensors:
         sensors.reset()
         run(model, data, sensors, 34)
         mujoco.mj_step(model, data, 26)
         assert sensors.tick()["front"].stamp.tick == 34
-    assert sunk == [("front", 0), ("front", 17), ("front", 34)]
+    assert sink_samples == [("front", 0), ("front", 17), ("front", 34)]
 
 
 def test_capture_renders_now_and_leaves_the_cadence_alone(pool):
@@ -178,22 +181,28 @@ def test_samples_belong_to_the_user(pool):
 
 
 def test_live_mode_never_waits_and_drops_the_oldest(scripted):
-    (model, data), sunk = load(), []
-    sinks, fast = [lambda _, frame: sunk.append(frame)], rig(front=camera(rate_hz=500))
+    model, data = load()
+    sink_samples = []
+    sinks = [lambda _, frame: sink_samples.append(frame)]
+    fast = rig(front=camera(rate_hz=500))
     with tickcam.attach(model, data, fast, mode="live", mesh="scripted", sinks=sinks) as sensors:
         data.qpos[0] = scripted.SLOW
         sensors.reset()
         with pytest.warns(TickcamWarning, match="'front' renders slower"):
             run(model, data, sensors, 2000)  # Waiting for each would take 200 s.
-        assert len(sensors._deliveries._flights) <= 4
+        assert len(sensors.engine.pending) <= 4
         sensors.refresh(rig=rig(front=camera(rate_hz=None)))
-        eventually(lambda: run(model, data, sensors, 1) and sunk[-1].stamp.tick == 2000)
+        eventually(lambda: run(model, data, sensors, 1) and sink_samples[-1].stamp.tick == 2000)
         stats = sensors.stats()["front"]
-    assert stats.dropped > 1000 and stats.delivered + stats.dropped == 2001 and stats.delivered == len(sunk)
-    ticks = [frame.stamp.tick for frame in sunk]
+    assert (
+        stats.dropped > 1000
+        and stats.delivered + stats.dropped == 2001
+        and stats.delivered == len(sink_samples)
+    )
+    ticks = [frame.stamp.tick for frame in sink_samples]
     assert ticks == sorted(set(ticks))
     np.testing.assert_allclose(
-        [f.depth[0, 0] - scripted.SLOW for f in sunk], np.multiply(ticks, 2e-4), atol=5e-5
+        [f.depth[0, 0] - scripted.SLOW for f in sink_samples], np.multiply(ticks, 2e-4), atol=5e-5
     )
 
 
@@ -249,7 +258,7 @@ def test_rounding_in_the_simulators_clock_never_makes_a_tick_slip(pool, kind, st
 
 def test_a_sweep_of_a_huge_model_carries_fewer_poses_and_stays_within_a_message(pool, monkeypatch):
     limit = 64 << 10
-    for module in ("sim.episode", "pool.client"):
+    for module in ("runtime.episode", "pool.client"):
         monkeypatch.setattr(f"tickcam.{module}.MESSAGE_BYTES_MAX", limit)
     model, data = load(CART.replace("</worldbody>", "<body/>" * 100 + "</worldbody>"), (5.0, 0))
     assert 50 * model.nbody * 56 > 4 * limit

@@ -45,7 +45,8 @@ def no_mujoco_log(tmp_path, monkeypatch):
     ],
 )
 def test_attach_refuses(keywords, cause):
-    (model, data), before = load(), set(psutil.Process().children())
+    model, data = load()
+    before = set(psutil.Process().children())
     with pytest.raises(TickcamError, match=cause):
         tickcam.attach(**{"model": model, "data": data, "rig": rig()} | keywords)
     assert set(psutil.Process().children()) <= before

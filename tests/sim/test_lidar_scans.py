@@ -81,9 +81,12 @@ def furnished_room():
 def odometry_errors_m(pool, preset, kept=lambda scan: slice(None)):
     """Drive 10 m along a bend, and return how far KISS-ICP's position is from the truth at each scan."""
     config = KISSConfig()
-    config.mapping.voxel_size, config.registration.max_num_threads = 0.25, 1
-    odometry, model = KissICP(config), furnished_room()
-    data, errors_m = mujoco.MjData(model), []
+    config.mapping.voxel_size = 0.25
+    config.registration.max_num_threads = 1
+    odometry = KissICP(config)
+    model = furnished_room()
+    data = mujoco.MjData(model)
+    errors_m = []
     with tickcam.attach(model, data, rig(top=lidar(preset=preset)), workers=pool) as sensors:
         scan = sensors.reset()["top"]
         for step in range(601):
@@ -95,7 +98,8 @@ def odometry_errors_m(pool, preset, kept=lambda scan: slice(None)):
                 mujoco.mj_step(model, data)
                 scan = sensors.tick().get("top")
             if scan:
-                points, times_s = scan.points[kept(scan)], scan.time_s[kept(scan)]
+                points = scan.points[kept(scan)]
+                times_s = scan.time_s[kept(scan)]
                 odometry.register_frame(points.astype(float), times_s.astype(float) / 0.1)
                 errors_m.append(odometry.last_pose[:3, 3] - data.mocap_pos[0] + (0, 0, 0.6))
     assert len(errors_m) == 61

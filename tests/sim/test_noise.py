@@ -11,7 +11,8 @@ WALLS = """<mujoco><visual><headlight ambient="0 0 0" diffuse="0 0 0" specular="
 <geom type="box" size=".001 2 4" pos="1.001 2 0" material="glow" rgba=".8 .8 .8 1"/>
 <geom type="box" size=".001 9 9" pos="3.001 0 0" material="glow" rgba=".2 .2 .2 1"/>
 </worldbody></mujoco>"""
-NEAR, FAR = np.s_[:, :70], np.s_[:, 90:]
+NEAR = np.s_[:, :70]
+FAR = np.s_[:, 90:]
 QUIET = dict.fromkeys(CameraNoise.__struct_fields__, 0)
 
 
@@ -57,7 +58,8 @@ def test_depth_noise_grows_with_distance_is_quantised_and_leaves_holes_at_edges(
     for half, depth in ((NEAR, 1), (FAR, 3)):
         assert noisy.depth[half].mean() == pytest.approx(depth, abs=0.002)
         assert noisy.depth[half].std() == pytest.approx(np.hypot(0.004 * depth**2, 0.002 / 12**0.5), rel=0.03)
-    steps, holes = noisy.depth[NEAR] / 0.002, np.isnan(noisy.depth)
+    steps = noisy.depth[NEAR] / 0.002
+    holes = np.isnan(noisy.depth)
     np.testing.assert_allclose(steps, steps.round(), atol=1e-3)
     assert set(np.nonzero(holes)[1]) == {79, 80} and holes[:, 79:81].mean() == pytest.approx(0.5, abs=0.1)
     np.testing.assert_allclose(
@@ -90,7 +92,8 @@ def test_noise_is_a_function_of_seed_sensor_and_sequence(pool):
             ]
         return {(name, sample.stamp.sequence): fingerprint(sample)[1] for name, sample in samples}
 
-    a, top = eye(noise=True), lidar(body=None, noise=True)
+    a = eye(noise=True)
+    top = lidar(body=None, noise=True)
     first = take(pool, 7, a=a, b=a, top=top)
     assert len(set(first.values())) == len(first) == 10
     assert take(0, 7, top=top, b=a).items() <= first.items()

@@ -143,7 +143,8 @@ def test_a_lidar_ignores_its_housing_but_sees_an_arm_and_nothing_past_its_limit(
     scans = look(pool, model, data, short=lidar(body="lidar", near_m=0, far_m=10), long=lidar(body="lidar"))
     assert set(scans["short"].truth.objects) == {model.geom("arm").id}
     assert set(scans["long"].truth.objects) == {model.geom("arm").id, model.geom("wall").id}
-    points, rings = scans["long"].points, scans["long"].ring
+    points = scans["long"].points
+    rings = scans["long"].ring
     elevations = np.degrees(np.arcsin(points[:, 2] / np.linalg.norm(points, axis=1)))
     np.testing.assert_allclose(elevations, -15 + 2.0 * rings, atol=1e-3)
 
@@ -162,7 +163,8 @@ def test_two_splats_and_a_mesh_hide_each_other_from_both_sides(pool, tmp_path, o
     samples = look(pool, model, data, scene=tickcam.Scene(splats=splats[::order]), **sensors)
     red, blue = (1, 2)[::order]
     for side, near, far in (("west", (red, 0), (blue, 2)), ("east", (blue, 2), (red, 0))):
-        frame, scan = samples[side], samples[f"{side} lidar"]
+        frame = samples[side]
+        scan = samples[f"{side} lidar"]
         for column, (object, channel), depth in ((40, near, 2.5), (80, (0, 1), 2.99), (99, far, 3.5)):
             assert (frame.truth.objects[30, column], frame.rgb[30, column].argmax()) == (object, channel)
             assert frame.depth[30, column] == pytest.approx(depth, abs=1e-3)

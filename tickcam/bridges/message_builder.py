@@ -99,24 +99,22 @@ class MessageBuilder:
         return self._in_order(static + self._sample(name, sample))
 
     def _setting(self, setting: SceneLoaded) -> list[StampedMessage]:
-        binding = setting.binding
-        tree = TfTree(binding, self.ids, odom_tf=self._odom_tf, link_tf=self._link_tf)
+        tree = TfTree(setting, self.ids, odom_tf=self._odom_tf, link_tf=self._link_tf)
         self.ids.check(unused_too=self._tree is None)
         self._tree, self._episode = tree, setting.episode
-        self._entities = len(binding.appearance.entities.records)
+        self._entities = len(setting.poses)
         if setting.starts_episode:
             self._episodes.begin(setting.episode)
-            lead_ns = binding.clock.time_ns(max(each.history_ticks for each in binding.mounts.values()))
+            lead_ns = setting.clock.time_ns(max(each.history_ticks for each in setting.mounts.values()))
             self.timeline.begin_episode(lead_ns + math.ceil(SECOND_NS / self.rates_hz["tf"]))
-            start = binding.history.before(1, 1)
-            self._lead_in = (lead_ns, start[-1][1]) if start and lead_ns else None
+            self._lead_in = (lead_ns, setting.poses) if lead_ns else None
         elif self._lead_in and len(self._lead_in[1]) != self._entities:
             self._lead_in = None
-        self.timeline.reach(binding.clock.time_ns(setting.tick))
+        self.timeline.reach(setting.time_ns)
         has = {CLOCK: True, TF: tree.links or not self._latches, ODOM: tree.base, JOINTS: tree.joint_names}
         self.streams = [each for each in self._regular if has[each]]
         self.streams += [TF_STATIC] if self._latches and tree.static else []
-        for name, mount in binding.mounts.items():
+        for name, mount in setting.mounts.items():
             if isinstance(spec := mount.spec, CameraSpec):
                 self._rectifications[name] = spec.rectification
                 kinds = ("image", "camera_info")

@@ -51,7 +51,7 @@ class PoseBuffer:
         )  # By sequence.
 
     def set(self, setting: SceneLoaded) -> None:
-        mounts = setting.binding.mounts
+        mounts = setting.mounts
         self._mounts = {name: each for name, each in mounts.items() if isinstance(each.spec, self._kinds)}
         if setting.starts_episode:
             self._pending.clear()

@@ -12,9 +12,7 @@ from tickcam.bridges.options import check_distinct, check_known, mapping_of
 from tickcam.calib.specs import CameraSpec
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
-from tickcam.runtime.observer import StateSampled
-from tickcam.sim.model.names import names_of
-from tickcam.sim.poses.source import MujocoSource
+from tickcam.runtime.observer import SceneLoaded, StateSampled
 
 _T_FRAME_OPTICAL = np.eye(4)
 _T_FRAME_OPTICAL[:3, :3] = transforms.R_MOUNT_OPTICAL
@@ -78,21 +76,21 @@ class _MovingEdge(NamedTuple):
 
 
 class TfTree:
-    """One reading of a model. It keeps nothing of the user's, so any thread may ask it of a `StateSampled`."""
+    """The frames of one `SceneLoaded`. It keeps nothing of the user's, so any thread may use it."""
 
-    def __init__(self, binding: MujocoSource, ids: FrameIds, *, odom_tf: bool, link_tf: bool) -> None:
-        model, robot = binding.sources.model, binding.robot
-        names, self._ids, self.base = names_of(model, "body"), ids, robot.base
+    def __init__(self, scene: SceneLoaded, ids: FrameIds, *, odom_tf: bool, link_tf: bool) -> None:
+        robot = scene.robot
+        names, self._ids, self.base = [each.name for each in scene.bodies], ids, robot.base
         bodies = {0: ids.world, robot.base: ids.base if robot.base else ids.world}
         # Bodies choose before sensors, so that they keep the names that a URDF has for them.
-        bodies |= {each: ids.body(names[each], each) for each in robot.bodies.tolist() if each not in bodies}
+        bodies |= {each: ids.body(names[each], each) for each in robot.bodies if each not in bodies}
         self.links = [_MovingEdge(ids.root, ids.base, 0, robot.base)] if robot.base and odom_tf else []
         for body, frame in bodies.items():
-            parent = int(model.body_parentid[body])
+            parent = scene.bodies[body].parent
             if body not in (0, robot.base) and (link_tf or not parent):
                 self.links.append(_MovingEdge(bodies[parent], frame, parent, body))
         self.static: list[TfEdge] = []
-        for name, mount in binding.mounts.items():
+        for name, mount in scene.mounts.items():
             is_camera, entity = isinstance(mount.spec, CameraSpec), mount.spec.entity
             edges = sensor_edges(ids, name, bodies[mount.body], mount.T_entity_sensor, is_camera)
             if entity != mount.body:  # A camera that tracks something.
@@ -105,10 +103,7 @@ class TfTree:
         # The root has no parent, which leaves that place to a localiser.
         if odom_tf and ids.world in parents and ids.world != ids.root:
             self.static.append(_edge(ids.root, ids.world, np.eye(4)))
-        joints, distinct = names_of(model, "joint"), UniqueNames()
-        for joint in np.flatnonzero([bool(name) for name in joints]).tolist():
-            distinct.of(joint, joints[joint])
-        self.joint_names = [distinct.of(each, f"joint_{each}") for each in robot.scalar_joints.tolist()]
+        self.joint_names = list(robot.joint_names)
 
     def transforms(self, poses: np.ndarray, static: list[TfEdge]) -> TfMsg:
         """Return the edges that move, and then `static`."""

@@ -35,9 +35,9 @@ class ControlServer:
 
     def open(self, session: SimSession) -> None:
         """Size the channel from the model. A policy sees it appear whole."""
-        self._session, model, binding = session, session.model, session.sensors._binding
-        self._robot, step_s = binding.robot, snap(binding.clock.timestep_s)
-        self._period = stream_period(binding.clock, self._rate_hz)
+        self._session, model, source = session, session.model, session.sensors.engine.source
+        self._robot, step_s = source.robot_parts, snap(source.scene.clock.timestep_s)
+        self._period = stream_period(source.scene.clock, self._rate_hz)
         joints, actuators = names_of(model, "joint"), names_of(model, "actuator")
         first_controls = mujoco_versions.first_controls(model)
         owners = np.searchsorted(first_controls, np.arange(len(session.data.ctrl)), "right") - 1
@@ -70,11 +70,13 @@ class ControlServer:
 
     def show(self) -> None:
         """Publish an observation, if one is due."""
-        sensors, data = self._session.sensors, self._session.data
-        episode, tick = sensors._now()
+        engine = self._session.sensors.engine
+        data = self._session.data
+        episode = engine.episode
+        tick = engine.tick
         if tick >= self._cadence.due_tick:
             self._cadence.take(tick)
-            self._shown, time_ns = self._shown + 1, sensors._binding.clock.time_ns(tick)
+            self._shown, time_ns = self._shown + 1, engine.time_ns
             own = (data.qpos[self._robot.qpos_indices], data.qvel[self._robot.dof_indices], data.sensordata)
             self._observations.write(
                 layout.Packet(self._shown, self._applied, episode, tick, time_ns, np.concatenate(own))

@@ -9,7 +9,6 @@ from tickcam.hosting.replies import PackedSample, ScenarioReply, TruthReply
 from tickcam.hosting.scenario_server import ENDED, PendingRequest, ScenarioServer
 from tickcam.runtime.arguments import sensor_names
 from tickcam.runtime.samples import Sample
-from tickcam.sim.sensors import all_of
 from tickcam.sim.session import SimSession
 
 # These take the simulation over from a step that is under way.
@@ -36,7 +35,7 @@ class ScenarioHandler:
         """Return the samples that it gave rise to. A bad request is refused, and changes nothing."""
         try:
             asked = getattr(order.request, "sensors", None) or ()
-            sensor_names(asked, self._session.sensors._binding.mounts, "The request")
+            sensor_names(asked, self._session.sensors.engine.source.scene.mounts, "The request")
             return self._carry_out(order)
         except InputError as error:
             self._server.refuse(order, str(error))
@@ -51,7 +50,7 @@ class ScenarioHandler:
             return samples
         self.steps_owed = max(self.steps_owed - 1, 0)
         if not self.steps_owed:
-            samples = samples + all_of(self._session.sensors._settle())
+            samples = samples + self._session.sensors.engine.collect_due().take_all()
         if order.request.all_samples:
             chosen = _chosen(order, samples)
             self._gathered += chosen
@@ -104,8 +103,9 @@ class ScenarioHandler:
 
     def _answer(self, order: PendingRequest, samples: NamedSamples, steps_left: int = 0) -> None:
         sensors, chosen, paused = self._session.sensors, _chosen(order, samples), self.paused
-        episode, tick = sensors._now()
-        time_ns = sensors._binding.clock.time_ns(tick)
+        episode = sensors.engine.episode
+        tick = sensors.engine.tick
+        time_ns = sensors.engine.time_ns
         wants_all = getattr(order.request, "all_samples", False)
 
         def make() -> ScenarioReply:

@@ -6,12 +6,13 @@ import mujoco
 import numpy as np
 
 from tickcam.errors import InputError
+from tickcam.sim.model.state import FULL_STATE
 
-_WHOLE = mujoco.mjtState.mjSTATE_INTEGRATION.value
+# The bit of `mjtState` for each part, by name, in the order in which MuJoCo packs them.
 _BITS = {
     name.removeprefix("mjSTATE_").lower(): each.value
     for name, each in sorted(mujoco.mjtState.__members__.items(), key=lambda item: item[1].value)
-    if name.startswith("mjSTATE_") and each.value.bit_count() == 1 and each.value & _WHOLE
+    if name.startswith("mjSTATE_") and each.value.bit_count() == 1 and each.value & FULL_STATE
 }
 # What a user sets before a step, and the step leaves alone.
 INPUTS = tuple(name for name, bit in _BITS.items() if bit & mujoco.mjtState.mjSTATE_USER.value)
@@ -21,20 +22,22 @@ StateParts = dict[str, np.ndarray]
 
 
 def state_layout(model: mujoco.MjModel) -> dict[str, int]:
+    """Return the parts of a recorded state, in order, and how many values each has."""
     sizes = {name: mujoco.mj_stateSize(model, bit) for name, bit in _BITS.items()} | {_EFFORTS: model.nv}
     return {name: int(size) for name, size in sizes.items() if size}
 
 
 class StateReader:
-    """It runs after every step, so it allocates only what it returns."""
+    """Packs the state for a record. It runs after every step, so it allocates only what it returns."""
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
-        self.data, self._model = data, model
+        self.data = data
+        self._model = model
         self._values = np.empty(sum(state_layout(model).values()), "<f8")
-        self._state, self._efforts = np.split(self._values, [mujoco.mj_stateSize(model, _WHOLE)])
+        self._state, self._efforts = np.split(self._values, [mujoco.mj_stateSize(model, FULL_STATE)])
 
     def read(self) -> bytes:
-        mujoco.mj_getState(self._model, self.data, self._state, _WHOLE)
+        mujoco.mj_getState(self._model, self.data, self._state, FULL_STATE)
         self._efforts[:] = self.data.qfrc_actuator
         return self._values.tobytes()
 
@@ -49,6 +52,7 @@ def split_state(values: bytes, layout: Mapping[str, int]) -> StateParts:
 def write_state(
     model: mujoco.MjModel, data: mujoco.MjData, parts: StateParts, only: Collection[str] = ()
 ) -> None:
+    """Set all the parts in `data`, or `only` these. Parts that this MuJoCo does not know are left out."""
     for name in only or parts:
         if name == _EFFORTS:
             data.qfrc_actuator = parts[name]

@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""Renders a recording again, from its frames or from its physics states."""

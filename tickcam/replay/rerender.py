@@ -1,4 +1,4 @@
-"""Renders a recording's own frames again. It needs no model, so no version of MuJoCo matters."""
+"""Renders a recording's own frames again. It needs no model, so it works with any version of MuJoCo."""
 
 import contextlib
 from collections import deque
@@ -10,12 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from tickcam.calib.specs import SensorSpec
-from tickcam.pool.access import open_run, wait_for_start
-from tickcam.pool.channel import Channel, Served, Ticket
-from tickcam.pool.pool import Pool
+from tickcam.pool.client import PublishedScene, RenderClient
+from tickcam.pool.dispatcher import CaptureFuture
+from tickcam.pool.pool import Pool, open_client
 from tickcam.recording import records
 from tickcam.recording.reader import Recording
-from tickcam.runtime.samples import Envelope, Sample, Stamp
+from tickcam.runtime.sample_queue import PendingSample
+from tickcam.runtime.samples import Sample, Stamp
 from tickcam.scene.world import World
 from tickcam.sync.cadence import Clock
 from tickcam.sync.messages import (
@@ -29,8 +30,10 @@ from tickcam.sync.messages import (
 )
 
 TIMEOUT_S = 30.0  # As for `attach`.
-# Each worker has one sample under way and one waiting. With its recorded twin, each holds memory.
-AHEAD_PER_WORKER, AHEAD_MAX = 2, 64
+# Each worker has one capture under way and one queued.
+IN_FLIGHT_PER_WORKER = 2
+# Each holds memory for the new sample and for the recorded one.
+IN_FLIGHT_MAX = 64
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,101 +41,119 @@ class RerenderedSample:
     spec: SensorSpec
     sample: Sample
     ready: SensorReady
-    answer: records.AnswerRecord  # What was recorded of it,
-    messages: dict[str, bytes]  # and those of the answer's messages that the file has, by output.
+    answer: records.AnswerRecord  # The record of the original sample.
+    messages: dict[str, bytes]  # Those of the original's ROS messages that the file has, by output.
 
 
 @dataclass(frozen=True, eq=False)
-class _Asked:
+class _RecordedRequest:
     frame: WorldStateFrame
     spec: SensorSpec
     sensor: records.SensorRecord
-    served: Served
+    scene: PublishedScene
     due_tick: int
 
 
+@dataclass(frozen=True, eq=False)
+class _RecordedCapture:
+    """A request, and the sample that the recorded run got for it."""
+
+    request: _RecordedRequest
+    answer: records.AnswerRecord
+    messages: dict[str, bytes]
+
+
 @contextlib.contextmanager
-def open_render_client(workers: int | Pool, mesh: str, splat: str) -> Iterator[Channel]:
-    with contextlib.ExitStack() as resources:
-        pool, channel = open_run(workers, mesh, splat, TIMEOUT_S, resources)
-        wait_for_start(pool)
-        yield channel
+def open_render_client(workers: int | Pool, mesh: str, splat: str) -> Iterator[RenderClient]:
+    """Return once the workers have started."""
+    with open_client(workers, mesh=mesh, splat=splat, timeout_s=TIMEOUT_S) as client:
+        client.wait_for_workers()
+        yield client
 
 
 def world_of(manifest: WorldManifest) -> World:
     return World(**{field.name: getattr(manifest, field.name) for field in msgspec.structs.fields(World)})
 
 
-def rerender(recording: Recording, channel: Channel) -> Iterator[RerenderedSample]:
-    """Yield the samples that were handed over, in that order. Those that the run gave up are passed by."""
-    ahead: deque[tuple[Ticket, _Asked, records.AnswerRecord, dict[str, bytes]]] = deque()
-    for asked, answer, messages in _answered(recording, channel):
-        frame = replace(asked.frame, run_id=channel.run_id, scene_revision=asked.served.revision)
-        room = min(AHEAD_PER_WORKER * len(channel.dispatcher.workers) + 1, AHEAD_MAX)
-        # Two runs in one file may number their samples alike.
-        while len(ahead) >= room or (ahead and ahead[0][1].frame.run_id != asked.frame.run_id):
-            yield _awaited(*ahead.popleft())
-        ahead.append((channel.submit(frame, asked.served), asked, answer, messages))
-        channel.raise_warnings()
-    while ahead:
-        yield _awaited(*ahead.popleft())
+def rerender(recording: Recording, client: RenderClient) -> Iterator[RerenderedSample]:
+    """Yield the samples that the run delivered, in that order, and none that it dropped or cancelled."""
+    in_flight: deque[tuple[_RecordedCapture, CaptureFuture]] = deque()
+    run_id = None
+    for capture in _delivered_captures(recording, client):
+        request = capture.request
+        limit = min(IN_FLIGHT_PER_WORKER * client.worker_count + 1, IN_FLIGHT_MAX)
+        # Two runs in one file may number their samples alike, so one ends before the next begins.
+        while len(in_flight) >= limit or (in_flight and request.frame.run_id != run_id):
+            yield _wait_for(*in_flight.popleft())
+        run_id = request.frame.run_id
+        frame = replace(request.frame, run_id=client.run_id, scene_revision=request.scene.revision)
+        futures = client.prepare(frame, request.scene)
+        client.submit(futures)
+        in_flight.append((capture, futures[0]))
+        client.raise_warnings()
+    while in_flight:
+        yield _wait_for(*in_flight.popleft())
 
 
-def _answered(
-    recording: Recording, channel: Channel
-) -> Iterator[tuple[_Asked, records.AnswerRecord, dict[str, bytes]]]:
-    pending: dict[CaptureId, _Asked] = {}
+def _delivered_captures(recording: Recording, client: RenderClient) -> Iterator[_RecordedCapture]:
+    """Match each answer in the log to its request, and publish each recorded scene on the way."""
+    pending: dict[CaptureId, _RecordedRequest] = {}
     tick = 0
     for record, messages in recording.log():
         if isinstance(record, records.WorldRecord):
-            world, manifest = record, recording.manifest(record)
-            specs, clock = {spec.name: spec for spec in manifest.sensors}, Clock(manifest.timestep_s)
-            # The revision is worked out afresh, since a worker trusts it to name what it has loaded.
-            ours = make_manifest(
-                world_of(manifest), manifest.sensors, timestep_s=manifest.timestep_s, run_id=channel.run_id
+            sensors = record.sensors
+            manifest = recording.manifest(record)
+            specs = {spec.name: spec for spec in manifest.sensors}
+            clock = Clock(manifest.timestep_s)
+            # The revision is computed afresh, since a worker trusts it to name what it has loaded.
+            new_manifest = make_manifest(
+                world_of(manifest), manifest.sensors, timestep_s=manifest.timestep_s, run_id=client.run_id
             )
-            served = channel.serve(ours, recording.assets(world))
-            if world.starts_episode:
+            scene = client.publish(new_manifest, recording.assets(record))
+            if record.starts_episode:
                 pending.clear()
         elif isinstance(record, records.StateRecord):
             tick = record.tick
         elif isinstance(record, records.RequestRecord):
-            names = [capture.sensor for capture in record.frame.captures]
-            if len(names) != 1 or names[0] not in specs.keys() & world.sensors.keys():
-                raise recording.damaged(f"the frame of tick {record.frame.tick} names no sensor of its rig")
-            frame, sensor = record.frame, world.sensors[names[0]]
+            frame = record.frame
+            names = [capture.sensor for capture in frame.captures]
+            if len(names) != 1 or names[0] not in specs.keys() & sensors.keys():
+                raise recording.damaged(f"the frame of tick {frame.tick} names no sensor of its rig")
+            sensor = sensors[names[0]]
             due_tick = frame.tick + clock.ticks_in(sensor.latency_s)
-            pending[capture_id(frame, *frame.captures)] = _Asked(
-                frame, specs[names[0]], sensor, served, due_tick
-            )
+            id = capture_id(frame, frame.captures[0])
+            pending[id] = _RecordedRequest(frame, specs[names[0]], sensor, scene, due_tick)
         elif isinstance(record, records.AnswerRecord):
-            if (asked := pending.pop(acknowledged_id(record.ready), None)) is None:
+            request = pending.pop(acknowledged_id(record.ready), None)
+            if request is None:
                 raise recording.damaged(f"a sample of tick {record.ready.source_tick} lacks its frame")
-            if asked.frame.tick < tick:  # So it is no `capture()`, which may overtake others.
-                pending = {id: each for id, each in pending.items() if not _is_given_up(each, asked)}
-            yield asked, record, messages
+            if request.frame.tick < tick:  # So it is no `capture()`, which may overtake others.
+                pending = {id: each for id, each in pending.items() if not _was_dropped(each, request)}
+            yield _RecordedCapture(request, record, messages)
 
 
-def _is_given_up(other: _Asked, answered: _Asked) -> bool:
-    """A sensor's samples that are due are handed over in order, or never."""
-    is_earlier = other.frame.tick < answered.frame.tick and other.due_tick <= answered.due_tick
-    return is_earlier and other.spec.name == answered.spec.name
+def _was_dropped(other: _RecordedRequest, delivered: _RecordedRequest) -> bool:
+    """A sensor's samples that are due are delivered in order, or never."""
+    is_earlier = other.frame.tick < delivered.frame.tick and other.due_tick <= delivered.due_tick
+    return is_earlier and other.spec.name == delivered.spec.name
 
 
-def _awaited(
-    ticket: Ticket, asked: _Asked, answer: records.AnswerRecord, messages: dict[str, bytes]
-) -> RerenderedSample:
-    ticket.wait()
-    delivery, frame = ticket.future.result(), asked.frame
-    envelope = Envelope(
+def _wait_for(capture: _RecordedCapture, future: CaptureFuture) -> RerenderedSample:
+    request = capture.request
+    frame = request.frame
+    pending = PendingSample(
+        name=request.spec.name,
+        spec=request.spec,
         stamp=Stamp(
-            episode=frame.episode, tick=frame.tick, time_ns=frame.time_ns, sequence=ticket.id.sequence
+            episode=frame.episode, tick=frame.tick, time_ns=frame.time_ns, sequence=future.id.sequence
         ),
-        T_body_sensor=np.reshape(asked.sensor.T_entity_sensor, (4, 4)),
-        T_world_sensor=None,
-        context=None,
+        T_body_sensor=[np.reshape(request.sensor.T_entity_sensor, (4, 4))],
+        future=future,
     )
-    sample = envelope.rendered(asked.spec, delivery.sample, None)
     return RerenderedSample(
-        spec=asked.spec, sample=sample, ready=delivery.ready, answer=answer, messages=messages
+        spec=request.spec,
+        sample=pending.result()[0],
+        ready=future.result().ready,
+        answer=capture.answer,
+        messages=capture.messages,
     )

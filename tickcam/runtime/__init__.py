@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""The engine behind `Sensors`: poses in, samples out. It imports no MuJoCo."""

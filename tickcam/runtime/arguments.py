@@ -1,4 +1,4 @@
-"""Checks of the plain arguments that a simulation's calls share."""
+"""Validates the arguments that several of a simulation's public calls take."""
 
 import math
 import numbers
@@ -13,6 +13,8 @@ from tickcam.calib.rig import Rig, sensors_of
 from tickcam.calib.validation import is_number
 from tickcam.errors import InputError, suggest
 
+RigLike = Rig | str | os.PathLike[str]
+
 
 def check_seed(seed: int | None) -> None:
     if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
@@ -26,7 +28,7 @@ def check_timeout(timeout_s: float) -> float:
 
 
 def as_vector(values: ArrayLike, length: int, name: str) -> np.ndarray:
-    """Return a user's values for a part of the state, or say what is wrong with them."""
+    """Return a user's values as a finite (length,) float64 array, or raise an error that names them."""
     try:
         vector = np.asarray(values, np.float64)
     except (TypeError, ValueError):
@@ -36,9 +38,6 @@ def as_vector(values: ArrayLike, length: int, name: str) -> np.ndarray:
     if not np.isfinite(vector).all():
         raise InputError(f"{name} must be finite, but entry {np.argmin(np.isfinite(vector))} is not.")
     return vector
-
-
-RigLike = Rig | str | os.PathLike[str]
 
 
 def as_rig(rig: RigLike) -> Rig:

@@ -1,4 +1,4 @@
-"""Turns the present state into samples on their way, under one episode's number and seed."""
+"""The captures of one episode: when each is due, its sequence and noise seed, and its frame."""
 
 import math
 from collections import Counter
@@ -9,23 +9,30 @@ from typing import Any, Literal
 import numpy as np
 import xxhash
 
+from tickcam.calib.noise import ImuNoise
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
-from tickcam.pool.channel import Channel
-from tickcam.runtime.sample_queue import AT_ONCE, PendingSample, Render
-from tickcam.runtime.samples import Envelope, Sample, Stamp
-from tickcam.runtime.source import ImuSpec, SensorMount
-from tickcam.sim.poses.history import KNOTS_MAX
-from tickcam.sim.poses.imu import Drift, MocapMotion, mocap_motion, mocap_root
-from tickcam.sim.poses.source import MujocoSource
+from tickcam.pool.client import PublishedScene, RenderClient
+from tickcam.runtime.sample_queue import AT_ONCE, PendingSample
+from tickcam.runtime.samples import Stamp
+from tickcam.runtime.source import HISTORY_INSTANTS_MAX, ImuSpec, PoseSource, SensorMount
+from tickcam.scene.arrays import pack
 from tickcam.sync.cadence import Cadence
 from tickcam.sync.messages import MESSAGE_BYTES_MAX, Capture, WorldStateFrame
 
-# Which sensors are due on a tick, and the number that each sample gets.
+# What a capture may add to a frame besides arrays: names, and the times of its earlier instants.
+_CAPTURE_OVERHEAD_BYTES = 16 << 10
+_IMU_NOISE_BLOCK = 1024  # The number of samples whose noise is drawn at once.
+
+Cause = Literal["tick", "capture", "reset"]  # The user's call that takes a sample.
+PoseHistory = dict[int, np.ndarray]  # (environments, entities, 7) by tick, ascending.
 
 
 class Schedule:
-    """Asking changes nothing, and `advance` is idempotent, so an interrupted tick can be tried again."""
+    """Which sensors are due on a tick, and the sequence number of each sample.
+
+    Only `advance` changes it, and that is idempotent, so an interrupted tick can be tried again.
+    """
 
     def __init__(self) -> None:
         self._cadences: dict[str, Cadence] = {}
@@ -33,15 +40,11 @@ class Schedule:
 
     @property
     def due_tick(self) -> float:
-        """That of the next sample of any sensor."""
+        """The next tick on which any sensor is due."""
         return min((cadence.due_tick for cadence in self._cadences.values()), default=math.inf)
 
-    def restart(self) -> None:
-        self._cadences.clear()
-        self._sequences.clear()
-
     def set_periods(self, periods: Mapping[str, Fraction | None], start_tick: int) -> None:
-        """A sensor whose period is unchanged keeps its place; any other joins its own grid of the episode."""
+        """A sensor with a new period is next due at a multiple of it, at or after `start_tick`."""
         kept = {name: each for name, each in self._cadences.items() if each.period == periods.get(name)}
         self._cadences = {
             name: kept.get(name) or Cadence(period, start_tick) for name, period in periods.items() if period
@@ -52,130 +55,239 @@ class Schedule:
         return {name: each.missed(tick) for name, each in self._cadences.items() if each.due_tick <= tick}
 
     def sequences(self, missed: Mapping[str, int]) -> dict[str, int]:
-        """Return the sequence of each sensor's next sample, after so many that it missed."""
+        """Return the sequence of each sensor's next sample, which counts those that it missed."""
         return {name: self._sequences[name] + count for name, count in missed.items()}
 
     def advance(self, tick: int, due: Iterable[str], sequences: Mapping[str, int]) -> None:
-        """Note that the `due` sensors had their turn, and that these sequences are taken."""
+        """Note that the `due` sensors were captured, and that these sequences are used."""
         for name in due:
             self._cadences[name].take(tick)
         for name, sequence in sequences.items():
             self._sequences[name] = sequence + 1
 
 
-# What a frame may take besides its poses and surfaces: names, and the times of its knots.
-_FRAME_OVERHEAD_BYTES = 16 << 10
+class ImuNoiseModel:
+    """White noise plus a bias random walk. Sample k's noise does not depend on which others were taken."""
 
-Cause = Literal["tick", "capture", "reset"]
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        # A block's number, white noise and random walk, in one tuple so that an update is atomic.
+        self._block = (-1, np.zeros((_IMU_NOISE_BLOCK, 2, 3)), np.zeros((_IMU_NOISE_BLOCK + 1, 2, 3)))
+
+    def at(self, sequence: int, noise: ImuNoise, period_s: float) -> np.ndarray:
+        """Return (2, 3) to add to a reading. The sequence must not fall from call to call."""
+        wanted_block, index = divmod(sequence, _IMU_NOISE_BLOCK)
+        block, white, walk = self._block
+        while block < wanted_block:
+            block += 1
+            white, steps = np.random.default_rng([self._seed, block]).normal(size=(2, _IMU_NOISE_BLOCK, 2, 3))
+            walk = np.cumsum([walk[-1], *steps], axis=0)
+            self._block = (block, white, walk)
+        white_sigma = np.array([[noise.accel_density], [noise.gyro_density]]) / math.sqrt(period_s)
+        walk_sigma = np.array([[noise.accel_walk], [noise.gyro_walk]]) * math.sqrt(period_s)
+        return white_sigma * white[index] + walk_sigma * walk[index]
 
 
 class Episode:
-    def __init__(self, number: int, seed: int, channel: Channel) -> None:
+    """Turns a source's present state into pending samples, under one episode number and noise seed."""
+
+    def __init__(self, number: int, seed: int, client: RenderClient) -> None:
         self.number = number
         self.seed = seed
+        self.schedule = Schedule()
         self.has_samples = False
-        self._channel = channel
-        self._drifts: dict[str, Drift] = {}
+        self._client = client
+        self._imu_noise: dict[tuple[str, int], ImuNoiseModel] = {}  # By sensor and environment.
 
     def prepare(
-        self, binding: MujocoSource, sequences: Mapping[str, int], tick: int, context: Any, cause: Cause
-    ) -> list[PendingSample]:
-        """Capture one sample of each named sensor, without sending any. It may be called again."""
+        self,
+        source: PoseSource,
+        published: PublishedScene,
+        sequences: Mapping[str, int],
+        tick: int,
+        context: Any,
+        cause: Cause,
+    ) -> tuple[list[PendingSample], list[WorldStateFrame]]:
+        """Return a sample of each sensor in `sequences`, and the frames that request those to be rendered.
+
+        It sends nothing, so it may be called again after an interrupt.
+        """
         if not sequences:
-            return []
-        history, flights = binding.history, []
-        poses, time_ns = history.poses(history.state()), binding.clock.time_ns(tick)
-        inertial = [isinstance(binding.mounts[name].spec, ImuSpec) for name in sequences]
-        surfaces = () if all(inertial) else binding.appearance.deformables.surfaces(history.posed)
-        if any(inertial):
-            binding.dynamics.update()
+            return [], []
+        scene = source.scene
+        poses = source.poses()
+        overrides = source.overrides()
+        time_ns = scene.clock.time_ns(tick)
+        samples = []
         for name, sequence in sequences.items():
-            sensor = binding.mounts[name]
-            stamp = Stamp(episode=self.number, tick=tick, time_ns=time_ns, sequence=sequence)
-            envelope = _envelope(sensor, stamp, poses, context)
-            content: Sample | Render
-            if isinstance(spec := sensor.spec, ImuSpec):
-                mocap = _mocap_motion_of(binding, sensor.body, tick)
-                reading = binding.dynamics.read(sensor.body, sensor.T_entity_sensor, mocap)
-                content = envelope.inertial(reading + self._drift(spec, sequence))
-            else:
-                knots = []
-                if span := sensor.history_ticks:
-                    knots_max = _knots_max(poses, surfaces)
-                    if cause != "capture" or history.is_continuous(tick, span):
-                        knots = history.motion(tick, span, knots_max)
-                frame = self._frame(binding, sensor, stamp, poses, knots, surfaces)
-                content = Render(frame, self._channel.prepare(frame, binding.served), envelope, spec)
-            due_tick = tick + sensor.latency_ticks if cause == "tick" else AT_ONCE
-            flights.append(PendingSample(name, sequence, due_tick, content, on_demand=cause == "capture"))
-        return flights
+            mount = scene.mounts[name]
+            T_body_sensor, T_world_sensor = _sensor_poses(source, mount, poses, overrides)
+            sample = PendingSample(
+                name=name,
+                spec=mount.spec,
+                stamp=Stamp(episode=self.number, tick=tick, time_ns=time_ns, sequence=sequence),
+                T_body_sensor=T_body_sensor,
+                T_world_sensor=T_world_sensor if mount.truth else None,
+                context=context,
+                due_tick=tick + mount.latency_ticks if cause == "tick" else AT_ONCE,
+                on_demand=cause == "capture",
+            )
+            samples.append(sample)
+        rendered = [each for each in samples if not isinstance(each.spec, ImuSpec)]
+        frames = self._request_renders(source, published, rendered, poses, overrides) if rendered else []
+        if len(rendered) < len(samples):
+            self._read_imus(source, [each for each in samples if isinstance(each.spec, ImuSpec)])
+        return samples, frames
 
-    def _seed_of(self, stream: str) -> int:
-        """Return 63 bits, which every language's integers hold."""
-        return xxhash.xxh3_64_intdigest(stream.encode(), self.seed) >> 1
+    def _request_renders(
+        self,
+        source: PoseSource,
+        published: PublishedScene,
+        samples: list[PendingSample],
+        poses: np.ndarray,
+        overrides: dict[str, np.ndarray],
+    ) -> list[WorldStateFrame]:
+        """Build the frame for these samples, or rarely several, and give each sample its future."""
+        scene = source.scene
+        stamp = samples[0].stamp
+        surfaces = source.surfaces()
+        packed_overrides = pack(overrides) if overrides else b""
+        free_bytes = MESSAGE_BYTES_MAX - poses.nbytes - sum(map(len, surfaces)) - len(packed_overrides)
 
-    def _drift(self, spec: ImuSpec, sequence: int) -> np.ndarray | float:
+        histories: dict[int, PoseHistory] = {0: {}}  # By the ticks that they cover.
+        groups = [_CaptureGroup()]
+        for sample in samples:
+            ticks = scene.mounts[sample.name].history_ticks
+            if ticks not in histories:
+                instants_max = _instants_max(free_bytes, poses.nbytes)
+                histories[ticks] = source.earlier_poses(
+                    stamp.tick, ticks, instants_max, on_demand=sample.on_demand
+                )
+            if not groups[-1].accepts(histories[ticks], free_bytes, poses.nbytes):
+                groups.append(_CaptureGroup())
+            groups[-1].add(sample, histories[ticks])
+
+        frames = []
+        for group in groups:
+            instants = sorted(group.history)
+            captures = [
+                Capture(
+                    sensor=sample.name,
+                    sequence=sample.stamp.sequence,
+                    seed=self._stream_seed(f"{sample.stamp.sequence}/{sample.name}"),
+                    truth=scene.mounts[sample.name].truth,
+                    history=_history_indices(history, instants),
+                )
+                for sample, history in group.members
+            ]
+            frame = WorldStateFrame(
+                run_id=self._client.run_id,
+                episode=stamp.episode,
+                tick=stamp.tick,
+                time_ns=stamp.time_ns,
+                scene_revision=published.revision,
+                environments=scene.environments,
+                poses=poses.tobytes(),
+                history_ns=tuple(map(scene.clock.time_ns, instants)),
+                history=b"".join([group.history[tick].tobytes() for tick in instants]),
+                surfaces=surfaces,
+                overrides=packed_overrides,
+                captures=tuple(captures),
+            )
+            for (sample, _), future in zip(
+                group.members, self._client.prepare(frame, published), strict=True
+            ):
+                sample.future = future
+            frames.append(frame)
+        return frames
+
+    def _read_imus(self, source: PoseSource, samples: list[PendingSample]) -> None:
+        mounts = [source.scene.mounts[each.name] for each in samples]
+        for sample, readings in zip(samples, source.read_imus(mounts, samples[0].stamp.tick), strict=True):
+            sample.imu_readings = [readings[n] + self._imu_noise_of(sample, n) for n in range(len(readings))]
+
+    def _imu_noise_of(self, sample: PendingSample, environment: int) -> np.ndarray | float:
+        spec = sample.spec
+        assert isinstance(spec, ImuSpec)
         if spec.noise is None:
             return 0.0
-        if spec.name not in self._drifts:
-            self._drifts[spec.name] = Drift(self._seed_of(f"/{spec.name}"))
-        return self._drifts[spec.name].at(sequence, spec.noise, spec.period_s)
+        key = (spec.name, environment)
+        if key not in self._imu_noise:
+            self._imu_noise[key] = ImuNoiseModel(self._stream_seed(f"/{spec.name}") + environment)
+        return self._imu_noise[key].at(sample.stamp.sequence, spec.noise, spec.period_s)
 
-    def _frame(
-        self,
-        binding: MujocoSource,
-        sensor: SensorMount,
-        stamp: Stamp,
-        poses: np.ndarray,
-        knots: list[tuple[int, np.ndarray]],
-        surfaces: tuple[bytes, ...],
-    ) -> WorldStateFrame:
-        name, sequence = sensor.spec.name, stamp.sequence
-        capture = Capture(
-            sensor=name, sequence=sequence, seed=self._seed_of(f"{sequence}/{name}"), truth=sensor.truth
+    def _stream_seed(self, stream: str) -> int:
+        """Return the seed of environment 0. It has 63 bits, which every language's integers hold."""
+        return xxhash.xxh3_64_intdigest(stream.encode(), self.seed) >> 1
+
+
+class _CaptureGroup:
+    """The captures of one frame, and the union of their earlier poses."""
+
+    def __init__(self) -> None:
+        self.members: list[tuple[PendingSample, PoseHistory]] = []
+        self.history: PoseHistory = {}
+
+    def accepts(self, history: PoseHistory, free_bytes: int, instant_bytes: int) -> bool:
+        """A capture needs another frame if this one is full, or holds other poses for one of its instants.
+
+        That happens after a jump, which windows of different lengths may judge differently.
+        """
+        if not self.members:
+            return True
+        instants = len(self.history.keys() | history.keys())
+        if instants * instant_bytes + (len(self.members) + 1) * _CAPTURE_OVERHEAD_BYTES > free_bytes:
+            return False
+        return all(
+            self.history[tick] is poses or self.history[tick].tobytes() == poses.tobytes()
+            for tick, poses in history.items()
+            if tick in self.history
         )
-        return WorldStateFrame(
-            run_id=self._channel.run_id,
-            episode=stamp.episode,
-            tick=stamp.tick,
-            time_ns=stamp.time_ns,
-            scene_revision=binding.served.revision,
-            poses=poses.tobytes(),
-            history_ns=tuple(binding.clock.time_ns(tick) for tick, _ in knots),
-            history=b"".join(earlier.data for _, earlier in knots),
-            surfaces=surfaces,
-            captures=(capture,),
-        )
+
+    def add(self, sample: PendingSample, history: PoseHistory) -> None:
+        self.members.append((sample, history))
+        self.history |= history
 
 
-def _knots_max(poses: np.ndarray, surfaces: tuple[bytes, ...]) -> int:
-    """Return how many earlier instants a frame may carry. That is fewer in a model of very many bodies."""
-    room = MESSAGE_BYTES_MAX - _FRAME_OVERHEAD_BYTES - sum(map(len, surfaces)) - poses.nbytes
-    if room < poses.nbytes:
+def _instants_max(free_bytes: int, instant_bytes: int) -> int:
+    """Return how many earlier instants a capture may use. That is fewer in a model of very many bodies."""
+    instants = (free_bytes - _CAPTURE_OVERHEAD_BYTES) // instant_bytes
+    if instants < 1:
         raise InputError(
             f"Two states of the model, which a sweep or a rolling shutter needs, are past the limit of "
             f"{MESSAGE_BYTES_MAX >> 20} MB for a message. Use fewer bodies, or coarser flexes and skins."
         )
-    return min(KNOTS_MAX, room // poses.nbytes)
+    return min(HISTORY_INSTANTS_MAX, instants)
 
 
-def _mocap_motion_of(binding: MujocoSource, body: int, tick: int) -> MocapMotion | None:
-    if (root := mocap_root(binding.sources.model, body)) is None:
+def _history_indices(history: PoseHistory, instants: list[int]) -> tuple[int, ...] | None:
+    """Return where a capture's instants are among its frame's, or None if it uses them all."""
+    if len(history) == len(instants):
         return None
-    return mocap_motion(binding.history.mocap_track(root, tick), tick, binding.clock.timestep_s)
+    return tuple(n for n, tick in enumerate(instants) if tick in history)
 
 
-def _envelope(sensor: SensorMount, stamp: Stamp, poses: np.ndarray, context: Any) -> Envelope:
-    T_body_sensor, T_world_sensor = sensor.T_entity_sensor.copy(), None
-    if sensor.truth or sensor.spec.entity != sensor.body:
-        T_world_sensor = transforms.transform_from_pose(poses[sensor.spec.entity]) @ sensor.T_entity_sensor
-        if sensor.spec.entity != sensor.body:
-            T_body_sensor = (
-                transforms.invert(transforms.transform_from_pose(poses[sensor.body])) @ T_world_sensor
-            )
-    return Envelope(
-        stamp=stamp,
-        T_body_sensor=T_body_sensor,
-        T_world_sensor=T_world_sensor if sensor.truth else None,
-        context=context,
-    )
+def _sensor_poses(
+    source: PoseSource, mount: SensorMount, poses: np.ndarray, overrides: dict[str, np.ndarray]
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return `T_body_sensor` for each environment, and `T_world_sensor` if truth or tracking needs it."""
+    entity = mount.entity
+    if "sensor_pose" in overrides and not isinstance(mount.spec, ImuSpec):
+        column = source.scene.rendered_specs.index(mount.spec)
+        T_entity_sensor = [
+            transforms.transform_from_pose(each) for each in overrides["sensor_pose"][:, column]
+        ]
+    else:
+        T_entity_sensor = [mount.T_entity_sensor.copy() for _ in range(len(poses))]
+    if not mount.truth and entity == mount.body:
+        return T_entity_sensor, []
+    T_world_sensor = [
+        transforms.transform_from_pose(poses[n, entity]) @ T for n, T in enumerate(T_entity_sensor)
+    ]
+    if entity == mount.body:
+        return T_entity_sensor, T_world_sensor
+    T_body_sensor = [
+        transforms.invert(transforms.transform_from_pose(poses[n, mount.body])) @ T
+        for n, T in enumerate(T_world_sensor)
+    ]
+    return T_body_sensor, T_world_sensor

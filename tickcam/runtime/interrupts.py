@@ -1,4 +1,7 @@
-"""Keeps a simulation's bookkeeping whole when Ctrl-C raises an exception between any two statements."""
+"""Ctrl-C safety: `KeyboardInterrupt` may be raised between any two statements of the user's thread.
+
+So the engine first works a change out, with no side effects, and then commits it in one idempotent step.
+"""
 
 import operator
 from collections import deque
@@ -6,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 
 def run_to_completion(step: Callable[[], object]) -> None:
-    """Run an idempotent step. If an exception cuts it short, run it again before that goes on."""
+    """Run an idempotent step. If an exception interrupts it, run it again and then re-raise."""
     try:
         step()
     except BaseException:
@@ -19,11 +22,11 @@ class CallQueue:
 
     def __init__(self, calls: Iterable[Callable[[], object]] = ()) -> None:
         self._calls = deque(calls)
-        # This takes a call off the queue and makes it in C, where no signal handler can run between the two.
+        # This pops a call and makes it within C code, so that no signal handler can run between the two.
         self._results = map(operator.call, iter(self._calls.popleft, None))
 
     def run(self, errors: list[Exception]) -> None:
-        """Make the calls that are left. What they raise is added to `errors`."""
+        """Make the remaining calls. What they raise is appended to `errors`."""
         while self._calls:
             try:
                 next(self._results)

@@ -1,29 +1,118 @@
-"""Samples on their way: when each is handed over, and which are dropped in live mode."""
+"""Pending samples, from capture to the caller: when each is delivered, which are dropped, and the counts."""
 
 import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tickcam.calib.specs import SensorSpec
-from tickcam.errors import SimulationError, TickcamError
-from tickcam.pool.channel import Ticket
-from tickcam.pool.dispatcher import CANCELLED, Dispatcher
+from tickcam.calib.specs import CameraSpec, SensorSpec
+from tickcam.errors import ProtocolError, SimulationError, TickcamError
+from tickcam.pool.client import RenderClient
+from tickcam.pool.dispatcher import CANCELLED, CaptureFuture
 from tickcam.runtime.interrupts import run_to_completion
 from tickcam.runtime.observer import SampleDelivered
-from tickcam.runtime.samples import Envelope, Sample
+from tickcam.runtime.samples import Frame, ImuReading, Sample, Samples, Scan, Stamp, Truth
 from tickcam.runtime.sinks import SinkDispatcher
-from tickcam.sync.messages import WorldStateFrame
+from tickcam.runtime.source import ImuSpec
+from tickcam.scene.arrays import Arrays, unpack
+from tickcam.sync.messages import split_environments
+from tickcam.sync.scheduler import SamplePayload
 
-# What became of each sensor's samples.
+T = TypeVar("T")
 
-
+# In live mode a sensor has at most this many samples that are due and still wait for a worker.
+LIVE_BACKLOG_MAX = 2
+# Workers finish out of order. In live mode a sample that this many later ones have overtaken is dropped.
+LIVE_OVERTAKEN_MAX = 2
+# While every call raises, this many samples of each sensor are kept for the first call that returns.
+UNRETURNED_MAX = 64
 # Percentiles cover this many of the latest samples, so that memory stays flat.
 TIMES_KEPT = 4096
+# The `due_tick` of the samples of `capture()` and `reset()`.
+AT_ONCE = -1
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class PendingSample:
+    """One capture of one sensor, in all environments, that has not been delivered yet."""
+
+    name: str
+    spec: SensorSpec | ImuSpec
+    stamp: Stamp
+    T_body_sensor: list[np.ndarray]  # (4, 4) for each environment.
+    T_world_sensor: list[np.ndarray] | None = None  # Likewise. None unless truth is asked for.
+    context: Any = None
+    due_tick: int = AT_ONCE  # The first `tick()` at or after this one delivers it.
+    on_demand: bool = False  # It was taken by `capture()`.
+    future: CaptureFuture | None = None  # Of a camera or a lidar.
+    imu_readings: Sequence[np.ndarray] = ()  # Of an IMU: (2, 3) for each environment.
+    wait_ms: float = 0.0
+
+    @property
+    def is_ready(self) -> bool:
+        return self.future is None or self.future.done()
+
+    def result(self) -> list[Sample]:
+        """Wait for it, and return the sample of each environment, or raise why there is none."""
+        if self.future is None:
+            return [
+                ImuReading(
+                    linear_acceleration=each[0], angular_velocity=each[1], **self._common_fields(n, {})
+                )
+                for n, each in enumerate(self.imu_readings)
+            ]
+        result = self.future.result()
+        environments = len(self.T_body_sensor)
+        outputs = split_environments(_own_arrays(result.sample), environments)
+        truths: Sequence[Arrays | None] = [None] * environments
+        if result.truth and self.T_world_sensor is not None:
+            truths = split_environments(_own_arrays(result.truth), environments)
+        return [self._rendered_sample(n, outputs[n], truths[n]) for n in range(environments)]
+
+    def _rendered_sample(self, environment: int, arrays: Arrays, truth: Arrays | None) -> Sample:
+        spec = self.spec
+        assert not isinstance(spec, ImuSpec)
+        if isinstance(spec, CameraSpec):
+            shape: tuple[int, ...] = (spec.intrinsics.height, spec.intrinsics.width)
+            outputs = _checked_arrays(arrays, spec.outputs, shape)
+        else:
+            shape = np.shape(arrays.get("time_s", ()))
+            outputs = _checked_arrays(arrays, ("points", "time_s", "ring", "intensity"), shape)
+        labels = {} if truth is None else _checked_arrays(truth, ("labels", "objects"), shape)
+        common = self._common_fields(environment, labels)
+        if isinstance(spec, CameraSpec):
+            return Frame(intrinsics=spec.intrinsics, **outputs, **common)
+        return Scan(start_time_ns=self.stamp.time_ns - round(spec.sweep_s * 1e9), **outputs, **common)
+
+    def _common_fields(self, environment: int, labels: Arrays) -> dict[str, Any]:
+        truth = None
+        if self.T_world_sensor is not None:
+            truth = Truth(T_world_sensor=self.T_world_sensor[environment], **labels)
+        return {
+            "stamp": self.stamp,
+            "T_body_sensor": self.T_body_sensor[environment],
+            "context": self.context,
+            "truth": truth,
+        }
+
+
+def _own_arrays(payload: SamplePayload) -> Arrays:
+    """Copy each array out of a message, so that it can be written to and kept on its own."""
+    if isinstance(payload, dict):
+        return payload
+    return {name: array.copy() for name, array in unpack(payload).items()}
+
+
+def _checked_arrays(arrays: Arrays, names: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Any]:
+    for name in names:
+        expected = (*shape, 3) if name in ("rgb", "points") else shape
+        if name not in arrays or arrays[name].shape != expected:
+            raise ProtocolError(f"A worker sent a sample whose {name!r} is missing or of the wrong shape.")
+    return {name: arrays[name] for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +122,10 @@ class SensorStats:
     delivered: int
     skipped: int  # Never captured, because `tick()` was called too seldom.
     dropped: int  # Captured, but too late in live mode, or never returned because every call raised.
-    retried: int  # Tries after the first, for a lost message or a lost worker.
+    retried: int  # Attempts after the first, for a lost message or a lost worker.
     render_ms_p50: float  # In the worker.
     render_ms_p99: float
-    wait_ms_p50: float  # How long the caller was held up by the time that the sample was in.
+    wait_ms_p50: float  # How long the call had blocked when the sample arrived.
     wait_ms_p99: float
 
 
@@ -46,239 +135,225 @@ class SensorCounters:
     skipped: int = 0
     dropped: int = 0
     retried: int = 0
+    # The render time and the wait of each of the latest samples.
     times_ms: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=TIMES_KEPT))
 
-    def summary(self) -> SensorStats:
-        medians, tails = np.percentile(self.times_ms or [(math.nan, math.nan)], (50, 99), axis=0).tolist()
+    def stats(self) -> SensorStats:
+        p50, p99 = np.percentile(self.times_ms or [(math.nan, math.nan)], (50, 99), axis=0).tolist()
         return SensorStats(
             delivered=self.delivered,
             skipped=self.skipped,
             dropped=self.dropped,
             retried=self.retried,
-            render_ms_p50=medians[0],
-            render_ms_p99=tails[0],
-            wait_ms_p50=medians[1],
-            wait_ms_p99=tails[1],
+            render_ms_p50=p50[0],
+            render_ms_p99=p99[0],
+            wait_ms_p50=p50[1],
+            wait_ms_p99=p99[1],
         )
 
 
-T = TypeVar("T")
-
-# In live mode a sensor has at most this many samples that are due and still wait for a worker.
-LIVE_BACKLOG_MAX = 2
-# Workers finish out of order. A sample that this many later ones have overtaken is given up.
-LIVE_OVERTAKEN_MAX = 2
-# While every call raises, so many samples of each sensor are kept for the first one that returns.
-UNRETURNED_MAX = 64
-# The `due_tick` of what `capture()` and `reset()` take.
-AT_ONCE = -1
-
-
-@dataclass(frozen=True, slots=True)
-class Render:
-    """A sample that is asked of a worker."""
-
-    frame: WorldStateFrame
-    ticket: Ticket
-    envelope: Envelope
-    spec: SensorSpec
-
-
-@dataclass(eq=False, slots=True)
-class PendingSample:
-    name: str
-    sequence: int
-    due_tick: int  # It is handed over at the first `tick()` from here on.
-    content: Sample | Render
-    on_demand: bool  # `capture()` took it.
-    wait_ms: float = 0.0
-
-    @property
-    def ticket(self) -> Ticket | None:
-        return self.content.ticket if isinstance(self.content, Render) else None
-
-    @property
-    def is_in(self) -> bool:
-        return self.ticket is None or self.ticket.future.done()
-
-
 class ReadySamples:
-    """The samples that a call is about to return. Until `confirm`, they stay for the next call too."""
+    """The samples that a call is about to return. Until they are taken, the next call offers them too."""
 
-    def __init__(self, unreturned: dict[PendingSample, Sample], flights: Sequence[PendingSample]) -> None:
+    def __init__(
+        self, unreturned: dict[PendingSample, list[Sample]], wanted: Sequence[PendingSample]
+    ) -> None:
         self._unreturned = unreturned
-        self._samples = {flight: unreturned[flight] for flight in flights if flight in unreturned}
+        self._samples = {pending: unreturned[pending] for pending in wanted if pending in unreturned}
 
-    def all_samples(self) -> list[tuple[str, Sample]]:
-        return [(flight.name, sample) for flight, sample in self._samples.items()]
+    def all(self, environment: int = 0) -> list[tuple[str, Sample]]:
+        return [(pending.name, samples[environment]) for pending, samples in self._samples.items()]
 
-    def newest_samples(self) -> dict[str, Sample]:
-        newest: dict[str, Sample] = {}
-        for flight, sample in self._samples.items():
-            if flight.name not in newest or newest[flight.name].stamp.sequence < flight.sequence:
-                newest[flight.name] = sample
+    def newest(self, environment: int = 0) -> Samples:
+        newest: Samples = {}
+        for pending, samples in self._samples.items():
+            if pending.name not in newest or newest[pending.name].stamp.sequence < pending.stamp.sequence:
+                newest[pending.name] = samples[environment]
         return newest
 
-    def confirm(self) -> None:
-        for flight in self._samples:
-            self._unreturned.pop(flight, None)
+    def take_all(self) -> list[tuple[str, Sample]]:
+        """For one environment. As with `hand_over`, return the result at once."""
+        return hand_over(self.all(), [self])
 
-    def revoke(self) -> None:
+    def take_newest(self) -> Samples:
+        """For one environment. As with `hand_over`, return the result at once."""
+        return hand_over(self.newest(), [self])
+
+    def mark_returned(self) -> None:
+        for pending in self._samples:
+            self._unreturned.pop(pending, None)
+
+    def mark_unreturned(self) -> None:
         in_order = self._samples | self._unreturned
         self._unreturned.clear()
         self._unreturned.update(in_order)
 
 
-def confirmed(result: T, handovers: Sequence[ReadySamples]) -> T:
-    """Return `result` and confirm the handovers; or, if interrupted, do neither. Call it last of all."""
+def hand_over(result: T, ready: Sequence[ReadySamples]) -> T:
+    """Return `result` and mark the samples in it as returned; or, if interrupted, do neither.
+
+    Call it in the final `return` statement: an interrupt in any later one would lose the samples.
+    """
     try:
-        for each in handovers:
-            each.confirm()
+        for each in ready:
+            each.mark_returned()
         return result
     except BaseException:
-        for each in handovers:
-            each.revoke()
+        for each in ready:
+            each.mark_unreturned()
         raise
 
 
 class SampleQueue:
-    """A sample goes from the flights to the sinks and `unreturned`, and from there to the caller.
+    """A sample is pending, then delivered to the sinks and kept in `unreturned`, then returned to the caller.
 
-    Each move is worked out first, and then made by an idempotent step, so that no exception loses a sample.
+    Each transition is an idempotent commit, so that no exception loses or repeats a sample.
     """
 
-    def __init__(self, dispatcher: Dispatcher, audience: SinkDispatcher, errors: list[Exception]) -> None:
-        """The errors of samples that failed are added to `errors`."""
-        self.latest: dict[str, Sample] = {}
-        self.tallies: defaultdict[str, SensorCounters] = defaultdict(SensorCounters)
-        self.unreturned: dict[PendingSample, Sample] = {}
-        self.warnings: set[str] = set()  # For the call to raise, once its samples are safe.
-        self._dispatcher = dispatcher
-        self._audience = audience
+    def __init__(self, client: RenderClient, sinks: SinkDispatcher, errors: list[Exception]) -> None:
+        """The errors of failed samples are appended to `errors`."""
+        self.pending: dict[PendingSample, None] = {}  # An ordered set, in the order of capture.
+        self.unreturned: dict[PendingSample, list[Sample]] = {}
+        self.latest: dict[str, list[Sample]] = {}  # By sensor, then by environment.
+        self.counters: defaultdict[str, SensorCounters] = defaultdict(SensorCounters)
+        self.warnings: set[str] = set()  # For the engine to raise once the samples are safe.
+        self._client = client
+        self._sinks = sinks
         self._errors = errors
-        self._flights: dict[PendingSample, None] = {}  # In the order of capture.
 
     @property
     def due_tick(self) -> float:
-        """That of the earliest flight."""
-        return min((flight.due_tick for flight in self._flights), default=math.inf)
+        """The earliest tick on which a pending sample is due."""
+        return min((each.due_tick for each in self.pending), default=math.inf)
 
-    def send(self, flights: Sequence[PendingSample]) -> None:
-        """Start them on their way. It is idempotent."""
-        for flight in flights:
-            self._flights[flight] = None
-            if ticket := flight.ticket:
-                self._dispatcher.submit([ticket.future])
+    def submit(self, samples: Sequence[PendingSample]) -> None:
+        """Queue them, and send their captures to the workers. It is idempotent."""
+        futures = []
+        for each in samples:
+            self.pending[each] = None
+            if each.future is not None:
+                futures.append(each.future)
+        if futures:
+            self._client.submit(futures)
 
     def cancel_all(self) -> None:
-        self._cancel(list(self._flights))
+        self._cancel(list(self.pending))
         self.unreturned.clear()
         self.latest = {}
 
     def set_skipped(self, totals: Mapping[str, int]) -> None:
         for name, total in totals.items():
-            if not self.tallies[name].skipped:
+            if not self.counters[name].skipped:
                 self.warnings.add(
                     f"Sensor {name!r} skipped {total} samples, because tick() was not called "
                     "in time for them. Call it more often or lower rate_hz; stats() counts further skips."
                 )
-            self.tallies[name].skipped = total
+            self.counters[name].skipped = total
 
     def due(self, tick: int) -> list[PendingSample]:
-        return [flight for flight in self._flights if flight.due_tick <= tick]
+        return [each for each in self.pending if each.due_tick <= tick]
 
-    def arrived(self, tick: int, *, shed: bool) -> list[PendingSample]:
-        """Return what is due and in, keeping each sensor's order. With `shed`, also cut each backlog."""
-        streams: defaultdict[str, list[PendingSample]] = defaultdict(list)
-        for flight in self.due(tick):
-            streams[flight.name].append(flight)
-        arrived: list[PendingSample] = []
+    def poll(self, tick: int, *, trim_backlog: bool) -> list[PendingSample]:
+        """For live mode: return what is due and ready, in each sensor's order, and drop what is too late."""
+        by_sensor: defaultdict[str, list[PendingSample]] = defaultdict(list)
+        for each in self.due(tick):
+            by_sensor[each.name].append(each)
+        ready: list[PendingSample] = []
         late: list[PendingSample] = []
-        for flights in streams.values():
-            done = [flight.is_in for flight in flights]
-            for n, flight in enumerate(flights):
-                if not done[n] and sum(done[n:]) < LIVE_OVERTAKEN_MAX:
-                    late += self._excess(flights[n:]) if shed else []
+        for samples in by_sensor.values():
+            is_ready = [each.is_ready for each in samples]
+            for n, sample in enumerate(samples):
+                if is_ready[n]:
+                    ready.append(sample)
+                elif sum(is_ready[n:]) >= LIVE_OVERTAKEN_MAX:
+                    late.append(sample)
+                else:  # The later ones wait for it.
+                    if trim_backlog:
+                        late += self._beyond_backlog(samples[n:])
                     break
-                (arrived if done[n] else late).append(flight)
         if late:
             self._drop(late)
-        return arrived
+        return ready
 
-    def wait(self, flights: Sequence[PendingSample]) -> None:
+    def wait(self, samples: Sequence[PendingSample]) -> None:
         start = time.perf_counter()
-        for flight in flights:
-            if flight.ticket:
-                flight.ticket.wait()
-            if flight not in self._flights:
+        for each in samples:
+            if each.future is not None:
+                each.future.wait()
+            if each not in self.pending:
                 raise SimulationError(CANCELLED)
-            flight.wait_ms = (time.perf_counter() - start) * 1e3
+            each.wait_ms = (time.perf_counter() - start) * 1e3
 
-    def deliver(self, flights: Sequence[PendingSample]) -> None:
-        """Give these, which are in, to the sinks, and keep them for the caller."""
+    def deliver(self, ready: Sequence[PendingSample]) -> None:
+        """Give these to the sinks, and keep them for the caller."""
         if len(self.unreturned) > UNRETURNED_MAX:
             self._trim_unreturned()
-        pending: defaultdict[str, list[int]] = defaultdict(list)  # Each sensor's sequences.
-        for flight in self._flights if flights else ():
-            pending[flight.name].append(flight.sequence)
-        for flight in flights:
-            if flight not in self._flights:  # A sink has called `reset()`.
+        if not ready:
+            return
+        sequences: defaultdict[str, list[int]] = defaultdict(list)  # Of each sensor's pending samples.
+        for pending in self.pending:
+            sequences[pending.name].append(pending.stamp.sequence)
+        for pending in ready:
+            if pending not in self.pending:  # A sink has called `reset()`.
                 continue
-            pending[flight.name].remove(flight.sequence)
+            sequences[pending.name].remove(pending.stamp.sequence)
             try:
-                sample = _sample_of(flight)
+                samples = pending.result()
             except TickcamError as error:
-                self._fail(flight, error)
+                self._fail(pending, error)
             else:
-                self._deliver(flight, sample, min(pending[flight.name], default=None))
+                self._deliver_one(pending, samples, min(sequences[pending.name], default=None))
 
-    def _deliver(self, flight: PendingSample, sample: Sample, oldest_pending: int | None) -> None:
-        name = flight.name
-        tally = self.tallies[name]
-        delivery = flight.ticket.future.result() if flight.ticket else None
-        delivered = tally.delivered + 1
-        retried = tally.retried + (delivery.retries if delivery else 0)
-        event = SampleDelivered(
-            name=name,
-            sample=sample,
-            ready=delivery.ready if delivery else None,
-            on_demand=flight.on_demand,
-            oldest_pending=oldest_pending,
-        )
-        calls = self._audience.calls_for([event])
+    def _deliver_one(self, pending: PendingSample, samples: list[Sample], oldest_pending: int | None) -> None:
+        name = pending.name
+        counters = self.counters[name]
+        result = None if pending.future is None else pending.future.result()
+        delivered = counters.delivered + 1
+        retried = counters.retried + (result.retries if result else 0)
+        events = [
+            SampleDelivered(
+                name=name,
+                sample=sample,
+                ready=result.ready if result else None,
+                on_demand=pending.on_demand,
+                oldest_pending=oldest_pending,
+            )
+            for sample in samples
+        ]
+        calls = self._sinks.calls_for_samples(events)
 
         def commit() -> None:
-            self._flights.pop(flight, None)
-            self.unreturned[flight] = sample
-            tally.delivered = delivered
-            tally.retried = retried
-            if name not in self.latest or self.latest[name].stamp.sequence < flight.sequence:
-                self.latest[name] = sample
-            self._audience.tell(calls)
+            self.pending.pop(pending, None)
+            self.unreturned[pending] = samples
+            counters.delivered = delivered
+            counters.retried = retried
+            if name not in self.latest or self.latest[name][0].stamp.sequence < pending.stamp.sequence:
+                self.latest[name] = samples
+            self._sinks.dispatch(calls)
 
         run_to_completion(commit)
-        tally.times_ms.append((delivery.ready.render_ns / 1e6 if delivery else 0.0, flight.wait_ms))
+        counters.times_ms.append((result.ready.render_ns / 1e6 if result else 0.0, pending.wait_ms))
 
-    def _fail(self, flight: PendingSample, error: Exception) -> None:
+    def _fail(self, pending: PendingSample, error: Exception) -> None:
         if error not in self._errors:
             self._errors.append(error)
-        del self._flights[flight]
+        del self.pending[pending]
 
-    def _excess(self, flights: Sequence[PendingSample]) -> list[PendingSample]:
-        """Return those of one sensor's flights that its backlog has no room for."""
-        unsent = [each for each in flights if each.ticket and self._dispatcher.is_unsent(each.ticket.id)]
-        # With no worker the oldest stays, so that it runs into its deadline and the error, as in lockstep.
-        first = 0 if self._dispatcher.workers else 1
+    def _beyond_backlog(self, samples: Sequence[PendingSample]) -> list[PendingSample]:
+        """Return the oldest of one sensor's samples that no worker has yet, beyond `LIVE_BACKLOG_MAX`."""
+        unsent = [each for each in samples if each.future is not None and self._client.is_unsent(each.future)]
+        # With no worker the oldest stays, so that it reaches its deadline and raises, as in lockstep.
+        first = 0 if self._client.worker_count else 1
         return unsent[first:-LIVE_BACKLOG_MAX]
 
-    def _drop(self, flights: Sequence[PendingSample]) -> None:
-        counts = Counter(flight.name for flight in flights)
-        totals = {name: self.tallies[name].dropped + count for name, count in counts.items()}
+    def _drop(self, samples: Sequence[PendingSample]) -> None:
+        counts = Counter(each.name for each in samples)
+        totals = {name: self.counters[name].dropped + count for name, count in counts.items()}
 
         def commit() -> None:
-            self._cancel(flights)
+            self._cancel(samples)
             for name, total in totals.items():
-                self.tallies[name].dropped = total
+                self.counters[name].dropped = total
                 # The text never varies, so that Python's default filter shows it once.
                 self.warnings.add(
                     f"Sensor {name!r} renders slower than it is captured, so live mode drops samples. "
@@ -287,28 +362,22 @@ class SampleQueue:
 
         run_to_completion(commit)
 
-    def _cancel(self, flights: Sequence[PendingSample]) -> None:
-        for flight in flights:
-            self._flights.pop(flight, None)
-        for flight in flights:
-            if flight.ticket:
-                self._dispatcher.cancel(flight.ticket.id)
+    def _cancel(self, samples: Sequence[PendingSample]) -> None:
+        # All leave the queue first, since cancelling wakes any thread that waits for one of them.
+        for each in samples:
+            self.pending.pop(each, None)
+        for each in samples:
+            if each.future is not None:
+                self._client.cancel(each.future)
 
     def _trim_unreturned(self) -> None:
         counts: Counter[str] = Counter()
-        for flight in reversed(list(self.unreturned)):
-            counts[flight.name] += 1
-            if counts[flight.name] > UNRETURNED_MAX:
-                del self.unreturned[flight]
-                self.tallies[flight.name].dropped += 1
+        for each in reversed(list(self.unreturned)):
+            counts[each.name] += 1
+            if counts[each.name] > UNRETURNED_MAX:
+                del self.unreturned[each]
+                self.counters[each.name].dropped += 1
                 self.warnings.add(
-                    f"Calls kept raising, so only the last {UNRETURNED_MAX} samples of {flight.name!r} were "
+                    f"Calls kept raising, so only the last {UNRETURNED_MAX} samples of {each.name!r} were "
                     "kept to be returned. The sinks got all; stats() counts the others as dropped."
                 )
-
-
-def _sample_of(flight: PendingSample) -> Sample:
-    if not isinstance(render := flight.content, Render):
-        return render
-    delivery = render.ticket.future.result()
-    return render.envelope.rendered(render.spec, delivery.sample, delivery.truth)

@@ -1,4 +1,4 @@
-"""What sensors give back. A sample belongs to the user: nothing later writes to it."""
+"""The samples that sensors return. A sample belongs to the user: nothing later writes to it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,10 +6,6 @@ from typing import Any
 import numpy as np
 
 from tickcam.calib.intrinsics import Intrinsics
-from tickcam.calib.specs import CameraSpec, SensorSpec
-from tickcam.errors import ProtocolError
-from tickcam.scene.arrays import Arrays, unpack
-from tickcam.sync.scheduler import SamplePayload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,61 +65,5 @@ class ImuReading(_Sample):
 
 
 Sample = Frame | Scan | ImuReading
-
-
-@dataclass(frozen=True, kw_only=True)
-class Envelope:
-    """The part of a sample that never leaves the physics process."""
-
-    stamp: Stamp
-    T_body_sensor: np.ndarray
-    T_world_sensor: np.ndarray | None  # None unless truth is asked for.
-    context: Any
-
-    def rendered(
-        self, spec: SensorSpec, payload: SamplePayload, truth_payload: SamplePayload | None
-    ) -> Sample:
-        arrays = _owned(payload)
-        if isinstance(spec, CameraSpec):
-            shape: tuple[int, ...] = (spec.intrinsics.height, spec.intrinsics.width)
-            common = self._common(truth_payload, shape)
-            return Frame(intrinsics=spec.intrinsics, **_checked(arrays, spec.outputs, shape), **common)
-        shape = np.shape(arrays.get("time_s", ()))
-        return Scan(
-            start_time_ns=self.stamp.time_ns - round(spec.sweep_s * 1e9),
-            **_checked(arrays, ("points", "time_s", "ring", "intensity"), shape),
-            **self._common(truth_payload, shape),
-        )
-
-    def inertial(self, reading: np.ndarray) -> Sample:
-        return ImuReading(
-            linear_acceleration=reading[0], angular_velocity=reading[1], **self._common(None, ())
-        )
-
-    def _common(self, truth_payload: SamplePayload | None, shape: tuple[int, ...]) -> dict[str, Any]:
-        truth = None
-        if self.T_world_sensor is not None:
-            arrays = _checked(_owned(truth_payload), ("labels", "objects"), shape) if truth_payload else {}
-            truth = Truth(T_world_sensor=self.T_world_sensor, **arrays)
-        return {
-            "stamp": self.stamp,
-            "T_body_sensor": self.T_body_sensor,
-            "context": self.context,
-            "truth": truth,
-        }
-
-
-def _owned(part: SamplePayload) -> Arrays:
-    """Copy each array out of a message, so that it can be written to and kept on its own."""
-    return part if isinstance(part, dict) else {name: array.copy() for name, array in unpack(part).items()}
-
-
-def _checked(arrays: Arrays, names: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Any]:
-    for name in names:
-        if name not in arrays or arrays[name].shape != shape + (3,) * (name in ("rgb", "points")):
-            raise ProtocolError(f"A worker sent a sample whose {name!r} is missing or of the wrong shape.")
-    return {name: arrays[name] for name in names}
-
-
-# Frames, Scans and ImuReadings, as the rig says; a union here would make callers narrow every sample.
+# By sensor name: Frames, Scans and ImuReadings. A union here would make callers narrow every sample.
 Samples = dict[str, Any]

@@ -1,15 +1,16 @@
-"""A simulation's sinks, and when each is told what."""
+"""Dispatches events to a simulation's observers, and samples to its plain sinks."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
-import numpy as np
-
+from tickcam.calib.validation import is_number
+from tickcam.errors import InputError
 from tickcam.runtime.interrupts import CallQueue, run_to_completion
 from tickcam.runtime.observer import (
-    Event,
+    CaptureRequested,
     Observer,
     PhysicsStepped,
     SampleDelivered,
@@ -17,118 +18,156 @@ from tickcam.runtime.observer import (
     StateSampled,
 )
 from tickcam.runtime.samples import Sample
-from tickcam.sim.poses.source import MujocoSource
+from tickcam.runtime.source import KinematicState
 from tickcam.sync.cadence import Cadence, Clock, snap
+from tickcam.sync.messages import WorldStateFrame, select_captures
 
-Sink = Callable[[str, Sample], object]
+Sink = Callable[[str, Sample], object] | Observer
+
+_RATE_HZ_MIN = 1e-9
+
+
+def as_sinks(sinks: Iterable[Sink] | Sink) -> tuple[Sink, ...]:
+    """Check a user's `sinks` argument. One bare sink counts as a list of one."""
+    checked = tuple(sinks) if isinstance(sinks, Iterable) else (sinks,)
+    for sink in checked:
+        if isinstance(sink, Observer):
+            _check_rates(sink)
+        elif isinstance(sink, type) and issubclass(sink, Observer):
+            raise InputError(f"sinks holds the class {sink.__name__}; give an instance of it.")
+        elif not callable(sink):
+            raise InputError(
+                f"Each sink must be callable with (name, sample), or a tickcam.Observer; got {checked!r}."
+            )
+    return checked
+
+
+def _check_rates(observer: Observer) -> None:
+    rates = observer.rates_hz
+    if not isinstance(rates, Mapping) or not all(
+        is_number(rate) and _RATE_HZ_MIN <= rate < math.inf for rate in rates.values()
+    ):
+        raise InputError(
+            f"{type(observer).__name__}.rates_hz must map names to finite rates of {_RATE_HZ_MIN:g} Hz or "
+            f'more, such as {{"tf": 100}}, not {rates!r}.'
+        )
 
 
 def stream_period(clock: Clock, rate_hz: float) -> Fraction:
-    """Return the ticks between two of a stream's messages. Unlike a sensor's, its rate may be capped."""
+    """Return the ticks between a stream's messages. Unlike a sensor's, its rate is capped at the physics'."""
     return max(1 / (snap(rate_hz) * snap(clock.timestep_s)), Fraction(1))
 
 
 class SinkDispatcher:
-    """Each sink hears each event once, whatever the others do. One that raises is not told of it again."""
+    """Each sink gets each event once, whatever the other sinks raise and wherever Ctrl-C lands.
 
-    def __init__(self, sinks: Sequence[Sink | Observer], errors: list[Exception], *, live: bool) -> None:
-        """What the sinks raise is added to `errors`."""
-        self.due_tick: float = math.inf  # Of the next tick that anyone must hear of.
+    The `calls_for_*` methods only prepare calls. `dispatch` makes them, and is idempotent.
+    """
+
+    def __init__(self, sinks: Sequence[Sink], errors: list[Exception]) -> None:
+        """What the sinks raise is appended to `errors`."""
+        self.due_tick: float = math.inf  # The next tick that has an event for some observer.
         self._sinks = sinks
         self._errors = errors
-        self._live = live
-        self._listeners = [sink for sink in sinks if isinstance(sink, Observer)]
-        self.observes_steps = any(each.observes_steps for each in self._listeners)
-        self._cadences: list[dict[str, Cadence]] = []  # For each listener.
-        self._setting: SceneLoaded
-        self._untold: CallQueue | None = None  # The calls that tell of the setting, until they are made.
-        self._told_tick = -1
+        self._observers = [sink for sink in sinks if isinstance(sink, Observer)]
+        # These three have an entry for each observer.
+        self._observes_steps = [bool(each.observes_steps) for each in self._observers]
+        self._rates_hz = [dict(each.rates_hz) for each in self._observers]
+        self._cadences: list[dict[str, Cadence]] = []
+        self._scene: SceneLoaded
+        self._is_scene_pending = False  # Some observer has yet to get `_scene`.
+        self._scene_calls: CallQueue | None = None
+        self._dispatched_tick = -1
 
-    def set(
-        self, binding: MujocoSource, run_id: str, episode: int, seed: int, tick: int, *, starts: bool
-    ) -> None:
-        """Note a new reading of the world. Nobody hears of one that is replaced before anything happens."""
-        starts = starts or (self._untold is not None and self._setting.starts_episode)
-        self._setting = SceneLoaded(
-            binding=binding,
-            run_id=run_id,
-            episode=episode,
-            seed=seed,
-            tick=tick,
-            starts_episode=starts,
-            live=self._live,
-        )
-        self._untold = self.calls_for([self._setting])
-        if starts:
-            self._cadences = [
-                {name: Cadence(stream_period(binding.clock, hz)) for name, hz in rates.items()}
-                for rates in (each.rates_hz for each in self._listeners)
-            ]
-            self._told_tick = -1
-            self._plan()
-        else:
-            self.tell(CallQueue())
+    @property
+    def has_observers(self) -> bool:
+        return bool(self._observers)
 
-    def at(self, tick: int) -> None:
-        """Tell of a new tick, before anything is captured on it."""
-        if tick < self.due_tick or tick == self._told_tick:
+    def set_scene(self, scene: SceneLoaded) -> None:
+        """An episode's first scene goes out with the next event, so that one replaced unused never does."""
+        if self._is_scene_pending and self._scene.starts_episode:
+            scene = replace(scene, starts_episode=True)
+        self._scene = scene
+        self._scene_calls = None
+        self._is_scene_pending = True
+        if not scene.starts_episode:
+            self._dispatch_scene()
             return
-        binding, state = self._setting.binding, None
+        self._cadences = [
+            {name: Cadence(stream_period(scene.clock, float(rate))) for name, rate in rates.items()}
+            for rates in self._rates_hz
+        ]
+        self._dispatched_tick = -1
+        self._update_due_tick()
+
+    def dispatch_tick(self, tick: int) -> None:
+        """Send the `PhysicsStepped` and `StateSampled` events of a new tick, before its captures."""
+        if tick < self.due_tick or tick == self._dispatched_tick:
+            return
+        scene = self._scene
+        state: KinematicState | None = None
         calls: list[Callable[[], object]] = []
-        taken: list[Cadence] = []
-        for listener, cadences in zip(self._listeners, self._cadences, strict=True):
-            if listener.observes_steps:
-                calls.append(partial(listener.on_event, PhysicsStepped(tick=tick, data=binding.sources.data)))
-            if due := frozenset(name for name, cadence in cadences.items() if cadence.due_tick <= tick):
-                taken += [cadences[name] for name in due]
-                state, time_ns = state or _state_of(binding), binding.clock.time_ns(tick)
-                moment = StateSampled(
-                    episode=self._setting.episode, tick=tick, time_ns=time_ns, due=due, **state
+        due_cadences: list[Cadence] = []
+        for observer, observes_steps, cadences in zip(
+            self._observers, self._observes_steps, self._cadences, strict=True
+        ):
+            if observes_steps:
+                calls.append(partial(observer.on_event, PhysicsStepped(run_id=scene.run_id, tick=tick)))
+            due = frozenset(name for name, cadence in cadences.items() if cadence.due_tick <= tick)
+            if due:
+                due_cadences += [cadences[name] for name in due]
+                state = state or scene.source.kinematic_state()
+                time_ns = scene.clock.time_ns(tick)
+                event = StateSampled(
+                    episode=scene.episode, tick=tick, time_ns=time_ns, due=due, **vars(state)
                 )
-                calls.append(partial(listener.on_event, moment))
+                calls.append(partial(observer.on_event, event))
         queue = CallQueue(calls)
 
         def commit() -> None:
-            self._told_tick = tick
-            for cadence in taken:
+            self._dispatched_tick = tick
+            for cadence in due_cadences:
                 cadence.take(tick)
-            self._plan()
-            self.tell(queue)
+            self._update_due_tick()
+            self.dispatch(queue)
 
         run_to_completion(commit)
 
-    def calls_for(self, events: Sequence[Event]) -> CallQueue:
-        """Return the calls that tell every sink of these events, for `tell` to make."""
+    def calls_for_frames(self, frames: Sequence[WorldStateFrame]) -> CallQueue:
+        """Prepare a `CaptureRequested` for each capture of these frames."""
+        calls = []
+        for frame in frames if self._observers else ():
+            for capture in frame.captures:
+                event = CaptureRequested(frame=select_captures(frame, (capture,)))
+                calls += [partial(observer.on_event, event) for observer in self._observers]
+        return CallQueue(calls)
+
+    def calls_for_samples(self, events: Sequence[SampleDelivered]) -> CallQueue:
         calls: list[Callable[[], object]] = []
         for event in events:
             for sink in self._sinks:
                 if isinstance(sink, Observer):
                     calls.append(partial(sink.on_event, event))
-                elif isinstance(event, SampleDelivered):
+                else:
                     calls.append(partial(sink, event.name, event.sample))
         return CallQueue(calls)
 
-    def tell(self, calls: CallQueue) -> None:
-        """Make these calls, after those for the setting. It is idempotent."""
-        if self._untold is not None:
-            self._untold.run(self._errors)
-            self._untold = None
+    def dispatch(self, calls: CallQueue) -> None:
+        """Make those of the calls that are left, after any for the scene."""
+        if self._is_scene_pending:
+            self._dispatch_scene()
         calls.run(self._errors)
 
-    def _plan(self) -> None:
+    def _dispatch_scene(self) -> None:
+        if self._scene_calls is None:
+            scene = self._scene
+            if scene.starts_episode and self._observers:
+                # Without a `reset()`, the user may have set the state of tick 0 since the scene was read.
+                scene = replace(scene, poses=scene.source.start_poses())
+            self._scene_calls = CallQueue([partial(each.on_event, scene) for each in self._observers])
+        self._scene_calls.run(self._errors)
+        self._is_scene_pending = False
+
+    def _update_due_tick(self) -> None:
         ticks = [cadence.due_tick for cadences in self._cadences for cadence in cadences.values()]
-        self.due_tick = -math.inf if self.observes_steps else min(ticks, default=math.inf)
-
-
-def _state_of(binding: MujocoSource) -> dict[str, np.ndarray]:
-    model, data, history = binding.sources.model, binding.sources.data, binding.history
-    poses = history.poses(history.state())
-    joints = binding.robot.scalar_joints
-    dofs = model.jnt_dofadr[joints]
-    return {
-        "poses": poses,
-        "velocities": history.velocities(),
-        "joint_positions": data.qpos[model.jnt_qposadr[joints]],
-        "joint_velocities": data.qvel[dofs],
-        "joint_efforts": data.qfrc_actuator[dofs],
-    }
+        self.due_tick = -math.inf if any(self._observes_steps) else min(ticks, default=math.inf)

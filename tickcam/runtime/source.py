@@ -1,34 +1,189 @@
-"""TODO: say what this file does."""
+"""`PoseSource`, the engine's only view of a simulation, and the scene description that it provides."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from tickcam.calib.noise import ImuNoise
 from tickcam.calib.specs import SensorSpec
+from tickcam.scene.world import Shape, World
+from tickcam.sync.cadence import Clock
+
+# The longest latency, in periods of the sensor. Each pending sample holds memory.
+SAMPLES_DELAYED_MAX = 1000
+# With a fine timestep a sweep spans thousands of states. This many, evenly spaced, describe its motion.
+HISTORY_INSTANTS_MAX = 128
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImuSpec:
+    """An IMU's counterpart of `CameraSpec` and `LidarSpec`. No worker sees it."""
+
     name: str
     entity: int
     period_s: float
     noise: ImuNoise | None
 
 
-# Each sample that is on its way holds memory.
-SAMPLES_DELAYED_MAX = 1000
-
-
 @dataclass(frozen=True, kw_only=True)
 class SensorMount:
-    """A sensor on a model."""
+    """A sensor of the rig, resolved against a model."""
 
     spec: SensorSpec | ImuSpec
-    body: int  # The spec's entity, unless the sensor tracks something.
-    T_entity_sensor: np.ndarray
-    period: Fraction | None  # In ticks.
+    body: int  # The body that it belongs to.
+    T_entity_sensor: np.ndarray  # (4, 4); a camera's is its optical frame.
+    period: Fraction | None  # In ticks. None if it is captured only on demand.
     latency_ticks: int = 0
-    history_ticks: int = 0  # How far back one sample looks.
-    truth: bool
+    history_ticks: int = 0  # The length of a lidar's sweep or of a rolling shutter's readout.
+    truth: bool = False
+
+    @property
+    def entity(self) -> int:
+        """The row of the poses that it moves with. That is `body`, except for a tracking camera."""
+        return self.spec.entity
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CompiledScene:
+    """All that stays the same from tick to tick: what is drawn, and the sensors."""
+
+    world: World
+    assets: dict[str, bytes]  # By digest.
+    mounts: Mapping[str, SensorMount]  # By sensor name.
+    clock: Clock
+    environments: int = 1
+    undrawn: tuple[str, ...] = ()  # The parts that tickcam cannot draw, for a warning.
+
+    @property
+    def rendered_specs(self) -> tuple[SensorSpec, ...]:
+        """The cameras and lidars, in the manifest's order."""
+        return tuple(each.spec for each in self.mounts.values() if not isinstance(each.spec, ImuSpec))
+
+
+class BodyPrimitive(NamedTuple):
+    """The only geom of a body, where that is a primitive at the body's origin and with its axes."""
+
+    shape: Shape
+    size: tuple[float, ...]  # As in MuJoCo: radii and half-lengths.
+    rgba: tuple[float, ...]
+
+
+class BodyInfo(NamedTuple):
+    name: str  # Empty if it has none.
+    parent: int  # Body 0 is the world, which is its own parent.
+    kind: Literal["static", "kinematic", "dynamic"]  # Fixed to the world, moved by mocap, or on a joint.
+    mass_kg: float
+    primitive: BodyPrimitive | None
+
+
+class RobotInfo(NamedTuple):
+    """The part of a model whose state a real robot would know. The rest is scenery."""
+
+    base: int  # The body that odometry describes, or 0 if there is no robot.
+    bodies: tuple[int, ...]  # Ascending, so that parents come before their children.
+    joint_names: tuple[str, ...]  # Of its hinges and slides. One with no name is "joint_ID".
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class KinematicState:
+    poses: np.ndarray  # (entities, 7) in the world: position, then wxyz. The bodies come first.
+    velocities: np.ndarray  # (bodies, 6) in the world's axes: linear at the body's origin, then angular.
+    # In the order of `RobotInfo.joint_names`. Efforts are those of the step that led here.
+    joint_positions: np.ndarray
+    joint_velocities: np.ndarray
+    joint_efforts: np.ndarray
+
+
+class RecordedEpisode(NamedTuple):
+    number: int
+    seed: int
+
+
+class SimTimer(Protocol):
+    """Holds the simulated time, as `MjData` does. An attribute is cheaper than a call on an idle tick."""
+
+    time: float  # In seconds, from any origin.
+
+
+class PoseSource(ABC):
+    """One or more environments that share a scene and a time.
+
+    A subclass sets `scene` and `timer` and implements `poses`. The rest is optional. `scene` never changes:
+    after an edit the engine is given a new source.
+    """
+
+    scene: CompiledScene
+    timer: SimTimer
+    recorded_episode: RecordedEpisode | None = None  # If set, it replaces the engine's own number and seed.
+
+    @abstractmethod
+    def poses(self) -> np.ndarray:
+        """Return the present (environments, entities, 7) float64 poses in the world: position, then wxyz."""
+
+    def surfaces(self) -> tuple[bytes, ...]:
+        """Return a packed mesh for each deformable, environment by environment. It follows `poses`."""
+        return ()
+
+    def overrides(self) -> dict[str, np.ndarray]:
+        """Return the values that differ between environments, as in `WorldStateFrame.overrides`."""
+        return {}
+
+    def read_imus(self, mounts: Sequence[SensorMount], tick: int) -> list[np.ndarray]:
+        """Return (environments, 2, 3) for each: specific force and angular velocity in its own frame."""
+        raise NotImplementedError(f"{type(self).__name__} cannot simulate IMUs.")
+
+    # Motion during a lidar's sweep or a rolling shutter's readout. By default the world stands still.
+
+    def record(self, tick: int) -> None:  # noqa: B027
+        """Remember the present state as that of `tick`. It runs after every step, so it must be cheap."""
+
+    def earlier_poses(
+        self, tick: int, ticks: int, instants_max: int, *, on_demand: bool
+    ) -> dict[int, np.ndarray]:
+        """Return poses by tick, ascending, that cover the last `ticks` before the present `tick`.
+
+        Args:
+            instants_max: How many to return at most.
+            on_demand: Whether it is for `capture()`, whose state `record` may not have seen.
+        """
+        return {}
+
+    # Edits and faults.
+
+    def reload(self) -> Self:
+        """Return the source for a new episode, with any edits to the scene."""
+        return self
+
+    def inherit_history(self, older: Self) -> None:  # noqa: B027
+        """Take over what another source has recorded, since this one replaces it mid-episode."""
+
+    def timestep_s(self) -> float:
+        """Return the present timestep, which a user may have changed since `scene` was compiled."""
+        return self.scene.clock.timestep_s
+
+    def check_state(self) -> None:  # noqa: B027
+        """Raise a `SimulationError` if the present state is invalid."""
+
+    def check_rewind(self) -> None:  # noqa: B027
+        """Raise a `SimulationError` if time went backwards through a fault, and not through a reset."""
+
+    # For observers, which need a source of one environment.
+
+    def start_poses(self) -> np.ndarray:
+        """Return the (entities, 7) poses that were recorded for tick 0, or else the present ones."""
+        return self.poses()[0]
+
+    def kinematic_state(self) -> KinematicState:
+        raise NotImplementedError(f"{type(self).__name__} knows no velocities or joints.")
+
+    @property
+    def bodies(self) -> tuple[BodyInfo, ...]:
+        raise NotImplementedError(f"{type(self).__name__} knows no kinematic tree.")
+
+    @property
+    def robot(self) -> RobotInfo:
+        raise NotImplementedError(f"{type(self).__name__} knows no robot.")

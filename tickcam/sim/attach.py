@@ -1,21 +1,23 @@
-"""Gives a MuJoCo simulation its sensors."""
+"""`attach`, which joins a MuJoCo pose source, the engine and render workers."""
 
 import contextlib
 import os
 import threading
 import weakref
 from collections.abc import Iterable
+from dataclasses import replace
 
 import mujoco
 
 from tickcam.calib.rig import sensors_of
 from tickcam.errors import InputError, suggest
-from tickcam.pool.access import open_run, wait_for_start
-from tickcam.pool.pool import Pool
+from tickcam.pool.client import RenderClient
+from tickcam.pool.pool import Pool, open_client
 from tickcam.runtime.arguments import RigLike, check_timeout, sensor_names
-from tickcam.runtime.sinks import Sink
+from tickcam.runtime.engine import Engine
+from tickcam.runtime.sinks import Sink, as_sinks
 from tickcam.scene.description import SceneLike
-from tickcam.sim.poses.source import SimInputs
+from tickcam.sim.poses.source import MujocoSource, SimInputs
 from tickcam.sim.sensors import Sensors
 
 MODES = ("lockstep", "live")
@@ -45,34 +47,33 @@ def attach(
         truth: Whether samples carry true poses and labels, or the names of the sensors whose samples do.
         mesh: The back end that draws geoms. A pool's workers choose their own.
         splat: The back end that draws splats.
-        sinks: Each is called with `(name, sample)` for every sample, in the caller's thread.
+        sinks: Each is called with `(name, sample)` for every sample, in the caller's thread; or is an
+            `Observer`, which gets events.
         timeout_s: How long a worker may take over one sample before it counts as hung.
     """
-    sources = SimInputs.of(model, data, rig, scene)
+    inputs = SimInputs.checked(model, data, rig, scene)
     if mode not in MODES:
         raise InputError(f"Unknown mode {mode!r}. {suggest(mode, MODES)}")
     timeout_s = check_timeout(timeout_s)
-    sinks = tuple(sinks) if isinstance(sinks, Iterable) else (sinks,)
-    if not all(map(callable, sinks)):
-        raise InputError(f"Each sink must be callable with (name, sample); got {sinks!r}.")
-    truths = (
-        sensor_names(truth, sensors_of(sources.rig), "truth") if isinstance(truth, Iterable) else bool(truth)
-    )
+    sinks = as_sinks(sinks)
+    if isinstance(truth, Iterable):
+        inputs = replace(inputs, truth=sensor_names(truth, sensors_of(inputs.rig), "truth"))
+    else:
+        inputs = replace(inputs, truth=bool(truth))
 
-    with contextlib.ExitStack() as resources:
+    with contextlib.ExitStack() as on_failure:
         # Workers start while the model and the splats are read.
-        pool, channel = open_run(workers, mesh, splat, timeout_s, resources)
-        sensors = Sensors(sources, channel, truths, mode == "live", sinks)
-        wait_for_start(pool)
-        sensors._warm_up()
-        held = resources.pop_all()
-    sensors._release = held.close
-    weakref.finalize(sensors, _release_aside, held, os.getpid()).atexit = False
-    return sensors
+        client = on_failure.enter_context(open_client(workers, mesh=mesh, splat=splat, timeout_s=timeout_s))
+        engine = Engine(MujocoSource.read(inputs), client, sinks, live=mode == "live")
+        client.wait_for_workers()
+        engine.warm_up()
+        on_failure.pop_all()
+    weakref.finalize(engine, _close_in_background, client, os.getpid()).atexit = False
+    return Sensors(engine)
 
 
-def _release_aside(held: contextlib.ExitStack, process_id: int) -> None:
+def _close_in_background(client: RenderClient, process_id: int) -> None:
     """Clean up after sensors that were never closed. The collector may run on any thread, under any lock."""
     if os.getpid() == process_id:
         with contextlib.suppress(RuntimeError):  # No thread starts during exit, when pools close anyway.
-            threading.Thread(target=held.close, daemon=True).start()
+            threading.Thread(target=client.close, daemon=True).start()

@@ -1,4 +1,4 @@
-"""A model, its state and its sensors, owned together."""
+"""`SimSession`, which owns a model, its state and its sensors, and steps them together."""
 
 import operator
 import os
@@ -18,6 +18,7 @@ from tickcam.errors import InputError, SceneError
 from tickcam.geometry import transforms
 from tickcam.pool.pool import Pool
 from tickcam.runtime.arguments import RigLike, as_rig, as_vector, check_seed
+from tickcam.runtime.engine import Submission
 from tickcam.runtime.samples import Samples
 from tickcam.runtime.sinks import Sink
 from tickcam.scene.description import SceneLike, as_scene
@@ -29,14 +30,13 @@ from tickcam.sim.model.names import names_of
 from tickcam.sim.model.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
 from tickcam.sim.model.package import load_with_package
 from tickcam.sim.model.state import FULL_STATE, forward, get_state, set_state
-from tickcam.sim.poses.source import MujocoSource
-from tickcam.sim.sensors import Finish, Sensors, newest_of
-
-# The true state of a world, for whoever scores a policy.
+from tickcam.sim.sensors import Sensors
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WorldTruth:
+    """The true state of the world, for scoring a policy."""
+
     episode: int
     tick: int
     time_ns: int
@@ -44,30 +44,12 @@ class WorldTruth:
     contacts: frozenset[tuple[str, str]] = field(repr=False)  # The bodies that touch, in both orders.
 
 
-def truth_of(binding: MujocoSource, episode: int, tick: int) -> WorldTruth:
-    """Work on a copy: after `mj_step`, the poses and contacts in the user's data are a step old."""
-    model, data, own = binding.sources.model, binding.sources.data, binding.history.posed
-    names = names_of(model, "body")
-    mujoco_versions.copy_state(model, data, own)
-    mujoco.mj_fwdPosition(model, own)
-    T_world_bodies = transforms.transform_from_pose(np.hstack([own.xpos, own.xquat]))
-    touching = own.contact.geom[(own.contact.geom >= 0).all(axis=1) & (own.contact.dist <= 0)]
-    pairs = {(names[a], names[b]) for a, b in model.geom_bodyid[touching]}
-    return WorldTruth(
-        episode=episode,
-        tick=tick,
-        time_ns=binding.clock.time_ns(tick),
-        T_world_body={name: T for name, T in zip(names, T_world_bodies, strict=True) if name},
-        contacts=frozenset(pairs | {(b, a) for a, b in pairs}),
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """All that `restore` needs. It is for a session of the same model."""
+    """All that `restore` needs, in a session of the same model."""
 
-    _state: np.ndarray
-    _obstacles: tuple[Obstacle, ...]
+    state: np.ndarray = field(repr=False)  # As from `mj_getState`, with `mjSTATE_INTEGRATION`.
+    obstacles: tuple[Obstacle, ...]
 
 
 class SimSession:
@@ -76,12 +58,16 @@ class SimSession:
     def __init__(
         self, sensors: Sensors, spec: mujoco.MjSpec | None, keyframe: str | None, path: Path | None, /
     ) -> None:
+        self._sensors = sensors
+        self._engine = sensors.engine
+        self._spec = spec
+        self._keyframe = keyframe
         self._path = path  # Of the model's file, if it came as one.
-        self._sensors, self._spec, self._keyframe = sensors, spec, keyframe
-        self._bare, self._obstacles = self.model, tuple[Obstacle, ...]()
+        self._base_model = self.model  # The one without obstacles.
+        self._obstacles: tuple[Obstacle, ...] = ()
+        self._package = self._engine.source.inputs.scene.package  # Whose collision geometry the model has.
         self._unreturned: Samples = {}  # From the steps of a call that then raised.
         self._unyielded: deque[tuple[str, Any]] = deque()  # Of the last tick of `step_samples`.
-        self._package = sensors._binding.sources.scene.package  # Whose collision geometry the model has.
 
     @classmethod
     def load(
@@ -115,12 +101,12 @@ class SimSession:
     @property
     def model(self) -> mujoco.MjModel:
         """A new object whenever the obstacles change, so do not keep it across that."""
-        return self._sensors._binding.sources.model
+        return self._engine.source.model
 
     @property
     def data(self) -> mujoco.MjData:
         """A new object whenever the obstacles change, so do not keep it across that."""
-        return self._sensors._binding.sources.data
+        return self._engine.source.data
 
     @property
     def sensors(self) -> Sensors:
@@ -141,35 +127,41 @@ class SimSession:
             scene: The scene from now on. If it has another package, a model that was given by its path is
                 loaded again, with that package's collision geometry in place of the last one's.
         """
-        self._sensors._check_open()
+        self._engine.check_open()
         check_seed(seed)
         rig = None if rig is None else as_rig(rig)
         scene = None if scene is None else as_scene(scene)
-        spec, bare = self._spec, self._model_with(())
+        spec = self._spec
+        model = self._model_with(())
         package = self._package if scene is None else scene.package
         if self._path and spec and package != self._package:
-            pristine, edited = compile_spec(spec.copy()), bare
-            spec, bare = load_with_package(package, self._path)
-            copy_edits_across_packages(pristine, edited, bare, load_model(self._path))
-        start = initial_state(bare, self._keyframe)
+            unedited = compile_spec(spec.copy())
+            edited = model
+            spec, model = load_with_package(package, self._path)
+            copy_edits_across_packages(unedited, edited, model, load_model(self._path))
+        start = initial_state(model, self._keyframe)
         if qpos is not None:
-            start.qpos = as_vector(qpos, bare.nq, "qpos")
-        data = self.data if bare is self.model else mujoco.MjData(bare)
-        finish = self._start_from(bare, data, get_state(bare, start), seed, rig, scene)
-        self._spec, self._bare, self._obstacles = spec, bare, ()
+            start.qpos = as_vector(qpos, model.nq, "qpos")
+        data = self.data if model is self.model else mujoco.MjData(model)
+        submission = self._submit_reset(model, data, get_state(model, start), seed, rig, scene)
+        self._spec = spec
+        self._base_model = model
+        self._obstacles = ()
         self._package = package
-        return newest_of(finish())
+        return self._engine.collect(submission).take_newest()
 
     def step(self, ctrl: ArrayLike | None = None, steps: int = 1) -> Samples:
         """Set the controls, if given, and step. Return each sensor's newest sample from these steps."""
         self._prepare_steps(ctrl, steps)
-        model, data, samples = self.model, self.data, self._unreturned
+        model = self.model
+        data = self.data
+        samples = self._unreturned
         samples.update(self._unyielded)
         self._unyielded.clear()
         for _ in range(steps):
             mujoco.mj_step(model, data)
             samples.update(self._sensors.tick())
-        episode, _ = self._sensors._now()
+        episode = self._engine.episode
         newest = {name: each for name, each in samples.items() if each.stamp.episode == episode}
         try:
             self._unreturned = {}
@@ -188,26 +180,29 @@ class SimSession:
 
     def restore(self, snapshot: Snapshot, seed: int | None = None) -> Samples:
         """Start an episode from a snapshot, and return its samples 0."""
-        self._sensors._check_open()
+        self._engine.check_open()
         check_seed(seed)
         if not isinstance(snapshot, Snapshot):
             raise InputError(f"restore() takes what snapshot() returned, not {type(snapshot).__name__}.")
-        model, data = self.model, self.data
-        if snapshot._obstacles != self._obstacles:
-            model = self._model_with(snapshot._obstacles)
+        model = self.model
+        data = self.data
+        if snapshot.obstacles != self._obstacles:
+            model = self._model_with(snapshot.obstacles)
             data = mujoco.MjData(model)
-        if len(snapshot._state) != mujoco.mj_stateSize(model, FULL_STATE):
+        if len(snapshot.state) != mujoco.mj_stateSize(model, FULL_STATE):
             raise InputError("The snapshot is of another model.")
-        finish = self._start_from(model, data, snapshot._state, seed)
-        self._obstacles = snapshot._obstacles
-        return newest_of(finish())
+        submission = self._submit_reset(model, data, snapshot.state, seed)
+        self._obstacles = snapshot.obstacles
+        return self._engine.collect(submission).take_newest()
 
     def respawn(
         self, pos: ArrayLike, quat_wxyz: ArrayLike = (1, 0, 0, 0), seed: int | None = None
     ) -> Samples:
-        """Start an episode with the robot at rest at a new place, as it first stood. All else stays."""
-        model, robot = self.model, self._sensors._binding.robot
-        pos, quat = as_vector(pos, 3, "pos"), as_vector(quat_wxyz, 4, "quat_wxyz")
+        """Start an episode with the robot at rest at a new place, in its first posture. All else stays."""
+        model = self.model
+        robot = self._engine.source.robot_parts
+        pos = as_vector(pos, 3, "pos")
+        quat = as_vector(quat_wxyz, 4, "quat_wxyz")
         if not quat.any():
             raise InputError("quat_wxyz must not be all zeros.")
         joint = model.body_jntadr[robot.base]
@@ -217,17 +212,19 @@ class SimSession:
                 "none. Call reset() instead."
             )
         placed = initial_state(model, self._keyframe)
-        qpos, qvel = self.data.qpos.copy(), self.data.qvel.copy()
-        qpos[robot.qpos_indices], qvel[robot.dof_indices] = placed.qpos[robot.qpos_indices], 0
+        qpos = self.data.qpos.copy()
+        qpos[robot.qpos_indices] = placed.qpos[robot.qpos_indices]
         qpos[model.jnt_qposadr[joint] :][:7] = (*pos, *quat / np.linalg.norm(quat))
         for attribute in ("mocap_pos", "mocap_quat", "eq_active", "userdata"):
             setattr(placed, attribute, getattr(self.data, attribute))
-        placed.qpos, placed.qvel = qpos, qvel
+        placed.qpos = qpos
+        placed.qvel = self.data.qvel
+        placed.qvel[robot.dof_indices] = 0
         return self.restore(Snapshot(get_state(model, placed), self._obstacles), seed)
 
     def add_obstacle(self, obstacle: Obstacle) -> None:
         """Add it mid-episode. Every sample captured from now on shows it, until `reset`."""
-        self._sensors._check_open()
+        self._engine.check_open()
         if not isinstance(obstacle, Obstacle):
             raise InputError(f"add_obstacle() takes a tickcam.Obstacle, not {type(obstacle).__name__}.")
         obstacles = (*self._obstacles, obstacle)
@@ -247,9 +244,24 @@ class SimSession:
 
     def truth(self) -> WorldTruth:
         """Return what an evaluator may know of the present state, and a policy may not."""
-        tick = self._sensors._present_tick()
-        episode, _ = self._sensors._now()
-        return truth_of(self._sensors._binding, episode, tick)
+        tick = self._engine.present_tick()
+        source = self._engine.source
+        # After `mj_step` the poses and contacts in the user's data are a step old, so work on a copy.
+        scratch = source.history.scratch_data
+        mujoco_versions.copy_state(source.model, source.data, scratch)
+        mujoco.mj_fwdPosition(source.model, scratch)
+        names = names_of(source.model, "body")
+        T_world_bodies = transforms.transform_from_pose(np.hstack([scratch.xpos, scratch.xquat]))
+        contacts = scratch.contact
+        touching = contacts.geom[(contacts.geom >= 0).all(axis=1) & (contacts.dist <= 0)]
+        pairs = {(names[a], names[b]) for a, b in source.model.geom_bodyid[touching]}
+        return WorldTruth(
+            episode=self._engine.episode,
+            tick=tick,
+            time_ns=source.scene.clock.time_ns(tick),
+            T_world_body={name: T for name, T in zip(names, T_world_bodies, strict=True) if name},
+            contacts=frozenset(pairs | {(b, a) for a, b in pairs}),
+        )
 
     def close(self) -> None:
         self._sensors.close()
@@ -261,7 +273,7 @@ class SimSession:
         self.close()
 
     def _prepare_steps(self, ctrl: ArrayLike | None, steps: int) -> None:
-        self._sensors._check_open()
+        self._engine.check_open()
         if not (isinstance(steps, Integral) and steps >= 0):
             raise InputError(f"steps must be a whole number of 0 or more, not {steps!r}.")
         if ctrl is not None:
@@ -278,10 +290,10 @@ class SimSession:
         """A caller who stops iterating gets the rest of that tick from the next call in the episode."""
         while self._unyielded:
             name, sample = self._unyielded.popleft()
-            if sample.stamp.episode == self._sensors._now()[0]:
+            if sample.stamp.episode == self._engine.episode:
                 yield name, sample
 
-    def _start_from(
+    def _submit_reset(
         self,
         model: mujoco.MjModel,
         data: mujoco.MjData,
@@ -289,13 +301,13 @@ class SimSession:
         seed: int | None,
         rig: RigLike | None = None,
         scene: SceneLike = None,
-    ) -> Finish:
+    ) -> Submission:
         """Put the data in a state and start an episode. If that is refused, the present episode goes on."""
         before = get_state(model, data)
         mujoco.mj_resetData(model, data)
         set_state(model, data, state)
         try:
-            return self._sensors._start_reset(seed, model, data, rig, scene)
+            return self._engine.submit_reset(seed, self._engine.source.reload(model, data, rig, scene))
         except (InputError, SceneError):
             set_state(model, data, before)
             raise
@@ -303,11 +315,11 @@ class SimSession:
     def _model_with(self, obstacles: tuple[Obstacle, ...]) -> mujoco.MjModel:
         """Return the present model, with the user's edits, but with these obstacles."""
         if not obstacles:
-            model = self._bare
+            model = self._base_model
         elif self._spec is None:
             raise InputError("A compiled model takes no obstacles. Load it from MJCF, URDF or an MjSpec.")
         else:
             model = with_obstacles(self._spec, obstacles)
         shared = len(list(takewhile(bool, map(operator.eq, obstacles, self._obstacles))))
-        copy_edits(self.model, model, self._bare.nbody + shared)
+        copy_edits(self.model, model, self._base_model.nbody + shared)
         return model

@@ -117,7 +117,9 @@ def test_the_robot_is_named_by_bodies():
 @pytest.mark.parametrize("named", [None, "arm0"])
 def test_a_recording_and_the_control_channel_hold_the_arm_and_not_the_door(pool, tmp_path, named):
     readers = pytest.importorskip("rosbags.highlevel")
-    model, path, name = model_of("door arm", named), tmp_path / "run.mcap", secrets.token_hex(4)
+    model = model_of("door arm", named)
+    path = tmp_path / "run.mcap"
+    name = secrets.token_hex(4)
     rig = tickcam.Rig(imus={"imu": tickcam.Imu(body="door")})
     with (
         tickcam.bridges.Mcap(path) as recorder,

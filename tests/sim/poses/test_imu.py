@@ -15,7 +15,8 @@ INTEGRATORS = [name.removeprefix("mjINT_") for name in mujoco.mjtIntegrator.__me
 
 @pytest.mark.parametrize("integrator", INTEGRATORS)
 def test_a_tumbling_go2_reads_as_mujocos_own_sensors_do(pool, integrator):
-    pos, rpy_deg = (0.1, -0.2, 0.15), (20, -35, 70)
+    pos = (0.1, -0.2, 0.15)
+    rpy_deg = (20, -35, 70)
     spec = mujoco.MjSpec.from_file(str(data_path("robots/unitree_go2/scene.xml")))
     for mesh_geom in [geom for geom in spec.geoms if geom.meshname]:
         spec.delete(mesh_geom)
@@ -25,7 +26,8 @@ def test_a_tumbling_go2_reads_as_mujocos_own_sensors_do(pool, integrator):
     quat = Rotation.from_euler("xyz", rpy_deg, degrees=True).as_quat(scalar_first=True)
     spec.body("FL_thigh").add_site(name="probe", pos=pos, quat=quat)
     for kind in ("ACCELEROMETER", "GYRO"):
-        kind_code, site = getattr(mujoco.mjtSensor, f"mjSENS_{kind}"), mujoco.mjtObj.mjOBJ_SITE
+        kind_code = getattr(mujoco.mjtSensor, f"mjSENS_{kind}")
+        site = mujoco.mjtObj.mjOBJ_SITE
         spec.add_sensor(name=kind, type=kind_code, objtype=site, objname="probe")
     model = spec.compile()
     data = mujoco.MjData(model)
@@ -39,7 +41,8 @@ def test_a_tumbling_go2_reads_as_mujocos_own_sensors_do(pool, integrator):
     with tickcam.attach(model, data, imus, workers=pool) as sensors:
         sensors.reset()
         for _ in range(60):
-            readings, reference = run(model, data, sensors, 5), copy.copy(data)
+            readings = run(model, data, sensors, 5)
+            reference = copy.copy(data)
             mujoco.mj_forward(model, reference)
             contacts += reference.ncon
             assert len(readings) == 2
@@ -106,7 +109,8 @@ SLIDER = """<mujoco><option gravity="0 0 0"/><worldbody><body name="cart"><joint
 
 @pytest.mark.parametrize("integrator", [name for name in INTEGRATORS if name != "RK4"])
 def test_a_control_callback_runs_once_a_step_stays_set_and_its_force_is_felt(pool, monkeypatch, integrator):
-    (model, _), times = load(SLIDER), []
+    model, _ = load(SLIDER)
+    times = []
     model.opt.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{integrator}")
 
     def control(_, data):
@@ -161,7 +165,8 @@ def test_an_imu_feels_the_motion_of_the_mocap_body_that_carries_it(pool, body, e
             readings.append((step, sensors.tick()["imu"]))
         stopped = run(model, data, sensors, 20)[-1][2]
     for step, reading in readings[40:]:
-        time_s, h = step // every * every * 0.002, 1e-4
+        time_s = step // every * every * 0.002
+        h = 1e-4
         (p0, r0), (p1, r1), (p2, r2) = (sensor_pose(time_s + each) for each in (-h, 0, h))
         force = r1.inv().apply((p0 - 2 * p1 + p2) / h**2 + (0, 0, 9.81))
         # The error is of second order in the time between two poses.
@@ -176,7 +181,8 @@ def test_a_mocap_body_that_is_put_somewhere_else_gives_no_spike(pool, after):
     with tickcam.attach(model, data, rig(imu=Imu(body="hand", rate_hz=500)), workers=pool) as sensors:
         sensors.reset()
         run(model, data, sensors, after)
-        data.mocap_pos[1], data.mocap_quat[1] = (3, 0, 0), (0, 0, 0, 1)
+        data.mocap_pos[1] = (3, 0, 0)
+        data.mocap_quat[1] = (0, 0, 0, 1)
         for *_, reading in run(model, data, sensors, 5):
             np.testing.assert_allclose(reading.linear_acceleration, (0, 0, 9.81), atol=1e-9)
             assert not reading.angular_velocity.any()

@@ -7,8 +7,9 @@ import pytest
 import tickcam
 from tests.support.sims import lidar, load, rig, run
 from tests.support.worlds import data_path
+from tickcam.runtime.source import HISTORY_INSTANTS_MAX
 from tickcam.sim.model.entities import Entities
-from tickcam.sim.poses.history import KNOTS_MAX, StateHistory
+from tickcam.sim.poses.history import StateHistory
 
 
 def wall_scan(pool, script, speed=0.0):
@@ -40,12 +41,15 @@ def test_an_arm_that_is_reset_and_stepped_past_is_not_blended():
         <geom size=".1"/><body pos=".5 0 0"/></body></body></worldbody></mujoco>""",
         [0],
     )
-    history, data.qpos[0] = StateHistory(model, data, Entities(model), 50), 0.3
+    history = StateHistory(model, data, Entities(model), 50)
+    data.qpos[0] = 0.3
     for tick in range(21):
         history.record(tick)
     mujoco.mj_resetData(model, data)
     history.record(50)
-    assert {tuple(poses[-1, :3]) for _, poses in history.motion(50, 50, KNOTS_MAX)} == {(0.5, 0, 0)}
+    assert {tuple(poses[-1, :3]) for _, poses in history.motion(50, 50, HISTORY_INSTANTS_MAX)} == {
+        (0.5, 0, 0)
+    }
 
 
 @pytest.mark.parametrize("jumps", [{25: 0.03}, {49: 1}, {10: 1, 30: -0.5}, {24: 1, 25: 1}])
@@ -86,7 +90,8 @@ def test_a_path_that_is_set_by_hand_is_motion(pool, every):
 @pytest.mark.parametrize("robot", ["unitree_go2", "unitree_g1", "agility_cassie", "ufactory_xarm7"])
 def test_a_robot_that_thrashes_about_never_seems_to_jump(robot):
     model = mujoco.MjModel.from_xml_path(str(data_path(f"robots/{robot}/scene.xml")))
-    data, rng = mujoco.MjData(model), np.random.default_rng(0)
+    data = mujoco.MjData(model)
+    rng = np.random.default_rng(0)
     mujoco.mj_resetDataKeyframe(model, data, 0)
     sweep = round(0.1 / model.opt.timestep)
     histories = {every: StateHistory(model, data, Entities(model), sweep) for every in (1, 5, 10, 25, sweep)}
@@ -95,7 +100,8 @@ def test_a_robot_that_thrashes_about_never_seems_to_jump(robot):
             if tick % every == 0:
                 history.record(tick)
             if tick and tick % sweep == 0:
-                moved, recorded = history.motion(tick, sweep, KNOTS_MAX), history.before(tick, sweep)
+                moved = history.motion(tick, sweep, HISTORY_INSTANTS_MAX)
+                recorded = history.before(tick, sweep)
                 assert np.array_equal(moved[0][1], recorded[0][1]), (tick, every)
         if tick % (sweep // 5) == 0:
             data.ctrl = rng.uniform(*model.actuator_ctrlrange.T)

@@ -5,24 +5,20 @@ from functools import partial
 from typing import Any
 
 import msgspec
-import mujoco
 import numpy as np
 
 from tickcam.bridges.names import UniqueNames
 from tickcam.bridges.stamp_clock import SECOND_NS
 from tickcam.runtime.observer import Event, SampleDelivered, SceneLoaded, StateSampled
-from tickcam.sim.model.names import names_of
+from tickcam.runtime.source import BodyPrimitive
 
 RATE_HZ = 50.0  # Sim2's own control rate.
 MANIFEST, STATE, READY = "world_manifest", "world_state", "sensor_ready"
 TYPES = {MANIFEST: "sim2.WorldManifest", STATE: "sim2.WorldStateFrame", READY: "sim2.SensorReady"}
 ENTITY_BYTES = 400
 
-_SHAPES = {
-    mujoco.mjtGeom.mjGEOM_BOX.value: ("box", (2, 2, 2)),
-    mujoco.mjtGeom.mjGEOM_SPHERE.value: ("sphere", (1,)),
-    mujoco.mjtGeom.mjGEOM_CYLINDER.value: ("cylinder", (1, 2)),
-}
+# What MuJoCo's radii and half-lengths are multiplied by, for each shape that Sim2 knows.
+_EXTENT_FACTORS = {"box": (2, 2, 2), "sphere": (1,), "cylinder": (1, 2)}
 
 # A port, the size in bytes roughly, and what gives the payload later.
 Sim2Message = tuple[str, int, Callable[[], bytes]]
@@ -39,7 +35,7 @@ class Sim2Adapter:
     def from_event(self, event: Event) -> list[Sim2Message]:
         if isinstance(event, SceneLoaded):
             self._read(event)
-            return self._announce(event.binding.clock.time_ns(event.tick))
+            return self._announce(event.time_ns)
         if isinstance(event, StateSampled) and STATE in event.due:
             state = partial(_state, event, self._states, self._revision, self._frame, self._ids)
             self._states += 1
@@ -66,20 +62,20 @@ class Sim2Adapter:
         return [(MANIFEST, len(manifest), lambda: manifest)]
 
     def _read(self, setting: SceneLoaded) -> None:
-        model, robot = setting.binding.sources.model, set(setting.binding.robot.bodies.tolist())
+        robot = set(setting.robot.bodies)
         entities, distinct = [], UniqueNames()
-        for body, name in enumerate(names_of(model, "body")[1:], 1):
+        for body, info in enumerate(setting.bodies[1:], 1):
             entity: dict[str, Any] = {
-                "entity_id": distinct.of(body, name.removeprefix("entity:") or f"body_{body}"),
-                "kind": _kind(model, body),
-                "backend_name": name or None,
+                "entity_id": distinct.of(body, info.name.removeprefix("entity:") or f"body_{body}"),
+                "kind": info.kind,
+                "backend_name": info.name or None,
                 "mesh_ref": "",
                 "shape_hint": "mesh",
                 "extents": [],
-                "mass": float(model.body_mass[body]),
+                "mass": info.mass_kg,
             }
-            entities.append(entity if body in robot else entity | _shape(model, body))
-        self._ids, self._revision = list(distinct.names.values()), setting.binding.served.revision
+            entities.append(entity if body in robot else entity | _shape(info.primitive))
+        self._ids, self._revision = list(distinct.names.values()), setting.revision
         self._manifest = msgspec.json.encode(
             {"version": 1, "scene_revision": self._revision, "frame_id": self._frame, "entities": entities}
         )
@@ -87,22 +83,13 @@ class Sim2Adapter:
             self._states = 0
 
 
-def _kind(model: mujoco.MjModel, body: int) -> str:
-    if model.body_mocapid[model.body_rootid[body]] >= 0:
-        return "kinematic"
-    return "dynamic" if model.body_weldid[body] else "static"
-
-
-def _shape(model: mujoco.MjModel, body: int) -> dict[str, Any]:
+def _shape(primitive: BodyPrimitive | None) -> dict[str, Any]:
     """Sim2 can describe a body that is one primitive, centred on it and not turned."""
-    geom = model.body_geomadr[body]
-    if model.body_geomnum[body] != 1 or model.geom_type[geom] not in _SHAPES:
+    if primitive is None or primitive.shape not in _EXTENT_FACTORS:
         return {}
-    if model.geom_pos[geom].any() or model.geom_quat[geom, 1:].any():
-        return {}
-    hint, factors = _SHAPES[model.geom_type[geom]]
-    extents = np.multiply(model.geom_size[geom, : len(factors)], factors).tolist()
-    return {"shape_hint": hint, "extents": extents, "rgba": model.geom_rgba[geom].tolist()}
+    factors = _EXTENT_FACTORS[primitive.shape]
+    extents = np.multiply(primitive.size[: len(factors)], factors).tolist()
+    return {"shape_hint": primitive.shape, "extents": extents, "rgba": primitive.rgba}
 
 
 def _state(moment: StateSampled, count: int, revision: str, frame: str, ids: list[str]) -> bytes:

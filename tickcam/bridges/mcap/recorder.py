@@ -31,6 +31,7 @@ from tickcam.runtime.observer import (
 )
 from tickcam.runtime.samples import Sample
 from tickcam.scene.description import sites_of
+from tickcam.sim.poses.source import MujocoSource
 
 FLUSH_S = 0.5  # Of wall time: a killed run loses this much, and what the disk was behind by.
 # A worker's own name holds its host's, and a recording may be handed to anyone.
@@ -129,7 +130,7 @@ class Mcap(Observer):
 
     def _record(self, event: Event) -> None:
         if isinstance(event, PhysicsStepped):
-            self._check_own(self._setting is not None and event.data is self._reader.data)
+            self._check_own(self._setting is not None and event.run_id == self._setting.run_id)
             self._log_state(records.StateRecord(tick=event.tick, values=self._reader.read()))
         elif isinstance(event, CaptureRequested):
             self._check_own(self._setting is not None and event.frame.run_id == self._setting.run_id)
@@ -153,8 +154,11 @@ class Mcap(Observer):
             raise InputError("An Mcap records one simulation at a time; make one for each.")
 
     def _log_world(self, setting: SceneLoaded) -> None:
-        binding, pieces = setting.binding, self._pieces
-        model, data = binding.sources.model, binding.sources.data
+        source = setting.source
+        assert isinstance(source, MujocoSource)
+        model = source.model
+        data = source.data
+        pieces = self._pieces
         self._setting, self._reader = setting, states.StateReader(model, data)
         self._now_ns = max(self._now_ns, self._translator.offset_ns)
         world = records.WorldRecord(
@@ -162,15 +166,15 @@ class Mcap(Observer):
             starts_episode=setting.starts_episode,
             seed=setting.seed,
             offset_ns=self._translator.offset_ns,
-            manifest=pieces.of_bytes(binding.served.manifest),
-            assets=pieces.of_assets(binding.served.assets),
-            sensors=sensor_records(binding),
+            manifest=pieces.of_bytes(setting.manifest),
+            assets=pieces.of_assets(setting.assets),
+            sensors=sensor_records(source.inputs.rig, setting.mounts),
             rates_hz=dict(self.rates_hz),
-            hidden=binding.sources.scene.hide,
-            shown=binding.sources.scene.show,
-            groups=binding.sources.groups,
-            sites=sites_of(binding.sources.scene),
-            site_objects=binding.appearance.site_objects,
+            hidden=source.inputs.scene.hide,
+            shown=source.inputs.scene.show,
+            groups=source.inputs.groups,
+            sites=sites_of(source.inputs.scene),
+            site_objects=source.visuals.site_objects,
             has_tendons=True,
             model=pieces.of_model(model),
             mujoco=mujoco.mj_versionString(),
@@ -187,7 +191,7 @@ class Mcap(Observer):
         if setting.starts_episode or self._state is None:
             self._state = None
         else:  # The state has a new layout from here on. There may have been steps since the last `tick()`.
-            tick = self._state.tick + round((data.time - self._state_time_s) / binding.clock.timestep_s)
+            tick = self._state.tick + round((data.time - self._state_time_s) / setting.clock.timestep_s)
             self._log_state(records.StateRecord(tick=tick, values=self._reader.read(), ticked=False))
 
     def _log_unticked(self, tick: int) -> None:

@@ -42,7 +42,7 @@ class RosMessage(NamedTuple):
 
 
 class RosTranslator:
-    """Give it every event by `from_event`, having asked for `Moment`s at `rates_hz`; or bare samples by `sample`.
+    """Give it every event by `from_event`, with states at `rates_hz`; or bare samples by `sample`.
 
     Each returns the messages to send, in order. A stamp is `offset_ns`, which changes with each episode,
     plus the simulated time; a cloud's is that of its `start_time_ns`. Samples go out in the order given.
@@ -158,7 +158,7 @@ def _checked(name: object, option: str) -> str:
 
 
 def _warn_of_lenses(setting: SceneLoaded) -> None:
-    for name, mount in setting.binding.mounts.items():
+    for name, mount in setting.mounts.items():
         if isinstance(mount.spec, CameraSpec) and (model := mount.spec.intrinsics.model) in _FOREIGN_LENSES:
             text = f"ROS has no {model} lens, so it cannot rectify {name!r}. The CameraInfo names that model."
             warnings.warn(text, TickcamWarning, stacklevel=1)

@@ -31,7 +31,7 @@ from tickcam.runtime.observer import (
     StateSampled,
 )
 from tickcam.runtime.samples import Frame, ImuReading, Sample
-from tickcam.sim.poses.source import MujocoSource
+from tickcam.runtime.source import RobotInfo
 
 BODIES_HZ = 30.0
 _EYE_FROM_BASE = np.array([-0.7, -0.3, 1.1])
@@ -128,26 +128,23 @@ class Viewer(Observer):
         self._stage = dataclasses.replace(self._stage, **changes)
 
     def _set(self, setting: SceneLoaded) -> None:
-        binding, self._run_id = setting.binding, setting.run_id
+        self._run_id = setting.run_id
         self._captures.set(setting)
         if setting.starts_episode:
             self._episodes.begin(setting.episode)
             self._begin(setting.episode)
-        specs = {name: mount.spec for name, mount in binding.mounts.items()}
+        specs = {name: mount.spec for name, mount in setting.mounts.items()}
         cameras = {name: spec for name, spec in specs.items() if isinstance(spec, CameraSpec)}
         others = {name: () if isinstance(spec, LidarSpec) else IMU_OUTPUTS for name, spec in specs.items()}
-        history, time_ns = binding.history, binding.clock.time_ns(setting.tick)
-        start = history.before(1, 1) if setting.starts_episode else []  # With no reset, we hear a step late.
-        poses = start[-1][1] if start else history.poses(history.state())
         self._restage(
-            time_ns=time_ns,
+            time_ns=setting.time_ns,
             outputs=others | {name: spec.outputs for name, spec in cameras.items()},
             lenses={name: spec.intrinsics for name, spec in cameras.items()},
-            world=binding.appearance.world,
-            assets=binding.served.assets,
-            eye=_eye(binding, poses),
+            world=setting.world,
+            assets=setting.assets,
+            eye=_eye(setting.robot, setting.poses),
         )
-        self._move(time_ns, poses)
+        self._move(setting.time_ns, setting.poses)
 
     def _move(self, time_ns: int, poses: np.ndarray) -> None:
         self._timeline.reach(time_ns)
@@ -166,12 +163,11 @@ class Viewer(Observer):
         )
 
 
-def _eye(binding: MujocoSource, poses: np.ndarray) -> np.ndarray | None:
+def _eye(robot: RobotInfo, poses: np.ndarray) -> np.ndarray | None:
     """Start over the robot's shoulder, since from outside a captured room shows only its walls."""
-    robot = binding.robot
     if not robot.base:
         return None
-    places = poses[robot.bodies, :3]
+    places = poses[list(robot.bodies), :3]
     centre, size_m = places.mean(axis=0), max(1.0, float(np.ptp(places, axis=0).max()))
     ahead = transforms.rotation_from_quat(poses[robot.base, 3:])[:, 0]
     R_world_heading = transforms.rotation_from_rpy((0, 0, np.degrees(np.arctan2(ahead[1], ahead[0]))))

@@ -1,4 +1,4 @@
-"""The frames whose poses travel to workers, and the kinematics that give those poses."""
+"""A model's entities, the moving frames whose poses are sent to workers, and their forward kinematics."""
 
 import mujoco
 import numpy as np
@@ -31,21 +31,28 @@ class Entities:
         return first + self._cameras.index(camera) if camera in self._cameras else None
 
     def poses(self, data: mujoco.MjData) -> np.ndarray:
-        """Run kinematics on `data`, which must be our own, and return (entities, 7) poses."""
+        """Run kinematics on `data`, which must not be the user's, and return (entities, 7) poses."""
         mujoco.mj_kinematics(self._model, data)
         poses = np.empty((len(self.records), 7))
-        bodies, trackers = poses[: self._model.nbody], poses[self._model.nbody :]
-        bodies[:, :3], bodies[:, 3:] = data.xpos, data.xquat
-        if len(trackers):
+        first_light = self._model.nbody
+        first_camera = first_light + len(self._lights)
+        poses[:first_light, :3] = data.xpos
+        poses[:first_light, 3:] = data.xquat
+        if self._lights or self._cameras:
             mujoco.mj_comPos(self._model, data)
             mujoco.mj_camlight(self._model, data)
-            for pose, light in zip(trackers, self._lights, strict=False):
-                (x, y, z), w = data.light_xdir[light], 1 + data.light_xdir[light, 0]
-                pose[:3], pose[3:] = data.light_xpos[light], (w, 0, -z, y) if x > -1 + 1e-12 else (0, 0, 0, 1)
-                mujoco.mju_normalize4(pose[3:])
-            for pose, camera in zip(trackers[len(self._lights) :], self._cameras, strict=True):
-                pose[:3], pose[3:] = (
-                    data.cam_xpos[camera],
-                    transforms.quat_from_rotation(data.cam_xmat[camera]),
-                )
+            for row, light in enumerate(self._lights, first_light):
+                poses[row, :3] = data.light_xpos[light]
+                poses[row, 3:] = _quat_from_x_axis(data.light_xdir[light])
+            for row, camera in enumerate(self._cameras, first_camera):
+                poses[row, :3] = data.cam_xpos[camera]
+                poses[row, 3:] = transforms.quat_from_rotation(data.cam_xmat[camera])
         return poses
+
+
+def _quat_from_x_axis(direction: np.ndarray) -> np.ndarray:
+    """Return the shortest rotation that takes the x axis to a unit vector."""
+    x, y, z = direction
+    quat = np.array((1 + x, 0, -z, y) if x > -1 + 1e-12 else (0, 0, 0, 1), np.float64)
+    mujoco.mju_normalize4(quat)
+    return quat

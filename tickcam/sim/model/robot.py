@@ -1,4 +1,4 @@
-"""Tells a model's robot from its scenery. A robot knows its own state; that of the scenery is truth."""
+"""Finds which bodies are the robot. Its state is published; that of the scenery is ground truth only."""
 
 import warnings
 from collections.abc import Iterable
@@ -9,18 +9,22 @@ import numpy as np
 from tickcam.errors import InputError, TickcamWarning
 
 _SCALAR_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
-# A model names its robot outright in `<custom><tuple name=...>`. Attaching may add a prefix or a suffix.
+# A model names its robot explicitly in `<custom><tuple name=...>`. Attaching may add a prefix or a suffix.
 ROBOT_TUPLE = "tickcam_robot"
-# So many degrees of freedom in series make an arm or a vehicle. A door, a lift or a conveyor has fewer.
+# This many degrees of freedom in series make an arm or a vehicle. A door, a lift or a conveyor has fewer.
 ARM_DOFS_MIN = 3
 
 
 class Robot:
-    """The bodies that the model names or `_default_roots` finds, and those from the world to each sensor."""
+    """The subtrees that the model names or `_default_roots` finds, and the chains from the world to sensors.
+
+    Its attributes are MuJoCo's ids and indices. `scalar_joints` are the hinges and slides.
+    """
 
     def __init__(self, model: mujoco.MjModel, sensor_bodies: Iterable[int]) -> None:
         mounts = list(sensor_bodies)
-        roots, fixtures = _named_roots(model), []
+        roots = _named_roots(model)
+        fixtures = []
         if roots is None:
             roots = _default_roots(model, mounts)
             fixtures = _fixtures(model, mounts)
@@ -45,10 +49,9 @@ class Robot:
 def _named_roots(model: mujoco.MjModel) -> list[int] | None:
     tuples = [n for n in range(model.ntuple) if ROBOT_TUPLE in model.tuple(n).name]
     elements = [model.tuple_adr[n] + k for n in tuples for k in range(model.tuple_size[n])]
-    kinds, ids = model.tuple_objtype[elements], model.tuple_objid[elements]
-    if (kinds != mujoco.mjtObj.mjOBJ_BODY.value).any():
+    if (model.tuple_objtype[elements] != mujoco.mjtObj.mjOBJ_BODY.value).any():
         raise InputError(f'Each element of the model\'s tuple {ROBOT_TUPLE!r} must have objtype="body".')
-    return [body for body in ids.tolist() if body] if tuples else None
+    return [body for body in model.tuple_objid[elements].tolist() if body] if tuples else None
 
 
 def _default_roots(model: mujoco.MjModel, mounts: list[int]) -> list[int]:
@@ -56,26 +59,29 @@ def _default_roots(model: mujoco.MjModel, mounts: list[int]) -> list[int]:
     dofs = _most_in_series(model, model.body_dofnum)
     driven = [root for root in dict.fromkeys(model.body_rootid[_driven_bodies(model)].tolist()) if root]
     arms = [root for root in driven if dofs[root] >= ARM_DOFS_MIN]
-    carriers: list[int] = []
+    carriers: list[int] = []  # The roots of the moving trees that carry a sensor.
     for body in mounts:
         root = int(model.body_rootid[body])
         # A camera on the frame of a door does not make it a robot, but one on the base of an arm does.
         if model.body_weldid[body] or model.body_mocapid[root] >= 0 or dofs[root] >= ARM_DOFS_MIN:
             carriers.append(root)
     doubtful: list[int] = []
-    if driven_carriers := [root for root in carriers if root in driven]:
+    driven_carriers = [root for root in carriers if root in driven]
+    passive_arms = _passive_arms(model)
+    if driven_carriers:
         roots = driven_carriers + carriers
         doubtful = [root for root in arms if root not in roots]
     elif arms or any(dofs[carriers]):
         roots = arms + carriers
-    elif (passive_arms := _passive_arms(model)) and max(dofs[driven], default=0) < 2:
+    elif passive_arms and max(dofs[driven], default=0) < 2:
         roots = passive_arms + carriers
     elif carriers:
         roots = carriers
     else:
         most = max(dofs[driven], default=0)
         longest = [root for root in driven if dofs[root] == most]
-        roots, doubtful = (longest, []) if len(longest) == 1 else ([], longest)
+        roots = longest if len(longest) == 1 else []
+        doubtful = [] if roots else longest
     if doubtful:
         names = ", ".join(repr(model.body(root).name or root) for root in doubtful[:8])
         warnings.warn(
@@ -114,7 +120,8 @@ def _fixtures(model: mujoco.MjModel, mounts: list[int]) -> list[int]:
 
 def _most_in_series(model: mujoco.MjModel, counts: np.ndarray) -> np.ndarray:
     """Return, by body, the greatest sum of `counts` on a path from it down its tree; 0 for the world."""
-    most, own = counts.tolist(), counts.tolist()
+    own = counts.tolist()
+    most = own.copy()
     for body, parent in reversed(list(enumerate(model.body_parentid.tolist()))):
         if parent:
             most[parent] = max(most[parent], own[parent] + most[body])
@@ -122,7 +129,9 @@ def _most_in_series(model: mujoco.MjModel, counts: np.ndarray) -> np.ndarray:
 
 
 def _driven_bodies(model: mujoco.MjModel) -> list[int]:
-    kinds, bodies = mujoco.mjtTrn, list[int]()
+    """Return a body that each actuator moves."""
+    kinds = mujoco.mjtTrn
+    bodies: list[int] = []
     for kind, target in zip(model.actuator_trntype, model.actuator_trnid[:, 0], strict=True):
         if kind in (kinds.mjTRN_JOINT.value, kinds.mjTRN_JOINTINPARENT.value):
             bodies.append(model.jnt_bodyid[target])

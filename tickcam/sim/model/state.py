@@ -15,8 +15,8 @@ FULL_STATE = mujoco.mjtState.mjSTATE_INTEGRATION.value
 def forward(model: mujoco.MjModel, data: mujoco.MjData, *, sensors: bool) -> None:
     """Do as `mj_forward`, with the controls that are in `data`.
 
-    The callback may keep state of its own, so it must run only for the user's own steps. It belongs to the
-    whole process, so it cannot be unset meanwhile either.
+    The control callback may keep state, so it must run only for the user's own steps. It is global to the
+    process, so it cannot be unset meanwhile either.
     """
     mujoco.mj_fwdPosition(model, data)
     mujoco.mj_fwdVelocity(model, data)
@@ -33,8 +33,8 @@ def forward(model: mujoco.MjModel, data: mujoco.MjData, *, sensors: bool) -> Non
         if sensors:
             mujoco.mj_sensorAcc(model, data)
     else:
-        # The discrete integrator has stages that only a step offers. Of what it computes, only the state is
-        # of the next instant.
+        # The discrete integrator has stages that only a step offers. A step advances only the state,
+        # so with that restored, all else is of the present instant.
         state = get_state(model, data)
         mujoco.mj_step2(model, data)
         mujoco.mj_setState(model, data, state, FULL_STATE)

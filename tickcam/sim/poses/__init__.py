@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""The pose source of a live MuJoCo simulation: sensor mounts, state history and IMUs."""

@@ -1,4 +1,4 @@
-"""Finds what a lidar's rays pass through: the geoms that enclose it, and sites."""
+"""Finds a lidar's housing, which its rays pass through: the geoms that enclose it, and all sites."""
 
 import mujoco
 import numpy as np
@@ -9,20 +9,20 @@ from tickcam.sim.visuals.visual_scene import VisualScene
 
 # A lidar's own case is often several open meshes, so for one this small its bounding box decides.
 CASE_RADIUS_MAX_M = 0.25
-# Of all directions, the share in which a larger mesh must surround the lidar. A flat roof blocks a half.
-ENCLOSING_SHARE_MIN = 0.75
+# A larger mesh encloses the lidar if it blocks this fraction of all directions. A flat roof blocks a half.
+ENCLOSED_FRACTION_MIN = 0.75
 # A lidar that is mounted exactly on a surface counts as inside it.
 _MARGIN_M = 1e-6
 _DIRECTION_COUNT = 128
 
 
 def housing_of(
-    model: mujoco.MjModel, appearance: VisualScene, body: int, origin_body: np.ndarray
+    model: mujoco.MjModel, visuals: VisualScene, body: int, origin_body: np.ndarray
 ) -> tuple[int, ...]:
     """Return the objects that a lidar at `origin_body` does not see.
 
     Only geoms that move with the lidar count. One that is fixed in the world must also be small, since a
-    room may enclose a lidar too. A splat or a package's mesh counts where it stands in for such a geom.
+    room may enclose a lidar too. A splat or a package's mesh counts where it replaces such a geom.
     """
     weld = model.body_weldid[body]
     origin_weld = _T_weld_body(model, body) @ (*origin_body, 1)
@@ -35,18 +35,19 @@ def housing_of(
     if not model.body_geomnum[body]:
         bodies.add(body)
     bodies.discard(0)
-    world = appearance.world
+    world = visuals.world
     housing |= {splat.object for splat in world.splats if splat.entity in bodies}
     housing |= {geom.object for geom in world.geoms if geom.entity in bodies and geom.object >= model.ngeom}
-    return tuple(sorted(housing.union(appearance.site_objects)))
+    return tuple(sorted(housing.union(visuals.site_objects)))
 
 
 def _encloses(model: mujoco.MjModel, geom: int, origin_weld: np.ndarray) -> bool:
     T_body_geom = transforms.transform_from_pose(local_pose(model, "geom", geom))
     T_weld_geom = _T_weld_body(model, model.geom_bodyid[geom]) @ T_body_geom
     origin = (transforms.invert(T_weld_geom) @ origin_weld)[:3]
-    centre, half_size = model.geom_aabb[geom, :3], model.geom_aabb[geom, 3:]
-    if (np.abs(origin - centre) > half_size + _MARGIN_M).any():
+    center = model.geom_aabb[geom, :3]
+    half_size = model.geom_aabb[geom, 3:]
+    if (np.abs(origin - center) > half_size + _MARGIN_M).any():
         return False
     kind = model.geom_type[geom]
     if kind in PRIMITIVES:
@@ -55,7 +56,7 @@ def _encloses(model: mujoco.MjModel, geom: int, origin_weld: np.ndarray) -> bool
         return False
     if model.geom_rbound[geom] < CASE_RADIUS_MAX_M:
         return True
-    return _share_blocked(model, geom, origin) >= ENCLOSING_SHARE_MIN
+    return _blocked_fraction(model, geom, origin) >= ENCLOSED_FRACTION_MIN
 
 
 def _is_inside_primitive(kind: int, size: np.ndarray, point: np.ndarray) -> bool:
@@ -67,10 +68,11 @@ def _is_inside_primitive(kind: int, size: np.ndarray, point: np.ndarray) -> bool
     return all(distance >= 0 for distance in distances)
 
 
-def _share_blocked(model: mujoco.MjModel, geom: int, origin: np.ndarray) -> float:
-    """Cast rays from a point in the geom's frame along a Fibonacci lattice, and return the share that hit."""
+def _blocked_fraction(model: mujoco.MjModel, geom: int, origin: np.ndarray) -> float:
+    """Cast rays from a point in the geom's frame along a Fibonacci lattice; return the fraction that hit."""
     data = mujoco.MjData(model)
-    data.geom_xpos[geom], data.geom_xmat[geom] = 0, np.eye(3).ravel()
+    data.geom_xpos[geom] = 0
+    data.geom_xmat[geom] = np.eye(3).ravel()
     steps = np.arange(_DIRECTION_COUNT) + 0.5
     z = 1 - 2 * steps / _DIRECTION_COUNT
     azimuths = np.pi * (3 - np.sqrt(5)) * steps

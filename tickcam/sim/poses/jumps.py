@@ -1,22 +1,22 @@
-"""Tells a jump, such as a reset or a pose set by hand, from motion, in a series of poses.
+"""Detects jumps, such as a reset or a pose set by hand, in a series of poses.
 
-A move is a jump if the speeds just before and after it do not explain it. Velocities alone would not do,
-since a body that is moved by hand at every step has none.
+A move is a jump if the speeds just before and after it do not explain it. MuJoCo's velocities alone would not
+do, since a body that is moved by hand at every step has none.
 """
 
 import numpy as np
 
-# Each pair is of translation, in metres, and of rotation, in radians.
-_MOVE_MIN = np.array([0.005, 0.02])  # Less is taken for the jitter of contacts.
+# Each pair is (translation, rotation), in metres and radians, or in those per second.
+_MOVE_MIN = np.array([0.005, 0.02])  # A smaller move is taken for contact jitter.
 # How much faster a body may be during steps that no `tick()` saw. Legged robots that thrash about under
 # random controls stay below these.
 _UNSEEN_SPEED_OF_ROOTS = np.array([2.0, 15.0])
 _UNSEEN_SPEED_OF_LIMBS = np.array([12.0, 100.0])
-# An interval this many times as long as the last is where a missed reset would be. It gets a tenth of those.
+# An interval this many times as long as the one before may hide a reset, so it gets a tenth of those speeds.
 _LONG_INTERVAL = 4
-# A faster move is no evidence that the one next to it is motion: both may be jumps.
+# The cap on a neighbouring interval's speed, so that two jumps in a row do not explain each other.
 _SPEED_MAX = np.array([100.0, np.inf])
-# Moves up to this that recur are a path which is set by hand every few steps.
+# Repeated sudden moves up to this size are no jumps, but a path that is set by hand every few steps.
 _STEP_MAX = np.array([0.1, 0.2])
 
 

@@ -1,4 +1,6 @@
-"""Resolves a rig against a model."""
+"""Resolves a rig against a model: the body, pose, period and spec of each sensor."""
+
+from collections.abc import Collection
 
 import mujoco
 import numpy as np
@@ -7,6 +9,7 @@ from tickcam.calib.camera import Camera, optics_of, rectification_of
 from tickcam.calib.imu import Imu
 from tickcam.calib.lidar import Lidar, lidar_model
 from tickcam.calib.mount import MountedSensor, mount_transform
+from tickcam.calib.rig import Rig, resolve_sensors
 from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
@@ -21,31 +24,41 @@ from tickcam.sync.cadence import Clock
 DEFAULT_SWEEP_S = 0.1  # For a lidar with no rate.
 
 
+def mount_rig(
+    rig: Rig, model: mujoco.MjModel, visuals: VisualScene, clock: Clock, truth: Collection[str] | bool
+) -> dict[str, SensorMount]:
+    """`truth` names the sensors whose samples carry truth, or is one answer for all."""
+    mounts = {}
+    for name, sensor in resolve_sensors(rig).items():
+        has_truth = truth if isinstance(truth, bool) else name in truth
+        mounts[name] = mount_sensor(name, sensor, model, visuals, clock, has_truth)
+    return mounts
+
+
 def mount_sensor(
     name: str,
     sensor: Camera | Lidar | Imu,
     model: mujoco.MjModel,
-    appearance: VisualScene,
+    visuals: VisualScene,
     clock: Clock,
     truth: bool,
 ) -> SensorMount:
-    who = f"{type(sensor).__name__} {name!r}"
+    label = f"{type(sensor).__name__} {name!r}"  # For error messages.
     period = None if sensor.rate_hz is None else clock.period(name, sensor.rate_hz)
     if isinstance(sensor, Imu):
-        body, T_body_sensor = placement(sensor, model, who)
-        imu = ImuSpec(
-            name=name, entity=body, period_s=float(period or 1) * clock.timestep_s, noise=sensor.noise
-        )
+        body, T_body_sensor = _mount_pose(sensor, model, label)
+        period_s = float(period or 1) * clock.timestep_s
+        imu = ImuSpec(name=name, entity=body, period_s=period_s, noise=sensor.noise)
         return SensorMount(spec=imu, body=body, T_entity_sensor=T_body_sensor, period=period, truth=truth)
     if sensor.latency_s * (sensor.rate_hz or 0) > SAMPLES_DELAYED_MAX:
         raise InputError(
-            f"{who} has a latency of over {SAMPLES_DELAYED_MAX} periods; latency_s is in seconds."
+            f"{label} has a latency of over {SAMPLES_DELAYED_MAX} periods; latency_s is in seconds."
         )
     spec: SensorSpec
     if isinstance(sensor, Camera):
-        body, spec = _camera(name, sensor, model, appearance, who)
+        body, spec = _camera_spec(name, sensor, model, visuals, label)
     else:
-        body, spec = _lidar(name, sensor, model, appearance, who)
+        body, spec = _lidar_spec(name, sensor, model, visuals, label)
     return SensorMount(
         spec=spec,
         body=body,
@@ -57,29 +70,37 @@ def mount_sensor(
     )
 
 
-def placement(sensor: MountedSensor, model: mujoco.MjModel, who: str) -> tuple[int, np.ndarray]:
+def _mount_pose(sensor: MountedSensor, model: mujoco.MjModel, label: str) -> tuple[int, np.ndarray]:
     """Return the sensor's body and `T_body_mount`."""
     if sensor.site is None:
-        return 0 if sensor.body is None else find_id(model, "body", sensor.body, who), mount_transform(sensor)
-    site = find_id(model, "site", sensor.site, who)
+        return 0 if sensor.body is None else find_id(model, "body", sensor.body, label), mount_transform(
+            sensor
+        )
+    site = find_id(model, "site", sensor.site, label)
     T_body_site = transforms.transform_from_pose(local_pose(model, "site", site))
     return int(model.site_bodyid[site]), T_body_site @ mount_transform(sensor)
 
 
-def _camera(
-    name: str, camera: Camera, model: mujoco.MjModel, appearance: VisualScene, who: str
+def _camera_spec(
+    name: str, camera: Camera, model: mujoco.MjModel, visuals: VisualScene, label: str
 ) -> tuple[int, CameraSpec]:
     if camera.mjcf is None:
-        body, T = placement(camera, model, who)
-        entity, (intrinsics, T_mount_optical) = body, optics_of(name, camera)
+        body, T_entity_mount = _mount_pose(camera, model, label)
+        entity = body
+        intrinsics, T_mount_optical = optics_of(name, camera)
     else:
-        index = find_id(model, "camera", camera.mjcf, who)
-        entity = body = int(model.cam_bodyid[index])
-        T = transforms.transform_from_pose((*model.cam_pos[index], *model.cam_quat[index]))
-        if (tracker := appearance.entities.of_camera(index)) is not None:
-            entity, T = tracker, np.eye(4)
-        intrinsics, T_mount_optical = mjcf_intrinsics(model, index, camera.size, who), T_mjcf_optical(camera)
-    T_entity_optical = T @ T_mount_optical
+        index = find_id(model, "camera", camera.mjcf, label)
+        body = int(model.cam_bodyid[index])
+        tracking_entity = visuals.entities.of_camera(index)
+        if tracking_entity is None:
+            entity = body
+            T_entity_mount = transforms.transform_from_pose((*model.cam_pos[index], *model.cam_quat[index]))
+        else:
+            entity = tracking_entity
+            T_entity_mount = np.eye(4)
+        intrinsics = mjcf_intrinsics(model, index, camera.size, label)
+        T_mount_optical = T_mjcf_optical(camera)
+    T_entity_optical = T_entity_mount @ T_mount_optical
     return body, CameraSpec(
         name=name,
         entity=entity,
@@ -97,10 +118,10 @@ def _camera(
     )
 
 
-def _lidar(
-    name: str, lidar: Lidar, model: mujoco.MjModel, appearance: VisualScene, who: str
+def _lidar_spec(
+    name: str, lidar: Lidar, model: mujoco.MjModel, visuals: VisualScene, label: str
 ) -> tuple[int, LidarSpec]:
-    body, T_body_sensor = placement(lidar, model, who)
+    body, T_body_sensor = _mount_pose(lidar, model, label)
     device = lidar_model(lidar)
     return body, LidarSpec(
         name=name,
@@ -111,6 +132,6 @@ def _lidar(
         far_m=device.far_m,
         pattern=device.pattern,
         sweep_s=1 / lidar.rate_hz if lidar.rate_hz else DEFAULT_SWEEP_S,
-        housing=housing_of(model, appearance, body, T_body_sensor[:3, 3]),
+        housing=housing_of(model, visuals, body, T_body_sensor[:3, 3]),
         noise=lidar.noise,
     )

@@ -1,0 +1,121 @@
+"""The pose source of a replay: a model that is posed in recorded states, with no physics."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+from msgspec.structs import replace
+
+from tickcam.calib.rig import Rig
+from tickcam.calib.specs import LidarSpec
+from tickcam.errors import InputError
+from tickcam.recording import records, states
+from tickcam.recording.reader import Recording
+from tickcam.recording.rigs import rebuild_rig
+from tickcam.replay.rerender import world_of
+from tickcam.runtime.source import ImuSpec, RecordedEpisode, SensorMount
+from tickcam.scene.description import Scene, with_defaults
+from tickcam.sim.poses.housing import housing_of
+from tickcam.sim.poses.mounts import mount_rig
+from tickcam.sim.poses.source import MujocoSource, SimInputs
+from tickcam.sim.visuals.assets import ModelAssetCache
+from tickcam.sim.visuals.visibility import ALL_TENDONS
+from tickcam.sim.visuals.visual_scene import VisualScene
+from tickcam.sync.cadence import Clock
+from tickcam.sync.messages import WorldManifest
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RecordedScene:
+    """One recorded `SceneLoaded`, with the model, rig and scene that it is replayed with."""
+
+    record: records.WorldRecord
+    manifest: WorldManifest
+    inputs: SimInputs
+    assets: dict[str, bytes] | None  # The recorded ones, or None if the user gave another scene.
+    has_recorded_rig: bool
+
+    @classmethod
+    def read(
+        cls,
+        recording: Recording,
+        record: records.WorldRecord,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        rig: Rig | None,
+        scene: Scene | None,
+        asset_cache: ModelAssetCache,
+    ) -> "RecordedScene":
+        """`rig` and `scene` replace the recorded ones."""
+        manifest = recording.manifest(record)
+        hidden = record.hidden if record.has_tendons else (*record.hidden, ALL_TENDONS)
+        drawn = with_defaults(scene or Scene(show=record.shown, hide=hidden), record.groups, record.sites)
+        sensors = rig or rebuild_rig(record.sensors, manifest)
+        inputs = SimInputs(model, data, sensors, drawn, asset_cache=asset_cache)
+        return cls(record, manifest, inputs, None if scene else recording.assets(record), rig is None)
+
+    def write_state(self, state: records.StateRecord) -> None:
+        parts = states.split_state(state.values, self.record.layout)
+        states.write_state(self.inputs.model, self.inputs.data, parts)
+
+
+@dataclasses.dataclass
+class _ReplayTimer:
+    time: float = 0.0
+
+
+class ReplaySource(MujocoSource):
+    """Takes from a recording its time, its episode's number and seed, and all that was not replaced."""
+
+    def __init__(self, recorded: RecordedScene) -> None:
+        inputs = recorded.inputs
+        visuals = _recorded_visuals(recorded)
+        mounts = mount_rig(inputs.rig, inputs.model, visuals, Clock(inputs.model.opt.timestep), truth=False)
+        if recorded.has_recorded_rig:
+            mounts = _recorded_mounts(recorded, visuals, mounts)
+        super().__init__(inputs, visuals, mounts)
+        self.timer = _ReplayTimer()
+        self.recorded_episode = RecordedEpisode(recorded.record.episode, recorded.record.seed)
+        self._recorded = recorded
+
+    def seek(self, tick: int) -> None:
+        """Take the present state to be of this tick, however the recorded `data.time` was rounded or set."""
+        self.timer.time = tick * self.scene.clock.timestep_s
+
+    def reload(self, *_: Any, **__: Any) -> "ReplaySource":
+        return ReplaySource(self._recorded)
+
+
+def _recorded_visuals(recorded: RecordedScene) -> VisualScene:
+    """The model still gives the entities and the deformables, but what is drawn is the recorded world."""
+    visuals = recorded.inputs.read_visuals()
+    if recorded.assets is None:
+        return visuals
+    world = world_of(recorded.manifest)
+    if visuals.world.entities != world.entities or len(visuals.world.deformables) != len(world.deformables):
+        raise InputError("The model given has other flexes, or tracking lights, than the recorded one.")
+    site_objects = recorded.record.site_objects
+    return dataclasses.replace(visuals, world=world, assets=recorded.assets, site_objects=site_objects)
+
+
+def _recorded_mounts(
+    recorded: RecordedScene, visuals: VisualScene, rebuilt: Mapping[str, SensorMount]
+) -> dict[str, SensorMount]:
+    """Give the mounts of `rebuild_rig`, which have only the timing right, their recorded specs and poses."""
+    specs = {spec.name: spec for spec in recorded.manifest.sensors}
+    mounts = {}
+    for name, mount in rebuilt.items():
+        sensor = recorded.record.sensors[name]
+        spec = specs.get(name, mount.spec)
+        if isinstance(spec, ImuSpec):
+            spec = dataclasses.replace(spec, entity=sensor.body)
+        elif isinstance(spec, LidarSpec) and recorded.assets is None:  # Its housing depends on the scene.
+            housing = housing_of(recorded.inputs.model, visuals, sensor.body, np.array(spec.pos))
+            spec = replace(spec, housing=housing)
+        T_entity_sensor = np.reshape(sensor.T_entity_sensor, (4, 4))
+        mounts[name] = dataclasses.replace(
+            mount, spec=spec, body=sensor.body, T_entity_sensor=T_entity_sensor, truth=sensor.truth
+        )
+    return mounts
