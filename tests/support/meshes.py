@@ -4,6 +4,7 @@ import mujoco
 import numpy as np
 
 from tests.support.worlds import stage_model
+from tickcam.render.backend import NOTHING, Layer
 from tickcam.render.mesh.cpu import CpuMeshes
 
 _PYRAMID = """vertex="-.2 -.15 -.1  .2 -.15 -.1  .2 .15 -.1  -.2 .15 -.1  0 0 .25"
@@ -59,3 +60,19 @@ def blend_glass(image):
         return image.opaque.rgb.astype(float)
     alpha = image.glass.alpha[..., None]
     return alpha * image.glass.layer.rgb + (1 - alpha) * image.opaque.rgb
+
+
+def image_arrays(image):
+    """Return the opaque layer's arrays, the glass layer's, and the alpha. Absent glass counts as empty."""
+    opaque = image.opaque
+    if image.glass is None:
+        glass = Layer(
+            rgb=np.zeros_like(opaque.rgb),
+            depth=np.full_like(opaque.depth, np.inf),
+            objects=np.full_like(opaque.objects, NOTHING),
+        )
+        alpha = np.zeros_like(opaque.depth)
+    else:
+        glass = image.glass.layer
+        alpha = image.glass.alpha
+    return opaque.rgb, opaque.depth, opaque.objects, glass.rgb, glass.depth, glass.objects, alpha

@@ -12,6 +12,7 @@ from tests.support.meshes import (
     all_shapes_model,
     draw,
     draw_model,
+    image_arrays,
     model_of,
 )
 from tests.support.worlds import stage_model
@@ -44,24 +45,8 @@ def view(staged):
     return staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=301, height=203, focal=130.0)
 
 
-def arrays_of(image):
-    opaque, glass = image.opaque, image.glass
-    if glass is None:
-        nothing = np.full_like(opaque.depth, np.inf), np.full_like(opaque.objects, NOTHING)
-        return opaque.rgb, opaque.depth, opaque.objects, 0 * opaque.rgb, *nothing, np.zeros_like(opaque.depth)
-    return (
-        opaque.rgb,
-        opaque.depth,
-        opaque.objects,
-        glass.layer.rgb,
-        glass.layer.depth,
-        glass.layer.objects,
-        glass.alpha,
-    )
-
-
 def bytes_of(image, window=np.s_[:]):
-    return [array[window].tobytes() for array in arrays_of(image)]
+    return [array[window].tobytes() for array in image_arrays(image)]
 
 
 def test_a_pixel_does_not_depend_on_the_rectangle(staged, view):
@@ -85,7 +70,7 @@ def test_bytes_do_not_depend_on_threads_or_on_earlier_frames(staged, view, monke
 
 
 def test_without_colour_the_depth_is_the_same(staged, view):
-    full, bare = map(arrays_of, draw(staged, view, replace(view, color=False)))
+    full, bare = map(image_arrays, draw(staged, view, replace(view, color=False)))
     for index in (1, 2, 4, 5, 6):
         np.testing.assert_array_equal(bare[index], full[index])
 

@@ -64,7 +64,7 @@ def backend():
 
 @pytest.fixture
 def gl(backend):
-    from tickcam.render.mesh.pyrender.libraries import gl
+    from tickcam.render.mesh.pyrender.context import gl
 
     return gl
 

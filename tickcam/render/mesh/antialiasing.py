@@ -1,15 +1,21 @@
-"""Mixes the pixels that a mesh's edge crosses with their neighbours, for any back end."""
+"""Antialiasing resolve for any mesh back end: blends the pixels in its `Edges` with their neighbours."""
 
 import numpy as np
 
 from tickcam.render.backend import Edges, Layer
 from tickcam.render.kernels.jit import kernel
 
-_WHOLE = 256  # The shares of a pixel add up to this.
+_FULL_COVERAGE = 256  # `Edges.shares` are fixed point, in 256ths of a pixel.
 
 
 def blend_edges(layer: Layer, edges: Edges, mesh_objects: np.ndarray) -> None:
-    """Blend a finished layer in place. `mesh_objects` are what `edges.pixels` showed before the splats."""
+    """Blend a layer in place, after its splats are drawn.
+
+    Args:
+        layer: The composited colours and objects.
+        edges: What the mesh back end found for this layer.
+        mesh_objects: (N,) int32, the objects at `edges.pixels` before the splats were drawn.
+    """
     shares = np.ascontiguousarray(edges.shares, np.uint8).reshape(len(mesh_objects), 4)
     pixels = np.ascontiguousarray(edges.pixels, np.int32)
     _blend(layer.rgb.reshape(-1, 3), layer.objects.ravel(), layer.rgb.shape[1], pixels, shares, mesh_objects)
@@ -28,18 +34,21 @@ def _blend(
     blended = np.empty((len(pixels), 3), np.uint8)
     for edge in range(len(pixels)):
         pixel = pixels[edge]
-        is_hidden = objects[pixel] != mesh_objects[edge]
-        red = green = blue = _WHOLE // 2
-        own = _WHOLE
+        is_behind_splat = objects[pixel] != mesh_objects[edge]
+        red = green = blue = _FULL_COVERAGE // 2  # Rounds to nearest.
+        own_share = _FULL_COVERAGE
         for side, step in enumerate((-1, 1, -columns, columns)):
-            other = min(max(pixel + step, 0), len(objects) - 1)
+            neighbor = min(max(pixel + step, 0), len(objects) - 1)
             # Where one splat covers both sides, blending would only draw the hidden edge as a line of blur.
-            share = shares[edge, side] * (not (is_hidden and objects[other] == objects[pixel]))
-            red, green = red + share * rgb[other, 0], green + share * rgb[other, 1]
-            blue, own = blue + share * rgb[other, 2], own - share
-        blended[edge, 0] = (red + own * rgb[pixel, 0]) // _WHOLE
-        blended[edge, 1] = (green + own * rgb[pixel, 1]) // _WHOLE
-        blended[edge, 2] = (blue + own * rgb[pixel, 2]) // _WHOLE
+            is_hidden = is_behind_splat and objects[neighbor] == objects[pixel]
+            share = shares[edge, side] * (not is_hidden)
+            red += share * rgb[neighbor, 0]
+            green += share * rgb[neighbor, 1]
+            blue += share * rgb[neighbor, 2]
+            own_share -= share
+        blended[edge, 0] = (red + own_share * rgb[pixel, 0]) // _FULL_COVERAGE
+        blended[edge, 1] = (green + own_share * rgb[pixel, 1]) // _FULL_COVERAGE
+        blended[edge, 2] = (blue + own_share * rgb[pixel, 2]) // _FULL_COVERAGE
     for edge in range(len(pixels)):
         for channel in range(3):
             rgb[pixels[edge], channel] = blended[edge, channel]

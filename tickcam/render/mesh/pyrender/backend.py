@@ -1,38 +1,70 @@
-"""The back end's face: loads a world, and draws batches of views into new arrays."""
+"""The `pyrender` mesh back end: loads a world, and draws batches of views with OpenGL."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 
 from tickcam.errors import InputError
 from tickcam.render.backend import MeshImage, View
-from tickcam.render.mesh.pyrender.context import Context
-from tickcam.render.mesh.pyrender.graph import Graph
-from tickcam.render.mesh.pyrender.passes import Passes
-from tickcam.render.mesh.validation import check_view
+from tickcam.render.mesh.deforming import DeformingMeshCache
+from tickcam.render.mesh.pyrender.context import GlContext
+from tickcam.render.mesh.pyrender.passes import GlRenderPasses
+from tickcam.render.mesh.pyrender.resources import GlMesh, VertexIndexer
+from tickcam.render.mesh.pyrender.scene_tables import build_tables, override_tables, transform_and_cull
+from tickcam.render.mesh.validation import check_view, count_entities_used
+from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
 
 class PyrenderMeshes:
+    version = "3"
+    supports_overrides = True
+
     def __init__(self) -> None:
-        self._context = Context()
-        self.version, self.hardware = "3", self._context.renderer
+        self._context = GlContext()
+        self.hardware = self._context.renderer
+        self._deforming = DeformingMeshCache[GlMesh]()
         with self._context.current():
-            self._passes = Passes(self._context)
+            self._passes = GlRenderPasses(self._context)
 
     def load(self, world: World, assets: Assets) -> "PyrenderScene":
-        with self._context.current():
-            return PyrenderScene(self._context, self._passes, Graph(self._context, world, assets))
+        return PyrenderScene(world, assets, self._context, self._passes, self._deforming)
 
 
 class PyrenderScene:
-    def __init__(self, context: Context, passes: Passes, graph: Graph) -> None:
-        self._context, self._passes, self._graph = context, passes, graph
+    def __init__(
+        self,
+        world: World,
+        assets: Assets,
+        context: GlContext,
+        passes: GlRenderPasses,
+        deforming: DeformingMeshCache[GlMesh],
+    ) -> None:
+        self._world = world
+        self._context = context
+        self._passes = passes
+        with context.current():
+            self._tables = build_tables(context, world, assets)
+        self._entities_used = count_entities_used(world)
+        self._deforming = deforming
+        self._indexers = defaultdict[int, VertexIndexer](VertexIndexer)  # By geom.
 
     def draw(self, views: Sequence[View]) -> list[MeshImage]:
         for view in views:
             self._check(view)
         with self._context.current():
-            return [self._passes.draw(self._graph, view) for view in views]
+            meshes = self._deforming.prepare(self, views, self._upload_mesh)
+            images = []
+            for overrides, group in itertools.groupby(views, lambda view: view.overrides):
+                tables = self._tables
+                if overrides:
+                    tables = override_tables(tables, self._world, overrides, meshes[overrides])
+                images += [self._passes.draw(transform_and_cull(tables, view), view) for view in group]
+            return images
+
+    def _upload_mesh(self, geom: int, arrays: Arrays) -> GlMesh:
+        return GlMesh(self._context, arrays, self._indexers[geom])
 
     def _check(self, view: View) -> None:
         left, top, columns, rows = view.rect
@@ -43,4 +75,4 @@ class PyrenderScene:
             )
         if min(view.rect) < 0 or left + columns > view.width or top + rows > view.height:
             raise InputError(f"The rectangle {view.rect} leaves its image of {view.width} by {view.height}.")
-        check_view(view, self._graph.entities_used)
+        check_view(view, self._world, self._entities_used)

@@ -1,20 +1,39 @@
-"""The back end's OpenGL context: who may call it, what its errors mean, and when its memory is freed."""
+"""The back end's OpenGL context: loads the libraries for EGL, translates errors, and defers deletions."""
 
 import contextlib
+import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from tickcam.errors import BackendError, GpuMemoryError
 from tickcam.render import devices
-from tickcam.render.mesh.pyrender.libraries import GLError, gl, platform
+
+# PyOpenGL picks its platform once, when it is first imported, so the other modules import it from here.
+_user_platform = os.environ.get("PYOPENGL_PLATFORM")
+os.environ["PYOPENGL_PLATFORM"] = "egl"
+try:
+    from OpenGL import GL, platform
+    from OpenGL.error import GLError
+    from pyrender import Primitive  # type: ignore[import-untyped]
+    from pyrender.shader_program import ShaderProgram  # type: ignore[import-untyped]
+finally:
+    if _user_platform is None:
+        del os.environ["PYOPENGL_PLATFORM"]
+    else:
+        os.environ["PYOPENGL_PLATFORM"] = _user_platform
+
+gl: Any = GL  # Its annotations leave out NumPy's arrays, which it takes.
+
+__all__ = ["GlContext", "Primitive", "ShaderProgram", "gl"]
 
 
-class Context:
+class GlContext:
     def __init__(self) -> None:
         self._egl = devices.EglContext(devices.egl_device())
         self.renderer = self._egl.renderer
-        self._unowned: deque[Callable[[], None]] = deque()
+        self._pending_deletes: deque[Callable[[], None]] = deque()
         with self.current():
             if not platform.GetCurrentContext():
                 raise BackendError(
@@ -26,13 +45,15 @@ class Context:
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        """All calls to OpenGL happen inside this."""
+        """Make the context current on this thread. All calls to OpenGL happen inside this."""
         with self._egl.current():
             try:
-                while self._unowned:
-                    self._unowned.pop()()
+                while self._pending_deletes:
+                    delete = self._pending_deletes.pop()
+                    delete()
                 yield
-                if code := gl.glGetError():  # In case PyOpenGL's own checks are switched off.
+                code = gl.glGetError()  # In case PyOpenGL's own checks are switched off.
+                if code:
                     raise GLError(err=code)
             except GLError as error:
                 if error.err == gl.GL_OUT_OF_MEMORY:
@@ -45,13 +66,17 @@ class Context:
                     f"{call} failed with error {int(error.err):#x} on {self.renderer}."
                 ) from None
 
-    def free_with(self, owner: object, free: Callable[[], None]) -> None:
-        """An owner may be dropped on any thread, so this waits until the context is next current."""
-        weakref.finalize(owner, self._unowned.append, free).atexit = False
+    def delete_with(self, owner: object, delete: Callable[[], None]) -> None:
+        """Call `delete` after `owner` is collected.
+
+        That may happen on any thread, so the call waits until the context is next current.
+        """
+        finalizer = weakref.finalize(owner, self._pending_deletes.append, delete)
+        finalizer.atexit = False
 
     def new_texture(self, owner: object, target: int) -> int:
-        """Return a new texture, bound."""
+        """Create and bind a texture that lives as long as `owner`, and return its name."""
         name = int(gl.glGenTextures(1))
-        self.free_with(owner, lambda: gl.glDeleteTextures([name]))
+        self.delete_with(owner, lambda: gl.glDeleteTextures([name]))
         gl.glBindTexture(target, name)
         return name

@@ -1,12 +1,17 @@
-// One geom at one pixel, or at one sample of it. A FOR_ switch says what the pass wants to know.
+// The fragment shader of every geom. One switch selects what it writes:
+//   FOR_SHADED         colour, depth and object
+//   FOR_UNLIT          depth and object
+//   FOR_SAMPLES        the object at each sample
+//   FOR_GLASS          premultiplied colour, for both blending orders
+//   FOR_NEAREST_GLASS  depth and object, where alpha is above 0
 
-layout(binding = FLAT_UNIT) uniform sampler2D flat_texture;
+layout(binding = TEXTURE_2D_UNIT) uniform sampler2D texture_2d;
 layout(binding = CUBE_UNIT) uniform samplerCube cube_texture;
 uniform float depth_bias;  // Above 1, a fragment passes the depth test where it only ties.
 
 #if defined(FOR_SAMPLES)
 layout(location = 0) out float sample_object;
-#elif defined(FOR_PANES)
+#elif defined(FOR_GLASS)
 layout(location = 0) out vec4 near_on_top;
 layout(location = 1) out vec4 far_on_top;
 #else
@@ -15,9 +20,9 @@ layout(location = 1) out float depth;
 layout(location = 2) out int object;
 #endif
 
-vec4 texel(vec3 ray, Hit hit) {
+vec4 sample_texture(vec3 ray, Hit hit) {
     if (geom.mapping == UNTEXTURED) return vec4(1);
-    mat2x3 steps = pixel_steps(ray, hit.depth, hit.normal);
+    mat2x3 steps = ray_differentials(ray, hit.depth, hit.normal);
     vec3 scale = geom.texture_scale;
     if (geom.mapping == CUBE) {
         vec3 at = on_unit_shape(hit.point);
@@ -25,20 +30,20 @@ vec4 texel(vec3 ray, Hit hit) {
         vec3 below = on_unit_shape(hit.point + steps[1]) - at;
         return textureGrad(cube_texture, at * scale, right * scale, below * scale);
     }
-    // A projected texture is measured from under the eye, which keeps it sharp far from the origin.
+    // A projected texture is measured from the eye, which keeps it sharp far from the origin.
     bool is_projected = geom.mapping == PROJECTED;
     mat3x2 uv = is_projected ? mat3x2(ray.xy * hit.depth, steps[0].xy, steps[1].xy) : hit.uv;
     vec2 start = is_projected ? geom.eye_uv : vec2(0);
-    return textureGrad(flat_texture, fract(start + uv[0] * scale.xy), uv[1] * scale.xy, uv[2] * scale.xy);
+    return textureGrad(texture_2d, fract(start + uv[0] * scale.xy), uv[1] * scale.xy, uv[2] * scale.xy);
 }
 
 vec4 shade(vec3 ray, Hit hit) {
 #ifdef DRAWS_MESH
-    vec3 lit = corner_color;
+    vec3 lit = vertex_color;
 #else
-    vec3 lit = lit_color(ray * hit.depth, hit.normal);
+    vec3 lit = blinn_phong(ray * hit.depth, hit.normal);
 #endif
-    return clamp(vec4(lit, geom.rgba.a) * texel(in_geom(ray), hit), 0, 1);
+    return clamp(vec4(lit, geom.rgba.a) * sample_texture(rotate_to_geom(ray), hit), 0, 1);
 }
 
 void main() {
@@ -48,14 +53,14 @@ void main() {
     vec3 ray = ray_through(gl_FragCoord.xy);
 #endif
     Hit hit;
-    if (!meet(in_geom(ray), hit) || !(hit.depth >= camera.clip_m)) discard;
+    if (!intersect(rotate_to_geom(ray), hit) || !(hit.depth >= camera.clip_m)) discard;
     gl_FragDepth = depth_bias * camera.clip_m / hit.depth;
 
 #if defined(FOR_SAMPLES)
     sample_object = geom.object;
-#elif defined(FOR_PANES)
-    vec4 pane = shade(ray, hit);
-    near_on_top = far_on_top = vec4(pane.rgb * pane.a, pane.a);
+#elif defined(FOR_GLASS)
+    vec4 layer = shade(ray, hit);
+    near_on_top = far_on_top = vec4(layer.rgb * layer.a, layer.a);
 #else
     color = vec4(0);
     depth = hit.depth;
@@ -65,9 +70,9 @@ void main() {
 #if defined(FOR_SHADED)
     color = shade(ray, hit);
 #ifdef DRAWS_PLANE
-    if (geom.haze_m > 0) color.rgb = behind_haze(color.rgb, ray, hit.depth);
+    if (geom.haze_m > 0) color.rgb = apply_haze(color.rgb, ray, hit.depth);
 #endif
-#elif defined(FOR_NEAREST_PANE)
+#elif defined(FOR_NEAREST_GLASS)
     if (shade(ray, hit).a == 0) discard;
 #endif
 }

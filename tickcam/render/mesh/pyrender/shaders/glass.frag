@@ -1,7 +1,7 @@
-// Merges the two sums of the panes. The first's alpha is the share of light that passes every pane once.
+// Combines the two blending orders of the glass. The first's alpha is the transmittance of all its layers.
 
-layout(binding = FIRST_UNIT) uniform sampler2D near_on_top;
-layout(binding = SECOND_UNIT) uniform sampler2D far_on_top;
+layout(binding = FIRST_INPUT_UNIT) uniform sampler2D near_on_top;
+layout(binding = SECOND_INPUT_UNIT) uniform sampler2D far_on_top;
 
 layout(location = 0) out vec4 color;
 layout(location = 1) out float alpha;

@@ -1,0 +1,473 @@
+"""Rasterization: fills a tile's visibility buffer with the nearest geom and face at each pixel.
+
+A tile is the part of an image that one thread draws from start to finish, inside its cache. Its pixels lie in
+blocks of 4 by 2, one SIMD vector each. Blocks are aligned to the whole image, so a pixel goes through the
+same arithmetic whichever rectangle is drawn.
+
+Triangles meet the watertight ray test of Woop, Benthin and Wald, in the camera's frame. It needs no
+projection, so a triangle that crosses the near plane is never split: its pixels are clipped by their depth.
+Primitives are intersected analytically. As in MuJoCo, back faces are culled, so a primitive around the
+camera, or cut open by the near plane, is invisible.
+"""
+
+import numpy as np
+
+from tickcam.render.backend import DEPTH_TIE
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, i64, inline, kernel
+from tickcam.render.kernels.pointers import Record, floats_at
+from tickcam.render.kernels.simd import LANES, Vector, fma
+from tickcam.render.kernels.vec3 import (
+    Float3,
+    add_scaled,
+    as_vec3,
+    cross,
+    dot,
+    load_vec3,
+    load_vec3_strided,
+    multiply,
+    scaled,
+    subtract,
+)
+from tickcam.render.mesh.cpu.meshlets import (
+    BOUNDS_ROWS,
+    BOX_CENTER,
+    BOX_HALF_EXTENTS,
+    CONE_AXIS,
+    CONE_SINE,
+    FLOATS_PER_TRIANGLE,
+    MESHLET_TRIANGLES,
+    axis_stride,
+    corner_indices,
+    group_start,
+)
+from tickcam.render.primitives import BOX, CAPSULE, CYLINDER, PLANE
+
+BLOCK_WIDTH, BLOCK_HEIGHT = 4, 2
+TILE_WIDTH, TILE_HEIGHT = 128, 48
+TILE_PIXELS = TILE_WIDTH * TILE_HEIGHT
+
+NO_GEOM = -1
+# The face ID of a primitive's flat face is its axis. A curved surface has the first.
+FACE_X, FACE_Y, FACE_Z = range(3)
+
+# Every early rejection is widened by this many pixels, far more than rounding: only the exact test decides.
+_MARGIN_PX = 1 / 64
+# A triangle wider than this is scanned only over its span in each row of blocks.
+_WIDE_PX = 16
+# Where each side of eight triangles' pixel bounds starts in `TILE.boxes`.
+_LEFT, _TOP, _RIGHT, _BOTTOM = range(0, 4 * LANES, LANES)
+
+TILE = np.dtype(
+    [
+        ("near", "f4", TILE_PIXELS),  # A surface passes the depth test from this depth up to `depth`.
+        ("depth", "f4", TILE_PIXELS),
+        ("geom", "i4", TILE_PIXELS),  # A row of the geom table, or NO_GEOM.
+        ("face_id", "i4", TILE_PIXELS),  # A mesh's triangle, or a primitive's face.
+        ("color", "i4", TILE_PIXELS),  # Red in the lowest byte.
+        ("alpha", "f4", TILE_PIXELS),
+        ("ray_x", "f4", TILE_WIDTH // BLOCK_WIDTH * LANES),  # A pixel's ray is (x, y, 1).
+        ("ray_y", "f4", TILE_HEIGHT // BLOCK_HEIGHT * LANES),
+        # From triangle setup: the current eight triangles in the camera's frame, and their pixel bounds.
+        ("corners", "f4", FLOATS_PER_TRIANGLE * LANES),
+        ("boxes", "i4", 4 * LANES),
+        ("left", "i8"),
+        ("top", "i8"),
+        ("padding", "i8", 2),  # Keeps the vectors of a second tile aligned.
+    ]
+)
+
+# (left, top, right, bottom) in pixels of the whole image, on block boundaries. The last two are exclusive.
+Region = tuple[int, int, int, int]
+HalfSpace = tuple[Float3, float]  # A normal and an offset; inside is where normal . p + offset >= 0.
+Interval = tuple[Vector, Vector]  # The depths at which rays enter and leave a shape; NaN for a miss.
+
+
+# Tiles.
+
+
+@inline
+def align_to_blocks(left: int, top: int, right: int, bottom: int) -> Region:
+    """Return the smallest region that holds these pixels."""
+    return left & -BLOCK_WIDTH, top & -BLOCK_HEIGHT, -(-right & -BLOCK_WIDTH), -(-bottom & -BLOCK_HEIGHT)
+
+
+@inline
+def view_region(camera: Record) -> Region:
+    return align_to_blocks(camera.left, camera.top, camera.left + camera.columns, camera.top + camera.rows)
+
+
+@inline
+def intersection(a: Region, b: Region) -> Region:
+    return max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
+
+
+@inline
+def is_empty(region: Region) -> bool:
+    return region[0] >= region[2] or region[1] >= region[3]
+
+
+@inline
+def block_at(tile: Record, x: int, y: int) -> int:
+    """Return the index in the tile's arrays of the block whose top left pixel is (x, y)."""
+    return (y - tile.top) * TILE_WIDTH + (x - tile.left) * BLOCK_HEIGHT
+
+
+@inline
+def rays_at(tile: Record, x: int, y: int) -> tuple[Vector, Vector]:
+    return (
+        simd.load(tile.ray_x, (x - tile.left) * BLOCK_HEIGHT, LANES),
+        simd.load(tile.ray_y, (y - tile.top) * BLOCK_WIDTH, LANES),
+    )
+
+
+@inline
+def clear_tile(tile: Record, camera: Record, region: Region, geom: int) -> None:
+    """Move the tile to a region, compute its rays, and fill it with `geom` at infinite depth."""
+    left, top, right, bottom = region
+    tile.left, tile.top = left, top
+    lanes = simd.arange(LANES)
+    for x in range(left, right, BLOCK_WIDTH):
+        ray_x = (simd.to_float((lanes & 3) + x) - camera.cx) / camera.fx
+        simd.store(tile.ray_x, (x - left) * BLOCK_HEIGHT, ray_x)
+    for y in range(top, bottom, BLOCK_HEIGHT):
+        ray_y = (simd.to_float((lanes >> 2) + y) - camera.cy) / camera.fy
+        simd.store(tile.ray_y, (y - top) * BLOCK_WIDTH, ray_y)
+        for block in range(block_at(tile, left, y), block_at(tile, right, y), LANES):
+            simd.store(tile.near, block, simd.full(f32(camera.clip_m), LANES))
+            simd.store(tile.depth, block, simd.full(np.inf, LANES))
+            simd.store(tile.geom, block, simd.full(geom, LANES))
+
+
+@inline
+def _depth_test(tile: Record, block: int, hit: Vector, depth: Vector, geom: int, face_id: Vector) -> None:
+    """Write the hits that pass. Geoms are drawn in the world's order, so the new surface wins a tie."""
+    old_depth = simd.load(tile.depth, block, LANES)
+    passes = hit & (depth < old_depth * DEPTH_TIE) & (depth >= simd.load(tile.near, block, LANES))
+    old_geom = simd.load(tile.geom, block, LANES)
+    old_face_id = simd.load(tile.face_id, block, LANES)
+    simd.compiler_barrier()
+    simd.store(tile.depth, block, simd.where(passes, simd.minimum(depth, old_depth), old_depth))
+    simd.store(tile.geom, block, simd.where(passes, geom, old_geom))
+    simd.store(tile.face_id, block, simd.where(passes, face_id, old_face_id))
+
+
+# Meshlet culling.
+
+
+@inline
+def _frustum_side(instance: Record, axis: Float3, origin: float, ray: float, sign: float) -> HalfSpace:
+    """Return the plane through the eye that holds the rays with this x or y, in the geom's frame."""
+    normal = add_scaled(axis, as_vec3(instance.forward), f32(-ray))
+    return scaled(normal, f32(sign)), f32(sign * (origin - ray * instance.origin[2]))
+
+
+@inline
+def _frustum(instance: Record, camera: Record, region: Region) -> tuple[HalfSpace, ...]:
+    """Return the near plane, and the sides a quarter of a pixel outside the region's pixel centres."""
+    right, down = as_vec3(instance.right), as_vec3(instance.down)
+    x, y, z = as_vec3(instance.origin)
+    return (
+        _frustum_side(instance, right, x, (region[0] - 0.25 - camera.cx) / camera.fx, 1.0),
+        _frustum_side(instance, down, y, (region[1] - 0.25 - camera.cy) / camera.fy, 1.0),
+        _frustum_side(instance, right, x, (region[2] - 0.75 - camera.cx) / camera.fx, -1.0),
+        _frustum_side(instance, down, y, (region[3] - 0.75 - camera.cy) / camera.fy, -1.0),
+        (as_vec3(instance.forward), f32(z - 0.99 * camera.clip_m)),
+    )
+
+
+@inline
+def _cull_meshlets(bounds: np.ndarray, start: int, frustum: tuple[HalfSpace, ...], eye: Float3) -> int:
+    """Return a bit for each of eight meshlets that passes frustum culling and normal cone culling."""
+    center = load_vec3(bounds, start + BOX_CENTER * LANES)
+    half = load_vec3(bounds, start + BOX_HALF_EXTENTS * LANES)
+    inside = half[0] >= 0  # False for the NaN padding.
+    for side in range(len(frustum)):
+        (x, y, z), offset = frustum[side]
+        inside &= dot(center, (x, y, z)) + dot(half, (abs(x), abs(y), abs(z))) + offset >= 0
+    if not simd.bitmask(inside):
+        return 0
+    from_eye = subtract(center, eye)
+    axis = load_vec3(bounds, start + CONE_AXIS * LANES)
+    least_along_axis = dot(from_eye, axis) - dot(half, (abs(axis[0]), abs(axis[1]), abs(axis[2])))
+    furthest = abs(from_eye[0]) + half[0], abs(from_eye[1]) + half[1], abs(from_eye[2]) + half[2]
+    sine = simd.load(bounds, start + CONE_SINE * LANES, LANES)
+    faces_away = least_along_axis > sine * simd.sqrt(dot(furthest, furthest))
+    return simd.bitmask(inside & ~faces_away)
+
+
+# Triangle setup, eight triangles at a time.
+
+
+@inline
+def _transform_axis(row: np.ndarray, offset: float, point: Float3) -> Vector:
+    """A vertex must round alike in all triangles that share it, so the multiply-adds are explicit."""
+    total = fma(simd.full(row[0], LANES), point[0], simd.full(offset, LANES))
+    total = fma(simd.full(row[1], LANES), point[1], total)
+    return fma(simd.full(row[2], LANES), point[2], total)
+
+
+@inline
+def _project_corner(
+    tile: Record, instance: Record, corners: np.ndarray, start: int, stride: int, corner: int
+) -> Float3:
+    """Store one corner of eight triangles in `tile.corners`, and return its (x / z, y / z, z)."""
+    row = 3 * corner * LANES
+    point = load_vec3_strided(corners, start, stride)
+    x = _transform_axis(instance.right, instance.origin[0], point)
+    y = _transform_axis(instance.down, instance.origin[1], point)
+    z = _transform_axis(instance.forward, instance.origin[2], point)
+    simd.store(tile.corners, row, x)
+    simd.store(tile.corners, row + LANES, y)
+    simd.store(tile.corners, row + 2 * LANES, z)
+    inverse = 1 / z
+    return x * inverse, y * inverse, z
+
+
+@inline
+def _min_max(a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
+    return simd.minimum(simd.minimum(a, b), c), simd.maximum(simd.maximum(a, b), c)
+
+
+@inline
+def _pixel_range(
+    rays: tuple[Vector, Vector], focal: float, center: float, start: int, end: int, is_clipped: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """Return the first and last pixel centres between two rays and in start..end, and the full extent.
+
+    A triangle that the near plane clips has no valid projection, and gets all of start..end.
+    """
+    margin = f32(_MARGIN_PX)
+    low = rays[0] * focal + (center - margin)
+    high = rays[1] * focal + (center + margin)
+    first = simd.where(is_clipped, start, simd.maximum(simd.ceil(low), start))
+    last = simd.where(is_clipped, end - 1, simd.minimum(simd.floor(high), end - 1))
+    return first, last, high - low
+
+
+@inline
+def _set_up_triangles(
+    tile: Record, region: Region, camera: Record, instance: Record, mesh: Record, first: int
+) -> tuple[int, int]:
+    """Fill `tile.corners` and `tile.boxes`. Return bits for the triangles to scan, and for the wide ones."""
+    corners = floats_at(mesh.corners)
+    starts = corner_indices(mesh, first)
+    stride = axis_stride(mesh)
+    a = _project_corner(tile, instance, corners, starts[0], stride, 0)
+    b = _project_corner(tile, instance, corners, starts[1], stride, 1)
+    c = _project_corner(tile, instance, corners, starts[2], stride, 2)
+    fx, fy = f32(camera.fx), f32(camera.fy)
+    nearest, furthest = _min_max(a[2], b[2], c[2])
+    is_clipped = nearest < camera.clip_m
+    xs, ys = _min_max(a[0], b[0], c[0]), _min_max(a[1], b[1], c[1])
+    left, right, width = _pixel_range(xs, fx, f32(camera.cx), region[0], region[2], is_clipped)
+    top, bottom, height = _pixel_range(ys, fy, f32(camera.cy), region[1], region[3], is_clipped)
+    signed_area = ((b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])) * (fx * fy)
+    may_face_eye = is_clipped | (signed_area < (width + height) * (_MARGIN_PX / 16))
+    may_cover = may_face_eye & (left <= right) & (top <= bottom) & (furthest >= camera.clip_m)
+    simd.store(tile.boxes, _LEFT, simd.to_int(left) & -BLOCK_WIDTH)
+    simd.store(tile.boxes, _TOP, simd.to_int(top) & -BLOCK_HEIGHT)
+    simd.store(tile.boxes, _RIGHT, simd.to_int(right))
+    simd.store(tile.boxes, _BOTTOM, simd.to_int(bottom))
+    return simd.bitmask(may_cover), simd.bitmask(is_clipped | (width > _WIDE_PX))
+
+
+# Scan conversion, one triangle and eight pixels at a time.
+
+
+@inline
+def _stored_corner(tile: Record, lane: int, corner: int) -> Float3:
+    index = 3 * corner * LANES + (lane & (LANES - 1))
+    corners = tile.corners
+    return corners[index], corners[index + LANES], corners[index + 2 * LANES]
+
+
+@inline
+def _sheared(corner: Float3, ray_x: Vector, ray_y: Vector) -> tuple[Vector, Vector]:
+    """Return a corner's offset from each ray, at the corner's depth."""
+    x, y, z = simd.full(corner[0], LANES), simd.full(corner[1], LANES), simd.full(corner[2], LANES)
+    return fma(-ray_x, z, x), fma(-ray_y, z, y)
+
+
+@inline
+def _test_block(tile: Record, x: int, y: int, triangle: tuple[Float3, ...], geom: int, face_id: int) -> None:
+    """Run the watertight test and the depth test on one block of pixels."""
+    a, b, c = triangle
+    ray_x, ray_y = rays_at(tile, x, y)
+    ax, ay = _sheared(a, ray_x, ray_y)
+    bx, by = _sheared(b, ray_x, ray_y)
+    cx, cy = _sheared(c, ray_x, ray_y)
+    weight_a = simd.subtract_unfused(cx * by, cy * bx)
+    weight_b = simd.subtract_unfused(ax * cy, ay * cx)
+    weight_c = simd.subtract_unfused(bx * ay, by * ax)
+    inside = simd.minimum(simd.minimum(weight_a, weight_b), weight_c) >= 0
+    depth = (weight_a * a[2] + weight_b * b[2] + weight_c * c[2]) / (weight_a + weight_b + weight_c)
+    _depth_test(tile, block_at(tile, x, y), inside, depth, geom, simd.full(face_id, LANES))
+
+
+@inline
+def _edge_function(start: Float3, end: Float3, camera: Record) -> Float3:
+    """Return (p, q, r) in float64, such that p x + q y + r >= 0 at the pixels inside a triangle's edge."""
+    p, q, r = cross(scaled(end, 1.0), scaled(start, 1.0))
+    p, q = p / camera.fx, q / camera.fy
+    return p, q, r - p * camera.cx - q * camera.cy + (abs(p) + abs(q)) * _MARGIN_PX
+
+
+@inline
+def _row_span(edges: tuple[Float3, ...], y: int, left: int, right: int) -> tuple[int, int]:
+    """Narrow left..right to the blocks of the row at `y` that reach inside every edge."""
+    low, high = float(left), float(right)
+    for side in range(3):
+        p, q, r = edges[side]
+        rest = max(q * y, q * (y + BLOCK_HEIGHT - 1)) + r
+        if p * low + rest < 0:
+            if not p * high + rest >= 0:
+                return left, left - 1
+            low = -rest / p
+        elif p * high + rest < 0:
+            high = -rest / p
+    return max(int(low) & -BLOCK_WIDTH, left), min(int(high), right)
+
+
+@inline
+def _scan_triangle(tile: Record, camera: Record, lane: int, is_wide: bool, geom: int, face_id: int) -> None:
+    triangle = _stored_corner(tile, lane, 0), _stored_corner(tile, lane, 1), _stored_corner(tile, lane, 2)
+    boxes = tile.boxes
+    lane &= LANES - 1  # Shows the compiler that no index is negative.
+    left, top = i64(boxes[lane + _LEFT]), i64(boxes[lane + _TOP])
+    right, bottom = i64(boxes[lane + _RIGHT]), i64(boxes[lane + _BOTTOM])
+    if is_wide:
+        a, b, c = triangle
+        edges = _edge_function(a, b, camera), _edge_function(b, c, camera), _edge_function(c, a, camera)
+        for y in range(top, bottom + 1, BLOCK_HEIGHT):
+            first, last = _row_span(edges, y, left, right)
+            for x in range(first, last + 1, BLOCK_WIDTH):
+                _test_block(tile, x, y, triangle, geom, face_id)
+        return
+    # One loop rather than two: with a block or two per triangle, mispredicted exits are most of the cost.
+    x, y = left, top
+    while y <= bottom:
+        _test_block(tile, x, y, triangle, geom, face_id)
+        wraps = x + BLOCK_WIDTH > right
+        x = left if wraps else x + BLOCK_WIDTH
+        y += wraps * BLOCK_HEIGHT
+
+
+@kernel
+def rasterize_mesh(
+    tile: Record, region: Region, camera: Record, instance: Record, mesh: Record, row: int
+) -> None:
+    """Draw the mesh of the geom in this row of the geom table."""
+    bounds = floats_at(mesh.bounds)
+    frustum = _frustum(instance, camera, region)
+    eye = as_vec3(instance.eye)
+    for batch in range(0, mesh.meshlets, LANES):
+        meshlets = _cull_meshlets(bounds, batch * BOUNDS_ROWS, frustum, eye)
+        while meshlets:
+            meshlet = batch + simd.lowest_bit(meshlets)
+            meshlets &= meshlets - 1
+            for group in range(MESHLET_TRIANGLES // LANES):
+                first = group_start(mesh, meshlet, group)
+                triangles, wide = _set_up_triangles(tile, region, camera, instance, mesh, first)
+                while triangles:
+                    lane = simd.lowest_bit(triangles)
+                    triangles &= triangles - 1
+                    _scan_triangle(tile, camera, lane, (wide >> lane) & 1 != 0, row, first + lane)
+
+
+# Primitives, eight rays at a time, in the geom's frame.
+
+
+@inline
+def ray_in_geom(instance: Record, ray_x: Vector, ray_y: Vector) -> Float3:
+    """Rotate the camera rays (x, y, 1) into the geom's frame. Distance along them is still depth."""
+    ray = add_scaled(as_vec3(instance.forward), as_vec3(instance.right), ray_x)
+    return add_scaled(ray, as_vec3(instance.down), ray_y)
+
+
+@inline
+def _slab(half: float, eye: float, ray: Vector) -> Interval:
+    inverse = 1 / simd.where(ray == 0, 1e-30, ray)
+    first, second = (-half - eye) * inverse, (half - eye) * inverse
+    return simd.minimum(first, second), simd.maximum(first, second)
+
+
+@inline
+def _sphere(radius: float, eye: Float3, ray: Float3) -> Interval:
+    """Solve from the ray's closest point to the centre, which keeps a small, far sphere precise."""
+    inverse = 1 / (dot(ray, ray) + 1e-30)
+    middle = -dot(ray, eye) * inverse
+    closest = add_scaled(eye, ray, middle)
+    half = simd.sqrt((radius * radius - dot(closest, closest)) * inverse)
+    return middle - half, middle + half
+
+
+@inline
+def _infinite_cylinder(radius: float, eye: Float3, ray: Float3) -> Interval:
+    return _sphere(radius, (eye[0], eye[1], f32(0)), (ray[0], ray[1], simd.full(0.0, LANES)))
+
+
+@inline
+def _intersect_plane(size: Float3, eye: Float3, ray: Float3) -> tuple[Vector, Vector]:
+    depth = -eye[2] / ray[2]
+    x, y, _ = add_scaled(eye, ray, depth)
+    return (abs(x) <= size[0]) & (abs(y) <= size[1]), depth
+
+
+@inline
+def _intersect_box(size: Float3, eye: Float3, ray: Float3) -> tuple[Vector, Vector, Vector]:
+    x, y, z = _slab(size[0], eye[0], ray[0]), _slab(size[1], eye[1], ray[1]), _slab(size[2], eye[2], ray[2])
+    depth = simd.maximum(simd.maximum(x[0], y[0]), z[0])
+    face_id = simd.where(depth == z[0], FACE_Z, simd.where(depth == y[0], FACE_Y, simd.full(FACE_X, LANES)))
+    return depth <= simd.minimum(simd.minimum(x[1], y[1]), z[1]), depth, face_id
+
+
+@inline
+def _intersect_cylinder(size: Float3, eye: Float3, ray: Float3) -> tuple[Vector, Vector, Vector]:
+    side = _infinite_cylinder(size[0], eye, ray)
+    caps = _slab(size[2], eye[2], ray[2])
+    depth = simd.maximum(side[0], caps[0])
+    face_id = simd.where(depth == caps[0], FACE_Z, simd.full(FACE_X, LANES))
+    return (depth <= side[1]) & (depth <= caps[1]), depth, face_id
+
+
+@inline
+def _intersect_capsule(size: Float3, eye: Float3, ray: Float3) -> Vector:
+    """A ray that enters the infinite cylinder beyond an end can enter the capsule only by that end's cap."""
+    side, _ = _infinite_cylinder(size[0], eye, ray)
+    z = eye[2] + side * ray[2]
+    end = simd.where(z > 0, size[2], simd.full(-size[2], LANES))
+    cap, _ = _sphere(size[0], (eye[0], eye[1], eye[2] - end), ray)
+    return simd.where(abs(z) <= size[2], side, cap)
+
+
+@inline
+def intersect_primitive(shape: int, size: Float3, eye: Float3, ray: Float3) -> tuple[Vector, Vector, Vector]:
+    """Return which rays may hit, the depths at which they enter (NaN for a miss), and the face IDs there."""
+    hit = ray[0] < np.inf
+    face_id = simd.full(FACE_X, LANES)
+    if shape == PLANE:
+        hit, depth = _intersect_plane(size, eye, ray)
+    elif shape == BOX:
+        hit, depth, face_id = _intersect_box(size, eye, ray)
+    elif shape == CYLINDER:
+        hit, depth, face_id = _intersect_cylinder(size, eye, ray)
+    elif shape == CAPSULE:
+        depth = _intersect_capsule(size, eye, ray)
+    else:
+        inverse_size = f32(1) / size[0], f32(1) / size[1], f32(1) / size[2]
+        depth, _ = _sphere(f32(1), multiply(eye, inverse_size), multiply(ray, inverse_size))
+    return hit, depth, face_id
+
+
+@kernel
+def rasterize_primitive(tile: Record, region: Region, instance: Record, geom: Record, row: int) -> None:
+    """Draw the primitive in this row of the geom table."""
+    shape = geom.shape
+    size = as_vec3(geom.size)
+    eye = as_vec3(instance.eye)
+    for y in range(region[1], region[3], BLOCK_HEIGHT):
+        for x in range(region[0], region[2], BLOCK_WIDTH):
+            ray_x, ray_y = rays_at(tile, x, y)
+            hit, depth, face_id = intersect_primitive(shape, size, eye, ray_in_geom(instance, ray_x, ray_y))
+            _depth_test(tile, block_at(tile, x, y), hit, depth, row, face_id)
