@@ -12,7 +12,7 @@ import msgspec
 
 from tickcam.calib import parsing
 from tickcam.errors import InputError, SceneError
-from tickcam.file_changes import Fingerprint, cache_until_changed, file_fingerprint
+from tickcam.file_changes import cache_until_changed
 from tickcam.scene.description import Splat
 from tickcam.scene.package.location import META_NAME, Location, find_meta
 from tickcam.scene.package.meta import VERSION, VERSION_KEY, PackageMeta, Spawn
@@ -91,7 +91,7 @@ def required_assets(package: Package) -> list[Path]:
     return [asset for asset in assets if asset]
 
 
-def require_file(path: Path) -> Fingerprint:
+def require_file(path: Path) -> None:
     """Raise a SceneError unless a file of the package exists and is a regular file."""
     try:
         mode = os.stat(path).st_mode
@@ -101,7 +101,6 @@ def require_file(path: Path) -> Fingerprint:
         raise SceneError(f"{path}: cannot be read ({error}). Check the path.") from None
     if not stat.S_ISREG(mode):
         raise SceneError(f"{path}: it is a folder, a pipe or a device, where a file should be.")
-    return file_fingerprint(path)
 
 
 @cache_until_changed(entries_max=FILES_MAX)
