@@ -26,7 +26,7 @@ def failures(results):
 def test_the_cpu_back_ends_conform(role):
     results = check(**{role: "cpu"})
     assert not failures(results)
-    topics = {"calibration", "depth", "occlusion", "labels", "rectangles", "batches"}
+    topics = {"calibration", "depth", "occlusion", "labels", "rectangles", "batches", "overrides"}
     assert {each.topic for each in results} == topics
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from tickcam.geometry import transforms
 from tickcam.render.backend import Layer, View
+from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Asset, Assets
 from tickcam.scene.world import Entity, Geom, Light, Material, PlacedSplat, World
 
@@ -111,16 +112,19 @@ class WorldFixture:
         fields |= _placement(entity, T_camera_geom)
         self._geoms.append(Geom(object=object, material=len(self._materials) - 1, **fields))
 
+    def add_mesh(self, object: int, T_camera_mesh: np.ndarray, mesh: Arrays, **fields: Any) -> None:
+        self.add_geom(object, T_camera_mesh, shape="mesh", mesh=self._add_asset(**mesh), **fields)
+
     def add_card(self, object: int, T_camera_card: np.ndarray, half: Sequence[float], **fields: Any) -> None:
         """Add a rectangle of two triangles in the xy plane. It faces -z: the camera, if not rotated."""
         faces = np.array([[0, 2, 1], [0, 3, 2]], np.int32)
-        mesh = self._add_asset(
-            vertices=card_corners(half).astype(np.float32),
-            normals=np.array([[0, 0, -1]], np.float32),
-            faces=faces,
-            face_normals=np.zeros_like(faces),
-        )
-        self.add_geom(object, T_camera_card, shape="mesh", size=(*half, 0.0), mesh=mesh, **fields)
+        mesh = {
+            "vertices": card_corners(half).astype(np.float32),
+            "normals": np.array([[0, 0, -1]], np.float32),
+            "faces": faces,
+            "face_normals": np.zeros_like(faces),
+        }
+        self.add_mesh(object, T_camera_card, mesh, size=(*half, 0.0), **fields)
 
     def add_splat(
         self, object: int, T_camera_splat: np.ndarray, cloud: dict[str, Any], entity: int = 1, **fields: Any
@@ -129,11 +133,7 @@ class WorldFixture:
         fields |= _placement(entity, T_camera_splat)
         self._splats.append(PlacedSplat(object=object, asset=asset, **fields))
 
-    def load(self, backend: Any) -> Any:
-        require(
-            isinstance(backend.version, str) and isinstance(backend.hardware, str),
-            "A back end's version and hardware must be text.",
-        )
+    def build(self) -> tuple[World, Assets]:
         world = World(
             entities=tuple(Entity(name=name) for name in ("world", "first", "second")),
             geoms=tuple(self._geoms),
@@ -141,7 +141,14 @@ class WorldFixture:
             lights=(Light(kind="head", ambient=(1, 1, 1), diffuse=(0, 0, 0), specular=(0, 0, 0)),),
             splats=tuple(self._splats),
         )
-        return backend.load(world, Assets(self._contents.__getitem__))
+        return world, Assets(self._contents.__getitem__)
+
+    def load(self, backend: Any) -> Any:
+        require(
+            isinstance(backend.version, str) and isinstance(backend.hardware, str),
+            "A back end's version and hardware must be text.",
+        )
+        return backend.load(*self.build())
 
     def _add_asset(self, **arrays: np.ndarray) -> str:
         asset = Asset.of(arrays)

@@ -42,7 +42,8 @@ _SOLIDS = {
 _FACING = pose((0, 0, 0), (180, 0, 0))  # Makes a plane, whose front is +z, face the same way as a card.
 
 
-def _draw(scene: MeshScene, views: Sequence[View]) -> list[MeshImage]:
+def draw_checked(scene: MeshScene, views: Sequence[View]) -> list[MeshImage]:
+    """Draw the views, and validate the types and shapes of the images."""
     images = scene.draw(views)
     require(len(images) == len(views), f"{len(views)} views gave {len(images)} images.")
     for view, image in zip(views, images, strict=True):
@@ -67,7 +68,7 @@ def _check_edges(edges: Edges, size: int) -> None:
 
 
 def _draw_opaque(backend: MeshBackend, fixture: WorldFixture, view: View = VIEW) -> Layer:
-    return _draw(fixture.load(backend), [view])[0].opaque
+    return draw_checked(fixture.load(backend), [view])[0].opaque
 
 
 def _inside_px(T_camera_card: np.ndarray, half: Sequence[float] = _HALF) -> np.ndarray:
@@ -98,7 +99,7 @@ def _smoothed_outline(backend: MeshBackend) -> float:
     fixture = WorldFixture()
     T_camera_geom = pose((0.2, -0.05, 1.9), (0, 0, 17))
     fixture.add_card(1, T_camera_geom, _HALF)
-    (image,) = _draw(fixture.load(backend), [VIEW])
+    (image,) = draw_checked(fixture.load(backend), [VIEW])
     if image.edges is None:
         return 0.0
     covered = (image.opaque.objects == 1).ravel().astype(float)
@@ -191,7 +192,7 @@ def _glass(backend: MeshBackend) -> float:
     pane = pose((0.2, 0, 2), (0, 35, 0))
     fixture.add_card(1, card, _HALF, rgba=(1, 0, 0, 1))
     fixture.add_card(2, pane, _HALF, rgba=(0, 0.4, 1, 0.3))
-    (image,) = _draw(fixture.load(backend), [VIEW])
+    (image,) = draw_checked(fixture.load(backend), [VIEW])
     require(image.glass is not None, "A geom with an alpha of 0.3 gave no glass.")
     assert image.glass is not None
     on_card = _inside_px(card)
@@ -229,7 +230,8 @@ def _labels(backend: MeshBackend) -> float:
     return np.sum(is_wrong & (from_edge > _EDGE_PX) | is_miscolored & (from_edge > 1))
 
 
-def _load_clutter(backend: MeshBackend, seed: int) -> Draw:
+def cluttered_world(seed: int) -> WorldFixture:
+    """Return a floor and ten random geoms on three entities. Two are see-through."""
     fixture = WorldFixture()
     random = np.random.default_rng(seed)
     fixture.add_geom(0, pose((0, 0.8, 0), (80, 0, 5)), shape="plane", size=(0.0, 0.0, 1.0))
@@ -240,11 +242,15 @@ def _load_clutter(backend: MeshBackend, seed: int) -> Draw:
             fixture.add_card(n + 1, T_camera_geom, _HALF, rgba=rgba, entity=n % 3)
         else:
             fixture.add_geom(n + 1, T_camera_geom, rgba, n % 3, shape=shape, size=size)
-    scene = fixture.load(backend)
-    return lambda views: [_arrays(image) for image in _draw(scene, views)]
+    return fixture
 
 
-def _arrays(image: MeshImage) -> list[np.ndarray]:
+def _load_clutter(backend: MeshBackend, seed: int) -> Draw:
+    scene = cluttered_world(seed).load(backend)
+    return lambda views: [image_arrays(image) for image in draw_checked(scene, views)]
+
+
+def image_arrays(image: MeshImage) -> list[np.ndarray]:
     """Flatten an image for comparison. Glass is optional, and its values are undefined where alpha is 0."""
     opaque = image.opaque
     glass = image.glass

@@ -1,5 +1,6 @@
 """The conformance checks of a splat back end, against the rules in `docs/splats-method.md`."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -197,7 +198,8 @@ def _interleaved(backend: SplatBackend) -> float:
     return np.max(errors)
 
 
-def _load_clutter(backend: SplatBackend, seed: int) -> Draw:
+def cluttered_world(seed: int) -> WorldFixture:
+    """Return two splats of random Gaussians, on different entities."""
     fixture = WorldFixture()
     random = np.random.default_rng(seed)
     count = 6
@@ -211,8 +213,16 @@ def _load_clutter(backend: SplatBackend, seed: int) -> Draw:
             "sh": random.normal(0, 0.6, (count, 4, 3)),
         }
         fixture.add_splat(entity, pose((0, 0, 2)), cloud, entity=entity)
-    scene = fixture.load(backend)
-    return lambda views: [[each.rgb, each.depth, each.objects] for each in _draw(scene, views, _stripes())]
+    return fixture
+
+
+def draw_arrays(scene: SplatScene, views: Sequence[View]) -> list[list[np.ndarray]]:
+    """Draw the views over a striped mesh layer, and flatten each result for comparison."""
+    return [[layer.rgb, layer.depth, layer.objects] for layer in _draw(scene, views, _stripes())]
+
+
+def _load_clutter(backend: SplatBackend, seed: int) -> Draw:
+    return functools.partial(draw_arrays, cluttered_world(seed).load(backend))
 
 
 CHECKS = (

@@ -5,13 +5,17 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
-from tickcam.conformance import meshes, splats
+from tickcam.conformance import meshes, overrides, splats
 from tickcam.conformance.fixture import ConformanceCheck, ContractError
 from tickcam.errors import InputError
 from tickcam.render.backend import MeshBackend, SplatBackend
 from tickcam.render.registry import Role, open_backend
 
 _CHECKS: dict[Role, tuple[ConformanceCheck, ...]] = {"mesh": meshes.CHECKS, "splat": splats.CHECKS}
+_OVERRIDE_CHECKS: dict[Role, tuple[ConformanceCheck, ...]] = {
+    "mesh": overrides.MESH_CHECKS,
+    "splat": overrides.SPLAT_CHECKS,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +23,7 @@ class Result:
     """The outcome of one check on one back end."""
 
     role: str  # "mesh" or "splat".
-    topic: str  # "calibration", "depth", "occlusion", "labels", "rectangles" or "batches".
+    topic: str  # "calibration", "depth", "occlusion", "labels", "rectangles", "batches" or "overrides".
     claim: str  # What the check verifies, as a sentence.
     error: float  # The worst error measured. NaN if none could be, and then `problem` says why.
     limit: float
@@ -41,7 +45,13 @@ def check(*, mesh: str | MeshBackend | None = None, splat: str | SplatBackend | 
     }
     if not backends:
         raise InputError("There is nothing to check. Name a mesh back end, a splat back end, or both.")
-    return [_run(role, each, backend) for role, backend in backends.items() for each in _CHECKS[role]]
+    results = []
+    for role, backend in backends.items():
+        checks = _CHECKS[role]
+        if getattr(backend, "supports_overrides", False):
+            checks += _OVERRIDE_CHECKS[role]
+        results += [_run(role, each, backend) for each in checks]
+    return results
 
 
 def _run(role: Role, conformance_check: ConformanceCheck, backend: Any) -> Result:
