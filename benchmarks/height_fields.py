@@ -46,9 +46,10 @@ def _row(work: str, extra_bytes: int, side: int) -> Row:
 
 
 def _rows(mesh: str) -> Iterator[Row]:
-    """What each process holds with a small field is taken off, as is MuJoCo's own model."""
+    """The figures exclude what each process holds with a small field, and MuJoCo's own model."""
     side = SIDES[mesh]
-    small, large = _hills(8), _hills(side)
+    small = _hills(8)
+    large = _hills(side)
     _worker_peak_bytes(small, mesh)  # A worker that compiles holds more.
     fixed_bytes = _worker_peak_bytes(small, mesh)
     processes.forget_peak(os.getpid())

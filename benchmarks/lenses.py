@@ -22,7 +22,8 @@ GO2 = tickcam.Intrinsics(
 
 
 def _row(name: str, lens: tickcam.Intrinsics, at_most: float) -> Row:
-    kitchen, (model, data) = workloads.SPLATS["kitchen"], workloads.with_eye()
+    kitchen = workloads.SPLATS["kitchen"]
+    model, data = workloads.with_eye()
     lenses = {"lens": lens, "pinhole": replace(lens, model="pinhole", distortion=())}
     cameras = {key: tickcam.Camera(body="eye", intrinsics=each, rate_hz=None) for key, each in lenses.items()}
     rig = tickcam.Rig(cameras=cameras)

@@ -1,4 +1,4 @@
-"""32 x 1024 rays at the Go2, against `mj_multiRay` and Embree; and moving lidars, against the clock."""
+"""Rays at the Go2 against `mj_multiRay` and Embree, a BVH refit against a rebuild, and moving lidars."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -11,16 +11,18 @@ from benchmarks import workloads
 from benchmarks.measure import Row, faster, race
 from tickcam.geometry import transforms
 from tickcam.render.rays import RayScene
+from tickcam.render.rays.mesh_bvh import DeformingBvh, build_mesh
 from tickcam.scene.assets import Assets
 from tickcam.sim.visuals.assets import ModelAssetCache
 from tickcam.sim.visuals.visual_scene import read_visual_scene
 
 ORIGIN = np.array([0.4, 0, 0.3])
 FAR_M = 100.0
+CLOTH_SIDE = 129
 
 
 def _embree(model: mujoco.MjModel, data: mujoco.MjData) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """Return a caster on one tree of all visible triangles. It is built once, so nothing in it can move."""
+    """Return a caster on one BVH of all visible triangles. It is built once, so nothing in it can move."""
     try:
         from embreex import mesh_construction, rtcore_scene
     except ImportError:
@@ -50,15 +52,14 @@ def _sweep() -> Iterator[Row]:
     mujoco.mj_forward(model, data)
     up, around = np.meshgrid(np.radians(np.linspace(-23, 23, 32)), np.arange(1024) * 2 * np.pi / 1024)
     rays = np.dstack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)]).reshape(-1, 3)
-    appearance = read_visual_scene(model, tickcam.Scene(), ModelAssetCache())
-    scene = RayScene(appearance.world, Assets(appearance.assets.__getitem__))
-    motion = transforms.Motion(np.zeros(1), appearance.entities.poses(data)[None])
-    directions, times_s = rays.astype(np.float32), np.zeros(len(rays), np.float32)
-    groups, geoms, ranges = (
-        np.array([1, 1, 1, 0, 0, 0], np.uint8),
-        np.empty(len(rays), np.int32),
-        np.empty(len(rays)),
-    )
+    visuals = read_visual_scene(model, tickcam.Scene(), ModelAssetCache())
+    scene = RayScene(visuals.world, Assets(visuals.assets.__getitem__))
+    motion = transforms.Motion(np.zeros(1), visuals.entities.poses(data)[None])
+    directions = rays.astype(np.float32)
+    times_s = np.zeros(len(rays), np.float32)
+    groups = np.array([1, 1, 1, 0, 0, 0], np.uint8)
+    geoms = np.empty(len(rays), np.int32)
+    ranges = np.empty(len(rays))
 
     def origin(frame: int) -> np.ndarray:
         return ORIGIN + 0.01 * np.sin(frame * np.array([0.31, 0.23, 0.17]))
@@ -87,8 +88,31 @@ def _sweep() -> Iterator[Row]:
     yield faster("The same", ours_s, "Embree on one thread", embree_s)
 
 
+def _refit() -> Row:
+    """Update the BVH of a waving cloth, as each scan of a flex does."""
+    x, y = np.reshape(np.meshgrid(*[np.linspace(-1, 1, CLOTH_SIDE)] * 2), (2, -1))
+    grid = np.arange(CLOTH_SIDE**2, dtype=np.int32).reshape(CLOTH_SIDE, CLOTH_SIDE)
+    a, b, c, d = grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]
+    faces = np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
+    heights = [0.2 * np.sin(4 * x + phase) * np.cos(3 * y - phase) for phase in np.linspace(0, 2 * np.pi, 30)]
+    shapes = [{"vertices": np.column_stack([x, y, z]).astype(np.float32), "faces": faces} for z in heights]
+    deforming = DeformingBvh()
+
+    def refit(frame: int) -> object:
+        return deforming.update(shapes[frame % len(shapes)])
+
+    def rebuild(frame: int) -> object:
+        return build_mesh(shapes[frame % len(shapes)])
+
+    refit_s, rebuild_s = race(refit, rebuild)
+    return faster(
+        f"Lidar: a BVH refit for a cloth of {len(faces):,} triangles", refit_s, "a rebuild", rebuild_s
+    )
+
+
 def _in_kitchen(preset: str, at_least: float | None) -> Row:
-    kitchen, (model, data) = workloads.SPLATS["kitchen"], workloads.with_eye()
+    kitchen = workloads.SPLATS["kitchen"]
+    model, data = workloads.with_eye()
     rig = tickcam.Rig(lidars={"top": tickcam.Lidar(body="eye", preset=preset)})
     with tickcam.attach(model, data, rig, scene=kitchen.scene) as sensors:
         sensors.reset()
@@ -106,5 +130,6 @@ def _in_kitchen(preset: str, at_least: float | None) -> Row:
 
 def rows() -> Iterator[Row]:
     yield from _sweep()
+    yield _refit()
     yield _in_kitchen("velodyne-vlp16", None)
     yield _in_kitchen("livox-mid360", 3)

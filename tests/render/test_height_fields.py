@@ -1,4 +1,4 @@
-"""A height field is drawn from its heights, and looks as its mesh does at a small part of the memory."""
+"""A height field is drawn from its heights, and looks like its mesh in a fraction of the memory."""
 
 import tracemalloc
 from importlib.util import find_spec
@@ -43,11 +43,12 @@ def as_mesh(staged):
 
 @pytest.mark.parametrize("mesh", BACKENDS)
 @pytest.mark.parametrize("shape", [(2, 2, 1), (3, 7, 1), (8, 8, 0.4), (70, 41, 1)])
-def test_a_camera_sees_what_it_sees_of_the_mesh(shape, mesh):
+def test_a_camera_sees_a_height_field_as_it_sees_its_mesh(shape, mesh):
     staged = rough(*shape)
     for eye in EYES:
         view = staged.view(eye, (0, 0.3, 0), **SIZE)
-        ours, expected = composite(staged, view, mesh), composite(as_mesh(staged), view, mesh)
+        ours = composite(staged, view, mesh)
+        expected = composite(as_mesh(staged), view, mesh)
         assert (expected.objects == 0).sum() > 2000
         np.testing.assert_array_equal(ours.objects, expected.objects)
         np.testing.assert_allclose(ours.depth, expected.depth, rtol=1e-4)
@@ -55,11 +56,12 @@ def test_a_camera_sees_what_it_sees_of_the_mesh(shape, mesh):
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (3, 7), (70, 41)])
-def test_a_lidar_meets_what_it_meets_of_the_mesh(shape):
+def test_a_lidar_hits_a_height_field_as_it_hits_its_mesh(shape):
     staged = rough(*shape)
     for eye in [*EYES, (0, 0, -0.1)]:
         view = staged.view(eye, (0, 0.3, 0), **SIZE)
-        (objects, intensity), expected = scan(staged, view), scan(as_mesh(staged), view)
+        objects, intensity = scan(staged, view)
+        expected = scan(as_mesh(staged), view)
         assert (objects == 0).sum() > 2000
         np.testing.assert_array_equal(objects, expected[0])
         np.testing.assert_allclose(intensity, expected[1], atol=1e-4)

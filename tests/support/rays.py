@@ -1,12 +1,9 @@
-"""Fires rays at staged worlds."""
+"""Casts rays at test worlds."""
 
 import numpy as np
 
-from tickcam.geometry import transforms
 from tickcam.geometry.transforms import Motion
 from tickcam.render.rays import RayScene
-
-# A lidar that fires along the rays of a camera's pixels.
 
 
 def scan(staged, view):
@@ -18,7 +15,7 @@ def scan(staged, view):
         T_entity_sensor=view.T_world_camera,
         directions=rays / np.linalg.norm(rays, axis=1, keepdims=True),
         times_s=np.zeros(len(rays)),
-        motion=transforms.Motion(np.zeros(1), staged.poses[None]),
+        motion=Motion(np.zeros(1), staged.poses[None]),
         near_m=0.05,
         far_m=100.0,
     )
@@ -43,7 +40,7 @@ def fan(azimuths_deg, elevations_deg=0.0):
     )
 
 
-def cast(staged, eye, directions, **changes):
+def cast(staged, eye, directions, scene=None, **changes):
     """Cast from a point of entity 0, along its axes, in a world that stands still."""
     T_entity_sensor = np.eye(4)
     T_entity_sensor[:3, 3] = eye
@@ -56,4 +53,5 @@ def cast(staged, eye, directions, **changes):
         "near_m": 0.0,
         "far_m": 1000.0,
     }
-    return RayScene(staged.world, staged.assets).cast(**arguments | changes)
+    scene = scene or RayScene(staged.world, staged.assets)
+    return scene.cast(**arguments | changes)

@@ -1,10 +1,10 @@
-"""A height field as a grid of vertices, from which cameras and lidars take its triangles by index.
+"""A height field as a grid of vertices with implicit triangles, shared by cameras and lidars.
 
-A border of vertices at the depth of the base makes the walls cells of the same grid, and its last row leads
-back to the first y to make the underside. Cells that only pad the grid have no area.
+The grid has a border of vertices at the depth of the base, so the side walls are ordinary cells. A last row
+returns to the first y and forms the underside. Cells that only pad the grid have no area.
 
-Vertex v and those at v + 1, v + columns and v + columns + 1 make a cell. Its lower triangle has the number
-v, and its upper one v + points. So eight triangles of a row load as whole vectors.
+Vertices v, v + 1, v + columns and v + columns + 1 make a cell. Its lower triangle has the index v, and its
+upper one v + points. So a corner of eight neighbouring triangles is one SIMD load for each axis.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_within_limits
 
 # Cells are culled in blocks of this size.
-BLOCK_COLUMNS, BLOCK_ROWS = 8, 2
+BLOCK_COLUMNS = 8
+BLOCK_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,18 @@ def height_grid(digest: str, assets: Assets) -> HeightGrid:
 
 
 def _build(field: Arrays) -> HeightGrid:
-    heights, size = field["heights"], field["size"]
-    is_shaped = heights.ndim == 2 and heights.size and is_within_limits(*heights.shape) and size.shape == (4,)
-    if not (is_shaped and np.isfinite(heights).all() and np.isfinite(size).all()):
+    heights = field["heights"]
+    size = field["size"]
+    has_valid_shape = (
+        heights.ndim == 2 and heights.size and is_within_limits(*heights.shape) and size.shape == (4,)
+    )
+    if not (has_valid_shape and np.isfinite(heights).all() and np.isfinite(size).all()):
         raise SceneError("A height field needs a finite size and a grid of finite heights. Check its data.")
     half_x, half_y, top, base = size
     rows, columns = heights.shape
-    xs = _bordered(half_x, columns, BLOCK_COLUMNS)
-    # The underside has its own row of blocks, or their boxes would hold the whole terrain.
-    ys = np.append(_bordered(half_y, rows, BLOCK_ROWS), [-half_y] * BLOCK_ROWS)
+    xs = _axis_coordinates(half_x, columns, BLOCK_COLUMNS)
+    # The underside has its own row of blocks, or the boxes around the last blocks would span the terrain.
+    ys = np.append(_axis_coordinates(half_y, rows, BLOCK_ROWS), [-half_y] * BLOCK_ROWS)
     vertices = np.empty((3, len(ys), len(xs)), np.float32)
     vertices[0] = xs
     vertices[1] = ys[:, None]
@@ -61,7 +65,7 @@ def _build(field: Arrays) -> HeightGrid:
     return HeightGrid(vertices)
 
 
-def _bordered(half_length: float, points: int, block: int) -> np.ndarray:
+def _axis_coordinates(half_length: float, points: int, block: int) -> np.ndarray:
     """Return the coordinates along one axis, with the first and last repeated up to whole blocks."""
     padding = -(points + 1) % block
     return np.pad(np.linspace(-half_length, half_length, points), (1, 1 + padding), mode="edge")

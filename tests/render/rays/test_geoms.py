@@ -39,9 +39,11 @@ def assert_agrees_with_mujoco(model, eye, directions, tolerance_m, data=None, or
     """Compare ranges, objects and the cosine of incidence, and return the hits."""
     data = data or mujoco.MjData(model)
     staged = stage_model(model, data)
-    hits, directions = cast(staged, eye, directions, origins=origins), unit(directions).astype(np.float64)
+    hits = cast(staged, eye, directions, origins=origins)
+    directions = unit(directions).astype(np.float64)
     starts = np.broadcast_to(np.add(eye, 0.0 if origins is None else origins), directions.shape)
-    ranges_m, objects = np.zeros(len(directions)), np.zeros(len(directions), np.int32)
+    ranges_m = np.zeros(len(directions))
+    objects = np.zeros(len(directions), np.int32)
     normals = np.zeros_like(directions)
     for n, ray in enumerate(zip(starts, directions, strict=True)):
         ranges_m[n] = mujoco.mj_ray(model, data, *ray, DRAWN_GROUPS, True, -1, objects[n : n + 1], normals[n])
@@ -116,12 +118,13 @@ def test_two_thousand_geoms_agree_with_mujoco():
 def test_range_to_a_wall_grows_with_the_secant_and_intensity_falls_with_the_cosine():
     azimuths_deg = np.linspace(-80, 80, 33)
     staged = stage_model(model_of(wall_at(2, 'rgba="1 0.5 0 0.1"')))
-    hits, cosines = cast(staged, (0, 0, 0), fan(azimuths_deg)), np.cos(np.radians(azimuths_deg))
+    hits = cast(staged, (0, 0, 0), fan(azimuths_deg))
+    cosines = np.cos(np.radians(azimuths_deg))
     np.testing.assert_allclose(hits.ranges_m, 2 / cosines, atol=1e-4)
     np.testing.assert_allclose(hits.intensity, (0.2126 + 0.7152 / 2) * cosines, atol=1e-5)
 
 
-def test_a_texture_counts_by_its_mean_colour():
+def test_a_texture_counts_by_its_mean_color():
     assets = """<texture name="t" type="2d" builtin="checker" rgb1="0 1 0" rgb2="0 0 0" width="8" height="8"/>
         <material name="m" texture="t" rgba="1 0.8 1 1"/>"""
     hits = cast(stage_model(model_of(wall_at(2, 'material="m"'), assets)), (0, 0, 0), fan(0))
@@ -143,7 +146,8 @@ def test_a_surface_that_is_too_near_blocks_the_ray():
 
 
 def test_rays_pass_through_ignored_objects_but_not_through_others():
-    housing, arm = '<geom size="0.1"/>', '<geom type="capsule" size="0.05 0.3" pos="1 0 0"/>'
+    housing = '<geom size="0.1"/>'
+    arm = '<geom type="capsule" size="0.05 0.3" pos="1 0 0"/>'
     staged = stage_model(model_of(housing + arm + '<geom type="plane" size="0 0 1" pos="0 0 -1"/>'))
     directions = [(1, 0, 0), (0, 0, -1)]
     for ignored, objects in {(): [0, 0], (0,): [1, 2], (0, 2, 99): [1, -1], (0, 1, 2): [-1, -1]}.items():
@@ -154,10 +158,12 @@ def test_rays_pass_through_ignored_objects_but_not_through_others():
 def test_no_ray_slips_through_the_edges_or_corners_of_a_closed_mesh(offset_m):
     rng = np.random.default_rng(5)
     points = random_directions(3000)
-    faces, vertices = ConvexHull(points).simplices, points * np.float32([3, 1, 0.5]) + np.float32(offset_m)
+    faces = ConvexHull(points).simplices
+    vertices = points * np.float32([3, 1, 0.5]) + np.float32(offset_m)
     shares = rng.random((len(faces), 1))
     on_edges = vertices[faces[:, 0]] * shares + vertices[faces[:, 1]] * (1 - shares)
-    staged, targets = stage_mesh(vertices, faces), np.vstack([vertices, on_edges])
+    staged = stage_mesh(vertices, faces)
+    targets = np.vstack([vertices, on_edges])
     for eye in offset_m + rng.uniform(-0.2, 0.2, (10, 3)):
         ranges_m = cast(staged, eye, targets - eye).ranges_m
         np.testing.assert_allclose(ranges_m, np.linalg.norm(targets - eye, axis=1), atol=1e-3)
@@ -177,7 +183,8 @@ def test_no_ray_slips_along_the_faces_of_the_boxes_around_a_grid():
 
 def test_degenerate_triangles_hide_nothing():
     wall = [(5, -50, -50), (5, 50, -50), (5, 0, 50)]
-    line, broken = [(1, 1, 0), (1, 2, 0), (1, 3, 0)], [(np.nan, 0, 0), (np.inf, 0, 0)]
+    line = [(1, 1, 0), (1, 2, 0), (1, 3, 0)]
+    broken = [(np.nan, 0, 0), (np.inf, 0, 0)]
     faces = [(0, 1, 2), (3, 4, 5), (3, 3, 4), (0, 6, 2), (7, 1, 2)] + [(3, 3, 3)] * 5000
     directions = fan(np.linspace(-60, 40, 101))
     hits = cast(stage_mesh(wall + line + broken, faces), (0, 0, 0), directions)
@@ -187,21 +194,22 @@ def test_degenerate_triangles_hide_nothing():
 
 @pytest.mark.parametrize("leaf_size", [1, 8])
 @pytest.mark.parametrize("spread", ["same", "doubling", "overflowing"])
-def test_a_tree_holds_each_item_once_and_is_never_deeper_than_the_stack(spread, leaf_size):
+def test_a_bvh_holds_each_item_once_and_is_never_deeper_than_the_stack(spread, leaf_size):
     lows = {
         "same": np.ones(4000),
         "doubling": 2 ** np.linspace(-60, 60, 4000),
         "overflowing": np.arange(4000) * 8e34,
     }
     boxes = np.zeros((4000, bvh.BOX_WORDS), np.float32)
-    boxes[:, :3], boxes[:, 4:7] = lows[spread][:, None], -1.01 * lows[spread][:, None]
-    layout = bvh.arrange(boxes, leaf_size)
-    depths = np.ones(len(layout.children), int)
-    for node, children in enumerate(layout.children):
+    boxes[:, :3] = lows[spread][:, None]
+    boxes[:, 4:7] = -1.01 * lows[spread][:, None]
+    topology = bvh.build_topology(boxes, leaf_size)
+    depths = np.ones(len(topology.children), int)
+    for node, children in enumerate(topology.children):
         depths[children[children >= 0]] = depths[node] + 1
     assert depths.max() <= bvh.DEPTH_MAX
-    assert np.diff(layout.leaves).max() <= leaf_size
-    assert sorted(np.concatenate([layout.order[start:end] for start, end in layout.leaves])) == list(
+    assert np.diff(topology.leaves).max() <= leaf_size
+    assert sorted(np.concatenate([topology.order[start:end] for start, end in topology.leaves])) == list(
         range(4000)
     )
 
@@ -211,7 +219,8 @@ def test_a_scene_far_from_the_origin_keeps_its_precision():
     model = model_of(
         floor + '<body pos="4000000.3 -5000000.1 2001"><geom type="box" size=".3 .4 .5"/></body>'
     )
-    staged, eye = stage_model(model), np.array([3999998.123, -5000000.1, 2001.234])
+    staged = stage_model(model)
+    eye = np.array([3999998.123, -5000000.1, 2001.234])
     T_entity_sensor = np.eye(4)
     T_entity_sensor[:3, 3] = eye - staged.poses[1, :3]
     for mount in ({}, {"entity": 1, "T_entity_sensor": T_entity_sensor}):
@@ -220,7 +229,8 @@ def test_a_scene_far_from_the_origin_keeps_its_precision():
 
 
 def test_another_world_of_the_same_assets_fetches_nothing():
-    staged, fetched = stage_mesh([(2, -5, -5), (2, 5, -5), (2, 0, 5)], [(0, 1, 2)]), []
+    staged = stage_mesh([(2, -5, -5), (2, 5, -5), (2, 0, 5)], [(0, 1, 2)])
+    fetched = []
     fetch = staged.assets._fetch
     staged.assets = Assets(lambda digest: fetched.append(digest) or fetch(digest))
     assert cast(staged, (0, 0, 0), fan(0)).ranges_m[0] == 2

@@ -12,9 +12,8 @@ from tickcam.geometry.transforms import Motion
 from tickcam.render.backend import NOTHING
 from tickcam.render.kernels import threads
 from tickcam.render.splat.cpu import CpuSplats
+from tickcam.scene.gaussians import SH_C0
 from tickcam.scene.world import Entity, Geom
-
-SH_0 = 0.28209479177387814
 
 
 def cloud_of(means, scales, opacities=0.9, quats_wxyz=(1, 0, 0, 0), color=(0.5, 0.5, 0.5)):
@@ -24,7 +23,7 @@ def cloud_of(means, scales, opacities=0.9, quats_wxyz=(1, 0, 0, 0), color=(0.5, 
         "quats_wxyz": np.full((count, 4), quats_wxyz, np.float32),
         "scales": np.full((count, 3), scales, np.float32),
         "opacities": np.full(count, opacities, np.float32),
-        "sh": np.full((count, 3), (np.array(color) - 0.5) / SH_0, np.float32)[:, None],
+        "sh": np.full((count, 3), (np.array(color) - 0.5) / SH_C0, np.float32)[:, None],
     }
 
 
@@ -52,19 +51,21 @@ def closest_approach(offsets, lines, opacities):
 
 def slow_twin(staged, eye, directions):
     """Sort every Gaussian of every splat along every ray, in float64."""
-    whiten, means, opacities, objects = [], [], [], []
+    whiten = []
+    means = []
+    opacities = []
+    objects = []
     for splat in staged.world.splats:
-        cloud, turn = (
-            staged.assets.arrays(splat.asset),
-            Rotation.from_quat(splat.quat_wxyz, scalar_first=True),
-        )
-        axes = turn.as_matrix() @ Rotation.from_quat(cloud["quats_wxyz"], scalar_first=True).as_matrix()
+        cloud = staged.assets.arrays(splat.asset)
+        rotation = Rotation.from_quat(splat.quat_wxyz, scalar_first=True)
+        axes = rotation.as_matrix() @ Rotation.from_quat(cloud["quats_wxyz"], scalar_first=True).as_matrix()
         whiten.append(axes.swapaxes(1, 2) / (splat.scale * cloud["scales"][..., None]))
-        means.append(splat.pos + splat.scale * turn.apply(cloud["means"].astype(np.float64)))
+        means.append(splat.pos + splat.scale * rotation.apply(cloud["means"].astype(np.float64)))
         opacities.append(cloud["opacities"])
         objects.append(np.full(len(axes), splat.object))
     whiten, means, opacities, objects = map(np.concatenate, (whiten, means, opacities, objects))
-    means, found = means - eye, []
+    means = means - eye
+    found = []
     to_means = np.einsum("nij,nj->ni", whiten, means)
     for direction in unit(directions).astype(np.float64):
         depths = means @ direction
@@ -91,7 +92,8 @@ def slow_twin(staged, eye, directions):
 
 def assert_agrees_with_twin(staged, eye, directions):
     """A ray that comes within rounding of one half may end on the next Gaussian."""
-    hits, (ranges_m, objects) = cast(staged, eye, directions), slow_twin(staged, eye, directions)
+    hits = cast(staged, eye, directions)
+    ranges_m, objects = slow_twin(staged, eye, directions)
     assert np.mean(np.isclose(hits.ranges_m, ranges_m, atol=5e-4, rtol=0) & (hits.objects == objects)) >= 0.99
     assert np.isfinite(ranges_m).mean() > 0.3
     return hits
@@ -137,10 +139,8 @@ def test_splats_and_a_geom_hide_each_other_from_both_sides():
 
 def test_a_splat_rides_on_its_moving_entity():
     staged = stage_clouds(card_at(1), scale=2.0)
-    splats, entities = (
-        (replace(staged.world.splats[0], entity=1),),
-        (Entity(name="world"), Entity(name="door")),
-    )
+    splats = (replace(staged.world.splats[0], entity=1),)
+    entities = (Entity(name="world"), Entity(name="door"))
     staged.world = replace(staged.world, splats=splats, entities=entities)
     poses = np.tile(staged.poses, (2, 2, 1))
     poses[0, 1] = (1, 0, 0, np.cos(0.4), 0, 0, np.sin(0.4))
@@ -151,7 +151,7 @@ def test_a_splat_rides_on_its_moving_entity():
     np.testing.assert_allclose(hits.ranges_m, -10 * times_s + 2 / np.cos(8 * times_s), atol=1e-5)
 
 
-def test_intensity_follows_colour_tint_and_incidence():
+def test_intensity_follows_color_tint_and_incidence():
     azimuths_deg = np.array([0, 30, 70])
     staged = stage_clouds(card_at(2, color=(1, 0.4, 0)), tint=(0.5, 1.0, 1.0), scale=3.0)
     expected = (0.2126 / 2 + 0.7152 * 0.4) * np.cos(np.radians(azimuths_deg))
@@ -161,7 +161,9 @@ def test_intensity_follows_colour_tint_and_incidence():
 def test_degenerate_gaussians_hide_nothing():
     junk = cloud_of([(1, 0.01, 0.02)] * 3000, 0.0, 1.0)
     junk["scales"][:4] = [(5, 0, 0), (1, 1, 1), (1, 1, 1), (1, 1, 1)]
-    junk["opacities"][1], junk["quats_wxyz"][2], junk["means"][3] = 0, 0, np.nan
+    junk["opacities"][1] = 0
+    junk["quats_wxyz"][2] = 0
+    junk["means"][3] = np.nan
     staged = stage_clouds(junk, card_at(2), cloud_of([(1, 0, 0)], 1.0, 0.001))
     directions = fan(np.linspace(-60, 60, 121))
     np.testing.assert_allclose(cast(staged, (0, 0, 0), directions).ranges_m, 2 / directions[:, 0], rtol=1e-5)
@@ -234,7 +236,8 @@ def test_gaussians_that_a_camera_clips_are_left_out():
 def test_the_bytes_depend_on_neither_the_threads_nor_the_other_rays(monkeypatch):
     staged = stage_clouds(random_cloud(1000, 2))
     box = Geom(object=9, entity=0, shape="box", size=(0.2, 1, 1), pos=(0.6, 0, 0))
-    staged.world, directions = replace(staged.world, geoms=(box,)), random_directions(20_000)
+    staged.world = replace(staged.world, geoms=(box,))
+    directions = random_directions(20_000)
     results = []
     for count, order in ((1, 1), (2, 1), (5, -1)):
         monkeypatch.setattr(threads, "thread_count", lambda count=count: count)

@@ -1,4 +1,4 @@
-"""Casts a lidar's rays at geoms and splats."""
+"""Ray casting against geoms and splats. docs/lidar-method.md describes how."""
 
 from tickcam.render.rays.scene import RayHits, RayScene
 

@@ -1,25 +1,27 @@
-"""The geoms or the splats of a world as one table, and the tree over them that each cast builds."""
+"""Tables of geom or splat instances, and the top-level BVH (TLAS) that each cast builds over one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tickcam.geometry import transforms
 from tickcam.render import primitives
-from tickcam.render.height_grid import HeightGrid
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import Pointer, Record, borrow, int_pointer
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.vec3 import Float3, add, as_vec3, dot, rotate
 from tickcam.render.rays import bvh
-from tickcam.render.rays.motion import LINK, STILL, Shot, Tracks
+from tickcam.render.rays.bvh import Bvh
+from tickcam.render.rays.motion import STATIC, TRACKED_TRANSFORM, MotionKeys
+from tickcam.render.rays.ray_batch import TimedRay
 from tickcam.scene.world import Geom, PlacedSplat
 
-TREE = -1  # The shape of a mesh or a splat.
+BVH_SHAPE = -1  # The shape code of a mesh, a height field or a splat.
 
-# A moving instance has its own bounds in each slice of a sweep. More slices are tighter, but cost a fit each.
+# A moving instance is bounded separately in each time slice of a sweep. More slices give tighter bounds, but
+# each costs a refit of the TLAS.
 _SLICES_MAX = 10
 
 _INSTANCE = np.dtype(
@@ -29,121 +31,135 @@ _INSTANCE = np.dtype(
         ("shape", "i8"),
         ("size", "f4", 3),
         ("albedo", "f4", 3),  # What each of red, green and blue adds to the intensity.
-        ("nodes", "i8"),  # The addresses of its tree.
+        ("nodes", "i8"),  # The addresses of its BVH's arrays; 0 if it has none.
         ("leaves", "i8"),
         ("grid_vertices", "i8"),  # These three are 0 for all but a height field.
         ("grid_columns", "i8"),
         ("grid_points", "i8"),
         ("T_local_entity", "f8", (3, 4)),
-        ("box", "f8", (4, 3)),  # In the entity's frame: three half-edges and the centre.
+        ("local_frame", "f8", (4, 3)),  # In the entity's frame: the three scaled axes, and the origin.
+        ("box", "f8", (4, 3)),  # An oriented box in the entity's frame: three half-edges, and the centre.
+        ("is_unbounded", "?"),  # An endless plane, which no box holds.
     ],
     align=True,
 )
-_CENTRE = 3
+_CENTER = 3
 
 
-class Part(NamedTuple):
-    """A geom or a splat, with what its assets add."""
-
-    source: Geom | PlacedSplat
-    albedo: np.ndarray  # (3,)
-    tree: bvh.Tree | None  # None for a primitive.
-    grid: HeightGrid | None = None
-
-
-class Stage(NamedTuple):
-    """The instances as one cast sees them."""
+class Tlas(NamedTuple):
+    """The instances as posed for one cast."""
 
     instances: np.ndarray  # (instances,) of _INSTANCE.
-    links: np.ndarray  # (instances,) of LINK, to each one's own frame.
-    endless: np.ndarray  # int32: the instances that no box holds.
-    nodes: np.ndarray  # (slices, nodes, 7, 8); no slices if no instance is in the tree.
-    of_leaf: np.ndarray  # int32: the instance that each leaf is.
-    slice_of_knot: np.ndarray  # (knots,) int64.
+    to_local: np.ndarray  # (instances,) of TRACKED_TRANSFORM, to each one's own frame.
+    unbounded: np.ndarray  # int32: the instances outside the BVH, which every ray tests.
+    nodes: np.ndarray  # (slices, nodes, 7, 8); no slices if the BVH is empty.
+    instance_of_leaf: np.ndarray  # int32.
+    slice_of_key: np.ndarray  # (keys,) int64.
 
 
-def _local_bounds(part: Part) -> tuple[Sequence[float], Sequence[float]] | np.ndarray:
-    if part.tree:
-        return part.tree.bounds
-    assert isinstance(part.source, Geom)
-    x, y, z = primitives.half_extents(part.source.shape, part.source.size)
-    return (-x, -y, -z), (x, y, z)
+def make_instances(sources: Sequence[Geom | PlacedSplat]) -> np.ndarray:
+    """Return a row for each geom or splat, with no albedo and no BVH yet."""
+    instances = np.zeros(len(sources), _INSTANCE)
+    if not sources:
+        return instances
+    instances["object"] = [source.object for source in sources]
+    instances["entity"] = [source.entity for source in sources]
+    T_entity_local = transforms.transform_from_pose([(*source.pos, *source.quat_wxyz) for source in sources])
+    scales = np.reshape([getattr(source, "scale", 1.0) for source in sources], (-1, 1, 1))
+    instances["T_local_entity"] = transforms.invert(T_entity_local)[:, :3] / scales
+    instances["local_frame"][:, :_CENTER] = T_entity_local[:, :3, :3].swapaxes(1, 2) * scales
+    instances["local_frame"][:, _CENTER] = T_entity_local[:, :3, 3]
+
+    instances["shape"] = BVH_SHAPE
+    solids = {
+        row: each for row, each in enumerate(sources) if isinstance(each, Geom) and each.shape != "mesh"
+    }
+    rows = list(solids)
+    instances["shape"][rows] = [primitives.SHAPE_CODES[geom.shape] for geom in solids.values()]
+    instances["size"][rows] = np.reshape([geom.size for geom in solids.values()], (-1, 3))
+    halves = np.reshape([primitives.half_extents(geom.shape, geom.size) for geom in solids.values()], (-1, 3))
+    _set_bounds(instances, rows, np.stack([-halves, halves], axis=1))
+    return instances
 
 
-class Instances:
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self._trees = [part.tree for part in parts]  # The table holds only their addresses.
-        self._grids = [part.grid for part in parts]
-        self._table = table = np.zeros(len(parts), _INSTANCE)
-        self._endless = np.zeros(len(parts), bool)
-        if not parts:
-            return
-        sources = [part.source for part in parts]
-        table["object"], table["entity"] = [s.object for s in sources], [s.entity for s in sources]
-        table["shape"] = [primitives.SHAPE_CODES.get(getattr(s, "shape", ""), TREE) for s in sources]
-        table["size"] = [getattr(s, "size", transforms.ORIGIN) for s in sources]
-        table["albedo"] = [part.albedo for part in parts]
-        table["nodes"] = [each.nodes.ctypes.data if each else 0 for each in self._trees]
-        table["leaves"] = [each.leaves.ctypes.data if each else 0 for each in self._trees]
-        table["grid_vertices"] = [grid.vertices.ctypes.data if grid else 0 for grid in self._grids]
-        table["grid_columns"] = [grid.columns if grid else 0 for grid in self._grids]
-        table["grid_points"] = [grid.points if grid else 0 for grid in self._grids]
+def set_bvhs(instances: np.ndarray, bvhs: Mapping[int, Bvh | None]) -> None:
+    """Point rows at their BVHs, which the caller must keep alive. None means nothing to hit."""
+    for name in ("nodes", "grid_vertices", "grid_columns", "grid_points"):
+        instances[name][list(bvhs)] = 0
+    present = {row: each for row, each in bvhs.items() if each}
+    rows = list(present)
+    instances["nodes"][rows] = [each.nodes.ctypes.data for each in present.values()]
+    instances["leaves"][rows] = [each.leaves.ctypes.data for each in present.values()]
+    for row, each in present.items():
+        if each.grid:
+            instances["grid_vertices"][row] = each.grid.vertices.ctypes.data
+            instances["grid_columns"][row] = each.grid.columns
+            instances["grid_points"][row] = each.grid.points
+    _set_bounds(instances, rows, np.reshape([each.bounds for each in present.values()], (-1, 2, 3)))
 
-        T_entity_local = transforms.transform_from_pose([(*s.pos, *s.quat_wxyz) for s in sources])
-        scales = np.reshape([getattr(s, "scale", 1.0) for s in sources], (-1, 1, 1))
-        table["T_local_entity"] = transforms.invert(T_entity_local)[:, :3] / scales
-        bounds = np.array([_local_bounds(part) for part in parts], np.float64)
-        self._endless[:] = ~np.isfinite(bounds).all(axis=(1, 2))
-        bounds[self._endless] = 0
-        axes = T_entity_local[:, :3, :3].swapaxes(1, 2) * scales
-        table["box"][:, :_CENTRE] = axes * (bounds[:, 1] - bounds[:, 0])[..., None] / 2
-        table["box"][:, _CENTRE] = T_entity_local[:, :3, 3] + (bounds.mean(axis=1)[:, None] @ axes)[:, 0]
 
-    def __len__(self) -> int:
-        return len(self._table)
+def has_surface(instances: np.ndarray) -> np.ndarray:
+    """Return which rows are primitives or have a BVH. Only those may go into a TLAS."""
+    return (instances["shape"] != BVH_SHAPE) | (instances["nodes"] != 0)
 
-    def stage(self, tracks: Tracks, ignored: Sequence[int]) -> Stage:
-        """Place the instances for one cast, and build a tree over those that are not ignored."""
-        shown = np.isin(self._table["object"], list(ignored), invert=True) if len(ignored) else True
-        endless = np.flatnonzero(self._endless & shown).astype(np.int32)
-        boxed = np.flatnonzero(~self._endless & shown).astype(np.int32)
-        links = np.empty(len(self), LINK)
-        _link(self._table, tracks, links)
-        knots = len(tracks.times_s)
-        steps_per_slice = math.ceil(knots / (_SLICES_MAX if tracks.steps.size else 1))
-        slice_of_knot = np.arange(knots) // steps_per_slice
-        if not len(boxed):
-            nodes = np.empty((0, 0, bvh.CHILDREN_ROW + 1, LANES), np.int32)
-            return Stage(self._table, links, endless, nodes, boxed, slice_of_knot)
-        boxes = np.full((slice_of_knot[-1] + 1, len(boxed), bvh.BOX_WORDS), np.inf, np.float32)
-        _sweep_boxes(self._table, boxed, tracks, slice_of_knot, boxes)
-        layout = bvh.arrange(boxes.min(axis=0), 1)
-        nodes = bvh.fit(layout, boxes.take(layout.order, axis=1))
-        return Stage(
-            self._table, links, endless, nodes, boxed[layout.order[layout.leaves[:, 0]]], slice_of_knot
-        )
+
+def _set_bounds(instances: np.ndarray, rows: list[int], bounds: np.ndarray) -> None:
+    """`bounds` has the (rows, 2, 3) low and high corners, in each instance's own frame."""
+    is_unbounded = ~np.isfinite(bounds).all(axis=(1, 2))
+    instances["is_unbounded"][rows] = is_unbounded
+    low, high = np.where(is_unbounded[:, None, None], 0.0, bounds).swapaxes(0, 1)[..., None]
+    axes = instances["local_frame"][rows, :_CENTER]
+    origins = instances["local_frame"][rows, _CENTER]
+    instances["box"][rows, :_CENTER] = axes * (high - low) / 2
+    instances["box"][rows, _CENTER] = origins + (axes * (high + low) / 2).sum(axis=1)
+
+
+def build_tlas(instances: np.ndarray, keys: MotionKeys, ignored: Sequence[int]) -> Tlas:
+    """Pose the instances for one cast, and build a BVH over those whose objects are not ignored."""
+    is_used = np.isin(instances["object"], list(ignored), invert=True) if len(ignored) else True
+    unbounded = np.flatnonzero(instances["is_unbounded"] & is_used).astype(np.int32)
+    bounded = np.flatnonzero(~instances["is_unbounded"] & is_used).astype(np.int32)
+    to_local = np.empty(len(instances), TRACKED_TRANSFORM)
+    _fill_to_local(instances, keys, to_local)
+    key_count = len(keys.times_s)
+    keys_per_slice = math.ceil(key_count / (_SLICES_MAX if keys.segments.size else 1))
+    slice_of_key = np.arange(key_count) // keys_per_slice
+    if not len(bounded):
+        nodes = np.empty((0, 0, bvh.CHILDREN_ROW + 1, LANES), np.int32)
+        return Tlas(instances, to_local, unbounded, nodes, bounded, slice_of_key)
+    boxes = np.full((slice_of_key[-1] + 1, len(bounded), bvh.BOX_WORDS), np.inf, np.float32)
+    _fill_swept_boxes(instances, bounded, keys, slice_of_key, boxes)
+    topology = bvh.build_topology(boxes.min(axis=0), 1)
+    nodes = bvh.fit_nodes(topology, boxes.take(topology.order, axis=1))
+    instance_of_leaf = bounded[topology.order[topology.leaves[:, 0]]]
+    return Tlas(instances, to_local, unbounded, nodes, instance_of_leaf, slice_of_key)
 
 
 @inline
-def _last_pose(tracks: Tracks, entity: int) -> tuple[Float3, float, Float3]:
-    pose = tracks.last_poses[entity]
+def _last_pose(keys: MotionKeys, entity: int) -> tuple[Float3, float, Float3]:
+    pose = keys.last_poses[entity]
     return as_vec3(pose), pose[3], (pose[4], pose[5], pose[6])
 
 
 @kernel
-def _link(instances: np.ndarray, tracks: Tracks, links: np.ndarray) -> None:
-    tracks = borrow(tracks)
+def _fill_to_local(instances: np.ndarray, keys: MotionKeys, to_local: np.ndarray) -> None:
+    """A static entity's pose is folded into the matrix. A moving one's is applied ray by ray."""
+    keys = borrow(keys)
     for index in range(len(instances)):
-        instance, link = instances[index], links[index]
-        link.track = tracks.of_entity[instance.entity]
-        position, w, xyz = _last_pose(tracks, instance.entity)
-        T, matrix = instance.T_local_entity, link.matrix
+        instance = instances[index]
+        transform = to_local[index]
+        transform.track = keys.track_of_entity[instance.entity]
+        position, w, xyz = _last_pose(keys, instance.entity)
+        T = instance.T_local_entity
         for axis in range(3):
-            row, shift = (T[axis, 0], T[axis, 1], T[axis, 2]), T[axis, 3]
-            if link.track == STILL:
+            row = T[axis, 0], T[axis, 1], T[axis, 2]
+            shift = T[axis, 3]
+            if transform.track == STATIC:
                 row = rotate(w, xyz, row)
                 shift -= dot(row, position)
-            matrix[axis, 0], matrix[axis, 1], matrix[axis, 2], matrix[axis, 3] = row[0], row[1], row[2], shift
+            for column in range(3):
+                transform.matrix[axis, column] = row[column]
+            transform.matrix[axis, 3] = shift
 
 
 @inline
@@ -153,57 +169,61 @@ def _box_row(instance: Record, row: int) -> Float3:
 
 @inline
 def _posed_box(instance: Record, position: Float3, w: float, xyz: Float3) -> tuple[Float3, Float3]:
-    """Return the centre and the half-lengths along the cast frame's axes."""
+    """Return the centre and the half-lengths of the instance's axis-aligned box in the cast frame."""
     half = 0.0, 0.0, 0.0
     for edge in range(3):
         x, y, z = rotate(w, xyz, _box_row(instance, edge))
         half = add(half, (abs(x), abs(y), abs(z)))
-    return add(rotate(w, xyz, _box_row(instance, _CENTRE)), position), half
+    return add(rotate(w, xyz, _box_row(instance, _CENTER)), position), half
 
 
 @inline
-def _include(boxes: np.ndarray, part: int, item: int, box: tuple[Float3, Float3], margin: float) -> None:
-    centre, half = box
+def _grow_box(
+    boxes: np.ndarray, time_slice: int, item: int, box: tuple[Float3, Float3], margin: float
+) -> None:
+    center, half = box
     for axis in range(3):
-        reach, high = half[axis] + margin, bvh.HIGH + axis
-        boxes[part, item, axis] = min(boxes[part, item, axis], centre[axis] - reach)
-        boxes[part, item, high] = min(boxes[part, item, high], -centre[axis] - reach)
+        extent = half[axis] + margin
+        high = bvh.HIGH + axis
+        boxes[time_slice, item, axis] = min(boxes[time_slice, item, axis], center[axis] - extent)
+        boxes[time_slice, item, high] = min(boxes[time_slice, item, high], -center[axis] - extent)
 
 
 @kernel
-def _sweep_boxes(
-    instances: np.ndarray, boxed: np.ndarray, tracks: Tracks, slice_of_knot: np.ndarray, boxes: np.ndarray
+def _fill_swept_boxes(
+    instances: np.ndarray, bounded: np.ndarray, keys: MotionKeys, slice_of_key: np.ndarray, boxes: np.ndarray
 ) -> None:
-    """Bound each instance over each slice of time."""
-    tracks, boxes = borrow((tracks, boxes))
-    for item in range(len(boxed)):
-        instance = instances[boxed[item]]
-        track = tracks.of_entity[instance.entity]
-        if track == STILL:
-            position, w, xyz = _last_pose(tracks, instance.entity)
+    """Bound each instance over each time slice."""
+    keys, boxes = borrow((keys, boxes))
+    for item in range(len(bounded)):
+        instance = instances[bounded[item]]
+        track = keys.track_of_entity[instance.entity]
+        if track == STATIC:
+            position, w, xyz = _last_pose(keys, instance.entity)
             box = _posed_box(instance, position, w, xyz)
-            for part in range(len(boxes)):
-                _include(boxes, part, item, box, 0.0)
+            for time_slice in range(len(boxes)):
+                _grow_box(boxes, time_slice, item, box, 0.0)
             continue
         radius = 0.0
         for row in range(4):
             radius += math.sqrt(dot(_box_row(instance, row), _box_row(instance, row)))
         margin = 0.0
-        for knot in range(len(slice_of_knot)):
-            step = tracks.steps[knot, track]
-            p, q = step.position, step.quat
+        for key in range(len(slice_of_key)):
+            segment = keys.segments[key, track]
+            p = segment.position
+            q = segment.quat
             position = np.float64(p[0]), np.float64(p[1]), np.float64(p[2])
             xyz = np.float64(q[1]), np.float64(q[2]), np.float64(q[3])
             box = _posed_box(instance, position, np.float64(q[0]), xyz)
-            if knot > 0:
-                _include(boxes, slice_of_knot[knot - 1], item, box, margin)
-            # An arc of twice the quaternion's angle leaves its chord by no more than this.
-            margin = radius * (step.angle**2 / 2 + 1e-6)
-            _include(boxes, slice_of_knot[knot], item, box, margin)
+            if key > 0:
+                _grow_box(boxes, slice_of_key[key - 1], item, box, margin)
+            # A point turns through twice the quaternion's angle, and strays from its chord by at most this.
+            margin = radius * (segment.angle**2 / 2 + 1e-6)
+            _grow_box(boxes, slice_of_key[key], item, box, margin)
 
 
 @inline
-def nodes_at(stage: Stage, shot: Shot) -> Pointer:
-    """Return the tree over the instances at the moment of a ray."""
-    offset = stage.slice_of_knot[np.uint64(shot.knot)] * stage.nodes.strides[0]
-    return int_pointer(np.int64(stage.nodes.ctypes.data) + offset)
+def nodes_at(tlas: Tlas, ray: TimedRay) -> Pointer:
+    """Return the TLAS nodes for the time slice of a ray."""
+    offset = tlas.slice_of_key[np.uint64(ray.key)] * tlas.nodes.strides[0]
+    return int_pointer(np.int64(tlas.nodes.ctypes.data) + offset)

@@ -1,4 +1,4 @@
-"""The kernel that finds each ray's first primitive or mesh."""
+"""The closest-hit kernel for primitives, meshes and height fields."""
 
 from typing import Any, NamedTuple
 
@@ -7,20 +7,20 @@ import numpy as np
 from tickcam.render import primitives
 from tickcam.render.backend import DEPTH_TIE, NOTHING
 from tickcam.render.kernels.jit import f32, i64, inline, kernel
-from tickcam.render.kernels.pointers import Pointer, Record, borrow, int_pointer, stack_alloc
+from tickcam.render.kernels.pointers import Pointer, Record, borrow, stack_alloc
 from tickcam.render.kernels.threads import next_task
-from tickcam.render.kernels.vec3 import Float3, as_vec3, dot
-from tickcam.render.rays import height_fields, traversal, triangles
-from tickcam.render.rays.motion import Rays, Shot, Tracks, fire, seen_from
-from tickcam.render.rays.ray_batch import RAYS_PER_TASK, RayHits
-from tickcam.render.rays.tlas import TREE, Stage, nodes_at
+from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3, dot
+from tickcam.render.rays import traversal, triangles
+from tickcam.render.rays.motion import MotionKeys
+from tickcam.render.rays.ray_batch import RAYS_PER_TASK, RayBatch, RayHits, TimedRay, load_ray, to_local_frame
+from tickcam.render.rays.tlas import BVH_SHAPE, Tlas, nodes_at
 from tickcam.render.rays.traversal import STACK_MAX
 
-_NO_OBJECT: Any = np.int32(NOTHING)  # Of the same width as the objects that replace it.
-_NO_INSTANCE = 1 << 32  # After every instance, so that none wins a tie with the range that a ray starts from.
+_NO_OBJECT: Any = np.int32(NOTHING)  # int32, as are the objects that replace it.
+_NO_INSTANCE = 1 << 32  # Above every index, so that no instance wins a tie with a ray's initial range.
 
 
-class _Nearest(NamedTuple):
+class _ClosestHit(NamedTuple):
     range_m: float
     object: int
     intensity: float
@@ -28,82 +28,86 @@ class _Nearest(NamedTuple):
 
 
 @inline
-def _tie_limit(best: _Nearest) -> float:
-    """Return the range beyond which a hit changes nothing."""
+def _tie_limit(best: _ClosestHit) -> float:
+    """Return the range from which a hit is neither nearer than the best nor tied with it."""
     return best.range_m * DEPTH_TIE
 
 
 @inline
-def _merged(best: _Nearest, geom: Record, index: Any, range_m: float, cosine: float) -> _Nearest:
-    """Take in a hit within the tie limit. The tree gives any order, and the last instance wins a tie."""
+def _merge_hit(best: _ClosestHit, geom: Record, index: Any, range_m: float, cosine: float) -> _ClosestHit:
+    """Merge a hit under the tie limit. Hits come in any order, and the last instance wins a tie."""
     nearest_m = min(range_m, best.range_m)
     is_first = best.instance == _NO_INSTANCE and range_m < best.range_m
     if is_first or index > best.instance or range_m * DEPTH_TIE < best.range_m:
         albedo = geom.albedo[0] + geom.albedo[1] + geom.albedo[2]
-        return _Nearest(nearest_m, geom.object, albedo * cosine, i64(index))
-    return _Nearest(nearest_m, best.object, best.intensity, best.instance)
+        return _ClosestHit(nearest_m, geom.object, albedo * cosine, i64(index))
+    return _ClosestHit(nearest_m, best.object, best.intensity, best.instance)
 
 
 @inline
-def _try_primitive(
-    geom: Record, index: Any, shape: int, origin: Float3, direction: Float3, best: _Nearest
-) -> _Nearest:
+def _test_primitive(
+    geom: Record, index: Any, shape: int, origin: Float3, direction: Float3, best: _ClosestHit
+) -> _ClosestHit:
     size = as_vec3(geom.size)
     range_m = primitives.intersect(shape, size, origin, direction, f32(0))
     if range_m < _tie_limit(best):
-        normal = primitives.normal_at(shape, size, primitives.point_at(origin, direction, range_m))
-        return _merged(best, geom, index, range_m, abs(dot(normal, direction)))
+        normal = primitives.normal_at(shape, size, add_scaled(origin, direction, range_m))
+        return _merge_hit(best, geom, index, range_m, abs(dot(normal, direction)))
     return best
 
 
 @inline
-def _try_mesh(
-    geom: Record, index: Any, origin: Float3, direction: Float3, best: _Nearest, stack: Pointer
-) -> _Nearest:
+def _test_triangles(
+    geom: Record, index: Any, origin: Float3, direction: Float3, best: _ClosestHit, stack: Pointer
+) -> _ClosestHit:
+    limit = _tie_limit(best)
     if geom.grid_columns:
-        range_m, cosine = height_fields.intersect(geom, origin, direction, _tie_limit(best), stack)
+        range_m, cosine = triangles.intersect_height_field(geom, origin, direction, limit, stack)
     else:
-        nodes, leaves = int_pointer(geom.nodes), int_pointer(geom.leaves)
-        range_m, cosine = triangles.intersect(nodes, leaves, origin, direction, _tie_limit(best), stack)
-    return _merged(best, geom, index, range_m, cosine) if range_m < _tie_limit(best) else best
+        range_m, cosine = triangles.intersect_mesh(geom, origin, direction, limit, stack)
+    return _merge_hit(best, geom, index, range_m, cosine) if range_m < limit else best
 
 
 @inline
-def _trace(shot: Shot, stage: Stage, steps: np.ndarray, limit: float, stacks: Pointer) -> _Nearest:
-    best = _Nearest(limit, _NO_OBJECT, f32(0), i64(_NO_INSTANCE))
-    for place in range(len(stage.endless)):
-        index = np.uint32(stage.endless[place])
-        origin, direction = seen_from(stage.links[index], shot, steps)
-        best = _try_primitive(stage.instances[index], index, primitives.PLANE, origin, direction, best)
-    if len(stage.nodes):
-        nodes, (outer, inner) = nodes_at(stage, shot), stacks
-        probe, height = traversal.begin(shot.origin, shot.direction, outer)
+def _trace_ray(
+    ray: TimedRay, tlas: Tlas, segments: np.ndarray, limit: float, tlas_stack: Pointer, mesh_stack: Pointer
+) -> _ClosestHit:
+    best = _ClosestHit(limit, _NO_OBJECT, f32(0), i64(_NO_INSTANCE))
+    for n in range(len(tlas.unbounded)):
+        index = np.uint32(tlas.unbounded[n])
+        origin, direction = to_local_frame(tlas.to_local[index], ray, segments)
+        best = _test_primitive(tlas.instances[index], index, primitives.PLANE, origin, direction, best)
+    if len(tlas.nodes):
+        nodes = nodes_at(tlas, ray)
+        slab_ray, size = traversal.begin(ray.origin, ray.direction, tlas_stack)
         while True:
-            leaf, height = traversal.next_leaf(nodes, probe, outer, height, _tie_limit(best))
+            leaf, size = traversal.next_leaf(nodes, slab_ray, tlas_stack, size, _tie_limit(best))
             if leaf == traversal.DONE:
                 break
-            index = np.uint32(stage.of_leaf[leaf])
-            geom = stage.instances[index]
-            origin, direction = seen_from(stage.links[index], shot, steps)
-            if geom.shape == TREE:
-                best = _try_mesh(geom, index, origin, direction, best, inner)
+            index = np.uint32(tlas.instance_of_leaf[leaf])
+            geom = tlas.instances[index]
+            origin, direction = to_local_frame(tlas.to_local[index], ray, segments)
+            if geom.shape == BVH_SHAPE:
+                best = _test_triangles(geom, index, origin, direction, best, mesh_stack)
             else:
-                best = _try_primitive(geom, index, geom.shape, origin, direction, best)
+                best = _test_primitive(geom, index, geom.shape, origin, direction, best)
     return best
 
 
 @kernel
-def cast(counter: np.ndarray, rays: Rays, tracks: Tracks, stage: Stage, hits: RayHits) -> None:
-    """Record each ray's first geom, where that is nearer than the range that it has so far."""
-    rays, tracks, stage, hits = borrow((rays, tracks, stage, hits))
-    stacks = stack_alloc(np.int64, STACK_MAX), stack_alloc(np.int64, STACK_MAX)
-    knot = 0
+def trace_geoms(counter: np.ndarray, rays: RayBatch, keys: MotionKeys, tlas: Tlas, hits: RayHits) -> None:
+    """Record each ray's closest geom within the range that `hits` holds for it."""
+    rays, keys, tlas, hits = borrow((rays, keys, tlas, hits))
+    tlas_stack = stack_alloc(np.int64, STACK_MAX)
+    mesh_stack = stack_alloc(np.int64, STACK_MAX)
+    key = 0
     while True:
         start = next_task(counter) * RAYS_PER_TASK
         if start >= len(hits.ranges_m):
             break
         for index in range(start, min(start + RAYS_PER_TASK, len(hits.ranges_m))):
-            shot = fire(rays, index, tracks, knot)
-            knot, row = shot.knot, np.uint64(index)
-            best = _trace(shot, stage, tracks.steps, hits.ranges_m[row], stacks)
+            ray = load_ray(rays, index, keys, key)
+            key = ray.key
+            row = np.uint64(index)
+            best = _trace_ray(ray, tlas, keys.segments, hits.ranges_m[row], tlas_stack, mesh_stack)
             hits.ranges_m[row], hits.objects[row], hits.intensity[row], _ = best

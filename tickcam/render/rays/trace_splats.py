@@ -1,8 +1,8 @@
 """The kernel that finds where each ray's transmittance through the splats falls to one half.
 
-As in a camera, Gaussians count in the order of their means' depth. Trees give them up only roughly in that
-order, and several splats may overlap. So a ray keeps a *veil*: the Gaussians met so far, sorted, up to the
-one that takes it to one half. A box whose means all lie past that one is never visited.
+As in a camera, Gaussians are composited in order of their means' depth. A BVH yields them only roughly in
+that order, and splats may overlap. So each ray keeps a k-buffer: the Gaussians hit so far, sorted by depth,
+up to the one that takes the transmittance to one half. A box whose means all lie behind that one is skipped.
 """
 
 import math
@@ -17,123 +17,152 @@ from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.kernels.vec3 import Float3, as_vec3
 from tickcam.render.rays import gaussians, traversal
-from tickcam.render.rays.motion import Rays, Shot, Tracks, fire, seen_from
-from tickcam.render.rays.ray_batch import RAYS_PER_TASK, RayHits
-from tickcam.render.rays.tlas import Stage, nodes_at
+from tickcam.render.rays.motion import MotionKeys
+from tickcam.render.rays.ray_batch import RAYS_PER_TASK, RayBatch, RayHits, TimedRay, load_ray, to_local_frame
+from tickcam.render.rays.tlas import Tlas, nodes_at
 from tickcam.render.rays.traversal import STACK_MAX
 
 _HALF = f32(0.5)
-_OPEN = f32(1e30)
-# This many of the faintest Gaussians halve the light; then come one being added and a margin for rounding.
-_LAYERS_MAX = math.ceil(math.log(0.5) / math.log(1 - gaussians.ALPHA_MIN)) + 8
+_NO_SURFACE = f32(1e30)
+# As many of the faintest Gaussians as halve the light, with room for one being inserted and for rounding.
+_CAPACITY = math.ceil(math.log(0.5) / math.log(1 - gaussians.ALPHA_MIN)) + 8
 
 
-class _Layers(NamedTuple):
+class _KBuffer(NamedTuple):
     depths_m: Pointer
-    passed: Pointer  # The share of the light that each lets through.
-    sources: Pointer  # Its instance in the high 32 bits, over leaf * LANES + lane.
+    transmittances: Pointer  # 1 - alpha of each Gaussian.
+    ids: Pointer  # The instance in the high 32 bits, and leaf * LANES + lane in the low.
 
 
-class _Veil(NamedTuple):
-    layers: int
-    transmittance: float
-    depth_m: float  # That of the last layer once the transmittance is down to one half; until then _OPEN.
+class _RayState(NamedTuple):
+    entries: int  # In the k-buffer.
+    transmittance: float  # Through all of them.
+    surface_depth_m: float  # The last entry's, once the transmittance is down to one half; or _NO_SURFACE.
     clip_m: float
-    limit_m: float  # The range of the geom behind, or the farthest.
+    limit_m: float  # The range of the ray's closest geom, or else its greatest range.
 
 
 @inline
-def _add(layers: _Layers, veil: _Veil, depth_m: float, passed: float, source: int) -> _Veil:
-    place = veil.layers
-    while place > 0 and layers.depths_m[place - 1] > depth_m:
-        layers.depths_m[place], layers.passed[place] = layers.depths_m[place - 1], layers.passed[place - 1]
-        layers.sources[place] = layers.sources[place - 1]
-        place -= 1
-    layers.depths_m[place], layers.passed[place], layers.sources[place] = depth_m, passed, source
-    last, transmittance = veil.layers, veil.transmittance * passed
+def _insert(buffer: _KBuffer, state: _RayState, depth_m: float, passed: float, gaussian_id: int) -> _RayState:
+    """Insert a Gaussian that passes this fraction of the light, and drop those behind the surface."""
+    slot = state.entries
+    while slot > 0 and buffer.depths_m[slot - 1] > depth_m:
+        buffer.depths_m[slot] = buffer.depths_m[slot - 1]
+        buffer.transmittances[slot] = buffer.transmittances[slot - 1]
+        buffer.ids[slot] = buffer.ids[slot - 1]
+        slot -= 1
+    buffer.depths_m[slot] = depth_m
+    buffer.transmittances[slot] = passed
+    buffer.ids[slot] = gaussian_id
+    last = state.entries
+    transmittance = state.transmittance * passed
     if transmittance > _HALF:
-        return _Veil(min(last + 1, _LAYERS_MAX - 1), transmittance, veil.depth_m, veil.clip_m, veil.limit_m)
-    while last > 0 and transmittance <= _HALF * layers.passed[last]:
-        transmittance /= layers.passed[last]
+        entries = min(last + 1, _CAPACITY - 1)
+        return _RayState(entries, transmittance, state.surface_depth_m, state.clip_m, state.limit_m)
+    while last > 0 and transmittance <= _HALF * buffer.transmittances[last]:
+        transmittance /= buffer.transmittances[last]
         last -= 1
-    return _Veil(
-        min(last + 1, _LAYERS_MAX - 1), transmittance, layers.depths_m[last], veil.clip_m, veil.limit_m
-    )
+    entries = min(last + 1, _CAPACITY - 1)
+    return _RayState(entries, transmittance, buffer.depths_m[last], state.clip_m, state.limit_m)
 
 
 @inline
-def _cross_splat(
-    stage: Stage, index: int, ray: tuple[Float3, Float3], veil: _Veil, layers: _Layers, stack: Pointer
-) -> _Veil:
-    nodes, leaves = int_pointer(stage.instances[index].nodes), int_pointer(stage.instances[index].leaves)
-    (probe, height), ruler = traversal.begin(ray[0], ray[1], stack), traversal.ruler_of(ray[0], ray[1])
+def _trace_instance(
+    tlas: Tlas,
+    index: int,
+    origin: Float3,
+    direction: Float3,
+    state: _RayState,
+    buffer: _KBuffer,
+    stack: Pointer,
+) -> _RayState:
+    nodes = int_pointer(tlas.instances[index].nodes)
+    leaves = int_pointer(tlas.instances[index].leaves)
+    slab_ray, size = traversal.begin(origin, direction, stack)
+    axis = traversal.depth_axis(origin, direction)
     while True:
-        limits = veil.limit_m, veil.depth_m
-        leaf, height = traversal.next_leaf_by_centres(nodes, probe, ruler, stack, height, limits)
-        if leaf == traversal.DONE:
-            return veil
-        seen = gaussians.sight(leaves, leaf, ray[1], ruler)
-        met = simd.bitmask(
-            gaussians.pierced(seen, veil.limit_m) & (seen.depths > veil.clip_m) & (seen.depths < veil.depth_m)
+        leaf, size = traversal.next_leaf_by_centers(
+            nodes, slab_ray, axis, stack, size, state.limit_m, state.surface_depth_m
         )
-        if met:
-            reach_left = gaussians.footprints(seen)
-            passed = 1 - gaussians.alphas(reach_left)
-            met &= simd.bitmask(reach_left > 0)
-            while met:
-                lane = simd.lowest_bit(met)
-                met &= met - 1
-                depth_m = simd.lane(seen.depths, lane)
-                if depth_m < veil.depth_m:
-                    source = index << 32 | leaf * LANES + lane
-                    veil = _add(layers, veil, depth_m, simd.lane(passed, lane), source)
-
-
-@inline
-def _trace(
-    shot: Shot, stage: Stage, steps: np.ndarray, veil: _Veil, layers: _Layers, stacks: Pointer
-) -> _Veil:
-    nodes, (outer, inner) = nodes_at(stage, shot), stacks
-    probe, height = traversal.begin(shot.origin, shot.direction, outer)
-    while True:
-        leaf, height = traversal.next_leaf(nodes, probe, outer, height, veil.limit_m)
         if leaf == traversal.DONE:
-            return veil
-        index = stage.of_leaf[leaf]
-        veil = _cross_splat(stage, index, seen_from(stage.links[index], shot, steps), veil, layers, inner)
+            return state
+        local = gaussians.load_local_rays(leaves, leaf, direction, axis)
+        is_hit = gaussians.is_hit(local, state.limit_m)
+        lanes = simd.bitmask(is_hit & (local.depths > state.clip_m) & (local.depths < state.surface_depth_m))
+        if lanes:
+            margins = gaussians.footprint_margins(local)
+            passed = 1 - gaussians.alphas(margins)
+            lanes &= simd.bitmask(margins > 0)
+            while lanes:
+                lane = simd.lowest_bit(lanes)
+                lanes &= lanes - 1
+                depth_m = simd.lane(local.depths, lane)
+                if depth_m < state.surface_depth_m:
+                    gaussian_id = index << 32 | leaf * LANES + lane
+                    state = _insert(buffer, state, depth_m, simd.lane(passed, lane), gaussian_id)
 
 
 @inline
-def _surface(shot: Shot, stage: Stage, steps: np.ndarray, source: int) -> tuple[float, int, float]:
+def _trace_ray(
+    ray: TimedRay,
+    tlas: Tlas,
+    segments: np.ndarray,
+    state: _RayState,
+    buffer: _KBuffer,
+    tlas_stack: Pointer,
+    splat_stack: Pointer,
+) -> _RayState:
+    nodes = nodes_at(tlas, ray)
+    slab_ray, size = traversal.begin(ray.origin, ray.direction, tlas_stack)
+    while True:
+        leaf, size = traversal.next_leaf(nodes, slab_ray, tlas_stack, size, state.limit_m)
+        if leaf == traversal.DONE:
+            return state
+        index = tlas.instance_of_leaf[leaf]
+        origin, direction = to_local_frame(tlas.to_local[index], ray, segments)
+        state = _trace_instance(tlas, index, origin, direction, state, buffer, splat_stack)
+
+
+@inline
+def _surface_hit(
+    ray: TimedRay, tlas: Tlas, segments: np.ndarray, gaussian_id: int
+) -> tuple[float, int, float]:
     """Return the range, the object and the intensity of the Gaussian that a ray ends on."""
-    splat, (leaf, lane) = stage.instances[source >> 32], divmod(source & 0xFFFFFFFF, LANES)
-    (origin, direction), leaves = seen_from(stage.links[source >> 32], shot, steps), int_pointer(splat.leaves)
-    seen = gaussians.sight(leaves, leaf, direction, traversal.ruler_of(origin, direction))
-    intensity = gaussians.intensity(leaves, leaf, lane, seen, as_vec3(splat.albedo))
-    return gaussians.surface_range(seen, lane), splat.object, intensity
+    index = gaussian_id >> 32
+    leaf, lane = divmod(gaussian_id & 0xFFFFFFFF, LANES)
+    splat = tlas.instances[index]
+    origin, direction = to_local_frame(tlas.to_local[index], ray, segments)
+    leaves = int_pointer(splat.leaves)
+    local = gaussians.load_local_rays(leaves, leaf, direction, traversal.depth_axis(origin, direction))
+    intensity = gaussians.intensity(leaves, leaf, lane, local, as_vec3(splat.albedo))
+    return gaussians.surface_range(local, lane), splat.object, intensity
 
 
 @kernel
-def cast(counter: np.ndarray, rays: Rays, tracks: Tracks, stage: Stage, hits: RayHits) -> None:
-    """Record each ray's splat surface, where that is nearer than the range that it has so far."""
-    rays, tracks, stage, hits = borrow((rays, tracks, stage, hits))
-    stacks = stack_alloc(np.int64, STACK_MAX), stack_alloc(np.int64, STACK_MAX)
-    layers = _Layers(
-        stack_alloc(np.float32, _LAYERS_MAX),
-        stack_alloc(np.float32, _LAYERS_MAX),
-        stack_alloc(np.int64, _LAYERS_MAX),
+def trace_splats(counter: np.ndarray, rays: RayBatch, keys: MotionKeys, tlas: Tlas, hits: RayHits) -> None:
+    """Record each ray's splat surface, if that is nearer than the range that `hits` holds for it."""
+    rays, keys, tlas, hits = borrow((rays, keys, tlas, hits))
+    tlas_stack = stack_alloc(np.int64, STACK_MAX)
+    splat_stack = stack_alloc(np.int64, STACK_MAX)
+    buffer = _KBuffer(
+        stack_alloc(np.float32, _CAPACITY),
+        stack_alloc(np.float32, _CAPACITY),
+        stack_alloc(np.int64, _CAPACITY),
     )
-    knot = 0
-    while len(stage.nodes):
+    key = 0
+    while len(tlas.nodes):
         start = next_task(counter) * RAYS_PER_TASK
         if start >= len(hits.ranges_m):
             break
         for index in range(start, min(start + RAYS_PER_TASK, len(hits.ranges_m))):
-            shot = fire(rays, index, tracks, knot)
-            knot = shot.knot
-            veil = _Veil(0, f32(1), _OPEN, rays.clip_m, hits.ranges_m[index])
-            veil = _trace(shot, stage, tracks.steps, veil, layers, stacks)
-            if veil.depth_m < _OPEN:
-                range_m, met, intensity = _surface(shot, stage, tracks.steps, layers.sources[veil.layers - 1])
+            ray = load_ray(rays, index, keys, key)
+            key = ray.key
+            state = _RayState(0, f32(1), _NO_SURFACE, rays.clip_m, hits.ranges_m[index])
+            state = _trace_ray(ray, tlas, keys.segments, state, buffer, tlas_stack, splat_stack)
+            if state.surface_depth_m < _NO_SURFACE:
+                gaussian_id = buffer.ids[state.entries - 1]
+                range_m, hit_object, intensity = _surface_hit(ray, tlas, keys.segments, gaussian_id)
                 if range_m < hits.ranges_m[index]:
-                    hits.ranges_m[index], hits.objects[index], hits.intensity[index] = range_m, met, intensity
+                    hits.ranges_m[index] = range_m
+                    hits.objects[index] = hit_object
+                    hits.intensity[index] = intensity

@@ -1,150 +1,157 @@
-"""A mesh's tree, and the watertight test of a ray against eight triangles at once.
+"""Intersects a ray with a mesh or a height field, eight triangles at a time.
 
-The test is that of Woop, Benthin and Wald: space is sheared so that the ray becomes the z axis, and the signs
-of three 2D edge functions decide. A leaf has nine rows: x, y and z of each corner.
+The test is the watertight one of Woop, Benthin and Wald: space is sheared so that the ray becomes the z axis,
+and the signs of three 2D edge functions decide.
 """
 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from tickcam.errors import SceneError
+from tickcam.render.height_grid import BLOCK_ROWS
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import f32, inline
-from tickcam.render.kernels.pointers import Pointer, load_floats
+from tickcam.render.kernels.jit import f32, i64, inline
+from tickcam.render.kernels.pointers import Pointer, Record, int_pointer, load_floats
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.vec3 import Float3, cross, dot, subtract
-from tickcam.render.rays import bvh, traversal
-from tickcam.render.rays.bvh import aligned_words
-from tickcam.scene.arrays import Arrays
+from tickcam.render.rays import traversal
+from tickcam.render.rays.mesh_bvh import CORNER_WORDS, LEAF_WORDS
 
-_CORNER_WORDS = 3 * LANES
-_LEAF_WORDS = 3 * _CORNER_WORDS
-_INF = f32(np.inf)
-
-Corners = tuple[int, int, int]  # Where the x of each corner of eight triangles starts.
+_Corners = tuple[int, int, int]  # For each corner of eight triangles, the offset of its eight x.
 
 
-def build(mesh: Arrays) -> bvh.Tree | None:
-    """Return the tree of a mesh's asset, or None if it has no finite triangle."""
-    vertices, faces = np.asarray(mesh["vertices"], np.float32), mesh["faces"]
-    if faces.size and not 0 <= faces.min() <= faces.max() < len(vertices):
-        raise SceneError("A mesh's faces name vertices that it does not have. Export the mesh again.")
-    if not np.isfinite(vertices).all():
-        faces = faces[np.isfinite(vertices)[faces].all(axis=(1, 2))]
-    if not len(faces):
-        return None
-    points = np.zeros((len(vertices), bvh.BOX_WORDS), np.float32)
-    points[:, :3], points[:, bvh.HIGH : bvh.HIGH + 3] = vertices, -vertices
-    boxes = points.take(faces[:, 0], axis=0)
-    for corner in (1, 2):
-        np.minimum(boxes, points.take(faces[:, corner], axis=0), out=boxes)
-    layout = bvh.arrange(boxes, LANES)
-    nodes = bvh.fit(layout, boxes[None])[0]
-    members = faces.take(layout.members(), axis=0)
-    leaves = aligned_words(len(members), 3, 3, LANES)
-    for corner in range(3):
-        leaves.view(np.float32)[:, corner] = vertices.take(members[..., corner], axis=0).swapaxes(1, 2)
-    return bvh.Tree(nodes, leaves.reshape(-1, 9, LANES), bvh.bounds_of(nodes))
+class _ShearedRay(NamedTuple):
+    """A ray with its axes permuted so that it runs mostly along z."""
 
-
-class _Shear(NamedTuple):
-    """A ray with its axes renamed so that it runs mostly along z."""
-
-    rows: Float3  # Where a corner has each renamed axis.
+    rows: Float3  # The offset of each permuted axis from a corner's x.
     origin: Float3
     slopes: Float3  # dx/dz, dy/dz and dt/dz.
 
 
 @inline
-def shear(origin: Float3, direction: Float3, stride: int) -> _Shear:
+def _shear_ray(origin: Float3, direction: Float3, stride: int) -> _ShearedRay:
     """`stride` is the step from a corner's x to its y, and on to its z."""
-    (x, y, z), (dx, dy, dz) = origin, direction
+    x, y, z = origin
+    dx, dy, dz = direction
     if abs(dx) >= max(abs(dy), abs(dz)):
-        return _Shear((stride, 2 * stride, 0), (y, z, x), (dy / dx, dz / dx, f32(1) / dx))
+        return _ShearedRay((stride, 2 * stride, 0), (y, z, x), (dy / dx, dz / dx, f32(1) / dx))
     if abs(dy) >= abs(dz):
-        return _Shear((2 * stride, 0, stride), (z, x, y), (dz / dy, dx / dy, f32(1) / dy))
-    return _Shear((0, stride, 2 * stride), (x, y, z), (dx / dz, dy / dz, f32(1) / dz))
+        return _ShearedRay((2 * stride, 0, stride), (z, x, y), (dz / dy, dx / dy, f32(1) / dy))
+    return _ShearedRay((0, stride, 2 * stride), (x, y, z), (dx / dz, dy / dz, f32(1) / dz))
 
 
 @inline
-def _sheared(leaves: Pointer, corner: int, ray: _Shear) -> Float3:
-    z = load_floats(leaves, corner + ray.rows[2]) - ray.origin[2]
-    x = load_floats(leaves, corner + ray.rows[0]) - ray.origin[0] - z * ray.slopes[0]
-    y = load_floats(leaves, corner + ray.rows[1]) - ray.origin[1] - z * ray.slopes[1]
+def _shear_corner(words: Pointer, corner: int, ray: _ShearedRay) -> Float3:
+    z = load_floats(words, corner + ray.rows[2]) - ray.origin[2]
+    x = load_floats(words, corner + ray.rows[0]) - ray.origin[0] - z * ray.slopes[0]
+    y = load_floats(words, corner + ray.rows[1]) - ray.origin[1] - z * ray.slopes[1]
     return x, y, z
 
 
 @inline
-def _straddles(a: simd.Vector, b: simd.Vector, c: simd.Vector) -> simd.Vector:
+def _straddles_zero(a: simd.Vector, b: simd.Vector, c: simd.Vector) -> simd.Vector:
     return (simd.minimum(simd.minimum(a, b), c) <= 0) & (simd.maximum(simd.maximum(a, b), c) >= 0)
 
 
 @inline
-def nearest_of_eight(leaves: Pointer, corners: Corners, ray: _Shear, limit: float) -> tuple[float, int]:
-    """Return the distance and the lane of the nearest triangle within `limit`; the lane is -1 if none."""
-    ax, ay, az = _sheared(leaves, corners[0], ray)
-    bx, by, bz = _sheared(leaves, corners[1], ray)
-    cx, cy, cz = _sheared(leaves, corners[2], ray)
-    # Comparing products treats both sides of an edge alike; a fused difference would round only one of them.
-    u, u_, v, v_, w, w_ = bx * cy, by * cx, cx * ay, cy * ax, ax * by, ay * bx
-    inside = ((u >= u_) & (v >= v_) & (w >= w_)) | ((u <= u_) & (v <= v_) & (w <= w_))
-    nearest = -1
+def _nearest_of_eight(words: Pointer, corners: _Corners, ray: _ShearedRay, limit: float) -> tuple[float, int]:
+    """Return the least distance up to `limit`, and a bit for each lane hit at that distance: 0 for a miss."""
+    ax, ay, az = _shear_corner(words, corners[0], ray)
+    bx, by, bz = _shear_corner(words, corners[1], ray)
+    cx, cy, cz = _shear_corner(words, corners[2], ray)
+    # An edge function is the difference of two products. Comparing the products treats the triangles on both
+    # sides of an edge alike, where a fused multiply-subtract would round only one product.
+    u0, v0, w0 = bx * cy, cx * ay, ax * by
+    u1, v1, w1 = by * cx, cy * ax, ay * bx
+    inside = ((u0 >= u1) & (v0 >= v1) & (w0 >= w1)) | ((u0 <= u1) & (v0 <= v1) & (w0 <= w1))
+    nearest = 0
     if simd.bitmask(inside):
         # A triangle with no area passes the test above along the whole line that it lies on.
-        inside &= _straddles(ax, bx, cx) & _straddles(ay, by, cy)
-        u, v, w = abs(u - u_), abs(v - v_), abs(w - w_)
+        inside &= _straddles_zero(ax, bx, cx) & _straddles_zero(ay, by, cy)
+        u, v, w = abs(u0 - u1), abs(v0 - v1), abs(w0 - w1)
         t = (u * az + v * bz + w * cz) * ray.slopes[2] / (u + v + w)
-        hits = simd.bitmask(inside & (t >= 0) & (t < limit))
-        while hits:
-            lane = simd.lowest_bit(hits)
-            hits &= hits - 1
-            if simd.lane(t, lane) < limit:
-                limit, nearest = simd.lane(t, lane), lane
+        hits = simd.bitmask(inside & (t >= 0) & (t <= limit))
+        remaining = hits
+        while remaining:
+            limit = min(limit, simd.lane(t, simd.lowest_bit(remaining)))
+            remaining &= remaining - 1
+        nearest = hits & simd.bitmask(t == limit)
     return limit, nearest
 
 
 @inline
-def _corner(leaves: Pointer, index: int, stride: int) -> Float3:
+def _load_corner(words: Pointer, index: int, stride: int) -> Float3:
     return (
-        load_floats(leaves, index),
-        load_floats(leaves, index + stride),
-        load_floats(leaves, index + 2 * stride),
+        load_floats(words, index),
+        load_floats(words, index + stride),
+        load_floats(words, index + 2 * stride),
     )
 
 
 @inline
-def incidence_cosine(leaves: Pointer, corners: Corners, stride: int, lane: int, direction: Float3) -> float:
-    a = _corner(leaves, corners[0], stride)
-    b = _corner(leaves, corners[1], stride)
-    c = _corner(leaves, corners[2], stride)
+def _incidence_cosine(words: Pointer, corners: _Corners, stride: int, lane: int, direction: Float3) -> float:
+    a = _load_corner(words, corners[0], stride)
+    b = _load_corner(words, corners[1], stride)
+    c = _load_corner(words, corners[2], stride)
     x, y, z = cross(subtract(b, a), subtract(c, a))
     normal = simd.lane(x, lane), simd.lane(y, lane), simd.lane(z, lane)
     return abs(dot(normal, direction)) / math.sqrt(max(dot(normal, normal), f32(1e-37)))
 
 
 @inline
-def _corners_of(leaf: int) -> Corners:
-    start = leaf * _LEAF_WORDS
-    return start, start + _CORNER_WORDS, start + 2 * _CORNER_WORDS
+def intersect_mesh(
+    instance: Record, origin: Float3, direction: Float3, limit: float, stack: Pointer
+) -> tuple[float, float]:
+    """Return the distance to either side of a mesh, and the cosine of incidence. A miss gives `limit`.
+
+    Of triangles at the very same distance, as on a shared edge, the one with the greatest cosine counts. So
+    the order of traversal does not matter, and a refitted BVH gives the result of a rebuilt one.
+    """
+    nodes = int_pointer(instance.nodes)
+    leaves = int_pointer(instance.leaves)
+    slab_ray, size = traversal.begin(origin, direction, stack)
+    ray = _shear_ray(origin, direction, LANES)
+    cosine = f32(0)
+    while True:
+        leaf, size = traversal.next_leaf(nodes, slab_ray, stack, size, limit)
+        if leaf == traversal.DONE:
+            return limit, cosine
+        start = leaf * LEAF_WORDS
+        corners = start, start + CORNER_WORDS, start + 2 * CORNER_WORDS
+        distance, lanes = _nearest_of_eight(leaves, corners, ray, limit)
+        if distance < limit:
+            limit = distance
+            cosine = f32(0)
+        while lanes:
+            cosine = max(cosine, _incidence_cosine(leaves, corners, LANES, simd.lowest_bit(lanes), direction))
+            lanes &= lanes - 1
 
 
 @inline
-def intersect(
-    nodes: Pointer, leaves: Pointer, origin: Float3, direction: Float3, limit: float, stack: Pointer
+def intersect_height_field(
+    instance: Record, origin: Float3, direction: Float3, limit: float, stack: Pointer
 ) -> tuple[float, float]:
-    """Return the distance to either side of a mesh (+inf unless under `limit`) and the incidence's cosine."""
-    probe, height = traversal.begin(origin, direction, stack)
-    ray = shear(origin, direction, LANES)
-    hit_leaf, hit_lane = -1, -1
+    """As `intersect_mesh`. A height field is never refitted, so the first of tied triangles may count."""
+    nodes = int_pointer(instance.nodes)
+    block_starts = int_pointer(instance.leaves)
+    vertices = int_pointer(instance.grid_vertices)
+    columns = instance.grid_columns
+    stride = instance.grid_points
+    slab_ray, size = traversal.begin(origin, direction, stack)
+    ray = _shear_ray(origin, direction, stride)
+    hit_corners = (0, 0, 0)
+    hit_lane = -1
     while True:
-        leaf, height = traversal.next_leaf(nodes, probe, stack, height, limit)
+        leaf, size = traversal.next_leaf(nodes, slab_ray, stack, size, limit)
         if leaf == traversal.DONE:
             break
-        limit, lane = nearest_of_eight(leaves, _corners_of(leaf), ray, limit)
-        if lane >= 0:
-            hit_leaf, hit_lane = leaf, lane
-    if hit_leaf < 0:
-        return _INF, f32(0)
-    return limit, incidence_cosine(leaves, _corners_of(hit_leaf), LANES, hit_lane, direction)
+        for group in range(2 * BLOCK_ROWS):  # The lower and then the upper triangles of each row of cells.
+            first = i64(block_starts[leaf]) + (group >> 1) * columns
+            corners = first, first + columns + 1, first + (columns if group & 1 else 1)
+            distance, lanes = _nearest_of_eight(vertices, corners, ray, limit)
+            if distance < limit:
+                limit = distance
+                hit_corners = corners
+                hit_lane = simd.lowest_bit(lanes)
+    if hit_lane < 0:
+        return limit, f32(0)
+    return limit, _incidence_cosine(vertices, hit_corners, stride, hit_lane, direction)

@@ -1,0 +1,45 @@
+"""A square of cloth, as a mesh that deforms."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from tests.support.worlds import Staged
+from tickcam.scene.assets import Asset, OverlayAssets
+from tickcam.scene.world import Geom, Material
+
+GREY = Material()
+
+
+def grid_faces(side):
+    grid = np.arange(side**2, dtype=np.int32).reshape(side, side)
+    a, b, c, d = grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]
+    return np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
+
+
+def cloth(side, amplitude_m=0.0, phase=0.0):
+    """Return a mesh of `side` by `side` vertices from -1 to 1 in x and y, with waves in z."""
+    x, y = np.reshape(np.meshgrid(*[np.linspace(-1, 1, side)] * 2), (2, -1))
+    z = amplitude_m * np.sin(4 * x + phase) * np.cos(3 * y - phase)
+    faces = grid_faces(side)
+    return {
+        "vertices": np.column_stack([x, y, z]).astype(np.float32),
+        "normals": np.tile(np.float32([0, 0, 1]), (len(x), 1)),
+        "faces": faces,
+        "face_normals": faces,
+    }
+
+
+def with_mesh(staged, mesh, material=GREY):
+    """Append a mesh geom on the world body, as a deformable is."""
+    world = staged.world
+    asset = Asset.of(mesh)
+    geom = Geom(
+        object=len(world.geoms) + len(world.splats),
+        entity=0,
+        shape="mesh",
+        size=(1.0, 1.0, 1.0),
+        material=len(world.materials),
+        mesh=asset.digest,
+    )
+    world = replace(world, geoms=(*world.geoms, geom), materials=(*world.materials, material))
+    return Staged(world, OverlayAssets(staged.assets, {asset.digest: asset.content}), staged.poses)
