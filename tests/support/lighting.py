@@ -1,4 +1,4 @@
-"""Models among flat-coloured splat walls, painted with their shadows and ambient light."""
+"""Models among flat-coloured splat walls, rendered with their shadows and ambient light."""
 
 import mujoco
 import numpy as np

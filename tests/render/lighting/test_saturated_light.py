@@ -49,7 +49,8 @@ def model_of(lights, material):
 
 def errors_where_even(model, mesh, eye=(0.7, -0.3, 0.6)):
     """Return our errors on the floor away from all edges, and which of those pixels MuJoCo has in shadow."""
-    staged, data = stage_model(model), mujoco.MjData(model)
+    staged = stage_model(model)
+    data = mujoco.MjData(model)
     view = staged.view(eye, (0, 0, 0), width=160, height=120, focal=170.0)
     layer = composite(staged, view, mesh)
     theirs = mujoco_picture(model, data, view, shadows=True).astype(int)

@@ -24,7 +24,7 @@ BOX = '<body pos="0 0 .15"><geom type="box" size=".1 .15 .15"/></body>'
 SIZE = {"width": 240, "height": 180, "focal": 260.0}
 
 
-def looking(staged, eye=(0.9, -0.5, 0.8), **changes):
+def view_of(staged, eye=(0.9, -0.5, 0.8), **changes):
     return staged.view(eye, (0.1, 0, 0.05), **SIZE | changes)
 
 
@@ -37,19 +37,20 @@ def on_floor(view):
     """Return where each pixel's ray meets z = 0."""
     rows, columns = np.indices((view.height, view.width))
     rays = np.stack([(columns - view.cx) / view.fx, (rows - view.cy) / view.fy, np.ones(rows.shape)], axis=-1)
-    rays, eye = rays @ view.T_world_camera[:3, :3].T, view.T_world_camera[:3, 3]
+    rays = rays @ view.T_world_camera[:3, :3].T
+    eye = view.T_world_camera[:3, 3]
     return eye - rays * eye[2] / rays[..., 2:]
 
 
 def behind_box(points, light, grown_m):
-    """Say whether the ray from each point to the light meets the box, made wider by so much."""
+    """Say whether the ray from each point to the light meets the box, widened by `grown_m`."""
     towards = np.array([-0.5, -0.2, 1]) if light == SUN else (-0.6, -0.3, 1.5) - points
     half = HALF + np.array([grown_m, grown_m, 0])
     ends = np.stack([((0, 0, HALF[2]) + side * half - points) / towards for side in (-1, 1)])
     return ends.min(axis=0).max(axis=-1) < ends.max(axis=0).min(axis=-1)
 
 
-def showing(layer, index):
+def interior_of(layer, index):
     return ndimage.binary_erosion(layer.objects == index)  # Outlines are blended.
 
 
@@ -65,10 +66,13 @@ def showing(layer, index):
 )
 def test_a_box_shades_the_floor_where_it_blocks_the_light_and_leaves_the_ambient(light, floor, mesh):
     staged = stage(model_of(light + floor + BOX))
-    view = looking(staged)
-    layer, plain = composite(staged, view, mesh), composite(unshadowed(staged), view, mesh)
-    points, is_floor = on_floor(view), showing(layer, 0)
-    umbra, lit = is_floor & behind_box(points, light, -0.01), is_floor & ~behind_box(points, light, 0.01)
+    view = view_of(staged)
+    layer = composite(staged, view, mesh)
+    plain = composite(unshadowed(staged), view, mesh)
+    points = on_floor(view)
+    is_floor = interior_of(layer, 0)
+    umbra = is_floor & behind_box(points, light, -0.01)
+    lit = is_floor & ~behind_box(points, light, 0.01)
     assert umbra.sum() > 1000
     assert np.abs(layer.rgb[umbra] - 0.2 * 255).max() <= 1  # Up to the foot of the box.
     np.testing.assert_array_equal(layer.rgb[lit], plain.rgb[lit])
@@ -80,10 +84,14 @@ def test_a_box_shades_the_floor_where_it_blocks_the_light_and_leaves_the_ambient
 @pytest.mark.parametrize("light", [SUN, SPOT])
 def test_a_box_shades_a_splat_floor(light):
     staged = stage(model_of(light + BOX), wall(2, 0, (0.8, 0.8, 0.8)))
-    view = looking(staged)
-    layer, plain = composite(staged, view), composite(unshadowed(staged), view)
-    kept, points, is_floor = layer.rgb[..., 1] / plain.rgb[..., 1].clip(1), on_floor(view), showing(layer, 1)
-    umbra, lit = is_floor & behind_box(points, light, -0.05), is_floor & ~behind_box(points, light, 0.06)
+    view = view_of(staged)
+    layer = composite(staged, view)
+    plain = composite(unshadowed(staged), view)
+    kept = layer.rgb[..., 1] / plain.rgb[..., 1].clip(1)
+    points = on_floor(view)
+    is_floor = interior_of(layer, 1)
+    umbra = is_floor & behind_box(points, light, -0.05)
+    lit = is_floor & ~behind_box(points, light, 0.06)
     darkest = 1 - 0.6 * 0.6 / (0.6 + 0.2)
     assert umbra.sum() > 500
     np.testing.assert_allclose(kept[umbra], darkest, atol=0.012)
@@ -96,7 +104,7 @@ def test_a_box_shades_a_splat_floor(light):
 @pytest.mark.parametrize("shape", ["sphere", "ellipsoid", "capsule", "cylinder", "box"])
 def test_a_convex_solid_does_not_shade_itself(light, shape):
     staged = stage(model_of(f'{light}<geom type="{shape}" size=".2 .15 .1" euler="20 35 10"/>'))
-    view = looking(staged)
+    view = view_of(staged)
     errors = np.abs(composite(staged, view).rgb - composite(unshadowed(staged), view).rgb.astype(int)).max(
         axis=2
     )
@@ -107,7 +115,8 @@ def test_a_convex_solid_does_not_shade_itself(light, shape):
 
 def test_casters_far_apart_keep_sharp_shadows_far_from_the_origin():
     staged = stage(model_of(SUN + PLANE + BOX + BOX.replace('pos="0 0', 'pos="60 -40')))
-    near = composite(alone := stage(model_of(SUN + PLANE + BOX)), looking(alone))
+    alone = stage(model_of(SUN + PLANE + BOX))
+    near = composite(alone, view_of(alone))
     staged.poses[1:, :2] += 5000
     far = composite(staged, staged.view((5000.9, 4999.5, 0.8), (5000.1, 5000, 0.05), **SIZE))
     assert np.abs(far.rgb - near.rgb.astype(int)).mean() < 0.02
@@ -115,7 +124,8 @@ def test_casters_far_apart_keep_sharp_shadows_far_from_the_origin():
 
 def test_a_hidden_geom_casts_for_its_body():
     staged = stage(model_of(SUN + PLANE + BOX))
-    view, (floor, box) = looking(staged), staged.world.geoms
+    view = view_of(staged)
+    floor, box = staged.world.geoms
     staged.world = structs.replace(staged.world, geoms=(floor,), shadow_geoms=(box,))
     layer = composite(staged, view)
     assert (layer.objects == 0).all()
@@ -124,44 +134,46 @@ def test_a_hidden_geom_casts_for_its_body():
 
 @pytest.fixture
 def maps_drawn(monkeypatch):
-    """The views that the back end gets of any size but the camera's."""
-    views, draw = [], CpuMeshScene.draw
+    """The shadow maps' views, which are those of any size but the camera's."""
+    views = []
+    draw = CpuMeshScene.draw
 
-    def noting(self, batch):
+    def recording(self, batch):
         views.extend(view for view in batch if view.width != SIZE["width"])
         return draw(self, batch)
 
-    monkeypatch.setattr(CpuMeshScene, "draw", noting)
+    monkeypatch.setattr(CpuMeshScene, "draw", recording)
     return views
 
 
 @pytest.mark.parametrize("switch", ["light_castshadow", "geom_castshadow", "color"])
-def test_no_map_is_drawn_for_nothing(switch, maps_drawn):
+def test_no_map_is_drawn_unless_a_shadow_can_show(switch, maps_drawn):
     model = model_of(SUN + PLANE + BOX)
     model.light_castshadow[:] = switch != "light_castshadow"
     staged = stage(model)
     if switch == "geom_castshadow":  # Set in the world, since MuJoCo 3 has no such attribute.
         geoms = tuple(structs.replace(geom, casts_shadow=False) for geom in staged.world.geoms)
         staged.world = structs.replace(staged.world, geoms=geoms)
-    composite(staged, looking(staged, color=switch != "color"))
+    composite(staged, view_of(staged, color=switch != "color"))
     assert not maps_drawn
 
 
 def test_maps_are_drawn_once_an_instant_and_only_of_what_moved(maps_drawn):
     staged = stage(model_of(SUN + SLAB + BOX))
-    painter = compositor_of(staged)
-    painter.composite([looking(staged), looking(staged, eye=(0, 1, 1))], near_m=0.05)
+    compositor = compositor_of(staged)
+    compositor.composite([view_of(staged), view_of(staged, eye=(0, 1, 1))], near_m=0.05)
     assert len(maps_drawn) == 2
     staged.poses[1, 0] += 0.1
-    (moved,) = painter.composite([looking(staged)], near_m=0.05)
+    (moved,) = compositor.composite([view_of(staged)], near_m=0.05)
     assert len(maps_drawn) == 3
-    np.testing.assert_array_equal(moved.rgb, composite(staged, looking(staged)).rgb)
+    np.testing.assert_array_equal(moved.rgb, composite(staged, view_of(staged)).rgb)
 
 
 def test_no_byte_depends_on_the_rectangle_the_batch_or_the_threads(monkeypatch):
     balls = '<geom size=".12" pos=".25 .1 .1"/><geom size=".05" pos=".4 -.1 .1" rgba="1 0 0 .4"/>'
     staged = stage(model_of(SUN + SPOT + BOX + balls), wall(2, 0, (0.8, 0.6, 0.4)))
-    view, rng = looking(staged), np.random.default_rng(0)
+    view = view_of(staged)
+    rng = np.random.default_rng(0)
     whole = composite(staged, view).rgb
     monkeypatch.setattr(threads, "thread_count", lambda: 3)
     rects = [
@@ -175,18 +187,20 @@ def test_no_byte_depends_on_the_rectangle_the_batch_or_the_threads(monkeypatch):
 
 def test_two_views_from_one_point_agree_so_a_wide_lens_has_no_seam():
     staged = stage(model_of(SUN + SPOT + SLAB + BOX))
-    view = looking(staged)
+    view = view_of(staged)
     rolled = view.T_world_camera @ np.diag([-1.0, -1, 1, 1])
-    first, second = composite(staged, view), composite(staged, replace(view, T_world_camera=rolled))
-    assert np.abs(first.rgb - second.rgb[::-1, ::-1].astype(int))[showing(first, 0)].max() <= 1
+    first = composite(staged, view)
+    second = composite(staged, replace(view, T_world_camera=rolled))
+    assert np.abs(first.rgb - second.rgb[::-1, ::-1].astype(int))[interior_of(first, 0)].max() <= 1
 
 
 def compare_with_mujoco(model, data, eye, shaded_min, overlap_min):
     staged = stage_model(model, data)
-    view = looking(staged, eye)
+    view = view_of(staged, eye)
     ours, ours_plain = (composite(each, view).rgb.astype(int) for each in (staged, unshadowed(staged)))
     theirs, theirs_plain = (mujoco_picture(model, data, view, on).astype(int) for on in (True, False))
-    mine, other = (ours_plain - ours).max(axis=2) > 12, (theirs_plain - theirs).max(axis=2) > 12
+    mine = (ours_plain - ours).max(axis=2) > 12
+    other = (theirs_plain - theirs).max(axis=2) > 12
     assert other.sum() > shaded_min
     assert (mine & other).sum() / (mine | other).sum() > overlap_min
     assert np.abs(ours - theirs)[ndimage.binary_erosion(other, iterations=2)].mean() < 2

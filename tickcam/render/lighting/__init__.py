@@ -1,1 +1,1 @@
-"""What makes geoms and splats belong together, for any back end: shadows, and ambient light."""
+"""Shadows and ambient light from splats, for any back end. docs/lighting.md describes them."""

@@ -1,45 +1,57 @@
-"""The box around each geom, in the frame of its entity."""
+"""The oriented bounding box of each geom."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tickcam.geometry import transforms
 from tickcam.render import primitives
 from tickcam.render.height_grid import height_grid
+from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Geom
 
-_SIGNS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
+_CORNER_SIGNS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
-class Boxes:
+class GeomBounds:
     def __init__(self, geoms: Sequence[Geom], assets: Assets) -> None:
         self.entities = np.array([geom.entity for geom in geoms], int)
-        centres, halves = np.array([_box(geom, assets) for geom in geoms]).swapaxes(0, 1)
-        T_entity_geoms = transforms.transform_from_pose([(*geom.pos, *geom.quat_wxyz) for geom in geoms])
-        self._corners = carry(T_entity_geoms, centres[:, None] + _SIGNS * halves[:, None])
-        self._centres = self._corners.mean(axis=1, keepdims=True)
+        self._T_entity_geoms = transforms.transform_from_pose(
+            [(*geom.pos, *geom.quat_wxyz) for geom in geoms]
+        )
+        self._boxes = np.array([_local_box(geom, assets) for geom in geoms])
+        self._loaded_corners = self._corners_of(self._boxes)
 
-    def corners(self, T_frame_entities: np.ndarray) -> np.ndarray:
-        """Return (geoms, 8, 3) points."""
-        return carry(T_frame_entities[self.entities], self._corners)
+    def corners(self, meshes: Mapping[int, Arrays]) -> np.ndarray:
+        """Return the (geoms, 8, 3) corners, each in the frame of its geom's entity.
 
-    def centres(self, T_frame_entities: np.ndarray) -> np.ndarray:
-        return carry(T_frame_entities[self.entities], self._centres)[:, 0]
+        `meshes` has the present shapes of the geoms that deform, by index.
+        """
+        if not meshes:
+            return self._loaded_corners
+        boxes = self._boxes.copy()
+        for index, mesh in meshes.items():
+            boxes[index] = _box_around(mesh["vertices"])
+        return self._corners_of(boxes)
+
+    def _corners_of(self, boxes: np.ndarray) -> np.ndarray:
+        centers, halves = boxes.swapaxes(0, 1)
+        return transform_points(self._T_entity_geoms, centers[:, None] + _CORNER_SIGNS * halves[:, None])
 
 
-def carry(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
-    """Move (..., N, 3) points by (..., 4, 4) transforms."""
+def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
+    """Apply (..., 4, 4) transforms to (..., N, 3) points."""
     return points_b @ T_a_b[..., :3, :3].swapaxes(-1, -2) + T_a_b[..., None, :3, 3]
 
 
-def _box(geom: Geom, assets: Assets) -> np.ndarray:
-    """Return the centre and the half-lengths. A plane counts as its origin."""
-    if digest := geom.mesh:
-        return assets.derived("box", [digest], lambda: _around(_vertices(digest, assets)))
+def _local_box(geom: Geom, assets: Assets) -> np.ndarray:
+    """Return the centre and the half-lengths, in the geom's own frame. A plane counts as its origin."""
+    digest = geom.mesh
+    if digest:
+        return assets.derived("bounding box", [digest], lambda: _box_around(_vertices(digest, assets)))
     half = transforms.ORIGIN if geom.shape == "plane" else primitives.half_extents(geom.shape, geom.size)
     return np.array([transforms.ORIGIN, half])
 
@@ -51,7 +63,7 @@ def _vertices(digest: str, assets: Assets) -> np.ndarray:
     return stored["vertices"]
 
 
-def _around(vertices: np.ndarray) -> np.ndarray:
+def _box_around(vertices: np.ndarray) -> np.ndarray:
     if not len(vertices):
         return np.zeros((2, 3))
     low, high = np.array([(axis.min(), axis.max()) for axis in vertices.T], float).T
