@@ -1,4 +1,4 @@
-"""Cameras in worlds that are described in the optical frame, with no worker in between."""
+"""Renders a camera in this process. Its optical frame is the world frame unless it is mounted elsewhere."""
 
 import mujoco
 import numpy as np
@@ -17,9 +17,10 @@ GLOW = '<material name="glow" emission="1" specular="0" rgba="1 1 1 1"/>'
 
 class CameraFixture:
     def __init__(self, staged, mesh="cpu", splat="cpu"):
-        world, assets = staged.world, staged.assets
+        world = staged.world
+        assets = staged.assets
         splats = open_backend("splat", splat)[1].load(world, assets) if world.splats else None
-        self.painter = Compositor(shared_backend("mesh", mesh).load(world, assets), splats)
+        self.compositor = Compositor(shared_backend("mesh", mesh).load(world, assets), splats)
         self.poses = staged.poses
         self.still = Motion(np.zeros(1), staged.poses[None])
 
@@ -39,10 +40,10 @@ class CameraFixture:
         pipeline = self.pipeline(intrinsics, **changes)
         plan = pipeline.plan(motion or self.still)
         return pipeline.finish(
-            plan, self.painter.composite(plan, near_m=changes.get("near_m", 0.05)), with_objects
+            plan, self.compositor.composite(plan, near_m=changes.get("near_m", 0.05)), with_objects
         )
 
-    def shoot(self, intrinsics, motion=None, **changes):
+    def capture(self, intrinsics, motion=None, **changes):
         arrays, objects = self.render(intrinsics, motion, True, **changes)
         return arrays | {"objects": objects}
 
@@ -68,12 +69,12 @@ def gaussians(means, sigmas, colors=1.0, opacity=0.9, splat="cpu"):
     return CameraFixture(staged, splat=splat)
 
 
-def words(values):
+def xml_numbers(values):
     return " ".join(map(str, np.ravel(values).tolist()))
 
 
-def glowing_ball(centre, radius):
-    return f'<geom material="glow" pos="{words(centre)}" size="{radius}"/>'
+def glowing_ball(center, radius):
+    return f'<geom material="glow" pos="{xml_numbers(center)}" size="{radius}"/>'
 
 
 def centroid(rgb, near, reach):

@@ -12,19 +12,19 @@ from scipy.ndimage import median_filter
 
 import tickcam
 from tests.support import sims
-from tests.support.optics import gaussians, geoms, glowing_ball, words
+from tests.support.optics import gaussians, geoms, glowing_ball, xml_numbers
 from tests.support.projections import LENSES, pixel_grid
 from tickcam.calib.intrinsics import resized
 from tickcam.calib.lens import lens_of
 from tickcam.render.backend import Layer
-from tickcam.render.camera.pinhole_tiles import layout_of
+from tickcam.render.camera.pinhole_tiles import tiling_of
 
-BENT = [name for name in LENSES if name != "pinhole"]
+DISTORTED = [name for name in LENSES if name != "pinhole"]
 WIDE = LENSES["fisheye 200"]
 NORMALS = np.concatenate([np.eye(3), -np.eye(3)])
 DISTANCES_M = np.array([2.0, 0.4, 6.0, 1.5, 1.8, 1.0])
 ROOM = "".join(
-    f'<geom type="plane" size="0 0 1" pos="{words(n * d)}" zaxis="{words(-n)}" material="glow"/>'
+    f'<geom type="plane" size="0 0 1" pos="{xml_numbers(n * d)}" zaxis="{xml_numbers(-n)}" material="glow"/>'
     for n, d in zip(NORMALS, DISTANCES_M, strict=True)
 )
 
@@ -34,15 +34,17 @@ def rays_of(k):
     return lens_of(k).unproject(pixel_grid(k))
 
 
-def half(name):
+def half_size(name):
     return resized(LENSES[name], LENSES[name].width // 2, LENSES[name].height // 2)
 
 
-def painted(k, shade):
-    """Return the frame that comes of views whose grey is `shade` of each pixel's unit ray."""
-    bench = geoms("")
-    pipeline, layers = bench.pipeline(k), []
-    for view in (plan := pipeline.plan(bench.still)):
+def stitched(k, shade):
+    """Stitch synthetic views, in which each pixel's grey level is `shade` of its unit ray."""
+    fixture = geoms("")
+    pipeline = fixture.pipeline(k)
+    layers = []
+    plan = pipeline.plan(fixture.still)
+    for view in plan:
         left, top, columns, rows = view.rect
         v, u = np.mgrid[top : top + rows, left : left + columns]
         rays = np.stack([(u - view.cx) / view.fx, (v - view.cy) / view.fy, np.ones(u.shape)], axis=-1)
@@ -52,14 +54,16 @@ def painted(k, shade):
     return pipeline.finish(plan, layers, False)[0]["rgb"][..., 0].astype(float)
 
 
-@pytest.mark.parametrize("name", BENT)
+@pytest.mark.parametrize("name", DISTORTED)
 def test_every_valid_pixel_lies_on_the_wall_that_it_names_and_the_others_are_marked(name):
-    k = half(name)
-    frame, rays = geoms(ROOM).shoot(k), rays_of(k)
+    k = half_size(name)
+    frame = geoms(ROOM).capture(k)
+    rays = rays_of(k)
     valid = np.isfinite(rays[..., 0])
     assert (frame["rgb"][valid] == 255).all() and not frame["rgb"][~valid].any()
     assert (frame["objects"][~valid] == -1).all() and np.isnan(frame["range"][~valid]).all()
-    walls, points = frame["objects"][valid], rays[valid] * frame["range"][valid, None]
+    walls = frame["objects"][valid]
+    points = rays[valid] * frame["range"][valid, None]
     errors = np.abs((points * NORMALS[walls]).sum(axis=1) / DISTANCES_M[walls] - 1)
     # In the very corner where two walls meet, a pixel may have no two neighbours in line on its own wall.
     assert (errors > 1e-4).mean() < 0.002 and errors.max() < 0.05
@@ -71,13 +75,14 @@ def test_every_valid_pixel_lies_on_the_wall_that_it_names_and_the_others_are_mar
 @pytest.mark.parametrize("name", ["barrel", "fisheye", "double sphere"])
 def test_depth_is_never_blended_across_an_edge(name):
     """The cards overlap in steps, and the thinnest are narrower than a pixel."""
-    rng, depths_m = np.random.default_rng(1), np.linspace(1, 2, 30)
+    rng = np.random.default_rng(1)
+    depths_m = np.linspace(1, 2, 30)
     cards = "".join(
         f'<geom type="plane" size="{0.002 * 1.15**n} 3 1" pos="{rng.uniform(-1, 1)} 0 {z}" '
         f'euler="180 0 {rng.uniform(-30, 30)}"/>'
         for n, z in enumerate(depths_m)
     )
-    frame = geoms(cards).shoot(LENSES[name])
+    frame = geoms(cards).capture(LENSES[name])
     hit = frame["objects"] >= 0
     assert len(np.unique(frame["objects"])) > 20 and not np.isfinite(frame["range"][~hit]).any()
     errors_m = np.abs(frame["depth"][hit] - depths_m[frame["objects"][hit]])
@@ -87,69 +92,77 @@ def test_depth_is_never_blended_across_an_edge(name):
 
 
 def test_labels_follow_outlines_behind_the_camera():
-    centre, radius = np.array([1.0, 0.3, -0.3]), 0.3
-    frame, rays = geoms(glowing_ball(centre, radius)).shoot(WIDE), rays_of(WIDE)
+    center = np.array([1.0, 0.3, -0.3])
+    radius = 0.3
+    frame = geoms(glowing_ball(center, radius)).capture(WIDE)
+    rays = rays_of(WIDE)
     outside_px = (
-        np.arccos(rays @ centre / np.linalg.norm(centre)) - np.arcsin(radius / np.linalg.norm(centre))
+        np.arccos(rays @ center / np.linalg.norm(center)) - np.arcsin(radius / np.linalg.norm(center))
     ) * 160
     seen = frame["objects"] == 0
     assert seen[outside_px < -1].all() and outside_px[seen].max() < 1
-    errors_m = np.linalg.norm(rays[seen] * frame["range"][seen, None] - centre, axis=1) - radius
+    errors_m = np.linalg.norm(rays[seen] * frame["range"][seen, None] - center, axis=1) - radius
     assert np.abs(errors_m).max() < 0.006 and np.median(np.abs(errors_m)) < 1e-4  # A pixel is 7 mm.
 
 
 @pytest.mark.parametrize(("name", "limited"), [("barrel", "depth"), ("fisheye 200", "range")])
 def test_a_fisheyes_limits_are_on_range_and_others_on_depth(name, limited):
-    free, frame = (geoms(ROOM).shoot(half(name), **limits) for limits in ({}, {"near_m": 0.9, "far_m": 3.0}))
-    near, far = free[limited] < 0.9, free[limited] > 3
+    free, frame = (
+        geoms(ROOM).capture(half_size(name), **limits) for limits in ({}, {"near_m": 0.9, "far_m": 3.0})
+    )
+    near = free[limited] < 0.9
+    far = free[limited] > 3
     assert near.any() and far.any()
     np.testing.assert_array_equal(frame["range"], np.select([near, far], [-np.inf, np.inf], free["range"]))
     np.testing.assert_array_equal(frame["objects"], np.where(far, -1, free["objects"]))
 
 
-@pytest.mark.parametrize("name", BENT)
+@pytest.mark.parametrize("name", DISTORTED)
 def test_a_smooth_sky_shows_no_seam(name):
     def sky(rays):
         return 128 + 100 * np.sin(rays @ [9, 5, 7])
 
-    assert np.nanmax(np.abs(painted(half(name), sky) - sky(rays_of(half(name))))) < 2
+    assert np.nanmax(np.abs(stitched(half_size(name), sky) - sky(rays_of(half_size(name))))) < 2
 
 
-@pytest.mark.parametrize("name", BENT)
-def test_the_centre_keeps_stripes_of_four_pixels(name):
+@pytest.mark.parametrize("name", DISTORTED)
+def test_the_center_keeps_stripes_of_four_pixels(name):
     """Bilinear sampling at full resolution would keep 0.81 of their contrast."""
-    k = half(name)
+    k = half_size(name)
     waves = 2 * np.pi * lens_of(k).axial_focals()[0] / 4
     window = np.s_[round(k.cy) - 10 : round(k.cy) + 10, round(k.cx) - 16 : round(k.cx) + 16]
-    found = painted(k, lambda rays: 128 + 100 * np.sin(waves * rays[..., 0]))[window] - 128
+    found = stitched(k, lambda rays: 128 + 100 * np.sin(waves * rays[..., 0]))[window] - 128
     ideal = 100 * np.sin(waves * rays_of(k)[window][..., 0])
     kept = (found * ideal).sum() / np.square(ideal).sum()
     assert kept > 0.85
 
 
 def test_detail_too_fine_for_a_squeezed_corner_fades_and_does_not_alias():
-    k = half("barrel")
+    k = half_size("barrel")
     # Three pixels apart at the centre, these stripes are finer than two pixels at the sides.
-    stripes = painted(k, lambda rays: 128 + 100 * np.sin(rays[..., 0] / rays[..., 2] * 2 * np.pi * k.fx / 3))
+    stripes = stitched(k, lambda rays: 128 + 100 * np.sin(rays[..., 0] / rays[..., 2] * 2 * np.pi * k.fx / 3))
     assert stripes[110:130, 140:170].std() > 45 and stripes[110:130, -20:].std() < 25
 
 
-def test_splats_show_no_seam_between_faces_that_look_different_ways():
-    """Large Gaussians that overlap at like distances are sorted and shaped differently in each face."""
+def test_splats_show_no_seam_between_tiles_that_are_aimed_apart():
+    """Large Gaussians that overlap at like distances are sorted and shaped differently in each tile."""
     rng = np.random.default_rng(2)
     means = rng.normal(size=(3000, 3))
     means *= rng.uniform(2, 2.2, (3000, 1)) / np.linalg.norm(means, axis=1, keepdims=True)
-    rgb = gaussians(means, 0.15, rng.random((3000, 3)), 0.5).shoot(WIDE)["rgb"].astype(float)[90:-90, 90:-90]
-    assert len(layout_of(WIDE).faces) >= 9
+    rgb = (
+        gaussians(means, 0.15, rng.random((3000, 3)), 0.5).capture(WIDE)["rgb"].astype(float)[90:-90, 90:-90]
+    )
+    assert len(tiling_of(WIDE).tiles) >= 9
     for image in (rgb, rgb.swapaxes(0, 1)):
         steps = np.abs(np.diff(image, axis=1)).mean(axis=(0, 2))
         assert (steps < 1.2 * median_filter(steps, 15, mode="nearest")).all()
 
 
 def test_outputs_do_not_depend_on_each_other():
-    bench, k = geoms(ROOM + glowing_ball((0, 0, 1), 0.2)), half("mei")
-    for name, array in bench.render(k)[0].items():
-        alone, objects = bench.render(k, outputs=(name,))
+    fixture = geoms(ROOM + glowing_ball((0, 0, 1), 0.2))
+    k = half_size("mei")
+    for name, array in fixture.render(k)[0].items():
+        alone, objects = fixture.render(k, outputs=(name,))
         assert list(alone) == [name] and objects is None
         np.testing.assert_array_equal(alone[name], array)
 
@@ -168,15 +181,16 @@ def test_outputs_do_not_depend_on_each_other():
     ids=str,
 )
 def test_odd_lenses_are_drawn_in_full_at_a_bounded_cost(changes):
-    bench, k = geoms(ROOM), replace(resized(WIDE, 64, 64), **changes)
-    assert sum(view.rect[2] * view.rect[3] for view in bench.pipeline(k).plan(bench.still)) < 200_000
-    np.testing.assert_array_equal(bench.shoot(k)["objects"] >= 0, np.isfinite(rays_of(k)[..., 0]))
+    fixture = geoms(ROOM)
+    k = replace(resized(WIDE, 64, 64), **changes)
+    assert sum(view.rect[2] * view.rect[3] for view in fixture.pipeline(k).plan(fixture.still)) < 200_000
+    np.testing.assert_array_equal(fixture.capture(k)["objects"] >= 0, np.isfinite(rays_of(k)[..., 0]))
 
 
-def test_a_new_pipeline_reuses_the_layout():
-    bench = geoms("")
-    first, second = (bench.pipeline(half("mei")).plan(bench.still) for _ in range(2))
-    assert first.mosaic.rays is second.mosaic.rays
+def test_a_new_pipeline_reuses_the_tiling():
+    fixture = geoms("")
+    first, second = (fixture.pipeline(half_size("mei")).plan(fixture.still) for _ in range(2))
+    assert first.stitch_table.rays is second.stitch_table.rays
 
 
 def test_a_pinhole_loads_no_warp():

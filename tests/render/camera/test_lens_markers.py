@@ -16,14 +16,18 @@ from tickcam.calib.lens import lens_of
 stand_in = import_module("tests.support.gsplat_stand_in") if find_spec("gsplat") else None
 
 ONE_PER_MODEL = ("barrel", "rational", "fisheye", "double sphere", "mei")
-CORNERS_AND_CENTRE = [0, 2, 7, 12, 14]
+CORNERS_AND_CENTER = [0, 2, 7, 12, 14]
 REACH_PX = 34
-CIRCLE = np.column_stack([np.cos(turns := np.linspace(0, 2 * np.pi, 256, endpoint=False)), np.sin(turns)])
+ANGLES = np.linspace(0, 2 * np.pi, 256, endpoint=False)
+CIRCLE = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
 
 
 def marker_rays(k):
     """Return rays over the image, out to its corners or rim, and the angle that 26 pixels take at each."""
-    lens, rng, rays, angles = lens_of(k), np.random.default_rng(0), [], []
+    lens = lens_of(k)
+    rng = np.random.default_rng(0)
+    rays = []
+    angles = []
     for u in np.linspace(REACH_PX, k.width - 1 - REACH_PX, 5):
         for v in np.linspace(REACH_PX, k.height - 1 - REACH_PX, 3):
             pixel = np.array([u, v]) + rng.random(2)
@@ -51,22 +55,24 @@ def rms_error(rgb, expected, reach_px=REACH_PX - 2):
     ("name", "mesh"), [*((name, "cpu") for name in LENSES), *((name, "pyrender") for name in ONE_PER_MODEL)]
 )
 def test_balls_land_within_a_tenth_of_a_pixel(name, mesh):
-    k, chosen = LENSES[name], slice(None)
+    k = LENSES[name]
+    chosen = slice(None)
     if mesh == "pyrender":  # It may run in software, so the image is small.
         pytest.importorskip("pyrender")
-        k, chosen = resized(k, k.width // 2, k.height // 2), CORNERS_AND_CENTRE
+        k = resized(k, k.width // 2, k.height // 2)
+        chosen = CORNERS_AND_CENTER
     rays, angles = (each[chosen] for each in marker_rays(k))
-    bench = geoms("".join(map(glowing_ball, 2 * rays, 2 * np.sin(angles))), mesh)
+    fixture = geoms("".join(map(glowing_ball, 2 * rays, 2 * np.sin(angles))), mesh)
     expected = np.array([outline_centroid(k, *pair) for pair in zip(rays, angles, strict=True)])
-    assert rms_error(bench.shoot(k)["rgb"], expected) < 0.1
+    assert rms_error(fixture.capture(k)["rgb"], expected) < 0.1
 
 
 @pytest.mark.parametrize("name", LENSES)
 def test_gaussians_land_within_a_tenth_of_a_pixel(name):
     k = LENSES[name]
     rays, angles = marker_rays(k)
-    bench = gaussians(2 * rays, 2 * angles / 13)
-    assert rms_error(bench.shoot(k)["rgb"], project(k, rays)) < 0.1
+    fixture = gaussians(2 * rays, 2 * angles / 13)
+    assert rms_error(fixture.capture(k)["rgb"], project(k, rays)) < 0.1
 
 
 @pytest.mark.skipif(not stand_in, reason="needs the extra cuda")
@@ -74,7 +80,7 @@ def test_gaussians_land_within_a_tenth_of_a_pixel(name):
 def test_gsplats_gaussians_land_within_a_tenth_of_a_pixel(name):
     """Its kernels are interpreted here, so the image is small."""
     k = resized(LENSES[name], LENSES[name].width // 8, LENSES[name].height // 8)
-    rays, angles = (each[CORNERS_AND_CENTRE] for each in marker_rays(LENSES[name]))
+    rays, angles = (each[CORNERS_AND_CENTER] for each in marker_rays(LENSES[name]))
     with stand_in.stood_in():
-        rgb = gaussians(2 * rays, 2 * angles / 5, splat="gsplat").shoot(k)["rgb"]
+        rgb = gaussians(2 * rays, 2 * angles / 5, splat="gsplat").capture(k)["rgb"]
     assert rms_error(rgb, project(k, rays), 6) < 0.1

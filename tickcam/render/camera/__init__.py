@@ -1,4 +1,4 @@
-"""Makes any lens and shutter out of the pinhole views that back ends draw. docs/lenses.md describes how."""
+"""Renders any lens and shutter from the pinhole views that back ends draw. docs/lenses.md describes how."""
 
 from tickcam.render.camera.pipeline import CameraPipeline, CameraPlan
 

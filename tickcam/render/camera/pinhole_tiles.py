@@ -1,4 +1,8 @@
-"""Divides a lens's image into a grid of tiles, each with a pinhole of its own: its face."""
+"""Divides a lens's image into the cheapest grid of tiles, and fits a pinhole camera to each.
+
+The tiles' pinholes are either all parallel to the camera, or each aimed at its own tile. A slope is a ray's
+(x / z, y / z) in a pinhole's frame.
+"""
 
 import functools
 import itertools
@@ -10,71 +14,99 @@ import numpy as np
 
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lens import is_pinhole, lens_of
-from tickcam.render.camera.faces import SLOPE_MAX, SOFT_SHARE, Fit, Tile, fit, row_bounds
 from tickcam.render.camera.ray_table import ray_table
 
-# Faces that look the same way sort and shape Gaussians alike, so they all do if the lens is this narrow.
-PARALLEL_DEG_MAX = 55
-AIMED_DEG_MAX = 55
-# Colours fade across a seam, to this far on each side. Faces that look different ways differ on splats.
-PARALLEL_FADE_PX, AIMED_FADE_DEG = 4, 3
-# A back end flattens Gaussians centred well outside the whole image, so an aimed face's is this wide or more.
-AIMED_SLOPE_MIN = 0.8
-# What one more view costs, and what an aliased pixel does, in drawn pixels.
-VIEW_COST, ALIAS_COST = 20_000, 20
-STRADDLE = 0.1  # A view also pays for shapes that cross its border, as if it were this many radians larger.
-# A mild lens takes one face of at most this many times the frame's pixels, if it needs no more softening
-# for that than a periphery may have.
-MILD_OVERSCAN = 4 / 3
-LAYOUTS_KEPT = 16  # Each holds 12 bytes a pixel.
+TILINGS_CACHED = 16  # Each holds 12 bytes a pixel.
 
-# Where a side may be cut. The counts are odd, so that no seam crosses the centre.
+# Parallel pinholes sort and project Gaussians alike, so they are used up to this angle from the axis.
+_PARALLEL_DEG_MAX = 55
+_AIMED_DEG_MAX = 55  # The widest angle from an aimed pinhole's own axis.
+_SLOPE_MAX = 4.0  # Bounds any aimed pinhole, even in the finest grid.
+# A back end distorts Gaussians centred well outside the whole image, so an aimed one is at least this wide.
+_AIMED_SLOPE_MIN = 0.8
+# Colours cross-fade to this far on each side of a seam. Aimed pinholes need more, as they differ on splats.
+_PARALLEL_FADE_PX = 4
+_AIMED_FADE_DEG = 3
+
+# Pinholes match the image's resolution up to the first angle from the camera's axis. From the second on they
+# may have a fraction of it, since real lenses are soft there too.
+_SHARP_DEG = 15
+_SOFT_DEG = 35
+_SOFT_RESOLUTION = 0.8
+# A part of a tile may be soft if the lens magnifies it more than this over the tile's median, and more than
+# the image's centre.
+_MAGNIFICATION_MAX = 1.3
+_MINIFICATION_MAX = 2.5  # The colour filter averages up to about this many drawn pixels along each axis.
+_OVERSCAN_MAX = 16  # Drawn pixels for each of a tile's.
+# A mild lens gets a single pinhole with at most this many times the frame's pixels, if that leaves it
+# _SOFT_RESOLUTION or more.
+_MILD_OVERSCAN = 4 / 3
+
+# The costs of one more view and of one aliased pixel, in drawn pixels.
+_VIEW_COST = 20_000
+_ALIAS_COST = 20
+_BORDER_RAD = 0.1  # A view also pays for shapes that cross its border, as if it were this much larger.
+
+_SAMPLES_PER_SIDE = 13
+_TIE_BREAKERS = np.array([[0, 0, 1e-9], [1e-9, 1e-12, 0]])  # Give a direction to sums of rays that cancel.
+
+# The candidate cuts along one side. Each makes an odd number of strips, so that no seam crosses the centre.
 _CUTS = [(0, 1), (0, 0.2, 0.8, 1), (0, 0.12, 0.3, 0.7, 0.88, 1)]
 _CUTS += [tuple(np.linspace(0, 1, count + 1)) for count in (3, 5, 7, 15)]
 
 
-class Strip(NamedTuple):
-    """A column or a row of the grid."""
+class TileStrip(NamedTuple):
+    """A column or a row of the grid. Neighbours overlap in colour, and not in depth."""
 
     start: int  # The pixels that it colours.
     stop: int
-    own_start: int  # Those whose depth it gives.
-    own_stop: int
+    depth_start: int  # Those whose depth it gives.
+    depth_stop: int
     weights: np.ndarray  # From `start` to `stop`. Those of all strips sum to 1.
 
 
 @dataclass(frozen=True)
-class Face:
-    column: int
-    across: Strip
-    down: Strip
-    R_face_camera: np.ndarray
+class PinholeTile:
+    grid_column: int
+    columns: TileStrip
+    rows: TileStrip
+    R_tile_camera: np.ndarray
     focals: np.ndarray  # (fx, fy)
-    bounds: np.ndarray  # (rows, 2, 2): for each row of `down`, the least and the greatest (x / z, y / z).
-    whole: np.ndarray  # (2, 2): the same for the whole image of which it draws a rectangle.
+    row_slopes: np.ndarray  # (rows, 2, 2): the least and the greatest slope in each row.
+    image_slopes: np.ndarray  # (2, 2): the same for the pinhole's whole image, of which the tile is a part.
 
 
 @dataclass(frozen=True)
-class Layout:
-    rays: np.ndarray  # As in `Mosaic`.
-    column_weights: np.ndarray
-    faces: tuple[Face, ...]
-    centre: np.ndarray  # The lens's (cx, cy).
+class LensTiling:
+    rays: np.ndarray  # As in `StitchTable`.
+    column_weights: np.ndarray  # As in `StitchTable`.
+    tiles: tuple[PinholeTile, ...]
+    principal_point: np.ndarray  # The lens's (cx, cy).
 
 
-@functools.lru_cache(maxsize=LAYOUTS_KEPT)
-def layout_of(intrinsics: Intrinsics) -> Layout:
+@dataclass(frozen=True)
+class _PinholeFit:
+    """A pinhole that is as sharp as a tile, and no sharper."""
+
+    R_tile_camera: np.ndarray
+    focals: np.ndarray  # (fx, fy)
+    extent: np.ndarray  # Its width and height, in focal lengths.
+    aliased_pixels: float  # An estimate.
+    cosine_min: float  # Of the widest angle from its axis.
+
+
+@functools.lru_cache(maxsize=TILINGS_CACHED)
+def tiling_of(intrinsics: Intrinsics) -> LensTiling:
     rays = ray_table(lens_of(intrinsics))
-    faces = _choose_faces(intrinsics, rays)
-    column_weights = np.zeros(
-        (max((face.column + 1 for face in faces), default=0), rays.shape[2]), np.float32
-    )
-    for face in faces:
-        column_weights[face.column, face.across.start : face.across.stop] = face.across.weights
-    return Layout(rays, column_weights, tuple(faces), np.array([intrinsics.cx, intrinsics.cy]))
+    tiles = _choose_tiles(intrinsics, rays)
+    grid_columns = max((tile.grid_column + 1 for tile in tiles), default=0)
+    column_weights = np.zeros((grid_columns, rays.shape[2]), np.float32)
+    for tile in tiles:
+        column_weights[tile.grid_column, tile.columns.start : tile.columns.stop] = tile.columns.weights
+    return LensTiling(rays, column_weights, tuple(tiles), np.array([intrinsics.cx, intrinsics.cy]))
 
 
-def _choose_faces(intrinsics: Intrinsics, rays: np.ndarray) -> list[Face]:
+def _choose_tiles(intrinsics: Intrinsics, rays: np.ndarray) -> list[PinholeTile]:
     focals = np.array(lens_of(intrinsics).axial_focals())
     # For each column and each row, the cosine of its widest ray.
     cosines = [np.fmin.reduce(rays[: intrinsics.height, 2, : intrinsics.width], axis=axis) for axis in (0, 1)]
@@ -82,76 +114,174 @@ def _choose_faces(intrinsics: Intrinsics, rays: np.ndarray) -> list[Face]:
     if not valid[0]:
         return []
     pinhole = is_pinhole(intrinsics)
-    aimed = not pinhole and bool(np.nanmin(cosines[0]) < math.cos(math.radians(PARALLEL_DEG_MAX)))
-    fade_px = math.ceil(focals.max() * math.radians(AIMED_FADE_DEG)) if aimed else PARALLEL_FADE_PX
-    options = [[_strips(each[0], each[-1] + 1, cuts, fade_px) for cuts in _CUTS] for each in valid]
+    aimed = not pinhole and bool(np.nanmin(cosines[0]) < math.cos(math.radians(_PARALLEL_DEG_MAX)))
+    fade_px = math.ceil(focals.max() * math.radians(_AIMED_FADE_DEG)) if aimed else _PARALLEL_FADE_PX
+    column_cuts, row_cuts = (
+        [_strips(each[0], each[-1] + 1, cuts, fade_px) for cuts in _CUTS] for each in valid
+    )
     if not aimed:
-        (face,) = _faces(rays, options[0][0], options[1][0], focals, aimed)
+        (tile,) = _make_tiles(rays, column_cuts[0], row_cuts[0], focals, aimed)
         if pinhole:
-            return [replace(face, focals=focals)]
-        pixels = np.prod((face.whole[1] - face.whole[0]) * face.focals)
-        share = math.sqrt(MILD_OVERSCAN * intrinsics.width * intrinsics.height / max(pixels, 1))
-        if share >= SOFT_SHARE:
-            return [replace(face, focals=face.focals * min(share, 1))]
-    return _faces(rays, *_cheapest(rays, options, focals, aimed), focals, aimed)
+            return [replace(tile, focals=focals)]
+        pixels = np.prod((tile.image_slopes[1] - tile.image_slopes[0]) * tile.focals)
+        resolution = math.sqrt(_MILD_OVERSCAN * intrinsics.width * intrinsics.height / max(pixels, 1))
+        if resolution >= _SOFT_RESOLUTION:
+            return [replace(tile, focals=tile.focals * min(resolution, 1))]
+    columns, rows = _cheapest_grid(rays, column_cuts, row_cuts, focals, aimed)
+    return _make_tiles(rays, columns, rows, focals, aimed)
 
 
-def _strips(start: int, stop: int, cuts: tuple[float, ...], fade_px: int) -> list[Strip]:
+def _strips(start: int, stop: int, cuts: tuple[float, ...], fade_px: int) -> list[TileStrip]:
     edges = sorted({start + round(cut * (stop - start)) for cut in cuts})
-    fade_px, strips = min(fade_px, int(np.diff(edges).min()) // 2), []
-    for own_start, own_stop in itertools.pairwise(edges):
-        first, last = max(own_start - fade_px, start), min(own_stop + fade_px, stop)
-        weights, ramp = np.ones(last - first), (np.arange(2 * fade_px) + 0.5) / max(2 * fade_px, 1)
-        if own_start > start:
+    fade_px = min(fade_px, int(np.diff(edges).min()) // 2)
+    ramp = (np.arange(2 * fade_px) + 0.5) / max(2 * fade_px, 1)
+    strips = []
+    for depth_start, depth_stop in itertools.pairwise(edges):
+        color_start = max(depth_start - fade_px, start)
+        color_stop = min(depth_stop + fade_px, stop)
+        weights = np.ones(color_stop - color_start)
+        if depth_start > start:
             weights[: len(ramp)] = ramp
-        if own_stop < stop:
+        if depth_stop < stop:
             weights[::-1][: len(ramp)] = ramp
-        strips.append(Strip(first, last, own_start, own_stop, weights))
+        strips.append(TileStrip(color_start, color_stop, depth_start, depth_stop, weights))
     return strips
 
 
-def _tile(across: Strip, down: Strip) -> Tile:
-    return Tile(across.start, across.stop, down.start, down.stop)
-
-
-def _cheapest(
-    rays: np.ndarray, options: list[list[list[Strip]]], focals: np.ndarray, aimed: bool
-) -> tuple[list[Strip], list[Strip]]:
-    """Try grids from the coarsest on. The finest is the last resort."""
-    grids = sorted(itertools.product(*options), key=lambda grid: len(grid[0]) * len(grid[1]))
-    best, least = grids[-1], math.inf
+def _cheapest_grid(
+    rays: np.ndarray,
+    column_cuts: list[list[TileStrip]],
+    row_cuts: list[list[TileStrip]],
+    focals: np.ndarray,
+    aimed: bool,
+) -> tuple[list[TileStrip], list[TileStrip]]:
+    """Return its columns and rows. Grids are tried from the coarsest on, and the finest is the fallback."""
+    grids = sorted(itertools.product(column_cuts, row_cuts), key=lambda grid: len(grid[0]) * len(grid[1]))
+    best = grids[-1]
+    best_cost = math.inf
     for grid in grids:
-        tiles = [_tile(*pair) for pair in itertools.product(*grid)]
-        cost = float(VIEW_COST * len(tiles))
-        for tile in tiles:
-            if cost < least and (found := fit(rays, tile, focals, aimed, thorough=False)):
-                cost += _cost(found, aimed)
-        if cost < least:
-            best, least = grid, cost
-    return best[0], best[1]
+        cost = float(_VIEW_COST * len(grid[0]) * len(grid[1]))
+        for columns, rows in itertools.product(*grid):
+            if cost >= best_cost:
+                break
+            fit = _fit_pinhole(rays, columns, rows, focals, aimed, thorough=False)
+            if fit:
+                cost += _drawing_cost(fit, aimed)
+        if cost < best_cost:
+            best = grid
+            best_cost = cost
+    return best
 
 
-def _cost(face: Fit, aimed: bool) -> float:
-    too_wide = aimed and face.cosine_min < math.cos(math.radians(AIMED_DEG_MAX))
-    return (
-        math.inf
-        if too_wide
-        else float(np.prod((face.extent + STRADDLE) * face.focals)) + ALIAS_COST * face.squeezed
+def _drawing_cost(fit: _PinholeFit, aimed: bool) -> float:
+    if aimed and fit.cosine_min < math.cos(math.radians(_AIMED_DEG_MAX)):
+        return math.inf
+    return float(np.prod((fit.extent + _BORDER_RAD) * fit.focals)) + _ALIAS_COST * fit.aliased_pixels
+
+
+def _make_tiles(
+    rays: np.ndarray,
+    grid_columns: list[TileStrip],
+    grid_rows: list[TileStrip],
+    focals: np.ndarray,
+    aimed: bool,
+) -> list[PinholeTile]:
+    tiles = []
+    # Parallel tiles are parts of one image, so they share this array, which grows to hold them all.
+    shared_slopes = np.array([[np.inf] * 2, [-np.inf] * 2])
+    for rows, (grid_column, columns) in itertools.product(grid_rows, enumerate(grid_columns)):
+        fit = _fit_pinhole(rays, columns, rows, focals, aimed, thorough=True)
+        if not fit:
+            continue
+        row_slopes = _row_slopes(
+            rays[rows.start : rows.stop, :, columns.start : columns.stop], fit.R_tile_camera
+        )
+        image_slopes = shared_slopes
+        if aimed:
+            row_slopes = row_slopes.clip(-_SLOPE_MAX, _SLOPE_MAX)
+            image_slopes = np.array([[-_AIMED_SLOPE_MIN] * 2, [_AIMED_SLOPE_MIN] * 2])
+        image_slopes[0] = np.fmin(image_slopes[0], np.fmin.reduce(row_slopes[:, 0]))
+        image_slopes[1] = np.fmax(image_slopes[1], np.fmax.reduce(row_slopes[:, 1]))
+        tiles.append(
+            PinholeTile(grid_column, columns, rows, fit.R_tile_camera, fit.focals, row_slopes, image_slopes)
+        )
+    return tiles
+
+
+def _fit_pinhole(
+    rays: np.ndarray,
+    columns: TileStrip,
+    rows: TileStrip,
+    axial_focals: np.ndarray,
+    aimed: bool,
+    thorough: bool,
+) -> _PinholeFit | None:
+    """Return None for a tile with no valid pixel. Unless `thorough`, a sliver of valid ones may be missed."""
+    v, u = _sample_pixels(rays, columns, rows, thorough)
+    if not len(v):
+        return None
+    # (3, samples, 3): each sample's ray, and those of its neighbours to the right and below.
+    stencils = rays[[v, v, v + 1], :, [u, u + 1, u]].astype(np.float64)
+    R_tile_camera = _aim_at(stencils) if aimed else np.eye(3)
+    in_tile = stencils @ R_tile_camera.T
+    slopes = in_tile[..., :2] / np.maximum(in_tile[..., 2:], 1e-3)
+    right, down = slopes[1:] - slopes[0]  # The Jacobian of the slope by the pixel.
+    with np.errstate(all="ignore"):
+        determinants = np.abs(right[:, 0] * down[:, 1] - right[:, 1] * down[:, 0])
+        steps = np.hypot(right, down)
+        needed = steps[:, ::-1] / determinants[:, None]  # The focal lengths at which pixels match in size.
+    needed *= np.interp(
+        -stencils[0, :, 2:], -np.cos(np.radians([_SHARP_DEG, _SOFT_DEG])), [1, _SOFT_RESOLUTION]
+    )
+    needed = np.sort(needed[np.isfinite(needed).all(axis=1)], axis=0)
+    focals = axial_focals
+    if len(needed):
+        focals = np.minimum(needed[-1], np.maximum(focals, _MAGNIFICATION_MAX * needed[len(needed) // 2]))
+    area = (columns.stop - columns.start) * (rows.stop - rows.start)
+    valid_area = min(len(v) / _SAMPLES_PER_SIDE**2, 1) * area
+    extent = np.ptp(slopes[0].clip(-_SLOPE_MAX, _SLOPE_MAX), axis=0)
+    return _PinholeFit(
+        R_tile_camera=R_tile_camera,
+        focals=focals / np.sqrt(max(np.prod(extent * focals) / (_OVERSCAN_MAX * area), 1)),
+        extent=extent,
+        aliased_pixels=valid_area * float((steps * focals > _MINIFICATION_MAX).any(axis=1).mean()),
+        cosine_min=float(in_tile[0, :, 2].min()),
     )
 
 
-def _faces(
-    rays: np.ndarray, columns: list[Strip], rows: list[Strip], focals: np.ndarray, aimed: bool
-) -> list[Face]:
-    faces, shared = [], np.array([[np.inf] * 2, [-np.inf] * 2])
-    for down, (column, across) in itertools.product(rows, enumerate(columns)):
-        tile = _tile(across, down)
-        if found := fit(rays, tile, focals, aimed, thorough=True):
-            bounds = row_bounds(rays, tile, found.R_face_camera)
-            bounds = bounds.clip(-SLOPE_MAX, SLOPE_MAX) if aimed else bounds
-            # Parallel faces share one array, which grows to hold them all.
-            whole = np.array([[-AIMED_SLOPE_MIN] * 2, [AIMED_SLOPE_MIN] * 2]) if aimed else shared
-            whole[0] = np.fmin(whole[0], np.fmin.reduce(bounds[:, 0]))
-            whole[1] = np.fmax(whole[1], np.fmax.reduce(bounds[:, 1]))
-            faces.append(Face(column, across, down, found.R_face_camera, found.focals, bounds, whole))
-    return faces
+def _sample_pixels(
+    rays: np.ndarray, columns: TileStrip, rows: TileStrip, thorough: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return v and u of the valid pixels on a coarse grid; if those are few and `thorough`, of all."""
+    fractions = np.linspace(0, 1, _SAMPLES_PER_SIDE)
+    v = (rows.start + fractions * (rows.stop - 1 - rows.start) + 0.5).astype(np.intp)
+    u = (columns.start + fractions * (columns.stop - 1 - columns.start) + 0.5).astype(np.intp)
+    down, across = np.nonzero(np.isfinite(rays[v[:, None], 0, u]))
+    if len(down) >= _SAMPLES_PER_SIDE or not thorough:
+        return v[down], u[across]
+    down, across = np.nonzero(np.isfinite(rays[rows.start : rows.stop, 0, columns.start : columns.stop]))
+    return rows.start + down, columns.start + across
+
+
+def _aim_at(stencils: np.ndarray) -> np.ndarray:
+    """Return the rotation whose z is the mean of the rays, and whose x runs along the image's rows."""
+    z = _normalize(stencils[0].sum(axis=0) + _TIE_BREAKERS[0])
+    along_rows = np.nansum(stencils[1] - stencils[0], axis=0) + _TIE_BREAKERS[1]
+    x = _normalize(along_rows - (along_rows @ z) * z)
+    return np.array([x, np.cross(z, x), z])
+
+
+def _normalize(vector: np.ndarray) -> np.ndarray:
+    return vector / np.sqrt(vector @ vector)
+
+
+def _row_slopes(rays: np.ndarray, R_tile_camera: np.ndarray) -> np.ndarray:
+    """Return `PinholeTile.row_slopes` of a tile's rays; NaN for a row with no valid pixel."""
+    bounds = np.empty((len(rays), 2, 2))
+    rotation = R_tile_camera.astype(np.float32)
+    for row in range(0, len(rays), 16):  # A few rows at a time keep the temporaries in cache.
+        in_tile = rotation @ rays[row : row + 16]
+        slopes = in_tile[:, :2] / np.maximum(in_tile[:, 2:], 1e-9)
+        bounds[row : row + 16, 0] = np.fmin.reduce(slopes, axis=2)
+        bounds[row : row + 16, 1] = np.fmax.reduce(slopes, axis=2)
+    return bounds
