@@ -19,10 +19,10 @@ pytest.importorskip("dimos_lcm")
 IMU = tickcam.Imu(body="head", rate_hz=50)
 
 
-def decoded(heard, prefix="dimos/"):
+def decoded(received, prefix="dimos/"):
     """Each generated class checks the fingerprint, and must write the same bytes again."""
     ports = defaultdict(list)
-    for key, payload, attachment in heard:
+    for key, payload, attachment in received:
         assert key.startswith(prefix) and attachment is None
         port, _, type_name = key.removeprefix(prefix).rpartition("/")
         package, name = type_name.split(".")
@@ -34,21 +34,23 @@ def decoded(heard, prefix="dimos/"):
     return ports
 
 
-def published(pool, rig, steps=50, then=lambda witness, sensors: None, wrap=lambda bridge: bridge, **options):
-    witness = stacks.ReferenceRun(*stacks.rover())
-    with stacks.zenoh_recorder("peer") as ear:
-        with Dimos(ear.endpoint, **options) as dimos:
-            keywords = {"workers": pool, "truth": True, "sinks": [wrap(dimos), witness]}
-            with tickcam.attach(witness.model, witness.data, rig, **keywords) as sensors:
-                witness.run(sensors, steps)
-                then(witness, sensors)
-        ear.wait_until_alone()
-    return ear.heard, witness
+def published(
+    pool, rig, steps=50, then=lambda reference, sensors: None, wrap=lambda bridge: bridge, **options
+):
+    reference = stacks.ReferenceRun(*stacks.rover())
+    with stacks.zenoh_recorder("peer") as peer:
+        with Dimos(peer.endpoint, **options) as dimos:
+            keywords = {"workers": pool, "truth": True, "sinks": [wrap(dimos), reference]}
+            with tickcam.attach(reference.model, reference.data, rig, **keywords) as sensors:
+                reference.run(sensors, steps)
+                then(reference, sensors)
+        peer.wait_until_alone()
+    return peer.received, reference
 
 
 def test_dimos_lcm_reads_every_stream_of_version_1(pool):
-    heard, witness = published(pool, stacks.rig(), lidar_frame="sensor")
-    assert {key for key, *_ in heard} == {
+    received, reference = published(pool, stacks.rig(), lidar_frame="sensor")
+    assert {key for key, *_ in received} == {
         *(f"dimos/{each}_image/sensor_msgs.Image" for each in ("color", "depth", "range")),
         *(f"dimos/{each}camera_info/sensor_msgs.CameraInfo" for each in ("", "depth_", "range_")),
         "dimos/lidar/sensor_msgs.PointCloud2",
@@ -58,28 +60,29 @@ def test_dimos_lcm_reads_every_stream_of_version_1(pool):
         "dimos/odometry/nav_msgs.Odometry",
         "dimos/joint_state/sensor_msgs.JointState",
     }
-    for _, payload, _ in heard:
+    for _, payload, _ in received:
         assert b"secret" not in payload and struct.pack(">d", -2.71828) not in payload
-    odom = [payload for key, payload, _ in heard if key.startswith("dimos/odom/")][1]
+    odom = [payload for key, payload, _ in received if key.startswith("dimos/odom/")][1]
     assert odom[:30].hex() == "6a82696458c279a0000000000000000a0098968000000006" + b"world\0".hex()
-    ports = decoded(heard)
-    for message, state in witness.timed(ports["odom"]):
+    ports = decoded(received)
+    for message, state in reference.timed(ports["odom"]):
         np.testing.assert_allclose(stacks.pose_of(message.pose), state["chassis"], atol=1e-12)
-    witness.check_odometry(ports["odometry"], "world")
-    witness.check_joints(ports["joint_state"])
-    witness.check_imu(ports["imu"])
-    witness.check_clouds(ports["lidar"])
-    witness.check_images(ports["color_image"], ports["camera_info"], "rgb")
+    reference.check_odometry(ports["odometry"], "world")
+    reference.check_joints(ports["joint_state"])
+    reference.check_imu(ports["imu"])
+    reference.check_clouds(ports["lidar"])
+    reference.check_images(ports["color_image"], ports["camera_info"], "rgb")
     for output in ("depth", "range"):
-        witness.check_images(ports[f"{output}_image"], ports[f"{output}_camera_info"], output)
-    witness.check_frames(stacks.TfBuffer(ports["tf"]), "world")
+        reference.check_images(ports[f"{output}_image"], ports[f"{output}_camera_info"], output)
+    reference.check_frames(stacks.TfBuffer(ports["tf"]), "world")
 
 
 def test_clouds_are_in_the_world_with_the_motion_taken_out(pool):
     top = sims.lidar(body="head", pos=(0, 0.02, 0.2), rpy_deg=(0, 8, 30), latency_s=0.02)
-    heard, witness = published(pool, sims.rig(top=top), 60)
-    for cloud, scan in witness.pairs(decoded(heard)["lidar"], "top", early_ns=100_000_000):
-        (points, _), objects = stacks.points_of(cloud), scan.truth.objects
+    received, reference = published(pool, sims.rig(top=top), 60)
+    for cloud, scan in reference.pairs(decoded(received)["lidar"], "top", early_ns=100_000_000):
+        points, _ = stacks.points_of(cloud)
+        objects = scan.truth.objects
         floor, wall, ball = (points[objects == each] for each in (0, 2, 3))
         assert cloud.header.frame_id == "world" and min(map(len, (floor, wall, ball))) > 100
         np.testing.assert_allclose(wall[:, 1], 2.4, atol=1e-3)
@@ -88,27 +91,28 @@ def test_clouds_are_in_the_world_with_the_motion_taken_out(pool):
 
 
 def test_a_scan_that_a_capture_overtakes_is_in_the_world_too(pool):
-    def overtake(witness, sensors):
+    def overtake(reference, sensors):
         sensors.capture()
-        sims.run(witness.model, witness.data, sensors, 10)
+        sims.run(reference.model, reference.data, sensors, 10)
 
-    heard, _ = published(pool, sims.rig(top=sims.lidar(body="head", latency_s=0.02)), 50, overtake)
-    assert [cloud.header.frame_id for cloud in decoded(heard)["lidar"]] == ["world"] * 3
+    received, _ = published(pool, sims.rig(top=sims.lidar(body="head", latency_s=0.02)), 50, overtake)
+    assert [cloud.header.frame_id for cloud in decoded(received)["lidar"]] == ["world"] * 3
 
 
 def test_a_scan_with_no_returns_is_published(pool):
-    heard, _ = published(pool, sims.rig(top=sims.lidar(body="head", near_m=0.01, far_m=0.02)), 0)
-    assert [(cloud.header.frame_id, cloud.width) for cloud in decoded(heard)["lidar"]] == [("world", 0)]
+    received, _ = published(pool, sims.rig(top=sims.lidar(body="head", near_m=0.01, far_m=0.02)), 0)
+    assert [(cloud.header.frame_id, cloud.width) for cloud in decoded(received)["lidar"]] == [("world", 0)]
 
 
 def test_further_sensors_have_their_names_in_their_ports_and_ports_can_be_changed(pool):
-    def refresh(witness, sensors):
+    def refresh(reference, sensors):
         sensors.refresh(rig=sims.rig(b=IMU))
-        sims.run(witness.model, witness.data, sensors, 10)
+        sims.run(reference.model, reference.data, sensors, 10)
 
-    rig, ports = sims.rig(a=IMU, b=IMU, **{"c/*": IMU}), {"odom": "r1/pose", "tf": None}
-    heard, _ = published(pool, rig, 0, refresh, domain="run-1", ports=ports, frames={"world": "map"})
-    ports = decoded(heard, "dimos-domains/run-1/")
+    rig = sims.rig(a=IMU, b=IMU, **{"c/*": IMU})
+    ports = {"odom": "r1/pose", "tf": None}
+    received, _ = published(pool, rig, 0, refresh, domain="run-1", ports=ports, frames={"world": "map"})
+    ports = decoded(received, "dimos-domains/run-1/")
     assert ports.keys() == {"imu", "b/imu", "c_0262ce5e/imu", "r1/pose", "odometry", "joint_state"}
     assert [each.header.frame_id for each in ports["imu"]] == ["a_frame", "b_frame"]
     assert ports["r1/pose"][0].header.frame_id == "map"
@@ -128,9 +132,11 @@ def test_stamps_go_on_across_a_reset_from_samples_alone(pool):
 
 
 def test_the_sim2_messages(pool):
-    heard, witness = published(pool, sims.rig(imu=IMU), 500, lambda _, sensors: sensors.reset(), sim2=True)
-    ports = decoded(heard)
-    keys = [key for key, *_ in heard if "sim2" in key or "/imu/" in key]
+    received, reference = published(
+        pool, sims.rig(imu=IMU), 500, lambda _, sensors: sensors.reset(), sim2=True
+    )
+    ports = decoded(received)
+    keys = [key for key, *_ in received if "sim2" in key or "/imu/" in key]
     assert keys[:4] == [
         "dimos/world_manifest/sim2.WorldManifest",
         "dimos/world_state/sim2.WorldStateFrame",
@@ -150,9 +156,9 @@ def test_the_sim2_messages(pool):
     assert (states[7]["version"], states[7]["scene_revision"]) == (2, manifest["scene_revision"])
     for entity in states[7]["entities"]:
         T = stacks.matrix(entity["position"], Rotation.from_quat(entity["quaternion_xyzw"]))
-        np.testing.assert_allclose(T, witness.states[140_000_000][entity["entity_id"]], atol=1e-12)
+        np.testing.assert_allclose(T, reference.states[140_000_000][entity["entity_id"]], atol=1e-12)
     assert states[7]["entities"][2]["angular_velocity"] == pytest.approx([0, 0, 2])
-    assert [payload for key, payload, _ in heard if "sensor_ready" in key][1] == (
+    assert [payload for key, payload, _ in received if "sensor_ready" in key][1] == (
         b'{"version":1,"sensor_id":"imu","episode_id":1,"source_tick":10,"sim_time":0.02,"sequence":2}'
     )
 
@@ -162,10 +168,10 @@ def test_by_default_it_listens_for_a_peer_to_dial(pool, monkeypatch):
     model, data = stacks.rover()
     with (
         Dimos() as dimos,
-        stacks.zenoh_recorder("peer", dimos.endpoint, dial=True) as ear,
+        stacks.zenoh_recorder("peer", dimos.endpoint, dial=True) as peer,
         tickcam.attach(model, data, sims.rig(imu=IMU), workers=pool, sinks=[dimos]) as sensors,
     ):
-        sims.eventually(lambda: sims.run(model, data, sensors, 10) and decoded(list(ear.heard))["imu"])
+        sims.eventually(lambda: sims.run(model, data, sensors, 10) and decoded(list(peer.received))["imu"])
         dimos.close()
         with pytest.raises(tickcam.TickcamError, match="Dimos is closed"):
             sensors.reset()

@@ -1,4 +1,4 @@
-"""A recording, as other projects' readers see it, and what becomes of it when things go wrong."""
+"""Recordings, read by other projects' readers, and after a kill, a full disk or a stall."""
 
 import contextlib
 import io
@@ -69,7 +69,8 @@ def gliding(tmp_path_factory):
 @pytest.mark.parametrize("read", [by_rosbags, decoded])
 def test_other_readers_get_every_stream_right(gliding, read):
     path, samples = gliding
-    topics, offset_ns = read(path), log_of(path)[0]["offset_ns"]
+    topics = read(path)
+    offset_ns = log_of(path)[0]["offset_ns"]
 
     def pairs(topic, sensor):
         ours = [sample for name, sample in samples if name == sensor]
@@ -100,7 +101,8 @@ def test_other_readers_get_every_stream_right(gliding, read):
         assert xyz(imu.angular_velocity) == reading.angular_velocity.tolist()
 
     times_s = np.arange(11) / 100
-    odometry, joints = topics.pop("/odom"), topics.pop("/joint_states")
+    odometry = topics.pop("/odom")
+    joints = topics.pop("/joint_states")
     moves = [each for tf in topics.pop("/tf") for each in tf.transforms if stamp_ns(each) >= offset_ns]
     for stream in (odometry, joints, moves):
         np.testing.assert_allclose([(stamp_ns(each) - offset_ns) / 1e9 for each in stream], times_s)
@@ -157,7 +159,8 @@ def test_bulk_data_is_stored_once_in_pieces(tmp_path, monkeypatch):
     noise = np.random.default_rng(0).bytes(3 << 20)
 
     def size(episodes):
-        with Mcap(path := tmp_path / f"{episodes}.mcap") as sink, contextlib.ExitStack() as stack:
+        path = tmp_path / f"{episodes}.mcap"
+        with Mcap(path) as sink, contextlib.ExitStack() as stack:
             for episode in range(episodes):
                 spec.worldbody.add_body(name="x" * (episode + 1)).add_geom(
                     size=[0.1] * 3, pos=(2, episode, 1)
@@ -180,11 +183,13 @@ def test_bulk_data_is_stored_once_in_pieces(tmp_path, monkeypatch):
 
 def test_a_wrapped_recorder_keeps_the_samples_and_says_why_it_cannot_be_replayed(tmp_path):
     model, data = sims.load()
-    with Mcap(path := tmp_path / "run.mcap") as sink:
+    path = tmp_path / "run.mcap"
+    with Mcap(path) as sink:
         sinks = [lambda name, sample: sink(name, sample)]
         with tickcam.attach(model, data, sims.rig(), workers=0, sinks=sinks) as sensors:
             frame = sensors.reset()["front"]
-            pixels, frame.rgb[:] = frame.rgb.tobytes(), 0
+            pixels = frame.rgb.tobytes()
+            frame.rgb[:] = 0
     assert bytes(decoded(path)["/front/color/image_raw"][0].data) == pixels
     with pytest.raises(tickcam.TickcamError, match="wrapped in a function"):
         checks.replay(path, workers=0)
@@ -192,7 +197,8 @@ def test_a_wrapped_recorder_keeps_the_samples_and_says_why_it_cannot_be_replayed
 
 def streamed(path):
     """Return the topics of what a streaming reader gets before the file ends."""
-    reader, topics = NonSeekingReader(io.BytesIO(path.read_bytes()), True, [DecoderFactory()]), []
+    reader = NonSeekingReader(io.BytesIO(path.read_bytes()), True, [DecoderFactory()])
+    topics = []
     with contextlib.suppress(McapError, struct.error, RuntimeError):
         topics.extend(channel.topic for _, channel, *_ in reader.iter_decoded_messages(log_time_order=False))
     return topics
@@ -210,7 +216,7 @@ def test_a_killed_run_can_be_read_and_replayed(tmp_path):
     assert report.ok and report.findings[0].value == 7 and "never closed" in notes_of(report)[-1]
 
 
-def test_a_disk_that_fills_up_stops_the_run_and_spares_what_was_written(tmp_path):
+def test_a_disk_that_fills_up_stops_the_run_and_keeps_what_was_written(tmp_path):
     path = tmp_path / "run.mcap"
     limit = "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (60_000,) * 2)"
     chunks = "from tickcam.bridges.mcap import writer; writer.CHUNK_BYTES = 1 << 15"
@@ -244,15 +250,17 @@ RGB = "/front/color/image_raw"
 @pytest.fixture
 def stalled_disk(monkeypatch):
     """The recorder's queue is small, and its disk takes nothing until this event is set."""
-    moving, write = threading.Event(), writer.McapWriter.piece
-    monkeypatch.setattr(writer.McapWriter, "piece", lambda *args: (moving.wait(60), write(*args)))
+    resumed = threading.Event()
+    write = writer.McapWriter.piece
+    monkeypatch.setattr(writer.McapWriter, "piece", lambda *args: (resumed.wait(60), write(*args)))
     monkeypatch.setattr(send_queue, "BYTES_MAX", 400_000)
-    yield moving
-    moving.set()
+    yield resumed
+    resumed.set()
 
 
-def test_a_stalled_disk_holds_lockstep_up_and_costs_nothing(tmp_path, stalled_disk, monkeypatch):
-    waits, wait = [], send_queue.SendQueue._wait_for_progress
+def test_a_stalled_disk_blocks_lockstep_and_loses_nothing(tmp_path, stalled_disk, monkeypatch):
+    waits = []
+    wait = send_queue.SendQueue._wait_for_progress
     monkeypatch.setattr(
         send_queue.SendQueue,
         "_wait_for_progress",
@@ -263,7 +271,8 @@ def test_a_stalled_disk_holds_lockstep_up_and_costs_nothing(tmp_path, stalled_di
         plain(300)(session)
         assert waits
 
-    samples = record(path := tmp_path / "run.mcap", script)
+    path = tmp_path / "run.mcap"
+    samples = record(path, script)
     topics = decoded(path)
     assert len(topics[RGB]) == len(samples) == 19 and len(topics["/odom"]) == 61
     assert checks.replay(path, physics=True, workers=0).ok
@@ -278,12 +287,14 @@ def test_a_disk_that_stays_stalled_is_an_error_and_the_file_is_closed_if_it_reco
             plain(300)(session)
         stalled_disk.set()
 
-    samples = record(path := tmp_path / "run.mcap", script)
+    path = tmp_path / "run.mcap"
+    samples = record(path, script)
     assert 0 < len(by_rosbags(path)[RGB]) == len(samples) < 19
 
 
 def test_a_live_run_drops_for_a_stalled_disk_and_the_check_fails_its_recording(tmp_path, stalled_disk):
-    path, ended_first = tmp_path / "run.mcap", []
+    path = tmp_path / "run.mcap"
+    ended_first = []
 
     def script(session):
         plain(100)(session)
@@ -313,7 +324,8 @@ def test_samples_that_a_capture_overtakes_are_recorded_in_order(tmp_path, ending
             session.reset()
 
     rig = sims.rig(front=sims.camera(latency_s=0.05), top=recordings.small_lidar(latency_s=0.05))
-    samples = record(path := tmp_path / "run.mcap", script, rig)
+    path = tmp_path / "run.mcap"
+    samples = record(path, script, rig)
     ticks = [sample.stamp.tick for name, sample in samples if name == "front"]
     assert ticks[:5] == [0, 17, 55, 34, 50]
     topics = decoded(path)
@@ -325,7 +337,8 @@ def test_samples_that_a_capture_overtakes_are_recorded_in_order(tmp_path, ending
 
 
 def test_ctrl_c_while_messages_are_queued_neither_loses_nor_repeats_one(tmp_path, monkeypatch):
-    put, calls = send_queue.SendQueue.put, itertools.count()
+    put = send_queue.SendQueue.put
+    calls = itertools.count()
 
     def interrupted_put(*args, **keywords):
         if threading.current_thread() is threading.main_thread() and next(calls) % 13 == 12:
@@ -341,7 +354,8 @@ def test_ctrl_c_while_messages_are_queued_neither_loses_nor_repeats_one(tmp_path
         monkeypatch.undo()
         session.step()
 
-    samples = record(path := tmp_path / "run.mcap", script, sims.rig(front=sims.camera(rate_hz=250)))
+    path = tmp_path / "run.mcap"
+    samples = record(path, script, sims.rig(front=sims.camera(rate_hz=250)))
     topics = decoded(path)
     assert (
         next(calls) > 500
@@ -362,7 +376,8 @@ def unpacked(path):
 
 def test_no_folder_or_host_name_is_in_a_recording_or_its_report(tmp_path, monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "privatehost")
-    (folder := tmp_path / "privatefolder").mkdir()
+    folder = tmp_path / "privatefolder"
+    folder.mkdir()
     (folder / "pyramid.obj").write_text(
         "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4"
     )
@@ -411,7 +426,8 @@ def test_misuse_is_refused(tmp_path):
     for path, text in ((tmp_path, "Is a directory"), (None, "takes the path"), ("a\0", "Cannot record")):
         with pytest.raises(tickcam.TickcamError, match=text):
             Mcap(path)
-    (model, data), rig = sims.load(), sims.rig(imu=tickcam.Imu(body="cart"))
+    model, data = sims.load()
+    rig = sims.rig(imu=tickcam.Imu(body="cart"))
     with (
         Mcap(tmp_path / "run.mcap") as sink,
         tickcam.attach(model, data, rig, workers=0, sinks=[sink]) as first,

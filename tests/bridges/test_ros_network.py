@@ -33,9 +33,9 @@ def _no_domain(monkeypatch):
     monkeypatch.delenv("ROS_DOMAIN_ID", raising=False)
 
 
-def decoded(heard):
+def decoded(received):
     topics = defaultdict(list)
-    for key, payload, _ in heard:
+    for key, payload, _ in received:
         _, *topic, kind, _ = key.split("/")
         type_name = kind.replace("::dds_", "").replace("::", "/").rstrip("_")
         topics["/" + "/".join(topic)].append(STORE.deserialize_cdr(payload, type_name))
@@ -67,57 +67,58 @@ def test_pyzeros_reads_every_stream(pool):
     outputs = {"color": "rgb", "depth": "depth", "range": "range"}
     for part in outputs:
         types |= {f"/front/{part}/image_raw": msgs.Image, f"/front/{part}/camera_info": msgs.CameraInfo}
-    got, (model, data) = defaultdict(list), stacks.rover()
-    witness = stacks.ReferenceRun(model, data)
+    got = defaultdict(list)
+    model, data = stacks.rover()
+    reference = stacks.ReferenceRun(model, data)
 
-    def simulate(ear):
-        with Ros2(ear.endpoint) as ros:
-            sinks = [ros, witness]
+    def simulate(peer):
+        with Ros2(peer.endpoint) as ros:
+            sinks = [ros, reference]
             with tickcam.attach(model, data, stacks.rig(), workers=pool, truth=True, sinks=sinks) as sensors:
-                witness.run(sensors, 50)
-        ear.wait_until_alone()
-        sims.eventually(lambda: sum(map(len, got.values())) == len(ear.heard))
+                reference.run(sensors, 50)
+        peer.wait_until_alone()
+        sims.eventually(lambda: sum(map(len, got.values())) == len(peer.received))
 
-    async def listen(ear):
-        with pyzeros.auto_context(node="reader", zenoh_session=ear.session), contextlib.ExitStack() as stack:
+    async def listen(peer):
+        with pyzeros.auto_context(node="reader", zenoh_session=peer.session), contextlib.ExitStack() as stack:
             for topic, kind in types.items():
                 subscription = stack.enter_context(contextlib.closing(pyzeros.Sub(kind, topic)))
                 subscription.asap_callback.append(got[topic].append)
-            await asyncio.to_thread(simulate, ear)
+            await asyncio.to_thread(simulate, peer)
 
-    with stacks.zenoh_recorder() as ear:
-        asyncio.run(listen(ear))
+    with stacks.zenoh_recorder() as peer:
+        asyncio.run(listen(peer))
 
-    assert decoded(ear.heard).keys() == types.keys()
-    for _, payload, _ in ear.heard:
+    assert decoded(peer.received).keys() == types.keys()
+    for _, payload, _ in peer.received:
         assert b"secret" not in payload and struct.pack("<d", -2.71828) not in payload
     clocks_ms = [(ns(each.clock) - OFFSET_NS) / 1e6 for each in got["/clock"]]
     assert clocks_ms == sorted([*range(0, 101, 10), 34, 68])
-    witness.check_odometry(got["/odom"], "odom")
-    witness.check_joints(got["/joint_states"])
-    witness.check_imu(got["/imu/data"])
-    witness.check_clouds(got["/top/points"])
+    reference.check_odometry(got["/odom"], "odom")
+    reference.check_joints(got["/joint_states"])
+    reference.check_imu(got["/imu/data"])
+    reference.check_clouds(got["/top/points"])
     for part, output in outputs.items():
-        witness.check_images(got[f"/front/{part}/image_raw"], got[f"/front/{part}/camera_info"], output)
-    witness.check_frames(stacks.TfBuffer(got["/tf"], got["/tf_static"]), "odom")
+        reference.check_images(got[f"/front/{part}/image_raw"], got[f"/front/{part}/camera_info"], output)
+    reference.check_frames(stacks.TfBuffer(got["/tf"], got["/tf_static"]), "odom")
 
 
 def test_version_1_of_the_contract(pool):
     with (
-        stacks.zenoh_recorder() as ear,
-        running(pool, ear.endpoint, domain_id=7, namespace="a/b") as (_, step, _),
+        stacks.zenoh_recorder() as peer,
+        running(pool, peer.endpoint, domain_id=7, namespace="a/b") as (_, step, _),
     ):
         step(5)
-        sims.eventually(lambda: sum(key == f"7/clock/{CLOCK}" for key, *_ in ear.heard) == 2)
-        tokens = ear.tokens("@ros2_lv/**")
-        (session_id,) = {str(each.zid) for each in ear.session.info.transports()}
+        sims.eventually(lambda: sum(key == f"7/clock/{CLOCK}" for key, *_ in peer.received) == 2)
+        tokens = peer.tokens("@ros2_lv/**")
+        (session_id,) = {str(each.zid) for each in peer.session.info.transports()}
     prefix = f"@ros2_lv/7/{session_id}/0"
     assert len(tokens) == 7 and tokens[0] == f"{prefix}/0/NN/%/%a%b/tickcam"
     assert tokens[1] == f"{prefix}/1/MP/%/%a%b/tickcam/%clock/{CLOCK}/1:2:1,10:,:,:,,"
     assert tokens[5] == f"{prefix}/5/MP/%/%a%b/tickcam/%tf_static/{TF}/1:1:1,1:,:,:,,"
     topics = ["%clock", "%tf", "%a%b%odom", "%a%b%joint_states", "%tf_static", "%a%b%imu%data"]
     assert [token.split("/")[9] for token in tokens[1:]] == topics
-    _, (_, payload, attachment) = (each for each in ear.heard if each[0] == f"7/clock/{CLOCK}")
+    _, (_, payload, attachment) = (each for each in peer.received if each[0] == f"7/clock/{CLOCK}")
     assert payload.hex(" ", 4) == "00010000 0a000000 80969800"
     sequence, sent_ns, length, gid = struct.unpack("<qqB16s", attachment)
     assert (sequence, length) == (2, 16) and abs(time.time_ns() - sent_ns) < 3600e9
@@ -139,17 +140,19 @@ def test_version_1_of_the_contract(pool):
 )
 def test_other_keys(pool, monkeypatch, keys, key, pattern, token):
     monkeypatch.setenv("ROS_DOMAIN_ID", "3")
-    with stacks.zenoh_recorder("peer") as ear, running(pool, ear.endpoint, keys=keys):
-        _, payload, attachment = sims.eventually(lambda: [each for each in ear.heard if each[0] == key])[0]
-        assert any(each.endswith(token) for each in ear.tokens(pattern))
+    with stacks.zenoh_recorder("peer") as peer, running(pool, peer.endpoint, keys=keys):
+        _, payload, attachment = sims.eventually(lambda: [each for each in peer.received if each[0] == key])[
+            0
+        ]
+        assert any(each.endswith(token) for each in peer.tokens(pattern))
     assert ns(STORE.deserialize_cdr(payload, "sensor_msgs/msg/Imu").header.stamp) == OFFSET_NS
     assert (attachment is None) == (keys == "ros2dds")
 
 
-def static_children(ear):
+def static_children(peer):
     """Ask as rmw_zenoh's transient local subscribers do."""
     history = zenoh.ext.HistoryConfig(detect_late_publishers=True)
-    subscriber = zenoh.ext.declare_advanced_subscriber(ear.session, f"0/tf_static/{TF}", history=history)
+    subscriber = zenoh.ext.declare_advanced_subscriber(peer.session, f"0/tf_static/{TF}", history=history)
     sample = sims.eventually(subscriber.try_recv, 20)
     subscriber.undeclare()
     assert len(sample.attachment.to_bytes()) == 33
@@ -160,14 +163,14 @@ def static_children(ear):
 def test_a_late_joiner_gets_the_static_frames_and_follows_a_refresh(pool):
     with running(pool, "tcp/127.0.0.1:0", listen=True) as (ros, step, sensors):
         sims.eventually(lambda: ros._zenoh._caches and not ros._queue._bytes)
-        with stacks.zenoh_recorder("client", ros.endpoint, dial=True) as ear:
-            assert static_children(ear) == ["imu_frame"]
+        with stacks.zenoh_recorder("client", ros.endpoint, dial=True) as peer:
+            assert static_children(peer) == ["imu_frame"]
             step(500)  # A plain subscriber has to wait for a repeat.
-            sims.eventually(lambda: any("tf_static" in key for key, *_ in ear.heard))
+            sims.eventually(lambda: any("tf_static" in key for key, *_ in peer.received))
             sensors.refresh(rig=sims.rig(other=IMU_ONLY.imus["imu"]))
-            sims.eventually(lambda: ear.tokens("@ros2_lv/0/*/*/*/MP/*/*/*/%other%data/**"))
-            assert not ear.tokens("@ros2_lv/0/*/*/*/MP/*/*/*/%imu%data/**")
-            sims.eventually(lambda: static_children(ear) == ["other_frame"])
+            sims.eventually(lambda: peer.tokens("@ros2_lv/0/*/*/*/MP/*/*/*/%other%data/**"))
+            assert not peer.tokens("@ros2_lv/0/*/*/*/MP/*/*/*/%imu%data/**")
+            sims.eventually(lambda: static_children(peer) == ["other_frame"])
 
 
 def test_a_router_may_start_late_and_start_again(pool, caplog):
@@ -175,19 +178,19 @@ def test_a_router_may_start_late_and_start_again(pool, caplog):
     with running(pool, endpoint) as (_, step, _):
         assert f"No Zenoh router answers at {endpoint}" in caplog.text
         for _ in range(2):
-            with stacks.zenoh_recorder(endpoint=endpoint) as ear:
-                sims.eventually(lambda: len(ear.tokens("@ros2_lv/**")) == 7)
-                assert static_children(ear) == ["imu_frame"]
+            with stacks.zenoh_recorder(endpoint=endpoint) as peer:
+                sims.eventually(lambda: len(peer.tokens("@ros2_lv/**")) == 7)
+                assert static_children(peer) == ["imu_frame"]
                 step(10)
-                sims.eventually(lambda: any("/imu/data/" in key for key, *_ in ear.heard))
+                sims.eventually(lambda: any("/imu/data/" in key for key, *_ in peer.received))
 
 
 def test_a_port_that_is_taken_is_an_error():
     with (
-        stacks.zenoh_recorder() as ear,
+        stacks.zenoh_recorder() as peer,
         pytest.raises(tickcam.TickcamError, match="give that endpoint without listen"),
     ):
-        Ros2(ear.endpoint, listen=True)
+        Ros2(peer.endpoint, listen=True)
 
 
 FORGETFUL = """
@@ -203,22 +206,25 @@ for n in range(200):
 
 
 def test_a_forgotten_bridge_sends_its_queue_and_lets_python_exit():
-    with stacks.zenoh_recorder() as ear, sims.process("-c", FORGETFUL, ear.endpoint) as child:
+    with stacks.zenoh_recorder() as peer, sims.process("-c", FORGETFUL, peer.endpoint) as child:
         assert (child.wait(120), child.stderr.read()) == (0, "")
-        ear.wait_until_alone()
-    assert len(decoded(ear.heard)["/imu/data"]) == 200
+        peer.wait_until_alone()
+    assert len(decoded(peer.received)["/imu/data"]) == 200
 
 
 def gaps_m(topics, *, deskew=True, stale_ns=0):
     """Return how far each lidar point in view is from the depth image's point on the same ray."""
-    frames, gaps = stacks.TfBuffer(topics["/tf"], topics["/tf_static"]), []
-    images, infos = topics["/front/depth/image_raw"], topics["/front/depth/camera_info"]
+    frames = stacks.TfBuffer(topics["/tf"], topics["/tf_static"])
+    gaps = []
+    images = topics["/front/depth/image_raw"]
+    infos = topics["/front/depth/camera_info"]
     for image, info, cloud in zip(images, infos, topics["/top/points"], strict=True):
         points, rows = stacks.points_of(cloud)
         fired_ns = ns(cloud.header.stamp) + rows["time"].astype(float) * 1e9 * deskew
         lidar = stacks.moved(frames.at("odom", cloud.header.frame_id, fired_ns), points)
         T_odom_camera = frames.at("odom", image.header.frame_id, ns(image.header.stamp) - stale_ns)
-        K, seen = info.k.reshape(3, 3), stacks.moved(np.linalg.inv(T_odom_camera), lidar)
+        K = info.k.reshape(3, 3)
+        seen = stacks.moved(np.linalg.inv(T_odom_camera), lidar)
         pixels = seen @ K.T / seen[:, 2:]
         # A plane's inverse depth is linear in the image.
         inverse = map_coordinates(1 / stacks.pixels_of(image), pixels.T[[1, 0]], order=1)
@@ -231,7 +237,8 @@ def gaps_m(topics, *, deskew=True, stale_ns=0):
 
 @pytest.mark.parametrize(("world", "tolerance_m"), [("meshes", 0.002), ("kitchen", 0.01)])
 def test_depth_lands_on_the_lidar_cloud(pool, world, tolerance_m):
-    xml, scene = stacks.ROVER, None
+    xml = stacks.ROVER
+    scene = None
     if world == "kitchen":
         xml = "\n".join(line for line in xml.splitlines() if not line.startswith("    <geom"))
         xml = xml.replace('pos="0 0 1" euler="5 0 20"', 'pos="-0.3 0.6 1" euler="5 0 -60"')
@@ -239,14 +246,14 @@ def test_depth_lands_on_the_lidar_cloud(pool, world, tolerance_m):
     model, data = stacks.rover(xml)
     lens = tickcam.Intrinsics(width=160, height=120, fx=110, fy=120, cx=76, cy=63)
     front = sims.camera(body="head", rpy_deg=(3, 10, 0), intrinsics=lens, outputs=("depth",), rate_hz=10)
-    with stacks.zenoh_recorder() as ear:
-        with Ros2(ear.endpoint) as ros:
+    with stacks.zenoh_recorder() as peer:
+        with Ros2(peer.endpoint) as ros:
             rig = stacks.rig(front=front, imu=None)
             with tickcam.attach(model, data, rig, scene=scene, workers=pool, sinks=[ros]) as sensors:
                 sensors.reset()
                 sims.run(model, data, sensors, 100)
-        ear.wait_until_alone()
-    topics = decoded(ear.heard)
+        peer.wait_until_alone()
+    topics = decoded(peer.received)
     ways = {}, {"deskew": False}, {"stale_ns": 50_000_000}
     right, skewed, stale = (np.median(gaps_m(topics, **way)) for way in ways)
     print(f"{world}: {right * 1e3:.4f} mm; not deskewed {skewed * 1e3:.1f}; 50 ms stale {stale * 1e3:.1f}")

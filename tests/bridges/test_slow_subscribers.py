@@ -118,13 +118,11 @@ def test_live_mode_never_waits_and_counts_every_drop(pool, kind, stream):
 
 @pytest.mark.parametrize(("kind", "word"), [(Ros2, "/image_raw/"), (Dimos, "/color_image/")])
 def test_samples_that_a_capture_overtakes_are_published(pool, kind, word):
-    (model, data), rig = (
-        stacks.rover(),
-        sims.rig(front=sims.camera(outputs="rgb", body="head", latency_s=0.05)),
-    )
-    with stacks.zenoh_recorder() as ear:
+    model, data = stacks.rover()
+    rig = sims.rig(front=sims.camera(outputs="rgb", body="head", latency_s=0.05))
+    with stacks.zenoh_recorder() as peer:
         with (
-            kind(ear.endpoint) as bridge,
+            kind(peer.endpoint) as bridge,
             tickcam.attach(model, data, rig, workers=pool, sinks=[bridge]) as sensors,
         ):
             sensors.reset()
@@ -132,5 +130,5 @@ def test_samples_that_a_capture_overtakes_are_published(pool, kind, word):
                 sims.run(model, data, sensors, 55)
                 sensors.capture()
             delivered = sensors.stats()["front"].delivered
-        ear.wait_until_alone()
-    assert sum(word in key for key, *_ in ear.heard) == delivered == 12
+        peer.wait_until_alone()
+    assert sum(word in key for key, *_ in peer.received) == delivered == 12

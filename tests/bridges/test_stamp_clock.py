@@ -7,12 +7,13 @@ SPAN_NS = st.integers(0, 30 * 10**9)
 
 
 @given(st.lists(st.tuples(SPAN_NS, st.lists(SPAN_NS, max_size=4)), max_size=6))
-def test_an_episode_and_its_lead_come_after_all_before_and_past_the_first_second(episodes):
-    timeline, latest_ns = StampClock(), 10**9
+def test_an_episodes_stamps_follow_all_earlier_ones_and_the_first_second(episodes):
+    clock = StampClock()
+    latest_ns = 10**9
     for lead_ns, times_ns in episodes:
-        timeline.begin_episode(lead_ns)
-        offset_ns = timeline.offset_ns
+        clock.begin_episode(lead_ns)
+        offset_ns = clock.offset_ns
         assert offset_ns - lead_ns > latest_ns and offset_ns % 10**9 == 0
-        assert [timeline.reach(each) - offset_ns for each in times_ns] == times_ns
+        assert [clock.advance(each) - offset_ns for each in times_ns] == times_ns
         latest_ns = offset_ns + max(times_ns, default=0)
-        assert timeline.now_ns == latest_ns
+        assert clock.now_ns == latest_ns

@@ -38,7 +38,9 @@ def rig_of(paths):
 def ball_pixels(image, info):
     """Rectify as image_geometry does, and return the centre of the ball of each colour."""
     size = info.width, info.height
-    K, R, P = np.reshape(info.k, (3, 3)), np.reshape(info.r, (3, 3)), np.reshape(info.p, (3, 4))
+    K = np.reshape(info.k, (3, 3))
+    R = np.reshape(info.r, (3, 3))
+    P = np.reshape(info.p, (3, 4))
     maps = cv2.initUndistortRectifyMap(K, np.array(info.d), R, P, size, cv2.CV_32FC1)
     rgb = np.frombuffer(bytes(image.data), np.uint8).reshape(info.height, info.width, 3).astype(np.float32)
     rectified = cv2.remap(rgb, *maps, cv2.INTER_LINEAR)
@@ -97,20 +99,20 @@ def test_a_recorded_pair_gives_true_depths_and_replays_without_its_files(tmp_pat
 def test_dimos_gets_the_same_matrices(tmp_path, pool):
     infos = pytest.importorskip("dimos_lcm.sensor_msgs").CameraInfo
     model, data = sims.load(WORLD)
-    with stacks.zenoh_recorder("peer") as ear:
+    with stacks.zenoh_recorder("peer") as peer:
         rig = rig_of(stereo.ros_files(tmp_path))
         with (
-            Dimos(ear.endpoint) as dimos,
+            Dimos(peer.endpoint) as dimos,
             tickcam.attach(model, data, rig, workers=pool, sinks=[dimos]) as sensors,
         ):
             sensors.reset()
-        ear.wait_until_alone()
-    heard = [
+        peer.wait_until_alone()
+    received = [
         infos.lcm_decode(payload)
-        for key, payload, _ in ear.heard
+        for key, payload, _ in peer.received
         if "CameraInfo" in key and "depth" not in key
     ]
-    assert {info.header.frame_id: [*info.R, *info.P] for info in heard} == {
+    assert {info.header.frame_id: [*info.R, *info.P] for info in received} == {
         f"{side}_optical_frame": [*R.round(6).flat, *P.round(6).flat]
         for side, (R, P) in stereo.opencv_rectification().items()
     }

@@ -67,7 +67,9 @@ def cloud(saved, sensor, time_ns):
 @pytest.fixture(scope="module")
 def moving(pool, tmp_path_factory):
     """Two episodes of 0.2 s, at 2 m/s and 3 rad/s. The samples come late, and are scribbled on."""
-    path, samples, poses = tmp_path_factory.mktemp("view") / "run.rrd", [], {}
+    path = tmp_path_factory.mktemp("view") / "run.rrd"
+    samples = []
+    poses = {}
     model, data = load(SPINNER, qvel=(2, 3, 0))
     sensors = rig(
         front=camera(latency_s=0.05, rate_hz=10, rpy_deg=(10, 5, 0)),
@@ -107,7 +109,8 @@ def test_every_sample_is_there_unchanged_and_episodes_follow_each_other(moving):
     saved, samples, _ = moving
     checked = defaultdict(set)
     for name, stamp, arrays in samples:
-        time_ns, base = stamp.episode * 10**9 + stamp.time_ns, f"/world/sensors/{name}"
+        time_ns = stamp.episode * 10**9 + stamp.time_ns
+        base = f"/world/sensors/{name}"
         for key, kind in (("rgb", "Image"), ("depth", "DepthImage"), ("range", "DepthImage")):
             if key in arrays:
                 assert (
@@ -173,7 +176,8 @@ def test_scenery_is_logged_once_and_follows_edits(pool, tmp_path, monkeypatch):
     spec.worldbody.add_body(name="a/b *", pos=(0, 5, 0)).add_geom(
         type=mujoco.mjtGeom.mjGEOM_MESH, meshname="wedge"
     )
-    names, scene = ("a/b *", "a_b"), tickcam.Splat(tmp_path / "dots.ply", pos=(0, 0, 7), scale=2)
+    names = ("a/b *", "a_b")
+    scene = tickcam.Splat(tmp_path / "dots.ply", pos=(0, 0, 7), scale=2)
     with (
         Viewer(tmp_path / "run.rrd") as view,
         tickcam.SimSession.load(
@@ -195,8 +199,8 @@ def test_scenery_is_logged_once_and_follows_edits(pool, tmp_path, monkeypatch):
     vertices = placed(saved[path.rpartition("/")[0]], 0, placed(mesh, 0, mesh["Mesh3D:vertex_positions"][0]))
     assert {*map(tuple, vertices.round(4))} == {(0, 5, 0), (1, 5, 0), (0, 7, 0), (0, 5, 3)}
     splat = saved["/world/bodies/world/splat_0"]
-    centres = "GaussianSplats3D:centers" if hasattr(rr, "GaussianSplats3D") else "Points3D:positions"
-    assert sorted(splat[centres][0]) == [[0, 0, 1], [1, 0, 0]]
+    centers = "GaussianSplats3D:centers" if hasattr(rr, "GaussianSplats3D") else "Points3D:positions"
+    assert sorted(splat[centers][0]) == [[0, 0, 1], [1, 0, 0]]
     assert (splat["Transform3D:scale"][0], splat["Transform3D:translation"][0]) == ([[2, 2, 2]], [[0, 0, 7]])
     [box] = [each for each in saved.values() if "Clear:is_recursive" in each]
     assert (list(box["Boxes3D:half_sizes"]), list(box["Clear:is_recursive"])) == ([10**7], [10**9])
@@ -218,7 +222,8 @@ def test_samples_alone_are_shown_at_their_true_poses(pool, tmp_path):
 
 
 def test_paths_that_cannot_work(pool, tmp_path, monkeypatch):
-    (kept := tmp_path / "kept.rrd").write_text("precious")
+    kept = tmp_path / "kept.rrd"
+    kept.write_text("precious")
     for path, text in (
         (kept, "exists"),
         (tmp_path, "Is a directory"),
@@ -255,7 +260,7 @@ STAND_IN = """#!{python}
 import os, socket, sys, time
 os.chdir({folder!r})
 if sys.argv[1] == "-":
-    os.execlp("sh", "sh", "-c", {feeder!r})
+    os.execlp("sh", "sh", "-c", {forwarder!r})
 with open("started", "w") as file:
     print(os.getpid(), "CI=" + os.environ.get("CI", ""), *sys.argv[1:], file=file)
 port = int(sys.argv[sys.argv.index("--port") + 1])
@@ -268,23 +273,24 @@ server = socket.create_server(("127.0.0.1", port)) if {listens} else None
 def window(tmp_path, monkeypatch):
     """Put a script in the place of Rerun: both of its window, and of the process that feeds that."""
 
-    def install(feeder="exec sleep 600", then="time.sleep(600)", listens=True):
-        script, fields = tmp_path / "rerun", {"feeder": feeder, "then": then, "listens": listens}
+    def install(forwarder="exec sleep 600", then="time.sleep(600)", listens=True):
+        script = tmp_path / "rerun"
+        fields = {"forwarder": forwarder, "then": then, "listens": listens}
         script.write_text(STAND_IN.format(python=sys.executable, folder=str(tmp_path), **fields))
         script.chmod(0o755)
         monkeypatch.setenv("RERUN_CLI_PATH", str(script))
         monkeypatch.setenv("DISPLAY", "none")
         monkeypatch.delenv("CI", raising=False)
 
-    def noting():
-        views.append(view := Viewer())
-        return view
+    def open_viewer():
+        views.append(Viewer())
+        return views[-1]
 
     views = []
-    yield install, noting
+    yield install, open_viewer
     for view in views:
-        destinations._kill(view._screen._window)
-        eventually(lambda view=view: view._screen._feeder.poll() is not None)
+        destinations._kill(view._destination._window)
+        eventually(lambda view=view: view._destination._forwarder.poll() is not None)
 
 
 def play(pool, view, steps=100):
@@ -296,8 +302,9 @@ def play(pool, view, steps=100):
 
 
 def test_a_window_gets_all_that_a_file_does(pool, tmp_path, window):
-    (install, open_viewer), real = window, Path(rr.__file__).parents[1] / "rerun_cli" / "rerun"
-    install(feeder=f"CI=1 {real} rrd merge -o merged && mv merged fed.rrd")
+    install, open_viewer = window
+    real = Path(rr.__file__).parents[1] / "rerun_cli" / "rerun"
+    install(forwarder=f"CI=1 {real} rrd merge -o merged && mv merged fed.rrd")
     play(pool, open_viewer(), 10)
     eventually((tmp_path / "fed.rrd").exists)
     assert " CI=1 --bind 127.0.0.1 --port " in (tmp_path / "started").read_text()
@@ -325,9 +332,11 @@ def test_a_frozen_window_costs_a_live_run_only_its_own_pictures(pool, window, mo
 def test_a_slow_window_gets_every_frame_of_a_lockstep_run(pool, tmp_path, window, monkeypatch):
     monkeypatch.setattr(destinations, "WINDOW_CLOSE_TIMEOUT_S", 0.05)
     monkeypatch.setattr(send_queue, "BYTES_MAX", 200_000)
-    (install, open_viewer), real = window, Path(rr.__file__).parents[1] / "rerun_cli" / "rerun"
-    install(feeder=f"sleep 1 && CI=1 {real} rrd merge -o merged && mv merged fed.rrd")
-    play(pool, view := open_viewer())
+    install, open_viewer = window
+    real = Path(rr.__file__).parents[1] / "rerun_cli" / "rerun"
+    install(forwarder=f"sleep 1 && CI=1 {real} rrd merge -o merged && mv merged fed.rrd")
+    view = open_viewer()
+    play(pool, view)
     eventually((tmp_path / "fed.rrd").exists)
     assert len(read(tmp_path / "fed.rrd")["/world/sensors/front/image/rgb"]["Image:buffer"]) == 21
     assert not view.dropped

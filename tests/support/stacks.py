@@ -1,4 +1,4 @@
-"""A robot to publish, and the parts of another stack that read it."""
+"""A robot to publish, and stand-ins for the parts of ROS or DimOS that receive it."""
 
 import json
 from collections import defaultdict
@@ -103,7 +103,7 @@ def pixels_of(image):
 
 
 def points_of(cloud):
-    """Read a PointCloud2 by what it says of itself."""
+    """Decode a PointCloud2 using only its own field descriptions."""
     layout = {
         "names": [each.name for each in cloud.fields],
         "formats": [{4: "<u2", 7: "<f4"}[each.datatype] for each in cloud.fields],
@@ -152,25 +152,25 @@ def free_endpoint():
 
 
 class ZenohRecorder:
-    """A plain Zenoh session that keeps all that it hears."""
+    """A plain Zenoh session that keeps every message, as `(key, payload, attachment)`."""
 
     def __init__(self, session, endpoint):
         self.session = session
         self.endpoint = endpoint
-        self.heard = []
+        self.received = []
         self._subscriber = session.declare_subscriber(
             "**", zenoh.handlers.Callback(self._keep, indirect=False)
         )
 
     def _keep(self, sample):
         attachment = sample.attachment and sample.attachment.to_bytes()
-        self.heard.append((str(sample.key_expr), sample.payload.to_bytes(), attachment))
+        self.received.append((str(sample.key_expr), sample.payload.to_bytes(), attachment))
 
     def tokens(self, pattern):
         return sorted(str(reply.ok.key_expr) for reply in self.session.liveliness().get(pattern) if reply.ok)
 
     def wait_until_alone(self):
-        """A peer's last message comes before its leaving."""
+        """Wait until every peer has left. Their last messages have arrived by then."""
         sims.eventually(lambda: not self.session.info.transports())
 
 

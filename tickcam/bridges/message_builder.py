@@ -1,7 +1,7 @@
-"""Turns a simulation's events into stamped messages, in no stack's encoding. It does no I/O."""
+"""Turns a simulation's events into stamped messages, before any encoding. It does no I/O."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,26 +9,26 @@ import numpy as np
 
 from tickcam.bridges import messages
 from tickcam.bridges.messages import MessageBody, TfEdge
-from tickcam.bridges.options import check_flag, check_known, check_sample, mapping_of
+from tickcam.bridges.options import RobotStateOptions
 from tickcam.bridges.stamp_clock import SECOND_NS, STAMP_MIN_NS, EpisodeDetector, StampClock
 from tickcam.bridges.tf_tree import FrameIds, TfTree, sensor_edges
 from tickcam.calib.camera import OUTPUTS
 from tickcam.calib.rectification import Rectification
 from tickcam.calib.specs import CameraSpec, LidarSpec
-from tickcam.calib.validation import is_number
 from tickcam.errors import InputError
 from tickcam.runtime.observer import Event, SampleDelivered, SceneLoaded, StateSampled
 from tickcam.runtime.samples import Frame, Sample, Scan
 
-RATE_HZ = 100.0
-RATE_HZ_MIN, RATE_HZ_MAX = 1e-3, 1e6
-# Before a slow lidar's first sweep, the transforms of the standing world are thinned to this many.
+# The most TF messages that cover the time before tick 0. A very slow lidar's first sweep would need more.
 LEAD_IN_MAX = 1000
-_EDGE_BYTES, _SMALL_BYTES = 128, 768
+# Rough sizes, for the send queue's bound.
+_EDGE_BYTES = 128
+_JOINT_BYTES = 64
+_SMALL_BYTES = 768
 
 
 class MessageStream(NamedTuple):
-    kind: str  # clock, tf, tf_static, odom or joint_states; of a sensor, image, camera_info, points or imu.
+    kind: str  # clock, tf, tf_static, odom or joint_states; for a sensor: image, camera_info, points or imu.
     sensor: str = ""
     output: str = ""  # Of a camera: rgb, depth or range.
 
@@ -44,83 +44,85 @@ class StampedMessage(NamedTuple):
 
 
 class MessageBuilder:
-    """`root` is the default id of the frame that odometry is in, and `regular` the streams with rates.
+    """Builds the messages of the sensors, and of the periodic streams that `options` has rates for.
 
-    For a stack that `latches` nothing, the static edges go out with every TF message.
+    `root` is the default id of the odometry frame. Without `latches`, for a middleware that keeps nothing for
+    late joiners, the static edges go out with every TF message.
     """
 
-    def __init__(
-        self,
-        *,
-        root: str,
-        regular: tuple[MessageStream, ...],
-        frames: Mapping[str, str] | None,
-        rates_hz: Mapping[str, float] | None,
-        odom_tf: bool,
-        link_tf: bool,
-        latches: bool = True,
-        more_rates_hz: Mapping[str, float] = {},
-    ) -> None:
-        check_flag(odom_tf, "odom_tf")
-        check_flag(link_tf, "link_tf")
-        self.rates_hz = _rates(rates_hz, {**{each.kind: RATE_HZ for each in regular}, **more_rates_hz})
+    def __init__(self, options: RobotStateOptions, *, root: str, latches: bool = True) -> None:
+        self.rates_hz = options.stream_rates_hz()
+        self.ids = FrameIds(options.frames, root)
+        self.streams: list[MessageStream] = []  # All those of the current scene.
+        self._options = options
         self._latches = latches
-        self.timeline, self.ids = StampClock(), FrameIds(frames, root)
-        self.streams: list[MessageStream] = []  # All that the last setting can give.
-        self._regular, self._odom_tf, self._link_tf = regular, odom_tf, link_tf
+        self._periodic = [each for each in (CLOCK, TF, ODOM, JOINTS) if each.kind in self.rates_hz]
+        self._stamps = StampClock()
+        self._episodes = EpisodeDetector()
         self._tree: TfTree | None = None
-        self._episode, self._entities = -1, 0
+        self._episode = -1
+        self._entity_count = 0
         self._clock_ns = 0  # The stamp of the last clock message.
         self._static: list[TfEdge] = []
-        self._lead_in: tuple[int, np.ndarray] | None = None  # The time before tick 0, and the poses then.
-        self._bare: dict[str, list[TfEdge]] = {}  # The sensors that are known from samples alone.
-        self._episodes = EpisodeDetector()
+        # Until the first TF message: how far the first sweep reaches back before tick 0, and the poses then.
+        self._lead_in: tuple[int, np.ndarray] | None = None
+        self._bare_edges: dict[str, list[TfEdge]] = {}  # Of the sensors known only from bare samples.
         self._rectifications: dict[str, Rectification | None] = {}  # By camera.
+
+    @property
+    def offset_ns(self) -> int:
+        """The stamp of the present episode's tick 0."""
+        return self._stamps.offset_ns
+
+    @property
+    def now_ns(self) -> int:
+        """The latest stamp so far."""
+        return self._stamps.now_ns
 
     def from_event(self, event: Event) -> list[StampedMessage]:
         if isinstance(event, SceneLoaded):
-            return self._in_order(self._setting(event))
+            return self._after_clock(self._load_scene(event))
         if isinstance(event, StateSampled):
-            return self._in_order(self._moment(event))
+            return self._after_clock(self._state_messages(event))
         if isinstance(event, SampleDelivered):
-            return self._in_order(self._sample(event.name, event.sample))
+            return self._after_clock(self._sample_messages(event.name, event.sample))
         return []
 
-    def sample(self, name: str, sample: Sample) -> list[StampedMessage]:
-        """Do with no setting. The sensor's body is then unknown, so it hangs from a frame of its own."""
-        check_sample(name, sample)
-        if self._episodes.starts_with(name, sample.stamp):
-            self.timeline.begin_episode(SECOND_NS)
-        self.timeline.reach(sample.stamp.time_ns)
+    def from_sample(self, name: str, sample: Sample) -> list[StampedMessage]:
+        """Build from a bare sample. Its body is unknown, so the sensor hangs from a frame `SENSOR_body`."""
+        if self._episodes.is_new_episode(name, sample.stamp):
+            self._stamps.begin_episode(SECOND_NS)
+        self._stamps.advance(sample.stamp.time_ns)
         body = self.ids.sensor(name, "body")
-        self._bare[name] = sensor_edges(self.ids, name, body, sample.T_body_sensor, isinstance(sample, Frame))
-        edges = [edge for each in self._bare.values() for edge in each]
-        static = self._set_static(edges) if self._latches else [self._fixed(TF, edges)]
-        return self._in_order(static + self._sample(name, sample))
+        is_camera = isinstance(sample, Frame)
+        self._bare_edges[name] = sensor_edges(self.ids, name, body, sample.T_body_sensor, is_camera)
+        edges = [edge for each in self._bare_edges.values() for edge in each]
+        static = self._set_static(edges) if self._latches else [self._edges_message(TF, edges)]
+        return self._after_clock(static + self._sample_messages(name, sample))
 
-    def _setting(self, setting: SceneLoaded) -> list[StampedMessage]:
-        tree = TfTree(setting, self.ids, odom_tf=self._odom_tf, link_tf=self._link_tf)
-        self.ids.check(unused_too=self._tree is None)
-        self._tree, self._episode = tree, setting.episode
-        self._entities = len(setting.poses)
-        if setting.starts_episode:
-            self._episodes.begin(setting.episode)
-            lead_ns = setting.clock.time_ns(max(each.history_ticks for each in setting.mounts.values()))
-            self.timeline.begin_episode(lead_ns + math.ceil(SECOND_NS / self.rates_hz["tf"]))
-            self._lead_in = (lead_ns, setting.poses) if lead_ns else None
-        elif self._lead_in and len(self._lead_in[1]) != self._entities:
+    def _load_scene(self, event: SceneLoaded) -> list[StampedMessage]:
+        tree = TfTree(event, self.ids, odom_tf=self._options.odom_tf, link_tf=self._options.link_tf)
+        self.ids.check_renames(refuse_unknown=self._tree is None)
+        self._tree = tree
+        self._episode = event.episode
+        self._entity_count = len(event.poses)
+        if event.starts_episode:
+            self._episodes.begin(event.episode)
+            lead_ns = event.clock.time_ns(max(each.history_ticks for each in event.mounts.values()))
+            self._stamps.begin_episode(lead_ns + math.ceil(SECOND_NS / self.rates_hz["tf"]))
+            self._lead_in = (lead_ns, event.poses) if lead_ns else None
+        elif self._lead_in and len(self._lead_in[1]) != self._entity_count:
             self._lead_in = None
-        self.timeline.reach(setting.time_ns)
-        has = {CLOCK: True, TF: tree.links or not self._latches, ODOM: tree.base, JOINTS: tree.joint_names}
-        self.streams = [each for each in self._regular if has[each]]
+        self._stamps.advance(event.time_ns)
+        has = {CLOCK: True, TF: tree.moving or not self._latches, ODOM: tree.base, JOINTS: tree.joint_names}
+        self.streams = [each for each in self._periodic if has[each]]
         self.streams += [TF_STATIC] if self._latches and tree.static else []
-        for name, mount in setting.mounts.items():
-            if isinstance(spec := mount.spec, CameraSpec):
+        for name, mount in event.mounts.items():
+            spec = mount.spec
+            if isinstance(spec, CameraSpec):
                 self._rectifications[name] = spec.rectification
-                kinds = ("image", "camera_info")
-                self.streams += [
-                    MessageStream(kind, name, output) for output in spec.outputs for kind in kinds
-                ]
+                for output in spec.outputs:
+                    self.streams += [MessageStream(kind, name, output) for kind in ("image", "camera_info")]
             else:
                 self.streams.append(MessageStream("points" if isinstance(spec, LidarSpec) else "imu", name))
         return self._set_static(tree.static) if TF_STATIC in self.streams else []
@@ -129,99 +131,88 @@ class MessageBuilder:
         if edges == self._static:
             return []
         self._static = edges
-        return [self._fixed(TF_STATIC, edges)]
+        return [self._edges_message(TF_STATIC, edges)]
 
-    def _fixed(self, stream: MessageStream, edges: list[TfEdge]) -> StampedMessage:
+    def _edges_message(self, stream: MessageStream, edges: list[TfEdge]) -> StampedMessage:
         return StampedMessage(
-            stream, self.timeline.now_ns, _EDGE_BYTES * len(edges), partial(messages.TfMsg, edges)
+            stream, self._stamps.now_ns, _EDGE_BYTES * len(edges), partial(messages.TfMsg, edges)
         )
 
-    def _moment(self, moment: StateSampled) -> list[StampedMessage]:
+    def _state_messages(self, state: StateSampled) -> list[StampedMessage]:
         tree = self._tree
-        if tree is None or (moment.episode, len(moment.poses)) != (self._episode, self._entities):
+        if tree is None or (state.episode, len(state.poses)) != (self._episode, self._entity_count):
             raise InputError("A bridge serves one simulation at a time, from a reset on; make one for each.")
-        stamp_ns, items = self.timeline.reach(moment.time_ns), []
-        if "clock" in moment.due:
-            items += self._clock(stamp_ns)
+        stamp_ns = self._stamps.advance(state.time_ns)
+        built = []
+        if "clock" in state.due:
+            built += self._clock_message(stamp_ns)
         static = [] if self._latches else tree.static
-        if "tf" in moment.due and (tree.links or static):
-            size = _EDGE_BYTES * len(tree.links) + moment.poses.nbytes
-            for time_ns, poses in [*self._standing(moment.time_ns), (moment.time_ns, moment.poses)]:
-                items.append(
-                    StampedMessage(
-                        TF, self.timeline.offset_ns + time_ns, size, partial(tree.transforms, poses, static)
-                    )
-                )
-        if "odom" in moment.due and tree.base:
-            items.append(StampedMessage(ODOM, stamp_ns, _SMALL_BYTES, partial(tree.odometry, moment)))
-        if "joint_states" in moment.due and tree.joint_names:
-            items.append(
-                StampedMessage(JOINTS, stamp_ns, 64 * len(tree.joint_names), partial(tree.joints, moment))
-            )
-        return items
+        if "tf" in state.due and (tree.moving or static):
+            size = _EDGE_BYTES * len(tree.moving) + state.poses.nbytes
+            for time_ns, poses in [*self._take_lead_in(state.time_ns), (state.time_ns, state.poses)]:
+                content = partial(tree.tf_message, poses, static)
+                built.append(StampedMessage(TF, self.offset_ns + time_ns, size, content))
+        if "odom" in state.due and tree.base:
+            built.append(StampedMessage(ODOM, stamp_ns, _SMALL_BYTES, partial(tree.odometry_message, state)))
+        if "joint_states" in state.due and tree.joint_names:
+            size = _JOINT_BYTES * len(tree.joint_names)
+            built.append(StampedMessage(JOINTS, stamp_ns, size, partial(tree.joint_state_message, state)))
+        return built
 
-    def _standing(self, before_ns: int) -> list[tuple[int, np.ndarray]]:
-        """Return, once an episode, the poses back to where its first sweep or readout starts."""
+    def _take_lead_in(self, before_ns: int) -> list[tuple[int, np.ndarray]]:
+        """Return, once per episode, `(time_ns, poses)` from the start of its first sweep or readout.
+
+        Before tick 0 the world counts as standing still.
+        """
         if self._lead_in is None:
             return []
-        (lead_ns, poses), self._lead_in = self._lead_in, None
+        lead_ns, poses = self._lead_in
+        self._lead_in = None
         period_ns = SECOND_NS / self.rates_hz["tf"]
         count = math.ceil(lead_ns / period_ns)
         times_ns = [-round(n * period_ns) for n in range(count, -1, -math.ceil(count / LEAD_IN_MAX))]
         return [(time_ns, poses) for time_ns in times_ns if time_ns < before_ns]
 
-    def _sample(self, name: str, sample: Sample) -> list[StampedMessage]:
-        stamp_ns, items = self.timeline.reach(sample.stamp.time_ns), list[StampedMessage]()
+    def _sample_messages(self, name: str, sample: Sample) -> list[StampedMessage]:
+        stamp_ns = self._stamps.advance(sample.stamp.time_ns)
+        built = list[StampedMessage]()
 
         def add(stream: MessageStream, size: int, content: MessageBody, at_ns: int = stamp_ns) -> None:
-            items.append(StampedMessage(stream, at_ns, size, lambda: content))
+            built.append(StampedMessage(stream, at_ns, size, lambda: content))
 
         if isinstance(sample, Frame):
             frame = self.ids.optical(name)
             for output in OUTPUTS:
-                if (pixels := getattr(sample, output)) is not None:
-                    # Nodes turn depth into points by P, and depth is measured in the unrectified camera.
+                pixels = getattr(sample, output)
+                if pixels is not None:
+                    # Nodes unproject depth with P, but our depth is unrectified, so only RGB gets R and P.
                     rectification = self._rectifications.get(name) if output == "rgb" else None
                     info = messages.CameraInfoMsg(frame, sample.intrinsics, rectification)
                     add(MessageStream("camera_info", name, output), _SMALL_BYTES, info)
-                    add(
-                        MessageStream("image", name, output),
-                        pixels.nbytes,
-                        messages.ImageMsg(frame, pixels.copy()),
-                    )
+                    image = messages.ImageMsg(frame, pixels.copy())
+                    add(MessageStream("image", name, output), pixels.nbytes, image)
         elif isinstance(sample, Scan):
             arrays = (each.copy() for each in (sample.points, sample.intensity, sample.ring, sample.time_s))
             cloud = messages.PointCloudMsg(self.ids.sensor(name), *arrays)
             size = messages.POINT_DTYPE.itemsize * len(sample.ring)
-            add(MessageStream("points", name), size, cloud, self.timeline.offset_ns + sample.start_time_ns)
+            add(MessageStream("points", name), size, cloud, self._stamps.offset_ns + sample.start_time_ns)
         else:
             vectors = sample.angular_velocity.copy(), sample.linear_acceleration.copy()
             add(MessageStream("imu", name), _SMALL_BYTES, messages.ImuMsg(self.ids.sensor(name), *vectors))
-        return items
+        return built
 
-    def _clock(self, stamp_ns: int) -> list[StampedMessage]:
-        if CLOCK not in self._regular or stamp_ns <= self._clock_ns:
+    def _clock_message(self, stamp_ns: int) -> list[StampedMessage]:
+        if CLOCK not in self._periodic or stamp_ns <= self._clock_ns:
             return []
         self._clock_ns = stamp_ns
         return [StampedMessage(CLOCK, stamp_ns, 0, messages.ClockMsg)]
 
-    def _in_order(self, items: list[StampedMessage]) -> list[StampedMessage]:
-        """Put a clock first if they are ahead of it."""
-        for item in items:
+    def _after_clock(self, built: list[StampedMessage]) -> list[StampedMessage]:
+        """Return the messages, after a clock message if their stamps are ahead of the last one."""
+        for item in built:
             if item.stamp_ns < STAMP_MIN_NS:
                 raise InputError(
                     f"A sweep of {item.stream.sensor!r} starts before the bridge's time does. Give so slow "
                     "a lidar to attach() or reset(), and put the bridge in `sinks` itself."
                 )
-        return self._clock(self.timeline.now_ns) + items if items else []
-
-
-def _rates(given: Mapping[str, float] | None, defaults: dict[str, float]) -> dict[str, float]:
-    rates = mapping_of(given, "rates_hz")
-    check_known(rates, defaults, "rates_hz")
-    for name, rate in rates.items():
-        if not (is_number(rate) and RATE_HZ_MIN <= rate <= RATE_HZ_MAX):
-            raise InputError(
-                f"rates_hz: {name!r} must be from {RATE_HZ_MIN:g} to {RATE_HZ_MAX:,.0f}, not {rate!r}."
-            )
-    return {name: float(rate) for name, rate in (defaults | rates).items()}
+        return self._clock_message(self._stamps.now_ns) + built if built else []

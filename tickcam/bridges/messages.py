@@ -1,14 +1,14 @@
-"""What a robot's stack is told, in no stack's encoding."""
+"""The contents of the ROS-style messages, before they are encoded as CDR for ROS 2 or as LCM for DimOS."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.calib.intrinsics import COEFFICIENTS, Intrinsics
+from tickcam.calib.intrinsics import Intrinsics, ros_distortion
 from tickcam.calib.rectification import Rectification, camera_matrix, unrectified
 
-# Velodyne's fields, which KISS-ICP, FAST-LIO and DimOS all read, with `time` moved up to be aligned.
+# Velodyne's fields, which KISS-ICP, FAST-LIO and DimOS all read, with padding that aligns `time`.
 POINT_DTYPE = np.dtype(
     {
         "names": ["x", "y", "z", "intensity", "ring", "time"],
@@ -17,7 +17,9 @@ POINT_DTYPE = np.dtype(
         "itemsize": 24,
     }
 )
-_UINT16, _FLOAT32 = 4, 7  # As sensor_msgs/PointField numbers them.
+# The datatype codes of sensor_msgs/PointField.
+_UINT16 = 4
+_FLOAT32 = 7
 # Name, offset, datatype and count.
 POINT_FIELDS = [
     (name, offset, _UINT16 if kind == np.uint16 else _FLOAT32, 1)
@@ -27,7 +29,7 @@ NO_ESTIMATE = np.array([-1.0, *[0.0] * 8])  # The covariance that marks a field 
 
 
 class ClockMsg(NamedTuple):
-    """Its stamp is all that it says."""
+    """It has no content but its stamp."""
 
 
 class ImageMsg(NamedTuple):
@@ -42,14 +44,12 @@ class ImageMsg(NamedTuple):
 class CameraInfoMsg(NamedTuple):
     frame: str
     intrinsics: Intrinsics
-    rectification: Rectification | None = None  # None: it is a single camera.
+    rectification: Rectification | None = None  # None outside a stereo pair.
 
     def distortion(self) -> tuple[str, np.ndarray]:
-        """A model that ROS lacks keeps its own name, so that no reader takes it for another."""
-        lens = self.intrinsics
-        model = "plumb_bob" if lens.model == "pinhole" else lens.model
-        count = max(len(COEFFICIENTS[model]), len(lens.distortion))
-        return model, np.array([*lens.distortion, *[0.0] * count][:count])
+        """Return the model's name and coefficients. One that ROS lacks keeps its name, to avoid a mix-up."""
+        model, coefficients = ros_distortion(self.intrinsics)
+        return model, np.array(coefficients)
 
     def matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return K, R and P, each flat, row by row."""
@@ -65,10 +65,12 @@ class PointCloudMsg(NamedTuple):
     time_s: np.ndarray
 
     def packed(self) -> np.ndarray:
-        """Return the bytes of N `POINT_DTYPE`s."""
+        """Return the points as the bytes of an array of `POINT_DTYPE`."""
         rows = np.zeros(len(self.points), POINT_DTYPE)
         rows["x"], rows["y"], rows["z"] = self.points.T
-        rows["intensity"], rows["ring"], rows["time"] = self.intensity, self.ring, self.time_s
+        rows["intensity"] = self.intensity
+        rows["ring"] = self.ring
+        rows["time"] = self.time_s
         return rows.view(np.uint8)
 
 

@@ -1,45 +1,267 @@
-"""Refuses what a user gives a bridge, with an error that names the option."""
+"""The options of every bridge, each declared once with its type, its default and its check.
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+A bridge takes its record's fields as its own arguments, through `arguments_from`. The command line reads the
+same fields from the file of `--bridge-config`. Whether a renamed topic, port or frame exists depends on the
+rig, so that is checked at the first reset; see names.py.
+"""
 
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+
+from tickcam.bridges.names import check_known
+from tickcam.calib.validation import is_number
 from tickcam.errors import InputError, suggest
-from tickcam.runtime.samples import Frame, ImuReading, Scan
+from tickcam.transport.endpoints import ZenohConfig, split_endpoint
+
+RATE_HZ = 100.0
+RATE_HZ_MIN = 1e-3
+RATE_HZ_MAX = 1e6
+SIM2_RATE_HZ = 50.0  # Sim2's own control rate.
+ROS_NAME_LENGTH_MAX = 247  # ROS's own limit.
+ROS_DOMAIN_ID_MAX = 2**32 - 1
+
+_ROS_TOKEN = "[A-Za-z_][A-Za-z0-9_]*"
+_DIMOS_TOKEN = "[A-Za-z0-9_.-]+"
+
+# Takes a value and the option's name, and raises an InputError if the value cannot work.
+OptionCheck = Callable[[Any, str], None]
+
+P = ParamSpec("P")
+BridgeT = TypeVar("BridgeT")
+OptionsT = TypeVar("OptionsT")
 
 
-def mapping_of(value: Any, option: str) -> dict[str, Any]:
-    if not isinstance(value, Mapping | None) or not all(isinstance(key, str) for key in value or ()):
-        raise InputError(f"{option} must be a dictionary with names for keys, not {value!r}.")
-    return dict(value or {})
-
-
-def check_flag(value: object, option: str) -> None:
+def _check_flag(value: object, option: str) -> None:
     if not isinstance(value, bool):
         raise InputError(f"{option} must be true or false, not {value!r}.")
 
 
-def check_sample(name: object, sample: object) -> None:
-    if not (isinstance(name, str) and isinstance(sample, Frame | Scan | ImuReading)):
-        raise InputError(f"A sink takes a sensor's name and its sample, not {name!r} and {sample!r:.80}.")
+def _one_of(*choices: str) -> OptionCheck:
+    def check(value: object, option: str) -> None:
+        if not (isinstance(value, str) and value in choices):
+            raise InputError(f"Unknown {option} {value!r}. {suggest(value, choices)}")
+
+    return check
 
 
-def check_choice(value: object, choices: tuple[str, ...], option: str) -> None:
-    if not (isinstance(value, str) and value in choices):
-        raise InputError(f"Unknown {option} {value!r}. {suggest(value, choices)}")
+def _unless_none(check_value: OptionCheck) -> OptionCheck:
+    def check(value: object, option: str) -> None:
+        if value is not None:
+            check_value(value, option)
+
+    return check
 
 
-def check_known(names: Iterable[str], known: Iterable[str], option: str) -> None:
-    known = list(known)
-    for name in names:
-        if name not in known:
-            raise InputError(f"{option} names {name!r}, which is unknown. {suggest(name, known)}")
+def _entries(value: Any, option: str) -> Mapping[str, Any]:
+    """Check that an option is None or maps names to values, and return its entries."""
+    if not isinstance(value, Mapping | None) or not all(isinstance(key, str) for key in value or ()):
+        raise InputError(f"{option} must be a dictionary with names for keys, not {value!r}.")
+    return value or {}
 
 
-def check_distinct(renamed: Iterable[tuple[str, str]], option: str) -> None:
-    """Refuse `(default, new)` pairs that give two things one name."""
-    owners: dict[str, str] = {}
-    for default, name in renamed:
-        if owners.setdefault(name, default) != default:
+def _check_frames(value: object, option: str) -> None:
+    for old, new in _entries(value, option).items():
+        if not (isinstance(new, str) and new and new.isprintable() and not new.startswith("/")):
+            raise InputError(f"{option}: give {old!r} an id that starts with no slash, not {new!r}.")
+
+
+def _check_rates(value: object, option: str) -> None:
+    for name, rate in _entries(value, option).items():
+        if not (is_number(rate) and RATE_HZ_MIN <= rate <= RATE_HZ_MAX):
             raise InputError(
-                f"{option} gives {owners[name]!r} and {default!r} the one name {name!r}; change one."
+                f"{option}: {name!r} must be from {RATE_HZ_MIN:g} to {RATE_HZ_MAX:,.0f}, not {rate!r}."
             )
+
+
+def _check_endpoint(value: Any, _option: str) -> None:
+    split_endpoint(value)
+
+
+def check_ros_name(value: object, option: str) -> None:
+    pattern = f"/?{_ROS_TOKEN}(/{_ROS_TOKEN})*"
+    if not (isinstance(value, str) and len(value) <= ROS_NAME_LENGTH_MAX and re.fullmatch(pattern, value)):
+        raise InputError(
+            f"{option}: {value!r} is no ROS name. Between slashes write letters, digits and underscores, "
+            f"with no digit first, and at most {ROS_NAME_LENGTH_MAX} in all."
+        )
+
+
+def _check_namespace(value: object, option: str) -> None:
+    if value not in ("", "/"):
+        check_ros_name(value, option)
+
+
+def _check_topics(value: object, option: str) -> None:
+    for topic in _entries(value, option).values():
+        if topic is not None:
+            check_ros_name(topic, option)
+
+
+def _check_domain_id(value: object, option: str) -> None:
+    if isinstance(value, bool) or not (isinstance(value, Integral) and 0 <= int(value) <= ROS_DOMAIN_ID_MAX):
+        raise InputError(f"{option} must be a whole number of 0 or more, not {value!r}.")
+
+
+def _check_dimos_domain(value: object, option: str) -> None:
+    if not (isinstance(value, str) and re.fullmatch(f"({_DIMOS_TOKEN})?", value)):
+        raise InputError(f"{option} may have letters, digits, dots, hyphens and underscores, not {value!r}.")
+
+
+def _check_ports(value: object, option: str) -> None:
+    pattern = f"{_DIMOS_TOKEN}(/{_DIMOS_TOKEN})*"
+    for port in _entries(value, option).values():
+        if port is not None and not (isinstance(port, str) and re.fullmatch(pattern, port)):
+            raise InputError(
+                f"{option}: {port!r} is no port. Between slashes write letters, digits and any of . - _"
+            )
+
+
+def _check_mcap_path(value: object, _option: str) -> None:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"Mcap takes the path of the file to write, not {value!r}.")
+
+
+def _check_rrd_path(value: object, _option: str) -> None:
+    if not isinstance(value, str | os.PathLike | None):
+        raise InputError(f"Viewer takes the path of an .rrd file to write, or none, not {value!r}.")
+
+
+Flag = Annotated[bool, _check_flag]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BridgeOptions:
+    """Runs, on construction, the `OptionCheck` in each field's `Annotated` type."""
+
+    def __post_init__(self) -> None:
+        for name, hint in get_type_hints(type(self), include_extras=True).items():
+            for check in getattr(hint, "__metadata__", ()):
+                check(getattr(self, name), name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RobotStateOptions(BridgeOptions):
+    """For a bridge that publishes TF, odometry and joint states."""
+
+    frames: Annotated[Mapping[str, str] | None, _check_frames] = None
+    rates_hz: Annotated[Mapping[str, float] | None, _check_rates] = None
+    odom_tf: Flag = True
+    link_tf: Flag = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_known(self.rates_hz or (), self._default_rates_hz(), "rates_hz")
+
+    def stream_rates_hz(self) -> dict[str, float]:
+        """Return the rate of each periodic stream of this bridge: the one given, or else its default."""
+        rates_hz = {**self._default_rates_hz(), **(self.rates_hz or {})}
+        return {name: float(rate) for name, rate in rates_hz.items()}
+
+    def _default_rates_hz(self) -> dict[str, float]:
+        return dict.fromkeys(("tf", "odom", "joint_states"), RATE_HZ)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RosMessageOptions(RobotStateOptions):
+    """For a bridge that makes ROS 2 messages."""
+
+    namespace: Annotated[str, _check_namespace] = ""
+    topics: Annotated[Mapping[str, str | None] | None, _check_topics] = None
+
+    def _default_rates_hz(self) -> dict[str, float]:
+        return {"clock": RATE_HZ} | super()._default_rates_hz()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZenohOptions(BridgeOptions):
+    """For a bridge that publishes over Zenoh."""
+
+    listen: Flag = False
+    zenoh_config: ZenohConfig = None  # Zenoh checks it, as the session opens.
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputFileOptions(BridgeOptions):
+    """For a bridge that writes a file."""
+
+    overwrite: Flag = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ros2Options(RosMessageOptions, ZenohOptions):
+    endpoint: Annotated[str, _check_endpoint] = field(default="tcp/localhost:7447", kw_only=False)
+    keys: Annotated[str, _one_of("rmw_zenoh", "rmw_zenoh_humble", "ros2dds")] = "rmw_zenoh"
+    domain_id: Annotated[int | None, _unless_none(_check_domain_id)] = None
+
+    def resolve_domain_id(self) -> int:
+        """Return `domain_id`, or else the environment's ROS_DOMAIN_ID, or else 0."""
+        if self.domain_id is not None:
+            return int(self.domain_id)
+        text = os.environ.get("ROS_DOMAIN_ID", "").strip() or "0"
+        _check_domain_id(int(text) if text.isdecimal() else text, "ROS_DOMAIN_ID")
+        return int(text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DimosOptions(RobotStateOptions, ZenohOptions):
+    endpoint: Annotated[str | None, _unless_none(_check_endpoint)] = field(default=None, kw_only=False)
+    scout: Flag = False
+    domain: Annotated[str, _check_dimos_domain] = ""
+    ports: Annotated[Mapping[str, str | None] | None, _check_ports] = None
+    lidar_frame: Annotated[str, _one_of("world", "sensor")] = "world"
+    sim2: Flag = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scout and (self.listen or self.endpoint is not None):
+            raise InputError(
+                "Dimos either scouts or uses an endpoint; give scout without endpoint and listen."
+            )
+
+    def _default_rates_hz(self) -> dict[str, float]:
+        return super()._default_rates_hz() | ({"world_state": SIM2_RATE_HZ} if self.sim2 else {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class McapOptions(RosMessageOptions, OutputFileOptions):
+    path: Annotated[str | os.PathLike[str], _check_mcap_path] = field(kw_only=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ViewerOptions(OutputFileOptions):
+    path: Annotated[str | os.PathLike[str] | None, _check_rrd_path] = field(default=None, kw_only=False)
+
+
+def arguments_from(
+    record: Callable[P, OptionsT],
+) -> Callable[[Callable[[BridgeT, OptionsT], None]], Callable[Concatenate[BridgeT, P], None]]:
+    """Decorate `__init__(self, options)`, so that its callers give the record's fields instead.
+
+    Type checkers, `help()` and `inspect.signature` all see the fields as its parameters.
+    """
+    types = get_type_hints(record)  # Without their checks.
+    fields = [
+        each.replace(annotation=types[each.name]) for each in inspect.signature(record).parameters.values()
+    ]
+    self_parameter = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    signature = inspect.Signature([self_parameter, *fields], return_annotation=None)
+
+    def decorate(init: Callable[[BridgeT, OptionsT], None]) -> Callable[Concatenate[BridgeT, P], None]:
+        def init_from_fields(self: BridgeT, /, *args: P.args, **kwargs: P.kwargs) -> None:
+            try:
+                signature.bind(self, *args, **kwargs)
+            except TypeError as error:  # Name the class that the caller used, not its record.
+                raise TypeError(f"{type(self).__name__}(): {error}") from None
+            init(self, record(*args, **kwargs))
+
+        functools.update_wrapper(init_from_fields, init, assigned=("__module__", "__name__", "__qualname__"))
+        init_from_fields.__signature__ = signature  # type: ignore[attr-defined]
+        return init_from_fields
+
+    return decorate

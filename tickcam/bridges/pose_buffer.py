@@ -1,4 +1,4 @@
-"""How each sensor moved while a sample was taken, which may be long before that sample comes."""
+"""Keeps each sensor's motion during a capture until the sample is delivered, which may be much later."""
 
 from collections import OrderedDict, defaultdict
 from typing import NamedTuple
@@ -11,23 +11,25 @@ from tickcam.runtime.samples import Sample, Scan
 from tickcam.runtime.source import SAMPLES_DELAYED_MAX, SensorMount
 from tickcam.sync.messages import WorldStateFrame, motions_of
 
-# A live run drops samples without a word, so of each sensor's captures the oldest are forgotten.
+# No event says that a live run dropped a sample. So past this many for a sensor, the oldest are forgotten.
 PENDING_MAX = 2 * SAMPLES_DELAYED_MAX
 
 _AT_ORIGIN = transforms.Motion(np.zeros(1), np.array([[(*transforms.ORIGIN, *transforms.IDENTITY_QUAT)]]))
 
 
 class SensorTrajectory(NamedTuple):
+    """How a sensor moved up to a sample's stamp: its mount, and the motion of the entity that carries it."""
+
     T_entity_sensor: np.ndarray
-    motion: transforms.Motion = _AT_ORIGIN  # Of that one entity.
+    motion: transforms.Motion = _AT_ORIGIN
 
     @property
     def T_world_sensor(self) -> np.ndarray:
         """At the stamp."""
         return transforms.transform_from_pose(self.motion.poses[-1, 0]) @ self.T_entity_sensor
 
-    def in_world(self, points: np.ndarray, time_s: np.ndarray, start_s: float) -> np.ndarray:
-        """Place each of a scan's points by the pose at its firing."""
+    def points_in_world(self, points: np.ndarray, time_s: np.ndarray, start_s: float) -> np.ndarray:
+        """Deskew a scan's points into the world frame, each by the sensor's pose at its firing time."""
         times_s, firing = np.unique(time_s, return_inverse=True)
         T_world_entity = transforms.transform_from_pose(self.motion.at(start_s + times_s.astype(float))[:, 0])
         T = (T_world_entity @ self.T_entity_sensor)[firing, :3]
@@ -40,36 +42,44 @@ def sweep_start_s(scan: Scan) -> float:
 
 
 class PoseBuffer:
-    """Those whose samples are on their way, for the sensors with these `kinds` of spec."""
+    """The trajectories of pending samples, for the sensors whose specs have one of `spec_types`."""
 
-    def __init__(self, *kinds: type) -> None:
-        self._kinds = kinds
+    def __init__(self, *spec_types: type) -> None:
+        self._spec_types = spec_types
         self._mounts: dict[str, SensorMount] = {}
-        self._taken: dict[str, int] = {}  # By sensor: the last sequence.
-        self._pending: defaultdict[str, OrderedDict[int, SensorTrajectory]] = defaultdict(
-            OrderedDict
-        )  # By sequence.
+        self._last_taken: dict[str, int] = {}  # A sequence number, by sensor.
+        # By sensor, and then by sequence number.
+        self._pending: defaultdict[str, OrderedDict[int, SensorTrajectory]] = defaultdict(OrderedDict)
 
-    def set(self, setting: SceneLoaded) -> None:
-        mounts = setting.mounts
-        self._mounts = {name: each for name, each in mounts.items() if isinstance(each.spec, self._kinds)}
-        if setting.starts_episode:
+    def load(self, event: SceneLoaded) -> None:
+        mounts = event.mounts
+        self._mounts = {
+            name: each for name, each in mounts.items() if isinstance(each.spec, self._spec_types)
+        }
+        if event.starts_episode:
             self._pending.clear()
-            self._taken.clear()
+            self._last_taken.clear()
 
-    def note(self, frame: WorldStateFrame) -> None:
-        for asked in frame.captures:
-            if mount := self._mounts.get(asked.sensor):
-                whole, pending = motions_of(frame, asked)[0], self._pending[asked.sensor]
-                motion = transforms.Motion(whole.times_s, whole.poses[:, [mount.spec.entity]])
-                pending[asked.sequence] = SensorTrajectory(mount.T_entity_sensor, motion)
+    def add(self, frame: WorldStateFrame) -> None:
+        for capture in frame.captures:
+            mount = self._mounts.get(capture.sensor)
+            if mount:
+                pending = self._pending[capture.sensor]
+                all_entities = motions_of(frame, capture)[0]
+                motion = transforms.Motion(all_entities.times_s, all_entities.poses[:, [mount.spec.entity]])
+                pending[capture.sequence] = SensorTrajectory(mount.T_entity_sensor, motion)
                 if len(pending) > PENDING_MAX:
                     pending.popitem(last=False)
 
     def take(self, name: str, sample: Sample) -> SensorTrajectory | None:
-        """Earlier ones stay, since `capture()` may overtake them. So does this one, in case of a retry."""
-        pending, sequence = self._pending[name], sample.stamp.sequence
-        if (last := self._taken.get(name, sequence)) != sequence:
+        """Return the sample's trajectory, and forget only the one that was taken before.
+
+        Older ones stay, since `capture()` may overtake their samples. So does this one, in case of a retry.
+        """
+        pending = self._pending[name]
+        sequence = sample.stamp.sequence
+        last = self._last_taken.get(name, sequence)
+        if last != sequence:
             pending.pop(last, None)
-        self._taken[name] = sequence
+        self._last_taken[name] = sequence
         return pending.get(sequence)

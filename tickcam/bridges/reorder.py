@@ -8,9 +8,9 @@ import numpy as np
 from tickcam.runtime.observer import Event, SampleDelivered, SceneLoaded
 from tickcam.runtime.samples import Sample
 
-# Only a loop that captures again and again within one latency gets here. Its samples then go out of order.
+# Only many captures within one latency period reach this limit. Further samples then go out of order.
 HELD_BYTES_MAX = 256 << 20
-_SAMPLE_BYTES = 2048  # What a sample holds beyond its arrays.
+_SAMPLE_BYTES = 2048  # A sample's overhead, beyond its arrays.
 
 
 class ReorderBuffer:
@@ -20,15 +20,17 @@ class ReorderBuffer:
 
     def push(self, event: Event) -> list[Event]:
         """Return the events to act on now. A sample waits until its sensor's older ones have come."""
-        if isinstance(event, SceneLoaded) and event.starts_episode:  # That cancelled the older ones.
+        if isinstance(event, SceneLoaded) and event.starts_episode:  # A reset cancels pending samples.
             return [*self.flush(), event]
         if not isinstance(event, SampleDelivered):
             return [event]
-        ready = [each for each in self._held if each.name == event.name and _can_go(each, event)]
+        ready = [
+            each for each in self._held if each.name == event.name and _has_no_older_pending(each, event)
+        ]
         for each in ready:
             self._held.remove(each)
             self._bytes -= sample_bytes(each.sample)
-        if _can_go(event, event) or self._bytes > HELD_BYTES_MAX:
+        if _has_no_older_pending(event, event) or self._bytes > HELD_BYTES_MAX:
             ready.append(event)
         else:
             self._held.append(dataclasses.replace(event, sample=copy_sample(event.sample)))
@@ -45,7 +47,7 @@ class ReorderBuffer:
 
 
 def copy_sample(sample: Sample) -> Sample:
-    """Return a sample that the user cannot write to, without its context and truth."""
+    """Return a private copy, without context and truth. The user may write to the original's arrays."""
     arrays: dict[str, Any] = {name: array.copy() for name, array in _arrays(sample).items()}
     return dataclasses.replace(sample, context=None, truth=None, **arrays)
 
@@ -58,5 +60,5 @@ def _arrays(sample: Sample) -> dict[str, np.ndarray]:
     return {name: value for name, value in vars(sample).items() if isinstance(value, np.ndarray)}
 
 
-def _can_go(event: SampleDelivered, newest: SampleDelivered) -> bool:
+def _has_no_older_pending(event: SampleDelivered, newest: SampleDelivered) -> bool:
     return newest.oldest_pending is None or event.sample.stamp.sequence < newest.oldest_pending

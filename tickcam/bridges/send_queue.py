@@ -1,4 +1,4 @@
-"""A bridge's send queue, and the thread that works through it."""
+"""A bounded queue of a bridge's outgoing messages, and the thread that encodes and sends them."""
 
 import itertools
 import threading
@@ -14,7 +14,7 @@ from tickcam.runtime.observer import Event, SceneLoaded
 BYTES_MAX = 256 << 20
 # A wait for the queue fails once no job has finished for this long.
 STALL_TIMEOUT_S = 60.0
-_JOB_BYTES = 2048  # What a job holds beyond its payload; this also bounds their number.
+_JOB_BYTES = 2048  # A job's overhead. Counting it bounds the number of jobs too.
 
 
 class DeliveryError(TickcamError):
@@ -29,9 +29,9 @@ class _Job(NamedTuple):
 
 
 class SendQueue:
-    """Runs jobs in order. When it is full it makes the simulation wait or, if `live`, drops the oldest.
+    """Runs jobs in order. When full it blocks the simulation or, if `live`, drops the oldest jobs.
 
-    Queue all the messages of an event, and then call `throttle`. A Ctrl-C during the wait so loses none.
+    Queue all the messages of an event, and then call `throttle`. Then a Ctrl-C during the wait loses none.
     """
 
     def __init__(self, owner: str, bytes_max: int | None = None) -> None:
@@ -45,16 +45,15 @@ class SendQueue:
         self._jobs_done = 0
         self._dropped = Counter[str]()
         self._open = True
-        self._is_working = True
+        self._is_thread_running = True
         self._is_in_job = False
         self._is_stalled = False
         self._has_warned = False
         self._error: Exception | None = None
-        self._lock = (
-            threading.RLock()
-        )  # Entered directly: Ctrl-C in a Condition's `__enter__` leaves it held.
+        # Take this directly, not through the Condition: a Ctrl-C in its `__enter__` leaves the lock held.
+        self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._thread = threading.Thread(target=self._work, name=f"tickcam-{owner}", daemon=True)
+        self._thread = threading.Thread(target=self._run_jobs, name=f"tickcam-{owner}", daemon=True)
         self._thread.start()
 
     @property
@@ -64,10 +63,10 @@ class SendQueue:
             return dict(self._dropped)
 
     def put(self, stream: str, run: Callable[[], object], size: int = 0, *, keep: bool = False) -> None:
-        """Queue a job that holds `size` bytes, and never wait. Raise what an earlier job raised.
+        """Queue a job that holds `size` bytes, without blocking. Raise what an earlier job raised.
 
-        A job to `keep` is never dropped. Where waiting does not bound the queue, in live mode or after a
-        wait has failed, it may take twice the room; past that, this raises.
+        A job to `keep` is never dropped. In live mode, or after a wait has timed out, blocking does not bound
+        the queue. It may then grow to twice its limit; past that, this raises.
         """
         with self._lock:
             if self._error:
@@ -83,10 +82,10 @@ class SendQueue:
             self._changed.notify_all()
 
     def put_for(self, events: Sequence[Event], put_messages: Callable[[Event], object]) -> None:
-        """Have `put_messages` queue what each event gives. If Ctrl-C cuts that short, it starts again.
+        """Call `put_messages` for each event. After a Ctrl-C, queue them all again, and then re-raise.
 
-        What was queued is taken back first, except for a `SceneLoaded`, whose jobs may be repeated but would not
-        all be made again.
+        The first attempt's jobs are rolled back, so that none runs twice. A `SceneLoaded` is the exception: a
+        second attempt would not make all of its jobs again, and repeating them is harmless.
         """
         with self._lock:
             first = next(self._numbers)
@@ -94,7 +93,7 @@ class SendQueue:
                 self._put_each(events, put_messages)
             except KeyboardInterrupt:
                 if not any(isinstance(event, SceneLoaded) for event in events):
-                    self._take_back(first)
+                    self._roll_back(first)
                 self._put_each(events, put_messages)
                 raise
 
@@ -123,10 +122,11 @@ class SendQueue:
             self._open = False
             self._changed.notify_all()
         try:
-            self._wait_until(lambda: not self._is_working)
+            self._wait_until(lambda: not self._is_thread_running)
         finally:
-            self._forget_jobs()
-        if dropped := self.dropped:
+            self._clear()
+        dropped = self.dropped
+        if dropped:
             counts = ", ".join(f"{count:,} of {stream}" for stream, count in dropped.items())
             text = f"{self._owner} was too slow for the live simulation, and dropped messages: {counts}."
             warnings.warn(text, TickcamWarning, stacklevel=2)
@@ -137,7 +137,7 @@ class SendQueue:
                 self.live = event.live
             put_messages(event)
 
-    def _take_back(self, first: int) -> None:
+    def _roll_back(self, first: int) -> None:
         for queue in (self._kept, self._droppable):
             while queue and queue[-1].number >= first:
                 queue.pop()
@@ -158,7 +158,7 @@ class SendQueue:
     def _wait_for_progress(self) -> bool:
         before = self._jobs_done
         return self._changed.wait_for(
-            lambda: self._jobs_done > before or not self._is_working, STALL_TIMEOUT_S
+            lambda: self._jobs_done > before or not self._is_thread_running, STALL_TIMEOUT_S
         )
 
     def _drop_until(self, bytes_left: int) -> None:
@@ -167,21 +167,21 @@ class SendQueue:
             self._bytes -= job.size
             self._dropped[job.stream] += 1
 
-    def _forget_jobs(self) -> None:
+    def _clear(self) -> None:
         with self._lock:
             self._kept.clear()
             self._droppable.clear()
             self._bytes = 0
 
-    def _work(self) -> None:
+    def _run_jobs(self) -> None:
         try:
             while self._run_next():
                 pass
         except Exception as error:
             self._error = error
-            self._forget_jobs()
+            self._clear()
         with self._lock:
-            self._is_working = False
+            self._is_thread_running = False
             self._is_in_job = False
             self._changed.notify_all()
 
@@ -189,7 +189,8 @@ class SendQueue:
         """Return False once the queue is closed and empty."""
         with self._lock:
             self._changed.wait_for(lambda: self._kept or self._droppable or not self._open)
-            if not (queues := [queue for queue in (self._kept, self._droppable) if queue]):
+            queues = [queue for queue in (self._kept, self._droppable) if queue]
+            if not queues:
                 return False
             job = min(queues, key=lambda queue: queue[0].number).popleft()
             self._bytes -= job.size

@@ -1,4 +1,4 @@
-"""The tree of frames: the robot's bodies and its sensors, and none of the scenery."""
+"""The TF tree: the frames of the robot's bodies and of its sensors. Scenery is left out."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,10 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from tickcam.bridges.messages import JointStateMsg, OdometryMsg, TfEdge, TfMsg
-from tickcam.bridges.names import UniqueNames, topic_token
-from tickcam.bridges.options import check_distinct, check_known, mapping_of
+from tickcam.bridges.names import UniqueNames, check_distinct, check_known, topic_token
 from tickcam.calib.specs import CameraSpec
-from tickcam.errors import InputError
 from tickcam.geometry import transforms
 from tickcam.runtime.observer import SceneLoaded, StateSampled
 
@@ -22,11 +20,11 @@ class FrameIds:
     """Each frame's id: its default, unless `renames` has another for that. A refresh changes none."""
 
     def __init__(self, renames: Mapping[str, str] | None, root: str) -> None:
-        self._renames, self._defaults = mapping_of(renames, "frames"), UniqueNames()
-        for old, new in self._renames.items():
-            if not (isinstance(new, str) and new and new.isprintable() and not new.startswith("/")):
-                raise InputError(f"frames: give {old!r} an id that starts with no slash, not {new!r}.")
-        self.root, self.world, self.base = (self._of(each, each) for each in (root, "world", "base_link"))
+        self._renames = dict(renames or {})
+        self._defaults = UniqueNames()
+        self.root = self._of(root, root)
+        self.world = self._of("world", "world")
+        self.base = self._of("base_link", "base_link")
 
     def body(self, name: str, index: int) -> str:
         return self._of(("body", name or index), name.lstrip("/") or f"body_{index}")
@@ -37,9 +35,10 @@ class FrameIds:
     def optical(self, name: str) -> str:
         return self.sensor(name, "optical_frame")
 
-    def check(self, *, unused_too: bool) -> None:
+    def check_renames(self, *, refuse_unknown: bool) -> None:
+        """Refuse two frames with one id and, if `refuse_unknown`, a rename that matches no frame so far."""
         defaults = self._defaults.names.values()
-        if unused_too:
+        if refuse_unknown:
             check_known(self._renames, defaults, "frames")
         check_distinct(((each, self._renames.get(each, each)) for each in defaults), "frames")
 
@@ -54,10 +53,10 @@ def _edge(parent: str, child: str, T_parent_child: np.ndarray) -> TfEdge:
 
 
 def sensor_edges(
-    ids: FrameIds, name: str, body: str, T_body_sensor: np.ndarray, camera: bool
+    ids: FrameIds, name: str, body: str, T_body_sensor: np.ndarray, is_camera: bool
 ) -> list[TfEdge]:
     """Return the edge from a body to a sensor's frame, and for a camera the one on to its optical frame."""
-    if not camera:
+    if not is_camera:
         return [_edge(body, ids.sensor(name), T_body_sensor)]
     return [
         _edge(body, ids.sensor(name), T_body_sensor @ _T_FRAME_OPTICAL.T),
@@ -66,7 +65,7 @@ def sensor_edges(
 
 
 class _MovingEdge(NamedTuple):
-    """An edge that moves."""
+    """An edge whose transform follows from the poses of two entities."""
 
     parent: str
     child: str
@@ -76,52 +75,53 @@ class _MovingEdge(NamedTuple):
 
 
 class TfTree:
-    """The frames of one `SceneLoaded`. It keeps nothing of the user's, so any thread may use it."""
+    """The edges of one loaded scene. It holds nothing that the user can change, so any thread may use it."""
 
     def __init__(self, scene: SceneLoaded, ids: FrameIds, *, odom_tf: bool, link_tf: bool) -> None:
         robot = scene.robot
-        names, self._ids, self.base = [each.name for each in scene.bodies], ids, robot.base
+        names = [each.name for each in scene.bodies]
+        self._ids = ids
+        self.base = robot.base
         bodies = {0: ids.world, robot.base: ids.base if robot.base else ids.world}
-        # Bodies choose before sensors, so that they keep the names that a URDF has for them.
+        # Bodies get their ids before sensors do, so that on a clash they keep their URDF link names.
         bodies |= {each: ids.body(names[each], each) for each in robot.bodies if each not in bodies}
-        self.links = [_MovingEdge(ids.root, ids.base, 0, robot.base)] if robot.base and odom_tf else []
+        self.moving = [_MovingEdge(ids.root, ids.base, 0, robot.base)] if robot.base and odom_tf else []
         for body, frame in bodies.items():
             parent = scene.bodies[body].parent
             if body not in (0, robot.base) and (link_tf or not parent):
-                self.links.append(_MovingEdge(bodies[parent], frame, parent, body))
+                self.moving.append(_MovingEdge(bodies[parent], frame, parent, body))
         self.static: list[TfEdge] = []
         for name, mount in scene.mounts.items():
-            is_camera, entity = isinstance(mount.spec, CameraSpec), mount.spec.entity
+            is_camera = isinstance(mount.spec, CameraSpec)
             edges = sensor_edges(ids, name, bodies[mount.body], mount.T_entity_sensor, is_camera)
-            if entity != mount.body:  # A camera that tracks something.
+            if mount.entity != mount.body:  # A camera that tracks something.
                 parent_frame, frame, pose = edges.pop(0)
-                self.links.append(
-                    _MovingEdge(parent_frame, frame, mount.body, entity, transforms.transform_from_pose(pose))
-                )
+                T_entity_frame = transforms.transform_from_pose(pose)
+                self.moving.append(_MovingEdge(parent_frame, frame, mount.body, mount.entity, T_entity_frame))
             self.static += edges
-        parents = {each.parent for each in self.links} | {each.parent for each in self.static}
-        # The root has no parent, which leaves that place to a localiser.
+        parents = {each.parent for each in self.moving} | {each.parent for each in self.static}
+        # The root gets no parent, so that a localisation node can publish the edge from `map` to it.
         if odom_tf and ids.world in parents and ids.world != ids.root:
             self.static.append(_edge(ids.root, ids.world, np.eye(4)))
         self.joint_names = list(robot.joint_names)
 
-    def transforms(self, poses: np.ndarray, static: list[TfEdge]) -> TfMsg:
+    def tf_message(self, poses: np.ndarray, static: list[TfEdge]) -> TfMsg:
         """Return the edges that move, and then `static`."""
-        if not self.links:
+        if not self.moving:
             return TfMsg(static)
-        parents, children, parent_entities, entities, T_entity_child = zip(*self.links, strict=True)
+        parents, children, parent_entities, entities, T_entity_child = zip(*self.moving, strict=True)
         T_parent_world = transforms.invert(transforms.transform_from_pose(poses[list(parent_entities)]))
         T = T_parent_world @ transforms.transform_from_pose(poses[list(entities)]) @ np.array(T_entity_child)
         quats = Rotation.from_matrix(T[:, :3, :3]).as_quat(canonical=True, scalar_first=True)
         rows = np.hstack([T[:, :3, 3], quats]).tolist()
         return TfMsg([*map(TfEdge, parents, children, map(tuple, rows)), *static])
 
-    def odometry(self, moment: StateSampled) -> OdometryMsg:
-        pose = moment.poses[self.base]
-        twist = moment.velocities[self.base].reshape(2, 3) @ transforms.rotation_from_quat(pose[3:])
+    def odometry_message(self, state: StateSampled) -> OdometryMsg:
+        pose = state.poses[self.base]
+        twist = state.velocities[self.base].reshape(2, 3) @ transforms.rotation_from_quat(pose[3:])
         return OdometryMsg(TfEdge(self._ids.root, self._ids.base, tuple(pose.tolist())), twist)
 
-    def joints(self, moment: StateSampled) -> JointStateMsg:
+    def joint_state_message(self, state: StateSampled) -> JointStateMsg:
         return JointStateMsg(
-            self.joint_names, moment.joint_positions, moment.joint_velocities, moment.joint_efforts
+            self.joint_names, state.joint_positions, state.joint_velocities, state.joint_efforts
         )

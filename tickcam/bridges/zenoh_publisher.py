@@ -1,4 +1,4 @@
-"""A Zenoh session that only publishes, on another stack's network."""
+"""A Zenoh session that only publishes, on the network of ROS 2 or DimOS, and lingers as it closes."""
 
 import contextlib
 import logging
@@ -20,76 +20,14 @@ from tickcam.errors import InputError
 from tickcam.transport.endpoints import LOOPBACK, ZenohConfig, free_port, split_endpoint
 from tickcam.transport.zenoh import CLIENT_SETTINGS, open_session, read_zenoh_config, zenoh_error_text
 
-# A lingering close for a Zenoh session.
-# Zenoh closes its sockets without waiting for its peers. A slow peer's next keep-alive is then answered with a
-# TCP reset, and it discards all that it had yet to read. So we hold duplicates of the sockets open until each
-# peer hangs up, which it does on reading the session's last message.
-
-
-def close_session(session: zenoh.Session, timeout_s: float) -> bool:
-    """Close it, and return whether every peer read all that was sent within the time."""
-    deadline = time.monotonic() + timeout_s
-    with contextlib.ExitStack() as resources:
-        sockets = [resources.enter_context(each) for each in _duplicate_sockets(session)]
-        # Zenoh gives its own queue only a moment to drain, so there must be room for that.
-        have_room = [_wait_for(each, select.POLLOUT, deadline) for each in sockets]
-        with contextlib.suppress(zenoh.ZError):
-            session.close()
-        return all(have_room) and all(_wait_for_hangup(each, deadline) for each in sockets)
-
-
-def _duplicate_sockets(session: zenoh.Session) -> list[socket.socket]:
-    """Zenoh tells only a link's addresses, so its TCP socket is found among ours by both ports."""
-    links = {(_port_of(link.src), _port_of(link.dst)) for link in session.info.links()}
-    found = []
-    for descriptor in map(int, os.listdir("/dev/fd")):
-        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_kept:
-            # Zenoh's do not block. Wrapping one that does could change that, for its owner too.
-            if os.get_blocking(descriptor) or not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
-                continue
-            duplicate = unless_kept.enter_context(socket.socket(fileno=os.dup(descriptor)))
-            if _ports_of(duplicate) in links:
-                found.append(duplicate)
-                unless_kept.pop_all()
-    return found
-
-
-def _port_of(locator: str) -> str:
-    return locator.partition("?")[0].rpartition(":")[2]
-
-
-def _ports_of(link: socket.socket) -> tuple[str, str] | None:
-    if link.family not in (socket.AF_INET, socket.AF_INET6) or link.type != socket.SOCK_STREAM:
-        return None
-    return str(link.getsockname()[1]), str(link.getpeername()[1])
-
-
-def _wait_for(link: socket.socket, event: int, deadline: float) -> bool:
-    poller = select.poll()
-    poller.register(link, event)
-    return bool(poller.poll(max(0.0, deadline - time.monotonic()) * 1e3))
-
-
-def _wait_for_hangup(link: socket.socket, deadline: float) -> bool:
-    while time.monotonic() < deadline and _wait_for(link, select.POLLIN, deadline):
-        try:
-            if not link.recv(1 << 16):
-                return True
-        except BlockingIOError:
-            continue
-        except OSError:  # The peer has left.
-            return True
-    return False
-
-
 log = logging.getLogger("tickcam")
 
-REDIAL_S = 0.5
+RETRY_INTERVAL_S = 0.5
 HANDSHAKE_S = 3.0
 # A peer that stops reading holds up a message this long, and Zenoh then cuts it off.
 SEND_TIMEOUT_S = 30.0
 
-# With Zenoh's default, a busy link drops messages unseen: at our end, and at each router on the way.
+# With Zenoh's default, a busy link drops messages silently, at our end and at each router on the way.
 _BLOCK = zenoh.CongestionControl.BLOCK
 _BLOCK_TIMEOUT_US = "transport/link/tx/queue/congestion_control/block/wait_before_close"
 _SETTINGS = {
@@ -114,48 +52,54 @@ _SCOUT = {
 
 
 class ZenohPublisher:
-    """Dials an endpoint until it answers, or listens there; with none, it scouts for peers on loopback."""
+    """Connects to an endpoint, retrying until it answers, or listens there. With none, scouts on loopback."""
 
     def __init__(self, owner: str, endpoint: str | None, *, listen: bool, config: ZenohConfig) -> None:
         self.endpoint = endpoint
         self._owner = owner
-        # Tokens hold the id, and are made before there may be a session. Zenoh allows no leading zero.
+        # Liveliness tokens contain the id, and may be made before the session. Zenoh allows no leading zero.
         self.id = f"{secrets.randbits(127) | 1 << 127:x}"
         self._config = read_zenoh_config(config)
         self._session: zenoh.Session | None = None
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
         self._tokens: dict[str, zenoh.LivelinessToken | None] = {}
         self._latched: dict[str, tuple[bytes, bytes | None]] = {}
         self._caches: dict[str, zenoh.ext.AdvancedPublisher] = {}
-        self._dialler: threading.Thread | None = None
+        self._retry_thread: threading.Thread | None = None
         if endpoint is None:
-            if failure := self._open(_SCOUT):
+            failure = self._open(_SCOUT)
+            if failure:
                 raise InputError(f"{owner} cannot scout on loopback, so give it an endpoint: {failure}")
             return
         scheme, address, port, options = split_endpoint(endpoint)
         if listen:
             self.endpoint = f"{scheme}/{address}:{port or free_port()}{options}"
-            if failure := self._open(_ROUTER | {"listen/endpoints": [self.endpoint]}):
+            failure = self._open(_ROUTER | {"listen/endpoints": [self.endpoint]})
+            if failure:
                 raise InputError(
                     f"{owner} cannot listen on {endpoint}. If a router is there, give that endpoint "
                     f"without listen; else choose another port. Zenoh said: {failure}"
                 )
-        elif self._open(settings := _CLIENT | {"connect/endpoints": [endpoint]}):
+            return
+        settings = _CLIENT | {"connect/endpoints": [endpoint]}
+        failure = self._open(settings)
+        if failure:
             log.warning(
                 "No Zenoh router answers at %s, so nobody hears %s yet; it keeps trying. "
                 "Start a router there, or set the option listen to be one.",
                 endpoint,
                 owner,
             )
-            self._dialler = threading.Thread(target=self._dial, args=(settings,), daemon=True)
-            self._dialler.start()
+            self._retry_thread = threading.Thread(target=self._retry, args=(settings,), daemon=True)
+            self._retry_thread.start()
 
     def put(
         self, key: str, payload: bytes, attachment: bytes | None = None, *, latched: bool = False
     ) -> None:
-        """Send it, if anyone is there, and wait while a peer is slow to read.
+        """Publish a message, if the session is open. This blocks while a peer is slow to read.
 
-        The last that is `latched` is kept for those who ask later.
+        The last `latched` message of each key is cached for late joiners.
         """
         with self._lock:
             if latched:
@@ -163,40 +107,42 @@ class ZenohPublisher:
             started = time.monotonic()
             self._send(key, payload, attachment)
             if time.monotonic() - started >= SEND_TIMEOUT_S:  # Zenoh gives no other sign of giving up.
-                raise self._stalled()
+                raise self._stall_error()
 
-    def announce(self, token: str) -> None:
+    def declare_token(self, token: str) -> None:
         with self._lock:
             self._declare(token)
 
-    def withdraw(self, token: str) -> None:
+    def undeclare_token(self, token: str) -> None:
         with self._lock, contextlib.suppress(zenoh.ZError):
-            if declared := self._tokens.pop(token):
+            declared = self._tokens.pop(token)
+            if declared:
                 declared.undeclare()
 
     def close(self) -> None:
         """Wait until every peer has read all that was sent, and leave."""
         self._closed.set()
-        if self._dialler:
-            self._dialler.join(2 * HANDSHAKE_S)
+        if self._retry_thread:
+            self._retry_thread.join(2 * HANDSHAKE_S)
         with self._lock:
-            session, self._session = self._session, None
-        if session and not close_session(session, SEND_TIMEOUT_S):
-            raise self._stalled()
+            session = self._session
+            self._session = None
+        if session and not _close_lingering(session, SEND_TIMEOUT_S):
+            raise self._stall_error()
 
-    def _stalled(self) -> DeliveryError:
+    def _stall_error(self) -> DeliveryError:
         return DeliveryError(
             f"A subscriber or router held up {self._owner} for {SEND_TIMEOUT_S:g} s, so it was cut off and "
             "has lost messages. End it, or speed it up."
         )
 
-    def _dial(self, settings: dict[str, Any]) -> None:
-        """Once a session is open, Zenoh itself mends a broken connection."""
-        while not self._closed.wait(REDIAL_S) and self._open(settings):
+    def _retry(self, settings: dict[str, Any]) -> None:
+        """Retry until the session opens. From then on, Zenoh reconnects by itself."""
+        while not self._closed.wait(RETRY_INTERVAL_S) and self._open(settings):
             pass
 
     def _open(self, settings: dict[str, Any]) -> str | None:
-        """Return why it failed, if it did."""
+        """Open the session, and declare what was waiting for it. Return None, or Zenoh's error message."""
         own = {"id": self.id, _BLOCK_TIMEOUT_US: round(SEND_TIMEOUT_S * 1e6)}
         try:
             session = open_session(self._config, {**own, **_SETTINGS, **settings})
@@ -234,3 +180,64 @@ class ZenohPublisher:
             self._caches[key].put(payload, attachment=attachment)
         except zenoh.ZError as error:
             raise DeliveryError(f"{self._owner} could not send {key}: {zenoh_error_text(error)}") from None
+
+
+def _close_lingering(session: zenoh.Session, timeout_s: float) -> bool:
+    """Close the session with a linger. Return whether every peer read all that was sent, in time.
+
+    Zenoh closes its sockets without waiting for its peers. A slow peer's next keep-alive is then answered
+    with a TCP reset, and it discards all that it had yet to read. So we hold duplicates of the sockets open
+    until each peer hangs up, which it does on reading the session's last message.
+    """
+    deadline = time.monotonic() + timeout_s
+    with contextlib.ExitStack() as resources:
+        sockets = [resources.enter_context(each) for each in _duplicate_sockets(session)]
+        # Zenoh gives its own queue only a moment to drain, so first wait for room in the sockets' buffers.
+        have_room = [_wait_for(each, select.POLLOUT, deadline) for each in sockets]
+        with contextlib.suppress(zenoh.ZError):
+            session.close()
+        return all(have_room) and all(_wait_for_hangup(each, deadline) for each in sockets)
+
+
+def _duplicate_sockets(session: zenoh.Session) -> list[socket.socket]:
+    """Zenoh exposes only a link's addresses, so find its TCP socket among our descriptors by both ports."""
+    links = {(_port_of(link.src), _port_of(link.dst)) for link in session.info.links()}
+    found = []
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_kept:
+            # Zenoh's sockets are non-blocking. Wrapping a blocking one could change its mode for its owner.
+            if os.get_blocking(descriptor) or not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                continue
+            duplicate = unless_kept.enter_context(socket.socket(fileno=os.dup(descriptor)))
+            if _ports_of(duplicate) in links:
+                found.append(duplicate)
+                unless_kept.pop_all()
+    return found
+
+
+def _port_of(locator: str) -> str:
+    return locator.partition("?")[0].rpartition(":")[2]
+
+
+def _ports_of(link: socket.socket) -> tuple[str, str] | None:
+    if link.family not in (socket.AF_INET, socket.AF_INET6) or link.type != socket.SOCK_STREAM:
+        return None
+    return str(link.getsockname()[1]), str(link.getpeername()[1])
+
+
+def _wait_for(link: socket.socket, event: int, deadline: float) -> bool:
+    poller = select.poll()
+    poller.register(link, event)
+    return bool(poller.poll(max(0.0, deadline - time.monotonic()) * 1e3))
+
+
+def _wait_for_hangup(link: socket.socket, deadline: float) -> bool:
+    while time.monotonic() < deadline and _wait_for(link, select.POLLIN, deadline):
+        try:
+            if not link.recv(1 << 16):
+                return True
+        except BlockingIOError:
+            continue
+        except OSError:  # The peer has left.
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""Opens the bridges that a command's flags ask for, with their options from a file."""
+"""Reads the file of `--bridge-config`, and opens the bridges that a command's flags ask for."""
 
 import inspect
 from contextlib import ExitStack
@@ -11,9 +11,9 @@ from tickcam import bridges
 from tickcam.calib import parsing
 from tickcam.errors import InputError, suggest
 
-# Each section of the file bears the name of its flag.
+# By flag. The file's sections are named after the flags too.
 _CLASSES = {"ros2": "Ros2", "dimos": "Dimos", "view": "Viewer", "record": "Mcap"}
-_FLAGS = {"yes": True, "on": True, "no": False, "off": False}  # Besides true and false.
+_YAML_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}  # msgspec reads only true and false.
 
 BridgeConfig = dict[str, dict[str, Any]]  # The keywords of each bridge, by its flag.
 
@@ -35,16 +35,17 @@ def read_bridge_config(config: Path | None, **flags: bool | Path | None) -> Brid
     if config and not flagged:
         raise InputError("--bridge-config sets up bridges; give --ros2, --dimos, --view or --record too.")
     return {
-        name: _typed(name, sections.get(name) or {}, config) | flagged[name]
+        name: _convert_section(name, sections.get(name) or {}, config) | flagged[name]
         for name in _CLASSES
         if name in flagged
     }
 
 
-def _typed(name: str, options: dict[str, Any], config: Path | None) -> dict[str, Any]:
-    """YAML leaves every scalar as text, so the bridge's signature says which are flags and numbers."""
+def _convert_section(name: str, options: dict[str, Any], config: Path | None) -> dict[str, Any]:
+    """Convert YAML's text scalars to the types declared in bridges/options.py, which then checks them."""
     parameters = inspect.signature(getattr(bridges, _CLASSES[name])).parameters
-    known, typed = sorted(parameters.keys() - {"path"}), {}
+    known = sorted(parameters.keys() - {"path"})
+    typed = {}
     for option, value in options.items():
         if option not in known:
             raise InputError(f"{config}: {name} has no option {option!r}. {suggest(option, known)}")
@@ -57,7 +58,7 @@ def _typed(name: str, options: dict[str, Any], config: Path | None) -> dict[str,
             continue
         kind = parameters[option].annotation
         if kind is bool and isinstance(value, str):
-            value = _FLAGS.get(value.lower(), value)
+            value = _YAML_BOOLEANS.get(value.lower(), value)
         try:
             typed[option] = msgspec.convert(value, kind, strict=False)
         except msgspec.ValidationError as error:
@@ -65,9 +66,9 @@ def _typed(name: str, options: dict[str, Any], config: Path | None) -> dict[str,
     return typed
 
 
-def open_bridges(outlets: BridgeConfig, resources: ExitStack) -> dict[str, Any]:
+def open_bridges(config: BridgeConfig, resources: ExitStack) -> dict[str, Any]:
     """Return each bridge, by its flag."""
     return {
         name: resources.enter_context(getattr(bridges, _CLASSES[name])(**options))
-        for name, options in outlets.items()
+        for name, options in config.items()
     }

@@ -62,7 +62,8 @@ def build(
 def _rows(findings: "BuildStats") -> dict[str, str]:
     from tickcam.authoring.builder.layout import SURE_UP_LEAD
 
-    if (lead := findings.up_lead) is None:
+    lead = findings.up_lead
+    if lead is None:
         certainty = "near the axis given"
     else:
         verdict = "sure" if lead >= SURE_UP_LEAD else "a guess"

@@ -34,17 +34,17 @@ class PieceStore:
         self._model_name = ""  # The hash of the last model.
         self._model_blob: Blob = ()
 
-    def of_bytes(self, content: bytes) -> Blob:
+    def add_bytes(self, content: bytes) -> Blob:
         view = memoryview(content)
         starts = range(0, len(content), PIECE_BYTES_MAX)
         return tuple(self._add_piece(view[start : start + PIECE_BYTES_MAX]) for start in starts)
 
-    def of_assets(self, assets: dict[str, bytes]) -> dict[str, Blob]:
+    def add_assets(self, assets: dict[str, bytes]) -> dict[str, Blob]:
         known = self._assets
-        self._assets = {digest: known.get(digest) or self.of_bytes(each) for digest, each in assets.items()}
+        self._assets = {digest: known.get(digest) or self.add_bytes(each) for digest, each in assets.items()}
         return self._assets
 
-    def of_model(self, model: mujoco.MjModel) -> Blob:
+    def add_model(self, model: mujoco.MjModel) -> Blob:
         content = _to_mjb(model)
         name = piece_name(content)
         if name != self._model_name:

@@ -1,6 +1,8 @@
-"""Converts between a rig and its records, which are resolved and so need no calibration files."""
+"""Builds the `WorldRecord` of a loaded scene, and rebuilds a rig from one, with no calibration files."""
 
 from collections.abc import Mapping
+
+import mujoco
 
 from tickcam.calib.camera import Camera
 from tickcam.calib.imu import Imu
@@ -8,12 +10,54 @@ from tickcam.calib.lidar import Lidar
 from tickcam.calib.lidars.grid import LidarGrid
 from tickcam.calib.rig import Rig, sensors_of
 from tickcam.calib.specs import CameraSpec
-from tickcam.recording import records
+from tickcam.recording import records, states
+from tickcam.recording.pieces import PieceStore
+from tickcam.runtime.observer import SceneLoaded
 from tickcam.runtime.source import SensorMount
+from tickcam.scene.description import sites_of
+from tickcam.sim.poses.source import MujocoSource
 from tickcam.sync.messages import WorldManifest
 
 
-def sensor_records(rig: Rig, mounts: Mapping[str, SensorMount]) -> dict[str, records.SensorRecord]:
+def world_record(
+    event: SceneLoaded, pieces: PieceStore, *, offset_ns: int, rates_hz: Mapping[str, float]
+) -> records.WorldRecord:
+    """Describe the scene, and add its manifest, assets and model to `pieces`."""
+    source = _mujoco_source(event)
+    return records.WorldRecord(
+        episode=event.episode,
+        starts_episode=event.starts_episode,
+        seed=event.seed,
+        offset_ns=offset_ns,
+        manifest=pieces.add_bytes(event.manifest),
+        assets=pieces.add_assets(event.assets),
+        sensors=_sensor_records(source.inputs.rig, event.mounts),
+        rates_hz=dict(rates_hz),
+        hidden=source.inputs.scene.hide,
+        shown=source.inputs.scene.show,
+        groups=source.inputs.groups,
+        sites=sites_of(source.inputs.scene),
+        site_objects=source.visuals.site_objects,
+        has_tendons=True,
+        model=pieces.add_model(source.model),
+        mujoco=mujoco.mj_versionString(),
+        layout=states.state_layout(source.model),
+    )
+
+
+def state_reader(event: SceneLoaded) -> states.StateReader:
+    """Return a reader of the states that follow this scene's record."""
+    source = _mujoco_source(event)
+    return states.StateReader(source.model, source.data)
+
+
+def _mujoco_source(event: SceneLoaded) -> MujocoSource:
+    """The format holds an MJB and `mjtState`, so it cannot record any other source of poses."""
+    assert isinstance(event.source, MujocoSource)
+    return event.source
+
+
+def _sensor_records(rig: Rig, mounts: Mapping[str, SensorMount]) -> dict[str, records.SensorRecord]:
     return {
         name: records.SensorRecord(
             body=mounts[name].body,

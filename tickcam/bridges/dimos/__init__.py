@@ -1,1 +1,1 @@
-"""The keys and LCM messages of DimOS."""
+"""The DimOS bridge: LCM messages, on DimOS's Zenoh keys."""

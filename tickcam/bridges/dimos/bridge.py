@@ -1,26 +1,22 @@
 """Publishes a simulation on the ports of DimOS, over Zenoh."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
-from tickcam.bridges.dimos import lcm
-from tickcam.bridges.dimos import sim2 as adapter
+from tickcam.bridges.base import ZenohBridge
+from tickcam.bridges.dimos import lcm, sim2
 from tickcam.bridges.dimos.ports import DimosPorts
-from tickcam.bridges.message_builder import JOINTS, ODOM, TF, MessageBuilder, StampedMessage
+from tickcam.bridges.message_builder import MessageBuilder, StampedMessage
 from tickcam.bridges.messages import PointCloudMsg
-from tickcam.bridges.options import check_choice, check_flag
+from tickcam.bridges.options import DimosOptions, arguments_from
 from tickcam.bridges.pose_buffer import PoseBuffer, SensorTrajectory, sweep_start_s
-from tickcam.bridges.zenoh_bridge import ZenohBridge
 from tickcam.bridges.zenoh_publisher import ZenohPublisher
 from tickcam.calib.specs import LidarSpec
-from tickcam.errors import InputError
 from tickcam.runtime.observer import CaptureRequested, Event, SampleDelivered, SceneLoaded
 from tickcam.runtime.samples import Sample, Scan
-from tickcam.transport.endpoints import ZenohConfig
 
 LISTEN = "tcp/127.0.0.1:7448"  # Zenoh's own 7447 is left to a ROS router.
-LIDAR_FRAMES = ("world", "sensor")
 
 
 class Dimos(ZenohBridge):
@@ -42,94 +38,73 @@ class Dimos(ZenohBridge):
         zenoh_config: More settings for Zenoh, such as TLS: a mapping, or the path of a JSON5 file.
     """
 
-    def __init__(
-        self,
-        endpoint: str | None = None,
-        *,
-        listen: bool = False,
-        scout: bool = False,
-        domain: str = "",
-        ports: Mapping[str, str | None] | None = None,
-        frames: Mapping[str, str] | None = None,
-        rates_hz: Mapping[str, float] | None = None,
-        odom_tf: bool = True,
-        link_tf: bool = True,
-        lidar_frame: str = "world",
-        sim2: bool = False,
-        zenoh_config: ZenohConfig = None,
-    ) -> None:
-        for option, value in (("listen", listen), ("scout", scout), ("sim2", sim2)):
-            check_flag(value, option)
-        check_choice(lidar_frame, LIDAR_FRAMES, "lidar_frame")
-        if scout and (listen or endpoint is not None):
-            raise InputError(
-                "Dimos either scouts or uses an endpoint; give scout without endpoint and listen."
-            )
-        self._ports = DimosPorts(domain, ports, adapter.TYPES if sim2 else ())
-        self._builder = MessageBuilder(
-            root="world",
-            regular=(TF, ODOM, JOINTS),
-            frames=frames,
-            rates_hz=rates_hz,
-            odom_tf=odom_tf,
-            link_tf=link_tf,
-            latches=False,
-            more_rates_hz={adapter.STATE: adapter.RATE_HZ} if sim2 else {},
-        )
+    @arguments_from(DimosOptions)
+    def __init__(self, options: DimosOptions) -> None:
+        self._ports = DimosPorts(options, sim2.TYPES if options.sim2 else ())
+        self._builder = MessageBuilder(options, root="world", latches=False)
         self.rates_hz = self._builder.rates_hz
-        self._sweeps = PoseBuffer(LidarSpec) if lidar_frame == "world" else None
-        self._sim2 = adapter.Sim2Adapter(self._builder.ids.world) if sim2 else None
-        if endpoint is None and not scout:
-            endpoint, listen = LISTEN, True
-        self._start(ZenohPublisher("Dimos", endpoint, listen=listen, config=zenoh_config))
+        self._lidar_poses = PoseBuffer(LidarSpec) if options.lidar_frame == "world" else None
+        self._sim2 = sim2.Sim2Adapter(self._builder.ids.world) if options.sim2 else None
+        if options.endpoint is None and not options.scout:
+            zenoh = ZenohPublisher("Dimos", LISTEN, listen=True, config=options.zenoh_config)
+        else:
+            zenoh = ZenohPublisher(
+                "Dimos", options.endpoint, listen=options.listen, config=options.zenoh_config
+            )
+        super().__init__("Dimos", zenoh)
 
     @property
     def offset_ns(self) -> int:
         """The stamp of the present episode's tick 0."""
-        return self._builder.timeline.offset_ns
+        return self._builder.offset_ns
 
-    def __call__(self, name: str, sample: Sample) -> None:
-        self._send(self._builder.sample(name, sample))
-        self._queue.throttle()
+    def _enqueue_sample(self, name: str, sample: Sample) -> None:
+        self._send(self._builder.from_sample(name, sample))
 
-    def _publish(self, event: Event) -> None:
-        items = self._builder.from_event(event)
+    def _enqueue_event(self, event: Event) -> None:
+        built = self._builder.from_event(event)
         if isinstance(event, SceneLoaded):
-            self._ports.set(self._builder.streams)
-        self._send(self._in_world(self._sweeps, event, items) if self._sweeps else items)
+            self._ports.assign(self._builder.streams)
+        self._send(self._clouds_to_world(self._lidar_poses, event, built) if self._lidar_poses else built)
         if self._sim2:
-            ready = [self._sim2.ready(event)] if isinstance(event, SampleDelivered) and items else []
+            ready = [self._sim2.sensor_ready(event)] if isinstance(event, SampleDelivered) and built else []
             for port, size, encode in (*self._sim2.from_event(event), *ready):
-                self._put(port, adapter.TYPES[port], size, encode)
+                self._put(port, sim2.TYPES[port], size, encode)
 
-    def _in_world(
-        self, sweeps: PoseBuffer, event: Event, items: list[StampedMessage]
+    def _clouds_to_world(
+        self, poses: PoseBuffer, event: Event, built: list[StampedMessage]
     ) -> list[StampedMessage]:
-        """Move clouds into the world, where the mappers of DimOS expect them."""
+        """Track the lidars' poses, and move each cloud into the world frame, as DimOS's mappers expect."""
         if isinstance(event, SceneLoaded):
-            sweeps.set(event)
+            poses.load(event)
         elif isinstance(event, CaptureRequested):
-            sweeps.note(event.frame)
-        elif isinstance(event, SampleDelivered) and (sweep := sweeps.take(event.name, event.sample)):
-            place = partial(_placed, sweep, sweep_start_s(cast(Scan, event.sample)), self._builder.ids.world)
-            return [each._replace(content=partial(place, each)) for each in items]
-        return items
+            poses.add(event.frame)
+        elif isinstance(event, SampleDelivered):
+            trajectory = poses.take(event.name, event.sample)
+            if trajectory:
+                start_s = sweep_start_s(cast(Scan, event.sample))
+                to_world = partial(_cloud_in_world, trajectory, start_s, self._builder.ids.world)
+                return [each._replace(content=partial(to_world, each)) for each in built]
+        return built
 
-    def _send(self, items: list[StampedMessage]) -> None:
-        for item in items:
-            for port, type_name in self._ports.of(item.stream):
-                self._put(port, type_name, item.size, partial(_encode, type_name, item))
+    def _send(self, built: list[StampedMessage]) -> None:
+        for message in built:
+            for port, type_name in self._ports.of(message.stream):
+                self._put(port, type_name, message.size, partial(_encode, type_name, message))
 
     def _put(self, port: str, type_name: str, size: int, encode: Callable[[], bytes]) -> None:
-        if key := self._ports.key(port, type_name):
-            wire = self._zenoh  # A job that held the bridge would keep a forgotten one from closing.
-            self._queue.put(port, lambda: wire.put(key, encode()), size)
+        key = self._ports.key(port, type_name)
+        if key:
+            zenoh = self._zenoh  # A job that referred to `self` would keep a forgotten bridge from closing.
+            self._queue.put(port, lambda: zenoh.put(key, encode()), size)
 
 
-def _placed(sweep: SensorTrajectory, start_s: float, world: str, item: StampedMessage) -> PointCloudMsg:
-    cloud = cast(PointCloudMsg, item.content())
-    return cloud._replace(frame=world, points=sweep.in_world(cloud.points, cloud.time_s, start_s))
+def _cloud_in_world(
+    trajectory: SensorTrajectory, start_s: float, world: str, message: StampedMessage
+) -> PointCloudMsg:
+    cloud = cast(PointCloudMsg, message.content())
+    return cloud._replace(frame=world, points=trajectory.points_in_world(cloud.points, cloud.time_s, start_s))
 
 
-def _encode(type_name: str, item: StampedMessage) -> bytes:
-    return lcm.encode(type_name, item.content(), item.stamp_ns)
+def _encode(type_name: str, message: StampedMessage) -> bytes:
+    return lcm.encode(type_name, message.content(), message.stamp_ns)

@@ -1,4 +1,4 @@
-"""Messages as DimOS serialises them: a type's fingerprint, its arrays' lengths, then big-endian fields."""
+"""Encodes messages as DimOS's LCM: the type's fingerprint, array lengths, then big-endian fields."""
 
 import struct
 
@@ -29,14 +29,16 @@ _FINGERPRINTS = {
     "sensor_msgs.PointCloud2": "f5eb3da1c2853175",
     "sensor_msgs.Imu": "31ab205c8dd57aa8",
 }
-_FALSE, _TRUE = b"\0", b"\1"
-_NO_COVARIANCE_3, _NO_COVARIANCE_6 = bytes(8 * 9), bytes(8 * 36)
+_FALSE = b"\0"
+_TRUE = b"\1"
+_NO_COVARIANCE_3 = bytes(8 * 9)
+_NO_COVARIANCE_6 = bytes(8 * 36)
 
 _Part = bytes | memoryview
 
 
 def encode(type_name: str, content: messages.MessageBody, stamp_ns: int) -> bytes:
-    """`POSE` takes the pose out of odometry."""
+    """Encode `content` as that type. Odometry may also be encoded as `POSE`, which keeps only its pose."""
     return b"".join([bytes.fromhex(_FINGERPRINTS[type_name]), *_parts(type_name, content, stamp_ns)])
 
 
@@ -68,8 +70,14 @@ def _parts(type_name: str, content: messages.MessageBody, stamp_ns: int) -> list
         case messages.CameraInfoMsg(frame, lens):
             model, coefficients = content.distortion()
             optics = _text(model), *map(_floats, (coefficients, *content.matrices()))
-            whole = _ints(0, 0), _ints(0, 0, 0, 0), _FALSE  # No binning, and no region of interest.
-            return [_ints(len(coefficients)), header(frame), _ints(lens.height, lens.width), *optics, *whole]
+            full_image = _ints(0, 0), _ints(0, 0, 0, 0), _FALSE  # No binning, and no region of interest.
+            return [
+                _ints(len(coefficients)),
+                header(frame),
+                _ints(lens.height, lens.width),
+                *optics,
+                *full_image,
+            ]
         case messages.PointCloudMsg(frame, points):
             fields = [_text(name) + struct.pack(">iBi", *place) for name, *place in messages.POINT_FIELDS]
             data = content.packed()

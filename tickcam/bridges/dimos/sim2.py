@@ -1,4 +1,4 @@
-"""The three JSON messages with which DimOS's Sim2 runtime drives sensors that live outside it."""
+"""The three JSON messages that DimOS's Sim2 runtime exchanges with external sensors."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,15 +12,17 @@ from tickcam.bridges.stamp_clock import SECOND_NS
 from tickcam.runtime.observer import Event, SampleDelivered, SceneLoaded, StateSampled
 from tickcam.runtime.source import BodyPrimitive
 
-RATE_HZ = 50.0  # Sim2's own control rate.
-MANIFEST, STATE, READY = "world_manifest", "world_state", "sensor_ready"
+# The ports.
+MANIFEST = "world_manifest"
+STATE = "world_state"
+READY = "sensor_ready"
 TYPES = {MANIFEST: "sim2.WorldManifest", STATE: "sim2.WorldStateFrame", READY: "sim2.SensorReady"}
-ENTITY_BYTES = 400
+ENTITY_BYTES = 400  # Roughly, in a state message.
 
-# What MuJoCo's radii and half-lengths are multiplied by, for each shape that Sim2 knows.
+# For each primitive that Sim2 knows, the factors that turn MuJoCo's radii and half-lengths into its extents.
 _EXTENT_FACTORS = {"box": (2, 2, 2), "sphere": (1,), "cylinder": (1, 2)}
 
-# A port, the size in bytes roughly, and what gives the payload later.
+# The port, the rough size in bytes, and a function that encodes the payload on the send queue's thread.
 Sim2Message = tuple[str, int, Callable[[], bytes]]
 
 
@@ -28,23 +30,26 @@ class Sim2Adapter:
     """Sim2 counts episodes and sequences from 1, and its time starts again with each episode."""
 
     def __init__(self, world_frame: str) -> None:
-        self._frame, self._revision, self._manifest = world_frame, "", b""
+        self._frame = world_frame
+        self._revision = ""
+        self._manifest = b""
         self._ids: list[str] = []  # Of every body but the world.
-        self._states = self._repeat_ns = 0
+        self._state_count = 0
+        self._repeat_ns = 0  # When the manifest is due again.
 
     def from_event(self, event: Event) -> list[Sim2Message]:
         if isinstance(event, SceneLoaded):
-            self._read(event)
-            return self._announce(event.time_ns)
+            self._load_scene(event)
+            return self._manifest_messages(event.time_ns)
         if isinstance(event, StateSampled) and STATE in event.due:
-            state = partial(_state, event, self._states, self._revision, self._frame, self._ids)
-            self._states += 1
-            repeat = self._announce(event.time_ns) if event.time_ns >= self._repeat_ns else []
+            state = partial(_encode_state, event, self._state_count, self._revision, self._frame, self._ids)
+            self._state_count += 1
+            repeat = self._manifest_messages(event.time_ns) if event.time_ns >= self._repeat_ns else []
             return [*repeat, (STATE, ENTITY_BYTES * len(self._ids), state)]
         return []
 
     @staticmethod
-    def ready(event: SampleDelivered) -> Sim2Message:
+    def sensor_ready(event: SampleDelivered) -> Sim2Message:
         stamp = event.sample.stamp
         fields = {
             "version": 1,
@@ -56,17 +61,19 @@ class Sim2Adapter:
         }
         return READY, 0, partial(msgspec.json.encode, fields)
 
-    def _announce(self, time_ns: int) -> list[Sim2Message]:
+    def _manifest_messages(self, time_ns: int) -> list[Sim2Message]:
         """Nothing latches the manifest, so it goes out again every second."""
-        self._repeat_ns, manifest = time_ns + SECOND_NS, self._manifest
+        self._repeat_ns = time_ns + SECOND_NS
+        manifest = self._manifest
         return [(MANIFEST, len(manifest), lambda: manifest)]
 
-    def _read(self, setting: SceneLoaded) -> None:
-        robot = set(setting.robot.bodies)
-        entities, distinct = [], UniqueNames()
-        for body, info in enumerate(setting.bodies[1:], 1):
+    def _load_scene(self, event: SceneLoaded) -> None:
+        robot = set(event.robot.bodies)
+        entities = []
+        unique = UniqueNames()
+        for body, info in enumerate(event.bodies[1:], 1):
             entity: dict[str, Any] = {
-                "entity_id": distinct.of(body, info.name.removeprefix("entity:") or f"body_{body}"),
+                "entity_id": unique.of(body, info.name.removeprefix("entity:") or f"body_{body}"),
                 "kind": info.kind,
                 "backend_name": info.name or None,
                 "mesh_ref": "",
@@ -75,16 +82,17 @@ class Sim2Adapter:
                 "mass": info.mass_kg,
             }
             entities.append(entity if body in robot else entity | _shape(info.primitive))
-        self._ids, self._revision = list(distinct.names.values()), setting.revision
+        self._ids = list(unique.names.values())
+        self._revision = event.revision
         self._manifest = msgspec.json.encode(
             {"version": 1, "scene_revision": self._revision, "frame_id": self._frame, "entities": entities}
         )
-        if setting.starts_episode:
-            self._states = 0
+        if event.starts_episode:
+            self._state_count = 0
 
 
 def _shape(primitive: BodyPrimitive | None) -> dict[str, Any]:
-    """Sim2 can describe a body that is one primitive, centred on it and not turned."""
+    """Return the shape fields of a body that is one centred, unrotated primitive. Sim2 has no others."""
     if primitive is None or primitive.shape not in _EXTENT_FACTORS:
         return {}
     factors = _EXTENT_FACTORS[primitive.shape]
@@ -92,7 +100,7 @@ def _shape(primitive: BodyPrimitive | None) -> dict[str, Any]:
     return {"shape_hint": primitive.shape, "extents": extents, "rgba": primitive.rgba}
 
 
-def _state(moment: StateSampled, count: int, revision: str, frame: str, ids: list[str]) -> bytes:
+def _encode_state(state: StateSampled, count: int, revision: str, frame: str, ids: list[str]) -> bytes:
     entities = [
         {
             "entity_id": name,
@@ -103,16 +111,16 @@ def _state(moment: StateSampled, count: int, revision: str, frame: str, ids: lis
             "angular_velocity": velocity[3:],
         }
         for name, pose, velocity in zip(
-            ids, moment.poses[1:].tolist(), moment.velocities[1:].tolist(), strict=False
+            ids, state.poses[1:].tolist(), state.velocities[1:].tolist(), strict=False
         )
     ]
     return msgspec.json.encode(
         {
             "version": 2,
-            "episode_id": moment.episode + 1,
-            "physics_tick": moment.tick,
+            "episode_id": state.episode + 1,
+            "physics_tick": state.tick,
             "control_tick": count,
-            "sim_time": moment.time_ns / SECOND_NS,
+            "sim_time": state.time_ns / SECOND_NS,
             "scene_revision": revision,
             "entities": entities,
         }

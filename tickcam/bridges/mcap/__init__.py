@@ -1,1 +1,1 @@
-"""TODO: say what this folder does."""
+"""The sink that writes recordings. Their format and their reader are in `tickcam.recording`."""

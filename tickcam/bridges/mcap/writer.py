@@ -1,4 +1,4 @@
-"""The MCAP file that a recorder writes. One thread uses it at a time."""
+"""Writes ROS 2 messages, log records and pieces to an MCAP file. It is not thread-safe."""
 
 import contextlib
 import io
@@ -22,7 +22,7 @@ with requires_extra("ros", "Recording"):
 
 CHUNK_BYTES = 4 << 20
 
-# In numbers, as Humble's rosbag2 writes it: keep the last ten, reliable, and volatile or transient local.
+# As Humble's rosbag2 writes it, in numbers: keep the last ten, reliable, and volatile or transient local.
 _QOS = """- history: 1
   depth: 10
   reliability: 1
@@ -32,24 +32,26 @@ _QOS = """- history: 1
   liveliness: 1
   liveliness_lease_duration: {{sec: 0, nsec: 0}}
   avoid_ros_namespace_conventions: false"""
-_TRANSIENT_LOCAL, _VOLATILE = 1, 2
+_TRANSIENT_LOCAL = 1
+_VOLATILE = 2
 
 
 class McapWriter:
     def __init__(self, path: Path, overwrite: bool) -> None:
-        self._path, self.now_ns = path, 0
+        self._path = path
+        self.now_ns = 0  # The log time of the last message.
         self._schemas: dict[str, int] = {}
         self._channels: dict[str, int] = {}
         self._stream = _open(path, overwrite)
-        with self._guard():
-            self._writer = _started(self._stream)
+        with self._translate_errors():
+            self._writer = _start_writer(self._stream)
             self._writer.flush()
 
     def message(
         self, topic: str, type_name: str, payload: bytes, log_ns: int, stamp_ns: int, latched: bool = False
     ) -> None:
         self.now_ns = log_ns
-        with self._guard():
+        with self._translate_errors():
             if topic not in self._channels:
                 self._channels[topic] = self._channel(topic, type_name, latched)
             self._writer.add_message(self._channels[topic], log_ns, payload, stamp_ns)
@@ -58,21 +60,21 @@ class McapWriter:
         self.message(records.LOG_TOPIC, records.LOG_TYPE, records.encode(record), log_ns, log_ns)
 
     def piece(self, name: str, content: Buffer, log_ns: int) -> None:
-        """An attachment goes out ahead of the open chunk, so no record is on disk before its pieces."""
+        """Attachments are written ahead of the open chunk, so no record is on disk before its pieces."""
         packed = zstandard.ZstdCompressor(level=1).compress(content)
-        with self._guard():
+        with self._translate_errors():
             self._writer.add_attachment(0, log_ns, records.PIECE_PREFIX + name, "application/zstd", packed)
 
     def flush(self) -> None:
-        with self._guard():
+        with self._translate_errors():
             self._writer.flush()
 
     def finish(self) -> None:
-        with self._guard():
+        with self._translate_errors():
             self._writer.finish()
             self._stream.close()
 
-    def abandon(self) -> None:
+    def _abandon(self) -> None:
         with contextlib.suppress(OSError):
             self._stream.close()
 
@@ -87,18 +89,18 @@ class McapWriter:
         return self._writer.register_channel(topic, "cdr", self._schemas[type_name], metadata)
 
     @contextlib.contextmanager
-    def _guard(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            self.abandon()
+            self._abandon()
             raise TickcamError(
                 f"Cannot write the recording {self._path}: {error.strerror}. It can be read up to its last "
                 "whole chunk. Free some space, or record to another disk."
             ) from None
 
 
-def _started(stream: IO[bytes]) -> Writer:
+def _start_writer(stream: IO[bytes]) -> Writer:
     # Zstandard would make smaller files, but on depth it is no faster than a renderer.
     writer = Writer(stream, CHUNK_BYTES, CompressionType.LZ4)
     writer.start("ros2", f"tickcam {__version__}")
@@ -106,9 +108,10 @@ def _started(stream: IO[bytes]) -> Writer:
     return writer
 
 
-def _holds_nothing(path: Path) -> bool:
-    """A run that fails to start leaves an empty recording, which must not bar the next try."""
-    _started(empty := io.BytesIO()).finish()
+def _is_empty_recording(path: Path) -> bool:
+    """A run that fails to start leaves an empty recording, which the next attempt may overwrite."""
+    empty = io.BytesIO()
+    _start_writer(empty).finish()
     return path.stat().st_size <= empty.tell() and path.read_bytes() in (b"", empty.getvalue())
 
 
@@ -120,7 +123,7 @@ def _open(path: Path, overwrite: bool) -> IO[bytes]:
         mode = path.stat().st_mode
         if stat.S_ISFIFO(mode):
             raise InputError(f"Cannot record to {path}, which is a pipe. Give the path of a file.")
-        if stat.S_ISREG(mode) and not (overwrite or _holds_nothing(path)):
+        if stat.S_ISREG(mode) and not (overwrite or _is_empty_recording(path)):
             raise InputError(
                 f"{path} exists, and is left as it is. Record to another path, or delete it first."
             )

@@ -1,1 +1,1 @@
-"""ROS 2 messages, and the keys that carry them over Zenoh."""
+"""The ROS 2 bridge: CDR messages, on the Zenoh keys of rmw_zenoh or zenoh-bridge-ros2dds."""

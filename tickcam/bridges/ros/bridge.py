@@ -1,24 +1,17 @@
 """Publishes a simulation as a ROS 2 node, over Zenoh."""
 
-import os
 from collections.abc import Mapping
 from functools import partial
-from numbers import Integral
 
-from tickcam.bridges.options import check_choice, check_flag
+from tickcam.bridges.base import ZenohBridge
+from tickcam.bridges.options import Ros2Options, arguments_from
 from tickcam.bridges.ros import cdr
 from tickcam.bridges.ros.keys import RmwZenohKeys, Ros2ddsKeys, RosPublisher
 from tickcam.bridges.ros.translator import RosMessage, RosTranslator
 from tickcam.bridges.stamp_clock import SECOND_NS
-from tickcam.bridges.zenoh_bridge import ZenohBridge
 from tickcam.bridges.zenoh_publisher import ZenohPublisher
-from tickcam.errors import InputError
 from tickcam.runtime.observer import Event, SceneLoaded
 from tickcam.runtime.samples import Sample
-from tickcam.transport.endpoints import ZenohConfig, split_endpoint
-
-KEYS = ("rmw_zenoh", "rmw_zenoh_humble", "ros2dds")
-DOMAIN_ID_MAX = 2**32 - 1
 
 
 class Ros2(ZenohBridge):
@@ -38,56 +31,35 @@ class Ros2(ZenohBridge):
         zenoh_config: More settings for Zenoh, such as TLS: a mapping, or the path of a JSON5 file.
     """
 
-    def __init__(
-        self,
-        endpoint: str = "tcp/localhost:7447",
-        *,
-        listen: bool = False,
-        keys: str = "rmw_zenoh",
-        domain_id: int | None = None,
-        namespace: str = "",
-        topics: Mapping[str, str | None] | None = None,
-        frames: Mapping[str, str] | None = None,
-        rates_hz: Mapping[str, float] | None = None,
-        odom_tf: bool = True,
-        link_tf: bool = True,
-        zenoh_config: ZenohConfig = None,
-    ) -> None:
-        split_endpoint(endpoint)
-        check_flag(listen, "listen")
-        check_choice(keys, KEYS, "keys")
-        domain_id = _domain(domain_id)
-        self._translator = RosTranslator(
-            namespace=namespace,
-            topics=topics,
-            frames=frames,
-            rates_hz=rates_hz,
-            odom_tf=odom_tf,
-            link_tf=link_tf,
-        )
+    @arguments_from(Ros2Options)
+    def __init__(self, options: Ros2Options) -> None:
+        domain_id = options.resolve_domain_id()
+        self._translator = RosTranslator(options)
         self.rates_hz = self._translator.rates_hz
         self._latched: RosMessage | None = None
-        self._repeat_ns = 0
-        self._start(wire := ZenohPublisher("Ros2", endpoint, listen=listen, config=zenoh_config))
-        if keys == "ros2dds":
-            self._node = _Node(wire, Ros2ddsKeys(wire.id))
+        self._repeat_ns = 0  # When the latched message is due again.
+        zenoh = ZenohPublisher("Ros2", options.endpoint, listen=options.listen, config=options.zenoh_config)
+        super().__init__("Ros2", zenoh)
+        if options.keys == "ros2dds":
+            self._node = _Node(zenoh, Ros2ddsKeys(zenoh.id))
         else:
-            namespace, hashes = self._translator.namespace, keys == "rmw_zenoh"
-            self._node = _Node(wire, RmwZenohKeys(wire.id, domain_id, namespace, hashes=hashes))
+            namespace = self._translator.namespace
+            keys = RmwZenohKeys(zenoh.id, domain_id, namespace, hashes=options.keys == "rmw_zenoh")
+            self._node = _Node(zenoh, keys)
 
     @property
     def offset_ns(self) -> int:
         """The stamp of the present episode's tick 0."""
         return self._translator.offset_ns
 
-    def __call__(self, name: str, sample: Sample) -> None:
-        self._send(self._translator.sample(name, sample))
-        self._queue.throttle()
+    def _enqueue_sample(self, name: str, sample: Sample) -> None:
+        self._send(self._translator.from_sample(name, sample))
 
-    def _publish(self, event: Event) -> None:
+    def _enqueue_event(self, event: Event) -> None:
         messages = self._translator.from_event(event)
         if isinstance(event, SceneLoaded):
-            types = {topic: cdr.TYPES[stream.kind] for topic, stream in self._translator.present().items()}
+            streams = self._translator.current_topics()
+            types = {topic: cdr.TYPES[stream.kind] for topic, stream in streams.items()}
             latched = {each.topic for each in (*messages, self._latched) if each and each.latched}
             self._queue.put("graph", partial(self._node.advertise, types, latched), keep=True)
         self._send(messages)
@@ -98,25 +70,27 @@ class Ros2(ZenohBridge):
                 message.topic, partial(self._node.publish, message), message.size, keep=message.latched
             )
             if message.latched:
-                self._latched, self._repeat_ns = message, message.publish_ns + SECOND_NS
-        # A plain Zenoh subscriber asks no cache, so it learns the static frames from a repeat.
+                self._latched = message
+                self._repeat_ns = message.publish_ns + SECOND_NS
+        # A plain Zenoh subscriber does not query the cache, so /tf_static is repeated every second.
         if self._latched and messages and messages[-1].publish_ns >= self._repeat_ns:
             self._send([self._latched._replace(publish_ns=messages[-1].publish_ns)])
 
 
 class _Node:
-    """The publishers. Once made, it belongs to the outbox's thread."""
+    """The ROS node and its publishers. Once built, only the send queue's thread uses it."""
 
-    def __init__(self, wire: ZenohPublisher, keys: RmwZenohKeys | Ros2ddsKeys) -> None:
-        self._zenoh, self._keys = wire, keys
+    def __init__(self, zenoh: ZenohPublisher, keys: RmwZenohKeys | Ros2ddsKeys) -> None:
+        self._zenoh = zenoh
+        self._keys = keys
         self._publishers: dict[tuple[str, str], RosPublisher] = {}
         for token in keys.tokens:
-            wire.announce(token)
+            zenoh.declare_token(token)
 
     def advertise(self, types: Mapping[str, str], latched: set[str]) -> None:
-        """Show just these topics in the graph, before their first messages."""
+        """Make exactly these topics appear in the ROS graph, before their first messages."""
         for gone in self._publishers.keys() - types.items():
-            self._zenoh.withdraw(self._publishers.pop(gone).token)
+            self._zenoh.undeclare_token(self._publishers.pop(gone).token)
         for topic, type_name in types.items():
             self._publisher(topic, type_name, topic in latched)
 
@@ -126,16 +100,7 @@ class _Node:
 
     def _publisher(self, topic: str, type_name: str, latched: bool) -> RosPublisher:
         if (topic, type_name) not in self._publishers:
-            self._publishers[topic, type_name] = publisher = self._keys.publisher(topic, type_name, latched)
-            self._zenoh.announce(publisher.token)
+            publisher = self._keys.publisher(topic, type_name, latched)
+            self._publishers[topic, type_name] = publisher
+            self._zenoh.declare_token(publisher.token)
         return self._publishers[topic, type_name]
-
-
-def _domain(given: object) -> int:
-    value, source = given, "domain_id"
-    if given is None:
-        text, source = os.environ.get("ROS_DOMAIN_ID", "").strip() or "0", "ROS_DOMAIN_ID"
-        value = int(text) if text.isdecimal() else text
-    if isinstance(value, bool) or not (isinstance(value, Integral) and 0 <= int(value) <= DOMAIN_ID_MAX):
-        raise InputError(f"{source} must be a whole number of 0 or more, not {value!r}.")
-    return int(value)

@@ -1,4 +1,4 @@
-"""Messages as ROS 2 serialises them. These types are the same from Humble on."""
+"""Encodes messages as ROS 2's CDR. These types are the same in every distribution from Humble on."""
 
 import functools
 from typing import Any
@@ -44,41 +44,42 @@ def type_hash(type_name: str) -> str:
 
 
 def encode(content: messages.MessageBody, stamp_ns: int) -> bytes:
-    message = _message(content, _class("builtin_interfaces", "Time")(*divmod(stamp_ns, SECOND_NS)))
+    message = _message(content, _message_class("builtin_interfaces", "Time")(*divmod(stamp_ns, SECOND_NS)))
     return bytes(typestore().serialize_cdr(message, message.__msgtype__, little_endian=True))
 
 
 @functools.cache
-def _class(package: str, name: str) -> Any:
+def _message_class(package: str, name: str) -> Any:
     return typestore().types[f"{package}/msg/{name}"]
 
 
 def _sensor(name: str, *fields: Any) -> Any:
-    return _class("sensor_msgs", name)(*fields)
+    return _message_class("sensor_msgs", name)(*fields)
 
 
 def _geometry(name: str, *fields: Any) -> Any:
-    return _class("geometry_msgs", name)(*fields)
+    return _message_class("geometry_msgs", name)(*fields)
 
 
-def _placed(name: str, position: str, pose: tuple[float, ...]) -> Any:
+def _pose(name: str, position: str, pose: tuple[float, ...]) -> Any:
     return _geometry(name, _geometry(position, *pose[:3]), _geometry("Quaternion", *pose[4:], pose[3]))
 
 
 def _message(content: messages.MessageBody, stamp: Any) -> Any:
-    header = functools.partial(_class("std_msgs", "Header"), stamp)
+    header = functools.partial(_message_class("std_msgs", "Header"), stamp)
     match content:
         case messages.ClockMsg():
-            return _class("rosgraph_msgs", "Clock")(stamp)
+            return _message_class("rosgraph_msgs", "Clock")(stamp)
         case messages.ImageMsg(frame, pixels):
             layout = *pixels.shape[:2], content.encoding, 0, pixels[0].nbytes
             return _sensor("Image", header(frame), *layout, pixels.reshape(-1).view(np.uint8))
         case messages.CameraInfoMsg(frame, lens):
-            whole = _sensor("RegionOfInterest", 0, 0, 0, 0, False)
+            full_image = _sensor("RegionOfInterest", 0, 0, 0, 0, False)
             optics = *content.distortion(), *content.matrices()
-            return _sensor("CameraInfo", header(frame), lens.height, lens.width, *optics, 0, 0, whole)
+            return _sensor("CameraInfo", header(frame), lens.height, lens.width, *optics, 0, 0, full_image)
         case messages.PointCloudMsg(frame, points):
-            fields, data = [_sensor("PointField", *each) for each in messages.POINT_FIELDS], content.packed()
+            fields = [_sensor("PointField", *each) for each in messages.POINT_FIELDS]
+            data = content.packed()
             layout = 1, len(points), fields, False, messages.POINT_DTYPE.itemsize, len(data)
             return _sensor("PointCloud2", header(frame), *layout, data, True)
         case messages.ImuMsg(frame):
@@ -87,17 +88,17 @@ def _message(content: messages.MessageBody, stamp: Any) -> Any:
             return _sensor("Imu", header(frame), *orientation, *angular, *linear)
         case messages.OdometryMsg((parent, child, pose), twist):
             velocity = _geometry("Twist", *(_geometry("Vector3", *each) for each in twist))
-            return _class("nav_msgs", "Odometry")(
+            return _message_class("nav_msgs", "Odometry")(
                 header(parent),
                 child,
-                _geometry("PoseWithCovariance", _placed("Pose", "Point", pose), np.zeros(36)),
+                _geometry("PoseWithCovariance", _pose("Pose", "Point", pose), np.zeros(36)),
                 _geometry("TwistWithCovariance", velocity, np.zeros(36)),
             )
         case messages.JointStateMsg():
             return _sensor("JointState", header(""), *content)
         case messages.TfMsg(edges):
             stamped = [
-                _geometry("TransformStamped", header(parent), child, _placed("Transform", "Vector3", pose))
+                _geometry("TransformStamped", header(parent), child, _pose("Transform", "Vector3", pose))
                 for parent, child, pose in edges
             ]
-            return _class("tf2_msgs", "TFMessage")(stamped)
+            return _message_class("tf2_msgs", "TFMessage")(stamped)

@@ -1,4 +1,4 @@
-"""The Zenoh keys, liveliness tokens and attachments of the two ways in which ROS 2 speaks Zenoh."""
+"""The Zenoh keys, liveliness tokens and attachments of rmw_zenoh and of zenoh-bridge-ros2dds."""
 
 import struct
 import time
@@ -20,14 +20,16 @@ class RosPublisher:
     sequence: int = 0
 
     def next_attachment(self) -> bytes | None:
-        """rmw_zenoh drops a message that lacks one. Its time is of sending, so it is the wall clock's."""
+        """Return the sequence number, wall-clock time and GID, without which rmw_zenoh drops a message."""
         self.sequence += 1
         return self.gid and struct.pack("<qqB", self.sequence, time.time_ns(), len(self.gid)) + self.gid
 
 
 class RmwZenohKeys:
     def __init__(self, session_id: str, domain_id: int, namespace: str, *, hashes: bool) -> None:
-        self._domain_id, self._hashes, self._entities = domain_id, hashes, 0
+        self._domain_id = domain_id
+        self._hashes = hashes
+        self._entities = 0
         self._prefix = f"@ros2_lv/{domain_id}/{session_id}/0"
         self._node = f"%/{namespace.replace('/', '%') or '%'}/{NODE}"  # The enclave comes first.
         self.tokens = [f"{self._prefix}/0/NN/{self._node}"]
@@ -35,7 +37,7 @@ class RmwZenohKeys:
     def publisher(self, topic: str, type_name: str, latched: bool) -> RosPublisher:
         package, _, name = type_name.split("/")
         kind = f"{package}::msg::dds_::{name}_/{cdr.type_hash(type_name) if self._hashes else _HUMBLE_HASH}"
-        # Reliable, which matches every subscriber; transient local or volatile; keep the last so many.
+        # Reliable, which matches every subscriber; transient local or volatile; keep the last 1 or 10.
         qos = "1:1:1,1:,:,:,," if latched else "1:2:1,10:,:,:,,"
         self._entities += 1
         token = f"{self._prefix}/{self._entities}/MP/{self._node}/{topic.replace('/', '%')}/{kind}/{qos}"

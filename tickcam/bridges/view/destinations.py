@@ -1,4 +1,4 @@
-"""Where Rerun's data goes: to a file, or to a window."""
+"""Where Rerun's data goes: to an .rrd file, or to a viewer window."""
 
 import contextlib
 import logging
@@ -22,13 +22,13 @@ from tickcam.transport.endpoints import free_port
 log = logging.getLogger("tickcam")
 
 WINDOW_START_TIMEOUT_S = 60.0
-# How long a window gets, at the end of a live run, to take what it is behind by.
+# How long a window gets, at the end of a live run, to read its backlog.
 WINDOW_CLOSE_TIMEOUT_S = 5.0
-# Past this share of the machine's memory the window forgets its oldest data.
+# Past this fraction of the machine's memory the window discards its oldest data.
 WINDOW_MEMORY_MAX = "25%"
 _DISPLAYS = ("DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET")
 _LOOPBACK = "127.0.0.1"
-_COMPLAINT_BYTES = 600
+_STDERR_TAIL_BYTES = 600
 # In Rerun 0.32, `python -m rerun_cli` exits with 0 whatever happens.
 _RERUN_CLI = "from rerun_cli.__main__ import main; raise SystemExit(main())"
 
@@ -42,10 +42,11 @@ def _new_recording() -> rr.RecordingStream:
 
 
 class RrdOutput:
-    is_gone = False
+    is_closed = False
 
     def __init__(self, path: Path, overwrite: bool) -> None:
-        self._path, self.recording = path, _new_recording()
+        self._path = path
+        self.recording = _new_recording()
         try:
             if path.is_fifo():
                 raise InputError(f"Cannot save the view to {path}, which is a pipe. Give the path of a file.")
@@ -54,16 +55,17 @@ class RrdOutput:
                     f"{path} exists, and is left as it is. Give another path, or delete it first."
                 )
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"")  # It stays empty if the run fails to start, so as not to bar the next try.
+            path.write_bytes(b"")  # If the run fails to start, the next one may overwrite this empty file.
         except InputError:
             raise
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
             raise InputError(f"Cannot save the view to {path}: {reason}. Give another path.") from None
-        self._absolute, self._started = path.absolute(), False
+        self._absolute = path.absolute()
+        self._started = False
 
     def flush(self) -> None:
-        with self._writing():
+        with self._translate_errors():
             if not self._started:
                 if self._absolute.is_file() and self._absolute.stat().st_size:
                     raise InputError(f"Something else writes to {self._path}. Give each output its own path.")
@@ -71,15 +73,15 @@ class RrdOutput:
                 self._started = True
             self.recording.flush(timeout_sec=STALL_TIMEOUT_S)
 
-    def close(self, outbox: SendQueue) -> None:
-        outbox.close()
+    def close(self, queue: SendQueue) -> None:
+        queue.close()
         if self._started:
             self.flush()
-            with self._writing():
+            with self._translate_errors():
                 self.recording.disconnect()
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except InputError:
@@ -91,7 +93,10 @@ class RrdOutput:
 
 
 class WindowOutput:
-    """A viewer of our own, fed by a second process. Rerun's network sink would hold us for a stopped one."""
+    """Starts a Rerun window, and a second Rerun process that forwards our data to it.
+
+    Rerun's own network sink would block the simulation for as long as the window was stopped.
+    """
 
     def __init__(self) -> None:
         if sys.platform == "linux" and not any(map(os.environ.get, _DISPLAYS)):
@@ -101,39 +106,40 @@ class WindowOutput:
             )
         port = free_port()
         address = f"--bind {_LOOPBACK} --port {port}"
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         options = f"{address} --memory-limit {WINDOW_MEMORY_MAX} --hide-welcome-screen --expect-data-soon"
-        self._window = _rerun(options, subprocess.DEVNULL, self._complaints.fileno())
-        self._wait_for(port)
-        # A window that reads its own standard input never appears. On a port in use, Rerun passes that on.
-        self._feed, far_end = socket.socketpair()
+        self._window = _start_rerun(options, subprocess.DEVNULL, self._stderr.fileno())
+        self._wait_for_port(port)
+        # A window that reads standard input never appears. Given a port in use, Rerun forwards to it instead.
+        self._socket, far_end = socket.socketpair()
         with far_end:
-            self._feeder = _rerun(f"- {address}", far_end.fileno(), subprocess.DEVNULL)
-        self.is_gone, self.recording = False, _new_recording()
+            self._forwarder = _start_rerun(f"- {address}", far_end.fileno(), subprocess.DEVNULL)
+        self.is_closed = False
+        self.recording = _new_recording()
         self._encoded = rr.binary_stream(self.recording)
         threading.Thread(target=self._watch, name="tickcam-window", daemon=True).start()
 
     def flush(self) -> None:
         try:
-            self._feed.sendall(self._encoded.read(flush_timeout_sec=STALL_TIMEOUT_S) or b"")
+            self._socket.sendall(self._encoded.read(flush_timeout_sec=STALL_TIMEOUT_S) or b"")
         except OSError:
-            self.is_gone = True
+            self.is_closed = True
 
-    def close(self, outbox: SendQueue) -> None:
+    def close(self, queue: SendQueue) -> None:
         try:
-            outbox.put("", self.flush, keep=True)
-            if outbox.live and not outbox.drain_or_drop(WINDOW_CLOSE_TIMEOUT_S):
-                self._hang_up()
-            outbox.close()
+            queue.put("", self.flush, keep=True)
+            if queue.live and not queue.drain_or_drop(WINDOW_CLOSE_TIMEOUT_S):
+                self._disconnect()
+            queue.close()
         finally:
-            self._hang_up()
-            self._feed.close()
+            self._disconnect()
+            self._socket.close()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         with contextlib.suppress(OSError):
-            self._feed.shutdown(socket.SHUT_RDWR)  # This also ends a send that is stuck.
+            self._socket.shutdown(socket.SHUT_RDWR)  # This also ends a send that is stuck.
 
-    def _wait_for(self, port: int) -> None:
+    def _wait_for_port(self, port: int) -> None:
         deadline = time.monotonic() + WINDOW_START_TIMEOUT_S
         while self._window.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError), socket.create_connection((_LOOPBACK, port), 1):
@@ -141,23 +147,25 @@ class WindowOutput:
             time.sleep(0.02)
         _kill(self._window)
         raise TickcamError(
-            f"The viewer did not start; save the view to an .rrd file instead. {self._last_words()}"
+            f"The viewer did not start; save the view to an .rrd file instead. {self._last_stderr_line()}"
         )
 
     def _watch(self) -> None:
-        status, self.is_gone = self._window.wait(), True
-        _kill(self._feeder)
-        if (words := self._last_words()) and status:
-            log.warning("The viewer failed, and the run goes on without it. %s", words)
+        status = self._window.wait()
+        self.is_closed = True
+        _kill(self._forwarder)
+        last_line = self._last_stderr_line()
+        if last_line and status:
+            log.warning("The viewer failed, and the run goes on without it. %s", last_line)
 
-    def _last_words(self) -> str:
-        with self._complaints as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _COMPLAINT_BYTES))
+    def _last_stderr_line(self) -> str:
+        with self._stderr as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _STDERR_TAIL_BYTES))
             return file.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
-def _rerun(options: str, stdin: int, stderr: int) -> subprocess.Popen[bytes]:
-    """It outlives the run, so it must hold neither our terminal nor our pipes."""
+def _start_rerun(options: str, stdin: int, stderr: int) -> subprocess.Popen[bytes]:
+    """Start Rerun detached. It outlives the run, so it must hold neither our terminal nor our pipes."""
     return subprocess.Popen(
         [sys.executable, "-P", "-c", _RERUN_CLI, *options.split()],
         stdin=stdin,

@@ -1,4 +1,4 @@
-"""Where a sample's points lie in the sensor's frame at its stamp, and the outline of a camera's view."""
+"""Point clouds and camera frustums for the 3D view, in the sensor's frame at the sample's stamp."""
 
 import functools
 import math
@@ -11,17 +11,17 @@ from tickcam.calib.lens import lens_of
 from tickcam.geometry.color import PLASMA
 from tickcam.runtime.samples import Frame, Scan
 
-# A camera's cloud is thinned to about this many; its images are whole.
+# A camera's point cloud is subsampled to about this many points. Its images are not.
 CAMERA_POINTS_MAX = 40_000
 FRUSTUM_M = 0.15
 _OUTLINE_STEPS = 16  # Along each side of the image.
 _RAMP = PLASMA[48:]  # The darkest would vanish against the background.
 
 
-def deskew(scan: Scan, capture: SensorTrajectory) -> np.ndarray:
-    """Move each point from the sensor's frame at its firing time."""
-    T = capture.T_world_sensor
-    return (capture.in_world(scan.points, scan.time_s, sweep_start_s(scan)) - T[:3, 3]) @ T[:3, :3]
+def deskew(scan: Scan, trajectory: SensorTrajectory) -> np.ndarray:
+    """Move each point from the sensor's frame at its firing time to that at the scan's stamp."""
+    T = trajectory.T_world_sensor
+    return (trajectory.points_in_world(scan.points, scan.time_s, sweep_start_s(scan)) - T[:3, 3]) @ T[:3, :3]
 
 
 def intensity_colors(intensity: np.ndarray) -> np.ndarray:
@@ -29,8 +29,8 @@ def intensity_colors(intensity: np.ndarray) -> np.ndarray:
 
 
 def unproject_frame(frame: Frame) -> tuple[np.ndarray, np.ndarray | None] | None:
-    """Return points along the lens's own rays, and their colours. Range also has those past 90 degrees."""
-    grid, rays = _thinned_rays(frame.intrinsics)
+    """Return a frame's points and their colours. Range is preferred, since depth ends at 90 degrees."""
+    grid, rays = _subsampled_rays(frame.intrinsics)
     with np.errstate(all="ignore"):
         if frame.range is not None:
             ranges = frame.range[grid]
@@ -44,14 +44,14 @@ def unproject_frame(frame: Frame) -> tuple[np.ndarray, np.ndarray | None] | None
 
 
 @functools.lru_cache(maxsize=64)
-def _thinned_rays(k: Intrinsics) -> tuple[tuple[slice, slice], np.ndarray]:
+def _subsampled_rays(k: Intrinsics) -> tuple[tuple[slice, slice], np.ndarray]:
     step = math.ceil(math.sqrt(k.width * k.height / CAMERA_POINTS_MAX))
     pixels = np.dstack(np.meshgrid(np.arange(0, k.width, step), np.arange(0, k.height, step)))
     return np.s_[::step, ::step], lens_of(k).unproject(pixels).astype(np.float32)
 
 
 def frustum_lines(k: Intrinsics) -> list[np.ndarray]:
-    """Return the rim of what a lens sees, and lines to its corners: that of the image, or of its circle."""
+    """Return line strips: the rim of the image or its image circle, and a line to each corner."""
     corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]) * (k.width, k.height) - 0.5
     border = np.vstack([*np.linspace(corners[:-1], corners[1:], _OUTLINE_STEPS, False, axis=1), corners[0]])
     # From the border towards the centre, the first pixel that has a ray.

@@ -1,4 +1,4 @@
-"""A world's geoms and splats as Rerun's shapes, in plain colours."""
+"""Converts a world's geoms and splats to Rerun archetypes, in flat colours."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -13,17 +13,17 @@ from tickcam.scene.assets import Assets
 from tickcam.scene.gaussians import SH_C0
 from tickcam.scene.world import Geom, Material, PlacedSplat, World
 
-# Over all of a scene's splats, since the view is only a preview and is sent whole.
+# The total over all of a scene's splats. The view is only a preview, and Rerun has no level of detail.
 GAUSSIANS_SHOWN_MAX = 500_000
 _TEXELS = 4096  # Enough for a texture's mean colour.
 
 
 class ScenePart(NamedTuple):
-    """Two that are equal look the same."""
+    """One geom or splat. Equal parts look the same, so an unchanged one need not be logged again."""
 
     shape: Geom | PlacedSplat
     material: Material | None = None
-    share: float = 1.0  # Of a splat's Gaussians, those that are shown.
+    fraction: float = 1.0  # The fraction of a splat's Gaussians that is shown.
 
 
 def to_transform(pos: ArrayLike, quat_wxyz: ArrayLike, scale: float | None = None) -> rr.Transform3D:
@@ -34,58 +34,59 @@ def to_transform(pos: ArrayLike, quat_wxyz: ArrayLike, scale: float | None = Non
 def scene_parts(
     world: World, assets: Mapping[str, bytes], bodies: Sequence[str]
 ) -> Iterator[tuple[str, ScenePart]]:
-    """Yield each part with its path. The viewer's grid stands for an endless plane."""
+    """Yield each part with its entity path. Infinite planes are left out: Rerun draws its own grid."""
     for geom in world.geoms:
         if geom.shape != "plane" or min(geom.size[:2]) > 0:
             yield f"{bodies[geom.entity]}/geom_{geom.object}", ScenePart(geom, world.materials[geom.material])
     total = sum(len(unpack(assets[splat.asset])["means"]) for splat in world.splats)
     for number, splat in enumerate(world.splats):
-        share = min(1.0, GAUSSIANS_SHOWN_MAX / max(total, 1))
-        # A splat's number changes with each geom that is added, which is no reason to send it again.
-        yield f"{bodies[splat.entity]}/splat_{number}", ScenePart(replace(splat, object=0), share=share)
+        fraction = min(1.0, GAUSSIANS_SHOWN_MAX / max(total, 1))
+        # Adding a geom changes a splat's object id. Zeroing it keeps the splat from being logged again.
+        yield f"{bodies[splat.entity]}/splat_{number}", ScenePart(replace(splat, object=0), fraction=fraction)
 
 
 def to_archetypes(part: ScenePart, assets: Mapping[str, bytes]) -> tuple[rr.AsComponents, rr.Transform3D]:
     shape = part.shape
     if isinstance(shape, PlacedSplat):
-        cloud = _gaussians(unpack(assets[shape.asset]), shape, part.share)
+        cloud = _gaussians(unpack(assets[shape.asset]), shape, part.fraction)
         return cloud, to_transform(shape.pos, shape.quat_wxyz, shape.scale)
     assert part.material
-    colour = _colour(part.material, assets)
-    solid = (
-        _mesh(Assets(assets.__getitem__).arrays(shape.mesh), colour)
+    color = _mean_color(part.material, assets)
+    archetype = (
+        _mesh(Assets(assets.__getitem__).arrays(shape.mesh), color)
         if shape.mesh
-        else _primitive(shape, colour)
+        else _primitive(shape, color)
     )
-    return solid, to_transform(shape.pos, shape.quat_wxyz)
+    return archetype, to_transform(shape.pos, shape.quat_wxyz)
 
 
-def _bytes(colours: np.ndarray) -> np.ndarray:
-    return np.round(np.clip(colours, 0, 1) * 255).astype(np.uint8)
+def _to_uint8(colors: np.ndarray) -> np.ndarray:
+    return np.round(np.clip(colors, 0, 1) * 255).astype(np.uint8)
 
 
-def _colour(material: Material, assets: Mapping[str, bytes]) -> np.ndarray:
+def _mean_color(material: Material, assets: Mapping[str, bytes]) -> np.ndarray:
     rgba = np.array(material.rgba)
     if material.texture:
         texels = unpack(assets[material.texture.asset])["pixels"].reshape(-1, 4)
         rgba[:3] *= texels[:: len(texels) // _TEXELS | 1, :3].mean(axis=0) / 255
-    return _bytes(rgba)
+    return _to_uint8(rgba)
 
 
-def _primitive(geom: Geom, colour: np.ndarray) -> rr.AsComponents:
-    (x, y, z), colours = geom.size, colour[None]
+def _primitive(geom: Geom, color: np.ndarray) -> rr.AsComponents:
+    x, y, z = geom.size
+    colors = color[None]
     modes = rr.components.FillMode
-    fill = modes.Solid if colour[3] == 255 else modes.TransparentFillMajorWireframe
+    fill = modes.Solid if color[3] == 255 else modes.TransparentFillMajorWireframe
     if geom.shape == "capsule":
-        return rr.Capsules3D(lengths=2 * y, radii=x, translations=(0, 0, -y), colors=colours, fill_mode=fill)
+        return rr.Capsules3D(lengths=2 * y, radii=x, translations=(0, 0, -y), colors=colors, fill_mode=fill)
     if geom.shape == "cylinder":
-        return rr.Cylinders3D(lengths=2 * y, radii=x, colors=colours, fill_mode=fill)
+        return rr.Cylinders3D(lengths=2 * y, radii=x, colors=colors, fill_mode=fill)
     half_sizes = {"sphere": (x, x, x), "plane": (x, y, 1e-4)}.get(geom.shape, (x, y, z))
     kind = rr.Boxes3D if geom.shape in ("box", "plane") else rr.Ellipsoids3D
-    return kind(half_sizes=half_sizes, colors=colours, fill_mode=fill)
+    return kind(half_sizes=half_sizes, colors=colors, fill_mode=fill)
 
 
-def _mesh(mesh: Arrays, colour: np.ndarray) -> rr.Mesh3D:
+def _mesh(mesh: Arrays, color: np.ndarray) -> rr.Mesh3D:
     """Rerun has one index for a corner's position and normal, so each pair of them becomes a vertex."""
     normals = len(mesh["normals"])
     corners = mesh["faces"].astype(np.int64) * normals + mesh["face_normals"]
@@ -94,24 +95,26 @@ def _mesh(mesh: Arrays, colour: np.ndarray) -> rr.Mesh3D:
         vertex_positions=mesh["vertices"][pairs // normals],
         vertex_normals=mesh["normals"][pairs % normals],
         triangle_indices=triangles.reshape(-1, 3),
-        albedo_factor=colour,
+        albedo_factor=color,
     )
 
 
-def _gaussians(cloud: Arrays, splat: PlacedSplat, share: float) -> rr.AsComponents:
-    """Keep those that cover the most, in their base colours."""
-    scales, opacities = cloud["scales"], cloud["opacities"]
+def _gaussians(cloud: Arrays, splat: PlacedSplat, fraction: float) -> rr.AsComponents:
+    """Keep the fraction with the largest opacity-weighted area, with no view-dependent colour."""
+    scales = cloud["scales"]
+    opacities = cloud["opacities"]
     kept: slice | np.ndarray = slice(None)
-    if left_out := len(scales) - int(share * len(scales)):
-        cover = opacities * (scales * np.roll(scales, 1, axis=1)).sum(axis=1)
-        kept = np.argpartition(cover, left_out - 1)[left_out:]
+    left_out = len(scales) - int(fraction * len(scales))
+    if left_out:
+        coverage = opacities * (scales * np.roll(scales, 1, axis=1)).sum(axis=1)
+        kept = np.argpartition(coverage, left_out - 1)[left_out:]
     rgb = (0.5 + SH_C0 * cloud["sh"][kept, 0]) * splat.tint
-    colours = _bytes(np.column_stack([rgb, opacities[kept]]))
+    colors = _to_uint8(np.column_stack([rgb, opacities[kept]]))
     if not hasattr(rr, "GaussianSplats3D"):  # An older Rerun. Its points are round, so take the middle scale.
-        return rr.Points3D(cloud["means"][kept], radii=np.median(scales[kept], axis=1), colors=colours)
+        return rr.Points3D(cloud["means"][kept], radii=np.median(scales[kept], axis=1), colors=colors)
     return rr.GaussianSplats3D(
         cloud["means"][kept],
         scales=scales[kept],
         quaternions=np.roll(cloud["quats_wxyz"][kept], -1, axis=1),
-        colors=colours,
+        colors=colors,
     )

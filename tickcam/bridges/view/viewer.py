@@ -6,11 +6,12 @@ import os
 import weakref
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from tickcam.bridges.options import check_flag, check_sample
+from tickcam.bridges.base import Bridge
+from tickcam.bridges.options import ViewerOptions, arguments_from
 from tickcam.bridges.pose_buffer import PoseBuffer, SensorTrajectory
 from tickcam.bridges.reorder import copy_sample, sample_bytes
 from tickcam.bridges.send_queue import SendQueue
@@ -25,7 +26,6 @@ from tickcam.geometry import transforms
 from tickcam.runtime.observer import (
     CaptureRequested,
     Event,
-    Observer,
     SampleDelivered,
     SceneLoaded,
     StateSampled,
@@ -34,10 +34,11 @@ from tickcam.runtime.samples import Frame, ImuReading, Sample
 from tickcam.runtime.source import RobotInfo
 
 BODIES_HZ = 30.0
-_EYE_FROM_BASE = np.array([-0.7, -0.3, 1.1])
+# The initial viewpoint, in robot sizes: forward, left and up from the robot's centre.
+_EYE_OFFSET = np.array([-0.7, -0.3, 1.1])
 
 
-class Viewer(Observer):
+class Viewer(Bridge):
     """Opens a Rerun window or, given a path, saves an `.rrd` file. Give it to `attach` in `sinks`.
 
     A file that exists is refused, unless `overwrite`.
@@ -45,135 +46,132 @@ class Viewer(Observer):
 
     rates_hz = {"bodies": BODIES_HZ}  # noqa: RUF012
 
-    def __init__(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> None:
-        if not isinstance(path, str | os.PathLike | None):
-            raise InputError(f"Viewer takes the path of an .rrd file to write, or none, not {path!r}.")
-        check_flag(overwrite, "overwrite")
-        self._screen = (
-            WindowOutput() if path is None else RrdOutput(Path(os.path.expanduser(path)), overwrite)
+    @arguments_from(ViewerOptions)
+    def __init__(self, options: ViewerOptions) -> None:
+        self._destination: RrdOutput | WindowOutput
+        if options.path is None:
+            self._destination = WindowOutput()
+        else:
+            self._destination = RrdOutput(Path(os.path.expanduser(options.path)), options.overwrite)
+        super().__init__("The viewer")
+        self._logger = RerunLogger(self._destination)
+        self._finalizer = weakref.finalize(
+            self, _drain_and_close, self._destination, self._queue, os.getpid()
         )
-        self._painter, self._queue = RerunLogger(self._screen), SendQueue("The viewer")
-        self._finish = weakref.finalize(self, _finish, self._screen, self._queue, os.getpid())
-        atexit.register(self._finish)  # So that it comes before Rerun's own shutdown.
-        self._timeline = StampClock()
+        atexit.register(self._finalizer)  # So that it runs before Rerun's own shutdown.
+        self._stamps = StampClock()
+        self._episodes = EpisodeDetector()
+        self._poses = PoseBuffer(CameraSpec, LidarSpec)
         self._run_id: str | None = None
-        self._stage = ViewerScene(episode=-1, offset_ns=0, time_ns=0, outputs={}, lenses={})
-        self._captures, self._episodes = PoseBuffer(CameraSpec, LidarSpec), EpisodeDetector()
+        self._scene = ViewerScene(episode=-1, offset_ns=0, time_ns=0, outputs={}, lenses={})
 
-    @property
-    def dropped(self) -> dict[str, int]:
-        """How many samples of each sensor, and poses of the "bodies", live mode has dropped."""
-        return self._queue.dropped
+    def close(self) -> None:
+        """Finish the file. A window stays open until you close it."""
+        atexit.unregister(self._finalizer)
+        self._finalizer()
 
-    def __call__(self, name: str, sample: Sample) -> None:
+    def _in_stamp_order(self, event: Event) -> list[Event]:
+        """Rerun sorts by time itself, so nothing need be held back."""
+        return [event]
+
+    def _enqueue_sample(self, name: str, sample: Sample) -> None:
         """Show a sample with no world around it: at its true pose if it has one, else on its body."""
-        check_sample(name, sample)
         stamp = sample.stamp
-        if self._episodes.starts_with(name, stamp):
-            self._begin(stamp.episode)
+        if self._episodes.is_new_episode(name, stamp):
+            self._begin_episode(stamp.episode)
         outputs: dict[str, tuple[str, ...]] = {name: IMU_OUTPUTS if isinstance(sample, ImuReading) else ()}
         lenses = {}
         if isinstance(sample, Frame):
             outputs[name] = tuple(each for each in OUTPUTS if getattr(sample, each) is not None)
             lenses[name] = sample.intrinsics
-        stage = self._stage
-        if not (outputs.items() <= stage.outputs.items() and lenses.items() <= stage.lenses.items()):
-            outputs, lenses = {**stage.outputs, **outputs}, {**stage.lenses, **lenses}
-            self._restage(time_ns=stamp.time_ns, outputs=outputs, lenses=lenses)
+        scene = self._scene
+        if not (outputs.items() <= scene.outputs.items() and lenses.items() <= scene.lenses.items()):
+            self._update_scene(
+                time_ns=stamp.time_ns, outputs={**scene.outputs, **outputs}, lenses={**scene.lenses, **lenses}
+            )
         T_world_sensor = sample.truth.T_world_sensor if sample.truth else sample.T_body_sensor
-        self._show(name, sample, SensorTrajectory(T_world_sensor.copy()))
-        self._queue.throttle()
+        self._show_sample(name, sample, SensorTrajectory(T_world_sensor.copy()))
 
-    def close(self) -> None:
-        """Finish the file. A window stays open until you close it."""
-        atexit.unregister(self._finish)
-        self._finish()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def on_event(self, event: Event) -> None:
-        self._queue.put_for([event], self._draw)
-        self._queue.throttle()
-
-    def _draw(self, event: Event) -> None:
+    def _enqueue_event(self, event: Event) -> None:
         if isinstance(event, SceneLoaded):
-            self._set(event)
+            self._load_scene(event)
         elif isinstance(event, StateSampled):
-            self._check_own(len(event.poses) == len(self._stage.world.entities))
-            self._move(event.time_ns, event.poses)
+            self._check_same_run(len(event.poses) == len(self._scene.world.entities))
+            self._show_bodies(event.time_ns, event.poses)
         elif isinstance(event, CaptureRequested):
-            self._check_own(event.frame.run_id == self._run_id)
-            self._captures.note(event.frame)
+            self._check_same_run(event.frame.run_id == self._run_id)
+            self._poses.add(event.frame)
         elif isinstance(event, SampleDelivered):
-            name, sample = event.name, event.sample
-            if isinstance(sample, ImuReading):
-                self._show(name, sample, SensorTrajectory(np.eye(4)))
-            elif capture := self._captures.take(name, sample):
-                self._show(name, sample, capture)
+            if isinstance(event.sample, ImuReading):
+                self._show_sample(event.name, event.sample, SensorTrajectory(np.eye(4)))
+                return
+            trajectory = self._poses.take(event.name, event.sample)
+            if trajectory:
+                self._show_sample(event.name, event.sample, trajectory)
 
-    def _check_own(self, is_own: bool) -> None:
-        if not is_own:
+    def _check_same_run(self, is_same_run: bool) -> None:
+        if not is_same_run:
             raise InputError("A Viewer shows one simulation at a time, from a reset on; make one for each.")
 
-    def _begin(self, episode: int) -> None:
-        self._timeline.begin_episode(0)
-        # No stack reads these times, so the first episode may keep its own.
-        self._restage(episode=episode, offset_ns=self._timeline.offset_ns - FIRST_OFFSET_NS, time_ns=0)
+    def _begin_episode(self, episode: int) -> None:
+        self._stamps.begin_episode(0)
+        # Unlike ROS, Rerun accepts a time of 0, so the first episode needs no offset.
+        self._update_scene(episode=episode, offset_ns=self._stamps.offset_ns - FIRST_OFFSET_NS, time_ns=0)
 
-    def _restage(self, **changes: Any) -> None:
-        self._stage = dataclasses.replace(self._stage, **changes)
+    def _update_scene(self, **changes: Any) -> None:
+        self._scene = dataclasses.replace(self._scene, **changes)
 
-    def _set(self, setting: SceneLoaded) -> None:
-        self._run_id = setting.run_id
-        self._captures.set(setting)
-        if setting.starts_episode:
-            self._episodes.begin(setting.episode)
-            self._begin(setting.episode)
-        specs = {name: mount.spec for name, mount in setting.mounts.items()}
+    def _load_scene(self, event: SceneLoaded) -> None:
+
+        self._run_id = event.run_id
+        self._poses.load(event)
+        if event.starts_episode:
+            self._episodes.begin(event.episode)
+            self._begin_episode(event.episode)
+        specs = {name: mount.spec for name, mount in event.mounts.items()}
         cameras = {name: spec for name, spec in specs.items() if isinstance(spec, CameraSpec)}
         others = {name: () if isinstance(spec, LidarSpec) else IMU_OUTPUTS for name, spec in specs.items()}
-        self._restage(
-            time_ns=setting.time_ns,
+
+        self._update_scene(
+            time_ns=event.time_ns,
             outputs=others | {name: spec.outputs for name, spec in cameras.items()},
             lenses={name: spec.intrinsics for name, spec in cameras.items()},
-            world=setting.world,
-            assets=setting.assets,
-            eye=_eye(setting.robot, setting.poses),
+            world=event.world,
+            assets=event.assets,
+            eye=_initial_viewpoint(event.robot, event.poses),
         )
-        self._move(setting.time_ns, setting.poses)
+        self._show_bodies(event.time_ns, event.poses)
 
-    def _move(self, time_ns: int, poses: np.ndarray) -> None:
-        self._timeline.reach(time_ns)
-        if not self._screen.is_gone:
+    def _show_bodies(self, time_ns: int, poses: np.ndarray) -> None:
+        self._stamps.advance(time_ns)
+        if not self._destination.is_closed:
             self._queue.put(
-                "bodies", partial(self._painter.bodies, self._stage, time_ns, poses), poses.nbytes
+                "bodies", partial(self._logger.log_bodies, self._scene, time_ns, poses), poses.nbytes
             )
 
-    def _show(self, name: str, sample: Sample, capture: SensorTrajectory) -> None:
-        self._timeline.reach(sample.stamp.time_ns)
-        if self._screen.is_gone:
+    def _show_sample(self, name: str, sample: Sample, trajectory: SensorTrajectory) -> None:
+        self._stamps.advance(sample.stamp.time_ns)
+        if self._destination.is_closed:
             return
-        own = copy_sample(sample)
+        copy = copy_sample(sample)
         self._queue.put(
-            name, partial(self._painter.sample, self._stage, name, own, capture), sample_bytes(own)
+            name, partial(self._logger.log_sample, self._scene, name, copy, trajectory), sample_bytes(copy)
         )
 
 
-def _eye(robot: RobotInfo, poses: np.ndarray) -> np.ndarray | None:
-    """Start over the robot's shoulder, since from outside a captured room shows only its walls."""
+def _initial_viewpoint(robot: RobotInfo, poses: np.ndarray) -> np.ndarray | None:
+    """Return a viewpoint behind the robot, and its look target. From outside, a room shows only walls."""
+
     if not robot.base:
         return None
-    places = poses[list(robot.bodies), :3]
-    centre, size_m = places.mean(axis=0), max(1.0, float(np.ptp(places, axis=0).max()))
+    positions = poses[list(robot.bodies), :3]
+    center = positions.mean(axis=0)
+    size_m = max(1.0, float(np.ptp(positions, axis=0).max()))
     ahead = transforms.rotation_from_quat(poses[robot.base, 3:])[:, 0]
     R_world_heading = transforms.rotation_from_rpy((0, 0, np.degrees(np.arctan2(ahead[1], ahead[0]))))
-    return np.array([centre + size_m * R_world_heading @ _EYE_FROM_BASE, centre + 0.3 * size_m * ahead])
+    return np.array([center + size_m * R_world_heading @ _EYE_OFFSET, center + 0.3 * size_m * ahead])
 
 
-def _finish(screen: RrdOutput | WindowOutput, outbox: SendQueue, process_id: int) -> None:
+def _drain_and_close(destination: RrdOutput | WindowOutput, queue: SendQueue, process_id: int) -> None:
     if os.getpid() == process_id:  # A forked child has the objects, but none of their threads.
-        screen.close(outbox)
+        destination.close(queue)

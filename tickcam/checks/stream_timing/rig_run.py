@@ -10,6 +10,7 @@ import mujoco
 import numpy as np
 
 from tickcam.bridges.message_builder import JOINTS, ODOM, TF, MessageBuilder
+from tickcam.bridges.options import RobotStateOptions
 from tickcam.calib.camera import optics_of
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.rig import Rig, sensors_of
@@ -66,9 +67,7 @@ class _RobotStateLog(Observer):
 
     def __init__(self) -> None:
         self._regular = TF, ODOM, JOINTS
-        self._narrator = MessageBuilder(
-            root="odom", regular=self._regular, frames=None, rates_hz=None, odom_tf=True, link_tf=True
-        )
+        self._narrator = MessageBuilder(RobotStateOptions(), root="odom")
         self.rates_hz = self._narrator.rates_hz
         self._times_ns: defaultdict[str, list[int]] = defaultdict(list)
 
@@ -78,7 +77,7 @@ class _RobotStateLog(Observer):
     def on_event(self, event: Event) -> None:
         for item in () if isinstance(event, SampleDelivered) else self._narrator.from_event(event):
             # Skip the TF before tick 0, which is there only to cover the first lidar sweep.
-            time_ns = item.stamp_ns - self._narrator.timeline.offset_ns
+            time_ns = item.stamp_ns - self._narrator.offset_ns
             if time_ns >= 0:
                 self._times_ns[item.stream.kind].append(time_ns)
 
