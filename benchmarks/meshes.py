@@ -18,13 +18,14 @@ def rows() -> Iterator[Row]:
 def _row(*, shadows: bool, target: float) -> Row:
     model, data = workloads.with_eye(workloads.GO2)
     model.light_castshadow[:] = shadows
-    if shadows:  # MuJoCo clamps a casting light apart from the rest. Dimmer, it gives the same picture.
-        model.light_diffuse[:], model.light_specular[:] = 0.4, 0.1
+    if shadows:  # MuJoCo clamps a shadow-casting light separately. A dimmer one gives the same picture.
+        model.light_diffuse[:] = 0.4
+        model.light_specular[:] = 0.1
     with (
         tickcam.attach(model, data, workloads.EYE_RIG, mesh="cpu") as sensors,
         mujoco.Renderer(model, 480, 640) as renderer,
     ):
-        # We draw no mirror image in the floor, so the peer is spared that too.
+        # tickcam draws no reflections, so they are off in MuJoCo's renderer too.
         renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         height_m = data.qpos[2]
 
@@ -49,5 +50,6 @@ def _row(*, shadows: bool, target: float) -> Row:
 
         alike = workloads.agreement(ours(0), theirs(0), 28)
         ours_s, theirs_s = race(ours, theirs)
-    work, how = ("Meshes: Go2 with shadows", "with") if shadows else ("Meshes: Go2", "without")
+    work = "Meshes: Go2 with shadows" if shadows else "Meshes: Go2"
+    how = "with" if shadows else "without"
     return faster(work, ours_s, f"`mujoco.Renderer` {how} shadows, {alike}", theirs_s, target)

@@ -20,8 +20,10 @@ def _context():
 
 def _scene(model, data, camera, groups=(0, 1, 2), sites=()):
     mujoco.mj_forward(model, data)
-    scene, options = mujoco.MjvScene(model, model.ngeom + 1000), mujoco.MjvOption()
-    options.geomgroup[:], options.sitegroup[:] = np.isin(range(6), groups), np.isin(range(6), sites)
+    scene = mujoco.MjvScene(model, model.ngeom + 1000)
+    options = mujoco.MjvOption()
+    options.geomgroup[:] = np.isin(range(6), groups)
+    options.sitegroup[:] = np.isin(range(6), sites)
     # Without its vertices, MuJoCo 3.3.7 draws a rope as open tubes.
     options.flags[mujoco.mjtVisFlag.mjVIS_FLEXVERT] = (model.flex_dim == 1).any()
     mujoco.mjv_updateScene(model, data, options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
@@ -31,33 +33,41 @@ def _scene(model, data, camera, groups=(0, 1, 2), sites=()):
 def renderer_picture(model, data, name, width, height, **groups):
     """Return what `mujoco.Renderer` shows through a camera of the model."""
     fixed = mujoco.MjvCamera()
-    fixed.type, fixed.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(name).id
+    fixed.type = mujoco.mjtCamera.mjCAMERA_FIXED
+    fixed.fixedcamid = model.camera(name).id
     return _render(model, _scene(model, data, fixed, **groups), width, height)
 
 
 def mujoco_picture(model, data, view, shadows=False):
     """Return what `mujoco.Renderer` shows of a centred view with fx = fy."""
     _, down, forward, eye = view.T_world_camera[:3].T
-    free = mujoco.MjvCamera()  # It places the headlight and the middle of endless planes.
-    free.lookat, free.distance = eye + forward, 1
+    free = mujoco.MjvCamera()  # It places the headlight and the centre of infinite planes.
+    free.lookat = eye + forward
+    free.distance = 1
     free.azimuth, free.elevation = np.degrees([np.arctan2(forward[1], forward[0]), np.arcsin(forward[2])])
     scene = _scene(model, data, free)
     half_height = view.clip_m * view.height / 2 / view.fy
     for camera in scene.camera:
-        camera.pos, camera.forward, camera.up = eye, forward, -down
-        camera.frustum_near, camera.frustum_center, camera.frustum_width = view.clip_m, 0, 0
+        camera.pos = eye
+        camera.forward = forward
+        camera.up = -down
+        camera.frustum_near = view.clip_m
+        camera.frustum_center = 0
+        camera.frustum_width = 0
         camera.frustum_bottom, camera.frustum_top = -half_height, half_height
     return _render(model, scene, view.width, view.height, shadows)
 
 
 def _render(model, scene, width, height, shadows=False):
-    """Reflections and multisampling are off."""
-    if isinstance(context := _context(), str):
+    """Render with reflections and multisampling off."""
+    context = _context()
+    if isinstance(context, str):
         pytest.skip(context)
     context.make_current()
     model.vis.global_.offwidth, model.vis.global_.offheight = width, height
     shadowsize = model.vis.quality.shadowsize
-    model.vis.quality.offsamples, model.vis.quality.shadowsize = 0, 2048 if shadows else 0
+    model.vis.quality.offsamples = 0
+    model.vis.quality.shadowsize = 2048 if shadows else 0
     scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = shadows
     scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0
     renderer = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)

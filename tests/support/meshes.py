@@ -24,7 +24,8 @@ SHAPES = {
     "mapped mesh": 'type="mesh" mesh="mapped"',
     "height field": 'type="hfield" hfield="hills"',
 }
-ALL_SHAPES_EYE, ALL_SHAPES_TARGET = (0.2, -1.7, 1.3), (0, 0, 0.2)
+ALL_SHAPES_EYE = (0.2, -1.7, 1.3)
+ALL_SHAPES_TARGET = (0, 0, 0.2)
 
 
 def model_of(bodies, assets="", options=""):

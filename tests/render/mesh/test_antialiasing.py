@@ -1,4 +1,4 @@
-"""Edges of geoms are blended in colour, without bias, and stay hard in depth and labels."""
+"""Edges of geoms are blended in colour, without bias, and are never blended in depth or labels."""
 
 from dataclasses import replace
 
@@ -15,9 +15,9 @@ from tickcam.render.mesh.cpu import CpuMeshes
 from tickcam.render.splat.cpu import CpuSplats
 
 UNLIT = '<visual><headlight ambient="0 0 0" diffuse="0 0 0" specular="0 0 0"/></visual>'
-GLOW = '<material name="glow" emission="1" specular="0" rgba="1 1 1 1"/>'
+EMISSIVE = '<material name="emissive" emission="1" specular="0" rgba="1 1 1 1"/>'
 SMALL = {"width": 96, "height": 64, "focal": 100.0}
-FINER = 12
+SUPERSAMPLING = 12
 
 
 def composite(staged, view, splats=None):
@@ -31,11 +31,11 @@ def point_sampled(staged, view):
     return CpuMeshes().load(staged.world, staged.assets).draw([view])[0].opaque
 
 
-def three_ways(model, eye, target=(0, 0, 0)):
+def antialiased_aliased_supersampled(model, eye, target=(0, 0, 0)):
     """Return the antialiased picture, the point-sampled one, and the mean of 144 samples a pixel."""
     staged = stage_model(model)
     view = staged.view(eye, target, **SMALL)
-    fine = staged.view(eye, target, **{name: FINER * value for name, value in SMALL.items()})
+    fine = staged.view(eye, target, **{name: SUPERSAMPLING * value for name, value in SMALL.items()})
     mean = cv2.resize(point_sampled(staged, fine).rgb.astype("f4"), (96, 64), interpolation=cv2.INTER_AREA)
     return composite(staged, view).rgb.astype(float), point_sampled(staged, view).rgb.astype(float), mean
 
@@ -46,30 +46,34 @@ def rms(errors):
 
 @pytest.mark.parametrize("offset_px", np.arange(7) / 7 + 0.013)
 def test_a_straight_edge_covers_its_share_of_a_pixel(offset_px):
-    box = f'<geom type="box" size=".001 .1 .1" pos="1.001 {-offset_px / 100} 0" material="glow"/>'
-    staged = stage_model(model_of(box, GLOW, UNLIT))
+    box = f'<geom type="box" size=".001 .1 .1" pos="1.001 {-offset_px / 100} 0" material="emissive"/>'
+    staged = stage_model(model_of(box, EMISSIVE, UNLIT))
     row = composite(staged, staged.view((0, 0, 0), (1, 0, 0), **SMALL)).rgb[32, :, 0] / 255
     starts = np.arange(96) - 48 - offset_px
     np.testing.assert_allclose(row, np.clip(starts + 1, -10, 10) - np.clip(starts, -10, 10), atol=0.015)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_an_outline_has_its_true_area_and_centre(shape):
-    model = model_of(f'<geom {SHAPES[shape]} euler="25 15 40" material="glow"/>', GLOW, UNLIT)
-    smooth, hard, mean = (image[..., 0] / 255 for image in three_ways(model, (0.1, -1.2, 0.3)))
-    assert rms(smooth - mean) < rms(hard - mean) / 3
-    assert smooth.sum() == pytest.approx(mean.sum(), abs=1.5)  # Of outlines some 130 pixels long.
-    centres = [np.tensordot(np.indices(image.shape), image) / image.sum() for image in (smooth, mean)]
-    np.testing.assert_allclose(*centres, atol=0.03)
+def test_a_silhouette_has_its_true_area_and_centroid(shape):
+    model = model_of(f'<geom {SHAPES[shape]} euler="25 15 40" material="emissive"/>', EMISSIVE, UNLIT)
+    blended, aliased, mean = (
+        image[..., 0] / 255 for image in antialiased_aliased_supersampled(model, (0.1, -1.2, 0.3))
+    )
+    assert rms(blended - mean) < rms(aliased - mean) / 3
+    assert blended.sum() == pytest.approx(mean.sum(), abs=1.5)  # Of silhouettes some 130 pixels long.
+    centroids = [np.tensordot(np.indices(image.shape), image) / image.sum() for image in (blended, mean)]
+    np.testing.assert_allclose(*centroids, atol=0.03)
 
 
-def test_a_mesh_of_triangles_smaller_than_pixels_has_its_true_outline():
+def test_a_mesh_of_triangles_smaller_than_pixels_has_its_true_silhouette():
     ball = '<mesh name="ball" builtin="sphere" params="4" scale=".1 .1 .1"/>'
-    model = model_of('<geom type="mesh" mesh="ball" material="glow"/>', GLOW + ball, UNLIT)
-    smooth, hard, mean = (image[..., 0] / 255 for image in three_ways(model, (0, -1, 0)))
-    assert model.nmeshface > 10 * hard.sum()
-    assert rms(smooth - mean) < rms(hard - mean) / 3
-    assert smooth.sum() == pytest.approx(np.pi * 100**2 * 0.1**2 / (1 - 0.1**2), rel=0.005)
+    model = model_of('<geom type="mesh" mesh="ball" material="emissive"/>', EMISSIVE + ball, UNLIT)
+    blended, aliased, mean = (
+        image[..., 0] / 255 for image in antialiased_aliased_supersampled(model, (0, -1, 0))
+    )
+    assert model.nmeshface > 10 * aliased.sum()
+    assert rms(blended - mean) < rms(aliased - mean) / 3
+    assert blended.sum() == pytest.approx(np.pi * 100**2 * 0.1**2 / (1 - 0.1**2), rel=0.005)
 
 
 def _tile(x, y, size=".1 .1 .01"):
@@ -91,29 +95,30 @@ def _tile(x, y, size=".1 .1 .01"):
 def test_edges_with_no_jump_in_depth_are_blended(bodies):
     corners = " ".join(f"{x} {y} {z}" for x in (-3, 3) for y in (-3, 3) for z in (-3, 3))
     model = model_of(bodies, f'<mesh name="cube" vertex="{corners}"/>')
-    smooth, hard, mean = three_ways(model, (0.3, -0.5, 0.9))
-    assert rms(hard - mean) > 1
-    assert rms(smooth - mean) < rms(hard - mean) / 3
+    blended, aliased, mean = antialiased_aliased_supersampled(model, (0.3, -0.5, 0.9))
+    assert rms(aliased - mean) > 1
+    assert rms(blended - mean) < rms(aliased - mean) / 3
 
 
-def test_depth_and_objects_are_those_at_the_centres():
+def test_depth_and_objects_are_those_at_the_pixel_centers():
     staged = stage_model(all_shapes_model())
     view = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SMALL)
-    smooth, hard = composite(staged, view), point_sampled(staged, view)
-    assert (smooth.rgb != hard.rgb).any()
-    np.testing.assert_array_equal(smooth.depth, hard.depth)
-    np.testing.assert_array_equal(smooth.objects, hard.objects)
+    blended = composite(staged, view)
+    aliased = point_sampled(staged, view)
+    assert (blended.rgb != aliased.rgb).any()
+    np.testing.assert_array_equal(blended.depth, aliased.depth)
+    np.testing.assert_array_equal(blended.objects, aliased.objects)
     assert CpuMeshes().load(staged.world, staged.assets).draw([replace(view, color=False)])[0].edges is None
 
 
 def _ball_and_view():
     staged = stage_model(
-        model_of('<geom size=".01" pos="-1 0 0"/><geom size=".2" material="glow"/>', GLOW, UNLIT)
+        model_of('<geom size=".01" pos="-1 0 0"/><geom size=".2" material="emissive"/>', EMISSIVE, UNLIT)
     )
     return staged, staged.view((0, -1, 0), (0, 0, 0), **SMALL)
 
 
-def test_an_outline_blends_with_the_splats_behind_it():
+def test_a_silhouette_blends_with_the_splats_behind_it():
     staged, view = _ball_and_view()
     coverage = composite(staged, view).rgb / 255
     assert ((coverage > 0.2) & (coverage < 0.8)).sum() > 100
@@ -121,17 +126,18 @@ def test_an_outline_blends_with_the_splats_behind_it():
     np.testing.assert_allclose(picture.rgb, 255 * (coverage + (1 - coverage) * (1, 0.6, 0)), atol=2)
 
 
-def test_an_outline_leaves_no_trace_in_the_splats_before_it():
+def test_a_silhouette_does_not_blur_the_splats_in_front_of_it():
     staged, view = _ball_and_view()
-    curtain = sheet(1, -0.5, 0.3, 0.004)
-    splats = stage_clouds(curtain | {"sh": np.random.default_rng(0).normal(size=curtain["sh"].shape)})
+    occluder = sheet(1, -0.5, 0.3, 0.004)
+    splats = stage_clouds(occluder | {"sh": np.random.default_rng(0).normal(size=occluder["sh"].shape)})
     without = composite(stage_model(model_of("")), view, splats)
     np.testing.assert_allclose(composite(staged, view, splats).rgb, without.rgb.astype(int), atol=1)
 
 
 @pytest.mark.parametrize("thread_count", [1, 3])
 def test_pixels_depend_on_neither_rectangle_nor_threads(thread_count, monkeypatch):
-    staged, splats = stage_model(all_shapes_model()), stage_clouds(sheet(1, 0.3, 1.0, 0.05, opacity=0.2))
+    staged = stage_model(all_shapes_model())
+    splats = stage_clouds(sheet(1, 0.3, 1.0, 0.05, opacity=0.2))
     view = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=200, height=140, focal=140.0)
     whole = composite(staged, view, splats)
     monkeypatch.setattr(threads, "thread_count", lambda: thread_count)

@@ -18,7 +18,7 @@ NO_GL = pytest.mark.skipif(not find_spec("pyrender"), reason="the gl extra is no
 BACKENDS = ["cpu", pytest.param("pyrender", marks=NO_GL)]
 SIZE = {"width": 120, "height": 90, "focal": 130.0}
 EYES = [(0.2, -0.3, 1.1), (0.9, 0.5, 0.4), (-1.2, 0.3, 0.15)]
-MATT = '<visual><headlight specular="0 0 0"/></visual>'
+NO_SPECULAR = '<visual><headlight specular="0 0 0"/></visual>'
 BLUE, RED = "0 0 1", "1 0 0"
 
 _CORNERS = " ".join(f"{x} {y} {z}" for x in (-0.2, 0.3) for y in (-0.15, 0.2) for z in (-0.1, 0))
@@ -33,10 +33,10 @@ FLAT_TOPS = {
 COPLANAR = [(a, b) for a in FLAT_TOPS for b in FLAT_TOPS if a != b]
 
 
-def pair(first, last, alphas=(1, 1)):
+def overlapping_pair(first, last, alphas=(1, 1)):
     """Return a blue geom and then a red one, on a tilted body."""
     geoms = f'<geom {first} rgba="{BLUE} {alphas[0]}"/><geom {last} rgba="{RED} {alphas[1]}"/>'
-    return model_of(f'<body pos=".03 .02 .01" euler="3 -2 17">{geoms}</body>', SLAB_MESH, MATT)
+    return model_of(f'<body pos=".03 .02 .01" euler="3 -2 17">{geoms}</body>', SLAB_MESH, NO_SPECULAR)
 
 
 def with_geoms(staged, *geoms):
@@ -46,13 +46,11 @@ def with_geoms(staged, *geoms):
 @pytest.mark.parametrize("mesh", BACKENDS)
 @pytest.mark.parametrize("shape", [*SHAPES.values(), 'type="plane" size=".3 .2 1"'], ids=[*SHAPES, "plane"])
 def test_a_geom_hides_an_earlier_copy_of_itself(shape, mesh):
-    model = pair(shape, shape)
+    model = overlapping_pair(shape, shape)
     staged = stage_model(model)
     view = staged.view(EYES[1], (0, 0, 0), **SIZE)
-    both, alone = (
-        composite(staged, view, mesh),
-        composite(with_geoms(staged, staged.world.geoms[1]), view, mesh),
-    )
+    both = composite(staged, view, mesh)
+    alone = composite(with_geoms(staged, staged.world.geoms[1]), view, mesh)
     for name in ("rgb", "depth", "objects"):
         np.testing.assert_array_equal(getattr(both, name), getattr(alone, name))
     inside = ndimage.binary_erosion(both.objects == 1, iterations=2)
@@ -64,21 +62,22 @@ def test_a_geom_hides_an_earlier_copy_of_itself(shape, mesh):
 @pytest.mark.parametrize("mesh", BACKENDS)
 @pytest.mark.parametrize(("first", "last"), COPLANAR)
 def test_coplanar_faces_look_as_if_the_last_were_a_little_raised(first, last, mesh):
-    staged = stage_model(pair(FLAT_TOPS[first], FLAT_TOPS[last]))
+    staged = stage_model(overlapping_pair(FLAT_TOPS[first], FLAT_TOPS[last]))
     under, over = staged.world.geoms
     raised = with_geoms(staged, under, replace(over, pos=(*over.pos[:2], over.pos[2] + 2e-5)))
     for eye in EYES:
         view = staged.view(eye, (0, 0, 0), **SIZE)
-        tied, apart = composite(staged, view, mesh), composite(raised, view, mesh)
+        tied = composite(staged, view, mesh)
+        apart = composite(raised, view, mesh)
         assert (apart.objects == 1).sum() > 100
-        # Raising an outline by a few thousandths of a pixel moves it past the odd centre or sample.
+        # Raising a silhouette by a few thousandths of a pixel moves it past the odd centre or sample.
         assert (tied.objects != apart.objects).sum() <= 2
         assert (np.abs(tied.rgb - apart.rgb.astype(int)).max(axis=2) > 8).sum() <= 4
 
 
 @pytest.mark.parametrize("mesh", BACKENDS)
 def test_an_earlier_geom_shows_if_it_is_a_tenth_of_a_millimetre_higher(mesh):
-    staged = stage_model(pair('type="box" size="2 2 .0001"', FLAT_TOPS["plane"]))
+    staged = stage_model(overlapping_pair('type="box" size="2 2 .0001"', FLAT_TOPS["plane"]))
     view = staged.view((1, 0, 10), (0, 0, 0), **SIZE | {"focal": 600.0})
     assert (composite(staged, view, mesh).objects == 0).all()
     assert (scan(staged, view)[0] == 0).all()
@@ -86,9 +85,9 @@ def test_an_earlier_geom_shows_if_it_is_a_tenth_of_a_millimetre_higher(mesh):
 
 @pytest.mark.parametrize("mesh", BACKENDS)
 @pytest.mark.parametrize("shape", ["box", "mesh"])
-@pytest.mark.parametrize(("alphas", "named"), [((0.4, 1), 0), ((1, 0.4), 1), ((0.3, 0.5), 1)])
-def test_glass_is_blended_over_a_coincident_geom(alphas, named, shape, mesh):
-    model = pair(SHAPES[shape], SHAPES[shape], alphas)
+@pytest.mark.parametrize(("alphas", "expected_object"), [((0.4, 1), 0), ((1, 0.4), 1), ((0.3, 0.5), 1)])
+def test_glass_is_blended_over_a_coincident_geom(alphas, expected_object, shape, mesh):
+    model = overlapping_pair(SHAPES[shape], SHAPES[shape], alphas)
     staged = stage_model(model)
     view = staged.view(EYES[1], (0, 0, 0), **SIZE)
     layer = composite(staged, view, mesh)
@@ -96,8 +95,8 @@ def test_glass_is_blended_over_a_coincident_geom(alphas, named, shape, mesh):
     errors = np.abs(layer.rgb - mujoco_picture(model, mujoco.MjData(model), view).astype(int)).max(axis=2)
     assert inside.sum() > 300
     assert np.quantile(errors[inside], 0.8) <= 2  # The rest are blended creases.
-    assert (layer.objects[inside] == named).all()
-    assert (scan(staged, view)[0][inside] == named).all()
+    assert (layer.objects[inside] == expected_object).all()
+    assert (scan(staged, view)[0][inside] == expected_object).all()
 
 
 @pytest.mark.parametrize(
@@ -105,8 +104,8 @@ def test_glass_is_blended_over_a_coincident_geom(alphas, named, shape, mesh):
     [*((shape, shape) for shape in SHAPES.values()), *((FLAT_TOPS[a], FLAT_TOPS[b]) for a, b in COPLANAR)],
     ids=[*SHAPES, *map(" then ".join, COPLANAR)],
 )
-def test_a_lidar_meets_the_geom_that_a_camera_shows(first, last):
-    staged = stage_model(pair(first, last))
+def test_a_lidar_hits_the_geom_that_a_camera_shows(first, last):
+    staged = stage_model(overlapping_pair(first, last))
     for eye in EYES:
         view = staged.view(eye, (0, 0, 0), **SIZE)
         shows_last = ndimage.binary_erosion(composite(staged, view).objects == 1)

@@ -1,4 +1,4 @@
-"""What the CPU rasterizer promises whatever it draws: the same bytes, shared assets, and clear refusals."""
+"""Invariants of the CPU rasterizer: deterministic bytes, shared assets, and errors for bad input."""
 
 from dataclasses import replace
 
@@ -61,7 +61,8 @@ def test_a_pixel_does_not_depend_on_the_rectangle(staged, view):
 
 
 def test_bytes_do_not_depend_on_threads_or_on_earlier_frames(staged, view, monkeypatch):
-    scene, found = CpuMeshes().load(staged.world, staged.assets), []
+    scene = CpuMeshes().load(staged.world, staged.assets)
+    found = []
     for count in (1, 2, 5):
         monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
         found.append(scene.draw([view])[0])
@@ -69,19 +70,19 @@ def test_bytes_do_not_depend_on_threads_or_on_earlier_frames(staged, view, monke
     assert bytes_of(found[0]) == bytes_of(found[1]) == bytes_of(found[2])
 
 
-def test_without_colour_the_depth_is_the_same(staged, view):
-    full, bare = map(image_arrays, draw(staged, view, replace(view, color=False)))
+def test_without_color_the_depth_is_the_same(staged, view):
+    with_color, without_color = map(image_arrays, draw(staged, view, replace(view, color=False)))
     for index in (1, 2, 4, 5, 6):
-        np.testing.assert_array_equal(bare[index], full[index])
+        np.testing.assert_array_equal(without_color[index], with_color[index])
 
 
-def test_an_empty_world_is_black_and_endless():
+def test_an_empty_world_is_black_at_infinite_depth():
     _, image = draw_model(model_of(""), (0, 0, 1), (1, 0, 0), width=5, height=3)
     assert image.glass is None and image.opaque.rgb.shape == (3, 5, 3) and not image.opaque.rgb.any()
     assert (image.opaque.depth == np.inf).all() and (image.opaque.objects == NOTHING).all()
 
 
-def test_a_recoloured_world_fetches_and_prepares_nothing(staged, view):
+def test_a_recolored_world_fetches_and_prepares_nothing(staged, view):
     fetched = []
     assets = Assets(lambda digest: fetched.append(digest) or Asset.of(staged.assets.arrays(digest)).content)
     first = CpuMeshes().load(staged.world, assets).draw([view])[0]
@@ -97,24 +98,25 @@ def test_a_scene_outlives_the_cache_of_assets(staged, view):
     scene = CpuMeshes().load(staged.world, assets)
     before = bytes_of(scene.draw([view])[0])
     del assets
-    litter = [np.full(1 << size, 255, np.uint8) for size in range(6, 20) for _ in range(8)]
-    assert litter and bytes_of(scene.draw([view])[0]) == before
+    # New arrays would reuse any memory that the scene points to and failed to keep alive.
+    overwrites = [np.full(1 << size, 255, np.uint8) for size in range(6, 20) for _ in range(8)]
+    assert overwrites and bytes_of(scene.draw([view])[0]) == before
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_extreme_numbers_give_depths_in_range(staged, view, seed):
     rng = np.random.default_rng(seed)
 
-    def wild(*shape):
+    def extreme(*shape):
         return rng.choice([-1, 1], shape) * 10.0 ** rng.choice([-300, -30, -8, 0, 0, 0, 8, 30, 300], shape)
 
     poses = view.T_world_camera.copy()
-    poses[:3, 3] = wild(3) if seed % 2 else poses[:3, 3]
-    lens = dict(zip(("fx", "fy", "cx", "cy"), abs(wild(4)), strict=True))
-    wild_view = replace(
+    poses[:3, 3] = extreme(3) if seed % 2 else poses[:3, 3]
+    lens = dict(zip(("fx", "fy", "cx", "cy"), abs(extreme(4)), strict=True))
+    extreme_view = replace(
         view, T_world_camera=poses, rect=(3, 1, 50, 30), clip_m=rng.choice([1e-9, 0.05]), **lens
     )
-    (image,) = draw(staged, wild_view)
+    (image,) = draw(staged, extreme_view)
     assert (image.opaque.depth > 0).all()
     assert ((image.opaque.objects == NOTHING) == np.isinf(image.opaque.depth)).all()
 
@@ -138,13 +140,14 @@ def test_a_view_that_cannot_be_drawn_is_refused(staged, view, change):
     ],
 )
 def test_a_damaged_asset_is_refused(change):
-    corners, face = np.eye(3, dtype=np.float32), np.int32([[0, 1, 2]])
-    sound = {"vertices": corners, "normals": corners, "faces": face, "face_normals": face}
-    sound["pixels"] = np.zeros((1, 4, 4, 4), np.uint8)
+    corners = np.eye(3, dtype=np.float32)
+    face = np.int32([[0, 1, 2]])
+    valid = {"vertices": corners, "normals": corners, "faces": face, "face_normals": face}
+    valid["pixels"] = np.zeros((1, 4, 4, 4), np.uint8)
     world = World(
         geoms=(Geom(object=0, entity=0, shape="mesh", size=(1, 1, 1), mesh="asset"),),
         materials=(Material(texture=Texture(kind="2d", asset="asset")),),
     )
-    CpuMeshes().load(world, Assets(lambda _: Asset.of(sound).content))
+    CpuMeshes().load(world, Assets(lambda _: Asset.of(valid).content))
     with pytest.raises(SceneError, match="Check its file"):
-        CpuMeshes().load(world, Assets(lambda _: Asset.of(sound | change).content))
+        CpuMeshes().load(world, Assets(lambda _: Asset.of(valid | change).content))

@@ -18,7 +18,7 @@ from tests.support.meshes import (
 from tests.support.robots import at_home
 from tests.support.worlds import stage_model
 
-# MuJoCo cuts round shapes into facets and lights their corners; with many facets it nears our exact shapes.
+# MuJoCo tessellates round shapes and lights their vertices. With many facets it nears our exact shapes.
 FINE = '<visual><quality numslices="64" numstacks="48" numquads="16"/></visual>'
 UNLIT = '<visual><headlight ambient="1 1 1" diffuse="0 0 0" specular="0 0 0"/></visual>'
 NO_HEADLIGHT = '<visual><headlight active="0"/></visual>'
@@ -44,7 +44,8 @@ def assert_looks_like_mujoco(model, eye=ALL_SHAPES_EYE, target=ALL_SHAPES_TARGET
     """Each geom, and the background, must be within `levels` of 255 on average in its worst channel."""
     view, image = draw_model(model, eye, target, **settings)
     expected = mujoco_picture(model, mujoco.MjData(model), view)
-    errors, objects = np.abs(blend_glass(image) - expected).max(axis=-1), image.opaque.objects
+    errors = np.abs(blend_glass(image) - expected).max(axis=-1)
+    objects = image.opaque.objects
     if image.glass:
         objects = np.where(image.glass.alpha > 0, image.glass.layer.objects, objects)
     assert expected.std() > 5
@@ -97,7 +98,8 @@ def test_a_point_light_follows_lambert_and_its_attenuation():
 
 def test_the_headlight_shines_where_the_view_says():
     model = model_of('<geom type="plane" size="0 0 1" rgba="1 1 1 1"/>', options=UNLIT)
-    model.vis.headlight.ambient, model.vis.headlight.diffuse = 0, 1
+    model.vis.headlight.ambient = 0
+    model.vis.headlight.diffuse = 1
     _, image = draw_model(model, (0, 0, 1), (0, 0, 0), headlight_world=np.array([0.8, 0, -0.6]))
     assert (image.opaque.rgb == 153).all()
 
@@ -130,7 +132,7 @@ def test_textures_on_every_shape(images, texture, material, monkeypatch):
 
 @pytest.mark.parametrize("size", ["0 0 .1", "0 .7 .1", ".6 0 .1"])
 @pytest.mark.parametrize("uniform", ["true", "false"])
-def test_textures_on_endless_planes(images, size, uniform):
+def test_textures_on_infinite_planes(images, size, uniform):
     assets = f"""<texture name="t" type="2d" file="{images}/flat.png"/>
                  <material name="m" texture="t" texrepeat="1.5 .7" texuniform="{uniform}"/>"""
     model = model_of(f'<geom type="plane" size="{size}" material="m" euler="0 0 30"/>', assets, UNLIT)
@@ -146,7 +148,7 @@ def test_the_skybox(images, target, focal):
     )
 
 
-def test_an_endless_floor_fades_through_haze_into_the_sky(images):
+def test_an_infinite_floor_fades_through_haze_into_the_sky(images):
     options = '<statistic extent=".1"/><visual><rgba haze="1 .5 0 1"/><map haze=".4"/></visual>' + FINE
     model = model_of(
         '<geom type="plane" size="0 0 1"/>', f'<texture type="skybox" {SIX_FACES.format(images)}/>', options

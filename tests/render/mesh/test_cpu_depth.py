@@ -33,16 +33,21 @@ def rays_of(view):
 
 
 def first_front_face(model, data, eye, ray):
-    """Where a mesh is open, `mj_ray` also meets the backs of triangles, which MuJoCo's pictures leave out."""
-    groups, geom, normal, depth = np.uint8([1, 1, 1, 0, 0, 0]), np.int32([0]), np.zeros(3), 0.0
-    while (step := mujoco.mj_ray(model, data, eye + depth * ray, ray, groups, 1, -1, geom, normal)) >= 0:
+    """Where a mesh is open, `mj_ray` also hits the backs of triangles, which MuJoCo's pictures leave out."""
+    groups = np.uint8([1, 1, 1, 0, 0, 0])
+    geom = np.int32([0])
+    normal = np.zeros(3)
+    depth = 0.0
+    while True:
+        step = mujoco.mj_ray(model, data, eye + depth * ray, ray, groups, 1, -1, geom, normal)
+        if step < 0:
+            return np.inf, NOTHING
         if normal @ ray <= 0:
             return depth + step, geom[0]
         depth += step + 1e-9
-    return np.inf, NOTHING
 
 
-def cast(model, view, data=None):
+def cast_mj_rays(model, view, data=None):
     """Return the depths and geoms that `mj_ray` finds."""
     data = data or mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
@@ -69,7 +74,7 @@ def test_each_shape_agrees_with_mj_ray_from_all_sides(shape):
         view, image = draw_model(
             model, eye, (0, 0, 0), width=61, height=47, fx=60.0, fy=50.0, cx=27.3, cy=25.1
         )
-        assert wrong_pixels(image.opaque, *cast(model, view), TOLERANCES_M.get(shape, 1e-3)) == 0
+        assert wrong_pixels(image.opaque, *cast_mj_rays(model, view), TOLERANCES_M.get(shape, 1e-3)) == 0
         seen += np.count_nonzero(image.opaque.objects == 0)
     assert seen > 1000
 
@@ -79,7 +84,7 @@ def test_each_shape_agrees_with_mj_ray_from_all_sides(shape):
 def test_rays_along_the_axes_of_a_shape(shape, eye):
     model = model_of(f"<geom {SHAPES[shape]}/>")
     view, image = draw_model(model, eye, (0, 0, 0), width=21, height=21, focal=37.7)
-    depth, geoms = cast(model, view)
+    depth, geoms = cast_mj_rays(model, view)
     assert image.opaque.objects[10, 10] == 0
     assert wrong_pixels(image.opaque, depth, geoms, 5e-4) == 0
 
@@ -87,7 +92,7 @@ def test_rays_along_the_axes_of_a_shape(shape, eye):
 def test_shapes_hide_each_other():
     model = all_shapes_model()
     view, image = draw_model(model, ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **LENS)
-    assert wrong_pixels(image.opaque, *cast(model, view)) == 0
+    assert wrong_pixels(image.opaque, *cast_mj_rays(model, view)) == 0
     assert set(image.opaque.objects.flat) == {NOTHING, *range(model.ngeom)}
 
 
@@ -95,7 +100,7 @@ def test_shapes_hide_each_other():
 def test_the_go2_agrees_with_mj_ray(eye):
     model, data = at_home("unitree_go2")
     view, image = draw_model(model, eye, (0, 0, 0.15), data, **LENS)
-    depth, geoms = cast(model, view, data)
+    depth, geoms = cast_mj_rays(model, view, data)
     robot = geoms > 0
     assert robot.sum() > 2000
     np.testing.assert_allclose(image.opaque.depth[robot], depth[robot], rtol=0, atol=1e-3)
@@ -110,13 +115,14 @@ def test_mocap_bodies_are_drawn_where_they_are_put():
         f'<body mocap="true"><geom {SHAPES["box"]}/><geom {SHAPES["mesh"]} pos="0 0 .3"/></body>'
     )
     data = mujoco.MjData(model)
-    data.mocap_pos, data.mocap_quat = (2, 1, 0.5), (0.8, 0.36, 0, 0.48)
+    data.mocap_pos = (2, 1, 0.5)
+    data.mocap_quat = (0.8, 0.36, 0, 0.48)
     view, image = draw_model(model, (1, 0.5, 1), (2, 1, 0.5), data, width=80, height=60, focal=80.0)
-    assert wrong_pixels(image.opaque, *cast(model, view, data)) == 0
+    assert wrong_pixels(image.opaque, *cast_mj_rays(model, view, data)) == 0
     assert set(image.opaque.objects.flat) == {NOTHING, 0, 1}
 
 
-def test_a_scene_far_from_the_origin_loses_nothing():
+def test_a_scene_far_from_the_origin_loses_no_precision():
     far = np.array([4e5, 5e6, 300.0])
     geoms = "".join(f'<geom {shape} pos="{n * 0.5 - 1.75} 0 0"/>' for n, shape in enumerate(SHAPES.values()))
     near_model, far_model = (
@@ -124,7 +130,7 @@ def test_a_scene_far_from_the_origin_loses_nothing():
     )
     view, _ = draw_model(near_model, (0.1, -2.5, 1), (0, 0, 0))
     _, image = draw_model(far_model, np.add(far, (0.1, -2.5, 1)), far)
-    assert wrong_pixels(image.opaque, *cast(near_model, view)) == 0
+    assert wrong_pixels(image.opaque, *cast_mj_rays(near_model, view)) == 0
 
 
 def test_depth_of_a_tilted_plane_from_a_tenth_of_a_metre_to_fifty():
@@ -143,17 +149,17 @@ def test_depth_of_a_tilted_plane_from_a_tenth_of_a_metre_to_fifty():
 def test_discs_land_where_opencv_projects_them(disc):
     angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
     rim = [f"{0.06 * np.cos(a)} {0.06 * np.sin(a)} {z}" for a in angles for z in (-1e-4, 1e-4)]
-    centres = np.dstack(np.meshgrid([-0.3, -0.1, 0.1, 0.3], [-0.4, -0.2, 0, 0.2, 0.4], [0.0])).reshape(-1, 3)
-    centres[:, :2] += np.random.default_rng(2).uniform(-0.02, 0.02, (len(centres), 2))
-    geoms = "".join(f'<geom {disc} pos="{x} {y} 0"/>' for x, y, _ in centres)
+    centers = np.dstack(np.meshgrid([-0.3, -0.1, 0.1, 0.3], [-0.4, -0.2, 0, 0.2, 0.4], [0.0])).reshape(-1, 3)
+    centers[:, :2] += np.random.default_rng(2).uniform(-0.02, 0.02, (len(centers), 2))
+    geoms = "".join(f'<geom {disc} pos="{x} {y} 0"/>' for x, y, _ in centers)
     model = model_of(geoms, f'<mesh name="disc" vertex="{" ".join(rim)}"/>')
     lens = {"fx": 520.0, "fy": 450.0, "cx": 301.7, "cy": 255.2}
     view, image = draw_model(model, (0, 0, 1.1), (0, 0, 0), width=640, height=480, **lens)
     T_camera_world = np.linalg.inv(view.T_world_camera)
     K = np.array([[view.fx, 0, view.cx], [0, view.fy, view.cy], [0, 0, 1]])
-    turn, _ = cv2.Rodrigues(T_camera_world[:3, :3])
-    expected, _ = cv2.projectPoints(centres, turn, T_camera_world[:3, 3], K, None)
-    pixels = [np.argwhere(image.opaque.objects == n)[:, ::-1] for n in range(len(centres))]
+    rotation_vector, _ = cv2.Rodrigues(T_camera_world[:3, :3])
+    expected, _ = cv2.projectPoints(centers, rotation_vector, T_camera_world[:3, 3], K, None)
+    pixels = [np.argwhere(image.opaque.objects == n)[:, ::-1] for n in range(len(centers))]
     assert min(map(len, pixels)) > np.pi * 20**2
     errors = np.array([each.mean(axis=0) for each in pixels]) - expected[:, 0]
     assert np.sqrt(np.mean(np.sum(errors**2, axis=1))) < 0.1
@@ -163,7 +169,7 @@ def test_discs_land_where_opencv_projects_them(disc):
 def test_the_near_plane_cuts_a_shape_open(shape):
     model = model_of(f'<geom {SHAPES[shape]} euler="20 -35 50"/>')
     view, whole = draw_model(model, (0.1, -0.3, 0.4), (0, 0, 0), width=60, height=50, focal=40.0)
-    depth, geoms = cast(model, view)
+    depth, geoms = cast_mj_rays(model, view)
     clip_m = float(np.median(depth[geoms == 0])) + 1e-4
     _, cut = draw_model(model, (0.1, -0.3, 0.4), (0, 0, 0), width=60, height=50, focal=40.0, clip_m=clip_m)
     kept = depth > clip_m
@@ -176,12 +182,12 @@ def test_triangles_that_pass_behind_the_camera():
     slab = " ".join(f"{x} {y} {z}" for x in (-30, 30) for y in (-30, 30) for z in (-1, 0))
     model = model_of('<geom type="mesh" mesh="slab"/>', f'<mesh name="slab" vertex="{slab}"/>')
     view, image = draw_model(model, (1, 2, 0.1), (2, 2.3, 0), **LENS)
-    assert wrong_pixels(image.opaque, *cast(model, view)) == 0
+    assert wrong_pixels(image.opaque, *cast_mj_rays(model, view)) == 0
     assert np.mean(image.opaque.objects == 0) > 0.4
 
 
 @pytest.mark.parametrize("cells_per_pixel", [1 / 32, 1 / 4, 1, 2])
-def test_no_cracks_where_edges_run_through_pixel_centres(cells_per_pixel):
+def test_no_cracks_where_edges_run_through_pixel_centers(cells_per_pixel):
     points = int(128 * cells_per_pixel) + 1
     field = f'<hfield name="flat" nrow="{points}" ncol="{points}" size="1 1 1 .1"/>'
     model = model_of('<geom type="hfield" hfield="flat"/>', field)
@@ -191,7 +197,8 @@ def test_no_cracks_where_edges_run_through_pixel_centres(cells_per_pixel):
 
 
 def test_thousands_of_geoms():
-    rng, shapes = np.random.default_rng(3), ['type="sphere"', 'type="box"', 'type="capsule"']
+    rng = np.random.default_rng(3)
+    shapes = ['type="sphere"', 'type="box"', 'type="capsule"']
     places = rng.uniform(-3, 3, (3000, 3))
     model = model_of(
         "".join(
@@ -200,7 +207,7 @@ def test_thousands_of_geoms():
         )
     )
     view, image = draw_model(model, (0, -4, 1), (0, 0, 0), width=64, height=48, focal=50.0)
-    assert wrong_pixels(image.opaque, *cast(model, view)) == 0
+    assert wrong_pixels(image.opaque, *cast_mj_rays(model, view)) == 0
     assert len(set(image.opaque.objects.flat)) > 500
 
 
@@ -221,4 +228,4 @@ def test_the_back_of_a_plane_tints_the_picture_but_has_no_depth():
     model = model_of('<geom type="plane" size="0 0 1"/><geom size=".3" pos="0 0 1"/>')
     view, image = draw_model(model, (0, 0.1, -1), (0, 0, 1), width=40, height=30, focal=40.0)
     assert (image.glass.alpha > 0).all()
-    assert wrong_pixels(image.glass.layer, *cast(model, view)) == 0
+    assert wrong_pixels(image.glass.layer, *cast_mj_rays(model, view)) == 0

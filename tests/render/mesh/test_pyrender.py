@@ -42,8 +42,9 @@ LAMPS = """<light pos="0 -1 2" dir="0 .4 -1" cutoff="30"/>
            <light type="point" pos="1 0 1" attenuation="1 .5 .4" diffuse=".1 .5 .2"/>
            <body euler="20 30 0"><light directional="true" diffuse=".3 0 .1"/></body>"""
 DARK = '<visual><headlight active="0"/></visual>'
-LOW, BELOW = (0.2, -1.7, 0.6), (0.2, -1.7, -1)
-SHOWROOMS = {
+LOW = (0.2, -1.7, 0.6)
+BELOW = (0.2, -1.7, -1)
+SCENES = {
     "lamps": (
         {"material": 'rgba=".6 .5 .4 1" emission=".1" shininess=".2"', "extras": LAMPS},
         ALL_SHAPES_EYE,
@@ -69,9 +70,10 @@ def gl(backend):
     return gl
 
 
-def assert_like_the_cpu(backend, staged, view, decibels):
+def assert_matches_cpu(backend, staged, view, decibels):
     scene = backend.load(staged.world, staged.assets)
-    (ours,), (theirs,) = scene.draw([view]), draw(staged, view)
+    (ours,) = scene.draw([view])
+    (theirs,) = draw(staged, view)
     assert blend_glass(theirs).std() > 10
     assert psnr(blend_glass(ours), blend_glass(theirs)) > decibels
     pairs = [(ours.opaque, theirs.opaque)] + (
@@ -83,15 +85,15 @@ def assert_like_the_cpu(backend, staged, view, decibels):
         assert np.sum(np.isinf(a.depth) != np.isinf(b.depth)) <= 5
 
 
-def test_it_conforms(backend):
+def test_the_conformance_suite_passes(backend):
     assert [each for each in check(mesh=backend) if not each.ok] == []
 
 
-@pytest.mark.parametrize("name", SHOWROOMS)
+@pytest.mark.parametrize("name", SCENES)
 def test_every_shape_looks_as_on_the_cpu(backend, name):
-    settings, eye = SHOWROOMS[name]
+    settings, eye = SCENES[name]
     staged = stage_model(all_shapes_model(**settings))
-    assert_like_the_cpu(backend, staged, staged.view(eye, ALL_SHAPES_TARGET, **SIZE), 45)
+    assert_matches_cpu(backend, staged, staged.view(eye, ALL_SHAPES_TARGET, **SIZE), 45)
 
 
 @pytest.mark.parametrize(("robot", "height_m"), [("unitree_go2", 0.25), ("agility_cassie", 0.55)])
@@ -99,12 +101,13 @@ def test_real_robots_look_as_on_the_cpu(backend, robot, height_m):
     model, data = at_home(robot)
     staged = stage_model(model, data)
     view = staged.view(np.multiply(height_m, (2.4, -2, 2)), (0, 0, height_m), **SIZE)
-    assert_like_the_cpu(backend, staged, view, 45)
+    assert_matches_cpu(backend, staged, view, 45)
 
 
-def test_a_scene_far_from_the_origin_is_as_exact(backend):
-    staged = stage_model(all_shapes_model(**SHOWROOMS["2d"][0]))
-    near, shift = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE), np.eye(4)
+def test_a_scene_far_from_the_origin_loses_no_precision(backend):
+    staged = stage_model(all_shapes_model(**SCENES["2d"][0]))
+    near = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE)
+    shift = np.eye(4)
     shift[:3, 3] = 4e6, -3e6, 1e5
     far = replace(
         near, T_world_camera=shift @ near.T_world_camera, T_world_entities=shift @ near.T_world_entities
@@ -128,30 +131,31 @@ def test_edges_bring_the_picture_nearer_to_a_supersampled_one(backend):
 
 
 def test_worlds_share_gpu_memory_and_it_is_freed_with_the_last(backend, gl):
-    def alive():
+    def count_gl_objects():
         gc.collect()
         with backend._context.current():
             return sum(bool(gl.glIsBuffer(name)) + bool(gl.glIsTexture(name)) for name in range(1, 1000))
 
-    staged = stage_model(all_shapes_model(**SHOWROOMS["haze"][0]))
-    world, assets, before = staged.world, staged.assets, alive()
+    staged = stage_model(all_shapes_model(**SCENES["haze"][0]))
+    world = staged.world
+    assets = staged.assets
+    before = count_gl_objects()
     scenes = [backend.load(world, assets)]
-    with_one = alive()
+    with_one = count_gl_objects()
     scenes.append(backend.load(world, assets))
-    assert before < with_one == alive()
+    assert before < with_one == count_gl_objects()
     del staged, assets, scenes[0]
-    assert alive() == with_one
+    assert count_gl_objects() == with_one
     scenes.clear()
-    assert alive() == before
+    assert count_gl_objects() == before
 
 
-def test_it_takes_turns_with_mujocos_context_and_with_threads(backend):
+def test_drawing_restores_mujocos_context_and_works_on_any_thread(backend):
     model = all_shapes_model()
-    staged, data = stage_model(model), mujoco.MjData(model)
-    view, scene = (
-        staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE),
-        backend.load(staged.world, staged.assets),
-    )
+    staged = stage_model(model)
+    data = mujoco.MjData(model)
+    view = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE)
+    scene = backend.load(staged.world, staged.assets)
     theirs = mujoco_picture(model, data, view)
     from OpenGL import platform
 
@@ -185,18 +189,18 @@ def test_a_worker_process_and_a_worker_thread_give_the_same_frames(monkeypatch):
 
 
 @pytest.mark.parametrize("call", ["glTexImage2D", "glReadPixels"])
-def test_running_out_of_gpu_memory_is_named_and_passes(backend, gl, monkeypatch, call):
+def test_running_out_of_gpu_memory_raises_and_the_next_draw_works(backend, gl, monkeypatch, call):
     from OpenGL.error import GLError
 
-    def full(*_):
+    def out_of_memory(*_):
         raise GLError(err=gl.GL_OUT_OF_MEMORY)
 
-    staged = stage_model(all_shapes_model(**SHOWROOMS["glass"][0]))
+    staged = stage_model(all_shapes_model(**SCENES["glass"][0]))
     view = staged.view(LOW, ALL_SHAPES_TARGET, **SIZE)
     with monkeypatch.context() as patch, pytest.raises(GpuMemoryError, match="out of memory"):
-        patch.setattr(gl, call, full)
+        patch.setattr(gl, call, out_of_memory)
         backend.load(staged.world, staged.assets).draw([view])
-    assert_like_the_cpu(backend, staged, view, 45)
+    assert_matches_cpu(backend, staged, view, 45)
 
 
 def test_an_empty_world_and_an_empty_rectangle_are_drawn(backend):
@@ -206,7 +210,7 @@ def test_an_empty_world_and_an_empty_rectangle_are_drawn(backend):
     assert none.opaque.rgb.shape == (3, 0, 3)
 
 
-def test_what_is_past_the_drivers_limits_is_refused(backend):
+def test_sizes_past_the_drivers_limits_are_refused(backend):
     staged = stage_model(model_of("", '<texture type="skybox" builtin="flat" width="2"/>'))
     scene = backend.load(staged.world, staged.assets)
     with pytest.raises(InputError, match="limit"):
