@@ -119,6 +119,8 @@ class Episode:
         overrides = source.overrides()
         time_ns = scene.clock.time_ns(tick)
         samples = []
+        rendered: list[PendingSample] = []
+        inertial: list[PendingSample] = []
         for name, sequence in sequences.items():
             mount = scene.mounts[name]
             T_body_sensor, T_world_sensor = _sensor_poses(source, mount, poses, overrides)
@@ -133,10 +135,13 @@ class Episode:
                 on_demand=cause == "capture",
             )
             samples.append(sample)
-        rendered = [each for each in samples if not isinstance(each.spec, ImuSpec)]
+            if isinstance(mount.spec, ImuSpec):
+                inertial.append(sample)
+            else:
+                rendered.append(sample)
         frames = self._request_renders(source, published, rendered, poses, overrides) if rendered else []
-        if len(rendered) < len(samples):
-            self._read_imus(source, [each for each in samples if isinstance(each.spec, ImuSpec)])
+        if inertial:
+            self._read_imus(source, inertial)
         return samples, frames
 
     def _request_renders(
