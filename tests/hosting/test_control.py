@@ -11,16 +11,16 @@ import tickcam
 from tests.support.hosts import hosted, new_channel
 from tests.support.sims import eventually, process
 from tickcam.cli.main import app
-from tickcam.hosting import layout, shared_files
+from tickcam.hosting import control_files, control_layout
 
 WRITER = """
 import itertools, mmap, sys
 import numpy as np
-from tickcam.hosting import layout
+from tickcam.hosting import control_layout
 with open(sys.argv[1], "r+b") as file:
-    lane = layout.Lane(memoryview(mmap.mmap(file.fileno(), 0)), 0, 20_000)
+    buffer = control_layout.DoubleBuffer(memoryview(mmap.mmap(file.fileno(), 0)), 0, 20_000)
 for n in itertools.count(1):
-    lane.write(layout.Packet(n, n, n, n, n, np.full(20_000, float(n))))
+    buffer.write(control_layout.ControlPacket(n, n, n, n, n, np.full(20_000, float(n))))
 """
 
 
@@ -38,21 +38,21 @@ def run_here(puck, channel, *options):
 
 
 def test_no_packet_is_torn_even_by_a_writer_that_is_killed(tmp_path):
-    (path := tmp_path / "lane").write_bytes(bytes(2 * layout.Lane.slot_bytes(20_000)))
+    (path := tmp_path / "buffer").write_bytes(bytes(2 * control_layout.DoubleBuffer.slot_bytes(20_000)))
     with path.open("r+b") as file:
         memory = memoryview(mmap.mmap(file.fileno(), 0))
-    lane, last = layout.Lane(memory, 0, 20_000), 0
+    buffer, last = control_layout.DoubleBuffer(memory, 0, 20_000), 0
     with process("-c", WRITER, path):
         for _ in range(300):
-            packet = eventually(lambda: lane.newest(last))  # noqa: B023
+            packet = eventually(lambda: buffer.newest(last))  # noqa: B023
             assert packet.sequence > last and set(packet[:-1]) == set(packet.values[::97]) == {
                 packet.sequence
             }
             last = packet.sequence
-    last = lane.newest().sequence
-    lane.write(layout.Packet(last + 1, 0, 0, 0, 0, np.zeros(20_000)))
+    last = buffer.newest().sequence
+    buffer.write(control_layout.ControlPacket(last + 1, 0, 0, 0, 0, np.zeros(20_000)))
     memory[(last + 1) % 2 * len(memory) // 2 + 100_000] ^= 1
-    assert lane.newest().sequence == last
+    assert buffer.newest().sequence == last
 
 
 def test_lockstep_applies_each_action_on_the_tick_that_it_answers(puck):
@@ -75,7 +75,7 @@ def test_lockstep_applies_each_action_on_the_tick_that_it_answers(puck):
             with pytest.raises(tickcam.TickcamError, match="has ended"):
                 channel.observe()
         assert ticks == list(range(0, 201, 10)) and host.wait(60) == 0
-    assert not list(shared_files.path_of(host.channel).parent.glob(f"{host.channel}*"))
+    assert not list(control_files.channel_path(host.channel).parent.glob(f"{host.channel}*"))
 
 
 def test_a_reset_voids_older_actions_and_a_new_policy_takes_over(puck):
@@ -102,7 +102,7 @@ def test_a_reset_voids_older_actions_and_a_new_policy_takes_over(puck):
                 channel.observe()
         with pytest.raises(tickcam.TickcamError, match="No simulation opened"):
             tickcam.ControlChannel(host.channel, timeout_s=0.1)
-    for left in shared_files.path_of(host.channel).parent.glob(f"{host.channel}*"):
+    for left in control_files.channel_path(host.channel).parent.glob(f"{host.channel}*"):
         left.unlink()
 
 
@@ -112,7 +112,7 @@ def test_live_runs_on_and_takes_actions_from_a_program_that_knows_only_the_layou
         tickcam.ControlChannel(host.channel) as channel,
     ):
         eventually(lambda: channel.observe().tick > 30)
-        with shared_files.path_of(host.channel).open("r+b") as file:
+        with control_files.channel_path(host.channel).open("r+b") as file:
             memory = mmap.mmap(file.fileno(), 0)
         magic, version, length, ended = struct.unpack_from("<8sIIQ", memory)
         assert (magic, version, ended) == (b"TICKCTRL", 1, 0)

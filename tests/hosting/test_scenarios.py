@@ -91,7 +91,7 @@ def test_another_client_can_end_a_long_step(sim, host):
     assert "A pause request came first" in errors[0]
 
 
-def test_plain_zenoh_and_json_will_do_and_only_the_truth_key_tells_the_truth(sim, host):
+def test_plain_zenoh_with_json_works_and_only_the_truth_key_returns_truth(sim, host):
     settings = {"mode": "client", "connect": {"endpoints": [host.endpoint]}}
     config = zenoh.Config.from_json5(json.dumps(settings | {"scouting": {"multicast": {"enabled": False}}}))
     with zenoh.open(config) as session:

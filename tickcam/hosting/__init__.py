@@ -1,1 +1,1 @@
-"""A simulation that other processes steer: scenario control, and the control channel."""
+"""Hosts a simulation for other processes: scenario control over Zenoh, robot control by shared memory."""

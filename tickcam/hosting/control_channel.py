@@ -1,4 +1,4 @@
-"""The policy's end of a control channel."""
+"""The policy's end of a control channel: it reads observations and writes actions in shared memory."""
 
 import contextlib
 import mmap
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tickcam.errors import InputError, SimulationError
-from tickcam.hosting import layout, shared_files
+from tickcam.hosting import control_files, control_layout
 from tickcam.runtime.arguments import as_vector, check_timeout
 
 
@@ -32,19 +32,21 @@ class ControlChannel:
 
     def __init__(self, name: str, *, timeout_s: float = 180) -> None:
         """Wait for the host. `timeout_s` bounds this and each later wait."""
-        self._name, self._timeout_s = name, check_timeout(timeout_s)
+        self._name = name
+        self._timeout_s = check_timeout(timeout_s)
         with contextlib.ExitStack() as resources:
             self._file = resources.enter_context(self._find_host())
-            if not (turn := shared_files.claim(shared_files.path_of(name).with_suffix(".policy"))):
+            lock = control_files.open_locked(control_files.channel_path(name).with_suffix(".policy"))
+            if not lock:
                 raise InputError(f"Another policy drives the control channel {name!r}; close it first.")
-            resources.enter_context(turn)
+            resources.enter_context(lock)
             mapped = resources.enter_context(mmap.mmap(self._file.fileno(), 0))
             self._memory = resources.enter_context(memoryview(mapped))
-            self._description, self._observations, self._actions = layout.read(self._memory)
+            self._description, self._observations, self._actions = control_layout.parse(self._memory)
             self._resources: contextlib.ExitStack | None = resources.pop_all()
         last = self._actions.newest()
-        self._sent = last.sequence if last else 0
-        self._seen: layout.Packet | None = None
+        self._action_sequence = last.sequence if last else 0
+        self._last_observation: control_layout.ControlPacket | None = None
 
     @property
     def joint_names(self) -> tuple[str, ...]:
@@ -63,19 +65,22 @@ class ControlChannel:
 
     def observe(self) -> Observation:
         """Wait for an observation that this channel has not returned yet, and return the newest."""
-        if (observation := self._next()) is None:
+        observation = self._next()
+        if observation is None:
             raise SimulationError(f"The simulation behind the control channel {self._name!r} has ended.")
         return observation
 
     def act(self, ctrl: ArrayLike) -> None:
         """Answer the last observation with a value for each of `ctrl_names`. It holds until the next."""
         self._check_open()
-        if self._seen is None:
+        if self._last_observation is None:
             raise InputError("An action answers an observation; call observe() first.")
         values = as_vector(ctrl, len(self.ctrl_names), "ctrl")
-        self._sent += 1
+        self._action_sequence += 1
         self._actions.write(
-            self._seen._replace(sequence=self._sent, answers=self._seen.sequence, values=values)
+            self._last_observation._replace(
+                sequence=self._action_sequence, answers=self._last_observation.sequence, values=values
+            )
         )
 
     def __iter__(self) -> Iterator[Observation]:
@@ -94,10 +99,12 @@ class ControlChannel:
         self.close()
 
     def _find_host(self) -> BinaryIO:
-        path, deadline = shared_files.path_of(self._name), time.monotonic() + self._timeout_s
+        path = control_files.channel_path(self._name)
+        deadline = time.monotonic() + self._timeout_s
         while time.monotonic() < deadline:
             with contextlib.suppress(FileNotFoundError):
-                if shared_files.is_held(file := path.open("r+b")):
+                file = path.open("r+b")
+                if control_files.is_locked(file):
                     return file
                 file.close()  # A host that was killed left it behind.
             time.sleep(0.02)
@@ -108,10 +115,12 @@ class ControlChannel:
 
     def _next(self) -> Observation | None:
         self._check_open()
-        started, after = time.monotonic(), self._seen.sequence if self._seen else 0
+        started = time.monotonic()
+        after = self._last_observation.sequence if self._last_observation else 0
         while not (packet := self._observations.newest(after)):
-            is_alive, waited_s = shared_files.is_held(self._file), time.monotonic() - started
-            if self._memory[layout.ENDED_AT]:
+            is_alive = control_files.is_locked(self._file)
+            waited_s = time.monotonic() - started
+            if self._memory[control_layout.ENDED_OFFSET]:
                 if packet := self._observations.newest(after):
                     break
                 return None
@@ -122,8 +131,10 @@ class ControlChannel:
                     f"No observation came in {self._timeout_s:g} s. The simulation may be paused, or waiting "
                     "in lockstep for act()."
                 )
-            time.sleep(shared_files.nap_s(waited_s))
-        self._seen, nq, nv = packet, self._description.nq, self._description.nv
+            time.sleep(control_files.poll_interval_s(waited_s))
+        self._last_observation = packet
+        nq = self._description.nq
+        nv = self._description.nv
         return Observation(
             episode=packet.episode,
             tick=packet.tick,

@@ -1,17 +1,17 @@
-"""Carries out scenario requests on a session, between its steps."""
+"""Handles scenario requests on a session, between its steps."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from tickcam.errors import InputError
-from tickcam.hosting.replies import PackedSample, ScenarioReply, TruthReply
+from tickcam.hosting.scenario_messages import PackedSample, ScenarioReply, TruthReply
 from tickcam.hosting.scenario_server import ENDED, PendingRequest, ScenarioServer
 from tickcam.runtime.arguments import sensor_names
 from tickcam.runtime.samples import Sample
 from tickcam.sim.session import SimSession
 
-# These take the simulation over from a step that is under way.
+# These end a step request that is under way.
 _INTERRUPTING = frozenset({"reset", "respawn", "pause", "resume", "step", "stop"})
 # A step that asks for every sample is answered early once they take this much; the client asks for the rest.
 STEP_REPLY_BYTES = 16 << 20
@@ -22,109 +22,123 @@ NamedSamples = list[tuple[str, Sample]]
 
 class ScenarioHandler:
     def __init__(
-        self, session: SimSession, server: ScenarioServer, restarted: Callable[[], None], paused: bool
+        self, session: SimSession, server: ScenarioServer, on_new_episode: Callable[[], None], paused: bool
     ) -> None:
-        self.paused, self.stopped = paused, False
-        self.steps_owed = 0  # To the step request that is under way.
-        self._session, self._server, self._restarted = session, server, restarted
-        self._stepping: PendingRequest | None = None
-        self._gathered: NamedSamples = []  # For its reply.
-        self._gathered_bytes = 0
+        self.paused = paused
+        self.stopped = False
+        self.steps_left = 0  # Of the step request that is under way.
+        self._session = session
+        self._server = server
+        self._on_new_episode = on_new_episode
+        self._step_request: PendingRequest | None = None
+        self._step_samples: NamedSamples = []  # For that request's reply.
+        self._step_bytes = 0
 
-    def obey(self, order: PendingRequest) -> NamedSamples:
-        """Return the samples that it gave rise to. A bad request is refused, and changes nothing."""
+    def handle(self, request: PendingRequest) -> NamedSamples:
+        """Carry out a request and return the samples that it produced. A refused one changes nothing."""
         try:
-            asked = getattr(order.request, "sensors", None) or ()
+            asked = getattr(request.arguments, "sensors", None) or ()
             sensor_names(asked, self._session.sensors.engine.source.scene.mounts, "The request")
-            return self._carry_out(order)
+            return self._execute(request)
         except InputError as error:
-            self._server.refuse(order, str(error))
+            self._server.refuse(request, str(error))
             return []
         except BaseException as error:
-            self._server.refuse(order, f"{ENDED} {error}")
+            self._server.refuse(request, f"{ENDED} {error}")
             raise
 
-    def stepped(self, samples: NamedSamples) -> NamedSamples:
-        """Count a step against the request for them. After its last, wait for the sensors and answer."""
-        if not (order := self._stepping):
+    def after_step(self, samples: NamedSamples) -> NamedSamples:
+        """Count a step towards the step request. After its last, wait for the sensors and reply."""
+        request = self._step_request
+        if not request:
             return samples
-        self.steps_owed = max(self.steps_owed - 1, 0)
-        if not self.steps_owed:
+        self.steps_left = max(self.steps_left - 1, 0)
+        if not self.steps_left:
             samples = samples + self._session.sensors.engine.collect_due().take_all()
-        if order.request.all_samples:
-            chosen = _chosen(order, samples)
-            self._gathered += chosen
-            self._gathered_bytes += _size_of(chosen)
+        if request.arguments.all_samples:
+            chosen = _requested_samples(request, samples)
+            self._step_samples += chosen
+            self._step_bytes += _size_of(chosen)
         elif samples:
-            self._gathered = list(dict(self._gathered + samples).items())
-        if not self.steps_owed or self._gathered_bytes >= STEP_REPLY_BYTES:
-            self._answer(order, self._gathered, self.steps_owed)
+            self._step_samples = list(dict(self._step_samples + samples).items())
+        if not self.steps_left or self._step_bytes >= STEP_REPLY_BYTES:
+            self._answer(request, self._step_samples, self.steps_left)
             self._end_step()
         return samples
 
-    def abandon(self, reason: str) -> None:
-        if self._stepping:
-            self._server.refuse(self._stepping, f"{reason} {self.steps_owed} of the steps were not taken.")
+    def abort_step(self, reason: str) -> None:
+        """Refuse the step request that is under way, if any."""
+        if self._step_request:
+            self._server.refuse(
+                self._step_request, f"{reason} {self.steps_left} of the steps were not taken."
+            )
         self._end_step()
 
     def _end_step(self) -> None:
-        self._stepping = None
-        self._gathered = []
-        self._gathered_bytes = self.steps_owed = 0
+        self._step_request = None
+        self._step_samples = []
+        self._step_bytes = 0
+        self.steps_left = 0
 
-    def _carry_out(self, order: PendingRequest) -> NamedSamples:
-        session, request, samples = self._session, order.request, {}
-        match order.verb:
+    def _execute(self, request: PendingRequest) -> NamedSamples:
+        session = self._session
+        arguments = request.arguments
+        samples = {}
+        match request.verb:
             case "reset":
-                samples = session.reset(request.seed)
-                self._restarted()
+                samples = session.reset(arguments.seed)
+                self._on_new_episode()
             case "respawn":
-                samples = session.respawn(request.pos, request.quat_wxyz, request.seed)
-                self._restarted()
+                samples = session.respawn(arguments.pos, arguments.quat_wxyz, arguments.seed)
+                self._on_new_episode()
             case "pause" | "resume" | "step":
-                self.paused = order.verb != "resume"
+                self.paused = request.verb != "resume"
             case "add_obstacle":
-                session.add_obstacle(request)
+                session.add_obstacle(arguments)
             case "stop":
                 self.stopped = True
             case "capture":
-                samples = session.sensors.capture(request.sensors or None)
+                samples = session.sensors.capture(arguments.sensors or None)
             case "world":
                 truth = session.truth()
-                self._server.answer(order, lambda: TruthReply.of(truth))
+                self._server.answer(request, lambda: TruthReply.from_truth(truth))
                 return []
-        if order.verb in _INTERRUPTING:
-            self.abandon(f"A {order.verb} request came first.")
-        if order.verb == "step":
-            self._stepping, self.steps_owed = order, request.steps
-            return [] if request.steps else self.stepped([])
-        self._answer(order, list((samples or session.sensors.latest).items()))
+        if request.verb in _INTERRUPTING:
+            self.abort_step(f"A {request.verb} request came first.")
+        if request.verb == "step":
+            self._step_request = request
+            self.steps_left = arguments.steps
+            return [] if arguments.steps else self.after_step([])
+        self._answer(request, list((samples or session.sensors.latest).items()))
         return list(samples.items())
 
-    def _answer(self, order: PendingRequest, samples: NamedSamples, steps_left: int = 0) -> None:
-        sensors, chosen, paused = self._session.sensors, _chosen(order, samples), self.paused
-        episode = sensors.engine.episode
-        tick = sensors.engine.tick
-        time_ns = sensors.engine.time_ns
-        wants_all = getattr(order.request, "all_samples", False)
+    def _answer(self, request: PendingRequest, samples: NamedSamples, steps_left: int = 0) -> None:
+        # Read now, since the reply is built later, on another thread.
+        engine = self._session.sensors.engine
+        chosen = _requested_samples(request, samples)
+        paused = self.paused
+        episode = engine.episode
+        tick = engine.tick
+        time_ns = engine.time_ns
+        wants_all = getattr(request.arguments, "all_samples", False)
 
-        def make() -> ScenarioReply:
-            sent = [(name, PackedSample.of(each)) for name, each in chosen]
+        def build_reply() -> ScenarioReply:
+            packed = [(name, PackedSample.from_sample(each)) for name, each in chosen]
             return ScenarioReply(
                 episode=episode,
                 tick=tick,
                 time_ns=time_ns,
                 paused=paused,
-                samples={} if wants_all else dict(sent),
-                all_samples=sent if wants_all else [],
+                samples={} if wants_all else dict(packed),
+                all_samples=packed if wants_all else [],
                 steps_left=steps_left,
             )
 
-        self._server.answer(order, make, _size_of(chosen))
+        self._server.answer(request, build_reply, _size_of(chosen))
 
 
-def _chosen(order: PendingRequest, samples: NamedSamples) -> NamedSamples:
-    asked = getattr(order.request, "sensors", ())
+def _requested_samples(request: PendingRequest, samples: NamedSamples) -> NamedSamples:
+    asked = getattr(request.arguments, "sensors", ())
     return [(name, each) for name, each in samples if asked is None or name in asked]
 
 

@@ -1,4 +1,4 @@
-"""Takes requests off the network and sends the replies, so that the physics loop does neither."""
+"""Receives scenario requests and sends the replies on other threads, off the physics loop."""
 
 import contextlib
 import threading
@@ -11,7 +11,7 @@ import msgspec
 
 from tickcam.bridges.send_queue import SendQueue
 from tickcam.errors import TickcamError
-from tickcam.hosting import requests
+from tickcam.hosting.scenario_messages import KEYS, decode_request, is_json
 from tickcam.transport.zenoh import Reply, ZenohTransport
 
 # Each client has one request under way at a time.
@@ -22,49 +22,53 @@ ENDED = "The simulation has ended."
 @dataclass(frozen=True, eq=False)
 class PendingRequest:
     verb: str
-    request: Any
+    arguments: Any  # The decoded request: see `VERBS`.
     reply: Reply
-    encode: Callable[[Any], bytes]
+    encode: Callable[[Any], bytes]  # JSON or MessagePack, as the request was.
 
 
 class ScenarioServer:
     def __init__(self, endpoint: str) -> None:
-        self.orders: deque[PendingRequest] = deque()
-        self._arrived, self._open = threading.Event(), True
-        self._link = ZenohTransport.listen(endpoint)
-        self.endpoint = self._link.endpoint
-        self._outbox = SendQueue("Scenario control")
-        self._link.serve_deferred(requests.KEYS, self._take)
+        self.pending: deque[PendingRequest] = deque()
+        self._arrived = threading.Event()
+        self._open = True
+        self._transport = ZenohTransport.listen(endpoint)
+        self.endpoint = self._transport.endpoint
+        self._send_queue = SendQueue("Scenario control")
+        self._transport.serve_deferred(KEYS, self._on_query)
 
     def wait(self, timeout_s: float) -> None:
-        """Sleep, but wake for an order."""
+        """Sleep, but wake when a request arrives."""
         self._arrived.clear()
-        if not self.orders:
+        if not self.pending:
             self._arrived.wait(timeout_s)
 
-    def answer(self, order: PendingRequest, make: Callable[[], msgspec.Struct], size: int = 0) -> None:
-        self._outbox.put(order.verb, lambda: order.reply(order.encode(make())), size)
+    def answer(
+        self, request: PendingRequest, build_reply: Callable[[], msgspec.Struct], size: int = 0
+    ) -> None:
+        """Queue a reply of about `size` bytes. Packing samples is slow, so the sending thread builds it."""
+        self._send_queue.put(request.verb, lambda: request.reply(request.encode(build_reply())), size)
 
-    def refuse(self, order: PendingRequest, reason: str) -> None:
-        self._outbox.put(order.verb, lambda: order.reply(reason))
+    def refuse(self, request: PendingRequest, reason: str) -> None:
+        self._send_queue.put(request.verb, lambda: request.reply(reason))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._open = False
-        while self.orders:
-            self.refuse(self.orders.popleft(), ENDED)
-        with contextlib.closing(self._link):
-            self._outbox.close()
+        while self.pending:
+            self.refuse(self.pending.popleft(), ENDED)
+        with contextlib.closing(self._transport):
+            self._send_queue.close()
 
-    def _take(self, key: str, payload: bytes, reply: Reply) -> None:
+    def _on_query(self, key: str, payload: bytes, reply: Reply) -> None:
         try:
-            verb, request = requests.read(key, payload)
+            verb, arguments = decode_request(key, payload)
         except TickcamError as error:
             return reply(str(error))
-        if not self._open or len(self.orders) >= WAITING_MAX:
+        if not self._open or len(self.pending) >= WAITING_MAX:
             return reply(f"{WAITING_MAX} requests are waiting already; ask later." if self._open else ENDED)
-        encode = msgspec.json.encode if requests.is_json(payload) else msgspec.msgpack.encode
-        self.orders.append(PendingRequest(verb, request, reply, encode))
+        encode = msgspec.json.encode if is_json(payload) else msgspec.msgpack.encode
+        self.pending.append(PendingRequest(verb, arguments, reply, encode))
         self._arrived.set()

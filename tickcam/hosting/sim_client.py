@@ -1,4 +1,4 @@
-"""Steers a hosted simulation from another process."""
+"""The client of scenario control: it resets, steps and queries a simulation in another process."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -8,8 +8,7 @@ import msgspec
 from numpy.typing import ArrayLike
 
 from tickcam.errors import InputError, ProtocolError, SimulationError
-from tickcam.hosting import requests
-from tickcam.hosting.replies import ScenarioReply, TruthReply
+from tickcam.hosting.scenario_messages import ScenarioReply, TruthReply, decode_request, encode_numpy, key_of
 from tickcam.runtime.arguments import check_timeout
 from tickcam.runtime.samples import Samples
 from tickcam.sim.model.obstacles import Obstacle
@@ -18,7 +17,7 @@ from tickcam.transport.interface import UnreachableError
 from tickcam.transport.zenoh import ZenohTransport
 
 Names = str | Iterable[str] | None
-A = TypeVar("A", ScenarioReply, TruthReply)
+R = TypeVar("R", ScenarioReply, TruthReply)
 
 
 class SimClient:
@@ -26,80 +25,85 @@ class SimClient:
 
     def __init__(self, endpoint: str, *, timeout_s: float = 180) -> None:
         """Wait until the simulation is ready. `timeout_s` bounds this and each later call."""
-        self._endpoint, self._timeout_s, self._closed = endpoint, check_timeout(timeout_s), False
+        self._endpoint = endpoint
+        self._timeout_s = check_timeout(timeout_s)
+        self._closed = False
         deadline = time.monotonic() + timeout_s
-        silence = (
+        failure = (
             f"No simulation answered at {endpoint} in {timeout_s:g} s. Start `tickcam run --serve` there."
         )
         try:
-            self._link = ZenohTransport.connect(endpoint, timeout_s=timeout_s)
+            self._transport = ZenohTransport.connect(endpoint, timeout_s=timeout_s)
         except UnreachableError:
-            raise SimulationError(silence) from None
+            raise SimulationError(failure) from None
         while (left_s := deadline - time.monotonic()) > 0:
             try:
-                self._link.query(requests.key_of("latest"), None, left_s)
+                self._transport.query(key_of("latest"), None, left_s)
                 return
             except UnreachableError:
                 time.sleep(0.05)
             except ProtocolError as error:
-                silence = str(error)
+                failure = str(error)
                 break
         self.close()
-        raise SimulationError(silence)
+        raise SimulationError(failure)
 
     def reset(self, seed: int | None = None) -> Samples:
         """Start an episode from the keyframe, with no obstacles, and return its samples 0."""
-        return self._samples("reset", None, seed=seed)
+        return self._request_samples("reset", None, seed=seed)
 
     def respawn(
         self, pos: ArrayLike, quat_wxyz: ArrayLike = (1, 0, 0, 0), seed: int | None = None
     ) -> Samples:
         """Start an episode with the robot at rest at a new place, and return its samples 0."""
-        return self._samples("respawn", None, pos=pos, quat_wxyz=quat_wxyz, seed=seed)
+        return self._request_samples("respawn", None, pos=pos, quat_wxyz=quat_wxyz, seed=seed)
 
     def pause(self) -> None:
-        self._ask("pause", {}, ScenarioReply)
+        self._request("pause", {}, ScenarioReply)
 
     def resume(self) -> None:
-        self._ask("resume", {}, ScenarioReply)
+        self._request("resume", {}, ScenarioReply)
 
     def step(self, steps: int = 1) -> Samples:
         """Pause, take so many physics steps, and wait for the sensors. Return the newest from those steps."""
-        return self._samples("step", None, steps=steps)
+        return self._request_samples("step", None, steps=steps)
 
     def step_samples(self, steps: int = 1) -> Iterator[tuple[str, Any]]:
         """As `step`, but yield every `(name, sample)`. It steps as you iterate, a reply's worth at a time."""
         while True:
-            answer = self._ask("step", {"steps": steps, "sensors": None, "all_samples": True}, ScenarioReply)
-            for name, each in answer.all_samples:
-                yield name, each.opened()
-            if not (steps := answer.steps_left):
+            reply = self._request(
+                "step", {"steps": steps, "sensors": None, "all_samples": True}, ScenarioReply
+            )
+            for name, each in reply.all_samples:
+                yield name, each.to_sample()
+            steps = reply.steps_left
+            if not steps:
                 return
 
     def latest(self, names: Names = None) -> Samples:
         """Return the newest sample of these sensors, or of all."""
-        return self._samples("latest", names)
+        return self._request_samples("latest", names)
 
     def capture(self, names: Names = None) -> Samples:
         """Render the present state with these sensors, or all."""
-        return self._samples("capture", names)
+        return self._request_samples("capture", names)
 
     def add_obstacle(self, obstacle: Obstacle) -> None:
         """Every sample captured from now on shows it, until `reset`."""
-        self._ask("add_obstacle", obstacle, ScenarioReply)
+        self._request("add_obstacle", obstacle, ScenarioReply)
 
     def truth(self) -> WorldTruth:
         """Return what an evaluator may know of the present state, and a policy may not."""
-        return self._ask("world", {}, TruthReply).opened()
+        return self._request("world", {}, TruthReply).to_truth()
 
     def stop(self) -> None:
         """End the simulation, as if its time were up."""
-        self._ask("stop", {}, ScenarioReply)
+        self._request("stop", {}, ScenarioReply)
 
     def close(self) -> None:
-        """Leave the simulation as it is."""
+        """Disconnect. The simulation goes on."""
         self._closed = True
-        self._link.close()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self
@@ -107,21 +111,25 @@ class SimClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _samples(self, verb: str, names: Names, **fields: Any) -> Samples:
+    def _request_samples(self, verb: str, names: Names, **fields: Any) -> Samples:
         sensors = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
         fields["sensors"] = [sensors] if isinstance(sensors, str) else sensors
-        return {name: each.opened() for name, each in self._ask(verb, fields, ScenarioReply).samples.items()}
+        return {
+            name: each.to_sample()
+            for name, each in self._request(verb, fields, ScenarioReply).samples.items()
+        }
 
-    def _ask(self, verb: str, request: object, kind: type[A]) -> A:
+    def _request(self, verb: str, request: object, kind: type[R]) -> R:
         if self._closed:
             raise InputError("This client is closed; connect again.")
         try:
-            payload = msgspec.msgpack.encode(request, enc_hook=requests.plain)
+            payload = msgspec.msgpack.encode(request, enc_hook=encode_numpy)
         except OverflowError:
             raise InputError(f"Bad {verb} request: its numbers must fit in 64 bits.") from None
-        requests.read(key := requests.key_of(verb), payload)
+        key = key_of(verb)
+        decode_request(key, payload)  # A bad argument is an InputError here, and never reaches the host.
         try:
-            return msgspec.msgpack.decode(self._link.query(key, payload, self._timeout_s), type=kind)
+            return msgspec.msgpack.decode(self._transport.query(key, payload, self._timeout_s), type=kind)
         except UnreachableError:
             raise SimulationError(
                 f"The simulation at {self._endpoint} did not answer {verb}: it has ended, or needs more than "

@@ -1,4 +1,4 @@
-"""Where a control channel lives, and who holds it. A lock ends with its process, however that ends."""
+"""A control channel's files, and the `flock`s that show who uses it. A lock ends with its process."""
 
 import fcntl
 import os
@@ -11,12 +11,15 @@ from typing import BinaryIO
 
 from tickcam.errors import InputError
 
-# Asking whether a file is held takes its lock for an instant, so one refusal proves nothing.
-_LOCK_TRIES, _LOCK_PAUSE_S = 20, 0.005
-_SPIN_S, _NAP_MAX_S = 200e-6, 2e-3
+# `is_locked` takes the lock for an instant, so one failure to lock proves nothing.
+_LOCK_TRIES = 20
+_LOCK_PAUSE_S = 0.005
+# A wait for the other side spins at first, and then sleeps between polls.
+_SPIN_S = 200e-6
+_POLL_S_MAX = 2e-3
 
 
-def path_of(name: str) -> Path:
+def channel_path(name: str) -> Path:
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
         raise InputError(f"A control channel's name is 1 to 64 letters, digits, - and _, not {name!r}.")
     folder = Path(
@@ -29,31 +32,31 @@ def path_of(name: str) -> Path:
     return folder / name
 
 
-def claim(path: Path) -> BinaryIO | None:
-    """Open a file, making it if need be, and hold it until it is closed. None: someone else holds it."""
+def open_locked(path: Path) -> BinaryIO | None:
+    """Open or create a file, locked until it is closed. Return None if another process holds the lock."""
     for _ in range(_LOCK_TRIES):
         file = path.open("ab")
         # Its last holder may have removed it between our opening and our locking it.
-        if _lock(file, fcntl.LOCK_EX) and os.fstat(file.fileno()).st_nlink:
+        if _try_lock(file, fcntl.LOCK_EX) and os.fstat(file.fileno()).st_nlink:
             return file
         file.close()
         time.sleep(_LOCK_PAUSE_S)
     return None
 
 
-def is_held(file: BinaryIO) -> bool:
-    if _lock(file, fcntl.LOCK_SH):
+def is_locked(file: BinaryIO) -> bool:
+    if _try_lock(file, fcntl.LOCK_SH):
         fcntl.flock(file, fcntl.LOCK_UN)
         return False
     return True
 
 
-def nap_s(waited_s: float) -> float:
-    """Return how long to sleep before looking again: an answer is seen within a tenth of the time it took."""
-    return 0.0 if waited_s < _SPIN_S else min(waited_s / 10, _NAP_MAX_S)
+def poll_interval_s(waited_s: float) -> float:
+    """Return how long to sleep before polling again. The sleep adds at most a tenth to the wait."""
+    return 0.0 if waited_s < _SPIN_S else min(waited_s / 10, _POLL_S_MAX)
 
 
-def _lock(file: BinaryIO, kind: int) -> bool:
+def _try_lock(file: BinaryIO, kind: int) -> bool:
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:
