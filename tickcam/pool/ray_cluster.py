@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 
 from tickcam.calib.validation import is_number
-from tickcam.errors import InputError, TickcamError, WorkerError
+from tickcam.errors import BackendError, InputError, TickcamError, WorkerError
 from tickcam.extras import requires_extra
 from tickcam.pool.supervisor import WorkerExit
 from tickcam.worker.process import WorkerOptions, run_worker
@@ -52,7 +52,7 @@ class RayCluster:
                 raise InputError(f"{name} must be a number of 0 or more, not {value!r}.")
         if gpus > 1:
             raise InputError(f"A worker uses one GPU or a share of one, so gpus_per_worker cannot be {gpus}.")
-        with requires_extra("ray", "Pool.ray"):
+        with requires_extra("ray", "Pool.ray", error=BackendError):
             import ray
         self.ray: Any = ray
         self.close: Callable[[], None] = lambda: None

@@ -341,7 +341,9 @@ class Scheduler:
             self._queues[key] = queue
 
     def _least_busy(self, now: float, *, needs_batching: bool) -> str | None:
-        able = {name: each for name, each in self._workers.items() if each.batching or not needs_batching}
+        able = self._workers
+        if needs_batching:
+            able = {name: worker for name, worker in able.items() if worker.batching}
         all_suspect = all(worker.suspect_since is not None for worker in able.values())
         free = [
             (len(worker.assigned), worker.last_assignment, name)

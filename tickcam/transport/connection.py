@@ -5,6 +5,7 @@ both end with the two processes.
 """
 
 import contextlib
+import fcntl
 import mmap
 import os
 import queue
@@ -138,7 +139,9 @@ class IpcConnection:
         """Return the parent's end, and descriptors for the child. The caller must close those."""
         ours, theirs = socket.socketpair()
         memory = SharedMemoryPool.create()
-        descriptors = IpcDescriptors(theirs.detach(), os.dup(memory.descriptor) if memory else None)
+        with theirs:
+            shared_memory = _duplicate(memory.descriptor) if memory else None
+            descriptors = IpcDescriptors(_duplicate(theirs.fileno()), shared_memory)
         return cls(ours, memory, is_child=False), descriptors
 
     @classmethod
@@ -261,3 +264,8 @@ class IpcConnection:
                 raise EOFError
             received += more
         return received
+
+
+def _duplicate(descriptor: int) -> int:
+    """Return a copy above 2. A daemon may have closed its standard streams, and the child gets new ones."""
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)

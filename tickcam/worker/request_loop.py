@@ -12,12 +12,13 @@ from typing import Any, Literal
 
 import numba.core.event
 
-from tickcam.errors import ProtocolError, TickcamError, WorkerError
+from tickcam.errors import InputError, ProtocolError, TickcamError, WorkerError
 from tickcam.render.registry import Backends
 from tickcam.render.renderer import RenderedSample
 from tickcam.scene.arrays import Arrays, Buffer, packed_buffers
 from tickcam.sync.messages import (
     PROTOCOL_VERSION,
+    SAMPLE_BYTES_MAX,
     Capture,
     CaptureId,
     Phase,
@@ -40,6 +41,8 @@ log = logging.getLogger("tickcam")
 # Each process that shares the pool sends a window's worth. Past this, probes find the loss and resend.
 CAPTURES_QUEUED_MAX = 4096
 ERROR_TEXT_MAX = 8000
+# Ample for the header and padding of packed arrays, the key and the attachment.
+_PAYLOAD_OVERHEAD_BYTES = 64 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,7 +212,11 @@ class Worker:
         self._phases.enter("rendering")
         start_ns = time.monotonic_ns()
         rendered = renderer.render([(job.frame, job.capture) for job in batch])
-        return rendered, time.monotonic_ns() - start_ns
+        render_ns = time.monotonic_ns() - start_ns
+        for sample, truth in rendered:
+            _check_size(sample)
+            _check_size(truth or {})
+        return rendered, render_ns
 
     def _send_arrays(self, kind: Literal["sample", "truth"], id: CaptureId, arrays: Arrays) -> int:
         """Send a payload and return its checksum, which is computed while the run receives it."""
@@ -221,6 +228,16 @@ class Worker:
         self._transport.put(keys.message("ready", id.run_id), encode(ready))
         with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
             self._held.discard(id)
+
+
+def _check_size(arrays: Arrays) -> None:
+    """A transport would drop the connection over a larger payload. Only many environments make one."""
+    size = sum(array.nbytes for array in arrays.values())
+    if size + _PAYLOAD_OVERHEAD_BYTES > SAMPLE_BYTES_MAX:
+        raise InputError(
+            f"The sample takes {size >> 20:,} MB, past the limit of {SAMPLE_BYTES_MAX >> 20:,} MB. "
+            "Put fewer environments in a frame."
+        )
 
 
 def _describe(error: Exception) -> str:
