@@ -13,7 +13,6 @@ IMAGE_PIXELS_MAX = 1 << 26
 
 COEFFICIENT_MAX = 1e9  # Far above any real calibration's, and low enough that products stay finite.
 
-COEFFICIENTS = {name: model.coefficient_names for name, model in LENS_MODELS.items()}
 FISHEYE_MODELS = tuple(name for name, model in LENS_MODELS.items() if model.is_fisheye)
 
 
