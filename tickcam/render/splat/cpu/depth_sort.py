@@ -33,15 +33,6 @@ def _radix_pass(source: np.ndarray, target: np.ndarray, shift: int, mask: int, o
 
 
 @inline
-def _histogram_to_offsets(counts: np.ndarray) -> None:
-    total = 0
-    for digit in range(len(counts)):
-        count = counts[digit]
-        counts[digit] = total
-        total += count
-
-
-@inline
 def _radix_sort(keys: np.ndarray, spare: np.ndarray, counters: np.ndarray, least: int, bits: int) -> int:
     """Subtract `least` from the depths, which leaves `bits` bits, and sort by the leading two digits.
 
@@ -59,8 +50,14 @@ def _radix_sort(keys: np.ndarray, spare: np.ndarray, counters: np.ndarray, least
         keys[n] = key
         lows[np.uint64(key >> shift & mask)] += np.uint32(1)
         highs[np.uint64(key >> shift + width)] += np.uint32(1)
-    _histogram_to_offsets(lows)
-    _histogram_to_offsets(highs)
+    low = high = 0
+    for digit in range(mask + 1):  # Exclusive prefix sums turn both histograms into offsets.
+        low_count = lows[digit]
+        lows[digit] = low
+        low += low_count
+        high_count = highs[digit]
+        highs[digit] = high
+        high += high_count
     _radix_pass(keys, spare, shift, mask, lows)
     _radix_pass(spare, keys, shift + width, mask, highs)
     return shift
