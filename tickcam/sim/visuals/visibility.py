@@ -24,12 +24,10 @@ def skybox_names(model: mujoco.MjModel) -> dict[str, int]:
 class Visibility:
     """Each method returns ids, in order. A part whose alpha is 0 is never among them."""
 
-    def __init__(
-        self, model: mujoco.MjModel, scene: Scene, default_groups: Collection[int], materials: ModelMaterials
-    ) -> None:
+    def __init__(self, model: mujoco.MjModel, scene: Scene, materials: ModelMaterials) -> None:
         self._model = model
         self._materials = materials
-        self._groups = default_groups if scene.groups is None else scene.groups
+        self._groups = DEFAULT_GROUPS if scene.groups is None else scene.groups
         self._sites = sites_of(scene)
         self._shown_by_name = dict.fromkeys(scene.show, True) | dict.fromkeys(scene.hide, False)
         self._names = {kind: names_of(model, kind) if self._shown_by_name else [] for kind in _NAMED_KINDS}

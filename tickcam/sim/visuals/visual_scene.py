@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from msgspec.structs import replace
 
-from tickcam.scene.description import DEFAULT_GROUPS, Scene
+from tickcam.scene.description import Scene
 from tickcam.scene.package.reader import Package, read_package
 from tickcam.scene.world import Haze, PlacedSplat, Texture, World
 from tickcam.sim.model.entities import Entities
@@ -38,12 +38,7 @@ class VisualScene:
     mesh_files: tuple[MeshFile, ...]
 
 
-def read_visual_scene(
-    model: mujoco.MjModel,
-    scene: Scene,
-    asset_cache: ModelAssetCache,
-    default_groups: tuple[int, ...] = DEFAULT_GROUPS,
-) -> VisualScene:
+def read_visual_scene(model: mujoco.MjModel, scene: Scene, asset_cache: ModelAssetCache) -> VisualScene:
     """Object ids run in this order: the model's geoms, splats, a package's geoms, deformables, sites."""
     entities = Entities(model)
     materials = ModelMaterials(model, asset_cache)
@@ -59,7 +54,7 @@ def read_visual_scene(
     first_deformable = first_package_geom + len(package_visuals.geoms)
     first_site = first_deformable + model.nflex + model.nskin + model.ntendon
 
-    visibility = Visibility(model, scene, default_groups, materials)
+    visibility = Visibility(model, scene, materials)
     visible = visibility.geoms(splat_bodies | package_visuals.bodies)
     geoms = [read_geom(model, geom, materials, asset_cache) for geom in visible]
     # The geoms that a body's splat replaces still cast its shadow.
