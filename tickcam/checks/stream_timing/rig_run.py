@@ -63,27 +63,25 @@ class _SampleLog:
 
 
 class _RobotStateLog(Observer):
-    """A sink that keeps the stamps that a bridge would give TF, odometry and joint states."""
+    """Keeps the stamps that a bridge would give TF, odometry and joint states."""
 
     def __init__(self) -> None:
-        self._regular = TF, ODOM, JOINTS
-        self._narrator = MessageBuilder(RobotStateOptions(), root="odom")
-        self.rates_hz = self._narrator.rates_hz
+        self._builder = MessageBuilder(RobotStateOptions(), root="odom")
+        self.rates_hz = self._builder.rates_hz
         self._times_ns: defaultdict[str, list[int]] = defaultdict(list)
 
-    def __call__(self, name: str, sample: Sample) -> None:
-        """`attach` wants a callable, though it never calls a listener."""
-
     def on_event(self, event: Event) -> None:
-        for item in () if isinstance(event, SampleDelivered) else self._narrator.from_event(event):
+        if isinstance(event, SampleDelivered):
+            return
+        for item in self._builder.from_event(event):
             # Skip the TF before tick 0, which is there only to cover the first lidar sweep.
-            time_ns = item.stamp_ns - self._narrator.offset_ns
+            time_ns = item.stamp_ns - self._builder.offset_ns
             if time_ns >= 0:
                 self._times_ns[item.stream.kind].append(time_ns)
 
     def stamp_streams(self, timestep_s: float) -> list[streams.StampStream]:
         found = []
-        for kind in (each.kind for each in self._narrator.streams if each in self._regular):
+        for kind in (each.kind for each in self._builder.streams if each in (TF, ODOM, JOINTS)):
             arrivals = streams.StampStream.unnumbered(kind, np.array(self._times_ns[kind], np.int64)).arrivals
             found.append(
                 streams.StampStream.of(f"/{kind}", arrivals, min(self.rates_hz[kind], 1 / timestep_s))
