@@ -124,7 +124,9 @@ class EglContext:
         _call_checked("eglBindAPI", _OPENGL_API)
         config = c_void_p()
         wanted = _attributes(_SURFACE_TYPE, _PBUFFER_BIT, _RENDERABLE_TYPE, _OPENGL_BIT)
-        _call_checked("eglChooseConfig", self._display, wanted, ctypes.pointer(config), 1, ctypes.pointer(c_int()))
+        _call_checked(
+            "eglChooseConfig", self._display, wanted, ctypes.pointer(config), 1, ctypes.pointer(c_int())
+        )
         major, minor = _OPENGL_VERSION
         version = _attributes(_MAJOR_VERSION, major, _MINOR_VERSION, minor, _PROFILE_MASK, _CORE_PROFILE_BIT)
         self._context = _call_checked("eglCreateContext", self._display, config, None, version)

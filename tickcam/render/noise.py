@@ -7,6 +7,7 @@ import numpy as np
 from tickcam.calib.intrinsics import FISHEYE_MODELS
 from tickcam.calib.noise import CameraNoise, LidarNoise
 from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
+from tickcam.geometry.color import linear_to_srgb, srgb_to_linear
 from tickcam.geometry.transforms import Vec3
 from tickcam.scene.arrays import Arrays
 
@@ -32,9 +33,8 @@ def apply_noise(
 @functools.cache
 def _srgb_tables() -> tuple[np.ndarray, np.ndarray]:
     """Return lookup tables from 8-bit sRGB to linear light, and from quantized linear light back."""
-    levels, light = np.arange(256) / 255, np.arange(_LINEAR_STEPS + 1) / _LINEAR_STEPS
-    to_light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
-    to_level = np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
+    to_light = srgb_to_linear(np.arange(256) / 255)
+    to_level = linear_to_srgb(np.arange(_LINEAR_STEPS + 1) / _LINEAR_STEPS)
     return to_light.astype(np.float32), np.round(to_level * 255).astype(np.uint8)
 
 
