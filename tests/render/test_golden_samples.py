@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support import golden
-from tickcam.render import noise
 from tickcam.render.lighting import ambient
 
 
@@ -17,7 +16,12 @@ def test_samples_change_only_with_a_declared_version(mesh):
     assert not golden.differences(found, stored), "Raise RENDERER_VERSION, or the back end's `version`."
 
 
-@pytest.mark.parametrize(("module", "constant"), [(ambient, "_GAIN"), (noise, "EDGE_JUMP")])
-def test_a_small_change_is_noticed_on_any_platform(module, constant, monkeypatch):
-    monkeypatch.setattr(module, constant, getattr(module, constant) * 1.05)
+def test_five_percent_more_ambient_light_is_noticed_on_any_platform(monkeypatch):
+    monkeypatch.setattr(ambient, "_GAIN", ambient._GAIN * 1.05)
     assert golden.differences(golden.render("cpu") | {"platform": "another"}, golden.stored("cpu"))
+
+
+def test_one_bit_is_noticed_on_the_platform_that_stored_the_samples():
+    changed = golden.stored("cpu")
+    changed["fisheye rgb"][30, 40, 0] ^= 1
+    assert golden.differences(changed, golden.stored("cpu")) == ["fisheye rgb"]

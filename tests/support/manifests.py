@@ -3,7 +3,7 @@
 import numpy as np
 
 import tickcam
-from tickcam.calib.lidars.patterns import Spinning
+from tickcam.calib.lidars.patterns import SpinningPattern
 from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.render.renderer import SceneRenderer
 from tickcam.scene.arrays import pack
@@ -113,7 +113,7 @@ SENSORS = (
         quat_wxyz=(1, 0, 0, 0),
         near_m=0.1,
         far_m=20,
-        pattern=Spinning(elevations_deg=(-21.0, -13.0, -6.0, 2.0, 9.0), columns=240),
+        pattern=SpinningPattern(elevations_deg=(-21.0, -13.0, -6.0, 2.0, 9.0), columns=240),
         sweep_s=0.1,
         housing=(),
         noise=tickcam.LidarNoise(),
