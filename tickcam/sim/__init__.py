@@ -1,1 +1,1 @@
-"""The physics side: from MuJoCo to manifests and frames, and back to samples."""
+"""All that knows MuJoCo: `attach`, `Sensors` and `SimSession`, over model import, visuals and poses."""
