@@ -4,14 +4,17 @@ import atexit
 import os
 import warnings
 import weakref
-from typing import Self
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Self
 
 from tickcam.bridges.reorder import ReorderBuffer
 from tickcam.bridges.send_queue import DeliveryError, SendQueue
-from tickcam.bridges.zenoh_publisher import ZenohPublisher
 from tickcam.errors import InputError, TickcamWarning
 from tickcam.runtime.observer import Event, Observer
 from tickcam.runtime.samples import Frame, ImuReading, Sample, Scan
+
+if TYPE_CHECKING:  # The bridges that write files need not load Zenoh.
+    from tickcam.bridges.zenoh_publisher import ZenohPublisher
 
 
 class Bridge(Observer):
@@ -40,8 +43,9 @@ class Bridge(Observer):
         self._enqueue_sample(name, sample)
         self._throttle()
 
+    @abstractmethod
     def close(self) -> None:
-        raise NotImplementedError
+        """Finish the queued jobs, and release the file or the network."""
 
     def __enter__(self) -> Self:
         return self
@@ -49,11 +53,13 @@ class Bridge(Observer):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @abstractmethod
     def _enqueue_event(self, event: Event) -> None:
-        raise NotImplementedError
+        """Queue the event's jobs. After a Ctrl-C, this is called again with the same event."""
 
+    @abstractmethod
     def _enqueue_sample(self, name: str, sample: Sample) -> None:
-        raise NotImplementedError
+        """Queue a bare sample's jobs."""
 
     def _in_stamp_order(self, event: Event) -> list[Event]:
         """Return the events to act on now. A sample is held back until its sensor's older ones have come."""
@@ -69,7 +75,7 @@ class Bridge(Observer):
 class ZenohBridge(Bridge):
     """A bridge that publishes over Zenoh. Once it is built, only queued jobs may use the publisher."""
 
-    def __init__(self, label: str, zenoh: ZenohPublisher) -> None:
+    def __init__(self, label: str, zenoh: "ZenohPublisher") -> None:
         super().__init__(label)
         self._zenoh = zenoh
         self._process_id = os.getpid()
@@ -97,7 +103,7 @@ def _close_at_exit(reference: weakref.ref[ZenohBridge]) -> None:
         bridge.close()
 
 
-def _drain_and_close(queue: SendQueue, zenoh: ZenohPublisher, process_id: int) -> None:
+def _drain_and_close(queue: SendQueue, zenoh: "ZenohPublisher", process_id: int) -> None:
     if os.getpid() != process_id:  # A forked child has the objects, but none of their threads.
         return
     try:

@@ -209,10 +209,10 @@ class MessageBuilder:
 
     def _after_clock(self, built: list[StampedMessage]) -> list[StampedMessage]:
         """Return the messages, after a clock message if their stamps are ahead of the last one."""
-        for item in built:
-            if item.stamp_ns < STAMP_MIN_NS:
+        for message in built:
+            if message.stamp_ns < STAMP_MIN_NS:
                 raise InputError(
-                    f"A sweep of {item.stream.sensor!r} starts before the bridge's time does. Give so slow "
-                    "a lidar to attach() or reset(), and put the bridge in `sinks` itself."
+                    f"A sweep of {message.stream.sensor!r} starts before the bridge's time does. Give so "
+                    "slow a lidar to attach() or reset(), and put the bridge in `sinks` itself."
                 )
         return self._clock_message(self._stamps.now_ns) + built if built else []

@@ -69,11 +69,11 @@ def replay(
         video_rig = replay_video.video_rig(file, other_rig)
         options.prepare_folder(out)
         sinks = list(open_bridges(config, resources).values())
-        channel = resources.enter_context(open_render_client(workers, mesh, splat))
+        client = resources.enter_context(open_render_client(workers, mesh, splat))
         if other_rig or other_scene or model or sinks:
-            samples = replay_states(file, channel, rig=other_rig, scene=other_scene, model=model, sinks=sinks)
+            samples = replay_states(file, client, rig=other_rig, scene=other_scene, model=model, sinks=sinks)
         else:
-            samples = ((each.spec.name, each.sample) for each in rerender(file, channel))
+            samples = ((each.spec.name, each.sample) for each in rerender(file, client))
         bar = resources.enter_context(
             Progress(console=messages, transient=True, disable=not messages.is_terminal)
         )

@@ -128,8 +128,8 @@ def run(
         if control is not None:
             from tickcam.hosting.control_server import ControlServer
 
-            patience_s = control_timeout if mode is RunMode.lockstep else None
-            drive = resources.enter_context(ControlServer(control, control_hz, patience_s))
+            action_timeout_s = control_timeout if mode is RunMode.lockstep else None
+            drive = resources.enter_context(ControlServer(control, control_hz, action_timeout_s))
         bridges = open_bridges(config, resources)
         sinks = list(bridges.values())
         session = resources.enter_context(

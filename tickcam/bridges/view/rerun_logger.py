@@ -42,7 +42,7 @@ class RerunLogger:
         self._paths = layout.EntityPaths()
         self._scene: ViewerScene | None = None
         self._parts: dict[str, shapes.ScenePart] = {}
-        self._bodies: dict[int, str] = {}  # Those with something to draw.
+        self._bodies: dict[int, str] = {}  # The paths of the bodies that have something to draw, by entity.
         self._poses: dict[str, bytes] = {}  # As last logged.
         self._readings = 0
 
@@ -91,6 +91,7 @@ class RerunLogger:
         self._log(f"{self._paths.sensor(name)}/points", cloud)
 
     def _seek(self, scene: ViewerScene, time_ns: int) -> None:
+        """Set Rerun's time. If the scene is a new one, first log how it differs from the last."""
         if scene is not self._scene:
             self._set_time(scene.offset_ns + scene.time_ns)
             previous = self._scene

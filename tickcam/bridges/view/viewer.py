@@ -23,13 +23,7 @@ from tickcam.calib.camera import OUTPUTS
 from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
-from tickcam.runtime.observer import (
-    CaptureRequested,
-    Event,
-    SampleDelivered,
-    SceneLoaded,
-    StateSampled,
-)
+from tickcam.runtime.observer import CaptureRequested, Event, SampleDelivered, SceneLoaded, StateSampled
 from tickcam.runtime.samples import Frame, ImuReading, Sample
 from tickcam.runtime.source import RobotInfo
 
@@ -122,7 +116,6 @@ class Viewer(Bridge):
         self._scene = dataclasses.replace(self._scene, **changes)
 
     def _load_scene(self, event: SceneLoaded) -> None:
-
         self._run_id = event.run_id
         self._poses.load(event)
         if event.starts_episode:
@@ -131,7 +124,6 @@ class Viewer(Bridge):
         specs = {name: mount.spec for name, mount in event.mounts.items()}
         cameras = {name: spec for name, spec in specs.items() if isinstance(spec, CameraSpec)}
         others = {name: () if isinstance(spec, LidarSpec) else IMU_OUTPUTS for name, spec in specs.items()}
-
         self._update_scene(
             time_ns=event.time_ns,
             outputs=others | {name: spec.outputs for name, spec in cameras.items()},
@@ -161,7 +153,6 @@ class Viewer(Bridge):
 
 def _initial_viewpoint(robot: RobotInfo, poses: np.ndarray) -> np.ndarray | None:
     """Return a viewpoint behind the robot, and its look target. From outside, a room shows only walls."""
-
     if not robot.base:
         return None
     positions = poses[list(robot.bodies), :3]
