@@ -20,8 +20,8 @@ from benchmarks.bare import bare_kernels
 from benchmarks.measure import Row, costs, race
 from tickcam.render.kernels import q15
 from tickcam.render.kernels.jit import inline
-from tickcam.render.splat.cpu import footprints, pipeline
-from tickcam.render.splat.cpu.packing import CHUNK
+from tickcam.render.splat.cpu import backend, footprints
+from tickcam.render.splat.cpu.scene_tables import CHUNK
 
 STAGES = {"project": "Project", "fill_lists": "Bin", "rasterize": "Sort and blend"}
 MULTIPLIES_PER_BLOCK = 11
@@ -77,7 +77,7 @@ def _copying(size: int) -> Callable[[int], None]:
 def _measure(workload: workloads.Workload) -> dict[str, tuple[float, float]]:
     """Return each stage's seconds and its floor's."""
     draw = bare_kernels(workload)
-    run_tasks = pipeline.run_tasks
+    run_tasks = backend.run_tasks
     times = defaultdict(list)
     given = {}
 
@@ -87,7 +87,7 @@ def _measure(workload: workloads.Workload) -> dict[str, tuple[float, float]]:
         times[kernel.__name__].append(time.perf_counter() - start)
         given[kernel.__name__] = args
 
-    with mock.patch.object(pipeline, "run_tasks", timed):
+    with mock.patch.object(backend, "run_tasks", timed):
         draw(0)
         instances, chunks, _, buffer, slab = given["project"]
         slots = np.flatnonzero(np.arange(footprints.BATCH) < buffer.filled[: len(slab.partitions), None])

@@ -20,8 +20,8 @@ from tests.support.splat_scenes import (
 from tests.support.worlds import empty_layer, stage_clouds
 from tickcam.errors import SceneError
 from tickcam.render.kernels import threads
-from tickcam.render.splat.cpu import CpuSplats, pipeline
-from tickcam.render.splat.cpu.packing import CHUNK
+from tickcam.render.splat.cpu import CpuSplats, backend
+from tickcam.render.splat.cpu.scene_tables import CHUNK
 from tickcam.scene.assets import Assets
 
 SMALL = {"width": 200, "height": 150, "focal": 140.0}
@@ -50,11 +50,11 @@ def projected(monkeypatch):
     counts = []
 
     def run_tasks(kernel, *args, **options):
-        if kernel is pipeline.project:
+        if kernel is backend.project:
             counts.append(len(args[1]) * CHUNK)
         threads.run_tasks(kernel, *args, **options)
 
-    monkeypatch.setattr(pipeline, "run_tasks", run_tasks)
+    monkeypatch.setattr(backend, "run_tasks", run_tasks)
     return counts
 
 
@@ -73,14 +73,14 @@ def test_a_pixel_does_not_depend_on_the_rectangle(busy):
 
 @pytest.mark.parametrize("count", [1, 5])
 def test_bytes_do_not_depend_on_the_thread_count(busy, monkeypatch, count):
-    for module in (threads, pipeline):
+    for module in (threads, backend):
         monkeypatch.setattr(module, "thread_count", lambda: count)
     assert_same(draw(*busy[:3]), busy[3])
 
 
 def test_bytes_do_not_depend_on_slabs_or_on_the_limit_on_tile_lists(busy, monkeypatch, projected):
-    monkeypatch.setattr(pipeline, "FIRST_SLAB_BATCHES", 1)
-    monkeypatch.setattr(pipeline, "PAIRS_MAX", 500)
+    monkeypatch.setattr(backend, "FIRST_SLAB_BATCHES", 1)
+    monkeypatch.setattr(backend, "PAIRS_MAX", 500)
     assert_same(draw(*busy[:3]), busy[3])
     assert len(projected) > 3
     staged, view, behind, whole = busy
@@ -122,7 +122,7 @@ def test_chunks_out_of_view_are_not_projected(projected):
 
 @pytest.mark.parametrize("wall", ["splat", "mesh"])
 def test_chunks_behind_a_wall_are_not_projected(monkeypatch, projected, wall):
-    monkeypatch.setattr(pipeline, "FIRST_SLAB_BATCHES", 8)
+    monkeypatch.setattr(backend, "FIRST_SLAB_BATCHES", 8)
     staged = stage_clouds(random_cloud(0, 100_000, size=0.005), *[sheet(0, 2, 1, 0.05)] * (wall == "splat"))
     view = staged.view((3, 0, 0), (0, 0, 0), **SMALL)
     behind = empty_layer(view)

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.render.backend import View
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline
 from tickcam.render.kernels.simd import Vector, clamp
@@ -74,31 +73,6 @@ class FootprintBuffer(NamedTuple):
     depths: np.ndarray  # (slots,) int32: the bits of DEPTH, which sort as it does.
     boxes: np.ndarray  # (slots,) int32: the tiles that each may touch; see `pack_box`.
     filled: np.ndarray  # (batches,) int32.
-
-
-def split_into_windows(view: View, left: int, top: int, columns: int, rows: int) -> list[SplatWindow]:
-    fx, fy, cx, cy, clip_m = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], "f4")
-    jacobian_x = _jacobian_limits(view.fx, view.cx, view.width)
-    jacobian_y = _jacobian_limits(view.fy, view.cy, view.height)
-    camera = fx, fy, cx, cy, clip_m, jacobian_x, jacobian_y
-    return [
-        SplatWindow(*camera, x0, y0, x1, y1, tiles_x, tiles_y, bool(view.color))
-        for y0, y1, tiles_y in _window_spans(top, rows)
-        for x0, x1, tiles_x in _window_spans(left, columns)
-    ]
-
-
-def _jacobian_limits(focal: float, center: float, side: int) -> tuple[float, float]:
-    margin = JACOBIAN_MARGIN * side
-    low, high = np.array([(-0.5 - margin - center) / focal, (side - 0.5 + margin - center) / focal], "f4")
-    return low, high
-
-
-def _window_spans(start: int, length: int) -> list[tuple[int, int, int]]:
-    """Return the first pixel, the last and the number of tiles of each window along one axis."""
-    stop = start + length
-    ends = [(first, min(first + WINDOW, stop) - 1) for first in range(start, stop, WINDOW)]
-    return [(first, last, last // TILE - first // TILE + 1) for first, last in ends]
 
 
 @inline

@@ -10,16 +10,16 @@ from tickcam.render.kernels.pointers import borrow
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.splat.cpu import tiles
-from tickcam.render.splat.cpu.alpha_blend import blend_fast, blend_slow
-from tickcam.render.splat.cpu.binning import SplatTileLists
-from tickcam.render.splat.cpu.blend_setup import (
+from tickcam.render.splat.cpu.alpha_blend import (
     BLOCKS_HIGH,
     BLOCKS_LOW,
     SETUP_COUNT,
     SETUP_INTS,
+    blend_fast,
+    blend_slow,
     set_up_footprints,
 )
-from tickcam.render.splat.cpu.depth_sort import SORT_COUNTERS, sort_by_depth
+from tickcam.render.splat.cpu.binning import SORT_COUNTERS, SplatTileLists, sort_by_depth
 from tickcam.render.splat.cpu.footprints import FOOTPRINT_FLOATS, FootprintBuffer, SplatWindow
 from tickcam.render.splat.cpu.tiles import (
     BLOCK_PIXELS,
@@ -37,7 +37,7 @@ class TileProgress(NamedTuple):
 
     states: np.ndarray  # (tiles,) uint8: UNTOUCHED, STARTED or FINISHED.
     active: np.ndarray  # (tiles,) int64: the blocks that have an active pixel.
-    hi_z: np.ndarray  # (8 * tiles_y, 8 * tiles_x + 8) float32; see `cull`.
+    hi_z: np.ndarray  # (8 * tiles_y, 8 * tiles_x + 8) float32; see `project`.
     pixels: np.ndarray  # (tiles * TILE_FLOATS,) float32 tile buffers; empty where there is only one slab.
 
 
@@ -45,10 +45,10 @@ class _Scratch(NamedTuple):
     """One thread's scratch memory."""
 
     pixels: np.ndarray  # A tile buffer.
-    keys: np.ndarray  # These three are for `depth_sort`.
+    keys: np.ndarray  # These three are for `sort_by_depth`.
     spare_keys: np.ndarray
     counters: np.ndarray
-    setup: np.ndarray  # See `blend_setup`.
+    setup: np.ndarray  # See `alpha_blend`.
 
 
 @inline

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.render.backend import Layer, View
 from tickcam.render.kernels import q15, simd
 from tickcam.render.kernels.jit import inline
 from tickcam.render.kernels.pixels import load_block, store_block
@@ -21,7 +20,6 @@ from tickcam.render.splat.cpu.footprints import (
     SplatWindow,
     inverse_depth_limits,
 )
-from tickcam.render.splat.inputs import check_layer
 
 BLOCKS = 64
 BLOCK_PIXELS = 16
@@ -61,32 +59,6 @@ class SplatTile(NamedTuple):
     left: int  # In the whole image.
     top: int
     blocks: int  # Those that lie in the window.
-
-
-def framebuffer_of(view: View, layer: Layer) -> SplatFramebuffer:
-    """Use the layer's own arrays or, if its edges cut through blocks, copies padded with a depth of 0."""
-    check_layer(view, layer)
-    left, top, columns, rows = map(int, view.rect)
-    arrays = [
-        np.require(array, dtype, ["C", "A", "W"])
-        for array, dtype in ((layer.rgb, np.uint8), (layer.depth, np.float32), (layer.objects, np.int32))
-    ]
-    x, y = left % BLOCK_SIDE, top % BLOCK_SIDE
-    shape = y + rows + -(y + rows) % BLOCK_SIDE, x + columns + -(x + columns) % BLOCK_SIDE
-    if shape != (rows, columns):
-        for n, array in enumerate(arrays):
-            arrays[n] = np.zeros((*shape, *array.shape[2:]), array.dtype)
-            arrays[n][y : y + rows, x : x + columns] = array
-    return SplatFramebuffer(arrays[0], arrays[1], arrays[2], left - x, top - y)
-
-
-def layer_of(view: View, framebuffer: SplatFramebuffer) -> Layer:
-    """Crop the padding off again."""
-    left, top, columns, rows = view.rect
-    x, y = left - framebuffer.left, top - framebuffer.top
-    crop = np.s_[y : y + rows, x : x + columns]
-    rgb, depth, objects = (np.ascontiguousarray(array[crop]) for array in framebuffer[:3])
-    return Layer(rgb=rgb, depth=depth, objects=objects)
 
 
 @inline

@@ -1,23 +1,34 @@
-"""Packs an asset's Gaussians for the kernels, once: in Morton order, in chunks with bounding boxes.
+"""The tables that the kernels read: each asset's packed Gaussians, and a row for each placed splat.
 
-A *group* is the `LANES` Gaussians, or chunks, that are worked on at once. Within a group each field has all
-its lanes in a row (an array of structures of arrays).
+An asset is packed once, in Morton order, in chunks with bounding boxes. A *group* is the `LANES` Gaussians,
+or chunks, that are worked on at once. Within a group each field has all its lanes in a row (an array of
+structures of arrays).
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from tickcam.render.backend import View
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import aligned_zeros, read_only
 from tickcam.render.kernels.simd import LANES, Vector
-from tickcam.render.kernels.vec3 import Float3, load_vec3
+from tickcam.render.kernels.vec3 import Float3, dot, load_vec3
 from tickcam.render.splat.cpu.footprints import ALPHA_MIN
-from tickcam.render.splat.inputs import GAUSSIAN_ARRAYS, SH_MAX, checked_gaussian_count
+from tickcam.render.splat.inputs import (
+    FLOAT32_MAX,
+    GAUSSIAN_ARRAYS,
+    SH_MAX,
+    SplatPlacements,
+    checked_gaussian_count,
+)
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.gaussians import SH_C0
+from tickcam.scene.world import PlacedSplat
 
 CHUNK = 64  # Gaussians that are culled together.
 
@@ -185,3 +196,96 @@ def _write_colors(order: np.ndarray, sh: np.ndarray, gaussians: np.ndarray, harm
         for term in range(1, sh.shape[1]):
             for channel in range(3):
                 harmonics[group, term - 1, channel, lane] = np.rint(_clamp_sh(sh[n, term, channel]) * steps)
+
+
+_INSTANCE = np.dtype(
+    [
+        ("gaussians", "i8"),  # These three are the addresses of the arrays of `PackedGaussians`.
+        ("harmonics", "i8"),
+        ("bounds", "i8"),
+        ("chunks", "i8"),
+        ("sh_terms", "i8"),  # Past the constant one: 0, 3, 8 or 15.
+        ("first_rank", "i8"),  # The number of Gaussians in all earlier instances.
+        ("object", "i8"),
+        ("scale", "f4"),
+        ("antialiased", "?"),
+    ],
+    align=True,
+)
+
+
+class ViewedSplats(NamedTuple):
+    """The instances as one view has them."""
+
+    table: np.ndarray  # (splats,) _INSTANCE.
+    T_camera_splats: np.ndarray  # (splats, 4, 4) float64, rigid.
+    tints: np.ndarray  # (splats, 3) float32.
+
+
+class SplatTransform(NamedTuple):
+    """The similarity transform from a splat's frame to the camera's, in float32."""
+
+    rows: tuple[Float3, Float3, Float3]  # Of R_camera_splat.
+    offset: Float3
+    scale: float
+
+
+class SplatInstances:
+    def __init__(self, splats: Sequence[PlacedSplat], assets: Sequence[PackedGaussians]) -> None:
+        self._assets = assets  # The table holds their addresses, so they must live as long as it does.
+        self._placements = SplatPlacements(splats)
+        self.chunks = sum(packed.chunks for packed in assets)
+        self._table = np.zeros(len(splats), _INSTANCE)
+        first_rank = 0
+        for n, (splat, packed) in enumerate(zip(splats, assets, strict=True)):
+            self._table[n] = (
+                packed.gaussians.ctypes.data,
+                packed.harmonics.ctypes.data,
+                packed.bounds.ctypes.data,
+                packed.chunks,
+                packed.harmonics.shape[1],
+                first_rank,
+                splat.object,
+                min(splat.scale, FLOAT32_MAX),
+                splat.antialiased,
+            )
+            first_rank += packed.count
+
+    def in_view(self, view: View) -> ViewedSplats:
+        return ViewedSplats(self._table, self._placements.T_camera_splats(view), self._placements.tints(view))
+
+
+@inline
+def _row(T: np.ndarray, splat: int, row: int) -> Float3:
+    return f32(T[splat, row, 0]), f32(T[splat, row, 1]), f32(T[splat, row, 2])
+
+
+@inline
+def transform_of(instances: ViewedSplats, splat: int) -> SplatTransform:
+    T = instances.T_camera_splats
+    offset = f32(T[splat, 0, 3]), f32(T[splat, 1, 3]), f32(T[splat, 2, 3])
+    rows = _row(T, splat, 0), _row(T, splat, 1), _row(T, splat, 2)
+    return SplatTransform(rows, offset, instances.table[splat].scale)
+
+
+@inline
+def direction_to_camera(transform: SplatTransform, direction: Float3) -> Float3:
+    x, y, z = transform.rows
+    return dot(x, direction), dot(y, direction), dot(z, direction)
+
+
+@inline
+def direction_to_splat(transform: SplatTransform, direction: Float3) -> Float3:
+    x, y, z = transform.rows
+    return (
+        dot((x[0], y[0], z[0]), direction),
+        dot((x[1], y[1], z[1]), direction),
+        dot((x[2], y[2], z[2]), direction),
+    )
+
+
+@inline
+def point_to_camera(transform: SplatTransform, point: Float3) -> Float3:
+    x, y, z = direction_to_camera(transform, point)
+    _, offset, scale = transform
+    return x * scale + offset[0], y * scale + offset[1], z * scale + offset[2]

@@ -1,4 +1,4 @@
-"""Runs the stages that draw a window: cull, then project, bin and rasterize one depth slab after another.
+"""The CPU splat back end. It culls, and then projects, bins and rasterizes one depth slab after another.
 
 Slabs change no pixel. Near ones terminate their pixels first, so that the chunks behind those pixels are
 occlusion-culled and never projected. Each slab reuses the memory of the last.
@@ -6,20 +6,52 @@ occlusion-culled and never projected. Each slab reuses the memory of the last.
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tickcam.errors import SceneError
+from tickcam.render.backend import Layer, SplatScene, View
+from tickcam.render.kernels import jit
 from tickcam.render.kernels.pointers import aligned_zeros
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import run_tasks, thread_count
-from tickcam.render.splat.cpu import binning, cull
+from tickcam.render.splat.cpu import binning
 from tickcam.render.splat.cpu.binning import DepthSlab, SplatTileLists
-from tickcam.render.splat.cpu.footprints import BATCH, FOOTPRINT_FLOATS, FootprintBuffer, SplatWindow
-from tickcam.render.splat.cpu.instances import ViewedSplats
-from tickcam.render.splat.cpu.project import CHUNKS_PER_BATCH, project
+from tickcam.render.splat.cpu.footprints import (
+    BATCH,
+    BLOCK_SIDE,
+    FOOTPRINT_FLOATS,
+    JACOBIAN_MARGIN,
+    TILE,
+    WINDOW,
+    FootprintBuffer,
+    SplatWindow,
+)
+from tickcam.render.splat.cpu.project import (
+    CANDIDATE,
+    CHUNKS_PER_BATCH,
+    frustum_cull,
+    project,
+    sort_candidates,
+    sum_active_blocks,
+    take_unoccluded,
+)
 from tickcam.render.splat.cpu.rasterize import TileProgress, rasterize
+from tickcam.render.splat.cpu.scene_tables import (
+    CHUNK,
+    PackedGaussians,
+    SplatInstances,
+    ViewedSplats,
+    pack_gaussians,
+)
 from tickcam.render.splat.cpu.tiles import TILE_FLOATS, SplatFramebuffer
+from tickcam.render.splat.inputs import check_layer
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
+
+# Counting every instance of an asset. The kernels index the two halves of each footprint with an int32.
+WORLD_GAUSSIANS_MAX = 1_000_000_000
 
 FIRST_SLAB_BATCHES = 40
 _SLAB_GROWTH = 1.05
@@ -35,6 +67,45 @@ _PAST_ALL_DEPTHS = 1 << 31
 _ALL_ACTIVE = np.empty((0, 0), np.int32)
 
 
+class CpuSplats:
+    version = "2"
+    supports_overrides = True
+
+    def __init__(self) -> None:
+        self.hardware = jit.instruction_set()
+        self._pipeline = SplatPipeline()
+
+    def load(self, world: World, assets: Assets) -> SplatScene:
+        instances = SplatInstances(world.splats, [_packed(assets, splat.asset) for splat in world.splats])
+        if instances.chunks * CHUNK > WORLD_GAUSSIANS_MAX:
+            raise SceneError(
+                f"The scene's splats hold {instances.chunks * CHUNK:,} Gaussians, past the limit of "
+                f"{WORLD_GAUSSIANS_MAX:,}. Prune them, or place fewer."
+            )
+        return _Scene(instances, self._pipeline)
+
+
+def _packed(assets: Assets, digest: str) -> PackedGaussians:
+    return assets.derived("cpu splat", [digest], lambda: pack_gaussians(assets.arrays(digest)))
+
+
+class _Scene:
+    def __init__(self, instances: SplatInstances, pipeline: "SplatPipeline") -> None:
+        self._instances = instances
+        self._pipeline = pipeline
+
+    def draw(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
+        return [self._draw(view, layer) for view, layer in zip(views, behind, strict=True)]
+
+    def _draw(self, view: View, behind: Layer) -> Layer:
+        framebuffer = _framebuffer_of(view, behind)
+        instances = self._instances.in_view(view)
+        rows, columns = framebuffer.depth.shape
+        for window in _split_into_windows(view, framebuffer.left, framebuffer.top, columns, rows):
+            self._pipeline.draw(instances, self._instances.chunks, window, framebuffer)
+        return _layer_of(view, framebuffer)
+
+
 class SplatPipeline:
     """Owns the scratch memory, which grows to fit the fullest view so far."""
 
@@ -47,9 +118,9 @@ class SplatPipeline:
     ) -> None:
         """Blend the instances, which have `chunks` chunks in all, over one window of the framebuffer."""
         with self._lock:
-            candidates = self._scratch("candidates", chunks * cull.CANDIDATE.itemsize, np.uint8)
-            candidates = candidates.view(cull.CANDIDATE)
-            found = cull.frustum_cull(instances, window, candidates)
+            candidates = self._scratch("candidates", chunks * CANDIDATE.itemsize, np.uint8)
+            candidates = candidates.view(CANDIDATE)
+            found = frustum_cull(instances, window, candidates)
             if found:
                 footprints = self._footprint_buffer(found, chunks)
                 self._draw_slabs(instances, candidates[:found], footprints, window, framebuffer)
@@ -141,15 +212,66 @@ def _slabs(
     The caller rasterizes a slab, and so updates `hi_z`, before it asks for the next.
     """
     waiting = np.empty_like(candidates)
-    cull.sort_candidates(candidates, waiting)
+    sort_candidates(candidates, waiting)
     batches = float(FIRST_SLAB_BATCHES)
     active_sums = _ALL_ACTIVE
     while True:
-        taken = np.empty(int(batches) * CHUNKS_PER_BATCH, cull.CANDIDATE)
-        count, next_index = cull.take_unoccluded(waiting, window, hi_z, active_sums, taken)
+        taken = np.empty(int(batches) * CHUNKS_PER_BATCH, CANDIDATE)
+        count, next_index = take_unoccluded(waiting, window, hi_z, active_sums, taken)
         waiting = waiting[next_index:]
         yield taken[:count], int(waiting[0]["depth_key"]) if len(waiting) else _PAST_ALL_DEPTHS, active_sums
         if not len(waiting):
             return
-        active_sums = cull.sum_active_blocks(hi_z, window)
+        active_sums = sum_active_blocks(hi_z, window)
         batches *= _SLAB_GROWTH
+
+
+def _framebuffer_of(view: View, layer: Layer) -> SplatFramebuffer:
+    """Use the layer's own arrays or, if its edges cut through blocks, copies padded with a depth of 0."""
+    check_layer(view, layer)
+    left, top, columns, rows = map(int, view.rect)
+    arrays = [
+        np.require(array, dtype, ["C", "A", "W"])
+        for array, dtype in ((layer.rgb, np.uint8), (layer.depth, np.float32), (layer.objects, np.int32))
+    ]
+    x, y = left % BLOCK_SIDE, top % BLOCK_SIDE
+    shape = y + rows + -(y + rows) % BLOCK_SIDE, x + columns + -(x + columns) % BLOCK_SIDE
+    if shape != (rows, columns):
+        for n, array in enumerate(arrays):
+            arrays[n] = np.zeros((*shape, *array.shape[2:]), array.dtype)
+            arrays[n][y : y + rows, x : x + columns] = array
+    return SplatFramebuffer(arrays[0], arrays[1], arrays[2], left - x, top - y)
+
+
+def _layer_of(view: View, framebuffer: SplatFramebuffer) -> Layer:
+    """Crop the padding off again."""
+    left, top, columns, rows = view.rect
+    x, y = left - framebuffer.left, top - framebuffer.top
+    crop = np.s_[y : y + rows, x : x + columns]
+    rgb, depth, objects = (np.ascontiguousarray(array[crop]) for array in framebuffer[:3])
+    return Layer(rgb=rgb, depth=depth, objects=objects)
+
+
+def _split_into_windows(view: View, left: int, top: int, columns: int, rows: int) -> list[SplatWindow]:
+    fx, fy, cx, cy, clip_m = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], "f4")
+    jacobian_x = _jacobian_limits(view.fx, view.cx, view.width)
+    jacobian_y = _jacobian_limits(view.fy, view.cy, view.height)
+    camera = fx, fy, cx, cy, clip_m, jacobian_x, jacobian_y
+    return [
+        SplatWindow(*camera, x0, y0, x1, y1, tiles_x, tiles_y, bool(view.color))
+        for y0, y1, tiles_y in _window_spans(top, rows)
+        for x0, x1, tiles_x in _window_spans(left, columns)
+    ]
+
+
+def _jacobian_limits(focal: float, center: float, side: int) -> tuple[float, float]:
+    margin = JACOBIAN_MARGIN * side
+    low, high = np.array([(-0.5 - margin - center) / focal, (side - 0.5 + margin - center) / focal], "f4")
+    return low, high
+
+
+def _window_spans(start: int, length: int) -> list[tuple[int, int, int]]:
+    """Return the first pixel, the last and the number of tiles of each window along one axis."""
+    stop = start + length
+    ends = [(first, min(first + WINDOW, stop) - 1) for first in range(start, stop, WINDOW)]
+    return [(first, last, last // TILE - first // TILE + 1) for first, last in ends]
