@@ -8,9 +8,8 @@ import pytest
 from tests.support.sims import eventually
 from tickcam.errors import ProtocolError
 from tickcam.transport.combined import CombinedTransport
-from tickcam.transport.connection import IpcConnection
 from tickcam.transport.interface import UnreachableError
-from tickcam.transport.ipc import IpcTransport
+from tickcam.transport.ipc import IpcConnection, IpcTransport
 from tickcam.transport.memory import MemoryTransport
 from tickcam.transport.zenoh import ZenohTransport
 

@@ -10,9 +10,9 @@ import pytest
 
 from tests.support.sims import eventually
 from tests.transport.test_contract import collect, flush, ipc_pair
-from tickcam.transport import connection, ipc
-from tickcam.transport.connection import SLOTS, SMALL_BYTES_MAX, SharedMemoryPool
+from tickcam.transport import ipc
 from tickcam.transport.interface import UnreachableError
+from tickcam.transport.ipc import SLOTS, SMALL_BYTES_MAX, SharedMemoryPool
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_sending_to_a_peer_that_does_not_read_never_blocks_and_keeps_the_order(p
 
 
 def test_a_full_queue_drops_large_messages_and_keeps_small_ones(pair, monkeypatch):
-    monkeypatch.setattr(connection, "QUEUED_BYTES_MAX", 10 << 20)
+    monkeypatch.setattr(ipc, "QUEUED_BYTES_MAX", 10 << 20)
     parent, child = pair
     received, _ = collect(child, parent, "data")
     with not_reading(child, parent):
@@ -60,7 +60,7 @@ def test_a_full_queue_drops_large_messages_and_keeps_small_ones(pair, monkeypatc
 
 
 def test_a_peer_that_never_reads_is_disconnected(pair, monkeypatch):
-    monkeypatch.setattr(connection, "QUEUED_MESSAGES_MAX", 100)
+    monkeypatch.setattr(ipc, "QUEUED_MESSAGES_MAX", 100)
     parent, child = pair
     collect(child, parent, "data")
     with not_reading(child, parent):

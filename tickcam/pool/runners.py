@@ -14,9 +14,8 @@ import msgspec
 from tickcam.errors import InputError
 from tickcam.machine import usable_cores
 from tickcam.pool.supervisor import WorkerExit
-from tickcam.transport.connection import IpcConnection
 from tickcam.transport.interface import Transport
-from tickcam.transport.ipc import IpcTransport
+from tickcam.transport.ipc import IpcConnection, IpcTransport
 from tickcam.worker.process import EXIT_CANNOT_WORK, WorkerOptions
 
 # How much of the end of a worker's output its exit reason quotes.

@@ -33,7 +33,7 @@ log = logging.getLogger("tickcam")
 
 Reply = Callable[[bytes | str], None]  # Takes the answer, or the text of an error.
 
-# Windows bound what is in flight, so only a flood fills this queue; it then holds up the sender.
+# Each worker's `window` bounds its captures, so only a flood fills this queue, and holds up the sender.
 INBOX_MAX = 4096
 INBOX_WAIT_S = 5.0
 

@@ -19,9 +19,8 @@ import msgspec
 from tickcam.errors import BackendError, TickcamError
 from tickcam.machine import cache_dir
 from tickcam.transport.combined import CombinedTransport
-from tickcam.transport.connection import IpcConnection, IpcDescriptors
 from tickcam.transport.interface import Transport, UnreachableError
-from tickcam.transport.ipc import IpcTransport
+from tickcam.transport.ipc import IpcConnection, IpcDescriptors, IpcTransport
 
 log = logging.getLogger("tickcam")
 
