@@ -78,8 +78,8 @@ class ArraySource(PoseSource):
     def __init__(self, scene, speeds, overrides):
         self.scene = scene
         self.timer = SimpleNamespace(time=0.0)
+        self.overrides = overrides
         self._speeds = speeds
-        self._overrides = overrides
         self._recorded = {}
 
     def poses(self):
@@ -87,9 +87,6 @@ class ArraySource(PoseSource):
         poses[..., 3] = 1
         poses[:, 1, 0] = self._speeds * self.timer.time
         return poses
-
-    def overrides(self):
-        return self._overrides
 
     def record(self, tick):
         self._recorded[tick] = self.poses()

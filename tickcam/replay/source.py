@@ -18,8 +18,9 @@ from tickcam.replay.rerender import world_of
 from tickcam.runtime.source import ImuSpec, RecordedEpisode, SensorMount
 from tickcam.scene.description import Scene, with_defaults
 from tickcam.sim.poses.housing import housing_of
+from tickcam.sim.poses.inputs import SimInputs
 from tickcam.sim.poses.mounts import mount_rig
-from tickcam.sim.poses.source import MujocoSource, SimInputs
+from tickcam.sim.poses.source import MujocoSource
 from tickcam.sim.visuals.assets import ModelAssetCache
 from tickcam.sim.visuals.visibility import ALL_TENDONS
 from tickcam.sim.visuals.visual_scene import VisualScene

@@ -12,11 +12,10 @@ from tickcam.errors import InputError, SimulationError, TickcamWarning, WorkerEr
 from tickcam.pool.client import PublishedScene, RenderClient
 from tickcam.runtime.arguments import check_seed, sensor_names
 from tickcam.runtime.episode import Cause, Episode
-from tickcam.runtime.interrupts import run_to_completion
 from tickcam.runtime.observer import SceneLoaded
 from tickcam.runtime.sample_queue import AT_ONCE, PendingSample, ReadySamples, SampleQueue, SensorStats
 from tickcam.runtime.samples import Samples
-from tickcam.runtime.sinks import Sink, SinkDispatcher
+from tickcam.runtime.sinks import Sink, SinkDispatcher, run_to_completion
 from tickcam.runtime.source import PoseSource
 from tickcam.sync.messages import make_manifest
 

@@ -116,14 +116,13 @@ class Episode:
             return [], []
         scene = source.scene
         poses = source.poses()
-        overrides = source.overrides()
         time_ns = scene.clock.time_ns(tick)
         samples = []
         rendered: list[PendingSample] = []
         inertial: list[PendingSample] = []
         for name, sequence in sequences.items():
             mount = scene.mounts[name]
-            T_body_sensor, T_world_sensor = _sensor_poses(source, mount, poses, overrides)
+            T_body_sensor, T_world_sensor = _sensor_poses(source, mount, poses)
             sample = PendingSample(
                 name=name,
                 spec=mount.spec,
@@ -139,7 +138,7 @@ class Episode:
                 inertial.append(sample)
             else:
                 rendered.append(sample)
-        frames = self._request_renders(source, published, rendered, poses, overrides) if rendered else []
+        frames = self._request_renders(source, published, rendered, poses) if rendered else []
         if inertial:
             self._read_imus(source, inertial)
         return samples, frames
@@ -150,13 +149,12 @@ class Episode:
         published: PublishedScene,
         samples: list[PendingSample],
         poses: np.ndarray,
-        overrides: dict[str, np.ndarray],
     ) -> list[WorldStateFrame]:
         """Build the frame for these samples, or rarely several, and give each sample its future."""
         scene = source.scene
         stamp = samples[0].stamp
-        surfaces = source.surfaces()
-        packed_overrides = pack(overrides) if overrides else b""
+        surfaces = source.surfaces() if scene.world.deformables else ()
+        packed_overrides = pack(source.overrides) if source.overrides else b""
         free_bytes = MESSAGE_BYTES_MAX - poses.nbytes - sum(map(len, surfaces)) - len(packed_overrides)
 
         histories: dict[int, PoseHistory] = {0: {}}  # By the ticks that they cover.
@@ -273,10 +271,11 @@ def _history_indices(history: PoseHistory, instants: list[int]) -> tuple[int, ..
 
 
 def _sensor_poses(
-    source: PoseSource, mount: SensorMount, poses: np.ndarray, overrides: dict[str, np.ndarray]
+    source: PoseSource, mount: SensorMount, poses: np.ndarray
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Return `T_body_sensor` for each environment, and `T_world_sensor` if truth or tracking needs it."""
-    entity = mount.entity
+    entity = mount.spec.entity
+    overrides = source.overrides
     if "sensor_pose" in overrides and not isinstance(mount.spec, ImuSpec):
         column = source.scene.rendered_specs.index(mount.spec)
         T_entity_sensor = [

@@ -13,10 +13,9 @@ from tickcam.calib.specs import CameraSpec, SensorSpec
 from tickcam.errors import ProtocolError, SimulationError, TickcamError
 from tickcam.pool.client import RenderClient
 from tickcam.pool.dispatcher import CANCELLED, CaptureFuture
-from tickcam.runtime.interrupts import run_to_completion
 from tickcam.runtime.observer import SampleDelivered
 from tickcam.runtime.samples import Frame, ImuReading, Sample, Samples, Scan, Stamp, Truth
-from tickcam.runtime.sinks import SinkDispatcher
+from tickcam.runtime.sinks import SinkDispatcher, run_to_completion
 from tickcam.runtime.source import ImuSpec
 from tickcam.scene.arrays import Arrays, unpack
 from tickcam.sync.messages import split_environments

@@ -1,6 +1,12 @@
-"""Dispatches events to a simulation's observers, and samples to its plain sinks."""
+"""Dispatches events to observers and samples to plain sinks, exactly once whatever is raised.
+
+Ctrl-C may raise `KeyboardInterrupt` between any two statements of the user's thread. So the engine first
+works a change out, with no side effects, and commits it, with its calls to sinks, in one idempotent step.
+"""
 
 import math
+import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -8,7 +14,6 @@ from functools import partial
 
 from tickcam.calib.validation import is_number
 from tickcam.errors import InputError
-from tickcam.runtime.interrupts import CallQueue, run_to_completion
 from tickcam.runtime.observer import (
     CaptureRequested,
     Observer,
@@ -25,6 +30,32 @@ from tickcam.sync.messages import WorldStateFrame, select_captures
 Sink = Callable[[str, Sample], object] | Observer
 
 _RATE_HZ_MIN = 1e-9
+
+
+def run_to_completion(step: Callable[[], object]) -> None:
+    """Run an idempotent step. If an exception interrupts it, run it again and then re-raise."""
+    try:
+        step()
+    except BaseException:
+        step()
+        raise
+
+
+class CallQueue:
+    """Calls that are each made exactly once, however often `run` is interrupted and repeated."""
+
+    def __init__(self, calls: Iterable[Callable[[], object]] = ()) -> None:
+        self._calls = deque(calls)
+        # This pops a call and makes it within C code, so that no signal handler can run between the two.
+        self._results = map(operator.call, iter(self._calls.popleft, None))
+
+    def run(self, errors: list[Exception]) -> None:
+        """Make the remaining calls. What they raise is appended to `errors`."""
+        while self._calls:
+            try:
+                next(self._results)
+            except Exception as error:
+                errors.append(error)
 
 
 def as_sinks(sinks: Iterable[Sink] | Sink) -> tuple[Sink, ...]:

@@ -118,6 +118,8 @@ class PoseSource(ABC):
 
     scene: CompiledScene
     timer: SimTimer
+    # The values that differ between environments, as in `WorldStateFrame.overrides`. Each capture reads them.
+    overrides: Mapping[str, np.ndarray] = {}
     recorded_episode: RecordedEpisode | None = None  # If set, it replaces the engine's own number and seed.
 
     @abstractmethod
@@ -125,12 +127,8 @@ class PoseSource(ABC):
         """Return the present (environments, entities, 7) float64 poses in the world: position, then wxyz."""
 
     def surfaces(self) -> tuple[bytes, ...]:
-        """Return a packed mesh for each deformable, environment by environment. It follows `poses`."""
+        """Return a packed mesh for each deformable, environment by environment, as of the last `poses`."""
         return ()
-
-    def overrides(self) -> dict[str, np.ndarray]:
-        """Return the values that differ between environments, as in `WorldStateFrame.overrides`."""
-        return {}
 
     def read_imus(self, mounts: Sequence[SensorMount], tick: int) -> list[np.ndarray]:
         """Return (environments, 2, 3) for each: specific force and angular velocity in its own frame."""

@@ -17,7 +17,8 @@ from tickcam.runtime.arguments import RigLike, check_timeout, sensor_names
 from tickcam.runtime.engine import Engine
 from tickcam.runtime.sinks import Sink, as_sinks
 from tickcam.scene.description import SceneLike
-from tickcam.sim.poses.source import MujocoSource, SimInputs
+from tickcam.sim.poses.inputs import SimInputs
+from tickcam.sim.poses.source import MujocoSource
 from tickcam.sim.sensors import Sensors
 
 MODES = ("lockstep", "live")

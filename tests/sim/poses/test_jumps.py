@@ -9,7 +9,7 @@ from tests.support.sims import lidar, load, rig, run
 from tests.support.worlds import data_path
 from tickcam.runtime.source import HISTORY_INSTANTS_MAX
 from tickcam.sim.model.entities import Entities
-from tickcam.sim.poses.history import StateHistory
+from tickcam.sim.poses.source import StateHistory
 
 
 def wall_scan(pool, script, speed=0.0):

@@ -11,7 +11,6 @@ import numpy as np
 from tickcam.errors import SimulationError
 from tickcam.sim import mujoco_versions
 from tickcam.sim.model.state import forward
-from tickcam.sim.poses.history import StateHistory
 from tickcam.sim.poses.jumps import find_jumps
 
 # A controller may set a mocap pose only every few steps. One that is held for longer than this is at rest.
@@ -23,13 +22,20 @@ MOCAP_HISTORY_S = _FIT_POSES * HOLD_MAX_S
 _LATE_FACTOR = 1.25
 
 
+class MocapMotion(NamedTuple):
+    """Of a mocap body's origin, in the world's axes. In MuJoCo all of it is zero."""
+
+    acceleration: np.ndarray
+    angular_velocity: np.ndarray
+    angular_acceleration: np.ndarray
+
+
 class ImuModel:
     """Runs forward dynamics on a copy of the state, since the user's accelerations are a step old."""
 
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, history: StateHistory) -> None:
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         self._model = model
         self._data = data
-        self._history = history
 
     @functools.cached_property
     def _scratch(self) -> mujoco.MjData:
@@ -41,8 +47,11 @@ class ImuModel:
         forward(self._model, self._scratch, sensors=False)
         mujoco.mj_rnePostConstraint(self._model, self._scratch)
 
-    def read(self, body: int, T_body_sensor: np.ndarray, tick: int) -> np.ndarray:
-        """Return (2, 3): the specific force and the angular velocity, in the sensor's frame."""
+    def read(self, body: int, T_body_sensor: np.ndarray, mocap: MocapMotion | None) -> np.ndarray:
+        """Return (2, 3): the specific force and the angular velocity, in the sensor's frame.
+
+        `mocap` is the motion of the mocap body at the root of this body's tree, if there is one.
+        """
         scratch = self._scratch
         root = int(self._model.body_rootid[body])
         R_world_body = scratch.xmat[body].reshape(3, 3)
@@ -61,9 +70,6 @@ class ImuModel:
         mujoco.mju_cross(reading[0], velocity[:3], velocity[3:])
         reading[0] += acceleration[3:]
         reading[1] = velocity[:3]
-        mocap = None
-        if self._model.body_mocapid[root] >= 0:
-            mocap = _mocap_motion(self._history.mocap_track(root, tick), tick, self._model.opt.timestep)
         if mocap:
             # MuJoCo's values are relative to the mocap body, which is a moving frame.
             linear, omega, alpha = np.array(mocap) @ R_world_sensor
@@ -76,15 +82,7 @@ class ImuModel:
         return reading
 
 
-class _MocapMotion(NamedTuple):
-    """Of a mocap body's origin, in the world's axes. In MuJoCo all of it is zero."""
-
-    acceleration: np.ndarray
-    angular_velocity: np.ndarray
-    angular_acceleration: np.ndarray
-
-
-def _mocap_motion(track: Iterable[tuple[int, bytes]], tick: int, timestep_s: float) -> _MocapMotion | None:
+def mocap_motion(track: Iterable[tuple[int, bytes]], tick: int, timestep_s: float) -> MocapMotion | None:
     """Fit a polynomial to the poses since the last jump. Return its derivatives, or None at rest.
 
     Args:
@@ -107,7 +105,7 @@ def _mocap_motion(track: Iterable[tuple[int, bytes]], tick: int, timestep_s: flo
     coefficients = np.zeros((_FIT_POSES - 1, 6))
     powers = np.vander(times_s[first:-1], len(offsets) + 1, increasing=True)[:, 1:]
     coefficients[: len(offsets)] = np.linalg.solve(powers, offsets)
-    return _MocapMotion(2 * coefficients[1, :3], coefficients[0, 3:], 2 * coefficients[1, 3:])
+    return MocapMotion(2 * coefficients[1, :3], coefficients[0, 3:], 2 * coefficients[1, 3:])
 
 
 def _latest_updates(track: Iterable[tuple[int, bytes]], hold_ticks_max: float) -> list[tuple[int, bytes]]:

@@ -1,18 +1,18 @@
-"""The pose source of a live MuJoCo simulation."""
+"""The pose source of a live MuJoCo simulation: its present poses, and those of its recent past."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+import math
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
-import msgspec
 import mujoco
 import numpy as np
 
-from tickcam.calib.rig import Rig
-from tickcam.errors import InputError
-from tickcam.runtime.arguments import RigLike, as_rig
+from tickcam.errors import SimulationError
+from tickcam.runtime.arguments import RigLike
 from tickcam.runtime.source import (
+    HISTORY_INSTANTS_MAX,
     BodyInfo,
     BodyPrimitive,
     CompiledScene,
@@ -21,66 +21,204 @@ from tickcam.runtime.source import (
     RobotInfo,
     SensorMount,
 )
-from tickcam.scene.description import DEFAULT_GROUPS, Scene, SceneLike, as_scene
-from tickcam.sim.model.loading import ROBOSUITE_GROUPS, is_from_robosuite, unwrap_data, unwrap_model
+from tickcam.scene.description import SceneLike
+from tickcam.sim.model.entities import Entities
 from tickcam.sim.model.names import names_of
 from tickcam.sim.model.robot import Robot
-from tickcam.sim.poses.history import StateHistory
-from tickcam.sim.poses.imu import MOCAP_HISTORY_S, ImuModel
+from tickcam.sim.poses.imu import MOCAP_HISTORY_S, ImuModel, mocap_motion
+from tickcam.sim.poses.inputs import SimInputs
+from tickcam.sim.poses.jumps import find_jumps
 from tickcam.sim.poses.mounts import mount_rig
-from tickcam.sim.visuals.assets import ModelAssetCache
 from tickcam.sim.visuals.geoms import PRIMITIVES
-from tickcam.sim.visuals.visual_scene import VisualScene, read_visual_scene
+from tickcam.sim.visuals.visual_scene import VisualScene
 from tickcam.sync.cadence import Clock
 
+# MuJoCo's warnings that it found a NaN or a huge value in qpos, qvel or qacc, and reset the simulation.
+_BLOW_UPS = slice(mujoco.mjtWarning.mjWARN_BADQPOS.value, mujoco.mjtWarning.mjWARN_BADQACC.value + 1)
 
-@dataclass(frozen=True)
-class SimInputs:
-    """What a `MujocoSource` is read from. The model and the data are the user's own objects."""
+# The bytes of qpos, mocap_pos and mocap_quat; or, from before the model was swapped, the poses themselves.
+RecordedState = bytes | np.ndarray
 
-    model: mujoco.MjModel
-    data: mujoco.MjData
-    rig: Rig
-    scene: Scene
-    default_groups: tuple[int, ...] = DEFAULT_GROUPS  # The geom groups to draw if the scene names none.
-    truth: Collection[str] | bool = False  # The sensors whose samples carry truth, or all or none.
-    # It passes from each source to the next, so that a reload packs only the assets that changed.
-    asset_cache: ModelAssetCache = field(default_factory=ModelAssetCache)
 
-    @classmethod
-    def checked(cls, given_model: Any, given_data: Any, rig: RigLike, scene: SceneLike) -> Self:
-        """Take the arguments of `attach` in any of their forms."""
-        model = unwrap_model(given_model)
-        data = unwrap_data(given_data)
-        if model is None or data is None:
-            kinds = f"{type(given_model).__name__} and {type(given_data).__name__}"
-            raise InputError(f"model and data must be a mujoco.MjModel and its mujoco.MjData, not {kinds}.")
-        if (len(data.qpos), len(data.xpos), len(data.mocap_pos)) != (model.nq, model.nbody, model.nmocap):
-            raise InputError("The data belongs to another model. Give a model together with its own MjData.")
-        groups = ROBOSUITE_GROUPS if is_from_robosuite(given_model) else DEFAULT_GROUPS
-        return cls(model, data, as_rig(rig), as_scene(scene), groups)
+class StateHistory:
+    """A ring buffer of recent states, which become poses only when a capture needs them.
 
-    @property
-    def groups(self) -> tuple[int, ...]:
-        """The geom groups to draw."""
-        return self.default_groups if self.scene.groups is None else self.scene.groups
+    After `mj_step` the user's body poses are a step old, so we run kinematics on a copy of `qpos`.
+    """
 
-    def updated(self, model: Any, data: Any, rig: RigLike | None, scene: SceneLike) -> Self:
-        """Return these inputs with each argument that is not None in place of the old one."""
-        if model is not None and unwrap_model(model) is not self.model and data is None:
-            raise InputError("A new model needs its data too: give both, as MjSpec.recompile returns them.")
-        new = self.checked(
-            self.model if model is None else model,
-            self.data if data is None else data,
-            self.rig if rig is None else rig,
-            self.scene if scene is None else scene,
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, entities: Entities, ticks: int) -> None:
+        """Keep enough states to look `ticks` back."""
+        self.model = model
+        self.data = data
+        self.entities = entities
+        self.scratch_data = mujoco.MjData(model)  # It holds the kinematics of the state that was posed last.
+        self.states: deque[tuple[int, RecordedState]] = deque(maxlen=ticks + 3)  # Each with its tick.
+        # `record` runs after every step, on cold caches, where a memoryview costs a fraction of a NumPy call.
+        self._qpos = data.qpos.data
+        self._mocap = (data.mocap_pos.data, data.mocap_quat.data) if model.nmocap else None
+        self._blow_ups = data.warning.number[_BLOW_UPS].data
+        self.accepted_blow_ups = self._blow_ups.tolist()  # The counts from before the episode.
+
+    def record(self, tick: int) -> None:
+        """Remember the state on a tick. Of two on one tick, the later counts."""
+        state = self._qpos.tobytes()
+        counts = self._blow_ups
+        exponents = state[7::8]  # The top bytes. Seven ones mean a NaN, an infinity or a value past 1e303.
+        if counts[0] or counts[1] or counts[2] or self._mocap or 0x7F in exponents or 0xFF in exponents:
+            self.states.append((tick, self.present_state()))
+        else:
+            self.states.append((tick, state))
+
+    def present_state(self) -> RecordedState:
+        """Return the present state, or raise if it is not finite or follows a blow-up."""
+        if self._blow_ups.tolist() != self.accepted_blow_ups:
+            self.check_no_blow_up()
+            self.accepted_blow_ups = self._blow_ups.tolist()
+        if not math.isfinite(sum(self._qpos)):
+            raise self._not_finite_error()
+        state = self._qpos.tobytes()
+        return state + self._mocap[0] + self._mocap[1] if self._mocap else state
+
+    def check_no_blow_up(self) -> None:
+        if any(self._blow_ups):
+            field = ("qpos", "qvel", "qacc")[int(np.argmax(self._blow_ups))]
+            raise SimulationError(
+                f"The simulation blew up: MuJoCo found a NaN or huge value in {field} "
+                f"(BAD{field.upper()}), and its state no longer follows from the last. Shorten the timestep "
+                "or soften the controls, then call mj_resetData and reset()."
+            )
+
+    def present_poses(self) -> np.ndarray:
+        return self.poses(self.present_state())
+
+    def poses(self, state: RecordedState) -> np.ndarray:
+        """Run forward kinematics, and return (entities, 7)."""
+        if isinstance(state, np.ndarray):
+            return state
+        scratch = self.scratch_data
+        values = np.frombuffer(state)
+        nq = len(self._qpos)
+        scratch.qpos = values[:nq]
+        if self._mocap:
+            quat_start = nq + scratch.mocap_pos.size
+            scratch.mocap_pos = values[nq:quat_start].reshape(-1, 3)
+            scratch.mocap_quat = values[quat_start:].reshape(-1, 4)
+        poses = self.entities.poses(scratch)
+        if not math.isfinite(poses.sum()):
+            raise self._not_finite_error()
+        return poses
+
+    def velocities(self) -> np.ndarray:
+        """Return (bodies, 6) in the world's axes: linear at the body's origin, then angular.
+
+        The last call of `poses` must have been for the present state.
+        """
+        scratch = self.scratch_data
+        scratch.qvel = self.data.qvel
+        mujoco.mj_comPos(self.model, scratch)
+        mujoco.mj_comVel(self.model, scratch)
+        # MuJoCo's spatial velocities are about the center of mass of each tree.
+        angular = scratch.cvel[:, :3]
+        lever = scratch.xpos - scratch.subtree_com[self.model.body_rootid]
+        return np.hstack([scratch.cvel[:, 3:] + np.cross(angular, lever), angular])
+
+    def is_continuous(self, tick: int, ticks: int) -> bool:
+        """Tell whether a state of the last `ticks` was recorded, and this tick's was not edited since."""
+        if not self.states or self.states[-1][0] <= tick - ticks:
+            return False
+        last_tick, state = self.states[-1]
+        return last_tick < tick or np.array_equal(self.poses(state), self.present_poses())
+
+    def before(
+        self, tick: int, ticks: int, instants_max: int = HISTORY_INSTANTS_MAX
+    ) -> list[tuple[int, np.ndarray]]:
+        """Return (tick, poses), from the last state at or before `tick - ticks` up to but without `tick`."""
+        window: list[tuple[int, RecordedState]] = []
+        for earlier, state in self._states_before(tick):
+            window.append((earlier, state))
+            if earlier <= tick - ticks:
+                break
+        stride = math.ceil(len(window) / instants_max) or 1
+        return [(earlier, self.poses(state)) for earlier, state in window[::-stride]]
+
+    def motion(self, tick: int, ticks: int, instants_max: int) -> list[tuple[int, np.ndarray]]:
+        """As `before`, for the present tick, but without jumps.
+
+        Up to its last jump, a kinematic tree is given the pose at which it landed.
+        """
+        window = self.before(tick, ticks, instants_max)
+        if not window:
+            return []
+        # One more state gives the speeds at the start of the first interval.
+        first_tick = window[0][0]
+        lead_in = self.before(first_tick, (tick - first_tick) // len(window), 1)
+        series = [*lead_in, *window, (tick, self.present_poses())]
+        instants, poses = (np.array(each) for each in zip(*series, strict=True))
+
+        # Lights and cameras that track a body come after the bodies, and are trees of their own.
+        bodies = self.model.nbody
+        entities = np.arange(poses.shape[1])
+        trees = np.concatenate([self.model.body_rootid, entities[bodies:]])
+        speeds = np.empty((len(entities), 2))
+        speeds[:bodies] = np.linalg.norm(self.velocities().reshape(-1, 2, 3), axis=-1)
+        speeds[bodies:] = speeds[:bodies].max(axis=0)
+        is_root = (trees == entities) & (entities < bodies)
+        jumps = find_jumps(instants, self.model.opt.timestep, poses, speeds, is_root)
+        if not jumps.any():
+            return window
+
+        intervals, jumped = np.nonzero(jumps)
+        landings = np.zeros(len(trees), int)  # By tree: the first instant after its last jump.
+        np.maximum.at(landings, trees[jumped], intervals + 1)
+        held = poses[np.maximum(np.arange(len(series))[:, None], landings[trees]), entities]
+        return [(earlier, each) for (earlier, _), each in zip(window, held[len(lead_in) : -1], strict=True)]
+
+    def mocap_track(self, body: int, tick: int) -> Iterator[tuple[int, bytes]]:
+        """Yield a mocap body's pose, as seven float64, on the present tick and then on each before it."""
+        model = self.model
+        index = model.body_mocapid[body]
+        pos_at = 8 * (model.nq + 3 * index)
+        quat_at = 8 * (model.nq + 3 * model.nmocap + 4 * index)
+        yield tick, self.data.mocap_pos[index].tobytes() + self.data.mocap_quat[index].tobytes()
+        for earlier, state in self._states_before(tick):
+            if isinstance(state, np.ndarray):
+                yield earlier, state[body].tobytes()
+            else:
+                yield earlier, state[pos_at : pos_at + 24] + state[quat_at : quat_at + 32]
+
+    def inherit(self, older: "StateHistory") -> None:
+        """Take over another history's states. Bodies are matched by name, and new ones have stood still."""
+        if older.model is self.model:
+            self.states.extend(older.states)
+            if older.data is self.data:
+                self.accepted_blow_ups = older.accepted_blow_ups
+            return
+        old_rows = {entity.name: n for n, entity in enumerate(older.entities.records) if entity.name}
+        matched = {n: old_rows[e.name] for n, e in enumerate(self.entities.records) if e.name in old_rows}
+        present = self.present_poses()
+        for tick, state in older.states:
+            poses = present.copy()
+            poses[list(matched)] = older.poses(state)[list(matched.values())]
+            self.states.append((tick, poses))
+
+    def _states_before(self, tick: int) -> Iterator[tuple[int, RecordedState]]:
+        """Yield the last state of each tick before this one, the newest first."""
+        for entry in reversed(self.states):
+            if entry[0] < tick:
+                tick = entry[0]
+                yield entry
+
+    def _not_finite_error(self) -> SimulationError:
+        arrays = {name: getattr(self.data, name) for name in ("qpos", "mocap_pos", "mocap_quat")}
+        bad = [
+            f"data.{name}[{index}]"
+            for name, array in arrays.items()
+            for index in np.nonzero(~(np.abs(array) < 1e100))[0]
+        ]
+        return SimulationError(
+            f"The state is not finite: {bad[0] if bad else 'a pose'} is NaN or infinite. "
+            "Set a valid state, then call reset()."
         )
-        default_groups = self.default_groups if model is None else new.default_groups
-        return replace(new, default_groups=default_groups, truth=self.truth, asset_cache=self.asset_cache)
-
-    def read_visuals(self) -> VisualScene:
-        scene = msgspec.structs.replace(self.scene, groups=self.groups)
-        return read_visual_scene(self.model, scene, self.asset_cache)
 
 
 class MujocoSource(PoseSource):
@@ -102,7 +240,7 @@ class MujocoSource(PoseSource):
         self.history = StateHistory(self.model, self.data, visuals.entities, history_ticks)
         # This runs after every physics step, so no forwarding method stands in between.
         self.record = self.history.record  # type: ignore[method-assign]
-        self._imu_model = ImuModel(self.model, self.data, self.history)
+        self._imu_model = ImuModel(self.model, self.data)
 
     @staticmethod
     def read(inputs: SimInputs) -> "MujocoSource":
@@ -126,7 +264,14 @@ class MujocoSource(PoseSource):
 
     def read_imus(self, mounts: Sequence[SensorMount], tick: int) -> list[np.ndarray]:
         self._imu_model.update()
-        return [self._imu_model.read(each.body, each.T_entity_sensor, tick)[None] for each in mounts]
+        readings = []
+        for mount in mounts:
+            root = int(self.model.body_rootid[mount.body])
+            mocap = None
+            if self.model.body_mocapid[root] >= 0:
+                mocap = mocap_motion(self.history.mocap_track(root, tick), tick, self.scene.clock.timestep_s)
+            readings.append(self._imu_model.read(mount.body, mount.T_entity_sensor, mocap)[None])
+        return readings
 
     def earlier_poses(
         self, tick: int, ticks: int, instants_max: int, *, on_demand: bool
