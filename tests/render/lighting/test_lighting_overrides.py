@@ -1,6 +1,7 @@
 """Shadows and ambient light with overrides give the bytes of a world loaded with them, with no reload."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
 import mujoco
 import numpy as np
@@ -14,6 +15,7 @@ from tests.support.worlds import Staged, stage_model
 from tickcam.render.backend import Overrides, apply_overrides
 from tickcam.render.lighting.ambient import AmbientLight
 
+NO_GL = pytest.mark.skipif(not find_spec("pyrender"), reason="the gl extra is not installed")
 SIZE = {"width": 96, "height": 72, "focal": 90.0}
 SUN = '<light directional="true" dir=".5 .2 -1"/>'
 FLOOR = '<geom type="plane" size="0 0 1"/>'
@@ -47,20 +49,24 @@ def loaded_with(staged, overrides):
     return Staged(*apply_overrides(staged.world, staged.assets, overrides), staged.poses)
 
 
-def assert_equal_to_fresh_loads(staged, environments, monkeypatch):
+def assert_equal_to_fresh_loads(staged, environments, monkeypatch, mesh="cpu"):
     """Draw all environments in one batch, forwards and backwards. Each must also look unlike the others."""
-    expected = [composite(loaded_with(staged, each or Overrides()), view_of(staged)) for each in environments]
+    expected = [
+        composite(loaded_with(staged, each or Overrides()), view_of(staged), mesh) for each in environments
+    ]
     assert len({layer.rgb.tobytes() for layer in expected}) == len(environments)
-    compositor = compositor_of(staged)
-    monkeypatch.delattr(type(shared_backend("mesh", "cpu")), "load")
+    compositor = compositor_of(staged, mesh)
+    monkeypatch.delattr(type(shared_backend("mesh", mesh)), "load")
     views = [view_of(staged, each) for each in environments]
     layers = compositor.composite(views + views[::-1], near_m=0.05)
     for layer, fresh in zip(layers, expected + expected[::-1], strict=True):
         np.testing.assert_array_equal(layer.rgb, fresh.rgb)
 
 
-@pytest.mark.parametrize("kind", ["directional", "spot"])
-def test_lights_colors_and_deforming_casters(kind, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "mesh"), [("directional", "cpu"), ("spot", "cpu"), pytest.param("spot", "pyrender", marks=NO_GL)]
+)
+def test_lights_colors_and_deforming_casters(kind, mesh, monkeypatch):
     light = SUN if kind == "directional" else '<light pos="-.6 -.3 1.5" dir=".4 .2 -1" exponent="0"/>'
     staged = with_mesh(stage(model_of(light + FLOOR + BOX)), flag((0, 0.4, 0.3)))
     environments = [
@@ -71,12 +77,10 @@ def test_lights_colors_and_deforming_casters(kind, monkeypatch):
         Overrides(geom_rgba=colors(staged, geom_1=(1, 0, 0, 0.5))),
         Overrides(geom_rgba=colors(staged, geom_1=(1, 0, 0, 0))),
         Overrides(meshes={2: flag((0, 0.4, 0.3), phase=2.0)}),
-        Overrides(
-            meshes={2: flag((0.1, -0.4, 0.2), side=5)}
-        ),  # Far outside the bounds that it was loaded with.
+        Overrides(meshes={2: flag((0.1, -0.4, 0.2), side=5)}),  # Far outside its loaded bounds.
         Overrides(meshes={2: cloth(0)}),
     ]
-    assert_equal_to_fresh_loads(staged, environments, monkeypatch)
+    assert_equal_to_fresh_loads(staged, environments, monkeypatch, mesh)
 
 
 def test_a_light_that_was_loaded_without_a_direction_casts_once_it_has_one(monkeypatch):
@@ -124,7 +128,7 @@ def test_colors_alone_redraw_no_shadow_map():
     assert first is second
 
 
-def test_ambient_light_follows_tints_the_headlight_and_a_deforming_meshes_center():
+def test_ambient_light_follows_tints_the_headlight_and_a_deforming_mesh():
     walls = room((0.7, 0.4, 0.1))
     walls["sh"][walls["means"][:, 0] > 0] *= -1
     staged = with_mesh(stage(model_of(BOX), walls), flag((-1, 0, 0)))
