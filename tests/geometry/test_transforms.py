@@ -26,3 +26,14 @@ def test_motion_matches_slerp_and_holds_still_outside_its_keyframes():
     np.testing.assert_allclose(T[:, :3, :3], Slerp(times_s, rotations)(held).as_matrix(), atol=1e-9)
     np.testing.assert_allclose(T[:, :3, 3], np.outer(held, (1, 2, 3)), atol=1e-12)
     np.testing.assert_allclose(transforms.invert(T), np.linalg.inv(T), atol=1e-12)
+
+
+def test_each_transform_moves_its_own_points_as_scipy_does():
+    rng = np.random.default_rng(2)
+    rotations = Rotation.random(4, rng)
+    shifts = rng.normal(size=(4, 3))
+    points = rng.normal(size=(4, 5, 3))
+    T = transforms.transform_from_pose(np.column_stack([shifts, rotations.as_quat(scalar_first=True)]))
+    expected = [rotations[n].apply(points[n]) + shifts[n] for n in range(4)]
+    np.testing.assert_allclose(transforms.transform_points(T, points), expected, atol=1e-12)
+    np.testing.assert_allclose(transforms.transform_points(T[0], points[0]), expected[0], atol=1e-12)

@@ -92,6 +92,11 @@ def invert(T_a_b: np.ndarray) -> np.ndarray:
     return T_b_a
 
 
+def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
+    """Apply (..., 4, 4) transforms to (..., N, 3) points."""
+    return points_b @ T_a_b[..., :3, :3].swapaxes(-1, -2) + T_a_b[..., None, :3, 3]
+
+
 @dataclass(frozen=True)
 class Motion:
     """Keyframed poses of every entity during a capture. Outside the keyframes, the nearest pose is held."""

@@ -1,4 +1,4 @@
-"""The oriented bounding box of each geom."""
+"""The oriented bounding box of each geom, for fitting shadow maps and for sampling ambient light."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tickcam.geometry import transforms
+from tickcam.geometry.transforms import transform_points
 from tickcam.render import primitives
 from tickcam.render.height_grid import height_grid
 from tickcam.scene.arrays import Arrays
@@ -40,11 +41,6 @@ class GeomBounds:
     def _corners_of(self, boxes: np.ndarray) -> np.ndarray:
         centers, halves = boxes.swapaxes(0, 1)
         return transform_points(self._T_entity_geoms, centers[:, None] + _CORNER_SIGNS * halves[:, None])
-
-
-def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
-    """Apply (..., 4, 4) transforms to (..., N, 3) points."""
-    return points_b @ T_a_b[..., :3, :3].swapaxes(-1, -2) + T_a_b[..., None, :3, 3]
 
 
 def _local_box(geom: Geom, assets: Assets) -> np.ndarray:

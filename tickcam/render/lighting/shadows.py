@@ -12,10 +12,11 @@ import numpy as np
 from msgspec import structs
 
 from tickcam.geometry import transforms
+from tickcam.geometry.transforms import transform_points
 from tickcam.render.backend import NO_AMBIENT, Layer, MeshBackend, Overrides, View
 from tickcam.render.kernels.threads import run_tasks
 from tickcam.render.lighting import shadow_resolve
-from tickcam.render.lighting.geom_bounds import GeomBounds, transform_points
+from tickcam.render.lighting.geom_bounds import GeomBounds
 from tickcam.render.lighting.shadow_resolve import ClippedChannels, ResolveImage, ResolveTables
 from tickcam.render.mesh.appearance import OPAQUE_ALPHA, SPECULAR_EXPONENT_MAX, has_own_pass
 from tickcam.scene.assets import Assets
