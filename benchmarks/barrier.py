@@ -18,10 +18,12 @@ from benchmarks import workloads
 from benchmarks.measure import Row, costs, race
 from tickcam.pool.dispatcher import Dispatcher
 from tickcam.sync.scheduler import CaptureResult
-from tickcam.transport.endpoints import free_port
+from tickcam.transport.interface import free_port
 
-FRAME_BYTES, SAMPLE_BYTES = 1100, 640 * 480 * 7
-SAMPLES, GROWTH_MB_MAX = 100_000, 2.0
+FRAME_BYTES = 1100
+SAMPLE_BYTES = 640 * 480 * 7
+SAMPLES = 100_000
+GROWTH_MB_MAX = 2.0
 _SEND = {"congestion_control": zenoh.CongestionControl.BLOCK, "express": True}
 
 
@@ -37,7 +39,10 @@ def _go2_rig(intrinsics: tickcam.Intrinsics, rate_hz: float = 30) -> tickcam.Rig
 def _idle_tick() -> Row:
     """Each call is timed where it stands in the loop, with the caches as `mj_step` leaves them."""
     model = mujoco.MjModel.from_xml_path(str(workloads.data_path(workloads.GO2.path)))
-    data, steps, ticks, clock = mujoco.MjData(model), [], [], time.perf_counter
+    data = mujoco.MjData(model)
+    steps = []
+    ticks = []
+    clock = time.perf_counter
     with tickcam.attach(model, data, _go2_rig(workloads.INTRINSICS)) as sensors:
         for _ in range(10):
             mujoco.mj_resetDataKeyframe(model, data, 0)
@@ -78,9 +83,11 @@ def _echo(endpoint: str) -> None:
 
 
 def _round_trip() -> Row:
-    endpoint, replies = f"tcp/127.0.0.1:{free_port()}", queue.SimpleQueue[zenoh.Sample]()
+    endpoint = f"tcp/127.0.0.1:{free_port()}"
+    replies = queue.SimpleQueue[zenoh.Sample]()
     model, data = workloads.with_eye()
-    overheads_s, rendered_ns = [], []
+    overheads_s = []
+    rendered_ns = []
     with (
         _bare_session("router", "listen", endpoint) as session,
         session.declare_subscriber("reply", zenoh.handlers.Callback(replies.put, indirect=False)),
@@ -117,7 +124,9 @@ def _memory() -> Row:
     model.light_castshadow[:] = False  # A shadow map for each of these tiny frames would only slow the run.
     small = tickcam.Intrinsics(width=32, height=24, fx=24, fy=24, cx=15.5, cy=11.5)
     with tickcam.attach(model, data, _go2_rig(small, 500), truth=True) as sensors:
-        processes, count, sizes_mb = [psutil.Process(), *psutil.Process().children()], 0, []
+        processes = [psutil.Process(), *psutil.Process().children()]
+        count = 0
+        sizes_mb = []
         for until in (SAMPLES // 10, SAMPLES // 10 + SAMPLES):
             while count < until:
                 mujoco.mj_resetDataKeyframe(model, data, 0)

@@ -15,7 +15,9 @@ import tickcam
 from benchmarks import workloads
 from benchmarks.measure import Row, faster, race
 
-SIMULATIONS, FRAMES_PER_EPISODE, SMALL = 64, 10, 84
+SIMULATIONS = 64
+FRAMES_PER_EPISODE = 10
+SMALL = 84
 STAND_INS = 48
 
 
@@ -57,14 +59,16 @@ def _many_simulations() -> Row:
     model, _ = workloads.with_eye(workloads.GO2)
     model.light_castshadow[:] = False
     rig = tickcam.Rig(cameras={"eye": tickcam.Camera(mjcf="eye", size=(SMALL, SMALL), rate_hz=None)})
-    models, rng = [model.__copy__() for _ in range(SIMULATIONS)], np.random.default_rng(0)
+    models = [model.__copy__() for _ in range(SIMULATIONS)]
+    rng = np.random.default_rng(0)
     sims = [(each, mujoco.MjData(each)) for each in models]
 
     def randomise(turn: int) -> None:
         for n, (model, data) in enumerate(sims):
             mujoco.mj_resetDataKeyframe(model, data, 0)
             workloads.GO2.aim(data, turn + n)
-            model.mat_rgba[:, :3], model.light_dir[0, :2] = rng.random((model.nmat, 3)), rng.normal(0, 0.3, 2)
+            model.mat_rgba[:, :3] = rng.random((model.nmat, 3))
+            model.light_dir[0, :2] = rng.normal(0, 0.3, 2)
 
     def step() -> None:
         for model, data in sims:
@@ -119,7 +123,9 @@ def _ceiling(width: int, height: int) -> Row:
                     model, data, _pipelined(lens, "base", 2 * STAND_INS), workers=pool
                 ) as sensors:
                     sensors.reset()
-                    start, cpu_start, count = time.perf_counter(), time.process_time(), 0
+                    start = time.perf_counter()
+                    cpu_start = time.process_time()
+                    count = 0
                     while (taken_s := time.perf_counter() - start) < 5:
                         mujoco.mj_step(model, data)
                         count += len(sensors.tick())

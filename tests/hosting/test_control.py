@@ -41,7 +41,8 @@ def test_no_packet_is_torn_even_by_a_writer_that_is_killed(tmp_path):
     (path := tmp_path / "buffer").write_bytes(bytes(2 * control_layout.DoubleBuffer.slot_bytes(20_000)))
     with path.open("r+b") as file:
         memory = memoryview(mmap.mmap(file.fileno(), 0))
-    buffer, last = control_layout.DoubleBuffer(memory, 0, 20_000), 0
+    buffer = control_layout.DoubleBuffer(memory, 0, 20_000)
+    last = 0
     with process("-c", WRITER, path):
         for _ in range(300):
             packet = eventually(lambda: buffer.newest(last))  # noqa: B023
@@ -63,7 +64,8 @@ def test_lockstep_applies_each_action_on_the_tick_that_it_answers(puck):
                 ("x", "y"),
                 0.02,
             )
-            speed, ticks = 0.0, []
+            speed = 0.0
+            ticks = []
             for seen in channel:
                 assert (len(seen.qpos), len(seen.qvel), len(seen.sensordata)) == (7, 6, 3)
                 assert (
@@ -121,7 +123,8 @@ def test_live_runs_on_and_takes_actions_from_a_program_that_knows_only_the_layou
         body = struct.pack("<QQqqq2d", 1, struct.unpack_from("<Q", memory, 24 + length)[0], 0, 0, 0, 0, 6)
         memory[actions + 64 :] = body + struct.pack("<Q", xxhash.xxh3_64_intdigest(body))
         eventually(lambda: channel.observe().qvel[1] > 0)
-        a, b = channel.observe(), channel.observe()
+        a = channel.observe()
+        b = channel.observe()
         assert (b.qvel[1] - a.qvel[1]) / (b.time_ns - a.time_ns) * 1e9 == pytest.approx(3)
         channel.close()
         memory[8] = 2

@@ -167,7 +167,8 @@ def test_a_reset_to_another_package_swaps_its_collision_geometry_too(puck, tmp_p
         rooms.append(tickcam.ScenePackage.write(folder, collision="room.xml"))
     with tickcam.SimSession.load(puck[1], puck[0], scene=rooms[0], workers=0) as session:
         assert ahead_m(session.reset()) == pytest.approx(1, abs=1e-5)
-        session.model.body("puck").mass[:], session.model.opt.gravity[2] = 5, -1
+        session.model.body("puck").mass[:] = 5
+        session.model.opt.gravity[2] = -1
         session.model.geom_rgba[session.model.body("puck").geomadr[0]] = (0, 0.5, 0.25, 1)
         session.sensors.reset(scene=rooms[1])
         assert ahead_m(session.reset(scene=rooms[1])) == pytest.approx(2, abs=1e-5)
@@ -216,21 +217,28 @@ def test_the_samples_of_a_step_that_raises_come_with_the_next(puck):
 
 def test_edits_to_the_model_outlast_obstacles_and_their_removal(session):
     def edited(model):
-        puck, wall = model.body("puck"), model.geom("wall")
+        puck = model.body("puck")
+        wall = model.geom("wall")
         options = (model.opt.gravity[2], model.vis.headlight.active, model.vis.map.znear, model.stat.extent)
         return (puck.mass[0], wall.pos[0], wall.friction[0], model.actuator_gear[0, 0], *options)
 
     def edit(model, k):
-        model.body("puck").mass, model.actuator_gear[0, 0], model.opt.gravity[2] = k, k, k
-        model.geom("wall").friction[0], model.geom("wall").pos[0] = k, k
+        model.body("puck").mass = k
+        model.actuator_gear[0, 0] = k
+        model.opt.gravity[2] = k
+        model.geom("wall").friction[0] = k
+        model.geom("wall").pos[0] = k
         mujoco.mj_setConst(model, mujoco.MjData(model))
-        model.vis.headlight.active, model.vis.map.znear, model.stat.extent = k % 2, 2.0**-k, k
+        model.vis.headlight.active = k % 2
+        model.vis.map.znear = 2.0**-k
+        model.stat.extent = k
         return edited(model)
 
     wanted = edit(session.model, 8)
     session.add_obstacle(tickcam.Obstacle(name="far", pos=(0, 9, 0), size=(1, 1, 1)))
     assert edited(session.model) == wanted
-    session.model.geom_rgba[-1], snapshot = 0.5, session.snapshot()
+    session.model.geom_rgba[-1] = 0.5
+    snapshot = session.snapshot()
     wanted = edit(session.model, 7)
     session.add_obstacle(CRATE)
     assert edited(session.model) == wanted and session.model.geom_rgba[-2:, 3].tolist() == [0.5, 1]
@@ -242,9 +250,11 @@ def test_edits_to_the_model_outlast_obstacles_and_their_removal(session):
 
 
 def test_a_distant_obstacle_leaves_a_randomised_robot_moving_to_the_bit():
-    rig, paths = tickcam.Rig(imus={"imu": tickcam.Imu(body="base", rate_hz=50)}), []
+    rig = tickcam.Rig(imus={"imu": tickcam.Imu(body="base", rate_hz=50)})
+    paths = []
     with tickcam.SimSession.load(data_path("robots/unitree_go2/scene.xml"), rig, workers=0) as session:
-        rng, model = np.random.default_rng(0), session.model
+        rng = np.random.default_rng(0)
+        model = session.model
         for name in ("body_mass", "body_inertia", "dof_damping", "geom_friction", "key_qpos", "jnt_range"):
             getattr(model, name)[...] *= rng.uniform(0.9, 1.1, getattr(model, name).shape)
         mujoco.mj_setConst(model, mujoco.MjData(model))

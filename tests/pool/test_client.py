@@ -11,7 +11,7 @@ from tests.support.sims import load, rig
 from tickcam.errors import InputError, WorkerError
 from tickcam.pool.client import PublishedScene
 from tickcam.sync.messages import PROTOCOL_VERSION, Capture, WorkerInfo, WorldStateFrame, decode
-from tickcam.transport import keys
+from tickcam.transport.interface import message_key, worker_token
 from tickcam.transport.memory import MemoryTransport
 
 SCENE = PublishedScene("0" * 64, b"", {})
@@ -23,9 +23,9 @@ def client_with_worker(batching):
     """Yield a client, and a function that returns the next frame that its only worker gets."""
     transport = MemoryTransport()
     frames = queue.SimpleQueue()
-    transport.subscribe(keys.message("frame", "w"), lambda _, payload, __: frames.put(payload))
+    transport.subscribe(message_key("frame", "w"), lambda _, payload, __: frames.put(payload))
     info = WorkerInfo(protocol=PROTOCOL_VERSION, renderer=RENDERER, batching=batching)
-    transport.announce(keys.worker_token("w", info))
+    transport.announce(worker_token("w", info))
     with tickcam.Pool(transport, 0, None) as pool, pool.open_client(60) as client:
         yield client, lambda: decode(frames.get(timeout=60), WorldStateFrame)
 

@@ -20,7 +20,8 @@ MIXED = rig(
 
 
 def record(workers, scene, count, after_tick=lambda _: None):
-    (model, data), fingerprints = load(), []
+    model, data = load()
+    fingerprints = []
     sinks = [lambda name, sample: fingerprints.append((name, *fingerprint(sample)))]
     with tickcam.attach(
         model, data, MIXED, scene=scene, workers=workers, truth=True, sinks=sinks, timeout_s=2
@@ -51,13 +52,16 @@ def test_any_number_of_workers_gives_the_same_bytes(scene, undisturbed, workers)
 
 
 def test_killing_and_stopping_workers_at_random_changes_no_byte(scene, undisturbed):
-    rng, timers = random.Random(0), []
+    rng = random.Random(0)
+    timers = []
     moments = sorted(rng.sample(range(SAMPLES - 100), 12), reverse=True)
 
     def inject_fault(count):
         if moments and count > moments[-1] and (victims := local_workers(pool)):
             moments.pop()
-            kind, victim, delay_s = len(moments) % 4, rng.choice(victims), rng.uniform(0, 0.003)
+            kind = len(moments) % 4
+            victim = rng.choice(victims)
+            delay_s = rng.uniform(0, 0.003)
             plan = {
                 0: [(victim, signal.SIGKILL, delay_s)],
                 1: [(victim, signal.SIGSTOP, delay_s)],

@@ -7,7 +7,7 @@ import pytest
 import tickcam
 from tests.support.sims import camera, load, rig, run
 from tickcam.errors import WorkerError
-from tickcam.transport import keys
+from tickcam.transport.interface import message_key
 from tickcam.transport.memory import MemoryTransport
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sensor 'front' renders slower")
@@ -15,7 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sensor 'front' renders slower")
 
 def run_until_it_fails(pool, mode, match):
     """An IMU needs no worker, so the camera joins the rig only after `attach`."""
-    (model, data), imu = load(), rig(imu=tickcam.Imu())
+    model, data = load()
+    imu = rig(imu=tickcam.Imu())
     with tickcam.attach(model, data, imu, workers=pool, mode=mode, timeout_s=0.5) as sensors:
         sensors.reset()
         sensors.refresh(rig=rig(front=camera(rate_hz=500)))
@@ -37,7 +38,8 @@ def test_having_no_worker_is_an_error(mode):
 @pytest.mark.parametrize("mode", ["lockstep", "live"])
 def test_workers_that_all_die_are_an_error(mode):
     """Each worker dies of its first frame, and another joins at once."""
-    transport, names = MemoryTransport(), (f"w{n}" for n in range(10_000))
+    transport = MemoryTransport()
+    names = (f"w{n}" for n in range(10_000))
     with tickcam.Pool(transport, 0, None) as pool:
         dispatcher = pool._dispatcher
 
@@ -46,6 +48,6 @@ def test_workers_that_all_die_are_an_error(mode):
                 dispatcher.worker_left(worker, "was killed")
             dispatcher._apply(dispatcher._scheduler.worker_joined, next(names), 2, True)
 
-        transport.subscribe(keys.message("frame", "*"), replace_worker)
+        transport.subscribe(message_key("frame", "*"), replace_worker)
         replace_worker()
         run_until_it_fails(pool, mode, r"(?s)All 4 tries at it failed.*Try 4: worker w\d+ was killed")

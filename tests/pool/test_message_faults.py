@@ -20,7 +20,7 @@ from tests.support.sims import (
     rig,
     run,
 )
-from tickcam.transport import keys
+from tickcam.transport.interface import RUN_TOKENS, message_key, message_kind
 from tickcam.transport.memory import MemoryTransport
 from tickcam.transport.zenoh import ZenohTransport
 
@@ -38,11 +38,13 @@ def test_lost_frames_samples_and_acknowledgements_are_sent_again(monkeypatch):
             return fingerprints(sensors, model, data, 150), sensors.stats()["front"].retried
 
     expected, _ = take()
-    rng, put, lost = random.Random(1), MemoryTransport.put, set()
+    rng = random.Random(1)
+    put = MemoryTransport.put
+    lost = set()
 
     def lossy(transport, key, *rest):
-        if keys.kind_of(key) in ("frame", "sample", "truth", "ready") and rng.random() < 0.2:
-            lost.add(keys.kind_of(key))
+        if message_kind(key) in ("frame", "sample", "truth", "ready") and rng.random() < 0.2:
+            lost.add(message_kind(key))
         else:
             put(transport, key, *rest)
 
@@ -52,13 +54,14 @@ def test_lost_frames_samples_and_acknowledgements_are_sent_again(monkeypatch):
 
 
 def test_an_acknowledgement_may_arrive_before_the_publish_call_returns(monkeypatch):
-    put, acknowledged = MemoryTransport.put, threading.Semaphore(0)
+    put = MemoryTransport.put
+    acknowledged = threading.Semaphore(0)
 
     def slow_to_return(transport, key, *rest):
         put(transport, key, *rest)
-        if keys.kind_of(key) == "ready":
+        if message_kind(key) == "ready":
             acknowledged.release()
-        elif keys.kind_of(key) == "frame":
+        elif message_kind(key) == "frame":
             assert acknowledged.acquire(timeout=300)
 
     monkeypatch.setattr(MemoryTransport, "put", slow_to_return)
@@ -69,13 +72,14 @@ def test_an_acknowledgement_may_arrive_before_the_publish_call_returns(monkeypat
 
 def test_a_late_answer_from_the_reset_before_is_ignored(monkeypatch):
     """Two resets at tick 0, and the first one's answer turns up again just ahead of the second's."""
-    put, answers = MemoryTransport.put, []
+    put = MemoryTransport.put
+    answers = []
 
     def replaying(transport, key, *rest):
-        if keys.kind_of(key) == "frame":
+        if message_kind(key) == "frame":
             for old in answers:
                 put(transport, *old)
-        elif keys.kind_of(key) in ("sample", "ready"):
+        elif message_kind(key) in ("sample", "ready"):
             answers.append((key, *rest))
         put(transport, key, *rest)
 
@@ -129,7 +133,8 @@ time.sleep(60)
 
 
 def test_a_subscriber_that_stalls_for_30_s_holds_up_nobody(scripted):
-    large, seen = rig(front=camera(intrinsics=pinhole(640, 480))), []
+    large = rig(front=camera(intrinsics=pinhole(640, 480)))
+    seen = []
     with (
         tickcam.Pool.local(0) as pool,
         remote_worker(pool.endpoint, "--mesh", "scripted"),  # One of the pool's own would not use Zenoh.
@@ -153,9 +158,10 @@ def test_malformed_messages_are_counted_and_the_run_goes_on():
     with tickcam.Pool.local(1) as pool, tickcam.attach(model, data, rig(), workers=pool) as sensors:
         expected = fingerprint(sensors.reset()["front"])[1]
         (worker,) = pool._dispatcher.workers
-        stranger, rng = ZenohTransport.connect(pool.endpoint, timeout_s=10), np.random.default_rng(0)
+        stranger = ZenohTransport.connect(pool.endpoint, timeout_s=10)
+        rng = np.random.default_rng(0)
         run_tokens = []
-        unwatch = stranger.watch(keys.RUN_TOKENS, lambda key, _: run_tokens.append(key))
+        unwatch = stranger.watch(RUN_TOKENS, lambda key, _: run_tokens.append(key))
         run_id = eventually(lambda: run_tokens)[0].rpartition("/")[2]
         unwatch()
         junk = [
@@ -168,9 +174,9 @@ def test_malformed_messages_are_counted_and_the_run_goes_on():
         ]
         for payload in junk:
             for kind in ("frame", "probe"):
-                stranger.put(keys.message(kind, worker), payload)
+                stranger.put(message_key(kind, worker), payload)
             for kind in ("sample", "ready", "status"):
-                stranger.put(keys.message(kind, run_id), payload, payload[:100])
+                stranger.put(message_key(kind, run_id), payload, payload[:100])
         stranger.announce("tickcam/alive/worker/odd/zz")()
         eventually(lambda: pool._transport.malformed.count == 3 * len(junk) + 1)
         for key in (
@@ -188,7 +194,7 @@ def test_malformed_messages_are_counted_and_the_run_goes_on():
 def test_truth_stays_off_the_wire_unless_asked_for(pool):
     kinds = set()
     with tickcam.Pool.connect(pool.endpoint) as guest:
-        guest._transport.subscribe("tickcam/*/*", lambda key, *_: kinds.add(keys.kind_of(key)))
+        guest._transport.subscribe("tickcam/*/*", lambda key, *_: kinds.add(message_kind(key)))
         for truth in (False, True):
             with tickcam.attach(*load(), rig(), workers=guest, truth=truth) as sensors:
                 sensors.reset()
@@ -205,7 +211,7 @@ def test_a_pools_own_runs_stay_off_the_network_and_a_guest_gets_the_same_bytes_o
         large = rig(front=camera(intrinsics=pinhole(160, 120)))
         with tickcam.attach(model, data, large, workers=workers, truth=True) as sensors:
             network = pool._transport._network
-            undeclare = network.subscribe("tickcam/*/*", lambda key, *_: kinds.add(keys.kind_of(key)))
+            undeclare = network.subscribe("tickcam/*/*", lambda key, *_: kinds.add(message_kind(key)))
             frames = [sensors.reset(seed=0)["front"], *(each for *_, each in run(model, data, sensors, 100))]
             undeclare()
             assert sensors.stats()["front"].retried == 0 and frames[0].rgb.flags.writeable

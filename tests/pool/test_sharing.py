@@ -29,7 +29,8 @@ def expected(folder):
 
 
 def test_sixteen_share_a_local_pool_and_each_gets_its_own_bytes(folder, expected, monkeypatch):
-    fetched, serve = Counter(), RenderClient._on_query
+    fetched = Counter()
+    serve = RenderClient._on_query
     monkeypatch.setattr(
         RenderClient,
         "_on_query",
@@ -107,7 +108,8 @@ def test_without_ray_the_error_has_the_install_command(monkeypatch):
 
 
 def test_a_slow_simulation_does_not_starve_the_rest(scripted):
-    (slow_model, slow_data), (model, data) = load(), load()
+    slow_model, slow_data = load()
+    model, data = load()
     hog = rig(front=camera(rate_hz=500, latency_s=1))
     with (
         tickcam.Pool.local(1, mesh="scripted") as pool,

@@ -50,9 +50,13 @@ def expected_payload(id, kind, hardware):
 
 class FakeWorker:
     def __init__(self, simulator, name):
-        self.simulator, self.name, self.hardware = simulator, name, simulator.random.choice("ab")
-        self.queue, self.busy_since = [], None
-        self.alive, self.frozen_until = True, 0.0
+        self.simulator = simulator
+        self.name = name
+        self.hardware = simulator.random.choice("ab")
+        self.queue = []
+        self.busy_since = None
+        self.alive = True
+        self.frozen_until = 0.0
 
     def when_running(self, action, *args):
         if self.alive and self.simulator.now < self.frozen_until:
@@ -68,10 +72,8 @@ class FakeWorker:
         phase, since = (
             ("idle", self.simulator.now) if self.busy_since is None else ("rendering", self.busy_since)
         )
-        held, phase_ns = (
-            any(request.id == id for request in self.queue),
-            int((self.simulator.now - since) * 1e9),
-        )
+        held = any(request.id == id for request in self.queue)
+        phase_ns = int((self.simulator.now - since) * 1e9)
         status = WorkerStatus(worker=self.name, capture=id, held=held, phase=phase, phase_ns=phase_ns)
         self.simulator.send(self.simulator.apply, self.simulator.scheduler.status_arrived, status)
 
@@ -85,8 +87,10 @@ class FakeWorker:
             )
 
     def finish(self):
-        simulator, request = self.simulator, self.queue.pop(0)
-        id, sums = request.id, {}
+        simulator = self.simulator
+        request = self.queue.pop(0)
+        id = request.id
+        sums = {}
         for kind in ("sample", "truth")[: 1 + request.capture.truth]:
             payload = expected_payload(id, kind, self.hardware)
             sums[kind] = checksum(payload)
@@ -109,14 +113,22 @@ class FakeWorker:
 
 class FaultSimulator:
     def __init__(self, seed, scheduler=None):
-        self.random, self.scheduler = random.Random(seed), scheduler or Scheduler()
+        self.random = random.Random(seed)
+        self.scheduler = scheduler or Scheduler()
         self.loss, self.duplication, self.damage, self.lateness = (
             self.random.uniform(0, 0.25) for _ in range(4)
         )
         self.crashes, self.freezes, self.resets = (self.random.uniform(0, 0.1) for _ in range(3))
-        self.faulty, self.now, self.events, self.order = True, 0.0, [], itertools.count()
-        self.workers, self.runs = {}, {run: [0, 0] for run in ("left", "right")}  # Episode and tick.
-        self.open, self.delivered, self.failed, self.cancelled = {}, set(), set(), set()
+        self.faulty = True
+        self.now = 0.0
+        self.events = []
+        self.order = itertools.count()
+        self.workers = {}
+        self.runs = {run: [0, 0] for run in ("left", "right")}  # Episode and tick.
+        self.open = {}
+        self.delivered = set()
+        self.failed = set()
+        self.cancelled = set()
         for _ in range(self.random.randint(1, 3)):
             self.at(self.random.uniform(0, 0.3), self.start_worker)
         self.at(0, self.poll)

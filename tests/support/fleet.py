@@ -6,7 +6,8 @@ import tickcam
 from tests.support.cards import write_card
 from tests.support.sims import camera, fingerprint, lidar, load, rig
 
-COUNT, STEPS = 16, 60
+COUNT = 16
+STEPS = 60
 
 
 def attach(n, folder, workers):

@@ -19,7 +19,8 @@ def hosted(rig, model, *options, control=False):
     with process("-m", "tickcam", *command) as host:
         line = host.stdout.readline()
         assert line.startswith("Serving: "), host.stderr.read()
-        host.endpoint, host.channel = line.split()[1], channel
+        host.endpoint = line.split()[1]
+        host.channel = channel
         yield host
         host.terminate()
         host.wait(60)

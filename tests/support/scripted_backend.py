@@ -11,7 +11,10 @@ import numpy as np
 
 from tickcam.render.backend import Layer, MeshImage
 
-RAISE, CRASH, HANG, SLOW = 100, 200, 300, 400
+RAISE = 100
+CRASH = 200
+HANG = 300
+SLOW = 400
 
 
 def install(folder):
@@ -44,5 +47,6 @@ class Scripted:
             os.kill(os.getpid(), signal.SIGSEGV)
         time.sleep({HANG: 3600, SLOW: 0.1}.get(fault, 0))
         shape = view.rect[:1:-1]
-        rgb, objects = np.full((*shape, 3), batch, np.uint8), np.zeros(shape, np.int32)
+        rgb = np.full((*shape, 3), batch, np.uint8)
+        objects = np.zeros(shape, np.int32)
         return MeshImage(opaque=Layer(rgb=rgb, depth=np.full(shape, x, np.float32), objects=objects))

@@ -9,7 +9,8 @@ from tickcam.sync.cadence import Cadence, Clock
 
 
 def due_ticks(clock, rate_hz, count):
-    cadence, ticks = Cadence(clock.period("camera", rate_hz)), []
+    cadence = Cadence(clock.period("camera", rate_hz))
+    ticks = []
     for _ in range(count):
         ticks.append(cadence.due_tick)
         assert cadence.take(cadence.due_tick) == 0
@@ -44,7 +45,9 @@ def test_a_rate_above_the_physics_rate_is_refused():
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.fractions(1, 40, max_denominator=9), st.integers(0, 50), st.lists(st.integers(1, 60), max_size=30))
 def test_every_sample_is_taken_or_counted_however_sparse_the_calls(period, start, strides):
-    cadence, tick, accounted = Cadence(period, start), start - 1, 0
+    cadence = Cadence(period, start)
+    tick = start - 1
+    accounted = 0
     for stride in strides:
         tick += stride
         if tick >= cadence.due_tick:

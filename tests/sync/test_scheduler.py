@@ -26,7 +26,8 @@ def test_no_wrong_or_repeated_sample_and_progress_after_healing():
             simulator = simulate(seed)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
-        delivered, failed = delivered + len(simulator.delivered), failed + len(simulator.failed)
+        delivered = delivered + len(simulator.delivered)
+        failed = failed + len(simulator.failed)
         cancelled += len(simulator.cancelled)
         assert not simulator.scheduler._pending, f"seed {seed} leaks"
     assert cancelled > SEEDS
@@ -121,7 +122,9 @@ def test_a_worker_that_never_joined_cannot_deliver():
 
 
 def test_a_capture_that_kills_every_worker_fails_alone():
-    scheduler, outcomes, now = with_workers("w0"), {}, 0.0
+    scheduler = with_workers("w0")
+    outcomes = {}
+    now = 0.0
     actions = scheduler.submit(request(0, "innocent"), now) + scheduler.submit(request(0, "poison"), now)
     actions = actions[1:]  # The first is still rendering when the second takes the worker down.
     for n in range(1, 20):
@@ -145,7 +148,8 @@ def test_a_capture_that_kills_every_worker_fails_alone():
     [("rendering", 1), ("loading", PREPARE_S_MAX), ("compiling", PREPARE_S_MAX)],
 )
 def test_a_worker_that_answers_probes_for_ever_still_meets_a_deadline(phase, limit_s):
-    scheduler, now = with_workers("a"), 0.0
+    scheduler = with_workers("a")
+    now = 0.0
     id = scheduler.submit(request(0, timeout_s=1), now)[0].requests[0].id
     while (
         not any(isinstance(action, EvictWorker) for action in scheduler.time_passed(now))

@@ -20,7 +20,8 @@ def memory_pair():
 
 
 def ipc_pair():
-    parent, child = IpcTransport(), IpcTransport()
+    parent = IpcTransport()
+    child = IpcTransport()
     connection, descriptors = IpcConnection.create()
     parent.add_peer(connection)
     child.add_peer(IpcConnection.inherit(descriptors))
@@ -147,7 +148,8 @@ def test_a_watcher_learns_of_earlier_and_later_tokens_and_of_their_ends(ends):
     withdraw = holder.announce("alive/early")
     _unwatched = holder.announce("other/early")
     flush(holder, watcher)
-    started, ended = [], set()
+    started = []
+    ended = set()
     _watch = watcher.watch("alive/*", lambda key, alive: started.append(key) if alive else ended.add(key))
     eventually(lambda: started)
     _late = holder.announce("alive/late")

@@ -24,15 +24,18 @@ def test_a_worker_keeps_the_gaussians_and_nothing_that_brought_them(tmp_path):
             return psutil.Process(local_workers(pool)[0].pid).memory_info().rss
 
     with tickcam.Pool.local(1, mesh="cpu", splat="cpu") as pool:
-        before, count = resident_with(100), 130_000
+        before = resident_with(100)
+        count = 130_000
         packed_bytes = count * (16 * 4 + 45 * 2)
         assert resident_with(count) - before < packed_bytes + (8 << 20)
 
 
 def test_the_disk_cache_keeps_its_limit_without_a_listing_for_each_asset(tmp_path, monkeypatch):
-    listings, iterdir = [], Path.iterdir
+    listings = []
+    iterdir = Path.iterdir
     monkeypatch.setattr(Path, "iterdir", lambda folder: listings.append(folder) or iterdir(folder))
-    cache, limit = AssetDiskCache(tmp_path, 100_000), 100_000
+    cache = AssetDiskCache(tmp_path, 100_000)
+    limit = 100_000
     cache.write(digest_of(old := bytes(limit - 1000)), old)
     for n in range(200):
         cache.write(digest_of(content := b"%010d" % n), content)

@@ -17,7 +17,7 @@ from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hin
 from tickcam.bridges.names import check_known
 from tickcam.calib.validation import is_number
 from tickcam.errors import InputError, suggest
-from tickcam.transport.endpoints import ZenohConfig, split_endpoint
+from tickcam.transport.interface import ZenohConfig, split_endpoint
 
 RATE_HZ = 100.0
 RATE_HZ_MIN = 1e-3

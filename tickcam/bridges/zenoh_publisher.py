@@ -17,7 +17,7 @@ import zenoh.ext
 
 from tickcam.bridges.send_queue import DeliveryError
 from tickcam.errors import InputError
-from tickcam.transport.endpoints import LOOPBACK, ZenohConfig, free_port, split_endpoint
+from tickcam.transport.interface import LOOPBACK, ZenohConfig, free_port, split_endpoint
 from tickcam.transport.zenoh import CLIENT_SETTINGS, open_session, read_zenoh_config, zenoh_error_text
 
 log = logging.getLogger("tickcam")

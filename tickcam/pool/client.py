@@ -21,7 +21,7 @@ from tickcam.sync.messages import (
     select_captures,
 )
 from tickcam.sync.scheduler import CaptureRequest
-from tickcam.transport import keys
+from tickcam.transport.interface import chunk_pattern, inbox_pattern, parse_chunk_key, run_token
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,9 @@ class RenderClient:
         self._scenes: weakref.WeakValueDictionary[str, PublishedScene] = weakref.WeakValueDictionary()
         transport = self._dispatcher.transport
         self._declarations = [
-            transport.subscribe(keys.inbox(self.run_id), self._dispatcher.on_message),
-            transport.serve(keys.chunks_of(self.run_id), self._on_query),
-            transport.announce(keys.run_token(self.run_id)),
+            transport.subscribe(inbox_pattern(self.run_id), self._dispatcher.on_message),
+            transport.serve(chunk_pattern(self.run_id), self._on_query),
+            transport.announce(run_token(self.run_id)),
         ]
 
     @property
@@ -114,7 +114,7 @@ class RenderClient:
         self.close()
 
     def _on_query(self, key: str) -> bytes:
-        kind, digest, index = keys.parse_chunk(key)
+        kind, digest, index = parse_chunk_key(key)
         for reference in self._scenes.valuerefs():
             scene = reference()
             if scene is None:

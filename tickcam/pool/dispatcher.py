@@ -34,8 +34,13 @@ from tickcam.sync.scheduler import (
     SendFrame,
     SendProbe,
 )
-from tickcam.transport import keys
-from tickcam.transport.interface import Transport
+from tickcam.transport.interface import (
+    WORKER_TOKENS,
+    Transport,
+    message_key,
+    message_kind,
+    parse_worker_token,
+)
 from tickcam.version import RENDERER_VERSION
 
 log = logging.getLogger("tickcam")
@@ -153,7 +158,7 @@ class Dispatcher:
         self._close_reason: str | None = None
         self._has_logged_compiling = False
         self._last_notice = ""
-        transport.watch(keys.WORKER_TOKENS, self._on_worker_token)
+        transport.watch(WORKER_TOKENS, self._on_worker_token)
         threading.Thread(target=self._run_commands, name="tickcam-sender", daemon=True).start()
 
     @property
@@ -208,7 +213,7 @@ class Dispatcher:
 
     def on_message(self, key: str, payload: Buffer, attachment: bytes) -> None:
         """Handle what a worker sends to any of our runs."""
-        kind = keys.kind_of(key)
+        kind = message_kind(key)
         if kind in ("sample", "truth"):
             id = decode(attachment, CaptureId)
             owned = _owned(payload)
@@ -254,7 +259,7 @@ class Dispatcher:
 
     def _on_worker_token(self, key: str, alive: bool) -> None:
         try:
-            worker, info = keys.parse_worker_token(key)
+            worker, info = parse_worker_token(key)
         except ProtocolError:
             if alive:
                 raise
@@ -271,7 +276,7 @@ class Dispatcher:
         if reason:
             self.log_worker_event(f"Worker {worker} was refused: {reason}.")
             if self._is_host:  # A guest that is itself out of date must not send good workers away.
-                self.transport.put(keys.message("refusal", worker), reason.encode())
+                self.transport.put(message_key("refusal", worker), reason.encode())
             return
         log.info("Worker %s joined: %s on %s.", worker, info.renderer.backends, info.renderer.hardware)
         if info.notice and info.notice != self._last_notice:
@@ -290,7 +295,7 @@ class Dispatcher:
                 case SendFrame(worker, requests):
                     self._send_frame(worker, requests)
                 case SendProbe(worker, id):
-                    self.transport.put(keys.message("probe", worker), encode(id))
+                    self.transport.put(message_key("probe", worker), encode(id))
                 case EvictWorker(worker, reason):
                     if not self.on_worker_lost(worker, reason):
                         log.warning("Worker %s %s; its captures go to others.", worker, reason)
@@ -300,7 +305,7 @@ class Dispatcher:
     def _send_frame(self, worker: str, requests: Sequence[CaptureRequest]) -> None:
         payload = encode(select_captures(requests[0].frame, [request.capture for request in requests]))
         if len(payload) < MESSAGE_BYTES_MAX or len(requests) == 1:
-            self.transport.put(keys.message("frame", worker), payload)
+            self.transport.put(message_key("frame", worker), payload)
         else:  # Each fits alone, as the client has checked, but their histories together do not.
             for request in requests:
                 self._send_frame(worker, [request])

@@ -17,8 +17,7 @@ from tickcam.pool.runners import ProcessRunner, ThreadRunner, visible_gpus
 from tickcam.pool.supervisor import Launch, Supervisor
 from tickcam.render.registry import check_name
 from tickcam.transport.combined import CombinedTransport
-from tickcam.transport.endpoints import LOOPBACK, ZenohConfig
-from tickcam.transport.interface import Transport
+from tickcam.transport.interface import LOOPBACK, Transport, ZenohConfig
 from tickcam.transport.ipc import IpcTransport
 from tickcam.transport.memory import MemoryTransport
 from tickcam.worker.process import WorkerOptions

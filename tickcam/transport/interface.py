@@ -1,11 +1,18 @@
-"""The `Transport` interface, and what its implementations share."""
+"""The `Transport` interface, and how things are addressed on it: keys, patterns and endpoints.
+
+No key holds a user's text. Importing this module does not import Zenoh.
+"""
 
 import logging
-from collections.abc import Callable, Sequence
+import os
+import re
+import socket
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from tickcam.errors import ProtocolError, WorkerError
+from tickcam.errors import InputError, ProtocolError, WorkerError
 from tickcam.scene.arrays import Buffer
+from tickcam.sync.messages import WorkerInfo, decode, encode
 
 log = logging.getLogger("tickcam")
 
@@ -18,8 +25,12 @@ OnQuery = Callable[[str], bytes]  # Takes the key and returns the reply. Raises 
 OnToken = Callable[[str, bool], None]  # Takes the key, and whether the token is alive.
 # Ends a declaration; a second call does nothing. Hold on to it: Zenoh ends a token that is garbage collected.
 Undeclare = Callable[[], None]
+ZenohConfig = str | os.PathLike[str] | Mapping[str, Any] | None  # A JSON5 file, or its content.
 
 QUERY_TIMEOUT_S = 20.0
+LOOPBACK = "tcp/127.0.0.1:0"
+WORKER_TOKENS = "tickcam/alive/worker/*/*"
+RUN_TOKENS = "tickcam/alive/run/*"
 
 
 class UnreachableError(WorkerError):
@@ -120,3 +131,64 @@ def matches(pattern: str, key: str) -> bool:
     wanted = pattern.split("/")
     segments = key.split("/")
     return len(wanted) == len(segments) and all(a in ("*", b) for a, b in zip(wanted, segments, strict=True))
+
+
+def message_key(kind: str, recipient: str) -> str:
+    """A worker gets `frame`, `probe` and `refusal`; a run gets the other kinds."""
+    return f"tickcam/{kind}/{recipient}"
+
+
+def inbox_pattern(recipient: str) -> str:
+    """Return the pattern of all messages to a worker or a run."""
+    return message_key("*", recipient)
+
+
+def message_kind(key: str) -> str:
+    return key.split("/")[1] if "/" in key else ""
+
+
+def chunk_key(kind: str, run_id: str, digest: str, index: int) -> str:
+    """Name one piece of a `manifest`, by its revision, or of an `asset`, by its hash."""
+    return f"tickcam/{kind}/{run_id}/{digest}/{index}"
+
+
+def chunk_pattern(run_id: str) -> str:
+    return f"tickcam/*/{run_id}/*/*"
+
+
+def parse_chunk_key(key: str) -> tuple[str, str, int]:
+    """Return the kind, the digest and the index."""
+    parts = re.fullmatch(r"tickcam/(manifest|asset)/[^/]+/([0-9a-f]{64})/([0-9]{1,9})", key)
+    if not parts:
+        raise ProtocolError("Manifests and assets are served by their SHA-256 and a chunk number.")
+    return parts[1], parts[2], int(parts[3])
+
+
+def run_token(run_id: str) -> str:
+    return f"tickcam/alive/run/{run_id}"
+
+
+def worker_token(worker: str, info: WorkerInfo) -> str:
+    """The key carries the `WorkerInfo`, so a pool can admit or refuse a worker as soon as it appears."""
+    return f"tickcam/alive/worker/{worker}/{encode(info).hex()}"
+
+
+def parse_worker_token(key: str) -> tuple[str, WorkerInfo]:
+    parts = re.fullmatch(r"tickcam/alive/worker/([\w.-]{1,80})/((?:[0-9a-f]{2})+)", key)
+    if not parts:
+        raise ProtocolError(f"Malformed worker token {key[:200]!r}.")
+    return parts[1], decode(bytes.fromhex(parts[2]), WorkerInfo)
+
+
+def split_endpoint(endpoint: str) -> tuple[str, str, int, str]:
+    """Return the scheme, the host, the port, and any options that follow."""
+    parts = re.fullmatch(r"(tcp|tls|quic)/([^/?#]+):(\d{1,5})([?#].*)?", str(endpoint))
+    if not parts or int(parts[3]) > 65535:
+        raise InputError(f"{endpoint!r} is no endpoint; write tcp/HOST:PORT, or tls/ or quic/ likewise.")
+    return parts[1], parts[2], int(parts[3]), parts[4] or ""
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

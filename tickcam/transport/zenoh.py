@@ -18,8 +18,8 @@ import zenoh
 from tickcam.errors import InputError, ProtocolError, WorkerError
 from tickcam.scene.arrays import Buffer
 from tickcam.sync.messages import SAMPLE_BYTES_MAX
-from tickcam.transport.endpoints import LOOPBACK, ZenohConfig, free_port, split_endpoint
 from tickcam.transport.interface import (
+    LOOPBACK,
     QUERY_TIMEOUT_S,
     MalformedCounter,
     OnMessage,
@@ -27,6 +27,9 @@ from tickcam.transport.interface import (
     OnToken,
     Undeclare,
     UnreachableError,
+    ZenohConfig,
+    free_port,
+    split_endpoint,
 )
 
 log = logging.getLogger("tickcam")

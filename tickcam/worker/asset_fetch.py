@@ -18,8 +18,7 @@ from tickcam.sync.messages import (
     WorldManifest,
     decode,
 )
-from tickcam.transport import keys
-from tickcam.transport.interface import Transport, UnreachableError
+from tickcam.transport.interface import Transport, UnreachableError, chunk_key
 
 log = logging.getLogger("tickcam")
 
@@ -78,7 +77,7 @@ class AssetDiskCache:
 def _download(transport: Transport, kind: str, run_id: str, digest: str, bytes_max: int) -> memoryview:
     content = bytearray()
     for index in range(bytes_max // ASSET_CHUNK_BYTES + 1):
-        chunk = transport.query(keys.chunk(kind, run_id, digest, index))
+        chunk = transport.query(chunk_key(kind, run_id, digest, index))
         content += chunk
         if len(chunk) != ASSET_CHUNK_BYTES:
             return memoryview(content).toreadonly()

@@ -31,8 +31,15 @@ from tickcam.sync.messages import (
     encode,
     ready_for,
 )
-from tickcam.transport import keys
-from tickcam.transport.interface import Transport, UnreachableError
+from tickcam.transport.interface import (
+    RUN_TOKENS,
+    Transport,
+    UnreachableError,
+    inbox_pattern,
+    message_key,
+    message_kind,
+    worker_token,
+)
 from tickcam.worker.asset_fetch import AssetDiskCache
 from tickcam.worker.scene_cache import SceneCache
 
@@ -86,9 +93,9 @@ class Worker:
         )
         # The token comes last, so whoever sees it can already reach us.
         declarations = [
-            self._transport.subscribe(keys.inbox(self.name), self._on_message),
-            self._transport.watch(keys.RUN_TOKENS, self._on_run_token),
-            self._transport.announce(keys.worker_token(self.name, info)),
+            self._transport.subscribe(inbox_pattern(self.name), self._on_message),
+            self._transport.watch(RUN_TOKENS, self._on_run_token),
+            self._transport.announce(worker_token(self.name, info)),
         ]
         try:
             with self._phases.watching_numba():
@@ -109,7 +116,7 @@ class Worker:
             self._changed.notify()
 
     def _on_message(self, key: str, payload: Buffer, attachment: bytes) -> None:
-        kind = keys.kind_of(key)
+        kind = message_kind(key)
         if kind == "frame":
             self._enqueue(decode(payload, WorldStateFrame))
         elif kind == "probe":
@@ -176,7 +183,7 @@ class Worker:
         status = WorkerStatus(
             worker=self.name, capture=id, held=id in self._held, phase=phase, phase_ns=phase_ns
         )
-        self._transport.put(keys.message("status", id.run_id), encode(status))
+        self._transport.put(message_key("status", id.run_id), encode(status))
 
     def _answer(self, batch: list[_Job]) -> None:
         self._current = batch[0].id
@@ -220,12 +227,12 @@ class Worker:
 
     def _send_arrays(self, kind: Literal["sample", "truth"], id: CaptureId, arrays: Arrays) -> int:
         """Send a payload and return its checksum, which is computed while the run receives it."""
-        sent = self._transport.put_buffers(keys.message(kind, id.run_id), packed_buffers(arrays), encode(id))
+        sent = self._transport.put_buffers(message_key(kind, id.run_id), packed_buffers(arrays), encode(id))
         return checksum(sent)
 
     def _acknowledge(self, id: CaptureId, **outcome: object) -> None:
         ready = ready_for(id, worker=self.name, renderer=self._backends.identity, **outcome)
-        self._transport.put(keys.message("ready", id.run_id), encode(ready))
+        self._transport.put(message_key("ready", id.run_id), encode(ready))
         with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
             self._held.discard(id)
 
