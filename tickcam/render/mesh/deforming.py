@@ -25,7 +25,7 @@ class _Entry(Generic[T]):
 
 
 class DeformingMeshCache(Generic[T]):
-    """Shared by a back end's scenes. It holds only the meshes of each scene's latest draw."""
+    """Shared by a back end's scenes. It holds only the meshes that each scene prepared last."""
 
     def __init__(self) -> None:
         self._entries = WeakValueDictionary[bytes, _Entry[T]]()

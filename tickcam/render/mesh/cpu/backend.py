@@ -13,7 +13,7 @@ from tickcam.render.kernels import jit
 from tickcam.render.kernels.pointers import Record
 from tickcam.render.kernels.threads import run_tasks
 from tickcam.render.mesh.cpu.meshlets import MeshletMesh, build_meshlets
-from tickcam.render.mesh.cpu.passes import draw_tiles
+from tickcam.render.mesh.cpu.passes import draw_tiles, transform_and_cull, transform_lights
 from tickcam.render.mesh.cpu.rasterize import TILE_PIXELS
 from tickcam.render.mesh.cpu.scene_tables import (
     CAMERA,
@@ -24,7 +24,6 @@ from tickcam.render.mesh.cpu.scene_tables import (
     override_tables,
 )
 from tickcam.render.mesh.cpu.silhouettes import PADDING_PIXELS, compact_edges, find_edges
-from tickcam.render.mesh.cpu.transform import transform_and_cull, transform_lights
 from tickcam.render.mesh.deforming import DeformingMeshCache
 from tickcam.render.mesh.validation import check_view, count_entities_used
 from tickcam.scene.assets import Assets
@@ -152,7 +151,9 @@ class CpuMeshScene:
             self._check(view)
         if not self._world.geoms and self._world.skybox is None:
             return [_cleared(MeshImage(opaque=_new_layer(view))) for view in views]
-        meshes = self._deforming.prepare(self, views, lambda _, arrays: build_meshlets(arrays))
+        meshes = {}
+        if any(view.overrides for view in views):
+            meshes = self._deforming.prepare(self, views, lambda _, arrays: build_meshlets(arrays))
         batch_size = max(_INSTANCES_MAX // len(self._tables.geoms), 1)
         images = []
         for start in range(0, len(views), batch_size):
