@@ -16,7 +16,7 @@ SUITES = (
     "memory",
     "height_fields",
     "growth",
-    "barrier",
+    "overhead",
     "pool",
     "align",
 )

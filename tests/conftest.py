@@ -13,7 +13,7 @@ collect_ignore = ["environments"]
 LONGEST = (
     "pool/test_failover.py",
     "pool/test_remote.py",
-    "pool/test_messages_in_trouble.py",
+    "pool/test_message_faults.py",
     "pool/test_sharing.py",
     "checks/",
     "authoring/",

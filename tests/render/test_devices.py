@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import sims
 from tickcam.errors import BackendError, GpuMemoryError, InputError
-from tickcam.render import devices, registry
+from tickcam.render import devices, egl, registry
 
 NVIDIA = "EGL_NV_device_cuda EGL_EXT_device_persistent_id"
 OLD_NVIDIA, MESA, AMD = "EGL_NV_device_cuda", "EGL_MESA_device_software", "EGL_EXT_device_drm"
@@ -65,7 +65,7 @@ class Egl:
 def machine(monkeypatch):
     """`visible` lists physical GPUs as CUDA does; None is no driver. Our GPU back ends are stand-ins."""
 
-    def build(egl, visible, cuda_status=0, broken=False):
+    def build(egl_devices, visible, cuda_status=0, broken=False):
         def resolve(path):
             def open_it():
                 if broken and ".cpu:" not in path:
@@ -77,12 +77,15 @@ def machine(monkeypatch):
         def context(device):
             return SimpleNamespace(is_software=device.is_software, renderer="llvmpipe")
 
-        cuda, driver = None if visible is None else Cuda(visible, cuda_status), Egl(egl, visible or [])
+        cuda, driver = (
+            None if visible is None else Cuda(visible, cuda_status),
+            Egl(egl_devices, visible or []),
+        )
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setattr(devices, "may_have_gpu", lambda: True)
         monkeypatch.setattr(devices, "_cuda_driver", lambda: cuda)
-        monkeypatch.setattr(devices, "_function", lambda name: getattr(driver, name))
-        monkeypatch.setattr(devices, "EglContext", context)
+        monkeypatch.setattr(egl, "_function", lambda name: getattr(driver, name))
+        monkeypatch.setattr(egl, "EglContext", context)
         monkeypatch.setattr(registry, "pkgutil", SimpleNamespace(resolve_name=resolve))
         monkeypatch.setattr(registry, "find_spec", lambda module: module)
 
@@ -167,15 +170,15 @@ def test_a_plugin_that_cannot_load_is_a_backend_error(scripted, monkeypatch):
 
 @pytest.mark.parametrize(("code", "kind"), [(0x3003, GpuMemoryError), (0x3001, BackendError)])
 def test_a_context_that_egl_refuses_is_a_named_error(monkeypatch, code, kind):
-    monkeypatch.setattr(devices, "_function", lambda name: lambda *_: code * (name == "eglGetError"))
+    monkeypatch.setattr(egl, "_function", lambda name: lambda *_: code * (name == "eglGetError"))
     with pytest.raises(BackendError) as caught:
-        devices.EglContext(devices.EglDevice(handle=1, name="mock"))
+        egl.EglContext(egl.EglDevice(handle=1, name="mock"))
     assert caught.type is kind
 
 
 def test_mesas_software_device_is_known_by_its_extension_and_by_its_name():
-    (device,) = [each for each in devices.egl_devices() if each.is_software]
-    assert devices.EglContext(device).is_software
+    (device,) = [each for each in egl.egl_devices() if each.is_software]
+    assert egl.EglContext(device).is_software
 
 
 def test_with_no_gpu_auto_loads_no_driver_and_no_extra():

@@ -10,7 +10,7 @@ import pytest
 from tests.support.backends import shared_backend
 from tests.support.lighting import composite, compositor_of
 from tests.support.rays import scan
-from tests.support.worlds import Staged, stage_model
+from tests.support.worlds import PosedWorld, posed_model
 from tickcam.errors import SceneError
 from tickcam.render.rays import RayScene
 from tickcam.scene.assets import Asset, Assets
@@ -33,22 +33,22 @@ def terrain(rows, columns, alpha=1):
 def rough(rows, columns, alpha=1):
     model = terrain(rows, columns, alpha)
     model.hfield_data[:] = np.random.default_rng(0).random(rows * columns)
-    return stage_model(model)
+    return posed_model(model)
 
 
-def as_mesh(staged):
-    content = Asset.of(staged.assets.arrays(staged.world.geoms[0].mesh)).content
-    return Staged(staged.world, Assets(lambda _: content), staged.poses)
+def as_mesh(posed):
+    content = Asset.of(posed.assets.arrays(posed.world.geoms[0].mesh)).content
+    return PosedWorld(posed.world, Assets(lambda _: content), posed.poses)
 
 
 @pytest.mark.parametrize("mesh", BACKENDS)
 @pytest.mark.parametrize("shape", [(2, 2, 1), (3, 7, 1), (8, 8, 0.4), (70, 41, 1)])
 def test_a_camera_sees_a_height_field_as_it_sees_its_mesh(shape, mesh):
-    staged = rough(*shape)
+    posed = rough(*shape)
     for eye in EYES:
-        view = staged.view(eye, (0, 0.3, 0), **SIZE)
-        ours = composite(staged, view, mesh)
-        expected = composite(as_mesh(staged), view, mesh)
+        view = posed.view(eye, (0, 0.3, 0), **SIZE)
+        ours = composite(posed, view, mesh)
+        expected = composite(as_mesh(posed), view, mesh)
         assert (expected.objects == 0).sum() > 2000
         np.testing.assert_array_equal(ours.objects, expected.objects)
         np.testing.assert_allclose(ours.depth, expected.depth, rtol=1e-4)
@@ -57,11 +57,11 @@ def test_a_camera_sees_a_height_field_as_it_sees_its_mesh(shape, mesh):
 
 @pytest.mark.parametrize("shape", [(2, 2), (3, 7), (70, 41)])
 def test_a_lidar_hits_a_height_field_as_it_hits_its_mesh(shape):
-    staged = rough(*shape)
+    posed = rough(*shape)
     for eye in [*EYES, (0, 0, -0.1)]:
-        view = staged.view(eye, (0, 0.3, 0), **SIZE)
-        objects, intensity = scan(staged, view)
-        expected = scan(as_mesh(staged), view)
+        view = posed.view(eye, (0, 0.3, 0), **SIZE)
+        objects, intensity = scan(posed, view)
+        expected = scan(as_mesh(posed), view)
         assert (objects == 0).sum() > 2000
         np.testing.assert_array_equal(objects, expected[0])
         np.testing.assert_allclose(intensity, expected[1], atol=1e-4)
@@ -70,8 +70,8 @@ def test_a_lidar_hits_a_height_field_as_it_hits_its_mesh(shape):
 @pytest.mark.parametrize("mesh", BACKENDS)
 def test_cameras_shadows_and_lidars_together_allocate_under_100_bytes_a_cell(mesh):
     def load(model):
-        staged = stage_model(model)
-        return compositor_of(staged, mesh), RayScene(staged.world, staged.assets)
+        posed = posed_model(model)
+        return compositor_of(posed, mesh), RayScene(posed.world, posed.assets)
 
     shared_backend("mesh", mesh)
     load(terrain(3, 3))  # Loads the kernels.
@@ -90,11 +90,11 @@ def test_a_field_past_the_limit_is_refused_before_its_heights_are_read(shape):
     model = terrain(2, 2)
     model.hfield_nrow[0], model.hfield_ncol[0] = shape
     with pytest.raises(SceneError, match=r"'hills' has .* The limit is 67,108,864 cells"):
-        stage_model(model)
+        posed_model(model)
 
 
 def test_a_height_that_is_not_finite_is_refused():
     model = terrain(2, 2)
     model.hfield_data[1] = np.nan
     with pytest.raises(SceneError, match="finite heights"):
-        compositor_of(stage_model(model))
+        compositor_of(posed_model(model))

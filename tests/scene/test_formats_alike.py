@@ -13,7 +13,7 @@ from tests.support.other_reader import gsply
 from tests.support.splat_files import moved, write
 from tests.support.splat_scenes import joined, plain_cloud, random_cloud
 from tests.support.splat_twin import psnr
-from tests.support.worlds import data_path, empty_layer, stage_clouds
+from tests.support.worlds import data_path, empty_layer, posed_clouds
 from tickcam import load_splats
 from tickcam.geometry import transforms
 from tickcam.render.splat.cpu import CpuSplats
@@ -26,11 +26,9 @@ FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
 
 def render(cloud, R_world_file, eye, target):
     arrays = {name: getattr(cloud, name) for name in FIELDS}
-    staged = stage_clouds(arrays, quat_wxyz=transforms.quat_from_rotation(R_world_file))
-    view = staged.view(eye, target, width=128, height=128, focal=128.0)
-    return (
-        CpuSplats().load(staged.world, staged.assets).draw([view], [empty_layer(view)])[0].rgb.astype(float)
-    )
+    posed = posed_clouds(arrays, quat_wxyz=transforms.quat_from_rotation(R_world_file))
+    view = posed.view(eye, target, width=128, height=128, focal=128.0)
+    return CpuSplats().load(posed.world, posed.assets).draw([view], [empty_layer(view)])[0].rgb.astype(float)
 
 
 @pytest.mark.filterwarnings("ignore:.*linear colours")

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from tests.support.worlds import Staged
+from tests.support.worlds import PosedWorld
 from tickcam.scene.assets import Asset, OverlayAssets
 from tickcam.scene.world import Geom, Material
 
@@ -29,9 +29,9 @@ def cloth(side, amplitude_m=0.0, phase=0.0):
     }
 
 
-def with_mesh(staged, mesh, material=GREY):
+def with_mesh(posed, mesh, material=GREY):
     """Append a mesh geom on the world body, as a deformable is."""
-    world = staged.world
+    world = posed.world
     asset = Asset.of(mesh)
     geom = Geom(
         object=len(world.geoms) + len(world.splats),
@@ -42,4 +42,4 @@ def with_mesh(staged, mesh, material=GREY):
         mesh=asset.digest,
     )
     world = replace(world, geoms=(*world.geoms, geom), materials=(*world.materials, material))
-    return Staged(world, OverlayAssets(staged.assets, {asset.digest: asset.content}), staged.poses)
+    return PosedWorld(world, OverlayAssets(posed.assets, {asset.digest: asset.content}), posed.poses)

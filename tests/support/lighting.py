@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tests.support.backends import shared_backend
 from tests.support.splat_scenes import joined
-from tests.support.worlds import Staged, stage_clouds, stage_model
+from tests.support.worlds import PosedWorld, posed_clouds, posed_model
 from tickcam.render.compositor import load_compositor
 from tickcam.scene.assets import Asset, Assets
 
@@ -36,22 +36,22 @@ def model_of(body, headlight='ambient=".2 .2 .2" diffuse="0 0 0" specular="0 0 0
     )
 
 
-def stage(model, cloud=None, **placement):
+def posed_scene(model, cloud=None, **placement):
     """The model must have no meshes or textures if there is a cloud."""
-    staged = stage_model(model)
+    posed = posed_model(model)
     if cloud is None:
-        return staged
-    (splat,) = stage_clouds(cloud, **placement).world.splats
+        return posed
+    (splat,) = posed_clouds(cloud, **placement).world.splats
     content = Asset.of({name: np.asarray(a, np.float32) for name, a in cloud.items()}).content
-    world = replace(staged.world, splats=(replace(splat, object=model.ngeom),))
-    return Staged(world, Assets({splat.asset: content}.__getitem__), staged.poses)
+    world = replace(posed.world, splats=(replace(splat, object=model.ngeom),))
+    return PosedWorld(world, Assets({splat.asset: content}.__getitem__), posed.poses)
 
 
-def compositor_of(staged, mesh="cpu"):
+def compositor_of(posed, mesh="cpu"):
     return load_compositor(
-        staged.world, shared_backend("mesh", mesh), shared_backend("splat", "cpu"), staged.assets
+        posed.world, shared_backend("mesh", mesh), shared_backend("splat", "cpu"), posed.assets
     )
 
 
-def composite(staged, view, mesh="cpu"):
-    return compositor_of(staged, mesh).composite([view], near_m=0.05)[0]
+def composite(posed, view, mesh="cpu"):
+    return compositor_of(posed, mesh).composite([view], near_m=0.05)[0]

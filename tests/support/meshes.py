@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from tests.support.worlds import stage_model
+from tests.support.worlds import posed_model
 from tickcam.render.backend import NOTHING, Layer
 from tickcam.render.mesh.cpu import CpuMeshes
 
@@ -44,15 +44,15 @@ def all_shapes_model(material="", assets="", extras="", floor="1.2 .9 .1", optio
     return model_of(floor + geoms + extras, f'{assets}<material name="m" {material}/>', options)
 
 
-def draw(staged, *views):
-    return CpuMeshes().load(staged.world, staged.assets).draw(views)
+def draw(posed, *views):
+    return CpuMeshes().load(posed.world, posed.assets).draw(views)
 
 
 def draw_model(model, eye, target, data=None, **settings):
     """Return a view of a model and its image."""
-    staged = stage_model(model, data)
-    view = staged.view(eye, target, **{"width": 200, "height": 140, "focal": 140.0} | settings)
-    return view, draw(staged, view)[0]
+    posed = posed_model(model, data)
+    view = posed.view(eye, target, **{"width": 200, "height": 140, "focal": 140.0} | settings)
+    return view, draw(posed, view)[0]
 
 
 def blend_glass(image):

@@ -5,7 +5,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tests.support.backends import shared_backend
-from tests.support.worlds import stage_clouds, stage_model
+from tests.support.worlds import posed_clouds, posed_model
 from tickcam.calib.specs import CameraSpec
 from tickcam.geometry.transforms import IDENTITY_QUAT, ORIGIN, Motion
 from tickcam.render.camera import CameraPipeline
@@ -16,13 +16,13 @@ GLOW = '<material name="glow" emission="1" specular="0" rgba="1 1 1 1"/>'
 
 
 class CameraFixture:
-    def __init__(self, staged, mesh="cpu", splat="cpu"):
-        world = staged.world
-        assets = staged.assets
+    def __init__(self, posed, mesh="cpu", splat="cpu"):
+        world = posed.world
+        assets = posed.assets
         splats = open_backend("splat", splat)[1].load(world, assets) if world.splats else None
         self.compositor = Compositor(shared_backend("mesh", mesh).load(world, assets), splats)
-        self.poses = staged.poses
-        self.still = Motion(np.zeros(1), staged.poses[None])
+        self.poses = posed.poses
+        self.still = Motion(np.zeros(1), posed.poses[None])
 
     def pipeline(self, intrinsics, **changes):
         fields = {
@@ -50,7 +50,7 @@ class CameraFixture:
 
 def geoms(body, mesh="cpu", assets=""):
     xml = f"<mujoco><asset>{GLOW}{assets}</asset><worldbody>{body}</worldbody></mujoco>"
-    return CameraFixture(stage_model(mujoco.MjModel.from_xml_string(xml)), mesh=mesh)
+    return CameraFixture(posed_model(mujoco.MjModel.from_xml_string(xml)), mesh=mesh)
 
 
 def gaussians(means, sigmas, colors=1.0, opacity=0.9, splat="cpu"):
@@ -63,10 +63,10 @@ def gaussians(means, sigmas, colors=1.0, opacity=0.9, splat="cpu"):
         "opacities": np.full(count, opacity),
         "sh": ((np.ones((count, 3)) * colors - 0.5) / 0.28209479)[:, None],
     }
-    staged = stage_clouds(cloud)
-    empty = stage_model(mujoco.MjModel.from_xml_string("<mujoco/>")).world
-    staged.world = replace(empty, splats=staged.world.splats)
-    return CameraFixture(staged, splat=splat)
+    posed = posed_clouds(cloud)
+    empty = posed_model(mujoco.MjModel.from_xml_string("<mujoco/>")).world
+    posed.world = replace(empty, splats=posed.world.splats)
+    return CameraFixture(posed, splat=splat)
 
 
 def xml_numbers(values):

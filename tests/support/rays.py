@@ -6,16 +6,16 @@ from tickcam.geometry.transforms import Motion
 from tickcam.render.rays import RayScene
 
 
-def scan(staged, view):
+def scan(posed, view):
     """Return a lidar's objects and intensities along the rays of a view's pixels."""
     rows, columns = np.indices((view.height, view.width)).reshape(2, -1)
     rays = np.stack([(columns - view.cx) / view.fx, (rows - view.cy) / view.fy, np.ones(len(rows))], axis=1)
-    hits = RayScene(staged.world, staged.assets).cast(
+    hits = RayScene(posed.world, posed.assets).cast(
         entity=0,
         T_entity_sensor=view.T_world_camera,
         directions=rays / np.linalg.norm(rays, axis=1, keepdims=True),
         times_s=np.zeros(len(rays)),
-        motion=Motion(np.zeros(1), staged.poses[None]),
+        motion=Motion(np.zeros(1), posed.poses[None]),
         near_m=0.05,
         far_m=100.0,
     )
@@ -40,7 +40,7 @@ def fan(azimuths_deg, elevations_deg=0.0):
     )
 
 
-def cast(staged, eye, directions, scene=None, **changes):
+def cast(posed, eye, directions, scene=None, **changes):
     """Cast from a point of entity 0, along its axes, in a world that stands still."""
     T_entity_sensor = np.eye(4)
     T_entity_sensor[:3, 3] = eye
@@ -49,9 +49,9 @@ def cast(staged, eye, directions, scene=None, **changes):
         "T_entity_sensor": T_entity_sensor,
         "directions": unit(directions),
         "times_s": np.zeros(len(directions), np.float32),
-        "motion": Motion(np.zeros(1), staged.poses[None]),
+        "motion": Motion(np.zeros(1), posed.poses[None]),
         "near_m": 0.0,
         "far_m": 1000.0,
     }
-    scene = scene or RayScene(staged.world, staged.assets)
+    scene = scene or RayScene(posed.world, posed.assets)
     return scene.cast(**arguments | changes)

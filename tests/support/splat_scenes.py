@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from tests.support.worlds import data_path, empty_layer, stage_clouds
+from tests.support.worlds import data_path, empty_layer, posed_clouds
 from tickcam.geometry import transforms
 from tickcam.render.backend import Layer, Overrides, apply_overrides
 from tickcam.scene.description import UP_AXIS_ROTATIONS
@@ -20,18 +20,18 @@ STANDARD_VIEWS = {
 
 
 @functools.cache
-def stage_file(relative, up="+z"):
+def posed_file(relative, up="+z"):
     file = load_splats(data_path(relative))
     cloud = {name: getattr(file, name) for name in ("means", "quats_wxyz", "scales", "opacities", "sh")}
-    return stage_clouds(
+    return posed_clouds(
         cloud, quat_wxyz=transforms.quat_from_rotation(UP_AXIS_ROTATIONS[up]), antialiased=file.antialiased
     )
 
 
-def stage_standard(name):
+def posed_standard(name):
     relative, up, eye, target = STANDARD_VIEWS[name]
-    staged = stage_file(relative, up)
-    return staged, staged.view(eye, target)
+    posed = posed_file(relative, up)
+    return posed, posed.view(eye, target)
 
 
 def plain_cloud(means, scales, opacity=1.0, color=(1, 1, 1), quat_wxyz=(1, 0, 0, 0)):
@@ -80,17 +80,17 @@ def assert_same(layer, other):
         np.testing.assert_array_equal(array, getattr(other, name), err_msg=name, strict=True)
 
 
-def assert_tints_match_loading_afresh(backend, staged, view):
+def assert_tints_match_loading_afresh(backend, posed, view):
     """Draw several environments in one call, and each of them as a world of its own."""
     rng = np.random.default_rng(0)
-    shape = (len(staged.world.splats), 3)
+    shape = (len(posed.world.splats), 3)
     first = Overrides(splat_tints=rng.uniform(0, 2, shape))
     second = Overrides(splat_tints=np.broadcast_to((0.0, 1e40, 0.5), shape))
     environments = [first, None, second, Overrides(), first]
     views = [dataclasses.replace(view, overrides=each) for each in environments]
-    layers = backend.load(staged.world, staged.assets).draw(views, [empty_layer(view) for _ in views])
+    layers = backend.load(posed.world, posed.assets).draw(views, [empty_layer(view) for _ in views])
     for overrides, layer in zip(environments[:3], layers, strict=False):
-        world, assets = apply_overrides(staged.world, staged.assets, overrides or Overrides())
+        world, assets = apply_overrides(posed.world, posed.assets, overrides or Overrides())
         assert_same(layer, backend.load(world, assets).draw([view], [empty_layer(view)])[0])
     assert_same(layers[3], layers[1])
     assert_same(layers[4], layers[0])

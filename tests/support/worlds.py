@@ -25,7 +25,7 @@ def data_path(relative):
 
 
 @dataclass
-class Staged:
+class PosedWorld:
     world: World
     assets: Assets
     poses: np.ndarray  # (entities, 7)
@@ -53,18 +53,18 @@ class Staged:
         return View(**fields | changes)
 
 
-def stage_model(model, data=None, scene=None):
+def posed_model(model, data=None, scene=None):
     visuals = read_visual_scene(model, as_scene(scene), ModelAssetCache())
     poses = visuals.entities.poses(data or mujoco.MjData(model))
-    return Staged(visuals.world, Assets(visuals.assets.__getitem__), poses)
+    return PosedWorld(visuals.world, Assets(visuals.assets.__getitem__), poses)
 
 
-def stage_clouds(*clouds, **placement):
-    """Stage dictionaries of means, quats_wxyz, scales, opacities and sh as splats fixed in the world."""
+def posed_clouds(*clouds, **placement):
+    """Pose dictionaries of means, quats_wxyz, scales, opacities and sh as splats fixed in the world."""
     assets = [Asset.of({name: np.asarray(a, np.float32) for name, a in cloud.items()}) for cloud in clouds]
     splats = [PlacedSplat(object=n, entity=0, asset=a.digest, **placement) for n, a in enumerate(assets)]
     contents = {asset.digest: asset.content for asset in assets}
-    return Staged(
+    return PosedWorld(
         World(splats=tuple(splats)), Assets(contents.__getitem__), np.array([[0, 0, 0, 1.0, 0, 0, 0]])
     )
 

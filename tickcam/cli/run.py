@@ -121,7 +121,7 @@ def run(
         if out:
             options.prepare_folder(out)
         server = None
-        drive = None
+        control_server = None
         if serve is not None:
             server = resources.enter_context(ScenarioServer(serve))
             results.print(f"Serving: {printable(server.endpoint)}", soft_wrap=True)
@@ -129,7 +129,7 @@ def run(
             from tickcam.hosting.control_server import ControlServer
 
             action_timeout_s = control_timeout if mode is RunMode.lockstep else None
-            drive = resources.enter_context(ControlServer(control, control_hz, action_timeout_s))
+            control_server = resources.enter_context(ControlServer(control, control_hz, action_timeout_s))
         bridges = open_bridges(config, resources)
         sinks = list(bridges.values())
         session = resources.enter_context(
@@ -144,5 +144,12 @@ def run(
             )
         )
         hold = None if passive else joint_hold.pd_hold(session.model, session.data)
-        loop = SimLoop(session, control=hold, realtime=realtime, server=server, drive=drive, paused=paused)
+        loop = SimLoop(
+            session,
+            control=hold,
+            realtime=realtime,
+            server=server,
+            control_server=control_server,
+            paused=paused,
+        )
         run_and_report(session, loaded_rig, loop, seconds=seconds, out=out, seed=seed, bridges=bridges)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tickcam.errors import BackendError, TickcamError
-from tickcam.render import devices, registry
+from tickcam.render import devices, egl, registry
 
 _STDERR_TAIL_BYTES = 500
 
@@ -82,7 +82,7 @@ def _cuda() -> ProbeResult:
 
 def _egl() -> ProbeResult:
     fields = "name", "is_software", "uuid", "cuda_number"
-    return {"devices": [{name: getattr(each, name) for name in fields} for each in devices.egl_devices()]}
+    return {"devices": [{name: getattr(each, name) for name in fields} for each in egl.egl_devices()]}
 
 
 def _backend(role: registry.Role, name: str) -> ProbeResult:

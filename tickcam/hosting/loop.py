@@ -30,18 +30,18 @@ class SimLoop:
         control: Controller | None,
         realtime: float = math.inf,
         server: ScenarioServer | None = None,
-        drive: "ControlServer | None" = None,
+        control_server: "ControlServer | None" = None,
         paused: bool = False,
     ) -> None:
         """`control` is called before each step, until a policy has acted. `realtime` is the speed factor."""
         self.steps = 0  # In all episodes.
         self.realtime = realtime
         # Whether only the machine's speed can make the run late.
-        self.is_steady = math.isfinite(realtime) and not (server or drive)
+        self.is_steady = math.isfinite(realtime) and not (server or control_server)
         self._session = session
         self._control = control
         self._server = server
-        self._control_server = drive
+        self._control_server = control_server
         self._step_wall_s = session.model.opt.timestep / realtime
         self._scenario = ScenarioHandler(session, server, self._on_new_episode, paused) if server else None
         self._due_at = -math.inf  # When the next step is due, by the wall clock.

@@ -1,1 +1,1 @@
-"""The worker: the camera pipeline, ray casting and the back ends."""
+"""Rendering: the camera pipeline, lighting, ray casting, and the mesh and splat back ends."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tickcam.render.backend import (
+    Edges,
     Glass,
     Layer,
     MeshBackend,
@@ -17,13 +18,14 @@ from tickcam.render.backend import (
     View,
     apply_overrides,
 )
+from tickcam.render.kernels.jit import kernel
 from tickcam.render.lighting.ambient import AmbientLight
 from tickcam.render.lighting.shadow_resolve import NEIGHBOR_RADIUS_PX
 from tickcam.render.lighting.shadows import Shadows, ShadowView, load_shadows
-from tickcam.render.mesh.antialiasing import blend_edges
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
+_FULL_COVERAGE = 256  # `Edges.shares` are fixed point, in 256ths of a pixel.
 # A Gaussian centred nearer than this would smear over the whole image.
 SPLAT_CLIP_M = 0.05
 
@@ -68,7 +70,7 @@ class Compositor:
 
         for index, (image, layer, objects) in enumerate(zip(images, layers, edge_objects, strict=True)):
             if image.edges and objects is not None:
-                blend_edges(layer, image.edges, objects)
+                _blend_edges(layer, image.edges, objects)
             if image.glass is not None and image.glass.alpha.any():
                 self._add_glass(splat_views[index], image.glass, layer, shadows[index])
         return list(map(_unpadded, layers, padded, views))
@@ -166,3 +168,51 @@ def _cropped(layer: Layer, window: Window) -> Layer:
     return Layer(
         rgb=layer.rgb[window].copy(), depth=layer.depth[window].copy(), objects=layer.objects[window].copy()
     )
+
+
+def _blend_edges(layer: Layer, edges: Edges, mesh_objects: np.ndarray) -> None:
+    """Antialias a layer in place, after its splats are drawn.
+
+    Args:
+        layer: The composited colours and objects.
+        edges: What the mesh back end found for this layer.
+        mesh_objects: (N,) int32, the objects at `edges.pixels` before the splats were drawn.
+    """
+    shares = np.ascontiguousarray(edges.shares, np.uint8).reshape(len(mesh_objects), 4)
+    pixels = np.ascontiguousarray(edges.pixels, np.int32)
+    _blend_edge_pixels(
+        layer.rgb.reshape(-1, 3), layer.objects.ravel(), layer.rgb.shape[1], pixels, shares, mesh_objects
+    )
+
+
+@kernel
+def _blend_edge_pixels(
+    rgb: np.ndarray,  # (pixels, 3) uint8
+    objects: np.ndarray,  # (pixels,) int32
+    columns: int,
+    pixels: np.ndarray,
+    shares: np.ndarray,
+    mesh_objects: np.ndarray,
+) -> None:
+    """All pixels are read before any is written, so their order does not matter."""
+    blended = np.empty((len(pixels), 3), np.uint8)
+    for edge in range(len(pixels)):
+        pixel = pixels[edge]
+        is_behind_splat = objects[pixel] != mesh_objects[edge]
+        red = green = blue = _FULL_COVERAGE // 2  # Rounds to nearest.
+        own_share = _FULL_COVERAGE
+        for side, step in enumerate((-1, 1, -columns, columns)):
+            neighbor = min(max(pixel + step, 0), len(objects) - 1)
+            # Where one splat covers both sides, blending would only draw the hidden edge as a line of blur.
+            is_hidden = is_behind_splat and objects[neighbor] == objects[pixel]
+            share = shares[edge, side] * (not is_hidden)
+            red += share * rgb[neighbor, 0]
+            green += share * rgb[neighbor, 1]
+            blue += share * rgb[neighbor, 2]
+            own_share -= share
+        blended[edge, 0] = (red + own_share * rgb[pixel, 0]) // _FULL_COVERAGE
+        blended[edge, 1] = (green + own_share * rgb[pixel, 1]) // _FULL_COVERAGE
+        blended[edge, 2] = (blue + own_share * rgb[pixel, 2]) // _FULL_COVERAGE
+    for edge in range(len(pixels)):
+        for channel in range(3):
+            rgb[pixels[edge], channel] = blended[edge, channel]

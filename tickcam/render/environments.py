@@ -52,7 +52,7 @@ def _checked_overrides(frame: WorldStateFrame, manifest: WorldManifest) -> Array
             raise ProtocolError(f"The override {name} must be float64 of shape {shape}, not {found}.")
         valid = np.isfinite(array).all(axis=(1, 2))
         if name == "sensor_pose":
-            valid &= array[..., 3:].any(axis=2).all(axis=1)
+            valid &= np.abs(array[..., 3:]).max(axis=2).all(axis=1)
         if not valid.all():
             fault = "is not finite, or has a zero quaternion"
             raise ProtocolError(f"The override {name} of environment {valid.argmin()} {fault}.")

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from tickcam.errors import BackendError, InputError, TickcamError, suggest
 from tickcam.extras import missing_extra_message
-from tickcam.render import devices
+from tickcam.render import devices, egl
 from tickcam.render.backend import MeshBackend, SplatBackend
 from tickcam.sync.messages import RendererIdentity
 from tickcam.version import RENDERER_VERSION
@@ -92,7 +92,7 @@ def _why_no_gpu(role: Role) -> str | None:
     if role == "splat":
         return None if devices.cuda_devices() else "CUDA has no GPU for this process."
     _check_extra(_ON_GPU[role])
-    context = devices.EglContext(devices.egl_device())
+    context = egl.EglContext(devices.egl_device())
     if context.is_software:
         raise BackendError(f"OpenGL runs only in software, on {context.renderer}. Install the GPU's driver.")
     return None

@@ -13,7 +13,7 @@ from tickcam.calib.specs import LidarSpec
 from tickcam.errors import InputError
 from tickcam.recording import records, states
 from tickcam.recording.reader import Recording
-from tickcam.recording.rigs import rebuild_rig
+from tickcam.recording.worlds import rebuild_rig
 from tickcam.replay.rerender import world_of
 from tickcam.runtime.source import ImuSpec, RecordedEpisode, SensorMount
 from tickcam.scene.description import Scene, with_defaults

@@ -237,7 +237,7 @@ def acknowledged_id(ready: SensorReady) -> CaptureId:
 
 def select_captures(frame: WorldStateFrame, captures: Sequence[Capture]) -> WorldStateFrame:
     """Return a frame with only these of its captures, and only the earlier instants that they use."""
-    if tuple(captures) == frame.captures and any(capture.history is None for capture in captures):
+    if tuple(captures) == frame.captures and None in [capture.history for capture in captures]:
         return frame
     everything = range(len(frame.history_ns))
     used = [everything if capture.history is None else capture.history for capture in captures]

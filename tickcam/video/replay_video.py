@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tickcam import Frame, Rig, Scan
 from tickcam.errors import InputError
-from tickcam.recording import records, rigs
+from tickcam.recording import records, worlds
 from tickcam.recording.reader import Recording
 from tickcam.runtime.samples import Sample
 from tickcam.video.writer import FRAMES_PER_S_MAX, VideoWriter
@@ -19,7 +19,7 @@ log = logging.getLogger("tickcam")
 def video_rig(recording: Recording, rig: Rig | None) -> Rig:
     """Return the rig whose sensors get tiles: the one given, or else the recording's first."""
     world = next(record for record, _ in recording.log() if isinstance(record, records.WorldRecord))
-    rig = rig or rigs.rebuild_rig(world.sensors, recording.manifest(world))
+    rig = rig or worlds.rebuild_rig(world.sensors, recording.manifest(world))
     if not (rig.cameras or rig.lidars):
         raise InputError("The rig has no sensors to film; give --rig one with `cameras` or `lidars`.")
     return rig

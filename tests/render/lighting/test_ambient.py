@@ -4,9 +4,9 @@ import mujoco
 import numpy as np
 import pytest
 
-from tests.support.lighting import composite, compositor_of, model_of, room, stage, wall
+from tests.support.lighting import composite, compositor_of, model_of, posed_scene, room, wall
 from tests.support.splat_scenes import joined
-from tests.support.worlds import data_path, stage_model
+from tests.support.worlds import data_path, posed_model
 from tickcam import Splat
 
 BALL = '<body><geom size=".2"/></body>'
@@ -16,9 +16,9 @@ BLUE = (0.1, 0.1, 0.7)
 SIZE = {"width": 41, "height": 41, "focal": 60.0}
 
 
-def ball_color(staged, side=(0, -1, 0), at=(0, 0, 0), mesh="cpu"):
+def ball_color(posed, side=(0, -1, 0), at=(0, 0, 0), mesh="cpu"):
     """Return the colour, from 0 to 1, of the point of the ball that faces to a side."""
-    layer = composite(staged, staged.view(np.add(at, 0.7 * np.array(side)), at, **SIZE), mesh)
+    layer = composite(posed, posed.view(np.add(at, 0.7 * np.array(side)), at, **SIZE), mesh)
     assert layer.objects[20, 20] == 0
     return layer.rgb[20, 20] / 255
 
@@ -33,23 +33,27 @@ def two_sided():
 
 @pytest.mark.parametrize("rgb", [RED, (0.04, 0.04, 0.04), (0.6, 0.6, 0.5)])
 def test_a_white_ball_takes_the_color_of_its_room(rgb):
-    np.testing.assert_allclose(ball_color(stage(model_of(BALL), room(rgb))), 1.25 * np.array(rgb), atol=0.01)
-    with_headlight = ball_color(stage(model_of(BALL, HEADLIGHT), room(rgb)))
+    np.testing.assert_allclose(
+        ball_color(posed_scene(model_of(BALL), room(rgb))), 1.25 * np.array(rgb), atol=0.01
+    )
+    with_headlight = ball_color(posed_scene(model_of(BALL, HEADLIGHT), room(rgb)))
     np.testing.assert_allclose(with_headlight, (1.25 / 1.6 + 0.4) * np.array(rgb), atol=0.01)
 
 
 def test_the_models_own_lights_still_shine_in_a_dark_room():
-    staged = stage(model_of(BALL + '<light directional="true" dir="0 1 0"/>'), room((0, 0, 0)))
-    np.testing.assert_allclose(ball_color(staged), 0.6, atol=0.01)
+    posed = posed_scene(model_of(BALL + '<light directional="true" dir="0 1 0"/>'), room((0, 0, 0)))
+    np.testing.assert_allclose(ball_color(posed), 0.6, atol=0.01)
 
 
 def test_each_side_takes_the_color_that_it_faces_as_the_splat_is_placed():
-    plain = stage(model_of(BALL), two_sided())
+    plain = posed_scene(model_of(BALL), two_sided())
     towards = ball_color(plain, (1, 0, 0))
     away = ball_color(plain, (-1, 0, 0))
     np.testing.assert_allclose([towards, away], 1.25 * np.array([RED, BLUE]), atol=0.1)
     turn = (0.5**0.5, 0, 0, 0.5**0.5)
-    moved = stage(model_of(BALL), two_sided(), pos=(30, 0, 4), quat_wxyz=turn, scale=2, tint=(0.5, 1, 1))
+    moved = posed_scene(
+        model_of(BALL), two_sided(), pos=(30, 0, 4), quat_wxyz=turn, scale=2, tint=(0.5, 1, 1)
+    )
     moved.poses[1, :3] = (30, 1, 4)
     plain.poses[1, :3] = (0.5, 0, 0)
     expected = ball_color(plain, (1, 0, 0), (0.5, 0, 0)) * (0.5, 1, 1)
@@ -61,46 +65,46 @@ def test_a_wall_hides_the_room_behind_it():
     blue = room(BLUE)
     blue["means"] = blue["means"] + (3.4, 0, 0)
     np.testing.assert_allclose(
-        ball_color(stage(model_of(BALL), joined(red, blue))), 1.25 * np.array(RED), atol=0.03
+        ball_color(posed_scene(model_of(BALL), joined(red, blue))), 1.25 * np.array(RED), atol=0.03
     )
 
 
 def test_the_light_changes_smoothly_and_far_from_the_splat_is_the_models():
-    staged = stage(model_of(BALL), two_sided())
-    compositor = compositor_of(staged)
+    posed = posed_scene(model_of(BALL), two_sided())
+    compositor = compositor_of(posed)
     rows = []
     for x in np.arange(-1, 3.5, 0.01):
-        staged.poses[1, 0] = x
-        rows.append(compositor.ambient.for_view(staged.view((0, -1, 0), (0, 0, 0)))[0])
+        posed.poses[1, 0] = x
+        rows.append(compositor.ambient.for_view(posed.view((0, -1, 0), (0, 0, 0)))[0])
     assert rows[0][2, 3] > 2 * rows[0][0, 3]
     assert rows[200][0, 3] > 2 * rows[200][2, 3]
     assert np.abs(np.diff(rows, axis=0)).max() < 0.05
-    np.testing.assert_allclose(ball_color(staged, at=staged.poses[1, :3]), 0.2, atol=0.003)
+    np.testing.assert_allclose(ball_color(posed, at=posed.poses[1, :3]), 0.2, atol=0.003)
 
 
 def test_a_small_splat_lights_nothing():
-    bare = ball_color(stage(model_of(BALL, HEADLIGHT)))
+    bare = ball_color(posed_scene(model_of(BALL, HEADLIGHT)))
     np.testing.assert_allclose(bare, 0.7, atol=0.003)
-    small = stage(model_of(BALL, HEADLIGHT), wall(0, 0.3, RED, half_m=0.1))
+    small = posed_scene(model_of(BALL, HEADLIGHT), wall(0, 0.3, RED, half_m=0.1))
     np.testing.assert_array_equal(ball_color(small), bare)
-    assert compositor_of(stage(model_of(BALL))).ambient is None
+    assert compositor_of(posed_scene(model_of(BALL))).ambient is None
 
 
 def test_a_splat_of_one_gaussian_lights_nothing():
     point = {name: array[:1] for name, array in wall(0, 1, RED).items()} | {"scales": np.zeros((1, 3))}
-    np.testing.assert_allclose(ball_color(stage(model_of(BALL), point)), 0.2, atol=0.003)
+    np.testing.assert_allclose(ball_color(posed_scene(model_of(BALL), point)), 0.2, atol=0.003)
 
 
 def test_a_shadow_leaves_the_rooms_light():
     roof = '<geom type="box" size=".3 .01 .3" pos="0 -1 0"/><light directional="true" dir="0 1 0"/>'
-    staged = stage(model_of(f"{BALL}<body>{roof}</body>"), room((0.2, 0.1, 0.3)))
-    np.testing.assert_allclose(ball_color(staged), 1.25 * np.array((0.2, 0.1, 0.3)), atol=0.01)
+    posed = posed_scene(model_of(f"{BALL}<body>{roof}</body>"), room((0.2, 0.1, 0.3)))
+    np.testing.assert_allclose(ball_color(posed), 1.25 * np.array((0.2, 0.1, 0.3)), atol=0.01)
 
 
 def test_both_back_ends_agree():
-    staged = stage(model_of(BALL, HEADLIGHT.replace('"0 0 0"', '".5 .5 .5"')), two_sided())
-    view = staged.view((0.3, -0.6, 0.3), (0, 0, 0), **SIZE)
-    ours, gl = (composite(staged, view, mesh).rgb[12:29, 12:29].astype(int) for mesh in ("cpu", "pyrender"))
+    posed = posed_scene(model_of(BALL, HEADLIGHT.replace('"0 0 0"', '".5 .5 .5"')), two_sided())
+    view = posed.view((0.3, -0.6, 0.3), (0, 0, 0), **SIZE)
+    ours, gl = (composite(posed, view, mesh).rgb[12:29, 12:29].astype(int) for mesh in ("cpu", "pyrender"))
     assert np.abs(ours - gl).max() <= 1
 
 
@@ -108,6 +112,6 @@ def test_the_kitchen_lights_a_ball_though_its_model_has_almost_no_light():
     spec = mujoco.MjSpec.from_file(str(data_path("scenes/kitchen/scene.xml")))
     spec.worldbody.add_body(pos=(-0.25, 0.42, 0.3)).add_geom(name="ball", size=(0.1, 0, 0), rgba=(1, 1, 1, 1))
     model = spec.compile()
-    staged = stage_model(model, scene=Splat(data_path("scenes/kitchen/scene.spz"), up="+y"))
-    layer = composite(staged, staged.view((0.1, 0.6, 0.4), (-0.25, 0.42, 0.3), **SIZE))
+    posed = posed_model(model, scene=Splat(data_path("scenes/kitchen/scene.spz"), up="+y"))
+    layer = composite(posed, posed.view((0.1, 0.6, 0.4), (-0.25, 0.42, 0.3), **SIZE))
     assert 140 < layer.rgb[layer.objects == model.geom("ball").id].mean() < 235

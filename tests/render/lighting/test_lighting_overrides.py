@@ -10,8 +10,8 @@ from msgspec import structs
 
 from tests.support.backends import shared_backend
 from tests.support.cloth import cloth, with_mesh
-from tests.support.lighting import composite, compositor_of, model_of, room, stage
-from tests.support.worlds import Staged, stage_model
+from tests.support.lighting import composite, compositor_of, model_of, posed_scene, room
+from tests.support.worlds import PosedWorld, posed_model
 from tickcam.render.backend import Overrides, apply_overrides
 from tickcam.render.lighting.ambient import AmbientLight
 
@@ -27,37 +27,37 @@ def flag(pos, phase=0.0, side=9):
     return mesh | {"vertices": mesh["vertices"] * np.float32(0.15) + np.float32(pos)}
 
 
-def colors(staged, **changes):
+def colors(posed, **changes):
     """Return the world's `geom_rgba`, with changes named as `geom_0`."""
-    rgba = np.array([staged.world.materials[geom.material].rgba for geom in staged.world.geoms], float)
+    rgba = np.array([posed.world.materials[geom.material].rgba for geom in posed.world.geoms], float)
     for name, value in changes.items():
         rgba[int(name.removeprefix("geom_"))] = value
     return rgba
 
 
-def lights(staged, kind, **changes):
+def lights(posed, kind, **changes):
     return tuple(
-        structs.replace(light, **changes) if light.kind == kind else light for light in staged.world.lights
+        structs.replace(light, **changes) if light.kind == kind else light for light in posed.world.lights
     )
 
 
-def view_of(staged, overrides=None):
-    return staged.view((0.8, -0.6, 0.9), (0.1, 0, 0.1), **SIZE, overrides=overrides)
+def view_of(posed, overrides=None):
+    return posed.view((0.8, -0.6, 0.9), (0.1, 0, 0.1), **SIZE, overrides=overrides)
 
 
-def loaded_with(staged, overrides):
-    return Staged(*apply_overrides(staged.world, staged.assets, overrides), staged.poses)
+def loaded_with(posed, overrides):
+    return PosedWorld(*apply_overrides(posed.world, posed.assets, overrides), posed.poses)
 
 
-def assert_equal_to_fresh_loads(staged, environments, monkeypatch, mesh="cpu"):
+def assert_equal_to_fresh_loads(posed, environments, monkeypatch, mesh="cpu"):
     """Draw all environments in one batch, forwards and backwards. Each must also look unlike the others."""
     expected = [
-        composite(loaded_with(staged, each or Overrides()), view_of(staged), mesh) for each in environments
+        composite(loaded_with(posed, each or Overrides()), view_of(posed), mesh) for each in environments
     ]
     assert len({layer.rgb.tobytes() for layer in expected}) == len(environments)
-    compositor = compositor_of(staged, mesh)
+    compositor = compositor_of(posed, mesh)
     monkeypatch.delattr(type(shared_backend("mesh", mesh)), "load")
-    views = [view_of(staged, each) for each in environments]
+    views = [view_of(posed, each) for each in environments]
     layers = compositor.composite(views + views[::-1], near_m=0.05)
     for layer, fresh in zip(layers, expected + expected[::-1], strict=True):
         np.testing.assert_array_equal(layer.rgb, fresh.rgb)
@@ -68,26 +68,26 @@ def assert_equal_to_fresh_loads(staged, environments, monkeypatch, mesh="cpu"):
 )
 def test_lights_colors_and_deforming_casters(kind, mesh, monkeypatch):
     light = SUN if kind == "directional" else '<light pos="-.6 -.3 1.5" dir=".4 .2 -1" exponent="0"/>'
-    staged = with_mesh(stage(model_of(light + FLOOR + BOX)), flag((0, 0.4, 0.3)))
+    posed = with_mesh(posed_scene(model_of(light + FLOOR + BOX)), flag((0, 0.4, 0.3)))
     environments = [
         None,
-        Overrides(lights=lights(staged, kind, pos=(-0.5, 0.3, 1.4), direction=(0.3, -0.3, -1.0))),
-        Overrides(lights=lights(staged, kind, diffuse=(0.9, 0.2, 0.1), ambient=(0.1, 0.1, 0.3))),
-        Overrides(geom_rgba=colors(staged, geom_0=(0.2, 0.9, 0.4, 1))),
-        Overrides(geom_rgba=colors(staged, geom_1=(1, 0, 0, 0.5))),
-        Overrides(geom_rgba=colors(staged, geom_1=(1, 0, 0, 0))),
+        Overrides(lights=lights(posed, kind, pos=(-0.5, 0.3, 1.4), direction=(0.3, -0.3, -1.0))),
+        Overrides(lights=lights(posed, kind, diffuse=(0.9, 0.2, 0.1), ambient=(0.1, 0.1, 0.3))),
+        Overrides(geom_rgba=colors(posed, geom_0=(0.2, 0.9, 0.4, 1))),
+        Overrides(geom_rgba=colors(posed, geom_1=(1, 0, 0, 0.5))),
+        Overrides(geom_rgba=colors(posed, geom_1=(1, 0, 0, 0))),
         Overrides(meshes={2: flag((0, 0.4, 0.3), phase=2.0)}),
         Overrides(meshes={2: flag((0.1, -0.4, 0.2), side=5)}),  # Far outside its loaded bounds.
         Overrides(meshes={2: cloth(0)}),
     ]
-    assert_equal_to_fresh_loads(staged, environments, monkeypatch, mesh)
+    assert_equal_to_fresh_loads(posed, environments, monkeypatch, mesh)
 
 
 def test_a_light_that_was_loaded_without_a_direction_casts_once_it_has_one(monkeypatch):
-    staged = stage(model_of(SUN + FLOOR + BOX))
-    aimed = Overrides(lights=staged.world.lights)
-    staged.world = structs.replace(staged.world, lights=lights(staged, "directional", direction=(0, 0, 0)))
-    assert_equal_to_fresh_loads(staged, [None, aimed], monkeypatch)
+    posed = posed_scene(model_of(SUN + FLOOR + BOX))
+    aimed = Overrides(lights=posed.world.lights)
+    posed.world = structs.replace(posed.world, lights=lights(posed, "directional", direction=(0, 0, 0)))
+    assert_equal_to_fresh_loads(posed, [None, aimed], monkeypatch)
 
 
 @pytest.mark.parametrize("loaded_alpha", [1, 0.5])
@@ -100,48 +100,48 @@ def test_a_clipped_texture_is_relit_as_its_alpha_crosses_1(loaded_alpha, monkeyp
         <geom type="plane" size=".4 .2 1" pos=".1 0 .05" material="m" rgba="1 1 .99 {loaded_alpha}"/>
         {BOX}</worldbody></mujoco>"""
     )
-    staged = stage_model(model)
-    textured = staged.world.materials[staged.world.geoms[0].material]
-    staged = with_mesh(staged, flag((0, 0.4, 0.1)), textured)
+    posed = posed_model(model)
+    textured = posed.world.materials[posed.world.geoms[0].material]
+    posed = with_mesh(posed, flag((0, 0.4, 0.1)), textured)
     environments = [
         None,
-        Overrides(geom_rgba=colors(staged, geom_1=(1, 1, 1, 1.5 - loaded_alpha))),
-        Overrides(geom_rgba=colors(staged, geom_0=(0.9, 1, 0.8, 1))),
+        Overrides(geom_rgba=colors(posed, geom_1=(1, 1, 1, 1.5 - loaded_alpha))),
+        Overrides(geom_rgba=colors(posed, geom_0=(0.9, 1, 0.8, 1))),
         Overrides(meshes={3: flag((0.1, 0, 0.12))}),
     ]
-    assert_equal_to_fresh_loads(staged, environments, monkeypatch)
+    assert_equal_to_fresh_loads(posed, environments, monkeypatch)
 
 
 def test_a_geom_with_alpha_0_looks_as_in_a_model_that_hides_it():
-    staged = stage(model_of(SUN + FLOOR + BOX))
-    hidden = composite(staged, view_of(staged, Overrides(geom_rgba=colors(staged, geom_1=(1, 1, 1, 0)))))
-    without = stage(model_of(SUN + FLOOR + BOX.replace("/>", ' rgba="1 1 1 0"/>')))
+    posed = posed_scene(model_of(SUN + FLOOR + BOX))
+    hidden = composite(posed, view_of(posed, Overrides(geom_rgba=colors(posed, geom_1=(1, 1, 1, 0)))))
+    without = posed_scene(model_of(SUN + FLOOR + BOX.replace("/>", ' rgba="1 1 1 0"/>')))
     np.testing.assert_array_equal(hidden.rgb, composite(without, view_of(without)).rgb)
 
 
 def test_colors_alone_redraw_no_shadow_map():
-    staged = stage(model_of(SUN + FLOOR + BOX))
-    shadows = compositor_of(staged).shadows
-    recolored = Overrides(geom_rgba=colors(staged, geom_1=(1, 0, 0, 0.5)), lights=lights(staged, "head"))
-    (first,) = shadows.for_view(view_of(staged)).maps
-    (second,) = shadows.for_view(view_of(staged, recolored)).maps
+    posed = posed_scene(model_of(SUN + FLOOR + BOX))
+    shadows = compositor_of(posed).shadows
+    recolored = Overrides(geom_rgba=colors(posed, geom_1=(1, 0, 0, 0.5)), lights=lights(posed, "head"))
+    (first,) = shadows.for_view(view_of(posed)).maps
+    (second,) = shadows.for_view(view_of(posed, recolored)).maps
     assert first is second
 
 
 def test_ambient_light_follows_tints_the_headlight_and_a_deforming_mesh():
     walls = room((0.7, 0.4, 0.1))
     walls["sh"][walls["means"][:, 0] > 0] *= -1
-    staged = with_mesh(stage(model_of(BOX), walls), flag((-1, 0, 0)))
-    ambient = AmbientLight(staged.world, staged.assets)
+    posed = with_mesh(posed_scene(model_of(BOX), walls), flag((-1, 0, 0)))
+    ambient = AmbientLight(posed.world, posed.assets)
     environments = [
         Overrides(),
         Overrides(splat_tints=np.array([(0.3, 1.0, 0.6)])),
-        Overrides(lights=lights(staged, "head", diffuse=(0.5, 0.4, 0.3))),
+        Overrides(lights=lights(posed, "head", diffuse=(0.5, 0.4, 0.3))),
         Overrides(meshes={1: flag((1, 0, 0))}),
     ]
-    view = view_of(staged)
+    view = view_of(posed)
     results = [ambient.for_view(replace(view, overrides=each)) for each in environments]
     assert len({result.tobytes() for result in results}) == len(environments)
     for result, overrides in zip(results, environments, strict=True):
-        fresh = loaded_with(staged, overrides)
+        fresh = loaded_with(posed, overrides)
         np.testing.assert_array_equal(result, AmbientLight(fresh.world, fresh.assets).for_view(view))

@@ -11,7 +11,7 @@ from tests.support.gl import mujoco_picture
 from tests.support.lighting import composite
 from tests.support.robots import at_home
 from tests.support.splat_twin import psnr
-from tests.support.worlds import stage_model
+from tests.support.worlds import posed_model
 
 NO_GL = pytest.mark.skipif(not find_spec("pyrender"), reason="the gl extra is not installed")
 SUN = '<light directional="true" pos="-1 -.4 2" dir=".5 .2 -1" specular="0 0 0" {}/>'
@@ -49,10 +49,10 @@ def model_of(lights, material):
 
 def errors_where_even(model, mesh, eye=(0.7, -0.3, 0.6)):
     """Return our errors on the floor away from all edges, and which of those pixels MuJoCo has in shadow."""
-    staged = stage_model(model)
+    posed = posed_model(model)
     data = mujoco.MjData(model)
-    view = staged.view(eye, (0, 0, 0), width=160, height=120, focal=170.0)
-    layer = composite(staged, view, mesh)
+    view = posed.view(eye, (0, 0, 0), width=160, height=120, focal=170.0)
+    layer = composite(posed, view, mesh)
     theirs = mujoco_picture(model, data, view, shadows=True).astype(int)
     model.geom_pos[1, 2] = -1
     in_shadow = (mujoco_picture(model, mujoco.MjData(model), view, shadows=True) > theirs + 5).any(axis=2)
@@ -97,6 +97,6 @@ def test_a_mesh_of_large_triangles_is_lit_at_its_corners_also_in_shadow(mesh):
 @pytest.mark.parametrize("robot", ["unitree_go2", "agility_cassie", "ufactory_xarm7"])
 def test_a_real_robot_in_its_own_scene_reaches_30_db(robot):
     model, data = at_home(robot)
-    staged = stage_model(model, data)
-    view = staged.view((1.1, -1, 0.9), (0, 0, 0.4), width=400, height=300, focal=330.0)
-    assert psnr(composite(staged, view).rgb, mujoco_picture(model, data, view, shadows=True)) > 30
+    posed = posed_model(model, data)
+    view = posed.view((1.1, -1, 0.9), (0, 0, 0.4), width=400, height=300, focal=330.0)
+    assert psnr(composite(posed, view).rgb, mujoco_picture(model, data, view, shadows=True)) > 30

@@ -9,9 +9,9 @@ from msgspec import structs
 from scipy import ndimage
 
 from tests.support.gl import mujoco_picture
-from tests.support.lighting import composite, compositor_of, model_of, stage, wall
+from tests.support.lighting import composite, compositor_of, model_of, posed_scene, wall
 from tests.support.robots import at_home
-from tests.support.worlds import stage_model
+from tests.support.worlds import posed_model
 from tickcam.render.kernels import threads
 from tickcam.render.mesh.cpu.backend import CpuMeshScene
 
@@ -24,13 +24,13 @@ BOX = '<body pos="0 0 .15"><geom type="box" size=".1 .15 .15"/></body>'
 SIZE = {"width": 240, "height": 180, "focal": 260.0}
 
 
-def view_of(staged, eye=(0.9, -0.5, 0.8), **changes):
-    return staged.view(eye, (0.1, 0, 0.05), **SIZE | changes)
+def view_of(posed, eye=(0.9, -0.5, 0.8), **changes):
+    return posed.view(eye, (0.1, 0, 0.05), **SIZE | changes)
 
 
-def unshadowed(staged):
-    lights = tuple(structs.replace(light, casts_shadow=False) for light in staged.world.lights)
-    return replace(staged, world=structs.replace(staged.world, lights=lights))
+def unshadowed(posed):
+    lights = tuple(structs.replace(light, casts_shadow=False) for light in posed.world.lights)
+    return replace(posed, world=structs.replace(posed.world, lights=lights))
 
 
 def on_floor(view):
@@ -65,10 +65,10 @@ def interior_of(layer, index):
     ],
 )
 def test_a_box_shades_the_floor_where_it_blocks_the_light_and_leaves_the_ambient(light, floor, mesh):
-    staged = stage(model_of(light + floor + BOX))
-    view = view_of(staged)
-    layer = composite(staged, view, mesh)
-    plain = composite(unshadowed(staged), view, mesh)
+    posed = posed_scene(model_of(light + floor + BOX))
+    view = view_of(posed)
+    layer = composite(posed, view, mesh)
+    plain = composite(unshadowed(posed), view, mesh)
     points = on_floor(view)
     is_floor = interior_of(layer, 0)
     umbra = is_floor & behind_box(points, light, -0.01)
@@ -83,10 +83,10 @@ def test_a_box_shades_the_floor_where_it_blocks_the_light_and_leaves_the_ambient
 
 @pytest.mark.parametrize("light", [SUN, SPOT])
 def test_a_box_shades_a_splat_floor(light):
-    staged = stage(model_of(light + BOX), wall(2, 0, (0.8, 0.8, 0.8)))
-    view = view_of(staged)
-    layer = composite(staged, view)
-    plain = composite(unshadowed(staged), view)
+    posed = posed_scene(model_of(light + BOX), wall(2, 0, (0.8, 0.8, 0.8)))
+    view = view_of(posed)
+    layer = composite(posed, view)
+    plain = composite(unshadowed(posed), view)
     kept = layer.rgb[..., 1] / plain.rgb[..., 1].clip(1)
     points = on_floor(view)
     is_floor = interior_of(layer, 1)
@@ -103,9 +103,9 @@ def test_a_box_shades_a_splat_floor(light):
 @pytest.mark.parametrize("light", [SUN, SPOT, '<light directional="true" dir="-1 .3 -.1"/>'])
 @pytest.mark.parametrize("shape", ["sphere", "ellipsoid", "capsule", "cylinder", "box"])
 def test_a_convex_solid_does_not_shade_itself(light, shape):
-    staged = stage(model_of(f'{light}<geom type="{shape}" size=".2 .15 .1" euler="20 35 10"/>'))
-    view = view_of(staged)
-    errors = np.abs(composite(staged, view).rgb - composite(unshadowed(staged), view).rgb.astype(int)).max(
+    posed = posed_scene(model_of(f'{light}<geom type="{shape}" size=".2 .15 .1" euler="20 35 10"/>'))
+    view = view_of(posed)
+    errors = np.abs(composite(posed, view).rgb - composite(unshadowed(posed), view).rgb.astype(int)).max(
         axis=2
     )
     # On a face under three pixels wide, depth does not tell the normal.
@@ -114,20 +114,20 @@ def test_a_convex_solid_does_not_shade_itself(light, shape):
 
 
 def test_casters_far_apart_keep_sharp_shadows_far_from_the_origin():
-    staged = stage(model_of(SUN + PLANE + BOX + BOX.replace('pos="0 0', 'pos="60 -40')))
-    alone = stage(model_of(SUN + PLANE + BOX))
+    posed = posed_scene(model_of(SUN + PLANE + BOX + BOX.replace('pos="0 0', 'pos="60 -40')))
+    alone = posed_scene(model_of(SUN + PLANE + BOX))
     near = composite(alone, view_of(alone))
-    staged.poses[1:, :2] += 5000
-    far = composite(staged, staged.view((5000.9, 4999.5, 0.8), (5000.1, 5000, 0.05), **SIZE))
+    posed.poses[1:, :2] += 5000
+    far = composite(posed, posed.view((5000.9, 4999.5, 0.8), (5000.1, 5000, 0.05), **SIZE))
     assert np.abs(far.rgb - near.rgb.astype(int)).mean() < 0.02
 
 
 def test_a_hidden_geom_casts_for_its_body():
-    staged = stage(model_of(SUN + PLANE + BOX))
-    view = view_of(staged)
-    floor, box = staged.world.geoms
-    staged.world = structs.replace(staged.world, geoms=(floor,), shadow_geoms=(box,))
-    layer = composite(staged, view)
+    posed = posed_scene(model_of(SUN + PLANE + BOX))
+    view = view_of(posed)
+    floor, box = posed.world.geoms
+    posed.world = structs.replace(posed.world, geoms=(floor,), shadow_geoms=(box,))
+    layer = composite(posed, view)
     assert (layer.objects == 0).all()
     assert np.abs(layer.rgb[behind_box(on_floor(view), SUN, -0.01)] - 0.2 * 255).max() <= 1
 
@@ -150,54 +150,54 @@ def maps_drawn(monkeypatch):
 def test_no_map_is_drawn_unless_a_shadow_can_show(switch, maps_drawn):
     model = model_of(SUN + PLANE + BOX)
     model.light_castshadow[:] = switch != "light_castshadow"
-    staged = stage(model)
+    posed = posed_scene(model)
     if switch == "geom_castshadow":  # Set in the world, since MuJoCo 3 has no such attribute.
-        geoms = tuple(structs.replace(geom, casts_shadow=False) for geom in staged.world.geoms)
-        staged.world = structs.replace(staged.world, geoms=geoms)
-    composite(staged, view_of(staged, color=switch != "color"))
+        geoms = tuple(structs.replace(geom, casts_shadow=False) for geom in posed.world.geoms)
+        posed.world = structs.replace(posed.world, geoms=geoms)
+    composite(posed, view_of(posed, color=switch != "color"))
     assert not maps_drawn
 
 
 def test_maps_are_drawn_once_an_instant_and_only_of_what_moved(maps_drawn):
-    staged = stage(model_of(SUN + SLAB + BOX))
-    compositor = compositor_of(staged)
-    compositor.composite([view_of(staged), view_of(staged, eye=(0, 1, 1))], near_m=0.05)
+    posed = posed_scene(model_of(SUN + SLAB + BOX))
+    compositor = compositor_of(posed)
+    compositor.composite([view_of(posed), view_of(posed, eye=(0, 1, 1))], near_m=0.05)
     assert len(maps_drawn) == 2
-    staged.poses[1, 0] += 0.1
-    (moved,) = compositor.composite([view_of(staged)], near_m=0.05)
+    posed.poses[1, 0] += 0.1
+    (moved,) = compositor.composite([view_of(posed)], near_m=0.05)
     assert len(maps_drawn) == 3
-    np.testing.assert_array_equal(moved.rgb, composite(staged, view_of(staged)).rgb)
+    np.testing.assert_array_equal(moved.rgb, composite(posed, view_of(posed)).rgb)
 
 
 def test_no_byte_depends_on_the_rectangle_the_batch_or_the_threads(monkeypatch):
     balls = '<geom size=".12" pos=".25 .1 .1"/><geom size=".05" pos=".4 -.1 .1" rgba="1 0 0 .4"/>'
-    staged = stage(model_of(SUN + SPOT + BOX + balls), wall(2, 0, (0.8, 0.6, 0.4)))
-    view = view_of(staged)
+    posed = posed_scene(model_of(SUN + SPOT + BOX + balls), wall(2, 0, (0.8, 0.6, 0.4)))
+    view = view_of(posed)
     rng = np.random.default_rng(0)
-    whole = composite(staged, view).rgb
+    whole = composite(posed, view).rgb
     monkeypatch.setattr(threads, "thread_count", lambda: 3)
     rects = [
         view.rect,
         *(tuple(rng.integers((60, 40, 1, 1), (150, 110, 80, 60)).tolist()) for _ in range(20)),
     ]
-    parts = compositor_of(staged).composite([replace(view, rect=rect) for rect in rects], near_m=0.05)
+    parts = compositor_of(posed).composite([replace(view, rect=rect) for rect in rects], near_m=0.05)
     for (left, top, columns, rows), part in zip(rects, parts, strict=True):
         np.testing.assert_array_equal(part.rgb, whole[top : top + rows, left : left + columns])
 
 
 def test_two_views_from_one_point_agree_so_a_wide_lens_has_no_seam():
-    staged = stage(model_of(SUN + SPOT + SLAB + BOX))
-    view = view_of(staged)
+    posed = posed_scene(model_of(SUN + SPOT + SLAB + BOX))
+    view = view_of(posed)
     rolled = view.T_world_camera @ np.diag([-1.0, -1, 1, 1])
-    first = composite(staged, view)
-    second = composite(staged, replace(view, T_world_camera=rolled))
+    first = composite(posed, view)
+    second = composite(posed, replace(view, T_world_camera=rolled))
     assert np.abs(first.rgb - second.rgb[::-1, ::-1].astype(int))[interior_of(first, 0)].max() <= 1
 
 
 def compare_with_mujoco(model, data, eye, shaded_min, overlap_min):
-    staged = stage_model(model, data)
-    view = view_of(staged, eye)
-    ours, ours_plain = (composite(each, view).rgb.astype(int) for each in (staged, unshadowed(staged)))
+    posed = posed_model(model, data)
+    view = view_of(posed, eye)
+    ours, ours_plain = (composite(each, view).rgb.astype(int) for each in (posed, unshadowed(posed)))
     theirs, theirs_plain = (mujoco_picture(model, data, view, on).astype(int) for on in (True, False))
     mine = (ours_plain - ours).max(axis=2) > 12
     other = (theirs_plain - theirs).max(axis=2) > 12

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.meshes import ALL_SHAPES_EYE, ALL_SHAPES_TARGET, SHAPES, all_shapes_model, model_of
 from tests.support.splat_scenes import sheet
-from tests.support.worlds import stage_clouds, stage_model
+from tests.support.worlds import posed_clouds, posed_model
 from tickcam.render.compositor import Compositor
 from tickcam.render.kernels import threads
 from tickcam.render.mesh.cpu import CpuMeshes
@@ -20,24 +20,24 @@ SMALL = {"width": 96, "height": 64, "focal": 100.0}
 SUPERSAMPLING = 12
 
 
-def composite(staged, view, splats=None):
+def composite(posed, view, splats=None):
     splat_scene = splats and CpuSplats().load(splats.world, splats.assets)
-    return Compositor(CpuMeshes().load(staged.world, staged.assets), splat_scene).composite(
+    return Compositor(CpuMeshes().load(posed.world, posed.assets), splat_scene).composite(
         [view], near_m=0.05
     )[0]
 
 
-def point_sampled(staged, view):
-    return CpuMeshes().load(staged.world, staged.assets).draw([view])[0].opaque
+def point_sampled(posed, view):
+    return CpuMeshes().load(posed.world, posed.assets).draw([view])[0].opaque
 
 
 def antialiased_aliased_supersampled(model, eye, target=(0, 0, 0)):
     """Return the antialiased picture, the point-sampled one, and the mean of 144 samples a pixel."""
-    staged = stage_model(model)
-    view = staged.view(eye, target, **SMALL)
-    fine = staged.view(eye, target, **{name: SUPERSAMPLING * value for name, value in SMALL.items()})
-    mean = cv2.resize(point_sampled(staged, fine).rgb.astype("f4"), (96, 64), interpolation=cv2.INTER_AREA)
-    return composite(staged, view).rgb.astype(float), point_sampled(staged, view).rgb.astype(float), mean
+    posed = posed_model(model)
+    view = posed.view(eye, target, **SMALL)
+    fine = posed.view(eye, target, **{name: SUPERSAMPLING * value for name, value in SMALL.items()})
+    mean = cv2.resize(point_sampled(posed, fine).rgb.astype("f4"), (96, 64), interpolation=cv2.INTER_AREA)
+    return composite(posed, view).rgb.astype(float), point_sampled(posed, view).rgb.astype(float), mean
 
 
 def rms(errors):
@@ -47,8 +47,8 @@ def rms(errors):
 @pytest.mark.parametrize("offset_px", np.arange(7) / 7 + 0.013)
 def test_a_straight_edge_covers_its_share_of_a_pixel(offset_px):
     box = f'<geom type="box" size=".001 .1 .1" pos="1.001 {-offset_px / 100} 0" material="emissive"/>'
-    staged = stage_model(model_of(box, EMISSIVE, UNLIT))
-    row = composite(staged, staged.view((0, 0, 0), (1, 0, 0), **SMALL)).rgb[32, :, 0] / 255
+    posed = posed_model(model_of(box, EMISSIVE, UNLIT))
+    row = composite(posed, posed.view((0, 0, 0), (1, 0, 0), **SMALL)).rgb[32, :, 0] / 255
     starts = np.arange(96) - 48 - offset_px
     np.testing.assert_allclose(row, np.clip(starts + 1, -10, 10) - np.clip(starts, -10, 10), atol=0.015)
 
@@ -101,49 +101,49 @@ def test_edges_with_no_jump_in_depth_are_blended(bodies):
 
 
 def test_depth_and_objects_are_those_at_the_pixel_centers():
-    staged = stage_model(all_shapes_model())
-    view = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SMALL)
-    blended = composite(staged, view)
-    aliased = point_sampled(staged, view)
+    posed = posed_model(all_shapes_model())
+    view = posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SMALL)
+    blended = composite(posed, view)
+    aliased = point_sampled(posed, view)
     assert (blended.rgb != aliased.rgb).any()
     np.testing.assert_array_equal(blended.depth, aliased.depth)
     np.testing.assert_array_equal(blended.objects, aliased.objects)
-    assert CpuMeshes().load(staged.world, staged.assets).draw([replace(view, color=False)])[0].edges is None
+    assert CpuMeshes().load(posed.world, posed.assets).draw([replace(view, color=False)])[0].edges is None
 
 
 def _ball_and_view():
-    staged = stage_model(
+    posed = posed_model(
         model_of('<geom size=".01" pos="-1 0 0"/><geom size=".2" material="emissive"/>', EMISSIVE, UNLIT)
     )
-    return staged, staged.view((0, -1, 0), (0, 0, 0), **SMALL)
+    return posed, posed.view((0, -1, 0), (0, 0, 0), **SMALL)
 
 
 def test_a_silhouette_blends_with_the_splats_behind_it():
-    staged, view = _ball_and_view()
-    coverage = composite(staged, view).rgb / 255
+    posed, view = _ball_and_view()
+    coverage = composite(posed, view).rgb / 255
     assert ((coverage > 0.2) & (coverage < 0.8)).sum() > 100
-    picture = composite(staged, view, stage_clouds(sheet(1, 1.0, 1.5, 0.05, color=(1, 0.6, 0))))
+    picture = composite(posed, view, posed_clouds(sheet(1, 1.0, 1.5, 0.05, color=(1, 0.6, 0))))
     np.testing.assert_allclose(picture.rgb, 255 * (coverage + (1 - coverage) * (1, 0.6, 0)), atol=2)
 
 
 def test_a_silhouette_does_not_blur_the_splats_in_front_of_it():
-    staged, view = _ball_and_view()
+    posed, view = _ball_and_view()
     occluder = sheet(1, -0.5, 0.3, 0.004)
-    splats = stage_clouds(occluder | {"sh": np.random.default_rng(0).normal(size=occluder["sh"].shape)})
-    without = composite(stage_model(model_of("")), view, splats)
-    np.testing.assert_allclose(composite(staged, view, splats).rgb, without.rgb.astype(int), atol=1)
+    splats = posed_clouds(occluder | {"sh": np.random.default_rng(0).normal(size=occluder["sh"].shape)})
+    without = composite(posed_model(model_of("")), view, splats)
+    np.testing.assert_allclose(composite(posed, view, splats).rgb, without.rgb.astype(int), atol=1)
 
 
 @pytest.mark.parametrize("thread_count", [1, 3])
 def test_pixels_depend_on_neither_rectangle_nor_threads(thread_count, monkeypatch):
-    staged = stage_model(all_shapes_model())
-    splats = stage_clouds(sheet(1, 0.3, 1.0, 0.05, opacity=0.2))
-    view = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=200, height=140, focal=140.0)
-    whole = composite(staged, view, splats)
+    posed = posed_model(all_shapes_model())
+    splats = posed_clouds(sheet(1, 0.3, 1.0, 0.05, opacity=0.2))
+    view = posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=200, height=140, focal=140.0)
+    whole = composite(posed, view, splats)
     monkeypatch.setattr(threads, "thread_count", lambda: thread_count)
     rects = [(0, 0, 200, 140), (0, 61, 200, 1), (77, 0, 1, 140), (33, 47, 101, 38), (150, 70, 50, 70)]
     painter = Compositor(
-        CpuMeshes().load(staged.world, staged.assets), CpuSplats().load(splats.world, splats.assets)
+        CpuMeshes().load(posed.world, posed.assets), CpuSplats().load(splats.world, splats.assets)
     )
     parts = painter.composite([replace(view, rect=rect) for rect in rects], near_m=0.05)
     for (left, top, columns, rows), part in zip(rects, parts, strict=True):

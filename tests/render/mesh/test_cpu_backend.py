@@ -15,7 +15,7 @@ from tests.support.meshes import (
     image_arrays,
     model_of,
 )
-from tests.support.worlds import stage_model
+from tests.support.worlds import posed_model
 from tickcam.errors import InputError, SceneError
 from tickcam.render.backend import NOTHING
 from tickcam.render.kernels import threads
@@ -36,42 +36,42 @@ EXTRAS = """
 
 
 @pytest.fixture(scope="module")
-def staged():
-    return stage_model(all_shapes_model('texture="t" texrepeat="5 5"', ASSETS, EXTRAS, floor="0 0 1"))
+def posed():
+    return posed_model(all_shapes_model('texture="t" texrepeat="5 5"', ASSETS, EXTRAS, floor="0 0 1"))
 
 
 @pytest.fixture(scope="module")
-def view(staged):
-    return staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=301, height=203, focal=130.0)
+def view(posed):
+    return posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=301, height=203, focal=130.0)
 
 
 def bytes_of(image, window=np.s_[:]):
     return [array[window].tobytes() for array in image_arrays(image)]
 
 
-def test_a_pixel_does_not_depend_on_the_rectangle(staged, view):
+def test_a_pixel_does_not_depend_on_the_rectangle(posed, view):
     rng = np.random.default_rng(0)
     corners = rng.integers(0, (view.width, view.height), (40, 2))
     rects = [(*corner, *rng.integers(1, np.subtract((302, 204), corner))) for corner in corners]
     rects += [(0, row, view.width, 1) for row in range(view.height)] + [(7, 9, 0, 0)]
-    whole, *parts = draw(staged, view, *(replace(view, rect=tuple(map(int, rect))) for rect in rects))
+    whole, *parts = draw(posed, view, *(replace(view, rect=tuple(map(int, rect))) for rect in rects))
     assert whole.glass.alpha.any()
     for (left, top, columns, rows), part in zip(rects, parts, strict=True):
         assert bytes_of(part) == bytes_of(whole, np.s_[top : top + rows, left : left + columns])
 
 
-def test_bytes_do_not_depend_on_threads_or_on_earlier_frames(staged, view, monkeypatch):
-    scene = CpuMeshes().load(staged.world, staged.assets)
+def test_bytes_do_not_depend_on_threads_or_on_earlier_frames(posed, view, monkeypatch):
+    scene = CpuMeshes().load(posed.world, posed.assets)
     found = []
     for count in (1, 2, 5):
         monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
         found.append(scene.draw([view])[0])
-        scene.draw([staged.view((count, 1, 1), (0, 0, 0), width=150, height=100)])
+        scene.draw([posed.view((count, 1, 1), (0, 0, 0), width=150, height=100)])
     assert bytes_of(found[0]) == bytes_of(found[1]) == bytes_of(found[2])
 
 
-def test_without_color_the_depth_is_the_same(staged, view):
-    with_color, without_color = map(image_arrays, draw(staged, view, replace(view, color=False)))
+def test_without_color_the_depth_is_the_same(posed, view):
+    with_color, without_color = map(image_arrays, draw(posed, view, replace(view, color=False)))
     for index in (1, 2, 4, 5, 6):
         np.testing.assert_array_equal(without_color[index], with_color[index])
 
@@ -82,20 +82,20 @@ def test_an_empty_world_is_black_at_infinite_depth():
     assert (image.opaque.depth == np.inf).all() and (image.opaque.objects == NOTHING).all()
 
 
-def test_a_recolored_world_fetches_and_prepares_nothing(staged, view):
+def test_a_recolored_world_fetches_and_prepares_nothing(posed, view):
     fetched = []
-    assets = Assets(lambda digest: fetched.append(digest) or Asset.of(staged.assets.arrays(digest)).content)
-    first = CpuMeshes().load(staged.world, assets).draw([view])[0]
+    assets = Assets(lambda digest: fetched.append(digest) or Asset.of(posed.assets.arrays(digest)).content)
+    first = CpuMeshes().load(posed.world, assets).draw([view])[0]
     count = len(fetched)
-    red = tuple(structs.replace(each, rgba=(1, 0, 0, 1)) for each in staged.world.materials)
-    second = CpuMeshes().load(structs.replace(staged.world, materials=red), assets).draw([view])[0]
+    red = tuple(structs.replace(each, rgba=(1, 0, 0, 1)) for each in posed.world.materials)
+    second = CpuMeshes().load(structs.replace(posed.world, materials=red), assets).draw([view])[0]
     assert len(fetched) == count > 0
     assert bytes_of(first) != bytes_of(second)
 
 
-def test_a_scene_outlives_the_cache_of_assets(staged, view):
-    assets = Assets(lambda digest: Asset.of(staged.assets.arrays(digest)).content)
-    scene = CpuMeshes().load(staged.world, assets)
+def test_a_scene_outlives_the_cache_of_assets(posed, view):
+    assets = Assets(lambda digest: Asset.of(posed.assets.arrays(digest)).content)
+    scene = CpuMeshes().load(posed.world, assets)
     before = bytes_of(scene.draw([view])[0])
     del assets
     # New arrays would reuse any memory that the scene points to and failed to keep alive.
@@ -104,7 +104,7 @@ def test_a_scene_outlives_the_cache_of_assets(staged, view):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_extreme_numbers_give_depths_in_range(staged, view, seed):
+def test_extreme_numbers_give_depths_in_range(posed, view, seed):
     rng = np.random.default_rng(seed)
 
     def extreme(*shape):
@@ -116,7 +116,7 @@ def test_extreme_numbers_give_depths_in_range(staged, view, seed):
     extreme_view = replace(
         view, T_world_camera=poses, rect=(3, 1, 50, 30), clip_m=rng.choice([1e-9, 0.05]), **lens
     )
-    (image,) = draw(staged, extreme_view)
+    (image,) = draw(posed, extreme_view)
     assert (image.opaque.depth > 0).all()
     assert ((image.opaque.objects == NOTHING) == np.isinf(image.opaque.depth)).all()
 
@@ -125,9 +125,9 @@ def test_extreme_numbers_give_depths_in_range(staged, view, seed):
     "change",
     [{"rect": (0, 0, -4, 4)}, {"fx": 0.0}, {"clip_m": 0.0}, {"T_world_entities": np.empty((0, 4, 4))}],
 )
-def test_a_view_that_cannot_be_drawn_is_refused(staged, view, change):
+def test_a_view_that_cannot_be_drawn_is_refused(posed, view, change):
     with pytest.raises(InputError, match="view"):
-        draw(staged, replace(view, **change))
+        draw(posed, replace(view, **change))
 
 
 @pytest.mark.parametrize(

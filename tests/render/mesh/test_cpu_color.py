@@ -16,7 +16,7 @@ from tests.support.meshes import (
     model_of,
 )
 from tests.support.robots import at_home
-from tests.support.worlds import stage_model
+from tests.support.worlds import posed_model
 
 # MuJoCo tessellates round shapes and lights their vertices. With many facets it nears our exact shapes.
 FINE = '<visual><quality numslices="64" numstacks="48" numquads="16"/></visual>'
@@ -199,9 +199,9 @@ def test_real_robots(robot):
 def test_a_texture_finer_than_the_pixels_turns_grey(tmp_path, kind, geom):
     cv2.imwrite(str(tmp_path / "noise.png"), np.random.default_rng(0).choice(np.uint8([0, 255]), (700, 700)))
     assets = f'<texture name="t" type="{kind}" file="{tmp_path}/noise.png"/><material name="m" texture="t"/>'
-    staged = stage_model(model_of(f'<geom {geom} material="m"/>', assets, UNLIT))
+    posed = posed_model(model_of(f'<geom {geom} material="m"/>', assets, UNLIT))
     far, near = draw(
-        staged, *(staged.view((1, -3, 4), (0, 0, 0), width=60, height=60, focal=f) for f in (30.0, 9000.0))
+        posed, *(posed.view((1, -3, 4), (0, 0, 0), width=60, height=60, focal=f) for f in (30.0, 9000.0))
     )
     grey = far.opaque.rgb[far.opaque.objects == 0]
     assert abs(grey.mean() - 127.5) < 2 and grey.std() < 8

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from tests.support.backends import shared_backend
 from tests.support.meshes import ALL_SHAPES_EYE, ALL_SHAPES_TARGET, all_shapes_model, image_arrays
-from tests.support.worlds import stage_model
+from tests.support.worlds import posed_model
 from tickcam.errors import InputError, SceneError
 from tickcam.render.backend import Overrides, apply_overrides
 from tickcam.render.mesh.cpu import backend as cpu_backend
@@ -30,14 +30,14 @@ def backend(request):
 
 
 @pytest.fixture(scope="module")
-def staged():
+def posed():
     """Every shape on a floor, and a cloth as the last geom."""
-    staged = stage_model(all_shapes_model('texture="t" texrepeat="2 3"', TEXTURE, LIGHTS))
-    geom = Geom(object=99, entity=0, shape="mesh", size=(1, 1, 1), material=staged.world.geoms[0].material)
-    world = structs.replace(staged.world, geoms=(*staged.world.geoms, geom))
+    posed = posed_model(all_shapes_model('texture="t" texrepeat="2 3"', TEXTURE, LIGHTS))
+    geom = Geom(object=99, entity=0, shape="mesh", size=(1, 1, 1), material=posed.world.geoms[0].material)
+    world = structs.replace(posed.world, geoms=(*posed.world.geoms, geom))
     first_shape = Overrides(meshes={len(world.geoms) - 1: cloth(0)})
-    world, assets = apply_overrides(world, staged.assets, first_shape)
-    return replace(staged, world=world, assets=assets)
+    world, assets = apply_overrides(world, posed.assets, first_shape)
+    return replace(posed, world=world, assets=assets)
 
 
 def cloth(seed, side=9, has_uvs=True):
@@ -84,8 +84,8 @@ def environments(world):
     ]
 
 
-def view_of(staged, overrides=None, **changes):
-    return staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE, overrides=overrides, **changes)
+def view_of(posed, overrides=None, **changes):
+    return posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE, overrides=overrides, **changes)
 
 
 def bytes_of(image):
@@ -93,50 +93,50 @@ def bytes_of(image):
     return b"".join(array.tobytes() for array in [*image_arrays(image), *edges])
 
 
-def draw_fresh(backend, staged, view):
-    world, assets = apply_overrides(staged.world, staged.assets, view.overrides or Overrides())
+def draw_fresh(backend, posed, view):
+    world, assets = apply_overrides(posed.world, posed.assets, view.overrides or Overrides())
     return backend.load(world, assets).draw([replace(view, overrides=None)])[0]
 
 
-def test_mixed_environments_have_the_bytes_of_fresh_loads(backend, staged):
-    views = [view_of(staged, overrides) for overrides in [None, *environments(staged.world)]]
+def test_mixed_environments_have_the_bytes_of_fresh_loads(backend, posed):
+    views = [view_of(posed, overrides) for overrides in [None, *environments(posed.world)]]
     views += [replace(views[3], color=False), replace(views[-1], rect=(20, 10, 70, 50))]
-    expected = [bytes_of(draw_fresh(backend, staged, view)) for view in views]
+    expected = [bytes_of(draw_fresh(backend, posed, view)) for view in views]
     assert backend.supports_overrides
     assert len(set(expected)) == len(views)
-    scene = backend.load(staged.world, staged.assets)
+    scene = backend.load(posed.world, posed.assets)
     for order in (range(len(views)), np.random.default_rng(0).permutation(len(views)), [4], [3], [0]):
         images = scene.draw([views[number] for number in order])
         assert [bytes_of(image) for image in images] == [expected[number] for number in order]
 
 
-def test_environments_may_span_the_batches_of_one_draw(staged, monkeypatch):
-    scene = shared_backend("mesh", "cpu").load(staged.world, staged.assets)
-    views = [view_of(staged, overrides) for overrides in environments(staged.world) * 2]
+def test_environments_may_span_the_batches_of_one_draw(posed, monkeypatch):
+    scene = shared_backend("mesh", "cpu").load(posed.world, posed.assets)
+    views = [view_of(posed, overrides) for overrides in environments(posed.world) * 2]
     expected = [bytes_of(image) for image in scene.draw(views)]
-    monkeypatch.setattr(cpu_backend, "_INSTANCES_MAX", 5 * len(staged.world.geoms))
+    monkeypatch.setattr(cpu_backend, "_INSTANCES_MAX", 5 * len(posed.world.geoms))
     assert [bytes_of(image) for image in scene.draw(views)] == expected
 
 
-def test_an_empty_mesh_is_not_drawn_and_can_grow(backend, staged):
-    world, assets = apply_overrides(staged.world, staged.assets, with_cloth(staged.world, empty_mesh()))
-    grown = view_of(staged, with_cloth(world, cloth(1)))
+def test_an_empty_mesh_is_not_drawn_and_can_grow(backend, posed):
+    world, assets = apply_overrides(posed.world, posed.assets, with_cloth(posed.world, empty_mesh()))
+    grown = view_of(posed, with_cloth(world, cloth(1)))
     without_cloth = backend.load(structs.replace(world, geoms=world.geoms[:-1]), assets)
-    images = backend.load(world, assets).draw([view_of(staged), grown])
-    assert bytes_of(images[0]) == bytes_of(without_cloth.draw([view_of(staged)])[0])
-    assert bytes_of(images[1]) == bytes_of(draw_fresh(backend, staged, grown))
+    images = backend.load(world, assets).draw([view_of(posed), grown])
+    assert bytes_of(images[0]) == bytes_of(without_cloth.draw([view_of(posed)])[0])
+    assert bytes_of(images[1]) == bytes_of(draw_fresh(backend, posed, grown))
 
 
-def test_every_vertex_that_moves_is_noticed_even_in_the_same_arrays(backend, staged):
+def test_every_vertex_that_moves_is_noticed_even_in_the_same_arrays(backend, posed):
     """The mesh is large enough that the cache's key leaves most of its bytes out."""
     mesh = cloth(1, side=40)
-    scene = backend.load(staged.world, staged.assets)
-    seen = {bytes_of(scene.draw([view_of(staged, with_cloth(staged.world, mesh))])[0])}
+    scene = backend.load(posed.world, posed.assets)
+    seen = {bytes_of(scene.draw([view_of(posed, with_cloth(posed.world, mesh))])[0])}
     for vertex in (500, 821, 1100):
         mesh["vertices"][vertex, 2] += 0.3
-        view = view_of(staged, with_cloth(staged.world, mesh))
+        view = view_of(posed, with_cloth(posed.world, mesh))
         image = bytes_of(scene.draw([view])[0])
-        assert image == bytes_of(draw_fresh(backend, staged, view))
+        assert image == bytes_of(draw_fresh(backend, posed, view))
         seen.add(image)
     assert len(seen) == 4
 
@@ -159,30 +159,30 @@ def prepared(backend, monkeypatch):
     return references
 
 
-def test_a_shape_is_prepared_once_for_all_views_scenes_and_captures(backend, staged, prepared, monkeypatch):
-    scene = backend.load(staged.world, staged.assets)
-    caster = structs.replace(staged.world.geoms[-1], material=0)
-    casters = backend.load(World(geoms=(caster,), materials=(Material(),)), staged.assets)
-    monkeypatch.setattr(staged.assets, "derived", lambda *_: pytest.fail("An asset was loaded again."))
+def test_a_shape_is_prepared_once_for_all_views_scenes_and_captures(backend, posed, prepared, monkeypatch):
+    scene = backend.load(posed.world, posed.assets)
+    caster = structs.replace(posed.world.geoms[-1], material=0)
+    casters = backend.load(World(geoms=(caster,), materials=(Material(),)), posed.assets)
+    monkeypatch.setattr(posed.assets, "derived", lambda *_: pytest.fail("An asset was loaded again."))
     for _ in range(2):
-        scene.draw([view_of(staged, with_cloth(staged.world, cloth(seed))) for seed in (11, 12, 11)])
-        casters.draw([view_of(staged, Overrides(meshes={0: cloth(12)}), color=False)])
+        scene.draw([view_of(posed, with_cloth(posed.world, cloth(seed))) for seed in (11, 12, 11)])
+        casters.draw([view_of(posed, Overrides(meshes={0: cloth(12)}), color=False)])
     assert len(prepared) == 2
 
 
-def test_past_shapes_are_freed(backend, staged, prepared):
-    scene = backend.load(staged.world, staged.assets)
+def test_past_shapes_are_freed(backend, posed, prepared):
+    scene = backend.load(posed.world, posed.assets)
     for seed in range(20, 24):
-        scene.draw([view_of(staged, with_cloth(staged.world, cloth(seed)))])
+        scene.draw([view_of(posed, with_cloth(posed.world, cloth(seed)))])
     assert [reference() is not None for reference in prepared] == [False, False, False, True]
     del scene
     gc.collect()
     assert prepared[-1]() is None
 
 
-def test_overrides_that_do_not_fit_the_world_are_refused(backend, staged):
-    world = staged.world
-    scene = backend.load(world, staged.assets)
+def test_overrides_that_do_not_fit_the_world_are_refused(backend, posed):
+    world = posed.world
+    scene = backend.load(world, posed.assets)
     moved = tuple(structs.replace(light, entity=1000) for light in world.lights)
     for overrides, message in [
         (Overrides(geom_rgba=np.ones((2, 4))), "geom_rgba"),
@@ -193,7 +193,7 @@ def test_overrides_that_do_not_fit_the_world_are_refused(backend, staged):
         (Overrides(meshes={len(world.geoms): cloth(0)}), "not a mesh"),
     ]:
         with pytest.raises(InputError, match=message):
-            scene.draw([view_of(staged, overrides)])
+            scene.draw([view_of(posed, overrides)])
     for damage in [{"vertices": cloth(0)["vertices"] * np.nan}, {"faces": cloth(0)["faces"] + 1}]:
         with pytest.raises(SceneError, match="Check its file"):
-            scene.draw([view_of(staged, with_cloth(world, cloth(0) | damage))])
+            scene.draw([view_of(posed, with_cloth(world, cloth(0) | damage))])

@@ -23,7 +23,7 @@ from tests.support.meshes import (
 )
 from tests.support.robots import at_home
 from tests.support.splat_twin import psnr
-from tests.support.worlds import stage_model
+from tests.support.worlds import posed_model
 from tickcam.conformance import check
 from tickcam.errors import GpuMemoryError, InputError, SceneError
 from tickcam.render.compositor import Compositor
@@ -70,10 +70,10 @@ def gl(backend):
     return gl
 
 
-def assert_matches_cpu(backend, staged, view, decibels):
-    scene = backend.load(staged.world, staged.assets)
+def assert_matches_cpu(backend, posed, view, decibels):
+    scene = backend.load(posed.world, posed.assets)
     (ours,) = scene.draw([view])
-    (theirs,) = draw(staged, view)
+    (theirs,) = draw(posed, view)
     assert blend_glass(theirs).std() > 10
     assert psnr(blend_glass(ours), blend_glass(theirs)) > decibels
     pairs = [(ours.opaque, theirs.opaque)] + (
@@ -92,37 +92,37 @@ def test_the_conformance_suite_passes(backend):
 @pytest.mark.parametrize("name", SCENES)
 def test_every_shape_looks_as_on_the_cpu(backend, name):
     settings, eye = SCENES[name]
-    staged = stage_model(all_shapes_model(**settings))
-    assert_matches_cpu(backend, staged, staged.view(eye, ALL_SHAPES_TARGET, **SIZE), 45)
+    posed = posed_model(all_shapes_model(**settings))
+    assert_matches_cpu(backend, posed, posed.view(eye, ALL_SHAPES_TARGET, **SIZE), 45)
 
 
 @pytest.mark.parametrize(("robot", "height_m"), [("unitree_go2", 0.25), ("agility_cassie", 0.55)])
 def test_real_robots_look_as_on_the_cpu(backend, robot, height_m):
     model, data = at_home(robot)
-    staged = stage_model(model, data)
-    view = staged.view(np.multiply(height_m, (2.4, -2, 2)), (0, 0, height_m), **SIZE)
-    assert_matches_cpu(backend, staged, view, 45)
+    posed = posed_model(model, data)
+    view = posed.view(np.multiply(height_m, (2.4, -2, 2)), (0, 0, height_m), **SIZE)
+    assert_matches_cpu(backend, posed, view, 45)
 
 
 def test_a_scene_far_from_the_origin_loses_no_precision(backend):
-    staged = stage_model(all_shapes_model(**SCENES["2d"][0]))
-    near = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE)
+    posed = posed_model(all_shapes_model(**SCENES["2d"][0]))
+    near = posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE)
     shift = np.eye(4)
     shift[:3, 3] = 4e6, -3e6, 1e5
     far = replace(
         near, T_world_camera=shift @ near.T_world_camera, T_world_entities=shift @ near.T_world_entities
     )
-    here, there = (image.opaque for image in backend.load(staged.world, staged.assets).draw([near, far]))
+    here, there = (image.opaque for image in backend.load(posed.world, posed.assets).draw([near, far]))
     np.testing.assert_allclose(there.depth, here.depth, rtol=1e-5)
     assert psnr(here.rgb, there.rgb) > 60
 
 
 def test_edges_bring_the_picture_nearer_to_a_supersampled_one(backend):
-    staged = stage_model(all_shapes_model('emission="1" rgba="1 1 1 1"', floor=".01 .01 1"))
-    scene = backend.load(staged.world, staged.assets)
-    view = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=80, height=56, focal=60.0)
-    fine = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=640, height=448, focal=480.0)
-    truth = draw(staged, fine)[0].opaque.rgb.reshape(56, 8, 80, 8, 3).mean(axis=(1, 3))
+    posed = posed_model(all_shapes_model('emission="1" rgba="1 1 1 1"', floor=".01 .01 1"))
+    scene = backend.load(posed.world, posed.assets)
+    view = posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=80, height=56, focal=60.0)
+    fine = posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=640, height=448, focal=480.0)
+    truth = draw(posed, fine)[0].opaque.rgb.reshape(56, 8, 80, 8, 3).mean(axis=(1, 3))
     smooth, part = Compositor(scene, None).composite(
         [view, replace(view, rect=(21, 17, 30, 20))], near_m=0.05
     )
@@ -136,15 +136,15 @@ def test_worlds_share_gpu_memory_and_it_is_freed_with_the_last(backend, gl):
         with backend._context.current():
             return sum(bool(gl.glIsBuffer(name)) + bool(gl.glIsTexture(name)) for name in range(1, 1000))
 
-    staged = stage_model(all_shapes_model(**SCENES["haze"][0]))
-    world = staged.world
-    assets = staged.assets
+    posed = posed_model(all_shapes_model(**SCENES["haze"][0]))
+    world = posed.world
+    assets = posed.assets
     before = count_gl_objects()
     scenes = [backend.load(world, assets)]
     with_one = count_gl_objects()
     scenes.append(backend.load(world, assets))
     assert before < with_one == count_gl_objects()
-    del staged, assets, scenes[0]
+    del posed, assets, scenes[0]
     assert count_gl_objects() == with_one
     scenes.clear()
     assert count_gl_objects() == before
@@ -152,10 +152,10 @@ def test_worlds_share_gpu_memory_and_it_is_freed_with_the_last(backend, gl):
 
 def test_drawing_restores_mujocos_context_and_works_on_any_thread(backend):
     model = all_shapes_model()
-    staged = stage_model(model)
+    posed = posed_model(model)
     data = mujoco.MjData(model)
-    view = staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE)
-    scene = backend.load(staged.world, staged.assets)
+    view = posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE)
+    scene = backend.load(posed.world, posed.assets)
     theirs = mujoco_picture(model, data, view)
     from OpenGL import platform
 
@@ -175,8 +175,8 @@ def test_a_worker_process_and_a_worker_thread_give_the_same_frames(monkeypatch):
         with tickcam.attach(model, data, sims.rig(), truth=True, timeout_s=120, **options) as sensors:
             return [sensors.reset()["front"], *(sample for *_, sample in sims.run(model, data, sensors, 40))]
 
-    staged = stage_model(model := all_shapes_model())
-    mujoco_picture(model, mujoco.MjData(model), staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE))
+    posed = posed_model(model := all_shapes_model())
+    mujoco_picture(model, mujoco.MjData(model), posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE))
     in_thread = frames(workers=0, mesh="pyrender")
     monkeypatch.setenv("PYOPENGL_PLATFORM", "osmesa")  # As MuJoCo leaves it under MUJOCO_GL=osmesa.
     in_process = frames(workers=1, mesh="pyrender")
@@ -195,29 +195,29 @@ def test_running_out_of_gpu_memory_raises_and_the_next_draw_works(backend, gl, m
     def out_of_memory(*_):
         raise GLError(err=gl.GL_OUT_OF_MEMORY)
 
-    staged = stage_model(all_shapes_model(**SCENES["glass"][0]))
-    view = staged.view(LOW, ALL_SHAPES_TARGET, **SIZE)
+    posed = posed_model(all_shapes_model(**SCENES["glass"][0]))
+    view = posed.view(LOW, ALL_SHAPES_TARGET, **SIZE)
     with monkeypatch.context() as patch, pytest.raises(GpuMemoryError, match="out of memory"):
         patch.setattr(gl, call, out_of_memory)
-        backend.load(staged.world, staged.assets).draw([view])
-    assert_matches_cpu(backend, staged, view, 45)
+        backend.load(posed.world, posed.assets).draw([view])
+    assert_matches_cpu(backend, posed, view, 45)
 
 
 def test_an_empty_world_and_an_empty_rectangle_are_drawn(backend):
-    view = stage_model(model_of("")).view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE)
+    view = posed_model(model_of("")).view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, **SIZE)
     whole, none = backend.load(World(), Assets({}.__getitem__)).draw([view, replace(view, rect=(5, 5, 0, 3))])
     assert np.isinf(whole.opaque.depth).all() and not whole.opaque.rgb.any()
     assert none.opaque.rgb.shape == (3, 0, 3)
 
 
 def test_sizes_past_the_drivers_limits_are_refused(backend):
-    staged = stage_model(model_of("", '<texture type="skybox" builtin="flat" width="2"/>'))
-    scene = backend.load(staged.world, staged.assets)
+    posed = posed_model(model_of("", '<texture type="skybox" builtin="flat" width="2"/>'))
+    scene = backend.load(posed.world, posed.assets)
     with pytest.raises(InputError, match="limit"):
-        scene.draw([staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=100_000, height=1)])
+        scene.draw([posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=100_000, height=1)])
     with pytest.raises(InputError, match="leaves its image"):
-        scene.draw([staged.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, rect=(600, 0, 50, 1))])
-    wide = stage_model(
+        scene.draw([posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, rect=(600, 0, 50, 1))])
+    wide = posed_model(
         all_shapes_model('texture="t"', FLAT.replace('"64"', '"70000"').replace('"48"', '"1"'))
     )
     with pytest.raises(SceneError, match="Scale it down"):

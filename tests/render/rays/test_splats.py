@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from scipy.spatial.transform import Rotation
 
 from tests.support.rays import cast, fan, random_directions, unit
-from tests.support.splat_scenes import STANDARD_VIEWS, stage_standard
-from tests.support.worlds import empty_layer, stage_clouds
+from tests.support.splat_scenes import STANDARD_VIEWS, posed_standard
+from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.geometry.transforms import Motion
 from tickcam.render.backend import NOTHING
 from tickcam.render.kernels import threads
@@ -39,8 +39,8 @@ def card_at(x_m, opacity=0.9, **more):
     return cloud_of([(x_m, 0, 0)], (0, 1000, 1000), opacity, **more)
 
 
-def stage_real(name):
-    return stage_standard(name)[0]
+def posed_real(name):
+    return posed_standard(name)[0]
 
 
 def closest_approach(offsets, lines, opacities):
@@ -49,14 +49,14 @@ def closest_approach(offsets, lines, opacities):
     return at, np.minimum(opacities * np.exp(-((offsets - at[:, None] * lines) ** 2).sum(1) / 2), 0.999)
 
 
-def slow_twin(staged, eye, directions):
+def slow_twin(posed, eye, directions):
     """Sort every Gaussian of every splat along every ray, in float64."""
     whiten = []
     means = []
     opacities = []
     objects = []
-    for splat in staged.world.splats:
-        cloud = staged.assets.arrays(splat.asset)
+    for splat in posed.world.splats:
+        cloud = posed.assets.arrays(splat.asset)
         rotation = Rotation.from_quat(splat.quat_wxyz, scalar_first=True)
         axes = rotation.as_matrix() @ Rotation.from_quat(cloud["quats_wxyz"], scalar_first=True).as_matrix()
         whiten.append(axes.swapaxes(1, 2) / (splat.scale * cloud["scales"][..., None]))
@@ -90,10 +90,10 @@ def slow_twin(staged, eye, directions):
     return np.transpose(found)
 
 
-def assert_agrees_with_twin(staged, eye, directions):
+def assert_agrees_with_twin(posed, eye, directions):
     """A ray that comes within rounding of one half may end on the next Gaussian."""
-    hits = cast(staged, eye, directions)
-    ranges_m, objects = slow_twin(staged, eye, directions)
+    hits = cast(posed, eye, directions)
+    ranges_m, objects = slow_twin(posed, eye, directions)
     assert np.mean(np.isclose(hits.ranges_m, ranges_m, atol=5e-4, rtol=0) & (hits.objects == objects)) >= 0.99
     assert np.isfinite(ranges_m).mean() > 0.3
     return hits
@@ -101,33 +101,33 @@ def assert_agrees_with_twin(staged, eye, directions):
 
 @pytest.mark.parametrize("eye", [(0, 0, 0), (3, 1, 0.5), (60, -70, 20)])
 def test_overlapping_posed_and_scaled_splats_agree_with_the_slow_twin(eye):
-    staged = stage_clouds(random_cloud(1500, 0), random_cloud(700, 1))
-    first, second = staged.world.splats
+    posed = posed_clouds(random_cloud(1500, 0), random_cloud(700, 1))
+    first, second = posed.world.splats
     turned = replace(second, pos=(0.2, -0.3, 0.1), quat_wxyz=(0.5, 0.1, -0.7, 0.5), scale=1.6)
-    staged.world = replace(staged.world, splats=(first, turned, replace(first, object=2, scale=0.4)))
-    hits = assert_agrees_with_twin(staged, eye, random_directions(600) * 0.6 - eye)
+    posed.world = replace(posed.world, splats=(first, turned, replace(first, object=2, scale=0.4)))
+    hits = assert_agrees_with_twin(posed, eye, random_directions(600) * 0.6 - eye)
     assert len(set(hits.objects) - {NOTHING}) >= 2
 
 
 def test_the_lab_agrees_with_the_slow_twin():
     _, _, eye, target = STANDARD_VIEWS["lab"]
-    assert_agrees_with_twin(stage_real("lab"), eye, np.subtract(target, eye) + random_directions(200))
+    assert_agrees_with_twin(posed_real("lab"), eye, np.subtract(target, eye) + random_directions(200))
 
 
 def test_the_faintest_gaussians_add_up():
     x_m = np.random.default_rng(0).permutation(np.linspace(1, 3, 2001))
-    staged = stage_clouds(cloud_of(np.outer(x_m, (1, 0, 0)), 0.5, 0.004))
+    posed = posed_clouds(cloud_of(np.outer(x_m, (1, 0, 0)), 0.5, 0.004))
     needed = np.ceil(np.log(0.5) / np.log(1 - 0.004))
-    assert cast(staged, (0, 0, 0), fan(0)).ranges_m[0] == pytest.approx(1 + (needed - 1) / 1000, abs=1e-5)
+    assert cast(posed, (0, 0, 0), fan(0)).ranges_m[0] == pytest.approx(1 + (needed - 1) / 1000, abs=1e-5)
 
 
 def test_splats_and_a_geom_hide_each_other_from_both_sides():
-    staged = stage_clouds(card_at(3, 0.35), card_at(1, 0.35), card_at(4, 0.9))
+    posed = posed_clouds(card_at(3, 0.35), card_at(1, 0.35), card_at(4, 0.9))
     ball = Geom(object=9, entity=0, shape="sphere", size=(0.1, 0, 0), pos=(2, 0, 0))
-    staged.world = replace(staged.world, geoms=(ball,))
+    posed.world = replace(posed.world, geoms=(ball,))
 
     def seen(x_m, azimuths_deg, **changes):
-        hits = cast(staged, (x_m, 0, 0), fan(azimuths_deg), **changes)
+        hits = cast(posed, (x_m, 0, 0), fan(azimuths_deg), **changes)
         return list(zip(hits.objects.tolist(), hits.ranges_m.astype(float).round(4).tolist(), strict=True))
 
     assert seen(0, [0, 60]) == [(9, 1.9), (0, 6)]
@@ -138,24 +138,24 @@ def test_splats_and_a_geom_hide_each_other_from_both_sides():
 
 
 def test_a_splat_rides_on_its_moving_entity():
-    staged = stage_clouds(card_at(1), scale=2.0)
-    splats = (replace(staged.world.splats[0], entity=1),)
+    posed = posed_clouds(card_at(1), scale=2.0)
+    splats = (replace(posed.world.splats[0], entity=1),)
     entities = (Entity(name="world"), Entity(name="door"))
-    staged.world = replace(staged.world, splats=splats, entities=entities)
-    poses = np.tile(staged.poses, (2, 2, 1))
+    posed.world = replace(posed.world, splats=splats, entities=entities)
+    poses = np.tile(posed.poses, (2, 2, 1))
     poses[0, 1] = (1, 0, 0, np.cos(0.4), 0, 0, np.sin(0.4))
     times_s = np.linspace(-0.1, 0, 100, dtype=np.float32)
     hits = cast(
-        staged, (0, 0, 0), fan(np.zeros(100)), times_s=times_s, motion=Motion(np.array([-0.1, 0]), poses)
+        posed, (0, 0, 0), fan(np.zeros(100)), times_s=times_s, motion=Motion(np.array([-0.1, 0]), poses)
     )
     np.testing.assert_allclose(hits.ranges_m, -10 * times_s + 2 / np.cos(8 * times_s), atol=1e-5)
 
 
 def test_intensity_follows_color_tint_and_incidence():
     azimuths_deg = np.array([0, 30, 70])
-    staged = stage_clouds(card_at(2, color=(1, 0.4, 0)), tint=(0.5, 1.0, 1.0), scale=3.0)
+    posed = posed_clouds(card_at(2, color=(1, 0.4, 0)), tint=(0.5, 1.0, 1.0), scale=3.0)
     expected = (0.2126 / 2 + 0.7152 * 0.4) * np.cos(np.radians(azimuths_deg))
-    np.testing.assert_allclose(cast(staged, (0, 0, 0), fan(azimuths_deg)).intensity, expected, atol=1e-4)
+    np.testing.assert_allclose(cast(posed, (0, 0, 0), fan(azimuths_deg)).intensity, expected, atol=1e-4)
 
 
 def test_degenerate_gaussians_hide_nothing():
@@ -164,41 +164,41 @@ def test_degenerate_gaussians_hide_nothing():
     junk["opacities"][1] = 0
     junk["quats_wxyz"][2] = 0
     junk["means"][3] = np.nan
-    staged = stage_clouds(junk, card_at(2), cloud_of([(1, 0, 0)], 1.0, 0.001))
+    posed = posed_clouds(junk, card_at(2), cloud_of([(1, 0, 0)], 1.0, 0.001))
     directions = fan(np.linspace(-60, 60, 121))
-    np.testing.assert_allclose(cast(staged, (0, 0, 0), directions).ranges_m, 2 / directions[:, 0], rtol=1e-5)
+    np.testing.assert_allclose(cast(posed, (0, 0, 0), directions).ranges_m, 2 / directions[:, 0], rtol=1e-5)
 
 
 @pytest.mark.parametrize("thickness_m", [0.0, 1e-7, 1e-3])
 def test_a_floor_of_flat_gaussians_is_found_within_2_mm(thickness_m):
     x, y = np.meshgrid(*[np.arange(-2, 2, 0.03)] * 2)
-    staged = stage_clouds(cloud_of(np.dstack([x, y, 0 * x]).reshape(-1, 3), (0.03, 0.03, thickness_m)))
+    posed = posed_clouds(cloud_of(np.dstack([x, y, 0 * x]).reshape(-1, 3), (0.03, 0.03, thickness_m)))
     directions = fan(np.arange(0, 360, 5), np.arange(-90, -10, 2))
-    heights_m = 0.3 + cast(staged, (0, 0, 0.3), directions).ranges_m * directions[:, 2]
+    heights_m = 0.3 + cast(posed, (0, 0, 0.3), directions).ranges_m * directions[:, 2]
     assert np.abs(heights_m).max() < 0.002
 
 
 def test_the_kitchen_floor_is_found_within_1_cm():
     directions = fan(np.arange(0, 360, 5), np.arange(-90, -30, 2))
-    heights_m = 0.3 + cast(stage_real("kitchen"), (0, 0.5, 0.3), directions).ranges_m * directions[:, 2]
+    heights_m = 0.3 + cast(posed_real("kitchen"), (0, 0.5, 0.3), directions).ranges_m * directions[:, 2]
     assert np.median(np.abs(heights_m)) < 0.01
 
 
 @functools.cache
 def camera_in(name):
-    staged = stage_real(name)
-    return CpuSplats().load(staged.world, staged.assets)
+    posed = posed_real(name)
+    return CpuSplats().load(posed.world, posed.assets)
 
 
 def median_gap_m(name, eye, target):
     """Return the median gap between depth and lidar, and the share of rays that both or neither return."""
-    staged = stage_real(name)
-    view = staged.view(eye, target)
+    posed = posed_real(name)
+    view = posed.view(eye, target)
     [layer] = camera_in(name).draw([view], [empty_layer(view)])
     rows, columns = np.mgrid[: view.height : 8, : view.width : 8].reshape(2, -1)
     rays = np.column_stack([(columns - view.cx) / view.fx, (rows - view.cy) / view.fy, np.ones(len(rows))])
     seen_m = layer.depth[rows, columns] * np.linalg.norm(rays, axis=1)
-    ranges_m = cast(staged, eye, rays, T_entity_sensor=view.T_world_camera, near_m=0.05).ranges_m
+    ranges_m = cast(posed, eye, rays, T_entity_sensor=view.T_world_camera, near_m=0.05).ranges_m
     both = np.isfinite(seen_m) & np.isfinite(ranges_m)
     assert both.mean() > 0.5
     return np.median(np.abs(seen_m[both] - ranges_m[both])), np.mean(
@@ -225,21 +225,21 @@ def test_ranges_agree_with_the_cameras_depth(name, eye, target, tolerance_m, ali
 
 
 def test_gaussians_that_a_camera_clips_are_left_out():
-    staged = stage_clouds(card_at(0.03), card_at(0.07), card_at(2))
+    posed = posed_clouds(card_at(0.03), card_at(0.07), card_at(2))
     ranges_m = [
-        cast(staged, (x_m, 0, 0), fan(0), near_m=near_m).ranges_m[0]
+        cast(posed, (x_m, 0, 0), fan(0), near_m=near_m).ranges_m[0]
         for x_m, near_m in ((0, 0), (0, 0.4), (0.025, 0.4))
     ]
     np.testing.assert_allclose(ranges_m, [0.03, np.inf, 1.975], atol=1e-6)
 
 
 def test_the_bytes_depend_on_neither_the_threads_nor_the_other_rays(monkeypatch):
-    staged = stage_clouds(random_cloud(1000, 2))
+    posed = posed_clouds(random_cloud(1000, 2))
     box = Geom(object=9, entity=0, shape="box", size=(0.2, 1, 1), pos=(0.6, 0, 0))
-    staged.world = replace(staged.world, geoms=(box,))
+    posed.world = replace(posed.world, geoms=(box,))
     directions = random_directions(20_000)
     results = []
     for count, order in ((1, 1), (2, 1), (5, -1)):
         monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
-        results.append([a[::order].tobytes() for a in cast(staged, (0, 0, 0), directions[::order])])
+        results.append([a[::order].tobytes() for a in cast(posed, (0, 0, 0), directions[::order])])
     assert results[0] == results[1] == results[2]

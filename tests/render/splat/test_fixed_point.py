@@ -6,7 +6,7 @@ import pytest
 from tests.support import splat_twin
 from tests.support.sims import process
 from tests.support.splat_scenes import joined, plain_cloud
-from tests.support.worlds import empty_layer, stage_clouds
+from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.render.splat.cpu import CpuSplats
 
 PRODUCTS = """
@@ -27,10 +27,10 @@ print((x == wanted).all(), "pmul.hr" in multiply.inspect_llvm(multiply.signature
 
 
 def with_twin(*clouds, side=32):
-    staged = stage_clouds(*clouds)
-    view = staged.view((2, 0, 0), (0, 0, 0), width=side, height=side, focal=40.0)
-    ours = CpuSplats().load(staged.world, staged.assets).draw([view], [empty_layer(view)])[0]
-    return ours, splat_twin.draw(staged.world, staged.assets, view, empty_layer(view))
+    posed = posed_clouds(*clouds)
+    view = posed.view((2, 0, 0), (0, 0, 0), width=side, height=side, focal=40.0)
+    ours = CpuSplats().load(posed.world, posed.assets).draw([view], [empty_layer(view)])[0]
+    return ours, splat_twin.draw(posed.world, posed.assets, view, empty_layer(view))
 
 
 def levels_off(ours, twin):
@@ -67,9 +67,9 @@ def test_a_needle_does_not_wrap_around_in_the_corners_of_its_blocks(degrees):
 
 def test_a_surface_is_found_in_a_tile_list_too_long_for_int16():
     means = np.random.default_rng(0).uniform((0.5, 0.3, 0.3), (0.6, 0.4, 0.4), (70_000, 3))
-    staged = stage_clouds(plain_cloud(means, 0, 0.005), plain_cloud([(0, 0, 0)], (0, 5, 5)))
-    view = staged.view((2, 0, 0), (0, 0, 0), width=32, height=32, focal=40.0)
-    ours = CpuSplats().load(staged.world, staged.assets).draw([view], [empty_layer(view)])[0]
-    is_dust = ours.objects == staged.world.splats[0].object
+    posed = posed_clouds(plain_cloud(means, 0, 0.005), plain_cloud([(0, 0, 0)], (0, 5, 5)))
+    view = posed.view((2, 0, 0), (0, 0, 0), width=32, height=32, focal=40.0)
+    ours = CpuSplats().load(posed.world, posed.assets).draw([view], [empty_layer(view)])[0]
+    is_dust = ours.objects == posed.world.splats[0].object
     assert 4 < is_dust.sum() < 50 and (np.abs(ours.depth[is_dust] - 1.45) <= 0.051).all()
     np.testing.assert_allclose(ours.depth[~is_dust], 2, rtol=1e-5)

@@ -19,11 +19,11 @@ from tests.support.splat_scenes import (
     cropped,
     joined,
     plain_cloud,
+    posed_standard,
     random_cloud,
-    stage_standard,
 )
 from tests.support.splat_twin import psnr
-from tests.support.worlds import empty_layer, stage_clouds
+from tests.support.worlds import empty_layer, posed_clouds
 from tickcam import conformance
 from tickcam.render.backend import NOTHING
 from tickcam.render.splat.cpu import CpuSplats
@@ -48,13 +48,13 @@ def ramp(view):
     return cropped(whole, view.rect)
 
 
-def draw(backend, staged, views, behind=ramp):
-    return backend.load(staged.world, staged.assets).draw(views, [behind(view) for view in views])
+def draw(backend, posed, views, behind=ramp):
+    return backend.load(posed.world, posed.assets).draw(views, [behind(view) for view in views])
 
 
-def assert_like_cpu(backend, staged, views, behind=ramp):
-    layers = draw(backend, staged, views, behind)
-    for ours, cpu in zip(layers, draw(CpuSplats(), staged, views, behind), strict=True):
+def assert_like_cpu(backend, posed, views, behind=ramp):
+    layers = draw(backend, posed, views, behind)
+    for ours, cpu in zip(layers, draw(CpuSplats(), posed, views, behind), strict=True):
         assert psnr(ours.rgb, cpu.rgb) > 45
         # Where transmittance lands within rounding of one half, the two may pick neighbouring footprints.
         assert np.mean(np.isclose(ours.depth, cpu.depth, rtol=1e-4)) > 0.98
@@ -65,10 +65,10 @@ def assert_like_cpu(backend, staged, views, behind=ramp):
 def posed_splats(seed=0):
     """Four splats of three assets, on two bodies, each with a pose, scale, tint and mode of its own."""
     rng = np.random.default_rng(0)
-    staged = stage_clouds(*(random_cloud(degree, 25, degree, size=0.3) for degree in (3, 0, 2)))
+    posed = posed_clouds(*(random_cloud(degree, 25, degree, size=0.3) for degree in (3, 0, 2)))
     splats = [
         replace(
-            staged.world.splats[n % 3],
+            posed.world.splats[n % 3],
             object=n,
             entity=n % 2,
             pos=tuple(rng.uniform(-0.3, 0.3, 3)),
@@ -79,10 +79,10 @@ def posed_splats(seed=0):
         )
         for n in range(4)
     ]
-    staged.world = replace(staged.world, splats=tuple(splats))
+    posed.world = replace(posed.world, splats=tuple(splats))
     rng = np.random.default_rng(seed)
-    staged.poses = np.column_stack([rng.uniform(-0.4, 0.4, (2, 3)), rng.normal(size=(2, 4))])
-    return staged
+    posed.poses = np.column_stack([rng.uniform(-0.4, 0.4, (2, 3)), rng.normal(size=(2, 4))])
+    return posed
 
 
 def mixed_views():
@@ -96,25 +96,25 @@ def mixed_views():
 
 
 def test_posed_splats_around_a_mesh_match_the_cpu_with_the_gpus_step_size():
-    staged = posed_splats()
+    posed = posed_splats()
     with stood_in(step=blend.STEP) as backend:
-        (layer,) = assert_like_cpu(backend, staged, [staged.view((2.5, 0, 0), (0, 0, 0), **SMALL)])
+        (layer,) = assert_like_cpu(backend, posed, [posed.view((2.5, 0, 0), (0, 0, 0), **SMALL)])
     assert {NOTHING, 0, 1, 2, 99} <= set(layer.objects.flat)
 
 
 @pytest.mark.parametrize(("degree", "antialiased"), [(1, False), (3, True)])
 def test_the_inside_of_a_cloud_matches_the_cpu(backend, degree, antialiased):
-    staged = stage_clouds(random_cloud(degree, 600, degree, size=0.07), antialiased=antialiased)
-    (layer,) = assert_like_cpu(backend, staged, [staged.view((0.7, -0.4, 0.2), (0, 0, 0), **SMALL)])
+    posed = posed_clouds(random_cloud(degree, 600, degree, size=0.07), antialiased=antialiased)
+    (layer,) = assert_like_cpu(backend, posed, [posed.view((0.7, -0.4, 0.2), (0, 0, 0), **SMALL)])
     assert np.mean(layer.objects == 0) > 0.3
 
 
 def test_a_batch_matches_the_cpu_and_each_view_alone(backend, monkeypatch):
-    staged = posed_splats()
+    posed = posed_splats()
     views = mixed_views()
-    together = assert_like_cpu(backend, staged, views)
+    together = assert_like_cpu(backend, posed, views)
     monkeypatch.setattr(scene, "BATCH_FOOTPRINTS_MAX", 1)
-    for view, layer, alone in zip(views, together, draw(backend, staged, views), strict=True):
+    for view, layer, alone in zip(views, together, draw(backend, posed, views), strict=True):
         assert_same(layer, alone)
         assert np.mean(layer.rgb != ramp(view).rgb) > 0.2
 
@@ -122,28 +122,28 @@ def test_a_batch_matches_the_cpu_and_each_view_alone(backend, monkeypatch):
 def test_each_environment_of_a_batch_has_its_own_tints(backend):
     """The empty splat is never projected, and still has a row of the tints."""
     empty = plain_cloud(np.empty((0, 3)), 0.1)
-    staged = stage_clouds(random_cloud(0, 10, 1, size=0.5), empty, random_cloud(1, 10, size=0.5))
-    view = staged.view((2.5, 0, 0), (0, 0, 0), width=12, height=9, focal=10.0)
-    assert_tints_match_loading_afresh(backend, staged, view)
+    posed = posed_clouds(random_cloud(0, 10, 1, size=0.5), empty, random_cloud(1, 10, size=0.5))
+    view = posed.view((2.5, 0, 0), (0, 0, 0), width=12, height=9, focal=10.0)
+    assert_tints_match_loading_afresh(backend, posed, view)
 
 
 def test_a_pixel_that_terminates_early_is_the_same_in_any_rectangle():
     """The Gaussians behind are so bright that any light left for them would show."""
     front = plain_cloud([(2 + n / 100, 0, 0) for n in range(4)], 0.6, opacity=0.9, color=(0.2, 0.2, 0.2))
     back = plain_cloud([(3 + n / 100, 0, 0) for n in range(6)], 2.0, opacity=0.5, color=(500, 500, 500))
-    staged = stage_clouds(joined(front, back))
-    whole = staged.view((0, 0, 0), (1, 0, 0), width=15, height=15, focal=15.0)
+    posed = posed_clouds(joined(front, back))
+    whole = posed.view((0, 0, 0), (1, 0, 0), width=15, height=15, focal=15.0)
     middle = dataclasses.replace(whole, rect=(7, 7, 1, 1))
     with stood_in(step=4) as backend:
-        layer, pixel = draw(backend, staged, [whole, middle], empty_layer)
+        layer, pixel = draw(backend, posed, [whole, middle], empty_layer)
     assert_same(pixel, cropped(layer, middle.rect))
     assert (pixel.rgb == 51).all() and (layer.rgb[0, 0] == 255).all()
 
 
 def test_equal_depths_keep_the_order_of_the_splats(backend):
-    staged = stage_clouds(*(plain_cloud([(2, 0, 0)], 0.5, 0.9, color) for color in np.eye(3)))
-    view = staged.view((0, 0, 0), (1, 0, 0), width=9, height=9, focal=30.0)
-    assert (assert_like_cpu(backend, staged, [view], empty_layer)[0].objects == 0).all()
+    posed = posed_clouds(*(plain_cloud([(2, 0, 0)], 0.5, 0.9, color) for color in np.eye(3)))
+    view = posed.view((0, 0, 0), (1, 0, 0), width=9, height=9, focal=30.0)
+    assert (assert_like_cpu(backend, posed, [view], empty_layer)[0].objects == 0).all()
 
 
 def test_what_cannot_be_seen_leaves_the_layer_behind(backend):
@@ -153,9 +153,9 @@ def test_what_cannot_be_seen_leaves_the_layer_behind(backend):
         plain_cloud([(2, 0, 0)], 1e30),
         plain_cloud([(2, 0, 0)], 0.1, opacity=0),
     )
-    for staged in (stage_clouds(nothing), stage_clouds(nothing, unseen)):
-        view = staged.view((0, 0, 0), (1, 0, 0), **SMALL)
-        assert_same(draw(backend, staged, [view])[0], ramp(view))
+    for posed in (posed_clouds(nothing), posed_clouds(nothing, unseen)):
+        view = posed.view((0, 0, 0), (1, 0, 0), **SMALL)
+        assert_same(draw(backend, posed, [view])[0], ramp(view))
 
 
 def test_it_passes_the_conformance_suite(backend):
@@ -166,8 +166,8 @@ def test_it_passes_the_conformance_suite(backend):
 @needs_gpu
 @pytest.mark.parametrize("name", STANDARD_VIEWS)
 def test_on_a_gpu_the_standard_views_match_the_cpu(name):
-    staged, view = stage_standard(name)
-    (layer,) = assert_like_cpu(GsplatSplats(), staged, [view], empty_layer)
+    posed, view = posed_standard(name)
+    (layer,) = assert_like_cpu(GsplatSplats(), posed, [view], empty_layer)
     assert np.isfinite(layer.depth).mean() > 0.4
 
 

@@ -27,14 +27,14 @@ from benchmarks import gpu as benchmark
 from tests.support import splat_twin
 from tests.support.gsplat_stand_in import Extension, extension_of, stood_in
 from tests.support.splat_scenes import random_cloud
-from tests.support.worlds import empty_layer, stage_clouds
+from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.errors import BackendError, GpuMemoryError, SceneError
 from tickcam.render.splat.gsplat import GsplatSplats, blend, gpu, scene
 
 
-def draw_cloud(backend, staged, **changes):
-    view = staged.view((3, 0, 0), (0, 0, 0), **{"width": 8, "height": 8, "focal": 8.0} | changes)
-    return backend.load(staged.world, staged.assets).draw([view], [empty_layer(view)])[0]
+def draw_cloud(backend, posed, **changes):
+    view = posed.view((3, 0, 0), (0, 0, 0), **{"width": 8, "height": 8, "focal": 8.0} | changes)
+    return backend.load(posed.world, posed.assets).draw([view], [empty_layer(view)])[0]
 
 
 def specialized(launch, target):
@@ -75,18 +75,18 @@ def test_no_scene_needs_a_kernel_that_the_constructor_did_not_compile():
         warm = [specialized(launch, target)[1:] for launch in launches]
         # Triton specialises on ints that are 1 or multiples of 16, and on the alignment of pointers.
         clouds = (random_cloud(count, count, count % 4, size=0.3) for count in (16, 1, 7))
-        draw_cloud(backend, stage_clouds(*clouds, scale=1, tint=(1, 1, 0)), rect=(1, 1, 3, 5))
+        draw_cloud(backend, posed_clouds(*clouds, scale=1, tint=(1, 1, 0)), rect=(1, 1, 3, 5))
     assert len(launches) == 6
     assert all(specialized(launch, target)[1:] in warm for launch in launches)
 
 
 def test_a_new_world_of_the_same_assets_uploads_nothing():
-    staged = stage_clouds(random_cloud(0, 10, size=0.5))
+    posed = posed_clouds(random_cloud(0, 10, size=0.5))
     with stood_in() as backend, mock.patch.object(scene, "upload", wraps=scene.upload) as upload:
-        assert draw_cloud(backend, staged).rgb[..., 0].any()
-        (splat,) = staged.world.splats
-        staged.world = replace(staged.world, splats=(replace(splat, tint=(0, 1, 1), pos=(0, 0.1, 0)),) * 2)
-        assert not draw_cloud(backend, staged).rgb[..., 0].any()
+        assert draw_cloud(backend, posed).rgb[..., 0].any()
+        (splat,) = posed.world.splats
+        posed.world = replace(posed.world, splats=(replace(splat, tint=(0, 1, 1), pos=(0, 0.1, 0)),) * 2)
+        assert not draw_cloud(backend, posed).rgb[..., 0].any()
     assert upload.call_count == 1
 
 
@@ -170,30 +170,30 @@ def test_a_gpu_that_fails_or_draws_nothing_is_refused():
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: out of memory")])
 def test_running_out_of_memory_is_a_named_and_recoverable_error(error):
-    staged = stage_clouds(random_cloud(0, 10, size=0.5))
+    posed = posed_clouds(random_cloud(0, 10, size=0.5))
     with stood_in() as backend:
         with (
             mock.patch.object(torch, "tensor", side_effect=error),
             pytest.raises(GpuMemoryError, match=r"a splat of 10 Gaussians.*It has 8,000 MB.*Prune"),
         ):
-            draw_cloud(backend, staged)
+            draw_cloud(backend, posed)
         with (
             mock.patch.object(Extension, "intersect_tile", side_effect=error),
             pytest.raises(GpuMemoryError, match=r"drawing 10 Gaussians in views of 8x8.*resolution"),
         ):
-            draw_cloud(backend, staged)
-        assert draw_cloud(backend, staged).rgb.any()
+            draw_cloud(backend, posed)
+        assert draw_cloud(backend, posed).rgb.any()
 
 
 def test_bad_shapes_and_scenes_past_a_limit_are_refused(monkeypatch):
     cloud = random_cloud(0, 10, size=0.5)
     with stood_in() as backend:
         with pytest.raises(SceneError, match="shapes of Gaussians"):
-            draw_cloud(backend, stage_clouds(cloud | {"scales": cloud["scales"][1:]}))
+            draw_cloud(backend, posed_clouds(cloud | {"scales": cloud["scales"][1:]}))
         for name, limit in (("ENTRIES_MAX", 2), ("WORLD_GAUSSIANS_MAX", 9)):
             monkeypatch.setattr(scene, name, limit)
             with pytest.raises(SceneError, match=f"past the limit of {limit} "):
-                draw_cloud(backend, stage_clouds(cloud))
+                draw_cloud(backend, posed_clouds(cloud))
 
 
 def test_the_benchmark_exits_with_the_reason_where_there_is_no_cuda(monkeypatch):
@@ -208,12 +208,12 @@ def test_the_benchmark_runs_in_miniature(monkeypatch):
     def rasterization(means, quats, scales, opacities, sh, viewmats, Ks, width, height, **options):
         names = random_cloud(0, 1)
         tensors = (means, quats, scales, opacities, sh)
-        staged = stage_clouds({name: each.numpy() for name, each in zip(names, tensors, strict=True)})
+        posed = posed_clouds({name: each.numpy() for name, each in zip(names, tensors, strict=True)})
         (fx, _, cx), (_, fy, cy), _ = Ks[0].tolist()
         camera = {"fx": fx, "fy": fy, "cx": cx - 0.5, "cy": cy - 0.5, "width": width, "height": height}
         camera |= {"clip_m": options["near_plane"], "T_world_camera": np.linalg.inv(viewmats[0].numpy())}
-        view = staged.view((0, 0, 0), (1, 0, 0), **camera)
-        rgb = splat_twin.draw(staged.world, staged.assets, view, empty_layer(view)).rgb
+        view = posed.view((0, 0, 0), (1, 0, 0), **camera)
+        rgb = splat_twin.draw(posed.world, posed.assets, view, empty_layer(view)).rgb
         return torch.tensor(rgb[None] / 255), None, {}
 
     monkeypatch.setattr(

@@ -17,7 +17,7 @@ from tests.support.splat_scenes import (
     random_cloud,
     sheet,
 )
-from tests.support.worlds import empty_layer, stage_clouds
+from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.errors import SceneError
 from tickcam.render.kernels import threads
 from tickcam.render.splat.cpu import CpuSplats, backend
@@ -27,21 +27,21 @@ from tickcam.scene.assets import Assets
 SMALL = {"width": 200, "height": 150, "focal": 140.0}
 
 
-def draw(staged, view, behind=None, backend=None):
+def draw(posed, view, behind=None, backend=None):
     behind = cropped(behind, view.rect) if behind else empty_layer(view)
-    return (backend or CpuSplats()).load(staged.world, staged.assets).draw([view], [behind])[0]
+    return (backend or CpuSplats()).load(posed.world, posed.assets).draw([view], [behind])[0]
 
 
 @pytest.fixture(scope="module")
 def busy():
     """Return a scene, a view from its edge, a layer that hides part of it, and the picture."""
-    staged = stage_clouds(random_cloud(0, 60_000, 1, size=0.008), random_cloud(1, 300, 3, size=0.1))
-    view = staged.view((1.1, 0.3, 0.2), (0, 0, 0), **SMALL)
+    posed = posed_clouds(random_cloud(0, 60_000, 1, size=0.008), random_cloud(1, 300, 3, size=0.1))
+    view = posed.view((1.1, 0.3, 0.2), (0, 0, 0), **SMALL)
     behind = empty_layer(view)
     behind.rgb[:] = np.random.default_rng(0).integers(0, 256, behind.rgb.shape)
     behind.depth[37:101, 21:130] = np.linspace(0.1, 2, 109)
     behind.objects[37:101, 21:130] = 9
-    return staged, view, behind, draw(staged, view, behind)
+    return posed, view, behind, draw(posed, view, behind)
 
 
 @pytest.fixture
@@ -59,14 +59,14 @@ def projected(monkeypatch):
 
 
 def test_a_pixel_does_not_depend_on_the_rectangle(busy):
-    staged, view, behind, whole = busy
+    posed, view, behind, whole = busy
     rng = np.random.default_rng(0)
     rects = [(0, top, 200, min(8, 150 - top)) for top in range(0, 150, 8)] + [(199, 149, 1, 1)]
     for _ in range(40):
         left, top = rng.integers(0, (200, 150))
         rects.append((left, top, *rng.integers(1, (201 - left, 151 - top))))
     views = [dataclasses.replace(view, rect=rect) for rect in rects]
-    layers = CpuSplats().load(staged.world, staged.assets).draw(views, [cropped(behind, r) for r in rects])
+    layers = CpuSplats().load(posed.world, posed.assets).draw(views, [cropped(behind, r) for r in rects])
     for rect, layer in zip(rects, layers, strict=True):
         assert_same(layer, cropped(whole, rect))
 
@@ -83,39 +83,39 @@ def test_bytes_do_not_depend_on_slabs_or_on_the_limit_on_tile_lists(busy, monkey
     monkeypatch.setattr(backend, "PAIRS_MAX", 500)
     assert_same(draw(*busy[:3]), busy[3])
     assert len(projected) > 3
-    staged, view, behind, whole = busy
+    posed, view, behind, whole = busy
     for rect in [(21, 13, 150, 101), (92, 60, 43, 90)]:
-        assert_same(draw(staged, dataclasses.replace(view, rect=rect), behind), cropped(whole, rect))
+        assert_same(draw(posed, dataclasses.replace(view, rect=rect), behind), cropped(whole, rect))
 
 
 def test_bytes_do_not_depend_on_earlier_frames(busy):
     backend = CpuSplats()
-    other = stage_clouds(random_cloud(5, 80_000, size=0.01))
+    other = posed_clouds(random_cloud(5, 80_000, size=0.01))
     draw(other, other.view((0, 3, 0), (0, 0, 0), **SMALL), backend=backend)
     assert_same(draw(*busy[:3], backend), busy[3])
 
 
 def test_each_environment_has_its_own_tints():
-    staged = stage_clouds(
+    posed = posed_clouds(
         random_cloud(0, 300, 1, size=0.1), random_cloud(1, 200, size=0.1), tint=(1, 0.8, 0.6)
     )
-    assert_tints_match_loading_afresh(CpuSplats(), staged, staged.view((2, 0, 0), (0, 0, 0), **SMALL))
+    assert_tints_match_loading_afresh(CpuSplats(), posed, posed.view((2, 0, 0), (0, 0, 0), **SMALL))
 
 
 def test_depth_is_the_same_without_color(busy):
-    staged, view, behind, whole = busy
-    layer = draw(staged, dataclasses.replace(view, color=False), behind)
+    posed, view, behind, whole = busy
+    layer = draw(posed, dataclasses.replace(view, color=False), behind)
     assert_same(layer, dataclasses.replace(whole, rgb=behind.rgb))
 
 
 def test_chunks_out_of_view_are_not_projected(projected):
-    staged = stage_clouds(sheet(0, 0, 1, 0.005))
-    view = staged.view((2, 0, 0), (0, 0, 0))
-    draw(staged, view)
-    draw(staged, dataclasses.replace(view, rect=(0, 240, 640, 8)))
-    copies = [replace(staged.world.splats[0], pos=(0, 4 * n, 0)) for n in range(10)]
-    staged.world = replace(staged.world, splats=tuple(copies))
-    draw(staged, view)
+    posed = posed_clouds(sheet(0, 0, 1, 0.005))
+    view = posed.view((2, 0, 0), (0, 0, 0))
+    draw(posed, view)
+    draw(posed, dataclasses.replace(view, rect=(0, 240, 640, 8)))
+    copies = [replace(posed.world.splats[0], pos=(0, 4 * n, 0)) for n in range(10)]
+    posed.world = replace(posed.world, splats=tuple(copies))
+    draw(posed, view)
     whole, band, one_of_ten = projected
     assert band < whole / 10 and one_of_ten == whole
 
@@ -123,31 +123,31 @@ def test_chunks_out_of_view_are_not_projected(projected):
 @pytest.mark.parametrize("wall", ["splat", "mesh"])
 def test_chunks_behind_a_wall_are_not_projected(monkeypatch, projected, wall):
     monkeypatch.setattr(backend, "FIRST_SLAB_BATCHES", 8)
-    staged = stage_clouds(random_cloud(0, 100_000, size=0.005), *[sheet(0, 2, 1, 0.05)] * (wall == "splat"))
-    view = staged.view((3, 0, 0), (0, 0, 0), **SMALL)
+    posed = posed_clouds(random_cloud(0, 100_000, size=0.005), *[sheet(0, 2, 1, 0.05)] * (wall == "splat"))
+    view = posed.view((3, 0, 0), (0, 0, 0), **SMALL)
     behind = empty_layer(view)
     behind.depth[:] = 1 if wall == "mesh" else np.inf
-    np.testing.assert_allclose(draw(staged, view, behind).depth, 1, rtol=1e-5)
+    np.testing.assert_allclose(draw(posed, view, behind).depth, 1, rtol=1e-5)
     assert sum(projected) < 10_000
 
 
 def test_an_asset_is_packed_once_for_all_worlds():
-    staged = stage_clouds(random_cloud(0, 100))
+    posed = posed_clouds(random_cloud(0, 100))
     fetched = []
-    assets = Assets(lambda digest: fetched.append(digest) or staged.assets._fetch(digest))
+    assets = Assets(lambda digest: fetched.append(digest) or posed.assets._fetch(digest))
     for scale in (1.0, 2.0):
-        splat = replace(staged.world.splats[0], scale=scale, tint=(scale, 1, 1))
-        CpuSplats().load(replace(staged.world, splats=(splat, splat)), assets)
+        splat = replace(posed.world.splats[0], scale=scale, tint=(scale, 1, 1))
+        CpuSplats().load(replace(posed.world, splats=(splat, splat)), assets)
     assert len(fetched) == 1
 
 
 @pytest.mark.parametrize(("degree", "bytes_max"), [(0, 150), (3, 250)])
 def test_memory_per_gaussian_with_all_in_view(busy, degree, bytes_max):
-    staged = stage_clouds(random_cloud(0, 100_000, degree, size=0.003))
-    view = staged.view((4, 0, 0), (0, 0, 0), **SMALL)
+    posed = posed_clouds(random_cloud(0, 100_000, degree, size=0.003))
+    view = posed.view((4, 0, 0), (0, 0, 0), **SMALL)
     tracemalloc.start()
     try:
-        scene = CpuSplats().load(staged.world, staged.assets)
+        scene = CpuSplats().load(posed.world, posed.assets)
         scene.draw([view], [empty_layer(view)])
         held, _ = tracemalloc.get_traced_memory()
     finally:
@@ -173,10 +173,10 @@ def test_memory_per_gaussian_with_all_in_view(busy, degree, bytes_max):
 )
 @pytest.mark.parametrize("antialiased", [False, True])
 def test_degenerate_gaussians_match_the_twin(odd, antialiased):
-    staged = stage_clouds(joined(random_cloud(0, 100), odd), antialiased=antialiased)
-    view = staged.view((2, 0, 0), (0, 0, 0), width=65, height=49, focal=50.0, clip_m=0.04)
-    ours = draw(staged, view)
-    twin = splat_twin.draw(staged.world, staged.assets, view, empty_layer(view))
+    posed = posed_clouds(joined(random_cloud(0, 100), odd), antialiased=antialiased)
+    view = posed.view((2, 0, 0), (0, 0, 0), width=65, height=49, focal=50.0, clip_m=0.04)
+    ours = draw(posed, view)
+    twin = splat_twin.draw(posed.world, posed.assets, view, empty_layer(view))
     assert splat_twin.psnr(ours.rgb, twin.rgb) > 50
     assert np.mean(np.isclose(ours.depth, twin.depth, rtol=1e-3)) > 0.99
 
@@ -189,14 +189,14 @@ def test_extreme_numbers_behind_a_wall_change_nothing(seed):
         shape = wild[name].shape
         wild[name] *= np.where(rng.random(shape) < 0.3, 10 ** rng.uniform(-40, 37, shape), 1)
     wild["means"][:, 0] = -np.abs(wild["means"][:, 0])
-    staged = stage_clouds(sheet(0, 1, 1, 0.1), wild, antialiased=bool(seed % 2))
-    view = staged.view((2, 0, 0), (0, 0, 0), width=70, height=50, focal=50.0)
-    both = draw(staged, view)
-    splats = staged.world.splats
-    staged.world = replace(staged.world, splats=splats[:1])
-    assert_same(both, draw(staged, view))
-    staged.world = replace(staged.world, splats=(replace(splats[1], scale=10 ** rng.uniform(-30, 30)),))
-    alone = draw(staged, view)
+    posed = posed_clouds(sheet(0, 1, 1, 0.1), wild, antialiased=bool(seed % 2))
+    view = posed.view((2, 0, 0), (0, 0, 0), width=70, height=50, focal=50.0)
+    both = draw(posed, view)
+    splats = posed.world.splats
+    posed.world = replace(posed.world, splats=splats[:1])
+    assert_same(both, draw(posed, view))
+    posed.world = replace(posed.world, splats=(replace(splats[1], scale=10 ** rng.uniform(-30, 30)),))
+    alone = draw(posed, view)
     assert (alone.depth >= 0.0499).all() and (np.isfinite(alone.depth) == (alone.objects == 1)).all()
 
 
@@ -212,12 +212,12 @@ def test_extreme_numbers_behind_a_wall_change_nothing(seed):
     ids=["no splat", "no Gaussian", "clear", "behind the eye", "past float32"],
 )
 def test_with_nothing_to_see_the_layer_stays(busy, clouds):
-    staged = stage_clouds(*clouds)
+    posed = posed_clouds(*clouds)
     behind = busy[2]
-    assert_same(draw(staged, staged.view((2, 0, 0), (0, 0, 0), **SMALL), behind), behind)
+    assert_same(draw(posed, posed.view((2, 0, 0), (0, 0, 0), **SMALL), behind), behind)
 
 
 def test_arrays_of_the_wrong_shape_are_refused():
-    staged = stage_clouds(random_cloud(0, 10) | {"scales": np.ones((9, 3))})
+    posed = posed_clouds(random_cloud(0, 10) | {"scales": np.ones((9, 3))})
     with pytest.raises(SceneError, match="shapes of Gaussians"):
-        CpuSplats().load(staged.world, staged.assets)
+        CpuSplats().load(posed.world, posed.assets)

@@ -5,18 +5,18 @@ import pytest
 
 from tests.support import splat_twin
 from tests.support.splat_scenes import random_cloud
-from tests.support.worlds import stage_clouds
+from tests.support.worlds import posed_clouds
 
 
 @pytest.mark.parametrize("degree", range(4))
 def test_projection_and_harmonics_agree_with_gsplat(degree):
     torch = pytest.importorskip("torch")
     gsplat = pytest.importorskip("gsplat.cuda._torch_impl")
-    staged = stage_clouds(random_cloud(degree, 2000, degree))
+    posed = posed_clouds(random_cloud(degree, 2000, degree))
     eye = (0.7, -0.4, 0.2)  # Inside the cloud, so that many centres lie past the Jacobian's limits.
-    view = staged.view(eye, (0, 0, 0), width=320, height=200, fx=250.0, fy=310.0, cx=120.3, cy=111.0)
-    splat = staged.world.splats[0]
-    arrays = staged.assets.arrays(splat.asset)
+    view = posed.view(eye, (0, 0, 0), width=320, height=200, fx=250.0, fy=310.0, cx=120.3, cy=111.0)
+    splat = posed.world.splats[0]
+    arrays = posed.assets.arrays(splat.asset)
     ours = splat_twin.project(arrays, splat, view)
 
     cloud = {name: torch.tensor(array[ours.index].astype(float)) for name, array in arrays.items()}

@@ -7,7 +7,7 @@ import tickcam
 from tests.support import sims
 from tests.support.cards import write_card
 from tests.support.splat_files import ply_bytes
-from tests.support.worlds import data_path, stage_model
+from tests.support.worlds import data_path, posed_model
 from tickcam import Splat, TickcamError
 from tickcam.errors import TickcamWarning
 from tickcam.geometry import transforms
@@ -37,19 +37,19 @@ def test_files_bind_to_the_bodies_that_they_are_named_after(tmp_path):
     model, _ = sims.load()
     write_card(tmp_path / "wheel.ply", (1, 0, 0))
     with pytest.raises(TickcamError, match=r"wheel.ply.*named after a body.*'cart'"):
-        stage_model(model, scene=tmp_path)
+        posed_model(model, scene=tmp_path)
     write_card(tmp_path / "arm.compressed.ply", (1, 0, 0))
     write_card(tmp_path / "cart.PLY", (0, 1, 0))
     (tmp_path / "README.md").touch()
     with pytest.warns(TickcamWarning, match=r"not drawn.*wheel.ply"):
-        world = stage_model(model, scene=Splat(tmp_path, scale=2)).world
+        world = posed_model(model, scene=Splat(tmp_path, scale=2)).world
     assert [(model.body(each.entity).name, each.scale) for each in world.splats] == [("arm", 2), ("cart", 2)]
     assert {geom.entity for geom in world.geoms} == {0}
     with pytest.raises(TickcamError, match="Drop body="):
-        stage_model(model, scene=Splat(tmp_path, body="cart"))
+        posed_model(model, scene=Splat(tmp_path, body="cart"))
     write_card(tmp_path / "arm.ply", (1, 0, 0))
     with pytest.raises(TickcamError, match="both for body 'arm'"):
-        stage_model(model, scene=tmp_path)
+        posed_model(model, scene=tmp_path)
 
 
 def go2_pairs():

@@ -18,7 +18,7 @@ from tickcam.bridges.send_queue import BYTES_MAX
 from tickcam.errors import InputError, TickcamError
 from tickcam.recording import records, states
 from tickcam.recording.pieces import PieceStore
-from tickcam.recording.rigs import state_reader, world_record
+from tickcam.recording.worlds import state_reader, world_record
 from tickcam.runtime.observer import CaptureRequested, Event, PhysicsStepped, SampleDelivered, SceneLoaded
 from tickcam.runtime.samples import Sample
 

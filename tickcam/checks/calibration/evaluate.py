@@ -163,9 +163,9 @@ def _evaluate_clouds(
     for source, T_camera_source, limit_m in sources:
         usable = []
         for view, T_target_camera in zip(views, T_target_cameras, strict=True):
-            in_camera = fitting.transform_points(T_camera_source, view.clouds[source])
+            in_camera = transforms.transform_points(T_camera_source, view.clouds[source])
             if len(in_camera) >= POINTS_MIN:
-                usable.append((view, in_camera, fitting.transform_points(T_target_camera, in_camera)))
+                usable.append((view, in_camera, transforms.transform_points(T_target_camera, in_camera)))
         measure = f"{kind}: {source} on the colours"
         if usable:
             offset_m, noise_m = _plane_offset([on_target for _, _, on_target in usable])

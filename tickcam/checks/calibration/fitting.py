@@ -12,6 +12,7 @@ from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lens import lens_of
 from tickcam.checks.calibration.views import TargetView
 from tickcam.geometry import transforms
+from tickcam.geometry.transforms import transform_points
 
 _NO_RAY_PX = 100.0  # The residual given to a corner that the lens cannot project.
 _SOLVER = {"method": "lm", "x_scale": "jac", "ftol": 1e-4, "max_nfev": 500}
@@ -27,10 +28,6 @@ class CalibrationFit:
     T_robot_camera: np.ndarray
     rotation_sigma_rad: float
     translation_sigma_m: float
-
-
-def transform_points(T_a_b: np.ndarray, points_b: np.ndarray) -> np.ndarray:
-    return points_b @ T_a_b[:3, :3].T + T_a_b[:3, 3]
 
 
 def pose_difference(T_first: np.ndarray, T_second: np.ndarray) -> tuple[float, float]:

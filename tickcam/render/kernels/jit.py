@@ -34,7 +34,7 @@ i64: Callable[[Any], int] = numba.int64
 def kernel(function: F) -> F:
     """Compile a function that Python calls, and keep its machine code on disk."""
     dispatcher = numba.njit(forceinline=False, **_OPTIONS)(function)
-    dispatcher._cache = _KernelCache(function)
+    dispatcher._cache = _KernelCache(function)  # noqa: SLF001 - Numba has no public way to choose a cache.
     return dispatcher
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tickcam.errors import BackendError, GpuMemoryError
-from tickcam.render import devices
+from tickcam.render import devices, egl
 
 # PyOpenGL picks its platform once, when it is first imported, so the other modules import it from here.
 _user_platform = os.environ.get("PYOPENGL_PLATFORM")
@@ -31,7 +31,7 @@ __all__ = ["GlContext", "Primitive", "ShaderProgram", "gl"]
 
 class GlContext:
     def __init__(self) -> None:
-        self._egl = devices.EglContext(devices.egl_device())
+        self._egl = egl.EglContext(devices.egl_device())
         self.renderer = self._egl.renderer
         self._pending_deletes: deque[Callable[[], None]] = deque()
         with self.current():

@@ -94,7 +94,7 @@ def _build_gsplat() -> None:
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
     with _build_lock():
         try:
-            extension = importlib.import_module("gsplat.cuda._backend")._C
+            extension = importlib.import_module("gsplat.cuda._backend")._C  # noqa: SLF001
         except Exception as error:
             raise BackendError(
                 f"gsplat could not build or load its CUDA code. It needs {toolkit} and a C++ compiler "
