@@ -18,7 +18,9 @@ Buffer = bytes | bytearray | memoryview
 
 _ALIGNMENT = 64
 _DTYPES = Literal["u1", "u2", "i4", "f4", "f8"]
-_HEADER = msgspec.msgpack.Decoder(list[tuple[str, _DTYPES, list[Annotated[int, msgspec.Meta(ge=0)]]]])
+_Shape = list[Annotated[int, msgspec.Meta(ge=0)]]
+_HEADER = msgspec.msgpack.Decoder(list[tuple[str, _DTYPES, _Shape]])
+_ANY_DTYPE_HEADER = msgspec.msgpack.Decoder(list[tuple[str, str, _Shape]])
 
 
 def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
@@ -37,12 +39,13 @@ def packed_buffers(arrays: Mapping[str, np.ndarray]) -> list[Buffer]:
     return parts
 
 
-def unpack(packed: Buffer) -> Arrays:
-    """Return views into `packed`; they are writable if it is."""
+def unpack(packed: Buffer, *, any_dtype: bool = False) -> Arrays:
+    """Return views into `packed`; they are writable if it is. `any_dtype` allows more than the protocol's."""
+    header = _ANY_DTYPE_HEADER if any_dtype else _HEADER
     end = 4 + int.from_bytes(packed[:4], "little")
     arrays = {}
     try:
-        for name, dtype, shape in _HEADER.decode(memoryview(packed)[4:end]):
+        for name, dtype, shape in header.decode(memoryview(packed)[4:end]):
             end += -end % _ALIGNMENT
             arrays[name] = np.frombuffer(packed, "<" + dtype, math.prod(shape), end).reshape(shape)
             end += arrays[name].nbytes

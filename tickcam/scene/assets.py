@@ -1,9 +1,11 @@
 """Content-addressed assets, and a cache of what renderers derive from them."""
 
+import contextlib
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -13,6 +15,9 @@ from tickcam.scene.arrays import Arrays, Buffer, pack, unpack
 from tickcam.scene.height_fields import height_field_mesh, is_height_field
 
 T = TypeVar("T")
+# Takes an asset's digest. Its context lasts while the asset's levels of detail are read or built, and yields
+# a function that takes the share of a build that is done.
+PreparationListener = Callable[[str], AbstractContextManager[Callable[[float], None]]]
 
 # What no scene uses is kept for a while, since randomised episodes come back to the same files.
 UNUSED_BYTES_MAX = 512 << 20
@@ -33,10 +38,18 @@ class Asset:
         return cls(digest_of(content), content)
 
 
+@contextlib.contextmanager
+def _ignore_preparation(digest: str) -> Iterator[Callable[[float], None]]:
+    yield lambda share: None
+
+
 class Assets:
     """A worker's asset cache. Scenes that use the same assets share all that is derived from them."""
 
-    def __init__(self, fetch: Callable[[str], Buffer]) -> None:
+    def __init__(
+        self, fetch: Callable[[str], Buffer], preparing: PreparationListener = _ignore_preparation
+    ) -> None:
+        self.preparing = preparing
         self._fetch = fetch
         self._fetching = threading.Lock()
         self._fetched: dict[str, Buffer] = {}  # Kept while a scene loads, for its cameras and lidars.
@@ -58,6 +71,14 @@ class Assets:
                 self._fetched[digest] = self._fetch(digest)
                 self._sizes[digest] = len(self._fetched[digest])
         return unpack(self._fetched[digest])
+
+    def size_bytes(self, digest: str) -> int:
+        """Fetch an asset, and return the size of its arrays as `arrays` gives them."""
+        return sum(array.nbytes for array in self.arrays(digest).values())
+
+    def is_temporary(self, digest: str) -> bool:
+        """Tell whether an asset lasts only for one frame, as a deforming mesh does."""
+        return False
 
     def derived(self, label: Hashable, digests: Sequence[str], make: Callable[[], T]) -> T:
         """Return `make()`, computed once for this label and these assets, such as a mesh's BVH."""
@@ -91,12 +112,15 @@ class OverlayAssets(Assets):
     """Temporary assets over shared ones. What is derived from a temporary one is freed with this object."""
 
     def __init__(self, shared: Assets, temporary: dict[str, bytes]) -> None:
-        super().__init__(temporary.__getitem__)
+        super().__init__(temporary.__getitem__, shared.preparing)
         self._shared = shared
         self._names = temporary.keys()
 
     def stored_arrays(self, digest: str) -> Arrays:
         return super().stored_arrays(digest) if digest in self._names else self._shared.stored_arrays(digest)
+
+    def is_temporary(self, digest: str) -> bool:
+        return digest in self._names or self._shared.is_temporary(digest)
 
     def derived(self, label: Hashable, digests: Sequence[str], make: Callable[[], T]) -> T:
         if self._names.isdisjoint(digests):
