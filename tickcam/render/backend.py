@@ -68,6 +68,8 @@ class View:
     T_world_entities: np.ndarray  # (entities, 4, 4) float64.
     headlight_world: np.ndarray  # (3,) where the headlight shines: the same for all views of one camera.
     color: bool = True  # False: only depth and objects are read.
+    # False: a mesh may be drawn from a level of detail, whose surface lies a fraction of a pixel off.
+    exact_depth: bool = True
     # Flat indices of pixels that the lens warp never samples. Back ends may skip them.
     unread: np.ndarray | None = None
     # (geoms, 4, 4) float32: the light that splats shed on each of the world's geoms. Rows 0 to 2 add ambient
@@ -105,6 +107,9 @@ class Edges:
 
     pixels: np.ndarray  # (N,) int32, row * columns + column within the rectangle; each at most once.
     shares: np.ndarray  # (N, 4) uint8: 256ths from the left, right, above and below; 256 at most in all.
+    # What covers part of a pixel and shows at no neighbour's centre, such as a thin leg. Both or neither.
+    fragments: np.ndarray | None = None  # (N, 4) uint8: red, green, blue, and a share, part of the same 256.
+    fragment_depths: np.ndarray | None = None  # (N,) float32. A nearer splat hides the fragment.
 
 
 @dataclass(frozen=True, kw_only=True)
