@@ -100,11 +100,13 @@ class CaptureFuture:
     It has no lock, unlike `concurrent.futures.Future`, whose lock Ctrl-C can leave held for good.
     """
 
-    __slots__ = ("_outcome", "_scene", "_wakeups", "id", "request")
+    __slots__ = ("_outcome", "_scene", "_wakeups", "id", "place", "request")
 
     def __init__(self, request: CaptureRequest, scene: object) -> None:
         self.id = request.id
         self.request = request
+        # Copies a "sample" or "truth" payload to where the caller wants it, and returns that, or else None.
+        self.place: Callable[[str, Buffer], SamplePayload | None] | None = None
         self._scene = scene  # Workers can fetch a published scene only while something holds it.
         self._outcome: CaptureResult | Exception | None = None
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -216,7 +218,9 @@ class Dispatcher:
         kind = message_kind(key)
         if kind in ("sample", "truth"):
             id = decode(attachment, CaptureId)
-            owned = _owned(payload)
+            future = self._futures.get(id)
+            placed = future.place(kind, payload) if future and future.place else None
+            owned = placed or _owned(payload)
             # Taken after any copy, the checksum also shows that the source did not change under it.
             self._apply(self._scheduler.payload_arrived, id, kind, checksum(payload), owned)
         elif kind == "ready":
