@@ -3,7 +3,9 @@
 import contextlib
 import queue
 
+import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import tickcam
 from tests.support.fault_simulator import RENDERER
@@ -96,3 +98,12 @@ def test_a_sample_past_the_size_limit_is_an_error_that_says_so(monkeypatch):
         monkeypatch.setattr("tickcam.worker.request_loop.SAMPLE_BYTES_MAX", 1000)
         with pytest.raises(WorkerError, match="Put fewer environments in a frame"):
             sensors.capture()
+
+
+def test_a_capture_that_cannot_be_encoded_fails_its_caller_and_spares_the_pool():
+    with client_with_worker(batching=False) as (client, next_frame):
+        good = frame_for(client)
+        with pytest.raises(TypeError):
+            client.prepare(replace(good, captures=(Capture(sensor=np.str_("a"), sequence=0),)), SCENE)
+        client.submit(client.prepare(good, SCENE))
+        assert_one_frame_per_capture(next_frame)

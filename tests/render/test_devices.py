@@ -184,9 +184,9 @@ def test_mesas_software_device_is_known_by_its_extension_and_by_its_name():
 def test_with_no_gpu_auto_loads_no_driver_and_no_extra():
     program = """
 import sys
-from tickcam.render import devices, registry
+from tickcam.render import devices, egl, registry
 devices._DEVICE_FILES = ()
-devices._cuda_driver = registry.devices_egl._function = None
+devices._cuda_driver = egl._function = None
 print([registry.open_backend(role, "auto")[0] for role in registry.ROLES])
 print({"torch", "triton", "gsplat", "pyrender", "OpenGL"} & set(sys.modules))
 """

@@ -72,6 +72,8 @@ class RenderClient:
     def prepare(self, frame: WorldStateFrame, scene: PublishedScene) -> list[CaptureFuture]:
         """Return a future for each of a frame's captures, in their order. Nothing is sent until `submit`."""
         _check_frame_size(frame)
+        for capture in frame.captures:  # The dispatcher encodes for all runs, so a bad value must fail here.
+            encode(capture)
         return [
             CaptureFuture(CaptureRequest(capture_id(frame, capture), frame, capture, self._timeout_s), scene)
             for capture in frame.captures

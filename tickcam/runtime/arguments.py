@@ -57,4 +57,4 @@ def sensor_names(names: Any, known: Collection[str], argument: str) -> list[str]
             raise InputError(
                 f"{argument} names {name!r}, which is no sensor of the rig. {suggest(name, known)}"
             )
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(map(str, names)))  # NumPy's strings cannot be encoded.

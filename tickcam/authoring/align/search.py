@@ -27,7 +27,7 @@ _KERNEL_WIDTH_MIN = 0.001
 _SAME_POSE_RMS = 0.08  # Poses that move the splat's points by less count as the same.
 _AMBIGUOUS_RATIO = 0.85  # A second pose with this share of the best score makes the fit ambiguous.
 _EQUAL_RATIO = 0.97  # With this share, it counts as equally good.
-_LEAD_MIN = 0.005  # To break a tie, the best pose alone must explain this share of the splat.
+_TIE_MARGIN_MIN = 0.005  # To break a tie, the best pose alone must explain this share of the splat.
 _STIFFNESS_MIN = 0.002  # A motion is unconstrained if less than about this share of the surface resists it.
 _ON_MODEL_MIN = 0.2
 _COVERED_MIN = 0.1
@@ -58,7 +58,7 @@ def find_best_fit(surfels: Surfels, target: AlignTarget) -> SurfaceFit:
     finalists = SimilarityPoses.concatenate([finalists, restarted])
     both = zip(finalist_overlap, _overlap(restarted, surfels, target), strict=True)
     overlap = _Overlap(*map(np.concatenate, both))
-    best, *rivals = _best_and_rivals(finalists, overlap, surfels)
+    best, *rivals = _best_and_alternatives(finalists, overlap, surfels)
     on_model = float(overlap.on_model[best])
     covered = float(overlap.covered[best])
     pose, error = _final_icp(finalists.select([best]), surfels, target)
@@ -72,7 +72,7 @@ def find_best_fit(surfels: Surfels, target: AlignTarget) -> SurfaceFit:
     return SurfaceFit(pose, error * target.radius_m, on_model, covered, problems)
 
 
-def _best_and_rivals(poses: SimilarityPoses, overlap: _Overlap, surfels: Surfels) -> list[int]:
+def _best_and_alternatives(poses: SimilarityPoses, overlap: _Overlap, surfels: Surfels) -> list[int]:
     """Return the index of the best pose, then those of the distinct poses that fit about as well."""
     scores = overlap.scores
     explained = overlap.explained
@@ -83,7 +83,7 @@ def _best_and_rivals(poses: SimilarityPoses, overlap: _Overlap, surfels: Surfels
         lead = explained[best] - explained[other]
         wins = (lead > 0.5).mean()
         losses = (lead < -0.5).mean()
-        settled = wins > _LEAD_MIN + 3 * losses and overlap.covered[best] > overlap.covered[other]
+        settled = wins > _TIE_MARGIN_MIN + 3 * losses and overlap.covered[best] > overlap.covered[other]
         if scores[other] >= _AMBIGUOUS_RATIO * scores[best] and not settled:
             tied.append(other)
     # Among equal fits, the smallest rotation is the most likely.

@@ -10,13 +10,13 @@ import numpy as np
 _MOVE_MIN = np.array([0.005, 0.02])  # A smaller move is taken for contact jitter.
 # How much faster a body may be during steps that no `tick()` saw. Legged robots that thrash about under
 # random controls stay below these.
-_UNSEEN_SPEED_OF_ROOTS = np.array([2.0, 15.0])
-_UNSEEN_SPEED_OF_LIMBS = np.array([12.0, 100.0])
+_ROOT_SPEED_MARGIN = np.array([2.0, 15.0])
+_LIMB_SPEED_MARGIN = np.array([12.0, 100.0])
 # An interval this many times as long as the one before may hide a reset, so it gets a tenth of those speeds.
 _LONG_INTERVAL = 4
 # The cap on a neighbouring interval's speed, so that two jumps in a row do not explain each other.
 _SPEED_MAX = np.array([100.0, np.inf])
-# Repeated sudden moves up to this size are no jumps, but a path that is set by hand every few steps.
+# Repeated teleports up to this size count as scripted motion, and not as jumps.
 _STEP_MAX = np.array([0.1, 0.2])
 
 
@@ -42,7 +42,7 @@ def find_jumps(
     nearby_speeds[:-1] = np.maximum(nearby_speeds[:-1], speeds[1:])
     unseen_s = (gaps - 1.0) * timestep_s
     unseen_s[1:][gaps[1:] >= _LONG_INTERVAL * gaps[:-1]] /= 10
-    unseen_speeds = np.where(is_root[:, None], _UNSEEN_SPEED_OF_ROOTS, _UNSEEN_SPEED_OF_LIMBS)
+    unseen_speeds = np.where(is_root[:, None], _ROOT_SPEED_MARGIN, _LIMB_SPEED_MARGIN)
     reach = _MOVE_MIN + 2 * nearby_speeds * gaps * timestep_s + unseen_speeds * unseen_s
 
     sudden = (moves > reach).any(axis=-1)
