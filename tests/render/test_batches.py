@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tests.support import manifests
 from tests.support.manifests import SENSORS, WORLD, cloth, frame, poses, render
+from tickcam.calib.lidars.patterns import ListedPattern
 from tickcam.errors import ProtocolError
 from tickcam.render import renderer as renderer_module
 from tickcam.render.registry import Backends
@@ -35,6 +36,23 @@ def random_overrides():
         "splat_tint": rng.uniform(0.5, 1.2, (COUNT, 1, 3)),
         "sensor_pose": mounts,
     }
+
+
+def random_cameras():
+    rng = np.random.default_rng(6)
+    intrinsics = np.zeros((COUNT, len(SENSORS), 4))
+    distortion = np.zeros((COUNT, len(SENSORS), messages.DISTORTION_MAX))
+    for index, spec in enumerate(SENSORS[:3]):
+        k = spec.intrinsics
+        intrinsics[:, index] = rng.normal((k.fx, k.fy, k.cx, k.cy), 2, (COUNT, 4))
+        distortion[:, index, : len(k.distortion)] = rng.uniform(0.5, 1, (COUNT, 1)) * k.distortion
+    distortion[1, 2] = 0  # This makes a pinhole of a plumb_bob.
+    gains = rng.uniform(0.5, 1.5, (COUNT, len(SENSORS), 3))
+    return {"sensor_intrinsics": intrinsics, "sensor_distortion": distortion, "sensor_gains": gains}
+
+
+def with_captures(whole, **fields):
+    return replace(whole, captures=tuple(replace(capture, **fields) for capture in whole.captures))
 
 
 def render_alone(backends, index, overrides):
@@ -115,6 +133,67 @@ def test_each_environment_has_the_bytes_of_a_scene_of_its_own(kind, monkeypatch)
             assert set(found_truth["labels"][truth["objects"] == 6]) == {2}
 
 
+@pytest.mark.parametrize("pixels_cached", [renderer_module.LENS_PIXELS_CACHED, 5000])
+def test_each_environment_has_its_own_lenses_gains_seed_and_housing(pixels_cached, monkeypatch):
+    monkeypatch.setattr(renderer_module, "LENS_PIXELS_CACHED", pixels_cached)
+    backends = Backends("cpu", "cpu")
+    values = random_cameras()
+    cloth_rgba = np.array([[[0.1, 0.2, 0.9, 1]], [[0.9, 0.9, 0.1, 1]], [[0.1, 0.9, 0.9, 0.5]]])
+    seeds = (90, 3, 2**63 - 1)
+    housings = ((), (1,), (0, 3))
+    whole = frame(TRACKS, SURFACES, deformable_rgba=cloth_rgba, **values)
+    batch = render(manifests.load(backends), with_captures(whole, seeds=seeds, housings=housings))
+    for row in range(COUNT):
+        sensors = [*SENSORS[:3], replace(SENSORS[3], housing=housings[row])]
+        for index, spec in enumerate(SENSORS[:3]):
+            matrix, distortion, gains = (array[row, index].tolist() for array in values.values())
+            fields = dict(zip(("fx", "fy", "cx", "cy"), matrix, strict=True))
+            fields["distortion"] = tuple(distortion[: len(spec.intrinsics.distortion)])
+            sensors[index] = replace(spec, intrinsics=replace(spec.intrinsics, **fields), gains=tuple(gains))
+        world = replace(
+            WORLD,
+            materials=(
+                *WORLD.materials,
+                replace(WORLD.materials[3], rgba=tuple(cloth_rgba[row, 0].tolist())),
+            ),
+            deformables=(replace(WORLD.deformables[0], material=4),),
+        )
+        own_frame = frame([TRACKS[row]], [SURFACES[row]], seed=seeds[row])
+        for name, alone in render(manifests.load(backends, world, tuple(sensors)), own_frame).items():
+            found = tuple(messages.split_environments(part, COUNT)[row] for part in batch[name])
+            np.testing.assert_equal(found, alone, err_msg=f"{name} {row}")
+
+
+def test_a_grid_holds_every_ray_and_its_returns_are_the_plain_scan():
+    renderer = manifests.load(Backends("cpu", "cpu"))
+    whole = frame(TRACKS, SURFACES)
+    whole = replace(whole, captures=whole.captures[3:])
+    scan, scan_truth = render(renderer, whole)["lidar"]
+    grid, grid_truth = render(renderer, with_captures(whole, grid=True))["lidar"]
+    returns = np.isfinite(grid["range"])
+    assert grid["rows"].tolist() == [5 * 240] * COUNT and 0.2 < returns.mean() < 0.8
+    np.testing.assert_array_equal(returns.reshape(COUNT, -1).sum(axis=1), scan["rows"])
+    for name in ("points", "time_s", "ring", "intensity"):
+        np.testing.assert_array_equal(grid[name][returns], scan[name])
+    np.testing.assert_array_equal(grid_truth["labels"][returns], scan_truth["labels"])
+    np.testing.assert_allclose(grid["range"], np.linalg.norm(grid["points"], axis=1), rtol=1e-6)
+    assert (grid["points"][~returns] == np.inf).all() and not grid["intensity"][~returns].any()
+    assert (grid_truth["objects"][~returns] == -1).all() and (grid_truth["labels"][~returns] == -1).all()
+
+
+def test_each_environment_has_its_own_place_in_an_endless_pattern():
+    angles = np.random.default_rng(0).uniform(-0.3, 0, (1000, 2)).astype("<f4")
+    lidar = replace(SENSORS[3], pattern=ListedPattern(angles=angles.tobytes(), points_per_s=3000), noise=None)
+    renderer = manifests.load(Backends("cpu", "cpu"), sensors=(lidar,))
+    whole = with_captures(frame(TRACKS, SURFACES), grid=True)
+    whole = replace(whole, captures=whole.captures[3:], times_ns=(300_000_000, 100_000_000, 200_000_000))
+    points = render(renderer, whole)["lidar"][0]["points"]
+    returns = np.isfinite(points[:, 0])
+    expected = angles[np.r_[600:900, :600], 0]
+    assert returns.mean() > 0.5
+    np.testing.assert_allclose(np.arctan2(points[:, 1], points[:, 0])[returns], expected[returns], atol=1e-5)
+
+
 def test_new_values_and_shapes_load_nothing_and_are_drawn_in_one_batch():
     backends = spied_backends(True)
     renderer = manifests.load(backends, sensors=SENSORS[:1])
@@ -147,6 +226,9 @@ def test_a_sample_does_not_depend_on_earlier_frames():
         ({"splat_tint": np.ones((3, 1, 3), np.float32)}, "splat_tint must be float64"),
         ({"splat_tint": np.array([1, np.nan, 1]).repeat(3).reshape(3, 1, 3)}, "splat_tint of environment 1"),
         ({"sensor_pose": np.zeros((3, 4, 7))}, "sensor_pose of environment 0"),
+        ({"sensor_intrinsics": np.zeros((3, 4, 4))}, "'pinhole' of environment 0: .*fx"),
+        ({"sensor_distortion": np.ones((3, 4, 14))}, "'pinhole' of environment 0: .*empty for a pinhole"),
+        ({"sensor_gains": -np.ones((3, 4, 3))}, "'pinhole' of environment 0: sensor_gains"),
     ],
 )
 def test_bad_overrides_are_named(overrides, words):
@@ -187,6 +269,9 @@ def test_selected_captures_keep_only_the_instants_that_they_use():
     [
         {"environments": 2},
         {"environments": 0},
+        {"times_ns": [1, 2]},
+        {"captures": [{"sensor": "a", "sequence": 0, "seeds": [2]}]},
+        {"captures": [{"sensor": "a", "sequence": 0, "housings": [[], []]}]},
         {"captures": [{"sensor": "a", "sequence": 0, "history": [2]}]},
     ],
 )

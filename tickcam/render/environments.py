@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from tickcam.errors import ProtocolError
+from tickcam.calib.intrinsics import Intrinsics
+from tickcam.calib.lens_models import LENS_MODELS
+from tickcam.calib.specs import CameraSpec
+from tickcam.errors import InputError, ProtocolError
 from tickcam.geometry import transforms
 from tickcam.render.backend import Overrides
 from tickcam.scene.arrays import Arrays, unpack
@@ -13,12 +16,14 @@ from tickcam.scene.world import Light
 from tickcam.sync.messages import OVERRIDES, WorldManifest, WorldStateFrame
 
 _LIGHT_PREFIX = "light_"
+_CAMERA_OVERRIDES = ("sensor_intrinsics", "sensor_distortion", "sensor_gains")
 
 
 @dataclass(frozen=True)
 class Environment:
     overrides: Overrides | None  # None where the scene looks as in the manifest.
     mounts: dict[str, np.ndarray]  # `T_entity_sensor` by sensor; empty where they are the manifest's.
+    cameras: dict[str, CameraSpec]  # With this environment's lenses and gains; empty likewise.
 
 
 def environments_of(frame: WorldStateFrame, manifest: WorldManifest) -> list[Environment]:
@@ -28,15 +33,15 @@ def environments_of(frame: WorldStateFrame, manifest: WorldManifest) -> list[Env
         expected = count * frame.environments
         raise ProtocolError(f"The frame shapes {len(frame.surfaces)} of {expected} deformables.")
     arrays = _checked_overrides(frame, manifest)
+    mounts = _mounts(arrays.pop("sensor_pose", None), manifest, frame.environments)
+    camera_arrays = {name: arrays.pop(name) for name in _CAMERA_OVERRIDES if name in arrays}
     environments = []
     for index in range(frame.environments):
         values = {name: array[index] for name, array in arrays.items()}
-        poses = values.pop("sensor_pose", ())
-        sensors = zip(manifest.sensors, poses, strict=False)
-        mounts = {spec.name: transforms.transform_from_pose(pose) for spec, pose in sensors}
         surfaces = frame.surfaces[index * count : (index + 1) * count]
         overrides = _overrides(values, surfaces, manifest) if values or surfaces else None
-        environments.append(Environment(overrides, mounts))
+        cameras = _cameras(camera_arrays, index, manifest) if camera_arrays else {}
+        environments.append(Environment(overrides, mounts[index], cameras))
     return environments
 
 
@@ -59,17 +64,65 @@ def _checked_overrides(frame: WorldStateFrame, manifest: WorldManifest) -> Array
     return arrays
 
 
+def _mounts(poses: np.ndarray | None, manifest: WorldManifest, count: int) -> list[dict[str, np.ndarray]]:
+    if poses is None:
+        return [{}] * count
+    # With an axis of its own, each pose rounds as one that is converted alone.
+    T_entity_sensors = transforms.transform_from_pose(poses[:, :, None])[:, :, 0]
+    names = [spec.name for spec in manifest.sensors]
+    return [dict(zip(names, each, strict=True)) for each in T_entity_sensors]
+
+
+def _cameras(arrays: Arrays, environment: int, manifest: WorldManifest) -> dict[str, CameraSpec]:
+    cameras = {}
+    for index, spec in enumerate(manifest.sensors):
+        if isinstance(spec, CameraSpec):
+            values = {name: array[environment, index].tolist() for name, array in arrays.items()}
+            try:
+                cameras[spec.name] = _camera(spec, values)
+            except InputError as error:
+                raise ProtocolError(f"Camera {spec.name!r} of environment {environment}: {error}") from None
+    return cameras
+
+
+def _camera(spec: CameraSpec, values: dict[str, list[float]]) -> CameraSpec:
+    lens = spec.intrinsics
+    lens_fields: dict[str, object] = {}
+    if "sensor_intrinsics" in values:
+        lens_fields.update(zip(("fx", "fy", "cx", "cy"), values["sensor_intrinsics"], strict=True))
+    if coefficients := values.get("sensor_distortion"):
+        count = len(LENS_MODELS[lens.model].coefficient_names)
+        # `Intrinsics` refuses more than the model has, unless they are a sensor's tilt.
+        lens_fields["distortion"] = tuple(coefficients if any(coefficients[count:]) else coefficients[:count])
+    if lens_fields:
+        lens = Intrinsics(**asdict(lens) | lens_fields)
+    red, green, blue = values.get("sensor_gains", spec.gains)
+    if min(red, green, blue) < 0:
+        raise InputError(f"sensor_gains must be 0 or more, not {(red, green, blue)}.")
+    return replace(spec, intrinsics=lens, gains=(red, green, blue))
+
+
 def _overrides(values: Arrays, surfaces: tuple[bytes, ...], manifest: WorldManifest) -> Overrides:
-    geom_rgba = values.get("geom_rgba")
-    if geom_rgba is not None and manifest.deformables:
-        unchanged = [manifest.materials[each.material].rgba for each in manifest.deformables]
-        geom_rgba = np.concatenate([geom_rgba, unchanged])
     return Overrides(
-        geom_rgba=geom_rgba,
+        geom_rgba=_colors(values, manifest),
         lights=_lights(values, manifest),
         splat_tints=values.get("splat_tint"),
         meshes={index: unpack(surface) for index, surface in enumerate(surfaces, len(manifest.geoms))},
     )
+
+
+def _colors(values: Arrays, manifest: WorldManifest) -> np.ndarray | None:
+    """Return the colours of the geoms and then of the deformables, if either have any of their own."""
+    if not manifest.deformables:
+        return values.get("geom_rgba")
+    groups = {"geom_rgba": manifest.geoms, "deformable_rgba": manifest.deformables}
+    if not groups.keys() & values.keys():
+        return None
+    parts = [
+        values[name] if name in values else [manifest.materials[each.material].rgba for each in group]
+        for name, group in groups.items()
+    ]
+    return np.concatenate([np.reshape(part, (-1, 4)) for part in parts], dtype=np.float64)
 
 
 def _lights(values: Arrays, manifest: WorldManifest) -> tuple[Light, ...] | None:

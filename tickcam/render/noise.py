@@ -1,92 +1,245 @@
-"""Sensor noise models, exposure and white balance. They are deterministic for a given seed."""
+"""Sensor noise, exposure and white balance. A value's noise is a function of the seed and its index."""
 
-import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from tickcam.calib.intrinsics import FISHEYE_MODELS
 from tickcam.calib.noise import CameraNoise, LidarNoise
-from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
-from tickcam.geometry.color import linear_to_srgb, srgb_to_linear
-from tickcam.geometry.transforms import Vec3
+from tickcam.calib.specs import CameraSpec, LidarSpec
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.pixels import load_levels, store_levels
+from tickcam.render.kernels.pointers import borrow
+from tickcam.render.kernels.random import RandomKey, normal, polynomial, random_key, uniform
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.threads import next_task, run_tasks
 from tickcam.scene.arrays import Arrays
 
 # Neighbours whose depths differ by this share of the nearer one lie on either side of an edge.
 EDGE_JUMP = 0.1
-_LINEAR_STEPS = 1 << 14  # Fine enough that the darkest levels of sRGB stay apart.
+
+# Each kind of noise has its own random stream, so that none affects another.
+_COLOR_STREAM, _DEPTH_STREAM, _HOLE_STREAM, _RANGE_STREAM, _DROPOUT_STREAM = range(5)
+
+# Each value is a long chain of operations. Vectors of several registers let the processor overlap the chains.
+_WIDE = 4 * LANES
+_LEVELS_PER_TASK = 1024 * _WIDE
+_ROWS_PER_TASK = 16
+_PIXELS_PER_THREAD = 32_768  # Fewer take less time than waking a thread.
+
+# The sRGB curve is a straight line up to this level. Above it, these minimax polynomials are within 0.02
+# levels: light by the level over 255, and the level by the fourth root of light.
+_SRGB_BREAK_LEVEL = 0.04045 * 255
+_SRGB_LEVELS_PER_LIGHT = 12.92 * 255
+_DECODE_SERIES = (0.00091666313, 0.032751245, 0.5193476, 0.66725024, -0.30747525, 0.087319574)
+_ENCODE_SERIES = (-16.475564, 50.012252, 286.28896, -85.557335, 20.740424)
 
 
-def apply_noise(
-    spec: SensorSpec, arrays: Arrays, objects: np.ndarray | None, seed: int
-) -> tuple[Arrays, np.ndarray | None]:
-    """Return the noisy arrays and objects. Each output has its own random stream, so none affects another."""
-    if isinstance(spec, LidarSpec):
-        return _noisy_scan(spec, spec.noise, arrays, objects, seed) if spec.noise else (arrays, objects)
-    if "rgb" in arrays and (spec.noise or spec.gains != (1, 1, 1)):
-        arrays = arrays | {"rgb": _noisy_color(arrays["rgb"], spec.gains, spec.noise, seed)}
-    distances: Arrays = {name: arrays[name] for name in ("depth", "range") if name in arrays}
-    if spec.noise and distances:
-        arrays = arrays | _noisy_distances(spec, spec.noise, distances, seed)
-    return arrays, objects
+class _ColorModel(NamedTuple):
+    gains: tuple[float, ...]  # On red, green and blue.
+    shot_variance: float
+    read_variance: float
+    key: RandomKey
 
 
-@functools.cache
-def _srgb_tables() -> tuple[np.ndarray, np.ndarray]:
-    """Return lookup tables from 8-bit sRGB to linear light, and from quantized linear light back."""
-    to_light = srgb_to_linear(np.arange(256) / 255)
-    to_level = linear_to_srgb(np.arange(_LINEAR_STEPS + 1) / _LINEAR_STEPS)
-    return to_light.astype(np.float32), np.round(to_level * 255).astype(np.uint8)
+class _DepthModel(NamedTuple):
+    sigma_at_1m: float
+    step_m: float
+    edge_holes: float
+    near_m: float
+    far_m: float
+    key: RandomKey
+    hole_key: RandomKey
 
 
-def _noisy_color(rgb: np.ndarray, gains: Vec3, noise: CameraNoise | None, seed: int) -> np.ndarray:
-    to_light, to_level = _srgb_tables()
-    light = to_light.take(rgb) * np.array(gains, np.float32)
-    if noise and (noise.shot or noise.read):
-        sigma = np.sqrt(noise.shot**2 * light + noise.read**2)
-        light += sigma * np.random.default_rng([seed, 0]).standard_normal(rgb.shape, np.float32)
-    return to_level.take((light.clip(0, 1) * _LINEAR_STEPS + 0.5).astype(np.intp))
+class _RangeModel(NamedTuple):
+    sigma_m: float
+    dropout: float
+    near_m: float
+    far_m: float
+    key: RandomKey
+    dropout_key: RandomKey
 
 
-def _noisy_distances(spec: CameraSpec, noise: CameraNoise, clean: Arrays, seed: int) -> Arrays:
+def add_camera_noise(spec: CameraSpec, arrays: Arrays, seed: int) -> Arrays:
+    """Return a frame with its gains and its noise. This may write to `rgb`."""
+    noise = spec.noise
+    if "rgb" in arrays and (spec.gains != (1, 1, 1) or (noise and (noise.shot or noise.read))):
+        arrays = arrays | {"rgb": _noisy_color(spec, arrays["rgb"], seed)}
+    if noise and spec.outputs != ("rgb",):
+        arrays = arrays | _noisy_distances(spec, noise, arrays, seed)
+    return arrays
+
+
+def add_range_noise(spec: LidarSpec, noise: LidarNoise, ranges_m: np.ndarray, seed: int) -> None:
+    """Change the float32 range of each ray of a sweep in place. No return is +inf."""
+    model = _RangeModel(
+        sigma_m=float(noise.range_m),
+        dropout=float(noise.dropout),
+        near_m=float(spec.near_m),
+        far_m=float(spec.far_m),
+        key=random_key(seed, _RANGE_STREAM),
+        dropout_key=random_key(seed, _DROPOUT_STREAM),
+    )
+    padded = np.concatenate([ranges_m, np.zeros(LANES, np.float32)])
+    _perturb_ranges(padded, model)
+    ranges_m[:] = padded[:-LANES]
+
+
+def _noisy_color(spec: CameraSpec, rgb: np.ndarray, seed: int) -> np.ndarray:
+    model = _ColorModel(
+        gains=tuple(map(float, spec.gains)),
+        shot_variance=float(spec.noise.shot**2) if spec.noise else 0.0,
+        read_variance=float(spec.noise.read**2) if spec.noise else 0.0,
+        key=random_key(seed, _COLOR_STREAM),
+    )
+    rgb = np.require(rgb, np.uint8, "CW")
+    run_tasks(_expose_levels, rgb.reshape(-1), model, threads_max=1 + rgb.size // (3 * _PIXELS_PER_THREAD))
+    return rgb
+
+
+def _noisy_distances(spec: CameraSpec, noise: CameraNoise, arrays: Arrays, seed: int) -> Arrays:
     """Move each pixel's point along its ray, so that depth and range still describe the same point."""
+    clean = {name: arrays[name] for name in ("depth", "range") if name in arrays}
     measure = "range" if spec.intrinsics.model in FISHEYE_MODELS else "depth"
     measured = clean.get(measure, next(iter(clean.values())))
-    rng = np.random.default_rng([seed, 1])
     near_m, far_m = (spec.near_m, spec.far_m) if measure in clean else (0, np.inf)
-    valid = np.isfinite(measured)
-    before = np.where(valid, measured, np.float32(1))
-    after = before + noise.depth_at_1m * before**2 * rng.standard_normal(before.shape, np.float32)
-    if noise.depth_step_m:
-        after = np.round(after / noise.depth_step_m) * noise.depth_step_m
-    holes = _depth_discontinuities(measured) & (rng.random(before.shape, np.float32) < noise.edge_holes)
-    noisy = {}
+    model = _DepthModel(
+        sigma_at_1m=float(noise.depth_at_1m),
+        step_m=float(noise.depth_step_m),
+        edge_holes=float(noise.edge_holes),
+        near_m=float(near_m),
+        far_m=float(far_m),
+        key=random_key(seed, _DEPTH_STREAM),
+        hole_key=random_key(seed, _HOLE_STREAM),
+    )
+    noisy = {name: np.empty(measured.shape, np.float32) for name in clean}
+    threads_max = 1 + measured.size // _PIXELS_PER_THREAD
     for name, image in clean.items():
-        moved = np.where(image == before, after, image * (np.maximum(after, 1e-9) / before))
-        limited = np.select([holes, after < near_m, after > far_m], [np.nan, -np.inf, np.inf], moved)
-        noisy[name] = np.where(valid & np.isfinite(image), limited, image).astype(np.float32)
+        run_tasks(_perturb_depths, measured, image, noisy[name], model, threads_max=threads_max)
     return noisy
 
 
-def _depth_discontinuities(depth: np.ndarray) -> np.ndarray:
-    beside = np.zeros(depth.shape, bool)
-    for first, second in ((np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])):
-        nearer = np.minimum(depth[first], depth[second])
-        farther = np.maximum(depth[first], depth[second])
-        jump = (farther > nearer * (1 + EDGE_JUMP)) & (nearer > 0)
-        beside[first] |= jump
-        beside[second] |= jump
-    return beside
+# Colour.
 
 
-def _noisy_scan(
-    spec: LidarSpec, noise: LidarNoise, arrays: Arrays, objects: np.ndarray | None, seed: int
-) -> tuple[Arrays, np.ndarray | None]:
-    rng = np.random.default_rng([seed, 2])
-    clean_m = np.linalg.norm(arrays["points"], axis=1)
-    ranges_m = clean_m + noise.range_m * rng.standard_normal(len(clean_m), np.float32)
-    kept = (rng.random(len(clean_m)) >= noise.dropout) & (ranges_m > 0) & (clean_m > 0)
-    if noise.range_m:
-        kept &= (spec.near_m <= ranges_m) & (ranges_m <= spec.far_m)
-    arrays = {name: array[kept] for name, array in arrays.items()}
-    arrays["points"] *= (ranges_m[kept] / clean_m[kept])[:, None]
-    return arrays, None if objects is None else objects[kept]
+@inline
+def _decode_srgb(levels: Vector) -> Vector:
+    curved = polynomial(levels * (1 / 255), _DECODE_SERIES)
+    return simd.where(levels > _SRGB_BREAK_LEVEL, curved, levels * (1 / _SRGB_LEVELS_PER_LIGHT))
+
+
+@inline
+def _encode_srgb(light: Vector) -> Vector:
+    """Clip, encode and round."""
+    light = simd.saturate(light)
+    straight = light * _SRGB_LEVELS_PER_LIGHT
+    curved = polynomial(simd.sqrt(simd.sqrt(light)), _ENCODE_SERIES)
+    return simd.to_int(simd.where(straight > _SRGB_BREAK_LEVEL, curved, straight) + 0.5)
+
+
+@kernel
+def _expose_levels(counter: np.ndarray, levels: np.ndarray, model: _ColorModel) -> None:
+    """Apply gains and noise in place to the flattened bytes of an image."""
+    gains = np.empty(_WIDE + 2, np.float32)
+    for lane in range(len(gains)):
+        gains[lane] = model.gains[lane % 3]
+    has_noise = model.shot_variance + model.read_variance > 0
+    tail = np.zeros(_WIDE, np.uint8)  # The last bytes, if they do not fill a vector.
+    while True:
+        first = next_task(counter) * _LEVELS_PER_TASK
+        if first >= len(levels):
+            break
+        for start in range(first, min(first + _LEVELS_PER_TASK, len(levels)), _WIDE):
+            address = np.int64(levels.ctypes.data) + start
+            tail_length = len(levels) - start if start + _WIDE > len(levels) else 0
+            for n in range(tail_length):
+                tail[n] = levels[start + n]
+                address = np.int64(tail.ctypes.data)
+            light = _decode_srgb(load_levels(address, _WIDE)) * simd.load(gains, start % 3, _WIDE)
+            if has_noise:
+                sigma = simd.sqrt(simd.fma(light, model.shot_variance, model.read_variance))
+                light = simd.fma(sigma, normal(model.key, simd.arange(_WIDE) + start), light)
+            store_levels(address, _encode_srgb(light))
+            for n in range(tail_length):
+                levels[start + n] = tail[n]
+
+
+# Depth and range.
+
+
+@inline
+def _copy_floats(source: np.ndarray, start: int, target: np.ndarray, at: int, count: int) -> None:
+    for n in range(0, count - LANES + 1, LANES):
+        simd.store(target, at + n, simd.load(source, start + n, LANES))
+    for n in range(count - count % LANES, count):
+        simd.store(target, at + n, simd.load(source, start + n, 1))
+
+
+@inline
+def _is_jump(depth: Vector, neighbor: Vector) -> Vector:
+    """NaN in either gives false."""
+    nearer = simd.minimum(depth, neighbor)
+    return (simd.maximum(neighbor, depth) > nearer * (1 + EDGE_JUMP)) & (nearer > 0.0)
+
+
+@inline
+def _perturbed_depths(
+    rows: np.ndarray, at: int, stride: int, values: Vector, pixels: Vector, model: _DepthModel
+) -> Vector:
+    """Return `values`, moved in proportion to the measured depths at an index of `rows`."""
+    before = simd.load(rows, at, _WIDE)
+    after = simd.fma(before * before * model.sigma_at_1m, normal(model.key, pixels), before)
+    if model.step_m:
+        after = simd.floor(simd.fma(after, 1 / model.step_m, 0.5)) * model.step_m
+    moved = simd.where(values == before, after, values * (simd.maximum(after, 1e-9) / before))
+    moved = simd.where(after > model.far_m, f32(np.inf), moved)
+    moved = simd.where(after < model.near_m, f32(-np.inf), moved)
+    left, right = simd.load(rows, at - 1, _WIDE), simd.load(rows, at + 1, _WIDE)
+    above, below = simd.load(rows, at - stride, _WIDE), simd.load(rows, at + stride, _WIDE)
+    at_edge = _is_jump(before, left) | _is_jump(before, right)
+    at_edge |= _is_jump(before, above) | _is_jump(before, below)
+    if simd.bitmask(at_edge):
+        moved = simd.where(at_edge & (uniform(model.hole_key, pixels) < model.edge_holes), f32(np.nan), moved)
+    return simd.where((abs(before) < f32(np.inf)) & (abs(values) < f32(np.inf)), moved, values)
+
+
+@kernel
+def _perturb_depths(
+    counter: np.ndarray, measured: np.ndarray, clean: np.ndarray, noisy: np.ndarray, model: _DepthModel
+) -> None:
+    """The noise figures are of `measured`. `clean` is that image, or the other of depth and range."""
+    measured, clean, noisy = borrow((measured, clean, noisy))
+    height, width = measured.shape
+    stride = width + _WIDE + 1
+    # A task's measured rows and the two around them, with a border of NaN; and one row of output.
+    rows = np.full((_ROWS_PER_TASK + 3) * stride + 1, np.nan, np.float32)
+    output = (_ROWS_PER_TASK + 2) * stride + 1
+    while True:
+        first = next_task(counter) * _ROWS_PER_TASK
+        if first >= height:
+            break
+        stop = min(first + _ROWS_PER_TASK, height)
+        for row in range(first - 1, stop + 1):  # Past the image, a row is its own neighbour.
+            inside = min(max(row, 0), height - 1)
+            _copy_floats(measured, inside * width, rows, (row - first + 1) * stride + 1, width)
+        for row in range(first, stop):
+            _copy_floats(clean, row * width, rows, output, width)
+            for x in range(0, width, _WIDE):
+                at = (row - first + 1) * stride + 1 + x
+                values = simd.load(rows, output + x, _WIDE)
+                pixels = simd.arange(_WIDE) + (row * width + x)
+                simd.store(rows, output + x, _perturbed_depths(rows, at, stride, values, pixels, model))
+            _copy_floats(rows, output, noisy, row * width, width)
+
+
+@kernel
+def _perturb_ranges(ranges_m: np.ndarray, model: _RangeModel) -> None:
+    """The array ends in LANES values of padding."""
+    for start in range(0, len(ranges_m) - LANES, LANES):
+        rays = simd.arange(LANES) + start
+        moved = simd.fma(normal(model.key, rays), model.sigma_m, simd.load(ranges_m, start, LANES))
+        is_kept = (uniform(model.dropout_key, rays) >= model.dropout) & (moved > 0.0)
+        is_kept &= (moved >= model.near_m) & (moved <= model.far_m)
+        simd.store(ranges_m, start, simd.where(is_kept, moved, f32(np.inf)))

@@ -1,22 +1,23 @@
 """Renders a loaded manifest: takes frames and their captures, and returns samples."""
 
-import dataclasses
 import itertools
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
 from tickcam.errors import ProtocolError
-from tickcam.geometry.transforms import Motion
-from tickcam.render.backend import NOTHING, Overrides, apply_overrides
+from tickcam.geometry.transforms import Motion, transform_from_pose
+from tickcam.render.backend import NOTHING, Overrides, View, apply_overrides
 from tickcam.render.camera import CameraPipeline
 from tickcam.render.compositor import load_compositor
 from tickcam.render.environments import Environment, environments_of
-from tickcam.render.noise import apply_noise
+from tickcam.render.noise import add_camera_noise
 from tickcam.render.registry import Backends
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
@@ -34,28 +35,62 @@ if TYPE_CHECKING:
     from tickcam.render.rays.lidar import LidarPipeline
 
 RenderedSample = tuple[Arrays, Arrays | None]  # A sample, and its truth if the capture asks for that.
-_CleanSample = tuple[Arrays, np.ndarray | None]  # A sample before noise, and its object ids if asked for.
+_EnvironmentSample = tuple[Arrays, np.ndarray | None]  # One environment's, and its object ids if asked for.
 
 # Each image in a batch holds its shadow maps until the batch ends, so this bounds their memory.
 IMAGES_PER_BATCH_MAX = 64
+# Environments' own lenses stay set up until their images have this many pixels in all, at some 16 bytes each.
+LENS_PIXELS_CACHED = 1 << 24
+_LENS_PIXELS_MIN = 1024  # What a smaller lens counts as, for its fixed overhead.
 _BYTES_PER_PIXEL = {"rgb": 3, "depth": 4, "range": 4}
 _BYTES_PER_POINT = 22
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class _Task:
+class _Task(NamedTuple):
     """One sensor in one environment."""
 
     spec: SensorSpec
+    capture: Capture
+    row: int  # The environment's index in its frame.
     environment: Environment
     motion: Motion
+    T_world_entities: np.ndarray  # At the stamp.
     time_ns: int
-    seed: int
-    truth: bool
 
     @property
     def T_entity_sensor(self) -> np.ndarray | None:
         return self.environment.mounts.get(self.spec.name)
+
+    @property
+    def seed(self) -> int:
+        return self.capture.seeds[self.row] if self.capture.seeds else self.capture.seed + self.row
+
+
+class _CameraPipelines:
+    """The manifest's cameras, and a least-recently-used cache of those with an environment's own lens."""
+
+    def __init__(self, specs: Sequence[CameraSpec]) -> None:
+        self._as_specified = {(spec.name, spec.intrinsics): CameraPipeline(spec) for spec in specs}
+        self._cached: OrderedDict[tuple[str, Intrinsics], CameraPipeline] = OrderedDict()
+        self._cached_pixels = 0
+
+    def get(self, spec: CameraSpec) -> CameraPipeline:
+        key = (spec.name, spec.intrinsics)
+        if pipeline := self._as_specified.get(key):
+            return pipeline
+        if pipeline := self._cached.get(key):
+            self._cached.move_to_end(key)
+            return pipeline
+        pipeline = self._cached[key] = CameraPipeline(spec)
+        self._cached_pixels += _pixel_count(spec.intrinsics)
+        while self._cached_pixels > LENS_PIXELS_CACHED:
+            (_, oldest), _ = self._cached.popitem(last=False)
+            self._cached_pixels -= _pixel_count(oldest)
+        return pipeline
+
+
+def _pixel_count(lens: Intrinsics) -> int:
+    return max(lens.width * lens.height, _LENS_PIXELS_MIN)
 
 
 class SceneRenderer:
@@ -69,9 +104,7 @@ class SceneRenderer:
         self._assets = assets
         self._specs = {spec.name: spec for spec in manifest.sensors}
         self._labels = _label_table(manifest)
-        self._cameras = {
-            spec.name: CameraPipeline(spec) for spec in manifest.sensors if isinstance(spec, CameraSpec)
-        }
+        self._cameras = _CameraPipelines([spec for spec in manifest.sensors if isinstance(spec, CameraSpec)])
         self._lidars: dict[str, LidarPipeline] = {}
         # The last frame's environments, and the parts of it that they were decoded from.
         self._environments: list[Environment] = []
@@ -92,15 +125,14 @@ class SceneRenderer:
         rendered = []
         for own in tasks_by_capture:
             is_camera = isinstance(own[0].spec, CameraSpec)
-            clean = [next(images) if is_camera else self._render_lidar(task) for task in own]
-            rendered.append(self._finish(own, clean))
+            rendered.append(self._join([next(images) if is_camera else self._scan(task) for task in own]))
         return rendered
 
     def _load(self, world: World, assets: Assets) -> None:
         specs = [spec for spec in self._manifest.sensors if isinstance(spec, LidarSpec)]
         with ThreadPoolExecutor(1) as thread:  # Building BVHs releases the GIL, so cameras load meanwhile.
             lidars = thread.submit(_load_lidars, specs, world, assets) if specs else None
-            if self._cameras:
+            if len(specs) < len(self._manifest.sensors):
                 self._compositor = load_compositor(world, self._backends.mesh, self._backends.splat, assets)
         if lidars:
             self._lidars = lidars.result()
@@ -125,11 +157,17 @@ class SceneRenderer:
             raise ProtocolError(f"The manifest has no sensor named {capture.sensor!r}.")
         spec = self._specs[capture.sensor]
         if frame.environments > 1:
-            _check_sample_size(spec, frame, capture.truth)
-        return [
-            _Task(spec, environment, motions[index], frame.time_ns, capture.seed + index, capture.truth)
-            for index, environment in enumerate(self._environments_of(frame))
-        ]
+            _check_sample_size(spec, frame, capture)
+        poses = np.frombuffer(frame.poses, "<f8").reshape(frame.environments, posed, 7)
+        T_world_entities = transform_from_pose(poses)
+        times_ns = frame.times_ns or (frame.time_ns,) * frame.environments
+        tasks = []
+        for row, environment in enumerate(self._environments_of(frame)):
+            own_spec = environment.cameras.get(spec.name, spec)
+            tasks.append(
+                _Task(own_spec, capture, row, environment, motions[row], T_world_entities[row], times_ns[row])
+            )
+        return tasks
 
     def _environments_of(self, frame: WorldStateFrame) -> list[Environment]:
         """The sensors of one instant get the same objects, so what is prepared for one serves them all."""
@@ -139,40 +177,50 @@ class SceneRenderer:
             self._environments_key = key
         return self._environments
 
-    def _render_cameras(self, tasks: Sequence[_Task]) -> Iterator[_CleanSample]:
+    def _render_cameras(self, tasks: Sequence[_Task]) -> Iterator[_EnvironmentSample]:
         for start in range(0, len(tasks), IMAGES_PER_BATCH_MAX):
             yield from self._render_camera_batch(tasks[start : start + IMAGES_PER_BATCH_MAX])
 
-    def _render_camera_batch(self, tasks: Sequence[_Task]) -> list[_CleanSample]:
-        plans = [self._cameras[task.spec.name].plan(task.motion, task.T_entity_sensor) for task in tasks]
-        views = []
+    def _render_camera_batch(self, tasks: Sequence[_Task]) -> Iterator[_EnvironmentSample]:
+        planned = []
+        views: list[View] = []
         nears_m = []
-        for task, plan in zip(tasks, plans, strict=True):
+        for task in tasks:
+            assert isinstance(task.spec, CameraSpec)
+            pipeline = self._cameras.get(task.spec)
             overrides = task.environment.overrides
-            views += [dataclasses.replace(view, overrides=overrides) if overrides else view for view in plan]
+            plan = pipeline.plan(task.motion, task.T_entity_sensor, overrides, task.T_world_entities)
+            planned.append((task.spec, pipeline, plan))
+            views += plan
             nears_m += [task.spec.near_m] * len(plan)
-        layers = self._compositor.composite(views, near_m=nears_m)
-        remaining = iter(layers)
-        return [
-            self._cameras[task.spec.name].finish(plan, [next(remaining) for _ in plan], task.truth)
-            for task, plan in zip(tasks, plans, strict=True)
+        layers = iter(self._compositor.composite(views, near_m=nears_m))
+        for task, (spec, pipeline, plan) in zip(tasks, planned, strict=True):
+            arrays, objects = pipeline.finish(plan, [next(layers) for _ in plan], task.capture.truth)
+            yield add_camera_noise(spec, arrays, task.seed), objects
+
+    def _scan(self, task: _Task) -> _EnvironmentSample:
+        capture = task.capture
+        housing = capture.housings[task.row] if capture.housings else None
+        return self._lidars[task.spec.name].render(
+            task.motion,
+            task.time_ns,
+            capture.truth,
+            task.T_entity_sensor,
+            task.environment.overrides,
+            task.seed,
+            capture.grid,
+            housing,
+        )
+
+    def _join(self, samples: Sequence[_EnvironmentSample]) -> RenderedSample:
+        """Join the environments' samples of one capture, and label their objects."""
+        truths = [
+            {"objects": objects, "labels": self._labels.take(objects)}
+            for _, objects in samples
+            if objects is not None
         ]
-
-    def _render_lidar(self, task: _Task) -> _CleanSample:
-        pipeline = self._lidars[task.spec.name]
-        overrides = task.environment.overrides
-        return pipeline.render(task.motion, task.time_ns, task.truth, task.T_entity_sensor, overrides)
-
-    def _finish(self, tasks: Sequence[_Task], clean: Sequence[_CleanSample]) -> RenderedSample:
-        """Add noise and labels to each environment's sample of one capture, and join them."""
-        samples: list[Arrays] = []
-        truths: list[Arrays] = []
-        for task, each in zip(tasks, clean, strict=True):
-            arrays, objects = apply_noise(task.spec, *each, task.seed)
-            samples.append(arrays)
-            if objects is not None:
-                truths.append({"objects": objects, "labels": self._labels.take(objects)})
-        return join_environments(samples), join_environments(truths) if truths else None
+        joined = join_environments([arrays for arrays, _ in samples])
+        return joined, join_environments(truths) if truths else None
 
 
 def _load_lidars(specs: Sequence[LidarSpec], world: World, assets: Assets) -> "dict[str, LidarPipeline]":
@@ -193,15 +241,15 @@ def _label_table(manifest: WorldManifest) -> np.ndarray:
     return table
 
 
-def _check_sample_size(spec: SensorSpec, frame: WorldStateFrame, truth: bool) -> None:
+def _check_sample_size(spec: SensorSpec, frame: WorldStateFrame, capture: Capture) -> None:
     """Refuse a batch whose sample, or whose truth, could not be sent, before anything is rendered."""
     if isinstance(spec, CameraSpec):
         items = spec.intrinsics.width * spec.intrinsics.height
         item_bytes = sum(_BYTES_PER_PIXEL[name] for name in spec.outputs)
     else:
         items = len(spec.pattern.firings(spec.sweep_s, frame.time_ns).times_s)
-        item_bytes = _BYTES_PER_POINT
-    size = frame.environments * items * max(item_bytes, 8 if truth else 0)
+        item_bytes = _BYTES_PER_POINT + _BYTES_PER_PIXEL["range"] * capture.grid
+    size = frame.environments * items * max(item_bytes, 8 if capture.truth else 0)
     if size >= SAMPLE_BYTES_MAX:
         raise ProtocolError(
             f"A sample of {spec.name!r} in {frame.environments} environments takes {size >> 20} MB, past the "

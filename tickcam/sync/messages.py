@@ -32,10 +32,13 @@ ASSET_BYTES_MAX = 32 << 30
 # Names that become part of a key or a file's name can hold no separator or wildcard.
 Token = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,79}\Z")]
 Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Seed = Annotated[int, Meta(ge=0)]
+ObjectId = Annotated[int, Meta(ge=0, lt=1 << 24)]
 
 Phase = Literal["idle", "loading", "compiling", "rendering"]
 
 ENVIRONMENTS_MAX = 1 << 16
+DISTORTION_MAX = 14  # The most coefficients that a lens has.
 
 _POSE_BYTES = 7 * 8
 
@@ -55,9 +58,12 @@ class Capture(Struct, frozen=True, kw_only=True):
 
     sensor: str
     sequence: int
-    seed: Annotated[int, Meta(ge=0)] = 0  # For noise. Environment i uses seed + i.
+    seed: Seed = 0  # For noise. Environment i uses seed + i.
     truth: bool = False
     history: tuple[int, ...] | None = None  # Indices of the earlier instants that it uses; None is all.
+    seeds: tuple[Seed, ...] = ()  # One for each environment, in place of seed + i.
+    grid: bool = False  # A lidar gives all of its rays, with infinity for no return.
+    housings: tuple[tuple[ObjectId, ...], ...] = ()  # One for each environment, in place of a lidar's own.
 
 
 class WorldStateFrame(Struct, frozen=True, kw_only=True):
@@ -79,6 +85,7 @@ class WorldStateFrame(Struct, frozen=True, kw_only=True):
     environments: Annotated[int, Meta(ge=1, le=ENVIRONMENTS_MAX)] = 1
     # Packed arrays with a row for each environment, which replace the manifest's values: see `OVERRIDES`.
     overrides: bytes = b""
+    times_ns: tuple[int, ...] = ()  # One for each environment, in place of `time_ns` in lidars' patterns.
 
     def __post_init__(self) -> None:
         if not self.poses or len(self.poses) % (self.environments * _POSE_BYTES):
@@ -87,7 +94,11 @@ class WorldStateFrame(Struct, frozen=True, kw_only=True):
             raise ValueError("history must hold every entity's pose at each of history_ns")
         if any(a >= b for a, b in zip(self.history_ns, (*self.history_ns[1:], self.time_ns), strict=False)):
             raise ValueError("history_ns must ascend and end before time_ns")
+        if len(self.times_ns) not in (0, self.environments):
+            raise ValueError("times_ns must be empty, or have an entry for each environment")
         for capture in self.captures:
+            if not {len(capture.seeds), len(capture.housings)} <= {0, self.environments}:
+                raise ValueError("seeds and housings must be empty, or have an entry for each environment")
             indices = (-1, *(capture.history or ()), len(self.history_ns))
             if any(a >= b for a, b in itertools.pairwise(indices)):
                 raise ValueError("a capture's history must be ascending indices into history_ns")
@@ -95,12 +106,15 @@ class WorldStateFrame(Struct, frozen=True, kw_only=True):
     @property
     def is_batched(self) -> bool:
         """Whether only a worker that declares `batching` may render it."""
-        return self.environments > 1 or bool(self.overrides)
+        if any(capture.seeds or capture.grid or capture.housings for capture in self.captures):
+            return True
+        return self.environments > 1 or bool(self.overrides or self.times_ns)
 
 
 # The arrays of `WorldStateFrame.overrides`: the manifest's list that each follows, and its values per item.
 OVERRIDES = {
     "geom_rgba": ("geoms", 4),
+    "deformable_rgba": ("deformables", 4),
     "light_pos": ("lights", 3),
     "light_direction": ("lights", 3),
     "light_ambient": ("lights", 3),
@@ -108,6 +122,9 @@ OVERRIDES = {
     "light_specular": ("lights", 3),
     "splat_tint": ("splats", 3),
     "sensor_pose": ("sensors", 7),
+    "sensor_intrinsics": ("sensors", 4),
+    "sensor_distortion": ("sensors", DISTORTION_MAX),
+    "sensor_gains": ("sensors", 3),
 }
 
 
@@ -166,6 +183,8 @@ class WorkerStatus(Struct, frozen=True, kw_only=True):
     held: bool  # False: it never arrived, or has been answered.
     phase: Phase
     phase_ns: int  # How long the worker has been at its present step, for whichever capture.
+    building: Literal["", "splats", "meshes"] = ""  # What it is building levels of detail for, if anything.
+    progress: Annotated[float, Meta(ge=0, le=1)] = 0.0  # The share of that work that is done.
 
 
 _ENCODER = msgspec.msgpack.Encoder()

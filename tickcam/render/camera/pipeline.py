@@ -9,8 +9,8 @@ import numpy as np
 from tickcam.calib.lens import is_pinhole
 from tickcam.calib.specs import CameraSpec
 from tickcam.geometry import transforms
-from tickcam.geometry.transforms import Motion
-from tickcam.render.backend import NOTHING, Layer, View
+from tickcam.geometry.transforms import Motion, Quat, Vec3
+from tickcam.render.backend import NOTHING, Layer, Overrides, View
 from tickcam.render.kernels.jit import f32, kernel
 from tickcam.scene.arrays import Arrays
 
@@ -32,21 +32,32 @@ class CameraPlan(list[View]):
 class CameraPipeline:
     def __init__(self, spec: CameraSpec) -> None:
         self._spec = spec
-        self._T_entity_camera = transforms.transform_from_pose((*spec.pos, *spec.quat_wxyz))
         self._needs_warp = bool(spec.readout_s) or not is_pinhole(spec.intrinsics)
         if self._needs_warp:
             from tickcam.render.camera.warp import Warp  # A plain pinhole need not load its kernel.
 
             self._warp = Warp(spec)
 
-    def plan(self, motion: Motion, T_entity_sensor: np.ndarray | None = None) -> CameraPlan:
+    def plan(
+        self,
+        motion: Motion,
+        T_entity_sensor: np.ndarray | None = None,
+        overrides: Overrides | None = None,
+        T_world_entities: np.ndarray | None = None,
+    ) -> CameraPlan:
         """Return the views to draw. Any number of plans may be unfinished at once.
 
-        `T_entity_sensor` is a (4, 4) pose of the optical frame, to use in place of the spec's mount.
+        Args:
+            motion: The poses up to the stamp.
+            T_entity_sensor: A (4, 4) pose of the optical frame, to use in place of the spec's mount.
+            overrides: Those of every view.
+            T_world_entities: The last poses of `motion`, if the caller has already converted them.
         """
         spec = self._spec
-        T_entity_camera = self._T_entity_camera if T_entity_sensor is None else T_entity_sensor
-        view = pinhole_view(spec, transforms.transform_from_pose(motion.poses[-1]), T_entity_camera)
+        T_entity_camera = _mount_of(spec.pos, spec.quat_wxyz) if T_entity_sensor is None else T_entity_sensor
+        if T_world_entities is None:
+            T_world_entities = transforms.transform_from_pose(motion.poses[-1])
+        view = pinhole_view(spec, T_world_entities, T_entity_camera, overrides)
         if not self._needs_warp:
             return CameraPlan([view])
         return CameraPlan(*self._warp.plan(view, motion, T_entity_camera))
@@ -78,7 +89,18 @@ class CameraPipeline:
         return np.sqrt(1 + x**2 + y[:, None] ** 2).astype(np.float32)
 
 
-def pinhole_view(spec: CameraSpec, T_world_entities: np.ndarray, T_entity_camera: np.ndarray) -> View:
+@functools.lru_cache(maxsize=256)
+def _mount_of(pos: Vec3, quat_wxyz: Quat) -> np.ndarray:
+    """Cached, since a camera has a pipeline for each environment's lens."""
+    return transforms.transform_from_pose((*pos, *quat_wxyz))
+
+
+def pinhole_view(
+    spec: CameraSpec,
+    T_world_entities: np.ndarray,
+    T_entity_camera: np.ndarray,
+    overrides: Overrides | None = None,
+) -> View:
     """Return the whole image, as if the lens had no distortion."""
     lens = spec.intrinsics
     T_world_camera = T_world_entities[spec.entity] @ T_entity_camera
@@ -95,6 +117,7 @@ def pinhole_view(spec: CameraSpec, T_world_entities: np.ndarray, T_entity_camera
         T_world_entities=T_world_entities,
         headlight_world=T_world_camera[:3, 2].copy(),
         color="rgb" in spec.outputs,
+        overrides=overrides,
     )
 
 

@@ -130,3 +130,28 @@ def store_channels(typing: Any, address: Any, channels: Any) -> Any:
         _emit_store_packed(builder, builder.inttoptr(args[0], _I8.as_pointer()), packed, 4)
 
     return types.void(types.int64, channels), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_levels(typing: Any, address: Any, count: Any) -> Any:
+    """Return `count` (a constant) bytes at an address as floats, whatever their channels."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    kind = SimdType(types.float32, count.literal_value)
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        loaded = builder.load(builder.inttoptr(args[0], ir.VectorType(_I8, kind.count).as_pointer()), align=1)
+        return builder.sitofp(builder.zext(loaded, ir.VectorType(_I32, kind.count)), kind.llvm)
+
+    return kind(types.int64, count), emit
+
+
+@intrinsic
+def store_levels(typing: Any, address: Any, levels: Any) -> Any:
+    """Store a vector of int32 from 0 to 255 as bytes."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
+        packed = builder.trunc(args[1], ir.VectorType(_I8, levels.count))
+        builder.store(packed, builder.inttoptr(args[0], packed.type.as_pointer()), align=1)
+
+    return types.void(types.int64, levels), emit

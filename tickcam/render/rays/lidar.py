@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from tickcam.calib.lidars.patterns import Firings
 from tickcam.calib.specs import LidarSpec
 from tickcam.geometry import transforms
 from tickcam.geometry.transforms import Motion
-from tickcam.render.backend import Overrides
+from tickcam.render.backend import NOTHING, Overrides
+from tickcam.render.noise import add_range_noise
 from tickcam.render.rays import RayScene
+from tickcam.render.rays.ray_batch import RayHits
 from tickcam.scene.arrays import Arrays
 
 
@@ -23,10 +26,13 @@ class LidarPipeline:
         with_objects: bool,
         T_entity_sensor: np.ndarray | None = None,
         overrides: Overrides | None = None,
+        seed: int = 0,
+        grid: bool = False,
+        housing: tuple[int, ...] | None = None,
     ) -> tuple[Arrays, np.ndarray | None]:
-        """Return the scan's arrays and, if asked for, the object at each point.
+        """Return the scan's arrays, with their noise, and if asked for the object at each point.
 
-        `T_entity_sensor` replaces the spec's mount.
+        `T_entity_sensor` and `housing` replace the spec's. With `grid`, rays that have no return are kept.
         """
         spec = self._spec
         firings = spec.pattern.firings(spec.sweep_s, time_ns)
@@ -38,18 +44,41 @@ class LidarPipeline:
             motion=motion,
             near_m=spec.near_m,
             far_m=spec.far_m,
-            ignored=spec.housing,
+            ignored=spec.housing if housing is None else housing,
             origins=firings.origins,
             overrides=overrides,
         )
-        returns = np.flatnonzero(np.isfinite(hits.ranges_m))
-        points = firings.directions.take(returns, axis=0) * hits.ranges_m[returns, None]
-        if firings.origins is not None:
-            points += firings.origins.take(returns, axis=0)
-        arrays = {
-            "points": points,
-            "time_s": firings.times_s[returns],
-            "ring": firings.rings[returns],
-            "intensity": hits.intensity[returns],
-        }
-        return arrays, hits.objects[returns] if with_objects else None
+        if spec.noise:
+            add_range_noise(spec, spec.noise, hits.ranges_m, seed)
+        arrays, objects = _whole_grid(firings, hits) if grid else _returns(firings, hits)
+        return arrays, objects if with_objects else None
+
+
+def _returns(firings: Firings, hits: RayHits) -> tuple[Arrays, np.ndarray]:
+    returns = np.flatnonzero(np.isfinite(hits.ranges_m))
+    points = firings.directions.take(returns, axis=0) * hits.ranges_m[returns, None]
+    if firings.origins is not None:
+        points += firings.origins.take(returns, axis=0)
+    arrays = {
+        "points": points,
+        "time_s": firings.times_s[returns],
+        "ring": firings.rings[returns],
+        "intensity": hits.intensity[returns],
+    }
+    return arrays, hits.objects[returns]
+
+
+def _whole_grid(firings: Firings, hits: RayHits) -> tuple[Arrays, np.ndarray]:
+    has_return = np.isfinite(hits.ranges_m)
+    points = firings.directions * np.where(has_return, hits.ranges_m, np.float32(0))[:, None]
+    if firings.origins is not None:
+        points += firings.origins
+    points[~has_return] = np.inf
+    arrays = {
+        "points": points,
+        "time_s": firings.times_s,
+        "ring": firings.rings,
+        "intensity": np.where(has_return, hits.intensity, np.float32(0)),
+        "range": np.where(has_return, hits.ranges_m, np.float32(np.inf)),
+    }
+    return arrays, np.where(has_return, hits.objects, np.int32(NOTHING))
