@@ -9,16 +9,17 @@ import numpy as np
 
 from tickcam.errors import InputError, SceneError, TickcamWarning
 from tickcam.file_changes import Fingerprint, cache_until_changed, file_fingerprint
-from tickcam.scene.formats import gltf, gltf_file, ply, sog, splat, spz
+from tickcam.scene.formats import gltf, gltf_file, ply, sog, splat, spz, streamed_sog
 from tickcam.scene.formats.builder import DOWNLOAD_AGAIN, GaussiansBuilder
 from tickcam.scene.formats.gltf_file import GltfFile
+from tickcam.scene.formats.sog_storage import INDEX_NAME
 from tickcam.scene.gaussians import Gaussians
 
 _SUPPORTED = "PLY, compressed PLY, SPZ, SOG, .splat or glTF"
 
 
 def load_splats(path: str | os.PathLike[str]) -> Gaussians:
-    """Read a PLY, compressed PLY, SPZ, SOG (folder, meta.json or zip), .splat or glTF, in its own axes."""
+    """Read a PLY, compressed PLY, SPZ, SOG, streamed SOG, .splat or glTF, in its own axes."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load_splats takes the path of a splat file, not a {type(path).__name__}.")
     path = Path(os.path.expanduser(path))
@@ -42,8 +43,7 @@ def splat_fingerprint(path: Path) -> Fingerprint:
     """Return a key that changes when any file of the splat does. A SOG or a glTF can have several."""
     try:
         if path.is_dir() or path.suffix.lower() == ".json":
-            folder = path if path.is_dir() else path.parent
-            files = sorted(folder.iterdir())
+            files = _sog_files(_sog_meta_in(path) if path.is_dir() else path)
         elif path.suffix.lower() in (".gltf", ".glb") and path.is_file():
             files = [path, *_gltf_buffer_files(path.resolve())]
         else:
@@ -51,6 +51,24 @@ def splat_fingerprint(path: Path) -> Fingerprint:
         return path.resolve(), *map(file_fingerprint, files)
     except (OSError, ValueError, SceneError):
         return object()  # A cache misses, and the decoder reports the error.
+
+
+def _sog_meta_in(folder: Path) -> Path:
+    """Return a folder's meta.json or, if it has only that, its lod-meta.json."""
+    is_streamed = (folder / INDEX_NAME).exists() and not (folder / sog.META_NAME).exists()
+    return folder / (INDEX_NAME if is_streamed else sog.META_NAME)
+
+
+def _sog_files(meta_path: Path) -> list[Path]:
+    """Return the files beside a SOG's meta file, and beside each chunk of a streamed one."""
+    chunks = _streamed_sog_chunks(meta_path.absolute()) if meta_path.is_file() else []
+    folders = {meta_path.parent, *(chunk.parent for chunk in chunks)}
+    return sorted(file for folder in folders for file in folder.iterdir())
+
+
+@cache_until_changed(entries_max=256)
+def _streamed_sog_chunks(path: Path) -> list[Path]:
+    return streamed_sog.chunk_paths(path) if streamed_sog.is_index(path) else []
 
 
 @cache_until_changed(entries_max=256)
@@ -62,7 +80,8 @@ def _decode(path: Path) -> GaussiansBuilder:
     if not path.exists():
         raise SceneError("there is no such file. Check the path.")
     if path.is_dir():
-        return sog.read_folder(path / sog.META_NAME)
+        meta_path = _sog_meta_in(path)
+        return _decode(meta_path) if meta_path.name == INDEX_NAME else sog.read_folder(meta_path)
     if not path.is_file():
         raise SceneError("it is a pipe or a device. Save its content to a file first.")
     with path.open("rb") as file:
@@ -83,7 +102,11 @@ def _decode(path: Path) -> GaussiansBuilder:
         if start.startswith(spz.GZIP_MAGIC):
             return spz.read_gzipped(file, size)
         if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
-            return gltf.read(path) if gltf_file.is_document(file) else sog.read_folder(path)
+            if gltf_file.is_document(file):
+                return gltf.read(path)
+            return streamed_sog.read(path) if streamed_sog.is_index(path) else sog.read_folder(path)
+    if path.suffix.lower() == ".json" and streamed_sog.is_index(path):  # In UTF-16, or after a comment.
+        return streamed_sog.read(path)
     raise SceneError(_describe_unknown_file(start, path.suffix.lower()))
 
 

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,7 +17,14 @@ from tickcam.scene.formats.builder import (
     row_blocks,
     sigmoid,
 )
-from tickcam.scene.formats.sog_storage import META_NAME, SogFolder, SogStorage, SogZip, read_image
+from tickcam.scene.formats.sog_storage import (
+    META_NAME,
+    SogFolder,
+    SogStorage,
+    SogZip,
+    image_width,
+    read_image,
+)
 
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 
@@ -28,6 +35,7 @@ _PADDING_FACTOR_MAX = 4
 _PADDING_PIXELS_FREE = 1 << 16
 _LABELS_MAX = 1 << 16
 _LABELS_PER_ROW = 64
+_PALETTE_PIXELS_MAX = _LABELS_MAX * SH_REST_COUNTS[3]
 _FIRST_QUAT_TAG = 252
 
 
@@ -66,21 +74,50 @@ class _Meta(msgspec.Struct):
     antialias: bool = False
 
 
+class SogHeader(NamedTuple):
+    count: int
+    rest_count: int  # SH coefficients above degree 0.
+    stored_bytes: int
+    antialiased: bool
+
+
+class Sog:
+    """One SOG. Its header is known before any image is decoded."""
+
+    def __init__(self, storage: SogStorage, meta_name: str) -> None:
+        meta = _read_meta(storage.read(meta_name, META_BYTES_MAX))
+        entries = [meta.means, meta.quats, meta.scales, meta.sh0, *([meta.shN] if meta.shN else [])]
+        self.header = SogHeader(
+            count=meta.means.shape[0] if meta.version == 1 and meta.means.shape else meta.count,
+            stored_bytes=sum(map(storage.size, {name for entry in entries for name in entry.files})),
+            rest_count=_rest_count(storage, meta.shN) if meta.shN else 0,
+            antialiased=meta.antialias or meta.model == "antialiased",
+        )
+        self._storage = storage
+        self._meta = meta
+
+    def decode(self) -> GaussiansBuilder:
+        builder = GaussiansBuilder(self.header.count, self.header.rest_count, self.header.stored_bytes)
+        builder.antialiased = self.header.antialiased
+        _decode_images(builder, self._storage, self._meta)
+        return builder
+
+
 def read_folder(meta_path: Path) -> GaussiansBuilder:
     if not meta_path.is_file():
         raise SceneError(f"this folder has no {META_NAME}, so it is no SOG. Give the splat file itself.")
-    return _read(SogFolder(meta_path.parent), meta_path.name)
+    return Sog(SogFolder(meta_path.parent), meta_path.name).decode()
 
 
 def read_zip(file: BinaryIO, size: int) -> GaussiansBuilder:
-    return _read(SogZip(file, size), META_NAME)
+    return Sog(SogZip(file, size), META_NAME).decode()
 
 
 def _read_meta(content: bytes) -> _Meta:
     try:
         fields = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=dict)
         if "means" not in fields:
-            raise _not_a_sog_error(fields)
+            raise SceneError(f"it is JSON, but not the {META_NAME} of a SOG. Give a splat file.")
         if fields.get("version", 1) not in (1, 2):
             raise SceneError(f"SOG version {fields['version']!r} is not supported. Export it as version 2.")
         meta = msgspec.convert(fields, _Meta)
@@ -91,20 +128,8 @@ def _read_meta(content: bytes) -> _Meta:
     return meta
 
 
-def _not_a_sog_error(fields: dict) -> SceneError:
-    if "lodLevels" in fields:
-        return SceneError("streamed SOGs with levels of detail are not supported. Export a single SOG.")
-    return SceneError(f"it is JSON, but not the {META_NAME} of a SOG. Give a splat file.")
-
-
-def _read(storage: SogStorage, meta_name: str) -> GaussiansBuilder:
-    meta = _read_meta(storage.read(meta_name, META_BYTES_MAX))
-    entries = [meta.means, meta.quats, meta.scales, meta.sh0, *([meta.shN] if meta.shN else [])]
-    stored_bytes = sum(map(storage.size, {name for entry in entries for name in entry.files}))
-    palette = _read_palette(storage, meta.shN) if meta.shN else np.empty((0, 0, 3), np.float32)
-    count = meta.means.shape[0] if meta.version == 1 and meta.means.shape else meta.count
-    builder = GaussiansBuilder(count, palette.shape[1], stored_bytes)
-
+def _decode_images(builder: GaussiansBuilder, storage: SogStorage, meta: _Meta) -> None:
+    count = builder.count
     _read_means(builder, storage, meta.means)
     for rows, rgba in _pixel_blocks(storage, meta.quats.files[0], count):
         kept = (rgba[:, :3] / np.float32(255) - 0.5) * 2**0.5
@@ -120,16 +145,14 @@ def _read(storage: SogStorage, meta_name: str) -> GaussiansBuilder:
         builder.sh[rows, 0] = values[:, :3]
         builder.opacities[rows] = values[:, 3]
     if meta.shN:
+        palette = _read_palette(storage, meta.shN, builder.rest_count)
         for rows, rgba in _pixel_blocks(storage, meta.shN.files[1], count):
             labels = rgba.view("<u2")[:, 0]
             if labels.max() >= len(palette):
                 raise damaged_error(f"{meta.shN.files[1]!r} points past the end of the SH palette")
             builder.sh[rows, 1:] = palette[labels]
-
-    builder.antialiased = meta.antialias or meta.model == "antialiased"
     if meta.model == "2dgs":
         builder.flatten_to_discs()
-    return builder
 
 
 def _pixel_blocks(storage: SogStorage, name: str, count: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -148,10 +171,16 @@ def _read_means(builder: GaussiansBuilder, storage: SogStorage, entry: _Entry) -
         builder.means[rows] = np.copysign(np.expm1(np.abs(logs)), logs)
 
 
-def _read_palette(storage: SogStorage, entry: _Entry) -> np.ndarray:
-    """Return the (labels, coefficients, 3) SH palette, which the Gaussians index by label."""
-    image = read_image(storage, entry.files[0], _LABELS_MAX * SH_REST_COUNTS[3])
-    rest_count, left_over = divmod(image.shape[1], _LABELS_PER_ROW)
+def _rest_count(storage: SogStorage, entry: _Entry) -> int:
+    """The palette's width gives the SH degree, which version 1 does not state."""
+    width = image_width(storage, entry.files[0], _PALETTE_PIXELS_MAX)
+    rest_count, left_over = divmod(width, _LABELS_PER_ROW)
     if left_over or rest_count not in SH_REST_COUNTS[1:4]:
-        raise damaged_error(f"{entry.files[0]!r} is {image.shape[1]} pixels wide, not 192, 512 or 960")
+        raise damaged_error(f"{entry.files[0]!r} is {width} pixels wide, not 192, 512 or 960")
+    return rest_count
+
+
+def _read_palette(storage: SogStorage, entry: _Entry, rest_count: int) -> np.ndarray:
+    """Return the (labels, coefficients, 3) SH palette, which the Gaussians index by label."""
+    image = read_image(storage, entry.files[0], _PALETTE_PIXELS_MAX)
     return entry.lookup_table(1)[:, 0][image.reshape(-1, rest_count, 4)[:, :, :3]]

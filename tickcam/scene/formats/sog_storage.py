@@ -15,6 +15,7 @@ from tickcam.errors import SceneError
 from tickcam.scene.formats.builder import DOWNLOAD_AGAIN, damaged_error, truncated_error
 
 META_NAME = "meta.json"
+INDEX_NAME = "lod-meta.json"  # Of a streamed SOG.
 
 # What zipfile raises on a damaged archive; RuntimeError covers encryption and unknown features.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, RuntimeError, OSError)
@@ -31,7 +32,7 @@ class SogStorage(Protocol):
     def read(self, name: str, size_max: int) -> bytes: ...
 
 
-def _check_inside(name: str) -> None:
+def check_inside(name: str) -> None:
     path = PureWindowsPath(name)  # It knows both kinds of slash, and drives.
     if path.anchor or ".." in path.parts or not name.isprintable():
         raise SceneError(f"it names the file {name!r}, which lies outside the SOG. Export it again.")
@@ -53,7 +54,7 @@ class SogFolder:
         self._path = path
 
     def size(self, name: str) -> int:
-        _check_inside(name)
+        check_inside(name)
         if not (self._path / name).is_file():
             raise _missing_error(name)
         return (self._path / name).stat().st_size
@@ -71,6 +72,8 @@ class SogZip:
             self._zip = zipfile.ZipFile(file)
         except _ZIP_ERRORS:
             raise SceneError(f"this zip is cut off or damaged. {DOWNLOAD_AGAIN}") from None
+        if any(posixpath.basename(name) == INDEX_NAME for name in self._zip.namelist()):
+            raise SceneError(f"this zip holds a streamed SOG. Unpack it, and give its {INDEX_NAME}.")
         metas = [name for name in self._zip.namelist() if posixpath.basename(name) == META_NAME]
         if not metas:
             raise SceneError(
@@ -82,7 +85,7 @@ class SogZip:
         self._size = size
 
     def _member(self, name: str) -> zipfile.ZipInfo:
-        _check_inside(name)
+        check_inside(name)
         try:
             return self._zip.getinfo(self._prefix + posixpath.normpath(name))
         except KeyError:
@@ -104,9 +107,17 @@ class SogZip:
             raise damaged_error(f"{name!r} cannot be unzipped ({error})") from None
 
 
+def _read_webp(storage: SogStorage, name: str, pixels_max: int) -> bytes:
+    return storage.read(name, _WEBP_BYTES_PER_PIXEL_MAX * pixels_max + _WEBP_METADATA_BYTES_MAX)
+
+
+def image_width(storage: SogStorage, name: str, pixels_max: int) -> int:
+    return _webp_size(name, _read_webp(storage, name, pixels_max))[0]
+
+
 def read_image(storage: SogStorage, name: str, pixels_max: int) -> np.ndarray:
     """Return a WebP image as (H, W, 4) RGBA bytes. Its size is checked before it is decoded."""
-    content = storage.read(name, _WEBP_BYTES_PER_PIXEL_MAX * pixels_max + _WEBP_METADATA_BYTES_MAX)
+    content = _read_webp(storage, name, pixels_max)
     width, height = _webp_size(name, content)
     if width * height > pixels_max:
         raise damaged_error(f"{name!r} is {width} by {height} pixels, far more than {META_NAME} calls for")

@@ -9,6 +9,7 @@ from tickcam.errors import InputError, SceneError
 META_NAME = "scene.meta.json"
 INSTALLED_PREFIX = "package:"
 SOG_META_NAME = "meta.json"
+STREAMED_SOG_INDEX_NAME = "lod-meta.json"
 
 Location = str | os.PathLike[str]
 
@@ -18,9 +19,13 @@ def is_package(location: Location) -> bool:
     if os.fspath(location).startswith(INSTALLED_PREFIX):
         return True
     path = Path(os.path.expanduser(location))
-    return os.path.lexists(path / META_NAME) or (
-        path.suffix.lower() == ".json" and path.name != SOG_META_NAME
-    )
+    # A streamed SOG's index is also published as NAME.lod-meta.json.
+    is_sog = path.name == SOG_META_NAME or Path(STREAMED_SOG_INDEX_NAME).stem in path.name.lower()
+    return os.path.lexists(path / META_NAME) or (path.suffix.lower() == ".json" and not is_sog)
+
+
+def is_sog_folder(path: Path) -> bool:
+    return (path / SOG_META_NAME).exists() or (path / STREAMED_SOG_INDEX_NAME).exists()
 
 
 def find_meta(location: Location) -> Path:

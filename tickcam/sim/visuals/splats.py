@@ -19,7 +19,7 @@ from tickcam.geometry import transforms
 from tickcam.scene.assets import Asset
 from tickcam.scene.description import UP_AXIS_ROTATIONS, Splat
 from tickcam.scene.gaussians import recentered
-from tickcam.scene.package.location import META_NAME, SOG_META_NAME
+from tickcam.scene.package.location import META_NAME, SOG_META_NAME, is_sog_folder
 from tickcam.scene.world import PlacedSplat
 from tickcam.sim.model.names import attach_prefixes, find_id, names_of
 
@@ -81,11 +81,11 @@ def _link_files(folder: Path) -> list[tuple[str, Path]]:
     """Return (link name, path) for each splat in a folder, unless the folder is itself one SOG splat."""
     links = []
     try:
-        if (folder / SOG_META_NAME).exists():
+        if is_sog_folder(folder):
             return []
         for path in sorted(folder.iterdir()):
             suffix = next((each for each in _SUFFIXES if path.name.lower().endswith(each)), "")
-            if not path.name.startswith(".") and (suffix or (path / SOG_META_NAME).exists()):
+            if not path.name.startswith(".") and (suffix or is_sog_folder(path)):
                 links.append((path.name[: len(path.name) - len(suffix)], path))
     except (OSError, ValueError):
         return []  # It is a file, or else the decoder will say what is wrong.
