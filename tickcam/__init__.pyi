@@ -19,6 +19,8 @@ from .errors import TickcamWarning as TickcamWarning
 from .hosting.control_channel import ControlChannel as ControlChannel
 from .hosting.sim_client import SimClient as SimClient
 from .pool.pool import Pool as Pool
+from .runtime.batch_samples import FrameBatch as FrameBatch
+from .runtime.batch_samples import ScanBatch as ScanBatch
 from .runtime.observer import CaptureRequested as CaptureRequested
 from .runtime.observer import Observer as Observer
 from .runtime.observer import PhysicsStepped as PhysicsStepped
@@ -32,6 +34,7 @@ from .scene.description import Scene as Scene
 from .scene.description import Splat as Splat
 from .scene.formats import load_splats as load_splats
 from .sim.attach import attach as attach
+from .sim.batch.batch import Batch as Batch
 from .sim.model.loading import load_model as load_model
 from .sim.model.obstacles import Obstacle as Obstacle
 from .sim.model.package import ScenePackage as ScenePackage

@@ -19,7 +19,7 @@ R_MOUNT_OPTICAL = np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]]
 
 # Each entry of a rotation matrix is a quadratic form in the quaternion, so one matrix product gives all nine.
 _W, _X, _Y, _Z = np.eye(4)
-_QUADRATIC_FORMS = np.reshape(
+QUADRATIC_FORMS = np.reshape(
     [
         np.outer(_W, _W) + np.outer(_X, _X) - np.outer(_Y, _Y) - np.outer(_Z, _Z),
         2 * (np.outer(_X, _Y) - np.outer(_W, _Z)),
@@ -39,13 +39,13 @@ def rotation_from_quat(quat_wxyz: ArrayLike) -> np.ndarray:
     """Map (..., 4) quaternions of any length to (..., 3, 3) rotations."""
     q = np.asarray(quat_wxyz, np.float64)
     products = (q[..., :, None] * q[..., None, :]).reshape(*q.shape[:-1], 16)
-    entries = products @ _QUADRATIC_FORMS / (q * q).sum(-1, keepdims=True)
+    entries = products @ QUADRATIC_FORMS / (q * q).sum(-1, keepdims=True)
     return entries.reshape(*q.shape[:-1], 3, 3)
 
 
 def quat_from_rotation(R: np.ndarray) -> Quat:
     """Map a (3, 3) rotation to the unit quaternion with w >= 0."""
-    forms = (_QUADRATIC_FORMS @ np.ravel(R)).reshape(4, 4)
+    forms = (QUADRATIC_FORMS @ np.ravel(R)).reshape(4, 4)
     outer = (forms + forms.T) / 2 + np.eye(4)  # 4 q q^T. Its longest row gives q most accurately.
     row = outer[np.argmax(np.diag(outer))]
     w, x, y, z = (row / np.linalg.norm(row) * (-1 if row[0] < 0 else 1)).tolist()

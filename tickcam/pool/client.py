@@ -1,7 +1,9 @@
 """One run's client of a pool: it publishes the run's scenes and submits its frames."""
 
+import contextlib
 import os
 import secrets
+import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterable
@@ -109,11 +111,21 @@ class RenderClient:
             if self._on_close:
                 self._on_close()
 
+    def close_when_collected(self, owner: object) -> None:
+        """Clean up after an owner that is never closed."""
+        weakref.finalize(owner, self._close_in_background).atexit = False
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _close_in_background(self) -> None:
+        """The garbage collector may run on any thread, under any lock."""
+        if os.getpid() == self._process_id:
+            with contextlib.suppress(RuntimeError):  # No thread starts during exit, when pools close anyway.
+                threading.Thread(target=self.close, daemon=True).start()
 
     def _on_query(self, key: str) -> bytes:
         kind, digest, index = parse_chunk_key(key)

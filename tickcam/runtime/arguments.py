@@ -49,6 +49,11 @@ def as_rig(rig: RigLike) -> Rig:
     return rig
 
 
+def as_truth(truth: bool | Iterable[str], rig: Rig) -> bool | list[str]:
+    """Return one answer for all sensors, or the names of those whose samples carry truth."""
+    return sensor_names(truth, sensors_of(rig), "truth") if isinstance(truth, Iterable) else bool(truth)
+
+
 def sensor_names(names: Any, known: Collection[str], argument: str) -> list[str]:
     """Take one name or several, and return each once."""
     names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]

@@ -11,7 +11,7 @@ import numpy as np
 from tickcam.errors import InputError, SimulationError, TickcamWarning, WorkerError
 from tickcam.pool.client import PublishedScene, RenderClient
 from tickcam.runtime.arguments import check_seed, sensor_names
-from tickcam.runtime.episode import Cause, Episode
+from tickcam.runtime.episode import Cause, Episode, draw_episode_seed
 from tickcam.runtime.observer import SceneLoaded
 from tickcam.runtime.sample_queue import AT_ONCE, PendingSample, ReadySamples, SampleQueue, SensorStats
 from tickcam.runtime.samples import Samples
@@ -291,18 +291,14 @@ class Engine(Generic[Source]):
         source.check_state()
         source.poses()  # Raises if kinematics fails.
         undrawn = [part for part in scene.undrawn if part not in self._undrawn]
-        if undrawn:
-            self._undrawn.update(undrawn)
-            text = (
-                f"tickcam cannot draw these, so cameras and lidars will not see them: {', '.join(undrawn)}."
-            )
-            warnings.warn(text, TickcamWarning, stacklevel=4)
+        self._undrawn.update(undrawn)
+        warn_of_undrawn(undrawn, stacklevel=5)
         return published
 
     def _begin_episode(self, source: Source, published: PublishedScene) -> None:
         # An episode that captured nothing does not count.
         number = self._episode.number + self._episode.has_samples
-        seed = int(self._random.integers(2**63))
+        seed = draw_episode_seed(self._random)
         number, seed = source.recorded_episode or (number, seed)
         episode = Episode(number, seed, self.client)
         event = self._scene_event(source, published, episode, 0, starts_episode=True)
@@ -352,6 +348,12 @@ class Engine(Generic[Source]):
             return
         due_tick = min(self._episode.schedule.due_tick, self._queue.due_tick, self._sinks.due_tick)
         self._idle_until = min(due_tick, self._seen_tick + _IDLE_TICKS_MAX)
+
+
+def warn_of_undrawn(parts: Sequence[str], stacklevel: int) -> None:
+    if parts:
+        text = f"tickcam cannot draw these, so cameras and lidars will not see them: {', '.join(parts)}."
+        warnings.warn(text, TickcamWarning, stacklevel=stacklevel)
 
 
 def _finite_time_s(source: PoseSource) -> float:

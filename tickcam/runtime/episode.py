@@ -177,7 +177,7 @@ class Episode:
                 Capture(
                     sensor=sample.name,
                     sequence=sample.stamp.sequence,
-                    seed=self._stream_seed(f"{sample.stamp.sequence}/{sample.name}"),
+                    seed=capture_seed(self.seed, sample.name, sample.stamp.sequence),
                     truth=scene.mounts[sample.name].truth,
                     history=_history_indices(history, instants),
                 )
@@ -216,12 +216,22 @@ class Episode:
             return 0.0
         key = (spec.name, environment)
         if key not in self._imu_noise:
-            self._imu_noise[key] = ImuNoiseModel(self._stream_seed(f"/{spec.name}") + environment)
+            self._imu_noise[key] = ImuNoiseModel(_stream_seed(self.seed, f"/{spec.name}") + environment)
         return self._imu_noise[key].at(sample.stamp.sequence, spec.noise, spec.period_s)
 
-    def _stream_seed(self, stream: str) -> int:
-        """Return the seed of environment 0. It has 63 bits, which every language's integers hold."""
-        return xxhash.xxh3_64_intdigest(stream.encode(), self.seed) >> 1
+
+def draw_episode_seed(random: np.random.Generator) -> int:
+    return int(random.integers(2**63))
+
+
+def capture_seed(episode_seed: int, sensor: str, sequence: int) -> int:
+    """Return the seed of the noise in one sample of a camera or a lidar."""
+    return _stream_seed(episode_seed, f"{sequence}/{sensor}")
+
+
+def _stream_seed(episode_seed: int, stream: str) -> int:
+    """It has 63 bits, which every language's integers hold."""
+    return xxhash.xxh3_64_intdigest(stream.encode(), episode_seed) >> 1
 
 
 class _CaptureGroup:

@@ -1,19 +1,14 @@
 """`attach`, which joins a MuJoCo pose source, the engine and render workers."""
 
 import contextlib
-import os
-import threading
-import weakref
 from collections.abc import Iterable
 from dataclasses import replace
 
 import mujoco
 
-from tickcam.calib.rig import sensors_of
 from tickcam.errors import InputError, suggest
-from tickcam.pool.client import RenderClient
 from tickcam.pool.pool import Pool, open_client
-from tickcam.runtime.arguments import RigLike, check_timeout, sensor_names
+from tickcam.runtime.arguments import RigLike, as_truth, check_timeout
 from tickcam.runtime.engine import Engine
 from tickcam.runtime.sinks import Sink, as_sinks
 from tickcam.scene.description import SceneLike
@@ -57,10 +52,7 @@ def attach(
         raise InputError(f"Unknown mode {mode!r}. {suggest(mode, MODES)}")
     timeout_s = check_timeout(timeout_s)
     sinks = as_sinks(sinks)
-    if isinstance(truth, Iterable):
-        inputs = replace(inputs, truth=sensor_names(truth, sensors_of(inputs.rig), "truth"))
-    else:
-        inputs = replace(inputs, truth=bool(truth))
+    inputs = replace(inputs, truth=as_truth(truth, inputs.rig))
 
     with contextlib.ExitStack() as on_failure:
         # Workers start while the model and the splats are read.
@@ -69,12 +61,5 @@ def attach(
         client.wait_for_workers()
         engine.warm_up()
         on_failure.pop_all()
-    weakref.finalize(engine, _close_in_background, client, os.getpid()).atexit = False
+    client.close_when_collected(engine)
     return Sensors(engine)
-
-
-def _close_in_background(client: RenderClient, process_id: int) -> None:
-    """Clean up after sensors that were never closed. The collector may run on any thread, under any lock."""
-    if os.getpid() == process_id:
-        with contextlib.suppress(RuntimeError):  # No thread starts during exit, when pools close anyway.
-            threading.Thread(target=client.close, daemon=True).start()

@@ -4,6 +4,7 @@ Each function tests for the feature itself where that can be done. Where an olde
 something, the result is what that MuJoCo does.
 """
 
+import functools
 from typing import Literal
 
 import mujoco
@@ -35,15 +36,18 @@ def projection_of(model: mujoco.MjModel, camera: int) -> Projection:
     return name.removeprefix("mjPROJ_").lower()
 
 
-def principal_y_sign(model: mujoco.MjModel, camera: int) -> float:
-    """Return 1 if a camera's principal point lies below the middle of its image, and -1 if above.
+@functools.cache
+def principal_y_sign() -> float:
+    """Return 1 if a positive `principal` y moves a camera's principal point down its image, and -1 if up.
 
-    A positive `principal` y moves it down in MuJoCo 3.3.7 and up in 3.8, so this asks the visualiser.
+    It moves down in MuJoCo 3.3.7 and up in 3.8, so this asks the visualiser.
     """
+    camera = '<camera resolution="2 2" sensorsize="1 1" focal="1 1" principal="0 0.25"/>'
+    model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{camera}</worldbody></mujoco>")
     scene = mujoco.MjvScene()
     view = mujoco.MjvCamera()
     view.type = mujoco.mjtCamera.mjCAMERA_FIXED
-    view.fixedcamid = camera
+    view.fixedcamid = 0
     mujoco.mjv_updateCamera(model, mujoco.MjData(model), view, scene)
     return float(np.sign(scene.camera[0].frustum_top + scene.camera[0].frustum_bottom))
 

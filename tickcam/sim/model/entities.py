@@ -33,6 +33,10 @@ class Entities:
     def poses(self, data: mujoco.MjData) -> np.ndarray:
         """Run kinematics on `data`, which must not be the user's, and return (entities, 7) poses."""
         mujoco.mj_kinematics(self._model, data)
+        return self.poses_after_kinematics(data)
+
+    def poses_after_kinematics(self, data: mujoco.MjData) -> np.ndarray:
+        """As `poses`, for data that has its bodies' `xpos`, `xquat`, `xmat` and `xipos` already."""
         poses = np.empty((len(self.records), 7))
         first_light = self._model.nbody
         first_camera = first_light + len(self._lights)

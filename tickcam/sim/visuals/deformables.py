@@ -21,18 +21,18 @@ class DeformableMeshes:
     ) -> None:
         """Object ids count from `first_object`: every flex of the model, every skin, every tendon."""
         self._model = model
-        self._parts: list[tuple[str, int]] = []
+        self.parts: list[tuple[str, int]] = []  # The kind and the id of each record.
         records = []
         for kind, count in (("flex", model.nflex), ("skin", model.nskin), ("tendon", model.ntendon)):
             for index in visibility.deformables(kind):
-                self._parts.append((kind, index))
+                self.parts.append((kind, index))
                 label = self._body_of(kind, index)
                 material = materials.index_of(kind, index)
                 records.append(Deformable(object=first_object + index, label=label, material=material))
             first_object += count
         self.records = tuple(records)
-        self._kinds = {kind for kind, _ in self._parts}
-        if self._parts:
+        self._kinds = {kind for kind, _ in self.parts}
+        if self.parts:
             segments = 2 * model.nwrap + CATENARY_SEGMENTS_MAX * model.ntendon
             self._scene = mujoco.MjvScene(model, model.nflex + model.nskin + segments + 1)
             self._options = _options_for(self._kinds)
@@ -42,7 +42,7 @@ class DeformableMeshes:
 
         `data` must have had its kinematics run. It is written to, so it must not be the user's.
         """
-        if not self._parts:
+        if not self.parts:
             return ()
         model = self._model
         everything = mujoco.mjtCatBit.mjCAT_ALL.value
@@ -53,7 +53,7 @@ class DeformableMeshes:
         mujoco.mjv_updateScene(model, data, self._options, None, mujoco.MjvCamera(), everything, self._scene)
         segments = self._tendon_segments()
         meshes = []
-        for kind, index in self._parts:
+        for kind, index in self.parts:
             if kind == "tendon":
                 meshes.append(_tendon_mesh(segments[index]))
             else:

@@ -2,6 +2,7 @@
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tickcam.errors import InputError
 from tickcam.scene.world import Geom, Shape
@@ -42,6 +43,21 @@ def local_pose(model: mujoco.MjModel, kind: str, index: int) -> tuple[float, ...
     elif sameframe in (_INERTIA, _INERTIA_ROTATION):
         quat = model.body_iquat[body].tolist()
     return *pos, *quat
+
+
+def local_poses(
+    model: mujoco.MjModel, kind: str, ids: ArrayLike, pos: np.ndarray, quat: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `local_pose`, for several parts whose fields are (..., ids, 3) `pos` and (..., ids, 4) `quat`."""
+    bodies = getattr(model, f"{kind}_bodyid")[ids]
+    sameframe = getattr(model, f"{kind}_sameframe")[ids][:, None]
+    pos = np.where(sameframe == _BODY, 0.0, pos)
+    pos = np.where(sameframe == _INERTIA, model.body_ipos[bodies], pos)
+    quat = np.where((sameframe == _BODY) | (sameframe == _BODY_ROTATION), (1.0, 0.0, 0.0, 0.0), quat)
+    quat = np.where(
+        (sameframe == _INERTIA) | (sameframe == _INERTIA_ROTATION), model.body_iquat[bodies], quat
+    )
+    return pos, quat
 
 
 def read_geom(

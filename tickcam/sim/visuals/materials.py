@@ -32,6 +32,14 @@ def _as_rgba(pixels: np.ndarray, is_cube: bool) -> Arrays:
     return {"pixels": rgba.reshape(6 if is_cube and height == 6 * width else 1, -1, width, 4)}
 
 
+def resolved_rgba(own: np.ndarray, material_ids: np.ndarray, mat_rgba: np.ndarray) -> np.ndarray:
+    """As `ModelMaterials.rgba_of`, for (..., parts, 4) colours and (..., materials, 4) of their materials."""
+    if not mat_rgba.shape[-2]:
+        return own
+    takes_material = (material_ids >= 0) & (own == _DEFAULT_RGBA).all(axis=-1)
+    return np.where(takes_material[..., None], mat_rgba[..., material_ids, :], own)
+
+
 class ModelMaterials:
     """Collects the distinct materials of the parts that are drawn."""
 
@@ -106,15 +114,18 @@ class ModelMaterials:
         return os.fsdecode(paths[start : paths.index(0, start)]) if start >= 0 else ""
 
 
+def drawn_lights(model: mujoco.MjModel) -> list[int]:
+    """Return the ids of the lights that the world has, after its headlight."""
+    return [n for n in range(model.nlight) if model.light_active[n] and model.light_type[n] in _LIGHT_KINDS]
+
+
 def read_lights(model: mujoco.MjModel, entities: Entities) -> tuple[Light, ...]:
     lights = []
     head = model.vis.headlight
     if head.active:
         ambient, diffuse, specular = (tuple(c.tolist()) for c in (head.ambient, head.diffuse, head.specular))
         lights.append(Light(kind="head", ambient=ambient, diffuse=diffuse, specular=specular))
-    for index in range(model.nlight):
-        if not model.light_active[index] or model.light_type[index] not in _LIGHT_KINDS:
-            continue
+    for index in drawn_lights(model):
         tracker = entities.of_light(index)  # A light that tracks or targets a body is an entity of its own.
         lights.append(
             Light(

@@ -31,6 +31,7 @@ class VisualScene:
     entities: Entities
     deformables: DeformableMeshes
     site_objects: tuple[int, ...]  # Markers, which cameras show and lidars do not.
+    sites: tuple[int, ...]  # Their ids in the model.
     assets: dict[str, bytes]  # By digest.
     undrawn: tuple[str, ...]  # Describes each thing that MuJoCo would show and tickcam cannot.
     # These references keep the files in their weak caches, so that the next read need not decode them.
@@ -88,6 +89,7 @@ def read_visual_scene(model: mujoco.MjModel, scene: Scene, asset_cache: ModelAss
         entities=entities,
         deformables=deformables,
         site_objects=tuple(site.object for site in sites),
+        sites=tuple(site.object - first_site for site in sites),
         assets=assets,
         undrawn=tuple(undrawn),
         splat_files=splat_files,

@@ -1,0 +1,90 @@
+"""What `Batch.render` returns: the fields of one sample, each with a first axis of N environments."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tickcam.calib.intrinsics import Intrinsics
+from tickcam.runtime.samples import Stamp, Truth
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StampBatch:
+    """Each field is (N,) int64. `stamp[i]` is row i's `Stamp`."""
+
+    episode: np.ndarray  # How often the row has started afresh, after its first call.
+    tick: np.ndarray  # `time_ns` in the model's timesteps, rounded.
+    time_ns: np.ndarray  # The sum of `dt` since the row started afresh.
+    sequence: np.ndarray  # The calls since the row started afresh, or since the last `seed`.
+
+    def __len__(self) -> int:
+        return len(self.episode)
+
+    def __getitem__(self, row: int) -> Stamp:
+        return Stamp(**{name: int(values[row]) for name, values in vars(self).items()})
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class IntrinsicsBatch:
+    """The rows share an image size and a lens model. `intrinsics[i]` is row i's `Intrinsics`."""
+
+    width: int
+    height: int
+    model: str
+    # (N,) float64, in pixels.
+    fx: np.ndarray = field(repr=False)
+    fy: np.ndarray = field(repr=False)
+    cx: np.ndarray = field(repr=False)
+    cy: np.ndarray = field(repr=False)
+    distortion: np.ndarray = field(repr=False)  # (N, coefficients) float64.
+
+    def __len__(self) -> int:
+        return len(self.fx)
+
+    def __getitem__(self, row: int) -> Intrinsics:
+        return Intrinsics(
+            width=self.width,
+            height=self.height,
+            fx=float(self.fx[row]),
+            fy=float(self.fy[row]),
+            cx=float(self.cx[row]),
+            cy=float(self.cy[row]),
+            model=self.model,
+            distortion=tuple(self.distortion[row].tolist()),
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _SampleBatch:
+    stamp: StampBatch = field(repr=False)
+    T_body_sensor: np.ndarray = field(repr=False)  # (N, 4, 4); a camera's is its optical frame.
+    truth: Truth | None = field(default=None, repr=False)  # Its arrays have a first axis of N too.
+
+    def __len__(self) -> int:
+        return len(self.T_body_sensor)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FrameBatch(_SampleBatch):
+    """A camera's `Frame` in each of N environments. Outputs that the camera does not ask for are None."""
+
+    intrinsics: IntrinsicsBatch
+    rgb: np.ndarray | None = field(default=None, repr=False)  # (N, H, W, 3) uint8.
+    # (N, H, W) float32 metres; +inf is nothing in range, -inf is too near.
+    depth: np.ndarray | None = field(default=None, repr=False)  # Along optical z.
+    range: np.ndarray | None = field(default=None, repr=False)  # Along the pixel's ray.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ScanBatch(_SampleBatch):
+    """A lidar's sweep in each of N environments. It holds every ray, in the order of firing.
+
+    A ray with no return has `points` and `range` of +inf, `intensity` 0, and -1 in the truth.
+    """
+
+    start_time_ns: np.ndarray = field(repr=False)  # (N,) int64.
+    points: np.ndarray = field(repr=False)  # (N, rays, 3) float32 metres, in the sensor's frame.
+    range: np.ndarray = field(repr=False)  # (N, rays) float32 metres along the ray.
+    time_s: np.ndarray = field(repr=False)  # (N, rays) float32 from the start, ascending.
+    ring: np.ndarray = field(repr=False)  # (N, rays) uint16; 0 is the lowest beam.
+    intensity: np.ndarray = field(repr=False)  # (N, rays) float32, 0 to 1.

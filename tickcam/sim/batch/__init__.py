@@ -1,0 +1,1 @@
+"""`Batch`: many environments of one model, from arrays of their states."""

@@ -1,0 +1,172 @@
+"""`Batch`, which renders a rig in N environments of one model, from arrays of their states."""
+
+import contextlib
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Self
+
+import mujoco
+import numpy as np
+
+from tickcam.errors import InputError
+from tickcam.pool.pool import Pool, check_backends, open_client
+from tickcam.pool.sizing import default_worker_count
+from tickcam.runtime.arguments import RigLike, as_truth, check_seed
+from tickcam.runtime.batch_arguments import as_dt_ns, as_reset_mask
+from tickcam.runtime.batch_engine import BatchEngine
+from tickcam.runtime.engine import warn_of_undrawn
+from tickcam.runtime.samples import Samples
+from tickcam.scene.description import SceneLike
+from tickcam.sim.batch.fields import RowValues, checked_overrides, default_values
+from tickcam.sim.batch.kinematics import BatchKinematics, checked_state
+from tickcam.sim.batch.source import MujocoBatchSource, SceneVariants
+from tickcam.sim.model.loading import ModelLike, initial_state, load_model, unwrap_model
+from tickcam.sim.poses.inputs import SimInputs
+
+# How long a worker may take over one chunk of rows before it counts as hung. It is `attach`'s default.
+TIMEOUT_S = 30.0
+
+
+class Batch:
+    """Renders a rig's cameras and lidars in N environments of one model, and returns stacked arrays.
+
+    It starts its workers at once. Use it from one thread at a time, and `close` it or use it in a `with`.
+
+    Args:
+        model: An `MjModel`, a wrapper of one, or the path of one. It is copied, so later edits do not show.
+        rig: A `Rig`, the path of one, or a preset's name. Its IMUs are left out, since they need dynamics.
+        scene: What to draw with the model, as in `attach`.
+        workers: How many worker processes to start, 0 to render in this process, or a `Pool` to share.
+            None starts one for each core, or fewer with several threads each if memory is short.
+        truth: Whether samples carry true poses and labels, or the names of the sensors whose samples do.
+        mesh: The back end that draws geoms. A pool's workers choose their own.
+        splat: The back end that draws splats.
+        device: Where the results are. Only "cpu" is supported, which gives NumPy arrays.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        rig: RigLike,
+        *,
+        scene: SceneLike = None,
+        workers: int | Pool | None = None,
+        truth: bool | Iterable[str] = False,
+        mesh: str = "auto",
+        splat: str = "auto",
+        device: str = "cpu",
+    ) -> None:
+        if str(device) != "cpu":
+            raise InputError(
+                f"device={device!r} is not supported: a Batch returns NumPy arrays on the CPU, even if its "
+                "workers draw on a GPU. Leave device out, and move the arrays yourself."
+            )
+        check_backends(mesh, splat)
+        inputs = _checked_inputs(model, rig, scene, truth)
+        self._model = inputs.model
+        self._variants = SceneVariants(inputs)
+        plain = self._variants.plain
+        warn_of_undrawn(plain.scene.undrawn, stacklevel=3)
+        self._defaults = default_values(self._model, self._variants.sensors, plain.scene)
+        self._kinematics = BatchKinematics(self._model)
+        if workers is None:
+            asset_bytes = sum(map(len, plain.scene.assets.values()))
+            workers = default_worker_count(asset_bytes, mesh=mesh, splat=splat)
+
+        with contextlib.ExitStack() as on_failure:
+            client = on_failure.enter_context(
+                open_client(workers, mesh=mesh, splat=splat, timeout_s=TIMEOUT_S)
+            )
+            self._engine = BatchEngine(plain.scene, client)
+            client.wait_for_workers()
+            count = max(1, client.worker_count)
+            state = {"qpos": np.tile(inputs.data.qpos, (count, 1))}
+            values = RowValues(self._defaults, {}, count)
+            self._engine.warm_up(MujocoBatchSource(plain, self._kinematics, state, values))
+            on_failure.pop_all()
+        client.close_when_collected(self)
+
+    @property
+    def sensor_names(self) -> tuple[str, ...]:
+        """The cameras and then the lidars, in the order of the `mount_*` and `lens_*` overrides."""
+        return tuple(self._variants.sensors)
+
+    @property
+    def defaults(self) -> dict[str, np.ndarray]:
+        """Every field that `overrides` may name, and its read-only value without one. There is no N axis."""
+        return dict(self._defaults)
+
+    def render(
+        self,
+        qpos: Any = None,
+        *,
+        xpos: Any = None,
+        xquat: Any = None,
+        mocap_pos: Any = None,
+        mocap_quat: Any = None,
+        overrides: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        dt: float | None = None,
+        reset: Any = None,
+    ) -> Samples:
+        """Take one sample of every camera and lidar in each of N states. N may change from call to call.
+
+        Give `qpos`, or `xpos` and `xquat`. An array may be of any library, float32 or float64, if NumPy can
+        read it through `__array__`, `.numpy()` or DLPack. The world stands still during a sweep or a readout.
+
+        Args:
+            qpos: (N, nq) joint positions, in metres and radians.
+            xpos: (N, nbody, 3) positions of the bodies in the world, in metres.
+            xquat: (N, nbody, 4) their rotations, as (w, x, y, z).
+            mocap_pos: With `qpos`, (N, nmocap, 3) positions in the world, in metres. By default the model's.
+            mocap_quat: With `qpos`, (N, nmocap, 4) rotations, as (w, x, y, z). By default the model's.
+            overrides: Values for this call alone, by the names in `defaults`, each with a first axis of N.
+                Those of `MjModel`, such as "geom_rgba" (N, ngeom, 4), keep its shapes and units. The rest are
+                "mount_pos" (N, sensors, 3) in metres and "mount_quat" (N, sensors, 4), for a sensor's `pos`
+                and `quat_wxyz`; "lens_intrinsics" (N, cameras, 4), which is fx, fy, cx and cy in pixels;
+                "lens_distortion" (N, cameras, coefficients); "lens_gains" (N, cameras, 3), on linear red,
+                green and blue; and "splat_tint" (N, splats, 3).
+            seed: Restarts the noise, of row i as `Sensors.reset(seed + i)` does. Later calls go on from it.
+            dt: The simulated time since the last call, in seconds. It advances the stamps, and the pattern
+                of a lidar that does not repeat. By default no time passes.
+            reset: (N,) booleans: the rows that start a new episode, at time 0.
+
+        Returns:
+            A `FrameBatch` for each camera and a `ScanBatch` for each lidar, by name. They are the caller's.
+        """
+        self._engine.check_open()
+        state = checked_state(self._model, qpos, xpos, xquat, mocap_pos, mocap_quat)
+        count = len(next(iter(state.values())))
+        values = checked_overrides(overrides, self._defaults, self._variants.plain.scene, count)
+        check_seed(seed)
+        dt_ns = as_dt_ns(dt)
+        reset_mask = as_reset_mask(reset, count)
+        variant = self._variants.for_values(values)
+        source = MujocoBatchSource(variant, self._kinematics, state, values)
+        samples = self._engine.render(source, seed, dt_ns, reset_mask)
+        for sample in samples.values():
+            if sample.truth:
+                variant.restore_labels(sample.truth.labels)
+        return samples
+
+    def close(self) -> None:
+        """End the workers that it started. It may be called again, and from any thread."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.close()
+
+
+def _checked_inputs(given: Any, rig: RigLike, scene: SceneLike, truth: bool | Iterable[str]) -> SimInputs:
+    """Return the inputs with a copy of the model, and data in the state that warms the workers up."""
+    given = given if unwrap_model(given) else load_model(given)
+    model: mujoco.MjModel = copy.copy(unwrap_model(given))
+    inputs = SimInputs.checked(given, initial_state(model), rig, scene)
+    if not (inputs.rig.cameras or inputs.rig.lidars):
+        raise InputError("A Batch renders cameras and lidars, and the rig has only IMUs.")
+    return replace(inputs, model=model, truth=as_truth(truth, inputs.rig))

@@ -1,0 +1,158 @@
+"""The source of one `Batch.render` call: a compiled scene, and the states and overrides of its rows."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from tickcam.calib.camera import Camera, resolve_cameras
+from tickcam.calib.lidar import Lidar
+from tickcam.geometry import stacked, transforms
+from tickcam.runtime.batch_engine import RowStates
+from tickcam.runtime.source import CompiledScene
+from tickcam.scene.arrays import Arrays
+from tickcam.scene.world import Entity, World
+from tickcam.sim.batch.appearance import AppearanceOverrides, HiddenParts
+from tickcam.sim.batch.fields import SITE_FIELDS, RowValues
+from tickcam.sim.batch.kinematics import BatchKinematics
+from tickcam.sim.batch.sensors import SensorOverrides
+from tickcam.sim.poses.inputs import SimInputs
+from tickcam.sim.poses.mounts import mount_sensor
+from tickcam.sim.visuals.geoms import local_poses
+from tickcam.sync.cadence import Clock
+
+
+class SceneVariant:
+    """A scene that workers load. Two kinds of override need more in it than `attach` would put there."""
+
+    def __init__(
+        self,
+        inputs: SimInputs,
+        sensors: dict[str, Camera | Lidar],
+        *,
+        shadow_geoms: Collection[int] | None = None,
+        moves_sites: bool = False,
+    ) -> None:
+        """Compile it.
+
+        Args:
+            shadow_geoms: If the model has its hidden parts shown, the shadow geoms that it had before.
+            moves_sites: Whether each site that is drawn is an entity of its own.
+        """
+        model = inputs.model
+        self._model = model
+        self.visuals = inputs.read_visuals()
+        world = self.visuals.world
+        if shadow_geoms is not None:
+            casters = tuple(geom for geom in world.shadow_geoms if geom.object in shadow_geoms)
+            world = structs.replace(world, shadow_geoms=casters)
+        self._moved_sites = list(self.visuals.sites) if moves_sites else []
+        # The body that labels each entity.
+        self.entity_bodies = np.append(np.arange(len(world.entities)), model.site_bodyid[self._moved_sites])
+        self.visuals = replace(self.visuals, world=_with_site_entities(world, len(self._moved_sites)))
+
+        clock = Clock(model.opt.timestep)
+        mounts = {}
+        for name, sensor in sensors.items():
+            has_truth = inputs.truth if isinstance(inputs.truth, bool) else name in inputs.truth
+            mounts[name] = mount_sensor(name, sensor, model, self.visuals, clock, has_truth)
+        self.scene = CompiledScene(
+            world=self.visuals.world,
+            assets=self.visuals.assets,
+            mounts=mounts,
+            clock=clock,
+            undrawn=self.visuals.undrawn,
+        )
+        self.appearance = AppearanceOverrides(model, self.visuals, shows_hidden=shadow_geoms is not None)
+        self.sensors = SensorOverrides(model, sensors, self.visuals, self.scene)
+
+    def with_site_poses(self, poses: np.ndarray, values: RowValues) -> np.ndarray:
+        """Append the poses of the sites that are entities to (rows, entities, 7)."""
+        sites = self._moved_sites
+        if not sites:
+            return poses
+        stated = (values[name][:, sites] for name in SITE_FIELDS)
+        T_body_site = stacked.transforms_from_poses(*local_poses(self._model, "site", sites, *stated))
+        bodies = poses[:, self._model.site_bodyid[sites]]
+        T_world_body = stacked.transforms_from_poses(bodies[..., :3], bodies[..., 3:])
+        return np.concatenate([poses, stacked.poses_from_transforms(T_world_body @ T_body_site)], axis=1)
+
+    def restore_labels(self, labels: np.ndarray) -> None:
+        """A worker labels a site by its entity. Give it its body instead, in place."""
+        if self._moved_sites:
+            first_site = len(self.entity_bodies) - len(self._moved_sites)
+            for row in labels:
+                is_site = row >= first_site
+                row[is_site] = self.entity_bodies[row[is_site]]
+
+
+def _with_site_entities(world: World, count: int) -> World:
+    """Put each of the last `count` geoms, which are the sites, at the origin of a new entity."""
+    kept = len(world.geoms) - count
+    sites = [
+        structs.replace(geom, entity=entity, pos=transforms.ORIGIN, quat_wxyz=transforms.IDENTITY_QUAT)
+        for entity, geom in enumerate(world.geoms[kept:], len(world.entities))
+    ]
+    entities = (*world.entities, *(Entity(name=f"site object {geom.object}") for geom in sites))
+    return structs.replace(world, entities=entities, geoms=(*world.geoms[:kept], *sites))
+
+
+class SceneVariants:
+    """Compiles each variant of a scene at the first call that needs it."""
+
+    def __init__(self, inputs: SimInputs) -> None:
+        self._inputs = inputs
+        # A camera takes a picture at every call, so its rate need not suit the model's timestep.
+        cameras = resolve_cameras(inputs.rig.cameras)
+        self.sensors: dict[str, Camera | Lidar] = {
+            **{name: structs.replace(camera, rate_hz=None) for name, camera in cameras.items()},
+            **inputs.rig.lidars,
+        }
+        self.plain = SceneVariant(inputs, self.sensors)
+        self._hidden = HiddenParts(inputs.model)
+        self._variants = {(False, False): self.plain}
+
+    def for_values(self, values: RowValues) -> SceneVariant:
+        shows_hidden = self._hidden.are_shown(values)
+        moves_sites = values.varies(*SITE_FIELDS) and (shows_hidden or bool(self.plain.visuals.sites))
+        key = (shows_hidden, moves_sites)
+        if key not in self._variants:
+            inputs = self._inputs
+            shadow_geoms = None
+            if shows_hidden:
+                inputs = replace(inputs, model=self._hidden.model_with_all_shown())
+                shadow_geoms = {geom.object for geom in self.plain.scene.world.shadow_geoms}
+            self._variants[key] = SceneVariant(
+                inputs, self.sensors, shadow_geoms=shadow_geoms, moves_sites=moves_sites
+            )
+        return self._variants[key]
+
+
+class MujocoBatchSource:
+    """A `BatchSource`. Making one checks all that can be wrong with the overrides."""
+
+    def __init__(
+        self, variant: SceneVariant, kinematics: BatchKinematics, state: Arrays, values: RowValues
+    ) -> None:
+        variant.appearance.check(values)
+        self.count = values.count
+        self.scene = variant.scene
+        self.sensor_overrides = variant.sensors.of(values)
+        self._variant = variant
+        self._kinematics = kinematics
+        self._state = state
+        self._values = values
+
+    def states(self, rows: slice) -> RowStates:
+        variant = self._variant
+        values = self._values.select(rows)
+        state = {name: array[rows] for name, array in self._state.items()}
+        poses, surfaces = self._kinematics.poses(state, values, variant.visuals.deformables)
+        sensor_poses = self.sensor_overrides.get("sensor_pose")
+        housings = variant.sensors.housings(
+            values, poses, None if sensor_poses is None else sensor_poses[rows]
+        )
+        return RowStates(
+            variant.with_site_poses(poses, values), surfaces, variant.appearance.of(values), housings
+        )
