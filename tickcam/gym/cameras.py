@@ -1,45 +1,30 @@
 """A Gymnasium wrapper that adds a rig's images to the observation."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, SupportsFloat
 
 import gymnasium
-import mujoco
-import numpy as np
-import xxhash
-from gymnasium import spaces
 from msgspec.structs import replace
 
-from tickcam.calib.camera import Camera, optics_of
 from tickcam.calib.rig import Rig
 from tickcam.errors import InputError
 from tickcam.gym.free_camera import at_free_camera, names_free_camera
-from tickcam.gym.simulation import EnvSimulation
+from tickcam.gym.observations import (
+    Observation,
+    observation_keys,
+    own_entries,
+    space_with_images,
+    without_nan,
+)
+from tickcam.gym.simulation import APPEARANCE_FIELDS, EnvSimulation, field_hashes
 from tickcam.pool.pool import Pool
 from tickcam.runtime.arguments import RigLike, as_rig
 from tickcam.runtime.samples import Frame, Samples
 from tickcam.runtime.sinks import Sink
 from tickcam.scene.description import SceneLike, as_scene, with_defaults
 from tickcam.sim.attach import attach
-from tickcam.sim.model.mjcf_cameras import mjcf_intrinsics
-from tickcam.sim.model.names import find_id
 from tickcam.sim.sensors import Sensors
-
-Observation = dict[str, Any]
-
-STATE_KEY = "state"
-# The arrays of a model that an environment may edit within an episode, to move a goal or to randomise.
-_APPEARANCE_FIELDS = {
-    "cam": ("pos", "quat", "fovy", "intrinsic"),
-    "geom": ("pos", "quat", "size", "rgba", "matid", "group", "type", "dataid"),
-    "hfield": ("data",),
-    "light": ("pos", "dir", "active", "ambient", "diffuse", "specular", "castshadow"),
-    "mat": ("rgba", "emission", "specular", "shininess", "texid", "texrepeat"),
-    "site": ("pos", "quat", "size", "rgba", "matid", "group"),
-    "tendon": ("rgba", "matid", "group"),
-    "tex": ("data",),
-}
 
 
 class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
@@ -73,8 +58,8 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     ) -> None:
         if not isinstance(env, gymnasium.Env):
             raise InputError(
-                f"env must be one gymnasium.Env, not {type(env).__name__}. Wrap each part of a vector "
-                "environment on its own, and a robosuite environment in its GymWrapper first."
+                f"env must be one gymnasium.Env, not {type(env).__name__}. Use VectorCameras for a vector "
+                "environment, and wrap a robosuite environment in its GymWrapper first."
             )
         self._options: dict[str, Any] = {
             "workers": workers,
@@ -93,10 +78,12 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self._scene = as_scene(scene)
         self._simulation = EnvSimulation(env)
         self._sensors: Sensors | None = None
-        self._appearance_hash = b""
+        self._appearance: dict[str, int] = {}  # A hash of each of the model's `APPEARANCE_FIELDS`.
         self._delayed: dict[str, deque[Frame]] = {}
         self._samples: Samples = {}
-        self.observation_space = self._observation_space_with_images()
+        self.observation_space = space_with_images(
+            env.observation_space, self._on_demand_rig().cameras, self._simulation.model
+        )
 
     @property
     def sensors(self) -> Sensors:
@@ -127,7 +114,7 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         if self._sensors is None:
             self._sensors = attach(**world, **self._options)
         self._samples = self._sensors.reset(seed, **world)
-        self._appearance_hash = _appearance_hash(simulation.model)
+        self._appearance = field_hashes(simulation.model, APPEARANCE_FIELDS)
         self._delayed = {name: deque([self._samples[name]]) for name in self._rig.cameras}
         return self._observation(observation), info
 
@@ -135,10 +122,10 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         sensors = self.sensors
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._simulation.prepare_to_draw()
-        appearance_hash = _appearance_hash(self._simulation.model)
-        if appearance_hash != self._appearance_hash:
+        appearance = field_hashes(self._simulation.model, APPEARANCE_FIELDS)
+        if appearance != self._appearance:
             sensors.refresh()
-            self._appearance_hash = appearance_hash
+            self._appearance = appearance
         self._samples |= sensors.tick()
         for name, frame in sensors.capture(list(self._rig.cameras)).items():
             self._samples[name] = self._apply_latency(name, frame)
@@ -176,59 +163,10 @@ class Cameras(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         return frames[0]
 
     def _observation(self, inner: Any) -> Observation:
-        observation = (
-            dict(inner) if isinstance(self.env.observation_space, spaces.Dict) else {STATE_KEY: inner}
-        )
+        observation = own_entries(inner, self.env.observation_space)
         for name, camera in self._rig.cameras.items():
-            for key, output in _observation_keys(name, camera):
+            for key, output in observation_keys(name, camera):
                 image = getattr(self._samples[name], output)
-                # A Box cannot contain NaN. A delayed frame is observed more than once, so each gets a copy.
-                observation[key] = (
-                    image.copy() if output == "rgb" else np.where(np.isnan(image), np.inf, image)
-                )
+                # A delayed frame is observed more than once, so each gets a copy.
+                observation[key] = image.copy() if output == "rgb" else without_nan(image)
         return observation
-
-    def _observation_space_with_images(self) -> spaces.Dict:
-        inner = self.env.observation_space
-        model = self._simulation.model
-        entries = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {STATE_KEY: inner}
-        replaceable = {key for key, space in entries.items() if _is_rgb_space(space)}
-        for name, camera in self._on_demand_rig().cameras.items():
-            shape = _image_shape(name, camera, model)
-            for key, output in _observation_keys(name, camera):
-                if key in entries and not (output == "rgb" and key in replaceable):
-                    raise InputError(f"The observation has an entry {key!r} already; rename camera {name!r}.")
-                replaceable.discard(key)
-                is_rgb = output == "rgb"
-                entries[key] = (
-                    spaces.Box(0, 255, (*shape, 3), np.uint8)
-                    if is_rgb
-                    else spaces.Box(-np.inf, np.inf, shape, np.float32)
-                )
-        return spaces.Dict(entries)
-
-
-def _observation_keys(name: str, camera: Camera) -> Iterator[tuple[str, str]]:
-    """Yield the observation's key for each of a camera's outputs, and that output."""
-    return ((name if output == "rgb" else f"{name}_{output}", output) for output in camera.outputs)
-
-
-def _image_shape(name: str, camera: Camera, model: mujoco.MjModel) -> tuple[int, int]:
-    who = f"Camera {name!r}"
-    if camera.mjcf is None:
-        lens = optics_of(name, camera)[0]
-    else:
-        lens = mjcf_intrinsics(model, find_id(model, "camera", camera.mjcf, who), camera.size, who)
-    return lens.height, lens.width
-
-
-def _is_rgb_space(space: spaces.Space) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.shape[2:] == (3,)
-
-
-def _appearance_hash(model: mujoco.MjModel) -> bytes:
-    digest = xxhash.xxh3_128()
-    for kind, fields in _APPEARANCE_FIELDS.items():
-        for field in fields:
-            digest.update(getattr(model, f"{kind}_{field}").ravel().data)
-    return digest.digest()

@@ -6,20 +6,40 @@ Gymnasium-Robotics, robosuite and dm_control. It imports none of them.
 
 import copy
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
 import mujoco
 import numpy as np
+import xxhash
 
 from tickcam.errors import InputError
 from tickcam.scene.description import DEFAULT_GROUPS
 from tickcam.sim import mujoco_versions
+from tickcam.sim.batch.fields import model_field
 from tickcam.sim.model.loading import ROBOSUITE_GROUPS, is_from_robosuite, unwrap_data, unwrap_model
 
 # A dm_control environment inside a Gymnasium one holds its physics two attributes deep.
 SEARCH_DEPTH_MAX = 3
 SEARCH_OBJECTS_MAX = 2000  # At each depth.
+
+# The arrays of a model that an environment may edit within an episode, to move a goal or to randomise.
+_APPEARANCE = {
+    "cam": ("pos", "quat", "fovy", "intrinsic"),
+    "geom": ("pos", "quat", "size", "rgba", "matid", "group", "type", "dataid"),
+    "hfield": ("data",),
+    "light": ("pos", "dir", "active", "ambient", "diffuse", "specular", "castshadow"),
+    "mat": ("rgba", "emission", "specular", "shininess", "texid", "texrepeat"),
+    "site": ("pos", "quat", "size", "rgba", "matid", "group"),
+    "tendon": ("rgba", "matid", "group"),
+    "tex": ("data",),
+}
+APPEARANCE_FIELDS = tuple(f"{kind}_{field}" for kind, fields in _APPEARANCE.items() for field in fields)
+
+
+def field_hashes(model: mujoco.MjModel, names: Iterable[str]) -> dict[str, int]:
+    return {name: xxhash.xxh3_64_intdigest(model_field(model, name).ravel().data) for name in names}
 
 
 class EnvSimulation:

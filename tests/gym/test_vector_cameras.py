@@ -1,0 +1,111 @@
+"""`tickcam.gym.VectorCameras` gives what `Cameras` gives around each part of a vector environment."""
+
+import functools
+
+import mujoco
+import numpy as np
+import pytest
+
+import tickcam
+from tests.support import sims
+
+gymnasium = pytest.importorskip("gymnasium", minversion="1.1")
+from gymnasium.utils.env_checker import data_equivalence  # noqa: E402
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv  # noqa: E402
+
+WORLD = """<mujoco><option timestep="0.01" gravity="0 0 0"/><worldbody><light pos="0 0 3" castshadow="false"/>
+<geom name="wall" type="box" size=".1 5 5" pos="4 0 0" contype="0" conaffinity="0"/>
+<site name="goal" size=".3" pos="2 0 1" rgba="0 1 0 1"/>
+<body name="cart"><joint type="slide" axis="1 0 0"/><geom size=".05"/></body></worldbody></mujoco>"""
+RIG = sims.rig(
+    eye=sims.camera(),
+    late=sims.camera(latency_s=0.1, outputs=["range"]),
+    view=tickcam.Camera(mjcf="free", size=(16, 12), outputs=["rgb"]),
+)
+
+
+class Errand(gymnasium.Env):
+    """An action is the cart's speed. A reset paints the wall and places the goal, which then rises."""
+
+    action_space = gymnasium.spaces.Box(-9, 9, (1,), np.float64)
+    observation_space = gymnasium.spaces.Box(-9, 9, (1,), np.float64)
+
+    def __init__(self):
+        self.model = mujoco.MjModel.from_xml_string(WORLD)
+        self.data = mujoco.MjData(self.model)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        mujoco.mj_resetData(self.model, self.data)
+        self.model.geom("wall").rgba[:3] = self.np_random.uniform(size=3)
+        self.model.site("goal").pos[1:] = self.np_random.uniform(-0.5, 0.5, 2)
+        self.model.stat.extent = 3
+        self.model.stat.center[:] = self.np_random.uniform(1, 2, 3)
+        return self.data.qpos.copy(), {}
+
+    def step(self, action):
+        self.data.qvel[:] = action
+        mujoco.mj_step(self.model, self.data, 10)
+        self.model.site("goal").pos[2] += 0.1
+        return self.data.qpos.copy(), 0.0, bool(self.data.qpos[0] > 0.5), False, {"steps": 1}
+
+
+def reporting():
+    return tickcam.gym.StateInfo(Errand())
+
+
+def run(envs, mode):
+    """Row 0 ends at every second step, row 1 at every third, and row 2 never."""
+    log = [envs.reset(seed=3)]
+    for _ in range(4):
+        log.append(envs.step(np.array([[3.0], [2.0], [0.5]])))
+        assert log[-1][0] in envs.observation_space
+        if mode == AutoresetMode.DISABLED and log[-1][2].any():
+            log.append(envs.reset(options={"reset_mask": log[-1][2]}))
+    envs.close()
+    return log
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_async"),
+    [(mode, False) for mode in AutoresetMode] + [(AutoresetMode.SAME_STEP, True)],
+)
+def test_every_autoreset_mode_gives_the_steps_of_cameras(pool, mode, is_async):
+    each = SyncVectorEnv([lambda: tickcam.gym.Cameras(Errand(), RIG, workers=pool)] * 3, autoreset_mode=mode)
+    make = (
+        functools.partial(AsyncVectorEnv, [reporting] * 3, context="fork")
+        if is_async
+        else functools.partial(SyncVectorEnv, [Errand] * 3)
+    )
+    together = tickcam.gym.VectorCameras(make(autoreset_mode=mode), RIG, workers=pool)
+    assert together.observation_space == each.observation_space
+    assert together.single_observation_space == each.single_observation_space
+    expected = run(each, mode)
+    assert sum(step[2].sum() for step in expected if len(step) == 5) >= 2
+    for number, (step, wanted) in enumerate(zip(run(together, mode), expected, strict=True)):
+        assert data_equivalence(step, wanted, exact=True), number
+
+
+def test_noise_follows_the_seed_as_in_cameras(pool):
+    rig = sims.rig(eye=sims.camera(noise=tickcam.CameraNoise()))
+    each = SyncVectorEnv([lambda: tickcam.gym.Cameras(Errand(), rig, workers=pool)] * 3)
+    together = tickcam.gym.VectorCameras(SyncVectorEnv([Errand] * 3), rig, workers=pool)
+    assert data_equivalence(run(together, None), run(each, None), exact=True)
+
+
+def test_what_it_cannot_draw_is_refused(pool):
+    with pytest.raises(tickcam.TickcamError, match="Use Cameras for one"):
+        tickcam.gym.VectorCameras(Errand(), RIG)
+    unwrapped = AsyncVectorEnv([Errand], context="fork")
+    with pytest.raises(tickcam.TickcamError, match="StateInfo"):
+        tickcam.gym.VectorCameras(unwrapped, RIG)
+    unwrapped.close()
+
+    envs = tickcam.gym.VectorCameras(SyncVectorEnv([Errand] * 2), RIG, workers=pool)
+    with pytest.raises(tickcam.TickcamError, match="reset"):
+        envs.step(np.zeros((2, 1)))
+    envs.reset()
+    envs.unwrapped.envs[1].unwrapped.model.geom("wall").size[0] = 1
+    with pytest.raises(tickcam.TickcamError, match="environment 1 differs in geom_size"):
+        envs.step(np.zeros((2, 1)))
+    envs.close()
