@@ -115,6 +115,20 @@ def test_an_acknowledgement_counts_only_with_its_sample_in_hand():
     assert delivery.sample == b"whole"
 
 
+@pytest.mark.parametrize("is_retried", [False, True])
+def test_a_sample_needs_no_checksum_unless_two_workers_may_have_answered(is_retried):
+    scheduler = with_workers("a", "b")
+    id = scheduler.submit(request(0), 0)[0].requests[0].id
+    assert scheduler.payload_arrived(id, "sample", None, b"from a", 0) == []
+    if is_retried:
+        scheduler.worker_left("a", "died", 0)
+        assert scheduler.time_passed(1)[0].worker == "b"
+    assert scheduler.was_sent_once(id) != is_retried
+    actions = scheduler.ready_arrived(ready(id, "b" if is_retried else "a", checksum=7), 1)
+    actions += scheduler.payload_arrived(id, "sample", 7, b"from b", 1)
+    assert [each.sample for each in actions] == [b"from b" if is_retried else b"from a"]
+
+
 def test_a_worker_that_never_joined_cannot_deliver():
     scheduler = with_workers("a")
     (send,) = scheduler.submit(request(0), 0)

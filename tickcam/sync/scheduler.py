@@ -105,8 +105,15 @@ class _Pending:
     resends: int = 0
     retries: int = 0
     failed_attempts: list[str] = field(default_factory=list)  # What ended each.
-    payloads: dict[tuple[str, int], SamplePayload] = field(default_factory=dict)  # By kind and checksum.
+    # By kind and checksum.
+    payloads: dict[tuple[str, int | None], SamplePayload] = field(default_factory=dict)
+    progress: dict[str, int] = field(default_factory=dict)  # The highest percentage of each build.
     ready: SensorReady | None = None
+
+    def payload(self, kind: str, checksum: int | None) -> SamplePayload | None:
+        """Return the payload with this checksum. One without any counts only if the capture was sent once."""
+        payload = self.payloads.get((kind, checksum))
+        return self.payloads.get((kind, None)) if payload is None and not self.retries else payload
 
 
 @dataclass(slots=True, eq=False)
@@ -147,6 +154,11 @@ class Scheduler:
         pending = self._pending.get(id)
         return pending is not None and (pending.worker is not None or bool(pending.failed_attempts))
 
+    def was_sent_once(self, id: CaptureId) -> bool:
+        """Tell whether a capture can have only one answer so far. Any thread may ask."""
+        pending = self._pending.get(id)
+        return pending is not None and not pending.retries
+
     def cancel(self, id: CaptureId) -> None:
         """Make sure that a capture is neither delivered nor failed."""
         pending = self._pending.get(id)
@@ -181,9 +193,12 @@ class Scheduler:
         self._had_worker_at = now
 
     def payload_arrived(
-        self, id: CaptureId, kind: str, checksum: int, payload: SamplePayload, now: float
+        self, id: CaptureId, kind: str, checksum: int | None, payload: SamplePayload, now: float
     ) -> list[Action]:
-        """Take a `sample` or its `truth`. `checksum` is that of the bytes as they arrived."""
+        """Take a `sample` or its `truth`. `checksum` is that of the bytes as they arrived.
+
+        It may be None where nothing can have damaged them, as in shared memory, and `was_sent_once`.
+        """
         pending = self._pending.get(id)
         if pending is None or not pending.wanted:
             return []
@@ -216,6 +231,10 @@ class Scheduler:
             return []
         timeout_s = pending.request.timeout_s
         if status.held:
+            percent = int(100 * status.progress)
+            if percent > pending.progress.get(status.building, 0):  # A build that advances is no hang.
+                pending.progress[status.building] = percent
+                pending.hard_deadline = now + PREPARE_S_MAX + timeout_s
             preparing = status.phase in ("loading", "compiling")
             allowed_s = max(timeout_s, PREPARE_SILENCE_S) if preparing else timeout_s - status.phase_ns / 1e9
             pending.deadline = min(now + allowed_s, pending.hard_deadline)
@@ -255,10 +274,10 @@ class Scheduler:
         ready = pending.ready
         if ready is None:
             return []
-        sample = pending.payloads.get(("sample", ready.checksum))
+        sample = pending.payload("sample", ready.checksum)
         truth = None
         if ready.truth_checksum is not None:
-            truth = pending.payloads.get(("truth", ready.truth_checksum))
+            truth = pending.payload("truth", ready.truth_checksum)
         if sample is None or (pending.request.capture.truth and truth is None):
             return []
         self._remove(pending)
@@ -361,6 +380,7 @@ class Scheduler:
         worker.assigned[pending.request.id] = pending
         pending.worker = name
         pending.resends = 0
+        pending.progress.clear()
         pending.hard_deadline = now + PREPARE_S_MAX + pending.request.timeout_s
         self._start_timers(pending, now)
 
