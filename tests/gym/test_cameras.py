@@ -108,7 +108,7 @@ def test_a_camera_may_replace_a_picture_of_the_environment_and_nothing_else(pool
     ("make", "words"),
     [
         (lambda: tickcam.gym.Cameras(gymnasium.make("CartPole-v1"), sims.rig()), "holds no MuJoCo model"),
-        (lambda: tickcam.gym.Cameras(gymnasium.make_vec("CartPole-v1"), sims.rig()), "Wrap each part"),
+        (lambda: tickcam.gym.Cameras(gymnasium.make_vec("CartPole-v1"), sims.rig()), "Use VectorCameras"),
         (lambda: tickcam.gym.Cameras(Corridor(), sims.rig(a=tickcam.Camera(mjcf="b"))), "the model lacks"),
         (lambda: tickcam.gym.Cameras(Corridor(), sims.rig()).step([0]), r"call reset\(\) first"),
     ],
