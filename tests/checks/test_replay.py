@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from typer.testing import CliRunner
 
 pytest.importorskip("rosbags")
 pytest.importorskip("mcap_ros2")
@@ -21,6 +22,7 @@ from tickcam.bridges import Mcap
 from tickcam.bridges.mcap import writer
 from tickcam.checks import replay
 from tickcam.checks.replaying.summary import ReplaySummary
+from tickcam.cli.main import app
 from tickcam.recording import records
 
 FIRST = "first tick that differs"
@@ -262,7 +264,70 @@ def test_another_mujoco_is_needed_only_for_the_physics(simple, tmp_path):
 
 def test_the_sample_of_version_1_still_replays():
     report = replay(recordings.SAMPLE, physics=True, model=mujoco.MjModel.from_xml_string(DRIVEN), workers=0)
-    assert report.ok and compared(report) == {"front": 3, "top": 2, "physics": 34}, report
+    rendered = {each.subject: each.value for each in report.findings if each.measure == "samples rendered"}
+    assert rendered == {"front": 3, "top": 2} and compared(report) == {"physics": 34}, report
+    assert set(failures(report)) == {("front", "cannot be checked"), ("top", "cannot be checked")}
+    assert "The method of drawing has changed: it was recorded by tickcam 0.1.0+" in str(report)
+
+
+def test_the_sample_of_version_1_still_has_its_geometry(tmp_path):
+    """Passed off as another renderer's, it is compared: distances do not depend on the method of drawing."""
+    path = rewrite(recordings.SAMPLE, tmp_path / "v1.mcap", entry=recorded_by(name=lambda _: "another"))
+    report = replay(path, workers=0)
+    distances = [each for each in report.findings if "off by over 1 mm" in each.measure]
+    assert {each.subject for each in distances} == {"front", "top"} and all(each.ok for each in distances), (
+        report
+    )
+
+
+def recorded_by(**fields):
+    """An edit of the log: each field of the renderer is passed through its function."""
+
+    def edit(record):
+        if record["type"] == "answer":
+            renderer = record["ready"]["renderer"]
+            renderer |= {name: change(renderer[name]) for name, change in fields.items()}
+
+    return edit
+
+
+def exit_code(path, *options):
+    command = ["check", "replay", path, "--workers", 0, "--out", path.parent / "report", *options]
+    return CliRunner().invoke(app, list(map(str, command))).exit_code
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"version": lambda _: "0"}, 3),
+        ({"backends": lambda text: text.replace("mesh=cpu/", "mesh=cpu/0.")}, 3),
+        ({"backends": lambda text: text.replace("mesh=cpu/", "mesh=gl/a b") + " beta"}, 3),
+        ({"backends": lambda text: text.replace("mesh=cpu/", "mesh=other/0.")}, 0),
+        ({"backends": lambda text: text.replace("splat=cpu/", "splat=other/0.")}, 0),
+        ({"hardware": lambda _: "abacus"}, 0),
+        ({"name": lambda _: "another", "version": lambda _: "0"}, 0),
+    ],
+)
+def test_only_another_version_of_our_own_renderer_cannot_be_checked(simple, tmp_path, fields, expected):
+    assert exit_code(rewrite(simple, tmp_path / "old.mcap", entry=recorded_by(**fields))) == expected
+
+
+def test_physics_and_damage_are_judged_though_the_method_has_changed(simple, tmp_path):
+    older = recorded_by(version=lambda _: "0")
+
+    def paint(topic, n, data):
+        if topic == "/front/color/image_raw":
+            data[-600:] = bytes(600)
+
+    old = rewrite(simple, tmp_path / "old.mcap", entry=older, message=paint)
+    assert exit_code(old, "--physics") == 3
+    (tmp_path / "heavier.xml").write_text(DRIVEN.replace('size="0.05"/>', 'size="0.06"/>'))
+    assert exit_code(old, "--physics", "--model", tmp_path / "heavier.xml") == 1
+
+    def lose(topic, n, data):
+        return (topic, n) != ("/front/color/image_raw", 1)
+
+    assert exit_code(rewrite(simple, tmp_path / "holed.mcap", entry=older, message=lose)) == 1
 
 
 def test_no_cut_of_a_file_passes_with_nothing_compared(tmp_path, monkeypatch):

@@ -22,6 +22,8 @@ def replay(
 ) -> Report:
     """Render a recording again and compare: by bytes if the renderer is the same, else by tolerances.
 
+    Samples from another version of the renderer, or of the same back end, are rendered and not compared.
+
     Args:
         physics: Also step the physics again from the recorded inputs, and compare the trajectories.
         model: The model to step, in place of the recorded one.

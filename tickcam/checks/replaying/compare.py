@@ -1,5 +1,6 @@
 """Compares one replayed sample with its recorded messages: by bytes, or within tolerances."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from tickcam.extras import requires_extra
 from tickcam.replay.rerender import RerenderedSample
 from tickcam.runtime.samples import Scan
 from tickcam.scene.arrays import Arrays
+from tickcam.sync.messages import RendererIdentity
 
 with requires_extra("ros", "Reading a recording"):
     from rosbags.serde import SerdeError
@@ -35,27 +37,44 @@ DROPOUT_FACTOR = 3
 _SCAN_FIELDS = ("points", "time_s", "ring", "intensity")
 _POINT_FIELD_TYPES = {4: "<u2", 7: "<f4"}
 _PICTURE_WIDTH = 420
+_BACKEND = re.compile(r"((?:mesh|splat)=[^/]*)/(.*?)(?= splat=|$)")  # A name and a version.
 
 
 @dataclass
 class SampleComparison:
     is_exact: bool  # The renderer is the one that recorded it, so bytes are compared.
+    method_has_changed: bool  # Another version of tickcam's renderer recorded it, so no values are compared.
     problems: list[str] = field(default_factory=list)
     outliers: dict[str, float] = field(default_factory=dict)  # By output: the share beyond the tolerance.
     has_pixels: bool = False  # If not, only its checksum could be compared.
     colors: tuple[np.ndarray, np.ndarray] | None = None  # Recorded and replayed, if they differ.
 
 
+def method_has_changed(recorded: RendererIdentity, replayed: RendererIdentity) -> bool:
+    """Tell whether the two are other versions of tickcam's renderer, or of one back end."""
+    if not recorded.name == replayed.name == "tickcam":
+        return False
+    versions = dict(_BACKEND.findall(replayed.backends))
+    return recorded.version != replayed.version or any(
+        versions.get(name, version) != version for name, version in _BACKEND.findall(recorded.backends)
+    )
+
+
 def compare_sample(replay: RerenderedSample) -> SampleComparison:
     recorded_ready = replay.answer.ready
     replayed_ready = replay.ready
-    comparison = SampleComparison(is_exact=recorded_ready.renderer == replayed_ready.renderer)
+    comparison = SampleComparison(
+        is_exact=recorded_ready.renderer == replayed_ready.renderer,
+        method_has_changed=method_has_changed(recorded_ready.renderer, replayed_ready.renderer),
+    )
     for output, topic in replay.answer.topics.items():
         replayed = _replayed_arrays(replay, output)
         recorded = _decode_message(replay.messages.get(output), output)
         comparison.has_pixels = True
         if recorded is None or (output != "points" and recorded[output].shape != np.shape(replayed[output])):
             comparison.problems.append(f"its message on {topic} is missing, unreadable or of another size")
+            continue
+        if comparison.method_has_changed:
             continue
         if comparison.is_exact:
             problem = _first_byte_difference(recorded, replayed)

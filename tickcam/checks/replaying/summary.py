@@ -32,6 +32,7 @@ class ReplaySummary:
         self._totals: dict[str, _SensorTotals] = {}
         self._first: _Difference | None = None
         self._differing_renderers: tuple[RendererIdentity, RendererIdentity] | None = None
+        self._differing_versions: tuple[RendererIdentity, RendererIdentity] | None = None
         self._episode = ("", -1)  # The run id and episode of the last sample.
         self._episode_count = 0
 
@@ -42,13 +43,17 @@ class ReplaySummary:
         if (recorded.run_id, recorded.episode) != self._episode:
             self._episode = (recorded.run_id, recorded.episode)
             self._episode_count += 1
-        if not comparison.is_exact:
-            self._differing_renderers = recorded.renderer, replay.ready.renderer
-        totals.counts["compared"] += comparison.is_exact or comparison.has_pixels
-        totals.counts["by tolerance"] += not comparison.is_exact
         totals.counts["differ"] += bool(comparison.problems)
-        if not comparison.has_pixels:
-            totals.counts["by checksum" if comparison.is_exact else "left out"] += 1
+        if comparison.method_has_changed:
+            self._differing_versions = recorded.renderer, replay.ready.renderer
+            totals.counts["by another method"] += 1
+        else:
+            if not comparison.is_exact:
+                self._differing_renderers = recorded.renderer, replay.ready.renderer
+            totals.counts["compared"] += comparison.is_exact or comparison.has_pixels
+            totals.counts["by tolerance"] += not comparison.is_exact
+            if not comparison.has_pixels:
+                totals.counts["by checksum" if comparison.is_exact else "left out"] += 1
         for output, share in comparison.outliers.items():
             totals.outliers[output] = max(share, totals.outliers.get(output, 0.0))
         # With latency, the first sample delivered need not be the first captured.
@@ -61,8 +66,11 @@ class ReplaySummary:
     def findings(self) -> list[Finding]:
         findings = []
         for name, totals in self._totals.items():
-            if not totals.counts["compared"]:
+            if rendered := totals.counts["by another method"]:
+                findings.append(Finding(subject=name, measure="samples rendered", ok=True, value=rendered))
+            if rendered or not totals.counts["compared"]:
                 findings.append(Finding(subject=name, measure=NOT_CHECKED, ok=False, value=np.nan))
+            if not totals.counts["compared"]:
                 continue
             differ = totals.counts["differ"]
             how = "tolerance" if totals.counts["by tolerance"] else "bytes"
@@ -100,6 +108,13 @@ class ReplaySummary:
         counts = sum((each.counts for each in self._totals.values()), Counter[str]())
         if first := self._first:
             notes.append(f"{_title(first)}: {'; '.join(first.comparison.problems)}.")
+        if self._differing_versions:
+            recorded, replayed = map(_describe, self._differing_versions)
+            notes.append(
+                f"The method of drawing has changed: it was recorded by {recorded}, and replayed by "
+                f"{replayed}. Its samples render, but cannot be compared. Check it with the release that "
+                "recorded it, or make a new baseline with tickcam replay --record."
+            )
         if self._differing_renderers:
             recorded, replayed = map(_describe, self._differing_renderers)
             notes.append(
