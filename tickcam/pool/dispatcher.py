@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from tickcam.errors import ProtocolError, SimulationError, WorkerError
+from tickcam.pool.build_progress import BuildProgressBar
 from tickcam.scene.arrays import Buffer, unpack
 from tickcam.sync.messages import (
     MESSAGE_BYTES_MAX,
@@ -159,6 +160,7 @@ class Dispatcher:
         self._commands: queue.SimpleQueue[list[CaptureRequest] | CaptureId | None] = queue.SimpleQueue()
         self._close_reason: str | None = None
         self._has_logged_compiling = False
+        self._progress_bar = BuildProgressBar()
         self._last_notice = ""
         transport.watch(WORKER_TOKENS, self._on_worker_token)
         threading.Thread(target=self._run_commands, name="tickcam-sender", daemon=True).start()
@@ -194,6 +196,7 @@ class Dispatcher:
         for id in list(self._futures):
             if id.run_id == run_id:
                 self._abort(id, SimulationError(CANCELLED))
+        self._progress_bar.clear()
         with self._lock:
             self._scheduler.forget_run(run_id)
 
@@ -209,6 +212,7 @@ class Dispatcher:
         self._worker_events.append(event)
 
     def worker_left(self, worker: str, reason: str) -> None:
+        self._progress_bar.remove(worker)
         if worker in self.workers:
             self.log_worker_event(f"Worker {worker} {reason}.")
             self._apply(self._scheduler.worker_left, worker, reason)
@@ -224,14 +228,19 @@ class Dispatcher:
             # Taken after any copy, the checksum also shows that the source did not change under it.
             self._apply(self._scheduler.payload_arrived, id, kind, checksum(payload), owned)
         elif kind == "ready":
-            self._apply(self._scheduler.ready_arrived, decode(payload, SensorReady))
+            ready = decode(payload, SensorReady)
+            self._progress_bar.remove(ready.worker)
+            self._apply(self._scheduler.ready_arrived, ready)
         elif kind == "status":
             status = decode(payload, WorkerStatus)
             if status.phase == "compiling" and not self._has_logged_compiling:
                 self._has_logged_compiling = True
+                self._progress_bar.erase()
                 log.warning(
                     "tickcam is compiling its kernels. This takes a minute, once: they are kept on disk."
                 )
+            if status.held and status.capture in self._futures:
+                self._progress_bar.update(status)
             self._apply(self._scheduler.status_arrived, status)
 
     def close(self, reason: str) -> None:
@@ -240,6 +249,7 @@ class Dispatcher:
         self._commands.put(None)
         for id in list(self._futures):
             self._abort(id, WorkerError(reason))
+        self._progress_bar.clear()
 
     def _abort(self, id: CaptureId, error: Exception) -> None:
         if future := self._futures.pop(id, None):
@@ -301,6 +311,7 @@ class Dispatcher:
                 case SendProbe(worker, id):
                     self.transport.put(message_key("probe", worker), encode(id))
                 case EvictWorker(worker, reason):
+                    self._progress_bar.remove(worker)
                     if not self.on_worker_lost(worker, reason):
                         log.warning("Worker %s %s; its captures go to others.", worker, reason)
                 case CaptureResult() | CaptureFailure():

@@ -5,12 +5,10 @@ import logging
 import threading
 import time
 import traceback
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import numba.core.event
+from typing import Literal
 
 from tickcam.errors import InputError, ProtocolError, TickcamError, WorkerError
 from tickcam.render.registry import Backends
@@ -21,7 +19,6 @@ from tickcam.sync.messages import (
     SAMPLE_BYTES_MAX,
     Capture,
     CaptureId,
-    Phase,
     WorkerInfo,
     WorkerStatus,
     WorldStateFrame,
@@ -40,7 +37,8 @@ from tickcam.transport.interface import (
     message_kind,
     worker_token,
 )
-from tickcam.worker.asset_fetch import AssetDiskCache
+from tickcam.worker.asset_fetch import AssetDiskCache, fetch_manifest
+from tickcam.worker.phases import BuildTracker, PhaseTracker
 from tickcam.worker.scene_cache import SceneCache
 
 log = logging.getLogger("tickcam")
@@ -72,13 +70,14 @@ class Worker:
         self.name = name
         self._transport = transport
         self._backends = backends
-        self._scenes = SceneCache(transport, backends, disk_cache)
+        self._scenes = SceneCache(transport, backends, disk_cache, self._preparing)
         self._changed = threading.Condition()
         self._queues: OrderedDict[str, deque[_Job]] = OrderedDict()  # By run, served round-robin.
         self._held: set[CaptureId] = set()  # Queued or rendering.
         self._ended_runs: list[str] = []
         self._current: CaptureId | None = None
         self._phases = PhaseTracker(self._send_current_status)
+        self._builds = BuildTracker()
         self._stopped = False
         self._refusal: str | None = None
 
@@ -173,6 +172,11 @@ class Worker:
                 return job
         return None
 
+    @contextlib.contextmanager
+    def _preparing(self, digest: str) -> Iterator[Callable[[float], None]]:
+        with self._phases.preparing_asset(), self._builds.preparing(digest) as report_progress:
+            yield report_progress
+
     def _send_current_status(self) -> None:
         """Tell the run of a slow phase at once, since the worker may then be slow to answer probes."""
         if self._current:
@@ -180,8 +184,15 @@ class Worker:
 
     def _send_status(self, id: CaptureId) -> None:
         phase, phase_ns = self._phases.current()
+        building, progress = self._builds.current
         status = WorkerStatus(
-            worker=self.name, capture=id, held=id in self._held, phase=phase, phase_ns=phase_ns
+            worker=self.name,
+            capture=id,
+            held=id in self._held,
+            phase=phase,
+            phase_ns=phase_ns,
+            building=building,
+            progress=progress,
         )
         self._transport.put(message_key("status", id.run_id), encode(status))
 
@@ -214,7 +225,9 @@ class Worker:
             renderer = self._scenes.find(job.id.run_id, job.revision)
             if renderer is None:
                 self._phases.enter("loading")
-                renderer = self._scenes.load(job.id.run_id, job.revision)
+                manifest = fetch_manifest(self._transport, job.id.run_id, job.revision)
+                self._builds.start_scene(manifest)
+                renderer = self._scenes.load(job.id.run_id, manifest)
         assert renderer
         self._phases.enter("rendering")
         start_ns = time.monotonic_ns()
@@ -231,6 +244,7 @@ class Worker:
         return checksum(sent)
 
     def _acknowledge(self, id: CaptureId, **outcome: object) -> None:
+        self._builds.stop()  # Before the answer, which ends the run's progress bar.
         ready = ready_for(id, worker=self.name, renderer=self._backends.identity, **outcome)
         self._transport.put(message_key("ready", id.run_id), encode(ready))
         with self._changed:  # Only now, so that no probe is told "not held" ahead of the answer.
@@ -253,54 +267,3 @@ def _describe(error: Exception) -> str:
     if isinstance(error, TickcamError):
         return text
     return "".join([text, "\n", *traceback.format_tb(error.__traceback__)])
-
-
-class PhaseTracker(numba.core.event.Listener):
-    """What the worker is doing, and since when. A run holds only `rendering` to a capture's timeout.
-
-    Numba loads or compiles a kernel at its first call, in mid-render and on any thread. Its events tell us.
-    """
-
-    def __init__(self, on_slow_phase: Callable[[], None]) -> None:
-        self._on_slow_phase = on_slow_phase
-        self._lock = threading.Lock()
-        self._entered: Phase = "idle"  # The phase, but for what Numba is doing.
-        self._open_events: Counter[str] = Counter()  # Numba's events that have started and not ended.
-        self._current: tuple[Phase, int] = ("idle", 0)  # With its start, in nanoseconds.
-
-    @contextlib.contextmanager
-    def watching_numba(self) -> Iterator[None]:
-        install = numba.core.event.install_listener
-        with install("numba:compile", self), install("numba:compiler_lock", self):
-            yield
-
-    def enter(self, phase: Phase) -> None:
-        self._entered = phase
-        self._update(restart=True)
-
-    def current(self) -> tuple[Phase, int]:
-        """Return the phase, and how many nanoseconds it has lasted."""
-        phase, since_ns = self._current
-        return phase, 0 if phase == "idle" else time.monotonic_ns() - since_ns
-
-    def on_start(self, event: Any) -> None:
-        self._count(event.kind, 1)
-
-    def on_end(self, event: Any) -> None:
-        self._count(event.kind, -1)
-
-    def _count(self, kind: str, change: int) -> None:
-        with self._lock:
-            self._open_events[kind] = max(0, self._open_events[kind] + change)
-        self._update(restart=False)
-
-    def _update(self, *, restart: bool) -> None:
-        with self._lock:
-            previous = self._current[0]
-            phase = self._entered
-            if phase != "idle" and self._open_events["numba:compiler_lock"]:
-                phase = "compiling" if self._open_events["numba:compile"] else "loading"
-            if restart or phase != previous:
-                self._current = (phase, time.monotonic_ns())
-        if phase != previous and phase in ("loading", "compiling"):
-            self._on_slow_phase()

@@ -8,9 +8,10 @@ from collections.abc import Collection
 from tickcam.render.registry import Backends
 from tickcam.render.renderer import SceneRenderer
 from tickcam.scene.arrays import Buffer
-from tickcam.scene.assets import Assets
+from tickcam.scene.assets import Assets, PreparationListener
+from tickcam.sync.messages import WorldManifest
 from tickcam.transport.interface import Transport
-from tickcam.worker.asset_fetch import AssetDiskCache, fetch_asset, fetch_manifest
+from tickcam.worker.asset_fetch import AssetDiskCache, fetch_asset
 
 # Captures from before a refresh may still be on their way; older revisions do not come back.
 REVISIONS_PER_RUN = 2
@@ -22,12 +23,18 @@ RETURNED_BYTES_MIN = 8 << 20
 class SceneCache:
     """A renderer for each scene revision in use. Runs that show the same revision share one."""
 
-    def __init__(self, transport: Transport, backends: Backends, disk_cache: AssetDiskCache | None) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        backends: Backends,
+        disk_cache: AssetDiskCache | None,
+        preparing: PreparationListener,
+    ) -> None:
         self._transport = transport
         self._backends = backends
         self._disk_cache = disk_cache
         self._loading_run = ""  # The run that assets are fetched from.
-        self._assets = Assets(self._fetch_asset)
+        self._assets = Assets(self._fetch_asset, preparing)
         # Each run's renderers by revision, least recently used run first.
         self._by_run: OrderedDict[str, dict[str, SceneRenderer]] = OrderedDict()
 
@@ -41,11 +48,10 @@ class SceneCache:
             self._insert(run_id, revision, shared)
         return shared
 
-    def load(self, run_id: str, revision: str) -> SceneRenderer:
+    def load(self, run_id: str, manifest: WorldManifest) -> SceneRenderer:
         self._loading_run = run_id
-        manifest = fetch_manifest(self._transport, run_id, revision)
         renderer = SceneRenderer(manifest, self._backends, self._assets)
-        self._insert(run_id, revision, renderer)
+        self._insert(run_id, manifest.scene_revision, renderer)
         return renderer
 
     def forget(self, run_ids: Collection[str]) -> None:

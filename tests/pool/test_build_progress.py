@@ -1,0 +1,55 @@
+"""A worker's build of levels of detail shows in the user's process, and is held to no timeout."""
+
+import contextlib
+import os
+import pty
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import sims, slow_build
+from tickcam.machine import cache_dir
+
+ERASE_LINE = "\r\x1b[2K"
+
+
+@pytest.fixture
+def run(tmp_path):
+    slow_build.install(tmp_path)
+    (tmp_path / "kernels").symlink_to(cache_dir() / "kernels")
+    path = os.pathsep.join(map(str, (tmp_path, sims.ROOT)))
+    environment = os.environ | {"TICKCAM_CACHE": str(tmp_path), "PYTHONPATH": path, "TERM": "xterm"}
+    command = [sys.executable, "-m", "tests.support.slow_build"]
+    return lambda stderr: subprocess.run(command, stderr=stderr, env=environment, timeout=300, check=True)
+
+
+def test_a_terminal_gets_one_bar_for_all_the_meshes_which_is_then_erased(run):
+    reader, terminal = pty.openpty()
+    run(terminal)
+    output = b""
+    os.set_blocking(reader, False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            output += os.read(reader, 4096)
+    os.close(reader)
+    os.close(terminal)
+    _, *bars, last = output.decode().split(ERASE_LINE)
+    percents = [
+        int(each) for each in re.findall(r"levels of detail for meshes, once: +(\d+)%", "".join(bars))
+    ]
+    assert percents == sorted(percents) and len(set(percents)) >= 3 and percents[-1] > 75
+    assert all("\n" not in bar for bar in bars if "%" in bar)
+    assert last == "attached\r\n"
+
+
+def test_a_log_gets_one_line_and_a_second_run_none(run):
+    def lines():
+        return [line for line in run(subprocess.PIPE).stderr.decode().splitlines() if "compiling" not in line]
+
+    assert lines() == [
+        "tickcam is building levels of detail. This is done once: they are kept on disk.",
+        "attached",
+    ]
+    assert lines() == ["attached"]
