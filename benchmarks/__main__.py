@@ -6,6 +6,15 @@ import subprocess
 import sys
 
 SUITES = (
+    "watched",
+    "preset",
+    "many",
+    "randomised",
+    "accuracy",
+    "flat",
+    "real_flat",
+    "loading",
+    "real_flat_loading",
     "splats",
     "stages",
     "large",

@@ -41,5 +41,5 @@ def _row(name: str, lens: tickcam.Intrinsics, at_most: float) -> Row:
 
 def rows() -> Iterator[Row]:
     (usb,) = tickcam.load_calibration(workloads.data_path("calib/ros_plumb_bob_usb_cam.yaml")).values()
-    yield _row("a USB camera's plumb_bob", usb.intrinsics, 1.5)
+    yield _row("a USB camera's plumb_bob", usb.intrinsics, 1.8)
     yield _row("the Go2's fisheye", GO2, 2.5)

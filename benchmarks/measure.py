@@ -3,10 +3,20 @@
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 Work = Callable[[int], object]  # Takes the number of the frame, so that no two need be alike.
+
+
+def time_calls(work: Work, frames: Iterator[int], turn_s: float) -> list[float]:
+    """Return the seconds of each call in a turn, which has at least one."""
+    times: list[float] = []
+    end = time.perf_counter() + turn_s
+    while (start := time.perf_counter()) < end or not times:
+        work(next(frames))
+        times.append(time.perf_counter() - start)
+    return times
 
 
 def race(*works: Work, rounds: int = 5, turn_s: float = 0.5) -> list[float]:
@@ -16,10 +26,7 @@ def race(*works: Work, rounds: int = 5, turn_s: float = 0.5) -> list[float]:
     for _ in range(rounds):
         for work, taken in zip(works, times, strict=True):
             work(next(frames))  # Untimed: it refills the caches.
-            end = time.perf_counter() + turn_s
-            while (start := time.perf_counter()) < end:
-                work(next(frames))
-                taken.append(time.perf_counter() - start)
+            taken += time_calls(work, frames, turn_s)
     return [statistics.median(taken) for taken in times]
 
 
@@ -38,7 +45,7 @@ class Row:
     met: bool | None = None
 
     def __str__(self) -> str:
-        met = {True: "yes", False: "NO", None: ""}[self.met]
+        met = {True: "yes", False: "MISSED", None: ""}[self.met]
         return f"| {' | '.join((self.work, self.ours, self.peer, self.result, self.target, met))} |"
 
 
