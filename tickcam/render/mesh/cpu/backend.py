@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,9 @@ import numpy as np
 from tickcam.errors import InputError
 from tickcam.render.backend import NO_AMBIENT, NOTHING, Edges, Glass, Layer, MeshImage, Overrides, View
 from tickcam.render.kernels import jit
-from tickcam.render.kernels.pointers import Record
 from tickcam.render.kernels.threads import run_tasks
 from tickcam.render.mesh.cpu.meshlets import MeshletMesh, build_meshlets
-from tickcam.render.mesh.cpu.passes import draw_tiles, transform_and_cull, transform_lights
+from tickcam.render.mesh.cpu.passes import draw_tiles, transform_and_cull
 from tickcam.render.mesh.cpu.rasterize import TILE_PIXELS
 from tickcam.render.mesh.cpu.scene_tables import (
     CAMERA,
@@ -21,10 +19,11 @@ from tickcam.render.mesh.cpu.scene_tables import (
     INSTANCE,
     CpuSceneTables,
     build_tables,
-    override_tables,
+    tables_of_views,
 )
 from tickcam.render.mesh.cpu.silhouettes import PADDING_PIXELS, compact_edges, find_edges
 from tickcam.render.mesh.deforming import DeformingMeshCache
+from tickcam.render.mesh.supersampling import Rect, finer_view, load_kernel, resolve_samples, samples_per_side
 from tickcam.render.mesh.validation import check_view, count_entities_used
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
@@ -32,6 +31,10 @@ from tickcam.scene.world import World
 # Bounds the tables of a batch, views times geoms, to some tens of megabytes.
 _INSTANCES_MAX = 1 << 16
 _PIXEL_MAX = 1 << 20  # Kernels hold pixel coordinates in float32.
+# Bounds the memory of the finer views that are drawn at once, so that it stays in the processor's cache.
+_FINER_VIEWS_MAX = 16
+
+_DeformingMeshes = dict[Overrides, dict[int, MeshletMesh]]
 
 
 class _EdgeBuffers(NamedTuple):
@@ -40,6 +43,7 @@ class _EdgeBuffers(NamedTuple):
     geoms: np.ndarray
     face_ids: np.ndarray
     shares: np.ndarray
+    addresses: tuple[int, int, int]  # Of those three.
 
 
 class _EdgeScratch:
@@ -49,15 +53,23 @@ class _EdgeScratch:
         self._memory = np.zeros((3, 0), np.int32)
         self._is_in_use = False
 
-    def acquire(self, views: Sequence[View]) -> list[_EdgeBuffers]:
-        """Return buffers for each view, with all shares zero."""
-        sizes = (view.color * view.rect[2] * view.rect[3] + PADDING_PIXELS for view in views)
+    def acquire(self, views: Sequence[View]) -> list[_EdgeBuffers | None]:
+        """Return buffers for each view with colour, with all shares zero."""
+        sizes = (view.color * (view.rect[2] * view.rect[3] + PADDING_PIXELS) for view in views)
         offsets = [0, *itertools.accumulate(sizes)]
         # If it is still in use, a batch was interrupted and may have left shares behind.
         if offsets[-1] > self._memory.shape[1] or self._is_in_use:
             self._memory = np.zeros((3, offsets[-1]), np.int32)
         self._is_in_use = True
-        return [_EdgeBuffers(*self._memory[:, start:end]) for start, end in itertools.pairwise(offsets)]
+        geoms, face_ids, shares = self._memory
+        first_address = self._memory.ctypes.data
+        buffers: list[_EdgeBuffers | None] = []
+        for start, end in itertools.pairwise(offsets):
+            address = first_address + start * geoms.itemsize
+            addresses = address, address + geoms.nbytes, address + 2 * geoms.nbytes
+            own = _EdgeBuffers(geoms[start:end], face_ids[start:end], shares[start:end], addresses)
+            buffers.append(own if end > start else None)
+        return buffers
 
     def release(self) -> None:
         """Call this once all shares are zero again."""
@@ -65,63 +77,82 @@ class _EdgeScratch:
 
 
 class _Batch:
-    """The tables that kernels read for a batch of views."""
+    """A batch of views, transformed and culled: the tables that kernels read, and the layers they fill."""
 
-    def __init__(self, environments: Sequence[CpuSceneTables], view_environments: Sequence[int]) -> None:
-        """`view_environments` has an index into `environments` for each view."""
-        self.geoms = _stack([tables.geoms for tables in environments])
-        self.lights = _stack([tables.lights for tables in environments]).take(view_environments, axis=0)
-        self.cameras = np.zeros(len(view_environments), CAMERA)
-        self.cameras["environment"] = view_environments
-        self.instances = np.empty((len(view_environments), self.geoms.shape[1]), INSTANCE)
-        self.draw_lists = np.empty(self.instances.shape, np.int32)
-        self.has_visible_geoms = False
-
-    def set_view(self, number: int, view: View, buffers: _EdgeBuffers) -> MeshImage:
-        """Transform and cull for one view. Return the image that the kernels will draw it into."""
-        camera = self.cameras[number]
-        camera["fx"], camera["fy"] = view.fx, view.fy
-        camera["cx"], camera["cy"] = view.cx, view.cy
-        camera["left"], camera["top"], camera["columns"], camera["rows"] = view.rect
-        camera["clip_m"] = view.clip_m
-        camera["color"] = view.color
-
-        # Copies, so that kernels see one type whether or not the caller's arrays are writable.
-        T_world_camera = np.array(view.T_world_camera, float, order="C")
-        T_world_entities = np.array(view.T_world_entities, float, order="C")
-        headlight_world = np.array(view.headlight_world, float)
-        transform_lights(T_world_camera, T_world_entities, headlight_world, self.lights[number])
-        geoms = self.geoms[camera["environment"]]
-        instances = self.instances[number]
-        draw_list = self.draw_lists[number]
-        opaque_count, glass_count = transform_and_cull(
-            camera, T_world_camera, T_world_entities, geoms, instances, draw_list
+    def __init__(
+        self,
+        views: Sequence[View],
+        buffers: Sequence[_EdgeBuffers | None],
+        tables: CpuSceneTables,
+        view_tables: tuple[np.ndarray, np.ndarray],
+        entities_used: int,
+    ) -> None:
+        self._objects = tables.objects
+        self.layers = [_new_layer(view) for view in views]
+        self.geoms, self._lights = view_tables
+        self.cameras = np.array(list(map(_camera_row, views, self.layers, buffers)), CAMERA)
+        self.instances = np.empty(self.geoms.shape, INSTANCE)
+        self._draw_lists = np.empty(self.geoms.shape, np.int32)
+        ambient = self.instances["ambient"][:, FIRST_GEOM:]
+        for number, view in enumerate(views):
+            own = NO_AMBIENT if view.ambient is None else view.ambient
+            ambient[number] = own.reshape(-1, NO_AMBIENT.size)
+        transform_and_cull(
+            self.cameras,
+            np.array([view.T_world_camera for view in views], float),
+            np.array([view.T_world_entities[:entities_used] for view in views], float),
+            np.array([view.headlight_world for view in views], float),
+            tables.levels,
+            self.geoms,
+            self.instances,
+            self._draw_lists,
+            self._lights,
         )
-        camera["opaque_count"] = opaque_count
-        camera["glass_count"] = glass_count
-        self.has_visible_geoms |= opaque_count + glass_count > 0
-        ambient = NO_AMBIENT if view.ambient is None else view.ambient
-        instances["ambient"][FIRST_GEOM:] = ambient.reshape(-1, NO_AMBIENT.size)
+        self.threads_max = 1 + sum(layer.depth.size for layer in self.layers) // TILE_PIXELS
 
-        opaque = _new_layer(view)
-        framebuffer = camera["opaque"]
-        _attach_layer(framebuffer, opaque)
-        if view.color:
-            framebuffer["geoms"] = buffers.geoms.ctypes.data
-            framebuffer["face_ids"] = buffers.face_ids.ctypes.data
-            camera["shares"] = buffers.shares.ctypes.data
-        if not glass_count:
-            return MeshImage(opaque=opaque)
-        rows = draw_list[: opaque_count + glass_count]
-        rows[:] = rows[np.argsort(instances["sort_key"][rows], kind="stable")]
-        glass = Glass(layer=_new_layer(view), alpha=np.empty_like(opaque.depth))
-        _attach_layer(camera["glass"], glass.layer)
-        camera["glass"]["alpha"] = glass.alpha.ctypes.data
-        return MeshImage(opaque=opaque, glass=glass)
+    @property
+    def has_visible_geoms(self) -> bool:
+        return bool((self.cameras["opaque_count"] + self.cameras["glass_count"]).any())
+
+    def add_glass(self, number: int, view: View) -> Glass:
+        """Sort a view's glass from near to far, and return the layer that it will be drawn into."""
+        camera = self.cameras[number]
+        rows = self._draw_lists[number, : camera["opaque_count"] + camera["glass_count"]]
+        rows[:] = rows[np.argsort(self.instances["sort_key"][number, rows], kind="stable")]
+        layer = _new_layer(view)
+        glass = Glass(layer=layer, alpha=np.empty_like(layer.depth))
+        camera["glass"] = (*_addresses(layer), glass.alpha.ctypes.data, 0, 0)
+        return glass
+
+    def remove_glass(self) -> None:
+        for number in np.flatnonzero(self.cameras["glass_count"]):
+            camera = self.cameras[number]
+            rows = self._draw_lists[number, : camera["opaque_count"] + camera["glass_count"]]
+            rows[: camera["opaque_count"]] = rows[self.instances["sort_key"][number, rows] == -np.inf]
+            camera["glass_count"] = 0
+
+    def draw(self) -> None:
+        tables = self.geoms, self._objects, self.cameras, self.instances, self._draw_lists, self._lights
+        run_tasks(draw_tiles, *tables, threads_max=self.threads_max)
+
+    def supersampled_windows(self, views: Sequence[View]) -> dict[int, Rect]:
+        """Return the part of each supersampled view's rectangle that detailed meshes may cover, if any."""
+        windows = {}
+        regions = self.cameras["detailed"].tolist()
+        for number in np.flatnonzero(self.cameras["is_supersampled"]).tolist():
+            view_left, view_top, columns, rows = views[number].rect
+            left, top, right, bottom = regions[number]
+            left = max(left, view_left)
+            top = max(top, view_top)
+            right = min(right, view_left + columns)
+            bottom = min(bottom, view_top + rows)
+            if left < right and top < bottom:
+                windows[number] = left, top, right - left, bottom - top
+        return windows
 
 
 class CpuMeshes:
-    version = "4"
+    version = "5"
     hardware = jit.instruction_set()
     supports_overrides = True
 
@@ -145,6 +176,8 @@ class CpuMeshScene:
         # The values of `View.color` for which the kernels have run. The first batch runs them even with
         # nothing in view, so that no later frame waits for them to load.
         self._warmed_up = set[bool]()
+        if len(self._tables.levels):
+            load_kernel()
 
     def draw(self, views: Sequence[View]) -> list[MeshImage]:
         for view in views:
@@ -169,54 +202,60 @@ class CpuMeshScene:
             )
         check_view(view, self._world, self._entities_used)
 
-    def _draw_batch(
-        self, views: Sequence[View], meshes: dict[Overrides, dict[int, MeshletMesh]]
-    ) -> list[MeshImage]:
-        distinct = dict.fromkeys(view.overrides for view in views)
-        environments = {overrides: number for number, overrides in enumerate(distinct)}
-        tables = [
-            override_tables(self._tables, self._world, each, meshes[each]) if each else self._tables
-            for each in environments
-        ]
-        batch = _Batch(tables, [environments[view.overrides] for view in views])
+    def _new_batch(
+        self, views: Sequence[View], buffers: Sequence[_EdgeBuffers | None], meshes: _DeformingMeshes
+    ) -> _Batch:
+        view_tables = tables_of_views(self._tables, self._world, [view.overrides for view in views], meshes)
+        return _Batch(views, buffers, self._tables, view_tables, self._entities_used)
+
+    def _draw_batch(self, views: Sequence[View], meshes: _DeformingMeshes) -> list[MeshImage]:
         buffers = self._scratch.acquire(views)
-        images = [batch.set_view(number, view, buffers[number]) for number, view in enumerate(views)]
-        color = any(view.color for view in views)
+        batch = self._new_batch(views, buffers, meshes)
+        color = any(buffers)
         # Nothing is in view, as is usual for a robot's own camera in a scene of splats.
         if not batch.has_visible_geoms and self._world.skybox is None and color in self._warmed_up:
             self._scratch.release()
-            return [_cleared(image) for image in images]
+            return [_cleared(MeshImage(opaque=layer)) for layer in batch.layers]
 
-        threads_max = 1 + sum(image.opaque.depth.size for image in images) // TILE_PIXELS
-        run_tasks(
-            draw_tiles,
-            batch.geoms,
-            self._tables.objects,
-            batch.cameras,
-            batch.instances,
-            batch.draw_lists,
-            batch.lights,
-            threads_max=threads_max,
-        )
+        with_glass = np.flatnonzero(batch.cameras["glass_count"]).tolist()
+        glass = {number: batch.add_glass(number, views[number]) for number in with_glass}
+        batch.draw()
         self._warmed_up.add(color)
         if color:
-            run_tasks(find_edges, batch.geoms, batch.cameras, batch.instances, threads_max=threads_max)
+            run_tasks(find_edges, batch.geoms, batch.cameras, batch.instances, threads_max=batch.threads_max)
         images = [
-            replace(image, edges=_collect_edges(view_buffers)) if view.color else image
-            for view, image, view_buffers in zip(views, images, buffers, strict=True)
+            MeshImage(opaque=layer, glass=glass.get(number), edges=_collect_edges(each) if each else None)
+            for number, (layer, each) in enumerate(zip(batch.layers, buffers, strict=True))
         ]
         self._scratch.release()
+        windows = list(batch.supersampled_windows(views).items())
+        for start in range(0, len(windows), _FINER_VIEWS_MAX):
+            self._supersample(views, images, dict(windows[start : start + _FINER_VIEWS_MAX]), meshes)
         return images
 
+    def _supersample(
+        self,
+        views: Sequence[View],
+        images: list[MeshImage],
+        windows: dict[int, Rect],
+        meshes: _DeformingMeshes,
+    ) -> None:
+        """Replace the images of the views that `windows` names."""
+        finer_views = [finer_view(views[number], window) for number, window in windows.items()]
+        batch = self._new_batch(finer_views, [None] * len(windows), meshes)
+        batch.remove_glass()
+        batch.draw()
+        is_detailed = self._tables.is_detailed
+        for (number, window), finer in zip(windows.items(), batch.layers, strict=True):
+            images[number] = resolve_samples(views[number], images[number], window, finer, is_detailed)
 
-def _stack(tables: Sequence[np.ndarray]) -> np.ndarray:
-    """As `np.stack`, but it keeps a structured type exactly, and does not copy a single table."""
-    if len(tables) == 1:
-        return tables[0][None]
-    stacked = np.empty((len(tables), len(tables[0])), tables[0].dtype)
-    for number, table in enumerate(tables):
-        stacked[number] = table
-    return stacked
+
+def _camera_row(view: View, layer: Layer, buffers: _EdgeBuffers | None) -> tuple[object, ...]:
+    """Return a row of CAMERA, with zeros for what is known only after culling."""
+    geoms, face_ids, shares = buffers.addresses if buffers else (0, 0, 0)
+    pinhole = view.fx, view.fy, view.cx, view.cy, view.clip_m, *view.rect
+    flags = view.color, view.exact_depth, samples_per_side(view) > 1
+    return *pinhole, *flags, (*_addresses(layer), 0, geoms, face_ids), shares, 0, 0, 0, 0
 
 
 def _new_layer(view: View) -> Layer:
@@ -231,10 +270,8 @@ def _new_layer(view: View) -> Layer:
     )
 
 
-def _attach_layer(framebuffer: Record, layer: Layer) -> None:
-    framebuffer["rgb"] = layer.rgb.ctypes.data
-    framebuffer["depth"] = layer.depth.ctypes.data
-    framebuffer["objects"] = layer.objects.ctypes.data
+def _addresses(layer: Layer) -> tuple[int, int, int]:
+    return layer.rgb.ctypes.data, layer.depth.ctypes.data, layer.objects.ctypes.data
 
 
 def _cleared(image: MeshImage) -> MeshImage:

@@ -23,6 +23,7 @@ from tickcam.render.mesh.appearance import CREASE_COSINE
 from tickcam.render.mesh.validation import gather_corners
 from tickcam.scene.arrays import Arrays
 
+PACKING_VERSION = 1  # Of the arrays from `pack_meshlets`, which are cached on disk.
 MESHLET_TRIANGLES = 32  # Also the triangles in a block of a height field.
 TRIANGLES_MAX = 1 << 27  # Kernels index a mesh's floats with int32.
 FLOATS_PER_TRIANGLE = 9  # Three corners of three axes.
@@ -67,7 +68,7 @@ MESH_RECORD = np.dtype([(name, "i8") for name in MeshRecord._fields])
 @dataclass(frozen=True, kw_only=True)
 class MeshletMesh:
     record: MeshRecord
-    keep_alive: tuple[np.ndarray | None, ...]  # The arrays that the record points to.
+    keep_alive: tuple[np.ndarray, ...]  # The arrays that the record points to.
     center: Float3  # Of the bounding box.
     half_extents: Float3
 
@@ -77,13 +78,30 @@ class MeshletMesh:
 
 
 def build_meshlets(mesh: Arrays) -> MeshletMesh:
+    return from_packed(pack_meshlets(mesh))
+
+
+def from_packed(packed: Arrays) -> MeshletMesh:
+    addresses = {name: array.ctypes.data for name, array in packed.items() if name != "box"}
+    meshlets = len(packed.get("corners", ())) * LANES // MESHLET_TRIANGLES
+    low, high = packed["box"]
+    return MeshletMesh(
+        record=MeshRecord(**addresses, meshlets=meshlets),
+        keep_alive=tuple(packed.values()),
+        center=tuple((low + high) / 2),
+        half_extents=tuple((high - low) / 2),
+    )
+
+
+def pack_meshlets(mesh: Arrays) -> Arrays:
+    """Return the arrays of a `MeshRecord` by name, and the low and high corners of the mesh as `box`."""
     corners = gather_corners(mesh, "vertices", "faces", 3)
     if len(corners) > TRIANGLES_MAX or not np.isfinite(mesh["vertices"]).all():
         raise SceneError(
             f"A mesh needs finite vertices and at most {TRIANGLES_MAX} triangles. Check its file."
         )
     if not len(corners):  # Such as a tendon that MuJoCo draws no segment of.
-        return MeshletMesh(record=MeshRecord(), keep_alive=(), center=(0, 0, 0), half_extents=(0, 0, 0))
+        return {"box": np.zeros((2, 3))}
     by_axis = np.ascontiguousarray(mesh["vertices"].T, np.float64)
     low, high = by_axis.min(axis=1), by_axis.max(axis=1)
 
@@ -101,20 +119,9 @@ def build_meshlets(mesh: Arrays) -> MeshletMesh:
     packed = np.full((groups, FLOATS_PER_TRIANGLE, LANES), np.nan, np.float32)
     _fill_meshlets(corners, CREASE_COSINE if uvs is None else -math.inf, packed, normals, bounds)
     adjacency = _build_adjacency(corners, normals, uvs)
-    record = MeshRecord(
-        bounds=bounds.ctypes.data,
-        corners=packed.ctypes.data,
-        normals=normals.ctypes.data,
-        uvs=0 if uvs is None else uvs.ctypes.data,
-        adjacency=adjacency.ctypes.data,
-        meshlets=meshlets,
-    )
-    return MeshletMesh(
-        record=record,
-        keep_alive=(bounds, packed, normals, uvs, adjacency),
-        center=tuple((low + high) / 2),
-        half_extents=tuple((high - low) / 2),
-    )
+    arrays = {"bounds": bounds, "corners": packed, "normals": normals, "adjacency": adjacency}
+    arrays["box"] = np.array([low, high])
+    return arrays if uvs is None else arrays | {"uvs": uvs}
 
 
 def build_grid_meshlets(grid: HeightGrid) -> MeshletMesh:

@@ -17,7 +17,7 @@ from tickcam.render.backend import DEPTH_TIE
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import i64, inline, kernel
 from tickcam.render.kernels.pixels import store_rgb
-from tickcam.render.kernels.pointers import Record, bytes_at, floats_at, ints_at
+from tickcam.render.kernels.pointers import Record, borrow, bytes_at, floats_at, ints_at
 from tickcam.render.kernels.simd import LANES, saturate
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.kernels.vec3 import (
@@ -30,6 +30,7 @@ from tickcam.render.kernels.vec3 import (
     scaled,
     subtract,
 )
+from tickcam.render.lod.meshes import allowed_error_m
 from tickcam.render.mesh.appearance import BACK_OF_PLANE_ALPHA, MESH, OPAQUE_ALPHA, UNTEXTURED
 from tickcam.render.mesh.cpu.rasterize import (
     BLOCK_HEIGHT,
@@ -47,6 +48,7 @@ from tickcam.render.mesh.cpu.rasterize import (
     is_empty,
     rasterize_mesh,
     rasterize_primitive,
+    union,
     view_region,
 )
 from tickcam.render.mesh.cpu.scene_tables import BACKGROUND, HEAD
@@ -197,19 +199,28 @@ def _fill_instance(geom: Record, T_camera_geom: Columns, instance: Record) -> No
         instance.sort_key = math.sqrt(dot(eye, eye)) - math.sqrt(dot(half, half))
 
 
-@kernel
-def transform_and_cull(
+@inline
+def _select_level(geom: Record, T_camera_geom: Columns, camera: Record, levels: np.ndarray) -> None:
+    """Put the coarsest level that the view allows in place of the geom's mesh."""
+    half = as_vec3(geom.half_extents)
+    center = _transform_point(T_camera_geom, as_vec3(geom.center))
+    allowed_m = allowed_error_m(center, math.sqrt(dot(half, half)), max(camera.fx, camera.fy))
+    for index in range(geom.first_level, geom.first_level + geom.level_count):
+        if levels[index].error_m <= allowed_m:
+            geom.mesh = levels[index].mesh
+
+
+@inline
+def _cull_geoms(
     camera: Record,
     T_world_camera: np.ndarray,
     T_world_entities: np.ndarray,
-    geoms: np.ndarray,  # (geoms,) GEOM
-    instances: np.ndarray,  # (geoms,) INSTANCE
-    draw_list: np.ndarray,  # (geoms,) int32
-) -> tuple[int, int]:
-    """Fill the instances of the geoms that may be in view, and list their rows in the world's order.
-
-    Return how many of them are opaque, and how many are glass.
-    """
+    levels: np.ndarray,
+    tables: ViewTables,
+) -> None:
+    """Fill the instances of the geoms that may be in view, and list their rows in the world's order."""
+    geoms, instances, draw_list, _ = tables
+    detailed = (i64(0), i64(0), i64(0), i64(0))
     whole = view_region(camera)
     count = glass_count = 0
     for row in range(len(geoms)):
@@ -228,11 +239,17 @@ def transform_and_cull(
             draw_list[count] = row
             count += 1
             glass_count += instance.sort_key != -math.inf
-    return count - glass_count, glass_count
+            if geom.level_count and not camera.exact_depth:
+                _select_level(geom, T_camera_geom, camera, levels)
+            if geom.level_count and instance.sort_key == -math.inf:
+                detailed = union(detailed, region)
+    camera.opaque_count = count - glass_count
+    camera.glass_count = glass_count
+    camera.detailed[0], camera.detailed[1], camera.detailed[2], camera.detailed[3] = detailed
 
 
-@kernel
-def transform_lights(
+@inline
+def _transform_lights(
     T_world_camera: np.ndarray, T_world_entities: np.ndarray, headlight_world: np.ndarray, lights: np.ndarray
 ) -> None:
     """Fill in each light's position and unit direction in the camera's frame."""
@@ -245,6 +262,26 @@ def transform_lights(
             direction = _rotate_inverse(camera, as_vec3(headlight_world))
         _assign(light.pos, _transform_point(T_camera_entity, as_vec3(light.pos_entity)))
         _assign(light.direction, scaled(direction, 1 / math.sqrt(dot(direction, direction) + 1e-30)))
+
+
+@kernel
+def transform_and_cull(
+    cameras: np.ndarray,  # (views,) CAMERA
+    T_world_cameras: np.ndarray,  # (views, 4, 4)
+    T_world_entities: np.ndarray,  # (views, entities, 4, 4)
+    headlights_world: np.ndarray,  # (views, 3)
+    levels: np.ndarray,  # LEVEL
+    geoms: np.ndarray,  # (views, geoms) GEOM
+    instances: np.ndarray,  # (views, geoms) INSTANCE
+    draw_lists: np.ndarray,  # (views, geoms) int32
+    lights: np.ndarray,  # (views, lights) LIGHT
+) -> None:
+    """Prepare every view of a batch for `draw_tiles`."""
+    for view in range(len(cameras)):
+        tables = borrow((geoms[view], instances[view], draw_lists[view], lights[view]))
+        T_camera, T_entities = borrow((T_world_cameras[view], T_world_entities[view]))
+        _cull_geoms(cameras[view], T_camera, T_entities, borrow(levels), tables)
+        _transform_lights(T_camera, T_entities, headlights_world[view], tables[3])
 
 
 # Depth peeling and blending of glass.
@@ -395,6 +432,7 @@ def _store_tile(tile: Record, region: Region, camera: Record, target: Record, ob
     face_ids = ints_at(target.face_ids)
     has_color = camera.color != 0
     has_alpha = target.alpha != 0
+    has_visibility = target.geoms != 0
     rect = camera.left, camera.top, camera.left + camera.columns, camera.top + camera.rows
     left, top, right, bottom = intersection(region, rect)
     for y in range(top, bottom):
@@ -406,6 +444,7 @@ def _store_tile(tile: Record, region: Region, camera: Record, target: Record, ob
                 simd.store(labels, row + x, simd.gather(objects, simd.load(tile.geom, source, BLOCK_WIDTH)))
                 if has_color:
                     store_rgb(rgb, 3 * (row + x), simd.load(tile.color, source, BLOCK_WIDTH))
+                if has_visibility:
                     simd.store(geoms, row + x, simd.load(tile.geom, source, BLOCK_WIDTH))
                     simd.store(face_ids, row + x, simd.load(tile.face_id, source, BLOCK_WIDTH))
             else:
@@ -416,7 +455,7 @@ def _store_tile(tile: Record, region: Region, camera: Record, target: Record, ob
                         store_rgb(rgb, 3 * (row + x + lane), simd.load(tile.color, source + lane, 1))
                     if has_alpha:
                         alpha[row + x + lane] = tile.alpha[source + lane]
-                    elif has_color:
+                    if has_visibility:
                         geoms[row + x + lane] = tile.geom[source + lane]
                         face_ids[row + x + lane] = tile.face_id[source + lane]
             source += LANES
@@ -425,7 +464,7 @@ def _store_tile(tile: Record, region: Region, camera: Record, target: Record, ob
 @kernel
 def draw_tiles(
     counter: np.ndarray,
-    geoms: np.ndarray,  # (environments, geoms) GEOM
+    geoms: np.ndarray,  # (views, geoms) GEOM
     objects: np.ndarray,  # (geoms,) int32
     cameras: np.ndarray,  # (views,) CAMERA
     instances: np.ndarray,  # (views, geoms) INSTANCE
@@ -439,7 +478,7 @@ def draw_tiles(
     first_task = 0
     for view in range(len(cameras)):
         camera = cameras[view]
-        tables = geoms[camera.environment], instances[view], draw_lists[view], lights[view]
+        tables = geoms[view], instances[view], draw_lists[view], lights[view]
         whole = view_region(camera)
         across = -((whole[0] - whole[2]) // TILE_WIDTH)
         down = -((whole[1] - whole[3]) // TILE_HEIGHT)

@@ -108,6 +108,12 @@ def is_empty(region: Region) -> bool:
 
 
 @inline
+def union(a: Region, b: Region) -> Region:
+    """Return the smallest region that holds both. Only the first may be empty."""
+    return b if is_empty(a) else (min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3]))
+
+
+@inline
 def block_at(tile: Record, x: int, y: int) -> int:
     """Return the index in the tile's arrays of the block whose top left pixel is (x, y)."""
     return (y - tile.top) * TILE_WIDTH + (x - tile.left) * BLOCK_HEIGHT
@@ -177,8 +183,40 @@ def _frustum(instance: Record, camera: Record, region: Region) -> tuple[HalfSpac
 
 
 @inline
-def _cull_meshlets(bounds: np.ndarray, start: int, frustum: tuple[HalfSpace, ...], eye: Float3) -> int:
-    """Return a bit for each of eight meshlets that passes frustum culling and normal cone culling."""
+def _spans_a_pixel(
+    row: np.ndarray, forward: Float3, lens: tuple[float, float], along: Vector, half: Float3, depths: Interval
+) -> Vector:
+    """Return which boxes may reach a pixel's centre along one axis of the image.
+
+    `row` is that axis in the geom's frame, `lens` its focal length and principal point, and `along` the
+    boxes' centres on it. `depths` has the inverse depths of their centres and of their nearest points.
+    """
+    ray = along * depths[0]
+    x, y, z = add_scaled(as_vec3(row), forward, -ray)
+    reach = dot(half, (abs(x), abs(y), abs(z))) * depths[1] * lens[0] + f32(2 * _MARGIN_PX)
+    pixel = ray * lens[0] + lens[1]
+    return abs(pixel - simd.floor(pixel + 0.5)) <= reach
+
+
+@inline
+def _may_cover_a_pixel(camera: Record, instance: Record, center: Float3, half: Float3) -> Vector:
+    """Small primitive culling: in a small view, most meshlets lie between the centres of pixels."""
+    forward = as_vec3(instance.forward)
+    depth = dot(center, forward) + instance.origin[2]
+    nearest = depth - dot(half, (abs(forward[0]), abs(forward[1]), abs(forward[2])))
+    depths = 1 / depth, 1 / nearest
+    x = dot(center, as_vec3(instance.right)) + instance.origin[0]
+    y = dot(center, as_vec3(instance.down)) + instance.origin[1]
+    in_a_column = _spans_a_pixel(instance.right, forward, (f32(camera.fx), f32(camera.cx)), x, half, depths)
+    in_a_row = _spans_a_pixel(instance.down, forward, (f32(camera.fy), f32(camera.cy)), y, half, depths)
+    return (in_a_column & in_a_row) | (nearest < camera.clip_m)
+
+
+@inline
+def _cull_meshlets(
+    bounds: np.ndarray, start: int, frustum: tuple[HalfSpace, ...], camera: Record, instance: Record
+) -> int:
+    """Return a bit for each of eight meshlets that passes frustum, small primitive and cone culling."""
     center = load_vec3(bounds, start + BOX_CENTER * LANES)
     half = load_vec3(bounds, start + BOX_HALF_EXTENTS * LANES)
     inside = half[0] >= 0  # False for the NaN padding.
@@ -187,7 +225,8 @@ def _cull_meshlets(bounds: np.ndarray, start: int, frustum: tuple[HalfSpace, ...
         inside &= dot(center, (x, y, z)) + dot(half, (abs(x), abs(y), abs(z))) + offset >= 0
     if not simd.bitmask(inside):
         return 0
-    from_eye = subtract(center, eye)
+    inside &= _may_cover_a_pixel(camera, instance, center, half)
+    from_eye = subtract(center, as_vec3(instance.eye))
     axis = load_vec3(bounds, start + CONE_AXIS * LANES)
     least_along_axis = dot(from_eye, axis) - dot(half, (abs(axis[0]), abs(axis[1]), abs(axis[2])))
     furthest = abs(from_eye[0]) + half[0], abs(from_eye[1]) + half[1], abs(from_eye[2]) + half[2]
@@ -360,9 +399,8 @@ def rasterize_mesh(
     """Draw the mesh of the geom in this row of the geom table."""
     bounds = floats_at(mesh.bounds)
     frustum = _frustum(instance, camera, region)
-    eye = as_vec3(instance.eye)
     for batch in range(0, mesh.meshlets, LANES):
-        meshlets = _cull_meshlets(bounds, batch * BOUNDS_ROWS, frustum, eye)
+        meshlets = _cull_meshlets(bounds, batch * BOUNDS_ROWS, frustum, camera, instance)
         while meshlets:
             meshlet = batch + simd.lowest_bit(meshlets)
             meshlets &= meshlets - 1

@@ -6,7 +6,7 @@ address, so worlds share those and never copy them.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +16,21 @@ from tickcam.geometry.transforms import Vec3
 from tickcam.render import primitives
 from tickcam.render.backend import NOTHING, Overrides
 from tickcam.render.height_grid import height_grid
+from tickcam.render.lod.cache import prepared
+from tickcam.render.lod.meshes import has_levels, mesh_levels
 from tickcam.render.mesh import appearance
 from tickcam.render.mesh.cpu.meshlets import (
     MESH_RECORD,
+    PACKING_VERSION,
     MeshletMesh,
     MeshRecord,
     build_grid_meshlets,
     build_meshlets,
+    from_packed,
+    pack_meshlets,
 )
 from tickcam.render.mesh.cpu.textures import TEXTURE_RECORD, CpuMipmap, TextureRecord, build_mipmap
+from tickcam.render.mesh.supersampling import detailed_objects
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Geom, Light, Material, Texture, World
@@ -36,6 +42,9 @@ SKY = appearance.MESH + 1  # The background's shape code.
 
 HEAD, DIRECTIONAL, SPOT, POINT = range(4)
 _LIGHT_KINDS = {"head": HEAD, "directional": DIRECTIONAL, "spot": SPOT, "point": POINT}
+
+# The fields of LIGHT that overrides may change.
+_VARIABLE_LIGHT_FIELDS = ("pos_entity", "direction_entity", "ambient", "diffuse", "specular")
 
 # The half-length of an infinite plane's bounding box; float64 still places its edges to a micron.
 _INFINITE_PLANE_M = 1e9
@@ -59,7 +68,9 @@ GEOM = np.dtype(
         ("center", "f8", 3),  # Of the bounding box, in the geom's frame.
         ("half_extents", "f8", 3),
         ("size", "f4", 3),  # Half-lengths along x, y and z; a capsule's z leaves out its caps.
-        ("mesh", MESH_RECORD),
+        ("mesh", MESH_RECORD),  # Each view has its own copy of the table, with the level that it draws here.
+        ("first_level", "i4"),  # A range of rows of the level table, from fine to coarse.
+        ("level_count", "i4"),
         ("material", MATERIAL),
         ("mapping", "i4"),  # These three are a `TextureMapping`.
         ("texture_scale", "f8", 3),
@@ -70,6 +81,8 @@ GEOM = np.dtype(
     ],
     align=True,
 )
+
+LEVEL = np.dtype([("error_m", "f8"), ("mesh", MESH_RECORD)])
 
 LIGHT = np.dtype(
     [
@@ -115,13 +128,14 @@ FRAMEBUFFER = np.dtype([(name, "i8") for name in ("rgb", "depth", "objects", "al
 CAMERA = np.dtype(
     [
         *((name, "f8") for name in ("fx", "fy", "cx", "cy", "clip_m")),
-        *((name, "i8") for name in ("left", "top", "columns", "rows", "color")),
-        ("environment", "i8"),  # Which of the batch's geom tables it draws.
+        *((name, "i8") for name in ("left", "top", "columns", "rows", "color", "exact_depth")),
+        ("is_supersampled", "i8"),
+        ("opaque", FRAMEBUFFER),
+        ("shares", "i8"),  # The address of four bytes a pixel, as in `Edges`; 0 if no edges are wanted.
+        ("glass", FRAMEBUFFER),
         ("opaque_count", "i8"),  # Of the geoms in its draw list.
         ("glass_count", "i8"),
-        ("opaque", FRAMEBUFFER),
-        ("glass", FRAMEBUFFER),
-        ("shares", "i8"),  # The address of four bytes a pixel, as in `Edges`.
+        ("detailed", "i8", 4),  # The `Region` that opaque meshes with levels of detail may cover.
     ]
 )
 
@@ -130,8 +144,15 @@ CAMERA = np.dtype(
 class CpuSceneTables:
     geoms: np.ndarray  # GEOM
     objects: np.ndarray  # int32, the object of each row of `geoms`.
+    is_detailed: np.ndarray  # bool, from `detailed_objects`.
+    levels: np.ndarray  # LEVEL
     lights: np.ndarray  # LIGHT
-    keep_alive: tuple[MeshletMesh | CpuMipmap, ...]  # All that the rows point to.
+    keep_alive: tuple[object, ...]  # All that the rows point to.
+
+
+class _Level(NamedTuple):
+    error_m: float
+    mesh: MeshletMesh
 
 
 class _Geometry(NamedTuple):
@@ -166,29 +187,56 @@ def build_tables(world: World, assets: Assets) -> CpuSceneTables:
     background["mapping"] = appearance.CUBE if world.skybox else appearance.UNTEXTURED
     if world.geoms:
         _fill_geoms(table[FIRST_GEOM:], world, meshes)
+    levels = _fill_levels(table[FIRST_GEOM:], world, assets)
+    objects = [geom.object for geom in world.geoms]
     return CpuSceneTables(
         geoms=table,
-        objects=np.array([NOTHING, *(geom.object for geom in world.geoms)], np.int32),
+        objects=np.array([NOTHING, *objects], np.int32),
+        is_detailed=detailed_objects(objects, table["level_count"][FIRST_GEOM:] > 0),
+        levels=np.array([(level.error_m, level.mesh.record) for level in levels], LEVEL),
         lights=_light_table(world.lights),
-        keep_alive=(*meshes.values(), *mipmaps.values()),
+        keep_alive=(*meshes.values(), *levels, *mipmaps.values()),
     )
 
 
-def override_tables(
-    tables: CpuSceneTables, world: World, overrides: Overrides, meshes: Mapping[int, MeshletMesh]
-) -> CpuSceneTables:
-    """Return one environment's tables. `meshes` are its deforming meshes, which the caller keeps alive."""
-    geoms = tables.geoms.copy()
-    if overrides.geom_rgba is not None:
-        geoms["material"]["rgba"][FIRST_GEOM:] = overrides.geom_rgba
-    for index, mesh in meshes.items():
-        geom = world.geoms[index]
-        geometry = _mesh_geometry(geom, world.materials[geom.material], mesh)
-        for name, value in geometry._asdict().items():
-            geoms[name][FIRST_GEOM + index] = value
-    _clamp_half_extents(geoms)
-    lights = tables.lights if overrides.lights is None else _light_table(overrides.lights)
-    return replace(tables, geoms=geoms, lights=lights)
+def tables_of_views(
+    tables: CpuSceneTables,
+    world: World,
+    overrides: Sequence[Overrides | None],
+    meshes: Mapping[Overrides, Mapping[int, MeshletMesh]],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a geom table and a light table for each view, with its overrides applied.
+
+    `meshes` are each environment's deforming meshes, which the caller keeps alive.
+    """
+    geoms = _repeated(tables.geoms, len(overrides))
+    lights = _repeated(tables.lights, len(overrides))
+    overridden = {number: each for number, each in enumerate(overrides) if each}
+    if colors := {n: each.geom_rgba for n, each in overridden.items() if each.geom_rgba is not None}:
+        geoms["material"]["rgba"][list(colors), FIRST_GEOM:] = list(colors.values())
+    if relit := {n: each.lights for n, each in overridden.items() if each.lights}:
+        values = np.array([_variable_values(light) for each in relit.values() for light in each])
+        values = values.reshape(len(relit), -1, len(_VARIABLE_LIGHT_FIELDS), 3)
+        for index, name in enumerate(_VARIABLE_LIGHT_FIELDS):
+            lights[name][list(relit)] = values[:, :, index]
+    for number, each in overridden.items():
+        for index, mesh in meshes[each].items():
+            geom = world.geoms[index]
+            row = geoms[number, FIRST_GEOM + index]
+            for name, value in _mesh_geometry(geom, world.materials[geom.material], mesh)._asdict().items():
+                row[name] = value
+            row["half_extents"] = np.minimum(mesh.half_extents, _INFINITE_PLANE_M)
+            row["level_count"] = 0
+    return geoms, lights
+
+
+def _repeated(table: np.ndarray, count: int) -> np.ndarray:
+    """Copy as bytes, since NumPy copies a structured array field by field."""
+    return table.view(np.uint8)[None].repeat(count, axis=0).view(table.dtype)
+
+
+def _variable_values(light: Light) -> tuple[float, ...]:
+    return *light.pos, *light.direction, *light.ambient, *light.diffuse, *light.specular
 
 
 def _load_mesh(digest: str, assets: Assets) -> MeshletMesh:
@@ -196,9 +244,36 @@ def _load_mesh(digest: str, assets: Assets) -> MeshletMesh:
         stored = assets.stored_arrays(digest)
         if is_height_field(stored):
             return build_grid_meshlets(height_grid(digest, assets))
-        return build_meshlets(stored)
+        if not has_levels(assets, digest):
+            return build_meshlets(stored)
+        # Reading these from disk saves the time that packing its levels takes.
+        packed = prepared(assets, digest, "meshlets", PACKING_VERSION, lambda _: pack_meshlets(stored))
+        return from_packed(packed)
 
     return assets.derived("cpu mesh", [digest], build)
+
+
+def _load_levels(digest: str, with_uvs: bool, assets: Assets) -> list[_Level]:
+    def build() -> list[_Level]:
+        levels = mesh_levels(assets, digest, with_uvs)
+        return [_Level(level.error_m, build_meshlets(level.arrays)) for level in levels]
+
+    return assets.derived(("cpu mesh levels", with_uvs), [digest], build)
+
+
+def _fill_levels(table: np.ndarray, world: World, assets: Assets) -> list[_Level]:
+    """Give each mesh geom its range of levels, and return them all."""
+    levels: list[_Level] = []
+    ranges = {}
+    for index, (geom, mapping) in enumerate(zip(world.geoms, table["mapping"].tolist(), strict=True)):
+        if geom.mesh:
+            key = geom.mesh, mapping == appearance.STORED
+            if key not in ranges:
+                own = _load_levels(*key, assets)
+                ranges[key] = len(levels), len(own)
+                levels += own
+            table["first_level"][index], table["level_count"][index] = ranges[key]
+    return levels
 
 
 def _load_mipmap(texture: Texture, assets: Assets) -> CpuMipmap:
@@ -255,13 +330,9 @@ def _fill_geoms(table: np.ndarray, world: World, meshes: dict[str, MeshletMesh])
         table[name] = list(column)
     table["entity"] = [geom.entity for geom in world.geoms]
     infinite_planes = np.flatnonzero(np.isinf(table["half_extents"][:, :2]).all(axis=1))
-    _clamp_half_extents(table)
+    table["half_extents"] = np.minimum(table["half_extents"], _INFINITE_PLANE_M)
     if world.skybox and world.haze and len(infinite_planes):
         plane = table[infinite_planes[0]]
         plane["haze_m"] = world.haze.distance_m
         plane["haze_share"] = world.haze.share
         plane["haze_rgb"] = world.haze.rgb
-
-
-def _clamp_half_extents(table: np.ndarray) -> None:
-    table["half_extents"] = np.minimum(table["half_extents"], _INFINITE_PLANE_M)

@@ -437,6 +437,8 @@ def shade_tile(
 ) -> None:
     """Fill in colour and alpha. A block is shaded once for each geom that it shows, which is mostly one."""
     zero = simd.full(0.0, LANES)
+    # A black background needs no shading.
+    first_shaded_row = BACKGROUND + (geoms[BACKGROUND].mapping == UNTEXTURED)
     for y in range(region[1], region[3], BLOCK_HEIGHT):
         for x in range(region[0], region[2], BLOCK_WIDTH):
             block = block_at(tile, x, y)
@@ -446,7 +448,7 @@ def shade_tile(
             rgb = zero, zero, zero
             alpha = haze = zero
             haze_rgb = f32(0), f32(0), f32(0)
-            unshaded = simd.bitmask(rows >= 0)
+            unshaded = simd.bitmask(rows >= first_shaded_row)
             while unshaded:
                 first = simd.lowest_bit(unshaded)
                 row = simd.lane(rows, first)

@@ -266,6 +266,8 @@ def _measure_pair(
     pixel = y * camera.columns + x
     other = pixel + across + down * camera.columns
     row, other_row = rows[pixel], rows[other]
+    if camera.is_supersampled and (geoms[row].level_count or geoms[other_row].level_count):
+        return
     face_id, other_face_id = i64(face_ids[pixel]), i64(face_ids[other])
     depth, other_depth = np.float64(depths[pixel]), np.float64(depths[other])
     x, y = x + camera.left, y + camera.top
@@ -289,18 +291,18 @@ def _measure_pair(
 @kernel
 def find_edges(
     counter: np.ndarray,
-    geoms: np.ndarray,  # (environments, geoms) GEOM
+    geoms: np.ndarray,  # (views, geoms) GEOM
     cameras: np.ndarray,  # (views,) CAMERA
     instances: np.ndarray,  # (views, geoms) INSTANCE
 ) -> None:
-    """Fill the shares of every view with colour. Each task is a band of rows."""
+    """Fill the shares of every view that has them. Each task is a band of rows."""
     task = next_task(counter)
     first_task = 0
     for view in range(len(cameras)):
         camera = cameras[view]
-        view_geoms = geoms[camera.environment]
+        view_geoms = geoms[view]
         view_instances = instances[view]
-        rows = camera.rows * camera.color
+        rows = camera.rows * (camera.shares != 0)
         columns = camera.columns
         count = -(-rows // _ROWS_PER_TASK)
         while task < first_task + count:

@@ -10,7 +10,13 @@ from tickcam.render.mesh.deforming import DeformingMeshCache
 from tickcam.render.mesh.pyrender.context import GlContext
 from tickcam.render.mesh.pyrender.passes import GlRenderPasses
 from tickcam.render.mesh.pyrender.resources import GlMesh, VertexIndexer
-from tickcam.render.mesh.pyrender.scene_tables import build_tables, override_tables, transform_and_cull
+from tickcam.render.mesh.pyrender.scene_tables import (
+    GlSceneTables,
+    build_tables,
+    override_tables,
+    transform_and_cull,
+)
+from tickcam.render.mesh.supersampling import finer_view, load_kernel, resolve_samples, samples_per_side
 from tickcam.render.mesh.validation import check_view, count_entities_used
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
@@ -18,7 +24,7 @@ from tickcam.scene.world import World
 
 
 class PyrenderMeshes:
-    version = "3"
+    version = "4"
     supports_overrides = True
 
     def __init__(self) -> None:
@@ -49,6 +55,8 @@ class PyrenderScene:
         self._entities_used = count_entities_used(world)
         self._deforming = deforming
         self._indexers = defaultdict[int, VertexIndexer](VertexIndexer)  # By geom.
+        if self._tables.is_detailed.any():
+            load_kernel()
 
     def draw(self, views: Sequence[View]) -> list[MeshImage]:
         for view in views:
@@ -60,8 +68,17 @@ class PyrenderScene:
                 tables = self._tables
                 if overrides:
                     tables = override_tables(tables, self._world, overrides, meshes[overrides])
-                images += [self._passes.draw(transform_and_cull(tables, view), view) for view in group]
+                images += [self._draw_view(tables, view) for view in group]
             return images
+
+    def _draw_view(self, tables: GlSceneTables, view: View) -> MeshImage:
+        draw_list = transform_and_cull(tables, view)
+        image = self._passes.draw(draw_list, view)
+        if samples_per_side(view) == 1 or not any(tables.draw_calls[n].levels for n in draw_list.opaque):
+            return image
+        finer = finer_view(view, view.rect)
+        samples = self._passes.draw_opaque(transform_and_cull(tables, finer), finer)
+        return resolve_samples(view, image, view.rect, samples, tables.is_detailed)
 
     def _upload_mesh(self, geom: int, arrays: Arrays) -> GlMesh:
         return GlMesh(self._context, arrays, self._indexers[geom])

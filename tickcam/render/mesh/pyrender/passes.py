@@ -62,6 +62,13 @@ class GlRenderPasses:
         gl.glPixelStorei(gl.GL_PACK_ALIGNMENT, 1)
 
     def draw(self, draw_list: GlDrawList, view: View) -> MeshImage:
+        opaque = self.draw_opaque(draw_list, view)
+        edges = self._edges_pass(draw_list, view) if view.color else None
+        glass = self._glass_pass(draw_list, view) if draw_list.glass or draw_list.backs_of_planes else None
+        return MeshImage(opaque=opaque, glass=glass, edges=edges)
+
+    def draw_opaque(self, draw_list: GlDrawList, view: View) -> Layer:
+        """Set up the view, and run only the first pass."""
         width, height = self._framebuffers.width, self._framebuffers.height
         if view.width > width or view.height > height:
             self._framebuffers = GlFramebuffers(
@@ -73,10 +80,7 @@ class GlRenderPasses:
         gl.glBindBufferBase(gl.GL_UNIFORM_BUFFER, programs.CAMERA_BINDING, self._camera_buffer)
         gl.glViewport(0, 0, view.width, view.height)
         gl.glScissor(*view.rect)
-        opaque = self._opaque_pass(draw_list, view)
-        edges = self._edges_pass(draw_list, view) if view.color else None
-        glass = self._glass_pass(draw_list, view) if draw_list.glass or draw_list.backs_of_planes else None
-        return MeshImage(opaque=opaque, glass=glass, edges=edges)
+        return self._opaque_pass(draw_list, view)
 
     def _opaque_pass(self, draw_list: GlDrawList, view: View) -> Layer:
         target = self._framebuffers.surfaces
@@ -154,7 +158,7 @@ class GlRenderPasses:
         size = programs.GEOM.itemsize
         bound_kind = None
         for index in geoms:
-            kind, mesh, texture = draw_list.draw_calls[index]
+            kind, mesh, texture, _ = draw_list.draw_calls[index]
             if kind != bound_kind:
                 program = self._geom_programs[kind, output]
                 program.use()

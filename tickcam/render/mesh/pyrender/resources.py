@@ -1,9 +1,12 @@
 """Meshes and textures on the GPU. Worlds share them, and they are freed once none holds them."""
 
+import functools
+
 import numpy as np
 
 from tickcam.errors import SceneError
 from tickcam.render.height_grid import HeightGrid
+from tickcam.render.lod.meshes import MeshLevel
 from tickcam.render.mesh.appearance import CREASE_COSINE
 from tickcam.render.mesh.pyrender.context import GlContext, Primitive, gl
 from tickcam.render.mesh.pyrender.programs import GRID_UNIT
@@ -111,6 +114,19 @@ class GlMesh:
 
     def draw(self) -> None:
         self._triangles.draw()
+
+
+class GlMeshLevel:
+    """A level of detail, which is uploaded when it is first drawn."""
+
+    def __init__(self, context: GlContext, level: MeshLevel) -> None:
+        self.error_m = level.error_m
+        self._context = context
+        self._arrays = level.arrays
+
+    @functools.cached_property
+    def mesh(self) -> GlMesh:
+        return GlMesh(self._context, self._arrays, VertexIndexer())
 
 
 class GlHeightField:

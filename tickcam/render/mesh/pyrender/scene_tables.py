@@ -12,10 +12,12 @@ from tickcam.geometry import transforms
 from tickcam.render import primitives
 from tickcam.render.backend import NO_AMBIENT, Overrides, View
 from tickcam.render.height_grid import height_grid
+from tickcam.render.lod.meshes import allowed_error_m, mesh_levels
 from tickcam.render.mesh import appearance
 from tickcam.render.mesh.pyrender.context import GlContext
 from tickcam.render.mesh.pyrender.programs import CAMERA, GEOM, LIGHT, LIGHTS_MAX, GeomKind
-from tickcam.render.mesh.pyrender.resources import GlHeightField, GlMesh, GlMipmap, VertexIndexer
+from tickcam.render.mesh.pyrender.resources import GlHeightField, GlMesh, GlMeshLevel, GlMipmap, VertexIndexer
+from tickcam.render.mesh.supersampling import detailed_objects
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Geom, Light, Material, Texture, World
@@ -45,6 +47,7 @@ class GlDrawCall(NamedTuple):
     kind: GeomKind
     mesh: GlMesh | GlHeightField | None
     texture: GlMipmap | None
+    levels: Sequence[GlMeshLevel]  # From fine to coarse.
 
 
 class _Lights(NamedTuple):
@@ -58,6 +61,7 @@ class GlSceneTables:
     geoms: np.ndarray  # GEOM, without what depends on the view.
     cull_data: np.ndarray  # _CULL_DATA
     draw_calls: list[GlDrawCall]  # One for each geom.
+    is_detailed: np.ndarray  # bool, from `detailed_objects`.
     lights: _Lights
     sky: GlMipmap | None
 
@@ -94,7 +98,9 @@ def build_tables(context: GlContext, world: World, assets: Assets) -> GlSceneTab
         block["specular"] = material.specular
         block["specular_exponent"] = appearance.SPECULAR_EXPONENT_MAX * material.shininess
         kind: GeomKind = "mesh" if geom.shape == "mesh" else "plane" if geom.shape == "plane" else "primitive"
-        draw_calls.append(GlDrawCall(kind, mesh, _load_mipmap(context, material.texture, assets)))
+        with_uvs = bool(block["mapping"] == appearance.STORED)
+        levels = _load_levels(context, geom.mesh, with_uvs, assets) if geom.mesh else []
+        draw_calls.append(GlDrawCall(kind, mesh, _load_mipmap(context, material.texture, assets), levels))
     _fill_radii(cull_data, geoms)
 
     infinite_planes = np.flatnonzero(geoms["half_extents"][:, :2].min(axis=1) > _INFINITE_PLANE_M / 2)
@@ -103,7 +109,16 @@ def build_tables(context: GlContext, world: World, assets: Assets) -> GlSceneTab
         plane["haze_m"] = world.haze.distance_m
         plane["haze_share"] = world.haze.share
         plane["haze_rgb"] = world.haze.rgb
-    return GlSceneTables(geoms=geoms, cull_data=cull_data, draw_calls=draw_calls, lights=lights, sky=sky)
+    has_levels = np.array([bool(call.levels) for call in draw_calls], bool)
+    is_detailed = detailed_objects([geom.object for geom in world.geoms], has_levels)
+    return GlSceneTables(
+        geoms=geoms,
+        cull_data=cull_data,
+        draw_calls=draw_calls,
+        is_detailed=is_detailed,
+        lights=lights,
+        sky=sky,
+    )
 
 
 def override_tables(
@@ -118,7 +133,7 @@ def override_tables(
     for index, mesh in meshes.items():
         geom = world.geoms[index]
         _fill_geometry(geoms[index], cull_data[index], geom, world.materials[geom.material], mesh)
-        draw_calls[index] = draw_calls[index]._replace(mesh=mesh)
+        draw_calls[index] = draw_calls[index]._replace(mesh=mesh, levels=())
     _fill_radii(cull_data, geoms)
     lights = tables.lights if overrides.lights is None else _light_table(overrides.lights)
     return replace(tables, geoms=geoms, cull_data=cull_data, draw_calls=draw_calls, lights=lights)
@@ -132,6 +147,14 @@ def _load_mesh(context: GlContext, digest: str, assets: Assets) -> GlMesh | GlHe
         return GlMesh(context, stored, VertexIndexer())
 
     return assets.derived(("pyrender mesh", context), [digest], upload)
+
+
+def _load_levels(context: GlContext, digest: str, with_uvs: bool, assets: Assets) -> list[GlMeshLevel]:
+    return assets.derived(
+        ("pyrender mesh levels", context, with_uvs),
+        [digest],
+        lambda: [GlMeshLevel(context, level) for level in mesh_levels(assets, digest, with_uvs)],
+    )
 
 
 def _load_mipmap(context: GlContext, texture: Texture | None, assets: Assets) -> GlMipmap | None:
@@ -208,6 +231,11 @@ def transform_and_cull(tables: GlSceneTables, view: View) -> GlDrawList:
     centers = (T_camera_geoms[:, :3, :3] @ cull_data["center"][..., None])[..., 0] + T_camera_geoms[:, :3, 3]
     in_frustum = (centers @ _frustum_normals(view).T).min(axis=1) > -cull_data["radius"]
     is_drawn = in_frustum & ~cull_data["is_empty"]
+    draw_calls = tables.draw_calls.copy()
+    for index in np.flatnonzero(is_drawn & (not view.exact_depth)):
+        if mesh := _select_level(draw_calls[index].levels, centers[index], cull_data["radius"][index], view):
+            draw_calls[index] = draw_calls[index]._replace(mesh=mesh)
+            geoms["correction_max_m"][index] = _CORRECTION_MAX * mesh.longest_edge
     is_opaque = alphas >= appearance.OPAQUE_ALPHA
     glass = np.flatnonzero(is_drawn & ~is_opaque & (alphas > 0))
     sort_keys = np.where(is_plane, np.inf, np.linalg.norm(eyes, axis=1) - cull_data["radius"])
@@ -215,12 +243,22 @@ def transform_and_cull(tables: GlSceneTables, view: View) -> GlDrawList:
     return GlDrawList(
         camera=_camera_block(view, tables.lights, T_camera_entities),
         geoms=geoms,
-        draw_calls=tables.draw_calls,
+        draw_calls=draw_calls,
         sky=tables.sky,
         opaque=np.flatnonzero(is_drawn & is_opaque).tolist(),
         glass=glass[~is_back_of_plane[glass]].tolist(),
         backs_of_planes=glass[is_back_of_plane[glass]].tolist(),
     )
+
+
+def _select_level(
+    levels: Sequence[GlMeshLevel], center: np.ndarray, radius_m: float, view: View
+) -> GlMesh | None:
+    """Return the coarsest level that the view allows for this bounding sphere, or None for the original."""
+    if not levels:
+        return None
+    allowed_m = allowed_error_m(tuple(center), radius_m, float(max(view.fx, view.fy)))
+    return next((level.mesh for level in reversed(levels) if level.error_m <= allowed_m), None)
 
 
 def _camera_block(view: View, lights: _Lights, T_camera_entities: np.ndarray) -> np.ndarray:
