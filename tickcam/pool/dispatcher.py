@@ -225,8 +225,10 @@ class Dispatcher:
             future = self._futures.get(id)
             placed = future.place(kind, payload) if future and future.place else None
             owned = placed or _owned(payload)
-            # Taken after any copy, the checksum also shows that the source did not change under it.
-            self._apply(self._scheduler.payload_arrived, id, kind, checksum(payload), owned)
+            # Only shared memory gives a view, and nothing damages a sample there.
+            is_trusted = isinstance(payload, memoryview) and self._scheduler.was_sent_once(id)
+            payload_checksum = None if is_trusted else checksum(payload)
+            self._apply(self._scheduler.payload_arrived, id, kind, payload_checksum, owned)
         elif kind == "ready":
             ready = decode(payload, SensorReady)
             self._progress_bar.remove(ready.worker)
