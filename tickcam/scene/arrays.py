@@ -4,6 +4,7 @@ A little-endian u32 gives the length of a MessagePack list of [name, dtype, shap
 order, little-endian and row-major, each starting at the next multiple of 64 bytes.
 """
 
+import io
 import math
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -25,6 +26,16 @@ _ANY_DTYPE_HEADER = msgspec.msgpack.Decoder(list[tuple[str, str, _Shape]])
 
 def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
     return b"".join(packed_buffers(arrays))
+
+
+def pack_and_free(arrays: Arrays) -> bytes:
+    """As `pack`, but empty `arrays` and free each once it is copied, which lowers the peak memory."""
+    buffers = packed_buffers(arrays)
+    arrays.clear()
+    packed = io.BytesIO()
+    while buffers:
+        packed.write(buffers.pop(0))
+    return packed.getvalue()  # This does not copy.
 
 
 def packed_buffers(arrays: Mapping[str, np.ndarray]) -> list[Buffer]:

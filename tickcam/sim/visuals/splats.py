@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from tickcam.errors import InputError, TickcamWarning, suggest
 from tickcam.geometry import transforms
-from tickcam.scene.assets import Asset
+from tickcam.scene.arrays import pack_and_free
+from tickcam.scene.assets import Asset, digest_of
 from tickcam.scene.description import UP_AXIS_ROTATIONS, Splat
 from tickcam.scene.gaussians import recentered
 from tickcam.scene.package.location import META_NAME, SOG_META_NAME, is_sog_folder
@@ -65,12 +66,20 @@ def read_splat_file(splat: Splat) -> DecodedSplat:
         file = _files.get(key)
         if file is None:
             origin, cloud = recentered(load_splats(path))
-            names = ("means", "quats_wxyz", "scales", "opacities", "sh")
-            asset = Asset.of({name: getattr(cloud, name) for name in names})
-            file = _files[key] = DecodedSplat(asset, cloud.up, cloud.antialiased, tuple(origin.tolist()))
             reason = "as given" if splat.up else "as it states" if cloud.up else "since it states no up axis"
             up = splat.up or cloud.up or "+z"
             log.info("Read %s Gaussians from %s; %s is up, %s.", f"{len(cloud.means):,}", path, up, reason)
+            arrays = {
+                name: getattr(cloud, name) for name in ("means", "quats_wxyz", "scales", "opacities", "sh")
+            }
+            stated_up = cloud.up
+            antialiased = cloud.antialiased
+            del cloud  # So that packing can free its arrays.
+            content = pack_and_free(arrays)
+            file = DecodedSplat(
+                Asset(digest_of(content), content), stated_up, antialiased, tuple(origin.tolist())
+            )
+            _files[key] = file
             _recent.append(file)
             while sum(len(each.asset.content) for each in _recent) > RECENT_BYTES_MAX:
                 del _recent[0]
