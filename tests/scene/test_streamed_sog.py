@@ -101,6 +101,10 @@ def test_an_index_that_was_saved_by_an_editor(folder, encoding, start):
     assert len(load_splats(folder).means) == 140
 
 
+def test_numbers_that_a_script_wrote_as_floats_or_text(folder):
+    assert len(load_splats(write_index(folder, version="1", counts=[80.0, "60"])).means) == 140
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

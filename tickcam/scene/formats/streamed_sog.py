@@ -92,11 +92,11 @@ def _read_index(path: Path) -> _Index:
     text = parsing.decode(SogFolder(path.parent).read(path.name, INDEX_BYTES_MAX))
     try:
         fields = parsing.parse(Path(INDEX_NAME), text)
-        if isinstance(fields, dict) and fields.get("version", 1) != 1:
+        if isinstance(fields, dict) and fields.get("version", 1) not in (1, "1"):
             raise SceneError(
                 f"streamed SOG version {fields['version']!r} is not supported. Export it as version 1."
             )
-        return msgspec.convert(fields, _Index, str_keys=True)
+        return msgspec.convert(fields, _Index, strict=False, str_keys=True)
     except InputError as error:
         raise damaged_error(str(error)) from None
     except (msgspec.ValidationError, RecursionError) as error:
