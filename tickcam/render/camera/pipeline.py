@@ -117,6 +117,7 @@ def pinhole_view(
         T_world_entities=T_world_entities,
         headlight_world=T_world_camera[:3, 2].copy(),
         color="rgb" in spec.outputs,
+        exact_depth=spec.outputs != ("rgb",),  # Asking for truth must not change the colours.
         overrides=overrides,
     )
 

@@ -2,6 +2,8 @@
 
 Colour is filtered from 4 by 4 pixels. Range and object come from the nearest pixel, so that they never blend
 across a silhouette, and range is then extrapolated along that pixel's surface to the exact ray.
+
+Each stage is a loop of its own over a part of a row. Short loops let the processor overlap their iterations.
 """
 
 from typing import NamedTuple
@@ -11,8 +13,8 @@ import numpy as np
 from tickcam.render.backend import NOTHING
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
-from tickcam.render.kernels.pixels import load_channels, split_pixels, store_channels
-from tickcam.render.kernels.pointers import Record, floats_at, ints_at
+from tickcam.render.kernels.pointers import Record, borrow, bytes_at, floats_at, ints_at
+from tickcam.render.kernels.resample import ACROSS_ONE, DOWN_ONE, filter_rgb, gather_runs, store_filtered
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
 
@@ -34,18 +36,16 @@ SPAN = np.dtype(
 # A drawn sub-view: the addresses of its arrays, and their shape.
 SOURCE = np.dtype([("rgb", "i8"), ("depth", "i8"), ("objects", "i8"), ("columns", "i4"), ("rows", "i4")])
 
-# A sample must lie this many pixels inside its rectangle. Filters reach two pixels each way, and one load of
-# colours covers more than five.
+# A sample must lie this many pixels inside its rectangle. Filters reach two pixels each way, and a load of
+# colours runs on into the next row.
 BORDER_BEFORE = 2
-BORDER_AFTER = 4
+BORDER_AFTER = 3
 
 _ROWS_PER_TASK = 16
+_COLOR_LANES = 4 * LANES
 
-# Offsets into the filter taps of LANES pixels: four weights across, four down, and the first pixel to read.
-_TAPS_ACROSS = 0
-_TAPS_DOWN = 4 * LANES
-_TAPS_FIRST_PIXEL = 8 * LANES
-_TAPS_SIZE = 9 * LANES
+# The colour filter is a tent where neighbouring samples lie this many drawn pixels apart, or more.
+_TENT_STEP_PX = 2.0
 
 # On a plane, inverse depth changes by equal steps from pixel to pixel. Both limits are fractions of it.
 _CURVATURE_MAX = 1e-3  # Steps that differ by more cross an edge.
@@ -82,6 +82,19 @@ class _RowRays(NamedTuple):
     stride: int  # From x to y, and from y to z.
 
 
+class _Scratch(NamedTuple):
+    """One thread's values for each pixel of the row in hand, and for some lanes past its end."""
+
+    u: np.ndarray  # With `v` and `range_per_depth`, the `_Samples` of the span in hand.
+    v: np.ndarray
+    range_per_depth: np.ndarray
+    taps: np.ndarray  # The four vectors of int32 that `filter_rgb` takes, for each LANES pixels.
+    colors: np.ndarray  # The sums of the spans' filtered colours.
+    ranges: np.ndarray
+    depths: np.ndarray
+    objects: np.ndarray
+
+
 class _Samples(NamedTuple):
     """Where LANES rays lie in a sub-view."""
 
@@ -91,246 +104,294 @@ class _Samples(NamedTuple):
 
 
 @inline
-def _project(span: Record, rays: _RowRays, index: int) -> _Samples:
+def _aligned(x: int) -> int:
+    return x & -LANES
+
+
+@inline
+def _project(m: tuple[float, ...], rays: _RowRays, index: int) -> _Samples:
     x = simd.load(rays.values, index, LANES)
     y = simd.load(rays.values, index + rays.stride, LANES)
     z = simd.load(rays.values, index + 2 * rays.stride, LANES)
-    m = span.homography
     per_z = 1.0 / (x * m[6] + y * m[7] + z * m[8])
     return _Samples((x * m[0] + y * m[1] + z * m[2]) * per_z, (x * m[3] + y * m[4] + z * m[5]) * per_z, per_z)
 
 
 @inline
-def _clamp_to_source(samples: _Samples, source: Record) -> tuple[_Samples, Vector]:
+def _homography_of(span: Record) -> tuple[float, ...]:
+    """A tuple stays in registers, where an array would be read again after every store."""
+    m = span.homography
+    return m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7], m[8]
+
+
+@inline
+def _project_span(span: Record, rays: _RowRays, scratch: _Scratch) -> None:
+    """Find the samples of the span's pixels, and of the one after them."""
+    homography = _homography_of(span)
+    for x in range(_aligned(span.left), span.right + 1, LANES):
+        samples = _project(homography, rays, x)
+        simd.store(scratch.u, x, samples.u)
+        simd.store(scratch.v, x, samples.v)
+        simd.store(scratch.range_per_depth, x, samples.range_per_depth)
+
+
+@inline
+def _load_samples(scratch: _Scratch, x: int, columns: int, rows: int) -> tuple[_Samples, Vector]:
     """Return samples around which it is safe to read, even for NaN, and the lanes that were valid."""
-    u = simd.clamp(samples.u, BORDER_BEFORE, source.columns - 1 - BORDER_AFTER)
-    v = simd.clamp(samples.v, BORDER_BEFORE, source.rows - 1 - BORDER_AFTER)
-    is_valid = (u == samples.u) & (v == samples.v) & (samples.range_per_depth > 0.0)
-    return _Samples(u, v, samples.range_per_depth), is_valid
+    u, v = simd.load(scratch.u, x, LANES), simd.load(scratch.v, x, LANES)
+    range_per_depth = simd.load(scratch.range_per_depth, x, LANES)
+    safe_u = simd.clamp(u, BORDER_BEFORE, columns - 1 - BORDER_AFTER)
+    safe_v = simd.clamp(v, BORDER_BEFORE, rows - 1 - BORDER_AFTER)
+    return _Samples(safe_u, safe_v, range_per_depth), (safe_u == u) & (safe_v == v) & (range_per_depth > 0.0)
 
 
 # Colour.
 
 
 @inline
-def _store_weights(taps: np.ndarray, at: int, t: Vector, right: Vector, below: Vector, gain: Vector) -> None:
-    """Store the weights of four pixels along one axis, for a sample that lies `t` past the second.
+def _outer_weight(t: Vector, right: Vector, below: Vector) -> Vector:
+    """Return k, which sets the weights of four pixels along one axis, for a sample `t` past the second.
+
+    They are k (1 - t), 1 - t + k (3 t - 2), t + k (1 - 3 t) and k t. No k shifts the image.
 
     `right` and `below` are the steps along that axis to the samples of the frame's next pixels. For a step of
-    one pixel the filter is Catmull-Rom, which is sharp. By two pixels it has become a tent, which does not
-    alias. Neither shifts the image.
+    one pixel the filter is Catmull-Rom, which is sharp. With the square of the step it widens to a tent,
+    which does not alias.
     """
-    tent_fraction = simd.maximum(simd.minimum(simd.sqrt(right * right + below * below) - 1.0, 1.0), 0.0)
-    cubic = (1.0 - tent_fraction) * gain
-    tent = tent_fraction * gain * 0.25
-    s = 1.0 - t
-    lobe = s * t * -0.5
-    simd.store(taps, at, cubic * lobe * s + tent * s)
-    simd.store(taps, at + LANES, cubic * (1.0 + t * t * (t * 1.5 - 2.5)) + tent * (1.0 + s))
-    simd.store(taps, at + 2 * LANES, cubic * (1.0 + s * s * (s * 1.5 - 2.5)) + tent * (1.0 + t))
-    simd.store(taps, at + 3 * LANES, cubic * lobe * t + tent * t)
+    tent_fraction = simd.saturate((right * right + below * below - 1.0) * (1 / (_TENT_STEP_PX**2 - 1)))
+    catmull_rom = (t * t - t) * 0.5
+    return catmull_rom + tent_fraction * (0.25 - catmull_rom)
 
 
 @inline
-def _fill_taps(
-    span: Record, source: Record, rays: _RowRays, x: int, weights: Vector, taps: np.ndarray
-) -> None:
-    here, is_valid = _clamp_to_source(_project(span, rays, x), source)
-    right = _project(span, rays, x + 1)
-    below = _project(span, rays, x + 3 * rays.stride)
-    u, v = simd.floor(here.u), simd.floor(here.v)
-    gain = simd.where(is_valid, weights, 0.0)
-    _store_weights(taps, _TAPS_ACROSS, here.u - u, right.u - here.u, below.u - here.u, gain)
-    _store_weights(taps, _TAPS_DOWN, here.v - v, right.v - here.v, below.v - here.v, simd.full(1.0, LANES))
-    first_pixels = (simd.to_int(v) - 1) * source.columns + simd.to_int(u) - 1
-    simd.store(taps, _TAPS_FIRST_PIXEL, simd.as_float(first_pixels))
+def _rounded(values: Vector) -> Vector:
+    return simd.to_int(simd.floor(values + 0.5))
 
 
 @inline
-def _tap(taps: np.ndarray, first: int, number: int) -> float:
-    return taps[np.uint64(first + number * LANES)]
+def _weights_across(t: Vector, k: Vector) -> Vector:
+    """Return the weights as packed int8. The inner two are derived, so rounding keeps sum and mean."""
+    first = _rounded((k - k * t) * ACROSS_ONE)
+    fourth = _rounded(k * t * ACROSS_ONE)
+    third = simd.to_int(t * ACROSS_ONE + 0.5) + first - 2 * fourth
+    second = ACROSS_ONE - first - third - fourth
+    return (first & 0xFF) | ((second & 0xFF) << 8) | ((third & 0xFF) << 16) | (fourth << 24)
 
 
 @inline
-def _filter_pixel(taps: np.ndarray, lane: int, rgb_address: int, row_bytes: int) -> Vector:
-    """Apply one lane's separable filter: down the columns, and then across."""
-    address = rgb_address + 3 * simd.lane(simd.as_int(simd.load(taps, _TAPS_FIRST_PIXEL + lane, 1)), 0)
-    columns = load_channels(address) * _tap(taps, _TAPS_DOWN + lane, 0)
-    for n in range(1, 4):
-        columns += load_channels(address + n * row_bytes) * _tap(taps, _TAPS_DOWN + lane, n)
-    a, b, c, d = split_pixels(columns)
-    first = _TAPS_ACROSS + lane
-    return (a * _tap(taps, first, 0) + b * _tap(taps, first, 1)) + (
-        c * _tap(taps, first, 2) + d * _tap(taps, first, 3)
-    )
+def _weights_down(t: Vector, k: Vector, gain: Vector) -> tuple[Vector, Vector]:
+    """Return the first two weights and the last two, as packed int16."""
+    one = gain * DOWN_ONE
+    fourth = k * one * t
+    first = k * one - fourth
+    third = t * one + first - 2.0 * fourth
+    second = one - first - third - fourth
+    upper = (simd.to_int(first) & 0xFFFF) | (simd.to_int(second) << 16)
+    lower = (simd.to_int(third) & 0xFFFF) | (simd.to_int(fourth) << 16)
+    return upper, lower
 
 
 @inline
-def _accumulate_color(
-    span: Record, source: Record, rays: _RowRays, weights: np.ndarray, taps: np.ndarray, sums: np.ndarray
-) -> None:
-    """Add the span's weighted colours to `sums`, which has four floats for each pixel of the row."""
-    rgb_address = source.rgb
+def _fill_taps(span: Record, source: Record, rays: _RowRays, weights: np.ndarray, scratch: _Scratch) -> None:
+    """`weights` are 0 outside the span, so the lanes there add nothing."""
+    homography = _homography_of(span)
+    columns, rows = source.columns, source.rows
+    row_weight = span.weight
+    for x in range(_aligned(span.left), span.right, LANES):
+        here, is_valid = _load_samples(scratch, x, columns, rows)
+        right_u, right_v = simd.load(scratch.u, x + 1, LANES), simd.load(scratch.v, x + 1, LANES)
+        below = _project(homography, rays, x + 3 * rays.stride)
+        u, v = simd.floor(here.u), simd.floor(here.v)
+        k_across = _outer_weight(here.u - u, right_u - here.u, below.u - here.u)
+        k_down = _outer_weight(here.v - v, right_v - here.v, below.v - here.v)
+        gain = simd.where(is_valid, simd.load(weights, x, LANES) * row_weight, 0.0)
+        upper, lower = _weights_down(here.v - v, k_down, gain)
+        offsets = simd.to_int(v) * (3 * columns) + simd.to_int(u * 3.0) - 3 * (columns + 1)
+        simd.store(scratch.taps, 4 * x, offsets)
+        simd.store(scratch.taps, 4 * x + LANES, _weights_across(here.u - u, k_across))
+        simd.store(scratch.taps, 4 * x + 2 * LANES, upper)
+        simd.store(scratch.taps, 4 * x + 3 * LANES, lower)
+
+
+@inline
+def _accumulate_colors(span: Record, source: Record, scratch: _Scratch) -> None:
+    address = source.rgb
     row_bytes = 3 * source.columns
-    for x in range(span.left, span.right, LANES):
-        _fill_taps(span, source, rays, x, simd.load(weights, x, LANES) * span.weight, taps)
-        for lane in range(min(LANES, span.right - x)):
-            at = 4 * (x + lane)
-            simd.store(sums, at, simd.load(sums, at, 4) + _filter_pixel(taps, lane, rgb_address, row_bytes))
+    taps = scratch.taps
+    for at in range(4 * _aligned(span.left), 4 * span.right, 4 * LANES):
+        offsets = simd.load(taps, at, LANES)
+        across = simd.load(taps, at + LANES, LANES)
+        down = simd.load(taps, at + 2 * LANES, LANES), simd.load(taps, at + 3 * LANES, LANES)
+        colors = filter_rgb(address, row_bytes, offsets, across, down)
+        simd.store(scratch.colors, at, simd.load(scratch.colors, at, _COLOR_LANES) + colors)
 
 
 @inline
-def _resample_color(
-    table: StitchTable, sources: np.ndarray, rays: _RowRays, row: int, sums: np.ndarray, taps: np.ndarray
-) -> None:
-    sums.fill(0)
-    raw_sums = floats_at(sums.ctypes.data)
-    raw_taps = floats_at(taps.ctypes.data)
-    for n in range(table.row_starts[row], table.row_starts[row + 1]):
-        span = table.spans[n]
-        weights = floats_at(table.column_weights[span.grid_column].ctypes.data)
-        _accumulate_color(span, sources[span.source], rays, weights, raw_taps, raw_sums)
-
-
-@inline
-def _quantize_color(sums: np.ndarray, row: np.ndarray) -> None:
-    """Round the sums into the bytes of one row."""
-    width = len(row) // 3
-    for x in range(0, width - 3, 4):
-        levels = simd.clamp(simd.load(sums, 4 * x, 16) + 0.5, 0.0, 255.0)
-        store_channels(np.int64(row.ctypes.data) + 3 * x, simd.to_int(levels))
-    for x in range(width - width % 4, width):
-        for channel in range(3):
-            row[3 * x + channel] = np.uint8(min(max(sums[4 * x + channel] + f32(0.5), 0), 255))
+def _store_colors(scratch: _Scratch, row: np.ndarray) -> None:
+    """Round the sums into the bytes of one row. Those that do not fill a vector go by way of `taps`."""
+    whole = _aligned(len(row) // 3)
+    for x in range(0, whole, LANES):
+        store_filtered(np.int64(row.ctypes.data) + 3 * x, simd.load(scratch.colors, 4 * x, _COLOR_LANES))
+    store_filtered(scratch.taps.ctypes.data, simd.load(scratch.colors, 4 * whole, _COLOR_LANES))
+    rest = bytes_at(scratch.taps.ctypes.data)
+    for n in range(len(row) - 3 * whole):
+        row[3 * whole + n] = rest[n]
 
 
 # Range, depth and objects.
 
 
 class _NearestPixels(NamedTuple):
+    """LANES pixels of a sub-view."""
+
+    depth_address: int
+    objects_address: int
     index: Vector
     inverse_depth: Vector
-    object: Vector
 
 
 @inline
-def _step_to(source: Record, nearest: _NearestPixels, offset: int) -> Vector:
-    """Return the change in inverse depth to a neighbour."""
-    return 1.0 / simd.gather(floats_at(source.depth), nearest.index + offset) - nearest.inverse_depth
+def _depths_at(nearest: _NearestPixels, offset: int) -> Vector:
+    return simd.gather(floats_at(nearest.depth_address + 4 * offset), nearest.index)
 
 
 @inline
-def _is_same_surface(source: Record, nearest: _NearestPixels, offset: int, step: Vector) -> Vector:
-    """Return where a neighbour may lie on the same surface. Small steps, the usual case, skip a gather."""
-    is_same = abs(step) <= nearest.inverse_depth * _SMALL_STEP_MAX
-    if simd.bitmask(~is_same):
-        is_same |= simd.gather(ints_at(source.objects), nearest.index + offset) == nearest.object
-    return is_same
+def _objects_at(nearest: _NearestPixels, offset: int) -> Vector:
+    return simd.gather(ints_at(nearest.objects_address + 4 * offset), nearest.index)
 
 
 @inline
-def _inverse_depth_slope(source: Record, nearest: _NearestPixels, stride: int) -> Vector:
+def _inverse_depth_slope(
+    nearest: _NearestPixels, stride: int, depth_before: Vector, depth_after: Vector
+) -> Vector:
     """Return the change in inverse depth per pixel, where three pixels in a line agree on it, or else 0."""
-    after = _step_to(source, nearest, stride)
-    before = -_step_to(source, nearest, -stride)
-    curvature_max = nearest.inverse_depth * _CURVATURE_MAX
+    inverse = nearest.inverse_depth
+    after = 1.0 / depth_after - inverse
+    before = inverse - 1.0 / depth_before
+    curvature_max = inverse * _CURVATURE_MAX
+    small_step_max = inverse * _SMALL_STEP_MAX
     central = (after + before) * 0.5
     is_straight = abs(after - before) <= curvature_max
-    is_smooth = is_straight & (abs(central) <= nearest.inverse_depth * _SMALL_STEP_MAX)
+    is_smooth = is_straight & (abs(central) <= small_step_max)
     if not simd.bitmask(~is_smooth):
         return central
-    same_after = _is_same_surface(source, nearest, stride, after)
-    same_before = _is_same_surface(source, nearest, -stride, before)
-    use_after = same_after & (abs(_step_to(source, nearest, 2 * stride) - after * 2.0) <= curvature_max)
-    use_before = same_before & (abs(_step_to(source, nearest, -2 * stride) + before * 2.0) <= curvature_max)
-    one_sided = simd.where(use_after, after, simd.where(use_before, before, 0.0))
-    return simd.where(is_smooth | (is_straight & same_after & same_before), central, one_sided)
+    use_after = abs(1.0 / _depths_at(nearest, 2 * stride) - inverse - after * 2.0) <= curvature_max
+    use_before = abs(1.0 / _depths_at(nearest, -2 * stride) - inverse + before * 2.0) <= curvature_max
+    steep_after = abs(after) > small_step_max
+    steep_before = abs(before) > small_step_max
+    if simd.bitmask(((use_after | is_straight) & steep_after) | ((use_before | is_straight) & steep_before)):
+        own_object = _objects_at(nearest, 0)
+        same_after = ~steep_after | (_objects_at(nearest, stride) == own_object)
+        same_before = ~steep_before | (_objects_at(nearest, -stride) == own_object)
+        use_after &= same_after
+        use_before &= same_before
+        is_straight = is_smooth | (is_straight & same_after & same_before)
+    return simd.where(is_straight, central, simd.where(use_after, after, simd.where(use_before, before, 0.0)))
 
 
 @inline
-def _resample_span_range(
-    span: Record, source: Record, rays: _RowRays, ranges: np.ndarray, objects: np.ndarray
-) -> None:
-    for x in range(span.depth_left, span.depth_right, LANES):
-        samples, is_valid = _clamp_to_source(_project(span, rays, x), source)
+def _store_lanes(values: np.ndarray, x: int, vector: Vector, is_written: Vector) -> None:
+    kept = simd.load(values, x, LANES)
+    simd.compiler_barrier()
+    simd.store(values, x, simd.where(is_written, vector, kept))
+
+
+@inline
+def _resample_ranges(span: Record, source: Record, with_objects: bool, scratch: _Scratch) -> None:
+    columns, rows = source.columns, source.rows
+    depth_address, objects_address = source.depth, source.objects
+    left, right = span.depth_left, span.depth_right
+    for x in range(_aligned(left), right, LANES):
+        samples, is_valid = _load_samples(scratch, x, columns, rows)
         u, v = simd.floor(samples.u + 0.5), simd.floor(samples.v + 0.5)
-        index = simd.to_int(v) * source.columns + simd.to_int(u)
-        inverse = 1.0 / simd.gather(floats_at(source.depth), index)
-        nearest = _NearestPixels(index, inverse, simd.gather(ints_at(source.objects), index))
-        extrapolated = inverse + (samples.u - u) * _inverse_depth_slope(source, nearest, 1)
-        extrapolated += (samples.v - v) * _inverse_depth_slope(source, nearest, source.columns)
+        index = simd.to_int(v) * columns + simd.to_int(u)
+        depth_before, depth, depth_after, _ = gather_runs(depth_address - 4, index)
+        inverse = 1.0 / depth
+        nearest = _NearestPixels(depth_address, objects_address, index, inverse)
+        depth_above, depth_below = _depths_at(nearest, -columns), _depths_at(nearest, columns)
+        extrapolated = inverse + (samples.u - u) * _inverse_depth_slope(nearest, 1, depth_before, depth_after)
+        extrapolated += (samples.v - v) * _inverse_depth_slope(nearest, columns, depth_above, depth_below)
         # Past a plane's horizon, the extrapolated inverse depth is negative.
         range_m = samples.range_per_depth / simd.where(extrapolated > 0.0, extrapolated, inverse)
-        is_written = is_valid & (simd.arange(LANES) < span.depth_right - x)
-        if simd.bitmask(~is_written):  # These compile to masked stores, which are slow on AMD Zen.
-            simd.store(ranges, x, simd.where(is_written, range_m, simd.load(ranges, x, LANES)))
-            simd.store(objects, x, simd.where(is_written, nearest.object, simd.load(objects, x, LANES)))
-        else:
-            simd.store(ranges, x, range_m)
-            simd.store(objects, x, nearest.object)
+        pixels = simd.arange(LANES) + x
+        is_written = is_valid & (pixels >= left) & (pixels < right)
+        _store_lanes(scratch.ranges, x, range_m, is_written)
+        if with_objects:
+            _store_lanes(scratch.objects, x, _objects_at(nearest, 0), is_written)
 
 
 @inline
-def _resample_range(
-    table: StitchTable, sources: np.ndarray, rays: _RowRays, row: int, ranges: np.ndarray, objects: np.ndarray
-) -> None:
-    ranges.fill(np.nan)
-    objects.fill(NOTHING)
-    raw_ranges = floats_at(ranges.ctypes.data)
-    raw_objects = ints_at(objects.ctypes.data)
-    for n in range(table.row_starts[row], table.row_starts[row + 1]):
-        span = table.spans[n]
-        _resample_span_range(span, sources[span.source], rays, raw_ranges, raw_objects)
-
-
-@inline
-def _apply_limits(
-    frame: StitchedFrame, rays: _RowRays, ranges: np.ndarray, depths: np.ndarray, objects: np.ndarray
-) -> None:
+def _apply_limits(frame: StitchedFrame, rays: _RowRays, scratch: _Scratch) -> None:
     """Mark what is too near or too far in a row, and derive its depths from its ranges."""
     for x in range(0, frame.width, LANES):
-        range_m = simd.load(ranges, x, LANES)
+        range_m = simd.load(scratch.ranges, x, LANES)
         z = simd.load(rays.values, x + 2 * rays.stride, LANES)
         limited = range_m if frame.limits_range else range_m * z
         too_far = limited > frame.far_m
         range_m = simd.where(too_far, f32(np.inf), simd.where(limited < frame.near_m, f32(-np.inf), range_m))
-        simd.store(ranges, x, range_m)
-        simd.store(depths, x, simd.where(z > 0.0, range_m * z, f32(np.nan)))
-        if simd.bitmask(too_far):
-            simd.store(objects, x, simd.where(too_far, NOTHING, simd.load(objects, x, LANES)))
+        simd.store(scratch.ranges, x, range_m)
+        simd.store(scratch.depths, x, simd.where(z > 0.0, range_m * z, f32(np.nan)))
+        if len(frame.objects):
+            _store_lanes(scratch.objects, x, simd.full(NOTHING, LANES), too_far)
 
 
 @inline
 def _copy_row(values: np.ndarray, image: np.ndarray, row: int) -> None:
     if len(image):
         width = image.shape[1]
-        for x in range(0, width - LANES + 1, LANES):
+        for x in range(0, _aligned(width), LANES):
             simd.store(image, row * width + x, simd.load(values, x, LANES))
-        for x in range(width - width % LANES, width):
+        for x in range(_aligned(width), width):
             image[row, x] = values[x]
+
+
+@inline
+def _stitch_row(
+    table: StitchTable, sources: np.ndarray, frame: StitchedFrame, row: int, scratch: _Scratch
+) -> None:
+    rays = _RowRays(floats_at(table.rays[row].ctypes.data), table.rays.shape[2])
+    with_color = len(frame.rgb) > 0
+    with_objects = len(frame.objects) > 0
+    with_ranges = with_objects or len(frame.depth) > 0 or len(frame.range) > 0
+    scratch.colors.fill(0)
+    scratch.ranges.fill(np.nan)
+    scratch.objects.fill(NOTHING)
+    for n in range(table.row_starts[row], table.row_starts[row + 1]):
+        span = table.spans[n]
+        source = sources[span.source]
+        _project_span(span, rays, scratch)
+        if with_color:
+            _fill_taps(span, source, rays, table.column_weights[span.grid_column], scratch)
+            _accumulate_colors(span, source, scratch)
+        if with_ranges:
+            _resample_ranges(span, source, with_objects, scratch)
+    if with_color:
+        _store_colors(scratch, frame.rgb[row])
+    if with_ranges:
+        _apply_limits(frame, rays, scratch)
+        _copy_row(scratch.depths, frame.depth, row)
+        _copy_row(scratch.ranges, frame.range, row)
+        _copy_row(scratch.objects, frame.objects, row)
 
 
 @kernel
 def stitch_rows(counter: np.ndarray, table: StitchTable, sources: np.ndarray, frame: StitchedFrame) -> None:
+    table, sources, frame = borrow((table, sources, frame))
     height = len(table.row_starts) - 1
-    padded_width = frame.width + LANES
-    sums = np.empty(4 * padded_width, np.float32)
-    taps = np.empty(_TAPS_SIZE, np.float32)
-    ranges = np.empty(padded_width, np.float32)
-    depths = np.empty(padded_width, np.float32)
-    objects = np.empty(padded_width, np.int32)
+    length = _aligned(frame.width) + 2 * LANES
+    scratch = _Scratch(
+        np.zeros(length, np.float32),
+        np.zeros(length, np.float32),
+        np.zeros(length, np.float32),
+        np.empty(4 * length, np.int32),
+        np.empty(4 * length, np.int16),
+        np.empty(length, np.float32),
+        np.empty(length, np.float32),
+        np.empty(length, np.int32),
+    )
     while True:
         first = next_task(counter) * _ROWS_PER_TASK
         if first >= height:
             break
         for row in range(first, min(first + _ROWS_PER_TASK, height)):
-            rays = _RowRays(floats_at(table.rays[row].ctypes.data), table.rays.shape[2])
-            if len(frame.rgb):
-                _resample_color(table, sources, rays, row, sums, taps)
-                _quantize_color(sums, frame.rgb[row])
-            if len(frame.depth) or len(frame.range) or len(frame.objects):
-                _resample_range(table, sources, rays, row, ranges, objects)
-                _apply_limits(frame, rays, ranges, depths, objects)
-                _copy_row(depths, frame.depth, row)
-                _copy_row(ranges, frame.range, row)
-                _copy_row(objects, frame.objects, row)
+            _stitch_row(table, sources, frame, row, borrow(scratch))

@@ -1,24 +1,23 @@
 """Plans a sub-view for each pair of a pinhole tile and a shutter band, and the table that stitches them."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tickcam.calib.intrinsics import Intrinsics
 from tickcam.render.backend import View
-from tickcam.render.camera.pinhole_tiles import TILINGS_CACHED, LensTiling, PinholeTile, tiling_of
+from tickcam.render.camera.pinhole_tiles import LensTiling, PinholeTile
 from tickcam.render.camera.rolling_shutter import ShutterBand
 from tickcam.render.camera.stitch import BORDER_AFTER, BORDER_BEFORE, SPAN, StitchTable
 
 _BLOCK_PX = 4  # The CPU splat back end must copy a rectangle whose edges are not multiples of this.
-_PAD_PX = 1  # The compositor adds this to each side of a rectangle, within the whole image.
+_PAD_PX = 1  # A rectangle's outermost pixels lack neighbours to be antialiased with, so none is sampled.
 # A turning camera sees past its tile. To bound the cost, a sub-view reaches at most this fraction of the
 # pinhole's whole image past each of its sides.
 _OVERREACH_MAX = 0.5
 _UNREAD_FRACTION_MIN = 0.05  # Marking fewer unread pixels costs more than it saves.
+_NO_PIXELS = np.empty(0, np.intp)
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class SubView:
 
     band: int
     T_camera_tile: np.ndarray
-    view_fields: dict[str, Any]  # The intrinsics and the rectangle.
+    view_fields: dict[str, Any]  # The intrinsics, the rectangle and its unread pixels.
     spans: np.ndarray  # SPAN
 
     def view(self, camera: View) -> View:
@@ -50,22 +49,27 @@ def plan_subviews(tiling: LensTiling, bands: Sequence[ShutterBand]) -> tuple[lis
     return subviews, StitchTable(tiling.rays, tiling.column_weights, spans, row_starts, shapes)
 
 
-@functools.lru_cache(maxsize=TILINGS_CACHED)
-def unread_pixels(
-    intrinsics: Intrinsics, homography: tuple[float, ...], rect: tuple[int, int, int, int]
-) -> np.ndarray | None:
-    """Return `View.unread` of a lens's only view: the pixels a block or more from every sample, if many."""
-    rays = tiling_of(intrinsics).rays[: intrinsics.height, :, : intrinsics.width]
-    u, v, w = np.tensordot(np.array(homography, np.float32).reshape(3, 3), rays, (1, 1))
-    columns, rows = rect[2:]
+def with_unread_pixels(subview: SubView, rays: np.ndarray) -> SubView:
+    """Mark the pixels that are a block or more from every sample. All spans must have one homography.
+
+    A barrel lens reads a pincushion shape of its view, and skips about a quarter.
+    """
+    first, last = subview.spans[[0, -1]]
+    tile_rays = rays[first["row"] : last["row"] + 1, :, first["left"] : first["right"]]
+    u, v, w = (first["homography"].reshape(3, 3) @ tile_rays).swapaxes(0, 1)
+    columns, rows = subview.view_fields["rect"][2:]
     read = np.zeros((rows // _BLOCK_PX + 3, columns // _BLOCK_PX + 3), bool)
     valid = w > 0
-    down, across = (((axis[valid] / w[valid] + 0.5) // _BLOCK_PX).astype(np.intp) + 1 for axis in (v, u))
+    down, across = (
+        np.floor((axis[valid] / w[valid] + 0.5) / _BLOCK_PX).astype(np.intp) + 1 for axis in (v, u)
+    )
     read[down.clip(0, len(read) - 1), across.clip(0, read.shape[1] - 1)] = True
     read = read[:-2] | read[1:-1] | read[2:]  # Dilate by one block.
     read = read[:, :-2] | read[:, 1:-1] | read[:, 2:]
     unread = ~read.repeat(_BLOCK_PX, 0).repeat(_BLOCK_PX, 1)[:rows, :columns]
-    return np.flatnonzero(unread) if unread.mean() > _UNREAD_FRACTION_MIN else None
+    if unread.mean() < _UNREAD_FRACTION_MIN:
+        return subview
+    return replace(subview, view_fields=subview.view_fields | {"unread": np.flatnonzero(unread)})
 
 
 def _subview(
@@ -126,15 +130,14 @@ def _fit_rectangle(
     image_start, image_stop = _enclosing_blocks(tile.image_slopes * tile.focals + principal_point)
     image_start = np.minimum(image_start, start)
     image_stop = np.maximum(image_stop, stop)
-    # Once the compositor has padded it, the rectangle ends on whole blocks again.
-    start = start + _PAD_PX * (start > image_start)
-    stop = stop - _PAD_PX * (stop < image_stop)
     fx, fy = tile.focals.tolist()
     cx, cy = (principal_point - image_start).tolist()
     width, height = (image_stop - image_start).tolist()
     left, top = (start - image_start).tolist()
     rect = (left, top, *(stop - start).tolist())
     fields = {"fx": fx, "fy": fy, "cx": cx, "cy": cy, "width": width, "height": height, "rect": rect}
+    fields["unread"] = _NO_PIXELS  # Even an empty array tells the compositor that there is a border already.
+    fields["exact_depth"] = False  # Resampling moves an outline by more than a level of detail does.
     return fields, np.array([[fx, 0, cx - left], [0, fy, cy - top], [0, 0, 1]])
 
 

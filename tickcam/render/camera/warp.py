@@ -1,7 +1,6 @@
 """Renders a camera that has lens distortion or a rolling shutter, as pinhole sub-views that are stitched."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tickcam.render.backend import Layer, View
 from tickcam.render.camera.pinhole_tiles import tiling_of
 from tickcam.render.camera.rolling_shutter import global_shutter, split_readout
 from tickcam.render.camera.stitch import SOURCE, StitchedFrame, StitchTable, stitch_rows
-from tickcam.render.camera.subviews import SubView, plan_subviews, unread_pixels
+from tickcam.render.camera.subviews import SubView, plan_subviews, with_unread_pixels
 from tickcam.render.kernels.threads import run_tasks
 from tickcam.scene.arrays import Arrays
 
@@ -41,15 +40,10 @@ class Warp:
         if self._is_pinhole:
             return [view], None
         if not self._global_shutter_plan:
-            self._global_shutter_plan = plan_subviews(self._tiling, [global_shutter(view)])
+            subviews, table = plan_subviews(self._tiling, [global_shutter(view)])
+            self._global_shutter_plan = [with_unread_pixels(each, table.rays) for each in subviews], table
         subviews, table = self._global_shutter_plan
-        views = [subview.view(view) for subview in subviews]
-        if len(views) == 1:  # A barrel lens reads a pincushion shape of its view, and skips about a sixth.
-            homography = tuple(subviews[0].spans["homography"][0].tolist())
-            views[0] = replace(
-                views[0], unread=unread_pixels(self._spec.intrinsics, homography, views[0].rect)
-            )
-        return views, table
+        return [subview.view(view) for subview in subviews], table
 
     def stitch(
         self, table: StitchTable, layers: Sequence[Layer], with_objects: bool

@@ -14,8 +14,6 @@ from tickcam.render.kernels.simd import LANES, SimdType, emit_address, emit_shuf
 
 _I8 = ir.IntType(8)
 _I32 = ir.IntType(32)
-_FOUR_PIXELS = SimdType(types.float32, 16)
-_PIXEL = SimdType(types.float32, 4)
 
 
 def _emit_load_packed(builder: Any, address: Any, count: int) -> Any:
@@ -96,40 +94,6 @@ def store_block(typing: Any, image: Any, x: Any, y: Any, block: Any) -> Any:
                 builder.store(row, builder.bitcast(address, row.type.as_pointer()), align=1)
 
     return types.void(image, types.intp, types.intp, _block_type(image)), emit
-
-
-@intrinsic
-def load_channels(typing: Any, address: Any) -> Any:
-    """Return the 16 bytes at an address as floats: the channels of four RGB8 pixels, and four bytes more."""
-
-    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        loaded = builder.load(builder.inttoptr(args[0], ir.VectorType(_I8, 16).as_pointer()), align=1)
-        return builder.sitofp(builder.zext(loaded, ir.VectorType(_I32, 16)), _FOUR_PIXELS.llvm)
-
-    return _FOUR_PIXELS(types.int64), emit
-
-
-@intrinsic
-def split_pixels(typing: Any, channels: Any) -> Any:
-    """Return the four pixels of `load_channels` as vectors of red, green, blue and one unused lane."""
-    kind = types.UniTuple(_PIXEL, 4)
-
-    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
-        pixels = [emit_shuffle(builder, range(first, first + 4), args[0]) for first in (0, 3, 6, 9)]
-        return context.make_tuple(builder, kind, pixels)
-
-    return kind(_FOUR_PIXELS), emit
-
-
-@intrinsic
-def store_channels(typing: Any, address: Any, channels: Any) -> Any:
-    """Store four pixels as 12 bytes. Each has four int32 lanes: red, green, blue and one unused."""
-
-    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
-        packed = builder.trunc(args[1], ir.VectorType(_I8, 16))
-        _emit_store_packed(builder, builder.inttoptr(args[0], _I8.as_pointer()), packed, 4)
-
-    return types.void(types.int64, channels), emit
 
 
 @intrinsic(prefer_literal=True)
