@@ -29,11 +29,11 @@ _ROWS_PER_TASK = 16
 _PIXELS_PER_THREAD = 32_768  # Fewer take less time than waking a thread.
 
 # The sRGB curve is a straight line up to this level. Above it, these minimax polynomials are within 0.02
-# levels: light by the level over 255, and the level by the fourth root of light.
+# levels: light by the level, and the level by the fourth root of light.
 _SRGB_BREAK_LEVEL = 0.04045 * 255
 _SRGB_LEVELS_PER_LIGHT = 12.92 * 255
-_DECODE_SERIES = (0.00091666313, 0.032751245, 0.5193476, 0.66725024, -0.30747525, 0.087319574)
-_ENCODE_SERIES = (-16.475564, 50.012252, 286.28896, -85.557335, 20.740424)
+_DECODE_SERIES = (9.1666313e-04, 1.2843625e-04, 7.9868912e-06, 4.0240947e-08, -7.2719258e-11, 8.0986141e-14)
+_ENCODE_SERIES = (-16.475564 + 0.5, 50.012252, 286.28896, -85.557335, 20.740424)  # The half is for rounding.
 
 
 class _ColorModel(NamedTuple):
@@ -94,9 +94,11 @@ def _noisy_color(spec: CameraSpec, rgb: np.ndarray, seed: int) -> np.ndarray:
         read_variance=float(spec.noise.read**2) if spec.noise else 0.0,
         key=random_key(seed, _COLOR_STREAM),
     )
-    rgb = np.require(rgb, np.uint8, "CW")
-    run_tasks(_expose_levels, rgb.reshape(-1), model, threads_max=1 + rgb.size // (3 * _PIXELS_PER_THREAD))
-    return rgb
+    levels = np.require(rgb, np.uint8, "CW").reshape(-1)
+    if padding := -len(levels) % _WIDE:
+        levels = np.concatenate([levels, np.zeros(padding, np.uint8)])
+    run_tasks(_expose_levels, levels, model, threads_max=1 + rgb.size // (3 * _PIXELS_PER_THREAD))
+    return levels[: rgb.size].reshape(rgb.shape)
 
 
 def _noisy_distances(spec: CameraSpec, noise: CameraNoise, arrays: Arrays, seed: int) -> Arrays:
@@ -126,7 +128,7 @@ def _noisy_distances(spec: CameraSpec, noise: CameraNoise, arrays: Arrays, seed:
 
 @inline
 def _decode_srgb(levels: Vector) -> Vector:
-    curved = polynomial(levels * (1 / 255), _DECODE_SERIES)
+    curved = polynomial(levels, _DECODE_SERIES)
     return simd.where(levels > _SRGB_BREAK_LEVEL, curved, levels * (1 / _SRGB_LEVELS_PER_LIGHT))
 
 
@@ -134,36 +136,30 @@ def _decode_srgb(levels: Vector) -> Vector:
 def _encode_srgb(light: Vector) -> Vector:
     """Clip, encode and round."""
     light = simd.saturate(light)
-    straight = light * _SRGB_LEVELS_PER_LIGHT
+    straight = simd.fma(light, _SRGB_LEVELS_PER_LIGHT, 0.5)
     curved = polynomial(simd.sqrt(simd.sqrt(light)), _ENCODE_SERIES)
-    return simd.to_int(simd.where(straight > _SRGB_BREAK_LEVEL, curved, straight) + 0.5)
+    return simd.to_int(simd.where(straight > _SRGB_BREAK_LEVEL + 0.5, curved, straight))
 
 
 @kernel
 def _expose_levels(counter: np.ndarray, levels: np.ndarray, model: _ColorModel) -> None:
-    """Apply gains and noise in place to the flattened bytes of an image."""
+    """Apply gains and noise in place to the flattened bytes of an image, a multiple of _WIDE."""
     gains = np.empty(_WIDE + 2, np.float32)
     for lane in range(len(gains)):
         gains[lane] = model.gains[lane % 3]
     has_noise = model.shot_variance + model.read_variance > 0
-    tail = np.zeros(_WIDE, np.uint8)  # The last bytes, if they do not fill a vector.
     while True:
         first = next_task(counter) * _LEVELS_PER_TASK
         if first >= len(levels):
             break
         for start in range(first, min(first + _LEVELS_PER_TASK, len(levels)), _WIDE):
             address = np.int64(levels.ctypes.data) + start
-            tail_length = len(levels) - start if start + _WIDE > len(levels) else 0
-            for n in range(tail_length):
-                tail[n] = levels[start + n]
-                address = np.int64(tail.ctypes.data)
-            light = _decode_srgb(load_levels(address, _WIDE)) * simd.load(gains, start % 3, _WIDE)
+            channel = np.uint64(start) % np.uint64(3)
+            light = _decode_srgb(load_levels(address, _WIDE)) * simd.load(gains, channel, _WIDE)
             if has_noise:
                 sigma = simd.sqrt(simd.fma(light, model.shot_variance, model.read_variance))
                 light = simd.fma(sigma, normal(model.key, simd.arange(_WIDE) + start), light)
             store_levels(address, _encode_srgb(light))
-            for n in range(tail_length):
-                levels[start + n] = tail[n]
 
 
 # Depth and range.
@@ -178,10 +174,15 @@ def _copy_floats(source: np.ndarray, start: int, target: np.ndarray, at: int, co
 
 
 @inline
-def _is_jump(depth: Vector, neighbor: Vector) -> Vector:
-    """NaN in either gives false."""
-    nearer = simd.minimum(depth, neighbor)
-    return (simd.maximum(neighbor, depth) > nearer * (1 + EDGE_JUMP)) & (nearer > 0.0)
+def _is_at_edge(rows: np.ndarray, at: int, stride: int) -> Vector:
+    """Return where a depth differs much from a neighbour's. Neighbours that are NaN or -inf do not count."""
+    depth = simd.load(rows, at, _WIDE)
+    nearest = farthest = depth
+    for offset in (-1, 1, -stride, stride):
+        neighbor = simd.load(rows, at + offset, _WIDE)
+        nearest = simd.minimum(abs(neighbor), nearest)
+        farthest = simd.maximum(neighbor, farthest)
+    return simd.maximum(farthest - depth * (1 + EDGE_JUMP), depth - nearest * (1 + EDGE_JUMP)) > 0.0
 
 
 @inline
@@ -193,16 +194,13 @@ def _perturbed_depths(
     after = simd.fma(before * before * model.sigma_at_1m, normal(model.key, pixels), before)
     if model.step_m:
         after = simd.floor(simd.fma(after, 1 / model.step_m, 0.5)) * model.step_m
-    moved = simd.where(values == before, after, values * (simd.maximum(after, 1e-9) / before))
+    moved = simd.maximum(after, 1e-9) * (values / before)
     moved = simd.where(after > model.far_m, f32(np.inf), moved)
     moved = simd.where(after < model.near_m, f32(-np.inf), moved)
-    left, right = simd.load(rows, at - 1, _WIDE), simd.load(rows, at + 1, _WIDE)
-    above, below = simd.load(rows, at - stride, _WIDE), simd.load(rows, at + stride, _WIDE)
-    at_edge = _is_jump(before, left) | _is_jump(before, right)
-    at_edge |= _is_jump(before, above) | _is_jump(before, below)
+    at_edge = _is_at_edge(rows, at, stride)
     if simd.bitmask(at_edge):
         moved = simd.where(at_edge & (uniform(model.hole_key, pixels) < model.edge_holes), f32(np.nan), moved)
-    return simd.where((abs(before) < f32(np.inf)) & (abs(values) < f32(np.inf)), moved, values)
+    return simd.where(abs(before + values) < f32(np.inf), moved, values)
 
 
 @kernel

@@ -33,6 +33,7 @@ _AIMED_SLOPE_MIN = 0.8
 # Colours cross-fade to this far on each side of a seam. Aimed pinholes need more, as they differ on splats.
 _PARALLEL_FADE_PX = 4
 _AIMED_FADE_DEG = 3
+_AIMED_FADE_PX_MAX = 16
 
 # Pinholes match the image's resolution up to the first angle from the camera's axis. From the second on they
 # may have a fraction of it, since real lenses are soft there too.
@@ -44,9 +45,6 @@ _SOFT_RESOLUTION = 0.8
 _MAGNIFICATION_MAX = 1.3
 _MINIFICATION_MAX = 2.5  # The colour filter averages up to about this many drawn pixels along each axis.
 _OVERSCAN_MAX = 16  # Drawn pixels for each of a tile's.
-# A mild lens gets a single pinhole with at most this many times the frame's pixels, if that leaves it
-# _SOFT_RESOLUTION or more.
-_MILD_OVERSCAN = 4 / 3
 
 # The costs of one more view and of one aliased pixel, in drawn pixels.
 _VIEW_COST = 20_000
@@ -161,18 +159,14 @@ def _choose_tiles(intrinsics: Intrinsics, rays: np.ndarray) -> list[PinholeTile]
         return []
     pinhole = is_pinhole(intrinsics)
     aimed = not pinhole and bool(np.nanmin(cosines[0]) < math.cos(math.radians(_PARALLEL_DEG_MAX)))
-    fade_px = math.ceil(focals.max() * math.radians(_AIMED_FADE_DEG)) if aimed else _PARALLEL_FADE_PX
+    aimed_fade_px = min(math.ceil(focals.max() * math.radians(_AIMED_FADE_DEG)), _AIMED_FADE_PX_MAX)
+    fade_px = aimed_fade_px if aimed else _PARALLEL_FADE_PX
     column_cuts, row_cuts = (
         [_strips(each[0], each[-1] + 1, cuts, fade_px) for cuts in _CUTS] for each in valid
     )
-    if not aimed:
+    if pinhole:
         (tile,) = _make_tiles(rays, column_cuts[0], row_cuts[0], focals, aimed)
-        if pinhole:
-            return [replace(tile, focals=focals)]
-        pixels = np.prod((tile.image_slopes[1] - tile.image_slopes[0]) * tile.focals)
-        resolution = math.sqrt(_MILD_OVERSCAN * intrinsics.width * intrinsics.height / max(pixels, 1))
-        if resolution >= _SOFT_RESOLUTION:
-            return [replace(tile, focals=tile.focals * min(resolution, 1))]
+        return [replace(tile, focals=focals)]
     columns, rows = _cheapest_grid(rays, column_cuts, row_cuts, focals, aimed)
     return _make_tiles(rays, columns, rows, focals, aimed)
 

@@ -241,52 +241,46 @@ def _store_colors(scratch: _Scratch, row: np.ndarray) -> None:
 # Range, depth and objects.
 
 
-class _NearestPixels(NamedTuple):
-    """LANES pixels of a sub-view."""
+class _Line(NamedTuple):
+    """The inverse depths of five pixels in a line, for LANES lines."""
 
-    depth_address: int
-    objects_address: int
-    index: Vector
-    inverse_depth: Vector
-
-
-@inline
-def _depths_at(nearest: _NearestPixels, offset: int) -> Vector:
-    return simd.gather(floats_at(nearest.depth_address + 4 * offset), nearest.index)
+    far_before: Vector
+    before: Vector
+    center: Vector
+    after: Vector
+    far_after: Vector
 
 
 @inline
-def _objects_at(nearest: _NearestPixels, offset: int) -> Vector:
-    return simd.gather(ints_at(nearest.objects_address + 4 * offset), nearest.index)
+def _slope(line: _Line, same_before: Vector, same_after: Vector) -> tuple[Vector, Vector]:
+    """Return the change in inverse depth per pixel, where three pixels in a line agree on it, or else 0.
 
-
-@inline
-def _inverse_depth_slope(
-    nearest: _NearestPixels, stride: int, depth_before: Vector, depth_after: Vector
-) -> Vector:
-    """Return the change in inverse depth per pixel, where three pixels in a line agree on it, or else 0."""
-    inverse = nearest.inverse_depth
-    after = 1.0 / depth_after - inverse
-    before = inverse - 1.0 / depth_before
-    curvature_max = inverse * _CURVATURE_MAX
-    small_step_max = inverse * _SMALL_STEP_MAX
-    central = (after + before) * 0.5
-    is_straight = abs(after - before) <= curvature_max
-    is_smooth = is_straight & (abs(central) <= small_step_max)
-    if not simd.bitmask(~is_smooth):
-        return central
-    use_after = abs(1.0 / _depths_at(nearest, 2 * stride) - inverse - after * 2.0) <= curvature_max
-    use_before = abs(1.0 / _depths_at(nearest, -2 * stride) - inverse + before * 2.0) <= curvature_max
+    The two masks say which neighbours show the centre's object. Also return the lanes in which they mattered.
+    """
+    after = line.after - line.center
+    before = line.center - line.before
+    curvature_max = line.center * _CURVATURE_MAX
+    small_step_max = line.center * _SMALL_STEP_MAX
     steep_after = abs(after) > small_step_max
     steep_before = abs(before) > small_step_max
-    if simd.bitmask(((use_after | is_straight) & steep_after) | ((use_before | is_straight) & steep_before)):
-        own_object = _objects_at(nearest, 0)
-        same_after = ~steep_after | (_objects_at(nearest, stride) == own_object)
-        same_before = ~steep_before | (_objects_at(nearest, -stride) == own_object)
-        use_after &= same_after
-        use_before &= same_before
-        is_straight = is_smooth | (is_straight & same_after & same_before)
-    return simd.where(is_straight, central, simd.where(use_after, after, simd.where(use_before, before, 0.0)))
+    joins_after = same_after | ~steep_after
+    joins_before = same_before | ~steep_before
+    use_both = (abs(after - before) <= curvature_max) & joins_after & joins_before
+    use_after = (abs(line.far_after - line.after - after) <= curvature_max) & joins_after
+    use_before = (abs(line.before - line.far_before - before) <= curvature_max) & joins_before
+    one_sided = simd.where(use_after, after, simd.where(use_before, before, 0.0))
+    needs_objects = ((use_both | use_after) & steep_after) | ((use_both | use_before) & steep_before)
+    return simd.where(use_both, (after + before) * 0.5, one_sided), needs_objects
+
+
+@inline
+def _inverse_depths(address: int, index: Vector, offset: int) -> Vector:
+    return 1.0 / simd.gather(floats_at(address + 4 * offset), index)
+
+
+@inline
+def _objects_at(address: int, index: Vector, offset: int) -> Vector:
+    return simd.gather(ints_at(address + 4 * offset), index)
 
 
 @inline
@@ -297,27 +291,59 @@ def _store_lanes(values: np.ndarray, x: int, vector: Vector, is_written: Vector)
 
 
 @inline
-def _resample_ranges(span: Record, source: Record, with_objects: bool, scratch: _Scratch) -> None:
+def _resample_run(
+    span: Record, source: Record, start: int, compares_objects: bool, with_objects: bool, scratch: _Scratch
+) -> int:
+    """Resample from `start` on while `compares_objects` is the right choice. Return where that ends."""
     columns, rows = source.columns, source.rows
-    depth_address, objects_address = source.depth, source.objects
+    depths, objects = source.depth, source.objects
     left, right = span.depth_left, span.depth_right
-    for x in range(_aligned(left), right, LANES):
+    for x in range(start, right, LANES):
         samples, is_valid = _load_samples(scratch, x, columns, rows)
         u, v = simd.floor(samples.u + 0.5), simd.floor(samples.v + 0.5)
         index = simd.to_int(v) * columns + simd.to_int(u)
-        depth_before, depth, depth_after, _ = gather_runs(depth_address - 4, index)
-        inverse = 1.0 / depth
-        nearest = _NearestPixels(depth_address, objects_address, index, inverse)
-        depth_above, depth_below = _depths_at(nearest, -columns), _depths_at(nearest, columns)
-        extrapolated = inverse + (samples.u - u) * _inverse_depth_slope(nearest, 1, depth_before, depth_after)
-        extrapolated += (samples.v - v) * _inverse_depth_slope(nearest, columns, depth_above, depth_below)
+        run = gather_runs(depths - 8, index)
+        inverse = 1.0 / run[2]
+        across = _Line(1.0 / run[0], 1.0 / run[1], inverse, 1.0 / run[3], _inverse_depths(depths, index, 2))
+        down = _Line(
+            _inverse_depths(depths, index, -2 * columns),
+            _inverse_depths(depths, index, -columns),
+            inverse,
+            _inverse_depths(depths, index, columns),
+            _inverse_depths(depths, index, 2 * columns),
+        )
+        same_left = same_right = same_above = same_below = index == index
+        if compares_objects:
+            leftward, own, rightward, _ = gather_runs(objects - 4, index)
+            same_left = simd.as_int(leftward) == simd.as_int(own)
+            same_right = simd.as_int(rightward) == simd.as_int(own)
+            same_above = _objects_at(objects, index, -columns) == simd.as_int(own)
+            same_below = _objects_at(objects, index, columns) == simd.as_int(own)
+        slope_across, needs_across = _slope(across, same_left, same_right)
+        slope_down, needs_down = _slope(down, same_above, same_below)
+        needs_objects = simd.bitmask(needs_across | needs_down) != 0
+        if needs_objects and not compares_objects:
+            return x
+        extrapolated = simd.fma(samples.v - v, slope_down, simd.fma(samples.u - u, slope_across, inverse))
         # Past a plane's horizon, the extrapolated inverse depth is negative.
         range_m = samples.range_per_depth / simd.where(extrapolated > 0.0, extrapolated, inverse)
         pixels = simd.arange(LANES) + x
         is_written = is_valid & (pixels >= left) & (pixels < right)
         _store_lanes(scratch.ranges, x, range_m, is_written)
         if with_objects:
-            _store_lanes(scratch.objects, x, _objects_at(nearest, 0), is_written)
+            _store_lanes(scratch.objects, x, _objects_at(objects, index, 0), is_written)
+        if compares_objects and not needs_objects:
+            return x + LANES
+    return right
+
+
+@inline
+def _resample_ranges(span: Record, source: Record, with_objects: bool, scratch: _Scratch) -> None:
+    """Neighbours' objects matter only to steep slopes, so a second loop reads them only there."""
+    x = _aligned(span.depth_left)
+    while x < span.depth_right:
+        x = _resample_run(span, source, x, False, with_objects, scratch)
+        x = _resample_run(span, source, x, True, with_objects, scratch)
 
 
 @inline

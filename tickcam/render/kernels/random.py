@@ -11,9 +11,8 @@ from tickcam.render.kernels.jit import inline
 from tickcam.render.kernels.simd import Vector
 
 _MASK_64 = (1 << 64) - 1
-# Minimax polynomials, from the constant term on: log2(1 + x) / x from 0 to 1, and that of `normal`.
-_LOG2_SERIES = (1.4390133, -0.67993492, 0.32557787, -0.084758201)
-_NORMAL_SERIES = (1.2577763, 0.010773606, 0.15757942, 0.086835423, -0.029093821, 0.0024844876)
+# A minimax polynomial for `normal`, from the constant term on.
+_NORMAL_SERIES = (5.0819706, -12.577437, 26.043071, -35.84268, 26.143184, -7.5970188)
 
 
 class RandomKey(NamedTuple):
@@ -52,28 +51,23 @@ def _xorshift(bits: Vector, count: int) -> Vector:
 
 
 @inline
-def _random_24_bits(key: RandomKey, indices: Vector) -> Vector:
-    """Return integers from -2**23 up to 2**23, by three rounds of xorshift and multiply."""
-    bits = _xorshift(indices ^ key.low, 17) * 0xED5AD4BB
-    bits = _xorshift(bits + key.high, 11) * 0xAC4C1B51
-    return (_xorshift(bits, 15) * 0x31848BAB) >> 8
+def _random_bits(key: RandomKey, indices: Vector) -> Vector:
+    """Return int32 whose high bits are random, by three rounds of multiplying."""
+    bits = _xorshift((indices ^ key.low) * 0xED5AD4BB, 16) + key.high
+    return _xorshift(bits * 0xAC4C1B51, 15) * 0x31848BAB
 
 
 @inline
 def uniform(key: RandomKey, indices: Vector) -> Vector:
     """Return numbers from 0 up to, and not including, 1."""
-    return simd.fma(simd.to_float(_random_24_bits(key, indices)), 2.0**-24, 0.5)
+    return simd.fma(simd.to_float(_random_bits(key, indices) >> 8), 2.0**-24, 0.5)
 
 
 @inline
 def normal(key: RandomKey, indices: Vector) -> Vector:
-    """Return standard normal numbers, by the inverse of their distribution function, within 0.2%.
+    """Return standard normal numbers, by inverting their distribution function, to 0.4% up to 4 deviations.
 
-    For u between -1 and 1, that inverse is u times a polynomial in the square root of -log2(1 - u * u).
+    For u from -1 to 1, that inverse is close to u times a polynomial in the fourth root of 1 - u * u.
     """
-    u = simd.fma(simd.to_float(_random_24_bits(key, indices)), 2.0**-23, 2.0**-24)
-    bits = simd.as_int(simd.fma(-u, u, 1.0))
-    exponent = simd.to_float((bits >> 23) - 127)
-    fraction = simd.to_float(bits & 0x7FFFFF) * 2.0**-23
-    log2 = simd.fma(fraction, polynomial(fraction, _LOG2_SERIES), exponent)
-    return u * polynomial(simd.sqrt(abs(log2)), _NORMAL_SERIES)
+    u = simd.to_float(_random_bits(key, indices)) * 2.0**-31
+    return u * polynomial(simd.sqrt(simd.sqrt(simd.fma(-u, u, 1.0))), _NORMAL_SERIES)
