@@ -27,13 +27,24 @@ NODE = np.dtype(
         ("mass_terms", "f8", 3),
     ]
 )
-TUNE = np.array([0.02, 0.05, 0.0, 0.15, 2.0, 3.0, 0.07, 0.0, 24, 1.0])
-T_ERR, T_LAMBDA, T_CONTRAST, T_FILTER, T_SIZE, T_OPACITY, T_DILATION, T_OCC, T_WINDOW, T_POW = range(10)
 
-_WINDOW = 64  # How many of the next nodes, in Morton order, a node may merge with.
+_WINDOW = 40  # How many of the next candidates, in Morton order, one may merge with.
+_CONTRAST_WINDOW = 16  # To each side.
 _ROUNDS_MAX = 16  # For each level. A round at most halves the nodes.
+_OPACITY_MAX = 3.0  # A denser node hides no more, and would outweigh its neighbours' colours.
+_THICKNESS = 0.25  # As a variance over an area: discs that are stacked hide each other, however thin.
 
-# The rows of the float32 table of candidates, which is in units of the cell and includes the pixel filter.
+# In cells.
+_DILATION = 0.07  # The standard deviation that 3DGS's dilation adds, at a focal length of about 200 px.
+_BLUR_VARIANCE = 1.0  # The error is that of pictures which are blurred by this.
+_SIZE_MAX = 4.0  # The root of the trace of a merged Gaussian's covariance, with the blur.
+
+# A change of shape shows by the squared contrast with what lies behind: this multiple of the local one,
+# plus a constant for a background that is not known.
+_CONTRAST_GAIN = 2.0
+_CONTRAST_MIN = 0.1
+
+# The rows of the float32 table of candidates, which is in units of the cell and includes the blur.
 _MEAN = 0
 _VARIANCES = 3  # xx, yy, zz.
 _COVARIANCES = 6  # yz, zx, xy.
@@ -41,9 +52,9 @@ _COLOR = 9
 _MASS = 12
 _VISIBLE_MASS = 13  # The mass, less what the node hides of itself.
 _INVERSE_AREA = 14
-_DETERMINANT = 15
+_LOG_DETERMINANT = 15
 _ROWS = 16
-_STRIDE = BLOCK + 2 * _WINDOW + 3 * LANES
+_STRIDE = BLOCK + 2 * _WINDOW + LANES  # Candidate n is in column `_WINDOW + n`.
 
 
 class MergeTree(NamedTuple):
@@ -99,24 +110,44 @@ def write_leaves(
 
 
 @inline
-def _merge(a: np.void, b: np.void, cell: float, merged: np.void, tune) -> tuple[float, float]:
-    """Match the moments of two nodes. Return the second's share, and the opacity of the result."""
-    dilation = (tune[T_DILATION] * cell) ** 2
+def _overlap(a: np.void, b: np.void, dilation: float, scratch: np.ndarray) -> float:
+    """Estimate the integral of the product of two nodes' alphas in a picture, over all directions of view."""
+    squared_distance = 0.0
+    spread = 0.0
+    for i in range(3):
+        offset = a["mean"][i] - b["mean"][i]
+        squared_distance += offset * offset
+        for j in range(3):
+            scratch[i, j] = a["covariance"][i, j] + b["covariance"][i, j]
+            spread += offset * scratch[i, j] * (a["mean"][j] - b["mean"][j])
+    area = _area(scratch, 2 * dilation)
+    spread += _THICKNESS * area * squared_distance
+    nearness = math.exp(-0.5 * squared_distance**2 / spread) if spread > 0 else 1.0
+    mass_a = min(_mass(a, dilation), _area(a["covariance"], dilation))
+    mass_b = min(_mass(b, dilation), _area(b["covariance"], dilation))
+    return nearness * mass_a * mass_b / area
+
+
+@inline
+def _merge(a: np.void, b: np.void, cell: float, merged: np.void) -> tuple[float, float]:
+    """Match the moments and the joint coverage of two nodes. Return the second's share, and the opacity."""
+    dilation = (_DILATION * cell) ** 2
     mass_a = _mass(a, dilation)
     mass_b = _mass(b, dilation)
     q = mass_b / (mass_a + mass_b)
     p = 1 - q
+    unhidden = 1 - _overlap(a, b, dilation, merged["covariance"]) / (mass_a + mass_b)
     for i in range(3):
         merged["mean"][i] = p * a["mean"][i] + q * b["mean"][i]
         merged["color"][i] = p * a["color"][i] + q * b["color"][i]
-        merged["mass_terms"][i] = a["mass_terms"][i] + b["mass_terms"][i]
+        merged["mass_terms"][i] = unhidden * (a["mass_terms"][i] + b["mass_terms"][i])
         for j in range(3):
             spread = p * q * (a["mean"][i] - b["mean"][i]) * (a["mean"][j] - b["mean"][j])
             merged["covariance"][i, j] = p * a["covariance"][i, j] + q * b["covariance"][i, j] + spread
     opacity = _mass(merged, dilation) / _area(merged["covariance"], dilation)
     for i in range(3):
-        merged["mass_terms"][i] *= min(tune[T_OPACITY] / opacity, 1.0)
-    return q, min(opacity, tune[T_OPACITY])
+        merged["mass_terms"][i] *= min(_OPACITY_MAX / opacity, 1.0)
+    return q, min(opacity, _OPACITY_MAX)
 
 
 @inline
@@ -127,22 +158,22 @@ def _determinant(variances: tuple, covariances: tuple) -> Vector:
 
 
 @inline
-def _write_candidate(node: np.void, cell: float, column: np.ndarray, tune) -> None:
+def _write_candidate(node: np.void, cell: float, column: np.ndarray) -> None:
     covariance = node["covariance"]
     per_area = 1 / cell**2
     for i in range(3):
         column[_MEAN + i] = node["mean"][i] / cell
-        column[_VARIANCES + i] = covariance[i, i] * per_area + tune[T_FILTER]
+        column[_VARIANCES + i] = covariance[i, i] * per_area + _BLUR_VARIANCE
         column[_COVARIANCES + i] = covariance[(i + 1) % 3, (i + 2) % 3] * per_area
         column[_COLOR + i] = node["color"][i]
-    mass = _mass(node, (tune[T_DILATION] * cell) ** 2) * per_area
-    area = _area(covariance, tune[T_FILTER] * cell**2) * per_area
+    mass = _mass(node, (_DILATION * cell) ** 2) * per_area
+    area = _area(covariance, _BLUR_VARIANCE * cell**2) * per_area
     column[_MASS] = mass
-    column[_VISIBLE_MASS] = mass * area / (area + tune[T_POW] * mass)
+    column[_VISIBLE_MASS] = mass * area / (area + mass)
     column[_INVERSE_AREA] = 1 / area
     variances = column[_VARIANCES], column[_VARIANCES + 1], column[_VARIANCES + 2]
     covariances = column[_COVARIANCES], column[_COVARIANCES + 1], column[_COVARIANCES + 2]
-    column[_DETERMINANT] = math.log(_determinant(variances, covariances))
+    column[_LOG_DETERMINANT] = math.log(_determinant(variances, covariances))
 
 
 @inline
@@ -170,7 +201,7 @@ def _local_contrast(table: np.ndarray, at: int) -> Vector:
     """Return the mean squared difference in colour between eight candidates and those about them."""
     total = simd.full(1e-20, LANES)
     contrast = simd.full(0.0, LANES)
-    for other in range(at - 16, at + 17):
+    for other in range(at - _CONTRAST_WINDOW, at + _CONTRAST_WINDOW + 1):
         x, y, z = _difference3(table, _MEAN, at, other)
         red, green, blue = _difference3(table, _COLOR, at, other)
         distance = (x * x + y * y + z * z) * 0.25 + 1.0
@@ -181,7 +212,7 @@ def _local_contrast(table: np.ndarray, at: int) -> Vector:
 
 
 @inline
-def _merge_error(table: np.ndarray, a: int, b: int, contrast: Vector, tune) -> Vector:
+def _merge_error(table: np.ndarray, a: int, b: int, contrast: Vector) -> Vector:
     """Estimate the squared error, summed over pixels, of merging each of eight pairs of candidates."""
     mass_b = _load(table, _MASS, b)
     q = mass_b / (_load(table, _MASS, a) + mass_b)
@@ -194,7 +225,7 @@ def _merge_error(table: np.ndarray, a: int, b: int, contrast: Vector, tune) -> V
     zx = _mix(table, _COVARIANCES + 1, a, b, q) + pq * z * x
     xy = _mix(table, _COVARIANCES + 2, a, b, q) + pq * x * y
     # Runnalls's bound on the Kullback-Leibler divergence, as a dissimilarity from 0 to 1.
-    growth = simd.log(_determinant((xx, yy, zz), (yz, zx, xy))) - _mix(table, _DETERMINANT, a, b, q)
+    growth = simd.log(_determinant((xx, yy, zz), (yz, zx, xy))) - _mix(table, _LOG_DETERMINANT, a, b, q)
     growth = simd.maximum(growth, 0.0)
     unlike = growth / (growth + pq * 2.0)
     red, green, blue = _difference3(table, _COLOR, a, b)
@@ -202,28 +233,23 @@ def _merge_error(table: np.ndarray, a: int, b: int, contrast: Vector, tune) -> V
     visible_a = _load(table, _VISIBLE_MASS, a)
     visible_b = _load(table, _VISIBLE_MASS, b)
     reduced = visible_a * visible_b / (visible_a + visible_b)
-    ia = _load(table, _INVERSE_AREA, a)
-    ib = _load(table, _INVERSE_AREA, b)
-    error = (
-        reduced
-        * reduced
-        * (ia + ib)
-        * (colors * (unlike + visible_a * ia * visible_b * ib * tune[T_OCC]) + contrast * unlike * unlike)
-    )
-    compact = (xx + yy + zz < tune[T_SIZE] ** 2) & (x * x + y * y + z * z < 4 * tune[T_SIZE] ** 2)
+    inverse_areas = _load(table, _INVERSE_AREA, a) + _load(table, _INVERSE_AREA, b)
+    # The moments keep the shape to second order, but the difference in colour is lost at the first.
+    error = reduced * reduced * inverse_areas * unlike * (colors + contrast * unlike)
+    compact = (xx + yy + zz < _SIZE_MAX**2) & (x * x + y * y + z * z < (2 * _SIZE_MAX) ** 2)
     return simd.where(compact, error, np.inf)
 
 
 @inline
-def _find_partners(table: np.ndarray, count: int, errors: np.ndarray, partners: np.ndarray, tune) -> None:
-    """Find for each candidate the best of the next few. Candidate n is in column `_WINDOW + n`."""
+def _find_partners(table: np.ndarray, count: int, errors: np.ndarray, partners: np.ndarray) -> None:
+    """Find for each candidate the best of the next few."""
     for first in range(0, count, LANES):
         least = simd.full(np.inf, LANES)
         best = simd.full(0, LANES)
-        contrast = _local_contrast(table, _WINDOW + first) * tune[T_CONTRAST] + tune[T_LAMBDA]
-        for step in range(1, int(tune[T_WINDOW]) + 1):
+        contrast = _local_contrast(table, _WINDOW + first) * _CONTRAST_GAIN + _CONTRAST_MIN
+        for step in range(1, _WINDOW + 1):
             partner = simd.arange(LANES) + (first + step)
-            error = _merge_error(table, _WINDOW + first, _WINDOW + first + step, contrast, tune)
+            error = _merge_error(table, _WINDOW + first, _WINDOW + first + step, contrast)
             better = (error < least) & (partner < count)
             least = simd.where(better, error, least)
             best = simd.where(better, partner, best)
@@ -232,7 +258,7 @@ def _find_partners(table: np.ndarray, count: int, errors: np.ndarray, partners: 
 
 
 @kernel
-def build_tree(nodes: np.ndarray, leaves: int, cell: float, tree: MergeTree, tune) -> int:
+def build_tree(nodes: np.ndarray, leaves: int, cell: float, error_max: float, tree: MergeTree) -> int:
     """Merge the leaves, which are in Morton order, from a cell of `cell` on. Return the number of merges."""
     table = np.zeros((_ROWS, _STRIDE), np.float32)
     errors = np.empty(leaves + LANES, np.float32)
@@ -246,13 +272,13 @@ def build_tree(nodes: np.ndarray, leaves: int, cell: float, tree: MergeTree, tun
             count = 0
             for place, root in enumerate(roots):
                 covariance = nodes[root]["covariance"]
-                if covariance[0, 0] + covariance[1, 1] + covariance[2, 2] < (tune[T_SIZE] * cell) ** 2:
-                    _write_candidate(nodes[root], cell, table[:, _WINDOW + count], tune)
+                if covariance[0, 0] + covariance[1, 1] + covariance[2, 2] < (_SIZE_MAX * cell) ** 2:
+                    _write_candidate(nodes[root], cell, table[:, _WINDOW + count])
                     places[count] = place
                     count += 1
             table[_VISIBLE_MASS, _WINDOW + count : _WINDOW + count + _WINDOW] = 0
-            _find_partners(table, count, errors, partners, tune)
-            cheap = np.flatnonzero(errors[:count] < tune[T_ERR])
+            _find_partners(table, count, errors, partners)
+            cheap = np.flatnonzero(errors[:count] < error_max)
             before = merges
             for candidate in cheap[np.argsort(errors[cheap])]:
                 first = places[candidate]
@@ -260,7 +286,7 @@ def build_tree(nodes: np.ndarray, leaves: int, cell: float, tree: MergeTree, tun
                 a = roots[first]
                 b = roots[second]
                 if 0 <= a < leaves + before and 0 <= b < leaves + before:
-                    share, _ = _merge(nodes[a], nodes[b], cell, nodes[leaves + merges], tune)
+                    share, _ = _merge(nodes[a], nodes[b], cell, nodes[leaves + merges])
                     tree.children[merges, 0] = a
                     tree.children[merges, 1] = b
                     tree.levels[merges] = level
@@ -275,7 +301,7 @@ def build_tree(nodes: np.ndarray, leaves: int, cell: float, tree: MergeTree, tun
 
 @kernel
 def replay_tree(
-    nodes: np.ndarray, cell: float, tree: MergeTree, sh: np.ndarray, opacities: np.ndarray, tune
+    nodes: np.ndarray, cell: float, tree: MergeTree, sh: np.ndarray, opacities: np.ndarray
 ) -> None:
     """Fill the nodes after the leaves, with their harmonics (nodes, 3 K) and their opacities."""
     leaves = len(nodes) - len(tree.levels)
@@ -283,6 +309,6 @@ def replay_tree(
         a = tree.children[merge, 0]
         b = tree.children[merge, 1]
         node = leaves + merge
-        share, opacities[node] = _merge(nodes[a], nodes[b], cell * 2.0**level, nodes[node], tune)
+        share, opacities[node] = _merge(nodes[a], nodes[b], cell * 2.0**level, nodes[node])
         for term in range(sh.shape[1]):
             sh[node, term] = sh[a, term] + share * (sh[b, term] - sh[a, term])

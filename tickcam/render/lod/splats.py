@@ -16,19 +16,21 @@ from tickcam.render.kernels.pointers import read_only
 from tickcam.render.kernels.threads import thread_count
 from tickcam.render.lod import gaussian_merging
 from tickcam.render.lod.cache import prepared
-from tickcam.render.lod.gaussian_merging import BLOCK, LEVELS, NODE, TUNE, MergeTree
+from tickcam.render.lod.gaussian_merging import BLOCK, LEVELS, NODE, MergeTree
 from tickcam.render.splat.inputs import GAUSSIAN_ARRAYS, SH_MAX, checked_gaussian_count
+from tickcam.render.splat.pixel_filter import REFERENCE_FOCAL_PX
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.gaussians import SH_C0
 
-LEVELS_VERSION = 1  # Of what `build_splat_levels` returns, for caches.
+LEVELS_VERSION = 2  # Of what `build_splat_levels` returns, for caches.
 LAST_LEVEL = 255  # The last level of a Gaussian that nothing replaces.
 FADE_START = 0.75  # A level fades in from this fraction of its cell on.
 GAUSSIANS_MIN = 8192  # A smaller asset costs too little to need levels.
 MERGED_SHARE_MAX = 0.35  # Of the originals' number. The finest levels are dropped to stay within it.
 
-_FULL_DETAIL_FOCAL_PX = 1500.0
+_ERROR_MAX = 0.0005  # Of one merge: squared colour, from 0 to 1, summed over channels and pixels.
+_WIDENING = 0.25  # Scales grow by this power of an opacity above 1, of which the clamp would lose too much.
 _MORTON_BITS = 21  # For each axis.
 _LENGTH_MAX = 1e18
 _OPACITY_MIN = 1 / 255
@@ -47,7 +49,7 @@ def splat_levels(assets: Assets, digest: str) -> Arrays:
 
 def cells_per_depth(focal_px: float, splat_scale: float, cell_m: float) -> float:
     """Return how many of level 0's cells a pixel spans for each metre of depth; 0 asks for the originals."""
-    pixel_rad = math.sqrt(max(1 - min(focal_px / _FULL_DETAIL_FOCAL_PX, 1) ** 2, 0)) / focal_px
+    pixel_rad = math.sqrt(max(1 - min(focal_px / REFERENCE_FOCAL_PX, 1) ** 2, 0)) / focal_px
     return min(pixel_rad / max(float(splat_scale) * float(cell_m), 1e-30), 1e30)
 
 
@@ -178,7 +180,7 @@ def _leaf_nodes(originals: Arrays, rows: np.ndarray, nodes: int) -> np.ndarray:
 def _cluster(originals: Arrays, rows: np.ndarray, cell: float) -> _Block:
     tree = MergeTree(np.empty((len(rows), 2), np.uint16), np.empty(len(rows), np.uint8))
     merges = gaussian_merging.build_tree(
-        _leaf_nodes(originals, rows, 2 * len(rows)), len(rows), cell, tree, TUNE
+        _leaf_nodes(originals, rows, 2 * len(rows)), len(rows), cell, _ERROR_MAX, tree
     )
     return _Block(rows, MergeTree(tree.children[:merges], tree.levels[:merges]))
 
@@ -205,7 +207,7 @@ def _write_block(
     sh = np.empty((len(nodes), *originals["sh"].shape[1:]), np.float32)
     sh[:leaves] = _harmonics(originals["sh"][block.rows])
     opacities = np.empty(len(nodes), np.float32)
-    gaussian_merging.replay_tree(nodes, cell, block.tree, sh.reshape(len(sh), -1), opacities, TUNE)
+    gaussian_merging.replay_tree(nodes, cell, block.tree, sh.reshape(len(sh), -1), opacities)
 
     last = np.where(ends < 0, LAST_LEVEL, np.maximum(ends - finest, 0))
     first = np.maximum(block.tree.levels.astype(int) - finest, 0) + 1
@@ -213,10 +215,11 @@ def _write_block(
     kept = leaves + merges
     rows = slice(start, start + len(kept))
     quats_wxyz, scales = _principal_axes(nodes["covariance"][kept])
+    widening = np.maximum(opacities[kept], 1) ** _WIDENING
     levels["means"][rows] = nodes["mean"][kept]
     levels["quats_wxyz"][rows] = quats_wxyz
-    levels["scales"][rows] = scales
-    levels["opacities"][rows] = opacities[kept]
+    levels["scales"][rows] = scales * widening[:, None]
+    levels["opacities"][rows] = opacities[kept] / widening**2
     levels["sh"][rows] = sh[kept]
     levels["first_levels"][rows] = first[merges]
     levels["last_levels"][rows] = last[kept]
