@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tickcam.calib.validation import is_number
 from tickcam.errors import InputError
 
 # Workers draw in float32. A value past this means that a simulation has blown up.
@@ -52,9 +51,10 @@ def check_quats(quats: np.ndarray, name: str) -> None:
 def as_dt_ns(dt: float | None) -> int:
     if dt is None:
         return 0
-    if not (is_number(dt) and 0 <= dt <= DT_S_MAX):
-        raise InputError(f"dt must be a number of seconds from 0 to {DT_S_MAX:g}, not {dt!r:.200}.")
-    return round(float(dt) * 1e9)
+    dt_s = _as_numpy(dt, "dt", ())  # MJX keeps its timestep in an array.
+    if dt_s.shape or dt_s.dtype == bool or not 0 <= dt_s <= DT_S_MAX:
+        raise InputError(f"dt must be one number of seconds from 0 to {DT_S_MAX:g}, not {dt!r:.200}.")
+    return round(float(dt_s) * 1e9)
 
 
 def as_reset_mask(reset: Any, count: int) -> np.ndarray:

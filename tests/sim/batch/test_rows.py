@@ -86,8 +86,13 @@ class HasArray:
 
 class HasDlpack:
     def __init__(self, array):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
+        self.array = array
+
+    def __dlpack__(self, **keywords):
+        return self.array.__dlpack__(**keywords)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
 
 
 def test_arrays_of_other_libraries_and_any_number_of_rows(pool):
@@ -151,6 +156,14 @@ def test_imus_are_left_out_and_later_edits_of_the_model_do_not_show(pool):
         after = batch.render(np.zeros((1, 2)))
     assert list(before) == ["front"]
     np.testing.assert_array_equal(before["front"].rgb, after["front"].rgb)
+
+
+def test_a_model_with_nothing_in_it_but_a_camera(pool):
+    model = mujoco.MjModel.from_xml_string('<mujoco><visual><headlight active="0"/></visual></mujoco>')
+    rig = sims.rig(front=sims.camera(body=None), top=batches.small_lidar(body=None))
+    with tickcam.Batch(model, rig, workers=pool) as batch:
+        samples = batch.render(np.zeros((2, 0)), overrides=batches.jittered(batch, batch.defaults, 2))
+    assert np.isposinf(samples["front"].depth).all() and np.isposinf(samples["top"].range).all()
 
 
 def test_the_manuals_example_runs(pool, capsys):

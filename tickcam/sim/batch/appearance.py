@@ -83,7 +83,7 @@ class AppearanceOverrides:
 
     def of(self, values: RowValues) -> Arrays:
         """Return arrays for `WorldStateFrame.overrides`."""
-        overrides = {}
+        overrides: Arrays = {}
         if self._shows_hidden or values.varies(*COLOR_FIELDS):
             overrides |= self._color_overrides(values)
         if self._shows_hidden or values.varies(*LIGHT_FIELDS):
@@ -95,6 +95,8 @@ class AppearanceOverrides:
     def _color_overrides(self, values: RowValues) -> Arrays:
         overrides = {}
         for name, (loaded, kinds) in self._colors.items():
+            if not kinds:
+                continue
             rgba = _repeated(loaded, values.count)
             for kind, (columns, ids) in kinds.items():
                 rgba[:, columns] = _rgba(self._model, values, kind, ids)
@@ -111,13 +113,20 @@ class AppearanceOverrides:
             if values.varies(field):
                 overrides[name] = _repeated(loaded, values.count)
                 overrides[name][:, self._fixed_columns] = values[field][:, self._fixed_lights]
-        is_active = values["light_active"][:, self._lights, None] != 0
         for color in LIGHT_COLORS:
-            columns = [np.where(is_active, values[f"light_{color}"][:, self._lights], 0)]
-            if self._has_headlight:
-                columns.insert(0, values[f"vis.headlight.{color}"][:, None])
-            overrides[f"light_{color}"] = np.concatenate(columns, axis=1, dtype=np.float64)
+            if self._shows_hidden or values.varies(
+                "light_active", f"light_{color}", f"vis.headlight.{color}"
+            ):
+                overrides[f"light_{color}"] = self._light_colors(values, color)
         return overrides
+
+    def _light_colors(self, values: RowValues, color: str) -> np.ndarray:
+        """Return (rows, lights, 3). An inactive light is black."""
+        is_active = values["light_active"][:, self._lights, None] != 0
+        columns = [np.where(is_active, values[f"light_{color}"][:, self._lights], 0)]
+        if self._has_headlight:
+            columns.insert(0, values[f"vis.headlight.{color}"][:, None])
+        return np.concatenate(columns, axis=1, dtype=np.float64)
 
 
 def _rgba(model: mujoco.MjModel, values: RowValues, kind: str, ids: np.ndarray) -> np.ndarray:
