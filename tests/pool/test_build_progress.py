@@ -10,7 +10,10 @@ import sys
 import pytest
 
 from tests.support import sims, slow_build
+from tests.support.fault_simulator import requests_for
 from tickcam.machine import cache_dir
+from tickcam.sync.messages import WorkerStatus
+from tickcam.sync.scheduler import PREPARE_S_MAX, EvictWorker, Scheduler
 
 ERASE_LINE = "\r\x1b[2K"
 
@@ -53,3 +56,18 @@ def test_a_log_gets_one_line_and_a_second_run_none(run):
         "attached",
     ]
     assert lines() == ["attached"]
+
+
+@pytest.mark.parametrize(("stops_at", "limit_s"), [(1.0, 4 * PREPARE_S_MAX), (0.5, 2.5 * PREPARE_S_MAX)])
+def test_a_build_is_given_time_for_as_long_as_it_advances(stops_at, limit_s):
+    scheduler = Scheduler()
+    scheduler.worker_joined("a", 2, True, 0)
+    (request,) = requests_for("run", 0, 0, ["camera"], 1.0)
+    scheduler.submit([request], 0)
+    for now in range(int(5 * PREPARE_S_MAX)):
+        if any(isinstance(action, EvictWorker) for action in scheduler.time_passed(now)):
+            break
+        build = {"building": "splats", "progress": min(now / (3 * PREPARE_S_MAX), stops_at)}
+        status = WorkerStatus(worker="a", capture=request.id, held=True, phase="loading", phase_ns=0, **build)
+        scheduler.status_arrived(status, now)
+    assert limit_s <= now <= limit_s + 3
