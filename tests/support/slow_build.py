@@ -43,7 +43,9 @@ class SlowBuild(Scripted):
 
 
 def attach_and_capture():
-    fields = "".join(f'<hfield name="{n}" nrow="40" ncol="{40 + n}" size="1 1 1 1"/>' for n in range(MESHES))
+    fields = "".join(
+        f'<hfield name="{n}" nrow="100" ncol="{100 + n}" size="1 1 1 1"/>' for n in range(MESHES)
+    )
     geoms = "".join(f'<geom type="hfield" hfield="{n}"/>' for n in range(MESHES))
     xml = sims.CART.replace("<worldbody>", f"<asset>{fields}</asset><worldbody>{geoms}")
     rig = sims.rig(front=sims.camera(outputs=("depth",)))

@@ -73,8 +73,8 @@ class Assets:
         return unpack(self._fetched[digest])
 
     def size_bytes(self, digest: str) -> int:
-        """Fetch an asset, and return the size of its arrays as `arrays` gives them."""
-        return sum(array.nbytes for array in self.arrays(digest).values())
+        """Fetch an asset, and return the size of its stored arrays."""
+        return sum(array.nbytes for array in self.stored_arrays(digest).values())
 
     def is_temporary(self, digest: str) -> bool:
         """Tell whether an asset lasts only for one frame, as a deforming mesh does."""
