@@ -10,6 +10,8 @@ from tickcam.render.kernels import threads
 @pytest.fixture(autouse=True)
 def three_threads(monkeypatch):
     monkeypatch.setattr(threads, "thread_count", lambda: 3)
+    pool = threads._ThreadPool()  # The process's own may have grown larger.
+    monkeypatch.setattr(threads, "_thread_pool", lambda process_id: pool)
 
 
 @pytest.mark.parametrize("more_follows", [False, True])
@@ -36,3 +38,24 @@ def test_idle_threads_keep_none_of_a_calls_arrays():
     threads.run_tasks(lambda *_: together.wait(), array)
     array = weakref.ref(array)
     assert array() is None
+
+
+def test_a_limit_holds_for_its_block_alone(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 4)
+
+    def threads_used(expected):
+        """Each waits for the others, so the caller cannot finish the work alone."""
+        barrier = threading.Barrier(expected, timeout=30)
+        used = set()
+
+        def task(counter):
+            used.add(threading.get_ident())
+            barrier.wait()
+
+        threads.run_tasks(task)
+        return len(used)
+
+    for limit, expected in ((1, 1), (2, 2), (9, 4), (0, 4)):
+        with threads.limit_threads(limit):
+            assert threads_used(expected) == expected
+    assert threads_used(4) == 4

@@ -5,11 +5,13 @@ tasks, compiles in a fraction of the time, and between frames leaves no thread s
 needs.
 """
 
+import contextlib
 import functools
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +31,8 @@ _SPIN_POLLS = 20_000  # How long a thread spin-waits for the next job: up to abo
 _GIL_POLLS = 800
 _ISB_FULL_SYSTEM = 15
 
+_thread_limit = ContextVar("thread_limit", default=0)
+
 
 @functools.cache
 def thread_count() -> int:
@@ -38,6 +42,16 @@ def thread_count() -> int:
             raise InputError(f"TICKCAM_THREADS must be a whole number from 1 to 1024, not {chosen!r}.")
         return int(chosen)
     return usable_cores()
+
+
+@contextlib.contextmanager
+def limit_threads(count: int) -> Iterator[None]:
+    """Run the calling thread's kernels on at most this many threads, or with 0 on all."""
+    token = _thread_limit.set(count)
+    try:
+        yield
+    finally:
+        _thread_limit.reset(token)
 
 
 @intrinsic
@@ -94,13 +108,15 @@ class _Job:
 class _ThreadPool:
     """Threads that wait for jobs. An executor's futures would add a tenth of a millisecond to each call."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()  # Callers wait, which bounds it.
         self._calls = np.zeros(1, np.int64)
-        for _ in range(count):
-            threading.Thread(target=self._serve, name="tickcam-kernel", daemon=True).start()
+        self._size = 0
 
     def start(self, jobs: list[_Job]) -> None:
+        while self._size < len(jobs):  # Only as many as are used, since a machine may have many such pools.
+            self._size += 1
+            threading.Thread(target=self._serve, name="tickcam-kernel", daemon=True).start()
         for job in jobs:
             self._jobs.put(job)
         self._calls[0] += 1
@@ -121,9 +137,9 @@ class _ThreadPool:
 
 
 @functools.cache
-def _thread_pool(process_id: int, count: int) -> _ThreadPool:
+def _thread_pool(process_id: int) -> _ThreadPool:
     """Threads do not survive a fork, so each process has its own."""
-    return _ThreadPool(count)
+    return _ThreadPool()
 
 
 def run_tasks(
@@ -135,9 +151,10 @@ def run_tasks(
     `more_follows`, the threads spin-wait briefly for the next call instead of sleeping.
     """
     call = functools.partial(task, np.zeros(1, np.int64), *args)
-    jobs = [_Job(call, more_follows) for _ in range(min(thread_count(), threads_max) - 1)]
+    count = min(thread_count(), threads_max, _thread_limit.get() or threads_max)
+    jobs = [_Job(call, more_follows) for _ in range(count - 1)]
     if jobs:
-        _thread_pool(os.getpid(), thread_count() - 1).start(jobs)
+        _thread_pool(os.getpid()).start(jobs)
     try:
         call()
     finally:
