@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.ndimage import binary_dilation
 
 import tickcam
 from tests.support import sims
@@ -236,6 +237,15 @@ def test_an_installed_plugin_conforms_without_pytest_or_mujoco(plugin, monkeypat
     assert "mesh=plain" in out and "splat=plain" in out and "FAIL" not in out
 
 
+def test_a_plugin_that_wrongly_declares_the_pixel_filter_fails(plugin, monkeypatch):
+    monkeypatch.syspath_prepend(plugin)
+    backend = open_backend("splat", "plain")[1]
+    backend.supports_pixel_filter = True
+    failed = {each.claim for each in failures(check(splat=backend))}
+    assert "A needle thinner than a pixel does not swell" in failed
+    assert not any("gsplat" in claim for claim in failed)
+
+
 def test_an_installed_plugin_renders_through_attach(plugin, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(plugin)
     (tmp_path / "ball.ply").write_bytes(plain_ply(plain_cloud([(2, -0.5, 1)], 0.3, opacity=0.95)))
@@ -248,5 +258,9 @@ def test_an_installed_plugin_renders_through_attach(plugin, monkeypatch, tmp_pat
     assert len(np.unique(plain.truth.objects)) >= 3
     assert len(np.unique(plain.rgb.reshape(-1, 3), axis=0)) > 10
     assert (plain.rgb != cpu.rgb).any()  # It has no lights.
-    np.testing.assert_array_equal(plain.truth.objects, cpu.truth.objects)
-    np.testing.assert_allclose(plain.depth, cpu.depth, rtol=1e-4)
+    # Its fixed dilation can only add to the ball, and only beside the ball's outline.
+    ball = plain.truth.objects.max()
+    is_swollen = (plain.truth.objects == ball) & binary_dilation(cpu.truth.objects == ball)
+    is_swollen &= cpu.truth.objects != ball
+    np.testing.assert_array_equal(plain.truth.objects[~is_swollen], cpu.truth.objects[~is_swollen])
+    np.testing.assert_allclose(plain.depth[~is_swollen], cpu.depth[~is_swollen], rtol=1e-4)

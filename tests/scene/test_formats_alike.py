@@ -25,10 +25,12 @@ FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
 
 
 def render(cloud, R_world_file, eye, target):
+    """Draw the file's own Gaussians, not levels of detail, and scale the picture down to 128x128."""
     arrays = {name: getattr(cloud, name) for name in FIELDS}
     posed = posed_clouds(arrays, quat_wxyz=transforms.quat_from_rotation(R_world_file))
-    view = posed.view(eye, target, width=128, height=128, focal=128.0)
-    return CpuSplats().load(posed.world, posed.assets).draw([view], [empty_layer(view)])[0].rgb.astype(float)
+    view = posed.view(eye, target, width=1536, height=1536, focal=1536.0)
+    (layer,) = CpuSplats().load(posed.world, posed.assets).draw([view], [empty_layer(view)])
+    return layer.rgb.reshape(128, 12, -1).mean(axis=1).reshape(128, 128, 12, 3).mean(axis=2)
 
 
 @pytest.mark.filterwarnings("ignore:.*linear colours")

@@ -1,6 +1,6 @@
-"""A slow float64 twin of a splat back end: gsplat 1.5.3's arithmetic, and the depth of docs/splats-method.md.
+"""A slow float64 twin of a splat back end: gsplat 1.5.3's arithmetic, and the rules of docs/splats-method.md.
 
-It has no tiles, culling or approximations, and shares no code with any back end.
+It has no tiles, culling or approximations. It shares no code with any back end, only the levels of detail.
 """
 
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from scipy.special import sph_harm_y
 
 from tickcam.render.backend import Layer
+from tickcam.render.lod.splats import level_weights, splat_levels
 
 
 class TwinFootprints(NamedTuple):
@@ -43,7 +44,8 @@ def harmonics(sh, directions):
     return total
 
 
-def project(cloud, splat, view):
+def project(cloud, splat, view, dilation=0.3, box=0.0):
+    """Project an asset's Gaussians. The two variances, in square pixels, are gsplat's by default."""
     T_entity_asset = np.eye(4)
     T_entity_asset[:3, :3] = Rotation.from_quat(splat.quat_wxyz, scalar_first=True).as_matrix()
     T_entity_asset[:3, 3] = splat.pos
@@ -67,8 +69,11 @@ def project(cloud, splat, view):
     jacobians = np.concatenate([np.broadcast_to(np.eye(2), (len(z), 2, 2)), -slants[..., None]], axis=2)
     jacobians *= (focal / z)[..., None]
     unfiltered = jacobians @ covariances @ jacobians.swapaxes(-1, -2)
-    filtered = unfiltered + 0.3 * np.eye(2)
-    compensations = np.sqrt(np.maximum(np.linalg.det(unfiltered) / np.linalg.det(filtered), 0))
+    filtered = unfiltered + (dilation + box) * np.eye(2)
+    trained = unfiltered + (0 if splat.antialiased else dilation) * np.eye(2)
+    compensations, gains = np.sqrt(
+        np.maximum(np.linalg.det([unfiltered, trained]) / np.linalg.det(filtered), 0)
+    )
 
     thick = np.maximum(scales, 1e-3 * scales.max(axis=1, keepdims=True) + 1e-100)
     normals = np.einsum("nij,nj,nkj,nk->ni", axes, thick**-2, axes, means)
@@ -79,7 +84,7 @@ def project(cloud, splat, view):
         conics=np.linalg.inv(filtered).reshape(-1, 4)[:, [0, 1, 3]],
         compensations=compensations,
         radii=np.ceil(3.33 * np.sqrt(np.diagonal(filtered, axis1=1, axis2=2))),
-        opacities=opacities * compensations if splat.antialiased else opacities,
+        opacities=opacities * gains,
         colors=np.maximum(harmonics(sh, means @ R_camera_asset) + 0.5, 0) * splat.tint,
         planes=normals / np.sum(normals * means, axis=1, keepdims=True),
         extents=4 * np.sqrt(covariances[:, 2, 2]),
@@ -88,15 +93,16 @@ def project(cloud, splat, view):
 
 
 @numba.njit(error_model="numpy")
-def _blend(
-    footprints, order, columns, rows, rays_x, rays_y, clip_m, behind, rgb, transmittance, depth, objects
-):
-    stopped = np.zeros(transmittance.shape, np.bool_)
+def _blend(footprints, order, columns, rows, rays_x, rays_y, offsets, clip_m, behind, depth, objects):
+    """Return each sample's colour, and the light that passes. `offsets` are those from a pixel's centre."""
+    rgb = np.zeros((*depth.shape, len(offsets), 3))
+    passed = np.ones((*depth.shape, len(offsets)))
+    transmittance = passed.copy()  # Unlike `passed`, this counts the footprint that stops a sample.
     for n in order:
         u = footprints.pixels[n, 0]
         v = footprints.pixels[n, 1]
-        rx = footprints.radii[n, 0]
-        ry = footprints.radii[n, 1]
+        rx = footprints.radii[n, 0] + 0.25
+        ry = footprints.radii[n, 1] + 0.25
         a, b, c = footprints.conics[n, 0], footprints.conics[n, 1], footprints.conics[n, 2]
         far = footprints.depths[n] + footprints.extents[n]
         near = max(footprints.depths[n] - footprints.extents[n], clip_m)
@@ -104,34 +110,63 @@ def _blend(
         stop = np.searchsorted(columns, u + rx)
         for i in range(np.searchsorted(rows, v - ry), np.searchsorted(rows, v + ry)):
             for j in range(first, stop):
-                dx, dy = u - columns[j], v - rows[i]
-                sigma = (a * dx * dx + c * dy * dy) / 2 + b * dx * dy
-                if stopped[i, j] or not 0 <= sigma < 6:  # Past 6, no opacity reaches 1 / 255.
-                    continue
-                alpha = min(0.999, footprints.opacities[n] * np.exp(-sigma))
                 inverse = (
                     footprints.planes[n, 0] * rays_x[j]
                     + footprints.planes[n, 1] * rays_y[i]
                     + footprints.planes[n, 2]
                 )
-                z = 1 / min(max(inverse, 1 / far), 1 / near)
-                if alpha < 1 / 255 or not z < behind[i, j]:
-                    continue
-                after = transmittance[i, j] * (1 - alpha)
-                if transmittance[i, j] > 0.5 >= after:
+                total_before = total_after = 0.0
+                z = np.nan
+                for k in range(len(offsets)):
+                    before = transmittance[i, j, k]
+                    dx, dy = u - columns[j] - offsets[k, 0], v - rows[i] - offsets[k, 1]
+                    sigma = (a * dx * dx + c * dy * dy) / 2 + b * dx * dy
+                    if before > 1e-4 and 0 <= sigma < 6:  # Past 6, no opacity reaches 1 / 255.
+                        alpha = min(0.999, footprints.opacities[n] * np.exp(-sigma))
+                        z = 1 / min(max(inverse, 1 / far), 1 / near)
+                        if alpha >= 1 / 255 and z < behind[i, j]:
+                            transmittance[i, j, k] *= 1 - alpha
+                            if transmittance[i, j, k] > 1e-4:
+                                passed[i, j, k] = transmittance[i, j, k]
+                                for channel in range(3):
+                                    rgb[i, j, k, channel] += footprints.colors[n, channel] * alpha * before
+                    total_before += before
+                    total_after += transmittance[i, j, k]
+                if total_before > len(offsets) / 2 >= total_after:
                     depth[i, j] = z
                     objects[i, j] = footprints.objects[n]
-                if after <= 1e-4:
-                    stopped[i, j] = True
-                    continue
-                for channel in range(3):
-                    rgb[i, j, channel] += footprints.colors[n, channel] * alpha * transmittance[i, j]
-                transmittance[i, j] = after
+    return rgb, passed
+
+
+def _filtered_footprints(assets, splat, view, samples):
+    """Project the levels of detail that the view draws, with its pixel filter."""
+    focal = max(view.fx, view.fy)
+    dilation = 0.3 * min(focal / 1500, 1 / samples) ** 2
+    box = (1 / samples**2 - dilation / 0.3) / 12
+    levels = splat_levels(assets, splat.asset)
+    footprints = project(levels, splat, view, dilation, box)
+    depths = np.zeros(len(levels["means"]))
+    depths[footprints.index] = footprints.depths
+    weights = level_weights(levels, depths, focal, splat.scale)[footprints.index]
+    footprints = footprints._replace(opacities=np.minimum(footprints.opacities * weights, 1))
+    return TwinFootprints(*(field[weights > 0] for field in footprints))
 
 
 def draw(world, assets, view, behind):
     """Return the layer that a back end should, with colour as float64 levels, not rounded."""
-    parts = [project(assets.arrays(splat.asset), splat, view) for splat in world.splats]
+    samples = 2 if max(view.fx, view.fy) < 160 else 1
+    parts = [_filtered_footprints(assets, splat, view, samples) for splat in world.splats]
+    return _drawn(parts, view, behind, samples)
+
+
+def draw_as_gsplat(world, assets, view, behind):
+    """Like `draw`, but with no pixel filter and no levels of detail."""
+    return _drawn(
+        [project(assets.arrays(splat.asset), splat, view) for splat in world.splats], view, behind, 1
+    )
+
+
+def _drawn(parts, view, behind, samples):
     footprints = TwinFootprints(
         *(np.ascontiguousarray(np.concatenate(field)) for field in zip(*parts, strict=True))
     )
@@ -140,16 +175,14 @@ def draw(world, assets, view, behind):
     columns = left + np.arange(width, dtype=float)
     rows = top + np.arange(height, dtype=float)
     rays = (columns - view.cx) / view.fx, (rows - view.cy) / view.fy
-    rgb = np.zeros((height, width, 3))
-    transmittance = np.ones((height, width))
+    offsets = (np.array(list(np.ndindex(samples, samples))) + 0.5) / samples - 0.5
     depth = behind.depth.astype(float)
     objects = behind.objects.copy()
-    _blend(
-        footprints, order, columns, rows, *rays, view.clip_m, behind.depth, rgb, transmittance, depth, objects
+    rgb, passed = _blend(
+        footprints, order, columns, rows, *rays, offsets, view.clip_m, behind.depth, depth, objects
     )
-    return Layer(
-        rgb=np.minimum(255 * rgb + transmittance[..., None] * behind.rgb, 255), depth=depth, objects=objects
-    )
+    colors = np.minimum(255 * rgb + passed[..., None] * behind.rgb[:, :, None], 255)
+    return Layer(rgb=colors.mean(axis=2), depth=depth, objects=objects)
 
 
 def psnr(levels, other):

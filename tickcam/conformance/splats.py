@@ -1,7 +1,7 @@
 """The conformance checks of a splat back end, against the rules in `docs/splats-method.md`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,10 +26,11 @@ from tickcam.conformance.fixture import (
 )
 from tickcam.conformance.invariants import Draw, invariant_checks
 from tickcam.render.backend import NOTHING, Layer, SplatBackend, SplatScene, View
+from tickcam.render.splat.pixel_filter import DILATION_PX2, REFERENCE_FOCAL_PX, PixelFilter, pixel_filter
 
 _SH_0 = 0.5 / np.sqrt(np.pi)
 _SH_1 = np.sqrt(0.75 / np.pi)
-_BLUR_PX2 = 0.3  # The screen-space dilation of 3DGS, added to the variance of every footprint.
+_GSPLAT_FILTER = PixelFilter(samples=1, dilation=DILATION_PX2, blur=DILATION_PX2)
 # The colour tolerance, of 255: rounding, and the skipped tails with alpha under 1/255.
 _COLOR_TOLERANCE = 2.5
 _MEDIAN_MARGIN = 0.01  # Where transmittance is this near one half, the median depth may go either way.
@@ -51,14 +52,35 @@ def _gaussians(
     }
 
 
-def _alpha(T_camera_gaussian: np.ndarray, scales: Any, opacity: float) -> np.ndarray:
-    """Return one Gaussian's alpha at each pixel, by EWA splatting: its covariance through the Jacobian."""
-    x, y, z = center = T_camera_gaussian[:3, 3]
-    jacobian = np.array([[1, 0, -x / z], [0, 1, -y / z]]) * [[VIEW.fx], [VIEW.fy]] / z
-    axes = jacobian @ T_camera_gaussian[:3, :3] * scales
-    offsets = np.dstack([U, V]) - project(center)
-    squared = np.sum(offsets @ np.linalg.inv(axes @ axes.T + _BLUR_PX2 * np.eye(2)) * offsets, axis=2)
-    return opacity * np.exp(-squared / 2)
+def _alpha(
+    low_pass: PixelFilter, T_camera_gaussian: np.ndarray, scales: Any, opacity: float, view: View = VIEW
+) -> np.ndarray:
+    """Return one Gaussian's alpha, shaped (samples, rows, columns), by EWA splatting."""
+    x, y, z = T_camera_gaussian[:3, 3]
+    samples = low_pass.samples
+    jacobian = np.array([[1, 0, -x / z], [0, 1, -y / z]]) * [[view.fx], [view.fy]] / z
+    axes = samples * jacobian @ T_camera_gaussian[:3, :3] * scales
+    dilated = axes @ axes.T + low_pass.dilation * np.eye(2)
+    blurred = axes @ axes.T + low_pass.blur * np.eye(2)
+    from_center = np.dstack([U - view.cx - view.fx * x / z, V - view.cy - view.fy * y / z])
+    in_pixel = np.array(list(np.ndindex(samples, samples))) - (samples - 1) / 2
+    offsets = samples * from_center + in_pixel[:, None, None]
+    squared = np.sum(offsets @ np.linalg.inv(blurred) * offsets, axis=3)
+    return opacity * np.sqrt(np.linalg.det(dilated) / np.linalg.det(blurred)) * np.exp(-squared / 2)
+
+
+def _with_its_filter(
+    measure: Callable[[SplatBackend, PixelFilter], float],
+) -> Callable[[SplatBackend], float]:
+    """Hold a back end to the pixel filter if it declares it. Any other may use that filter or gsplat's."""
+
+    def least_error(backend: SplatBackend) -> float:
+        error = measure(backend, pixel_filter(VIEW))
+        if getattr(backend, "supports_pixel_filter", False):
+            return error
+        return min(error, measure(backend, _GSPLAT_FILTER))
+
+    return least_error
 
 
 def _over(alpha: np.ndarray, rgb: Any, behind: np.ndarray) -> np.ndarray:
@@ -94,7 +116,7 @@ def _centroids(backend: SplatBackend) -> float:
     return np.max([np.linalg.norm(centroid(rgb[..., n]) - project(means[n])) for n in range(3)])
 
 
-def _footprint(backend: SplatBackend) -> float:
+def _footprint(backend: SplatBackend, low_pass: PixelFilter) -> float:
     """The Gaussian is offset and rotated within its asset, and the asset is scaled and tinted."""
     fixture = WorldFixture()
     T_camera_splat = pose((0.1, 0, 2), (30, -20, 50))
@@ -109,26 +131,27 @@ def _footprint(backend: SplatBackend) -> float:
     gaussian = T_camera_splat @ pose(scale * mean, (0, 0, 35))
     x, y, z = gaussian[:3, 3] @ T_camera_splat[:3, :3] / np.linalg.norm(gaussian[:3, 3])
     rgb = (0.5 + 0.7 * _SH_1 * np.array([-y, z, -x])) * (1.0, 0.9, 0.6)
-    return abs(
-        _draw_one(backend, fixture).rgb - _over(_alpha(gaussian, scale * scales, 0.8), rgb, _EMPTY.rgb)
-    ).max()
+    expected = _over(_alpha(low_pass, gaussian, scale * scales, 0.8), rgb, _EMPTY.rgb).mean(axis=0)
+    return abs(_draw_one(backend, fixture).rgb - expected).max()
 
 
-def _tilted_discs(backend: SplatBackend) -> float:
+def _tilted_discs(backend: SplatBackend, low_pass: PixelFilter) -> float:
     errors = []
     for distance in (0.1, 2.0, 50.0):
         fixture = WorldFixture()
         T_camera_splat = pose(distance * np.array([0.2, -0.1, 1]), (25, -30, 0))
         scales = distance * np.array([0.3, 0.25, 1e-4])
         fixture.add_splat(1, T_camera_splat, _gaussians(scales, 0.95))
-        alpha = _alpha(T_camera_splat, scales, 0.95)
+        alpha = _alpha(low_pass, T_camera_splat, scales, 0.95).mean(axis=0)
         expected = np.where(alpha > 0.5, plane_depth(T_camera_splat), np.inf)
         is_clear = abs(alpha - 0.5) > _MEDIAN_MARGIN
         errors.append(relative_error(_draw_one(backend, fixture).depth[is_clear], expected[is_clear]))
     return np.max(errors)
 
 
-def _card_and_wall(backend: SplatBackend, view: View, T_new_old: np.ndarray) -> tuple[Layer, np.ndarray]:
+def _card_and_wall(
+    backend: SplatBackend, low_pass: PixelFilter, T_new_old: np.ndarray
+) -> tuple[Layer, np.ndarray]:
     """Return a layer, and what it should show: 0 a card at 1 m, 1 a wall at 3 m, 2 nothing, -1 any."""
     fixture = WorldFixture()
     card = pose((-0.1, 0, 1), (0, 0, 20))
@@ -137,21 +160,22 @@ def _card_and_wall(backend: SplatBackend, view: View, T_new_old: np.ndarray) -> 
     wall_scales = (1.0, 0.9, 1e-4)
     fixture.add_splat(0, wall, _gaussians(wall_scales, 0.9), entity=0)
     fixture.add_splat(OBJECT_MAX, card, _gaussians(card_scales, 0.9), entity=2)
-    past_card = 1 - _alpha(T_new_old @ card, card_scales, 0.9)
-    transmittance = np.array([past_card, past_card * (1 - _alpha(wall, wall_scales, 0.9))])
+    past_card = 1 - _alpha(low_pass, T_new_old @ card, card_scales, 0.9)
+    past_wall = past_card * (1 - _alpha(low_pass, wall, wall_scales, 0.9))
+    transmittance = np.mean([past_card, past_wall], axis=1)
     shown = np.where(
         abs(transmittance - 0.5).min(axis=0) > _MEDIAN_MARGIN, np.sum(transmittance > 0.5, axis=0), -1
     )
-    return _draw_one(backend, fixture, move_entity(view, 2, T_new_old)), shown
+    return _draw_one(backend, fixture, move_entity(VIEW, 2, T_new_old)), shown
 
 
-def _median_depth(backend: SplatBackend) -> float:
-    layer, shown = _card_and_wall(backend, VIEW, np.eye(4))
+def _median_depth(backend: SplatBackend, low_pass: PixelFilter) -> float:
+    layer, shown = _card_and_wall(backend, low_pass, np.eye(4))
     return relative_error(layer.depth[shown >= 0], np.array([1, 3, np.inf])[shown[shown >= 0]])
 
 
-def _labels(backend: SplatBackend) -> float:
-    layer, shown = _card_and_wall(backend, VIEW, pose((0.3, 0.1, 0), (0, 0, 40)))
+def _labels(backend: SplatBackend, low_pass: PixelFilter) -> float:
+    layer, shown = _card_and_wall(backend, low_pass, pose((0.3, 0.1, 0), (0, 0, 40)))
     return np.sum((layer.objects != np.array([OBJECT_MAX, 0, NOTHING])[shown]) & (shown >= 0))
 
 
@@ -164,7 +188,7 @@ def _stripes() -> Layer:
     )
 
 
-def _mesh_occlusion(backend: SplatBackend) -> float:
+def _mesh_occlusion(backend: SplatBackend, low_pass: PixelFilter) -> float:
     fixture = WorldFixture()
     T_camera_splat = pose((0.1, 0, 2), (10, 40, 0))
     scales = (0.7, 0.5, 1e-4)
@@ -172,7 +196,7 @@ def _mesh_occlusion(backend: SplatBackend) -> float:
     fixture.add_splat(1, T_camera_splat, _gaussians(scales, 0.9, _RED))
     layer = _draw_one(backend, fixture, behind=behind)
     depth = plane_depth(T_camera_splat)
-    alpha = _alpha(T_camera_splat, scales, 0.9) * (depth < behind.depth)
+    alpha = _alpha(low_pass, T_camera_splat, scales, 0.9).mean(axis=0) * (depth < behind.depth)
     is_right = (
         (abs(layer.rgb - _over(alpha, _RED, behind.rgb)).max(axis=2) <= _COLOR_TOLERANCE)
         & np.isclose(layer.depth, np.where(alpha > 0.5, depth, behind.depth), rtol=1e-4)
@@ -181,7 +205,7 @@ def _mesh_occlusion(backend: SplatBackend) -> float:
     return np.sum(~is_right & (abs(alpha - 0.5) > _MEDIAN_MARGIN) & (abs(depth - behind.depth) > 1e-3))
 
 
-def _interleaved(backend: SplatBackend) -> float:
+def _interleaved(backend: SplatBackend, low_pass: PixelFilter) -> float:
     """One splat has the first and third Gaussians in depth, another the second. A fourth is clipped."""
     scales = (0.4, 0.4, 0.05)
     errors = []
@@ -189,13 +213,34 @@ def _interleaved(backend: SplatBackend) -> float:
     colors = np.array([_RED, _GREEN, _BLUE, _RED])
     expected = _EMPTY.rgb
     for mean, color in zip(means[:3], colors, strict=False):
-        expected = _over(_alpha(pose(mean), scales, 0.7), color, expected)
+        expected = _over(_alpha(low_pass, pose(mean), scales, 0.7), color, expected)
+    expected = expected.mean(axis=0)
     for order in (([0, 2], [1, 3]), ([3, 1], [2, 0])):
         fixture = WorldFixture()
         for n, rows in enumerate(order):
             fixture.add_splat(n, np.eye(4), _gaussians(scales, 0.7, colors[rows], means[rows]), entity=n + 1)
         errors.append(abs(_draw_one(backend, fixture, replace(VIEW, clip_m=1.0)).rgb - expected).max())
     return np.max(errors)
+
+
+def _needle(backend: SplatBackend, view: View, low_pass: PixelFilter) -> float:
+    """Compare a needle, which is far thinner than a pixel, with its closed form."""
+    fixture = WorldFixture()
+    T_camera_splat = pose((0, 0, 2), (0, 0, 25))
+    scales = np.array([12, 0.2, 0.2]) / view.fx
+    fixture.add_splat(1, T_camera_splat, _gaussians(scales, 0.9))
+    alpha = _alpha(low_pass, T_camera_splat, scales, 0.9, view).mean(axis=0)
+    return abs(_draw_one(backend, fixture, view).rgb - 255 * alpha[..., None]).max()
+
+
+def _filtered_needles(backend: SplatBackend) -> float:
+    views = [replace(VIEW, fx=zoom * VIEW.fx, fy=zoom * VIEW.fy) for zoom in (1, 8, 25)]
+    return np.max([_needle(backend, view, pixel_filter(view)) for view in views])
+
+
+def _gsplat_needles(backend: SplatBackend) -> float:
+    views = [replace(VIEW, fx=focal_px, fy=focal_px) for focal_px in (REFERENCE_FOCAL_PX, 4000.0)]
+    return np.max([_needle(backend, view, _GSPLAT_FILTER) for view in views])
 
 
 def cluttered_world(seed: int) -> WorldFixture:
@@ -228,22 +273,52 @@ def _load_clutter(backend: SplatBackend, seed: int) -> Draw:
 CHECKS = (
     ConformanceCheck("calibration", "Footprints are centred on their projections", 0.05, "px", _centroids),
     ConformanceCheck(
-        "calibration", "A placed Gaussian has its shape and colour", _COLOR_TOLERANCE, "of 255", _footprint
+        "calibration",
+        "A placed Gaussian has its shape and colour",
+        _COLOR_TOLERANCE,
+        "of 255",
+        _with_its_filter(_footprint),
     ),
-    ConformanceCheck("depth", "Tilted discs at 0.1, 2 and 50 m", 1e-4, "relative", _tilted_discs),
     ConformanceCheck(
-        "depth", "Depth is where half the light is stopped, never a mean", 1e-4, "relative", _median_depth
+        "depth", "Tilted discs at 0.1, 2 and 50 m", 1e-4, "relative", _with_its_filter(_tilted_discs)
     ),
     ConformanceCheck(
-        "occlusion", "A mesh cuts through a Gaussian, pixel by pixel", 0, "pixels", _mesh_occlusion
+        "depth",
+        "Depth is where half the light is stopped, never a mean",
+        1e-4,
+        "relative",
+        _with_its_filter(_median_depth),
+    ),
+    ConformanceCheck(
+        "occlusion",
+        "A mesh cuts through a Gaussian, pixel by pixel",
+        0,
+        "pixels",
+        _with_its_filter(_mesh_occlusion),
     ),
     ConformanceCheck(
         "occlusion",
         "All splats blend in one order, from the clipping depth",
         _COLOR_TOLERANCE,
         "of 255",
-        _interleaved,
+        _with_its_filter(_interleaved),
     ),
-    ConformanceCheck("labels", "Objects follow their entities", 0, "pixels", _labels),
+    ConformanceCheck("labels", "Objects follow their entities", 0, "pixels", _with_its_filter(_labels)),
     *invariant_checks(_load_clutter),
+)
+PIXEL_FILTER_CHECKS = (
+    ConformanceCheck(
+        "calibration",
+        "A needle thinner than a pixel does not swell",
+        _COLOR_TOLERANCE,
+        "of 255",
+        _filtered_needles,
+    ),
+    ConformanceCheck(
+        "calibration",
+        "From a focal length of 1,500 px, a needle is gsplat's",
+        _COLOR_TOLERANCE,
+        "of 255",
+        _gsplat_needles,
+    ),
 )

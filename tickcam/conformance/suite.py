@@ -50,6 +50,8 @@ def check(*, mesh: str | MeshBackend | None = None, splat: str | SplatBackend | 
         checks = _CHECKS[role]
         if getattr(backend, "supports_overrides", False):
             checks += _OVERRIDE_CHECKS[role]
+        if role == "splat" and getattr(backend, "supports_pixel_filter", False):
+            checks += splats.PIXEL_FILTER_CHECKS
         results += [_run(role, each, backend) for each in checks]
     return results
 

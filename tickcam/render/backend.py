@@ -148,6 +148,11 @@ class MeshBackend(Protocol):
 
 
 class SplatBackend(Protocol):
+    """It may also have `supports_pixel_filter` (False): it draws with the filter of `splat/pixel_filter.py`.
+
+    Without it, the conformance suite also accepts gsplat's fixed dilation, which swells small pictures.
+    """
+
     version: str
     hardware: str
 

@@ -26,9 +26,9 @@ print((x == wanted).all(), "pmul.hr" in multiply.inspect_llvm(multiply.signature
 """
 
 
-def with_twin(*clouds, side=32):
+def with_twin(*clouds, side=32, focal=40.0):
     posed = posed_clouds(*clouds)
-    view = posed.view((2, 0, 0), (0, 0, 0), width=side, height=side, focal=40.0)
+    view = posed.view((2, 0, 0), (0, 0, 0), width=side, height=side, focal=focal)
     ours = CpuSplats().load(posed.world, posed.assets).draw([view], [empty_layer(view)])[0]
     return ours, splat_twin.draw(posed.world, posed.assets, view, empty_layer(view))
 
@@ -58,17 +58,21 @@ def test_a_faint_gaussian_may_be_far_brighter_than_white(color):
 
 
 @pytest.mark.parametrize("degrees", range(0, 180, 15))
-def test_a_needle_does_not_wrap_around_in_the_corners_of_its_blocks(degrees):
+@pytest.mark.parametrize(("focal", "thickness_px"), [(160.0, 0.3), (1500.0, 0)])
+def test_a_needle_does_not_wrap_around_in_the_corners_of_its_blocks(degrees, focal, thickness_px):
     half = np.radians(degrees) / 2
-    needle = plain_cloud([(0, 0.013, 0.02)], (0, 0, 5), quat_wxyz=(np.cos(half), np.sin(half), 0, 0))
-    ours, twin = with_twin(needle, side=96)
+    scales = (0, 2 * thickness_px / focal, 200 / focal)
+    needle = plain_cloud(
+        [(0, 0.52 / focal, 0.8 / focal)], scales, quat_wxyz=(np.cos(half), np.sin(half), 0, 0)
+    )
+    ours, twin = with_twin(needle, side=96, focal=focal)
     assert levels_off(ours, twin) <= 1 and ours.rgb.max() > 150
 
 
 def test_a_surface_is_found_in_a_tile_list_too_long_for_int16():
-    means = np.random.default_rng(0).uniform((0.5, 0.3, 0.3), (0.6, 0.4, 0.4), (70_000, 3))
+    means = np.random.default_rng(0).uniform((0.5, 0.008, 0.008), (0.6, 0.0107, 0.0107), (70_000, 3))
     posed = posed_clouds(plain_cloud(means, 0, 0.005), plain_cloud([(0, 0, 0)], (0, 5, 5)))
-    view = posed.view((2, 0, 0), (0, 0, 0), width=32, height=32, focal=40.0)
+    view = posed.view((2, 0, 0), (0, 0, 0), width=32, height=32, focal=1500.0)
     ours = CpuSplats().load(posed.world, posed.assets).draw([view], [empty_layer(view)])[0]
     is_dust = ours.objects == posed.world.splats[0].object
     assert 4 < is_dust.sum() < 50 and (np.abs(ours.depth[is_dust] - 1.45) <= 0.051).all()

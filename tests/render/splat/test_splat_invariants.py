@@ -21,7 +21,7 @@ from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.errors import SceneError
 from tickcam.render.kernels import threads
 from tickcam.render.splat.cpu import CpuSplats, backend
-from tickcam.render.splat.cpu.scene_tables import CHUNK
+from tickcam.render.splat.cpu.packing import CHUNK, packed_gaussians
 from tickcam.scene.assets import Assets
 
 SMALL = {"width": 200, "height": 150, "focal": 140.0}
@@ -131,6 +131,29 @@ def test_chunks_behind_a_wall_are_not_projected(monkeypatch, projected, wall):
     assert sum(projected) < 10_000
 
 
+def test_the_work_follows_the_pixels(projected):
+    posed = posed_clouds(sheet(0, 0, 1, 0.005))
+    for side in (1000, 32, 8):
+        draw(posed, posed.view((4, 0, 0), (0, 0, 0), width=side, height=side, focal=1.5 * side))
+    large, small, tiny = projected
+    assert large == pytest.approx(401**2, rel=0.01)
+    assert small < large / 5 and tiny < small / 5
+
+
+def test_any_number_of_splats_runs_the_same_kernels():
+    posed = posed_clouds(random_cloud(0, 100))
+    for count in (1, 2, 5):
+        posed.world = replace(posed.world, splats=posed.world.splats[:1] * count)
+        draw(posed, posed.view((2, 0, 0), (0, 0, 0), **SMALL))
+    assert len(backend.project.signatures) == len(backend.frustum_cull.signatures) == 1
+
+
+def test_tables_that_are_on_disk_need_no_asset(busy):
+    posed, view, behind, whole = busy
+    without_assets = dataclasses.replace(posed, assets=Assets({}.__getitem__))
+    assert_same(draw(without_assets, view, behind), whole)
+
+
 def test_an_asset_is_packed_once_for_all_worlds():
     posed = posed_clouds(random_cloud(0, 100))
     fetched = []
@@ -144,15 +167,18 @@ def test_an_asset_is_packed_once_for_all_worlds():
 @pytest.mark.parametrize(("degree", "bytes_max"), [(0, 150), (3, 250)])
 def test_memory_per_gaussian_with_all_in_view(busy, degree, bytes_max):
     posed = posed_clouds(random_cloud(0, 100_000, degree, size=0.003))
-    view = posed.view((4, 0, 0), (0, 0, 0), **SMALL)
+    view = posed.view((4, 0, 0), (0, 0, 0), width=1000, height=1000, focal=1500.0)
+    behind = empty_layer(view)
     tracemalloc.start()
     try:
         scene = CpuSplats().load(posed.world, posed.assets)
-        scene.draw([view], [empty_layer(view)])
+        scene.draw([view], [behind])
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert held / 100_000 < bytes_max
+    packed = packed_gaussians(posed.assets, posed.world.splats[0].asset)  # Mapped, so not traced.
+    mapped = packed.gaussians.nbytes + packed.harmonics.nbytes
+    assert (held + mapped) / packed.count < bytes_max and packed.count < 136_000
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,8 @@ class SplatPlacements:
     def T_camera_splats(self, view: View) -> np.ndarray:
         """Return (splats, 4, 4) rigid transforms, without the splats' scales."""
         T_world_splats = view.T_world_entities[self._entities] @ self._T_entity_splats
-        return transforms.invert(view.T_world_camera) @ T_world_splats
+        # One layout for any number of splats, since a kernel is compiled for each.
+        return np.ascontiguousarray(transforms.invert(view.T_world_camera) @ T_world_splats, np.float64)
 
     def tints(self, view: View) -> np.ndarray:
         """Return (splats, 3) finite float32 tints: those of the view's environment, or else the world's."""

@@ -14,7 +14,7 @@ from tickcam.render.backend import View
 
 REFERENCE_FOCAL_PX = 1500.0  # From here on, the picture is gsplat's.
 DILATION_PX2 = 0.3
-BOX_FILTER_PX2 = 0.1
+BOX_FILTER_PX2 = 1 / 12  # The variance of a box one sample wide.
 SUPERSAMPLED_BELOW_FOCAL_PX = 160.0
 
 

@@ -2,8 +2,9 @@
 
 Setup finds the coverage masks and coefficients of eight footprints at once. A footprint's level is
 PEAK - s ** 2 - t ** 2, where s and t are linear in the pixel. Each is the sum of its value at the middle of a
-block and a step within the block. In a block that the ellipse covers, the low-pass filter keeps |s| below
-1.6. So s is held at half scale, and sums that wrap around on the way come out right.
+block and a step within the block. In a block that the ellipse covers, the low-pass filter keeps |s| and |t|
+below 3.5, given a variance of 0.042 or more. So both are held at half scale, where sums that wrap around on
+the way come out right, and a value past 2 wraps to one that is still outside the ellipse.
 """
 
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from tickcam.render.splat.cpu.footprints import (
     ROOT_OFFSET,
     TILE,
     SplatWindow,
+    depth_positions,
     inverse_depth_limits,
 )
 from tickcam.render.splat.cpu.tiles import BLOCK_FLOATS, BLOCK_PIXELS, BLOCKS, FAST_COLOR_MAX, SplatTile
@@ -130,10 +132,10 @@ def set_up_footprints(
         dy += _BLOCK_MIDDLE
         s_x = _to_fixed(across, 14)
         s_y = _to_fixed(-(across * shear), 14)
-        t_y = _to_fixed(down, 15)
+        t_y = _to_fixed(down, 14)
         _store_ramp(setup, S_ROW + at, _to_fixed((_BLOCK_MIDDLE - u - dy * shear) * across, 14), s_y)
         _store_ramp(setup, S_COLUMN + at, simd.full(0, LANES), s_x)
-        _store_ramp(setup, T_ROW + at, _to_fixed(dy * down, 15), t_y)
+        _store_ramp(setup, T_ROW + at, _to_fixed(dy * down, 14), t_y)
         simd.store(setup, S_X + at, q15.duplicate_high(s_x * 2 + _ROUNDING_BIAS))
         simd.store(setup, S_Y + at, q15.duplicate_high(s_y * 2 + _ROUNDING_BIAS))
         simd.store(setup, T_Y + at, q15.duplicate_high(t_y * 2 + _ROUNDING_BIAS))
@@ -159,7 +161,7 @@ class _Constants(NamedTuple):
     """The Q15 vectors of a footprint that are the same in every block."""
 
     half_s: Vector  # At each pixel, less its value at the block's middle.
-    t: Vector  # Likewise.
+    half_t: Vector  # Likewise.
     peak: Vector
     red: Vector  # Less 1, as are green and blue.
     green: Vector
@@ -197,7 +199,8 @@ def _alphas(setup: np.ndarray, n: int, block: int, constants: _Constants) -> Vec
     half_s = _broadcast(setup, S_ROW + row) + constants.half_s
     half_s += _broadcast(setup, S_COLUMN + column)
     s = add_saturated(half_s, half_s)
-    t = add_saturated(_broadcast(setup, T_ROW + row), constants.t)
+    half_t = _broadcast(setup, T_ROW + row) + constants.half_t
+    t = add_saturated(half_t, half_t)
     level = subtract_saturated(subtract_saturated(constants.peak, multiply(t, t)), multiply(s, s))
     root = add_saturated(multiply(level, level), _ROOT_OFFSET)
     root = multiply(root, root)
@@ -213,15 +216,17 @@ def _accumulate(pixels: np.ndarray, at: int, amount: Vector) -> None:
 
 @inline
 def _blend_block(
-    pixels: np.ndarray, block: int, alphas: Vector, constants: _Constants, position: int, cutoff: int
+    pixels: np.ndarray, block: int, alphas: Vector, constants: _Constants, position: int, window: SplatWindow
 ) -> tuple[Vector, int]:
     """Return each pixel's blending weight, and the block's bit if all its pixels have now terminated."""
     at = block * BLOCK_FLOATS
+    cutoff = tiles.transmittance_cutoff(window)
     transmittance = q15.load(pixels, at + tiles.TRANSMITTANCE)
     weight = multiply(alphas, simd.where(transmittance > cutoff, transmittance, 0))
+    is_in_front = tiles.surface_transmittance(window, transmittance) > tiles.HALF
     # Positions only rise, so the larger is the later.
     surface = simd.maximum(
-        simd.where(transmittance > tiles.HALF, simd.narrow(simd.full(position, BLOCK_PIXELS)), 0),
+        simd.where(is_in_front, simd.narrow(simd.full(position, BLOCK_PIXELS)), 0),
         q15.load(pixels, at + tiles.SURFACE),
     )
     q15.store(pixels, at + tiles.SURFACE, surface)
@@ -234,10 +239,12 @@ def _blend_block(
 
 
 @inline
-def blend_fast(setup: np.ndarray, n: int, blocks: int, position: int, cutoff: int, pixels: np.ndarray) -> int:
+def blend_fast(
+    setup: np.ndarray, n: int, blocks: int, position: int, window: SplatWindow, pixels: np.ndarray
+) -> int:
     """Blend the setup table's nth footprint into some blocks, and return those that terminated.
 
-    `position` is the footprint's in the tile's list, from 1. Pixels terminate at a transmittance of `cutoff`.
+    `position` is the footprint's in the tile's list, from 1.
     """
     if not blocks:
         return 0
@@ -250,10 +257,10 @@ def blend_fast(setup: np.ndarray, n: int, blocks: int, position: int, cutoff: in
         next_block = simd.lowest_bit(blocks)
         blocks &= blocks - 1
         next_alphas = _alphas(setup, n, next_block, constants)
-        terminated |= _blend_block(pixels, block, alphas, constants, position, cutoff)[1]
+        terminated |= _blend_block(pixels, block, alphas, constants, position, window)[1]
         block = next_block
         alphas = next_alphas
-    return terminated | _blend_block(pixels, block, alphas, constants, position, cutoff)[1]
+    return terminated | _blend_block(pixels, block, alphas, constants, position, window)[1]
 
 
 @inline
@@ -280,8 +287,8 @@ def blend_slow(
     """Like `blend_fast`, but with a depth test for each pixel, and for colors past FAST_COLOR_MAX."""
     lanes = simd.arange(BLOCK_PIXELS)
     depths = simd.full(footprint[footprints.DEPTH], BLOCK_PIXELS)
-    dx = simd.to_float(lanes & 3) + (f32(tile.left) - footprint[footprints.U])
-    dy = simd.to_float(lanes >> 2) + (f32(tile.top) - footprint[footprints.V])
+    dx = depth_positions(window, lanes & 3) + (f32(tile.left) - footprint[footprints.U])
+    dy = depth_positions(window, lanes >> 2) + (f32(tile.top) - footprint[footprints.V])
     slope_u = footprint[footprints.SLOPE_U]
     slope_v = footprint[footprints.SLOPE_V]
     low, high = inverse_depth_limits(depths, footprint[footprints.EXTENT], window.clip_m)
@@ -289,7 +296,6 @@ def blend_slow(
     brightest = max(footprint[footprints.RED], footprint[footprints.GREEN], footprint[footprints.BLUE])
     is_bright = brightest > FAST_COLOR_MAX
     constants = _load_constants(setup, n)
-    cutoff = tiles.transmittance_cutoff(window)
     terminated = 0
     blocks &= _unoccluded_blocks(pixels, simd.lane(high, 0))
     while blocks:
@@ -300,7 +306,7 @@ def blend_slow(
         inverse = clamp(fma(x, slope_u, fma(y, slope_v, first_inverse)), low, high)
         in_front = inverse > simd.load(pixels, tiles.MESH_DEPTH + block * BLOCK_PIXELS, BLOCK_PIXELS)
         alphas = simd.where(in_front, _alphas(setup, n, block, constants), 0)
-        weight, block_terminated = _blend_block(pixels, block, alphas, constants, position, cutoff)
+        weight, block_terminated = _blend_block(pixels, block, alphas, constants, position, window)
         terminated |= block_terminated
         for channel in range(3 * is_bright):
             excess = footprint[footprints.RED + channel] - f32(FAST_COLOR_MAX)

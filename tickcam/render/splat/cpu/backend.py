@@ -18,9 +18,15 @@ from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import run_tasks, thread_count
 from tickcam.render.splat.cpu import binning
 from tickcam.render.splat.cpu.binning import DepthSlab, SplatTileLists
+from tickcam.render.splat.cpu.cull import (
+    CANDIDATE,
+    frustum_cull,
+    sort_candidates,
+    sum_active_blocks,
+    take_unoccluded,
+)
 from tickcam.render.splat.cpu.footprints import (
     BATCH,
-    BLOCK_SIDE,
     FOOTPRINT_FLOATS,
     JACOBIAN_MARGIN,
     TILE,
@@ -28,25 +34,13 @@ from tickcam.render.splat.cpu.footprints import (
     FootprintBuffer,
     SplatWindow,
 )
-from tickcam.render.splat.cpu.project import (
-    CANDIDATE,
-    CHUNKS_PER_BATCH,
-    frustum_cull,
-    project,
-    sort_candidates,
-    sum_active_blocks,
-    take_unoccluded,
-)
+from tickcam.render.splat.cpu.framebuffer import SplatFramebuffer, framebuffer_of, layer_of
+from tickcam.render.splat.cpu.packing import CHUNK, packed_gaussians
+from tickcam.render.splat.cpu.project import CHUNKS_PER_BATCH, project
 from tickcam.render.splat.cpu.rasterize import TileProgress, rasterize
-from tickcam.render.splat.cpu.scene_tables import (
-    CHUNK,
-    PackedGaussians,
-    SplatInstances,
-    ViewedSplats,
-    pack_gaussians,
-)
-from tickcam.render.splat.cpu.tiles import TILE_FLOATS, SplatFramebuffer
-from tickcam.render.splat.inputs import check_layer
+from tickcam.render.splat.cpu.scene_tables import SplatInstances, ViewedSplats
+from tickcam.render.splat.cpu.tiles import TILE_FLOATS
+from tickcam.render.splat.pixel_filter import PixelFilter, pixel_filter, supersampled
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -68,25 +62,23 @@ _ALL_ACTIVE = np.empty((0, 0), np.int32)
 
 
 class CpuSplats:
-    version = "2"
+    version = "3"
     supports_overrides = True
+    supports_pixel_filter = True
 
     def __init__(self) -> None:
         self.hardware = jit.instruction_set()
         self._pipeline = SplatPipeline()
 
     def load(self, world: World, assets: Assets) -> SplatScene:
-        instances = SplatInstances(world.splats, [_packed(assets, splat.asset) for splat in world.splats])
+        packed = [packed_gaussians(assets, splat.asset) for splat in world.splats]
+        instances = SplatInstances(world.splats, packed)
         if instances.chunks * CHUNK > WORLD_GAUSSIANS_MAX:
             raise SceneError(
                 f"The scene's splats hold {instances.chunks * CHUNK:,} Gaussians, past the limit of "
                 f"{WORLD_GAUSSIANS_MAX:,}. Prune them, or place fewer."
             )
         return _Scene(instances, self._pipeline)
-
-
-def _packed(assets: Assets, digest: str) -> PackedGaussians:
-    return assets.derived("cpu splat", [digest], lambda: pack_gaussians(assets.arrays(digest)))
 
 
 class _Scene:
@@ -98,12 +90,12 @@ class _Scene:
         return [self._draw(view, layer) for view, layer in zip(views, behind, strict=True)]
 
     def _draw(self, view: View, behind: Layer) -> Layer:
-        framebuffer = _framebuffer_of(view, behind)
+        low_pass = pixel_filter(view)
+        framebuffer = framebuffer_of(view, behind, low_pass.samples)
         instances = self._instances.in_view(view)
-        rows, columns = framebuffer.depth.shape
-        for window in _split_into_windows(view, framebuffer.left, framebuffer.top, columns, rows):
+        for window in _split_into_windows(supersampled(view, low_pass.samples), low_pass, framebuffer):
             self._pipeline.draw(instances, self._instances.chunks, window, framebuffer)
-        return _layer_of(view, framebuffer)
+        return layer_of(view, framebuffer, low_pass.samples)
 
 
 class SplatPipeline:
@@ -226,41 +218,20 @@ def _slabs(
         batches *= _SLAB_GROWTH
 
 
-def _framebuffer_of(view: View, layer: Layer) -> SplatFramebuffer:
-    """Use the layer's own arrays or, if its edges cut through blocks, copies padded with a depth of 0."""
-    check_layer(view, layer)
-    left, top, columns, rows = map(int, view.rect)
-    arrays = [
-        np.require(array, dtype, ["C", "A", "W"])
-        for array, dtype in ((layer.rgb, np.uint8), (layer.depth, np.float32), (layer.objects, np.int32))
-    ]
-    x, y = left % BLOCK_SIDE, top % BLOCK_SIDE
-    shape = y + rows + -(y + rows) % BLOCK_SIDE, x + columns + -(x + columns) % BLOCK_SIDE
-    if shape != (rows, columns):
-        for n, array in enumerate(arrays):
-            arrays[n] = np.zeros((*shape, *array.shape[2:]), array.dtype)
-            arrays[n][y : y + rows, x : x + columns] = array
-    return SplatFramebuffer(arrays[0], arrays[1], arrays[2], left - x, top - y)
-
-
-def _layer_of(view: View, framebuffer: SplatFramebuffer) -> Layer:
-    """Crop the padding off again."""
-    left, top, columns, rows = view.rect
-    x, y = left - framebuffer.left, top - framebuffer.top
-    crop = np.s_[y : y + rows, x : x + columns]
-    rgb, depth, objects = (np.ascontiguousarray(array[crop]) for array in framebuffer[:3])
-    return Layer(rgb=rgb, depth=depth, objects=objects)
-
-
-def _split_into_windows(view: View, left: int, top: int, columns: int, rows: int) -> list[SplatWindow]:
+def _split_into_windows(
+    view: View, low_pass: PixelFilter, framebuffer: SplatFramebuffer
+) -> list[SplatWindow]:
+    rows, columns = framebuffer.depth.shape
     fx, fy, cx, cy, clip_m = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], "f4")
     jacobian_x = _jacobian_limits(view.fx, view.cx, view.width)
     jacobian_y = _jacobian_limits(view.fy, view.cy, view.height)
     camera = fx, fy, cx, cy, clip_m, jacobian_x, jacobian_y
+    dilation, blur = np.array([low_pass.dilation, low_pass.blur], "f4")
+    sampling = bool(view.color), low_pass.samples > 1, dilation, blur
     return [
-        SplatWindow(*camera, x0, y0, x1, y1, tiles_x, tiles_y, bool(view.color))
-        for y0, y1, tiles_y in _window_spans(top, rows)
-        for x0, x1, tiles_x in _window_spans(left, columns)
+        SplatWindow(*camera, x0, y0, x1, y1, tiles_x, tiles_y, *sampling)
+        for y0, y1, tiles_y in _window_spans(framebuffer.top, rows)
+        for x0, x1, tiles_x in _window_spans(framebuffer.left, columns)
     ]
 
 

@@ -24,7 +24,7 @@ class DepthSlab(NamedTuple):
     stop: int
     partitions: np.ndarray  # (batches,) int32: the partition that counted each batch, and so must list it.
     crosses_stop: np.ndarray  # (batches,) bool: whether some of the batch lies past `stop`.
-    active_sums: np.ndarray  # See `project.sum_active_blocks`; empty while all blocks are active.
+    active_sums: np.ndarray  # See `cull.sum_active_blocks`; empty while all blocks are active.
     partition_counter: np.ndarray  # (1,) int64: hands a partition to each thread.
     # (partitions, tiles_y + 1, tiles_x + 1) int64: first a difference array of counts, then write cursors.
     counts: np.ndarray

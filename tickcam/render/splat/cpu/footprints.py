@@ -20,7 +20,6 @@ from tickcam.render.kernels.simd import Vector, clamp
 
 # gsplat's constants.
 ALPHA_MIN = 1 / 255
-BLUR_PX2 = 0.3  # The low-pass filter that is added to each covariance.
 JACOBIAN_MARGIN = 0.15  # As a fraction of the image.
 SIGMAS_MAX = 3.33  # Where an opaque Gaussian's alpha falls to ALPHA_MIN.
 
@@ -48,7 +47,10 @@ WINDOW = 1024  # A rectangle is drawn in windows of at most this side, which bou
 
 
 class SplatWindow(NamedTuple):
-    """A view's pinhole camera and a scissor rectangle of whole blocks, in pixels of the whole image."""
+    """A view's pinhole camera and a scissor rectangle of whole blocks, in pixels of the whole image.
+
+    In a supersampled view, what the kernels call a pixel is a sample: a quarter of one of the view's pixels.
+    """
 
     fx: float
     fy: float
@@ -64,6 +66,9 @@ class SplatWindow(NamedTuple):
     tiles_x: int
     tiles_y: int
     color: bool
+    supersampled: bool
+    dilation: float  # These two are those of `PixelFilter`.
+    blur: float
 
 
 class FootprintBuffer(NamedTuple):
@@ -98,6 +103,14 @@ def pack_box(
 def unpack_box(box: int) -> tuple[int, int, int, int]:
     """Return x0, y0, x1 and y1, all inclusive."""
     return box & 255, box >> 8 & 255, box >> 16 & 255, box >> 24 & 255
+
+
+@inline
+def depth_positions(window: SplatWindow, pixels: Vector) -> Vector:
+    """Return where depth is taken for columns or rows. A sample takes it at the center of its pixel."""
+    if window.supersampled:
+        return simd.to_float(pixels & -2) + 0.5
+    return simd.to_float(pixels)
 
 
 @inline

@@ -1,10 +1,4 @@
-"""The geometry stage: culls chunks of Gaussians, and turns the rest into footprints by EWA projection.
-
-Every culling test is conservative: in doubt, it keeps the chunk. Occlusion is tested against a Hi-Z buffer,
-which has for each block of pixels the inverse depth of the farthest mesh surface behind its active pixels, or
-infinity once all its pixels have terminated. A summed-area table of the active blocks rejects most hidden
-boxes first, in constant time.
-"""
+"""The geometry stage: turns chunks of Gaussians into footprints by EWA projection."""
 
 from typing import NamedTuple
 
@@ -13,219 +7,35 @@ import numpy as np
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, floats_at, int16s_at
-from tickcam.render.kernels.simd import LANES, Vector, clamp
+from tickcam.render.kernels.simd import LANES, Vector, clamp, fma
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.kernels.vec3 import Float3, as_vec3, cross, dot, multiply, scaled
-from tickcam.render.splat.cpu import scene_tables
+from tickcam.render.lod.splats import FADE_START
+from tickcam.render.splat.cpu import packing
 from tickcam.render.splat.cpu.binning import DepthSlab, count_batch
+from tickcam.render.splat.cpu.cull import BLUR_RADIUS_PX, has_active_block, radius_per_scale
 from tickcam.render.splat.cpu.footprints import (
     ALPHA_MIN,
     BATCH,
     BLOCK_SHIFT,
-    BLUR_PX2,
     EXTENT_SIGMAS,
     LEVEL_MIN,
     LEVEL_OPAQUE,
     LEVEL_PER_LOG,
-    SIGMAS_MAX,
     TILE_SHIFT,
     FootprintBuffer,
     SplatWindow,
     pack_box,
-    unpack_box,
 )
+from tickcam.render.splat.cpu.packing import CHUNK, load_field, load_field3
 from tickcam.render.splat.cpu.scene_tables import (
-    BOUND_FIELDS,
-    CENTER,
-    CHUNK,
-    HALF_SIZE,
-    SCALE_MAX,
     SplatTransform,
     ViewedSplats,
     direction_to_camera,
     direction_to_splat,
-    load_field,
-    load_field3,
     point_to_camera,
     transform_of,
 )
-
-# A chunk that is in the frustum.
-CANDIDATE = np.dtype(
-    [
-        ("splat", "i4"),
-        ("chunk", "i4"),
-        ("box", "i4"),  # In blocks.
-        ("depth_key", "i4"),  # The bits of a lower bound on the depths of its Gaussians' centers.
-        ("front_m", "f4"),  # A lower bound on its footprints' depths at any pixel.
-    ]
-)
-
-_DEPTH_SHIFT = 13  # Chunks are sorted by the bits of their depths above this, so to a thousandth.
-BLUR_RADIUS_PX = 2.0  # How far the low-pass filter can widen a footprint.
-_ROUNDING = 4e-6  # Covers float32's error, as a fraction of the numbers that went into a sum.
-
-
-@inline
-def radius_per_scale(jacobian: tuple[float, float]) -> float:
-    """Bound a footprint's radius along an image axis, measured at its own depth, per unit of scale."""
-    slant = max(abs(jacobian[0]), abs(jacobian[1]))
-    return f32(1.001 * SIGMAS_MAX * np.sqrt(1 + slant * slant))
-
-
-@inline
-def _half_size(transform: SplatTransform, axis: int, center: Float3, half: Float3) -> Vector:
-    """Return the half size of a transformed box along one of the camera's axes, padded for rounding."""
-    row = transform.rows[axis]
-    padding = (abs(center[0]) + abs(center[1]) + abs(center[2]) + half[0] + half[1] + half[2]) * _ROUNDING
-    rotated = dot((abs(row[0]), abs(row[1]), abs(row[2])), half)
-    return (rotated + padding) * transform.scale + abs(transform.offset[axis]) * _ROUNDING
-
-
-@inline
-def _span(middle: Vector, half: Vector, near: Vector, far: Vector, focal: float, center: float) -> Vector:
-    """Return the pixels between which a range of x or y appears, at any depth from `near` to `far`."""
-    low = middle - half
-    high = middle + half
-    low = low / simd.where(low < 0.0, near, far)
-    high = high / simd.where(high > 0.0, near, far)
-    return low * focal + (center - BLUR_RADIUS_PX), high * focal + (center + BLUR_RADIUS_PX)
-
-
-@kernel
-def frustum_cull(instances: ViewedSplats, window: SplatWindow, candidates: np.ndarray) -> int:
-    """List the chunks in the window's frustum, and return their number."""
-    instances = borrow(instances)
-    radius_x = radius_per_scale(window.jacobian_x)
-    radius_y = radius_per_scale(window.jacobian_y)
-    found = 0
-    for splat in range(len(instances.table)):
-        transform = transform_of(instances, splat)
-        chunks = instances.table[splat].chunks
-        bounds = floats_at(instances.table[splat].bounds)
-        for first in range(0, chunks, LANES):
-            at = first * BOUND_FIELDS
-            center = load_field3(bounds, at, CENTER)
-            half = load_field3(bounds, at, HALF_SIZE)
-            size = load_field(bounds, at, SCALE_MAX) * transform.scale
-            x, y, z = point_to_camera(transform, center)
-            half_z = _half_size(transform, 2, center, half)
-            near = simd.maximum(z - half_z, window.clip_m)
-            far = z + half_z
-            half_x = _half_size(transform, 0, center, half) + size * radius_x
-            half_y = _half_size(transform, 1, center, half) + size * radius_y
-            left, right = _span(x, half_x, near, far, window.fx, window.cx)
-            top, bottom = _span(y, half_y, near, far, window.fy, window.cy)
-            inside, box = pack_box(window, left, top, right, bottom, BLOCK_SHIFT)
-            front = near * 0.999 - size * (1.001 * EXTENT_SIGMAS)
-            depth_key = simd.as_int(near) >> _DEPTH_SHIFT << _DEPTH_SHIFT
-            kept = simd.bitmask(inside & ~(far < window.clip_m) & (simd.arange(LANES) < chunks - first))
-            while kept:
-                lane = simd.lowest_bit(kept)
-                kept &= kept - 1
-                entry = candidates[found]
-                entry.splat = splat
-                entry.chunk = first + lane
-                entry.box = simd.lane(box, lane)
-                entry.depth_key = simd.lane(depth_key, lane)
-                entry.front_m = simd.lane(front, lane)
-                found += 1
-    return found
-
-
-@kernel
-def sort_candidates(candidates: np.ndarray, ordered: np.ndarray) -> None:
-    """A counting sort by `depth_key`, nearest first."""
-    low = 1 << 31
-    high = 0
-    for n in range(len(candidates)):
-        low = min(low, candidates[n].depth_key)
-        high = max(high, candidates[n].depth_key)
-    offsets = np.zeros((high - low >> _DEPTH_SHIFT) + 2, np.uint32)
-    for n in range(len(candidates)):
-        offsets[np.uint64((candidates[n].depth_key - low >> _DEPTH_SHIFT) + 1)] += np.uint32(1)
-    for n in range(1, len(offsets)):
-        offsets[n] += offsets[n - 1]
-    for n in range(len(candidates)):
-        bucket = np.uint64(candidates[n].depth_key - low >> _DEPTH_SHIFT)
-        ordered[offsets[bucket]] = candidates[n]
-        offsets[bucket] += np.uint32(1)
-
-
-@inline
-def _first_block(window: SplatWindow) -> tuple[int, int]:
-    """Return the column and row of the window's first block within its first tile."""
-    return window.left >> BLOCK_SHIFT & 7, window.top >> BLOCK_SHIFT & 7
-
-
-@inline
-def _passes_hi_z(box: int, front_m: float, window: SplatWindow, hi_z: np.ndarray) -> bool:
-    x0, y0, x1, y1 = unpack_box(box)
-    left, top = _first_block(window)
-    inverse_front = f32(1) / front_m if front_m > 0 else f32(np.inf)
-    for y in range(y0 + top, y1 + top + 1):
-        for x in range(x0, x1 + 1, LANES):
-            in_front = simd.load(hi_z, y * hi_z.shape[1] + left + x, LANES) < inverse_front
-            if simd.bitmask(in_front & (simd.arange(LANES) <= x1 - x)):
-                return True
-    return False
-
-
-@kernel
-def take_unoccluded(
-    waiting: np.ndarray, window: SplatWindow, hi_z: np.ndarray, active_sums: np.ndarray, taken: np.ndarray
-) -> tuple[int, int]:
-    """Fill `taken` with the first of the waiting candidates that pass the occlusion tests.
-
-    Return how many it got, and the index in `waiting` of the next that passes, or else the end.
-    """
-    hi_z = borrow(hi_z)
-    active_sums = borrow(active_sums)
-    boxes = np.zeros(LANES, np.int32)
-    count = 0
-    for first in range(0, len(waiting), LANES):
-        lanes = min(LANES, len(waiting) - first)
-        kept = (1 << lanes) - 1
-        if len(active_sums):
-            for lane in range(lanes):
-                boxes[lane] = waiting[first + lane].box
-            kept &= simd.bitmask(has_active_block(active_sums, simd.load(boxes, 0, LANES)))
-        while kept:
-            index = first + simd.lowest_bit(kept)
-            kept &= kept - 1
-            if _passes_hi_z(waiting[index].box, waiting[index].front_m, window, hi_z):
-                if count == len(taken):
-                    return count, index
-                taken[count] = waiting[index]
-                count += 1
-    return count, len(waiting)
-
-
-@kernel
-def sum_active_blocks(hi_z: np.ndarray, window: SplatWindow) -> np.ndarray:
-    """Return the summed-area table of the window's active blocks, with a first row and column of zeros."""
-    left, top = _first_block(window)
-    sums = np.zeros((len(hi_z) - top + 1, hi_z.shape[1] - left + 1), np.int32)
-    for y in range(len(sums) - 1):
-        row = hi_z[top + y, left:]
-        above = sums[y, 1:]
-        below = sums[y + 1, 1:]
-        in_row = 0
-        for x in range(len(row)):
-            in_row += row[x] < np.inf
-            below[x] = above[x] + in_row
-    return sums
-
-
-@inline
-def has_active_block(sums: np.ndarray, boxes: Vector) -> Vector:
-    """Look boxes of blocks up in the table of `sum_active_blocks`."""
-    x0, y0, x1, y1 = unpack_box(boxes)
-    above = y0 * sums.shape[1]
-    below = (y1 + 1) * sums.shape[1]
-    right = simd.gather(sums, below + x1 + 1) - simd.gather(sums, above + x1 + 1)
-    return right > simd.gather(sums, below + x0) - simd.gather(sums, above + x0)
-
 
 CHUNKS_PER_BATCH = BATCH // CHUNK
 _GROUPS_PER_CHUNK = CHUNK // LANES
@@ -259,14 +69,43 @@ class _Covariance(NamedTuple):
     uv: Vector
     vv: Vector
     determinant: Vector
-    unfiltered_determinant: Vector
+    compensation: Vector  # The factor on opacity that conserves the footprint's integral.
+
+
+class _CrossFade(NamedTuple):
+    """A chunk's weight is one ramp in depth less another, each clamped to 0..1."""
+
+    in_slope: float
+    in_start: float
+    out_slope: float
+
+
+_RAMP_START = -FADE_START / (1 - FADE_START)
+
+
+@inline
+def _cross_fade(splat: Record, chunk: int, cells_per_depth: float) -> _CrossFade:
+    bounds = floats_at(splat.chunk_bounds)
+    at = chunk // LANES * packing.BOUND_FIELDS * LANES + chunk % LANES
+    slope = cells_per_depth * f32(1 / (1 - FADE_START))
+    faded_in = bounds[np.uint64(at + packing.FADED_IN * LANES)]
+    out_slope = slope / bounds[np.uint64(at + packing.FADED_OUT * LANES)]
+    if faded_in == 0:
+        return _CrossFade(f32(0), f32(1), out_slope)
+    return _CrossFade(slope / faded_in, f32(_RAMP_START), out_slope)
+
+
+@inline
+def _level_weight(fade: _CrossFade, z: Vector) -> Vector:
+    faded_in = simd.saturate(fma(z, fade.in_slope, fade.in_start))
+    return faded_in - simd.saturate(fma(z, fade.out_slope, _RAMP_START))
 
 
 @inline
 def _axes(transform: SplatTransform, gaussians: np.ndarray, at: int) -> tuple[Float3, Float3, Float3]:
     """Return the columns of each quaternion's rotation matrix, in the camera's frame."""
-    w = load_field(gaussians, at, scene_tables.QUAT)
-    x, y, z = load_field3(gaussians, at, scene_tables.QUAT + 1)
+    w = load_field(gaussians, at, packing.QUAT)
+    x, y, z = load_field3(gaussians, at, packing.QUAT + 1)
     x2, y2, z2 = x + x, y + y, z + z
     return (
         direction_to_camera(transform, (1.0 - y * y2 - z * z2, x * y2 + w * z2, x * z2 - w * y2)),
@@ -291,7 +130,7 @@ def _apply_jacobian_row(group: _Group, axis: int, slant: Vector, zoom: Vector) -
 
 
 @inline
-def _covariance(window: SplatWindow, group: _Group, inverse_z: Vector) -> _Covariance:
+def _covariance(window: SplatWindow, group: _Group, inverse_z: Vector, dilation: float) -> _Covariance:
     slant_x = clamp(group.x, window.jacobian_x[0], window.jacobian_x[1])
     a = _apply_jacobian_row(group, 0, slant_x, inverse_z * window.fx)
     slant_y = clamp(group.y, window.jacobian_y[0], window.jacobian_y[1])
@@ -301,9 +140,10 @@ def _covariance(window: SplatWindow, group: _Group, inverse_z: Vector) -> _Covar
     uu = dot(a, a)
     vv = dot(b, b)
     unfiltered = dot(area, area)
-    return _Covariance(
-        uu + BLUR_PX2, dot(a, b), vv + BLUR_PX2, unfiltered + BLUR_PX2 * (uu + vv + BLUR_PX2), unfiltered
-    )
+    blur = window.blur
+    determinant = unfiltered + blur * (uu + vv + blur)
+    dilated = unfiltered + dilation * (uu + vv + dilation)
+    return _Covariance(uu + blur, dot(a, b), vv + blur, determinant, simd.sqrt(dilated / determinant))
 
 
 @inline
@@ -375,13 +215,13 @@ def _evaluate_sh(harmonics: np.ndarray, group_index: int, terms: int, direction:
 @inline
 def _color(splat: Record, transform: SplatTransform, tint: Float3, group_index: int, group: _Group) -> Float3:
     gaussians = floats_at(splat.gaussians)
-    at = group_index * scene_tables.FIELDS * LANES
-    red, green, blue = load_field3(gaussians, at, scene_tables.BASE_COLOR)
+    at = group_index * packing.FIELDS * LANES
+    red, green, blue = load_field3(gaussians, at, packing.BASE_COLOR)
     if splat.sh_terms:
         per_length = 1.0 / simd.sqrt(group.x * group.x + group.y * group.y + 1.0)
         direction = direction_to_splat(transform, (group.x * per_length, group.y * per_length, per_length))
         higher = _evaluate_sh(int16s_at(splat.harmonics), group_index, splat.sh_terms, direction)
-        step = load_field(gaussians, at, scene_tables.SH_STEP)
+        step = load_field(gaussians, at, packing.SH_STEP)
         red, green, blue = red + step * higher[0], green + step * higher[1], blue + step * higher[2]
     return (
         clamp(red * tint[0], 0.0, _COLOR_MAX),
@@ -408,6 +248,7 @@ def _project_group(
     splat: Record,
     transform: SplatTransform,
     tint: Float3,
+    fade: _CrossFade,
     group_index: int,
     window: SplatWindow,
     active_sums: np.ndarray,
@@ -416,22 +257,21 @@ def _project_group(
 ) -> int:
     """Write the footprints that reach the window from `slot` on, and return the next free slot."""
     gaussians = floats_at(splat.gaussians)
-    at = group_index * scene_tables.FIELDS * LANES
-    x, y, z = point_to_camera(transform, load_field3(gaussians, at, scene_tables.MEAN))
+    at = group_index * packing.FIELDS * LANES
+    x, y, z = point_to_camera(transform, load_field3(gaussians, at, packing.MEAN))
     inverse_z = 1.0 / z
     x, y = x * inverse_z, y * inverse_z
     u, v = x * window.fx + window.cx, y * window.fy + window.cy
-    scales = scaled(load_field3(gaussians, at, scene_tables.SCALE), transform.scale)
+    scales = scaled(load_field3(gaussians, at, packing.SCALE), transform.scale)
     largest = simd.maximum(scales[0], simd.maximum(scales[1], scales[2]))
-    visible = (z >= window.clip_m) & _may_reach(window, u, v, largest * inverse_z)
+    opacity = load_field(gaussians, at, packing.OPACITY) * _level_weight(fade, z)
+    visible = (z >= window.clip_m) & (opacity >= ALPHA_MIN) & _may_reach(window, u, v, largest * inverse_z)
     if not simd.bitmask(visible):
         return slot
 
     group = _Group(x, y, z, _axes(transform, gaussians, at), scales, largest)
-    covariance = _covariance(window, group, inverse_z)
-    opacity = load_field(gaussians, at, scene_tables.OPACITY)
-    if splat.antialiased:
-        opacity *= simd.sqrt(covariance.unfiltered_determinant / covariance.determinant)
+    covariance = _covariance(window, group, inverse_z, f32(0) if splat.antialiased else window.dilation)
+    opacity = simd.minimum(opacity * covariance.compensation, 1.0)
     peak = LEVEL_OPAQUE + LEVEL_PER_LOG * simd.log(opacity)
     sigmas = simd.sqrt((peak - LEVEL_MIN) * (2 / LEVEL_PER_LOG))  # Where alpha falls to ALPHA_MIN.
     sigma_u = simd.sqrt(covariance.uu)
@@ -450,7 +290,7 @@ def _project_group(
     slots = simd.load(_PREFIX_COUNTS, mask * (LANES + 1), LANES) + slot
     across = simd.sqrt(LEVEL_PER_LOG / 2 * covariance.vv / covariance.determinant)
     down = simd.sqrt(LEVEL_PER_LOG / 2 / covariance.vv)
-    rank = simd.as_float(simd.as_int(load_field(gaussians, at, scene_tables.RANK)) + splat.first_rank)
+    rank = simd.as_float(simd.as_int(load_field(gaussians, at, packing.RANK)) + splat.first_rank)
     shear = covariance.uv / covariance.vv
     tip = sigmas * covariance.uv / sigma_u
     simd.store_transposed(out.fields, slots * 2, (u, v, shear, across, down, peak, tip, rank))
@@ -472,8 +312,8 @@ def _project_group(
 def _prefetch_group(splat: Record, group_index: int) -> None:
     """Chunks in order of depth lie all over memory, where the hardware prefetcher cannot predict the next."""
     gaussians = floats_at(splat.gaussians)
-    at = group_index * scene_tables.FIELDS * LANES
-    for line in range(0, scene_tables.FIELDS * LANES, _FLOATS_PER_CACHE_LINE):
+    at = group_index * packing.FIELDS * LANES
+    for line in range(0, packing.FIELDS * LANES, _FLOATS_PER_CACHE_LINE):
         simd.prefetch(gaussians, at + line)
 
 
@@ -506,11 +346,14 @@ def project(
                 splat = instances.table[chunks[n].splat]
                 transform = transform_of(instances, chunks[n].splat)
                 tint = as_vec3(instances.tints[chunks[n].splat])
+                fade = _cross_fade(splat, chunks[n].chunk, instances.cells_per_depth[chunks[n].splat])
                 next_chunk = chunks[min(n + 1, len(chunks) - 1)]
                 next_splat = instances.table[next_chunk.splat]
                 for group in range(_GROUPS_PER_CHUNK):
                     _prefetch_group(next_splat, next_chunk.chunk * _GROUPS_PER_CHUNK + group)
                     index = chunks[n].chunk * _GROUPS_PER_CHUNK + group
-                    slot = _project_group(splat, transform, tint, index, window, slab.active_sums, out, slot)
+                    slot = _project_group(
+                        splat, transform, tint, fade, index, window, slab.active_sums, out, slot
+                    )
             out.filled[batch] = slot - batch * BATCH
         count_batch(out, batch, slab, partition)

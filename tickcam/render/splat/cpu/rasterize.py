@@ -21,11 +21,11 @@ from tickcam.render.splat.cpu.alpha_blend import (
 )
 from tickcam.render.splat.cpu.binning import SORT_COUNTERS, SplatTileLists, sort_by_depth
 from tickcam.render.splat.cpu.footprints import FOOTPRINT_FLOATS, FootprintBuffer, SplatWindow
+from tickcam.render.splat.cpu.framebuffer import SplatFramebuffer
 from tickcam.render.splat.cpu.tiles import (
     BLOCK_PIXELS,
     POSITION_MAX,
     TILE_FLOATS,
-    SplatFramebuffer,
     SplatTile,
 )
 
@@ -37,7 +37,7 @@ class TileProgress(NamedTuple):
 
     states: np.ndarray  # (tiles,) uint8: UNTOUCHED, STARTED or FINISHED.
     active: np.ndarray  # (tiles,) int64: the blocks that have an active pixel.
-    hi_z: np.ndarray  # (8 * tiles_y, 8 * tiles_x + 8) float32; see `project`.
+    hi_z: np.ndarray  # (8 * tiles_y, 8 * tiles_x + 8) float32; see `cull`.
     pixels: np.ndarray  # (tiles * TILE_FLOATS,) float32 tile buffers; empty where there is only one slab.
 
 
@@ -62,7 +62,6 @@ def _blend_list(
     setup: np.ndarray,
 ) -> int:
     """Blend sorted footprints into a tile, and return the blocks that are still active."""
-    cutoff = tiles.transmittance_cutoff(window)
     nearest = pixels[tiles.NEAREST]
     for first in range(0, len(slots), SETUP_COUNT):
         if not active:
@@ -88,7 +87,7 @@ def _blend_list(
                 footprint = fields[slots[first + n]]
                 terminated = blend_slow(setup, n, blocks, position, footprint, tile, window, pixels)
             else:
-                terminated = blend_fast(setup, n, blocks, position, cutoff, pixels)
+                terminated = blend_fast(setup, n, blocks, position, window, pixels)
         active &= ~(terminated_earlier | terminated)
     return active
 

@@ -1,4 +1,4 @@
-"""The framebuffer, and the tile buffer that holds one tile's pixels while they are blended.
+"""The tile buffer, which holds one tile's pixels while they are blended.
 
 A tile is 8 x 8 blocks, and a block 4 x 4 pixels, one to a SIMD lane. A set of blocks is the bits of an int64.
 A pixel is *active* until its transmittance falls to a cutoff; then it has *terminated*, and takes no more.
@@ -12,14 +12,17 @@ from tickcam.render.kernels import q15, simd
 from tickcam.render.kernels.jit import inline
 from tickcam.render.kernels.pixels import load_block, store_block
 from tickcam.render.kernels.q15 import ONE
+from tickcam.render.kernels.quads import quad_means
 from tickcam.render.kernels.simd import LANES, Vector, clamp, fma
 from tickcam.render.splat.cpu.footprints import (
     BLOCK_SIDE,
     TILE,
     TILE_SHIFT,
     SplatWindow,
+    depth_positions,
     inverse_depth_limits,
 )
+from tickcam.render.splat.cpu.framebuffer import SplatFramebuffer
 
 BLOCKS = 64
 BLOCK_PIXELS = 16
@@ -43,16 +46,6 @@ HALF = ONE // 2 - 1
 # A pixel terminates here, and its color so far is scaled up to stand for the rest: one level off at most.
 _TRANSMITTANCE_MIN = ONE // 256
 _MASKED = -1  # The transmittance of a pixel that is not drawn at all.
-
-
-class SplatFramebuffer(NamedTuple):
-    """A layer's arrays, padded to whole blocks."""
-
-    rgb: np.ndarray
-    depth: np.ndarray
-    objects: np.ndarray
-    left: int  # In the whole image.
-    top: int
 
 
 class SplatTile(NamedTuple):
@@ -81,8 +74,14 @@ def tile_at(window: SplatWindow, column: int, row: int) -> SplatTile:
 
 @inline
 def transmittance_cutoff(window: SplatWindow) -> int:
-    """Without color, a pixel is done as soon as its depth is known."""
-    return _TRANSMITTANCE_MIN if window.color else HALF
+    """Without color, a pixel is done as soon as its depth is known. That takes all of its samples."""
+    return _TRANSMITTANCE_MIN if window.color or window.supersampled else HALF
+
+
+@inline
+def surface_transmittance(window: SplatWindow, transmittance: Vector) -> Vector:
+    """Return the transmittance that decides a block's surfaces. A sample goes by the mean of its pixel."""
+    return quad_means(transmittance) if window.supersampled else transmittance
 
 
 @inline
@@ -130,7 +129,8 @@ def _surfaces(
     lanes = simd.arange(LANES)
     u, v, _, _, _, _, _, _ = simd.load_transposed(fields, slots * 2)
     _, _, _, depth, extent, slope_u, slope_v, objects = simd.load_transposed(fields, slots * 2 + 1)
-    dx, dy = simd.to_float((lanes & 3) + x) - u, simd.to_float((lanes >> 2) + y) - v
+    dx = depth_positions(window, (lanes & 3) + x) - u
+    dy = depth_positions(window, (lanes >> 2) + y) - v
     low, high = inverse_depth_limits(depth, extent, window.clip_m)
     return 1.0 / clamp(fma(dx, slope_u, fma(dy, slope_v, 1.0 / depth)), low, high), objects
 
@@ -152,7 +152,8 @@ def resolve_depths(
         at = block * BLOCK_FLOATS
         x, y = _block_corner(tile, block)
         positions = q15.load(pixels, at + SURFACE)
-        is_new = (positions > 0) & (q15.load(pixels, at + TRANSMITTANCE) <= HALF)
+        transmittance = surface_transmittance(window, q15.load(pixels, at + TRANSMITTANCE))
+        is_new = (positions > 0) & (transmittance <= HALF)
         q15.store(pixels, at + SURFACE, 0)
         if simd.bitmask(is_new):
             first, second = simd.split(simd.maximum(simd.widen(positions) - 1, 0))

@@ -1,0 +1,252 @@
+"""Packs an asset's levels of detail into the tables that the kernels read, and caches them on disk.
+
+Gaussians are ordered by their range of levels, then by size and Morton code, and cut into *chunks* with
+bounding boxes. All of a chunk's Gaussians have the same levels. A *cluster* is `LANES` consecutive chunks.
+A *group* is the `LANES` Gaussians, chunks or clusters that are worked on at once. Within a group each field
+has all its lanes in a row (an array of structures of arrays).
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.pointers import aligned_zeros, read_only
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.vec3 import Float3, load_vec3
+from tickcam.render.lod.cache import prepared
+from tickcam.render.lod.splats import LAST_LEVEL, LEVELS_VERSION, splat_levels
+from tickcam.render.splat.cpu.footprints import ALPHA_MIN
+from tickcam.render.splat.inputs import GAUSSIAN_ARRAYS, SH_MAX
+from tickcam.scene.arrays import Arrays
+from tickcam.scene.assets import Assets
+from tickcam.scene.gaussians import SH_C0
+
+_TABLES_VERSION = 1  # Raise it when the tables change, since they are cached on disk.
+
+CHUNK = 64  # Gaussians that are culled together.
+
+# The fields of a Gaussian.
+MEAN = 0
+QUAT = 3
+SCALE = 7
+OPACITY = 10
+BASE_COLOR = 11
+SH_STEP = 14  # The quantization step of its higher harmonics.
+RANK = 15  # The bits of its int32 index in the asset's levels.
+FIELDS = 16
+
+# The fields of a chunk or a cluster: the bounding box of its means, its largest scale, and its levels.
+CENTER = 0
+HALF_SIZE = 3
+SCALE_MAX = 6
+FADED_IN = 7  # The cells that a pixel spans where it has its full weight: 2 ** first level, or 0 for level 0.
+FADED_OUT = 8  # Where its weight is 0 again: 2 ** (last level + 1), or infinity.
+BOUND_FIELDS = 9
+
+_LENGTH_MAX = 1e18  # Past this the square of a mean or a scale overflows, so that the Gaussian is never seen.
+_MORTON_BITS = 18  # For each axis.
+
+
+@dataclass(frozen=True)
+class PackedGaussians:
+    count: int  # Of the Gaussians in all levels, including those that were dropped as invisible.
+    chunks: int
+    cell_m: float  # That of level 0.
+    gaussians: np.ndarray  # (groups, FIELDS, LANES) float32; chunks are padded with opacity 0.
+    harmonics: np.ndarray  # (groups, K - 1, 3, LANES) int16, in units of each Gaussian's SH_STEP.
+    chunk_bounds: np.ndarray  # (groups of chunks, BOUND_FIELDS, LANES) float32.
+    cluster_bounds: np.ndarray  # (groups of clusters, BOUND_FIELDS, LANES) float32.
+
+
+@inline
+def load_field(array: np.ndarray, at: int, field: int) -> Vector:
+    """Return one field of the group that starts at element `at`."""
+    return simd.load(array, at + field * LANES, LANES)
+
+
+@inline
+def load_field3(array: np.ndarray, at: int, field: int) -> Float3:
+    """Return three consecutive fields of the group that starts at element `at`."""
+    return load_vec3(array, at + field * LANES)
+
+
+def packed_gaussians(assets: Assets, digest: str) -> PackedGaussians:
+    """Return an asset's tables, which all worlds share."""
+
+    def load() -> PackedGaussians:
+        kind = f"cpu-splat-tables-{LEVELS_VERSION}"
+        tables = prepared(
+            assets, digest, kind, _TABLES_VERSION, lambda _: _pack(splat_levels(assets, digest))
+        )
+        return PackedGaussians(
+            count=int(tables["count"][0]),
+            chunks=len(tables["gaussians"]) * LANES // CHUNK,
+            cell_m=float(tables["cell_m"][0]),
+            gaussians=tables["gaussians"],
+            harmonics=tables["harmonics"],
+            chunk_bounds=tables["chunk_bounds"],
+            cluster_bounds=tables["cluster_bounds"],
+        )
+
+    return assets.derived("cpu splat", [digest], load)
+
+
+def _pack(levels: Arrays) -> Arrays:
+    means, quats, scales, opacities, sh = (read_only(levels[name], np.float32) for name in GAUSSIAN_ARRAYS)
+    keys = np.empty(len(means), np.int64)
+    kept = _write_sort_keys(means, scales, opacities, _morton_grid(means, scales), keys)
+    order, is_padding = _split_by_levels(np.argsort(keys)[:kept], levels)
+    groups = len(order) // LANES
+    gaussians = aligned_zeros((groups, FIELDS, LANES), np.float32)
+    harmonics = aligned_zeros((groups, sh.shape[1] - 1, 3, LANES), np.int16)
+    _write_geometry(order, means, quats, scales, opacities, gaussians)
+    _write_colors(order, sh, gaussians, harmonics)
+    gaussians[:, OPACITY][is_padding.reshape(-1, LANES)] = 0
+    gaussians.view(np.int32)[:, RANK] = order.reshape(-1, LANES)
+
+    first = levels["first_levels"][order[::CHUNK]].astype(float)
+    last = levels["last_levels"][order[::CHUNK]].astype(float)
+    faded_in = np.where(first == 0, 0.0, 2**first)
+    faded_out = np.where(last == LAST_LEVEL, np.inf, 2 ** (last + 1))
+    return {
+        "count": np.array([len(means)], np.int32),
+        "cell_m": np.array(levels["cell_m"]),
+        "gaussians": gaussians,
+        "harmonics": harmonics,
+        "chunk_bounds": _bounds(gaussians, faded_in, faded_out, 1),
+        "cluster_bounds": _bounds(gaussians, faded_in, faded_out, LANES),
+    }
+
+
+def _split_by_levels(order: np.ndarray, levels: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """Sort stably by range of levels, and fill each range's last chunk with copies of its last Gaussian.
+
+    Return the new order, and which of its entries are those copies.
+    """
+    ranges = (levels["first_levels"].astype(np.uint16) << 8 | levels["last_levels"])[order]
+    order = order[np.argsort(ranges, kind="stable")]
+    counts = np.bincount(ranges)
+    stops = np.repeat(np.cumsum(counts), -counts % CHUNK)
+    return np.insert(order, stops, order[stops - 1]), np.insert(np.zeros(len(order), bool), stops, True)
+
+
+def _bounds(gaussians: np.ndarray, faded_in: np.ndarray, faded_out: np.ndarray, chunks: int) -> np.ndarray:
+    """Return the bounds of each run of so many chunks, given each chunk's FADED_IN and FADED_OUT."""
+    starts = np.arange(0, len(faded_in), chunks)
+    bounds = aligned_zeros((-(-len(starts) // LANES), BOUND_FIELDS, LANES), np.float32)
+    _write_boxes(gaussians, chunks * CHUNK, bounds)
+    bounds[:, FADED_IN].flat[: len(starts)] = np.minimum.reduceat(faded_in, starts)
+    bounds[:, FADED_OUT].flat[: len(starts)] = np.maximum.reduceat(faded_out, starts)
+    return bounds
+
+
+def _morton_grid(means: np.ndarray, scales: np.ndarray) -> tuple[float, float, float, float, float]:
+    """Return the grid's center and side, and the median scale. Quantiles keep outliers from moving them."""
+    if not len(means):
+        return 0.0, 0.0, 0.0, 1.0, 1.0
+    step = len(means) // 4096 + 1
+    low, center, high = np.quantile(np.nan_to_num(means[::step]).astype(float), (0.02, 0.5, 0.98), axis=0)
+    median_scale = np.median(np.nan_to_num(scales[::step]).astype(float).max(axis=1))
+    x, y, z = center.tolist()
+    return x, y, z, max(16 * float(np.max(high - low)), 1e-30), max(float(median_scale), 1e-30)
+
+
+@inline
+def _spread_bits(cell: int) -> int:
+    """Put two zeros between each two bits, so that three axes interleave into a Morton code."""
+    cell = (cell | cell << 32) & 0x1F00000000FFFF
+    cell = (cell | cell << 16) & 0x1F0000FF0000FF
+    cell = (cell | cell << 8) & 0x100F00F00F00F00F
+    cell = (cell | cell << 4) & 0x10C30C30C30C30C3
+    return (cell | cell << 2) & 0x1249249249249249
+
+
+@kernel
+def _write_sort_keys(
+    means: np.ndarray, scales: np.ndarray, opacities: np.ndarray, grid: tuple[float, ...], keys: np.ndarray
+) -> int:
+    """Order by size class, so that one huge Gaussian does not inflate a chunk's bounds, then by Morton code.
+
+    Gaussians that can never be seen get the last key. Return the number of the others.
+    """
+    side = grid[3]
+    median_scale = grid[4]
+    kept = 0
+    for n in range(len(keys)):
+        usable = opacities[n] >= ALPHA_MIN
+        code = 0
+        size = median_scale
+        for axis in range(3):
+            usable &= abs(means[n, axis]) < _LENGTH_MAX and abs(scales[n, axis]) < _LENGTH_MAX
+            if usable:
+                fraction = min(max((means[n, axis] - grid[axis]) / side + 0.5, 0.0), 1.0)
+                code |= _spread_bits(int(fraction * ((1 << _MORTON_BITS) - 1))) << axis
+                size = max(size, abs(scales[n, axis]))
+        keys[n] = code | int(math.log2(size / median_scale)) << 3 * _MORTON_BITS if usable else (1 << 63) - 1
+        kept += usable
+    return kept
+
+
+@kernel
+def _write_geometry(
+    order: np.ndarray,
+    means: np.ndarray,
+    quats: np.ndarray,
+    scales: np.ndarray,
+    opacities: np.ndarray,
+    gaussians: np.ndarray,
+) -> None:
+    for slot, n in enumerate(order):
+        group, lane = divmod(slot, LANES)
+        length = math.sqrt(quats[n, 0] ** 2 + quats[n, 1] ** 2 + quats[n, 2] ** 2 + quats[n, 3] ** 2)
+        for part in range(4):
+            gaussians[group, QUAT + part, lane] = quats[n, part] / length if length > 0 else 0.0
+        for axis in range(3):
+            gaussians[group, MEAN + axis, lane] = means[n, axis]
+            gaussians[group, SCALE + axis, lane] = abs(scales[n, axis])
+        gaussians[group, OPACITY, lane] = opacities[n]
+
+
+@kernel
+def _write_boxes(gaussians: np.ndarray, length: int, bounds: np.ndarray) -> None:
+    """Write CENTER, HALF_SIZE and SCALE_MAX for each run of `length` Gaussians."""
+    count = len(gaussians) * LANES
+    for first in range(0, count, length):
+        group, lane = divmod(first // length, LANES)
+        size = 0.0
+        for axis in range(3):
+            low = math.inf
+            high = -math.inf
+            for slot in range(first, min(first + length, count)):
+                mean = gaussians[slot // LANES, MEAN + axis, slot % LANES]
+                low = min(low, mean)
+                high = max(high, mean)
+                size = max(size, gaussians[slot // LANES, SCALE + axis, slot % LANES])
+            bounds[group, CENTER + axis, lane] = (high + low) / 2
+            bounds[group, HALF_SIZE + axis, lane] = (high - low) / 2
+        bounds[group, SCALE_MAX, lane] = size
+
+
+@inline
+def _clamp_sh(coefficient: float) -> float:
+    return min(max(coefficient, -SH_MAX), SH_MAX)
+
+
+@kernel
+def _write_colors(order: np.ndarray, sh: np.ndarray, gaussians: np.ndarray, harmonics: np.ndarray) -> None:
+    """Evaluate the constant harmonic, and quantize the others to int16 by each Gaussian's largest."""
+    for slot, n in enumerate(order):
+        group, lane = divmod(slot, LANES)
+        largest = 1e-6
+        for channel in range(3):
+            gaussians[group, BASE_COLOR + channel, lane] = 0.5 + SH_C0 * _clamp_sh(sh[n, 0, channel])
+            for term in range(1, sh.shape[1]):
+                largest = max(largest, abs(_clamp_sh(sh[n, term, channel])))
+        gaussians[group, SH_STEP, lane] = largest / 32767
+        steps = 32767 / largest
+        for term in range(1, sh.shape[1]):
+            for channel in range(3):
+                harmonics[group, term - 1, channel, lane] = np.rint(_clamp_sh(sh[n, term, channel]) * steps)
