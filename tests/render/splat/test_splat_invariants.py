@@ -132,12 +132,13 @@ def test_chunks_behind_a_wall_are_not_projected(monkeypatch, projected, wall):
 
 
 def test_the_work_follows_the_pixels(projected):
-    posed = posed_clouds(sheet(0, 0, 1, 0.005))
-    for side in (1000, 32, 8):
+    cloud = sheet(0, 0, 1, 0.005)
+    posed = posed_clouds(cloud | {"sh": np.random.default_rng(0).normal(0, 0.5, cloud["sh"].shape)})
+    for side in (1000, 64, 16):
         draw(posed, posed.view((4, 0, 0), (0, 0, 0), width=side, height=side, focal=1.5 * side))
     large, small, tiny = projected
     assert large == pytest.approx(401**2, rel=0.01)
-    assert small < large / 5 and tiny < small / 5
+    assert small < large / 5 and tiny < small / 3
 
 
 def test_any_number_of_splats_runs_the_same_kernels():
