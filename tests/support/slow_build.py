@@ -37,6 +37,8 @@ class SlowBuild(Scripted):
         return self
 
     def draw(self, views):
+        for digest in self._digests:  # A first pass that reports no progress must not fill the bar.
+            prepared(self._assets, digest, "quick", 1, lambda _: {})
         for digest in self._digests:
             prepared(self._assets, digest, "slow", 1, _build)
         return super().draw(views)

@@ -15,9 +15,9 @@ from tickcam.scene.arrays import Arrays, Buffer, pack, unpack
 from tickcam.scene.height_fields import height_field_mesh, is_height_field
 
 T = TypeVar("T")
-# Takes an asset's digest. Its context lasts while the asset's levels of detail are read or built, and yields
-# a function that takes the share of a build that is done.
-PreparationListener = Callable[[str], AbstractContextManager[Callable[[float], None]]]
+# Takes an asset's digest and the kind of data that is derived from it. Its context lasts while that is read
+# or built, and yields a function that takes the share of a build that is done.
+PreparationListener = Callable[[str, str], AbstractContextManager[Callable[[float], None]]]
 
 # What no scene uses is kept for a while, since randomised episodes come back to the same files.
 UNUSED_BYTES_MAX = 512 << 20
@@ -39,7 +39,7 @@ class Asset:
 
 
 @contextlib.contextmanager
-def _ignore_preparation(digest: str) -> Iterator[Callable[[float], None]]:
+def _ignore_preparation(digest: str, kind: str) -> Iterator[Callable[[float], None]]:
     yield lambda share: None
 
 

@@ -13,6 +13,7 @@ from tickcam.scene.world import World
 from tickcam.sync.messages import Phase
 
 AssetGroup = Literal["", "splats", "meshes"]
+_NO_BUILD: tuple[AssetGroup, float] = ("", 0.0)
 
 
 class PhaseTracker(numba.core.event.Listener):
@@ -76,36 +77,33 @@ class PhaseTracker(numba.core.event.Listener):
 
 
 class BuildTracker:
-    """How far the levels of detail of the latest scene are built: its splats' as one job, and its meshes'."""
+    """How far the latest scene's levels are built. Its meshes are one job, and its splats another."""
 
     def __init__(self) -> None:
-        self.current: tuple[AssetGroup, float] = ("", 0.0)  # What is being built, and the share that is done.
-        self._groups: dict[AssetGroup, set[str]] = {}
-        self._done: Counter[AssetGroup] = Counter()
-        self._seen: set[str] = set()
+        self.current = _NO_BUILD  # What is being built, and the share that is done.
+        self._splats: set[str] = set()
+        self._meshes: set[str] = set()
+        self._done: dict[str, set[str]] = {}  # Digests, by the kind of data.
 
     def start_scene(self, world: World) -> None:
-        self._groups = {
-            "splats": {splat.asset for splat in world.splats},
-            "meshes": {geom.mesh for geom in (*world.geoms, *world.shadow_geoms) if geom.mesh},
-        }
+        self._splats = {splat.asset for splat in world.splats}
+        self._meshes = {geom.mesh for geom in (*world.geoms, *world.shadow_geoms) if geom.mesh}
         self._done.clear()
-        self._seen.clear()
 
     @contextlib.contextmanager
-    def preparing(self, digest: str) -> Iterator[Callable[[float], None]]:
+    def preparing(self, digest: str, kind: str) -> Iterator[Callable[[float], None]]:
         """Follow one asset. It counts as done afterwards, also if it was found on disk."""
-        group: AssetGroup = "splats" if digest in self._groups.get("splats", ()) else "meshes"
-        count = len(self._groups.get(group, ())) or 1
+        group: AssetGroup = "splats" if digest in self._splats else "meshes"
+        count = len(self._splats if digest in self._splats else self._meshes)
+        done = self._done.setdefault(kind, set())
 
         def report_progress(share: float) -> None:
-            self.current = (group, min((self._done[group] + share) / count, 1.0))
+            self.current = (group, (len(done) + share) / max(count, len(done) + 1))
 
         yield report_progress
-        self._done[group] += digest not in self._seen
-        self._seen.add(digest)
-        if self.current[0] == group:
-            report_progress(0.0)
+        done.add(digest)
+        if len(done) >= count:
+            self.stop()
 
     def stop(self) -> None:
-        self.current = ("", 0.0)
+        self.current = _NO_BUILD

@@ -173,8 +173,8 @@ class Worker:
         return None
 
     @contextlib.contextmanager
-    def _preparing(self, digest: str) -> Iterator[Callable[[float], None]]:
-        with self._phases.preparing_asset(), self._builds.preparing(digest) as report_progress:
+    def _preparing(self, digest: str, kind: str) -> Iterator[Callable[[float], None]]:
+        with self._phases.preparing_asset(), self._builds.preparing(digest, kind) as report_progress:
             yield report_progress
 
     def _send_current_status(self) -> None:

@@ -196,8 +196,8 @@ def build_when_told():
     is_building = False
 
     @contextmanager
-    def preparing(digest):
-        yield lambda share: share and not is_building and print(f"waiting at {share:g}", flush=True)
+    def preparing(digest, kind):
+        yield lambda share: not is_building and print(f"waiting at {share:g}", flush=True)
 
     def build(report_progress):
         nonlocal is_building

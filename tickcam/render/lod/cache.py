@@ -45,6 +45,7 @@ _POLL_S = 0.02
 _HEADER_BYTES = 64
 _READ_BYTES = 1 << 20
 _PROGRESS_STEPS = 255  # A lock file holds its build's progress, as one byte.
+_NO_PROGRESS = bytes(1)
 _NAME = re.compile(r"[0-9a-f]{64}-[\w .-]+-\d+")
 
 
@@ -54,13 +55,14 @@ def prepared(
     """Return `build(report_progress)`, from disk if any process has built it. Call this in `assets.derived`.
 
     The arrays are contiguous and read-only, and large ones are memory-mapped. A cache hit does not fetch the
-    asset. Raise `version` whenever `build` changes what it returns.
+    asset. Raise `version` whenever `build` changes what it returns. A build that reports progress shows the
+    user a progress bar.
     """
     name = f"{digest}-{kind}-{version}"
     if assets.is_temporary(digest) or not _NAME.fullmatch(name):
         return _read_only(build(lambda share: None))
     folder = _folder_at(cache_dir() / "levels")
-    with assets.preparing(digest) as report_progress:
+    with assets.preparing(digest, kind) as report_progress:
         if (arrays := folder.read(name)) is not None:
             return arrays
         if assets.size_bytes(digest) < ASSET_BYTES_MIN:
@@ -68,7 +70,6 @@ def prepared(
         with folder.build_lock(name, report_progress) as report_to_all:
             if (arrays := folder.read(name)) is not None:
                 return arrays
-            report_to_all(0.0)
             arrays = _read_only(build(report_to_all))
             folder.write(name, arrays)
         # Mapped pages are shared with other workers, and the system can drop those that no view needs.
@@ -146,7 +147,12 @@ class _CacheFolder:
                 lock = _acquire(path, report_progress)
             if lock is not None:
                 stack.callback(_release, path, lock)
-                self._remove_partial_files(name, lock)
+                with contextlib.suppress(OSError):
+                    # A lock file with content was left by a process that died, perhaps as it wrote.
+                    if os.fstat(lock).st_size:
+                        for partial in self._path.glob(f"{name}.*.partial"):
+                            partial.unlink()
+                    os.pwrite(lock, _NO_PROGRESS, 0)
 
             def report_to_all(share: float) -> None:
                 share = min(max(float(share), 0.0), 1.0)
@@ -156,13 +162,6 @@ class _CacheFolder:
                         os.pwrite(lock, bytes([int(share * _PROGRESS_STEPS)]), 0)
 
             yield report_to_all
-
-    def _remove_partial_files(self, name: str, lock: int) -> None:
-        """A lock file that already holds progress was left by a process that died, perhaps as it wrote."""
-        with contextlib.suppress(OSError):
-            if os.fstat(lock).st_size:
-                for path in self._path.glob(f"{name}.*.partial"):
-                    path.unlink()
 
     def _make_room(self, size_bytes: int) -> None:
         if size_bytes > self._spare_bytes:
@@ -213,7 +212,7 @@ def _is_locked(descriptor: int) -> bool:
 
 def _acquire(path: Path, report_progress: ReportProgress) -> int | None:
     """Return a lock's descriptor, or None if its holder has stalled. Pass on its progress meanwhile."""
-    progress = b""
+    progress = _NO_PROGRESS
     deadline = time.monotonic() + STALL_S_MAX
     while time.monotonic() < deadline:
         with contextlib.ExitStack() as stack:

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, BinaryIO, NamedTuple
+from typing import Annotated, BinaryIO
 
 import msgspec
 import numpy as np
@@ -74,7 +74,7 @@ class _Meta(msgspec.Struct):
     antialias: bool = False
 
 
-class SogHeader(NamedTuple):
+class SogHeader(msgspec.Struct, frozen=True):
     count: int
     rest_count: int  # SH coefficients above degree 0.
     stored_bytes: int
