@@ -42,6 +42,7 @@ BORDER_BEFORE = 2
 BORDER_AFTER = 3
 
 _ROWS_PER_TASK = 16
+_PREFETCH_ROWS = 5  # A row of the frame curves across a sub-view, which the processor cannot foresee.
 _COLOR_LANES = 4 * LANES
 
 # The colour filter is a tent where neighbouring samples lie this many drawn pixels apart, or more.
@@ -214,7 +215,7 @@ def _fill_taps(span: Record, source: Record, rays: _RowRays, weights: np.ndarray
 
 
 @inline
-def _accumulate_colors(span: Record, source: Record, scratch: _Scratch) -> None:
+def _accumulate_colors(span: Record, source: Record, rays: _RowRays, scratch: _Scratch) -> None:
     address = source.rgb
     row_bytes = 3 * source.columns
     taps = scratch.taps
@@ -222,6 +223,9 @@ def _accumulate_colors(span: Record, source: Record, scratch: _Scratch) -> None:
         offsets = simd.load(taps, at, LANES)
         across = simd.load(taps, at + LANES, LANES)
         down = simd.load(taps, at + 2 * LANES, LANES), simd.load(taps, at + 3 * LANES, LANES)
+        simd.prefetch(floats_at(address + simd.lane(offsets, 0) + _PREFETCH_ROWS * row_bytes), 0)
+        for component in range(6, 9):  # The rays two rows down.
+            simd.prefetch(rays.values, at // 4 + component * rays.stride)
         colors = filter_rgb(address, row_bytes, offsets, across, down)
         simd.store(scratch.colors, at, simd.load(scratch.colors, at, _COLOR_LANES) + colors)
 
@@ -302,6 +306,7 @@ def _resample_run(
         samples, is_valid = _load_samples(scratch, x, columns, rows)
         u, v = simd.floor(samples.u + 0.5), simd.floor(samples.v + 0.5)
         index = simd.to_int(v) * columns + simd.to_int(u)
+        simd.prefetch(floats_at(depths), simd.lane(index, 0) + _PREFETCH_ROWS * columns)
         run = gather_runs(depths - 8, index)
         inverse = 1.0 / run[2]
         across = _Line(1.0 / run[0], 1.0 / run[1], inverse, 1.0 / run[3], _inverse_depths(depths, index, 2))
@@ -388,7 +393,7 @@ def _stitch_row(
         _project_span(span, rays, scratch)
         if with_color:
             _fill_taps(span, source, rays, table.column_weights[span.grid_column], scratch)
-            _accumulate_colors(span, source, scratch)
+            _accumulate_colors(span, source, rays, scratch)
         if with_ranges:
             _resample_ranges(span, source, with_objects, scratch)
     if with_color:
