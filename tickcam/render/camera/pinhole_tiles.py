@@ -40,6 +40,8 @@ _AIMED_FADE_PX_MAX = 16
 _SHARP_DEG = 15
 _SOFT_DEG = 35
 _SOFT_RESOLUTION = 0.8
+# That softness is finer than a small image's pixels, so it sets in between these lengths of the longer side.
+_SOFT_SIDES_PX = (256, 512)
 # A part of a tile may be soft if the lens magnifies it more than this over the tile's median, and more than
 # the image's centre.
 _MAGNIFICATION_MAX = 1.3
@@ -270,9 +272,8 @@ def _fit_pinhole(
         determinants = np.abs(right[:, 0] * down[:, 1] - right[:, 1] * down[:, 0])
         steps = np.hypot(right, down)
         needed = steps[:, ::-1] / determinants[:, None]  # The focal lengths at which pixels match in size.
-    needed *= np.interp(
-        -stencils[0, :, 2:], -np.cos(np.radians([_SHARP_DEG, _SOFT_DEG])), [1, _SOFT_RESOLUTION]
-    )
+    softest = np.interp(max(rays.shape), _SOFT_SIDES_PX, [1, _SOFT_RESOLUTION])
+    needed *= np.interp(-stencils[0, :, 2:], -np.cos(np.radians([_SHARP_DEG, _SOFT_DEG])), [1, softest])
     needed = np.sort(needed[np.isfinite(needed).all(axis=1)], axis=0)
     focals = axial_focals
     if len(needed):

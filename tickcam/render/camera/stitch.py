@@ -45,8 +45,10 @@ _ROWS_PER_TASK = 16
 _PREFETCH_ROWS = 5  # A row of the frame curves across a sub-view, which the processor cannot foresee.
 _COLOR_LANES = 4 * LANES
 
-# The colour filter is a tent where neighbouring samples lie this many drawn pixels apart, or more.
-_TENT_STEP_PX = 2.0
+# What the outer weights of the colour filter gain for each square pixel of the step between samples. A box
+# filter's variance would take 1 / 24, but a box lets fine stripes alias.
+_WIDENING = 1 / 10
+_TENT = 0.25  # The widest filter's outer weight.
 
 # On a plane, inverse depth changes by equal steps from pixel to pixel. Both limits are fractions of it.
 _CURVATURE_MAX = 1e-3  # Steps that differ by more cross an edge.
@@ -156,12 +158,12 @@ def _outer_weight(t: Vector, right: Vector, below: Vector) -> Vector:
     They are k (1 - t), 1 - t + k (3 t - 2), t + k (1 - 3 t) and k t. No k shifts the image.
 
     `right` and `below` are the steps along that axis to the samples of the frame's next pixels. For a step of
-    one pixel the filter is Catmull-Rom, which is sharp. With the square of the step it widens to a tent,
-    which does not alias.
+    one pixel the filter is Catmull-Rom, which is sharp. For longer steps its variance grows with their
+    square, until it is a tent.
     """
-    tent_fraction = simd.saturate((right * right + below * below - 1.0) * (1 / (_TENT_STEP_PX**2 - 1)))
     catmull_rom = (t * t - t) * 0.5
-    return catmull_rom + tent_fraction * (0.25 - catmull_rom)
+    excess = simd.maximum(right * right + below * below - 1.0, 0.0)
+    return simd.minimum(catmull_rom + excess * _WIDENING, _TENT)
 
 
 @inline
