@@ -1,5 +1,6 @@
 """What a lens does to depth, labels, sharpness and seams."""
 
+import dataclasses
 import functools
 import subprocess
 import sys
@@ -135,6 +136,50 @@ def test_the_center_keeps_stripes_of_four_pixels(name):
     ideal = 100 * np.sin(waves * rays_of(k)[window][..., 0])
     kept = (found * ideal).sum() / np.square(ideal).sum()
     assert kept > 0.85
+
+
+@pytest.mark.parametrize("name", DISTORTED)
+def test_the_center_is_drawn_at_full_resolution(name):
+    fixture = geoms("")
+    k = LENSES[name]
+    on_axis = [view for view in fixture.pipeline(k).plan(fixture.still) if view.T_world_camera[2, 2] > 0.97]
+    sharpest = np.max([(view.fx, view.fy) for view in on_axis], axis=0)
+    assert (sharpest > 0.995 * np.array(lens_of(k).axial_focals())).all()
+
+
+@pytest.mark.parametrize("name", ["barrel", "fisheye", "mei"])
+def test_a_small_picture_is_the_large_one_scaled_down(name):
+    """The Gaussians are from a fifth of a small pixel wide to two pixels, in strong colours."""
+    small = resized(LENSES[name], LENSES[name].width // 8, LENSES[name].height // 8)
+    rng = np.random.default_rng(3)
+    means = rng.normal(size=(20_000, 3))
+    means *= rng.uniform(2, 4, (20_000, 1)) / np.linalg.norm(means, axis=1, keepdims=True)
+    pixel_m = 3 / lens_of(small).axial_focals()[0]
+    fixture = gaussians(means, pixel_m * 10 ** rng.uniform(-1.3, -0.3, 20_000), rng.random((20_000, 3)))
+    large = fixture.capture(LENSES[name])
+    blocks = (small.height, 8, small.width, 8, -1)
+    valid = ~np.isnan(large["range"]).reshape(blocks).any(axis=(1, 3, 4))
+    expected = large["rgb"].reshape(blocks).mean(axis=(1, 3))[valid]
+    found = fixture.capture(small)["rgb"][valid]
+    assert 10 * np.log10(255**2 / np.square(found - expected).mean()) > 28
+    assert found.mean() == pytest.approx(expected.mean(), rel=0.03)
+
+
+@pytest.mark.parametrize("name", ["barrel", "fisheye 200"])
+def test_no_pixel_that_is_marked_unread_is_read(name):
+    fixture = geoms(ROOM + glowing_ball((0, 0, 1), 0.2))
+    pipeline = fixture.pipeline(half_size(name))
+    plan = pipeline.plan(fixture.still)
+    layers = fixture.compositor.composite(
+        [dataclasses.replace(view, unread=None) for view in plan], near_m=0.05
+    )
+    expected = pipeline.finish(plan, layers, True)
+    for view, layer in zip(plan, layers, strict=True):
+        layer.rgb.reshape(-1, 3)[view.unread] = 99
+        layer.depth.put(view.unread, 0)
+        layer.objects.put(view.unread, 99)
+    assert sum(len(view.unread) for view in plan) > 0.1 * sum(layer.depth.size for layer in layers)
+    np.testing.assert_equal(pipeline.finish(plan, layers, True), expected)
 
 
 def test_detail_too_fine_for_a_squeezed_corner_fades_and_does_not_alias():

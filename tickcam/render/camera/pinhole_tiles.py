@@ -49,7 +49,7 @@ _MINIFICATION_MAX = 2.5  # The colour filter averages up to about this many draw
 _OVERSCAN_MAX = 16  # Drawn pixels for each of a tile's.
 
 # The costs of one more view and of one aliased pixel, in drawn pixels.
-_VIEW_COST = 20_000
+_VIEW_COST = 50_000
 _ALIAS_COST = 20
 _BORDER_RAD = 0.1  # A view also pays for shapes that cross its border, as if it were this much larger.
 
