@@ -272,7 +272,8 @@ def _fit_pinhole(
         determinants = np.abs(right[:, 0] * down[:, 1] - right[:, 1] * down[:, 0])
         steps = np.hypot(right, down)
         needed = steps[:, ::-1] / determinants[:, None]  # The focal lengths at which pixels match in size.
-    softest = np.interp(max(rays.shape), _SOFT_SIDES_PX, [1, _SOFT_RESOLUTION])
+    longer_side = max(rays.shape)  # With the table's few pixels of padding.
+    softest = np.interp(longer_side, _SOFT_SIDES_PX, [1, _SOFT_RESOLUTION])
     needed *= np.interp(-stencils[0, :, 2:], -np.cos(np.radians([_SHARP_DEG, _SOFT_DEG])), [1, softest])
     needed = np.sort(needed[np.isfinite(needed).all(axis=1)], axis=0)
     focals = axial_focals
