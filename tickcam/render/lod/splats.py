@@ -23,12 +23,15 @@ from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.gaussians import SH_C0
 
-LEVELS_VERSION = 2  # Of what `build_splat_levels` returns, for caches.
+LEVELS_VERSION = 3  # Of what `build_splat_levels` returns, for caches.
 LAST_LEVEL = 255  # The last level of a Gaussian that nothing replaces.
-FADE_START = 0.75  # A level fades in from this fraction of its cell on.
+FADE_START = 0.8  # A level fades in from this fraction of its cell on.
 GAUSSIANS_MIN = 8192  # A smaller asset costs too little to need levels.
-MERGED_SHARE_MAX = 0.35  # Of the originals' number. The finest levels are dropped to stay within it.
+MERGED_SHARE_MAX = 0.38  # Of the originals' number. The finest levels are dropped to stay within it.
 
+_MERGED_SHARE = 0.33  # What the finest level's cell is chosen for.
+_PILOT_RUNS = 64
+_PILOT_RUN = 1024  # Gaussians.
 _ERROR_MAX = 0.0005  # Of one merge: squared colour, from 0 to 1, summed over channels and pixels.
 _WIDENING = 0.25  # Scales grow by this power of an opacity above 1, of which the clamp would lose too much.
 _MORTON_BITS = 21  # For each axis.
@@ -95,6 +98,8 @@ def build_splat_levels(arrays: Arrays, report_progress: Callable[[float], None] 
     originals = {name: read_only(arrays[name], np.float32) for name in GAUSSIAN_ARRAYS}
     order, cell = _morton_order(originals)
     runs = np.array_split(order, -(-len(order) // BLOCK)) if len(order) >= GAUSSIANS_MIN else []
+    if runs:
+        cell = _fitted_cell(originals, order, cell)
     with ThreadPoolExecutor(thread_count()) as threads:
         blocks = []
         for block in threads.map(lambda rows: _cluster(originals, rows, cell), runs):
@@ -131,6 +136,17 @@ def _morton_order(originals: Arrays) -> tuple[np.ndarray, float]:
     _write_morton_codes(means, scales, originals["opacities"], center, pitch, codes)
     order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
     return order, float(np.clip(median_scale / 2, pitch, _LENGTH_MAX))
+
+
+def _fitted_cell(originals: Arrays, order: np.ndarray, cell: float) -> float:
+    """Cluster a sample, and return a cell to start from that puts a level just within the memory budget."""
+    runs = min(len(order) // _PILOT_RUN, _PILOT_RUNS)
+    starts = np.linspace(0, len(order) - _PILOT_RUN, runs).astype(int)
+    blocks = [_cluster(originals, order[start : start + _PILOT_RUN], cell) for start in starts]
+    shares = np.mean([block.merged_counts() for block in blocks], axis=0) / _PILOT_RUN
+    level = np.interp(-_MERGED_SHARE, -shares, np.arange(LEVELS), right=0)
+    # Merges are better ordered when finer levels come first, though these are dropped.
+    return float(cell * 2 ** (level - 2))
 
 
 @kernel
