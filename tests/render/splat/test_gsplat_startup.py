@@ -60,7 +60,7 @@ def test_the_kernels_compile_as_they_are_launched(capability):
     launches = []
     target = GPUTarget("cuda", capability, 32)
     with stood_in(blend.STEP, launches):
-        assert [kernel.__name__ for kernel, _, _ in launches] == ["write_footprints", "blend"]
+        assert [kernel.__name__ for kernel, _, _ in launches] == ["write_footprints", "blend"] * 2
     for launch in launches:
         kernel, _, keywords = launch
         options, *types = kernel._pack_args(make_backend(target), keywords, *specialized(launch, target))
@@ -76,7 +76,8 @@ def test_no_scene_needs_a_kernel_that_the_constructor_did_not_compile():
         # Triton specialises on ints that are 1 or multiples of 16, and on the alignment of pointers.
         clouds = (random_cloud(count, count, count % 4, size=0.3) for count in (16, 1, 7))
         draw_cloud(backend, posed_clouds(*clouds, scale=1, tint=(1, 1, 0)), rect=(1, 1, 3, 5))
-    assert len(launches) == 6
+        draw_cloud(backend, posed_clouds(random_cloud(0, 3, size=0.3)), focal=2000.0)
+    assert len(launches) == 10
     assert all(specialized(launch, target)[1:] in warm for launch in launches)
 
 

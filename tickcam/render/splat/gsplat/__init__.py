@@ -13,11 +13,12 @@ class GsplatSplats:
 
     batch = 16  # The number of captures worth giving it at once.
     supports_overrides = True
+    supports_pixel_filter = True
 
     def __init__(self) -> None:
         self._gpu = gpu.open_gpu()
         self.hardware = self._gpu.model
-        self.version = f"1+gsplat-{self._gpu.gsplat_version}"
+        self.version = f"2+gsplat-{self._gpu.gsplat_version}"
         from tickcam.render.splat.gsplat.warm_up import warm_up
 
         warm_up(self._gpu)

@@ -1,4 +1,7 @@
-"""The Triton kernel that completes gsplat's projection of one splat, and merges it into the scene's table."""
+"""The Triton kernel that completes gsplat's projection of one splat, and merges it into the scene's table.
+
+It adds the pixel filter, the weights of the levels of detail, depth planes and tints.
+"""
 
 from typing import NamedTuple
 
@@ -6,18 +9,25 @@ import torch
 import triton
 import triton.language as tl
 
+from tickcam.render.lod.splats import FADE_START, LAST_LEVEL
 from tickcam.render.splat.gsplat.buffers import (
+    BLUR,
     CENTER,
+    CLIP,
     COLOR,
     COLUMNS,
+    DILATION,
     FOOTPRINT_FIELDS,
     LEFT,
     PLANE,
     RECT_FIELDS,
     ROWS,
     SHAPE,
+    SLANT_X,
+    SLANT_Y,
     TILE,
     TOP,
+    VIEW_FIELDS,
     GpuCameras,
     GpuFootprints,
 )
@@ -27,9 +37,11 @@ OPTIONS = {"num_warps": 8, "enable_fp_fusion": True}
 
 _LOG2_E = tl.constexpr(1.4426950408889634)
 _EXTENT_SIGMAS = tl.constexpr(4.0)
-_FLATNESS_MIN = tl.constexpr(
-    1e-3
-)  # For the depth plane, no scale counts as less than this times the largest.
+# For the depth plane, no scale counts as less than this times the largest.
+_FLATNESS_MIN = tl.constexpr(1e-3)
+_FADE_START = tl.constexpr(FADE_START)
+_LAST_LEVEL = tl.constexpr(LAST_LEVEL)
+_ALPHA_MIN = tl.constexpr(1 / 255)
 _COLOR_MAX = tl.constexpr(1e6)
 _HUGE = tl.constexpr(1e20)  # Far past any real value, and still finite when multiplied by one.
 
@@ -40,14 +52,14 @@ class ProjectedGaussians(NamedTuple):
     quats_wxyz: torch.Tensor  # (N, 4)
     scales: torch.Tensor  # (N, 3)
     opacities: torch.Tensor  # (N,)
+    first_levels: torch.Tensor  # (N,) uint8.
+    last_levels: torch.Tensor  # (N,) uint8.
     T_camera_asset: torch.Tensor  # (views, 4, 4), with the splat's scale.
     radii: torch.Tensor  # (views, N, 2) int32.
     pixels: torch.Tensor  # (views, N, 2)
     depths: torch.Tensor  # (views, N)
-    conics: torch.Tensor  # (views, N, 3)
-    compensations: torch.Tensor  # (views, N), read only if antialiased.
     colors: torch.Tensor  # (views, N, 3), or (N, 3) for all views; less one half.
-    tints: torch.Tensor  # (views, 4): red, green, blue and padding.
+    tints_and_cells: torch.Tensor  # (views, 4): red, green, blue, and `cells_per_depth`.
 
 
 class SplatUniforms(NamedTuple):
@@ -116,26 +128,65 @@ def _relative_precision(scale: tl.tensor, largest: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _faded_in(cells: tl.tensor, level: tl.tensor) -> tl.tensor:
+    return _clamp((cells * tl.exp2(-level.to(tl.float32)) - _FADE_START) / (1 - _FADE_START), 0.0, 1.0)
+
+
+@triton.jit
+def _level_weight(
+    splat: ProjectedGaussians, gaussian: tl.tensor, cells: tl.tensor, mask: tl.tensor
+) -> tl.tensor:
+    """See `level_weights`. `cells` is how many of level 0's cells a pixel spans at the Gaussian."""
+    first = tl.load(splat.first_levels + gaussian, mask, 0).to(tl.int32)
+    last = tl.load(splat.last_levels + gaussian, mask, 0).to(tl.int32)
+    rise = tl.where(first == 0, 1.0, _faded_in(cells, first))
+    return rise - tl.where(last == _LAST_LEVEL, 0.0, _faded_in(cells, last + 1))
+
+
+@triton.jit
+def _apply_jacobian_row(
+    along: tl.tuple, zs: tl.tuple, slant: tl.tensor, sizes: tl.tuple, focal: tl.tensor
+) -> tl.tuple:
+    """Return the three scaled axes in samples, along u or v. `sizes` are the scales over the depth."""
+    return (
+        (along[0] - slant * zs[0]) * sizes[0] * focal,
+        (along[1] - slant * zs[1]) * sizes[1] * focal,
+        (along[2] - slant * zs[2]) * sizes[2] * focal,
+    )
+
+
+@triton.jit
+def _filtered_conic(
+    axes: tl.tuple, sizes: tl.tuple, slants: tl.tuple, K: tl.tensor, fields: tl.tensor, antialiased: tl.tensor
+) -> tl.tuple:
+    """Return the inverse of the blurred 2D covariance, and the factor of the opacity; see `PixelFilter`.
+
+    gsplat's conics have one blur for all views, and too little precision to take it out of a needle's.
+    """
+    xs, ys, zs = axes
+    x = _clamp(slants[0], tl.load(fields + SLANT_X), tl.load(fields + SLANT_X + 1))
+    y = _clamp(slants[1], tl.load(fields + SLANT_Y), tl.load(fields + SLANT_Y + 1))
+    a = _apply_jacobian_row(xs, zs, x, sizes, tl.load(K))
+    b = _apply_jacobian_row(ys, zs, y, sizes, tl.load(K + 4))
+    uu = _dot(a, a)
+    vv = _dot(b, b)
+    area = a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+    unfiltered = _dot(area, area)
+    blur = tl.load(fields + BLUR)
+    dilation = tl.where(antialiased != 0, 0.0, tl.load(fields + DILATION))
+    determinant = unfiltered + (uu + vv + blur) * blur
+    compensation = tl.sqrt((unfiltered + (uu + vv + dilation) * dilation) / determinant)
+    return (vv + blur) / determinant, -_dot(a, b) / determinant, (uu + blur) / determinant, compensation
+
+
+@triton.jit
 def _depth_plane(
-    splat: ProjectedGaussians,
-    uniforms: SplatUniforms,
-    K: tl.tensor,
-    view: tl.tensor,
-    gaussian: tl.tensor,
-    center: tl.tuple,
-    visible: tl.tensor,
+    axes: tl.tuple, scales: tl.tuple, slants: tl.tuple, z: tl.tensor, K: tl.tensor, scale: tl.tensor
 ) -> tl.tuple:
     """Return the extent in depth, and the slopes of 1 / z on the plane normal to inverse(Sigma) mu."""
-    u, v, z = center
-    T = splat.T_camera_asset + 16 * view
-    quats = splat.quats_wxyz + 4 * gaussian
-    xs = _axes_along(T, uniforms.scale, quats, visible)
-    ys = _axes_along(T + 4, uniforms.scale, quats, visible)
-    zs = _axes_along(T + 8, uniforms.scale, quats, visible)
-    fx, fy = tl.load(K), tl.load(K + 4)
-    x, y = (u - tl.load(K + 2)) / fx, (v - tl.load(K + 5)) / fy
+    xs, ys, zs = axes
+    x, y = slants
     ray = xs[0] * x + ys[0] * y + zs[0], xs[1] * x + ys[1] * y + zs[1], xs[2] * x + ys[2] * y + zs[2]
-    scales = _load3(splat.scales + 3 * gaussian, visible)
     largest = tl.maximum(tl.maximum(scales[0], scales[1]), tl.maximum(scales[2], 1 / _HUGE))
     precisions = (
         _relative_precision(scales[0], largest),
@@ -146,11 +197,11 @@ def _depth_plane(
     spread = _multiply(zs, scales)
     distance = _dot(normal, ray) * z
     # The tensor comes first: in the interpreter of Triton 3.8, a constant times a tensor is no tensor.
-    extent = tl.sqrt(_dot(spread, spread)) * (_EXTENT_SIGMAS * uniforms.scale)
+    extent = tl.sqrt(_dot(spread, spread)) * (_EXTENT_SIGMAS * scale)
     return (
         tl.minimum(extent, _HUGE),
-        _clamp(_dot(normal, xs) / (distance * fx), -_HUGE, _HUGE),
-        _clamp(_dot(normal, ys) / (distance * fy), -_HUGE, _HUGE),
+        _clamp(_dot(normal, xs) / (distance * tl.load(K)), -_HUGE, _HUGE),
+        _clamp(_dot(normal, ys) / (distance * tl.load(K + 4)), -_HUGE, _HUGE),
     )
 
 
@@ -198,27 +249,41 @@ def write_footprints(
     visible = (radii[0] > 0) & (radii[1] > 0)
     u, v = tl.load(splat.pixels + 2 * row, visible, 0.0), tl.load(splat.pixels + 2 * row + 1, visible, 0.0)
     z = tl.load(splat.depths + row, visible, 1.0)
-    clip_m = tl.load(cameras.clips_m + view)
-    uu, uv, vv = _load3(splat.conics + 3 * row, visible)
-    opacity = tl.load(splat.opacities + gaussian, visible, 1.0)
-    opacity *= tl.load(splat.compensations + row, visible & (uniforms.antialiased != 0), 1.0)
+    K = cameras.Ks + 9 * view
+    fields = cameras.fields + VIEW_FIELDS * view
+    tint = splat.tints_and_cells + 4 * view
+    clip_m = tl.load(fields + CLIP)
+    weight = _level_weight(splat, gaussian, z * tl.load(tint + 3), visible)
+    visible = visible & (weight > 0)
+
+    T = splat.T_camera_asset + 16 * view
+    quats = splat.quats_wxyz + 4 * gaussian
+    axes = (
+        _axes_along(T, uniforms.scale, quats, visible),
+        _axes_along(T + 4, uniforms.scale, quats, visible),
+        _axes_along(T + 8, uniforms.scale, quats, visible),
+    )
+    scales = _load3(splat.scales + 3 * gaussian, visible)
+    zoom = uniforms.scale / z
+    sizes = scales[0] * zoom, scales[1] * zoom, scales[2] * zoom
+    slants = (u - tl.load(K + 2)) / tl.load(K), (v - tl.load(K + 5)) / tl.load(K + 4)
+    uu, uv, vv, compensation = _filtered_conic(axes, sizes, slants, K, fields, uniforms.antialiased)
+    opacity = tl.load(splat.opacities + gaussian, visible, 1.0) * weight * compensation
     finite = tl.abs(u) + tl.abs(v) + uu + tl.abs(uv) + vv + opacity < _HUGE
-    visible = visible & (z >= clip_m) & finite & (uu > 0) & (vv > 0)
+    visible = visible & (z >= clip_m) & finite & (uu > 0) & (vv > 0) & (opacity >= _ALPHA_MIN)
     visible = _write_box(out, slot, exists, visible, cameras.rects + RECT_FIELDS * view, (u, v, z), radii)
 
-    extent, slope_u, slope_v = _depth_plane(
-        splat, uniforms, cameras.Ks + 9 * view, view, gaussian, (u, v, z), visible
-    )
+    extent, slope_u, slope_v = _depth_plane(axes, scales, slants, z, K, uniforms.scale)
     red, green, blue = _load3(
         splat.colors + 3 * tl.where(uniforms.view_dependent != 0, row, gaussian), visible
     )
-    tint = splat.tints + 4 * view
     red = _clamp((red + 0.5) * tl.load(tint), 0.0, _COLOR_MAX)
     green = _clamp((green + 0.5) * tl.load(tint + 1), 0.0, _COLOR_MAX)
     blue = _clamp((blue + 0.5) * tl.load(tint + 2), 0.0, _COLOR_MAX)
     at = out.fields + slot.to(tl.int64) * FOOTPRINT_FIELDS
     label = tl.full((BLOCK,), uniforms.object, tl.float32)
+    peak = tl.log2(tl.minimum(opacity, 1.0))
     _store4(at + CENTER, visible, (u, v, label, label))
-    _store4(at + SHAPE, visible, (uu * (-_LOG2_E / 2), uv * -_LOG2_E, vv * (-_LOG2_E / 2), tl.log2(opacity)))
+    _store4(at + SHAPE, visible, (uu * (-_LOG2_E / 2), uv * -_LOG2_E, vv * (-_LOG2_E / 2), peak))
     _store4(at + PLANE, visible, (slope_u, slope_v, 1 / (z + extent), 1 / tl.maximum(z - extent, clip_m)))
     _store4(at + COLOR, visible, (red, green, blue, 1 / z))

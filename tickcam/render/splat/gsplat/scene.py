@@ -10,6 +10,7 @@ import triton
 
 from tickcam.errors import SceneError
 from tickcam.render.backend import Layer, View
+from tickcam.render.lod.splats import cells_per_depth, splat_levels
 from tickcam.render.splat.gsplat import blend, buffers, footprints
 from tickcam.render.splat.gsplat.buffers import (
     TILE,
@@ -21,10 +22,11 @@ from tickcam.render.splat.gsplat.buffers import (
 )
 from tickcam.render.splat.gsplat.gpu import Gpu
 from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements, check_layer
+from tickcam.render.splat.pixel_filter import DILATION_PX2, pixel_filter
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import PlacedSplat, World
 
-# Counting every instance of an asset. gsplat indexes the coefficients of harmonics in 32 bits.
+# Counting every instance of an asset, and merged Gaussians. gsplat indexes harmonics in 32 bits.
 WORLD_GAUSSIANS_MAX = 80_000_000
 # Views times Gaussians, which keeps a batch's scratch memory near 1 GB. More would not keep a GPU busier.
 BATCH_FOOTPRINTS_MAX = 8_000_000
@@ -39,8 +41,8 @@ class GsplatScene:
         self._count = sum(gaussians.count for _, gaussians in self._splats)
         if self._count > WORLD_GAUSSIANS_MAX:
             raise SceneError(
-                f"The scene's splats hold {self._count:,} Gaussians, past the limit of "
-                f'{WORLD_GAUSSIANS_MAX:,} for splat="gsplat". Prune them, or place fewer.'
+                f"The scene's splats hold {self._count:,} Gaussians with their levels of detail, past the "
+                f'limit of {WORLD_GAUSSIANS_MAX:,} for splat="gsplat". Prune them, or place fewer.'
             )
         self._placements = SplatPlacements(world.splats)
         self._scales = np.array([splat.scale for splat in world.splats], float)
@@ -61,20 +63,21 @@ class GsplatScene:
         return layers
 
     def _batches(self, views: Sequence[View]) -> Iterator[list[int]]:
-        """Yield the indices of views that have one size and fit in memory together."""
+        """Yield the indices of views that have one size and sample count, and fit in memory together."""
         by_size = defaultdict(list)
         for n, view in enumerate(views):
             if self._count and min(view.rect[2:]) > 0:
-                by_size[view.width, view.height].append(n)
+                by_size[view.width, view.height, pixel_filter(view).samples].append(n)
         for indices in by_size.values():
             step = min(max(BATCH_FOOTPRINTS_MAX // self._count, 1), BATCH_VIEWS_MAX)
             yield from (indices[first : first + step] for first in range(0, len(indices), step))
 
     def _draw_batch(self, views: list[View], behind: list[Layer]) -> list[Layer]:
-        cameras = buffers.cameras_of(views, self._gpu.device)
+        samples = pixel_filter(views[0]).samples
+        cameras = buffers.cameras_of(views, samples, self._gpu.device)
         with torch.cuda.device_of(cameras.Ks):  # Triton launches on the thread's current device.
-            columns, rows = buffers.tile_counts(views)
-            lists = _sort_into_tiles(self._project(views, cameras), columns, rows)
+            columns, rows = buffers.tile_counts(views, samples)
+            lists = _sort_into_tiles(self._project(views, samples, cameras), columns, rows)
             if not len(lists.slots):
                 return behind
             # The GPU is still sorting while the host fills these.
@@ -83,7 +86,7 @@ class GsplatScene:
                 *(part.to(self._gpu.device, non_blocking=True, copy=True) for part in host)
             )
             blend.blend[columns, rows, len(views)](
-                lists, len(lists.slots), cameras.rects, framebuffer, blend.STEP, **blend.OPTIONS
+                lists, len(lists.slots), cameras.rects, framebuffer, samples, blend.STEP, **blend.OPTIONS
             )
             host.depth.copy_(framebuffer.depth, non_blocking=True)
             host.objects.copy_(framebuffer.objects, non_blocking=True)
@@ -100,34 +103,38 @@ class GsplatScene:
         R *= scales  # gsplat applies this block to means and covariances, and never inverts it.
         return self._tensor(T_camera_splats), self._tensor(eyes)
 
-    def _tints(self, views: list[View]) -> torch.Tensor:
+    def _tints_and_cells(self, views: list[View]) -> torch.Tensor:
         """Return (splats, views, 4). Triton would recompile for a slice that is not 16-byte aligned."""
         tints = np.stack([self._placements.tints(view) for view in views], axis=1)
-        return self._tensor(np.pad(tints, ((0, 0), (0, 0), (0, 1))))
+        cells = [
+            [cells_per_depth(max(view.fx, view.fy), splat.scale, gaussians.cell_m) for view in views]
+            for splat, gaussians in self._splats
+        ]
+        return self._tensor(np.dstack([tints, cells]))
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         finite = np.ascontiguousarray(array.clip(-FLOAT32_MAX, FLOAT32_MAX), np.float32)
         return torch.from_numpy(finite).to(self._gpu.device)
 
-    def _project(self, views: list[View], cameras: GpuCameras) -> GpuFootprints:
+    def _project(self, views: list[View], samples: int, cameras: GpuCameras) -> GpuFootprints:
         out = buffers.empty_footprints(len(views), self._count, self._gpu.device)
         first = 0
-        per_splat = zip(self._splats, *self._poses(views), self._tints(views), strict=True)
-        for (splat, gaussians), T_camera_asset, eyes, tints in per_splat:
+        per_splat = zip(self._splats, *self._poses(views), self._tints_and_cells(views), strict=True)
+        for (splat, gaussians), T_camera_asset, eyes, tints_and_cells in per_splat:
             if not gaussians.count:
                 continue  # gsplat's projection divides by the count, which would end the process.
-            radii, pixels, depths, conics, compensations = gsplat.fully_fused_projection(
+            radii, pixels, depths, _, _ = gsplat.fully_fused_projection(
                 means=gaussians.means,
                 covars=None,
                 quats=gaussians.quats_wxyz,
                 scales=gaussians.scales,
                 viewmats=T_camera_asset,
                 Ks=cameras.Ks,
-                width=int(views[0].width),
-                height=int(views[0].height),
+                width=int(samples * views[0].width),
+                height=int(samples * views[0].height),
+                eps2d=DILATION_PX2,  # No view's blur is wider, so the radii hold for all.
                 near_plane=float(min(view.clip_m for view in views)),
                 packed=False,
-                calc_compensations=bool(splat.antialiased),
                 opacities=gaussians.opacities,
             )
             view_dependent = gaussians.degree > 0 and any(view.color for view in views)
@@ -135,14 +142,14 @@ class GsplatScene:
                 quats_wxyz=gaussians.quats_wxyz,
                 scales=gaussians.scales,
                 opacities=gaussians.opacities,
+                first_levels=gaussians.first_levels,
+                last_levels=gaussians.last_levels,
                 T_camera_asset=T_camera_asset,
                 radii=radii,
                 pixels=pixels,
                 depths=depths,
-                conics=conics,
-                compensations=compensations if splat.antialiased else depths,
                 colors=_colors(gaussians, eyes, radii) if view_dependent else gaussians.base_colors,
-                tints=tints,
+                tints_and_cells=tints_and_cells,
             )
             uniforms = _uniforms(splat, view_dependent)
             blocks = triton.cdiv(gaussians.count, footprints.BLOCK.value)
@@ -154,7 +161,9 @@ class GsplatScene:
 
 
 def _uploaded(gpu: Gpu, assets: Assets, digest: str) -> GpuGaussians:
-    return assets.derived(("gsplat splat", gpu.device), [digest], lambda: upload(gpu, assets.arrays(digest)))
+    return assets.derived(
+        ("gsplat splat", gpu.device), [digest], lambda: upload(gpu, splat_levels(assets, digest))
+    )
 
 
 def _uniforms(splat: PlacedSplat, view_dependent: bool) -> footprints.SplatUniforms:

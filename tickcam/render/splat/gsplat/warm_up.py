@@ -5,6 +5,7 @@ import numpy as np
 from tickcam.errors import BackendError
 from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.splat.gsplat.gpu import CPU_FALLBACK_HINT, Gpu
+from tickcam.render.splat.pixel_filter import SUPERSAMPLED_BELOW_FOCAL_PX
 from tickcam.scene.assets import Asset, Assets
 from tickcam.scene.world import PlacedSplat, World
 
@@ -16,8 +17,14 @@ _LEVEL = 255 * 0.5 * _OPACITY  # With no harmonics, a Gaussian is mid grey.
 
 
 def warm_up(gpu: Gpu) -> None:
+    """The blend is compiled once with supersampling and once without."""
+    for focal_px in (SUPERSAMPLED_BELOW_FOCAL_PX / 2, SUPERSAMPLED_BELOW_FOCAL_PX):
+        _check_test_scene(gpu, focal_px)
+
+
+def _check_test_scene(gpu: Gpu, focal_px: float) -> None:
     try:
-        layer = _draw_test_scene(gpu)
+        layer = _draw_test_scene(gpu, focal_px)
     except BackendError:
         raise
     except Exception as error:
@@ -35,7 +42,7 @@ def warm_up(gpu: Gpu) -> None:
         )
 
 
-def _draw_test_scene(gpu: Gpu) -> Layer:
+def _draw_test_scene(gpu: Gpu, focal_px: float) -> Layer:
     from tickcam.render.splat.gsplat.scene import GsplatScene  # With an unsupported Triton, this can fail.
 
     gaussian = {
@@ -48,8 +55,8 @@ def _draw_test_scene(gpu: Gpu) -> Layer:
     asset = Asset.of({name: np.array(values, np.float32) for name, values in gaussian.items()})
     world = World(splats=(PlacedSplat(object=_OBJECT, entity=0, asset=asset.digest, antialiased=True),))
     view = View(
-        fx=100.0,
-        fy=100.0,
+        fx=focal_px,
+        fy=focal_px,
         cx=1.0,
         cy=1.0,
         width=_SIDE,
