@@ -34,6 +34,7 @@ _PILOT_RUNS = 64
 _PILOT_RUN = 1024  # Gaussians.
 _ERROR_MAX = 0.0005  # Of one merge: squared colour, from 0 to 1, summed over channels and pixels.
 _WIDENING = 0.25  # Scales grow by this power of an opacity above 1, of which the clamp would lose too much.
+_UNBIASED_FOCAL_PX = 44.0
 _MORTON_BITS = 21  # For each axis.
 _LENGTH_MAX = 1e18
 _OPACITY_MIN = 1 / 255
@@ -51,9 +52,13 @@ def splat_levels(assets: Assets, digest: str) -> Arrays:
 
 
 def cells_per_depth(focal_px: float, splat_scale: float, cell_m: float) -> float:
-    """Return how many of level 0's cells a pixel spans for each metre of depth; 0 asks for the originals."""
-    pixel_rad = math.sqrt(max(1 - min(focal_px / REFERENCE_FOCAL_PX, 1) ** 2, 0)) / focal_px
-    return min(pixel_rad / max(float(splat_scale) * float(cell_m), 1e-30), 1e30)
+    """Return how many of level 0's cells a pixel spans for each metre of depth; 0 asks for the originals.
+
+    Edges take a smaller share of a larger picture, so it bears more error in each of their pixels: the
+    LOD bias grows with the focal length, until it is faded out towards the one at which pictures are exact.
+    """
+    bias = math.sqrt(focal_px / _UNBIASED_FOCAL_PX) * max(1 - focal_px / REFERENCE_FOCAL_PX, 0)
+    return min(bias / max(focal_px * float(splat_scale) * float(cell_m), 1e-30), 1e30)
 
 
 def level_weights(levels: Arrays, depths_m: np.ndarray, focal_px: float, splat_scale: float) -> np.ndarray:
