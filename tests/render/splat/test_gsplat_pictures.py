@@ -21,11 +21,13 @@ from tests.support.splat_scenes import (
     plain_cloud,
     posed_standard,
     random_cloud,
+    sheet,
 )
 from tests.support.splat_twin import psnr
 from tests.support.worlds import empty_layer, posed_clouds
 from tickcam import conformance
 from tickcam.render.backend import NOTHING
+from tickcam.render.lod.splats import level_weights, splat_levels
 from tickcam.render.splat.cpu import CpuSplats
 from tickcam.render.splat.gsplat import GsplatSplats, blend, scene
 
@@ -117,6 +119,36 @@ def test_a_batch_matches_the_cpu_and_each_view_alone(backend, monkeypatch):
     for view, layer, alone in zip(views, together, draw(backend, posed, views), strict=True):
         assert_same(layer, alone)
         assert np.mean(layer.rgb != ramp(view).rgb) > 0.2
+
+
+def test_one_batch_of_several_focal_lengths_matches_the_cpu(backend):
+    """Each view has a pixel filter of its own. Most of the Gaussians are narrower than a pixel."""
+    cloud = random_cloud(0, 300, size=0.012)
+    cloud["means"] *= 0.15
+    posed = posed_clouds(cloud, cloud | {"means": -cloud["means"]})
+    posed.world = replace(
+        posed.world, splats=(posed.world.splats[0], replace(posed.world.splats[1], antialiased=True))
+    )
+    views = [
+        posed.view((focal / 80, 0, 0), (0, 0, 0), width=22, height=15, focal=focal)
+        for focal in (40.0, 150.0, 170.0, 700.0, 2000.0)
+    ]
+    assert all(layer.rgb.mean() > 20 for layer in assert_like_cpu(backend, posed, views, empty_layer))
+
+
+def test_levels_of_detail_and_their_cross_fades_match_the_cpu(backend):
+    """The floor recedes through several levels."""
+    floor = sheet(2, 0.0, 1.0, 0.02, opacity=0.6)
+    floor["sh"] = np.random.default_rng(0).normal(0, 1, floor["sh"].shape)
+    floor["means"] += np.random.default_rng(1).normal(0, 0.002, floor["means"].shape)
+    posed = posed_clouds(floor, scale=0.5)
+    view = posed.view((0.9, 0.1, 0.4), (0, 0, 0), width=16, height=8, focal=14.0)
+    (layer,) = assert_like_cpu(backend, posed, [view], empty_layer)
+    levels = splat_levels(posed.assets, posed.world.splats[0].asset)
+    depths_m = (0.5 * levels["means"] - view.T_world_camera[:3, 3]) @ view.T_world_camera[:3, 2]
+    weights = level_weights(levels, depths_m, view.fx, 0.5)
+    assert len(set(levels["first_levels"][(weights > 0) & (weights < 1)])) > 1
+    assert np.mean(layer.objects == 0) > 0.4
 
 
 def test_each_environment_of_a_batch_has_its_own_tints(backend):

@@ -26,7 +26,7 @@ import tickcam
 from benchmarks import gpu as benchmark
 from tests.support import splat_twin
 from tests.support.gsplat_stand_in import Extension, extension_of, stood_in
-from tests.support.splat_scenes import random_cloud
+from tests.support.splat_scenes import plain_cloud, random_cloud
 from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.errors import BackendError, GpuMemoryError, SceneError
 from tickcam.render.splat.gsplat import GsplatSplats, blend, gpu, scene
@@ -76,7 +76,7 @@ def test_no_scene_needs_a_kernel_that_the_constructor_did_not_compile():
         # Triton specialises on ints that are 1 or multiples of 16, and on the alignment of pointers.
         clouds = (random_cloud(count, count, count % 4, size=0.3) for count in (16, 1, 7))
         draw_cloud(backend, posed_clouds(*clouds, scale=1, tint=(1, 1, 0)), rect=(1, 1, 3, 5))
-        draw_cloud(backend, posed_clouds(random_cloud(0, 3, size=0.3)), focal=2000.0)
+        draw_cloud(backend, posed_clouds(plain_cloud([(0, 0, 0)], 0.1)), focal=2000.0)
     assert len(launches) == 10
     assert all(specialized(launch, target)[1:] in warm for launch in launches)
 
