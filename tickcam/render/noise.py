@@ -11,7 +11,8 @@ from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pixels import load_levels, store_levels
 from tickcam.render.kernels.pointers import borrow
-from tickcam.render.kernels.random import RandomKey, normal, polynomial, random_key, uniform
+from tickcam.render.kernels.polynomials import polynomial
+from tickcam.render.kernels.random import RandomKey, normal, random_key, uniform
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task, run_tasks
 from tickcam.scene.arrays import Arrays
@@ -67,7 +68,7 @@ def add_camera_noise(spec: CameraSpec, arrays: Arrays, seed: int) -> Arrays:
     noise = spec.noise
     if "rgb" in arrays and (spec.gains != (1, 1, 1) or (noise and (noise.shot or noise.read))):
         arrays = arrays | {"rgb": _noisy_color(spec, arrays["rgb"], seed)}
-    if noise and spec.outputs != ("rgb",):
+    if noise and ("depth" in arrays or "range" in arrays):
         arrays = arrays | _noisy_distances(spec, noise, arrays, seed)
     return arrays
 

@@ -235,7 +235,7 @@ def test_odd_lenses_are_drawn_in_full_at_a_bounded_cost(changes):
 def test_a_new_pipeline_reuses_the_tiling():
     fixture = geoms("")
     first, second = (fixture.pipeline(half_size("mei")).plan(fixture.still) for _ in range(2))
-    assert first.stitch_table.rays is second.stitch_table.rays
+    assert first.stitch_table is second.stitch_table and first[0].unread is second[0].unread
 
 
 def test_a_pinhole_loads_no_warp():

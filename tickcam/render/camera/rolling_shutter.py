@@ -21,47 +21,47 @@ STILL_PX = 0.02  # Bodies at rest jitter. With less motion than this in a readou
 class ShutterBand:
     """The rows around one instant. Its colour is cross-faded with that of the bands above and below."""
 
-    view: View  # With the poses of that instant.
     top: int  # The first row that it colours. The arrays have an entry for each such row.
     weights: np.ndarray
     gives_depth: np.ndarray  # bool: the rows for which it is the nearest instant.
     R_band_row: np.ndarray  # (rows, 3, 3): the camera's rotation from the instant to each row's own time.
 
 
-def global_shutter(view: View) -> ShutterBand:
-    rotations = np.broadcast_to(np.eye(3), (view.height, 3, 3))
-    return ShutterBand(view, 0, np.ones(view.height), np.ones(view.height, bool), rotations)
+def global_shutter(height: int) -> ShutterBand:
+    rotations = np.broadcast_to(np.eye(3), (height, 3, 3))
+    return ShutterBand(0, np.ones(height), np.ones(height, bool), rotations)
 
 
 def split_readout(
     spec: CameraSpec, view: View, motion: Motion, T_entity_camera: np.ndarray
-) -> list[ShutterBand]:
-    """Return bands at even steps from the top row's time to the stamp, or none if the world is still.
+) -> tuple[list[View], list[ShutterBand]]:
+    """Return views and their bands at even steps from the top row's time to the stamp; none in a still world.
 
     They all keep the headlight of `view`.
     """
     steps = _step_count(spec, motion, T_entity_camera)
     if not steps:
-        return []
+        return [], []
     row_steps = np.linspace(0, steps, view.height)  # Each row's time, in steps from the top row's.
     mount_motion = Motion(motion.times_s, motion.poses[:, [spec.entity]])
     quats = mount_motion.at((row_steps / steps - 1) * spec.readout_s)[:, 0, 3:]
     R_world_rows = transforms.rotation_from_quat(quats) @ T_entity_camera[:3, :3]
     poses = transforms.transform_from_pose(motion.at(np.linspace(-spec.readout_s, 0, steps + 1)))
+    views = []
     bands = []
     for step, T_world_entities in enumerate(poses):
         rows = np.flatnonzero(np.abs(row_steps - step) < 1)
         T_world_camera = T_world_entities[spec.entity] @ T_entity_camera
+        views.append(replace(view, T_world_camera=T_world_camera, T_world_entities=T_world_entities))
         bands.append(
             ShutterBand(
-                view=replace(view, T_world_camera=T_world_camera, T_world_entities=T_world_entities),
                 top=int(rows[0]),
                 weights=1 - np.abs(row_steps[rows] - step),
                 gives_depth=np.round(row_steps[rows]) == step,
                 R_band_row=T_world_camera[:3, :3].T @ R_world_rows[rows],
             )
         )
-    return bands
+    return views, bands
 
 
 def _step_count(spec: CameraSpec, motion: Motion, T_entity_camera: np.ndarray) -> int:

@@ -1,14 +1,16 @@
 """Plans a sub-view for each pair of a pinhole tile and a shutter band, and the table that stitches them."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tickcam.calib.intrinsics import Intrinsics
 from tickcam.render.backend import View
-from tickcam.render.camera.pinhole_tiles import LensTiling, PinholeTile
-from tickcam.render.camera.rolling_shutter import ShutterBand
+from tickcam.render.camera.pinhole_tiles import TILINGS_CACHED, LensTiling, PinholeTile, tiling_of
+from tickcam.render.camera.rolling_shutter import ShutterBand, global_shutter
 from tickcam.render.camera.stitch import BORDER_AFTER, BORDER_BEFORE, SPAN, StitchTable
 
 _BLOCK_PX = 4  # The CPU splat back end must copy a rectangle whose edges are not multiples of this.
@@ -49,10 +51,17 @@ def plan_subviews(tiling: LensTiling, bands: Sequence[ShutterBand]) -> tuple[lis
     return subviews, StitchTable(tiling.rays, tiling.column_weights, spans, row_starts, shapes)
 
 
-def with_unread_pixels(subview: SubView, rays: np.ndarray) -> SubView:
+@functools.lru_cache(maxsize=TILINGS_CACHED)
+def plan_global_shutter(intrinsics: Intrinsics) -> tuple[list[SubView], StitchTable]:
+    """This plan serves every frame, so it is worth finding the pixels that it never reads."""
+    subviews, table = plan_subviews(tiling_of(intrinsics), [global_shutter(intrinsics.height)])
+    return [_with_unread_pixels(subview, table.rays) for subview in subviews], table
+
+
+def _with_unread_pixels(subview: SubView, rays: np.ndarray) -> SubView:
     """Mark the pixels that are a block or more from every sample. All spans must have one homography.
 
-    A barrel lens reads a pincushion shape of its view, and skips about a quarter.
+    A barrel lens reads a pincushion shape of its view, and skips about a seventh.
     """
     first, last = subview.spans[[0, -1]]
     tile_rays = rays[first["row"] : last["row"] + 1, :, first["left"] : first["right"]]

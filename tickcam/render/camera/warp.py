@@ -10,9 +10,9 @@ from tickcam.calib.specs import CameraSpec
 from tickcam.geometry.transforms import Motion
 from tickcam.render.backend import Layer, View
 from tickcam.render.camera.pinhole_tiles import tiling_of
-from tickcam.render.camera.rolling_shutter import global_shutter, split_readout
+from tickcam.render.camera.rolling_shutter import split_readout
 from tickcam.render.camera.stitch import SOURCE, StitchedFrame, StitchTable, stitch_rows
-from tickcam.render.camera.subviews import SubView, plan_subviews, with_unread_pixels
+from tickcam.render.camera.subviews import plan_global_shutter, plan_subviews
 from tickcam.render.kernels.threads import run_tasks
 from tickcam.scene.arrays import Arrays
 
@@ -22,9 +22,10 @@ _PIXELS_PER_THREAD = 16_384  # Fewer take less time than waking a thread.
 class Warp:
     def __init__(self, spec: CameraSpec) -> None:
         self._spec = spec
-        self._is_pinhole = is_pinhole(spec.intrinsics)
         self._tiling = tiling_of(spec.intrinsics)
-        self._global_shutter_plan: tuple[list[SubView], StitchTable] | None = None
+        self._global_shutter_plan = (
+            None if is_pinhole(spec.intrinsics) else plan_global_shutter(spec.intrinsics)
+        )
         # Load the kernel now. The scene's warm-up would not, since a pinhole in a still world needs no warp.
         _, empty_table = plan_subviews(self._tiling, [])
         run_tasks(stitch_rows, empty_table, np.empty(0, SOURCE), self._allocate_frame(()), threads_max=1)
@@ -33,15 +34,13 @@ class Warp:
         self, view: View, motion: Motion, T_entity_camera: np.ndarray
     ) -> tuple[list[View], StitchTable | None]:
         """Return the views to draw, with no table for a pinhole in a still world. `view` is at the stamp."""
-        bands = split_readout(self._spec, view, motion, T_entity_camera) if self._spec.readout_s else []
-        if bands:
-            subviews, table = plan_subviews(self._tiling, bands)
-            return [subview.view(bands[subview.band].view) for subview in subviews], table
-        if self._is_pinhole:
-            return [view], None
+        if self._spec.readout_s:
+            instants, bands = split_readout(self._spec, view, motion, T_entity_camera)
+            if bands:
+                subviews, table = plan_subviews(self._tiling, bands)
+                return [subview.view(instants[subview.band]) for subview in subviews], table
         if not self._global_shutter_plan:
-            subviews, table = plan_subviews(self._tiling, [global_shutter(view)])
-            self._global_shutter_plan = [with_unread_pixels(each, table.rays) for each in subviews], table
+            return [view], None
         subviews, table = self._global_shutter_plan
         return [subview.view(view) for subview in subviews], table
 

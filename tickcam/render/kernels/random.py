@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.polynomials import polynomial
 from tickcam.render.kernels.simd import Vector
 
 _MASK_64 = (1 << 64) - 1
@@ -33,15 +34,6 @@ def _mix_64(state: int) -> int:
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 & _MASK_64
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB & _MASK_64
     return bits ^ bits >> 31
-
-
-@inline
-def polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
-    """Evaluate by Horner's rule. The coefficients, two or more, run from the constant term on."""
-    value = simd.fma(x, coefficients[-1], coefficients[-2])
-    for power in range(len(coefficients) - 3, -1, -1):
-        value = simd.fma(x, value, coefficients[power])
-    return value
 
 
 @inline
