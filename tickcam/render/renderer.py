@@ -17,6 +17,7 @@ from tickcam.render.backend import NOTHING, Overrides, View, apply_overrides
 from tickcam.render.camera import CameraPipeline
 from tickcam.render.compositor import load_compositor
 from tickcam.render.environments import Environment, environments_of
+from tickcam.render.kernels.threads import limit_threads
 from tickcam.render.noise import add_camera_noise
 from tickcam.render.registry import Backends
 from tickcam.scene.arrays import Arrays
@@ -121,11 +122,12 @@ class SceneRenderer:
         tasks = list(itertools.chain.from_iterable(tasks_by_capture))
         if self._lacks_deformables and tasks:
             self._load_deformables(tasks[0].environment)
-        images = self._render_cameras([task for task in tasks if isinstance(task.spec, CameraSpec)])
         rendered = []
-        for own in tasks_by_capture:
-            is_camera = isinstance(own[0].spec, CameraSpec)
-            rendered.append(self._join([next(images) if is_camera else self._scan(task) for task in own]))
+        with limit_threads(min((frame.threads_max for frame, _ in captures), default=0)):
+            images = self._render_cameras([task for task in tasks if isinstance(task.spec, CameraSpec)])
+            for own in tasks_by_capture:
+                is_camera = isinstance(own[0].spec, CameraSpec)
+                rendered.append(self._join([next(images) if is_camera else self._scan(task) for task in own]))
         return rendered
 
     def _load(self, world: World, assets: Assets) -> None:

@@ -86,6 +86,7 @@ class WorldStateFrame(Struct, frozen=True, kw_only=True):
     # Packed arrays with a row for each environment, which replace the manifest's values: see `OVERRIDES`.
     overrides: bytes = b""
     times_ns: tuple[int, ...] = ()  # One for each environment, in place of `time_ns` in lidars' patterns.
+    threads_max: Annotated[int, Meta(ge=0)] = 0  # Its share of the worker's cores, or 0 for all of them.
 
     def __post_init__(self) -> None:
         if not self.poses or len(self.poses) % (self.environments * _POSE_BYTES):
