@@ -8,6 +8,7 @@ from tests.support.backends import shared_backend
 from tests.support.splat_scenes import joined
 from tests.support.worlds import PosedWorld, posed_clouds, posed_model
 from tickcam.render.compositor import load_compositor
+from tickcam.render.mesh.cpu.backend import CpuMeshScene
 from tickcam.scene.assets import Asset, Assets
 
 
@@ -55,3 +56,17 @@ def compositor_of(posed, mesh="cpu"):
 
 def composite(posed, view, mesh="cpu"):
     return compositor_of(posed, mesh).composite([view], near_m=0.05)[0]
+
+
+def record_map_draws(monkeypatch):
+    """Return a list that gets the views of each call of the CPU back end that draws no colour."""
+    calls = []
+    draw = CpuMeshScene.draw
+
+    def recording(self, views):
+        if not any(view.color for view in views):
+            calls.append(views)
+        return draw(self, views)
+
+    monkeypatch.setattr(CpuMeshScene, "draw", recording)
+    return calls

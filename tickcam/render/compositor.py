@@ -18,18 +18,20 @@ from tickcam.render.backend import (
     View,
     apply_overrides,
 )
-from tickcam.render.kernels.jit import kernel
+from tickcam.render.kernels.jit import f32, i64, kernel
 from tickcam.render.lighting.ambient import AmbientLight
-from tickcam.render.lighting.shadow_resolve import NEIGHBOR_RADIUS_PX
-from tickcam.render.lighting.shadows import Shadows, ShadowView, load_shadows
+from tickcam.render.lighting.shadow_receivers import NEIGHBOR_RADIUS_PX
+from tickcam.render.lighting.shadows import ShadowBatch, Shadows, ShadowTarget, load_shadows
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
 _FULL_COVERAGE = 256  # `Edges.shares` are fixed point, in 256ths of a pixel.
+_NO_FRAGMENTS = np.empty((0, 4), np.uint8), np.empty(0, np.float32)
 # A Gaussian centred nearer than this would smear over the whole image.
 SPLAT_CLIP_M = 0.05
 
 Window = tuple[slice, slice]
+LayerArrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # A layer's rgb, depth and objects, for kernels.
 
 
 @dataclass(frozen=True)
@@ -50,29 +52,38 @@ class Compositor:
         padded = [_padded(self._with_ambient(view), margin) for view in views]
 
         images = self.meshes.draw(padded)
-        shadows = [self.shadows.for_view(view) if self.shadows and view.color else None for view in padded]
-        for view, image, shadow in zip(padded, images, shadows, strict=True):
-            if shadow:
-                shadow.darken(view, image.opaque, splats=False)
+        for view, image in zip(padded, images, strict=True):
+            if view.unread is not None:  # At depth 0, a pixel gets neither shadows nor splats.
+                image.opaque.depth.put(view.unread, 0)
+        shadows = self.shadows.for_views(padded) if self.shadows else None
+        targets = [ShadowTarget(number, padded[number], image.opaque) for number, image in enumerate(images)]
+        if shadows:
+            shadows.darken(targets, splats=False)
         # Splats overwrite object ids, and antialiasing needs those of the meshes.
         edge_objects = [
             each.opaque.objects.take(each.edges.pixels) if each.edges else None for each in images
         ]
 
-        splat_views = [
-            replace(view, clip_m=max(view.clip_m, min(each, SPLAT_CLIP_M)))
-            for view, each in zip(padded, nears_m, strict=True)
+        # Glass is blended with a second image, in which it is opaque. That is exact with splats on both sides
+        # of it, and asks nothing more of a splat back end.
+        glass_targets = [
+            _glass_target(number, padded[number], image.glass, NEIGHBOR_RADIUS_PX if shadows else 0)
+            for number, image in enumerate(images)
+            if image.glass is not None
         ]
-        for view, image in zip(padded, images, strict=True):
-            if self.splats and view.unread is not None:  # At depth 0, the depth test skips every splat.
-                image.opaque.depth.put(view.unread, 0)
-        layers = self._add_splats(splat_views, [image.opaque for image in images], shadows)
+        targets += [target for target in glass_targets if target]
+        targets = self._add_splats(targets, nears_m, shadows)
 
-        for index, (image, layer, objects) in enumerate(zip(images, layers, edge_objects, strict=True)):
+        layers = [target.layer for target in targets[: len(views)]]
+        for image, layer, objects in zip(images, layers, edge_objects, strict=True):
             if image.edges and objects is not None:
                 _blend_edges(layer, image.edges, objects)
-            if image.glass is not None and image.glass.alpha.any():
-                self._add_glass(splat_views[index], image.glass, layer, shadows[index])
+        for number, part, front in targets[len(views) :]:
+            glass = images[number].glass
+            assert glass
+            left = part.rect[0] - padded[number].rect[0]
+            top = part.rect[1] - padded[number].rect[1]
+            _blend_glass(_arrays(layers[number]), _arrays(front), glass.alpha, left, top)
         return list(map(_unpadded, layers, padded, views))
 
     def _composite_by_environment(self, views: Sequence[View], nears_m: Sequence[float]) -> list[Layer]:
@@ -92,35 +103,19 @@ class Compositor:
         return replace(view, ambient=self.ambient.for_view(view)) if self.ambient and view.color else view
 
     def _add_splats(
-        self, views: Sequence[View], layers: list[Layer], shadows: Sequence[ShadowView | None]
-    ) -> list[Layer]:
+        self, targets: list[ShadowTarget], nears_m: Sequence[float], shadows: ShadowBatch | None
+    ) -> list[ShadowTarget]:
         if not self.splats:
-            return layers
-        layers = self.splats.draw(views, layers)
-        for view, layer, shadow in zip(views, layers, shadows, strict=True):
-            if shadow:
-                shadow.darken(view, layer, splats=True)
-        return layers
-
-    def _add_glass(self, view: View, glass: Glass, layer: Layer, shadow: ShadowView | None) -> None:
-        """Blend the image without the glass and the image with the glass opaque, by the glass's alpha.
-
-        That is exact with splats on both sides of it, and asks nothing more of a splat back end.
-        """
-        rows, columns = (np.flatnonzero(glass.alpha.any(axis=axis)).tolist() for axis in (1, 0))
-        margin = NEIGHBOR_RADIUS_PX if shadow else 0
-        left = max(columns[0] - margin, 0)
-        top = max(rows[0] - margin, 0)
-        window = np.s_[top : rows[-1] + 1 + margin, left : columns[-1] + 1 + margin]
-        alpha = glass.alpha[window]
-        rect = (view.rect[0] + left, view.rect[1] + top, alpha.shape[1], alpha.shape[0])
-        part = replace(view, rect=rect, unread=None)
-        (front,) = self._add_splats([part], [_cropped(glass.layer, window)], [shadow])
-        covered = alpha > 0
-        behind = layer.rgb[window][covered].astype(np.float32)
-        layer.rgb[window][covered] = behind + alpha[covered, None] * (front.rgb[covered] - behind) + 0.5
-        np.copyto(layer.depth[window], front.depth, where=covered)
-        np.copyto(layer.objects[window], front.objects, where=covered)
+            return targets
+        views = [_with_splat_clip(target.view, nears_m[target.number]) for target in targets]
+        layers = self.splats.draw(views, [target.layer for target in targets])
+        drawn = [
+            ShadowTarget(number, view, layer)
+            for (number, view, _), layer in zip(targets, layers, strict=True)
+        ]
+        if shadows:
+            shadows.darken(drawn, splats=True)
+        return drawn
 
 
 def load_compositor(world: World, meshes: MeshBackend, splats: SplatBackend, assets: Assets) -> Compositor:
@@ -130,6 +125,7 @@ def load_compositor(world: World, meshes: MeshBackend, splats: SplatBackend, ass
 
     backends = (meshes, splats) if world.splats else (meshes,)
     supports_overrides = all(getattr(backend, "supports_overrides", False) for backend in backends)
+    _load_glass_kernels()
     has_fixed_splat = any(splat.entity == 0 for splat in world.splats)
     return Compositor(
         meshes.load(world, assets),
@@ -140,17 +136,28 @@ def load_compositor(world: World, meshes: MeshBackend, splats: SplatBackend, ass
     )
 
 
+def _load_glass_kernels() -> None:
+    """Compile now: no glass may be in view during warm-up, and no later frame should wait."""
+    alpha = np.empty((0, 0), np.float32)
+    layer = np.empty((0, 0, 3), np.uint8), alpha, np.empty((0, 0), np.int32)
+    _covered_bounds(alpha)
+    _blend_glass(layer, layer, alpha, 0, 0)
+
+
 def _padded(view: View, margin: int) -> View:
-    """Antialiasing and shadows read a pixel's neighbours, so grow the rectangle, within the image."""
+    """Antialiasing and shadows read a pixel's neighbours, so grow the rectangle, within the image.
+
+    A lens's sub-view, which is one that has `unread`, already has a border that is never sampled.
+    """
     left, top, columns, rows = view.rect
-    if not (view.color and columns and rows):
+    if view.unread is not None or not (view.color and columns and rows):
         return view
     right = max(min(left + columns + margin, view.width), left + columns)
     bottom = max(min(top + rows + margin, view.height), top + rows)
     left = min(max(left - margin, 0), left)
     top = min(max(top - margin, 0), top)
     rect = (left, top, right - left, bottom - top)
-    return view if rect == view.rect else replace(view, rect=rect, unread=None)
+    return view if rect == view.rect else replace(view, rect=rect)
 
 
 def _unpadded(layer: Layer, padded: View, view: View) -> Layer:
@@ -159,15 +166,77 @@ def _unpadded(layer: Layer, padded: View, view: View) -> Layer:
     left = view.rect[0] - padded.rect[0]
     top = view.rect[1] - padded.rect[1]
     columns, rows = view.rect[2:]
-    window = np.s_[top : top + rows, left : left + columns]
-    rgb, depth, objects = (np.ascontiguousarray(a[window]) for a in (layer.rgb, layer.depth, layer.objects))
-    return Layer(rgb=rgb, depth=depth, objects=objects)
+    return _cropped(layer, np.s_[top : top + rows, left : left + columns])
 
 
 def _cropped(layer: Layer, window: Window) -> Layer:
-    return Layer(
-        rgb=layer.rgb[window].copy(), depth=layer.depth[window].copy(), objects=layer.objects[window].copy()
-    )
+    """Whole rows are not copied."""
+    rgb, depth, objects = (np.ascontiguousarray(array[window]) for array in _arrays(layer))
+    return Layer(rgb=rgb, depth=depth, objects=objects)
+
+
+def _arrays(layer: Layer) -> LayerArrays:
+    return layer.rgb, layer.depth, layer.objects
+
+
+def _with_splat_clip(view: View, near_m: float) -> View:
+    clip_m = min(near_m, SPLAT_CLIP_M)
+    return replace(view, clip_m=clip_m) if clip_m > view.clip_m else view
+
+
+def _glass_target(number: int, view: View, glass: Glass, margin: int) -> ShadowTarget | None:
+    """Return the glass's own layer, cropped to the pixels that it covers and a margin, or None for none."""
+    left, top, right, bottom = _covered_bounds(glass.alpha)
+    if left >= right:
+        return None
+    left = max(left - margin, 0)
+    top = max(top - margin, 0)
+    layer = _cropped(glass.layer, np.s_[top : bottom + margin, left : right + margin])
+    rows, columns = layer.depth.shape
+    rect = (view.rect[0] + left, view.rect[1] + top, columns, rows)
+    return ShadowTarget(number, replace(view, rect=rect, unread=None), layer)
+
+
+@kernel
+def _covered_bounds(alpha: np.ndarray) -> tuple[int, int, int, int]:
+    """Return the left, top, right and bottom of the pixels above 0. Right and bottom are exclusive."""
+    rows, columns = alpha.shape
+    left, top, right, bottom = columns, rows, 0, 0
+    for row in range(rows):
+        is_covered = False
+        for column in range(columns):
+            is_covered |= alpha[row, column] > 0
+        if not is_covered:
+            continue
+        top = min(top, row)
+        bottom = row + 1
+        for column in range(left):
+            if alpha[row, column] > 0:
+                left = column
+                break
+        for column in range(columns - 1, right - 1, -1):
+            if alpha[row, column] > 0:
+                right = column + 1
+                break
+    return left, top, right, bottom
+
+
+@kernel
+def _blend_glass(layer: LayerArrays, front: LayerArrays, alpha: np.ndarray, left: int, top: int) -> None:
+    """Blend `front`, which starts at (left, top) of the layer, into it by the glass's alpha."""
+    rgb, depth, objects = layer
+    front_rgb, front_depth, front_objects = front
+    for row in range(front_depth.shape[0]):
+        for column in range(front_depth.shape[1]):
+            y = top + row
+            x = left + column
+            if alpha[y, x] > 0:
+                for channel in range(3):
+                    behind = f32(rgb[y, x, channel])
+                    blended = behind + alpha[y, x] * (f32(front_rgb[row, column, channel]) - behind)
+                    rgb[y, x, channel] = int(blended + f32(0.5))
+                depth[y, x] = front_depth[row, column]
+                objects[y, x] = front_objects[row, column]
 
 
 def _blend_edges(layer: Layer, edges: Edges, mesh_objects: np.ndarray) -> None:
@@ -180,18 +249,24 @@ def _blend_edges(layer: Layer, edges: Edges, mesh_objects: np.ndarray) -> None:
     """
     shares = np.ascontiguousarray(edges.shares, np.uint8).reshape(len(mesh_objects), 4)
     pixels = np.ascontiguousarray(edges.pixels, np.int32)
-    _blend_edge_pixels(
-        layer.rgb.reshape(-1, 3), layer.objects.ravel(), layer.rgb.shape[1], pixels, shares, mesh_objects
-    )
+    fragments = _NO_FRAGMENTS
+    if edges.fragments is not None:
+        colors = np.ascontiguousarray(edges.fragments, np.uint8).reshape(len(pixels), 4)
+        fragments = colors, np.ascontiguousarray(edges.fragment_depths, np.float32).reshape(len(pixels))
+    flat = layer.rgb.reshape(-1, 3), layer.depth.ravel(), layer.objects.ravel()
+    _blend_edge_pixels(*flat, layer.rgb.shape[1], pixels, shares, *fragments, mesh_objects)
 
 
 @kernel
 def _blend_edge_pixels(
     rgb: np.ndarray,  # (pixels, 3) uint8
+    depth: np.ndarray,  # (pixels,) float32
     objects: np.ndarray,  # (pixels,) int32
     columns: int,
     pixels: np.ndarray,
     shares: np.ndarray,
+    fragments: np.ndarray,  # Empty if there are none.
+    fragment_depths: np.ndarray,
     mesh_objects: np.ndarray,
 ) -> None:
     """All pixels are read before any is written, so their order does not matter."""
@@ -209,6 +284,12 @@ def _blend_edge_pixels(
             red += share * rgb[neighbor, 0]
             green += share * rgb[neighbor, 1]
             blue += share * rgb[neighbor, 2]
+            own_share -= share
+        if len(fragments) and not (is_behind_splat and depth[pixel] < fragment_depths[edge]):
+            share = i64(fragments[edge, 3])
+            red += share * fragments[edge, 0]
+            green += share * fragments[edge, 1]
+            blue += share * fragments[edge, 2]
             own_share -= share
         blended[edge, 0] = (red + own_share * rgb[pixel, 0]) // _FULL_COVERAGE
         blended[edge, 1] = (green + own_share * rgb[pixel, 1]) // _FULL_COVERAGE

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from tests.support.backends import shared_backend
 from tests.support.cloth import cloth, with_mesh
-from tests.support.lighting import composite, compositor_of, model_of, posed_scene, room
+from tests.support.lighting import composite, compositor_of, model_of, posed_scene, record_map_draws, room
 from tests.support.worlds import PosedWorld, posed_model
 from tickcam.render.backend import Overrides, apply_overrides
 from tickcam.render.lighting.ambient import AmbientLight
@@ -119,13 +119,15 @@ def test_a_geom_with_alpha_0_looks_as_in_a_model_that_hides_it():
     np.testing.assert_array_equal(hidden.rgb, composite(without, view_of(without)).rgb)
 
 
-def test_colors_alone_redraw_no_shadow_map():
+def test_colors_alone_redraw_no_shadow_map(monkeypatch):
     posed = posed_scene(model_of(SUN + FLOOR + BOX))
-    shadows = compositor_of(posed).shadows
+    compositor = compositor_of(posed)
+    calls = record_map_draws(monkeypatch)
     recolored = Overrides(geom_rgba=colors(posed, geom_1=(1, 0, 0, 0.5)), lights=lights(posed, "head"))
-    (first,) = shadows.for_view(view_of(posed)).maps
-    (second,) = shadows.for_view(view_of(posed, recolored)).maps
-    assert first is second
+    compositor.composite([view_of(posed)], near_m=0.05)
+    assert len(calls) == 1
+    compositor.composite([view_of(posed, recolored)], near_m=0.05)
+    assert len(calls) == 1
 
 
 def test_ambient_light_follows_tints_the_headlight_and_a_deforming_mesh():

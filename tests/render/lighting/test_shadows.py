@@ -9,11 +9,10 @@ from msgspec import structs
 from scipy import ndimage
 
 from tests.support.gl import mujoco_picture
-from tests.support.lighting import composite, compositor_of, model_of, posed_scene, wall
+from tests.support.lighting import composite, compositor_of, model_of, posed_scene, record_map_draws, wall
 from tests.support.robots import at_home
 from tests.support.worlds import posed_model
 from tickcam.render.kernels import threads
-from tickcam.render.mesh.cpu.backend import CpuMeshScene
 
 SUN = '<light directional="true" pos="-1 -.4 2" dir=".5 .2 -1"/>'
 SPOT = '<light pos="-.6 -.3 1.5" dir=".4 .2 -1" cutoff="70" exponent="0"/>'
@@ -129,25 +128,16 @@ def test_a_hidden_geom_casts_for_its_body():
     posed.world = structs.replace(posed.world, geoms=(floor,), shadow_geoms=(box,))
     layer = composite(posed, view)
     assert (layer.objects == 0).all()
-    assert np.abs(layer.rgb[behind_box(on_floor(view), SUN, -0.01)] - 0.2 * 255).max() <= 1
-
-
-@pytest.fixture
-def maps_drawn(monkeypatch):
-    """The shadow maps' views, which are those of any size but the camera's."""
-    views = []
-    draw = CpuMeshScene.draw
-
-    def recording(self, batch):
-        views.extend(view for view in batch if view.width != SIZE["width"])
-        return draw(self, batch)
-
-    monkeypatch.setattr(CpuMeshScene, "draw", recording)
-    return views
+    # A pixel averages the shadow over its area, so it is in the umbra where all its corners are.
+    corners = [replace(view, cx=view.cx + x, cy=view.cy + y) for x in (-0.5, 0.5) for y in (-0.5, 0.5)]
+    umbra = np.all([behind_box(on_floor(each), SUN, -0.01) for each in corners], axis=0)
+    assert umbra.sum() > 2500
+    assert np.abs(layer.rgb[umbra] - 0.2 * 255).max() <= 1
 
 
 @pytest.mark.parametrize("switch", ["light_castshadow", "geom_castshadow", "color"])
-def test_no_map_is_drawn_unless_a_shadow_can_show(switch, maps_drawn):
+def test_no_map_is_drawn_unless_a_shadow_can_show(switch, monkeypatch):
+    calls = record_map_draws(monkeypatch)
     model = model_of(SUN + PLANE + BOX)
     model.light_castshadow[:] = switch != "light_castshadow"
     posed = posed_scene(model)
@@ -155,18 +145,117 @@ def test_no_map_is_drawn_unless_a_shadow_can_show(switch, maps_drawn):
         geoms = tuple(structs.replace(geom, casts_shadow=False) for geom in posed.world.geoms)
         posed.world = structs.replace(posed.world, geoms=geoms)
     composite(posed, view_of(posed, color=switch != "color"))
-    assert not maps_drawn
+    assert all(view.width == SIZE["width"] for views in calls for view in views)
 
 
-def test_maps_are_drawn_once_an_instant_and_only_of_what_moved(maps_drawn):
+def test_no_map_is_drawn_for_a_view_that_no_shadow_falls_in(monkeypatch):
+    posed = posed_scene(model_of(SUN + BOX), wall(2, 0, (0.8, 0.8, 0.8)))
+    calls = record_map_draws(monkeypatch)
+    layer = composite(posed, posed.view((0.1, 0, 0.35), (1.2, 0, 0), **SIZE))  # From on top of the box.
+    assert (layer.objects == 1).mean() > 0.3
+    assert not calls
+
+
+def test_maps_are_drawn_once_an_instant_and_only_of_what_moved(monkeypatch):
     posed = posed_scene(model_of(SUN + SLAB + BOX))
+    calls = record_map_draws(monkeypatch)
     compositor = compositor_of(posed)
-    compositor.composite([view_of(posed), view_of(posed, eye=(0, 1, 1))], near_m=0.05)
-    assert len(maps_drawn) == 2
+    views = [view_of(posed, focal=2000.0), view_of(posed, eye=(0, 1, 1), focal=2000.0)]
+    compositor.composite(views, near_m=0.05)
+    assert list(map(len, calls)) == [1, 1]
     posed.poses[1, 0] += 0.1
-    (moved,) = compositor.composite([view_of(posed)], near_m=0.05)
-    assert len(maps_drawn) == 3
-    np.testing.assert_array_equal(moved.rgb, composite(posed, view_of(posed)).rgb)
+    (moved,) = compositor.composite([view_of(posed, focal=2000.0)], near_m=0.05)
+    assert list(map(len, calls)) == [1, 1, 1]
+    np.testing.assert_array_equal(moved.rgb, composite(posed, view_of(posed, focal=2000.0)).rgb)
+
+
+def test_a_batch_has_small_maps_from_one_call_and_the_bytes_of_each_view_alone(monkeypatch):
+    posed = posed_scene(model_of(SUN + PLANE + BOX))
+    views = []
+    for x in np.linspace(0, 0.1, 16):
+        posed.poses[1, 0] = x
+        views.append(view_of(posed, width=61, height=45, focal=50.0))
+    calls = record_map_draws(monkeypatch)
+    compositor = compositor_of(posed)
+    layers = compositor.composite(views, near_m=0.05)
+    (maps,) = calls
+    assert 16 <= len(maps) <= 48
+    texels_m = [np.linalg.norm(each.T_world_camera[:3, 3]) / each.fx for each in maps]
+    assert min(texels_m) > 0.25 * 0.85 / 50  # A quarter of a pixel at the box's nearest corner.
+    for view, layer in zip(views, layers, strict=True):
+        np.testing.assert_array_equal(layer.rgb, compositor.composite([view], near_m=0.05)[0].rgb)
+
+
+def lost_light(posed, views):
+    """Return the fraction of each floor pixel's green that shadows take away."""
+    compositors = compositor_of(posed), compositor_of(unshadowed(posed))
+    layers, plain = (each.composite(views, near_m=0.05) for each in compositors)
+    return [1 - a.rgb[..., 1] / b.rgb[..., 1].clip(1) for a, b in zip(layers, plain, strict=True)]
+
+
+def floor_under_hidden_bars(light, floor):
+    """Only the floor shows, so that every pixel can be compared."""
+    bars = "".join(
+        f'<geom type="box" size="{half} .25 .01" pos="{x} 0 {z}" euler="0 0 20"/>'
+        for half, x, z in ((0.012, -0.3, 0.05), (0.03, -0.2, 0.3), (0.08, 0.1, 0.1))
+    )
+    if floor == "splat":
+        posed = posed_scene(model_of(f"{light}<body>{bars}</body>"), wall(2, 0, (0.8, 0.8, 0.8)))
+    else:
+        posed = posed_scene(model_of(f"{light}{PLANE}<body>{bars}</body>"))
+    posed.world = structs.replace(
+        posed.world, geoms=posed.world.geoms[:-3], shadow_geoms=posed.world.geoms[-3:]
+    )
+    return posed
+
+
+def from_above(posed, width, zoom=1.0):
+    return posed.view(
+        (0.5, -0.4, 0.9), (0, 0, 0), width=width, height=width * 3 // 4, focal=1.2 * width * zoom
+    )
+
+
+@pytest.mark.parametrize(("floor", "error_max"), [("plane", 0.035), ("splat", 0.015)])
+@pytest.mark.parametrize("light", [SUN, SPOT])
+def test_a_small_pictures_shadow_is_the_large_pictures_scaled_down(light, floor, error_max):
+    posed = floor_under_hidden_bars(light, floor)
+    large, *smalls = lost_light(posed, [from_above(posed, width) for width in (640, 32, 64, 80, 160)])
+    assert (large > 0.2).mean() > 0.1
+    for small in smalls:
+        rows, columns = small.shape
+        scaled = large.reshape(rows, -1, columns, 640 // columns).mean(axis=(1, 3))
+        assert small.sum() == pytest.approx(scaled.sum(), rel=0.015)
+        assert np.sqrt(np.mean((small - scaled) ** 2)) < error_max
+
+
+@pytest.mark.parametrize("floor", ["plane", "splat"])
+def test_a_shadow_does_not_pop_as_its_map_gets_coarser(floor, monkeypatch):
+    posed = floor_under_hidden_bars(SUN, floor)
+    calls = record_map_draws(monkeypatch)
+    losses = lost_light(posed, [from_above(posed, 32, zoom) for zoom in 2 ** np.linspace(1, -0.5, 400)])
+    assert len(calls[0]) >= 3
+    # A step moves no edge by more than a 19th of a pixel, and a shadow takes at most three quarters.
+    assert np.abs(np.diff(losses, axis=0)).max() < 0.06
+
+
+def test_views_of_one_lens_share_their_maps(monkeypatch):
+    posed = floor_under_hidden_bars(SUN, "plane")
+    calls = record_map_draws(monkeypatch)
+    views = [from_above(posed, 80, zoom) for zoom in (1, 1.05, 1.1)]
+    compositor_of(posed).composite(views, near_m=0.05)
+    (maps,) = calls
+    assert len({each.fx for each in maps}) == len(maps) <= 2
+
+
+def test_a_sub_views_unread_pixels_get_no_shadow():
+    posed = floor_under_hidden_bars(SUN, "plane")
+    view = replace(from_above(posed, 80), rect=(8, 8, 64, 48))
+    whole = composite(posed, view)
+    plain = composite(unshadowed(posed), view)
+    part = composite(posed, replace(view, unread=np.arange(24 * 64)))
+    assert (whole.rgb[:24] != plain.rgb[:24]).any()
+    np.testing.assert_array_equal(part.rgb[:24], plain.rgb[:24])
+    np.testing.assert_array_equal(part.rgb[27:-3, 3:-3], whole.rgb[27:-3, 3:-3])
 
 
 def test_no_byte_depends_on_the_rectangle_the_batch_or_the_threads(monkeypatch):

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tickcam.errors import InputError
 from tickcam.geometry import transforms
-from tickcam.geometry.transforms import transform_points
 from tickcam.render.backend import Overrides, View
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import borrow
 from tickcam.render.kernels.threads import next_task, run_tasks
-from tickcam.render.kernels.vec3 import Float3
-from tickcam.render.lighting.geom_bounds import GeomBounds
+from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3, dot, scaled, subtract
+from tickcam.render.lighting.geom_bounds import GeomBounds, transform_point
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.gaussians import SH_C0
@@ -52,16 +52,6 @@ class _ProbeGrid(NamedTuple):
     origin: np.ndarray
     spacing: float
 
-    def interpolate(self, points: np.ndarray) -> np.ndarray:
-        """Return the trilinear (N, 4, 4) moments at (N, 3) points. They are 0 from the grid's faces out."""
-        shape = np.array(self.moments.shape[:3])
-        coordinates = np.fmin(np.fmax((points - self.origin) / self.spacing, 0), shape - 1)
-        cells = np.minimum(coordinates.astype(int), shape - 2)
-        corners = np.indices((2, 2, 2)).reshape(3, 8).T
-        weights = np.abs(1 - corners - (coordinates - cells)[:, None]).prod(axis=2)
-        corner_moments = self.moments[*(cells[:, None] + corners).transpose(2, 0, 1)]
-        return np.einsum("nc,ncij->nij", weights, corner_moments)
-
 
 class _FixedSplat(NamedTuple):
     splat: PlacedSplat
@@ -73,6 +63,7 @@ class AmbientLight:
     def __init__(self, world: World, assets: Assets) -> None:
         self._lights = world.lights
         self._bounds = GeomBounds(world.geoms, assets)
+        self._entities_used = self._bounds.entities.max() + 1
         self._loaded_centers = self._centers(_NO_OVERRIDES)
         self._splats = {
             index: _fixed_splat(splat, assets)
@@ -80,55 +71,116 @@ class AmbientLight:
             if splat.entity == 0
         }
         self._cache_key: tuple[bytes, Overrides] | None = None
-        self._cached = np.empty((0, 4, 4))
+        self._cached_moments = np.empty((0, 4, 4))
 
     def for_view(self, view: View) -> np.ndarray:
         """Return `View.ambient`. Consecutive views of one instant and environment share the probe lookup."""
         overrides = view.overrides or _NO_OVERRIDES
         key = view.T_world_entities.tobytes(), overrides
         if key != self._cache_key:
-            self._cached = self._in_world_axes(view.T_world_entities, overrides)
+            self._cached_moments = self._moments(view.T_world_entities, overrides)
             self._cache_key = key
-        ambient = self._cached.copy()
-        ambient[:, :3, :3] = ambient[:, :3, :3] @ view.T_world_camera[:3, :3]
-        return ambient.astype(np.float32)
-
-    def _in_world_axes(self, T_world_entities: np.ndarray, overrides: Overrides) -> np.ndarray:
-        moments = self._moments(T_world_entities, overrides)
-        coverage = np.maximum(moments[:, 3:, 3:], 1e-6)
-        ramp = np.clip((coverage - _COVERAGE_MIN) / (_COVERAGE_FULL - _COVERAGE_MIN), 0, 1)
-        weight = ramp * ramp * (3 - 2 * ramp)
-        # Directions in which the capture has nothing count as the mean of the others.
-        mean = moments[:, :3, 3:] / coverage
-        gradient = 2 * (moments[:, :3, :3] - mean * moments[:, 3:, :3]) / np.maximum(coverage, 1)
-        gradient += mean * (0, 0, _OVERHEAD_BOOST)
-        added_light = self._gain(overrides) * weight * np.concatenate([gradient, mean], axis=2)
-        light_factors = np.concatenate([1 - weight + weight * mean.swapaxes(-1, -2), 1 - weight], axis=2)
-        return np.concatenate([added_light, light_factors], axis=1)
+        T_world_camera = np.array(view.T_world_camera, float, order="C")
+        return _ambient_terms(self._cached_moments, self._gain(overrides), T_world_camera)
 
     def _moments(self, T_world_entities: np.ndarray, overrides: Overrides) -> np.ndarray:
         """Sum the splats' probe moments at each geom's centre, in the world's axes."""
-        local_centers = self._centers(overrides) if overrides.meshes else self._loaded_centers
-        centers = transform_points(T_world_entities[self._bounds.entities], local_centers)[:, 0]
+        if len(T_world_entities) < self._entities_used:
+            raise InputError("A view needs a 4 by 4 pose for each entity of the world.")
+        T_world_entities = np.array(T_world_entities, float, order="C")
+        centers = self._centers(overrides) if overrides.meshes else self._loaded_centers
         total = np.zeros((len(centers), 4, 4))
         for index, (splat, probes, T_entity_splat) in self._splats.items():
-            T_world_splat = T_world_entities[0] @ T_entity_splat
-            moments = probes.interpolate(
-                transform_points(transforms.invert(T_world_splat), centers) / splat.scale
+            tint = np.array(
+                splat.tint if overrides.splat_tints is None else overrides.splat_tints[index], float
             )
-            moments[..., :3] = moments[..., :3] @ T_world_splat[:3, :3].T
-            tint = splat.tint if overrides.splat_tints is None else overrides.splat_tints[index]
-            total += moments * np.array([*tint, 1])[:, None]
+            placement = T_world_entities[0] @ T_entity_splat, float(splat.scale), tint
+            _add_moments(*probes, *placement, T_world_entities, self._bounds.entities, centers, total)
         return total
 
     def _centers(self, overrides: Overrides) -> np.ndarray:
-        """Return the (geoms, 1, 3) centres, each in the frame of its geom's entity."""
-        return self._bounds.corners(overrides.meshes).mean(axis=1, keepdims=True)
+        """Return the (geoms, 3) centres, each in the frame of its geom's entity."""
+        return self._bounds.corners(overrides.meshes).mean(axis=1)
 
     def _gain(self, overrides: Overrides) -> float:
         lights = self._lights if overrides.lights is None else overrides.lights
         headlight = sum(sum(light.diffuse) / 3 for light in lights if light.kind == "head")
         return _GAIN / (1 + _HEADLIGHT_WEIGHT * max(headlight, 0))
+
+
+@inline
+def _grid_cell(coordinate: float, size: int) -> tuple[int, float]:
+    """Return the cell of the probe grid along one axis, and the fraction of the way across it."""
+    clamped = min(coordinate, size - 1.0) if coordinate > 0 else 0.0
+    cell = min(int(clamped), size - 2)
+    return cell, clamped - cell
+
+
+@kernel
+def _add_moments(
+    grid: np.ndarray,
+    origin: np.ndarray,
+    spacing: float,
+    T_world_splat: np.ndarray,
+    scale: float,
+    tint: np.ndarray,
+    T_world_entities: np.ndarray,
+    entities: np.ndarray,
+    centers: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    """Add one splat's trilinear moments at each geom's centre. They are 0 from the grid's faces out."""
+    moments = np.empty((4, 4))
+    for geom in range(len(centers)):
+        center = transform_point(T_world_entities[entities[geom]], centers[geom])
+        offset = subtract(center, as_vec3(T_world_splat[:, 3]))
+        x, y, z = scaled(
+            subtract(scaled(_rotate_back(T_world_splat, offset), 1 / scale), origin), 1 / spacing
+        )
+        i, along_x = _grid_cell(x, grid.shape[0])
+        j, along_y = _grid_cell(y, grid.shape[1])
+        k, along_z = _grid_cell(z, grid.shape[2])
+        moments.fill(0)
+        for corner in range(8):
+            di, dj, dk = corner >> 2, corner >> 1 & 1, corner & 1
+            weight = abs((1 - di - along_x) * (1 - dj - along_y) * (1 - dk - along_z))
+            for row in range(4):
+                for column in range(4):
+                    moments[row, column] += weight * grid[i + di, j + dj, k + dk, row, column]
+        for row in range(4):
+            factor = tint[row] if row < 3 else 1.0
+            for axis in range(3):
+                total[geom, row, axis] += factor * dot(as_vec3(T_world_splat[axis]), as_vec3(moments[row]))
+            total[geom, row, 3] += factor * moments[row, 3]
+
+
+@inline
+def _rotate_back(T_a_b: np.ndarray, vector_a: Float3) -> Float3:
+    """Return the vector in the axes of frame b."""
+    x = dot(as_vec3(T_a_b[:, 0]), vector_a)
+    y = dot(as_vec3(T_a_b[:, 1]), vector_a)
+    z = dot(as_vec3(T_a_b[:, 2]), vector_a)
+    return x, y, z
+
+
+@kernel
+def _ambient_terms(moments: np.ndarray, gain: float, T_world_camera: np.ndarray) -> np.ndarray:
+    """Return `View.ambient` for the (geoms, 4, 4) moments, which are in the world's axes."""
+    ambient = np.empty(moments.shape, np.float32)
+    for geom in range(len(moments)):
+        coverage = max(moments[geom, 3, 3], 1e-6)
+        ramp = min(max((coverage - _COVERAGE_MIN) / (_COVERAGE_FULL - _COVERAGE_MIN), 0.0), 1.0)
+        weight = ramp * ramp * (3 - 2 * ramp)
+        for channel in range(3):
+            # Directions in which the capture has nothing count as the mean of the others.
+            mean = moments[geom, channel, 3] / coverage
+            excess = add_scaled(as_vec3(moments[geom, channel]), as_vec3(moments[geom, 3]), -mean)
+            gradient = add_scaled((0.0, 0.0, mean * _OVERHEAD_BOOST), excess, 2 / max(coverage, 1.0))
+            for column, term in enumerate((*_rotate_back(T_world_camera, gradient), mean)):
+                ambient[geom, channel, column] = gain * weight * term
+            ambient[geom, 3, channel] = 1 - weight + weight * mean
+        ambient[geom, 3, 3] = 1 - weight
+    return ambient
 
 
 def _fixed_splat(splat: PlacedSplat, assets: Assets) -> _FixedSplat:
@@ -150,7 +202,7 @@ def _bake_probes(splat: Arrays) -> _ProbeGrid:
     run_tasks(_integrate_probes, voxels, _ray_directions(), moments)
     x, y, z = (np.minimum(np.minimum(n, n[::-1]) / _FADING_PROBES, 1) for n in map(np.arange, counts))
     moments *= (x[:, None, None] * y[:, None] * z)[..., None, None]
-    spacing = _VOXELS_PER_PROBE * voxel_size
+    spacing = float(_VOXELS_PER_PROBE * voxel_size)
     return _ProbeGrid(moments, low - _BORDER_PROBES * spacing, spacing)
 
 

@@ -9,6 +9,8 @@ from tickcam.geometry import transforms
 from tickcam.geometry.transforms import transform_points
 from tickcam.render import primitives
 from tickcam.render.height_grid import height_grid
+from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.vec3 import Float3, as_vec3, dot
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
@@ -41,6 +43,16 @@ class GeomBounds:
     def _corners_of(self, boxes: np.ndarray) -> np.ndarray:
         centers, halves = boxes.swapaxes(0, 1)
         return transform_points(self._T_entity_geoms, centers[:, None] + _CORNER_SIGNS * halves[:, None])
+
+
+@inline
+def transform_point(T_a_b: np.ndarray, point_b: np.ndarray) -> Float3:
+    """As `transforms.transform_points`, for one point in a kernel."""
+    point = as_vec3(point_b)
+    x = dot(as_vec3(T_a_b[0]), point) + T_a_b[0, 3]
+    y = dot(as_vec3(T_a_b[1]), point) + T_a_b[1, 3]
+    z = dot(as_vec3(T_a_b[2]), point) + T_a_b[2, 3]
+    return x, y, z
 
 
 def _local_box(geom: Geom, assets: Assets) -> np.ndarray:

@@ -1,9 +1,9 @@
-"""The deferred shadow pass: darkens a finished layer's pixels from their depth and the shadow maps.
+"""The deferred shadow pass: darkens finished layers from their depth and the shadow maps.
 
-Geoms receive percentage-closer filtering (PCF), and splats percentage-closer soft shadows (PCSS). A geom's
-pixel is lit again with and without the blocked light, and scaled by the ratio, which preserves its texture.
-That fails only where a lit texture is clipped at white, and those channels are left to the caller.
-Points and directions are in the camera's frame unless their names say otherwise.
+A light's frustum has a map at each of several levels, like a mipmap, and a pixel reads the level that suits
+its own size. `find_receivers` says which maps the pixels need, and `resolve_shadows` reads them. Geoms get
+percentage-closer filtering (PCF), and splats percentage-closer soft shadows (PCSS). Either filter is widened
+by the pixel's footprint. Lengths in a frustum are in texels of level 0, unless their names say otherwise.
 """
 
 import math
@@ -11,447 +11,409 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tickcam.render.backend import NO_AMBIENT
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, floats_at
-from tickcam.render.kernels.simd import Vector
+from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
-from tickcam.render.kernels.vec3 import Float3, add, as_vec3, dot, multiply, scaled, subtract
+from tickcam.render.kernels.vec3 import Float3, dot, scaled, select
+from tickcam.render.lighting.shadow_filter import RADIUS_MAX, FilterBox, depth_range, pcf, search_blockers
+from tickcam.render.lighting.shadow_receivers import (
+    PixelBlock,
+    PixelRun,
+    ReceiverPlane,
+    block_corners,
+    geom_plane,
+    load_objects,
+    load_pixels,
+    pixel_sides,
+    plane_normal,
+    splat_plane,
+)
+from tickcam.render.lighting.shadow_shading import (
+    GeomSurface,
+    affine,
+    geom_brightness,
+    load_colors,
+    splat_brightness,
+    store_darkened,
+)
 
-NEIGHBOR_RADIUS_PX = 2  # A pixel's normal and its smoothed depth read this many neighbours each way.
-_ROWS_PER_TASK = 8
-# In place of an index into the surfaces.
+ROWS_PER_TASK = 8
+_BLOCK_COLUMNS = 4 * LANES  # A task's rows are culled in blocks this wide.
+# In place of a geom's index.
 SPLAT = -1
 UNSHADED = -2
+_AMBIENT_BYTES = NO_AMBIENT.nbytes
 
-# The sides of the squares of texels that the filters read. A filter is at least one texel narrower.
-_PCF_WINDOW = 4
-SOFT_WINDOW = 24
-# The depth bias has a constant part and a slope-scaled part.
+LEVELS = 8  # Each has texels twice as wide as the one before.
+_TEXEL_MAX_PX = 0.5  # A pixel reads the coarsest level whose texels are at most this many pixels wide.
+_FADE = 1 / 8  # A level fades in while the pixel is within this fraction of the size that it suits.
+_FOOTPRINT_RADIUS_MAX_PX = 1.5  # Bounds the filter on a surface that is seen at a grazing angle.
+# No filter reads a caster that is further from its point than the sum of these, in texels and in pixels.
+_REACH = RADIUS_MAX + 0.5
+_REACH_PX = _FOOTPRINT_RADIUS_MAX_PX + 0.5
+_ROUNDING_SLACK = 1.001  # `find_receivers` errs this far towards needing a map.
+
+_PCF_RADIUS = 1.5
+# The depth bias has a constant part and a slope-scaled part, both in texels of the level that is read.
 _BIAS_TEXELS = 1.0
 _BIAS_PER_SLOPE = 0.5
+_BIAS_PX = 0.25  # A view's level of detail may put a surface this far inside the map's.
 _SLOPE_MAX = 30.0
 # A capture's lights are broad and its surfaces rough, so there a penumbra widens with the gap to the caster.
 _SOFT_RADIUS_MIN = 3.0
 _SOFT_RADIUS_PER_GAP = 0.1
 
-# A capture was lit from all sides, so no geom can block more than this fraction of its light.
-_SPLAT_SHADOW_MAX = 0.6
-_SPLAT_LIGHT_MIN = 0.01  # Makes a shadow fade out where the only light does.
-_DEPTH_NOISE_MAX = 0.08  # A greater relative step in a splat's depth is a silhouette.
-
-MAP = np.dtype(
+# A light's frustum around some casters, for one view. Its maps cover from (0, 0) to (width, height).
+FRUSTUM = np.dtype(
     [
-        ("T_map_camera", "f8", 12),  # The first three rows.
-        *((name, "f8") for name in ("focal", "cx", "cy")),
-        *((name, "i8") for name in ("texels", "width", "height", "light")),  # `texels` is an address.
+        ("T_map_camera", "f4", 12),  # The first three rows.
+        *((name, "f4") for name in ("focal", "cx", "cy", "width", "height")),
+        ("near_m", "f4"),  # No caster is nearer.
+        ("light", "i8"),
     ]
 )
-LIGHT = np.dtype(
+VIEW = np.dtype(
     [
-        *((name, "f8", 3) for name in ("pos", "direction", "ambient", "diffuse", "specular", "attenuation")),
-        ("cutoff_cosine", "f8"),
-        ("exponent", "f8"),
-        *((name, "i8") for name in ("is_head", "is_local", "is_spot", "has_own_pass")),
+        *((name, "i8") for name in ("frusta_start", "frusta_stop")),
+        *(
+            (name, "i8") for name in ("geom_rgb", "ambient")
+        ),  # Addresses of float32, with a row for each geom.
     ]
 )
-SURFACE = np.dtype(
-    [
-        ("rgb", "f8", 3),
-        *((name, "f8") for name in ("emission", "specular", "exponent")),
-        ("ambient", "f8", 16),  # The geom's part of `View.ambient`.
-        ("is_textured", "i8"),
-        ("is_mesh", "i8"),
-    ]
-)
-
-
-class ResolveImage(NamedTuple):
-    rgb: np.ndarray
-    depth: np.ndarray
-    objects: np.ndarray
-    rays_x: np.ndarray  # x / z of each column's rays.
-    rays_y: np.ndarray  # y / z of each row's rays.
-    fx: float
-    fy: float
 
 
 class ResolveTables(NamedTuple):
-    maps: np.ndarray  # MAP
-    lights: np.ndarray  # LIGHT
-    surfaces: np.ndarray  # SURFACE, for each geom.
-    surface_of_object: np.ndarray  # int32: an index into the surfaces, SPLAT or UNSHADED.
+    views: np.ndarray  # VIEW
+    lights: np.ndarray  # (views, lights) LIGHT, in the camera's frame.
+    frusta: np.ndarray  # FRUSTUM
+    maps: np.ndarray  # (frusta, LEVELS) MAP
+    materials: np.ndarray  # MATERIAL, for each geom.
+    geom_of_object: np.ndarray  # int32: a geom's index, SPLAT or UNSHADED. The last is UNSHADED.
 
 
-class ClippedChannels(NamedTuple):
-    """Shadowed channels at 255, whose texture colour is lost. The arrays are empty if no geom is textured."""
+class _MapPoints(NamedTuple):
+    """Points projected into a frustum."""
 
-    mask: np.ndarray  # (rows, columns, 3) bool.
-    light: np.ndarray  # (rows, columns, 3) float32: under the mask, what to multiply the texture by.
-
-
-# Filtering a shadow map.
-
-
-class _MapPoint(NamedTuple):
-    """A point projected into a shadow map."""
-
-    u: float
-    v: float
-    biased_depth: float  # A texel that is nearer than this blocks the light.
-    texel_m: float  # The size of a texel at the point's depth.
+    u: Vector
+    v: Vector
+    in_map: Float3
+    texels_per_m: Vector
 
 
-@inline
-def _project(shadow_map: Record, point_in_map: Float3) -> _MapPoint:
-    x, y, z = point_in_map
-    texels_per_m = shadow_map.focal / z
-    texel_m = z / shadow_map.focal
-    u, v = x * texels_per_m + shadow_map.cx, y * texels_per_m + shadow_map.cy
-    return _MapPoint(u, v, z - _BIAS_TEXELS * texel_m, texel_m)
+class _Filters(NamedTuple):
+    """What the filters need of each lane's receiver, at any level."""
+
+    points: _MapPoints
+    # The squared radii of a box that has the variance of the pixel's footprint.
+    footprint_u: Vector
+    footprint_v: Vector
+    size: Vector  # The pixel's width, if it faced the camera.
+    slope_u: Vector  # The receiver's change in depth for each texel, in metres. It is 0 on a splat.
+    slope_v: Vector
 
 
 @inline
-def _is_inside(shadow_map: Record, point: _MapPoint) -> bool:
-    """Say whether the widest window lies within the map. The filters check no bounds of their own."""
-    half = SOFT_WINDOW // 2
-    is_within = half <= point.u < shadow_map.width - half and half <= point.v < shadow_map.height - half
-    return is_within and point.biased_depth > 0
+def _project(frustum: Record, point: Float3) -> _MapPoints:
+    in_map = affine(frustum.T_map_camera, point, f32(1))
+    texels_per_m = frustum.focal / in_map[2]
+    u = in_map[0] * texels_per_m + frustum.cx
+    v = in_map[1] * texels_per_m + frustum.cy
+    return _MapPoints(u, v, in_map, texels_per_m)
 
 
 @inline
-def _window(shadow_map: Record, point: _MapPoint, side: int) -> tuple[int, float, float]:
-    """Return the index of the first texel of the window around a point, and its offsets in u and v."""
-    left, top = int(point.u) - side // 2 + 1, int(point.v) - side // 2 + 1
-    return top * shadow_map.width + left, f32(left - point.u), f32(top - point.v)
+def _locate(image: Record, pixels: PixelRun, frustum: Record, slack: float) -> tuple[Vector, Vector]:
+    """Return which pixels a filter could connect with the frustum's casters, and their sizes in texels."""
+    points = _project(frustum, scaled(pixels.ray, pixels.depth))
+    size = pixels.depth * points.texels_per_m * (1 / max(image.fx, image.fy))
+    reach = (size * _REACH_PX + _REACH) * slack
+    is_within = (points.u > -reach) & (points.u < reach + frustum.width)
+    is_within &= (points.v > -reach) & (points.v < reach + frustum.height)
+    is_within &= points.in_map[2] * slack > frustum.near_m
+    return is_within & (pixels.depth > 0) & (pixels.depth < math.inf), size
 
 
 @inline
-def _box_weights(offsets: Vector, radius: float) -> Vector:
-    """Return how much of each texel lies within a box filter's radius."""
-    return simd.saturate(f32(radius + 0.5) - abs(offsets))
+def _receivers(geom_of_object: np.ndarray, objects: Vector, on_splat: bool) -> tuple[Vector, Vector]:
+    """Return which pixels this pass darkens, and their geoms."""
+    last = len(geom_of_object) - 1
+    geoms = simd.gather(geom_of_object, simd.where(objects < 0, last, simd.minimum(objects, last)))
+    return (geoms == SPLAT) if on_splat else (geoms >= 0), geoms
 
 
 @inline
-def _box_weight(offset: float, radius: float) -> float:
-    return f32(min(max(radius + 0.5 - abs(offset), 0.0), 1.0))
+def _level_weight(smallest: Vector, largest: Vector, level: int) -> Vector:
+    """Return a level's share in pixels of one size, or a bound on its share in those of a range of sizes."""
+    suited = _TEXEL_MAX_PX / (1 << level)
+    fade_in = simd.saturate((largest * suited - (1 - _FADE)) * (1 / _FADE))
+    fade_out = simd.saturate((smallest * (suited / 2) - (1 - _FADE)) * (1 / _FADE))
+    return simd.maximum(fade_in, level == 0) - fade_out * (level < LEVELS - 1)
 
 
 @inline
-def _sum_lanes(vector: Vector, lanes: int) -> float:
-    total = f32(0)
-    for lane in range(lanes):
-        total += simd.lane(vector, lane)
-    return total
-
-
-@inline
-def _is_unblocked(shadow_map: Record, point: _MapPoint) -> bool:
-    """Say whether no texel of the PCF window blocks the light, so that the normal is not needed."""
-    texels = floats_at(shadow_map.texels)
-    start = _window(shadow_map, point, _PCF_WINDOW)[0]
-    nearest = simd.load(texels, start, _PCF_WINDOW)
-    for row in range(1, _PCF_WINDOW):
-        nearest = simd.minimum(nearest, simd.load(texels, start + row * shadow_map.width, _PCF_WINDOW))
-    return simd.bitmask(nearest < f32(point.biased_depth)) == 0
-
-
-@inline
-def _pcf(shadow_map: Record, point: _MapPoint, normal_in_map: Float3, cosine: float) -> float:
-    """Return the blocked fraction. A receiver-plane bias, on the side towards the light, prevents acne."""
-    slope_scale = point.texel_m / max(cosine, 1 / _SLOPE_MAX)
-    slope_x, slope_y = f32(normal_in_map[0] * slope_scale), f32(normal_in_map[1] * slope_scale)
-    limit = f32(point.biased_depth - _BIAS_PER_SLOPE * (abs(slope_x) + abs(slope_y)))
-    texels = floats_at(shadow_map.texels)
-    start, offset_u, offset_v = _window(shadow_map, point, _PCF_WINDOW)
-    radius = (_PCF_WINDOW - 1) / 2
-    offsets_u = simd.to_float(simd.arange(_PCF_WINDOW)) + offset_u
-    total = simd.full(0.0, _PCF_WINDOW)
-    for row in range(_PCF_WINDOW):
-        limits = simd.minimum(offsets_u * slope_x + f32(offset_v + row) * slope_y, 0) + limit
-        blocks = simd.load(texels, start + row * shadow_map.width, _PCF_WINDOW) < limits
-        total += simd.where(blocks, simd.full(_box_weight(offset_v + row, radius), _PCF_WINDOW), 0)
-    return min(_sum_lanes(total * _box_weights(offsets_u, radius), _PCF_WINDOW) / (2 * radius) ** 2, 1.0)
-
-
-@inline
-def _search_blockers(shadow_map: Record, point: _MapPoint, radius: float) -> tuple[float, float]:
-    """Return the fraction of the texels within the radius that block the light, and the mean gap to them."""
-    texels = floats_at(shadow_map.texels)
-    start, offset_u, offset_v = _window(shadow_map, point, SOFT_WINDOW)
-    counts = gaps = simd.full(0.0, SOFT_WINDOW)
-    for row in range(SOFT_WINDOW):
-        weight = _box_weight(offset_v + row, radius)
-        if weight > 0:
-            depths = simd.load(texels, start + row * shadow_map.width, SOFT_WINDOW)
-            gap = simd.maximum(f32(point.biased_depth) - depths, 0)
-            counts = counts + simd.where(gap > 0, simd.full(weight, SOFT_WINDOW), 0)
-            gaps = gaps + gap * weight
-    if not simd.bitmask(counts > 0):
-        return 0.0, 0.0
-    weights = _box_weights(simd.to_float(simd.arange(SOFT_WINDOW)) + offset_u, radius)
-    count = _sum_lanes(counts * weights, SOFT_WINDOW)
-    return min(count / (2 * radius) ** 2, 1.0), _sum_lanes(gaps * weights, SOFT_WINDOW) / (count + 1e-20)
-
-
-@inline
-def _pcss(shadow_map: Record, point: _MapPoint) -> float:
-    """Return the blocked fraction, with a radius that grows with the gap to the blockers."""
-    widest = (SOFT_WINDOW - 1) / 2
-    blocked, gap_m = _search_blockers(shadow_map, point, widest)
-    radius = _SOFT_RADIUS_MIN + _SOFT_RADIUS_PER_GAP * gap_m / point.texel_m
-    return _search_blockers(shadow_map, point, radius)[0] if blocked > 0 and radius < widest else blocked
-
-
-# Reconstructing a pixel's surface from the depth image.
-
-
-@inline
-def _normalize(a: Float3) -> Float3:
-    return scaled(a, 1 / math.sqrt(dot(a, a) + 1e-60))
-
-
-@inline
-def _transform(rows: np.ndarray, v: Float3, w: float) -> Float3:
-    """Multiply (v, w) by a flattened 3 by 4 matrix."""
-    return (
-        rows[0] * v[0] + rows[1] * v[1] + rows[2] * v[2] + rows[3] * w,
-        rows[4] * v[0] + rows[5] * v[1] + rows[6] * v[2] + rows[7] * w,
-        rows[8] * v[0] + rows[9] * v[1] + rows[10] * v[2] + rows[11] * w,
+def _is_block_clear(frustum: Record, corners: Float3, focal_px: float) -> bool:
+    """Say whether a block's eight corners all lie beyond one of the planes that `_locate` tests."""
+    x, y, z = affine(frustum.T_map_camera, corners, f32(1))
+    # These are multiplied by z, which makes them linear.
+    u = x * frustum.focal + z * frustum.cx
+    v = y * frustum.focal + z * frustum.cy
+    reach = (corners[2] * (_REACH_PX * frustum.focal / focal_px) + z * _REACH) * _ROUNDING_SLACK
+    return not (
+        simd.bitmask(u > -reach)
+        and simd.bitmask(v > -reach)
+        and simd.bitmask(u < reach + z * frustum.width)
+        and simd.bitmask(v < reach + z * frustum.height)
+        and simd.bitmask(z * _ROUNDING_SLACK > frustum.near_m)
     )
 
 
 @inline
-def _inverse_depth(image: ResolveImage, row: int, column: int, own_object: int) -> float:
-    """Return inverse depth, which is linear over a plane, or NaN for a pixel of another object."""
-    rows, columns = image.depth.shape
-    if 0 <= row < rows and 0 <= column < columns and image.objects[row, column] == own_object:
-        return 1.0 / image.depth[row, column]
-    return math.nan
+def _mark_block(
+    image: Record, block: PixelBlock, tables: ResolveTables, number: int, on_splat: bool, spans: np.ndarray
+) -> None:
+    """Mark the maps of one frustum that a block's pixels need, and extend its rows' spans over them."""
+    smallest = simd.full(math.inf, LANES)
+    largest = simd.full(0.0, LANES)
+    for row in range(block.top, block.bottom):
+        for column in range(block.left, block.right, LANES):
+            mask, size = _locate(
+                image, load_pixels(image, row, column), tables.frusta[number], _ROUNDING_SLACK
+            )
+            if not simd.bitmask(mask):
+                continue
+            mask &= _receivers(tables.geom_of_object, load_objects(image, row, column), on_splat)[0]
+            if simd.bitmask(mask):
+                smallest = simd.minimum(smallest, simd.where(mask, size, math.inf))
+                largest = simd.maximum(largest, simd.where(mask, size, 0))
+                spans[row - block.top, 0] = min(spans[row - block.top, 0], column)
+                spans[row - block.top, 1] = max(spans[row - block.top, 1], column + 1)
+    for level in range(LEVELS):
+        weight = _level_weight(smallest / _ROUNDING_SLACK, largest * _ROUNDING_SLACK, level)
+        if simd.bitmask((weight > 0) & (smallest < math.inf)):
+            tables.maps[number, level].is_needed = 1
 
 
-@inline
-def _derivative(image: ResolveImage, row: int, column: int, down: int, right: int) -> float:
-    """Return a one-sided difference of inverse depth, from the side that has no crease or silhouette."""
-    own_object = image.objects[row, column]
-    here = 1.0 / image.depth[row, column]
-    derivative = 0.0
-    least_curvature = math.inf
-    for side in range(-1, 2, 2):
-        first = _inverse_depth(image, row + side * down, column + side * right, own_object)
-        second = _inverse_depth(image, row + 2 * side * down, column + 2 * side * right, own_object)
-        curvature = abs(here - 2 * first + second) if second == second else here + abs(first - here)
-        if curvature < least_curvature:
-            derivative = side * (first - here)
-            least_curvature = curvature
-    return derivative
+@kernel
+def find_receivers(
+    counter: np.ndarray,
+    all_images: np.ndarray,
+    all_tables: ResolveTables,
+    on_splat: bool,
+    tasks: np.ndarray,
+    all_spans: np.ndarray,
+) -> None:
+    """Mark the maps that either the pixels of splats or those of geoms need.
 
-
-@inline
-def _normal(image: ResolveImage, row: int, column: int) -> Float3:
-    x = _derivative(image, row, column, 0, 1) * image.fx
-    y = _derivative(image, row, column, 1, 0) * image.fy
-    z = 1.0 / image.depth[row, column] - x * image.rays_x[column] - y * image.rays_y[row]
-    return _normalize((-x, -y, -z))
-
-
-@inline
-def _smoothing_factor(image: ResolveImage, row: int, column: int) -> float:
-    """Return smoothed depth over depth. The noise in a splat's depth would speckle a shadow's edge.
-
-    Neighbours are averaged in opposite pairs, so that a plane stays where it is.
+    `tasks` has an image and a first row for each. `all_spans` (tasks, ROWS_PER_TASK, 2) gets the start and
+    the stop of the columns that may be in shadow.
     """
-    own_object = image.objects[row, column]
-    here = 1.0 / image.depth[row, column]
-    total = here
-    count = 1
-    for down in range(NEIGHBOR_RADIUS_PX + 1):
-        for right in range(-NEIGHBOR_RADIUS_PX if down else 1, NEIGHBOR_RADIUS_PX + 1):
-            pair = _inverse_depth(image, row + down, column + right, own_object)
-            pair += _inverse_depth(image, row - down, column - right, own_object)
-            if abs(pair - 2 * here) < 2 * _DEPTH_NOISE_MAX * here:
-                total += pair
-                count += 2
-    return here * count / total
+    images, tables, spans = borrow((all_images, all_tables, all_spans))
+    while True:
+        task = next_task(counter)
+        if task >= len(tasks):
+            break
+        image = images[tasks[task, 0]]
+        top = tasks[task, 1]
+        bottom = min(top + ROWS_PER_TASK, image.rows)
+        view = tables.views[image.view_index]
+        for row in range(ROWS_PER_TASK):
+            spans[task, row, 0] = image.columns
+            spans[task, row, 1] = 0
+        for left in range(0, image.columns, _BLOCK_COLUMNS):
+            block = PixelBlock(left, top, min(left + _BLOCK_COLUMNS, image.columns), bottom)
+            has_surface, corners = block_corners(image, block)
+            if not has_surface:
+                continue
+            for number in range(view.frusta_start, view.frusta_stop):
+                if not _is_block_clear(tables.frusta[number], corners, max(image.fx, image.fy)):
+                    _mark_block(image, block, tables, number, on_splat, spans[task])
+
+
+@inline
+def _filters(
+    image: Record, pixels: PixelRun, plane: ReceiverPlane, size: Vector, frustum: Record, on_splat: bool
+) -> _Filters:
+    points = _project(frustum, scaled(pixels.ray, 1 / plane.inverse_depth))
+    ray = scaled(points.in_map, 1 / points.in_map[2])
+    footprint_u = footprint_v = slope_u = slope_v = simd.full(0.0, LANES)
+    for side in pixel_sides(image, pixels, plane):
+        x, y, z = scaled(affine(frustum.T_map_camera, side, f32(0)), points.texels_per_m * 0.5)
+        half_u = x - ray[0] * z
+        half_v = y - ray[1] * z
+        footprint_u += half_u * half_u
+        footprint_v += half_v * half_v
+    if not on_splat:
+        normal = affine(frustum.T_map_camera, plane_normal(image, pixels, plane), f32(0))
+        slope_scale = 1 / (points.texels_per_m * simd.maximum(-dot(normal, ray), 1 / _SLOPE_MAX))
+        slope_u = normal[0] * slope_scale
+        slope_v = normal[1] * slope_scale
+    return _Filters(points, footprint_u, footprint_v, size, slope_u, slope_v)
+
+
+@inline
+def _radii(filters: _Filters, softness: Vector, level: int) -> tuple[Vector, Vector]:
+    """Return the radii, in the level's texels, of a box with the variance of a penumbra within a pixel."""
+    shrink = 1 / (1 << level)
+    most = simd.minimum((filters.size * _FOOTPRINT_RADIUS_MAX_PX + RADIUS_MAX) * shrink, RADIUS_MAX)
+    radius_u = simd.sqrt(softness * softness + filters.footprint_u) * shrink
+    radius_v = simd.sqrt(softness * softness + filters.footprint_v) * shrink
+    return simd.clamp(radius_u, 0.5, most), simd.clamp(radius_v, 0.5, most)
+
+
+@inline
+def _box(u: Vector, v: Vector, radii: tuple[Vector, Vector], depth: Vector, lane: int) -> FilterBox:
+    radius_u = simd.lane(radii[0], lane)
+    radius_v = simd.lane(radii[1], lane)
+    return FilterBox(simd.lane(u, lane), simd.lane(v, lane), radius_u, radius_v, simd.lane(depth, lane))
 
 
 @inline
 def _blocked_fraction(
-    shadow_map: Record, point: Float3, image: ResolveImage, row: int, column: int, on_splat: bool
-) -> float:
-    point_in_map = _transform(shadow_map.T_map_camera, point, 1.0)
-    projected = _project(shadow_map, point_in_map)
-    if not _is_inside(shadow_map, projected):
-        return 0.0
+    shadow_map: Record, level: int, filters: _Filters, mask: Vector, on_splat: bool
+) -> Vector:
+    """Filter one map for the masked lanes. Only those in a penumbra read its texels."""
+    points = filters.points
+    scale = 1 << level
+    u = points.u * (1 / scale) - 0.5
+    v = points.v * (1 / scale) - 0.5
+    slope_u = filters.slope_u * scale
+    slope_v = filters.slope_v * scale
+    slope = abs(slope_u) + abs(slope_v)
+    bias = _BIAS_TEXELS * scale + _BIAS_PX * filters.size
+    bias_m = bias / points.texels_per_m + _BIAS_PER_SLOPE * slope
+    depth = points.in_map[2] - bias_m
+    # A coarse level's bias would lose low casters, so on the far side it shrinks to that of level 0.
+    rise_m = simd.minimum(bias_m * (1 - 1 / scale), slope * _REACH)
+    least, greatest = depth_range(shadow_map, u, v)
+    # A splat's smoothed depth may have moved the point far from the map.
+    mask &= (abs(u) < shadow_map.width + RADIUS_MAX + 1) & (abs(v) < shadow_map.height + RADIUS_MAX + 1)
+    is_umbra = mask & (greatest < depth - slope * _REACH)
+    fraction = simd.where(is_umbra, simd.full(1.0, LANES), 0)
+    lanes = simd.bitmask(mask & (least < depth + rise_m) & ~is_umbra)
+    if not lanes:
+        return fraction
+
+    softness = simd.full(RADIUS_MAX if on_splat else _PCF_RADIUS, LANES)
+    radii = _radii(filters, softness, level)
     if on_splat:
-        point = scaled(point, _smoothing_factor(image, row, column))
-        projected = _project(shadow_map, _transform(shadow_map.T_map_camera, point, 1.0))
-        return _pcss(shadow_map, projected) if _is_inside(shadow_map, projected) else 0.0
-    if _is_unblocked(shadow_map, projected):
-        return 0.0
-    normal_in_map = _transform(shadow_map.T_map_camera, _normal(image, row, column), 0.0)
-    return _pcf(shadow_map, projected, normal_in_map, -dot(normal_in_map, point_in_map) / point_in_map[2])
-
-
-# Taking the blocked light away. `blocked` has the blocked fraction of each light.
-
-
-@inline
-def _incident_light(light: Record, point: Float3) -> tuple[Float3, float]:
-    """Return the unit direction from a point to a light, and the fraction of its strength that arrives."""
-    if not light.is_local:
-        return scaled(as_vec3(light.direction), -1.0), 1.0
-    offset = subtract(as_vec3(light.pos), point)
-    distance = math.sqrt(dot(offset, offset) + 1e-30)
-    to_light = scaled(offset, 1 / distance)
-    strength = 1 / dot(as_vec3(light.attenuation), (1.0, distance, distance * distance))
-    if light.is_spot:
-        cosine = -dot(to_light, as_vec3(light.direction))
-        strength *= max(cosine, 0.0) ** light.exponent if cosine >= light.cutoff_cosine else 0.0
-    return to_light, strength
+        gap_m = simd.full(0.0, LANES)
+        while lanes:
+            lane = simd.lowest_bit(lanes)
+            lanes &= lanes - 1
+            found, found_gap_m = search_blockers(shadow_map, _box(u, v, radii, depth, lane))
+            fraction = simd.where(simd.arange(LANES) == lane, found, fraction)
+            gap_m = simd.where(simd.arange(LANES) == lane, found_gap_m, gap_m)
+        gap = gap_m * points.texels_per_m + bias - _BIAS_TEXELS
+        softness = _SOFT_RADIUS_MIN + _SOFT_RADIUS_PER_GAP * gap
+        radii = _radii(filters, softness, level)
+        lanes = simd.bitmask((gap_m > 0) & (softness < RADIUS_MAX))
+    while lanes:
+        lane = simd.lowest_bit(lanes)
+        lanes &= lanes - 1
+        box = _box(u, v, radii, depth, lane)
+        found = pcf(
+            shadow_map, box, simd.lane(slope_u, lane), simd.lane(slope_v, lane), simd.lane(rise_m, lane)
+        )
+        fraction = simd.where(simd.arange(LANES) == lane, found, fraction)
+    return simd.saturate(fraction)
 
 
 @inline
-def _splat_brightness(lights: np.ndarray, blocked: np.ndarray, point: Float3) -> float:
-    """Return the factor for a splat's colour. Its light is baked in, so the lights give only proportions."""
-    total = _SPLAT_LIGHT_MIN
-    lost = 0.0
-    thirds = 1 / 3, 1 / 3, 1 / 3
-    for number in range(len(lights)):
-        light = lights[number]
-        strength = _incident_light(light, point)[1]
-        direct = 0.0 if light.is_head else strength * dot(as_vec3(light.diffuse), thirds)
-        total += direct + strength * dot(as_vec3(light.ambient), thirds)
-        lost += direct * blocked[number]
-    return 1 - _SPLAT_SHADOW_MAX * lost / total
-
-
-@inline
-def _saturate(a: Float3) -> Float3:
-    return min(max(a[0], 0.0), 1.0), min(max(a[1], 0.0), 1.0), min(max(a[2], 0.0), 1.0)
-
-
-@inline
-def _blinn_phong(
-    lights: np.ndarray, blocked: np.ndarray, surface: Record, point: Float3, normal: Float3, gloss: float
-) -> tuple[Float3, Float3]:
-    """Return the colour before texturing, as the mesh back ends compute it: without shadows, and with them.
-
-    `gloss` scales the specular term.
-    """
-    rgb = as_vec3(surface.rgb)
-    factors = surface.ambient  # Its last row has the factors for the headlight and for ambient terms.
-    from_splats = _transform(surface.ambient, normal, 1.0)
-    from_splats = max(from_splats[0], 0.0), max(from_splats[1], 0.0), max(from_splats[2], 0.0)
-    shared_pass = add(multiply(rgb, from_splats), scaled(rgb, surface.emission))
-    lit = shadowed = 0.0, 0.0, 0.0
-    for number in range(len(lights)):
-        light = lights[number]
-        to_light, strength = _incident_light(light, point)
-        cosine = dot(normal, to_light)
-        direct = scaled(multiply(rgb, as_vec3(light.diffuse)), strength * max(cosine, 0.0))
-        specular = scaled(as_vec3(light.specular), gloss * surface.specular * strength)
-        if cosine > 0 and dot(specular, specular) > 0:
-            halfway = _normalize(subtract(to_light, _normalize(point)))
-            direct = add(direct, scaled(specular, max(dot(normal, halfway), 0.0) ** surface.exponent))
-        if light.is_head:
-            direct = multiply(direct, (factors[12], factors[13], factors[14]))
-        ambient = scaled(multiply(rgb, as_vec3(light.ambient)), strength * factors[15])
-        if light.has_own_pass:
-            own_pass = _saturate(add(direct, ambient))
-            lit = add(lit, own_pass)
-            shadowed = add(shadowed, scaled(own_pass, 1 - blocked[number]))
-        else:
-            shared_pass = add(shared_pass, add(direct, ambient))
-    return add(lit, _saturate(shared_pass)), add(shadowed, _saturate(shared_pass))
-
-
-@inline
-def _observed_gloss(image: ResolveImage, row: int, column: int, matte: Float3, glossy: Float3) -> float:
-    """Return how much of its highlight an untextured pixel shows, given its colour without it and with it.
-
-    A mesh has Gouraud shading, which misses a highlight that lies within a triangle.
-    """
-    observed = highlight = 0.0
-    for channel in range(3):
-        if image.rgb[row, column, channel] < 255:
-            observed += image.rgb[row, column, channel] / 255 - matte[channel]
-            highlight += glossy[channel] - matte[channel]
-    return min(max(observed / highlight, 0.0), 1.0) if highlight > 0 else 1.0
-
-
-@inline
-def _scale_channel(image: ResolveImage, row: int, column: int, channel: int, brightness: float) -> None:
-    factor = min(brightness, 1.0) if brightness > 0 else 0.0
-    image.rgb[row, column, channel] = int(image.rgb[row, column, channel] * factor + 0.5)
-
-
-@inline
-def _darken_geom(
-    image: ResolveImage,
-    clipped: ClippedChannels,
-    row: int,
-    column: int,
-    surface: Record,
-    lights: np.ndarray,
+def _darken_geoms(
+    image: Record,
+    pixels: PixelRun,
+    plane: ReceiverPlane,
+    geoms: Vector,
+    tables: ResolveTables,
     blocked: np.ndarray,
-    point: Float3,
 ) -> None:
-    normal = _normal(image, row, column)
-    lit, shadowed = _blinn_phong(lights, blocked, surface, point, normal, 1.0)
-    if surface.is_mesh and not surface.is_textured:
-        matte_lit, matte_shadowed = _blinn_phong(lights, blocked, surface, point, normal, 0.0)
-        gloss = _observed_gloss(image, row, column, matte_lit, lit)
-        lit = add(matte_lit, scaled(subtract(lit, matte_lit), gloss))
-        shadowed = add(matte_shadowed, scaled(subtract(shadowed, matte_shadowed), gloss))
-    for channel in range(3):
-        before = lit[channel]
-        after = shadowed[channel]
-        if not surface.is_textured:
-            before = min(before, 1.0)
-            after = min(after, 1.0)
-        if before > 1 and image.rgb[row, column, channel] == 255:
-            clipped.mask[row, column, channel] = True
-            clipped.light[row, column, channel] = after
-        elif before > 0:
-            _scale_channel(image, row, column, channel, after / before)
+    """Shade the pixels one geom at a time. `geoms` is negative for those that are not in shadow."""
+    view = tables.views[image.view_index]
+    geom_rgb = floats_at(view.geom_rgb)
+    normal = plane_normal(image, pixels, plane)
+    colors = load_colors(image, pixels)
+    ones = simd.full(1.0, LANES)
+    brightness = ones, ones, ones
+    lanes = simd.bitmask(geoms >= 0)
+    while lanes:
+        geom = simd.lane(geoms, simd.lowest_bit(lanes))
+        mask = geoms == geom
+        lanes &= ~simd.bitmask(mask)
+        rgb = geom_rgb[3 * geom], geom_rgb[3 * geom + 1], geom_rgb[3 * geom + 2]
+        surface = GeomSurface(tables.materials[geom], rgb, floats_at(view.ambient + _AMBIENT_BYTES * geom))
+        own = geom_brightness(
+            image, pixels, mask, colors, normal, surface, tables.lights[image.view_index], blocked
+        )
+        brightness = select(mask, own, brightness)
+    store_darkened(image, pixels, colors, brightness)
+
+
+@inline
+def _resolve_pixels(
+    image: Record, pixels: PixelRun, tables: ResolveTables, blocked: np.ndarray, on_splat: bool
+) -> None:
+    objects = load_objects(image, pixels.row, pixels.column)
+    is_receiver, geoms = _receivers(tables.geom_of_object, objects, on_splat)
+    if not simd.bitmask(is_receiver):
+        return
+    plane = splat_plane(image, pixels, objects) if on_splat else geom_plane(image, pixels, objects)
+    view = tables.views[image.view_index]
+    zeros = simd.full(0.0, LANES)
+    for start in range(0, len(blocked), LANES):
+        simd.store(blocked, start, zeros)
+    darkest = zeros
+    for number in range(view.frusta_start, view.frusta_stop):
+        frustum = tables.frusta[number]
+        is_near, size = _locate(image, pixels, frustum, 1.0)
+        if not simd.bitmask(is_near & is_receiver):
+            continue
+        filters = _filters(image, pixels, plane, size, frustum, on_splat)
+        fraction = zeros
+        for level in range(LEVELS):
+            shadow_map = tables.maps[number, level]
+            if not shadow_map.texels:
+                continue
+            weight = _level_weight(size, size, level)
+            mask = is_near & is_receiver & (weight > 0)
+            if simd.bitmask(mask):
+                found = _blocked_fraction(shadow_map, level, filters, mask, on_splat)
+                fraction += simd.where(mask, weight * found, 0)
+        start = frustum.light * LANES
+        simd.store(blocked, start, simd.maximum(fraction, simd.load(blocked, start, LANES)))
+        darkest = simd.maximum(fraction, darkest)
+    if not simd.bitmask(darkest > 0):
+        return
+    if on_splat:
+        brightness = splat_brightness(
+            tables.lights[image.view_index], blocked, scaled(pixels.ray, pixels.depth)
+        )
+        brightness = simd.where(darkest > 0, brightness, 1)
+        store_darkened(image, pixels, load_colors(image, pixels), (brightness, brightness, brightness))
+    else:
+        _darken_geoms(image, pixels, plane, simd.where(darkest > 0, geoms, UNSHADED), tables, blocked)
 
 
 @kernel
 def resolve_shadows(
-    counter: np.ndarray, layer: ResolveImage, channels: ClippedChannels, tables: ResolveTables, on_splat: bool
+    counter: np.ndarray,
+    all_images: np.ndarray,
+    all_tables: ResolveTables,
+    on_splat: bool,
+    tasks: np.ndarray,
+    spans: np.ndarray,
 ) -> None:
-    """Darken either the pixels of splats or those of geoms."""
-    image, clipped, (maps, lights, surfaces, surface_of_object) = borrow((layer, channels, tables))
-    rows, columns = image.depth.shape
-    blocked = np.zeros(len(lights))
+    """Darken the pixels that `find_receivers` found, once the maps that it marked are drawn."""
+    images, tables = borrow((all_images, all_tables))
+    blocked = np.empty(tables.lights.shape[1] * LANES, np.float32)
     while True:
-        top = next_task(counter) * _ROWS_PER_TASK
-        if top >= rows:
+        task = next_task(counter)
+        if task >= len(tasks):
             break
-        for row in range(top, min(top + _ROWS_PER_TASK, rows)):
-            for column in range(columns):
-                own_object = image.objects[row, column]
-                surface = (
-                    surface_of_object[own_object] if 0 <= own_object < len(surface_of_object) else UNSHADED
-                )
-                if not (surface == SPLAT if on_splat else surface >= 0):
-                    continue
-                depth = np.float64(image.depth[row, column])
-                point = image.rays_x[column] * depth, image.rays_y[row] * depth, depth
-                is_shadowed = False
-                for number in range(len(maps)):
-                    fraction = _blocked_fraction(maps[number], point, image, row, column, on_splat)
-                    if fraction > 0:
-                        blocked[maps[number].light] = max(blocked[maps[number].light], fraction)
-                        is_shadowed = True
-                if not is_shadowed:
-                    continue
-                if on_splat:
-                    brightness = _splat_brightness(lights, blocked, point)
-                    for channel in range(3):
-                        _scale_channel(image, row, column, channel, brightness)
-                else:
-                    _darken_geom(image, clipped, row, column, surfaces[surface], lights, blocked, point)
-                for number in range(len(lights)):
-                    blocked[number] = 0
+        image = images[tasks[task, 0]]
+        for row in range(ROWS_PER_TASK):
+            for column in range(spans[task, row, 0], spans[task, row, 1], LANES):
+                pixels = load_pixels(image, tasks[task, 1] + row, column)
+                _resolve_pixels(image, pixels, tables, blocked, on_splat)

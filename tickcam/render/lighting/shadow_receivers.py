@@ -1,0 +1,185 @@
+"""Reconstructs the surfaces that receive shadows from a layer's depth, a SIMD vector of pixels at a time.
+
+Points and directions are in the camera's frame.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render.backend import NOTHING
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.pointers import Record, floats_at, ints_at
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.vec3 import Float3, normalize
+
+NEIGHBOR_RADIUS_PX = 2  # A pixel's normal and its smoothed depth read this many neighbours each way.
+_DEPTH_NOISE_MAX = 0.08  # A greater relative step in a splat's depth is a silhouette.
+
+# One view's layer.
+IMAGE = np.dtype(
+    [
+        *((name, "i8") for name in ("rgb", "depth", "objects")),  # Addresses.
+        *((name, "i8") for name in ("left", "top", "columns", "rows")),
+        *((name, "f4") for name in ("fx", "fy", "cx", "cy")),
+        ("view_index", "i8"),  # Into the tables that have a row for each view.
+        # Addresses, for shadowed channels at 255, whose texture colour is lost: a (rows, columns, 3) mask,
+        # and under it the float32 light to multiply the texture by. They are 0 if no geom is textured.
+        *((name, "i8") for name in ("clipped_mask", "clipped_light")),
+        ("has_clipped", "i8"),
+    ]
+)
+
+
+class PixelBlock(NamedTuple):
+    left: int
+    top: int
+    right: int  # Exclusive, as is the bottom.
+    bottom: int
+
+
+class PixelRun(NamedTuple):
+    """`LANES` pixels of a row. Those past its end have infinite depth."""
+
+    row: int
+    column: int
+    ray: Float3  # (x / z, y / z, 1).
+    depth: Vector
+
+
+class ReceiverPlane(NamedTuple):
+    """The plane at each pixel, as inverse depth, which is linear over it, and its change for each pixel."""
+
+    inverse_depth: Vector
+    step_x: Vector
+    step_y: Vector
+
+
+@inline
+def _load_run(image: Record, pixels: np.ndarray, row: int, column: int, outside: float) -> Vector:
+    """Load `LANES` pixels of the depth or the objects, with `outside` for those that the layer lacks."""
+    if 0 <= row < image.rows and 0 <= column <= image.columns - LANES:
+        return simd.load(pixels, row * image.columns + column, LANES)
+    columns = simd.arange(LANES) + column
+    is_inside = (columns >= 0) & (columns < image.columns) & (0 <= row < image.rows)
+    indices = simd.where(is_inside, columns + row * image.columns, 0)
+    return simd.where(is_inside, simd.gather(pixels, indices), outside)
+
+
+@inline
+def load_pixels(image: Record, row: int, column: int) -> PixelRun:
+    ray_x = (simd.to_float(simd.arange(LANES) + (image.left + column)) - image.cx) * (1 / image.fx)
+    ray_y = (simd.to_float(simd.full(image.top + row, LANES)) - image.cy) * (1 / image.fy)
+    depth = _load_run(image, floats_at(image.depth), row, column, math.inf)
+    return PixelRun(row, column, (ray_x, ray_y, simd.full(1.0, LANES)), depth)
+
+
+@inline
+def block_corners(image: Record, block: PixelBlock) -> tuple[bool, Float3]:
+    """Return whether a block shows any surface, and the eight corners of a volume that holds its points."""
+    nearest = simd.full(math.inf, LANES)
+    farthest = simd.full(0.0, LANES)
+    for row in range(block.top, block.bottom):
+        for column in range(block.left, block.right, LANES):
+            depth = _load_run(image, floats_at(image.depth), row, column, math.inf)
+            nearest = simd.minimum(simd.where(depth > 0, depth, math.inf), nearest)
+            farthest = simd.maximum(simd.where(depth < math.inf, depth, 0), farthest)
+    near = simd.reduce_min(nearest)
+    far = -simd.reduce_min(-farthest)
+    corner = simd.arange(LANES)
+    # The volume reaches a pixel past the block, which covers rounding.
+    x = simd.where((corner & 1) == 0, simd.full(block.left - 1, LANES), block.right) + image.left
+    y = simd.where((corner & 2) == 0, simd.full(block.top - 1, LANES), block.bottom) + image.top
+    z = simd.where((corner & 4) == 0, simd.full(near, LANES), far)
+    return far > 0, (
+        (simd.to_float(x) - image.cx) * z / image.fx,
+        (simd.to_float(y) - image.cy) * z / image.fy,
+        z,
+    )
+
+
+@inline
+def load_objects(image: Record, row: int, column: int) -> Vector:
+    return _load_run(image, ints_at(image.objects), row, column, NOTHING)
+
+
+@inline
+def _inverse_depth(image: Record, pixels: PixelRun, objects: Vector, down: int, right: int) -> Vector:
+    """Return that of each pixel's neighbour, or NaN where the neighbour shows another object."""
+    row = pixels.row + down
+    column = pixels.column + right
+    depth = _load_run(image, floats_at(image.depth), row, column, math.inf)
+    return simd.where(load_objects(image, row, column) == objects, 1 / depth, math.nan)
+
+
+@inline
+def _derivative(image: Record, pixels: PixelRun, objects: Vector, down: int, right: int) -> Vector:
+    """Return a one-sided difference of inverse depth, from the side that has no crease or silhouette."""
+    here = 1 / pixels.depth
+    derivative = simd.full(0.0, LANES)
+    least_curvature = simd.full(math.inf, LANES)
+    for side in range(-1, 2, 2):
+        first = _inverse_depth(image, pixels, objects, side * down, side * right)
+        second = _inverse_depth(image, pixels, objects, 2 * side * down, 2 * side * right)
+        # A side with one neighbour has no known curvature, so all of its step may be a crease.
+        curvature = abs(simd.where(second == second, here - 2 * first + second, first - here))
+        is_flatter = curvature < least_curvature
+        derivative = simd.where(is_flatter, (first - here) * side, derivative)
+        least_curvature = simd.where(is_flatter, curvature, least_curvature)
+    return derivative
+
+
+@inline
+def geom_plane(image: Record, pixels: PixelRun, objects: Vector) -> ReceiverPlane:
+    step_x = _derivative(image, pixels, objects, 0, 1)
+    step_y = _derivative(image, pixels, objects, 1, 0)
+    return ReceiverPlane(1 / pixels.depth, step_x, step_y)
+
+
+@inline
+def splat_plane(image: Record, pixels: PixelRun, objects: Vector) -> ReceiverPlane:
+    """Fit a plane by least squares, since the noise in a splat's depth would speckle a shadow's edge.
+
+    Neighbours count in opposite pairs, so that a plane stays where it is.
+    """
+    here = 1 / pixels.depth
+    total = here
+    count = simd.full(1.0, LANES)
+    moment_x = moment_y = simd.full(0.0, LANES)
+    spread_x = spread_y = simd.full(1e-9, LANES)
+    for down in range(NEIGHBOR_RADIUS_PX + 1):
+        for right in range(-NEIGHBOR_RADIUS_PX if down else 1, NEIGHBOR_RADIUS_PX + 1):
+            after = _inverse_depth(image, pixels, objects, down, right)
+            before = _inverse_depth(image, pixels, objects, -down, -right)
+            is_smooth = abs(after + before - 2 * here) < 2 * _DEPTH_NOISE_MAX * here
+            total += simd.where(is_smooth, after + before, 0)
+            weight = simd.where(is_smooth, simd.full(2.0, LANES), 0)
+            difference = simd.where(is_smooth, after - before, 0)
+            count += weight
+            moment_x += difference * right
+            moment_y += difference * down
+            spread_x += weight * (right * right)
+            spread_y += weight * (down * down)
+    return ReceiverPlane(total / count, moment_x / spread_x, moment_y / spread_y)
+
+
+@inline
+def plane_normal(image: Record, pixels: PixelRun, plane: ReceiverPlane) -> Float3:
+    x = plane.step_x * image.fx
+    y = plane.step_y * image.fy
+    z = plane.inverse_depth - x * pixels.ray[0] - y * pixels.ray[1]
+    return normalize((-x, -y, -z))
+
+
+@inline
+def pixel_sides(image: Record, pixels: PixelRun, plane: ReceiverPlane) -> tuple[Float3, Float3]:
+    """Return the two sides of each pixel's footprint on its plane."""
+    depth = 1 / plane.inverse_depth
+    x, y, _ = pixels.ray
+    rise_x = -plane.step_x * depth * depth
+    rise_y = -plane.step_y * depth * depth
+    across = x * rise_x + depth * (1 / image.fx), y * rise_x, rise_x
+    down = x * rise_y, y * rise_y + depth * (1 / image.fy), rise_y
+    return across, down
