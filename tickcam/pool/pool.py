@@ -162,7 +162,12 @@ class Pool:
 
 
 def open_client(
-    workers: int | Pool, *, mesh: str = "auto", splat: str = "auto", timeout_s: float
+    workers: int | Pool,
+    *,
+    mesh: str = "auto",
+    splat: str = "auto",
+    timeout_s: float,
+    splits_cores: bool = True,
 ) -> RenderClient:
     """Start a run on a pool, or on so many workers that end with it. They may still be starting."""
     if isinstance(workers, Pool):
@@ -170,20 +175,25 @@ def open_client(
             raise InputError("A pool's workers choose the back ends; give mesh and splat to Pool.local.")
         return workers.open_client(timeout_s)
     with contextlib.ExitStack() as on_failure:
-        pool = on_failure.enter_context(private_pool(workers, mesh=mesh, splat=splat))
+        pool = on_failure.enter_context(
+            private_pool(workers, mesh=mesh, splat=splat, splits_cores=splits_cores)
+        )
         client = pool.open_client(timeout_s, closes_pool=True)
         on_failure.pop_all()
     return client
 
 
-def private_pool(workers: int, *, mesh: str = "auto", splat: str = "auto") -> Pool:
-    """Return a pool with no endpoint: child processes on local IPC or, for 0 workers, a thread."""
+def private_pool(workers: int, *, mesh: str = "auto", splat: str = "auto", splits_cores: bool = True) -> Pool:
+    """Return a pool with no endpoint: child processes on local IPC or, for 0 workers, a thread.
+
+    Without `splits_cores` each worker may use every core, and frames give it its share by `threads_max`.
+    """
     check_worker_count(workers)
     check_backends(mesh, splat)
     options = WorkerOptions(mesh=mesh, splat=splat)
     if workers:
         ipc = IpcTransport()
-        return Pool(ipc, workers, _process_launcher(ipc, options, [None]))
+        return Pool(ipc, workers, _process_launcher(ipc, options, [None], splits_cores=splits_cores))
     memory = MemoryTransport()
 
     def launch(name: str, slot: int, size: int) -> ThreadRunner:
@@ -192,9 +202,12 @@ def private_pool(workers: int, *, mesh: str = "auto", splat: str = "auto") -> Po
     return Pool(memory, 1, launch, restarts=False)
 
 
-def _process_launcher(ipc: IpcTransport, options: WorkerOptions, gpus: Sequence[str | None]) -> Launch:
+def _process_launcher(
+    ipc: IpcTransport, options: WorkerOptions, gpus: Sequence[str | None], *, splits_cores: bool = True
+) -> Launch:
     def launch(name: str, slot: int, size: int) -> ProcessRunner:
-        return ProcessRunner(ipc, replace(options, name=name), size, gpus[slot % len(gpus)])
+        sharers = size if splits_cores else 1
+        return ProcessRunner(ipc, replace(options, name=name), sharers, gpus[slot % len(gpus)])
 
     return launch
 

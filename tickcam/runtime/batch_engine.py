@@ -79,8 +79,12 @@ class _Call:
 class BatchEngine:
     """Use it from one thread at a time, though any thread or signal handler may `close` it."""
 
-    def __init__(self, scene: CompiledScene, client: RenderClient) -> None:
-        """Every later source must have the sensors of this scene."""
+    def __init__(self, scene: CompiledScene, client: RenderClient, cores: int) -> None:
+        """Every later source must have the sensors of this scene.
+
+        `cores` are shared out among the workers that a call keeps busy. With 0, each uses its own number.
+        """
+        self._cores = cores
         self._client = client
         self._process_id = os.getpid()
         self._closed = False
@@ -148,6 +152,10 @@ class BatchEngine:
         most = min(CHUNK_ROWS_MAX, CHUNK_BYTES_MAX // row_bytes, CHUNK_S_MAX // self._row_s, remaining)
         return max(1, math.ceil(min(max(remaining / (2 * workers), fewest), most)))
 
+    def _threads_max(self, samples: int) -> int:
+        busy_workers = max(1, min(self._client.worker_count, samples))
+        return max(1, round(self._cores / busy_workers)) if self._cores else 0
+
     def _prepare(self, call: _Call, rows: slice, episode: int) -> _Chunk:
         source = call.source
         states = source.states(rows)
@@ -177,6 +185,7 @@ class BatchEngine:
             surfaces=states.surfaces,
             overrides=pack(overrides) if overrides else b"",
             captures=captures,
+            threads_max=self._threads_max(source.count * len(captures)),
         )
         frame_bytes = len(frame.poses) + len(frame.overrides) + sum(map(len, frame.surfaces))
         self._frame_row_bytes = frame_bytes // frame.environments

@@ -13,8 +13,10 @@ import pytest
 import tickcam
 from tests.support import sims
 from tickcam.pool import sizing
+from tickcam.pool.client import RenderClient
 from tickcam.runtime.batch_arrays import RowWriter
 from tickcam.scene.arrays import pack
+from tickcam.sim.batch import batch as batch_module
 from tickcam.sync.scheduler import CaptureResult
 
 MODEL, _ = sims.load()
@@ -57,12 +59,23 @@ def test_a_killed_worker_an_interrupt_and_a_failing_row(scripted):
 
 def test_by_default_each_core_has_a_worker_which_ends_with_a_forgotten_batch(scripted, monkeypatch):
     monkeypatch.setattr(sizing, "usable_cores", lambda: 2)
+    monkeypatch.setattr(batch_module, "usable_cores", lambda: 2)
     before = set(psutil.Process().children())
     batch = tickcam.Batch(
         MODEL, sims.rig(front=sims.camera(intrinsics=sims.pinhole(160, 120))), mesh="scripted"
     )
     workers = set(psutil.Process().children()) - before
     assert len(workers) == 2
+
+    threads = []
+    prepare = RenderClient.prepare
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            RenderClient, "prepare", lambda *args: threads.append(args[1].threads_max) or prepare(*args)
+        )
+        batch.render(at_x([1]))
+        batch.render(at_x([1, 2]))
+    assert threads == [2, 1, 1]
 
     x = np.linspace(1, 50, 500, dtype=np.float32)
     tracemalloc.start()

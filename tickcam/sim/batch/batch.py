@@ -11,6 +11,7 @@ import mujoco
 import numpy as np
 
 from tickcam.errors import InputError
+from tickcam.machine import usable_cores
 from tickcam.pool.pool import Pool, check_backends, open_client
 from tickcam.pool.sizing import default_worker_count
 from tickcam.runtime.arguments import RigLike, as_truth, check_seed
@@ -77,9 +78,11 @@ class Batch:
 
         with contextlib.ExitStack() as on_failure:
             client = on_failure.enter_context(
-                open_client(workers, mesh=mesh, splat=splat, timeout_s=TIMEOUT_S)
+                open_client(workers, mesh=mesh, splat=splat, timeout_s=TIMEOUT_S, splits_cores=False)
             )
-            self._engine = BatchEngine(plain.scene, client)
+            self._engine = BatchEngine(
+                plain.scene, client, 0 if isinstance(workers, Pool) else usable_cores()
+            )
             client.wait_for_workers()
             count = max(1, client.worker_count)
             state = {"qpos": np.tile(inputs.data.qpos, (count, 1))}
