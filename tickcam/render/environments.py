@@ -1,6 +1,7 @@
 """Decodes and validates what each environment of a frame has in place of the manifest's values."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec.structs import asdict, replace
@@ -12,7 +13,7 @@ from tickcam.errors import InputError, ProtocolError
 from tickcam.geometry import transforms
 from tickcam.render.backend import Overrides
 from tickcam.scene.arrays import Arrays, unpack
-from tickcam.scene.world import Light
+from tickcam.scene.world import Deformable, Geom, Light
 from tickcam.sync.messages import OVERRIDES, WorldManifest, WorldStateFrame
 
 _LIGHT_PREFIX = "light_"
@@ -87,7 +88,7 @@ def _cameras(arrays: Arrays, environment: int, manifest: WorldManifest) -> dict[
 
 def _camera(spec: CameraSpec, values: dict[str, list[float]]) -> CameraSpec:
     lens = spec.intrinsics
-    lens_fields: dict[str, object] = {}
+    lens_fields: dict[str, Any] = {}
     if "sensor_intrinsics" in values:
         lens_fields.update(zip(("fx", "fy", "cx", "cy"), values["sensor_intrinsics"], strict=True))
     if coefficients := values.get("sensor_distortion"):
@@ -115,7 +116,10 @@ def _colors(values: Arrays, manifest: WorldManifest) -> np.ndarray | None:
     """Return the colours of the geoms and then of the deformables, if either have any of their own."""
     if not manifest.deformables:
         return values.get("geom_rgba")
-    groups = {"geom_rgba": manifest.geoms, "deformable_rgba": manifest.deformables}
+    groups: dict[str, tuple[Geom | Deformable, ...]] = {
+        "geom_rgba": manifest.geoms,
+        "deformable_rgba": manifest.deformables,
+    }
     if not groups.keys() & values.keys():
         return None
     parts = [

@@ -95,7 +95,7 @@ def _noisy_color(spec: CameraSpec, rgb: np.ndarray, seed: int) -> np.ndarray:
         read_variance=float(spec.noise.read**2) if spec.noise else 0.0,
         key=random_key(seed, _COLOR_STREAM),
     )
-    levels = np.require(rgb, np.uint8, "CW").reshape(-1)
+    levels = np.require(rgb, np.uint8, ["C", "W"]).reshape(-1)
     if padding := -len(levels) % _WIDE:
         levels = np.concatenate([levels, np.zeros(padding, np.uint8)])
     run_tasks(_expose_levels, levels, model, threads_max=1 + rgb.size // (3 * _PIXELS_PER_THREAD))
@@ -104,7 +104,7 @@ def _noisy_color(spec: CameraSpec, rgb: np.ndarray, seed: int) -> np.ndarray:
 
 def _noisy_distances(spec: CameraSpec, noise: CameraNoise, arrays: Arrays, seed: int) -> Arrays:
     """Move each pixel's point along its ray, so that depth and range still describe the same point."""
-    clean = {name: arrays[name] for name in ("depth", "range") if name in arrays}
+    clean: Arrays = {name: arrays[name] for name in ("depth", "range") if name in arrays}
     measure = "range" if spec.intrinsics.model in FISHEYE_MODELS else "depth"
     measured = clean.get(measure, next(iter(clean.values())))
     near_m, far_m = (spec.near_m, spec.far_m) if measure in clean else (0, np.inf)
