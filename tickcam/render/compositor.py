@@ -64,26 +64,12 @@ class Compositor:
             each.opaque.objects.take(each.edges.pixels) if each.edges else None for each in images
         ]
 
-        # Glass is blended with a second image, in which it is opaque. That is exact with splats on both sides
-        # of it, and asks nothing more of a splat back end.
-        glass_targets = [
-            _glass_target(number, padded[number], image.glass, NEIGHBOR_RADIUS_PX if shadows else 0)
-            for number, image in enumerate(images)
-            if image.glass is not None
-        ]
-        targets += [target for target in glass_targets if target]
-        targets = self._add_splats(targets, nears_m, shadows)
-
-        layers = [target.layer for target in targets[: len(views)]]
+        layers = self._add_splats(targets, nears_m, shadows)
         for image, layer, objects in zip(images, layers, edge_objects, strict=True):
             if image.edges and objects is not None:
                 _blend_edges(layer, image.edges, objects)
-        for number, part, front in targets[len(views) :]:
-            glass = images[number].glass
-            assert glass
-            left = part.rect[0] - padded[number].rect[0]
-            top = part.rect[1] - padded[number].rect[1]
-            _blend_glass(_arrays(layers[number]), _arrays(front), glass.alpha, left, top)
+        glasses = {number: image.glass for number, image in enumerate(images) if image.glass is not None}
+        self._add_glass(glasses, padded, layers, nears_m, shadows)
         return list(map(_unpadded, layers, padded, views))
 
     def _composite_by_environment(self, views: Sequence[View], nears_m: Sequence[float]) -> list[Layer]:
@@ -104,18 +90,41 @@ class Compositor:
 
     def _add_splats(
         self, targets: list[ShadowTarget], nears_m: Sequence[float], shadows: ShadowBatch | None
-    ) -> list[ShadowTarget]:
-        if not self.splats:
-            return targets
+    ) -> list[Layer]:
+        layers = [target.layer for target in targets]
+        if not (self.splats and targets):
+            return layers
         views = [_with_splat_clip(target.view, nears_m[target.number]) for target in targets]
-        layers = self.splats.draw(views, [target.layer for target in targets])
-        drawn = [
-            ShadowTarget(number, view, layer)
-            for (number, view, _), layer in zip(targets, layers, strict=True)
-        ]
+        layers = self.splats.draw(views, layers)
         if shadows:
-            shadows.darken(drawn, splats=True)
-        return drawn
+            drawn = zip(targets, layers, strict=True)
+            shadows.darken(
+                [ShadowTarget(each.number, each.view, layer) for each, layer in drawn], splats=True
+            )
+        return layers
+
+    def _add_glass(
+        self,
+        glasses: dict[int, Glass],
+        views: Sequence[View],
+        layers: Sequence[Layer],
+        nears_m: Sequence[float],
+        shadows: ShadowBatch | None,
+    ) -> None:
+        """Blend the image without the glass and the image with the glass opaque, by the glass's alpha.
+
+        That is exact with splats on both sides of it, and asks nothing more of a splat back end.
+        """
+        margin = NEIGHBOR_RADIUS_PX if shadows else 0
+        candidates = [
+            _glass_target(number, views[number], glass, margin) for number, glass in glasses.items()
+        ]
+        targets = [target for target in candidates if target]
+        fronts = self._add_splats(targets, nears_m, shadows)
+        for (number, part, _), front in zip(targets, fronts, strict=True):
+            left = part.rect[0] - views[number].rect[0]
+            top = part.rect[1] - views[number].rect[1]
+            _blend_glass(_arrays(layers[number]), _arrays(front), glasses[number].alpha, left, top)
 
 
 def load_compositor(world: World, meshes: MeshBackend, splats: SplatBackend, assets: Assets) -> Compositor:
