@@ -21,7 +21,7 @@ from benchmarks.measure import Row, costs, race
 from tickcam.render.kernels import q15
 from tickcam.render.kernels.jit import inline
 from tickcam.render.splat.cpu import backend, footprints
-from tickcam.render.splat.cpu.packing import CHUNK
+from tickcam.render.splat.cpu.chunking import CHUNK
 
 STAGES = {"project": "Project", "fill_lists": "Bin", "rasterize": "Sort and blend"}
 MULTIPLIES_PER_BLOCK = 11

@@ -18,6 +18,7 @@ from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import run_tasks, thread_count
 from tickcam.render.splat.cpu import binning
 from tickcam.render.splat.cpu.binning import DepthSlab, SplatTileLists
+from tickcam.render.splat.cpu.chunking import CHUNK
 from tickcam.render.splat.cpu.cull import (
     CANDIDATE,
     frustum_cull,
@@ -35,7 +36,7 @@ from tickcam.render.splat.cpu.footprints import (
     SplatWindow,
 )
 from tickcam.render.splat.cpu.framebuffer import SplatFramebuffer, framebuffer_of, layer_of
-from tickcam.render.splat.cpu.packing import CHUNK, packed_gaussians
+from tickcam.render.splat.cpu.packing import packed_gaussians
 from tickcam.render.splat.cpu.project import CHUNKS_PER_BATCH, project
 from tickcam.render.splat.cpu.rasterize import TileProgress, rasterize
 from tickcam.render.splat.cpu.scene_tables import SplatInstances, ViewedSplats

@@ -1,7 +1,6 @@
 """Packs an asset's levels of detail into the tables that the kernels read, and caches them on disk.
 
-Gaussians are ordered by their range of levels, then by size and Morton code, and cut into *chunks* with
-bounding boxes. All of a chunk's Gaussians have the same levels. A *cluster* is `LANES` consecutive chunks.
+Gaussians come in *chunks* of neighbors that have the same levels, and a *cluster* is `LANES` chunks.
 A *group* is the `LANES` Gaussians, chunks or clusters that are worked on at once. Within a group each field
 has all its lanes in a row (an array of structures of arrays).
 """
@@ -18,15 +17,13 @@ from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, load_vec3
 from tickcam.render.lod.cache import prepared
 from tickcam.render.lod.splats import LAST_LEVEL, LEVELS_VERSION, splat_levels
-from tickcam.render.splat.cpu.footprints import ALPHA_MIN
+from tickcam.render.splat.cpu.chunking import CHUNK, chunk_order
 from tickcam.render.splat.inputs import GAUSSIAN_ARRAYS, SH_MAX
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.gaussians import SH_C0
 
-_TABLES_VERSION = 1  # Raise it when the tables change, since they are cached on disk.
-
-CHUNK = 64  # Gaussians that are culled together.
+_TABLES_VERSION = 2  # Raise it when the tables change, since they are cached on disk.
 
 # The fields of a Gaussian.
 MEAN = 0
@@ -45,9 +42,6 @@ SCALE_MAX = 6
 FADED_IN = 7  # The cells that a pixel spans where it has its full weight: 2 ** first level, or 0 for level 0.
 FADED_OUT = 8  # Where its weight is 0 again: 2 ** (last level + 1), or infinity.
 BOUND_FIELDS = 9
-
-_LENGTH_MAX = 1e18  # Past this the square of a mean or a scale overflows, so that the Gaussian is never seen.
-_MORTON_BITS = 18  # For each axis.
 
 
 @dataclass(frozen=True)
@@ -96,9 +90,7 @@ def packed_gaussians(assets: Assets, digest: str) -> PackedGaussians:
 
 def _pack(levels: Arrays) -> Arrays:
     means, quats, scales, opacities, sh = (read_only(levels[name], np.float32) for name in GAUSSIAN_ARRAYS)
-    keys = np.empty(len(means), np.int64)
-    kept = _write_sort_keys(means, scales, opacities, _morton_grid(means, scales), keys)
-    order, is_padding = _split_by_levels(np.argsort(keys)[:kept], levels)
+    order, is_padding = chunk_order(levels)
     groups = len(order) // LANES
     gaussians = aligned_zeros((groups, FIELDS, LANES), np.float32)
     harmonics = aligned_zeros((groups, sh.shape[1] - 1, 3, LANES), np.int16)
@@ -121,18 +113,6 @@ def _pack(levels: Arrays) -> Arrays:
     }
 
 
-def _split_by_levels(order: np.ndarray, levels: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """Sort stably by range of levels, and fill each range's last chunk with copies of its last Gaussian.
-
-    Return the new order, and which of its entries are those copies.
-    """
-    ranges = (levels["first_levels"].astype(np.uint16) << 8 | levels["last_levels"])[order]
-    order = order[np.argsort(ranges, kind="stable")]
-    counts = np.bincount(ranges)
-    stops = np.repeat(np.cumsum(counts), -counts % CHUNK)
-    return np.insert(order, stops, order[stops - 1]), np.insert(np.zeros(len(order), bool), stops, True)
-
-
 def _bounds(gaussians: np.ndarray, faded_in: np.ndarray, faded_out: np.ndarray, chunks: int) -> np.ndarray:
     """Return the bounds of each run of so many chunks, given each chunk's FADED_IN and FADED_OUT."""
     starts = np.arange(0, len(faded_in), chunks)
@@ -141,53 +121,6 @@ def _bounds(gaussians: np.ndarray, faded_in: np.ndarray, faded_out: np.ndarray, 
     bounds[:, FADED_IN].flat[: len(starts)] = np.minimum.reduceat(faded_in, starts)
     bounds[:, FADED_OUT].flat[: len(starts)] = np.maximum.reduceat(faded_out, starts)
     return bounds
-
-
-def _morton_grid(means: np.ndarray, scales: np.ndarray) -> tuple[float, float, float, float, float]:
-    """Return the grid's center and side, and the median scale. Quantiles keep outliers from moving them."""
-    if not len(means):
-        return 0.0, 0.0, 0.0, 1.0, 1.0
-    step = len(means) // 4096 + 1
-    low, center, high = np.quantile(np.nan_to_num(means[::step]).astype(float), (0.02, 0.5, 0.98), axis=0)
-    median_scale = np.median(np.nan_to_num(scales[::step]).astype(float).max(axis=1))
-    x, y, z = center.tolist()
-    return x, y, z, max(16 * float(np.max(high - low)), 1e-30), max(float(median_scale), 1e-30)
-
-
-@inline
-def _spread_bits(cell: int) -> int:
-    """Put two zeros between each two bits, so that three axes interleave into a Morton code."""
-    cell = (cell | cell << 32) & 0x1F00000000FFFF
-    cell = (cell | cell << 16) & 0x1F0000FF0000FF
-    cell = (cell | cell << 8) & 0x100F00F00F00F00F
-    cell = (cell | cell << 4) & 0x10C30C30C30C30C3
-    return (cell | cell << 2) & 0x1249249249249249
-
-
-@kernel
-def _write_sort_keys(
-    means: np.ndarray, scales: np.ndarray, opacities: np.ndarray, grid: tuple[float, ...], keys: np.ndarray
-) -> int:
-    """Order by size class, so that one huge Gaussian does not inflate a chunk's bounds, then by Morton code.
-
-    Gaussians that can never be seen get the last key. Return the number of the others.
-    """
-    side = grid[3]
-    median_scale = grid[4]
-    kept = 0
-    for n in range(len(keys)):
-        usable = opacities[n] >= ALPHA_MIN
-        code = 0
-        size = median_scale
-        for axis in range(3):
-            usable &= abs(means[n, axis]) < _LENGTH_MAX and abs(scales[n, axis]) < _LENGTH_MAX
-            if usable:
-                fraction = min(max((means[n, axis] - grid[axis]) / side + 0.5, 0.0), 1.0)
-                code |= _spread_bits(int(fraction * ((1 << _MORTON_BITS) - 1))) << axis
-                size = max(size, abs(scales[n, axis]))
-        keys[n] = code | int(math.log2(size / median_scale)) << 3 * _MORTON_BITS if usable else (1 << 63) - 1
-        kept += usable
-    return kept
 
 
 @kernel

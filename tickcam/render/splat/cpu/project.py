@@ -13,6 +13,7 @@ from tickcam.render.kernels.vec3 import Float3, as_vec3, cross, dot, multiply, s
 from tickcam.render.lod.splats import FADE_START
 from tickcam.render.splat.cpu import packing
 from tickcam.render.splat.cpu.binning import DepthSlab, count_batch
+from tickcam.render.splat.cpu.chunking import CHUNK
 from tickcam.render.splat.cpu.cull import BLUR_RADIUS_PX, has_active_block, radius_per_scale
 from tickcam.render.splat.cpu.footprints import (
     ALPHA_MIN,
@@ -27,7 +28,7 @@ from tickcam.render.splat.cpu.footprints import (
     SplatWindow,
     pack_box,
 )
-from tickcam.render.splat.cpu.packing import CHUNK, load_field, load_field3
+from tickcam.render.splat.cpu.packing import load_field, load_field3
 from tickcam.render.splat.cpu.scene_tables import (
     SplatTransform,
     ViewedSplats,
