@@ -101,8 +101,8 @@ def _blend(footprints, order, columns, rows, rays_x, rays_y, offsets, clip_m, be
     for n in order:
         u = footprints.pixels[n, 0]
         v = footprints.pixels[n, 1]
-        rx = footprints.radii[n, 0] + 0.25
-        ry = footprints.radii[n, 1] + 0.25
+        rx = 1.12 * footprints.radii[n, 0] + 0.25  # An opacity of 4 reaches 3.72 standard deviations.
+        ry = 1.12 * footprints.radii[n, 1] + 0.25
         a, b, c = footprints.conics[n, 0], footprints.conics[n, 1], footprints.conics[n, 2]
         far = footprints.depths[n] + footprints.extents[n]
         near = max(footprints.depths[n] - footprints.extents[n], clip_m)
@@ -121,7 +121,7 @@ def _blend(footprints, order, columns, rows, rays_x, rays_y, offsets, clip_m, be
                     before = transmittance[i, j, k]
                     dx, dy = u - columns[j] - offsets[k, 0], v - rows[i] - offsets[k, 1]
                     sigma = (a * dx * dx + c * dy * dy) / 2 + b * dx * dy
-                    if before > 1e-4 and 0 <= sigma < 6:  # Past 6, no opacity reaches 1 / 255.
+                    if before > 1e-4 and 0 <= sigma < 7:  # Past 7, no opacity reaches 1 / 255.
                         alpha = min(0.999, footprints.opacities[n] * np.exp(-sigma))
                         z = 1 / min(max(inverse, 1 / far), 1 / near)
                         if alpha >= 1 / 255 and z < behind[i, j]:
@@ -148,7 +148,7 @@ def _filtered_footprints(assets, splat, view, samples):
     depths = np.zeros(len(levels["means"]))
     depths[footprints.index] = footprints.depths
     weights = level_weights(levels, depths, focal, splat.scale)[footprints.index]
-    footprints = footprints._replace(opacities=np.minimum(footprints.opacities * weights, 1))
+    footprints = footprints._replace(opacities=np.minimum(footprints.opacities * weights, 4))
     return TwinFootprints(*(field[weights > 0] for field in footprints))
 
 

@@ -16,6 +16,8 @@ REFERENCE_FOCAL_PX = 1500.0  # From here on, the picture is gsplat's.
 DILATION_PX2 = 0.3
 BOX_FILTER_PX2 = 1 / 12  # The variance of a box one sample wide.
 SUPERSAMPLED_BELOW_FOCAL_PX = 160.0
+# A merged Gaussian may be more than opaque. Its alpha is clamped sample by sample, which flattens its top.
+OPACITY_MAX = 4.0
 
 
 class PixelFilter(NamedTuple):

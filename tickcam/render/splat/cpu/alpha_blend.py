@@ -3,7 +3,7 @@
 Setup finds the coverage masks and coefficients of eight footprints at once. A footprint's level is
 PEAK - s ** 2 - t ** 2, where s and t are linear in the pixel. Each is the sum of its value at the middle of a
 block and a step within the block. In a block that the ellipse covers, the low-pass filter keeps |s| and |t|
-below 3.5, given a variance of 0.042 or more. So both are held at half scale, where sums that wrap around on
+below 3.4, given a variance of 0.05 or more. So both are held at half scale, where sums that wrap around on
 the way come out right, and a value past 2 wraps to one that is still outside the ellipse.
 """
 
@@ -193,7 +193,10 @@ def _load_constants(setup: np.ndarray, n: int) -> _Constants:
 
 @inline
 def _alphas(setup: np.ndarray, n: int, block: int, constants: _Constants) -> Vector:
-    """Evaluate a footprint in one block. Four squarings stand in for the exponential; see `footprints`."""
+    """Evaluate a footprint in one block. Four squarings stand in for the exponential; see `footprints`.
+
+    The root saturates, which keeps alpha below 1 at any opacity.
+    """
     row = n + (block >> 3) * SETUP_COUNT
     column = n + (block & 7) * SETUP_COUNT
     half_s = _broadcast(setup, S_ROW + row) + constants.half_s

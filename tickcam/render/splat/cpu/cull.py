@@ -46,7 +46,7 @@ CANDIDATE = np.dtype(
 )
 
 _DEPTH_SHIFT = 13  # Chunks are sorted by the bits of their depths above this, so to a thousandth.
-BLUR_RADIUS_PX = 2.0  # How far the low-pass filter can widen a footprint.
+BLUR_RADIUS_PX = 2.2  # How far the low-pass filter can widen a footprint.
 _ROUNDING = 4e-6  # Covers float32's error, as a fraction of the numbers that went into a sum.
 
 

@@ -37,6 +37,7 @@ from tickcam.render.splat.cpu.scene_tables import (
     point_to_camera,
     transform_of,
 )
+from tickcam.render.splat.pixel_filter import OPACITY_MAX
 
 CHUNKS_PER_BATCH = BATCH // CHUNK
 _GROUPS_PER_CHUNK = CHUNK // LANES
@@ -272,7 +273,7 @@ def _project_group(
 
     group = _Group(x, y, z, _axes(transform, gaussians, at), scales, largest)
     covariance = _covariance(window, group, inverse_z, f32(0) if splat.antialiased else window.dilation)
-    opacity = simd.minimum(opacity * covariance.compensation, 1.0)
+    opacity = simd.minimum(opacity * covariance.compensation, OPACITY_MAX)
     peak = LEVEL_OPAQUE + LEVEL_PER_LOG * simd.log(opacity)
     sigmas = simd.sqrt((peak - LEVEL_MIN) * (2 / LEVEL_PER_LOG))  # Where alpha falls to ALPHA_MIN.
     sigma_u = simd.sqrt(covariance.uu)
