@@ -119,3 +119,35 @@ def store_levels(typing: Any, address: Any, levels: Any) -> Any:
         builder.store(packed, builder.inttoptr(args[0], packed.type.as_pointer()), align=1)
 
     return types.void(types.int64, levels), emit
+
+
+@intrinsic
+def load_block_doubled(typing: Any, image: Any, x: Any, y: Any) -> Any:
+    """Like `load_block`, but return the 2 x 2 pixels from (x, y) on, each in 2 x 2 lanes."""
+    kind = _block_type(image)
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        addresses = _emit_block_rows(context, builder, image, args)[:2]
+        if image.ndim == 3:
+            rows = [_emit_load_packed(builder, address, 2) for address in addresses]
+        else:
+            row_pointer = SimdType(kind.element, 2).llvm.as_pointer()
+            rows = [builder.load(builder.bitcast(address, row_pointer), align=1) for address in addresses]
+        return emit_shuffle(builder, [lane // 8 * 2 + lane % 4 // 2 for lane in range(16)], *rows)
+
+    return kind(image, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_block_halved(typing: Any, image: Any, x: Any, y: Any, block: Any) -> Any:
+    """The reverse of `load_block_doubled`. Each pixel takes the first of its four lanes."""
+
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> None:
+        for n, address in enumerate(_emit_block_rows(context, builder, image, args)[:2]):
+            row = emit_shuffle(builder, (8 * n, 8 * n + 2), args[3])
+            if image.ndim == 3:
+                _emit_store_packed(builder, address, row, 2)
+            else:
+                builder.store(row, builder.bitcast(address, row.type.as_pointer()), align=1)
+
+    return types.void(image, types.intp, types.intp, _block_type(image)), emit

@@ -18,15 +18,20 @@ def _emit_average(builder: Any, first: Any, second: Any) -> Any:
     return builder.trunc(builder.lshr(builder.add(total, ones), ones), _NARROW.llvm)
 
 
+def _emit_float_average(builder: Any, first: Any, second: Any) -> Any:
+    return builder.fmul(builder.fadd(first, second), first.type([0.5] * 16))
+
+
 @intrinsic
 def quad_means(typing: Any, block: Any) -> Any:
-    """Give each lane the mean of its quad, whose four int16 must have one sign."""
+    """Give each lane the mean of its quad, of float32, or of int16 that have one sign."""
+    average = _emit_average if block == _NARROW else _emit_float_average
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
         means = args[0]
         for step in (1, 4):
             neighbors = emit_shuffle(builder, [lane ^ step for lane in range(16)], means)
-            means = _emit_average(builder, means, neighbors)
+            means = average(builder, means, neighbors)
         return means
 
-    return _NARROW(block), emit
+    return block(block), emit

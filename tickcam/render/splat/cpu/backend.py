@@ -96,7 +96,7 @@ class _Scene:
         instances = self._instances.in_view(view)
         for window in _split_into_windows(supersampled(view, low_pass.samples), low_pass, framebuffer):
             self._pipeline.draw(instances, self._instances.chunks, window, framebuffer)
-        return layer_of(view, framebuffer, low_pass.samples)
+        return layer_of(view, framebuffer)
 
 
 class SplatPipeline:
@@ -222,24 +222,24 @@ def _slabs(
 def _split_into_windows(
     view: View, low_pass: PixelFilter, framebuffer: SplatFramebuffer
 ) -> list[SplatWindow]:
-    rows, columns = framebuffer.depth.shape
-    fx, fy, cx, cy, clip_m = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], "f4")
+    """`view` is the supersampled one."""
+    samples = low_pass.samples
+    lens = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], np.float32)
     jacobian_x = _jacobian_limits(view.fx, view.cx, view.width)
     jacobian_y = _jacobian_limits(view.fy, view.cy, view.height)
-    camera = fx, fy, cx, cy, clip_m, jacobian_x, jacobian_y
-    dilation, blur = np.array([low_pass.dilation, low_pass.blur], "f4")
-    sampling = bool(view.color), low_pass.samples > 1, dilation, blur
+    camera = *lens, jacobian_x, jacobian_y
+    sampling = bool(view.color), samples > 1, np.float32(low_pass.dilation), np.float32(low_pass.blur)
+    rows, columns = framebuffer.depth.shape
     return [
-        SplatWindow(*camera, x0, y0, x1, y1, tiles_x, tiles_y, *sampling)
-        for y0, y1, tiles_y in _window_spans(framebuffer.top, rows)
-        for x0, x1, tiles_x in _window_spans(framebuffer.left, columns)
+        SplatWindow._make((*camera, x0, y0, x1, y1, tiles_x, tiles_y, *sampling))
+        for y0, y1, tiles_y in _window_spans(samples * framebuffer.top, samples * rows)
+        for x0, x1, tiles_x in _window_spans(samples * framebuffer.left, samples * columns)
     ]
 
 
-def _jacobian_limits(focal: float, center: float, side: int) -> tuple[float, float]:
+def _jacobian_limits(focal: float, center: float, side: int) -> tuple[np.float32, np.float32]:
     margin = JACOBIAN_MARGIN * side
-    low, high = np.array([(-0.5 - margin - center) / focal, (side - 0.5 + margin - center) / focal], "f4")
-    return low, high
+    return np.float32((-0.5 - margin - center) / focal), np.float32((side - 0.5 + margin - center) / focal)
 
 
 def _window_spans(start: int, length: int) -> list[tuple[int, int, int]]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from tickcam.render.kernels import q15, simd
 from tickcam.render.kernels.jit import inline
-from tickcam.render.kernels.pixels import load_block, store_block
 from tickcam.render.kernels.q15 import ONE
 from tickcam.render.kernels.quads import quad_means
 from tickcam.render.kernels.simd import LANES, Vector, clamp, fma
@@ -22,7 +21,7 @@ from tickcam.render.splat.cpu.footprints import (
     depth_positions,
     inverse_depth_limits,
 )
-from tickcam.render.splat.cpu.framebuffer import SplatFramebuffer
+from tickcam.render.splat.cpu.framebuffer import SplatFramebuffer, load_samples, store_samples
 
 BLOCKS = 64
 BLOCK_PIXELS = 16
@@ -98,7 +97,7 @@ def load_tile(pixels: np.ndarray, tile: SplatTile, framebuffer: SplatFramebuffer
         x, y = _block_corner(tile, block)
         depth = zero
         if tile.blocks >> block & 1:
-            depth = load_block(framebuffer.depth, x - framebuffer.left, y - framebuffer.top)
+            depth = load_samples(framebuffer, framebuffer.depth, x, y)
         transmittance = simd.where(depth > 0.0, simd.full(FULL, BLOCK_PIXELS), _MASKED)
         q15.store(pixels, at + TRANSMITTANCE, simd.narrow(transmittance))
         for plane in range(SURFACE, BLOCK_FLOATS, PLANE_FLOATS):
@@ -159,17 +158,16 @@ def resolve_depths(
             first, second = simd.split(simd.maximum(simd.widen(positions) - 1, 0))
             upper_depths, upper_objects = _surfaces(fields, simd.gather(slots, first), x, y, window)
             lower_depths, lower_objects = _surfaces(fields, simd.gather(slots, second), x, y + 2, window)
-            column, row = x - framebuffer.left, y - framebuffer.top
             depths = simd.concatenate(upper_depths, lower_depths)
-            depths = simd.where(is_new, depths, load_block(framebuffer.depth, column, row))
-            store_block(framebuffer.depth, column, row, depths)
+            depths = simd.where(is_new, depths, load_samples(framebuffer, framebuffer.depth, x, y))
+            store_samples(framebuffer, framebuffer.depth, x, y, depths)
             objects = simd.as_int(simd.concatenate(upper_objects, lower_objects))
-            objects = simd.where(is_new, objects, load_block(framebuffer.objects, column, row))
-            store_block(framebuffer.objects, column, row, objects)
+            objects = simd.where(is_new, objects, load_samples(framebuffer, framebuffer.objects, x, y))
+            store_samples(framebuffer, framebuffer.objects, x, y, objects)
 
 
 @inline
-def _composite(pixels: np.ndarray, at: int, transmittance: Vector, behind: Vector) -> Vector:
+def _composite(pixels: np.ndarray, at: int, transmittance: Vector, behind: Vector, samples: int) -> Vector:
     """Return a block's colors over those behind. Both have red, green and blue in their low bytes."""
     terminated = transmittance <= _TRANSMITTANCE_MIN
     gain = 255.0 / simd.where(terminated, FULL - transmittance, FULL)
@@ -179,7 +177,8 @@ def _composite(pixels: np.ndarray, at: int, transmittance: Vector, behind: Vecto
         biased_sum = simd.widen(q15.load(pixels, at + SUM_RED + channel * PLANE_FLOATS))
         total = simd.to_float(biased_sum) + (FULL - transmittance)
         level = fma(total, gain, fma(simd.to_float(behind >> 8 * channel & 255), through, 0.5))
-        packed |= simd.to_int(simd.minimum(level, 255.0)) << 8 * channel
+        level = simd.minimum(level, 255.5)
+        packed |= simd.to_int(quad_means(level) if samples > 1 else level) << 8 * channel
     return packed
 
 
@@ -190,8 +189,8 @@ def resolve_colors(pixels: np.ndarray, tile: SplatTile, framebuffer: SplatFrameb
         if tile.blocks >> block & 1:
             at = block * BLOCK_FLOATS
             x, y = _block_corner(tile, block)
-            column, row = x - framebuffer.left, y - framebuffer.top
             transmittance = simd.to_float(simd.widen(q15.load(pixels, at + TRANSMITTANCE)))
             transmittance = simd.where(transmittance == _MASKED, FULL, transmittance)
-            colors = _composite(pixels, at, transmittance, load_block(framebuffer.rgb, column, row))
-            store_block(framebuffer.rgb, column, row, colors)
+            behind = load_samples(framebuffer, framebuffer.rgb, x, y)
+            colors = _composite(pixels, at, transmittance, behind, framebuffer.samples)
+            store_samples(framebuffer, framebuffer.rgb, x, y, colors)
