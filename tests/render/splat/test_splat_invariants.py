@@ -20,7 +20,7 @@ from tests.support.splat_scenes import (
 from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.errors import SceneError
 from tickcam.render.kernels import threads
-from tickcam.render.splat.cpu import CpuSplats, backend
+from tickcam.render.splat.cpu import CpuSplats, backend, scene_tables
 from tickcam.render.splat.cpu.chunking import CHUNK
 from tickcam.render.splat.cpu.packing import packed_gaussians
 from tickcam.scene.assets import Assets
@@ -57,6 +57,12 @@ def projected(monkeypatch):
 
     monkeypatch.setattr(backend, "run_tasks", run_tasks)
     return counts
+
+
+@pytest.fixture
+def full_detail(monkeypatch):
+    """Draw the originals at any focal length, so that only culling saves work."""
+    monkeypatch.setattr(scene_tables, "cells_per_depth", lambda *_: 0.0)
 
 
 def test_a_pixel_does_not_depend_on_the_rectangle(busy):
@@ -109,7 +115,7 @@ def test_depth_is_the_same_without_color(busy):
     assert_same(layer, dataclasses.replace(whole, rgb=behind.rgb))
 
 
-def test_chunks_out_of_view_are_not_projected(projected):
+def test_chunks_out_of_view_are_not_projected(projected, full_detail):
     posed = posed_clouds(sheet(0, 0, 1, 0.005))
     view = posed.view((2, 0, 0), (0, 0, 0))
     draw(posed, view)
@@ -122,7 +128,7 @@ def test_chunks_out_of_view_are_not_projected(projected):
 
 
 @pytest.mark.parametrize("wall", ["splat", "mesh"])
-def test_chunks_behind_a_wall_are_not_projected(monkeypatch, projected, wall):
+def test_chunks_behind_a_wall_are_not_projected(monkeypatch, projected, full_detail, wall):
     monkeypatch.setattr(backend, "FIRST_SLAB_BATCHES", 8)
     posed = posed_clouds(random_cloud(0, 100_000, size=0.005), *[sheet(0, 2, 1, 0.05)] * (wall == "splat"))
     view = posed.view((3, 0, 0), (0, 0, 0), **SMALL)
@@ -139,7 +145,7 @@ def test_the_work_follows_the_pixels(projected):
         draw(posed, posed.view((4, 0, 0), (0, 0, 0), width=side, height=side, focal=1.5 * side))
     large, small, tiny = projected
     assert large == pytest.approx(401**2, rel=0.01)
-    assert small < large / 5 and tiny < small / 3
+    assert small < 4 * 64**2 and tiny < 4 * 16**2
 
 
 def test_any_number_of_splats_runs_the_same_kernels():
