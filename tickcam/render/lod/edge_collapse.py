@@ -4,6 +4,9 @@ Quadric error metrics (Garland and Heckbert) only put the collapses in order. Ea
 every original vertex must stay within the tolerance of a triangle, and points of each changed triangle within
 it of the original surface, with the texture coordinates that it has there. A vertex only ever moves onto
 another, so the mesh stays inside its bounding box, and a closed one stays closed.
+
+Normals that bend away from their faces show relief that the shape lacks. Its measure is the squared bend
+times the area, and a vertex may take in only so much of it.
 """
 
 import math
@@ -27,7 +30,9 @@ _PASSES_MAX = 24
 _MOVE_MAX = 32
 # Meshes often meet along their open borders, where any error is a crack. Its square counts this many times.
 _BORDER_WEIGHT = 9
+_RELIEF_MAX = 64  # In squared tolerances.
 _TURN_COSINE_MIN = 0.2  # A triangle that turns further may fold over.
+_HEIGHT_MIN = 1e-4  # No triangle shrinks to this share of its base: it would have no normal.
 # The barycentric weights of the two fixed corners at the points of a changed triangle that are measured.
 _SAMPLES = np.array([[1 / 3, 1 / 3], [1 / 2, 0], [0, 1 / 2], [1 / 8, 1 / 8]], np.float32)
 
@@ -40,9 +45,11 @@ class _Mesh(NamedTuple):
     """A mesh as it is simplified. Corner 3 t + n is corner n of triangle t."""
 
     vertices: np.ndarray  # (vertices, 3) float32
+    facings: np.ndarray  # (vertices, 3) float32: the sum of each one's original face normals.
     corner_vertices: np.ndarray  # (corners,) int32
     uvs: np.ndarray  # (corners, 2) float32, or empty.
     quadrics: np.ndarray  # (vertices, 2, 11) float64: of the faces, and of the borders.
+    relief: np.ndarray  # (vertices,) float64: the cost of all that each has taken in.
     first_corner: np.ndarray  # (vertices,) int32: with the next, a linked list of each vertex's corners.
     next_corner: np.ndarray  # (corners,) int32
     first_point: np.ndarray  # (triangles,) int32: with the next, the original vertices that each stands for.
@@ -63,17 +70,19 @@ class _Fan(NamedTuple):
 class Simplifier:
     """Coarsens one mesh step by step. Each step goes on from the last, and is measured from the original."""
 
-    def __init__(self, corners: np.ndarray, reference: ReferenceSurface) -> None:
-        """`corners` is (triangles, 3, 3) float32. Corners at one position become one vertex."""
+    def __init__(self, corners: np.ndarray, normals: np.ndarray, reference: ReferenceSurface) -> None:
+        """The arrays are (triangles, 3, 3) float32. Corners at one position become one vertex."""
         positions = corners.reshape(-1, 3) + np.float32(0)  # Turns -0.0 into 0.0.
         self._originals, corner_vertices = _weld(positions)
         count = len(self._originals)
         self._reference = reference
         self._mesh = _Mesh(
             vertices=positions[self._originals],
+            facings=np.zeros((count, 3), np.float32),
             corner_vertices=corner_vertices,
             uvs=reference.uvs.reshape(-1, 2).copy(),
             quadrics=np.zeros((count, 2, _WEIGHT + 1)),
+            relief=np.bincount(corner_vertices, _relief(corners, normals).repeat(3) / (3 * _RELIEF_MAX)),
             first_corner=np.full(count, _NONE, np.int32),
             next_corner=np.full(len(positions), _NONE, np.int32),
             first_point=np.full(len(corners), _NONE, np.int32),
@@ -118,6 +127,12 @@ def _weld(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     indices = np.empty(len(positions), np.int32)
     indices[order] = np.cumsum(is_new) - 1
     return order[is_new], indices
+
+
+def _relief(corners: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Return each triangle's area times the mean squared distance of its corners' normals from its own."""
+    flat = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).astype(float)
+    return np.maximum(np.linalg.norm(flat, axis=1) - np.einsum("ta,tca->t", flat, normals) / 3, 0)
 
 
 def _find_borders(faces: np.ndarray) -> np.ndarray:
@@ -229,6 +244,8 @@ def _link(owned: _Mesh, is_border: np.ndarray) -> None:
                 _push(mesh.first_point, mesh.next_point, first // 3, vertex)
             _push(mesh.first_corner, mesh.next_corner, vertex, corner)
             _add_plane(mesh, vertex, _FACES, normal, math.sqrt(dot(normal, normal)))
+            for axis in range(3):
+                mesh.facings[vertex, axis] += normal[axis]
             if is_border[corner]:
                 end = mesh.corner_vertices[_turned(corner, 1)]
                 edge = subtract(_position(mesh, end), _position(mesh, vertex))
@@ -253,7 +270,7 @@ def _cheapest_target(
             cost = _mean_squared_distance(mesh, source, _FACES, position)
             if is_on_border:
                 cost += _BORDER_WEIGHT * _mean_squared_distance(mesh, source, _BORDERS, position)
-            cost = max(cost, 0.0) + dot(move, move) / _MOVE_MAX**2
+            cost = max(cost, 0.0) + dot(move, move) / _MOVE_MAX**2 + mesh.relief[source] + mesh.relief[target]
             if above < cost < least and cost <= tolerance * tolerance:
                 least = cost
                 best = target
@@ -284,6 +301,8 @@ def _keeps_orientation(mesh: _Mesh, fan: _Fan, count: int, source: int, target: 
             old = cross(edge, subtract(_position(mesh, source), b))
             new = cross(edge, subtract(_position(mesh, target), b))
             if dot(old, new) < _TURN_COSINE_MIN * math.sqrt(dot(old, old) * dot(new, new)):
+                return False
+            if dot(new, new) < min(dot(old, old), (_HEIGHT_MIN * dot(edge, edge)) ** 2):
                 return False
     return True
 
@@ -332,13 +351,18 @@ def _fill_fan(mesh: _Mesh, fan: _Fan, source: int, target: int) -> int:
 
 @inline
 def _covers_points(mesh: _Mesh, fan: _Fan, count: int, groups: int, tolerance: float) -> bool:
-    """Fill `fan.homes` for the ring's points, if each has a triangle of the fan within the tolerance."""
+    """Fill `fan.homes` for the ring's points, if each has a triangle of the fan within the tolerance.
+
+    It must face the point's way, or a thin shell would lose one side, and be culled from there.
+    """
     for index in range(count):
         point = mesh.first_point[fan.ring[index] // 3]
         while point != _NONE:
             least = f32(math.inf)
+            facing = mesh.facings[point, 0], mesh.facings[point, 1], mesh.facings[point, 2]
             for group in range(groups):
-                distances = closest_in_group(fan.groups, group, _position(mesh, point))[0]
+                distances, _, _, normals = closest_in_group(fan.groups, group, _position(mesh, point))
+                distances = simd.where(dot(normals, facing) >= 0, distances, math.inf)
                 nearest = simd.reduce_min(distances)
                 if nearest < least:
                     least = nearest
@@ -415,6 +439,7 @@ def _collapse(mesh: _Mesh, fan: _Fan, count: int, source: int, target: int) -> N
             for axis in range(2 if len(mesh.uvs) else 0):
                 mesh.uvs[corner, axis] = fan.uvs[index, axis]
     mesh.first_corner[source] = _NONE
+    mesh.relief[target] += mesh.relief[source]
     for kind in range(2):
         for index in range(_WEIGHT + 1):
             mesh.quadrics[target, kind, index] += mesh.quadrics[source, kind, index]

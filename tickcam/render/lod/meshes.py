@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.errors import SceneError
+from tickcam.render.backend import View
 from tickcam.render.kernels.jit import f32, kernel
 from tickcam.render.kernels.vec3 import Float3, add_scaled, cross, dot, scaled, subtract
 from tickcam.render.lod.cache import ReportProgress, prepared
@@ -22,8 +23,8 @@ from tickcam.render.mesh.validation import gather_corners
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 
-VERSION = 1
-ERROR_MAX_PX = 0.25  # How far a level that is drawn may lie from the original, in the image.
+VERSION = 3
+ERROR_MAX_PX = 1 / 4  # How far a level that is drawn may lie from the original, in the image.
 TRIANGLES_MIN = 1024  # A smaller mesh has no levels.
 
 # The errors at which a level may be taken, as shares of the radius of the mesh's bounding box.
@@ -31,7 +32,7 @@ _TOLERANCES = 2.0 ** np.arange(-12, -1.9, 0.5)
 # The first level has at most this share of the triangles, and each later one half of the last's. So all
 # together have at most half as many as the original.
 _FIRST_SHARE = 1 / 4
-_LAST_TRIANGLES = 32  # One meshlet: a coarser level would cost the same.
+_LAST_TRIANGLES = 32  # A coarser level would save next to nothing.
 
 # Dunavant's quadrature of degree 4 on a triangle: three barycentric coordinates and a weight.
 _QUADRATURE = np.array(
@@ -46,7 +47,7 @@ _QUADRATURE = np.array(
 
 class MeshLevel(NamedTuple):
     error_m: float  # The tolerance that its distance from the original was measured against, both ways.
-    arrays: Arrays  # As a mesh's asset has them.
+    arrays: Arrays  # As a mesh's asset has them. Its normals already have their creases.
 
 
 def has_levels(assets: Assets, digest: str) -> bool:
@@ -78,17 +79,22 @@ def mesh_levels(assets: Assets, digest: str, with_uvs: bool) -> list[MeshLevel]:
     return levels
 
 
-@kernel
-def allowed_error_m(center: Float3, radius_m: float, focal: float) -> float:
-    """Return the error that moves no point of a sphere in the camera's frame by more than ERROR_MAX_PX.
+def allowed_error_rad(view: View) -> float:
+    """Return the error that a view allows, as an angle on its axis. It does not depend on the rectangle."""
+    return 0.0 if view.exact_depth else ERROR_MAX_PX / max(view.fx, view.fy)
 
-    It does not depend on the view's rectangle. Away from the axis a pixel spans less, by the ray's secant.
+
+@kernel
+def allowed_error_m(center: Float3, radius_m: float, error_rad: float) -> float:
+    """Return the error that stays within `allowed_error_rad` throughout a sphere in the camera's frame.
+
+    Away from the axis, a displacement shows larger by the secant of the ray's angle.
     """
     nearest_m = center[2] - radius_m
     if not nearest_m > 0:
         return 0.0
     sideways_m = math.hypot(center[0], center[1]) + radius_m
-    return ERROR_MAX_PX / focal * nearest_m * nearest_m / math.hypot(nearest_m, sideways_m)
+    return error_rad * nearest_m * nearest_m / math.hypot(nearest_m, sideways_m)
 
 
 def _build_levels(mesh: Arrays, with_uvs: bool, report_progress: ReportProgress) -> Arrays:
@@ -103,7 +109,7 @@ def _build_levels(mesh: Arrays, with_uvs: bool, report_progress: ReportProgress)
     normals = _shading_normals(mesh, unit_corners)
     uvs = gather_corners(mesh, "uvs", "face_uvs", 2) if with_uvs else np.empty((0, 3, 2), np.float32)
     reference = build_reference(unit_corners, uvs)
-    simplifier = Simplifier(unit_corners, reference)
+    simplifier = Simplifier(unit_corners, normals, reference)
 
     levels = {}
     errors_m: list[float] = []

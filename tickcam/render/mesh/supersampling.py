@@ -17,6 +17,9 @@ from tickcam.render.kernels.pointers import borrow
 # Focal lengths in pixels, and the samples along a pixel's side in a view whose own is shorter.
 _SAMPLES_BELOW_FOCAL = ((64, 4), (128, 3))
 _SIDE_MAX = 512  # Bounds the cost: with such a focal length, a wider image spans over 125 degrees.
+# What levels of detail are allowed in the finer view, in the first one's pixels. Here parts are about a pixel
+# wide, so more would make them visibly thinner.
+_ERROR_MAX_PX = 1 / 12
 
 _DETAILED = NOTHING - 1  # Stands for all detailed objects: their samples are averaged together.
 _OUTSIDE = NOTHING - 2
@@ -56,6 +59,11 @@ def samples_per_side(view: View) -> int:
     return 1
 
 
+def finer_error_rad(view: View) -> float:
+    """As `allowed_error_rad`, for this view's finer one."""
+    return _ERROR_MAX_PX / max(view.fx, view.fy)
+
+
 def finer_view(view: View, window: Rect) -> View:
     """Return the view whose pixels are the samples of a window, which lies in the view's rectangle."""
     count = samples_per_side(view)
@@ -70,7 +78,6 @@ def finer_view(view: View, window: Rect) -> View:
         height=view.height * count,
         rect=(left * count, top * count, columns * count, rows * count),
         unread=None,
-        exact_depth=False,
     )
 
 

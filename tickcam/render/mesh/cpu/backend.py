@@ -10,6 +10,7 @@ from tickcam.errors import InputError
 from tickcam.render.backend import NO_AMBIENT, NOTHING, Edges, Glass, Layer, MeshImage, Overrides, View
 from tickcam.render.kernels import jit
 from tickcam.render.kernels.threads import run_tasks
+from tickcam.render.lod.meshes import allowed_error_rad
 from tickcam.render.mesh.cpu.meshlets import MeshletMesh, build_meshlets
 from tickcam.render.mesh.cpu.passes import draw_tiles, transform_and_cull
 from tickcam.render.mesh.cpu.rasterize import TILE_PIXELS
@@ -23,7 +24,14 @@ from tickcam.render.mesh.cpu.scene_tables import (
 )
 from tickcam.render.mesh.cpu.silhouettes import PADDING_PIXELS, compact_edges, find_edges
 from tickcam.render.mesh.deforming import DeformingMeshCache
-from tickcam.render.mesh.supersampling import Rect, finer_view, load_kernel, resolve_samples, samples_per_side
+from tickcam.render.mesh.supersampling import (
+    Rect,
+    finer_error_rad,
+    finer_view,
+    load_kernel,
+    resolve_samples,
+    samples_per_side,
+)
 from tickcam.render.mesh.validation import check_view, count_entities_used
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
@@ -82,6 +90,7 @@ class _Batch:
     def __init__(
         self,
         views: Sequence[View],
+        errors_rad: Sequence[float],
         buffers: Sequence[_EdgeBuffers | None],
         tables: CpuSceneTables,
         view_tables: tuple[np.ndarray, np.ndarray],
@@ -90,7 +99,7 @@ class _Batch:
         self._objects = tables.objects
         self.layers = [_new_layer(view) for view in views]
         self.geoms, self._lights = view_tables
-        self.cameras = np.array(list(map(_camera_row, views, self.layers, buffers)), CAMERA)
+        self.cameras = np.array(list(map(_camera_row, views, errors_rad, self.layers, buffers)), CAMERA)
         self.instances = np.empty(self.geoms.shape, INSTANCE)
         self._draw_lists = np.empty(self.geoms.shape, np.int32)
         ambient = self.instances["ambient"][:, FIRST_GEOM:]
@@ -203,14 +212,18 @@ class CpuMeshScene:
         check_view(view, self._world, self._entities_used)
 
     def _new_batch(
-        self, views: Sequence[View], buffers: Sequence[_EdgeBuffers | None], meshes: _DeformingMeshes
+        self,
+        views: Sequence[View],
+        errors_rad: Sequence[float],
+        buffers: Sequence[_EdgeBuffers | None],
+        meshes: _DeformingMeshes,
     ) -> _Batch:
         view_tables = tables_of_views(self._tables, self._world, [view.overrides for view in views], meshes)
-        return _Batch(views, buffers, self._tables, view_tables, self._entities_used)
+        return _Batch(views, errors_rad, buffers, self._tables, view_tables, self._entities_used)
 
     def _draw_batch(self, views: Sequence[View], meshes: _DeformingMeshes) -> list[MeshImage]:
         buffers = self._scratch.acquire(views)
-        batch = self._new_batch(views, buffers, meshes)
+        batch = self._new_batch(views, list(map(allowed_error_rad, views)), buffers, meshes)
         color = any(buffers)
         # Nothing is in view, as is usual for a robot's own camera in a scene of splats.
         if not batch.has_visible_geoms and self._world.skybox is None and color in self._warmed_up:
@@ -242,7 +255,8 @@ class CpuMeshScene:
     ) -> None:
         """Replace the images of the views that `windows` names."""
         finer_views = [finer_view(views[number], window) for number, window in windows.items()]
-        batch = self._new_batch(finer_views, [None] * len(windows), meshes)
+        errors_rad = [finer_error_rad(views[number]) for number in windows]
+        batch = self._new_batch(finer_views, errors_rad, [None] * len(windows), meshes)
         batch.remove_glass()
         batch.draw()
         is_detailed = self._tables.is_detailed
@@ -250,12 +264,14 @@ class CpuMeshScene:
             images[number] = resolve_samples(views[number], images[number], window, finer, is_detailed)
 
 
-def _camera_row(view: View, layer: Layer, buffers: _EdgeBuffers | None) -> tuple[object, ...]:
+def _camera_row(
+    view: View, error_rad: float, layer: Layer, buffers: _EdgeBuffers | None
+) -> tuple[object, ...]:
     """Return a row of CAMERA, with zeros for what is known only after culling."""
     geoms, face_ids, shares = buffers.addresses if buffers else (0, 0, 0)
-    pinhole = view.fx, view.fy, view.cx, view.cy, view.clip_m, *view.rect
-    flags = view.color, view.exact_depth, samples_per_side(view) > 1
-    return *pinhole, *flags, (*_addresses(layer), 0, geoms, face_ids), shares, 0, 0, 0, 0
+    pinhole = view.fx, view.fy, view.cx, view.cy, view.clip_m, error_rad, *view.rect
+    flags = view.color, samples_per_side(view) > 1
+    return *pinhole, *flags, (*_addresses(layer), 0, geoms, face_ids), shares, 0, 0, 0, 0, 0
 
 
 def _new_layer(view: View) -> Layer:

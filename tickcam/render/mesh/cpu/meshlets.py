@@ -1,9 +1,9 @@
 """Prepares a mesh for the rasterizer: meshlets with culling bounds, and triangle adjacency.
 
-A meshlet is 32 triangles that lie together and face the same way, with a bounding box and a normal cone.
-Each triangle has its own copy of its corners, in structure-of-arrays layout, so that a group of eight
-triangles loads as nine vectors with no gather. A height field needs no copy: its meshlets are the blocks of
-its grid, and kernels compute its normals and adjacency from its vertices.
+A meshlet is a group of eight triangles that lie together and face the same way, with a bounding box and a
+normal cone. Each triangle has its own copy of its corners, in structure-of-arrays layout, so that a group
+loads as nine vectors with no gather. A height field needs no copy: its meshlets are the blocks of its grid,
+of four groups each, and kernels compute its normals and adjacency from its vertices.
 """
 
 import math
@@ -15,7 +15,7 @@ import numpy as np
 from tickcam.errors import SceneError
 from tickcam.render.height_grid import BLOCK_COLUMNS, BLOCK_ROWS, HeightGrid
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import i64, inline, kernel
+from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import Record, floats_at, ints_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, add_scaled, cross, dot, scaled, subtract
@@ -23,8 +23,8 @@ from tickcam.render.mesh.appearance import CREASE_COSINE
 from tickcam.render.mesh.validation import gather_corners
 from tickcam.scene.arrays import Arrays
 
-PACKING_VERSION = 1  # Of the arrays from `pack_meshlets`, which are cached on disk.
-MESHLET_TRIANGLES = 32  # Also the triangles in a block of a height field.
+PACKING_VERSION = 3  # Of the arrays from `pack_meshlets`, which are cached on disk.
+_BLOCK_GROUPS = 2 * BLOCK_ROWS  # In a height field's meshlet.
 TRIANGLES_MAX = 1 << 27  # Kernels index a mesh's floats with int32.
 FLOATS_PER_TRIANGLE = 9  # Three corners of three axes.
 
@@ -40,6 +40,7 @@ BOUNDS_ROWS = 10
 NO_NEIGHBOR = -1
 CREASE = 1 << 30
 
+_FLOAT_BYTES = 4
 _SMOOTH_COSINE = 0.999
 _HASH_PROBES_MAX = 32  # Bounds the work for a mesh in which thousands of triangles share a side.
 _NO_UVS = np.empty((0, 3, 2), np.float32)
@@ -50,9 +51,10 @@ _MORTON_SPREAD = np.array([int(f"{cell:b}", 8) for cell in range(_MORTON_CELLS)]
 
 
 class MeshRecord(NamedTuple):
-    """A mesh as kernels see it. The first five are addresses of arrays, or 0 where the mesh has none."""
+    """A mesh as kernels see it. The first six are addresses of arrays, or 0 where the mesh has none."""
 
     bounds: int = 0  # (meshlets / 8, BOUNDS_ROWS, 8) float32, padded with NaN.
+    cluster_bounds: int = 0  # The same, of each eight meshlets together.
     corners: int = 0  # (triangles / 8, 9, 8) float32, padded with NaN; or `HeightGrid.vertices`.
     normals: int = 0  # (triangles, 9) float32
     uvs: int = 0  # (triangles, 3, 2) float32
@@ -77,13 +79,13 @@ class MeshletMesh:
         return self.record.uvs != 0
 
 
-def build_meshlets(mesh: Arrays) -> MeshletMesh:
-    return from_packed(pack_meshlets(mesh))
+def build_meshlets(mesh: Arrays, *, adds_creases: bool = True) -> MeshletMesh:
+    return from_packed(pack_meshlets(mesh, adds_creases=adds_creases))
 
 
 def from_packed(packed: Arrays) -> MeshletMesh:
     addresses = {name: array.ctypes.data for name, array in packed.items() if name != "box"}
-    meshlets = len(packed.get("corners", ())) * LANES // MESHLET_TRIANGLES
+    meshlets = len(packed.get("corners", ()))
     low, high = packed["box"]
     return MeshletMesh(
         record=MeshRecord(**addresses, meshlets=meshlets),
@@ -93,8 +95,11 @@ def from_packed(packed: Arrays) -> MeshletMesh:
     )
 
 
-def pack_meshlets(mesh: Arrays) -> Arrays:
-    """Return the arrays of a `MeshRecord` by name, and the low and high corners of the mesh as `box`."""
+def pack_meshlets(mesh: Arrays, *, adds_creases: bool = True) -> Arrays:
+    """Return the arrays of a `MeshRecord` by name, and the low and high corners of the mesh as `box`.
+
+    `adds_creases` applies CREASE_COSINE to a mesh without texture coordinates.
+    """
     corners = gather_corners(mesh, "vertices", "faces", 3)
     if len(corners) > TRIANGLES_MAX or not np.isfinite(mesh["vertices"]).all():
         raise SceneError(
@@ -113,14 +118,17 @@ def pack_meshlets(mesh: Arrays) -> Arrays:
     normals = normals.reshape(-1, FLOATS_PER_TRIANGLE)
     uvs = gather_corners(mesh, "uvs", "face_uvs", 2).take(order, axis=0) if "uvs" in mesh else None
 
-    meshlets = -(-len(order) // MESHLET_TRIANGLES)
+    meshlets = -(-len(order) // LANES)
     bounds = _new_bounds(meshlets)
-    groups = meshlets * MESHLET_TRIANGLES // LANES
-    packed = np.full((groups, FLOATS_PER_TRIANGLE, LANES), np.nan, np.float32)
-    _fill_meshlets(corners, CREASE_COSINE if uvs is None else -math.inf, packed, normals, bounds)
+    packed = np.full((meshlets, FLOATS_PER_TRIANGLE, LANES), np.nan, np.float32)
+    crease_cosine = CREASE_COSINE if adds_creases and uvs is None else -math.inf
+    _fill_meshlets(corners, crease_cosine, packed, normals)
+    cluster_bounds = _new_bounds(len(bounds))
+    _bound_runs(corners, LANES, bounds)
+    _bound_runs(corners, LANES * LANES, cluster_bounds)
     adjacency = _build_adjacency(corners, normals, uvs)
     arrays = {"bounds": bounds, "corners": packed, "normals": normals, "adjacency": adjacency}
-    arrays["box"] = np.array([low, high])
+    arrays |= {"cluster_bounds": cluster_bounds, "box": np.array([low, high])}
     return arrays if uvs is None else arrays | {"uvs": uvs}
 
 
@@ -181,7 +189,7 @@ def corner_index_vectors(mesh: Record, triangles: Vector) -> tuple[Vector, Vecto
 
 
 @inline
-def corner_at(mesh: Record, index: int) -> Float3:
+def _corner_at(mesh: Record, index: int) -> Float3:
     """Return the corner whose x has this index, in float64."""
     values = floats_at(mesh.corners)
     stride = axis_stride(mesh)
@@ -189,11 +197,38 @@ def corner_at(mesh: Record, index: int) -> Float3:
 
 
 @inline
+def gather_vec3(address: int, index: Vector, stride: int) -> Float3:
+    """The stride goes into the address, so that the lanes of `index` are extracted only once."""
+    return (
+        simd.gather(floats_at(address), index),
+        simd.gather(floats_at(address + _FLOAT_BYTES * stride), index),
+        simd.gather(floats_at(address + _FLOAT_BYTES * (2 * stride)), index),
+    )
+
+
+@inline
+def gather_triangles(mesh: Record, triangles: Vector) -> tuple[Float3, Float3, Float3]:
+    a, b, c = corner_index_vectors(mesh, triangles)
+    corners = mesh.corners
+    stride = axis_stride(mesh)
+    return (
+        gather_vec3(corners, a, stride),
+        gather_vec3(corners, b, stride),
+        gather_vec3(corners, c, stride),
+    )
+
+
+@inline
+def groups_per_meshlet(mesh: Record) -> int:
+    return _BLOCK_GROUPS if mesh.grid_columns else 1
+
+
+@inline
 def group_start(mesh: Record, meshlet: int, group: int) -> int:
     """Return the first triangle in one of a meshlet's groups of eight."""
     columns = mesh.grid_columns
     if not columns:
-        return meshlet * MESHLET_TRIANGLES + group * LANES
+        return meshlet * LANES
     down, across = divmod(meshlet, columns // BLOCK_COLUMNS)
     is_upper, row = divmod(group, BLOCK_ROWS)
     return (down * BLOCK_ROWS + row) * columns + across * BLOCK_COLUMNS + is_upper * mesh.grid_points
@@ -239,9 +274,8 @@ def _sort_keys(corners: np.ndarray, low: np.ndarray, cells_per_m: float, keys: n
 
 
 @inline
-def _bound_meshlet(corners: np.ndarray, first: int, meshlet: int, bounds: np.ndarray) -> None:
-    """Store the normal cone and the box of the meshlet whose triangles start at `corners[first]`."""
-    end = min(first + MESHLET_TRIANGLES, len(corners))
+def _bound_meshlet(corners: np.ndarray, first: int, end: int, meshlet: int, bounds: np.ndarray) -> None:
+    """Store the normal cone and the box of the meshlet whose triangles are `corners[first:end]`."""
     batch, lane = divmod(meshlet, LANES)
     cone_axis = (0.0, 0.0, 0.0)
     for triangle in range(first, end):
@@ -267,9 +301,9 @@ def _bound_meshlet(corners: np.ndarray, first: int, meshlet: int, bounds: np.nda
 
 @kernel
 def _fill_meshlets(
-    corners: np.ndarray, crease_cosine: float, packed: np.ndarray, normals: np.ndarray, bounds: np.ndarray
+    corners: np.ndarray, crease_cosine: float, packed: np.ndarray, normals: np.ndarray
 ) -> None:
-    """Fill `packed` and `bounds`, and replace the vertex normals at creases by face normals."""
+    """Fill `packed`, and replace the vertex normals at creases by face normals."""
     for triangle in range(len(corners)):
         flat = _face_normal(corners, triangle)
         for corner in range(3):
@@ -280,23 +314,28 @@ def _fill_meshlets(
                 packed[triangle // LANES, row + axis, triangle % LANES] = corners[triangle, corner, axis]
                 if is_crease:
                     normals[triangle, row + axis] = flat[axis]
-    for meshlet in range(len(packed) * LANES // MESHLET_TRIANGLES):
-        _bound_meshlet(corners, meshlet * MESHLET_TRIANGLES, meshlet, bounds)
+
+
+@kernel
+def _bound_runs(corners: np.ndarray, length: int, bounds: np.ndarray) -> None:
+    """Bound each run of so many triangles."""
+    for first in range(0, len(corners), length):
+        _bound_meshlet(corners, first, min(first + length, len(corners)), first // length, bounds)
 
 
 @kernel
 def _bound_grid_meshlets(mesh: Record, bounds: np.ndarray) -> None:
     vertices = floats_at(mesh.corners)
-    corners = np.empty((MESHLET_TRIANGLES, 3, 3), np.float32)
+    corners = np.empty((_BLOCK_GROUPS * LANES, 3, 3), np.float32)
     for meshlet in range(mesh.meshlets):
-        for group in range(MESHLET_TRIANGLES // LANES):
+        for group in range(_BLOCK_GROUPS):
             indices = corner_indices(mesh, group_start(mesh, meshlet, group))
             for corner in range(3):
                 for axis in range(3):
                     start = indices[corner] + axis * mesh.grid_points
                     for lane in range(LANES):
                         corners[group * LANES + lane, corner, axis] = vertices[start + lane]
-        _bound_meshlet(corners, 0, meshlet, bounds)
+        _bound_meshlet(corners, 0, len(corners), meshlet, bounds)
 
 
 # Adjacency, with which antialiasing walks over a surface to its silhouette. Half-edge 3 t + n starts at
@@ -374,8 +413,8 @@ def _match_half_edges(
 @inline
 def _area_normal(mesh: Record, triangle: int) -> Float3:
     a, b, c = corner_indices(mesh, triangle)
-    first = corner_at(mesh, a)
-    return cross(subtract(corner_at(mesh, b), first), subtract(corner_at(mesh, c), first))
+    first = _corner_at(mesh, a)
+    return cross(subtract(_corner_at(mesh, b), first), subtract(_corner_at(mesh, c), first))
 
 
 @inline
@@ -397,8 +436,12 @@ def _grid_neighbor(mesh: Record, triangle: int, side: int) -> int:
 
 
 @inline
-def neighbor_across(mesh: Record, triangle: int, side: int) -> int:
-    """Return the adjacency entry of a triangle's side."""
-    if mesh.grid_columns:
-        return _grid_neighbor(mesh, triangle, side)
-    return i64(ints_at(mesh.adjacency)[3 * triangle + side])
+def neighbors_across(mesh: Record, triangles: Vector, sides: Vector) -> Vector:
+    """Return the adjacency entry of one side of each triangle."""
+    if not mesh.grid_columns:
+        return simd.gather(ints_at(mesh.adjacency), 3 * triangles + sides)
+    neighbors = triangles
+    for lane in range(LANES):
+        neighbor = _grid_neighbor(mesh, simd.lane(triangles, lane), simd.lane(sides, lane))
+        neighbors = simd.where(simd.arange(LANES) == lane, neighbor, neighbors)
+    return neighbors

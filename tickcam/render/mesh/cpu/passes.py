@@ -13,7 +13,7 @@ import math
 import numba
 import numpy as np
 
-from tickcam.render.backend import DEPTH_TIE
+from tickcam.render.backend import DEPTH_TIE, NOTHING
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import i64, inline, kernel
 from tickcam.render.kernels.pixels import store_rgb
@@ -57,6 +57,7 @@ from tickcam.render.primitives import PLANE
 
 _PLANE_SORT_KEY = 1e30  # Transparent planes are blended behind all other glass.
 _PIXEL_MAX = 2.0**30  # Keeps a projected bounding box within int32.
+_NO_REGION = (0, 0, 0, 0)
 
 # A rigid transform by its columns: the x, y and z axes, and the origin.
 Columns = tuple[Float3, Float3, Float3, Float3]
@@ -137,6 +138,11 @@ def _assign(array: np.ndarray, value: Float3) -> None:
 
 
 @inline
+def _assign_region(array: np.ndarray, region: Region) -> None:
+    array[0], array[1], array[2], array[3] = region
+
+
+@inline
 def _box_corner(geom: Record, T_camera_geom: Columns, number: int) -> Float3:
     """Return a corner of the bounding box. The three bits of `number` are its signs along x, y and z."""
     signs = (number & 1) * 2.0 - 1, (number & 2) - 1.0, (number & 4) / 2 - 1
@@ -204,7 +210,7 @@ def _select_level(geom: Record, T_camera_geom: Columns, camera: Record, levels: 
     """Put the coarsest level that the view allows in place of the geom's mesh."""
     half = as_vec3(geom.half_extents)
     center = _transform_point(T_camera_geom, as_vec3(geom.center))
-    allowed_m = allowed_error_m(center, math.sqrt(dot(half, half)), max(camera.fx, camera.fy))
+    allowed_m = allowed_error_m(center, math.sqrt(dot(half, half)), camera.error_rad)
     for index in range(geom.first_level, geom.first_level + geom.level_count):
         if levels[index].error_m <= allowed_m:
             geom.mesh = levels[index].mesh
@@ -220,7 +226,7 @@ def _cull_geoms(
 ) -> None:
     """Fill the instances of the geoms that may be in view, and list their rows in the world's order."""
     geoms, instances, draw_list, _ = tables
-    detailed = (i64(0), i64(0), i64(0), i64(0))
+    covered = detailed = _NO_REGION
     whole = view_region(camera)
     count = glass_count = 0
     for row in range(len(geoms)):
@@ -235,17 +241,19 @@ def _cull_geoms(
             continue
         _fill_instance(geom, T_camera_geom, instance)
         if row != BACKGROUND:
-            instance.region[0], instance.region[1], instance.region[2], instance.region[3] = region
+            _assign_region(instance.region, region)
             draw_list[count] = row
             count += 1
             glass_count += instance.sort_key != -math.inf
-            if geom.level_count and not camera.exact_depth:
+            covered = union(covered, region)
+            if geom.level_count:
                 _select_level(geom, T_camera_geom, camera, levels)
             if geom.level_count and instance.sort_key == -math.inf:
                 detailed = union(detailed, region)
     camera.opaque_count = count - glass_count
     camera.glass_count = glass_count
-    camera.detailed[0], camera.detailed[1], camera.detailed[2], camera.detailed[3] = detailed
+    _assign_region(camera.covered, covered)
+    _assign_region(camera.detailed, detailed)
 
 
 @inline
@@ -370,6 +378,48 @@ def _covered_by(instance: Record, region: Region) -> Region:
     return intersection(region, (i64(box[0]), i64(box[1]), i64(box[2]), i64(box[3])))
 
 
+@inline
+def _region_to_draw(region: Region, camera: Record, tables: ViewTables) -> Region:
+    """Return the part of a tile that may differ from a black background."""
+    geoms, instances, draw_list, _ = tables
+    if camera.glass_count or (camera.color and geoms[BACKGROUND].mapping != UNTEXTURED):
+        return region
+    drawn = _NO_REGION
+    for index in range(camera.opaque_count):
+        covered = _covered_by(instances[draw_list[index]], region)
+        if not is_empty(covered):
+            drawn = union(drawn, covered)
+    return drawn
+
+
+@inline
+def _in_rectangle(region: Region, camera: Record) -> Region:
+    return intersection(
+        region, (camera.left, camera.top, camera.left + camera.columns, camera.top + camera.rows)
+    )
+
+
+@inline
+def _fill(values: np.ndarray, count: int, value: float) -> None:
+    for index in range(count):
+        values[index] = value
+
+
+@kernel
+def _store_background(region: Region, camera: Record) -> None:
+    """Clear the opaque layer's pixels that lie in a region."""
+    target = camera.opaque
+    left, top, right, bottom = _in_rectangle(region, camera)
+    for y in range(top, bottom):
+        first = (y - camera.top) * camera.columns + left - camera.left
+        _fill(floats_at(target.depth + 4 * first), right - left, np.inf)
+        _fill(ints_at(target.objects + 4 * first), right - left, NOTHING)
+        if camera.color:
+            _fill(bytes_at(target.rgb + 3 * first), 3 * (right - left), 0)
+        if target.geoms:
+            _fill(ints_at(target.geoms + 4 * first), right - left, BACKGROUND)
+
+
 @_inline_early
 def _rasterize(
     tile: Record, region: Region, camera: Record, instance: Record, geom: Record, row: int
@@ -384,16 +434,12 @@ def _rasterize(
 def _opaque_pass(tile: Record, region: Region, camera: Record, tables: ViewTables) -> None:
     geoms, instances, draw_list, lights = tables
     clear_tile(tile, camera, region, BACKGROUND)
-    is_black = geoms[BACKGROUND].mapping == UNTEXTURED
     for index in range(camera.opaque_count):
         row = i64(draw_list[index])
         covered = _covered_by(instances[row], region)
         if not is_empty(covered):
             _rasterize(tile, covered, camera, instances[row], geoms[row], row)
-            is_black = False
-    if is_black:
-        tile.color[:] = 0
-    elif camera.color:
+    if camera.color:
         shade_tile(tile, region, camera, geoms, instances, lights)
 
 
@@ -433,8 +479,7 @@ def _store_tile(tile: Record, region: Region, camera: Record, target: Record, ob
     has_color = camera.color != 0
     has_alpha = target.alpha != 0
     has_visibility = target.geoms != 0
-    rect = camera.left, camera.top, camera.left + camera.columns, camera.top + camera.rows
-    left, top, right, bottom = intersection(region, rect)
+    left, top, right, bottom = _in_rectangle(region, camera)
     for y in range(top, bottom):
         source = block_at(tile, region[0], y & -BLOCK_HEIGHT) + y % BLOCK_HEIGHT * BLOCK_WIDTH
         row = (y - camera.top) * camera.columns - camera.left
@@ -486,8 +531,12 @@ def draw_tiles(
             left = whole[0] + (task - first_task) % across * TILE_WIDTH
             top = whole[1] + (task - first_task) // across * TILE_HEIGHT
             region = intersection(whole, (left, top, left + TILE_WIDTH, top + TILE_HEIGHT))
-            _opaque_pass(tiles[0], region, camera, tables)
-            _store_tile(tiles[0], region, camera, camera.opaque, objects)
+            drawn = _region_to_draw(region, camera, tables)
+            if drawn != region:
+                _store_background(region, camera)
+            if not is_empty(drawn):
+                _opaque_pass(tiles[0], drawn, camera, tables)
+                _store_tile(tiles[0], drawn, camera, camera.opaque, objects)
             if camera.glass_count:
                 _glass_pass(tiles[1], tiles[0], accumulators[0], region, camera, tables)
                 _store_tile(tiles[1], region, camera, camera.glass, objects)

@@ -36,10 +36,10 @@ from tickcam.render.mesh.cpu.meshlets import (
     CONE_AXIS,
     CONE_SINE,
     FLOATS_PER_TRIANGLE,
-    MESHLET_TRIANGLES,
     axis_stride,
     corner_indices,
     group_start,
+    groups_per_meshlet,
 )
 from tickcam.render.primitives import BOX, CAPSULE, CYLINDER, PLANE
 
@@ -392,25 +392,41 @@ def _scan_triangle(tile: Record, camera: Record, lane: int, is_wide: bool, geom:
         y += wraps * BLOCK_HEIGHT
 
 
+@inline
+def _rasterize_meshlet(
+    tile: Record, region: Region, camera: Record, instance: Record, mesh: Record, row: int, meshlet: int
+) -> None:
+    for group in range(groups_per_meshlet(mesh)):
+        first = group_start(mesh, meshlet, group)
+        triangles, wide = _set_up_triangles(tile, region, camera, instance, mesh, first)
+        while triangles:
+            lane = simd.lowest_bit(triangles)
+            triangles &= triangles - 1
+            _scan_triangle(tile, camera, lane, (wide >> lane) & 1 != 0, row, first + lane)
+
+
 @kernel
 def rasterize_mesh(
     tile: Record, region: Region, camera: Record, instance: Record, mesh: Record, row: int
 ) -> None:
     """Draw the mesh of the geom in this row of the geom table."""
-    bounds = floats_at(mesh.bounds)
     frustum = _frustum(instance, camera, region)
-    for batch in range(0, mesh.meshlets, LANES):
-        meshlets = _cull_meshlets(bounds, batch * BOUNDS_ROWS, frustum, camera, instance)
-        while meshlets:
-            meshlet = batch + simd.lowest_bit(meshlets)
-            meshlets &= meshlets - 1
-            for group in range(MESHLET_TRIANGLES // LANES):
-                first = group_start(mesh, meshlet, group)
-                triangles, wide = _set_up_triangles(tile, region, camera, instance, mesh, first)
-                while triangles:
-                    lane = simd.lowest_bit(triangles)
-                    triangles &= triangles - 1
-                    _scan_triangle(tile, camera, lane, (wide >> lane) & 1 != 0, row, first + lane)
+    cluster_count = -(-mesh.meshlets // LANES)
+    for first in range(0, cluster_count, LANES):
+        clusters = (1 << min(cluster_count - first, LANES)) - 1
+        if mesh.cluster_bounds:
+            clusters = _cull_meshlets(
+                floats_at(mesh.cluster_bounds), first * BOUNDS_ROWS, frustum, camera, instance
+            )
+        while clusters:
+            batch = (first + simd.lowest_bit(clusters)) * LANES
+            clusters &= clusters - 1
+            meshlets = _cull_meshlets(floats_at(mesh.bounds), batch * BOUNDS_ROWS, frustum, camera, instance)
+            while meshlets:
+                _rasterize_meshlet(
+                    tile, region, camera, instance, mesh, row, batch + simd.lowest_bit(meshlets)
+                )
+                meshlets &= meshlets - 1
 
 
 # Primitives, eight rays at a time, in the geom's frame.

@@ -128,14 +128,15 @@ FRAMEBUFFER = np.dtype([(name, "i8") for name in ("rgb", "depth", "objects", "al
 CAMERA = np.dtype(
     [
         *((name, "f8") for name in ("fx", "fy", "cx", "cy", "clip_m")),
-        *((name, "i8") for name in ("left", "top", "columns", "rows", "color", "exact_depth")),
-        ("is_supersampled", "i8"),
+        ("error_rad", "f8"),  # What levels of detail are allowed.
+        *((name, "i8") for name in ("left", "top", "columns", "rows", "color", "is_supersampled")),
         ("opaque", FRAMEBUFFER),
         ("shares", "i8"),  # The address of four bytes a pixel, as in `Edges`; 0 if no edges are wanted.
         ("glass", FRAMEBUFFER),
         ("opaque_count", "i8"),  # Of the geoms in its draw list.
         ("glass_count", "i8"),
-        ("detailed", "i8", 4),  # The `Region` that opaque meshes with levels of detail may cover.
+        ("covered", "i8", 4),  # The `Region` that its geoms may cover.
+        ("detailed", "i8", 4),  # That of the opaque meshes with levels of detail.
     ]
 )
 
@@ -256,7 +257,7 @@ def _load_mesh(digest: str, assets: Assets) -> MeshletMesh:
 def _load_levels(digest: str, with_uvs: bool, assets: Assets) -> list[_Level]:
     def build() -> list[_Level]:
         levels = mesh_levels(assets, digest, with_uvs)
-        return [_Level(level.error_m, build_meshlets(level.arrays)) for level in levels]
+        return [_Level(level.error_m, build_meshlets(level.arrays, adds_creases=False)) for level in levels]
 
     return assets.derived(("cpu mesh levels", with_uvs), [digest], build)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
-from tickcam.render.kernels.pointers import Record, floats_at
+from tickcam.render.kernels.pointers import Record
 from tickcam.render.kernels.simd import LANES, Vector, saturate
 from tickcam.render.kernels.vec3 import (
     Float3,
@@ -29,7 +29,12 @@ from tickcam.render.kernels.vec3 import (
     subtract,
 )
 from tickcam.render.mesh.appearance import CUBE, MESH, OPAQUE_ALPHA, PROJECTED, STORED, UNTEXTURED
-from tickcam.render.mesh.cpu.meshlets import FLOATS_PER_TRIANGLE, axis_stride, corner_index_vectors
+from tickcam.render.mesh.cpu.meshlets import (
+    FLOATS_PER_TRIANGLE,
+    corner_index_vectors,
+    gather_triangles,
+    gather_vec3,
+)
 from tickcam.render.mesh.cpu.rasterize import (
     BLOCK_HEIGHT,
     BLOCK_WIDTH,
@@ -50,7 +55,6 @@ _AMBIENT_RED, _AMBIENT_GREEN, _AMBIENT_BLUE = 0, 4, 8
 _HEADLIGHT_TINT = 12
 _LIGHT_AMBIENT_FACTOR = 15
 
-_FLOAT_BYTES = 4
 _UV_FLOATS_PER_TRIANGLE = 6
 
 # A barycentric or texture coordinate, and its gradient in the geom's frame.
@@ -73,31 +77,9 @@ class _Hit(NamedTuple):
 
 
 @inline
-def _gather_vec3(address: int, index: Vector, stride: int) -> Float3:
-    """The stride goes into the address, so that the lanes of `index` are extracted only once."""
-    return (
-        simd.gather(floats_at(address), index),
-        simd.gather(floats_at(address + _FLOAT_BYTES * stride), index),
-        simd.gather(floats_at(address + _FLOAT_BYTES * (2 * stride)), index),
-    )
-
-
-@inline
-def _gather_triangles(mesh: Record, triangles: Vector) -> tuple[Float3, Float3, Float3]:
-    a, b, c = corner_index_vectors(mesh, triangles)
-    corners = mesh.corners
-    stride = axis_stride(mesh)
-    return (
-        _gather_vec3(corners, a, stride),
-        _gather_vec3(corners, b, stride),
-        _gather_vec3(corners, c, stride),
-    )
-
-
-@inline
 def _barycentrics(mesh: Record, triangles: Vector, point: Float3) -> tuple[Float3, Coordinate, Coordinate]:
     """Return the face normals, and the weights of the second and third corners at the points."""
-    a, b, c = _gather_triangles(mesh, triangles)
+    a, b, c = gather_triangles(mesh, triangles)
     ab, ac = subtract(b, a), subtract(c, a)
     normal = cross(ab, ac)
     dual = scaled(normal, 1 / (dot(normal, normal) + 1e-36))
@@ -112,17 +94,17 @@ def _barycentrics(mesh: Record, triangles: Vector, point: Float3) -> tuple[Float
 def _gather_vertices(mesh: Record, triangles: Vector, corners: Vector) -> tuple[Float3, Float3]:
     """Return the position and the normal of one corner, 0 to 2, of each triangle."""
     if mesh.grid_columns:
-        a, b, c = _gather_triangles(mesh, triangles)
+        a, b, c = gather_triangles(mesh, triangles)
         return select(corners == 0, a, select(corners == 1, b, c)), cross(subtract(b, a), subtract(c, a))
     index = corner_index_vectors(mesh, triangles)[0] + corners * (3 * LANES)
-    normals = _gather_vec3(mesh.normals, triangles * FLOATS_PER_TRIANGLE + corners * 3, 1)
-    return _gather_vec3(mesh.corners, index, LANES), normals
+    normals = gather_vec3(mesh.normals, triangles * FLOATS_PER_TRIANGLE + corners * 3, 1)
+    return gather_vec3(mesh.corners, index, LANES), normals
 
 
 @inline
 def _interpolate_uv(mesh: Record, hit: _Hit, axis: int) -> Coordinate:
     """Return the mesh's stored u for axis 0, or its v for axis 1."""
-    a, b, c = _gather_vec3(mesh.uvs, hit.face_id * _UV_FLOATS_PER_TRIANGLE + axis, 2)
+    a, b, c = gather_vec3(mesh.uvs, hit.face_id * _UV_FLOATS_PER_TRIANGLE + axis, 2)
     weight_b, gradient_b = hit.weight_b
     weight_c, gradient_c = hit.weight_c
     value = a + (b - a) * weight_b + (c - a) * weight_c

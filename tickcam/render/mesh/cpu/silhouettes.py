@@ -11,200 +11,147 @@ import numpy as np
 
 from tickcam.render.backend import DEPTH_TIE
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import f32, i64, inline, kernel
+from tickcam.render.kernels.jit import i64, inline, kernel
 from tickcam.render.kernels.pixels import load_rgb
-from tickcam.render.kernels.pointers import Record, bytes_at, floats_at, ints_at
+from tickcam.render.kernels.pointers import Record, borrow, bytes_at, floats_at, ints_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
-from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3, dot, scaled, subtract
 from tickcam.render.mesh.appearance import MESH
-from tickcam.render.mesh.cpu.meshlets import CREASE, NO_NEIGHBOR, corner_at, corner_indices, neighbor_across
-from tickcam.render.mesh.cpu.rasterize import intersect_primitive, ray_in_geom
-from tickcam.render.mesh.cpu.scene_tables import BACKGROUND, SKY
+from tickcam.render.mesh.cpu.scene_tables import BACKGROUND
+from tickcam.render.mesh.cpu.tracing import (
+    CONNECTED,
+    MIDPOINT,
+    NO_FACE,
+    SEGMENT,
+    SMOOTH,
+    TRACE,
+    trace_mesh,
+    trace_primitive,
+)
 
 # Eight pixels are read at a time, so the arrays that are read need this many more after their last.
 PADDING_PIXELS = LANES + 1
 
 _LEFT, _RIGHT, _ABOVE, _BELOW = range(4)  # The bytes of a pixel's shares, as in `Edges`.
 _FULL_COVERAGE = 256
-_MIDPOINT = 0.5  # An edge halfway between two centres leaves both pixels as they are.
 
-_ROWS_PER_TASK = 16
+_ROWS_PER_TASK = 32
 # Within a geom nearly every pixel may show another triangle, so only a colour difference of this many levels
 # is traced. Blending across a smaller one would change a pixel by under half of it.
 _CONTRAST_MIN = 12
-# Bounds the walk over a mesh. A distant robot has dozens of triangles across a pixel.
-_WALK_TRIANGLES_MAX = 48
-# A surface that turns away may come back from behind a bump. It is traced this far backwards, in pixels.
-_BACKTRACK_PX = 0.05
 # Two inverse depths that differ by less than this fraction are a tie.
 _INVERSE_DEPTH_TIE = 1e-5
-# For the search for where a creased surface passes through another.
-_BISECTIONS = 4
 
-# The outcomes of a trace.
-_SMOOTH = 0  # It crossed no crease.
-_CREASED = 1
-_CONNECTED = 2  # It reached the very triangle that the neighbour shows.
-
-_NO_FACE = -1
+# Pairs are listed and then traced together. Each has two segments, from its first pixel and from its second.
+_SEGMENTS_MAX = 4096
+_SPARE = _SEGMENTS_MAX  # Eight more follow, for `_search_crossing`.
 
 
-class _Segment(NamedTuple):
-    """The line from a pixel's centre to its neighbour's, and what the pixel shows."""
+class _Pairs(NamedTuple):
+    """One thread's pairs of pixels, in one view."""
 
-    x: int  # In the whole image.
-    y: int
-    step_x: float
-    step_y: float
-    depth: float
-    face_id: int
-    neighbor_face_id: int  # _NO_FACE if the neighbour shows another geom.
-
-
-class _Trace(NamedTuple):
-    """How far a surface extends along a segment."""
-
-    extent: float  # From 0 to 1. If _CONNECTED, it is the mean position of the creases instead.
-    inverse_depth: float  # At that extent. It is linear in the image across a flat face.
-    outcome: int
+    geoms: np.ndarray  # (geoms,) GEOM
+    instances: np.ndarray  # (geoms,) INSTANCE
+    segments: np.ndarray  # SEGMENT
+    traces: np.ndarray  # TRACE
+    indices: np.ndarray  # int32: the segments that are to be traced, sorted by geom.
+    ends: np.ndarray  # (geoms + 1,) int32: scratch for that counting sort.
 
 
-Surface = tuple[Record, Record, _Segment]  # An instance, its geom, and a pixel that shows it.
-
-
-# Tracing one surface.
+# Tracing the pairs.
 
 
 @inline
-def _segment_axes(camera: Record, instance: Record, segment: _Segment) -> tuple[Float3, Float3, Float3]:
-    """Return the rows of the projection that `_project` applies to offsets from the eye."""
-    forward = scaled(as_vec3(instance.forward), 1.0)
-    right = add_scaled(scaled(as_vec3(instance.right), camera.fx), forward, camera.cx - segment.x)
-    down = add_scaled(scaled(as_vec3(instance.down), camera.fy), forward, camera.cy - segment.y)
-    ahead = add_scaled(scaled(right, segment.step_x), down, segment.step_y)
-    ahead = scaled(ahead, 1 / (segment.step_x * segment.step_x + segment.step_y * segment.step_y))
-    return ahead, add_scaled(scaled(down, segment.step_x), right, -segment.step_y), forward
-
-
-@inline
-def _project(mesh: Record, index: int, eye: Float3, axes: tuple[Float3, Float3, Float3]) -> Float3:
-    """Return a corner in homogeneous coordinates: along the segment, across it, and its depth."""
-    point = subtract(corner_at(mesh, index), eye)
-    return dot(point, axes[0]), dot(point, axes[1]), dot(point, axes[2])
-
-
-@inline
-def _trace_mesh(camera: Record, instance: Record, mesh: Record, segment: _Segment) -> _Trace:
-    """Walk from triangle to adjacent triangle along the segment, until it ends or the surface turns away."""
-    axes = _segment_axes(camera, instance, segment)
-    eye = as_vec3(instance.eye)
-    triangle = segment.face_id
-    entering = (0.0, 0.0, segment.depth)
-    trace = _Trace(0.0, 1 / segment.depth, i64(_SMOOTH))
-    creases = 0
-    crease_total = 0.0
-    for count in range(_WALK_TRIANGLES_MAX):
-        if triangle == segment.neighbor_face_id:
-            return _Trace(crease_total / creases if creases else _MIDPOINT, 0.0, i64(_CONNECTED))
-        indices = corner_indices(mesh, triangle)
-        a = _project(mesh, indices[0], eye, axes)
-        b = _project(mesh, indices[1], eye, axes)
-        c = _project(mesh, indices[2], eye, axes)
-        side = 0 if a[1] > 0 >= b[1] else 1 if b[1] > 0 >= c[1] else 2
-        start, end = (a, b) if side == 0 else (b, c) if side == 1 else (c, a)
-        if not start[1] > 0 >= end[1]:  # The line only grazes the triangle.
-            return trace if count else _Trace(_MIDPOINT, trace.inverse_depth, trace.outcome)
-        leaving = add_scaled(start, subtract(end, start), start[1] / (start[1] - end[1]))
-        outcome = _CREASED if creases else _SMOOTH
-        if leaving[0] >= leaving[2]:  # The segment ends inside this triangle.
-            before = entering[2] - entering[0]
-            after = leaving[0] - leaving[2]
-            return _Trace(1.0, (before + after) / (entering[2] * after + leaving[2] * before), outcome)
-        extent = leaving[0] / leaving[2]
-        entering = leaving
-        if extent > trace.extent:
-            trace = _Trace(extent, 1 / leaving[2], outcome)
-        neighbor = neighbor_across(mesh, triangle, side)
-        if neighbor == NO_NEIGHBOR or not (leaving[2] > 0 and extent > trace.extent - _BACKTRACK_PX):
-            break
-        if neighbor & CREASE:
-            creases += 1
-            crease_total += trace.extent
-        triangle = neighbor & ~CREASE
-    return trace
-
-
-@inline
-def _trace_primitive(camera: Record, instance: Record, geom: Record, segment: _Segment) -> _Trace:
-    """Cast eight rays along the segment, then eight between the last that hit and the first that missed."""
-    extent = 0.0
-    spacing = 1.0
-    depth = segment.depth
-    outcome = _SMOOTH
-    for _ in range(2):
-        spacing /= LANES
-        positions = simd.to_float(simd.arange(LANES) + 1) * spacing + extent
-        ray_x = (positions * segment.step_x + (segment.x - camera.cx)) * f32(1 / camera.fx)
-        ray_y = (positions * segment.step_y + (segment.y - camera.cy)) * f32(1 / camera.fy)
-        ray = ray_in_geom(instance, ray_x, ray_y)
-        hit, depths, face_ids = intersect_primitive(
-            geom.shape, as_vec3(geom.size), as_vec3(instance.eye), ray
-        )
-        hit &= (depths >= camera.clip_m) & ((face_ids == segment.face_id) | (segment.neighbor_face_id < 0))
-        hits = simd.lowest_bit(~simd.bitmask(hit))
-        if hits:
-            extent = extent + hits * spacing
-            depth = simd.lane(depths, hits - 1)
-            outcome = _SMOOTH if simd.lane(face_ids, hits - 1) == segment.face_id else _CREASED
-        if extent >= 1:
-            return _Trace(1.0, 1 / depth, outcome)
-    end = extent + spacing / 2
-    slope = (1 / depth - 1 / segment.depth) / max(extent, spacing)
-    return _Trace(end, 1 / segment.depth + slope * end, outcome)
-
-
-@kernel
-def _trace(camera: Record, instance: Record, geom: Record, segment: _Segment) -> _Trace:
-    if geom.shape == SKY:
-        return _Trace(1.0, 0.0, i64(_SMOOTH))
+def _trace_geom(camera: Record, pairs: _Pairs, row: int, start: int, end: int) -> None:
+    """Trace the segments in a range of `pairs.indices`."""
+    geom = pairs.geoms[row]
+    instance = pairs.instances[row]
     if geom.shape == MESH:
-        return _trace_mesh(camera, instance, geom.mesh, segment)
-    return _trace_primitive(camera, instance, geom, segment)
+        trace_mesh(camera, instance, geom.mesh, pairs.segments, pairs.traces, pairs.indices[start:end])
+    else:
+        for position in range(start, end):
+            index = pairs.indices[position]
+            trace_primitive(camera, instance, geom, pairs.segments[index], pairs.traces[index])
+
+
+@inline
+def _needs_trace(pairs: _Pairs, index: int) -> bool:
+    return index & 1 == 0 or pairs.traces[index - 1].outcome != CONNECTED
+
+
+@inline
+def _trace_pairs(camera: Record, pairs: _Pairs, count: int, which: int) -> None:
+    """Trace each pair's first segment, or with `which` 1 its second, unless the first has reached it."""
+    ends = pairs.ends
+    ends[:] = 0
+    for index in range(which, count, 2):
+        ends[pairs.segments[index].row + 1] += _needs_trace(pairs, index)
+    for row in range(1, len(ends)):
+        ends[row] += ends[row - 1]
+    for index in range(which, count, 2):
+        if _needs_trace(pairs, index):
+            row = pairs.segments[index].row
+            pairs.indices[ends[row]] = index
+            ends[row] += 1
+    for row in range(len(pairs.geoms)):
+        start = ends[row - 1] if row else 0
+        if start < ends[row]:
+            _trace_geom(camera, pairs, row, i64(start), i64(ends[row]))
 
 
 # The edge between two surfaces.
 
 
 @inline
-def _shortened(segment: _Segment, length: float) -> _Segment:
-    step_x, step_y = segment.step_x * length, segment.step_y * length
-    return _Segment(segment.x, segment.y, step_x, step_y, segment.depth, segment.face_id, _NO_FACE)
+def _inverse_depths_at(camera: Record, pairs: _Pairs, index: int, positions: Vector) -> Vector:
+    """Trace a segment's surface again, as far as each of eight positions along it."""
+    for lane in range(LANES):
+        pairs.segments[_SPARE + lane] = pairs.segments[index]
+        segment = pairs.segments[_SPARE + lane]
+        segment.step_x *= simd.lane(positions, lane)
+        segment.step_y *= simd.lane(positions, lane)
+        segment.neighbor_face_id = NO_FACE
+        pairs.indices[lane] = _SPARE + lane
+    _trace_geom(camera, pairs, i64(pairs.segments[index].row), i64(0), i64(LANES))
+    return simd.load_transposed(floats_at(pairs.traces.ctypes.data), simd.arange(LANES) + _SPARE)[1]
 
 
 @inline
-def _depth_lead(first: _Segment, ahead: _Trace, second: _Segment, back: _Trace, position: float) -> float:
+def _search_crossing(
+    camera: Record, pairs: _Pairs, index: int, low: float, high: float, bias: float
+) -> float:
+    """Return where a pair's second surface comes in front of the first, if either has creases."""
+    spacing = (high - low) / LANES
+    positions = (simd.to_float(simd.arange(LANES)) + 0.5) * spacing + low
+    leads = _inverse_depths_at(camera, pairs, index, positions) * bias
+    leads -= _inverse_depths_at(camera, pairs, index + 1, 1 - positions)
+    ahead = simd.lowest_bit(~simd.bitmask(leads > 0))
+    if ahead == 0:
+        return low + spacing / 4
+    if ahead == LANES:
+        return high - spacing / 4
+    before = simd.lane(leads, ahead - 1)
+    return low + spacing * (ahead - 0.5 + before / (before - simd.lane(leads, ahead)))
+
+
+@inline
+def _depth_lead(first: Record, ahead: Record, second: Record, back: Record, position: float) -> float:
     """Return the first surface's inverse depth less the second's at a position, taking both as flat."""
-    first_slope = (ahead.inverse_depth - 1 / first.depth) / max(ahead.extent, 1e-9)
-    second_slope = (back.inverse_depth - 1 / second.depth) / max(back.extent, 1e-9)
-    return 1 / first.depth + first_slope * position - 1 / second.depth - second_slope * (1 - position)
+    first_slope = (ahead.inverse_depth - 1.0 / first.depth) / max(ahead.extent, 1e-9)
+    second_slope = (back.inverse_depth - 1.0 / second.depth) / max(back.extent, 1e-9)
+    return 1.0 / first.depth + first_slope * position - 1.0 / second.depth - second_slope * (1 - position)
 
 
 @inline
-def _edge_position(camera: Record, one: Surface, other: Surface, bias: float) -> float:
-    """Return where one pixel's surface gives way to the other's, from 0 to 1 between their centres.
-
-    `bias` multiplies the inverse depth of the first, so that the later of two geoms wins where they coincide.
-    """
-    instance, geom, first = one
-    other_instance, other_geom, second = other
-    ahead = _trace(camera, instance, geom, first)
-    if ahead.outcome == _CONNECTED:
+def _edge_position(camera: Record, pairs: _Pairs, index: int) -> float:
+    """Return where one pixel's surface gives way to the other's, from 0 to 1 between their centres."""
+    first, second = pairs.segments[index], pairs.segments[index + 1]
+    ahead, back = pairs.traces[index], pairs.traces[index + 1]
+    if ahead.outcome == CONNECTED:
         return ahead.extent
-    back = _trace(camera, other_instance, other_geom, second)
-    if back.outcome == _CONNECTED:
+    if back.outcome == CONNECTED:
         return 1 - back.extent
-    low, high = 1 - back.extent, ahead.extent  # Where the two overlap.
+    low, high = 1.0 - back.extent, np.float64(ahead.extent)  # Where the two overlap.
     if low >= high:
         return (low + high) / 2
     lead_low = _depth_lead(first, ahead, second, back, low)
@@ -212,18 +159,39 @@ def _edge_position(camera: Record, one: Surface, other: Surface, bias: float) ->
     if max(abs(lead_low), abs(lead_high)) < _INVERSE_DEPTH_TIE / first.depth:
         # They are coplanar. A surface that won its pixel, although the other reaches it, wins the overlap.
         return high if low == 0 and high < 1 else low if high == 1 and low > 0 else (low + high) / 2
+    # This multiplies the first's inverse depth, so that the later of two geoms wins where they coincide.
+    bias = 1.0 if first.row == second.row else DEPTH_TIE if first.row > second.row else 1 / DEPTH_TIE
     lead_low += (bias - 1) / first.depth
     lead_high += (bias - 1) / first.depth
     if not lead_low > 0 > lead_high:  # One is nearer throughout.
         return high if lead_low + lead_high > 0 else low
-    if ahead.outcome == _SMOOTH and back.outcome == _SMOOTH:
+    if ahead.outcome == SMOOTH and back.outcome == SMOOTH:
         return low + (high - low) * lead_low / (lead_low - lead_high)
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        ahead = _trace(camera, instance, geom, _shortened(first, middle))
-        back = _trace(camera, other_instance, other_geom, _shortened(second, 1 - middle))
-        low, high = (middle, high) if ahead.inverse_depth * bias > back.inverse_depth else (low, middle)
-    return (low + high) / 2
+    return _search_crossing(camera, pairs, index, low, high, bias)
+
+
+@kernel
+def _measure_pairs(camera: Record, owned: _Pairs, count: int) -> None:
+    """Store the share that the edge of each pair takes from either pixel. `count` is that of the segments.
+
+    Each pair has bytes of its own, so threads never write the same one.
+    """
+    pairs = borrow(owned)
+    for which in range(2):
+        _trace_pairs(camera, pairs, count, which)
+    shares = bytes_at(camera.shares)
+    for index in range(0, count, 2):
+        edge = _edge_position(camera, pairs, index)
+        first = pairs.segments[index]
+        pixel = (int(first.y) - camera.top) * camera.columns + int(first.x) - camera.left
+        is_down = first.step_y != 0
+        if edge < MIDPOINT:
+            shares[4 * pixel + (_BELOW if is_down else _RIGHT)] = int(
+                (MIDPOINT - edge) * _FULL_COVERAGE + 0.5
+            )
+        elif edge > MIDPOINT:
+            other = pixel + (camera.columns if is_down else 1)
+            shares[4 * other + (_ABOVE if is_down else _LEFT)] = int((edge - MIDPOINT) * _FULL_COVERAGE + 0.5)
 
 
 # The stage.
@@ -252,40 +220,51 @@ def _candidate_pairs(framebuffer: Record, pixel: int, neighbor: int) -> int:
 
 
 @inline
-def _measure_pair(
-    camera: Record, geoms: np.ndarray, instances: np.ndarray, x: int, y: int, down: int
-) -> None:
-    """Store the share that the edge between a pixel and the next on its right, or below, takes from either.
-
-    Each pair has bytes of its own, so threads never write the same one.
-    """
-    across = 1 - down
+def _fill_segment(camera: Record, segment: Record, x: int, y: int, step_x: int, step_y: int) -> None:
+    """`x` and `y` are within the rectangle."""
     rows = ints_at(camera.opaque.geoms)
     face_ids = ints_at(camera.opaque.face_ids)
-    depths = floats_at(camera.opaque.depth)
     pixel = y * camera.columns + x
-    other = pixel + across + down * camera.columns
-    row, other_row = rows[pixel], rows[other]
-    if camera.is_supersampled and (geoms[row].level_count or geoms[other_row].level_count):
-        return
-    face_id, other_face_id = i64(face_ids[pixel]), i64(face_ids[other])
-    depth, other_depth = np.float64(depths[pixel]), np.float64(depths[other])
-    x, y = x + camera.left, y + camera.top
-    is_same = row == other_row
-    step_x, step_y = float(across), float(down)
-    first = _Segment(x, y, step_x, step_y, depth, face_id, other_face_id if is_same else _NO_FACE)
-    second = _Segment(
-        x + across, y + down, -step_x, -step_y, other_depth, other_face_id, face_id if is_same else _NO_FACE
-    )
-    surface = instances[row], geoms[row], first
-    other_surface = instances[other_row], geoms[other_row], second
-    bias = 1.0 if is_same else DEPTH_TIE if row > other_row else 1 / DEPTH_TIE
-    edge = _edge_position(camera, surface, other_surface, bias)
-    shares = bytes_at(camera.shares)
-    if edge < _MIDPOINT:
-        shares[4 * pixel + (_BELOW if down else _RIGHT)] = int((_MIDPOINT - edge) * _FULL_COVERAGE + 0.5)
-    elif edge > _MIDPOINT:
-        shares[4 * other + (_ABOVE if down else _LEFT)] = int((edge - _MIDPOINT) * _FULL_COVERAGE + 0.5)
+    neighbor = pixel + step_y * camera.columns + step_x
+    segment.x, segment.y = x + camera.left, y + camera.top
+    segment.step_x, segment.step_y = step_x, step_y
+    segment.depth = floats_at(camera.opaque.depth)[pixel]
+    segment.face_id = face_ids[pixel]
+    segment.neighbor_face_id = face_ids[neighbor] if rows[neighbor] == rows[pixel] else NO_FACE
+    segment.row = rows[pixel]
+
+
+@inline
+def _add_pair(camera: Record, pairs: _Pairs, count: int, x: int, y: int, down: int) -> int:
+    """List a pixel and the next on its right, or below. Return the new number of segments."""
+    across = 1 - down
+    first, second = pairs.segments[count], pairs.segments[count + 1]
+    _fill_segment(camera, first, x, y, across, down)
+    _fill_segment(camera, second, x + across, y + down, -across, -down)
+    if camera.is_supersampled and (pairs.geoms[first.row].level_count or pairs.geoms[second.row].level_count):
+        return count
+    return count + 2
+
+
+@inline
+def _scan_band(camera: Record, pairs: _Pairs, left: int, top: int, right: int, bottom: int) -> None:
+    """Measure the pairs that start at these pixels of the rectangle."""
+    columns = camera.columns
+    count = i64(0)
+    for y in range(top, bottom):
+        for down in range(min(2, camera.rows - y)):
+            end = right if down else min(right, columns - 1)
+            step = columns if down else 1
+            for x in range(left, end, LANES):
+                lanes = _candidate_pairs(camera.opaque, y * columns + x, y * columns + x + step)
+                lanes &= (1 << min(end - x, LANES)) - 1
+                while lanes:
+                    count = _add_pair(camera, pairs, count, x + simd.lowest_bit(lanes), y, down)
+                    lanes &= lanes - 1
+                    if count == _SEGMENTS_MAX:
+                        _measure_pairs(camera, pairs, count)
+                        count = i64(0)
+    _measure_pairs(camera, pairs, count)
 
 
 @kernel
@@ -296,28 +275,24 @@ def find_edges(
     instances: np.ndarray,  # (views, geoms) INSTANCE
 ) -> None:
     """Fill the shares of every view that has them. Each task is a band of rows."""
+    segments = np.empty(_SEGMENTS_MAX + LANES, SEGMENT)
+    traces = np.empty(_SEGMENTS_MAX + LANES, TRACE)
+    indices = np.empty(_SEGMENTS_MAX // 2, np.int32)
+    ends = np.empty(geoms.shape[1] + 1, np.int32)
     task = next_task(counter)
     first_task = 0
     for view in range(len(cameras)):
         camera = cameras[view]
-        view_geoms = geoms[view]
-        view_instances = instances[view]
-        rows = camera.rows * (camera.shares != 0)
-        columns = camera.columns
-        count = -(-rows // _ROWS_PER_TASK)
+        pairs = _Pairs(geoms[view], instances[view], segments, traces, indices, ends)
+        # Only a pair that starts in the covered region, or just before it, can have a geom.
+        left = max(camera.covered[0] - camera.left - 1, 0)
+        top = max(camera.covered[1] - camera.top - 1, 0)
+        right = min(camera.covered[2] - camera.left, camera.columns)
+        bottom = min(camera.covered[3] - camera.top, camera.rows)
+        count = max(-((top - bottom) // _ROWS_PER_TASK), 0) if camera.shares else 0
         while task < first_task + count:
-            top = (task - first_task) * _ROWS_PER_TASK
-            for y in range(top, min(top + _ROWS_PER_TASK, rows)):
-                for down in range(min(2, rows - y)):
-                    end = columns if down else columns - 1
-                    step = columns if down else 1
-                    for x in range(0, end, LANES):
-                        pairs = _candidate_pairs(camera.opaque, y * columns + x, y * columns + x + step)
-                        pairs &= (1 << min(end - x, LANES)) - 1
-                        while pairs:
-                            column = x + simd.lowest_bit(pairs)
-                            _measure_pair(camera, view_geoms, view_instances, column, y, down)
-                            pairs &= pairs - 1
+            first_row = top + (task - first_task) * _ROWS_PER_TASK
+            _scan_band(camera, borrow(pairs), left, first_row, right, min(first_row + _ROWS_PER_TASK, bottom))
             task = next_task(counter)
         first_task += count
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tickcam.errors import InputError
 from tickcam.render.backend import MeshImage, View
+from tickcam.render.lod.meshes import allowed_error_rad
 from tickcam.render.mesh.deforming import DeformingMeshCache
 from tickcam.render.mesh.pyrender.context import GlContext
 from tickcam.render.mesh.pyrender.passes import GlRenderPasses
@@ -16,7 +17,13 @@ from tickcam.render.mesh.pyrender.scene_tables import (
     override_tables,
     transform_and_cull,
 )
-from tickcam.render.mesh.supersampling import finer_view, load_kernel, resolve_samples, samples_per_side
+from tickcam.render.mesh.supersampling import (
+    finer_error_rad,
+    finer_view,
+    load_kernel,
+    resolve_samples,
+    samples_per_side,
+)
 from tickcam.render.mesh.validation import check_view, count_entities_used
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
@@ -72,12 +79,13 @@ class PyrenderScene:
             return images
 
     def _draw_view(self, tables: GlSceneTables, view: View) -> MeshImage:
-        draw_list = transform_and_cull(tables, view)
+        draw_list = transform_and_cull(tables, view, allowed_error_rad(view))
         image = self._passes.draw(draw_list, view)
         if samples_per_side(view) == 1 or not any(tables.draw_calls[n].levels for n in draw_list.opaque):
             return image
         finer = finer_view(view, view.rect)
-        samples = self._passes.draw_opaque(transform_and_cull(tables, finer), finer)
+        finer_list = transform_and_cull(tables, finer, finer_error_rad(view))
+        samples = self._passes.draw_opaque(finer_list, finer)
         return resolve_samples(view, image, view.rect, samples, tables.is_detailed)
 
     def _upload_mesh(self, geom: int, arrays: Arrays) -> GlMesh:

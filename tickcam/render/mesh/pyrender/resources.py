@@ -77,7 +77,10 @@ class VertexIndexer:
 
 
 class GlMesh:
-    def __init__(self, context: GlContext, arrays: Arrays, indexer: VertexIndexer) -> None:
+    def __init__(
+        self, context: GlContext, arrays: Arrays, indexer: VertexIndexer, *, adds_creases: bool = True
+    ) -> None:
+        """`adds_creases` applies CREASE_COSINE to a mesh without texture coordinates."""
         corners = gather_corners(arrays, "vertices", "faces", 3)
         if len(corners) > TRIANGLES_MAX or not np.isfinite(corners).all():
             raise SceneError(
@@ -104,7 +107,7 @@ class GlMesh:
         else:
             flat = np.cross(edges[:, :1], edges[:, 1:])
             flat /= np.linalg.norm(flat, axis=2, keepdims=True) + 1e-300
-            is_crease = np.sum(normals * flat, axis=2) < CREASE_COSINE
+            is_crease = np.sum(normals * flat, axis=2) < (CREASE_COSINE if adds_creases else -np.inf)
             normals = np.where(is_crease[..., None], flat, normals)
             uvs = np.zeros_like(corners[..., :2])
             splits = is_crease * np.arange(1, len(corners) + 1)[:, None]
@@ -126,7 +129,7 @@ class GlMeshLevel:
 
     @functools.cached_property
     def mesh(self) -> GlMesh:
-        return GlMesh(self._context, self._arrays, VertexIndexer())
+        return GlMesh(self._context, self._arrays, VertexIndexer(), adds_creases=False)
 
 
 class GlHeightField:

@@ -212,8 +212,11 @@ def _light_table(lights: Sequence[Light]) -> _Lights:
     return _Lights(blocks, np.array([light.entity for light in lights]), vectors.swapaxes(-1, -2))
 
 
-def transform_and_cull(tables: GlSceneTables, view: View) -> GlDrawList:
-    """Put everything in the camera's frame, in float64, so that a scene may lie far from the origin."""
+def transform_and_cull(tables: GlSceneTables, view: View, error_rad: float) -> GlDrawList:
+    """Put everything in the camera's frame, in float64, so that a scene may lie far from the origin.
+
+    `error_rad` is what levels of detail are allowed.
+    """
     cull_data = tables.cull_data
     T_camera_entities = transforms.invert(view.T_world_camera) @ view.T_world_entities
     T_camera_geoms = T_camera_entities[cull_data["entity"]] @ cull_data["T_entity_geom"]
@@ -232,8 +235,10 @@ def transform_and_cull(tables: GlSceneTables, view: View) -> GlDrawList:
     in_frustum = (centers @ _frustum_normals(view).T).min(axis=1) > -cull_data["radius"]
     is_drawn = in_frustum & ~cull_data["is_empty"]
     draw_calls = tables.draw_calls.copy()
-    for index in np.flatnonzero(is_drawn & (not view.exact_depth)):
-        if mesh := _select_level(draw_calls[index].levels, centers[index], cull_data["radius"][index], view):
+    for index in np.flatnonzero(is_drawn & (error_rad > 0)):
+        if mesh := _select_level(
+            draw_calls[index].levels, centers[index], cull_data["radius"][index], error_rad
+        ):
             draw_calls[index] = draw_calls[index]._replace(mesh=mesh)
             geoms["correction_max_m"][index] = _CORRECTION_MAX * mesh.longest_edge
     is_opaque = alphas >= appearance.OPAQUE_ALPHA
@@ -252,12 +257,12 @@ def transform_and_cull(tables: GlSceneTables, view: View) -> GlDrawList:
 
 
 def _select_level(
-    levels: Sequence[GlMeshLevel], center: np.ndarray, radius_m: float, view: View
+    levels: Sequence[GlMeshLevel], center: np.ndarray, radius_m: float, error_rad: float
 ) -> GlMesh | None:
-    """Return the coarsest level that the view allows for this bounding sphere, or None for the original."""
+    """Return the coarsest level that is allowed for this bounding sphere, or None for the original."""
     if not levels:
         return None
-    allowed_m = allowed_error_m(tuple(center), radius_m, float(max(view.fx, view.fy)))
+    allowed_m = allowed_error_m(tuple(center), radius_m, error_rad)
     return next((level.mesh for level in reversed(levels) if level.error_m <= allowed_m), None)
 
 
