@@ -182,7 +182,7 @@ def test_one_of_many_builds_and_another_takes_over_when_it_dies(folder):
         outputs = [each.stdout.read() for each in everyone]
     assert sorted(each.count("building") for each in outputs) == [0, 1]
     assert all(each.endswith("done\n") for each in outputs)
-    assert len(list(folder.iterdir())) == 1
+    assert sorted(path.name[65:] for path in folder.iterdir()) == ["inner-1", "levels-1"]
 
 
 def test_a_builder_that_is_stuck_is_not_waited_for(monkeypatch):
@@ -208,7 +208,12 @@ def build_when_told():
         return expected()
 
     asset = asset_of()
-    check(cache.prepared(Assets(lambda _: asset.content, preparing), asset.digest, "levels", 1, build), 100)
+    assets = Assets(lambda _: asset.content, preparing)
+
+    def build_from_another(_):
+        return cache.prepared(assets, asset.digest, "inner", 1, build)
+
+    check(cache.prepared(assets, asset.digest, "levels", 1, build_from_another), 100)
     print("done")
 
 

@@ -15,6 +15,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,9 @@ _READ_BYTES = 1 << 20
 _PROGRESS_STEPS = 255  # A lock file holds its build's progress, as one byte.
 _NO_PROGRESS = bytes(1)
 _NAME = re.compile(r"[0-9a-f]{64}-[\w .-]+-\d+")
+
+# One build may call `prepared` for another. Those who wait for the outer one see the inner's progress.
+_held_locks: ContextVar[tuple[int, ...]] = ContextVar("held_locks", default=())
 
 
 def prepared(
@@ -140,28 +144,23 @@ class _CacheFolder:
     def build_lock(self, name: str, report_progress: ReportProgress) -> Iterator[ReportProgress]:
         """Wait for any other process that builds `name`. What this yields also reports to those who wait."""
         path = self._path / f"{name}.lock"
+        locks = _held_locks.get()
         lock = None
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # Without a lock, each process builds for itself.
                 self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                lock = _acquire(path, report_progress)
+                lock = _acquire(path, functools.partial(_report_to_all, locks, report_progress))
             if lock is not None:
                 stack.callback(_release, path, lock)
+                locks = (*locks, lock)
+                stack.callback(_held_locks.reset, _held_locks.set(locks))
                 with contextlib.suppress(OSError):
                     # A lock file with content was left by a process that died, perhaps as it wrote.
                     if os.fstat(lock).st_size:
                         for partial in self._path.glob(f"{name}.*.partial"):
                             partial.unlink()
                     os.pwrite(lock, _NO_PROGRESS, 0)
-
-            def report_to_all(share: float) -> None:
-                share = min(max(float(share), 0.0), 1.0)
-                report_progress(share)
-                if lock is not None:
-                    with contextlib.suppress(OSError):
-                        os.pwrite(lock, bytes([int(share * _PROGRESS_STEPS)]), 0)
-
-            yield report_to_all
+            yield functools.partial(_report_to_all, locks, report_progress)
 
     def _make_room(self, size_bytes: int) -> None:
         if size_bytes > self._spare_bytes:
@@ -229,6 +228,14 @@ def _acquire(path: Path, report_progress: ReportProgress) -> int | None:
             report_progress(progress[0] / _PROGRESS_STEPS)
         time.sleep(_POLL_S)
     return None
+
+
+def _report_to_all(locks: tuple[int, ...], report_progress: ReportProgress, share: float) -> None:
+    share = min(max(float(share), 0.0), 1.0)
+    report_progress(share)
+    for lock in locks:
+        with contextlib.suppress(OSError):
+            os.pwrite(lock, bytes([int(share * _PROGRESS_STEPS)]), 0)
 
 
 def _release(path: Path, lock: int) -> None:
