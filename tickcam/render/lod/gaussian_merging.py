@@ -14,6 +14,7 @@ from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import as_vec3, dot, rotate, scaled
+from tickcam.render.splat.pixel_filter import OPACITY_MAX
 
 BLOCK = 1 << 15  # The most leaves of a tree, so that a node's number fits 16 bits.
 LEVELS = 32
@@ -31,11 +32,10 @@ NODE = np.dtype(
 _WINDOW = 40  # How many of the next candidates, in Morton order, one may merge with.
 _CONTRAST_WINDOW = 16  # To each side.
 _ROUNDS_MAX = 16  # For each level. A round at most halves the nodes.
-_OPACITY_MAX = 3.0  # A denser node hides no more, and would outweigh its neighbours' colours.
 _THICKNESS = 0.25  # As a variance over an area: discs that are stacked hide each other, however thin.
 
 # In cells.
-_DILATION = 0.07  # The standard deviation that 3DGS's dilation adds, at a focal length of about 200 px.
+_DILATION = 0.05  # The standard deviation that 3DGS's dilation adds, at a focal length of about 140 px.
 _BLUR_VARIANCE = 1.0  # The error is that of pictures which are blurred by this.
 _SIZE_MAX = 4.0  # The root of the trace of a merged Gaussian's covariance, with the blur.
 
@@ -144,10 +144,11 @@ def _merge(a: np.void, b: np.void, cell: float, merged: np.void) -> tuple[float,
         for j in range(3):
             spread = p * q * (a["mean"][i] - b["mean"][i]) * (a["mean"][j] - b["mean"][j])
             merged["covariance"][i, j] = p * a["covariance"][i, j] + q * b["covariance"][i, j] + spread
+    # A node denser than the cap hides no more, and would outweigh its neighbours in later merges.
     opacity = _mass(merged, dilation) / _area(merged["covariance"], dilation)
     for i in range(3):
-        merged["mass_terms"][i] *= min(_OPACITY_MAX / opacity, 1.0)
-    return q, min(opacity, _OPACITY_MAX)
+        merged["mass_terms"][i] *= min(OPACITY_MAX / opacity, 1.0)
+    return q, min(opacity, OPACITY_MAX)
 
 
 @inline

@@ -1,7 +1,7 @@
 """A splat's levels of detail, and the weight that each of their Gaussians has in a view.
 
-Level k stands for a pixel that spans `cell_m * 2**k` at the Gaussian. Level 0 is the asset itself. Each
-Gaussian, original or merged, belongs to a run of levels, and its children end where it begins.
+Level k stands for a pixel that, times a LOD bias, spans `cell_m * 2**k` at the Gaussian. Level 0 is the
+asset itself. Each Gaussian, original or merged, belongs to a run of levels that begins after its children's.
 """
 
 import math
@@ -23,21 +23,21 @@ from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.gaussians import SH_C0
 
-LEVELS_VERSION = 3  # Of what `build_splat_levels` returns, for caches.
+LEVELS_VERSION = 4  # Of what `build_splat_levels` returns, for caches.
 LAST_LEVEL = 255  # The last level of a Gaussian that nothing replaces.
 FADE_START = 0.8  # A level fades in from this fraction of its cell on.
 GAUSSIANS_MIN = 8192  # A smaller asset costs too little to need levels.
 MERGED_SHARE_MAX = 0.38  # Of the originals' number. The finest levels are dropped to stay within it.
 
 _MERGED_SHARE = 0.33  # What the finest level's cell is chosen for.
+_CLUSTERING_SHARE = 0.75  # Of a build's time.
 _PILOT_RUNS = 64
 _PILOT_RUN = 1024  # Gaussians.
 _ERROR_MAX = 0.0005  # Of one merge: squared colour, from 0 to 1, summed over channels and pixels.
-_WIDENING = 0.25  # Scales grow by this power of an opacity above 1, of which the clamp would lose too much.
-_UNBIASED_FOCAL_PX = 44.0
+_UNBIASED_FOCAL_PX = 44.0  # Where a cell is about one pixel.
 _MORTON_BITS = 21  # For each axis.
-_LENGTH_MAX = 1e18
-_OPACITY_MIN = 1 / 255
+_LENGTH_MAX = 1e18  # Past this a Gaussian is never seen.
+_OPACITY_MIN = 1 / 255  # Nor below this.
 
 
 def splat_levels(assets: Assets, digest: str) -> Arrays:
@@ -97,32 +97,32 @@ class _Block:
 def build_splat_levels(arrays: Arrays, report_progress: Callable[[float], None] = lambda _: None) -> Arrays:
     """Return the asset's Gaussians followed by the merged ones, `first_levels`, `last_levels` and `cell_m`.
 
-    A merged Gaussian's opacity may exceed 1, where its children overlap.
+    A merged Gaussian's opacity may exceed 1 where its children overlap; alpha is clamped for each sample.
     """
     count = checked_gaussian_count(arrays)
     originals = {name: read_only(arrays[name], np.float32) for name in GAUSSIAN_ARRAYS}
-    order, cell = _morton_order(originals)
-    runs = np.array_split(order, -(-len(order) // BLOCK)) if len(order) >= GAUSSIANS_MIN else []
-    if runs:
-        cell = _fitted_cell(originals, order, cell)
+    order, cell = _morton_order(originals) if count >= GAUSSIANS_MIN else (np.empty(0, int), 1.0)
+    if len(order) < GAUSSIANS_MIN:
+        return _with_originals(originals, count, cell)
+    cell = _fitted_cell(originals, order, cell)
+    runs = np.array_split(order, -(-len(order) // BLOCK))
     with ThreadPoolExecutor(thread_count()) as threads:
         blocks = []
         for block in threads.map(lambda rows: _cluster(originals, rows, cell), runs):
             blocks.append(block)
-            report_progress(0.7 * len(blocks) / len(runs))
-        counts = np.reshape([block.merged_counts() for block in blocks], (-1, LEVELS)).astype(int)
-        affordable = np.append(counts.sum(axis=0) <= MERGED_SHARE_MAX * count, True)
-        finest = int(np.argmax(affordable))
-        if finest == LEVELS:
-            blocks = []
-        starts = count + np.cumsum([0, *counts[: len(blocks), finest % LEVELS]])
-        levels = _with_originals(originals, starts[-1])
-        levels["cell_m"] = np.array([cell * 2.0 ** (finest - 1)], np.float32)
+            report_progress(_CLUSTERING_SHARE * len(blocks) / len(runs))
+        counts = np.array([block.merged_counts() for block in blocks])
+        affordable = np.flatnonzero(counts.sum(axis=0) <= MERGED_SHARE_MAX * count)
+        if not len(affordable):
+            return _with_originals(originals, count, cell)
+        finest = int(affordable[0])
+        starts = count + np.cumsum([0, *counts[:, finest]])
+        levels = _with_originals(originals, starts[-1], cell * 2.0 ** (finest - 1))
         written = threads.map(
             lambda block, start: _write_block(originals, block, cell, finest, levels, start), blocks, starts
         )
         for done, _ in enumerate(written, 1):
-            report_progress(0.7 + 0.3 * done / len(blocks))
+            report_progress(1 - (1 - _CLUSTERING_SHARE) * (1 - done / len(blocks)))
     return levels
 
 
@@ -130,8 +130,6 @@ def _morton_order(originals: Arrays) -> tuple[np.ndarray, float]:
     """Return the rows of the Gaussians that can be seen, in Morton order, and the cell to start from."""
     means = originals["means"]
     scales = originals["scales"]
-    if len(means) < GAUSSIANS_MIN:
-        return np.empty(0, np.int64), 1.0
     # Quantiles keep outliers from moving the grid or the cell.
     step = len(means) // 4096
     low, center, high = np.quantile(np.nan_to_num(means[::step]).astype(float), (0.02, 0.5, 0.98), axis=0)
@@ -206,7 +204,7 @@ def _cluster(originals: Arrays, rows: np.ndarray, cell: float) -> _Block:
     return _Block(rows, MergeTree(tree.children[:merges], tree.levels[:merges]))
 
 
-def _with_originals(originals: Arrays, total: int) -> dict[str, np.ndarray]:
+def _with_originals(originals: Arrays, total: int, cell_m: float) -> dict[str, np.ndarray]:
     """Return arrays of `total` rows that begin with the originals, as Gaussians of every level."""
     levels = {name: np.empty((total, *array.shape[1:]), np.float32) for name, array in originals.items()}
     for name, array in originals.items():
@@ -215,6 +213,7 @@ def _with_originals(originals: Arrays, total: int) -> dict[str, np.ndarray]:
     np.minimum(opacities, 1, out=opacities)
     levels["first_levels"] = np.zeros(total, np.uint8)
     levels["last_levels"] = np.full(total, LAST_LEVEL, np.uint8)
+    levels["cell_m"] = np.array([cell_m], np.float32)
     return levels
 
 
@@ -236,11 +235,10 @@ def _write_block(
     kept = leaves + merges
     rows = slice(start, start + len(kept))
     quats_wxyz, scales = _principal_axes(nodes["covariance"][kept])
-    widening = np.maximum(opacities[kept], 1) ** _WIDENING
     levels["means"][rows] = nodes["mean"][kept]
     levels["quats_wxyz"][rows] = quats_wxyz
-    levels["scales"][rows] = scales * widening[:, None]
-    levels["opacities"][rows] = opacities[kept] / widening**2
+    levels["scales"][rows] = scales
+    levels["opacities"][rows] = opacities[kept]
     levels["sh"][rows] = sh[kept]
     levels["first_levels"][rows] = first[merges]
     levels["last_levels"][rows] = last[kept]

@@ -31,6 +31,7 @@ from tickcam.render.splat.gsplat.buffers import (
     GpuCameras,
     GpuFootprints,
 )
+from tickcam.render.splat.pixel_filter import OPACITY_MAX
 
 BLOCK = tl.constexpr(256)  # Gaussians for each program.
 OPTIONS = {"num_warps": 8, "enable_fp_fusion": True}
@@ -42,6 +43,7 @@ _FLATNESS_MIN = tl.constexpr(1e-3)
 _FADE_START = tl.constexpr(FADE_START)
 _LAST_LEVEL = tl.constexpr(LAST_LEVEL)
 _ALPHA_MIN = tl.constexpr(1 / 255)
+_OPACITY_MAX = tl.constexpr(OPACITY_MAX)
 _COLOR_MAX = tl.constexpr(1e6)
 _HUGE = tl.constexpr(1e20)  # Far past any real value, and still finite when multiplied by one.
 
@@ -282,7 +284,7 @@ def write_footprints(
     blue = _clamp((blue + 0.5) * tl.load(tint + 2), 0.0, _COLOR_MAX)
     at = out.fields + slot.to(tl.int64) * FOOTPRINT_FIELDS
     label = tl.full((BLOCK,), uniforms.object, tl.float32)
-    peak = tl.log2(tl.minimum(opacity, 1.0))
+    peak = tl.log2(tl.minimum(opacity, _OPACITY_MAX))
     _store4(at + CENTER, visible, (u, v, label, label))
     _store4(at + SHAPE, visible, (uu * (-_LOG2_E / 2), uv * -_LOG2_E, vv * (-_LOG2_E / 2), peak))
     _store4(at + PLANE, visible, (slope_u, slope_v, 1 / (z + extent), 1 / tl.maximum(z - extent, clip_m)))
