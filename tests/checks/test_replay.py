@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from scipy import ndimage
 from typer.testing import CliRunner
 
 pytest.importorskip("rosbags")
@@ -24,6 +25,8 @@ from tickcam.checks import replay
 from tickcam.checks.replaying.summary import ReplaySummary
 from tickcam.cli.main import app
 from tickcam.recording import records
+from tickcam.recording.reader import Recording
+from tickcam.replay.rerender import open_render_client, rerender
 
 FIRST = "first tick that differs"
 
@@ -270,14 +273,21 @@ def test_the_sample_of_version_1_still_replays():
     assert "The method of drawing has changed: it was recorded by tickcam 0.1.0+" in str(report)
 
 
-def test_the_sample_of_version_1_still_has_its_geometry(tmp_path):
-    """Passed off as another renderer's, it is compared: distances do not depend on the method of drawing."""
-    path = rewrite(recordings.SAMPLE, tmp_path / "v1.mcap", entry=recorded_by(name=lambda _: "another"))
-    report = replay(path, workers=0)
-    distances = [each for each in report.findings if "off by over 1 mm" in each.measure]
-    assert {each.subject for each in distances} == {"front", "top"} and all(each.ok for each in distances), (
-        report
-    )
+def test_the_sample_of_version_1_still_has_its_geometry():
+    """Its splat's silhouette was drawn swollen, so depth is compared wherever there is no silhouette."""
+    messages = recordings.decoded(recordings.SAMPLE)
+    with Recording(recordings.SAMPLE) as recording, open_render_client(0, "cpu", "cpu") as client:
+        samples = [(each.spec.name, each.sample) for each in rerender(recording, client)]
+    frames = [sample for name, sample in samples if name == "front"]
+    for frame, message in zip(frames, messages["/front/depth/image_raw"], strict=True):
+        depth = np.frombuffer(bytes(message.data), "<f4").reshape(frame.depth.shape)
+        is_smooth = ndimage.maximum_filter(depth, 3) < 1.5 * ndimage.minimum_filter(depth, 3)
+        assert is_smooth.mean() > 0.6 and depth[is_smooth].min() < 1  # The splat is among them.
+        np.testing.assert_allclose(frame.depth[is_smooth], depth[is_smooth], atol=1e-3)
+    scans = [sample for name, sample in samples if name == "top"]
+    for scan, message in zip(scans, messages["/top/points"], strict=True):
+        rows = np.frombuffer(bytes(message.data), "<f4").reshape(len(scan.points), -1)
+        np.testing.assert_allclose(scan.points, rows[:, :3], atol=1e-3)
 
 
 def recorded_by(**fields):
