@@ -10,10 +10,12 @@ from tests.support.meshes import (
     ALL_SHAPES_TARGET,
     SHAPES,
     all_shapes_model,
+    draw,
     draw_model,
     model_of,
 )
 from tests.support.robots import at_home
+from tests.support.worlds import posed_model
 from tickcam.render.backend import NOTHING
 
 TOLERANCES_M = {
@@ -108,6 +110,20 @@ def test_the_go2_agrees_with_mj_ray(eye):
     other = image.opaque.objects != geoms
     assert other.sum() < 0.001 * robot.sum()
     np.testing.assert_allclose(image.opaque.depth[other], depth[other], rtol=0, atol=1e-6)
+
+
+def test_a_small_view_of_the_go2_agrees_with_mj_ray():
+    """Here most meshlets reach one pixel's centre at most, and colour comes from levels of detail."""
+    model, data = at_home("unitree_go2")
+    posed = posed_model(model, data)
+    eyes = (0, -1, 0.6), (0.7, 0.3, 0.8), (-0.5, 0.5, 0.2)
+    views = [posed.view(eye, (0, 0, 0.2), width=40, height=40, focal=40.0) for eye in eyes]
+    for view, image in zip(views, draw(posed, *views), strict=True):
+        depth, geoms = cast_mj_rays(model, view, data)
+        robot = geoms > 0
+        assert robot.sum() > 100
+        np.testing.assert_array_equal(image.opaque.objects > 0, robot)
+        np.testing.assert_allclose(image.opaque.depth[robot], depth[robot], rtol=0, atol=1e-4)
 
 
 def test_mocap_bodies_are_drawn_where_they_are_put():

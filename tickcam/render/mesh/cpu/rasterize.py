@@ -53,6 +53,7 @@ FACE_X, FACE_Y, FACE_Z = range(3)
 
 # Every early rejection is widened by this many pixels, far more than rounding: only the exact test decides.
 _MARGIN_PX = 1 / 64
+_DEPTH_MARGIN = 4e-6  # And by this share of the depth, which counts where the focal length is very long.
 # A triangle wider than this is scanned only over its span in each row of blocks.
 _WIDE_PX = 16
 # Where each side of eight triangles' pixel bounds starts in `TILE.boxes`.
@@ -183,10 +184,10 @@ def _frustum(instance: Record, camera: Record, region: Region) -> tuple[HalfSpac
 
 
 @inline
-def _spans_a_pixel(
+def _nearest_pixel(
     row: np.ndarray, forward: Float3, lens: tuple[float, float], along: Vector, half: Float3, depths: Interval
-) -> Vector:
-    """Return which boxes may reach a pixel's centre along one axis of the image.
+) -> tuple[Vector, Vector, Vector]:
+    """Along one axis of the image, return each box's nearest pixel, and if it may reach that, and no other.
 
     `row` is that axis in the geom's frame, `lens` its focal length and principal point, and `along` the
     boxes' centres on it. `depths` has the inverse depths of their centres and of their nearest points.
@@ -194,27 +195,71 @@ def _spans_a_pixel(
     ray = along * depths[0]
     x, y, z = add_scaled(as_vec3(row), forward, -ray)
     reach = dot(half, (abs(x), abs(y), abs(z))) * depths[1] * lens[0] + f32(2 * _MARGIN_PX)
-    pixel = ray * lens[0] + lens[1]
-    return abs(pixel - simd.floor(pixel + 0.5)) <= reach
+    position = ray * lens[0] + lens[1]
+    pixel = simd.floor(position + 0.5)
+    offset = abs(position - pixel)
+    return pixel, offset <= reach, offset + reach < 1
 
 
 @inline
-def _may_cover_a_pixel(camera: Record, instance: Record, center: Float3, half: Float3) -> Vector:
-    """Small primitive culling: in a small view, most meshlets lie between the centres of pixels."""
+def _depths_at(tile: Record, region: Region, column: Vector, row: Vector) -> Vector:
+    """Gather the tile's depths at eight pixels, which are clamped to the region."""
+    x = simd.to_int(simd.clamp(column, region[0], region[2] - 1))
+    y = simd.to_int(simd.clamp(row, region[1], region[3] - 1))
+    in_block = (y & (BLOCK_HEIGHT - 1)) * BLOCK_WIDTH + (x & (BLOCK_WIDTH - 1))
+    return simd.gather(tile.depth, block_at(tile, x & -BLOCK_WIDTH, y & -BLOCK_HEIGHT) + in_block)
+
+
+@inline
+def _misses_box(ray: Float3, from_eye: Float3, half: Float3, margin_m: Vector) -> Vector:
+    """The separating axis test of lines through the eye against boxes."""
+    apart = cross(ray, from_eye)
+    x, y, z = abs(ray[0]), abs(ray[1]), abs(ray[2])
+    margin = margin_m * (x + y + z)
+    return (
+        (abs(apart[0]) > half[1] * z + half[2] * y + margin)
+        | (abs(apart[1]) > half[2] * x + half[0] * z + margin)
+        | (abs(apart[2]) > half[0] * y + half[1] * x + margin)
+    )
+
+
+@inline
+def _may_cover_a_pixel(
+    tile: Record, region: Region, camera: Record, instance: Record, center: Float3, half: Float3
+) -> Vector:
+    """Small primitive culling: in a small view, most meshlets lie between the centres of pixels.
+
+    One that can reach only one centre also takes the depth test there, and its box must meet that ray.
+    """
     forward = as_vec3(instance.forward)
     depth = dot(center, forward) + instance.origin[2]
     nearest = depth - dot(half, (abs(forward[0]), abs(forward[1]), abs(forward[2])))
     depths = 1 / depth, 1 / nearest
+    fx, fy, cx, cy = f32(camera.fx), f32(camera.fy), f32(camera.cx), f32(camera.cy)
     x = dot(center, as_vec3(instance.right)) + instance.origin[0]
     y = dot(center, as_vec3(instance.down)) + instance.origin[1]
-    in_a_column = _spans_a_pixel(instance.right, forward, (f32(camera.fx), f32(camera.cx)), x, half, depths)
-    in_a_row = _spans_a_pixel(instance.down, forward, (f32(camera.fy), f32(camera.cy)), y, half, depths)
-    return (in_a_column & in_a_row) | (nearest < camera.clip_m)
+    column, in_column, in_one_column = _nearest_pixel(instance.right, forward, (fx, cx), x, half, depths)
+    row, in_row, in_one_row = _nearest_pixel(instance.down, forward, (fy, cy), y, half, depths)
+    may_cover = in_column & in_row
+    has_one_pixel = may_cover & in_one_column & in_one_row
+    if simd.bitmask(has_one_pixel):
+        is_hidden = nearest > _depths_at(tile, region, column, row) * (DEPTH_TIE + _DEPTH_MARGIN)
+        ray = ray_in_geom(instance, (column - cx) * (1 / fx), (row - cy) * (1 / fy))
+        margin_m = depth * (_MARGIN_PX / min(fx, fy) + _DEPTH_MARGIN)
+        misses = _misses_box(ray, subtract(center, as_vec3(instance.eye)), half, margin_m)
+        may_cover &= ~(has_one_pixel & (is_hidden | misses))
+    return may_cover | (nearest < camera.clip_m)
 
 
 @inline
 def _cull_meshlets(
-    bounds: np.ndarray, start: int, frustum: tuple[HalfSpace, ...], camera: Record, instance: Record
+    tile: Record,
+    region: Region,
+    bounds: np.ndarray,
+    start: int,
+    frustum: tuple[HalfSpace, ...],
+    camera: Record,
+    instance: Record,
 ) -> int:
     """Return a bit for each of eight meshlets that passes frustum, small primitive and cone culling."""
     center = load_vec3(bounds, start + BOX_CENTER * LANES)
@@ -225,7 +270,7 @@ def _cull_meshlets(
         inside &= dot(center, (x, y, z)) + dot(half, (abs(x), abs(y), abs(z))) + offset >= 0
     if not simd.bitmask(inside):
         return 0
-    inside &= _may_cover_a_pixel(camera, instance, center, half)
+    inside &= _may_cover_a_pixel(tile, region, camera, instance, center, half)
     from_eye = subtract(center, as_vec3(instance.eye))
     axis = load_vec3(bounds, start + CONE_AXIS * LANES)
     least_along_axis = dot(from_eye, axis) - dot(half, (abs(axis[0]), abs(axis[1]), abs(axis[2])))
@@ -416,12 +461,14 @@ def rasterize_mesh(
         clusters = (1 << min(cluster_count - first, LANES)) - 1
         if mesh.cluster_bounds:
             clusters = _cull_meshlets(
-                floats_at(mesh.cluster_bounds), first * BOUNDS_ROWS, frustum, camera, instance
+                tile, region, floats_at(mesh.cluster_bounds), first * BOUNDS_ROWS, frustum, camera, instance
             )
         while clusters:
             batch = (first + simd.lowest_bit(clusters)) * LANES
             clusters &= clusters - 1
-            meshlets = _cull_meshlets(floats_at(mesh.bounds), batch * BOUNDS_ROWS, frustum, camera, instance)
+            meshlets = _cull_meshlets(
+                tile, region, floats_at(mesh.bounds), batch * BOUNDS_ROWS, frustum, camera, instance
+            )
             while meshlets:
                 _rasterize_meshlet(
                     tile, region, camera, instance, mesh, row, batch + simd.lowest_bit(meshlets)
