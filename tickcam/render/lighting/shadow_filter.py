@@ -3,13 +3,14 @@
 Positions and radii are in texels, whose centres lie on integers. Nothing blocks the light outside a map.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
-from tickcam.render.kernels.pointers import Record, floats_at
+from tickcam.render.kernels.pointers import Record, borrow, floats_at
 from tickcam.render.kernels.simd import LANES, Vector
 
 WINDOW = 3 * LANES  # The most texels that a filter reads along an axis. No map is narrower.
@@ -17,60 +18,73 @@ RADIUS_MAX = (WINDOW - 1) / 2
 _CELL_SHIFT = 2
 _CELL = 1 << _CELL_SHIFT  # The side of a cell of the min/max map, in texels.
 _CELLS_PER_RADIUS = WINDOW // 2 // _CELL
+_SPAN_SLACK = 0.01  # Covers rounding in a position.
 
 # `texels` and `min_max` are addresses, and are 0 until the map is drawn.
 MAP = np.dtype([(name, "i8") for name in ("texels", "min_max", "width", "height", "is_needed")])
 
 
 class FilterBox(NamedTuple):
-    """A box filter around a receiver. A texel that is nearer than `depth` blocks the light."""
+    """A box filter around a receiver. A texel that is nearer than `depth` blocks the light.
 
-    u: float
-    v: float
-    radius_u: float
-    radius_v: float
-    depth: float
+    The fields are all scalars, or all vectors with a box in each lane.
+    """
+
+    u: Any
+    v: Any
+    radius_u: Any
+    radius_v: Any
+    depth: Any
+
+
+@inline
+def _cell_range(depth: np.ndarray, row: int, column: int) -> tuple[float, float]:
+    """Return a cell's least and greatest depth. The depth is infinite where it overhangs the map."""
+    height, width = depth.shape
+    left = min(column * _CELL, width - _CELL)
+    least = greatest = simd.load(depth, row * _CELL * width + left, _CELL)
+    for step in range(1, _CELL):
+        texels = simd.load(depth, min(row * _CELL + step, height - 1) * width + left, _CELL)
+        least = simd.minimum(least, texels)
+        greatest = simd.maximum(greatest, texels)
+    is_whole = (row + 1) * _CELL <= height and (column + 1) * _CELL <= width
+    return simd.reduce_min(least), -simd.reduce_min(-greatest) if is_whole else f32(math.inf)
+
+
+@inline
+def _least_in_window(cells: np.ndarray, index: int, step: int) -> Vector:
+    least = simd.load(cells, index, LANES)
+    for n in range(1, 2 * _CELLS_PER_RADIUS + 1):
+        least = simd.minimum(least, simd.load(cells, index + n * step, LANES))
+    return least
 
 
 @kernel
 def min_max_map(depth: np.ndarray) -> np.ndarray:
-    """Return (2, rows, columns): the least and the greatest depth that any filter within each cell reads."""
-    height, width = depth.shape
-    rows = (height + _CELL - 1) // _CELL
-    columns = (width + _CELL - 1) // _CELL
-    border = 2 * _CELLS_PER_RADIUS
-    cells = np.full((2, rows + border, columns + border), np.inf, np.float32)
+    """Return the least depth that any filter within each cell reads, and after them minus the greatest."""
+    rows = (depth.shape[0] + _CELL - 1) // _CELL
+    columns = (depth.shape[1] + _CELL - 1) // _CELL
+    border = _CELLS_PER_RADIUS
+    stride = columns + 2 * border + 2 * LANES
+    cells = np.empty((2, rows + 2 * border, stride), np.float32)
+    cells[0].fill(math.inf)
+    cells[1].fill(-math.inf)
     for row in range(rows):
         for column in range(columns):
-            left = min(column * _CELL, width - _CELL)
-            least = greatest = simd.load(depth, row * _CELL * width + left, _CELL)
-            for v in range(row * _CELL + 1, min((row + 1) * _CELL, height)):
-                texels = simd.load(depth, v * width + left, _CELL)
-                least = simd.minimum(least, texels)
-                greatest = simd.maximum(greatest, texels)
-            is_whole = (row + 1) * _CELL <= height and (column + 1) * _CELL <= width
-            cell = row + _CELLS_PER_RADIUS, column + _CELLS_PER_RADIUS
-            cells[0][cell] = simd.reduce_min(least)
-            cells[1][cell] = -simd.reduce_min(-greatest) if is_whole else np.inf
-    # Dilate down the columns in place, and then along the rows.
-    for row in range(rows):
-        for step in range(1, border + 1):
-            _extend_range(cells[0, row], cells[1, row], cells[0, row + step], cells[1, row + step])
-    dilated = np.empty((2, rows, columns), np.float32)
-    for row in range(rows):
-        for column in range(columns):
-            dilated[0, row, column] = np.inf
-            dilated[1, row, column] = 0
-        for step in range(border + 1):
-            _extend_range(dilated[0, row], dilated[1, row], cells[0, row, step:], cells[1, row, step:])
-    return dilated
-
-
-@inline
-def _extend_range(least: np.ndarray, greatest: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> None:
-    for n in range(len(least)):
-        least[n] = min(least[n], lows[n])
-        greatest[n] = max(greatest[n], highs[n])
+            least, greatest = _cell_range(borrow(depth), row, column)
+            cells[0, row + border, column + border] = least
+            cells[1, row + border, column + border] = -greatest
+    # A separable minimum filter. A store that runs past its row is overwritten by the next row's.
+    result = np.empty(2 * rows * columns + LANES, np.float32)
+    for plane in range(2):
+        for row in range(rows):
+            start = (plane * cells.shape[1] + row) * stride
+            for index in range(start, start + stride - LANES, LANES):
+                simd.store(cells, index, _least_in_window(cells, index, stride))
+            for column in range(0, columns, LANES):
+                least_of_all = _least_in_window(cells, start + column, 1)
+                simd.store(result, (plane * rows + row) * columns + column, least_of_all)
+    return result
 
 
 @inline
@@ -82,7 +96,7 @@ def depth_range(shadow_map: Record, u: Vector, v: Vector) -> tuple[Vector, Vecto
     row = simd.to_int(simd.clamp(v + 0.5, 0, shadow_map.height - 1)) >> _CELL_SHIFT
     cells = row * columns + column
     min_max = floats_at(shadow_map.min_max)
-    return simd.gather(min_max, cells), simd.gather(min_max, cells + rows * columns)
+    return simd.gather(min_max, cells), -simd.gather(min_max, cells + rows * columns)
 
 
 @inline
@@ -108,8 +122,64 @@ def _sum_lanes(vector: Vector) -> float:
 
 
 @inline
+def _enclosing_span(center: Vector, radius: Vector, mask: Vector) -> tuple[float, float]:
+    """Return the centre and the radius of the interval that holds those of the masked lanes."""
+    low = simd.reduce_min(simd.where(mask, center - radius, math.inf))
+    high = -simd.reduce_min(simd.where(mask, -center - radius, math.inf))
+    return (low + high) * f32(0.5), (high - low) * f32(0.5) + f32(_SPAN_SLACK)
+
+
+@inline
+def classify_boxes(
+    shadow_map: Record, boxes: FilterBox, slope_u: Vector, slope_v: Vector, mask: Vector, slack_m: Vector
+) -> tuple[Vector, Vector]:
+    """Return the lanes for which `pcf` would surely give nothing, and those for which it would give all.
+
+    Neighbouring pixels read much the same texels, so these are read once, against the first lane's plane.
+    That settles a floor or a table that is itself in the map, which a min/max map cannot.
+    """
+    u, radius_u = _enclosing_span(boxes.u, boxes.radius_u, mask)
+    v, radius_v = _enclosing_span(boxes.v, boxes.radius_v, mask)
+    if not max(radius_u, radius_v) < RADIUS_MAX:
+        return mask & False, mask & False
+    texels = floats_at(shadow_map.texels)
+    width = shadow_map.width
+    left, right = _span(u, radius_u, width)
+    top, bottom = _span(v, radius_v, shadow_map.height)
+    lane = simd.lowest_bit(simd.bitmask(mask))
+    plane_u = simd.lane(slope_u, lane)
+    plane_v = simd.lane(slope_v, lane)
+    least = simd.full(math.inf, LANES)  # Of the depths, less the plane's change from (u, v).
+    greatest = simd.full(0.0, LANES)
+    for start in range(left, right, LANES):
+        first = min(start, width - LANES)
+        columns = simd.arange(LANES) + first
+        change = (simd.to_float(columns) - u) * plane_u + (f32(top) - v) * plane_v
+        chunk_least = least
+        chunk_greatest = greatest
+        for row in range(top, bottom):
+            depths = simd.load(texels, row * width + first, LANES)
+            chunk_least = simd.minimum(depths - change, chunk_least)
+            chunk_greatest = simd.maximum(depths, chunk_greatest)
+            change += plane_v
+        least = simd.where(columns < right, chunk_least, least)
+        greatest = simd.where(columns < right, chunk_greatest, greatest)
+
+    reach_u = boxes.radius_u + 0.5
+    reach_v = boxes.radius_v + 0.5
+    tilt = abs(slope_u - plane_u) * reach_u + abs(slope_v - plane_v) * reach_v
+    deepest = boxes.depth - ((boxes.u - u) * plane_u + (boxes.v - v) * plane_v - tilt - slack_m)
+    nearest = boxes.depth - (abs(slope_u) * reach_u + abs(slope_v) * reach_v + slack_m)
+    is_within = u > radius_u and u + radius_u < width - 1 and v > radius_v
+    is_within &= v + radius_v < shadow_map.height - 1
+    return mask & (deepest < simd.reduce_min(least)), mask & (
+        nearest > -simd.reduce_min(-greatest)
+    ) & is_within
+
+
+@inline
 def pcf(shadow_map: Record, box: FilterBox, slope_u: float, slope_v: float, rise_m: float) -> float:
-    """Return the blocked fraction. A receiver-plane bias prevents acne.
+    """Return the area of the box that blocks the light. A receiver-plane bias prevents acne.
 
     The slopes are the receiver's changes in depth from texel to texel. Away from the light its plane is
     followed for only `rise_m`, since another surface may cut it there.
@@ -131,7 +201,7 @@ def pcf(shadow_map: Record, box: FilterBox, slope_u: float, slope_v: float, rise
             counts += simd.where(blocks, _box_weights(offsets_v, box.radius_v), 0)
             offsets_v += 1
         total += simd.where(columns >= start, counts * _box_weights(offsets_u, box.radius_u), 0)
-    return _sum_lanes(total) / (f32(4) * box.radius_u * box.radius_v)
+    return _sum_lanes(total)
 
 
 @inline
@@ -144,7 +214,7 @@ def _add_blockers(
 
 @inline
 def search_blockers(shadow_map: Record, box: FilterBox) -> tuple[float, float]:
-    """Return the fraction of the box that blocks the light, and the mean gap to the blockers in metres."""
+    """Return the area of the box that blocks the light, and the integral over it of the gap in metres."""
     texels = floats_at(shadow_map.texels)
     width = shadow_map.width
     left = min(_span(box.u, box.radius_u, width)[0], width - WINDOW)
@@ -166,5 +236,4 @@ def search_blockers(shadow_map: Record, box: FilterBox) -> tuple[float, float]:
         counts += sums[0] * weights
         gaps += sums[1] * weights
         offsets_u += LANES
-    count = _sum_lanes(counts)
-    return count / (f32(4) * box.radius_u * box.radius_v), _sum_lanes(gaps) / (count + f32(1e-20))
+    return _sum_lanes(counts), _sum_lanes(gaps)

@@ -18,7 +18,14 @@ from tickcam.render.kernels.pointers import Record, borrow, floats_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.kernels.vec3 import Float3, dot, scaled, select
-from tickcam.render.lighting.shadow_filter import RADIUS_MAX, FilterBox, depth_range, pcf, search_blockers
+from tickcam.render.lighting.shadow_filter import (
+    RADIUS_MAX,
+    FilterBox,
+    classify_boxes,
+    depth_range,
+    pcf,
+    search_blockers,
+)
 from tickcam.render.lighting.shadow_receivers import (
     PixelBlock,
     PixelRun,
@@ -62,6 +69,10 @@ _BIAS_TEXELS = 1.0
 _BIAS_PER_SLOPE = 0.5
 _BIAS_PX = 0.25  # A view's level of detail may put a surface this far inside the map's.
 _SLOPE_MAX = 30.0
+# Shortcuts depend on which pixels share a vector, so they must give exactly what the filters would. They
+# leave a margin for rounding, and a filter's result is rounded up to 1 from this fraction on.
+_SLACK_PER_BIAS = 0.25
+_UMBRA_FRACTION = 0.999
 # A capture's lights are broad and its surfaces rough, so there a penumbra widens with the gap to the caster.
 _SOFT_RADIUS_MIN = 3.0
 _SOFT_RADIUS_PER_GAP = 0.1
@@ -254,31 +265,67 @@ def _filters(
 
 
 @inline
-def _radii(filters: _Filters, softness: Vector, level: int) -> tuple[Vector, Vector]:
-    """Return the radii, in the level's texels, of a box with the variance of a penumbra within a pixel."""
+def _boxes(filters: _Filters, softness: Vector, depth: Vector, level: int) -> FilterBox:
+    """Return boxes, in the level's texels, that have the variance of a penumbra seen through a pixel."""
     shrink = 1 / (1 << level)
     most = simd.minimum((filters.size * _FOOTPRINT_RADIUS_MAX_PX + RADIUS_MAX) * shrink, RADIUS_MAX)
-    radius_u = simd.sqrt(softness * softness + filters.footprint_u) * shrink
-    radius_v = simd.sqrt(softness * softness + filters.footprint_v) * shrink
-    return simd.clamp(radius_u, 0.5, most), simd.clamp(radius_v, 0.5, most)
+    radius_u = simd.clamp(simd.sqrt(softness * softness + filters.footprint_u) * shrink, 0.5, most)
+    radius_v = simd.clamp(simd.sqrt(softness * softness + filters.footprint_v) * shrink, 0.5, most)
+    return FilterBox(
+        filters.points.u * shrink - 0.5, filters.points.v * shrink - 0.5, radius_u, radius_v, depth
+    )
 
 
 @inline
-def _box(u: Vector, v: Vector, radii: tuple[Vector, Vector], depth: Vector, lane: int) -> FilterBox:
-    radius_u = simd.lane(radii[0], lane)
-    radius_v = simd.lane(radii[1], lane)
-    return FilterBox(simd.lane(u, lane), simd.lane(v, lane), radius_u, radius_v, simd.lane(depth, lane))
+def _box_of_lane(boxes: FilterBox, lane: int) -> FilterBox:
+    return FilterBox(
+        simd.lane(boxes.u, lane),
+        simd.lane(boxes.v, lane),
+        simd.lane(boxes.radius_u, lane),
+        simd.lane(boxes.radius_v, lane),
+        simd.lane(boxes.depth, lane),
+    )
+
+
+@inline
+def _search_lanes(shadow_map: Record, boxes: FilterBox, mask: Vector) -> tuple[Vector, Vector]:
+    """Return the blocked fraction and the mean gap to the blockers, in metres. They are 0 if unmasked."""
+    areas = gaps = simd.full(0.0, LANES)
+    lanes = simd.bitmask(mask)
+    while lanes:
+        lane = simd.lowest_bit(lanes)
+        lanes &= lanes - 1
+        area, gap = search_blockers(shadow_map, _box_of_lane(boxes, lane))
+        areas = simd.where(simd.arange(LANES) == lane, area, areas)
+        gaps = simd.where(simd.arange(LANES) == lane, gap, gaps)
+    return areas / (4 * boxes.radius_u * boxes.radius_v), gaps / (areas + 1e-20)
+
+
+@inline
+def _pcf_lanes(
+    shadow_map: Record, boxes: FilterBox, slope_u: Vector, slope_v: Vector, rise_m: Vector, mask: Vector
+) -> Vector:
+    """Return the blocked fraction, which is 0 if unmasked."""
+    areas = simd.full(0.0, LANES)
+    lanes = simd.bitmask(mask)
+    while lanes:
+        lane = simd.lowest_bit(lanes)
+        lanes &= lanes - 1
+        box = _box_of_lane(boxes, lane)
+        area = pcf(
+            shadow_map, box, simd.lane(slope_u, lane), simd.lane(slope_v, lane), simd.lane(rise_m, lane)
+        )
+        areas = simd.where(simd.arange(LANES) == lane, area, areas)
+    return areas / (4 * boxes.radius_u * boxes.radius_v)
 
 
 @inline
 def _blocked_fraction(
     shadow_map: Record, level: int, filters: _Filters, mask: Vector, on_splat: bool
 ) -> Vector:
-    """Filter one map for the masked lanes. Only those in a penumbra read its texels."""
+    """Filter one map for the masked lanes. Only those in a penumbra are filtered one by one."""
     points = filters.points
     scale = 1 << level
-    u = points.u * (1 / scale) - 0.5
-    v = points.v * (1 / scale) - 0.5
     slope_u = filters.slope_u * scale
     slope_v = filters.slope_v * scale
     slope = abs(slope_u) + abs(slope_v)
@@ -287,38 +334,28 @@ def _blocked_fraction(
     depth = points.in_map[2] - bias_m
     # A coarse level's bias would lose low casters, so on the far side it shrinks to that of level 0.
     rise_m = simd.minimum(bias_m * (1 - 1 / scale), slope * _REACH)
-    least, greatest = depth_range(shadow_map, u, v)
+    boxes = _boxes(filters, simd.full(RADIUS_MAX if on_splat else _PCF_RADIUS, LANES), depth, level)
     # A splat's smoothed depth may have moved the point far from the map.
-    mask &= (abs(u) < shadow_map.width + RADIUS_MAX + 1) & (abs(v) < shadow_map.height + RADIUS_MAX + 1)
+    mask &= (abs(boxes.u) < shadow_map.width + _REACH) & (abs(boxes.v) < shadow_map.height + _REACH)
+    least, greatest = depth_range(shadow_map, boxes.u, boxes.v)
     is_umbra = mask & (greatest < depth - slope * _REACH)
-    fraction = simd.where(is_umbra, simd.full(1.0, LANES), 0)
-    lanes = simd.bitmask(mask & (least < depth + rise_m) & ~is_umbra)
-    if not lanes:
-        return fraction
+    mask &= (least < depth + rise_m) & ~is_umbra
+    fraction = simd.full(0.0, LANES)
+    if not simd.bitmask(mask):
+        return simd.where(is_umbra, 1, fraction)
 
-    softness = simd.full(RADIUS_MAX if on_splat else _PCF_RADIUS, LANES)
-    radii = _radii(filters, softness, level)
     if on_splat:
-        gap_m = simd.full(0.0, LANES)
-        while lanes:
-            lane = simd.lowest_bit(lanes)
-            lanes &= lanes - 1
-            found, found_gap_m = search_blockers(shadow_map, _box(u, v, radii, depth, lane))
-            fraction = simd.where(simd.arange(LANES) == lane, found, fraction)
-            gap_m = simd.where(simd.arange(LANES) == lane, found_gap_m, gap_m)
+        fraction, gap_m = _search_lanes(shadow_map, boxes, mask)
         gap = gap_m * points.texels_per_m + bias - _BIAS_TEXELS
         softness = _SOFT_RADIUS_MIN + _SOFT_RADIUS_PER_GAP * gap
-        radii = _radii(filters, softness, level)
-        lanes = simd.bitmask((gap_m > 0) & (softness < RADIUS_MAX))
-    while lanes:
-        lane = simd.lowest_bit(lanes)
-        lanes &= lanes - 1
-        box = _box(u, v, radii, depth, lane)
-        found = pcf(
-            shadow_map, box, simd.lane(slope_u, lane), simd.lane(slope_v, lane), simd.lane(rise_m, lane)
-        )
-        fraction = simd.where(simd.arange(LANES) == lane, found, fraction)
-    return simd.saturate(fraction)
+        boxes = _boxes(filters, softness, depth, level)
+        mask &= (gap_m > 0) & (softness < RADIUS_MAX)
+    else:
+        is_lit, is_dark = classify_boxes(shadow_map, boxes, slope_u, slope_v, mask, bias_m * _SLACK_PER_BIAS)
+        is_umbra |= is_dark
+        mask &= ~(is_lit | is_dark)
+    fraction = simd.where(mask, _pcf_lanes(shadow_map, boxes, slope_u, slope_v, rise_m, mask), fraction)
+    return simd.where(is_umbra | (fraction > _UMBRA_FRACTION), 1, fraction)
 
 
 @inline
