@@ -205,7 +205,7 @@ def _local_contrast(table: np.ndarray, at: int) -> Vector:
     for other in range(at - _CONTRAST_WINDOW, at + _CONTRAST_WINDOW + 1):
         x, y, z = _difference3(table, _MEAN, at, other)
         red, green, blue = _difference3(table, _COLOR, at, other)
-        distance = (x * x + y * y + z * z) * 0.25 + 1.0
+        distance = (x * x + y * y + z * z) * 0.25 + 1.0  # Weights fall off past two cells.
         weight = _load(table, _VISIBLE_MASS, other) / (distance * distance)
         total += weight
         contrast += weight * (red * red + green * green + blue * blue)
@@ -294,7 +294,7 @@ def build_tree(nodes: np.ndarray, leaves: int, cell: float, error_max: float, tr
                     roots[first] = leaves + merges if share <= 0.5 else -1
                     roots[second] = -1 if share <= 0.5 else leaves + merges
                     merges += 1
-            if (merges - before) * 32 <= count:
+            if (merges - before) * 32 <= count:  # Another round would gain too little.
                 break
         cell *= 2
     return merges

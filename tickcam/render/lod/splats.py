@@ -185,12 +185,14 @@ def _harmonics(sh: np.ndarray) -> np.ndarray:
 def _leaf_nodes(originals: Arrays, rows: np.ndarray, nodes: int) -> np.ndarray:
     """Return a table of `nodes` nodes that begins with these Gaussians."""
     table = np.empty(nodes, NODE)
+    # These colours only rank the merges. One far past white would keep all its neighbours from merging.
+    colors = np.minimum(0.5 + SH_C0 * _harmonics(originals["sh"][rows, :1])[:, 0], 2)
     gaussian_merging.write_leaves(
         originals["means"][rows],
         originals["quats_wxyz"][rows],
         originals["scales"][rows],
         np.minimum(originals["opacities"][rows], 1),
-        np.minimum(0.5 + SH_C0 * _harmonics(originals["sh"][rows, :1])[:, 0], 2),
+        colors,
         table,
     )
     return table
