@@ -46,6 +46,7 @@ from tickcam.render.mesh.cpu.rasterize import (
     clear_tile,
     intersection,
     is_empty,
+    may_show,
     rasterize_mesh,
     rasterize_primitive,
     union,
@@ -240,14 +241,18 @@ def _cull_geoms(
         if row != BACKGROUND and is_empty(region):
             continue
         _fill_instance(geom, T_camera_geom, instance)
+        if geom.level_count:
+            _select_level(geom, T_camera_geom, camera, levels)
+        # A mesh that reaches no pixel's centre may still reach its samples.
+        needs_test = geom.shape == MESH and not camera.is_supersampled
+        if needs_test and not may_show(region, camera, instance, geom.mesh):
+            continue
         if row != BACKGROUND:
             _assign_region(instance.region, region)
             draw_list[count] = row
             count += 1
             glass_count += instance.sort_key != -math.inf
             covered = union(covered, region)
-            if geom.level_count:
-                _select_level(geom, T_camera_geom, camera, levels)
             if geom.level_count and instance.sort_key == -math.inf:
                 detailed = union(detailed, region)
     camera.opaque_count = count - glass_count
@@ -386,8 +391,12 @@ def _region_to_draw(region: Region, camera: Record, tables: ViewTables) -> Regio
         return region
     drawn = _NO_REGION
     for index in range(camera.opaque_count):
-        covered = _covered_by(instances[draw_list[index]], region)
-        if not is_empty(covered):
+        geom = geoms[draw_list[index]]
+        instance = instances[draw_list[index]]
+        covered = _covered_by(instance, region)
+        if is_empty(covered) or union(drawn, covered) == drawn:
+            continue
+        if geom.shape != MESH or may_show(covered, camera, instance, geom.mesh):
             drawn = union(drawn, covered)
     return drawn
 

@@ -54,6 +54,7 @@ FACE_X, FACE_Y, FACE_Z = range(3)
 # Every early rejection is widened by this many pixels, far more than rounding: only the exact test decides.
 _MARGIN_PX = 1 / 64
 _DEPTH_MARGIN = 4e-6  # And by this share of the depth, which counts where the focal length is very long.
+_FACING_MARGIN = 0.05  # A triangle that faces away by a smaller sine may still be drawn, through rounding.
 # A triangle wider than this is scanned only over its span in each row of blocks.
 _WIDE_PX = 16
 # Where each side of eight triangles' pixel bounds starts in `TILE.boxes`.
@@ -224,13 +225,15 @@ def _misses_box(ray: Float3, from_eye: Float3, half: Float3, margin_m: Vector) -
 
 
 @inline
-def _may_cover_a_pixel(
-    tile: Record, region: Region, camera: Record, instance: Record, center: Float3, half: Float3
-) -> Vector:
-    """Small primitive culling: in a small view, most meshlets lie between the centres of pixels.
+def _cull_small(
+    tile: Record, region: Region, camera: Record, instance: Record, bounds: np.ndarray, first: int
+) -> int:
+    """Return a bit for each of eight meshlets that may cover a pixel's centre. In a small view, few do.
 
     One that can reach only one centre also takes the depth test there, and its box must meet that ray.
     """
+    center = load_vec3(bounds, first * BOUNDS_ROWS + BOX_CENTER * LANES)
+    half = load_vec3(bounds, first * BOUNDS_ROWS + BOX_HALF_EXTENTS * LANES)
     forward = as_vec3(instance.forward)
     depth = dot(center, forward) + instance.origin[2]
     nearest = depth - dot(half, (abs(forward[0]), abs(forward[1]), abs(forward[2])))
@@ -248,20 +251,13 @@ def _may_cover_a_pixel(
         margin_m = depth * (_MARGIN_PX / min(fx, fy) + _DEPTH_MARGIN)
         misses = _misses_box(ray, subtract(center, as_vec3(instance.eye)), half, margin_m)
         may_cover &= ~(has_one_pixel & (is_hidden | misses))
-    return may_cover | (nearest < camera.clip_m)
+    return simd.bitmask(may_cover | (nearest < camera.clip_m))
 
 
 @inline
-def _cull_meshlets(
-    tile: Record,
-    region: Region,
-    bounds: np.ndarray,
-    start: int,
-    frustum: tuple[HalfSpace, ...],
-    camera: Record,
-    instance: Record,
-) -> int:
-    """Return a bit for each of eight meshlets that passes frustum, small primitive and cone culling."""
+def _cull_bounds(bounds: np.ndarray, first: int, frustum: tuple[HalfSpace, ...], instance: Record) -> int:
+    """Return a bit for each of eight meshlets, or clusters, that passes frustum and normal cone culling."""
+    start = first * BOUNDS_ROWS
     center = load_vec3(bounds, start + BOX_CENTER * LANES)
     half = load_vec3(bounds, start + BOX_HALF_EXTENTS * LANES)
     inside = half[0] >= 0  # False for the NaN padding.
@@ -270,7 +266,6 @@ def _cull_meshlets(
         inside &= dot(center, (x, y, z)) + dot(half, (abs(x), abs(y), abs(z))) + offset >= 0
     if not simd.bitmask(inside):
         return 0
-    inside &= _may_cover_a_pixel(tile, region, camera, instance, center, half)
     from_eye = subtract(center, as_vec3(instance.eye))
     axis = load_vec3(bounds, start + CONE_AXIS * LANES)
     least_along_axis = dot(from_eye, axis) - dot(half, (abs(axis[0]), abs(axis[1]), abs(axis[2])))
@@ -278,6 +273,58 @@ def _cull_meshlets(
     sine = simd.load(bounds, start + CONE_SINE * LANES, LANES)
     faces_away = least_along_axis > sine * simd.sqrt(dot(furthest, furthest))
     return simd.bitmask(inside & ~faces_away)
+
+
+@inline
+def _cull_clusters(mesh: Record, first: int, frustum: tuple[HalfSpace, ...], instance: Record) -> int:
+    """A height field has no bounds for its clusters, so all of them pass."""
+    if mesh.cluster_bounds:
+        return _cull_bounds(floats_at(mesh.cluster_bounds), first, frustum, instance)
+    return (1 << min(_cluster_count(mesh) - first, LANES)) - 1
+
+
+@inline
+def _cluster_count(mesh: Record) -> int:
+    return -(-mesh.meshlets // LANES)
+
+
+@inline
+def _has_triangle_in(frustum: tuple[HalfSpace, ...], instance: Record, mesh: Record, first: int) -> bool:
+    """Return whether any of eight triangles may face the eye and reach into a frustum."""
+    corners = floats_at(mesh.corners)
+    starts = corner_indices(mesh, first)
+    a = load_vec3_strided(corners, starts[0], axis_stride(mesh))
+    b = load_vec3_strided(corners, starts[1], axis_stride(mesh))
+    c = load_vec3_strided(corners, starts[2], axis_stride(mesh))
+    ab, ac, from_eye = subtract(b, a), subtract(c, a), subtract(a, as_vec3(instance.eye))
+    rounding = _FACING_MARGIN * simd.sqrt(dot(from_eye, from_eye) * dot(ab, ab) * dot(ac, ac))
+    inside = dot(cross(ab, ac), from_eye) <= rounding
+    for side in range(len(frustum)):
+        normal, offset = frustum[side]
+        inside &= _min_max(dot(a, normal), dot(b, normal), dot(c, normal))[1] + offset >= 0
+    return simd.bitmask(inside) != 0
+
+
+@kernel
+def may_show(region: Region, camera: Record, instance: Record, mesh: Record) -> bool:
+    """Return whether any triangle passes culling for a region.
+
+    That is far tighter than the mesh's bounding box, above all for a camera inside its own robot.
+    """
+    frustum = _frustum(instance, camera, region)
+    for first in range(0, _cluster_count(mesh), LANES):
+        clusters = _cull_clusters(mesh, first, frustum, instance)
+        while clusters:
+            batch = (first + simd.lowest_bit(clusters)) * LANES
+            clusters &= clusters - 1
+            meshlets = _cull_bounds(floats_at(mesh.bounds), batch, frustum, instance)
+            while meshlets:
+                meshlet = batch + simd.lowest_bit(meshlets)
+                meshlets &= meshlets - 1
+                for group in range(groups_per_meshlet(mesh)):
+                    if _has_triangle_in(frustum, instance, mesh, group_start(mesh, meshlet, group)):
+                        return True
+    return False
 
 
 # Triangle setup, eight triangles at a time.
@@ -456,19 +503,17 @@ def rasterize_mesh(
 ) -> None:
     """Draw the mesh of the geom in this row of the geom table."""
     frustum = _frustum(instance, camera, region)
-    cluster_count = -(-mesh.meshlets // LANES)
-    for first in range(0, cluster_count, LANES):
-        clusters = (1 << min(cluster_count - first, LANES)) - 1
-        if mesh.cluster_bounds:
-            clusters = _cull_meshlets(
-                tile, region, floats_at(mesh.cluster_bounds), first * BOUNDS_ROWS, frustum, camera, instance
-            )
+    bounds = floats_at(mesh.bounds)
+    for first in range(0, _cluster_count(mesh), LANES):
+        clusters = _cull_clusters(mesh, first, frustum, instance)
+        if clusters and mesh.cluster_bounds:
+            clusters &= _cull_small(tile, region, camera, instance, floats_at(mesh.cluster_bounds), first)
         while clusters:
             batch = (first + simd.lowest_bit(clusters)) * LANES
             clusters &= clusters - 1
-            meshlets = _cull_meshlets(
-                tile, region, floats_at(mesh.bounds), batch * BOUNDS_ROWS, frustum, camera, instance
-            )
+            meshlets = _cull_bounds(bounds, batch, frustum, instance)
+            if meshlets:
+                meshlets &= _cull_small(tile, region, camera, instance, bounds, batch)
             while meshlets:
                 _rasterize_meshlet(
                     tile, region, camera, instance, mesh, row, batch + simd.lowest_bit(meshlets)
