@@ -134,9 +134,8 @@ def _add_moments(
     for geom in range(len(centers)):
         center = transform_point(T_world_entities[entities[geom]], centers[geom])
         offset = subtract(center, as_vec3(T_world_splat[:, 3]))
-        x, y, z = scaled(
-            subtract(scaled(_rotate_back(T_world_splat, offset), 1 / scale), origin), 1 / spacing
-        )
+        in_asset = scaled(_rotate_back(T_world_splat, offset), 1 / scale)
+        x, y, z = scaled(subtract(in_asset, as_vec3(origin)), 1 / spacing)
         i, along_x = _grid_cell(x, grid.shape[0])
         j, along_y = _grid_cell(y, grid.shape[1])
         k, along_z = _grid_cell(z, grid.shape[2])

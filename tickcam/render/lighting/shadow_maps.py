@@ -36,6 +36,7 @@ _CUTOFF_MAX_DEG = 80.0
 class ShadowMap(NamedTuple):
     depth: np.ndarray
     min_max: np.ndarray
+    row: tuple[int, ...]  # MAP, with the addresses of both.
 
 
 class CasterState(NamedTuple):
@@ -162,8 +163,14 @@ def draw_maps(requests: Iterable[tuple[LightFrustum, int]]) -> None:
     for missing in by_scene.values():
         images = missing[0][0].scene.draw([frustum.view(level) for frustum, level in missing])
         for (frustum, level), image in zip(missing, images, strict=True):
-            depth = np.ascontiguousarray(image.opaque.depth, np.float32)
-            frustum.maps[level] = ShadowMap(depth, min_max_map(depth))
+            frustum.maps[level] = _shadow_map(image.opaque.depth)
+
+
+def _shadow_map(depth: np.ndarray) -> ShadowMap:
+    depth = np.ascontiguousarray(depth, np.float32)
+    min_max = min_max_map(depth)
+    height, width = depth.shape
+    return ShadowMap(depth, min_max, (depth.ctypes.data, min_max.ctypes.data, width, height, False))
 
 
 def _directional_pinhole(

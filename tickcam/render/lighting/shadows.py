@@ -95,13 +95,17 @@ class ShadowBatch:
 
     def _provide_maps(self) -> bool:
         """Put the maps that are marked as needed in the table, and say whether there are any."""
-        needed = np.argwhere(self._tables.maps["is_needed"]).tolist()
-        draw_maps((self._frusta[row], level) for row, level in needed)
-        for row, level in needed:
-            depth, min_max = self._frusta[row].maps[level]
-            height, width = depth.shape
-            self._tables.maps[row, level] = depth.ctypes.data, min_max.ctypes.data, width, height, False
-        return bool(needed)
+        rows, levels = np.nonzero(self._tables.maps["is_needed"])
+        if not len(rows):
+            return False
+        needed = [
+            (self._frusta[row], level) for row, level in zip(rows.tolist(), levels.tolist(), strict=True)
+        ]
+        draw_maps(needed)
+        self._tables.maps[rows, levels] = np.array(
+            [frustum.maps[level].row for frustum, level in needed], MAP
+        )
+        return True
 
     def _relight(self, target: ShadowTarget, clipped: _ClippedChannels) -> None:
         """Draw the texture colours behind the clipped channels, and multiply them by the unblocked light."""
