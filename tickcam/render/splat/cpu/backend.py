@@ -7,6 +7,7 @@ occlusion-culled and never projected. Each slab reuses the memory of the last.
 import functools
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -111,8 +112,7 @@ class SplatPipeline:
     ) -> None:
         """Blend the instances, which have `chunks` chunks in all, over one window of the framebuffer."""
         with self._lock:
-            candidates = self._scratch("candidates", chunks * CANDIDATE.itemsize, np.uint8)
-            candidates = candidates.view(CANDIDATE)
+            candidates = self._scratch("candidates", chunks, CANDIDATE)
             found = frustum_cull(instances, window, candidates)
             if found:
                 footprints = self._footprint_buffer(found, chunks)
@@ -185,7 +185,7 @@ class SplatPipeline:
             filled=np.empty(_batch_count(chunks), np.int32),
         )
 
-    def _scratch(self, name: str, length: int, dtype: type, capacity: int = 0) -> np.ndarray:
+    def _scratch(self, name: str, length: int, dtype: Any, capacity: int = 0) -> np.ndarray:
         """Return `length` elements. A buffer that must grow gets `capacity`, so that it seldom has to."""
         if name not in self._buffers or len(self._buffers[name]) < length:
             self._buffers.pop(name, None)  # Frees the old one first.
