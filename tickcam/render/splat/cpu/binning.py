@@ -152,6 +152,7 @@ def carry_over(footprints: FootprintBuffer, slab: DepthSlab) -> int:
 _DIGIT_BITS_MAX = 11
 SORT_COUNTERS = 2 << _DIGIT_BITS_MAX
 _INSERTION_SORT_MAX = 16
+_PREFETCHED_MAX = 4096  # So many footprints fit the L2 cache, and arrive there while their list is sorted.
 _SLOT_MASK = 0xFFFFFFFF  # A key has a footprint's slot in its low half, and its depth's bits in the high.
 
 
@@ -242,6 +243,8 @@ def sort_by_depth(
     low = 1 << 31
     high = 0
     for n in range(count):
+        if count <= _PREFETCHED_MAX:
+            simd.prefetch(footprints.fields, i64(np.uint32(slots[n])) * FOOTPRINT_FLOATS)
         depth = i64(footprints.depths[np.uint32(slots[n])])
         keys[n] = depth << 32 | slots[n]
         low = min(low, depth)
