@@ -20,6 +20,7 @@ from tests.support.splat_scenes import (
 from tests.support.splat_twin import psnr
 from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.render.backend import NOTHING
+from tickcam.render.lod.splats import splat_levels
 from tickcam.render.splat.cpu import CpuSplats
 
 SMALL = {"width": 160, "height": 120, "focal": 115.0}
@@ -56,6 +57,17 @@ def test_any_intrinsics_match_the_twin_from_inside_a_cloud(degree, antialiased):
     posed = posed_clouds(random_cloud(degree, 3000, degree), antialiased=antialiased)
     view = posed.view((0.7, -0.4, 0.2), (0, 0, 0), width=131, height=84, fx=90.0, fy=140.0, cx=40.2, cy=55.0)
     assert np.isfinite(assert_like_twin(posed, view).depth).mean() > 0.5
+
+
+@pytest.mark.parametrize("focal", [20.0, 70.0, 200.0])
+def test_levels_of_detail_match_the_twin(focal):
+    """The floor recedes through several levels, and its scale moves them."""
+    floor = sheet(2, 0, 1, 0.015)
+    floor["sh"] = np.random.default_rng(0).normal(0, 0.3, (len(floor["means"]), 4, 3))
+    posed = posed_clouds(floor, scale=3.0)
+    view = posed.view((3, 0.2, 1), (0, 0, 0), width=48, height=36, focal=focal)
+    assert splat_levels(posed.assets, posed.world.splats[0].asset)["opacities"].max() > 1
+    assert np.isfinite(assert_like_twin(posed, view).depth).mean() > 0.3
 
 
 @pytest.mark.parametrize(("width", "height"), [(1, 1), (84, 84), (2100, 5), (3, 1100)])

@@ -224,22 +224,24 @@ def _split_into_windows(
 ) -> list[SplatWindow]:
     """`view` is the supersampled one."""
     samples = low_pass.samples
-    lens = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], np.float32)
+    fx, fy, cx, cy, clip_m = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], "f4")
     jacobian_x = _jacobian_limits(view.fx, view.cx, view.width)
     jacobian_y = _jacobian_limits(view.fy, view.cy, view.height)
-    camera = *lens, jacobian_x, jacobian_y
-    sampling = bool(view.color), samples > 1, np.float32(low_pass.dilation), np.float32(low_pass.blur)
+    camera = fx, fy, cx, cy, clip_m, jacobian_x, jacobian_y
+    dilation, blur = np.array([low_pass.dilation, low_pass.blur], "f4")
+    sampling = bool(view.color), samples > 1, dilation, blur
     rows, columns = framebuffer.depth.shape
     return [
-        SplatWindow._make((*camera, x0, y0, x1, y1, tiles_x, tiles_y, *sampling))
+        SplatWindow(*camera, x0, y0, x1, y1, tiles_x, tiles_y, *sampling)
         for y0, y1, tiles_y in _window_spans(samples * framebuffer.top, samples * rows)
         for x0, x1, tiles_x in _window_spans(samples * framebuffer.left, samples * columns)
     ]
 
 
-def _jacobian_limits(focal: float, center: float, side: int) -> tuple[np.float32, np.float32]:
+def _jacobian_limits(focal: float, center: float, side: int) -> tuple[float, float]:
     margin = JACOBIAN_MARGIN * side
-    return np.float32((-0.5 - margin - center) / focal), np.float32((side - 0.5 + margin - center) / focal)
+    low, high = np.array([(-0.5 - margin - center) / focal, (side - 0.5 + margin - center) / focal], "f4")
+    return low, high
 
 
 def _window_spans(start: int, length: int) -> list[tuple[int, int, int]]:
