@@ -126,7 +126,9 @@ def _blend(footprints, order, columns, rows, rays_x, rays_y, offsets, clip_m, be
                         z = 1 / min(max(inverse, 1 / far), 1 / near)
                         if alpha >= 1 / 255 and z < behind[i, j]:
                             transmittance[i, j, k] *= 1 - alpha
-                            if transmittance[i, j, k] > 1e-4:
+                            # gsplat drops the footprint that stops a sample, which would make a hole of a
+                            # merged Gaussian's flat top.
+                            if transmittance[i, j, k] > 1e-4 or footprints.opacities[n] > 1:
                                 passed[i, j, k] = transmittance[i, j, k]
                                 for channel in range(3):
                                     rgb[i, j, k, channel] += footprints.colors[n, channel] * alpha * before
