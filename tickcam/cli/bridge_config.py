@@ -33,7 +33,8 @@ def read_bridge_config(config: Path | None, **flags: bool | Path | None) -> Brid
         if not isinstance(options, dict | None):
             raise InputError(f"{config}: {name} must map options to values, not {options!r}.")
     if config and not flagged:
-        raise InputError("--bridge-config sets up bridges; give --ros2, --dimos, --view or --record too.")
+        *others, last = (f"--{name}" for name in _CLASSES)
+        raise InputError(f"--bridge-config sets up bridges; give {', '.join(others)} or {last} too.")
     return {
         name: _convert_section(name, sections.get(name) or {}, config) | flagged[name]
         for name in _CLASSES
