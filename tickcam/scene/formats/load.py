@@ -15,6 +15,8 @@ from tickcam.scene.formats.gltf_file import GltfFile
 from tickcam.scene.formats.sog_storage import INDEX_NAME
 from tickcam.scene.gaussians import Gaussians
 
+# For folders of per-link splats, which go by name. A suffix comes before any shorter one that ends it.
+SPLAT_SUFFIXES = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", ".glb", ".gltf")
 _SUPPORTED = "PLY, compressed PLY, SPZ, SOG, .splat or glTF"
 
 

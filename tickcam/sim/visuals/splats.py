@@ -29,8 +29,6 @@ log = logging.getLogger("tickcam")
 # Randomised episodes come back to the same few files, so the latest few stay decoded when unused.
 RECENT_BYTES_MAX = 512 << 20
 
-_SUFFIXES = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", ".glb", ".gltf")
-
 
 @dataclass(frozen=True)
 class DecodedSplat:
@@ -88,12 +86,14 @@ def read_splat_file(splat: Splat) -> DecodedSplat:
 
 def _link_files(folder: Path) -> list[tuple[str, Path]]:
     """Return (link name, path) for each splat in a folder, unless the folder is itself one SOG splat."""
+    from tickcam.scene.formats.load import SPLAT_SUFFIXES  # Late, as in `read_splat_file`.
+
     links = []
     try:
         if is_sog_folder(folder):
             return []
         for path in sorted(folder.iterdir()):
-            suffix = next((each for each in _SUFFIXES if path.name.lower().endswith(each)), "")
+            suffix = next((each for each in SPLAT_SUFFIXES if path.name.lower().endswith(each)), "")
             if not path.name.startswith(".") and (suffix or is_sog_folder(path)):
                 links.append((path.name[: len(path.name) - len(suffix)], path))
     except (OSError, ValueError):
