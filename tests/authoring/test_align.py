@@ -25,9 +25,10 @@ from tests.support.worlds import data_path
 from tickcam import TickcamError
 from tickcam.authoring.align import align
 from tickcam.authoring.align.fit import read_pairs
-from tickcam.authoring.align.solids import collision_mask, read_solids, sample_surface
+from tickcam.authoring.align.solids import read_solids, sample_surface
 from tickcam.cli.main import app
 from tickcam.errors import InputError
+from tickcam.sim.model.collision_geoms import collision_mask
 
 CORNERS = np.array([[0, 0, 0], [2, 0, 0], [0, 1, 0], [0.5, 0.5, 1.5]])
 

@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 
 from tickcam.authoring.align.search import find_best_fit
-from tickcam.authoring.align.solids import body_geom_mask, collision_mask, read_solids
+from tickcam.authoring.align.solids import read_solids
 from tickcam.authoring.align.surfels import extract_surfels
 from tickcam.authoring.align.target import AlignTarget
 from tickcam.calib import parsing
@@ -22,6 +22,7 @@ from tickcam.geometry import transforms
 from tickcam.scene.description import DEFAULT_GROUPS, UP_AXIS_ROTATIONS, Splat
 from tickcam.scene.formats import load_splats
 from tickcam.scene.gaussians import Gaussians
+from tickcam.sim.model.collision_geoms import body_geom_mask, collision_mask
 from tickcam.sim.model.loading import ModelLike, as_model
 from tickcam.sim.model.names import find_id
 

@@ -49,21 +49,6 @@ class SurfaceSamples(NamedTuple):
         return SurfaceSamples(*(column[chosen] for column in self))
 
 
-def body_geom_mask(model: mujoco.MjModel, body: int) -> np.ndarray:
-    """Return a mask of a body's geoms. Those of the world include those of the bodies fixed to it."""
-    if body:
-        return model.geom_bodyid == body
-    fixed = (model.body_weldid == 0) & (model.body_mocapid[model.body_rootid] < 0)
-    return fixed[model.geom_bodyid]
-
-
-def collision_mask(model: mujoco.MjModel) -> np.ndarray:
-    """Return a mask of the geoms that can collide, by their contact bits or by an explicit pair."""
-    mask = (model.geom_contype | model.geom_conaffinity) != 0
-    mask[model.pair_geom1] = mask[model.pair_geom2] = True
-    return mask
-
-
 def read_solids(model: mujoco.MjModel, chosen: np.ndarray, body: int, *, hulls: bool) -> list[GeomSolid]:
     """Return the chosen geoms in a body's frame. With `hulls`, a mesh becomes its convex hull."""
     data = mujoco.MjData(model)

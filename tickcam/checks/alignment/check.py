@@ -5,7 +5,7 @@ from collections.abc import Collection
 import mujoco
 from msgspec.structs import replace
 
-from tickcam.authoring.align.solids import body_geom_mask, collision_mask, read_solids
+from tickcam.authoring.align.solids import read_solids
 from tickcam.calib import validation
 from tickcam.checks.alignment.distances import BodySplats, measure_gaps
 from tickcam.checks.alignment.faces import GeomFaces, measure_faces
@@ -15,6 +15,7 @@ from tickcam.checks.report import NOT_CHECKED, Finding, Report, make_report
 from tickcam.errors import InputError, SceneError, suggest
 from tickcam.scene.assets import Assets
 from tickcam.scene.description import Scene, SceneLike, Splat, as_scene
+from tickcam.sim.model.collision_geoms import body_geom_mask, collision_mask
 from tickcam.sim.model.loading import ModelLike, as_model
 from tickcam.sim.model.package import ScenePackage
 from tickcam.sim.visuals import splats

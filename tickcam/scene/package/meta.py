@@ -1,9 +1,11 @@
 """The schema of `scene.meta.json`: DimOS's keys and tickcam's own. Paths are as the file gives them."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Struct, field
+from msgspec.structs import force_setattr
 
 from tickcam.calib import validation
 from tickcam.errors import InputError
@@ -14,6 +16,7 @@ from tickcam.scene.description import UP_AXIS_ROTATIONS, Splat
 VERSION = 1
 VERSION_KEY = "tickcam_version"
 ENTITY_PREFIX = "entity:"  # An entity's body is named this and its id.
+UNSCANNED_PREFIX = "unscanned_"  # Begins the name of a geom that closes off space which the scan lacks.
 
 # DimOS refuses a file that does not state these. "source" means that the alignment is still to be applied.
 ARTIFACT_FRAMES = {
@@ -67,6 +70,36 @@ class Spawn(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         validation.check_vector(self, "pos", 3)
         validation.check_quat(self, "quat_wxyz")
+
+
+class Place(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A room or an object: an axis-aligned box in the world, in metres."""
+
+    min: tuple[float, ...]  # The least x, y and z; or x and y alone, for a place at every height.
+    max: tuple[float, ...]
+    pos: tuple[float, ...] = ()  # A point to go to. By default, the middle of the box.
+    kind: str = ""
+
+    def __post_init__(self) -> None:
+        for name in ("min", "max", "pos"):
+            validation.check_vector(self, name, None)
+        if len(self.min) not in (2, 3):
+            raise validation.field_error(self, "min", "[x, y, z] or [x, y]")
+        if len(self.max) != len(self.min):
+            raise validation.field_error(self, "max", f"{len(self.min)} numbers, as min is")
+        for axis, low, high in zip("xyz", self.min, self.max, strict=False):
+            if low > high:
+                raise InputError(f"Its min {axis} of {low:g} is above its max of {high:g}. Swap them.")
+        if not self.pos:
+            force_setattr(self, "pos", tuple((np.add(self.min, self.max) / 2).tolist()))
+        if len(self.pos) not in (2, 3):
+            raise validation.field_error(self, "pos", "[x, y, z] or [x, y]")
+
+    def contains(self, point: Sequence[float] | np.ndarray, margin_m: float = 0.0) -> Any:
+        """Tell whether a point, or each of (..., 3) points, is within the bounds. Their z may be left out."""
+        points = np.asarray(point, float)[..., : len(self.min)]
+        low, high = np.array([self.min, self.max])[:, : points.shape[-1]]
+        return ((points >= low - margin_m) & (points <= high + margin_m)).all(axis=-1)
 
 
 class SplatEntry(Splat, frozen=True, kw_only=True):
@@ -183,6 +216,8 @@ class PackageMeta(Struct, frozen=True, kw_only=True):
     splats: tuple[SplatEntry, ...] = ()
     spawn: Spawn | None = None
     preview: str | None = None
+    map: str | None = None  # The YAML file of a Nav2 map.
+    places: dict[str, Place] = {}
     sha256: dict[str, Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]] = {}
 
     def __post_init__(self) -> None:

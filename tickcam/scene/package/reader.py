@@ -15,7 +15,8 @@ from tickcam.errors import InputError, SceneError
 from tickcam.file_changes import cache_until_changed
 from tickcam.scene.description import Splat
 from tickcam.scene.package.location import META_NAME, Location, find_meta
-from tickcam.scene.package.meta import VERSION, VERSION_KEY, PackageMeta, Spawn
+from tickcam.scene.package.meta import VERSION, VERSION_KEY, PackageMeta, Place, Spawn
+from tickcam.scene.package.nav2_map import map_image_path
 
 FILES_MAX = 100_000
 # Room for some ten thousand entities; parsed, JSON can take thirty times its size.
@@ -59,6 +60,14 @@ class Package:
         return self.file(self.meta.preview) if self.meta.preview else None
 
     @property
+    def map(self) -> Path | None:
+        return self.file(self.meta.map) if self.meta.map else None
+
+    @property
+    def places(self) -> dict[str, Place]:
+        return dict(self.meta.places)
+
+    @property
     def spawn(self) -> Spawn | None:
         return self.meta.spawn
 
@@ -84,7 +93,9 @@ def read_package(location: Location) -> Package:
 
 def required_assets(package: Package) -> list[Path]:
     """Return the files that tickcam needs. Those that only DimOS's viewers use may be absent."""
-    assets = [*package.visuals, package.collision, package.preview]
+    assets = [*package.visuals, package.collision, package.preview, package.map]
+    if package.map and os.path.isfile(package.map):
+        assets.append(map_image_path(package.map))
     assets += (package.file(splat.path) for splat in package.meta.splats)
     for entity in package.meta.entities:
         assets += map(package.file, filter(None, (entity.visual_path, *(entity.collision_paths or ()))))
@@ -147,6 +158,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 def validate(path: Path, document: dict[str, Any]) -> Package:
     """Check a meta file's JSON against the schema. No asset is opened."""
+    _check_places(path, document.get("places", {}))
     try:
         meta = msgspec.convert(document, PackageMeta)
     except msgspec.ValidationError as error:
@@ -155,6 +167,23 @@ def validate(path: Path, document: dict[str, Any]) -> Package:
         if not _is_finite(msgspec.to_builtins(entity)):
             raise SceneError(f"{path}: {entity.body!r} has a NaN or an infinity. Give finite numbers.")
     return Package(path, meta)
+
+
+def _check_places(path: Path, places: object) -> None:
+    """People edit these by hand, and msgspec's own error would not say which place is wrong."""
+    example = '{"min": [0, 0, 0], "max": [2, 1.5, 0.6]}'
+    if not isinstance(places, dict):
+        raise SceneError(f'{path}: places must give bounds by name, as in {{"bed": {example}}}.')
+    for name, place in places.items():
+        if not str(name).strip():
+            raise SceneError(f"{path}: a place has a blank name. Give it one.")
+        try:
+            msgspec.convert(place, Place)
+        except msgspec.ValidationError as error:
+            raise SceneError(
+                f"{path}: place {name!r}: {str(error).rstrip('.')}. A place is like {example}, "
+                "and may have a pos and a kind."
+            ) from None
 
 
 def _is_finite(value: object) -> bool:

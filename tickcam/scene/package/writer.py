@@ -12,12 +12,14 @@ import msgspec
 from tickcam.errors import InputError, SceneError
 from tickcam.scene.description import Splat
 from tickcam.scene.package.location import Location, find_meta
-from tickcam.scene.package.meta import ARTIFACT_FRAMES, VERSION, VERSION_KEY, Alignment, Spawn
+from tickcam.scene.package.meta import ARTIFACT_FRAMES, VERSION, VERSION_KEY, Alignment, Place, Spawn
+from tickcam.scene.package.nav2_map import map_image_path
 from tickcam.scene.package.reader import (
     FILES_MAX,
     META_BYTES_MAX,
     Package,
     read_document,
+    require_file,
     required_assets,
     sha256_of,
     validate,
@@ -37,6 +39,8 @@ def write_package(
     alignment: Alignment | Mapping[str, Any] | None = None,
     spawn: Spawn | Mapping[str, Any] | None = None,
     preview: Location | None = None,
+    map: Location | None = None,
+    places: Mapping[str, Place | Mapping[str, Any]] | None = None,
     entities: Sequence[Mapping[str, Any]] | None = None,
     source: str | None = None,
     stats: Mapping[str, Any] | None = None,
@@ -70,11 +74,15 @@ def write_package(
         artifacts["mujoco_scene"] = _relative_path(root, collision)
     if preview is not None:
         document["preview"] = _relative_path(root, preview)
+    if map is not None:
+        document["map"] = _relative_path(root, map)
+        _check_map_moves_with(root, root / document["map"])
     if isinstance(entities, list | tuple):
         entities = [_with_relative_paths(root, each) for each in entities]
     given = {
         "alignment": alignment,
         "spawn": spawn,
+        "places": places,
         "entities": entities,
         "source_path": source and Path(source).name,
         "stats": stats,
@@ -127,6 +135,8 @@ def _empty_document() -> dict[str, Any]:
 def _to_json_value(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
+    if isinstance(value, Mapping):
+        return dict(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
@@ -144,6 +154,12 @@ def _relative_path(root: Path, name: Location) -> str:
     raise InputError(
         f"{name} lies outside {root}, so the package could not be moved. Copy it into the folder."
     )
+
+
+def _check_map_moves_with(root: Path, map_path: Path) -> None:
+    if os.path.exists(map_path):
+        require_file(map_path)
+        _relative_path(root, map_image_path(map_path))
 
 
 def _with_relative_paths(root: Path, entity: Any) -> Any:

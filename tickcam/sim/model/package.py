@@ -1,5 +1,6 @@
 """The public `ScenePackage`, and how its collision geometry and entities are added to a model."""
 
+import functools
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -9,15 +10,18 @@ from typing import Any
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tickcam.calib import validation
 from tickcam.errors import InputError, SceneError
 from tickcam.geometry import transforms
 from tickcam.scene.description import Splat
 from tickcam.scene.package.location import Location
-from tickcam.scene.package.meta import ENTITY_PREFIX, Spawn
+from tickcam.scene.package.meta import ENTITY_PREFIX, Place, Spawn
 from tickcam.scene.package.reader import Package, read_package
 from tickcam.scene.package.writer import write_package
 from tickcam.sim import mujoco_versions
+from tickcam.sim.model.ground import HEADROOM_M, Ground
 from tickcam.sim.model.loading import ModelLike, compile_spec, read_model, read_spec
 from tickcam.sim.model.names import find_id
 from tickcam.sim.model.package_entities import COLLISION_GROUP, entities_spec
@@ -39,6 +43,8 @@ class ScenePackage:
     collision: Path | None = field(repr=False)
     preview: Path | None = field(repr=False)
     spawn: Spawn | None = field(repr=False)
+    map: Path | None = field(repr=False)  # The YAML file of its Nav2 map.
+    places: dict[str, Place] = field(repr=False, hash=False)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -63,6 +69,8 @@ class ScenePackage:
         alignment: Mapping[str, Any] | None = None,
         spawn: Mapping[str, Any] | None = None,
         preview: Location | None = None,
+        map: Location | None = None,
+        places: Mapping[str, Place | Mapping[str, Any]] | None = None,
         entities: Sequence[Mapping[str, Any]] | None = None,
     ) -> "ScenePackage":
         """Make a folder of assets a package. Of one that exists, renew the hashes and keep all else."""
@@ -74,9 +82,47 @@ class ScenePackage:
             alignment=alignment,
             spawn=spawn,
             preview=preview,
+            map=map,
+            places=places,
             entities=entities,
         )
         return cls._from_package(package)
+
+    def height_at(
+        self, x: ArrayLike, y: ArrayLike, z: ArrayLike | None = None, *, headroom_m: float = HEADROOM_M
+    ) -> Any:
+        """Return the height in metres of the ground that a robot would stand on, or NaN where there is none.
+
+        That is the lowest top of the fixed collision geometry that has headroom, and whose ceiling is above
+        `z`. So it is the floor under a table, a stair's tread, and the top of a solid bed.
+
+        Args:
+            x: In the world's frame. Numbers give a float; arrays broadcast together, and give an array.
+            y: Likewise.
+            z: Any height within the storey that is meant. By default the spawn pose's, or else 0.
+            headroom_m: The free height that the robot needs.
+        """
+        if not (validation.is_number(headroom_m) and headroom_m > 0):
+            raise InputError(f"headroom_m must be a number above 0, not {headroom_m!r}.")
+        if z is None:
+            z = self.spawn.pos[2] if self.spawn else 0.0
+        try:
+            points = np.stack(np.broadcast_arrays(x, y, z), axis=-1).astype(float, casting="same_kind")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"height_at takes numbers, or arrays of them that broadcast: {error}") from None
+        rows = points.reshape(-1, 3)
+        heights_m = self._ground.heights(rows[:, :2], rows[:, 2], headroom_m).reshape(points.shape[:-1])
+        return heights_m if heights_m.ndim else float(heights_m)
+
+    @functools.cached_property
+    def _ground(self) -> Ground:
+        ground = Ground(compile_package(self))
+        if not ground:
+            raise SceneError(
+                f"{self.path}: it has no fixed collision geometry, and so no ground. "
+                "Give ScenePackage.write a collision file."
+            )
+        return ground
 
     def add_to(self, spec: mujoco.MjSpec, *, spawn: str | None = None) -> None:
         """Add the collision geometry and the entities to `spec`. Call it once your robot is in.
@@ -110,6 +156,16 @@ class ScenePackage:
             raise SceneError(f"{self.path}: MuJoCo cannot add it to the model: {error}") from None
         if before is not None and before.nkey:
             mujoco_versions.extend_keyframes(spec, before, compile_spec(spec))
+
+
+def compile_package(package: ScenePackage) -> mujoco.MjModel:
+    """Return a model of the package's collision geometry and entities alone."""
+    spec = mujoco.MjSpec()
+    package.add_to(spec)
+    try:
+        return spec.compile()
+    except (ValueError, mujoco.FatalError) as error:
+        raise SceneError(f"{package.path}: MuJoCo cannot compile its geometry: {error}") from None
 
 
 def load_with_package(

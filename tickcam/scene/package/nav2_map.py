@@ -1,0 +1,76 @@
+"""The occupancy map that Nav2's map server loads: a YAML file, and the image that it names."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import yaml
+from PIL import Image
+
+from tickcam.calib import parsing
+from tickcam.errors import InputError, SceneError
+from tickcam.file_changes import cache_until_changed
+
+# A cell's values, as in nav_msgs/OccupancyGrid.
+FREE = 0
+OCCUPIED = 100
+UNKNOWN = -1
+
+# Nav2 reads a grey level g as the occupancy 1 - g / 255, so the unknown's 205 is 0.19608: just not free.
+_GRAY_LEVELS = {FREE: 254, OCCUPIED: 0, UNKNOWN: 205}
+_FREE_THRESHOLD = 0.196
+_OCCUPIED_THRESHOLD = 0.65
+
+_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class _MapYaml(msgspec.Struct, frozen=True, kw_only=True):
+    """The keys without which the map server refuses a file."""
+
+    image: Annotated[str, msgspec.Meta(min_length=1)]
+    resolution: Annotated[float, msgspec.Meta(gt=0)]
+    origin: tuple[float, float, float]  # The x, y and yaw of the image's lower left corner.
+    negate: bool
+    occupied_thresh: _Share
+    free_thresh: _Share
+
+
+def write_nav2_map(
+    path: Path, cells: np.ndarray, *, resolution_m: float, origin_xy: tuple[float, float]
+) -> None:
+    """Write the YAML file, and a PGM image of the same name beside it.
+
+    Args:
+        cells: (rows, columns) of FREE, OCCUPIED and UNKNOWN. Rows run along +y, and columns along +x.
+        resolution_m: The side of a cell.
+        origin_xy: The corner of `cells[0, 0]` that has the least x and y.
+    """
+    gray = np.select([cells == value for value in _GRAY_LEVELS], list(_GRAY_LEVELS.values()), -1)
+    assert gray.ndim == 2 and (gray >= 0).all()
+    image_path = path.with_suffix(".pgm")
+    Image.fromarray(gray[::-1].astype(np.uint8)).save(image_path)
+    content = {
+        "image": image_path.name,
+        "mode": "trinary",
+        "resolution": float(resolution_m),
+        "origin": [round(float(origin_xy[0]), 6), round(float(origin_xy[1]), 6), 0.0],
+        "negate": 0,
+        "occupied_thresh": _OCCUPIED_THRESHOLD,
+        "free_thresh": _FREE_THRESHOLD,
+    }
+    path.write_text(yaml.safe_dump(content, sort_keys=False, default_flow_style=None), encoding="utf-8")
+
+
+@cache_until_changed(entries_max=16)
+def map_image_path(path: Path) -> Path:
+    """Check a map's YAML file, and return the path of its image."""
+    try:
+        content = parsing.parse(path, parsing.read_text(path))
+        return path.parent / msgspec.convert(content, _MapYaml, strict=False).image
+    except InputError as error:
+        raise SceneError(str(error)) from None
+    except msgspec.ValidationError as error:
+        raise SceneError(
+            f"{path}: {error}. Give the YAML file of a Nav2 map, as its map saver writes it."
+        ) from None
