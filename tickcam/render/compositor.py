@@ -22,13 +22,12 @@ from tickcam.render.kernels.jit import f32, i64, kernel
 from tickcam.render.lighting.ambient import AmbientLight
 from tickcam.render.lighting.shadow_receivers import NEIGHBOR_RADIUS_PX
 from tickcam.render.lighting.shadows import ShadowBatch, Shadows, ShadowTarget, load_shadows
+from tickcam.render.splat.inputs import SPLAT_CLIP_M
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
 _FULL_COVERAGE = 256  # `Edges.shares` are fixed point, in 256ths of a pixel.
 _NO_FRAGMENTS = np.empty((0, 4), np.uint8), np.empty(0, np.float32)
-# A Gaussian centred nearer than this would smear over the whole image.
-SPLAT_CLIP_M = 0.05
 
 Window = tuple[slice, slice]
 LayerArrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # A layer's rgb, depth and objects, for kernels.

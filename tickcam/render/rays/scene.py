@@ -9,7 +9,6 @@ import numpy as np
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
 from tickcam.render.backend import Overrides
-from tickcam.render.compositor import SPLAT_CLIP_M
 from tickcam.render.height_grid import height_grid
 from tickcam.render.kernels.jit import f32
 from tickcam.render.kernels.pointers import read_only
@@ -23,6 +22,7 @@ from tickcam.render.rays.ray_batch import RAYS_PER_TASK, RayBatch, RayHits, fina
 from tickcam.render.rays.tlas import build_tlas, has_surface, make_instances, set_bvhs
 from tickcam.render.rays.trace_geoms import trace_geoms
 from tickcam.render.rays.trace_splats import trace_splats
+from tickcam.render.splat.inputs import SPLAT_CLIP_M
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Material, World

@@ -13,6 +13,8 @@ from tickcam.scene.world import PlacedSplat
 GAUSSIAN_ARRAYS = ("means", "quats_wxyz", "scales", "opacities", "sh")
 SH_MAX = 1e6  # Coefficients are clamped to this: far past white, and far from overflow.
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+# A Gaussian centred nearer than this would smear over the whole image.
+SPLAT_CLIP_M = 0.05
 
 
 def checked_gaussian_count(arrays: Arrays) -> int:
