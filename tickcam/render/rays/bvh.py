@@ -60,6 +60,9 @@ class Bvh(NamedTuple):
     leaves: np.ndarray  # int32, laid out by the kind of item.
     bounds: np.ndarray  # (2, 3) float64: the low and the high corner.
     grid: HeightGrid | None = None  # The vertices that a height field's leaves index.
+    colors: np.ndarray | None = (
+        None  # (leaves, 8) int32: each triangle's red, green and blue, low byte first.
+    )
 
 
 class _Bins(NamedTuple):

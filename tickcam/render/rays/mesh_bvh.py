@@ -32,6 +32,7 @@ class _MeshTopology(NamedTuple):
 
     over_leaves: BvhTopology  # Its items are whole leaves, so that a refit needs one box for each.
     leaf_faces: np.ndarray  # (leaves, 8, 3) int32 vertex indices.
+    leaf_items: np.ndarray  # (leaves, 8) int32 face indices.
 
 
 class _Fit(NamedTuple):
@@ -50,6 +51,15 @@ def build_mesh(mesh: Arrays) -> Bvh | None:
     """Return the BVH of a mesh, or None if it has no finite triangle."""
     vertices, faces = _finite_triangles(mesh)
     return _fit(_build_topology(vertices, faces), vertices).bvh if len(faces) else None
+
+
+def build_colored_mesh(vertices: np.ndarray, faces: np.ndarray, colors: np.ndarray) -> Bvh | None:
+    """As `build_mesh`, for finite triangles that each have a uint8 colour."""
+    if not len(faces):
+        return None
+    topology = _build_topology(vertices, faces)
+    packed = colors @ np.array([1, 1 << 8, 1 << 16], np.int32)
+    return _fit(topology, vertices).bvh._replace(colors=packed[topology.leaf_items])
 
 
 class DeformingBvh:
@@ -110,7 +120,8 @@ def _build_topology(vertices: np.ndarray, faces: np.ndarray) -> _MeshTopology:
     topology = bvh.build_topology(boxes, LANES)
     leaves = np.arange(len(topology.leaves), dtype=np.int32)
     over_leaves = BvhTopology(topology.children, np.column_stack([leaves, leaves + 1]), leaves)
-    return _MeshTopology(over_leaves, faces.take(topology.leaf_items(), axis=0).astype(np.int32, copy=False))
+    items = topology.leaf_items()
+    return _MeshTopology(over_leaves, faces.take(items, axis=0).astype(np.int32, copy=False), items)
 
 
 def _fit(topology: _MeshTopology, vertices: np.ndarray) -> _Fit:

@@ -16,13 +16,14 @@ from tickcam.render.kernels.threads import run_tasks
 from tickcam.render.mesh.appearance import OPAQUE_ALPHA
 from tickcam.render.rays.bvh import Bvh
 from tickcam.render.rays.gaussians import build_splat
-from tickcam.render.rays.mesh_bvh import DeformingBvh, build_height_field, build_mesh
+from tickcam.render.rays.mesh_bvh import DeformingBvh, build_colored_mesh, build_height_field, build_mesh
 from tickcam.render.rays.motion import to_cast_frame
 from tickcam.render.rays.ray_batch import RAYS_PER_TASK, RayBatch, RayHits, finalize_hits, initial_hits
 from tickcam.render.rays.tlas import build_tlas, has_surface, make_instances, set_bvhs
 from tickcam.render.rays.trace_geoms import trace_geoms
 from tickcam.render.rays.trace_splats import trace_splats
-from tickcam.render.splat.inputs import SPLAT_CLIP_M
+from tickcam.render.splat.inputs import GAUSSIAN_ARRAYS, SPLAT_CLIP_M
+from tickcam.render.surface import splat_surface
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
 from tickcam.scene.world import Material, World
@@ -37,8 +38,8 @@ class _Environment(NamedTuple):
     """The instances that rays can hit, with one environment's overrides applied."""
 
     overrides: Overrides
-    geoms: np.ndarray
-    splats: np.ndarray
+    geoms: np.ndarray  # With the splats' meshes.
+    splats: np.ndarray  # Their unfused Gaussians.
     deformed: dict[int, Bvh | None]  # Kept alive here, since `geoms` holds only their addresses.
 
 
@@ -63,9 +64,11 @@ class RayScene:
         set_bvhs(self._geoms, self._geom_bvhs)
 
         self._splat_tints = np.reshape([splat.tint for splat in world.splats], (-1, 3))
-        self._splat_bvhs = {
-            index: _splat_bvh(splat.asset, assets) for index, splat in enumerate(world.splats)
-        }
+        digests = [splat.asset for splat in world.splats]
+        self._surface_bvhs = {index: _surface_bvh(digest, assets) for index, digest in enumerate(digests)}
+        self._surfaces = make_instances(world.splats)
+        set_bvhs(self._surfaces, self._surface_bvhs)
+        self._splat_bvhs = {index: _unfused_bvh(digest, assets) for index, digest in enumerate(digests)}
         self._splats = make_instances(world.splats)
         set_bvhs(self._splats, self._splat_bvhs)
 
@@ -138,10 +141,13 @@ class RayScene:
         # Glass comes last, so that it wins a tie with an opaque geom, as it does in a camera.
         rows = rows[np.argsort(rgba[rows, 3] < OPAQUE_ALPHA, kind="stable")]
 
+        surfaces = self._surfaces.copy()
         splats = self._splats.copy()
         tints = self._splat_tints if overrides.splat_tints is None else overrides.splat_tints
-        splats["albedo"] = _LUMINANCE * tints
-        return _Environment(overrides, geoms[rows], splats[has_surface(splats)], deformed)
+        surfaces["albedo"] = splats["albedo"] = _LUMINANCE * tints
+        # A geom wins a tie with a splat's mesh. Without `dtype`, NumPy would drop the records' padding.
+        solids = np.concatenate([surfaces[has_surface(surfaces)], geoms[rows]], dtype=geoms.dtype)
+        return _Environment(overrides, solids, splats[has_surface(splats)], deformed)
 
     def _check_entity(self, entity: int, owner: str) -> None:
         count = len(self._world.entities)
@@ -177,8 +183,23 @@ def _mesh_bvh(digest: str, assets: Assets) -> Bvh | None:
     return assets.derived("mesh BVH", [digest], build)
 
 
-def _splat_bvh(digest: str, assets: Assets) -> Bvh | None:
-    return assets.derived("splat BVH", [digest], lambda: build_splat(assets.arrays(digest)))
+def _surface_bvh(digest: str, assets: Assets) -> Bvh | None:
+    def build() -> Bvh | None:
+        surface = splat_surface(assets, digest)
+        return build_colored_mesh(surface.vertices, surface.faces, surface.colors)
+
+    return assets.derived("lidar BVH of a splat's mesh", [digest], build)
+
+
+def _unfused_bvh(digest: str, assets: Assets) -> Bvh | None:
+    def build() -> Bvh | None:
+        rows = splat_surface(assets, digest).unfused
+        if not len(rows):
+            return None
+        arrays = assets.arrays(digest)
+        return build_splat({name: arrays[name][rows] for name in GAUSSIAN_ARRAYS})
+
+    return assets.derived("lidar BVH of unfused Gaussians", [digest], build)
 
 
 def _mean_texture_color(material: Material, assets: Assets) -> np.ndarray:

@@ -33,6 +33,7 @@ _INSTANCE = np.dtype(
         ("albedo", "f4", 3),  # What each of red, green and blue adds to the intensity.
         ("nodes", "i8"),  # The addresses of its BVH's arrays; 0 if it has none.
         ("leaves", "i8"),
+        ("colors", "i8"),  # 0 for all but a splat's surface.
         ("grid_vertices", "i8"),  # These three are 0 for all but a height field.
         ("grid_columns", "i8"),
         ("grid_points", "i8"),
@@ -84,13 +85,15 @@ def make_instances(sources: Sequence[Geom | PlacedSplat]) -> np.ndarray:
 
 def set_bvhs(instances: np.ndarray, bvhs: Mapping[int, Bvh | None]) -> None:
     """Point rows at their BVHs, which the caller must keep alive. None means nothing to hit."""
-    for name in ("nodes", "grid_vertices", "grid_columns", "grid_points"):
+    for name in ("nodes", "colors", "grid_vertices", "grid_columns", "grid_points"):
         instances[name][list(bvhs)] = 0
     present = {row: each for row, each in bvhs.items() if each}
     rows = list(present)
     instances["nodes"][rows] = [each.nodes.ctypes.data for each in present.values()]
     instances["leaves"][rows] = [each.leaves.ctypes.data for each in present.values()]
     for row, each in present.items():
+        if each.colors is not None:
+            instances["colors"][row] = each.colors.ctypes.data
         if each.grid:
             instances["grid_vertices"][row] = each.grid.vertices.ctypes.data
             instances["grid_columns"][row] = each.grid.columns

@@ -1,4 +1,4 @@
-"""The closest-hit kernel for primitives, meshes and height fields."""
+"""The closest-hit kernel for primitives, meshes, height fields and splats' surfaces."""
 
 from typing import Any, NamedTuple
 
@@ -34,13 +34,12 @@ def _tie_limit(best: _ClosestHit) -> float:
 
 
 @inline
-def _merge_hit(best: _ClosestHit, geom: Record, index: Any, range_m: float, cosine: float) -> _ClosestHit:
+def _merge_hit(best: _ClosestHit, geom: Record, index: Any, range_m: float, intensity: float) -> _ClosestHit:
     """Merge a hit under the tie limit. Hits come in any order, and the last instance wins a tie."""
     nearest_m = min(range_m, best.range_m)
     is_first = best.instance == _NO_INSTANCE and range_m < best.range_m
     if is_first or index > best.instance or range_m * DEPTH_TIE < best.range_m:
-        albedo = geom.albedo[0] + geom.albedo[1] + geom.albedo[2]
-        return _ClosestHit(nearest_m, geom.object, albedo * cosine, i64(index))
+        return _ClosestHit(nearest_m, geom.object, intensity, i64(index))
     return _ClosestHit(nearest_m, best.object, best.intensity, best.instance)
 
 
@@ -52,7 +51,8 @@ def _test_primitive(
     range_m = primitives.intersect(shape, size, origin, direction, f32(0))
     if range_m < _tie_limit(best):
         normal = primitives.normal_at(shape, size, add_scaled(origin, direction, range_m))
-        return _merge_hit(best, geom, index, range_m, abs(dot(normal, direction)))
+        intensity = triangles.uniform_albedo(geom) * abs(dot(normal, direction))
+        return _merge_hit(best, geom, index, range_m, intensity)
     return best
 
 
@@ -62,10 +62,10 @@ def _test_triangles(
 ) -> _ClosestHit:
     limit = _tie_limit(best)
     if geom.grid_columns:
-        range_m, cosine = triangles.intersect_height_field(geom, origin, direction, limit, stack)
+        range_m, intensity = triangles.intersect_height_field(geom, origin, direction, limit, stack)
     else:
-        range_m, cosine = triangles.intersect_mesh(geom, origin, direction, limit, stack)
-    return _merge_hit(best, geom, index, range_m, cosine) if range_m < limit else best
+        range_m, intensity = triangles.intersect_mesh(geom, origin, direction, limit, stack)
+    return _merge_hit(best, geom, index, range_m, intensity) if range_m < limit else best
 
 
 @inline

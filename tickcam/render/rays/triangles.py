@@ -12,7 +12,7 @@ from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, i64, inline
 from tickcam.render.kernels.pointers import Pointer, Record, int_pointer, load_floats
 from tickcam.render.kernels.simd import LANES
-from tickcam.render.kernels.vec3 import Float3, cross, dot, subtract
+from tickcam.render.kernels.vec3 import Float3, as_vec3, cross, dot, subtract
 from tickcam.render.rays import traversal
 from tickcam.render.rays.mesh_bvh import CORNER_WORDS, LEAF_WORDS
 
@@ -98,31 +98,48 @@ def _incidence_cosine(words: Pointer, corners: _Corners, stride: int, lane: int,
 
 
 @inline
+def _face_albedo(instance: Record, face: int, direction: Float3) -> float:
+    """Return a coloured triangle's albedo over the length of `direction`, which a scaled instance changes."""
+    color = int_pointer(instance.colors)[face]
+    levels = f32(color & 255), f32(color >> 8 & 255), f32(color >> 16)
+    return dot(levels, as_vec3(instance.albedo)) / (f32(255) * math.sqrt(dot(direction, direction)))
+
+
+@inline
+def uniform_albedo(instance: Record) -> float:
+    return instance.albedo[0] + instance.albedo[1] + instance.albedo[2]
+
+
+@inline
 def intersect_mesh(
     instance: Record, origin: Float3, direction: Float3, limit: float, stack: Pointer
 ) -> tuple[float, float]:
-    """Return the distance to either side of a mesh, and the cosine of incidence. A miss gives `limit`.
+    """Return the distance to either side of a mesh, and the Lambertian intensity. A miss gives `limit`.
 
-    Of triangles at the very same distance, as on a shared edge, the one with the greatest cosine counts. So
-    the order of traversal does not matter, and a refitted BVH gives the result of a rebuilt one.
+    Of triangles at the very same distance, as on a shared edge, the most intense counts. So the order of
+    traversal does not matter, and a refitted BVH gives the result of a rebuilt one.
     """
     nodes = int_pointer(instance.nodes)
     leaves = int_pointer(instance.leaves)
     slab_ray, size = traversal.begin(origin, direction, stack)
     ray = _shear_ray(origin, direction, LANES)
-    cosine = f32(0)
+    intensity = f32(0)
     while True:
         leaf, size = traversal.next_leaf(nodes, slab_ray, stack, size, limit)
         if leaf == traversal.DONE:
-            return limit, cosine
+            return limit, intensity
         start = leaf * LEAF_WORDS
         corners = start, start + CORNER_WORDS, start + 2 * CORNER_WORDS
         distance, lanes = _nearest_of_eight(leaves, corners, ray, limit)
         if distance < limit:
             limit = distance
-            cosine = f32(0)
+            intensity = f32(0)
         while lanes:
-            cosine = max(cosine, _incidence_cosine(leaves, corners, LANES, simd.lowest_bit(lanes), direction))
+            lane = simd.lowest_bit(lanes)
+            albedo = uniform_albedo(instance)
+            if instance.colors:
+                albedo = _face_albedo(instance, leaf * LANES + lane, direction)
+            intensity = max(intensity, albedo * _incidence_cosine(leaves, corners, LANES, lane, direction))
             lanes &= lanes - 1
 
 
@@ -154,4 +171,5 @@ def intersect_height_field(
                 hit_lane = simd.lowest_bit(lanes)
     if hit_lane < 0:
         return limit, f32(0)
-    return limit, _incidence_cosine(vertices, hit_corners, stride, hit_lane, direction)
+    cosine = _incidence_cosine(vertices, hit_corners, stride, hit_lane, direction)
+    return limit, uniform_albedo(instance) * cosine
