@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,6 +27,9 @@ from tickcam.render.splat.inputs import SPLAT_CLIP_M
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
+if TYPE_CHECKING:
+    from tickcam.render.surface.camera import SurfaceScene
+
 _FULL_COVERAGE = 256  # `Edges.shares` are fixed point, in 256ths of a pixel.
 _NO_FRAGMENTS = np.empty((0, 4), np.uint8), np.empty(0, np.float32)
 
@@ -41,6 +45,12 @@ class Compositor:
     ambient: AmbientLight | None = None
     # Loads the world with overrides built in. Set only where a back end does not take `View.overrides`.
     load_overridden: "Callable[[Overrides], Compositor] | None" = None
+    # Without them, depth, objects and the occlusion of geoms are the Gaussians' own.
+    surfaces: "SurfaceScene | None" = None
+
+    def for_color_only(self) -> "Compositor":
+        """Return a compositor of the same colours, for a caller who reads neither depth nor objects."""
+        return replace(self, surfaces=None) if self.surfaces and not self.surfaces.has_geoms else self
 
     def composite(self, views: Sequence[View], *, near_m: float | Sequence[float]) -> list[Layer]:
         """Return a layer for each view. `near_m` is that of each view's camera, or of all."""
@@ -94,7 +104,10 @@ class Compositor:
         if not (self.splats and targets):
             return layers
         views = [_with_splat_clip(target.view, nears_m[target.number]) for target in targets]
-        layers = self.splats.draw(views, layers)
+        if self.surfaces:
+            layers = self.surfaces.draw(self.splats, views, layers)
+        else:
+            layers = self.splats.draw(views, layers)
         if shadows:
             drawn = zip(targets, layers, strict=True)
             shadows.darken(
@@ -141,7 +154,15 @@ def load_compositor(world: World, meshes: MeshBackend, splats: SplatBackend, ass
         load_shadows(world, meshes, assets),
         AmbientLight(world, assets) if world.geoms and has_fixed_splat else None,
         None if supports_overrides else load_overridden,
+        surfaces=_load_surfaces(world, assets) if world.splats else None,
     )
+
+
+def _load_surfaces(world: World, assets: Assets) -> "SurfaceScene | None":
+    from tickcam.render.surface.camera import SurfaceScene  # A world of geoms need not load it.
+
+    surfaces = SurfaceScene(world, assets)
+    return None if surfaces.is_all_unfused else surfaces
 
 
 def _load_glass_kernels() -> None:

@@ -187,6 +187,7 @@ class SceneRenderer:
         planned = []
         views: list[View] = []
         nears_m = []
+        is_color_only = True
         for task in tasks:
             assert isinstance(task.spec, CameraSpec)
             pipeline = self._cameras.get(task.spec)
@@ -195,7 +196,9 @@ class SceneRenderer:
             planned.append((task.spec, pipeline, plan))
             views += plan
             nears_m += [task.spec.near_m] * len(plan)
-        layers = iter(self._compositor.composite(views, near_m=nears_m))
+            is_color_only &= task.spec.outputs == ("rgb",) and not task.capture.truth
+        compositor = self._compositor.for_color_only() if is_color_only else self._compositor
+        layers = iter(compositor.composite(views, near_m=nears_m))
         for task, (spec, pipeline, plan) in zip(tasks, planned, strict=True):
             arrays, objects = pipeline.finish(plan, [next(layers) for _ in plan], task.capture.truth)
             yield add_camera_noise(spec, arrays, task.seed), objects

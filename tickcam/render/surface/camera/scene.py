@@ -1,0 +1,179 @@
+"""The surfaces of a world's splats, and a splat back end's scene that takes its geometry from them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render.backend import Layer, SplatScene, View
+from tickcam.render.kernels.simd import LANES
+from tickcam.render.kernels.threads import run_tasks
+from tickcam.render.lod.cache import prepared
+from tickcam.render.rays.mesh_bvh import build_mesh
+from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements, check_layer, checked_gaussian_count
+from tickcam.render.surface.asset import SURFACE_VERSION, splat_surface
+from tickcam.render.surface.camera import lattice
+from tickcam.render.surface.camera.lattice import BAND_ROWS, FIELDS, PACKET_SIDE, LatticeLayout
+from tickcam.render.surface.camera.occlusion import move_geoms
+from tickcam.render.surface.camera.occupancy import build_occupancy
+from tickcam.render.surface.camera.resolve import resolve_depths
+from tickcam.render.surface.camera.spans import span_count
+from tickcam.render.surface.camera.tables import PLACED_SURFACE, SURFACE_VIEW, place_surfaces
+from tickcam.scene.arrays import Arrays
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import PlacedSplat, World
+
+_TABLES_VERSION = 1
+# From these focal lengths on, the lattice's samples are 2 and 4 pixels apart.
+_SHIFT_FOCALS_PX = (160, 320)
+_SAMPLES_PER_THREAD = 4096  # Fewer take less time than waking a thread.
+
+
+class _TracedViews(NamedTuple):
+    views: np.ndarray  # (views,) SURFACE_VIEW.
+    surfaces: np.ndarray  # (views, splats) PLACED_SURFACE.
+    lattices: list[np.ndarray]  # Each (rows, FIELDS, columns). `views` has their addresses.
+    geom_buffers: list[np.ndarray]  # It has theirs too.
+    threads_max: int
+
+
+class SurfaceScene:
+    """The surfaces of a world's splats, as cameras see them."""
+
+    def __init__(self, world: World, assets: Assets) -> None:
+        self.has_geoms = bool(world.geoms)
+        self._placements = SplatPlacements(world.splats)
+        # The records hold these arrays' addresses, so the arrays must live as long as they do.
+        self._tables = [_camera_tables(assets, splat.asset) for splat in world.splats]
+        self._surfaces = np.zeros(len(world.splats), PLACED_SURFACE)
+        self._splat_of_object = np.zeros(
+            max((splat.object for splat in world.splats), default=0) + 1, np.int32
+        )
+        for index, (splat, tables) in enumerate(zip(world.splats, self._tables, strict=True)):
+            _fill_record(self._surfaces[index], splat, tables)
+            self._splat_of_object[splat.object] = index
+
+    @property
+    def is_all_unfused(self) -> bool:
+        """Tell whether every Gaussian keeps its own depth, so that a back end alone draws the same."""
+        return bool(self._surfaces["is_all_unfused"].all())
+
+    def draw(self, splats: SplatScene, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
+        """As `splats.draw`, but depth, objects and the occlusion of what is behind follow the surfaces."""
+        traced = self._trace(views, [_lattice_shift(view) for view in views])
+        tasks = traced.views, traced.surfaces
+        bands = max((view.rect[1] % BAND_ROWS + view.rect[3]) // BAND_ROWS + 1 for view in views)
+        if self.has_geoms:
+            behind = _bind_layers(traced.views, views, behind)
+            traced.geom_buffers.extend(_bind_geom_buffers(traced.views, views))
+            run_tasks(move_geoms, *tasks, bands, threads_max=traced.threads_max, more_follows=True)
+        layers = _bind_layers(traced.views, views, splats.draw(views, behind))
+        run_tasks(resolve_depths, *tasks, self._splat_of_object, bands, threads_max=traced.threads_max)
+        return layers
+
+    def mesh_depths(self, views: Sequence[View]) -> list[np.ndarray]:
+        """Return the meshes' exact depth at each pixel of each view's rectangle, or +inf for none."""
+        if not views:
+            return []
+        traced = self._trace(views, [0] * len(views))
+        depths = []
+        for view, record, samples in zip(views, traced.views, traced.lattices, strict=True):
+            left, top, columns, rows = view.rect
+            inverse_depths = samples[top - record["first_row"] :, lattice.INVERSE_DEPTH]
+            with np.errstate(divide="ignore"):
+                depths.append(1 / np.abs(inverse_depths[:rows, left - record["first_column"] :][:, :columns]))
+        return depths
+
+    def _trace(self, views: Sequence[View], shifts: Sequence[int]) -> _TracedViews:
+        layouts = list(map(lattice.lattice_layout, views, shifts))
+        lattices = list(map(_allocate_lattice, layouts))
+        rows = [
+            (
+                view.fx,
+                view.fy,
+                view.cx,
+                view.cy,
+                max(view.clip_m, 1e-6),
+                *view.rect,
+                *layout,
+                samples.ctypes.data,
+            )
+            + (0,) * 5
+            for view, layout, samples in zip(views, layouts, lattices, strict=True)
+        ]
+        records = np.array(rows, SURFACE_VIEW)
+        records["rows"] *= records["columns"] > 0  # Or else a row would have a span with no pixel.
+        surfaces = np.repeat(self._surfaces[None], len(views), axis=0)
+        place_surfaces(
+            records, np.array([self._placements.T_camera_splats(view) for view in views]), surfaces
+        )
+        threads_max = sum(layout.rows * layout.columns for layout in layouts) // _SAMPLES_PER_THREAD + 1
+        packet_rows = max(layout.rows for layout in layouts) // PACKET_SIDE
+        run_tasks(
+            lattice.trace_lattices, records, surfaces, packet_rows, threads_max=threads_max, more_follows=True
+        )
+        return _TracedViews(records, surfaces, lattices, [], threads_max)
+
+
+def _camera_tables(assets: Assets, digest: str) -> Arrays:
+    """Return the BVH and the occupancy grid of an asset's surface, which all worlds share."""
+
+    def build() -> Arrays:
+        surface = splat_surface(assets, digest)
+        gaussians = assets.arrays(digest)
+        bvh = build_mesh({"vertices": surface.vertices, "faces": surface.faces})
+        is_all_unfused = bvh is None and len(surface.unfused) == checked_gaussian_count(gaussians)
+        return build_occupancy(surface, gaussians) | {
+            "nodes": bvh.nodes if bvh else np.empty(0, np.int32),
+            "leaves": bvh.leaves if bvh else np.empty(0, np.int32),
+            "voxel": np.array([surface.voxel]),
+            "is_all_unfused": np.array([is_all_unfused], np.uint8),
+        }
+
+    kind = f"camera-surface-tables-{SURFACE_VERSION}"
+    return assets.derived(
+        kind, [digest], lambda: prepared(assets, digest, kind, _TABLES_VERSION, lambda _: build())
+    )
+
+
+def _fill_record(record: np.void, splat: PlacedSplat, tables: Arrays) -> None:
+    for name in ("nodes", "leaves", "levels", "flags", "unfused"):
+        record[name] = tables[name].ctypes.data if tables[name].size else 0
+    record["level_count"] = len(tables["levels"])
+    record["object"] = splat.object
+    record["scale"] = min(splat.scale, FLOAT32_MAX)
+    record["voxel_m"] = min(splat.scale * float(tables["voxel"][0]), FLOAT32_MAX)
+    record["is_all_unfused"] = tables["is_all_unfused"][0]
+
+
+def _lattice_shift(view: View) -> int:
+    return sum(min(view.fx, view.fy) >= focal_px for focal_px in _SHIFT_FOCALS_PX)
+
+
+def _allocate_lattice(layout: LatticeLayout) -> np.ndarray:
+    size = layout.rows * FIELDS * layout.columns
+    return np.empty(size + lattice.PADDING_FLOATS, np.float32)[:size].reshape(layout.rows, FIELDS, -1)
+
+
+def _bind_layers(records: np.ndarray, views: Sequence[View], layers: Sequence[Layer]) -> list[Layer]:
+    """Point the records at the layers, or at copies: a plug-in back end may return any arrays."""
+    bound = []
+    for view, layer in zip(views, layers, strict=True):
+        check_layer(view, layer)
+        depth = np.require(layer.depth, np.float32, ["C", "A", "W"])
+        objects = np.require(layer.objects, np.int32, ["C", "A", "W"])
+        bound.append(Layer(rgb=layer.rgb, depth=depth, objects=objects))
+    records["depth"] = [layer.depth.ctypes.data for layer in bound]
+    records["objects"] = [layer.objects.ctypes.data for layer in bound]
+    return bound
+
+
+def _bind_geom_buffers(records: np.ndarray, views: Sequence[View]) -> list[np.ndarray]:
+    """Point the records at new buffers, which the caller must keep alive."""
+    counts = np.array([span_count(view.rect) for view in views])
+    starts = counts.cumsum() - counts
+    buffers = []
+    for name, span_bytes in (("geom_depth", 4 * LANES), ("geom_objects", 4 * LANES), ("shows_geom", 1)):
+        buffers.append(np.empty(counts.sum() * span_bytes, np.uint8))
+        records[name] = buffers[-1].ctypes.data + starts * span_bytes
+    return buffers

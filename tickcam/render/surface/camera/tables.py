@@ -1,0 +1,134 @@
+"""The records that the kernels read: each view, and each splat's surface as a view has it."""
+
+import math
+
+import numpy as np
+
+from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.pointers import Record, floats_at
+from tickcam.render.kernels.simd import Vector
+from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3
+from tickcam.render.surface.camera.occupancy import CELLS_PER_UNIT, LOW, SIDES
+
+PLACED_SURFACE = np.dtype(
+    [
+        ("nodes", "i8"),  # The addresses of the mesh's BVH, or 0 if it has no face.
+        ("leaves", "i8"),
+        ("levels", "i8"),  # The addresses of the occupancy grid's arrays.
+        ("flags", "i8"),
+        ("unfused", "i8"),
+        ("level_count", "i4"),
+        ("object", "i4"),
+        ("scale", "f4"),
+        ("voxel_m", "f4"),
+        ("is_all_unfused", "?"),
+        # The rest depend on the view.
+        ("origin", "f4", 3),  # The camera, in the asset's frame.
+        ("right", "f4", 3),  # The camera's unit axes, in the asset's frame.
+        ("down", "f4", 3),
+        ("forward", "f4", 3),
+        ("left_px", "f4"),  # These four bound the grid's level 0 in the image, and so the mesh.
+        ("top_px", "f4"),
+        ("right_px", "f4"),
+        ("bottom_px", "f4"),
+    ],
+    align=True,
+)
+
+SURFACE_VIEW = np.dtype(
+    [
+        ("fx", "f4"),
+        ("fy", "f4"),
+        ("cx", "f4"),
+        ("cy", "f4"),
+        ("clip_m", "f4"),
+        ("left", "i8"),  # These four are the rectangle.
+        ("top", "i8"),
+        ("columns", "i8"),
+        ("rows", "i8"),
+        ("shift", "i8"),  # The lattice's samples are 2 ** shift pixels apart.
+        ("first_column", "i8"),  # Of the lattice, in samples from the whole image's first pixel.
+        ("first_row", "i8"),
+        ("lattice_columns", "i8"),
+        ("lattice_rows", "i8"),
+        ("lattice", "i8"),  # The rest are addresses.
+        ("depth", "i8"),  # Of the layer.
+        ("objects", "i8"),
+        ("geom_depth", "i8"),  # What the layer had before the splats, for each span that shows a geom.
+        ("geom_objects", "i8"),
+        ("shows_geom", "i8"),  # A byte for each span. 0 in a world with no geoms.
+    ],
+    align=True,
+)
+
+
+@inline
+def _bound_in_image(surface: Record, view: Record, T_camera_splat: np.ndarray) -> None:
+    level = floats_at(surface.levels)
+    left = top = math.inf
+    right = bottom = -math.inf
+    corners_in_front = 0
+    for corner in range(8):
+        point = T_camera_splat[0, 3], T_camera_splat[1, 3], T_camera_splat[2, 3]
+        for axis in range(3):
+            along = level[LOW + axis] + (corner >> axis & 1) * level[SIDES + axis] / level[CELLS_PER_UNIT]
+            point = add_scaled(point, as_vec3(T_camera_splat[:, axis]), along * surface.scale)
+        if point[2] > 0:
+            corners_in_front += 1
+            u = point[0] / point[2] * view.fx + view.cx
+            v = point[1] / point[2] * view.fy + view.cy
+            left, top, right, bottom = min(left, u), min(top, v), max(right, u), max(bottom, v)
+    if 0 < corners_in_front < 8:
+        left = top = -math.inf
+        right = bottom = math.inf
+    surface.left_px = left
+    surface.top_px = top
+    surface.right_px = right
+    surface.bottom_px = bottom
+
+
+@kernel
+def place_surfaces(views: np.ndarray, T_camera_splats: np.ndarray, surfaces: np.ndarray) -> None:
+    """Fill in what depends on the view, in (views, splats) records, from as many rigid transforms."""
+    for number in range(len(views)):
+        for splat in range(surfaces.shape[1]):
+            T = T_camera_splats[number, splat]
+            surface = surfaces[number, splat]
+            for axis in range(3):
+                offset = T[0, axis] * T[0, 3] + T[1, axis] * T[1, 3] + T[2, axis] * T[2, 3]
+                surface.origin[axis] = -offset / surface.scale
+                surface.right[axis] = T[0, axis]
+                surface.down[axis] = T[1, axis]
+                surface.forward[axis] = T[2, axis]
+            _bound_in_image(surface, views[number], T)
+
+
+@inline
+def list_in_rows(surfaces: np.ndarray, top: int, bottom: int, listed: np.ndarray) -> np.ndarray:
+    """Return the part of `listed` that gets the indices of the surfaces that may show in some rows."""
+    count = 0
+    for index in range(len(surfaces)):
+        listed[count] = index
+        count += surfaces[index].top_px <= bottom and surfaces[index].bottom_px >= top
+    return listed[:count]
+
+
+@inline
+def is_in_columns(surface: Record, left: float, right: float) -> bool:
+    return surface.left_px <= right and surface.right_px >= left
+
+
+@inline
+def ray_directions(surface: Record, x: Vector, y: Vector) -> Float3:
+    """Return the rays (x, y, 1) of the camera's frame, in the asset's units per metre of depth."""
+    per_scale = np.float32(1) / surface.scale
+    return (
+        (x * surface.right[0] + y * surface.down[0] + surface.forward[0]) * per_scale,
+        (x * surface.right[1] + y * surface.down[1] + surface.forward[1]) * per_scale,
+        (x * surface.right[2] + y * surface.down[2] + surface.forward[2]) * per_scale,
+    )
+
+
+@inline
+def points_along(surface: Record, directions: Float3, depths: Vector) -> Float3:
+    return add_scaled(as_vec3(surface.origin), directions, depths)
