@@ -15,6 +15,7 @@ SUITES = (
     "real_flat",
     "loading",
     "real_flat_loading",
+    "surface",
     "splats",
     "stages",
     "large",

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tickcam.render.lod.cache import prepared
-from tickcam.render.surface.build import build_surface
+from tickcam.render.lod.cache import ReportProgress, prepared
+from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 
-SURFACE_VERSION = 1  # Of what `build_surface` returns, for caches.
+SURFACE_VERSION = 3  # Of what `build_surface` returns, for caches.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,14 +34,14 @@ class SplatSurface:
 def splat_surface(assets: Assets, digest: str) -> SplatSurface:
     """Return a splat asset's surface, from memory or from the disk if it was built before."""
 
+    def build(report_progress: ReportProgress) -> Arrays:
+        # Imported here, since most processes find every surface on the disk.
+        from tickcam.render.surface.build import build_surface
+
+        return build_surface(assets.arrays(digest), report_progress)
+
     def load() -> SplatSurface:
-        stored = prepared(
-            assets,
-            digest,
-            "splat surface",
-            SURFACE_VERSION,
-            lambda report: build_surface(assets.arrays(digest), report),
-        )
+        stored = prepared(assets, digest, "splat surface", SURFACE_VERSION, build)
         return SplatSurface(
             vertices=stored["vertices"],
             faces=stored["faces"],

@@ -1,19 +1,113 @@
 """Builds a splat's surface from its Gaussians."""
 
+from collections import deque
+
 import numpy as np
 
 from tickcam.render.lod.cache import ReportProgress
 from tickcam.render.splat.inputs import checked_gaussian_count
+from tickcam.render.surface.ellipsoids import Ellipsoids, visible_ellipsoids
+from tickcam.render.surface.fusion import MeshPart, fuse
+from tickcam.render.surface.grid import choose_grid, split_at_gap
+from tickcam.render.surface.sky import find_sky
 from tickcam.scene.arrays import Arrays
+
+_FUSED_COUNT_MIN = 64  # Fewer Gaussians are too sparse for a grid.
+_OUTLYING_COUNT_MIN = 512  # For another grid, round those that lie outside the last.
+_STEPS_MAX = 16  # Grids and splits. Whatever is left then keeps its own depth.
+_DISC_CORNERS = 64
+_DISC_OPACITY_MIN = 0.6
+_DISC_FLATNESS_MAX = 0.05
+_OVERLAP_SIGMAS = 2.0
 
 
 def build_surface(gaussians: Arrays, report_progress: ReportProgress) -> Arrays:
-    """Return the fields of a `SplatSurface` in which every Gaussian keeps its own depth."""
+    """Return the fields of a `SplatSurface`."""
+    checked_gaussian_count(gaussians)
+    ellipsoids = visible_ellipsoids(gaussians)
+    if (is_sky := find_sky(ellipsoids)).any():
+        ellipsoids = ellipsoids.take(~is_sky)
+    total = len(ellipsoids.rows)
+    if total < _FUSED_COUNT_MIN:
+        is_disc = _lone_discs(ellipsoids)
+        voxel = float(np.median(ellipsoids.sorted_scales()[1])) / 16 if total else 1.0
+        return _joined([_disc_mesh(ellipsoids.take(is_disc))], [ellipsoids.rows[~is_disc]], voxel)
+
+    parts = []
+    unfused = []
+    voxels = []
+    pending = deque([ellipsoids])
+    del ellipsoids
+    done = 0
+    for _ in range(_STEPS_MAX):
+        if not pending:
+            break
+        group = pending.popleft()
+        count = len(group.rows)
+        if count < _FUSED_COUNT_MIN:
+            unfused.append(group.rows)
+        elif (is_before := split_at_gap(group)) is not None:
+            pending.extend([group.take(is_before), group.take(~is_before)])
+        else:
+            grid = choose_grid(group)
+            fusion = fuse(
+                group,
+                grid,
+                lambda share, done=done, count=count: report_progress((done + share * count) / total),
+            )
+            done += count - int(fusion.is_outside.sum())
+            parts.append(fusion.mesh)
+            voxels.append(grid.voxel)
+            unfused.append(group.rows[fusion.is_unfused])
+            outlying = group.take(fusion.is_outside)
+            if len(outlying.rows) >= _OUTLYING_COUNT_MIN:
+                pending.append(outlying)
+            else:
+                unfused.append(outlying.rows)
+    unfused += [group.rows for group in pending]
+    return _joined(parts, unfused, min(voxels, default=1.0))
+
+
+def _joined(parts: list[MeshPart], unfused: list[np.ndarray], voxel: float) -> Arrays:
+    starts = np.cumsum([0, *(len(part.vertices) for part in parts)])
+    faces = [part.faces + start for part, start in zip(parts, starts, strict=False)]
+    no_rows = np.empty((0, 3))
     return {
-        "vertices": np.empty((0, 3), np.float32),
-        "faces": np.empty((0, 3), np.int32),
-        "colors": np.empty((0, 3), np.uint8),
-        "margins": np.empty(0, np.float32),
-        "unfused": np.arange(checked_gaussian_count(gaussians), dtype=np.int32),
-        "voxel": np.ones(1),
+        "vertices": np.concatenate([no_rows, *(part.vertices for part in parts)]).astype(np.float32),
+        "faces": np.concatenate([no_rows, *faces]).astype(np.int32),
+        "colors": np.concatenate([no_rows, *(part.colors for part in parts)]).astype(np.uint8),
+        "margins": np.concatenate([[], *(part.margins for part in parts)]).astype(np.float32),
+        "unfused": np.sort(np.concatenate(unfused)),
+        "voxel": np.array([voxel]),
     }
+
+
+def _lone_discs(ellipsoids: Ellipsoids) -> np.ndarray:
+    """Return a mask of the flat, opaque Gaussians that overlap no other flat one."""
+    least, middle, greatest = ellipsoids.sorted_scales()
+    is_flat = least <= _DISC_FLATNESS_MAX * middle
+    distances = np.linalg.norm(ellipsoids.means[:, None] - ellipsoids.means, axis=2)
+    overlaps = (distances < _OVERLAP_SIGMAS * (greatest[:, None] + greatest)) & is_flat
+    return is_flat & (ellipsoids.opacities >= _DISC_OPACITY_MIN) & (overlaps.sum(axis=1) == 1)
+
+
+def _disc_mesh(discs: Ellipsoids) -> MeshPart:
+    """Return both sides of the ellipse within which each Gaussian's alpha is over one half."""
+    _, middle, greatest = discs.sorted_scales()
+    axes = discs.sorted_axes()
+    radii = np.sqrt(2 * np.log(2 * discs.opacities))
+    half_axes = np.stack(
+        [axes[:, 1] * (radii * middle)[:, None], axes[:, 2] * (radii * greatest)[:, None]], 1
+    )
+    angles = np.linspace(0, 2 * np.pi, _DISC_CORNERS, endpoint=False)
+    vertices = discs.means[:, None] + np.column_stack([np.cos(angles), np.sin(angles)]) @ half_axes
+    seconds = np.arange(1, _DISC_CORNERS - 1)
+    fan = np.column_stack([np.zeros_like(seconds), seconds, seconds + 1])
+    sides = np.vstack([fan, fan[:, ::-1]])
+    faces = sides + _DISC_CORNERS * np.arange(len(radii))[:, None, None]
+    return MeshPart(
+        vertices.reshape(-1, 3),
+        faces.reshape(-1, 3),
+        discs.colors.repeat(len(sides), axis=0),
+        (_DISC_FLATNESS_MAX * middle).repeat(len(sides)),
+    )

@@ -1,0 +1,358 @@
+"""Finds median depths along every line of a grid, from each stretch of free space: a tri-dexel model.
+
+A line's Gaussians fall into *runs*, with free space between them. A run's front is where the transmittance
+from the free space before it falls to one half, and its back is the same from the free space after it. That
+is what orthographic cameras would see from all of free space, so no viewpoint has to be chosen.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render.kernels.jit import i64, inline, kernel
+from tickcam.render.kernels.pointers import Record, borrow
+from tickcam.render.kernels.threads import next_task, run_tasks
+from tickcam.render.kernels.vec3 import rotate
+from tickcam.render.surface.ellipsoids import Ellipsoids
+from tickcam.render.surface.grid import VoxelGrid
+
+# For the lines along each axis: the axis that numbers their rows, and the one that numbers a row's lines.
+ROW_AXES = (1, 0, 0)
+COLUMN_AXES = (2, 2, 1)
+
+# What a line says of a node is its run's length in voxels, times STATES, plus one of these. It is 0 where
+# the line has no run that halves the light.
+OUTSIDE, INSIDE, OUTERMOST = range(3)
+STATES = 4
+_LENGTH_MAX = 63
+
+_BINS = 4  # For each voxel of a line.
+_HALF = math.log(2)  # The optical depth that halves the light.
+_FOG_START = 0.2  # A crossing's thickness is the distance between these two optical depths.
+_FOG_END = 1.4
+_CLEAR_MAX = 0.02  # The optical depth of a voxel of free space.
+_GAP_MIN = 3  # So many clear voxels end a run.
+_RUNS_MAX = 64  # For each line. Any more still make nodes solid, but have no crossings.
+_ALPHA_MIN = 0.01
+_ALPHA_MAX = 0.99
+# A Gaussian's optical depth is spread evenly over this many standard deviations on each side of its peak.
+_SPREAD = 1.0
+_ASPECT_MAX = 1e4
+
+_MEAN = 0  # A row of `shapes`: the mean, the covariance in full, and the opacity.
+_COVARIANCE = 3
+_OPACITY = 12
+# A bin holds optical depth that lies at points, its first moment, and the step in evenly spread depth.
+_BIN = np.dtype([("depth", "f4"), ("moment", "f4"), ("step", "f4"), ("color", "i4")])
+CROSSING = np.dtype([("position", "f4"), ("thickness", "f4"), ("color", "i4")])
+
+
+class Dexels(NamedTuple):
+    """The lines of axis 0, then 1, then 2, each by row and column. Lengths are in voxels."""
+
+    shape: np.ndarray  # (3,) int64: the grid's.
+    first_lines: np.ndarray  # (3,) int64
+    counts: np.ndarray  # (lines,) int32: of runs.
+    # (runs, lines, 2) CROSSING: fronts and backs. Few lines have many runs, and unused pages take no memory.
+    crossings: np.ndarray
+    miss: np.ndarray  # (1,) CROSSING, at infinity.
+
+
+class _LineScratch(NamedTuple):
+    depths: np.ndarray  # (bins + 1,) float64: the optical depth before each bin.
+    centers: np.ndarray  # (bins,) float64: where in each bin its optical depth lies.
+    colors: np.ndarray  # (bins,) int32
+
+
+def scan(ellipsoids: Ellipsoids, grid: VoxelGrid) -> tuple[Dexels, np.ndarray]:
+    """Return the crossings, and (3, *grid.shape) uint8: what the line along each axis says of each node."""
+    shape = np.array(grid.shape)
+    lines = shape.prod() // shape
+    dexels = Dexels(
+        shape=shape,
+        first_lines=np.cumsum(lines) - lines,
+        counts=np.zeros(lines.sum(), np.int32),
+        crossings=np.empty((min(shape.max() // (_GAP_MIN + 1) + 1, _RUNS_MAX), lines.sum(), 2), CROSSING),
+        miss=np.array([(np.inf, 0, 0)], CROSSING),
+    )
+    votes = np.zeros((3, *grid.shape), np.uint8)
+    shapes = np.empty((len(ellipsoids.rows), _OPACITY + 1))
+    _write_shapes(ellipsoids, np.ascontiguousarray(grid.R_asset_grid.T / grid.voxel), grid.origin, shapes)
+    for axis in range(3):
+        starts, members = _bin_by_row(shapes, shape, axis)
+        run_tasks(
+            _scan_rows, shapes, ellipsoids.colors, starts, members, axis, dexels, votes[axis].reshape(-1)
+        )
+    return dexels, votes
+
+
+@inline
+def _line_index(dexels: Dexels, axis: int, row: int, column: int) -> int:
+    return dexels.first_lines[axis] + row * dexels.shape[COLUMN_AXES[axis]] + column
+
+
+@inline
+def nearest_crossing(dexels: Dexels, axis: int, row: int, column: int, position: float, sign: int) -> Record:
+    """Return a line's nearest crossing whose normal has this sign along the axis; or else `dexels.miss`."""
+    line = _line_index(dexels, axis, row, column)
+    nearest = dexels.miss[0]
+    for run in range(dexels.counts[line]):
+        crossing = dexels.crossings[run, line, int(sign > 0)]
+        if abs(crossing.position - position) < abs(nearest.position - position):
+            nearest = crossing
+    return nearest
+
+
+@kernel
+def _write_shapes(
+    ellipsoids: Ellipsoids, to_grid: np.ndarray, origin: np.ndarray, shapes: np.ndarray
+) -> None:
+    ellipsoids = borrow(ellipsoids)
+    quats = ellipsoids.quats_wxyz
+    scales = ellipsoids.scales
+    for n in range(len(shapes)):
+        w, x, y, z = quats[n, 0] + 0.0, quats[n, 1] + 0.0, quats[n, 2] + 0.0, quats[n, 3] + 0.0
+        length = math.sqrt(w * w + x * x + y * y + z * z)
+        least = max(scales[n, 0], scales[n, 1], scales[n, 2]) / _ASPECT_MAX
+        for field in range(_OPACITY):
+            shapes[n, field] = 0
+        for own in range(3):
+            scale = max(scales[n, own], least)
+            local = scale * (own == 0), scale * (own == 1), scale * (own == 2)
+            a, b, c = rotate(w / length, (x / length, y / length, z / length), local)
+            for i in range(3):
+                shapes[n, _MEAN + i] += to_grid[i, own] * (ellipsoids.means[n, own] - origin[own])
+                along_i = to_grid[i, 0] * a + to_grid[i, 1] * b + to_grid[i, 2] * c
+                for j in range(3):
+                    along_j = to_grid[j, 0] * a + to_grid[j, 1] * b + to_grid[j, 2] * c
+                    shapes[n, _COVARIANCE + 3 * i + j] += along_i * along_j
+        shapes[n, _OPACITY] = ellipsoids.opacities[n]
+
+
+@inline
+def _cutoff(opacity: float) -> float:
+    """Return the squared Mahalanobis distance at which alpha falls to `_ALPHA_MIN`."""
+    return 2 * math.log(max(opacity / _ALPHA_MIN, 1.0))
+
+
+@inline
+def _span(center: float, reach: float, count: int) -> tuple[int, int]:
+    """Return the range of the nodes within reach of a centre."""
+    start = math.ceil(min(max(center - reach, 0.0), count))
+    return start, math.floor(min(max(center + reach, -1.0), count - 1)) + 1
+
+
+@inline
+def _node_span(shapes: np.ndarray, n: int, axis: int, cutoff: float, count: int) -> tuple[int, int]:
+    return _span(shapes[n, _MEAN + axis], math.sqrt(cutoff * shapes[n, _COVARIANCE + 4 * axis]), count)
+
+
+@kernel
+def _bin_by_row(shapes: np.ndarray, shape: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """List the Gaussians that each row of lines may meet, in their own order."""
+    row_axis = ROW_AXES[axis]
+    column_axis = COLUMN_AXES[axis]
+    spans = np.zeros((len(shapes), 2), np.int16)
+    starts = np.zeros(shape[row_axis] + 2, np.int64)
+    for n in range(len(shapes)):
+        cutoff = _cutoff(shapes[n, _OPACITY])
+        first, stop = _node_span(shapes, n, column_axis, cutoff, shape[column_axis])
+        if first < stop:
+            spans[n, 0], spans[n, 1] = _node_span(shapes, n, row_axis, cutoff, shape[row_axis])
+            for row in range(spans[n, 0], spans[n, 1]):
+                starts[row + 2] += 1
+    for row in range(2, len(starts)):
+        starts[row] += starts[row - 1]
+    members = np.empty(starts[-1], np.int32)
+    for n in range(len(shapes)):
+        for row in range(spans[n, 0], spans[n, 1]):
+            members[starts[row + 1]] = n
+            starts[row + 1] += 1
+    return starts, members
+
+
+@inline
+def _deposit(
+    shapes: np.ndarray, n: int, color: int, axis: int, row: int, bins: np.ndarray, touched: np.ndarray
+) -> None:
+    """Add one Gaussian to the lines of a row."""
+    u = ROW_AXES[axis]
+    v = COLUMN_AXES[axis]
+    opacity = shapes[n, _OPACITY]
+    # Condition the Gaussian on the row, and then on each line of it.
+    offset = row - shapes[n, _MEAN + u]
+    per_uu = 1 / shapes[n, _COVARIANCE + 4 * u]
+    uv = shapes[n, _COVARIANCE + 3 * u + v]
+    ut = shapes[n, _COVARIANCE + 3 * u + axis]
+    vv = shapes[n, _COVARIANCE + 4 * v] - uv * uv * per_uu
+    vt = shapes[n, _COVARIANCE + 3 * v + axis] - uv * ut * per_uu
+    tt = shapes[n, _COVARIANCE + 4 * axis] - ut * ut * per_uu
+    row_distance = offset * offset * per_uu
+    room = _cutoff(opacity) - row_distance
+    if not (room > 0 and vv > 0):
+        return
+    center_v = shapes[n, _MEAN + v] + uv * per_uu * offset
+    center_t = shapes[n, _MEAN + axis] + ut * per_uu * offset
+    slope = vt / vv
+    half_width = _BINS * _SPREAD * math.sqrt(max(tt - vt * slope, 0.0))
+    bin_count = bins.shape[1]
+    first, stop = _span(center_v, math.sqrt(room * vv), len(bins))
+    # From line to line, a Gaussian changes by a ratio that itself changes by a constant one.
+    across = first - center_v
+    alpha = opacity * math.exp(-0.5 * (row_distance + across * across / vv))
+    ratio = math.exp(-(across + 0.5) / vv) if stop > first + 1 else 0.0
+    ratio_step = math.exp(-1 / vv) if stop > first + 2 else 0.0
+    for column in range(first, stop):
+        clamped = min(alpha, _ALPHA_MAX)
+        alpha *= ratio
+        ratio *= ratio_step
+        depth = clamped * (1 + clamped * (0.5 + 0.4 * clamped)) if clamped < 0.25 else -math.log(1 - clamped)
+        peak = _BINS * (center_t + slope * (column - center_v))
+        if not 0 <= peak < bin_count:
+            continue
+        index = int(peak)
+        at_peak = bins[column, index]
+        at_peak.color = max(at_peak.color, int(clamped * 127) << 24 | color)
+        touched[column, index // _BINS] = True
+        if half_width < 0.75:
+            at_peak.depth += depth
+            at_peak.moment += depth * (peak - index)
+        else:
+            low = int(max(peak - half_width + 0.5, 0.0))
+            high = int(min(peak + half_width + 0.5, bin_count - 1))
+            step = depth / max(high - low, 2 * half_width - 1)
+            bins[column, low].step += step
+            bins[column, high].step -= step
+            touched[column, low // _BINS] = True
+            touched[column, high // _BINS] = True
+
+
+@inline
+def _position_at(line: _LineScratch, start: int, stop: int, depth: float) -> float:
+    """Return where the optical depth from the line's start reaches a value, between two bins."""
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        if line.depths[middle] < depth:
+            start = middle
+        else:
+            stop = middle
+    return (start + line.centers[start]) / _BINS
+
+
+@inline
+def _strongest_color(line: _LineScratch, start: int, stop: int) -> int:
+    color = 0
+    for index in range(start, stop):
+        color = max(color, line.colors[index])
+    return color & 0xFFFFFF
+
+
+@inline
+def _end_run(
+    line: _LineScratch,
+    first: int,
+    last: int,
+    dexels: Dexels,
+    index: int,
+    votes: np.ndarray,
+    at: int,
+    stride: int,
+) -> None:
+    """Record a line's run from voxel `first` to `last`, if it halves the light."""
+    start = first * _BINS
+    stop = (last + 1) * _BINS
+    before = line.depths[start]
+    after = line.depths[stop]
+    total = after - before
+    if total < _HALF:
+        return
+    # The medians of a translucent run pass each other, so both go to its middle.
+    share = min(total / (2 * _HALF), 1.0)
+    fog_end = min(_FOG_END, 0.8 * total)
+    front = _position_at(line, start, stop, before + share * _HALF)
+    back = max(_position_at(line, start, stop, after - share * _HALF), front)
+    run = min(dexels.counts[index], len(dexels.crossings) - 1)
+    dexels.counts[index] = run + 1
+    entering = dexels.crossings[run, index, 0]
+    entering.position = front
+    entering.thickness = _position_at(line, start, stop, before + fog_end) - _position_at(
+        line, start, stop, before + share * _FOG_START
+    )
+    entering.color = _strongest_color(line, start, min(int((front + 0.5) * _BINS), stop))
+    leaving = dexels.crossings[run, index, 1]
+    leaving.position = back
+    leaving.thickness = _position_at(line, start, stop, after - share * _FOG_START) - _position_at(
+        line, start, stop, after - fog_end
+    )
+    leaving.color = _strongest_color(line, max(int((back - 0.5) * _BINS), start), stop)
+
+    first_inside = math.ceil(front)
+    last_inside = math.floor(back)
+    if first_inside > last_inside:  # A sheet between two nodes takes the nearer one.
+        first_inside = last_inside = int((front + back) / 2 + 0.5)
+    length = STATES * min(last + 1 - first, _LENGTH_MAX)
+    for node in range(first, last + 2):
+        is_outermost = node == first_inside or node == last_inside
+        state = OUTERMOST if is_outermost else INSIDE if first_inside < node < last_inside else OUTSIDE
+        votes[at + node * stride] = length + state
+
+
+@kernel
+def _scan_rows(
+    counter: np.ndarray,
+    shapes: np.ndarray,
+    colors: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    axis: int,
+    dexels: Dexels,
+    votes: np.ndarray,
+) -> None:
+    """A task is a row of lines, so no result depends on the number of threads."""
+    shapes, dexels, votes = borrow((shapes, dexels, votes))
+    strides = dexels.shape[1] * dexels.shape[2], dexels.shape[2], i64(1)
+    voxels = dexels.shape[axis] - 1
+    columns = dexels.shape[COLUMN_AXES[axis]]
+    bins = np.zeros((columns, voxels * _BINS), _BIN)
+    touched = np.zeros((columns, voxels), np.bool_)
+    line = _LineScratch(
+        np.zeros(voxels * _BINS + 1), np.zeros(voxels * _BINS), np.zeros(voxels * _BINS, np.int32)
+    )
+    while True:
+        row = next_task(counter)
+        if row >= dexels.shape[ROW_AXES[axis]]:
+            break
+        for member in range(starts[row], starts[row + 1]):
+            n = members[member]
+            color = i64(colors[n, 0]) | i64(colors[n, 1]) << 8 | i64(colors[n, 2]) << 16
+            _deposit(shapes, n, color, axis, row, borrow(bins), borrow(touched))
+        for column in range(columns):
+            index = _line_index(dexels, axis, row, column)
+            at = row * strides[ROW_AXES[axis]] + column * strides[COLUMN_AXES[axis]]
+            spread = 0.0
+            depth = 0.0
+            first = last = -1
+            for voxel in range(voxels):
+                if first < 0 and spread * _BINS <= _CLEAR_MAX and not touched[column, voxel]:
+                    continue
+                touched[column, voxel] = False
+                before = depth
+                for each in range(voxel * _BINS, (voxel + 1) * _BINS):
+                    held = bins[column, each]
+                    spread += held.step
+                    evenly = max(spread, 0.0)
+                    line.depths[each] = depth
+                    # A little spread depth must not move a crisp sheet.
+                    line.centers[each] = held.moment / held.depth if held.depth > evenly else 0.5
+                    line.colors[each] = held.color
+                    depth += held.depth + evenly
+                    held.depth = held.moment = held.step = 0
+                    held.color = 0
+                line.depths[(voxel + 1) * _BINS] = depth
+                if depth - before > _CLEAR_MAX:
+                    first = voxel if first < 0 else first
+                    last = voxel
+                if first >= 0 and (voxel - last == _GAP_MIN or voxel == voxels - 1):
+                    _end_run(borrow(line), first, last, dexels, index, votes, at, strides[axis])
+                    first = -1

@@ -1,0 +1,167 @@
+"""Fuses the Gaussians within one grid into a mesh, and says which of them the mesh stands for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render.kernels.jit import i64, kernel
+from tickcam.render.kernels.pointers import borrow
+from tickcam.render.lod.cache import ReportProgress
+from tickcam.render.surface.decimation import decimate
+from tickcam.render.surface.dexels import COLUMN_AXES, ROW_AXES, Dexels, nearest_crossing, scan
+from tickcam.render.surface.ellipsoids import Ellipsoids
+from tickcam.render.surface.grid import BORDER, VoxelGrid
+from tickcam.render.surface.occupancy import Occupancy, dilated, occupancy_of
+from tickcam.render.surface.planes import NO_PLANE, Planes, find_planes, smooth_fields, snap_vertices
+from tickcam.render.surface.surface_nets import QuadMesh, incidence, surface_net, vertex_means
+
+# Lengths are in voxels.
+_ERROR_MIN = 0.1  # The RMS error that decimation may leave, away from planes.
+_ERROR_MAX = 0.6
+_ERROR_PER_THICKNESS = 0.5
+_UNMEASURED_WEIGHT = 1e-3  # Of a quad with no crossing, in the position of its vertices.
+_THIN_SCALE_MAX = 0.75  # The middle scale of a Gaussian that may belong to a thin thing beside a surface.
+_FOG_SCALE_MIN = 1.5  # A Gaussian in free space with a greater middle scale is fog, if it is faint.
+_FOG_OPACITY_MAX = 0.5
+_FOG_HEIGHT_PER_TOLERANCE = 2.0  # How far a plane's fog reaches into free space.
+_SAMPLE_DISTANCE_MAX = 4.0
+_FACE_SAMPLES = np.array([[2, 2, 2], [4, 1, 1], [1, 4, 1], [1, 1, 4]]) / 6  # Barycentric.
+
+
+class MeshPart(NamedTuple):
+    """As in `SplatSurface`."""
+
+    vertices: np.ndarray
+    faces: np.ndarray
+    colors: np.ndarray
+    margins: np.ndarray
+
+
+class Fusion(NamedTuple):
+    mesh: MeshPart
+    is_outside: np.ndarray  # (N,) bool: the Gaussian's mean is not in the grid.
+    is_unfused: np.ndarray  # (N,) bool: it is in the grid, and keeps its own depth.
+
+
+def fuse(ellipsoids: Ellipsoids, grid: VoxelGrid, report_progress: ReportProgress) -> Fusion:
+    dexels, votes = scan(ellipsoids, grid)
+    report_progress(0.3)
+    occupancy = occupancy_of(votes)
+    del votes
+    quads, vertex_count = surface_net(occupancy.solid, dexels)
+    report_progress(0.4)
+    normals, thicknesses = smooth_fields(quads, vertex_count)
+    planes = find_planes(quads, vertex_count, normals, thicknesses)
+    report_progress(0.6)
+    vertices, on_planes = _place_vertices(quads, vertex_count, planes)
+    errors = np.minimum(_ERROR_MIN + _ERROR_PER_THICKNESS * thicknesses, _ERROR_MAX)
+    faces, face_planes = decimate(quads, vertices, on_planes, planes, errors)
+    report_progress(0.9)
+    mesh = _finish_mesh(vertices, faces, face_planes, planes, dexels, grid)
+    is_outside, is_unfused = _classify(ellipsoids, grid, occupancy, quads, planes)
+    return Fusion(mesh, is_outside, is_unfused)
+
+
+def _place_vertices(quads: QuadMesh, count: int, planes: Planes) -> tuple[np.ndarray, np.ndarray]:
+    weights = np.where(quads.thicknesses >= 0, 1, _UNMEASURED_WEIGHT).astype(np.float32)
+    vertices = vertex_means(quads.corners, quads.points, weights, count).astype(float)
+    centers = vertex_means(quads.corners, quads.points, np.ones_like(weights), count)
+    return vertices, snap_vertices(planes, *incidence(quads.corners, count), centers, vertices)
+
+
+def _finish_mesh(
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    face_planes: np.ndarray,
+    planes: Planes,
+    dexels: Dexels,
+    grid: VoxelGrid,
+) -> MeshPart:
+    """Drop the faces with no area and the vertices with no face, and give each face its attributes."""
+    corners = vertices[faces]
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    has_area = abs(normals).sum(axis=1) > 1e-6
+    colors = np.empty((has_area.sum(), 3), np.uint8)
+    thicknesses = np.empty(len(colors))
+    _sample_faces(dexels, _FACE_SAMPLES @ corners[has_area], normals[has_area], colors, thicknesses)
+    plane_heights = np.append(_FOG_HEIGHT_PER_TOLERANCE * planes.tolerances, 0)[face_planes[has_area]]
+    margins = grid.voxel * (1 + np.maximum(thicknesses, plane_heights))
+    used, indices = np.unique(faces[has_area], return_inverse=True)
+    return MeshPart(grid.to_asset(vertices[used]), indices.reshape(-1, 3), colors, margins)
+
+
+@kernel
+def _sample_faces(
+    dexels: Dexels, samples: np.ndarray, normals: np.ndarray, colors: np.ndarray, thicknesses: np.ndarray
+) -> None:
+    """Average the crossings that lie nearest to each face's sample points."""
+    dexels = borrow(dexels)
+    for face in range(len(samples)):
+        red = green = blue = thickness = total = 1e-12
+        for sample in range(samples.shape[1]):
+            for axis in range(3):
+                row = min(
+                    max(int(samples[face, sample, ROW_AXES[axis]] + 0.5), 0), dexels.shape[ROW_AXES[axis]] - 1
+                )
+                column = min(
+                    max(int(samples[face, sample, COLUMN_AXES[axis]] + 0.5), 0),
+                    dexels.shape[COLUMN_AXES[axis]] - 1,
+                )
+                position = samples[face, sample, axis]
+                crossing = nearest_crossing(
+                    dexels, axis, row, column, position, i64(1 if normals[face, axis] > 0 else -1)
+                )
+                if crossing.position < np.inf:
+                    distance = abs(crossing.position - position)
+                    weight = (normals[face, axis] ** 2 + 1e-4) / (1 + distance) ** 4
+                    red += weight * (crossing.color & 255)
+                    green += weight * (crossing.color >> 8 & 255)
+                    blue += weight * (crossing.color >> 16)
+                    thickness += weight * min(crossing.thickness + distance, _SAMPLE_DISTANCE_MAX)
+                    total += weight
+        colors[face, 0] = red / total + 0.5
+        colors[face, 1] = green / total + 0.5
+        colors[face, 2] = blue / total + 0.5
+        thicknesses[face] = thickness / total
+
+
+def _classify(
+    ellipsoids: Ellipsoids, grid: VoxelGrid, occupancy: Occupancy, quads: QuadMesh, planes: Planes
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the masks of `Fusion`."""
+    points = (ellipsoids.means - grid.origin) @ (grid.R_asset_grid / grid.voxel)
+    highest = np.array(grid.shape) - 1
+    is_outside = ((points < BORDER - 0.5) | (points > highest - BORDER + 0.5)).any(axis=1)
+    nodes = np.rint(np.clip(points, 0, highest)).astype(np.int32)
+    del points
+    covered = dilated(occupancy.solid)
+    _cover_fog(quads, planes, covered)
+    scales = ellipsoids.sorted_scales()[1] / grid.voxel
+    is_covered = covered[tuple(nodes.T)]
+    # A wide Gaussian belongs to a surface that it reaches.
+    wide = np.flatnonzero(~is_covered & (scales > _THIN_SCALE_MAX))
+    for step in np.vstack([np.eye(3), -np.eye(3)]):
+        reached = np.rint(np.clip(nodes[wide] + scales[wide, None] * step, 0, highest)).astype(np.int32)
+        is_covered[wide] |= covered[tuple(reached.T)]
+    is_thin = occupancy.thin[tuple(nodes.T)] & (scales <= _THIN_SCALE_MAX)
+    is_fog = (scales > _FOG_SCALE_MIN) & (ellipsoids.opacities < _FOG_OPACITY_MAX) & bool(len(quads.axes))
+    return is_outside, ~is_outside & (is_thin | ~(is_covered | is_fog))
+
+
+@kernel
+def _cover_fog(quads: QuadMesh, planes: Planes, covered: np.ndarray) -> None:
+    """Mark the nodes in the fog before each plane."""
+    quads, planes = borrow((quads, planes))
+    for quad in range(len(planes.labels)):
+        plane = planes.labels[quad]
+        if plane == NO_PLANE:
+            continue
+        height = -planes.equations[plane, 3]
+        for axis in range(3):
+            height += planes.equations[plane, axis] * quads.points[quad, axis]
+        for step in range(int(_FOG_HEIGHT_PER_TOLERANCE * planes.tolerances[plane] - height + 1)):
+            index = 0
+            for axis in range(3):
+                node = int(quads.points[quad, axis] + step * planes.equations[plane, axis] + 0.5)
+                index = index * covered.shape[axis] + min(max(node, 0), covered.shape[axis] - 1)
+            covered.flat[index] = True

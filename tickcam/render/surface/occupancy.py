@@ -1,0 +1,63 @@
+"""Decides which nodes of a grid are solid, from what the lines through each say of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render.surface.dexels import INSIDE, OUTERMOST, STATES
+from tickcam.render.surface.grid import BORDER
+
+# A solid node is thin unless it or a neighbour has this many solid nodes in the 5 by 5 by 5 around it. A
+# sheet has 25, one node in from its corner 16, and a strip three nodes wide 15.
+_THICK_COUNT_MIN = 16
+
+
+class Occupancy(NamedTuple):
+    solid: np.ndarray  # bool, by node: what becomes mesh.
+    thin: np.ndarray  # bool: what is opaque, but too thin for the grid.
+
+
+def occupancy_of(votes: np.ndarray) -> Occupancy:
+    """The line with the shortest run decides, since it is the one that meets the surface most squarely."""
+    # Less one, a line with no run wraps round to the greatest value.
+    shortest = (votes - np.uint8(1)).min(axis=0) + np.uint8(1)
+    opaque = (shortest % STATES == INSIDE) & (votes.min(axis=0) > 0)
+    shortest //= STATES
+    # A slanted sheet is met about as squarely by several lines, and each must find it.
+    shortest += 1 + shortest // 4
+    for vote in votes:
+        opaque |= (vote % STATES == OUTERMOST) & (vote // STATES <= shortest)
+    del shortest
+    opaque = _closed(opaque)
+    for axis in range(3):
+        sides = np.moveaxis(opaque, axis, 0)
+        sides[:BORDER] = sides[-BORDER:] = False
+    solid = opaque & dilated(opaque & (box_sums(opaque, 2) >= _THICK_COUNT_MIN))
+    return Occupancy(solid, opaque & ~solid)
+
+
+def box_sums(mask: np.ndarray, radius: int) -> np.ndarray:
+    """Count the set nodes in the cube around each node."""
+    sums = mask.view(np.uint8)
+    for stride in mask.strides:
+        source = sums.reshape(-1)
+        total = source.copy()
+        for shift in range(stride, (radius + 1) * stride, stride):  # The free border stops any wrapping.
+            total[shift:] += source[:-shift]
+            total[:-shift] += source[shift:]
+        sums = total.reshape(mask.shape)
+    return sums
+
+
+def dilated(mask: np.ndarray) -> np.ndarray:
+    return box_sums(mask, 1) > 0
+
+
+def _closed(mask: np.ndarray) -> np.ndarray:
+    """Fill the pinholes and slits that no free block of 2 by 2 by 2 nodes fits in."""
+    closed = mask.reshape(-1).copy()
+    for stride in mask.strides:
+        closed[:-stride] = closed[:-stride] | closed[stride:]
+    for stride in mask.strides:
+        closed[stride:] = closed[stride:] & closed[:-stride]
+    return closed.reshape(mask.shape)

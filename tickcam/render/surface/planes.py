@@ -1,0 +1,260 @@
+"""Finds planes by region growing, with a tolerance that follows the fog, and snaps vertices onto them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.pointers import borrow
+from tickcam.render.kernels.vec3 import Float3, add_scaled, cross, dot, scaled, subtract
+from tickcam.render.surface.surface_nets import QuadMesh, incidence, smoothed
+
+NO_PLANE = -1
+
+# Lengths are in voxels.
+_TOLERANCE_MIN = 0.1
+_TOLERANCE_MAX = 3.0
+_TOLERANCE_PER_THICKNESS = 0.8
+_UNMEASURED_TOLERANCE = 0.75  # For a quad whose line has no crossing.
+_FACING_MIN = 0.25  # How far a quad's smoothed normal must reach along the plane's.
+_SEED_FLATNESS_MIN = 0.6
+_QUADS_MIN = 48
+_CRISP_QUADS_MIN = 8  # For a region that fits its plane to `_CRISP_ERROR_MAX`.
+_CRISP_ERROR_MAX = 0.01
+_SIDE_PER_TOLERANCE_MIN = 7.0  # Any surface fits a plane over a patch as small as its tolerance.
+_TRIMS = (2.5, 2.0, 2.0, 2.0)  # Each refit drops the points beyond so many RMS errors.
+_SINE_MIN = 0.35  # Planes that meet at a flatter angle share no vertex.
+_SNAP_MAX = 1.5  # How far past its tolerance a vertex may move to reach a second or third plane.
+
+
+class Planes(NamedTuple):
+    labels: np.ndarray  # (quads,) int32, or NO_PLANE.
+    equations: np.ndarray  # (planes, 4) float64: the unit normal towards free space, and normal . point.
+    tolerances: np.ndarray  # (planes,) float64
+    sizes: np.ndarray  # (planes,) int64, in quads.
+
+
+class _Regions(NamedTuple):
+    quads: QuadMesh
+    normals: np.ndarray  # (quads, 3) float32, smoothed, and shorter where the surface bends.
+    tolerances: np.ndarray  # (quads,) float32
+    starts: np.ndarray  # With `neighbors`, the quads at each vertex.
+    neighbors: np.ndarray
+    labels: np.ndarray  # (quads,) int32
+    visits: np.ndarray  # (quads,) int32: the last attempt that took each.
+    vertex_visits: np.ndarray  # (vertices,) int32
+    members: np.ndarray  # (quads,) int32: the region that is growing.
+
+
+def smooth_fields(quads: QuadMesh, vertex_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each quad's smoothed normal and smoothed fog thickness."""
+    fields = np.zeros((len(quads.axes), 5), np.float32)
+    fields[np.arange(len(fields)), quads.axes] = quads.signs
+    fields[:, 3] = np.clip(quads.thicknesses, 0, _TOLERANCE_MAX / _TOLERANCE_PER_THICKNESS)
+    fields[:, 4] = quads.thicknesses >= 0
+    fields = smoothed(quads, vertex_count, fields, 3)
+    return fields[:, :3].copy(), fields[:, 3] / (fields[:, 4] + np.float32(1e-6))
+
+
+def find_planes(quads: QuadMesh, vertex_count: int, normals: np.ndarray, thicknesses: np.ndarray) -> Planes:
+    count = len(normals)
+    regions = _Regions(
+        quads,
+        normals,
+        np.float32(_TOLERANCE_MIN) + np.float32(_TOLERANCE_PER_THICKNESS) * thicknesses,
+        *incidence(quads.corners, vertex_count),
+        labels=np.full(count, NO_PLANE, np.int32),
+        visits=np.zeros(count, np.int32),
+        vertex_visits=np.zeros(vertex_count, np.int32),
+        members=np.empty(count, np.int32),
+    )
+    # On a flat surface of any slant, the components of the smoothed normal add up to 1.
+    flatness = np.where(quads.thicknesses >= 0, abs(normals).sum(axis=1), 0)
+    order = np.argsort((255 - 254 * flatness).astype(np.uint8), kind="stable")
+    seeds = order[: np.count_nonzero(flatness > _SEED_FLATNESS_MIN)]
+    table = np.empty((count // _CRISP_QUADS_MIN + 1, 6))
+    table = table[: _grow_all(regions, seeds, table)]
+    return Planes(regions.labels, table[:, :4].copy(), table[:, 4].copy(), table[:, 5].astype(np.int64))
+
+
+@inline
+def _row(array: np.ndarray, index: int) -> Float3:
+    return array[index, 0] + 0.0, array[index, 1] + 0.0, array[index, 2] + 0.0
+
+
+@inline
+def _unit(vector: Float3) -> Float3:
+    return scaled(vector, 1 / math.sqrt(dot(vector, vector) + 1e-300))
+
+
+@kernel
+def _refit(
+    owned: _Regions, count: int, normal: Float3, offset: float, distance_max: float
+) -> tuple[Float3, float, float]:
+    """Regress the members' heights over a plane. Return the new plane, and its RMS error."""
+    regions = borrow(owned)
+    u = _unit(cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0)))
+    v = cross(normal, u)
+    origin = _row(regions.quads.points, regions.members[0])
+    n = su = sv = sh = uu = uv = vv = uh = vh = hh = 0.0
+    for index in range(count):
+        quad = regions.members[index]
+        point = _row(regions.quads.points, quad)
+        h = dot(point, normal) - offset
+        if regions.quads.thicknesses[quad] >= 0 and abs(h) <= distance_max:
+            a = dot(subtract(point, origin), u)
+            b = dot(subtract(point, origin), v)
+            n += 1
+            su += a
+            sv += b
+            sh += h
+            uu += a * a
+            uv += a * b
+            vv += b * b
+            uh += a * h
+            vh += b * h
+            hh += h * h
+    if n < 3:
+        return normal, offset, math.inf
+    # The small additions keep the slope across a row of points as it is.
+    uu += 1e-3 - su * su / n
+    vv += 1e-3 - sv * sv / n
+    uv -= su * sv / n
+    uh -= su * sh / n
+    vh -= sv * sh / n
+    slope_u = (uh * vv - vh * uv) / (uu * vv - uv * uv)
+    slope_v = (vh * uu - uh * uv) / (uu * vv - uv * uv)
+    error = math.sqrt(max(hh - sh * sh / n - slope_u * uh - slope_v * vh, 0.0) / n)
+    centroid = add_scaled(add_scaled(origin, u, su / n), v, sv / n)
+    centroid = add_scaled(centroid, normal, offset + sh / n - dot(origin, normal))
+    fitted = _unit(add_scaled(add_scaled(normal, u, -slope_u), v, -slope_v))
+    return fitted, dot(fitted, centroid), error
+
+
+@kernel
+def _grow(
+    owned: _Regions, seed: int, attempt: int, normal: Float3, offset: float, refit_at: int
+) -> tuple[int, Float3, float, float]:
+    """Gather a region breadth first. Return its size, its plane and its mean tolerance."""
+    regions = borrow(owned)
+    quads = regions.quads
+    regions.members[0] = seed
+    regions.visits[seed] = attempt
+    count = 1
+    tolerance_sum = regions.tolerances[seed] + 0.0
+    done = 0
+    while done < count:
+        for corner in range(4):
+            vertex = quads.corners[regions.members[done], corner]
+            if regions.vertex_visits[vertex] == attempt:
+                continue
+            regions.vertex_visits[vertex] = attempt
+            for index in range(regions.starts[vertex], regions.starts[vertex + 1]):
+                quad = regions.neighbors[index]
+                if regions.visits[quad] == attempt or regions.labels[quad] != NO_PLANE:
+                    continue
+                # A foggy patch beside a crisp plane is something else.
+                mean = tolerance_sum / count
+                tolerance = min(max(regions.tolerances[quad], mean), 2 * mean)
+                facing = dot(_row(regions.normals, quad), normal)
+                squareness = quads.signs[quad] * normal[quads.axes[quad]]
+                if quads.thicknesses[quad] < 0:
+                    tolerance = max(tolerance, _UNMEASURED_TOLERANCE)
+                    is_facing = facing > 2 * _FACING_MIN
+                else:
+                    is_facing = facing > _FACING_MIN or (squareness > 0.5 and facing > 0)
+                if is_facing and abs(dot(_row(quads.points, quad), normal) - offset) <= tolerance:
+                    regions.visits[quad] = attempt
+                    regions.members[count] = quad
+                    tolerance_sum += regions.tolerances[quad]
+                    count += 1
+        done += 1
+        if count >= refit_at or done == count:
+            normal, offset, _ = _refit(regions, count, normal, offset, math.inf)
+            refit_at = count + count // 2
+    return count, normal, offset, tolerance_sum / count
+
+
+@kernel
+def _grow_all(owned: _Regions, seeds: np.ndarray, table: np.ndarray) -> int:
+    """Label the regions, and write each one's equation, tolerance and size. Return their number."""
+    regions = borrow(owned)
+    planes = 0
+    attempt = 0
+    for seed in seeds:
+        if regions.visits[seed]:
+            continue
+        normal = _unit(_row(regions.normals, seed))
+        offset = dot(normal, _row(regions.quads.points, seed))
+        count = 4
+        tolerance = 0.0
+        # A region's first plane is only its seed's, so it is grown again from each better one.
+        for _ in range(4):
+            attempt += 1
+            last = count
+            count, normal, offset, tolerance = _grow(
+                regions, seed, attempt, normal, offset, count + count // 2
+            )
+            if count < _CRISP_QUADS_MIN or count < 1.1 * last:
+                break
+        if count < _CRISP_QUADS_MIN:
+            continue
+        normal, offset, error = _refit(regions, count, normal, offset, math.inf)
+        is_large = count >= max(_QUADS_MIN, (_SIDE_PER_TOLERANCE_MIN * tolerance) ** 2)
+        if not (is_large or error < _CRISP_ERROR_MAX):
+            continue
+        for trim in _TRIMS:
+            normal, offset, error = _refit(regions, count, normal, offset, trim * error + 1e-4)
+        for index in range(count):
+            regions.labels[regions.members[index]] = planes
+        for column, value in enumerate((*normal, offset, tolerance, float(count))):
+            table[planes, column] = value
+        planes += 1
+    return planes
+
+
+@kernel
+def snap_vertices(
+    planes: Planes, starts: np.ndarray, neighbors: np.ndarray, centers: np.ndarray, vertices: np.ndarray
+) -> np.ndarray:
+    """Move each vertex onto its quads' planes, the largest first. Return (vertices, 3): the planes it is on.
+
+    It starts from its row of `centers`, which unlike its own position does not shrink from a sheet's rim.
+    """
+    planes = borrow(planes)
+    on_planes = np.full((len(vertices), 3), NO_PLANE, np.int32)
+    for vertex in range(len(vertices)):
+        start = _row(centers, vertex)
+        position = start
+        first = second = (0.0, 0.0, 0.0)  # An orthonormal basis of the normals that are held.
+        held = 0
+        reach = _SNAP_MAX
+        rank_max = 1 << 62
+        while held < 3:
+            rank = -1
+            for index in range(starts[vertex], starts[vertex + 1]):
+                label = planes.labels[neighbors[index]]
+                if label != NO_PLANE and rank < planes.sizes[label] << 32 | label < rank_max:
+                    rank = planes.sizes[label] << 32 | label
+            if rank < 0:
+                break
+            rank_max = rank
+            plane = rank & 0xFFFFFFFF
+            normal = _row(planes.equations, plane)
+            free = add_scaled(add_scaled(normal, first, -dot(normal, first)), second, -dot(normal, second))
+            if dot(free, free) < _SINE_MIN**2:
+                continue
+            moved = add_scaled(
+                position, free, (planes.equations[plane, 3] - dot(normal, position)) / dot(free, free)
+            )
+            reach += planes.tolerances[plane]
+            if held and dot(subtract(moved, start), subtract(moved, start)) > reach * reach:
+                continue
+            position = moved
+            first, second = _unit(free), first
+            on_planes[vertex, held] = plane
+            held += 1
+        for axis in range(3 if held else 0):
+            vertices[vertex, axis] = position[axis]
+    return on_planes
