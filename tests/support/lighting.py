@@ -7,9 +7,12 @@ from msgspec.structs import replace
 from tests.support.backends import shared_backend
 from tests.support.splat_scenes import joined
 from tests.support.worlds import PosedWorld, posed_clouds, posed_model
+from tickcam.geometry import transforms
 from tickcam.render.compositor import load_compositor
 from tickcam.render.mesh.cpu.backend import CpuMeshScene
-from tickcam.scene.assets import Asset, Assets
+from tickcam.render.surface import SplatSurface
+from tickcam.scene.assets import Asset, Assets, OverlayAssets
+from tickcam.scene.world import PlacedSplat
 
 
 def wall(axis, at_m, rgb, half_m=1.5, count=31):
@@ -46,6 +49,56 @@ def posed_scene(model, cloud=None, **placement):
     content = Asset.of({name: np.asarray(a, np.float32) for name, a in cloud.items()}).content
     world = replace(posed.world, splats=(replace(splat, object=model.ngeom),))
     return PosedWorld(world, Assets({splat.asset: content}.__getitem__), posed.poses)
+
+
+def sheet(center, half_u, half_v, rgb=(0.8, 0.8, 0.8)):
+    """Return a rectangle of flat Gaussians and its exact surface, which faces along `half_u` x `half_v`."""
+    center, halves = np.array(center, float), np.array([half_u, half_v], float)
+    lengths = np.linalg.norm(halves, axis=1)
+    counts = np.ceil(lengths / 0.02).astype(int).clip(max=60)
+    steps = np.reshape(np.meshgrid(*((np.arange(n) + 0.5) * 2 / n - 1 for n in counts)), (2, -1)).T
+    u, v = halves / lengths[:, None]
+    one = {
+        "quats_wxyz": transforms.quat_from_rotation(np.column_stack([u, v, np.cross(u, v)])),
+        "scales": (*(1.4 * lengths / counts), 1e-4),
+        "opacities": 0.99,
+        "sh": [(np.array(rgb) - 0.5) / 0.28209479],
+    }
+    cloud = {"means": center + steps @ halves} | {name: [value] * len(steps) for name, value in one.items()}
+    surface = SplatSurface(
+        vertices=np.float32(center + np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ halves),
+        faces=np.int32([(0, 1, 2), (0, 2, 3)]),
+        colors=np.full((2, 3), 200, np.uint8),
+        margins=np.full(2, 0.02, np.float32),
+        unfused=np.empty(0, np.int32),
+        voxel=0.02,
+    )
+    return Asset.of({name: np.asarray(array, np.float32) for name, array in cloud.items()}), surface
+
+
+def with_sheets(posed, *sheets):
+    """Add each as a splat of the world body, with the next object id. Their surfaces are not fused."""
+    first = len(posed.world.geoms)
+    splats = [
+        PlacedSplat(object=n, entity=0, asset=asset.digest) for n, (asset, _) in enumerate(sheets, first)
+    ]
+    assets = OverlayAssets(posed.assets, {asset.digest: asset.content for asset, _ in sheets})
+    for asset, surface in sheets:
+        assets.derived("splat surface", [asset.digest], lambda surface=surface: surface)
+    return PosedWorld(replace(posed.world, splats=tuple(splats)), assets, posed.poses)
+
+
+def unshadowed(posed):
+    lights = tuple(replace(light, casts_shadow=False) for light in posed.world.lights)
+    return PosedWorld(replace(posed.world, lights=lights), posed.assets, posed.poses)
+
+
+def points_of(view, layer):
+    """Return each pixel's point in the world, or NaN where it shows nothing."""
+    rows, columns = np.indices(layer.depth.shape)
+    rays = np.stack([(columns - view.cx) / view.fx, (rows - view.cy) / view.fy, np.ones(rows.shape)], axis=-1)
+    depth = np.where(np.isfinite(layer.depth), layer.depth, np.nan)
+    return transforms.transform_points(view.T_world_camera, rays * depth[..., None])
 
 
 def compositor_of(posed, mesh="cpu"):

@@ -9,7 +9,15 @@ from msgspec import structs
 from scipy import ndimage
 
 from tests.support.gl import mujoco_picture
-from tests.support.lighting import composite, compositor_of, model_of, posed_scene, record_map_draws, wall
+from tests.support.lighting import (
+    composite,
+    compositor_of,
+    model_of,
+    posed_scene,
+    record_map_draws,
+    unshadowed,
+    wall,
+)
 from tests.support.robots import at_home
 from tests.support.worlds import posed_model
 from tickcam.render.kernels import threads
@@ -25,11 +33,6 @@ SIZE = {"width": 240, "height": 180, "focal": 260.0}
 
 def view_of(posed, eye=(0.9, -0.5, 0.8), **changes):
     return posed.view(eye, (0.1, 0, 0.05), **SIZE | changes)
-
-
-def unshadowed(posed):
-    lights = tuple(structs.replace(light, casts_shadow=False) for light in posed.world.lights)
-    return replace(posed, world=structs.replace(posed.world, lights=lights))
 
 
 def on_floor(view):

@@ -25,7 +25,7 @@ class GeomBounds:
         self._T_entity_geoms = transforms.transform_from_pose(
             [(*geom.pos, *geom.quat_wxyz) for geom in geoms]
         )
-        self._boxes = np.array([_local_box(geom, assets) for geom in geoms])
+        self._boxes = np.array([local_box(geom, assets) for geom in geoms])
         self._loaded_corners = self._corners_of(self._boxes)
 
     def corners(self, meshes: Mapping[int, Arrays]) -> np.ndarray:
@@ -55,7 +55,7 @@ def transform_point(T_a_b: np.ndarray, point_b: np.ndarray) -> Float3:
     return x, y, z
 
 
-def _local_box(geom: Geom, assets: Assets) -> np.ndarray:
+def local_box(geom: Geom, assets: Assets) -> np.ndarray:
     """Return the centre and the half-lengths, in the geom's own frame. A plane counts as its origin."""
     digest = geom.mesh
     if digest:

@@ -1,11 +1,12 @@
 """Loads some of a world's geoms into a mesh back end by themselves, for shadow maps and for relighting."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec import structs
 
 from tickcam.render.backend import MeshBackend, Overrides
+from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -37,6 +38,11 @@ class GeomSubset:
         meshes = {self._positions[n]: mesh for n, mesh in overrides.meshes.items() if n in self._positions}
         if np.array_equal(is_shown[self._indices], self._loaded_is_shown):
             return Overrides(meshes=meshes) if meshes else None
-        rgba = np.ones((len(self._indices), 4))
-        rgba[:, 3] = is_shown[self._indices]
-        return Overrides(geom_rgba=rgba, meshes=meshes)
+        return showing_only(is_shown[self._indices], meshes)
+
+
+def showing_only(is_shown: np.ndarray, meshes: Mapping[int, Arrays]) -> Overrides:
+    """Return a subset's overrides that hide some of its geoms. Both arguments are indexed for the subset."""
+    rgba = np.ones((len(is_shown), 4))
+    rgba[:, 3] = is_shown
+    return Overrides(geom_rgba=rgba, meshes=meshes)

@@ -20,8 +20,10 @@ _CELL = 1 << _CELL_SHIFT  # The side of a cell of the min/max map, in texels.
 _CELLS_PER_RADIUS = WINDOW // 2 // _CELL
 _SPAN_SLACK = 0.01  # Covers rounding in a position.
 
-# `texels` and `min_max` are addresses, and are 0 until the map is drawn.
-MAP = np.dtype([(name, "i8") for name in ("texels", "min_max", "width", "height", "is_needed")])
+# The first three are addresses, and are 0 until the map is drawn. `clip_planes` stays 0 with no surface.
+MAP = np.dtype(
+    [(name, "i8") for name in ("texels", "min_max", "clip_planes", "width", "height", "is_needed")]
+)
 
 
 class FilterBox(NamedTuple):

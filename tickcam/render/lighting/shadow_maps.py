@@ -15,7 +15,8 @@ from tickcam.render.backend import MeshBackend, MeshScene, Overrides, View
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.vec3 import Float3, as_vec3, cross, dot, scaled, subtract
 from tickcam.render.lighting.geom_bounds import GeomBounds, transform_point
-from tickcam.render.lighting.geom_subset import GeomSubset
+from tickcam.render.lighting.geom_subset import GeomSubset, showing_only
+from tickcam.render.lighting.shadow_clipping import NO_CLIP_PLANES, caster_layers, clip_planes
 from tickcam.render.lighting.shadow_filter import WINDOW, min_max_map
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import Light, World
@@ -25,6 +26,7 @@ MAP_SIDE_MAX = 1024
 
 # A spot's maps reach this many texels past its beam, so that no light leaks in around a caster that fills it.
 _SPOT_MARGIN = WINDOW // 2
+_LAYERS_MAX = 4  # Of casters with surfaces between them, as on a table and under it.
 _SPLITS_MAX = 3  # Casters that lie far apart get up to 2^3 frusta.
 # Back ends draw only pinholes, so a directional light is a pinhole this many radii from the casters. Its rays
 # are parallel to a quarter of a degree, and float32 still holds depth to a small part of a texel.
@@ -36,7 +38,8 @@ _CUTOFF_MAX_DEG = 80.0
 class ShadowMap(NamedTuple):
     depth: np.ndarray
     min_max: np.ndarray
-    row: tuple[int, ...]  # MAP, with the addresses of both.
+    clip_planes: np.ndarray
+    row: tuple[int, ...]  # MAP, with the addresses of all three.
 
 
 class CasterState(NamedTuple):
@@ -58,12 +61,18 @@ class FrustumWindow(NamedTuple):
     height: float
     near_m: float  # No caster is nearer.
 
+    def pinhole(self, level: int) -> Float3:
+        """Return the focal length, cx and cy of a level's map, whose texels' centres lie on integers."""
+        scale = 1 << level
+        return self.focal / scale, self.cx / scale - 0.5, self.cy / scale - 0.5
+
 
 @dataclass(eq=False)
 class LightFrustum:
     """A light's view of some casters at one instant, and the maps of it that have been drawn."""
 
     scene: MeshScene  # Of the casters.
+    surfaces: np.ndarray  # PLACED_MESH: those that stop its shadows.
     T_world_eye: np.ndarray
     window: FrustumWindow
     T_world_entities: np.ndarray
@@ -74,11 +83,12 @@ class LightFrustum:
         scale = 1 << level
         width = max(math.ceil(self.window.width / scale), WINDOW)
         height = math.ceil(self.window.height / scale)
+        focal, cx, cy = self.window.pinhole(level)
         return View(
-            fx=self.window.focal / scale,
-            fy=self.window.focal / scale,
-            cx=self.window.cx / scale - 0.5,
-            cy=self.window.cy / scale - 0.5,
+            fx=focal,
+            fy=focal,
+            cx=cx,
+            cy=cy,
             width=width,
             height=height,
             rect=(0, 0, width, height),
@@ -93,16 +103,24 @@ class LightFrustum:
 
 
 class CasterGroup:
-    """Geoms that share their maps. A light's maps are reused until it or one of these geoms changes."""
+    """Geoms that share their maps. A light's maps are reused until it, a geom or a splat moves."""
 
     def __init__(
-        self, world: World, indices: list[int], is_casting: np.ndarray, backend: MeshBackend, assets: Assets
+        self,
+        world: World,
+        indices: list[int],
+        is_casting: np.ndarray,
+        surfaces: np.ndarray,
+        backend: MeshBackend,
+        assets: Assets,
     ) -> None:
         geoms = [world.geoms[index] for index in indices]
         self._indices = np.array(indices)
         self._subset = GeomSubset(world, indices, is_casting, backend, assets)
         self._bounds = GeomBounds(geoms, assets)
-        self._entities = np.unique(self._bounds.entities)
+        self._surfaces = surfaces
+        self._can_hide = getattr(backend, "supports_overrides", False)
+        self._entities = np.union1d(self._bounds.entities, surfaces["entity"])
         self._frusta: dict[Hashable, list[LightFrustum]] = {}
         self._earlier_frusta: dict[Hashable, list[LightFrustum]] = {}
 
@@ -132,7 +150,7 @@ class CasterGroup:
         T_world_entities = np.array(T_world_entities, float, order="C")
         is_spot = light.kind == "spot"
         rim = math.tan(math.radians(min(light.cutoff_deg, _CUTOFF_MAX_DEG))) if is_spot else math.inf
-        T_world_light, boxes = _boxes_from_light(
+        T_world_light, boxes, casters = _boxes_from_light(
             T_world_entities,
             light.entity,
             np.array([light.pos, light.direction], float),
@@ -143,15 +161,21 @@ class CasterGroup:
         )
         if not len(boxes):
             return []
-        if is_spot:
-            distance_m = float(boxes[:, 1, 2].max())
-            hulls = _cluster_hulls(boxes, TEXEL_M / distance_m, _SPLITS_MAX)
-            pinholes = [(T_world_light, _window(*hull, distance_m, _SPOT_MARGIN)) for hull in hulls]
-        else:
-            hulls = _cluster_hulls(boxes, TEXEL_M, _SPLITS_MAX)
-            pinholes = [_directional_pinhole(*hull, T_world_light) for hull in hulls]
-        scene = self._subset.scene
-        return [LightFrustum(scene, *pinhole, T_world_entities, state.overrides) for pinhole in pinholes]
+        layers = [(boxes, state.overrides)]
+        if len(self._surfaces) and self._can_hide:
+            # A map holds only the caster nearest to the light, whose shadow may end above another. So those
+            # beyond a surface are also drawn without the ones before it.
+            counts = caster_layers(boxes, is_spot, self._surfaces, T_world_entities, T_world_light)
+            for count in sorted(set(counts.tolist()))[1:_LAYERS_MAX]:
+                is_shown = np.zeros(len(self._indices), bool)
+                is_shown[casters[counts >= count]] = True
+                overrides = showing_only(is_shown, state.overrides.meshes if state.overrides else {})
+                layers.append((boxes[counts >= count], overrides))
+        return [
+            LightFrustum(self._subset.scene, self._surfaces, *pinhole, T_world_entities, overrides)
+            for own_boxes, overrides in layers
+            for pinhole in _pinholes(own_boxes, is_spot, T_world_light)
+        ]
 
 
 def draw_maps(requests: Iterable[tuple[LightFrustum, int]]) -> None:
@@ -163,14 +187,31 @@ def draw_maps(requests: Iterable[tuple[LightFrustum, int]]) -> None:
     for missing in by_scene.values():
         images = missing[0][0].scene.draw([frustum.view(level) for frustum, level in missing])
         for (frustum, level), image in zip(missing, images, strict=True):
-            frustum.maps[level] = _shadow_map(image.opaque.depth)
+            frustum.maps[level] = _shadow_map(frustum, level, image.opaque.depth)
 
 
-def _shadow_map(depth: np.ndarray) -> ShadowMap:
+def _shadow_map(frustum: LightFrustum, level: int, depth: np.ndarray) -> ShadowMap:
     depth = np.ascontiguousarray(depth, np.float32)
     min_max = min_max_map(depth)
+    planes = NO_CLIP_PLANES
+    if len(frustum.surfaces):
+        poses = frustum.T_world_entities, frustum.T_world_eye
+        planes = clip_planes(depth, level, frustum.window.pinhole(level), frustum.surfaces, *poses)
     height, width = depth.shape
-    return ShadowMap(depth, min_max, (depth.ctypes.data, min_max.ctypes.data, width, height, False))
+    addresses = depth.ctypes.data, min_max.ctypes.data, planes.ctypes.data if len(planes) else 0
+    return ShadowMap(depth, min_max, planes, (*addresses, width, height, False))
+
+
+def _pinholes(
+    boxes: np.ndarray, is_spot: bool, T_world_light: np.ndarray
+) -> list[tuple[np.ndarray, FrustumWindow]]:
+    """Return the poses and the windows that together see the casters' (N, 2, 3) bounds."""
+    if not is_spot:
+        hulls = _cluster_hulls(boxes, TEXEL_M, _SPLITS_MAX)
+        return [_directional_pinhole(*hull, T_world_light) for hull in hulls]
+    distance_m = float(boxes[:, 1, 2].max())
+    hulls = _cluster_hulls(boxes, TEXEL_M / distance_m, _SPLITS_MAX)
+    return [(T_world_light, _window(*hull, distance_m, _SPOT_MARGIN)) for hull in hulls]
 
 
 def _directional_pinhole(
@@ -276,8 +317,8 @@ def _boxes_from_light(
     entities: np.ndarray,
     corners: np.ndarray,
     is_casting: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return `T_world_light`, and the (N, 2, 3) bounds of the casters that the light reaches.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return `T_world_light`, and the (N, 2, 3) bounds and the indices of the casters that the light reaches.
 
     `rim` is the slope of a spot's beam, whose coordinates are x / z, y / z and z. It is inf for the others.
     """
@@ -285,6 +326,7 @@ def _boxes_from_light(
     T_world_light = _light_pose(T_world_entities[light_entity], pos, as_vec3(pos_and_direction[1]))
     origin = as_vec3(T_world_light[:, 3])
     boxes = np.empty((len(corners), 2, 3))
+    casters = np.empty(len(corners), np.int64)
     in_light = np.empty((corners.shape[1], 3))
     count = 0
     for geom in range(len(corners)):
@@ -305,11 +347,16 @@ def _boxes_from_light(
         for axis in range(3):
             boxes[count, 0, axis] = low[axis]
             boxes[count, 1, axis] = high[axis]
+        casters[count] = geom
         count += is_reached
-    return T_world_light, boxes[:count]
+    return T_world_light, boxes[:count], casters[:count]
 
 
-def load_kernels() -> None:
+def load_kernels(surfaces: np.ndarray) -> None:
     """Compile now: no map may be needed during warm-up, and no later frame should wait."""
     _hull(np.zeros((1, 2, 3)))
     min_max_map(np.zeros((1, WINDOW), np.float32))
+    if len(surfaces):
+        poses = np.empty((0, 4, 4)), np.eye(4)
+        clip_planes(np.empty((0, 0), np.float32), 0, (1.0, 0.0, 0.0), surfaces[:0], *poses)
+        caster_layers(np.empty((0, 2, 3)), False, surfaces[:0], *poses)

@@ -1,4 +1,4 @@
-"""Reconstructs the surfaces that receive shadows from a layer's depth, a SIMD vector of pixels at a time.
+"""Reconstructs the receivers of shadows and occlusion from a layer's depth, a SIMD vector at a time.
 
 Points and directions are in the camera's frame.
 """
@@ -15,8 +15,12 @@ from tickcam.render.kernels.pointers import Record, floats_at, ints_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, normalize
 
-NEIGHBOR_RADIUS_PX = 2  # A pixel's normal and its smoothed depth read this many neighbours each way.
-_DEPTH_NOISE_MAX = 0.08  # A greater relative step in a splat's depth is a silhouette.
+NEIGHBOR_RADIUS_PX = 2  # A pixel's normal reads this many neighbours each way.
+ROWS_PER_TASK = 8
+BLOCK_COLUMNS = 4 * LANES  # A task's rows are culled in blocks this wide.
+# In place of a geom's index.
+SPLAT = -1
+UNSHADED = -2
 
 # One view's layer.
 IMAGE = np.dtype(
@@ -86,14 +90,19 @@ def block_corners(image: Record, block: PixelBlock) -> tuple[bool, Float3]:
             depth = _load_run(image, floats_at(image.depth), row, column, math.inf)
             nearest = simd.minimum(simd.where(depth > 0, depth, math.inf), nearest)
             farthest = simd.maximum(simd.where(depth < math.inf, depth, 0), farthest)
-    near = simd.reduce_min(nearest)
     far = -simd.reduce_min(-farthest)
+    return far > 0, volume_corners(image, block, simd.reduce_min(nearest), far)
+
+
+@inline
+def volume_corners(image: Record, block: PixelBlock, near: float, far: float) -> Float3:
+    """Return the eight corners of what a block sees between two depths."""
     corner = simd.arange(LANES)
     # The volume reaches a pixel past the block, which covers rounding.
     x = simd.where((corner & 1) == 0, simd.full(block.left - 1, LANES), block.right) + image.left
     y = simd.where((corner & 2) == 0, simd.full(block.top - 1, LANES), block.bottom) + image.top
     z = simd.where((corner & 4) == 0, simd.full(near, LANES), far)
-    return far > 0, (
+    return (
         (simd.to_float(x) - image.cx) * z / image.fx,
         (simd.to_float(y) - image.cy) * z / image.fy,
         z,
@@ -103,6 +112,17 @@ def block_corners(image: Record, block: PixelBlock) -> tuple[bool, Float3]:
 @inline
 def load_objects(image: Record, row: int, column: int) -> Vector:
     return _load_run(image, ints_at(image.objects), row, column, NOTHING)
+
+
+@inline
+def geoms_of(geom_of_object: np.ndarray, objects: Vector) -> Vector:
+    """Look objects up in an int32 table of a geom's index, SPLAT or UNSHADED, whose last is UNSHADED."""
+    last = len(geom_of_object) - 1
+    rows = simd.where(objects < 0, last, simd.minimum(objects, last))
+    first = simd.lane(rows, 0)
+    if not simd.bitmask(rows != first):
+        return simd.full(geom_of_object[first], LANES)
+    return simd.gather(geom_of_object, rows)
 
 
 @inline
@@ -132,37 +152,10 @@ def _derivative(image: Record, pixels: PixelRun, objects: Vector, down: int, rig
 
 
 @inline
-def geom_plane(image: Record, pixels: PixelRun, objects: Vector) -> ReceiverPlane:
+def receiver_plane(image: Record, pixels: PixelRun, objects: Vector) -> ReceiverPlane:
     step_x = _derivative(image, pixels, objects, 0, 1)
     step_y = _derivative(image, pixels, objects, 1, 0)
     return ReceiverPlane(1 / pixels.depth, step_x, step_y)
-
-
-@inline
-def splat_plane(image: Record, pixels: PixelRun, objects: Vector) -> ReceiverPlane:
-    """Fit a plane by least squares, since the noise in a splat's depth would speckle a shadow's edge.
-
-    Neighbours count in opposite pairs, so that a plane stays where it is.
-    """
-    here = 1 / pixels.depth
-    total = here
-    count = simd.full(1.0, LANES)
-    moment_x = moment_y = simd.full(0.0, LANES)
-    spread_x = spread_y = simd.full(1e-9, LANES)
-    for down in range(NEIGHBOR_RADIUS_PX + 1):
-        for right in range(-NEIGHBOR_RADIUS_PX if down else 1, NEIGHBOR_RADIUS_PX + 1):
-            after = _inverse_depth(image, pixels, objects, down, right)
-            before = _inverse_depth(image, pixels, objects, -down, -right)
-            is_smooth = abs(after + before - 2 * here) < 2 * _DEPTH_NOISE_MAX * here
-            total += simd.where(is_smooth, after + before, 0)
-            weight = simd.where(is_smooth, simd.full(2.0, LANES), 0)
-            difference = simd.where(is_smooth, after - before, 0)
-            count += weight
-            moment_x += difference * right
-            moment_y += difference * down
-            spread_x += weight * (right * right)
-            spread_y += weight * (down * down)
-    return ReceiverPlane(total / count, moment_x / spread_x, moment_y / spread_y)
 
 
 @inline

@@ -18,6 +18,7 @@ from tickcam.render.kernels.pointers import Record, borrow, floats_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.kernels.vec3 import Float3, dot, scaled, select
+from tickcam.render.lighting.shadow_clipping import unclipped_fraction
 from tickcam.render.lighting.shadow_filter import (
     RADIUS_MAX,
     FilterBox,
@@ -27,16 +28,20 @@ from tickcam.render.lighting.shadow_filter import (
     search_blockers,
 )
 from tickcam.render.lighting.shadow_receivers import (
+    BLOCK_COLUMNS,
+    ROWS_PER_TASK,
+    SPLAT,
+    UNSHADED,
     PixelBlock,
     PixelRun,
     ReceiverPlane,
     block_corners,
-    geom_plane,
+    geoms_of,
     load_objects,
     load_pixels,
     pixel_sides,
     plane_normal,
-    splat_plane,
+    receiver_plane,
 )
 from tickcam.render.lighting.shadow_shading import (
     GeomSurface,
@@ -47,11 +52,6 @@ from tickcam.render.lighting.shadow_shading import (
     store_darkened,
 )
 
-ROWS_PER_TASK = 8
-_BLOCK_COLUMNS = 4 * LANES  # A task's rows are culled in blocks this wide.
-# In place of a geom's index.
-SPLAT = -1
-UNSHADED = -2
 _AMBIENT_BYTES = NO_AMBIENT.nbytes
 
 LEVELS = 8  # Each has texels twice as wide as the one before.
@@ -73,9 +73,11 @@ _SLOPE_MAX = 30.0
 # leave a margin for rounding, and a filter's result is rounded up to 1 from this fraction on.
 _SLACK_PER_BIAS = 0.25
 _UMBRA_FRACTION = 0.999
-# A capture's lights are broad and its surfaces rough, so there a penumbra widens with the gap to the caster.
+# A capture's lights are broad, so there a penumbra widens with the gap to the caster.
 _SOFT_RADIUS_MIN = 3.0
 _SOFT_RADIUS_PER_GAP = 0.1
+# No light reaches the far side of a splat's surface. A shadow fades out as it turns this far from the light.
+_FAR_SIDE_COSINE = 0.2
 
 # A light's frustum around some casters, for one view. Its maps cover from (0, 0) to (width, height).
 FRUSTUM = np.dtype(
@@ -102,7 +104,7 @@ class ResolveTables(NamedTuple):
     frusta: np.ndarray  # FRUSTUM
     maps: np.ndarray  # (frusta, LEVELS) MAP
     materials: np.ndarray  # MATERIAL, for each geom.
-    geom_of_object: np.ndarray  # int32: a geom's index, SPLAT or UNSHADED. The last is UNSHADED.
+    geom_of_object: np.ndarray  # As `geoms_of` takes it.
 
 
 class _MapPoints(NamedTuple):
@@ -124,6 +126,7 @@ class _Filters(NamedTuple):
     size: Vector  # The pixel's width, if it faced the camera.
     slope_u: Vector  # The receiver's change in depth for each texel, in metres. It is 0 on a splat.
     slope_v: Vector
+    facing: Vector  # 1, or down to 0 on a splat that faces away from the light.
 
 
 @inline
@@ -150,8 +153,7 @@ def _locate(image: Record, pixels: PixelRun, frustum: Record, slack: float) -> t
 @inline
 def _receivers(geom_of_object: np.ndarray, objects: Vector, on_splat: bool) -> tuple[Vector, Vector]:
     """Return which pixels this pass darkens, and their geoms."""
-    last = len(geom_of_object) - 1
-    geoms = simd.gather(geom_of_object, simd.where(objects < 0, last, simd.minimum(objects, last)))
+    geoms = geoms_of(geom_of_object, objects)
     return (geoms == SPLAT) if on_splat else (geoms >= 0), geoms
 
 
@@ -233,8 +235,8 @@ def find_receivers(
         for row in range(ROWS_PER_TASK):
             spans[task, row, 0] = image.columns
             spans[task, row, 1] = 0
-        for left in range(0, image.columns, _BLOCK_COLUMNS):
-            block = PixelBlock(left, top, min(left + _BLOCK_COLUMNS, image.columns), bottom)
+        for left in range(0, image.columns, BLOCK_COLUMNS):
+            block = PixelBlock(left, top, min(left + BLOCK_COLUMNS, image.columns), bottom)
             has_surface, corners = block_corners(image, block)
             if not has_surface:
                 continue
@@ -247,7 +249,7 @@ def find_receivers(
 def _filters(
     image: Record, pixels: PixelRun, plane: ReceiverPlane, size: Vector, frustum: Record, on_splat: bool
 ) -> _Filters:
-    points = _project(frustum, scaled(pixels.ray, 1 / plane.inverse_depth))
+    points = _project(frustum, scaled(pixels.ray, pixels.depth))
     ray = scaled(points.in_map, 1 / points.in_map[2])
     footprint_u = footprint_v = slope_u = slope_v = simd.full(0.0, LANES)
     for side in pixel_sides(image, pixels, plane):
@@ -256,12 +258,15 @@ def _filters(
         half_v = y - ray[1] * z
         footprint_u += half_u * half_u
         footprint_v += half_v * half_v
-    if not on_splat:
-        normal = affine(frustum.T_map_camera, plane_normal(image, pixels, plane), f32(0))
+    normal = affine(frustum.T_map_camera, plane_normal(image, pixels, plane), f32(0))
+    facing = simd.full(1.0, LANES)
+    if on_splat:
+        facing = simd.saturate(1 - dot(normal, ray) * (1 / _FAR_SIDE_COSINE))
+    else:
         slope_scale = 1 / (points.texels_per_m * simd.maximum(-dot(normal, ray), 1 / _SLOPE_MAX))
         slope_u = normal[0] * slope_scale
         slope_v = normal[1] * slope_scale
-    return _Filters(points, footprint_u, footprint_v, size, slope_u, slope_v)
+    return _Filters(points, footprint_u, footprint_v, size, slope_u, slope_v, facing)
 
 
 @inline
@@ -335,8 +340,6 @@ def _blocked_fraction(
     # A coarse level's bias would lose low casters, so on the far side it shrinks to that of level 0.
     rise_m = simd.minimum(bias_m * (1 - 1 / scale), slope * _REACH)
     boxes = _boxes(filters, simd.full(RADIUS_MAX if on_splat else _PCF_RADIUS, LANES), depth, level)
-    # A splat's smoothed depth may have moved the point far from the map.
-    mask &= (abs(boxes.u) < shadow_map.width + _REACH) & (abs(boxes.v) < shadow_map.height + _REACH)
     least, greatest = depth_range(shadow_map, boxes.u, boxes.v)
     is_umbra = mask & (greatest < depth - slope * _REACH)
     mask &= (least < depth + rise_m) & ~is_umbra
@@ -396,7 +399,7 @@ def _resolve_pixels(
     is_receiver, geoms = _receivers(tables.geom_of_object, objects, on_splat)
     if not simd.bitmask(is_receiver):
         return
-    plane = splat_plane(image, pixels, objects) if on_splat else geom_plane(image, pixels, objects)
+    plane = receiver_plane(image, pixels, objects)
     view = tables.views[image.view_index]
     zeros = simd.full(0.0, LANES)
     for start in range(0, len(blocked), LANES):
@@ -417,7 +420,10 @@ def _resolve_pixels(
             mask = is_near & is_receiver & (weight > 0)
             if simd.bitmask(mask):
                 found = _blocked_fraction(shadow_map, level, filters, mask, on_splat)
-                fraction += simd.where(mask, weight * found, 0)
+                if shadow_map.clip_planes and simd.bitmask(found > 0):
+                    u, v, in_map, texels_per_m = filters.points
+                    found *= unclipped_fraction(shadow_map, level, u, v, in_map, texels_per_m)
+                fraction += simd.where(mask, weight * found * filters.facing, 0)
         start = frustum.light * LANES
         simd.store(blocked, start, simd.maximum(fraction, simd.load(blocked, start, LANES)))
         darkest = simd.maximum(fraction, darkest)

@@ -28,8 +28,8 @@ from tickcam.render.kernels.vec3 import (
 )
 from tickcam.render.lighting.shadow_receivers import PixelRun
 
-# A capture was lit from all sides, so no geom can block more than this fraction of its light.
-_SPLAT_SHADOW_MAX = 0.6
+# A capture was lit from all sides, and by what its surfaces reflect, so only this fraction can be blocked.
+BLOCKED_LIGHT_MAX = 0.6
 _SPLAT_LIGHT_MIN = 0.01  # Makes a shadow fade out where the only light does.
 
 LIGHT = np.dtype(
@@ -131,7 +131,7 @@ def splat_brightness(lights: np.ndarray, blocked: np.ndarray, point: Float3) -> 
         direct = strength * (0.0 if light.is_head else dot(as_vec3(light.diffuse), thirds))
         total += direct + strength * dot(as_vec3(light.ambient), thirds)
         lost += direct * simd.load(blocked, number * LANES, LANES)
-    return 1 - _SPLAT_SHADOW_MAX * lost / total
+    return 1 - BLOCKED_LIGHT_MAX * lost / total
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Shadow mapping for a batch of views: gathers their lights, has the maps drawn, and darkens their layers."""
+"""Darkens the layers of a batch of views by shadow mapping and, among splats, by ambient occlusion."""
 
 import math
 from collections.abc import Sequence
@@ -13,11 +13,13 @@ from tickcam.geometry import transforms
 from tickcam.render.backend import NO_AMBIENT, Layer, MeshBackend, Overrides, View
 from tickcam.render.kernels.threads import run_tasks
 from tickcam.render.lighting import shadow_maps, shadow_resolve
+from tickcam.render.lighting.ambient_occlusion import AmbientOcclusion, OcclusionTables
 from tickcam.render.lighting.geom_subset import GeomSubset
+from tickcam.render.lighting.mesh_queries import SplatSurfaces
 from tickcam.render.lighting.shadow_filter import MAP
 from tickcam.render.lighting.shadow_maps import CasterGroup, CasterState, LightFrustum, draw_maps
-from tickcam.render.lighting.shadow_receivers import IMAGE
-from tickcam.render.lighting.shadow_resolve import FRUSTUM, LEVELS, ROWS_PER_TASK, VIEW, ResolveTables
+from tickcam.render.lighting.shadow_receivers import IMAGE, ROWS_PER_TASK, SPLAT, UNSHADED
+from tickcam.render.lighting.shadow_resolve import FRUSTUM, LEVELS, VIEW, ResolveTables
 from tickcam.render.lighting.shadow_shading import LIGHT, MATERIAL
 from tickcam.render.mesh.appearance import OPAQUE_ALPHA, SPECULAR_EXPONENT_MAX, has_own_pass
 from tickcam.scene.assets import Assets
@@ -55,8 +57,8 @@ class _ClippedChannels(NamedTuple):
     light: np.ndarray  # (rows, columns, 3) float32: under the mask, what to multiply the texture by.
 
 
-class ShadowBatch:
-    """The shadows of a batch of views, for any rectangles of them."""
+class _MappedShadows:
+    """The shadow maps of a batch of views."""
 
     def __init__(
         self,
@@ -73,14 +75,13 @@ class ShadowBatch:
         self._ambients = ambients  # Kept alive here, since the tables hold only their addresses.
         self._textured = textured
 
-    def darken(self, targets: Sequence[ShadowTarget], *, splats: bool) -> None:
-        """Darken the layers' splats, or else their geoms, in place. Views without colour are left alone."""
-        targets = [target for target in targets if target.view.color]
-        images = np.array([_image_row(target) for target in targets], IMAGE)
-        tasks = _row_bands(images["rows"])
+    def darken(
+        self, targets: Sequence[ShadowTarget], images: np.ndarray, tasks: np.ndarray, splats: bool
+    ) -> None:
+        """`images` has an IMAGE for each target, and `tasks` has their bands of rows."""
         spans = np.empty((len(tasks), ROWS_PER_TASK, 2), np.int32)
         arguments = images, self._tables, splats, tasks, spans
-        threads_max = 1 + sum(target.layer.depth.size for target in targets) // _PIXELS_PER_THREAD
+        threads_max = _threads_for(targets)
         run_tasks(shadow_resolve.find_receivers, *arguments, threads_max=threads_max)
         if not self._provide_maps():
             return
@@ -124,6 +125,32 @@ class ShadowBatch:
         layer.rgb[window][mask] = np.minimum(shaded + 0.5, 255)
 
 
+class ShadowBatch:
+    """The shadows and the ambient occlusion of a batch of views, for any rectangles of them."""
+
+    def __init__(
+        self, mapped: _MappedShadows | None, occlusion: tuple[AmbientOcclusion, OcclusionTables] | None
+    ) -> None:
+        self._mapped = mapped
+        self._occlusion = occlusion
+
+    def darken(self, targets: Sequence[ShadowTarget], *, splats: bool) -> None:
+        """Shade the layers' splats, or else their geoms, in place. Views without colour are left alone.
+
+        Ambient occlusion comes with the splats, for both, so that no geom that they hide is worked on.
+        """
+        if not (self._mapped or splats):
+            return
+        targets = [target for target in targets if target.view.color]
+        images = np.array([_image_row(target) for target in targets], IMAGE)
+        tasks = _row_bands(images["rows"])
+        if self._mapped:
+            self._mapped.darken(targets, images, tasks, splats)
+        if self._occlusion and splats:
+            occlusion, tables = self._occlusion
+            occlusion.darken(images, tables, tasks, threads_max=_threads_for(targets))
+
+
 class Shadows:
     def __init__(self, world: World, backend: MeshBackend, assets: Assets) -> None:
         self._world = world
@@ -136,29 +163,45 @@ class Shadows:
         self._geom_of_object = _geom_of_object(world)
         self._no_ambient = np.tile(NO_AMBIENT, (len(world.geoms), 1, 1))
 
+        self._surfaces = SplatSurfaces(world, assets)
+        surfaces = self._surfaces.meshes
+        self._occlusion = None
+        if _has_occlusion(world):
+            self._occlusion = AmbientOcclusion(world, assets, surfaces, self._geom_of_object)
+
         # Casters have one plain material, since glass casts too, as in MuJoCo.
         casters = tuple(structs.replace(geom, material=0) for geom in (*world.geoms, *world.shadow_geoms))
         caster_world = World(entities=world.entities, geoms=casters)
         is_casting = self._is_casting(self._geom_rgba)
         self._groups = [
-            CasterGroup(caster_world, indices, is_casting, backend, assets)
-            for indices in _group_casters(casters)
+            CasterGroup(caster_world, indices, is_casting, surfaces, backend, assets)
+            for indices in (_group_casters(casters) if _has_shadows(world) else ())
         ]
         self._loaded_casters = [group.state(_NO_OVERRIDES, is_casting) for group in self._groups]
         self._loaded_is_shown = (self._geom_rgba[:, 3] > 0).tobytes()
-        textured = np.flatnonzero(self._materials["is_textured"]).tolist()
+        textured = np.flatnonzero(self._materials["is_textured"]).tolist() if self._groups else []
         is_opaque = self._geom_rgba[:, 3] >= OPAQUE_ALPHA
         self._textured = GeomSubset(world, textured, is_opaque, backend, assets) if textured else None
         self._as_loaded = self._apply(_NO_OVERRIDES)
-        self._load_kernels()
+        if self._groups:
+            self._load_kernels()
 
     def for_views(self, views: Sequence[View]) -> ShadowBatch | None:
-        """Return None if nothing casts. Views share maps, also with the batch before, where they can."""
+        """Return None if nothing darkens. Views share maps, also with the batch before, where they can."""
         if not any(view.color for view in views):
             return None
         distinct = dict.fromkeys(view.overrides for view in views)
         applied = {each: self._apply(each) if each else self._as_loaded for each in distinct}
         environments = [applied[view.overrides] for view in views]
+        mapped = self._mapped_shadows(views, environments)
+        if not self._occlusion:
+            return mapped and ShadowBatch(mapped, None)
+        tables = self._occlusion.for_views(views, [each.alphas for each in environments])
+        return ShadowBatch(mapped, (self._occlusion, tables))
+
+    def _mapped_shadows(
+        self, views: Sequence[View], environments: list[_Environment]
+    ) -> _MappedShadows | None:
         ambients = [self._ambient_of(view) for view in views]
         frusta: list[LightFrustum] = []
         frustum_rows = []
@@ -185,7 +228,7 @@ class Shadows:
         lights = self._lights_in_camera_frames(views, environments, T_world_cameras)
         maps = np.zeros((len(frusta), LEVELS), MAP)
         tables = ResolveTables(view_table, lights, frustum_table, maps, self._materials, self._geom_of_object)
-        return ShadowBatch(tables, frusta, environments, ambients, self._textured)
+        return _MappedShadows(tables, frusta, environments, ambients, self._textured)
 
     def _frusta_of(self, view: View, environment: _Environment) -> list[tuple[int, LightFrustum]]:
         """Return each with the index of its light."""
@@ -235,7 +278,7 @@ class Shadows:
 
     def _load_kernels(self) -> None:
         """Compile now: no shadow may fall in view during warm-up, and no later frame should wait."""
-        shadow_maps.load_kernels()
+        shadow_maps.load_kernels(self._surfaces.meshes)
         tables = ResolveTables(
             views=np.empty(0, VIEW),
             lights=np.empty((0, 0), LIGHT),
@@ -251,9 +294,18 @@ class Shadows:
 
 
 def load_shadows(world: World, backend: MeshBackend, assets: Assets) -> Shadows | None:
-    """Return None for a world that has no shadows, whatever the overrides."""
-    has_casters = any(map(_can_cast, (*world.geoms, *world.shadow_geoms)))
-    return Shadows(world, backend, assets) if has_casters and any(map(has_own_pass, world.lights)) else None
+    """Return None for a world that has neither shadows nor ambient occlusion, whatever the overrides."""
+    return Shadows(world, backend, assets) if _has_shadows(world) or _has_occlusion(world) else None
+
+
+def _has_shadows(world: World) -> bool:
+    return any(map(_can_cast, (*world.geoms, *world.shadow_geoms))) and any(map(has_own_pass, world.lights))
+
+
+def _has_occlusion(world: World) -> bool:
+    """It lies between geoms and the splats that do not themselves stand for geoms."""
+    replaced = {geom.entity for geom in world.shadow_geoms}
+    return bool(world.geoms or replaced) and any(splat.entity not in replaced for splat in world.splats)
 
 
 def _can_cast(geom: Geom) -> bool:
@@ -279,8 +331,8 @@ def _geom_of_object(world: World) -> np.ndarray:
     geoms = {geom.object: index for index, geom in enumerate(world.geoms)}
     # A splat that replaces a body's geoms lies partly inside them, so their shadows would blotch it.
     replaced = {geom.entity for geom in world.shadow_geoms}
-    geoms |= {splat.object: shadow_resolve.SPLAT for splat in world.splats if splat.entity not in replaced}
-    table = np.full(max(geoms, default=0) + 2, shadow_resolve.UNSHADED, np.int32)
+    geoms |= {splat.object: SPLAT for splat in world.splats if splat.entity not in replaced}
+    table = np.full(max(geoms, default=0) + 2, UNSHADED, np.int32)
     table[list(geoms)] = list(geoms.values())
     return table
 
@@ -317,6 +369,10 @@ def _address(array: np.ndarray, shape: tuple[int, ...], dtype: type) -> int:
             f"writable, C-contiguous {np.dtype(dtype)} array of shape {shape}."
         )
     return array.ctypes.data
+
+
+def _threads_for(targets: Sequence[ShadowTarget]) -> int:
+    return 1 + sum(target.layer.depth.size for target in targets) // _PIXELS_PER_THREAD
 
 
 def _row_bands(rows: np.ndarray) -> np.ndarray:

@@ -112,7 +112,7 @@ def _has_uv(surface: ReferenceSurface, at: SurfacePoint, uv: tuple[float, float]
 
 
 @inline
-def _distances_to_boxes(nodes: np.ndarray, node: int, point: Float3) -> Vector:
+def distances_to_boxes(nodes: np.ndarray, node: int, point: Float3) -> Vector:
     """Return the squared distance to each child of a node."""
     total = simd.full(0.0, LANES)
     for axis in range(3):
@@ -146,7 +146,7 @@ def find_point(
         size -= 1
         node = stack[size]
         if node >= 0:
-            lanes = simd.bitmask(_distances_to_boxes(surface.nodes, node, point) <= limit)
+            lanes = simd.bitmask(distances_to_boxes(surface.nodes, node, point) <= limit)
             while lanes:
                 stack[size] = surface.nodes[node, bvh.CHILDREN_ROW, simd.lowest_bit(lanes)]
                 size += 1

@@ -1,0 +1,331 @@
+"""Ambient occlusion between geoms and splats, which darkens both where they touch.
+
+It is a deferred pass over finished layers. A pixel gives only a point and a normal, and the occlusion there
+comes from the world: from the geoms' occlusion fields on a splat, and from the splats' surfaces on a geom.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.geometry import transforms
+from tickcam.render.backend import View
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.pointers import Record, borrow
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.threads import next_task, run_tasks
+from tickcam.render.kernels.vec3 import Float3, add, dot, scaled, subtract
+from tickcam.render.lighting.mesh_queries import (
+    chain_transforms,
+    origin_of,
+    rotate_back,
+    rotate_forward,
+)
+from tickcam.render.lighting.occlusion_fields import FIELD, field_occlusion, gaps_to_box, occlusion_field
+from tickcam.render.lighting.shadow_receivers import (
+    BLOCK_COLUMNS,
+    IMAGE,
+    ROWS_PER_TASK,
+    SPLAT,
+    PixelBlock,
+    PixelRun,
+    geoms_of,
+    load_objects,
+    load_pixels,
+    plane_normal,
+    receiver_plane,
+    volume_corners,
+)
+from tickcam.render.lighting.shadow_shading import BLOCKED_LIGHT_MAX, load_colors, store_darkened
+from tickcam.render.lighting.surface_occlusion import CACHE_SHAPE, near_surface, surface_occlusion
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
+
+_THREADS_MAX = 16  # Each has a cache of its own.
+_CULL_SLACK = 1.01  # Culling errs this far towards keeping an occluder, so that it changes no result.
+
+_OCCLUDER = np.dtype([*FIELD, ("entity", "i8"), ("T_box_entity", "f8", (3, 4))], align=True)
+# An occluder in one view.
+_POSED_OCCLUDER = np.dtype(
+    [
+        ("T_box_camera", "f4", (3, 4)),
+        ("alpha", "f4"),
+        # The pixels of the whole image that it may reach. Right and bottom are exclusive.
+        *((name, "i4") for name in ("left", "top", "right", "bottom")),
+    ]
+)
+
+
+class OcclusionTables(NamedTuple):
+    occluders: np.ndarray  # _OCCLUDER
+    posed: np.ndarray  # (views, occluders) _POSED_OCCLUDER
+    surfaces: np.ndarray  # PLACED_MESH
+    T_mesh_cameras: np.ndarray  # (views, surfaces, 3, 4) float32.
+    geom_of_object: np.ndarray
+
+
+class AmbientOcclusion:
+    def __init__(
+        self, world: World, assets: Assets, surfaces: np.ndarray, geom_of_object: np.ndarray
+    ) -> None:
+        """`surfaces` is a table of PLACED_MESH, and `geom_of_object` is as `geoms_of` takes it."""
+        self._surfaces = surfaces
+        self._geom_of_object = geom_of_object
+        geoms = (*world.geoms, *world.shadow_geoms)
+        candidates = {n: occlusion_field(geom, assets) for n, geom in enumerate(geoms) if geom.casts_shadow}
+        # Kept alive here, since the table holds only their addresses.
+        self._fields = {index: field for index, field in candidates.items() if field}
+        self._geom_count = len(geoms)
+        self._indices = np.array(list(self._fields), int)
+        poses = [(*geoms[index].pos, *geoms[index].quat_wxyz) for index in self._fields]
+        T_box_entities = transforms.invert(transforms.transform_from_pose(np.reshape(poses, (-1, 7))))[:, :3]
+        T_box_entities[..., 3] -= np.reshape([field.center for field in self._fields.values()], (-1, 3))
+        rows = [
+            (*field.row(), geoms[index].entity, T_box_entity)
+            for (index, field), T_box_entity in zip(self._fields.items(), T_box_entities, strict=True)
+        ]
+        self._occluders = np.array(rows, _OCCLUDER)
+        self._caches = np.zeros((_THREADS_MAX, *CACHE_SHAPE), np.float32)
+        # Compile now: no colour may be drawn during warm-up, and no later frame should wait.
+        no_tables = self._tables(
+            np.empty((0, 4)), np.empty((0, 4, 4)), np.empty((0, 0, 4, 4)), np.empty((0, 0))
+        )
+        self.darken(np.empty(0, IMAGE), no_tables, np.empty((0, 2), np.int64), threads_max=1)
+
+    def for_views(self, views: Sequence[View], geom_alphas: Sequence[np.ndarray]) -> OcclusionTables:
+        """Pose the occluders for each view, which has an alpha for each of the world's geoms."""
+        alphas = np.ones((len(views), self._geom_count))
+        alphas[:, : len(geom_alphas[0])] = geom_alphas
+        for row, view in enumerate(views):
+            if view.overrides and view.overrides.meshes:  # Their fields are of another shape.
+                alphas[row, list(view.overrides.meshes)] = 0
+        return self._tables(
+            np.array([(view.fx, view.fy, view.cx, view.cy) for view in views], float),
+            np.array([view.T_world_camera for view in views], float),
+            np.array([view.T_world_entities for view in views], float),
+            alphas.take(self._indices, axis=1),
+        )
+
+    def darken(
+        self, images: np.ndarray, tables: OcclusionTables, tasks: np.ndarray, threads_max: int
+    ) -> None:
+        """Darken a table of IMAGE in place. `tasks` has an image and a first row for each."""
+        cache_counter = np.zeros(1, np.int64)
+        arguments = images, tables, tasks, self._caches, cache_counter
+        run_tasks(_resolve_occlusion, *arguments, threads_max=min(threads_max, _THREADS_MAX))
+
+    def _tables(
+        self,
+        pinholes: np.ndarray,
+        T_world_cameras: np.ndarray,
+        T_world_entities: np.ndarray,
+        alphas: np.ndarray,
+    ) -> OcclusionTables:
+        posed = np.empty((len(pinholes), len(self._occluders)), _POSED_OCCLUDER)
+        T_mesh_cameras = np.empty((len(pinholes), len(self._surfaces), 3, 4), np.float32)
+        tables = OcclusionTables(self._occluders, posed, self._surfaces, T_mesh_cameras, self._geom_of_object)
+        _pose(tables, pinholes, T_world_cameras, T_world_entities, alphas)
+        return tables
+
+
+@inline
+def _reach_of(occluder: Record, axis: int) -> float:
+    """Return a half-length of the box outside which an occluder has no effect."""
+    return occluder.half[axis] + occluder.reach_m * f32(_CULL_SLACK)
+
+
+@inline
+def _pixel_range(coordinates: Vector, depths: Vector, focal: float, center: float) -> tuple[int, int]:
+    """Return the start and the stop of the pixels that a box may cover along one axis, given its corners."""
+    limit = 1 << 30
+    if simd.bitmask(~(depths > 0)):
+        return (-limit, limit) if simd.bitmask(depths > 0) else (0, 0)
+    pixels = simd.clamp(coordinates / depths * focal + center, -limit, limit)
+    return int(simd.reduce_min(pixels)) - 1, int(-simd.reduce_min(-pixels)) + 2
+
+
+@kernel
+def _pose(
+    all_tables: OcclusionTables,
+    pinholes: np.ndarray,
+    all_T_world_cameras: np.ndarray,
+    all_T_world_entities: np.ndarray,
+    alphas: np.ndarray,
+) -> None:
+    """Fill in the tables' rows for each view. `pinholes` has fx, fy, cx and cy."""
+    tables, T_world_cameras, T_world_entities = borrow(
+        (all_tables, all_T_world_cameras, all_T_world_entities)
+    )
+    corner = simd.arange(LANES)
+    for view in range(len(pinholes)):
+        for index in range(len(tables.surfaces)):
+            mesh = tables.surfaces[index]
+            T_world_entity = T_world_entities[view, mesh.entity]
+            T_mesh_camera = tables.T_mesh_cameras[view, index]
+            chain_transforms(mesh.T_mesh_entity, T_world_entity, T_world_cameras[view], T_mesh_camera)
+        for index in range(len(tables.occluders)):
+            occluder = tables.occluders[index]
+            posed = tables.posed[view, index]
+            T_world_entity = T_world_entities[view, occluder.entity]
+            chain_transforms(occluder.T_box_entity, T_world_entity, T_world_cameras[view], posed.T_box_camera)
+            corners = (
+                simd.to_float((corner & 1) * 2 - 1) * _reach_of(occluder, 0),
+                simd.to_float((corner & 2) - 1) * _reach_of(occluder, 1),
+                simd.to_float((corner >> 2) * 2 - 1) * _reach_of(occluder, 2),
+            )
+            x, y, z = rotate_back(posed.T_box_camera, subtract(corners, origin_of(posed.T_box_camera)))
+            posed.left, posed.right = _pixel_range(x, z, pinholes[view, 0], pinholes[view, 2])
+            posed.top, posed.bottom = _pixel_range(y, z, pinholes[view, 1], pinholes[view, 3])
+            posed.alpha = min(alphas[view, index], 1.0)
+
+
+@inline
+def _transform(T_a_b: np.ndarray, point_b: Float3) -> Float3:
+    return add(rotate_forward(T_a_b, point_b), origin_of(T_a_b))
+
+
+@inline
+def _overlaps(posed: Record, image: Record, block: PixelBlock) -> bool:
+    is_across = posed.left < image.left + block.right and posed.right > image.left + block.left
+    return is_across and posed.top < image.top + block.bottom and posed.bottom > image.top + block.top
+
+
+@inline
+def _receivers(tables: OcclusionTables, pixels: PixelRun, objects: Vector) -> tuple[Vector, Vector]:
+    """Return which pixels show a splat, and which show a geom or a splat that stands for geoms."""
+    is_shown = (objects >= 0) & (pixels.depth > 0) & (pixels.depth < math.inf)
+    is_splat = geoms_of(tables.geom_of_object, objects) == SPLAT
+    return is_shown & is_splat, is_shown & ~is_splat
+
+
+@inline
+def _survey_block(image: Record, block: PixelBlock, tables: OcclusionTables) -> tuple[float, float, bool]:
+    """Return the least and the greatest depth of a block's splats, and whether it shows a geom."""
+    nearest = simd.full(math.inf, LANES)
+    farthest = simd.full(0.0, LANES)
+    geom_lanes = 0
+    for row in range(block.top, block.bottom):
+        for column in range(block.left, block.right, LANES):
+            pixels = load_pixels(image, row, column)
+            is_splat, is_geom = _receivers(tables, pixels, load_objects(image, row, column))
+            nearest = simd.minimum(simd.where(is_splat, pixels.depth, math.inf), nearest)
+            farthest = simd.maximum(simd.where(is_splat, pixels.depth, 0), farthest)
+            geom_lanes |= simd.bitmask(is_geom)
+    return simd.reduce_min(nearest), -simd.reduce_min(-farthest), geom_lanes != 0
+
+
+@inline
+def _reaches_volume(occluder: Record, posed: Record, corners: Float3) -> bool:
+    in_box = _transform(posed.T_box_camera, corners)
+    for axis in range(3):
+        reach_m = _reach_of(occluder, axis)
+        if not (simd.bitmask(in_box[axis] < reach_m) and simd.bitmask(in_box[axis] > -reach_m)):
+            return False
+    return True
+
+
+@kernel
+def _normals(image: Record, pixels: PixelRun, objects: Vector) -> Float3:
+    return plane_normal(image, pixels, receiver_plane(image, pixels, objects))
+
+
+@inline
+def _resolve_pixels(
+    image: Record, pixels: PixelRun, tables: OcclusionTables, occluders: np.ndarray, cache: np.ndarray
+) -> None:
+    """`occluders` has the indices of those that may reach these pixels, in ascending order."""
+    objects = load_objects(image, pixels.row, pixels.column)
+    is_splat, is_geom = _receivers(tables, pixels, objects)
+    point = scaled(pixels.ray, pixels.depth)
+    run = PixelBlock(pixels.column, pixels.row, pixels.column + LANES, pixels.row + 1)
+    has_normal = False  # Most pixels need none.
+    normal = point
+    unblocked = simd.full(1.0, LANES)
+    for n in range(len(occluders) if simd.bitmask(is_splat) else 0):
+        posed = tables.posed[image.view_index, occluders[n]]
+        if not _overlaps(posed, image, run):
+            continue
+        occluder = tables.occluders[occluders[n]]
+        in_box = _transform(posed.T_box_camera, point)
+        gaps = gaps_to_box(occluder, in_box)
+        is_near = is_splat & (dot(gaps, gaps) < 1)
+        if simd.bitmask(is_near):
+            normal = normal if has_normal else _normals(image, pixels, objects)
+            has_normal = True
+            blocked = field_occlusion(occluder, in_box, gaps, rotate_forward(posed.T_box_camera, normal))
+            unblocked *= simd.where(is_near, 1 - simd.saturate(blocked) * posed.alpha, 1)
+    for index in range(len(tables.surfaces) if simd.bitmask(is_geom) else 0):
+        mesh = tables.surfaces[index]
+        T_mesh_camera = tables.T_mesh_cameras[image.view_index, index]
+        in_mesh = _transform(T_mesh_camera, point)
+        is_near = near_surface(cache, mesh, index, in_mesh, is_geom)
+        if simd.bitmask(is_near):
+            normal = normal if has_normal else _normals(image, pixels, objects)
+            has_normal = True
+            facing = rotate_forward(T_mesh_camera, normal)
+            blocked = surface_occlusion(
+                cache, mesh, index, in_mesh, facing, origin_of(T_mesh_camera), is_near
+            )
+            unblocked *= 1 - simd.saturate(blocked)
+    if has_normal:
+        brightness = 1 - BLOCKED_LIGHT_MAX * (1 - unblocked)
+        store_darkened(image, pixels, load_colors(image, pixels), (brightness, brightness, brightness))
+
+
+@inline
+def _resolve_block(
+    image: Record,
+    block: PixelBlock,
+    tables: OcclusionTables,
+    candidates: np.ndarray,
+    occluders: np.ndarray,
+    cache: np.ndarray,
+) -> None:
+    """Cull the candidates, into the scratch array `occluders`, and darken the block."""
+    near_m, far_m, has_geom = _survey_block(image, block, tables)
+    corners = volume_corners(image, block, near_m, far_m)
+    count = 0
+    for n in range(len(candidates) if far_m > 0 else 0):
+        posed = tables.posed[image.view_index, candidates[n]]
+        if _overlaps(posed, image, block) and _reaches_volume(
+            tables.occluders[candidates[n]], posed, corners
+        ):
+            occluders[count] = candidates[n]
+            count += 1
+    if count or has_geom:
+        for row in range(block.top, block.bottom):
+            for column in range(block.left, block.right, LANES):
+                _resolve_pixels(image, load_pixels(image, row, column), tables, occluders[:count], cache)
+
+
+@kernel
+def _resolve_occlusion(
+    counter: np.ndarray,
+    all_images: np.ndarray,
+    all_tables: OcclusionTables,
+    tasks: np.ndarray,
+    caches: np.ndarray,
+    cache_counter: np.ndarray,
+) -> None:
+    images, tables = borrow((all_images, all_tables))
+    cache = borrow(caches)[next_task(cache_counter)]
+    scratch = np.empty((2, len(tables.occluders)), np.int64)
+    while True:
+        task = next_task(counter)
+        if task >= len(tasks):
+            break
+        image = images[tasks[task, 0]]
+        top = tasks[task, 1]
+        bottom = min(top + ROWS_PER_TASK, image.rows)
+        count = 0
+        for index in range(len(tables.occluders)):
+            posed = tables.posed[image.view_index, index]
+            if posed.alpha > 0 and _overlaps(posed, image, PixelBlock(0, top, image.columns, bottom)):
+                scratch[0, count] = index
+                count += 1
+        for left in range(0, image.columns, BLOCK_COLUMNS):
+            block = PixelBlock(left, top, min(left + BLOCK_COLUMNS, image.columns), bottom)
+            _resolve_block(image, block, tables, borrow(scratch)[0, :count], borrow(scratch)[1], cache)

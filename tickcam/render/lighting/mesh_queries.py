@@ -1,0 +1,202 @@
+"""Ray and closest-point queries on placed triangle meshes, above all on the surfaces of a world's splats.
+
+Lengths are in metres. Points and directions are in a placed mesh's own rigid frame, which has no scale.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.geometry import transforms
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.pointers import Record, floats_at, ints_at, stack_alloc
+from tickcam.render.kernels.simd import LANES
+from tickcam.render.kernels.vec3 import Float3, add, add_scaled, dot, scaled, subtract
+from tickcam.render.lod.closest_point import GROUP_FLOATS, closest_in_group, distances_to_boxes
+from tickcam.render.rays import triangles
+from tickcam.render.rays.bvh import CHILDREN_ROW, NODE_WORDS, Bvh
+from tickcam.render.rays.mesh_bvh import build_mesh
+from tickcam.render.rays.traversal import STACK_MAX
+from tickcam.render.surface import splat_surface
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
+
+PLACED_MESH = np.dtype(
+    [
+        *((name, "i8") for name in ("nodes", "leaves")),  # The addresses of its BVH's arrays.
+        ("entity", "i8"),
+        ("T_mesh_entity", "f8", (3, 4)),
+        ("units_per_m", "f4"),
+        *((name, "f4", 3) for name in ("low", "high")),  # Its bounds.
+        ("colors", "i8"),  # These two are 0: `intersect_mesh` reads them for an intensity, which is unused.
+        ("albedo", "f4", 3),
+    ],
+    align=True,
+)
+
+
+class ClosestPoint(NamedTuple):
+    distance_m: float  # Infinite if there is none within the radius.
+    offset: Float3  # From it to the query's point.
+    normal: Float3  # Its triangle's unit normal, to either side.
+
+
+class SplatSurfaces:
+    """The meshes of a world's splats, but for those of bodies that have shadow geoms to stand for them."""
+
+    def __init__(self, world: World, assets: Assets) -> None:
+        replaced = {geom.entity for geom in world.shadow_geoms}
+        splats = [splat for splat in world.splats if splat.entity not in replaced and splat.scale > 0]
+        # Kept alive here, since the table holds only their addresses.
+        self._bvhs = [_surface_bvh(splat.asset, assets) for splat in splats]
+        rows = [
+            placed_mesh_row(bvh, splat.entity, (*splat.pos, *splat.quat_wxyz), splat.scale)
+            for splat, bvh in zip(splats, self._bvhs, strict=True)
+            if bvh
+        ]
+        self.meshes = np.array(rows, PLACED_MESH)
+
+
+def placed_mesh_row(bvh: Bvh, entity: int, pose: tuple[float, ...], scale: float) -> tuple[object, ...]:
+    """Return the fields of PLACED_MESH. The caller must keep the BVH alive."""
+    T_mesh_entity = transforms.invert(transforms.transform_from_pose(pose))[:3]
+    low, high = bvh.bounds * scale
+    return bvh.nodes.ctypes.data, bvh.leaves.ctypes.data, entity, T_mesh_entity, 1 / scale, low, high, 0, 0
+
+
+def _surface_bvh(digest: str, assets: Assets) -> Bvh | None:
+    def build() -> Bvh | None:
+        surface = splat_surface(assets, digest)
+        return build_mesh({"vertices": surface.vertices, "faces": surface.faces})
+
+    return assets.derived("surface BVH", [digest], build)
+
+
+@inline
+def rotate_back(T_a_b: np.ndarray, vector_a: Float3) -> Float3:
+    """Return the vector in the axes of frame b."""
+    x = T_a_b[0, 0] * vector_a[0] + T_a_b[1, 0] * vector_a[1] + T_a_b[2, 0] * vector_a[2]
+    y = T_a_b[0, 1] * vector_a[0] + T_a_b[1, 1] * vector_a[1] + T_a_b[2, 1] * vector_a[2]
+    z = T_a_b[0, 2] * vector_a[0] + T_a_b[1, 2] * vector_a[1] + T_a_b[2, 2] * vector_a[2]
+    return x, y, z
+
+
+@inline
+def rotate_forward(T_a_b: np.ndarray, vector_b: Float3) -> Float3:
+    """Return the vector in the axes of frame a."""
+    x = T_a_b[0, 0] * vector_b[0] + T_a_b[0, 1] * vector_b[1] + T_a_b[0, 2] * vector_b[2]
+    y = T_a_b[1, 0] * vector_b[0] + T_a_b[1, 1] * vector_b[1] + T_a_b[1, 2] * vector_b[2]
+    z = T_a_b[2, 0] * vector_b[0] + T_a_b[2, 1] * vector_b[1] + T_a_b[2, 2] * vector_b[2]
+    return x, y, z
+
+
+@inline
+def origin_of(T_a_b: np.ndarray) -> Float3:
+    return T_a_b[0, 3], T_a_b[1, 3], T_a_b[2, 3]
+
+
+@inline
+def chain_transforms(
+    T_part_entity: np.ndarray, T_world_entity: np.ndarray, T_world_eye: np.ndarray, T_part_eye: np.ndarray
+) -> None:
+    """Fill in the first three rows of `T_part_eye`. Positions are subtracted first, as they may be large."""
+    for column in range(4):
+        in_world = T_world_eye[0, column], T_world_eye[1, column], T_world_eye[2, column]
+        if column == 3:
+            in_world = subtract(in_world, origin_of(T_world_entity))
+        in_part = rotate_forward(T_part_entity, rotate_back(T_world_entity, in_world))
+        if column == 3:
+            in_part = add(in_part, origin_of(T_part_entity))
+        for row in range(3):
+            T_part_eye[row, column] = in_part[row]
+
+
+@kernel
+def mesh_transforms(meshes: np.ndarray, T_world_entities: np.ndarray, T_world_eye: np.ndarray) -> np.ndarray:
+    """Return the (meshes, 3, 4) `T_mesh_eye`."""
+    T_mesh_eyes = np.empty((len(meshes), 3, 4))
+    for index in range(len(meshes)):
+        mesh = meshes[index]
+        chain_transforms(mesh.T_mesh_entity, T_world_entities[mesh.entity], T_world_eye, T_mesh_eyes[index])
+    return T_mesh_eyes
+
+
+@inline
+def as_float32(vector: Float3) -> Float3:
+    return f32(vector[0]), f32(vector[1]), f32(vector[2])
+
+
+@kernel
+def ray_distance(mesh: Record, origin: Float3, direction: Float3, limit_m: float) -> float:
+    """Return the distance to either side of a mesh, or infinity from `limit_m` on. All are float32."""
+    stack = stack_alloc(np.int64, STACK_MAX)
+    limit = limit_m * mesh.units_per_m
+    distance = triangles.intersect_mesh(mesh, scaled(origin, mesh.units_per_m), direction, limit, stack)[0]
+    return distance / mesh.units_per_m if distance < limit else f32(math.inf)
+
+
+@inline
+def _corner(leaves: np.ndarray, leaf: int, lane: int, corner: int) -> Float3:
+    first = leaf * GROUP_FLOATS + 3 * corner * LANES + lane
+    return leaves[first], leaves[first + LANES], leaves[first + 2 * LANES]
+
+
+@inline
+def _lane_of(vectors: Float3, lane: int) -> Float3:
+    return simd.lane(vectors[0], lane), simd.lane(vectors[1], lane), simd.lane(vectors[2], lane)
+
+
+@inline
+def _lane_of_least(values: simd.Vector) -> int:
+    return simd.lowest_bit(simd.bitmask(values == simd.reduce_min(values)))
+
+
+@kernel
+def closest_point(mesh: Record, point_m: Float3, radius_m: float) -> ClosestPoint:
+    """The point and the radius are float32."""
+    nodes = ints_at(mesh.nodes)
+    leaves = floats_at(mesh.leaves)
+    point = scaled(point_m, mesh.units_per_m)
+    least = radius_m * mesh.units_per_m * radius_m * mesh.units_per_m  # Distances are squared.
+    zero = as_float32((0, 0, 0))
+    found = ClosestPoint(f32(math.inf), zero, zero)
+    children = stack_alloc(np.int32, STACK_MAX)
+    bounds = stack_alloc(np.float32, STACK_MAX)
+    children[0] = 0
+    bounds[0] = 0
+    size = 1
+    while size:
+        size -= 1
+        child = children[size]
+        if not bounds[size] < least:
+            continue
+        if child >= 0:
+            distances = distances_to_boxes(nodes, child, point)
+            size += simd.popcount(simd.bitmask(distances < least))
+            position = size
+            while simd.bitmask(distances < least):  # The nearest goes on top.
+                lane = _lane_of_least(distances)
+                position -= 1
+                children[position] = nodes[child * NODE_WORDS + CHILDREN_ROW * LANES + lane]
+                bounds[position] = simd.lane(distances, lane)
+                distances = simd.where(simd.arange(LANES) == lane, math.inf, distances)
+            continue
+        distances, weights_b, weights_c, normals = closest_in_group(leaves, ~child, point)
+        is_nearer = (distances < least) & (dot(normals, normals) > 0)
+        if not simd.bitmask(is_nearer):
+            continue
+        lane = _lane_of_least(simd.where(is_nearer, distances, math.inf))
+        least = simd.lane(distances, lane)
+        a = _corner(leaves, ~child, lane, 0)
+        offset = subtract(point, a)
+        offset = add_scaled(offset, subtract(a, _corner(leaves, ~child, lane, 1)), simd.lane(weights_b, lane))
+        offset = add_scaled(offset, subtract(a, _corner(leaves, ~child, lane, 2)), simd.lane(weights_c, lane))
+        normal = _lane_of(normals, lane)
+        found = ClosestPoint(
+            math.sqrt(least) / mesh.units_per_m,
+            scaled(offset, f32(1) / mesh.units_per_m),
+            scaled(normal, f32(1) / math.sqrt(dot(normal, normal))),
+        )
+    return found

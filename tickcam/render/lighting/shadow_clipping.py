@@ -1,0 +1,235 @@
+"""Ends a shadow at the first splat surface beyond its caster.
+
+A shadow map gets a coarse grid of clip planes. In each cell a ray goes on from the caster, away from the
+light, and the cell keeps the tangent plane of the surface that it hits. A receiver behind that plane is not
+in the shadow. Unlike a depth, a plane needs no bias that grows as the light grazes.
+
+Points are in the frame of the light's frustum, whose origin is the light.
+"""
+
+import math
+
+import numpy as np
+
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.pointers import Record, borrow, floats_at
+from tickcam.render.kernels.simd import Vector
+from tickcam.render.kernels.vec3 import Float3, add, add_scaled, dot, scaled
+from tickcam.render.lighting.mesh_queries import (
+    as_float32,
+    closest_point,
+    mesh_transforms,
+    origin_of,
+    ray_distance,
+    rotate_back,
+    rotate_forward,
+)
+
+# A geom may stand this deep in a surface, which is known no better, and is still on top of it.
+_SUNK_M = 0.02
+# A shadow reaches this far behind a plane, since the surface curves, and fades out over as much again.
+_BIAS_M = 0.005
+_BIAS_CELLS = 0.35
+_HIT_RADIUS_M = 0.002  # Covers rounding in the position of a hit.
+_CROSSINGS_MAX = 8
+# Where rays leave a caster's bounds for the light, as fractions of their width and height.
+_LAYER_SAMPLES = ((0.5, 0.5), (0.1, 0.1), (0.1, 0.9), (0.9, 0.1), (0.9, 0.9))
+
+NO_CLIP_PLANES = np.empty((0, 0, 8), np.float32)
+
+
+@inline
+def _cell_shift(level: int) -> int:
+    """Return the base-2 logarithm of a cell's side in texels. No cell is much finer than a penumbra."""
+    return 3 if level == 0 else 2
+
+
+@inline
+def _in_mesh(T_mesh_eye: np.ndarray, point: Float3) -> Float3:
+    return as_float32(add(rotate_forward(T_mesh_eye, point), origin_of(T_mesh_eye)))
+
+
+@inline
+def _first_hit(
+    meshes: np.ndarray, T_mesh_eyes: np.ndarray, origin: Float3, direction: Float3, limit_m: float
+) -> tuple[int, float]:
+    """Return the mesh that a ray hits first, or -1, and the distance."""
+    found = -1
+    nearest_m = f32(limit_m)
+    for index in range(len(meshes)):
+        T_mesh_eye = T_mesh_eyes[index]
+        along = as_float32(rotate_forward(T_mesh_eye, direction))
+        distance_m = ray_distance(meshes[index], _in_mesh(T_mesh_eye, origin), along, nearest_m)
+        if distance_m < nearest_m:
+            found = index
+            nearest_m = distance_m
+    return found, nearest_m
+
+
+@inline
+def _nearest_texel(depth: np.ndarray, top: int, left: int, side: int) -> tuple[int, int, float]:
+    """Return the row, the column and the depth of a cell's texel that is nearest to the light."""
+    found = top, left, f32(math.inf)
+    for row in range(top, min(top + side, depth.shape[0])):
+        for column in range(left, min(left + side, depth.shape[1])):
+            if depth[row, column] < found[2]:
+                found = row, column, depth[row, column]
+    return found
+
+
+@inline
+def _trace_plane(meshes: np.ndarray, T_mesh_eyes: np.ndarray, caster: Float3, plane: np.ndarray) -> None:
+    """Store the normal, away from the light, and the offset of any surface beyond a point."""
+    direction = scaled(caster, 1 / math.sqrt(dot(caster, caster)))
+    origin = add_scaled(caster, direction, -_SUNK_M)
+    index, distance_m = _first_hit(meshes, T_mesh_eyes, origin, direction, math.inf)
+    if index < 0:
+        return
+    hit = add_scaled(origin, direction, distance_m)
+    closest = closest_point(meshes[index], _in_mesh(T_mesh_eyes[index], hit), f32(_HIT_RADIUS_M))
+    normal = rotate_back(T_mesh_eyes[index], closest.normal) if closest.distance_m < math.inf else direction
+    normal = scaled(normal, math.copysign(1.0, dot(normal, direction)))
+    for axis in range(3):
+        plane[axis] = normal[axis]
+    plane[3] = -dot(normal, hit)
+
+
+@inline
+def _spread(planes: np.ndarray, steps: np.ndarray, sign: int) -> None:
+    """One of a distance transform's two passes, which gives each cell the plane of the nearest caster."""
+    rows, columns = steps.shape
+    for n in range(rows):
+        row = n if sign > 0 else rows - 1 - n
+        for m in range(columns):
+            column = m if sign > 0 else columns - 1 - m
+            for y, x in ((row - sign, column), (row, column - sign)):
+                if 0 <= y < rows and 0 <= x < columns and steps[y, x] + 1 < steps[row, column]:
+                    steps[row, column] = steps[y, x] + 1
+                    for field in range(4):
+                        planes[row, column, field] = planes[y, x, field]
+
+
+@kernel
+def clip_planes(
+    shadow_map: np.ndarray,
+    level: int,
+    pinhole: Float3,
+    surfaces: np.ndarray,
+    T_world_entities: np.ndarray,
+    T_world_eye: np.ndarray,
+) -> np.ndarray:
+    """Return (rows, columns, 8): each cell's plane, and then that of the cell on its right.
+
+    `pinhole` has the map's focal length, cx and cy. A plane of zeros clips nothing. A penumbra lies in cells
+    that hold no caster, so those take their planes from the nearest that do.
+    """
+    depth, meshes = borrow((shadow_map, surfaces))
+    focal, cx, cy = pinhole
+    side = 1 << _cell_shift(level)
+    rows = (depth.shape[0] + side - 1) // side
+    columns = (depth.shape[1] + side - 1) // side
+    T_mesh_eyes = mesh_transforms(surfaces, T_world_entities, T_world_eye)
+    planes = np.zeros((rows, columns, 8), np.float32)
+    steps = np.full((rows, columns), rows + columns, np.int32)
+    for row in range(rows):
+        for column in range(columns):
+            v, u, z = _nearest_texel(depth, row * side, column * side, side)
+            if z < math.inf:
+                caster = (u - cx) * z / focal, (v - cy) * z / focal, np.float64(z)
+                _trace_plane(meshes, borrow(T_mesh_eyes), caster, borrow(planes)[row, column])
+                steps[row, column] = 0
+    for sign in (1, -1):
+        _spread(borrow(planes), borrow(steps), sign)
+    for row in range(rows):
+        for column in range(columns):
+            for field in range(4):
+                planes[row, column, 4 + field] = planes[row, min(column + 1, columns - 1), field]
+    return planes
+
+
+@inline
+def _unclipped_in_row(
+    planes: np.ndarray, cells: Vector, across: Vector, point: Float3, per_m: Vector
+) -> Vector:
+    x, y, z, offset, next_x, next_y, next_z, next_offset = simd.load_transposed(planes, cells)
+    left = simd.saturate(2 - (dot((x, y, z), point) + offset) * per_m)
+    right = simd.saturate(2 - (dot((next_x, next_y, next_z), point) + next_offset) * per_m)
+    return left + (right - left) * across
+
+
+@inline
+def unclipped_fraction(
+    shadow_map: Record, level: int, u: Vector, v: Vector, point: Float3, texels_per_m: Vector
+) -> Vector:
+    """Return how much of a shadow reaches each lane's point. `u`, `v` and `texels_per_m` are of level 0."""
+    shift = _cell_shift(level)
+    rows = (shadow_map.height + (1 << shift) - 1) >> shift
+    columns = (shadow_map.width + (1 << shift) - 1) >> shift
+    side = 1 << (shift + level)
+    x = simd.clamp(u * (1 / side) - 0.5, 0, columns - 1)
+    y = simd.clamp(v * (1 / side) - 0.5, 0, rows - 1)
+    column = simd.to_int(x)
+    row = simd.to_int(y)
+    across = x - simd.to_float(column)
+    per_m = texels_per_m / (_BIAS_M * texels_per_m + _BIAS_CELLS * side)
+    planes = floats_at(shadow_map.clip_planes)
+    upper = _unclipped_in_row(planes, row * columns + column, across, point, per_m)
+    lower = _unclipped_in_row(
+        planes, simd.minimum(row + 1, rows - 1) * columns + column, across, point, per_m
+    )
+    return upper + (lower - upper) * (y - simd.to_float(row))
+
+
+@inline
+def _count_crossings(
+    meshes: np.ndarray, T_mesh_eyes: np.ndarray, origin: Float3, direction: Float3, length_m: float
+) -> int:
+    """Count the surfaces along a segment. Those that lie within `_SUNK_M` of each other count once."""
+    count = 0
+    travelled_m = _SUNK_M
+    while travelled_m < length_m and count < _CROSSINGS_MAX:
+        start = add_scaled(origin, direction, travelled_m)
+        index, distance_m = _first_hit(meshes, T_mesh_eyes, start, direction, length_m - travelled_m)
+        if index < 0:
+            break
+        count += 1
+        travelled_m += distance_m + _SUNK_M
+    return count
+
+
+@kernel
+def caster_layers(
+    boxes: np.ndarray,
+    is_spot: bool,
+    surfaces: np.ndarray,
+    T_world_entities: np.ndarray,
+    T_world_light: np.ndarray,
+) -> np.ndarray:
+    """Return how many surfaces lie between each caster and the depth of the one nearest to the light.
+
+    `boxes` has their (N, 2, 3) bounds in the light's frame: of x, y and z, or for a spot x / z, y / z and z.
+    """
+    T_mesh_lights = mesh_transforms(surfaces, T_world_entities, T_world_light)
+    near_m = math.inf
+    for box in range(len(boxes)):
+        near_m = min(near_m, boxes[box, 0, 2])
+    near_m = max(near_m, 0.0) if is_spot else near_m
+    layers = np.zeros(len(boxes), np.int64)
+    for box in range(len(boxes)):
+        z = boxes[box, 0, 2]
+        for across, down in _LAYER_SAMPLES:
+            x = boxes[box, 0, 0] + (boxes[box, 1, 0] - boxes[box, 0, 0]) * across
+            y = boxes[box, 0, 1] + (boxes[box, 1, 1] - boxes[box, 0, 1]) * down
+            origin = (x * z, y * z, z) if is_spot else (x, y, z)
+            ray = (x, y, 1.0) if is_spot else (0.0, 0.0, 1.0)
+            secant = math.sqrt(dot(ray, ray))
+            count = _count_crossings(
+                borrow(surfaces),
+                borrow(T_mesh_lights),
+                origin,
+                scaled(ray, -1 / secant),
+                (z - near_m) * secant,
+            )
+            layers[box] = max(layers[box], count)
+    return layers
