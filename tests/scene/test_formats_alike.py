@@ -35,7 +35,7 @@ def render(cloud, R_world_file, eye, target):
 
 @pytest.mark.filterwarnings("ignore:.*linear colours")
 def test_every_real_file_loads():
-    paths = [path for path in data_path("formats").iterdir() if path.name != "usd"]  # USD is not read.
+    paths = [path for path in data_path("formats").iterdir() if path.name != "usd"]  # It has its own test.
     assert min(len(load_splats(path).means) for path in paths) > 0
 
 

@@ -1,5 +1,6 @@
-"""Decoders for splat files. A format is detected from a file's content, never from its suffix."""
+"""Decoders for splat files, and for USD. A format is detected from a file's content, never its suffix."""
 
-from tickcam.scene.formats.load import load_splats
+import lazy_loader
 
-__all__ = ["load_splats"]
+# On first use, so that a scene of meshes does not load the splat decoders.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

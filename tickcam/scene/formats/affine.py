@@ -41,13 +41,17 @@ def _sh_rotation(R_new_old: np.ndarray, rest_count: int) -> np.ndarray:
 
 
 def apply_affine(builder: GaussiansBuilder, span: slice, T_new_old: np.ndarray) -> None:
-    """Transform a span of the builder's rows in place."""
+    """Transform a span of the builder's rows in place. The transform may be a reflection."""
     linear = T_new_old[:3, :3]
     determinant = np.linalg.det(linear) if np.isfinite(T_new_old).all() else 0
     if determinant == 0:
         raise SceneError("a node's transform is not finite, or has a scale of 0. Fix or remove the node.")
     if determinant < 0:
-        raise SceneError("a node's transform mirrors its Gaussians. Export it with no negative scale.")
+        # A reflection is a rotation after an inversion, which keeps covariances and negates odd SH degrees.
+        linear = -linear
+        builder.means[span] *= -1
+        builder.sh[span, 1:4] *= -1
+        builder.sh[span, 9:16] *= -1
     # The polar decomposition, by SVD.
     left, stretches, right = np.linalg.svd(linear)
     R_new_old = left @ right
@@ -77,10 +81,4 @@ def change_axes(builder: GaussiansBuilder, new_from_old: np.ndarray) -> None:
     """Apply an orthogonal (3, 3) matrix to all the Gaussians. It may be a reflection."""
     T_new_old = np.eye(4)
     T_new_old[:3, :3] = new_from_old
-    if np.linalg.det(new_from_old) < 0:
-        # A reflection is a rotation after an inversion, which keeps covariances and negates odd SH degrees.
-        T_new_old[:3, :3] *= -1
-        builder.means *= -1
-        builder.sh[:, 1:4] *= -1
-        builder.sh[:, 9:16] *= -1
     apply_affine(builder, slice(0, builder.count), T_new_old)

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tickcam.errors import SceneError
-from tickcam.scene.gaussians import GAUSSIANS_MAX, Gaussians
+from tickcam.geometry.color import linear_to_srgb, linear_to_srgb_slope
+from tickcam.scene.gaussians import GAUSSIANS_MAX, SH_C0, Gaussians
 
 # 36 million Gaussians at SH degree 3.
 DECODED_BYTES_MAX = 8 << 30
@@ -22,6 +23,7 @@ SH_REST_COUNTS = (0, 3, 8, 15, 24)  # Coefficients above degree 0 (3DGS's `f_res
 SH_REST_KEPT_MAX = 15  # Renderers stop at degree 3.
 DOWNLOAD_AGAIN = "Download or export it again."
 
+_SRGB_WARNING = "its linear colours were converted to sRGB, so overlaps blend a little darker."
 _FLOATS_BESIDE_SH = 11
 _MEAN_ERROR_MAX = 1e-4  # The rounding error allowed in a float32 mean, in the file's units.
 # For each omitted component, where each slot of a quaternion lies in (a, b, c, omitted).
@@ -34,6 +36,17 @@ def damaged_error(cause: str) -> SceneError:
 
 def truncated_error(cause: str) -> SceneError:
     return SceneError(f"the file is cut off: {cause}. {DOWNLOAD_AGAIN}")
+
+
+def describe_placeholder(start: bytes) -> str | None:
+    """Given a file's first bytes, say so if it is what a failed download leaves."""
+    if not start:
+        return f"the file is empty. {DOWNLOAD_AGAIN}"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the data. Run `git lfs pull`."
+    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return "it is a web page, not the data. Download the raw file."
+    return None
 
 
 def row_blocks(count: int) -> Iterator[slice]:
@@ -95,9 +108,19 @@ class GaussiansBuilder:
                 self.means = self.means.astype(np.float64)
         self.means[rows] = means
 
-    def flatten_to_discs(self) -> None:
+    def flatten_to_discs(self, rows: slice = slice(None)) -> None:
         """Make 2DGS discs: thin along the third axis, but with a covariance that is still invertible."""
-        self.scales[:, 2] = 1e-3 * np.minimum(self.scales[:, 0], self.scales[:, 1])
+        self.scales[rows, 2] = 1e-3 * np.minimum(self.scales[rows, 0], self.scales[rows, 1])
+
+    def encode_as_srgb(self, rows: slice) -> None:
+        """Convert linear base colours exactly, and scale the rest of the SH by the curve's slope there."""
+        for block in row_blocks(rows.stop - rows.start):
+            sh = self.sh[rows][block]
+            linear = 0.5 + SH_C0 * sh[:, :1]
+            sh[:, 1:] *= linear_to_srgb_slope(linear)
+            sh[:, :1] = (linear_to_srgb(linear) - 0.5) / SH_C0
+        if _SRGB_WARNING not in self.warnings:
+            self.warnings.append(_SRGB_WARNING)
 
     def finish(self) -> Gaussians:
         """Normalize the quaternions and drop the Gaussians that are not finite, compacting in place."""

@@ -8,9 +8,8 @@ import numpy as np
 
 from tickcam.errors import SceneError
 from tickcam.geometry import transforms
-from tickcam.geometry.color import linear_to_srgb, linear_to_srgb_slope
 from tickcam.scene.formats import spz
-from tickcam.scene.formats.builder import SH_REST_COUNTS, GaussiansBuilder, damaged_error, row_blocks
+from tickcam.scene.formats.builder import SH_REST_COUNTS, GaussiansBuilder, damaged_error
 from tickcam.scene.formats.gltf_file import (
     GltfAccessor,
     GltfDocument,
@@ -20,7 +19,6 @@ from tickcam.scene.formats.gltf_file import (
     GltfSplatting,
     checked_item,
 )
-from tickcam.scene.gaussians import SH_C0
 
 # Each has a fixed cost, and nodes can instance a mesh's primitives any number of times.
 PRIMITIVES_MAX = 10_000
@@ -64,10 +62,6 @@ def read(path: Path) -> GaussiansBuilder:
     for instance in instances:
         instance.read_into(builder, slice(start, start + instance.count))
         start += instance.count
-    if any(instance.is_linear for instance in instances):
-        builder.warnings.append(
-            "its linear colours were converted to sRGB, so overlaps blend a little darker."
-        )
     return builder
 
 
@@ -122,7 +116,7 @@ class _PrimitiveInstance:
         self._file = file
         self._attributes = primitive.attributes
         self._T_scene_node = T_scene_node
-        self.is_linear = splatting.color_space == _LINEAR
+        self._is_linear = splatting.color_space == _LINEAR
         compressed = splatting.extensions.spz
         self._spz = None if compressed is None else file.view(compressed.buffer_view)
         if self._spz is not None:
@@ -155,9 +149,10 @@ class _PrimitiveInstance:
                 getattr(builder, name)[rows] = getattr(decoded, name)
             builder.sh[rows, : 1 + decoded.rest_count] = decoded.sh
             builder.antialiased |= decoded.antialiased
-        if self.is_linear:
-            for block in row_blocks(self.count):
-                _encode_as_srgb(builder.sh[rows][block])
+        if self._is_linear:
+            builder.encode_as_srgb(rows)
+        if np.linalg.det(self._T_scene_node) < 0:
+            raise SceneError("a node's transform mirrors its Gaussians. Export it with no negative scale.")
         if not np.array_equal(self._T_scene_node, np.eye(4)):
             from tickcam.scene.formats import affine  # Imported late, since SciPy is slow to load.
 
@@ -178,10 +173,3 @@ class _PrimitiveInstance:
         quats[:] = np.roll(quats, 1, axis=1)
         np.abs(scales, out=scales)
         np.clip(opacities, 0, 1, out=opacities)
-
-
-def _encode_as_srgb(sh: np.ndarray) -> None:
-    """Convert the base colour exactly, and scale the view-dependent part by the curve's slope there."""
-    linear = 0.5 + SH_C0 * sh[:, :1]
-    sh[:, 1:] *= linear_to_srgb_slope(linear)
-    sh[:, :1] = (linear_to_srgb(linear) - 0.5) / SH_C0

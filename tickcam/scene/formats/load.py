@@ -9,19 +9,19 @@ import numpy as np
 
 from tickcam.errors import InputError, SceneError, TickcamWarning
 from tickcam.file_changes import Fingerprint, cache_until_changed, file_fingerprint
-from tickcam.scene.formats import gltf, gltf_file, ply, sog, splat, spz, streamed_sog
-from tickcam.scene.formats.builder import DOWNLOAD_AGAIN, GaussiansBuilder
+from tickcam.scene.formats import gltf, gltf_file, ply, sog, splat, spz, streamed_sog, usd
+from tickcam.scene.formats.builder import DOWNLOAD_AGAIN, GaussiansBuilder, describe_placeholder
 from tickcam.scene.formats.gltf_file import GltfFile
 from tickcam.scene.formats.sog_storage import INDEX_NAME
 from tickcam.scene.gaussians import Gaussians
 
 # For folders of per-link splats, which go by name. A suffix comes before any shorter one that ends it.
-SPLAT_SUFFIXES = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", ".glb", ".gltf")
-_SUPPORTED = "PLY, compressed PLY, SPZ, SOG, .splat or glTF"
+SPLAT_SUFFIXES = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", ".glb", ".gltf", *usd.SUFFIXES)
+_SUPPORTED = "PLY, compressed PLY, SPZ, SOG, .splat, glTF or USD"
 
 
 def load_splats(path: str | os.PathLike[str]) -> Gaussians:
-    """Read a PLY, compressed PLY, SPZ, SOG, streamed SOG, .splat or glTF, in its own axes."""
+    """Read a PLY, compressed PLY, SPZ, SOG, streamed SOG, .splat, glTF or USD stage, in its own axes."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load_splats takes the path of a splat file, not a {type(path).__name__}.")
     path = Path(os.path.expanduser(path))
@@ -42,12 +42,14 @@ def load_splats(path: str | os.PathLike[str]) -> Gaussians:
 
 
 def splat_fingerprint(path: Path) -> Fingerprint:
-    """Return a key that changes when any file of the splat does. A SOG or a glTF can have several."""
+    """Return a key that changes when any file of the splat does. A SOG, glTF or USD can have several."""
     try:
         if path.is_dir() or path.suffix.lower() == ".json":
             files = _sog_files(_sog_meta_in(path) if path.is_dir() else path)
         elif path.suffix.lower() in (".gltf", ".glb") and path.is_file():
             files = [path, *_gltf_buffer_files(path.resolve())]
+        elif usd.is_usd(path):
+            return usd.stage_fingerprint(path)
         else:
             files = [path]
         return path.resolve(), *map(file_fingerprint, files)
@@ -94,6 +96,8 @@ def _decode(path: Path) -> GaussiansBuilder:
             return ply.read(file, size)
         if start.startswith(spz.MAGIC):
             return spz.read_without_gzip(file, size)
+        if usd.suffix_of_content(start):  # Before SOG, since a usdz is a zip too.
+            return usd.read_splats(path)
         if start.startswith(sog.ZIP_MAGICS):
             return sog.read_zip(file, size)
         if start.startswith(gltf_file.MAGIC):
@@ -109,16 +113,12 @@ def _decode(path: Path) -> GaussiansBuilder:
             return streamed_sog.read(path) if streamed_sog.is_index(path) else sog.read_folder(path)
     if path.suffix.lower() == ".json" and streamed_sog.is_index(path):  # In UTF-16, or after a comment.
         return streamed_sog.read(path)
-    raise SceneError(_describe_unknown_file(start, path.suffix.lower()))
+    if path.suffix.lower() in usd.SUFFIXES:
+        raise SceneError(usd.describe_other_content(start))
+    raise SceneError(describe_placeholder(start) or _describe_unknown_file(start, path.suffix.lower()))
 
 
 def _describe_unknown_file(start: bytes, suffix: str) -> str:
-    if not start:
-        return f"the file is empty. {DOWNLOAD_AGAIN}"
-    if start.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer, not the data. Run `git lfs pull`."
-    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        return "it is a web page, not the data. Download the raw file."
     if start.startswith(b"RIFF"):
         return f"it is an image. For a SOG, give its folder or its {sog.META_NAME}."
     # These have no magic number, so their name is all there is to go by.

@@ -1,4 +1,4 @@
-"""Turns a mesh file into mesh and texture assets, through trimesh."""
+"""Turns a mesh file into mesh and texture assets, through trimesh or, for a USD stage, usd-core."""
 
 import io
 import json
@@ -7,23 +7,29 @@ import math
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import numpy as np
+from msgspec.structs import replace
 
 from tickcam.errors import SceneError
+from tickcam.file_changes import Fingerprint, file_fingerprint
 from tickcam.geometry import transforms
 from tickcam.geometry.color import linear_to_srgb
 from tickcam.geometry.transforms import Quat, Vec3
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Asset
+from tickcam.scene.formats import usd
+from tickcam.scene.package.meta import Alignment
 from tickcam.scene.world import Material, Texture
 
 log = logging.getLogger("tickcam")
 
 FILE_BYTES_MAX = 2 << 30
+# In the further copies of meshes that are placed at several scales, each of which is an asset of its own.
+COPIED_TRIANGLES_MAX = 20_000_000
 _GLTF = (".glb", ".gltf")
 _SUFFIXES = (*_GLTF, ".obj", ".ply", ".stl")
 _GLB_HEADER = struct.Struct("<4sIII4s")  # Magic, version, size; the size and kind of the JSON chunk.
@@ -66,19 +72,57 @@ class MeshFile:
     undrawn: tuple[str, ...]
 
 
+class _Placement(NamedTuple):
+    mesh: Any
+    pos: Vec3
+    rotation: np.ndarray
+    stretch: np.ndarray
+    asset_key: object
+
+    @classmethod
+    def of(cls, mesh: Any, T_parent_mesh: np.ndarray) -> "_Placement":
+        rotation, stretch = _split_rotation(T_parent_mesh[:3, :3])
+        # Nodes that stretch a mesh alike, to six digits, share one asset.
+        largest = np.abs(stretch).max()
+        key = (id(mesh), *(stretch / (largest or 1)).round(6).flat, f"{largest:.6g}")
+        return cls(mesh, tuple(T_parent_mesh[:3, 3].tolist()), rotation, stretch, key)
+
+
+def mesh_file_fingerprint(path: Path) -> Fingerprint:
+    """Return a key that changes when the file does or, for a USD stage, any of its layers and textures."""
+    return usd.stage_fingerprint(path) if usd.is_usd(path) else file_fingerprint(path)
+
+
+def aligned_transform(path: Path, alignment: Alignment) -> np.ndarray:
+    """Return `T_world_file` for a package's visual, whose meshes are as `load_meshes` gives them.
+
+    A USD stage is in metres with z up by then, so what the alignment repeats of that is left out.
+    """
+    if not usd.is_usd(path):
+        return alignment.matrix()
+    scale = alignment.scale
+    if scale != 1 and math.isclose(scale, usd.meters_per_unit(path), rel_tol=1e-6):
+        scale = 1.0
+    return replace(alignment, y_up=False, scale=scale).matrix()
+
+
 def read_mesh_file(
     path: Path, T_parent_file: np.ndarray, *, fallback: FallbackMaterial | None = None, ros: bool = False
 ) -> MeshFile:
     """Read a file's triangles, and place them by an affine transform. `ros` is as in `load_meshes`."""
-    extensions = _gltf_extensions(path)
+    if usd.is_usd(path):
+        placed, undrawn = _load_usd(path, bare=False)
+    else:
+        undrawn = sorted(_gltf_extensions(path) & _UNDRAWN_EXTENSIONS)
+        placed = load_meshes(path, ros=ros)
+    placements = [_Placement.of(mesh, T_parent_file @ T_file_mesh) for T_file_mesh, mesh in placed]
+    _check_copies(path, placements)
     assets: dict[str, bytes] = {}
     materials: dict[int, tuple[Material, Arrays]] = {}
     textures: dict[object, Texture] = {}
     shapes: dict[object, tuple[str, Vec3] | None] = {}
     parts = []
-    for T_file_mesh, mesh in load_meshes(path, ros=ros):
-        T_parent_mesh = T_parent_file @ T_file_mesh
-        rotation, stretch = _split_rotation(T_parent_mesh[:3, :3])
+    for mesh, pos, rotation, stretch, key in placements:
         if id(mesh) not in materials:
             try:
                 materials[id(mesh)] = _read_material(
@@ -87,25 +131,30 @@ def read_mesh_file(
             except (OSError, ValueError) as error:  # Images are decoded on first use.
                 raise SceneError(f"{path}: a texture is damaged ({error}). Export it again.") from None
         material, uvs = materials[id(mesh)]
-        # Nodes that stretch a mesh alike, to six digits, share one asset.
-        key = (
-            id(mesh),
-            *(stretch / (np.abs(stretch).max() or 1)).round(6).flat,
-            f"{np.abs(stretch).max():.6g}",
-        )
         if key not in shapes:
             shapes[key] = _bake_mesh(mesh, stretch, uvs, assets)
         shape = shapes[key]
         if shape:
             digest, size = shape
-            pos = tuple(T_parent_mesh[:3, 3].tolist())
             parts.append(MeshFilePart(digest, material, pos, transforms.quat_from_rotation(rotation), size))
-    undrawn = tuple(f"{name} of {path.name!r}" for name in sorted(extensions & _UNDRAWN_EXTENSIONS))
-    return MeshFile(tuple(parts), assets, undrawn)
+    return MeshFile(tuple(parts), assets, tuple(f"{name} of {path.name!r}" for name in undrawn))
+
+
+def _check_copies(path: Path, placements: list[_Placement]) -> None:
+    baked = {each.asset_key: len(each.mesh.faces) for each in placements}
+    stored = {id(each.mesh): len(each.mesh.faces) for each in placements}
+    copied = sum(baked.values()) - sum(stored.values())
+    if copied > COPIED_TRIANGLES_MAX:
+        raise SceneError(
+            f"{path}: placing its meshes at {len(baked):,} scales would copy {copied:,} triangles, and the "
+            f"limit is {COPIED_TRIANGLES_MAX:,}. Give the instances of a mesh one scale, or a few."
+        )
 
 
 def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tuple[np.ndarray, Any]]:
     """Return each placed triangle mesh as `(T_file_mesh, trimesh.Trimesh)`.
+
+    A USD stage states its unit and up axis, so its transforms lead to metres with z up.
 
     Args:
         path: The mesh file.
@@ -115,6 +164,8 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
     """
     import trimesh  # Slow to import, and only mesh files need it.
 
+    if usd.is_usd(path):
+        return _load_usd(path, bare=bare)[0]
     suffix = path.suffix.lower()
     not_found: list[str] = []
 
@@ -131,7 +182,7 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
 
     suffixes = (*_SUFFIXES, ".dae") if ros else _SUFFIXES
     if suffix not in suffixes:
-        raise SceneError(f"{path}: it is no mesh file. Give one of {', '.join(suffixes)}.")
+        raise SceneError(f"{path}: it is no mesh file. Give one of {', '.join(suffixes)}, or USD.")
     try:
         size = path.stat().st_size
         if size > FILE_BYTES_MAX:
@@ -169,6 +220,34 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
         if mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
             raise SceneError(f"{path}: a face names a vertex that is not there. Export it again.")
     return placed
+
+
+def _load_usd(path: Path, *, bare: bool) -> tuple[list[tuple[np.ndarray, Any]], list[str]]:
+    """Return a stage's placed meshes, and the names of what in it cannot be drawn."""
+    import trimesh
+
+    stage = usd.read_meshes(path, bare=bare)
+    placed = []
+    for T_stage_instances, source in stage.placed:
+        mesh = trimesh.Trimesh(
+            source.vertices,
+            source.faces,
+            vertex_normals=None if source.normals is None else _normalized(source.normals.astype(float)),
+            face_colors=source.face_colors,
+            metadata={"double_sided": source.double_sided},
+            process=False,
+        )
+        if look := source.material:
+            material = trimesh.visual.material.PBRMaterial(
+                baseColorFactor=np.round(255 * np.array(look.rgba)).astype(np.uint8),
+                baseColorTexture=look.image,
+                metallicFactor=look.metallic,
+                roughnessFactor=look.roughness,
+                alphaMode="BLEND" if look.rgba[3] < 1 else "OPAQUE",
+            )
+            mesh.visual = trimesh.visual.TextureVisuals(uv=source.uvs, material=material)
+        placed += [(T_stage_mesh, mesh) for T_stage_mesh in T_stage_instances]
+    return placed, stage.undrawn
 
 
 def _repaired_dae(path: Path) -> io.BytesIO:
@@ -248,7 +327,8 @@ def _bake_mesh(
         corners["face_uvs"] = uvs["face_uvs"]
     if handedness < 0:  # A mirrored node reverses the winding, which must be undone.
         corners = {name: each[:, ::-1] for name, each in corners.items()}
-    if getattr(getattr(mesh.visual, "material", None), "doubleSided", False):
+    material = getattr(mesh.visual, "material", None)
+    if getattr(material, "doubleSided", False) or mesh.metadata.get("double_sided"):
         backs = corners | {"face_normals": corners["face_normals"] + len(normals)}
         corners = {name: np.vstack([each, backs[name][:, ::-1]]) for name, each in corners.items()}
         normals = np.vstack([normals, -normals])

@@ -10,13 +10,12 @@ from pathlib import Path
 import mujoco
 from msgspec.structs import replace
 
-from tickcam.file_changes import file_fingerprint
 from tickcam.geometry import transforms
 from tickcam.scene.description import Splat
 from tickcam.scene.package.meta import Alignment, EntityPose, PackageEntity
 from tickcam.scene.package.reader import Package, require_file
 from tickcam.scene.world import Geom, Material
-from tickcam.sim.model.mesh_files import MeshFile, read_mesh_file
+from tickcam.sim.model.mesh_files import MeshFile, aligned_transform, mesh_file_fingerprint, read_mesh_file
 from tickcam.sim.model.names import names_of
 from tickcam.sim.model.package import PACKAGE_PREFIX, ScenePackage
 from tickcam.sim.model.package_entities import ENTITY_RGBA, primitive_size
@@ -76,10 +75,10 @@ def read_package_visuals(model: mujoco.MjModel, package: Package, skipped: Colle
 def _read_cached(path: Path, alignment: Alignment, package_hash: int) -> MeshFile:
     with _lock:
         require_file(path)
-        key = path, file_fingerprint(path), alignment, package_hash
+        key = path, mesh_file_fingerprint(path), alignment, package_hash
         file = _files.get(key)
         if file is None:
-            file = _files[key] = read_mesh_file(path, alignment.matrix())
+            file = _files[key] = read_mesh_file(path, aligned_transform(path, alignment))
         return file
 
 

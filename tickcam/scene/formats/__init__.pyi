@@ -1,0 +1,1 @@
+from .load import load_splats as load_splats
