@@ -1,6 +1,7 @@
 """The alignment check measures each geom's distance from a generated splat, and fails misplaced ones."""
 
 import json
+import re
 
 import mujoco
 import pytest
@@ -14,7 +15,8 @@ from tickcam import checks
 from tickcam.authoring.align import align
 from tickcam.cli.main import app
 
-POINTS, NORMALS = room_surface([*ROOM.values(), *CLUTTER], spacing=0.05, noise=0)
+ON_THE_BENCH = [CLUTTER[1], ((1.6, 1.2, 1.0), (0.15, 0.15, 0.2))]
+POINTS, NORMALS = room_surface([*ROOM.values(), *ON_THE_BENCH], spacing=0.05, noise=0)
 
 
 def write_room(path, turn=(0, 0, 0), shift=(0, 0, 0), scale=1.0):
@@ -30,7 +32,7 @@ def room(tmp_path_factory):
 
 
 def distances(report):
-    return {finding.subject: finding.value for finding in report.findings if finding.unit == "mm"}
+    return {finding.subject: finding.value for finding in report.findings if "face (" in finding.measure}
 
 
 def test_a_package_passes_on_its_own_geometry_despite_clutter_and_unseen_faces(room, tmp_path):
@@ -40,6 +42,8 @@ def test_a_package_passes_on_its_own_geometry_despite_clutter_and_unseen_faces(r
     assert (result.exit_code, report["ok"]) == (0, True)
     measured = [finding["value"] for finding in report["findings"] if finding["unit"] == "mm"]
     assert len(measured) == 1 + len(ROOM) and max(measured) < 0.5
+    clutter = re.fullmatch(r"Things on or over the furniture.*: \((.*)\)\.", report["notes"][1])
+    assert json.loads(f"[{clutter[1]}]") == pytest.approx(ON_THE_BENCH[1][0], abs=0.21)
     assert "Unseen" in report["notes"][0] and "east (+x" in report["notes"][0]
     page = (tmp_path / "align.html").read_text()
     assert "data:image/jpeg" in page and str(room.parent) not in page + result.stdout
@@ -68,22 +72,24 @@ def test_each_geom_gets_its_own_distance(room):
 )
 def test_a_wholly_misplaced_geom_does_not_pass_unless_it_is_ignored(room, pos, measure):
     model = room_model(ROOM | {"chest": (pos, (0.2, 0.25, 0.25))})
-    assert failures(checks.align(room, model=model, tolerance_mm=1000)) == {("chest", measure)}
-    report = checks.align(room, model=model, ignore=["chest"])
+    report = checks.align(room, model=model, tolerance_mm=1000)
+    assert failures(report) == {("chest", measure)} and report.findings[0].pos == pos
+    report = checks.align(room, model=model, ignore=["chest"], geoms_only=True)
     assert report.ok and "Ignored: chest." in notes_of(report)
 
 
 def test_standing_on_the_captured_floor_is_not_being_seen(room):
     xml = room_xml(ROOM | {"chest": ((-0.3, 0.3, 0.25), (0.2, 0.25, 0.25))})
     model = mujoco.MjModel.from_xml_string(xml.replace('name="floor"', 'contype="0" conaffinity="0"'))
-    assert failures(checks.align(room, model=model)) == {("chest", "faces seen")}
+    assert failures(checks.align(room, model=model, geoms_only=True)) == {("chest", "faces seen")}
 
 
 def test_no_measurement_depends_on_the_tolerance(room):
     """The bench's top is 250 mm too low: farther than the first rays start."""
     model = room_model(ROOM | {"bench": ((1.2, 1.1, 0.275), (0.8, 0.4, 0.275))})
     reports = [checks.align(room, model=model, tolerance_mm=each) for each in (1, 100, 1000)]
-    assert distances(reports[0]) == distances(reports[1]) == distances(reports[2])
+    values = [[(each.subject, each.value, each.pos) for each in report.findings] for report in reports]
+    assert values[0] == values[1] == values[2]
     assert distances(reports[0]) == pytest.approx(
         dict.fromkeys(["floor", *ROOM], 0) | {"bench": 250}, abs=0.5
     )

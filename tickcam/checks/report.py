@@ -34,6 +34,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     value: float
     unit: str = ""
     limit: str = ""  # What passes, in words.
+    pos: tuple[float, ...] | None = None  # Where it is in the world, in metres, if it is anywhere.
+    place: str | None = None  # The scene package's name for where that is.
 
     def __post_init__(self) -> None:
         for name in ("ok", "value"):
@@ -50,6 +52,7 @@ class Report:
     _check: str
     _notes: tuple[str, ...]
     _plots: tuple[ScatterPlot, ...]
+    _overview: ReportPicture | None
     _pictures: tuple[ReportPicture, ...]
 
     @property
@@ -60,26 +63,35 @@ class Report:
         return self.ok
 
     def __repr__(self) -> str:
-        rows = [COLUMNS, *map(_row, self.findings)]
+        rows = self._table()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         return "\n".join([*lines, *(f"Note: {printable(note)}" for note in self._notes), self._summary()])
 
     def to_json(self) -> str:
-        content = {"version": JSON_VERSION, "check": self._check, "ok": self.ok, "findings": self.findings}
+        findings = [msgspec.structs.asdict(finding) for finding in self.findings]
+        for fields in findings:
+            if fields["pos"] is None:
+                del fields["pos"], fields["place"]
+        content = {"version": JSON_VERSION, "check": self._check, "ok": self.ok, "findings": findings}
         return msgspec.json.format(msgspec.json.encode(content | {"notes": self._notes})).decode()
 
     def to_html(self) -> str:
         def cells(tag: str, texts: tuple[str, ...]) -> str:
             return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
-        rows = [f'<tr class="{"" if f.ok else "fail"}">{cells("td", _row(f))}</tr>' for f in self.findings]
+        header, *texts = self._table()
+        rows = [
+            f'<tr class="{"" if finding.ok else "fail"}">{cells("td", row)}</tr>'
+            for finding, row in zip(self.findings, texts, strict=True)
+        ]
         return "\n".join(
             [
                 '<!doctype html><html lang="en"><meta charset="utf-8">',
                 f"<title>tickcam check {html.escape(self._check)}</title><style>{_STYLE}</style>",
                 f'<h1 class="{"pass" if self.ok else "fail"}">{html.escape(self._summary())}</h1>',
-                f"<table><tr>{cells('th', COLUMNS)}</tr>",
+                *([picture_html(self._overview)] if self._overview else []),
+                f"<table><tr>{cells('th', header)}</tr>",
                 *rows,
                 "</table>",
                 *(f"<p>{html.escape(note)}</p>" for note in self._notes),
@@ -100,6 +112,16 @@ class Report:
             raise InputError(f"Cannot write the report to {folder}: {error.strerror}.") from None
         return page
 
+    def _table(self) -> list[tuple[str, ...]]:
+        """Return the header and the rows. Findings with positions are numbered, as pictures mark them."""
+        if all(finding.pos is None for finding in self.findings):
+            return [COLUMNS, *map(_row, self.findings)]
+        rows = [
+            (str(n), *_row(each), location_text(each.pos, each.place))
+            for n, each in enumerate(self.findings, 1)
+        ]
+        return [("#", *COLUMNS, "where"), *rows]
+
     def _summary(self) -> str:
         failed = sum(not finding.ok for finding in self.findings)
         total = len(self.findings)
@@ -113,16 +135,28 @@ def make_report(
     *,
     notes: Iterable[str] = (),
     plots: Iterable[ScatterPlot] = (),
+    overview: ReportPicture | None = None,
     pictures: Iterable[ReportPicture] = (),
 ) -> Report:
-    """`check` names the report's files. `notes` say what was skipped, or what else a reader should know."""
+    """`check` names the report's files. `notes` say what was skipped, or what else a reader should know.
+
+    The page opens with the `overview`, and ends with the `pictures`.
+    """
     return Report(
         findings=tuple(findings),
         _check=check,
         _notes=tuple(notes),
         _plots=tuple(plots),
+        _overview=overview,
         _pictures=tuple(pictures),
     )
+
+
+def location_text(pos: Iterable[float] | None, place: str | None) -> str:
+    if pos is None:
+        return ""
+    coordinates = ", ".join(f"{round(each, 2) + 0.0:.2f}" for each in pos)
+    return f"{printable(place or '')} ({coordinates})".lstrip()
 
 
 def _row(finding: Finding) -> tuple[str, ...]:

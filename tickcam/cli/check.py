@@ -107,15 +107,19 @@ def align(
     tolerance_mm: Annotated[float, Option(metavar="N", help="The distance that passes.")] = 10.0,
     ignore: Annotated[
         list[str] | None,
-        Option(metavar="GEOM", help="A geom that the splat is not meant to show. Repeatable."),
+        Option(
+            metavar="NAME",
+            help="A geom that is not meant to be seen, or a place that needs none. Repeatable.",
+        ),
     ] = None,
+    geoms_only: Annotated[bool, Option("--geoms-only", help="Do not look for what has no geom.")] = False,
     out: ReportFolderOption = Path("out/check"),
     as_json: options.JsonOption = False,
 ) -> None:
-    """Check the distance between the splat's surface and each collision geom."""
+    """Check that the collision geoms lie on what is seen, and that what is seen has geoms."""
     _run_check(
         lambda: tickcam.checks.align(
-            scene, model=model, up=up, tolerance_mm=tolerance_mm, ignore=ignore or ()
+            scene, model=model, up=up, tolerance_mm=tolerance_mm, ignore=ignore or (), geoms_only=geoms_only
         ),
         out,
         as_json,

@@ -49,6 +49,11 @@ class SurfaceSamples(NamedTuple):
         return SurfaceSamples(*(column[chosen] for column in self))
 
 
+def geom_name(model: mujoco.MjModel, geom: int) -> str:
+    """Return a geom's name or, if it has none, its body's and its id."""
+    return model.geom(geom).name or f"{model.body(model.geom_bodyid[geom]).name} geom {geom}".strip()
+
+
 def read_solids(model: mujoco.MjModel, chosen: np.ndarray, body: int, *, hulls: bool) -> list[GeomSolid]:
     """Return the chosen geoms in a body's frame. With `hulls`, a mesh becomes its convex hull."""
     data = mujoco.MjData(model)
@@ -58,8 +63,7 @@ def read_solids(model: mujoco.MjModel, chosen: np.ndarray, body: int, *, hulls: 
     for geom in np.flatnonzero(chosen).tolist():
         R = R_world_body.T @ data.geom_xmat[geom].reshape(3, 3)
         pos = (data.geom_xpos[geom] - data.xpos[body]) @ R_world_body
-        owner = model.body(model.geom_bodyid[geom]).name
-        name = model.geom(geom).name or f"{owner} geom {geom}".strip()
+        name = geom_name(model, geom)
         if not np.isfinite([*pos, *R.ravel(), *model.geom_size[geom]]).all():
             raise InputError(f"Geom {name!r} has a NaN in its size or pose.")
         triangles, inside = _shape(model, geom, hulls)

@@ -1,1 +1,1 @@
-"""The alignment check: whether collision geoms lie where the splat shows surfaces. See docs/alignment.md."""
+"""The alignment check: whether what is seen and what is touched lie together. See docs/alignment.md."""

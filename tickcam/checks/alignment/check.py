@@ -1,28 +1,49 @@
-"""`checks.align`: reports the distance from each collision geom to the splat's surface."""
+"""`checks.align`: reports where what sensors see and what a robot touches lie apart, worst first."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import mujoco
+import numpy as np
 from msgspec.structs import replace
 
-from tickcam.authoring.align.solids import read_solids
+from tickcam.authoring.align.solids import geom_name
 from tickcam.calib import validation
-from tickcam.checks.alignment.distances import BodySplats, measure_gaps
-from tickcam.checks.alignment.faces import GeomFaces, measure_faces
-from tickcam.checks.alignment.heat_maps import heat_map
+from tickcam.checks.alignment import heat_maps
+from tickcam.checks.alignment.faces import GeomFaces
+from tickcam.checks.alignment.measure import AlignmentOptions, BodyAlignment, measure_body, name_of_place
+from tickcam.checks.alignment.viewpoints import REACH_OUT_M, REACH_UP_M, WalkableGround
+from tickcam.checks.alignment.visible_surface import read_visible_surfaces
 from tickcam.checks.plots import ReportPicture
-from tickcam.checks.report import NOT_CHECKED, Finding, Report, make_report
-from tickcam.errors import InputError, SceneError, suggest
-from tickcam.scene.assets import Assets
+from tickcam.checks.report import NOT_CHECKED, Finding, Report, location_text, make_report
+from tickcam.errors import InputError, suggest
 from tickcam.scene.description import Scene, SceneLike, Splat, as_scene
-from tickcam.sim.model.collision_geoms import body_geom_mask, collision_mask
+from tickcam.scene.package.meta import Place
+from tickcam.scene.package.reader import Package, read_package
+from tickcam.sim.model.collision_geoms import collision_mask
 from tickcam.sim.model.loading import ModelLike, as_model
-from tickcam.sim.model.package import ScenePackage
-from tickcam.sim.visuals import splats
+from tickcam.sim.model.package import ScenePackage, compile_package
 from tickcam.sim.visuals.package_visuals import package_splats
+from tickcam.sim.visuals.splats import expand_link_folder
 
+_UNTOUCHED = "seen but not touched"
+_UNSEEN = "touched but not seen"
+_ROWS_MAX = 50
+_MARKS_MAX = 10
 _PICTURES_MAX = 4
 _NAMES_MAX = 30
+
+
+class _LocatedFinding(NamedTuple):
+    finding: Finding
+    body: int
+    pos: np.ndarray  # In the body's frame.
+
+    @property
+    def error_mm(self) -> float:
+        """A geom that could not be measured at all is the worst."""
+        return self.finding.value if self.finding.unit == "mm" else math.inf
 
 
 def align(
@@ -32,87 +53,129 @@ def align(
     up: str | None = None,
     tolerance_mm: float = 10.0,
     ignore: Collection[str] = (),
+    geoms_only: bool = False,
 ) -> Report:
-    """Check that each face of each collision geom lies within a tolerance of the splat that shows it.
+    """Check that the collision geoms lie on the visible surface, and that what is in reach has geoms.
 
     Args:
         scene: A splat file, a scene package, a `Splat` or a `Scene`.
         model: The collision geometry, as an `MjModel` or a path. By default, the package's own.
         up: The up axis of a bare splat file.
         tolerance_mm: The distance that passes. No measured value depends on it.
-        ignore: Geoms that the splat is not meant to show, such as an invisible fence, by their names in
-            the report. Any other geom that it does not show fails.
+        ignore: Geoms that the scene is not meant to show, such as an invisible fence, and places of the
+            package that need no geoms, such as a curtain; both by their names in the report.
+        geoms_only: Do not look for what has no geom, as when the model is only a room's table.
     """
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
     if not (validation.is_number(tolerance_mm) and 0 < tolerance_mm <= 1000):
         raise InputError(f"The tolerance must be above 0 and at most 1000 mm, not {tolerance_mm!r}.")
-    described, compiled = _inputs(scene, model, up)
-    files = [splats.read_splat_file(splat) for splat in described]
-    placed = [splats.place_splat(compiled, splat, files[n], n) for n, splat in enumerate(described)]
-    assets = Assets({file.asset.digest: file.asset.content for file in files}.__getitem__)
-    pictures: list[ReportPicture] = []
-    findings = []
+    splats, package, compiled = _inputs(scene, model, up)
+    places = package.places if package else {}
+    _check_ignored(
+        ignored, [*(geom_name(compiled, each) for each in np.flatnonzero(collision_mask(compiled))), *places]
+    )
+    spawn = np.array(package.spawn.pos) if package and package.spawn else None
+    options = AlignmentOptions(ignored=ignored, places=places, spawn=spawn, geoms_only=geoms_only)
+    surfaces, drawn = read_visible_surfaces(compiled, splats, package)
+    alignments = {}
     notes = []
-    measured: list[GeomFaces] = []
-    for body in sorted({splat.entity for splat in placed}):
-        name = compiled.body(body).name
-        chosen = body_geom_mask(compiled, body) & collision_mask(compiled)
-        solids = read_solids(compiled, chosen, body, hulls=True)
-        if not solids:
-            notes.append(f"Body {name!r} has a splat but no collision geoms.")
-            continue
-        body_splats = BodySplats([splat for splat in placed if splat.entity == body], assets)
-        near_gaps = measure_gaps(body_splats, solids, upright=not body)
-        geoms, gaps = measure_faces(body_splats, solids, near_gaps, upright=not body)
-        measured += geoms
-        checked = [each for each in geoms if each.geom not in ignored]
-        seen = sum(bool(each.distances_mm) for each in checked)
-        if seen and len(pictures) < _PICTURES_MAX:
-            pictures.append(heat_map(f"The splat of {name}", body_splats, gaps, tolerance_mm))
-        if checked:
-            findings.append(
-                Finding(subject=name, measure="geoms seen", ok=seen > 0, value=seen, limit="1 or more")
-            )
-        findings += [_geom_finding(each, tolerance_mm) for each in checked]
-    names = [each.geom for each in measured]
-    if unknown := [each for each in ignored if each not in names]:
-        raise InputError(f"There is no collision geom {unknown[0]!r} to ignore. {suggest(unknown[0], names)}")
-    if not findings:
-        reason = "Every geom is ignored." if ignored else f"{notes[0]} Give a model that has some."
+    for body, surface in surfaces.items():
+        alignment = measure_body(compiled, body, surface, drawn, options)
+        if alignment is None:
+            notes.append(f"Body {compiled.body(body).name!r} has a splat or a mesh but no collision geoms.")
+        elif alignment.geoms or alignment.pieces or alignment.untouched:
+            alignments[body] = alignment
+    if not any(each.geoms or each.pieces for each in alignments.values()):
+        reason = f"{notes[0]} Give a model that has some." if notes else "Every geom is ignored."
         raise InputError(f"There is nothing to check. {reason}")
-    notes += _notes([each for each in measured if each.geom not in ignored], ignored)
-    if any(finding.unit == "mm" and not finding.ok for finding in findings):
+
+    rows = sorted(_findings(compiled, alignments, places, tolerance_mm), key=lambda row: -row.error_mm)
+    findings = [row.finding for row in rows[:_ROWS_MAX]]
+    seen = [
+        _seen_finding(compiled.body(body).name, each)
+        for body, each in alignments.items()
+        if each.geoms or each.pieces
+    ]
+    notes += _geom_notes([geom for each in alignments.values() for geom in each.geoms], ignored)
+    if 0 in alignments and alignments[0].clutter:
+        spots = (location_text(area.pos, name_of_place(area.pos, places)) for area in alignments[0].clutter)
+        notes.append(
+            f"Things on or over the furniture have no geoms, which does not fail: {'; '.join(spots)}."
+        )
+    notes += _scope_notes(alignments, rows, geoms_only)
+    if any(each.measure == _UNTOUCHED and not each.ok for each in findings):
+        notes.append(
+            f"Add geoms for what is {_UNTOUCHED}. If it is meant to have none, name its place with --ignore, "
+            "or give --geoms-only."
+        )
+    if splats and any(each.measure != _UNTOUCHED and each.unit == "mm" and not each.ok for each in findings):
         notes.append(
             "`tickcam align` fits the splat to the model. What is left after that is the geoms' error."
         )
-    return make_report("align", findings, notes=notes, pictures=pictures)
+    marks = [row.finding.pos for row in rows[:_MARKS_MAX] if row.finding.pos and not row.finding.ok]
+    plan = heat_maps.plan(alignments[0], np.array(marks), places, tolerance_mm) if 0 in alignments else None
+    pictures = _close_views(compiled, alignments, rows[:_ROWS_MAX], tolerance_mm)
+    return make_report("align", findings + seen, notes=notes, overview=plan, pictures=pictures)
 
 
-def _inputs(scene: SceneLike, model: ModelLike | None, up: str | None) -> tuple[list[Splat], mujoco.MjModel]:
-    """Return the splats to check, one for each body that they are attached to, and the compiled model."""
+def _inputs(
+    scene: SceneLike, model: ModelLike | None, up: str | None
+) -> tuple[list[Splat], Package | None, mujoco.MjModel]:
+    """Return the splats to check, one for each body that they are attached to, the package and the model."""
     full_scene = as_scene(scene)
     described = list(full_scene.splats)
     if up is not None:
         if isinstance(scene, Scene) or not described or described[0].up:
             raise InputError("`up` is for a bare splat file; this scene states how its splats stand.")
         described = [replace(described[0], up=up)]
-    package = None if full_scene.package is None else ScenePackage.load(full_scene.package)
-    if not (described or (package and package.splats)):
-        raise InputError("The scene has no splats to check. Give a splat file, or a package that has one.")
-    compiled = _package_model(package) if model is None else as_model(model)
-    described += package_splats(compiled, package) if package else ()
-    return [link for splat in described for link in splats.expand_link_folder(compiled, splat)], compiled
-
-
-def _package_model(package: ScenePackage | None) -> mujoco.MjModel:
-    if package is None:
+    package = None if full_scene.package is None else read_package(full_scene.package)
+    has_meshes = package and (package.visuals or any(each.visual_path for each in package.meta.entities))
+    if not (described or has_meshes or (package and package.splats)):
+        raise InputError(
+            "The scene has no splats or meshes to check. Give a splat file, or a package with some."
+        )
+    if model is not None:
+        compiled = as_model(model)
+    elif package:
+        compiled = compile_package(ScenePackage.load(package))
+    else:
         raise InputError("A splat has no collision geometry of its own. Give a model, or a scene package.")
-    spec = mujoco.MjSpec()
-    package.add_to(spec)
-    try:
-        return spec.compile()
-    except (ValueError, mujoco.FatalError) as error:
-        raise SceneError(f"{package.path}: MuJoCo cannot compile its geometry: {error}") from None
+    described += package_splats(compiled, package) if package else ()
+    return [link for splat in described for link in expand_link_folder(compiled, splat)], package, compiled
+
+
+def _check_ignored(ignored: set[str], names: list[str]) -> None:
+    for name in sorted(ignored.difference(names), key=str):
+        raise InputError(f"There is no collision geom or place {name!r} to ignore. {suggest(name, names)}")
+
+
+def _findings(
+    model: mujoco.MjModel,
+    alignments: Mapping[int, BodyAlignment],
+    places: Mapping[str, Place],
+    tolerance_mm: float,
+) -> Iterator[_LocatedFinding]:
+    """Yield a finding for each geom and area, with its position in the world at the model's default pose."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    for body, alignment in alignments.items():
+        located = [(_geom_finding(each, tolerance_mm), each.pos) for each in alignment.geoms]
+        for area in alignment.untouched:
+            subject = name_of_place(area.pos, {} if body else places) or f"surface of {model.body(body).name}"
+            located.append(
+                (_distance_finding(subject, _UNTOUCHED, 1000 * area.distance_m, tolerance_mm), area.pos)
+            )
+        for area in alignment.unseen:
+            subject = alignment.solids[area.owner].name
+            located.append(
+                (_distance_finding(subject, _UNSEEN, 1000 * area.distance_m, tolerance_mm), area.pos)
+            )
+        for finding, pos in located:
+            world_pos = data.xpos[body] + data.xmat[body].reshape(3, 3) @ pos
+            rounded = tuple((world_pos.round(3) + 0.0).tolist())
+            yield _LocatedFinding(
+                replace(finding, pos=rounded, place=name_of_place(world_pos, places)), body, pos
+            )
 
 
 def _geom_finding(faces: GeomFaces, tolerance_mm: float) -> Finding:
@@ -122,22 +185,50 @@ def _geom_finding(faces: GeomFaces, tolerance_mm: float) -> Finding:
             subject=faces.geom, measure=measure, ok=False, value=0, unit="faces", limit="1 or more"
         )
     worst = max(faces.distances_mm, key=faces.distances_mm.__getitem__)
-    return Finding(
-        subject=faces.geom,
-        measure=f"median distance, worst face ({worst})",
-        ok=faces.distances_mm[worst] <= tolerance_mm,
-        value=round(faces.distances_mm[worst], 2),
-        unit="mm",
-        limit=f"{tolerance_mm:g} mm or less",
+    return _distance_finding(
+        faces.geom, f"median distance, worst face ({worst})", faces.distances_mm[worst], tolerance_mm
     )
 
 
-def _notes(geoms: list[GeomFaces], ignored: set[str]) -> list[str]:
+def _distance_finding(subject: str, measure: str, distance_mm: float, tolerance_mm: float) -> Finding:
+    value = round(distance_mm, 2)
+    limit = f"{tolerance_mm:g} mm or less"
+    return Finding(
+        subject=subject, measure=measure, ok=value <= tolerance_mm, value=value, unit="mm", limit=limit
+    )
+
+
+def _seen_finding(body: str, alignment: BodyAlignment) -> Finding:
+    seen = alignment.pieces_seen + sum(bool(each.distances_mm) for each in alignment.geoms)
+    return Finding(subject=body, measure="geoms seen", ok=seen > 0, value=seen, limit="1 or more")
+
+
+def _close_views(
+    model: mujoco.MjModel,
+    alignments: Mapping[int, BodyAlignment],
+    rows: Sequence[_LocatedFinding],
+    tolerance_mm: float,
+) -> list[ReportPicture]:
+    """Return a picture for each of the worst bodies, of its worst rows."""
+    targets: dict[int, dict[int, np.ndarray]] = {}
+    for number, row in enumerate(rows, 1):
+        of_body = targets.setdefault(row.body, {})
+        if len(of_body) < (1 if row.body else heat_maps.VIEWS_MAX):
+            of_body[number] = row.pos
+    return [
+        heat_maps.close_views(
+            f"Views of {model.body(body).name}", alignments[body], targets[body], tolerance_mm
+        )
+        for body in list(targets)[:_PICTURES_MAX]
+    ]
+
+
+def _geom_notes(geoms: list[GeomFaces], ignored: set[str]) -> list[str]:
     lists = {
         "Unseen by the capture, so not judged": [
             f"{each.geom} ({', '.join(each.unseen)})" for each in geoms if each.distances_mm and each.unseen
         ],
-        "The splat does not show these. Move them, or name them with --ignore": [
+        "The scene does not show these. Move them, or name them with --ignore": [
             each.geom for each in geoms if not (each.distances_mm or each.is_buried)
         ],
         "These lie inside other geoms. Move or remove them, or name them with --ignore": [
@@ -150,4 +241,25 @@ def _notes(geoms: list[GeomFaces], ignored: set[str]) -> list[str]:
         more = f"; and {len(names) - _NAMES_MAX} more" if len(names) > _NAMES_MAX else ""
         if names:
             notes.append(f"{heading}: {'; '.join(names[:_NAMES_MAX])}{more}.")
+    return notes
+
+
+def _scope_notes(
+    alignments: Mapping[int, BodyAlignment], rows: Sequence[_LocatedFinding], geoms_only: bool
+) -> list[str]:
+    """Say how much was judged, so that a pass on a small part of the scene is not taken for the whole."""
+    notes = []
+    if pieces := sum(each.pieces for each in alignments.values()):
+        seen = sum(each.pieces_seen for each in alignments.values())
+        notes.append(f"{pieces} numbered geoms are judged together, by area; {seen} of them are seen.")
+    if geoms_only:
+        notes.append("What has no geom was not looked for.")
+    elif 0 in alignments and isinstance(ground := alignments[0].viewpoints, WalkableGround):
+        notes.append(
+            f"A robot can walk {ground.area_m2:.1f} square metres of scanned ground. Surfaces up to "
+            f"{REACH_OUT_M:g} m beside that and {REACH_UP_M:g} m above it must have geoms."
+        )
+    if rest := rows[_ROWS_MAX:]:
+        failed = sum(not row.finding.ok for row in rest)
+        notes.append(f"Only the worst {_ROWS_MAX} are listed. Of {len(rest)} more, {failed} fail.")
     return notes

@@ -1,10 +1,9 @@
-"""Measures the signed gap from collision geoms to a splat's surface, by casting rays along their normals."""
+"""Measures the signed gap from collision geoms to the visible surface, by rays along their normals."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from tickcam.authoring.align.solids import (
     GeomSolid,
@@ -13,11 +12,7 @@ from tickcam.authoring.align.solids import (
     inside_other_solids,
     sample_surface,
 )
-from tickcam.authoring.builder.capture import cast_static_rays
-from tickcam.geometry import transforms
-from tickcam.render.rays import RayHits, RayScene
-from tickcam.scene.assets import Assets
-from tickcam.scene.world import PlacedSplat, World
+from tickcam.checks.alignment.visible_surface import VisibleSurface
 
 NEAR_REACH_M = 0.1  # Rays start this far outside a face, so that they miss most clutter.
 _SAMPLES = 40_000
@@ -27,53 +22,37 @@ _CLEARANCE_STEP_M = 0.1
 _UPWARD_COS = 0.7
 
 
-class BodySplats:
-    """The splats attached to one body, ready for ray casts in that body's frame."""
-
-    def __init__(self, splats: Sequence[PlacedSplat], assets: Assets) -> None:
-        self._rays = RayScene(World(splats=tuple(replace(splat, entity=0) for splat in splats)), assets)
-        points = []
-        sizes = []
-        for splat in splats:
-            arrays = assets.arrays(splat.asset)
-            subsample = np.s_[:: 1 + len(arrays["means"]) // 50_000]
-            R = transforms.rotation_from_quat(splat.quat_wxyz)
-            points.append(splat.scale * arrays["means"][subsample] @ R.T + splat.pos)
-            sizes.append(splat.scale * np.sort(arrays["scales"][subsample], axis=1))
-        self.bounds = np.quantile(np.concatenate(points), [0.002, 0.998], axis=0)  # Without the floaters.
-        # The median standard deviations of a Gaussian along its shortest and its middle axis.
-        self.thickness_m, self.radius_m, _ = np.median(np.concatenate(sizes), axis=0).tolist()
-
-    def cast(self, origins: np.ndarray, directions: np.ndarray, far_m: float) -> RayHits:
-        return cast_static_rays(self._rays, origins, directions, 0.0, far_m)
-
-
 class SurfaceGaps(NamedTuple):
     samples: SurfaceSamples  # On the geoms' exposed surface, within the capture's bounds.
     gaps_m: np.ndarray  # (N,) positive where the splat is outside the geom, negative inside, NaN if unseen.
-    exposed: np.ndarray  # (solids,) bool: whether any of its surface lies outside the other geoms.
+    exposed: np.ndarray  # (count,) bool: whether any of its surface lies outside the other sampled geoms.
 
 
-def measure_gaps(body_splats: BodySplats, solids: Sequence[GeomSolid], *, upright: bool) -> SurfaceGaps:
-    """Sample the geoms, and search for the splat from `NEAR_REACH_M` outside each to deep inside it.
+def measure_gaps(
+    surface: VisibleSurface, solids: Sequence[GeomSolid], count: int, *, upright: bool
+) -> SurfaceGaps:
+    """Sample the first `count` geoms, and search for the surface from just outside each to deep inside it.
 
-    `upright` says that +z is up, which holds for the world but not for a moving body.
+    The other geoms only hide these. `upright` says that +z is up, as in the world but not on a moving body.
     """
-    bounds = body_splats.bounds + np.array([[-NEAR_REACH_M], [NEAR_REACH_M]])
-    if not any(solid.is_plane for solid in solids):
-        bounds = bounds_of(solids)
-    samples = sample_surface(solids, bounds, _SAMPLES)
-    exposed = np.bincount(samples.owners, minlength=len(solids)) > 0
-    middle = body_splats.bounds.mean(0)
-    half = np.ptp(body_splats.bounds, axis=0) / 2
-    slack = body_splats.radius_m + _DEPTH_MAX_M * abs(samples.normals)
+    bounds = surface.bounds + np.array([[-NEAR_REACH_M], [NEAR_REACH_M]])
+    if not any(solid.is_plane for solid in solids[:count]):
+        bounds = bounds_of(solids[:count])
+    samples = sample_surface(solids[:count], bounds, _SAMPLES)
+    exposed = np.bincount(samples.owners, minlength=count) > 0
+    if count < len(solids):
+        lifted = samples.points + _CLEARANCE_MIN_M * samples.normals
+        samples = samples.where(~inside_other_solids(solids, lifted, samples.owners))
+    middle = surface.bounds.mean(0)
+    half = np.ptp(surface.bounds, axis=0) / 2
+    slack = surface.radius_m + _DEPTH_MAX_M * abs(samples.normals)
     samples = samples.where((abs(samples.points - middle) <= half + slack).all(1))
-    gaps_m = cast_for_gaps(body_splats, solids, samples, NEAR_REACH_M, upright=upright)
+    gaps_m = cast_for_gaps(surface, solids, samples, NEAR_REACH_M, upright=upright)
     return SurfaceGaps(samples, gaps_m, exposed)
 
 
 def cast_for_gaps(
-    body_splats: BodySplats,
+    surface: VisibleSurface,
     solids: Sequence[GeomSolid],
     samples: SurfaceSamples,
     reach_m: float,
@@ -86,14 +65,14 @@ def cast_for_gaps(
     offsets = _ray_offsets(solids, samples, reach_m)
     origins = samples.points + offsets[:, None] * samples.normals
     far_m = reach_m + _DEPTH_MAX_M
-    ranges = body_splats.cast(origins, -samples.normals, far_m).ranges_m.astype(float)
+    ranges = surface.cast(origins, -samples.normals, far_m).ranges_m.astype(float)
     gaps = np.where(np.isfinite(ranges) & (offsets > 0), offsets - ranges, np.nan)
     # A ray that grazes a neighbouring surface stops at an arbitrary depth. Keep a hit only if three parallel
     # rays beside it agree.
-    step = max(min(body_splats.radius_m, NEAR_REACH_M / 4), 3 * body_splats.thickness_m)
+    step = max(min(surface.radius_m, NEAR_REACH_M / 4), 3 * surface.thickness_m)
     for tangent in _tangents(samples.normals):
-        beside = body_splats.cast(origins + step * tangent, -samples.normals, far_m).ranges_m
-        gaps[~(abs(offsets - beside - gaps) < 3 * body_splats.radius_m)] = np.nan
+        beside = surface.cast(origins + step * tangent, -samples.normals, far_m).ranges_m
+        gaps[~(abs(offsets - beside - gaps) < 3 * surface.radius_m)] = np.nan
     gaps[_hit_another_face(solids, samples, gaps, upright)] = np.nan
     return gaps
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.authoring.align.solids import GeomSolid
-from tickcam.checks.alignment.distances import BodySplats, SurfaceGaps, cast_for_gaps
+from tickcam.checks.alignment.distances import SurfaceGaps, cast_for_gaps
+from tickcam.checks.alignment.visible_surface import VisibleSurface
 
 _FACE_NAMES = ("+x", "+y", "+z", "-x", "-y", "-z")
 # A face is seen if rays hit the splat over this much of it. Less would be only a neighbouring face's rim.
@@ -24,15 +25,18 @@ class GeomFaces(NamedTuple):
     distances_mm: dict[str, float]  # By seen face: the median, which ignores objects on a table.
     unseen: list[str]
     is_buried: bool  # The geom lies wholly inside others.
+    is_top_seen: bool
+    pos: np.ndarray  # (3,): on its worst face or, if none is seen, its centre.
 
 
 def measure_faces(
-    body_splats: BodySplats, solids: Sequence[GeomSolid], near: SurfaceGaps, *, upright: bool
+    surface: VisibleSurface, solids: Sequence[GeomSolid], near: SurfaceGaps, *, upright: bool
 ) -> tuple[list[GeomFaces], SurfaceGaps]:
-    """Return each solid's faces, and the gaps with those of the second pass filled in."""
+    """Return each sampled solid's faces, and the gaps with those of the second pass filled in."""
     samples = near.samples
     gaps_m = near.gaps_m.copy()
-    rows_by_face = [_rows_by_face(solid, near, owner) for owner, solid in enumerate(solids)]
+    sampled = solids[: len(near.exposed)]
+    rows_by_face = [_rows_by_face(solid, near, owner) for owner, solid in enumerate(sampled)]
     unseen = [
         rows
         for faces in rows_by_face
@@ -42,7 +46,7 @@ def measure_faces(
     retry_rows = np.concatenate([np.empty(0, int), *unseen])
     far_gaps_m = np.full(len(gaps_m), np.nan)
     far_gaps_m[retry_rows] = cast_for_gaps(
-        body_splats, solids, samples.where(retry_rows), _FAR_REACH_M, upright=upright
+        surface, solids, samples.where(retry_rows), _FAR_REACH_M, upright=upright
     )
     for rows in unseen:
         if _is_seen(far_gaps_m[rows], _FAR_SHARE_MIN):
@@ -52,17 +56,21 @@ def measure_faces(
     is_underside = (
         upright
         & (samples.normals[:, 2] < _DOWNWARD_COS)
-        & (samples.points[:, 2] < body_splats.bounds[:, 2].mean())
+        & (samples.points[:, 2] < surface.bounds[:, 2].mean())
     )
     result = []
-    for solid, faces, exposed in zip(solids, rows_by_face, near.exposed, strict=True):
+    for solid, faces, exposed in zip(sampled, rows_by_face, near.exposed, strict=True):
         seen = {name: rows for name, rows in faces.items() if _is_seen(gaps_m[rows], _SEEN_SHARE_MIN)}
         if all(is_underside[rows].all() for rows in seen.values()):
             seen = {}
         distances_mm = {name: 1000 * float(np.nanmedian(abs(gaps_m[rows]))) for name, rows in seen.items()}
-        result.append(
-            GeomFaces(solid.name, distances_mm, [name for name in faces if name not in seen], not exposed)
-        )
+        pos = solid.pos
+        if seen:
+            points = samples.points[seen[max(seen, key=distances_mm.__getitem__)]]
+            pos = points[np.linalg.norm(points - points.mean(axis=0), axis=1).argmin()]
+        unseen_names = [name for name in faces if name not in seen]
+        is_top_seen = any(samples.normals[rows, 2].mean() > -_DOWNWARD_COS for rows in seen.values())
+        result.append(GeomFaces(solid.name, distances_mm, unseen_names, not exposed, is_top_seen, pos))
     return result, near._replace(gaps_m=gaps_m)
 
 
