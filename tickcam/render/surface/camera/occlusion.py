@@ -9,14 +9,15 @@ import numpy as np
 
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
-from tickcam.render.kernels.pointers import Record, borrow, bytes_at, floats_at, ints_at
+from tickcam.render.kernels.pointers import Record, borrow
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
-from tickcam.render.surface.camera import lattice, occupancy, spans
-from tickcam.render.surface.camera.lattice import LatticeBand, SpanCells
+from tickcam.render.kernels.vec3 import dot
+from tickcam.render.surface.camera import cells, occupancy, spans
+from tickcam.render.surface.camera.cells import LatticeBand
 from tickcam.render.surface.camera.occupancy import BRICK_SIDE, FOG, NEAR_UNFUSED
-from tickcam.render.surface.camera.spans import PixelSpan
-from tickcam.render.surface.camera.tables import is_in_columns, list_in_rows, points_along, ray_directions
+from tickcam.render.surface.camera.spans import LayerSpans, PixelSpan
+from tickcam.render.surface.camera.tables import is_in_rectangle, points_along, ray_directions
 
 # A geom is in front of a surface that is at least this share of its own depth, so that neither flickers
 # through the other where they coincide.
@@ -28,13 +29,10 @@ _STEPS_MAX = 512
 
 
 @inline
-def _march(
-    surface: Record, rays: tuple[Vector, Vector], starts: Vector, stops: Vector, only_in_fog: bool
-) -> Vector:
+def _march(surface: Record, span: PixelSpan, starts: Vector, stops: Vector, only_in_fog: bool) -> Vector:
     """Step from the depths `starts` towards the camera, as far as an unfused Gaussian or `stops`."""
-    x, y = rays
-    directions = ray_directions(surface, x, y)
-    cell_depths = occupancy.cell_m(surface, 0) / simd.sqrt(x * x + y * y + 1.0)
+    directions = ray_directions(surface, span.x, span.y)
+    cell_depths = occupancy.cell_m(surface, 0) / (simd.sqrt(dot(directions, directions)) * surface.scale)
     depths = starts
     is_active = depths > stops
     for _ in range(_STEPS_MAX):
@@ -53,20 +51,19 @@ def _march(
 
 @inline
 def _fog_entries(
-    surfaces: np.ndarray, listed: np.ndarray, view: Record, span: PixelSpan, depths: Vector, stops: Vector
+    surfaces: np.ndarray, listed: np.ndarray, span: PixelSpan, depths: Vector, stops: Vector
 ) -> Vector:
     """Return the least depths, down to `stops`, from which only fog lies before the geoms."""
-    rays = spans.span_rays(view, span)
     entries = depths
     for index in listed:
         surface = surfaces[np.uint64(index)]
-        if surface.nodes and is_in_columns(surface, span.x, span.x + LANES):
-            entries = simd.minimum(entries, _march(surface, rays, depths, stops, True))
+        if surface.nodes and is_in_rectangle(surface, span.x, span.y, span.x + LANES, span.y):
+            entries = simd.minimum(entries, _march(surface, span, depths, stops, True))
     if len(surfaces) > 1 and simd.bitmask(entries < depths):  # One splat's things may stand in another's fog.
         for index in listed:
             surface = surfaces[np.uint64(index)]
-            if is_in_columns(surface, span.x, span.x + LANES):
-                entries = _march(surface, rays, depths, entries, False)
+            if is_in_rectangle(surface, span.x, span.y, span.x + LANES, span.y):
+                entries = _march(surface, span, depths, entries, False)
     return entries
 
 
@@ -74,71 +71,81 @@ def _fog_entries(
 def _depths_for_splats(
     surfaces: np.ndarray,
     listed: np.ndarray,
-    view: Record,
     band: LatticeBand,
     span: PixelSpan,
     depths: Vector,
-    is_geom: Vector,
+    clip_m: float,
 ) -> Vector:
-    cells = lattice.load_cells(band, span.x, span.y)
+    span_cells = cells.load_cells(band, span.x, span.y)
     dv = span.y & (1 << band.shift) - 1
-    mesh = lattice.mesh_surface(band, cells, dv)
+    mesh = cells.mesh_surface(band, span_cells, dv)
+    is_geom = (depths > 0.0) & (depths < np.inf)  # A pixel that no lens reads has depth 0.
     is_behind = mesh.inverse_depths * depths * GEOM_TIE > 1.0
-    is_covered, stops = _silhouettes_in_front(band, cells, dv, depths)
-    stops = simd.maximum(stops, view.clip_m * f32(0.5))  # The back end draws nothing this near.
+    is_buried = is_behind & (mesh.inverse_depths * depths - 1.0 < mesh.voxel_shares * _BURIED_VOXELS)
+    stops = simd.full(clip_m * f32(0.5), LANES)  # The back end draws nothing this near.
+    if simd.bitmask(span_cells.is_near_cut):
+        # Near a silhouette, the back end decides whether the soft edge of what is in front hides the geom.
+        near = cells.window_surface(band, span_cells, cells.NEAREST, dv)
+        far = cells.window_surface(band, span_cells, cells.FARTHEST, dv)
+        backs = 1.0 / near.inverse_depths + near.voxels_m * _SILHOUETTE_VOXELS
+        stops = simd.where(span_cells.is_near_cut & (near.inverse_depths * depths > 1.0), backs, stops)
+        is_buried &= ~span_cells.is_near_cut | (far.inverse_depths * depths > 1.0)
     stops = simd.where(is_geom & ~is_behind, simd.minimum(stops, depths), depths)
-    moved = _fog_entries(surfaces, listed, view, span, depths, stops)
-    is_buried = is_geom & is_behind & is_covered
-    if simd.bitmask(is_buried):
-        distances = lattice.plane_distances(view, band, cells, span.x, span.y, mesh, depths)
-        moved = simd.where(is_buried & (distances < mesh.voxels_m * _BURIED_VOXELS), np.inf, moved)
-    return moved
+    return simd.where(is_buried, np.inf, _fog_entries(surfaces, listed, span, depths, stops))
 
 
 @inline
-def _silhouettes_in_front(
-    band: LatticeBand, cells: SpanCells, dv: int, depths: Vector
-) -> tuple[Vector, Vector]:
-    """Return where no silhouette uncovers the geoms, and the depths up to which soft edges may veil them."""
-    is_covered = ~cells.is_near_cut
-    stops = simd.full(0.0, LANES)
-    if simd.bitmask(cells.is_near_cut):
-        are_all_in_front = cells.is_near_cut
-        for sample in range(lattice.WINDOW_SAMPLES):
-            other = lattice.sample_surface(band, cells, (sample & 3) - 1, (sample >> 2) - 1, dv)
-            is_in_front = cells.is_near_cut & (other.inverse_depths * depths > 1.0)
-            are_all_in_front &= is_in_front
-            backs = 1.0 / other.inverse_depths + other.voxels_m * _SILHOUETTE_VOXELS
-            stops = simd.where(is_in_front, simd.maximum(backs, stops), stops)
-        is_covered |= are_all_in_front
-    return is_covered, stops
+def _keep_geoms(layer: LayerSpans, band: LatticeBand) -> bool:
+    """Copy the spans of a band that show a geom, and tell whether there is any."""
+    shows_any = False
+    for y in range(band.top, band.bottom):
+        for x in spans.span_starts(layer):
+            span = spans.span_at(layer, x, y)
+            depths = spans.load_span(layer.depth, span)
+            shows_geom = simd.bitmask(depths < np.inf) != 0
+            layer.shows_geom[np.uint64(span.number)] = shows_geom
+            if shows_geom:
+                simd.store(layer.geom_depth, span.number * LANES, depths)
+                simd.store(layer.geom_objects, span.number * LANES, spans.load_span(layer.objects, span))
+                shows_any |= simd.bitmask((depths > 0.0) & (depths < np.inf)) != 0
+    return shows_any
+
+
+@inline
+def _list_in_band(
+    surfaces: np.ndarray, layer: LayerSpans, band: LatticeBand, indices: np.ndarray
+) -> np.ndarray:
+    """Return the part of `indices` that gets those of the surfaces that may show in a band."""
+    count = 0
+    for index in range(len(surfaces)):
+        indices[count] = index
+        count += is_in_rectangle(
+            surfaces[index], layer.left - LANES, band.top, layer.right + LANES, band.bottom
+        )
+    return indices[:count]
 
 
 @kernel
 def move_geoms(counter: np.ndarray, views: np.ndarray, surfaces: np.ndarray, bands: int) -> None:
     """Change the depth of each view's layer, of at most `bands` bands. A task is a band."""
     views, surfaces = borrow((views, surfaces))
-    flags = np.empty(lattice.flag_capacity(views), np.int32)
+    tables = cells.allocate_tables(views)
     indices = np.empty(surfaces.shape[1], np.int64)
     while True:
         number, band_number = divmod(next_task(counter), bands)
         if number >= len(views):
             break
         view = views[number]
-        band = borrow(lattice.load_band(view, band_number, flags))
-        listed = borrow(list_in_rows(surfaces[number], band.top, band.bottom, indices))
+        band = cells.band_at(view, band_number, tables)
+        layer = spans.layer_of(view)
+        if not _keep_geoms(layer, band):
+            continue
+        cells.fill_tables(band)
+        listed = borrow(_list_in_band(surfaces[number], layer, band, indices))
         for y in range(band.top, band.bottom):
-            for x in spans.span_starts(view):
-                span = spans.span_at(view, x, y)
-                depths = spans.load_span(floats_at(view.depth), span)
-                shows_geom = simd.bitmask(depths < np.inf) != 0
-                bytes_at(view.shows_geom)[np.uint64(span.number)] = shows_geom
-                if not shows_geom:
-                    continue
-                simd.store(floats_at(view.geom_depth), span.number * LANES, depths)
-                objects = spans.load_span(ints_at(view.objects), span)
-                simd.store(ints_at(view.geom_objects), span.number * LANES, objects)
-                is_geom = (depths > 0.0) & (depths < np.inf)  # A pixel that no lens reads has depth 0.
-                if simd.bitmask(is_geom):
-                    moved = _depths_for_splats(surfaces[number], listed, view, band, span, depths, is_geom)
-                    spans.store_span(floats_at(view.depth), span, moved)
+            for x in spans.span_starts(layer):
+                span = spans.span_at(layer, x, y)
+                if layer.shows_geom[np.uint64(span.number)]:
+                    depths = simd.load(layer.geom_depth, span.number * LANES, LANES)
+                    moved = _depths_for_splats(surfaces[number], listed, band, span, depths, view.clip_m)
+                    spans.store_span(layer.depth, span, moved)

@@ -27,7 +27,8 @@ LOW, CELLS_PER_UNIT, SIDES, FIRST_BRICK, LEVEL_FLOATS = 0, 3, 4, 7, 8
 FOG = 1 << 8  # The Gaussians that the mesh stands for may reach it.
 PARTLY_UNFUSED = 1 << 9
 WHOLLY_UNFUSED = 1 << 10  # Whatever its cells' bits say.
-NEAR_UNFUSED = 1 << 11  # It, or a neighbour, has one of the last two.
+ANY_UNFUSED = PARTLY_UNFUSED | WHOLLY_UNFUSED
+NEAR_UNFUSED = 1 << 11  # It, or a neighbour, has one of those.
 
 _BRICKS_MAX = 1 << 22  # In level 0, at 10 bytes each. A larger splat gets larger cells.
 _OUTER_SIDE_BRICKS = 32
@@ -80,7 +81,7 @@ def build_occupancy(surface: SplatSurface, gaussians: Arrays) -> Arrays:
     margins = surface.margins.astype(np.float64) * cells_per_unit
     _mark_faces(vertices, read_only(surface.faces, np.int32), margins, inner)
     _dilate(inner, FOG, FOG, _FOG_BRICKS)
-    _dilate(inner, PARTLY_UNFUSED | WHOLLY_UNFUSED, NEAR_UNFUSED, 1)
+    _dilate(inner, ANY_UNFUSED, NEAR_UNFUSED, 1)
     return {"levels": levels, "flags": flags, "unfused": unfused}
 
 

@@ -5,17 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.render.backend import Layer, SplatScene, View
+from tickcam.render.backend import NOTHING, Layer, SplatScene, View
 from tickcam.render.kernels.simd import LANES
-from tickcam.render.kernels.threads import run_tasks
+from tickcam.render.kernels.threads import run_tasks, thread_count
 from tickcam.render.lod.cache import prepared
 from tickcam.render.rays.mesh_bvh import build_mesh
 from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements, check_layer, checked_gaussian_count
 from tickcam.render.surface.asset import SURFACE_VERSION, splat_surface
 from tickcam.render.surface.camera import lattice
-from tickcam.render.surface.camera.lattice import BAND_ROWS, FIELDS, PACKET_SIDE, LatticeLayout
+from tickcam.render.surface.camera.cells import band_count
+from tickcam.render.surface.camera.lattice import FIELDS, LatticeLayout
 from tickcam.render.surface.camera.occlusion import move_geoms
 from tickcam.render.surface.camera.occupancy import build_occupancy
+from tickcam.render.surface.camera.rasterize import rasterize_lattices
 from tickcam.render.surface.camera.resolve import resolve_depths
 from tickcam.render.surface.camera.spans import span_count
 from tickcam.render.surface.camera.tables import PLACED_SURFACE, SURFACE_VIEW, place_surfaces
@@ -29,7 +31,7 @@ _SHIFT_FOCALS_PX = (160, 320)
 _SAMPLES_PER_THREAD = 4096  # Fewer take less time than waking a thread.
 
 
-class _TracedViews(NamedTuple):
+class _RasterizedViews(NamedTuple):
     views: np.ndarray  # (views,) SURFACE_VIEW.
     surfaces: np.ndarray  # (views, splats) PLACED_SURFACE.
     lattices: list[np.ndarray]  # Each (rows, FIELDS, columns). `views` has their addresses.
@@ -52,6 +54,8 @@ class SurfaceScene:
         for index, (splat, tables) in enumerate(zip(world.splats, self._tables, strict=True)):
             _fill_record(self._surfaces[index], splat, tables)
             self._splat_of_object[splat.object] = index
+        self._objects = np.array([NOTHING, *self._surfaces["object"]], np.int32)
+        self._voxels_m = np.array([0, *self._surfaces["voxel_m"]], np.float32)
 
     @property
     def is_all_unfused(self) -> bool:
@@ -60,31 +64,31 @@ class SurfaceScene:
 
     def draw(self, splats: SplatScene, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
         """As `splats.draw`, but depth, objects and the occlusion of what is behind follow the surfaces."""
-        traced = self._trace(views, [_lattice_shift(view) for view in views])
-        tasks = traced.views, traced.surfaces
-        bands = max((view.rect[1] % BAND_ROWS + view.rect[3]) // BAND_ROWS + 1 for view in views)
+        rasterized = self._rasterize(views, [_lattice_shift(view) for view in views])
+        tasks = rasterized.views, rasterized.surfaces
+        bands = max(band_count(max(map(len, rasterized.lattices))), 1)
         if self.has_geoms:
-            behind = _bind_layers(traced.views, views, behind)
-            traced.geom_buffers.extend(_bind_geom_buffers(traced.views, views))
-            run_tasks(move_geoms, *tasks, bands, threads_max=traced.threads_max, more_follows=True)
-        layers = _bind_layers(traced.views, views, splats.draw(views, behind))
-        run_tasks(resolve_depths, *tasks, self._splat_of_object, bands, threads_max=traced.threads_max)
+            behind = _bind_layers(rasterized.views, views, behind)
+            rasterized.geom_buffers.extend(_bind_geom_buffers(rasterized.views, views))
+            run_tasks(move_geoms, *tasks, bands, threads_max=rasterized.threads_max, more_follows=True)
+        layers = _bind_layers(rasterized.views, views, splats.draw(views, behind))
+        run_tasks(resolve_depths, *tasks, self._splat_of_object, bands, threads_max=rasterized.threads_max)
         return layers
 
     def mesh_depths(self, views: Sequence[View]) -> list[np.ndarray]:
         """Return the meshes' exact depth at each pixel of each view's rectangle, or +inf for none."""
         if not views:
             return []
-        traced = self._trace(views, [0] * len(views))
+        rasterized = self._rasterize(views, [0] * len(views))
         depths = []
-        for view, record, samples in zip(views, traced.views, traced.lattices, strict=True):
+        for view, record, samples in zip(views, rasterized.views, rasterized.lattices, strict=True):
             left, top, columns, rows = view.rect
             inverse_depths = samples[top - record["first_row"] :, lattice.INVERSE_DEPTH]
             with np.errstate(divide="ignore"):
                 depths.append(1 / np.abs(inverse_depths[:rows, left - record["first_column"] :][:, :columns]))
         return depths
 
-    def _trace(self, views: Sequence[View], shifts: Sequence[int]) -> _TracedViews:
+    def _rasterize(self, views: Sequence[View], shifts: Sequence[int]) -> _RasterizedViews:
         layouts = list(map(lattice.lattice_layout, views, shifts))
         lattices = list(map(_allocate_lattice, layouts))
         rows = [
@@ -107,12 +111,12 @@ class SurfaceScene:
         place_surfaces(
             records, np.array([self._placements.T_camera_splats(view) for view in views]), surfaces
         )
-        threads_max = sum(layout.rows * layout.columns for layout in layouts) // _SAMPLES_PER_THREAD + 1
-        packet_rows = max(layout.rows for layout in layouts) // PACKET_SIDE
-        run_tasks(
-            lattice.trace_lattices, records, surfaces, packet_rows, threads_max=threads_max, more_follows=True
-        )
-        return _TracedViews(records, surfaces, lattices, [], threads_max)
+        threads = sum(layout.rows * layout.columns for layout in layouts) // _SAMPLES_PER_THREAD + 1
+        threads = min(threads, thread_count())
+        parts = 1 if threads == 1 else -(-2 * threads // len(views))  # Each part walks the BVH again.
+        arguments = records, surfaces, self._objects, self._voxels_m, parts
+        run_tasks(rasterize_lattices, *arguments, threads_max=threads, more_follows=True)
+        return _RasterizedViews(records, surfaces, lattices, [], threads)
 
 
 def _camera_tables(assets: Assets, digest: str) -> Arrays:

@@ -5,9 +5,24 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import f32, inline
-from tickcam.render.kernels.pointers import Record
+from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.pointers import Record, bytes_at, floats_at, ints_at
 from tickcam.render.kernels.simd import LANES, Vector
+
+
+class LayerSpans(NamedTuple):
+    """The pixels of a `SURFACE_VIEW`. The arrays are flat."""
+
+    left: int
+    top: int
+    right: int  # Exclusive.
+    spans_per_row: int
+    depth: np.ndarray
+    objects: np.ndarray
+    has_geoms: bool  # Whether the next three exist.
+    shows_geom: np.ndarray
+    geom_depth: np.ndarray
+    geom_objects: np.ndarray
 
 
 class PixelSpan(NamedTuple):
@@ -25,17 +40,32 @@ def span_count(rect: tuple[int, int, int, int]) -> int:
 
 
 @inline
-def span_starts(view: Record) -> range:
-    return range(view.left & -LANES, view.left + view.columns, LANES)
+def layer_of(view: Record) -> LayerSpans:
+    right = view.left + view.columns
+    return LayerSpans(
+        view.left,
+        view.top,
+        right,
+        ((right - 1) >> 3) - (view.left >> 3) + 1,
+        floats_at(view.depth),
+        ints_at(view.objects),
+        view.shows_geom != 0,
+        bytes_at(view.shows_geom),
+        floats_at(view.geom_depth),
+        ints_at(view.geom_objects),
+    )
 
 
 @inline
-def span_at(view: Record, x: int, y: int) -> PixelSpan:
-    right = view.left + view.columns
-    per_row = ((right - 1) >> 3) - (view.left >> 3) + 1
-    at = (y - view.top) * view.columns + x - view.left
-    number = (y - view.top) * per_row + (x >> 3) - (view.left >> 3)
-    return PixelSpan(x, y, at, max(view.left - x, 0), min(right - x, LANES), number)
+def span_starts(layer: LayerSpans) -> range:
+    return range(layer.left & -LANES, layer.right, LANES)
+
+
+@inline
+def span_at(layer: LayerSpans, x: int, y: int) -> PixelSpan:
+    at = (y - layer.top) * (layer.right - layer.left) + x - layer.left
+    number = (y - layer.top) * layer.spans_per_row + (x >> 3) - (layer.left >> 3)
+    return PixelSpan(x, y, at, max(layer.left - x, 0), min(layer.right - x, LANES), number)
 
 
 @inline
@@ -53,10 +83,3 @@ def store_span(array: np.ndarray, span: PixelSpan, values: Vector) -> None:
     else:
         for lane in range(span.first, span.stop):
             array[np.uint64(span.at + lane)] = simd.lane(values, lane)
-
-
-@inline
-def span_rays(view: Record, span: PixelSpan) -> tuple[Vector, Vector]:
-    """Return x / z and y / z of each pixel."""
-    x = (simd.to_float(simd.arange(LANES) + span.x) - view.cx) * (f32(1) / view.fx)
-    return x, simd.full((f32(span.y) - view.cy) / view.fy, LANES)

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels import simd
+from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import Record, floats_at
-from tickcam.render.kernels.simd import Vector
+from tickcam.render.kernels.simd import LANES, Vector, fma
 from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3
 from tickcam.render.surface.camera.occupancy import CELLS_PER_UNIT, LOW, SIDES
 
@@ -27,6 +28,9 @@ PLACED_SURFACE = np.dtype(
         ("right", "f4", 3),  # The camera's unit axes, in the asset's frame.
         ("down", "f4", 3),
         ("forward", "f4", 3),
+        ("first_ray", "f4", 3),  # These three give a pixel's ray; see `ray_directions`.
+        ("ray_per_u", "f4", 3),
+        ("ray_per_v", "f4", 3),
         ("left_px", "f4"),  # These four bound the grid's level 0 in the image, and so the mesh.
         ("top_px", "f4"),
         ("right_px", "f4"),
@@ -91,6 +95,7 @@ def _bound_in_image(surface: Record, view: Record, T_camera_splat: np.ndarray) -
 def place_surfaces(views: np.ndarray, T_camera_splats: np.ndarray, surfaces: np.ndarray) -> None:
     """Fill in what depends on the view, in (views, splats) records, from as many rigid transforms."""
     for number in range(len(views)):
+        view = views[number]
         for splat in range(surfaces.shape[1]):
             T = T_camera_splats[number, splat]
             surface = surfaces[number, splat]
@@ -100,32 +105,34 @@ def place_surfaces(views: np.ndarray, T_camera_splats: np.ndarray, surfaces: np.
                 surface.right[axis] = T[0, axis]
                 surface.down[axis] = T[1, axis]
                 surface.forward[axis] = T[2, axis]
-            _bound_in_image(surface, views[number], T)
+                per_u = T[0, axis] / (surface.scale * view.fx)
+                per_v = T[1, axis] / (surface.scale * view.fy)
+                surface.ray_per_u[axis] = per_u
+                surface.ray_per_v[axis] = per_v
+                surface.first_ray[axis] = T[2, axis] / surface.scale - per_u * view.cx - per_v * view.cy
+            _bound_in_image(surface, view, T)
 
 
 @inline
-def list_in_rows(surfaces: np.ndarray, top: int, bottom: int, listed: np.ndarray) -> np.ndarray:
-    """Return the part of `listed` that gets the indices of the surfaces that may show in some rows."""
-    count = 0
-    for index in range(len(surfaces)):
-        listed[count] = index
-        count += surfaces[index].top_px <= bottom and surfaces[index].bottom_px >= top
-    return listed[:count]
+def is_in_rectangle(surface: Record, left: int, top: int, right: int, bottom: int) -> bool:
+    is_in_columns = surface.left_px <= right and surface.right_px >= left
+    return is_in_columns and surface.top_px <= bottom and surface.bottom_px >= top
 
 
 @inline
-def is_in_columns(surface: Record, left: float, right: float) -> bool:
-    return surface.left_px <= right and surface.right_px >= left
+def _ray_component(surface: Record, axis: int, u: Vector, v: float) -> Vector:
+    return fma(u, surface.ray_per_u[axis], surface.ray_per_v[axis] * v + surface.first_ray[axis])
 
 
 @inline
-def ray_directions(surface: Record, x: Vector, y: Vector) -> Float3:
-    """Return the rays (x, y, 1) of the camera's frame, in the asset's units per metre of depth."""
-    per_scale = np.float32(1) / surface.scale
+def ray_directions(surface: Record, x: int, y: int) -> Float3:
+    """Return the rays of eight pixels of a row, from (x, y) on, in the asset's units per metre of depth."""
+    u = simd.to_float(simd.arange(LANES) + x)
+    v = f32(y)
     return (
-        (x * surface.right[0] + y * surface.down[0] + surface.forward[0]) * per_scale,
-        (x * surface.right[1] + y * surface.down[1] + surface.forward[1]) * per_scale,
-        (x * surface.right[2] + y * surface.down[2] + surface.forward[2]) * per_scale,
+        _ray_component(surface, 0, u, v),
+        _ray_component(surface, 1, u, v),
+        _ray_component(surface, 2, u, v),
     )
 
 
