@@ -33,7 +33,8 @@ NEAR_UNFUSED = 1 << 11  # It, or a neighbour, has one of those.
 _BRICKS_MAX = 1 << 22  # In level 0, at 10 bytes each. A larger splat gets larger cells.
 _OUTER_SIDE_BRICKS = 32
 _LEVELS_MAX = 12  # The last is as wide as it must be.
-_FOG_BRICKS = 2  # How far the fog's faint tail reaches past a face's margin.
+_FOG_BRICKS = 2  # How far from the mesh its Gaussians may reach.
+_OCTANT_OPACITY_MIN = 0.5
 _ALPHA_MIN = 0.04  # A Gaussian touches the cells where its alpha is more than this,
 _SIGMAS_MIN = 0.5  # and those this near, however faint it is.
 _PADDING_CELLS = 0.9  # No ellipsoid is thinner than this, so each one holds the centre of a cell.
@@ -60,7 +61,7 @@ def build_occupancy(surface: SplatSurface, gaussians: Arrays) -> Arrays:
     sigmas = np.sqrt(np.maximum(2 * np.log(np.maximum(opacities, _ALPHA_MIN) / _ALPHA_MIN), _SIGMAS_MIN**2))
     radii = scales * sigmas[:, None]
     is_valid = (np.abs(np.hstack([means, quats, radii])) < _COORDINATE_MAX).all(axis=1)
-    means, quats, radii = means[is_valid], quats[is_valid], radii[is_valid]
+    means, quats, radii, opacities = (array[is_valid] for array in (means, quats, radii, opacities))
 
     levels = _plan_levels(surface, means, radii.max(axis=1))
     shapes = (levels[:, SIDES : SIDES + 3][:, ::-1] // BRICK_SIDE).astype(np.int64)
@@ -68,19 +69,20 @@ def build_occupancy(surface: SplatSurface, gaussians: Arrays) -> Arrays:
     levels[:, FIRST_BRICK] = counts.cumsum() - counts
     flags = np.zeros(counts.sum(), np.int16)
     unfused = np.zeros((counts.sum(), 2), np.int32)
+    inner = flags[: counts[0]].reshape(shapes[0])
+    cells_per_unit = float(levels[0, CELLS_PER_UNIT])
+    vertices = (surface.vertices.astype(np.float64) - levels[0, :3]) * cells_per_unit
+    _mark_faces(vertices, read_only(surface.faces, np.int32), inner)
+    _dilate(inner, FOG, FOG, _FOG_BRICKS)
+
+    is_kept = ~_is_lost_in_fog((means - levels[0, :3]) * cells_per_unit, opacities, inner)
+    means, quats, radii = means[is_kept], quats[is_kept], radii[is_kept]
     for level, shape, count in zip(levels, shapes, counts, strict=True):
         own = slice(int(level[FIRST_BRICK]), int(level[FIRST_BRICK]) + count)
         cells_per_unit = float(level[CELLS_PER_UNIT])
         centers = (means - level[:3]) * cells_per_unit
         bits = unfused[own].view(np.int64).reshape(shape)
         _mark_ellipsoids(centers, quats, radii * cells_per_unit, flags[own].reshape(shape), bits)
-
-    inner = flags[: counts[0]].reshape(shapes[0])
-    cells_per_unit = float(levels[0, CELLS_PER_UNIT])
-    vertices = (surface.vertices.astype(np.float64) - levels[0, :3]) * cells_per_unit
-    margins = surface.margins.astype(np.float64) * cells_per_unit
-    _mark_faces(vertices, read_only(surface.faces, np.int32), margins, inner)
-    _dilate(inner, FOG, FOG, _FOG_BRICKS)
     _dilate(inner, ANY_UNFUSED, NEAR_UNFUSED, 1)
     return {"levels": levels, "flags": flags, "unfused": unfused}
 
@@ -89,9 +91,8 @@ def _plan_levels(surface: SplatSurface, means: np.ndarray, radii: np.ndarray) ->
     """Return the levels, without their first bricks. `means` and `radii` bound the unfused Gaussians."""
     pitch = surface.voxel
     if len(surface.faces):
-        margin = float(surface.margins.max())
-        low = surface.vertices.min(axis=0).astype(np.float64) - margin
-        high = surface.vertices.max(axis=0).astype(np.float64) + margin
+        low = surface.vertices.min(axis=0).astype(np.float64)
+        high = surface.vertices.max(axis=0).astype(np.float64)
     elif len(means):
         low, high = np.percentile(means, (1, 99), axis=0)
         pitch = min(pitch, max(float(np.median(radii)), float((high - low).max()) / 256, 1e-6))
@@ -111,6 +112,22 @@ def _plan_levels(surface: SplatSurface, means: np.ndarray, radii: np.ndarray) ->
         widths = np.full(3, max(2 * widths.max(), needed.max() * is_last))
         levels.append((*(center - widths / 2), side / widths[0], side, side, side, 0))
     return np.array(levels, np.float32)
+
+
+def _is_lost_in_fog(centers: np.ndarray, opacities: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    """Tell which unfused Gaussians lie in fog, and are too faint for a median even with their octant's others.
+
+    A median beside one of those is the fog's. `centers` are in the cells of level 0.
+    """
+    sides = 2 * np.array(flags.shape)
+    octants = np.floor(centers[:, ::-1] / (BRICK_SIDE // 2))
+    (inside,) = ((octants >= 0) & (octants < sides)).all(axis=1).nonzero()
+    z, y, x = octants[inside].astype(np.int64).T
+    _, groups = np.unique(np.ravel_multi_index((z, y, x), sides), return_inverse=True)
+    is_faint = np.bincount(groups, opacities[inside])[groups] < _OCTANT_OPACITY_MIN
+    is_lost = np.zeros(len(centers), bool)
+    is_lost[inside] = is_faint & (flags[z // 2, y // 2, x // 2] & FOG != 0)
+    return is_lost
 
 
 def _dilate(flags: np.ndarray, sources: int, target: int, radius: int) -> None:
@@ -200,23 +217,13 @@ def _length(a: Float3) -> float:
     return math.sqrt(dot(a, a))
 
 
-@inline
-def _set_flag(flags: np.ndarray, point: Float3, flag: int) -> None:
-    x, y, z = i64(point[0]) >> 2, i64(point[1]) >> 2, i64(point[2]) >> 2
-    if 0 <= z < flags.shape[0] and 0 <= y < flags.shape[1] and 0 <= x < flags.shape[2]:
-        flags[z, y, x] |= flag
-
-
 @kernel
-def _mark_faces(vertices: np.ndarray, faces: np.ndarray, margins: np.ndarray, flags: np.ndarray) -> None:
-    """Sample each face a cell apart. Mark its octants, and as fog its margins. Lengths are in cells."""
+def _mark_faces(vertices: np.ndarray, faces: np.ndarray, flags: np.ndarray) -> None:
+    """Sample each face a cell apart, and mark its octants and bricks. The vertices are in the level's cells."""
     for face in range(len(faces)):
         a = as_vec3(vertices[faces[face, 0]])
         b = as_vec3(vertices[faces[face, 1]])
         c = as_vec3(vertices[faces[face, 2]])
-        normal = cross(subtract(b, a), subtract(c, a))
-        normal = scaled(normal, 1 / max(_length(normal), 1e-30))
-        layers = math.ceil(margins[face] / BRICK_SIDE)
         lines = math.ceil(max(_length(subtract(b, a)), _length(subtract(c, a)), 1.0))
         for line in range(lines + 1):
             start = add_scaled(a, subtract(b, a), line / lines)
@@ -224,10 +231,13 @@ def _mark_faces(vertices: np.ndarray, faces: np.ndarray, margins: np.ndarray, fl
             samples = math.ceil(max(_length(across), 1.0))
             for sample in range(samples + 1):
                 point = add_scaled(start, across, sample / samples)
-                octant = (i64(point[0]) >> 1 & 1) + (i64(point[1]) & 2) + 2 * (i64(point[2]) & 2)
-                _set_flag(flags, point, FOG | 1 << octant)
-                for layer in range(1, layers + 1):
-                    _set_flag(flags, add_scaled(point, normal, margins[face] * layer / layers), FOG)
+                x, y, z = i64(point[0]), i64(point[1]), i64(point[2])
+                if (
+                    0 <= z >> 2 < flags.shape[0]
+                    and 0 <= y >> 2 < flags.shape[1]
+                    and 0 <= x >> 2 < flags.shape[2]
+                ):
+                    flags[z >> 2, y >> 2, x >> 2] |= FOG | 1 << ((x >> 1 & 1) + (y & 2) + 2 * (z & 2))
 
 
 @inline

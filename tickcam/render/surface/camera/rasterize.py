@@ -38,11 +38,9 @@ _EDGE_SLOPE_MAX = 1e6
 _HUGE = 1e30
 _HIGH_ROWS = 3 * LANES
 
-# The setup table has each of these for the eight triangles of a leaf. An edge crosses row y at the column
-# EDGE_SLOPE * y + EDGE_START, and EDGE_SIDE is 0 for a left edge and _HUGE for a right one; each is three
-# fields. The rest are the plane of inverse depth, and the greatest that the triangle has.
-EDGE_SLOPE, EDGE_START, EDGE_SIDE, PER_X = range(0, 10 * LANES, 3 * LANES)
-PER_Y, AT_CENTER, NEAREST, SETUP_FLOATS = range(PER_X + LANES, PER_X + 5 * LANES, LANES)
+# The setup table has each of these for the eight triangles of a leaf: the greatest inverse depth and its
+# slope along x, its slopes per pixel, and for the present row, its value at x = 0.
+NEAREST, PER_X, PER_U, PER_V, AT_CENTER, SETUP_FLOATS = range(0, 6 * LANES, LANES)
 # A stack entry is int32: a child, its `_SampleBox`, and the bits of its greatest inverse depth.
 _ENTRY_INTS = 8
 
@@ -56,6 +54,14 @@ class _SampleBox(NamedTuple):
     top: Vector
     right: Vector
     bottom: Vector
+
+
+class _Edge(NamedTuple):
+    """An edge of eight triangles, which crosses row y at the column slope * y + start."""
+
+    slope: Vector
+    start: Vector
+    is_left: Vector
 
 
 class _Target(NamedTuple):
@@ -165,15 +171,20 @@ def _is_occluded(target: _Target, box: _SampleBox, inverse_depth: float) -> bool
 
 
 @inline
-def _store_edge(setup: np.ndarray, edge: int, line: Float3, cx: float) -> None:
-    """Store where a linear function, which is positive inside the triangle, crosses each row."""
+def _edge_of(line: Float3, cx: float) -> _Edge:
+    """Return where a linear function, which is positive inside the triangle, crosses each row."""
     constant = fma(abs(line[0]) + abs(line[1]), _OVERLAP, line[2])
     steepness = simd.maximum(abs(line[0]), fma(abs(line[1]), 1 / _EDGE_SLOPE_MAX, abs(line[2]) * (1 / _HUGE)))
     is_left = line[0] >= 0
-    factor = simd.where(is_left, -1.0 / steepness, 1.0 / steepness)
-    simd.store(setup, EDGE_SLOPE + edge * LANES, line[1] * factor)
-    simd.store(setup, EDGE_START + edge * LANES, fma(constant, factor, cx))
-    simd.store(setup, EDGE_SIDE + edge * LANES, simd.where(is_left, 0.0, simd.full(_HUGE, LANES)))
+    factor = 1.0 / simd.where(is_left, -steepness, steepness)
+    return _Edge(line[1] * factor, fma(constant, factor, cx), is_left)
+
+
+@inline
+def _narrow_to_edge(edge: _Edge, y: Vector, low: Vector, high: Vector) -> tuple[Vector, Vector]:
+    crossing = fma(y, edge.slope, edge.start)
+    low = simd.where(edge.is_left, simd.maximum(crossing, low), low)
+    return low, simd.where(edge.is_left, high, simd.minimum(crossing, high))
 
 
 @inline
@@ -189,7 +200,6 @@ def _greatest(a: Vector, b: Vector, c: Vector) -> Vector:
 @inline
 def _bound_triangles(target: _Target, a: Float3, b: Float3, c: Float3) -> tuple[_SampleBox, Vector, Vector]:
     """Return the samples that each triangle may cover, where there is any, and its greatest inverse depth."""
-    # A corner that is nearer than the clip is moved onto it, in the direction that widens the box most.
     z_min, z_max = _least(a[2], b[2], c[2]), _greatest(a[2], b[2], c[2])
     nearest = 1.0 / simd.maximum(z_min, target.clip_m)
     inverse_a, inverse_b, inverse_c = 1.0 / a[2], 1.0 / b[2], 1.0 / c[2]
@@ -227,36 +237,23 @@ def _draw_span(target: _Target, at: int, is_covered: Vector, plane: Float3, spla
 
 
 @inline
-def _draw_triangle(target: _Target, setup: np.ndarray, n: int, box: _SampleBox, splat: int) -> None:
-    """Scan the setup table's nth triangle. The ends of eight rows are found at once."""
-    lanes = simd.arange(LANES)
-    per_x = setup[np.uint64(PER_X + n)]
-    per_y = setup[np.uint64(PER_Y + n)]
-    nearest = setup[np.uint64(NEAREST + n)]
+def _draw_row(
+    target: _Target, setup: np.ndarray, n: int, row: int, left: int, right: int, splat: int
+) -> None:
+    """Draw the samples from `left` to `right` of one row of the setup table's nth triangle."""
     inverse_clip = f32(1) / target.clip_m
-    for top in range(box.top, box.bottom + 1, LANES):
-        y = simd.to_float(lanes + top) - target.cy
-        low = simd.full(-_HUGE, LANES)
-        high = simd.full(_HUGE, LANES)
-        for edge in range(n, 3 * LANES, LANES):
-            crossing = fma(y, setup[np.uint64(EDGE_SLOPE + edge)], setup[np.uint64(EDGE_START + edge)])
-            side = setup[np.uint64(EDGE_SIDE + edge)]
-            low = simd.maximum(crossing - side, low)
-            high = simd.minimum(crossing + (f32(_HUGE) - side), high)
-        lefts, rights = _inner_range(low, high, box.left, box.right)
-        at_centers = fma(y, per_y, setup[np.uint64(AT_CENTER + n)])
-        rows = simd.bitmask((lefts <= rights) & (lanes + top <= box.bottom))
-        while rows:
-            row = simd.lowest_bit(rows)
-            rows &= rows - 1
-            left, right = i64(simd.lane(lefts, row)), i64(simd.lane(rights, row))
-            for column in range(_span_start(target, left), right + 1, LANES):
-                columns = lanes + column
-                inverse_depths = fma(simd.to_float(columns) - target.cx, per_x, simd.lane(at_centers, row))
-                is_covered = (columns >= left) & (columns <= right) & (inverse_depths <= inverse_clip)
-                slope_u, slope_v = per_x * target.per_spacing, per_y * target.per_spacing
-                plane = simd.minimum(inverse_depths, nearest), slope_u, slope_v
-                _draw_span(target, _index(target, column, top + row), is_covered, plane, splat)
+    column = _span_start(target, left)
+    while True:
+        columns = simd.arange(LANES) + column
+        x = simd.to_float(columns) - target.cx
+        inverse_depths = fma(x, setup[np.uint64(PER_X + n)], setup[np.uint64(AT_CENTER + n)])
+        is_covered = (columns >= left) & (columns <= right) & (inverse_depths <= inverse_clip)
+        inverse_depths = simd.minimum(inverse_depths, setup[np.uint64(NEAREST + n)])
+        plane = inverse_depths, setup[np.uint64(PER_U + n)], setup[np.uint64(PER_V + n)]
+        _draw_span(target, _index(target, column, row), is_covered, plane, splat)
+        column += LANES
+        if column > right:
+            break
 
 
 @inline
@@ -271,22 +268,33 @@ def _draw_leaf(
     boxes, is_seen, nearest = _bound_triangles(target, a, b, add(a, ac))
     normal = cross(ab, ac)
     per_volume = 1.0 / dot(normal, a)
-    triangles = simd.bitmask(is_seen & (abs(per_volume) < np.inf))
-    if not triangles:
+    is_seen &= abs(per_volume) < np.inf
+    if not simd.bitmask(is_seen):
         return
-    _store_edge(setup, 0, scaled(cross(a, ab), per_volume), target.cx)
-    _store_edge(setup, 1, scaled(cross(b, subtract(ac, ab)), per_volume), target.cx)
-    _store_edge(setup, 2, scaled(cross(ac, a), per_volume), target.cx)
-    simd.store(setup, PER_X, normal[0] * per_volume)
-    simd.store(setup, PER_Y, normal[1] * per_volume)
-    simd.store(setup, AT_CENTER, normal[2] * per_volume)
+    edge_ab = _edge_of(scaled(cross(a, ab), per_volume), target.cx)
+    edge_bc = _edge_of(scaled(cross(b, subtract(ac, ab)), per_volume), target.cx)
+    edge_ca = _edge_of(scaled(cross(ac, a), per_volume), target.cx)
+    per_x, per_y, at_center = scaled(normal, per_volume)
     simd.store(setup, NEAREST, nearest)
-    while triangles:
-        n = simd.lowest_bit(triangles)
-        triangles &= triangles - 1
-        left, right = i64(simd.lane(boxes.left, n)), i64(simd.lane(boxes.right, n))
-        top, bottom = i64(simd.lane(boxes.top, n)), i64(simd.lane(boxes.bottom, n))
-        _draw_triangle(target, setup, n, _SampleBox(left, top, right, bottom), splat)
+    simd.store(setup, PER_X, per_x)
+    simd.store(setup, PER_U, per_x * target.per_spacing)
+    simd.store(setup, PER_V, per_y * target.per_spacing)
+    rows = boxes.top
+    while simd.bitmask(is_seen):  # Each lane scans its own triangle's rows.
+        y = simd.to_float(rows) - target.cy
+        low, high = _narrow_to_edge(edge_ab, y, simd.to_float(boxes.left), simd.to_float(boxes.right))
+        low, high = _narrow_to_edge(edge_bc, y, low, high)
+        low, high = _narrow_to_edge(edge_ca, y, low, high)
+        lefts, rights = simd.ceil(low), simd.floor(high)
+        simd.store(setup, AT_CENTER, fma(y, per_y, at_center))
+        triangles = simd.bitmask(is_seen & (lefts <= rights))
+        while triangles:
+            n = simd.lowest_bit(triangles)
+            triangles &= triangles - 1
+            left, right = i64(simd.lane(lefts, n)), i64(simd.lane(rights, n))
+            _draw_row(target, setup, n, i64(simd.lane(rows, n)), left, right, splat)
+        rows += 1
+        is_seen &= rows <= boxes.bottom
 
 
 @inline

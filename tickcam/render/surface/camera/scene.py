@@ -9,6 +9,7 @@ from tickcam.render.backend import NOTHING, Layer, SplatScene, View
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import run_tasks, thread_count
 from tickcam.render.lod.cache import prepared
+from tickcam.render.rays.bvh import Bvh, root_bounds
 from tickcam.render.rays.mesh_bvh import build_mesh
 from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements, check_layer, checked_gaussian_count
 from tickcam.render.surface.asset import SURFACE_VERSION, splat_surface
@@ -25,7 +26,7 @@ from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import PlacedSplat, World
 
-_TABLES_VERSION = 1
+_TABLES_VERSION = 2
 # From these focal lengths on, the lattice's samples are 2 and 4 pixels apart.
 _SHIFT_FOCALS_PX = (160, 320)
 _SAMPLES_PER_THREAD = 4096  # Fewer take less time than waking a thread.
@@ -64,7 +65,7 @@ class SurfaceScene:
 
     def draw(self, splats: SplatScene, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
         """As `splats.draw`, but depth, objects and the occlusion of what is behind follow the surfaces."""
-        rasterized = self._rasterize(views, [_lattice_shift(view) for view in views])
+        rasterized = self._rasterize(views)
         tasks = rasterized.views, rasterized.surfaces
         bands = max(band_count(max(map(len, rasterized.lattices))), 1)
         if self.has_geoms:
@@ -75,21 +76,8 @@ class SurfaceScene:
         run_tasks(resolve_depths, *tasks, self._splat_of_object, bands, threads_max=rasterized.threads_max)
         return layers
 
-    def mesh_depths(self, views: Sequence[View]) -> list[np.ndarray]:
-        """Return the meshes' exact depth at each pixel of each view's rectangle, or +inf for none."""
-        if not views:
-            return []
-        rasterized = self._rasterize(views, [0] * len(views))
-        depths = []
-        for view, record, samples in zip(views, rasterized.views, rasterized.lattices, strict=True):
-            left, top, columns, rows = view.rect
-            inverse_depths = samples[top - record["first_row"] :, lattice.INVERSE_DEPTH]
-            with np.errstate(divide="ignore"):
-                depths.append(1 / np.abs(inverse_depths[:rows, left - record["first_column"] :][:, :columns]))
-        return depths
-
-    def _rasterize(self, views: Sequence[View], shifts: Sequence[int]) -> _RasterizedViews:
-        layouts = list(map(lattice.lattice_layout, views, shifts))
+    def _rasterize(self, views: Sequence[View]) -> _RasterizedViews:
+        layouts = [lattice.lattice_layout(view, _lattice_shift(view)) for view in views]
         lattices = list(map(_allocate_lattice, layouts))
         rows = [
             (
@@ -117,6 +105,14 @@ class SurfaceScene:
         arguments = records, surfaces, self._objects, self._voxels_m, parts
         run_tasks(rasterize_lattices, *arguments, threads_max=threads, more_follows=True)
         return _RasterizedViews(records, surfaces, lattices, [], threads)
+
+
+def surface_bvh(assets: Assets, digest: str) -> Bvh | None:
+    """Return the read-only BVH of a splat's mesh, or None if that is empty."""
+    tables = _camera_tables(assets, digest)
+    return (
+        Bvh(tables["nodes"], tables["leaves"], root_bounds(tables["nodes"])) if tables["nodes"].size else None
+    )
 
 
 def _camera_tables(assets: Assets, digest: str) -> Arrays:
