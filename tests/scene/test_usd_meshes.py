@@ -11,6 +11,7 @@ import tickcam
 from tests.support import packages, sims
 from tests.support import usd_stages as stages
 from tests.support.packages import BLUE, GREEN, RED, YELLOW
+from tests.support.splat_scenes import sheet
 from tests.support.usd_stages import SQUARE, array, prim, translate, write_stage
 from tests.support.worlds import data_path
 from tickcam import ScenePackage, TickcamWarning
@@ -338,17 +339,30 @@ def test_a_texture_is_drawn_upright_and_follows_its_transform(tmp_path):
     np.testing.assert_allclose(quarters(look(turned)), [BLUE, RED, YELLOW, GREEN], atol=2)
 
 
-def test_a_stage_packed_as_a_usdz_needs_no_other_file(tmp_path):
+@pytest.mark.parametrize("root_name", ["root.usda", "download"])
+def test_a_stage_packed_as_a_usdz_needs_no_other_file(tmp_path, root_name):
     for name in ("source", "packed"):
         (tmp_path / name).mkdir()
     textured_square(tmp_path / "source")
-    root = write_stage(tmp_path / "root.usda", "", stages.METRIC + "\nsubLayers = [@source/a.usda@]")
+    root = write_stage(tmp_path / root_name, "", stages.METRIC + "\nsubLayers = [@source/a.usda@]")
     usd.write_usdz(root, tmp_path / "packed" / "a.usdz")
     shutil.rmtree(tmp_path / "source")
     assert not usd.has_splats(tmp_path / "packed" / "a.usdz")
     np.testing.assert_allclose(
         quarters(look(tmp_path / "packed" / "a.usdz")), [RED, GREEN, BLUE, YELLOW], atol=2
     )
+
+
+@pytest.mark.filterwarnings("error::tickcam.TickcamWarning")
+def test_a_stage_with_meshes_and_gaussians_is_drawn_whole_when_it_is_listed_as_both(tmp_path):
+    card = stages.field("card", sheet(1, 100.0, 15.0, 3.0))
+    body = card + prim("Plane", "floor", 'token axis = "Y"', "double width = 200", "double length = 200")
+    path = write_stage(tmp_path / "a.usda", body, 'metersPerUnit = 0.01\nupAxis = "Y"')
+    assert usd.has_splats(path)
+    with pytest.warns(TickcamWarning, match="List it among the package's splats too"):
+        assert look(path).depth[20, 20] == pytest.approx(4)
+    with attach(ScenePackage.write(tmp_path, splats=[tickcam.Splat("a.usda")])) as sensors:
+        assert sensors.reset()["eye"].depth[20, [20, 28]] == pytest.approx((3, 4), abs=0.01)
 
 
 def test_what_cannot_be_drawn_is_named(tmp_path):

@@ -70,6 +70,7 @@ class MeshFile:
     parts: tuple[MeshFilePart, ...]
     assets: dict[str, bytes]
     undrawn: tuple[str, ...]
+    has_splats: bool = False  # A USD stage may, and they are no part of this.
 
 
 class _Placement(NamedTuple):
@@ -111,10 +112,14 @@ def read_mesh_file(
 ) -> MeshFile:
     """Read a file's triangles, and place them by an affine transform. `ros` is as in `load_meshes`."""
     if usd.is_usd(path):
-        placed, undrawn = _load_usd(path, bare=False)
+        stage = usd.read_meshes(path)
+        placed = _stage_trimeshes(stage)
+        undrawn = stage.undrawn
+        has_splats = stage.has_splats
     else:
         undrawn = sorted(_gltf_extensions(path) & _UNDRAWN_EXTENSIONS)
         placed = load_meshes(path, ros=ros)
+        has_splats = False
     placements = [_Placement.of(mesh, T_parent_file @ T_file_mesh) for T_file_mesh, mesh in placed]
     _check_copies(path, placements)
     assets: dict[str, bytes] = {}
@@ -137,7 +142,7 @@ def read_mesh_file(
         if shape:
             digest, size = shape
             parts.append(MeshFilePart(digest, material, pos, transforms.quat_from_rotation(rotation), size))
-    return MeshFile(tuple(parts), assets, tuple(f"{name} of {path.name!r}" for name in undrawn))
+    return MeshFile(tuple(parts), assets, tuple(f"{name} of {path.name!r}" for name in undrawn), has_splats)
 
 
 def _check_copies(path: Path, placements: list[_Placement]) -> None:
@@ -165,7 +170,7 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
     import trimesh  # Slow to import, and only mesh files need it.
 
     if usd.is_usd(path):
-        return _load_usd(path, bare=bare)[0]
+        return _stage_trimeshes(usd.read_meshes(path, bare=bare))
     suffix = path.suffix.lower()
     not_found: list[str] = []
 
@@ -222,11 +227,9 @@ def load_meshes(path: Path, *, bare: bool = False, ros: bool = False) -> list[tu
     return placed
 
 
-def _load_usd(path: Path, *, bare: bool) -> tuple[list[tuple[np.ndarray, Any]], list[str]]:
-    """Return a stage's placed meshes, and the names of what in it cannot be drawn."""
+def _stage_trimeshes(stage: usd.StageMeshes) -> list[tuple[np.ndarray, Any]]:
     import trimesh
 
-    stage = usd.read_meshes(path, bare=bare)
     placed = []
     for T_stage_instances, source in stage.placed:
         mesh = trimesh.Trimesh(
@@ -247,7 +250,7 @@ def _load_usd(path: Path, *, bare: bool) -> tuple[list[tuple[np.ndarray, Any]], 
             )
             mesh.visual = trimesh.visual.TextureVisuals(uv=source.uvs, material=material)
         placed += [(T_stage_mesh, mesh) for T_stage_mesh in T_stage_instances]
-    return placed, stage.undrawn
+    return placed
 
 
 def _repaired_dae(path: Path) -> io.BytesIO:

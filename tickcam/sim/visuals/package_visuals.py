@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import warnings
 import weakref
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from pathlib import Path
 import mujoco
 from msgspec.structs import replace
 
+from tickcam.errors import TickcamWarning
 from tickcam.geometry import transforms
 from tickcam.scene.description import Splat
 from tickcam.scene.package.meta import Alignment, EntityPose, PackageEntity
@@ -53,7 +55,11 @@ def read_package_visuals(model: mujoco.MjModel, package: Package, skipped: Colle
     # An OBJ or glTF file refers to other files, so its cache key has the hashes of all the package's.
     read = functools.partial(_read_cached, package_hash=hash(tuple(package.meta.sha256.values())))
     for path in package.visuals:
-        _add_file(visuals, read(path, package.meta.alignment), 0, EntityPose())
+        file = read(path, package.meta.alignment)
+        if file.has_splats and path not in (splat.path for splat in package.splats):
+            text = f"{path}: a visual's Gaussians are not drawn. List it among the package's splats too."
+            warnings.warn(text, TickcamWarning, stacklevel=2)
+        _add_file(visuals, file, 0, EntityPose())
         visuals.bodies.add(0)
     # A room's ceiling would put all of it in the shadow of a model's overhead light.
     visuals.geoms = [(replace(geom, casts_shadow=False), material) for geom, material in visuals.geoms]

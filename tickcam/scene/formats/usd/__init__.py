@@ -12,9 +12,11 @@ from tickcam.scene.formats.usd.client import (
     write_usdz,
 )
 from tickcam.scene.formats.usd.detection import SUFFIXES, describe_other_content, is_usd, suffix_of_content
+from tickcam.scene.formats.usd.records import StageMeshes
 
 __all__ = [
     "SUFFIXES",
+    "StageMeshes",
     "describe_other_content",
     "has_splats",
     "is_usd",

@@ -35,6 +35,7 @@ def read(stage: ComposedStage, *, bare: bool) -> StageMeshes:
     T_upright_stage[:3, :3] = stage.meters_per_unit * UP_AXIS_ROTATIONS[stage.up]
     materials = MaterialReader(stage)
     undrawn = []
+    has_splats = False
     sources: dict[Hashable, tuple[Usd.Prim, list[_Binding]]] = {}
     placements: dict[Hashable, list[np.ndarray]] = {}
     for prim, T_stage_gprim in visible_gprims(stage):
@@ -43,6 +44,8 @@ def read(stage: ComposedStage, *, bare: bool) -> StageMeshes:
             key = _instance_key(prim, bindings)
             sources.setdefault(key, (prim, bindings))
             placements.setdefault(key, []).append(T_upright_stage @ T_stage_gprim)
+        elif splats.is_splat(prim):
+            has_splats = True
         else:
             undrawn.append("NuRec volumes" if splats.is_nurec(prim) else f"{prim.GetTypeName()} prims")
     _check_triangle_count(stage, [prim for prim, _ in sources.values()])
@@ -53,10 +56,9 @@ def read(stage: ComposedStage, *, bare: bool) -> StageMeshes:
         placed += [(np.concatenate(placements[key]), mesh) for mesh in meshes]
     if not placed:
         others = f", only {' and '.join(sorted(set(undrawn)))}" if undrawn else ""
-        has_splats = any(name.startswith("ParticleField") for name in undrawn)
         remedy = "Give it as a Splat." if has_splats else "Export it with its meshes."
         raise SceneError(f"this stage has no visible mesh{others}. {remedy}")
-    return StageMeshes(placed, sorted({*undrawn, *materials.undrawn}))
+    return StageMeshes(placed, sorted({*undrawn, *materials.undrawn}), has_splats)
 
 
 def _check_triangle_count(stage: ComposedStage, prims: list[Usd.Prim]) -> None:

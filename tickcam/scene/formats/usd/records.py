@@ -34,6 +34,7 @@ class StageMeshes:
     # Each mesh with its (N, 4, 4) `T_stage_mesh`, where the stage is in metres with +z up.
     placed: list[tuple[np.ndarray, UsdMesh]]
     undrawn: list[str]
+    has_splats: bool
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class ComposedStage:
             raise SceneError(f"reading USD needs usd-core 26.3 or later, not {version}. Upgrade it.")
         self.files: dict[str, Fingerprint] = {}
         self.warnings: list[str] = []
+        self._scratch = scratch
         self.watch(str(path))
         root = _open_root_layer(path, scratch)
         # The counter holds the layers open, so that none is parsed twice.
@@ -78,7 +79,11 @@ class ComposedStage:
         return None if value is None else checked_array(value, width, attribute.GetPath())
 
     def write_usdz(self, out: str) -> None:
-        UsdUtils.CreateNewUsdzPackage(Sdf.AssetPath(self.usd.GetRootLayer().identifier), out)
+        root = self.usd.GetRootLayer().identifier
+        if not os.path.isfile(root):  # It was opened under another suffix than its own.
+            root = str(self._scratch / "flattened.usdc")
+            self.usd.Export(root)
+        UsdUtils.CreateNewUsdzPackage(Sdf.AssetPath(root), out)
         if not os.path.isfile(out):
             raise SceneError(f"usd-core could not pack it as {out}. Check that folder.")
 
