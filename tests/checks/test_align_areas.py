@@ -7,11 +7,12 @@ import mujoco
 import numpy as np
 import pytest
 import trimesh
+from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 import tickcam
 from tests.support.reports import failures, notes_of
-from tests.support.rooms import FURNITURE, ROOM, WALLS, room_xml
+from tests.support.rooms import FURNITURE, ROOM, WALLS, room_xml, write_splat
 from tickcam import checks
 from tickcam.checks.alignment.areas import ErrorSamples, worst_areas
 from tickcam.cli.main import app
@@ -157,3 +158,18 @@ def test_an_area_is_as_far_off_as_its_worst_connected_patch():
     areas = worst_areas(ErrorSamples(points, distances_m.ravel(), np.zeros(1600, int)), 1.0, 12, 0.001)
     assert [area.distance_m for area in areas] == pytest.approx([0.38, 0.2])
     assert areas[1].pos[:2] == pytest.approx((24.5, 29.5), abs=0.5)
+
+
+def test_a_link_is_covered_by_its_parents_geoms(tmp_path):
+    normals = Rotation.random(3000, random_state=0).apply([0, 0, 1])
+    points = np.vstack([0.1 * normals, 0.1 * normals + (0.3, 0, 0)])
+    splat = tickcam.Splat(
+        write_splat(tmp_path / "link.ply", points, np.tile(normals, (2, 1)), 0.006), body="link"
+    )
+    xml = (
+        '<mujoco><worldbody><body><geom size=".11" {}/>'
+        '<body name="link"><joint/><geom pos=".3 0 0" size=".1"/></body></body></worldbody></mujoco>'
+    )
+    assert checks.align(splat, model=mujoco.MjModel.from_xml_string(xml.format(""))).ok
+    bare = mujoco.MjModel.from_xml_string(xml.format('contype="0" conaffinity="0"'))
+    assert failures(checks.align(splat, model=bare)) == {("surface of link", UNTOUCHED)}

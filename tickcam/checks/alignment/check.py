@@ -71,9 +71,7 @@ def align(
         raise InputError(f"The tolerance must be above 0 and at most 1000 mm, not {tolerance_mm!r}.")
     splats, package, compiled = _inputs(scene, model, up)
     places = package.places if package else {}
-    _check_ignored(
-        ignored, [*(geom_name(compiled, each) for each in np.flatnonzero(collision_mask(compiled))), *places]
-    )
+    _check_ignored(ignored, compiled, places)
     spawn = np.array(package.spawn.pos) if package and package.spawn else None
     options = AlignmentOptions(ignored=ignored, places=places, spawn=spawn, geoms_only=geoms_only)
     surfaces, drawn = read_visible_surfaces(compiled, splats, package)
@@ -83,39 +81,24 @@ def align(
         alignment = measure_body(compiled, body, surface, drawn, options)
         if alignment is None:
             notes.append(f"Body {compiled.body(body).name!r} has a splat or a mesh but no collision geoms.")
-        elif alignment.geoms or alignment.pieces or alignment.untouched:
+        elif alignment.has_geoms or alignment.untouched:
             alignments[body] = alignment
-    if not any(each.geoms or each.pieces for each in alignments.values()):
+    if not any(each.has_geoms for each in alignments.values()):
         reason = f"{notes[0]} Give a model that has some." if notes else "Every geom is ignored."
         raise InputError(f"There is nothing to check. {reason}")
 
     rows = sorted(_findings(compiled, alignments, places, tolerance_mm), key=lambda row: -row.error_mm)
     findings = [row.finding for row in rows[:_ROWS_MAX]]
-    seen = [
-        _seen_finding(compiled.body(body).name, each)
-        for body, each in alignments.items()
-        if each.geoms or each.pieces
-    ]
     notes += _geom_notes([geom for each in alignments.values() for geom in each.geoms], ignored)
-    if 0 in alignments and alignments[0].clutter:
-        spots = (location_text(area.pos, name_of_place(area.pos, places)) for area in alignments[0].clutter)
-        notes.append(
-            f"Things on or over the furniture have no geoms, which does not fail: {'; '.join(spots)}."
-        )
-    notes += _scope_notes(alignments, rows, geoms_only)
-    if any(each.measure == _UNTOUCHED and not each.ok for each in findings):
-        notes.append(
-            f"Add geoms for what is {_UNTOUCHED}. If it is meant to have none, name its place with --ignore, "
-            "or give --geoms-only."
-        )
-    if splats and any(each.measure != _UNTOUCHED and each.unit == "mm" and not each.ok for each in findings):
-        notes.append(
-            "`tickcam align` fits the splat to the model. What is left after that is the geoms' error."
-        )
+    notes += _scope_notes(alignments, rows, options)
+    notes += _advice(findings, has_splats=bool(splats))
+    findings += [
+        _seen_finding(compiled.body(body).name, each) for body, each in alignments.items() if each.has_geoms
+    ]
     marks = [row.finding.pos for row in rows[:_MARKS_MAX] if row.finding.pos and not row.finding.ok]
-    plan = heat_maps.plan(alignments[0], np.array(marks), places, tolerance_mm) if 0 in alignments else None
+    plan = heat_maps.plan(alignments[0], marks, places, tolerance_mm) if 0 in alignments else None
     pictures = _close_views(compiled, alignments, rows[:_ROWS_MAX], tolerance_mm)
-    return make_report("align", findings + seen, notes=notes, overview=plan, pictures=pictures)
+    return make_report("align", findings, notes=notes, overview=plan, pictures=pictures)
 
 
 def _inputs(
@@ -144,7 +127,8 @@ def _inputs(
     return [link for splat in described for link in expand_link_folder(compiled, splat)], package, compiled
 
 
-def _check_ignored(ignored: set[str], names: list[str]) -> None:
+def _check_ignored(ignored: set[str], model: mujoco.MjModel, places: Collection[str]) -> None:
+    names = [*(geom_name(model, geom) for geom in np.flatnonzero(collision_mask(model)).tolist()), *places]
     for name in sorted(ignored.difference(names), key=str):
         raise InputError(f"There is no collision geom or place {name!r} to ignore. {suggest(name, names)}")
 
@@ -245,14 +229,19 @@ def _geom_notes(geoms: list[GeomFaces], ignored: set[str]) -> list[str]:
 
 
 def _scope_notes(
-    alignments: Mapping[int, BodyAlignment], rows: Sequence[_LocatedFinding], geoms_only: bool
+    alignments: Mapping[int, BodyAlignment], rows: Sequence[_LocatedFinding], options: AlignmentOptions
 ) -> list[str]:
     """Say how much was judged, so that a pass on a small part of the scene is not taken for the whole."""
     notes = []
+    if 0 in alignments and (clutter := alignments[0].clutter):
+        spots = "; ".join(
+            location_text(area.pos, name_of_place(area.pos, options.places)) for area in clutter
+        )
+        notes.append(f"Things on or over the furniture have no geoms, which does not fail: {spots}.")
     if pieces := sum(each.pieces for each in alignments.values()):
         seen = sum(each.pieces_seen for each in alignments.values())
         notes.append(f"{pieces} numbered geoms are judged together, by area; {seen} of them are seen.")
-    if geoms_only:
+    if options.geoms_only:
         notes.append("What has no geom was not looked for.")
     elif 0 in alignments and isinstance(ground := alignments[0].viewpoints, WalkableGround):
         notes.append(
@@ -263,3 +252,14 @@ def _scope_notes(
         failed = sum(not row.finding.ok for row in rest)
         notes.append(f"Only the worst {_ROWS_MAX} are listed. Of {len(rest)} more, {failed} fail.")
     return notes
+
+
+def _advice(findings: Sequence[Finding], *, has_splats: bool) -> Iterator[str]:
+    failed = {finding.measure for finding in findings if finding.unit == "mm" and not finding.ok}
+    if _UNTOUCHED in failed:
+        yield (
+            f"Add geoms for what is {_UNTOUCHED}. If it is meant to have none, name its place with --ignore, "
+            "or give --geoms-only."
+        )
+    if has_splats and failed - {_UNTOUCHED}:
+        yield "`tickcam align` fits the splat to the model. What is left after that is the geoms' error."

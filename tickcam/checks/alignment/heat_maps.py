@@ -34,7 +34,10 @@ _COLORS_CAPTION = (
 
 
 def plan(
-    alignment: BodyAlignment, marks: Sequence[np.ndarray], places: Mapping[str, Place], tolerance_mm: float
+    alignment: BodyAlignment,
+    marks: Sequence[Sequence[float]],
+    places: Mapping[str, Place],
+    tolerance_mm: float,
 ) -> ReportPicture:
     """Return the scene from above, with its places, and with the marks numbered from 1."""
     low, high = _plan_bounds(alignment)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from tickcam.authoring.align.solids import GeomSolid, read_solids
+from tickcam.authoring.align.solids import GeomSolid, geom_name, read_solids
 from tickcam.checks.alignment.areas import ErrorArea, ErrorSamples, measure_both_ways, worst_areas
 from tickcam.checks.alignment.collision_surface import CollisionSurface
 from tickcam.checks.alignment.distances import NEAR_REACH_M, measure_gaps
@@ -28,7 +28,7 @@ from tickcam.sim.model.ground import Ground
 
 # More numbered geoms than this were made by a program. Their seams are arbitrary, and so are their faces.
 _NUMBERED_GEOMS_MAX = 30
-_NUMBERED = re.compile(r"\d$")
+_NUMBERED = re.compile(r"\d$")  # So is the name that an unnamed geom is given.
 _AREA_MIN_M2 = 0.2  # About a chair's seat. Anything smaller is clutter, or the scan's noise.
 _CELLS_MIN = 6
 _OBJECT_AREA_SHARE = 0.05
@@ -56,6 +56,10 @@ class BodyAlignment:
         np.ndarray
     )  # (N,): positive where the visible surface is outside the geoms, negative where inside.
 
+    @property
+    def has_geoms(self) -> bool:
+        return bool(self.geoms or self.pieces)
+
 
 @dataclass(frozen=True, kw_only=True)
 class AlignmentOptions:
@@ -73,18 +77,15 @@ def measure_body(
     options: AlignmentOptions,
 ) -> BodyAlignment | None:
     """Return None if the body has no collision geoms. `drawn` are the bodies that have their own picture."""
-    chosen = body_geom_mask(model, body) & collision_mask(model)
-    solids = read_solids(model, chosen, body, hulls=True)
+    own = body_geom_mask(model, body) & collision_mask(model)
+    solids = read_solids(model, own, body, hulls=True)
     if not solids:
         return None
-    is_elsewhere = np.isin(model.geom_bodyid, [each for each in drawn if each != body])
-    is_judged = ~(unscanned_mask(model) | is_elsewhere)[chosen]
-    is_piece = is_judged & _piece_mask(solids, is_judged)
-    is_judged &= [solid.name not in options.ignored for solid in solids]
-    is_piece &= is_judged
-
-    is_single = is_judged & ~is_piece
+    is_single, is_piece = _classify(model, own, [each for each in drawn if each != body], options.ignored)
     geoms, face_points, face_gaps_m = _measure_geoms(surface, solids, is_single, upright=not body)
+    # Links overlap at their joints, where a robot's model gives only one of them a geom.
+    solids += read_solids(model, _adjacent_links_mask(model, body) & collision_mask(model), body, hulls=True)
+    is_single, is_piece = np.pad([is_single, is_piece], ((0, 0), (0, len(solids) - len(is_piece))))
 
     bounds = surface.bounds + np.array([[-1], [1]]) * max(surface.size_m / 4, NEAR_REACH_M)
     orbit = Orbit(surface)
@@ -137,12 +138,27 @@ def name_of_place(pos: np.ndarray, places: Mapping[str, Place]) -> str | None:
     )
 
 
-def _piece_mask(solids: Sequence[GeomSolid], is_judged: np.ndarray) -> np.ndarray:
-    """An unnamed geom is numbered too. A plane is the ground among the pieces, which may well cover it."""
-    is_numbered = np.array([bool(_NUMBERED.search(solid.name)) for solid in solids])
-    if (is_numbered & is_judged).sum() <= _NUMBERED_GEOMS_MAX:
-        return np.zeros(len(solids), bool)
-    return is_numbered | [solid.is_plane for solid in solids]
+def _classify(
+    model: mujoco.MjModel, own: np.ndarray, drawn_apart: list[int], ignored: Collection[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return masks, over the `own` geoms, of those to judge singly and of those to judge together by area."""
+    names = [geom_name(model, geom) for geom in np.flatnonzero(own).tolist()]
+    is_judged = ~(unscanned_mask(model) | np.isin(model.geom_bodyid, drawn_apart))[own]
+    is_piece = is_judged & [bool(_NUMBERED.search(name)) for name in names]
+    if is_piece.sum() > _NUMBERED_GEOMS_MAX:
+        # A plane is the ground among the pieces, which may well cover it.
+        is_piece |= model.geom_type[own] == mujoco.mjtGeom.mjGEOM_PLANE.value
+    else:
+        is_piece[:] = False
+    is_judged &= [name not in ignored for name in names]
+    return is_judged & ~is_piece, is_judged & is_piece
+
+
+def _adjacent_links_mask(model: mujoco.MjModel, body: int) -> np.ndarray:
+    """Return a mask of the geoms of a body's parent and children. The world is no link."""
+    bodies = model.geom_bodyid
+    is_adjacent = (bodies == model.body_parentid[body]) | (model.body_parentid[bodies] == body)
+    return is_adjacent & (bodies > 0) & (body > 0)
 
 
 def _without_ignored_places(samples: ErrorSamples, options: AlignmentOptions) -> ErrorSamples:

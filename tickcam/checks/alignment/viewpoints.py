@@ -92,7 +92,8 @@ class Orbit:
 
     def rays(self) -> tuple[np.ndarray, np.ndarray]:
         origins = self._origins(_RAYS_MIN)
-        targets = np.random.default_rng(1).uniform(*self.surface.bounds, (_RAYS_MIN, 3))
+        low, high = self.surface.bounds
+        targets = np.random.default_rng(1).uniform(low, high, (_RAYS_MIN, 3))
         return origins, _unit(targets - origins)
 
     def reaches(self, points: np.ndarray) -> np.ndarray:

@@ -86,7 +86,7 @@ class Ground:
         starts = np.searchsorted(xs, self._lows[:, 0])
         stops = np.searchsorted(xs, self._highs[:, 0], side="right")
         spans = [(np.empty(0, int), np.empty(0, int), np.empty(0), np.empty(0))]
-        for row in np.flatnonzero(stops > starts):
+        for row in np.flatnonzero(stops > starts).tolist():
             strip = slice(starts[row], stops[row])
             points = order[strip][(ys[strip] >= self._lows[row, 1]) & (ys[strip] <= self._highs[row, 1])]
             if len(points):
