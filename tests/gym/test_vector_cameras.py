@@ -109,3 +109,29 @@ def test_what_it_cannot_draw_is_refused(pool):
     with pytest.raises(tickcam.TickcamError, match="environment 1 differs in geom_size"):
         envs.step(np.zeros((2, 1)))
     envs.close()
+
+
+def test_a_refused_step_loses_no_other_parts_change(pool):
+    envs = tickcam.gym.VectorCameras(SyncVectorEnv([Errand] * 2), RIG, workers=pool)
+    envs.reset()
+    first, second = (each.unwrapped.model.geom("wall") for each in envs.unwrapped.envs)
+    first.size[0] = 1
+    second.rgba[:3] = (0, 0, 1)
+    with pytest.raises(tickcam.TickcamError, match="environment 0 differs"):
+        envs.step(np.zeros((2, 1)))
+    first.size[0] = 0.1
+    red, green, blue = envs.step(np.zeros((2, 1)))[0]["eye"][1, 20, 2].tolist()
+    assert blue > max(red, green) + 50 and red == green
+    envs.close()
+
+
+def test_a_wrapper_that_drops_the_infos_gives_an_error_and_not_old_images(pool):
+    class Terse(gymnasium.vector.VectorWrapper):
+        def step(self, actions):
+            return *self.env.step(actions)[:4], {}
+
+    envs = tickcam.gym.VectorCameras(Terse(SyncVectorEnv([Errand] * 2)), RIG, workers=pool)
+    envs.reset()
+    with pytest.raises(tickcam.TickcamError, match="states are not in the infos"):
+        envs.step(np.ones((2, 1)))
+    envs.close()

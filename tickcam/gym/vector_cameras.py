@@ -138,6 +138,11 @@ class VectorCameras(VectorWrapper):
         """Take the states out of `infos`, draw them, and add images to any final observations there too."""
         new_states = _take_states(infos)
         final_states = _take_states(infos.get("final_info", {}))
+        if not new_states:
+            raise InputError(
+                "The environments' states are not in the infos: a wrapper beneath VectorCameras has dropped "
+                "them, or is another VectorCameras. Keep the infos whole, and put all cameras in one rig."
+            )
         dt_s = max([0.0, *(self._elapsed_s(*each) for each in (new_states | final_states).items())])
         is_reset = np.ones(self.num_envs + len(final_states), bool)
         is_reset[: self.num_envs] = False
@@ -146,6 +151,9 @@ class VectorCameras(VectorWrapper):
         for row, state in new_states.items():
             is_reset[row] = state.free_camera is not None or self._elapsed_s(row, state) < 0
             self._update(row, state)
+        # Only now, since a part reports each change once, and an error must not lose the later parts'.
+        for row, state in (*final_states.items(), *new_states.items()):
+            self._check_shared_fields(row, state)
         states = [state for state in self._states if state]
         if len(states) < self.num_envs:
             raise InputError("Reset every environment once, before any reset_mask leaves some out.")
@@ -165,14 +173,16 @@ class VectorCameras(VectorWrapper):
         last = self._states[row]
         return state.time_s - last.time_s if last and state.free_camera is None else 0.0
 
-    def _update(self, row: int, state: EnvState) -> Arrays:
-        """Note a part's new state, and return its overrides."""
+    def _check_shared_fields(self, row: int, state: EnvState) -> None:
         for name, digest in state.shared_hashes.items():
             if digest != self._setup.shared_hashes[name]:
                 raise InputError(
                     f"The model of environment {row} differs in {name} from that of environment 0 at the "
                     "first reset, and a Batch cannot vary that. Wrap each environment in Cameras instead."
                 )
+
+    def _update(self, row: int, state: EnvState) -> Arrays:
+        """Note a part's new state, and return its overrides."""
         values = self._overrides[row] | state.fields
         if state.free_camera is not None:
             values |= self._mounts_at(state.free_camera)
