@@ -144,7 +144,7 @@ class _PrimCounter:
     def _with_sublayers(self, root: Sdf.Layer) -> list[Sdf.Layer]:
         """Return a layer stack. As in composition, a layer counts as often as it is included."""
         stack = []
-        pending = [(root, ())]
+        pending: list[tuple[Sdf.Layer, tuple[Sdf.Layer, ...]]] = [(root, ())]
         while pending:
             layer, including = pending.pop()
             stack.append(layer)
