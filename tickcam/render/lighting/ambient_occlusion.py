@@ -17,12 +17,13 @@ from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task, run_tasks
-from tickcam.render.kernels.vec3 import Float3, add, dot, scaled, subtract
+from tickcam.render.kernels.vec3 import Float3, dot, scaled, subtract
 from tickcam.render.lighting.mesh_queries import (
     chain_transforms,
     origin_of,
     rotate_back,
     rotate_forward,
+    transform_vec3,
 )
 from tickcam.render.lighting.occlusion_fields import FIELD, field_occlusion, gaps_to_box, occlusion_field
 from tickcam.render.lighting.shadow_receivers import (
@@ -32,11 +33,13 @@ from tickcam.render.lighting.shadow_receivers import (
     SPLAT,
     PixelBlock,
     PixelRun,
+    depth_range_of,
     geoms_of,
     load_objects,
     load_pixels,
     plane_normal,
     receiver_plane,
+    shows_only,
     volume_corners,
 )
 from tickcam.render.lighting.shadow_shading import BLOCKED_LIGHT_MAX, load_colors, store_darkened
@@ -53,6 +56,7 @@ _POSED_OCCLUDER = np.dtype(
     [
         ("T_box_camera", "f4", (3, 4)),
         ("alpha", "f4"),
+        ("far_m", "f4"),  # It reaches nothing deeper.
         # The pixels of the whole image that it may reach. Right and bottom are exclusive.
         *((name, "i4") for name in ("left", "top", "right", "bottom")),
     ]
@@ -179,12 +183,8 @@ def _pose(
             x, y, z = rotate_back(posed.T_box_camera, subtract(corners, origin_of(posed.T_box_camera)))
             posed.left, posed.right = _pixel_range(x, z, pinholes[view, 0], pinholes[view, 2])
             posed.top, posed.bottom = _pixel_range(y, z, pinholes[view, 1], pinholes[view, 3])
+            posed.far_m = -simd.reduce_min(-z)
             posed.alpha = min(alphas[view, index], 1.0)
-
-
-@inline
-def _transform(T_a_b: np.ndarray, point_b: Float3) -> Float3:
-    return add(rotate_forward(T_a_b, point_b), origin_of(T_a_b))
 
 
 @inline
@@ -202,8 +202,16 @@ def _receivers(tables: OcclusionTables, pixels: PixelRun, objects: Vector) -> tu
 
 
 @inline
-def _survey_block(image: Record, block: PixelBlock, tables: OcclusionTables) -> tuple[float, float, bool]:
+def _survey_block(
+    image: Record, block: PixelBlock, tables: OcclusionTables, needs_depth: bool
+) -> tuple[float, float, bool]:
     """Return the least and the greatest depth of a block's splats, and whether it shows a geom."""
+    first = simd.full(simd.lane(load_objects(image, block.top, block.left), 0), LANES)
+    if shows_only(image, block, simd.lane(first, 0)):
+        if simd.bitmask(geoms_of(tables.geom_of_object, first) == SPLAT):
+            near_m, far_m = depth_range_of(image, block) if needs_depth else (f32(math.inf), f32(0))
+            return near_m, far_m, False
+        return f32(math.inf), f32(0), simd.lane(first, 0) >= 0
     nearest = simd.full(math.inf, LANES)
     farthest = simd.full(0.0, LANES)
     geom_lanes = 0
@@ -219,7 +227,7 @@ def _survey_block(image: Record, block: PixelBlock, tables: OcclusionTables) -> 
 
 @inline
 def _reaches_volume(occluder: Record, posed: Record, corners: Float3) -> bool:
-    in_box = _transform(posed.T_box_camera, corners)
+    in_box = transform_vec3(posed.T_box_camera, corners)
     for axis in range(3):
         reach_m = _reach_of(occluder, axis)
         if not (simd.bitmask(in_box[axis] < reach_m) and simd.bitmask(in_box[axis] > -reach_m)):
@@ -249,7 +257,7 @@ def _resolve_pixels(
         if not _overlaps(posed, image, run):
             continue
         occluder = tables.occluders[occluders[n]]
-        in_box = _transform(posed.T_box_camera, point)
+        in_box = transform_vec3(posed.T_box_camera, point)
         gaps = gaps_to_box(occluder, in_box)
         is_near = is_splat & (dot(gaps, gaps) < 1)
         if simd.bitmask(is_near):
@@ -260,7 +268,7 @@ def _resolve_pixels(
     for index in range(len(tables.surfaces) if simd.bitmask(is_geom) else 0):
         mesh = tables.surfaces[index]
         T_mesh_camera = tables.T_mesh_cameras[image.view_index, index]
-        in_mesh = _transform(T_mesh_camera, point)
+        in_mesh = transform_vec3(T_mesh_camera, point)
         is_near = near_surface(cache, mesh, index, in_mesh, is_geom)
         if simd.bitmask(is_near):
             normal = normal if has_normal else _normals(image, pixels, objects)
@@ -285,16 +293,19 @@ def _resolve_block(
     cache: np.ndarray,
 ) -> None:
     """Cull the candidates, into the scratch array `occluders`, and darken the block."""
-    near_m, far_m, has_geom = _survey_block(image, block, tables)
-    corners = volume_corners(image, block, near_m, far_m)
+    overlapping = 0
+    for index in candidates:
+        occluders[overlapping] = index
+        overlapping += _overlaps(tables.posed[image.view_index, index], image, block)
+    near_m, far_m, has_geom = _survey_block(image, block, tables, overlapping > 0)
     count = 0
-    for n in range(len(candidates) if far_m > 0 else 0):
-        posed = tables.posed[image.view_index, candidates[n]]
-        if _overlaps(posed, image, block) and _reaches_volume(
-            tables.occluders[candidates[n]], posed, corners
-        ):
-            occluders[count] = candidates[n]
-            count += 1
+    if overlapping and far_m > 0:
+        corners = volume_corners(image, block, near_m, far_m)
+        for index in occluders[:overlapping]:
+            posed = tables.posed[image.view_index, index]
+            if near_m < posed.far_m and _reaches_volume(tables.occluders[index], posed, corners):
+                occluders[count] = index
+                count += 1
     if count or has_geom:
         for row in range(block.top, block.bottom):
             for column in range(block.left, block.right, LANES):

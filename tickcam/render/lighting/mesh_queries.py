@@ -11,17 +11,19 @@ import numpy as np
 from tickcam.geometry import transforms
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
-from tickcam.render.kernels.pointers import Record, floats_at, ints_at, stack_alloc
+from tickcam.render.kernels.pointers import Record, floats_at, int_pointer, ints_at, stack_alloc
 from tickcam.render.kernels.simd import LANES
-from tickcam.render.kernels.vec3 import Float3, add, add_scaled, dot, scaled, subtract
+from tickcam.render.kernels.vec3 import Float3, add, add_scaled, cross, dot, load_vec3, scaled, subtract
 from tickcam.render.lod.closest_point import GROUP_FLOATS, closest_in_group, distances_to_boxes
-from tickcam.render.rays import triangles
+from tickcam.render.rays import traversal
 from tickcam.render.rays.bvh import CHILDREN_ROW, NODE_WORDS, Bvh
 from tickcam.render.rays.mesh_bvh import build_mesh
 from tickcam.render.rays.traversal import STACK_MAX
 from tickcam.render.surface import splat_surface
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
+
+_EDGE_SLACK = 1e-4  # Triangles are grown by this fraction, so that rounding opens no crack between them.
 
 PLACED_MESH = np.dtype(
     [
@@ -30,11 +32,14 @@ PLACED_MESH = np.dtype(
         ("T_mesh_entity", "f8", (3, 4)),
         ("units_per_m", "f4"),
         *((name, "f4", 3) for name in ("low", "high")),  # Its bounds.
-        ("colors", "i8"),  # These two are 0: `intersect_mesh` reads them for an intensity, which is unused.
-        ("albedo", "f4", 3),
     ],
     align=True,
 )
+
+
+class RayHit(NamedTuple):
+    distance_m: float  # Infinite for a miss.
+    normal: Float3  # Of the triangle: to either side, and of any length.
 
 
 class ClosestPoint(NamedTuple):
@@ -63,7 +68,7 @@ def placed_mesh_row(bvh: Bvh, entity: int, pose: tuple[float, ...], scale: float
     """Return the fields of PLACED_MESH. The caller must keep the BVH alive."""
     T_mesh_entity = transforms.invert(transforms.transform_from_pose(pose))[:3]
     low, high = bvh.bounds * scale
-    return bvh.nodes.ctypes.data, bvh.leaves.ctypes.data, entity, T_mesh_entity, 1 / scale, low, high, 0, 0
+    return bvh.nodes.ctypes.data, bvh.leaves.ctypes.data, entity, T_mesh_entity, 1 / scale, low, high
 
 
 def _surface_bvh(digest: str, assets: Assets) -> Bvh | None:
@@ -98,6 +103,11 @@ def origin_of(T_a_b: np.ndarray) -> Float3:
 
 
 @inline
+def transform_vec3(T_a_b: np.ndarray, point_b: Float3) -> Float3:
+    return add(rotate_forward(T_a_b, point_b), origin_of(T_a_b))
+
+
+@inline
 def chain_transforms(
     T_part_entity: np.ndarray, T_world_entity: np.ndarray, T_world_eye: np.ndarray, T_part_eye: np.ndarray
 ) -> None:
@@ -128,15 +138,6 @@ def as_float32(vector: Float3) -> Float3:
     return f32(vector[0]), f32(vector[1]), f32(vector[2])
 
 
-@kernel
-def ray_distance(mesh: Record, origin: Float3, direction: Float3, limit_m: float) -> float:
-    """Return the distance to either side of a mesh, or infinity from `limit_m` on. All are float32."""
-    stack = stack_alloc(np.int64, STACK_MAX)
-    limit = limit_m * mesh.units_per_m
-    distance = triangles.intersect_mesh(mesh, scaled(origin, mesh.units_per_m), direction, limit, stack)[0]
-    return distance / mesh.units_per_m if distance < limit else f32(math.inf)
-
-
 @inline
 def _corner(leaves: np.ndarray, leaf: int, lane: int, corner: int) -> Float3:
     first = leaf * GROUP_FLOATS + 3 * corner * LANES + lane
@@ -149,8 +150,48 @@ def _lane_of(vectors: Float3, lane: int) -> Float3:
 
 
 @inline
-def _lane_of_least(values: simd.Vector) -> int:
+def lane_of_least(values: simd.Vector) -> int:
     return simd.lowest_bit(simd.bitmask(values == simd.reduce_min(values)))
+
+
+@inline
+def _intersect_leaf(
+    leaves: np.ndarray, leaf: int, origin: Float3, direction: Float3
+) -> tuple[simd.Vector, Float3]:
+    """The Moeller-Trumbore test. Return the distances to eight triangles, or infinity, and their normals."""
+    a = load_vec3(leaves, leaf * GROUP_FLOATS)
+    ab = subtract(load_vec3(leaves, leaf * GROUP_FLOATS + 3 * LANES), a)
+    ac = subtract(load_vec3(leaves, leaf * GROUP_FLOATS + 6 * LANES), a)
+    normals = cross(ab, ac)
+    to_corner = subtract(a, origin)
+    moment = cross(to_corner, direction)
+    inverse = 1 / dot(normals, direction)
+    weight_b = dot(moment, ac) * inverse
+    weight_c = -dot(moment, ab) * inverse
+    distances = dot(normals, to_corner) * inverse
+    is_inside = (
+        (weight_b > -_EDGE_SLACK) & (weight_c > -_EDGE_SLACK) & (weight_b + weight_c < 1 + _EDGE_SLACK)
+    )
+    return simd.where(is_inside & (distances >= 0), distances, math.inf), normals
+
+
+@kernel
+def first_hit(mesh: Record, origin_m: Float3, direction: Float3, limit_m: float) -> RayHit:
+    """Cast a ray at both sides of a mesh's triangles. All arguments are float32."""
+    nodes = int_pointer(mesh.nodes)
+    origin = scaled(origin_m, mesh.units_per_m)
+    limit = limit_m * mesh.units_per_m
+    found = RayHit(f32(math.inf), direction)
+    stack = stack_alloc(np.int64, STACK_MAX)
+    ray, size = traversal.begin(origin, direction, stack)
+    while True:
+        leaf, size = traversal.next_leaf(nodes, ray, stack, size, limit)
+        if leaf == traversal.DONE:
+            return found
+        distances, normals = _intersect_leaf(floats_at(mesh.leaves), leaf, origin, direction)
+        if simd.bitmask(distances < limit):
+            limit = simd.reduce_min(distances)
+            found = RayHit(limit / mesh.units_per_m, _lane_of(normals, lane_of_least(distances)))
 
 
 @kernel
@@ -177,7 +218,7 @@ def closest_point(mesh: Record, point_m: Float3, radius_m: float) -> ClosestPoin
             size += simd.popcount(simd.bitmask(distances < least))
             position = size
             while simd.bitmask(distances < least):  # The nearest goes on top.
-                lane = _lane_of_least(distances)
+                lane = lane_of_least(distances)
                 position -= 1
                 children[position] = nodes[child * NODE_WORDS + CHILDREN_ROW * LANES + lane]
                 bounds[position] = simd.lane(distances, lane)
@@ -187,7 +228,7 @@ def closest_point(mesh: Record, point_m: Float3, radius_m: float) -> ClosestPoin
         is_nearer = (distances < least) & (dot(normals, normals) > 0)
         if not simd.bitmask(is_nearer):
             continue
-        lane = _lane_of_least(simd.where(is_nearer, distances, math.inf))
+        lane = lane_of_least(simd.where(is_nearer, distances, math.inf))
         least = simd.lane(distances, lane)
         a = _corner(leaves, ~child, lane, 0)
         offset = subtract(point, a)

@@ -20,7 +20,7 @@ from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task, run_tasks
 from tickcam.render.kernels.vec3 import Float3, add, add_scaled, dot, load_vec3, scaled, subtract
 from tickcam.render.lighting.geom_bounds import local_box
-from tickcam.render.lighting.mesh_queries import PLACED_MESH, as_float32, placed_mesh_row, ray_distance
+from tickcam.render.lighting.mesh_queries import PLACED_MESH, as_float32, first_hit, placed_mesh_row
 from tickcam.render.lod.cache import prepared
 from tickcam.render.rays.mesh_bvh import build_mesh
 from tickcam.scene.arrays import Arrays
@@ -204,7 +204,7 @@ def _blocked_vector(solid: _Solid, point: Float3, directions: np.ndarray) -> Flo
             lanes &= lanes - 1
             ray = directions[group, 0, lane], directions[group, 1, lane], directions[group, 2, lane]
             if solid.shape == _MESH_SHAPE:
-                distance = ray_distance(solid.meshes[0], origin, ray, f32(math.inf)) / solid.reach
+                distance = first_hit(solid.meshes[0], origin, ray, f32(math.inf)).distance_m / solid.reach
             else:
                 distance = primitives.intersect(solid.shape, solid.size, origin, ray, f32(0)) / solid.reach
             hits += distance < math.inf

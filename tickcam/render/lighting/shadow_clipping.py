@@ -14,16 +14,17 @@ import numpy as np
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, floats_at
-from tickcam.render.kernels.simd import Vector
-from tickcam.render.kernels.vec3 import Float3, add, add_scaled, dot, scaled
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.vec3 import Float3, add_scaled, dot, scaled
 from tickcam.render.lighting.mesh_queries import (
+    RayHit,
     as_float32,
-    closest_point,
+    first_hit,
+    lane_of_least,
     mesh_transforms,
-    origin_of,
-    ray_distance,
     rotate_back,
     rotate_forward,
+    transform_vec3,
 )
 
 # A geom may stand this deep in a surface, which is known no better, and is still on top of it.
@@ -31,7 +32,6 @@ _SUNK_M = 0.02
 # A shadow reaches this far behind a plane, since the surface curves, and fades out over as much again.
 _BIAS_M = 0.005
 _BIAS_CELLS = 0.35
-_HIT_RADIUS_M = 0.002  # Covers rounding in the position of a hit.
 _CROSSINGS_MAX = 8
 # Where rays leave a caster's bounds for the light, as fractions of their width and height.
 _LAYER_SAMPLES = ((0.5, 0.5), (0.1, 0.1), (0.1, 0.9), (0.9, 0.1), (0.9, 0.9))
@@ -46,36 +46,37 @@ def _cell_shift(level: int) -> int:
 
 
 @inline
-def _in_mesh(T_mesh_eye: np.ndarray, point: Float3) -> Float3:
-    return as_float32(add(rotate_forward(T_mesh_eye, point), origin_of(T_mesh_eye)))
-
-
-@inline
-def _first_hit(
+def _cast(
     meshes: np.ndarray, T_mesh_eyes: np.ndarray, origin: Float3, direction: Float3, limit_m: float
-) -> tuple[int, float]:
-    """Return the mesh that a ray hits first, or -1, and the distance."""
-    found = -1
-    nearest_m = f32(limit_m)
+) -> RayHit:
+    """Return the first hit on any of the meshes. The ray and the hit's normal are in the eye's frame."""
+    found = RayHit(f32(math.inf), as_float32(direction))
     for index in range(len(meshes)):
         T_mesh_eye = T_mesh_eyes[index]
+        start = as_float32(transform_vec3(T_mesh_eye, origin))
         along = as_float32(rotate_forward(T_mesh_eye, direction))
-        distance_m = ray_distance(meshes[index], _in_mesh(T_mesh_eye, origin), along, nearest_m)
-        if distance_m < nearest_m:
-            found = index
-            nearest_m = distance_m
-    return found, nearest_m
+        hit = first_hit(meshes[index], start, along, min(found.distance_m, f32(limit_m)))
+        if hit.distance_m < found.distance_m:
+            found = RayHit(hit.distance_m, as_float32(rotate_back(T_mesh_eye, hit.normal)))
+    return found
 
 
 @inline
 def _nearest_texel(depth: np.ndarray, top: int, left: int, side: int) -> tuple[int, int, float]:
     """Return the row, the column and the depth of a cell's texel that is nearest to the light."""
-    found = top, left, f32(math.inf)
-    for row in range(top, min(top + side, depth.shape[0])):
-        for column in range(left, min(left + side, depth.shape[1])):
-            if depth[row, column] < found[2]:
-                found = row, column, depth[row, column]
-    return found
+    bottom = min(top + side, depth.shape[0])
+    right = min(left + side, depth.shape[1])
+    first = min(left, depth.shape[1] - LANES)
+    columns = simd.arange(LANES) + first
+    least = simd.full(math.inf, LANES)
+    rows = simd.full(top, LANES)
+    for row in range(top, bottom):
+        texels = simd.load(depth, row * depth.shape[1] + first, LANES)
+        rows = simd.where(texels < least, row, rows)
+        least = simd.minimum(texels, least)
+    least = simd.where((columns >= left) & (columns < right), least, math.inf)
+    lane = lane_of_least(least)
+    return simd.lane(rows, lane), first + lane, simd.lane(least, lane)
 
 
 @inline
@@ -83,13 +84,11 @@ def _trace_plane(meshes: np.ndarray, T_mesh_eyes: np.ndarray, caster: Float3, pl
     """Store the normal, away from the light, and the offset of any surface beyond a point."""
     direction = scaled(caster, 1 / math.sqrt(dot(caster, caster)))
     origin = add_scaled(caster, direction, -_SUNK_M)
-    index, distance_m = _first_hit(meshes, T_mesh_eyes, origin, direction, math.inf)
-    if index < 0:
+    distance_m, across = _cast(meshes, T_mesh_eyes, origin, direction, math.inf)
+    if distance_m == math.inf:
         return
     hit = add_scaled(origin, direction, distance_m)
-    closest = closest_point(meshes[index], _in_mesh(T_mesh_eyes[index], hit), f32(_HIT_RADIUS_M))
-    normal = rotate_back(T_mesh_eyes[index], closest.normal) if closest.distance_m < math.inf else direction
-    normal = scaled(normal, math.copysign(1.0, dot(normal, direction)))
+    normal = scaled(across, math.copysign(1 / math.sqrt(dot(across, across) + 1e-60), dot(across, direction)))
     for axis in range(3):
         plane[axis] = normal[axis]
     plane[3] = -dot(normal, hit)
@@ -190,8 +189,8 @@ def _count_crossings(
     travelled_m = _SUNK_M
     while travelled_m < length_m and count < _CROSSINGS_MAX:
         start = add_scaled(origin, direction, travelled_m)
-        index, distance_m = _first_hit(meshes, T_mesh_eyes, start, direction, length_m - travelled_m)
-        if index < 0:
+        distance_m = _cast(meshes, T_mesh_eyes, start, direction, length_m - travelled_m).distance_m
+        if distance_m == math.inf:
             break
         count += 1
         travelled_m += distance_m + _SUNK_M

@@ -81,17 +81,34 @@ def load_pixels(image: Record, row: int, column: int) -> PixelRun:
 
 
 @inline
-def block_corners(image: Record, block: PixelBlock) -> tuple[bool, Float3]:
-    """Return whether a block shows any surface, and the eight corners of a volume that holds its points."""
+def depth_range_of(image: Record, block: PixelBlock) -> tuple[float, float]:
+    """Return the least and the greatest depth of a block's surfaces. The greatest is 0 if it shows none."""
+    depths = floats_at(image.depth)
     nearest = simd.full(math.inf, LANES)
     farthest = simd.full(0.0, LANES)
+    is_whole = block.right - block.left == BLOCK_COLUMNS
     for row in range(block.top, block.bottom):
-        for column in range(block.left, block.right, LANES):
-            depth = _load_run(image, floats_at(image.depth), row, column, math.inf)
+        for step in range(0, BLOCK_COLUMNS, LANES):
+            if is_whole:
+                depth = simd.load(depths, row * image.columns + block.left + step, LANES)
+            else:
+                depth = _load_run(image, depths, row, block.left + step, math.inf)
             nearest = simd.minimum(simd.where(depth > 0, depth, math.inf), nearest)
             farthest = simd.maximum(simd.where(depth < math.inf, depth, 0), farthest)
-    far = -simd.reduce_min(-farthest)
-    return far > 0, volume_corners(image, block, simd.reduce_min(nearest), far)
+    return simd.reduce_min(nearest), -simd.reduce_min(-farthest)
+
+
+@inline
+def shows_only(image: Record, block: PixelBlock, object: int) -> bool:
+    """Say whether a block shows no other object. One that the layer's edge cuts short may show any."""
+    if block.right - block.left != BLOCK_COLUMNS:
+        return False
+    objects = ints_at(image.objects)
+    differences = simd.full(0, LANES)
+    for row in range(block.top, block.bottom):
+        for step in range(0, BLOCK_COLUMNS, LANES):
+            differences |= simd.load(objects, row * image.columns + block.left + step, LANES) ^ object
+    return simd.bitmask(differences == 0) == (1 << LANES) - 1
 
 
 @inline

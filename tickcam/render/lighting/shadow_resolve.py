@@ -35,13 +35,14 @@ from tickcam.render.lighting.shadow_receivers import (
     PixelBlock,
     PixelRun,
     ReceiverPlane,
-    block_corners,
+    depth_range_of,
     geoms_of,
     load_objects,
     load_pixels,
     pixel_sides,
     plane_normal,
     receiver_plane,
+    volume_corners,
 )
 from tickcam.render.lighting.shadow_shading import (
     GeomSurface,
@@ -237,9 +238,10 @@ def find_receivers(
             spans[task, row, 1] = 0
         for left in range(0, image.columns, BLOCK_COLUMNS):
             block = PixelBlock(left, top, min(left + BLOCK_COLUMNS, image.columns), bottom)
-            has_surface, corners = block_corners(image, block)
-            if not has_surface:
+            near_m, far_m = depth_range_of(image, block)
+            if not far_m > 0:
                 continue
+            corners = volume_corners(image, block, near_m, far_m)
             for number in range(view.frusta_start, view.frusta_stop):
                 if not _is_block_clear(tables.frusta[number], corners, max(image.fx, image.fy)):
                     _mark_block(image, block, tables, number, on_splat, spans[task])
