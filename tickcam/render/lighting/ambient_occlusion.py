@@ -39,7 +39,6 @@ from tickcam.render.lighting.shadow_receivers import (
     load_pixels,
     plane_normal,
     receiver_plane,
-    shows_only,
     volume_corners,
 )
 from tickcam.render.lighting.shadow_shading import BLOCKED_LIGHT_MAX, load_colors, store_darkened
@@ -69,6 +68,8 @@ class OcclusionTables(NamedTuple):
     surfaces: np.ndarray  # PLACED_MESH
     T_mesh_cameras: np.ndarray  # (views, surfaces, 3, 4) float32.
     geom_of_object: np.ndarray
+    # Every geom that may show is an occluder, so no pixel beyond their reach need be looked at.
+    is_bounded: bool
 
 
 class AmbientOcclusion:
@@ -83,6 +84,7 @@ class AmbientOcclusion:
         # Kept alive here, since the table holds only their addresses.
         self._fields = {index: field for index, field in candidates.items() if field}
         self._geom_count = len(geoms)
+        self._is_bounded = len(self._fields) == len(world.geoms) and not world.shadow_geoms
         self._indices = np.array(list(self._fields), int)
         poses = [(*geoms[index].pos, *geoms[index].quat_wxyz) for index in self._fields]
         T_box_entities = transforms.invert(transforms.transform_from_pose(np.reshape(poses, (-1, 7))))[:, :3]
@@ -95,7 +97,7 @@ class AmbientOcclusion:
         self._caches = np.zeros((_THREADS_MAX, *CACHE_SHAPE), np.float32)
         # Compile now: no colour may be drawn during warm-up, and no later frame should wait.
         no_tables = self._tables(
-            np.empty((0, 4)), np.empty((0, 4, 4)), np.empty((0, 0, 4, 4)), np.empty((0, 0))
+            np.empty((0, 4)), np.empty((0, 4, 4)), np.empty((0, 0, 4, 4)), np.empty((0, 0)), True
         )
         self.darken(np.empty(0, IMAGE), no_tables, np.empty((0, 2), np.int64), threads_max=1)
 
@@ -103,14 +105,17 @@ class AmbientOcclusion:
         """Pose the occluders for each view, which has an alpha for each of the world's geoms."""
         alphas = np.ones((len(views), self._geom_count))
         alphas[:, : len(geom_alphas[0])] = geom_alphas
+        is_bounded = self._is_bounded
         for row, view in enumerate(views):
             if view.overrides and view.overrides.meshes:  # Their fields are of another shape.
                 alphas[row, list(view.overrides.meshes)] = 0
+                is_bounded = False
         return self._tables(
             np.array([(view.fx, view.fy, view.cx, view.cy) for view in views], float),
             np.array([view.T_world_camera for view in views], float),
             np.array([view.T_world_entities for view in views], float),
             alphas.take(self._indices, axis=1),
+            is_bounded,
         )
 
     def darken(
@@ -127,10 +132,13 @@ class AmbientOcclusion:
         T_world_cameras: np.ndarray,
         T_world_entities: np.ndarray,
         alphas: np.ndarray,
+        is_bounded: bool,
     ) -> OcclusionTables:
         posed = np.empty((len(pinholes), len(self._occluders)), _POSED_OCCLUDER)
         T_mesh_cameras = np.empty((len(pinholes), len(self._surfaces), 3, 4), np.float32)
-        tables = OcclusionTables(self._occluders, posed, self._surfaces, T_mesh_cameras, self._geom_of_object)
+        tables = OcclusionTables(
+            self._occluders, posed, self._surfaces, T_mesh_cameras, self._geom_of_object, is_bounded
+        )
         _pose(tables, pinholes, T_world_cameras, T_world_entities, alphas)
         return tables
 
@@ -202,16 +210,8 @@ def _receivers(tables: OcclusionTables, pixels: PixelRun, objects: Vector) -> tu
 
 
 @inline
-def _survey_block(
-    image: Record, block: PixelBlock, tables: OcclusionTables, needs_depth: bool
-) -> tuple[float, float, bool]:
+def _survey_block(image: Record, block: PixelBlock, tables: OcclusionTables) -> tuple[float, float, bool]:
     """Return the least and the greatest depth of a block's splats, and whether it shows a geom."""
-    first = simd.full(simd.lane(load_objects(image, block.top, block.left), 0), LANES)
-    if shows_only(image, block, simd.lane(first, 0)):
-        if simd.bitmask(geoms_of(tables.geom_of_object, first) == SPLAT):
-            near_m, far_m = depth_range_of(image, block) if needs_depth else (f32(math.inf), f32(0))
-            return near_m, far_m, False
-        return f32(math.inf), f32(0), simd.lane(first, 0) >= 0
     nearest = simd.full(math.inf, LANES)
     farthest = simd.full(0.0, LANES)
     geom_lanes = 0
@@ -284,28 +284,38 @@ def _resolve_pixels(
 
 
 @inline
-def _resolve_block(
+def _cull(
     image: Record,
     block: PixelBlock,
     tables: OcclusionTables,
-    candidates: np.ndarray,
+    near_m: float,
+    far_m: float,
     occluders: np.ndarray,
-    cache: np.ndarray,
-) -> None:
-    """Cull the candidates, into the scratch array `occluders`, and darken the block."""
-    overlapping = 0
-    for index in candidates:
-        occluders[overlapping] = index
-        overlapping += _overlaps(tables.posed[image.view_index, index], image, block)
-    near_m, far_m, has_geom = _survey_block(image, block, tables, overlapping > 0)
+) -> int:
+    """Keep, at the start of `occluders`, those that may reach a block between two depths. Return how many."""
+    corners = volume_corners(image, block, near_m, far_m)
     count = 0
-    if overlapping and far_m > 0:
-        corners = volume_corners(image, block, near_m, far_m)
-        for index in occluders[:overlapping]:
-            posed = tables.posed[image.view_index, index]
-            if near_m < posed.far_m and _reaches_volume(tables.occluders[index], posed, corners):
-                occluders[count] = index
-                count += 1
+    for n in range(len(occluders) if far_m > 0 else 0):
+        posed = tables.posed[image.view_index, occluders[n]]
+        if near_m < posed.far_m and _reaches_volume(tables.occluders[occluders[n]], posed, corners):
+            occluders[count] = occluders[n]
+            count += 1
+    return count
+
+
+@inline
+def _resolve_block(
+    image: Record, block: PixelBlock, tables: OcclusionTables, occluders: np.ndarray, cache: np.ndarray
+) -> None:
+    """`occluders` has the indices of those whose pixels overlap the block, and is overwritten."""
+    count = len(occluders)
+    if count:
+        near_m, far_m = depth_range_of(image, block)
+        count = _cull(image, block, tables, near_m, far_m, occluders)
+    if tables.is_bounded and not count:
+        return
+    near_m, far_m, has_geom = _survey_block(image, block, tables)
+    count = _cull(image, block, tables, near_m, far_m, occluders[:count])
     if count or has_geom:
         for row in range(block.top, block.bottom):
             for column in range(block.left, block.right, LANES):
@@ -323,7 +333,8 @@ def _resolve_occlusion(
 ) -> None:
     images, tables = borrow((all_images, all_tables))
     cache = borrow(caches)[next_task(cache_counter)]
-    scratch = np.empty((2, len(tables.occluders)), np.int64)
+    in_band = np.empty(len(tables.occluders), np.int64)
+    in_block = np.empty_like(in_band)
     while True:
         task = next_task(counter)
         if task >= len(tasks):
@@ -335,8 +346,12 @@ def _resolve_occlusion(
         for index in range(len(tables.occluders)):
             posed = tables.posed[image.view_index, index]
             if posed.alpha > 0 and _overlaps(posed, image, PixelBlock(0, top, image.columns, bottom)):
-                scratch[0, count] = index
+                in_band[count] = index
                 count += 1
         for left in range(0, image.columns, BLOCK_COLUMNS):
             block = PixelBlock(left, top, min(left + BLOCK_COLUMNS, image.columns), bottom)
-            _resolve_block(image, block, tables, borrow(scratch)[0, :count], borrow(scratch)[1], cache)
+            overlapping = 0
+            for n in range(count):
+                in_block[overlapping] = in_band[n]
+                overlapping += _overlaps(tables.posed[image.view_index, in_band[n]], image, block)
+            _resolve_block(image, block, tables, borrow(in_block)[:overlapping], cache)

@@ -99,19 +99,6 @@ def depth_range_of(image: Record, block: PixelBlock) -> tuple[float, float]:
 
 
 @inline
-def shows_only(image: Record, block: PixelBlock, object: int) -> bool:
-    """Say whether a block shows no other object. One that the layer's edge cuts short may show any."""
-    if block.right - block.left != BLOCK_COLUMNS:
-        return False
-    objects = ints_at(image.objects)
-    differences = simd.full(0, LANES)
-    for row in range(block.top, block.bottom):
-        for step in range(0, BLOCK_COLUMNS, LANES):
-            differences |= simd.load(objects, row * image.columns + block.left + step, LANES) ^ object
-    return simd.bitmask(differences == 0) == (1 << LANES) - 1
-
-
-@inline
 def volume_corners(image: Record, block: PixelBlock, near: float, far: float) -> Float3:
     """Return the eight corners of what a block sees between two depths."""
     corner = simd.arange(LANES)
