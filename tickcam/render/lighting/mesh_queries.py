@@ -17,9 +17,8 @@ from tickcam.render.kernels.vec3 import Float3, add, add_scaled, cross, dot, loa
 from tickcam.render.lod.closest_point import GROUP_FLOATS, closest_in_group, distances_to_boxes
 from tickcam.render.rays import traversal
 from tickcam.render.rays.bvh import CHILDREN_ROW, NODE_WORDS, Bvh
-from tickcam.render.rays.mesh_bvh import build_mesh
 from tickcam.render.rays.traversal import STACK_MAX
-from tickcam.render.surface import splat_surface
+from tickcam.render.surface.camera import surface_bvh
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -55,7 +54,7 @@ class SplatSurfaces:
         replaced = {geom.entity for geom in world.shadow_geoms}
         splats = [splat for splat in world.splats if splat.entity not in replaced and splat.scale > 0]
         # Kept alive here, since the table holds only their addresses.
-        self._bvhs = [_surface_bvh(splat.asset, assets) for splat in splats]
+        self._bvhs = [surface_bvh(assets, splat.asset) for splat in splats]
         rows = [
             placed_mesh_row(bvh, splat.entity, (*splat.pos, *splat.quat_wxyz), splat.scale)
             for splat, bvh in zip(splats, self._bvhs, strict=True)
@@ -69,14 +68,6 @@ def placed_mesh_row(bvh: Bvh, entity: int, pose: tuple[float, ...], scale: float
     T_mesh_entity = transforms.invert(transforms.transform_from_pose(pose))[:3]
     low, high = bvh.bounds * scale
     return bvh.nodes.ctypes.data, bvh.leaves.ctypes.data, entity, T_mesh_entity, 1 / scale, low, high
-
-
-def _surface_bvh(digest: str, assets: Assets) -> Bvh | None:
-    def build() -> Bvh | None:
-        surface = splat_surface(assets, digest)
-        return build_mesh({"vertices": surface.vertices, "faces": surface.faces})
-
-    return assets.derived("surface BVH", [digest], build)
 
 
 @inline

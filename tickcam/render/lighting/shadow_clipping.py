@@ -42,7 +42,7 @@ NO_CLIP_PLANES = np.empty((0, 0, 8), np.float32)
 @inline
 def _cell_shift(level: int) -> int:
     """Return the base-2 logarithm of a cell's side in texels. No cell is much finer than a penumbra."""
-    return 3 if level == 0 else 2
+    return 3 if level <= 1 else 2
 
 
 @inline
