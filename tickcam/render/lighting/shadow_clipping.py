@@ -8,6 +8,7 @@ Points are in the frame of the light's frustum, whose origin is the light.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,11 +33,24 @@ _SUNK_M = 0.02
 # A shadow reaches this far behind a plane, since the surface curves, and fades out over as much again.
 _BIAS_M = 0.005
 _BIAS_CELLS = 0.35
+# A sheet's two sides coincide, and a camera that is this far behind it sees the one that gets no shadow. It is
+# a cosine, with a margin for the facets of a rough surface that is seen at a grazing angle.
+_FAR_SIDE_COSINE = 0.15
 _CROSSINGS_MAX = 8
 # Where rays leave a caster's bounds for the light, as fractions of their width and height.
 _LAYER_SAMPLES = ((0.5, 0.5), (0.1, 0.1), (0.1, 0.9), (0.9, 0.1), (0.9, 0.9))
 
 NO_CLIP_PLANES = np.empty((0, 0, 8), np.float32)
+
+
+class ClippedPoints(NamedTuple):
+    """A point for each lane."""
+
+    u: Vector  # In texels of level 0, as are the next two.
+    v: Vector
+    texels_per_m: Vector
+    point: Float3
+    to_camera: Float3  # A unit vector on a splat, and zero on a geom.
 
 
 @inline
@@ -148,20 +162,26 @@ def clip_planes(
 
 
 @inline
+def _unclipped(normal: Float3, offset: Vector, receiver: ClippedPoints, per_m: Vector) -> Vector:
+    behind = (dot(normal, receiver.point) + offset) * per_m
+    far_side = simd.saturate(dot(normal, receiver.to_camera) * (1 / _FAR_SIDE_COSINE) - 1)
+    return simd.saturate(2 - behind - 3 * far_side)
+
+
+@inline
 def _unclipped_in_row(
-    planes: np.ndarray, cells: Vector, across: Vector, point: Float3, per_m: Vector
+    planes: np.ndarray, cells: Vector, across: Vector, receiver: ClippedPoints, per_m: Vector
 ) -> Vector:
     x, y, z, offset, next_x, next_y, next_z, next_offset = simd.load_transposed(planes, cells)
-    left = simd.saturate(2 - (dot((x, y, z), point) + offset) * per_m)
-    right = simd.saturate(2 - (dot((next_x, next_y, next_z), point) + next_offset) * per_m)
+    left = _unclipped((x, y, z), offset, receiver, per_m)
+    right = _unclipped((next_x, next_y, next_z), next_offset, receiver, per_m)
     return left + (right - left) * across
 
 
 @inline
-def unclipped_fraction(
-    shadow_map: Record, level: int, u: Vector, v: Vector, point: Float3, texels_per_m: Vector
-) -> Vector:
-    """Return how much of a shadow reaches each lane's point. `u`, `v` and `texels_per_m` are of level 0."""
+def unclipped_fraction(shadow_map: Record, level: int, receiver: ClippedPoints) -> Vector:
+    """Return how much of a shadow reaches each lane's point."""
+    u, v, texels_per_m, _, _ = receiver
     shift = _cell_shift(level)
     rows = (shadow_map.height + (1 << shift) - 1) >> shift
     columns = (shadow_map.width + (1 << shift) - 1) >> shift
@@ -173,9 +193,9 @@ def unclipped_fraction(
     across = x - simd.to_float(column)
     per_m = texels_per_m / (_BIAS_M * texels_per_m + _BIAS_CELLS * side)
     planes = floats_at(shadow_map.clip_planes)
-    upper = _unclipped_in_row(planes, row * columns + column, across, point, per_m)
+    upper = _unclipped_in_row(planes, row * columns + column, across, receiver, per_m)
     lower = _unclipped_in_row(
-        planes, simd.minimum(row + 1, rows - 1) * columns + column, across, point, per_m
+        planes, simd.minimum(row + 1, rows - 1) * columns + column, across, receiver, per_m
     )
     return upper + (lower - upper) * (y - simd.to_float(row))
 

@@ -17,8 +17,8 @@ from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, floats_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
-from tickcam.render.kernels.vec3 import Float3, dot, scaled, select
-from tickcam.render.lighting.shadow_clipping import unclipped_fraction
+from tickcam.render.kernels.vec3 import Float3, dot, normalize, scaled, select
+from tickcam.render.lighting.shadow_clipping import ClippedPoints, unclipped_fraction
 from tickcam.render.lighting.shadow_filter import (
     RADIUS_MAX,
     FilterBox,
@@ -77,8 +77,6 @@ _UMBRA_FRACTION = 0.999
 # A capture's lights are broad, so there a penumbra widens with the gap to the caster.
 _SOFT_RADIUS_MIN = 3.0
 _SOFT_RADIUS_PER_GAP = 0.1
-# No light reaches the far side of a splat's surface. A shadow fades out as it turns this far from the light.
-_FAR_SIDE_COSINE = 0.2
 
 # A light's frustum around some casters, for one view. Its maps cover from (0, 0) to (width, height).
 FRUSTUM = np.dtype(
@@ -127,7 +125,6 @@ class _Filters(NamedTuple):
     size: Vector  # The pixel's width, if it faced the camera.
     slope_u: Vector  # The receiver's change in depth for each texel, in metres. It is 0 on a splat.
     slope_v: Vector
-    facing: Vector  # 1, or down to 0 on a splat that faces away from the light.
 
 
 @inline
@@ -260,15 +257,12 @@ def _filters(
         half_v = y - ray[1] * z
         footprint_u += half_u * half_u
         footprint_v += half_v * half_v
-    normal = affine(frustum.T_map_camera, plane_normal(image, pixels, plane), f32(0))
-    facing = simd.full(1.0, LANES)
-    if on_splat:
-        facing = simd.saturate(1 - dot(normal, ray) * (1 / _FAR_SIDE_COSINE))
-    else:
+    if not on_splat:
+        normal = affine(frustum.T_map_camera, plane_normal(image, pixels, plane), f32(0))
         slope_scale = 1 / (points.texels_per_m * simd.maximum(-dot(normal, ray), 1 / _SLOPE_MAX))
         slope_u = normal[0] * slope_scale
         slope_v = normal[1] * slope_scale
-    return _Filters(points, footprint_u, footprint_v, size, slope_u, slope_v, facing)
+    return _Filters(points, footprint_u, footprint_v, size, slope_u, slope_v)
 
 
 @inline
@@ -364,6 +358,12 @@ def _blocked_fraction(
 
 
 @inline
+def _clipped_points(pixels: PixelRun, frustum: Record, points: _MapPoints, on_splat: bool) -> ClippedPoints:
+    to_camera = affine(frustum.T_map_camera, scaled(normalize(pixels.ray), -1.0 * on_splat), f32(0))
+    return ClippedPoints(points.u, points.v, points.texels_per_m, points.in_map, to_camera)
+
+
+@inline
 def _darken_geoms(
     image: Record,
     pixels: PixelRun,
@@ -423,9 +423,9 @@ def _resolve_pixels(
             if simd.bitmask(mask):
                 found = _blocked_fraction(shadow_map, level, filters, mask, on_splat)
                 if shadow_map.clip_planes and simd.bitmask(found > 0):
-                    u, v, in_map, texels_per_m = filters.points
-                    found *= unclipped_fraction(shadow_map, level, u, v, in_map, texels_per_m)
-                fraction += simd.where(mask, weight * found * filters.facing, 0)
+                    receiver = _clipped_points(pixels, frustum, filters.points, on_splat)
+                    found *= unclipped_fraction(shadow_map, level, receiver)
+                fraction += simd.where(mask, weight * found, 0)
         start = frustum.light * LANES
         simd.store(blocked, start, simd.maximum(fraction, simd.load(blocked, start, LANES)))
         darkest = simd.maximum(fraction, darkest)
