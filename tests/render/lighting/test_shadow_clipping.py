@@ -17,7 +17,9 @@ from tests.support.lighting import (
     unshadowed,
     with_sheets,
 )
+from tests.support.worlds import data_path, posed_model
 from tickcam.render.backend import Overrides
+from tickcam.scene.description import Splat
 
 SIZE = {"width": 200, "height": 150, "focal": 170.0}
 DARKEST = 1 - 0.6 * 0.6 / (0.6 + 0.2)
@@ -69,15 +71,20 @@ def test_only_what_overhangs_a_table_shades_the_floor(light, floor):
     posed = posed_scene(model_of(light + ground + plate(center, (0.35, 0.15))))
     posed = with_sheets(posed, TABLE) if ground else with_sheets(posed, TABLE, FLOOR)
     table = posed.world.splats[0].object
-    kept, points, objects = kept_light(posed, posed.view((0.6, -1.6, 1.25), (-0.1, 0, 0.35), **SIZE))
+    view = posed.view((0.6, -1.6, 1.25), (-0.1, 0, 0.35), **SIZE)
+    kept, points, objects = kept_light(posed, view)
     under_plate = depth_within(points, light, center, (0.35, 0.15))
     under_table = depth_within(points, light, (-0.4, 0, 0.7), (0.4, 0.5))
     is_floor = objects == (0 if ground else table + 1)
     is_dark = is_floor & (under_plate > 0.05) & (under_table < -0.05)
     is_stopped = is_floor & (under_plate > -0.06) & (under_table > 0.05)
-    kept_in_shadow = kept[is_dark].mean() if ground and light != DOWN else 0.25 if ground else DARKEST
-    assert kept_in_shadow < 0.6
-    assert_shadow(kept, is_dark, is_stopped, kept_in_shadow)
+    darkest = DARKEST
+    if ground:  # It keeps what it has with the lamp off.
+        off = tuple(structs.replace(each, diffuse=(0, 0, 0)) for each in posed.world.lights)
+        unlit = composite(posed, replace(view, overrides=Overrides(lights=off)))
+        darkest = (unlit.rgb[..., 1] / composite(unshadowed(posed), view).rgb[..., 1].clip(1))[is_dark]
+        assert darkest.max() < 0.6
+    assert_shadow(kept, is_dark, is_stopped, darkest)
     is_table = objects == table
     assert_shadow(kept, is_table & (under_plate > 0.05), is_table & (under_plate < -0.06))
 
@@ -161,3 +168,25 @@ def test_a_scaled_splat_on_a_body_stops_the_shadow_of_each_environment_where_it_
     ]
     assert shaded[1] > 500
     assert shaded[0] == shaded[2] == shaded[3] == 0
+
+
+@pytest.mark.parametrize("eye", [(0.75, 0.25, 0.22), (0.15, -0.3, 0.15), (0.8, -0.3, 0.25)])
+def test_a_plates_shadow_on_the_labs_table_is_a_square(eye):
+    center = (0.45, -0.05, 0.3)
+    lab = Splat(data_path("scenes/lab/background_085.ply"), pos=(-0.3, -0.1, -0.91))
+    posed = posed_model(model_of(DOWN + plate(center, (0.08, 0.08))), scene=lab)
+    view = posed.view(eye, (0.45, -0.05, 0), width=320, height=240, focal=320.0)
+    kept, points, objects = kept_light(posed, view)
+    # Judge each pixel by where its ray meets one plane, so that a rough depth cannot excuse itself.
+    middle = points[80:160, 100:220].reshape(-1, 3)
+    normal = np.linalg.svd(middle - middle.mean(axis=0), full_matrices=False)[2][2]
+    rays = points - eye
+    on_plane = eye + rays * ((middle.mean(axis=0) - eye) @ normal / (rays @ normal))[..., None]
+    within_m = 0.08 - np.abs(on_plane - center)[..., :2]
+    is_table = (objects == 1) & (within_m.min(axis=-1) > -0.12)
+    assert_shadow(
+        kept, is_table & (within_m.min(axis=-1) > 0.04), is_table & (within_m.min(axis=-1) < -0.045)
+    )
+    # The penumbra is a ramp of 69 mm along each side. A texel of 6 mm is 0.04 of the light.
+    covered = (0.5 + within_m / 0.069).clip(0, 1).prod(axis=-1)
+    np.testing.assert_allclose(kept[is_table], 1 - (1 - DARKEST) * covered[is_table], atol=0.04)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.jit import f32, i64, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, floats_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, add_scaled, dot, scaled
@@ -33,8 +33,8 @@ _SUNK_M = 0.02
 # A shadow reaches this far behind a plane, since the surface curves, and fades out over as much again.
 _BIAS_M = 0.005
 _BIAS_CELLS = 0.35
-# A sheet's two sides coincide, and a camera that is this far behind it sees the one that gets no shadow. It is
-# a cosine, with a margin for the facets of a rough surface that is seen at a grazing angle.
+# A sheet's two sides coincide, so only the camera's place tells that it sees the side with no shadow. This
+# cosine is a margin for the facets of a rough surface that is seen at a grazing angle.
 _FAR_SIDE_COSINE = 0.15
 _CROSSINGS_MAX = 8
 # Where rays leave a caster's bounds for the light, as fractions of their width and height.
@@ -76,8 +76,11 @@ def _cast(
 
 
 @inline
-def _nearest_texel(depth: np.ndarray, top: int, left: int, side: int) -> tuple[int, int, float]:
-    """Return the row, the column and the depth of a cell's texel that is nearest to the light."""
+def _caster_in_cell(depth: np.ndarray, top: int, left: int, side: int) -> tuple[int, int, float]:
+    """Return the row and the column of a texel that shows a caster, and the cell's least depth.
+
+    It is the middle one if that will do, and else the one nearest to the light.
+    """
     bottom = min(top + side, depth.shape[0])
     right = min(left + side, depth.shape[1])
     first = min(left, depth.shape[1] - LANES)
@@ -90,7 +93,11 @@ def _nearest_texel(depth: np.ndarray, top: int, left: int, side: int) -> tuple[i
         least = simd.minimum(texels, least)
     least = simd.where((columns >= left) & (columns < right), least, math.inf)
     lane = lane_of_least(least)
-    return simd.lane(rows, lane), first + lane, simd.lane(least, lane)
+    middle_row = (top + bottom) // 2
+    middle_column = (left + right) // 2
+    if depth[middle_row, middle_column] < math.inf:
+        return middle_row, middle_column, simd.lane(least, lane)
+    return i64(simd.lane(rows, lane)), first + lane, simd.lane(least, lane)
 
 
 @inline
@@ -147,7 +154,7 @@ def clip_planes(
     steps = np.full((rows, columns), rows + columns, np.int32)
     for row in range(rows):
         for column in range(columns):
-            v, u, z = _nearest_texel(depth, row * side, column * side, side)
+            v, u, z = _caster_in_cell(depth, row * side, column * side, side)
             if z < math.inf:
                 caster = (u - cx) * z / focal, (v - cy) * z / focal, np.float64(z)
                 _trace_plane(meshes, borrow(T_mesh_eyes), caster, borrow(planes)[row, column])
