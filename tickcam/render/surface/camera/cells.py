@@ -7,12 +7,13 @@ depth is bilinear, which is exact on a plane. A *band* is the pixels of some row
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline
 from tickcam.render.kernels.pointers import Record, floats_at, ints_at
-from tickcam.render.kernels.simd import LANES, Vector, emit_shuffle, fma
+from tickcam.render.kernels.simd import LANES, Vector, fma
 from tickcam.render.surface.camera.lattice import (
     FIELDS,
     INVERSE_DEPTH,
@@ -202,26 +203,24 @@ def fill_tables(band: LatticeBand) -> None:
             _store_planes(band, sample_at, least, table_at + FARTHEST * columns)
 
 
-def _lane_repeater(times: int) -> Any:
-    @intrinsic
-    def repeat_lanes(typing: Any, vector: Any) -> Any:
-        picks = [lane // times for lane in range(vector.count)]
-        return vector(vector), lambda _, builder, __, args: emit_shuffle(builder, picks, *args)
+@intrinsic
+def _permute(typing: Any, vector: Any, lanes: Any) -> Any:
+    """Pick a vector's lanes by a vector of indices. LLVM makes one VPERMPS of this."""
 
-    return repeat_lanes
+    def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        result = vector.llvm(None)
+        for lane in map(cgutils.int32_t, range(vector.count)):
+            picked = builder.extract_element(args[0], builder.extract_element(args[1], lane))
+            result = builder.insert_element(result, picked, lane)
+        return result
 
-
-_repeat_twice = _lane_repeater(2)
-_repeat_four_times = _lane_repeater(4)
+    return vector(vector, lanes), emit
 
 
 @inline
 def _load_per_cell(array: np.ndarray, at: int, shift: int) -> Vector:
     """Load a value for each pixel of a span, from one for each of its cells."""
-    values = simd.load(array, at, LANES)
-    if shift == 2:
-        return _repeat_four_times(values)
-    return _repeat_twice(values) if shift else values
+    return _permute(simd.load(array, at, LANES), simd.arange(LANES) >> shift)
 
 
 @inline

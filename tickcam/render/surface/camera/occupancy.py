@@ -115,7 +115,7 @@ def _plan_levels(surface: SplatSurface, means: np.ndarray, radii: np.ndarray) ->
 
 
 def _is_lost_in_fog(centers: np.ndarray, opacities: np.ndarray, flags: np.ndarray) -> np.ndarray:
-    """Tell which unfused Gaussians lie in fog, and are too faint for a median even with their octant's others.
+    """Tell which unfused Gaussians lie in fog, and are too faint for a median with their octant's others.
 
     A median beside one of those is the fog's. `centers` are in the cells of level 0.
     """
@@ -219,7 +219,7 @@ def _length(a: Float3) -> float:
 
 @kernel
 def _mark_faces(vertices: np.ndarray, faces: np.ndarray, flags: np.ndarray) -> None:
-    """Sample each face a cell apart, and mark its octants and bricks. The vertices are in the level's cells."""
+    """Sample each face a cell apart, and mark its octants and bricks. Vertices are in the level's cells."""
     for face in range(len(faces)):
         a = as_vec3(vertices[faces[face, 0]])
         b = as_vec3(vertices[faces[face, 1]])

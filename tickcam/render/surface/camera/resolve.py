@@ -27,13 +27,20 @@ _FLOATER_RATIO = 1.3
 # These two are along the normal. An unfused thing that is closer to the mesh is a part of it.
 _UNFUSED_VOXELS_MIN = 0.5
 _FOG_VOXELS = 4.0  # A median that is further from a plane shows something else.
+# Nearer than this, one Gaussian covers much of a view, and its depth says little about the mesh's outline.
+_MESH_MEDIAN_VOXELS_MIN = 24.0
 _BRICK_PIXEL_CELLS = 1.5  # A pixel this wide blurs a Gaussian past its cells, so whole bricks count.
 
 
-class _ViewSplats(NamedTuple):
-    surfaces: np.ndarray  # The view's PLACED_SURFACE of each splat.
-    splat_of_object: np.ndarray
-    focal_px: float
+class _Doubts(NamedTuple):
+    """The spans of one row of cells that have a median in front of the surface, to be looked up together.
+
+    One tight loop hides the latency of the look-ups, and takes no unpredictable branch to reach them.
+    """
+
+    places: np.ndarray  # (spans, 2) int64: x and y.
+    medians: np.ndarray  # (spans * LANES,) float32, negated within the surface's fog.
+    objects: np.ndarray  # Likewise int32; NOTHING for a median that is not in doubt.
 
 
 @inline
@@ -67,12 +74,12 @@ def _follow_color(
 
 @inline
 def _look_up(
-    surface: Record, focal_px: float, span: PixelSpan, depths: Vector, is_asked: Vector
+    surface: Record, focal_px: float, x: int, y: int, depths: Vector, is_asked: Vector
 ) -> tuple[Vector, Vector]:
     """Tell which medians of one splat lie on its unfused Gaussians, and which by its mesh."""
     is_unfused = is_asked & surface.is_all_unfused
     is_by_mesh = is_asked & False
-    positions = points_along(surface, ray_directions(surface, span.x, span.y), depths)
+    positions = points_along(surface, ray_directions(surface, x, y), depths)
     for level in range(surface.level_count):
         points = occupancy.locate(surface, level, positions)
         flags = simd.where(is_asked, occupancy.flags_at(surface, points), 0)
@@ -88,31 +95,61 @@ def _look_up(
 
 
 @inline
-def _keeps_median(
-    splats: _ViewSplats, span: PixelSpan, medians: Vector, objects: Vector, shown: SpanSurface
-) -> Vector:
-    """Tell which medians show a thing in front of the surface: an unfused one, or a part of the mesh.
+def _restore_medians(
+    surfaces: np.ndarray,
+    splat_of_object: np.ndarray,
+    view: Record,
+    layer: LayerSpans,
+    doubts: _Doubts,
+    count: int,
+) -> None:
+    """Put back each median that shows an unfused thing, or a part of the mesh that the lattice lacks.
 
-    The latter is too narrow for the lattice, or its colour reaches past the window.
+    Such a part is too narrow for the lattice, or its colour reaches past the window.
     """
+    for doubt in range(count):
+        x, y = doubts.places[doubt, 0], doubts.places[doubt, 1]
+        signed = simd.load(doubts.medians, doubt * LANES, LANES)
+        medians = abs(signed)
+        objects = simd.load(doubts.objects, doubt * LANES, LANES)
+        is_left = (objects >= 0) & (objects < len(splat_of_object))  # A plug-in may write any object.
+        is_kept = is_left & False
+        while simd.bitmask(is_left):
+            own_object = doubts.objects[np.uint64(doubt * LANES + simd.lowest_bit(simd.bitmask(is_left)))]
+            is_own = objects == own_object
+            is_left &= ~is_own
+            surface = surfaces[np.uint64(splat_of_object[np.uint64(own_object)])]
+            is_unfused, is_by_mesh = _look_up(surface, view.fx, x, y, medians, is_own)
+            is_kept |= is_unfused | (is_by_mesh & (signed > surface.voxel_m * f32(_MESH_MEDIAN_VOXELS_MIN)))
+        if simd.bitmask(is_kept):
+            span = spans.span_at(layer, x, y)
+            spans.store_span(
+                layer.depth, span, simd.where(is_kept, medians, spans.load_span(layer.depth, span))
+            )
+            objects = simd.where(is_kept, objects, spans.load_span(layer.objects, span))
+            spans.store_span(layer.objects, span, objects)
+
+
+@inline
+def _add_doubt(
+    doubts: _Doubts, count: int, span: PixelSpan, medians: Vector, objects: Vector, shown: SpanSurface
+) -> int:
+    """Add a span if any of its medians lies in front of the surface, and return the new count."""
     shares = 1.0 - medians * shown.inverse_depths  # NaN or -inf where there is no median.
-    is_asked = shares > simd.where(objects == shown.objects, shown.voxel_shares * _UNFUSED_VOXELS_MIN, 0.0)
-    is_kept = is_asked & False
-    while simd.bitmask(is_asked):
-        own_object = simd.lane(objects, simd.lowest_bit(simd.bitmask(is_asked)))
-        is_own = is_asked & (objects == own_object)
-        is_asked &= ~is_own
-        if 0 <= own_object < len(splats.splat_of_object):  # A plug-in back end may write any object.
-            surface = splats.surfaces[np.uint64(splats.splat_of_object[np.uint64(own_object)])]
-            is_unfused, is_by_mesh = _look_up(surface, splats.focal_px, span, medians, is_own)
-            is_kept |= is_unfused | (is_by_mesh & (shares > shown.voxel_shares * _FOG_VOXELS))
-    return is_kept
+    is_before = shares > simd.where(objects == shown.objects, shown.voxel_shares * _UNFUSED_VOXELS_MIN, 0.0)
+    doubts.places[np.uint64(count), 0] = span.x
+    doubts.places[np.uint64(count), 1] = span.y
+    is_past_fog = shares > shown.voxel_shares * _FOG_VOXELS
+    simd.store(doubts.medians, count * LANES, simd.where(is_past_fog, medians, -medians))
+    simd.store(doubts.objects, count * LANES, simd.where(is_before, objects, NOTHING))
+    return count + (simd.bitmask(is_before) != 0)
 
 
 @inline
 def _resolve_span(
-    splats: _ViewSplats, layer: LayerSpans, band: LatticeBand, span_cells: SpanCells, span: PixelSpan
-) -> None:
+    layer: LayerSpans, band: LatticeBand, span_cells: SpanCells, span: PixelSpan, doubts: _Doubts, count: int
+) -> int:
+    """Write the surface or the geom, and return the new count of doubts."""
     medians = spans.load_span(layer.depth, span)
     drawn_objects = spans.load_span(layer.objects, span)
     geom_depths = simd.full(np.inf, LANES)
@@ -135,9 +172,36 @@ def _resolve_span(
         is_geom = geom_depths * GEOM_TIE <= depths
         depths = simd.where(is_geom, geom_depths, depths)
         objects = simd.where(is_geom, geom_objects, objects)
-    is_kept = _keeps_median(splats, span, medians, drawn_objects, shown)
-    spans.store_span(layer.depth, span, simd.where(is_kept, medians, depths))
-    spans.store_span(layer.objects, span, simd.where(is_kept, drawn_objects, objects))
+    spans.store_span(layer.depth, span, depths)
+    spans.store_span(layer.objects, span, objects)
+    return _add_doubt(doubts, count, span, medians, drawn_objects, shown)
+
+
+@inline
+def _allocate_doubts(views: np.ndarray) -> _Doubts:
+    capacity = 0
+    for view in views:
+        capacity = max(capacity, (view.columns // LANES + 2) << view.shift)
+    places = np.empty((capacity, 2), np.int64)
+    return _Doubts(places, np.empty(capacity * LANES, np.float32), np.empty(capacity * LANES, np.int32))
+
+
+@inline
+def _resolve_band(
+    surfaces: np.ndarray, splat_of_object: np.ndarray, view: Record, band: LatticeBand, owned_doubts: _Doubts
+) -> None:
+    doubts = borrow(owned_doubts)  # The caller's reference keeps it alive.
+    layer = spans.layer_of(view)
+    top = band.top
+    while top < band.bottom:
+        bottom = min((top | (1 << band.shift) - 1) + 1, band.bottom)
+        count = 0
+        for x in spans.span_starts(layer):
+            span_cells = cells.load_cells(band, x, top)
+            for y in range(top, bottom):
+                count = _resolve_span(layer, band, span_cells, spans.span_at(layer, x, y), doubts, count)
+        _restore_medians(surfaces, splat_of_object, view, layer, doubts, count)
+        top = bottom
 
 
 @kernel
@@ -147,22 +211,13 @@ def resolve_depths(
     """Rewrite the depth and objects of each view's layer, of at most `bands` bands. A task is a band."""
     views, surfaces, splat_of_object = borrow((views, surfaces, splat_of_object))
     tables = cells.allocate_tables(views)
+    doubts = _allocate_doubts(views)
     while True:
         number, band_number = divmod(next_task(counter), bands)
         if number >= len(views):
             break
         view = views[number]
         band = cells.band_at(view, band_number, tables)
-        if band.top >= band.bottom:
-            continue
-        cells.fill_tables(band)
-        splats = _ViewSplats(surfaces[number], splat_of_object, view.fx)
-        layer = spans.layer_of(view)
-        top = band.top
-        while top < band.bottom:
-            bottom = min((top | (1 << band.shift) - 1) + 1, band.bottom)
-            for x in spans.span_starts(layer):
-                span_cells = cells.load_cells(band, x, top)
-                for y in range(top, bottom):
-                    _resolve_span(splats, layer, band, span_cells, spans.span_at(layer, x, y))
-            top = bottom
+        if band.top < band.bottom:
+            cells.fill_tables(band)
+            _resolve_band(surfaces[number], splat_of_object, view, band, doubts)
