@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline
 from tickcam.render.kernels.pointers import Record, floats_at, ints_at
-from tickcam.render.kernels.simd import LANES, Vector, fma
+from tickcam.render.kernels.simd import LANES, Vector, emit_call, fma
 from tickcam.render.surface.camera.lattice import (
     FIELDS,
     INVERSE_DEPTH,
@@ -205,9 +205,11 @@ def fill_tables(band: LatticeBand) -> None:
 
 @intrinsic
 def _permute(typing: Any, vector: Any, lanes: Any) -> Any:
-    """Pick a vector's lanes by a vector of indices. LLVM makes one VPERMPS of this."""
+    """Pick a vector's lanes by a vector of indices. LLVM does not always find VPERMPS by itself."""
 
     def emit(context: Any, builder: Any, called: Any, args: Any) -> Any:
+        if "+avx2" in context.codegen().magic_tuple()[2].split(","):
+            return emit_call(builder, "llvm.x86.avx2.permps", vector.llvm, args)
         result = vector.llvm(None)
         for lane in map(cgutils.int32_t, range(vector.count)):
             picked = builder.extract_element(args[0], builder.extract_element(args[1], lane))
