@@ -6,7 +6,7 @@
 
 from tickcam.conformance.suite import Result, check
 from tickcam.errors import BackendError, GpuMemoryError
-from tickcam.render.backend import NOTHING, Edges, Glass, Layer, MeshImage, Overrides, View
+from tickcam.render.backend import NOTHING, Edges, Glass, Layer, MeshImage, Overrides, Reflection, View
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -20,6 +20,7 @@ __all__ = [
     "Layer",
     "MeshImage",
     "Overrides",
+    "Reflection",
     "Result",
     "View",
     "World",

@@ -53,6 +53,21 @@ def apply_overrides(world: World, assets: Assets, overrides: Overrides) -> tuple
 
 
 @dataclass(frozen=True, kw_only=True)
+class Reflection:
+    """What a metal geom reflects of the splats.
+
+    The geom is lit as ever, but with its colour times `1 - weight` for all but its emission. To that is added
+    `weight` times the map along the reflected ray, times Schlick's Fresnel term for the textured colour.
+    """
+
+    # (side, side, 3) float32 RGB, already blurred: an octahedral map in the world's axes. Scale a direction
+    # so that |x| + |y| + |z| = 1. Then (u, v) is (x, y), or with z < 0 is (1 - |y|, 1 - |x|) with the signs
+    # of x and y. Columns run along u and rows along v, and the outermost texels lie on -1 and 1.
+    environment: np.ndarray
+    weight: float  # Above 0 and below 1.
+
+
+@dataclass(frozen=True, kw_only=True)
 class View:
     """A rectangle of a pinhole image at one instant. A pixel's value never depends on the rectangle."""
 
@@ -76,6 +91,8 @@ class View:
     # red, green and blue, as a product with (normal in the camera's frame, 1). Row 3 has factors for the
     # headlight's diffuse and specular red, green and blue, and for the ambient term of every light.
     ambient: np.ndarray | None = None
+    # By index in `World.geoms`. Given only to a back end that sets `supports_reflections`.
+    reflections: Mapping[int, Reflection] = field(default_factory=dict)
     overrides: Overrides | None = None  # Given only to a back end that sets `supports_overrides`.
 
 
@@ -139,6 +156,7 @@ class MeshBackend(Protocol):
     `batch` (1): how many captures are worth drawing at once.
     `supports_overrides` (False): its scenes honour `View.overrides`, with the bytes that loading the result
     of `apply_overrides` would give. Without it, a world is loaded for each environment that has overrides.
+    `supports_reflections` (False), for meshes: its scenes draw `View.reflections`.
     """
 
     version: str  # Changes whenever the bytes that it draws may.

@@ -21,6 +21,7 @@ from tickcam.render.backend import (
 )
 from tickcam.render.kernels.jit import f32, i64, kernel
 from tickcam.render.lighting.ambient import AmbientLight
+from tickcam.render.lighting.reflections import Reflections, load_reflections
 from tickcam.render.lighting.shadow_receivers import NEIGHBOR_RADIUS_PX
 from tickcam.render.lighting.shadows import ShadowBatch, Shadows, ShadowTarget, load_shadows
 from tickcam.render.splat.inputs import SPLAT_CLIP_M
@@ -43,6 +44,7 @@ class Compositor:
     splats: SplatScene | None
     shadows: Shadows | None = None
     ambient: AmbientLight | None = None
+    reflections: Reflections | None = None
     # Loads the world with overrides built in. Set only where a back end does not take `View.overrides`.
     load_overridden: "Callable[[Overrides], Compositor] | None" = None
     # Without them, depth, objects and the occlusion of geoms are the Gaussians' own.
@@ -58,7 +60,7 @@ class Compositor:
         if self.load_overridden and any(view.overrides for view in views):
             return self._composite_by_environment(views, nears_m)
         margin = 1 + NEIGHBOR_RADIUS_PX if self.shadows else 1
-        padded = [_padded(self._with_ambient(view), margin) for view in views]
+        padded = [self._with_ambient(_padded(view, margin)) for view in views]
 
         images = self.meshes.draw(padded)
         for view, image in zip(padded, images, strict=True):
@@ -95,7 +97,10 @@ class Compositor:
         return [layers[index] for index in range(len(views))]
 
     def _with_ambient(self, view: View) -> View:
-        return replace(view, ambient=self.ambient.for_view(view)) if self.ambient and view.color else view
+        if not (self.ambient and view.color):
+            return view
+        view = replace(view, ambient=self.ambient.for_view(view))
+        return replace(view, reflections=self.reflections.for_view(view)) if self.reflections else view
 
     def _add_splats(
         self, targets: list[ShadowTarget], nears_m: Sequence[float], shadows: ShadowBatch | None
@@ -153,6 +158,7 @@ def load_compositor(world: World, meshes: MeshBackend, splats: SplatBackend, ass
         splats.load(world, assets) if world.splats else None,
         load_shadows(world, meshes, assets),
         AmbientLight(world, assets) if world.geoms and has_fixed_splat else None,
+        load_reflections(world, assets) if getattr(meshes, "supports_reflections", False) else None,
         None if supports_overrides else load_overridden,
         surfaces=_load_surfaces(world, assets) if world.splats else None,
     )

@@ -13,6 +13,7 @@ from tickcam.errors import InputError
 from tickcam.geometry import transforms
 from tickcam.geometry.transforms import Quat, Vec3
 from tickcam.scene.package.location import INSTALLED_PREFIX, is_package
+from tickcam.scene.world import AMBIENT_GAIN_MAX
 
 GROUP_COUNT = 6
 DEFAULT_GROUPS = (0, 1, 2)  # Those that MuJoCo draws unless told otherwise.
@@ -64,6 +65,8 @@ class Scene(Struct, frozen=True, kw_only=True):
     """Splats and a package to draw with the model, and what of the model is drawn.
 
     `show` and `hide` name bodies, geoms, sites, tendons, flexes or skins, or "skybox" or "tendons".
+    `ambient_gain`, from 0 to 100, scales the light that the splats shed on geoms, and what metal reflects of
+    them. The splats' own colour stays.
     """
 
     splats: tuple[Splat, ...] = ()
@@ -74,6 +77,7 @@ class Scene(Struct, frozen=True, kw_only=True):
     groups: tuple[int, ...] | None = None
     # The sites to draw, by group or by name; True is groups 0 to 2. None: none, or an environment's own.
     sites: tuple[int | str, ...] | bool | None = None
+    ambient_gain: float = 1.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.package, str | os.PathLike | None):
@@ -92,6 +96,9 @@ class Scene(Struct, frozen=True, kw_only=True):
             force_setattr(self, "sites", DEFAULT_GROUPS if self.sites else ())
         elif self.sites is not None:
             force_setattr(self, "sites", self._selection("sites", takes_names=True))
+        validation.check_number(self, "ambient_gain")
+        if not 0 <= self.ambient_gain <= AMBIENT_GAIN_MAX:
+            raise validation.field_error(self, "ambient_gain", f"from 0 to {AMBIENT_GAIN_MAX:g}")
 
     def _selection(self, field: str, *, takes_names: bool) -> tuple[int | str, ...]:
         """Return a field as a tuple of group numbers and names. One bare value counts as a list of one."""

@@ -4,13 +4,16 @@ An *object* is what `truth.objects` reports: a geom's id in the model, then the 
 meshes, the flexes, skins and tendons, and last the sites.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from tickcam.geometry.transforms import IDENTITY_QUAT, ORIGIN, Quat, Vec3
 
 Shape = Literal["plane", "sphere", "capsule", "ellipsoid", "cylinder", "box", "mesh"]
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+AMBIENT_GAIN_MAX = 100.0  # Far past white for all but a black room.
 
 
 class Entity(Struct, frozen=True, kw_only=True):
@@ -41,6 +44,9 @@ class Material(Struct, frozen=True, kw_only=True):
     texrepeat: tuple[float, float] = (1.0, 1.0)
     texuniform: bool = False
     texgen: bool = False  # A 2D texture is projected along a primitive's z, as MuJoCo did before 3.12.
+    # As in glTF. They count only among splats, which give metal something to reflect.
+    metallic: _Fraction = 0.0
+    roughness: _Fraction = 1.0
 
 
 class Geom(Struct, frozen=True, kw_only=True):
@@ -116,6 +122,8 @@ class World(Struct, frozen=True, kw_only=True):
     skybox: Texture | None = None  # Without one, the background is black.
     haze: Haze | None = None
     shadow_geoms: tuple[Geom, ...] = ()  # Invisible shadow casters, for bodies that are drawn as splats.
+    # Scales the light that splats shed on geoms, and not the splats' own colour.
+    ambient_gain: Annotated[float, Meta(ge=0, le=AMBIENT_GAIN_MAX)] = 1.0
 
 
 def assets_of(world: World) -> set[str]:

@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from tests.support.lighting import composite, compositor_of, model_of, posed_scene, room, wall
 from tests.support.splat_scenes import joined
@@ -60,6 +61,50 @@ def test_each_side_takes_the_color_that_it_faces_as_the_splat_is_placed():
     np.testing.assert_allclose(ball_color(moved, (0, 1, 0), (30, 1, 4)), expected, atol=0.006)
 
 
+def curtained(grey):
+    """A green room with a grey floor, as a table in front of a curtain."""
+    green = room((0.15, 0.65, 0.25))
+    walls = {name: array[green["means"][:, 2] > -1.5] for name, array in green.items()}
+    return joined(walls, wall(2, -1.5, (grey,) * 3))
+
+
+@pytest.mark.parametrize("grey", [0.3, 0.8])
+@pytest.mark.parametrize("side", [(0, -1, 0), (0.6, 0, 0.8), (0.9, 0, -0.4)])
+def test_a_grey_floor_shows_that_the_light_is_white_and_leaves_a_little_color_bleed(grey, side):
+    posed = posed_scene(model_of(BALL, HEADLIGHT), curtained(grey))
+    posed.poses[1, 2] = -1.1
+    red, green, blue = ball_color(posed, side, posed.poses[1, :3])
+    assert 0 <= 1 - min(red, blue) / green < 0.2  # The walls' saturation is 0.77.
+    assert green > red or side[2] < 0
+    assert green > 0.9 * grey
+
+
+def test_a_tint_colors_the_light_that_a_grey_floor_shows():
+    plain, tinted = (
+        posed_scene(model_of(BALL), curtained(0.5), tint=tint) for tint in ((1, 1, 1), (1, 1, 0.5))
+    )
+    np.testing.assert_allclose(ball_color(tinted), ball_color(plain) * (1, 1, 0.5), atol=0.02)
+
+
+def test_a_window_brightens_the_side_that_faces_it_and_leaves_a_dark_room_dark():
+    posed = posed_scene(model_of(BALL), joined(room((0.1,) * 3), wall(0, 1.3, (0.9,) * 3, half_m=0.6)))
+    towards, away = (ball_color(posed, (x, 0, 0)) for x in (1, -1))
+    assert (towards > 2 * away).all()
+    assert (away < 0.2).all()
+
+
+@pytest.mark.parametrize("gain", [0, 0.5, 2])
+def test_the_gain_scales_the_rooms_light_and_neither_the_lamps_nor_the_splat(gain):
+    lamp = '<light directional="true" dir="0 1 0" diffuse=".2 .2 .2"/>'
+    rgb = np.array([0.3, 0.1, 0.2])
+    posed = posed_scene(model_of(BALL + lamp, HEADLIGHT), room(rgb))
+    view = posed.view((0, -1, 0), (0, 0, 0), **SIZE)
+    before = composite(posed, view)
+    posed.world = replace(posed.world, ambient_gain=gain)
+    np.testing.assert_allclose(ball_color(posed), 0.2 + gain * (1.25 / 1.6 + 0.4) * rgb, atol=0.01)
+    np.testing.assert_array_equal(composite(posed, view).rgb[:4], before.rgb[:4])
+
+
 def test_a_wall_hides_the_room_behind_it():
     red = room(RED)
     blue = room(BLUE)
@@ -115,3 +160,20 @@ def test_the_kitchen_lights_a_ball_though_its_model_has_almost_no_light():
     posed = posed_model(model, scene=Splat(data_path("scenes/kitchen/scene.spz"), up="+y"))
     layer = composite(posed, posed.view((0.1, 0.6, 0.4), (-0.25, 0.42, 0.3), **SIZE))
     assert 140 < layer.rgb[layer.objects == model.geom("ball").id].mean() < 235
+
+
+@pytest.mark.parametrize(
+    ("path", "placement", "eye"),
+    [
+        ("scenes/lab/background_085.ply", {"pos": (-0.3, -0.1, -0.91)}, (1.1, 0.55, 0.5)),
+        ("scenes/kitchen/scene.spz", {"up": "+y", "pos": (0, 0.58, -0.83)}, (0.7, 0.9, 0.5)),
+    ],
+)
+def test_the_white_arm_stays_near_white_on_the_labs_table_and_the_kitchens_counter(path, placement, eye):
+    model = mujoco.MjModel.from_xml_path(str(data_path("robots/ufactory_xarm7/scene.xml")))
+    posed = posed_model(model, scene=Splat(data_path(path), **placement))
+    layer = composite(posed, posed.view(eye, (0.1, 0, 0.25), width=160, height=160, focal=160.0))
+    white = np.flatnonzero(model.geom_matid == model.material("white").id)
+    rgb = np.median(layer.rgb[np.isin(layer.objects, white)], axis=0)
+    assert rgb.min() > 180
+    assert np.ptp(rgb) < 0.06 * rgb.max()

@@ -55,6 +55,15 @@ def transform_point(T_a_b: np.ndarray, point_b: np.ndarray) -> Float3:
     return x, y, z
 
 
+@inline
+def rotate_back(T_a_b: np.ndarray, vector_a: Float3) -> Float3:
+    """Return the vector in the axes of frame b."""
+    x = T_a_b[0, 0] * vector_a[0] + T_a_b[1, 0] * vector_a[1] + T_a_b[2, 0] * vector_a[2]
+    y = T_a_b[0, 1] * vector_a[0] + T_a_b[1, 1] * vector_a[1] + T_a_b[2, 1] * vector_a[2]
+    z = T_a_b[0, 2] * vector_a[0] + T_a_b[1, 2] * vector_a[1] + T_a_b[2, 2] * vector_a[2]
+    return x, y, z
+
+
 def local_box(geom: Geom, assets: Assets) -> np.ndarray:
     """Return the centre and the half-lengths, in the geom's own frame. A plane counts as its origin."""
     digest = geom.mesh

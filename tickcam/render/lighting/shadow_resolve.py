@@ -50,6 +50,7 @@ from tickcam.render.lighting.shadow_shading import (
     geom_brightness,
     load_colors,
     splat_brightness,
+    split_metal,
     store_darkened,
 )
 
@@ -104,6 +105,7 @@ class ResolveTables(NamedTuple):
     maps: np.ndarray  # (frusta, LEVELS) MAP
     materials: np.ndarray  # MATERIAL, for each geom.
     geom_of_object: np.ndarray  # As `geoms_of` takes it.
+    reflections: np.ndarray  # (views, geoms) REFLECTION, or empty if no view has any.
 
 
 class _MapPoints(NamedTuple):
@@ -378,6 +380,7 @@ def _darken_geoms(
     normal = plane_normal(image, pixels, plane)
     colors = load_colors(image, pixels)
     ones = simd.full(1.0, LANES)
+    zeros = simd.full(0.0, LANES)
     brightness = ones, ones, ones
     lanes = simd.bitmask(geoms >= 0)
     while lanes:
@@ -385,7 +388,12 @@ def _darken_geoms(
         mask = geoms == geom
         lanes &= ~simd.bitmask(mask)
         rgb = geom_rgb[3 * geom], geom_rgb[3 * geom + 1], geom_rgb[3 * geom + 2]
-        surface = GeomSurface(tables.materials[geom], rgb, floats_at(view.ambient + _AMBIENT_BYTES * geom))
+        material = tables.materials[geom]
+        reflected = zeros, zeros, zeros
+        if len(tables.reflections) and tables.reflections[image.view_index, geom].environment:
+            reflection = tables.reflections[image.view_index, geom]
+            rgb, reflected = split_metal(material, rgb, reflection, pixels.ray, normal)
+        surface = GeomSurface(material, rgb, floats_at(view.ambient + _AMBIENT_BYTES * geom), reflected)
         own = geom_brightness(
             image, pixels, mask, colors, normal, surface, tables.lights[image.view_index], blocked
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.jit import f32, inline
 from tickcam.render.kernels.pixels import load_rgb, store_rgb
 from tickcam.render.kernels.pointers import Record, bytes_at, floats_at
 from tickcam.render.kernels.simd import LANES, Vector
@@ -27,6 +27,7 @@ from tickcam.render.kernels.vec3 import (
     subtract,
 )
 from tickcam.render.lighting.shadow_receivers import PixelRun
+from tickcam.render.mesh.metal import reflected_light
 
 # A capture was lit from all sides, and by what its surfaces reflect, so only this fraction can be blocked.
 BLOCKED_LIGHT_MAX = 0.6
@@ -52,6 +53,7 @@ class GeomSurface(NamedTuple):
     material: Record  # MATERIAL
     rgb: Float3
     ambient: np.ndarray  # The geom's 16 values of `View.ambient`.
+    reflected: Float3  # What metal adds to its lit colour, and no shadow takes away.
 
 
 class _Colors(NamedTuple):
@@ -135,6 +137,16 @@ def splat_brightness(lights: np.ndarray, blocked: np.ndarray, point: Float3) -> 
 
 
 @inline
+def split_metal(
+    material: Record, rgb: Float3, reflection: Record, ray: Float3, normal: Float3
+) -> tuple[Float3, Float3]:
+    """Return `GeomSurface.rgb` and `reflected` for a geom with a REFLECTION. Its emission stays whole."""
+    reflected = reflected_light(reflection, rgb, normalize(ray), normal)
+    emitted = scaled(rgb, reflection.weight * material.emission)
+    return scaled(rgb, f32(1) - reflection.weight), add(reflected, emitted)
+
+
+@inline
 def _add_pass(colors: _Colors, light: Float3, unblocked: Vector) -> _Colors:
     clamped = saturate_vec3(light)
     return _Colors(add(colors.lit, clamped), add_scaled(colors.shadowed, clamped, unblocked))
@@ -145,12 +157,14 @@ def _blinn_phong(
     lights: np.ndarray, blocked: np.ndarray, surface: GeomSurface, point: Float3, normal: Float3
 ) -> tuple[_Colors, _Colors]:
     """Return the colours as the mesh back ends compute them: without the highlights, and with them."""
-    material, rgb, factors = surface  # The last row has the factors for the headlight and for ambient terms.
+    material, rgb, factors, reflected = (
+        surface  # The last row of factors is for the headlight and ambient terms.
+    )
     red, green, blue = affine(factors, normal, 1.0)
     from_splats = simd.maximum(red, 0), simd.maximum(green, 0), simd.maximum(blue, 0)
     shared_matte = shared_glossy = add_scaled(multiply(rgb, from_splats), rgb, material.emission)
     zeros = simd.full(0.0, LANES)
-    matte = glossy = _Colors((zeros, zeros, zeros), (zeros, zeros, zeros))
+    matte = glossy = _Colors(reflected, reflected)
     to_eye = scaled(normalize(point), -1.0)
     for number in range(len(lights)):
         light = lights[number]

@@ -22,6 +22,7 @@ from tickcam.render.lighting.shadow_receivers import IMAGE, ROWS_PER_TASK, SPLAT
 from tickcam.render.lighting.shadow_resolve import FRUSTUM, LEVELS, VIEW, ResolveTables
 from tickcam.render.lighting.shadow_shading import LIGHT, MATERIAL
 from tickcam.render.mesh.appearance import OPAQUE_ALPHA, SPECULAR_EXPONENT_MAX, has_own_pass
+from tickcam.render.mesh.metal import REFLECTION, fill_reflections
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import Geom, Light, Material, World
 
@@ -29,6 +30,7 @@ CASTING_LIGHTS_MAX = 8  # As many as OpenGL has, and so MuJoCo.
 
 _PIXELS_PER_THREAD = 1 << 16
 _NO_OVERRIDES = Overrides()
+_NO_REFLECTIONS = np.zeros((0, 0), REFLECTION)
 
 
 class ShadowTarget(NamedTuple):
@@ -119,7 +121,7 @@ class _MappedShadows:
         rect = (view.rect[0] + columns[0], view.rect[1] + rows[0], mask.shape[1], mask.shape[0])
         environment = self._environments[number]
         overrides = self._textured.own_overrides(environment.overrides, environment.alphas >= OPAQUE_ALPHA)
-        unlit_view = replace(view, rect=rect, unread=None, ambient=None, overrides=overrides)
+        unlit_view = replace(view, rect=rect, unread=None, ambient=None, reflections={}, overrides=overrides)
         (unlit,) = self._textured.scene.draw([unlit_view])
         shaded = unlit.opaque.rgb[mask] * clipped.light[window][mask]
         layer.rgb[window][mask] = np.minimum(shaded + 0.5, 255)
@@ -227,7 +229,10 @@ class Shadows:
         )
         lights = self._lights_in_camera_frames(views, environments, T_world_cameras)
         maps = np.zeros((len(frusta), LEVELS), MAP)
-        tables = ResolveTables(view_table, lights, frustum_table, maps, self._materials, self._geom_of_object)
+        reflections = self._reflection_table(views)
+        tables = ResolveTables(
+            view_table, lights, frustum_table, maps, self._materials, self._geom_of_object, reflections
+        )
         return _MappedShadows(tables, frusta, environments, ambients, self._textured)
 
     def _frusta_of(self, view: View, environment: _Environment) -> list[tuple[int, LightFrustum]]:
@@ -243,6 +248,15 @@ class Shadows:
         if view.ambient is None:
             return self._no_ambient
         return np.ascontiguousarray(view.ambient, np.float32).reshape(self._no_ambient.shape)
+
+    def _reflection_table(self, views: Sequence[View]) -> np.ndarray:
+        """Return `ResolveTables.reflections`."""
+        if not any(view.reflections for view in views):
+            return _NO_REFLECTIONS
+        table = np.zeros((len(views), len(self._materials)), REFLECTION)
+        for row, view in zip(table, views, strict=True):
+            fill_reflections(row, view)
+        return table
 
     def _apply(self, overrides: Overrides) -> _Environment:
         lights = self._world.lights if overrides.lights is None else overrides.lights
@@ -286,6 +300,7 @@ class Shadows:
             maps=np.empty((0, LEVELS), MAP),
             materials=self._materials,
             geom_of_object=self._geom_of_object,
+            reflections=self._reflection_table([]),
         )
         tasks = _row_bands(np.empty(0, np.int64))
         spans = np.empty((0, ROWS_PER_TASK, 2), np.int32)

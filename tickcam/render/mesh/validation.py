@@ -3,7 +3,7 @@
 import numpy as np
 
 from tickcam.errors import InputError, SceneError
-from tickcam.render.backend import Overrides, View
+from tickcam.render.backend import Overrides, Reflection, View
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.world import World
 
@@ -42,6 +42,23 @@ def check_view(view: View, world: World, entities_used: int) -> None:
         raise InputError("A view needs a 4 by 4 pose for its camera and for each entity of the world.")
     if view.overrides:
         _check_overrides(view.overrides, world)
+    for index, reflection in view.reflections.items():
+        _check_reflection(index, reflection, world)
+
+
+def _check_reflection(index: int, reflection: Reflection, world: World) -> None:
+    if not (0 <= index < len(world.geoms) and 0 <= reflection.weight < 1):
+        raise InputError(
+            f"A view's reflection needs a geom of the world and a weight from 0 to below 1, not geom {index} "
+            f"and {reflection.weight}."
+        )
+    texels = reflection.environment
+    side = max(len(texels), 2)
+    if texels.shape != (side, side, 3) or texels.dtype != np.float32 or not texels.flags.c_contiguous:
+        raise InputError(
+            f"An environment map must be C-contiguous float32 of shape {(side, side, 3)}, not {texels.dtype} "
+            f"of shape {texels.shape}."
+        )
 
 
 def _check_overrides(overrides: Overrides, world: World) -> None:

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 from msgspec.structs import replace
+from PIL import ImageStat
 
 from tickcam.errors import SceneError
 from tickcam.file_changes import Fingerprint, file_fingerprint
@@ -374,15 +375,31 @@ def _read_material(
             color[:3] = 1
     red, green, blue, alpha = color.tolist()
     rgba = red, green, blue, 1.0 if opaque else alpha
+    metallic, roughness = _metallic_roughness(source) if hasattr(source, "metallicFactor") else (0.0, 1.0)
+    material = Material(rgba=rgba, specular=0.0, metallic=metallic, roughness=roughness)
     if image is None or uv is None or not has_uvs:
-        return Material(rgba=rgba, specular=0.0), {}
+        return material, {}
     key = (id(image), opaque)
     if key not in textures:
         pixels = np.asarray((image.convert("RGB") if opaque else image).convert("RGBA"))
         textures[key] = Texture(kind="2d", asset=_store_asset({"pixels": pixels[None]}, assets))
     # trimesh counts v from the image's last row, and MuJoCo from its first.
     uvs = {"uvs": np.nan_to_num(uv[:, :2]) * (1, -1) + (0, 1), "face_uvs": np.asarray(mesh.faces)}
-    return Material(rgba=rgba, specular=0.0, texture=textures[key]), uvs
+    return replace(material, texture=textures[key]), uvs
+
+
+def _metallic_roughness(source: Any) -> tuple[float, float]:
+    """Return a PBR material's factors, each times the mean of its map. glTF's default for both is 1."""
+    factors = np.array(
+        [1.0 if each is None else each for each in (source.metallicFactor, source.roughnessFactor)]
+    )
+    if source.metallicRoughnessTexture is not None:
+        _, green, blue = ImageStat.Stat(source.metallicRoughnessTexture.convert("RGB")).mean
+        factors *= np.array([blue, green]) / 255
+    elif source.metallicFactor is None and source.baseColorTexture is not None:
+        return 0.0, 1.0  # Scanners leave the factor out, and a scan's texture already holds its reflections.
+    metallic, roughness = np.clip(np.nan_to_num(factors), 0, 1).tolist()
+    return metallic, roughness
 
 
 def _is_placeholder(material: Any) -> bool:

@@ -1,6 +1,9 @@
 """A model's materials, textures and lights."""
 
+import contextlib
+import math
 import os
+import re
 from typing import Literal
 
 import mujoco
@@ -15,6 +18,15 @@ from tickcam.sim.visuals.assets import ModelAssetCache
 
 _DEFAULT_RGBA = [0.5, 0.5, 0.5, 1.0]
 _COLOR_ROLES = (mujoco.mjtTextureRole.mjTEXROLE_RGB.value, mujoco.mjtTextureRole.mjTEXROLE_RGBA.value)
+_ROLE = mujoco.mjtTextureRole
+# The layers that may hold a factor's map, each with its channel.
+_METALLIC_MAPS = ((_ROLE.mjTEXROLE_METALLIC.value, 0), (_ROLE.mjTEXROLE_ORM.value, 2))
+_ROUGHNESS_MAPS = ((_ROLE.mjTEXROLE_ROUGHNESS.value, 0), (_ROLE.mjTEXROLE_ORM.value, 1))
+_MAP_SAMPLES = 64  # Along each side, for a map's mean.
+# Menagerie's models state no `metallic`: only its name tells that a material is metal.
+_METAL_WORDS = {"metal", "metallic", "steel", "chrome", "aluminium", "aluminum"}
+# Models give floors and wood a `reflectance` of up to this, for a little gloss.
+_GLOSS_REFLECTANCE_MAX = 0.5
 _LIGHT_KINDS = {
     mujoco.mjtLightType.mjLIGHT_SPOT.value: "spot",
     mujoco.mjtLightType.mjLIGHT_DIRECTIONAL.value: "directional",
@@ -40,6 +52,12 @@ def resolved_rgba(own: np.ndarray, material_ids: np.ndarray, mat_rgba: np.ndarra
     return np.where(takes_material[..., None], mat_rgba[..., material_ids, :], own)
 
 
+def _is_named_as_metal(name: str) -> bool:
+    """Look at each word of the name, after any prefix of an attached model."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name.rpartition("/")[2])
+    return any(word.lower() in _METAL_WORDS for word in words)
+
+
 class ModelMaterials:
     """Collects the distinct materials of the parts that are drawn."""
 
@@ -47,6 +65,7 @@ class ModelMaterials:
         self._model = model
         self._asset_cache = asset_cache
         self._textures: dict[int, Texture | None] = {}
+        self._map_means: dict[int, np.ndarray] = {}  # By texture, for each channel.
         self._indices: dict[Material, int] = {}
         self.undrawn: list[str] = []
 
@@ -70,6 +89,7 @@ class ModelMaterials:
             textures = [
                 int(texture) for texture in model.mat_texid[material_id, _COLOR_ROLES] if texture >= 0
             ]
+            metallic, roughness = self._metallic_roughness(material_id, is_textured=bool(textures))
             material = Material(
                 rgba=material.rgba,
                 emission=float(model.mat_emission[material_id]),
@@ -79,6 +99,8 @@ class ModelMaterials:
                 texrepeat=tuple(model.mat_texrepeat[material_id].tolist()),
                 texuniform=bool(model.mat_texuniform[material_id]),
                 texgen=mujoco_versions.projects_textures(),
+                metallic=metallic,
+                roughness=roughness,
             )
         return self.add(material)
 
@@ -90,6 +112,48 @@ class ModelMaterials:
         if index not in self._textures:
             self._textures[index] = self._read_texture(index)
         return self._textures[index]
+
+    def _metallic_roughness(self, material_id: int, *, is_textured: bool) -> tuple[float, float]:
+        """Return what a material states, and else what its name and its Phong values suggest."""
+        model = self._model
+        metallic = self._stated_factor(material_id, model.mat_metallic, _METALLIC_MAPS)
+        if metallic is None:
+            reflectance = float(model.mat_reflectance[material_id])
+            if _is_named_as_metal(model.material(material_id).name):
+                metallic = 1.0
+            elif reflectance > _GLOSS_REFLECTANCE_MAX and not is_textured:
+                metallic = min(reflectance, 1.0)
+        if not metallic:
+            return 0.0, 1.0
+        roughness = self._stated_factor(material_id, model.mat_roughness, _ROUGHNESS_MAPS)
+        if roughness is None:
+            # The roughness whose lobe is as wide as the Blinn-Phong highlight.
+            exponent = 128 * max(0.0, float(model.mat_shininess[material_id]))
+            roughness = math.sqrt(math.sqrt(2 / (exponent + 2)))
+        return metallic, roughness
+
+    def _stated_factor(
+        self, material_id: int, factors: np.ndarray, maps: tuple[tuple[int, int], ...]
+    ) -> float | None:
+        """Return a factor times the mean of its map, or None for neither. MuJoCo's default factor is -1."""
+        factor = float(factors[material_id])
+        stated = min(factor, 1.0) if factor >= 0 else None
+        for role, channel in maps:
+            texture = int(self._model.mat_texid[material_id, role])
+            if texture >= 0:
+                return self._map_mean(texture, channel) * (1.0 if stated is None else stated)
+        return stated
+
+    def _map_mean(self, texture: int, channel: int) -> float:
+        """A map that cannot be read counts as 0, since MuJoCo draws the model without it."""
+        if texture not in self._map_means:
+            self._map_means[texture] = np.zeros(1)
+            with contextlib.suppress(ValueError, RuntimeError, mujoco.FatalError):
+                if not self._path_of(texture).lower().endswith(".ktx"):
+                    pixels, _ = mujoco_versions.texture_pixels(self._model, texture)
+                    step = max(min(pixels.shape[:2]) // _MAP_SAMPLES, 1)
+                    self._map_means[texture] = pixels[::step, ::step].mean(axis=(0, 1)) / 255
+        return float(self._map_means[texture].take(channel, mode="clip"))
 
     def _read_texture(self, index: int) -> Texture | None:
         model = self._model

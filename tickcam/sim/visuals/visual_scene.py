@@ -77,6 +77,7 @@ def read_visual_scene(model: mujoco.MjModel, scene: Scene, asset_cache: ModelAss
         skybox=_skybox(model, scene, splats, materials),
         haze=_haze(model),
         shadow_geoms=shadow_geoms,
+        ambient_gain=scene.ambient_gain,
     )
 
     assets = asset_cache.finish() | {file.asset.digest: file.asset.content for file in splat_files}

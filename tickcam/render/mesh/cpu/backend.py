@@ -24,6 +24,7 @@ from tickcam.render.mesh.cpu.scene_tables import (
 )
 from tickcam.render.mesh.cpu.silhouettes import PADDING_PIXELS, compact_edges, find_edges
 from tickcam.render.mesh.deforming import DeformingMeshCache
+from tickcam.render.mesh.metal import fill_reflections, split_colors
 from tickcam.render.mesh.supersampling import (
     Rect,
     finer_error_rad,
@@ -106,6 +107,10 @@ class _Batch:
         for number, view in enumerate(views):
             own = NO_AMBIENT if view.ambient is None else view.ambient
             ambient[number] = own.reshape(-1, NO_AMBIENT.size)
+            if view.reflections:
+                materials = self.geoms["material"][number, FIRST_GEOM:]
+                fill_reflections(materials["reflection"], view)
+                split_colors(materials, view.reflections)
         transform_and_cull(
             self.cameras,
             np.array([view.T_world_camera for view in views], float),
@@ -161,9 +166,10 @@ class _Batch:
 
 
 class CpuMeshes:
-    version = "5"
+    version = "6"
     hardware = jit.instruction_set()
     supports_overrides = True
+    supports_reflections = True
 
     def __init__(self) -> None:
         self._scratch = _EdgeScratch()

@@ -30,6 +30,7 @@ from tickcam.render.mesh.cpu.meshlets import (
     pack_meshlets,
 )
 from tickcam.render.mesh.cpu.textures import TEXTURE_RECORD, CpuMipmap, TextureRecord, build_mipmap
+from tickcam.render.mesh.metal import REFLECTION
 from tickcam.render.mesh.supersampling import detailed_objects
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
@@ -56,6 +57,8 @@ MATERIAL = np.dtype(
         ("specular", "f4"),
         ("specular_exponent", "f4"),
         ("texture", TEXTURE_RECORD),
+        ("reflection", REFLECTION),  # These two are set only in the table of a view that has reflections.
+        ("metal_rgb", "f4", 3),
     ],
     align=True,
 )
@@ -290,7 +293,7 @@ def _load_mipmap(texture: Texture, assets: Assets) -> CpuMipmap:
 def _material_row(material: Material, mipmaps: dict[Texture, CpuMipmap]) -> tuple[object, ...]:
     texture = mipmaps[material.texture].record if material.texture else TextureRecord()
     exponent = appearance.SPECULAR_EXPONENT_MAX * material.shininess
-    return material.rgba, material.emission, material.specular, exponent, texture
+    return material.rgba, material.emission, material.specular, exponent, texture, 0, 0
 
 
 def _light_table(lights: Sequence[Light]) -> np.ndarray:

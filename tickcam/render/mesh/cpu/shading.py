@@ -2,7 +2,7 @@
 
 Normals and texture coordinates are worked out in the geom's frame, as MuJoCo defines them. Lighting is the
 Blinn-Phong model of fixed-function OpenGL, in the camera's frame: per pixel for a primitive, and per vertex
-for a mesh.
+for a mesh. Metal adds its environment map, per pixel.
 """
 
 import math
@@ -48,6 +48,7 @@ from tickcam.render.mesh.cpu.rasterize import (
 )
 from tickcam.render.mesh.cpu.scene_tables import BACKGROUND, HEAD, POINT, SKY, SPOT
 from tickcam.render.mesh.cpu.textures import Footprint, cube_footprint, sample_texture
+from tickcam.render.mesh.metal import reflected_light
 from tickcam.render.primitives import BOX, CAPSULE, CYLINDER, PLANE
 
 # Where the parts of `View.ambient` start in `INSTANCE.ambient`.
@@ -362,6 +363,30 @@ def _gouraud(
     return color
 
 
+# Reflections.
+
+
+@inline
+def _shading_normal(geom: Record, instance: Record, hit: _Hit) -> Float3:
+    """Return unit normals in the camera's frame. A mesh's are interpolated from its vertices'."""
+    normal = hit.face_normal
+    if geom.shape == MESH:
+        zero = simd.full(0.0, LANES)
+        normal = zero, zero, zero
+        weights = 1 - hit.weight_b[0] - hit.weight_c[0], hit.weight_b[0], hit.weight_c[0]
+        for corner in range(3):
+            _, at_corner = _gather_vertices(geom.mesh, hit.face_id, simd.full(corner, LANES))
+            normal = add_scaled(normal, at_corner, weights[corner])
+    return normalize(_rotate_to_camera(instance, normal))
+
+
+@inline
+def _reflection(geom: Record, instance: Record, hit: _Hit, texel: Float3) -> Float3:
+    base = multiply(texel, as_vec3(geom.material.metal_rgb))
+    ray = normalize(_rotate_to_camera(instance, hit.ray))
+    return reflected_light(geom.material.reflection, base, ray, _shading_normal(geom, instance, hit))
+
+
 # The stage.
 
 
@@ -458,11 +483,14 @@ def shade_tile(
                     point = ray_x * depth, ray_y * depth, depth
                     normal = normalize(_rotate_to_camera(instance, hit.face_normal))
                     color = _blinn_phong(lights, geom.material, instance, point, normal)
+                texel = zero + 1, zero + 1, zero + 1, zero + 1
                 if geom.mapping != UNTEXTURED:
                     face, footprint = _footprint(geom, instance, camera, hit)
                     texel = sample_texture(geom.material.texture, face, footprint, is_glass)
                     color = multiply(color, as_vec3(texel))
                     opacity = opacity * texel[3]
+                if geom.material.reflection.environment:
+                    color = add(color, _reflection(geom, instance, hit, as_vec3(texel)))
                 rgb = select(mask, saturate_vec3(color), rgb)
                 alpha = simd.where(mask, opacity, alpha)
             simd.store(tile.color, block, pack_color(add_scaled(rgb, subtract(haze_rgb, rgb), haze)))

@@ -31,8 +31,9 @@ from tickcam.scene.world import World
 
 
 class PyrenderMeshes:
-    version = "4"
+    version = "5"
     supports_overrides = True
+    supports_reflections = True
 
     def __init__(self) -> None:
         self._context = GlContext()

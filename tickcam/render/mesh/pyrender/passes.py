@@ -24,7 +24,7 @@ from tickcam.render.mesh.pyrender.framebuffers import (
     GlFramebuffers,
 )
 from tickcam.render.mesh.pyrender.programs import SAMPLES, GeomKind, GlProgram, PassOutput, geom_program
-from tickcam.render.mesh.pyrender.resources import fullscreen_triangle, unit_box
+from tickcam.render.mesh.pyrender.resources import GlEnvironmentMap, fullscreen_triangle, unit_box
 from tickcam.render.mesh.pyrender.scene_tables import GlDrawList
 
 _BLACK = (0.0, 0.0, 0.0, 1.0)
@@ -46,6 +46,7 @@ class GlRenderPasses:
         self._edges_program = GlProgram(("edges.frag",))
         self._glass_program = GlProgram(("glass.frag",))
         self._box = unit_box(context)
+        self._environment = GlEnvironmentMap(context)
         self._screen = fullscreen_triangle(context)
         self._camera_buffer, self._geom_buffer = map(int, gl.glGenBuffers(2))
         for capability in (
@@ -166,6 +167,8 @@ class GlRenderPasses:
                 bound_kind = kind
             if texture:
                 texture.bind(programs.CUBE_UNIT if texture.is_cube else programs.TEXTURE_2D_UNIT)
+            if index in draw_list.reflections and output in ("shaded", "glass"):
+                self._environment.upload_and_bind(draw_list.reflections[index].environment)
             gl.glBindBufferRange(
                 gl.GL_UNIFORM_BUFFER, programs.GEOM_BINDING, self._geom_buffer, index * size, size
             )

@@ -15,7 +15,9 @@ SAMPLES = 4  # A pixel's samples in the multisampled pass. Every driver has this
 
 CAMERA_BINDING, GEOM_BINDING = range(2)
 # Texture units. The last two hold the attachments that a full-screen pass reads.
-TEXTURE_2D_UNIT, CUBE_UNIT, SKY_UNIT, GRID_UNIT, FIRST_INPUT_UNIT, SECOND_INPUT_UNIT = range(6)
+TEXTURE_2D_UNIT, CUBE_UNIT, SKY_UNIT, GRID_UNIT, ENVIRONMENT_UNIT, FIRST_INPUT_UNIT, SECOND_INPUT_UNIT = (
+    range(7)
+)
 
 # What is rasterized for a geom: its triangles, its bounding box, or the whole screen.
 GeomKind = Literal["mesh", "primitive", "plane"]
@@ -52,6 +54,8 @@ GEOM = _uniform_block(
         ("grid_columns", "i4"),  # These two are 0 for all but a height field.
         ("grid_points", "i4"),
         ("ambient", "f4", (4, 4)),  # As in `View`.
+        ("metal_rgb", "f4", 3),  # These two are 0 but for a geom with a `Reflection`.
+        ("metal_weight", "f4"),
     ]
 )
 
@@ -75,6 +79,7 @@ LIGHT = np.dtype(
 CAMERA = _uniform_block(
     [
         ("T_sky_camera", "f4", (4, 4)),
+        ("T_world_camera", "f4", (4, 4)),  # Only the rotation, as for the sky.
         ("focal", "f4", 2),
         ("center", "f4", 2),  # In OpenGL's pixels, whose centres lie on halves.
         ("size", "f4", 2),
@@ -97,6 +102,7 @@ _DEFINES = {
     "CUBE_UNIT": CUBE_UNIT,
     "SKY_UNIT": SKY_UNIT,
     "GRID_UNIT": GRID_UNIT,
+    "ENVIRONMENT_UNIT": ENVIRONMENT_UNIT,
     "FIRST_INPUT_UNIT": FIRST_INPUT_UNIT,
     "SECOND_INPUT_UNIT": SECOND_INPUT_UNIT,
 }

@@ -9,7 +9,7 @@ from tickcam.render.height_grid import HeightGrid
 from tickcam.render.lod.meshes import MeshLevel
 from tickcam.render.mesh.appearance import CREASE_COSINE
 from tickcam.render.mesh.pyrender.context import GlContext, Primitive, gl
-from tickcam.render.mesh.pyrender.programs import GRID_UNIT
+from tickcam.render.mesh.pyrender.programs import ENVIRONMENT_UNIT, GRID_UNIT
 from tickcam.render.mesh.validation import gather_corners, texture_shape
 from tickcam.scene.arrays import Arrays
 
@@ -166,6 +166,20 @@ class GlHeightField:
         gl.glBindTexture(gl.GL_TEXTURE_BUFFER, self._texture)
         gl.glBindVertexArray(self._empty_vertex_array)
         gl.glDrawArrays(gl.GL_TRIANGLES, 0, self._corner_count)
+
+
+class GlEnvironmentMap:
+    """One texture that takes each metal geom's map in turn, since maps change whenever their geoms move."""
+
+    def __init__(self, context: GlContext) -> None:
+        self._name = context.new_texture(self, gl.GL_TEXTURE_2D)
+        gl.glTexParameteri(gl.GL_TEXTURE_2D, gl.GL_TEXTURE_MIN_FILTER, gl.GL_LINEAR)
+
+    def upload_and_bind(self, texels: np.ndarray) -> None:
+        side = len(texels)
+        gl.glActiveTexture(gl.GL_TEXTURE0 + ENVIRONMENT_UNIT)
+        gl.glBindTexture(gl.GL_TEXTURE_2D, self._name)
+        gl.glTexImage2D(gl.GL_TEXTURE_2D, 0, gl.GL_RGB32F, side, side, 0, gl.GL_RGB, gl.GL_FLOAT, texels)
 
 
 class GlMipmap:

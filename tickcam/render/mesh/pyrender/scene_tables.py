@@ -10,10 +10,11 @@ import numpy as np
 from tickcam.errors import SceneError
 from tickcam.geometry import transforms
 from tickcam.render import primitives
-from tickcam.render.backend import NO_AMBIENT, Overrides, View
+from tickcam.render.backend import NO_AMBIENT, Overrides, Reflection, View
 from tickcam.render.height_grid import height_grid
 from tickcam.render.lod.meshes import allowed_error_m, mesh_levels
 from tickcam.render.mesh import appearance
+from tickcam.render.mesh.metal import split_colors
 from tickcam.render.mesh.pyrender.context import GlContext
 from tickcam.render.mesh.pyrender.programs import CAMERA, GEOM, LIGHT, LIGHTS_MAX, GeomKind
 from tickcam.render.mesh.pyrender.resources import GlHeightField, GlMesh, GlMeshLevel, GlMipmap, VertexIndexer
@@ -74,6 +75,7 @@ class GlDrawList:
     geoms: np.ndarray  # GEOM
     draw_calls: list[GlDrawCall]
     sky: GlMipmap | None
+    reflections: Mapping[int, Reflection]
     opaque: list[int]
     glass: list[int]  # From near to far.
     backs_of_planes: list[int]  # These are blended like glass, but write no depth.
@@ -229,6 +231,9 @@ def transform_and_cull(tables: GlSceneTables, view: View, error_rad: float) -> G
     geoms["eye"] = eyes
     geoms["rgba"][:, 3] = alphas
     geoms["ambient"] = NO_AMBIENT if view.ambient is None else view.ambient
+    if view.reflections:
+        split_colors(geoms, view.reflections)
+        geoms["metal_weight"][list(view.reflections)] = [each.weight for each in view.reflections.values()]
     geoms["eye_uv"] = (eyes[:, :2] * geoms["texture_scale"][:, :2] + cull_data["texture_offset"]) % 1
 
     centers = (T_camera_geoms[:, :3, :3] @ cull_data["center"][..., None])[..., 0] + T_camera_geoms[:, :3, 3]
@@ -250,6 +255,7 @@ def transform_and_cull(tables: GlSceneTables, view: View, error_rad: float) -> G
         geoms=geoms,
         draw_calls=draw_calls,
         sky=tables.sky,
+        reflections=view.reflections,
         opaque=np.flatnonzero(is_drawn & is_opaque).tolist(),
         glass=glass[~is_back_of_plane[glass]].tolist(),
         backs_of_planes=glass[is_back_of_plane[glass]].tolist(),
@@ -269,6 +275,7 @@ def _select_level(
 def _camera_block(view: View, lights: _Lights, T_camera_entities: np.ndarray) -> np.ndarray:
     camera = np.zeros(1, CAMERA)
     camera["T_sky_camera"][0, :3, :3] = _T_SKY_WORLD[:3, :3] @ view.T_world_camera[:3, :3]
+    camera["T_world_camera"][0, :3, :3] = view.T_world_camera[:3, :3]
     camera["focal"] = view.fx, view.fy
     camera["center"] = view.cx + 0.5, view.cy + 0.5
     camera["size"] = view.width, view.height

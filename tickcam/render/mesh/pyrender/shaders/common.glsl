@@ -2,6 +2,7 @@
 
 layout(std140, row_major, binding = CAMERA_BINDING) uniform Camera {
     mat4 T_sky_camera;
+    mat4 T_world_camera;
     vec2 focal;  vec2 center;
     vec2 size;   float clip_m;  int light_count;
     vec4 lights[6 * LIGHTS_MAX];  // Not structs: PyOpenGL would take seconds to list each field of each.
@@ -18,6 +19,7 @@ layout(std140, row_major, binding = GEOM_BINDING) uniform Geom {
     vec2 eye_uv;         float haze_share;  float emission;
     float specular;      float specular_exponent;  int grid_columns;  int grid_points;
     mat4 ambient;
+    vec3 metal_rgb;      float metal_weight;
 } geom;
 
 // Where a ray meets a geom, in the geom's frame.

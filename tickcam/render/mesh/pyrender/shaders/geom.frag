@@ -7,6 +7,7 @@
 
 layout(binding = TEXTURE_2D_UNIT) uniform sampler2D texture_2d;
 layout(binding = CUBE_UNIT) uniform samplerCube cube_texture;
+layout(binding = ENVIRONMENT_UNIT) uniform sampler2D environment;
 uniform float depth_bias;  // Above 1, a fragment passes the depth test where it only ties.
 
 #if defined(FOR_SAMPLES)
@@ -37,13 +38,33 @@ vec4 sample_texture(vec3 ray, Hit hit) {
     return textureGrad(texture_2d, fract(start + uv[0] * scale.xy), uv[1] * scale.xy, uv[2] * scale.xy);
 }
 
+// The colour that `Reflection` adds, which also says how its octahedral map is laid out.
+vec3 reflected_light(vec3 ray, vec3 normal_in_geom, vec3 texel) {
+    vec3 normal = mat3(geom.T_camera_geom) * normal_in_geom;
+    normal *= inversesqrt(dot(normal, normal) + 1e-30);
+    ray = normalize(ray);
+    vec3 direction = mat3(camera.T_world_camera) * reflect(ray, normal);
+    direction /= dot(abs(direction), vec3(1));
+    vec2 signs = mix(vec2(1), vec2(-1), lessThan(direction.xy, vec2(0)));
+    vec2 uv = direction.z < 0 ? (1 - abs(direction.yx)) * signs : direction.xy;
+    vec2 side = textureSize(environment, 0);
+    vec3 seen = textureLod(environment, 0.5 + 0.5 * uv * (side - 1) / side, 0).rgb;
+    vec3 fresnel = mix(geom.metal_rgb * texel, vec3(1), power(1 - min(abs(dot(ray, normal)), 1), 5));
+    return geom.metal_weight * fresnel * seen;
+}
+
 vec4 shade(vec3 ray, Hit hit) {
 #ifdef DRAWS_MESH
     vec3 lit = vertex_color;
+    vec3 normal = vertex_normal;
 #else
     vec3 lit = blinn_phong(ray * hit.depth, hit.normal);
+    vec3 normal = hit.normal;
 #endif
-    return clamp(vec4(lit, geom.rgba.a) * sample_texture(rotate_to_geom(ray), hit), 0, 1);
+    vec4 texel = sample_texture(rotate_to_geom(ray), hit);
+    vec4 color = vec4(lit, geom.rgba.a) * texel;
+    if (geom.metal_weight > 0) color.rgb += reflected_light(ray, normal, texel.rgb);
+    return clamp(color, 0, 1);
 }
 
 void main() {

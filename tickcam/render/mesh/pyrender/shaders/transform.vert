@@ -10,6 +10,7 @@ sample
 #endif
 out vec3 surface_point;
 out vec3 vertex_color;  // Gouraud shading, as in MuJoCo.
+out vec3 vertex_normal;
 out vec2 vertex_uv;
 
 layout(binding = GRID_UNIT) uniform samplerBuffer grid;
@@ -48,6 +49,7 @@ void main() {
     if (geom.grid_columns > 0) pull_vertex(point, lit_normal);
     surface_point = point;
     vertex_color = blinn_phong((geom.T_camera_geom * vec4(point, 1)).xyz, lit_normal);
+    vertex_normal = lit_normal;
     vertex_uv = uv;
     gl_Position = project(point);
 #elif defined(DRAWS_PRIMITIVE)

@@ -5,6 +5,7 @@ sample
 #endif
 in vec3 surface_point;
 in vec3 vertex_color;
+in vec3 vertex_normal;
 in vec2 vertex_uv;
 
 // The rasterizer snaps corners to its subpixel grid, which on a grazing floor moves depth by whole percent.
