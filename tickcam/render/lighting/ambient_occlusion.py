@@ -15,16 +15,16 @@ from tickcam.render.backend import View
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow
-from tickcam.render.kernels.simd import LANES, Vector
-from tickcam.render.kernels.threads import next_task, run_tasks
-from tickcam.render.kernels.vec3 import Float3, dot, scaled, subtract
-from tickcam.render.lighting.mesh_queries import (
+from tickcam.render.kernels.rigid import (
     chain_transforms,
     origin_of,
     rotate_back,
     rotate_forward,
     transform_vec3,
 )
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.threads import next_task, run_tasks
+from tickcam.render.kernels.vec3 import Float3, dot, scaled, subtract
 from tickcam.render.lighting.occlusion_fields import FIELD, field_occlusion, gaps_to_box, occlusion_field
 from tickcam.render.lighting.shadow_receivers import (
     BLOCK_COLUMNS,
@@ -87,11 +87,10 @@ class AmbientOcclusion:
         self._is_bounded = len(self._fields) == len(world.geoms) and not world.shadow_geoms
         self._indices = np.array(list(self._fields), int)
         poses = [(*geoms[index].pos, *geoms[index].quat_wxyz) for index in self._fields]
-        T_box_entities = transforms.invert(transforms.transform_from_pose(np.reshape(poses, (-1, 7))))[:, :3]
-        T_box_entities[..., 3] -= np.reshape([field.center for field in self._fields.values()], (-1, 3))
+        T_geom_entities = transforms.invert(transforms.transform_from_pose(np.reshape(poses, (-1, 7))))
         rows = [
-            (*field.row(), geoms[index].entity, T_box_entity)
-            for (index, field), T_box_entity in zip(self._fields.items(), T_box_entities, strict=True)
+            (*field.row(), geoms[index].entity, field.T_box_geom @ T_geom_entity)
+            for (index, field), T_geom_entity in zip(self._fields.items(), T_geom_entities, strict=True)
         ]
         self._occluders = np.array(rows, _OCCLUDER)
         self._caches = np.zeros((_THREADS_MAX, *CACHE_SHAPE), np.float32)

@@ -58,7 +58,7 @@ FIELD = [("nodes", "i8"), ("half", "f4", 3), ("cells", "i4", 3), ("reach_m", "f4
 
 class OcclusionField(NamedTuple):
     nodes: np.ndarray  # (x, y, z) int32.
-    center: np.ndarray  # Of the box, in the geom's frame.
+    T_box_geom: np.ndarray  # (3, 4). It may mirror a shape that is symmetric.
     half: np.ndarray
     reach_m: float
 
@@ -88,10 +88,14 @@ def occlusion_field(geom: Geom, assets: Assets) -> OcclusionField | None:
     if not (middle > 0 and math.isfinite(half.sum())):
         return None
     reach_m = min(_REACH_PER_HALF_LENGTH * middle, REACH_MAX_M)
+    T_box_geom = np.column_stack([np.eye(3), -center])
     digest = geom.mesh
     if not digest:
+        if geom.shape in ("box", "ellipsoid"):  # With their axes sorted, six times as many share a field.
+            T_box_geom = T_box_geom[half.argsort()]
+            half = np.sort(half)
         proportions = tuple(_rounded(length / reach_m) for length in half.tolist())
-        return OcclusionField(_primitive_nodes(geom.shape, proportions), center, half, reach_m)
+        return OcclusionField(_primitive_nodes(geom.shape, proportions), T_box_geom, half, reach_m)
     if 2 * longest > _MESH_LENGTH_MAX_M:
         return None
 
@@ -104,7 +108,9 @@ def occlusion_field(geom: Geom, assets: Assets) -> OcclusionField | None:
             lambda _: {"nodes": _mesh_nodes(assets.arrays(digest), center, half, reach_m)},
         )
 
-    return OcclusionField(assets.derived("occlusion field", [digest], load)["nodes"], center, half, reach_m)
+    return OcclusionField(
+        assets.derived("occlusion field", [digest], load)["nodes"], T_box_geom, half, reach_m
+    )
 
 
 def _rounded(ratio: float) -> float:
@@ -133,8 +139,9 @@ def _bake(shape: int, size: Float3, meshes: np.ndarray, box: np.ndarray, reach: 
     center, half = box
     cells = np.ceil(2 * half / reach * _INNER_CELLS_PER_REACH).clip(1, _INNER_CELLS_MAX).astype(int)
     nodes = np.zeros(cells + 1 + 2 * _OUTER_CELLS, np.int32)
-    size, center, half = (tuple(np.float32(each)) for each in (size, center, half + _BOX_MARGIN * reach))
-    run_tasks(_bake_nodes, _Solid(shape, size, meshes, center, half, np.float32(reach)), _directions(), nodes)
+    vectors = np.array([size, center, half + _BOX_MARGIN * reach], np.float32)
+    size, center, half = ((x, y, z) for x, y, z in vectors)
+    run_tasks(_bake_nodes, _Solid(shape, size, meshes, center, half, f32(reach)), _directions(), nodes)
     return nodes
 
 

@@ -15,18 +15,14 @@ import numpy as np
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, i64, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, floats_at
-from tickcam.render.kernels.simd import LANES, Vector
-from tickcam.render.kernels.vec3 import Float3, add_scaled, dot, scaled
-from tickcam.render.lighting.mesh_queries import (
-    RayHit,
-    as_float32,
-    first_hit,
-    lane_of_least,
-    mesh_transforms,
+from tickcam.render.kernels.rigid import (
     rotate_back,
     rotate_forward,
     transform_vec3,
 )
+from tickcam.render.kernels.simd import LANES, Vector
+from tickcam.render.kernels.vec3 import Float3, add_scaled, dot, scaled
+from tickcam.render.lighting.mesh_queries import RayHit, as_float32, first_hit, lane_of_least, mesh_transforms
 
 # A geom may stand this deep in a surface, which is known no better, and is still on top of it.
 _SUNK_M = 0.02

@@ -250,7 +250,7 @@ def find_receivers(
 def _filters(
     image: Record, pixels: PixelRun, plane: ReceiverPlane, size: Vector, frustum: Record, on_splat: bool
 ) -> _Filters:
-    points = _project(frustum, scaled(pixels.ray, pixels.depth))
+    points = _project(frustum, scaled(pixels.ray, 1 / plane.inverse_depth))
     ray = scaled(points.in_map, 1 / points.in_map[2])
     footprint_u = footprint_v = slope_u = slope_v = simd.full(0.0, LANES)
     for side in pixel_sides(image, pixels, plane):

@@ -93,7 +93,7 @@ class _MappedShadows:
             images["clipped_mask"] = [each.mask.ctypes.data for each in clipped]
             images["clipped_light"] = [each.light.ctypes.data for each in clipped]
         run_tasks(shadow_resolve.resolve_shadows, *arguments, threads_max=4 * threads_max)
-        for index in np.flatnonzero(images["has_clipped"]):
+        for index in np.flatnonzero(images["has_clipped"]).tolist():
             self._relight(targets[index], clipped[index])
 
     def _provide_maps(self) -> bool:
@@ -197,7 +197,7 @@ class Shadows:
         environments = [applied[view.overrides] for view in views]
         mapped = self._mapped_shadows(views, environments)
         if not self._occlusion:
-            return mapped and ShadowBatch(mapped, None)
+            return ShadowBatch(mapped, None) if mapped else None
         tables = self._occlusion.for_views(views, [each.alphas for each in environments])
         return ShadowBatch(mapped, (self._occlusion, tables))
 
