@@ -1,5 +1,6 @@
 """Builds a splat's surface from its Gaussians."""
 
+import functools
 from collections import deque
 
 import numpy as np
@@ -8,13 +9,14 @@ from tickcam.render.lod.cache import ReportProgress
 from tickcam.render.splat.inputs import checked_gaussian_count
 from tickcam.render.surface.ellipsoids import Ellipsoids, visible_ellipsoids
 from tickcam.render.surface.fusion import MeshPart, fuse
-from tickcam.render.surface.grid import choose_grid, split_at_gap
+from tickcam.render.surface.grid import VoxelGrid, choose_grid, split_at_gap
 from tickcam.render.surface.sky import find_sky
 from tickcam.scene.arrays import Arrays
 
 _FUSED_COUNT_MIN = 64  # Fewer Gaussians are too sparse for a grid.
 _OUTLYING_COUNT_MIN = 512  # For another grid, round those that lie outside the last.
-_STEPS_MAX = 16  # Grids and splits. Whatever is left then keeps its own depth.
+_OUTLYING_VOXEL_MAX = 4.0  # In their median scale. A coarser grid would lose more than it gains.
+_STEPS_MAX = 32  # Grids and splits. Whatever is left then keeps its own depth.
 _DISC_CORNERS = 64
 _DISC_OPACITY_MIN = 0.6
 _DISC_FLATNESS_MAX = 0.05
@@ -35,37 +37,38 @@ def build_surface(gaussians: Arrays, report_progress: ReportProgress) -> Arrays:
 
     parts = []
     unfused = []
-    voxels = []
-    pending = deque([ellipsoids])
+    grids: list[VoxelGrid] = []
+    pending = deque([(ellipsoids, False)])
     del ellipsoids
     done = 0
     for _ in range(_STEPS_MAX):
         if not pending:
             break
-        group = pending.popleft()
+        group, is_outlying = pending.popleft()
         count = len(group.rows)
-        if count < _FUSED_COUNT_MIN:
+        if count < (_OUTLYING_COUNT_MIN if is_outlying else _FUSED_COUNT_MIN):
             unfused.append(group.rows)
-        elif (is_before := split_at_gap(group)) is not None:
-            pending.extend([group.take(is_before), group.take(~is_before)])
-        else:
-            grid = choose_grid(group)
-            fusion = fuse(
-                group,
-                grid,
-                lambda share, done=done, count=count: report_progress((done + share * count) / total),
-            )
-            done += count - int(fusion.is_outside.sum())
-            parts.append(fusion.mesh)
-            voxels.append(grid.voxel)
-            unfused.append(group.rows[fusion.is_unfused])
-            outlying = group.take(fusion.is_outside)
-            if len(outlying.rows) >= _OUTLYING_COUNT_MIN:
-                pending.append(outlying)
-            else:
-                unfused.append(outlying.rows)
-    unfused += [group.rows for group in pending]
-    return _joined(parts, unfused, min(voxels, default=1.0))
+            continue
+        if (is_before := split_at_gap(group)) is not None:
+            pending.extend((group.take(side), is_outlying) for side in (is_before, ~is_before))
+            continue
+        grid = choose_grid(group)
+        if is_outlying and grid.voxel > _OUTLYING_VOXEL_MAX * np.median(group.sorted_scales()[1]):
+            unfused.append(group.rows)
+            continue
+        report = functools.partial(_report_part, report_progress, done / total, count / total)
+        fusion = fuse(group, grid, grids if is_outlying else [], report)
+        done += count - int(fusion.is_outside.sum())
+        parts.append(fusion.mesh)
+        grids.append(grid)
+        unfused.append(group.rows[fusion.is_unfused])
+        pending.append((group.take(fusion.is_outside), True))
+    unfused += [group.rows for group, _ in pending]
+    return _joined(parts, unfused, min((grid.voxel for grid in grids), default=1.0))
+
+
+def _report_part(report_progress: ReportProgress, start: float, length: float, share: float) -> None:
+    report_progress(start + share * length)
 
 
 def _joined(parts: list[MeshPart], unfused: list[np.ndarray], voxel: float) -> Arrays:

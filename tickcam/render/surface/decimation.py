@@ -12,8 +12,8 @@ import numpy as np
 
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import borrow
-from tickcam.render.kernels.vec3 import Float3, cross, dot, scaled, subtract
-from tickcam.render.surface.planes import NO_PLANE, Planes
+from tickcam.render.kernels.vec3 import Float3, add_scaled, cross, dot, scaled, subtract
+from tickcam.render.surface.planes import NO_PLANE, LocalShape, Planes
 from tickcam.render.surface.surface_nets import QuadMesh, incidence
 
 # The cost that each pass allows, in squared tolerances. Cheap collapses go first, since they keep the shape.
@@ -23,8 +23,12 @@ _TARGETS_MAX = 4
 _COST_PER_SQUARED_LENGTH = 1e-7  # Among equal costs the shortest edge goes first.
 _TURN_COSINE_MIN = 0.2
 _HEIGHT_MIN = 1e-3  # In voxels. A triangle of a plane that is any lower counts as folded.
-_RIM_AREA_MAX = 0.2  # A quad with less is the rim of a sheet, and takes its normal from its grid edge.
-_RIM_TOLERANCE = 0.45
+_RIM_AREA_MAX = 0.2  # A quad with less is the rim of a sheet.
+# The RMS error that may be left away from planes, in voxels.
+_TOLERANCE_MIN = 0.1
+_TOLERANCE_MAX = 0.6
+_TOLERANCE_PER_FOG = 0.4
+_UNMEASURED_TOLERANCE = 0.4  # For a quad whose line has no crossing.
 _WEIGHT = 10  # A quadric is the upper triangle of a symmetric 4 by 4 matrix, and then the sum of weights.
 _GONE = -1
 
@@ -40,19 +44,19 @@ class _NetMesh(NamedTuple):
 
 
 def decimate(
-    quads: QuadMesh, vertices: np.ndarray, on_planes: np.ndarray, planes: Planes, tolerances: np.ndarray
+    quads: QuadMesh, vertices: np.ndarray, on_planes: np.ndarray, planes: Planes, shape: LocalShape
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the triangles that are left, and the plane of each. `tolerances` are the quads', in voxels."""
+    """Return the triangles that are left, and the plane of each."""
     mesh = _NetMesh(
         vertices=vertices,
         on_planes=on_planes,
         quadrics=np.zeros((len(vertices), _WEIGHT + 1)),
         is_stuck=np.zeros(len(vertices), bool),
-        faces=np.empty((2 * len(tolerances), 3), np.int32),
-        face_planes=np.empty(2 * len(tolerances), np.int32),
+        faces=np.empty((2 * len(shape.fog), 3), np.int32),
+        face_planes=np.empty(2 * len(shape.fog), np.int32),
         equations=planes.equations,
     )
-    _triangulate(quads, tolerances, mesh)
+    _triangulate(quads, shape, mesh)
     for limit in _COST_LIMITS:
         before = len(mesh.faces)
         count = _collapse_pass(mesh, *incidence(mesh.faces, len(vertices)), limit)
@@ -76,10 +80,10 @@ def _is_on(mesh: _NetMesh, vertex: int, plane: int) -> bool:
 
 
 @kernel
-def _triangulate(quads: QuadMesh, tolerances: np.ndarray, owned: _NetMesh) -> None:
+def _triangulate(quads: QuadMesh, shape: LocalShape, owned: _NetMesh) -> None:
     """Split each quad along its shorter diagonal, and add those on no plane to their vertices' quadrics."""
     mesh = borrow(owned)
-    for quad in range(len(tolerances)):
+    for quad in range(len(shape.fog)):
         corners = (
             quads.corners[quad, 0],
             quads.corners[quad, 1],
@@ -103,11 +107,14 @@ def _triangulate(quads: QuadMesh, tolerances: np.ndarray, owned: _NetMesh) -> No
             continue
         normal = cross(even, odd)
         area = math.sqrt(dot(normal, normal)) / 2
-        if area < _RIM_AREA_MAX:
-            axis = quads.axes[quad]
-            normal = scaled((1.0 * (axis == 0), 1.0 * (axis == 1), 1.0 * (axis == 2)), 1 / _RIM_TOLERANCE)
-        else:
-            normal = scaled(normal, 1 / (2 * area * tolerances[quad]))
+        tolerance = min(_TOLERANCE_MIN + _TOLERANCE_PER_FOG * shape.fog[quad], _TOLERANCE_MAX)
+        if quads.thicknesses[quad] < 0:
+            tolerance = max(tolerance, _UNMEASURED_TOLERANCE)
+        # A quad's own normal is noise in fog, and at a sheet's rim it follows the grid's steps.
+        trust = 0.0 if area < _RIM_AREA_MAX else _TOLERANCE_MIN / tolerance
+        smooth = shape.normals[quad, 0] + 0.0, shape.normals[quad, 1] + 0.0, shape.normals[quad, 2] + 0.0
+        normal = add_scaled(scaled(smooth, 1 - trust), normal, trust * trust / (2 * area + 1e-30))
+        normal = scaled(normal, 1 / (tolerance * math.sqrt(dot(normal, normal) + 1e-30)))
         for vertex in corners:
             equation = (*normal, -dot(normal, _position(mesh, vertex)))
             index = 0
@@ -160,9 +167,12 @@ def _keeps_orientation(mesh: _NetMesh, ring: np.ndarray, source: int, target: in
             normal = mesh.equations[plane, 0], mesh.equations[plane, 1], mesh.equations[plane, 2]
             least = _HEIGHT_MIN * (abs(edge[0]) + abs(edge[1]) + abs(edge[2]))
             folded += stays * max(least - dot(new, normal), 0.0) - max(least - dot(old, normal), 0.0)
-        elif stays and max(dot(old, old), dot(new, new)) > _RIM_AREA_MAX**2:
-            if dot(old, new) < _TURN_COSINE_MIN * math.sqrt(dot(old, old) * dot(new, new)):
-                return False
+        elif (
+            stays
+            and max(dot(old, old), dot(new, new)) > _RIM_AREA_MAX**2
+            and dot(old, new) < _TURN_COSINE_MIN * math.sqrt(dot(old, old) * dot(new, new))
+        ):
+            return False
     return folded <= 0
 
 

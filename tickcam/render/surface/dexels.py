@@ -32,7 +32,8 @@ _HALF = math.log(2)  # The optical depth that halves the light.
 _FOG_START = 0.2  # A crossing's thickness is the distance between these two optical depths.
 _FOG_END = 1.4
 _CLEAR_MAX = 0.02  # The optical depth of a voxel of free space.
-_GAP_MIN = 3  # So many clear voxels end a run.
+_GAP_MIN = 3  # So many clear voxels end a run,
+_OPAQUE = 2.0  # or just one between two layers of this optical depth.
 _RUNS_MAX = 64  # For each line. Any more still make nodes solid, but have no crossings.
 _ALPHA_MIN = 0.01
 _ALPHA_MAX = 0.99
@@ -43,9 +44,11 @@ _ASPECT_MAX = 1e4
 _MEAN = 0  # A row of `shapes`: the mean, the covariance in full, and the opacity.
 _COVARIANCE = 3
 _OPACITY = 12
-# A bin holds optical depth that lies at points, its first moment, and the step in evenly spread depth.
-_BIN = np.dtype([("depth", "f4"), ("moment", "f4"), ("step", "f4"), ("color", "i4")])
-CROSSING = np.dtype([("position", "f4"), ("thickness", "f4"), ("color", "i4")])
+# A bin holds optical depth that lies at points, its first moment, the step in evenly spread depth, and the
+# index of the strongest Gaussian that peaks there, below the bits of its alpha.
+_INDEX_BITS = 27
+_BIN = np.dtype([("depth", "f4"), ("moment", "f4"), ("step", "f4"), ("strongest", "i4")])
+CROSSING = np.dtype([("position", "f4"), ("thickness", "f4"), ("gaussian", "i4")])
 
 
 class Dexels(NamedTuple):
@@ -62,7 +65,7 @@ class Dexels(NamedTuple):
 class _LineScratch(NamedTuple):
     depths: np.ndarray  # (bins + 1,) float64: the optical depth before each bin.
     centers: np.ndarray  # (bins,) float64: where in each bin its optical depth lies.
-    colors: np.ndarray  # (bins,) int32
+    strongest: np.ndarray  # (bins,) int32
 
 
 def scan(ellipsoids: Ellipsoids, grid: VoxelGrid) -> tuple[Dexels, np.ndarray]:
@@ -73,7 +76,7 @@ def scan(ellipsoids: Ellipsoids, grid: VoxelGrid) -> tuple[Dexels, np.ndarray]:
         shape=shape,
         first_lines=np.cumsum(lines) - lines,
         counts=np.zeros(lines.sum(), np.int32),
-        crossings=np.empty((min(shape.max() // (_GAP_MIN + 1) + 1, _RUNS_MAX), lines.sum(), 2), CROSSING),
+        crossings=np.empty((min(shape.max() // 2, _RUNS_MAX), lines.sum(), 2), CROSSING),
         miss=np.array([(np.inf, 0, 0)], CROSSING),
     )
     votes = np.zeros((3, *grid.shape), np.uint8)
@@ -81,9 +84,7 @@ def scan(ellipsoids: Ellipsoids, grid: VoxelGrid) -> tuple[Dexels, np.ndarray]:
     _write_shapes(ellipsoids, np.ascontiguousarray(grid.R_asset_grid.T / grid.voxel), grid.origin, shapes)
     for axis in range(3):
         starts, members = _bin_by_row(shapes, shape, axis)
-        run_tasks(
-            _scan_rows, shapes, ellipsoids.colors, starts, members, axis, dexels, votes[axis].reshape(-1)
-        )
+        run_tasks(_scan_rows, shapes, starts, members, axis, dexels, votes[axis].reshape(-1))
     return dexels, votes
 
 
@@ -173,9 +174,7 @@ def _bin_by_row(shapes: np.ndarray, shape: np.ndarray, axis: int) -> tuple[np.nd
 
 
 @inline
-def _deposit(
-    shapes: np.ndarray, n: int, color: int, axis: int, row: int, bins: np.ndarray, touched: np.ndarray
-) -> None:
+def _deposit(shapes: np.ndarray, n: int, axis: int, row: int, bins: np.ndarray, touched: np.ndarray) -> None:
     """Add one Gaussian to the lines of a row."""
     u = ROW_AXES[axis]
     v = COLUMN_AXES[axis]
@@ -213,7 +212,7 @@ def _deposit(
             continue
         index = int(peak)
         at_peak = bins[column, index]
-        at_peak.color = max(at_peak.color, int(clamped * 127) << 24 | color)
+        at_peak.strongest = max(at_peak.strongest, int(1 + clamped * 15) << _INDEX_BITS | n)
         touched[column, index // _BINS] = True
         if half_width < 0.75:
             at_peak.depth += depth
@@ -241,11 +240,14 @@ def _position_at(line: _LineScratch, start: int, stop: int, depth: float) -> flo
 
 
 @inline
-def _strongest_color(line: _LineScratch, start: int, stop: int) -> int:
-    color = 0
-    for index in range(start, stop):
-        color = max(color, line.colors[index])
-    return color & 0xFFFFFF
+def _strongest(line: _LineScratch, start: int, stop: int, position: float, step: int) -> int:
+    """Return the strongest Gaussian from a run's outermost bin to just past a position, or else the next."""
+    strongest = 0
+    for index in range(start, stop, step):
+        if strongest and step * (index / _BINS - position) > 0.5:
+            break
+        strongest = max(strongest, line.strongest[index])
+    return strongest & (1 << _INDEX_BITS) - 1
 
 
 @inline
@@ -279,13 +281,13 @@ def _end_run(
     entering.thickness = _position_at(line, start, stop, before + fog_end) - _position_at(
         line, start, stop, before + share * _FOG_START
     )
-    entering.color = _strongest_color(line, start, min(int((front + 0.5) * _BINS), stop))
+    entering.gaussian = _strongest(line, start, stop, front, 1)
     leaving = dexels.crossings[run, index, 1]
     leaving.position = back
     leaving.thickness = _position_at(line, start, stop, after - share * _FOG_START) - _position_at(
         line, start, stop, after - fog_end
     )
-    leaving.color = _strongest_color(line, max(int((back - 0.5) * _BINS), start), stop)
+    leaving.gaussian = _strongest(line, stop - 1, start - 1, back, -1)
 
     first_inside = math.ceil(front)
     last_inside = math.floor(back)
@@ -293,7 +295,7 @@ def _end_run(
         first_inside = last_inside = int((front + back) / 2 + 0.5)
     length = STATES * min(last + 1 - first, _LENGTH_MAX)
     for node in range(first, last + 2):
-        is_outermost = node == first_inside or node == last_inside
+        is_outermost = node in (first_inside, last_inside)
         state = OUTERMOST if is_outermost else INSIDE if first_inside < node < last_inside else OUTSIDE
         votes[at + node * stride] = length + state
 
@@ -302,7 +304,6 @@ def _end_run(
 def _scan_rows(
     counter: np.ndarray,
     shapes: np.ndarray,
-    colors: np.ndarray,
     starts: np.ndarray,
     members: np.ndarray,
     axis: int,
@@ -324,15 +325,14 @@ def _scan_rows(
         if row >= dexels.shape[ROW_AXES[axis]]:
             break
         for member in range(starts[row], starts[row + 1]):
-            n = members[member]
-            color = i64(colors[n, 0]) | i64(colors[n, 1]) << 8 | i64(colors[n, 2]) << 16
-            _deposit(shapes, n, color, axis, row, borrow(bins), borrow(touched))
+            _deposit(shapes, members[member], axis, row, borrow(bins), borrow(touched))
         for column in range(columns):
             index = _line_index(dexels, axis, row, column)
             at = row * strides[ROW_AXES[axis]] + column * strides[COLUMN_AXES[axis]]
             spread = 0.0
             depth = 0.0
             first = last = -1
+            split = resumed = -1  # Round the last gap within the run that follows an opaque layer.
             for voxel in range(voxels):
                 if first < 0 and spread * _BINS <= _CLEAR_MAX and not touched[column, voxel]:
                     continue
@@ -345,14 +345,21 @@ def _scan_rows(
                     line.depths[each] = depth
                     # A little spread depth must not move a crisp sheet.
                     line.centers[each] = held.moment / held.depth if held.depth > evenly else 0.5
-                    line.colors[each] = held.color
+                    line.strongest[each] = held.strongest
                     depth += held.depth + evenly
                     held.depth = held.moment = held.step = 0
-                    held.color = 0
+                    held.strongest = 0
                 line.depths[(voxel + 1) * _BINS] = depth
                 if depth - before > _CLEAR_MAX:
-                    first = voxel if first < 0 else first
+                    if first < 0:
+                        first = voxel
+                    elif voxel > last + 1 and before - line.depths[first * _BINS] > _OPAQUE:
+                        split = last
+                        resumed = voxel
                     last = voxel
-                if first >= 0 and (voxel - last == _GAP_MIN or voxel == voxels - 1):
-                    _end_run(borrow(line), first, last, dexels, index, votes, at, strides[axis])
-                    first = -1
+                is_split = split >= 0 and depth - line.depths[resumed * _BINS] > _OPAQUE
+                if is_split or (first >= 0 and (voxel - last == _GAP_MIN or voxel == voxels - 1)):
+                    end = split if is_split else last
+                    _end_run(borrow(line), first, end, dexels, index, votes, at, strides[axis])
+                    first = resumed if is_split else -1
+                    split = -1

@@ -1,5 +1,6 @@
 """Fuses the Gaussians within one grid into a mesh, and says which of them the mesh stands for."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +11,18 @@ from tickcam.render.lod.cache import ReportProgress
 from tickcam.render.surface.decimation import decimate
 from tickcam.render.surface.dexels import COLUMN_AXES, ROW_AXES, Dexels, nearest_crossing, scan
 from tickcam.render.surface.ellipsoids import Ellipsoids
-from tickcam.render.surface.grid import BORDER, VoxelGrid
-from tickcam.render.surface.occupancy import Occupancy, dilated, occupancy_of
-from tickcam.render.surface.planes import NO_PLANE, Planes, find_planes, smooth_fields, snap_vertices
+from tickcam.render.surface.flattening import flatten_planes, owned_quads
+from tickcam.render.surface.grid import VoxelGrid
+from tickcam.render.surface.occupancy import dilated, occupancy_of
+from tickcam.render.surface.planes import NO_PLANE, Planes, find_planes, local_shape, snap_vertices
 from tickcam.render.surface.surface_nets import QuadMesh, incidence, surface_net, vertex_means
 
 # Lengths are in voxels.
-_ERROR_MIN = 0.1  # The RMS error that decimation may leave, away from planes.
-_ERROR_MAX = 0.6
-_ERROR_PER_THICKNESS = 0.5
 _UNMEASURED_WEIGHT = 1e-3  # Of a quad with no crossing, in the position of its vertices.
 _THIN_SCALE_MAX = 0.75  # The middle scale of a Gaussian that may belong to a thin thing beside a surface.
 _FOG_SCALE_MIN = 1.5  # A Gaussian in free space with a greater middle scale is fog, if it is faint.
 _FOG_OPACITY_MAX = 0.5
+_HAZE_OPACITY_MAX = 0.15  # A fainter one of any size is fog, unless it is part of something opaque.
 _FOG_HEIGHT_PER_TOLERANCE = 2.0  # How far a plane's fog reaches into free space.
 _SAMPLE_DISTANCE_MAX = 4.0
 _FACE_SAMPLES = np.array([[2, 2, 2], [4, 1, 1], [1, 4, 1], [1, 1, 4]]) / 6  # Barycentric.
@@ -43,30 +43,70 @@ class Fusion(NamedTuple):
     is_unfused: np.ndarray  # (N,) bool: it is in the grid, and keeps its own depth.
 
 
-def fuse(ellipsoids: Ellipsoids, grid: VoxelGrid, report_progress: ReportProgress) -> Fusion:
+def fuse(
+    ellipsoids: Ellipsoids, grid: VoxelGrid, finer_grids: Sequence[VoxelGrid], report_progress: ReportProgress
+) -> Fusion:
+    """The boxes of `finer_grids` have their surfaces already, and are left empty."""
     dexels, votes = scan(ellipsoids, grid)
     report_progress(0.3)
-    occupancy = occupancy_of(votes)
+    solid, thin = occupancy_of(votes)
     del votes
-    quads, vertex_count = surface_net(occupancy.solid, dexels)
-    report_progress(0.4)
-    normals, thicknesses = smooth_fields(quads, vertex_count)
-    planes = find_planes(quads, vertex_count, normals, thicknesses)
-    report_progress(0.6)
-    vertices, on_planes = _place_vertices(quads, vertex_count, planes)
-    errors = np.minimum(_ERROR_MIN + _ERROR_PER_THICKNESS * thicknesses, _ERROR_MAX)
-    faces, face_planes = decimate(quads, vertices, on_planes, planes, errors)
-    report_progress(0.9)
-    mesh = _finish_mesh(vertices, faces, face_planes, planes, dexels, grid)
-    is_outside, is_unfused = _classify(ellipsoids, grid, occupancy, quads, planes)
+    _clear_boxes(solid, grid, finer_grids)
+    covered = dilated(solid)
+    sizes = np.sqrt(ellipsoids.sorted_scales()[1:].prod(axis=0)) / np.float32(grid.voxel)
+    quads, vertex_count = surface_net(solid, dexels)
+    shape = local_shape(quads, vertex_count, sizes)
+    planes = find_planes(quads, vertex_count, shape)
+    report_progress(0.5)
+    flat = flatten_planes(solid, dexels, sizes, quads, planes)
+    behind = np.full(len(shape.fog), NO_PLANE)
+    if len(flat.equations):
+        del quads, shape, planes
+        _clear_boxes(solid, grid, finer_grids)
+        quads, vertex_count = surface_net(solid, dexels)
+        shape = local_shape(quads, vertex_count, sizes)
+        labels, behind = owned_quads(quads, flat)
+        counts = np.bincount(labels + 1, minlength=len(flat.equations) + 1)[1:]
+        planes = find_planes(
+            quads, vertex_count, shape, Planes(labels, flat.equations, flat.tolerances, counts)
+        )
+    del flat, solid
+    report_progress(0.7)
+    _cover_fog(quads, planes, covered, thin)
+    is_outside, is_unfused = _classify(ellipsoids, grid, covered, thin)
+    del covered, thin
+    vertices, on_planes = _place_vertices(quads, vertex_count, planes, behind)
+    faces, face_planes = decimate(quads, vertices, on_planes, planes, shape)
+    report_progress(0.95)
+    mesh = _finish_mesh(vertices, faces, face_planes, planes, dexels, ellipsoids.colors, grid)
     return Fusion(mesh, is_outside, is_unfused)
 
 
-def _place_vertices(quads: QuadMesh, count: int, planes: Planes) -> tuple[np.ndarray, np.ndarray]:
+def _clear_boxes(solid: np.ndarray, grid: VoxelGrid, others: Sequence[VoxelGrid]) -> None:
+    for other in others:
+        nodes = np.argwhere(solid)
+        solid[tuple(nodes[other.contains(other.from_asset(grid.to_asset(nodes)))].T)] = False
+
+
+def _place_vertices(
+    quads: QuadMesh, count: int, planes: Planes, behind: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the vertices and the planes that each is on. `behind` has the plane that hides each quad."""
     weights = np.where(quads.thicknesses >= 0, 1, _UNMEASURED_WEIGHT).astype(np.float32)
     vertices = vertex_means(quads.corners, quads.points, weights, count).astype(float)
     centers = vertex_means(quads.corners, quads.points, np.ones_like(weights), count)
-    return vertices, snap_vertices(planes, *incidence(quads.corners, count), centers, vertices)
+    on_planes = snap_vertices(planes, *incidence(quads.corners, count), centers, vertices)
+    # The back of a foggy sheet must not come through its front.
+    hiding = np.full(count, NO_PLANE)
+    hiding[quads.corners[behind != NO_PLANE]] = behind[behind != NO_PLANE, None]
+    hidden = np.flatnonzero(hiding != NO_PLANE)
+    equations = planes.equations[hiding[hidden]]
+    heights = np.einsum("vc,vc->v", vertices[hidden], equations[:, :3]) - equations[:, 3]
+    is_through = heights > 1e-6
+    through = hidden[is_through]
+    vertices[through] -= heights[is_through, None] * equations[is_through, :3]
+    on_planes[through] = NO_PLANE
+    return vertices, on_planes
 
 
 def _finish_mesh(
@@ -75,6 +115,7 @@ def _finish_mesh(
     face_planes: np.ndarray,
     planes: Planes,
     dexels: Dexels,
+    palette: np.ndarray,
     grid: VoxelGrid,
 ) -> MeshPart:
     """Drop the faces with no area and the vertices with no face, and give each face its attributes."""
@@ -83,7 +124,7 @@ def _finish_mesh(
     has_area = abs(normals).sum(axis=1) > 1e-6
     colors = np.empty((has_area.sum(), 3), np.uint8)
     thicknesses = np.empty(len(colors))
-    _sample_faces(dexels, _FACE_SAMPLES @ corners[has_area], normals[has_area], colors, thicknesses)
+    _sample_faces(dexels, palette, _FACE_SAMPLES @ corners[has_area], normals[has_area], colors, thicknesses)
     plane_heights = np.append(_FOG_HEIGHT_PER_TOLERANCE * planes.tolerances, 0)[face_planes[has_area]]
     margins = grid.voxel * (1 + np.maximum(thicknesses, plane_heights))
     used, indices = np.unique(faces[has_area], return_inverse=True)
@@ -92,7 +133,12 @@ def _finish_mesh(
 
 @kernel
 def _sample_faces(
-    dexels: Dexels, samples: np.ndarray, normals: np.ndarray, colors: np.ndarray, thicknesses: np.ndarray
+    dexels: Dexels,
+    palette: np.ndarray,
+    samples: np.ndarray,
+    normals: np.ndarray,
+    colors: np.ndarray,
+    thicknesses: np.ndarray,
 ) -> None:
     """Average the crossings that lie nearest to each face's sample points."""
     dexels = borrow(dexels)
@@ -114,9 +160,9 @@ def _sample_faces(
                 if crossing.position < np.inf:
                     distance = abs(crossing.position - position)
                     weight = (normals[face, axis] ** 2 + 1e-4) / (1 + distance) ** 4
-                    red += weight * (crossing.color & 255)
-                    green += weight * (crossing.color >> 8 & 255)
-                    blue += weight * (crossing.color >> 16)
+                    red += weight * palette[crossing.gaussian, 0]
+                    green += weight * palette[crossing.gaussian, 1]
+                    blue += weight * palette[crossing.gaussian, 2]
                     thickness += weight * min(crossing.thickness + distance, _SAMPLE_DISTANCE_MAX)
                     total += weight
         colors[face, 0] = red / total + 0.5
@@ -126,16 +172,14 @@ def _sample_faces(
 
 
 def _classify(
-    ellipsoids: Ellipsoids, grid: VoxelGrid, occupancy: Occupancy, quads: QuadMesh, planes: Planes
+    ellipsoids: Ellipsoids, grid: VoxelGrid, covered: np.ndarray, thin: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the masks of `Fusion`."""
-    points = (ellipsoids.means - grid.origin) @ (grid.R_asset_grid / grid.voxel)
+    points = grid.from_asset(ellipsoids.means)
     highest = np.array(grid.shape) - 1
-    is_outside = ((points < BORDER - 0.5) | (points > highest - BORDER + 0.5)).any(axis=1)
+    is_outside = ~grid.contains(points)
     nodes = np.rint(np.clip(points, 0, highest)).astype(np.int32)
     del points
-    covered = dilated(occupancy.solid)
-    _cover_fog(quads, planes, covered)
     scales = ellipsoids.sorted_scales()[1] / grid.voxel
     is_covered = covered[tuple(nodes.T)]
     # A wide Gaussian belongs to a surface that it reaches.
@@ -143,14 +187,16 @@ def _classify(
     for step in np.vstack([np.eye(3), -np.eye(3)]):
         reached = np.rint(np.clip(nodes[wide] + scales[wide, None] * step, 0, highest)).astype(np.int32)
         is_covered[wide] |= covered[tuple(reached.T)]
-    is_thin = occupancy.thin[tuple(nodes.T)] & (scales <= _THIN_SCALE_MAX)
-    is_fog = (scales > _FOG_SCALE_MIN) & (ellipsoids.opacities < _FOG_OPACITY_MAX) & bool(len(quads.axes))
+    is_thin = thin[tuple(nodes.T)] & (scales <= _THIN_SCALE_MAX)
+    is_haze = (ellipsoids.opacities < _HAZE_OPACITY_MAX) & ~dilated(thin)[tuple(nodes.T)]
+    is_fog = is_haze | (scales > _FOG_SCALE_MIN) & (ellipsoids.opacities < _FOG_OPACITY_MAX)
+    is_fog &= covered.any()
     return is_outside, ~is_outside & (is_thin | ~(is_covered | is_fog))
 
 
 @kernel
-def _cover_fog(quads: QuadMesh, planes: Planes, covered: np.ndarray) -> None:
-    """Mark the nodes in the fog before each plane."""
+def _cover_fog(quads: QuadMesh, planes: Planes, covered: np.ndarray, thin: np.ndarray) -> None:
+    """Mark the nodes in the fog before each plane as covered, and as not thin."""
     quads, planes = borrow((quads, planes))
     for quad in range(len(planes.labels)):
         plane = planes.labels[quad]
@@ -165,3 +211,4 @@ def _cover_fog(quads: QuadMesh, planes: Planes, covered: np.ndarray) -> None:
                 node = int(quads.points[quad, axis] + step * planes.equations[plane, axis] + 0.5)
                 index = index * covered.shape[axis] + min(max(node, 0), covered.shape[axis] - 1)
             covered.flat[index] = True
+            thin.flat[index] = False

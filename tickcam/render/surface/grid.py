@@ -9,10 +9,11 @@ from tickcam.render.surface.ellipsoids import Ellipsoids
 BORDER = 3  # Free nodes on each side of the box, so that no stage needs to check a neighbour's index.
 
 # The pitch is the finest that keeps within these budgets, which bound time and memory.
-_NODES_PER_GAUSSIAN = 28
+_NODES_PER_GAUSSIAN = 32
 _NODES_MAX = 100_000_000
 _SIDE_MAX = 2048
 _HITS_PER_GAUSSIAN = 500  # Crossings of a grid line and a Gaussian.
+_FOOTPRINT_AREA = 40  # Of a Gaussian, along three axes together, over the product of its two larger scales.
 # A small capture is a pruned one, of large Gaussians. It has the budgets of a larger one, up to this count.
 _SMALL_COUNT = 120_000
 _SMALL_FACTOR = 4
@@ -26,7 +27,12 @@ _CANDIDATE_NORMALS = 96
 _SAME_NORMAL_COSINE = np.cos(np.radians(10))
 _ALIGNED_COSINE = np.cos(np.radians(3))
 _CORE_QUANTILE = 0.01
-_CORE_MARGIN = 0.2  # How far the box may reach past the core, as a share of the core's side.
+_WIDE_MARGIN = 0.2  # How far the box may reach past the core, as a share of the core's side.
+# A tighter box, round the dense part of the scene, is taken if it gives a pitch that is this much finer.
+_TIGHT_PITCH_MAX = 0.9
+_TIGHT_MARGIN = 0.04
+_TRIM_COST = 12  # To leave out 1% of the Gaussians must save 12% of the volume.
+_TRIMMED_SHARE_MAX = 0.1
 _GAP_SHARE_MIN = 0.5  # Of the core's longest side. Clusters that lie further apart get a grid each.
 # Keeps the nodes off the round coordinates at which generated scenes have their planes.
 _PHASE = 0.381966
@@ -42,6 +48,13 @@ class VoxelGrid(NamedTuple):
 
     def to_asset(self, points: np.ndarray) -> np.ndarray:
         return self.origin + self.voxel * points @ self.R_asset_grid.T
+
+    def from_asset(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.origin) @ (self.R_asset_grid / self.voxel)
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """Return a mask of the points, in the grid's frame, that lie within its border."""
+        return ((points >= BORDER - 0.5) & (points <= np.array(self.shape) - BORDER - 0.5)).all(axis=1)
 
 
 def split_at_gap(ellipsoids: Ellipsoids) -> np.ndarray | None:
@@ -63,32 +76,50 @@ def choose_grid(ellipsoids: Ellipsoids) -> VoxelGrid:
     points = sample.means @ R_asset_grid
     scales = sample.sorted_scales().astype(float)
     deviations = np.linalg.norm(sample.sorted_axes() @ R_asset_grid * scales.T[:, :, None], axis=1)
-    low, high = _box(points, 2 * deviations)
-    sides = high - low
-
     count = len(ellipsoids.rows)
     budget_count = max(count, min(_SMALL_FACTOR * count, _SMALL_COUNT))
-    nodes_max = min(_NODES_PER_GAUSSIAN * budget_count, _NODES_MAX)
-    # A finer pitch than the Gaussians' own size would resolve nothing more.
-    voxel = max(float(np.median(scales[1])), float(sides.max()) / _SIDE_MAX)
-    # Seen along each of three axes, out to 3 standard deviations, a Gaussian covers about this much.
-    areas = np.minimum(
-        40 * ellipsoids.sorted_scales()[1:].prod(axis=0, dtype=float), sides @ np.roll(sides, 1)
+    areas = _FOOTPRINT_AREA * ellipsoids.sorted_scales()[1:].prod(axis=0, dtype=float)
+
+    def pitch_of(box: np.ndarray) -> float:
+        sides = box[1] - box[0]
+        # A finer pitch than the Gaussians' own size would resolve nothing more.
+        voxel = max(float(np.median(scales[1])), float(sides.max()) / _SIDE_MAX)
+        hits = np.minimum(areas, sides @ np.roll(sides, 1)).sum()
+        voxel = max(voxel, float(np.sqrt(hits / (_HITS_PER_GAUSSIAN * budget_count))))
+        while np.prod(sides / voxel + 2 * BORDER + 2) > min(_NODES_PER_GAUSSIAN * budget_count, _NODES_MAX):
+            voxel *= 1.02
+        return voxel
+
+    core = np.quantile(points, (_CORE_QUANTILE, 1 - _CORE_QUANTILE), axis=0)
+    wide = _padded(core, _WIDE_MARGIN, points, 2 * deviations)
+    tight = _padded(
+        _dense_core(points, 2 * np.median(deviations, axis=0)), _TIGHT_MARGIN, points, 2 * deviations
     )
-    voxel = max(voxel, float(np.sqrt(areas.sum() / (_HITS_PER_GAUSSIAN * budget_count))))
-    while np.prod(sides / voxel + 2 * BORDER + 2) > nodes_max:
-        voxel *= 1.02
-    x, y, z = (np.ceil(sides / voxel) + 2 * BORDER + 2).astype(int).tolist()
-    return VoxelGrid(R_asset_grid, R_asset_grid @ (low - (BORDER + _PHASE) * voxel), voxel, (x, y, z))
+    box = tight if pitch_of(tight) < _TIGHT_PITCH_MAX * pitch_of(wide) else wide
+    voxel = pitch_of(box)
+    x, y, z = (np.ceil((box[1] - box[0]) / voxel) + 2 * BORDER + 2).astype(int).tolist()
+    return VoxelGrid(R_asset_grid, R_asset_grid @ (box[0] - (BORDER + _PHASE) * voxel), voxel, (x, y, z))
 
 
-def _box(points: np.ndarray, reaches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    low, high = np.quantile(points, (_CORE_QUANTILE, 1 - _CORE_QUANTILE), axis=0)
-    margin = _CORE_MARGIN * (high - low) + 2 * np.median(reaches, axis=0)
-    is_near = ((points >= low - margin) & (points <= high + margin)).all(axis=1)
+def _dense_core(points: np.ndarray, reaches: np.ndarray) -> np.ndarray:
+    """Return the (2, 3) box that is left if each side is cut back while that saves enough volume."""
+    shares = np.linspace(0, _TRIMMED_SHARE_MAX, 41)
+    lows = np.quantile(points, shares, axis=0)[:, None]
+    highs = np.quantile(points, 1 - shares, axis=0)[None]
+    costs = np.log(highs - lows + reaches) + _TRIM_COST * (shares[:, None] + shares)[:, :, None]
+    starts, ends = np.unravel_index(costs.reshape(-1, 3).argmin(axis=0), costs.shape[:2])
+    return np.array([lows[starts, 0, range(3)], highs[0, ends, range(3)]])
+
+
+def _padded(core: np.ndarray, share: float, points: np.ndarray, reaches: np.ndarray) -> np.ndarray:
+    """Widen a box by a share of its sides, but not past its Gaussians."""
+    margin = share * (core[1] - core[0]) + 2 * np.median(reaches, axis=0)
+    low = core[0] - margin
+    high = core[1] + margin
+    is_near = ((points >= low) & (points <= high)).all(axis=1)
     starts = (points - reaches)[is_near].min(axis=0)
     ends = (points + reaches)[is_near].max(axis=0)
-    return np.maximum(starts, low - margin), np.minimum(ends, high + margin)
+    return np.array([np.maximum(starts, low), np.minimum(ends, high)])
 
 
 def _dominant_axes(sample: Ellipsoids) -> np.ndarray:

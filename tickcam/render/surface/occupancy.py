@@ -10,6 +10,8 @@ from tickcam.render.surface.grid import BORDER
 # A solid node is thin unless it or a neighbour has this many solid nodes in the 5 by 5 by 5 around it. A
 # sheet has 25, one node in from its corner 16, and a strip three nodes wide 15.
 _THICK_COUNT_MIN = 16
+_OPEN_RADIUS = 2
+_NARROW_DEPTH = 1
 
 
 class Occupancy(NamedTuple):
@@ -28,7 +30,7 @@ def occupancy_of(votes: np.ndarray) -> Occupancy:
     for vote in votes:
         opaque |= (vote % STATES == OUTERMOST) & (vote // STATES <= shortest)
     del shortest
-    opaque = _closed(opaque)
+    opaque = _without_cavities(_closed(opaque))
     for axis in range(3):
         sides = np.moveaxis(opaque, axis, 0)
         sides[:BORDER] = sides[-BORDER:] = False
@@ -51,6 +53,16 @@ def box_sums(mask: np.ndarray, radius: int) -> np.ndarray:
 
 def dilated(mask: np.ndarray) -> np.ndarray:
     return box_sums(mask, 1) > 0
+
+
+def _without_cavities(opaque: np.ndarray) -> np.ndarray:
+    """Fill the free space that is both narrow and far from wider space. It is mostly the inside of fog."""
+    is_free = ~opaque
+    reached = box_sums(opaque, _OPEN_RADIUS) == 0
+    for _ in range(_OPEN_RADIUS + _NARROW_DEPTH):
+        reached = dilated(reached)
+        reached &= is_free
+    return ~reached
 
 
 def _closed(mask: np.ndarray) -> np.ndarray:

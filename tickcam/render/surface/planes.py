@@ -14,8 +14,9 @@ NO_PLANE = -1
 
 # Lengths are in voxels.
 _TOLERANCE_MIN = 0.1
-_TOLERANCE_MAX = 3.0
-_TOLERANCE_PER_THICKNESS = 0.8
+_TOLERANCE_PER_FOG = 1.0
+_FOG_PER_SIZE = 1.0
+_FOG_MAX = 3.0
 _UNMEASURED_TOLERANCE = 0.75  # For a quad whose line has no crossing.
 _FACING_MIN = 0.25  # How far a quad's smoothed normal must reach along the plane's.
 _SEED_FLATNESS_MIN = 0.6
@@ -23,6 +24,9 @@ _QUADS_MIN = 48
 _CRISP_QUADS_MIN = 8  # For a region that fits its plane to `_CRISP_ERROR_MAX`.
 _CRISP_ERROR_MAX = 0.01
 _SIDE_PER_TOLERANCE_MIN = 7.0  # Any surface fits a plane over a patch as small as its tolerance.
+# A region is curved if a paraboloid has this slope at its RMS radius, and explains this share of its variance.
+_CURVED_SLOPE_MIN = 0.03
+_CURVED_SHARE_MIN = 0.15
 _TRIMS = (2.5, 2.0, 2.0, 2.0)  # Each refit drops the points beyond so many RMS errors.
 _SINE_MIN = 0.35  # Planes that meet at a flatter angle share no vertex.
 _SNAP_MAX = 1.5  # How far past its tolerance a vertex may move to reach a second or third plane.
@@ -47,34 +51,47 @@ class _Regions(NamedTuple):
     members: np.ndarray  # (quads,) int32: the region that is growing.
 
 
-def smooth_fields(quads: QuadMesh, vertex_count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each quad's smoothed normal and smoothed fog thickness."""
+class LocalShape(NamedTuple):
+    """Smoothed over a few voxels, for each quad."""
+
+    normals: np.ndarray  # (quads, 3) float32, shorter where the surface bends.
+    fog: np.ndarray  # (quads,) float32: by how much the surface's position is uncertain.
+
+
+def local_shape(quads: QuadMesh, vertex_count: int, sizes: np.ndarray) -> LocalShape:
+    """`sizes` are the Gaussians'. Small ones resolve a shape even if they are spread deep behind it."""
     fields = np.zeros((len(quads.axes), 5), np.float32)
     fields[np.arange(len(fields)), quads.axes] = quads.signs
-    fields[:, 3] = np.clip(quads.thicknesses, 0, _TOLERANCE_MAX / _TOLERANCE_PER_THICKNESS)
+    fields[:, 3] = np.clip(np.minimum(quads.thicknesses, _FOG_PER_SIZE * sizes[quads.gaussians]), 0, _FOG_MAX)
     fields[:, 4] = quads.thicknesses >= 0
     fields = smoothed(quads, vertex_count, fields, 3)
-    return fields[:, :3].copy(), fields[:, 3] / (fields[:, 4] + np.float32(1e-6))
+    return LocalShape(fields[:, :3].copy(), fields[:, 3] / (fields[:, 4] + np.float32(1e-6)))
 
 
-def find_planes(quads: QuadMesh, vertex_count: int, normals: np.ndarray, thicknesses: np.ndarray) -> Planes:
-    count = len(normals)
+def find_planes(quads: QuadMesh, vertex_count: int, shape: LocalShape, known: Planes | None = None) -> Planes:
+    """Grow regions among the quads that are on none of the `known` planes, which come first."""
+    count = len(shape.fog)
+    known = known or Planes(np.full(count, NO_PLANE, np.int32), np.empty((0, 4)), np.empty(0), np.empty(0))
     regions = _Regions(
         quads,
-        normals,
-        np.float32(_TOLERANCE_MIN) + np.float32(_TOLERANCE_PER_THICKNESS) * thicknesses,
+        shape.normals,
+        np.float32(_TOLERANCE_MIN) + np.float32(_TOLERANCE_PER_FOG) * shape.fog,
         *incidence(quads.corners, vertex_count),
-        labels=np.full(count, NO_PLANE, np.int32),
+        labels=known.labels.copy(),
         visits=np.zeros(count, np.int32),
         vertex_visits=np.zeros(vertex_count, np.int32),
         members=np.empty(count, np.int32),
     )
     # On a flat surface of any slant, the components of the smoothed normal add up to 1.
-    flatness = np.where(quads.thicknesses >= 0, abs(normals).sum(axis=1), 0)
+    flatness = abs(shape.normals) @ np.ones(3, np.float32)
+    flatness *= (quads.thicknesses >= 0) & (known.labels == NO_PLANE)
     order = np.argsort((255 - 254 * flatness).astype(np.uint8), kind="stable")
     seeds = order[: np.count_nonzero(flatness > _SEED_FLATNESS_MIN)]
-    table = np.empty((count // _CRISP_QUADS_MIN + 1, 6))
-    table = table[: _grow_all(regions, seeds, table)]
+    first = len(known.sizes)
+    table = np.empty((first + count // _CRISP_QUADS_MIN, 6))
+    table[:first] = np.column_stack(known[1:])
+    _extend_known(regions, table)
+    table = table[: _grow_all(regions, seeds, table, first)]
     return Planes(regions.labels, table[:, :4].copy(), table[:, 4].copy(), table[:, 5].astype(np.int64))
 
 
@@ -133,6 +150,72 @@ def _refit(
 
 
 @kernel
+def _is_curved(owned: _Regions, count: int, normal: Float3, offset: float) -> bool:
+    """Tell whether a bowl or a dome explains the members' heights. Noise does not follow their radius."""
+    regions = borrow(owned)
+    center = 0.0, 0.0, 0.0
+    for index in range(count):
+        center = add_scaled(center, _row(regions.quads.points, regions.members[index]), 1 / count)
+    n = sr = sh = rr = rh = hh = 1e-12
+    for index in range(count):
+        if regions.quads.thicknesses[regions.members[index]] >= 0:
+            point = _row(regions.quads.points, regions.members[index])
+            h = dot(point, normal) - offset
+            r = dot(subtract(point, center), subtract(point, center))
+            n += 1
+            sr += r
+            sh += h
+            rr += r * r
+            rh += r * h
+            hh += h * h
+    rr -= sr * sr / n
+    rh -= sr * sh / n
+    hh -= sh * sh / n
+    slope = 2 * abs(rh / rr) * math.sqrt(sr / n)
+    return slope > _CURVED_SLOPE_MIN and rh * rh > _CURVED_SHARE_MIN * rr * hh
+
+
+@inline
+def _fits(regions: _Regions, quad: int, normal: Float3, offset: float, plane_tolerance: float) -> bool:
+    quads = regions.quads
+    # A much foggier patch beside a plane is something else.
+    tolerance = min(max(regions.tolerances[quad], plane_tolerance), 2 * plane_tolerance)
+    facing = dot(_row(regions.normals, quad), normal)
+    if quads.thicknesses[quad] < 0:
+        tolerance = max(tolerance, _UNMEASURED_TOLERANCE)
+        is_facing = facing > 2 * _FACING_MIN
+    else:
+        is_facing = facing > _FACING_MIN or (
+            quads.signs[quad] * normal[quads.axes[quad]] > 0.5 and facing > 0
+        )
+    return is_facing and abs(dot(_row(quads.points, quad), normal) - offset) <= tolerance
+
+
+@kernel
+def _extend_known(owned: _Regions, table: np.ndarray) -> None:
+    """Grow the regions that already have labels, breadth first and all at once."""
+    regions = borrow(owned)
+    count = 0
+    for quad in range(len(regions.labels)):
+        regions.members[count] = quad
+        count += regions.labels[quad] != NO_PLANE
+    done = 0
+    while done < count:
+        plane = regions.labels[regions.members[done]]
+        for corner in range(4):
+            vertex = regions.quads.corners[regions.members[done], corner]
+            for index in range(regions.starts[vertex], regions.starts[vertex + 1]):
+                quad = regions.neighbors[index]
+                if regions.labels[quad] == NO_PLANE and _fits(
+                    regions, quad, _row(table, plane), table[plane, 3], table[plane, 4]
+                ):
+                    regions.labels[quad] = plane
+                    regions.members[count] = quad
+                    count += 1
+        done += 1
+
+
+@kernel
 def _grow(
     owned: _Regions, seed: int, attempt: int, normal: Float3, offset: float, refit_at: int
 ) -> tuple[int, Float3, float, float]:
@@ -154,17 +237,7 @@ def _grow(
                 quad = regions.neighbors[index]
                 if regions.visits[quad] == attempt or regions.labels[quad] != NO_PLANE:
                     continue
-                # A foggy patch beside a crisp plane is something else.
-                mean = tolerance_sum / count
-                tolerance = min(max(regions.tolerances[quad], mean), 2 * mean)
-                facing = dot(_row(regions.normals, quad), normal)
-                squareness = quads.signs[quad] * normal[quads.axes[quad]]
-                if quads.thicknesses[quad] < 0:
-                    tolerance = max(tolerance, _UNMEASURED_TOLERANCE)
-                    is_facing = facing > 2 * _FACING_MIN
-                else:
-                    is_facing = facing > _FACING_MIN or (squareness > 0.5 and facing > 0)
-                if is_facing and abs(dot(_row(quads.points, quad), normal) - offset) <= tolerance:
+                if _fits(regions, quad, normal, offset, tolerance_sum / count):
                     regions.visits[quad] = attempt
                     regions.members[count] = quad
                     tolerance_sum += regions.tolerances[quad]
@@ -177,13 +250,12 @@ def _grow(
 
 
 @kernel
-def _grow_all(owned: _Regions, seeds: np.ndarray, table: np.ndarray) -> int:
-    """Label the regions, and write each one's equation, tolerance and size. Return their number."""
+def _grow_all(owned: _Regions, seeds: np.ndarray, table: np.ndarray, planes: int) -> int:
+    """Label regions from `planes` on, and write each one's equation, tolerance and size. Return the total."""
     regions = borrow(owned)
-    planes = 0
     attempt = 0
     for seed in seeds:
-        if regions.visits[seed]:
+        if regions.visits[seed] or regions.labels[seed] != NO_PLANE:
             continue
         normal = _unit(_row(regions.normals, seed))
         offset = dot(normal, _row(regions.quads.points, seed))
@@ -202,7 +274,7 @@ def _grow_all(owned: _Regions, seeds: np.ndarray, table: np.ndarray) -> int:
             continue
         normal, offset, error = _refit(regions, count, normal, offset, math.inf)
         is_large = count >= max(_QUADS_MIN, (_SIDE_PER_TOLERANCE_MIN * tolerance) ** 2)
-        if not (is_large or error < _CRISP_ERROR_MAX):
+        if not (error < _CRISP_ERROR_MAX or (is_large and not _is_curved(regions, count, normal, offset))):
             continue
         for trim in _TRIMS:
             normal, offset, error = _refit(regions, count, normal, offset, trim * error + 1e-4)

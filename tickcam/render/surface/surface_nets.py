@@ -1,4 +1,4 @@
-"""Surface nets: a quad across each grid edge between a solid node and a free one, and a vertex in each cell."""
+"""Surface nets: a quad across each grid edge from a solid node to a free one, and a vertex in each cell."""
 
 from typing import NamedTuple
 
@@ -15,10 +15,12 @@ class QuadMesh(NamedTuple):
     """In the grid's frame."""
 
     corners: np.ndarray  # (quads, 4) int32 vertices, anticlockwise from the free node.
+    nodes: np.ndarray  # (quads,) int32: the flat index of the solid node.
     axes: np.ndarray  # (quads,) int8: that of the edge.
     signs: np.ndarray  # (quads,) int8: 1 if the free node follows the solid one, or else -1.
     points: np.ndarray  # (quads, 3) float32: the crossing on the edge's line, or else the edge's middle.
     thicknesses: np.ndarray  # (quads,) float32: the crossing's, or -1 where there is none.
+    gaussians: np.ndarray  # (quads,) int32: the crossing's, or 0.
 
 
 def surface_net(solid: np.ndarray, dexels: Dexels) -> tuple[QuadMesh, int]:
@@ -27,6 +29,8 @@ def surface_net(solid: np.ndarray, dexels: Dexels) -> tuple[QuadMesh, int]:
     count = sum(np.count_nonzero(nodes[stride:] != nodes[:-stride]) for stride in solid.strides)
     quads = QuadMesh(
         corners=np.empty((count, 4), np.int32),
+        nodes=np.empty(count, np.int32),
+        gaussians=np.zeros(count, np.int32),
         axes=np.empty(count, np.int8),
         signs=np.empty(count, np.int8),
         points=np.empty((count, 3), np.float32),
@@ -74,8 +78,11 @@ def _write_quads(solid: np.ndarray, dexels: Dexels, quads: QuadMesh) -> int:
                     if abs(found.position - position) < _CROSSING_DISTANCE_MAX:
                         position = found.position
                         quads.thicknesses[quad] = found.thickness
+                        quads.gaussians[quad] = found.gaussian
                     for each in range(3):
                         quads.points[quad, each] = position if each == axis else node[each]
+                    index = (x * solid.shape[1] + y) * solid.shape[2] + z
+                    quads.nodes[quad] = index if here else index + solid.strides[axis]
                     quads.axes[quad] = axis
                     quads.signs[quad] = sign
                     quad += 1

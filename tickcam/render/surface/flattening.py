@@ -1,0 +1,281 @@
+"""Writes the large foggy planes back into the grid, without their bumps, pits and pinholes.
+
+Snapping vertices cannot do that, since it leaves the mesh's topology as it is. Each plane is treated as a
+height field over the grid lines that meet it most squarely, which are its *columns*.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tickcam.render.kernels.jit import kernel
+from tickcam.render.kernels.pointers import borrow
+from tickcam.render.surface.dexels import COLUMN_AXES, ROW_AXES, Dexels, nearest_crossing
+from tickcam.render.surface.grid import BORDER
+from tickcam.render.surface.planes import NO_PLANE, Planes
+from tickcam.render.surface.surface_nets import QuadMesh
+
+# Lengths are in voxels.
+_PLANES_MAX = 1024
+_QUADS_MIN = 200
+_SIDE_PER_TOLERANCE_MIN = 20.0
+_TOLERANCE_MIN = 0.2  # A crisper plane has the holes that it was meant to have.
+_FRESH_SHARE_MIN = 0.5  # Of a region, that no earlier plane has taken.
+_PIT_PER_TOLERANCE = 2.0
+_BUMP_PER_SIZE = 1.5  # A bump is fog if it is no higher than this many of its own Gaussians' sizes,
+_BUMP_PER_TOLERANCE = 3.0  # and this many of the plane's tolerances.
+_HOLE_RADIUS_PER_TOLERANCE = 1.5
+_BUMP_RADIUS_PER_TOLERANCE = 6.0
+# Next to nothing lies behind an *outer* plane, such as a floor. Its holes show nothing either, so larger
+# ones are closed, and it is extended over all its patches.
+_OUTER_SHARE_MAX = 0.03  # Of all quads,
+_OUTER_DEPTH_PER_TOLERANCE = 6.0  # that are further behind it than this.
+_OUTER_HOLE_RADIUS_PER_TOLERANCE = 8.0
+_OUTER_ROUNDS = 6
+_SAMPLE = 4096
+_THICKNESS = 3  # How many nodes behind a plane are marked as its own.
+_CLEARED = -1  # Marks a free node in the fog before a plane, which no later plane may make solid.
+
+
+class FlatPlanes(NamedTuple):
+    equations: np.ndarray  # (planes, 4), as in `Planes`.
+    tolerances: np.ndarray  # (planes,)
+    owners: np.ndarray  # int16, by node: 1 more than the plane that it lies just behind; else 0 or less.
+
+
+class _Columns(NamedTuple):
+    """A rectangle of the lines along one axis."""
+
+    axis: int
+    sign: int  # Of the plane's normal along it.
+    first_row: int
+    first_column: int
+    levels: np.ndarray  # (rows, columns) float64: where each meets the plane.
+
+
+class _ColumnSurvey(NamedTuple):
+    heights: np.ndarray  # Of the nearest crossing before the plane, along the column; -inf for none.
+    sizes: np.ndarray  # Of that crossing's Gaussian.
+    ceilings: np.ndarray  # The height of a crossing just above that one, which faces the plane; or inf.
+    depths: np.ndarray  # How far behind the plane the column's furthest crossing that faces this way lies.
+
+
+class _Extent(NamedTuple):
+    equation: np.ndarray
+    columns: _Columns
+    heights: np.ndarray  # Of the bump or pit in each column; 0 where it has a hole, or something else stands.
+    ceilings: np.ndarray
+    is_flat: np.ndarray  # The columns that the plane covers.
+
+
+def flatten_planes(
+    solid: np.ndarray, dexels: Dexels, sizes: np.ndarray, quads: QuadMesh, planes: Planes
+) -> FlatPlanes:
+    """Change `solid` in place: for outer planes first, and then for the best defined. `sizes` are the Gaussians'."""
+    owners = np.zeros(solid.shape, np.int16)
+    candidates = np.flatnonzero((planes.sizes >= _QUADS_MIN) & (planes.tolerances >= _TOLERANCE_MIN))
+    sides = np.sqrt(planes.sizes) / planes.tolerances
+    candidates = candidates[np.argsort(-sides[candidates], kind="stable")][:_PLANES_MAX]
+    sample = quads.points[:: 1 + len(quads.points) // _SAMPLE]
+    depths = planes.equations[candidates, 3:] - planes.equations[candidates, :3] @ sample.T
+    is_behind = depths > _OUTER_DEPTH_PER_TOLERANCE * planes.tolerances[candidates, None]
+    is_outer = is_behind.sum(axis=1) < _OUTER_SHARE_MAX * len(sample)
+    outer = candidates[is_outer]
+    outer = outer[np.argsort(-planes.sizes[outer], kind="stable")]
+    inner = candidates[~is_outer & (sides[candidates] >= _SIDE_PER_TOLERANCE_MIN)]
+
+    by_plane = np.argsort(planes.labels, kind="stable")[np.count_nonzero(planes.labels == NO_PLANE) :]
+    ends = np.cumsum(planes.sizes)
+    equations: list[np.ndarray] = []
+    tolerances = []
+    for rank, plane in enumerate([*outer, *inner]):
+        points = quads.points[by_plane[ends[plane] - planes.sizes[plane] : ends[plane]]]
+        equation = planes.equations[plane]
+        tolerance = float(planes.tolerances[plane])
+        if _fresh_share(points, equation, owners, equations) < _FRESH_SHARE_MIN:
+            continue
+        extent = _extent(dexels, sizes, points, equation, tolerance, is_outer=rank < len(outer))
+        equations.append(extent.equation)
+        tolerances.append(tolerance)
+        _write_plane(extent, len(equations), solid, owners)
+    return FlatPlanes(np.reshape(equations, (-1, 4)), np.array(tolerances, float), owners)
+
+
+def _fresh_share(
+    points: np.ndarray, equation: np.ndarray, owners: np.ndarray, taken: list[np.ndarray]
+) -> float:
+    """Return the share of a region's points that no plane which faces the same way owns."""
+    faces_same_way = np.append(False, np.reshape(taken, (-1, 4))[:, :3] @ equation[:3] > 0.7)
+    is_taken = np.zeros(len(points), bool)
+    for depth in (-1, 1, 3):
+        nodes = np.clip(np.rint(points - depth * equation[:3]).astype(int), 0, np.array(owners.shape) - 1)
+        is_taken |= faces_same_way[np.maximum(owners[tuple(nodes.T)], 0)]
+    return float(1 - is_taken.mean())
+
+
+def _extent(
+    dexels: Dexels,
+    sizes: np.ndarray,
+    points: np.ndarray,
+    equation: np.ndarray,
+    tolerance: float,
+    is_outer: bool,
+) -> _Extent:
+    """Extend a region over holes and bumps, and refit its plane, until it stops growing."""
+    axis = int(np.argmax(abs(equation[:3])))
+    across = [ROW_AXES[axis], COLUMN_AXES[axis]]
+    seeds = cells = np.rint(points[:, across]).astype(int)
+    reach = tolerance / abs(equation[axis])
+    for _ in range(_OUTER_ROUNDS if is_outer else 2):
+        low = cells.min(axis=0)
+        high = cells.max(axis=0) + 1
+        margin = math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance) + is_outer * (high - low) // 4
+        low = np.maximum(low - margin, BORDER)
+        high = np.minimum(high + margin, dexels.shape[across] - BORDER)
+        columns = _columns_of(equation, axis, low, high)
+        survey = _ColumnSurvey(*np.empty((4, *columns.levels.shape)))
+        _survey(dexels, sizes, columns, survey)
+        bumps = np.clip(_BUMP_PER_SIZE * survey.sizes, reach, _BUMP_PER_TOLERANCE * reach)
+        is_fog = (survey.heights <= bumps) & (survey.heights >= -_PIT_PER_TOLERANCE * reach)
+        # So is a low bump of any Gaussians, if it is too narrow to have a shape.
+        is_fog |= (abs(survey.heights) <= _BUMP_PER_TOLERANCE * reach) & _closed(is_fog, 1)
+        is_near = abs(survey.heights) <= reach
+        is_empty = is_outer & (survey.depths < _OUTER_DEPTH_PER_TOLERANCE * reach)
+        is_flat = _covered_columns(is_near, is_fog, is_empty, np.clip(seeds, low, high - 1) - low, tolerance)
+        extent = _Extent(equation, columns, np.where(is_fog, survey.heights, 0), survey.ceilings, is_flat)
+        is_near &= is_flat
+        if is_near.sum() < 3 or (cells is not seeds and is_near.sum() < 1.03 * len(cells)):
+            break
+        cells = np.argwhere(is_near) + low
+        equation = _fit(
+            cells, columns.levels[is_near] + columns.sign * survey.heights[is_near], axis, columns.sign
+        )
+    return extent
+
+
+def _covered_columns(
+    is_near: np.ndarray, is_fog: np.ndarray, is_empty: np.ndarray, seeds: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """Return the patches of columns near the plane that join its seeds, with the gaps between them closed."""
+    # Imported here, since a small or crisp asset does without it.
+    from scipy import ndimage
+
+    hole_radius = math.ceil(_HOLE_RADIUS_PER_TOLERANCE * tolerance)
+    # Where another surface merely cuts through the plane, the near columns are a narrow strip.
+    patches = is_near & (ndimage.uniform_filter(is_fog.astype(np.float32), 2 * hole_radius + 3) > 0.6)
+    patches[tuple(seeds.T)] = True
+    is_flat = patches | (is_fog & _closed(patches, math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance)))
+    if is_empty.any():
+        is_flat |= is_empty & _closed(patches, math.ceil(_OUTER_HOLE_RADIUS_PER_TOLERANCE * tolerance))
+    parts, count = ndimage.label(is_flat)
+    is_flat &= (np.bincount(parts[tuple(seeds.T)], minlength=count + 1) > 0)[parts]
+    return _closed(is_flat, hole_radius)
+
+
+def _columns_of(equation: np.ndarray, axis: int, low: np.ndarray, high: np.ndarray) -> _Columns:
+    rows = np.arange(low[0], high[0])[:, None] * equation[ROW_AXES[axis]]
+    columns = np.arange(low[1], high[1]) * equation[COLUMN_AXES[axis]]
+    levels = (equation[3] - rows - columns) / equation[axis]
+    return _Columns(axis, 1 if equation[axis] > 0 else -1, int(low[0]), int(low[1]), levels)
+
+
+def _fit(cells: np.ndarray, positions: np.ndarray, axis: int, sign: int) -> np.ndarray:
+    """Return the equation of the plane that most of the columns' crossings lie on."""
+    step = 1 + len(cells) // (4 * _SAMPLE)
+    cells = cells[::step]
+    positions = positions[::step]
+    center = cells.mean(axis=0)
+    design = np.column_stack([cells - center, np.ones(len(cells))])
+    weights = np.ones(len(cells))
+    for _ in range(4):
+        weighted = design.T * weights
+        solution = np.linalg.lstsq(weighted @ design, weighted @ positions)[0]
+        errors = abs(design @ solution - positions)
+        weights = 1 / (1 + (errors / (2 * np.median(errors) + 1e-6)) ** 2) ** 2
+    equation = np.empty(4)
+    equation[[axis, ROW_AXES[axis], COLUMN_AXES[axis]]] = 1, -solution[0], -solution[1]
+    equation[3] = solution[2] - center @ solution[:2]
+    return sign * equation / np.linalg.norm(equation[:3])
+
+
+def _closed(mask: np.ndarray, radius: int) -> np.ndarray:
+    """Fill the gaps that no square of this radius fits in."""
+    from scipy import ndimage
+
+    grown = ndimage.maximum_filter(np.pad(mask, radius), 2 * radius + 1, mode="constant")
+    return ndimage.minimum_filter(grown, 2 * radius + 1, mode="constant")[radius:-radius, radius:-radius]
+
+
+@kernel
+def _survey(dexels: Dexels, sizes: np.ndarray, columns: _Columns, survey: _ColumnSurvey) -> None:
+    dexels = borrow(dexels)
+    axis, sign, first_row, first_column, levels = columns
+    far_behind = -1.0 if sign > 0 else dexels.shape[axis]
+    for row in range(levels.shape[0]):
+        for column in range(levels.shape[1]):
+            level = levels[row, column]
+            survey.heights[row, column] = survey.depths[row, column] = -math.inf
+            survey.sizes[row, column] = 0
+            survey.ceilings[row, column] = math.inf
+            nearest = nearest_crossing(dexels, axis, first_row + row, first_column + column, level, sign)
+            if nearest.position < math.inf:
+                last = nearest_crossing(
+                    dexels, axis, first_row + row, first_column + column, far_behind, sign
+                )
+                survey.heights[row, column] = sign * (nearest.position - level)
+                survey.sizes[row, column] = sizes[nearest.gaussian]
+                survey.depths[row, column] = sign * (level - last.position)
+                above = nearest.position + sign * (_THICKNESS + 1.0)
+                facing = nearest_crossing(dexels, axis, first_row + row, first_column + column, above, -sign)
+                if sign * (facing.position - nearest.position) > 0:
+                    survey.ceilings[row, column] = sign * (facing.position - level)
+
+
+@kernel
+def _write_plane(extent: _Extent, owner: int, solid: np.ndarray, owners: np.ndarray) -> None:
+    """Cut each column's bump off, fill its pit, and make the node behind the plane solid."""
+    _, columns, heights, ceilings, is_flat = extent
+    axis, sign, first_row, first_column, levels = columns
+    strides = solid.strides
+    for row in range(levels.shape[0]):
+        for column in range(levels.shape[1]):
+            level = levels[row, column]
+            if not (is_flat[row, column] and BORDER + 1 <= level <= solid.shape[axis] - BORDER - 2):
+                continue
+            start = (first_row + row) * strides[ROW_AXES[axis]] + (first_column + column) * strides[
+                COLUMN_AXES[axis]
+            ]
+            behind = math.floor(level) if sign > 0 else math.ceil(level)
+            top = sign * (level - behind) + heights[row, column]  # In steps from that node.
+            # Fog ends soon above the crossing. What goes on up is something that stands here.
+            clear_to = max(int(top + 1), _THICKNESS)
+            above = min(max(behind + sign * (clear_to + 1), 0), solid.shape[axis] - 1)
+            is_bump = heights[row, column] != 0 and not solid.flat[start + above * strides[axis]]
+            for step in range(min(int(top), 1 - _THICKNESS), clear_to + 1):
+                node = behind + sign * step
+                index = start + node * strides[axis]
+                if not BORDER <= node < solid.shape[axis] - BORDER or owners.flat[index]:
+                    continue
+                if step <= 0:
+                    solid.flat[index] |= step >= min(top, 0)
+                    owners.flat[index] = owner * (step > -_THICKNESS and solid.flat[index])
+                    continue
+                if is_bump and step <= ceilings[row, column] + sign * (level - behind) - 1:
+                    solid.flat[index] = False
+                if not solid.flat[index]:
+                    owners.flat[index] = _CLEARED
+
+
+def owned_quads(quads: QuadMesh, flat: FlatPlanes) -> tuple[np.ndarray, np.ndarray]:
+    """Return the plane that each quad is a face of, and the one that it lies just behind; or NO_PLANE."""
+    fronts = np.full(len(quads.nodes), NO_PLANE, np.int32)
+    backs = np.maximum(flat.owners.reshape(-1)[quads.nodes], 0).astype(np.int32) - 1
+    owned = np.flatnonzero(backs != NO_PLANE)
+    free_nodes = np.column_stack(np.unravel_index(quads.nodes[owned], flat.owners.shape))
+    free_nodes[np.arange(len(owned)), quads.axes[owned]] += quads.signs[owned]
+    equations = flat.equations[backs[owned]]
+    in_front = owned[np.einsum("qc,qc->q", free_nodes, equations[:, :3]) > equations[:, 3]]
+    fronts[in_front] = backs[in_front]
+    backs[in_front] = NO_PLANE
+    return fronts, backs
