@@ -69,7 +69,6 @@ def sheet(center, half_u, half_v, rgb=(0.8, 0.8, 0.8)):
         vertices=np.float32(center + np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ halves),
         faces=np.int32([(0, 1, 2), (0, 2, 3)]),
         colors=np.full((2, 3), 200, np.uint8),
-        margins=np.full(2, 0.02, np.float32),
         unfused=np.empty(0, np.int32),
         voxel=0.02,
     )

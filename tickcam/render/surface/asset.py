@@ -8,7 +8,7 @@ from tickcam.render.lod.cache import ReportProgress, prepared
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 
-SURFACE_VERSION = 3  # Of what `build_surface` returns, for caches.
+SURFACE_VERSION = 4  # Of what `build_surface` returns, for caches.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -22,9 +22,6 @@ class SplatSurface:
     vertices: np.ndarray  # (V, 3) float32.
     faces: np.ndarray  # (F, 3) int32, anticlockwise as seen from free space.
     colors: np.ndarray  # (F, 3) uint8: each face's base colour.
-    # (F,) float32: how far from each face, along its normal, the Gaussians that it stands for may put their
-    # own median depth. It is about a voxel where they are crisp, and the fog's thickness elsewhere.
-    margins: np.ndarray
     # (K,) int32, ascending: the rows of the Gaussians that keep their own depth, as those of thin things do.
     # Those that the mesh stands for, fog in free space and sky are not listed.
     unfused: np.ndarray
@@ -46,7 +43,6 @@ def splat_surface(assets: Assets, digest: str) -> SplatSurface:
             vertices=stored["vertices"],
             faces=stored["faces"],
             colors=stored["colors"],
-            margins=stored["margins"],
             unfused=stored["unfused"],
             voxel=float(stored["voxel"][0]),
         )

@@ -79,7 +79,6 @@ def _joined(parts: list[MeshPart], unfused: list[np.ndarray], voxel: float) -> A
         "vertices": np.concatenate([no_rows, *(part.vertices for part in parts)]).astype(np.float32),
         "faces": np.concatenate([no_rows, *faces]).astype(np.int32),
         "colors": np.concatenate([no_rows, *(part.colors for part in parts)]).astype(np.uint8),
-        "margins": np.concatenate([[], *(part.margins for part in parts)]).astype(np.float32),
         "unfused": np.sort(np.concatenate(unfused)),
         "voxel": np.array([voxel]),
     }
@@ -112,5 +111,4 @@ def _disc_mesh(discs: Ellipsoids) -> MeshPart:
         vertices.reshape(-1, 3),
         faces.reshape(-1, 3),
         discs.colors.repeat(len(sides), axis=0),
-        (_DISC_FLATNESS_MAX * middle).repeat(len(sides)),
     )

@@ -21,14 +21,14 @@ _COST_LIMITS = (0.25, 0.25, 0.5, 0.5, *[1.0] * 36)
 _PROGRESS_MIN = 0.003  # A pass that removes a smaller share of the triangles is the last.
 _TARGETS_MAX = 4
 _COST_PER_SQUARED_LENGTH = 1e-7  # Among equal costs the shortest edge goes first.
-_TURN_COSINE_MIN = 0.2
+_TURN_COSINE_MIN = 0.0
 _HEIGHT_MIN = 1e-3  # In voxels. A triangle of a plane that is any lower counts as folded.
 _RIM_AREA_MAX = 0.2  # A quad with less is the rim of a sheet.
 # The RMS error that may be left away from planes, in voxels.
 _TOLERANCE_MIN = 0.1
-_TOLERANCE_MAX = 0.6
-_TOLERANCE_PER_FOG = 0.4
-_UNMEASURED_TOLERANCE = 0.4  # For a quad whose line has no crossing.
+_TOLERANCE_MAX = 1.0
+_TOLERANCE_PER_FOG = 0.5
+_UNMEASURED_TOLERANCE = 0.35  # More, for a quad whose line has no crossing.
 _WEIGHT = 10  # A quadric is the upper triangle of a symmetric 4 by 4 matrix, and then the sum of weights.
 _GONE = -1
 
@@ -45,8 +45,8 @@ class _NetMesh(NamedTuple):
 
 def decimate(
     quads: QuadMesh, vertices: np.ndarray, on_planes: np.ndarray, planes: Planes, shape: LocalShape
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the triangles that are left, and the plane of each."""
+) -> np.ndarray:
+    """Return the triangles that are left."""
     mesh = _NetMesh(
         vertices=vertices,
         on_planes=on_planes,
@@ -63,7 +63,7 @@ def decimate(
         mesh = mesh._replace(faces=mesh.faces[:count], face_planes=mesh.face_planes[:count])
         if limit == 1 and before - count <= _PROGRESS_MIN * before:
             break
-    return mesh.faces, mesh.face_planes
+    return mesh.faces
 
 
 @inline
@@ -109,7 +109,7 @@ def _triangulate(quads: QuadMesh, shape: LocalShape, owned: _NetMesh) -> None:
         area = math.sqrt(dot(normal, normal)) / 2
         tolerance = min(_TOLERANCE_MIN + _TOLERANCE_PER_FOG * shape.fog[quad], _TOLERANCE_MAX)
         if quads.thicknesses[quad] < 0:
-            tolerance = max(tolerance, _UNMEASURED_TOLERANCE)
+            tolerance += _UNMEASURED_TOLERANCE
         # A quad's own normal is noise in fog, and at a sheet's rim it follows the grid's steps.
         trust = 0.0 if area < _RIM_AREA_MAX else _TOLERANCE_MIN / tolerance
         smooth = shape.normals[quad, 0] + 0.0, shape.normals[quad, 1] + 0.0, shape.normals[quad, 2] + 0.0

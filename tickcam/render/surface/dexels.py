@@ -26,6 +26,7 @@ COLUMN_AXES = (2, 2, 1)
 OUTSIDE, INSIDE, OUTERMOST = range(3)
 STATES = 4
 _LENGTH_MAX = 63
+CRISP_MAX = 0.2  # The thickness of a crisp crossing, in voxels.
 
 _BINS = 4  # For each voxel of a line.
 _HALF = math.log(2)  # The optical depth that halves the light.
@@ -251,7 +252,24 @@ def _strongest(line: _LineScratch, start: int, stop: int, position: float, step:
 
 
 @inline
+def _half_rise(shapes: np.ndarray, n: int, axis: int) -> float:
+    """Return how far a flat Gaussian's plane rises along a line in half a voxel; 0 if the line grazes it."""
+    u = ROW_AXES[axis]
+    v = COLUMN_AXES[axis]
+    uu = shapes[n, _COVARIANCE + 4 * u]
+    uv = shapes[n, _COVARIANCE + 3 * u + v]
+    vv = shapes[n, _COVARIANCE + 4 * v]
+    ut = shapes[n, _COVARIANCE + 3 * u + axis]
+    vt = shapes[n, _COVARIANCE + 3 * v + axis]
+    slope_u = abs((ut * vv - vt * uv) / (uu * vv - uv * uv))
+    slope_v = abs((vt * uu - ut * uv) / (uu * vv - uv * uv))
+    return (slope_u + slope_v) / 2 if slope_u < 1.01 and slope_v < 1.01 else 0.0
+
+
+@inline
 def _end_run(
+    shapes: np.ndarray,
+    axis: int,
     line: _LineScratch,
     first: int,
     last: int,
@@ -291,12 +309,17 @@ def _end_run(
 
     first_inside = math.ceil(front)
     last_inside = math.floor(back)
-    if first_inside > last_inside:  # A sheet between two nodes takes the nearer one.
-        first_inside = last_inside = int((front + back) / 2 + 0.5)
+    is_sheet = back - front < CRISP_MAX and entering.thickness < CRISP_MAX
+    if is_sheet or first_inside > last_inside:
+        # A sheet takes every node whose voxel it passes through, so that no cell has both its sides.
+        reach = 0.5 + (_half_rise(shapes, entering.gaussian, axis) if is_sheet else 0.0)
+        first_inside = max(math.ceil((front + back) / 2 - reach), 0)
+        last_inside = min(math.floor((front + back) / 2 + reach), dexels.shape[axis] - 1)
     length = STATES * min(last + 1 - first, _LENGTH_MAX)
-    for node in range(first, last + 2):
-        is_outermost = node in (first_inside, last_inside)
-        state = OUTERMOST if is_outermost else INSIDE if first_inside < node < last_inside else OUTSIDE
+    for node in range(min(first, first_inside), max(last + 1, last_inside) + 1):
+        state = INSIDE if first_inside <= node <= last_inside else OUTSIDE
+        if state == INSIDE and (is_sheet or node in (first_inside, last_inside)):
+            state = OUTERMOST
         votes[at + node * stride] = length + state
 
 
@@ -360,6 +383,6 @@ def _scan_rows(
                 is_split = split >= 0 and depth - line.depths[resumed * _BINS] > _OPAQUE
                 if is_split or (first >= 0 and (voxel - last == _GAP_MIN or voxel == voxels - 1)):
                     end = split if is_split else last
-                    _end_run(borrow(line), first, end, dexels, index, votes, at, strides[axis])
+                    _end_run(shapes, axis, borrow(line), first, end, dexels, index, votes, at, strides[axis])
                     first = resumed if is_split else -1
                     split = -1

@@ -167,7 +167,8 @@ def _covered_columns(
     patches[tuple(seeds.T)] = True
     is_flat = patches | (is_fog & _closed(patches, math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance)))
     if is_empty.any():
-        is_flat |= is_empty & _closed(patches, math.ceil(_OUTER_HOLE_RADIUS_PER_TOLERANCE * tolerance))
+        spanned = _closed(patches, math.ceil(_OUTER_HOLE_RADIUS_PER_TOLERANCE * tolerance))
+        is_flat |= is_empty & ~_closed(~spanned, 2 * hole_radius)  # Without narrow bridges between things.
     parts, count = ndimage.label(is_flat)
     is_flat &= (np.bincount(parts[tuple(seeds.T)], minlength=count + 1) > 0)[parts]
     return _closed(is_flat, hole_radius)

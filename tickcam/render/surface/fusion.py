@@ -24,7 +24,6 @@ _FOG_SCALE_MIN = 1.5  # A Gaussian in free space with a greater middle scale is 
 _FOG_OPACITY_MAX = 0.5
 _HAZE_OPACITY_MAX = 0.15  # A fainter one of any size is fog, unless it is part of something opaque.
 _FOG_HEIGHT_PER_TOLERANCE = 2.0  # How far a plane's fog reaches into free space.
-_SAMPLE_DISTANCE_MAX = 4.0
 _FACE_SAMPLES = np.array([[2, 2, 2], [4, 1, 1], [1, 4, 1], [1, 1, 4]]) / 6  # Barycentric.
 
 
@@ -34,7 +33,6 @@ class MeshPart(NamedTuple):
     vertices: np.ndarray
     faces: np.ndarray
     colors: np.ndarray
-    margins: np.ndarray
 
 
 class Fusion(NamedTuple):
@@ -76,9 +74,9 @@ def fuse(
     is_outside, is_unfused = _classify(ellipsoids, grid, covered, thin)
     del covered, thin
     vertices, on_planes = _place_vertices(quads, vertex_count, planes, behind)
-    faces, face_planes = decimate(quads, vertices, on_planes, planes, shape)
+    faces = decimate(quads, vertices, on_planes, planes, shape)
     report_progress(0.95)
-    mesh = _finish_mesh(vertices, faces, face_planes, planes, dexels, ellipsoids.colors, grid)
+    mesh = _finish_mesh(vertices, faces, dexels, ellipsoids.colors, grid)
     return Fusion(mesh, is_outside, is_unfused)
 
 
@@ -110,65 +108,39 @@ def _place_vertices(
 
 
 def _finish_mesh(
-    vertices: np.ndarray,
-    faces: np.ndarray,
-    face_planes: np.ndarray,
-    planes: Planes,
-    dexels: Dexels,
-    palette: np.ndarray,
-    grid: VoxelGrid,
+    vertices: np.ndarray, faces: np.ndarray, dexels: Dexels, palette: np.ndarray, grid: VoxelGrid
 ) -> MeshPart:
-    """Drop the faces with no area and the vertices with no face, and give each face its attributes."""
+    """Drop the faces with no area and the vertices with no face, and colour the faces."""
     corners = vertices[faces]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     has_area = abs(normals).sum(axis=1) > 1e-6
-    colors = np.empty((has_area.sum(), 3), np.uint8)
-    thicknesses = np.empty(len(colors))
-    _sample_faces(dexels, palette, _FACE_SAMPLES @ corners[has_area], normals[has_area], colors, thicknesses)
-    plane_heights = np.append(_FOG_HEIGHT_PER_TOLERANCE * planes.tolerances, 0)[face_planes[has_area]]
-    margins = grid.voxel * (1 + np.maximum(thicknesses, plane_heights))
+    samples = np.clip(_FACE_SAMPLES @ corners[has_area], 0, dexels.shape - 1)
+    colors = _face_colors(dexels, palette, samples, normals[has_area])
     used, indices = np.unique(faces[has_area], return_inverse=True)
-    return MeshPart(grid.to_asset(vertices[used]), indices.reshape(-1, 3), colors, margins)
+    return MeshPart(grid.to_asset(vertices[used]), indices.reshape(-1, 3), np.rint(colors))
 
 
 @kernel
-def _sample_faces(
-    dexels: Dexels,
-    palette: np.ndarray,
-    samples: np.ndarray,
-    normals: np.ndarray,
-    colors: np.ndarray,
-    thicknesses: np.ndarray,
-) -> None:
-    """Average the crossings that lie nearest to each face's sample points."""
+def _face_colors(dexels: Dexels, palette: np.ndarray, samples: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Average the colours of the Gaussians at the crossings that lie nearest to each face's sample points."""
     dexels = borrow(dexels)
+    colors = np.full((len(samples), 3), 127.0)
     for face in range(len(samples)):
-        red = green = blue = thickness = total = 1e-12
+        total = 0.0
         for sample in range(samples.shape[1]):
             for axis in range(3):
-                row = min(
-                    max(int(samples[face, sample, ROW_AXES[axis]] + 0.5), 0), dexels.shape[ROW_AXES[axis]] - 1
-                )
-                column = min(
-                    max(int(samples[face, sample, COLUMN_AXES[axis]] + 0.5), 0),
-                    dexels.shape[COLUMN_AXES[axis]] - 1,
-                )
+                row = int(samples[face, sample, ROW_AXES[axis]] + 0.5)
+                column = int(samples[face, sample, COLUMN_AXES[axis]] + 0.5)
                 position = samples[face, sample, axis]
-                crossing = nearest_crossing(
-                    dexels, axis, row, column, position, i64(1 if normals[face, axis] > 0 else -1)
-                )
-                if crossing.position < np.inf:
-                    distance = abs(crossing.position - position)
-                    weight = (normals[face, axis] ** 2 + 1e-4) / (1 + distance) ** 4
-                    red += weight * palette[crossing.gaussian, 0]
-                    green += weight * palette[crossing.gaussian, 1]
-                    blue += weight * palette[crossing.gaussian, 2]
-                    thickness += weight * min(crossing.thickness + distance, _SAMPLE_DISTANCE_MAX)
-                    total += weight
-        colors[face, 0] = red / total + 0.5
-        colors[face, 1] = green / total + 0.5
-        colors[face, 2] = blue / total + 0.5
-        thicknesses[face] = thickness / total
+                sign = i64(1 if normals[face, axis] > 0 else -1)
+                crossing = nearest_crossing(dexels, axis, row, column, position, sign)
+                weight = (normals[face, axis] ** 2 + 1e-4) / (1 + abs(crossing.position - position)) ** 4
+                total += weight
+                for channel in range(3 if weight else 0):  # A running mean.
+                    colors[face, channel] += (
+                        (palette[crossing.gaussian, channel] - colors[face, channel]) * weight / total
+                    )
+    return colors
 
 
 def _classify(

@@ -1,5 +1,6 @@
 """Decides which nodes of a grid are solid, from what the lines through each say of it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 from tickcam.render.surface.dexels import INSIDE, OUTERMOST, STATES
 from tickcam.render.surface.grid import BORDER
 
-# A solid node is thin unless it or a neighbour has this many solid nodes in the 5 by 5 by 5 around it. A
-# sheet has 25, one node in from its corner 16, and a strip three nodes wide 15.
-_THICK_COUNT_MIN = 16
+# A solid node is thick if it lies in a square of this side, give or take a node in depth; or if it or a
+# neighbour has this many solid nodes in the 5 by 5 by 5 around it. A rod of 2 by 3 nodes is thin.
+_SHEET_SIDE = 4
+_THICK_COUNT_MIN = 32
+# Free space is open if it has room for a cube of this radius, and narrower space counts near open space.
 _OPEN_RADIUS = 2
 _NARROW_DEPTH = 1
 
@@ -34,7 +37,7 @@ def occupancy_of(votes: np.ndarray) -> Occupancy:
     for axis in range(3):
         sides = np.moveaxis(opaque, axis, 0)
         sides[:BORDER] = sides[-BORDER:] = False
-    solid = opaque & dilated(opaque & (box_sums(opaque, 2) >= _THICK_COUNT_MIN))
+    solid = opaque & (_in_sheets(opaque) | dilated(opaque & (box_sums(opaque, 2) >= _THICK_COUNT_MIN)))
     return Occupancy(solid, opaque & ~solid)
 
 
@@ -67,9 +70,25 @@ def _without_cavities(opaque: np.ndarray) -> np.ndarray:
 
 def _closed(mask: np.ndarray) -> np.ndarray:
     """Fill the pinholes and slits that no free block of 2 by 2 by 2 nodes fits in."""
-    closed = mask.reshape(-1).copy()
-    for stride in mask.strides:
-        closed[:-stride] = closed[:-stride] | closed[stride:]
-    for stride in mask.strides:
-        closed[stride:] = closed[stride:] & closed[:-stride]
-    return closed.reshape(mask.shape)
+    return ~_opened(~mask.reshape(-1), mask.strides).reshape(mask.shape)
+
+
+def _in_sheets(mask: np.ndarray) -> np.ndarray:
+    nodes = mask.reshape(-1)
+    in_sheets = np.zeros_like(nodes)
+    for across in mask.strides:
+        thickened = nodes.copy()
+        thickened[across:] |= nodes[:-across]
+        thickened[:-across] |= nodes[across:]
+        along = [stride for stride in mask.strides if stride != across]
+        in_sheets |= _opened(thickened, along * (_SHEET_SIDE - 1))
+    return in_sheets.reshape(mask.shape)
+
+
+def _opened(nodes: np.ndarray, shifts: Sequence[int]) -> np.ndarray:
+    """Morphological opening of a flattened mask, in place, by the box that these shifts span."""
+    for shift in shifts:
+        nodes[:-shift] = nodes[:-shift] & nodes[shift:]
+    for shift in shifts:
+        nodes[shift:] = nodes[shift:] | nodes[:-shift]
+    return nodes
