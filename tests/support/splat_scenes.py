@@ -52,6 +52,12 @@ def sheet(axis, at, half_size, scale, **options):
     return plain_cloud(np.insert(grid, axis, at, axis=1), np.insert([scale, scale], axis, 0), **options)
 
 
+def foggy_slab():
+    """Return a grey floor, 1.2 m wide at about z = 0, of faint round Gaussians that spread over 4 cm."""
+    means = np.random.default_rng(0).uniform((-0.6, -0.6, -0.02), (0.6, 0.6, 0.02), (30_000, 3))
+    return plain_cloud(means, 0.015, 0.3, (0.6, 0.6, 0.6))
+
+
 def random_cloud(seed, count, degree=0, size=0.03):
     """Return blobs, discs and needles within a metre of the origin along each axis."""
     rng = np.random.default_rng(seed)
