@@ -10,7 +10,7 @@ import tickcam
 from tests.support.sims import pinhole
 from tests.support.splat_scenes import foggy_slab, joined, plain_cloud, sheet
 from tests.support.worlds import data_path
-from tickcam.calib import lens
+from tickcam.calib.lens import lens_of
 from tickcam.geometry import transforms
 from tickcam.scene.formats.ply import write_ply
 from tickcam.scene.gaussians import Gaussians
@@ -30,7 +30,9 @@ def written(path, cloud):
 
 
 def aimed(eye, target, intrinsics, **fields):
-    return tickcam.Camera(pos=tuple(eye), look_at=tuple(target), intrinsics=intrinsics, rate_hz=None, **fields)
+    return tickcam.Camera(
+        pos=tuple(eye), look_at=tuple(target), intrinsics=intrinsics, rate_hz=None, **fields
+    )
 
 
 def capture(cameras, scene, body="", lidars=None):
@@ -43,8 +45,10 @@ def capture(cameras, scene, body="", lidars=None):
 def world_rays(camera):
     """Return each pixel's ray in the world, scaled to a depth of 1."""
     rows, columns = np.indices((camera.intrinsics.height, camera.intrinsics.width))
-    rays = lens.unproject(camera.intrinsics, np.column_stack([columns.ravel(), rows.ravel()]).astype(float))
-    R_world_camera = transforms.rotation_facing(np.subtract(camera.look_at, camera.pos)) @ transforms.R_MOUNT_OPTICAL
+    rays = lens_of(camera.intrinsics).unproject(np.column_stack([columns.ravel(), rows.ravel()]).astype(float))
+    R_world_camera = (
+        transforms.rotation_facing(np.subtract(camera.look_at, camera.pos)) @ transforms.R_MOUNT_OPTICAL
+    )
     return (rays / rays[:, 2:] @ R_world_camera.T).reshape(*rows.shape, 3)
 
 
@@ -59,7 +63,9 @@ def points_over(camera, frame, z_m, low, high):
 
 def around(center, radius_m, heights_m, count):
     angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
-    return [np.add(center, (radius_m * np.cos(a), radius_m * np.sin(a), z)) for a in angles for z in heights_m]
+    return [
+        np.add(center, (radius_m * np.cos(a), radius_m * np.sin(a), z)) for a in angles for z in heights_m
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -117,14 +123,16 @@ def test_low_views_of_the_lab_agree_with_lidar_and_with_themselves_after_a_turn(
     rng = np.random.default_rng(0)
     intrinsics = pinhole(320, 240, 230)
     rows, columns = rng.integers((240, 320), size=(1500, 2)).T
-    rays = lens.unproject(intrinsics, np.column_stack([columns, rows]).astype(float))
+    rays = lens_of(intrinsics).unproject(np.column_stack([columns, rows]).astype(float))
     forward, left, up = (rays @ transforms.R_MOUNT_OPTICAL.T).T
     np.save(tmp_path / "rays.npy", np.column_stack([np.arctan2(left, forward), np.arcsin(up)]))
     camera = {"body": "head", "intrinsics": intrinsics, "outputs": ("range",), "rate_hz": None}
-    lidar = tickcam.Lidar(body="head", pattern=tmp_path / "rays.npy", angle_unit="rad", near_m=0.05, rate_hz=None)
+    lidar = tickcam.Lidar(
+        body="head", pattern=tmp_path / "rays.npy", angle_unit="rad", near_m=0.05, rate_hz=None
+    )
     cameras = {"ahead": tickcam.Camera(**camera), "turned": tickcam.Camera(rpy_deg=(0, 0, 20), **camera)}
     turned_rays = Rotation.from_euler("z", -20, degrees=True).apply(np.column_stack([forward, left, up]))
-    turned_pixels = lens.project(intrinsics, turned_rays @ transforms.R_MOUNT_OPTICAL)
+    turned_pixels = lens_of(intrinsics).project(turned_rays @ transforms.R_MOUNT_OPTICAL)
 
     model = model_of('<body name="head" mocap="true"/>')
     data = mujoco.MjData(model)
@@ -132,11 +140,13 @@ def test_low_views_of_the_lab_agree_with_lidar_and_with_themselves_after_a_turn(
     with tickcam.attach(model, data, rig, scene=data_path(LAB), workers=0) as sensors:
         for _ in range(40):
             data.mocap_pos[0] = *rng.uniform((-3, -1.5), (1, 1.5)), 0.46  # The floor is near 0.16.
-            data.mocap_quat[0] = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi)).as_quat(scalar_first=True)
+            data.mocap_quat[0] = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi)).as_quat(
+                scalar_first=True
+            )
             samples = sensors.capture()
             ranges = samples["ahead"].range
             points = samples["lidar"].points
-            u, v = np.round(lens.project(intrinsics, points @ transforms.R_MOUNT_OPTICAL)).astype(int).T
+            u, v = np.round(lens_of(intrinsics).project(points @ transforms.R_MOUNT_OPTICAL)).astype(int).T
             assert np.median(abs(ranges[v, u] - np.linalg.norm(points, axis=1))) < 0.01
 
             nearness = 1 / samples["turned"].range
@@ -156,10 +166,14 @@ def test_normals_from_depth_on_the_kitchen_counter_point_up():
 @pytest.mark.parametrize("in_one_file", [True, False])
 def test_edges_of_depth_and_objects_lie_on_the_colors(tmp_path, in_one_file):
     wall = sheet(0, 1, 1.2, 0.03, color=(0, 0, 1))
-    box = joined(*(sheet(axis, side, 0.2, 0.02, color=(1, 0, 0)) for axis in range(3) for side in (-0.2, 0.2)))
+    box = joined(
+        *(sheet(axis, side, 0.2, 0.02, color=(1, 0, 0)) for axis in range(3) for side in (-0.2, 0.2))
+    )
     clouds = [joined(wall, box)] if in_one_file else [wall, box]
     splats = [tickcam.Splat(written(tmp_path / f"{n}.ply", cloud)) for n, cloud in enumerate(clouds)]
-    cameras = {f"c{width}": aimed((-1.6, 0.5, 0.4), (0, 0, 0), pinhole(width, width)) for width in (48, 256, 640)}
+    cameras = {
+        f"c{width}": aimed((-1.6, 0.5, 0.4), (0, 0, 0), pinhole(width, width)) for width in (48, 256, 640)
+    }
     for frame in capture(cameras, tickcam.Scene(splats=splats)).values():
         is_red = frame.rgb[..., 0] > frame.rgb[..., 2]
         masks = [frame.depth < 2.15, frame.truth.objects == 1][: len(clouds)]
@@ -211,7 +225,14 @@ def test_glass_in_the_fog_is_not_veiled(slab, slab_z_m):
 
 def test_a_lens_sees_the_same_plane(slab, slab_z_m):
     intrinsics = tickcam.Intrinsics(
-        width=320, height=240, fx=330, fy=330, cx=159.5, cy=119.5, model="plumb_bob", distortion=(-0.2, 0.05, 0, 0, 0)
+        width=320,
+        height=240,
+        fx=330,
+        fy=330,
+        cx=159.5,
+        cy=119.5,
+        model="plumb_bob",
+        distortion=(-0.2, 0.05, 0, 0, 0),
     )
     camera = aimed((-0.4, 0.1, 0.4), (0, 0, 0), intrinsics)
     points, is_over = points_over(camera, capture({"eye": camera}, slab)["eye"], slab_z_m, -0.35, 0.35)
@@ -219,10 +240,14 @@ def test_a_lens_sees_the_same_plane(slab, slab_z_m):
 
 
 def test_a_rolling_shutter_sees_a_scaled_splat_rise_with_its_body(slab, slab_z_m):
-    model = model_of('<body name="lift" gravcomp="1"><joint type="slide"/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/></body>')
+    model = model_of(
+        '<body name="lift" gravcomp="1"><joint type="slide"/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/></body>'
+    )
     data = mujoco.MjData(model)
     data.qvel[0] = 0.5
-    camera = tickcam.Camera(pos=(0, 0, 1), rpy_deg=(0, 90, 0), intrinsics=pinhole(64, 64, 100), readout_s=0.04, rate_hz=10)
+    camera = tickcam.Camera(
+        pos=(0, 0, 1), rpy_deg=(0, 90, 0), intrinsics=pinhole(64, 64, 100), readout_s=0.04, rate_hz=10
+    )
     scene = tickcam.Splat(slab, body="lift", scale=2)
     with tickcam.attach(model, data, tickcam.Rig(cameras={"eye": camera}), scene=scene, workers=0) as sensors:
         for _ in range(50):
@@ -260,7 +285,10 @@ def test_a_sky_dome_has_color_but_no_depth(tmp_path, has_ground):
 
 def test_a_large_gaussian_near_the_camera_has_depth_only_on_its_plane(tmp_path):
     disc = written(tmp_path / "floor.ply", plain_cloud([(0, 0, -0.3)], (1, 1, 0.002), 0.993))
-    cameras = {f"c{n}": aimed((x, 0, 0), (1, 0, 0), pinhole(160, 120, 100)) for n, x in enumerate((-0.5, -0.06, -0.04))}
+    cameras = {
+        f"c{n}": aimed((x, 0, 0), (1, 0, 0), pinhole(160, 120, 100))
+        for n, x in enumerate((-0.5, -0.06, -0.04))
+    }
     for frame in capture(cameras, disc).values():
         assert np.isposinf(frame.depth[:60]).all()
         assert frame.depth[119, 80] == pytest.approx(0.3 * 100 / 59.5, abs=1e-3)

@@ -29,7 +29,9 @@ EYE, TARGET = (-0.7, 0.3, 0.4), (0, 0, 0.1)
 def clutter():
     """A foggy floor with a ball, a board and a thin leg."""
     directions = np.random.default_rng(0).normal(size=(6000, 3))
-    ball = plain_cloud(0.12 * directions / np.linalg.norm(directions, axis=1)[:, None] + (0, -0.2, 0.2), 0.006)
+    ball = plain_cloud(
+        0.12 * directions / np.linalg.norm(directions, axis=1)[:, None] + (0, -0.2, 0.2), 0.006
+    )
     leg = plain_cloud([(-0.2, 0.2, z) for z in np.arange(0, 0.5, 0.005)], 0.003, 0.9, (0, 0, 1))
     return joined(foggy_slab(), ball, leg, sheet(0, 0.3, 0.3, 0.02, color=(0, 1, 0)))
 
@@ -39,7 +41,9 @@ class NoGaussians:
 
     def draw(self, views, behind):
         return [
-            Layer(rgb=layer.rgb, depth=np.asfortranarray(layer.depth, float), objects=layer.objects.astype(int))
+            Layer(
+                rgb=layer.rgb, depth=np.asfortranarray(layer.depth, float), objects=layer.objects.astype(int)
+            )
             for layer in behind
         ]
 
@@ -95,7 +99,9 @@ def test_what_is_all_unfused_keeps_the_back_ends_depth_beside_a_fused_splat():
     blobs = plain_cloud([(0, y, 0.4) for y in (-0.3, 0, 0.3)], 0.05)
     posed = posed_clouds(foggy_slab(), blobs)
     view = posed.view(EYE, (0, 0, 0.3), width=160, height=120, focal=120)
-    (plain,) = shared_backend("splat", "cpu").load(posed.world, posed.assets).draw([view], [empty_layer(view)])
+    (plain,) = (
+        shared_backend("splat", "cpu").load(posed.world, posed.assets).draw([view], [empty_layer(view)])
+    )
     (layer,) = compositor_of(posed).composite([view], near_m=0.05)
     is_blob = plain.objects == 1
     assert is_blob.sum() > 200
