@@ -300,7 +300,7 @@ def bilinear_surface(cells: SpanCells, dv: int) -> SpanSurface:
 def mesh_surface(band: LatticeBand, cells: SpanCells, dv: int) -> SpanSurface:
     """Return the mesh at each pixel of a span. In a cut cell, that is the plane of the closest sample."""
     surface = bilinear_surface(cells, dv)
-    if not simd.bitmask(cells.is_cut):
+    if not (band.shift and simd.bitmask(cells.is_cut)):
         return surface
     spacing = 1 << band.shift
     row = int(2 * dv > spacing)

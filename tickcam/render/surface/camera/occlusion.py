@@ -15,7 +15,7 @@ from tickcam.render.kernels.threads import next_task
 from tickcam.render.kernels.vec3 import dot
 from tickcam.render.surface.camera import cells, occupancy, spans
 from tickcam.render.surface.camera.cells import LatticeBand
-from tickcam.render.surface.camera.occupancy import BRICK_SIDE, FOG, NEAR_UNFUSED
+from tickcam.render.surface.camera.occupancy import ANY_UNFUSED, BRICK_SIDE, FOG, NEAR_UNFUSED
 from tickcam.render.surface.camera.spans import LayerSpans, PixelSpan
 from tickcam.render.surface.camera.tables import is_in_rectangle, points_along, ray_directions
 
@@ -39,8 +39,8 @@ def _march(surface: Record, span: PixelSpan, starts: Vector, stops: Vector, only
         if not simd.bitmask(is_active):
             break
         points = occupancy.locate(surface, 0, points_along(surface, directions, depths))
-        flags = occupancy.flags_at(surface, points)
-        is_active &= ~occupancy.touches_unfused(surface, points, flags)
+        flags = occupancy.point_flags(surface, points, is_active & False)
+        is_active &= flags & ANY_UNFUSED == 0
         if only_in_fog:
             is_active &= flags & FOG != 0
         steps = simd.where(flags & NEAR_UNFUSED != 0, cell_depths, cell_depths * BRICK_SIDE)

@@ -14,7 +14,7 @@ import numpy as np
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import i64, inline, kernel
 from tickcam.render.kernels.pointers import Record, floats_at, int16s_at, ints_at, read_only
-from tickcam.render.kernels.simd import Vector
+from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3, cross, dot, rotate, scaled, subtract
 from tickcam.render.surface.asset import SplatSurface
 from tickcam.scene.arrays import Arrays
@@ -23,7 +23,8 @@ BRICK_SIDE = 4
 # A level is a row of float32: its low corner, its cells per unit, its sides in cells, and its first brick.
 LOW, CELLS_PER_UNIT, SIDES, FIRST_BRICK, LEVEL_FLOATS = 0, 3, 4, 7, 8
 
-# A brick's flags. Its low eight bits are for its octants that the mesh passes through.
+# A brick's flags.
+MESH_OCTANTS = 255  # A bit for each octant that the mesh passes through.
 FOG = 1 << 8  # The Gaussians that the mesh stands for may reach it.
 PARTLY_UNFUSED = 1 << 9
 WHOLLY_UNFUSED = 1 << 10  # Whatever its cells' bits say.
@@ -261,25 +262,18 @@ def locate(surface: Record, level: int, points: Float3) -> GridPoints:
 
 
 @inline
-def flags_at(surface: Record, points: GridPoints) -> Vector:
-    """Return the flags of the points' bricks: none outside the level."""
-    return simd.where(points.is_inside, simd.gather(int16s_at(surface.flags), points.bricks), 0)
+def point_flags(surface: Record, points: GridPoints, is_coarse: Vector) -> Vector:
+    """Return the flags of the points' bricks: none outside the level.
 
-
-@inline
-def touches_unfused(surface: Record, points: GridPoints, flags: Vector) -> Vector:
-    is_unfused = flags & WHOLLY_UNFUSED != 0
-    is_partly = flags & PARTLY_UNFUSED != 0
-    if simd.bitmask(is_partly):
-        words = simd.gather(ints_at(surface.unfused), points.bricks * 2 + (points.cells >> 5))
-        is_unfused |= is_partly & (words >> (points.cells & 31) & 1 != 0)
-    return is_unfused
-
-
-@inline
-def touches_mesh(points: GridPoints, flags: Vector) -> Vector:
+    Unless `is_coarse`, MESH_OCTANTS counts only in a point's own octant, and PARTLY_UNFUSED in its own cell.
+    """
+    flags = simd.where(points.is_inside, simd.gather(int16s_at(surface.flags), points.bricks), 0)
     octants = (points.cells >> 1 & 1) | (points.cells >> 2 & 2) | (points.cells >> 3 & 4)
-    return flags >> octants & 1 != 0
+    own = (simd.full(1, LANES) << octants) | ~(MESH_OCTANTS | PARTLY_UNFUSED)
+    if simd.bitmask(flags & PARTLY_UNFUSED != 0):
+        words = simd.gather(ints_at(surface.unfused), points.bricks * 2 + (points.cells >> 5))
+        own |= (words >> (points.cells & 31) & 1) * PARTLY_UNFUSED
+    return simd.where(is_coarse, flags, flags & own)
 
 
 @inline

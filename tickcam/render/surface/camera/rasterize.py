@@ -249,6 +249,8 @@ def _draw_row(
         inverse_depths = fma(x, setup[np.uint64(PER_X + n)], setup[np.uint64(AT_CENTER + n)])
         is_covered = (columns >= left) & (columns <= right) & (inverse_depths <= inverse_clip)
         inverse_depths = simd.minimum(inverse_depths, setup[np.uint64(NEAREST + n)])
+        # The order of a leaf's triangles depends on the target's rows, so the last bits break their ties.
+        inverse_depths = simd.as_float(simd.as_int(inverse_depths) & -LANES | n)
         plane = inverse_depths, setup[np.uint64(PER_U + n)], setup[np.uint64(PER_V + n)]
         _draw_span(target, _index(target, column, row), is_covered, plane, splat)
         column += LANES
@@ -345,10 +347,12 @@ def _finish(target: _Target, view: Record, objects: np.ndarray, voxels_m: np.nda
             u = simd.to_float((simd.arange(LANES) + column) * (1 << view.shift)) - view.cx
             slopes_u = simd.load(samples, at + SLOPE_U * columns, LANES)
             slopes_v = simd.load(samples, at + SLOPE_V * columns, LANES)
-            at_center = simd.load(samples, at + INVERSE_DEPTH * columns, LANES) - slopes_u * u - slopes_v * v
+            inverse_depths = simd.load(samples, at + INVERSE_DEPTH * columns, LANES)
+            at_center = inverse_depths - slopes_u * u - slopes_v * v
             normal = slopes_u * view.fx, slopes_v * view.fy, at_center  # Over the plane's distance.
             splats = simd.as_int(simd.load(samples, at + OBJECT * columns, LANES))
-            voxels = simd.gather(voxels_m, splats)
+            pixels_m = simd.where(splats > 0, 1.0 / (inverse_depths * view.fx), 0.0)
+            voxels = simd.maximum(simd.gather(voxels_m, splats), pixels_m)
             simd.store(samples, at + OBJECT * columns, simd.as_float(simd.gather(objects, splats)))
             simd.store(samples, at + VOXEL_M * columns, voxels)
             simd.store(samples, at + VOXEL_SHARE * columns, voxels * simd.sqrt(dot(normal, normal)))

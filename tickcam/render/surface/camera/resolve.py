@@ -16,7 +16,7 @@ from tickcam.render.kernels.threads import next_task
 from tickcam.render.surface.camera import cells, occupancy, spans
 from tickcam.render.surface.camera.cells import JUMP_VOXELS, LatticeBand, SpanCells, SpanSurface
 from tickcam.render.surface.camera.occlusion import GEOM_TIE
-from tickcam.render.surface.camera.occupancy import PARTLY_UNFUSED
+from tickcam.render.surface.camera.occupancy import ANY_UNFUSED, FOG, MESH_OCTANTS
 from tickcam.render.surface.camera.spans import LayerSpans, PixelSpan
 from tickcam.render.surface.camera.tables import points_along, ray_directions
 
@@ -33,7 +33,7 @@ _BRICK_PIXEL_CELLS = 1.5  # A pixel this wide blurs a Gaussian past its cells, s
 
 
 class _Doubts(NamedTuple):
-    """The spans of one row of cells that have a median in front of the surface, to be looked up together.
+    """The spans of one row of cells that have a median off the surface, to be looked up together.
 
     One tight loop hides the latency of the look-ups, and takes no unpredictable branch to reach them.
     """
@@ -41,6 +41,7 @@ class _Doubts(NamedTuple):
     places: np.ndarray  # (spans, 2) int64: x and y.
     medians: np.ndarray  # (spans * LANES,) float32, negated within the surface's fog.
     objects: np.ndarray  # Likewise int32; NOTHING for a median that is not in doubt.
+    voxels_m: np.ndarray  # Likewise float32: that of the surface: 0 for none, -1 for the median's own.
 
 
 @inline
@@ -66,32 +67,24 @@ def _follow_color(
     if simd.bitmask(is_behind):
         far = cells.window_surface(band, span_cells, cells.FARTHEST, dv)
         seen = simd.maximum(far.inverse_depths, geoms)
-        is_past_fog = errors > medians * mesh.voxel_shares * _FOG_VOXELS
-        is_behind &= (seen < own) & (is_past_fog | (abs(seen - medians) * _PREFERENCE < errors))
+        is_behind &= abs(seen - medians) * _PREFERENCE < errors
         shown = cells.select_surface(is_behind, far, shown)
     return shown
 
 
 @inline
-def _look_up(
-    surface: Record, focal_px: float, x: int, y: int, depths: Vector, is_asked: Vector
-) -> tuple[Vector, Vector]:
-    """Tell which medians of one splat lie on its unfused Gaussians, and which by its mesh."""
-    is_unfused = is_asked & surface.is_all_unfused
-    is_by_mesh = is_asked & False
+def _look_up(surface: Record, focal_px: float, x: int, y: int, depths: Vector, is_asked: Vector) -> Vector:
+    """Return the `occupancy.point_flags` of one splat at the medians that are asked for, and 0 at the rest."""
+    found = simd.where(is_asked, simd.full(surface.is_all_unfused * ANY_UNFUSED, LANES), 0)
     positions = points_along(surface, ray_directions(surface, x, y), depths)
     for level in range(surface.level_count):
         points = occupancy.locate(surface, level, positions)
-        flags = simd.where(is_asked, occupancy.flags_at(surface, points), 0)
-        is_by_mesh |= occupancy.touches_mesh(points, flags)
-        if simd.bitmask(flags & occupancy.ANY_UNFUSED != 0):
-            is_blurred = depths > occupancy.cell_m(surface, level) * focal_px * f32(_BRICK_PIXEL_CELLS)
-            is_unfused |= occupancy.touches_unfused(surface, points, flags)
-            is_unfused |= is_blurred & (flags & PARTLY_UNFUSED != 0)
+        is_blurred = depths > occupancy.cell_m(surface, level) * focal_px * f32(_BRICK_PIXEL_CELLS)
+        found |= simd.where(is_asked, occupancy.point_flags(surface, points, is_blurred), 0)
         is_asked &= ~points.is_inside
         if not simd.bitmask(is_asked):
             break
-    return is_unfused, is_by_mesh
+    return found
 
 
 @inline
@@ -112,6 +105,7 @@ def _restore_medians(
         signed = simd.load(doubts.medians, doubt * LANES, LANES)
         medians = abs(signed)
         objects = simd.load(doubts.objects, doubt * LANES, LANES)
+        voxels_m = simd.load(doubts.voxels_m, doubt * LANES, LANES)
         is_left = (objects >= 0) & (objects < len(splat_of_object))  # A plug-in may write any object.
         is_kept = is_left & False
         while simd.bitmask(is_left):
@@ -119,8 +113,12 @@ def _restore_medians(
             is_own = objects == own_object
             is_left &= ~is_own
             surface = surfaces[np.uint64(splat_of_object[np.uint64(own_object)])]
-            is_unfused, is_by_mesh = _look_up(surface, view.fx, x, y, medians, is_own)
-            is_kept |= is_unfused | (is_by_mesh & (signed > surface.voxel_m * f32(_MESH_MEDIAN_VOXELS_MIN)))
+            flags = _look_up(surface, view.fx, x, y, medians, is_own)
+            # Before nothing, or before a coarser splat, all that is near its own mesh is this splat's outline.
+            is_outline = (voxels_m == 0) | (voxels_m > surface.voxel_m)
+            is_by_mesh = (is_outline & (flags & FOG != 0)) | ((signed > 0) & (flags & MESH_OCTANTS != 0))
+            is_by_mesh &= medians > surface.voxel_m * f32(_MESH_MEDIAN_VOXELS_MIN)
+            is_kept |= is_by_mesh | (flags & ANY_UNFUSED != 0)
         if simd.bitmask(is_kept):
             span = spans.span_at(layer, x, y)
             spans.store_span(
@@ -132,17 +130,26 @@ def _restore_medians(
 
 @inline
 def _add_doubt(
-    doubts: _Doubts, count: int, span: PixelSpan, medians: Vector, objects: Vector, shown: SpanSurface
+    doubts: _Doubts,
+    count: int,
+    span: PixelSpan,
+    medians: Vector,
+    objects: Vector,
+    shown: SpanSurface,
+    is_near_cut: Vector,
 ) -> int:
-    """Add a span if any of its medians lies in front of the surface, and return the new count."""
+    """Add a span if a median lies before the surface, or far behind its silhouette. Return the new count."""
     shares = 1.0 - medians * shown.inverse_depths  # NaN or -inf where there is no median.
-    is_before = shares > simd.where(objects == shown.objects, shown.voxel_shares * _UNFUSED_VOXELS_MIN, 0.0)
+    is_past_fog = abs(shares) > shown.voxel_shares * _FOG_VOXELS
+    is_same_splat = objects == shown.objects
+    is_in_doubt = shares > simd.where(is_same_splat, shown.voxel_shares * _UNFUSED_VOXELS_MIN, 0.0)
+    is_in_doubt |= is_near_cut & is_past_fog & (medians < np.inf)
     doubts.places[np.uint64(count), 0] = span.x
     doubts.places[np.uint64(count), 1] = span.y
-    is_past_fog = shares > shown.voxel_shares * _FOG_VOXELS
     simd.store(doubts.medians, count * LANES, simd.where(is_past_fog, medians, -medians))
-    simd.store(doubts.objects, count * LANES, simd.where(is_before, objects, NOTHING))
-    return count + (simd.bitmask(is_before) != 0)
+    simd.store(doubts.objects, count * LANES, simd.where(is_in_doubt, objects, NOTHING))
+    simd.store(doubts.voxels_m, count * LANES, simd.where(is_same_splat, -1.0, shown.voxels_m))
+    return count + (simd.bitmask(is_in_doubt) != 0)
 
 
 @inline
@@ -174,7 +181,7 @@ def _resolve_span(
         objects = simd.where(is_geom, geom_objects, objects)
     spans.store_span(layer.depth, span, depths)
     spans.store_span(layer.objects, span, objects)
-    return _add_doubt(doubts, count, span, medians, drawn_objects, shown)
+    return _add_doubt(doubts, count, span, medians, drawn_objects, shown, span_cells.is_near_cut)
 
 
 @inline
@@ -183,7 +190,10 @@ def _allocate_doubts(views: np.ndarray) -> _Doubts:
     for view in views:
         capacity = max(capacity, (view.columns // LANES + 2) << view.shift)
     places = np.empty((capacity, 2), np.int64)
-    return _Doubts(places, np.empty(capacity * LANES, np.float32), np.empty(capacity * LANES, np.int32))
+    pixels = capacity * LANES
+    return _Doubts(
+        places, np.empty(pixels, np.float32), np.empty(pixels, np.int32), np.empty(pixels, np.float32)
+    )
 
 
 @inline
