@@ -18,7 +18,8 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-from tests.support.splat_files import ply_bytes, splat_columns
+from tests.support.lighting import room
+from tests.support.splat_files import plain_ply, ply_bytes, splat_columns
 from tests.support.worlds import data_path
 from tickcam.cli import console
 from tickcam.cli.main import app
@@ -124,6 +125,15 @@ def test_a_rig_too_large_to_show_says_so():
     assert "warning: The pictures show the first 36 of the rig's 40 outputs.\n" in result.stderr
 
 
+def test_the_ambient_gain_scales_the_rooms_light_on_the_model():
+    Path("room.ply").write_bytes(plain_ply(room((0.3, 0.3, 0.3))))
+    reds = []
+    for options in ((), ("--ambient-gain", "2")):
+        run("--scene", "room.ply", "--seconds", "0", *options)
+        reds.append(cv2.imread("out/run/sensors.png")[240, 320, 2])
+    assert reds[1] / reds[0] == pytest.approx(2, abs=0.05)
+
+
 def test_a_scene_is_turned_upright_and_its_warning_is_one_line():
     columns = {name: np.zeros(2, "f4") for name in splat_columns(rest=0)}
     columns |= {name: np.full(2, -3, "f4") for name in ("scale_0", "scale_1", "scale_2")}
@@ -193,6 +203,8 @@ def test_pacing_does_not_drift(monkeypatch, options, wall_s):
         ({"scene.ply": ""}, ("--scene", "scene.ply"), "scene.ply: the file is empty"),
         ({}, ("--scene", "scene.ply", "--up", "sideways"), "'sideways'"),
         ({}, ("--up", "+y"), "give --scene too"),
+        ({}, ("--ambient-gain", "0"), "give --scene too"),
+        ({}, ("--scene", "scene.ply", "--ambient-gain", "-1"), "ambient_gain must be from 0 to 100"),
         ({}, ("--keyframe", "home"), "Choose from 'ahead', 'raised'"),
         ({}, ("--seconds", "nan"), "--seconds"),
         ({}, ("--realtime", "0"), "--realtime"),

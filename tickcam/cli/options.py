@@ -31,6 +31,9 @@ SceneOption = Annotated[
     Path | None, Option(metavar="PATH", help="A splat file or a scene package to stand the model in.")
 ]
 UpOption = Annotated[str | None, Option(metavar="AXIS", help="The splat file's up axis: +z, +y or -y.")]
+AmbientGainOption = Annotated[
+    float | None, Option(metavar="G", help="Scale the light that the scene's splats shed on geoms.")
+]
 MeshOption = Annotated[str, Option(metavar="NAME", help="The back end that draws geoms.")]
 SplatOption = Annotated[str, Option(metavar="NAME", help="The back end that draws splats.")]
 RecordingArgument = Annotated[
@@ -87,17 +90,20 @@ def _is_same_file(a: Path | None, b: Path | None) -> bool:
     return first == second
 
 
-def scene_from_flags(path: Path | None, up: str | None) -> "Scene":
-    """Return the scene that `--scene` and `--up` describe."""
+def scene_from_flags(path: Path | None, up: str | None, ambient_gain: float | None = None) -> "Scene":
+    """Return the scene that `--scene`, `--up` and `--ambient-gain` describe."""
     from tickcam import Scene, Splat
     from tickcam.scene.package.location import is_package
 
     if path is None:
         if up is not None:
             raise InputError("--up turns a scene upright; give --scene too.")
+        if ambient_gain is not None:
+            raise InputError("--ambient-gain scales a scene's light; give --scene too.")
         return Scene()
+    gain = 1.0 if ambient_gain is None else ambient_gain
     if not is_package(path):
-        return Scene(splats=(Splat(path, up=up),))
+        return Scene(splats=(Splat(path, up=up),), ambient_gain=gain)
     if up is not None:
         raise InputError("--up is for a splat file; a scene package is upright already.")
-    return Scene(package=path)
+    return Scene(package=path, ambient_gain=gain)

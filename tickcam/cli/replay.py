@@ -30,6 +30,7 @@ def replay(
     rig: Annotated[Path | None, Option(metavar="FILE", help="Another rig: a file or a preset.")] = None,
     scene: Annotated[Path | None, Option(metavar="PATH", help="Another splat file or scene package.")] = None,
     up: options.UpOption = None,
+    ambient_gain: options.AmbientGainOption = None,
     model: options.ReplacementModelOption = None,
     mesh: options.MeshOption = "auto",
     splat: options.SplatOption = "auto",
@@ -54,7 +55,8 @@ def replay(
     from tickcam.video.writer import PICTURE_NAME, VIDEO_NAME
 
     other_rig = None if rig is None else Rig.load(rig)
-    other_scene = options.scene_from_flags(scene, up) if scene or up else None
+    has_scene_flags = scene or up or ambient_gain is not None
+    other_scene = options.scene_from_flags(scene, up, ambient_gain) if has_scene_flags else None
     config = read_bridge_config(bridge_config, view=view_file or view, record=record)
     inputs = {"the rig": rig, "the model": model, "the scene": scene, "the bridge config": bridge_config}
     options.check_output_paths(

@@ -32,6 +32,7 @@ def run(
     model: Annotated[Path, Option(metavar="FILE", help="The MuJoCo model: MJCF, URDF or MJB.")],
     scene: options.SceneOption = None,
     up: options.UpOption = None,
+    ambient_gain: options.AmbientGainOption = None,
     seconds: Annotated[
         float | None, Option(metavar="N", help="Simulated seconds to run: 5, or inf if others take part.")
     ] = None,
@@ -106,7 +107,7 @@ def run(
         raise InputError("Nothing could end a --paused run; give --serve too.")
     check_seed(seed)
     loaded_rig = Rig.load(rig)
-    loaded_scene = options.scene_from_flags(scene, up)
+    loaded_scene = options.scene_from_flags(scene, up, ambient_gain)
     out = out or (None if is_hosted else DEFAULT_OUT)
     if out and not (loaded_rig.cameras or loaded_rig.lidars):
         if not (record or view_file):

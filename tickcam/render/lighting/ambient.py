@@ -208,9 +208,8 @@ def _illuminant(moments: np.ndarray, mean: Float3, coverage: float) -> tuple[Flo
     white = scaled(as_vec3(moments[_WHITE]), 1 / max(moments[_WHITE, 3], 1e-30))
     whiteness = max(_luma(white), 1e-6)
     # No albedo exceeds 1, so a dark grey surface says nothing against a brighter mean.
-    brightness = min(
-        max(whiteness / (_WHITE_ALBEDO * _EXPOSURE), _luma(mean)), _WHITE_RATIO_MAX * _luma(mean)
-    )
+    brightness = max(whiteness / (_WHITE_ALBEDO * _EXPOSURE), _luma(mean))
+    brightness = min(brightness, _WHITE_RATIO_MAX * _luma(mean))
     return add_scaled(mean, subtract(scaled(white, brightness / whiteness), mean), trust), 1 - trust
 
 
