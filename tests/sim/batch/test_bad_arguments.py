@@ -12,6 +12,7 @@ from tests.support.cards import write_card
 MODEL = batches.yard()
 RIG = sims.rig(eye=batches.mjcf_camera("eye"), aimed=sims.camera(look_at=(1, 1, 1)))
 QPOS = batches.random_qpos(MODEL, 4)
+BALL_QUAT = MODEL.jnt_qposadr[MODEL.body("ball").jntadr[0]] + 3
 XPOS = np.zeros((4, MODEL.nbody, 3))
 XQUAT = np.ones((4, MODEL.nbody, 4))
 
@@ -44,6 +45,10 @@ class OnGpu:
             "qpos must have the shape (N, 9), with a row for each environment, not (9,). For one",
         ),
         ({"qpos": [QPOS[0], QPOS[1, :5]]}, "qpos must have the shape (9,), but row 1 has (5,)"),
+        (
+            {"qpos": edited(QPOS, (2, slice(BALL_QUAT, BALL_QUAT + 4)), 0)},
+            f"zero quaternions (w is 1 for no rotation), but row 2 is not: qpos[2, {BALL_QUAT}]",
+        ),
         ({"qpos": "zero"}, "qpos must be an array of numbers"),
         ({"qpos": OnGpu()}, "qpos must be an array of numbers on the CPU. can't convert cuda"),
         ({"qpos": edited(QPOS, (2, 5), np.nan)}, "qpos must be finite, but row 2 is not: qpos[2, 5] is NaN"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
-from tickcam.runtime.batch_arguments import as_rows, check_quats
+from tickcam.runtime.batch_arguments import QUAT_LENGTH_MIN, as_rows, check_quats, check_rows
 from tickcam.scene.arrays import Arrays
 from tickcam.sim.batch.fields import (
     BODY_FIELDS,
@@ -50,7 +50,19 @@ def checked_state(
         count = len(state[name])
         if name.endswith("quat"):
             check_quats(state[name], name)
+    if "qpos" in state:
+        _check_joint_quats(model, state["qpos"])
     return state
+
+
+def _check_joint_quats(model: mujoco.MjModel, qpos: np.ndarray) -> None:
+    """MuJoCo would take a zero quaternion for no rotation, and so draw a row that was never filled in."""
+    is_free = model.jnt_type == mujoco.mjtJoint.mjJNT_FREE.value
+    is_ball = model.jnt_type == mujoco.mjtJoint.mjJNT_BALL.value
+    starts = (model.jnt_qposadr + 3 * is_free)[is_free | is_ball]
+    is_valid = np.ones(qpos.shape, bool)
+    is_valid[:, starts] = np.linalg.norm(qpos[:, starts[:, None] + np.arange(4)], axis=-1) >= QUAT_LENGTH_MIN
+    check_rows(is_valid, qpos, "qpos", "free of zero quaternions (w is 1 for no rotation)")
 
 
 class BatchKinematics:
