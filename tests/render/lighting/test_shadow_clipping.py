@@ -190,3 +190,25 @@ def test_a_plates_shadow_on_the_labs_table_is_a_square(eye):
     # The penumbra is a ramp of 69 mm along each side. A texel of 6 mm is 0.04 of the light.
     covered = (0.5 + within_m / 0.069).clip(0, 1).prod(axis=-1)
     np.testing.assert_allclose(kept[is_table], 1 - (1 - DARKEST) * covered[is_table], atol=0.04)
+
+
+@pytest.mark.parametrize("light", [DOWN, SLANTED])
+def test_a_rough_floor_seen_from_low_down_has_no_holes_in_its_shadow(light):
+    asset, flat = sheet((0, 0, 0), (0.5, 0, 0), (0, 0.5, 0))
+    x, y = np.mgrid[-0.5:0.5:51j, -0.5:0.5:51j].reshape(2, -1)
+    pits_m = -0.02 * (np.random.default_rng(0).random(len(x)) < 0.1)
+    corners = np.arange(51 * 51).reshape(51, 51)[:-1, :-1].reshape(-1, 1, 1)
+    faces = np.int32(corners + np.array([(0, 51, 52), (0, 52, 1)])).reshape(-1, 3)
+    rough = replace(
+        flat,
+        vertices=np.float32(np.column_stack([x, y, pits_m])),
+        faces=faces,
+        colors=np.resize(flat.colors, faces.shape),
+        margins=np.resize(flat.margins, len(faces)),
+    )
+    posed = with_sheets(posed_scene(model_of(light + plate((0, 0, 0.3), (0.2, 0.2)))), (asset, rough))
+    view = posed.view((0.6, -0.3, 0.2), (0, 0, 0), width=320, height=160, focal=400.0)
+    kept, points, objects = kept_light(posed, view)
+    is_dark = (objects == 1) & (depth_within(points, light, (0, 0, 0.3), (0.2, 0.2)) > 0.05)
+    assert is_dark.sum() > 5000
+    np.testing.assert_allclose(kept[is_dark], DARKEST, atol=0.05)

@@ -26,12 +26,13 @@ from tickcam.render.lighting.mesh_queries import RayHit, as_float32, first_hit, 
 
 # A geom may stand this deep in a surface, which is known no better, and is still on top of it.
 _SUNK_M = 0.02
-# A shadow reaches this far behind a plane, since the surface curves, and fades out over as much again.
+# A shadow reaches this far behind a plane, since the surface may be rough, and fades out over as much again.
 _BIAS_M = 0.005
-_BIAS_CELLS = 0.35
-# A sheet's two sides coincide, so only the camera's place tells that it sees the side with no shadow. This
-# cosine is a margin for the facets of a rough surface that is seen at a grazing angle.
-_FAR_SIDE_COSINE = 0.15
+_BIAS_CELLS = 0.7
+# A sheet's two sides coincide. The far one, which gets no shadow, has the normal of all four planes around
+# it, to within these cosines. A looser test would speckle a rough surface.
+_FAR_SIDE_COSINE_MIN = 0.9
+_FAR_SIDE_COSINE_FULL = 0.97
 _CROSSINGS_MAX = 8
 # Where rays leave a caster's bounds for the light, as fractions of their width and height.
 _LAYER_SAMPLES = ((0.5, 0.5), (0.1, 0.1), (0.1, 0.9), (0.9, 0.1), (0.9, 0.9))
@@ -46,7 +47,7 @@ class ClippedPoints(NamedTuple):
     v: Vector
     texels_per_m: Vector
     point: Float3
-    to_camera: Float3  # A unit vector on a splat, and zero on a geom.
+    normal: Float3  # Zero on a geom.
 
 
 @inline
@@ -165,20 +166,15 @@ def clip_planes(
 
 
 @inline
-def _unclipped(normal: Float3, offset: Vector, receiver: ClippedPoints, per_m: Vector) -> Vector:
-    behind = (dot(normal, receiver.point) + offset) * per_m
-    far_side = simd.saturate(dot(normal, receiver.to_camera) * (1 / _FAR_SIDE_COSINE) - 1)
-    return simd.saturate(2 - behind - 3 * far_side)
-
-
-@inline
-def _unclipped_in_row(
+def _clip_in_row(
     planes: np.ndarray, cells: Vector, across: Vector, receiver: ClippedPoints, per_m: Vector
-) -> Vector:
+) -> tuple[Vector, Vector]:
+    """Return how much of a shadow a pair of planes let through, and their lesser cosine to the normal."""
     x, y, z, offset, next_x, next_y, next_z, next_offset = simd.load_transposed(planes, cells)
-    left = _unclipped((x, y, z), offset, receiver, per_m)
-    right = _unclipped((next_x, next_y, next_z), next_offset, receiver, per_m)
-    return left + (right - left) * across
+    left = simd.saturate(2 - (dot((x, y, z), receiver.point) + offset) * per_m)
+    right = simd.saturate(2 - (dot((next_x, next_y, next_z), receiver.point) + next_offset) * per_m)
+    cosine = simd.minimum(dot((x, y, z), receiver.normal), dot((next_x, next_y, next_z), receiver.normal))
+    return left + (right - left) * across, cosine
 
 
 @inline
@@ -196,11 +192,12 @@ def unclipped_fraction(shadow_map: Record, level: int, receiver: ClippedPoints) 
     across = x - simd.to_float(column)
     per_m = texels_per_m / (_BIAS_M * texels_per_m + _BIAS_CELLS * side)
     planes = floats_at(shadow_map.clip_planes)
-    upper = _unclipped_in_row(planes, row * columns + column, across, receiver, per_m)
-    lower = _unclipped_in_row(
-        planes, simd.minimum(row + 1, rows - 1) * columns + column, across, receiver, per_m
-    )
-    return upper + (lower - upper) * (y - simd.to_float(row))
+    next_row = simd.minimum(row + 1, rows - 1)
+    upper, upper_cosine = _clip_in_row(planes, row * columns + column, across, receiver, per_m)
+    lower, lower_cosine = _clip_in_row(planes, next_row * columns + column, across, receiver, per_m)
+    shortfall = _FAR_SIDE_COSINE_FULL - simd.minimum(upper_cosine, lower_cosine)
+    near_side = simd.saturate(shortfall * (1 / (_FAR_SIDE_COSINE_FULL - _FAR_SIDE_COSINE_MIN)))
+    return (upper + (lower - upper) * (y - simd.to_float(row))) * near_side
 
 
 @inline

@@ -17,7 +17,7 @@ from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, floats_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
-from tickcam.render.kernels.vec3 import Float3, dot, normalize, scaled, select
+from tickcam.render.kernels.vec3 import Float3, dot, scaled, select
 from tickcam.render.lighting.shadow_clipping import ClippedPoints, unclipped_fraction
 from tickcam.render.lighting.shadow_filter import (
     RADIUS_MAX,
@@ -360,9 +360,11 @@ def _blocked_fraction(
 
 
 @inline
-def _clipped_points(pixels: PixelRun, frustum: Record, points: _MapPoints, on_splat: bool) -> ClippedPoints:
-    to_camera = affine(frustum.T_map_camera, scaled(normalize(pixels.ray), -1.0 * on_splat), f32(0))
-    return ClippedPoints(points.u, points.v, points.texels_per_m, points.in_map, to_camera)
+def _clipped_points(
+    image: Record, pixels: PixelRun, plane: ReceiverPlane, frustum: Record, points: _MapPoints, on_splat: bool
+) -> ClippedPoints:
+    normal = affine(frustum.T_map_camera, plane_normal(image, pixels, plane), f32(0))
+    return ClippedPoints(points.u, points.v, points.texels_per_m, points.in_map, scaled(normal, on_splat))
 
 
 @inline
@@ -431,7 +433,7 @@ def _resolve_pixels(
             if simd.bitmask(mask):
                 found = _blocked_fraction(shadow_map, level, filters, mask, on_splat)
                 if shadow_map.clip_planes and simd.bitmask(found > 0):
-                    receiver = _clipped_points(pixels, frustum, filters.points, on_splat)
+                    receiver = _clipped_points(image, pixels, plane, frustum, filters.points, on_splat)
                     found *= unclipped_fraction(shadow_map, level, receiver)
                 fraction += simd.where(mask, weight * found, 0)
         start = frustum.light * LANES
