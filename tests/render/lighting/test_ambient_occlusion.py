@@ -134,6 +134,13 @@ def test_a_geom_beside_a_table_darkens_only_near_its_edge():
     assert blocked[is_foot & (x > 0.06)].max() == 0
 
 
+def test_a_geom_behind_a_surface_does_not_darken_it():
+    posed = on_floor('<geom type="box" size=".05 .05 .01" pos="0 0 -.045" euler="30 0 0"/>')
+    ((blocked, layer),) = occlusion(posed, [view_of(posed)])
+    assert (layer.objects == 1).all()
+    assert not blocked.any()
+
+
 def test_a_body_drawn_as_a_splat_occludes_with_its_shadow_geoms():
     posed = on_floor(CUBE)
     ((expected, layer),) = occlusion(posed, [view_of(posed)])

@@ -204,7 +204,6 @@ def test_a_rough_floor_seen_from_low_down_has_no_holes_in_its_shadow(light):
         vertices=np.float32(np.column_stack([x, y, pits_m])),
         faces=faces,
         colors=np.resize(flat.colors, faces.shape),
-        margins=np.resize(flat.margins, len(faces)),
     )
     posed = with_sheets(posed_scene(model_of(light + plate((0, 0, 0.3), (0.2, 0.2)))), (asset, rough))
     view = posed.view((0.6, -0.3, 0.2), (0, 0, 0), width=320, height=160, focal=400.0)

@@ -51,6 +51,9 @@ _MESH_RAYS = 56
 _ENCLOSED_FRACTION = 0.85  # A node from which more of the rays hit is inside the geom.
 _COMPONENT_MAX = 511  # A node is three signed components of ten bits.
 _MESH_SHAPE = -1
+# Between a surface's normal and the mean direction to a geom.
+_SHOWN_COSINE = -0.2
+_HIDDEN_COSINE = -0.6
 
 # What a lookup needs. `nodes` is an address, and `cells` counts those within the box.
 FIELD = [("nodes", "i8"), ("half", "f4", 3), ("cells", "i4", 3), ("reach_m", "f4")]
@@ -296,7 +299,9 @@ def _above_horizon(vector: Float3, normal: Float3) -> Vector:
     risen = simd.saturate(0.5 + 0.5 * cosine / sine)
     # While it crosses the horizon, a small cap's share is about quadratic, and a hemisphere's is linear.
     linear_share = length * length * length * length
-    return length * simd.maximum(cosine, sine * risen * (risen + (1 - risen) * linear_share))
+    share = simd.maximum(cosine, sine * risen * (risen + (1 - risen) * linear_share))
+    # A geom that lies mostly behind the surface is hidden by it, also from the slopes of its bumps.
+    return length * share * simd.saturate((cosine - _HIDDEN_COSINE) * (1 / (_SHOWN_COSINE - _HIDDEN_COSINE)))
 
 
 @inline

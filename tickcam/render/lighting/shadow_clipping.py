@@ -15,11 +15,7 @@ import numpy as np
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, i64, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, floats_at
-from tickcam.render.kernels.rigid import (
-    rotate_back,
-    rotate_forward,
-    transform_vec3,
-)
+from tickcam.render.kernels.rigid import rotate_back, rotate_forward, transform_vec3
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, add_scaled, dot, scaled
 from tickcam.render.lighting.mesh_queries import RayHit, as_float32, first_hit, lane_of_least, mesh_transforms
@@ -43,7 +39,7 @@ NO_CLIP_PLANES = np.empty((0, 0, 8), np.float32)
 class ClippedPoints(NamedTuple):
     """A point for each lane."""
 
-    u: Vector  # In texels of level 0, as are the next two.
+    u: Vector  # In texels of level 0, as is the scale below.
     v: Vector
     texels_per_m: Vector
     point: Float3
