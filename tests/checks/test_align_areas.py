@@ -173,3 +173,13 @@ def test_a_link_is_covered_by_its_parents_geoms(tmp_path):
     assert checks.align(splat, model=mujoco.MjModel.from_xml_string(xml.format(""))).ok
     bare = mujoco.MjModel.from_xml_string(xml.format('contype="0" conaffinity="0"'))
     assert failures(checks.align(splat, model=bare)) == {("surface of link", UNTOUCHED)}
+
+
+@pytest.mark.parametrize(("gap_m", "ok"), [(0.15, True), (0.6, False)])
+def test_a_robot_gets_through_a_doorway_but_not_a_crack(tmp_path, gap_m, ok):
+    walls = {
+        name: ((0.6, 0.1 + side * (1 + gap_m / 2), 1), (0.05, 1, 1))
+        for name, side in (("left", 1), ("right", -1))
+    }
+    package = mesh_package(tmp_path, [FLOOR, *walls.values(), FURNITURE["chest"]], spawn={"pos": (1.5, 0, 0)})
+    assert checks.align(package, model=model_of(walls)).ok == ok

@@ -16,6 +16,7 @@ VIEWS_MAX = 4
 
 _VIEW_WIDTH = 360
 _VIEW_HEIGHT = 270
+_VIEW_FOCAL = 0.8 * _VIEW_WIDTH
 _VIEW_DISTANCE_M = 2.0
 _PLAN_WIDTH = 900
 _PLAN_HEIGHT = 700
@@ -63,11 +64,7 @@ def plan(
         column, row = to_pixel((low[0], y))
         draw.line((column - 5, row, column, row), "black")
         _label(draw, (column - 8, row), f"{y:g}", "rm")
-    for name, place in places.items():
-        left, bottom = to_pixel(place.min)
-        right, top = to_pixel(place.max)
-        draw.rectangle((left, top, right, bottom), outline=(70, 70, 70))
-        _label(draw, (left + 3, top + 2), " ".join(name.split())[:40], "la")
+    _draw_places(draw, {name: (*to_pixel(place.min), *to_pixel(place.max)) for name, place in places.items()})
     for index in reversed(range(len(marks))):  # The worst is drawn last, on top.
         _mark(draw, to_pixel(marks[index]), index + 1)
     caption = (
@@ -83,25 +80,46 @@ def close_views(
     """Return a view of each target, which is marked with its number."""
     tree = cKDTree(alignment.points)
     colors = _colors(alignment.gaps_m, tolerance_mm)
+    is_unseen = 1000 * alignment.gaps_m < -tolerance_mm
+    unseen_colors = colors[is_unseen].astype(int).tolist()
     rows, columns = np.indices((_VIEW_HEIGHT, _VIEW_WIDTH)).reshape(2, -1)
     rays = np.column_stack(
-        [np.full(len(rows), 0.8 * _VIEW_WIDTH), _VIEW_WIDTH / 2 - columns, _VIEW_HEIGHT / 2 - rows]
+        [np.full(len(rows), _VIEW_FOCAL), _VIEW_WIDTH / 2 - columns, _VIEW_HEIGHT / 2 - rows]
     )
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
     image = Image.new("RGB", (2 * _VIEW_WIDTH + 2, (len(targets) + 1) // 2 * (_VIEW_HEIGHT + 2)), "white")
     for index, (number, target) in enumerate(targets.items()):
         eye = _eye_for(alignment, target)
-        directions = rays @ transforms.rotation_facing(target - eye).T
+        R_body_eye = transforms.rotation_facing(target - eye)
+        directions = rays @ R_body_eye.T
         hits = alignment.surface.cast(np.tile(eye, (len(rays), 1)), directions, 1000.0)
         hit_rows = np.flatnonzero(np.isfinite(hits.ranges_m))
         points = eye + hits.ranges_m[hit_rows, None] * directions[hit_rows]
         nearest = np.full(len(rays), tree.n)
         nearest[hit_rows] = tree.query(points, distance_upper_bound=1.5 * alignment.viewpoints.cell_m)[1]
         tile = Image.fromarray(_shade(hits.intensity, colors, nearest).reshape(_VIEW_HEIGHT, _VIEW_WIDTH, 3))
-        _mark(ImageDraw.Draw(tile), (_VIEW_WIDTH / 2, _VIEW_HEIGHT / 2), number)
+        draw = ImageDraw.Draw(tile)
+        # A geom where nothing is seen has no surface to colour, so its samples are drawn as dots.
+        for row, x, y in _project((alignment.points[is_unseen] - eye) @ R_body_eye, hits.ranges_m):
+            draw.rectangle((x - 1, y - 1, x + 1, y + 1), tuple(unseen_colors[row]))
+        _mark(draw, (_VIEW_WIDTH / 2, _VIEW_HEIGHT / 2), number)
         image.paste(tile, (index % 2 * (_VIEW_WIDTH + 2), index // 2 * (_VIEW_HEIGHT + 2)))
     caption = f"What a lidar sees at the worst rows of the table. {_COLORS_CAPTION}"
     return ReportPicture(title=title, caption=caption, jpeg=_with_legend(image, tolerance_mm))
+
+
+def _draw_places(
+    draw: ImageDraw.ImageDraw, rectangles: Mapping[str, tuple[float, float, float, float]]
+) -> None:
+    """Outline each place, given its left, bottom, right and top. No name is drawn over another."""
+    taken = np.empty((0, 4))
+    for name, (left, bottom, right, top) in rectangles.items():
+        draw.rectangle((left, top, right, bottom), outline=(70, 70, 70))
+        text = " ".join(name.split())[:40]
+        box = draw.textbbox((left + 3, top + 2), text, font_size=_FONT_SIZE)
+        if not ((taken[:, :2] < box[2:]) & (taken[:, 2:] > box[:2])).all(axis=1).any():
+            _label(draw, (left + 3, top + 2), text, "la")
+            taken = np.vstack([taken, box])
 
 
 def _plan_bounds(alignment: BodyAlignment) -> np.ndarray:
@@ -110,7 +128,7 @@ def _plan_bounds(alignment: BodyAlignment) -> np.ndarray:
     if len(alignment.points):
         low = alignment.points[:, :2].min(axis=0)
         high = alignment.points[:, :2].max(axis=0)
-        slack = (high - low).max() / 4
+        slack = (high - low).max() / 10
         bounds = np.array([bounds[0].clip(low - slack, low), bounds[1].clip(high, high + slack)])
     return bounds + np.array([[-1], [1]]) * max(0.02 * np.ptp(bounds, axis=0).max(), 1e-3)
 
@@ -148,6 +166,16 @@ def _eye_for(alignment: BodyAlignment, target: np.ndarray) -> np.ndarray:
     ).ranges_m
     hidden_m = (distances_m - ranges_m - 2 * alignment.viewpoints.cell_m).clip(min=0)
     return eyes[np.argmin(abs(distances_m - _VIEW_DISTANCE_M) + 10 * hidden_m)]
+
+
+def _project(points: np.ndarray, ranges_m: np.ndarray) -> list[list[int]]:
+    """Return the index, x and y of each point that a view shows. The eye looks along +x, with z up."""
+    rows = np.flatnonzero(points[:, 0] > 1e-3)
+    size = np.array([_VIEW_WIDTH, _VIEW_HEIGHT])
+    pixels = np.rint(size / 2 - _VIEW_FOCAL * points[rows, 1:] / points[rows, :1]).astype(int)
+    found = np.column_stack([rows, pixels])[((pixels >= 0) & (pixels < size)).all(axis=1)]
+    rows, xs, ys = found.T
+    return found[np.linalg.norm(points[rows], axis=1) < ranges_m[ys * _VIEW_WIDTH + xs]].tolist()
 
 
 def _colors(gaps_m: np.ndarray, tolerance_mm: float) -> np.ndarray:

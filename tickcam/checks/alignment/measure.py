@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import mujoco
 import numpy as np
+from msgspec.structs import replace
 
 from tickcam.authoring.align.solids import GeomSolid, geom_name, read_solids
 from tickcam.checks.alignment.areas import ErrorArea, ErrorSamples, measure_both_ways, worst_areas
@@ -36,6 +37,7 @@ _CLEAR_M = 0.05
 _CLEAR_SHARE = 0.05  # Of a small object's size.
 _EXACT_M = 1e-3
 _PLACE_MARGIN_M = 0.1
+_BELOW_TOP_M = 0.4  # Less than a table's height, so that its floor keeps the room's name.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -132,10 +134,17 @@ def measure_body(
 
 def name_of_place(pos: np.ndarray, places: Mapping[str, Place]) -> str | None:
     """Return the name of the smallest place that holds a point, or nearly."""
-    holding = [name for name, place in places.items() if place.contains(pos, _PLACE_MARGIN_M)]
+    holding = [name for name, place in places.items() if _is_at(place, pos)]
     return min(
         holding, key=lambda name: np.subtract(places[name].max, places[name].min)[:2].prod(), default=None
     )
+
+
+def _is_at(place: Place, points: np.ndarray) -> np.ndarray:
+    """A flat place is a table's top, so it also stands for the table below."""
+    if len(place.min) == 3 and place.max[2] - place.min[2] < 2 * _PLACE_MARGIN_M:
+        place = replace(place, min=(*place.min[:2], place.min[2] - _BELOW_TOP_M))
+    return place.contains(points, _PLACE_MARGIN_M)
 
 
 def _classify(
@@ -163,7 +172,7 @@ def _adjacent_links_mask(model: mujoco.MjModel, body: int) -> np.ndarray:
 
 def _without_ignored_places(samples: ErrorSamples, options: AlignmentOptions) -> ErrorSamples:
     for name in options.places.keys() & set(options.ignored):
-        samples = samples.where(~options.places[name].contains(samples.points, _PLACE_MARGIN_M))
+        samples = samples.where(~_is_at(options.places[name], samples.points))
     return samples
 
 

@@ -22,6 +22,7 @@ _SPOT_SPACING_M = 0.2  # Less than a stair's tread, and a third of a doorway.
 _SPOTS_MAX = 160_000
 _GROUND_ERROR_MAX_M = 0.5  # Ground counts as scanned if there is any surface down to this far below it.
 _CLEARANCE_M = 0.1
+_HALF_WIDTH_M = 0.12  # A small robot's, which keeps it out of the cracks between geoms.
 # A room has some 4 square metres of surface for each of its floor, and each cell should be hit a few times.
 _RAYS_PER_M2 = 10_000
 _RAYS_MIN = 60_000
@@ -140,7 +141,7 @@ def find_walkable_ground(
 
 
 def _connect(spots: np.ndarray, spacing_m: float, collision: CollisionSurface) -> np.ndarray:
-    """Label the connected spots. Neighbours connect if they are within a step, with no geom between."""
+    """Label the connected spots. Neighbours connect if they are within a step, with room between."""
     step_m = STEP_M * spacing_m / _SPOT_SPACING_M
     pairs = cKDTree(spots / (spacing_m, spacing_m, step_m)).query_pairs(
         1.001, p=np.inf, output_type="ndarray"
@@ -148,8 +149,15 @@ def _connect(spots: np.ndarray, spacing_m: float, collision: CollisionSurface) -
     if len(pairs):
         starts, ends = spots[pairs.T]
         starts[:, 2] = ends[:, 2] = np.maximum(starts[:, 2], ends[:, 2]) + HEADROOM_M / 2
-        ranges_m = collision.ranges(starts, _unit(ends - starts), 2 * spacing_m)
-        pairs = pairs[ranges_m > np.linalg.norm(ends - starts, axis=1)]
+        side = _HALF_WIDTH_M * _unit(np.cross(ends - starts, _DOWN))
+        # The middle and the outline of the strip that the robot sweeps.
+        segments = [(starts + each, ends + each) for each in (0, side, -side)]
+        segments += [(middles, middles + each) for middles in (starts, ends) for each in (side, -side)]
+        is_clear = [
+            collision.ranges(a, _unit(b - a), 2 * spacing_m) > np.linalg.norm(b - a, axis=1)
+            for a, b in segments
+        ]
+        pairs = pairs[np.all(is_clear, axis=0)]
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(spots), len(spots)))
     return connected_components(graph, directed=False)[1]
 
