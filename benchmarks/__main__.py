@@ -29,6 +29,7 @@ SUITES = (
     "overhead",
     "pool",
     "align",
+    "scene_build",
 )
 ON_A_GPU = ("conformance", "gpu")
 

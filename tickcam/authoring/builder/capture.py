@@ -1,4 +1,4 @@
-"""A splat capture under a similarity transform, and ray casts against it.
+"""A room, splat or mesh, under a similarity transform, and ray casts against it.
 
 The rays are a lidar's, so surfaces are found exactly where the sensors will see them.
 """
@@ -7,16 +7,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tickcam.authoring.builder.patches import SurfacePatches
 from tickcam.geometry import transforms
 from tickcam.render.rays import RayHits, RayScene
-from tickcam.scene.assets import Asset, Assets
-from tickcam.scene.gaussians import Gaussians
-from tickcam.scene.world import PlacedSplat, World
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
 
 UP = np.array([0.0, 0, 1])
 DOWN = np.array([0.0, 0, -1])
 
-_GAUSSIAN_FIELDS = ("means", "quats_wxyz", "scales", "opacities", "sh")
 _NEAR_M = 1e-3
 _NO_MOTION = transforms.Motion(np.zeros(1), np.array([[(*transforms.ORIGIN, *transforms.IDENTITY_QUAT)]]))
 
@@ -38,56 +37,49 @@ def cast_static_rays(
 
 
 @dataclass(frozen=True)
-class SplatCapture:
-    """p_world = pos + scale * R_world_file * p_file. Transformed copies share one BVH."""
+class RoomCapture:
+    """p_world = pos + scale * R_world_file * p_file. Transformed copies share the assets, and so the BVHs."""
 
-    cloud: Gaussians
+    world: World  # In the file's frame.
     assets: Assets
-    digest: str
+    patches_in_file: SurfacePatches
     scale: float = 1.0
     R_world_file: np.ndarray = field(default_factory=lambda: np.eye(3))
     pos: np.ndarray = field(default_factory=lambda: np.zeros(3))
 
-    @classmethod
-    def of(cls, cloud: Gaussians) -> "SplatCapture":
-        asset = Asset.of({name: getattr(cloud, name) for name in _GAUSSIAN_FIELDS})
-        return cls(cloud, Assets({asset.digest: asset.content}.__getitem__), asset.digest)
-
-    def subset(self, kept: np.ndarray) -> "SplatCapture":
-        cloud = replace(self.cloud, **{name: getattr(self.cloud, name)[kept] for name in _GAUSSIAN_FIELDS})
-        return replace(SplatCapture.of(cloud), scale=self.scale, R_world_file=self.R_world_file, pos=self.pos)
-
-    def rotated(self, R_new_old: np.ndarray) -> "SplatCapture":
+    def rotated(self, R_new_old: np.ndarray) -> "RoomCapture":
         return replace(self, R_world_file=R_new_old @ self.R_world_file, pos=R_new_old @ self.pos)
 
-    def scaled(self, factor: float) -> "SplatCapture":
+    def scaled(self, factor: float) -> "RoomCapture":
         return replace(self, scale=float(self.scale * factor), pos=self.pos * factor)
 
-    def centered_on(self, point: np.ndarray) -> "SplatCapture":
+    def centered_on(self, point: np.ndarray) -> "RoomCapture":
         return replace(self, pos=self.pos - point)
 
-    def means(self) -> np.ndarray:
-        return self.pos + self.scale * self.cloud.means @ self.R_world_file.T
-
-    def world(self) -> World:
-        x, y, z = map(float, self.pos)
-        splat = PlacedSplat(
-            object=0,
-            entity=0,
-            asset=self.digest,
-            pos=(x, y, z),
-            quat_wxyz=transforms.quat_from_rotation(self.R_world_file),
-            scale=self.scale,
-            antialiased=self.cloud.antialiased,
+    def patches(self) -> SurfacePatches:
+        """Return a sample of the surface, in the world's frame."""
+        patches = self.patches_in_file
+        return patches._replace(
+            points=self.pos + self.scale * patches.points @ self.R_world_file.T,
+            normals=patches.normals @ self.R_world_file.T,
         )
-        return World(splats=(splat,))
+
+    def to_file(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.pos) @ self.R_world_file / self.scale
 
     def ranges(self, origins: np.ndarray, directions: np.ndarray, far_m: float) -> np.ndarray:
-        """Return the range at which each ray's transmittance falls to one half, or +inf."""
+        """Return the range at which each ray meets the surface, or +inf."""
         if len(origins) == 0:
             return np.empty(0)
-        hits = cast_static_rays(RayScene(self.world(), self.assets), origins, directions, _NEAR_M, far_m)
-        return hits.ranges_m.astype(float)
+        scene = self.assets.derived("ray scene", (), lambda: RayScene(self.world, self.assets))
+        hits = cast_static_rays(
+            scene,
+            self.to_file(origins),
+            directions @ self.R_world_file,
+            _NEAR_M / self.scale,
+            far_m / self.scale,
+        )
+        return self.scale * hits.ranges_m.astype(float)
 
     def hits(self, origins: np.ndarray, direction: np.ndarray, far_m: float) -> np.ndarray:
         """Return the hit points of parallel rays. Rays that miss are left out."""

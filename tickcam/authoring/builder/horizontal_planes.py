@@ -6,8 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
-from tickcam.authoring.builder.capture import DOWN, UP, SplatCapture, grid_points
-from tickcam.authoring.builder.patches import surface_patches
+from tickcam.authoring.builder.capture import DOWN, UP, RoomCapture, grid_points
 from tickcam.errors import SceneError
 
 _RAYS = 30_000
@@ -24,14 +23,14 @@ class HorizontalPlane(NamedTuple):
     points: np.ndarray  # (N, 3) ray hits on it.
 
 
-def floor_points(capture: SplatCapture) -> np.ndarray:
+def floor_points(capture: RoomCapture) -> np.ndarray:
     """Return the hits near z = 0 of rays cast down from just above it."""
-    origins = grid_points(*surface_patches(capture).bounds(), _RAYS, _FLOOR_SEARCH_M)
+    origins = grid_points(*capture.patches().bounds(), _RAYS, _FLOOR_SEARCH_M)
     points = capture.hits(origins, DOWN, 2 * _FLOOR_SEARCH_M)
     return points[points[:, 2] < 0.6 * _FLOOR_SEARCH_M]
 
 
-def _robust_fit(design: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, float]:
+def robust_fit(design: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, float]:
     """Return the coefficients and median error of a linear fit, by IRLS.
 
     Tukey's biweight rejects feet, cables and reflections.
@@ -44,7 +43,7 @@ def _robust_fit(design: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, float]:
     return coefficients, float(np.median(np.abs(errors)))
 
 
-def level_floor(capture: SplatCapture) -> SplatCapture:
+def level_floor(capture: RoomCapture) -> RoomCapture:
     """Rotate and shift a capture whose floor is near z = 0, so that its fitted plane is exactly there."""
     for _ in range(2):
         points = floor_points(capture)
@@ -52,9 +51,9 @@ def level_floor(capture: SplatCapture) -> SplatCapture:
             raise SceneError(
                 "no floor was found. Name the axis that points up with --up, or capture more of the floor."
             )
-        plane, error_m = _robust_fit(np.column_stack([points[:, :2], np.ones(len(points))]), points[:, 2])
+        plane, error_m = robust_fit(np.column_stack([points[:, :2], np.ones(len(points))]), points[:, 2])
         if error_m > _FLOOR_ROUGHNESS_MAX_M:
-            plane = np.r_[0, 0, _robust_fit(np.ones((len(points), 1)), points[:, 2])[0]]
+            plane = np.r_[0, 0, robust_fit(np.ones((len(points), 1)), points[:, 2])[0]]
         tilt = Rotation.align_vectors([UP], [[-plane[0], -plane[1], 1]])[0]
         capture = capture.centered_on(plane[2] * UP).rotated(tilt.as_matrix())
     return capture
@@ -73,9 +72,9 @@ def _dominant_plane(points: np.ndarray, count_min: float) -> HorizontalPlane | N
     return HorizontalPlane(float(np.median(inliers[:, 2])), inliers)
 
 
-def find_table(capture: SplatCapture) -> HorizontalPlane:
+def find_table(capture: RoomCapture) -> HorizontalPlane:
     """Return the largest plane that is seen from above, between the floor and the top of the room."""
-    low, high = surface_patches(capture).bounds()
+    low, high = capture.patches().bounds()
     start_z = 0.75 * high[2]
     points = capture.hits(grid_points(low, high, 4 * _RAYS, start_z), DOWN, start_z + _FLOOR_SEARCH_M)
     raised = points[(points[:, 2] > 0.1 * high[2]) & (points[:, 2] < start_z - 3 * _PLANE_HALF_THICKNESS_M)]
@@ -85,9 +84,9 @@ def find_table(capture: SplatCapture) -> HorizontalPlane:
     return plane
 
 
-def find_ceiling(capture: SplatCapture) -> HorizontalPlane:
+def find_ceiling(capture: RoomCapture) -> HorizontalPlane:
     """Return the largest plane that is seen from below, in the upper part of the room."""
-    low, high = surface_patches(capture).bounds()
+    low, high = capture.patches().bounds()
     points = capture.hits(grid_points(low, high, _RAYS, 0.7 * high[2]), UP, high[2])
     points = points[points[:, 2] > 0.7 * high[2] + 3 * _PLANE_HALF_THICKNESS_M]
     # Shelves and lamps cover far less than the floor does.

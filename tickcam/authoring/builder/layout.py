@@ -1,122 +1,110 @@
-"""The steps of a scene build: orient, level, scale, drop floaters, fit boxes, and choose the spawn pose."""
+"""The steps of a scene build: orient, level, scale, fit collision geometry, and choose the spawn pose."""
 
 import logging
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
-from msgspec import Struct
+from scipy.spatial.transform import Rotation
 
 from tickcam.authoring.builder import horizontal_planes, room_axes
-from tickcam.authoring.builder.capture import DOWN, UP, SplatCapture
-from tickcam.authoring.builder.collision_boxes import fit_boxes, signed_distances
-from tickcam.authoring.builder.occupancy import OccupancyGrid, build_occupancy_grid
+from tickcam.authoring.builder.capture import UP, RoomCapture
+from tickcam.authoring.builder.collision import CollisionGeometry, fit_collision
+from tickcam.authoring.builder.floor_plan import FloorPlan
+from tickcam.authoring.builder.occupancy import build_occupancy_grid
 from tickcam.authoring.builder.options import AXES, BuildOptions
-from tickcam.authoring.builder.patches import floater_mask, surface_patches, weighted_quantiles
+from tickcam.authoring.builder.places import find_places
+from tickcam.authoring.builder.sources import NOMINAL_RADIUS_M, RoomSource, check_radius
 from tickcam.authoring.builder.spawn import find_spawn_point
-from tickcam.errors import SceneError
+from tickcam.authoring.builder.stats import BuildStats, measure_errors
+from tickcam.authoring.builder.support_planes import find_support_planes, seen_rows
+from tickcam.authoring.builder.surface_map import build_surface_map
 from tickcam.geometry import transforms
-from tickcam.scene.gaussians import Gaussians
+from tickcam.scene.package.meta import Place
 
 log = logging.getLogger("tickcam")
 
-GAUSSIANS_MIN = 500
 SURE_UP_LEAD = 1.5  # An up direction is sure if its score is this many times the runner-up's.
 
-# Until its scale is known, a capture is normalized so that half its area lies within this radius.
-_NOMINAL_RADIUS_M = 2.0
-_RADIUS_RANGE_M = (0.2, 100.0)
-_ERROR_SAMPLES = 10_000
-
-
-class ErrorStats(Struct, frozen=True):
-    """Absolute errors, in thousandths of the package's unit."""
-
-    median_mm: float
-    p90_mm: float
-
-
-class BuildStats(Struct, frozen=True, kw_only=True):
-    """What a build measured. The fields are the keys of `stats.build` in the package's meta file."""
-
-    up_in_file: tuple[float, ...]
-    up_lead: float | None  # Its score over the runner-up's; None if the user named the axis.
-    runner_up_in_file: tuple[float, ...]
-    scale: float
-    scale_from: Literal["table", "ceiling", "length", "scale", "nothing"]
-    gaussians: int
-    floaters: int
-    boxes: int
-    clearance_m: float
-    floor: ErrorStats  # From the ray-cast floor to z = 0.
-    tops: ErrorStats | None  # From the boxes' exposed tops to the surface, ray-cast from above.
-    surface: ErrorStats | None  # From all ray hits above the floor to the collision geometry.
+_BUMPS_RANGE_M = (0.015, 0.15)
+_SQUARE_RAD = np.radians(0.3)  # An authored room that is found this near its file's axes lies exactly on them.
 
 
 class SceneLayout(NamedTuple):
-    capture: SplatCapture  # The origin is the spawn pose.
-    boxes: np.ndarray  # (N, 2, 3): low and high corners.
+    """The origin is the spawn pose."""
+
+    capture: RoomCapture
+    geometry: CollisionGeometry
+    plan: FloorPlan
+    places: dict[str, Place]  # In the package's units.
     scale_points: np.ndarray  # (N, 3): points on the table or ceiling that gave the scale, if one did.
     stats: BuildStats
     unit: float  # The assumed length of a metre in the package's units: 1 if the scale is known.
 
 
-def compute_layout(cloud: Gaussians, options: BuildOptions) -> SceneLayout:
-    if len(cloud.means) < GAUSSIANS_MIN:
-        raise SceneError(
-            f"it has {len(cloud.means)} Gaussians, too few to find a floor in. Give a capture of a room."
-        )
+def compute_layout(source: RoomSource, options: BuildOptions) -> SceneLayout:
     log.info("Finding up and the floor.")
-    capture, lead, runner_up = _orient_upright(_normalize_size(SplatCapture.of(cloud)), options.up)
+    scale_from = "format" if source.up and options.scale_from == "nothing" else options.scale_from
+    capture, lead, runner_up = _orient_upright(_normalize_size(source.capture), options.up or source.up)
     capture = horizontal_planes.level_floor(capture)
-    capture = capture.rotated(room_axes.wall_aligning_yaw(surface_patches(capture)))
-    capture, scale_points = _apply_scale(capture, options)
-    is_floater = floater_mask(capture)
-    if is_floater.mean() > 0.5:
-        raise SceneError("most of its Gaussians float alone, so it shows no surfaces. Check the scale.")
-    capture = capture.subset(~is_floater)
+    capture = capture.rotated(room_axes.wall_aligning_yaw(capture.patches()))
+    if source.triangles:
+        capture = _snap_to_file_axes(capture)
+    capture, scale_points = _apply_scale(capture, options, 1.0 if source.up else None)
+    unit = 1 / capture.scale if scale_from == "nothing" else 1.0
 
+    log.info("Finding the ground and the free space.")
+    bumps_m = _bump_height_m(capture)
+    surfaces = build_surface_map(capture, bumps_m)
+    grid = build_occupancy_grid(capture, surfaces)
     log.info("Fitting collision boxes.")
-    floor_errors_m = np.abs(horizontal_planes.floor_points(capture)[:, 2])
-    bumps_m = float(np.clip(4 * np.median(floor_errors_m), 0.03, 0.15)) if len(floor_errors_m) else 0.03
-    grid = build_occupancy_grid(capture, bumps_m)
-    boxes = fit_boxes(capture, grid, options.boxes)
-    spawn = find_spawn_point(capture, grid, boxes)
-    unit = 1 / capture.scale if options.scale_from == "nothing" else 1.0
+    planes = find_support_planes(surfaces, seen_rows(surfaces, grid), bumps_m)
+    whole, plan = fit_collision(capture, surfaces, grid, planes, bumps_m)
+    geometry = whole if options.boxes is None else whole.limited_to(options.boxes)
+    spawn = find_spawn_point(capture, surfaces, plan, bumps_m)
+    tops = [surfaces.points[each.rows] for each in planes if surfaces.is_ground[each.rows].mean() < 0.5]
+    errors = measure_errors(capture, surfaces, np.concatenate([np.empty((0, 3)), *tops]), geometry, bumps_m, unit)
     stats = BuildStats(
         up_in_file=tuple(capture.R_world_file[2].tolist()),
         up_lead=lead,
         runner_up_in_file=tuple(runner_up.tolist()),
-        scale=1.0 if options.scale_from == "nothing" else capture.scale,
-        scale_from=options.scale_from,
-        gaussians=len(capture.cloud.means),
-        floaters=int(is_floater.sum()),
-        boxes=len(boxes),
+        scale=1.0 if scale_from in ("nothing", "format") else capture.scale,
+        scale_from=scale_from,
+        gaussians=source.gaussians,
+        floaters=source.floaters,
+        triangles=source.triangles,
+        voxel_m=unit * grid.voxel_m,
+        boxes=geometry.box_count(),
+        unscanned_boxes=len(geometry.unscanned_boxes),
+        boxes_left_out=whole.box_count() - geometry.box_count(),
+        unscanned_boxes_left_out=len(whole.unscanned_boxes) - len(geometry.unscanned_boxes),
         clearance_m=unit * spawn.clearance_m,
-        floor=_error_stats(unit * floor_errors_m) or ErrorStats(0, 0),
-        tops=_error_stats(unit * _top_errors(capture, grid, boxes)),
-        surface=_error_stats(unit * signed_distances(grid.all_points[:_ERROR_SAMPLES], boxes)),
+        **msgspec.structs.asdict(errors),
     )
-    R_spawn_manhattan = np.round(transforms.rotation_from_rpy((0, 0, -90 * spawn.quarter_turns)))
-    boxes = (boxes - spawn.pos) @ R_spawn_manhattan.T
-    scale_points = (scale_points - spawn.pos) @ R_spawn_manhattan.T
-    capture = capture.centered_on(spawn.pos).rotated(R_spawn_manhattan)
-    return SceneLayout(capture, np.sort(boxes, axis=1), scale_points, stats, unit)
+
+    R_spawn_room = np.round(transforms.rotation_from_rpy((0, 0, -90 * spawn.quarter_turns)))
+    plan = plan.moved(spawn.pos, R_spawn_room)
+    return SceneLayout(
+        capture.centered_on(spawn.pos).rotated(R_spawn_room),
+        geometry.moved(spawn.pos, R_spawn_room),
+        plan,
+        find_places(plan, [(points - spawn.pos) @ R_spawn_room.T for points in tops], unit),
+        (scale_points - spawn.pos) @ R_spawn_room.T,
+        stats,
+        unit,
+    )
 
 
-def _normalize_size(capture: SplatCapture) -> SplatCapture:
+def _normalize_size(capture: RoomCapture) -> RoomCapture:
     """Centre the capture, and scale it to the nominal size of a room."""
-    patches = surface_patches(capture)
-    middle = np.mean(patches.bounds(0.1), axis=0)
-    (radius,) = weighted_quantiles(np.linalg.norm(patches.points - middle, axis=1), patches.areas, [0.5])
-    if not radius > 1e-12:
-        raise SceneError("its Gaussians lie at one point, so it has no floor. Give a capture of a room.")
-    return capture.centered_on(middle).scaled(_NOMINAL_RADIUS_M / radius)
+    middle, radius = capture.patches().bounding_sphere()
+    return capture.centered_on(middle).scaled(NOMINAL_RADIUS_M / radius)
 
 
-def _orient_upright(capture: SplatCapture, up: str | None) -> tuple[SplatCapture, float | None, np.ndarray]:
+def _orient_upright(capture: RoomCapture, up: str | None) -> tuple[RoomCapture, float | None, np.ndarray]:
     """Return the capture upright with its floor near z = 0, its `up_lead`, and the runner-up direction."""
-    capture = capture.rotated(room_axes.manhattan_frame(surface_patches(capture)))
-    candidates = room_axes.rank_up_directions(surface_patches(capture))
+    capture = capture.rotated(room_axes.manhattan_frame(capture.patches()))
+    candidates = room_axes.rank_up_directions(capture.patches())
     if up:
         candidates.sort(key=lambda each: -(each.R_upright_manhattan[2] @ capture.R_world_file @ AXES[up]))
     best, second = candidates[:2]
@@ -125,7 +113,17 @@ def _orient_upright(capture: SplatCapture, up: str | None) -> tuple[SplatCapture
     return capture.rotated(best.R_upright_manhattan).centered_on(best.floor_z * UP), lead, runner_up
 
 
-def _apply_scale(capture: SplatCapture, options: BuildOptions) -> tuple[SplatCapture, np.ndarray]:
+def _snap_to_file_axes(capture: RoomCapture) -> RoomCapture:
+    """Undo a yaw that is only the search's error. The floor's tilt was measured by rays, so it stays."""
+    R = capture.R_world_file
+    file_axis = R[:, np.argmax(np.abs(R[0]))]
+    yaw = np.arctan(file_axis[1] / file_axis[0])
+    return capture.rotated(Rotation.from_euler("z", -yaw).as_matrix()) if abs(yaw) < _SQUARE_RAD else capture
+
+
+def _apply_scale(
+    capture: RoomCapture, options: BuildOptions, format_scale: float | None
+) -> tuple[RoomCapture, np.ndarray]:
     """Return the capture in metres, and the points of the plane whose height gave the scale, if any."""
     factor = 1.0
     scale_points = np.empty((0, 3))
@@ -134,34 +132,13 @@ def _apply_scale(capture: SplatCapture, options: BuildOptions) -> tuple[SplatCap
         plane = find(capture)
         factor = options.height / plane.z
         scale_points = plane.points
-    elif options.stated_scale is not None:
-        factor = options.stated_scale / capture.scale
-    if not _RADIUS_RANGE_M[0] <= factor * _NOMINAL_RADIUS_M <= _RADIUS_RANGE_M[1]:
-        raise SceneError(
-            f"at that scale it would be about {2 * factor * _NOMINAL_RADIUS_M:.3g} m across, "
-            f"and the limits are {2 * _RADIUS_RANGE_M[0]:g} and {2 * _RADIUS_RANGE_M[1]:g} m. "
-            "Give lengths in metres."
-        )
+    elif scale := options.stated_scale or format_scale:
+        factor = scale / capture.scale
+    check_radius(factor * NOMINAL_RADIUS_M)
     return capture.scaled(factor), factor * scale_points
 
 
-def _top_errors(capture: SplatCapture, grid: OccupancyGrid, boxes: np.ndarray) -> np.ndarray:
-    """Return the surface's offset from random points on the boxes' exposed tops, where there is a surface."""
-    rng = np.random.default_rng(0)
-    reach_m = 0.15
-    if len(boxes) == 0:
-        return np.empty(0)
-    areas = np.prod(boxes[:, 1, :2] - boxes[:, 0, :2], axis=1)
-    picked = boxes[rng.choice(len(boxes), _ERROR_SAMPLES, p=areas / areas.sum())]
-    tops = np.column_stack([rng.uniform(picked[:, 0, :2], picked[:, 1, :2]), picked[:, 1, 2]])
-    above = np.clip((tops + reach_m * UP - grid.corner) // grid.voxel_m, 0, np.subtract(grid.free.shape, 1))
-    exposed = tops[grid.free[tuple(above.astype(int).T)] & (signed_distances(tops + 1e-3 * UP, boxes) > 0)]
-    errors = capture.ranges(exposed + reach_m * UP, DOWN, 2 * reach_m) - reach_m
-    return errors[np.isfinite(errors)]
-
-
-def _error_stats(errors_m: np.ndarray) -> ErrorStats | None:
-    if not len(errors_m):
-        return None
-    median_mm, p90_mm = (1000 * np.quantile(np.abs(errors_m), [0.5, 0.9])).round(2).tolist()
-    return ErrorStats(median_mm, p90_mm)
+def _bump_height_m(capture: RoomCapture) -> float:
+    """Return the height up to which a bump is the floor's noise."""
+    errors_m = np.abs(horizontal_planes.floor_points(capture)[:, 2])
+    return float(np.clip(4 * np.median(errors_m) if len(errors_m) else 0, *_BUMPS_RANGE_M))

@@ -14,7 +14,7 @@ AXES = {
     for sign in "+-"
 }
 HEIGHT_REFERENCES = ("table", "ceiling")
-BOXES_MAX = 2000
+BOXES_MAX = 100_000
 
 
 class BuildOptions(Struct, frozen=True, kw_only=True):
@@ -26,7 +26,7 @@ class BuildOptions(Struct, frozen=True, kw_only=True):
     length: float | None = None
     between: tuple[float, ...] | None = None  # Two points of the file.
     scale: float | None = None
-    boxes: int = 200
+    boxes: int | None = None
 
     def __post_init__(self) -> None:
         if self.up is not None and self.up not in AXES:
@@ -50,7 +50,7 @@ class BuildOptions(Struct, frozen=True, kw_only=True):
             len(self.between) == 6 and 0 < math.dist(self.between[:3], self.between[3:]) < math.inf
         ):
             raise InputError("--between takes two different points of the file: X Y Z X Y Z.")
-        if not 0 <= self.boxes <= BOXES_MAX:
+        if self.boxes is not None and not 0 <= self.boxes <= BOXES_MAX:
             raise InputError(f"--boxes must be from 0 to {BOXES_MAX}, not {self.boxes}.")
 
     @property

@@ -1,34 +1,41 @@
 """Writes a built scene as a package. The folder appears atomically: complete, or not at all."""
 
-import dataclasses
 import os
 import shutil
 import uuid
 import warnings
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
+from scipy.spatial.transform import Rotation
 
-from tickcam.authoring.builder.layout import SURE_UP_LEAD, BuildStats, SceneLayout, compute_layout
+from tickcam.authoring.builder.layout import SURE_UP_LEAD, SceneLayout, compute_layout
 from tickcam.authoring.builder.options import AXES, BuildOptions
 from tickcam.authoring.builder.preview import draw_preview
+from tickcam.authoring.builder.sources import RoomSource, naming, store_source
 from tickcam.authoring.builder.spawn import CLEARANCE_MIN_M
-from tickcam.errors import InputError, SceneError, TickcamWarning
+from tickcam.authoring.builder.stats import BuildStats
+from tickcam.errors import InputError, TickcamWarning
 from tickcam.geometry import transforms
+from tickcam.scene.assets import PreparationListener
 from tickcam.scene.description import Splat
-from tickcam.scene.formats import load_splats
-from tickcam.scene.formats.ply import write_ply
-from tickcam.scene.gaussians import recentered
-from tickcam.scene.package.meta import Spawn
+from tickcam.scene.package.meta import Alignment, Place, Spawn
+from tickcam.scene.package.nav2_map import write_nav2_map
 from tickcam.scene.package.writer import write_package
 
-SPLAT_NAME = "splat.ply"
 COLLISION_NAME = "collision.xml"
+MAP_NAME = "map.yaml"
 PREVIEW_NAME = "preview.png"
 
 
-def build_package(capture: Path, out: Path, options: BuildOptions) -> BuildStats:
+class BuildResult(NamedTuple):
+    stats: BuildStats
+    places: dict[str, Place]
+
+
+def build_package(capture: Path, out: Path, options: BuildOptions, preparing: PreparationListener) -> BuildResult:
+    """`preparing` hears of the slow steps that are done once for a splat, such as building its surface."""
     out = Path(os.path.realpath(os.path.expanduser(out)))
     staging = out.with_name(f".tickcam-build-{uuid.uuid4().hex}") if out.name else out
     try:
@@ -36,14 +43,12 @@ def build_package(capture: Path, out: Path, options: BuildOptions) -> BuildStats
             raise InputError(f"{out} already exists, and nothing is overwritten. Give --out a new folder.")
         if out == Path.cwd():
             raise InputError(f"{out} is the current folder, which cannot be replaced. Give --out a new one.")
-        origin, cloud = recentered(load_splats(capture))
         staging.mkdir(parents=True)
         try:
-            try:
-                layout = compute_layout(cloud, options)
-            except SceneError as error:
-                raise SceneError(f"{capture}: {error}") from None
-            _write(staging, layout, origin, capture.name)
+            source = store_source(capture, staging, options, preparing)
+            with naming(capture):
+                layout = compute_layout(source, options)
+            _write(staging, source, layout, capture.name)
             staging.rename(out)  # This fails if anything has been put there since.
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -53,7 +58,7 @@ def build_package(capture: Path, out: Path, options: BuildOptions) -> BuildStats
         ) from None
     for message in _build_warnings(layout):
         warnings.warn(message, TickcamWarning, stacklevel=2)
-    return layout.stats
+    return BuildResult(layout.stats, layout.places)
 
 
 def _build_warnings(layout: SceneLayout) -> list[str]:
@@ -70,40 +75,45 @@ def _build_warnings(layout: SceneLayout) -> list[str]:
         )
     if stats.clearance_m < CLEARANCE_MIN_M * layout.unit:
         messages.append("The floor has little free room, so a robot at the spawn pose may touch something.")
+    if stats.boxes_left_out:
+        seen = stats.boxes_left_out - stats.unscanned_boxes_left_out
+        messages.append(
+            f"--boxes left out {seen} boxes of things that are seen and {stats.unscanned_boxes_left_out} that "
+            f"close off unscanned space, so a robot can pass through those. "
+            f"All of the scene takes {stats.boxes + stats.boxes_left_out}."
+        )
     return messages
 
 
-def _write(folder: Path, layout: SceneLayout, origin: np.ndarray, source: str) -> None:
-    """`origin` is the point, in the capture file's coordinates, that the layout's means are relative to."""
-    (placed,) = layout.capture.scaled(layout.unit).world().splats
-    cloud = layout.capture.cloud
-    scale = layout.stats.scale
-    if origin.any():
-        cloud = dataclasses.replace(cloud, means=cloud.means + origin)
-    pos = placed.pos - scale * transforms.rotation_from_quat(placed.quat_wxyz) @ origin
-    write_ply(folder / SPLAT_NAME, cloud)
-    (folder / COLLISION_NAME).write_text(_collision_mjcf(layout.unit * layout.boxes), encoding="utf-8")
+def _write(folder: Path, source: RoomSource, layout: SceneLayout, source_name: str) -> None:
+    unit = layout.unit
+    (folder / COLLISION_NAME).write_text(layout.geometry.mjcf(unit), encoding="utf-8")
+    x, y = (unit * layout.plan.grid.corner).tolist()
+    cells = layout.plan.occupancy().T
+    write_nav2_map(folder / MAP_NAME, cells, resolution_m=unit * layout.plan.grid.cell_m, origin_xy=(x, y))
     draw_preview(layout).save(folder / PREVIEW_NAME)
     write_package(
         folder,
-        splats=[Splat(SPLAT_NAME, up="+z", pos=pos, quat_wxyz=placed.quat_wxyz, scale=scale)],
+        **_placement(source, layout),
         collision=COLLISION_NAME,
         spawn=Spawn(),
+        map=MAP_NAME,
+        places=layout.places,
         preview=PREVIEW_NAME,
-        source=source,
+        source=source_name,
         stats={"build": msgspec.to_builtins(layout.stats)},
     )
 
 
-def _collision_mjcf(boxes: np.ndarray) -> str:
-    """Return the MJCF of the floor and the boxes. They are in group 3, which collides and is not drawn."""
-
-    def attribute(vector: np.ndarray) -> str:
-        return " ".join(f"{each:.6g}" for each in vector)
-
-    geoms = ['<geom name="floor" type="plane" size="0 0 1" group="3"/>'] + [
-        f'<geom name="box_{n}" type="box" pos="{attribute(pos)}" size="{attribute(size)}" group="3"/>'
-        for n, (pos, size) in enumerate(zip(boxes.mean(axis=1), (boxes[:, 1] - boxes[:, 0]) / 2, strict=True))
-    ]
-    lines = ['<mujoco model="scene">', "  <worldbody>", *(f"    {geom}" for geom in geoms), "  </worldbody>"]
-    return "\n".join([*lines, "</mujoco>", ""])
+def _placement(source: RoomSource, layout: SceneLayout) -> dict[str, Any]:
+    """Return the arguments of `write_package` that put the stored splat or mesh in the world."""
+    R_world_file = layout.capture.R_world_file
+    scale = layout.stats.scale
+    x, y, z = (layout.unit * layout.capture.pos - scale * R_world_file @ source.origin).tolist()
+    if source.gaussians:
+        quat_wxyz = transforms.quat_from_rotation(R_world_file)
+        return {"splats": [Splat(source.path, up="+z", pos=(x, y, z), quat_wxyz=quat_wxyz, scale=scale)]}
+    with warnings.catch_warnings(action="ignore"):  # Of gimbal lock, in which the angles are right too.
+        yaw, pitch, roll = Rotation.from_matrix(R_world_file).as_euler("ZYX", degrees=True).tolist()
+    alignment = Alignment(scale=scale, translation=(x, y, z), rotation_zyx_deg=(yaw, pitch, roll), y_up=False)
+    return {"visuals": [source.path], "alignment": alignment}

@@ -1,56 +1,62 @@
-"""Treats Gaussians as small surface patches with a normal and an area, and detects floaters."""
+"""Samples a splat or a mesh as small surface patches, each with a normal and an area."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
-from tickcam.authoring.builder.capture import SplatCapture
+from tickcam.errors import SceneError
+from tickcam.geometry import transforms
+from tickcam.scene.gaussians import Gaussians
 
 _SAMPLES_MAX = 60_000
-# A floater has fewer than `_NEIGHBORS_MIN` others within `_GAP_M` plus `_GAP_SIGMAS` of its own deviations.
-_NEIGHBORS_MIN = 12
-_GAP_M = 0.2
-_GAP_SIGMAS = 5
 
 
 class SurfacePatches(NamedTuple):
     points: np.ndarray  # (N, 3)
-    normals: np.ndarray  # (N, 3): the thinnest axis, of either sign.
+    normals: np.ndarray  # (N, 3), of either sign. A Gaussian's is its thinnest axis.
     areas: np.ndarray  # (N,): each one's share of the visible surface. They sum to 1.
     flatness: np.ndarray  # (N,): 0 for a ball or a needle, whose normal means nothing, and 1 for a disc.
 
     def bounds(self, share: float = 0.01) -> tuple[np.ndarray, np.ndarray]:
         """Return the corners of a bounding box that excludes `share` of the area on each side."""
         low, high = np.transpose(
-            [weighted_quantiles(each, self.areas, [share, 1 - share]) for each in self.points.T]
+            [_weighted_quantiles(each, self.areas, [share, 1 - share]) for each in self.points.T]
         )
         return low, high
 
+    def bounding_sphere(self) -> tuple[np.ndarray, float]:
+        """Return the middle of the patches, and the radius about it that holds half of their area."""
+        middle = np.mean(self.bounds(0.1), axis=0)
+        (radius,) = _weighted_quantiles(np.linalg.norm(self.points - middle, axis=1), self.areas, [0.5])
+        if not radius > 1e-12:
+            raise SceneError("all of it lies at one point, so it has no floor. Give a capture of a room.")
+        return middle, float(radius)
 
-def weighted_quantiles(values: np.ndarray, weights: np.ndarray, shares: list[float]) -> np.ndarray:
+
+def _weighted_quantiles(values: np.ndarray, weights: np.ndarray, shares: list[float]) -> np.ndarray:
     order = np.argsort(values)
     return np.interp(shares, np.cumsum(weights[order]) / weights.sum(), values[order])
 
 
-def surface_patches(capture: SplatCapture) -> SurfacePatches:
-    """Return a seeded random sample of the capture's Gaussians, in the world's frame."""
-    cloud = capture.cloud
+def gaussian_patches(cloud: Gaussians) -> SurfacePatches:
+    """Return a seeded random sample of the Gaussians."""
     rows = np.random.default_rng(0).permutation(len(cloud.means))[:_SAMPLES_MAX]
-    axes = Rotation.from_quat(cloud.quats_wxyz[rows][:, [1, 2, 3, 0]]).as_matrix()
+    axes = transforms.rotation_from_quat(cloud.quats_wxyz[rows])
     normals = axes[np.arange(len(rows)), :, cloud.scales[rows].argmin(axis=1)]
     thin, narrow, wide = np.sort(cloud.scales[rows].astype(float) + 1e-30).T
     # Cap the area, so that a few huge Gaussians, such as the sky's, do not outweigh the room.
     areas = (cloud.opacities[rows] + 1e-6) * np.minimum(narrow * wide, np.quantile(narrow * wide, 0.9))
-    return SurfacePatches(
-        capture.means()[rows], normals @ capture.R_world_file.T, areas / areas.sum(), 1 - thin / narrow
-    )
+    return SurfacePatches(cloud.means[rows].astype(float), normals, areas / areas.sum(), 1 - thin / narrow)
 
 
-def floater_mask(capture: SplatCapture) -> np.ndarray:
-    """Return a mask of the Gaussians that are isolated, or in a small isolated cluster."""
-    means = capture.means()
-    tree = KDTree(means, balanced_tree=False)
-    gaps_m = _GAP_M + _GAP_SIGMAS * capture.scale * capture.cloud.scales.max(axis=1)
-    return tree.query(means, [_NEIGHBORS_MIN + 1])[0][:, 0] > gaps_m
+def triangle_patches(triangles: np.ndarray) -> SurfacePatches:
+    """Return seeded random points that are spread evenly over (F, 3, 3) triangles."""
+    rng = np.random.default_rng(0)
+    crossed = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    lengths = np.linalg.norm(crossed, axis=1)
+    if not lengths.sum() > 0:
+        raise SceneError("its triangles have no area. Export it again.")
+    rows = rng.choice(len(triangles), _SAMPLES_MAX, p=lengths / lengths.sum())
+    points = np.einsum("nc,ncx->nx", rng.dirichlet(np.ones(3), _SAMPLES_MAX), triangles[rows])
+    ones = np.ones(_SAMPLES_MAX)
+    return SurfacePatches(points, crossed[rows] / lengths[rows, None], ones / _SAMPLES_MAX, ones)

@@ -1,0 +1,105 @@
+"""Fits a level capture's collision geometry, and writes it as MJCF."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from tickcam.authoring.builder import obstacle_boxes
+from tickcam.authoring.builder.boxes import OrientedBox, signed_distances
+from tickcam.authoring.builder.capture import UP, RoomCapture
+from tickcam.authoring.builder.floor import Floor, fit_floor
+from tickcam.authoring.builder.floor_plan import FloorPlan, boundary_boxes, build_floor_plan
+from tickcam.authoring.builder.occupancy import OccupancyGrid
+from tickcam.authoring.builder.support_planes import SupportPlane, slab_boxes
+from tickcam.authoring.builder.surface_map import CellGrid, SurfaceMap
+from tickcam.geometry import transforms
+from tickcam.scene.package.meta import UNSCANNED_PREFIX
+
+_ON_SUPPORT_M = 0.003
+
+
+class CollisionGeometry(NamedTuple):
+    plane_z: float
+    floor_boxes: list[OrientedBox]  # The floor at z = 0, if the plane is lower.
+    boxes: list[OrientedBox]  # What is seen, the largest first.
+    unscanned_boxes: list[OrientedBox]
+
+    def box_count(self) -> int:
+        return len(self.floor_boxes) + len(self.boxes) + len(self.unscanned_boxes)
+
+    def limited_to(self, count: int) -> "CollisionGeometry":
+        """Keep that many boxes: first the floor's, then those that are seen, and last the unscanned space's."""
+        # A floor with some of its boxes missing would have holes, so then the plane stands for it.
+        kept = self if count >= len(self.floor_boxes) else self._replace(plane_z=0.0, floor_boxes=[])
+        boxes = self.boxes[: count - len(kept.floor_boxes)]
+        unscanned_boxes = self.unscanned_boxes[: count - len(kept.floor_boxes) - len(boxes)]
+        return kept._replace(boxes=boxes, unscanned_boxes=unscanned_boxes)
+
+    def moved(self, origin: np.ndarray, R_new_old: np.ndarray) -> "CollisionGeometry":
+        """Return it in a frame at a point of the floor, which is turned about z."""
+        groups = (self.floor_boxes, self.boxes, self.unscanned_boxes)
+        return CollisionGeometry(self.plane_z, *([box.moved(origin, R_new_old) for box in each] for each in groups))
+
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        """Return each point's distance to the nearest geom that stands for a surface; negative inside."""
+        return np.minimum(points[:, 2] - self.plane_z, signed_distances(points, self.floor_boxes + self.boxes))
+
+    def mjcf(self, unit: float) -> str:
+        """All geoms are on the world body, whose BVH then culls them. Group 3 collides and is not drawn."""
+
+        def numbers(vector: np.ndarray) -> str:
+            return " ".join(f"{each:z.6g}" for each in vector)
+
+        plane_pos = numbers(unit * self.plane_z * UP)
+        geoms = [f'<geom name="floor" type="plane" pos="{plane_pos}" size="0 0 1" group="3"/>']
+        groups = {"floor_": self.floor_boxes, "box_": self.boxes, UNSCANNED_PREFIX: self.unscanned_boxes}
+        for prefix, boxes in groups.items():
+            for number, box in enumerate(boxes):
+                pose = f'pos="{numbers(unit * box.center)}"'
+                if not np.array_equal(box.R_world_box, np.eye(3)):
+                    pose += f' quat="{numbers(np.array(transforms.quat_from_rotation(box.R_world_box)))}"'
+                size = numbers(unit * box.half_size)
+                geoms.append(f'<geom name="{prefix}{number}" type="box" {pose} size="{size}" group="3"/>')
+        lines = ['<mujoco model="scene">', "  <worldbody>", *(f"    {geom}" for geom in geoms), "  </worldbody>"]
+        return "\n".join([*lines, "</mujoco>", ""])
+
+
+def fit_collision(
+    capture: RoomCapture,
+    surfaces: SurfaceMap,
+    grid: OccupancyGrid,
+    planes: Sequence[SupportPlane],
+    bumps_m: float,
+) -> tuple[CollisionGeometry, FloorPlan]:
+    floor = fit_floor(surfaces, planes, bumps_m)
+    slabs = []
+    for plane in planes:
+        points = surfaces.points[plane.rows]
+        if points[:, 2].max() > 0 or floor.has_lower_ground[surfaces.grid.cells_at(points)].any():
+            slabs += slab_boxes(capture, surfaces, grid, plane)
+    roles = _sample_roles(grid, surfaces.grid, floor, slabs, bumps_m)
+    boxes = slabs + obstacle_boxes.fit_obstacle_boxes(grid, roles)
+    boxes.sort(key=OrientedBox.largest_face_m2, reverse=True)
+    plan = build_floor_plan(surfaces, floor, boxes, bumps_m)
+    return CollisionGeometry(floor.plane_z, floor.boxes, boxes, boundary_boxes(plan, floor.plane_z)), plan
+
+
+def _sample_roles(
+    grid: OccupancyGrid, cells: CellGrid, floor: Floor, slabs: list[OrientedBox], bumps_m: float
+) -> np.ndarray:
+    """Say which samples the floor and the slabs already stand for."""
+    z = grid.points[:, 2]
+    supports = floor.boxes + slabs
+    distances_m = signed_distances(grid.points, supports)
+    roles = np.full(len(z), obstacle_boxes.UNCOVERED, np.uint8)
+    roles[distances_m <= obstacle_boxes.COVER_VOXELS * grid.voxel_m / 2] = obstacle_boxes.COVERED
+    near = np.flatnonzero(np.abs(distances_m) <= _ON_SUPPORT_M)
+    is_on_top = signed_distances(grid.points[near] + 3 * _ON_SUPPORT_M * UP, supports) > _ON_SUPPORT_M
+    roles[near[is_on_top]] = obstacle_boxes.SUPPORT
+    is_over_floor = ~ndimage.binary_dilation(floor.has_lower_ground, iterations=3)[cells.cells_at(grid.points)]
+    # Under the floor there are only reflections.
+    roles[is_over_floor & (z <= bumps_m)] = obstacle_boxes.IGNORED
+    roles[is_over_floor & (np.abs(z) <= min(bumps_m, 3 * _ON_SUPPORT_M))] = obstacle_boxes.SUPPORT
+    return roles

@@ -1,0 +1,58 @@
+"""The floor's collision geometry: one endless plane, unless ground lies below it, as stairs down do."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from tickcam.authoring.builder.boxes import OrientedBox
+from tickcam.authoring.builder.rectangles import cover_with_rectangles
+from tickcam.authoring.builder.support_planes import PLANE_TOLERANCE_M, SLAB_THICKNESS_MAX_M, SupportPlane
+from tickcam.authoring.builder.surface_map import SurfaceMap
+
+# A glossy floor has dips where it mirrors the room. Real ground below the floor is deeper, wider and flatter.
+_DEPTH_MIN_M = 0.06
+_AREA_MIN_M2 = 0.2
+_FLAT_SHARE_MIN = 0.5
+_PLANE_CLEARANCE_M = 0.05  # Under the lowest ground, so that a foot there has one contact and not two.
+
+
+class Floor(NamedTuple):
+    plane_z: float
+    boxes: list[OrientedBox]  # The floor at z = 0, if the plane is lower.
+    has_lower_ground: np.ndarray  # (X, Y) bool, by cell of the surface map.
+
+
+def fit_floor(surfaces: SurfaceMap, planes: Sequence[SupportPlane], bumps_m: float) -> Floor:
+    grid = surfaces.grid
+    z = surfaces.points[:, 2]
+    is_flat = np.zeros(len(z), bool)
+    for plane in planes:
+        is_flat[plane.rows] = plane.is_flat
+    is_lower = surfaces.is_ground & (z < -np.where(is_flat, PLANE_TOLERANCE_M, bumps_m))
+    # Closing joins the treads of a stair across its risers.
+    regions, count = ndimage.label(_closed(grid.mask_of(surfaces.points[is_lower])))
+    region_of_row = regions[grid.cells_at(surfaces.points)]
+
+    def areas_m2(counted: np.ndarray) -> np.ndarray:
+        return grid.cell_m**2 * np.bincount(region_of_row[is_lower & counted], minlength=count + 1)
+
+    is_deep = z < -max(bumps_m, _DEPTH_MIN_M)
+    is_real = areas_m2(is_deep & is_flat) >= np.maximum(_AREA_MIN_M2, _FLAT_SHARE_MIN * areas_m2(is_deep))
+    has_lower_ground = is_real[regions]
+    if not has_lower_ground.any():
+        return Floor(0.0, [], has_lower_ground)
+
+    is_floor = (np.abs(z) <= bumps_m) & ~is_lower
+    is_covered = ~has_lower_ground | grid.mask_of(surfaces.points[is_floor])
+    boxes = []
+    for rectangle in cover_with_rectangles(is_covered, is_covered):
+        bounds = np.column_stack([grid.corner + grid.cell_m * rectangle, [-SLAB_THICKNESS_MAX_M, 0]])
+        boxes.append(OrientedBox.from_bounds(np.zeros(3), np.eye(3), bounds))
+    lowest_z = z[is_lower & is_real[region_of_row]].min()
+    return Floor(float(lowest_z - _PLANE_CLEARANCE_M), boxes, has_lower_ground)
+
+
+def _closed(mask: np.ndarray) -> np.ndarray:
+    return ndimage.minimum_filter(ndimage.maximum_filter(mask, 5), 5)

@@ -1,0 +1,79 @@
+"""Finds a scene's places: its rooms, and the tops of its tables and counters."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from tickcam.authoring.builder.floor_plan import FloorPlan
+from tickcam.scene.package.meta import Place
+
+_DOORWAY_HALF_WIDTH_M = 0.55  # Rooms are the parts of the plan that only narrower passages join.
+_ROOM_FREE_MIN_M2 = 0.8
+_ROOM_HEIGHT_M = 2.0
+_TOP_HEIGHTS_M = (0.3, 1.3)
+_TOP_AREA_MIN_M2 = 0.15
+_TOP_SLOPE_MAX = 0.05
+
+
+def find_places(plan: FloorPlan, planes: Sequence[np.ndarray], unit: float) -> dict[str, Place]:
+    """Name the places of each kind in order of area, the largest first.
+
+    Args:
+        plan: The floor plan.
+        planes: For each support plane that is not ground, its (N, 3) points, one in each cell.
+        unit: The length of a metre in the package's units.
+    """
+    tops = sorted((points for points in planes if _is_top(plan, points)), key=len, reverse=True)
+    found = {"room": _rooms(plan), "top": [_top(plan, points) for points in tops]}
+    places = {}
+    for kind, rows in found.items():
+        for number, points in enumerate(rows, 1):
+            low, high, pos = map(tuple, (unit * points).round(4).tolist())
+            places[f"{kind}_{number}"] = Place(kind=kind, min=low, max=high, pos=pos)
+    return places
+
+
+def _rooms(plan: FloorPlan) -> list[np.ndarray]:
+    """Return each room's low corner, its high corner and its point of most clearance, as (3, 3)."""
+    grid = plan.grid
+    is_inside = plan.is_scanned & ~plan.is_partition
+    is_free = plan.free()
+    widths_m = grid.cell_m * ndimage.distance_transform_edt(is_inside)
+    labels, _ = ndimage.label(widths_m >= min(_DOORWAY_HALF_WIDTH_M, widths_m.max()))
+    # Each room spreads from its middle, a cell at a time, until it meets another.
+    while True:
+        grown = ndimage.grey_dilation(labels, footprint=ndimage.generate_binary_structure(2, 1))
+        is_new = is_inside & (labels == 0) & (grown > 0)
+        if not is_new.any():
+            break
+        labels[is_new] = grown[is_new]
+    areas_m2 = grid.cell_m**2 * np.bincount(labels[is_free & (labels > 0)], minlength=1)
+    clearances = ndimage.distance_transform_edt(is_free)
+    centers = np.dstack([grid.centers(), plan.ground_z])
+    half_cell = np.array([0.5, 0.5, 0]) * grid.cell_m
+    rooms = []
+    for label in np.argsort(-areas_m2, kind="stable")[: np.count_nonzero(areas_m2 >= _ROOM_FREE_MIN_M2)]:
+        is_own = labels == label
+        points = centers[is_own]
+        high = points.max(axis=0) + half_cell + (0, 0, _ROOM_HEIGHT_M)
+        rooms.append(np.array([points.min(axis=0) - half_cell, high, points[np.argmax(clearances[is_own])]]))
+    return rooms
+
+
+def _is_top(plan: FloorPlan, points: np.ndarray) -> bool:
+    height_m = np.median(points[:, 2] - plan.ground_z[plan.grid.cells_at(points)])
+    low_m, high_m = _TOP_HEIGHTS_M
+    is_level = np.ptp(points[:, 2]) <= _TOP_SLOPE_MAX * np.ptp(points[:, :2], axis=0).max()
+    return bool(is_level and low_m <= height_m <= high_m and len(points) * plan.grid.cell_m**2 >= _TOP_AREA_MIN_M2)
+
+
+def _top(plan: FloorPlan, points: np.ndarray) -> np.ndarray:
+    """Return a top's low corner, its high corner and its point that is farthest from any edge, as (3, 3)."""
+    cells = np.transpose(plan.grid.cells_at(points))
+    cells = tuple((cells - cells.min(axis=0) + 1).T)
+    is_top = np.zeros(np.max(cells, axis=1) + 2, bool)
+    is_top[cells] = True
+    middle = points[np.argmax(ndimage.distance_transform_edt(is_top)[cells])]
+    half_cell = np.array([0.5, 0.5, 0]) * plan.grid.cell_m
+    return np.array([points.min(axis=0) - half_cell, points.max(axis=0) + half_cell, middle])

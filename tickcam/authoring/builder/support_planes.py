@@ -1,0 +1,174 @@
+"""Finds the planes that things stand on (tops, treads, ramps and sills), and gives each its boxes.
+
+Their heights matter to the millimetre, so they are fitted to vertical rays and not to voxels.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from tickcam.authoring.builder.boxes import THICKNESS_MIN_M, OrientedBox
+from tickcam.authoring.builder.capture import UP, RoomCapture
+from tickcam.authoring.builder.horizontal_planes import robust_fit
+from tickcam.authoring.builder.occupancy import FREE, UNOBSERVED, OccupancyGrid
+from tickcam.authoring.builder.rectangles import cover_with_rectangles, trimmed
+from tickcam.authoring.builder.surface_map import SurfaceMap
+from tickcam.render.kernels.jit import kernel
+
+PLANE_TOLERANCE_M = 0.008
+SLAB_THICKNESS_MAX_M = 0.25  # More than a stair's rise.
+
+_AREA_MIN_M2 = 0.03
+_ROUGH_AREA_MIN_M2 = 0.25
+_FLAT_ERROR_M = 0.001  # The median error of a plane that is flat, and not merely part of a curved surface.
+_LEVEL_ERROR_M = 0.001  # A plane is made level if that moves none of it by more.
+_REFITS = 4
+_LATTICE_CELLS = 0.4  # The pitch of the rays that find a plane's outline, in cells of the surface map.
+_PROBE_M = 0.08
+_HOLE_CELLS_MAX = 25
+_GAIN_MIN_CELLS = 12
+
+
+class SupportPlane(NamedTuple):
+    rows: np.ndarray  # Of the surface map.
+    origin: np.ndarray  # (3,), on the plane.
+    R_world_plane: np.ndarray  # Its z is the normal, and its x follows the outline.
+    is_flat: bool
+
+
+def find_support_planes(surfaces: SurfaceMap, is_seen: np.ndarray, bumps_m: float) -> list[SupportPlane]:
+    """Segment the rows that are seen and lie off the floor into planes, by region growing."""
+    points = surfaces.points
+    cell_m = surfaces.grid.cell_m
+    around = points[surfaces.neighbors, 2]
+    slopes = (around[:, :2] - around[:, 2:]) / (2 * cell_m)
+    curvatures = np.abs(around[:, :2] + around[:, 2:] - 2 * points[:, 2:]).sum(axis=1)
+    is_available = is_seen & (np.abs(points[:, 2]) > PLANE_TOLERANCE_M)
+    is_seed = is_available & surfaces.is_smooth & (curvatures < 2 * PLANE_TOLERANCE_M)
+    queue = np.empty(len(points), np.int64)
+    planes = []
+    for seed in np.flatnonzero(is_seed)[np.argsort(curvatures[is_seed], kind="stable")].tolist():
+        if not is_seed[seed]:
+            continue
+        coefficients = np.r_[slopes[seed], points[seed, 2] - slopes[seed] @ points[seed, :2]]
+        for _ in range(_REFITS):
+            rows = queue[: _grow_region(seed, coefficients, points, surfaces.neighbors, is_available, queue)]
+            design = np.column_stack([points[rows, :2], np.ones(len(rows))])
+            if len(rows) * cell_m**2 < _AREA_MIN_M2 / 2:
+                break
+            coefficients = np.linalg.lstsq(design, points[rows, 2], rcond=None)[0]
+        is_seed[rows] = False
+        area_m2 = len(rows) * cell_m**2
+        if area_m2 < _AREA_MIN_M2 or np.linalg.matrix_rank(design, tol=1e-6) < 3:
+            continue
+        coefficients, error_m = robust_fit(design, points[rows, 2])
+        is_flat = error_m <= _FLAT_ERROR_M
+        is_wanted = area_m2 >= _ROUGH_AREA_MIN_M2 or surfaces.is_ground[rows].mean() > 0.5
+        if is_flat or (is_wanted and np.abs(points[rows, 2]).mean() > bumps_m):
+            is_available[rows] = False
+            planes.append(_support_plane(points, rows.copy(), design @ coefficients, coefficients, is_flat))
+    return planes
+
+
+@kernel
+def _grow_region(
+    seed: int,
+    coefficients: np.ndarray,
+    points: np.ndarray,
+    neighbors: np.ndarray,
+    is_available: np.ndarray,
+    queue: np.ndarray,
+) -> int:
+    """Flood-fill from a seed over the points near z = ax + by + c. Put them in `queue`, and count them."""
+    queue[0] = seed
+    is_available[seed] = False
+    count = 1
+    done = 0
+    while done < count:
+        for row in neighbors[queue[done]]:
+            z = coefficients[0] * points[row, 0] + coefficients[1] * points[row, 1] + coefficients[2]
+            if is_available[row] and abs(points[row, 2] - z) <= PLANE_TOLERANCE_M:
+                is_available[row] = False
+                queue[count] = row
+                count += 1
+        done += 1
+    for row in queue[:count]:
+        is_available[row] = True
+    return count
+
+
+def _support_plane(
+    points: np.ndarray, rows: np.ndarray, fitted_z: np.ndarray, coefficients: np.ndarray, is_flat: bool
+) -> SupportPlane:
+    xy = points[rows, :2]
+    normal = UP if np.ptp(fitted_z) <= 2 * _LEVEL_ERROR_M else np.r_[-coefficients[:2], 1]
+    normal = normal / np.linalg.norm(normal)
+    # The yaw of the smallest bounding rectangle. Cells are square to the axes, which wins a near tie.
+    yaws = np.radians(np.arange(0, 90, 1.0))
+    sample = xy[:: 1 + len(xy) // 5000]
+    along = np.ptp(sample @ [np.cos(yaws), np.sin(yaws)], axis=0)
+    across = np.ptp(sample @ [-np.sin(yaws), np.cos(yaws)], axis=0)
+    yaw = yaws[np.argmin(along * across * np.where(yaws == 0, 0.95, 1))]
+    left = np.cross(normal, [np.cos(yaw), np.sin(yaw), 0])
+    left /= np.linalg.norm(left)
+    R_world_plane = np.column_stack([np.cross(left, normal), left, normal])
+    return SupportPlane(rows, np.r_[xy.mean(axis=0), fitted_z.mean()], R_world_plane, is_flat)
+
+
+def slab_boxes(
+    capture: RoomCapture, surfaces: SurfaceMap, grid: OccupancyGrid, plane: SupportPlane
+) -> list[OrientedBox]:
+    """Cover a plane with boxes whose tops lie in it. A lattice of short rays finds its outline."""
+    pitch_m = _LATTICE_CELLS * surfaces.grid.cell_m
+    reach = round(2 / _LATTICE_CELLS)
+    local = (surfaces.points[plane.rows] - plane.origin) @ plane.R_world_plane[:, :2]
+    corner = local.min(axis=0) - (reach + 1.5) * pitch_m
+    cells = ((local - corner) // pitch_m).astype(int)
+    is_near = np.zeros(cells.max(axis=0) + reach + 2, bool)
+    is_near[tuple(cells.T)] = True
+    is_near = ndimage.maximum_filter(is_near, 2 * reach + 1)
+
+    lattice = np.insert(corner + pitch_m * (np.argwhere(is_near) + 0.5), 2, _PROBE_M, axis=1)
+    origins = plane.origin + lattice @ plane.R_world_plane.T
+    heights_m = np.full(is_near.shape, -np.inf)
+    heights_m[is_near] = _PROBE_M - capture.ranges(origins, -plane.R_world_plane[:, 2], 2 * _PROBE_M)
+    is_on = np.abs(heights_m) <= PLANE_TOLERANCE_M
+    # A box may run on under whatever stands on the plane, and across a hole too small to fall through.
+    allowed = is_on | (heights_m > 0)
+    holes, _ = ndimage.label(~allowed)
+    allowed |= (np.bincount(holes.ravel()) <= _HOLE_CELLS_MAX)[holes] & ndimage.binary_fill_holes(allowed)
+    # Nor need it stop for a thing that is taller than the probe, which hides the plane under it.
+    hidden = ndimage.binary_fill_holes(allowed) & ~allowed
+    hidden_points = corner + pitch_m * (np.argwhere(hidden) + 0.5)
+    allowed[hidden] = _is_under_something(grid, plane, hidden_points)
+
+    boxes = []
+    for rectangle in cover_with_rectangles(ndimage.binary_erosion(is_on), allowed, _GAIN_MIN_CELLS):
+        outline = corner + pitch_m * trimmed(rectangle, is_on)
+        bounds = np.column_stack([outline, [-_thickness_m(grid, plane, outline), 0]])
+        boxes.append(OrientedBox.from_bounds(plane.origin, plane.R_world_plane, bounds))
+    return boxes
+
+
+def _is_under_something(grid: OccupancyGrid, plane: SupportPlane, local: np.ndarray) -> np.ndarray:
+    """Tell which points of a plane have no free space just above them."""
+    lifted = np.insert(local, 2, 1.5 * grid.voxel_m, axis=1)
+    return grid.states_at(plane.origin + lifted @ plane.R_world_plane.T) != FREE
+
+
+def _thickness_m(grid: OccupancyGrid, plane: SupportPlane, outline: np.ndarray) -> float:
+    """Return how far down a rectangle of a plane can extend before it nears free space."""
+    inset_m = np.minimum(grid.voxel_m, np.ptp(outline, axis=0) / 2.01)
+    x, y = map(np.arange, outline[0] + inset_m, outline[1] - inset_m, [grid.voxel_m] * 2)
+    depths_m = np.arange(grid.voxel_m, SLAB_THICKNESS_MAX_M + 2 * grid.voxel_m, grid.voxel_m / 2)
+    lattice = np.stack(np.meshgrid(x, y, -depths_m, indexing="ij"), axis=-1)
+    is_free = (grid.states_at(plane.origin + lattice @ plane.R_world_plane.T) == FREE).any(axis=(0, 1))
+    depth_m = depths_m[is_free].min(initial=np.inf) - 2 * grid.voxel_m
+    return float(np.clip(depth_m, THICKNESS_MIN_M, SLAB_THICKNESS_MAX_M))
+
+
+def seen_rows(surfaces: SurfaceMap, grid: OccupancyGrid) -> np.ndarray:
+    """Return a mask of the surface map's rows that rays from above the ground can reach."""
+    above = grid.states_at(surfaces.points + 1.5 * grid.voxel_m * UP)
+    return surfaces.is_ground | (above != UNOBSERVED) & (above < 0)
