@@ -17,6 +17,9 @@ class SurfacePatches(NamedTuple):
     areas: np.ndarray  # (N,): each one's share of the visible surface. They sum to 1.
     flatness: np.ndarray  # (N,): 0 for a ball or a needle, whose normal means nothing, and 1 for a disc.
 
+    def where(self, chosen: np.ndarray | slice) -> "SurfacePatches":
+        return SurfacePatches(*(each[chosen] for each in self))
+
     def bounds(self, share: float = 0.01) -> tuple[np.ndarray, np.ndarray]:
         """Return the corners of a bounding box that excludes `share` of the area on each side."""
         low, high = np.transpose(

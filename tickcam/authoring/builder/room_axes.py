@@ -86,13 +86,9 @@ def _candidate_frames(patches: SurfacePatches) -> np.ndarray:
     return np.array([*trials[np.argsort(votes)[-_FINALISTS:]], principal * np.linalg.det(principal)])
 
 
-def _coarse_subset(patches: SurfacePatches) -> SurfacePatches:
-    return SurfacePatches(*(each[:_COARSE_SAMPLES] for each in patches))
-
-
 def manhattan_frame(patches: SurfacePatches) -> np.ndarray:
     """Return the rotation that aligns floors and walls with the axes, in any order."""
-    coarse = _coarse_subset(patches)
+    coarse = patches.where(np.s_[:_COARSE_SAMPLES])
     frames = [_maximize_sharpness(coarse, R, [4, 2, 1], keep_z=False) for R in _candidate_frames(patches)]
     best = max(frames, key=lambda R: _sharpness(patches, R, _PLANE_THICKNESS_M))
     return _maximize_sharpness(patches, best, [0.5, 0.25, 0.1], keep_z=False)
@@ -101,7 +97,7 @@ def manhattan_frame(patches: SurfacePatches) -> np.ndarray:
 def wall_aligning_yaw(patches: SurfacePatches) -> np.ndarray:
     """Return the rotation about z that aligns the walls of a level capture with x and y."""
     rotations = Rotation.from_rotvec(np.outer(np.arange(-45, 45, 1.5), [0, 0, 1]), degrees=True).as_matrix()
-    coarse = _coarse_subset(patches)
+    coarse = patches.where(np.s_[:_COARSE_SAMPLES])
     best = max(rotations, key=lambda R: _sharpness(coarse, R[:2], 2 * _PLANE_THICKNESS_M))
     return _maximize_sharpness(patches, best, [1, 0.4, 0.15, 0.05, 0.02], keep_z=True)
 

@@ -14,6 +14,9 @@ from tickcam.errors import SceneError
 CELL_M = 0.05
 CELLS_MAX = 400_000  # A larger room gets larger cells.
 
+_COARSE_CELLS = 200_000
+_STRAY_SHARE = 0.001  # Of the capture's area, on each side of its bounds.
+_BEYOND_GROUND_M = 3.0  # More than the depth of any furniture that hides the floor.
 _MARGIN_M = 0.5
 _BELOW_M = 4.0  # Rays go on this far under the capture's bounds, which a narrow stair hardly moves.
 _LEVELS_MAX = 64
@@ -66,10 +69,25 @@ class SurfaceMap(NamedTuple):
 
 def build_surface_map(capture: RoomCapture, bumps_m: float) -> SurfaceMap:
     """`bumps_m` is the height up to which a bump still counts as floor."""
-    low, high = capture.patches().bounds(0.001)
+    patches = capture.patches()
+    low, high = patches.bounds(_STRAY_SHARE)
+    # What is seen through the windows may lie far out, so a coarse pass first finds where the ground is.
+    if np.prod((high - low)[:2]) > _COARSE_CELLS * CELL_M**2:
+        coarse = _map_within(capture, low, high, _COARSE_CELLS, bumps_m)
+        ground = coarse.points[coarse.is_ground, :2]
+        low[:2] = np.maximum(low[:2], ground.min(axis=0) - _BEYOND_GROUND_M)
+        high[:2] = np.minimum(high[:2], ground.max(axis=0) + _BEYOND_GROUND_M)
+        is_near = ((patches.points >= low) & (patches.points <= high))[:, :2].all(axis=1)
+        high[2] = patches.where(is_near).bounds(_STRAY_SHARE)[1][2]
+    return _map_within(capture, low, high, CELLS_MAX, bumps_m)
+
+
+def _map_within(
+    capture: RoomCapture, low: np.ndarray, high: np.ndarray, cells_max: int, bumps_m: float
+) -> SurfaceMap:
     low = low - _MARGIN_M
     high = high + _MARGIN_M
-    cell_m = max(CELL_M, float(np.prod((high - low)[:2]) / CELLS_MAX) ** 0.5)
+    cell_m = max(CELL_M, float(np.prod((high - low)[:2]) / cells_max) ** 0.5)
     columns, rows = np.ceil((high - low)[:2] / cell_m).astype(int).tolist()
     grid = CellGrid(low[:2], cell_m, (columns, rows))
     points, headroom_m = _cast_levels(capture, grid, high[2], low[2] - _BELOW_M)
