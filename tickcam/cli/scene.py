@@ -51,7 +51,7 @@ def build(
     ] = None,
     scale: Annotated[float | None, Option(metavar="S", help="Metres per unit of the file.")] = None,
     boxes: Annotated[
-        int | None, Option(metavar="N", help="The most collision boxes to make. Else as many as it takes.")
+        int | None, Option(metavar="N", help="The most collision boxes to make. Else none is left out.")
     ] = None,
 ) -> None:
     """Level and scale a room, and give it collision geometry, a spawn pose, a map and places."""
@@ -93,7 +93,7 @@ def _rows(stats: "BuildStats") -> dict[str, str]:
         content = {"Gaussians": f"{stats.gaussians:,} kept, {stats.floaters:,} floaters dropped"}
     else:
         content = {"Triangles": f"{stats.triangles:,}"}
-    collision = f"a floor and {stats.boxes} boxes, from voxels of {1000 * stats.voxel_m:.0f} mm"
+    collision = f"a floor and {stats.boxes} boxes, fitted to {stats.tolerance_mm:.0f} mm"
     if stats.unscanned_boxes:
         collision += f"; {stats.unscanned_boxes} of them close off unscanned space"
     if stats.boxes_left_out:

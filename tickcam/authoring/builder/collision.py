@@ -17,7 +17,22 @@ from tickcam.authoring.builder.surface_map import CellGrid, SurfaceMap
 from tickcam.geometry import transforms
 from tickcam.scene.package.meta import UNSCANNED_PREFIX
 
+# MuJoCo poses every geom at every step, static or not. This many take about as long as the rest of a Go2's step.
+BOXES_WANTED = 750
+
 _ON_SUPPORT_M = 0.003
+# Robots touch what is low, and seldom what is over their heads. These are by height above the ground.
+_HEIGHTS_M = (0.7, 1.2, 2.0, 2.3)
+_WEIGHTS = (1.0, 0.5, 0.5, 0.1)
+_TOLERANCE_FACTORS = (1.0, 1.0, 1.0, 3.0)
+
+
+class _FitLevel(NamedTuple):
+    tolerance_voxels: float
+    gain_min: float  # The least area that a box must add, in faces of a voxel.
+
+
+_LEVELS = tuple(map(_FitLevel, (0.8, 1.1, 1.4, 1.7, 1.9, 2.2), (3, 5, 8, 12, 18, 26)))
 
 
 class CollisionGeometry(NamedTuple):
@@ -25,6 +40,7 @@ class CollisionGeometry(NamedTuple):
     floor_boxes: list[OrientedBox]  # The floor at z = 0, if the plane is lower.
     boxes: list[OrientedBox]  # What is seen, the largest first.
     unscanned_boxes: list[OrientedBox]
+    tolerance_m: float  # That the boxes were fitted to.
 
     def box_count(self) -> int:
         return len(self.floor_boxes) + len(self.boxes) + len(self.unscanned_boxes)
@@ -40,7 +56,8 @@ class CollisionGeometry(NamedTuple):
     def moved(self, origin: np.ndarray, R_new_old: np.ndarray) -> "CollisionGeometry":
         """Return it in a frame at a point of the floor, which is turned about z."""
         groups = (self.floor_boxes, self.boxes, self.unscanned_boxes)
-        return CollisionGeometry(self.plane_z, *([box.moved(origin, R_new_old) for box in each] for each in groups))
+        floor_boxes, boxes, unscanned_boxes = ([box.moved(origin, R_new_old) for box in each] for each in groups)
+        return self._replace(floor_boxes=floor_boxes, boxes=boxes, unscanned_boxes=unscanned_boxes)
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """Return each point's distance to the nearest geom that stands for a surface; negative inside."""
@@ -72,18 +89,49 @@ def fit_collision(
     grid: OccupancyGrid,
     planes: Sequence[SupportPlane],
     bumps_m: float,
+    boxes_wanted: int,
 ) -> tuple[CollisionGeometry, FloorPlan]:
+    """Fit the finest level that takes no more than `boxes_wanted`, or else the coarsest."""
     floor = fit_floor(surfaces, planes, bumps_m)
-    slabs = []
+    slab_gains = []
     for plane in planes:
         points = surfaces.points[plane.rows]
         if points[:, 2].max() > 0 or floor.has_lower_ground[surfaces.grid.cells_at(points)].any():
-            slabs += slab_boxes(capture, surfaces, grid, plane)
-    roles = _sample_roles(grid, surfaces.grid, floor, slabs, bumps_m)
-    boxes = slabs + obstacle_boxes.fit_obstacle_boxes(grid, roles)
-    boxes.sort(key=OrientedBox.largest_face_m2, reverse=True)
-    plan = build_floor_plan(surfaces, floor, boxes, bumps_m)
-    return CollisionGeometry(floor.plane_z, floor.boxes, boxes, boundary_boxes(plan, floor.plane_z)), plan
+            slab_gains += slab_boxes(capture, surfaces, grid, plane)
+    heights_m = _heights_above_ground(surfaces, grid.points)
+    weights = np.interp(heights_m, _HEIGHTS_M, _WEIGHTS)
+    tolerance_factors = np.interp(heights_m, _HEIGHTS_M, _TOLERANCE_FACTORS)
+    for level in _LEVELS:
+        count_max = np.inf if level is _LEVELS[-1] else boxes_wanted
+        tolerance_m = level.tolerance_voxels * grid.voxel_m
+        slabs = [box for box, gain_m2 in slab_gains if gain_m2 >= level.gain_min * grid.voxel_m**2]
+        roles = _sample_roles(grid, surfaces.grid, floor, slabs, bumps_m)
+        problem = obstacle_boxes.CoverProblem(grid, roles, weights, tolerance_m * tolerance_factors)
+        obstacles = obstacle_boxes.fit_obstacle_boxes(problem, level.gain_min, count_max - len(slabs))
+        if obstacles is None:
+            continue
+        boxes = sorted(slabs + obstacles, key=OrientedBox.largest_face_m2, reverse=True)
+        plan = build_floor_plan(surfaces, floor, boxes, bumps_m)
+        unscanned_boxes = boundary_boxes(plan, floor.plane_z)
+        geometry = CollisionGeometry(floor.plane_z, floor.boxes, boxes, unscanned_boxes, tolerance_m)
+        if geometry.box_count() <= count_max:
+            break
+    return geometry, plan
+
+
+def _heights_above_ground(surfaces: SurfaceMap, points: np.ndarray) -> np.ndarray:
+    """Return each point's height over the highest ground, in or nearest to its cell, that is not above it."""
+    ground = surfaces.points[surfaces.is_ground]
+    cells = surfaces.grid.cells_at(points)
+    heights_m = np.zeros(len(points))
+    # The lowest ground, and then the highest, which is another only under an upper storey.
+    for extreme in (np.fmin, np.fmax):
+        ground_z = np.full(surfaces.grid.shape, np.nan)
+        extreme.at(ground_z, surfaces.grid.cells_at(ground), ground[:, 2])
+        nearest = ndimage.distance_transform_edt(np.isnan(ground_z), return_distances=False, return_indices=True)
+        above_m = points[:, 2] - ground_z[tuple(nearest)][cells]
+        heights_m = np.where(above_m >= 0, above_m, heights_m)
+    return heights_m
 
 
 def _sample_roles(
@@ -94,7 +142,7 @@ def _sample_roles(
     supports = floor.boxes + slabs
     distances_m = signed_distances(grid.points, supports)
     roles = np.full(len(z), obstacle_boxes.UNCOVERED, np.uint8)
-    roles[distances_m <= obstacle_boxes.COVER_VOXELS * grid.voxel_m / 2] = obstacle_boxes.COVERED
+    roles[distances_m <= grid.voxel_m / 2] = obstacle_boxes.COVERED
     near = np.flatnonzero(np.abs(distances_m) <= _ON_SUPPORT_M)
     is_on_top = signed_distances(grid.points[near] + 3 * _ON_SUPPORT_M * UP, supports) > _ON_SUPPORT_M
     roles[near[is_on_top]] = obstacle_boxes.SUPPORT

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from tickcam.authoring.builder import horizontal_planes, room_axes
 from tickcam.authoring.builder.capture import UP, RoomCapture
-from tickcam.authoring.builder.collision import CollisionGeometry, fit_collision
+from tickcam.authoring.builder.collision import BOXES_WANTED, CollisionGeometry, fit_collision
 from tickcam.authoring.builder.floor_plan import FloorPlan
 from tickcam.authoring.builder.occupancy import build_occupancy_grid
 from tickcam.authoring.builder.options import AXES, BuildOptions
@@ -59,7 +59,8 @@ def compute_layout(source: RoomSource, options: BuildOptions) -> SceneLayout:
     grid = build_occupancy_grid(capture, surfaces)
     log.info("Fitting collision boxes.")
     planes = find_support_planes(surfaces, seen_rows(surfaces, grid), bumps_m)
-    whole, plan = fit_collision(capture, surfaces, grid, planes, bumps_m)
+    boxes_wanted = BOXES_WANTED if options.boxes is None else options.boxes
+    whole, plan = fit_collision(capture, surfaces, grid, planes, bumps_m, boxes_wanted)
     geometry = whole if options.boxes is None else whole.limited_to(options.boxes)
     spawn = find_spawn_point(capture, surfaces, plan, bumps_m)
     tops = [surfaces.points[each.rows] for each in planes if surfaces.is_ground[each.rows].mean() < 0.5]
@@ -73,7 +74,7 @@ def compute_layout(source: RoomSource, options: BuildOptions) -> SceneLayout:
         gaussians=source.gaussians,
         floaters=source.floaters,
         triangles=source.triangles,
-        voxel_m=unit * grid.voxel_m,
+        tolerance_mm=round(1000 * unit * geometry.tolerance_m, 2),
         boxes=geometry.box_count(),
         unscanned_boxes=len(geometry.unscanned_boxes),
         boxes_left_out=whole.box_count() - geometry.box_count(),

@@ -21,24 +21,32 @@ COVERED = 1
 SUPPORT = 2  # It lies on the floor or on a support plane, where a box would hold things above the surface.
 IGNORED = 3
 
-COVER_VOXELS = 0.8  # A box stands for the samples within this distance of it.
-
-# The least gain of a box in each round, in samples. Each round seeds its candidates in what is left.
-_GAINS_MIN = (400, 100, 40, 20, 10, 6, 4, 4)
-_SEEDS_PER_BOX = 6  # For each box of the round's least gain that the uncovered samples could fill.
+# The least gain of a box in each round, as a multiple of the last's. Each seeds its candidates in what is left.
+_ROUNDS = (100, 40, 16, 8, 4, 2.5, 1.5, 1, 1)
+_SEEDS_PER_BOX = 8  # For each box of the round's least gain that the uncovered samples could fill.
 _SEEDS_MIN = 300
 _NEIGHBOR_COUNTS = (8, 30, 120)  # The scales at which a seed's frame is estimated.
 _SQUARE_COS = np.cos(np.radians(8))
 _SQUARE_BONUS = 1.1  # A box that is square to the axes is the cheaper for MuJoCo, and more often right.
 _FREE_SHARE_MAX = 0.03  # Of each layer that a box grows by; and at most `_FREE_COUNT_MAX` voxels,
 _FREE_COUNT_MAX = 3  # so that no length of wall outvotes a doorway.
+_EMPTY_LAYERS_MAX = 12  # A box may grow through this much unobserved space, to a thing's other side.
 _FREE_PENALTY = 1.0  # In samples, for each free voxel in a box,
 _SUPPORT_PENALTY = 2.0  # and for each sample of a support that it buries.
 _SUPPORT_LIFT_M = 0.004
 _FACING_COS = 0.25
-_SNAP_VOXELS = 1.5
+_SNAP_TOLERANCES = 2.0
 _SNAP_SHARE_MIN = 0.25
 _BACKED_THICKNESS_M = 0.1  # Of a box that has unobserved space behind it.
+
+
+class CoverProblem(NamedTuple):
+    """What the boxes should cover. The arrays are by sample of the grid."""
+
+    grid: OccupancyGrid
+    roles: np.ndarray  # (N,) uint8.
+    weights: np.ndarray  # (N,): what it is worth to cover it.
+    tolerances_m: np.ndarray  # (N,): a box may stop this far short of it, or reach this far past it.
 
 
 class _BoxCandidates(NamedTuple):
@@ -50,28 +58,56 @@ class _BoxCandidates(NamedTuple):
     gains: np.ndarray  # (N,)
 
 
-def fit_obstacle_boxes(grid: OccupancyGrid, roles: np.ndarray) -> list[OrientedBox]:
-    """Return boxes that cover the samples whose role is UNCOVERED, and update `roles`, (N,) uint8."""
+def fit_obstacle_boxes(problem: CoverProblem, gain_min: float, count_max: float) -> list[OrientedBox] | None:
+    """Return boxes that each cover `gain_min` of weight, or None if there would be over `count_max`."""
+    grid = problem.grid._replace(voxels=problem.grid.voxels.copy())
+    problem = problem._replace(grid=grid, roles=problem.roles.copy())
+    _clear_tolerance_band(problem)
+    reach_m = float(problem.tolerances_m.max(initial=0))
     rng = np.random.default_rng(0)
-    obstacle_points = grid.points[roles == UNCOVERED]
+    is_wanted = problem.roles == UNCOVERED
+    obstacle_points = grid.points[is_wanted]
     tree = KDTree(obstacle_points)
-    boxes = []
-    for gain_min in _GAINS_MIN:
-        uncovered = rng.permutation(np.flatnonzero(roles == UNCOVERED))
-        if len(uncovered) < gain_min:
+    chosen: list[tuple[OrientedBox, np.ndarray]] = []
+    for factor in _ROUNDS:
+        uncovered = np.flatnonzero(problem.roles == UNCOVERED)
+        weights = problem.weights[uncovered]
+        if weights.sum() < factor * gain_min:
             continue
-        seeds = grid.points[uncovered[: _SEEDS_MIN + _SEEDS_PER_BOX * len(uncovered) // gain_min]]
+        count = min(_SEEDS_MIN + int(_SEEDS_PER_BOX * weights.sum() / (factor * gain_min)), len(uncovered))
+        seeds = grid.points[rng.choice(uncovered, count, p=weights / weights.sum())]
         candidates = _BoxCandidates(
             seeds,
             _seed_frames(tree, obstacle_points, seeds),
-            rng.integers(4, size=len(seeds)),
-            np.zeros((len(seeds), 2, 3)),
-            np.zeros(len(seeds)),
-            np.zeros(len(seeds)),
+            rng.integers(4, size=count),
+            np.zeros((count, 2, 3)),
+            np.zeros(count),
+            np.zeros(count),
         )
-        run_tasks(_fit_candidates, grid, roles, candidates)
-        boxes += _choose_greedily(grid, roles, candidates, gain_min)
-    return boxes
+        run_tasks(_fit_candidates, problem, reach_m, candidates)
+        chosen += _choose_greedily(problem, reach_m, candidates, factor * gain_min)
+        chosen = _without_redundant(chosen, problem._replace(weights=problem.weights * is_wanted), gain_min)
+        if len(chosen) > count_max:
+            return None
+    return [box for box, _ in chosen]
+
+
+@kernel
+def _clear_tolerance_band(problem: CoverProblem) -> None:
+    """Mark as unobserved the free voxels that are within an obstacle's tolerance, so that boxes may enter."""
+    grid = problem.grid
+    for sample in range(len(grid.points)):
+        if problem.roles[sample] > COVERED:
+            continue
+        radius = problem.tolerances_m[sample] / grid.voxel_m
+        x = (grid.points[sample, 0] - grid.corner[0]) / grid.voxel_m - 0.5
+        y = (grid.points[sample, 1] - grid.corner[1]) / grid.voxel_m - 0.5
+        z = (grid.points[sample, 2] - grid.corner[2]) / grid.voxel_m - 0.5
+        for i in range(max(int(x - radius), 0), min(int(x + radius) + 1, grid.voxels.shape[0])):
+            for j in range(max(int(y - radius), 0), min(int(y + radius) + 1, grid.voxels.shape[1])):
+                for k in range(max(int(z - radius), 0), min(int(z + radius) + 1, grid.voxels.shape[2])):
+                    if grid.voxels[i, j, k] == FREE and (i - x) ** 2 + (j - y) ** 2 + (k - z) ** 2 < radius**2:
+                        grid.voxels[i, j, k] = UNOBSERVED
 
 
 def _seed_frames(tree: KDTree, points: np.ndarray, seeds: np.ndarray) -> np.ndarray:
@@ -99,32 +135,54 @@ def _seed_frames(tree: KDTree, points: np.ndarray, seeds: np.ndarray) -> np.ndar
 
 
 def _choose_greedily(
-    grid: OccupancyGrid, roles: np.ndarray, candidates: _BoxCandidates, gain_min: int
-) -> list[OrientedBox]:
-    """Lazy greedy set cover. A box's gain can only fall, so a stale gain in the heap is an upper bound."""
-    weights = np.where((candidates.rotations == np.eye(3)).all(axis=(1, 2)), _SQUARE_BONUS, 1.0)
-    queue = sorted((-gain, row) for row, gain in enumerate((weights * candidates.gains).tolist()))
-    boxes = []
+    problem: CoverProblem, reach_m: float, candidates: _BoxCandidates, gain_min: float
+) -> list[tuple[OrientedBox, np.ndarray]]:
+    """Lazy greedy set cover: a box's gain can only fall, so a stale gain in the heap is an upper bound.
+
+    Return each box with the samples that it covers.
+    """
+    bonuses = np.where((candidates.rotations == np.eye(3)).all(axis=(1, 2)), _SQUARE_BONUS, 1.0)
+    queue = sorted((-gain, row) for row, gain in enumerate((bonuses * candidates.gains).tolist()))
+    chosen = []
     while queue and -queue[0][0] >= gain_min:
         _, row = heapq.heappop(queue)
         box = candidates.seeds[row], candidates.rotations[row], candidates.bounds[row]
-        covered = _samples_in(grid, *box, COVER_VOXELS * grid.voxel_m)[0]
-        covered = covered[roles[covered] == UNCOVERED]
-        gain = weights[row] * (len(covered) - candidates.penalties[row])
+        samples, _ = _samples_in(problem, *box, reach_m)
+        added = samples[problem.roles[samples] == UNCOVERED]
+        gain = bonuses[row] * (problem.weights[added].sum() - candidates.penalties[row])
         if gain < gain_min:
             continue
         if queue and gain < -queue[0][0]:
             heapq.heappush(queue, (-gain, row))
         else:
-            roles[covered] = COVERED
-            boxes.append(OrientedBox.from_bounds(*box))
-    return boxes
+            problem.roles[added] = COVERED
+            chosen.append((OrientedBox.from_bounds(*box), samples.copy()))
+    return chosen
+
+
+def _without_redundant(
+    chosen: list[tuple[OrientedBox, np.ndarray]], problem: CoverProblem, gain_min: float
+) -> list[tuple[OrientedBox, np.ndarray]]:
+    """Drop each box that later ones have left with too little of its own, and uncover that."""
+    counts = np.zeros(len(problem.roles), int)
+    for _, samples in chosen:
+        counts[samples] += 1
+    kept = []
+    for box, samples in chosen:
+        own = samples[(counts[samples] == 1) & (problem.weights[samples] > 0)]
+        if _SQUARE_BONUS * problem.weights[own].sum() >= gain_min:
+            kept.append((box, samples))
+        else:
+            counts[samples] -= 1
+            problem.roles[own] = UNCOVERED
+    return kept
 
 
 @kernel
 def _fit_candidates(
-    counter: np.ndarray, grid: OccupancyGrid, roles: np.ndarray, candidates: _BoxCandidates
+    counter: np.ndarray, problem: CoverProblem, reach_m: float, candidates: _BoxCandidates
 ) -> None:
+    points = problem.grid.points
     while True:
         row = next_task(counter)
         if row >= len(candidates.seeds):
@@ -132,17 +190,18 @@ def _fit_candidates(
         seed = candidates.seeds[row]
         R = candidates.rotations[row]
         bounds = candidates.bounds[row]
-        _grow(grid, roles, seed, R, candidates.late_axes[row], bounds)
-        _fit_to_samples(grid, roles, seed, R, bounds)
-        samples, free_count = _samples_in(grid, seed, R, bounds, COVER_VOXELS * grid.voxel_m)
+        _grow(problem.grid, problem.roles, seed, R, candidates.late_axes[row], bounds)
+        _fit_to_samples(problem, seed, R, bounds)
+        samples, free_count = _samples_in(problem, seed, R, bounds, reach_m)
         penalty = _FREE_PENALTY * free_count
         gain = 0.0
         for sample in samples:
-            x, y, z = grid.points[sample, 0], grid.points[sample, 1], grid.points[sample, 2]
-            if roles[sample] == UNCOVERED:
-                gain += 1
-            elif roles[sample] == SUPPORT and _overshoot(seed, R, bounds, x, y, z + _SUPPORT_LIFT_M) < 0:
-                penalty += _SUPPORT_PENALTY
+            if problem.roles[sample] == UNCOVERED:
+                gain += problem.weights[sample]
+            elif problem.roles[sample] == SUPPORT:
+                z = points[sample, 2] + _SUPPORT_LIFT_M
+                is_buried = _overshoot(seed, R, bounds, points[sample, 0], points[sample, 1], z) < 0
+                penalty += _SUPPORT_PENALTY * is_buried
         candidates.penalties[row] = penalty
         candidates.gains[row] = gain - penalty
 
@@ -164,9 +223,10 @@ def _overshoot(seed: np.ndarray, R: np.ndarray, bounds: np.ndarray, x: float, y:
 
 @kernel
 def _samples_in(
-    grid: OccupancyGrid, seed: np.ndarray, R: np.ndarray, bounds: np.ndarray, margin_m: float
+    problem: CoverProblem, seed: np.ndarray, R: np.ndarray, bounds: np.ndarray, margin_m: float
 ) -> tuple[np.ndarray, int]:
-    """Return the rows of the samples within a margin of a box, and how many free voxels the box holds."""
+    """Return the samples within both their tolerance and a margin of a box, and its count of free voxels."""
+    grid = problem.grid
     window = np.empty((2, 3), np.int64)
     for n in range(3):
         middle = seed[n] - grid.corner[n]
@@ -188,7 +248,7 @@ def _samples_in(
                 state = grid.voxels[i, j, k]
                 if state >= 0:
                     x, y, z = grid.points[state, 0], grid.points[state, 1], grid.points[state, 2]
-                    if _overshoot(seed, R, bounds, x, y, z) <= margin_m:
+                    if _overshoot(seed, R, bounds, x, y, z) <= min(margin_m, problem.tolerances_m[state]):
                         rows[count] = state
                         count += 1
                 elif state == FREE:
@@ -247,12 +307,15 @@ def _state_at(grid: OccupancyGrid, x: float, y: float, z: float) -> int:
 def _grow(
     grid: OccupancyGrid, roles: np.ndarray, seed: np.ndarray, R: np.ndarray, late_axis: int, bounds: np.ndarray
 ) -> None:
-    """Grow a box from one voxel, a layer at a time, while each layer has an obstacle and no free space."""
+    """Grow a box from one voxel, a layer at a time, until it meets free space or runs out of obstacles."""
     for axis in range(3):
         bounds[0, axis] = -grid.voxel_m / 2
         bounds[1, axis] = grid.voxel_m / 2
     blocked_faces = 0  # A bit for each.
-    for held_axis in (late_axis, 3):
+    empty_layers = np.zeros(6, np.int64)
+    for phase in range(3):
+        held_axis = late_axis if phase == 0 else 3
+        empty_layers_max = _EMPTY_LAYERS_MAX if phase == 2 else 0
         has_grown = True
         while has_grown:
             has_grown = False
@@ -265,17 +328,20 @@ def _grow(
                 meets_free, has_obstacle = _survey_layer(grid, roles, seed, R, bounds, axis, offset_m)
                 if meets_free:
                     blocked_faces |= 1 << face
-                elif has_obstacle:
+                elif has_obstacle or empty_layers[face] < empty_layers_max:
+                    empty_layers[face] = 0 if has_obstacle else empty_layers[face] + 1
                     bounds[side, axis] += step_m
                     has_grown = True
 
 
 @kernel
 def _fit_to_samples(
-    grid: OccupancyGrid, roles: np.ndarray, seed: np.ndarray, R: np.ndarray, bounds: np.ndarray
+    problem: CoverProblem, seed: np.ndarray, R: np.ndarray, bounds: np.ndarray
 ) -> None:
     """Shrink a box to its samples, and move each face that is seen to the median of those that face it."""
-    samples = _samples_in(grid, seed, R, bounds, 0.0)[0]
+    grid = problem.grid
+    roles = problem.roles
+    samples = _samples_in(problem, seed, R, bounds, 0.0)[0]
     offsets = np.empty(len(samples))
     facings = np.zeros(3)
     obstacle_count = 0
@@ -296,7 +362,7 @@ def _fit_to_samples(
         count = 0
         for sample in samples:
             along = _sample_offset(grid, sample, seed, R, axis)
-            is_near = sign * (bounds[side, axis] - along) < _SNAP_VOXELS * grid.voxel_m
+            is_near = sign * (bounds[side, axis] - along) < _SNAP_TOLERANCES * problem.tolerances_m[sample]
             if is_near and roles[sample] != IGNORED and sign * _sample_facing(grid, sample, R, axis) > _FACING_COS:
                 offsets[count] = along
                 count += 1

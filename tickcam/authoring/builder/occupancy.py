@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 from tickcam.authoring.builder.capture import UP, RoomCapture
 from tickcam.authoring.builder.surface_map import SurfaceMap
@@ -12,8 +11,7 @@ from tickcam.render.kernels.jit import kernel
 
 # A voxel's state, if it holds no sample.
 UNOBSERVED = -1
-NEAR_SURFACE = -2  # Rays passed, but so near a surface that a box may reach into it.
-FREE = -3
+FREE = -2
 
 VOXELS_MAX = 40_000_000  # A larger room gets larger voxels.
 
@@ -22,7 +20,6 @@ _RAYS_MIN = 200_000
 _RAYS_PER_VIEWPOINT = 50
 _RAYS_PER_BATCH = 500_000
 _EYE_RANGE_M = (0.15, 2.0)  # Low rays see under tables, and high ones see their tops.
-_NEAR_SURFACE_VOXELS = 0.95
 _NOISE_COMPONENT_VOXELS = 4
 
 
@@ -85,11 +82,6 @@ def build_occupancy_grid(capture: RoomCapture, surfaces: SurfaceMap) -> Occupanc
     kept = voxels[is_solid]
     voxels[voxels >= 0] = FREE
     voxels[is_solid] = np.arange(len(kept))
-    beside = np.argwhere((voxels == FREE) & ndimage.binary_dilation(is_solid))
-    distances_m, _ = KDTree(points[kept]).query(
-        corner + voxel_m * (beside + 0.5), distance_upper_bound=_NEAR_SURFACE_VOXELS * voxel_m
-    )
-    voxels[tuple(beside[np.isfinite(distances_m)].T)] = NEAR_SURFACE
     return OccupancyGrid(corner, voxel_m, voxels, points[kept], facings[kept])
 
 

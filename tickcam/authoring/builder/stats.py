@@ -45,7 +45,7 @@ class BuildStats(BuildErrors, frozen=True, kw_only=True):
     gaussians: int
     floaters: int
     triangles: int
-    voxel_m: float
+    tolerance_mm: float  # That the boxes were fitted to.
     boxes: int  # All that were kept, including `unscanned_boxes`.
     unscanned_boxes: int
     boxes_left_out: int  # By `--boxes`, including `unscanned_boxes_left_out`.

@@ -11,8 +11,8 @@ from scipy import ndimage
 from tickcam.authoring.builder.boxes import THICKNESS_MIN_M, OrientedBox
 from tickcam.authoring.builder.capture import UP, RoomCapture
 from tickcam.authoring.builder.horizontal_planes import robust_fit
-from tickcam.authoring.builder.occupancy import FREE, UNOBSERVED, OccupancyGrid
-from tickcam.authoring.builder.rectangles import cover_with_rectangles, trimmed
+from tickcam.authoring.builder.occupancy import FREE, OccupancyGrid
+from tickcam.authoring.builder.rectangles import cells_of, cover_with_rectangles, trimmed
 from tickcam.authoring.builder.surface_map import SurfaceMap
 from tickcam.render.kernels.jit import kernel
 
@@ -118,8 +118,11 @@ def _support_plane(
 
 def slab_boxes(
     capture: RoomCapture, surfaces: SurfaceMap, grid: OccupancyGrid, plane: SupportPlane
-) -> list[OrientedBox]:
-    """Cover a plane with boxes whose tops lie in it. A lattice of short rays finds its outline."""
+) -> list[tuple[OrientedBox, float]]:
+    """Cover a plane with boxes whose tops lie in it, and return each with the area that it adds.
+
+    A lattice of short rays finds the outline.
+    """
     pitch_m = _LATTICE_CELLS * surfaces.grid.cell_m
     reach = round(2 / _LATTICE_CELLS)
     local = (surfaces.points[plane.rows] - plane.origin) @ plane.R_world_plane[:, :2]
@@ -144,10 +147,13 @@ def slab_boxes(
     allowed[hidden] = _is_under_something(grid, plane, hidden_points)
 
     boxes = []
+    uncovered = is_on.copy()
     for rectangle in cover_with_rectangles(ndimage.binary_erosion(is_on), allowed, _GAIN_MIN_CELLS):
         outline = corner + pitch_m * trimmed(rectangle, is_on)
         bounds = np.column_stack([outline, [-_thickness_m(grid, plane, outline), 0]])
-        boxes.append(OrientedBox.from_bounds(plane.origin, plane.R_world_plane, bounds))
+        gain_m2 = pitch_m**2 * np.count_nonzero(uncovered[cells_of(rectangle)])
+        uncovered[cells_of(rectangle)] = False
+        boxes.append((OrientedBox.from_bounds(plane.origin, plane.R_world_plane, bounds), gain_m2))
     return boxes
 
 
@@ -161,14 +167,14 @@ def _thickness_m(grid: OccupancyGrid, plane: SupportPlane, outline: np.ndarray) 
     """Return how far down a rectangle of a plane can extend before it nears free space."""
     inset_m = np.minimum(grid.voxel_m, np.ptp(outline, axis=0) / 2.01)
     x, y = map(np.arange, outline[0] + inset_m, outline[1] - inset_m, [grid.voxel_m] * 2)
-    depths_m = np.arange(grid.voxel_m, SLAB_THICKNESS_MAX_M + 2 * grid.voxel_m, grid.voxel_m / 2)
+    depths_m = np.arange(grid.voxel_m, SLAB_THICKNESS_MAX_M + grid.voxel_m, grid.voxel_m / 2)
     lattice = np.stack(np.meshgrid(x, y, -depths_m, indexing="ij"), axis=-1)
     is_free = (grid.states_at(plane.origin + lattice @ plane.R_world_plane.T) == FREE).any(axis=(0, 1))
-    depth_m = depths_m[is_free].min(initial=np.inf) - 2 * grid.voxel_m
+    depth_m = depths_m[is_free].min(initial=np.inf) - grid.voxel_m
     return float(np.clip(depth_m, THICKNESS_MIN_M, SLAB_THICKNESS_MAX_M))
 
 
 def seen_rows(surfaces: SurfaceMap, grid: OccupancyGrid) -> np.ndarray:
     """Return a mask of the surface map's rows that rays from above the ground can reach."""
     above = grid.states_at(surfaces.points + 1.5 * grid.voxel_m * UP)
-    return surfaces.is_ground | (above != UNOBSERVED) & (above < 0)
+    return surfaces.is_ground | (above == FREE)

@@ -6,7 +6,7 @@ Its ground is what a legged robot can reach from the floor, by stairs and ramps.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from tickcam.authoring.builder.capture import DOWN, UP, RoomCapture
 from tickcam.errors import SceneError
@@ -32,6 +32,7 @@ _ROOM_AREA_MIN_M2 = 1.0
 _ROOM_HEADROOM_M = 1.3
 _STOREY_AREA_MIN_M2 = 4.0
 _STOREY_HEADROOM_M = 1.9
+_WALL_M = 0.4
 _DIRECTIONS = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
 
 
@@ -116,6 +117,10 @@ def _map_within(
     is_upstairs = (points[:, 2] > _STOREY_HEADROOM_M) & (headroom_m >= _STOREY_HEADROOM_M)
     is_reached |= component_areas_m2(is_upstairs & np.isfinite(headroom_m)) >= _STOREY_AREA_MIN_M2
     is_ground = is_tread & is_reached[labels]
+    # Other ground counts only if no more than a wall parts it from the main floor. The rest is scenery.
+    regions, _ = ndimage.label(ndimage.maximum_filter(grid.mask_of(points[is_ground]), int(_WALL_M / cell_m) + 1))
+    region_of_row = regions[grid.cells_at(points)]
+    is_ground &= region_of_row == region_of_row[np.argmax(is_ground & (labels == np.argmax(floor_areas_m2)))]
     is_ground |= has_room & ~is_tread & (is_joined & is_ground[neighbors]).any(axis=1)  # The treads' rims.
     return SurfaceMap(grid, float(high[2]), points, headroom_m, neighbors, is_smooth, is_ground)
 
