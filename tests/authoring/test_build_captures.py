@@ -14,9 +14,12 @@ from tests.support.sims import pinhole
 from tests.support.splat_files import moved, plain_ply, write
 from tests.support.worlds import data_path
 from tickcam.authoring.builder import layout
-from tickcam.authoring.builder.capture import SplatCapture
+from tickcam.authoring.builder.capture import RoomCapture
+from tickcam.authoring.builder.patches import gaussian_patches
 from tickcam.cli.main import app
 from tickcam.hosting.joint_hold import pd_hold
+from tickcam.scene.assets import Assets
+from tickcam.scene.world import World
 
 LAB = "scenes/lab/background_085.ply"
 KITCHEN = "scenes/kitchen/scene.spz"
@@ -34,7 +37,7 @@ def cloud_of(name):
 @pytest.mark.parametrize(("name", "up", "tilt_max_deg"), [(LAB, (0, 0, 1), 3), (KITCHEN, (0, 1, 0), 1)])
 def test_up_is_found_from_any_side(name, up, tilt_max_deg, seed):
     capture = (
-        SplatCapture.of(cloud_of(name))
+        RoomCapture(World(), Assets({}.__getitem__), gaussian_patches(cloud_of(name)))
         .rotated(Rotation.random(random_state=seed).as_matrix())
         .scaled(3.0**seed)
     )

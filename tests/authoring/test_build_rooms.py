@@ -6,15 +6,13 @@ import mujoco
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from typer.testing import CliRunner
 
+from tests.support.built_scenes import build
 from tests.support.splat_files import moved, plain_ply, write
 from tests.support.splat_scenes import joined, plain_cloud
 from tickcam import load_splats
 from tickcam.authoring.builder import occupancy, package, room_axes
-from tickcam.authoring.builder.capture import SplatCapture
-from tickcam.authoring.builder.patches import surface_patches
-from tickcam.cli.main import app
+from tickcam.authoring.builder.patches import gaussian_patches
 from tickcam.scene.gaussians import Gaussians
 
 ROOM = np.array([[-2.0, -1.5, 0], [2.0, 1.5, 2.5]])
@@ -54,11 +52,8 @@ def room_ply():
 @pytest.fixture
 def few_rays(monkeypatch):
     """Few rays are enough where no boxes are asked for."""
-    monkeypatch.setattr(occupancy, "_RAYS", 5000)
-
-
-def build(capture, out, *options):
-    return CliRunner().invoke(app, ["scene", "build", str(capture), "--out", str(out), *map(str, options)])
+    monkeypatch.setattr(occupancy, "_RAYS_MIN", 5000)
+    monkeypatch.setattr(occupancy, "_RAYS_PER_CELL", 1)
 
 
 def placement(folder):
@@ -147,9 +142,9 @@ def test_up_is_found_with_no_help_from_normals(seed):
     cloud = moved(cloud, rotation, 1, -rotation.apply(ROOM.mean(axis=0))) | {
         "quats_wxyz": Rotation.random(len(cloud["means"]), random_state=seed).as_quat()
     }
-    capture = SplatCapture.of(Gaussians(**{name: np.float32(each) for name, each in cloud.items()}))
-    R_manhattan_file = room_axes.manhattan_frame(surface_patches(capture))
-    best = room_axes.rank_up_directions(surface_patches(capture.rotated(R_manhattan_file)))[0]
+    patches = gaussian_patches(Gaussians(**{name: np.float32(each) for name, each in cloud.items()}))
+    R_manhattan_file = room_axes.manhattan_frame(patches)
+    best = room_axes.rank_up_directions(patches._replace(points=patches.points @ R_manhattan_file.T))[0]
     assert (best.R_upright_manhattan @ R_manhattan_file @ rotation.as_matrix())[2, 2] > np.cos(np.radians(1))
 
 

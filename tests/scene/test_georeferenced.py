@@ -14,7 +14,6 @@ from tests.support import splat_files
 from tests.support.overwriting import overwrite_unnoticed
 from tests.support.rooms import ROOM, room_surface, room_xml, write_splat
 from tests.support.splat_scenes import plain_cloud
-from tickcam.authoring.builder import occupancy
 from tickcam.cli.main import app
 
 UTM = np.array([431_000.123, 5_210_000.456, 200.789])
@@ -96,9 +95,8 @@ def test_the_splat_that_align_prints_is_right_to_a_millimeter(room):
     assert report.ok, report
 
 
-def test_a_built_package_keeps_the_captures_coordinates_and_stands_on_its_floor(room, tmp_path, monkeypatch):
-    monkeypatch.setattr(occupancy, "_RAYS", 5000)
-    options = ["--out", str(tmp_path / "built"), "--scale", "1", "--up", "+z", "--boxes", "0"]
+def test_a_built_package_keeps_the_captures_coordinates_and_stands_on_its_floor(room, tmp_path):
+    options = ["--out", str(tmp_path / "built"), "--scale", "1", "--up", "+z"]
     result = CliRunner().invoke(app, ["scene", "build", str(room), *options])
     assert result.exit_code == 0, result.output
     written = tickcam.load_splats(tmp_path / "built/splat.ply")

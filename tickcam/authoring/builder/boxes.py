@@ -51,31 +51,34 @@ class OrientedBox(NamedTuple):
         return (middles - reaches).max(axis=-1), (middles + reaches).min(axis=-1)
 
 
-def signed_distances(points: np.ndarray, boxes: Sequence[OrientedBox]) -> np.ndarray:
-    """Return each of the (N, 3) points' distance to the nearest box: negative inside, and +inf with no boxes."""
-    distances = np.full(len(points), np.inf)
-    if boxes:
-        columns = (np.array(column, float, order="C") for column in zip(*boxes, strict=True))
-        _nearest_box_distances(np.array(points, float, order="C"), *columns, distances)
+def signed_distances(points: np.ndarray, boxes: Sequence[OrientedBox], reach_m: float = np.inf) -> np.ndarray:
+    """Return each of the (N, 3) points' distance to the nearest box: negative inside, and at most `reach_m`."""
+    order = np.argsort(points[:, 0])
+    ordered = np.array(points[order], float, order="C")
+    xs = ordered[:, 0].copy()
+    nearest = np.full(len(points), float(reach_m))
+    for box in boxes:
+        half_width_m = np.abs(box.R_world_box[0]) @ box.half_size + reach_m
+        span = slice(*np.searchsorted(xs, [box.center[0] - half_width_m, box.center[0] + half_width_m]))
+        _lower_to_box_distance(ordered[span], *(np.array(each, float, order="C") for each in box), nearest[span])
+    distances = np.empty(len(points))
+    distances[order] = nearest
     return distances
 
 
 @kernel
-def _nearest_box_distances(
-    points: np.ndarray, centers: np.ndarray, rotations: np.ndarray, half_sizes: np.ndarray, out: np.ndarray
+def _lower_to_box_distance(
+    points: np.ndarray, center: np.ndarray, R_world_box: np.ndarray, half_size: np.ndarray, nearest: np.ndarray
 ) -> None:
     for row in range(len(points)):
-        nearest = np.inf
-        for box in range(len(centers)):
-            outside_squared = 0.0
-            farthest = -np.inf
-            for axis in range(3):
-                along = 0.0
-                for n in range(3):
-                    along += (points[row, n] - centers[box, n]) * rotations[box, n, axis]
-                past = abs(along) - half_sizes[box, axis]
-                farthest = max(farthest, past)
-                outside_squared += max(past, 0.0) ** 2
-            if farthest < nearest:
-                nearest = min(nearest, np.sqrt(outside_squared) + min(farthest, 0.0))
-        out[row] = nearest
+        outside_squared = 0.0
+        farthest = -np.inf
+        for axis in range(3):
+            along = 0.0
+            for n in range(3):
+                along += (points[row, n] - center[n]) * R_world_box[n, axis]
+            past = abs(along) - half_size[axis]
+            farthest = max(farthest, past)
+            outside_squared += max(past, 0.0) ** 2
+        if farthest < nearest[row]:
+            nearest[row] = min(nearest[row], np.sqrt(outside_squared) + min(farthest, 0.0))

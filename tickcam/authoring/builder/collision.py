@@ -25,6 +25,10 @@ _ON_SUPPORT_M = 0.003
 _HEIGHTS_M = (0.7, 1.2, 2.0, 2.3)
 _WEIGHTS = (1.0, 0.5, 0.5, 0.1)
 _TOLERANCE_FACTORS = (1.0, 1.0, 1.0, 3.0)
+# Nor do they touch scenery, which is far from any ground, or what rays reach only through a crack.
+_DISTANCES_M = (1.0, 2.5)
+_FAR_WEIGHT = 0.05
+_WELL_SEEN_HITS = 2
 
 
 class _FitLevel(NamedTuple):
@@ -98,8 +102,9 @@ def fit_collision(
         points = surfaces.points[plane.rows]
         if points[:, 2].max() > 0 or floor.has_lower_ground[surfaces.grid.cells_at(points)].any():
             slab_gains += slab_boxes(capture, surfaces, grid, plane)
-    heights_m = _heights_above_ground(surfaces, grid.points)
-    weights = np.interp(heights_m, _HEIGHTS_M, _WEIGHTS)
+    distances_m, heights_m = surfaces.offsets_from_ground(grid.points)
+    weights = np.interp(heights_m, _HEIGHTS_M, _WEIGHTS) * np.interp(distances_m, _DISTANCES_M, (1, _FAR_WEIGHT))
+    weights *= np.minimum(grid.hit_counts / _WELL_SEEN_HITS, 1)
     tolerance_factors = np.interp(heights_m, _HEIGHTS_M, _TOLERANCE_FACTORS)
     for level in _LEVELS:
         count_max = np.inf if level is _LEVELS[-1] else boxes_wanted
@@ -119,32 +124,17 @@ def fit_collision(
     return geometry, plan
 
 
-def _heights_above_ground(surfaces: SurfaceMap, points: np.ndarray) -> np.ndarray:
-    """Return each point's height over the highest ground, in or nearest to its cell, that is not above it."""
-    ground = surfaces.points[surfaces.is_ground]
-    cells = surfaces.grid.cells_at(points)
-    heights_m = np.zeros(len(points))
-    # The lowest ground, and then the highest, which is another only under an upper storey.
-    for extreme in (np.fmin, np.fmax):
-        ground_z = np.full(surfaces.grid.shape, np.nan)
-        extreme.at(ground_z, surfaces.grid.cells_at(ground), ground[:, 2])
-        nearest = ndimage.distance_transform_edt(np.isnan(ground_z), return_distances=False, return_indices=True)
-        above_m = points[:, 2] - ground_z[tuple(nearest)][cells]
-        heights_m = np.where(above_m >= 0, above_m, heights_m)
-    return heights_m
-
-
 def _sample_roles(
     grid: OccupancyGrid, cells: CellGrid, floor: Floor, slabs: list[OrientedBox], bumps_m: float
 ) -> np.ndarray:
     """Say which samples the floor and the slabs already stand for."""
     z = grid.points[:, 2]
     supports = floor.boxes + slabs
-    distances_m = signed_distances(grid.points, supports)
+    distances_m = signed_distances(grid.points, supports, grid.voxel_m)
     roles = np.full(len(z), obstacle_boxes.UNCOVERED, np.uint8)
     roles[distances_m <= grid.voxel_m / 2] = obstacle_boxes.COVERED
     near = np.flatnonzero(np.abs(distances_m) <= _ON_SUPPORT_M)
-    is_on_top = signed_distances(grid.points[near] + 3 * _ON_SUPPORT_M * UP, supports) > _ON_SUPPORT_M
+    is_on_top = signed_distances(grid.points[near] + 3 * _ON_SUPPORT_M * UP, supports, grid.voxel_m) > _ON_SUPPORT_M
     roles[near[is_on_top]] = obstacle_boxes.SUPPORT
     is_over_floor = ~ndimage.binary_dilation(floor.has_lower_ground, iterations=3)[cells.cells_at(grid.points)]
     # Under the floor there are only reflections.

@@ -14,7 +14,9 @@ from tickcam.authoring.builder.surface_map import SurfaceMap
 # A glossy floor has dips where it mirrors the room. Real ground below the floor is deeper, wider and flatter.
 _DEPTH_MIN_M = 0.06
 _AREA_MIN_M2 = 0.2
-_FLAT_SHARE_MIN = 0.5
+_FLAT_SHARE_MIN = 0.6
+_CREVICE_CELLS = 5
+_GAIN_MIN_CELLS = 8
 _PLANE_CLEARANCE_M = 0.05  # Under the lowest ground, so that a foot there has one contact and not two.
 
 
@@ -32,7 +34,9 @@ def fit_floor(surfaces: SurfaceMap, planes: Sequence[SupportPlane], bumps_m: flo
         is_flat[plane.rows] = plane.is_flat
     is_lower = surfaces.is_ground & (z < -np.where(is_flat, PLANE_TOLERANCE_M, bumps_m))
     # Closing joins the treads of a stair across its risers.
-    regions, count = ndimage.label(_closed(grid.mask_of(surfaces.points[is_lower])))
+    is_sunken = ndimage.grey_closing(grid.mask_of(surfaces.points[is_lower]), _CREVICE_CELLS)
+    # Opening drops crevices, which no foot should find.
+    regions, count = ndimage.label(ndimage.grey_opening(is_sunken, _CREVICE_CELLS))
     region_of_row = regions[grid.cells_at(surfaces.points)]
 
     def areas_m2(counted: np.ndarray) -> np.ndarray:
@@ -40,6 +44,7 @@ def fit_floor(surfaces: SurfaceMap, planes: Sequence[SupportPlane], bumps_m: flo
 
     is_deep = z < -max(bumps_m, _DEPTH_MIN_M)
     is_real = areas_m2(is_deep & is_flat) >= np.maximum(_AREA_MIN_M2, _FLAT_SHARE_MIN * areas_m2(is_deep))
+    is_real[0] = False
     has_lower_ground = is_real[regions]
     if not has_lower_ground.any():
         return Floor(0.0, [], has_lower_ground)
@@ -47,12 +52,8 @@ def fit_floor(surfaces: SurfaceMap, planes: Sequence[SupportPlane], bumps_m: flo
     is_floor = (np.abs(z) <= bumps_m) & ~is_lower
     is_covered = ~has_lower_ground | grid.mask_of(surfaces.points[is_floor])
     boxes = []
-    for rectangle in cover_with_rectangles(is_covered, is_covered):
+    for rectangle in cover_with_rectangles(is_covered, is_covered, _GAIN_MIN_CELLS):
         bounds = np.column_stack([grid.corner + grid.cell_m * rectangle, [-SLAB_THICKNESS_MAX_M, 0]])
         boxes.append(OrientedBox.from_bounds(np.zeros(3), np.eye(3), bounds))
     lowest_z = z[is_lower & is_real[region_of_row]].min()
     return Floor(float(lowest_z - _PLANE_CLEARANCE_M), boxes, has_lower_ground)
-
-
-def _closed(mask: np.ndarray) -> np.ndarray:
-    return ndimage.minimum_filter(ndimage.maximum_filter(mask, 5), 5)

@@ -9,18 +9,20 @@ from scipy import ndimage
 from tickcam.authoring.builder.boxes import OrientedBox
 from tickcam.authoring.builder.floor import Floor
 from tickcam.authoring.builder.rectangles import cover_with_rectangles
-from tickcam.authoring.builder.surface_map import CellGrid, SurfaceMap
+from tickcam.authoring.builder.surface_map import ROOM_HEADROOM_M, CellGrid, SurfaceMap
 from tickcam.scene.package.nav2_map import FREE, OCCUPIED, UNKNOWN
 
 # Heights above the ground.
 OBSTACLE_BAND_M = (0.08, 1.4)  # A wheeled base climbs less, and a small humanoid is less tall.
-_WALL_HEIGHTS_M = (0.25, 0.5, 0.75, 1.0)  # No robot gets past a cell that is solid at all of these.
+_WALL_HEIGHTS_M = (0.3, 0.55)  # No robot gets under or over a cell that is solid at both.
 _PARTITION_HEIGHTS_M = (1.3, 1.6, 1.9)  # Above most furniture. What is solid at one of these divides rooms.
 _BOUNDARY_HEIGHT_M = 2.0
 
+_FURNITURE_DEPTH_M = 1.5
+_ROBOT_WIDTH_M = 0.2
 _GAP_MAX_M = 0.35  # A narrower gap in the scan counts as scanned,
 _HOLE_MAX_M2 = 0.25  # and so does a smaller hole.
-_BOUNDARY_SLACK_CELLS = 3  # On the floor, which runs on, a boundary may stand this far back, to save boxes.
+_BOUNDARY_SLACK_CELLS = 5  # On the floor, which runs on, a boundary may stand this far back, to save boxes.
 
 
 class FloorPlan(NamedTuple):
@@ -73,13 +75,17 @@ def build_floor_plan(
         is_solid_at[window] |= (bottoms_m[..., None] < heights_m) & (heights_m < tops_m[..., None])
     is_wall = is_solid_at[..., : len(_WALL_HEIGHTS_M)].all(axis=2)
     is_partition = is_solid_at[..., len(_WALL_HEIGHTS_M) :].any(axis=2)
-    is_scanned = _scanned_area(grid, has_ground, is_occupied)
+    is_scanned = _scanned_area(grid, grid.mask_of(surfaces.points[surfaces.is_ground]), is_occupied)
     return FloorPlan(grid, ground_z, has_ground, is_scanned, is_occupied, is_wall, is_partition)
 
 
 def _ground_heights(surfaces: SurfaceMap, floor: Floor, bumps_m: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the ground's height in each cell, and whether it has its own. Of two, the floor's storey wins."""
     points = surfaces.points[surfaces.is_ground]
+    # Another storey is left out even over this one's walls and furniture.
+    is_other = np.abs(points[:, 2]) > ROOM_HEADROOM_M
+    gaps_m = surfaces.grid.cell_m * ndimage.distance_transform_edt(~surfaces.grid.mask_of(points[~is_other]))
+    points = points[~is_other | (gaps_m[surfaces.grid.cells_at(points)] > _FURNITURE_DEPTH_M)]
     cells = surfaces.grid.cells_at(points)
     z = np.where(floor.has_lower_ground[cells] | (points[:, 2] > bumps_m), points[:, 2], 0)
     order = np.argsort(np.abs(z), kind="stable")
@@ -113,7 +119,9 @@ def _components_with(mask: np.ndarray, marked: np.ndarray) -> np.ndarray:
 
 def boundary_boxes(plan: FloorPlan, plane_z: float) -> list[OrientedBox]:
     """Fill the unscanned space that a robot could get to. Where a wall stands before it, it needs none."""
-    is_reachable = _components_with(plan.is_scanned & ~plan.is_wall, plan.has_ground & ~plan.is_occupied)
+    robot = np.ones((round(_ROBOT_WIDTH_M / plan.grid.cell_m) | 1,) * 2, bool)
+    is_passable = ndimage.binary_opening(~plan.is_wall, robot) & plan.is_scanned
+    is_reachable = _components_with(is_passable, plan.has_ground & ~plan.is_occupied)
     is_unscanned = ~plan.is_scanned
     ring = np.ones((3, 3), bool)
     is_edge = ndimage.binary_dilation(is_reachable) & is_unscanned

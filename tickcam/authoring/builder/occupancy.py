@@ -29,6 +29,7 @@ class OccupancyGrid(NamedTuple):
     voxels: np.ndarray  # (X, Y, Z) int32: the row of the voxel's sample, or else a state.
     points: np.ndarray  # (N, 3): for each voxel in which rays ended, the mean of their hits.
     facings: np.ndarray  # (N, 3): the mean direction back along those rays.
+    hit_counts: np.ndarray  # (N,)
 
     def states_at(self, points: np.ndarray) -> np.ndarray:
         cells = np.floor((points - self.corner) / self.voxel_m).astype(int)
@@ -82,7 +83,7 @@ def build_occupancy_grid(capture: RoomCapture, surfaces: SurfaceMap) -> Occupanc
     kept = voxels[is_solid]
     voxels[voxels >= 0] = FREE
     voxels[is_solid] = np.arange(len(kept))
-    return OccupancyGrid(corner, voxel_m, voxels, points[kept], facings[kept])
+    return OccupancyGrid(corner, voxel_m, voxels, points[kept], facings[kept], sums[kept, 0])
 
 
 @kernel

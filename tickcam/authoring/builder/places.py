@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from tickcam.authoring.builder.floor_plan import FloorPlan
+from tickcam.authoring.builder.support_planes import LEVEL_SLOPE_MAX
 from tickcam.scene.package.meta import Place
 
 _DOORWAY_HALF_WIDTH_M = 0.55  # Rooms are the parts of the plan that only narrower passages join.
@@ -13,7 +14,6 @@ _ROOM_FREE_MIN_M2 = 0.8
 _ROOM_HEIGHT_M = 2.0
 _TOP_HEIGHTS_M = (0.3, 1.3)
 _TOP_AREA_MIN_M2 = 0.15
-_TOP_SLOPE_MAX = 0.05
 
 
 def find_places(plan: FloorPlan, planes: Sequence[np.ndarray], unit: float) -> dict[str, Place]:
@@ -64,7 +64,7 @@ def _rooms(plan: FloorPlan) -> list[np.ndarray]:
 def _is_top(plan: FloorPlan, points: np.ndarray) -> bool:
     height_m = np.median(points[:, 2] - plan.ground_z[plan.grid.cells_at(points)])
     low_m, high_m = _TOP_HEIGHTS_M
-    is_level = np.ptp(points[:, 2]) <= _TOP_SLOPE_MAX * np.ptp(points[:, :2], axis=0).max()
+    is_level = np.ptp(points[:, 2]) <= LEVEL_SLOPE_MAX * np.ptp(points[:, :2], axis=0).max()
     return bool(is_level and low_m <= height_m <= high_m and len(points) * plan.grid.cell_m**2 >= _TOP_AREA_MIN_M2)
 
 

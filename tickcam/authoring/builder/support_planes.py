@@ -13,14 +13,15 @@ from tickcam.authoring.builder.capture import UP, RoomCapture
 from tickcam.authoring.builder.horizontal_planes import robust_fit
 from tickcam.authoring.builder.occupancy import FREE, OccupancyGrid
 from tickcam.authoring.builder.rectangles import cells_of, cover_with_rectangles, trimmed
-from tickcam.authoring.builder.surface_map import SurfaceMap
+from tickcam.authoring.builder.surface_map import ROOM_HEADROOM_M, SurfaceMap
 from tickcam.render.kernels.jit import kernel
 
 PLANE_TOLERANCE_M = 0.008
 SLAB_THICKNESS_MAX_M = 0.25  # More than a stair's rise.
+LEVEL_SLOPE_MAX = 0.05
 
 _AREA_MIN_M2 = 0.03
-_ROUGH_AREA_MIN_M2 = 0.25
+_LARGE_AREA_M2 = 0.25
 _FLAT_ERROR_M = 0.001  # The median error of a plane that is flat, and not merely part of a curved surface.
 _LEVEL_ERROR_M = 0.001  # A plane is made level if that moves none of it by more.
 _REFITS = 4
@@ -64,8 +65,9 @@ def find_support_planes(surfaces: SurfaceMap, is_seen: np.ndarray, bumps_m: floa
             continue
         coefficients, error_m = robust_fit(design, points[rows, 2])
         is_flat = error_m <= _FLAT_ERROR_M
-        is_wanted = area_m2 >= _ROUGH_AREA_MIN_M2 or surfaces.is_ground[rows].mean() > 0.5
-        if is_flat or (is_wanted and np.abs(points[rows, 2]).mean() > bumps_m):
+        # A small plane that is rough or slopes is only a facet of something curved.
+        is_whole = area_m2 >= _LARGE_AREA_M2 or (is_flat and np.hypot(*coefficients[:2]) <= LEVEL_SLOPE_MAX)
+        if is_whole and (is_flat or np.abs(points[rows, 2]).mean() > bumps_m):
             is_available[rows] = False
             planes.append(_support_plane(points, rows.copy(), design @ coefficients, coefficients, is_flat))
     return planes
@@ -175,6 +177,7 @@ def _thickness_m(grid: OccupancyGrid, plane: SupportPlane, outline: np.ndarray) 
 
 
 def seen_rows(surfaces: SurfaceMap, grid: OccupancyGrid) -> np.ndarray:
-    """Return a mask of the surface map's rows that rays from above the ground can reach."""
+    """Return a mask of the surface map's rows that are ground, or are seen from it and are not overhead."""
     above = grid.states_at(surfaces.points + 1.5 * grid.voxel_m * UP)
-    return surfaces.is_ground | (above == FREE)
+    is_in_reach = surfaces.offsets_from_ground(surfaces.points)[1] <= ROOM_HEADROOM_M
+    return surfaces.is_ground | (above == FREE) & is_in_reach

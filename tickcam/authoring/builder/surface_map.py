@@ -13,6 +13,7 @@ from tickcam.errors import SceneError
 
 CELL_M = 0.05
 CELLS_MAX = 400_000  # A larger room gets larger cells.
+ROOM_HEADROOM_M = 1.9
 
 _COARSE_CELLS = 200_000
 _STRAY_SHARE = 0.001  # Of the capture's area, on each side of its bounds.
@@ -27,11 +28,9 @@ _SLOPE_MAX = 0.7
 _STEP_MAX_M = 0.23
 _STEP_CELLS_MAX = 5  # From the inside of one tread to the inside of the next.
 _BODY_HEIGHT_M = 0.2  # Of the rays that look for a wall between two cells.
-# Ground of less area or headroom, that no walk leads to, is the inside of a piece of furniture.
-_ROOM_AREA_MIN_M2 = 1.0
-_ROOM_HEADROOM_M = 1.3
-_STOREY_AREA_MIN_M2 = 4.0
-_STOREY_HEADROOM_M = 1.9
+_HALF_WIDTH_M = 0.11
+_ROOM_AREA_MIN_M2 = 2.0
+_CEILING_MAX_M = 3.6
 _WALL_M = 0.4
 _DIRECTIONS = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
 
@@ -67,6 +66,20 @@ class SurfaceMap(NamedTuple):
     is_smooth: np.ndarray  # (N,): it continues to all four sides, at a slope that can be walked on.
     is_ground: np.ndarray  # (N,)
 
+    def offsets_from_ground(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each point's horizontal distance from the ground, and its height over that of its storey."""
+        ground = self.points[self.is_ground]
+        cells = self.grid.cells_at(points)
+        distances, nearest = ndimage.distance_transform_edt(~self.grid.mask_of(ground), return_indices=True)
+        heights_m = np.zeros(len(points))
+        # The lowest ground, and then the highest, which is another only under an upper storey.
+        for extreme in (np.fmin, np.fmax):
+            ground_z = np.full(self.grid.shape, np.nan)
+            extreme.at(ground_z, self.grid.cells_at(ground), ground[:, 2])
+            above_m = points[:, 2] - ground_z[tuple(nearest)][cells]
+            heights_m = np.where(above_m >= 0, above_m, heights_m)
+        return self.grid.cell_m * distances[cells], heights_m
+
 
 def build_surface_map(capture: RoomCapture, bumps_m: float) -> SurfaceMap:
     """`bumps_m` is the height up to which a bump still counts as floor."""
@@ -100,29 +113,33 @@ def _map_within(
     has_room = headroom_m >= _WALKING_HEADROOM_M
     is_floor = np.abs(points[:, 2]) <= bumps_m
     is_tread = has_room & (is_smooth | is_floor)
-    labels = _walkable_components(capture, grid, points, is_tread)
-
-    def component_areas_m2(counted: np.ndarray) -> np.ndarray:
-        return cell_m**2 * np.bincount(labels, is_tread & counted)
-
-    floor_areas_m2 = component_areas_m2(is_floor & (headroom_m >= _ROOM_HEADROOM_M))
-    if not floor_areas_m2.any():
-        floor_areas_m2 = component_areas_m2(is_floor)
-    if not floor_areas_m2.any():
-        raise SceneError(
-            f"no floor has {_WALKING_HEADROOM_M} m of free space above it. Check the scale, and --up."
-        )
-    is_reached = floor_areas_m2 >= min(_ROOM_AREA_MIN_M2, floor_areas_m2.max())
-    # An upper storey may have no stairs in the capture. Unlike a roof, it has a ceiling.
-    is_upstairs = (points[:, 2] > _STOREY_HEADROOM_M) & (headroom_m >= _STOREY_HEADROOM_M)
-    is_reached |= component_areas_m2(is_upstairs & np.isfinite(headroom_m)) >= _STOREY_AREA_MIN_M2
-    is_ground = is_tread & is_reached[labels]
-    # Other ground counts only if no more than a wall parts it from the main floor. The rest is scenery.
-    regions, _ = ndimage.label(ndimage.maximum_filter(grid.mask_of(points[is_ground]), int(_WALL_M / cell_m) + 1))
-    region_of_row = regions[grid.cells_at(points)]
-    is_ground &= region_of_row == region_of_row[np.argmax(is_ground & (labels == np.argmax(floor_areas_m2)))]
+    labels = _walkable_components(_steps(capture, grid, points, is_tread), cell_m)
+    is_ground = _is_reached(grid, points, headroom_m, is_floor, labels)
     is_ground |= has_room & ~is_tread & (is_joined & is_ground[neighbors]).any(axis=1)  # The treads' rims.
     return SurfaceMap(grid, float(high[2]), points, headroom_m, neighbors, is_smooth, is_ground)
+
+
+def _is_reached(
+    grid: CellGrid, points: np.ndarray, headroom_m: np.ndarray, is_floor: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """Return a mask of the main floor's component, and of the rooms that are beside or above it."""
+
+    def areas_m2(counted: np.ndarray) -> np.ndarray:
+        return grid.cell_m**2 * np.bincount(labels, counted & (labels > 0))
+
+    floor_areas_m2 = areas_m2(is_floor)
+    if not floor_areas_m2.any():
+        raise SceneError(f"no floor has free space of {_WALKING_HEADROOM_M} m over it. Check the scale and --up.")
+    is_main = labels == np.argmax(floor_areas_m2)
+    # A room that no walk leads to, as behind a shut door, has a ceiling. A roof or a garden has none,
+    # and the inside of a cupboard is small or low.
+    is_indoors = (headroom_m >= ROOM_HEADROOM_M) & (headroom_m <= _CEILING_MAX_M)
+    is_room = areas_m2(is_indoors) >= np.maximum(_ROOM_AREA_MIN_M2, areas_m2(labels > 0) / 2)
+    is_room |= floor_areas_m2 >= floor_areas_m2.max() / 4
+    is_reached = is_main | is_room[labels]
+    # No more than a wall parts it from the rest. What lies farther is scenery.
+    is_near = ndimage.maximum_filter(grid.mask_of(points[is_reached]), int(_WALL_M / grid.cell_m) + 1)
+    return is_reached & ndimage.binary_propagation(grid.mask_of(points[is_main]), mask=is_near)[grid.cells_at(points)]
 
 
 def _cast_levels(
@@ -159,24 +176,32 @@ def _nearest_rows(grid: CellGrid, points: np.ndarray, offset: np.ndarray) -> np.
     return np.where(cells[nearest] == cells + shift, nearest, own)
 
 
-def _walkable_components(
-    capture: RoomCapture, grid: CellGrid, points: np.ndarray, is_tread: np.ndarray
-) -> np.ndarray:
-    """Label the points. Treads share a label if steps lead from one to the other, through no wall."""
-    starts = []
-    ends = []
-    for direction in _DIRECTIONS[:2]:
+def _steps(capture: RoomCapture, grid: CellGrid, points: np.ndarray, is_tread: np.ndarray) -> np.ndarray:
+    """Return (N, 4): for each tread, the next that a step in each direction leads to, or else its own row."""
+    steps = np.tile(np.arange(len(points))[:, None], len(_DIRECTIONS))
+    for number, direction in enumerate(_DIRECTIONS):
         rows = np.flatnonzero(is_tread)
         for cells in range(1, _STEP_CELLS_MAX + 1):
             others = _nearest_rows(grid, points, cells * direction)[rows]
             rises_m = points[others, 2] - points[rows, 2]
             is_step = (others != rows) & is_tread[others] & (np.abs(rises_m) <= _STEP_MAX_M)
-            lifts_m = np.maximum(rises_m[is_step, None], 0) + _BODY_HEIGHT_M
-            origins = points[rows[is_step]] + lifts_m * UP
+            origins = points[rows[is_step]] + (np.maximum(rises_m[is_step, None], 0) + _BODY_HEIGHT_M) * UP
             is_clear = np.isinf(capture.ranges(origins, np.r_[direction, 0.0], cells * grid.cell_m))
-            starts.append(rows[is_step][is_clear])
-            ends.append(others[is_step][is_clear])
+            steps[rows[is_step][is_clear], number] = others[is_step][is_clear]
             rows = rows[~is_step]
-    edges = np.concatenate(starts), np.concatenate(ends)
-    graph = sparse.coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(points), len(points)))
-    return sparse.csgraph.connected_components(graph, directed=False)[1]
+    return steps
+
+
+def _walkable_components(steps: np.ndarray, cell_m: float) -> np.ndarray:
+    """Label the rows that steps join, through no gap narrower than a robot. The others get 0."""
+    rows = np.arange(len(steps))
+    is_inner = (steps != rows[:, None]).all(axis=1)
+    erosions = int(_HALF_WIDTH_M / cell_m)
+    for _ in range(erosions - 1):
+        is_inner &= is_inner[steps].all(axis=1)
+    starts, directions = np.nonzero(is_inner[:, None] & is_inner[steps])
+    graph = sparse.coo_array((np.ones(len(starts), bool), (starts, steps[starts, directions])), (len(rows),) * 2)
+    labels = is_inner * (1 + sparse.csgraph.connected_components(graph, directed=False)[1])
+    for _ in range(2 * erosions + 1):  # Grow them back, into the corners too.
+        labels = np.where(labels > 0, labels, labels[steps].max(axis=1))
+    return labels
