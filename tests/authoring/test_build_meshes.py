@@ -107,7 +107,7 @@ def test_the_bed_stops_a_go2_and_the_doorway_and_the_table_let_it_through(scene)
 
 def test_the_map_shows_what_is_free(scene):
     free = [(0.3, 2.6), (2.5, 0.4), (3.25, 0.85), (3.8, 2.6), (4.7, 1)]
-    occupied = [(3.25, 2), (3.25, 0.2), (0, 2), (4.5, 0), (5, 2.5), TABLE_POS[:2], (1.4, 0.9)]
+    occupied = [(3.25, 2), (3.25, 0.2), (0, 2), (4.5, 0), (5, 2.5), TABLE_POS[:2], (1.3, 0.9)]
     assert [scene.map_at(*xy) for xy in free] == [0] * len(free)
     assert [scene.map_at(*xy) for xy in occupied] == [100] * len(occupied)
     assert scene.map_at(-0.35, 1.5) == scene.map_at(6.35, 3.35) == -1

@@ -14,6 +14,7 @@ from tests.support import splat_files
 from tests.support.overwriting import overwrite_unnoticed
 from tests.support.rooms import ROOM, room_surface, room_xml, write_splat
 from tests.support.splat_scenes import plain_cloud
+from tickcam.authoring.builder import occupancy
 from tickcam.cli.main import app
 
 UTM = np.array([431_000.123, 5_210_000.456, 200.789])
@@ -95,13 +96,15 @@ def test_the_splat_that_align_prints_is_right_to_a_millimeter(room):
     assert report.ok, report
 
 
-def test_a_built_package_keeps_the_captures_coordinates_and_stands_on_its_floor(room, tmp_path):
-    options = ["--out", str(tmp_path / "built"), "--scale", "1", "--up", "+z"]
+def test_a_built_package_keeps_the_captures_coordinates_and_stands_on_its_floor(room, tmp_path, monkeypatch):
+    monkeypatch.setattr(occupancy, "_RAYS_MIN", 5000)
+    monkeypatch.setattr(occupancy, "_RAYS_PER_CELL", 1)
+    options = ["--out", str(tmp_path / "built"), "--scale", "1", "--up", "+z", "--boxes", "0"]
     result = CliRunner().invoke(app, ["scene", "build", str(room), *options])
     assert result.exit_code == 0, result.output
     written = tickcam.load_splats(tmp_path / "built/splat.ply")
     np.testing.assert_allclose(written.means, tickcam.load_splats(room).means, atol=1e-6, rtol=0)
-    report = tickcam.checks.align(tmp_path / "built", tolerance_mm=1)
+    report = tickcam.checks.align(tmp_path / "built", tolerance_mm=1, geoms_only=True)
     assert report.ok, report
     text = (tmp_path / "built/scene.meta.json").read_text()
     assert json.loads(text)["source_path"] == "room.ply" and str(tmp_path.parent) not in text

@@ -36,7 +36,8 @@ class _FitLevel(NamedTuple):
     gain_min: float  # The least area that a box must add, in faces of a voxel.
 
 
-_LEVELS = tuple(map(_FitLevel, (0.8, 1.1, 1.4, 1.7, 1.9, 2.2), (3, 5, 8, 12, 18, 26)))
+_LEVELS = tuple(map(_FitLevel, (1.8, 1.7, 1.5, 1.3, 1.1, 0.8), (20, 14, 10, 7, 5, 3)))
+_GROWTH_PER_LEVEL = 1.2  # Each level takes at least about this many times the boxes of the one before.
 
 
 class CollisionGeometry(NamedTuple):
@@ -106,22 +107,26 @@ def fit_collision(
     weights = np.interp(heights_m, _HEIGHTS_M, _WEIGHTS) * np.interp(distances_m, _DISTANCES_M, (1, _FAR_WEIGHT))
     weights *= np.minimum(grid.hit_counts / _WELL_SEEN_HITS, 1)
     tolerance_factors = np.interp(heights_m, _HEIGHTS_M, _TOLERANCE_FACTORS)
-    for level in _LEVELS:
-        count_max = np.inf if level is _LEVELS[-1] else boxes_wanted
+
+    def fit_at(level: _FitLevel) -> tuple[CollisionGeometry, FloorPlan]:
         tolerance_m = level.tolerance_voxels * grid.voxel_m
         slabs = [box for box, gain_m2 in slab_gains if gain_m2 >= level.gain_min * grid.voxel_m**2]
         roles = _sample_roles(grid, surfaces.grid, floor, slabs, bumps_m)
         problem = obstacle_boxes.CoverProblem(grid, roles, weights, tolerance_m * tolerance_factors)
-        obstacles = obstacle_boxes.fit_obstacle_boxes(problem, level.gain_min, count_max - len(slabs))
-        if obstacles is None:
-            continue
-        boxes = sorted(slabs + obstacles, key=OrientedBox.largest_face_m2, reverse=True)
+        boxes = slabs + obstacle_boxes.fit_obstacle_boxes(problem, level.gain_min)
+        boxes.sort(key=OrientedBox.largest_face_m2, reverse=True)
         plan = build_floor_plan(surfaces, floor, boxes, bumps_m)
         unscanned_boxes = boundary_boxes(plan, floor.plane_z)
-        geometry = CollisionGeometry(floor.plane_z, floor.boxes, boxes, unscanned_boxes, tolerance_m)
-        if geometry.box_count() <= count_max:
-            break
-    return geometry, plan
+        return CollisionGeometry(floor.plane_z, floor.boxes, boxes, unscanned_boxes, tolerance_m), plan
+
+    # The coarsest fit tells which of the finer ones are worth trying.
+    coarsest = fit_at(_LEVELS[0])
+    for number in range(len(_LEVELS) - 1, 0, -1):
+        if coarsest[0].box_count() * _GROWTH_PER_LEVEL**number <= boxes_wanted:
+            geometry, plan = fit_at(_LEVELS[number])
+            if geometry.box_count() <= boxes_wanted:
+                return geometry, plan
+    return coarsest
 
 
 def _sample_roles(

@@ -58,8 +58,8 @@ class _BoxCandidates(NamedTuple):
     gains: np.ndarray  # (N,)
 
 
-def fit_obstacle_boxes(problem: CoverProblem, gain_min: float, count_max: float) -> list[OrientedBox] | None:
-    """Return boxes that each cover `gain_min` of weight, or None if there would be over `count_max`."""
+def fit_obstacle_boxes(problem: CoverProblem, gain_min: float) -> list[OrientedBox]:
+    """Return boxes that each cover at least `gain_min` of weight that no other does."""
     grid = problem.grid._replace(voxels=problem.grid.voxels.copy())
     problem = problem._replace(grid=grid, roles=problem.roles.copy())
     _clear_tolerance_band(problem)
@@ -87,8 +87,6 @@ def fit_obstacle_boxes(problem: CoverProblem, gain_min: float, count_max: float)
         run_tasks(_fit_candidates, problem, reach_m, candidates)
         chosen += _choose_greedily(problem, reach_m, candidates, factor * gain_min)
         chosen = _without_redundant(chosen, problem._replace(weights=problem.weights * is_wanted), gain_min)
-        if len(chosen) > count_max:
-            return None
     return [box for box, _ in chosen]
 
 
@@ -255,7 +253,7 @@ def _samples_in(
                     x = grid.corner[0] + grid.voxel_m * (i + 0.5)
                     y = grid.corner[1] + grid.voxel_m * (j + 0.5)
                     z = grid.corner[2] + grid.voxel_m * (k + 0.5)
-                    free_count += _overshoot(seed, R, bounds, x, y, z) < 0
+                    free_count += _overshoot(seed, R, bounds, x, y, z) < grid.voxel_m / 4
     return rows[:count], free_count
 
 

@@ -117,7 +117,7 @@ def _write_without_floaters(path: Path, out: Path, stated_scale: float | None) -
         check_radius(meters_per_unit * radius)
         is_floater = floater_mask(centered, meters_per_unit)
         if is_floater.mean() > 0.5:
-            raise SceneError("most of its Gaussians float alone, so it shows no surfaces. Check the scale.")
+            raise SceneError("most of its Gaussians float alone, so it has no floor. Check the scale.")
     del centered
     for name in _GAUSSIAN_FIELDS:  # One at a time, so that a large capture is not in memory twice.
         cloud = dataclasses.replace(cloud, **{name: getattr(cloud, name)[~is_floater]})

@@ -27,6 +27,8 @@ _LEVEL_ERROR_M = 0.001  # A plane is made level if that moves none of it by more
 _REFITS = 4
 _LATTICE_CELLS = 0.4  # The pitch of the rays that find a plane's outline, in cells of the surface map.
 _PROBE_M = 0.08
+_OVER_GROUND_SHARE_MAX = 0.05
+_FOOTING_MAX_M = 2.0  # What is higher may be the floor over a room that was not scanned.
 _HOLE_CELLS_MAX = 25
 _GAIN_MIN_CELLS = 12
 
@@ -152,7 +154,8 @@ def slab_boxes(
     uncovered = is_on.copy()
     for rectangle in cover_with_rectangles(ndimage.binary_erosion(is_on), allowed, _GAIN_MIN_CELLS):
         outline = corner + pitch_m * trimmed(rectangle, is_on)
-        bounds = np.column_stack([outline, [-_thickness_m(grid, plane, outline), 0]])
+        thickness_m = max(_thickness_m(grid, plane, outline), _footing_m(surfaces, plane))
+        bounds = np.column_stack([outline, [-thickness_m, 0]])
         gain_m2 = pitch_m**2 * np.count_nonzero(uncovered[cells_of(rectangle)])
         uncovered[cells_of(rectangle)] = False
         boxes.append((OrientedBox.from_bounds(plane.origin, plane.R_world_plane, bounds), gain_m2))
@@ -176,8 +179,20 @@ def _thickness_m(grid: OccupancyGrid, plane: SupportPlane, outline: np.ndarray) 
     return float(np.clip(depth_m, THICKNESS_MIN_M, SLAB_THICKNESS_MAX_M))
 
 
+def _footing_m(surfaces: SurfaceMap, plane: SupportPlane) -> float:
+    """Return the height of a tread or a ramp if it has no ground under it, so is solid, and otherwise 0."""
+    top_z = float(surfaces.points[plane.rows, 2].max())
+    if surfaces.is_ground[plane.rows].mean() < 0.5 or top_z <= 0:
+        return 0.0
+    below = np.maximum(plane.rows - 1, 0)  # Rows are sorted by cell, and then by height.
+    is_same_cell = (surfaces.points[below, :2] == surfaces.points[plane.rows, :2]).all(axis=1)
+    is_over_ground = is_same_cell & (below < plane.rows) & surfaces.is_ground[below]
+    return top_z if is_over_ground.mean() < _OVER_GROUND_SHARE_MAX and top_z < _FOOTING_MAX_M else 0.0
+
+
 def seen_rows(surfaces: SurfaceMap, grid: OccupancyGrid) -> np.ndarray:
     """Return a mask of the surface map's rows that are ground, or are seen from it and are not overhead."""
     above = grid.states_at(surfaces.points + 1.5 * grid.voxel_m * UP)
-    is_in_reach = surfaces.offsets_from_ground(surfaces.points)[1] <= ROOM_HEADROOM_M
+    heights_m = surfaces.offsets_from_ground(surfaces.points)[1]
+    is_in_reach = (heights_m > 0) & (heights_m <= ROOM_HEADROOM_M)
     return surfaces.is_ground | (above == FREE) & is_in_reach

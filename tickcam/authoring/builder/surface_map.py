@@ -134,6 +134,7 @@ def _is_reached(
     # A room that no walk leads to, as behind a shut door, has a ceiling. A roof or a garden has none,
     # and the inside of a cupboard is small or low.
     is_indoors = (headroom_m >= ROOM_HEADROOM_M) & (headroom_m <= _CEILING_MAX_M)
+    is_indoors &= is_floor | (points[:, 2] > ROOM_HEADROOM_M)  # Not a bed, nor a reflection under the floor.
     is_room = areas_m2(is_indoors) >= np.maximum(_ROOM_AREA_MIN_M2, areas_m2(labels > 0) / 2)
     is_room |= floor_areas_m2 >= floor_areas_m2.max() / 4
     is_reached = is_main | is_room[labels]
