@@ -12,6 +12,7 @@ from tickcam.authoring.builder.surface_map import SurfaceMap
 CLEARANCE_MIN_M = 0.3
 
 _FOOTPRINT_M = 0.5
+_FLOOR_ERROR_M = 0.02  # Floor that is seen this far off the plane is half as good.
 _CLEARANCE_ENOUGH_M = 1.0
 _EYE_HEIGHT_M = 0.4
 _VIEW_AZIMUTHS = np.radians(np.linspace(-40, 40, 33))
@@ -30,13 +31,14 @@ def find_spawn_point(capture: RoomCapture, surfaces: SurfaceMap, plan: FloorPlan
     grid = plan.grid
     is_open = plan.free() & (plan.ground_z == 0)
     clearance_m = grid.cell_m * np.maximum(ndimage.distance_transform_edt(is_open) - 0.5, 0)
-    floor_points = surfaces.points[surfaces.is_ground & (np.abs(surfaces.points[:, 2]) <= bumps_m)]
+    is_floor = surfaces.is_ground & surfaces.is_measured & (np.abs(surfaces.points[:, 2]) <= bumps_m)
+    floor_points = surfaces.points[is_floor]
     accuracy = np.zeros(grid.shape)
-    accuracy[grid.cells_at(floor_points)] = np.exp(-((2 * floor_points[:, 2] / bumps_m) ** 2))
+    accuracy[grid.cells_at(floor_points)] = 1 / (1 + (floor_points[:, 2] / _FLOOR_ERROR_M) ** 2)
     quality = ndimage.uniform_filter(accuracy, max(1, int(_FOOTPRINT_M / grid.cell_m))) ** 2
     # Ground under a ceiling is better than the yard, and more clearance settles a tie.
     is_indoors = grid.mask_of(surfaces.points[surfaces.is_ground & np.isfinite(surfaces.headroom_m)])
-    scores = (np.minimum(clearance_m, _CLEARANCE_ENOUGH_M) + 0.01 * clearance_m) * (quality + 1e-9)
+    scores = (np.minimum(clearance_m, _CLEARANCE_ENOUGH_M) + 0.01 * clearance_m) * (quality + 0.01)
     scores *= 1 + 0.3 * ndimage.uniform_filter(is_indoors.astype(float), int(2 / grid.cell_m) + 1)
     scores[clearance_m < min(CLEARANCE_MIN_M, clearance_m.max())] = -1
     cell = np.unravel_index(np.argmax(scores), scores.shape)

@@ -77,7 +77,7 @@ def measure_errors(
         return ErrorStats(*lengths_mm.round(2).tolist(), np.ceil(1000 * np.mean(errors_m > tolerance_m)).item() / 10)
 
     return BuildErrors(
-        floor=error_stats(surfaces.points[surfaces.is_ground], SUPPORT_TOLERANCE_M),
+        floor=error_stats(surfaces.points[surfaces.is_ground & surfaces.is_measured], SUPPORT_TOLERANCE_M),
         tops=error_stats(top_points, SUPPORT_TOLERANCE_M),
         surface=error_stats(hits[is_in_room & (np.abs(hits[:, 2]) > bumps_m)], SURFACE_TOLERANCE_M),
     )

@@ -22,6 +22,8 @@ _MARGIN_M = 0.5
 _BELOW_M = 4.0  # Rays go on this far under the capture's bounds, which a narrow stair hardly moves.
 _LEVELS_MAX = 64
 _LEVEL_GAP_M = 0.03  # After a hit, a ray starts again this much lower.
+_FLOOR_GAP_M = 0.3
+_FLOOR_GAP_BUMPS = 6
 _HEADROOM_MIN_M = 0.1
 _WALKING_HEADROOM_M = 0.45
 _SLOPE_MAX = 0.7
@@ -62,6 +64,7 @@ class SurfaceMap(NamedTuple):
     top_z: float  # Above the whole room.
     points: np.ndarray  # (N, 3)
     headroom_m: np.ndarray  # (N,): up to the next surface, or +inf.
+    is_measured: np.ndarray  # (N,): false for floor that fills a gap in the scan.
     neighbors: np.ndarray  # (N, 4): in each adjacent cell the row nearest in height, or the row itself.
     is_smooth: np.ndarray  # (N,): it continues to all four sides, at a slope that can be walked on.
     is_ground: np.ndarray  # (N,)
@@ -105,6 +108,7 @@ def _map_within(
     columns, rows = np.ceil((high - low)[:2] / cell_m).astype(int).tolist()
     grid = CellGrid(low[:2], cell_m, (columns, rows))
     points, headroom_m = _cast_levels(capture, grid, high[2], low[2] - _BELOW_M)
+    points, headroom_m, is_measured = _with_floor_gaps_filled(grid, points, headroom_m, bumps_m)
     neighbors = np.column_stack([_nearest_rows(grid, points, offset) for offset in _DIRECTIONS])
     rises_m = np.abs(points[neighbors, 2] - points[:, 2:])
     is_joined = (neighbors != np.arange(len(points))[:, None]) & (rises_m <= _SLOPE_MAX * cell_m)
@@ -116,7 +120,7 @@ def _map_within(
     labels = _walkable_components(_steps(capture, grid, points, is_tread), cell_m)
     is_ground = _is_reached(grid, points, headroom_m, is_floor, labels)
     is_ground |= has_room & ~is_tread & (is_joined & is_ground[neighbors]).any(axis=1)  # The treads' rims.
-    return SurfaceMap(grid, float(high[2]), points, headroom_m, neighbors, is_smooth, is_ground)
+    return SurfaceMap(grid, float(high[2]), points, headroom_m, is_measured, neighbors, is_smooth, is_ground)
 
 
 def _is_reached(
@@ -146,7 +150,7 @@ def _is_reached(
 def _cast_levels(
     capture: RoomCapture, grid: CellGrid, top_z: float, bottom_z: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the hits that have headroom, sorted by cell and then by height, and that headroom."""
+    """Return all hits, and their headroom."""
     origins = np.insert(grid.centers().reshape(-1, 2), 2, top_z, axis=1)
     levels = []
     for level in range(_LEVELS_MAX):
@@ -154,11 +158,31 @@ def _cast_levels(
         is_hit = origins[:, 2] - ranges_m > bottom_z
         hits = origins[is_hit] + ranges_m[is_hit, None] * DOWN
         headroom_m = ranges_m[is_hit] + (_LEVEL_GAP_M if level else np.inf)
-        levels.append(np.column_stack([hits, headroom_m])[headroom_m >= _HEADROOM_MIN_M])
+        levels.append(np.column_stack([hits, headroom_m]))
         origins = hits + _LEVEL_GAP_M * DOWN
     table = np.concatenate(levels)
-    table = table[np.lexsort(table.T[2::-1])]
-    return np.ascontiguousarray(table[:, :3]), table[:, 3]
+    return table[:, :3], table[:, 3]
+
+
+def _with_floor_gaps_filled(
+    grid: CellGrid, hits: np.ndarray, headroom_m: np.ndarray, bumps_m: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Add floor where rays pass through narrow gaps in it, which are the wider the rougher it is.
+
+    Return the points that have headroom, sorted by cell and then by height; that headroom; and which are hits.
+    """
+    lowest_z = np.full(grid.shape, np.inf)
+    np.minimum.at(lowest_z, grid.cells_at(hits), hits[:, 2])
+    radius = (_FLOOR_GAP_M + _FLOOR_GAP_BUMPS * bumps_m) / 2 / grid.cell_m
+    padding = int(radius) + 2
+    is_floor = np.pad(grid.mask_of(hits[np.abs(hits[:, 2]) <= bumps_m]), padding)
+    is_closed = ndimage.distance_transform_edt(ndimage.distance_transform_edt(~is_floor) <= radius) > radius
+    is_gap = is_closed[padding:-padding, padding:-padding] & (lowest_z >= _WALKING_HEADROOM_M)
+    points = np.concatenate([hits, np.insert(grid.centers()[is_gap], 2, 0, axis=1)])
+    headroom_m = np.concatenate([headroom_m, lowest_z[is_gap]])
+    order = np.lexsort(points.T[::-1])
+    order = order[headroom_m[order] >= _HEADROOM_MIN_M]
+    return points[order], headroom_m[order], order < len(hits)
 
 
 def _nearest_rows(grid: CellGrid, points: np.ndarray, offset: np.ndarray) -> np.ndarray:
