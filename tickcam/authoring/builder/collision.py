@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 from scipy import ndimage
@@ -18,9 +19,12 @@ from tickcam.geometry import transforms
 from tickcam.scene.package.meta import UNSCANNED_PREFIX
 
 # MuJoCo poses every geom at every step, static or not. This many take about as long as the rest of a Go2's step.
-BOXES_WANTED = 750
+BOXES_WANTED = 650
 
+_OVERHEAD_M = 0.6
+_OVERHEAD_LENGTH_M = 1.5
 _ON_SUPPORT_M = 0.003
+_SLAB_GAIN_FACTOR = 2  # A slab's area counts once, and an obstacle's on all sides.
 # Robots touch what is low, and seldom what is over their heads. These are by height above the ground.
 _HEIGHTS_M = (0.7, 1.2, 2.0, 2.3)
 _WEIGHTS = (1.0, 0.5, 0.5, 0.1)
@@ -36,7 +40,7 @@ class _FitLevel(NamedTuple):
     gain_min: float  # The least area that a box must add, in faces of a voxel.
 
 
-_LEVELS = tuple(map(_FitLevel, (1.8, 1.7, 1.5, 1.3, 1.1, 0.8), (20, 14, 10, 7, 5, 3)))
+_LEVELS = tuple(map(_FitLevel, (1.8, 1.8, 1.7, 1.5, 1.3, 1.1, 0.8), (28, 20, 14, 10, 7, 5, 3)))
 _GROWTH_PER_LEVEL = 1.2  # Each level takes at least about this many times the boxes of the one before.
 
 
@@ -69,23 +73,42 @@ class CollisionGeometry(NamedTuple):
         return np.minimum(points[:, 2] - self.plane_z, signed_distances(points, self.floor_boxes + self.boxes))
 
     def mjcf(self, unit: float) -> str:
-        """All geoms are on the world body, whose BVH then culls them. Group 3 collides and is not drawn."""
+        """The geoms are in group 3, which collides and is not drawn.
 
-        def numbers(vector: np.ndarray) -> str:
-            return " ".join(f"{each:z.6g}" for each in vector)
-
-        plane_pos = numbers(unit * self.plane_z * UP)
-        geoms = [f'<geom name="floor" type="plane" pos="{plane_pos}" size="0 0 1" group="3"/>']
+        MuJoCo culls a body's geoms by one BVH, which a plane or a ceiling would make every robot search widely.
+        So those have bodies of their own. The rest stay on the world body, which the broad phase skips.
+        """
+        root = ElementTree.Element("mujoco", model="scene")
+        world = ElementTree.SubElement(root, "worldbody")
+        plane_pos = _numbers(unit * self.plane_z * UP)
+        floor = _add_static_body(world, "floor")
+        ElementTree.SubElement(floor, "geom", name="floor", type="plane", pos=plane_pos, size="0 0 1", group="3")
+        overhead = _add_static_body(world, "overhead") if any(map(_is_overhead, self.boxes)) else world
         groups = {"floor_": self.floor_boxes, "box_": self.boxes, UNSCANNED_PREFIX: self.unscanned_boxes}
         for prefix, boxes in groups.items():
             for number, box in enumerate(boxes):
-                pose = f'pos="{numbers(unit * box.center)}"'
+                shape = {"type": "box", "pos": _numbers(unit * box.center), "size": _numbers(unit * box.half_size)}
                 if not np.array_equal(box.R_world_box, np.eye(3)):
-                    pose += f' quat="{numbers(np.array(transforms.quat_from_rotation(box.R_world_box)))}"'
-                size = numbers(unit * box.half_size)
-                geoms.append(f'<geom name="{prefix}{number}" type="box" {pose} size="{size}" group="3"/>')
-        lines = ['<mujoco model="scene">', "  <worldbody>", *(f"    {geom}" for geom in geoms), "  </worldbody>"]
-        return "\n".join([*lines, "</mujoco>", ""])
+                    shape["quat"] = _numbers(np.array(transforms.quat_from_rotation(box.R_world_box)))
+                body = overhead if _is_overhead(box) else world
+                ElementTree.SubElement(body, "geom", {"name": f"{prefix}{number}", **shape, "group": "3"})
+        ElementTree.indent(root)
+        return ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _numbers(vector: np.ndarray) -> str:
+    return " ".join(f"{each:z.6g}" for each in vector)
+
+
+def _add_static_body(world: ElementTree.Element, name: str) -> ElementTree.Element:
+    """It has no mass, so the model's total stays the robot's; and its BVH is square to the axes."""
+    body = ElementTree.SubElement(world, "body", name=name)
+    ElementTree.SubElement(body, "inertial", pos="0 0 0", mass="0", diaginertia="0 0 0")
+    return body
+
+
+def _is_overhead(box: OrientedBox) -> bool:
+    return bool(box.corners()[:, 2].min() > _OVERHEAD_M and 2 * box.half_size.max() > _OVERHEAD_LENGTH_M)
 
 
 def fit_collision(
@@ -110,7 +133,7 @@ def fit_collision(
 
     def fit_at(level: _FitLevel) -> tuple[CollisionGeometry, FloorPlan]:
         tolerance_m = level.tolerance_voxels * grid.voxel_m
-        slabs = [box for box, gain_m2 in slab_gains if gain_m2 >= level.gain_min * grid.voxel_m**2]
+        slabs = [box for box, gain_m2 in slab_gains if gain_m2 >= _SLAB_GAIN_FACTOR * level.gain_min * grid.voxel_m**2]
         roles = _sample_roles(grid, surfaces.grid, floor, slabs, bumps_m)
         problem = obstacle_boxes.CoverProblem(grid, roles, weights, tolerance_m * tolerance_factors)
         boxes = slabs + obstacle_boxes.fit_obstacle_boxes(problem, level.gain_min)

@@ -17,6 +17,7 @@ OBSTACLE_BAND_M = (0.08, 1.4)  # A wheeled base climbs less, and a small humanoi
 _WALL_HEIGHTS_M = (0.3, 0.55)  # No robot gets under or over a cell that is solid at both.
 _PARTITION_HEIGHTS_M = (1.3, 1.6, 1.9)  # Above most furniture. What is solid at one of these divides rooms.
 _BOUNDARY_HEIGHT_M = 2.0
+_BOUNDARY_DEPTH_M = 0.8  # Boxes that filled all of the outside would spoil MuJoCo's BVH.
 
 _FURNITURE_DEPTH_M = 1.5
 _ROBOT_WIDTH_M = 0.2
@@ -118,7 +119,7 @@ def _components_with(mask: np.ndarray, marked: np.ndarray) -> np.ndarray:
 
 
 def boundary_boxes(plan: FloorPlan, plane_z: float) -> list[OrientedBox]:
-    """Fill the unscanned space that a robot could get to. Where a wall stands before it, it needs none."""
+    """Close off the unscanned space that a robot could get to. Where a wall stands before it, it needs none."""
     robot = np.ones((round(_ROBOT_WIDTH_M / plan.grid.cell_m) | 1,) * 2, bool)
     is_passable = ndimage.binary_opening(~plan.is_wall, robot) & plan.is_scanned
     is_reachable = _components_with(is_passable, plan.has_ground & ~plan.is_occupied)
@@ -131,11 +132,12 @@ def boundary_boxes(plan: FloorPlan, plane_z: float) -> list[OrientedBox]:
     required |= is_deep & ndimage.binary_dilation(is_edge, ring, _BOUNDARY_SLACK_CELLS, mask=is_unscanned)
     # Narrow spaces have no cell that deep.
     required |= is_edge & ~ndimage.binary_dilation(is_deep, ring, 2 * _BOUNDARY_SLACK_CELLS)
+    is_close = plan.grid.cell_m * ndimage.distance_transform_edt(~is_reachable) <= _BOUNDARY_DEPTH_M
     heights = [plane_z, plan.ground_z.max() + _BOUNDARY_HEIGHT_M]
     grid = plan.grid
     return [
         OrientedBox.from_bounds(
             np.zeros(3), np.eye(3), np.column_stack([grid.corner + grid.cell_m * rectangle, heights])
         )
-        for rectangle in cover_with_rectangles(required, is_unscanned)
+        for rectangle in cover_with_rectangles(required, is_unscanned & is_close)
     ]
