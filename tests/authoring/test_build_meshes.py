@@ -77,7 +77,9 @@ def test_a_glb_needs_no_options_and_is_drawn_where_it_collides(scene):
     assert not scene.stats["unscanned_boxes"], "walls close it off"
     rgb, depth_m = seen_from_above(scene.package, scene.in_world((5, 2.5, 1.5)))
     assert rgb[0] > 80 and rgb[1:].max() < 30
-    assert depth_m == pytest.approx(1, abs=0.001) and scene.top_under(5, 2.5, 1.5) == pytest.approx(0.5, abs=0.001)
+    assert depth_m == pytest.approx(1, abs=0.001) and scene.top_under(5, 2.5, 1.5) == pytest.approx(
+        0.5, abs=0.001
+    )
 
 
 def test_round_slanted_and_turned_things_keep_their_shapes(scene):
@@ -120,7 +122,9 @@ def test_rooms_and_tops_are_named_by_size(scene):
     assert list(places) == list(expected)
     for name, bounds in expected.items():
         found = np.sort(scene.in_room([places[name].min, places[name].max]), axis=0)
-        np.testing.assert_allclose(found[:, :2], np.array(bounds)[:, :2], atol=0.3 if "room" in name else 0.06)
+        np.testing.assert_allclose(
+            found[:, :2], np.array(bounds)[:, :2], atol=0.3 if "room" in name else 0.06
+        )
     for name in ("room_1", "room_2"):
         assert scene.map_at(*scene.in_room(places[name].pos)[:2]) == 0
     assert [places[name].pos[2] for name in ("top_1", "top_2")] == pytest.approx([0.5, 0.72], abs=0.001)

@@ -19,7 +19,9 @@ HOLE = ((0.9, 1.8), (2.4, 3.3))
 
 def rectangle(*spans):
     """Flat Gaussians over two spans, at one number."""
-    ticks = [np.arange(each[0] + SPACING_M / 2, each[1], SPACING_M) if np.ndim(each) else each for each in spans]
+    ticks = [
+        np.arange(each[0] + SPACING_M / 2, each[1], SPACING_M) if np.ndim(each) else each for each in spans
+    ]
     means = np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 3)
     return plain_cloud(means, [0.02 if np.ndim(each) else 0.001 for each in spans], 0.99, (0.6, 0.5, 0.4))
 
@@ -61,7 +63,9 @@ def test_stairs_and_the_ramp_are_within_two_centimetres(scene, lane):
             x = 3.6 + step * TREAD_M + along_m
             true_z = {"up": RISE_M * (step + 1), "down": -RISE_M * (step + 1), "ramp": RAMP_SLOPE * (x - 3.6)}
             assert scene.top_under(x, y, 1.5) == pytest.approx(true_z[lane], abs=0.02)
-        assert scene.package.height_at(*scene.in_world((x, y, 0))[:2]) == pytest.approx(true_z[lane], abs=0.02)
+        assert scene.package.height_at(*scene.in_world((x, y, 0))[:2]) == pytest.approx(
+            true_z[lane], abs=0.02
+        )
 
 
 def test_the_sill_stands_on_a_flat_floor(scene):

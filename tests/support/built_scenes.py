@@ -63,7 +63,9 @@ class BuiltScene:
         image = Image.open(self.package.map.with_name(stated["image"]))
         column, row = (self.in_world((x, y, 0))[:2] - stated["origin"][:2]) // stated["resolution"]
         occupancy = 1 - image.getpixel((int(column), image.height - 1 - int(row))) / 255
-        return 100 if occupancy > stated["occupied_thresh"] else 0 if occupancy < stated["free_thresh"] else -1
+        return (
+            100 if occupancy > stated["occupied_thresh"] else 0 if occupancy < stated["free_thresh"] else -1
+        )
 
     def pushed(self, start, end):
         """Push a box of a Go2's size and mass along a line, with its weight's force. Return how far it gets."""

@@ -60,7 +60,9 @@ def signed_distances(points: np.ndarray, boxes: Sequence[OrientedBox], reach_m: 
     for box in boxes:
         half_width_m = np.abs(box.R_world_box[0]) @ box.half_size + reach_m
         span = slice(*np.searchsorted(xs, [box.center[0] - half_width_m, box.center[0] + half_width_m]))
-        _lower_to_box_distance(ordered[span], *(np.array(each, float, order="C") for each in box), nearest[span])
+        _lower_to_box_distance(
+            ordered[span], *(np.array(each, float, order="C") for each in box), nearest[span]
+        )
     distances = np.empty(len(points))
     distances[order] = nearest
     return distances
@@ -68,7 +70,11 @@ def signed_distances(points: np.ndarray, boxes: Sequence[OrientedBox], reach_m: 
 
 @kernel
 def _lower_to_box_distance(
-    points: np.ndarray, center: np.ndarray, R_world_box: np.ndarray, half_size: np.ndarray, nearest: np.ndarray
+    points: np.ndarray,
+    center: np.ndarray,
+    R_world_box: np.ndarray,
+    half_size: np.ndarray,
+    nearest: np.ndarray,
 ) -> None:
     for row in range(len(points)):
         outside_squared = 0.0

@@ -65,12 +65,16 @@ class CollisionGeometry(NamedTuple):
     def moved(self, origin: np.ndarray, R_new_old: np.ndarray) -> "CollisionGeometry":
         """Return it in a frame at a point of the floor, which is turned about z."""
         groups = (self.floor_boxes, self.boxes, self.unscanned_boxes)
-        floor_boxes, boxes, unscanned_boxes = ([box.moved(origin, R_new_old) for box in each] for each in groups)
+        floor_boxes, boxes, unscanned_boxes = (
+            [box.moved(origin, R_new_old) for box in each] for each in groups
+        )
         return self._replace(floor_boxes=floor_boxes, boxes=boxes, unscanned_boxes=unscanned_boxes)
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """Return each point's distance to the nearest geom that stands for a surface; negative inside."""
-        return np.minimum(points[:, 2] - self.plane_z, signed_distances(points, self.floor_boxes + self.boxes))
+        return np.minimum(
+            points[:, 2] - self.plane_z, signed_distances(points, self.floor_boxes + self.boxes)
+        )
 
     def mjcf(self, unit: float) -> str:
         """The geoms are in group 3, which collides and is not drawn.
@@ -82,12 +86,18 @@ class CollisionGeometry(NamedTuple):
         world = ElementTree.SubElement(root, "worldbody")
         plane_pos = _numbers(unit * self.plane_z * UP)
         floor = _add_static_body(world, "floor")
-        ElementTree.SubElement(floor, "geom", name="floor", type="plane", pos=plane_pos, size="0 0 1", group="3")
+        ElementTree.SubElement(
+            floor, "geom", name="floor", type="plane", pos=plane_pos, size="0 0 1", group="3"
+        )
         overhead = _add_static_body(world, "overhead") if any(map(_is_overhead, self.boxes)) else world
         groups = {"floor_": self.floor_boxes, "box_": self.boxes, UNSCANNED_PREFIX: self.unscanned_boxes}
         for prefix, boxes in groups.items():
             for number, box in enumerate(boxes):
-                shape = {"type": "box", "pos": _numbers(unit * box.center), "size": _numbers(unit * box.half_size)}
+                shape = {
+                    "type": "box",
+                    "pos": _numbers(unit * box.center),
+                    "size": _numbers(unit * box.half_size),
+                }
                 if not np.array_equal(box.R_world_box, np.eye(3)):
                     shape["quat"] = _numbers(np.array(transforms.quat_from_rotation(box.R_world_box)))
                 body = overhead if _is_overhead(box) else world
@@ -127,13 +137,19 @@ def fit_collision(
         if points[:, 2].max() > 0 or floor.has_lower_ground[surfaces.grid.cells_at(points)].any():
             slab_gains += slab_boxes(capture, surfaces, grid, plane)
     distances_m, heights_m = surfaces.offsets_from_ground(grid.points)
-    weights = np.interp(heights_m, _HEIGHTS_M, _WEIGHTS) * np.interp(distances_m, _DISTANCES_M, (1, _FAR_WEIGHT))
+    weights = np.interp(heights_m, _HEIGHTS_M, _WEIGHTS) * np.interp(
+        distances_m, _DISTANCES_M, (1, _FAR_WEIGHT)
+    )
     weights *= np.minimum(grid.hit_counts / _WELL_SEEN_HITS, 1)
     tolerance_factors = np.interp(heights_m, _HEIGHTS_M, _TOLERANCE_FACTORS)
 
     def fit_at(level: _FitLevel) -> tuple[CollisionGeometry, FloorPlan]:
         tolerance_m = level.tolerance_voxels * grid.voxel_m
-        slabs = [box for box, gain_m2 in slab_gains if gain_m2 >= _SLAB_GAIN_FACTOR * level.gain_min * grid.voxel_m**2]
+        slabs = [
+            box
+            for box, gain_m2 in slab_gains
+            if gain_m2 >= _SLAB_GAIN_FACTOR * level.gain_min * grid.voxel_m**2
+        ]
         roles = _sample_roles(grid, surfaces.grid, floor, slabs, bumps_m)
         problem = obstacle_boxes.CoverProblem(grid, roles, weights, tolerance_m * tolerance_factors)
         boxes = slabs + obstacle_boxes.fit_obstacle_boxes(problem, level.gain_min)
@@ -162,9 +178,13 @@ def _sample_roles(
     roles = np.full(len(z), obstacle_boxes.UNCOVERED, np.uint8)
     roles[distances_m <= grid.voxel_m / 2] = obstacle_boxes.COVERED
     near = np.flatnonzero(np.abs(distances_m) <= _ON_SUPPORT_M)
-    is_on_top = signed_distances(grid.points[near] + 3 * _ON_SUPPORT_M * UP, supports, grid.voxel_m) > _ON_SUPPORT_M
+    is_on_top = (
+        signed_distances(grid.points[near] + 3 * _ON_SUPPORT_M * UP, supports, grid.voxel_m) > _ON_SUPPORT_M
+    )
     roles[near[is_on_top]] = obstacle_boxes.SUPPORT
-    is_over_floor = ~ndimage.binary_dilation(floor.has_lower_ground, iterations=3)[cells.cells_at(grid.points)]
+    is_over_floor = ~ndimage.binary_dilation(floor.has_lower_ground, iterations=3)[
+        cells.cells_at(grid.points)
+    ]
     # Under the floor there are only reflections.
     roles[is_over_floor & (z <= bumps_m)] = obstacle_boxes.IGNORED
     roles[is_over_floor & (np.abs(z) <= min(bumps_m, 3 * _ON_SUPPORT_M))] = obstacle_boxes.SUPPORT

@@ -18,6 +18,8 @@ def floater_mask(cloud: Gaussians, meters_per_unit: float) -> np.ndarray:
     _, inverse, counts = np.unique(cells @ [1, 1 << 21, 1 << 42], return_inverse=True, return_counts=True)
     is_clipped = ((cells == 0) | (cells == (1 << 21) - 1)).any(axis=1)
     is_floater = (counts[inverse] <= _NEIGHBORS_MIN) | is_clipped
-    distances, _ = KDTree(cloud.means, balanced_tree=False).query(cloud.means[is_floater], [_NEIGHBORS_MIN + 1])
+    distances, _ = KDTree(cloud.means, balanced_tree=False).query(
+        cloud.means[is_floater], [_NEIGHBORS_MIN + 1]
+    )
     is_floater[is_floater] = distances[:, 0] > gap + _GAP_SIGMAS * cloud.scales[is_floater].max(axis=1)
     return is_floater

@@ -12,8 +12,7 @@ from tickcam.authoring.builder.support_planes import PLANE_TOLERANCE_M, SLAB_THI
 from tickcam.authoring.builder.surface_map import SurfaceMap
 
 # A glossy floor has dips where it mirrors the room. Real ground below the floor is deeper, wider and flatter.
-_DEPTH_MIN_M = 0.06
-_AREA_MIN_M2 = 0.2
+_DEPTHS_AND_AREAS = ((0.1, 1.5), (0.25, 0.2))  # In m and m^2: a sunken floor, or a flight of stairs.
 _FLAT_SHARE_MIN = 0.6
 _CREVICE_CELLS = 5
 _GAIN_MIN_CELLS = 8
@@ -42,8 +41,10 @@ def fit_floor(surfaces: SurfaceMap, planes: Sequence[SupportPlane], bumps_m: flo
     def areas_m2(counted: np.ndarray) -> np.ndarray:
         return grid.cell_m**2 * np.bincount(region_of_row[is_lower & counted], minlength=count + 1)
 
-    is_deep = z < -max(bumps_m, _DEPTH_MIN_M)
-    is_real = areas_m2(is_deep & is_flat) >= np.maximum(_AREA_MIN_M2, _FLAT_SHARE_MIN * areas_m2(is_deep))
+    is_real = np.zeros(count + 1, bool)
+    for depth_m, area_m2 in _DEPTHS_AND_AREAS:
+        is_deep = z < -max(bumps_m, depth_m)
+        is_real |= areas_m2(is_deep & is_flat) >= np.maximum(area_m2, _FLAT_SHARE_MIN * areas_m2(is_deep))
     is_real[0] = False
     has_lower_ground = is_real[regions]
     if not has_lower_ground.any():
@@ -52,7 +53,8 @@ def fit_floor(surfaces: SurfaceMap, planes: Sequence[SupportPlane], bumps_m: flo
     is_floor = (np.abs(z) <= bumps_m) & ~is_lower
     is_covered = ~has_lower_ground | grid.mask_of(surfaces.points[is_floor])
     boxes = []
-    for rectangle in cover_with_rectangles(is_covered, is_covered, _GAIN_MIN_CELLS):
+    # Overlapping boxes would give each foot several contacts, which doubles the solver's work.
+    for rectangle in cover_with_rectangles(is_covered, is_covered, _GAIN_MIN_CELLS, overlap=False):
         bounds = np.column_stack([grid.corner + grid.cell_m * rectangle, [-SLAB_THICKNESS_MAX_M, 0]])
         boxes.append(OrientedBox.from_bounds(np.zeros(3), np.eye(3), bounds))
     lowest_z = z[is_lower & is_real[region_of_row]].min()

@@ -65,7 +65,7 @@ def build_floor_plan(
     heights_m = np.array([*_WALL_HEIGHTS_M, *_PARTITION_HEIGHTS_M])
     is_solid_at = np.zeros((*grid.shape, len(heights_m)), bool)
     # The edge of a step is an obstacle from either side.
-    is_occupied = has_ground & (ndimage.morphological_gradient(ground_z, 2) > low_m + bumps_m)
+    is_occupied = has_ground & (ndimage.morphological_gradient(ground_z, 3) > low_m + bumps_m)
     for box in boxes:
         x, y = grid.cells_at(box.corners())
         window = np.s_[max(x.min() - 1, 0) : x.max() + 2, max(y.min() - 1, 0) : y.max() + 2]

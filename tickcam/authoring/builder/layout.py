@@ -27,7 +27,9 @@ log = logging.getLogger("tickcam")
 SURE_UP_LEAD = 1.5  # An up direction is sure if its score is this many times the runner-up's.
 
 _BUMPS_RANGE_M = (0.015, 0.15)
-_SQUARE_RAD = np.radians(0.3)  # An authored room that is found this near its file's axes lies exactly on them.
+_SQUARE_RAD = np.radians(
+    0.3
+)  # An authored room that is found this near its file's axes lies exactly on them.
 
 
 class SceneLayout(NamedTuple):
@@ -64,7 +66,9 @@ def compute_layout(source: RoomSource, options: BuildOptions) -> SceneLayout:
     geometry = whole if options.boxes is None else whole.limited_to(options.boxes)
     spawn = find_spawn_point(capture, surfaces, plan, bumps_m)
     tops = [surfaces.points[each.rows] for each in planes if surfaces.is_ground[each.rows].mean() < 0.5]
-    errors = measure_errors(capture, surfaces, np.concatenate([np.empty((0, 3)), *tops]), geometry, bumps_m, unit)
+    errors = measure_errors(
+        capture, surfaces, np.concatenate([np.empty((0, 3)), *tops]), geometry, bumps_m, unit
+    )
     stats = BuildStats(
         up_in_file=tuple(capture.R_world_file[2].tolist()),
         up_lead=lead,

@@ -104,7 +104,10 @@ def _clear_tolerance_band(problem: CoverProblem) -> None:
         for i in range(max(int(x - radius), 0), min(int(x + radius) + 1, grid.voxels.shape[0])):
             for j in range(max(int(y - radius), 0), min(int(y + radius) + 1, grid.voxels.shape[1])):
                 for k in range(max(int(z - radius), 0), min(int(z + radius) + 1, grid.voxels.shape[2])):
-                    if grid.voxels[i, j, k] == FREE and (i - x) ** 2 + (j - y) ** 2 + (k - z) ** 2 < radius**2:
+                    if (
+                        grid.voxels[i, j, k] == FREE
+                        and (i - x) ** 2 + (j - y) ** 2 + (k - z) ** 2 < radius**2
+                    ):
                         grid.voxels[i, j, k] = UNOBSERVED
 
 
@@ -303,7 +306,12 @@ def _state_at(grid: OccupancyGrid, x: float, y: float, z: float) -> int:
 
 @kernel
 def _grow(
-    grid: OccupancyGrid, roles: np.ndarray, seed: np.ndarray, R: np.ndarray, late_axis: int, bounds: np.ndarray
+    grid: OccupancyGrid,
+    roles: np.ndarray,
+    seed: np.ndarray,
+    R: np.ndarray,
+    late_axis: int,
+    bounds: np.ndarray,
 ) -> None:
     """Grow a box from one voxel, a layer at a time, until it meets free space or runs out of obstacles."""
     for axis in range(3):
@@ -333,9 +341,7 @@ def _grow(
 
 
 @kernel
-def _fit_to_samples(
-    problem: CoverProblem, seed: np.ndarray, R: np.ndarray, bounds: np.ndarray
-) -> None:
+def _fit_to_samples(problem: CoverProblem, seed: np.ndarray, R: np.ndarray, bounds: np.ndarray) -> None:
     """Shrink a box to its samples, and move each face that is seen to the median of those that face it."""
     grid = problem.grid
     roles = problem.roles
@@ -361,7 +367,11 @@ def _fit_to_samples(
         for sample in samples:
             along = _sample_offset(grid, sample, seed, R, axis)
             is_near = sign * (bounds[side, axis] - along) < _SNAP_TOLERANCES * problem.tolerances_m[sample]
-            if is_near and roles[sample] != IGNORED and sign * _sample_facing(grid, sample, R, axis) > _FACING_COS:
+            if (
+                is_near
+                and roles[sample] != IGNORED
+                and sign * _sample_facing(grid, sample, R, axis) > _FACING_COS
+            ):
                 offsets[count] = along
                 count += 1
         area_voxels = 1.0

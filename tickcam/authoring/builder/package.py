@@ -34,7 +34,9 @@ class BuildResult(NamedTuple):
     places: dict[str, Place]
 
 
-def build_package(capture: Path, out: Path, options: BuildOptions, preparing: PreparationListener) -> BuildResult:
+def build_package(
+    capture: Path, out: Path, options: BuildOptions, preparing: PreparationListener
+) -> BuildResult:
     """`preparing` hears of the slow steps that are done once for a splat, such as building its surface."""
     out = Path(os.path.realpath(os.path.expanduser(out)))
     staging = out.with_name(f".tickcam-build-{uuid.uuid4().hex}") if out.name else out

@@ -9,11 +9,14 @@ from tickcam.authoring.builder.floor_plan import FloorPlan
 from tickcam.authoring.builder.support_planes import LEVEL_SLOPE_MAX
 from tickcam.scene.package.meta import Place
 
-_DOORWAY_HALF_WIDTH_M = 0.55  # Rooms are the parts of the plan that only narrower passages join.
+_PASSAGE_RADII_M = (1.3, 1.0, 0.75, 0.5, 0.3, 0.0)
+_ROOM_TO_PASSAGE = 1.3  # A room is at least this many times as wide as the passages that lead to it.
+_ROOM_RADIUS_MIN_M = 0.6
 _ROOM_FREE_MIN_M2 = 0.8
 _ROOM_HEIGHT_M = 2.0
 _TOP_HEIGHTS_M = (0.3, 1.3)
 _TOP_AREA_MIN_M2 = 0.15
+_TOP_RADIUS_MIN_M = 0.12
 
 
 def find_places(plan: FloorPlan, planes: Sequence[np.ndarray], unit: float) -> dict[str, Place]:
@@ -37,17 +40,8 @@ def find_places(plan: FloorPlan, planes: Sequence[np.ndarray], unit: float) -> d
 def _rooms(plan: FloorPlan) -> list[np.ndarray]:
     """Return each room's low corner, its high corner and its point of most clearance, as (3, 3)."""
     grid = plan.grid
-    is_inside = plan.is_scanned & ~plan.is_partition
     is_free = plan.free()
-    widths_m = grid.cell_m * ndimage.distance_transform_edt(is_inside)
-    labels, _ = ndimage.label(widths_m >= min(_DOORWAY_HALF_WIDTH_M, widths_m.max()))
-    # Each room spreads from its middle, a cell at a time, until it meets another.
-    while True:
-        grown = ndimage.grey_dilation(labels, footprint=ndimage.generate_binary_structure(2, 1))
-        is_new = is_inside & (labels == 0) & (grown > 0)
-        if not is_new.any():
-            break
-        labels[is_new] = grown[is_new]
+    labels = _watershed(grid.cell_m * ndimage.distance_transform_edt(plan.is_scanned & ~plan.is_partition))
     areas_m2 = grid.cell_m**2 * np.bincount(labels[is_free & (labels > 0)], minlength=1)
     clearances = ndimage.distance_transform_edt(is_free)
     centers = np.dstack([grid.centers(), plan.ground_z])
@@ -61,19 +55,46 @@ def _rooms(plan: FloorPlan) -> list[np.ndarray]:
     return rooms
 
 
+def _watershed(radii_m: np.ndarray) -> np.ndarray:
+    """Label the cells by room, given each one's distance from a wall: narrower passages join wider rooms."""
+    labels = np.zeros(radii_m.shape, np.int32)
+    cross = ndimage.generate_binary_structure(2, 1)
+    radius_min_m = min(_ROOM_RADIUS_MIN_M, radii_m.max())
+    for passage_m in _PASSAGE_RADII_M:
+        is_wide = radii_m > passage_m
+        # The rooms that are known spread, a cell at a time, until they meet.
+        while True:
+            grown = ndimage.grey_dilation(labels, footprint=cross)
+            is_new = is_wide & (labels == 0) & (grown > 0)
+            if not is_new.any():
+                break
+            labels[is_new] = grown[is_new]
+        is_left = is_wide & (labels == 0)
+        is_middle = is_left & (radii_m >= max(_ROOM_TO_PASSAGE * passage_m, radius_min_m))
+        added, _ = ndimage.label(ndimage.binary_propagation(is_middle, mask=is_left))
+        labels += np.where(added > 0, added + labels.max(), 0)
+    return labels
+
+
 def _is_top(plan: FloorPlan, points: np.ndarray) -> bool:
     height_m = np.median(points[:, 2] - plan.ground_z[plan.grid.cells_at(points)])
     low_m, high_m = _TOP_HEIGHTS_M
     is_level = np.ptp(points[:, 2]) <= LEVEL_SLOPE_MAX * np.ptp(points[:, :2], axis=0).max()
-    return bool(is_level and low_m <= height_m <= high_m and len(points) * plan.grid.cell_m**2 >= _TOP_AREA_MIN_M2)
+    is_large = len(points) * plan.grid.cell_m**2 >= _TOP_AREA_MIN_M2
+    is_wide = _edge_distances_m(plan, points).max() >= _TOP_RADIUS_MIN_M
+    return bool(is_level and is_large and is_wide and low_m <= height_m <= high_m)
+
+
+def _edge_distances_m(plan: FloorPlan, points: np.ndarray) -> np.ndarray:
+    cells = np.transpose(plan.grid.cells_at(points))
+    x, y = (cells - cells.min(axis=0) + 1).T
+    is_top = np.zeros((x.max() + 2, y.max() + 2), bool)
+    is_top[x, y] = True
+    return plan.grid.cell_m * (ndimage.distance_transform_edt(is_top)[x, y] - 0.5)
 
 
 def _top(plan: FloorPlan, points: np.ndarray) -> np.ndarray:
     """Return a top's low corner, its high corner and its point that is farthest from any edge, as (3, 3)."""
-    cells = np.transpose(plan.grid.cells_at(points))
-    cells = tuple((cells - cells.min(axis=0) + 1).T)
-    is_top = np.zeros(np.max(cells, axis=1) + 2, bool)
-    is_top[cells] = True
-    middle = points[np.argmax(ndimage.distance_transform_edt(is_top)[cells])]
+    middle = points[np.argmax(_edge_distances_m(plan, points))]
     half_cell = np.array([0.5, 0.5, 0]) * plan.grid.cell_m
     return np.array([points.min(axis=0) - half_cell, points.max(axis=0) + half_cell, middle])

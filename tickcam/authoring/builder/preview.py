@@ -44,7 +44,9 @@ def draw_preview(layout: SceneLayout) -> Image.Image:
     ahead = _view(np.array([0, 0, eye_m]), R_world_ahead, 0.45 * _SIDE, 0.05)
 
     seen_plan, seen_ahead = _draw_capture(layout.capture, [plan, ahead])
-    (solid_plan,) = _draw_meshes(_collision_world(layout.geometry, _PLAN_CUT_M), Assets({}.__getitem__), [plan])
+    (solid_plan,) = _draw_meshes(
+        _collision_world(layout.geometry, _PLAN_CUT_M), Assets({}.__getitem__), [plan]
+    )
     (solid_ahead,) = _draw_meshes(_collision_world(layout.geometry, np.inf), Assets({}.__getitem__), [ahead])
     _mark_plan(seen_plan, plan, layout)
     panels = {

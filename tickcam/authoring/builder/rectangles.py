@@ -4,17 +4,19 @@ import numpy as np
 from scipy import ndimage
 
 
-def cover_with_rectangles(required: np.ndarray, allowed: np.ndarray, gain_min: int = 1) -> list[np.ndarray]:
+def cover_with_rectangles(
+    required: np.ndarray, allowed: np.ndarray, gain_min: int = 1, *, overlap: bool = True
+) -> list[np.ndarray]:
     """Return maximal rectangles within `allowed` that cover `required`, each as (2, 2) low and high corners.
 
-    They may overlap. One that would add fewer than `gain_min` cells is left out.
+    One that would add fewer than `gain_min` cells is left out.
     """
     uncovered = required & allowed
     depths = ndimage.distance_transform_edt(np.pad(allowed, 1))[1:-1, 1:-1]
     seeds = np.argwhere(uncovered)[np.argsort(-depths[uncovered], kind="stable")]
     rectangles = []
     while len(seeds):
-        rectangle, gain = _best_rectangle_at(*seeds[0], uncovered, allowed)
+        rectangle, gain = _best_rectangle_at(*seeds[0], uncovered, allowed if overlap else uncovered)
         uncovered[cells_of(rectangle)] = False
         if gain >= gain_min:
             rectangles.append(rectangle)

@@ -61,7 +61,9 @@ def naming(path: Path) -> Iterator[None]:
         raise SceneError(f"{path}: {error}") from None
 
 
-def store_source(path: Path, folder: Path, options: BuildOptions, preparing: PreparationListener) -> RoomSource:
+def store_source(
+    path: Path, folder: Path, options: BuildOptions, preparing: PreparationListener
+) -> RoomSource:
     path = Path(os.path.expanduser(path))
     if _is_mesh(path):
         return _store_mesh(path, folder / VISUALS_FOLDER)
@@ -95,7 +97,9 @@ def _is_mesh(path: Path) -> bool:
     if suffix in _GLTF_SUFFIXES:
         with naming(path):
             meshes = GltfFile(path).document.meshes if path.stat().st_size else ()
-        return bool(meshes) and not any(each.extensions.splatting for mesh in meshes for each in mesh.primitives)
+        return bool(meshes) and not any(
+            each.extensions.splatting for mesh in meshes for each in mesh.primitives
+        )
     if suffix == ".ply":
         with path.open("rb") as file:
             header = file.read(_PLY_HEADER_BYTES).partition(b"end_header")[0]
@@ -141,7 +145,11 @@ def _store_mesh(path: Path, folder: Path) -> RoomSource:
     triangles = [np.empty((0, 3, 3))]
     for number, part in enumerate(file.parts):
         pose = {"pos": part.pos, "quat_wxyz": part.quat_wxyz}
-        geoms.append(Geom(object=number, entity=0, shape="mesh", size=part.size, material=number, mesh=part.mesh, **pose))
+        geoms.append(
+            Geom(
+                object=number, entity=0, shape="mesh", size=part.size, material=number, mesh=part.mesh, **pose
+            )
+        )
         arrays = unpack(file.assets[part.mesh])
         vertices = arrays["vertices"] @ transforms.rotation_from_quat(part.quat_wxyz).T + part.pos
         triangles.append(vertices[arrays["faces"]])

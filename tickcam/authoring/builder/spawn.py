@@ -27,7 +27,9 @@ class SpawnPoint(NamedTuple):
     clearance_m: float
 
 
-def find_spawn_point(capture: RoomCapture, surfaces: SurfaceMap, plan: FloorPlan, bumps_m: float) -> SpawnPoint:
+def find_spawn_point(
+    capture: RoomCapture, surfaces: SurfaceMap, plan: FloorPlan, bumps_m: float
+) -> SpawnPoint:
     grid = plan.grid
     is_open = plan.free() & (plan.ground_z == 0)
     clearance_m = grid.cell_m * np.maximum(ndimage.distance_transform_edt(is_open) - 0.5, 0)

@@ -32,6 +32,7 @@ _STEP_CELLS_MAX = 5  # From the inside of one tread to the inside of the next.
 _BODY_HEIGHT_M = 0.2  # Of the rays that look for a wall between two cells.
 _HALF_WIDTH_M = 0.11
 _ROOM_AREA_MIN_M2 = 2.0
+_STOREY_AREA_MIN_M2 = 6.0
 _CEILING_MAX_M = 3.6
 _WALL_M = 0.4
 _DIRECTIONS = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
@@ -133,18 +134,24 @@ def _is_reached(
 
     floor_areas_m2 = areas_m2(is_floor)
     if not floor_areas_m2.any():
-        raise SceneError(f"no floor has free space of {_WALKING_HEADROOM_M} m over it. Check the scale and --up.")
+        raise SceneError(
+            f"no floor has free space of {_WALKING_HEADROOM_M} m over it. Check the scale and --up."
+        )
     is_main = labels == np.argmax(floor_areas_m2)
     # A room that no walk leads to, as behind a shut door, has a ceiling. A roof or a garden has none,
     # and the inside of a cupboard is small or low.
     is_indoors = (headroom_m >= ROOM_HEADROOM_M) & (headroom_m <= _CEILING_MAX_M)
-    is_indoors &= is_floor | (points[:, 2] > ROOM_HEADROOM_M)  # Not a bed, nor a reflection under the floor.
-    is_room = areas_m2(is_indoors) >= np.maximum(_ROOM_AREA_MIN_M2, areas_m2(labels > 0) / 2)
+    is_room = areas_m2(is_indoors & is_floor) >= _ROOM_AREA_MIN_M2
+    is_room |= areas_m2(is_indoors & (points[:, 2] > ROOM_HEADROOM_M)) >= _STOREY_AREA_MIN_M2
+    is_room &= areas_m2(is_indoors) >= areas_m2(labels > 0) / 2
     is_room |= floor_areas_m2 >= floor_areas_m2.max() / 4
     is_reached = is_main | is_room[labels]
     # No more than a wall parts it from the rest. What lies farther is scenery.
     is_near = ndimage.maximum_filter(grid.mask_of(points[is_reached]), int(_WALL_M / grid.cell_m) + 1)
-    return is_reached & ndimage.binary_propagation(grid.mask_of(points[is_main]), mask=is_near)[grid.cells_at(points)]
+    return (
+        is_reached
+        & ndimage.binary_propagation(grid.mask_of(points[is_main]), mask=is_near)[grid.cells_at(points)]
+    )
 
 
 def _cast_levels(
@@ -225,7 +232,9 @@ def _walkable_components(steps: np.ndarray, cell_m: float) -> np.ndarray:
     for _ in range(erosions - 1):
         is_inner &= is_inner[steps].all(axis=1)
     starts, directions = np.nonzero(is_inner[:, None] & is_inner[steps])
-    graph = sparse.coo_array((np.ones(len(starts), bool), (starts, steps[starts, directions])), (len(rows),) * 2)
+    graph = sparse.coo_array(
+        (np.ones(len(starts), bool), (starts, steps[starts, directions])), (len(rows),) * 2
+    )
     labels = is_inner * (1 + sparse.csgraph.connected_components(graph, directed=False)[1])
     for _ in range(2 * erosions + 1):  # Grow them back, into the corners too.
         labels = np.where(labels > 0, labels, labels[steps].max(axis=1))
