@@ -1,4 +1,4 @@
-"""What the collision geometry of `scene build` costs `mj_step`, for a Go2 that stands at random free spots."""
+"""What the collision geometry of `scene build` costs `mj_step`, for a Go2 that stands at random spots."""
 
 import contextlib
 import os

@@ -68,7 +68,7 @@ class BuiltScene:
         )
 
     def pushed(self, start, end):
-        """Push a box of a Go2's size and mass along a line, with its weight's force. Return how far it gets."""
+        """Push a box of a Go2's size and mass along a line, with its weight's force. Return its travel."""
         start, end = self.in_world([(*start, 0.23), (*end, 0.23)])
         length_m = np.linalg.norm(end - start)
         spec = mujoco.MjSpec.from_file(str(self.package.collision))

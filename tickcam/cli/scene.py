@@ -111,6 +111,6 @@ def _rows(stats: "BuildStats") -> dict[str, str]:
 
 def _describe_error(error: "ErrorStats") -> str:
     return (
-        f"{error.percent_beyond:.1f}% is over {error.tolerance_mm:.0f} mm off; median {error.median_mm:.1f} mm, "
-        f"90% within {error.p90_mm:.1f} mm, worst {error.worst_mm:.0f} mm"
+        f"{error.percent_beyond:.1f}% is over {error.tolerance_mm:.0f} mm off; "
+        f"median {error.median_mm:.1f} mm, 90% within {error.p90_mm:.1f} mm, worst {error.worst_mm:.0f} mm"
     )

@@ -41,7 +41,7 @@ class OrientedBox(NamedTuple):
     def vertical_spans(self, xy: np.ndarray, margin_m: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the heights at which vertical lines through (..., 2) points enter and leave the box.
 
-        The box is first widened by `margin_m` horizontally. A line that misses it enters above where it leaves.
+        The box is first widened by `margin_m` horizontally. A line that misses it leaves before it enters.
         """
         half_size = self.half_size + margin_m * np.linalg.norm(self.R_world_box[:2], axis=0)
         local = (xy - self.center[:2]) @ self.R_world_box[:2]
@@ -52,7 +52,7 @@ class OrientedBox(NamedTuple):
 
 
 def signed_distances(points: np.ndarray, boxes: Sequence[OrientedBox], reach_m: float = np.inf) -> np.ndarray:
-    """Return each of the (N, 3) points' distance to the nearest box: negative inside, and at most `reach_m`."""
+    """Return each (N, 3) point's distance to the nearest box: negative inside, and at most `reach_m`."""
     order = np.argsort(points[:, 0])
     ordered = np.array(points[order], float, order="C")
     xs = ordered[:, 0].copy()

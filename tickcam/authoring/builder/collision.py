@@ -18,7 +18,7 @@ from tickcam.authoring.builder.surface_map import CellGrid, SurfaceMap
 from tickcam.geometry import transforms
 from tickcam.scene.package.meta import UNSCANNED_PREFIX
 
-# MuJoCo poses every geom at every step, static or not. This many take about as long as the rest of a Go2's step.
+# MuJoCo poses every geom at every step, static or not. This many about double a standing Go2's step.
 BOXES_WANTED = 650
 
 _OVERHEAD_M = 0.6
@@ -55,7 +55,7 @@ class CollisionGeometry(NamedTuple):
         return len(self.floor_boxes) + len(self.boxes) + len(self.unscanned_boxes)
 
     def limited_to(self, count: int) -> "CollisionGeometry":
-        """Keep that many boxes: first the floor's, then those that are seen, and last the unscanned space's."""
+        """Keep that many boxes: first the floor's, then those that are seen, then the unscanned space's."""
         # A floor with some of its boxes missing would have holes, so then the plane stands for it.
         kept = self if count >= len(self.floor_boxes) else self._replace(plane_z=0.0, floor_boxes=[])
         boxes = self.boxes[: count - len(kept.floor_boxes)]
@@ -79,7 +79,7 @@ class CollisionGeometry(NamedTuple):
     def mjcf(self, unit: float) -> str:
         """The geoms are in group 3, which collides and is not drawn.
 
-        MuJoCo culls a body's geoms by one BVH, which a plane or a ceiling would make every robot search widely.
+        MuJoCo culls a body's geoms by one BVH, whose nodes a plane or a ceiling would all enlarge.
         So those have bodies of their own. The rest stay on the world body, which the broad phase skips.
         """
         root = ElementTree.Element("mujoco", model="scene")

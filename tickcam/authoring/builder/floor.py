@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from tickcam.authoring.builder.boxes import OrientedBox
 from tickcam.authoring.builder.rectangles import cover_with_rectangles
-from tickcam.authoring.builder.support_planes import PLANE_TOLERANCE_M, SLAB_THICKNESS_MAX_M, SupportPlane
+from tickcam.authoring.builder.support_planes import PLANE_TOLERANCE_M, SLAB_THICKNESS_M, SupportPlane
 from tickcam.authoring.builder.surface_map import SurfaceMap
 
 # A glossy floor has dips where it mirrors the room. Real ground below the floor is deeper, wider and flatter.
@@ -55,7 +55,7 @@ def fit_floor(surfaces: SurfaceMap, planes: Sequence[SupportPlane], bumps_m: flo
     boxes = []
     # Overlapping boxes would give each foot several contacts, which doubles the solver's work.
     for rectangle in cover_with_rectangles(is_covered, is_covered, _GAIN_MIN_CELLS, overlap=False):
-        bounds = np.column_stack([grid.corner + grid.cell_m * rectangle, [-SLAB_THICKNESS_MAX_M, 0]])
+        bounds = np.column_stack([grid.corner + grid.cell_m * rectangle, [-SLAB_THICKNESS_M, 0]])
         boxes.append(OrientedBox.from_bounds(np.zeros(3), np.eye(3), bounds))
     lowest_z = z[is_lower & is_real[region_of_row]].min()
     return Floor(float(lowest_z - _PLANE_CLEARANCE_M), boxes, has_lower_ground)

@@ -81,7 +81,7 @@ def build_floor_plan(
 
 
 def _ground_heights(surfaces: SurfaceMap, floor: Floor, bumps_m: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ground's height in each cell, and whether it has its own. Of two, the floor's storey wins."""
+    """Return the ground's height in each cell, and whether it has its own. The floor's storey wins."""
     points = surfaces.points[surfaces.is_ground]
     # Another storey is left out even over this one's walls and furniture.
     is_other = np.abs(points[:, 2]) > ROOM_HEADROOM_M
@@ -119,7 +119,7 @@ def _components_with(mask: np.ndarray, marked: np.ndarray) -> np.ndarray:
 
 
 def boundary_boxes(plan: FloorPlan, plane_z: float) -> list[OrientedBox]:
-    """Close off the unscanned space that a robot could get to. Where a wall stands before it, it needs none."""
+    """Close off the unscanned space that a robot could get to. Behind a wall, it needs no box."""
     robot = np.ones((round(_ROBOT_WIDTH_M / plan.grid.cell_m) | 1,) * 2, bool)
     is_passable = ndimage.binary_opening(~plan.is_wall, robot) & plan.is_scanned
     is_reachable = _components_with(is_passable, plan.has_ground & ~plan.is_occupied)

@@ -21,7 +21,7 @@ COVERED = 1
 SUPPORT = 2  # It lies on the floor or on a support plane, where a box would hold things above the surface.
 IGNORED = 3
 
-# The least gain of a box in each round, as a multiple of the last's. Each seeds its candidates in what is left.
+# The least gain of a box in each round, as a multiple of the last's. Each seeds what is left.
 _ROUNDS = (100, 40, 16, 8, 4, 2.5, 1.5, 1, 1)
 _SEEDS_PER_BOX = 8  # For each box of the round's least gain that the uncovered samples could fill.
 _SEEDS_MIN = 300

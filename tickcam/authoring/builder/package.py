@@ -80,7 +80,7 @@ def _build_warnings(layout: SceneLayout) -> list[str]:
     if stats.boxes_left_out:
         seen = stats.boxes_left_out - stats.unscanned_boxes_left_out
         messages.append(
-            f"--boxes left out {seen} boxes of things that are seen and {stats.unscanned_boxes_left_out} that "
+            f"--boxes left out {seen} boxes of visible things and {stats.unscanned_boxes_left_out} that "
             f"close off unscanned space, so a robot can pass through those. "
             f"All of the scene takes {stats.boxes + stats.boxes_left_out}."
         )

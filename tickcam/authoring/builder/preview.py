@@ -1,4 +1,4 @@
-"""Renders a build's preview: a plan and a view from the spawn pose, each as it is seen and as it is touched."""
+"""Renders a build's preview: a plan and a view from the spawn pose, each as seen and as touched."""
 
 import dataclasses
 

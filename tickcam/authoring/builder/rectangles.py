@@ -42,7 +42,7 @@ def _run_lengths(mask: np.ndarray) -> np.ndarray:
 def _best_rectangle_at(
     row: int, column: int, uncovered: np.ndarray, allowed: np.ndarray
 ) -> tuple[np.ndarray, int]:
-    """Of the maximal rectangles through a cell, return that with the most uncovered cells, and their count."""
+    """Of the maximal rectangles through a cell, return that with most uncovered cells, and how many."""
     first = row + 1 - int(_run_lengths(allowed[row::-1, column]))
     last = row + int(_run_lengths(allowed[row:, column]))
     # For each row, how far a rectangle that spans from the seed's row to it can extend to each side.

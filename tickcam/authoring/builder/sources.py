@@ -90,7 +90,7 @@ def check_radius(radius_m: float) -> None:
 
 
 def _is_mesh(path: Path) -> bool:
-    """glTF, USD and PLY files may hold either. Whatever is in doubt goes to the splat reader, for its error."""
+    """glTF, USD and PLY files may hold either. What is in doubt goes to the splat reader, for its error."""
     suffix = path.suffix.lower()
     if not path.is_file():
         return False

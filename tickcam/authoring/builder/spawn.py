@@ -50,7 +50,7 @@ def find_spawn_point(
 
 
 def _view_score(capture: RoomCapture, plan: FloorPlan, pos: np.ndarray, heading: float) -> float:
-    """Return the mean range to the room's surfaces in a camera's view. A ray that leaves the scan adds none."""
+    """Return the mean range to the room's surfaces in a camera's view. Scenery adds none."""
     azimuths, elevations = (each.ravel() for each in np.meshgrid(heading + _VIEW_AZIMUTHS, _VIEW_ELEVATIONS))
     directions = np.column_stack([np.cos(azimuths), np.sin(azimuths), np.tan(elevations)])
     directions *= np.cos(elevations)[:, None]

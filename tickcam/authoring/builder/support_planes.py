@@ -17,7 +17,7 @@ from tickcam.authoring.builder.surface_map import ROOM_HEADROOM_M, SurfaceMap
 from tickcam.render.kernels.jit import kernel
 
 PLANE_TOLERANCE_M = 0.008
-SLAB_THICKNESS_MAX_M = 0.25  # More than a stair's rise.
+SLAB_THICKNESS_M = 0.25  # More than a stair's rise.
 LEVEL_SLOPE_MAX = 0.05
 
 _AREA_MIN_M2 = 0.03
@@ -27,6 +27,7 @@ _LEVEL_ERROR_M = 0.001  # A plane is made level if that moves none of it by more
 _REFITS = 4
 _LATTICE_CELLS = 0.4  # The pitch of the rays that find a plane's outline, in cells of the surface map.
 _PROBE_M = 0.08
+_FREE_SHARE_MAX = 0.08  # Of a layer under a slab: a few rays leak into anything.
 _OVER_GROUND_SHARE_MAX = 0.05
 _FOOTING_MAX_M = 2.0  # What is higher may be the floor over a room that was not scanned.
 _HOLE_CELLS_MAX = 25
@@ -150,11 +151,15 @@ def slab_boxes(
     hidden_points = corner + pitch_m * (np.argwhere(hidden) + 0.5)
     allowed[hidden] = _is_under_something(grid, plane, hidden_points)
 
+    # What is level, such as a bed, is solid down to the floor unless rays passed under it.
+    is_level = plane.R_world_plane[2, 2] > np.cos(LEVEL_SLOPE_MAX)
+    depth_max_m = np.clip(is_level * plane.origin[2], SLAB_THICKNESS_M, _FOOTING_MAX_M)
+    footing_m = _footing_m(surfaces, plane)
     boxes = []
     uncovered = is_on.copy()
     for rectangle in cover_with_rectangles(ndimage.binary_erosion(is_on), allowed, _GAIN_MIN_CELLS):
         outline = corner + pitch_m * trimmed(rectangle, is_on)
-        thickness_m = max(_thickness_m(grid, plane, outline), _footing_m(surfaces, plane))
+        thickness_m = max(_thickness_m(grid, plane, outline, depth_max_m), footing_m)
         bounds = np.column_stack([outline, [-thickness_m, 0]])
         gain_m2 = pitch_m**2 * np.count_nonzero(uncovered[cells_of(rectangle)])
         uncovered[cells_of(rectangle)] = False
@@ -168,15 +173,16 @@ def _is_under_something(grid: OccupancyGrid, plane: SupportPlane, local: np.ndar
     return grid.states_at(plane.origin + lifted @ plane.R_world_plane.T) != FREE
 
 
-def _thickness_m(grid: OccupancyGrid, plane: SupportPlane, outline: np.ndarray) -> float:
+def _thickness_m(grid: OccupancyGrid, plane: SupportPlane, outline: np.ndarray, depth_max_m: float) -> float:
     """Return how far down a rectangle of a plane can extend before it nears free space."""
     inset_m = np.minimum(grid.voxel_m, np.ptp(outline, axis=0) / 2.01)
     x, y = map(np.arange, outline[0] + inset_m, outline[1] - inset_m, [grid.voxel_m] * 2)
-    depths_m = np.arange(grid.voxel_m, SLAB_THICKNESS_MAX_M + grid.voxel_m, grid.voxel_m / 2)
+    depths_m = np.arange(grid.voxel_m, depth_max_m + 2 * grid.voxel_m, grid.voxel_m / 2)
     lattice = np.stack(np.meshgrid(x, y, -depths_m, indexing="ij"), axis=-1)
-    is_free = (grid.states_at(plane.origin + lattice @ plane.R_world_plane.T) == FREE).any(axis=(0, 1))
+    states = grid.states_at(plane.origin + lattice @ plane.R_world_plane.T)
+    is_free = np.mean(states == FREE, axis=(0, 1)) > _FREE_SHARE_MAX
     depth_m = depths_m[is_free].min(initial=np.inf) - grid.voxel_m
-    return float(np.clip(depth_m, THICKNESS_MIN_M, SLAB_THICKNESS_MAX_M))
+    return float(np.clip(depth_m, THICKNESS_MIN_M, depth_max_m))
 
 
 def _footing_m(surfaces: SurfaceMap, plane: SupportPlane) -> float:

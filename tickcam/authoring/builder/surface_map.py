@@ -176,7 +176,7 @@ def _with_floor_gaps_filled(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Add floor where rays pass through narrow gaps in it, which are the wider the rougher it is.
 
-    Return the points that have headroom, sorted by cell and then by height; that headroom; and which are hits.
+    Return the points that have headroom, sorted by cell and then by height; the headroom; and which are hits.
     """
     lowest_z = np.full(grid.shape, np.inf)
     np.minimum.at(lowest_z, grid.cells_at(hits), hits[:, 2])
