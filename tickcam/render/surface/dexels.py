@@ -26,7 +26,8 @@ COLUMN_AXES = (2, 2, 1)
 OUTSIDE, INSIDE, OUTERMOST = range(3)
 STATES = 4
 _LENGTH_MAX = 63
-CRISP_MAX = 0.2  # The thickness of a crisp crossing, in voxels.
+_CRISP_MAX = 0.3  # The thickness of a crisp sheet, in voxels.
+_SLOPE_MAX = 1.2  # A line meets a steeper sheet less squarely than another axis's lines do.
 
 _BINS = 4  # For each voxel of a line.
 _HALF = math.log(2)  # The optical depth that halves the light.
@@ -36,6 +37,7 @@ _CLEAR_MAX = 0.02  # The optical depth of a voxel of free space.
 _GAP_MIN = 3  # So many clear voxels end a run,
 _OPAQUE = 2.0  # or just one between two layers of this optical depth.
 _RUNS_MAX = 64  # For each line. Any more still make nodes solid, but have no crossings.
+_NO_RUN = -1
 _ALPHA_MIN = 0.01
 _ALPHA_MAX = 0.99
 # A Gaussian's optical depth is spread evenly over this many standard deviations on each side of its peak.
@@ -57,9 +59,11 @@ class Dexels(NamedTuple):
 
     shape: np.ndarray  # (3,) int64: the grid's.
     first_lines: np.ndarray  # (3,) int64
-    counts: np.ndarray  # (lines,) int32: of runs.
-    # (runs, lines, 2) CROSSING: fronts and backs. Few lines have many runs, and unused pages take no memory.
+    last_runs: np.ndarray  # (lines,) int32: with `earlier_runs`, a linked list of each line's runs.
+    earlier_runs: np.ndarray  # (runs,) int32
+    # (runs, 2) CROSSING: fronts and backs. There is room for the most there can be; unused pages cost nothing.
     crossings: np.ndarray
+    run_counter: np.ndarray  # (1,) int64
     miss: np.ndarray  # (1,) CROSSING, at infinity.
 
 
@@ -73,11 +77,14 @@ def scan(ellipsoids: Ellipsoids, grid: VoxelGrid) -> tuple[Dexels, np.ndarray]:
     """Return the crossings, and (3, *grid.shape) uint8: what the line along each axis says of each node."""
     shape = np.array(grid.shape)
     lines = shape.prod() // shape
+    runs_max = lines @ np.minimum(shape, _RUNS_MAX)
     dexels = Dexels(
         shape=shape,
         first_lines=np.cumsum(lines) - lines,
-        counts=np.zeros(lines.sum(), np.int32),
-        crossings=np.empty((min(shape.max() // 2, _RUNS_MAX), lines.sum(), 2), CROSSING),
+        last_runs=np.full(lines.sum(), _NO_RUN, np.int32),
+        earlier_runs=np.empty(runs_max, np.int32),
+        crossings=np.empty((runs_max, 2), CROSSING),
+        run_counter=np.zeros(1, np.int64),
         miss=np.array([(np.inf, 0, 0)], CROSSING),
     )
     votes = np.zeros((3, *grid.shape), np.uint8)
@@ -99,8 +106,10 @@ def nearest_crossing(dexels: Dexels, axis: int, row: int, column: int, position:
     """Return a line's nearest crossing whose normal has this sign along the axis; or else `dexels.miss`."""
     line = _line_index(dexels, axis, row, column)
     nearest = dexels.miss[0]
-    for run in range(dexels.counts[line]):
-        crossing = dexels.crossings[run, line, int(sign > 0)]
+    run = dexels.last_runs[line]
+    while run != _NO_RUN:
+        crossing = dexels.crossings[run, int(sign > 0)]
+        run = dexels.earlier_runs[run]
         if abs(crossing.position - position) < abs(nearest.position - position):
             nearest = crossing
     return nearest
@@ -263,7 +272,7 @@ def _half_rise(shapes: np.ndarray, n: int, axis: int) -> float:
     vt = shapes[n, _COVARIANCE + 3 * v + axis]
     slope_u = abs((ut * vv - vt * uv) / (uu * vv - uv * uv))
     slope_v = abs((vt * uu - ut * uv) / (uu * vv - uv * uv))
-    return (slope_u + slope_v) / 2 if slope_u < 1.01 and slope_v < 1.01 else 0.0
+    return (slope_u + slope_v) / 2 if slope_u < _SLOPE_MAX and slope_v < _SLOPE_MAX else 0.0
 
 
 @inline
@@ -275,32 +284,36 @@ def _end_run(
     last: int,
     dexels: Dexels,
     index: int,
+    earlier: int,
     votes: np.ndarray,
     at: int,
     stride: int,
-) -> None:
-    """Record a line's run from voxel `first` to `last`, if it halves the light."""
+) -> bool:
+    """Record a line's run from voxel `first` to `last`, if it halves the light. `earlier` counts its runs."""
     start = first * _BINS
     stop = (last + 1) * _BINS
     before = line.depths[start]
     after = line.depths[stop]
     total = after - before
     if total < _HALF:
-        return
+        return False
     # The medians of a translucent run pass each other, so both go to its middle.
     share = min(total / (2 * _HALF), 1.0)
     fog_end = min(_FOG_END, 0.8 * total)
     front = _position_at(line, start, stop, before + share * _HALF)
     back = max(_position_at(line, start, stop, after - share * _HALF), front)
-    run = min(dexels.counts[index], len(dexels.crossings) - 1)
-    dexels.counts[index] = run + 1
-    entering = dexels.crossings[run, index, 0]
+    run = i64(dexels.last_runs[index])
+    if earlier < _RUNS_MAX:
+        run = next_task(dexels.run_counter)
+        dexels.earlier_runs[run] = dexels.last_runs[index]
+        dexels.last_runs[index] = run
+    entering = dexels.crossings[run, 0]
     entering.position = front
     entering.thickness = _position_at(line, start, stop, before + fog_end) - _position_at(
         line, start, stop, before + share * _FOG_START
     )
     entering.gaussian = _strongest(line, start, stop, front, 1)
-    leaving = dexels.crossings[run, index, 1]
+    leaving = dexels.crossings[run, 1]
     leaving.position = back
     leaving.thickness = _position_at(line, start, stop, after - share * _FOG_START) - _position_at(
         line, start, stop, after - fog_end
@@ -309,7 +322,7 @@ def _end_run(
 
     first_inside = math.ceil(front)
     last_inside = math.floor(back)
-    is_sheet = back - front < CRISP_MAX and entering.thickness < CRISP_MAX
+    is_sheet = back - front < _CRISP_MAX and entering.thickness < _CRISP_MAX
     if is_sheet or first_inside > last_inside:
         # A sheet takes every node whose voxel it passes through, so that no cell has both its sides.
         reach = 0.5 + (_half_rise(shapes, entering.gaussian, axis) if is_sheet else 0.0)
@@ -321,6 +334,7 @@ def _end_run(
         if state == INSIDE and (is_sheet or node in (first_inside, last_inside)):
             state = OUTERMOST
         votes[at + node * stride] = length + state
+    return True
 
 
 @kernel
@@ -352,6 +366,7 @@ def _scan_rows(
         for column in range(columns):
             index = _line_index(dexels, axis, row, column)
             at = row * strides[ROW_AXES[axis]] + column * strides[COLUMN_AXES[axis]]
+            runs = 0
             spread = 0.0
             depth = 0.0
             first = last = -1
@@ -383,6 +398,8 @@ def _scan_rows(
                 is_split = split >= 0 and depth - line.depths[resumed * _BINS] > _OPAQUE
                 if is_split or (first >= 0 and (voxel - last == _GAP_MIN or voxel == voxels - 1)):
                     end = split if is_split else last
-                    _end_run(shapes, axis, borrow(line), first, end, dexels, index, votes, at, strides[axis])
+                    runs += _end_run(
+                        shapes, axis, borrow(line), first, end, dexels, index, runs, votes, at, strides[axis]
+                    )
                     first = resumed if is_split else -1
                     split = -1

@@ -72,7 +72,7 @@ class _Extent(NamedTuple):
 def flatten_planes(
     solid: np.ndarray, dexels: Dexels, sizes: np.ndarray, quads: QuadMesh, planes: Planes
 ) -> FlatPlanes:
-    """Change `solid` in place: for outer planes first, and then for the best defined. `sizes` are the Gaussians'."""
+    """Change `solid` in place, for outer planes and then the best defined. `sizes` are the Gaussians'."""
     owners = np.zeros(solid.shape, np.int16)
     candidates = np.flatnonzero((planes.sizes >= _QUADS_MIN) & (planes.tolerances >= _TOLERANCE_MIN))
     sides = np.sqrt(planes.sizes) / planes.tolerances

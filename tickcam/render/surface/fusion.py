@@ -15,10 +15,11 @@ from tickcam.render.surface.flattening import flatten_planes, owned_quads
 from tickcam.render.surface.grid import VoxelGrid
 from tickcam.render.surface.occupancy import dilated, occupancy_of
 from tickcam.render.surface.planes import NO_PLANE, Planes, find_planes, local_shape, snap_vertices
-from tickcam.render.surface.surface_nets import QuadMesh, incidence, surface_net, vertex_means
+from tickcam.render.surface.surface_nets import QuadMesh, incidence, quad_means, surface_net, vertex_means
 
 # Lengths are in voxels.
 _UNMEASURED_WEIGHT = 1e-3  # Of a quad with no crossing, in the position of its vertices.
+_RELAXATIONS = 2
 _THIN_SCALE_MAX = 0.75  # The middle scale of a Gaussian that may belong to a thin thing beside a surface.
 _FOG_SCALE_MIN = 1.5  # A Gaussian in free space with a greater middle scale is fog, if it is faint.
 _FOG_OPACITY_MAX = 0.5
@@ -91,8 +92,16 @@ def _place_vertices(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the vertices and the planes that each is on. `behind` has the plane that hides each quad."""
     weights = np.where(quads.thicknesses >= 0, 1, _UNMEASURED_WEIGHT).astype(np.float32)
-    vertices = vertex_means(quads.corners, quads.points, weights, count).astype(float)
-    centers = vertex_means(quads.corners, quads.points, np.ones_like(weights), count)
+    vertices = vertex_means(quads.corners, quads.points, weights, count)
+    ones = np.ones_like(weights)
+    centers = vertex_means(quads.corners, quads.points, ones, count)
+    # A vertex with no crossing near it would show the grid's steps, so it follows its neighbours.
+    is_unmeasured = np.ones(count, bool)
+    is_unmeasured[quads.corners[quads.thicknesses >= 0]] = False
+    for _ in range(_RELAXATIONS):
+        relaxed = vertex_means(quads.corners, quad_means(quads.corners, vertices), ones, count)
+        np.copyto(vertices, relaxed, where=is_unmeasured[:, None])
+    vertices = vertices.astype(float)
     on_planes = snap_vertices(planes, *incidence(quads.corners, count), centers, vertices)
     # The back of a foggy sheet must not come through its front.
     hiding = np.full(count, NO_PLANE)

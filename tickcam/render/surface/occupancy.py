@@ -13,7 +13,7 @@ from tickcam.render.surface.grid import BORDER
 _SHEET_SIDE = 4
 _THICK_COUNT_MIN = 32
 # Free space is open if it has room for a cube of this radius, and narrower space counts near open space.
-_OPEN_RADIUS = 2
+_OPEN_RADIUS = 1
 _NARROW_DEPTH = 1
 
 

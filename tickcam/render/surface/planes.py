@@ -21,10 +21,10 @@ _UNMEASURED_TOLERANCE = 0.75  # For a quad whose line has no crossing.
 _FACING_MIN = 0.25  # How far a quad's smoothed normal must reach along the plane's.
 _SEED_FLATNESS_MIN = 0.6
 _QUADS_MIN = 48
-_CRISP_QUADS_MIN = 8  # For a region that fits its plane to `_CRISP_ERROR_MAX`.
+_CRISP_QUADS_MIN = 10  # For a region that fits its plane to `_CRISP_ERROR_MAX`.
 _CRISP_ERROR_MAX = 0.01
 _SIDE_PER_TOLERANCE_MIN = 7.0  # Any surface fits a plane over a patch as small as its tolerance.
-# A region is curved if a paraboloid has this slope at its RMS radius, and explains this share of its variance.
+# A region is curved if a paraboloid has this slope at its RMS radius, and explains this much variance.
 _CURVED_SLOPE_MIN = 0.03
 _CURVED_SHARE_MIN = 0.15
 _TRIMS = (2.5, 2.0, 2.0, 2.0)  # Each refit drops the points beyond so many RMS errors.
@@ -105,6 +105,12 @@ def _unit(vector: Float3) -> Float3:
     return scaled(vector, 1 / math.sqrt(dot(vector, vector) + 1e-300))
 
 
+@inline
+def _is_square(quads: QuadMesh, quad: int, normal: Float3) -> bool:
+    """Tell whether a quad's line meets a plane squarely, and from its front."""
+    return quads.signs[quad] * normal[quads.axes[quad]] > 0.5
+
+
 @kernel
 def _refit(
     owned: _Regions, count: int, normal: Float3, offset: float, distance_max: float
@@ -119,7 +125,8 @@ def _refit(
         quad = regions.members[index]
         point = _row(regions.quads.points, quad)
         h = dot(point, normal) - offset
-        if regions.quads.thicknesses[quad] >= 0 and abs(h) <= distance_max:
+        is_measured = regions.quads.thicknesses[quad] >= 0
+        if is_measured and _is_square(regions.quads, quad, normal) and abs(h) <= distance_max:
             a = dot(subtract(point, origin), u)
             b = dot(subtract(point, origin), v)
             n += 1
@@ -132,7 +139,7 @@ def _refit(
             uh += a * h
             vh += b * h
             hh += h * h
-    if n < 3:
+    if n < _CRISP_QUADS_MIN:
         return normal, offset, math.inf
     # The small additions keep the slope across a row of points as it is.
     uu += 1e-3 - su * su / n
@@ -185,9 +192,7 @@ def _fits(regions: _Regions, quad: int, normal: Float3, offset: float, plane_tol
         tolerance = max(tolerance, _UNMEASURED_TOLERANCE)
         is_facing = facing > 2 * _FACING_MIN
     else:
-        is_facing = facing > _FACING_MIN or (
-            quads.signs[quad] * normal[quads.axes[quad]] > 0.5 and facing > 0
-        )
+        is_facing = facing > _FACING_MIN or (_is_square(quads, quad, normal) and facing > 0)
     return is_facing and abs(dot(_row(quads.points, quad), normal) - offset) <= tolerance
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from tickcam.render.kernels.jit import i64, kernel
 from tickcam.render.kernels.pointers import borrow
-from tickcam.render.surface.dexels import COLUMN_AXES, CRISP_MAX, ROW_AXES, Dexels, nearest_crossing
+from tickcam.render.surface.dexels import COLUMN_AXES, ROW_AXES, Dexels, nearest_crossing
 
-# How far a crossing may lie from an edge's middle. A slanted sheet lies deeper within its solid nodes.
-_DISTANCE_MAX = 1.3
-_SHEET_DEPTH_MAX = 2.0
+# How far a crossing may lie before and behind an edge's middle. A slanted sheet lies deep within its nodes.
+_HEIGHT_MAX = 1.3
+_DEPTH_MAX = 2.0
 
 
 class QuadMesh(NamedTuple):
@@ -77,9 +77,7 @@ def _write_quads(solid: np.ndarray, dexels: Dexels, quads: QuadMesh) -> int:
                     row = node[ROW_AXES[axis]]
                     found = nearest_crossing(dexels, axis, row, node[COLUMN_AXES[axis]], position, sign)
                     quads.thicknesses[quad] = -1
-                    depth = sign * (position - found.position)
-                    depth_max = _SHEET_DEPTH_MAX if found.thickness < CRISP_MAX else _DISTANCE_MAX
-                    if -_DISTANCE_MAX < depth < depth_max:
+                    if -_DEPTH_MAX < sign * (found.position - position) < _HEIGHT_MAX:
                         position = found.position
                         quads.thicknesses[quad] = found.thickness
                         quads.gaussians[quad] = found.gaussian
