@@ -31,6 +31,7 @@ _SLOPE_MAX = 1.2  # A line meets a steeper sheet less squarely than another axis
 
 _BINS = 4  # For each voxel of a line.
 _HALF = math.log(2)  # The optical depth that halves the light.
+_FAINT = 0.25  # A run with less than half, but this much, makes no node solid but may fill a plane's hole.
 _FOG_START = 0.2  # A crossing's thickness is the distance between these two optical depths.
 _FOG_END = 1.4
 _CLEAR_MAX = 0.02  # The optical depth of a voxel of free space.
@@ -51,7 +52,9 @@ _OPACITY = 12
 # index of the strongest Gaussian that peaks there, below the bits of its alpha.
 _INDEX_BITS = 27
 _BIN = np.dtype([("depth", "f4"), ("moment", "f4"), ("step", "f4"), ("strongest", "i4")])
-CROSSING = np.dtype([("position", "f4"), ("thickness", "f4"), ("gaussian", "i4")])
+CROSSING = np.dtype(
+    [("position", "f4"), ("thickness", "f4"), ("gaussian", "i4"), ("is_faint", "?")], align=True
+)
 
 
 class Dexels(NamedTuple):
@@ -61,7 +64,7 @@ class Dexels(NamedTuple):
     first_lines: np.ndarray  # (3,) int64
     last_runs: np.ndarray  # (lines,) int32: with `earlier_runs`, a linked list of each line's runs.
     earlier_runs: np.ndarray  # (runs,) int32
-    # (runs, 2) CROSSING: fronts and backs. There is room for the most there can be; unused pages cost nothing.
+    # (runs, 2) CROSSING: fronts and backs. It has room for the most, but unused pages cost nothing.
     crossings: np.ndarray
     run_counter: np.ndarray  # (1,) int64
     miss: np.ndarray  # (1,) CROSSING, at infinity.
@@ -85,7 +88,7 @@ def scan(ellipsoids: Ellipsoids, grid: VoxelGrid) -> tuple[Dexels, np.ndarray]:
         earlier_runs=np.empty(runs_max, np.int32),
         crossings=np.empty((runs_max, 2), CROSSING),
         run_counter=np.zeros(1, np.int64),
-        miss=np.array([(np.inf, 0, 0)], CROSSING),
+        miss=np.array([(np.inf, 0, 0, True)], CROSSING),
     )
     votes = np.zeros((3, *grid.shape), np.uint8)
     shapes = np.empty((len(ellipsoids.rows), _OPACITY + 1))
@@ -289,13 +292,13 @@ def _end_run(
     at: int,
     stride: int,
 ) -> bool:
-    """Record a line's run from voxel `first` to `last`, if it halves the light. `earlier` counts its runs."""
+    """Record a line's run from voxel `first` to `last`, unless it is too faint. `earlier` counts its runs."""
     start = first * _BINS
     stop = (last + 1) * _BINS
     before = line.depths[start]
     after = line.depths[stop]
     total = after - before
-    if total < _HALF:
+    if total < _FAINT:
         return False
     # The medians of a translucent run pass each other, so both go to its middle.
     share = min(total / (2 * _HALF), 1.0)
@@ -319,6 +322,10 @@ def _end_run(
         line, start, stop, after - fog_end
     )
     leaving.gaussian = _strongest(line, stop - 1, start - 1, back, -1)
+
+    entering.is_faint = leaving.is_faint = total < _HALF
+    if total < _HALF:
+        return True
 
     first_inside = math.ceil(front)
     last_inside = math.floor(back)

@@ -29,7 +29,7 @@ _HOLE_RADIUS_PER_TOLERANCE = 1.5
 _BUMP_RADIUS_PER_TOLERANCE = 6.0
 # Next to nothing lies behind an *outer* plane, such as a floor. Its holes show nothing either, so larger
 # ones are closed, and it is extended over all its patches.
-_OUTER_SHARE_MAX = 0.03  # Of all quads,
+_OUTER_SHARE_MAX = 0.05  # Of all quads,
 _OUTER_DEPTH_PER_TOLERANCE = 6.0  # that are further behind it than this.
 _OUTER_HOLE_RADIUS_PER_TOLERANCE = 8.0
 _OUTER_ROUNDS = 6
@@ -58,6 +58,7 @@ class _ColumnSurvey(NamedTuple):
     heights: np.ndarray  # Of the nearest crossing before the plane, along the column; -inf for none.
     sizes: np.ndarray  # Of that crossing's Gaussian.
     ceilings: np.ndarray  # The height of a crossing just above that one, which faces the plane; or inf.
+    is_faint: np.ndarray  # bool: that crossing lets more than half the light through.
     depths: np.ndarray  # How far behind the plane the column's furthest crossing that faces this way lies.
 
 
@@ -72,7 +73,7 @@ class _Extent(NamedTuple):
 def flatten_planes(
     solid: np.ndarray, dexels: Dexels, sizes: np.ndarray, quads: QuadMesh, planes: Planes
 ) -> FlatPlanes:
-    """Change `solid` in place, for outer planes and then the best defined. `sizes` are the Gaussians'."""
+    """Change `solid` in place, for the best defined plane first. `sizes` are the Gaussians'."""
     owners = np.zeros(solid.shape, np.int16)
     candidates = np.flatnonzero((planes.sizes >= _QUADS_MIN) & (planes.tolerances >= _TOLERANCE_MIN))
     sides = np.sqrt(planes.sizes) / planes.tolerances
@@ -81,21 +82,19 @@ def flatten_planes(
     depths = planes.equations[candidates, 3:] - planes.equations[candidates, :3] @ sample.T
     is_behind = depths > _OUTER_DEPTH_PER_TOLERANCE * planes.tolerances[candidates, None]
     is_outer = is_behind.sum(axis=1) < _OUTER_SHARE_MAX * len(sample)
-    outer = candidates[is_outer]
-    outer = outer[np.argsort(-planes.sizes[outer], kind="stable")]
-    inner = candidates[~is_outer & (sides[candidates] >= _SIDE_PER_TOLERANCE_MIN)]
+    is_chosen = is_outer | (sides[candidates] >= _SIDE_PER_TOLERANCE_MIN)
 
     by_plane = np.argsort(planes.labels, kind="stable")[np.count_nonzero(planes.labels == NO_PLANE) :]
     ends = np.cumsum(planes.sizes)
     equations: list[np.ndarray] = []
     tolerances = []
-    for rank, plane in enumerate([*outer, *inner]):
+    for plane, outer in zip(candidates[is_chosen], is_outer[is_chosen], strict=True):
         points = quads.points[by_plane[ends[plane] - planes.sizes[plane] : ends[plane]]]
         equation = planes.equations[plane]
         tolerance = float(planes.tolerances[plane])
         if _fresh_share(points, equation, owners, equations) < _FRESH_SHARE_MIN:
             continue
-        extent = _extent(dexels, sizes, points, equation, tolerance, is_outer=rank < len(outer))
+        extent = _extent(dexels, sizes, points, equation, tolerance, bool(outer))
         equations.append(extent.equation)
         tolerances.append(tolerance)
         _write_plane(extent, len(equations), solid, owners)
@@ -134,13 +133,13 @@ def _extent(
         low = np.maximum(low - margin, BORDER)
         high = np.minimum(high + margin, dexels.shape[across] - BORDER)
         columns = _columns_of(equation, axis, low, high)
-        survey = _ColumnSurvey(*np.empty((4, *columns.levels.shape)))
-        _survey(dexels, sizes, columns, survey)
+        survey = _survey(dexels, sizes, columns)
         bumps = np.clip(_BUMP_PER_SIZE * survey.sizes, reach, _BUMP_PER_TOLERANCE * reach)
         is_fog = (survey.heights <= bumps) & (survey.heights >= -_PIT_PER_TOLERANCE * reach)
         # So is a low bump of any Gaussians, if it is too narrow to have a shape.
         is_fog |= (abs(survey.heights) <= _BUMP_PER_TOLERANCE * reach) & _closed(is_fog, 1)
-        is_near = abs(survey.heights) <= reach
+        # Faint fog fills holes, but would widen a table by its halo.
+        is_near = (abs(survey.heights) <= reach) & (is_outer | ~survey.is_faint)
         is_empty = is_outer & (survey.depths < _OUTER_DEPTH_PER_TOLERANCE * reach)
         is_flat = _covered_columns(is_near, is_fog, is_empty, np.clip(seeds, low, high - 1) - low, tolerance)
         extent = _Extent(equation, columns, np.where(is_fog, survey.heights, 0), survey.ceilings, is_flat)
@@ -209,16 +208,20 @@ def _closed(mask: np.ndarray, radius: int) -> np.ndarray:
 
 
 @kernel
-def _survey(dexels: Dexels, sizes: np.ndarray, columns: _Columns, survey: _ColumnSurvey) -> None:
+def _survey(dexels: Dexels, sizes: np.ndarray, columns: _Columns) -> _ColumnSurvey:
     dexels = borrow(dexels)
     axis, sign, first_row, first_column, levels = columns
+    survey = _ColumnSurvey(
+        np.full(levels.shape, -math.inf),
+        np.zeros(levels.shape),
+        np.full(levels.shape, math.inf),
+        np.zeros(levels.shape, np.bool_),
+        np.full(levels.shape, -math.inf),
+    )
     far_behind = -1.0 if sign > 0 else dexels.shape[axis]
     for row in range(levels.shape[0]):
         for column in range(levels.shape[1]):
             level = levels[row, column]
-            survey.heights[row, column] = survey.depths[row, column] = -math.inf
-            survey.sizes[row, column] = 0
-            survey.ceilings[row, column] = math.inf
             nearest = nearest_crossing(dexels, axis, first_row + row, first_column + column, level, sign)
             if nearest.position < math.inf:
                 last = nearest_crossing(
@@ -226,11 +229,13 @@ def _survey(dexels: Dexels, sizes: np.ndarray, columns: _Columns, survey: _Colum
                 )
                 survey.heights[row, column] = sign * (nearest.position - level)
                 survey.sizes[row, column] = sizes[nearest.gaussian]
+                survey.is_faint[row, column] = nearest.is_faint
                 survey.depths[row, column] = sign * (level - last.position)
                 above = nearest.position + sign * (_THICKNESS + 1.0)
                 facing = nearest_crossing(dexels, axis, first_row + row, first_column + column, above, -sign)
                 if sign * (facing.position - nearest.position) > 0:
                     survey.ceilings[row, column] = sign * (facing.position - level)
+    return survey
 
 
 @kernel

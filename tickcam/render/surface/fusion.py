@@ -21,9 +21,10 @@ from tickcam.render.surface.surface_nets import QuadMesh, incidence, quad_means,
 _UNMEASURED_WEIGHT = 1e-3  # Of a quad with no crossing, in the position of its vertices.
 _RELAXATIONS = 2
 _THIN_SCALE_MAX = 0.75  # The middle scale of a Gaussian that may belong to a thin thing beside a surface.
-_FOG_SCALE_MIN = 1.5  # A Gaussian in free space with a greater middle scale is fog, if it is faint.
+# A Gaussian in free space that is part of nothing opaque is fog if it is large and faint, or very faint.
+_FOG_SCALE_MIN = 1.5
 _FOG_OPACITY_MAX = 0.5
-_HAZE_OPACITY_MAX = 0.15  # A fainter one of any size is fog, unless it is part of something opaque.
+_HAZE_OPACITY_MAX = 0.15
 _FOG_HEIGHT_PER_TOLERANCE = 2.0  # How far a plane's fog reaches into free space.
 _FACE_SAMPLES = np.array([[2, 2, 2], [4, 1, 1], [1, 4, 1], [1, 1, 4]]) / 6  # Barycentric.
 
@@ -169,9 +170,8 @@ def _classify(
         reached = np.rint(np.clip(nodes[wide] + scales[wide, None] * step, 0, highest)).astype(np.int32)
         is_covered[wide] |= covered[tuple(reached.T)]
     is_thin = thin[tuple(nodes.T)] & (scales <= _THIN_SCALE_MAX)
-    is_haze = (ellipsoids.opacities < _HAZE_OPACITY_MAX) & ~dilated(thin)[tuple(nodes.T)]
-    is_fog = is_haze | (scales > _FOG_SCALE_MIN) & (ellipsoids.opacities < _FOG_OPACITY_MAX)
-    is_fog &= covered.any()
+    is_fog = ellipsoids.opacities < np.where(scales > _FOG_SCALE_MIN, _FOG_OPACITY_MAX, _HAZE_OPACITY_MAX)
+    is_fog &= ~dilated(thin)[tuple(nodes.T)] & covered.any()
     return is_outside, ~is_outside & (is_thin | ~(is_covered | is_fog))
 
 

@@ -24,6 +24,7 @@ _QUADS_MIN = 48
 _CRISP_QUADS_MIN = 10  # For a region that fits its plane to `_CRISP_ERROR_MAX`.
 _CRISP_ERROR_MAX = 0.01
 _SIDE_PER_TOLERANCE_MIN = 7.0  # Any surface fits a plane over a patch as small as its tolerance.
+_VERTICES_PER_QUAD_MAX = 1.5  # A region with more is a narrow band, where the plane cuts a curved surface.
 # A region is curved if a paraboloid has this slope at its RMS radius, and explains this much variance.
 _CURVED_SLOPE_MIN = 0.03
 _CURVED_SHARE_MIN = 0.15
@@ -223,13 +224,14 @@ def _extend_known(owned: _Regions, table: np.ndarray) -> None:
 @kernel
 def _grow(
     owned: _Regions, seed: int, attempt: int, normal: Float3, offset: float, refit_at: int
-) -> tuple[int, Float3, float, float]:
-    """Gather a region breadth first. Return its size, its plane and its mean tolerance."""
+) -> tuple[int, int, Float3, float, float]:
+    """Gather a region breadth first. Return its quad and vertex counts, its plane and its tolerance."""
     regions = borrow(owned)
     quads = regions.quads
     regions.members[0] = seed
     regions.visits[seed] = attempt
     count = 1
+    vertices = 0
     tolerance_sum = regions.tolerances[seed] + 0.0
     done = 0
     while done < count:
@@ -238,6 +240,7 @@ def _grow(
             if regions.vertex_visits[vertex] == attempt:
                 continue
             regions.vertex_visits[vertex] = attempt
+            vertices += 1
             for index in range(regions.starts[vertex], regions.starts[vertex + 1]):
                 quad = regions.neighbors[index]
                 if regions.visits[quad] == attempt or regions.labels[quad] != NO_PLANE:
@@ -251,7 +254,7 @@ def _grow(
         if count >= refit_at or done == count:
             normal, offset, _ = _refit(regions, count, normal, offset, math.inf)
             refit_at = count + count // 2
-    return count, normal, offset, tolerance_sum / count
+    return count, vertices, normal, offset, tolerance_sum / count
 
 
 @kernel
@@ -264,13 +267,13 @@ def _grow_all(owned: _Regions, seeds: np.ndarray, table: np.ndarray, planes: int
             continue
         normal = _unit(_row(regions.normals, seed))
         offset = dot(normal, _row(regions.quads.points, seed))
-        count = 4
+        count = vertices = 4
         tolerance = 0.0
         # A region's first plane is only its seed's, so it is grown again from each better one.
         for _ in range(4):
             attempt += 1
             last = count
-            count, normal, offset, tolerance = _grow(
+            count, vertices, normal, offset, tolerance = _grow(
                 regions, seed, attempt, normal, offset, count + count // 2
             )
             if count < _CRISP_QUADS_MIN or count < 1.1 * last:
@@ -279,6 +282,7 @@ def _grow_all(owned: _Regions, seeds: np.ndarray, table: np.ndarray, planes: int
             continue
         normal, offset, error = _refit(regions, count, normal, offset, math.inf)
         is_large = count >= max(_QUADS_MIN, (_SIDE_PER_TOLERANCE_MIN * tolerance) ** 2)
+        is_large &= vertices <= _VERTICES_PER_QUAD_MAX * count
         if not (error < _CRISP_ERROR_MAX or (is_large and not _is_curved(regions, count, normal, offset))):
             continue
         for trim in _TRIMS:
