@@ -19,6 +19,7 @@ from tests.support.lighting import (
 )
 from tests.support.worlds import data_path, posed_model
 from tickcam.render.backend import Overrides
+from tickcam.render.lighting import shadow_maps
 from tickcam.scene.description import Splat
 
 SIZE = {"width": 200, "height": 150, "focal": 170.0}
@@ -211,3 +212,18 @@ def test_a_rough_floor_seen_from_low_down_has_no_holes_in_its_shadow(light):
     is_dark = (objects == 1) & (depth_within(points, light, (0, 0, 0.3), (0.2, 0.2)) > 0.05)
     assert is_dark.sum() > 5000
     np.testing.assert_allclose(kept[is_dark], DARKEST, atol=0.05)
+
+
+@pytest.mark.parametrize("light", [SLANTED, SPOT])
+def test_the_summed_area_table_gives_what_reading_each_texel_does(light, monkeypatch):
+    sunk = '<body pos=".1 .2 0"><geom type="box" size=".04 .04 .06" euler="20 30 0"/></body>'
+    casters = plate((0, 0, 0.08), (0.1, 0.05)) + plate((-0.15, 0.1, 0.4), (0.1, 0.01)) + sunk
+    posed = with_sheets(posed_scene(model_of(light + casters)), FLOOR)
+    view = posed.view((0.4, -0.4, 0.4), (0, 0, 0), width=320, height=240, focal=300.0)
+    tables = []
+    build = shadow_maps.summed_areas
+    monkeypatch.setattr(shadow_maps, "summed_areas", lambda depth: tables.append(build(depth)) or tables[-1])
+    summed = composite(posed, view).rgb.astype(int)
+    assert tables[-1].table.shape[0] > 50
+    monkeypatch.setattr(shadow_maps, "summed_areas", lambda depth: None)
+    assert np.abs(summed - composite(posed, view).rgb).max() <= 1

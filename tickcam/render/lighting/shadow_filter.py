@@ -20,9 +20,13 @@ _CELL = 1 << _CELL_SHIFT  # The side of a cell of the min/max map, in texels.
 _CELLS_PER_RADIUS = WINDOW // 2 // _CELL
 _SPAN_SLACK = 0.01  # Covers rounding in a position.
 
-# The first three are addresses, and are 0 until the map is drawn. `clip_planes` stays 0 with no surface.
 MAP = np.dtype(
-    [(name, "i8") for name in ("texels", "min_max", "clip_planes", "width", "height", "is_needed")]
+    [
+        # Addresses, which are 0 until the map is drawn. The last three stay 0 where they are of no use.
+        *((name, "i8") for name in ("texels", "min_max", "clip_planes", "summed", "farthest")),
+        *((name, "f4") for name in ("near_m", "step_m")),  # As in `SummedAreas`.
+        *((name, "i8") for name in ("width", "height", "is_needed")),
+    ]
 )
 
 
@@ -90,13 +94,20 @@ def min_max_map(depth: np.ndarray) -> np.ndarray:
 
 
 @inline
+def min_max_cells(shadow_map: Record, u: Vector, v: Vector) -> Vector:
+    """Return the index of each lane's cell in the first half of a min/max map."""
+    columns = (shadow_map.width + _CELL - 1) >> _CELL_SHIFT
+    column = simd.to_int(simd.clamp(u + 0.5, 0, shadow_map.width - 1)) >> _CELL_SHIFT
+    row = simd.to_int(simd.clamp(v + 0.5, 0, shadow_map.height - 1)) >> _CELL_SHIFT
+    return row * columns + column
+
+
+@inline
 def depth_range(shadow_map: Record, u: Vector, v: Vector) -> tuple[Vector, Vector]:
     """Return bounds on the depths that any filter around each lane's point reads."""
     rows = (shadow_map.height + _CELL - 1) >> _CELL_SHIFT
     columns = (shadow_map.width + _CELL - 1) >> _CELL_SHIFT
-    column = simd.to_int(simd.clamp(u + 0.5, 0, shadow_map.width - 1)) >> _CELL_SHIFT
-    row = simd.to_int(simd.clamp(v + 0.5, 0, shadow_map.height - 1)) >> _CELL_SHIFT
-    cells = row * columns + column
+    cells = min_max_cells(shadow_map, u, v)
     min_max = floats_at(shadow_map.min_max)
     return simd.gather(min_max, cells), -simd.gather(min_max, cells + rows * columns)
 

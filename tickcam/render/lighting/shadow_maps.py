@@ -18,6 +18,7 @@ from tickcam.render.lighting.geom_bounds import GeomBounds, transform_point
 from tickcam.render.lighting.geom_subset import GeomSubset, showing_only
 from tickcam.render.lighting.shadow_clipping import NO_CLIP_PLANES, caster_layers, clip_planes
 from tickcam.render.lighting.shadow_filter import WINDOW, min_max_map
+from tickcam.render.lighting.summed_areas import SummedAreas, summed_areas
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import Light, World
 
@@ -39,7 +40,8 @@ class ShadowMap(NamedTuple):
     depth: np.ndarray
     min_max: np.ndarray
     clip_planes: np.ndarray
-    row: tuple[int, ...]  # MAP, with the addresses of all three.
+    summed: SummedAreas | None
+    row: tuple[float, ...]  # MAP, with the addresses of them all.
 
 
 class CasterState(NamedTuple):
@@ -199,7 +201,10 @@ def _shadow_map(frustum: LightFrustum, level: int, depth: np.ndarray) -> ShadowM
         planes = clip_planes(depth, level, frustum.window.pinhole(level), frustum.surfaces, *poses)
     height, width = depth.shape
     addresses = depth.ctypes.data, min_max.ctypes.data, planes.ctypes.data if len(planes) else 0
-    return ShadowMap(depth, min_max, planes, (*addresses, width, height, False))
+    # Only splats get filters so wide that a table pays, and only at the finest level.
+    summed = summed_areas(depth) if len(frustum.surfaces) and level == 0 else None
+    sums = (summed.table.ctypes.data, summed.farthest.ctypes.data, *summed[2:]) if summed else (0, 0, 0, 0)
+    return ShadowMap(depth, min_max, planes, summed, (*addresses, *sums, width, height, False))
 
 
 def _pinholes(
@@ -357,6 +362,7 @@ def load_kernels(surfaces: np.ndarray) -> None:
     _hull(np.zeros((1, 2, 3)))
     min_max_map(np.zeros((1, WINDOW), np.float32))
     if len(surfaces):
+        summed_areas(np.zeros((1, WINDOW), np.float32))
         poses = np.empty((0, 4, 4)), np.eye(4)
         clip_planes(np.empty((0, 0), np.float32), 0, (1.0, 0.0, 0.0), surfaces[:0], *poses)
         caster_layers(np.empty((0, 2, 3)), False, surfaces[:0], *poses)

@@ -53,6 +53,7 @@ from tickcam.render.lighting.shadow_shading import (
     split_metal,
     store_darkened,
 )
+from tickcam.render.lighting.summed_areas import filter_summed, is_beyond_casters
 
 _AMBIENT_BYTES = NO_AMBIENT.nbytes
 
@@ -346,11 +347,19 @@ def _blocked_fraction(
         return simd.where(is_umbra, 1, fraction)
 
     if on_splat:
-        fraction, gap_m = _search_lanes(shadow_map, boxes, mask)
+        is_summed = mask & is_beyond_casters(shadow_map, boxes) if shadow_map.summed else mask & False
+        fraction, gap_m = _search_lanes(shadow_map, boxes, mask & ~is_summed)
+        if simd.bitmask(is_summed):
+            covered, mean_gap_m = filter_summed(shadow_map, boxes)
+            fraction = simd.where(is_summed, covered, fraction)
+            gap_m = simd.where(is_summed, mean_gap_m, gap_m)
         gap = gap_m * points.texels_per_m + bias - _BIAS_TEXELS
         softness = _SOFT_RADIUS_MIN + _SOFT_RADIUS_PER_GAP * gap
         boxes = _boxes(filters, softness, depth, level)
         mask &= (gap_m > 0) & (softness < RADIUS_MAX)
+        if simd.bitmask(mask & is_summed):
+            fraction = simd.where(mask & is_summed, filter_summed(shadow_map, boxes)[0], fraction)
+            mask &= ~is_summed
     else:
         is_lit, is_dark = classify_boxes(shadow_map, boxes, slope_u, slope_v, mask, bias_m * _SLACK_PER_BIAS)
         is_umbra |= is_dark
