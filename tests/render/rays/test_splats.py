@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import numpy as np
@@ -7,11 +8,17 @@ from scipy.spatial.transform import Rotation
 
 from tests.support.rays import cast, fan, random_directions, unit
 from tests.support.splat_scenes import STANDARD_VIEWS, posed_standard
-from tests.support.worlds import empty_layer, posed_clouds
+from tests.support.worlds import posed_clouds
 from tickcam.geometry.transforms import Motion
 from tickcam.render.backend import NOTHING
+from tickcam.render.compositor import load_compositor
 from tickcam.render.kernels import threads
+from tickcam.render.mesh.cpu import CpuMeshes
+from tickcam.render.rays import scene as ray_scene
 from tickcam.render.splat.cpu import CpuSplats
+from tickcam.render.surface import splat_surface
+from tickcam.scene.arrays import pack
+from tickcam.scene.assets import Assets
 from tickcam.scene.gaussians import SH_C0
 from tickcam.scene.world import Entity, Geom
 
@@ -49,14 +56,49 @@ def closest_approach(offsets, lines, opacities):
     return at, np.minimum(opacities * np.exp(-((offsets - at[:, None] * lines) ** 2).sum(1) / 2), 0.999)
 
 
+@pytest.fixture(params=["fused", "unfused"])
+def with_and_without_a_mesh(request, monkeypatch):
+    """Few Gaussians of a dense cloud stay unfused, so all of them are also traced as if they did."""
+
+    def unfused_surface(assets, digest):
+        surface = splat_surface(assets, digest)
+        rows = np.arange(len(assets.arrays(digest)["means"]), dtype=np.int32)
+        return dataclasses.replace(surface, faces=surface.faces[:0], unfused=rows)
+
+    if request.param == "unfused":
+        monkeypatch.setattr(ray_scene, "splat_surface", unfused_surface)
+
+
+def nearest_triangles(posed, eye, directions):
+    """Test every triangle of every splat's mesh against every ray, by Cramer's rule in float64."""
+    ranges_m = np.full(len(directions), np.inf)
+    objects = np.full(len(directions), NOTHING)
+    for splat in posed.world.splats:
+        surface = ray_scene.splat_surface(posed.assets, splat.asset)
+        R = Rotation.from_quat(splat.quat_wxyz, scalar_first=True).as_matrix()
+        vertices = np.subtract(splat.pos, eye) + splat.scale * surface.vertices @ R.T
+        a, b, c = vertices[surface.faces].swapaxes(0, 1)
+        edges = np.stack([np.cross(b, c), np.cross(c, a), np.cross(a, b)])
+        volumes = (a * edges[0]).sum(1)
+        for ray, direction in enumerate(directions):
+            weights = edges @ direction * np.sign(volumes)
+            inside = (weights >= 0).all(0) & weights.any(0)
+            range_m = (np.abs(volumes[inside]) / weights[:, inside].sum(0)).min(initial=np.inf)
+            if range_m < ranges_m[ray]:
+                ranges_m[ray] = range_m
+                objects[ray] = splat.object
+    return ranges_m, objects
+
+
 def slow_twin(posed, eye, directions):
-    """Sort every Gaussian of every splat along every ray, in float64."""
+    """Sort every unfused Gaussian before the nearest triangle along every ray, in float64."""
     whiten = []
     means = []
     opacities = []
     objects = []
     for splat in posed.world.splats:
-        cloud = posed.assets.arrays(splat.asset)
+        rows = ray_scene.splat_surface(posed.assets, splat.asset).unfused
+        cloud = {name: array[rows] for name, array in posed.assets.arrays(splat.asset).items()}
         rotation = Rotation.from_quat(splat.quat_wxyz, scalar_first=True)
         axes = rotation.as_matrix() @ Rotation.from_quat(cloud["quats_wxyz"], scalar_first=True).as_matrix()
         whiten.append(axes.swapaxes(1, 2) / (splat.scale * cloud["scales"][..., None]))
@@ -67,12 +109,13 @@ def slow_twin(posed, eye, directions):
     means = means - eye
     found = []
     to_means = np.einsum("nij,nj->ni", whiten, means)
-    for direction in unit(directions).astype(np.float64):
+    directions = unit(directions).astype(np.float64)
+    for direction, *on_mesh in zip(directions, *nearest_triangles(posed, eye, directions), strict=True):
         depths = means @ direction
         peaks, alphas = closest_approach(
             to_means, (whiten.reshape(-1, 3) @ direction).reshape(-1, 3), opacities
         )
-        met = np.flatnonzero((alphas >= 1 / 255) & (peaks > 0) & (depths > 0))
+        met = np.flatnonzero((alphas >= 1 / 255) & (peaks > 0) & (peaks < on_mesh[0]) & (depths > 0))
         met = met[np.argsort(depths[met])]
         aside = means[met] - depths[met, None] * direction
         length = np.linalg.norm(aside, axis=1)
@@ -80,13 +123,15 @@ def slow_twin(posed, eye, directions):
         alphas = closest_approach(*np.einsum("nij,knj->kni", whiten[met], [aside, sights]), opacities[met])[1]
         past = met[np.cumprod(1 - alphas * (alphas >= 1 / 255)) <= 0.5]
         if not len(past):
-            found.append((np.inf, NOTHING))
+            found.append(on_mesh)
             continue
         last = past[0]
         normal = whiten[last].T @ to_means[last]
         extent = 4 * np.linalg.norm(np.linalg.inv(whiten[last]).T @ direction)
         plane = normal @ means[last] / (normal @ direction) if normal @ direction > 0 else np.inf
-        found.append((np.clip(plane, depths[last] - extent, depths[last] + extent), objects[last]))
+        found.append(
+            min(on_mesh, [np.clip(plane, depths[last] - extent, depths[last] + extent), objects[last]])
+        )
     return np.transpose(found)
 
 
@@ -100,7 +145,7 @@ def assert_agrees_with_twin(posed, eye, directions):
 
 
 @pytest.mark.parametrize("eye", [(0, 0, 0), (3, 1, 0.5), (60, -70, 20)])
-def test_overlapping_posed_and_scaled_splats_agree_with_the_slow_twin(eye):
+def test_overlapping_posed_and_scaled_splats_agree_with_the_slow_twin(eye, with_and_without_a_mesh):
     posed = posed_clouds(random_cloud(1500, 0), random_cloud(700, 1))
     first, second = posed.world.splats
     turned = replace(second, pos=(0.2, -0.3, 0.1), quat_wxyz=(0.5, 0.1, -0.7, 0.5), scale=1.6)
@@ -109,9 +154,11 @@ def test_overlapping_posed_and_scaled_splats_agree_with_the_slow_twin(eye):
     assert len(set(hits.objects) - {NOTHING}) >= 2
 
 
-def test_the_lab_agrees_with_the_slow_twin():
+def test_the_lab_agrees_with_the_slow_twin(with_and_without_a_mesh):
     _, _, eye, target = STANDARD_VIEWS["lab"]
-    assert_agrees_with_twin(posed_real("lab"), eye, np.subtract(target, eye) + random_directions(200))
+    lab = posed_real("lab")
+    fresh = dataclasses.replace(lab, assets=Assets(lambda digest: pack(lab.assets.arrays(digest))))
+    assert_agrees_with_twin(fresh, eye, np.subtract(target, eye) + random_directions(200))
 
 
 def test_the_faintest_gaussians_add_up():
@@ -137,7 +184,7 @@ def test_splats_and_a_geom_hide_each_other_from_both_sides():
     assert seen(5, [180], near_m=1.5) == seen(0, [60], far_m=5.9) == [(NOTHING, np.inf)]
 
 
-def test_a_splat_rides_on_its_moving_entity():
+def test_a_splat_rides_on_its_moving_entity(with_and_without_a_mesh):
     posed = posed_clouds(card_at(1), scale=2.0)
     splats = (replace(posed.world.splats[0], entity=1),)
     entities = (Entity(name="world"), Entity(name="door"))
@@ -151,14 +198,14 @@ def test_a_splat_rides_on_its_moving_entity():
     np.testing.assert_allclose(hits.ranges_m, -10 * times_s + 2 / np.cos(8 * times_s), atol=1e-5)
 
 
-def test_intensity_follows_color_tint_and_incidence():
+def test_intensity_follows_color_tint_and_incidence(with_and_without_a_mesh):
     azimuths_deg = np.array([0, 30, 70])
     posed = posed_clouds(card_at(2, color=(1, 0.4, 0)), tint=(0.5, 1.0, 1.0), scale=3.0)
     expected = (0.2126 / 2 + 0.7152 * 0.4) * np.cos(np.radians(azimuths_deg))
     np.testing.assert_allclose(cast(posed, (0, 0, 0), fan(azimuths_deg)).intensity, expected, atol=1e-4)
 
 
-def test_degenerate_gaussians_hide_nothing():
+def test_degenerate_gaussians_hide_nothing(with_and_without_a_mesh):
     junk = cloud_of([(1, 0.01, 0.02)] * 3000, 0.0, 1.0)
     junk["scales"][:4] = [(5, 0, 0), (1, 1, 1), (1, 1, 1), (1, 1, 1)]
     junk["opacities"][1] = 0
@@ -187,14 +234,14 @@ def test_the_kitchen_floor_is_found_within_1_cm():
 @functools.cache
 def camera_in(name):
     posed = posed_real(name)
-    return CpuSplats().load(posed.world, posed.assets)
+    return load_compositor(posed.world, CpuMeshes(), CpuSplats(), posed.assets)
 
 
 def median_gap_m(name, eye, target):
     """Return the median gap between depth and lidar, and the share of rays that both or neither return."""
     posed = posed_real(name)
     view = posed.view(eye, target)
-    [layer] = camera_in(name).draw([view], [empty_layer(view)])
+    [layer] = camera_in(name).composite([view], near_m=0.05)
     rows, columns = np.mgrid[: view.height : 8, : view.width : 8].reshape(2, -1)
     rays = np.column_stack([(columns - view.cx) / view.fx, (rows - view.cy) / view.fy, np.ones(len(rows))])
     seen_m = layer.depth[rows, columns] * np.linalg.norm(rays, axis=1)
@@ -212,10 +259,10 @@ def median_gap_m(name, eye, target):
         ("kitchen", *STANDARD_VIEWS["kitchen"][2:], 0.005, 0.97),
         ("kitchen", (0, 0.5, 0.3), (0, -1, 0.3), 0.005, 0.97),
         ("kitchen", (0, 0.5, 0.3), (1, 0.5, 0), 0.005, 0.97),
-        ("lab", *STANDARD_VIEWS["lab"][2:], 0.015, 0.97),
-        ("lab", (0.8, 0.6, 0.3), (-2, -0.8, 0.3), 0.015, 0.9),
-        ("lab", (0, 0, 0.3), (2, 0, 0.3), 0.015, 0.9),
-        ("lab", (0, 0, 0.3), (0, 2, 0), 0.015, 0.9),
+        ("lab", *STANDARD_VIEWS["lab"][2:], 0.01, 0.97),
+        ("lab", (0.8, 0.6, 0.3), (-2, -0.8, 0.3), 0.01, 0.9),
+        ("lab", (0, 0, 0.3), (2, 0, 0.3), 0.01, 0.9),
+        ("lab", (0, 0, 0.3), (0, 2, 0), 0.01, 0.9),
     ],
 )
 def test_ranges_agree_with_the_cameras_depth(name, eye, target, tolerance_m, alike_min):
@@ -224,7 +271,14 @@ def test_ranges_agree_with_the_cameras_depth(name, eye, target, tolerance_m, ali
     assert alike > alike_min
 
 
-def test_gaussians_that_a_camera_clips_are_left_out():
+def test_a_fused_surface_blocks_a_ray_however_near_it_is():
+    posed = posed_clouds(card_at(0.03), card_at(2))
+    ranges_m = [cast(posed, (0, 0, 0), fan(0), near_m=near_m).ranges_m[0] for near_m in (0, 0.4)]
+    np.testing.assert_allclose(ranges_m, [0.03, np.inf], atol=1e-6)
+
+
+@pytest.mark.parametrize("with_and_without_a_mesh", ["unfused"], indirect=True)
+def test_gaussians_that_a_camera_clips_are_left_out(with_and_without_a_mesh):
     posed = posed_clouds(card_at(0.03), card_at(0.07), card_at(2))
     ranges_m = [
         cast(posed, (x_m, 0, 0), fan(0), near_m=near_m).ranges_m[0]
@@ -233,7 +287,7 @@ def test_gaussians_that_a_camera_clips_are_left_out():
     np.testing.assert_allclose(ranges_m, [0.03, np.inf, 1.975], atol=1e-6)
 
 
-def test_the_bytes_depend_on_neither_the_threads_nor_the_other_rays(monkeypatch):
+def test_the_bytes_depend_on_neither_the_threads_nor_the_other_rays(monkeypatch, with_and_without_a_mesh):
     posed = posed_clouds(random_cloud(1000, 2))
     box = Geom(object=9, entity=0, shape="box", size=(0.2, 1, 1), pos=(0.6, 0, 0))
     posed.world = replace(posed.world, geoms=(box,))

@@ -1,4 +1,4 @@
-"""The kernel that finds where each ray's transmittance through the splats falls to one half.
+"""The kernel that finds where each ray's transmittance through the unfused Gaussians falls to one half.
 
 As in a camera, Gaussians are composited in order of their means' depth. A BVH yields them only roughly in
 that order, and splats may overlap. So each ray keeps a k-buffer: the Gaussians hit so far, sorted by depth,

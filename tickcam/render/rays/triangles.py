@@ -7,6 +7,8 @@ and the signs of three 2D edge functions decide.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from tickcam.render.height_grid import BLOCK_ROWS
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, i64, inline
@@ -15,6 +17,8 @@ from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.vec3 import Float3, as_vec3, cross, dot, subtract
 from tickcam.render.rays import traversal
 from tickcam.render.rays.mesh_bvh import CORNER_WORDS, LEAF_WORDS
+
+_REFINEMENT_MAX = 0.01  # Of a distance. A ray that lies in a triangle's plane gives any value.
 
 _Corners = tuple[int, int, int]  # For each corner of eight triangles, the offset of its eight x.
 
@@ -106,6 +110,26 @@ def _face_albedo(instance: Record, face: int, direction: Float3) -> float:
 
 
 @inline
+def _load_corner_f64(leaves: Pointer, index: int, lane: int) -> Float3:
+    x, y, z = _load_corner(leaves, index, LANES)
+    return np.float64(simd.lane(x, lane)), np.float64(simd.lane(y, lane)), np.float64(simd.lane(z, lane))
+
+
+@inline
+def _refined_distance(
+    leaves: Pointer, face: int, origin: Float3, direction: Float3, distance: float
+) -> float:
+    """Meet a triangle's plane again in float64, since rounding grows with the triangle's size."""
+    start = face // LANES * LEAF_WORDS
+    a = _load_corner_f64(leaves, start, face % LANES)
+    b = _load_corner_f64(leaves, start + CORNER_WORDS, face % LANES)
+    c = _load_corner_f64(leaves, start + 2 * CORNER_WORDS, face % LANES)
+    normal = cross(subtract(b, a), subtract(c, a))
+    refined = f32(dot(normal, subtract(a, origin)) / dot(normal, direction))
+    return refined if abs(refined - distance) < _REFINEMENT_MAX * distance else distance
+
+
+@inline
 def uniform_albedo(instance: Record) -> float:
     return instance.albedo[0] + instance.albedo[1] + instance.albedo[2]
 
@@ -124,10 +148,11 @@ def intersect_mesh(
     slab_ray, size = traversal.begin(origin, direction, stack)
     ray = _shear_ray(origin, direction, LANES)
     intensity = f32(0)
+    colored_face = -1
     while True:
         leaf, size = traversal.next_leaf(nodes, slab_ray, stack, size, limit)
         if leaf == traversal.DONE:
-            return limit, intensity
+            break
         start = leaf * LEAF_WORDS
         corners = start, start + CORNER_WORDS, start + 2 * CORNER_WORDS
         distance, lanes = _nearest_of_eight(leaves, corners, ray, limit)
@@ -138,9 +163,13 @@ def intersect_mesh(
             lane = simd.lowest_bit(lanes)
             albedo = uniform_albedo(instance)
             if instance.colors:
-                albedo = _face_albedo(instance, leaf * LANES + lane, direction)
+                colored_face = leaf * LANES + lane
+                albedo = _face_albedo(instance, colored_face, direction)
             intensity = max(intensity, albedo * _incidence_cosine(leaves, corners, LANES, lane, direction))
             lanes &= lanes - 1
+    if colored_face >= 0:  # A splat's mesh has each of its planes in a few large triangles.
+        limit = _refined_distance(leaves, colored_face, origin, direction, limit)
+    return limit, intensity
 
 
 @inline
