@@ -72,11 +72,17 @@ def test_the_default_storey_is_the_spawns(tmp_path):
     assert package_of(tmp_path, HOUSE, spawn={"pos": (1, 1, 2.8)}).height_at(3, 3) == pytest.approx(2.8)
 
 
-def test_a_plane_is_endless_unless_the_scan_is_closed_off(tmp_path):
+def test_a_plane_is_endless_unless_a_map_says_where_the_scan_ends(tmp_path):
     plane = '<geom type="plane" size="1 1 1" pos="0 0 0.1"/>'
     assert package_of(tmp_path, plane).height_at(50, 0) == pytest.approx(0.1)
-    fences = "".join(box((x, x + 1), (-3, 3), (0, 2), f'name="unscanned_{x}"') for x in (-3, 3))
-    np.testing.assert_allclose(package_of(tmp_path, plane + fences).height_at([2, 50], 0), [0.1, np.nan])
+    is_known = np.pad(write_map(tmp_path) != UNKNOWN, 1)
+    along = 0.25 * (np.arange(-1, 8) + 0.5)
+    across = 0.25 * (np.arange(-1, 6)[:, None] + 0.5)
+    heights = package_of(tmp_path, plane, map="map.yaml").height_at(along - 1.5, across + 2)
+    np.testing.assert_allclose(heights, np.where(is_known, 0.1, np.nan))
+    path = tmp_path / "map.yaml"
+    path.write_text(path.read_text().replace("0.0]", f"{np.pi / 2}]"))
+    np.testing.assert_allclose(ScenePackage.write(tmp_path).height_at(-1.5 - across, along + 2), heights)
 
 
 def test_heights_are_those_of_mj_ray_on_every_shape(tmp_path):

@@ -26,7 +26,7 @@ _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class _MapYaml(msgspec.Struct, frozen=True, kw_only=True):
-    """The keys without which the map server refuses a file."""
+    """The map server refuses a file that lacks any of these but the mode."""
 
     image: Annotated[str, msgspec.Meta(min_length=1)]
     resolution: Annotated[float, msgspec.Meta(gt=0)]
@@ -34,6 +34,7 @@ class _MapYaml(msgspec.Struct, frozen=True, kw_only=True):
     negate: bool
     occupied_thresh: _Share
     free_thresh: _Share
+    mode: str = "trinary"
 
 
 def write_nav2_map(
@@ -62,12 +63,45 @@ def write_nav2_map(
     path.write_text(yaml.safe_dump(content, sort_keys=False, default_flow_style=None), encoding="utf-8")
 
 
-@cache_until_changed(entries_max=16)
 def map_image_path(path: Path) -> Path:
     """Check a map's YAML file, and return the path of its image."""
+    return path.parent / _read_yaml(path).image
+
+
+class MappedArea:
+    """Where a map knows its cells, as free or as occupied."""
+
+    def __init__(self, path: Path) -> None:
+        self._keys = _read_yaml(path)
+        image_path = map_image_path(path)
+        try:
+            with Image.open(image_path) as image:
+                gray, alpha = np.asarray(image.convert("LA"))[::-1].transpose(2, 0, 1)
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            raise SceneError(
+                f"{image_path}: the map's image cannot be read ({error}). Save it again."
+            ) from None
+        levels = np.arange(256) / 255
+        occupancy = levels if self._keys.negate else 1 - levels
+        is_known = (occupancy < self._keys.free_thresh) | (occupancy > self._keys.occupied_thresh)
+        by_mode = {"scale": alpha == 255, "raw": gray <= OCCUPIED}
+        self._is_known = by_mode.get(self._keys.mode.lower(), is_known[gray])
+
+    def contains(self, xy: np.ndarray) -> np.ndarray:
+        """Return a mask of (N, 2) points in the world."""
+        x, y, yaw = self._keys.origin
+        R_world_map = np.array([[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]])
+        cells = np.floor((xy - (x, y)) @ R_world_map / self._keys.resolution)
+        result = ((cells >= 0) & (cells < self._is_known.shape[::-1])).all(axis=1)
+        columns, rows = cells[result].astype(int).T
+        result[result] = self._is_known[rows, columns]
+        return result
+
+
+@cache_until_changed(entries_max=16)
+def _read_yaml(path: Path) -> _MapYaml:
     try:
-        content = parsing.parse(path, parsing.read_text(path))
-        return path.parent / msgspec.convert(content, _MapYaml, strict=False).image
+        return msgspec.convert(parsing.parse(path, parsing.read_text(path)), _MapYaml, strict=False)
     except InputError as error:
         raise SceneError(str(error)) from None
     except msgspec.ValidationError as error:

@@ -40,14 +40,9 @@ class Ground:
         boxes = model.geom_aabb[self._geoms]
         middles = self._data.geom_xpos[self._geoms] + np.einsum("nij,nj->ni", R, boxes[:, :3])
         halves = np.einsum("nij,nj->ni", abs(R), boxes[:, 3:]) + _SEAM_M
-        is_plane = model.geom_type[self._geoms] == _TYPE.mjGEOM_PLANE.value
-        halves[is_plane] = np.inf
+        halves[model.geom_type[self._geoms] == _TYPE.mjGEOM_PLANE.value] = np.inf
         self._lows = middles - halves
         self._highs = middles + halves
-        # Where unscanned space is closed off, a floor plane's endless outside is no part of the scene.
-        if (self._is_unscanned[self._geoms] & ~is_plane).any():
-            self._lows[is_plane] = self._lows[~is_plane].min(axis=0)
-            self._highs[is_plane] = self._highs[~is_plane].max(axis=0)
 
     def __bool__(self) -> bool:
         return bool(len(self._geoms))

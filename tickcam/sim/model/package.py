@@ -18,6 +18,7 @@ from tickcam.geometry import transforms
 from tickcam.scene.description import Splat
 from tickcam.scene.package.location import Location
 from tickcam.scene.package.meta import ENTITY_PREFIX, Place, Spawn
+from tickcam.scene.package.nav2_map import MappedArea
 from tickcam.scene.package.reader import Package, read_package
 from tickcam.scene.package.writer import write_package
 from tickcam.sim import mujoco_versions
@@ -95,6 +96,7 @@ class ScenePackage:
 
         That is the lowest top of the fixed collision geometry that has headroom, and whose ceiling is above
         `z`. So it is the floor under a table, a stair's tread, and the top of a solid bed.
+        Where the package has a map, only the cells that it knows have ground.
 
         Args:
             x: In the world's frame. Numbers give a float; arrays broadcast together, and give an array.
@@ -111,7 +113,10 @@ class ScenePackage:
         except (TypeError, ValueError) as error:
             raise InputError(f"height_at takes numbers, or arrays of them that broadcast: {error}") from None
         rows = points.reshape(-1, 3)
-        heights_m = self._ground.heights(rows[:, :2], rows[:, 2], headroom_m).reshape(points.shape[:-1])
+        heights_m = self._ground.heights(rows[:, :2], rows[:, 2], headroom_m)
+        if self._mapped_area:  # A floor plane runs on past the scan.
+            heights_m[~self._mapped_area.contains(rows[:, :2])] = np.nan
+        heights_m = heights_m.reshape(points.shape[:-1])
         return heights_m if heights_m.ndim else float(heights_m)
 
     @functools.cached_property
@@ -123,6 +128,10 @@ class ScenePackage:
                 "Give ScenePackage.write a collision file."
             )
         return ground
+
+    @functools.cached_property
+    def _mapped_area(self) -> MappedArea | None:
+        return MappedArea(self.map) if self.map else None
 
     def add_to(self, spec: mujoco.MjSpec, *, spawn: str | None = None) -> None:
         """Add the collision geometry and the entities to `spec`. Call it once your robot is in.
