@@ -35,7 +35,7 @@ _WINDOW = WINDOW_BEFORE + 1 + WINDOW_AFTER
 
 # The cell table is float32 of shape (BAND_CELLS, _CELL_FIELDS, columns). Its first field has the bits of the
 # flags. Near a cut, the planes of the window's nearest and farthest sample follow, at the cell's corner.
-_FLAGS, NEAREST, FARTHEST, _CELL_FIELDS = 0, 1, 1 + FIELDS, 1 + 2 * FIELDS
+_FLAGS, _NEAREST, _FARTHEST, _CELL_FIELDS = 0, 1, 1 + FIELDS, 1 + 2 * FIELDS
 _CUT, _NEAR_CUT = 1, 2  # The second says that a cell of the window is cut.
 # The row table is int32. For each sample it has what its window's row gives, and whether its cell is cut.
 _GREATEST_KEY, _LEAST_KEY, _HAS_CUT, _IS_CUT, _ROW_FIELDS = range(5)
@@ -63,16 +63,29 @@ class SpanSurface(NamedTuple):
     voxel_shares: Vector
 
 
-class SpanCells(NamedTuple):
-    """The cells of a span's pixels, which the spans below it share down to the next row of samples."""
+class SpanPlanes(NamedTuple):
+    """A surface in the cells of a span's pixels, which the spans below share down to the next samples."""
 
+    top: SpanSurface
+    slopes_v: Vector
+
+
+class SpanCells(NamedTuple):
     at: int  # In the lattice, of the first cell's top left sample.
     table_at: int
     du: Vector  # In pixels, from each pixel's top left sample.
-    upper: SpanSurface  # Along the cells' upper edge.
-    slopes_v: Vector
+    bilinear: SpanPlanes  # The mesh, where no cell is cut.
     is_cut: Vector
     is_near_cut: Vector
+
+
+class Silhouettes(NamedTuple):
+    """The planes of a span's cells where any is near a cut."""
+
+    upper: SpanPlanes  # The mesh, in the cells' upper and lower half. A cut cell has its closest sample's.
+    lower: SpanPlanes
+    nearest: SpanPlanes  # Of each window. These two are valid only near a cut.
+    farthest: SpanPlanes
 
 
 def band_count(layout_rows: int) -> int:
@@ -199,8 +212,8 @@ def fill_tables(band: LatticeBand) -> None:
                 keys = simd.load(band.rows, keys_at + _LEAST_KEY * columns, LANES)
                 least = simd.minimum(keys | place * _WINDOW, least)
             sample_at = (first_row + row) * stride + column
-            _store_planes(band, sample_at, greatest, table_at + NEAREST * columns)
-            _store_planes(band, sample_at, least, table_at + FARTHEST * columns)
+            _store_planes(band, sample_at, greatest, table_at + _NEAREST * columns)
+            _store_planes(band, sample_at, least, table_at + _FARTHEST * columns)
 
 
 @intrinsic
@@ -248,9 +261,8 @@ def load_cells(band: LatticeBand, x: int, y: int) -> SpanCells:
     lower = _load_per_cell(samples, at + FIELDS * columns, shift)
     lower = fma(_load_per_cell(samples, at + FIELDS * columns + 1, shift) - lower, du * per_spacing, lower)
     flags = simd.as_int(_load_per_cell(band.cells, table_at + _FLAGS * columns, shift))
-    surface = _load_surface(band, samples, at, upper)
-    slopes_v = (lower - upper) * per_spacing
-    return SpanCells(at, table_at, du, surface, slopes_v, flags & _CUT != 0, flags & _NEAR_CUT != 0)
+    bilinear = SpanPlanes(_load_surface(band, samples, at, upper), (lower - upper) * per_spacing)
+    return SpanCells(at, table_at, du, bilinear, flags & _CUT != 0, flags & _NEAR_CUT != 0)
 
 
 @inline
@@ -273,38 +285,52 @@ def _extrapolate(
 
 
 @inline
-def _extended_surface(band: LatticeBand, array: np.ndarray, at: int, du: Vector, dv: int) -> SpanSurface:
+def _select_planes(mask: Vector, a: SpanPlanes, b: SpanPlanes) -> SpanPlanes:
+    return SpanPlanes(select_surface(mask, a.top, b.top), simd.where(mask, a.slopes_v, b.slopes_v))
+
+
+@inline
+def _extended_planes(band: LatticeBand, array: np.ndarray, at: int, du: Vector, dv: int) -> SpanPlanes:
+    """Load planes, and extend them over cells whose top pixels lie (du, dv) from their samples."""
     inverse_depths = _load_per_cell(array, at + INVERSE_DEPTH * band.columns, band.shift)
     slopes_u = _load_per_cell(array, at + SLOPE_U * band.columns, band.shift)
     slopes_v = _load_per_cell(array, at + SLOPE_V * band.columns, band.shift)
-    return _load_surface(band, array, at, _extrapolate(inverse_depths, slopes_u, slopes_v, du, dv))
-
-
-@inline
-def window_surface(band: LatticeBand, cells: SpanCells, which: int, dv: int) -> SpanSurface:
-    """Return the NEAREST or FARTHEST plane of the windows, at the pixels. It is valid only near a cut.
-
-    `dv` is the span's row within its cells.
-    """
-    return _extended_surface(band, band.cells, cells.table_at + which * band.columns, cells.du, dv)
-
-
-@inline
-def bilinear_surface(cells: SpanCells, dv: int) -> SpanSurface:
-    """Return the mesh at each pixel of a span, if no cell is cut."""
-    inverse_depths, objects, voxels_m, voxel_shares = cells.upper
-    return SpanSurface(fma(cells.slopes_v, dv, inverse_depths), objects, voxels_m, voxel_shares)
-
-
-@inline
-def mesh_surface(band: LatticeBand, cells: SpanCells, dv: int) -> SpanSurface:
-    """Return the mesh at each pixel of a span. In a cut cell, that is the plane of the closest sample."""
-    surface = bilinear_surface(cells, dv)
-    if not (band.shift and simd.bitmask(cells.is_cut)):
-        return surface
     spacing = 1 << band.shift
-    row = int(2 * dv > spacing)
+    top = _extrapolate(inverse_depths, slopes_u, slopes_v, du, dv)
+    bottom = _extrapolate(inverse_depths, slopes_u, slopes_v, du, dv + spacing)
+    return SpanPlanes(_load_surface(band, array, at, top), (bottom - top) * (f32(1) / f32(spacing)))
+
+
+@inline
+def _closest_planes(band: LatticeBand, cells: SpanCells, row: int) -> SpanPlanes:
+    """Return the mesh, with the closer sample of each cut cell's upper (0) or lower (1) row."""
+    spacing = 1 << band.shift
     at = cells.at + row * FIELDS * band.columns
-    left = _extended_surface(band, band.samples, at, cells.du, dv - row * spacing)
-    right = _extended_surface(band, band.samples, at + 1, cells.du - spacing, dv - row * spacing)
-    return select_surface(cells.is_cut, select_surface(cells.du * 2.0 > spacing, right, left), surface)
+    left = _extended_planes(band, band.samples, at, cells.du, -row * spacing)
+    right = _extended_planes(band, band.samples, at + 1, cells.du - spacing, -row * spacing)
+    return _select_planes(cells.is_cut, _select_planes(cells.du * 2.0 > spacing, right, left), cells.bilinear)
+
+
+@inline
+def load_silhouettes(band: LatticeBand, cells: SpanCells) -> Silhouettes:
+    upper = lower = cells.bilinear
+    if band.shift and simd.bitmask(cells.is_cut):
+        upper = _closest_planes(band, cells, 0)
+        lower = _closest_planes(band, cells, 1)
+    nearest = _extended_planes(band, band.cells, cells.table_at + _NEAREST * band.columns, cells.du, 0)
+    farthest = _extended_planes(band, band.cells, cells.table_at + _FARTHEST * band.columns, cells.du, 0)
+    return Silhouettes(upper, lower, nearest, farthest)
+
+
+@inline
+def surface_at(band: LatticeBand, planes: SpanPlanes, y: int) -> SpanSurface:
+    """Return the planes at a row of pixels within their cells."""
+    inverse_depths, objects, voxels_m, voxel_shares = planes.top
+    dv = y & (1 << band.shift) - 1
+    return SpanSurface(fma(planes.slopes_v, dv, inverse_depths), objects, voxels_m, voxel_shares)
+
+
+@inline
+def mesh_at(band: LatticeBand, silhouettes: Silhouettes, y: int) -> SpanSurface:
+    spacing = 1 << band.shift
+    return surface_at(band, silhouettes.lower if 2 * (y & spacing - 1) > spacing else silhouettes.upper, y)

@@ -77,16 +77,16 @@ def _depths_for_splats(
     clip_m: float,
 ) -> Vector:
     span_cells = cells.load_cells(band, span.x, span.y)
-    dv = span.y & (1 << band.shift) - 1
-    mesh = cells.mesh_surface(band, span_cells, dv)
+    silhouettes = cells.load_silhouettes(band, span_cells)
+    mesh = cells.mesh_at(band, silhouettes, span.y)
     is_geom = (depths > 0.0) & (depths < np.inf)  # A pixel that no lens reads has depth 0.
     is_behind = mesh.inverse_depths * depths * GEOM_TIE > 1.0
     is_buried = is_behind & (mesh.inverse_depths * depths - 1.0 < mesh.voxel_shares * _BURIED_VOXELS)
     stops = simd.full(clip_m * f32(0.5), LANES)  # The back end draws nothing this near.
     if simd.bitmask(span_cells.is_near_cut):
         # Near a silhouette, the back end decides whether the soft edge of what is in front hides the geom.
-        near = cells.window_surface(band, span_cells, cells.NEAREST, dv)
-        far = cells.window_surface(band, span_cells, cells.FARTHEST, dv)
+        near = cells.surface_at(band, silhouettes.nearest, span.y)
+        far = cells.surface_at(band, silhouettes.farthest, span.y)
         backs = 1.0 / near.inverse_depths + near.voxels_m * _SILHOUETTE_VOXELS
         stops = simd.where(span_cells.is_near_cut & (near.inverse_depths * depths > 1.0), backs, stops)
         is_buried &= ~span_cells.is_near_cut | (far.inverse_depths * depths > 1.0)

@@ -14,7 +14,17 @@ from tickcam.render.kernels.jit import f32, i64, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, floats_at, ints_at
 from tickcam.render.kernels.simd import LANES, Vector, clamp, fma
 from tickcam.render.kernels.threads import next_task
-from tickcam.render.kernels.vec3 import Float3, add, as_vec3, cross, dot, load_vec3, scaled, subtract
+from tickcam.render.kernels.vec3 import (
+    Float3,
+    add,
+    add_scaled,
+    as_vec3,
+    cross,
+    dot,
+    load_vec3,
+    scaled,
+    subtract,
+)
 from tickcam.render.rays.bvh import CHILDREN_ROW, NODE_WORDS
 from tickcam.render.rays.mesh_bvh import CORNER_WORDS, LEAF_WORDS
 from tickcam.render.rays.traversal import STACK_MAX
@@ -120,6 +130,23 @@ def _samples_within(target: _Target, bounds: _SampleBox, margin: float) -> tuple
 
 
 @inline
+def _bound_axis(
+    row: Float3, z_row: Float3, x: Vector, z: Vector, halves: Float3, inverses: Float3
+) -> tuple[Vector, Vector]:
+    """Bound boxes along one axis of the image. `inverses` are their greatest, middle and least inverse depth.
+
+    The first bound is the tighter for a large box. The second shears space, so that a box lies on the axis.
+    """
+    nearest, middle, farthest = inverses
+    half = dot(halves, _absolute(row))
+    low = simd.minimum((x - half) * nearest, (x - half) * farthest)
+    high = simd.maximum((x + half) * nearest, (x + half) * farthest)
+    center = x * middle
+    radius = (dot(halves, _absolute(add_scaled(row, z_row, -center))) + abs(x - center * z)) * nearest
+    return simd.maximum(low, center - radius), simd.minimum(high, center + radius)
+
+
+@inline
 def _push_children(
     nodes: int,
     node: int,
@@ -134,16 +161,12 @@ def _push_children(
     lows = load_vec3(floats_at(nodes), at)
     halves = scaled(subtract(load_vec3(floats_at(nodes), at + _HIGH_ROWS), lows), 0.5)
     x, y, z = _project(projection, add(subtract(lows, origin), halves))  # NaN for an empty slot.
-    absolute = _absolute(projection[0]), _absolute(projection[1]), _absolute(projection[2])
-    half_x, half_y, half_z = _project(absolute, halves)
+    half_z = dot(halves, _absolute(projection[2]))
     nearest = 1.0 / simd.maximum(z - half_z, target.clip_m)
-    farthest = 1.0 / (z + half_z)
-    bounds = _SampleBox(
-        simd.minimum((x - half_x) * nearest, (x - half_x) * farthest),
-        simd.minimum((y - half_y) * nearest, (y - half_y) * farthest),
-        simd.maximum((x + half_x) * nearest, (x + half_x) * farthest),
-        simd.maximum((y + half_y) * nearest, (y + half_y) * farthest),
-    )
+    inverses = nearest, 1.0 / simd.maximum(z, target.clip_m), 1.0 / (z + half_z)
+    left, right = _bound_axis(projection[0], projection[2], x, z, halves, inverses)
+    top, bottom = _bound_axis(projection[1], projection[2], y, z, halves, inverses)
+    bounds = _SampleBox(left, top, right, bottom)
     box, is_seen = _samples_within(target, bounds, f32(_BOX_MARGIN))
     is_seen &= z + half_z >= target.clip_m
     # A rank sort. The lowest bits of each key hold its slot, which makes the keys distinct.

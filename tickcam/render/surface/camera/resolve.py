@@ -14,7 +14,7 @@ from tickcam.render.kernels.pointers import Record, borrow
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.surface.camera import cells, occupancy, spans
-from tickcam.render.surface.camera.cells import JUMP_VOXELS, LatticeBand, SpanCells, SpanSurface
+from tickcam.render.surface.camera.cells import JUMP_VOXELS, LatticeBand, Silhouettes, SpanSurface
 from tickcam.render.surface.camera.occlusion import GEOM_TIE
 from tickcam.render.surface.camera.occupancy import ANY_UNFUSED, FOG, MESH_OCTANTS
 from tickcam.render.surface.camera.spans import LayerSpans, PixelSpan
@@ -44,37 +44,54 @@ class _Doubts(NamedTuple):
     voxels_m: np.ndarray  # Likewise float32: that of the surface: 0 for none, -1 for the median's own.
 
 
+class _DrawnSpan(NamedTuple):
+    """What the back ends drew in a span."""
+
+    medians: Vector  # +inf where no Gaussians hide a half of what is behind.
+    objects: Vector  # The medians'.
+    shows_geom: bool
+    geom_depths: Vector
+    geom_objects: Vector
+
+
+@inline
+def _load_drawn(layer: LayerSpans, span: PixelSpan) -> _DrawnSpan:
+    depths = spans.load_span(layer.depth, span)
+    objects = spans.load_span(layer.objects, span)
+    if not (layer.has_geoms and layer.shows_geom[np.uint64(span.number)]):
+        return _DrawnSpan(depths, objects, False, simd.full(np.inf, LANES), simd.full(NOTHING, LANES))
+    geom_depths = simd.load(layer.geom_depth, span.number * LANES, LANES)
+    geom_objects = simd.load(layer.geom_objects, span.number * LANES, LANES)
+    medians = simd.where((objects != geom_objects) & (depths < geom_depths), depths, np.inf)
+    return _DrawnSpan(medians, objects, True, geom_depths, geom_objects)
+
+
 @inline
 def _follow_color(
-    band: LatticeBand, span_cells: SpanCells, dv: int, medians: Vector, geoms: Vector
+    band: LatticeBand, silhouettes: Silhouettes, is_near_cut: Vector, y: int, drawn: _DrawnSpan
 ) -> SpanSurface:
     """Return the mesh or, near a silhouette, the side of it that the median shows.
 
-    `medians` and `geoms` are inverse depths. What lies behind a geom counts as that geom.
+    Depths are compared by their inverses. What lies behind a geom counts as that geom.
     """
-    mesh = cells.mesh_surface(band, span_cells, dv)
+    mesh = cells.mesh_at(band, silhouettes, y)
+    near = cells.surface_at(band, silhouettes.nearest, y)
+    far = cells.surface_at(band, silhouettes.farthest, y)
+    geoms = 1.0 / drawn.geom_depths if drawn.shows_geom else simd.full(0.0, LANES)
+    medians = simd.maximum(1.0 / drawn.medians, geoms)
     own = simd.maximum(mesh.inverse_depths, geoms)
+    other = cells.select_surface(medians > own, near, far)
+    seen = simd.maximum(other.inverse_depths, geoms)
     errors = abs(own - medians)
-    is_in_doubt = span_cells.is_near_cut & (errors > mesh.voxels_m * JUMP_VOXELS * own * medians)
-    is_before = is_in_doubt & (medians > own)
-    is_behind = is_in_doubt & (medians < own)
-    shown = mesh
-    if simd.bitmask(is_before):
-        near = cells.window_surface(band, span_cells, cells.NEAREST, dv)
-        is_before &= abs(near.inverse_depths - medians) * _PREFERENCE < errors
-        is_before &= medians < near.inverse_depths * _FLOATER_RATIO
-        shown = cells.select_surface(is_before, near, shown)
-    if simd.bitmask(is_behind):
-        far = cells.window_surface(band, span_cells, cells.FARTHEST, dv)
-        seen = simd.maximum(far.inverse_depths, geoms)
-        is_behind &= abs(seen - medians) * _PREFERENCE < errors
-        shown = cells.select_surface(is_behind, far, shown)
-    return shown
+    shows_other = is_near_cut & (errors > mesh.voxels_m * JUMP_VOXELS * own * medians)
+    shows_other &= abs(seen - medians) * _PREFERENCE < errors
+    shows_other &= (medians < own) | (medians < seen * _FLOATER_RATIO)
+    return cells.select_surface(shows_other, other, mesh)
 
 
 @inline
 def _look_up(surface: Record, focal_px: float, x: int, y: int, depths: Vector, is_asked: Vector) -> Vector:
-    """Return the `occupancy.point_flags` of one splat at the medians that are asked for, and 0 at the rest."""
+    """Return the `occupancy.point_flags` of one splat at the medians asked for, and 0 at the rest."""
     found = simd.where(is_asked, simd.full(surface.is_all_unfused * ANY_UNFUSED, LANES), 0)
     positions = points_along(surface, ray_directions(surface, x, y), depths)
     for level in range(surface.level_count):
@@ -114,7 +131,7 @@ def _restore_medians(
             is_left &= ~is_own
             surface = surfaces[np.uint64(splat_of_object[np.uint64(own_object)])]
             flags = _look_up(surface, view.fx, x, y, medians, is_own)
-            # Before nothing, or before a coarser splat, all that is near its own mesh is this splat's outline.
+            # Before nothing, or before a coarser splat, all that is near a splat's mesh is its outline.
             is_outline = (voxels_m == 0) | (voxels_m > surface.voxel_m)
             is_by_mesh = (is_outline & (flags & FOG != 0)) | ((signed > 0) & (flags & MESH_OCTANTS != 0))
             is_by_mesh &= medians > surface.voxel_m * f32(_MESH_MEDIAN_VOXELS_MIN)
@@ -130,15 +147,10 @@ def _restore_medians(
 
 @inline
 def _add_doubt(
-    doubts: _Doubts,
-    count: int,
-    span: PixelSpan,
-    medians: Vector,
-    objects: Vector,
-    shown: SpanSurface,
-    is_near_cut: Vector,
+    doubts: _Doubts, count: int, span: PixelSpan, drawn: _DrawnSpan, shown: SpanSurface, is_near_cut: Vector
 ) -> int:
     """Add a span if a median lies before the surface, or far behind its silhouette. Return the new count."""
+    medians, objects = drawn.medians, drawn.objects
     shares = 1.0 - medians * shown.inverse_depths  # NaN or -inf where there is no median.
     is_past_fog = abs(shares) > shown.voxel_shares * _FOG_VOXELS
     is_same_splat = objects == shown.objects
@@ -153,35 +165,41 @@ def _add_doubt(
 
 
 @inline
-def _resolve_span(
-    layer: LayerSpans, band: LatticeBand, span_cells: SpanCells, span: PixelSpan, doubts: _Doubts, count: int
-) -> int:
-    """Write the surface or the geom, and return the new count of doubts."""
-    medians = spans.load_span(layer.depth, span)
-    drawn_objects = spans.load_span(layer.objects, span)
-    geom_depths = simd.full(np.inf, LANES)
-    geom_objects = simd.full(NOTHING, LANES)
-    shows_geom = layer.has_geoms and layer.shows_geom[np.uint64(span.number)] != 0
-    if shows_geom:
-        geom_depths = simd.load(layer.geom_depth, span.number * LANES, LANES)
-        geom_objects = simd.load(layer.geom_objects, span.number * LANES, LANES)
-        medians = simd.where((drawn_objects != geom_objects) & (medians < geom_depths), medians, np.inf)
-
-    dv = span.y & (1 << band.shift) - 1
-    if simd.bitmask(span_cells.is_near_cut):
-        geoms = 1.0 / geom_depths if shows_geom else simd.full(0.0, LANES)
-        shown = _follow_color(band, span_cells, dv, simd.maximum(1.0 / medians, geoms), geoms)
-    else:
-        shown = cells.bilinear_surface(span_cells, dv)
+def _store_nearer(layer: LayerSpans, span: PixelSpan, drawn: _DrawnSpan, shown: SpanSurface) -> None:
+    """Write the surface or the geom."""
     depths = 1.0 / abs(shown.inverse_depths)
     objects = shown.objects
-    if shows_geom:
-        is_geom = geom_depths * GEOM_TIE <= depths
-        depths = simd.where(is_geom, geom_depths, depths)
-        objects = simd.where(is_geom, geom_objects, objects)
+    if drawn.shows_geom:
+        is_geom = drawn.geom_depths * GEOM_TIE <= depths
+        depths = simd.where(is_geom, drawn.geom_depths, depths)
+        objects = simd.where(is_geom, drawn.geom_objects, objects)
     spans.store_span(layer.depth, span, depths)
     spans.store_span(layer.objects, span, objects)
-    return _add_doubt(doubts, count, span, medians, drawn_objects, shown, span_cells.is_near_cut)
+
+
+@inline
+def _resolve_cells(
+    layer: LayerSpans, band: LatticeBand, x: int, rows: range, doubts: _Doubts, count: int
+) -> int:
+    """Resolve the spans that share their cells, and return the new count of doubts."""
+    span_cells = cells.load_cells(band, x, rows.start)
+    is_near_cut = span_cells.is_near_cut
+    if not simd.bitmask(is_near_cut):
+        for y in rows:
+            span = spans.span_at(layer, x, y)
+            drawn = _load_drawn(layer, span)
+            shown = cells.surface_at(band, span_cells.bilinear, y)
+            _store_nearer(layer, span, drawn, shown)
+            count = _add_doubt(doubts, count, span, drawn, shown, is_near_cut & False)
+        return count
+    silhouettes = cells.load_silhouettes(band, span_cells)
+    for y in rows:
+        span = spans.span_at(layer, x, y)
+        drawn = _load_drawn(layer, span)
+        shown = _follow_color(band, silhouettes, is_near_cut, y, drawn)
+        _store_nearer(layer, span, drawn, shown)
+        count = _add_doubt(doubts, count, span, drawn, shown, is_near_cut)
+    return count
 
 
 @inline
@@ -207,9 +225,7 @@ def _resolve_band(
         bottom = min((top | (1 << band.shift) - 1) + 1, band.bottom)
         count = 0
         for x in spans.span_starts(layer):
-            span_cells = cells.load_cells(band, x, top)
-            for y in range(top, bottom):
-                count = _resolve_span(layer, band, span_cells, spans.span_at(layer, x, y), doubts, count)
+            count = _resolve_cells(layer, band, x, range(top, bottom), doubts, count)
         _restore_medians(surfaces, splat_of_object, view, layer, doubts, count)
         top = bottom
 
