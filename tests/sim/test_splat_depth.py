@@ -258,9 +258,8 @@ def test_a_lens_sees_the_same_plane(slab, slab_z_m):
 
 
 def test_a_rolling_shutter_sees_a_scaled_splat_rise_with_its_body(slab, slab_z_m):
-    model = model_of(
-        '<body name="lift" gravcomp="1"><joint type="slide"/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/></body>'
-    )
+    inertial = '<inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/>'
+    model = model_of(f'<body name="lift" gravcomp="1"><joint type="slide"/>{inertial}</body>')
     data = mujoco.MjData(model)
     data.qvel[0] = 0.5
     camera = tickcam.Camera(

@@ -1,4 +1,4 @@
-"""`SurfaceScene` against the ray caster, and its independence of rectangles, batches, threads and back ends."""
+"""`SurfaceScene` against the ray caster, and what its pixels must not depend on."""
 
 import dataclasses
 
@@ -68,7 +68,8 @@ def test_with_no_gaussians_drawn_depth_is_the_ray_casters(clutter, focal, scale)
 
 @pytest.mark.parametrize("focal", [80, 200, 460])
 def test_no_pixel_depends_on_the_rectangle_the_batch_or_the_threads(clutter, focal):
-    geoms = '<geom size=".08" pos="-.1 .05 .05"/><geom type="box" size=".01 .2 .1" pos=".1 0 .1" rgba="1 0 0 .5"/>'
+    geoms = """<geom size=".08" pos="-.1 .05 .05"/>
+        <geom type="box" size=".01 .2 .1" pos=".1 0 .1" rgba="1 0 0 .5"/>"""
     posed = posed_scene(model_of(geoms), clutter)
     compositor = compositor_of(posed)
     view = posed.view(EYE, TARGET, width=focal + 3, height=focal, focal=focal)
@@ -93,6 +94,19 @@ def test_with_no_geom_the_colors_are_the_back_ends(name):
     (layer,) = compositor_of(posed).composite([view], near_m=0.05)
     np.testing.assert_array_equal(layer.rgb, plain.rgb)
     assert (layer.depth != plain.depth).mean() > 0.3
+
+
+def test_a_far_part_of_the_mesh_is_drawn_and_leaves_the_near_part_its_fine_grid(clutter):
+    far_wall = sheet(0, 0, 20, 1.0)
+    far_wall["means"] = far_wall["means"] + (300, 0, 0)
+    layers = []
+    for cloud in (clutter, joined(clutter, far_wall)):
+        posed = posed_clouds(cloud)
+        view = posed.view((-0.7, 0.2, 0.45), (0, 0.2, 0.45), width=200, height=300, focal=150)
+        layers += compositor_of(posed).composite([view], near_m=0.05)
+    alone, with_wall = (layer.depth for layer in layers)
+    assert with_wall[145, 103] == pytest.approx(300.7, abs=0.01)
+    assert np.isclose(with_wall, alone, atol=0.002)[np.isfinite(alone)].mean() > 0.95
 
 
 def test_what_is_all_unfused_keeps_the_back_ends_depth_beside_a_fused_splat():

@@ -42,6 +42,11 @@ def read_only(array: np.ndarray, dtype: type) -> np.ndarray:
     return view
 
 
+def writable(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Return an array that is contiguous, aligned and writable, copying only where it must."""
+    return array if array.flags.carray and array.dtype == dtype else np.array(array, dtype, order="C")
+
+
 def _emit_borrow(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, types.Array):
         model = context.data_model_manager[kind]

@@ -50,6 +50,13 @@ class SplatPlacements:
         # One layout for any number of splats, since a kernel is compiled for each.
         return np.ascontiguousarray(transforms.invert(view.T_world_camera) @ T_world_splats, np.float64)
 
+    def T_cameras_splats(self, views: Sequence[View]) -> np.ndarray:
+        """Return (views, splats, 4, 4): `T_camera_splats` of each view, in a fraction of the time."""
+        T_world_entities = np.array([view.T_world_entities[self._entities] for view in views])
+        T_cameras_world = transforms.invert(np.array([view.T_world_camera for view in views]))
+        T_world_splats = T_world_entities @ self._T_entity_splats
+        return np.ascontiguousarray(T_cameras_world[:, None] @ T_world_splats, np.float64)
+
     def tints(self, view: View) -> np.ndarray:
         """Return (splats, 3) finite float32 tints: those of the view's environment, or else the world's."""
         tints = self._tints

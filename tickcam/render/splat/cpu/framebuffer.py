@@ -7,6 +7,7 @@ import numpy as np
 from tickcam.render.backend import Layer, View
 from tickcam.render.kernels.jit import inline
 from tickcam.render.kernels.pixels import load_block, load_block_doubled, store_block, store_block_halved
+from tickcam.render.kernels.pointers import writable
 from tickcam.render.kernels.simd import Vector
 from tickcam.render.splat.cpu.footprints import BLOCK_SIDE
 from tickcam.render.splat.inputs import check_layer
@@ -28,9 +29,9 @@ def framebuffer_of(view: View, layer: Layer, samples: int) -> SplatFramebuffer:
     check_layer(view, layer)
     left, top, columns, rows = map(int, view.rect)
     arrays = [
-        _writable(layer.rgb, np.uint8),
-        _writable(layer.depth, np.float32),
-        _writable(layer.objects, np.int32),
+        writable(layer.rgb, np.uint8),
+        writable(layer.depth, np.float32),
+        writable(layer.objects, np.int32),
     ]
     side = BLOCK_SIDE // samples
     x, y = left % side, top % side
@@ -40,11 +41,6 @@ def framebuffer_of(view: View, layer: Layer, samples: int) -> SplatFramebuffer:
             arrays[n] = np.zeros((*shape, *array.shape[2:]), array.dtype)
             arrays[n][y : y + rows, x : x + columns] = array
     return SplatFramebuffer(arrays[0], arrays[1], arrays[2], left - x, top - y, samples)
-
-
-def _writable(array: np.ndarray, dtype: type) -> np.ndarray:
-    """Return an array that is contiguous, aligned and writable, copying only where it must."""
-    return array if array.flags.carray and array.dtype == dtype else np.array(array, dtype, order="C")
 
 
 def layer_of(view: View, framebuffer: SplatFramebuffer) -> Layer:

@@ -2,8 +2,8 @@
 
 A *brick* is 4x4x4 cells, with a word of flags and a bit for each cell that an unfused Gaussian touches. The
 grid is a cascade of dense boxes of bricks. Level 0 holds the mesh at about the surface's own pitch, and each
-further level is twice as wide, until they hold every unfused Gaussian. A point belongs to the first level
-that holds it.
+further level is twice as wide, until they hold all the mesh and every unfused Gaussian. A point belongs to
+the first level that holds it.
 """
 
 import math
@@ -39,9 +39,10 @@ _OCTANT_OPACITY_MIN = 0.5
 _ALPHA_MIN = 0.04  # A Gaussian touches the cells where its alpha is more than this,
 _SIGMAS_MIN = 0.5  # and those this near, however faint it is.
 _PADDING_CELLS = 0.9  # No ellipsoid is thinner than this, so each one holds the centre of a cell.
-_CELL_ROWS_MAX = (
-    64 * 64
-)  # A Gaussian that spans more rows of cells marks whole bricks, which bounds the work.
+_CELL_ROWS_MAX = 4096  # A Gaussian that spans more rows of cells marks whole bricks, which bounds the work.
+_FACE_SAMPLES_MAX = 4096  # Along an edge, likewise.
+# Level 0 leaves out up to these percentages of the vertices on each side, before it takes larger cells.
+_OUTLIER_PERCENTS = (0, 0.5, 2, 5)
 _COORDINATE_MAX = 1e18
 
 
@@ -70,42 +71,59 @@ def build_occupancy(surface: SplatSurface, gaussians: Arrays) -> Arrays:
     levels[:, FIRST_BRICK] = counts.cumsum() - counts
     flags = np.zeros(counts.sum(), np.int16)
     unfused = np.zeros((counts.sum(), 2), np.int32)
-    inner = flags[: counts[0]].reshape(shapes[0])
-    cells_per_unit = float(levels[0, CELLS_PER_UNIT])
-    vertices = (surface.vertices.astype(np.float64) - levels[0, :3]) * cells_per_unit
-    _mark_faces(vertices, read_only(surface.faces, np.int32), inner)
+    parts = [slice(stop - count, stop) for stop, count in zip(counts.cumsum(), counts, strict=True)]
+    for level, shape, part in zip(levels, shapes, parts, strict=True):
+        vertices = _in_cells(level, surface.vertices.astype(np.float64))
+        _mark_faces(vertices, read_only(surface.faces, np.int32), flags[part].reshape(shape))
+    inner = flags[parts[0]].reshape(shapes[0])
     _dilate(inner, FOG, FOG, _FOG_BRICKS)
 
-    is_kept = ~_is_lost_in_fog((means - levels[0, :3]) * cells_per_unit, opacities, inner)
+    is_kept = ~_is_lost_in_fog(_in_cells(levels[0], means), opacities, inner)
     means, quats, radii = means[is_kept], quats[is_kept], radii[is_kept]
-    for level, shape, count in zip(levels, shapes, counts, strict=True):
-        own = slice(int(level[FIRST_BRICK]), int(level[FIRST_BRICK]) + count)
-        cells_per_unit = float(level[CELLS_PER_UNIT])
-        centers = (means - level[:3]) * cells_per_unit
-        bits = unfused[own].view(np.int64).reshape(shape)
-        _mark_ellipsoids(centers, quats, radii * cells_per_unit, flags[own].reshape(shape), bits)
+    for level, shape, part in zip(levels, shapes, parts, strict=True):
+        bits = unfused[part].view(np.int64).reshape(shape)
+        cell_radii = radii * float(level[CELLS_PER_UNIT])
+        _mark_ellipsoids(_in_cells(level, means), quats, cell_radii, flags[part].reshape(shape), bits)
     _dilate(inner, ANY_UNFUSED, NEAR_UNFUSED, 1)
     return {"levels": levels, "flags": flags, "unfused": unfused}
+
+
+def inner_bounds(levels: np.ndarray) -> np.ndarray:
+    """Return the (2, 3) low and high corners of level 0."""
+    low = levels[0, LOW : LOW + 3]
+    return np.array([low, low + levels[0, SIDES : SIDES + 3] / levels[0, CELLS_PER_UNIT]])
+
+
+def _in_cells(level: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return (points - level[LOW : LOW + 3]) * float(level[CELLS_PER_UNIT])
+
+
+def _brick_counts(low: np.ndarray, high: np.ndarray, pitch: float) -> np.ndarray:
+    """Return the bricks along each axis that hold a box and its fog."""
+    return np.ceil((high - low) / (BRICK_SIDE * pitch)) + 2 * _FOG_BRICKS + 1
 
 
 def _plan_levels(surface: SplatSurface, means: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """Return the levels, without their first bricks. `means` and `radii` bound the unfused Gaussians."""
     pitch = surface.voxel
     if len(surface.faces):
-        low = surface.vertices.min(axis=0).astype(np.float64)
-        high = surface.vertices.max(axis=0).astype(np.float64)
+        for percent in _OUTLIER_PERCENTS:
+            low, high = np.percentile(surface.vertices.astype(np.float64), (percent, 100 - percent), axis=0)
+            if _brick_counts(low, high, pitch).prod() <= _BRICKS_MAX:
+                break
     elif len(means):
         low, high = np.percentile(means, (1, 99), axis=0)
         pitch = min(pitch, max(float(np.median(radii)), float((high - low).max()) / 256, 1e-6))
     else:
         low = high = np.zeros(3)
-    while (bricks := np.ceil((high - low) / (BRICK_SIDE * pitch)) + 2 * _FOG_BRICKS + 1).prod() > _BRICKS_MAX:
+    while _brick_counts(low, high, pitch).prod() > _BRICKS_MAX:
         pitch *= 1.1
     center = (low + high) / 2
-    sides = bricks * BRICK_SIDE
+    sides = _brick_counts(low, high, pitch) * BRICK_SIDE
     levels = [(*(center - sides * pitch / 2), 1 / pitch, *sides, 0)]
 
-    needed = 2 * (np.abs(means - center) + radii[:, None]).max(axis=0, initial=0)
+    needed = 2 * np.vstack([np.abs(means - center) + radii[:, None], np.abs(surface.vertices - center)])
+    needed = needed.max(axis=0, initial=0)
     widths = sides * pitch
     side = _OUTER_SIDE_BRICKS * BRICK_SIDE
     while (widths < needed).any():
@@ -218,6 +236,20 @@ def _length(a: Float3) -> float:
     return math.sqrt(dot(a, a))
 
 
+@inline
+def _sample_count(length: float) -> int:
+    return math.ceil(min(max(length, 1.0), _FACE_SAMPLES_MAX))
+
+
+@inline
+def _is_outside(a: Float3, b: Float3, c: Float3, flags: np.ndarray) -> bool:
+    is_outside = False
+    for axis in range(3):
+        is_outside |= max(a[axis], b[axis], c[axis]) < 0
+        is_outside |= min(a[axis], b[axis], c[axis]) >= BRICK_SIDE * flags.shape[2 - axis]
+    return is_outside
+
+
 @kernel
 def _mark_faces(vertices: np.ndarray, faces: np.ndarray, flags: np.ndarray) -> None:
     """Sample each face a cell apart, and mark its octants and bricks. Vertices are in the level's cells."""
@@ -225,11 +257,13 @@ def _mark_faces(vertices: np.ndarray, faces: np.ndarray, flags: np.ndarray) -> N
         a = as_vec3(vertices[faces[face, 0]])
         b = as_vec3(vertices[faces[face, 1]])
         c = as_vec3(vertices[faces[face, 2]])
-        lines = math.ceil(max(_length(subtract(b, a)), _length(subtract(c, a)), 1.0))
+        if _is_outside(a, b, c, flags):
+            continue
+        lines = _sample_count(max(_length(subtract(b, a)), _length(subtract(c, a))))
         for line in range(lines + 1):
             start = add_scaled(a, subtract(b, a), line / lines)
             across = scaled(subtract(c, b), line / lines)
-            samples = math.ceil(max(_length(across), 1.0))
+            samples = _sample_count(_length(across))
             for sample in range(samples + 1):
                 point = add_scaled(start, across, sample / samples)
                 x, y, z = i64(point[0]), i64(point[1]), i64(point[2])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render.backend import NOTHING, Layer, SplatScene, View
+from tickcam.render.kernels.pointers import writable
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import run_tasks, thread_count
 from tickcam.render.lod.cache import prepared
@@ -13,11 +14,10 @@ from tickcam.render.rays.bvh import Bvh, root_bounds
 from tickcam.render.rays.mesh_bvh import build_mesh
 from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements, check_layer, checked_gaussian_count
 from tickcam.render.surface.asset import SURFACE_VERSION, splat_surface
-from tickcam.render.surface.camera import lattice
 from tickcam.render.surface.camera.cells import band_count
-from tickcam.render.surface.camera.lattice import FIELDS, LatticeLayout
+from tickcam.render.surface.camera.lattice import FIELDS, PADDING_FLOATS, LatticeLayout, lattice_layout
 from tickcam.render.surface.camera.occlusion import move_geoms
-from tickcam.render.surface.camera.occupancy import build_occupancy
+from tickcam.render.surface.camera.occupancy import build_occupancy, inner_bounds
 from tickcam.render.surface.camera.rasterize import rasterize_lattices
 from tickcam.render.surface.camera.resolve import resolve_depths
 from tickcam.render.surface.camera.spans import span_count
@@ -26,22 +26,24 @@ from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import PlacedSplat, World
 
-_TABLES_VERSION = 2
+_TABLES_VERSION = 3
 # From these focal lengths on, the lattice's samples are 2 and 4 pixels apart.
 _SHIFT_FOCALS_PX = (160, 320)
 _SAMPLES_PER_THREAD = 4096  # Fewer take less time than waking a thread.
+_CLIP_M_MIN = 1e-6
+_NO_ADDRESSES = (0,) * 6
+_GEOM_SPAN_BYTES = {"geom_depth": 4 * LANES, "geom_objects": 4 * LANES, "shows_geom": 1}
 
 
 class _RasterizedViews(NamedTuple):
     views: np.ndarray  # (views,) SURFACE_VIEW.
     surfaces: np.ndarray  # (views, splats) PLACED_SURFACE.
-    lattices: list[np.ndarray]  # Each (rows, FIELDS, columns). `views` has their addresses.
-    geom_buffers: list[np.ndarray]  # It has theirs too.
+    buffers: list[np.ndarray]  # What `views` has the addresses of.
     threads_max: int
 
 
 class SurfaceScene:
-    """The surfaces of a world's splats, as cameras see them."""
+    """The surfaces of a world's splats, of which there is at least one, as cameras see them."""
 
     def __init__(self, world: World, assets: Assets) -> None:
         self.has_geoms = bool(world.geoms)
@@ -49,9 +51,7 @@ class SurfaceScene:
         # The records hold these arrays' addresses, so the arrays must live as long as they do.
         self._tables = [_camera_tables(assets, splat.asset) for splat in world.splats]
         self._surfaces = np.zeros(len(world.splats), PLACED_SURFACE)
-        self._splat_of_object = np.zeros(
-            max((splat.object for splat in world.splats), default=0) + 1, np.int32
-        )
+        self._splat_of_object = np.zeros(max(splat.object for splat in world.splats) + 1, np.int32)
         for index, (splat, tables) in enumerate(zip(world.splats, self._tables, strict=True)):
             _fill_record(self._surfaces[index], splat, tables)
             self._splat_of_object[splat.object] = index
@@ -65,54 +65,41 @@ class SurfaceScene:
 
     def draw(self, splats: SplatScene, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
         """As `splats.draw`, but depth, objects and the occlusion of what is behind follow the surfaces."""
+        if not views:
+            return []
         rasterized = self._rasterize(views)
         tasks = rasterized.views, rasterized.surfaces
-        bands = max(band_count(max(map(len, rasterized.lattices))), 1)
+        bands = max(band_count(int(rasterized.views["lattice_rows"].max())), 1)
         if self.has_geoms:
             behind = _bind_layers(rasterized.views, views, behind)
-            rasterized.geom_buffers.extend(_bind_geom_buffers(rasterized.views, views))
+            spans = np.array([span_count(view.rect) for view in views])
+            for field, span_bytes in _GEOM_SPAN_BYTES.items():
+                rasterized.buffers.append(_bind_buffer(rasterized.views, field, spans * span_bytes))
             run_tasks(move_geoms, *tasks, bands, threads_max=rasterized.threads_max, more_follows=True)
         layers = _bind_layers(rasterized.views, views, splats.draw(views, behind))
         run_tasks(resolve_depths, *tasks, self._splat_of_object, bands, threads_max=rasterized.threads_max)
         return layers
 
     def _rasterize(self, views: Sequence[View]) -> _RasterizedViews:
-        layouts = [lattice.lattice_layout(view, _lattice_shift(view)) for view in views]
-        lattices = list(map(_allocate_lattice, layouts))
-        rows = [
-            (
-                view.fx,
-                view.fy,
-                view.cx,
-                view.cy,
-                max(view.clip_m, 1e-6),
-                *view.rect,
-                *layout,
-                samples.ctypes.data,
-            )
-            + (0,) * 5
-            for view, layout, samples in zip(views, layouts, lattices, strict=True)
-        ]
-        records = np.array(rows, SURFACE_VIEW)
-        records["rows"] *= records["columns"] > 0  # Or else a row would have a span with no pixel.
+        layouts = [lattice_layout(view, _lattice_shift(view)) for view in views]
+        records = np.array(list(map(_view_row, views, layouts)), SURFACE_VIEW)
+        sizes = [4 * (layout.rows * FIELDS * layout.columns + PADDING_FLOATS) for layout in layouts]
+        lattices = _bind_buffer(records, "lattice", np.array(sizes))
         surfaces = np.repeat(self._surfaces[None], len(views), axis=0)
-        place_surfaces(
-            records, np.array([self._placements.T_camera_splats(view) for view in views]), surfaces
-        )
+        place_surfaces(records, self._placements.T_cameras_splats(views), surfaces)
         threads = sum(layout.rows * layout.columns for layout in layouts) // _SAMPLES_PER_THREAD + 1
         threads = min(threads, thread_count())
         parts = 1 if threads == 1 else -(-2 * threads // len(views))  # Each part walks the BVH again.
         arguments = records, surfaces, self._objects, self._voxels_m, parts
         run_tasks(rasterize_lattices, *arguments, threads_max=threads, more_follows=True)
-        return _RasterizedViews(records, surfaces, lattices, [], threads)
+        return _RasterizedViews(records, surfaces, [lattices], threads)
 
 
 def surface_bvh(assets: Assets, digest: str) -> Bvh | None:
     """Return the read-only BVH of a splat's mesh, or None if that is empty."""
     tables = _camera_tables(assets, digest)
-    return (
-        Bvh(tables["nodes"], tables["leaves"], root_bounds(tables["nodes"])) if tables["nodes"].size else None
-    )
+    nodes = tables["nodes"]
+    return Bvh(nodes, tables["leaves"], root_bounds(nodes)) if nodes.size else None
 
 
 def _camera_tables(assets: Assets, digest: str) -> Arrays:
@@ -139,6 +126,11 @@ def _camera_tables(assets: Assets, digest: str) -> Arrays:
 def _fill_record(record: np.void, splat: PlacedSplat, tables: Arrays) -> None:
     for name in ("nodes", "leaves", "levels", "flags", "unfused"):
         record[name] = tables[name].ctypes.data if tables[name].size else 0
+    corners = inner_bounds(tables["levels"])
+    if tables["nodes"].size:
+        corners = np.vstack([corners, root_bounds(tables["nodes"])])
+    record["low"] = corners.min(axis=0)
+    record["high"] = corners.max(axis=0)
     record["level_count"] = len(tables["levels"])
     record["object"] = splat.object
     record["scale"] = min(splat.scale, FLOAT32_MAX)
@@ -150,9 +142,11 @@ def _lattice_shift(view: View) -> int:
     return sum(min(view.fx, view.fy) >= focal_px for focal_px in _SHIFT_FOCALS_PX)
 
 
-def _allocate_lattice(layout: LatticeLayout) -> np.ndarray:
-    size = layout.rows * FIELDS * layout.columns
-    return np.empty(size + lattice.PADDING_FLOATS, np.float32)[:size].reshape(layout.rows, FIELDS, -1)
+def _view_row(view: View, layout: LatticeLayout) -> tuple[float, ...]:
+    """Return a SURFACE_VIEW without its addresses."""
+    left, top, columns, rows = view.rect
+    rect = left, top, columns, rows if columns else 0  # Or else a row would have a span with no pixel.
+    return view.fx, view.fy, view.cx, view.cy, max(view.clip_m, _CLIP_M_MIN), *rect, *layout, *_NO_ADDRESSES
 
 
 def _bind_layers(records: np.ndarray, views: Sequence[View], layers: Sequence[Layer]) -> list[Layer]:
@@ -160,20 +154,16 @@ def _bind_layers(records: np.ndarray, views: Sequence[View], layers: Sequence[La
     bound = []
     for view, layer in zip(views, layers, strict=True):
         check_layer(view, layer)
-        depth = np.require(layer.depth, np.float32, ["C", "A", "W"])
-        objects = np.require(layer.objects, np.int32, ["C", "A", "W"])
-        bound.append(Layer(rgb=layer.rgb, depth=depth, objects=objects))
+        depth = writable(layer.depth, np.float32)
+        bound.append(Layer(rgb=layer.rgb, depth=depth, objects=writable(layer.objects, np.int32)))
     records["depth"] = [layer.depth.ctypes.data for layer in bound]
     records["objects"] = [layer.objects.ctypes.data for layer in bound]
     return bound
 
 
-def _bind_geom_buffers(records: np.ndarray, views: Sequence[View]) -> list[np.ndarray]:
-    """Point the records at new buffers, which the caller must keep alive."""
-    counts = np.array([span_count(view.rect) for view in views])
-    starts = counts.cumsum() - counts
-    buffers = []
-    for name, span_bytes in (("geom_depth", 4 * LANES), ("geom_objects", 4 * LANES), ("shows_geom", 1)):
-        buffers.append(np.empty(counts.sum() * span_bytes, np.uint8))
-        records[name] = buffers[-1].ctypes.data + starts * span_bytes
-    return buffers
+def _bind_buffer(records: np.ndarray, field: str, sizes_bytes: np.ndarray) -> np.ndarray:
+    """Point each record at its part of a new buffer, which the caller must keep alive."""
+    stops = sizes_bytes.cumsum()
+    buffer = np.empty(stops[-1], np.uint8)
+    records[field] = stops - sizes_bytes + buffer.ctypes.data
+    return buffer

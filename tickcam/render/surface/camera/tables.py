@@ -6,10 +6,9 @@ import numpy as np
 
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
-from tickcam.render.kernels.pointers import Record, floats_at
+from tickcam.render.kernels.pointers import Record
 from tickcam.render.kernels.simd import LANES, Vector, fma
 from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3
-from tickcam.render.surface.camera.occupancy import CELLS_PER_UNIT, LOW, SIDES
 
 PLACED_SURFACE = np.dtype(
     [
@@ -23,6 +22,8 @@ PLACED_SURFACE = np.dtype(
         ("scale", "f4"),
         ("voxel_m", "f4"),
         ("is_all_unfused", "?"),
+        ("low", "f4", 3),  # These two bound the mesh and the grid's level 0.
+        ("high", "f4", 3),
         # The rest depend on the view.
         ("origin", "f4", 3),  # The camera, in the asset's frame.
         ("right", "f4", 3),  # The camera's unit axes, in the asset's frame.
@@ -31,7 +32,7 @@ PLACED_SURFACE = np.dtype(
         ("first_ray", "f4", 3),  # These three give a pixel's ray; see `ray_directions`.
         ("ray_per_u", "f4", 3),
         ("ray_per_v", "f4", 3),
-        ("left_px", "f4"),  # These four bound the grid's level 0 in the image, and so the mesh.
+        ("left_px", "f4"),  # These four bound that box in the image.
         ("top_px", "f4"),
         ("right_px", "f4"),
         ("bottom_px", "f4"),
@@ -68,14 +69,13 @@ SURFACE_VIEW = np.dtype(
 
 @inline
 def _bound_in_image(surface: Record, view: Record, T_camera_splat: np.ndarray) -> None:
-    level = floats_at(surface.levels)
     left = top = math.inf
     right = bottom = -math.inf
     corners_in_front = 0
     for corner in range(8):
         point = T_camera_splat[0, 3], T_camera_splat[1, 3], T_camera_splat[2, 3]
         for axis in range(3):
-            along = level[LOW + axis] + (corner >> axis & 1) * level[SIDES + axis] / level[CELLS_PER_UNIT]
+            along = surface.high[axis] if corner >> axis & 1 else surface.low[axis]
             point = add_scaled(point, as_vec3(T_camera_splat[:, axis]), along * surface.scale)
         if point[2] > 0:
             corners_in_front += 1
