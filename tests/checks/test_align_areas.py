@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 import tickcam
+from tests.support.packages import edit_meta
 from tests.support.reports import failures, notes_of
 from tests.support.rooms import FURNITURE, ROOM, WALLS, room_xml, write_splat
 from tickcam import checks
@@ -183,3 +184,19 @@ def test_a_robot_gets_through_a_doorway_but_not_a_crack(tmp_path, gap_m, ok):
     }
     package = mesh_package(tmp_path, [FLOOR, *walls.values(), FURNITURE["chest"]], spawn={"pos": (1.5, 0, 0)})
     assert checks.align(package, model=model_of(walls)).ok == ok
+
+
+def test_a_few_numbered_geoms_are_pieces_only_if_they_were_built(tmp_path):
+    pos, half = FURNITURE["bench"]
+    (tmp_path / "c.xml").write_text(room_xml({"box_0": (pos, half), "box_1": (pos, np.divide(half, 2))}))
+    package = mesh_package(tmp_path, [FLOOR, (pos, half)], collision="c.xml")
+    assert failures(checks.align(package)) == {("scene/box_1", "cannot be checked")}
+    edit_meta(tmp_path, stats={"build": {}})
+    assert checks.align(package).ok
+
+
+def test_geoms_only_finds_sunken_pieces_and_lists_no_more_than_the_worst(package):
+    model = model_of(diced({"bench": FURNITURE["bench"]}), (0, 0, -0.15))
+    report = checks.align(package, model=model, tolerance_mm=100, geoms_only=True)
+    assert not report.ok and len(report.findings) == 51
+    assert any(note.startswith("Only the worst 50") for note in notes_of(report))

@@ -34,6 +34,9 @@ class ErrorSamples(NamedTuple):
         return ErrorSamples(*(column[chosen] for column in self))
 
 
+NO_SAMPLES = ErrorSamples(np.empty((0, 3)), np.empty(0), np.empty(0, int))
+
+
 class ErrorArea(NamedTuple):
     distance_m: float  # A connected patch of the least area that counts is at least this far off throughout.
     pos: np.ndarray  # (3,): its sample that is nearest to its middle.
@@ -53,8 +56,7 @@ def measure_both_ways(
     directions = directions[returns]
     seen_m = seen_m[returns]
     if not returns.any():
-        nothing = ErrorSamples(np.empty((0, 3)), np.empty(0), np.empty(0, int))
-        return nothing, nothing
+        return NO_SAMPLES, NO_SAMPLES
     touched_m = collision.ranges(origins, directions, _FAR_CELLS * cell_m)
     first_hits = origins + np.minimum(seen_m, touched_m)[:, None] * directions
 

@@ -64,7 +64,8 @@ def align(
         tolerance_mm: The distance that passes. No measured value depends on it.
         ignore: Geoms that the scene is not meant to show, such as an invisible fence, and places of the
             package that need no geoms, such as a curtain; both by their names in the report.
-        geoms_only: Do not look for what has no geom, as when the model is only a room's table.
+        geoms_only: Judge each geom by its faces, and do not look for what has none. This suits a model
+            that is only a room's table.
     """
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
     if not (validation.is_number(tolerance_mm) and 0 < tolerance_mm <= 1000):
@@ -73,7 +74,10 @@ def align(
     places = package.places if package else {}
     _check_ignored(ignored, compiled, places)
     spawn = np.array(package.spawn.pos) if package and package.spawn else None
-    options = AlignmentOptions(ignored=ignored, places=places, spawn=spawn, geoms_only=geoms_only)
+    is_generated = bool(package and package.is_built and model is None)
+    options = AlignmentOptions(
+        ignored=ignored, places=places, spawn=spawn, geoms_only=geoms_only, is_generated=is_generated
+    )
     surfaces, drawn = read_visible_surfaces(compiled, splats, package)
     alignments = {}
     notes = []

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tickcam.authoring.align.solids import GeomSolid, geom_name, read_solids
-from tickcam.checks.alignment.areas import ErrorArea, ErrorSamples, measure_both_ways, worst_areas
+from tickcam.checks.alignment.areas import NO_SAMPLES, ErrorArea, ErrorSamples, measure_both_ways, worst_areas
 from tickcam.checks.alignment.collision_surface import CollisionSurface
 from tickcam.checks.alignment.distances import NEAR_REACH_M, measure_gaps
 from tickcam.checks.alignment.faces import GeomFaces, measure_faces
@@ -69,6 +69,7 @@ class AlignmentOptions:
     places: Mapping[str, Place]
     spawn: np.ndarray | None
     geoms_only: bool
+    is_generated: bool  # The numbered geoms are known to be a program's, however few they are.
 
 
 def measure_body(
@@ -83,7 +84,7 @@ def measure_body(
     solids = read_solids(model, own, body, hulls=True)
     if not solids:
         return None
-    is_single, is_piece = _classify(model, own, [each for each in drawn if each != body], options.ignored)
+    is_single, is_piece = _classify(model, own, [each for each in drawn if each != body], options)
     geoms, face_points, face_gaps_m = _measure_geoms(surface, solids, is_single, upright=not body)
     # Links overlap at their joints, where a robot's model gives only one of them a geom.
     solids += read_solids(model, _adjacent_links_mask(model, body) & collision_mask(model), body, hulls=True)
@@ -94,7 +95,9 @@ def measure_body(
     collision = CollisionSurface(solids, bounds, min(CELL_M, orbit.cell_m))
     ground = None if body else find_walkable_ground(Ground(model), collision, surface, options.spawn)
     viewpoints = ground or orbit
-    outside, inside = measure_both_ways(surface, collision, viewpoints)
+    outside = inside = NO_SAMPLES
+    if not options.geoms_only:
+        outside, inside = measure_both_ways(surface, collision, viewpoints)
     cell_m = viewpoints.cell_m
     cells_min = _AREA_MIN_M2 / cell_m**2
     if not ground:
@@ -106,8 +109,6 @@ def measure_body(
         outside = _without_ignored_places(outside, options)
         inside = _without_ignored_places(inside, options)
     inside = inside.where(is_piece[inside.owners])
-    if options.geoms_only:
-        outside = outside.where(is_piece[outside.owners] & (outside.distances_m < NEAR_REACH_M))
 
     # A single geom's own faces account for what lies close to it, and for the clutter on its top.
     clear_m = min(_CLEAR_M, _CLEAR_SHARE * surface.size_m)
@@ -148,18 +149,19 @@ def _is_at(place: Place, points: np.ndarray) -> np.ndarray:
 
 
 def _classify(
-    model: mujoco.MjModel, own: np.ndarray, drawn_apart: list[int], ignored: Collection[str]
+    model: mujoco.MjModel, own: np.ndarray, drawn_apart: list[int], options: AlignmentOptions
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return masks, over the `own` geoms, of those to judge singly and of those to judge together by area."""
     names = [geom_name(model, geom) for geom in np.flatnonzero(own).tolist()]
     is_judged = ~(unscanned_mask(model) | np.isin(model.geom_bodyid, drawn_apart))[own]
     is_piece = is_judged & [bool(_NUMBERED.search(name)) for name in names]
-    if is_piece.sum() > _NUMBERED_GEOMS_MAX:
+    # By area, a piece that is sunk behind the surface shows only as a surface with no geom.
+    if not options.geoms_only and is_piece.sum() > (0 if options.is_generated else _NUMBERED_GEOMS_MAX):
         # A plane is the ground among the pieces, which may well cover it.
         is_piece |= model.geom_type[own] == mujoco.mjtGeom.mjGEOM_PLANE.value
     else:
         is_piece[:] = False
-    is_judged &= [name not in ignored for name in names]
+    is_judged &= [name not in options.ignored for name in names]
     return is_judged & ~is_piece, is_judged & is_piece
 
 

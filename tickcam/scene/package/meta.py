@@ -210,6 +210,7 @@ class PackageMeta(Struct, frozen=True, kw_only=True):
     package_dir: str | None = None
     artifacts: PackageArtifacts = field(default_factory=PackageArtifacts)
     entities: tuple[PackageEntity, ...] = ()
+    stats: Any = None  # Free-form.
 
     tickcam_version: Annotated[int, Meta(ge=1)] | None = None  # DimOS's own files have none.
     visuals: tuple[str, ...] = ()  # Drawn as well as the one under `artifacts`, which must be a GLB.

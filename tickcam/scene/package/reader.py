@@ -68,6 +68,11 @@ class Package:
         return dict(self.meta.places)
 
     @property
+    def is_built(self) -> bool:
+        """Whether `scene build` made it."""
+        return isinstance(self.meta.stats, dict) and "build" in self.meta.stats
+
+    @property
     def spawn(self) -> Spawn | None:
         return self.meta.spawn
 
