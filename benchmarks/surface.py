@@ -14,25 +14,30 @@ from benchmarks.measure import Row, duration
 from benchmarks.workloads import SPLATS, data_path
 from tickcam.render.splat.inputs import GAUSSIAN_ARRAYS
 from tickcam.render.surface.build import build_surface
+from tickcam.scene.arrays import Arrays
 
 S_PER_MILLION_MAX = 20
 GB_PER_MILLION_MAX = 1
 _BUILD_S_MAX = 1200
 
 
+def _arrays(path: Path) -> Arrays:
+    gaussians = tickcam.load_splats(path)
+    return {name: getattr(gaussians, name) for name in GAUSSIAN_ARRAYS}
+
+
 def _build(path: Path) -> tuple[int, int, float, int]:
     """Return the numbers of Gaussians and of faces, the seconds, and the bytes added at the peak."""
-    gaussians = tickcam.load_splats(path)
-    arrays = {name: getattr(gaussians, name) for name in GAUSSIAN_ARRAYS}
     # So that no kernel is compiled or loaded while it is timed.
-    build_surface({name: array[:: len(array) // 500] for name, array in arrays.items()}, lambda share: None)
+    build_surface(_arrays(data_path("objects/rack/rack.ply")), lambda share: None)
+    arrays = _arrays(path)
     processes.forget_peak(os.getpid())
     before = processes.memory_of(os.getpid())
     start = time.perf_counter()
     surface = build_surface(arrays, lambda share: None)
     seconds = time.perf_counter() - start
     added_bytes = processes.memory_of(os.getpid()).peak_bytes - before.resident_bytes
-    return len(gaussians.means), len(surface["faces"]), seconds, added_bytes
+    return len(arrays["means"]), len(surface["faces"]), seconds, added_bytes
 
 
 def _rows_of(name: str, path: str) -> Iterator[Row]:

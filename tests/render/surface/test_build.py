@@ -73,7 +73,9 @@ def test_a_crisp_sheet_is_exact_from_both_sides_in_few_triangles(seed):
     surface = built(cloud | {"means": rotation.apply(cloud["means"])})
     points = np.random.default_rng(seed).uniform((-0.49, -0.49, 0), (0.49, 0.49, 0), (100, 3))
     for start_z, sign in ((1.7, -1), (-0.3, 1)):
-        ranges, faces = cast(surface, rotation.apply(np.add(points, (0, 0, start_z))), rotation.apply((0, 0, sign)))
+        ranges, faces = cast(
+            surface, rotation.apply(np.add(points, (0, 0, start_z))), rotation.apply((0, 0, sign))
+        )
         np.testing.assert_allclose(ranges, 1, atol=1e-6)
         assert (surface["colors"][faces] == (255, 153, 0)).all()
     assert abs(rotation.inv().apply(surface["vertices"])[:, :2]).max() < 0.55
@@ -193,6 +195,14 @@ def test_a_sky_dome_is_neither_mesh_nor_unfused(floor_side):
     assert not len(surface["unfused"])
     assert bool(len(surface["faces"])) == bool(floor_side)
     assert (abs(surface["vertices"]) < 5).all()
+
+
+def test_a_backdrop_of_discs_at_many_distances_is_sky():
+    directions = hemisphere(1000)
+    distances = np.random.default_rng(0).uniform(500, 2000, (1000, 1))
+    surface = built(discs(distances * directions, directions, 10), panel((0, 2), (0, 2), 0))
+    assert not len(surface["unfused"])
+    assert abs(surface["vertices"]).max() < 3
 
 
 def test_a_building_across_a_street_is_not_sky():

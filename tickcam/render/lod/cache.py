@@ -137,7 +137,9 @@ class _CacheFolder:
             if not self._has_warned:
                 self._has_warned = True
                 log.warning(
-                    "Cannot keep levels of detail in %s, so each run builds them: %s", self._path, error
+                    "Cannot keep levels of detail and surfaces in %s, so each run builds them: %s",
+                    self._path,
+                    error,
                 )
 
     @contextlib.contextmanager

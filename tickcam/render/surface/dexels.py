@@ -39,6 +39,7 @@ _GAP_MIN = 3  # So many clear voxels end a run,
 _OPAQUE = 2.0  # or just one between two layers of this optical depth.
 _RUNS_MAX = 64  # For each line. Any more still make nodes solid, but have no crossings.
 _NO_RUN = -1
+_ROWS_PER_THREAD = 16  # A thread's bins take 64 bytes for each node of a row, so this bounds their memory.
 _ALPHA_MIN = 0.01
 _ALPHA_MAX = 0.99
 # A Gaussian's optical depth is spread evenly over this many standard deviations on each side of its peak.
@@ -95,7 +96,16 @@ def scan(ellipsoids: Ellipsoids, grid: VoxelGrid) -> tuple[Dexels, np.ndarray]:
     _write_shapes(ellipsoids, np.ascontiguousarray(grid.R_asset_grid.T / grid.voxel), grid.origin, shapes)
     for axis in range(3):
         starts, members = _bin_by_row(shapes, shape, axis)
-        run_tasks(_scan_rows, shapes, starts, members, axis, dexels, votes[axis].reshape(-1))
+        run_tasks(
+            _scan_rows,
+            shapes,
+            starts,
+            members,
+            axis,
+            dexels,
+            votes[axis].reshape(-1),
+            threads_max=2 + shape[ROW_AXES[axis]] // _ROWS_PER_THREAD,
+        )
     return dexels, votes
 
 

@@ -13,7 +13,7 @@ from tickcam.render.surface.dexels import COLUMN_AXES, ROW_AXES, Dexels, nearest
 from tickcam.render.surface.ellipsoids import Ellipsoids
 from tickcam.render.surface.flattening import flatten_planes, owned_quads
 from tickcam.render.surface.grid import VoxelGrid
-from tickcam.render.surface.occupancy import dilated, occupancy_of
+from tickcam.render.surface.occupancy import dilated, occupancy_of, opaque_nodes
 from tickcam.render.surface.planes import NO_PLANE, Planes, find_planes, local_shape, snap_vertices
 from tickcam.render.surface.surface_nets import QuadMesh, incidence, quad_means, surface_net, vertex_means
 
@@ -49,8 +49,10 @@ def fuse(
     """The boxes of `finer_grids` have their surfaces already, and are left empty."""
     dexels, votes = scan(ellipsoids, grid)
     report_progress(0.3)
-    solid, thin = occupancy_of(votes)
+    opaque = opaque_nodes(votes)
     del votes
+    solid, thin = occupancy_of(opaque)
+    del opaque
     _clear_boxes(solid, grid, finer_grids)
     covered = dilated(solid)
     sizes = np.sqrt(ellipsoids.sorted_scales()[1:].prod(axis=0)) / np.float32(grid.voxel)

@@ -1,5 +1,6 @@
 """Decides which nodes of a grid are solid, from what the lines through each say of it."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,17 +23,20 @@ class Occupancy(NamedTuple):
     thin: np.ndarray  # bool: what is opaque, but too thin for the grid.
 
 
-def occupancy_of(votes: np.ndarray) -> Occupancy:
+def opaque_nodes(votes: np.ndarray) -> np.ndarray:
     """The line with the shortest run decides, since it is the one that meets the surface most squarely."""
     # Less one, a line with no run wraps round to the greatest value.
-    shortest = (votes - np.uint8(1)).min(axis=0) + np.uint8(1)
+    shortest = functools.reduce(np.minimum, (vote - np.uint8(1) for vote in votes)) + np.uint8(1)
     opaque = (shortest % STATES == INSIDE) & (votes.min(axis=0) > 0)
     shortest //= STATES
     # A slanted sheet is met about as squarely by several lines, and each must find it.
     shortest += 1 + shortest // 4
     for vote in votes:
         opaque |= (vote % STATES == OUTERMOST) & (vote // STATES <= shortest)
-    del shortest
+    return opaque
+
+
+def occupancy_of(opaque: np.ndarray) -> Occupancy:
     opaque = _without_cavities(_closed(opaque))
     for axis in range(3):
         sides = np.moveaxis(opaque, axis, 0)

@@ -17,13 +17,15 @@ _ANGLE_MIN = 0.002  # The median Gaussian's size, as seen from the centre. A fin
 # A shell with nothing in it may be a ball or a bowl, so it must also be coarse, and large if in metres.
 _EMPTY_ANGLE_MIN = 0.01
 _EMPTY_RADIUS_MIN = 10.0
+_BACKDROP_DISTANCE_MIN = 20.0  # In radii of the scene. From half as far to there, space is empty.
+_BACKDROP_SPREAD_MIN = 0.15  # The middle second moment: 1/2 for a whole horizon, and near 0 for a facade.
 # A blob is also sky if it is this many times as far from the middle as most Gaussians, and looks this large.
 _BLOB_DISTANCE_MIN = 5.0
 _BLOB_ANGLE_MIN = 0.02
 
 
 def find_sky(ellipsoids: Ellipsoids) -> np.ndarray:
-    """Return a mask of the Gaussians on a dome round the scene, and of large blobs far beyond the scene."""
+    """Return a mask of the Gaussians on a dome or backdrop round the scene, and of large blobs beyond it."""
     if len(ellipsoids.rows) < _COUNT_MIN:
         return np.zeros(len(ellipsoids.rows), bool)
     sample = ellipsoids.sample(_SAMPLE)
@@ -32,6 +34,7 @@ def find_sky(ellipsoids: Ellipsoids) -> np.ndarray:
     is_sky = distances > _BLOB_DISTANCE_MIN * np.quantile(_distances(sample.means, middle), 0.9)
     far = ellipsoids.take(is_sky)
     is_sky[is_sky] = ~far.is_flat() & (far.sorted_scales()[1] > _BLOB_ANGLE_MIN * distances[is_sky])
+    is_sky |= distances >= _backdrop_distance(sample.means - middle)
     if (dome := _find_dome(sample)) is not None:
         center, radius = dome
         is_sky |= _distances(ellipsoids.means, center) > _SHELL_START * radius
@@ -41,6 +44,30 @@ def find_sky(ellipsoids: Ellipsoids) -> np.ndarray:
 def _distances(points: np.ndarray, center: np.ndarray) -> np.ndarray:
     offsets = points - center.astype(points.dtype)
     return np.sqrt(np.einsum("nc,nc->n", offsets, offsets))
+
+
+def _backdrop_distance(offsets: np.ndarray) -> float:
+    """Return how far off a backdrop of any shape begins, that lies all round the scene; or infinity."""
+    distances = _distances(offsets, np.zeros(3))
+    ordered = np.sort(distances[distances > 0])
+    if len(ordered) < 2 * _COUNT_MIN:
+        return np.inf
+    counts = np.arange(len(ordered) // 2, len(ordered) - _COUNT_MIN // 2)  # Of the scene's Gaussians.
+    starts = ordered[counts]
+    is_far = starts > _BACKDROP_DISTANCE_MIN * ordered[(0.9 * counts).astype(int)]
+    follows_gap = counts - np.searchsorted(ordered, starts / 2) <= _GAP_SHARE_MAX * (len(ordered) - counts)
+    # The last such start is the foot of the backdrop itself, and not a stray Gaussian before it.
+    found = starts[is_far & follows_gap]
+    if not len(found):
+        return np.inf
+    is_beyond = distances >= found[-1]
+    spreads = _spreads(offsets[is_beyond] / distances[is_beyond, None])
+    return float(found[-1] / 2) if spreads[1] >= _BACKDROP_SPREAD_MIN else np.inf
+
+
+def _spreads(directions: np.ndarray) -> np.ndarray:
+    """Return the principal second moments of unit vectors, the least first. They add up to 1."""
+    return np.linalg.eigvalsh(directions.T @ directions / len(directions))
 
 
 def _find_dome(sample: Ellipsoids) -> tuple[np.ndarray, float] | None:
@@ -59,8 +86,7 @@ def _find_dome(sample: Ellipsoids) -> tuple[np.ndarray, float] | None:
             return None
     if areas[on_shell].sum() < _SHELL_AREA_SHARE_MIN * areas.sum():
         return None
-    directions = (points[on_shell] - center) / distances[on_shell, None]
-    if np.linalg.eigvalsh(directions.T @ directions / len(directions))[0] < _SPREAD_MIN:
+    if _spreads((points[on_shell] - center) / distances[on_shell, None])[0] < _SPREAD_MIN:
         return None
     angle = np.median(greatest[on_shell]) / radius
     within = distances[distances <= _SHELL_START * radius]
