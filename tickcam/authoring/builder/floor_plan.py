@@ -76,8 +76,10 @@ def build_floor_plan(
         is_solid_at[window] |= (bottoms_m[..., None] < heights_m) & (heights_m < tops_m[..., None])
     is_wall = is_solid_at[..., : len(_WALL_HEIGHTS_M)].all(axis=2)
     is_partition = is_solid_at[..., len(_WALL_HEIGHTS_M) :].any(axis=2)
-    is_scanned = _scanned_area(grid, grid.mask_of(surfaces.points[surfaces.is_ground]), is_occupied)
-    return FloorPlan(grid, ground_z, has_ground, is_scanned, is_occupied, is_wall, is_partition)
+    is_scanned, is_enclosed = _scanned_area(grid, grid.mask_of(surfaces.points[surfaces.is_ground]), is_occupied)
+    is_occupied |= is_enclosed
+    is_partition |= is_enclosed
+    return FloorPlan(grid, ground_z, has_ground, is_scanned | is_enclosed, is_occupied, is_wall, is_partition)
 
 
 def _ground_heights(surfaces: SurfaceMap, floor: Floor, bumps_m: float) -> tuple[np.ndarray, np.ndarray]:
@@ -98,8 +100,8 @@ def _ground_heights(surfaces: SurfaceMap, floor: Floor, bumps_m: float) -> tuple
     return ground_z[tuple(nearest)], has_ground
 
 
-def _scanned_area(grid: CellGrid, has_ground: np.ndarray, is_occupied: np.ndarray) -> np.ndarray:
-    """Return the cells of the ground and of what stands on it, with small gaps filled."""
+def _scanned_area(grid: CellGrid, has_ground: np.ndarray, is_occupied: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cells of the ground and what stands on it, with gaps filled; and what those enclose."""
     width = 2 * round(_GAP_MAX_M / grid.cell_m / 2) + 1
     is_scanned = ndimage.binary_closing(np.pad(has_ground | is_occupied, width), np.ones((width, width)))
     is_scanned = _components_with(is_scanned[width:-width, width:-width], has_ground)
@@ -108,9 +110,9 @@ def _scanned_area(grid: CellGrid, has_ground: np.ndarray, is_occupied: np.ndarra
     is_hole = ndimage.binary_fill_holes(is_scanned) & ~is_scanned
     holes, _ = ndimage.label(is_hole)
     is_large = is_hole & (grid.cell_m**2 * np.bincount(holes.ravel()) > _HOLE_MAX_M2)[holes]
-    # A hole that borders no open ground is the inside of a piece of furniture.
+    # A hole that borders no open ground is the inside of a wall or of furniture.
     is_pit = _components_with(is_large, ndimage.binary_dilation(has_ground & ~is_occupied))
-    return is_scanned | is_hole & ~is_pit
+    return is_scanned | is_hole & ~is_large, is_large & ~is_pit
 
 
 def _components_with(mask: np.ndarray, marked: np.ndarray) -> np.ndarray:
