@@ -27,10 +27,10 @@ _ON_SUPPORT_M = 0.003
 _SLAB_GAIN_FACTOR = 2  # A slab's area counts once, and an obstacle's on all sides.
 # Robots touch what is low, and seldom what is over their heads. These are by height above the ground.
 _HEIGHTS_M = (0.7, 1.2, 2.0, 2.3)
-_WEIGHTS = (1.0, 0.5, 0.5, 0.1)
+_WEIGHTS = (1.0, 0.4, 0.3, 0.06)
 _TOLERANCE_FACTORS = (1.0, 1.0, 1.0, 3.0)
 # Nor do they touch scenery, which is far from any ground, or what rays reach only through a crack.
-_DISTANCES_M = (1.0, 2.5)
+_DISTANCES_M = (0.7, 2.0)
 _FAR_WEIGHT = 0.05
 _WELL_SEEN_HITS = 2
 
@@ -152,7 +152,7 @@ def fit_collision(
         ]
         roles = _sample_roles(grid, surfaces.grid, floor, slabs, bumps_m)
         problem = obstacle_boxes.CoverProblem(grid, roles, weights, tolerance_m * tolerance_factors)
-        boxes = slabs + obstacle_boxes.fit_obstacle_boxes(problem, level.gain_min)
+        boxes = slabs + obstacle_boxes.fit_obstacle_boxes(problem, level.gain_min, slabs)
         boxes.sort(key=OrientedBox.largest_face_m2, reverse=True)
         plan = build_floor_plan(surfaces, floor, boxes, bumps_m)
         unscanned_boxes = boundary_boxes(plan, floor.plane_z)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from tickcam.authoring.builder.boxes import THICKNESS_MIN_M, OrientedBox
+from tickcam.authoring.builder.boxes import THICKNESS_MIN_M, OrientedBox, signed_distances
 from tickcam.authoring.builder.occupancy import FREE, UNOBSERVED, OccupancyGrid
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.threads import next_task, run_tasks
@@ -23,6 +23,9 @@ IGNORED = 3
 
 # The least gain of a box in each round, as a multiple of the last's. Each seeds what is left.
 _ROUNDS = (100, 40, 16, 8, 4, 2.5, 1.5, 1, 1)
+_REWEIGHTED_ROUND = 2.5
+_GAP_TOLERANCES = (1.0, 3.0)
+_GAP_WEIGHTS = (0.3, 3.0)
 _SEEDS_PER_BOX = 8  # For each box of the round's least gain that the uncovered samples could fill.
 _SEEDS_MIN = 300
 _NEIGHBOR_COUNTS = (8, 30, 120)  # The scales at which a seed's frame is estimated.
@@ -58,10 +61,11 @@ class _BoxCandidates(NamedTuple):
     gains: np.ndarray  # (N,)
 
 
-def fit_obstacle_boxes(problem: CoverProblem, gain_min: float) -> list[OrientedBox]:
-    """Return boxes that each cover at least `gain_min` of weight that no other does."""
+def fit_obstacle_boxes(problem: CoverProblem, gain_min: float, slabs: list[OrientedBox]) -> list[OrientedBox]:
+    """Return boxes to add to the slabs, that each cover at least `gain_min` of weight that no other does."""
+    base_weights = problem.weights
     grid = problem.grid._replace(voxels=problem.grid.voxels.copy())
-    problem = problem._replace(grid=grid, roles=problem.roles.copy())
+    problem = problem._replace(grid=grid, roles=problem.roles.copy(), weights=base_weights.copy())
     _clear_tolerance_band(problem)
     reach_m = float(problem.tolerances_m.max(initial=0))
     rng = np.random.default_rng(0)
@@ -71,6 +75,12 @@ def fit_obstacle_boxes(problem: CoverProblem, gain_min: float) -> list[OrientedB
     chosen: list[tuple[OrientedBox, np.ndarray]] = []
     for factor in _ROUNDS:
         uncovered = np.flatnonzero(problem.roles == UNCOVERED)
+        if factor <= _REWEIGHTED_ROUND:
+            # Of what is left, a chair's leg that stands alone matters more than a bump on a wall.
+            tolerances_m = problem.tolerances_m[uncovered]
+            gaps_m = signed_distances(grid.points[uncovered], slabs + [box for box, _ in chosen], 2 * reach_m)
+            factors = np.interp(gaps_m / tolerances_m, _GAP_TOLERANCES, _GAP_WEIGHTS)
+            problem.weights[uncovered] = base_weights[uncovered] * factors
         weights = problem.weights[uncovered]
         if weights.sum() < factor * gain_min:
             continue
