@@ -32,7 +32,7 @@ _TOLERANCE_FACTORS = (1.0, 1.0, 1.0, 3.0)
 # Nor do they touch scenery, which is far from any ground, or what rays reach only through a crack.
 _DISTANCES_M = (0.7, 2.0)
 _FAR_WEIGHT = 0.05
-_WELL_SEEN_HITS = 2
+_WELL_SEEN_HITS = 5
 
 
 class _FitLevel(NamedTuple):

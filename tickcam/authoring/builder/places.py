@@ -17,6 +17,7 @@ _ROOM_HEIGHT_M = 2.0
 _TOP_HEIGHTS_M = (0.3, 1.3)
 _TOP_AREA_MIN_M2 = 0.15
 _TOP_RADIUS_MIN_M = 0.12
+_TOP_FILL_MIN = 0.2  # Of its bounds. A handrail round a balcony fills less.
 
 
 def find_places(plan: FloorPlan, planes: Sequence[np.ndarray], unit: float) -> dict[str, Place]:
@@ -80,7 +81,8 @@ def _is_top(plan: FloorPlan, points: np.ndarray) -> bool:
     height_m = np.median(points[:, 2] - plan.ground_z[plan.grid.cells_at(points)])
     low_m, high_m = _TOP_HEIGHTS_M
     is_level = np.ptp(points[:, 2]) <= LEVEL_SLOPE_MAX * np.ptp(points[:, :2], axis=0).max()
-    is_large = len(points) * plan.grid.cell_m**2 >= _TOP_AREA_MIN_M2
+    bounds_m2 = np.ptp(points[:, :2], axis=0).prod()
+    is_large = len(points) * plan.grid.cell_m**2 >= max(_TOP_AREA_MIN_M2, _TOP_FILL_MIN * bounds_m2)
     is_wide = _edge_distances_m(plan, points).max() >= _TOP_RADIUS_MIN_M
     return bool(is_level and is_large and is_wide and low_m <= height_m <= high_m)
 
