@@ -19,7 +19,7 @@ from tickcam.geometry import transforms
 from tickcam.scene.package.meta import UNSCANNED_PREFIX
 
 # MuJoCo poses every geom at every step, static or not. This many about double a standing Go2's step.
-BOXES_WANTED = 650
+BOXES_WANTED = 550
 
 _OVERHEAD_M = 0.6
 _OVERHEAD_LENGTH_M = 1.5
