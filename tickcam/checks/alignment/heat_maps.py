@@ -21,6 +21,7 @@ _VIEW_DISTANCE_M = 2.0
 _PLAN_WIDTH = 900
 _PLAN_HEIGHT = 700
 _PLAN_MARGIN = 44
+_PLAN_SLACK_M = 4.0  # The plan shows at least this far beyond what is judged.
 _PLAN_PIXELS_PER_RAY = 2
 _LEGEND_HEIGHT = 36
 _FONT_SIZE = 13
@@ -128,7 +129,7 @@ def _plan_bounds(alignment: BodyAlignment) -> np.ndarray:
     if len(alignment.points):
         low = alignment.points[:, :2].min(axis=0)
         high = alignment.points[:, :2].max(axis=0)
-        slack = (high - low).max() / 10
+        slack = max((high - low).max() / 10, _PLAN_SLACK_M)
         bounds = np.array([bounds[0].clip(low - slack, low), bounds[1].clip(high, high + slack)])
     return bounds + np.array([[-1], [1]]) * max(0.02 * np.ptp(bounds, axis=0).max(), 1e-3)
 
