@@ -30,6 +30,7 @@ from tickcam.render.backend import NOTHING
 from tickcam.render.lod.splats import level_weights, splat_levels
 from tickcam.render.splat.cpu import CpuSplats
 from tickcam.render.splat.gsplat import GsplatSplats, blend, scene
+from tickcam.render.surface.camera import SurfaceScene
 
 SMALL = {"width": 45, "height": 30, "fx": 36.0, "fy": 31.0, "cx": 19.2, "cy": 16.4}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU")
@@ -188,6 +189,21 @@ def test_what_cannot_be_seen_leaves_the_layer_behind(backend):
     for posed in (posed_clouds(nothing), posed_clouds(nothing, unseen)):
         view = posed.view((0, 0, 0), (1, 0, 0), **SMALL)
         assert_same(draw(backend, posed, [view])[0], ramp(view))
+
+
+def test_depth_and_occlusion_by_the_surface_match_the_cpus(backend):
+    posed = posed_clouds(sheet(2, 2.5, 0.6, 0.1, opacity=0.6))
+    view = posed.view((0, 0.01, 0), (0, 0, 2.5), **SMALL)
+    surfaces = SurfaceScene(posed.world, posed.assets)
+    assert not surfaces.is_all_unfused
+    (ours,), (cpu,) = (
+        surfaces.draw(each.load(posed.world, posed.assets), [view], [ramp(view)])
+        for each in (backend, CpuSplats())
+    )
+    assert set(np.unique(ours.objects)) == {NOTHING, 0, 99}
+    assert psnr(ours.rgb, cpu.rgb) > 45
+    assert np.mean(ours.depth == cpu.depth) > 0.98
+    assert np.mean(ours.objects == cpu.objects) > 0.99
 
 
 def test_it_passes_the_conformance_suite(backend):

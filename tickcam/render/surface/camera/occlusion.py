@@ -17,7 +17,7 @@ from tickcam.render.surface.camera import cells, occupancy, spans
 from tickcam.render.surface.camera.cells import LatticeBand
 from tickcam.render.surface.camera.occupancy import ANY_UNFUSED, BRICK_SIDE, FOG, NEAR_UNFUSED
 from tickcam.render.surface.camera.spans import LayerSpans, PixelSpan
-from tickcam.render.surface.camera.tables import is_in_rectangle, points_along, ray_directions
+from tickcam.render.surface.camera.tables import is_in_rectangle, pixel_rays, points_along, ray_directions
 
 # A geom is in front of a surface that is at least this share of its own depth, so that neither flickers
 # through the other where they coincide.
@@ -31,15 +31,17 @@ _STEPS_MAX = 512
 @inline
 def _march(surface: Record, span: PixelSpan, starts: Vector, stops: Vector, only_in_fog: bool) -> Vector:
     """Step from the depths `starts` towards the camera, as far as an unfused Gaussian or `stops`."""
-    directions = ray_directions(surface, span.x, span.y)
-    cell_depths = occupancy.cell_m(surface, 0) / (simd.sqrt(dot(directions, directions)) * surface.scale)
+    rays = pixel_rays(surface)
+    level = occupancy.grid_level(surface, 0)
+    directions = ray_directions(rays, span.x, span.y)
+    cell_depths = 1.0 / (simd.sqrt(dot(directions, directions)) * level.cells_per_unit)
     depths = starts
     is_active = depths > stops
     for _ in range(_STEPS_MAX):
         if not simd.bitmask(is_active):
             break
-        points = occupancy.locate(surface, 0, points_along(surface, directions, depths))
-        flags = occupancy.point_flags(surface, points, is_active & False)
+        points = occupancy.locate(level, points_along(rays, directions, depths))
+        flags = occupancy.cell_flags(level, points, occupancy.brick_flags(level, points))
         is_active &= flags & ANY_UNFUSED == 0
         if only_in_fog:
             is_active &= flags & FOG != 0

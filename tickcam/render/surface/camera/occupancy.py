@@ -46,6 +46,15 @@ _OUTLIER_PERCENTS = (0, 0.5, 2, 5)
 _COORDINATE_MAX = 1e18
 
 
+class GridLevel(NamedTuple):
+    low: Float3
+    cells_per_unit: float
+    cell_m: float
+    sides: Float3  # In cells.
+    flags: np.ndarray  # These two are flat, from the level's first brick on.
+    unfused: np.ndarray
+
+
 class GridPoints(NamedTuple):
     """Where a vector of points lies in one level."""
 
@@ -276,40 +285,45 @@ def _mark_faces(vertices: np.ndarray, faces: np.ndarray, flags: np.ndarray) -> N
 
 
 @inline
-def locate(surface: Record, level: int, points: Float3) -> GridPoints:
-    """Find points, in the asset's frame, in one level of a `PLACED_SURFACE`'s grid."""
+def grid_level(surface: Record, level: int) -> GridLevel:
+    """Load one level of a `PLACED_SURFACE`'s grid."""
     row = floats_at(surface.levels + 4 * LEVEL_FLOATS * level)
-    x = (points[0] - row[LOW]) * row[CELLS_PER_UNIT]
-    y = (points[1] - row[LOW + 1]) * row[CELLS_PER_UNIT]
-    z = (points[2] - row[LOW + 2]) * row[CELLS_PER_UNIT]
-    is_inside = (
-        (x >= 0) & (y >= 0) & (z >= 0) & (x < row[SIDES]) & (y < row[SIDES + 1]) & (z < row[SIDES + 2])
+    return GridLevel(
+        (row[LOW], row[LOW + 1], row[LOW + 2]),
+        row[CELLS_PER_UNIT],
+        surface.scale / row[CELLS_PER_UNIT],
+        (row[SIDES], row[SIDES + 1], row[SIDES + 2]),
+        int16s_at(surface.flags + 2 * i64(row[FIRST_BRICK])),
+        ints_at(surface.unfused + 8 * i64(row[FIRST_BRICK])),
     )
+
+
+@inline
+def locate(level: GridLevel, points: Float3) -> GridPoints:
+    """Find points of the asset's frame in a level."""
+    x, y, z = scaled(subtract(points, level.low), level.cells_per_unit)
+    is_inside = simd.minimum(simd.minimum(x, y), z) >= 0
+    is_inside &= (x < level.sides[0]) & (y < level.sides[1]) & (z < level.sides[2])
     column = simd.to_int(simd.where(is_inside, x, 0))
     line = simd.to_int(simd.where(is_inside, y, 0))
     layer = simd.to_int(simd.where(is_inside, z, 0))
-    bricks = ((layer >> 2) * (i64(row[SIDES + 1]) >> 2) + (line >> 2)) * (i64(row[SIDES]) >> 2) + (
-        column >> 2
-    )
-    cells = (column & 3) | (line & 3) << 2 | (layer & 3) << 4
-    return GridPoints(is_inside, bricks + i64(row[FIRST_BRICK]), cells)
+    lines = (layer >> 2) * (i64(level.sides[1]) >> 2) + (line >> 2)
+    bricks = lines * (i64(level.sides[0]) >> 2) + (column >> 2)
+    return GridPoints(is_inside, bricks, (column & 3) | (line & 3) << 2 | (layer & 3) << 4)
 
 
 @inline
-def point_flags(surface: Record, points: GridPoints, is_coarse: Vector) -> Vector:
-    """Return the flags of the points' bricks: none outside the level.
+def brick_flags(level: GridLevel, points: GridPoints) -> Vector:
+    """Return the flags of the points' bricks: none outside the level."""
+    return simd.where(points.is_inside, simd.gather(level.flags, points.bricks), 0)
 
-    Unless `is_coarse`, MESH_OCTANTS counts only in a point's own octant, and PARTLY_UNFUSED in its own cell.
-    """
-    flags = simd.where(points.is_inside, simd.gather(int16s_at(surface.flags), points.bricks), 0)
+
+@inline
+def cell_flags(level: GridLevel, points: GridPoints, flags: Vector) -> Vector:
+    """Narrow bricks' flags: MESH_OCTANTS to each point's own octant, and PARTLY_UNFUSED to its own cell."""
     octants = (points.cells >> 1 & 1) | (points.cells >> 2 & 2) | (points.cells >> 3 & 4)
     own = (simd.full(1, LANES) << octants) | ~(MESH_OCTANTS | PARTLY_UNFUSED)
     if simd.bitmask(flags & PARTLY_UNFUSED != 0):
-        words = simd.gather(ints_at(surface.unfused), points.bricks * 2 + (points.cells >> 5))
+        words = simd.gather(level.unfused, points.bricks * 2 + (points.cells >> 5))
         own |= (words >> (points.cells & 31) & 1) * PARTLY_UNFUSED
-    return simd.where(is_coarse, flags, flags & own)
-
-
-@inline
-def cell_m(surface: Record, level: int) -> float:
-    return surface.scale / floats_at(surface.levels)[np.uint64(LEVEL_FLOATS * level + CELLS_PER_UNIT)]
+    return flags & own

@@ -18,7 +18,7 @@ from tickcam.render.surface.camera.cells import JUMP_VOXELS, LatticeBand, Silhou
 from tickcam.render.surface.camera.occlusion import GEOM_TIE
 from tickcam.render.surface.camera.occupancy import ANY_UNFUSED, FOG, MESH_OCTANTS
 from tickcam.render.surface.camera.spans import LayerSpans, PixelSpan
-from tickcam.render.surface.camera.tables import points_along, ray_directions
+from tickcam.render.surface.camera.tables import pixel_rays, points_along, ray_directions
 
 # A median chooses another surface than the mesh's own only if it is this many times as close to it.
 _PREFERENCE = 2.0
@@ -42,6 +42,7 @@ class _Doubts(NamedTuple):
     medians: np.ndarray  # (spans * LANES,) float32, negated within the surface's fog.
     objects: np.ndarray  # Likewise int32; NOTHING for a median that is not in doubt.
     voxels_m: np.ndarray  # Likewise float32: that of the surface: 0 for none, -1 for the median's own.
+    open: np.ndarray  # (spans,) int64, for `_list_open_doubts`.
 
 
 class _DrawnSpan(NamedTuple):
@@ -91,17 +92,58 @@ def _follow_color(
 
 @inline
 def _look_up(surface: Record, focal_px: float, x: int, y: int, depths: Vector, is_asked: Vector) -> Vector:
-    """Return the `occupancy.point_flags` of one splat at the medians asked for, and 0 at the rest."""
+    """Return the flags of one splat's grid at the medians asked for, and 0 at the rest."""
     found = simd.where(is_asked, simd.full(surface.is_all_unfused * ANY_UNFUSED, LANES), 0)
-    positions = points_along(surface, ray_directions(surface, x, y), depths)
-    for level in range(surface.level_count):
-        points = occupancy.locate(surface, level, positions)
-        is_blurred = depths > occupancy.cell_m(surface, level) * focal_px * f32(_BRICK_PIXEL_CELLS)
-        found |= simd.where(is_asked, occupancy.point_flags(surface, points, is_blurred), 0)
+    rays = pixel_rays(surface)
+    positions = points_along(rays, ray_directions(rays, x, y), depths)
+    for number in range(surface.level_count):
+        level = occupancy.grid_level(surface, number)
+        points = occupancy.locate(level, positions)
+        flags = simd.where(is_asked, occupancy.brick_flags(level, points), 0)
+        is_blurred = depths > level.cell_m * focal_px * f32(_BRICK_PIXEL_CELLS)
+        found |= simd.where(is_blurred, flags, occupancy.cell_flags(level, points, flags))
         is_asked &= ~points.is_inside
         if not simd.bitmask(is_asked):
             break
     return found
+
+
+@inline
+def _flags_that_keep(doubts: _Doubts, doubt: int, voxel_m: float) -> Vector:
+    """Return the flags of a splat's grid at which its medians stay.
+
+    Those are its unfused things, and parts of its mesh that the lattice lacks: they are too narrow for it, or
+    their colour reaches past the window.
+    """
+    signed = simd.load(doubts.medians, doubt * LANES, LANES)
+    voxels_m = simd.load(doubts.voxels_m, doubt * LANES, LANES)
+    by_mesh = simd.where(signed > 0, simd.full(MESH_OCTANTS, LANES), 0)
+    # Before nothing, or before a coarser splat, all that is near a splat's mesh is its outline.
+    by_mesh = simd.where((voxels_m == 0) | (voxels_m > voxel_m), FOG, by_mesh)
+    return simd.where(abs(signed) > voxel_m * f32(_MESH_MEDIAN_VOXELS_MIN), by_mesh, 0) | ANY_UNFUSED
+
+
+@inline
+def _list_open_doubts(surface: Record, doubts: _Doubts, count: int) -> int:
+    """List the doubts that the bricks of one splat's level 0 do not settle, and return how many they are.
+
+    They settle most, and this loop has no branch to mispredict.
+    """
+    rays = pixel_rays(surface)
+    level = occupancy.grid_level(surface, 0)
+    voxel_m = surface.voxel_m
+    own_object = NOTHING if surface.is_all_unfused else surface.object
+    listed = 0
+    for doubt in range(count):
+        objects = simd.load(doubts.objects, doubt * LANES, LANES)
+        medians = abs(simd.load(doubts.medians, doubt * LANES, LANES))
+        directions = ray_directions(rays, doubts.places[doubt, 0], doubts.places[doubt, 1])
+        points = occupancy.locate(level, points_along(rays, directions, medians))
+        is_open = occupancy.brick_flags(level, points) & _flags_that_keep(doubts, doubt, voxel_m) != 0
+        is_open |= ~points.is_inside | (objects != own_object)
+        doubts.open[np.uint64(listed)] = doubt
+        listed += simd.bitmask(is_open & (objects != NOTHING)) != 0
+    return listed
 
 
 @inline
@@ -113,36 +155,27 @@ def _restore_medians(
     doubts: _Doubts,
     count: int,
 ) -> None:
-    """Put back each median that shows an unfused thing, or a part of the mesh that the lattice lacks.
-
-    Such a part is too narrow for the lattice, or its colour reaches past the window.
-    """
-    for doubt in range(count):
-        x, y = doubts.places[doubt, 0], doubts.places[doubt, 1]
-        signed = simd.load(doubts.medians, doubt * LANES, LANES)
-        medians = abs(signed)
+    """Put back each median that shows what the lattice lacks. The first splat is as a rule the room."""
+    for listed in range(_list_open_doubts(surfaces[0], doubts, count)):
+        doubt = doubts.open[listed]
+        x, y = doubts.places[np.uint64(doubt), 0], doubts.places[np.uint64(doubt), 1]
+        medians = abs(simd.load(doubts.medians, doubt * LANES, LANES))
         objects = simd.load(doubts.objects, doubt * LANES, LANES)
-        voxels_m = simd.load(doubts.voxels_m, doubt * LANES, LANES)
         is_left = (objects >= 0) & (objects < len(splat_of_object))  # A plug-in may write any object.
-        is_kept = is_left & False
+        found = simd.full(0, LANES)
         while simd.bitmask(is_left):
             own_object = doubts.objects[np.uint64(doubt * LANES + simd.lowest_bit(simd.bitmask(is_left)))]
             is_own = objects == own_object
             is_left &= ~is_own
             surface = surfaces[np.uint64(splat_of_object[np.uint64(own_object)])]
             flags = _look_up(surface, view.fx, x, y, medians, is_own)
-            # Before nothing, or before a coarser splat, all that is near a splat's mesh is its outline.
-            is_outline = (voxels_m == 0) | (voxels_m > surface.voxel_m)
-            is_by_mesh = (is_outline & (flags & FOG != 0)) | ((signed > 0) & (flags & MESH_OCTANTS != 0))
-            is_by_mesh &= medians > surface.voxel_m * f32(_MESH_MEDIAN_VOXELS_MIN)
-            is_kept |= is_by_mesh | (flags & ANY_UNFUSED != 0)
-        if simd.bitmask(is_kept):
-            span = spans.span_at(layer, x, y)
-            spans.store_span(
-                layer.depth, span, simd.where(is_kept, medians, spans.load_span(layer.depth, span))
-            )
-            objects = simd.where(is_kept, objects, spans.load_span(layer.objects, span))
-            spans.store_span(layer.objects, span, objects)
+            found |= flags & _flags_that_keep(doubts, doubt, surface.voxel_m)
+        span = spans.span_at(layer, x, y)
+        depths = simd.where(found != 0, medians, spans.load_span(layer.depth, span))
+        objects = simd.where(found != 0, objects, spans.load_span(layer.objects, span))
+        simd.compiler_barrier()
+        spans.store_span(layer.depth, span, depths)
+        spans.store_span(layer.objects, span, objects)
 
 
 @inline
@@ -209,9 +242,8 @@ def _allocate_doubts(views: np.ndarray) -> _Doubts:
         capacity = max(capacity, (view.columns // LANES + 2) << view.shift)
     places = np.empty((capacity, 2), np.int64)
     pixels = capacity * LANES
-    return _Doubts(
-        places, np.empty(pixels, np.float32), np.empty(pixels, np.int32), np.empty(pixels, np.float32)
-    )
+    medians, voxels_m = np.empty(pixels, np.float32), np.empty(pixels, np.float32)
+    return _Doubts(places, medians, np.empty(pixels, np.int32), voxels_m, np.empty(capacity, np.int64))
 
 
 @inline

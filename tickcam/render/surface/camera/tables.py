@@ -1,11 +1,12 @@
 """The records that the kernels read: each view, and each splat's surface as a view has it."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import Record
 from tickcam.render.kernels.simd import LANES, Vector, fma
 from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3
@@ -29,7 +30,7 @@ PLACED_SURFACE = np.dtype(
         ("right", "f4", 3),  # The camera's unit axes, in the asset's frame.
         ("down", "f4", 3),
         ("forward", "f4", 3),
-        ("first_ray", "f4", 3),  # These three give a pixel's ray; see `ray_directions`.
+        ("first_ray", "f4", 3),  # These three are as in `PixelRays`.
         ("ray_per_u", "f4", 3),
         ("ray_per_v", "f4", 3),
         ("left_px", "f4"),  # These four bound that box in the image.
@@ -119,23 +120,34 @@ def is_in_rectangle(surface: Record, left: int, top: int, right: int, bottom: in
     return is_in_columns and surface.top_px <= bottom and surface.bottom_px >= top
 
 
-@inline
-def _ray_component(surface: Record, axis: int, u: Vector, v: float) -> Vector:
-    return fma(u, surface.ray_per_u[axis], surface.ray_per_v[axis] * v + surface.first_ray[axis])
+class PixelRays(NamedTuple):
+    """A camera's rays in an asset's frame. A direction is in the asset's units per metre of depth."""
+
+    origin: Float3
+    first: Float3  # The direction of the image's first pixel.
+    per_u: Float3
+    per_v: Float3
 
 
 @inline
-def ray_directions(surface: Record, x: int, y: int) -> Float3:
-    """Return the rays of eight pixels of a row, from (x, y) on, in the asset's units per metre of depth."""
-    u = simd.to_float(simd.arange(LANES) + x)
-    v = f32(y)
-    return (
-        _ray_component(surface, 0, u, v),
-        _ray_component(surface, 1, u, v),
-        _ray_component(surface, 2, u, v),
-    )
+def pixel_rays(surface: Record) -> PixelRays:
+    origin, first = as_vec3(surface.origin), as_vec3(surface.first_ray)
+    return PixelRays(origin, first, as_vec3(surface.ray_per_u), as_vec3(surface.ray_per_v))
 
 
 @inline
-def points_along(surface: Record, directions: Float3, depths: Vector) -> Float3:
-    return add_scaled(as_vec3(surface.origin), directions, depths)
+def _multiply_add(a: Float3, factor: Vector, b: Float3) -> Float3:
+    """Fused, so that every loop finds a point in the same cell."""
+    return fma(a[0], factor, b[0]), fma(a[1], factor, b[1]), fma(a[2], factor, b[2])
+
+
+@inline
+def ray_directions(rays: PixelRays, x: int, y: int) -> Float3:
+    """Return those of eight pixels of a row, from (x, y) on."""
+    row = _multiply_add(rays.per_v, simd.to_float(simd.full(y, LANES)), rays.first)
+    return _multiply_add(rays.per_u, simd.to_float(simd.arange(LANES) + x), row)
+
+
+@inline
+def points_along(rays: PixelRays, directions: Float3, depths: Vector) -> Float3:
+    return _multiply_add(directions, depths, rays.origin)
