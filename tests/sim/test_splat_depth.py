@@ -241,6 +241,15 @@ def test_glass_in_the_fog_is_not_veiled(slab, slab_z_m):
     assert (frame.rgb <= capture(cameras, slab)["eye"].rgb * 0.5 + 2).all()
 
 
+@pytest.mark.parametrize(("body", "expected_m"), [(None, -np.inf), ("head", 1)])
+def test_a_surface_nearer_than_near_m_blinds_depth_unless_it_may_house_the_camera(tmp_path, body, expected_m):
+    near = tickcam.Splat(written(tmp_path / "near.ply", sheet(0, 0.03, 0.1, 0.005)), body=body)
+    far = tickcam.Splat(written(tmp_path / "far.ply", sheet(0, 1, 1, 0.05)))
+    cameras = {"eye": aimed((0, 0, 0), (1, 0, 0), pinhole(32, 24))}
+    frame = capture(cameras, tickcam.Scene(splats=[near, far]), '<body name="head" mocap="true"/>')["eye"]
+    np.testing.assert_allclose(frame.depth, expected_m, atol=1e-3)
+
+
 def test_a_lens_sees_the_same_plane(slab, slab_z_m):
     intrinsics = tickcam.Intrinsics(
         width=320,

@@ -110,7 +110,8 @@ class Compositor:
             return layers
         views = [_with_splat_clip(target.view, nears_m[target.number]) for target in targets]
         if self.surfaces:
-            layers = self.surfaces.draw(self.splats, views, layers)
+            geom_clips_m = [target.view.clip_m for target in targets]
+            layers = self.surfaces.draw(self.splats, views, layers, geom_clips_m)
         else:
             layers = self.splats.draw(views, layers)
         if shadows:

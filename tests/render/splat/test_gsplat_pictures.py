@@ -31,6 +31,7 @@ from tickcam.render.lod.splats import level_weights, splat_levels
 from tickcam.render.splat.cpu import CpuSplats
 from tickcam.render.splat.gsplat import GsplatSplats, blend, scene
 from tickcam.render.surface.camera import SurfaceScene
+from tickcam.scene.world import Geom
 
 SMALL = {"width": 45, "height": 30, "fx": 36.0, "fy": 31.0, "cx": 19.2, "cy": 16.4}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU")
@@ -193,11 +194,12 @@ def test_what_cannot_be_seen_leaves_the_layer_behind(backend):
 
 def test_depth_and_occlusion_by_the_surface_match_the_cpus(backend):
     posed = posed_clouds(sheet(2, 2.5, 0.6, 0.1, opacity=0.6))
-    view = posed.view((0, 0.01, 0), (0, 0, 2.5), **SMALL)
-    surfaces = SurfaceScene(posed.world, posed.assets)
+    view = posed.view((0, 0.01, 0), (0, 0, 2.5), width=45, height=30, focal=36.0)
+    with_ramp = replace(posed.world, geoms=(Geom(object=99, entity=0, shape="box", size=(1, 1, 1)),))
+    surfaces = SurfaceScene(with_ramp, posed.assets)
     assert not surfaces.is_all_unfused
     (ours,), (cpu,) = (
-        surfaces.draw(each.load(posed.world, posed.assets), [view], [ramp(view)])
+        surfaces.draw(each.load(posed.world, posed.assets), [view], [ramp(view)], [0.01])
         for each in (backend, CpuSplats())
     )
     assert set(np.unique(ours.objects)) == {NOTHING, 0, 99}

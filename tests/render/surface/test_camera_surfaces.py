@@ -53,7 +53,9 @@ class NoGaussians:
 def test_with_no_gaussians_drawn_depth_is_the_ray_casters(clutter, focal, scale):
     posed = posed_clouds(clutter, scale=scale, quat_wxyz=(0.96, 0, 0, 0.28), pos=(0.1, 0, 0))
     view = posed.view(np.multiply(EYE, scale), TARGET, width=focal + 3, height=focal, focal=focal)
-    (layer,) = SurfaceScene(posed.world, posed.assets).draw(NoGaussians(), [view], [empty_layer(view)])
+    (layer,) = SurfaceScene(posed.world, posed.assets).draw(
+        NoGaussians(), [view], [empty_layer(view)], [0.05]
+    )
     rows, columns = np.indices(layer.depth.shape).reshape(2, -1)
     rays = np.column_stack([(columns - view.cx) / focal, (rows - view.cy) / focal, np.ones(len(rows))])
     hits = cast(posed, view.T_world_camera[:3, 3], rays @ view.T_world_camera[:3, :3].T)

@@ -409,11 +409,15 @@ def rasterize_lattices(
         per_spacing = f32(1) / f32(spacing)
         cx, cy = view.cx * per_spacing, view.cy * per_spacing
         samples = floats_at(view.lattice)
-        target = _Target(samples, view.lattice_columns, view.first_row, box, cx, cy, per_spacing, view.clip_m)
+        layout = samples, view.lattice_columns, view.first_row, box, cx, cy, per_spacing
+        target = _Target(*layout, view.clip_m)
         _clear(target)
         for splat in range(surfaces.shape[1]):
             surface = surfaces[number, splat]
             edges = box.left * spacing, top * spacing, box.right * spacing, bottom * spacing
             if surface.nodes and is_in_rectangle(surface, *edges):
-                _draw_mesh(surface, splat + 1, view, target, borrow(stack), borrow(setup))
+                # A body's splat may house the camera, which then looks out between the Gaussians it clips.
+                clip_m = view.geom_clip_m if surface.is_fixed else view.clip_m
+                clipped = _Target(*layout, clip_m)
+                _draw_mesh(surface, splat + 1, view, clipped, borrow(stack), borrow(setup))
         _finish(target, view, objects, voxels_m)

@@ -29,6 +29,7 @@ _UNFUSED_VOXELS_MIN = 0.5
 _FOG_VOXELS = 4.0  # A median that is further from a plane shows something else.
 # Nearer than this, one Gaussian covers much of a view, and its depth says little about the mesh's outline.
 _MESH_MEDIAN_VOXELS_MIN = 24.0
+_DISTANT_VOXELS = 400.0  # From here on, a voxel is about a pixel of a common camera.
 _BRICK_PIXEL_CELLS = 1.5  # A pixel this wide blurs a Gaussian past its cells, so whole bricks count.
 
 
@@ -118,8 +119,9 @@ def _flags_that_keep(doubts: _Doubts, doubt: int, voxel_m: float) -> Vector:
     signed = simd.load(doubts.medians, doubt * LANES, LANES)
     voxels_m = simd.load(doubts.voxels_m, doubt * LANES, LANES)
     by_mesh = simd.where(signed > 0, simd.full(MESH_OCTANTS, LANES), 0)
-    # Before nothing, or before a coarser splat, all that is near a splat's mesh is its outline.
-    by_mesh = simd.where((voxels_m == 0) | (voxels_m > voxel_m), FOG, by_mesh)
+    # A fine splat's colour may stray past its octants. That shows before a coarser one, and from afar.
+    is_outline = (voxels_m > voxel_m) | ((voxels_m == 0) & (signed > voxel_m * f32(_DISTANT_VOXELS)))
+    by_mesh = simd.where(is_outline, FOG, by_mesh)
     return simd.where(abs(signed) > voxel_m * f32(_MESH_MEDIAN_VOXELS_MIN), by_mesh, 0) | ANY_UNFUSED
 
 

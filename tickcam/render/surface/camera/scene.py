@@ -63,11 +63,20 @@ class SurfaceScene:
         """Tell whether every Gaussian keeps its own depth, so that a back end alone draws the same."""
         return bool(self._surfaces["is_all_unfused"].all())
 
-    def draw(self, splats: SplatScene, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
-        """As `splats.draw`, but depth, objects and the occlusion of what is behind follow the surfaces."""
+    def draw(
+        self,
+        splats: SplatScene,
+        views: Sequence[View],
+        behind: Sequence[Layer],
+        geom_clips_m: Sequence[float],
+    ) -> list[Layer]:
+        """As `splats.draw`, but depth, objects and the occlusion of what is behind follow the surfaces.
+
+        `geom_clips_m` is where each view cuts the geoms, and so the meshes of the splats that are fixed.
+        """
         if not views:
             return []
-        rasterized = self._rasterize(views)
+        rasterized = self._rasterize(views, geom_clips_m)
         tasks = rasterized.views, rasterized.surfaces
         bands = max(band_count(int(rasterized.views["lattice_rows"].max())), 1)
         if self.has_geoms:
@@ -80,9 +89,9 @@ class SurfaceScene:
         run_tasks(resolve_depths, *tasks, self._splat_of_object, bands, threads_max=rasterized.threads_max)
         return layers
 
-    def _rasterize(self, views: Sequence[View]) -> _RasterizedViews:
+    def _rasterize(self, views: Sequence[View], geom_clips_m: Sequence[float]) -> _RasterizedViews:
         layouts = [lattice_layout(view, _lattice_shift(view)) for view in views]
-        records = np.array(list(map(_view_row, views, layouts)), SURFACE_VIEW)
+        records = np.array(list(map(_view_row, views, geom_clips_m, layouts)), SURFACE_VIEW)
         sizes = [4 * (layout.rows * FIELDS * layout.columns + PADDING_FLOATS) for layout in layouts]
         lattices = _bind_buffer(records, "lattice", np.array(sizes))
         surfaces = np.repeat(self._surfaces[None], len(views), axis=0)
@@ -133,6 +142,7 @@ def _fill_record(record: np.void, splat: PlacedSplat, tables: Arrays) -> None:
     record["high"] = corners.max(axis=0)
     record["level_count"] = len(tables["levels"])
     record["object"] = splat.object
+    record["is_fixed"] = splat.entity == 0
     record["scale"] = min(splat.scale, FLOAT32_MAX)
     record["voxel_m"] = min(splat.scale * float(tables["voxel"][0]), FLOAT32_MAX)
     record["is_all_unfused"] = tables["is_all_unfused"][0]
@@ -142,11 +152,12 @@ def _lattice_shift(view: View) -> int:
     return sum(min(view.fx, view.fy) >= focal_px for focal_px in _SHIFT_FOCALS_PX)
 
 
-def _view_row(view: View, layout: LatticeLayout) -> tuple[float, ...]:
+def _view_row(view: View, geom_clip_m: float, layout: LatticeLayout) -> tuple[float, ...]:
     """Return a SURFACE_VIEW without its addresses."""
     left, top, columns, rows = view.rect
     rect = left, top, columns, rows if columns else 0  # Or else a row would have a span with no pixel.
-    return view.fx, view.fy, view.cx, view.cy, max(view.clip_m, _CLIP_M_MIN), *rect, *layout, *_NO_ADDRESSES
+    clips_m = max(view.clip_m, _CLIP_M_MIN), max(geom_clip_m, _CLIP_M_MIN)
+    return view.fx, view.fy, view.cx, view.cy, *clips_m, *rect, *layout, *_NO_ADDRESSES
 
 
 def _bind_layers(records: np.ndarray, views: Sequence[View], layers: Sequence[Layer]) -> list[Layer]:

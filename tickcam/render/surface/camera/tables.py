@@ -23,6 +23,7 @@ PLACED_SURFACE = np.dtype(
         ("scale", "f4"),
         ("voxel_m", "f4"),
         ("is_all_unfused", "?"),
+        ("is_fixed", "?"),
         ("low", "f4", 3),  # These two bound the mesh and the grid's level 0.
         ("high", "f4", 3),
         # The rest depend on the view.
@@ -48,6 +49,7 @@ SURFACE_VIEW = np.dtype(
         ("cx", "f4"),
         ("cy", "f4"),
         ("clip_m", "f4"),
+        ("geom_clip_m", "f4"),
         ("left", "i8"),  # These four are the rectangle.
         ("top", "i8"),
         ("columns", "i8"),
