@@ -22,8 +22,9 @@ from tickcam.render.surface.camera.tables import pixel_rays, points_along, ray_d
 
 # A median chooses another surface than the mesh's own only if it is this many times as close to it.
 _PREFERENCE = 2.0
-# A median that is nearer than a surface by this factor is a floater, and no sign that the colour shows it.
-_FLOATER_RATIO = 1.3
+# It chooses a nearer one only if it lies on it: within this many voxels, and this share of its depth.
+_EDGE_VOXELS = 2.0
+_EDGE_SHARE = 0.25
 # These two are along the normal. An unfused thing that is closer to the mesh is a part of it.
 _UNFUSED_VOXELS_MIN = 0.5
 _FOG_VOXELS = 4.0  # A median that is further from a plane shows something else.
@@ -87,7 +88,11 @@ def _follow_color(
     errors = abs(own - medians)
     shows_other = is_near_cut & (errors > mesh.voxels_m * JUMP_VOXELS * own * medians)
     shows_other &= abs(seen - medians) * _PREFERENCE < errors
-    shows_other &= (medians < own) | (medians < seen * _FLOATER_RATIO)
+    is_on_other = abs(seen - medians) < medians * simd.minimum(other.voxel_shares * _EDGE_VOXELS, _EDGE_SHARE)
+    shows_other &= (medians < own) | is_on_other
+    # Close up, a median, or the lack of one, is no reason to trade the mesh's outline against nothing.
+    is_close = simd.maximum(own * mesh.voxels_m, seen * other.voxels_m) * _MESH_MEDIAN_VOXELS_MIN > 1.0
+    shows_other &= ~(is_close & (simd.minimum(own, seen) == 0))
     return cells.select_surface(shows_other, other, mesh)
 
 
