@@ -36,7 +36,7 @@ _WINDOW = WINDOW_BEFORE + 1 + WINDOW_AFTER
 # The cell table is float32 of shape (BAND_CELLS, _CELL_FIELDS, columns). Its first field has the bits of the
 # flags. Near a cut, the planes of the window's nearest and farthest sample follow, at the cell's corner.
 _FLAGS, _NEAREST, _FARTHEST, _CELL_FIELDS = 0, 1, 1 + FIELDS, 1 + 2 * FIELDS
-_CUT, _NEAR_CUT = 1, 2  # The second says that a cell of the window is cut.
+_CUT, _BESIDE_CUT, _NEAR_CUT = 1, 2, 4  # The cell is cut; it or a neighbour is; a cell of its window is.
 # The row table is int32. For each sample it has what its window's row gives, and whether its cell is cut.
 _GREATEST_KEY, _LEAST_KEY, _HAS_CUT, _IS_CUT, _ROW_FIELDS = range(5)
 _PLACE_BITS = 6  # A key is the bits of an inverse depth, with its sample's place in the window in the lowest.
@@ -76,6 +76,7 @@ class SpanCells(NamedTuple):
     du: Vector  # In pixels, from each pixel's top left sample.
     bilinear: SpanPlanes  # The mesh, where no cell is cut.
     is_cut: Vector
+    is_beside_cut: Vector
     is_near_cut: Vector
 
 
@@ -138,6 +139,13 @@ def _is_jump(band: LatticeBand, at: int, step: int, slope: int) -> Vector:
 
 
 @inline
+def _flags_reaching(place: int) -> int:
+    """Return the flags that a cell passes to the middle of a window, from a place along its row or column."""
+    distance = abs(place - WINDOW_BEFORE)
+    return _NEAR_CUT | _BESIDE_CUT * (distance <= 1) | _CUT * (distance == 0)
+
+
+@inline
 def _fill_row(band: LatticeBand, start: int, table_start: int, has_cells: bool) -> None:
     """Fill one row of the row table, from the samples at `start`."""
     columns = band.columns
@@ -146,7 +154,7 @@ def _fill_row(band: LatticeBand, start: int, table_start: int, has_cells: bool) 
         at = start + column
         is_cut = _is_jump(band, at, 1, SLOPE_U) | _is_jump(band, at + stride, 1, SLOPE_U)
         is_cut |= _is_jump(band, at, stride, SLOPE_V) | _is_jump(band, at + 1, stride, SLOPE_V)
-        flags = simd.where(is_cut, simd.full(_CUT, LANES), 0)
+        flags = simd.where(is_cut, simd.full(_CUT | _BESIDE_CUT | _NEAR_CUT, LANES), 0)
         simd.store(band.rows, table_start + _IS_CUT * columns + column, flags)
     for column in range(0, columns - _WINDOW + 1, LANES):
         greatest = has_cut = simd.full(0, LANES)
@@ -156,7 +164,8 @@ def _fill_row(band: LatticeBand, start: int, table_start: int, has_cells: bool) 
             greatest = simd.maximum(keys | place, greatest)
             least = simd.minimum(keys | place, least)
         for place in range(_WINDOW - 1):
-            has_cut |= simd.load(band.rows, table_start + _IS_CUT * columns + column + place, LANES)
+            is_cut = simd.load(band.rows, table_start + _IS_CUT * columns + column + place, LANES)
+            has_cut |= is_cut & _flags_reaching(place)
         at = table_start + WINDOW_BEFORE + column
         simd.store(band.rows, at + _GREATEST_KEY * columns, greatest)
         simd.store(band.rows, at + _LEAST_KEY * columns, least)
@@ -197,10 +206,10 @@ def fill_tables(band: LatticeBand) -> None:
             at = row * row_stride + column
             has_cut = simd.full(0, LANES)
             for place in range(_WINDOW - 1):
-                has_cut |= simd.load(band.rows, at + place * row_stride + _HAS_CUT * columns, LANES)
-            is_cut = simd.load(band.rows, at + WINDOW_BEFORE * row_stride + _IS_CUT * columns, LANES)
+                flags = simd.load(band.rows, at + place * row_stride + _HAS_CUT * columns, LANES)
+                has_cut |= flags & _flags_reaching(place)
             table_at = row * _CELL_FIELDS * columns + column
-            simd.store(band.cells, table_at + _FLAGS * columns, simd.as_float(is_cut + has_cut * _NEAR_CUT))
+            simd.store(band.cells, table_at + _FLAGS * columns, simd.as_float(has_cut))
             if not simd.bitmask(has_cut != 0):
                 continue
             greatest = simd.full(0, LANES)
@@ -262,7 +271,9 @@ def load_cells(band: LatticeBand, x: int, y: int) -> SpanCells:
     lower = fma(_load_per_cell(samples, at + FIELDS * columns + 1, shift) - lower, du * per_spacing, lower)
     flags = simd.as_int(_load_per_cell(band.cells, table_at + _FLAGS * columns, shift))
     bilinear = SpanPlanes(_load_surface(band, samples, at, upper), (lower - upper) * per_spacing)
-    return SpanCells(at, table_at, du, bilinear, flags & _CUT != 0, flags & _NEAR_CUT != 0)
+    return SpanCells(
+        at, table_at, du, bilinear, flags & _CUT != 0, flags & _BESIDE_CUT != 0, flags & _NEAR_CUT != 0
+    )
 
 
 @inline

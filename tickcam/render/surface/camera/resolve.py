@@ -14,7 +14,7 @@ from tickcam.render.kernels.pointers import Record, borrow
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.surface.camera import cells, occupancy, spans
-from tickcam.render.surface.camera.cells import JUMP_VOXELS, LatticeBand, Silhouettes, SpanSurface
+from tickcam.render.surface.camera.cells import JUMP_VOXELS, LatticeBand, Silhouettes, SpanCells, SpanSurface
 from tickcam.render.surface.camera.occlusion import GEOM_TIE
 from tickcam.render.surface.camera.occupancy import ANY_UNFUSED, FOG, MESH_OCTANTS
 from tickcam.render.surface.camera.spans import LayerSpans, PixelSpan
@@ -71,7 +71,7 @@ def _load_drawn(layer: LayerSpans, span: PixelSpan) -> _DrawnSpan:
 
 @inline
 def _follow_color(
-    band: LatticeBand, silhouettes: Silhouettes, is_near_cut: Vector, y: int, drawn: _DrawnSpan
+    band: LatticeBand, span_cells: SpanCells, silhouettes: Silhouettes, y: int, drawn: _DrawnSpan
 ) -> SpanSurface:
     """Return the mesh or, near a silhouette, the side of it that the median shows.
 
@@ -86,10 +86,12 @@ def _follow_color(
     other = cells.select_surface(medians > own, near, far)
     seen = simd.maximum(other.inverse_depths, geoms)
     errors = abs(own - medians)
-    shows_other = is_near_cut & (errors > mesh.voxels_m * JUMP_VOXELS * own * medians)
+    shows_other = span_cells.is_near_cut & (errors > mesh.voxels_m * JUMP_VOXELS * own * medians)
     shows_other &= abs(seen - medians) * _PREFERENCE < errors
     is_on_other = abs(seen - medians) < medians * simd.minimum(other.voxel_shares * _EDGE_VOXELS, _EDGE_SHARE)
     shows_other &= (medians < own) | is_on_other
+    # Faint Gaussians leave no median either, so the lack of one only trims an outline.
+    shows_other &= span_cells.is_beside_cut | (medians > 0)
     # Close up, a median, or the lack of one, is no reason to trade the mesh's outline against nothing.
     is_close = simd.maximum(own * mesh.voxels_m, seen * other.voxels_m) * _MESH_MEDIAN_VOXELS_MIN > 1.0
     shows_other &= ~(is_close & (simd.minimum(own, seen) == 0))
@@ -236,7 +238,7 @@ def _resolve_cells(
     for y in rows:
         span = spans.span_at(layer, x, y)
         drawn = _load_drawn(layer, span)
-        shown = _follow_color(band, silhouettes, is_near_cut, y, drawn)
+        shown = _follow_color(band, span_cells, silhouettes, y, drawn)
         _store_nearer(layer, span, drawn, shown)
         count = _add_doubt(doubts, count, span, drawn, shown, is_near_cut)
     return count
