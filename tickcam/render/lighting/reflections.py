@@ -6,6 +6,7 @@ roughness. It depends only on that point, the tints and the map's size, so a geo
 
 import functools
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from tickcam.geometry import transforms
 from tickcam.render.backend import Reflection, View
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import borrow, read_only
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import next_task, run_tasks
@@ -61,7 +62,7 @@ _BLUR_TEXELS = 1.0  # The blur's standard deviation that a map's side is chosen 
 _BLUR_TEXELS_MIN = 0.6  # Hides the voxels' edges in a mirror.
 _FILTER_RADIUS = 2.7  # In standard deviations.
 _RAYS_PER_TASK = 32 * LANES
-_RAYS_PER_THREAD = 4096
+_RAYS_PER_THREAD = 2048
 # The rows of a map's samples, after those of red, green and blue. They are `RaySamples`, in metres.
 _OPACITY, _DISTANCE, _SAMPLE_ROWS = 3, 4, 5
 
@@ -80,9 +81,21 @@ class _MapFilter(NamedTuple):
     weights: np.ndarray  # (texels, K) float32
 
 
+class _Finish(NamedTuple):
+    """What a roughness decides. The maps of metals with one finish are traced together."""
+
+    roughness_steps: int
+    voxels_max: int
+
+
+class _CachedMap(NamedTuple):
+    key: object  # All that it depends on.
+    environment: np.ndarray
+
+
 class _ReflectedSplat(NamedTuple):
     splat: PlacedSplat
-    voxels: dict[int, SplatVoxels]  # By `_voxels_max`.
+    voxels: dict[int, SplatVoxels]  # By `_Finish.voxels_max`.
     T_entity_splat: np.ndarray
 
 
@@ -90,7 +103,7 @@ class Reflections:
     def __init__(self, world: World, assets: Assets) -> None:
         materials = [world.materials[geom.material] for geom in world.geoms]
         self._geoms = np.flatnonzero([reflection_weight(each) for each in materials])
-        self._roughnesses = [materials[geom].roughness for geom in self._geoms]
+        self._finishes = [_finish(materials[geom].roughness) for geom in self._geoms]
         self._weights = np.array([reflection_weight(materials[geom]) for geom in self._geoms])
         self._is_plane = np.array([world.geoms[geom].shape == "plane" for geom in self._geoms], bool)
         self._bounds = GeomBounds(world.geoms, assets)
@@ -98,12 +111,11 @@ class Reflections:
         self._loaded_spheres = self._spheres(self._bounds.corners({}))
         self._gain = world.ambient_gain
         self._splats = {
-            index: _reflected_splat(splat, set(map(_voxels_max, self._roughnesses)), assets)
+            index: _reflected_splat(splat, {finish.voxels_max for finish in self._finishes}, assets)
             for index, splat in enumerate(world.splats)
             if splat.entity == 0
         }
-        # By geom and longest side: all that the latest map depends on, and that map.
-        self._latest: dict[tuple[int, int], tuple[bytes, np.ndarray]] = {}
+        self._latest: dict[tuple[int, int], _CachedMap] = {}  # By metal and longest side.
         self._load_kernels()
 
     def for_view(self, view: View) -> dict[int, Reflection]:
@@ -120,21 +132,33 @@ class Reflections:
             return {}
 
         presences, lights = _room_light(view.ambient[self._geoms])
+        shown = np.flatnonzero(in_view & (presences > 0)).tolist()
+        side_max = next(side for focal, side in _SIDE_BELOW_FOCAL if max(view.fx, view.fy) < focal)
         tints = self._tints(view)
         shared_key = T_world_entities[0].tobytes() + tints.tobytes()
-        side_max = next(side for focal, side in _SIDE_BELOW_FOCAL if max(view.fx, view.fy) < focal)
-        reflections = {}
-        for number in np.flatnonzero(in_view & (presences > 0)).tolist():
-            geom = int(self._geoms[number])
-            key = shared_key + centers[number].tobytes() + lights[number].tobytes()
-            latest_key, environment = self._latest.get((geom, side_max), (b"", np.empty(0)))
-            if key != latest_key:
-                samples = self._trace(number, side_max, centers[number], T_world_entities[0], tints)
-                environment = _prefilter(samples, lights[number], *self._filter(number, side_max))
-                self._latest[geom, side_max] = key, environment
-            weight = float(self._weights[number] * presences[number])
-            reflections[geom] = Reflection(environment=environment, weight=weight)
-        return reflections
+        own_keys = np.concatenate([centers, lights], axis=1).tolist()
+        stale: defaultdict[_Finish, list[int]] = defaultdict(list)
+        for number in shown:
+            latest = self._latest.get((number, side_max))
+            if latest is None or latest.key != (shared_key, own_keys[number]):
+                stale[self._finishes[number]].append(number)
+        for finish, numbers in stale.items():
+            map_filter = _map_filter(finish.roughness_steps, side_max)
+            samples = self._trace(finish, map_filter, centers[numbers], T_world_entities[0], tints)
+            maps = _prefilter(samples, lights[numbers], *map_filter)
+            for number, environment in zip(numbers, maps, strict=True):
+                # A copy, so that a metal at rest does not keep the maps that were made with its own.
+                self._latest[number, side_max] = _CachedMap(
+                    (shared_key, own_keys[number]), environment.copy()
+                )
+        geoms = self._geoms.tolist()
+        weights = (self._weights * presences).tolist()
+        return {
+            geoms[number]: Reflection(
+                environment=self._latest[number, side_max].environment, weight=weights[number]
+            )
+            for number in shown
+        }
 
     def _spheres(self, corners: np.ndarray) -> np.ndarray:
         """Return (metals, 4): the centre and radius of each bounding sphere, in its entity's frame."""
@@ -149,27 +173,33 @@ class Reflections:
         tints = [each.splat.tint if overridden is None else overridden[n] for n, each in self._splats.items()]
         return self._gain * np.array(tints, float)
 
-    def _filter(self, number: int, side_max: int) -> _MapFilter:
-        return _map_filter(round(self._roughnesses[number] / _ROUGHNESS_STEP), side_max)
-
     def _trace(
-        self, number: int, side_max: int, center: np.ndarray, T_world_entity: np.ndarray, tints: np.ndarray
+        self,
+        finish: _Finish,
+        map_filter: _MapFilter,
+        centers: np.ndarray,
+        T_world_entity: np.ndarray,
+        tints: np.ndarray,
     ) -> np.ndarray:
-        """Return the samples of one metal's map, at a point of the world."""
-        directions = self._filter(number, side_max).directions
+        """Return (maps, _SAMPLE_ROWS, rays): the samples of a map at each of these points of the world."""
+        directions = map_filter.directions
         rays = directions.shape[1]
-        samples = np.zeros((_SAMPLE_ROWS, rays), np.float32)
+        samples = np.zeros((len(centers), _SAMPLE_ROWS, rays), np.float32)
+        threads_max = 1 + len(centers) * rays // _RAYS_PER_THREAD
         for (splat, voxels, T_entity_splat), tint in zip(self._splats.values(), tints, strict=True):
-            grid = voxels[_voxels_max(self._roughnesses[number])]
+            grid = voxels[finish.voxels_max]
             placement = T_world_entity @ T_entity_splat, float(splat.scale), tint
-            threads_max = 1 + rays // _RAYS_PER_THREAD
-            run_tasks(_add_splat, *grid, *placement, center, directions, samples, threads_max=threads_max)
+            run_tasks(_add_splat, *grid, *placement, centers, directions, samples, threads_max=threads_max)
         return samples
 
     def _load_kernels(self) -> None:
         """Compile now: no metal may be in view during warm-up, and no later frame should wait."""
-        samples = self._trace(0, _SIDE_MIN, np.zeros(3), np.eye(4), np.ones((len(self._splats), 3)))
-        _prefilter(samples, np.zeros(3), *self._filter(0, _SIDE_MIN))
+        finish = self._finishes[0]
+        map_filter = _map_filter(finish.roughness_steps, _SIDE_MIN)
+        samples = self._trace(
+            finish, map_filter, np.zeros((1, 3)), np.eye(4), np.ones((len(self._splats), 3))
+        )
+        _prefilter(samples, np.zeros((1, 3)), *map_filter)
 
 
 def load_reflections(world: World, assets: Assets) -> Reflections | None:
@@ -186,6 +216,11 @@ def reflection_weight(material: Material) -> float:
     """
     smoothness = max(1 - (material.roughness / MATTE_ROUGHNESS) ** 2, 0.0)
     return min(material.metallic * smoothness, _WEIGHT_MAX)
+
+
+def _finish(roughness: float) -> _Finish:
+    voxels_max = next(count for limit, count in _VOXELS_BELOW_ROUGHNESS if roughness < limit)
+    return _Finish(round(roughness / _ROUGHNESS_STEP), voxels_max)
 
 
 def _room_light(ambient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -229,10 +264,6 @@ def _cull(
 
 
 # The voxels.
-
-
-def _voxels_max(roughness: float) -> int:
-    return next(count for limit, count in _VOXELS_BELOW_ROUGHNESS if roughness < limit)
 
 
 def _reflected_splat(splat: PlacedSplat, counts: set[int], assets: Assets) -> _ReflectedSplat:
@@ -292,26 +323,28 @@ def _add_splat(
     T_world_splat: np.ndarray,
     scale: float,
     tint: np.ndarray,
-    center: np.ndarray,
+    centers: np.ndarray,
     directions: np.ndarray,
     samples: np.ndarray,
 ) -> None:
-    """Trace a map's rays through one splat."""
+    """Trace the rays of a map at each centre through one splat."""
     voxel_m = size * scale
-    # A small geom that rests on a surface lies in that surface's voxels, so look from a voxel higher.
-    eye = add_scaled(as_vec3(center), (0.0, 0.0, 1.0), voxel_m)
-    in_asset = scaled(rotate_back(T_world_splat, subtract(eye, as_vec3(T_world_splat[:, 3]))), 1 / scale)
-    start = add_scaled((0.5, 0.5, 0.5), subtract(in_asset, as_vec3(origin)), 1 / size)
+    T_world_splat, directions, tint = borrow((T_world_splat, directions, tint))
     count = directions.shape[1]
+    tasks_per_map = -(-count // _RAYS_PER_TASK)
     while True:
-        task_start = next_task(counter) * _RAYS_PER_TASK
-        if task_start >= count:
+        number, part = divmod(next_task(counter), tasks_per_map)
+        if number >= len(centers):
             break
-        for first in range(task_start, min(task_start + _RAYS_PER_TASK, count), LANES):
-            rays = rotate_back(borrow(T_world_splat), load_vec3_strided(borrow(directions), first, count))
+        # A small geom that rests on a surface lies in that surface's voxels, so look from a voxel higher.
+        eye = add_scaled(as_vec3(centers[number]), (0.0, 0.0, 1.0), voxel_m)
+        in_asset = scaled(rotate_back(T_world_splat, subtract(eye, as_vec3(T_world_splat[:, 3]))), 1 / scale)
+        start = add_scaled((0.5, 0.5, 0.5), subtract(in_asset, as_vec3(origin)), 1 / size)
+        for first in range(part * _RAYS_PER_TASK, min((part + 1) * _RAYS_PER_TASK, count), LANES):
+            rays = rotate_back(T_world_splat, load_vec3_strided(directions, first, count))
             rgb, opacity, distance = march(borrow(texels), start, rays)
-            tinted = multiply(rgb, as_vec3(borrow(tint)))
-            _merge(borrow(samples), first, RaySamples(tinted, opacity, distance * voxel_m))
+            tinted = multiply(rgb, as_vec3(tint))
+            _merge(borrow(samples)[number], first, RaySamples(tinted, opacity, distance * voxel_m))
 
 
 # The blur.
@@ -351,32 +384,37 @@ def _octahedral_texels(side: int) -> tuple[np.ndarray, np.ndarray]:
     return points / lengths[:, None], np.outer(inside, inside).ravel() / lengths**3
 
 
+@inline
+def _fill_gaps(samples: np.ndarray, light: np.ndarray, directions: np.ndarray, texels: np.ndarray) -> None:
+    low, high = _GAP_BRIGHTNESS
+    for texel in range(len(texels)):
+        opacity = samples[_OPACITY, texel]
+        gap = max(1 - opacity / _SOLID_OPACITY, 0.0) * (low + (high - low) * max(directions[2, texel], 0.0))
+        for channel in range(3):
+            texels[texel, channel] = (
+                samples[channel, texel] / max(opacity, _SOLID_OPACITY) + gap * light[channel]
+            )
+
+
 @kernel
 def _prefilter(
     samples: np.ndarray,
-    light: np.ndarray,
+    lights: np.ndarray,
     side: int,
     directions: np.ndarray,
     taps: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
-    """Return `Reflection.environment`: the samples with `light` in their gaps, and blurred."""
-    low, high = _GAP_BRIGHTNESS
-    sharp = np.empty((side * side, 3), np.float32)
-    for texel in range(side * side):
-        opacity = samples[_OPACITY, texel]
-        gap = max(1 - opacity / _SOLID_OPACITY, 0.0) * (low + (high - low) * max(directions[2, texel], 0.0))
-        for channel in range(3):
-            sharp[texel, channel] = (
-                samples[channel, texel] / max(opacity, _SOLID_OPACITY) + gap * light[channel]
-            )
-    blurred = np.empty((side * side, 3), np.float32)
-    for texel in range(side * side):
-        red = green = blue = f32(0)
-        for number in range(taps.shape[1]):
-            tap = np.uint32(taps[texel, number])
-            red += weights[texel, number] * sharp[tap, 0]
-            green += weights[texel, number] * sharp[tap, 1]
-            blue += weights[texel, number] * sharp[tap, 2]
-        blurred[texel, 0], blurred[texel, 1], blurred[texel, 2] = red, green, blue
-    return blurred.reshape(side, side, 3)
+    """Return each map's `Reflection.environment`: its samples with its light in their gaps, and blurred."""
+    # A texel is padded to four floats, so that it loads as one vector.
+    sharp = np.zeros((side * side, 4), np.float32)
+    blurred = np.empty((len(samples), side * side, 3), np.float32)
+    for number in range(len(samples)):
+        _fill_gaps(borrow(samples)[number], borrow(lights)[number], borrow(directions), borrow(sharp))
+        for texel in range(side * side):
+            total = simd.full(0.0, 4)
+            for tap in range(taps.shape[1]):
+                total += simd.load(sharp, 4 * taps[texel, tap], 4) * weights[texel, tap]
+            for channel in range(3):
+                blurred[number, texel, channel] = simd.lane(total, channel)
+    return blurred.reshape(len(samples), side, side, 3)

@@ -24,7 +24,7 @@ from tickcam.render.mesh.validation import gather_corners
 from tickcam.scene.arrays import Arrays
 
 PACKING_VERSION = 3  # Of the arrays from `pack_meshlets`, which are cached on disk.
-_BLOCK_GROUPS = 2 * BLOCK_ROWS  # In a height field's meshlet.
+BLOCK_GROUPS = 2 * BLOCK_ROWS  # In a height field's meshlet.
 TRIANGLES_MAX = 1 << 27  # Kernels index a mesh's floats with int32.
 FLOATS_PER_TRIANGLE = 9  # Three corners of three axes.
 
@@ -220,7 +220,7 @@ def gather_triangles(mesh: Record, triangles: Vector) -> tuple[Float3, Float3, F
 
 @inline
 def groups_per_meshlet(mesh: Record) -> int:
-    return _BLOCK_GROUPS if mesh.grid_columns else 1
+    return BLOCK_GROUPS if mesh.grid_columns else 1
 
 
 @inline
@@ -326,9 +326,9 @@ def _bound_runs(corners: np.ndarray, length: int, bounds: np.ndarray) -> None:
 @kernel
 def _bound_grid_meshlets(mesh: Record, bounds: np.ndarray) -> None:
     vertices = floats_at(mesh.corners)
-    corners = np.empty((_BLOCK_GROUPS * LANES, 3, 3), np.float32)
+    corners = np.empty((BLOCK_GROUPS * LANES, 3, 3), np.float32)
     for meshlet in range(mesh.meshlets):
-        for group in range(_BLOCK_GROUPS):
+        for group in range(BLOCK_GROUPS):
             indices = corner_indices(mesh, group_start(mesh, meshlet, group))
             for corner in range(3):
                 for axis in range(3):
@@ -433,6 +433,16 @@ def _grid_neighbor(mesh: Record, triangle: int, side: int) -> int:
     beside = _area_normal(mesh, other)
     is_smooth = dot(own, beside) > _SMOOTH_COSINE * math.sqrt(dot(own, own) * dot(beside, beside))
     return other if is_smooth else other + CREASE
+
+
+@inline
+def prefetch_triangle(mesh: Record, triangle: int) -> None:
+    """Prefetch a triangle's corners and its adjacency. A height field's lie close to its neighbours'."""
+    if not mesh.grid_columns:
+        first = corner_indices(mesh, triangle)[0]
+        for row in range(0, FLOATS_PER_TRIANGLE, 2):  # Two rows fill a cache line.
+            simd.prefetch(floats_at(mesh.corners), first + row * LANES)
+        simd.prefetch(floats_at(mesh.adjacency), 3 * triangle)
 
 
 @inline

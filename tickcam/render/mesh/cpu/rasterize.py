@@ -10,12 +10,14 @@ Primitives are intersected analytically. As in MuJoCo, back faces are culled, so
 camera, or cut open by the near plane, is invisible.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tickcam.render.backend import DEPTH_TIE
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, i64, inline, kernel
-from tickcam.render.kernels.pointers import Record, floats_at
+from tickcam.render.kernels.pointers import Record, floats_at, ints_at
 from tickcam.render.kernels.simd import LANES, Vector, fma
 from tickcam.render.kernels.vec3 import (
     Float3,
@@ -30,6 +32,7 @@ from tickcam.render.kernels.vec3 import (
     subtract,
 )
 from tickcam.render.mesh.cpu.meshlets import (
+    BLOCK_GROUPS,
     BOUNDS_ROWS,
     BOX_CENTER,
     BOX_HALF_EXTENTS,
@@ -57,8 +60,18 @@ _DEPTH_MARGIN = 4e-6  # And by this share of the depth, which counts where the f
 _FACING_MARGIN = 0.05  # A triangle that faces away by a smaller sine may still be drawn, through rounding.
 # A triangle wider than this is scanned only over its span in each row of blocks.
 _WIDE_PX = 16
-# Where each side of eight triangles' pixel bounds starts in `TILE.boxes`.
-_LEFT, _TOP, _RIGHT, _BOTTOM = range(0, 4 * LANES, LANES)
+# Culling queues groups of eight triangles, which are set up and scanned once there are this many. Each stage
+# is then a long loop, and a group's corners are prefetched long before they are read.
+_GROUPS_PER_FLUSH = 24
+_GROUPS_MAX = _GROUPS_PER_FLUSH + LANES * BLOCK_GROUPS
+# The rows of eight values that a group has in `TILE.setup`, after those of its corners in the camera's frame.
+# They are int32: each triangle's pixel bounds, whether it is wide, and its face ID.
+_LEFT, _TOP, _RIGHT, _BOTTOM, _IS_WIDE, _FACE_ID, _SETUP_WORDS = range(
+    FLOATS_PER_TRIANGLE * LANES, (FLOATS_PER_TRIANGLE + 7) * LANES, LANES
+)
+# For each mask of eight bits, its set lanes in order, and then padding.
+_SET_LANES = np.argsort(~np.arange(256)[:, None] >> np.arange(LANES) & 1, kind="stable").astype(np.int32)
+_CACHE_LINE_FLOATS = 16
 
 TILE = np.dtype(
     [
@@ -70,9 +83,9 @@ TILE = np.dtype(
         ("alpha", "f4", TILE_PIXELS),
         ("ray_x", "f4", TILE_WIDTH // BLOCK_WIDTH * LANES),  # A pixel's ray is (x, y, 1).
         ("ray_y", "f4", TILE_HEIGHT // BLOCK_HEIGHT * LANES),
-        # From triangle setup: the current eight triangles in the camera's frame, and their pixel bounds.
-        ("corners", "f4", FLOATS_PER_TRIANGLE * LANES),
-        ("boxes", "i4", 4 * LANES),
+        ("groups", "i4", _GROUPS_MAX),  # The first triangle of each queued group.
+        ("setup", "f4", _GROUPS_MAX * _SETUP_WORDS),
+        ("triangles", "i4", _GROUPS_MAX * LANES),  # Where each one that is to be scanned starts in `setup`.
         ("left", "i8"),
         ("top", "i8"),
         ("padding", "i8", 2),  # Keeps the vectors of a second tile aligned.
@@ -330,8 +343,27 @@ def may_show(region: Region, camera: Record, instance: Record, mesh: Record) -> 
 # Triangle setup, eight triangles at a time.
 
 
+class _Projection(NamedTuple):
+    """What triangle setup needs of an instance and its camera. Records would be read again at every store."""
+
+    rows: tuple[Float3, Float3, Float3]  # Of R_camera_geom.
+    origin: Float3
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    clip_m: float
+
+
 @inline
-def _transform_axis(row: np.ndarray, offset: float, point: Float3) -> Vector:
+def _projection(instance: Record, camera: Record) -> _Projection:
+    rows = as_vec3(instance.right), as_vec3(instance.down), as_vec3(instance.forward)
+    lens = f32(camera.fx), f32(camera.fy), f32(camera.cx), f32(camera.cy)
+    return _Projection(rows, as_vec3(instance.origin), *lens, f32(camera.clip_m))
+
+
+@inline
+def _transform_axis(row: Float3, offset: float, point: Float3) -> Vector:
     """A vertex must round alike in all triangles that share it, so the multiply-adds are explicit."""
     total = fma(simd.full(row[0], LANES), point[0], simd.full(offset, LANES))
     total = fma(simd.full(row[1], LANES), point[1], total)
@@ -339,18 +371,14 @@ def _transform_axis(row: np.ndarray, offset: float, point: Float3) -> Vector:
 
 
 @inline
-def _project_corner(
-    tile: Record, instance: Record, corners: np.ndarray, start: int, stride: int, corner: int
-) -> Float3:
-    """Store one corner of eight triangles in `tile.corners`, and return its (x / z, y / z, z)."""
-    row = 3 * corner * LANES
-    point = load_vec3_strided(corners, start, stride)
-    x = _transform_axis(instance.right, instance.origin[0], point)
-    y = _transform_axis(instance.down, instance.origin[1], point)
-    z = _transform_axis(instance.forward, instance.origin[2], point)
-    simd.store(tile.corners, row, x)
-    simd.store(tile.corners, row + LANES, y)
-    simd.store(tile.corners, row + 2 * LANES, z)
+def _project_corner(tile: Record, at: int, projection: _Projection, point: Float3) -> Float3:
+    """Store one corner of eight triangles at an index of `tile.setup`, and return its (x / z, y / z, z)."""
+    x = _transform_axis(projection.rows[0], projection.origin[0], point)
+    y = _transform_axis(projection.rows[1], projection.origin[1], point)
+    z = _transform_axis(projection.rows[2], projection.origin[2], point)
+    simd.store(tile.setup, at, x)
+    simd.store(tile.setup, at + LANES, y)
+    simd.store(tile.setup, at + 2 * LANES, z)
     inverse = 1 / z
     return x * inverse, y * inverse, z
 
@@ -378,39 +406,40 @@ def _pixel_range(
 
 @inline
 def _set_up_triangles(
-    tile: Record, region: Region, camera: Record, instance: Record, mesh: Record, first: int
-) -> tuple[int, int]:
-    """Fill `tile.corners` and `tile.boxes`. Return bits for the triangles to scan, and for the wide ones."""
+    tile: Record, at: int, region: Region, projection: _Projection, mesh: Record, first: int
+) -> int:
+    """Fill a group's part of `tile.setup`, from `at` on. Return a bit for each triangle to scan."""
     corners = floats_at(mesh.corners)
     starts = corner_indices(mesh, first)
     stride = axis_stride(mesh)
-    a = _project_corner(tile, instance, corners, starts[0], stride, 0)
-    b = _project_corner(tile, instance, corners, starts[1], stride, 1)
-    c = _project_corner(tile, instance, corners, starts[2], stride, 2)
-    fx, fy = f32(camera.fx), f32(camera.fy)
+    a = _project_corner(tile, at, projection, load_vec3_strided(corners, starts[0], stride))
+    b = _project_corner(tile, at + 3 * LANES, projection, load_vec3_strided(corners, starts[1], stride))
+    c = _project_corner(tile, at + 6 * LANES, projection, load_vec3_strided(corners, starts[2], stride))
+    _, _, fx, fy, cx, cy, clip_m = projection
     nearest, furthest = _min_max(a[2], b[2], c[2])
-    is_clipped = nearest < camera.clip_m
+    is_clipped = nearest < clip_m
     xs, ys = _min_max(a[0], b[0], c[0]), _min_max(a[1], b[1], c[1])
-    left, right, width = _pixel_range(xs, fx, f32(camera.cx), region[0], region[2], is_clipped)
-    top, bottom, height = _pixel_range(ys, fy, f32(camera.cy), region[1], region[3], is_clipped)
+    left, right, width = _pixel_range(xs, fx, cx, region[0], region[2], is_clipped)
+    top, bottom, height = _pixel_range(ys, fy, cy, region[1], region[3], is_clipped)
     signed_area = ((b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])) * (fx * fy)
     may_face_eye = is_clipped | (signed_area < (width + height) * (_MARGIN_PX / 16))
-    may_cover = may_face_eye & (left <= right) & (top <= bottom) & (furthest >= camera.clip_m)
-    simd.store(tile.boxes, _LEFT, simd.to_int(left) & -BLOCK_WIDTH)
-    simd.store(tile.boxes, _TOP, simd.to_int(top) & -BLOCK_HEIGHT)
-    simd.store(tile.boxes, _RIGHT, simd.to_int(right))
-    simd.store(tile.boxes, _BOTTOM, simd.to_int(bottom))
-    return simd.bitmask(may_cover), simd.bitmask(is_clipped | (width > _WIDE_PX))
+    may_cover = may_face_eye & (left <= right) & (top <= bottom) & (furthest >= clip_m)
+    words = ints_at(tile.setup.ctypes.data)
+    simd.store(words, at + _LEFT, simd.to_int(left) & -BLOCK_WIDTH)
+    simd.store(words, at + _TOP, simd.to_int(top) & -BLOCK_HEIGHT)
+    simd.store(words, at + _RIGHT, simd.to_int(right))
+    simd.store(words, at + _BOTTOM, simd.to_int(bottom))
+    simd.store(words, at + _IS_WIDE, simd.where(is_clipped | (width > _WIDE_PX), simd.full(-1, LANES), 0))
+    simd.store(words, at + _FACE_ID, simd.arange(LANES) + first)
+    return simd.bitmask(may_cover)
 
 
 # Scan conversion, one triangle and eight pixels at a time.
 
 
 @inline
-def _stored_corner(tile: Record, lane: int, corner: int) -> Float3:
-    index = 3 * corner * LANES + (lane & (LANES - 1))
-    corners = tile.corners
-    return corners[index], corners[index + LANES], corners[index + 2 * LANES]
+def _stored_corner(tile: Record, at: int) -> Float3:
+    return tile.setup[at], tile.setup[at + LANES], tile.setup[at + 2 * LANES]
 
 
 @inline
@@ -461,13 +490,18 @@ def _row_span(edges: tuple[Float3, ...], y: int, left: int, right: int) -> tuple
 
 
 @inline
-def _scan_triangle(tile: Record, camera: Record, lane: int, is_wide: bool, geom: int, face_id: int) -> None:
-    triangle = _stored_corner(tile, lane, 0), _stored_corner(tile, lane, 1), _stored_corner(tile, lane, 2)
-    boxes = tile.boxes
-    lane &= LANES - 1  # Shows the compiler that no index is negative.
-    left, top = i64(boxes[lane + _LEFT]), i64(boxes[lane + _TOP])
-    right, bottom = i64(boxes[lane + _RIGHT]), i64(boxes[lane + _BOTTOM])
-    if is_wide:
+def _scan_triangle(tile: Record, camera: Record, at: int, geom: int) -> None:
+    """`at` is where the triangle starts in `tile.setup`."""
+    triangle = (
+        _stored_corner(tile, at),
+        _stored_corner(tile, at + 3 * LANES),
+        _stored_corner(tile, at + 6 * LANES),
+    )
+    words = ints_at(tile.setup.ctypes.data)
+    left, top = i64(words[at + _LEFT]), i64(words[at + _TOP])
+    right, bottom = i64(words[at + _RIGHT]), i64(words[at + _BOTTOM])
+    face_id = words[at + _FACE_ID]
+    if words[at + _IS_WIDE]:
         a, b, c = triangle
         edges = _edge_function(a, b, camera), _edge_function(b, c, camera), _edge_function(c, a, camera)
         for y in range(top, bottom + 1, BLOCK_HEIGHT):
@@ -484,17 +518,50 @@ def _scan_triangle(tile: Record, camera: Record, lane: int, is_wide: bool, geom:
         y += wraps * BLOCK_HEIGHT
 
 
-@inline
-def _rasterize_meshlet(
-    tile: Record, region: Region, camera: Record, instance: Record, mesh: Record, row: int, meshlet: int
+@kernel
+def _rasterize_groups(
+    tile: Record, region: Region, camera: Record, instance: Record, mesh: Record, row: int, groups: int
 ) -> None:
-    for group in range(groups_per_meshlet(mesh)):
-        first = group_start(mesh, meshlet, group)
-        triangles, wide = _set_up_triangles(tile, region, camera, instance, mesh, first)
-        while triangles:
-            lane = simd.lowest_bit(triangles)
-            triangles &= triangles - 1
-            _scan_triangle(tile, camera, lane, (wide >> lane) & 1 != 0, row, first + lane)
+    """Set up and scan the first `groups` of `tile.groups`, in order."""
+    projection = _projection(instance, camera)
+    count = 0
+    for number in range(groups):
+        at = number * _SETUP_WORDS
+        first = i64(np.uint32(tile.groups[number]))
+        lanes = _set_up_triangles(tile, at, region, projection, mesh, first)
+        simd.store(tile.triangles, count, simd.load(_SET_LANES, lanes * LANES, LANES) + at)
+        count += simd.popcount(lanes)
+    for number in range(count):
+        _scan_triangle(tile, camera, i64(np.uint32(tile.triangles[number])), row)
+
+
+@inline
+def _prefetch(values: np.ndarray, start: int, count: int) -> None:
+    for offset in range(0, count, _CACHE_LINE_FLOATS):
+        simd.prefetch(values, start + offset)
+
+
+@inline
+def _queue_meshlets(tile: Record, count: int, mesh: Record, first: int, meshlets: int) -> int:
+    """Append the groups of the meshlets that have a bit, from `first` on. Return the queue's new length."""
+    while meshlets:
+        meshlet = first + simd.lowest_bit(meshlets)
+        meshlets &= meshlets - 1
+        for group in range(groups_per_meshlet(mesh)):
+            tile.groups[count] = group_start(mesh, meshlet, group)
+            count += 1
+        if not mesh.grid_columns:
+            floats = FLOATS_PER_TRIANGLE * LANES
+            _prefetch(floats_at(mesh.corners), meshlet * floats, floats)
+    return count
+
+
+@inline
+def _prefetch_bounds(bounds: np.ndarray, first: int, clusters: int) -> None:
+    """Prefetch the meshlets' bounds of the clusters that have a bit, from `first` on."""
+    while clusters:
+        _prefetch(bounds, (first + simd.lowest_bit(clusters)) * LANES * BOUNDS_ROWS, LANES * BOUNDS_ROWS)
+        clusters &= clusters - 1
 
 
 @kernel
@@ -504,21 +571,23 @@ def rasterize_mesh(
     """Draw the mesh of the geom in this row of the geom table."""
     frustum = _frustum(instance, camera, region)
     bounds = floats_at(mesh.bounds)
+    queued = i64(0)
     for first in range(0, _cluster_count(mesh), LANES):
         clusters = _cull_clusters(mesh, first, frustum, instance)
         if clusters and mesh.cluster_bounds:
             clusters &= _cull_small(tile, region, camera, instance, floats_at(mesh.cluster_bounds), first)
+        _prefetch_bounds(bounds, first, clusters)
         while clusters:
             batch = (first + simd.lowest_bit(clusters)) * LANES
             clusters &= clusters - 1
             meshlets = _cull_bounds(bounds, batch, frustum, instance)
             if meshlets:
                 meshlets &= _cull_small(tile, region, camera, instance, bounds, batch)
-            while meshlets:
-                _rasterize_meshlet(
-                    tile, region, camera, instance, mesh, row, batch + simd.lowest_bit(meshlets)
-                )
-                meshlets &= meshlets - 1
+            queued = _queue_meshlets(tile, queued, mesh, batch, meshlets)
+            if queued >= _GROUPS_PER_FLUSH:
+                _rasterize_groups(tile, region, camera, instance, mesh, row, queued)
+                queued = i64(0)
+    _rasterize_groups(tile, region, camera, instance, mesh, row, queued)
 
 
 # Primitives, eight rays at a time, in the geom's frame.

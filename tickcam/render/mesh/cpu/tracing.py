@@ -7,11 +7,17 @@ eight rays at a time.
 import numpy as np
 
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.jit import f32, i64, inline, kernel
 from tickcam.render.kernels.pointers import Record, floats_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, add_scaled, as_vec3, dot, scaled, select, subtract
-from tickcam.render.mesh.cpu.meshlets import CREASE, NO_NEIGHBOR, gather_triangles, neighbors_across
+from tickcam.render.mesh.cpu.meshlets import (
+    CREASE,
+    NO_NEIGHBOR,
+    gather_triangles,
+    neighbors_across,
+    prefetch_triangle,
+)
 from tickcam.render.mesh.cpu.rasterize import intersect_primitive, ray_in_geom
 from tickcam.render.mesh.cpu.scene_tables import SKY
 
@@ -56,6 +62,7 @@ TRACE = np.dtype(
         ("crease_total", "f4"),
     ]
 )
+_TRIANGLE = 3  # The index of that field.
 
 
 @inline
@@ -171,6 +178,7 @@ def trace_mesh(
         trace.outcome = SMOOTH
         trace.triangle = segment.face_id
         trace.entering_depth = segment.depth
+        prefetch_triangle(mesh, i64(segment.face_id))
     segment_rows = floats_at(segments.ctypes.data)
     trace_rows = floats_at(traces.ctypes.data)
     for steps in range(_WALK_TRIANGLES_MAX):
@@ -186,6 +194,9 @@ def trace_mesh(
             for lane in range(min(count - first, LANES)):
                 indices[kept] = simd.lane(rows, lane)
                 kept += (lanes >> lane) & 1
+            next_triangles = simd.where(goes_on, simd.as_int(after[_TRIANGLE]), 0)
+            for lane in range(LANES):
+                prefetch_triangle(mesh, i64(simd.lane(next_triangles, lane)))
         count = kept
         if not count:
             break

@@ -33,7 +33,11 @@ SETUP_COUNT = 32  # Consecutive footprints of a tile's list that are set up toge
 # BLOCKS_HIGH are the coverage mask; the rest hold one Q15 value twice. S_X, S_Y and T_Y are steps over two
 # pixels. S_ROW, S_COLUMN and T_ROW are eight fields each, one for each row or column of blocks.
 BLOCKS_LOW, BLOCKS_HIGH, S_X, S_Y, T_Y, PEAK, RED, GREEN, BLUE = range(0, 9 * SETUP_COUNT, SETUP_COUNT)
-S_ROW, S_COLUMN, T_ROW, SETUP_INTS = range(9 * SETUP_COUNT, 34 * SETUP_COUNT, 8 * SETUP_COUNT)
+S_ROW, S_COLUMN, T_ROW, _FIELDS_END = range(9 * SETUP_COUNT, 34 * SETUP_COUNT, 8 * SETUP_COUNT)
+# The rest is constant. The inner loop is bound by its number of instructions, and a load takes fewer than
+# working these out: each block's offsets into those fields and into a tile buffer, then three Q15 vectors.
+_ROW_OFFSETS, _COLUMN_OFFSETS, _BLOCK_OFFSETS, _VECTORS = range(_FIELDS_END, _FIELDS_END + 4 * BLOCKS, BLOCKS)
+_LEVEL_BELOW_MIN, _ROOT_OFFSET, _HALF, SETUP_INTS = range(_VECTORS, _VECTORS + 4 * LANES, LANES)
 
 _BLOCK_MIDDLE = (BLOCK_SIDE - 1) / 2
 _SLACK_PX = 0.25  # Covers rounding, where rows that an ellipse cannot cover are skipped.
@@ -42,9 +46,32 @@ _ROUNDING_BIAS = 1 << 15  # Makes `q15.duplicate_high` round to nearest.
 
 
 @inline
+def fill_constants(setup: np.ndarray) -> None:
+    """Fill the constant part of a new setup table."""
+    for first in range(0, BLOCKS, LANES):
+        blocks = simd.arange(LANES) + first
+        simd.store(setup, _ROW_OFFSETS + first, (blocks >> 3) * SETUP_COUNT)
+        simd.store(setup, _COLUMN_OFFSETS + first, (blocks & 7) * SETUP_COUNT)
+        simd.store(setup, _BLOCK_OFFSETS + first, blocks * BLOCK_FLOATS)
+    q15.store(setup, _LEVEL_BELOW_MIN, round(LEVEL_MIN * ONE) - 1)
+    q15.store(setup, _ROOT_OFFSET, round(ROOT_OFFSET * ONE))
+    q15.store(setup, _HALF, tiles.HALF)
+
+
+@inline
+def _twice(vector: Vector) -> Vector:
+    return simd.concatenate(vector, vector)
+
+
+@inline
 def _row_coverage(dy: Vector, u: Vector, ellipse: tuple[Vector, ...]) -> Vector:
-    """Return a bit for each block that an ellipse covers in the row that starts `dy` below its center."""
-    shear, width, down, height, tip = ellipse
+    """Return a bit for each block that an ellipse covers in the row that starts `dy` below its center.
+
+    `dy` and the result have two rows of each ellipse, whose long dependency chains then overlap.
+    """
+    u = _twice(u)
+    shear, width, down = _twice(ellipse[0]), _twice(ellipse[1]), _twice(ellipse[2])
+    height, tip = _twice(ellipse[3]), _twice(ellipse[4])
     last_dy = dy + (BLOCK_SIDE - 1)
     left_dy = clamp(-tip, dy, last_dy)
     right_dy = clamp(tip, dy, last_dy)
@@ -52,7 +79,7 @@ def _row_coverage(dy: Vector, u: Vector, ellipse: tuple[Vector, ...]) -> Vector:
     right_half = simd.sqrt(height - (right_dy * down) * (right_dy * down))
     first = simd.to_int(simd.ceil(clamp(left_dy * shear + u - left_half * width, 0.0, TILE)))
     last = simd.to_int(simd.floor(clamp(right_dy * shear + u + right_half * width, -1.0, TILE - 1)))
-    one = simd.full(1, LANES)
+    one = _twice(simd.full(1, LANES))
     return simd.where(first <= last, (one << (last >> 2) + 1) - (one << (first >> 2)), 0)
 
 
@@ -65,12 +92,16 @@ def _coverage(dy: Vector, u: Vector, ellipse: tuple[Vector, ...]) -> tuple[Vecto
     last = simd.to_int(clamp(radius - dy, 0.0, TILE - 1)) >> BLOCK_SHIFT
     upper = lower = simd.full(0, LANES)
     while True:
-        blocks = _row_coverage(dy + simd.to_float(row * BLOCK_SIDE), u, ellipse) << (row & 3) * 8
-        upper |= simd.where(row < 4, blocks, 0)
-        lower |= simd.where(row < 4, 0, blocks)
-        if not simd.bitmask(row < last):
+        next_row = simd.minimum(row + 1, 7)
+        rows = simd.concatenate(row, next_row)
+        blocks = _row_coverage(_twice(dy) + simd.to_float(rows * BLOCK_SIDE), u, ellipse) << (rows & 3) * 8
+        for part in simd.split(simd.where(rows < 4, blocks, 0)):
+            upper |= part
+        for part in simd.split(simd.where(rows < 4, 0, blocks)):
+            lower |= part
+        if not simd.bitmask(next_row < last):
             return upper, lower
-        row = simd.minimum(row + 1, 7)
+        row = simd.minimum(row + 2, 7)
 
 
 @inline
@@ -103,14 +134,14 @@ def set_up_footprints(
     tile: SplatTile,
     active: int,
     window: SplatWindow,
-    nearest: float,
+    pixels: np.ndarray,
     setup: np.ndarray,
 ) -> tuple[int, int]:
     """Fill the setup table. Return masks of the footprints that cover an active block, and of the slow ones.
 
-    A footprint takes the slow path if it is brighter than FAST_COLOR_MAX, or if a mesh at the inverse depth
-    `nearest` might hide part of it.
+    A footprint takes the slow path if it is brighter than FAST_COLOR_MAX, or if a mesh might hide part of it.
     """
+    nearest = pixels[tiles.NEAREST]
     covering = slow = 0
     for at in range(0, len(slots), LANES):
         valid = simd.arange(LANES) < len(slots) - at
@@ -149,12 +180,8 @@ def set_up_footprints(
         slow |= simd.bitmask(is_bright) << at
         if nearest > 0:
             all_in_front = inverse_depth_limits(depth, extent, window.clip_m)[0] > nearest
-            slow |= simd.bitmask(~all_in_front) << at
+            slow |= simd.bitmask(~all_in_front & tiles.touches_mesh(pixels, low, high)) << at
     return covering, slow
-
-
-_LEVEL_BELOW_MIN = round(LEVEL_MIN * ONE) - 1
-_ROOT_OFFSET = round(ROOT_OFFSET * ONE)
 
 
 class _Constants(NamedTuple):
@@ -171,6 +198,11 @@ class _Constants(NamedTuple):
 @inline
 def _broadcast(setup: np.ndarray, at: int) -> Vector:
     return q15.broadcast_pair(setup[np.uint64(at)])
+
+
+@inline
+def _offset(setup: np.ndarray, table: int, block: int) -> int:
+    return i64(np.uint32(setup[np.uint64(table + block)]))
 
 
 @inline
@@ -197,19 +229,19 @@ def _alphas(setup: np.ndarray, n: int, block: int, constants: _Constants) -> Vec
 
     The root saturates, which keeps alpha below 1 at any opacity.
     """
-    row = n + (block >> 3) * SETUP_COUNT
-    column = n + (block & 7) * SETUP_COUNT
+    row = n + _offset(setup, _ROW_OFFSETS, block)
+    column = n + _offset(setup, _COLUMN_OFFSETS, block)
     half_s = _broadcast(setup, S_ROW + row) + constants.half_s
     half_s += _broadcast(setup, S_COLUMN + column)
     s = add_saturated(half_s, half_s)
     half_t = _broadcast(setup, T_ROW + row) + constants.half_t
     t = add_saturated(half_t, half_t)
     level = subtract_saturated(subtract_saturated(constants.peak, multiply(t, t)), multiply(s, s))
-    root = add_saturated(multiply(level, level), _ROOT_OFFSET)
+    root = add_saturated(multiply(level, level), q15.load(setup, _ROOT_OFFSET))
     root = multiply(root, root)
     root = multiply(root, root)
     root = multiply(root, root)
-    return simd.where(level > _LEVEL_BELOW_MIN, multiply(root, root), 0)
+    return simd.where(level > q15.load(setup, _LEVEL_BELOW_MIN), multiply(root, root), 0)
 
 
 @inline
@@ -219,14 +251,21 @@ def _accumulate(pixels: np.ndarray, at: int, amount: Vector) -> None:
 
 @inline
 def _blend_block(
-    pixels: np.ndarray, block: int, alphas: Vector, constants: _Constants, position: int, window: SplatWindow
+    pixels: np.ndarray,
+    setup: np.ndarray,
+    block: int,
+    alphas: Vector,
+    constants: _Constants,
+    position: int,
+    window: SplatWindow,
+    is_supersampled: bool,
 ) -> tuple[Vector, int]:
     """Return each pixel's blending weight, and the block's bit if all its pixels have now terminated."""
-    at = block * BLOCK_FLOATS
+    at = _offset(setup, _BLOCK_OFFSETS, block)
     cutoff = tiles.transmittance_cutoff(window)
     transmittance = q15.load(pixels, at + tiles.TRANSMITTANCE)
     weight = multiply(alphas, simd.where(transmittance > cutoff, transmittance, 0))
-    is_in_front = tiles.surface_transmittance(window, transmittance) > tiles.HALF
+    is_in_front = tiles.surface_transmittance(transmittance, is_supersampled) > q15.load(setup, _HALF)
     # Positions only rise, so the larger is the later.
     surface = simd.maximum(
         simd.where(is_in_front, simd.narrow(simd.full(position, BLOCK_PIXELS)), 0),
@@ -243,11 +282,18 @@ def _blend_block(
 
 @inline
 def blend_fast(
-    setup: np.ndarray, n: int, blocks: int, position: int, window: SplatWindow, pixels: np.ndarray
+    setup: np.ndarray,
+    n: int,
+    blocks: int,
+    position: int,
+    window: SplatWindow,
+    pixels: np.ndarray,
+    is_supersampled: bool,
 ) -> int:
     """Blend the setup table's nth footprint into some blocks, and return those that terminated.
 
-    `position` is the footprint's in the tile's list, from 1.
+    `position` is the footprint's in the tile's list, from 1. `is_supersampled` is the window's, as a constant
+    that keeps its branch out of the loop.
     """
     if not blocks:
         return 0
@@ -260,10 +306,15 @@ def blend_fast(
         next_block = simd.lowest_bit(blocks)
         blocks &= blocks - 1
         next_alphas = _alphas(setup, n, next_block, constants)
-        terminated |= _blend_block(pixels, block, alphas, constants, position, window)[1]
+        terminated |= _blend_block(
+            pixels, setup, block, alphas, constants, position, window, is_supersampled
+        )[1]
         block = next_block
         alphas = next_alphas
-    return terminated | _blend_block(pixels, block, alphas, constants, position, window)[1]
+    return (
+        terminated
+        | _blend_block(pixels, setup, block, alphas, constants, position, window, is_supersampled)[1]
+    )
 
 
 @inline
@@ -309,7 +360,9 @@ def blend_slow(
         inverse = clamp(fma(x, slope_u, fma(y, slope_v, first_inverse)), low, high)
         in_front = inverse > simd.load(pixels, tiles.MESH_DEPTH + block * BLOCK_PIXELS, BLOCK_PIXELS)
         alphas = simd.where(in_front, _alphas(setup, n, block, constants), 0)
-        weight, block_terminated = _blend_block(pixels, block, alphas, constants, position, window)
+        weight, block_terminated = _blend_block(
+            pixels, setup, block, alphas, constants, position, window, window.supersampled
+        )
         terminated |= block_terminated
         for channel in range(3 * is_bright):
             excess = footprint[footprints.RED + channel] - f32(FAST_COLOR_MAX)

@@ -59,6 +59,7 @@ PAIRS_MAX = 1 << 24
 _PROJECT_BATCHES_PER_THREAD = 8
 _BIN_PAIRS_PER_THREAD = 16_384
 _BLEND_PAIRS_PER_THREAD = 512
+_LENSES_CACHED = 1024
 _PAST_ALL_DEPTHS = 1 << 31
 _ALL_ACTIVE = np.empty((0, 0), np.int32)
 
@@ -95,7 +96,7 @@ class _Scene:
         low_pass = pixel_filter(view)
         framebuffer = framebuffer_of(view, behind, low_pass.samples)
         instances = self._instances.in_view(view)
-        for window in _split_into_windows(supersampled(view, low_pass.samples), low_pass, framebuffer):
+        for window in _windows_of(view, low_pass, framebuffer):
             self._pipeline.draw(instances, self._instances.chunks, window, framebuffer)
         return layer_of(view, framebuffer)
 
@@ -219,23 +220,36 @@ def _slabs(
         batches *= _SLAB_GROWTH
 
 
-def _split_into_windows(
-    view: View, low_pass: PixelFilter, framebuffer: SplatFramebuffer
-) -> list[SplatWindow]:
-    """`view` is the supersampled one."""
-    samples = low_pass.samples
-    fx, fy, cx, cy, clip_m = np.array([view.fx, view.fy, view.cx, view.cy, max(view.clip_m, 1e-6)], "f4")
-    jacobian_x = _jacobian_limits(view.fx, view.cx, view.width)
-    jacobian_y = _jacobian_limits(view.fy, view.cy, view.height)
-    camera = fx, fy, cx, cy, clip_m, jacobian_x, jacobian_y
-    dilation, blur = np.array([low_pass.dilation, low_pass.blur], "f4")
-    sampling = bool(view.color), samples > 1, dilation, blur
+def _windows_of(view: View, low_pass: PixelFilter, framebuffer: SplatFramebuffer) -> tuple[SplatWindow, ...]:
+    fine = supersampled(view, low_pass.samples)
     rows, columns = framebuffer.depth.shape
-    return [
-        SplatWindow(*camera, x0, y0, x1, y1, tiles_x, tiles_y, *sampling)
-        for y0, y1, tiles_y in _window_spans(samples * framebuffer.top, samples * rows)
-        for x0, x1, tiles_x in _window_spans(samples * framebuffer.left, samples * columns)
-    ]
+    pinhole = float(fine.fx), float(fine.fy), float(fine.cx), float(fine.cy)
+    rect = framebuffer.left, framebuffer.top, columns, rows
+    size = fine.width, fine.height
+    return _split_into_windows(pinhole, size, float(view.clip_m), bool(view.color), low_pass, rect)
+
+
+@functools.lru_cache(maxsize=_LENSES_CACHED)
+def _split_into_windows(
+    pinhole: tuple[float, float, float, float],
+    size: tuple[int, int],
+    clip_m: float,
+    color: bool,
+    low_pass: PixelFilter,
+    rect: tuple[int, int, int, int],
+) -> tuple[SplatWindow, ...]:
+    """`pinhole` has fx, fy, cx and cy. It and the image's size are in samples, and `rect` is in pixels."""
+    fx, fy, cx, cy = pinhole
+    jacobians = _jacobian_limits(fx, cx, size[0]), _jacobian_limits(fy, cy, size[1])
+    fx, fy, cx, cy, clip_m = np.array([*pinhole, max(clip_m, 1e-6)], "f4")
+    dilation, blur = np.array([low_pass.dilation, low_pass.blur], "f4")
+    sampling = color, low_pass.samples > 1, dilation, blur
+    left, top, columns, rows = (low_pass.samples * pixels for pixels in rect)
+    return tuple(
+        SplatWindow(fx, fy, cx, cy, clip_m, *jacobians, x0, y0, x1, y1, tiles_x, tiles_y, *sampling)
+        for y0, y1, tiles_y in _window_spans(top, rows)
+        for x0, x1, tiles_x in _window_spans(left, columns)
+    )
 
 
 def _jacobian_limits(focal: float, center: float, side: int) -> tuple[float, float]:

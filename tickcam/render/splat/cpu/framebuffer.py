@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render.backend import Layer, View
+from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline
 from tickcam.render.kernels.pixels import load_block, load_block_doubled, store_block, store_block_halved
-from tickcam.render.kernels.pointers import writable
+from tickcam.render.kernels.pointers import floats_at, writable
 from tickcam.render.kernels.simd import Vector
-from tickcam.render.splat.cpu.footprints import BLOCK_SIDE
+from tickcam.render.splat.cpu.footprints import BLOCK_SIDE, TILE
 from tickcam.render.splat.inputs import check_layer
 
 
@@ -50,6 +51,22 @@ def layer_of(view: View, framebuffer: SplatFramebuffer) -> Layer:
     crop = np.s_[y : y + rows, x : x + columns]
     rgb, depth, objects = (np.ascontiguousarray(array[crop]) for array in framebuffer[:3])
     return Layer(rgb=rgb, depth=depth, objects=objects)
+
+
+@inline
+def prefetch_tile(framebuffer: SplatFramebuffer, image: np.ndarray, x: int, y: int) -> None:
+    """Prefetch the tile from sample (x, y) on, whose short rows the processor cannot foresee.
+
+    A tile may reach past the array, where a prefetch does no harm.
+    """
+    shift = framebuffer.samples - 1
+    side = TILE >> shift
+    row_bytes, pixel_bytes = image.strides[:2]
+    start = ((y >> shift) - framebuffer.top) * row_bytes + ((x >> shift) - framebuffer.left) * pixel_bytes
+    start += np.int64(image.ctypes.data)
+    for row in range(side):
+        for offset in (0, side * pixel_bytes // 2, side * pixel_bytes - 1):
+            simd.prefetch(floats_at(start + row * row_bytes + offset), 0)
 
 
 @inline

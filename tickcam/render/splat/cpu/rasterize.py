@@ -17,11 +17,12 @@ from tickcam.render.splat.cpu.alpha_blend import (
     SETUP_INTS,
     blend_fast,
     blend_slow,
+    fill_constants,
     set_up_footprints,
 )
 from tickcam.render.splat.cpu.binning import SORT_COUNTERS, SplatTileLists, sort_by_depth
 from tickcam.render.splat.cpu.footprints import FOOTPRINT_FLOATS, FootprintBuffer, SplatWindow
-from tickcam.render.splat.cpu.framebuffer import SplatFramebuffer
+from tickcam.render.splat.cpu.framebuffer import SplatFramebuffer, prefetch_tile
 from tickcam.render.splat.cpu.tiles import (
     BLOCK_PIXELS,
     POSITION_MAX,
@@ -62,14 +63,13 @@ def _blend_list(
     setup: np.ndarray,
 ) -> int:
     """Blend sorted footprints into a tile, and return the blocks that are still active."""
-    nearest = pixels[tiles.NEAREST]
     for first in range(0, len(slots), SETUP_COUNT):
         if not active:
             break
         for n in range(first + SETUP_COUNT, min(first + 2 * SETUP_COUNT, len(slots))):
             simd.prefetch(fields, i64(slots[np.uint64(n)]) * FOOTPRINT_FLOATS)
         covering, slow = set_up_footprints(
-            fields, slots[first : first + SETUP_COUNT], tile, active, window, nearest, setup
+            fields, slots[first : first + SETUP_COUNT], tile, active, window, pixels, setup
         )
         # A terminated block leaves `active` two footprints late, so that none waits for the one before.
         terminated_earlier = 0
@@ -86,8 +86,10 @@ def _blend_list(
             if slow >> n & 1:
                 footprint = fields[slots[first + n]]
                 terminated = blend_slow(setup, n, blocks, position, footprint, tile, window, pixels)
+            elif window.supersampled:
+                terminated = blend_fast(setup, n, blocks, position, window, pixels, np.bool_(True))
             else:
-                terminated = blend_fast(setup, n, blocks, position, window, pixels)
+                terminated = blend_fast(setup, n, blocks, position, window, pixels, np.bool_(False))
         active &= ~(terminated_earlier | terminated)
     return active
 
@@ -128,9 +130,13 @@ def _rasterize_tiles(
         active = progress.active[index]
         pixels = progress.pixels[index * TILE_FLOATS :] if len(progress.pixels) else scratch.pixels
         if state == UNTOUCHED:
-            tiles.load_tile(pixels, tile, framebuffer)
-            active = tiles.update_depth_bounds(pixels, window)
+            prefetch_tile(framebuffer, framebuffer.depth, tile.left, tile.top)
         sort_by_depth(footprints, slots, scratch.keys[: len(slots)], scratch.spare_keys, scratch.counters)
+        if state == UNTOUCHED:
+            tiles.load_tile(pixels, tile, framebuffer)
+            prefetch_tile(framebuffer, framebuffer.objects, tile.left, tile.top)
+            active = tiles.update_depth_bounds(pixels, window)
+            prefetch_tile(framebuffer, framebuffer.rgb, tile.left, tile.top)
         for first in range(0, len(slots), POSITION_MAX):
             part = slots[first : first + POSITION_MAX]
             active_before = active
@@ -142,6 +148,12 @@ def _rasterize_tiles(
             _update_hi_z(pixels, active, window, progress.hi_z, (row * progress.hi_z.shape[1] + column) * 8)
         if progress.states[index] == FINISHED and window.color:
             tiles.resolve_colors(pixels, tile, framebuffer)
+
+
+@inline
+def _aligned(words: np.ndarray) -> np.ndarray:
+    """Drop fewer than BLOCK_PIXELS words of four bytes, so that the rest start on a cache line."""
+    return words[-(i64(words.ctypes.data) >> 2) & BLOCK_PIXELS - 1 :]
 
 
 @kernel
@@ -159,15 +171,14 @@ def rasterize(
 
     A tile's colors go to the framebuffer once it has no active pixel, or after the last slab.
     """
-    pixels = np.empty(TILE_FLOATS + BLOCK_PIXELS, np.float32)
-    pixels = pixels[-(i64(pixels.ctypes.data) >> 2) & BLOCK_PIXELS - 1 :]  # Aligned to a cache line.
     scratch = _Scratch(
-        pixels,
+        _aligned(np.empty(TILE_FLOATS + BLOCK_PIXELS, np.float32)),
         np.empty(longest, np.int64),
         np.empty(longest, np.int64),
         np.empty(SORT_COUNTERS, np.uint32),
-        np.empty(SETUP_INTS, np.int32),
+        _aligned(np.empty(SETUP_INTS + BLOCK_PIXELS, np.int32)),
     )
+    fill_constants(scratch.setup)
     _rasterize_tiles(
         counter,
         borrow(footprints),

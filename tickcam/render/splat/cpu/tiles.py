@@ -33,10 +33,12 @@ PLANE_FLOATS = BLOCK_PIXELS // 2
 TRANSMITTANCE, SURFACE, SUM_RED, SUM_GREEN, SUM_BLUE, BLOCK_FLOATS = range(0, 6 * PLANE_FLOATS, PLANE_FLOATS)
 # Then comes each pixel's inverse depth in the layer behind, block by block.
 MESH_DEPTH = BLOCKS * BLOCK_FLOATS
-# Lastly, among the active pixels, the least such inverse depth in each block, and the greatest in the tile.
+# Then, among the active pixels, the least such inverse depth in each block, and the greatest in the tile.
 FARTHEST = MESH_DEPTH + BLOCKS * BLOCK_PIXELS
 NEAREST = FARTHEST + BLOCKS
-TILE_FLOATS = NEAREST + BLOCK_PIXELS
+# Lastly, the blocks in which an active pixel has a mesh: each half of that set fills a vector, as int32.
+MESH_BLOCKS = NEAREST + BLOCK_PIXELS
+TILE_FLOATS = MESH_BLOCKS + 2 * LANES
 
 FAST_COLOR_MAX = 2  # In multiples of white.
 POSITION_MAX = ONE - 1  # The most that SURFACE can hold.
@@ -78,9 +80,9 @@ def transmittance_cutoff(window: SplatWindow) -> int:
 
 
 @inline
-def surface_transmittance(window: SplatWindow, transmittance: Vector) -> Vector:
+def surface_transmittance(transmittance: Vector, is_supersampled: bool) -> Vector:
     """Return the transmittance that decides a block's surfaces. A sample goes by the mean of its pixel."""
-    return quad_means(transmittance) if window.supersampled else transmittance
+    return quad_means(transmittance) if is_supersampled else transmittance
 
 
 @inline
@@ -107,17 +109,29 @@ def load_tile(pixels: np.ndarray, tile: SplatTile, framebuffer: SplatFramebuffer
 
 @inline
 def update_depth_bounds(pixels: np.ndarray, window: SplatWindow) -> int:
-    """Recompute FARTHEST and NEAREST, and return the blocks that have an active pixel."""
-    active = 0
+    """Recompute FARTHEST, NEAREST and MESH_BLOCKS, and return the blocks that have an active pixel."""
+    active = with_mesh = 0
     nearest = simd.full(0.0, BLOCK_PIXELS)
     for block in range(BLOCKS):
         is_active = q15.load(pixels, block * BLOCK_FLOATS + TRANSMITTANCE) > transmittance_cutoff(window)
         behind = simd.load(pixels, MESH_DEPTH + block * BLOCK_PIXELS, BLOCK_PIXELS)
         active |= int(simd.bitmask(is_active) != 0) << block
-        nearest = simd.maximum(simd.where(is_active, behind, 0.0), nearest)
+        active_behind = simd.where(is_active, behind, 0.0)
+        with_mesh |= int(simd.bitmask(active_behind > 0.0) != 0) << block
+        nearest = simd.maximum(active_behind, nearest)
         pixels[FARTHEST + block] = simd.reduce_min(simd.where(is_active, behind, np.inf))
     pixels[NEAREST] = -simd.reduce_min(-nearest)
+    simd.store(pixels, MESH_BLOCKS, simd.as_float(simd.full(with_mesh, LANES)))
+    simd.store(pixels, MESH_BLOCKS + LANES, simd.as_float(simd.full(with_mesh >> 32, LANES)))
     return active
+
+
+@inline
+def touches_mesh(pixels: np.ndarray, low: Vector, high: Vector) -> Vector:
+    """Take the two halves of eight sets of blocks, and return which sets have one of MESH_BLOCKS."""
+    low &= simd.as_int(simd.load(pixels, MESH_BLOCKS, LANES))
+    high &= simd.as_int(simd.load(pixels, MESH_BLOCKS + LANES, LANES))
+    return (low | high) != 0
 
 
 @inline
@@ -151,7 +165,7 @@ def resolve_depths(
         at = block * BLOCK_FLOATS
         x, y = _block_corner(tile, block)
         positions = q15.load(pixels, at + SURFACE)
-        transmittance = surface_transmittance(window, q15.load(pixels, at + TRANSMITTANCE))
+        transmittance = surface_transmittance(q15.load(pixels, at + TRANSMITTANCE), window.supersampled)
         is_new = (positions > 0) & (transmittance <= HALF)
         q15.store(pixels, at + SURFACE, 0)
         if simd.bitmask(is_new):
