@@ -34,10 +34,14 @@ SETUP_COUNT = 32  # Consecutive footprints of a tile's list that are set up toge
 # pixels. S_ROW, S_COLUMN and T_ROW are eight fields each, one for each row or column of blocks.
 BLOCKS_LOW, BLOCKS_HIGH, S_X, S_Y, T_Y, PEAK, RED, GREEN, BLUE = range(0, 9 * SETUP_COUNT, SETUP_COUNT)
 S_ROW, S_COLUMN, T_ROW, _FIELDS_END = range(9 * SETUP_COUNT, 34 * SETUP_COUNT, 8 * SETUP_COUNT)
-# The rest is constant. The inner loop is bound by its number of instructions, and a load takes fewer than
-# working these out: each block's offsets into those fields and into a tile buffer, then three Q15 vectors.
+# The inner loop is bound by its number of instructions, so it loads what it can. Constants follow: each
+# block's offsets into _ROWS, into S_COLUMN and into a tile buffer, and then three Q15 vectors.
 _ROW_OFFSETS, _COLUMN_OFFSETS, _BLOCK_OFFSETS, _VECTORS = range(_FIELDS_END, _FIELDS_END + 4 * BLOCKS, BLOCKS)
-_LEVEL_BELOW_MIN, _ROOT_OFFSET, _HALF, SETUP_INTS = range(_VECTORS, _VECTORS + 4 * LANES, LANES)
+_LEVEL_BELOW_MIN, _ROOT_OFFSET, _HALF, _ROWS = range(_VECTORS, _VECTORS + 4 * LANES, LANES)
+# _ROWS has two Q15 vectors for each row of blocks, of the footprint in hand: half of s in the row's first
+# block, and PEAK - t ** 2.
+_ROW_INTS = 2 * LANES
+SETUP_INTS = _ROWS + 8 * _ROW_INTS
 
 _BLOCK_MIDDLE = (BLOCK_SIDE - 1) / 2
 _SLACK_PX = 0.25  # Covers rounding, where rows that an ellipse cannot cover are skipped.
@@ -50,7 +54,7 @@ def fill_constants(setup: np.ndarray) -> None:
     """Fill the constant part of a new setup table."""
     for first in range(0, BLOCKS, LANES):
         blocks = simd.arange(LANES) + first
-        simd.store(setup, _ROW_OFFSETS + first, (blocks >> 3) * SETUP_COUNT)
+        simd.store(setup, _ROW_OFFSETS + first, (blocks >> 3) * _ROW_INTS)
         simd.store(setup, _COLUMN_OFFSETS + first, (blocks & 7) * SETUP_COUNT)
         simd.store(setup, _BLOCK_OFFSETS + first, blocks * BLOCK_FLOATS)
     q15.store(setup, _LEVEL_BELOW_MIN, round(LEVEL_MIN * ONE) - 1)
@@ -224,19 +228,31 @@ def _load_constants(setup: np.ndarray, n: int) -> _Constants:
 
 
 @inline
-def _alphas(setup: np.ndarray, n: int, block: int, constants: _Constants) -> Vector:
+def _fill_rows(setup: np.ndarray, n: int, blocks: int, constants: _Constants) -> None:
+    """Fill _ROWS for the halves of the tile that have any of the blocks."""
+    for half in range(2):
+        if np.uint32(blocks >> 32 * half):
+            for row_in_half in range(4):
+                row = 4 * half + row_in_half
+                half_s = _broadcast(setup, S_ROW + n + row * SETUP_COUNT) + constants.half_s
+                half_t = _broadcast(setup, T_ROW + n + row * SETUP_COUNT) + constants.half_t
+                t = add_saturated(half_t, half_t)
+                at = _ROWS + row * _ROW_INTS
+                q15.store(setup, at, half_s)
+                q15.store(setup, at + LANES, subtract_saturated(constants.peak, multiply(t, t)))
+
+
+@inline
+def _alphas(setup: np.ndarray, n: int, block: int) -> Vector:
     """Evaluate a footprint in one block. Four squarings stand in for the exponential; see `footprints`.
 
     The root saturates, which keeps alpha below 1 at any opacity.
     """
-    row = n + _offset(setup, _ROW_OFFSETS, block)
+    row = _offset(setup, _ROW_OFFSETS, block)
     column = n + _offset(setup, _COLUMN_OFFSETS, block)
-    half_s = _broadcast(setup, S_ROW + row) + constants.half_s
-    half_s += _broadcast(setup, S_COLUMN + column)
+    half_s = q15.load(setup, _ROWS + row) + _broadcast(setup, S_COLUMN + column)
     s = add_saturated(half_s, half_s)
-    half_t = _broadcast(setup, T_ROW + row) + constants.half_t
-    t = add_saturated(half_t, half_t)
-    level = subtract_saturated(subtract_saturated(constants.peak, multiply(t, t)), multiply(s, s))
+    level = subtract_saturated(q15.load(setup, _ROWS + LANES + row), multiply(s, s))
     root = add_saturated(multiply(level, level), q15.load(setup, _ROOT_OFFSET))
     root = multiply(root, root)
     root = multiply(root, root)
@@ -260,11 +276,11 @@ def _blend_block(
     window: SplatWindow,
     is_supersampled: bool,
 ) -> tuple[Vector, int]:
-    """Return each pixel's blending weight, and the block's bit if all its pixels have now terminated."""
+    """Return each pixel's blending weight, and the block's bit if all its pixels had already terminated."""
     at = _offset(setup, _BLOCK_OFFSETS, block)
-    cutoff = tiles.transmittance_cutoff(window)
     transmittance = q15.load(pixels, at + tiles.TRANSMITTANCE)
-    weight = multiply(alphas, simd.where(transmittance > cutoff, transmittance, 0))
+    is_active = transmittance > tiles.transmittance_cutoff(window)
+    weight = multiply(alphas, simd.where(is_active, transmittance, 0))
     is_in_front = tiles.surface_transmittance(transmittance, is_supersampled) > q15.load(setup, _HALF)
     # Positions only rise, so the larger is the later.
     surface = simd.maximum(
@@ -272,12 +288,11 @@ def _blend_block(
         q15.load(pixels, at + tiles.SURFACE),
     )
     q15.store(pixels, at + tiles.SURFACE, surface)
-    transmittance -= weight
-    q15.store(pixels, at + tiles.TRANSMITTANCE, transmittance)
+    q15.store(pixels, at + tiles.TRANSMITTANCE, transmittance - weight)
     _accumulate(pixels, at + tiles.SUM_RED, multiply(weight, constants.red))
     _accumulate(pixels, at + tiles.SUM_GREEN, multiply(weight, constants.green))
     _accumulate(pixels, at + tiles.SUM_BLUE, multiply(weight, constants.blue))
-    return weight, i64(simd.bitmask(transmittance > cutoff) == 0) << block
+    return weight, i64(simd.bitmask(is_active) == 0) << block
 
 
 @inline
@@ -290,7 +305,7 @@ def blend_fast(
     pixels: np.ndarray,
     is_supersampled: bool,
 ) -> int:
-    """Blend the setup table's nth footprint into some blocks, and return those that terminated.
+    """Blend the setup table's nth footprint into some blocks, and return those that had terminated.
 
     `position` is the footprint's in the tile's list, from 1. `is_supersampled` is the window's, as a constant
     that keeps its branch out of the loop.
@@ -298,14 +313,15 @@ def blend_fast(
     if not blocks:
         return 0
     constants = _load_constants(setup, n)
+    _fill_rows(setup, n, blocks, constants)
     terminated = 0
     block = simd.lowest_bit(blocks)
-    alphas = _alphas(setup, n, block, constants)
+    alphas = _alphas(setup, n, block)
     blocks &= blocks - 1
     while blocks:  # Software-pipelined: the next block's alphas, a long dependency chain, start early.
         next_block = simd.lowest_bit(blocks)
         blocks &= blocks - 1
-        next_alphas = _alphas(setup, n, next_block, constants)
+        next_alphas = _alphas(setup, n, next_block)
         terminated |= _blend_block(
             pixels, setup, block, alphas, constants, position, window, is_supersampled
         )[1]
@@ -352,6 +368,7 @@ def blend_slow(
     constants = _load_constants(setup, n)
     terminated = 0
     blocks &= _unoccluded_blocks(pixels, simd.lane(high, 0))
+    _fill_rows(setup, n, blocks, constants)
     while blocks:
         block = simd.lowest_bit(blocks)
         blocks &= blocks - 1
@@ -359,7 +376,7 @@ def blend_slow(
         x, y = f32((block & 7) * BLOCK_SIDE), f32((block >> 3) * BLOCK_SIDE)
         inverse = clamp(fma(x, slope_u, fma(y, slope_v, first_inverse)), low, high)
         in_front = inverse > simd.load(pixels, tiles.MESH_DEPTH + block * BLOCK_PIXELS, BLOCK_PIXELS)
-        alphas = simd.where(in_front, _alphas(setup, n, block, constants), 0)
+        alphas = simd.where(in_front, _alphas(setup, n, block), 0)
         weight, block_terminated = _blend_block(
             pixels, setup, block, alphas, constants, position, window, window.supersampled
         )

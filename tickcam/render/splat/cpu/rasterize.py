@@ -71,7 +71,7 @@ def _blend_list(
         covering, slow = set_up_footprints(
             fields, slots[first : first + SETUP_COUNT], tile, active, window, pixels, setup
         )
-        # A terminated block leaves `active` two footprints late, so that none waits for the one before.
+        # A terminated block leaves `active` a few footprints late, so that none waits for the one before.
         terminated_earlier = 0
         terminated = 0
         while covering:
@@ -91,7 +91,7 @@ def _blend_list(
             else:
                 terminated = blend_fast(setup, n, blocks, position, window, pixels, np.bool_(False))
         active &= ~(terminated_earlier | terminated)
-    return active
+    return tiles.active_blocks(pixels, active, window)
 
 
 @inline

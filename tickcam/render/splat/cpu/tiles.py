@@ -127,6 +127,18 @@ def update_depth_bounds(pixels: np.ndarray, window: SplatWindow) -> int:
 
 
 @inline
+def active_blocks(pixels: np.ndarray, blocks: int, window: SplatWindow) -> int:
+    """Return those of the blocks that have an active pixel."""
+    found = 0
+    while blocks:
+        block = simd.lowest_bit(blocks)
+        blocks &= blocks - 1
+        is_active = q15.load(pixels, block * BLOCK_FLOATS + TRANSMITTANCE) > transmittance_cutoff(window)
+        found |= int(simd.bitmask(is_active) != 0) << block
+    return found
+
+
+@inline
 def touches_mesh(pixels: np.ndarray, low: Vector, high: Vector) -> Vector:
     """Take the two halves of eight sets of blocks, and return which sets have one of MESH_BLOCKS."""
     low &= simd.as_int(simd.load(pixels, MESH_BLOCKS, LANES))
