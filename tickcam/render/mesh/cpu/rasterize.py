@@ -63,6 +63,9 @@ _WIDE_PX = 16
 # Culling queues groups of eight triangles, which are set up and scanned once there are this many. Each stage
 # is then a long loop, and a group's corners are prefetched long before they are read.
 _GROUPS_PER_FLUSH = 24
+_PREFETCH_GROUPS = 4  # How far ahead of triangle setup.
+_PREFETCH_CLUSTERS = 3  # And ahead of the culling of their meshlets.
+_CLUSTERS_MAX = 64
 _GROUPS_MAX = _GROUPS_PER_FLUSH + LANES * BLOCK_GROUPS
 # The rows of eight values that a group has in `TILE.setup`, after those of its corners in the camera's frame.
 # They are int32: each triangle's pixel bounds, whether it is wide, and its face ID.
@@ -83,6 +86,7 @@ TILE = np.dtype(
         ("alpha", "f4", TILE_PIXELS),
         ("ray_x", "f4", TILE_WIDTH // BLOCK_WIDTH * LANES),  # A pixel's ray is (x, y, 1).
         ("ray_y", "f4", TILE_HEIGHT // BLOCK_HEIGHT * LANES),
+        ("clusters", "i4", _CLUSTERS_MAX),  # Those whose meshlets are about to be culled.
         ("groups", "i4", _GROUPS_MAX),  # The first triangle of each queued group.
         ("setup", "f4", _GROUPS_MAX * _SETUP_WORDS),
         ("triangles", "i4", _GROUPS_MAX * LANES),  # Where each one that is to be scanned starts in `setup`.
@@ -518,6 +522,20 @@ def _scan_triangle(tile: Record, camera: Record, at: int, geom: int) -> None:
         y += wraps * BLOCK_HEIGHT
 
 
+@inline
+def _prefetch(values: np.ndarray, start: int, count: int) -> None:
+    for offset in range(0, count, _CACHE_LINE_FLOATS):
+        simd.prefetch(values, start + offset)
+
+
+@inline
+def _prefetch_group(tile: Record, mesh: Record, number: int) -> None:
+    """Prefetch a queued group's corners. A height field's are mostly shared with the group before."""
+    if not mesh.grid_columns:
+        start = i64(tile.groups[number]) * FLOATS_PER_TRIANGLE
+        _prefetch(floats_at(mesh.corners), start, FLOATS_PER_TRIANGLE * LANES)
+
+
 @kernel
 def _rasterize_groups(
     tile: Record, region: Region, camera: Record, instance: Record, mesh: Record, row: int, groups: int
@@ -526,6 +544,7 @@ def _rasterize_groups(
     projection = _projection(instance, camera)
     count = 0
     for number in range(groups):
+        _prefetch_group(tile, mesh, min(number + _PREFETCH_GROUPS, groups - 1))
         at = number * _SETUP_WORDS
         first = i64(np.uint32(tile.groups[number]))
         lanes = _set_up_triangles(tile, at, region, projection, mesh, first)
@@ -533,12 +552,6 @@ def _rasterize_groups(
         count += simd.popcount(lanes)
     for number in range(count):
         _scan_triangle(tile, camera, i64(np.uint32(tile.triangles[number])), row)
-
-
-@inline
-def _prefetch(values: np.ndarray, start: int, count: int) -> None:
-    for offset in range(0, count, _CACHE_LINE_FLOATS):
-        simd.prefetch(values, start + offset)
 
 
 @inline
@@ -550,18 +563,39 @@ def _queue_meshlets(tile: Record, count: int, mesh: Record, first: int, meshlets
         for group in range(groups_per_meshlet(mesh)):
             tile.groups[count] = group_start(mesh, meshlet, group)
             count += 1
-        if not mesh.grid_columns:
-            floats = FLOATS_PER_TRIANGLE * LANES
-            _prefetch(floats_at(mesh.corners), meshlet * floats, floats)
+        if count <= _PREFETCH_GROUPS:
+            _prefetch_group(tile, mesh, count - 1)
     return count
 
 
 @inline
-def _prefetch_bounds(bounds: np.ndarray, first: int, clusters: int) -> None:
-    """Prefetch the meshlets' bounds of the clusters that have a bit, from `first` on."""
-    while clusters:
-        _prefetch(bounds, (first + simd.lowest_bit(clusters)) * LANES * BOUNDS_ROWS, LANES * BOUNDS_ROWS)
-        clusters &= clusters - 1
+def _prefetch_cluster(tile: Record, mesh: Record, number: int) -> None:
+    """Prefetch the bounds of a queued cluster's meshlets."""
+    _prefetch(floats_at(mesh.bounds), i64(tile.clusters[number]) * LANES * BOUNDS_ROWS, LANES * BOUNDS_ROWS)
+
+
+@inline
+def _queue_clusters(
+    tile: Record,
+    region: Region,
+    camera: Record,
+    instance: Record,
+    mesh: Record,
+    frustum: tuple[HalfSpace, ...],
+    first: int,
+) -> tuple[int, int]:
+    """Fill `tile.clusters` with those from `first` on that pass culling. Return how many, and the next one."""
+    count = 0
+    while first < _cluster_count(mesh) and count + LANES <= _CLUSTERS_MAX:
+        clusters = _cull_clusters(mesh, first, frustum, instance)
+        if clusters and mesh.cluster_bounds:
+            clusters &= _cull_small(tile, region, camera, instance, floats_at(mesh.cluster_bounds), first)
+        simd.store(tile.clusters, count, simd.load(_SET_LANES, clusters * LANES, LANES) + first)
+        count += simd.popcount(clusters)
+        first += LANES
+    for number in range(min(count, _PREFETCH_CLUSTERS)):
+        _prefetch_cluster(tile, mesh, number)
+    return count, first
 
 
 @kernel
@@ -571,15 +605,13 @@ def rasterize_mesh(
     """Draw the mesh of the geom in this row of the geom table."""
     frustum = _frustum(instance, camera, region)
     bounds = floats_at(mesh.bounds)
-    queued = i64(0)
-    for first in range(0, _cluster_count(mesh), LANES):
-        clusters = _cull_clusters(mesh, first, frustum, instance)
-        if clusters and mesh.cluster_bounds:
-            clusters &= _cull_small(tile, region, camera, instance, floats_at(mesh.cluster_bounds), first)
-        _prefetch_bounds(bounds, first, clusters)
-        while clusters:
-            batch = (first + simd.lowest_bit(clusters)) * LANES
-            clusters &= clusters - 1
+    queued = next_cluster = i64(0)
+    while next_cluster < _cluster_count(mesh):
+        count, next_cluster = _queue_clusters(tile, region, camera, instance, mesh, frustum, next_cluster)
+        for number in range(count):
+            if number + _PREFETCH_CLUSTERS < count:
+                _prefetch_cluster(tile, mesh, number + _PREFETCH_CLUSTERS)
+            batch = i64(tile.clusters[number]) * LANES
             meshlets = _cull_bounds(bounds, batch, frustum, instance)
             if meshlets:
                 meshlets &= _cull_small(tile, region, camera, instance, bounds, batch)

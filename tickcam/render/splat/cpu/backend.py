@@ -90,12 +90,13 @@ class _Scene:
         self._pipeline = pipeline
 
     def draw(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
-        return [self._draw(view, layer) for view, layer in zip(views, behind, strict=True)]
+        return [
+            self._draw(*each) for each in zip(views, behind, self._instances.in_views(views), strict=True)
+        ]
 
-    def _draw(self, view: View, behind: Layer) -> Layer:
+    def _draw(self, view: View, behind: Layer, instances: ViewedSplats) -> Layer:
         low_pass = pixel_filter(view)
         framebuffer = framebuffer_of(view, behind, low_pass.samples)
-        instances = self._instances.in_view(view)
         for window in _windows_of(view, low_pass, framebuffer):
             self._pipeline.draw(instances, self._instances.chunks, window, framebuffer)
         return layer_of(view, framebuffer)

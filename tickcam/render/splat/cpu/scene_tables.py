@@ -72,7 +72,10 @@ class SplatInstances:
             )
             first_rank += packed.count
 
-    def in_view(self, view: View) -> ViewedSplats:
+    def in_views(self, views: Sequence[View]) -> list[ViewedSplats]:
+        return list(map(self._in_view, views, self._placements.T_cameras_splats(views))) if views else []
+
+    def _in_view(self, view: View, T_camera_splats: np.ndarray) -> ViewedSplats:
         focal_px = max(view.fx, view.fy)
         cells = [
             min(cells_per_depth(focal_px, splat.scale, packed.cell_m), _CELLS_PER_DEPTH_MAX)
@@ -80,7 +83,7 @@ class SplatInstances:
         ]
         return ViewedSplats(
             self._table,
-            self._placements.T_camera_splats(view),
+            T_camera_splats,
             self._placements.tints(view),
             np.array(cells, np.float32),
         )
