@@ -136,6 +136,7 @@ class MeshImage:
     # None leaves the colours as they are. The compositor asks for a pixel more on each side than it keeps, so
     # the edges of a rectangle's outermost pixels may depend on the rectangle.
     edges: Edges | None = None
+    is_empty: bool = False  # True promises that no pixel shows a geom, which saves the compositor a pass.
 
 
 class MeshScene(Protocol):

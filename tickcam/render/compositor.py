@@ -1,5 +1,6 @@
 """Composites a view's opaque geoms, splats, shadows and transparent geoms into one image."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from tickcam.render.backend import (
     Glass,
     Layer,
     MeshBackend,
+    MeshImage,
     MeshScene,
     Overrides,
     SplatBackend,
@@ -20,6 +22,7 @@ from tickcam.render.backend import (
     apply_overrides,
 )
 from tickcam.render.kernels.jit import f32, i64, kernel
+from tickcam.render.kernels.threads import run_calls
 from tickcam.render.lighting.ambient import AmbientLight
 from tickcam.render.lighting.reflections import Reflections, load_reflections
 from tickcam.render.lighting.shadow_receivers import NEIGHBOR_RADIUS_PX
@@ -63,13 +66,11 @@ class Compositor:
         padded = [self._with_ambient(_padded(view, margin)) for view in views]
 
         images = self.meshes.draw(padded)
-        for view, image in zip(padded, images, strict=True):
-            if view.unread is not None:  # At depth 0, a pixel gets neither shadows nor splats.
-                image.opaque.depth.put(view.unread, 0)
+        _mask_unread(padded, images)
         shadows = self.shadows.for_views(padded) if self.shadows else None
         targets = [ShadowTarget(number, padded[number], image.opaque) for number, image in enumerate(images)]
         if shadows:
-            shadows.darken(targets, splats=False)
+            shadows.darken([each for each in targets if not images[each.number].is_empty], splats=False)
         # Splats overwrite object ids, and antialiasing needs those of the meshes.
         edge_objects = [
             each.opaque.objects.take(each.edges.pixels) if each.edges else None for each in images
@@ -178,6 +179,16 @@ def _load_glass_kernels() -> None:
     layer = np.empty((0, 0, 3), np.uint8), alpha, np.empty((0, 0), np.int32)
     _covered_bounds(alpha)
     _blend_glass(layer, layer, alpha, 0, 0)
+
+
+def _mask_unread(views: Sequence[View], images: Sequence[MeshImage]) -> None:
+    """At depth 0, a pixel gets neither shadows nor splats."""
+    puts = [
+        functools.partial(image.opaque.depth.put, view.unread, 0)
+        for view, image in zip(views, images, strict=True)
+        if view.unread is not None and len(view.unread)
+    ]
+    run_calls(puts)
 
 
 def _padded(view: View, margin: int) -> View:

@@ -1,3 +1,4 @@
+import functools
 import threading
 import weakref
 
@@ -59,3 +60,12 @@ def test_a_limit_holds_for_its_block_alone(monkeypatch):
         with threads.limit_threads(limit):
             assert threads_used(expected) == expected
     assert threads_used(4) == 4
+
+
+def test_each_call_is_made_once_and_they_share_the_threads():
+    together = threading.Barrier(3, timeout=60)
+    made = []
+    calls = [together.wait] * 3 + [functools.partial(made.append, number) for number in range(100)]
+    threads.run_calls(calls)
+    assert sorted(made) == list(range(100))
+    threads.run_calls([])

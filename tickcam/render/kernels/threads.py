@@ -10,7 +10,8 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -164,3 +165,18 @@ def run_tasks(
     for job in jobs:
         if job.error:
             raise job.error
+
+
+def run_calls(calls: Iterable[Callable[[], object]], *, threads_max: int = 1024) -> None:
+    """Make each call once, on any of the threads. That is faster only for calls that release the GIL."""
+    pending = deque(calls)
+    run_tasks(_drain, pending, threads_max=max(min(threads_max, len(pending)), 1))
+
+
+def _drain(_: np.ndarray, pending: deque[Callable[[], object]]) -> None:
+    while True:
+        try:
+            call = pending.popleft()
+        except IndexError:
+            return
+        call()

@@ -141,7 +141,7 @@ class ShadowBatch:
 
         Ambient occlusion comes with the splats, for both, so that no geom that they hide is worked on.
         """
-        if not (self._mapped or splats):
+        if not (targets and (self._mapped or splats)):
             return
         targets = [target for target in targets if target.view.color]
         images = np.array([_image_row(target) for target in targets], IMAGE)
@@ -254,8 +254,7 @@ class Shadows:
         if not any(view.reflections for view in views):
             return _NO_REFLECTIONS
         table = np.zeros((len(views), len(self._materials)), REFLECTION)
-        for row, view in zip(table, views, strict=True):
-            fill_reflections(row, view)
+        fill_reflections(table, views)
         return table
 
     def _apply(self, overrides: Overrides) -> _Environment:

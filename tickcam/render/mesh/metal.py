@@ -1,17 +1,17 @@
 """How a `Reflection` colours its geom, shared by the mesh back ends and shadows."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
-from tickcam.render.backend import Reflection, View
+from tickcam.render.backend import View
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline
 from tickcam.render.kernels.pointers import Record, floats_at
 from tickcam.render.kernels.simd import LANES, saturate
 from tickcam.render.kernels.vec3 import Float3, add_scaled, dot, multiply, scaled, subtract
 
-# A `Reflection` as kernels see it. All zero for a geom that has none.
+# A `Reflection` as kernels see it. Its `environment` is 0 for a geom that has none.
 REFLECTION = np.dtype(
     [
         ("environment", "i8"),  # An address. The view keeps the map alive.
@@ -23,26 +23,33 @@ REFLECTION = np.dtype(
 )
 
 
-def fill_reflections(table: np.ndarray, view: View) -> None:
-    """Put a view's reflections in a table of REFLECTION that has a row for each geom."""
-    geoms = list(view.reflections)
-    reflections = view.reflections.values()
-    table["environment"][geoms] = [each.environment.ctypes.data for each in reflections]
-    table["side"][geoms] = [len(each.environment) for each in reflections]
-    table["weight"][geoms] = [each.weight for each in reflections]
-    table["R_world_camera"][geoms] = view.T_world_camera[:3, :3].ravel()
+def _places(views: Sequence[View]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the view and the geom of each of the views' reflections."""
+    numbers = np.arange(len(views)).repeat([len(view.reflections) for view in views])
+    return numbers, np.array([geom for view in views for geom in view.reflections], np.intp)
 
 
-def split_colors(materials: np.ndarray, reflections: Mapping[int, Reflection]) -> None:
+def fill_reflections(table: np.ndarray, views: Sequence[View]) -> None:
+    """Put the views' reflections in a (views, geoms) table of REFLECTION."""
+    places = _places(views)
+    reflections = [each for view in views for each in view.reflections.values()]
+    table["environment"][places] = [each.environment.ctypes.data for each in reflections]
+    table["side"][places] = [len(each.environment) for each in reflections]
+    table["weight"][places] = [each.weight for each in reflections]
+    table["R_world_camera"] = np.array([view.T_world_camera[:3, :3] for view in views]).reshape(-1, 1, 9)
+
+
+def split_colors(materials: np.ndarray, views: Sequence[View]) -> None:
     """Keep each reflecting geom's colour in `metal_rgb`, and leave in `rgba` the share that lights fall on.
 
-    `materials` is a structured array with a row for each geom. Their lighting then needs no change.
+    `materials` is a (views, geoms) structured array. Their lighting then needs no change.
     """
-    geoms = list(reflections)
-    diffuse_shares = np.array([1 - each.weight for each in reflections.values()])
-    materials["metal_rgb"][geoms] = materials["rgba"][geoms, :3]
-    materials["rgba"][geoms, :3] *= diffuse_shares[:, None]
-    materials["emission"][geoms] /= diffuse_shares  # It multiplies `rgba`, and must stay as bright.
+    places = _places(views)
+    diffuse_shares = np.array([1 - each.weight for view in views for each in view.reflections.values()])
+    rgb = materials["rgba"][..., :3]
+    materials["metal_rgb"][places] = rgb[places]
+    rgb[places] *= diffuse_shares[:, None]
+    materials["emission"][places] /= diffuse_shares  # It multiplies `rgba`, and must stay as bright.
 
 
 @inline

@@ -44,14 +44,8 @@ class SplatPlacements:
         self._T_entity_splats = transforms.transform_from_pose(poses)
         self._tints = np.reshape([splat.tint for splat in splats], (-1, 3))
 
-    def T_camera_splats(self, view: View) -> np.ndarray:
-        """Return (splats, 4, 4) rigid transforms, without the splats' scales."""
-        T_world_splats = view.T_world_entities[self._entities] @ self._T_entity_splats
-        # One layout for any number of splats, since a kernel is compiled for each.
-        return np.ascontiguousarray(transforms.invert(view.T_world_camera) @ T_world_splats, np.float64)
-
     def T_cameras_splats(self, views: Sequence[View]) -> np.ndarray:
-        """Return (views, splats, 4, 4): `T_camera_splats` of each view, in a fraction of the time."""
+        """Return (views, splats, 4, 4) rigid transforms, without the splats' scales."""
         T_world_entities = np.array([view.T_world_entities[self._entities] for view in views])
         T_cameras_world = transforms.invert(np.array([view.T_world_camera for view in views]))
         T_world_splats = T_world_entities @ self._T_entity_splats

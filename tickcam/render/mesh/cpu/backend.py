@@ -1,5 +1,6 @@
 """The `cpu` mesh back end: loads a world, and runs the rasterizer's stages on batches of views."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from tickcam.errors import InputError
 from tickcam.render.backend import NO_AMBIENT, NOTHING, Edges, Glass, Layer, MeshImage, Overrides, View
 from tickcam.render.kernels import jit
-from tickcam.render.kernels.threads import run_tasks
+from tickcam.render.kernels.threads import run_calls, run_tasks
 from tickcam.render.lod.meshes import allowed_error_rad
 from tickcam.render.mesh.cpu.meshlets import MeshletMesh, build_meshlets
 from tickcam.render.mesh.cpu.passes import draw_tiles, transform_and_cull
@@ -42,6 +43,8 @@ _INSTANCES_MAX = 1 << 16
 _PIXEL_MAX = 1 << 20  # Kernels hold pixel coordinates in float32.
 # Bounds the memory of the finer views that are drawn at once, so that it stays in the processor's cache.
 _FINER_VIEWS_MAX = 16
+
+_CLEARED_PIXELS_PER_THREAD = 1 << 18  # Fewer take less time than waking a thread.
 
 _DeformingMeshes = dict[Overrides, dict[int, MeshletMesh]]
 
@@ -107,10 +110,10 @@ class _Batch:
         for number, view in enumerate(views):
             own = NO_AMBIENT if view.ambient is None else view.ambient
             ambient[number] = own.reshape(-1, NO_AMBIENT.size)
-            if view.reflections:
-                materials = self.geoms["material"][number, FIRST_GEOM:]
-                fill_reflections(materials["reflection"], view)
-                split_colors(materials, view.reflections)
+        if any(view.reflections for view in views):
+            materials = self.geoms["material"][:, FIRST_GEOM:]
+            fill_reflections(materials["reflection"], views)
+            split_colors(materials, views)
         transform_and_cull(
             self.cameras,
             np.array([view.T_world_camera for view in views], float),
@@ -198,7 +201,7 @@ class CpuMeshScene:
         for view in views:
             self._check(view)
         if not self._world.geoms and self._world.skybox is None:
-            return [_cleared(MeshImage(opaque=_new_layer(view))) for view in views]
+            return _empty_images(list(map(_new_layer, views)))
         meshes = {}
         if any(view.overrides for view in views):
             meshes = self._deforming.prepare(self, views, lambda _, arrays: build_meshlets(arrays))
@@ -234,7 +237,7 @@ class CpuMeshScene:
         # Nothing is in view, as is usual for a robot's own camera in a scene of splats.
         if not batch.has_visible_geoms and self._world.skybox is None and color in self._warmed_up:
             self._scratch.release()
-            return [_cleared(MeshImage(opaque=layer)) for layer in batch.layers]
+            return _empty_images(batch.layers)
 
         with_glass = np.flatnonzero(batch.cameras["glass_count"]).tolist()
         glass = {number: batch.add_glass(number, views[number]) for number in with_glass}
@@ -296,11 +299,12 @@ def _addresses(layer: Layer) -> tuple[int, int, int]:
     return layer.rgb.ctypes.data, layer.depth.ctypes.data, layer.objects.ctypes.data
 
 
-def _cleared(image: MeshImage) -> MeshImage:
-    image.opaque.rgb.fill(0)
-    image.opaque.depth.fill(np.inf)
-    image.opaque.objects.fill(NOTHING)
-    return image
+def _empty_images(layers: Sequence[Layer]) -> list[MeshImage]:
+    fills = [functools.partial(layer.depth.fill, np.inf) for layer in layers]
+    fills += [functools.partial(layer.objects.fill, NOTHING) for layer in layers]
+    fills += [functools.partial(layer.rgb.fill, 0) for layer in layers]
+    run_calls(fills, threads_max=1 + sum(layer.depth.size for layer in layers) // _CLEARED_PIXELS_PER_THREAD)
+    return [MeshImage(opaque=layer, is_empty=True) for layer in layers]
 
 
 def _collect_edges(buffers: _EdgeBuffers) -> Edges:

@@ -584,7 +584,7 @@ def _queue_clusters(
     frustum: tuple[HalfSpace, ...],
     first: int,
 ) -> tuple[int, int]:
-    """Fill `tile.clusters` with those from `first` on that pass culling. Return how many, and the next one."""
+    """Fill `tile.clusters` with those from `first` on that pass culling. Return how many, and the next."""
     count = 0
     while first < _cluster_count(mesh) and count + LANES <= _CLUSTERS_MAX:
         clusters = _cull_clusters(mesh, first, frustum, instance)

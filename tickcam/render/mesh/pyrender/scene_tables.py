@@ -232,7 +232,7 @@ def transform_and_cull(tables: GlSceneTables, view: View, error_rad: float) -> G
     geoms["rgba"][:, 3] = alphas
     geoms["ambient"] = NO_AMBIENT if view.ambient is None else view.ambient
     if view.reflections:
-        split_colors(geoms, view.reflections)
+        split_colors(geoms[None], [view])
         geoms["metal_weight"][list(view.reflections)] = [each.weight for each in view.reflections.values()]
     geoms["eye_uv"] = (eyes[:, :2] * geoms["texture_scale"][:, :2] + cull_data["texture_offset"]) % 1
 

@@ -95,7 +95,7 @@ class GsplatScene:
 
     def _poses(self, views: list[View]) -> tuple[torch.Tensor, torch.Tensor]:
         """Return T_camera_asset with its scale, and the camera's position in the asset; by splat and view."""
-        T_camera_splats = np.stack([self._placements.T_camera_splats(view) for view in views], axis=1)
+        T_camera_splats = np.ascontiguousarray(self._placements.T_cameras_splats(views).swapaxes(0, 1))
         R = T_camera_splats[..., :3, :3]
         offsets = T_camera_splats[..., :3, 3:]
         scales = self._scales[:, None, None, None]
