@@ -20,10 +20,11 @@ from tickcam.render.kernels.pointers import Record, floats_at, ints_at
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, add_scaled, cross, dot, scaled, subtract
 from tickcam.render.mesh.appearance import CREASE_COSINE
+from tickcam.render.mesh.cpu.sah_order import sah_order
 from tickcam.render.mesh.validation import gather_corners
 from tickcam.scene.arrays import Arrays
 
-PACKING_VERSION = 3  # Of the arrays from `pack_meshlets`, which are cached on disk.
+PACKING_VERSION = 4  # Of the arrays from `pack_meshlets`, which are cached on disk.
 BLOCK_GROUPS = 2 * BLOCK_ROWS  # In a height field's meshlet.
 TRIANGLES_MAX = 1 << 27  # Kernels index a mesh's floats with int32.
 FLOATS_PER_TRIANGLE = 9  # Three corners of three axes.
@@ -45,6 +46,7 @@ _SMOOTH_COSINE = 0.999
 _HASH_PROBES_MAX = 32  # Bounds the work for a mesh in which thousands of triangles share a side.
 _NO_UVS = np.empty((0, 3, 2), np.float32)
 
+_FACINGS = 6  # Either way along each axis.
 _MORTON_CELLS = 512  # Along the longest side of the mesh's bounding box.
 # Each cell coordinate with its bits spread three places apart, ready to be interleaved.
 _MORTON_SPREAD = np.array([int(f"{cell:b}", 8) for cell in range(_MORTON_CELLS)])
@@ -95,10 +97,11 @@ def from_packed(packed: Arrays) -> MeshletMesh:
     )
 
 
-def pack_meshlets(mesh: Arrays, *, adds_creases: bool = True) -> Arrays:
+def pack_meshlets(mesh: Arrays, *, adds_creases: bool = True, uses_sah: bool = False) -> Arrays:
     """Return the arrays of a `MeshRecord` by name, and the low and high corners of the mesh as `box`.
 
-    `adds_creases` applies CREASE_COSINE to a mesh without texture coordinates.
+    `adds_creases` applies CREASE_COSINE to a mesh without texture coordinates. `uses_sah` gives tighter
+    meshlets than Morton order, and takes longer.
     """
     corners = gather_corners(mesh, "vertices", "faces", 3)
     if len(corners) > TRIANGLES_MAX or not np.isfinite(mesh["vertices"]).all():
@@ -112,7 +115,11 @@ def pack_meshlets(mesh: Arrays, *, adds_creases: bool = True) -> Arrays:
 
     keys = np.empty(len(corners), np.int64)
     _sort_keys(corners, low, (_MORTON_CELLS - 1) / max(np.max(high - low), 1e-30), keys)
-    order = np.sort(keys) & (TRIANGLES_MAX - 1)
+    keys.sort()
+    order = keys & (TRIANGLES_MAX - 1)
+    if uses_sah:
+        facing_bounds = np.searchsorted(keys, np.arange(_FACINGS + 1) * _MORTON_CELLS**3 * TRIANGLES_MAX)
+        order = order[sah_order(corners.take(order, axis=0), facing_bounds.tolist())]
     corners = corners.take(order, axis=0)
     normals = gather_corners(mesh, "normals", "face_normals", 3).take(order, axis=0)
     normals = normals.reshape(-1, FLOATS_PER_TRIANGLE)

@@ -251,7 +251,9 @@ def _load_mesh(digest: str, assets: Assets) -> MeshletMesh:
         if not has_levels(assets, digest):
             return build_meshlets(stored)
         # Reading these from disk saves the time that packing its levels takes.
-        packed = prepared(assets, digest, "meshlets", PACKING_VERSION, lambda _: pack_meshlets(stored))
+        packed = prepared(
+            assets, digest, "meshlets", PACKING_VERSION, lambda _: pack_meshlets(stored, uses_sah=True)
+        )
         return from_packed(packed)
 
     return assets.derived("cpu mesh", [digest], build)
