@@ -8,11 +8,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # Its submodules load at their first use, and a small or crisp asset needs none.
 
 from tickcam.render.kernels.jit import kernel
 from tickcam.render.kernels.pointers import borrow
 from tickcam.render.surface.dexels import COLUMN_AXES, ROW_AXES, Dexels, nearest_crossing
 from tickcam.render.surface.grid import BORDER
+from tickcam.render.surface.occupancy import Occupancy, box_sums, dilated, without_slits
 from tickcam.render.surface.planes import NO_PLANE, Planes
 from tickcam.render.surface.surface_nets import QuadMesh
 
@@ -23,6 +25,7 @@ _SIDE_PER_TOLERANCE_MIN = 20.0
 _TOLERANCE_MIN = 0.2  # A crisper plane has the holes that it was meant to have.
 _FRESH_SHARE_MIN = 0.5  # Of a region, that no earlier plane has taken.
 _PIT_PER_TOLERANCE = 2.0
+_PIT_PER_SIZE = 2.5  # A deeper pit is a real recess.
 _BUMP_PER_SIZE = 1.5  # A bump is fog if it is no higher than this many of its own Gaussians' sizes,
 _BUMP_PER_TOLERANCE = 3.0  # and this many of the plane's tolerances.
 _HOLE_RADIUS_PER_TOLERANCE = 1.5
@@ -32,7 +35,18 @@ _BUMP_RADIUS_PER_TOLERANCE = 6.0
 _OUTER_SHARE_MAX = 0.05  # Of all quads,
 _OUTER_DEPTH_PER_TOLERANCE = 6.0  # that are further behind it than this.
 _OUTER_HOLE_RADIUS_PER_TOLERANCE = 8.0
+_OUTER_SIZE_SHARE_MIN = 0.5  # Of the largest plane.
+_OUTER_COSINE_MIN = 0.98  # With a grid axis.
+_OUTER_BUMP_FACTOR = 1.7  # A floor is mostly filmed at a graze, which leaves ridges of fog on it.
 _OUTER_ROUNDS = 6
+# If the capture has lost much of a large outer plane, it also goes on under the furniture that hid it.
+_PATCHY_COLUMNS_MIN = 4000
+_PATCHY_SHARE_MAX = 0.5  # Of its columns, that have an opaque crossing near it.
+_HIDDEN_HEIGHT_PER_TOLERANCE = 20.0
+# What is left standing on a plane is thin unless it or a neighbour has this many nodes in 5 by 5 by 5.
+_STANDING_COUNT_MIN = 14
+_OVERLAP = 3
+_OVERLAP_HEIGHT_PER_TOLERANCE = 8.0
 _SAMPLE = 4096
 _THICKNESS = 3  # How many nodes behind a plane are marked as its own.
 _CLEARED = -1  # Marks a free node in the fog before a plane, which no later plane may make solid.
@@ -58,7 +72,7 @@ class _ColumnSurvey(NamedTuple):
     heights: np.ndarray  # Of the nearest crossing before the plane, along the column; -inf for none.
     sizes: np.ndarray  # Of that crossing's Gaussian.
     ceilings: np.ndarray  # The height of a crossing just above that one, which faces the plane; or inf.
-    is_faint: np.ndarray  # bool: that crossing lets more than half the light through.
+    is_faint: np.ndarray  # bool: that crossing is translucent, or lies in the haze of another surface.
     depths: np.ndarray  # How far behind the plane the column's furthest crossing that faces this way lies.
 
 
@@ -78,10 +92,7 @@ def flatten_planes(
     candidates = np.flatnonzero((planes.sizes >= _QUADS_MIN) & (planes.tolerances >= _TOLERANCE_MIN))
     sides = np.sqrt(planes.sizes) / planes.tolerances
     candidates = candidates[np.argsort(-sides[candidates], kind="stable")][:_PLANES_MAX]
-    sample = quads.points[:: 1 + len(quads.points) // _SAMPLE]
-    depths = planes.equations[candidates, 3:] - planes.equations[candidates, :3] @ sample.T
-    is_behind = depths > _OUTER_DEPTH_PER_TOLERANCE * planes.tolerances[candidates, None]
-    is_outer = is_behind.sum(axis=1) < _OUTER_SHARE_MAX * len(sample)
+    is_outer = _outer_planes(quads, planes)[candidates]
     is_chosen = is_outer | (sides[candidates] >= _SIDE_PER_TOLERANCE_MIN)
 
     by_plane = np.argsort(planes.labels, kind="stable")[np.count_nonzero(planes.labels == NO_PLANE) :]
@@ -94,11 +105,24 @@ def flatten_planes(
         tolerance = float(planes.tolerances[plane])
         if _fresh_share(points, equation, owners, equations) < _FRESH_SHARE_MIN:
             continue
-        extent = _extent(dexels, sizes, points, equation, tolerance, bool(outer))
+        extent = _extent(solid, dexels, sizes, points, equation, tolerance, bool(outer))
         equations.append(extent.equation)
         tolerances.append(tolerance)
         _write_plane(extent, len(equations), solid, owners)
     return FlatPlanes(np.reshape(equations, (-1, 4)), np.array(tolerances, float), owners)
+
+
+def _outer_planes(quads: QuadMesh, planes: Planes) -> np.ndarray:
+    """Return a mask. Little lies behind a plane across a corner of the scene too, so one must be a main one."""
+    is_outer = planes.sizes >= _OUTER_SIZE_SHARE_MIN * planes.sizes.max(initial=0)
+    is_outer &= abs(planes.equations[:, :3]).max(axis=1) > _OUTER_COSINE_MIN
+    sample = quads.points[:: 1 + len(quads.points) // _SAMPLE]
+    for plane in np.flatnonzero(is_outer):
+        depths = planes.equations[plane, 3] - sample @ planes.equations[plane, :3]
+        is_outer[plane] = (
+            np.mean(depths > _OUTER_DEPTH_PER_TOLERANCE * planes.tolerances[plane]) < _OUTER_SHARE_MAX
+        )
+    return is_outer
 
 
 def _fresh_share(
@@ -114,6 +138,7 @@ def _fresh_share(
 
 
 def _extent(
+    solid: np.ndarray,
     dexels: Dexels,
     sizes: np.ndarray,
     points: np.ndarray,
@@ -126,51 +151,86 @@ def _extent(
     across = [ROW_AXES[axis], COLUMN_AXES[axis]]
     seeds = cells = np.rint(points[:, across]).astype(int)
     reach = tolerance / abs(equation[axis])
+    is_patchy = False
     for _ in range(_OUTER_ROUNDS if is_outer else 2):
         low = cells.min(axis=0)
         high = cells.max(axis=0) + 1
-        margin = math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance) + is_outer * (high - low) // 4
+        margin = math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance) + is_outer * (high - low) // (
+            2 if is_patchy else 4
+        )
         low = np.maximum(low - margin, BORDER)
         high = np.minimum(high + margin, dexels.shape[across] - BORDER)
         columns = _columns_of(equation, axis, low, high)
-        survey = _survey(dexels, sizes, columns)
-        bumps = np.clip(_BUMP_PER_SIZE * survey.sizes, reach, _BUMP_PER_TOLERANCE * reach)
-        is_fog = (survey.heights <= bumps) & (survey.heights >= -_PIT_PER_TOLERANCE * reach)
-        # So is a low bump of any Gaussians, if it is too narrow to have a shape.
-        is_fog |= (abs(survey.heights) <= _BUMP_PER_TOLERANCE * reach) & _closed(is_fog, 1)
+        survey = _survey(solid, dexels, sizes, columns)
+        is_fog = _fog_columns(survey, reach, _OUTER_BUMP_FACTOR if is_outer else 1.0)
         # Faint fog fills holes, but would widen a table by its halo.
         is_near = (abs(survey.heights) <= reach) & (is_outer | ~survey.is_faint)
-        is_empty = is_outer & (survey.depths < _OUTER_DEPTH_PER_TOLERANCE * reach)
-        is_flat = _covered_columns(is_near, is_fog, is_empty, np.clip(seeds, low, high - 1) - low, tolerance)
+        is_empty = survey.depths < _OUTER_DEPTH_PER_TOLERANCE * reach
+        is_empty &= is_patchy | survey.is_faint | (survey.depths < _PIT_PER_SIZE * survey.sizes)
+        is_hidden = (survey.heights > 0) & (survey.heights < _HIDDEN_HEIGHT_PER_TOLERANCE * reach)
+        is_assumed = is_patchy & is_hidden
+        at_seeds = np.clip(seeds, low, high - 1) - low
+        is_flat = _covered_columns(
+            is_near | is_assumed, is_fog | is_assumed, is_empty, at_seeds, tolerance, is_outer
+        )
+        is_flat |= is_patchy and is_empty & _enclosed(is_flat)
+        # It runs on a little behind what stands before it, or a gap would show in the corner between them.
+        is_low = (
+            is_hidden & (survey.heights < _OVERLAP_HEIGHT_PER_TOLERANCE * reach) & ~is_fog & ~survey.is_faint
+        )
+        is_flat |= is_low & is_empty & scipy.ndimage.maximum_filter(is_flat, 2 * _OVERLAP + 1)
         extent = _Extent(equation, columns, np.where(is_fog, survey.heights, 0), survey.ceilings, is_flat)
         is_near &= is_flat
-        if is_near.sum() < 3 or (cells is not seeds and is_near.sum() < 1.03 * len(cells)):
+        was_patchy = is_patchy
+        seen_share = np.count_nonzero(is_near & ~survey.is_faint) / max(is_flat.sum(), 1)
+        is_patchy |= is_outer and is_flat.sum() >= _PATCHY_COLUMNS_MIN and seen_share < _PATCHY_SHARE_MAX
+        has_grown = cells is seeds or is_near.sum() > 1.03 * len(cells) or is_patchy != was_patchy
+        if is_near.sum() < 3 or not has_grown:
             break
         cells = np.argwhere(is_near) + low
-        equation = _fit(
-            cells, columns.levels[is_near] + columns.sign * survey.heights[is_near], axis, columns.sign
-        )
+        positions = columns.levels[is_near] + columns.sign * survey.heights[is_near]
+        equation = _fit(cells, positions, axis, columns.sign)
     return extent
 
 
+def _fog_columns(survey: _ColumnSurvey, reach: float, bump_factor: float) -> np.ndarray:
+    """Return the columns whose bump or pit is the plane's own fog. `reach` is the tolerance along them."""
+    bumps = np.maximum(
+        bump_factor * np.minimum(_BUMP_PER_SIZE * survey.sizes, _BUMP_PER_TOLERANCE * reach), reach
+    )
+    is_fog = (survey.heights <= bumps) & (survey.heights >= -_PIT_PER_TOLERANCE * reach)
+    # So is a low bump of any Gaussians, if it is too narrow to have a shape.
+    return is_fog | (abs(survey.heights) <= _BUMP_PER_TOLERANCE * reach) & _closed(is_fog, 1)
+
+
 def _covered_columns(
-    is_near: np.ndarray, is_fog: np.ndarray, is_empty: np.ndarray, seeds: np.ndarray, tolerance: float
+    is_near: np.ndarray,
+    is_fog: np.ndarray,
+    is_empty: np.ndarray,
+    seeds: np.ndarray,
+    tolerance: float,
+    is_outer: bool,
 ) -> np.ndarray:
     """Return the patches of columns near the plane that join its seeds, with the gaps between them closed."""
-    # Imported here, since a small or crisp asset does without it.
-    from scipy import ndimage
-
     hole_radius = math.ceil(_HOLE_RADIUS_PER_TOLERANCE * tolerance)
     # Where another surface merely cuts through the plane, the near columns are a narrow strip.
-    patches = is_near & (ndimage.uniform_filter(is_fog.astype(np.float32), 2 * hole_radius + 3) > 0.6)
+    patches = is_near & (scipy.ndimage.uniform_filter(is_fog.astype(np.float32), 2 * hole_radius + 3) > 0.6)
     patches[tuple(seeds.T)] = True
-    is_flat = patches | (is_fog & _closed(patches, math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance)))
-    if is_empty.any():
+    is_gap = _closed(patches, math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance))
+    is_flat = patches | is_gap & is_fog
+    is_flat |= is_gap & is_empty & _enclosed(is_flat)
+    if is_outer:
         spanned = _closed(patches, math.ceil(_OUTER_HOLE_RADIUS_PER_TOLERANCE * tolerance))
         is_flat |= is_empty & ~_closed(~spanned, 2 * hole_radius)  # Without narrow bridges between things.
-    parts, count = ndimage.label(is_flat)
+    parts, count = scipy.ndimage.label(is_flat)
     is_flat &= (np.bincount(parts[tuple(seeds.T)], minlength=count + 1) > 0)[parts]
     return _closed(is_flat, hole_radius)
+
+
+def _enclosed(mask: np.ndarray) -> np.ndarray:
+    """Return the mask with every hole in it filled."""
+    parts, _ = scipy.ndimage.label(np.pad(~mask, 1, constant_values=True))
+    return parts[1:-1, 1:-1] != parts[0, 0]
 
 
 def _columns_of(equation: np.ndarray, axis: int, low: np.ndarray, high: np.ndarray) -> _Columns:
@@ -201,14 +261,14 @@ def _fit(cells: np.ndarray, positions: np.ndarray, axis: int, sign: int) -> np.n
 
 def _closed(mask: np.ndarray, radius: int) -> np.ndarray:
     """Fill the gaps that no square of this radius fits in."""
-    from scipy import ndimage
-
-    grown = ndimage.maximum_filter(np.pad(mask, radius), 2 * radius + 1, mode="constant")
-    return ndimage.minimum_filter(grown, 2 * radius + 1, mode="constant")[radius:-radius, radius:-radius]
+    grown = scipy.ndimage.maximum_filter(np.pad(mask, radius), 2 * radius + 1, mode="constant")
+    return scipy.ndimage.minimum_filter(grown, 2 * radius + 1, mode="constant")[
+        radius:-radius, radius:-radius
+    ]
 
 
 @kernel
-def _survey(dexels: Dexels, sizes: np.ndarray, columns: _Columns) -> _ColumnSurvey:
+def _survey(solid: np.ndarray, dexels: Dexels, sizes: np.ndarray, columns: _Columns) -> _ColumnSurvey:
     dexels = borrow(dexels)
     axis, sign, first_row, first_column, levels = columns
     survey = _ColumnSurvey(
@@ -218,6 +278,7 @@ def _survey(dexels: Dexels, sizes: np.ndarray, columns: _Columns) -> _ColumnSurv
         np.zeros(levels.shape, np.bool_),
         np.full(levels.shape, -math.inf),
     )
+    strides = solid.strides
     far_behind = -1.0 if sign > 0 else dexels.shape[axis]
     for row in range(levels.shape[0]):
         for column in range(levels.shape[1]):
@@ -229,7 +290,12 @@ def _survey(dexels: Dexels, sizes: np.ndarray, columns: _Columns) -> _ColumnSurv
                 )
                 survey.heights[row, column] = sign * (nearest.position - level)
                 survey.sizes[row, column] = sizes[nearest.gaussian]
-                survey.is_faint[row, column] = nearest.is_faint
+                index = (first_row + row) * strides[ROW_AXES[axis]] + (first_column + column) * strides[
+                    COLUMN_AXES[axis]
+                ]
+                index += min(max(int(nearest.position + 0.5), 1), solid.shape[axis] - 2) * strides[axis]
+                is_solid = solid.flat[index] | solid.flat[index - sign * strides[axis]]
+                survey.is_faint[row, column] = nearest.is_faint or not is_solid
                 survey.depths[row, column] = sign * (level - last.position)
                 above = nearest.position + sign * (_THICKNESS + 1.0)
                 facing = nearest_crossing(dexels, axis, first_row + row, first_column + column, above, -sign)
@@ -271,6 +337,17 @@ def _write_plane(extent: _Extent, owner: int, solid: np.ndarray, owners: np.ndar
                     solid.flat[index] = False
                 if not solid.flat[index]:
                     owners.flat[index] = _CLEARED
+
+
+def tidy(occupancy: Occupancy, owners: np.ndarray) -> None:
+    """Close the slits between flattened planes, and set aside the scraps that are left standing on them."""
+    solid, thin = occupancy
+    solid |= without_slits(solid)
+    standing = solid & (owners <= 0)
+    standing &= ~dilated(standing & (box_sums(standing, 2) >= _STANDING_COUNT_MIN))
+    standing &= dilated(owners == _CLEARED)
+    solid &= ~standing
+    thin |= standing
 
 
 def owned_quads(quads: QuadMesh, flat: FlatPlanes) -> tuple[np.ndarray, np.ndarray]:

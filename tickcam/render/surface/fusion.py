@@ -11,9 +11,9 @@ from tickcam.render.lod.cache import ReportProgress
 from tickcam.render.surface.decimation import decimate
 from tickcam.render.surface.dexels import COLUMN_AXES, ROW_AXES, Dexels, nearest_crossing, scan
 from tickcam.render.surface.ellipsoids import Ellipsoids
-from tickcam.render.surface.flattening import flatten_planes, owned_quads
+from tickcam.render.surface.flattening import flatten_planes, owned_quads, tidy
 from tickcam.render.surface.grid import VoxelGrid
-from tickcam.render.surface.occupancy import dilated, occupancy_of, opaque_nodes
+from tickcam.render.surface.occupancy import Occupancy, dilated, occupancy_of, opaque_nodes
 from tickcam.render.surface.planes import NO_PLANE, Planes, find_planes, local_shape, snap_vertices
 from tickcam.render.surface.surface_nets import QuadMesh, incidence, quad_means, surface_net, vertex_means
 
@@ -64,6 +64,7 @@ def fuse(
     behind = np.full(len(shape.fog), NO_PLANE)
     if len(flat.equations):
         del quads, shape, planes
+        tidy(Occupancy(solid, thin), flat.owners)
         _clear_boxes(solid, grid, finer_grids)
         quads, vertex_count = surface_net(solid, dexels)
         shape = local_shape(quads, vertex_count, sizes)

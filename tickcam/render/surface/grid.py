@@ -9,7 +9,7 @@ from tickcam.render.surface.ellipsoids import Ellipsoids
 BORDER = 3  # Free nodes on each side of the box, so that no stage needs to check a neighbour's index.
 
 # The pitch is the finest that keeps within these budgets, which bound time and memory.
-_NODES_PER_GAUSSIAN = 32
+_NODES_PER_GAUSSIAN = 28
 _NODES_MAX = 100_000_000
 _SIDE_MAX = 2048
 _HITS_PER_GAUSSIAN = 500  # Crossings of a grid line and a Gaussian.

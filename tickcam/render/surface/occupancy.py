@@ -37,7 +37,7 @@ def opaque_nodes(votes: np.ndarray) -> np.ndarray:
 
 
 def occupancy_of(opaque: np.ndarray) -> Occupancy:
-    opaque = _without_cavities(_closed(opaque))
+    opaque = _without_cavities(without_slits(opaque))
     for axis in range(3):
         sides = np.moveaxis(opaque, axis, 0)
         sides[:BORDER] = sides[-BORDER:] = False
@@ -72,7 +72,7 @@ def _without_cavities(opaque: np.ndarray) -> np.ndarray:
     return ~reached
 
 
-def _closed(mask: np.ndarray) -> np.ndarray:
+def without_slits(mask: np.ndarray) -> np.ndarray:
     """Fill the pinholes and slits that no free block of 2 by 2 by 2 nodes fits in."""
     return ~_opened(~mask.reshape(-1), mask.strides).reshape(mask.shape)
 
