@@ -233,11 +233,12 @@ def test_a_geom_just_under_the_surface_is_hidden(slab, slab_z_m):
 
 
 def test_glass_in_the_fog_is_not_veiled(slab, slab_z_m):
-    cameras = {"eye": aimed((0, 0.01, 0.5), (0, 0, 0), pinhole(64, 64, 200))}
-    pane = f'<geom type="box" size=".3 .3 .002" pos="0 0 {slab_z_m + 0.006}" rgba="0 0 0 .5"/>'
+    cameras = {"eye": aimed((-0.3, 0, slab_z_m + 0.1), (0, 0, slab_z_m), pinhole(64, 64, 400))}
+    pane = f'<geom type="box" size=".3 .3 .001" pos="0 0 {slab_z_m + 0.002}" rgba="0 0 0 .5"/>'
     frame = capture(cameras, slab, pane)["eye"]
     assert (frame.truth.objects == 0).all()
-    np.testing.assert_allclose(frame.depth, 0.5 - slab_z_m - 0.008, atol=0.003)
+    points, _ = points_over(cameras["eye"], frame, slab_z_m, -1, 1)
+    np.testing.assert_allclose(points[..., 2], slab_z_m + 0.003, atol=1e-4)
     assert (frame.rgb <= capture(cameras, slab)["eye"].rgb * 0.5 + 2).all()
 
 
