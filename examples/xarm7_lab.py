@@ -25,8 +25,8 @@ model = spec.compile()
 data = mujoco.MjData(model)
 mujoco.mj_resetDataKeyframe(model, data, model.key("home").id)
 
-# Move a spot on the lab's table to the origin, so that the model's floor is the table top.
-lab = tickcam.Splat(args.scene, up="+z", pos=(-0.3, -0.1, -0.91))
+# Level the lab's table and move a spot on it to the origin, so that the model's floor is the table top.
+lab = tickcam.Splat(args.scene, up="+z", pos=(-0.34, -0.1, -0.87), quat_wxyz=(1, 0.0018, 0.0213, 0))
 rig = tickcam.Rig.load(Path(__file__).with_name("xarm7.yaml"))
 with tickcam.attach(model, data, rig, scene=lab) as sensors:
     sensors.reset(seed=0)

@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 import tickcam
 
 CUBE_M, STAND_M = 0.04, 0.08
-STAND_HEIGHT_M = 0.025  # A captured table top is rough, and would poke through a thin one.
+STAND_HEIGHT_M = 0.025
 RED, GREEN = 0, 1
 OPEN, SHUT = 0, 255
 
@@ -150,8 +150,10 @@ def main():
     parser.add_argument("--out", default="xarm7-pick.png")
     args = parser.parse_args()
 
-    # Move a spot on the lab's table to the origin, so that the model's floor is the table top.
-    lab = args.scene and tickcam.Splat(args.scene, up="+z", pos=(-0.3, -0.1, -0.91))
+    # Level the lab's table and move a spot on it to the origin, so that the model's floor is the table top.
+    lab = args.scene and tickcam.Splat(
+        args.scene, up="+z", pos=(-0.34, -0.1, -0.87), quat_wxyz=(1, 0.0018, 0.0213, 0)
+    )
     truths, pictures = [], []
     with load(args.model, lab) as session:
         for move, _ in enumerate(episode(session, Policy(args.model), args.seed)):

@@ -40,7 +40,7 @@ def test_a_terminal_gets_one_bar_for_all_the_meshes_which_is_then_erased(run):
     os.close(terminal)
     _, *bars, last = output.decode().split(ERASE_LINE)
     percents = [
-        int(each) for each in re.findall(r"levels of detail for meshes, once: +(\d+)%", "".join(bars))
+        int(each) for each in re.findall(r"Preparing meshes, once: +(\d+)%", "".join(bars))
     ]
     assert percents == sorted(percents) and len(set(percents)) >= 3 and percents[-1] > 75
     assert all("\n" not in bar for bar in bars if "%" in bar)
@@ -52,7 +52,7 @@ def test_a_log_gets_one_line_and_a_second_run_none(run):
         return [line for line in run(subprocess.PIPE).stderr.decode().splitlines() if "compiling" not in line]
 
     assert lines() == [
-        "tickcam is building levels of detail. This is done once: they are kept on disk.",
+        "tickcam is building levels of detail and surfaces, once: they are kept on disk.",
         "attached",
     ]
     assert lines() == ["attached"]

@@ -1,4 +1,4 @@
-"""Shows the user, in their own process, that workers are building levels of detail."""
+"""Shows the user, in their own process, that workers are building levels of detail or surfaces."""
 
 import contextlib
 import logging
@@ -70,7 +70,7 @@ class BuildProgressBar:
             self._draw(status)
         elif not self._has_logged:
             self._has_logged = True
-            log.warning("tickcam is building levels of detail. This is done once: they are kept on disk.")
+            log.warning("tickcam is building levels of detail and surfaces, once: they are kept on disk.")
 
     def _draw(self, status: WorkerStatus) -> None:
         # Imported here, so that a run that builds nothing does without rich.
@@ -79,7 +79,7 @@ class BuildProgressBar:
 
         console = self._console or Console(stderr=True, highlight=False)
         self._console = console
-        label = f"Building levels of detail for {status.building}, once: {status.progress:4.0%} "
+        label = f"Preparing {status.building}, once: {status.progress:4.0%} "
         label = label[-(console.width - 2) :]
         width = min(_BAR_COLUMNS, console.width - 1 - len(label))
         with console:  # It writes the line in one piece.

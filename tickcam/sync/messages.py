@@ -184,7 +184,7 @@ class WorkerStatus(Struct, frozen=True, kw_only=True):
     held: bool  # False: it never arrived, or has been answered.
     phase: Phase
     phase_ns: int  # How long the worker has been at its present step, for whichever capture.
-    building: Literal["", "splats", "meshes"] = ""  # What it is building levels of detail for, if anything.
+    building: Literal["", "splats", "meshes"] = ""  # The assets that it is preparing, if any.
     progress: Annotated[float, Meta(ge=0, le=1)] = 0.0  # The share of that work that is done.
 
 
