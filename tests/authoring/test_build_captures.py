@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 import tickcam
+from tests.support.built_scenes import BuiltScene
 from tests.support.sims import pinhole
 from tests.support.splat_files import moved, plain_ply, write
 from tests.support.worlds import data_path
@@ -44,6 +45,48 @@ def test_up_is_found_from_any_side(name, up, tilt_max_deg, seed):
     upright, lead, _ = layout._orient_upright(layout._normalize_size(capture), None)
     assert upright.R_world_file[2] @ up > np.cos(np.radians(tilt_max_deg))
     assert lead > layout.SURE_UP_LEAD
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """Return a function that builds a capture as it is, once."""
+
+    @functools.cache
+    def build(name):
+        up = {LAB: "--up=+z", KITCHEN: "--up=+y"}[name]
+        return BuiltScene(data_path(name), tmp_path_factory.mktemp("built"), up, "--scale", 1)
+
+    return build
+
+
+@pytest.mark.parametrize("name", [LAB, KITCHEN])
+def test_what_is_seen_and_what_is_touched_agree_to_ten_centimetres(built, name):
+    report = tickcam.checks.align(built(name).package, tolerance_mm=100)
+    assert report.ok, report
+
+
+def test_the_kitchens_spawn_does_not_face_its_open_side(built):
+    scene = built(KITCHEN)
+    start = scene.in_room((0, 0, 0.3))
+    assert scene.ray(start, (0, 0, -1))[1].startswith("unscanned_"), "it is open towards the file's -z"
+    assert scene.ray(start, scene.R_world_room[0])[1].startswith("box_")
+
+
+def test_a_cube_rests_on_the_labs_table_where_a_camera_sees_it(built):
+    scene = built(LAB)
+    spots = np.array([(x, y, 0.88) for x in (0.1, 0.35, 0.6) for y in (0.15, 0.45)])
+    spec = mujoco.MjSpec()
+    for spot in scene.in_world(spots):
+        body = spec.worldbody.add_body(pos=np.add(spot, (0, 0, 0.08)))
+        body.add_freejoint()
+        body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[0.02] * 3)
+    scene.package.add_to(spec)
+    model = spec.compile()
+    data = mujoco.MjData(model)
+    mujoco.mj_step(model, data, 750)
+    for center in data.qpos.reshape(-1, 7)[:, :3]:
+        _, depth_m = scene.seen_from_above(*scene.in_room(np.add(center, (0, 0, 0.48))))
+        assert depth_m == pytest.approx(0.5, abs=0.002)
 
 
 @pytest.mark.parametrize("seed", [0])

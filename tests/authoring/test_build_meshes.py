@@ -2,16 +2,13 @@
 
 import shutil
 
-import mujoco
 import numpy as np
 import pytest
 import trimesh
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-import tickcam
 from tests.support.built_scenes import BuiltScene, build
-from tests.support.sims import pinhole
 
 R_GLTF_ROOM = Rotation.from_euler("x", -90, degrees=True).as_matrix()
 DOOR_Y = (0.5, 1.2)
@@ -61,21 +58,11 @@ def scene(tmp_path_factory):
     return built
 
 
-def seen_from_above(package, pos):
-    """Return the color and the depth of the point under a camera."""
-    camera = tickcam.Camera(pos=tuple(pos), rpy_deg=(0, 90, 0), intrinsics=pinhole(9, 9, 40))
-    model = mujoco.MjModel.from_xml_string("<mujoco/>")
-    rig = tickcam.Rig(cameras={"down": camera})
-    with tickcam.attach(model, mujoco.MjData(model), rig, scene=package, workers=0) as sensors:
-        frame = sensors.capture()["down"]
-    return frame.rgb[4, 4], frame.depth[4, 4]
-
-
 def test_a_glb_needs_no_options_and_is_drawn_where_it_collides(scene):
     assert "warning" not in scene.result.output and "as its format states" in scene.result.stdout
     np.testing.assert_allclose(scene.R_world_room, scene.R_world_room.round(), atol=1e-5)
     assert not scene.stats["unscanned_boxes"], "walls close it off"
-    rgb, depth_m = seen_from_above(scene.package, scene.in_world((5, 2.5, 1.5)))
+    rgb, depth_m = scene.seen_from_above(5, 2.5, 1.5)
     assert rgb[0] > 80 and rgb[1:].max() < 30
     assert depth_m == pytest.approx(1, abs=0.001) and scene.top_under(5, 2.5, 1.5) == pytest.approx(
         0.5, abs=0.001
@@ -142,7 +129,7 @@ def test_an_obj_takes_its_material_and_texture_along(tmp_path):
     scene = BuiltScene(folder / "yard.obj", tmp_path / "built", "--up=+z", "--scale", 0.01)
     shutil.rmtree(folder)
     assert not list(scene.package.folder.rglob("private.txt"))
-    rgb, depth_m = seen_from_above(scene.package, (0, 0, 1))
+    rgb, depth_m = scene.seen_from_above(1.5, 1, 1)
     assert rgb[2] > 80 and rgb[:2].max() < 30 and depth_m == pytest.approx(1, abs=0.001)
     ranges_m = [scene.ray((1.5, 1, 0.3), way)[0] for way in ((1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0))]
     assert ranges_m == pytest.approx([1.5, 1.5, 1, 1], abs=0.06), "it is closed off at its edges"

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from tests.support.built_scenes import build
+from tests.support.built_scenes import build, use_few_rays
 from tests.support.splat_files import moved, plain_ply, write
 from tests.support.splat_scenes import joined, plain_cloud
 from tickcam import load_splats
-from tickcam.authoring.builder import occupancy, package, room_axes
+from tickcam.authoring.builder import package, room_axes
 from tickcam.authoring.builder.patches import gaussian_patches
 from tickcam.scene.gaussians import Gaussians
 
@@ -51,9 +51,7 @@ def room_ply():
 
 @pytest.fixture
 def few_rays(monkeypatch):
-    """Few rays are enough where no boxes are asked for."""
-    monkeypatch.setattr(occupancy, "_RAYS_MIN", 5000)
-    monkeypatch.setattr(occupancy, "_RAYS_PER_CELL", 1)
+    use_few_rays(monkeypatch)
 
 
 def placement(folder):

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 import tickcam
 from tests.support import splat_files
+from tests.support.built_scenes import use_few_rays
 from tests.support.overwriting import overwrite_unnoticed
 from tests.support.rooms import ROOM, room_surface, room_xml, write_splat
 from tests.support.splat_scenes import plain_cloud
-from tickcam.authoring.builder import occupancy
 from tickcam.cli.main import app
 
 UTM = np.array([431_000.123, 5_210_000.456, 200.789])
@@ -97,8 +97,7 @@ def test_the_splat_that_align_prints_is_right_to_a_millimeter(room):
 
 
 def test_a_built_package_keeps_the_captures_coordinates_and_stands_on_its_floor(room, tmp_path, monkeypatch):
-    monkeypatch.setattr(occupancy, "_RAYS_MIN", 5000)
-    monkeypatch.setattr(occupancy, "_RAYS_PER_CELL", 1)
+    use_few_rays(monkeypatch)
     options = ["--out", str(tmp_path / "built"), "--scale", "1", "--up", "+z", "--boxes", "0"]
     result = CliRunner().invoke(app, ["scene", "build", str(room), *options])
     assert result.exit_code == 0, result.output

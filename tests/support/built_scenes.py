@@ -10,6 +10,8 @@ from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 import tickcam
+from tests.support.sims import pinhole
+from tickcam.authoring.builder import occupancy
 from tickcam.cli.main import app
 
 GO2_HALF_SIZE = (0.35, 0.155, 0.17)  # Standing: 0.70 by 0.31 m, and 0.40 m tall with 0.06 m of step height.
@@ -17,6 +19,12 @@ GO2_HALF_SIZE = (0.35, 0.155, 0.17)  # Standing: 0.70 by 0.31 m, and 0.40 m tall
 
 def build(capture, out, *options):
     return CliRunner().invoke(app, ["scene", "build", str(capture), "--out", str(out), *map(str, options)])
+
+
+def use_few_rays(monkeypatch):
+    """They are enough for the floor and the tops, which have rays of their own."""
+    monkeypatch.setattr(occupancy, "_RAYS_MIN", 20_000)
+    monkeypatch.setattr(occupancy, "_RAYS_PER_CELL", 1)
 
 
 class BuiltScene:
@@ -55,6 +63,17 @@ class BuiltScene:
 
     def top_under(self, x, y, z):
         return z - self.ray((x, y, z), (0, 0, -1))[0]
+
+    def seen_from_above(self, x, y, z):
+        """Return the color and the depth of the point under a camera."""
+        pos = tuple(self.in_world((x, y, z)))
+        rig = tickcam.Rig(
+            cameras={"down": tickcam.Camera(pos=pos, rpy_deg=(0, 90, 0), intrinsics=pinhole(9, 9, 40))}
+        )
+        model = mujoco.MjModel.from_xml_string("<mujoco/>")
+        with tickcam.attach(model, mujoco.MjData(model), rig, scene=self.package, workers=0) as sensors:
+            frame = sensors.capture()["down"]
+        return frame.rgb[4, 4], frame.depth[4, 4]
 
     def map_at(self, x, y):
         """Read a cell as Nav2's map server does: 0 is free, 100 occupied and -1 unknown."""

@@ -76,10 +76,12 @@ def build_floor_plan(
         is_solid_at[window] |= (bottoms_m[..., None] < heights_m) & (heights_m < tops_m[..., None])
     is_wall = is_solid_at[..., : len(_WALL_HEIGHTS_M)].all(axis=2)
     is_partition = is_solid_at[..., len(_WALL_HEIGHTS_M) :].any(axis=2)
-    is_scanned, is_enclosed = _scanned_area(grid, grid.mask_of(surfaces.points[surfaces.is_ground]), is_occupied)
+    has_any_ground = grid.mask_of(surfaces.points[surfaces.is_ground])
+    is_scanned, is_enclosed = _scanned_area(grid, has_any_ground, is_occupied)
     is_occupied |= is_enclosed
     is_partition |= is_enclosed
-    return FloorPlan(grid, ground_z, has_ground, is_scanned | is_enclosed, is_occupied, is_wall, is_partition)
+    is_scanned |= is_enclosed
+    return FloorPlan(grid, ground_z, has_ground, is_scanned, is_occupied, is_wall, is_partition)
 
 
 def _ground_heights(surfaces: SurfaceMap, floor: Floor, bumps_m: float) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +102,9 @@ def _ground_heights(surfaces: SurfaceMap, floor: Floor, bumps_m: float) -> tuple
     return ground_z[tuple(nearest)], has_ground
 
 
-def _scanned_area(grid: CellGrid, has_ground: np.ndarray, is_occupied: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _scanned_area(
+    grid: CellGrid, has_ground: np.ndarray, is_occupied: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the cells of the ground and what stands on it, with gaps filled; and what those enclose."""
     width = 2 * round(_GAP_MAX_M / grid.cell_m / 2) + 1
     is_scanned = ndimage.binary_closing(np.pad(has_ground | is_occupied, width), np.ones((width, width)))

@@ -15,6 +15,9 @@ _FLOOR_SEARCH_M = 0.25
 # A rougher floor gives a worse tilt than the table tops and walls already gave, so it sets only the height.
 _FLOOR_ROUGHNESS_MAX_M = 0.01
 _PLANE_HALF_THICKNESS_M = 0.02
+_SLABS_MAX = 3
+_SLAB_MAX_M = 0.6
+_SLAB_SHARE_MIN = 0.7  # Of the floor's area.
 _TABLE_SHARE_MIN = 0.02  # Of the area that is seen from above.
 
 
@@ -41,6 +44,18 @@ def robust_fit(design: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, float]:
         coefficients = np.linalg.lstsq(design * sqrt_weights[:, None], z * sqrt_weights, rcond=None)[0]
         errors = z - design @ coefficients
     return coefficients, float(np.median(np.abs(errors)))
+
+
+def onto_slab_top(capture: RoomCapture) -> RoomCapture:
+    """An authored floor may be a slab, whose underside is the lowest plane. Shift its top to z = 0."""
+    for _ in range(_SLABS_MAX):
+        origins = grid_points(*capture.patches().bounds(), _RAYS // 10, 2 * _PLANE_HALF_THICKNESS_M)
+        origins = origins[np.isfinite(capture.ranges(origins, DOWN, 4 * _PLANE_HALF_THICKNESS_M))]
+        plane = _dominant_plane(capture.hits(origins, UP, _SLAB_MAX_M), _SLAB_SHARE_MIN * len(origins))
+        if plane is None:
+            break
+        capture = capture.centered_on(plane.z * UP)
+    return capture
 
 
 def level_floor(capture: RoomCapture) -> RoomCapture:

@@ -48,6 +48,8 @@ def compute_layout(source: RoomSource, options: BuildOptions) -> SceneLayout:
     log.info("Finding up and the floor.")
     scale_from = "format" if source.up and options.scale_from == "nothing" else options.scale_from
     capture, lead, runner_up = _orient_upright(_normalize_size(source.capture), options.up or source.up)
+    if source.triangles:
+        capture = horizontal_planes.onto_slab_top(capture)
     capture = horizontal_planes.level_floor(capture)
     capture = capture.rotated(room_axes.wall_aligning_yaw(capture.patches()))
     if source.triangles:

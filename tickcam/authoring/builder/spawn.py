@@ -15,7 +15,7 @@ _FOOTPRINT_M = 0.5
 _FLOOR_ERROR_M = 0.02  # Floor that is seen this far off the plane is half as good.
 _CLEARANCE_ENOUGH_M = 1.0
 _EYE_HEIGHT_M = 0.4
-_VIEW_AZIMUTHS = np.radians(np.linspace(-40, 40, 33))
+_VIEW_AZIMUTHS = np.radians(np.linspace(-50, 50, 41))
 _VIEW_ELEVATIONS = np.radians([0, 8, 16])
 _VIEW_ENOUGH_M = 4.0
 _VIEW_FAR_M = 30.0
@@ -58,4 +58,5 @@ def _view_score(capture: RoomCapture, plan: FloorPlan, pos: np.ndarray, heading:
     ranges_m = np.nan_to_num(capture.ranges(origins, directions, _VIEW_FAR_M), posinf=0)
     is_in_room = ndimage.binary_dilation(plan.is_scanned, iterations=3)
     ranges_m *= is_in_room[plan.grid.cells_at(origins + ranges_m[:, None] * directions)]
-    return float(np.minimum(ranges_m, _VIEW_ENOUGH_M).mean())
+    # A short view that the room fills is better than a long one that is half empty.
+    return float(np.minimum(ranges_m, _VIEW_ENOUGH_M).mean() * np.mean(ranges_m > 0) ** 2)
