@@ -26,7 +26,7 @@ log = logging.getLogger("tickcam")
 
 SURE_UP_LEAD = 1.5  # An up direction is sure if its score is this many times the runner-up's.
 
-_BUMPS_RANGE_M = (0.015, 0.15)
+_BUMPS_RANGE_M = (0.02, 0.15)
 _SQUARE_RAD = np.radians(
     0.3
 )  # An authored room that is found this near its file's axes lies exactly on them.
@@ -148,4 +148,5 @@ def _apply_scale(
 def _bump_height_m(capture: RoomCapture) -> float:
     """Return the height up to which a bump is the floor's noise."""
     errors_m = np.abs(horizontal_planes.floor_points(capture)[:, 2])
-    return float(np.clip(4 * np.median(errors_m) if len(errors_m) else 0, *_BUMPS_RANGE_M))
+    # A low quantile, since what lies outside the windows may be half of the hits.
+    return float(np.clip(7 * np.quantile(errors_m, 0.3) if len(errors_m) else 0, *_BUMPS_RANGE_M))

@@ -7,13 +7,15 @@ from scipy import ndimage
 
 from tickcam.authoring.builder.capture import UP, RoomCapture
 from tickcam.authoring.builder.floor_plan import FloorPlan
-from tickcam.authoring.builder.surface_map import SurfaceMap
+from tickcam.authoring.builder.surface_map import CellGrid, SurfaceMap
 
 CLEARANCE_MIN_M = 0.3
 
 _FOOTPRINT_M = 0.5
 _FLOOR_ERROR_M = 0.02  # Floor that is seen this far off the plane is half as good.
 _CLEARANCE_ENOUGH_M = 1.0
+_CANDIDATES_MAX = 80  # Poses whose views are compared.
+_CANDIDATE_SHARE_MIN = 0.8  # Of the best spot's score.
 _EYE_HEIGHT_M = 0.4
 _VIEW_AZIMUTHS = np.radians(np.linspace(-50, 50, 41))
 _VIEW_ELEVATIONS = np.radians([0, 8, 16])
@@ -43,20 +45,27 @@ def find_spawn_point(
     scores = (np.minimum(clearance_m, _CLEARANCE_ENOUGH_M) + 0.01 * clearance_m) * (quality + 0.01)
     scores *= 1 + 0.3 * ndimage.uniform_filter(is_indoors.astype(float), int(2 / grid.cell_m) + 1)
     scores[clearance_m < min(CLEARANCE_MIN_M, clearance_m.max())] = -1
-    cell = np.unravel_index(np.argmax(scores), scores.shape)
-    pos = np.r_[grid.centers()[cell], 0]
-    views = [_view_score(capture, plan, pos, turns * np.pi / 2) for turns in range(4)]
-    return SpawnPoint(pos, int(np.argmax(views)), float(clearance_m[cell]))
+    centers = grid.centers()
+    is_in_room = ndimage.binary_dilation(plan.is_scanned, iterations=3)
+    best_score = scores.max()
+    candidates = []
+    while len(candidates) < _CANDIDATES_MAX and scores.max() >= _CANDIDATE_SHARE_MIN * best_score:
+        cell = np.unravel_index(np.argmax(scores), scores.shape)
+        for turns in range(4):
+            spawn = SpawnPoint(np.r_[centers[cell], 0], turns, float(clearance_m[cell]))
+            candidates.append((scores[cell] * _view_score(capture, grid, is_in_room, spawn), spawn))
+        scores[np.linalg.norm(centers - centers[cell], axis=2) < _CLEARANCE_ENOUGH_M] = -1
+    return max(candidates, key=lambda each: each[0])[1]
 
 
-def _view_score(capture: RoomCapture, plan: FloorPlan, pos: np.ndarray, heading: float) -> float:
+def _view_score(capture: RoomCapture, grid: CellGrid, is_in_room: np.ndarray, spawn: SpawnPoint) -> float:
     """Return the mean range to the room's surfaces in a camera's view. Scenery adds none."""
+    heading = spawn.quarter_turns * np.pi / 2
     azimuths, elevations = (each.ravel() for each in np.meshgrid(heading + _VIEW_AZIMUTHS, _VIEW_ELEVATIONS))
     directions = np.column_stack([np.cos(azimuths), np.sin(azimuths), np.tan(elevations)])
     directions *= np.cos(elevations)[:, None]
-    origins = np.tile(pos + _EYE_HEIGHT_M * UP, (len(directions), 1))
+    origins = np.tile(spawn.pos + _EYE_HEIGHT_M * UP, (len(directions), 1))
     ranges_m = np.nan_to_num(capture.ranges(origins, directions, _VIEW_FAR_M), posinf=0)
-    is_in_room = ndimage.binary_dilation(plan.is_scanned, iterations=3)
-    ranges_m *= is_in_room[plan.grid.cells_at(origins + ranges_m[:, None] * directions)]
+    ranges_m *= is_in_room[grid.cells_at(origins + ranges_m[:, None] * directions)]
     # A short view that the room fills is better than a long one that is half empty.
     return float(np.minimum(ranges_m, _VIEW_ENOUGH_M).mean() * np.mean(ranges_m > 0) ** 2)

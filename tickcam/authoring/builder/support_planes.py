@@ -22,11 +22,16 @@ LEVEL_SLOPE_MAX = 0.05
 
 _AREA_MIN_M2 = 0.03
 _LARGE_AREA_M2 = 0.25
+_SILL_AREA_MAX_M2 = 1.5
+_SILL_HEIGHT_MIN_M = 0.012
 _FLAT_ERROR_M = 0.001  # The median error of a plane that is flat, and not merely part of a curved surface.
 _LEVEL_ERROR_M = 0.001  # A plane is made level if that moves none of it by more.
 _REFITS = 4
 _LATTICE_CELLS = 0.4  # The pitch of the rays that find a plane's outline, in cells of the surface map.
 _PROBE_M = 0.08
+_ENCLOSURE_RAYS = 32
+_ENCLOSURE_MARGIN_M = 0.2
+_ENCLOSURE_SHARE_MIN = 0.9  # A desk is open over more than the rest.
 _FREE_SHARE_MAX = 0.08  # Of a layer under a slab: a few rays leak into anything.
 _OVER_GROUND_SHARE_MAX = 0.05
 _FOOTING_MAX_M = 2.0  # What is higher may be the floor over a room that was not scanned.
@@ -68,9 +73,12 @@ def find_support_planes(surfaces: SurfaceMap, is_seen: np.ndarray, bumps_m: floa
             continue
         coefficients, error_m = robust_fit(design, points[rows, 2])
         is_flat = error_m <= _FLAT_ERROR_M
+        is_raised = np.abs(points[rows, 2]).mean() > _SILL_HEIGHT_MIN_M
         # A small plane that is rough or slopes is only a facet of something curved.
         is_whole = area_m2 >= _LARGE_AREA_M2 or (is_flat and np.hypot(*coefficients[:2]) <= LEVEL_SLOPE_MAX)
-        if is_whole and (is_flat or np.abs(points[rows, 2]).mean() > bumps_m):
+        # Within the floor's bumps, a small flat plane is a sill, and a large one is the floor's own warp.
+        is_off_floor = np.abs(points[rows, 2]).mean() > bumps_m
+        if is_whole and (is_off_floor or (is_flat and area_m2 <= _SILL_AREA_MAX_M2 and is_raised)):
             is_available[rows] = False
             planes.append(_support_plane(points, rows.copy(), design @ coefficients, coefficients, is_flat))
     return planes
@@ -154,12 +162,14 @@ def slab_boxes(
     # What is level, such as a bed, is solid down to the floor unless rays passed under it.
     is_level = plane.R_world_plane[2, 2] > np.cos(LEVEL_SLOPE_MAX)
     depth_max_m = np.clip(is_level * plane.origin[2], SLAB_THICKNESS_M, _FOOTING_MAX_M)
+    depths_m = np.arange(grid.voxel_m, depth_max_m + grid.voxel_m + 1e-6, grid.voxel_m / 2)
+    is_enclosed = _is_enclosed(capture, plane, local, depths_m)
     footing_m = _footing_m(surfaces, plane)
     boxes = []
     uncovered = is_on.copy()
     for rectangle in cover_with_rectangles(ndimage.binary_erosion(is_on), allowed, _GAIN_MIN_CELLS):
         outline = corner + pitch_m * trimmed(rectangle, is_on)
-        thickness_m = max(_thickness_m(grid, plane, outline, depth_max_m), footing_m)
+        thickness_m = max(_thickness_m(grid, plane, outline, depths_m, is_enclosed), footing_m)
         bounds = np.column_stack([outline, [-thickness_m, 0]])
         gain_m2 = pitch_m**2 * np.count_nonzero(uncovered[cells_of(rectangle)])
         uncovered[cells_of(rectangle)] = False
@@ -173,16 +183,39 @@ def _is_under_something(grid: OccupancyGrid, plane: SupportPlane, local: np.ndar
     return grid.states_at(plane.origin + lifted @ plane.R_world_plane.T) != FREE
 
 
-def _thickness_m(grid: OccupancyGrid, plane: SupportPlane, outline: np.ndarray, depth_max_m: float) -> float:
-    """Return how far down a rectangle of a plane can extend before it nears free space."""
+def _is_enclosed(
+    capture: RoomCapture, plane: SupportPlane, local: np.ndarray, depths_m: np.ndarray
+) -> np.ndarray:
+    """Tell at which depths under a plane, whose (N, 2) points are `local`, there are sides all round.
+
+    A bed's underside is seldom captured, so rays get in from below and find it hollow.
+    """
+    angles = np.linspace(0, 2 * np.pi, _ENCLOSURE_RAYS, endpoint=False)
+    ways = np.column_stack([np.cos(angles), np.sin(angles)])
+    middle = local[np.argmin(np.linalg.norm(local, axis=1))]
+    reaches_m = ((local - middle) @ ways.T).max(axis=0) + _ENCLOSURE_MARGIN_M
+    origins = (
+        plane.origin + plane.R_world_plane[:, :2] @ middle - depths_m[:, None] * plane.R_world_plane[:, 2]
+    )
+    directions = np.tile(ways @ plane.R_world_plane[:, :2].T, (len(depths_m), 1))
+    ranges_m = capture.ranges(np.repeat(origins, len(ways), axis=0), directions, reaches_m.max())
+    return np.mean(ranges_m.reshape(-1, len(ways)) <= reaches_m, axis=1) >= _ENCLOSURE_SHARE_MIN
+
+
+def _thickness_m(
+    grid: OccupancyGrid,
+    plane: SupportPlane,
+    outline: np.ndarray,
+    depths_m: np.ndarray,
+    is_enclosed: np.ndarray,
+) -> float:
+    """Return how far down a rectangle of a plane can extend before it nears open free space."""
     inset_m = np.minimum(grid.voxel_m, np.ptp(outline, axis=0) / 2.01)
     x, y = map(np.arange, outline[0] + inset_m, outline[1] - inset_m, [grid.voxel_m] * 2)
-    depths_m = np.arange(grid.voxel_m, depth_max_m + 2 * grid.voxel_m, grid.voxel_m / 2)
     lattice = np.stack(np.meshgrid(x, y, -depths_m, indexing="ij"), axis=-1)
     states = grid.states_at(plane.origin + lattice @ plane.R_world_plane.T)
-    is_free = np.mean(states == FREE, axis=(0, 1)) > _FREE_SHARE_MAX
-    depth_m = depths_m[is_free].min(initial=np.inf) - grid.voxel_m
-    return float(np.clip(depth_m, THICKNESS_MIN_M, depth_max_m))
+    is_open = (np.mean(states == FREE, axis=(0, 1)) > _FREE_SHARE_MAX) & ~is_enclosed
+    return max(float(depths_m[is_open].min(initial=depths_m[-1])) - grid.voxel_m, THICKNESS_MIN_M)
 
 
 def _footing_m(surfaces: SurfaceMap, plane: SupportPlane) -> float:
