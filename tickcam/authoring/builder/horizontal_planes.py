@@ -14,6 +14,7 @@ _HITS_MIN = 100
 _FLOOR_SEARCH_M = 0.25
 # A rougher floor gives a worse tilt than the table tops and walls already gave, so it sets only the height.
 _FLOOR_ROUGHNESS_MAX_M = 0.01
+_FLOOR_TILT_MAX = np.radians(2)  # So does one that leans more than this against them: it is flattened fog.
 _PLANE_HALF_THICKNESS_M = 0.02
 _SLABS_MAX = 3
 _SLAB_MAX_M = 0.6
@@ -67,7 +68,7 @@ def level_floor(capture: RoomCapture) -> RoomCapture:
                 "no floor was found. Name the axis that points up with --up, or capture more of the floor."
             )
         plane, error_m = robust_fit(np.column_stack([points[:, :2], np.ones(len(points))]), points[:, 2])
-        if error_m > _FLOOR_ROUGHNESS_MAX_M:
+        if error_m > _FLOOR_ROUGHNESS_MAX_M or np.hypot(*plane[:2]) > _FLOOR_TILT_MAX:
             plane = np.r_[0, 0, robust_fit(np.ones((len(points), 1)), points[:, 2])[0]]
         tilt = Rotation.align_vectors([UP], [[-plane[0], -plane[1], 1]])[0]
         capture = capture.centered_on(plane[2] * UP).rotated(tilt.as_matrix())

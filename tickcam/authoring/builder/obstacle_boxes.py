@@ -86,10 +86,13 @@ def fit_obstacle_boxes(problem: CoverProblem, gain_min: float, slabs: list[Orien
             continue
         count = min(_SEEDS_MIN + int(_SEEDS_PER_BOX * weights.sum() / (factor * gain_min)), len(uncovered))
         seeds = grid.points[rng.choice(uncovered, count, p=weights / weights.sum())]
+        frames = _seed_frames(tree, obstacle_points, seeds)
+        # A turned frame's first axis is the normal. A sheet spreads farthest if it stays thin meanwhile.
+        is_sheet = (frames[:, 0, 0] != 1) & (rng.random(count) < 0.5)
         candidates = _BoxCandidates(
             seeds,
-            _seed_frames(tree, obstacle_points, seeds),
-            rng.integers(4, size=count),
+            frames,
+            np.where(is_sheet, 0, rng.integers(4, size=count)),
             np.zeros((count, 2, 3)),
             np.zeros(count),
             np.zeros(count),
