@@ -40,7 +40,7 @@ class _FitLevel(NamedTuple):
     gain_min: float  # The least area that a box must add, in faces of a voxel.
 
 
-_LEVELS = tuple(map(_FitLevel, (1.8, 1.8, 1.7, 1.5, 1.3, 1.1, 0.8), (28, 20, 14, 10, 7, 5, 3)))
+_LEVELS = tuple(map(_FitLevel, (1.8, 1.8, 1.7, 1.5, 1.3, 1.0, 0.6), (28, 20, 14, 10, 7, 5, 3)))
 _GROWTH_PER_LEVEL = 1.2  # Each level takes at least about this many times the boxes of the one before.
 
 

@@ -35,8 +35,9 @@ _FREE_SHARE_MAX = 0.03  # Of each layer that a box grows by; and at most `_FREE_
 _FREE_COUNT_MAX = 3  # so that no length of wall outvotes a doorway.
 _EMPTY_LAYERS_MAX = 12  # A box may grow through this much unobserved space, to a thing's other side.
 _FREE_PENALTY = 1.0  # In samples, for each free voxel in a box,
-_SUPPORT_PENALTY = 2.0  # and for each sample of a support that it buries.
-_SUPPORT_LIFT_M = 0.004
+_SUPPORT_PENALTY = 4.0  # and for each sample of a support that it buries.
+_SUPPORT_LIFTS_M = (0.004, 0.035)  # A box may also hover over it.
+_BAND_VOXELS_MIN = 0.8  # In a thinner band, the voxels' own steps would stop a box that follows a wall.
 _FACING_COS = 0.25
 _SNAP_TOLERANCES = 2.0
 _SNAP_SHARE_MIN = 0.25
@@ -110,7 +111,7 @@ def _clear_tolerance_band(problem: CoverProblem) -> None:
     for sample in range(len(grid.points)):
         if problem.roles[sample] > COVERED:
             continue
-        radius = problem.tolerances_m[sample] / grid.voxel_m
+        radius = max(problem.tolerances_m[sample] / grid.voxel_m, _BAND_VOXELS_MIN)
         x = (grid.points[sample, 0] - grid.corner[0]) / grid.voxel_m - 0.5
         y = (grid.points[sample, 1] - grid.corner[1]) / grid.voxel_m - 0.5
         z = (grid.points[sample, 2] - grid.corner[2]) / grid.voxel_m - 0.5
@@ -213,8 +214,10 @@ def _fit_candidates(
             if problem.roles[sample] == UNCOVERED:
                 gain += problem.weights[sample]
             elif problem.roles[sample] == SUPPORT:
-                z = points[sample, 2] + _SUPPORT_LIFT_M
-                is_buried = _overshoot(seed, R, bounds, points[sample, 0], points[sample, 1], z) < 0
+                x, y, z = points[sample, 0], points[sample, 1], points[sample, 2]
+                is_buried = False
+                for lift_m in _SUPPORT_LIFTS_M:
+                    is_buried |= _overshoot(seed, R, bounds, x, y, z + lift_m) < 0
                 penalty += _SUPPORT_PENALTY * is_buried
         candidates.penalties[row] = penalty
         candidates.gains[row] = gain - penalty
