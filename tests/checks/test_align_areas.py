@@ -200,3 +200,14 @@ def test_geoms_only_finds_sunken_pieces_and_lists_no_more_than_the_worst(package
     report = checks.align(package, model=model, tolerance_mm=100, geoms_only=True)
     assert not report.ok and len(report.findings) == 51
     assert any(note.startswith("Only the worst 50") for note in notes_of(report))
+
+
+@pytest.mark.parametrize("width_m", [0.02, 0.04])
+def test_a_thin_leg_is_seen_where_it_stands_and_nowhere_else(tmp_path, width_m):
+    leg = {"leg": ((0, 0, 0.35), (width_m / 2, width_m / 2, 0.35))}
+    top = ((0, 0, 0.72), (0.3, 0.3, 0.02))
+    package = mesh_package(tmp_path, [FLOOR, top, *leg.values()])
+    report = checks.align(package, model=model_of(leg | {"top": top}), geoms_only=True, tolerance_mm=1)
+    assert report.ok, report
+    report = checks.align(package, model=model_of(leg, shift=(1, 0.5, 0)), geoms_only=True)
+    assert failures(report) == {("leg", "faces seen")}

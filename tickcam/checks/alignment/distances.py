@@ -20,6 +20,7 @@ _DEPTH_MAX_M = 1.0  # How far into a geom a ray searches for the splat's surface
 _CLEARANCE_MIN_M = 0.0125
 _CLEARANCE_STEP_M = 0.1
 _UPWARD_COS = 0.7
+_STEP_PER_WIDTH = 1 / 8  # Rays that are farther apart would pass either side of a table's leg.
 
 
 class SurfaceGaps(NamedTuple):
@@ -70,8 +71,9 @@ def cast_for_gaps(
     # A ray that grazes a neighbouring surface stops at an arbitrary depth. Keep a hit only if three parallel
     # rays beside it agree.
     step = max(min(surface.radius_m, NEAR_REACH_M / 4), 3 * surface.thickness_m)
+    steps = np.minimum(step, _STEP_PER_WIDTH * _widths_m(solids))[samples.owners, None]
     for tangent in _tangents(samples.normals):
-        beside = surface.cast(origins + step * tangent, -samples.normals, far_m).ranges_m
+        beside = surface.cast(origins + steps * tangent, -samples.normals, far_m).ranges_m
         gaps[~(abs(offsets - beside - gaps) < 3 * surface.radius_m)] = np.nan
     gaps[_hit_another_face(solids, samples, gaps, upright)] = np.nan
     return gaps
@@ -86,6 +88,16 @@ def _ray_offsets(solids: Sequence[GeomSolid], samples: SurfaceSamples, reach_m: 
         free &= ~inside_other_solids(solids, samples.points + distance_m * samples.normals, samples.owners)
         clear[free] = distance_m
     return clear / 2
+
+
+def _widths_m(solids: Sequence[GeomSolid]) -> np.ndarray:
+    """Return the middle one of each solid's three extents, which is small for a rod but not for a board."""
+    return np.array(
+        [
+            np.inf if solid.is_plane else np.median(np.ptp(solid.triangles.reshape(-1, 3) @ solid.R, axis=0))
+            for solid in solids
+        ]
+    )
 
 
 def _tangents(normals: np.ndarray) -> list[np.ndarray]:
