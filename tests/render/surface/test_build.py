@@ -156,6 +156,14 @@ def test_a_ball_keeps_its_radius():
     assert not len(surface["unfused"])
 
 
+def test_small_things_in_a_coarse_room_keep_their_shapes_and_the_gap_between_them():
+    normals = np.vstack([hemisphere(1000), -hemisphere(1000)])
+    balls = [discs(0.03 * normals + (x, 0, 0.03), normals, 0.002) for x in (-0.05, 0.05)]
+    surface = built(sheet(2, 0, 3, 0.04), *balls)
+    ranges, _ = cast(surface, [(x, 0, 1) for x in (-0.05, -0.01, 0.01, 0.05)], DOWN)
+    np.testing.assert_allclose(1 - ranges, (0.06, 0, 0, 0.06), atol=0.001)
+
+
 def test_a_thin_leg_keeps_its_own_depth():
     floor = panel((-1, 1), (-1, 1), 0)
     leg = plain_cloud([(0.1, 0.2, z) for z in np.arange(0, 0.5, 0.004)], 0.004)

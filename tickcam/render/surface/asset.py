@@ -8,7 +8,7 @@ from tickcam.render.lod.cache import ReportProgress, prepared
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 
-SURFACE_VERSION = 7  # Of what `build_surface` returns, for caches.
+SURFACE_VERSION = 8  # Of what `build_surface` returns, for caches.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,7 +25,7 @@ class SplatSurface:
     # (K,) int32, ascending: the rows of the Gaussians that keep their own depth, as those of thin things do.
     # Those that the mesh stands for, fog in free space and sky are not listed.
     unfused: np.ndarray
-    voxel: float  # The pitch of the finest grid. It is positive even where nothing was fused.
+    voxel: float  # The scene's finest pitch, but for small details. It is positive even if nothing was fused.
 
 
 def splat_surface(assets: Assets, digest: str) -> SplatSurface:

@@ -2,11 +2,13 @@
 
 import functools
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
 from tickcam.render.lod.cache import ReportProgress
 from tickcam.render.splat.inputs import checked_gaussian_count
+from tickcam.render.surface.details import find_details
 from tickcam.render.surface.ellipsoids import Ellipsoids, visible_ellipsoids
 from tickcam.render.surface.fusion import MeshPart, fuse
 from tickcam.render.surface.grid import VoxelGrid, choose_grid, split_at_gap
@@ -14,13 +16,21 @@ from tickcam.render.surface.sky import find_sky
 from tickcam.scene.arrays import Arrays
 
 _FUSED_COUNT_MIN = 64  # Fewer Gaussians are too sparse for a grid.
-_OUTLYING_COUNT_MIN = 512  # For another grid, round those that lie outside the last.
-_OUTLYING_VOXEL_MAX = 4.0  # In their median scale. A coarser grid would lose more than it gains.
+_EXTRA_COUNT_MIN = 512  # For a grid round a scene's outliers or details.
+_EXTRA_VOXEL_MAX = 4.0  # In their median scale. A coarser grid would lose more than it gains.
 _STEPS_MAX = 32  # Grids and splits. Whatever is left then keeps its own depth.
 _DISC_CORNERS = 64
 _DISC_OPACITY_MIN = 0.6
 _DISC_FLATNESS_MAX = 0.05
 _OVERLAP_SIGMAS = 2.0
+
+
+class _Group(NamedTuple):
+    """Gaussians that wait for a grid."""
+
+    ellipsoids: Ellipsoids
+    is_extra: bool  # An earlier grid left them out.
+    is_outlying: bool  # They lie round the earlier grids' boxes.
 
 
 def build_surface(gaussians: Arrays, report_progress: ReportProgress) -> Arrays:
@@ -38,33 +48,38 @@ def build_surface(gaussians: Arrays, report_progress: ReportProgress) -> Arrays:
     parts = []
     unfused = []
     grids: list[VoxelGrid] = []
-    pending = deque([(ellipsoids, False)])
+    pending = deque([_Group(ellipsoids, is_extra=False, is_outlying=False)])
     del ellipsoids
     done = 0
+    voxel = np.inf
     for _ in range(_STEPS_MAX):
         if not pending:
             break
-        group, is_outlying = pending.popleft()
-        count = len(group.rows)
-        if count < (_OUTLYING_COUNT_MIN if is_outlying else _FUSED_COUNT_MIN):
-            unfused.append(group.rows)
+        group = pending.popleft()
+        members = group.ellipsoids
+        if len(members.rows) < (_EXTRA_COUNT_MIN if group.is_extra else _FUSED_COUNT_MIN):
+            unfused.append(members.rows)
             continue
-        if (is_before := split_at_gap(group)) is not None:
-            pending.extend((group.take(side), is_outlying) for side in (is_before, ~is_before))
+        if (is_before := split_at_gap(members)) is not None:
+            pending.extend(group._replace(ellipsoids=members.take(side)) for side in (is_before, ~is_before))
             continue
-        grid = choose_grid(group)
-        if is_outlying and grid.voxel > _OUTLYING_VOXEL_MAX * np.median(group.sorted_scales()[1]):
-            unfused.append(group.rows)
+        grid = choose_grid(members)
+        if group.is_extra and grid.voxel > _EXTRA_VOXEL_MAX * np.median(members.sorted_scales()[1]):
+            unfused.append(members.rows)
             continue
-        report = functools.partial(_report_part, report_progress, done / total, count / total)
-        fusion = fuse(group, grid, grids if is_outlying else [], report)
-        done += count - int(fusion.is_outside.sum())
+        if (is_detail := find_details(members, grid)).any():
+            pending.append(_Group(members.take(is_detail), is_extra=True, is_outlying=False))
+            members = members.take(~is_detail)
+        report = functools.partial(_report_part, report_progress, done / total, len(members.rows) / total)
+        fusion = fuse(members, grid, grids if group.is_outlying else [], report)
+        done += int(np.count_nonzero(~fusion.is_outside))
         parts.append(fusion.mesh)
         grids.append(grid)
-        unfused.append(group.rows[fusion.is_unfused])
-        pending.append((group.take(fusion.is_outside), True))
-    unfused += [group.rows for group, _ in pending]
-    return _joined(parts, unfused, min((grid.voxel for grid in grids), default=1.0))
+        voxel = voxel if group.is_extra else min(voxel, grid.voxel)
+        unfused.append(members.rows[fusion.is_unfused])
+        pending.append(_Group(members.take(fusion.is_outside), is_extra=True, is_outlying=True))
+    unfused += [group.ellipsoids.rows for group in pending]
+    return _joined(parts, unfused, voxel if grids else 1.0)
 
 
 def _report_part(report_progress: ReportProgress, start: float, length: float, share: float) -> None:

@@ -37,7 +37,8 @@ _OUTER_DEPTH_PER_TOLERANCE = 6.0  # that are further behind it than this.
 _OUTER_HOLE_RADIUS_PER_TOLERANCE = 8.0
 _OUTER_SIZE_SHARE_MIN = 0.5  # Of the largest plane.
 _OUTER_COSINE_MIN = 0.98  # With a grid axis.
-_OUTER_BUMP_FACTOR = 1.7  # A floor is mostly filmed at a graze, which leaves ridges of fog on it.
+# A floor is mostly filmed at a graze, which leaves ridges of fog. The first is also a factor on their size.
+_OUTER_BUMPS_PER_TOLERANCE = (2.0, 9.0)
 _OUTER_ROUNDS = 6
 # If the capture has lost much of a large outer plane, it also goes on under the furniture that hid it.
 _PATCHY_COLUMNS_MIN = 4000
@@ -45,8 +46,9 @@ _PATCHY_SHARE_MAX = 0.5  # Of its columns, that have an opaque crossing near it.
 _HIDDEN_HEIGHT_PER_TOLERANCE = 20.0
 # What is left standing on a plane is thin unless it or a neighbour has this many nodes in 5 by 5 by 5.
 _STANDING_COUNT_MIN = 14
+# A very foggy plane runs on a little behind what stands before it, or a gap would show in the corner.
 _OVERLAP = 3
-_OVERLAP_HEIGHT_PER_TOLERANCE = 8.0
+_OVERLAP_TOLERANCE_MIN = 0.8
 _SAMPLE = 4096
 _THICKNESS = 3  # How many nodes behind a plane are marked as its own.
 _CLEARED = -1  # Marks a free node in the fog before a plane, which no later plane may make solid.
@@ -113,7 +115,7 @@ def flatten_planes(
 
 
 def _outer_planes(quads: QuadMesh, planes: Planes) -> np.ndarray:
-    """Return a mask. Little lies behind a plane across a corner of the scene too, so one must be a main one."""
+    """Return a mask. Only main planes count, since little lies behind one that cuts off a corner either."""
     is_outer = planes.sizes >= _OUTER_SIZE_SHARE_MIN * planes.sizes.max(initial=0)
     is_outer &= abs(planes.equations[:, :3]).max(axis=1) > _OUTER_COSINE_MIN
     sample = quads.points[:: 1 + len(quads.points) // _SAMPLE]
@@ -155,14 +157,13 @@ def _extent(
     for _ in range(_OUTER_ROUNDS if is_outer else 2):
         low = cells.min(axis=0)
         high = cells.max(axis=0) + 1
-        margin = math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance) + is_outer * (high - low) // (
-            2 if is_patchy else 4
-        )
+        growth = (high - low) // (2 if is_patchy else 4) if is_outer else 0
+        margin = math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance) + growth
         low = np.maximum(low - margin, BORDER)
         high = np.minimum(high + margin, dexels.shape[across] - BORDER)
         columns = _columns_of(equation, axis, low, high)
         survey = _survey(solid, dexels, sizes, columns)
-        is_fog = _fog_columns(survey, reach, _OUTER_BUMP_FACTOR if is_outer else 1.0)
+        is_fog = _fog_columns(survey, reach, is_outer)
         # Faint fog fills holes, but would widen a table by its halo.
         is_near = (abs(survey.heights) <= reach) & (is_outer | ~survey.is_faint)
         is_empty = survey.depths < _OUTER_DEPTH_PER_TOLERANCE * reach
@@ -174,11 +175,9 @@ def _extent(
             is_near | is_assumed, is_fog | is_assumed, is_empty, at_seeds, tolerance, is_outer
         )
         is_flat |= is_patchy and is_empty & _enclosed(is_flat)
-        # It runs on a little behind what stands before it, or a gap would show in the corner between them.
-        is_low = (
-            is_hidden & (survey.heights < _OVERLAP_HEIGHT_PER_TOLERANCE * reach) & ~is_fog & ~survey.is_faint
-        )
-        is_flat |= is_low & is_empty & scipy.ndimage.maximum_filter(is_flat, 2 * _OVERLAP + 1)
+        if tolerance >= _OVERLAP_TOLERANCE_MIN:
+            is_standing = is_hidden & is_empty & ~is_fog & ~survey.is_faint
+            is_flat |= is_standing & scipy.ndimage.maximum_filter(is_flat, 2 * _OVERLAP + 1)
         extent = _Extent(equation, columns, np.where(is_fog, survey.heights, 0), survey.ceilings, is_flat)
         is_near &= is_flat
         was_patchy = is_patchy
@@ -193,11 +192,10 @@ def _extent(
     return extent
 
 
-def _fog_columns(survey: _ColumnSurvey, reach: float, bump_factor: float) -> np.ndarray:
+def _fog_columns(survey: _ColumnSurvey, reach: float, is_outer: bool) -> np.ndarray:
     """Return the columns whose bump or pit is the plane's own fog. `reach` is the tolerance along them."""
-    bumps = np.maximum(
-        bump_factor * np.minimum(_BUMP_PER_SIZE * survey.sizes, _BUMP_PER_TOLERANCE * reach), reach
-    )
+    least, most = _OUTER_BUMPS_PER_TOLERANCE if is_outer else (1.0, _BUMP_PER_TOLERANCE)
+    bumps = np.clip(least * _BUMP_PER_SIZE * survey.sizes, least * reach, most * reach)
     is_fog = (survey.heights <= bumps) & (survey.heights >= -_PIT_PER_TOLERANCE * reach)
     # So is a low bump of any Gaussians, if it is too narrow to have a shape.
     return is_fog | (abs(survey.heights) <= _BUMP_PER_TOLERANCE * reach) & _closed(is_fog, 1)
@@ -216,9 +214,7 @@ def _covered_columns(
     # Where another surface merely cuts through the plane, the near columns are a narrow strip.
     patches = is_near & (scipy.ndimage.uniform_filter(is_fog.astype(np.float32), 2 * hole_radius + 3) > 0.6)
     patches[tuple(seeds.T)] = True
-    is_gap = _closed(patches, math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance))
-    is_flat = patches | is_gap & is_fog
-    is_flat |= is_gap & is_empty & _enclosed(is_flat)
+    is_flat = patches | is_fog & _closed(patches, math.ceil(_BUMP_RADIUS_PER_TOLERANCE * tolerance))
     if is_outer:
         spanned = _closed(patches, math.ceil(_OUTER_HOLE_RADIUS_PER_TOLERANCE * tolerance))
         is_flat |= is_empty & ~_closed(~spanned, 2 * hole_radius)  # Without narrow bridges between things.

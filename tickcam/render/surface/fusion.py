@@ -12,7 +12,7 @@ from tickcam.render.surface.decimation import decimate
 from tickcam.render.surface.dexels import COLUMN_AXES, ROW_AXES, Dexels, nearest_crossing, scan
 from tickcam.render.surface.ellipsoids import Ellipsoids
 from tickcam.render.surface.flattening import flatten_planes, owned_quads, tidy
-from tickcam.render.surface.grid import VoxelGrid
+from tickcam.render.surface.grid import BORDER, VoxelGrid
 from tickcam.render.surface.occupancy import Occupancy, dilated, occupancy_of, opaque_nodes
 from tickcam.render.surface.planes import NO_PLANE, Planes, find_planes, local_shape, snap_vertices
 from tickcam.render.surface.surface_nets import QuadMesh, incidence, quad_means, surface_net, vertex_means
@@ -20,6 +20,7 @@ from tickcam.render.surface.surface_nets import QuadMesh, incidence, quad_means,
 # Lengths are in voxels.
 _UNMEASURED_WEIGHT = 1e-3  # Of a quad with no crossing, in the position of its vertices.
 _RELAXATIONS = 2
+_SEAM_OVERLAP = 1.5  # How far a mesh may reach into the box of a finer one.
 _THIN_SCALE_MAX = 0.75  # The middle scale of a Gaussian that may belong to a thin thing beside a surface.
 # A Gaussian in free space that is part of nothing opaque is fog if it is large and faint, or very faint.
 _FOG_SCALE_MIN = 1.5
@@ -39,7 +40,7 @@ class MeshPart(NamedTuple):
 
 class Fusion(NamedTuple):
     mesh: MeshPart
-    is_outside: np.ndarray  # (N,) bool: the Gaussian's mean is not in the grid.
+    is_outside: np.ndarray  # (N,) bool: the Gaussian is left for another grid.
     is_unfused: np.ndarray  # (N,) bool: it is in the grid, and keeps its own depth.
 
 
@@ -88,7 +89,9 @@ def fuse(
 def _clear_boxes(solid: np.ndarray, grid: VoxelGrid, others: Sequence[VoxelGrid]) -> None:
     for other in others:
         nodes = np.argwhere(solid)
-        solid[tuple(nodes[other.contains(other.from_asset(grid.to_asset(nodes)))].T)] = False
+        points = other.from_asset(grid.to_asset(nodes))
+        is_within = other.contains(points, _SEAM_OVERLAP * grid.voxel / other.voxel)
+        solid[tuple(nodes[is_within].T)] = False
 
 
 def _place_vertices(
@@ -164,7 +167,13 @@ def _classify(
     highest = np.array(grid.shape) - 1
     is_outside = ~grid.contains(points)
     nodes = np.rint(np.clip(points, 0, highest)).astype(np.int32)
+    is_beside = is_outside & ((points > 0) & (points < highest)).all(axis=1)
     del points
+    if is_beside.any():
+        # Where the box cuts a surface, those just within it go on too, or a crack would show there.
+        seam = np.zeros_like(covered)
+        seam[tuple(np.clip(nodes[is_beside], BORDER, highest - BORDER).T)] = True
+        is_outside |= dilated(seam)[tuple(nodes.T)]
     scales = ellipsoids.sorted_scales()[1] / grid.voxel
     is_covered = covered[tuple(nodes.T)]
     # A wide Gaussian belongs to a surface that it reaches.

@@ -52,9 +52,10 @@ class VoxelGrid(NamedTuple):
     def from_asset(self, points: np.ndarray) -> np.ndarray:
         return (points - self.origin) @ (self.R_asset_grid / self.voxel)
 
-    def contains(self, points: np.ndarray) -> np.ndarray:
+    def contains(self, points: np.ndarray, inset: float = 0.0) -> np.ndarray:
         """Return a mask of the points, in the grid's frame, that lie within its border."""
-        return ((points >= BORDER - 0.5) & (points <= np.array(self.shape) - BORDER - 0.5)).all(axis=1)
+        margin = BORDER - 0.5 + inset
+        return ((points >= margin) & (points <= np.array(self.shape) - 1 - margin)).all(axis=1)
 
 
 def split_at_gap(ellipsoids: Ellipsoids) -> np.ndarray | None:
