@@ -6,7 +6,7 @@ import numpy as np
 
 from tickcam.render.backend import Layer, View
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.jit import i64, inline
 from tickcam.render.kernels.pixels import load_block, load_block_doubled, store_block, store_block_halved
 from tickcam.render.kernels.pointers import floats_at, writable
 from tickcam.render.kernels.simd import Vector
@@ -63,7 +63,7 @@ def prefetch_tile(framebuffer: SplatFramebuffer, image: np.ndarray, x: int, y: i
     side = TILE >> shift
     row_bytes, pixel_bytes = image.strides[:2]
     start = ((y >> shift) - framebuffer.top) * row_bytes + ((x >> shift) - framebuffer.left) * pixel_bytes
-    start += np.int64(image.ctypes.data)
+    start += i64(image.ctypes.data)
     for row in range(side):
         for offset in (0, side * pixel_bytes // 2, side * pixel_bytes - 1):
             simd.prefetch(floats_at(start + row * row_bytes + offset), 0)

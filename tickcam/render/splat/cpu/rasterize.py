@@ -87,9 +87,9 @@ def _blend_list(
                 footprint = fields[slots[first + n]]
                 terminated = blend_slow(setup, n, blocks, position, footprint, tile, window, pixels)
             elif window.supersampled:
-                terminated = blend_fast(setup, n, blocks, position, window, pixels, np.bool_(True))
+                terminated = blend_fast(setup, n, blocks, position, window, pixels, is_supersampled=True)
             else:
-                terminated = blend_fast(setup, n, blocks, position, window, pixels, np.bool_(False))
+                terminated = blend_fast(setup, n, blocks, position, window, pixels, is_supersampled=False)
         active &= ~(terminated_earlier | terminated)
     return tiles.active_blocks(pixels, active, window)
 
