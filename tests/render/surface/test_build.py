@@ -134,9 +134,16 @@ def without(cloud, low, high):
     return {name: array[is_kept] for name, array in cloud.items()}
 
 
-def test_a_hole_in_a_foggy_floor_is_closed_and_a_box_on_it_stays():
+def test_an_empty_window_in_a_foggy_wall_stays_open():
+    wall = without(fog((-0.02, -0.6, 0), (0.02, 0.6, 1.2), 20_000), (-1, -0.12, 0.48), (1, 0.12, 0.72))
+    ranges, _ = cast(built(wall), [(-1, y, 0.6) for y in (-0.3, -0.06, 0, 0.06, 0.3)], (1, 0, 0))
+    np.testing.assert_allclose(ranges, (0.98, np.inf, np.inf, np.inf, 0.98), atol=0.01)
+
+
+def test_a_translucent_patch_of_a_foggy_floor_is_closed_and_a_box_on_it_stays():
     floor = without(fog((-0.6, -0.6, -0.02), (0.6, 0.6, 0.02), 20_000), (-0.4, -0.4, -1), (-0.22, -0.22, 1))
-    surface = built(floor, fog((0.1, 0.1, 0), (0.3, 0.3, 0.12), 3000))
+    patch = fog((-0.4, -0.4, 0), (-0.22, -0.22, 0.02), 300) | {"opacities": np.full(300, 0.04)}
+    surface = built(floor, patch, fog((0.1, 0.1, 0), (0.3, 0.3, 0.12), 3000))
     assert np.ptp(heights(surface, (-0.55, -0.55), (0, 0), 1, 300)) < 0.002
     np.testing.assert_allclose(heights(surface, (0.14, 0.14), (0.26, 0.26), 1), 0.12, atol=0.015)
 

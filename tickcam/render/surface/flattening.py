@@ -178,11 +178,18 @@ def _extent(
         if tolerance >= _OVERLAP_TOLERANCE_MIN:
             is_standing = is_hidden & is_empty & ~is_fog & ~survey.is_faint
             is_flat |= is_standing & scipy.ndimage.maximum_filter(is_flat, 2 * _OVERLAP + 1)
-        extent = _Extent(equation, columns, np.where(is_fog, survey.heights, 0), survey.ceilings, is_flat)
+        # A hole with nothing in or near it is a real opening, such as a window, unless the plane is patchy.
+        is_kept = is_flat
+        if is_outer and not is_patchy:
+            is_empty &= abs(survey.heights) < _HIDDEN_HEIGHT_PER_TOLERANCE * reach
+            is_kept = is_flat & _covered_columns(is_near, is_fog, is_empty, at_seeds, tolerance, is_outer)
+        extent = _Extent(equation, columns, np.where(is_fog, survey.heights, 0), survey.ceilings, is_kept)
         is_near &= is_flat
         was_patchy = is_patchy
         seen_share = np.count_nonzero(is_near & ~survey.is_faint) / max(is_flat.sum(), 1)
-        is_patchy |= is_outer and is_flat.sum() >= _PATCHY_COLUMNS_MIN and seen_share < _PATCHY_SHARE_MAX
+        is_patchy |= is_outer and bool(
+            is_flat.sum() >= _PATCHY_COLUMNS_MIN and seen_share < _PATCHY_SHARE_MAX
+        )
         has_grown = cells is seeds or is_near.sum() > 1.03 * len(cells) or is_patchy != was_patchy
         if is_near.sum() < 3 or not has_grown:
             break
