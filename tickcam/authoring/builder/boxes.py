@@ -60,9 +60,8 @@ def signed_distances(points: np.ndarray, boxes: Sequence[OrientedBox], reach_m: 
     for box in boxes:
         half_width_m = np.abs(box.R_world_box[0]) @ box.half_size + reach_m
         span = slice(*np.searchsorted(xs, [box.center[0] - half_width_m, box.center[0] + half_width_m]))
-        _lower_to_box_distance(
-            ordered[span], *(np.array(each, float, order="C") for each in box), nearest[span]
-        )
+        center, R_world_box, half_size = (np.array(each, float, order="C") for each in box)
+        _lower_to_box_distance(ordered[span], center, R_world_box, half_size, nearest[span])
     distances = np.empty(len(points))
     distances[order] = nearest
     return distances

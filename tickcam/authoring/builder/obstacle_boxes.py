@@ -31,7 +31,7 @@ _SEEDS_MIN = 300
 _NEIGHBOR_COUNTS = (8, 30, 120)  # The scales at which a seed's frame is estimated.
 _SQUARE_COS = np.cos(np.radians(8))
 _SQUARE_BONUS = 1.2  # A box that is square to the axes is the cheaper for MuJoCo, and more often right.
-_FREE_SHARE_MAX = 0.03  # Of each layer that a box grows by; and at most `_FREE_COUNT_MAX` voxels,
+_FREE_SHARE_MAX = 0.12  # Of each layer that a box grows by; and at most `_FREE_COUNT_MAX` voxels,
 _FREE_COUNT_MAX = 3  # so that no length of wall outvotes a doorway.
 _EMPTY_LAYERS_MAX = 12  # A box may grow through this much unobserved space, to a thing's other side.
 _FREE_PENALTY = 1.0  # In samples, for each free voxel in a box,
@@ -144,7 +144,7 @@ def _seed_frames(tree: KDTree, points: np.ndarray, seeds: np.ndarray) -> np.ndar
             main[is_square] = (1, 0, 0)
         main /= np.linalg.norm(main, axis=1, keepdims=True)
         side = np.cross((0, 0, 1), main)
-        side /= np.linalg.norm(side, axis=1, keepdims=True)
+        side = side / np.linalg.norm(side, axis=1, keepdims=True)
         frames[kind::kinds] = np.stack([main, side, np.cross(main, side)], axis=2)
     return frames
 

@@ -43,11 +43,10 @@ def draw_preview(layout: SceneLayout) -> Image.Image:
     R_world_ahead = transforms.rotation_facing((1, 0, -0.45)) @ transforms.R_MOUNT_OPTICAL
     ahead = _view(np.array([0, 0, eye_m]), R_world_ahead, 0.45 * _SIDE, 0.05)
 
+    no_assets = Assets(dict[str, bytes]().__getitem__)
     seen_plan, seen_ahead = _draw_capture(layout.capture, [plan, ahead])
-    (solid_plan,) = _draw_meshes(
-        _collision_world(layout.geometry, _PLAN_CUT_M), Assets({}.__getitem__), [plan]
-    )
-    (solid_ahead,) = _draw_meshes(_collision_world(layout.geometry, np.inf), Assets({}.__getitem__), [ahead])
+    (solid_plan,) = _draw_meshes(_collision_world(layout.geometry, _PLAN_CUT_M), no_assets, [plan])
+    (solid_ahead,) = _draw_meshes(_collision_world(layout.geometry, np.inf), no_assets, [ahead])
     _mark_plan(seen_plan, plan, layout)
     panels = {
         "Plan: x right, y up. Red: spawn. Outlines: places. Orange: the measured level.": seen_plan,
@@ -124,7 +123,7 @@ def _collision_world(geometry: CollisionGeometry, cut_z: float) -> World:
     geoms = [Geom(object=0, entity=0, shape="plane", size=(0, 0, 1), pos=(0, 0, geometry.plane_z))]
     materials = [Material(rgba=_FLOOR_RGBA)]
     for boxes, rgbas, top_z in groups:
-        for box, rgba in zip(boxes, rgbas, strict=True):
+        for box, (red, green, blue, alpha) in zip(boxes, rgbas, strict=True):
             center = box.center.copy()
             size = box.half_size.copy()
             if box.R_world_box[2, 2] > 0.999 and abs(center[2] - top_z) < size[2]:
@@ -141,7 +140,7 @@ def _collision_world(geometry: CollisionGeometry, cut_z: float) -> World:
                 material=len(materials),
             )
             geoms.append(geom)
-            materials.append(Material(rgba=tuple(rgba)))
+            materials.append(Material(rgba=(red, green, blue, alpha)))
     return World(geoms=tuple(geoms), materials=tuple(materials))
 
 

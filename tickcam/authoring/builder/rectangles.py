@@ -16,7 +16,8 @@ def cover_with_rectangles(
     seeds = np.argwhere(uncovered)[np.argsort(-depths[uncovered], kind="stable")]
     rectangles = []
     while len(seeds):
-        rectangle, gain = _best_rectangle_at(*seeds[0], uncovered, allowed if overlap else uncovered)
+        row, column = seeds[0]
+        rectangle, gain = _best_rectangle_at(row, column, uncovered, allowed if overlap else uncovered)
         uncovered[cells_of(rectangle)] = False
         if gain >= gain_min:
             rectangles.append(rectangle)

@@ -144,10 +144,16 @@ def _store_mesh(path: Path, folder: Path) -> RoomSource:
     geoms = []
     triangles = [np.empty((0, 3, 3))]
     for number, part in enumerate(file.parts):
-        pose = {"pos": part.pos, "quat_wxyz": part.quat_wxyz}
         geoms.append(
             Geom(
-                object=number, entity=0, shape="mesh", size=part.size, material=number, mesh=part.mesh, **pose
+                object=number,
+                entity=0,
+                shape="mesh",
+                size=part.size,
+                material=number,
+                mesh=part.mesh,
+                pos=part.pos,
+                quat_wxyz=part.quat_wxyz,
             )
         )
         arrays = unpack(file.assets[part.mesh])

@@ -30,7 +30,9 @@ _REFITS = 4
 _LATTICE_CELLS = 0.4  # The pitch of the rays that find a plane's outline, in cells of the surface map.
 _PROBE_M = 0.08
 _ENCLOSURE_RAYS = 32
-_ENCLOSURE_MARGIN_M = 0.2
+_ENCLOSURE_MARGIN_M = 0.3
+_DESK_HEIGHT_MIN_M = 0.68
+_LOW_ENCLOSURE_SHARE_MIN = 0.55  # What is lower is no desk, and its side by a wall may not be captured.
 _ENCLOSURE_SHARE_MIN = 0.9  # A desk is open over more than the rest.
 _FREE_SHARE_MAX = 0.08  # Of a layer under a slab: a few rays leak into anything.
 _OVER_GROUND_SHARE_MAX = 0.05
@@ -171,7 +173,7 @@ def slab_boxes(
         outline = corner + pitch_m * trimmed(rectangle, is_on)
         thickness_m = max(_thickness_m(grid, plane, outline, depths_m, is_enclosed), footing_m)
         bounds = np.column_stack([outline, [-thickness_m, 0]])
-        gain_m2 = pitch_m**2 * np.count_nonzero(uncovered[cells_of(rectangle)])
+        gain_m2 = pitch_m**2 * int(uncovered[cells_of(rectangle)].sum())
         uncovered[cells_of(rectangle)] = False
         boxes.append((OrientedBox.from_bounds(plane.origin, plane.R_world_plane, bounds), gain_m2))
     return boxes
@@ -199,7 +201,8 @@ def _is_enclosed(
     )
     directions = np.tile(ways @ plane.R_world_plane[:, :2].T, (len(depths_m), 1))
     ranges_m = capture.ranges(np.repeat(origins, len(ways), axis=0), directions, reaches_m.max())
-    return np.mean(ranges_m.reshape(-1, len(ways)) <= reaches_m, axis=1) >= _ENCLOSURE_SHARE_MIN
+    share_min = _LOW_ENCLOSURE_SHARE_MIN if plane.origin[2] < _DESK_HEIGHT_MIN_M else _ENCLOSURE_SHARE_MIN
+    return np.mean(ranges_m.reshape(-1, len(ways)) <= reaches_m, axis=1) >= share_min
 
 
 def _thickness_m(

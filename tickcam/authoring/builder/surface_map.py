@@ -96,7 +96,7 @@ def build_surface_map(capture: RoomCapture, bumps_m: float) -> SurfaceMap:
         low[:2] = np.maximum(low[:2], ground.min(axis=0) - _BEYOND_GROUND_M)
         high[:2] = np.minimum(high[:2], ground.max(axis=0) + _BEYOND_GROUND_M)
         is_near = ((patches.points >= low) & (patches.points <= high))[:, :2].all(axis=1)
-        high[2] = patches.where(is_near).bounds(_STRAY_SHARE)[1][2]
+        high[2] = patches.where(np.flatnonzero(is_near)).bounds(_STRAY_SHARE)[1][2]
     return _map_within(capture, low, high, CELLS_MAX, bumps_m)
 
 
