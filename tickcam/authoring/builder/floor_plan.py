@@ -74,7 +74,7 @@ def build_floor_plan(
         bottoms_m, tops_m = (each - ground_z[window] for each in spans)
         is_occupied[window] |= (bottoms_m < tops_m) & (bottoms_m < high_m) & (tops_m > low_m)
         is_solid_at[window] |= (bottoms_m[..., None] < heights_m) & (heights_m < tops_m[..., None])
-    is_wall = is_solid_at[..., : len(_WALL_HEIGHTS_M)].all(axis=2)
+    is_wall = np.asarray(is_solid_at[..., : len(_WALL_HEIGHTS_M)].all(axis=2))
     is_partition = is_solid_at[..., len(_WALL_HEIGHTS_M) :].any(axis=2)
     has_any_ground = grid.mask_of(surfaces.points[surfaces.is_ground])
     is_scanned, is_enclosed = _scanned_area(grid, has_any_ground, is_occupied)

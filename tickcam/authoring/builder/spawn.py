@@ -48,7 +48,7 @@ def find_spawn_point(
     centers = grid.centers()
     is_in_room = ndimage.binary_dilation(plan.is_scanned, iterations=3)
     best_score = scores.max()
-    candidates = []
+    candidates: list[tuple[float, SpawnPoint]] = []
     while len(candidates) < _CANDIDATES_MAX and scores.max() >= _CANDIDATE_SHARE_MIN * best_score:
         cell = np.unravel_index(np.argmax(scores), scores.shape)
         for turns in range(4):

@@ -74,9 +74,9 @@ def measure_errors(
             return None
         errors_m = np.abs(geometry.distances(rng.permutation(points)[:_SAMPLES_MAX]))
         lengths_mm = 1000 * unit * np.array([*np.quantile(errors_m, [0.5, 0.9, 1]), tolerance_m])
-        return ErrorStats(
-            *lengths_mm.round(2).tolist(), np.ceil(1000 * np.mean(errors_m > tolerance_m)).item() / 10
-        )
+        median_mm, p90_mm, worst_mm, tolerance_mm = lengths_mm.round(2).tolist()
+        percent_beyond = float(np.ceil(1000 * np.mean(errors_m > tolerance_m))) / 10
+        return ErrorStats(median_mm, p90_mm, worst_mm, tolerance_mm, percent_beyond)
 
     return BuildErrors(
         floor=error_stats(surfaces.points[surfaces.is_ground & surfaces.is_measured], SUPPORT_TOLERANCE_M),
