@@ -29,6 +29,7 @@ _LEVEL_ERROR_M = 0.001  # A plane is made level if that moves none of it by more
 _REFITS = 4
 _LATTICE_CELLS = 0.4  # The pitch of the rays that find a plane's outline, in cells of the surface map.
 _PROBE_M = 0.08
+_SIDE_RAYS = 9
 _ENCLOSURE_RAYS = 32
 _ENCLOSURE_MARGIN_M = 0.3
 _DESK_HEIGHT_MIN_M = 0.68
@@ -173,10 +174,24 @@ def slab_boxes(
         outline = corner + pitch_m * trimmed(rectangle, is_on)
         thickness_m = max(_thickness_m(grid, plane, outline, depths_m, is_enclosed), footing_m)
         bounds = np.column_stack([outline, [-thickness_m, 0]])
+        _snap_sides(capture, plane, bounds, pitch_m)
         gain_m2 = pitch_m**2 * int(uncovered[cells_of(rectangle)].sum())
         uncovered[cells_of(rectangle)] = False
         boxes.append((OrientedBox.from_bounds(plane.origin, plane.R_world_plane, bounds), gain_m2))
     return boxes
+
+
+def _snap_sides(capture: RoomCapture, plane: SupportPlane, bounds: np.ndarray, pitch_m: float) -> None:
+    """The lattice finds a side only to its pitch. Move each onto the face that rays meet there, if one is."""
+    for axis, side in np.ndindex(2, 2):
+        sign = 2 * side - 1
+        local = np.linspace(bounds[0], bounds[1], _SIDE_RAYS + 2)[1:-1]
+        local[:, axis] = bounds[side, axis] + sign * 2 * pitch_m
+        origins = plane.origin + local @ plane.R_world_plane.T
+        ranges_m = capture.ranges(origins, -sign * plane.R_world_plane[:, axis], 4 * pitch_m)
+        offset_m = 2 * pitch_m - np.median(ranges_m)
+        if abs(offset_m) <= pitch_m and np.ptp(bounds[:, axis]) > 2 * pitch_m:
+            bounds[side, axis] += sign * offset_m
 
 
 def _is_under_something(grid: OccupancyGrid, plane: SupportPlane, local: np.ndarray) -> np.ndarray:
