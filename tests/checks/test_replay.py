@@ -274,7 +274,7 @@ def test_the_sample_of_version_1_still_replays():
 
 
 def test_the_sample_of_version_1_still_has_its_geometry():
-    """Its splat's silhouette was drawn swollen, so depth is compared wherever there is no silhouette."""
+    """Its splat's silhouette was drawn swollen, so samples are compared wherever there is no silhouette."""
     messages = recordings.decoded(recordings.SAMPLE)
     with Recording(recordings.SAMPLE) as recording, open_render_client(0, "cpu", "cpu") as client:
         samples = [(each.spec.name, each.sample) for each in rerender(recording, client)]
@@ -287,7 +287,11 @@ def test_the_sample_of_version_1_still_has_its_geometry():
     scans = [sample for name, sample in samples if name == "top"]
     for scan, message in zip(scans, messages["/top/points"], strict=True):
         rows = np.frombuffer(bytes(message.data), "<f4").reshape(len(scan.points), -1)
-        np.testing.assert_allclose(scan.points, rows[:, :3], atol=1e-3)
+        # The splat is a card 1 m ahead, whose alpha is one half at 131 mm from its middle.
+        is_on_card = np.abs(rows[:, 0] - 1) < 0.01
+        is_on_outline = is_on_card & (np.abs(np.abs(rows[:, 1:3]).max(axis=1) - 0.131) < 1e-3)
+        assert is_on_outline.sum() <= 1 and is_on_card.sum() > 5
+        np.testing.assert_allclose(scan.points[~is_on_outline], rows[~is_on_outline, :3], atol=1e-3)
 
 
 def recorded_by(**fields):
