@@ -51,14 +51,18 @@ def splat_levels(assets: Assets, digest: str) -> Arrays:
     )
 
 
-def cells_per_depth(focal_px: float, splat_scale: float, cell_m: float) -> float:
-    """Return how many of level 0's cells a pixel spans for each metre of depth; 0 asks for the originals.
+def lod_bias(focal_px: float) -> float:
+    """Return how many pixels a cell spans at the level that a view draws; 0 asks for the originals.
 
     Edges take a smaller share of a larger picture, so it bears more error in each of their pixels: the
     LOD bias grows with the focal length, until it is faded out towards the one at which pictures are exact.
     """
-    bias = math.sqrt(focal_px / _UNBIASED_FOCAL_PX) * max(1 - focal_px / REFERENCE_FOCAL_PX, 0)
-    return min(bias / max(focal_px * float(splat_scale) * float(cell_m), 1e-30), 1e30)
+    return math.sqrt(focal_px / _UNBIASED_FOCAL_PX) * max(1 - focal_px / REFERENCE_FOCAL_PX, 0)
+
+
+def cells_per_depth(focal_px: float, splat_scale: float, cell_m: float) -> float:
+    """Return how many of level 0's cells a pixel spans for each metre of depth; 0 asks for the originals."""
+    return min(lod_bias(focal_px) / max(focal_px * float(splat_scale) * float(cell_m), 1e-30), 1e30)
 
 
 def level_weights(levels: Arrays, depths_m: np.ndarray, focal_px: float, splat_scale: float) -> np.ndarray:

@@ -177,7 +177,7 @@ def _restore_medians(
             is_own = objects == own_object
             is_left &= ~is_own
             surface = surfaces[np.uint64(splat_of_object[np.uint64(own_object)])]
-            flags = _look_up(surface, view.fx, x, y, medians, is_own)
+            flags = _look_up(surface, f32(view.blur_focal), x, y, medians, is_own)
             found |= flags & _flags_that_keep(doubts, doubt, surface.voxel_m)
         span = spans.span_at(layer, x, y)
         depths = simd.where(found != 0, medians, spans.load_span(layer.depth, span))

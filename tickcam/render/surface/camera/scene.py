@@ -10,6 +10,7 @@ from tickcam.render.kernels.pointers import writable
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import run_tasks, thread_count
 from tickcam.render.lod.cache import prepared
+from tickcam.render.lod.splats import lod_bias
 from tickcam.render.rays.bvh import Bvh, root_bounds
 from tickcam.render.rays.mesh_bvh import build_mesh
 from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements, check_layer, checked_gaussian_count
@@ -157,7 +158,8 @@ def _view_row(view: View, geom_clip_m: float, layout: LatticeLayout) -> tuple[fl
     left, top, columns, rows = view.rect
     rect = left, top, columns, rows if columns else 0  # Or else a row would have a span with no pixel.
     clips_m = max(view.clip_m, _CLIP_M_MIN), max(geom_clip_m, _CLIP_M_MIN)
-    return view.fx, view.fy, view.cx, view.cy, *clips_m, *rect, *layout, *_NO_ADDRESSES
+    blur_focal = view.fx / max(lod_bias(max(view.fx, view.fy)), 1)
+    return view.fx, view.fy, view.cx, view.cy, *clips_m, blur_focal, *rect, *layout, *_NO_ADDRESSES
 
 
 def _bind_layers(records: np.ndarray, views: Sequence[View], layers: Sequence[Layer]) -> list[Layer]:

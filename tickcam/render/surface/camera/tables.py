@@ -50,6 +50,7 @@ SURFACE_VIEW = np.dtype(
         ("cy", "f4"),
         ("clip_m", "f4"),
         ("geom_clip_m", "f4"),
+        ("blur_focal", "f8"),  # Depth over the width that a pixel, or a merged Gaussian, blurs across.
         ("left", "i8"),  # These four are the rectangle.
         ("top", "i8"),
         ("columns", "i8"),
