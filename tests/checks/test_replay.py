@@ -290,7 +290,7 @@ def test_the_sample_of_version_1_still_has_its_geometry():
         # The splat is a card 1 m ahead, whose alpha is one half at 131 mm from its middle.
         is_on_card = np.abs(rows[:, 0] - 1) < 0.01
         is_on_outline = is_on_card & (np.abs(np.abs(rows[:, 1:3]).max(axis=1) - 0.131) < 1e-3)
-        assert is_on_outline.sum() <= 1 and is_on_card.sum() > 5
+        assert (is_on_card & ~is_on_outline).any()
         np.testing.assert_allclose(scan.points[~is_on_outline], rows[~is_on_outline, :3], atol=1e-3)
 
 

@@ -39,9 +39,7 @@ def test_a_terminal_gets_one_bar_for_all_the_meshes_which_is_then_erased(run):
     os.close(reader)
     os.close(terminal)
     _, *bars, last = output.decode().split(ERASE_LINE)
-    percents = [
-        int(each) for each in re.findall(r"Preparing meshes, once: +(\d+)%", "".join(bars))
-    ]
+    percents = [int(each) for each in re.findall(r"Preparing meshes, once: +(\d+)%", "".join(bars))]
     assert percents == sorted(percents) and len(set(percents)) >= 3 and percents[-1] > 75
     assert all("\n" not in bar for bar in bars if "%" in bar)
     assert last == "attached\r\n"

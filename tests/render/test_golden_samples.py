@@ -17,7 +17,7 @@ def test_samples_change_only_with_a_declared_version(mesh):
 
 
 def test_five_percent_more_ambient_light_is_noticed_on_any_platform(monkeypatch):
-    monkeypatch.setattr(ambient, "_GAIN", ambient._GAIN * 1.05)
+    monkeypatch.setattr(ambient, "_EXPOSURE", ambient._EXPOSURE * 1.05)
     assert golden.differences(golden.render("cpu") | {"platform": "another"}, golden.stored("cpu"))
 
 
