@@ -138,6 +138,7 @@ def _main() -> None:
     faulthandler.enable()
     # Options come by pipe, since a Zenoh config may hold secrets and any user can read a command line.
     options = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerOptions)
+    _keep_freed_memory()  # Before any thread starts, or later ones would share its arena.
     _exit_with_parent()
     try:
         run_worker(options)
