@@ -98,7 +98,7 @@ def test_the_labs_table_is_one_plane_from_every_side():
     # The capture is not level, so one plane is fitted to all the views together.
     sparse = np.vstack([points[::50] for points in seen])
     x, y, z = sparse[abs(sparse[:, 2]) < 0.05].T
-    *slopes, height_m = np.linalg.lstsq(np.column_stack([x, y, np.ones_like(x)]), z)[0]
+    *slopes, height_m = np.linalg.lstsq(np.column_stack([x, y, np.ones_like(x)]), z, rcond=None)[0]
     assert abs(height_m + np.dot(slopes, (0.45, 0))) < 0.03
     for points in seen:
         low, high = np.percentile(points[:, 2] - points[:, :2] @ slopes - height_m, (5, 95))

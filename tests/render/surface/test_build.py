@@ -304,6 +304,6 @@ def test_the_real_labs_table_is_one_plane():
     surface = built(posed.assets.arrays(posed.world.splats[0].asset))
     points = np.random.default_rng(0).uniform((0.2, -0.4, 1.2), (1.1, 0.6, 1.2), (200, 3))
     tops = 1.2 - cast(surface, points, DOWN)[0]
-    plane = np.linalg.lstsq(points, tops)[0]  # The capture leans by two degrees.
+    plane = np.linalg.lstsq(points, tops, rcond=None)[0]  # The capture leans by two degrees.
     assert abs(points @ plane - tops).max() < 0.001
     assert 0.87 < np.median(tops) < 0.91

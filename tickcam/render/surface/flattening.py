@@ -253,7 +253,7 @@ def _fit(cells: np.ndarray, positions: np.ndarray, axis: int, sign: int) -> np.n
     weights = np.ones(len(cells))
     for _ in range(4):
         weighted = design.T * weights
-        solution = np.linalg.lstsq(weighted @ design, weighted @ positions)[0]
+        solution = np.linalg.lstsq(weighted @ design, weighted @ positions, rcond=None)[0]
         errors = abs(design @ solution - positions)
         weights = 1 / (1 + (errors / (2 * np.median(errors) + 1e-6)) ** 2) ** 2
     equation = np.empty(4)

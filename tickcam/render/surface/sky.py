@@ -104,5 +104,5 @@ def _fit_sphere(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, fl
     offsets = points - centroid
     squares = np.einsum("nc,nc->n", offsets, offsets)
     weighted = offsets.T * shares
-    shift = np.linalg.lstsq(2 * weighted @ offsets, weighted @ squares)[0]
+    shift = np.linalg.lstsq(2 * weighted @ offsets, weighted @ squares, rcond=None)[0]
     return centroid + shift, float(np.sqrt(shares @ squares + shift @ shift))
