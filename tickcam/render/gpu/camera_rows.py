@@ -1,0 +1,28 @@
+"""What is asked of one camera in many environments, as arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tickcam.calib.specs import CameraSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class CameraRows:
+    """One capture in R environments. None stands for the spec's value, in every row."""
+
+    spec: CameraSpec
+    # The rows' first environment in the batch. It is also their first instant: instant e is environment e at
+    # its stamp, for every camera. A rolling shutter's other instants come after those.
+    first_environment: int
+    seeds: np.ndarray  # (R,) uint64, for noise.
+    # As in `Motion`: (T,) seconds that end with the stamp at 0, and (T, R, entities, 7).
+    times_s: np.ndarray
+    poses: np.ndarray
+    T_entity_sensors: np.ndarray | None = None  # (R, 4, 4) float64.
+    intrinsics: np.ndarray | None = None  # (R, 4) float64: fx, fy, cx and cy.
+    distortion: np.ndarray | None = None  # (R, DISTORTION_MAX) float64.
+    gains: np.ndarray | None = None  # (R, 3) float64.
+
+    def __len__(self) -> int:
+        return len(self.seeds)

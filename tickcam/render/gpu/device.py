@@ -1,0 +1,130 @@
+"""A GPU's memory, transfers and kernel launches. It counts every transfer and wait."""
+
+import inspect
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import triton
+
+Operation = Literal["upload", "download", "wait", "launch", "interop"]
+
+# Triton compiles a kernel again for a pointer that is not a multiple of 16.
+ALIGNMENT = 256
+_STAGING_BYTES_MIN = 1 << 16
+_DTYPES = {
+    np.dtype(name): getattr(torch, name)
+    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+}
+
+
+def gpu_kernel(function: Callable[..., None]) -> Any:
+    """As `triton.jit`, but not compiled again for an integer that happens to be 1 or a multiple of 16.
+
+    That holds for the arguments that are annotated `int`. Triton still specializes integers inside tuples.
+    """
+    integers = [name for name, kind in inspect.get_annotations(function).items() if kind is int]
+    return triton.jit(function, do_not_specialize=integers)
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def tensor_in(buffer: torch.Tensor, start: int, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
+    """Return the array that begins at a byte of a buffer, without a copy."""
+    return buffer[start : start + math.prod(shape) * dtype.itemsize].view(_DTYPES[dtype]).view(shape)
+
+
+class Device:
+    """All work is queued on torch's current stream, and only `download` waits for it."""
+
+    def __init__(self, torch_device: str | torch.device) -> None:
+        self.torch_device = torch.device(torch_device)
+        self.counts: Counter[Operation] = Counter()
+        self.staging_bytes = _STAGING_BYTES_MIN  # The most that a batch has staged so far.
+
+    def empty(self, shape: int | tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.torch_device)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        self.counts["launch"] += 1
+        return self.empty(shape, dtype).zero_()
+
+    def pinned(self, size: int) -> torch.Tensor:
+        """Return host bytes. torch reuses such a block only once the transfers that use it have ended."""
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.torch_device.type == "cuda")
+
+    def constant(self, array: np.ndarray) -> torch.Tensor:
+        """Upload an array by itself. This is for loading: a frame's arrays go through `Staging`."""
+        array = np.require(array, requirements=["C", "W"])
+        tensor = self.empty(array.shape, _DTYPES[array.dtype])
+        self.counts["wait"] += 1  # The memory is not pinned.
+        self.upload(tensor, torch.from_numpy(array))
+        return tensor
+
+    def upload(self, destination: torch.Tensor, source: torch.Tensor) -> None:
+        self.counts["upload"] += 1
+        destination.copy_(source, non_blocking=True)
+
+    def download(self, tensor: torch.Tensor) -> np.ndarray:
+        """Wait for all queued work, and return a contiguous tensor's values."""
+        self.counts.update(("download", "wait"))
+        host = self.pinned(tensor.nbytes).view(tensor.dtype).view(tensor.shape)
+        return host.copy_(tensor).numpy()
+
+    def block_size(self, count: int, preferred: int) -> int:
+        """Return how many of `count` independent items one program takes."""
+        return preferred
+
+    def launch(self, kernel: Any, count: int, *arguments: Any, block: int = 128, **options: Any) -> None:
+        """Run `kernel(count, *arguments, BLOCK=...)` over `count` items, whose results ignore the block."""
+        block = self.block_size(count, block)
+        self.launch_grid(kernel, (-(-count // block),), count, *arguments, BLOCK=block, **options)
+
+    def launch_grid(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+        """Unless `enable_fp_fusion` is given, arithmetic is rounded as under Triton's interpreter."""
+        if all(grid):
+            self.counts["launch"] += 1
+            self.run_kernel(kernel, grid, arguments, {"enable_fp_fusion": False, **options})
+
+    def run_kernel(self, kernel: Any, grid: tuple[int, ...], arguments: tuple, options: dict) -> Any:
+        return kernel[grid](*arguments, **options)
+
+
+class Staging:
+    """Gathers one batch's arrays in pinned memory, to upload them all in one transfer."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._full: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._full_bytes = 0
+        self._allocate(device.staging_bytes)
+
+    def add(self, array: np.ndarray) -> torch.Tensor:
+        """Copy the array, and return the tensor that will hold it once `send` has been called."""
+        size = aligned(array.nbytes)
+        if self._used + size > len(self._host_bytes):  # The next batch begins with room for all of it.
+            self._full.append((self._buffer[: self._used], self._host[: self._used]))
+            self._full_bytes += self._used
+            self._allocate(2 * max(size, self._full_bytes))
+        start = self._used
+        self._used += size
+        np.ndarray(array.shape, array.dtype, self._host_bytes, start)[...] = array
+        return tensor_in(self._buffer, start, array.shape, array.dtype)
+
+    def send(self) -> None:
+        for buffer, host in (*self._full, (self._buffer[: self._used], self._host[: self._used])):
+            if len(host):
+                self.device.upload(buffer, host)
+        if self._full:
+            self.device.staging_bytes = max(self.device.staging_bytes, 2 * (self._full_bytes + self._used))
+
+    def _allocate(self, size: int) -> None:
+        self._host = self.device.pinned(size)
+        self._host_bytes = self._host.numpy()
+        self._buffer = self.device.empty(size, torch.uint8)
+        self._used = 0

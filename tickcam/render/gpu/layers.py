@@ -1,0 +1,145 @@
+"""A batch's views and pixels on the GPU. All pixels form one flat list, view by view and row by row."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+from tickcam.render.gpu.device import Device, Staging
+from tickcam.render.view_batch import ViewBatch
+
+_SPAN = tl.constexpr(64)  # `ViewTables.span_views` has an entry for every so many pixels.
+_FLOATS = tl.constexpr(8)
+_INTEGERS = tl.constexpr(8)
+
+
+class ViewTables(NamedTuple):
+    """What kernels know of the views. They read it through the functions below."""
+
+    floats: torch.Tensor  # (V, 8) float32: fx, fy, cx, cy, clip_m and splat_clip_m.
+    integers: torch.Tensor  # (V + 1, 8) int32: the rectangle, first pixel, instant, environment and `color`.
+    span_views: torch.Tensor  # int32: the view of every 64th pixel.
+
+
+class GpuViews:
+    """A batch of views, with the place of each in the flat list of pixels."""
+
+    def __init__(self, host: ViewBatch, staging: Staging) -> None:
+        self.host = host
+        self.device = staging.device
+        count = len(host)
+        self.first_pixels = np.zeros(count + 1, np.int64)  # It ends with the number of pixels.
+        np.cumsum(host.rects[:, 2] * host.rects[:, 3], out=self.first_pixels[1:])
+        self.pixel_count = int(self.first_pixels[-1])
+
+        floats = np.zeros((count, _FLOATS.value), np.float32)
+        floats[:, :4] = host.intrinsics
+        floats[:, 4] = host.clip_m
+        floats[:, 5] = host.splat_clip_m
+        integers = np.zeros((count + 1, _INTEGERS.value), np.int32)
+        integers[:count, :4] = host.rects
+        integers[:, 4] = self.first_pixels
+        integers[:count, 5] = host.instants
+        integers[:count, 6] = host.view_environments
+        integers[:count, 7] = host.color
+        first_spans = -(-self.first_pixels // _SPAN.value)
+        span_views = np.arange(count, dtype=np.int32).repeat(first_spans[1:] - first_spans[:-1])
+        self.tables = ViewTables(staging.add(floats), staging.add(integers), staging.add(span_views))
+
+
+class GpuLayer(NamedTuple):
+    """As `Layer`, for the P pixels of all views."""
+
+    rgb: torch.Tensor  # (P, 3) uint8.
+    depth: torch.Tensor  # (P,) float32.
+    objects: torch.Tensor  # (P,) int32.
+
+
+def empty_layer(device: Device, pixels: int) -> GpuLayer:
+    rgb = device.empty((pixels, 3), torch.uint8)
+    return GpuLayer(rgb, device.empty(pixels, torch.float32), device.empty(pixels, torch.int32))
+
+
+class GpuEdges(NamedTuple):
+    """As `Edges`, for every pixel. One that no edge crosses has shares of 0."""
+
+    shares: torch.Tensor  # (P, 4) uint8.
+    fragments: torch.Tensor  # (P, 4) uint8.
+    fragment_depths: torch.Tensor  # (P,) float32.
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuMeshImage:
+    """As `MeshImage`, for the P pixels of all views."""
+
+    opaque: GpuLayer
+    edges: GpuEdges | None = None  # None if no view has colour.
+    glass: GpuLayer | None = None  # None if no environment has a transparent geom.
+    glass_alpha: torch.Tensor | None = None  # (P,) float32.
+    # Of the opaque geoms, for the stages that light them further. None if no view has colour.
+    normals: torch.Tensor | None = None  # (P, 4) float16: the shading normal in the camera's frame.
+    texture_rgb: torch.Tensor | None = None  # (P, 4) uint8: the texture's colour, and white without one.
+
+
+@triton.jit
+def program_items(count: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Return this program's items of a `Device.launch`, and which exist. The others repeat the last."""
+    items = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    return tl.minimum(items, count - 1), items < count
+
+
+@triton.jit
+def locate(views: ViewTables, pixel: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Return the view of pixels that exist, and their column and row within its rectangle."""
+    view = tl.load(views.span_views + pixel // _SPAN)
+    is_past = pixel >= first_pixel(views, view + 1)
+    while tl.max(is_past.to(tl.int32)) > 0:
+        view += is_past.to(tl.int32)
+        is_past = pixel >= first_pixel(views, view + 1)
+    index = pixel - first_pixel(views, view)
+    columns = tl.load(views.integers + view * _INTEGERS + 2)
+    return view, index % columns, index // columns
+
+
+@triton.jit
+def first_pixel(views: ViewTables, view: tl.tensor) -> tl.tensor:
+    return tl.load(views.integers + view * _INTEGERS + 4)
+
+
+@triton.jit
+def view_rect(views: ViewTables, view: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """Return the left, top, columns and rows."""
+    row = views.integers + view * _INTEGERS
+    return tl.load(row), tl.load(row + 1), tl.load(row + 2), tl.load(row + 3)
+
+
+@triton.jit
+def view_intrinsics(views: ViewTables, view: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """Return fx, fy, cx and cy, in pixels of the whole image."""
+    row = views.floats + view * _FLOATS
+    return tl.load(row), tl.load(row + 1), tl.load(row + 2), tl.load(row + 3)
+
+
+@triton.jit
+def view_clips(views: ViewTables, view: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Return `clip_m` and `splat_clip_m`."""
+    row = views.floats + view * _FLOATS
+    return tl.load(row + 4), tl.load(row + 5)
+
+
+@triton.jit
+def view_instant(views: ViewTables, view: tl.tensor) -> tl.tensor:
+    return tl.load(views.integers + view * _INTEGERS + 5)
+
+
+@triton.jit
+def view_environment(views: ViewTables, view: tl.tensor) -> tl.tensor:
+    return tl.load(views.integers + view * _INTEGERS + 6)
+
+
+@triton.jit
+def view_has_color(views: ViewTables, view: tl.tensor) -> tl.tensor:
+    return tl.load(views.integers + view * _INTEGERS + 7) != 0
