@@ -5,21 +5,16 @@ replaced, by its own torch functions, and the Triton kernels run under TRITON_IN
 """
 
 import contextlib
-import dataclasses
 import functools
-import os
 import sys
 import types
 from unittest import mock
 
 import gsplat
-import numpy as np
 import torch
-import triton
-import triton.language as tl
 from gsplat.cuda import _torch_impl as reference
-from triton.runtime import interpreter
 
+from tests.support.interpreter import InterpretedDevice
 from tickcam.render.splat.gsplat import GsplatSplats, blend, gpu
 
 NO_GPU = gpu.Gpu(device="cpu", model="stand-in", memory_bytes=8 * 10**9, gsplat_version=gsplat.__version__)
@@ -79,39 +74,6 @@ class Extension:
 
 
 @contextlib.contextmanager
-def _interpreted(launches):
-    """Triton reads TRITON_INTERPRET when it decorates a function, so each is decorated again as it is used.
-
-    The functions themselves stay compilable, and one process can test both ways in any order.
-    """
-
-    @functools.cache
-    def again(function):
-        with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
-            return triton.jit(function)
-
-    def launch(kernel, *args, grid, warmup, **options):
-        launches.append((kernel, args, options))
-        core = interpreter._patch_lang(tl.sum.fn)  # What Triton's own helpers call; it would stay patched.
-        try:
-            with np.errstate(all="ignore"):
-                again(kernel.fn).run(*args, grid=grid, warmup=warmup, **options)
-        finally:
-            core.restore()
-
-    def call(helper, *args, **keywords):
-        return again(helper.fn).rewrite()(*args, **keywords)
-
-    # Outside debug mode, the checks for overflow are worked out and then ignored.
-    unchecked = dataclasses.replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
-    with (
-        mock.patch.multiple(triton.JITFunction, run=launch, __call__=call),
-        mock.patch.object(interpreter.interpreter_builder, "options", unchecked),
-    ):
-        yield
-
-
-@contextlib.contextmanager
 def extension_of(compiled):
     """Make this what gsplat's build gave. mock.patch.dict would also forget all modules imported inside."""
     name = "gsplat.cuda._backend"
@@ -125,22 +87,20 @@ def extension_of(compiled):
             sys.modules[name] = before
 
 
-# Making one draws a test scene, step by step, and leaves no state behind.
+# Making one draws a test scene, and leaves no state behind.
 _warmed = functools.cache(GsplatSplats)
 
 
 @contextlib.contextmanager
-def stood_in(step=32, launches=None):
-    """Yield a working back end. Any other `GsplatSplats()` made in this process meanwhile works too.
+def stood_in(device=None):
+    """Yield a working back end, on `device` or else on an `InterpretedDevice` that all such back ends share.
 
-    The interpreter's time goes by loop iterations, so by default `step`, the footprints of each, is larger
-    than on a GPU.
-    `launches` is a list that gets each kernel launch's (kernel, arguments, options), from the constructor on.
+    Any other `GsplatSplats()` made in this process meanwhile works too.
     """
     with (
         extension_of(Extension),
-        _interpreted([] if launches is None else launches),
         mock.patch.object(gpu, "open_gpu", return_value=NO_GPU),
-        mock.patch.object(blend, "STEP", step),
+        mock.patch("tickcam.render.splat.gsplat.open_device", lambda _: device or InterpretedDevice()),
+        mock.patch.object(blend, "STEP", 32),
     ):
-        yield _warmed() if launches is None else GsplatSplats()
+        yield GsplatSplats() if device else _warmed()

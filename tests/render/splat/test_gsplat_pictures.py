@@ -29,7 +29,7 @@ from tickcam import conformance
 from tickcam.render.backend import NOTHING
 from tickcam.render.lod.splats import level_weights, splat_levels
 from tickcam.render.splat.cpu import CpuSplats
-from tickcam.render.splat.gsplat import GsplatSplats, blend, scene
+from tickcam.render.splat.gsplat import GsplatSplats, scene
 from tickcam.render.surface.camera import SurfaceScene
 from tickcam.scene.world import Geom
 
@@ -101,7 +101,7 @@ def mixed_views():
 
 def test_posed_splats_around_a_mesh_match_the_cpu_with_the_gpus_step_size():
     posed = posed_splats()
-    with stood_in(step=blend.STEP) as backend:
+    with stood_in() as backend:
         (layer,) = assert_like_cpu(backend, posed, [posed.view((2.5, 0, 0), (0, 0, 0), **SMALL)])
     assert {NOTHING, 0, 1, 2, 99} <= set(layer.objects.flat)
 
@@ -168,7 +168,7 @@ def test_a_pixel_that_terminates_early_is_the_same_in_any_rectangle():
     posed = posed_clouds(joined(front, back))
     whole = posed.view((0, 0, 0), (1, 0, 0), width=15, height=15, focal=15.0)
     middle = dataclasses.replace(whole, rect=(7, 7, 1, 1))
-    with stood_in(step=4) as backend:
+    with stood_in() as backend:
         layer, pixel = draw(backend, posed, [whole, middle], empty_layer)
     assert_same(pixel, cropped(layer, middle.rect))
     assert (pixel.rgb == 51).all() and (layer.rgb[0, 0] == 255).all()

@@ -10,6 +10,7 @@ import triton
 
 from tickcam.errors import SceneError
 from tickcam.render.backend import Layer, View
+from tickcam.render.gpu.device import Device
 from tickcam.render.lod.splats import cells_per_depth, splat_levels
 from tickcam.render.splat.gsplat import blend, buffers, footprints
 from tickcam.render.splat.gsplat.buffers import (
@@ -35,7 +36,8 @@ ENTRIES_MAX = 2_000_000_000  # gsplat indexes the entries of the tiles' lists in
 
 
 class GsplatScene:
-    def __init__(self, gpu: Gpu, world: World, assets: Assets) -> None:
+    def __init__(self, gpu: Gpu, device: Device, world: World, assets: Assets) -> None:
+        self._device = device
         self._gpu = gpu
         self._splats = [(splat, _uploaded(gpu, assets, splat.asset)) for splat in world.splats]
         self._count = sum(gaussians.count for _, gaussians in self._splats)
@@ -85,8 +87,16 @@ class GsplatScene:
             framebuffer = GpuFramebuffer(
                 *(part.to(self._gpu.device, non_blocking=True, copy=True) for part in host)
             )
-            blend.blend[columns, rows, len(views)](
-                lists, len(lists.slots), cameras.rects, framebuffer, samples, blend.STEP, **blend.OPTIONS
+            self._device.launch_grid(
+                blend.blend,
+                (columns, rows, len(views)),
+                lists,
+                len(lists.slots),
+                cameras.rects,
+                framebuffer,
+                samples,
+                blend.STEP,
+                **blend.OPTIONS,
             )
             host.depth.copy_(framebuffer.depth, non_blocking=True)
             host.objects.copy_(framebuffer.objects, non_blocking=True)
@@ -153,8 +163,17 @@ class GsplatScene:
             )
             uniforms = _uniforms(splat, view_dependent)
             blocks = triton.cdiv(gaussians.count, footprints.BLOCK.value)
-            footprints.write_footprints[blocks, len(views)](
-                projected, uniforms, cameras, out, gaussians.count, first, self._count, **footprints.OPTIONS
+            self._device.launch_grid(
+                footprints.write_footprints,
+                (blocks, len(views)),
+                projected,
+                uniforms,
+                cameras,
+                out,
+                gaussians.count,
+                first,
+                self._count,
+                **footprints.OPTIONS,
             )
             first += gaussians.count
         return out

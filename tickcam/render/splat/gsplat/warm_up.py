@@ -4,6 +4,7 @@ import numpy as np
 
 from tickcam.errors import BackendError
 from tickcam.render.backend import NOTHING, Layer, View
+from tickcam.render.gpu.device import Device
 from tickcam.render.splat.gsplat.gpu import CPU_FALLBACK_HINT, Gpu
 from tickcam.render.splat.pixel_filter import SUPERSAMPLED_BELOW_FOCAL_PX
 from tickcam.scene.assets import Asset, Assets
@@ -16,15 +17,15 @@ _OPACITY = 0.8
 _LEVEL = 255 * 0.5 * _OPACITY  # With no harmonics, a Gaussian is mid grey.
 
 
-def warm_up(gpu: Gpu) -> None:
+def warm_up(gpu: Gpu, device: Device) -> None:
     """The blend is compiled once with supersampling and once without."""
     for focal_px in (SUPERSAMPLED_BELOW_FOCAL_PX / 2, SUPERSAMPLED_BELOW_FOCAL_PX):
-        _check_test_scene(gpu, focal_px)
+        _check_test_scene(gpu, device, focal_px)
 
 
-def _check_test_scene(gpu: Gpu, focal_px: float) -> None:
+def _check_test_scene(gpu: Gpu, device: Device, focal_px: float) -> None:
     try:
-        layer = _draw_test_scene(gpu, focal_px)
+        layer = _draw_test_scene(gpu, device, focal_px)
     except BackendError:
         raise
     except Exception as error:
@@ -42,7 +43,7 @@ def _check_test_scene(gpu: Gpu, focal_px: float) -> None:
         )
 
 
-def _draw_test_scene(gpu: Gpu, focal_px: float) -> Layer:
+def _draw_test_scene(gpu: Gpu, device: Device, focal_px: float) -> Layer:
     from tickcam.render.splat.gsplat.scene import GsplatScene  # With an unsupported Triton, this can fail.
 
     gaussian = {
@@ -72,4 +73,4 @@ def _draw_test_scene(gpu: Gpu, focal_px: float) -> Layer:
         depth=np.full((_SIDE, _SIDE), np.inf, np.float32),
         objects=np.full((_SIDE, _SIDE), NOTHING, np.int32),
     )
-    return GsplatScene(gpu, world, Assets(lambda _: asset.content)).draw([view] * 2, [behind] * 2)[1]
+    return GsplatScene(gpu, device, world, Assets(lambda _: asset.content)).draw([view] * 2, [behind] * 2)[1]
