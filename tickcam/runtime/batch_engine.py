@@ -4,23 +4,19 @@ import itertools
 import math
 import os
 from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.calib.specs import CameraSpec, LidarSpec, SensorSpec
 from tickcam.errors import InputError, WorkerError
-from tickcam.geometry import stacked, transforms
 from tickcam.pool.client import PublishedScene, RenderClient
 from tickcam.pool.dispatcher import CaptureFuture
-from tickcam.runtime.batch_arrays import RowWriter, SampleLayout, StackedArrays
+from tickcam.runtime.batch_arrays import RowWriter, SampleLayout
+from tickcam.runtime.batch_call import BatchCall, BatchSource, manifest_of
 from tickcam.runtime.batch_episodes import RowEpisodes
-from tickcam.runtime.batch_samples import FrameBatch, IntrinsicsBatch, ScanBatch
-from tickcam.runtime.samples import Samples, Truth
-from tickcam.runtime.source import CompiledScene, SensorMount
-from tickcam.scene.arrays import Arrays, pack
-from tickcam.sync.messages import Capture, WorldStateFrame, make_manifest
+from tickcam.runtime.samples import Samples
+from tickcam.runtime.source import CompiledScene
 
 # A chunk's frame, and each of its samples, stay within this unless one row is larger. That is far below the
 # limits of a message, and it bounds the workers' buffers and shared memory.
@@ -35,44 +31,19 @@ CHUNKS_IN_FLIGHT = 4
 _WARM_UP_EPISODE = -1
 
 
-class RowStates(NamedTuple):
-    """Some consecutive rows, as the parts of a `WorldStateFrame`."""
-
-    poses: np.ndarray  # (rows, entities, 7) float64.
-    surfaces: tuple[bytes, ...]
-    overrides: Arrays
-    housings: Mapping[str, tuple[tuple[int, ...], ...]]  # By lidar and row, where they are not its spec's.
-
-
-class BatchSource(Protocol):
-    """The N environments of one call. Rows are posed chunk by chunk, while workers draw the earlier ones."""
-
-    count: int
-    scene: CompiledScene
-    sensor_overrides: Arrays  # The overrides that have a column for each sensor, for all N rows.
-
-    def states(self, rows: slice) -> RowStates: ...
-
-
 class _Chunk(NamedTuple):
     rows: slice
     captures: list[tuple[CaptureFuture, RowWriter]]
 
 
-class _Call:
+class _Call(BatchCall):
     """What one call has gathered so far."""
 
     def __init__(
         self, source: BatchSource, episodes: RowEpisodes, layouts: Mapping[str, SampleLayout], tick: int
     ) -> None:
-        self.source = source
-        self.episodes = episodes
-        self.tick = tick  # It tells this call's captures from those of all others.
-        self.mounts = {name: source.scene.mounts[name] for name in layouts}
+        super().__init__(source, episodes, layouts.keys(), tick)
         self.arrays = {name: layout.allocate(source.count) for name, layout in layouts.items()}
-        # The poses of each sensor's entity and body.
-        self.parents = [(mount.entity, mount.body) for mount in self.mounts.values()]
-        self.parent_poses = np.empty((source.count, len(layouts), 2, 7))
         self.in_flight: deque[_Chunk] = deque()
 
 
@@ -110,7 +81,7 @@ class BatchEngine:
         self._episodes = self._episodes.advanced(source.count, seed, dt_ns, reset)
         call = _Call(source, self._episodes, self._layouts, next(self._calls))
         self._run(call, 0)
-        return {spec.name: _sample(call, spec, n) for n, spec in enumerate(source.scene.rendered_specs)}
+        return {name: call.sample(name, arrays, call.row_data(name)) for name, arrays in call.arrays.items()}
 
     def check_open(self) -> None:
         if self._closed:
@@ -157,36 +128,9 @@ class BatchEngine:
         return max(1, round(self._cores / busy_workers)) if self._cores else 0
 
     def _prepare(self, call: _Call, rows: slice, episode: int) -> _Chunk:
-        source = call.source
-        states = source.states(rows)
-        call.parent_poses[rows] = states.poses[:, call.parents]
-        overrides = states.overrides | {name: each[rows] for name, each in source.sensor_overrides.items()}
-        captures = tuple(
-            Capture(
-                sensor=name,
-                sequence=rows.start,
-                seeds=call.episodes.capture_seeds(name, rows) if mount.spec.noise else (),
-                truth=mount.truth,
-                grid=isinstance(mount.spec, LidarSpec),
-                housings=states.housings.get(name, ()),
-            )
-            for name, mount in call.mounts.items()
-        )
-        published = self._publish(source.scene)
-        frame = WorldStateFrame(
-            run_id=self._client.run_id,
-            episode=episode,
-            tick=call.tick,
-            time_ns=0,
-            times_ns=call.episodes.times_ns(rows),
-            scene_revision=published.revision,
-            environments=len(states.poses),
-            poses=states.poses.tobytes(),
-            surfaces=states.surfaces,
-            overrides=pack(overrides) if overrides else b"",
-            captures=captures,
-            threads_max=self._threads_max(source.count * len(captures)),
-        )
+        published = self._publish(call.source.scene)
+        threads_max = self._threads_max(call.source.count * len(call.mounts))
+        frame = call.frame(rows, self._client.run_id, published.revision, episode, threads_max)
         frame_bytes = len(frame.poses) + len(frame.overrides) + sum(map(len, frame.surfaces))
         self._frame_row_bytes = frame_bytes // frame.environments
         chunk = _Chunk(rows, [])
@@ -214,57 +158,6 @@ class BatchEngine:
 
     def _publish(self, scene: CompiledScene) -> PublishedScene:
         if scene not in self._published:
-            manifest = make_manifest(
-                scene.world,
-                scene.rendered_specs,
-                timestep_s=scene.clock.timestep_s,
-                run_id=self._client.run_id,
-            )
+            manifest = manifest_of(scene, self._client.run_id)
             self._published[scene] = self._client.publish(manifest, scene.assets)
         return self._published[scene]
-
-
-def _sample(call: _Call, spec: SensorSpec, column: int) -> FrameBatch | ScanBatch:
-    source = call.source
-    arrays: StackedArrays = call.arrays[spec.name]
-    overrides = {name: each[:, column] for name, each in source.sensor_overrides.items()}
-    mount = call.mounts[spec.name]
-    T_body_sensor, T_world_sensor = _sensor_poses(mount, overrides, call.parent_poses[:, column])
-    stamp = call.episodes.stamps(source.scene.clock.timestep_s)
-    fields: dict[str, Any] = {"stamp": stamp, "T_body_sensor": T_body_sensor, **arrays["sample"]}
-    if mount.truth:
-        fields["truth"] = Truth(T_world_sensor=T_world_sensor, **arrays["truth"])
-    if isinstance(spec, CameraSpec):
-        return FrameBatch(intrinsics=_intrinsics(spec, overrides, source.count), **fields)
-    return ScanBatch(start_time_ns=stamp.time_ns - round(spec.sweep_s * 1e9), **fields)
-
-
-def _sensor_poses(mount: SensorMount, overrides: Arrays, parents: np.ndarray) -> Sequence[np.ndarray]:
-    """Return (N, 4, 4) `T_body_sensor` and `T_world_sensor`, from the poses of its entity and its body."""
-    if "sensor_pose" in overrides:
-        poses = overrides["sensor_pose"]
-        T_entity_sensor = stacked.transforms_from_poses(poses[:, :3], poses[:, 3:])
-    else:
-        T_entity_sensor = np.tile(mount.T_entity_sensor, (len(parents), 1, 1))
-    T_world_parents = stacked.transforms_from_poses(parents[..., :3], parents[..., 3:])
-    T_world_sensor = T_world_parents[:, 0] @ T_entity_sensor
-    if mount.entity == mount.body:
-        return T_entity_sensor, T_world_sensor
-    return transforms.invert(T_world_parents[:, 1]) @ T_world_sensor, T_world_sensor
-
-
-def _intrinsics(spec: CameraSpec, overrides: Arrays, count: int) -> IntrinsicsBatch:
-    lens = spec.intrinsics
-    own = {"sensor_intrinsics": (lens.fx, lens.fy, lens.cx, lens.cy), "sensor_distortion": lens.distortion}
-    values = {name: np.tile(np.array(each, np.float64), (count, 1)) for name, each in own.items()} | overrides
-    fx, fy, cx, cy = values["sensor_intrinsics"].T.copy()
-    return IntrinsicsBatch(
-        width=lens.width,
-        height=lens.height,
-        model=lens.model,
-        fx=fx,
-        fy=fy,
-        cx=cx,
-        cy=cy,
-        distortion=values["sensor_distortion"][:, : len(lens.distortion)].copy(),
-    )

@@ -9,7 +9,7 @@ from msgspec import structs
 from tickcam.calib.camera import Camera, resolve_cameras
 from tickcam.calib.lidar import Lidar
 from tickcam.geometry import stacked, transforms
-from tickcam.runtime.batch_engine import RowStates
+from tickcam.runtime.batch_call import RowStates
 from tickcam.runtime.source import CompiledScene
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.world import Entity, World

@@ -1,0 +1,140 @@
+"""One call of `Batch.render`: its rows as state frames, and their stacked arrays as samples."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tickcam.calib.specs import CameraSpec, LidarSpec
+from tickcam.geometry import stacked, transforms
+from tickcam.runtime.batch_arrays import StackedArrays
+from tickcam.runtime.batch_episodes import RowEpisodes
+from tickcam.runtime.batch_samples import FrameBatch, IntrinsicsBatch, ScanBatch, StampBatch
+from tickcam.runtime.samples import Truth
+from tickcam.runtime.source import CompiledScene, SensorMount
+from tickcam.scene.arrays import Arrays, pack
+from tickcam.sync.messages import Capture, WorldManifest, WorldStateFrame, make_manifest
+
+_STAMP_FIELDS = ("episode", "tick", "time_ns", "sequence")
+_LENS_FIELDS = ("fx", "fy", "cx", "cy", "distortion")
+
+
+class RowStates(NamedTuple):
+    """Some consecutive rows, as the parts of a `WorldStateFrame`."""
+
+    poses: np.ndarray  # (rows, entities, 7) float64.
+    surfaces: tuple[bytes, ...]
+    overrides: Arrays
+    housings: Mapping[str, tuple[tuple[int, ...], ...]]  # By lidar and row, where they are not its spec's.
+
+
+class BatchSource(Protocol):
+    """The N environments of one call. Rows are posed chunk by chunk, while workers draw the earlier ones."""
+
+    count: int
+    scene: CompiledScene
+    sensor_overrides: Arrays  # The overrides that have a column for each sensor, for all N rows.
+
+    def states(self, rows: slice) -> RowStates: ...
+
+
+def manifest_of(scene: CompiledScene, run_id: str) -> WorldManifest:
+    return make_manifest(scene.world, scene.rendered_specs, timestep_s=scene.clock.timestep_s, run_id=run_id)
+
+
+class BatchCall:
+    def __init__(self, source: BatchSource, episodes: RowEpisodes, sensors: Iterable[str], tick: int) -> None:
+        self.source = source
+        self.mounts = {name: source.scene.mounts[name] for name in sensors}
+        self._episodes = episodes
+        self._tick = tick  # It tells this call's captures from those of all others.
+        # The poses of each sensor's entity and body.
+        self._parents = [(mount.entity, mount.body) for mount in self.mounts.values()]
+        self._parent_poses = np.empty((source.count, len(self.mounts), 2, 7))
+
+    def frame(
+        self, rows: slice, run_id: str, revision: str, episode: int, threads_max: int
+    ) -> WorldStateFrame:
+        """Pose some rows, and ask for every sensor's sample of them."""
+        source = self.source
+        states = source.states(rows)
+        self._parent_poses[rows] = states.poses[:, self._parents]
+        overrides = states.overrides | {name: each[rows] for name, each in source.sensor_overrides.items()}
+        captures = tuple(
+            Capture(
+                sensor=name,
+                sequence=rows.start,
+                seeds=self._episodes.capture_seeds(name, rows) if mount.spec.noise else (),
+                truth=mount.truth,
+                grid=isinstance(mount.spec, LidarSpec),
+                housings=states.housings.get(name, ()),
+            )
+            for name, mount in self.mounts.items()
+        )
+        return WorldStateFrame(
+            run_id=run_id,
+            episode=episode,
+            tick=self._tick,
+            time_ns=0,
+            times_ns=self._episodes.times_ns(rows),
+            scene_revision=revision,
+            environments=len(states.poses),
+            poses=states.poses.tobytes(),
+            surfaces=states.surfaces,
+            overrides=pack(overrides) if overrides else b"",
+            captures=captures,
+            threads_max=threads_max,
+        )
+
+    def row_data(self, sensor: str) -> Arrays:
+        """Return the arrays of a sensor's sample that are not rendered, once every row has been posed."""
+        source = self.source
+        column = list(self.mounts).index(sensor)
+        mount = self.mounts[sensor]
+        overrides = {name: each[:, column] for name, each in source.sensor_overrides.items()}
+        T_body_sensor, T_world_sensor = _sensor_poses(mount, overrides, self._parent_poses[:, column])
+        stamp = self._episodes.stamps(source.scene.clock.timestep_s)
+        arrays = {"T_body_sensor": T_body_sensor, **vars(stamp)}
+        if mount.truth:
+            arrays["T_world_sensor"] = T_world_sensor
+        if isinstance(mount.spec, CameraSpec):
+            return arrays | _lens_arrays(mount.spec, overrides, source.count)
+        assert isinstance(mount.spec, LidarSpec)
+        return arrays | {"start_time_ns": stamp.time_ns - round(mount.spec.sweep_s * 1e9)}
+
+    def sample(self, sensor: str, rendered: StackedArrays, row_data: Arrays) -> FrameBatch | ScanBatch:
+        """The arrays may be NumPy's or torch's."""
+        mount = self.mounts[sensor]
+        stamp = StampBatch(**{name: row_data[name] for name in _STAMP_FIELDS})
+        fields: dict[str, Any] = {"stamp": stamp, "T_body_sensor": row_data["T_body_sensor"]}
+        fields |= rendered["sample"]
+        if mount.truth:
+            fields["truth"] = Truth(T_world_sensor=row_data["T_world_sensor"], **rendered["truth"])
+        if not isinstance(mount.spec, CameraSpec):
+            return ScanBatch(start_time_ns=row_data["start_time_ns"], **fields)
+        lens = mount.spec.intrinsics
+        by_row = {name: row_data[name] for name in _LENS_FIELDS}
+        intrinsics = IntrinsicsBatch(width=lens.width, height=lens.height, model=lens.model, **by_row)
+        return FrameBatch(intrinsics=intrinsics, **fields)
+
+
+def _sensor_poses(mount: SensorMount, overrides: Arrays, parents: np.ndarray) -> Sequence[np.ndarray]:
+    """Return (N, 4, 4) `T_body_sensor` and `T_world_sensor`, from the poses of its entity and its body."""
+    if "sensor_pose" in overrides:
+        poses = overrides["sensor_pose"]
+        T_entity_sensor = stacked.transforms_from_poses(poses[:, :3], poses[:, 3:])
+    else:
+        T_entity_sensor = np.tile(mount.T_entity_sensor, (len(parents), 1, 1))
+    T_world_parents = stacked.transforms_from_poses(parents[..., :3], parents[..., 3:])
+    T_world_sensor = T_world_parents[:, 0] @ T_entity_sensor
+    if mount.entity == mount.body:
+        return T_entity_sensor, T_world_sensor
+    return transforms.invert(T_world_parents[:, 1]) @ T_world_sensor, T_world_sensor
+
+
+def _lens_arrays(spec: CameraSpec, overrides: Arrays, count: int) -> Arrays:
+    lens = spec.intrinsics
+    own = {"sensor_intrinsics": (lens.fx, lens.fy, lens.cx, lens.cy), "sensor_distortion": lens.distortion}
+    values = {name: np.tile(np.array(each, np.float64), (count, 1)) for name, each in own.items()} | overrides
+    distortion = values["sensor_distortion"][:, : len(lens.distortion)].copy()
+    return dict(zip(_LENS_FIELDS, (*values["sensor_intrinsics"].T.copy(), distortion), strict=True))
