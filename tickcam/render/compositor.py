@@ -34,7 +34,7 @@ from tickcam.scene.world import World
 if TYPE_CHECKING:
     from tickcam.render.surface.camera import SurfaceScene
 
-_FULL_COVERAGE = 256  # `Edges.shares` are fixed point, in 256ths of a pixel.
+FULL_COVERAGE = 256  # `Edges.shares` are fixed point, in 256ths of a pixel.
 _NO_FRAGMENTS = np.empty((0, 4), np.uint8), np.empty(0, np.float32)
 
 Window = tuple[slice, slice]
@@ -321,8 +321,8 @@ def _blend_edge_pixels(
     for edge in range(len(pixels)):
         pixel = pixels[edge]
         is_behind_splat = objects[pixel] != mesh_objects[edge]
-        red = green = blue = _FULL_COVERAGE // 2  # Rounds to nearest.
-        own_share = _FULL_COVERAGE
+        red = green = blue = FULL_COVERAGE // 2  # Rounds to nearest.
+        own_share = FULL_COVERAGE
         for side, step in enumerate((-1, 1, -columns, columns)):
             neighbor = min(max(pixel + step, 0), len(objects) - 1)
             # Where one splat covers both sides, blending would only draw the hidden edge as a line of blur.
@@ -338,9 +338,9 @@ def _blend_edge_pixels(
             green += share * fragments[edge, 1]
             blue += share * fragments[edge, 2]
             own_share -= share
-        blended[edge, 0] = (red + own_share * rgb[pixel, 0]) // _FULL_COVERAGE
-        blended[edge, 1] = (green + own_share * rgb[pixel, 1]) // _FULL_COVERAGE
-        blended[edge, 2] = (blue + own_share * rgb[pixel, 2]) // _FULL_COVERAGE
+        blended[edge, 0] = (red + own_share * rgb[pixel, 0]) // FULL_COVERAGE
+        blended[edge, 1] = (green + own_share * rgb[pixel, 1]) // FULL_COVERAGE
+        blended[edge, 2] = (blue + own_share * rgb[pixel, 2]) // FULL_COVERAGE
     for edge in range(len(pixels)):
         for channel in range(3):
             rgb[pixels[edge], channel] = blended[edge, channel]

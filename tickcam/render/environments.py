@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from tickcam.calib.intrinsics import Intrinsics
+from tickcam.calib.intrinsics import COEFFICIENT_MAX, Intrinsics
 from tickcam.calib.lens_models import LENS_MODELS
 from tickcam.calib.specs import CameraSpec
 from tickcam.errors import InputError, ProtocolError
 from tickcam.geometry import transforms
 from tickcam.render.backend import Overrides
+from tickcam.render.view_batch import LIGHT_FIELDS, EnvironmentBatch
 from tickcam.scene.arrays import Arrays, unpack
 from tickcam.scene.world import Deformable, Geom, Light
-from tickcam.sync.messages import OVERRIDES, WorldManifest, WorldStateFrame
+from tickcam.sync.messages import DISTORTION_MAX, OVERRIDES, WorldManifest, WorldStateFrame
 
 _LIGHT_PREFIX = "light_"
 _CAMERA_OVERRIDES = ("sensor_intrinsics", "sensor_distortion", "sensor_gains")
@@ -29,24 +30,82 @@ class Environment:
 
 def environments_of(frame: WorldStateFrame, manifest: WorldManifest) -> list[Environment]:
     """Deformables count as geoms here, numbered after the manifest's own."""
-    count = len(manifest.deformables)
-    if len(frame.surfaces) != count * frame.environments:
-        expected = count * frame.environments
-        raise ProtocolError(f"The frame shapes {len(frame.surfaces)} of {expected} deformables.")
-    arrays = _checked_overrides(frame, manifest)
+    arrays = checked_overrides(frame, manifest)
     mounts = _mounts(arrays.pop("sensor_pose", None), manifest, frame.environments)
     camera_arrays = {name: arrays.pop(name) for name in _CAMERA_OVERRIDES if name in arrays}
     environments = []
     for index in range(frame.environments):
         values = {name: array[index] for name, array in arrays.items()}
-        surfaces = frame.surfaces[index * count : (index + 1) * count]
-        overrides = _overrides(values, surfaces, manifest) if values or surfaces else None
+        meshes = deformed_meshes(frame, manifest, index)
+        overrides = _overrides(values, meshes, manifest) if values or meshes else None
         cameras = _cameras(camera_arrays, index, manifest) if camera_arrays else {}
         environments.append(Environment(overrides, mounts[index], cameras))
     return environments
 
 
-def _checked_overrides(frame: WorldStateFrame, manifest: WorldManifest) -> Arrays:
+def environment_batch_of(
+    frame: WorldStateFrame, manifest: WorldManifest, arrays: Arrays, as_loaded: EnvironmentBatch
+) -> EnvironmentBatch:
+    """As the overrides of `environments_of`, from the frame's `checked_overrides`."""
+    count = frame.environments
+
+    def given(name: str, loaded: np.ndarray) -> np.ndarray:
+        return arrays[name] if name in arrays else loaded.repeat(count, axis=0)
+
+    geoms = len(manifest.geoms)
+    colors = [given("geom_rgba", as_loaded.geom_rgba[:, :geoms])]
+    colors.append(given("deformable_rgba", as_loaded.geom_rgba[:, geoms:]))
+    lights = [given(_LIGHT_PREFIX + name, as_loaded.lights[:, :, n]) for n, name in enumerate(LIGHT_FIELDS)]
+    meshes = [deformed_meshes(frame, manifest, row) for row in range(count if frame.surfaces else 0)]
+    return EnvironmentBatch(
+        geom_rgba=np.concatenate(colors, axis=1),
+        lights=np.stack(lights, axis=2),
+        splat_tints=given("splat_tint", as_loaded.splat_tints).copy(),  # Numba compiles again for read-only.
+        meshes=meshes or [{}] * count,
+    )
+
+
+def deformed_meshes(frame: WorldStateFrame, manifest: WorldManifest, environment: int) -> dict[int, Arrays]:
+    """Return `Overrides.meshes`."""
+    count = len(manifest.deformables)
+    if len(frame.surfaces) != count * frame.environments:
+        expected = count * frame.environments
+        raise ProtocolError(f"The frame shapes {len(frame.surfaces)} of {expected} deformables.")
+    surfaces = frame.surfaces[environment * count : (environment + 1) * count]
+    return {index: unpack(surface) for index, surface in enumerate(surfaces, len(manifest.geoms))}
+
+
+def check_cameras(arrays: Arrays, manifest: WorldManifest) -> None:
+    """Refuse the lenses and gains that `environments_of` would, without making each environment's camera."""
+    arrays = {name: arrays[name] for name in _CAMERA_OVERRIDES if name in arrays}
+    suspects: set[int] = set()
+    for column, spec in enumerate(manifest.sensors if arrays else ()):
+        if isinstance(spec, CameraSpec):
+            suspects |= _suspect_rows(spec, {name: array[:, column] for name, array in arrays.items()})
+    for environment in sorted(suspects):
+        _cameras(arrays, environment, manifest)
+
+
+def _suspect_rows(spec: CameraSpec, arrays: Arrays) -> set[int]:
+    rows = set()
+    if "sensor_intrinsics" in arrays:
+        rows.update(np.nonzero(arrays["sensor_intrinsics"][:, :2] <= 0)[0].tolist())
+    if "sensor_gains" in arrays:
+        rows.update(np.nonzero(arrays["sensor_gains"] < 0)[0].tolist())
+    if "sensor_distortion" in arrays:
+        model = LENS_MODELS[spec.intrinsics.model]
+        count = len(model.coefficient_names)
+        limits = np.where(np.arange(DISTORTION_MAX) < count, COEFFICIENT_MAX, 0)
+        rows.update(np.nonzero(np.abs(arrays["sensor_distortion"]) > limits)[0].tolist())
+        for row, coefficients in enumerate(arrays["sensor_distortion"][:, :count].tolist()):
+            try:
+                model.check_coefficients(coefficients)
+            except ValueError:
+                rows.add(row)
+    return rows
+
+
+def checked_overrides(frame: WorldStateFrame, manifest: WorldManifest) -> Arrays:
     arrays = unpack(frame.overrides) if frame.overrides else {}
     for name, array in arrays.items():
         if name not in OVERRIDES:
@@ -103,12 +162,12 @@ def _camera(spec: CameraSpec, values: dict[str, list[float]]) -> CameraSpec:
     return replace(spec, intrinsics=lens, gains=(red, green, blue))
 
 
-def _overrides(values: Arrays, surfaces: tuple[bytes, ...], manifest: WorldManifest) -> Overrides:
+def _overrides(values: Arrays, meshes: dict[int, Arrays], manifest: WorldManifest) -> Overrides:
     return Overrides(
         geom_rgba=_colors(values, manifest),
         lights=_lights(values, manifest),
         splat_tints=values.get("splat_tint"),
-        meshes={index: unpack(surface) for index, surface in enumerate(surfaces, len(manifest.geoms))},
+        meshes=meshes,
     )
 
 

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ ALIGNMENT = 256
 _STAGING_BYTES_MIN = 1 << 16
 _DTYPES = {
     np.dtype(name): getattr(torch, name)
-    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+    for name in ("bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64")
 }
 
 
@@ -47,12 +48,20 @@ class Device:
         self.counts: Counter[Operation] = Counter()
         self.staging_bytes = _STAGING_BYTES_MIN  # The most that a batch has staged so far.
 
+    def as_current(self) -> AbstractContextManager[None]:
+        """Triton and gsplat launch on the thread's current device."""
+        return torch.cuda.device(self.torch_device if self.torch_device.type == "cuda" else -1)
+
     def empty(self, shape: int | tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.torch_device)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         self.counts["launch"] += 1
         return self.empty(shape, dtype).zero_()
+
+    def copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        self.counts["launch"] += 1
+        return self.empty(tensor.shape, tensor.dtype).copy_(tensor)
 
     def pinned(self, size: int) -> torch.Tensor:
         """Return host bytes. torch reuses such a block only once the transfers that use it have ended."""
