@@ -70,19 +70,30 @@ def _check_cuda_status(status: int) -> None:
         )
 
 
-def egl_device() -> EglDevice:
-    """Return the EGL device that is CUDA's device 0. Without that, another maker's GPU, or else software.
+def check_gpu_index(gpu_index: int, count: int) -> None:
+    if not 0 <= gpu_index < count:
+        raise BackendError(
+            f"There is no GPU {gpu_index}: CUDA gives this process {count}, numbered from 0. "
+            "See `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+        )
+
+
+def egl_device(gpu_index: int = 0) -> EglDevice:
+    """Return the EGL device that is this one of CUDA's. If CUDA has none, another maker's GPU, or software.
 
     EGL has an order of its own, and lists the GPUs that `CUDA_VISIBLE_DEVICES` hides as well.
     """
     egl = egl_devices()
     cuda = cuda_devices()
-    if cuda:
-        same = [device for device in egl if device.uuid == cuda[0].uuid]
-        same += [device for device in egl if device.uuid is None and device.cuda_number == 0]
+    if cuda or gpu_index:
+        check_gpu_index(gpu_index, len(cuda or ()))
+        assert cuda
+        gpu = cuda[gpu_index]
+        same = [device for device in egl if device.uuid == gpu.uuid]
+        same += [device for device in egl if device.uuid is None and device.cuda_number == gpu_index]
         if not same:
             raise BackendError(
-                f"None of EGL's {len(egl)} devices is this worker's GPU, {cuda[0].name}. Install NVIDIA's "
+                f"None of EGL's {len(egl)} devices is this worker's GPU, {gpu.name}. Install NVIDIA's "
                 "OpenGL driver; in a container, add `graphics` to NVIDIA_DRIVER_CAPABILITIES."
             )
         return same[0]

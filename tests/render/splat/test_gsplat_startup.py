@@ -33,6 +33,7 @@ def a_gpu(monkeypatch, tmp_path):
     card = types.SimpleNamespace(name="NVIDIA L4", total_memory=24 * 10**9)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", {0: card}.__getitem__)
     monkeypatch.setattr(gpu, "cache_dir", lambda: tmp_path)
     monkeypatch.setenv("PATH", os.environ["PATH"])  # Restores it afterwards.

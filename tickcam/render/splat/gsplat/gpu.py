@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from tickcam.errors import BackendError, GpuMemoryError
 from tickcam.extras import missing_extra_message
 from tickcam.machine import cache_dir
+from tickcam.render.devices import check_gpu_index
 
 BUILD_WAIT_S_MAX = 840.0  # Less than a pool gives a worker to start, so that this error is seen.
 CPU_FALLBACK_HINT = 'Or draw on the CPU, with splat="cpu".'
@@ -35,14 +36,15 @@ class Gpu:
             # Only torch's allocator has a class for it; the driver and Triton only have a message.
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
                 raise
+            held_bytes = torch.cuda.memory_reserved(self.device) if torch.cuda.is_initialized() else 0
             raise GpuMemoryError(
                 f"The {self.model} has no room for {what}. It has {self.memory_bytes / 1e6:,.0f} MB, of "
-                f"which this process holds {torch.cuda.memory_reserved(0) / 1e6:,.0f} MB. {advice}"
+                f"which this process holds {held_bytes / 1e6:,.0f} MB. {advice}"
             ) from error
 
 
-def open_gpu() -> Gpu:
-    """Return CUDA device 0 as this process sees it, with gsplat's CUDA code loaded."""
+def open_gpu(gpu_index: int = 0) -> Gpu:
+    """Return a CUDA device, numbered as this process sees them, with gsplat's CUDA code loaded."""
     try:
         import torch
 
@@ -59,12 +61,16 @@ def open_gpu() -> Gpu:
             f'Run `pip install ".[cuda]"` in a clone of tickcam. {CPU_FALLBACK_HINT}'
         ) from error
     try:
-        card = torch.cuda.get_device_properties(0)
+        check_gpu_index(gpu_index, torch.cuda.device_count())
+        card = torch.cuda.get_device_properties(gpu_index)
     except RuntimeError as error:
         raise BackendError(f"CUDA cannot start: {error}\nCheck `nvidia-smi`. {CPU_FALLBACK_HINT}") from error
     _build_gsplat()
     return Gpu(
-        device="cuda:0", model=card.name, memory_bytes=card.total_memory, gsplat_version=gsplat.__version__
+        device=f"cuda:{gpu_index}",
+        model=card.name,
+        memory_bytes=card.total_memory,
+        gsplat_version=gsplat.__version__,
     )
 
 
