@@ -25,7 +25,7 @@ from tickcam.render.surface.camera import surface_bvh
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
-_EDGE_SLACK = 1e-4  # Triangles are grown by this fraction, so that rounding opens no crack between them.
+EDGE_SLACK = 1e-4  # Triangles are grown by this fraction, so that rounding opens no crack between them.
 
 PLACED_MESH = np.dtype(
     [
@@ -55,14 +55,14 @@ class SplatSurfaces:
 
     def __init__(self, world: World, assets: Assets) -> None:
         replaced = {geom.entity for geom in world.shadow_geoms}
-        splats = [splat for splat in world.splats if splat.entity not in replaced and splat.scale > 0]
-        # Kept alive here, since the table holds only their addresses.
-        self._bvhs = [surface_bvh(assets, splat.asset) for splat in splats]
-        rows = [
-            placed_mesh_row(bvh, splat.entity, (*splat.pos, *splat.quat_wxyz), splat.scale)
-            for splat, bvh in zip(splats, self._bvhs, strict=True)
-            if bvh
-        ]
+        self.splats = []  # One for each of `meshes`.
+        self._bvhs = []  # Kept alive here, since the table holds only their addresses.
+        rows = []
+        for splat in world.splats:
+            if splat.entity not in replaced and splat.scale > 0 and (bvh := surface_bvh(assets, splat.asset)):
+                self.splats.append(splat)
+                self._bvhs.append(bvh)
+                rows.append(placed_mesh_row(bvh, splat.entity, (*splat.pos, *splat.quat_wxyz), splat.scale))
         self.meshes = np.array(rows, PLACED_MESH)
 
 
@@ -119,9 +119,7 @@ def _intersect_leaf(
     weight_b = dot(moment, ac) * inverse
     weight_c = -dot(moment, ab) * inverse
     distances = dot(normals, to_corner) * inverse
-    is_inside = (
-        (weight_b > -_EDGE_SLACK) & (weight_c > -_EDGE_SLACK) & (weight_b + weight_c < 1 + _EDGE_SLACK)
-    )
+    is_inside = (weight_b > -EDGE_SLACK) & (weight_c > -EDGE_SLACK) & (weight_b + weight_c < 1 + EDGE_SLACK)
     return simd.where(is_inside & (distances >= 0), distances, math.inf), normals
 
 

@@ -20,7 +20,7 @@ STACK_MAX = DEPTH_MAX * (LANES - 1) + 1
 DONE = -1
 
 # Makes the slab test conservative: rounding must never make a ray miss a box whose contents it hits.
-_SLACK = np.float32(1 + 1e-6)
+SLAB_SLACK = np.float32(1 + 1e-6)
 _HIGH_ROWS = 3 * LANES  # The offset from a node's low bounds to its high bounds.
 
 
@@ -106,7 +106,7 @@ def _slab_test(nodes: Pointer, node: int, ray: SlabRay, limit: float) -> tuple[s
     enter = simd.maximum(simd.maximum(x, y), simd.maximum(0, z))
     x, y, z = _plane_distances(nodes, node, ray.exit_rows, ray)
     leave = simd.minimum(simd.minimum(x, y), simd.minimum(limit, z))
-    return enter, enter <= leave * _SLACK
+    return enter, enter <= leave * SLAB_SLACK
 
 
 @inline
@@ -124,7 +124,7 @@ def _descend(
 @inline
 def next_leaf(nodes: Pointer, ray: SlabRay, stack: Pointer, size: int, limit: float) -> tuple[int, int]:
     """Return the next leaf that the ray enters within `limit`, or `DONE`, and the stack's new size."""
-    limit_bits = float_bits(limit * _SLACK)
+    limit_bits = float_bits(limit * SLAB_SLACK)
     while size > 0:
         size -= 1
         if stack[size] >> 32 > limit_bits:
@@ -148,7 +148,7 @@ def next_leaf_by_centers(
 
     Children are visited in order of the least depth of their centres, and skipped past `depth_limit`.
     """
-    depth_max = depth_limit * _SLACK
+    depth_max = depth_limit * SLAB_SLACK
     while size > 0:
         size -= 1
         if stack[size] >> 32 > float_bits(depth_max):
