@@ -1,5 +1,6 @@
 """Sensor noise, exposure and white balance. A value's noise is a function of the seed and its index."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +20,10 @@ from tickcam.scene.arrays import Arrays
 
 # Neighbours whose depths differ by this share of the nearer one lie on either side of an edge.
 EDGE_JUMP = 0.1
+DISTANCE_MIN_M = 1e-9  # Noise never moves a point behind the camera.
 
 # Each kind of noise has its own random stream, so that none affects another.
-_COLOR_STREAM, _DEPTH_STREAM, _HOLE_STREAM, _RANGE_STREAM, _DROPOUT_STREAM = range(5)
+COLOR_STREAM, DEPTH_STREAM, HOLE_STREAM, _RANGE_STREAM, _DROPOUT_STREAM = range(5)
 
 # Each value is a long chain of operations. Vectors of several registers let the processor overlap the chains.
 _WIDE = 4 * LANES
@@ -31,10 +33,10 @@ _PIXELS_PER_THREAD = 32_768  # Fewer take less time than waking a thread.
 
 # The sRGB curve is a straight line up to this level. Above it, these minimax polynomials are within 0.02
 # levels: light by the level, and the level by the fourth root of light.
-_SRGB_BREAK_LEVEL = 0.04045 * 255
-_SRGB_LEVELS_PER_LIGHT = 12.92 * 255
-_DECODE_SERIES = (9.1666313e-04, 1.2843625e-04, 7.9868912e-06, 4.0240947e-08, -7.2719258e-11, 8.0986141e-14)
-_ENCODE_SERIES = (-16.475564 + 0.5, 50.012252, 286.28896, -85.557335, 20.740424)  # The half is for rounding.
+SRGB_BREAK_LEVEL = 0.04045 * 255
+SRGB_LEVELS_PER_LIGHT = 12.92 * 255
+DECODE_SERIES = (9.1666313e-04, 1.2843625e-04, 7.9868912e-06, 4.0240947e-08, -7.2719258e-11, 8.0986141e-14)
+ENCODE_SERIES = (-16.475564 + 0.5, 50.012252, 286.28896, -85.557335, 20.740424)  # The half is for rounding.
 
 
 class _ColorModel(NamedTuple):
@@ -88,12 +90,18 @@ def add_range_noise(spec: LidarSpec, noise: LidarNoise, ranges_m: np.ndarray, se
     ranges_m[:] = padded[:-LANES]
 
 
+def measured_distance(spec: CameraSpec, outputs: Container[str]) -> tuple[str, float, float]:
+    """Return which of the outputs, depth or range, the noise figures are of, and its near and far limits."""
+    limited, other = ("range", "depth") if spec.intrinsics.model in FISHEYE_MODELS else ("depth", "range")
+    return (limited, float(spec.near_m), float(spec.far_m)) if limited in outputs else (other, 0.0, np.inf)
+
+
 def _noisy_color(spec: CameraSpec, rgb: np.ndarray, seed: int) -> np.ndarray:
     model = _ColorModel(
         gains=tuple(map(float, spec.gains)),
         shot_variance=float(spec.noise.shot**2) if spec.noise else 0.0,
         read_variance=float(spec.noise.read**2) if spec.noise else 0.0,
-        key=random_key(seed, _COLOR_STREAM),
+        key=random_key(seed, COLOR_STREAM),
     )
     levels = np.require(rgb, np.uint8, ["C", "W"]).reshape(-1)
     if padding := -len(levels) % _WIDE:
@@ -105,17 +113,16 @@ def _noisy_color(spec: CameraSpec, rgb: np.ndarray, seed: int) -> np.ndarray:
 def _noisy_distances(spec: CameraSpec, noise: CameraNoise, arrays: Arrays, seed: int) -> Arrays:
     """Move each pixel's point along its ray, so that depth and range still describe the same point."""
     clean: Arrays = {name: arrays[name] for name in ("depth", "range") if name in arrays}
-    measure = "range" if spec.intrinsics.model in FISHEYE_MODELS else "depth"
-    measured = clean.get(measure, next(iter(clean.values())))
-    near_m, far_m = (spec.near_m, spec.far_m) if measure in clean else (0, np.inf)
+    measure, near_m, far_m = measured_distance(spec, clean)
+    measured = clean[measure]
     model = _DepthModel(
         sigma_at_1m=float(noise.depth_at_1m),
         step_m=float(noise.depth_step_m),
         edge_holes=float(noise.edge_holes),
-        near_m=float(near_m),
-        far_m=float(far_m),
-        key=random_key(seed, _DEPTH_STREAM),
-        hole_key=random_key(seed, _HOLE_STREAM),
+        near_m=near_m,
+        far_m=far_m,
+        key=random_key(seed, DEPTH_STREAM),
+        hole_key=random_key(seed, HOLE_STREAM),
     )
     noisy = {name: np.empty(measured.shape, np.float32) for name in clean}
     threads_max = 1 + measured.size // _PIXELS_PER_THREAD
@@ -129,17 +136,17 @@ def _noisy_distances(spec: CameraSpec, noise: CameraNoise, arrays: Arrays, seed:
 
 @inline
 def _decode_srgb(levels: Vector) -> Vector:
-    curved = polynomial(levels, _DECODE_SERIES)
-    return simd.where(levels > _SRGB_BREAK_LEVEL, curved, levels * (1 / _SRGB_LEVELS_PER_LIGHT))
+    curved = polynomial(levels, DECODE_SERIES)
+    return simd.where(levels > SRGB_BREAK_LEVEL, curved, levels * (1 / SRGB_LEVELS_PER_LIGHT))
 
 
 @inline
 def _encode_srgb(light: Vector) -> Vector:
     """Clip, encode and round."""
     light = simd.saturate(light)
-    straight = simd.fma(light, _SRGB_LEVELS_PER_LIGHT, 0.5)
-    curved = polynomial(simd.sqrt(simd.sqrt(light)), _ENCODE_SERIES)
-    return simd.to_int(simd.where(straight > _SRGB_BREAK_LEVEL + 0.5, curved, straight))
+    straight = simd.fma(light, SRGB_LEVELS_PER_LIGHT, 0.5)
+    curved = polynomial(simd.sqrt(simd.sqrt(light)), ENCODE_SERIES)
+    return simd.to_int(simd.where(straight > SRGB_BREAK_LEVEL + 0.5, curved, straight))
 
 
 @kernel
@@ -195,7 +202,7 @@ def _perturbed_depths(
     after = simd.fma(before * before * model.sigma_at_1m, normal(model.key, pixels), before)
     if model.step_m:
         after = simd.floor(simd.fma(after, 1 / model.step_m, 0.5)) * model.step_m
-    moved = simd.maximum(after, 1e-9) * (values / before)
+    moved = simd.maximum(after, DISTANCE_MIN_M) * (values / before)
     moved = simd.where(after > model.far_m, f32(np.inf), moved)
     moved = simd.where(after < model.near_m, f32(-np.inf), moved)
     at_edge = _is_at_edge(rows, at, stride)

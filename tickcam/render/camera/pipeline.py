@@ -54,7 +54,7 @@ class CameraPipeline:
             T_world_entities: The last poses of `motion`, if the caller has already converted them.
         """
         spec = self._spec
-        T_entity_camera = _mount_of(spec.pos, spec.quat_wxyz) if T_entity_sensor is None else T_entity_sensor
+        T_entity_camera = mount_of(spec.pos, spec.quat_wxyz) if T_entity_sensor is None else T_entity_sensor
         if T_world_entities is None:
             T_world_entities = transforms.transform_from_pose(motion.poses[-1])
         view = pinhole_view(spec, T_world_entities, T_entity_camera, overrides)
@@ -90,9 +90,13 @@ class CameraPipeline:
 
 
 @functools.lru_cache(maxsize=256)
-def _mount_of(pos: Vec3, quat_wxyz: Quat) -> np.ndarray:
+def mount_of(pos: Vec3, quat_wxyz: Quat) -> np.ndarray:
     """Cached, since a camera has a pipeline for each environment's lens."""
     return transforms.transform_from_pose((*pos, *quat_wxyz))
+
+
+def mesh_clip_m(spec: CameraSpec) -> float:
+    return spec.clip_m or min(spec.near_m, MESH_CLIP_M)
 
 
 def pinhole_view(
@@ -112,7 +116,7 @@ def pinhole_view(
         width=lens.width,
         height=lens.height,
         rect=(0, 0, lens.width, lens.height),
-        clip_m=spec.clip_m or min(spec.near_m, MESH_CLIP_M),
+        clip_m=mesh_clip_m(spec),
         T_world_camera=T_world_camera,
         T_world_entities=T_world_entities,
         headlight_world=T_world_camera[:3, 2].copy(),

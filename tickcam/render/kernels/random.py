@@ -4,7 +4,7 @@ So no number depends on the order of drawing, or on the thread that draws it. Th
 integer arithmetic, which a GPU repeats exactly.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline
@@ -12,8 +12,9 @@ from tickcam.render.kernels.polynomials import polynomial
 from tickcam.render.kernels.simd import Vector
 
 _MASK_64 = (1 << 64) - 1
+MULTIPLIERS = (0xED5AD4BB, 0xAC4C1B51, 0x31848BAB)  # Of the hash's three rounds.
 # A minimax polynomial for `normal`, from the constant term on.
-_NORMAL_SERIES = (5.0819706, -12.577437, 26.043071, -35.84268, 26.143184, -7.5970188)
+NORMAL_SERIES = (5.0819706, -12.577437, 26.043071, -35.84268, 26.143184, -7.5970188)
 
 
 class RandomKey(NamedTuple):
@@ -23,8 +24,11 @@ class RandomKey(NamedTuple):
     high: int
 
 
-def random_key(seed: int, stream: int) -> RandomKey:
-    """Return the key of one stream of a seed, by SplitMix64. Neighbouring seeds get unrelated keys."""
+def random_key(seed: Any, stream: Any) -> RandomKey:
+    """Return the key of one stream of a seed, by SplitMix64. Neighbouring seeds get unrelated keys.
+
+    Seeds and streams are integers, or arrays of uint64.
+    """
     bits = _mix_64(_mix_64(seed) + stream)
     return RandomKey(bits & 0xFFFFFFFF, bits >> 32)
 
@@ -45,8 +49,8 @@ def _xorshift(bits: Vector, count: int) -> Vector:
 @inline
 def _random_bits(key: RandomKey, indices: Vector) -> Vector:
     """Return int32 whose high bits are random, by three rounds of multiplying."""
-    bits = _xorshift((indices ^ key.low) * 0xED5AD4BB, 16) + key.high
-    return _xorshift(bits * 0xAC4C1B51, 15) * 0x31848BAB
+    bits = _xorshift((indices ^ key.low) * MULTIPLIERS[0], 16) + key.high
+    return _xorshift(bits * MULTIPLIERS[1], 15) * MULTIPLIERS[2]
 
 
 @inline
@@ -62,4 +66,4 @@ def normal(key: RandomKey, indices: Vector) -> Vector:
     For u from -1 to 1, that inverse is close to u times a polynomial in the fourth root of 1 - u * u.
     """
     u = simd.to_float(_random_bits(key, indices)) * 2.0**-31
-    return u * polynomial(simd.sqrt(simd.sqrt(simd.fma(-u, u, 1.0))), _NORMAL_SERIES)
+    return u * polynomial(simd.sqrt(simd.sqrt(simd.fma(-u, u, 1.0))), NORMAL_SERIES)

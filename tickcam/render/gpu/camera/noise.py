@@ -1,0 +1,207 @@
+"""Exposure, white balance and sensor noise: the twins of render/noise.py and render/kernels/random.py."""
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+from tickcam.calib.noise import CameraNoise
+from tickcam.render import noise
+from tickcam.render.gpu.camera.frames import Frames, frame_kernel, limited
+from tickcam.render.gpu.camera_rows import CameraRows
+from tickcam.render.gpu.device import Staging
+from tickcam.render.gpu.layers import program_items
+from tickcam.render.kernels import random
+
+_DISTANCES = ("depth", "range")
+_NO_NOISE = CameraNoise(shot=0, read=0, depth_at_1m=0, depth_step_m=0, edge_holes=0)
+_STREAMS = np.array([noise.COLOR_STREAM, noise.DEPTH_STREAM, noise.HOLE_STREAM], np.uint64)
+_COLOR_KEY, _DEPTH_KEY, _HOLE_KEY, _KEYS = map(tl.constexpr, range(4))  # A frame's keys, in that order.
+
+_FIRST_MULTIPLIER, _SECOND_MULTIPLIER, _THIRD_MULTIPLIER = map(tl.constexpr, random.MULTIPLIERS)
+_NORMAL_SERIES = tl.constexpr(random.NORMAL_SERIES)
+_DECODE_SERIES = tl.constexpr(noise.DECODE_SERIES)
+_ENCODE_SERIES = tl.constexpr(noise.ENCODE_SERIES)
+_SRGB_BREAK_LEVEL = tl.constexpr(noise.SRGB_BREAK_LEVEL)
+_SRGB_LEVELS_PER_LIGHT = tl.constexpr(noise.SRGB_LEVELS_PER_LIGHT)
+_EDGE_RATIO = tl.constexpr(1 + noise.EDGE_JUMP)
+_DISTANCE_MIN_M = tl.constexpr(noise.DISTANCE_MIN_M)
+
+
+class NoisePlan:
+    """The gains and the noise of one capture's frames."""
+
+    def __init__(self, rows: CameraRows, staging: Staging) -> None:
+        self._device = staging.device
+        self._spec = rows.spec
+        self._noise = rows.spec.noise or _NO_NOISE
+        keys = np.zeros((len(rows), len(_STREAMS), 2), np.uint32)
+        if rows.spec.noise:
+            keys[..., 0], keys[..., 1] = random.random_key(rows.seeds[:, None], _STREAMS)
+        self._keys = staging.add(keys.view(np.int32))
+        gains = np.empty((len(rows), 3), np.float32)
+        gains[:] = rows.spec.gains if rows.gains is None else rows.gains
+        self._gains = staging.add(gains)
+
+    @staticmethod
+    def is_needed(rows: CameraRows) -> bool:
+        return bool(rows.spec.noise) or rows.gains is not None or rows.spec.gains != (1, 1, 1)
+
+    def clean_frames(self, frames: Frames) -> Frames:
+        """Return where to put frames without noise. Depth noise reads neighbours, so it is not in place."""
+        distances = [name for name in _DISTANCES if name in frames]
+        if not (self._spec.noise and distances):
+            return frames
+        measure, _, _ = noise.measured_distance(self._spec, self._spec.outputs)
+        shape = frames[distances[0]].shape
+        return {
+            **frames,
+            **{name: self._device.empty(shape, torch.float32) for name in {measure, *distances}},
+        }
+
+    def apply(self, clean: Frames, frames: Frames) -> None:
+        lens = self._spec.intrinsics
+        figures = self._noise
+        if "rgb" in frames:
+            self._device.launch(
+                _expose_levels,
+                frames["rgb"].numel(),
+                frames["rgb"],
+                3 * lens.width * lens.height,
+                self._gains,
+                self._keys,
+                float(figures.shot**2),
+                float(figures.read**2),
+                block=512,
+            )
+        if clean is frames:
+            return
+        measure, near_m, far_m = noise.measured_distance(self._spec, self._spec.outputs)
+        step_m = float(figures.depth_step_m)
+        for name in _DISTANCES:
+            if name in frames:
+                self._device.launch(
+                    _perturb_distances,
+                    frames[name].numel(),
+                    clean[measure],
+                    clean[name],
+                    frames[name],
+                    lens.width,
+                    lens.height,
+                    self._keys,
+                    float(figures.depth_at_1m),
+                    step_m,
+                    1 / step_m if step_m else 0.0,
+                    float(figures.edge_holes),
+                    near_m,
+                    far_m,
+                    block=256,
+                )
+
+
+@triton.jit
+def _polynomial(x: tl.tensor, coefficients: tl.constexpr, DEGREE: tl.constexpr) -> tl.tensor:
+    """Evaluate by Horner's rule. The coefficients run from the constant term on."""
+    value = tl.full(x.shape, coefficients[DEGREE], tl.float32)
+    for step in tl.static_range(1, DEGREE + 1):
+        value = tl.fma(x, value, coefficients[DEGREE - step])
+    return value
+
+
+@triton.jit
+def _random_bits(keys: tl.tensor, frame: tl.tensor, KEY: tl.constexpr, index: tl.tensor) -> tl.tensor:
+    key = keys + 2 * (frame * _KEYS + KEY)
+    bits = (index ^ tl.load(key)).to(tl.uint32) * _FIRST_MULTIPLIER
+    bits = ((bits ^ (bits >> 16)) + tl.load(key + 1).to(tl.uint32)) * _SECOND_MULTIPLIER
+    return ((bits ^ (bits >> 15)) * _THIRD_MULTIPLIER).to(tl.int32)
+
+
+@triton.jit
+def _uniform(bits: tl.tensor) -> tl.tensor:
+    return (bits >> 8).to(tl.float32) * 2.0**-24 + 0.5
+
+
+@triton.jit
+def _normal(bits: tl.tensor) -> tl.tensor:
+    u = bits.to(tl.float32) * 2.0**-31
+    # This is 1 - u * u without the cancellation, which the CPU avoids by a fused multiply-add.
+    return u * _polynomial(tl.sqrt_rn(tl.sqrt_rn((1.0 - u) * (1.0 + u))), _NORMAL_SERIES, 5)
+
+
+@triton.jit
+def _decode_srgb(levels: tl.tensor) -> tl.tensor:
+    curved = _polynomial(levels, _DECODE_SERIES, 5)
+    return tl.where(levels > _SRGB_BREAK_LEVEL, curved, levels * (1 / _SRGB_LEVELS_PER_LIGHT))
+
+
+@triton.jit
+def _encode_srgb(light: tl.tensor) -> tl.tensor:
+    """Clip, encode and round. NaN is black."""
+    light = tl.where(light > 0.0, tl.minimum(light, 1.0), 0.0)
+    straight = tl.fma(light, _SRGB_LEVELS_PER_LIGHT, 0.5)
+    curved = _polynomial(tl.sqrt_rn(tl.sqrt_rn(light)), _ENCODE_SERIES, 4)
+    return tl.where(straight > _SRGB_BREAK_LEVEL + 0.5, curved, straight).to(tl.int32)
+
+
+@frame_kernel
+def _expose_levels(
+    count: int,
+    out_levels: tl.tensor,  # The bytes of all frames, which change in place.
+    frame_levels: int,
+    gains: tl.tensor,
+    keys: tl.tensor,
+    shot_variance: float,
+    read_variance: float,
+    BLOCK: tl.constexpr,
+) -> None:
+    item, exists = program_items(count, BLOCK)
+    frame = item // frame_levels
+    index = item % frame_levels
+    levels = tl.load(out_levels + item, exists, 0).to(tl.float32)
+    light = _decode_srgb(levels) * tl.load(gains + 3 * frame + index % 3)
+    sigma = tl.sqrt_rn(tl.fma(light, shot_variance, read_variance))
+    noisy = tl.fma(sigma, _normal(_random_bits(keys, frame, _COLOR_KEY, index)), light)
+    tl.store(out_levels + item, _encode_srgb(tl.where(sigma > 0.0, noisy, light)).to(tl.uint8), exists)
+
+
+@triton.jit
+def _jumps(distance_m: tl.tensor, neighbor: tl.tensor, is_inside: tl.tensor) -> tl.tensor:
+    """Return where a distance differs much from a neighbour's. One that is NaN or -inf does not count."""
+    other_m = tl.load(neighbor, is_inside, -float("inf"))
+    return (other_m > distance_m * _EDGE_RATIO) | (distance_m > tl.abs(other_m) * _EDGE_RATIO)
+
+
+@frame_kernel
+def _perturb_distances(
+    count: int,
+    measured: tl.tensor,  # What the noise figures are of.
+    clean: tl.tensor,  # That image, or the other of depth and range.
+    out_noisy: tl.tensor,
+    width: int,
+    height: int,
+    keys: tl.tensor,
+    sigma_at_1m: float,
+    step_m: float,
+    steps_per_m: float,
+    edge_holes: float,
+    near_m: float,
+    far_m: float,
+    BLOCK: tl.constexpr,
+) -> None:
+    item, exists = program_items(count, BLOCK)
+    frame = item // (width * height)
+    index = item % (width * height)
+    before = tl.load(measured + item)
+    value = tl.load(clean + item)
+    deviations = _normal(_random_bits(keys, frame, _DEPTH_KEY, index))
+    after = tl.fma(before * before * sigma_at_1m, deviations, before)
+    after = tl.where(step_m > 0.0, tl.floor(tl.fma(after, steps_per_m, 0.5)) * step_m, after)
+    moved = limited(tl.maximum(after, _DISTANCE_MIN_M) * tl.div_rn(value, before), after, near_m, far_m)
+
+    is_at_edge = _jumps(before, measured + item - 1, index % width > 0)
+    is_at_edge |= _jumps(before, measured + item + 1, index % width < width - 1)
+    is_at_edge |= _jumps(before, measured + item - width, index >= width)
+    is_at_edge |= _jumps(before, measured + item + width, index < width * (height - 1))
+    is_hole = is_at_edge & (_uniform(_random_bits(keys, frame, _HOLE_KEY, index)) < edge_holes)
+    moved = tl.where(is_hole, float("nan"), moved)
+    tl.store(out_noisy + item, tl.where(tl.abs(before + value) < float("inf"), moved, value), exists)
