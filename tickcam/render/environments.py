@@ -56,12 +56,12 @@ def environment_batch_of(
     colors = [given("geom_rgba", as_loaded.geom_rgba[:, :geoms])]
     colors.append(given("deformable_rgba", as_loaded.geom_rgba[:, geoms:]))
     lights = [given(_LIGHT_PREFIX + name, as_loaded.lights[:, :, n]) for n, name in enumerate(LIGHT_FIELDS)]
-    meshes = [deformed_meshes(frame, manifest, row) for row in range(count if frame.surfaces else 0)]
+    deforms = manifest.deformables or frame.surfaces
     return EnvironmentBatch(
         geom_rgba=np.concatenate(colors, axis=1),
         lights=np.stack(lights, axis=2),
         splat_tints=given("splat_tint", as_loaded.splat_tints).copy(),  # Numba compiles again for read-only.
-        meshes=meshes or [{}] * count,
+        meshes=[deformed_meshes(frame, manifest, row) for row in range(count)] if deforms else [{}] * count,
     )
 
 

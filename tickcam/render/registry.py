@@ -7,7 +7,7 @@ import pkgutil
 import sys
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from tickcam.errors import BackendError, InputError, TickcamError, suggest
 from tickcam.extras import missing_extra_message
@@ -137,6 +137,11 @@ class Backends:
         # How many captures are worth drawing at once. Only a GPU gains from more than one.
         self.batch = max(getattr(backend, "batch", 1) for backend in (self.mesh, self.splat))
         self.names = (mesh, splat)
+        self.gpu = None  # With both of the GPU's back ends, the whole frame stays on it.
+        if self.names == (_ON_GPU["mesh"], _ON_GPU["splat"]):
+            from tickcam.render.gpu.renderer import GpuBackends
+
+            self.gpu = GpuBackends(cast(Any, self.mesh), cast(Any, self.splat))
         # Nobody may read a worker's own log, so these warnings are sent to the simulation.
         self.notice = " ".join(record.getMessage() for record in warnings.buffer)[:NOTICE_LENGTH_MAX]
         self.identity = RendererIdentity(

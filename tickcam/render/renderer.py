@@ -2,7 +2,7 @@
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +16,7 @@ from tickcam.geometry.transforms import Motion, transform_from_pose
 from tickcam.render.backend import NOTHING, Overrides, View, apply_overrides
 from tickcam.render.camera import CameraPipeline
 from tickcam.render.compositor import load_compositor
-from tickcam.render.environments import Environment, environments_of
+from tickcam.render.environments import Environment, deformed_meshes, environments_of
 from tickcam.render.kernels.threads import limit_threads
 from tickcam.render.noise import add_camera_noise
 from tickcam.render.registry import Backends
@@ -24,15 +24,20 @@ from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import Geom, World, assets_of
 from tickcam.sync.messages import (
+    POSE_BYTES,
     SAMPLE_BYTES_MAX,
+    TRUTH_ARRAYS,
     Capture,
     WorldManifest,
     WorldStateFrame,
     join_environments,
+    join_stacked,
     motions_of,
 )
 
 if TYPE_CHECKING:
+    from tickcam.render.gpu.captures import Tensors
+    from tickcam.render.gpu.renderer import GpuRenderer
     from tickcam.render.rays.lidar import LidarPipeline
 
 RenderedSample = tuple[Arrays, Arrays | None]  # A sample, and its truth if the capture asks for that.
@@ -97,15 +102,24 @@ def _pixel_count(lens: Intrinsics) -> int:
 class SceneRenderer:
     """One manifest, loaded into the back ends and the ray caster."""
 
-    def __init__(self, manifest: WorldManifest, backends: Backends, assets: Assets) -> None:
+    def __init__(
+        self,
+        manifest: WorldManifest,
+        backends: Backends,
+        assets: Assets,
+        entity_bodies: np.ndarray | None = None,
+    ) -> None:
+        """`entity_bodies` has the label of each entity, where that is not its index."""
         _check_references(manifest)
         self.digests = frozenset(assets_of(manifest))
         self._manifest = manifest
         self._backends = backends
         self._assets = assets
         self._specs = {spec.name: spec for spec in manifest.sensors}
-        self._labels = _label_table(manifest)
-        self._cameras = _CameraPipelines([spec for spec in manifest.sensors if isinstance(spec, CameraSpec)])
+        self._labels = _label_table(manifest, entity_bodies)
+        cameras = [spec for spec in manifest.sensors if isinstance(spec, CameraSpec)]
+        self._cameras = _CameraPipelines([] if backends.gpu else cameras)
+        self._gpu_cameras: GpuRenderer | None = None
         self._lidars: dict[str, LidarPipeline] = {}
         # The last frame's environments, and the parts of it that they were decoded from.
         self._environments: list[Environment] = []
@@ -118,10 +132,67 @@ class SceneRenderer:
 
         The back ends get the views of all cameras and all environments together, in as few batches as fit.
         """
+        for frame, capture in captures:
+            self._check(frame, capture)
+            if frame.environments > 1:
+                _check_sample_size(self._specs[capture.sensor], frame, capture)
+        on_gpu = [each for each in captures if self._is_on_gpu(each[1])]
+        images = iter(self._gpu_cameras.render(on_gpu) if self._gpu_cameras and on_gpu else ())
+        others = iter(self._render_on_cpu([each for each in captures if not self._is_on_gpu(each[1])]))
+        return [_as_sample(next(images)) if self._is_on_gpu(each[1]) else next(others) for each in captures]
+
+    def render_to_tensors(
+        self, frame: WorldStateFrame, others: Mapping[str, Arrays]
+    ) -> "dict[str, tuple[Tensors, Tensors]]":
+        """Render a frame with the GPU's back ends, and leave the samples there.
+
+        Args:
+            frame: Its lidars must be asked for their `grid`.
+            others: Small arrays by sensor, which go to the GPU in the same transfer as the views.
+
+        Returns:
+            By sensor, its outputs and truth with a first axis of environments, and its other arrays.
+        """
+        assert self._backends.gpu
+        for capture in frame.captures:
+            self._check(frame, capture)
+        cameras = [capture for capture in frame.captures if self._is_on_gpu(capture)]
+        lidars = [capture for capture in frame.captures if not self._is_on_gpu(capture)]
+        uploads = self._backends.gpu.uploads(others)
+        rendered = {}
+        if self._gpu_cameras and cameras:
+            images = self._gpu_cameras.render_to_tensors([(frame, each) for each in cameras], uploads.staging)
+            rendered = {capture.sensor: image for capture, image in zip(cameras, images, strict=True)}
+        else:
+            uploads.staging.send()
+        if lidars:  # The GPU is drawing meanwhile.
+            scans = {capture.sensor: self._stacked_scans(frame, capture) for capture in lidars}
+            rendered |= self._backends.gpu.upload_now(scans)
+        return {name: (rendered[name], tensors) for name, tensors in uploads.copies().items()}
+
+    def _stacked_scans(self, frame: WorldStateFrame, capture: Capture) -> Arrays:
+        sample, truth = self._join([self._scan(task) for task in self._tasks(frame, capture)])
+        arrays = {name: array for name, array in (sample | (truth or {})).items() if name != "rows"}
+        return {
+            name: array.reshape(frame.environments, -1, *array.shape[1:]) for name, array in arrays.items()
+        }
+
+    def _is_on_gpu(self, capture: Capture) -> bool:
+        return bool(self._backends.gpu) and isinstance(self._specs[capture.sensor], CameraSpec)
+
+    def _check(self, frame: WorldStateFrame, capture: Capture) -> None:
+        """Check a capture against the manifest. The first also brings the deformables' meshes."""
+        posed = len(frame.poses) // (frame.environments * POSE_BYTES)
+        if posed != len(self._manifest.entities):
+            raise ProtocolError(f"The frame poses {posed} of {len(self._manifest.entities)} entities.")
+        if capture.sensor not in self._specs:
+            raise ProtocolError(f"The manifest has no sensor named {capture.sensor!r}.")
+        if self._lacks_deformables:
+            self._load_deformables(deformed_meshes(frame, self._manifest, 0))
+
+    def _render_on_cpu(self, captures: Sequence[tuple[WorldStateFrame, Capture]]) -> list[RenderedSample]:
         tasks_by_capture = [self._tasks(frame, capture) for frame, capture in captures]
-        tasks = list(itertools.chain.from_iterable(tasks_by_capture))
-        if self._lacks_deformables and tasks:
-            self._load_deformables(tasks[0].environment)
+        tasks = itertools.chain.from_iterable(tasks_by_capture)
         rendered = []
         with limit_threads(min((frame.threads_max for frame, _ in captures), default=0)):
             images = self._render_cameras([task for task in tasks if isinstance(task.spec, CameraSpec)])
@@ -134,33 +205,28 @@ class SceneRenderer:
         specs = [spec for spec in self._manifest.sensors if isinstance(spec, LidarSpec)]
         with ThreadPoolExecutor(1) as thread:  # Building BVHs releases the GIL, so cameras load meanwhile.
             lidars = thread.submit(_load_lidars, specs, world, assets) if specs else None
-            if len(specs) < len(self._manifest.sensors):
+            has_cameras = len(specs) < len(self._manifest.sensors)
+            if has_cameras and self._backends.gpu:
+                self._gpu_cameras = self._backends.gpu.load(self._manifest, world, assets, self._labels)
+            elif has_cameras:
                 self._compositor = load_compositor(world, self._backends.mesh, self._backends.splat, assets)
         if lidars:
             self._lidars = lidars.result()
 
-    def _load_deformables(self, environment: Environment) -> None:
+    def _load_deformables(self, meshes: Mapping[int, Arrays]) -> None:
         """Load the scene again with the deformables as mesh geoms. Later frames only override their shape."""
-        assert environment.overrides
         geoms = [
             Geom(object=each.object, entity=0, shape="mesh", size=(1.0, 1.0, 1.0), material=each.material)
             for each in self._manifest.deformables
         ]
         world = replace(self._manifest, geoms=(*self._manifest.geoms, *geoms), deformables=())
-        self._load(*apply_overrides(world, self._assets, Overrides(meshes=environment.overrides.meshes)))
+        self._load(*apply_overrides(world, self._assets, Overrides(meshes=meshes)))
         self._lacks_deformables = False
 
     def _tasks(self, frame: WorldStateFrame, capture: Capture) -> list[_Task]:
         motions = motions_of(frame, capture)
-        posed = motions[0].poses.shape[1]
-        if posed != len(self._manifest.entities):
-            raise ProtocolError(f"The frame poses {posed} of {len(self._manifest.entities)} entities.")
-        if capture.sensor not in self._specs:
-            raise ProtocolError(f"The manifest has no sensor named {capture.sensor!r}.")
         spec = self._specs[capture.sensor]
-        if frame.environments > 1:
-            _check_sample_size(spec, frame, capture)
-        poses = np.frombuffer(frame.poses, "<f8").reshape(frame.environments, posed, 7)
+        poses = np.frombuffer(frame.poses, "<f8").reshape(frame.environments, -1, 7)
         T_world_entities = transform_from_pose(poses)
         times_ns = frame.times_ns or (frame.time_ns,) * frame.environments
         tasks = []
@@ -228,6 +294,12 @@ class SceneRenderer:
         return joined, join_environments(truths) if truths else None
 
 
+def _as_sample(stacked: Arrays) -> RenderedSample:
+    """Split a camera's truth from its outputs, and give each the form of `join_environments`."""
+    truth = {name: stacked.pop(name) for name in TRUTH_ARRAYS if name in stacked}
+    return join_stacked(stacked), join_stacked(truth) if truth else None
+
+
 def _load_lidars(specs: Sequence[LidarSpec], world: World, assets: Assets) -> "dict[str, LidarPipeline]":
     from tickcam.render.rays import RayScene  # A rig of cameras need not load the ray caster.
     from tickcam.render.rays.lidar import LidarPipeline
@@ -236,13 +308,14 @@ def _load_lidars(specs: Sequence[LidarSpec], world: World, assets: Assets) -> "d
     return {spec.name: LidarPipeline(spec, scene) for spec in specs}
 
 
-def _label_table(manifest: WorldManifest) -> np.ndarray:
+def _label_table(manifest: WorldManifest, entity_bodies: np.ndarray | None) -> np.ndarray:
     """Return the body of each object id. The last entry is for NOTHING, which indexes it."""
     bodies = {geom.object: geom.entity for geom in manifest.geoms}
     bodies |= {splat.object: splat.entity for splat in manifest.splats}
     bodies |= {each.object: each.label for each in manifest.deformables}
     table = np.full(max(bodies, default=0) + 2, NOTHING, np.int32)
-    table[list(bodies)] = list(bodies.values())
+    entities = list(bodies.values())
+    table[list(bodies)] = entities if entity_bodies is None else entity_bodies[entities]
     return table
 
 

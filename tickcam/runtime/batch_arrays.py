@@ -8,22 +8,10 @@ import numpy as np
 from tickcam.calib.specs import CameraSpec, SensorSpec
 from tickcam.errors import ProtocolError
 from tickcam.scene.arrays import Arrays, Buffer, unpack
+from tickcam.sync.messages import SAMPLE_FORMATS, TRUTH_ARRAYS
 from tickcam.sync.scheduler import CaptureResult, SamplePayload
 
-# The type of each array of a sample, and its axes after those of the pixels or rays.
-_FORMATS = {
-    "rgb": (np.uint8, (3,)),
-    "depth": (np.float32, ()),
-    "range": (np.float32, ()),
-    "points": (np.float32, (3,)),
-    "time_s": (np.float32, ()),
-    "ring": (np.uint16, ()),
-    "intensity": (np.float32, ()),
-    "labels": (np.int32, ()),
-    "objects": (np.int32, ()),
-}
 _SCAN_ARRAYS = ("points", "range", "time_s", "ring", "intensity")
-_TRUTH_ARRAYS = ("labels", "objects")
 
 StackedArrays = dict[str, Arrays]  # By kind of payload: "sample" and perhaps "truth".
 
@@ -40,8 +28,8 @@ class SampleLayout:
             self._shape = spec.pattern.firings(spec.sweep_s).times_s.shape
             self._names = {"sample": _SCAN_ARRAYS}
         if truth:
-            self._names["truth"] = _TRUTH_ARRAYS
-        formats = [_FORMATS[name] for names in self._names.values() for name in names]
+            self._names["truth"] = TRUTH_ARRAYS
+        formats = [SAMPLE_FORMATS[name] for names in self._names.values() for name in names]
         item_bytes = sum(np.dtype(dtype).itemsize * math.prod(axes) for dtype, axes in formats)
         self.row_bytes = math.prod(self._shape) * item_bytes
 
@@ -51,7 +39,7 @@ class SampleLayout:
         }
 
     def _empty(self, name: str, count: int) -> np.ndarray:
-        dtype, axes = _FORMATS[name]
+        dtype, axes = SAMPLE_FORMATS[name]
         return np.empty((count, *self._shape, *axes), dtype)
 
 

@@ -1,11 +1,13 @@
 """One call of `Batch.render`: its rows as state frames, and their stacked arrays as samples."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tickcam.calib.specs import CameraSpec, LidarSpec
+from tickcam.errors import InputError, WorkerError
 from tickcam.geometry import stacked, transforms
 from tickcam.runtime.batch_arrays import StackedArrays
 from tickcam.runtime.batch_episodes import RowEpisodes
@@ -33,9 +35,18 @@ class BatchSource(Protocol):
 
     count: int
     scene: CompiledScene
+    entity_bodies: np.ndarray  # The body that labels each entity.
     sensor_overrides: Arrays  # The overrides that have a column for each sensor, for all N rows.
 
     def states(self, rows: slice) -> RowStates: ...
+
+
+def check_usable(process_id: int, *, is_closed: bool) -> None:
+    """`process_id` is that of the process that made the batch."""
+    if is_closed:
+        raise InputError("This Batch is closed; make another.")
+    if os.getpid() != process_id:
+        raise WorkerError("A Batch does not survive a fork. Make it in the process that uses it.")
 
 
 def manifest_of(scene: CompiledScene, run_id: str) -> WorldManifest:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.errors import InputError, WorkerError
+from tickcam.errors import WorkerError
 from tickcam.pool.client import PublishedScene, RenderClient
 from tickcam.pool.dispatcher import CaptureFuture
 from tickcam.runtime.batch_arrays import RowWriter, SampleLayout
-from tickcam.runtime.batch_call import BatchCall, BatchSource, manifest_of
+from tickcam.runtime.batch_call import BatchCall, BatchSource, check_usable, manifest_of
 from tickcam.runtime.batch_episodes import RowEpisodes
 from tickcam.runtime.samples import Samples
 from tickcam.runtime.source import CompiledScene
@@ -84,10 +84,7 @@ class BatchEngine:
         return {name: call.sample(name, arrays, call.row_data(name)) for name, arrays in call.arrays.items()}
 
     def check_open(self) -> None:
-        if self._closed:
-            raise InputError("This Batch is closed; make another.")
-        if os.getpid() != self._process_id:
-            raise WorkerError("A Batch does not survive a fork. Make it in the process that uses it.")
+        check_usable(self._process_id, is_closed=self._closed)
 
     def close(self) -> None:
         self._closed = True

@@ -40,7 +40,7 @@ Phase = Literal["idle", "loading", "compiling", "rendering"]
 ENVIRONMENTS_MAX = 1 << 16
 DISTORTION_MAX = 14  # The most coefficients that a lens has.
 
-_POSE_BYTES = 7 * 8
+POSE_BYTES = 7 * 8
 
 
 class WorldManifest(World, frozen=True, kw_only=True):
@@ -89,7 +89,7 @@ class WorldStateFrame(Struct, frozen=True, kw_only=True):
     threads_max: Annotated[int, Meta(ge=0)] = 0  # Its share of the worker's cores, or 0 for all of them.
 
     def __post_init__(self) -> None:
-        if not self.poses or len(self.poses) % (self.environments * _POSE_BYTES):
+        if not self.poses or len(self.poses) % (self.environments * POSE_BYTES):
             raise ValueError("poses must be rows of seven float64, equally many for each environment")
         if len(self.history) != len(self.history_ns) * len(self.poses):
             raise ValueError("history must hold every entity's pose at each of history_ns")
@@ -127,6 +127,21 @@ OVERRIDES = {
     "sensor_distortion": ("sensors", DISTORTION_MAX),
     "sensor_gains": ("sensors", 3),
 }
+
+
+# The type of each array of a sample, and its axes after those of the pixels or rays.
+SAMPLE_FORMATS = {
+    "rgb": (np.uint8, (3,)),
+    "depth": (np.float32, ()),
+    "range": (np.float32, ()),
+    "points": (np.float32, (3,)),
+    "time_s": (np.float32, ()),
+    "ring": (np.uint16, ()),
+    "intensity": (np.float32, ()),
+    "labels": (np.int32, ()),
+    "objects": (np.int32, ()),
+}
+TRUTH_ARRAYS = ("labels", "objects")
 
 
 class CaptureId(Struct, frozen=True, kw_only=True):
@@ -280,6 +295,12 @@ def select_captures(frame: WorldStateFrame, captures: Sequence[Capture]) -> Worl
 
 def motions_of(frame: WorldStateFrame, capture: Capture | None = None) -> list[Motion]:
     """Return each environment's poses over the instants that a capture uses, or over all of the frame's."""
+    times_s, poses = keyframes_of(frame, capture)
+    return [Motion(times_s, np.ascontiguousarray(poses[:, index])) for index in range(frame.environments)]
+
+
+def keyframes_of(frame: WorldStateFrame, capture: Capture | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """As `motions_of`, but return the (T,) times and all (T, environments, entities, 7) poses."""
     if capture and capture.history is not None:
         frame = select_captures(frame, [capture])
     times_ns = np.array([*frame.history_ns, frame.time_ns], np.float64)
@@ -287,8 +308,7 @@ def motions_of(frame: WorldStateFrame, capture: Capture | None = None) -> list[M
     poses = poses.reshape(len(times_ns), frame.environments, -1, 7)
     if not (np.isfinite(poses).all() and poses[..., 3:].any(axis=-1).all()):
         raise ProtocolError("A frame's poses must be finite, with no zero quaternion.")
-    times_s = (times_ns - frame.time_ns) / 1e9
-    return [Motion(times_s, np.ascontiguousarray(poses[:, index])) for index in range(frame.environments)]
+    return (times_ns - frame.time_ns) / 1e9, poses
 
 
 def join_environments(samples: Sequence[Arrays]) -> Arrays:
@@ -298,6 +318,13 @@ def join_environments(samples: Sequence[Arrays]) -> Arrays:
     joined = {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
     lengths = [len(next(iter(sample.values()))) for sample in samples]
     return joined | {"rows": np.array(lengths, np.int32)}
+
+
+def join_stacked(stacked: Arrays) -> Arrays:
+    """As `join_environments`, for arrays that have a first axis of environments. It copies nothing."""
+    joined = {name: array.reshape(-1, *array.shape[2:]) for name, array in stacked.items()}
+    environments, rows = next(iter(stacked.values())).shape[:2]
+    return joined | {"rows": np.full(environments, rows, np.int32)} if environments > 1 else joined
 
 
 def split_environments(arrays: Arrays, environments: int) -> list[Arrays]:

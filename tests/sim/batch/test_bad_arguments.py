@@ -118,7 +118,8 @@ def test_a_geom_that_casts_a_splats_shadow_cannot_be_hidden(pool, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "text"),
     [
-        ({"device": "cuda"}, "device='cuda' is not supported"),
+        ({"device": "gpu"}, 'device must be "cpu", "cuda" or'),
+        ({"device": "cuda", "workers": 2}, "renders in this process"),
         ({"model": 3}, "model must be a mujoco.MjModel"),
         ({"rig": sims.rig(imu=tickcam.Imu(body="cart"))}, "only IMUs"),
         ({"workers": -1}, "workers must be"),

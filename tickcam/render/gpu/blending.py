@@ -1,6 +1,5 @@
 """Blends antialiased edges and transparent geoms into a layer, as `render/compositor.py` does on the CPU."""
 
-
 import torch
 import triton
 import triton.language as tl
@@ -74,7 +73,9 @@ def _blend_edges(
 
 
 @gpu_kernel
-def _blend_glass(count: int, layer: GpuLayer, front: GpuLayer, alphas: tl.tensor, BLOCK: tl.constexpr) -> None:
+def _blend_glass(
+    count: int, layer: GpuLayer, front: GpuLayer, alphas: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     pixel, exists = program_items(count, BLOCK)
     alpha = tl.load(alphas + pixel)
     is_covered = exists & (alpha > 0)

@@ -18,7 +18,18 @@ ALIGNMENT = 256
 _STAGING_BYTES_MIN = 1 << 16
 _DTYPES = {
     np.dtype(name): getattr(torch, name)
-    for name in ("bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64")
+    for name in (
+        "bool",
+        "uint8",
+        "int8",
+        "uint16",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "float32",
+        "float64",
+    )
 }
 
 
@@ -46,7 +57,7 @@ class Device:
     def __init__(self, torch_device: str | torch.device) -> None:
         self.torch_device = torch.device(torch_device)
         self.counts: Counter[Operation] = Counter()
-        self.staging_bytes = _STAGING_BYTES_MIN  # The most that a batch has staged so far.
+        self.staging_bytes = _STAGING_BYTES_MIN  # Enough for any batch so far.
 
     def as_current(self) -> AbstractContextManager[None]:
         """Triton and gsplat launch on the thread's current device."""
@@ -54,6 +65,9 @@ class Device:
 
     def empty(self, shape: int | tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.torch_device)
+
+    def empty_like_numpy(self, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
+        return self.empty(shape, _DTYPES[dtype])
 
     def zeros(self, shape: int | tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         self.counts["launch"] += 1
@@ -70,7 +84,7 @@ class Device:
     def constant(self, array: np.ndarray) -> torch.Tensor:
         """Upload an array by itself. This is for loading: a frame's arrays go through `Staging`."""
         array = np.require(array, requirements=["C", "W"])
-        tensor = self.empty(array.shape, _DTYPES[array.dtype])
+        tensor = self.empty_like_numpy(array.shape, array.dtype)
         self.counts["wait"] += 1  # The memory is not pinned.
         self.upload(tensor, torch.from_numpy(array))
         return tensor
@@ -107,33 +121,34 @@ class Device:
 class Staging:
     """Gathers one batch's arrays in pinned memory, to upload them all in one transfer."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, size: int | None = None) -> None:
+        """By default it begins with room for as many bytes as any batch before it has needed."""
         self.device = device
-        self._full: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self._full_bytes = 0
-        self._allocate(device.staging_bytes)
+        self._blocks = [_StagingBlock(device, device.staging_bytes if size is None else size)]
 
     def add(self, array: np.ndarray) -> torch.Tensor:
         """Copy the array, and return the tensor that will hold it once `send` has been called."""
         size = aligned(array.nbytes)
-        if self._used + size > len(self._host_bytes):  # The next batch begins with room for all of it.
-            self._full.append((self._buffer[: self._used], self._host[: self._used]))
-            self._full_bytes += self._used
-            self._allocate(2 * max(size, self._full_bytes))
-        start = self._used
-        self._used += size
-        np.ndarray(array.shape, array.dtype, self._host_bytes, start)[...] = array
-        return tensor_in(self._buffer, start, array.shape, array.dtype)
+        block = self._blocks[-1]
+        if block.used + size > len(block.host_bytes):
+            needed = size + sum(each.used for each in self._blocks)
+            block = _StagingBlock(self.device, 2 * needed)
+            self._blocks.append(block)
+            self.device.staging_bytes = max(self.device.staging_bytes, 3 * needed)
+        start = block.used
+        block.used += size
+        np.ndarray(array.shape, array.dtype, block.host_bytes, start)[...] = array
+        return tensor_in(block.buffer, start, array.shape, array.dtype)
 
     def send(self) -> None:
-        for buffer, host in (*self._full, (self._buffer[: self._used], self._host[: self._used])):
-            if len(host):
-                self.device.upload(buffer, host)
-        if self._full:
-            self.device.staging_bytes = max(self.device.staging_bytes, 2 * (self._full_bytes + self._used))
+        for block in self._blocks:
+            if block.used:
+                self.device.upload(block.buffer[: block.used], block.host[: block.used])
 
-    def _allocate(self, size: int) -> None:
-        self._host = self.device.pinned(size)
-        self._host_bytes = self._host.numpy()
-        self._buffer = self.device.empty(size, torch.uint8)
-        self._used = 0
+
+class _StagingBlock:
+    def __init__(self, device: Device, size: int) -> None:
+        self.host = device.pinned(size)
+        self.host_bytes = self.host.numpy()
+        self.buffer = device.empty(size, torch.uint8)
+        self.used = 0

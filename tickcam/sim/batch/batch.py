@@ -12,12 +12,14 @@ import numpy as np
 
 from tickcam.errors import InputError
 from tickcam.machine import usable_cores
+from tickcam.pool.local_gpu import LocalGpu, gpu_index_of
 from tickcam.pool.pool import Pool, check_backends, open_client
 from tickcam.pool.sizing import default_worker_count
 from tickcam.runtime.arguments import RigLike, as_truth, check_seed
 from tickcam.runtime.batch_arguments import as_dt_ns, as_reset_mask
 from tickcam.runtime.batch_engine import BatchEngine
 from tickcam.runtime.engine import warn_of_undrawn
+from tickcam.runtime.gpu_batch_engine import GpuBatchEngine
 from tickcam.runtime.samples import Samples
 from tickcam.scene.description import SceneLike
 from tickcam.sim.batch.fields import RowValues, checked_overrides, default_values
@@ -44,7 +46,8 @@ class Batch:
         truth: Whether samples carry true poses and labels, or the names of the sensors whose samples do.
         mesh: The back end that draws geoms. A pool's workers choose their own.
         splat: The back end that draws splats.
-        device: Where the results are. Only "cpu" is supported, which gives NumPy arrays.
+        device: Where the results are. "cpu" gives NumPy arrays, from workers. "cuda" or "cuda:1" renders in
+            this process, and gives torch tensors that have not left that GPU.
     """
 
     def __init__(
@@ -57,12 +60,13 @@ class Batch:
         truth: bool | Iterable[str] = False,
         mesh: str = "auto",
         splat: str = "auto",
-        device: str = "cpu",
+        device: Any = "cpu",
     ) -> None:
-        if str(device) != "cpu":
+        gpu_index = gpu_index_of(device)
+        if gpu_index is not None and workers not in (None, 0):
             raise InputError(
-                f"device={device!r} is not supported: a Batch returns NumPy arrays on the CPU, even if its "
-                "workers draw on a GPU. Leave device out, and move the arrays yourself."
+                f"With device={device!r}, a Batch renders in this process. Leave workers out, or leave "
+                "device out to get NumPy arrays from workers."
             )
         check_backends(mesh, splat)
         inputs = _checked_inputs(model, rig, scene, truth)
@@ -72,24 +76,31 @@ class Batch:
         warn_of_undrawn(plain.scene.undrawn, stacklevel=3)
         self._defaults = default_values(self._model, self._variants.sensors, plain.scene)
         self._kinematics = BatchKinematics(self._model)
-        if workers is None:
-            asset_bytes = sum(map(len, plain.scene.assets.values()))
-            workers = default_worker_count(asset_bytes, mesh=mesh, splat=splat)
+        self._engine: BatchEngine | GpuBatchEngine
+        if gpu_index is None:
+            self._start_workers(inputs, workers, mesh, splat)
+        else:
+            self._engine = GpuBatchEngine(plain.scene, LocalGpu(gpu_index, mesh, splat))
+            self._warm_up(inputs, 1)
 
+    def _start_workers(self, inputs: SimInputs, workers: int | Pool | None, mesh: str, splat: str) -> None:
+        scene = self._variants.plain.scene
+        if workers is None:
+            workers = default_worker_count(sum(map(len, scene.assets.values())), mesh=mesh, splat=splat)
         with contextlib.ExitStack() as on_failure:
             client = on_failure.enter_context(
                 open_client(workers, mesh=mesh, splat=splat, timeout_s=TIMEOUT_S, splits_cores=False)
             )
-            self._engine = BatchEngine(
-                plain.scene, client, 0 if isinstance(workers, Pool) else usable_cores()
-            )
+            self._engine = BatchEngine(scene, client, 0 if isinstance(workers, Pool) else usable_cores())
             client.wait_for_workers()
-            count = max(1, client.worker_count)
-            state = {"qpos": np.tile(inputs.data.qpos, (count, 1))}
-            values = RowValues(self._defaults, {}, count)
-            self._engine.warm_up(MujocoBatchSource(plain, self._kinematics, state, values))
+            self._warm_up(inputs, max(1, client.worker_count))
             on_failure.pop_all()
         client.close_when_collected(self)
+
+    def _warm_up(self, inputs: SimInputs, count: int) -> None:
+        state = {"qpos": np.tile(inputs.data.qpos, (count, 1))}
+        values = RowValues(self._defaults, {}, count)
+        self._engine.warm_up(MujocoBatchSource(self._variants.plain, self._kinematics, state, values))
 
     @property
     def sensor_names(self) -> tuple[str, ...]:
@@ -117,7 +128,8 @@ class Batch:
         """Take one sample of every camera and lidar in each of N states. N may change from call to call.
 
         Give `qpos`, or `xpos` and `xquat`. An array may be of any library, float32 or float64, if NumPy can
-        read it through `__array__`, `.numpy()` or DLPack. The world stands still during a sweep or a readout.
+        read it through `__array__`, `.numpy()` or DLPack. With a CUDA `device`, it may be any DLPack array on
+        a GPU. The world stands still during a sweep or a readout.
 
         Args:
             qpos: (N, nq) joint positions, in metres and radians.
@@ -140,17 +152,28 @@ class Batch:
             A `FrameBatch` for each camera and a `ScanBatch` for each lidar, by name. They are the caller's.
         """
         self._engine.check_open()
-        state = checked_state(self._model, qpos, xpos, xquat, mocap_pos, mocap_quat)
+        arrays = {
+            "qpos": qpos,
+            "xpos": xpos,
+            "xquat": xquat,
+            "mocap_pos": mocap_pos,
+            "mocap_quat": mocap_quat,
+        }
+        arrays |= {"dt": dt, "reset": reset}
+        if isinstance(self._engine, GpuBatchEngine):
+            arrays, overrides = _on_host(self._engine, arrays, overrides)
+        dt_ns = as_dt_ns(arrays.pop("dt"))
+        reset = arrays.pop("reset")
+        state = checked_state(self._model, arrays)
         count = len(next(iter(state.values())))
         values = checked_overrides(overrides, self._defaults, self._variants.plain.scene, count)
         check_seed(seed)
-        dt_ns = as_dt_ns(dt)
         reset_mask = as_reset_mask(reset, count)
         variant = self._variants.for_values(values)
         source = MujocoBatchSource(variant, self._kinematics, state, values)
         samples = self._engine.render(source, seed, dt_ns, reset_mask)
         for sample in samples.values():
-            if sample.truth:
+            if sample.truth and isinstance(self._engine, BatchEngine):
                 variant.restore_labels(sample.truth.labels)
         return samples
 
@@ -163,6 +186,15 @@ class Batch:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close()
+
+
+def _on_host(engine: GpuBatchEngine, arrays: dict[str, Any], overrides: Any) -> tuple[dict[str, Any], Any]:
+    """Return both with their arrays on the host. They travel together, so there is one wait."""
+    if not isinstance(overrides, Mapping):
+        return engine.to_host(arrays), overrides
+    labels = {name: f"overrides[{name!r}]" for name in overrides}
+    moved = engine.to_host(arrays | {label: overrides[name] for name, label in labels.items()})
+    return {name: moved[name] for name in arrays}, {name: moved[label] for name, label in labels.items()}
 
 
 def _checked_inputs(given: Any, rig: RigLike, scene: SceneLike, truth: bool | Iterable[str]) -> SimInputs:

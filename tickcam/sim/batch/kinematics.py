@@ -25,11 +25,8 @@ from tickcam.sim.visuals.geoms import local_poses
 _UNIT_TOLERANCE = 1e-12
 
 
-def checked_state(
-    model: mujoco.MjModel, qpos: Any, xpos: Any, xquat: Any, mocap_pos: Any, mocap_quat: Any
-) -> Arrays:
-    """Return the arrays that were given, by their names in `MjData`."""
-    arguments = {"qpos": qpos, "xpos": xpos, "xquat": xquat, "mocap_pos": mocap_pos, "mocap_quat": mocap_quat}
+def checked_state(model: mujoco.MjModel, arguments: dict[str, Any]) -> Arrays:
+    """Return the arrays that were given, by their names in `MjData`. The others are None."""
     given = {name: values for name, values in arguments.items() if values is not None}
     if given.keys() != {"xpos", "xquat"} and ("qpos" not in given or given.keys() & {"xpos", "xquat"}):
         raise InputError(

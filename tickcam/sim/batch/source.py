@@ -138,6 +138,7 @@ class MujocoBatchSource:
         variant.appearance.check(values)
         self.count = values.count
         self.scene = variant.scene
+        self.entity_bodies = variant.entity_bodies
         self.sensor_overrides = variant.sensors.of(values)
         self._variant = variant
         self._kinematics = kinematics

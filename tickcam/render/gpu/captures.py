@@ -1,0 +1,110 @@
+"""Decodes the camera captures of state frames into arrays, and cuts them into smaller batches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+
+from tickcam.calib.specs import CameraSpec
+from tickcam.geometry import stacked, transforms
+from tickcam.render.environments import check_cameras, checked_overrides, environment_batch_of
+from tickcam.render.gpu.camera_rows import CameraRows
+from tickcam.render.view_batch import EnvironmentBatch
+from tickcam.sync.messages import Capture, WorldManifest, WorldStateFrame, keyframes_of
+
+Tensors = dict[str, torch.Tensor]
+_BY_ROW = ("seeds", "T_entity_sensors", "intrinsics", "distortion", "gains")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameRows:
+    """Some environments of one state frame, what its cameras capture in them, and where the pixels go."""
+
+    T_world_entities: np.ndarray  # (R, entities, 4, 4) at the stamp.
+    environments: EnvironmentBatch
+    cameras: Sequence[CameraRows]
+    outputs: Sequence[Tensors]  # For each camera, with a first axis of R.
+
+    def __len__(self) -> int:
+        return len(self.environments)
+
+    def rows(self, rows: slice) -> Self:
+        return type(self)(
+            T_world_entities=self.T_world_entities[rows],
+            environments=self.environments.rows(rows),
+            cameras=[_camera_rows(camera, rows) for camera in self.cameras],
+            outputs=[{name: tensor[rows] for name, tensor in each.items()} for each in self.outputs],
+        )
+
+    def only(self, camera: int) -> Self:
+        return replace(self, cameras=[self.cameras[camera]], outputs=[self.outputs[camera]])
+
+
+def _camera_rows(camera: CameraRows, rows: slice) -> CameraRows:
+    by_row = {name: getattr(camera, name) for name in _BY_ROW}
+    given = {name: array[rows] for name, array in by_row.items() if array is not None}
+    return replace(camera, poses=camera.poses[:, rows], **given)
+
+
+def split(frames: Sequence[FrameRows], parts: int) -> list[Sequence[FrameRows]]:
+    """Cut a batch into about so many. One row of one camera cannot be cut, and gives none."""
+    if len(frames) > 1:
+        return [frames[: len(frames) // 2], frames[len(frames) // 2 :]]
+    (frame,) = frames
+    if len(frame) > 1:
+        step = -(-len(frame) // parts)
+        return [[frame.rows(slice(start, start + step))] for start in range(0, len(frame), step)]
+    return [[frame.only(camera)] for camera in range(len(frame.cameras))] if len(frame.cameras) > 1 else []
+
+
+class FrameDecoder:
+    def __init__(self, manifest: WorldManifest, as_loaded: EnvironmentBatch) -> None:
+        self._manifest = manifest
+        self._as_loaded = as_loaded
+        self.cameras: Mapping[str, CameraSpec] = {
+            spec.name: spec for spec in manifest.sensors if isinstance(spec, CameraSpec)
+        }
+        self._columns = {spec.name: column for column, spec in enumerate(manifest.sensors)}
+
+    def decode(
+        self, frame: WorldStateFrame, captures: Sequence[Capture], outputs: Sequence[Tensors]
+    ) -> FrameRows:
+        arrays = checked_overrides(frame, self._manifest)
+        check_cameras(arrays, self._manifest)
+        cameras = []
+        for capture in captures:
+            own = {
+                name: array[:, self._columns[capture.sensor]]
+                for name, array in arrays.items()
+                if name.startswith("sensor_")
+            }
+            times_s, poses = keyframes_of(frame, capture)
+            mounts = own.get("sensor_pose")
+            rows = CameraRows(
+                spec=self.cameras[capture.sensor],
+                first_environment=0,
+                seeds=_seeds(capture, frame.environments),
+                times_s=times_s,
+                poses=poses,
+                T_entity_sensors=None
+                if mounts is None
+                else stacked.transforms_from_poses(*np.hsplit(mounts, [3])),
+                intrinsics=own.get("sensor_intrinsics"),
+                distortion=own.get("sensor_distortion"),
+                gains=own.get("sensor_gains"),
+            )
+            cameras.append(rows)
+        return FrameRows(
+            T_world_entities=transforms.transform_from_pose(cameras[0].poses[-1]),
+            environments=environment_batch_of(frame, self._manifest, arrays, self._as_loaded),
+            cameras=cameras,
+            outputs=outputs,
+        )
+
+
+def _seeds(capture: Capture, count: int) -> np.ndarray:
+    if capture.seeds:
+        return np.array(capture.seeds, np.uint64)
+    return np.uint64(capture.seed) + np.arange(count, dtype=np.uint64)

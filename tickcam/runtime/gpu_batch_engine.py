@@ -1,0 +1,70 @@
+"""The engine behind a `Batch` on a CUDA device: it renders in this process, and returns torch tensors."""
+
+import itertools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tickcam.pool.local_gpu import RUN_ID, LocalGpu
+from tickcam.runtime.batch_call import BatchCall, BatchSource, check_usable, manifest_of
+from tickcam.runtime.batch_episodes import RowEpisodes
+from tickcam.runtime.samples import Samples
+from tickcam.runtime.source import CompiledScene
+from tickcam.sync.messages import TRUTH_ARRAYS
+
+
+class GpuBatchEngine:
+    """It is used as a `BatchEngine` is."""
+
+    def __init__(self, scene: CompiledScene, gpu: LocalGpu) -> None:
+        self._gpu: LocalGpu | None = gpu
+        self._process_id = os.getpid()
+        self._revisions: dict[CompiledScene, str] = {}
+        self._episodes = RowEpisodes(has_noise=any(spec.noise for spec in scene.rendered_specs))
+        self._calls = itertools.count()
+
+    def warm_up(self, source: BatchSource) -> None:
+        """Load the scene, and compile its kernels."""
+        episodes = RowEpisodes(has_noise=True).advanced(source.count, 0, 0, np.zeros(source.count, bool))
+        self._render(source, episodes)
+
+    def to_host(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the values, with any array on a GPU as NumPy's. Views are planned on the host."""
+        return self._open_gpu().to_host(values)
+
+    def render(self, source: BatchSource, seed: int | None, dt_ns: int, reset: np.ndarray) -> Samples:
+        self._episodes = self._episodes.advanced(source.count, seed, dt_ns, reset)
+        return self._render(source, self._episodes)
+
+    def check_open(self) -> None:
+        self._open_gpu()
+
+    def close(self) -> None:
+        """The scene's memory is freed once no call is using it."""
+        self._gpu = None
+
+    def _open_gpu(self) -> LocalGpu:
+        gpu = self._gpu
+        check_usable(self._process_id, is_closed=gpu is None)
+        assert gpu
+        return gpu
+
+    def _render(self, source: BatchSource, episodes: RowEpisodes) -> Samples:
+        gpu = self._open_gpu()
+        scene = source.scene
+        if scene not in self._revisions:
+            manifest = manifest_of(scene, RUN_ID)
+            gpu.load(manifest, scene.assets, source.entity_bodies)
+            self._revisions[scene] = manifest.scene_revision
+        sensors = [spec.name for spec in scene.rendered_specs]
+        call = BatchCall(source, episodes, sensors, next(self._calls))
+        frame = call.frame(slice(0, source.count), RUN_ID, self._revisions[scene], episode=0, threads_max=0)
+        others = {name: call.row_data(name) for name in sensors}
+        samples: Samples = {}
+        for name, (rendered, row_data) in gpu.render(frame, others).items():
+            truth: dict[str, Any] = {key: rendered.pop(key) for key in TRUTH_ARRAYS if key in rendered}
+            arrays: dict[str, Any] = {"sample": rendered, "truth": truth}
+            samples[name] = call.sample(name, arrays, row_data)
+        return samples
