@@ -28,6 +28,7 @@ SUITES = (
     "growth",
     "overhead",
     "pool",
+    "gpu_host",
     "align",
     "scene_build",
 )

@@ -32,12 +32,28 @@ def _pose_go2(model: mujoco.MjModel, data: mujoco.MjData, frame: int) -> None:
     data.qvel = 0
 
 
-def _watched_state(model: mujoco.MjModel, data: mujoco.MjData, frame: int) -> None:
+def watched_state(model: mujoco.MjModel, data: mujoco.MjData, frame: int) -> None:
     _pose_go2(model, data, frame)
     workloads.WATCHED.aim(data, frame)
 
 
-def _randomised(model: mujoco.MjModel, count: int) -> dict[str, np.ndarray]:
+class WatchedStates:
+    """The arguments of `Batch.render` for `count` consecutive frames of the watched view."""
+
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, count: int) -> None:
+        self._model = model
+        self._data = data
+        names = ("qpos", "mocap_pos", "mocap_quat")
+        self.arrays = {name: np.empty((count, *getattr(data, name).shape)) for name in names}
+
+    def pose(self, first_frame: int) -> None:
+        for row in range(len(self.arrays["qpos"])):
+            watched_state(self._model, self._data, first_frame + row)
+            for name, rows in self.arrays.items():
+                rows[row] = getattr(self._data, name)
+
+
+def randomised(model: mujoco.MjModel, count: int) -> dict[str, np.ndarray]:
     """Return each environment's colours and lights, by their names in `MjModel`."""
     rng = np.random.default_rng(0)
     names = ("mat_rgba", "light_dir", "light_diffuse")
@@ -68,7 +84,7 @@ def watched() -> Iterator[Draw]:
     ) as sensors:
 
         def draw(frame: int) -> np.ndarray:
-            _watched_state(model, data, frame)
+            watched_state(model, data, frame)
             return sensors.capture()["eye"].rgb
 
         yield draw
@@ -103,19 +119,14 @@ def preset(*, noise: bool = False) -> Iterator[Draw]:
 def batch(count: int, size: int, *, randomise: bool = False) -> Iterator[Draw]:
     """The watched view of `count` states through `Batch`."""
     model, data = workloads.with_eye(workloads.GO2)
-    overrides = _randomised(model, count) if randomise else None
-    states = {
-        name: np.empty((count, *getattr(data, name).shape)) for name in ("qpos", "mocap_pos", "mocap_quat")
-    }
+    overrides = randomised(model, count) if randomise else None
+    states = WatchedStates(model, data, count)
     rig = workloads.eye_rig(size, size)
     with tickcam.Batch(model, rig, scene=workloads.WATCHED.scene, **_BACKENDS) as renderer:
 
         def draw(frame: int) -> np.ndarray:
-            for n in range(count):
-                _watched_state(model, data, frame + n)
-                for name, rows in states.items():
-                    rows[n] = getattr(data, name)
-            return renderer.render(**states, overrides=overrides)["eye"].rgb
+            states.pose(frame)
+            return renderer.render(**states.arrays, overrides=overrides)["eye"].rgb
 
         yield draw
 
@@ -126,7 +137,7 @@ def shared_pool(count: int, size: int, *, randomise: bool = False) -> Iterator[D
     Each reads its colours and lights as it attaches, so that is not timed.
     """
     model, _ = workloads.with_eye(workloads.GO2)
-    fields = _randomised(model, count) if randomise else {}
+    fields = randomised(model, count) if randomise else {}
     states = [mujoco.MjData(model) for _ in range(count)]
     rig = workloads.eye_rig(size, size)
     scene = workloads.WATCHED.scene
@@ -136,12 +147,12 @@ def shared_pool(count: int, size: int, *, randomise: bool = False) -> Iterator[D
         for n, data in enumerate(states):
             for name, rows in fields.items():
                 getattr(model, name)[:] = rows[n]
-            _watched_state(model, data, n)
+            watched_state(model, data, n)
             everyone.append(stack.enter_context(tickcam.attach(model, data, rig, scene=scene, workers=pool)))
 
         def draw(frame: int) -> np.ndarray:
             for n, data in enumerate(states):
-                _watched_state(model, data, frame + n)
+                watched_state(model, data, frame + n)
             return np.stack([samples["eye"].rgb for samples in tickcam.capture_all(everyone)])
 
         yield draw
