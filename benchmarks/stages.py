@@ -20,8 +20,8 @@ from benchmarks.bare import bare_kernels
 from benchmarks.measure import Row, costs, race
 from tickcam.render.kernels import q15
 from tickcam.render.kernels.jit import inline
+from tickcam.render.splat.chunking import CHUNK
 from tickcam.render.splat.cpu import backend, footprints
-from tickcam.render.splat.cpu.chunking import CHUNK
 
 STAGES = {"project": "Project", "fill_lists": "Bin", "rasterize": "Sort and blend"}
 MULTIPLIES_PER_BLOCK = 11

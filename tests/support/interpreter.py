@@ -47,6 +47,22 @@ def _call_helper(helper, *arguments, **keywords):
     return _interpreted(helper.fn).rewrite()(*arguments, **keywords)
 
 
+def _giving_tensors(operator):
+    """Triton 3.8's interpreter, unlike its compiler, leaves `constant * tensor` wrapped as a constant."""
+
+    def apply(constant, other):
+        result = operator(constant, other)
+        return result.value if isinstance(result.value, tl.tensor) else result
+
+    return apply
+
+
+_OPERATORS = "add sub mul truediv floordiv mod and or xor lshift rshift lt le gt ge eq ne"
+_CONSTANT_OPERATORS = {
+    f"__{name}__": _giving_tensors(getattr(tl.constexpr, f"__{name}__")) for name in _OPERATORS.split()
+}
+
+
 @contextlib.contextmanager
 def _bounds_checked(tensors):
     starts = np.array([0, *(tensor.data_ptr() for tensor in tensors)], np.uint64)
@@ -105,6 +121,7 @@ class InterpretedDevice(Device):
             with (
                 np.errstate(all="ignore"),
                 mock.patch.object(triton.JITFunction, "__call__", _call_helper),
+                mock.patch.multiple(tl.constexpr, **_CONSTANT_OPERATORS),
                 _bounds_checked([*tensors, *self._constants.values()]),
             ):
                 _interpreted(kernel.fn).run(*arguments, grid=grid, warmup=False, **options)

@@ -20,9 +20,9 @@ from tests.support.splat_scenes import (
 from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.errors import SceneError
 from tickcam.render.kernels import threads
+from tickcam.render.splat.chunking import CHUNK
 from tickcam.render.splat.cpu import CpuSplats, backend, scene_tables
-from tickcam.render.splat.cpu.chunking import CHUNK
-from tickcam.render.splat.cpu.packing import packed_gaussians
+from tickcam.render.splat.packing import packed_gaussians
 from tickcam.scene.assets import Assets
 
 SMALL = {"width": 200, "height": 150, "focal": 140.0}

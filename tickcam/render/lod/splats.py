@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from numba.extending import register_jitable
 
 from tickcam.render.kernels.jit import kernel
 from tickcam.render.kernels.pointers import read_only
@@ -51,6 +52,7 @@ def splat_levels(assets: Assets, digest: str) -> Arrays:
     )
 
 
+@register_jitable
 def lod_bias(focal_px: float) -> float:
     """Return how many pixels a cell spans at the level that a view draws; 0 asks for the originals.
 
@@ -60,6 +62,7 @@ def lod_bias(focal_px: float) -> float:
     return math.sqrt(focal_px / _UNBIASED_FOCAL_PX) * max(1 - focal_px / REFERENCE_FOCAL_PX, 0)
 
 
+@register_jitable
 def cells_per_depth(focal_px: float, splat_scale: float, cell_m: float) -> float:
     """Return how many of level 0's cells a pixel spans for each metre of depth; 0 asks for the originals."""
     return min(lod_bias(focal_px) / max(focal_px * float(splat_scale) * float(cell_m), 1e-30), 1e30)

@@ -7,6 +7,7 @@ import numpy as np
 from tickcam.errors import SceneError
 from tickcam.geometry import transforms
 from tickcam.render.backend import Layer, View
+from tickcam.render.view_batch import ViewBatch
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.world import PlacedSplat
 
@@ -47,7 +48,16 @@ class SplatPlacements:
     def T_cameras_splats(self, views: Sequence[View]) -> np.ndarray:
         """Return (views, splats, 4, 4) rigid transforms, without the splats' scales."""
         T_world_entities = np.array([view.T_world_entities[self._entities] for view in views])
-        T_cameras_world = transforms.invert(np.array([view.T_world_camera for view in views]))
+        return self._to_cameras(np.array([view.T_world_camera for view in views]), T_world_entities)
+
+    def T_cameras_splats_in(self, batch: ViewBatch) -> np.ndarray:
+        """As `T_cameras_splats`."""
+        T_world_entities = batch.T_world_entities[batch.instants[:, None], self._entities]
+        return self._to_cameras(batch.T_world_cameras, T_world_entities)
+
+    def _to_cameras(self, T_world_cameras: np.ndarray, T_world_entities: np.ndarray) -> np.ndarray:
+        """Each view has the pose of each splat's entity."""
+        T_cameras_world = transforms.invert(T_world_cameras)
         T_world_splats = T_world_entities @ self._T_entity_splats
         return np.ascontiguousarray(T_cameras_world[:, None] @ T_world_splats, np.float64)
 

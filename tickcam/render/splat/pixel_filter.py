@@ -10,6 +10,8 @@ silhouettes by about the filter's width, so the shortest focal lengths are super
 from dataclasses import replace
 from typing import NamedTuple
 
+from numba.extending import register_jitable
+
 from tickcam.render.backend import View
 
 REFERENCE_FOCAL_PX = 1500.0  # From here on, the picture is gsplat's.
@@ -33,11 +35,20 @@ class PixelFilter(NamedTuple):
 
 
 def pixel_filter(view: View) -> PixelFilter:
-    focal_px = max(view.fx, view.fy)
+    return pixel_filter_at(max(view.fx, view.fy))
+
+
+@register_jitable
+def pixel_filter_at(focal_px: float) -> PixelFilter:
     samples = 2 if focal_px < SUPERSAMPLED_BELOW_FOCAL_PX else 1
     share = min(samples * focal_px / REFERENCE_FOCAL_PX, 1.0) ** 2
     dilation = DILATION_PX2 * share
     return PixelFilter(samples, dilation, dilation + BOX_FILTER_PX2 * (1 - share))
+
+
+@register_jitable
+def center_in_samples(center_px: float, samples: int) -> float:
+    return samples * (center_px + 0.5) - 0.5
 
 
 def supersampled(view: View, samples: int) -> View:
@@ -49,8 +60,8 @@ def supersampled(view: View, samples: int) -> View:
         view,
         fx=samples * view.fx,
         fy=samples * view.fy,
-        cx=samples * (view.cx + 0.5) - 0.5,
-        cy=samples * (view.cy + 0.5) - 0.5,
+        cx=center_in_samples(view.cx, samples),
+        cy=center_in_samples(view.cy, samples),
         width=samples * view.width,
         height=samples * view.height,
         rect=(samples * left, samples * top, samples * columns, samples * rows),

@@ -17,9 +17,9 @@ from tickcam.render.kernels import jit
 from tickcam.render.kernels.pointers import aligned_zeros
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import run_tasks, thread_count
+from tickcam.render.splat.chunking import CHUNK
 from tickcam.render.splat.cpu import binning
 from tickcam.render.splat.cpu.binning import DepthSlab, SplatTileLists
-from tickcam.render.splat.cpu.chunking import CHUNK
 from tickcam.render.splat.cpu.cull import (
     CANDIDATE,
     frustum_cull,
@@ -30,18 +30,19 @@ from tickcam.render.splat.cpu.cull import (
 from tickcam.render.splat.cpu.footprints import (
     BATCH,
     FOOTPRINT_FLOATS,
-    JACOBIAN_MARGIN,
     TILE,
     WINDOW,
     FootprintBuffer,
     SplatWindow,
 )
 from tickcam.render.splat.cpu.framebuffer import SplatFramebuffer, framebuffer_of, layer_of
-from tickcam.render.splat.cpu.packing import packed_gaussians
 from tickcam.render.splat.cpu.project import CHUNKS_PER_BATCH, project
 from tickcam.render.splat.cpu.rasterize import TileProgress, rasterize
 from tickcam.render.splat.cpu.scene_tables import SplatInstances, ViewedSplats
 from tickcam.render.splat.cpu.tiles import TILE_FLOATS
+from tickcam.render.splat.frustum import jacobian_limits
+from tickcam.render.splat.limits import CLIP_M_MIN
+from tickcam.render.splat.packing import packed_gaussians
 from tickcam.render.splat.pixel_filter import PixelFilter, pixel_filter, supersampled
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
@@ -241,8 +242,8 @@ def _split_into_windows(
 ) -> tuple[SplatWindow, ...]:
     """`pinhole` has fx, fy, cx and cy. It and the image's size are in samples, and `rect` is in pixels."""
     fx, fy, cx, cy = pinhole
-    jacobians = _jacobian_limits(fx, cx, size[0]), _jacobian_limits(fy, cy, size[1])
-    fx, fy, cx, cy, clip_m = np.array([*pinhole, max(clip_m, 1e-6)], "f4")
+    jacobians = jacobian_limits(fx, cx, size[0]), jacobian_limits(fy, cy, size[1])
+    fx, fy, cx, cy, clip_m = np.array([*pinhole, max(clip_m, CLIP_M_MIN)], "f4")
     dilation, blur = np.array([low_pass.dilation, low_pass.blur], "f4")
     sampling = color, low_pass.samples > 1, dilation, blur
     left, top, columns, rows = (low_pass.samples * pixels for pixels in rect)
@@ -251,12 +252,6 @@ def _split_into_windows(
         for y0, y1, tiles_y in _window_spans(top, rows)
         for x0, x1, tiles_x in _window_spans(left, columns)
     )
-
-
-def _jacobian_limits(focal: float, center: float, side: int) -> tuple[float, float]:
-    margin = JACOBIAN_MARGIN * side
-    low, high = np.array([(-0.5 - margin - center) / focal, (side - 0.5 + margin - center) / focal], "f4")
-    return low, high
 
 
 def _window_spans(start: int, length: int) -> list[tuple[int, int, int]]:

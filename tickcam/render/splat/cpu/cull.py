@@ -12,27 +12,16 @@ from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
 from tickcam.render.kernels.pointers import borrow, floats_at
 from tickcam.render.kernels.simd import LANES, Vector
-from tickcam.render.kernels.vec3 import Float3, dot
-from tickcam.render.lod.splats import FADE_START
 from tickcam.render.splat.cpu.footprints import (
     BLOCK_SHIFT,
-    EXTENT_SIGMAS,
-    SIGMAS_MAX,
     SplatWindow,
     pack_box,
     unpack_box,
 )
-from tickcam.render.splat.cpu.packing import (
-    BOUND_FIELDS,
-    CENTER,
-    FADED_IN,
-    FADED_OUT,
-    HALF_SIZE,
-    SCALE_MAX,
-    load_field,
-    load_field3,
-)
-from tickcam.render.splat.cpu.scene_tables import SplatTransform, ViewedSplats, point_to_camera, transform_of
+from tickcam.render.splat.cpu.scene_tables import ViewedSplats, transform_of
+from tickcam.render.splat.frustum import camera_boxes, image_boxes
+from tickcam.render.splat.limits import EXTENT_SIGMAS
+from tickcam.render.splat.transform import SplatTransform
 
 # A chunk that is in the frustum.
 CANDIDATE = np.dtype(
@@ -46,34 +35,6 @@ CANDIDATE = np.dtype(
 )
 
 _DEPTH_SHIFT = 13  # Chunks are sorted by the bits of their depths above this, so to a thousandth.
-BLUR_RADIUS_PX = 2.2  # How far the low-pass filter can widen a footprint.
-_ROUNDING = 4e-6  # Covers float32's error, as a fraction of the numbers that went into a sum.
-
-
-@inline
-def radius_per_scale(jacobian: tuple[float, float]) -> float:
-    """Bound a footprint's radius along an image axis, measured at its own depth, per unit of scale."""
-    slant = max(abs(jacobian[0]), abs(jacobian[1]))
-    return f32(1.001 * SIGMAS_MAX * np.sqrt(1 + slant * slant))
-
-
-@inline
-def _half_size(transform: SplatTransform, axis: int, center: Float3, half: Float3) -> Vector:
-    """Return the half size of a transformed box along one of the camera's axes, padded for rounding."""
-    row = transform.rows[axis]
-    padding = (abs(center[0]) + abs(center[1]) + abs(center[2]) + half[0] + half[1] + half[2]) * _ROUNDING
-    rotated = dot((abs(row[0]), abs(row[1]), abs(row[2])), half)
-    return (rotated + padding) * transform.scale + abs(transform.offset[axis]) * _ROUNDING
-
-
-@inline
-def _span(middle: Vector, half: Vector, near: Vector, far: Vector, focal: float, center: float) -> Vector:
-    """Return the pixels between which a range of x or y appears, at any depth from `near` to `far`."""
-    low = middle - half
-    high = middle + half
-    low = low / simd.where(low < 0.0, near, far)
-    high = high / simd.where(high > 0.0, near, far)
-    return low * focal + (center - BLUR_RADIUS_PX), high * focal + (center + BLUR_RADIUS_PX)
 
 
 @inline
@@ -84,22 +45,10 @@ def _test_bounds(
 
     Return which pass, their boxes in blocks, their centers' least depths, and their largest scales.
     """
-    at = group * BOUND_FIELDS * LANES
-    center = load_field3(bounds, at, CENTER)
-    half = load_field3(bounds, at, HALF_SIZE)
-    size = load_field(bounds, at, SCALE_MAX) * transform.scale
-    x, y, z = point_to_camera(transform, center)
-    half_z = _half_size(transform, 2, center, half)
-    near = simd.maximum(z - half_z, window.clip_m)
-    far = z + half_z
-    too_coarse = far * cells_per_depth < load_field(bounds, at, FADED_IN) * (0.999 * FADE_START)
-    too_fine = near * cells_per_depth > load_field(bounds, at, FADED_OUT) * 1.001
-    half_x = _half_size(transform, 0, center, half) + size * radius_per_scale(window.jacobian_x)
-    half_y = _half_size(transform, 1, center, half) + size * radius_per_scale(window.jacobian_y)
-    left, right = _span(x, half_x, near, far, window.fx, window.cx)
-    top, bottom = _span(y, half_y, near, far, window.fy, window.cy)
+    at_depth, boxes = camera_boxes(bounds, group, transform, cells_per_depth, window.clip_m)
+    left, top, right, bottom = image_boxes(boxes, window)
     inside, box = pack_box(window, left, top, right, bottom, BLOCK_SHIFT)
-    return inside & ~(too_coarse | too_fine | (far < window.clip_m)), box, near, size
+    return inside & at_depth, box, boxes.near, boxes.size
 
 
 @inline

@@ -17,14 +17,7 @@ import numpy as np
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline
 from tickcam.render.kernels.simd import Vector, clamp
-from tickcam.render.splat.pixel_filter import OPACITY_MAX
-
-# gsplat's constants.
-ALPHA_MIN = 1 / 255
-JACOBIAN_MARGIN = 0.15  # As a fraction of the image.
-
-SIGMAS_MAX = math.sqrt(2 * math.log(OPACITY_MAX / ALPHA_MIN))  # Past this, no alpha reaches ALPHA_MIN.
-EXTENT_SIGMAS = 4.0  # A footprint's depth stays this near to its center's.
+from tickcam.render.splat.limits import ALPHA_MIN
 
 # By a minimax fit, (level ** 2 + ROOT_OFFSET) ** 16 is alpha: within 0.001 of it, and within 1.2%.
 LEVEL_OPAQUE = 0.75341707

@@ -11,15 +11,13 @@ from tickcam.render.kernels.simd import LANES, Vector, clamp, fma
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.kernels.vec3 import Float3, as_vec3, cross, dot, multiply, scaled
 from tickcam.render.lod.splats import FADE_START
-from tickcam.render.splat.cpu import packing
+from tickcam.render.splat import packing
+from tickcam.render.splat.chunking import CHUNK
 from tickcam.render.splat.cpu.binning import DepthSlab, count_batch
-from tickcam.render.splat.cpu.chunking import CHUNK
-from tickcam.render.splat.cpu.cull import BLUR_RADIUS_PX, has_active_block, radius_per_scale
+from tickcam.render.splat.cpu.cull import has_active_block
 from tickcam.render.splat.cpu.footprints import (
-    ALPHA_MIN,
     BATCH,
     BLOCK_SHIFT,
-    EXTENT_SIGMAS,
     LEVEL_MIN,
     LEVEL_OPAQUE,
     LEVEL_PER_LOG,
@@ -28,25 +26,33 @@ from tickcam.render.splat.cpu.footprints import (
     SplatWindow,
     pack_box,
 )
-from tickcam.render.splat.cpu.packing import load_field, load_field3
 from tickcam.render.splat.cpu.scene_tables import (
-    SplatTransform,
     ViewedSplats,
+    transform_of,
+)
+from tickcam.render.splat.frustum import BLUR_RADIUS_PX, radius_per_scale
+from tickcam.render.splat.limits import (
+    ALPHA_MIN,
+    COLOR_MAX,
+    EXTENT_MAX,
+    EXTENT_SIGMAS,
+    FLATNESS_MIN,
+    SIGMAS_MARGIN,
+    SLOPE_MAX,
+)
+from tickcam.render.splat.packing import load_field, load_field3
+from tickcam.render.splat.pixel_filter import OPACITY_MAX
+from tickcam.render.splat.transform import (
+    SplatTransform,
     direction_to_camera,
     direction_to_splat,
     point_to_camera,
-    transform_of,
 )
-from tickcam.render.splat.pixel_filter import OPACITY_MAX
 
 CHUNKS_PER_BATCH = BATCH // CHUNK
 _GROUPS_PER_CHUNK = CHUNK // LANES
 _FLOATS_PER_CACHE_LINE = 16
 
-_FLATNESS_MIN = 1e-3  # For the depth plane, no scale counts as less than this fraction of the largest.
-_SLOPE_MAX = 1e20  # Keeps a slope times a distance finite.
-_EXTENT_MAX = 1e20  # Keeps every inverse depth above 0.
-_COLOR_MAX = 1e6
 # For stream compaction: for each mask, the number of set lanes before each lane, and lastly in all.
 _PREFIX_COUNTS = np.array(
     [[(mask % (1 << n)).bit_count() for n in range(LANES + 1)] for mask in range(256)], "i4"
@@ -151,7 +157,7 @@ def _covariance(window: SplatWindow, group: _Group, inverse_z: Vector, dilation:
 @inline
 def _relative_precision(scale: Vector, largest: Vector) -> Vector:
     """Return an axis's inverse variance, as a multiple of that of the longest axis."""
-    ratio = simd.minimum(largest / scale, 1 / _FLATNESS_MIN)  # 0 / 0 gives the limit too.
+    ratio = simd.minimum(largest / scale, 1 / FLATNESS_MIN)  # 0 / 0 gives the limit too.
     return ratio * ratio
 
 
@@ -168,10 +174,10 @@ def _depth_plane(window: SplatWindow, group: _Group) -> Float3:
     )
     normal = multiply(ray, precisions)
     per_distance = 1.0 / (dot(normal, ray) * z)
-    slope_u = clamp(dot(normal, xs) * per_distance * (1 / window.fx), -_SLOPE_MAX, _SLOPE_MAX)
-    slope_v = clamp(dot(normal, ys) * per_distance * (1 / window.fy), -_SLOPE_MAX, _SLOPE_MAX)
+    slope_u = clamp(dot(normal, xs) * per_distance * (1 / window.fx), -SLOPE_MAX, SLOPE_MAX)
+    slope_v = clamp(dot(normal, ys) * per_distance * (1 / window.fy), -SLOPE_MAX, SLOPE_MAX)
     spread = multiply(zs, scales)
-    return simd.minimum(EXTENT_SIGMAS * simd.sqrt(dot(spread, spread)), _EXTENT_MAX), slope_u, slope_v
+    return simd.minimum(EXTENT_SIGMAS * simd.sqrt(dot(spread, spread)), EXTENT_MAX), slope_u, slope_v
 
 
 @inline
@@ -226,9 +232,9 @@ def _color(splat: Record, transform: SplatTransform, tint: Float3, group_index: 
         step = load_field(gaussians, at, packing.SH_STEP)
         red, green, blue = red + step * higher[0], green + step * higher[1], blue + step * higher[2]
     return (
-        clamp(red * tint[0], 0.0, _COLOR_MAX),
-        clamp(green * tint[1], 0.0, _COLOR_MAX),
-        clamp(blue * tint[2], 0.0, _COLOR_MAX),
+        clamp(red * tint[0], 0.0, COLOR_MAX),
+        clamp(green * tint[1], 0.0, COLOR_MAX),
+        clamp(blue * tint[2], 0.0, COLOR_MAX),
     )
 
 
@@ -277,8 +283,7 @@ def _project_group(
     peak = LEVEL_OPAQUE + LEVEL_PER_LOG * simd.log(opacity)
     sigmas = simd.sqrt((peak - LEVEL_MIN) * (2 / LEVEL_PER_LOG))  # Where alpha falls to ALPHA_MIN.
     sigma_u = simd.sqrt(covariance.uu)
-    # The margins keep rounding from drawing a pixel outside the box: that pixel would depend on the window.
-    rx, ry = (sigmas + 0.005) * sigma_u, (sigmas + 0.005) * simd.sqrt(covariance.vv)
+    rx, ry = (sigmas + SIGMAS_MARGIN) * sigma_u, (sigmas + SIGMAS_MARGIN) * simd.sqrt(covariance.vv)
     inside, box = pack_box(window, u - rx, v - ry, u + rx, v + ry, TILE_SHIFT)
     if len(active_sums):
         blocks = pack_box(window, u - rx, v - ry, u + rx, v + ry, BLOCK_SHIFT)[1]

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.render.backend import View
-from tickcam.render.kernels.jit import f32, inline
-from tickcam.render.kernels.vec3 import Float3, dot
+from tickcam.render.kernels.jit import inline
 from tickcam.render.lod.splats import cells_per_depth
-from tickcam.render.splat.cpu.packing import PackedGaussians
 from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements
+from tickcam.render.splat.packing import PackedGaussians
+from tickcam.render.splat.transform import SplatTransform, splat_transform
 from tickcam.scene.world import PlacedSplat
 
 _CELLS_PER_DEPTH_MAX = 1e30  # Keeps the slopes of the cross-fades finite.
@@ -39,14 +39,6 @@ class ViewedSplats(NamedTuple):
     T_camera_splats: np.ndarray  # (splats, 4, 4) float64, rigid.
     tints: np.ndarray  # (splats, 3) float32.
     cells_per_depth: np.ndarray  # (splats,) float32: the cells of level 0 that a pixel spans, a metre away.
-
-
-class SplatTransform(NamedTuple):
-    """The similarity transform from a splat's frame to the camera's, in float32."""
-
-    rows: tuple[Float3, Float3, Float3]  # Of R_camera_splat.
-    offset: Float3
-    scale: float
 
 
 class SplatInstances:
@@ -90,36 +82,5 @@ class SplatInstances:
 
 
 @inline
-def _row(T: np.ndarray, splat: int, row: int) -> Float3:
-    return f32(T[splat, row, 0]), f32(T[splat, row, 1]), f32(T[splat, row, 2])
-
-
-@inline
 def transform_of(instances: ViewedSplats, splat: int) -> SplatTransform:
-    T = instances.T_camera_splats
-    offset = f32(T[splat, 0, 3]), f32(T[splat, 1, 3]), f32(T[splat, 2, 3])
-    rows = _row(T, splat, 0), _row(T, splat, 1), _row(T, splat, 2)
-    return SplatTransform(rows, offset, instances.table[splat].scale)
-
-
-@inline
-def direction_to_camera(transform: SplatTransform, direction: Float3) -> Float3:
-    x, y, z = transform.rows
-    return dot(x, direction), dot(y, direction), dot(z, direction)
-
-
-@inline
-def direction_to_splat(transform: SplatTransform, direction: Float3) -> Float3:
-    x, y, z = transform.rows
-    return (
-        dot((x[0], y[0], z[0]), direction),
-        dot((x[1], y[1], z[1]), direction),
-        dot((x[2], y[2], z[2]), direction),
-    )
-
-
-@inline
-def point_to_camera(transform: SplatTransform, point: Float3) -> Float3:
-    x, y, z = direction_to_camera(transform, point)
-    _, offset, scale = transform
-    return x * scale + offset[0], y * scale + offset[1], z * scale + offset[2]
+    return splat_transform(instances.T_camera_splats, splat, instances.table[splat].scale)

@@ -17,7 +17,7 @@ from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.vec3 import Float3, load_vec3
 from tickcam.render.lod.cache import prepared
 from tickcam.render.lod.splats import LAST_LEVEL, LEVELS_VERSION, splat_levels
-from tickcam.render.splat.cpu.chunking import CHUNK, chunk_order
+from tickcam.render.splat.chunking import CHUNK, chunk_order
 from tickcam.render.splat.inputs import GAUSSIAN_ARRAYS, SH_MAX
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets

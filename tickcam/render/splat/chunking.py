@@ -9,7 +9,7 @@ from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import read_only
 from tickcam.render.kernels.simd import LANES
-from tickcam.render.splat.cpu.footprints import ALPHA_MIN
+from tickcam.render.splat.limits import ALPHA_MIN
 from tickcam.scene.arrays import Arrays
 
 CHUNK = 64  # Gaussians that are culled together.
