@@ -1,4 +1,4 @@
-"""The host's share of the GPU pipeline: its CPU time, waits and transfers, with the device's work stubbed out.
+"""The host's share of the GPU pipeline: CPU time, waits and transfers, with the device's work stubbed out.
 
 It needs no GPU. Triton's launches, gsplat's wrappers and OpenGL's calls all run, down to their drivers.
 """

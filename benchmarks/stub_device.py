@@ -35,7 +35,7 @@ class StubDevice(Device):
 
     def download(self, tensor: torch.Tensor) -> np.ndarray:
         self.counts.update(("download", "wait"))
-        return self.pinned(tensor.nbytes).view(tensor.dtype).view(tensor.shape).numpy()
+        return tensor.numpy()
 
     def run_kernel(self, kernel: Any, grid: tuple[int, ...], arguments: tuple, options: dict) -> None:
         compiled = super().run_kernel(kernel, grid, arguments, options)
