@@ -4,17 +4,20 @@ Triton's own launch path runs, and compiles each kernel for a real architecture.
 """
 
 import contextlib
+import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
+import gsplat
 import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
 from tickcam.render.gpu.device import Device
+from tickcam.render.splat.gsplat import gpu, warm_up
 
 _SHARED_MEMORY_BYTES = 163 << 10  # An A100's.
 
@@ -64,3 +67,53 @@ def stub_device(capability: int = 90) -> Iterator[StubDevice]:
     )
     with mock.patch.object(triton.runtime.driver, "_active", driver):
         yield StubDevice()
+
+
+@contextlib.contextmanager
+def extension_of(compiled: Any) -> Iterator[None]:
+    """Make this what gsplat's build gave. mock.patch.dict would also forget all modules imported inside."""
+    name = "gsplat.cuda._backend"
+    before = sys.modules.get(name)
+    sys.modules[name] = types.SimpleNamespace(_C=compiled)
+    try:
+        yield
+    finally:
+        del sys.modules[name]
+        if before:
+            sys.modules[name] = before
+
+
+@contextlib.contextmanager
+def gsplat_without_a_gpu(extension: Any, open_device: Callable[[], Device]) -> Iterator[None]:
+    """Let `GsplatSplats()` find a device of our own, and this in place of gsplat's compiled extension."""
+    found = gpu.Gpu(device="cpu", model="stand-in", memory_bytes=8 * 10**9, gsplat_version=gsplat.__version__)
+    with (
+        extension_of(extension),
+        mock.patch.object(gpu, "open_gpu", return_value=found),
+        mock.patch("tickcam.render.splat.gsplat.open_device", lambda _: open_device()),
+    ):
+        yield
+
+
+class StubExtension:
+    """What the back end calls of gsplat's `_C`. It finds one entry, so that the later stages are launched."""
+
+    @staticmethod
+    def intersect_tile(*_: Any) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        counts, slots = (torch.empty(1, dtype=torch.int32) for _ in range(2))
+        return counts, torch.empty(1, dtype=torch.int64), slots
+
+    @staticmethod
+    def intersect_offset(_keys: torch.Tensor, images: int, columns: int, rows: int) -> torch.Tensor:
+        return torch.empty((images, rows, columns), dtype=torch.int32)
+
+
+@contextlib.contextmanager
+def stubbed_backends(capability: int = 90) -> Iterator[StubDevice]:
+    """Yield the device on which the GPU back ends of this process do none of their work meanwhile."""
+    with (
+        stub_device(capability) as device,
+        gsplat_without_a_gpu(StubExtension, lambda: device),
+        mock.patch.object(warm_up, "check_test_picture", _nothing),
+    ):
+        yield device

@@ -29,7 +29,7 @@ from tickcam import conformance
 from tickcam.render.backend import NOTHING
 from tickcam.render.lod.splats import level_weights, splat_levels
 from tickcam.render.splat.cpu import CpuSplats
-from tickcam.render.splat.gsplat import GsplatSplats, scene
+from tickcam.render.splat.gsplat import GsplatSplats
 from tickcam.render.surface.camera import SurfaceScene
 from tickcam.scene.world import Geom
 
@@ -113,11 +113,10 @@ def test_the_inside_of_a_cloud_matches_the_cpu(backend, degree, antialiased):
     assert np.mean(layer.objects == 0) > 0.3
 
 
-def test_a_batch_matches_the_cpu_and_each_view_alone(backend, monkeypatch):
+def test_a_batch_matches_the_cpu_and_each_view_alone(backend):
     posed = posed_splats()
     views = mixed_views()
     together = assert_like_cpu(backend, posed, views)
-    monkeypatch.setattr(scene, "BATCH_FOOTPRINTS_MAX", 1)
     for view, layer, alone in zip(views, together, draw(backend, posed, views), strict=True):
         assert_same(layer, alone)
         assert np.mean(layer.rgb != ramp(view).rgb) > 0.2

@@ -19,8 +19,9 @@ import torch
 
 import tickcam
 from benchmarks import gpu as benchmark
+from benchmarks.stub_device import extension_of
 from tests.support import splat_twin
-from tests.support.gsplat_stand_in import Extension, extension_of, stood_in
+from tests.support.gsplat_stand_in import Extension, stood_in
 from tests.support.splat_scenes import random_cloud
 from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.errors import BackendError

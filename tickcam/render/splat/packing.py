@@ -6,10 +6,12 @@ has all its lanes in a row (an array of structures of arrays).
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tickcam.errors import SceneError
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import aligned_zeros, read_only
@@ -24,6 +26,8 @@ from tickcam.scene.assets import Assets
 from tickcam.scene.gaussians import SH_C0
 
 _TABLES_VERSION = 2  # Raise it when the tables change, since they are cached on disk.
+# Counting every instance of an asset. Ranks, and the CPU's indices of the halves of footprints, are int32.
+WORLD_GAUSSIANS_MAX = 1_000_000_000
 
 # The fields of a Gaussian.
 MEAN = 0
@@ -86,6 +90,16 @@ def packed_gaussians(assets: Assets, digest: str) -> PackedGaussians:
         )
 
     return assets.derived("cpu splat", [digest], load)
+
+
+def check_world_size(placed: Sequence[PackedGaussians]) -> None:
+    """Refuse a world whose splats have these tables, if the kernels could not index them all."""
+    count = sum(max(packed.count, packed.chunks * CHUNK) for packed in placed)
+    if count > WORLD_GAUSSIANS_MAX:
+        raise SceneError(
+            f"The scene's splats hold {count:,} Gaussians, past the limit of {WORLD_GAUSSIANS_MAX:,}. "
+            "Prune them, or place fewer."
+        )
 
 
 def _pack(levels: Arrays) -> Arrays:

@@ -11,13 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tickcam.errors import SceneError
 from tickcam.render.backend import Layer, SplatScene, View
 from tickcam.render.kernels import jit
 from tickcam.render.kernels.pointers import aligned_zeros
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import run_tasks, thread_count
-from tickcam.render.splat.chunking import CHUNK
 from tickcam.render.splat.cpu import binning
 from tickcam.render.splat.cpu.binning import DepthSlab, SplatTileLists
 from tickcam.render.splat.cpu.cull import (
@@ -42,13 +40,10 @@ from tickcam.render.splat.cpu.scene_tables import SplatInstances, ViewedSplats
 from tickcam.render.splat.cpu.tiles import TILE_FLOATS
 from tickcam.render.splat.frustum import jacobian_limits
 from tickcam.render.splat.limits import CLIP_M_MIN
-from tickcam.render.splat.packing import packed_gaussians
+from tickcam.render.splat.packing import check_world_size, packed_gaussians
 from tickcam.render.splat.pixel_filter import PixelFilter, pixel_filter, supersampled
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
-
-# Counting every instance of an asset. The kernels index the two halves of each footprint with an int32.
-WORLD_GAUSSIANS_MAX = 1_000_000_000
 
 FIRST_SLAB_BATCHES = 40
 _SLAB_GROWTH = 1.05
@@ -77,11 +72,7 @@ class CpuSplats:
     def load(self, world: World, assets: Assets) -> SplatScene:
         packed = [packed_gaussians(assets, splat.asset) for splat in world.splats]
         instances = SplatInstances(world.splats, packed)
-        if instances.chunks * CHUNK > WORLD_GAUSSIANS_MAX:
-            raise SceneError(
-                f"The scene's splats hold {instances.chunks * CHUNK:,} Gaussians, past the limit of "
-                f"{WORLD_GAUSSIANS_MAX:,}. Prune them, or place fewer."
-            )
+        check_world_size(packed)
         return _Scene(instances, self._pipeline)
 
 

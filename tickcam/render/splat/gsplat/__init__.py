@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from tickcam.render.backend import SplatScene
 from tickcam.render.splat.gsplat import gpu
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
 if TYPE_CHECKING:
     from tickcam.render.gpu.device import Device
+    from tickcam.render.splat.gsplat.scene import GsplatScene
 
 __all__ = ["GsplatSplats"]
 
@@ -26,16 +26,16 @@ class GsplatSplats:
     supports_overrides = True
     supports_pixel_filter = True
 
-    def __init__(self) -> None:
-        self._gpu = gpu.open_gpu()
-        self.device = open_device(self._gpu.device)
-        self.hardware = self._gpu.model
-        self.version = f"2+gsplat-{self._gpu.gsplat_version}"
+    def __init__(self, gpu_index: int = 0) -> None:
+        self.gpu = gpu.open_gpu(gpu_index)
+        self.device = open_device(self.gpu.device)
+        self.hardware = self.gpu.model
+        self.version = f"3+gsplat-{self.gpu.gsplat_version}"
         from tickcam.render.splat.gsplat.warm_up import warm_up
 
-        warm_up(self._gpu, self.device)
+        warm_up(self.gpu, self.device)
 
-    def load(self, world: World, assets: Assets) -> SplatScene:
+    def load(self, world: World, assets: Assets) -> "GsplatScene":
         from tickcam.render.splat.gsplat.scene import GsplatScene
 
-        return GsplatScene(self._gpu, self.device, world, assets)
+        return GsplatScene(self.gpu, self.device, world, assets)

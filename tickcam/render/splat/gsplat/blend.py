@@ -1,6 +1,7 @@
-"""The Triton kernel that alpha-blends each tile's footprints over the layer behind, front to back.
+"""The Triton kernel that alpha-blends each tile's footprints over a layer, front to back.
 
-Its arrays are (footprints, pixels, samples), so that a thread sums over footprints in its registers.
+A *quad* is 2x2 samples: one pixel of a supersampled view, or four of any other. Arrays are shaped
+(footprints, tiles, samples of a quad, quads). On a GPU a warp takes a tile, and each of its threads a quad.
 """
 
 from typing import NamedTuple
@@ -9,40 +10,37 @@ import torch
 import triton
 import triton.language as tl
 
-from tickcam.render.splat.gsplat.buffers import (
-    CENTER,
-    COLOR,
-    COLUMNS,
-    FIRST_PIXEL,
-    FOOTPRINT_FIELDS,
-    LEFT,
-    PLANE,
-    RECT_FIELDS,
-    ROWS,
-    SHAPE,
-    TILE,
-    TOP,
-    GpuFramebuffer,
-)
+from tickcam.render.gpu import vectors
+from tickcam.render.gpu.device import gpu_kernel
+from tickcam.render.gpu.layers import GpuLayer, ViewTables, first_pixel, program_items, view_rect
+from tickcam.render.gpu.vectors import Float3
+from tickcam.render.splat import limits
+from tickcam.render.splat.gsplat import buffers
+from tickcam.render.splat.gsplat.buffers import TILE_HEIGHT, TILE_WIDTH, GpuTileLists
 
-STEP = 8  # Footprints that are blended between two tests for early termination.
-OPTIONS = {"num_warps": 4, "enable_fp_fusion": True}  # Two samples for each thread.
+OPTIONS = {"num_warps": 1, "enable_fp_fusion": True}
+# The footprints that are blended between two tests for early termination, and the tiles of a program.
+STEP = 4
+TILES = 1
+# What a device that likes large blocks may take instead.
+STEP_MAX = 32
+TILES_MAX = 32
 
-_ALPHA_MIN = tl.constexpr(1 / 255)
+_QUADS = tl.constexpr(TILE_WIDTH.value * TILE_HEIGHT.value // 4)
+_ALPHA_MIN = tl.constexpr(limits.ALPHA_MIN)
 _ALPHA_MAX = tl.constexpr(0.999)
 _TRANSMITTANCE_MIN = tl.constexpr(1 / 1024)  # Ending a sample here loses a quarter of a level of 255.
 
 
-class GpuTileLists(NamedTuple):
-    """Each tile's footprints, nearest first."""
+class GpuWindows(NamedTuple):
+    """Where the tiles of the stack lie in the views."""
 
-    fields: torch.Tensor  # As in `GpuFootprints`.
-    slots: torch.Tensor  # (entries,) int32: rows of `fields`.
-    starts: torch.Tensor  # (views, tile rows, tile columns) int32: each list's first entry.
+    fields: torch.Tensor  # (views, WINDOW_FIELDS) int32.
+    row_views: torch.Tensor  # (rows,) int32: the view of each row of the stack.
 
 
 @triton.jit
-def _load2(at: tl.tensor) -> tl.tuple:
+def _load2(at: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """One load for two fields: every thread reads every footprint, so loads would limit the loop."""
     pair = tl.load(at.to(tl.pointer_type(tl.int64)))
     low = pair.to(tl.int32)
@@ -58,123 +56,160 @@ def _load4(at: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _footprints_at(lists: GpuTileLists, entries: tl.tensor, stop: tl.tensor) -> tl.tensor:
-    """Entries past the list's end repeat its last, so that no load needs a mask."""
-    return lists.fields + tl.load(lists.slots + tl.minimum(entries, stop - 1)).to(tl.int64) * FOOTPRINT_FIELDS
+def _footprints_at(lists: GpuTileLists, entry: tl.tensor, stop: tl.tensor) -> tl.tensor:
+    """Entries past the list's end repeat the one before it, so that no load needs a mask."""
+    slot = tl.load(lists.slots + tl.minimum(entry, tl.maximum(stop - 1, 0)))
+    return lists.fields + slot.to(tl.int64) * buffers.FOOTPRINT_FIELDS
 
 
 @triton.jit
 def _inverse_depth(at: tl.tensor, du: tl.tensor, dv: tl.tensor, inverse: tl.tensor) -> tl.tensor:
-    slope_u, slope_v, least, greatest = _load4(at + PLANE)
-    return tl.minimum(tl.maximum(inverse + slope_u * du + slope_v * dv, least), greatest)
+    slope_u, slope_v, least, greatest = _load4(at + buffers.PLANE)
+    return tl.minimum(tl.maximum(inverse + slope_v * dv + slope_u * du, least), greatest)
 
 
 @triton.jit
 def _alpha(at: tl.tensor, du: tl.tensor, dv: tl.tensor) -> tl.tensor:
-    uu, uv, vv, peak = _load4(at + SHAPE)
-    falloff = (uu * du + uv * dv) * du + vv * dv * dv
-    return tl.where(falloff <= 0, tl.minimum(tl.exp2(peak + falloff), _ALPHA_MAX), 0.0)
+    across, skew, down, peak = _load4(at + buffers.SHAPE)
+    x = across * du - skew * dv
+    y = down * dv
+    return tl.minimum(tl.exp2(peak - y * y - x * x), _ALPHA_MAX)
 
 
 @triton.jit
-def _tile_pixels(rect: tl.tensor, samples: tl.constexpr) -> tl.tuple:
-    """Return this tile's pixel centers, in samples, their framebuffer indices, and a mask."""
-    side: tl.constexpr = TILE // samples
-    left = tl.load(rect + LEFT) // samples
-    top = tl.load(rect + TOP) // samples
-    columns = tl.load(rect + COLUMNS) // samples
-    rows = tl.load(rect + ROWS) // samples
-    lane = tl.arange(0, side * side)
-    column = tl.program_id(0) * side + lane % side - left % side
-    row = tl.program_id(1) * side + lane // side - top % side
+def _pixel_mean(values: tl.tensor, is_supersampled: tl.tensor) -> tl.tensor:
+    """Give each sample the mean of its pixel's samples."""
+    return tl.where(is_supersampled, tl.sum(values, 2, keep_dims=True) * 0.25, values)
+
+
+@triton.jit
+def _tile_samples(window: tl.tensor, column: tl.tensor, stack_row: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Return the column and the row of a tile's samples in the whole image."""
+    corner = tl.arange(0, 4)[None, None, :, None]
+    quad = tl.arange(0, _QUADS)[None, None, None, :]
+    left = (tl.load(window + buffers.FIRST_COLUMN) + column) * TILE_WIDTH
+    top = (
+        tl.load(window + buffers.FIRST_ROW) + stack_row - tl.load(window + buffers.STACK_ROW)
+    ) * TILE_HEIGHT
+    return left + quad % (TILE_WIDTH // 2) * 2 + corner % 2, top + quad // (TILE_WIDTH // 2) * 2 + corner // 2
+
+
+@triton.jit
+def _pixel_center(sample: tl.tensor, is_supersampled: tl.tensor) -> tl.tensor:
+    return tl.where(is_supersampled, (sample | 1).to(tl.float32) - 0.5, sample.to(tl.float32))
+
+
+@triton.jit
+def _layer_pixels(views: ViewTables, view: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tuple:
+    """Return the index in a layer of pixels of the whole image, and which lie in the view's rectangle."""
+    left, top, columns, rows = view_rect(views, view)
+    column = x - left
+    row = y - top
     inside = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
-    pixel = tl.load(rect + FIRST_PIXEL).to(tl.int64) + row * columns + column
-    u = ((column + left).to(tl.float32) + 0.5) * samples
-    v = ((row + top).to(tl.float32) + 0.5) * samples
-    return u, v, pixel, inside
+    return first_pixel(views, view) + row * columns + column, inside
 
 
 @triton.jit
-def _sample_offsets(samples: tl.constexpr) -> tl.tuple:
-    """Return where a pixel's samples lie from its center, shaped (1, 1, samples)."""
-    sample = tl.arange(0, samples * samples)[None, None, :]
-    middle = (samples - 1) / 2
-    return (sample % samples).to(tl.float32) - middle, (sample // samples).to(tl.float32) - middle
+def _blend_lists(
+    lists: GpuTileLists,
+    start: tl.tensor,
+    stop: tl.tensor,
+    samples: tl.tuple,
+    centers: tl.tuple,
+    is_supersampled: tl.tensor,
+    is_drawn: tl.tensor,
+    inverse_behind: tl.tensor,
+    STEP: tl.constexpr,
+) -> tl.tuple:
+    """Return each sample's colour and transmittance, and its pixel's median as an index in the list."""
+    transmittance = is_drawn.to(tl.float32)
+    red = tl.zeros_like(transmittance)
+    green = red
+    blue = red
+    median = red.to(tl.int32)
+    first = start
+    while tl.max(tl.where(first < stop, transmittance, 0.0)) > _TRANSMITTANCE_MIN:
+        entry = first + tl.arange(0, STEP)[:, None, None, None]
+        at = _footprints_at(lists, entry, stop)
+        u, v = _load2(at + buffers.CENTER)
+        color = _load4(at + buffers.COLOR)
+        alpha = _alpha(at, samples[0] - u, samples[1] - v)
+        is_in_front = _inverse_depth(at, centers[0] - u, centers[1] - v, color[3]) > inverse_behind
+        alpha = tl.where((entry < stop) & is_in_front & (alpha >= _ALPHA_MIN), alpha, 0.0)
+        after = transmittance * tl.cumprod(1 - alpha, 0)
+        root = tl.rsqrt(1 - alpha)  # Triton has no exclusive scan, and its division takes longer than this.
+        before = after * root * root
+        # Each sample terminates by itself, so its value does not depend on its neighbours.
+        weight = tl.where(before > _TRANSMITTANCE_MIN, before * alpha, 0.0)
+        red += tl.sum(weight * color[0], 0, keep_dims=True)
+        green += tl.sum(weight * color[1], 0, keep_dims=True)
+        blue += tl.sum(weight * color[2], 0, keep_dims=True)
+        median += tl.sum((_pixel_mean(after, is_supersampled) > 0.5).to(tl.int32), 0, keep_dims=True)
+        transmittance = tl.min(after, 0, keep_dims=True)
+        transmittance = tl.where(transmittance > _TRANSMITTANCE_MIN, transmittance, 0.0)
+        first += STEP
+    return (red, green, blue), transmittance, median
 
 
 @triton.jit
-def _write_channel(
-    at: tl.tensor, inside: tl.tensor, color_sum: tl.tensor, transmittance: tl.tensor, count: tl.constexpr
+def _over(color: Float3, transmittance: tl.tensor, behind: Float3, is_supersampled: tl.tensor) -> Float3:
+    """Return each pixel's levels, with what is behind it."""
+    red, green, blue = vectors.add_scaled(vectors.scaled(color, 255.0), behind, transmittance)
+    return (
+        _pixel_mean(tl.minimum(red, 255.0), is_supersampled),
+        _pixel_mean(tl.minimum(green, 255.0), is_supersampled),
+        _pixel_mean(tl.minimum(blue, 255.0), is_supersampled),
+    )
+
+
+@triton.jit
+def _write_median(
+    layer: GpuLayer, pixel: tl.tensor, mask: tl.tensor, at: tl.tensor, centers: tl.tuple
 ) -> None:
-    """Write the mean of each pixel's `count` samples."""
-    levels = 255 * color_sum + transmittance * tl.load(at, inside, 0).to(tl.float32)[:, None]
-    tl.store(at, (tl.sum(tl.minimum(levels, 255.0), 1) / count + 0.5).to(tl.uint8), inside)
+    u, v = _load2(at + buffers.CENTER)
+    inverse = _inverse_depth(at, centers[0] - u, centers[1] - v, tl.load(at + buffers.COLOR + 3))
+    tl.store(layer.depth + pixel, 1 / inverse, mask)
+    tl.store(layer.objects + pixel, tl.load(at + buffers.IDENTITY).to(tl.int32, bitcast=True), mask)
 
 
-@triton.jit
-def _write_surface(
-    framebuffer: GpuFramebuffer, pixel: tl.tensor, found: tl.tensor, at: tl.tensor, u: tl.tensor, v: tl.tensor
-) -> None:
-    center_u, center_v, label, _ = _load4(at + CENTER)
-    inverse = _inverse_depth(at, u - center_u, v - center_v, _load4(at + COLOR)[3])
-    tl.store(framebuffer.depth + pixel, 1 / inverse, found)
-    tl.store(framebuffer.objects + pixel, label.to(tl.int32), found)
-
-
-@triton.jit(do_not_specialize=["entries"])
+@gpu_kernel
 def blend(
+    count: int,
+    columns: int,
     lists: GpuTileLists,
     entries: int,
-    rects: torch.Tensor,
-    framebuffer: GpuFramebuffer,
-    samples: tl.constexpr,
-    step: tl.constexpr,
+    windows: GpuWindows,
+    views: ViewTables,
+    layer: GpuLayer,
+    coverage: torch.Tensor,
+    STEP: tl.constexpr,
+    TILES: tl.constexpr,
 ) -> None:
-    """Blend one tile into the framebuffer. The grid: tile columns, tile rows, views.
-
-    A pixel has `samples` by `samples` samples, which share the depths at its center.
-    """
-    count: tl.constexpr = samples * samples
-    view = tl.program_id(2)
-    columns = tl.num_programs(0)
-    rows = tl.num_programs(1)
-    tile = (view * rows + tl.program_id(1)) * columns + tl.program_id(0)
+    """Blend the `count` tiles of a stack that is `columns` wide, where depth and coverage are above 0."""
+    tile, exists = program_items(count, TILES)
+    tile = tile[None, :, None, None]
     start = tl.load(lists.starts + tile)
-    stop = tl.load(lists.starts + tile + 1, tile + 1 < tl.num_programs(2) * rows * columns, entries)
-    if start < stop:
-        u, v, pixel, inside = _tile_pixels(rects + RECT_FIELDS * view, samples)
-        offset_u, offset_v = _sample_offsets(samples)
-        behind = 1 / tl.load(framebuffer.depth + pixel, inside, 1.0)[None, :, None]
-        red = tl.full((TILE * TILE // count, count), 0, tl.float32)
-        green = red
-        blue = red
-        transmittance = red + inside.to(tl.float32)[:, None]
-        # Counts the footprints that leave a mean transmittance above one half; the next is the surface.
-        passed = tl.full((TILE * TILE // count,), 0, tl.int32)
-        first = start
-        while (first < stop) & (tl.max(tl.max(transmittance, 1), 0) > 0):
-            entry = first + tl.arange(0, step)[:, None, None]
-            at = _footprints_at(lists, entry, stop)
-            center = _load2(at + CENTER)
-            color = _load4(at + COLOR)
-            du = u[None, :, None] - center[0]
-            dv = v[None, :, None] - center[1]
-            alpha = _alpha(at, du + offset_u, dv + offset_v)
-            in_front = (entry < stop) & (_inverse_depth(at, du, dv, color[3]) > behind)
-            alpha = tl.where(in_front & (alpha >= _ALPHA_MIN), alpha, 0.0)
-            after = transmittance[None, :, :] * tl.cumprod(1 - alpha, 0)
-            weight = after * alpha / (1 - alpha)
-            red += tl.sum(weight * color[0], 0)
-            green += tl.sum(weight * color[1], 0)
-            blue += tl.sum(weight * color[2], 0)
-            passed += tl.sum((tl.sum(after, 2) > count / 2).to(tl.int32), 0)
-            # Each sample terminates by itself, so its value does not depend on its neighbours.
-            transmittance = tl.min(after, 0)
-            transmittance = tl.where(transmittance > _TRANSMITTANCE_MIN, transmittance, 0.0)
-            first += step
-        _write_channel(framebuffer.rgb + 3 * pixel, inside, red, transmittance, count)
-        _write_channel(framebuffer.rgb + 3 * pixel + 1, inside, green, transmittance, count)
-        _write_channel(framebuffer.rgb + 3 * pixel + 2, inside, blue, transmittance, count)
-        surface = _footprints_at(lists, start + passed, stop)
-        found = inside & (tl.sum(transmittance, 1) <= count / 2)
-        _write_surface(framebuffer, pixel, found, surface, u, v)
+    stop = tl.load(lists.starts + tile + 1, tile + 1 < count, entries)
+    is_listed = exists[None, :, None, None] & (start < stop)
+    if tl.max(is_listed.to(tl.int32)) > 0:
+        view = tl.load(windows.row_views + tile // columns)
+        window = windows.fields + view * buffers.WINDOW_FIELDS
+        side = tl.load(window + buffers.SAMPLES)
+        is_supersampled = side > 1
+        x, y = _tile_samples(window, tile % columns, tile // columns)
+        pixel, is_drawn = _layer_pixels(views, view, x // side, y // side)
+        is_drawn &= is_listed
+        depth = tl.load(layer.depth + pixel, is_drawn, 0.0)
+        is_drawn &= (depth > 0) & (tl.load(coverage + pixel, is_drawn, 0.0) > 0)
+        if tl.max(is_drawn.to(tl.int32)) > 0:
+            samples = x.to(tl.float32), y.to(tl.float32)
+            centers = _pixel_center(x, is_supersampled), _pixel_center(y, is_supersampled)
+            color, transmittance, median = _blend_lists(
+                lists, start, stop, samples, centers, is_supersampled, is_drawn, 1 / depth, STEP
+            )
+            rgb = layer.rgb + 3 * pixel
+            levels = _over(color, transmittance, vectors.load_rgb(rgb, is_drawn), is_supersampled)
+            is_writer = is_drawn & (x % side == 0) & (y % side == 0)
+            vectors.store_rgb(rgb, levels, is_writer)
+            has_median = is_writer & (_pixel_mean(transmittance, is_supersampled) <= 0.5)
+            _write_median(layer, pixel, has_median, _footprints_at(lists, start + median, stop), centers)

@@ -1,241 +1,198 @@
-"""A world's splats on the GPU, and the stages that draw a batch of views of them."""
+"""A world's splats on the GPU, and the stages that draw a batch of views of them: plan, sort and blend."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import gsplat
 import numpy as np
 import torch
-import triton
 
-from tickcam.errors import SceneError
+from tickcam.errors import GpuMemoryError
 from tickcam.render.backend import Layer, View
-from tickcam.render.gpu.device import Device
-from tickcam.render.lod.splats import cells_per_depth, splat_levels
-from tickcam.render.splat.gsplat import blend, buffers, footprints
-from tickcam.render.splat.gsplat.buffers import (
-    TILE,
-    GpuCameras,
-    GpuFootprints,
-    GpuFramebuffer,
-    GpuGaussians,
-    upload,
-)
+from tickcam.render.gpu.device import Device, Staging
+from tickcam.render.gpu.layers import GpuLayer, GpuViews
+from tickcam.render.kernels.simd import LANES
+from tickcam.render.splat.chunking import CLUSTER
+from tickcam.render.splat.gsplat import blend, buffers, project, sort
+from tickcam.render.splat.gsplat.buffers import GpuGaussians, GpuTileLists, SplatTables
+from tickcam.render.splat.gsplat.cull import HostSplats, cull
 from tickcam.render.splat.gsplat.gpu import Gpu
 from tickcam.render.splat.inputs import FLOAT32_MAX, SplatPlacements, check_layer
-from tickcam.render.splat.pixel_filter import DILATION_PX2, pixel_filter
+from tickcam.render.splat.packing import PackedGaussians, check_world_size, packed_gaussians
+from tickcam.render.view_batch import EnvironmentBatch, ViewBatch
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import PlacedSplat, World
 
-# Counting every instance of an asset, and merged Gaussians. gsplat indexes harmonics in 32 bits.
-WORLD_GAUSSIANS_MAX = 80_000_000
-# Views times Gaussians, which keeps a batch's scratch memory near 1 GB. More would not keep a GPU busier.
-BATCH_FOOTPRINTS_MAX = 8_000_000
-BATCH_VIEWS_MAX = 64
-ENTRIES_MAX = 2_000_000_000  # gsplat indexes the entries of the tiles' lists in an int32.
+
+@dataclass(frozen=True)
+class SortedSplats:
+    """A batch's footprints, sorted into its tiles."""
+
+    views: GpuViews
+    windows: blend.GpuWindows
+    lists: GpuTileLists | None  # None if no view sees a cluster.
+
+    def blend(self, layer: GpuLayer, coverage: torch.Tensor | None = None) -> None:
+        """Draw over a layer of the views, in place, as `SplatScene.draw` does.
+
+        A pixel is skipped unless its depth, and its entry in the (P,) float32 `coverage`, are above 0.
+        """
+        if self.lists is None or not self.lists.slots.numel():
+            return
+        device = self.views.device
+        _, rows, columns = self.lists.starts.shape
+        count = rows * columns
+        tiles = device.block_size(min(count, blend.TILES_MAX), blend.TILES)
+        device.launch_grid(
+            blend.blend,
+            (-(-count // tiles),),
+            count,
+            columns,
+            self.lists,
+            self.lists.slots.numel(),
+            self.windows,
+            self.views.tables,
+            layer,
+            layer.depth if coverage is None else coverage,
+            STEP=device.block_size(blend.STEP_MAX, blend.STEP),
+            TILES=tiles,
+            **blend.OPTIONS,
+        )
+
+
+@dataclass(frozen=True)
+class SplatPlan:
+    """The clusters that a batch's views may see. Its staging buffer must be sent before `sort`."""
+
+    splats: SplatTables
+    views: GpuViews
+    culled: project.GpuCulledViews
+    windows: blend.GpuWindows
+    columns: int  # Of the stack, in tiles.
+
+    def sort(self) -> SortedSplats:
+        """Project and sort, which waits for the GPU once."""
+        device = self.views.device
+        slots = self.culled.pairs.shape[0] * CLUSTER
+        if not slots:
+            return SortedSplats(self.views, self.windows, None)
+        footprints = buffers.empty_footprints(device, slots)
+        arguments = self.splats, self.splats.scales.numel(), self.views.tables, self.culled, footprints
+        device.launch(project.project, slots, *arguments, **project.OPTIONS)
+        lists = sort.sort_into_tiles(device, footprints, self.columns, self.windows.row_views.numel())
+        return SortedSplats(self.views, self.windows, lists)
 
 
 class GsplatScene:
     def __init__(self, gpu: Gpu, device: Device, world: World, assets: Assets) -> None:
-        self._device = device
         self._gpu = gpu
-        self._splats = [(splat, _uploaded(gpu, assets, splat.asset)) for splat in world.splats]
-        self._count = sum(gaussians.count for _, gaussians in self._splats)
-        if self._count > WORLD_GAUSSIANS_MAX:
-            raise SceneError(
-                f"The scene's splats hold {self._count:,} Gaussians with their levels of detail, past the "
-                f'limit of {WORLD_GAUSSIANS_MAX:,} for splat="gsplat". Prune them, or place fewer.'
-            )
+        self._device = device
+        self._as_loaded = EnvironmentBatch.of_world(world)
         self._placements = SplatPlacements(world.splats)
-        self._scales = np.array([splat.scale for splat in world.splats], float)
+        # The tables hold these arrays' addresses, so the arrays must live as long as they do.
+        self._packed = [packed_gaussians(assets, splat.asset) for splat in world.splats]
+        self._count = sum(packed.count for packed in self._packed)
+        check_world_size(self._packed)
+        self._uploaded = [_uploaded(gpu, device, assets, splat.asset) for splat in world.splats]
+        self._clusters = sum(-(-packed.chunks // LANES) for packed in self._packed)
+        self._host = _host_splats(world.splats, self._packed, self._uploaded)
+        scales = self._host.scales.astype(np.float32)
+        self._tables = SplatTables(device.constant(self._host.integers), device.constant(scales))
+
+    def plan(self, views: GpuViews, staging: Staging) -> SplatPlan:
+        """Cull on the host. A GpuMemoryError, here or from the sort, says that fewer views would do."""
+        batch = views.host
+        pairs_max = min(len(batch) * self._clusters, sort.SLOTS_MAX // CLUSTER)
+        culled = cull(self._host, batch, self._placements.T_cameras_splats_in(batch), pairs_max)
+        sort.check_limit(len(culled.pairs) * CLUSTER, sort.SLOTS_MAX, "projected Gaussians")
+        columns = int(culled.windows[:, buffers.COLUMNS.value].max(initial=0))
+        row_views = np.arange(len(batch), dtype=np.int32).repeat(culled.windows[:, buffers.ROWS.value])
+        sort.check_limit(len(row_views), sort.ROWS_MAX, "rows of tiles")
+        sort.check_limit(len(row_views) * columns, sort.TILES_MAX, "tiles")
+        staged = project.GpuCulledViews(*map(staging.add, culled))
+        windows = blend.GpuWindows(staged.windows, staging.add(row_views))
+        return SplatPlan(self._tables, views, staged, windows, columns)
 
     def draw(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
         for view, layer in zip(views, behind, strict=True):
             check_layer(view, layer)
-        layers = list(behind)
-        for batch in self._batches(views):
-            size = f"{views[batch[0]].width}x{views[batch[0]].height}"
+        if not views:
+            return []
+        with self._device.as_current():
+            return self._draw_in_parts(views, behind)
+
+    def _draw_in_parts(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
+        """Halve the views until they fit."""
+        try:
             with self._gpu.explain_out_of_memory(
-                f"drawing {self._count:,} Gaussians in views of {size}, {len(batch)} at a time",
+                f"drawing {self._count:,} Gaussians in a view of {views[0].width}x{views[0].height}",
                 "Prune the splats, lower the resolution, or run fewer workers on this GPU.",
             ):
-                drawn = self._draw_batch([views[n] for n in batch], [behind[n] for n in batch])
-            for n, layer in zip(batch, drawn, strict=True):
-                layers[n] = layer
-        return layers
-
-    def _batches(self, views: Sequence[View]) -> Iterator[list[int]]:
-        """Yield the indices of views that have one size and sample count, and fit in memory together."""
-        by_size = defaultdict(list)
-        for n, view in enumerate(views):
-            if self._count and min(view.rect[2:]) > 0:
-                by_size[view.width, view.height, pixel_filter(view).samples].append(n)
-        for indices in by_size.values():
-            step = min(max(BATCH_FOOTPRINTS_MAX // self._count, 1), BATCH_VIEWS_MAX)
-            yield from (indices[first : first + step] for first in range(0, len(indices), step))
-
-    def _draw_batch(self, views: list[View], behind: list[Layer]) -> list[Layer]:
-        samples = pixel_filter(views[0]).samples
-        cameras = buffers.cameras_of(views, samples, self._gpu.device)
-        with torch.cuda.device_of(cameras.Ks):  # Triton launches on the thread's current device.
-            columns, rows = buffers.tile_counts(views, samples)
-            lists = _sort_into_tiles(self._project(views, samples, cameras), columns, rows)
-            if not len(lists.slots):
-                return behind
-            # The GPU is still sorting while the host fills these.
-            host = _host_framebuffer(behind, pinned=cameras.Ks.is_cuda)
-            framebuffer = GpuFramebuffer(
-                *(part.to(self._gpu.device, non_blocking=True, copy=True) for part in host)
-            )
-            self._device.launch_grid(
-                blend.blend,
-                (columns, rows, len(views)),
-                lists,
-                len(lists.slots),
-                cameras.rects,
-                framebuffer,
-                samples,
-                blend.STEP,
-                **blend.OPTIONS,
-            )
-            host.depth.copy_(framebuffer.depth, non_blocking=True)
-            host.objects.copy_(framebuffer.objects, non_blocking=True)
-            host.rgb.copy_(framebuffer.rgb)  # This copy blocks, and so waits for all before it.
-        return _split_layers(host, views)
-
-    def _poses(self, views: list[View]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return T_camera_asset with its scale, and the camera's position in the asset; by splat and view."""
-        T_camera_splats = np.ascontiguousarray(self._placements.T_cameras_splats(views).swapaxes(0, 1))
-        R = T_camera_splats[..., :3, :3]
-        offsets = T_camera_splats[..., :3, 3:]
-        scales = self._scales[:, None, None, None]
-        eyes = -(R.mT @ offsets).mT / scales
-        R *= scales  # gsplat applies this block to means and covariances, and never inverts it.
-        return self._tensor(T_camera_splats), self._tensor(eyes)
-
-    def _tints_and_cells(self, views: list[View]) -> torch.Tensor:
-        """Return (splats, views, 4). Triton would recompile for a slice that is not 16-byte aligned."""
-        tints = np.stack([self._placements.tints(view) for view in views], axis=1)
-        cells = [
-            [cells_per_depth(max(view.fx, view.fy), splat.scale, gaussians.cell_m) for view in views]
-            for splat, gaussians in self._splats
-        ]
-        return self._tensor(np.dstack([tints, cells]))
-
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        finite = np.ascontiguousarray(array.clip(-FLOAT32_MAX, FLOAT32_MAX), np.float32)
-        return torch.from_numpy(finite).to(self._gpu.device)
-
-    def _project(self, views: list[View], samples: int, cameras: GpuCameras) -> GpuFootprints:
-        out = buffers.empty_footprints(len(views), self._count, self._gpu.device)
-        first = 0
-        per_splat = zip(self._splats, *self._poses(views), self._tints_and_cells(views), strict=True)
-        for (splat, gaussians), T_camera_asset, eyes, tints_and_cells in per_splat:
-            if not gaussians.count:
-                continue  # gsplat's projection divides by the count, which would end the process.
-            radii, pixels, depths, _, _ = gsplat.fully_fused_projection(
-                means=gaussians.means,
-                covars=None,
-                quats=gaussians.quats_wxyz,
-                scales=gaussians.scales,
-                viewmats=T_camera_asset,
-                Ks=cameras.Ks,
-                width=int(samples * views[0].width),
-                height=int(samples * views[0].height),
-                eps2d=DILATION_PX2,  # No view's blur is wider, so the radii hold for all.
-                near_plane=float(min(view.clip_m for view in views)),
-                packed=False,
-                opacities=gaussians.opacities,
-            )
-            view_dependent = gaussians.degree > 0 and any(view.color for view in views)
-            projected = footprints.ProjectedGaussians(
-                quats_wxyz=gaussians.quats_wxyz,
-                scales=gaussians.scales,
-                opacities=gaussians.opacities,
-                first_levels=gaussians.first_levels,
-                last_levels=gaussians.last_levels,
-                T_camera_asset=T_camera_asset,
-                radii=radii,
-                pixels=pixels,
-                depths=depths,
-                colors=_colors(gaussians, eyes, radii) if view_dependent else gaussians.base_colors,
-                tints_and_cells=tints_and_cells,
-            )
-            uniforms = _uniforms(splat, view_dependent)
-            blocks = triton.cdiv(gaussians.count, footprints.BLOCK.value)
-            self._device.launch_grid(
-                footprints.write_footprints,
-                (blocks, len(views)),
-                projected,
-                uniforms,
-                cameras,
-                out,
-                gaussians.count,
-                first,
-                self._count,
-                **footprints.OPTIONS,
-            )
-            first += gaussians.count
-        return out
-
-
-def _uploaded(gpu: Gpu, assets: Assets, digest: str) -> GpuGaussians:
-    return assets.derived(
-        ("gsplat splat", gpu.device), [digest], lambda: upload(gpu, splat_levels(assets, digest))
-    )
-
-
-def _uniforms(splat: PlacedSplat, view_dependent: bool) -> footprints.SplatUniforms:
-    values = splat.scale, splat.object, splat.antialiased, view_dependent
-    return footprints.SplatUniforms(*(min(float(value), FLOAT32_MAX) for value in values))
-
-
-def _colors(gaussians: GpuGaussians, eyes: torch.Tensor, radii: torch.Tensor) -> torch.Tensor:
-    """Evaluate the harmonics in the asset's frame. For several views at once gsplat would copy them all."""
-    colors = [
-        gsplat.spherical_harmonics(
-            gaussians.degree, dirs=gaussians.means - eye, coeffs=gaussians.sh, masks=seen
+                return self._draw_at_once(views, behind)
+        except GpuMemoryError:
+            if len(views) == 1:
+                raise
+        # Out here, the error no longer holds the failed attempt's tensors.
+        half = len(views) // 2
+        return self._draw_in_parts(views[:half], behind[:half]) + self._draw_in_parts(
+            views[half:], behind[half:]
         )
-        for eye, seen in zip(eyes, radii[..., 0] > 0, strict=True)
-    ]
-    return torch.stack(colors) if len(colors) > 1 else colors[0]
+
+    def _draw_at_once(self, views: Sequence[View], behind: Sequence[Layer]) -> list[Layer]:
+        staging = Staging(self._device)
+        gpu_views = GpuViews(ViewBatch.of_views(views, self._as_loaded), staging)
+        plan = self.plan(gpu_views, staging)
+        layer = _staged_layer(behind, staging)
+        staging.send()
+        plan.sort().blend(layer)
+        return _downloaded_layers(gpu_views, layer)
 
 
-def _sort_into_tiles(projected: GpuFootprints, columns: int, rows: int) -> blend.GpuTileLists:
-    """gsplat waits here for the number of entries. Its sort is stable, so ties keep the scene's order."""
-    grid = {"tile_width": columns, "tile_height": rows}
-    _, keys, slots = gsplat.isect_tiles(
-        projected.centers, projected.radii, projected.depths, tile_size=TILE.value, **grid
-    )
-    if len(slots) > ENTRIES_MAX:
-        raise SceneError(
-            f"The splats meet tiles {len(slots):,} times, past the limit of {ENTRIES_MAX:,} for "
-            'splat="gsplat". Prune the largest Gaussians, or lower the resolution.'
+def _uploaded(gpu: Gpu, device: Device, assets: Assets, digest: str) -> GpuGaussians:
+    def upload() -> GpuGaussians:
+        packed = packed_gaussians(assets, digest)
+        size_mb = (packed.gaussians.nbytes + packed.harmonics.nbytes) / 1e6
+        with gpu.explain_out_of_memory(
+            f"a splat of {packed.count:,} Gaussians, which takes {size_mb:,.1f} MB",
+            "Prune it, drop its higher harmonics, or run fewer workers on this GPU.",
+        ):
+            return buffers.upload(device, packed)
+
+    return assets.derived(("gsplat splat", device), [digest], upload)
+
+
+def _host_splats(
+    splats: Sequence[PlacedSplat], assets: Sequence[PackedGaussians], uploads: Sequence[GpuGaussians]
+) -> HostSplats:
+    integers = np.empty((len(splats), buffers.SPLAT_FIELDS.value), np.int64)
+    first_rank = 0
+    for row, splat, packed, uploaded in zip(integers, splats, assets, uploads, strict=True):
+        row[:] = (
+            uploaded.gaussians.data_ptr(),
+            uploaded.harmonics.data_ptr(),
+            uploaded.chunk_bounds.data_ptr(),
+            packed.cluster_bounds.ctypes.data,
+            packed.chunks,
+            packed.harmonics.shape[1],
+            first_rank,
+            splat.object,
+            splat.antialiased,
         )
-    return blend.GpuTileLists(
-        projected.fields, slots, gsplat.isect_offset_encode(keys, len(projected.depths), **grid)
+        first_rank += packed.count
+    scales = np.array([min(splat.scale, FLOAT32_MAX) for splat in splats], float)
+    return HostSplats(integers, scales, np.array([packed.cell_m for packed in assets], float))
+
+
+def _staged_layer(layers: Sequence[Layer], staging: Staging) -> GpuLayer:
+    return GpuLayer(
+        staging.add(np.concatenate([layer.rgb.reshape(-1, 3) for layer in layers], dtype=np.uint8)),
+        staging.add(np.concatenate([layer.depth.ravel() for layer in layers], dtype=np.float32)),
+        staging.add(np.concatenate([layer.objects.ravel() for layer in layers], dtype=np.int32)),
     )
 
 
-def _host_framebuffer(layers: list[Layer], *, pinned: bool) -> GpuFramebuffer:
-    """torch keeps pinned blocks for reuse, so only the first frames pay for pinning."""
-    pixels = sum(layer.depth.size for layer in layers)
-    host = GpuFramebuffer(
-        torch.empty((pixels, 3), dtype=torch.uint8, device="cpu", pin_memory=pinned),
-        torch.empty(pixels, dtype=torch.float32, device="cpu", pin_memory=pinned),
-        torch.empty(pixels, dtype=torch.int32, device="cpu", pin_memory=pinned),
-    )
-    np.concatenate([layer.rgb.reshape(-1, 3) for layer in layers], out=host.rgb.numpy())
-    np.concatenate([layer.depth.ravel() for layer in layers], out=host.depth.numpy())
-    np.concatenate([layer.objects.ravel() for layer in layers], out=host.objects.numpy())
-    return host
-
-
-def _split_layers(host: GpuFramebuffer, views: list[View]) -> list[Layer]:
-    """The layers are views of the framebuffer, whose memory no later frame gets while they live."""
-    rgb, depth, objects = (np.split(part.numpy(), buffers.first_pixels(views)[1:-1]) for part in host)
-    shapes = [view.rect[:1:-1] for view in views]
+def _downloaded_layers(views: GpuViews, layer: GpuLayer) -> list[Layer]:
+    rgb, depth, objects = (np.split(views.device.download(part), views.first_pixels[1:-1]) for part in layer)
     return [
         Layer(rgb=rgb[n].reshape(*shape, 3), depth=depth[n].reshape(shape), objects=objects[n].reshape(shape))
-        for n, shape in enumerate(shapes)
+        for n, shape in enumerate(views.host.rects[:, :1:-1].tolist())
     ]

@@ -6,11 +6,11 @@ from tickcam.errors import BackendError
 from tickcam.render.backend import NOTHING, Layer, View
 from tickcam.render.gpu.device import Device
 from tickcam.render.splat.gsplat.gpu import CPU_FALLBACK_HINT, Gpu
-from tickcam.render.splat.pixel_filter import SUPERSAMPLED_BELOW_FOCAL_PX
 from tickcam.scene.assets import Asset, Assets
 from tickcam.scene.world import PlacedSplat, World
 
 _SIDE = 3
+_FOCAL_PX = 100.0
 _DEPTH_M = 2.0
 _OBJECT = 7
 _OPACITY = 0.8
@@ -18,14 +18,8 @@ _LEVEL = 255 * 0.5 * _OPACITY  # With no harmonics, a Gaussian is mid grey.
 
 
 def warm_up(gpu: Gpu, device: Device) -> None:
-    """The blend is compiled once with supersampling and once without."""
-    for focal_px in (SUPERSAMPLED_BELOW_FOCAL_PX / 2, SUPERSAMPLED_BELOW_FOCAL_PX):
-        _check_test_scene(gpu, device, focal_px)
-
-
-def _check_test_scene(gpu: Gpu, device: Device, focal_px: float) -> None:
     try:
-        layer = _draw_test_scene(gpu, device, focal_px)
+        layer = _draw_test_scene(gpu, device)
     except BackendError:
         raise
     except Exception as error:
@@ -33,6 +27,10 @@ def _check_test_scene(gpu: Gpu, device: Device, focal_px: float) -> None:
             f"The {gpu.model} could not draw a test scene. Triton needs a GPU that it supports, a C compiler "
             f"and Python's headers. {CPU_FALLBACK_HINT}\n{type(error).__name__}: {str(error)[-2000:]}"
         ) from error
+    check_test_picture(gpu, layer)
+
+
+def check_test_picture(gpu: Gpu, layer: Layer) -> None:
     drawn = (layer.rgb[1, 1, 0], layer.depth[1, 1], layer.objects[1, 1])
     wanted = (_LEVEL, _DEPTH_M, _OBJECT)
     if not np.allclose(drawn, wanted, rtol=0.02):
@@ -43,7 +41,7 @@ def _check_test_scene(gpu: Gpu, device: Device, focal_px: float) -> None:
         )
 
 
-def _draw_test_scene(gpu: Gpu, device: Device, focal_px: float) -> Layer:
+def _draw_test_scene(gpu: Gpu, device: Device) -> Layer:
     from tickcam.render.splat.gsplat.scene import GsplatScene  # With an unsupported Triton, this can fail.
 
     gaussian = {
@@ -56,8 +54,8 @@ def _draw_test_scene(gpu: Gpu, device: Device, focal_px: float) -> Layer:
     asset = Asset.of({name: np.array(values, np.float32) for name, values in gaussian.items()})
     world = World(splats=(PlacedSplat(object=_OBJECT, entity=0, asset=asset.digest, antialiased=True),))
     view = View(
-        fx=focal_px,
-        fy=focal_px,
+        fx=_FOCAL_PX,
+        fy=_FOCAL_PX,
         cx=1.0,
         cy=1.0,
         width=_SIDE,
