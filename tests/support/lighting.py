@@ -11,6 +11,7 @@ from tickcam.geometry import transforms
 from tickcam.render.compositor import load_compositor
 from tickcam.render.mesh.cpu.backend import CpuMeshScene
 from tickcam.render.surface import SplatSurface
+from tickcam.render.view_batch import EnvironmentBatch, ViewBatch
 from tickcam.scene.assets import Asset, Assets, OverlayAssets
 from tickcam.scene.world import PlacedSplat
 
@@ -108,6 +109,10 @@ def compositor_of(posed, mesh="cpu"):
 
 def composite(posed, view, mesh="cpu"):
     return compositor_of(posed, mesh).composite([view], near_m=0.05)[0]
+
+
+def batch_of(posed, views):
+    return ViewBatch.of_views(views, EnvironmentBatch.of_world(posed.world))
 
 
 def record_map_draws(monkeypatch):

@@ -23,11 +23,12 @@ from tickcam.render.backend import (
 )
 from tickcam.render.kernels.jit import f32, i64, kernel
 from tickcam.render.kernels.threads import run_calls
-from tickcam.render.lighting.ambient import AmbientLight
+from tickcam.render.lighting.ambient import AmbientLight, load_ambient_light
 from tickcam.render.lighting.reflections import Reflections, load_reflections
 from tickcam.render.lighting.shadow_receivers import NEIGHBOR_RADIUS_PX
 from tickcam.render.lighting.shadows import ShadowBatch, Shadows, ShadowTarget, load_shadows
 from tickcam.render.splat.inputs import SPLAT_CLIP_M
+from tickcam.render.view_batch import ViewBatch
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -63,7 +64,7 @@ class Compositor:
         if self.load_overridden and any(view.overrides for view in views):
             return self._composite_by_environment(views, nears_m)
         margin = 1 + NEIGHBOR_RADIUS_PX if self.shadows else 1
-        padded = [self._with_ambient(_padded(view, margin)) for view in views]
+        padded = self._with_ambient([_padded(view, margin) for view in views])
 
         images = self.meshes.draw(padded)
         _mask_unread(padded, images)
@@ -97,11 +98,16 @@ class Compositor:
             layers.update(zip(indices, own_layers, strict=True))
         return [layers[index] for index in range(len(views))]
 
-    def _with_ambient(self, view: View) -> View:
-        if not (self.ambient and view.color):
-            return view
-        view = replace(view, ambient=self.ambient.for_view(view))
-        return replace(view, reflections=self.reflections.for_view(view)) if self.reflections else view
+    def _with_ambient(self, views: list[View]) -> list[View]:
+        if not (self.ambient and any(view.color for view in views)):
+            return views
+        batch = ViewBatch.of_views(views, self.ambient.as_loaded)
+        ambient = self.ambient.for_batch(batch)
+        reflections = self.reflections.for_batch(batch, ambient) if self.reflections else [{}] * len(views)
+        return [
+            replace(view, ambient=light, reflections=maps) if view.color else view
+            for view, light, maps in zip(views, ambient, reflections, strict=True)
+        ]
 
     def _add_splats(
         self, targets: list[ShadowTarget], nears_m: Sequence[float], shadows: ShadowBatch | None
@@ -154,12 +160,11 @@ def load_compositor(world: World, meshes: MeshBackend, splats: SplatBackend, ass
     backends = (meshes, splats) if world.splats else (meshes,)
     supports_overrides = all(getattr(backend, "supports_overrides", False) for backend in backends)
     _load_glass_kernels()
-    has_fixed_splat = any(splat.entity == 0 for splat in world.splats)
     return Compositor(
         meshes.load(world, assets),
         splats.load(world, assets) if world.splats else None,
         load_shadows(world, meshes, assets),
-        AmbientLight(world, assets) if world.geoms and has_fixed_splat else None,
+        load_ambient_light(world, assets),
         load_reflections(world, assets) if getattr(meshes, "supports_reflections", False) else None,
         None if supports_overrides else load_overridden,
         surfaces=_load_surfaces(world, assets) if world.splats else None,

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tests.support.lighting import composite, compositor_of, model_of, posed_scene, room, wall
+from tests.support.lighting import batch_of, composite, compositor_of, model_of, posed_scene, room, wall
 from tests.support.splat_scenes import joined
 from tests.support.worlds import data_path, posed_model
 from tickcam import Splat
+from tickcam.render.backend import NO_AMBIENT
+from tickcam.render.lighting.ambient import AmbientLight
 
 BALL = '<body><geom size=".2"/></body>'
 HEADLIGHT = 'ambient=".3 .3 .3" diffuse=".4 .4 .4" specular="0 0 0"'
@@ -117,14 +119,32 @@ def test_a_wall_hides_the_room_behind_it():
 def test_the_light_changes_smoothly_and_far_from_the_splat_is_the_models():
     posed = posed_scene(model_of(BALL), two_sided())
     compositor = compositor_of(posed)
-    rows = []
+    views = []
     for x in np.arange(-1, 3.5, 0.01):
         posed.poses[1, 0] = x
-        rows.append(compositor.ambient.for_view(posed.view((0, -1, 0), (0, 0, 0)))[0])
+        views.append(posed.view((0, -1, 0), (0, 0, 0)))
+    rows = compositor.ambient.for_batch(batch_of(posed, views))[:, 0]
     assert rows[0][2, 3] > 2 * rows[0][0, 3]
     assert rows[200][0, 3] > 2 * rows[200][2, 3]
     assert np.abs(np.diff(rows, axis=0)).max() < 0.05
     np.testing.assert_allclose(ball_color(posed, at=posed.poses[1, :3]), 0.2, atol=0.003)
+
+
+def test_each_of_many_geoms_in_a_batch_is_lit_as_it_is_alone():
+    balls = "".join(f'<geom size=".01" pos="{x} 0 0"/>' for x in np.linspace(-1, 1, 70))
+    posed = posed_scene(model_of(f"<body>{balls}</body>"), two_sided())
+    views = [posed.view((0, -1, 0), (0, 0, 0), color=False)]
+    views.append(posed.view((1, 0, 1), (0, 0, 0), T_world_entities=views[0].T_world_entities))
+    views.append(posed.view((0, 1, 0), (0, 0, 0), T_world_entities=views[0].T_world_entities))
+    posed.poses[1, 0] = 0.3
+    views.append(posed.view((0, 1, 0), (0, 0, 0)))
+    ambient = AmbientLight(posed.world, posed.assets).for_batch(batch_of(posed, views))
+    assert (ambient[0] == NO_AMBIENT).all()
+    assert len(np.unique(ambient[1:].reshape(-1, 16), axis=0)) == 3 * 70
+    for geom in (0, 63, 64, 69):
+        light = AmbientLight(replace(posed.world, geoms=posed.world.geoms[geom : geom + 1]), posed.assets)
+        alone = [light.for_batch(batch_of(posed, [view]))[0, 0] for view in views]
+        np.testing.assert_array_equal(ambient[:, geom], alone)
 
 
 def test_a_small_splat_lights_nothing():

@@ -10,7 +10,15 @@ from msgspec import structs
 
 from tests.support.backends import shared_backend
 from tests.support.cloth import cloth, with_mesh
-from tests.support.lighting import composite, compositor_of, model_of, posed_scene, record_map_draws, room
+from tests.support.lighting import (
+    batch_of,
+    composite,
+    compositor_of,
+    model_of,
+    posed_scene,
+    record_map_draws,
+    room,
+)
 from tests.support.worlds import PosedWorld, posed_model
 from tickcam.render.backend import Overrides, apply_overrides
 from tickcam.render.lighting.ambient import AmbientLight
@@ -142,8 +150,9 @@ def test_ambient_light_follows_tints_the_headlight_and_a_deforming_mesh():
         Overrides(meshes={1: flag((1, 0, 0))}),
     ]
     view = view_of(posed)
-    results = [ambient.for_view(replace(view, overrides=each)) for each in environments]
+    results = ambient.for_batch(batch_of(posed, [replace(view, overrides=each) for each in environments]))
     assert len({result.tobytes() for result in results}) == len(environments)
     for result, overrides in zip(results, environments, strict=True):
         fresh = loaded_with(posed, overrides)
-        np.testing.assert_array_equal(result, AmbientLight(fresh.world, fresh.assets).for_view(view))
+        (alone,) = AmbientLight(fresh.world, fresh.assets).for_batch(batch_of(fresh, [view]))
+        np.testing.assert_array_equal(result, alone)

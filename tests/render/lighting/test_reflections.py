@@ -8,7 +8,7 @@ import trimesh
 from msgspec.structs import replace
 
 from tests.support.backends import shared_backend
-from tests.support.lighting import composite, compositor_of, model_of, posed_scene, wall
+from tests.support.lighting import batch_of, composite, compositor_of, model_of, posed_scene, wall
 from tests.support.splat_scenes import joined
 from tests.support.worlds import PosedWorld, posed_model
 from tickcam.errors import InputError
@@ -245,10 +245,9 @@ def test_bytes_depend_on_no_earlier_frame_rectangle_or_batch_and_follow_override
 def test_a_geom_out_of_view_gets_no_map():
     posed = in_room()
     compositor = compositor_of(posed)
-    for target, geoms in ((CENTER, [0]), (2 * EYE - CENTER, [])):
-        view = posed.view(EYE, target)
-        view = dataclasses.replace(view, ambient=compositor.ambient.for_view(view))
-        assert list(compositor.reflections.for_view(view)) == geoms
+    views = batch_of(posed, [posed.view(EYE, target) for target in (CENTER, 2 * EYE - CENTER)])
+    reflections = compositor.reflections.for_batch(views, compositor.ambient.for_batch(views))
+    assert [list(each) for each in reflections] == [[0], []]
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,13 @@ def rotate_forward(T_a_b: np.ndarray, vector_b: Float3) -> Float3:
 
 
 @inline
+def column_of(T_a_b: np.ndarray, column: int) -> Float3:
+    return T_a_b[0, column], T_a_b[1, column], T_a_b[2, column]
+
+
+@inline
 def origin_of(T_a_b: np.ndarray) -> Float3:
-    return T_a_b[0, 3], T_a_b[1, 3], T_a_b[2, 3]
+    return column_of(T_a_b, 3)
 
 
 @inline
@@ -35,16 +40,39 @@ def transform_vec3(T_a_b: np.ndarray, point_b: Float3) -> Float3:
 
 
 @inline
+def transform_back(T_a_b: np.ndarray, point_a: Float3) -> Float3:
+    """Return the point in frame b. Positions are subtracted first, as they may be large."""
+    return rotate_back(T_a_b, subtract(point_a, origin_of(T_a_b)))
+
+
+@inline
+def _set_column(T_a_b: np.ndarray, column: int, values: Float3) -> None:
+    T_a_b[0, column], T_a_b[1, column], T_a_b[2, column] = values
+
+
+@inline
+def compose(T_a_b: np.ndarray, T_b_c: np.ndarray, T_a_c: np.ndarray) -> None:
+    """Fill in the first three rows of `T_a_c`."""
+    for axis in range(3):
+        _set_column(T_a_c, axis, rotate_forward(T_a_b, column_of(T_b_c, axis)))
+    _set_column(T_a_c, 3, transform_vec3(T_a_b, origin_of(T_b_c)))
+
+
+@inline
+def relative_transform(T_world_a: np.ndarray, T_world_b: np.ndarray, T_a_b: np.ndarray) -> None:
+    """Fill in the first three rows of `T_a_b`."""
+    for axis in range(3):
+        _set_column(T_a_b, axis, rotate_back(T_world_a, column_of(T_world_b, axis)))
+    _set_column(T_a_b, 3, transform_back(T_world_a, origin_of(T_world_b)))
+
+
+@inline
 def chain_transforms(
     T_part_entity: np.ndarray, T_world_entity: np.ndarray, T_world_eye: np.ndarray, T_part_eye: np.ndarray
 ) -> None:
-    """Fill in the first three rows of `T_part_eye`. Positions are subtracted first, as they may be large."""
-    for column in range(4):
-        in_world = T_world_eye[0, column], T_world_eye[1, column], T_world_eye[2, column]
-        if column == 3:
-            in_world = subtract(in_world, origin_of(T_world_entity))
-        in_part = rotate_forward(T_part_entity, rotate_back(T_world_entity, in_world))
-        if column == 3:
-            in_part = add(in_part, origin_of(T_part_entity))
-        for row in range(3):
-            T_part_eye[row, column] = in_part[row]
+    """Fill in the first three rows of `T_part_eye`."""
+    for axis in range(3):
+        in_entity = rotate_back(T_world_entity, column_of(T_world_eye, axis))
+        _set_column(T_part_eye, axis, rotate_forward(T_part_entity, in_entity))
+    eye = transform_back(T_world_entity, origin_of(T_world_eye))
+    _set_column(T_part_eye, 3, transform_vec3(T_part_entity, eye))

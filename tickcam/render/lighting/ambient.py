@@ -6,14 +6,16 @@ A splat's probes are baked once, by marching rays through a voxel copy of it, an
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
-from tickcam.render.backend import Overrides, View
+from tickcam.render.backend import NO_AMBIENT
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import f32, inline, kernel
-from tickcam.render.kernels.pointers import borrow
+from tickcam.render.kernels.pointers import Record, borrow, floats_at, stack_alloc
+from tickcam.render.kernels.rigid import compose, rotate_back, rotate_forward, transform_back, transform_vec3
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.kernels.threads import next_task, run_tasks
 from tickcam.render.kernels.vec3 import (
@@ -26,8 +28,9 @@ from tickcam.render.kernels.vec3 import (
     scaled,
     subtract,
 )
-from tickcam.render.lighting.geom_bounds import GeomBounds, rotate_back, transform_point
+from tickcam.render.lighting.geom_bounds import GeomBounds, spheres_of
 from tickcam.render.lighting.splat_voxels import march, splat_bounds, voxelize
+from tickcam.render.view_batch import LIGHT_FIELDS, EnvironmentBatch, ViewBatch
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import PlacedSplat, World
@@ -67,8 +70,41 @@ _RAYS_PER_PROBE = 6 * LANES
 
 # A probe's rows, after those of red, green and blue.
 _COVERAGE, _NEUTRAL, _WHITE, _ROWS = 3, 4, 5, 6
+_PROBE_FLOATS = 4 * _ROWS
+_PROBE_BYTES = 4 * _PROBE_FLOATS
+_DIFFUSE = LIGHT_FIELDS.index("diffuse")
 
-_NO_OVERRIDES = Overrides()
+_FIXED_SPLAT = np.dtype(
+    [
+        ("index", "i8"),  # In `World.splats`.
+        ("T_entity_splat", "f8", (3, 4)),
+        ("scale", "f8"),
+        # Its `_ProbeGrid`, whose moments are an address and their first three lengths.
+        ("moments", "i8"),
+        ("counts", "i8", 3),
+        ("origin", "f8", 3),
+        ("spacing", "f8"),
+    ]
+)
+# Scratch for a group of geoms, which are the last axis. LLVM vectorizes loops over them in float64, since it
+# knows that the rows of one record do not overlap.
+_GROUP_GEOMS = 64
+_GROUP = np.dtype(
+    [
+        ("probes", "f8", (_ROWS, 4, _GROUP_GEOMS)),  # One splat's moments, in its own axes.
+        ("moments", "f8", (_ROWS, 4, _GROUP_GEOMS)),  # Those of all splats, in the world's axes.
+        ("terms", "f8", (4, 4, _GROUP_GEOMS)),  # As `View.ambient`, for a camera that has the world's axes.
+    ]
+)
+
+
+class _Instant(NamedTuple):
+    """What the light depends on, but for the camera."""
+
+    T_world_entities: np.ndarray
+    spheres: np.ndarray  # (geoms, 4), as in `GeomBounds.spheres`.
+    tints: np.ndarray  # (fixed splats, 3)
+    exposure: float
 
 
 class _ProbeGrid(NamedTuple):
@@ -82,60 +118,60 @@ class _ProbeGrid(NamedTuple):
     spacing: float
 
 
-class _FixedSplat(NamedTuple):
-    splat: PlacedSplat
-    probes: _ProbeGrid
-    T_entity_splat: np.ndarray
-
-
 class AmbientLight:
     def __init__(self, world: World, assets: Assets) -> None:
-        self._lights = world.lights
+        self.as_loaded = EnvironmentBatch.of_world(world)  # For `ViewBatch.of_views`.
         self._gain = float(world.ambient_gain)
+        self._headlights = np.flatnonzero([light.kind == "head" for light in world.lights])
         self._bounds = GeomBounds(world.geoms, assets)
         self._entities_used = self._bounds.entities.max() + 1
-        self._loaded_centers = self._centers(_NO_OVERRIDES)
-        self._splats = {
-            index: _fixed_splat(splat, assets)
-            for index, splat in enumerate(world.splats)
-            if splat.entity == 0
-        }
-        self._cache_key: tuple[bytes, Overrides] | None = None
-        self._cached_moments = np.empty((0, _ROWS, 4))
+        fixed = fixed_splats(world)
+        # Kept alive here, since the table holds only their addresses.
+        self._probes = [_load_probes(splat, assets) for splat in fixed.values()]
+        rows = [
+            (index, splat_placement(splat), splat.scale, moments.ctypes.data, moments.shape[:3], *placement)
+            for (index, splat), (moments, *placement) in zip(fixed.items(), self._probes, strict=True)
+        ]
+        self._splats = np.array(rows, _FIXED_SPLAT)
 
-    def for_view(self, view: View) -> np.ndarray:
-        """Return `View.ambient`. Consecutive views of one instant and environment share the probe lookup."""
-        overrides = view.overrides or _NO_OVERRIDES
-        key = view.T_world_entities.tobytes(), overrides
-        if key != self._cache_key:
-            self._cached_moments = self._moments(view.T_world_entities, overrides)
-            self._cache_key = key
-        T_world_camera = np.array(view.T_world_camera, float, order="C")
-        return _ambient_terms(self._cached_moments, self._gain, self._exposure(overrides), T_world_camera)
-
-    def _moments(self, T_world_entities: np.ndarray, overrides: Overrides) -> np.ndarray:
-        """Sum the splats' probe moments at each geom's centre, in the world's axes."""
-        if len(T_world_entities) < self._entities_used:
+    def for_batch(self, views: ViewBatch) -> np.ndarray:
+        """Return (views, geoms, 4, 4) float32 as `View.ambient`, with NO_AMBIENT for views without colour."""
+        if views.T_world_entities.shape[1] < self._entities_used or views.T_world_entities.shape[2:] != (
+            4,
+            4,
+        ):
             raise InputError("A view needs a 4 by 4 pose for each entity of the world.")
-        T_world_entities = np.array(T_world_entities, float, order="C")
-        centers = self._centers(overrides) if overrides.meshes else self._loaded_centers
-        total = np.zeros((len(centers), _ROWS, 4))
-        for index, (splat, probes, T_entity_splat) in self._splats.items():
-            tint = np.array(
-                splat.tint if overrides.splat_tints is None else overrides.splat_tints[index], float
-            )
-            placement = T_world_entities[0] @ T_entity_splat, float(splat.scale), tint
-            _add_moments(*probes, *placement, T_world_entities, self._bounds.entities, centers, total)
-        return total
+        environments = views.environments
+        headlights = (environments.lights[:, self._headlights, _DIFFUSE].sum(axis=2) / 3).sum(axis=1)
+        return _light_views(
+            self._splats,
+            self._bounds.entities,
+            self._bounds.spheres(environments.meshes),
+            environments.splat_tints.take(self._splats["index"], axis=1),
+            _EXPOSURE / (1 + _HEADLIGHT_WEIGHT * np.maximum(headlights, 0)),
+            self._gain,
+            views.T_world_entities,
+            views.instant_environments,
+            views.T_world_cameras,
+            views.instants,
+            views.color,
+            np.empty(1, _GROUP),
+        )
 
-    def _centers(self, overrides: Overrides) -> np.ndarray:
-        """Return the (geoms, 3) centres, each in the frame of its geom's entity."""
-        return self._bounds.corners(overrides.meshes).mean(axis=1)
 
-    def _exposure(self, overrides: Overrides) -> float:
-        lights = self._lights if overrides.lights is None else overrides.lights
-        headlight = sum(sum(light.diffuse) / 3 for light in lights if light.kind == "head")
-        return _EXPOSURE / (1 + _HEADLIGHT_WEIGHT * max(headlight, 0))
+def load_ambient_light(world: World, assets: Assets) -> AmbientLight | None:
+    """Return None for a world that has no geom, or no fixed splat to light it."""
+    return AmbientLight(world, assets) if world.geoms and fixed_splats(world) else None
+
+
+def fixed_splats(world: World) -> dict[int, PlacedSplat]:
+    """Return the splats that give light, by their index in the world."""
+    return {index: splat for index, splat in enumerate(world.splats) if splat.entity == 0}
+
+
+def splat_placement(splat: PlacedSplat) -> np.ndarray:
+    """Return the (3, 4) `T_entity_splat`, which has no scale."""
+    return transforms.transform_from_pose((*splat.pos, *splat.quat_wxyz))[:3]
 
 
 @inline
@@ -146,43 +182,39 @@ def _grid_cell(coordinate: float, size: int) -> tuple[int, float]:
     return cell, clamped - cell
 
 
-@kernel
-def _add_moments(
-    grid: np.ndarray,
-    origin: np.ndarray,
-    spacing: float,
-    T_world_splat: np.ndarray,
-    scale: float,
-    tint: np.ndarray,
-    T_world_entities: np.ndarray,
-    entities: np.ndarray,
-    centers: np.ndarray,
-    total: np.ndarray,
-) -> None:
-    """Add one splat's trilinear moments at each geom's centre. They are 0 from the grid's faces out."""
-    moments = np.empty((_ROWS, 4))
-    for geom in range(len(centers)):
-        center = transform_point(T_world_entities[entities[geom]], centers[geom])
-        offset = subtract(center, as_vec3(T_world_splat[:, 3]))
-        in_asset = scaled(rotate_back(T_world_splat, offset), 1 / scale)
-        x, y, z = scaled(subtract(in_asset, as_vec3(origin)), 1 / spacing)
-        i, along_x = _grid_cell(x, grid.shape[0])
-        j, along_y = _grid_cell(y, grid.shape[1])
-        k, along_z = _grid_cell(z, grid.shape[2])
-        moments.fill(0)
+@inline
+def _interpolate(splat: Record, in_asset: Float3, moments: np.ndarray) -> None:
+    """Fill in one splat's trilinear moments at a point. They are 0 from the grid's faces out."""
+    x, y, z = scaled(subtract(in_asset, as_vec3(splat.origin)), 1 / splat.spacing)
+    i, along_x = _grid_cell(x, splat.counts[0])
+    j, along_y = _grid_cell(y, splat.counts[1])
+    k, along_z = _grid_cell(z, splat.counts[2])
+    step_y = splat.counts[2] * _PROBE_BYTES
+    step_x = splat.counts[1] * step_y
+    first = splat.moments + i * step_x + j * step_y + k * _PROBE_BYTES
+    # On the stack, where LLVM knows that it overlaps no probe.
+    sums = numba.carray(stack_alloc(np.float64, _PROBE_FLOATS), _PROBE_FLOATS)
+    for n in range(_PROBE_FLOATS):
+        total = 0.0
         for corner in range(8):
             di, dj, dk = corner >> 2, corner >> 1 & 1, corner & 1
             weight = abs((1 - di - along_x) * (1 - dj - along_y) * (1 - dk - along_z))
-            for row in range(_ROWS):
-                for column in range(4):
-                    moments[row, column] += weight * grid[i + di, j + dj, k + dk, row, column]
-        for row in range(4):
-            factor = tint[row] if row < 3 else 1.0
-            for axis in range(3):
-                total[geom, row, axis] += factor * dot(as_vec3(T_world_splat[axis]), as_vec3(moments[row]))
-            total[geom, row, 3] += factor * moments[row, 3]
-            total[geom, _NEUTRAL, row] += factor * moments[_NEUTRAL, row]
-            total[geom, _WHITE, row] += factor * moments[_WHITE, row]
+            total += weight * floats_at(first + di * step_x + dj * step_y + dk * _PROBE_BYTES)[n]
+        sums[n] = total
+    for n in range(_PROBE_FLOATS):
+        moments[n // 4, n % 4] = sums[n]
+
+
+@inline
+def _add_moments(moments: np.ndarray, T_world_splat: np.ndarray, tint: Float3, total: np.ndarray) -> None:
+    """Add one splat's moments to the total, which is in the world's axes."""
+    for row, factor in enumerate((*tint, 1.0)):
+        first_order = rotate_forward(T_world_splat, (moments[row, 0], moments[row, 1], moments[row, 2]))
+        for axis in range(3):
+            total[row, axis] += factor * first_order[axis]
+        total[row, 3] += factor * moments[row, 3]
+        total[_NEUTRAL, row] += factor * moments[_NEUTRAL, row]
+        total[_WHITE, row] += factor * moments[_WHITE, row]
 
 
 @inline
@@ -220,42 +252,121 @@ def _gradient(moments: np.ndarray, channel: int, mean: float, coverage: float) -
     return scaled(excess, 2 / max(coverage, 1.0))
 
 
+@inline
+def _fill_terms(moments: np.ndarray, ambient_gain: float, exposure: float, terms: np.ndarray) -> None:
+    """Fill in a geom's rows of `View.ambient` for a camera that has the world's axes."""
+    coverage = max(moments[_COVERAGE, 3], 1e-6)
+    weight = _smoothstep(coverage, _COVERAGE_MIN, _COVERAGE_FULL)
+    # Directions in which the capture has nothing count as the mean of the others.
+    mean = scaled((moments[0, 3], moments[1, 3], moments[2, 3]), 1 / coverage)
+    light, bleed = _illuminant(moments, mean, coverage)
+    red = _gradient(moments, 0, mean[0], coverage)
+    green = _gradient(moments, 1, mean[1], coverage)
+    blue = _gradient(moments, 2, mean[2], coverage)
+    # The side that faces a window stays the brighter in full, and only the gradient's hue is reduced.
+    grey = (
+        _luma((red[0], green[0], blue[0])),
+        _luma((red[1], green[1], blue[1])),
+        _luma((red[2], green[2], blue[2])),
+    )
+    for channel, colored in enumerate((red, green, blue)):
+        uncolored = scaled(grey, light[channel] / max(_luma(light), 1e-6))
+        gradient = add_scaled(uncolored, subtract(colored, uncolored), bleed)
+        gradient = add(gradient, (0.0, 0.0, light[channel] * _OVERHEAD_BOOST))
+        for column, term in enumerate((*gradient, light[channel])):
+            terms[channel, column] = ambient_gain * exposure * weight * term
+        terms[3, channel] = 1 - weight + ambient_gain * weight * light[channel]
+    terms[3, 3] = 1 - weight
+
+
+@inline
+def _copy_terms(terms: np.ndarray, ambient: np.ndarray) -> None:
+    for row in range(4):
+        for column in range(4):
+            ambient[row, column] = terms[row, column]
+
+
+@inline
+def _turn_terms(terms: np.ndarray, T_world_camera: np.ndarray, ambient: np.ndarray) -> None:
+    _copy_terms(terms, ambient)
+    for channel in range(3):
+        gradient = rotate_back(T_world_camera, (terms[channel, 0], terms[channel, 1], terms[channel, 2]))
+        for axis in range(3):
+            ambient[channel, axis] = gradient[axis]
+
+
+@inline
+def _light_group(
+    group: Record,
+    first: int,
+    splats: np.ndarray,
+    entities: np.ndarray,
+    ambient_gain: float,
+    instant: _Instant,
+) -> None:
+    """Fill in the terms of the geoms from `first` on."""
+    count = min(len(entities) - first, _GROUP_GEOMS)
+    T_world_splat = numba.carray(stack_alloc(np.float64, 12), (3, 4))
+    for row in range(_ROWS):
+        for column in range(4):
+            for n in range(count):
+                group.moments[row, column, n] = 0
+    for number in range(len(splats)):
+        splat = splats[number]
+        compose(instant.T_world_entities[0], splat.T_entity_splat, T_world_splat)
+        for n in range(count):
+            T_world_entity = instant.T_world_entities[entities[first + n]]
+            center = transform_vec3(T_world_entity, as_vec3(instant.spheres[first + n]))
+            in_asset = scaled(transform_back(T_world_splat, center), 1 / splat.scale)
+            _interpolate(splat, in_asset, group.probes[:, :, n])
+        tint = as_vec3(instant.tints[number])
+        for n in range(count):
+            _add_moments(group.probes[:, :, n], T_world_splat, tint, group.moments[:, :, n])
+    for n in range(count):
+        _fill_terms(group.moments[:, :, n], ambient_gain, instant.exposure, group.terms[:, :, n])
+
+
 @kernel
-def _ambient_terms(
-    moments: np.ndarray, ambient_gain: float, exposure: float, T_world_camera: np.ndarray
+def _light_views(
+    splats: np.ndarray,  # _FIXED_SPLAT
+    entities: np.ndarray,  # (geoms,)
+    spheres: np.ndarray,  # This and the next two have rows of `_Instant` by environment.
+    tints: np.ndarray,
+    exposures: np.ndarray,
+    ambient_gain: float,
+    T_world_entities: np.ndarray,  # This and the next four are as in `ViewBatch`.
+    instant_environments: np.ndarray,
+    T_world_cameras: np.ndarray,
+    instants: np.ndarray,
+    color: np.ndarray,
+    groups: np.ndarray,  # One _GROUP.
 ) -> np.ndarray:
-    """Return `View.ambient` for the (geoms, 6, 4) moments, which are in the world's axes."""
-    ambient = np.empty((len(moments), 4, 4), np.float32)
-    for geom in range(len(moments)):
-        own = borrow(moments)[geom]
-        coverage = max(own[_COVERAGE, 3], 1e-6)
-        weight = _smoothstep(coverage, _COVERAGE_MIN, _COVERAGE_FULL)
-        # Directions in which the capture has nothing count as the mean of the others.
-        mean = scaled((own[0, 3], own[1, 3], own[2, 3]), 1 / coverage)
-        light, bleed = _illuminant(own, mean, coverage)
-        red = _gradient(own, 0, mean[0], coverage)
-        green = _gradient(own, 1, mean[1], coverage)
-        blue = _gradient(own, 2, mean[2], coverage)
-        # The side that faces a window stays the brighter in full, and only the gradient's hue is reduced.
-        grey = (
-            _luma((red[0], green[0], blue[0])),
-            _luma((red[1], green[1], blue[1])),
-            _luma((red[2], green[2], blue[2])),
-        )
-        for channel, colored in enumerate((red, green, blue)):
-            uncolored = scaled(grey, light[channel] / max(_luma(light), 1e-6))
-            gradient = add_scaled(uncolored, subtract(colored, uncolored), bleed)
-            gradient = add(gradient, (0.0, 0.0, light[channel] * _OVERHEAD_BOOST))
-            for column, term in enumerate((*rotate_back(T_world_camera, gradient), light[channel])):
-                ambient[geom, channel, column] = ambient_gain * exposure * weight * term
-            ambient[geom, 3, channel] = 1 - weight + ambient_gain * weight * light[channel]
-        ambient[geom, 3, 3] = 1 - weight
-    return ambient
+    """Consecutive views of one instant share all but the turn into their camera's frame."""
+    all_ambient = np.empty((len(instants), len(entities), 4, 4), np.float32)
+    ambient, splats, entities, spheres, tints, T_world_entities, T_world_cameras = borrow(
+        (all_ambient, splats, entities, spheres, tints, T_world_entities, T_world_cameras)
+    )
+    group = groups[0]
+    for first in range(0, len(entities), _GROUP_GEOMS):
+        latest = -1
+        for view in range(len(instants)):
+            if color[view] and instants[view] != latest:
+                latest = instants[view]
+                row = instant_environments[latest]
+                instant = _Instant(
+                    T_world_entities[latest], spheres_of(spheres, row), tints[row], exposures[row]
+                )
+                _light_group(group, first, splats, entities, ambient_gain, instant)
+            for n in range(min(len(entities) - first, _GROUP_GEOMS)):
+                if color[view]:
+                    _turn_terms(group.terms[:, :, n], T_world_cameras[view], ambient[view, first + n])
+                else:
+                    _copy_terms(NO_AMBIENT, ambient[view, first + n])
+    return all_ambient
 
 
-def _fixed_splat(splat: PlacedSplat, assets: Assets) -> _FixedSplat:
-    probes = assets.derived("light probes", [splat.asset], lambda: _bake_probes(assets.arrays(splat.asset)))
-    return _FixedSplat(splat, probes, transforms.transform_from_pose((*splat.pos, *splat.quat_wxyz)))
+def _load_probes(splat: PlacedSplat, assets: Assets) -> _ProbeGrid:
+    return assets.derived("light probes", [splat.asset], lambda: _bake_probes(assets.arrays(splat.asset)))
 
 
 def _bake_probes(splat: Arrays) -> _ProbeGrid:

@@ -10,7 +10,6 @@ from tickcam.geometry.transforms import transform_points
 from tickcam.render import primitives
 from tickcam.render.height_grid import height_grid
 from tickcam.render.kernels.jit import inline
-from tickcam.render.kernels.vec3 import Float3, as_vec3, dot
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.height_fields import is_height_field
@@ -27,6 +26,7 @@ class GeomBounds:
         )
         self._boxes = np.array([local_box(geom, assets) for geom in geoms])
         self._loaded_corners = self._corners_of(self._boxes)
+        self._loaded_spheres = _spheres_around(self._loaded_corners[None])
 
     def corners(self, meshes: Mapping[int, Arrays]) -> np.ndarray:
         """Return the (geoms, 8, 3) corners, each in the frame of its geom's entity.
@@ -40,28 +40,24 @@ class GeomBounds:
             boxes[index] = _box_around(mesh["vertices"])
         return self._corners_of(boxes)
 
+    def spheres(self, meshes: Sequence[Mapping[int, Arrays]]) -> np.ndarray:
+        """Return (environments, geoms, 4): each bounding sphere's centre, in its entity's frame, and radius.
+
+        `meshes` is as in `EnvironmentBatch`. Where nothing deforms, one row stands for all environments.
+        """
+        if not any(meshes):
+            return self._loaded_spheres
+        return _spheres_around(np.array([self.corners(each) for each in meshes]))
+
     def _corners_of(self, boxes: np.ndarray) -> np.ndarray:
         centers, halves = boxes.swapaxes(0, 1)
         return transform_points(self._T_entity_geoms, centers[:, None] + _CORNER_SIGNS * halves[:, None])
 
 
 @inline
-def transform_point(T_a_b: np.ndarray, point_b: np.ndarray) -> Float3:
-    """As `transforms.transform_points`, for one point in a kernel."""
-    point = as_vec3(point_b)
-    x = dot(as_vec3(T_a_b[0]), point) + T_a_b[0, 3]
-    y = dot(as_vec3(T_a_b[1]), point) + T_a_b[1, 3]
-    z = dot(as_vec3(T_a_b[2]), point) + T_a_b[2, 3]
-    return x, y, z
-
-
-@inline
-def rotate_back(T_a_b: np.ndarray, vector_a: Float3) -> Float3:
-    """Return the vector in the axes of frame b."""
-    x = T_a_b[0, 0] * vector_a[0] + T_a_b[1, 0] * vector_a[1] + T_a_b[2, 0] * vector_a[2]
-    y = T_a_b[0, 1] * vector_a[0] + T_a_b[1, 1] * vector_a[1] + T_a_b[2, 1] * vector_a[2]
-    z = T_a_b[0, 2] * vector_a[0] + T_a_b[1, 2] * vector_a[1] + T_a_b[2, 2] * vector_a[2]
-    return x, y, z
+def spheres_of(spheres: np.ndarray, environment: int) -> np.ndarray:
+    """Return one environment's (geoms, 4) of what `GeomBounds.spheres` returned."""
+    return spheres[min(environment, len(spheres) - 1)]
 
 
 def local_box(geom: Geom, assets: Assets) -> np.ndarray:
@@ -71,6 +67,13 @@ def local_box(geom: Geom, assets: Assets) -> np.ndarray:
         return assets.derived("bounding box", [digest], lambda: _box_around(_vertices(digest, assets)))
     half = transforms.ORIGIN if geom.shape == "plane" else primitives.half_extents(geom.shape, geom.size)
     return np.array([transforms.ORIGIN, half])
+
+
+def _spheres_around(corners: np.ndarray) -> np.ndarray:
+    centers = corners.mean(axis=-2)
+    return np.concatenate(
+        [centers, np.linalg.norm(corners[..., 0, :] - centers, axis=-1)[..., None]], axis=-1
+    )
 
 
 def _vertices(digest: str, assets: Assets) -> np.ndarray:

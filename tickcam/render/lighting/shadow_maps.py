@@ -13,8 +13,9 @@ import numpy as np
 
 from tickcam.render.backend import MeshBackend, MeshScene, Overrides, View
 from tickcam.render.kernels.jit import inline, kernel
+from tickcam.render.kernels.rigid import transform_vec3
 from tickcam.render.kernels.vec3 import Float3, as_vec3, cross, dot, scaled, subtract
-from tickcam.render.lighting.geom_bounds import GeomBounds, transform_point
+from tickcam.render.lighting.geom_bounds import GeomBounds
 from tickcam.render.lighting.geom_subset import GeomSubset, showing_only
 from tickcam.render.lighting.shadow_clipping import NO_CLIP_PLANES, caster_layers, clip_planes
 from tickcam.render.lighting.shadow_filter import WINDOW, min_max_map
@@ -339,7 +340,8 @@ def _boxes_from_light(
         high = -math.inf, -math.inf, -math.inf
         is_reached = is_casting[geom]
         for n in range(len(in_light)):
-            offset = subtract(transform_point(T_world_entities[entities[geom]], corners[geom, n]), origin)
+            corner = transform_vec3(T_world_entities[entities[geom]], as_vec3(corners[geom, n]))
+            offset = subtract(corner, origin)
             for axis in range(3):
                 in_light[n, axis] = dot(offset, as_vec3(T_world_light[:, axis]))
                 is_reached &= math.isfinite(in_light[n, axis])

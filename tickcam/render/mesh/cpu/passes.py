@@ -17,7 +17,16 @@ from tickcam.render.backend import DEPTH_TIE, NOTHING
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import i64, inline, kernel
 from tickcam.render.kernels.pixels import store_rgb
-from tickcam.render.kernels.pointers import Record, borrow, bytes_at, floats_at, ints_at
+from tickcam.render.kernels.pointers import Record, borrow, bytes_at, floats_at, ints_at, stack_alloc
+from tickcam.render.kernels.rigid import (
+    column_of,
+    compose,
+    origin_of,
+    relative_transform,
+    rotate_back,
+    rotate_forward,
+    transform_vec3,
+)
 from tickcam.render.kernels.simd import LANES, saturate
 from tickcam.render.kernels.threads import next_task
 from tickcam.render.kernels.vec3 import (
@@ -60,9 +69,6 @@ _PLANE_SORT_KEY = 1e30  # Transparent planes are blended behind all other glass.
 _PIXEL_MAX = 2.0**30  # Keeps a projected bounding box within int32.
 _NO_REGION = (0, 0, 0, 0)
 
-# A rigid transform by its columns: the x, y and z axes, and the origin.
-Columns = tuple[Float3, Float3, Float3, Float3]
-
 # A concave glass mesh shows this many of its surfaces at a pixel, the nearest first.
 _PEELS_PER_MESH = 4
 # Two triangles both cover a pixel on their shared edge, so the next layer must be this many times as deep.
@@ -91,49 +97,6 @@ ViewTables = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @inline
-def _columns(T: np.ndarray) -> Columns:
-    return (
-        (T[0, 0], T[1, 0], T[2, 0]),
-        (T[0, 1], T[1, 1], T[2, 1]),
-        (T[0, 2], T[1, 2], T[2, 2]),
-        (T[0, 3], T[1, 3], T[2, 3]),
-    )
-
-
-@inline
-def _rotate(T: Columns, v: Float3) -> Float3:
-    return add_scaled(add_scaled(scaled(T[0], v[0]), T[1], v[1]), T[2], v[2])
-
-
-@inline
-def _rotate_inverse(T: Columns, v: Float3) -> Float3:
-    return dot(T[0], v), dot(T[1], v), dot(T[2], v)
-
-
-@inline
-def _transform_point(T: Columns, point: Float3) -> Float3:
-    return add_scaled(T[3], _rotate(T, point), 1.0)
-
-
-@inline
-def _relative(T_world_a: Columns, T_world_b: Columns) -> Columns:
-    """Return T_a_b."""
-    return (
-        _rotate_inverse(T_world_a, T_world_b[0]),
-        _rotate_inverse(T_world_a, T_world_b[1]),
-        _rotate_inverse(T_world_a, T_world_b[2]),
-        _rotate_inverse(T_world_a, subtract(T_world_b[3], T_world_a[3])),
-    )
-
-
-@inline
-def _compose(T_a_b: Columns, T_b_c: Columns) -> Columns:
-    """Return T_a_c."""
-    x, y, z, origin = T_b_c
-    return _rotate(T_a_b, x), _rotate(T_a_b, y), _rotate(T_a_b, z), _transform_point(T_a_b, origin)
-
-
-@inline
 def _assign(array: np.ndarray, value: Float3) -> None:
     array[0], array[1], array[2] = value
 
@@ -144,11 +107,11 @@ def _assign_region(array: np.ndarray, region: Region) -> None:
 
 
 @inline
-def _box_corner(geom: Record, T_camera_geom: Columns, number: int) -> Float3:
+def _box_corner(geom: Record, T_camera_geom: np.ndarray, number: int) -> Float3:
     """Return a corner of the bounding box. The three bits of `number` are its signs along x, y and z."""
     signs = (number & 1) * 2.0 - 1, (number & 2) - 1.0, (number & 4) / 2 - 1
     corner = add_scaled(as_vec3(geom.center), multiply(signs, as_vec3(geom.half_extents)), 1.0)
-    return _transform_point(T_camera_geom, corner)
+    return transform_vec3(T_camera_geom, corner)
 
 
 @inline
@@ -158,7 +121,7 @@ def _to_pixel(ray: float, focal: float, center: float) -> int:
 
 
 @inline
-def _screen_bounds(geom: Record, T_camera_geom: Columns, camera: Record) -> Region:
+def _screen_bounds(geom: Record, T_camera_geom: np.ndarray, camera: Record) -> Region:
     """Return the pixels that the geom's bounding box may cover, once it is clipped at the near plane."""
     left = top = math.inf
     right = bottom = -math.inf
@@ -186,11 +149,11 @@ def _screen_bounds(geom: Record, T_camera_geom: Columns, camera: Record) -> Regi
 
 
 @inline
-def _fill_instance(geom: Record, T_camera_geom: Columns, instance: Record) -> None:
+def _fill_instance(geom: Record, T_camera_geom: np.ndarray, instance: Record) -> None:
     for axis in range(3):
-        instance.right[axis], instance.down[axis], instance.forward[axis] = T_camera_geom[axis]
-    eye = _rotate_inverse(T_camera_geom, scaled(T_camera_geom[3], -1.0))
-    _assign(instance.origin, T_camera_geom[3])
+        instance.right[axis], instance.down[axis], instance.forward[axis] = column_of(T_camera_geom, axis)
+    eye = rotate_back(T_camera_geom, scaled(origin_of(T_camera_geom), -1.0))
+    _assign(instance.origin, origin_of(T_camera_geom))
     _assign(instance.eye, eye)
     for axis in range(2):
         coordinate = eye[axis] * geom.texture_scale[axis] + geom.texture_offset[axis]
@@ -207,10 +170,10 @@ def _fill_instance(geom: Record, T_camera_geom: Columns, instance: Record) -> No
 
 
 @inline
-def _select_level(geom: Record, T_camera_geom: Columns, camera: Record, levels: np.ndarray) -> None:
+def _select_level(geom: Record, T_camera_geom: np.ndarray, camera: Record, levels: np.ndarray) -> None:
     """Put the coarsest level that the view allows in place of the geom's mesh."""
     half = as_vec3(geom.half_extents)
-    center = _transform_point(T_camera_geom, as_vec3(geom.center))
+    center = transform_vec3(T_camera_geom, as_vec3(geom.center))
     allowed_m = allowed_error_m(center, math.sqrt(dot(half, half)), camera.error_rad)
     for index in range(geom.first_level, geom.first_level + geom.level_count):
         if levels[index].error_m <= allowed_m:
@@ -230,13 +193,15 @@ def _cull_geoms(
     covered = detailed = _NO_REGION
     whole = view_region(camera)
     count = glass_count = 0
+    T_camera_entity = numba.carray(stack_alloc(np.float64, 12), (3, 4))
+    T_camera_geom = numba.carray(stack_alloc(np.float64, 12), (3, 4))
     for row in range(len(geoms)):
         geom = geoms[row]
         if geom.shape == MESH and geom.mesh.meshlets == 0:
             continue
         instance = instances[row]
-        T_camera_entity = _relative(_columns(T_world_camera), _columns(T_world_entities[geom.entity]))
-        T_camera_geom = _compose(T_camera_entity, _columns(geom.T_entity_geom))
+        relative_transform(T_world_camera, T_world_entities[geom.entity], T_camera_entity)
+        compose(T_camera_entity, geom.T_entity_geom, T_camera_geom)
         region = intersection(_screen_bounds(geom, T_camera_geom, camera), whole)
         if row != BACKGROUND and is_empty(region):
             continue
@@ -266,14 +231,14 @@ def _transform_lights(
     T_world_camera: np.ndarray, T_world_entities: np.ndarray, headlight_world: np.ndarray, lights: np.ndarray
 ) -> None:
     """Fill in each light's position and unit direction in the camera's frame."""
-    camera = _columns(T_world_camera)
+    T_camera_entity = numba.carray(stack_alloc(np.float64, 12), (3, 4))
     for row in range(len(lights)):
         light = lights[row]
-        T_camera_entity = _relative(camera, _columns(T_world_entities[light.entity]))
-        direction = _rotate(T_camera_entity, as_vec3(light.direction_entity))
+        relative_transform(T_world_camera, T_world_entities[light.entity], T_camera_entity)
+        direction = rotate_forward(T_camera_entity, as_vec3(light.direction_entity))
         if light.kind == HEAD:
-            direction = _rotate_inverse(camera, as_vec3(headlight_world))
-        _assign(light.pos, _transform_point(T_camera_entity, as_vec3(light.pos_entity)))
+            direction = rotate_back(T_world_camera, as_vec3(headlight_world))
+        _assign(light.pos, transform_vec3(T_camera_entity, as_vec3(light.pos_entity)))
         _assign(light.direction, scaled(direction, 1 / math.sqrt(dot(direction, direction) + 1e-30)))
 
 
