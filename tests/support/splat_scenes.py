@@ -58,6 +58,16 @@ def foggy_slab():
     return plain_cloud(means, 0.015, 0.3, (0.6, 0.6, 0.6))
 
 
+def cluttered_slab():
+    """Return a foggy floor with a ball, a board and a thin leg."""
+    directions = np.random.default_rng(0).normal(size=(6000, 3))
+    ball = plain_cloud(
+        0.12 * directions / np.linalg.norm(directions, axis=1)[:, None] + (0, -0.2, 0.2), 0.006
+    )
+    leg = plain_cloud([(-0.2, 0.2, z) for z in np.arange(0, 0.5, 0.005)], 0.003, 0.9, (0, 0, 1))
+    return joined(foggy_slab(), ball, leg, sheet(0, 0.3, 0.3, 0.02, color=(0, 1, 0)))
+
+
 def random_cloud(seed, count, degree=0, size=0.03):
     """Return blobs, discs and needles within a metre of the origin along each axis."""
     rng = np.random.default_rng(seed)

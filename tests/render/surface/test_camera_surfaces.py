@@ -10,6 +10,7 @@ from tests.support.lighting import compositor_of, model_of, posed_scene
 from tests.support.rays import cast
 from tests.support.splat_scenes import (
     assert_same,
+    cluttered_slab,
     cropped,
     foggy_slab,
     joined,
@@ -27,13 +28,7 @@ EYE, TARGET = (-0.7, 0.3, 0.4), (0, 0, 0.1)
 
 @pytest.fixture(scope="module")
 def clutter():
-    """A foggy floor with a ball, a board and a thin leg."""
-    directions = np.random.default_rng(0).normal(size=(6000, 3))
-    ball = plain_cloud(
-        0.12 * directions / np.linalg.norm(directions, axis=1)[:, None] + (0, -0.2, 0.2), 0.006
-    )
-    leg = plain_cloud([(-0.2, 0.2, z) for z in np.arange(0, 0.5, 0.005)], 0.003, 0.9, (0, 0, 1))
-    return joined(foggy_slab(), ball, leg, sheet(0, 0.3, 0.3, 0.02, color=(0, 1, 0)))
+    return cluttered_slab()
 
 
 class NoGaussians:

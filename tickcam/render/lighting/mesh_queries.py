@@ -20,8 +20,8 @@ from tickcam.render.kernels.vec3 import Float3, add_scaled, cross, dot, load_vec
 from tickcam.render.lod.closest_point import GROUP_FLOATS, closest_in_group, distances_to_boxes
 from tickcam.render.rays import traversal
 from tickcam.render.rays.bvh import CHILDREN_ROW, NODE_WORDS, Bvh
+from tickcam.render.rays.surface_bvh import surface_bvh
 from tickcam.render.rays.traversal import STACK_MAX
-from tickcam.render.surface.camera import surface_bvh
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 

@@ -16,9 +16,10 @@ from tickcam.render.kernels.threads import run_tasks
 from tickcam.render.mesh.appearance import OPAQUE_ALPHA
 from tickcam.render.rays.bvh import Bvh
 from tickcam.render.rays.gaussians import build_splat
-from tickcam.render.rays.mesh_bvh import DeformingBvh, build_colored_mesh, build_height_field, build_mesh
+from tickcam.render.rays.mesh_bvh import DeformingBvh, build_height_field, build_mesh
 from tickcam.render.rays.motion import to_cast_frame
 from tickcam.render.rays.ray_batch import RAYS_PER_TASK, RayBatch, RayHits, finalize_hits, initial_hits
+from tickcam.render.rays.surface_bvh import surface_bvh
 from tickcam.render.rays.tlas import build_tlas, has_surface, make_instances, set_bvhs
 from tickcam.render.rays.trace_geoms import trace_geoms
 from tickcam.render.rays.trace_splats import trace_splats
@@ -65,7 +66,7 @@ class RayScene:
 
         self._splat_tints = np.reshape([splat.tint for splat in world.splats], (-1, 3))
         digests = [splat.asset for splat in world.splats]
-        self._surface_bvhs = {index: _surface_bvh(digest, assets) for index, digest in enumerate(digests)}
+        self._surface_bvhs = {index: surface_bvh(assets, digest) for index, digest in enumerate(digests)}
         self._surfaces = make_instances(world.splats)
         set_bvhs(self._surfaces, self._surface_bvhs)
         self._splat_bvhs = {index: _unfused_bvh(digest, assets) for index, digest in enumerate(digests)}
@@ -181,14 +182,6 @@ def _mesh_bvh(digest: str, assets: Assets) -> Bvh | None:
         )
 
     return assets.derived("mesh BVH", [digest], build)
-
-
-def _surface_bvh(digest: str, assets: Assets) -> Bvh | None:
-    def build() -> Bvh | None:
-        surface = splat_surface(assets, digest)
-        return build_colored_mesh(surface.vertices, surface.faces, surface.colors)
-
-    return assets.derived("lidar BVH of a splat's mesh", [digest], build)
 
 
 def _unfused_bvh(digest: str, assets: Assets) -> Bvh | None:

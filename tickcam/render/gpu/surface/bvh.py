@@ -24,8 +24,8 @@ from tickcam.render.kernels.simd import LANES
 from tickcam.render.lighting.mesh_queries import EDGE_SLACK
 from tickcam.render.rays.bvh import CHILDREN_ROW, NODE_WORDS
 from tickcam.render.rays.mesh_bvh import CORNER_WORDS, LEAF_WORDS
+from tickcam.render.rays.surface_bvh import surface_bvh
 from tickcam.render.rays.traversal import SLAB_SLACK
-from tickcam.render.surface.camera import surface_bvh
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import PlacedSplat
 
@@ -108,6 +108,11 @@ def mesh_bounds(meshes: MeshTables, mesh: tl.tensor) -> tuple[Float3, Float3]:
 
 
 @triton.jit
+def has_mesh(meshes: MeshTables, mesh: tl.tensor) -> tl.tensor:
+    return tl.load(meshes.integers + mesh * _INTEGERS) != 0
+
+
+@triton.jit
 def _bvh_of(meshes: MeshTables, mesh: tl.tensor) -> tl.tuple:
     """Return pointers to the nodes, leaves and ancestors, and the ancestors for each node."""
     row = meshes.integers + mesh * _INTEGERS
@@ -118,7 +123,7 @@ def _bvh_of(meshes: MeshTables, mesh: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _any(mask: tl.tensor) -> tl.tensor:
+def any_lane(mask: tl.tensor) -> tl.tensor:
     return tl.max(mask.to(tl.int32)) > 0
 
 
@@ -266,7 +271,7 @@ def first_hit(
     x_axis, y_axis, z_axis = _slab_axis(ray[0], 0), _slab_axis(ray[1], 1), _slab_axis(ray[2], 2)
     node, slot, trail = _begin(bvh, mask & (tl.abs(dot(origin, along)) < _INF))  # NaN would enter every box.
     triangle = slot
-    while _any(node >= 0):
+    while any_lane(node >= 0):
         words = bvh[0] + (tl.maximum(node, 0) * _NODE_WORDS)[:, None] + tl.arange(0, _WIDTH)[None, :]
         x, y, z = (
             _slab(words, start[0], x_axis),
@@ -276,12 +281,12 @@ def first_hit(
         enter = tl.maximum(tl.maximum(x[0], y[0]), tl.maximum(z[0], near))
         leave = tl.minimum(tl.minimum(x[1], y[1]), tl.minimum(z[1], limit[:, None]))
         node, slot, trail, leaf = _step(bvh, node, slot, trail, enter, enter <= leave * _SLAB_SLACK)
-        if _any(leaf >= 0):
+        if any_lane(leaf >= 0):
             distances, is_inside = _intersect(_leaf_triangles(bvh[1], leaf), start, ray)
             triangle, limit = _keep_nearest(leaf, distances, is_inside & (distances >= near), triangle, limit)
     distance_m = zeros + _INF
     normal = scaled(direction, zeros + 1)
-    if _any(triangle >= 0):
+    if any_lane(triangle >= 0):
         a, ab, ac = _one_triangle(bvh[1], triangle)
         normal = select(triangle >= 0, cross(ab, ac), normal)
         distance_m = tl.where(triangle >= 0, dot(normal, subtract(a, origin)) / dot(normal, along), _INF)
@@ -289,7 +294,7 @@ def first_hit(
 
 
 @triton.jit
-def first_hit_on_any(
+def first_hit_onany_lane(
     meshes: MeshTables,
     count: tl.tensor,
     T_mesh_eyes: tl.tensor,
@@ -370,18 +375,18 @@ def closest_point(
     limit = (zeros + radius_m * units_per_m) * (radius_m * units_per_m)  # Distances are squared.
     node, slot, trail = _begin(bvh, mask & (dot(point, point) < _INF))
     triangle = slot
-    while _any(node >= 0):
+    while any_lane(node >= 0):
         words = bvh[0] + (tl.maximum(node, 0) * _NODE_WORDS)[:, None] + tl.arange(0, _WIDTH)[None, :]
         to_boxes = _distances_to_boxes(words, centers)
         node, slot, trail, leaf = _step(bvh, node, slot, trail, to_boxes, to_boxes < limit[:, None])
-        if _any(leaf >= 0):
+        if any_lane(leaf >= 0):
             rests, normals = _from_triangles(_leaf_triangles(bvh[1], leaf), centers)
             triangle, limit = _keep_nearest(
                 leaf, dot(rests, rests), dot(normals, normals) > 0, triangle, limit
             )
     offset_m = zeros, zeros, zeros
     normal = zeros, zeros, zeros
-    if _any(triangle >= 0):
+    if any_lane(triangle >= 0):
         rest, across = _from_triangles(_one_triangle(bvh[1], triangle), point)
         offset_m = select(triangle >= 0, scaled(rest, 1.0 / units_per_m), offset_m)
         normal = select(triangle >= 0, scaled(across, 1.0 / vectors.length(across)), normal)

@@ -30,8 +30,8 @@ BAND_CELLS = 16
 # Two planes that are further apart along a ray than this many voxels are two surfaces.
 JUMP_VOXELS = 1.5
 # A face that is seen edge-on has a slope that explains any jump, so slopes excuse none past this share.
-_JUMP_SHARE = 0.1
-_WINDOW = WINDOW_BEFORE + 1 + WINDOW_AFTER
+JUMP_SHARE = 0.1
+WINDOW = WINDOW_BEFORE + 1 + WINDOW_AFTER
 
 # The cell table is float32 of shape (BAND_CELLS, _CELL_FIELDS, columns). Its first field has the bits of the
 # flags. Near a cut, the planes of the window's nearest and farthest sample follow, at the cell's corner.
@@ -39,12 +39,12 @@ _FLAGS, _NEAREST, _FARTHEST, _CELL_FIELDS = 0, 1, 1 + FIELDS, 1 + 2 * FIELDS
 _CUT, _BESIDE_CUT, _NEAR_CUT = 1, 2, 4  # The cell is cut; it or a neighbour is; a cell of its window is.
 # The row table is int32. For each sample it has what its window's row gives, and whether its cell is cut.
 _GREATEST_KEY, _LEAST_KEY, _HAS_CUT, _IS_CUT, _ROW_FIELDS = range(5)
-_PLACE_BITS = 6  # A key is the bits of an inverse depth, with its sample's place in the window in the lowest.
+PLACE_BITS = 6  # A key is the bits of an inverse depth, with its sample's place in the window in the lowest.
 
 
 class LatticeBand(NamedTuple):
     samples: np.ndarray  # The whole lattice, flat.
-    columns: int  # These four are as in `LatticeLayout`.
+    columns: int  # These four are as in `SURFACE_VIEW`.
     shift: int
     first_column: int
     first_row: int
@@ -90,7 +90,7 @@ class Silhouettes(NamedTuple):
 
 
 def band_count(layout_rows: int) -> int:
-    return -(-(layout_rows - _WINDOW + 1) // BAND_CELLS)
+    return -(-(layout_rows - WINDOW + 1) // BAND_CELLS)
 
 
 @inline
@@ -100,7 +100,7 @@ def allocate_tables(views: np.ndarray) -> np.ndarray:
     for view in views:
         columns = max(columns, view.lattice_columns)
     return np.empty(
-        (BAND_CELLS * _CELL_FIELDS + (BAND_CELLS + _WINDOW) * _ROW_FIELDS + 2) * columns, np.float32
+        (BAND_CELLS * _CELL_FIELDS + (BAND_CELLS + WINDOW) * _ROW_FIELDS + 2) * columns, np.float32
     )
 
 
@@ -132,7 +132,7 @@ def _is_jump(band: LatticeBand, at: int, step: int, slope: int) -> Vector:
     tolerance = simd.load(samples, at + VOXEL_M * columns, LANES) * JUMP_VOXELS * first * second
     is_jump = simd.minimum(first_error, second_error) > tolerance
     is_jump |= simd.maximum(first_error, second_error) < -tolerance
-    is_large = abs(second - first) > simd.maximum(first, second) * _JUMP_SHARE
+    is_large = abs(second - first) > simd.maximum(first, second) * JUMP_SHARE
     is_jump |= is_large & (abs(first_error - second_error) > tolerance)
     objects = simd.as_int(simd.load(samples, at + OBJECT * columns, LANES))
     return is_jump | (objects != simd.as_int(simd.load(samples, at + step + OBJECT * columns, LANES)))
@@ -156,14 +156,14 @@ def _fill_row(band: LatticeBand, start: int, table_start: int, has_cells: bool) 
         is_cut |= _is_jump(band, at, stride, SLOPE_V) | _is_jump(band, at + 1, stride, SLOPE_V)
         flags = simd.where(is_cut, simd.full(_CUT | _BESIDE_CUT | _NEAR_CUT, LANES), 0)
         simd.store(band.rows, table_start + _IS_CUT * columns + column, flags)
-    for column in range(0, columns - _WINDOW + 1, LANES):
+    for column in range(0, columns - WINDOW + 1, LANES):
         greatest = has_cut = simd.full(0, LANES)
         least = simd.full(2**31 - 1, LANES)
-        for place in range(_WINDOW):
-            keys = simd.as_int(simd.load(band.samples, start + column + place, LANES)) & -(1 << _PLACE_BITS)
+        for place in range(WINDOW):
+            keys = simd.as_int(simd.load(band.samples, start + column + place, LANES)) & -(1 << PLACE_BITS)
             greatest = simd.maximum(keys | place, greatest)
             least = simd.minimum(keys | place, least)
-        for place in range(_WINDOW - 1):
+        for place in range(WINDOW - 1):
             is_cut = simd.load(band.rows, table_start + _IS_CUT * columns + column + place, LANES)
             has_cut |= is_cut & _flags_reaching(place)
         at = table_start + WINDOW_BEFORE + column
@@ -176,8 +176,8 @@ def _fill_row(band: LatticeBand, start: int, table_start: int, has_cells: bool) 
 def _store_planes(band: LatticeBand, at: int, keys: Vector, table_at: int) -> None:
     """Copy the samples that the keys name, in the windows of the eight from `at` on, to the cell table."""
     columns = band.columns
-    across = (keys & _WINDOW - 1) - WINDOW_BEFORE
-    down = (keys >> 3 & _WINDOW - 1) - WINDOW_BEFORE
+    across = (keys & WINDOW - 1) - WINDOW_BEFORE
+    down = (keys >> 3 & WINDOW - 1) - WINDOW_BEFORE
     indices = down * (FIELDS * columns) + across + simd.arange(LANES)
     for field in range(FIELDS):
         values = simd.gather(floats_at(band.samples.ctypes.data + 4 * (at + field * columns)), indices)
@@ -197,15 +197,15 @@ def fill_tables(band: LatticeBand) -> None:
     row_stride = _ROW_FIELDS * columns
     first_row = (band.top >> band.shift) - band.first_row
     count = ((band.bottom - 1) >> band.shift) - (band.top >> band.shift) + 1
-    for row in range(count + _WINDOW - 1):
+    for row in range(count + WINDOW - 1):
         _fill_row(
-            band, (first_row - WINDOW_BEFORE + row) * stride, row * row_stride, row < count + _WINDOW - 2
+            band, (first_row - WINDOW_BEFORE + row) * stride, row * row_stride, row < count + WINDOW - 2
         )
     for row in range(count):
         for column in range(WINDOW_BEFORE, columns - WINDOW_AFTER, LANES):
             at = row * row_stride + column
             has_cut = simd.full(0, LANES)
-            for place in range(_WINDOW - 1):
+            for place in range(WINDOW - 1):
                 flags = simd.load(band.rows, at + place * row_stride + _HAS_CUT * columns, LANES)
                 has_cut |= flags & _flags_reaching(place)
             table_at = row * _CELL_FIELDS * columns + column
@@ -214,12 +214,12 @@ def fill_tables(band: LatticeBand) -> None:
                 continue
             greatest = simd.full(0, LANES)
             least = simd.full(2**31 - 1, LANES)
-            for place in range(_WINDOW):
+            for place in range(WINDOW):
                 keys_at = at + place * row_stride
                 keys = simd.load(band.rows, keys_at + _GREATEST_KEY * columns, LANES)
-                greatest = simd.maximum(keys | place * _WINDOW, greatest)
+                greatest = simd.maximum(keys | place * WINDOW, greatest)
                 keys = simd.load(band.rows, keys_at + _LEAST_KEY * columns, LANES)
-                least = simd.minimum(keys | place * _WINDOW, least)
+                least = simd.minimum(keys | place * WINDOW, least)
             sample_at = (first_row + row) * stride + column
             _store_planes(band, sample_at, greatest, table_at + _NEAREST * columns)
             _store_planes(band, sample_at, least, table_at + _FARTHEST * columns)

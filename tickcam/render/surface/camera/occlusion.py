@@ -23,9 +23,9 @@ from tickcam.render.surface.camera.tables import is_in_rectangle, pixel_rays, po
 # through the other where they coincide.
 GEOM_TIE = 1 - 1e-4
 
-_BURIED_VOXELS = 8.0  # A geom that lies deeper is behind all of a surface's Gaussians as it is.
-_SILHOUETTE_VOXELS = 4.0  # How far behind a face the Gaussians of its soft edge may lie.
-_STEPS_MAX = 512
+BURIED_VOXELS = 8.0  # A geom that lies deeper is behind all of a surface's Gaussians as it is.
+SILHOUETTE_VOXELS = 4.0  # How far behind a face the Gaussians of its soft edge may lie.
+STEPS_MAX = 512
 
 
 @inline
@@ -37,7 +37,7 @@ def _march(surface: Record, span: PixelSpan, starts: Vector, stops: Vector, only
     cell_depths = 1.0 / (simd.sqrt(dot(directions, directions)) * level.cells_per_unit)
     depths = starts
     is_active = depths > stops
-    for _ in range(_STEPS_MAX):
+    for _ in range(STEPS_MAX):
         if not simd.bitmask(is_active):
             break
         points = occupancy.locate(level, points_along(rays, directions, depths))
@@ -83,13 +83,13 @@ def _depths_for_splats(
     mesh = cells.mesh_at(band, silhouettes, span.y)
     is_geom = (depths > 0.0) & (depths < np.inf)  # A pixel that no lens reads has depth 0.
     is_behind = mesh.inverse_depths * depths * GEOM_TIE > 1.0
-    is_buried = is_behind & (mesh.inverse_depths * depths - 1.0 < mesh.voxel_shares * _BURIED_VOXELS)
+    is_buried = is_behind & (mesh.inverse_depths * depths - 1.0 < mesh.voxel_shares * BURIED_VOXELS)
     stops = simd.full(clip_m * f32(0.5), LANES)  # The back end draws nothing this near.
     if simd.bitmask(span_cells.is_near_cut):
         # Near a silhouette, the back end decides whether the soft edge of what is in front hides the geom.
         near = cells.surface_at(band, silhouettes.nearest, span.y)
         far = cells.surface_at(band, silhouettes.farthest, span.y)
-        backs = 1.0 / near.inverse_depths + near.voxels_m * _SILHOUETTE_VOXELS
+        backs = 1.0 / near.inverse_depths + near.voxels_m * SILHOUETTE_VOXELS
         stops = simd.where(span_cells.is_near_cut & (near.inverse_depths * depths > 1.0), backs, stops)
         is_buried &= ~span_cells.is_near_cut | (far.inverse_depths * depths > 1.0)
     stops = simd.where(is_geom & ~is_behind, simd.minimum(stops, depths), depths)

@@ -21,17 +21,17 @@ from tickcam.render.surface.camera.spans import LayerSpans, PixelSpan
 from tickcam.render.surface.camera.tables import pixel_rays, points_along, ray_directions
 
 # A median chooses another surface than the mesh's own only if it is this many times as close to it.
-_PREFERENCE = 2.0
+PREFERENCE = 2.0
 # It chooses a nearer one only if it lies on it: within this many voxels, and this share of its depth.
-_EDGE_VOXELS = 2.0
-_EDGE_SHARE = 0.25
+EDGE_VOXELS = 2.0
+EDGE_SHARE = 0.25
 # These two are along the normal. An unfused thing that is closer to the mesh is a part of it.
-_UNFUSED_VOXELS_MIN = 0.5
-_FOG_VOXELS = 4.0  # A median that is further from a plane shows something else.
+UNFUSED_VOXELS_MIN = 0.5
+FOG_VOXELS = 4.0  # A median that is further from a plane shows something else.
 # Nearer than this, one Gaussian covers much of a view, and its depth says little about the mesh's outline.
-_MESH_MEDIAN_VOXELS_MIN = 24.0
-_DISTANT_VOXELS = 400.0  # From here on, a voxel is about a pixel of a common camera.
-_BRICK_PIXEL_CELLS = 1.5  # A pixel this wide blurs a Gaussian past its cells, so whole bricks count.
+MESH_MEDIAN_VOXELS_MIN = 24.0
+DISTANT_VOXELS = 400.0  # From here on, a voxel is about a pixel of a common camera.
+BRICK_PIXEL_CELLS = 1.5  # A pixel this wide blurs a Gaussian past its cells, so whole bricks count.
 
 
 class _Doubts(NamedTuple):
@@ -87,13 +87,13 @@ def _follow_color(
     seen = simd.maximum(other.inverse_depths, geoms)
     errors = abs(own - medians)
     shows_other = span_cells.is_near_cut & (errors > mesh.voxels_m * JUMP_VOXELS * own * medians)
-    shows_other &= abs(seen - medians) * _PREFERENCE < errors
-    is_on_other = abs(seen - medians) < medians * simd.minimum(other.voxel_shares * _EDGE_VOXELS, _EDGE_SHARE)
+    shows_other &= abs(seen - medians) * PREFERENCE < errors
+    is_on_other = abs(seen - medians) < medians * simd.minimum(other.voxel_shares * EDGE_VOXELS, EDGE_SHARE)
     shows_other &= (medians < own) | is_on_other
     # Faint Gaussians leave no median either, so the lack of one only trims an outline.
     shows_other &= span_cells.is_beside_cut | (medians > 0)
     # Close up, a median, or the lack of one, is no reason to trade the mesh's outline against nothing.
-    is_close = simd.maximum(own * mesh.voxels_m, seen * other.voxels_m) * _MESH_MEDIAN_VOXELS_MIN > 1.0
+    is_close = simd.maximum(own * mesh.voxels_m, seen * other.voxels_m) * MESH_MEDIAN_VOXELS_MIN > 1.0
     shows_other &= ~(is_close & (simd.minimum(own, seen) == 0))
     return cells.select_surface(shows_other, other, mesh)
 
@@ -108,7 +108,7 @@ def _look_up(surface: Record, focal_px: float, x: int, y: int, depths: Vector, i
         level = occupancy.grid_level(surface, number)
         points = occupancy.locate(level, positions)
         flags = simd.where(is_asked, occupancy.brick_flags(level, points), 0)
-        is_blurred = depths > level.cell_m * focal_px * f32(_BRICK_PIXEL_CELLS)
+        is_blurred = depths > level.cell_m * focal_px * f32(BRICK_PIXEL_CELLS)
         found |= simd.where(is_blurred, flags, occupancy.cell_flags(level, points, flags))
         is_asked &= ~points.is_inside
         if not simd.bitmask(is_asked):
@@ -127,9 +127,9 @@ def _flags_that_keep(doubts: _Doubts, doubt: int, voxel_m: float) -> Vector:
     voxels_m = simd.load(doubts.voxels_m, doubt * LANES, LANES)
     by_mesh = simd.where(signed > 0, simd.full(MESH_OCTANTS, LANES), 0)
     # A fine splat's colour may stray past its octants. That shows before a coarser one, and from afar.
-    is_outline = (voxels_m > voxel_m) | ((voxels_m == 0) & (signed > voxel_m * f32(_DISTANT_VOXELS)))
+    is_outline = (voxels_m > voxel_m) | ((voxels_m == 0) & (signed > voxel_m * f32(DISTANT_VOXELS)))
     by_mesh = simd.where(is_outline, FOG, by_mesh)
-    return simd.where(abs(signed) > voxel_m * f32(_MESH_MEDIAN_VOXELS_MIN), by_mesh, 0) | ANY_UNFUSED
+    return simd.where(abs(signed) > voxel_m * f32(MESH_MEDIAN_VOXELS_MIN), by_mesh, 0) | ANY_UNFUSED
 
 
 @inline
@@ -194,9 +194,9 @@ def _add_doubt(
     """Add a span if a median lies before the surface, or far behind its silhouette. Return the new count."""
     medians, objects = drawn.medians, drawn.objects
     shares = 1.0 - medians * shown.inverse_depths  # NaN or -inf where there is no median.
-    is_past_fog = abs(shares) > shown.voxel_shares * _FOG_VOXELS
+    is_past_fog = abs(shares) > shown.voxel_shares * FOG_VOXELS
     is_same_splat = objects == shown.objects
-    is_in_doubt = shares > simd.where(is_same_splat, shown.voxel_shares * _UNFUSED_VOXELS_MIN, 0.0)
+    is_in_doubt = shares > simd.where(is_same_splat, shown.voxel_shares * UNFUSED_VOXELS_MIN, 0.0)
     is_in_doubt |= is_near_cut & is_past_fog & (medians < np.inf)
     doubts.places[np.uint64(count), 0] = span.x
     doubts.places[np.uint64(count), 1] = span.y

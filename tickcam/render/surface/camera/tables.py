@@ -58,8 +58,9 @@ SURFACE_VIEW = np.dtype(
         ("shift", "i8"),  # The lattice's samples are 2 ** shift pixels apart.
         ("first_column", "i8"),  # Of the lattice, in samples from the whole image's first pixel.
         ("first_row", "i8"),
-        ("lattice_columns", "i8"),
+        ("lattice_columns", "i8"),  # A multiple of LANES.
         ("lattice_rows", "i8"),
+        ("first_sample", "i8"),  # How many the lattices of the views before it have.
         ("lattice", "i8"),  # The rest are addresses.
         ("depth", "i8"),  # Of the layer.
         ("objects", "i8"),
