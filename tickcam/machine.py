@@ -1,11 +1,23 @@
-"""What this machine gives tickcam to use: its cores, and a cache folder."""
+"""What this machine gives tickcam to use: its cores and memory, and a cache folder."""
 
+import contextlib
 import os
 from pathlib import Path
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory_bytes() -> int:
+    """Return the machine's memory, or its container's limit if that is lower."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # Without a limit it holds "max".
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
 
 
 def cache_dir() -> Path:

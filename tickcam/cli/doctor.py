@@ -16,16 +16,23 @@ from tickcam.errors import printable
 def doctor(
     as_json: options.JsonOption = False,
     timeout: Annotated[
-        int, Option(metavar="SECONDS", min=1, max=86400, help="For each probe. A first use compiles.")
+        int, Option(metavar="SECONDS", min=1, max=86400, help="How long a probe may stall.")
     ] = 900,
 ) -> None:
     """Report whether MuJoCo loads, which back ends and devices work here, and why the others do not."""
     from tickcam.diagnostics.probes import ProbeResult, probe
     from tickcam.diagnostics.report import build_report, is_healthy
+    from tickcam.render.startup.progress import StartupStep, reporting_to
 
     def probe_with_status(*topic: str) -> ProbeResult:
-        with messages.status(printable(f"Probing: {' '.join(topic)}")):
-            return probe(*topic, timeout_s=timeout)
+        label = printable(f"Probing: {' '.join(topic)}")
+        with messages.status(label) as status:
+
+            def show(step: StartupStep) -> None:
+                status.update(printable(f"{label}, {step}"))
+
+            with reporting_to(show if messages.is_terminal else None):  # With no listener, lines are logged.
+                return probe(*topic, timeout_s=timeout)
 
     report = build_report(probe_with_status)
     if as_json:

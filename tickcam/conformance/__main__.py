@@ -28,7 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     numbers = (Column(title, justify="right") for title in ("Error", "Limit"))
     table = Table("", "Back end", "Topic", "Claim", *numbers, "", box=None)
     for each in results:
-        what = f"{each.role}={getattr(options, each.role)}", each.topic, each.claim
+        subject = "both" if each.role == "pipeline" else f"{each.role}={getattr(options, each.role)}"
+        what = subject, each.topic, each.claim
         measured = f"{each.error:.2g}", f"{each.limit:g}", each.unit
         table.add_row("ok" if each.ok else "FAIL", *what, *measured, style=None if each.ok else "bold red")
     console.print(table)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tickcam.conformance.fixture import (
+    FACING,
     OBJECT_MAX,
     RAYS,
     VIEW,
@@ -39,7 +40,6 @@ _SOLIDS = {
     "cylinder": (0.25, 0.3, 0.0),
     "box": (0.35, 0.2, 0.25),
 }
-_FACING = pose((0, 0, 0), (180, 0, 0))  # Makes a plane, whose front is +z, face the same way as a card.
 
 
 def draw_checked(scene: MeshScene, views: Sequence[View]) -> list[MeshImage]:
@@ -67,7 +67,7 @@ def _check_edges(edges: Edges, size: int) -> None:
     )
 
 
-def _draw_opaque(backend: MeshBackend, fixture: WorldFixture, view: View = VIEW) -> Layer:
+def draw_opaque(backend: MeshBackend, fixture: WorldFixture, view: View = VIEW) -> Layer:
     return draw_checked(fixture.load(backend), [view])[0].opaque
 
 
@@ -86,9 +86,9 @@ def _outlines(backend: MeshBackend) -> float:
     plane = WorldFixture()
     inside = _inside_px(T_camera_geom)
     card.add_card(1, T_camera_geom, _HALF)
-    plane.add_geom(1, T_camera_geom @ _FACING, shape="plane", size=(*_HALF, 1.0))
+    plane.add_geom(1, T_camera_geom @ FACING, shape="plane", size=(*_HALF, 1.0))
     for fixture in (card, plane):
-        layer = _draw_opaque(backend, fixture)
+        layer = draw_opaque(backend, fixture)
         for covered in (layer.rgb[..., 1] > 127, np.isfinite(layer.depth), layer.objects == 1):
             errors.append(abs(inside)[covered != (inside > 0)].max(initial=0))
     return np.max(errors)
@@ -120,9 +120,9 @@ def _tilted_plane(backend: MeshBackend) -> float:
     card = WorldFixture()
     plane = WorldFixture()
     card.add_card(1, T_camera_geom, _WALL)
-    plane.add_geom(1, T_camera_geom @ _FACING, shape="plane", size=(0.0, 0.0, 1.0))
+    plane.add_geom(1, T_camera_geom @ FACING, shape="plane", size=(0.0, 0.0, 1.0))
     return np.max(
-        [relative_error(_draw_opaque(backend, each).depth, 1 / (RAYS @ normal)) for each in (card, plane)]
+        [relative_error(draw_opaque(backend, each).depth, 1 / (RAYS @ normal)) for each in (card, plane)]
     )
 
 
@@ -148,7 +148,7 @@ def _solids(backend: MeshBackend) -> float:
     for shape, size in _SOLIDS.items():
         fixture = WorldFixture()
         fixture.add_geom(1, T_camera_geom, shape=shape, size=size)
-        depth = _draw_opaque(backend, fixture).depth
+        depth = draw_opaque(backend, fixture).depth
         hit = np.isfinite(depth)
         require(hit.any(), f"The {shape} was not drawn.")
         errors.append(abs(_outside(shape, eye + rays[hit] * depth[hit, None])).max())
@@ -162,10 +162,10 @@ def _clipping(backend: MeshBackend) -> float:
     fixture = WorldFixture()
     T_camera_geom = pose((0, 0, 1), (10, 30, 0))
     fixture.add_card(1, T_camera_geom, _WALL)
-    fixture.add_card(2, pose((0, 0, 1.5)) @ _FACING, _WALL)
+    fixture.add_card(2, pose((0, 0, 1.5)) @ FACING, _WALL)
     fixture.add_geom(3, pose((0, 0, 0)), shape="box", size=(9.0, 9.0, 2.0))
     fixture.add_card(4, pose((0, 0, 4)), _WALL)
-    depth = _draw_opaque(backend, fixture, replace(VIEW, clip_m=0.9)).depth
+    depth = draw_opaque(backend, fixture, replace(VIEW, clip_m=0.9)).depth
     expected = plane_depth(T_camera_geom)
     is_clear = abs(expected - 0.9) > 1e-3
     return relative_error(depth[is_clear], np.where(expected > 0.9, expected, 4)[is_clear])
@@ -180,7 +180,7 @@ def _nearest_wins(backend: MeshBackend) -> float:
             fixture = WorldFixture()
             for number in order:
                 fixture.add_card(number, poses[number], _WALL, rgba=(number, 0, 0, 1))
-            layer = _draw_opaque(backend, fixture)
+            layer = draw_opaque(backend, fixture)
             is_wrong = (layer.objects != (gap < 0)) | ((layer.rgb[..., 0] > 127) != (gap < 0))
             wrong += np.sum(is_wrong & (abs(gap) > 1e-3))
     return wrong
@@ -217,7 +217,7 @@ def _labels(backend: MeshBackend) -> float:
     poses = [pose((0.5 * n - 0.6, 0.3 * n - 0.4, 3 - 0.4 * n), (0, 0, 25 * n + 5)) for n in range(3)]
     for n in range(3):
         fixture.add_card(objects[n], poses[n], _HALF, rgba=(*colors[n].tolist(), 1), entity=n)
-    layer = _draw_opaque(backend, fixture, move_entity(VIEW, 2, motion))
+    layer = draw_opaque(backend, fixture, move_entity(VIEW, 2, motion))
     insides = [_inside_px(T_camera_geom) for T_camera_geom in (*poses[:2], motion @ poses[2])]
     expected = np.full(U.shape, NOTHING)
     rgb = np.zeros(RAYS.shape)

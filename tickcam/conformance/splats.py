@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tickcam.conformance.fixture import (
+    COLOR_TOLERANCE,
     OBJECT_MAX,
     RAYS,
     VIEW,
@@ -31,16 +32,12 @@ from tickcam.render.splat.pixel_filter import DILATION_PX2, REFERENCE_FOCAL_PX, 
 _SH_0 = 0.5 / np.sqrt(np.pi)
 _SH_1 = np.sqrt(0.75 / np.pi)
 _GSPLAT_FILTER = PixelFilter(samples=1, dilation=DILATION_PX2, blur=DILATION_PX2)
-# The colour tolerance, of 255: rounding, and the skipped tails with alpha under 1/255.
-_COLOR_TOLERANCE = 2.5
 _MEDIAN_MARGIN = 0.01  # Where transmittance is this near one half, the median depth may go either way.
 _RED, _GREEN, _BLUE = np.eye(3)
 _EMPTY = Layer(rgb=np.zeros(RAYS.shape), depth=np.full(U.shape, np.inf), objects=np.full(U.shape, NOTHING))
 
 
-def _gaussians(
-    scales: Any, opacity: float, rgb: Any = (1, 1, 1), means: Any = ((0, 0, 0),)
-) -> dict[str, Any]:
+def gaussians(scales: Any, opacity: float, rgb: Any = (1, 1, 1), means: Any = ((0, 0, 0),)) -> dict[str, Any]:
     """Return the arrays of identical, axis-aligned Gaussians, with one colour for all or one each."""
     count = len(means)
     return {
@@ -102,7 +99,7 @@ def _draw(scene: SplatScene, views: Sequence[View], behind: Layer = _EMPTY) -> l
     return layers
 
 
-def _draw_one(
+def draw_one(
     backend: SplatBackend, fixture: WorldFixture, view: View = VIEW, behind: Layer = _EMPTY
 ) -> Layer:
     return _draw(fixture.load(backend), [view], behind)[0]
@@ -111,8 +108,8 @@ def _draw_one(
 def _centroids(backend: SplatBackend) -> float:
     fixture = WorldFixture()
     means = np.array([(-0.5, -0.5, 2), (0.9, -0.2, 2.5), (0.03, 0.3, 1.6)])
-    fixture.add_splat(1, pose((0, 0, 0)), _gaussians((0.09, 0.09, 0.09), 0.9, np.eye(3), means))
-    rgb = _draw_one(backend, fixture).rgb / 255
+    fixture.add_splat(1, pose((0, 0, 0)), gaussians((0.09, 0.09, 0.09), 0.9, np.eye(3), means))
+    rgb = draw_one(backend, fixture).rgb / 255
     return np.max([np.linalg.norm(centroid(rgb[..., n]) - project(means[n])) for n in range(3)])
 
 
@@ -124,7 +121,7 @@ def _footprint(backend: SplatBackend, low_pass: PixelFilter) -> float:
     mean = np.array([0.1, -0.05, 0.08])
     scales = np.array([0.2, 0.07, 0.02])
     scale = 1.7
-    cloud = _gaussians(scales, 0.8, (0.5, 0.5, 0.5), [mean])
+    cloud = gaussians(scales, 0.8, (0.5, 0.5, 0.5), [mean])
     cloud["quats_wxyz"] = [(np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))]
     cloud["sh"] = np.concatenate([cloud["sh"], 0.7 * np.eye(3)[None]], axis=1)
     fixture.add_splat(1, T_camera_splat, cloud, scale=scale, tint=(1.0, 0.9, 0.6))
@@ -132,7 +129,7 @@ def _footprint(backend: SplatBackend, low_pass: PixelFilter) -> float:
     x, y, z = gaussian[:3, 3] @ T_camera_splat[:3, :3] / np.linalg.norm(gaussian[:3, 3])
     rgb = (0.5 + 0.7 * _SH_1 * np.array([-y, z, -x])) * (1.0, 0.9, 0.6)
     expected = _over(_alpha(low_pass, gaussian, scale * scales, 0.8), rgb, _EMPTY.rgb).mean(axis=0)
-    return abs(_draw_one(backend, fixture).rgb - expected).max()
+    return abs(draw_one(backend, fixture).rgb - expected).max()
 
 
 def _tilted_discs(backend: SplatBackend, low_pass: PixelFilter) -> float:
@@ -141,11 +138,11 @@ def _tilted_discs(backend: SplatBackend, low_pass: PixelFilter) -> float:
         fixture = WorldFixture()
         T_camera_splat = pose(distance * np.array([0.2, -0.1, 1]), (25, -30, 0))
         scales = distance * np.array([0.3, 0.25, 1e-4])
-        fixture.add_splat(1, T_camera_splat, _gaussians(scales, 0.95))
+        fixture.add_splat(1, T_camera_splat, gaussians(scales, 0.95))
         alpha = _alpha(low_pass, T_camera_splat, scales, 0.95).mean(axis=0)
         expected = np.where(alpha > 0.5, plane_depth(T_camera_splat), np.inf)
         is_clear = abs(alpha - 0.5) > _MEDIAN_MARGIN
-        errors.append(relative_error(_draw_one(backend, fixture).depth[is_clear], expected[is_clear]))
+        errors.append(relative_error(draw_one(backend, fixture).depth[is_clear], expected[is_clear]))
     return np.max(errors)
 
 
@@ -158,15 +155,15 @@ def _card_and_wall(
     wall = pose((0.3, 0, 3))
     card_scales = (0.2, 0.12, 1e-4)
     wall_scales = (1.0, 0.9, 1e-4)
-    fixture.add_splat(0, wall, _gaussians(wall_scales, 0.9), entity=0)
-    fixture.add_splat(OBJECT_MAX, card, _gaussians(card_scales, 0.9), entity=2)
+    fixture.add_splat(0, wall, gaussians(wall_scales, 0.9), entity=0)
+    fixture.add_splat(OBJECT_MAX, card, gaussians(card_scales, 0.9), entity=2)
     past_card = 1 - _alpha(low_pass, T_new_old @ card, card_scales, 0.9)
     past_wall = past_card * (1 - _alpha(low_pass, wall, wall_scales, 0.9))
     transmittance = np.mean([past_card, past_wall], axis=1)
     shown = np.where(
         abs(transmittance - 0.5).min(axis=0) > _MEDIAN_MARGIN, np.sum(transmittance > 0.5, axis=0), -1
     )
-    return _draw_one(backend, fixture, move_entity(VIEW, 2, T_new_old)), shown
+    return draw_one(backend, fixture, move_entity(VIEW, 2, T_new_old)), shown
 
 
 def _median_depth(backend: SplatBackend, low_pass: PixelFilter) -> float:
@@ -193,12 +190,12 @@ def _mesh_occlusion(backend: SplatBackend, low_pass: PixelFilter) -> float:
     T_camera_splat = pose((0.1, 0, 2), (10, 40, 0))
     scales = (0.7, 0.5, 1e-4)
     behind = _stripes()
-    fixture.add_splat(1, T_camera_splat, _gaussians(scales, 0.9, _RED))
-    layer = _draw_one(backend, fixture, behind=behind)
+    fixture.add_splat(1, T_camera_splat, gaussians(scales, 0.9, _RED))
+    layer = draw_one(backend, fixture, behind=behind)
     depth = plane_depth(T_camera_splat)
     alpha = _alpha(low_pass, T_camera_splat, scales, 0.9).mean(axis=0) * (depth < behind.depth)
     is_right = (
-        (abs(layer.rgb - _over(alpha, _RED, behind.rgb)).max(axis=2) <= _COLOR_TOLERANCE)
+        (abs(layer.rgb - _over(alpha, _RED, behind.rgb)).max(axis=2) <= COLOR_TOLERANCE)
         & np.isclose(layer.depth, np.where(alpha > 0.5, depth, behind.depth), rtol=1e-4)
         & (layer.objects == np.where(alpha > 0.5, 1, behind.objects))
     )
@@ -218,8 +215,8 @@ def _interleaved(backend: SplatBackend, low_pass: PixelFilter) -> float:
     for order in (([0, 2], [1, 3]), ([3, 1], [2, 0])):
         fixture = WorldFixture()
         for n, rows in enumerate(order):
-            fixture.add_splat(n, np.eye(4), _gaussians(scales, 0.7, colors[rows], means[rows]), entity=n + 1)
-        errors.append(abs(_draw_one(backend, fixture, replace(VIEW, clip_m=1.0)).rgb - expected).max())
+            fixture.add_splat(n, np.eye(4), gaussians(scales, 0.7, colors[rows], means[rows]), entity=n + 1)
+        errors.append(abs(draw_one(backend, fixture, replace(VIEW, clip_m=1.0)).rgb - expected).max())
     return np.max(errors)
 
 
@@ -228,9 +225,9 @@ def _needle(backend: SplatBackend, view: View, low_pass: PixelFilter) -> float:
     fixture = WorldFixture()
     T_camera_splat = pose((0, 0, 2), (0, 0, 25))
     scales = np.array([12, 0.2, 0.2]) / view.fx
-    fixture.add_splat(1, T_camera_splat, _gaussians(scales, 0.9))
+    fixture.add_splat(1, T_camera_splat, gaussians(scales, 0.9))
     alpha = _alpha(low_pass, T_camera_splat, scales, 0.9, view).mean(axis=0)
-    return abs(_draw_one(backend, fixture, view).rgb - 255 * alpha[..., None]).max()
+    return abs(draw_one(backend, fixture, view).rgb - 255 * alpha[..., None]).max()
 
 
 def _filtered_needles(backend: SplatBackend) -> float:
@@ -275,7 +272,7 @@ CHECKS = (
     ConformanceCheck(
         "calibration",
         "A placed Gaussian has its shape and colour",
-        _COLOR_TOLERANCE,
+        COLOR_TOLERANCE,
         "of 255",
         _with_its_filter(_footprint),
     ),
@@ -299,7 +296,7 @@ CHECKS = (
     ConformanceCheck(
         "occlusion",
         "All splats blend in one order, from the clipping depth",
-        _COLOR_TOLERANCE,
+        COLOR_TOLERANCE,
         "of 255",
         _with_its_filter(_interleaved),
     ),
@@ -310,14 +307,14 @@ PIXEL_FILTER_CHECKS = (
     ConformanceCheck(
         "calibration",
         "A needle thinner than a pixel does not swell",
-        _COLOR_TOLERANCE,
+        COLOR_TOLERANCE,
         "of 255",
         _filtered_needles,
     ),
     ConformanceCheck(
         "calibration",
         "From a focal length of 1,500 px, a needle is gsplat's",
-        _COLOR_TOLERANCE,
+        COLOR_TOLERANCE,
         "of 255",
         _gsplat_needles,
     ),

@@ -1,20 +1,14 @@
 """Probes MuJoCo, the devices and the back ends, each in a subprocess, since a driver may crash or hang."""
 
-import contextlib
 import dataclasses
-import json
 import os
-import signal
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
 from tickcam.errors import BackendError, TickcamError
 from tickcam.render import devices, egl, registry
-
-_STDERR_TAIL_BYTES = 500
+from tickcam.render.startup.child import run_in_child
+from tickcam.render.startup.verdicts import forget_failures
 
 ProbeResult = dict[str, Any]
 
@@ -22,35 +16,17 @@ ProbeResult = dict[str, Any]
 def probe(*topic: str, timeout_s: float) -> ProbeResult:
     """Run the probe that `topic` names, with the rest of `topic` as its arguments.
 
+    It may take any time, but only `timeout_s` without progress.
     The result's `problem` is None, or says why its other entries are missing.
     """
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path)}
-    # Not pipes: a compiler that a back end has started would inherit them, and keep them open.
-    with tempfile.TemporaryFile() as result, tempfile.TemporaryFile() as stderr:
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tickcam.diagnostics.probes", *topic],
-            stdin=subprocess.DEVNULL,
-            stdout=result,
-            stderr=stderr,
-            env=environment,
-            start_new_session=True,
-        )
-        try:
-            status = child.wait(timeout_s)
-        except subprocess.TimeoutExpired:
-            return {"problem": f"It gave no answer within {timeout_s:g} s."}
-        finally:
-            if child.returncode is None:
-                os.killpg(child.pid, signal.SIGKILL)
-                with contextlib.suppress(subprocess.TimeoutExpired):  # A process stuck in a driver lives on.
-                    child.wait(1)
-        result.seek(0)
-        with contextlib.suppress(ValueError):
-            return json.load(result)
-        stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_TAIL_BYTES))
-        stderr_tail = " ".join(stderr.read().decode(errors="replace").split())
-    exit_reason = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-    return {"problem": f"It {exit_reason}. {stderr_tail}".strip()}
+    try:
+        return run_in_child(f"{__name__}:run_probe", *topic, silence_s=timeout_s) | {"problem": None}
+    except BackendError as error:
+        return {"problem": str(error)}
+
+
+def run_probe(topic: str, *arguments: str) -> ProbeResult:
+    return _PROBES[topic](*arguments)
 
 
 def _mujoco() -> ProbeResult:
@@ -87,10 +63,11 @@ def _egl() -> ProbeResult:
 
 def _backend(role: registry.Role, name: str) -> ProbeResult:
     """A back end counts as working only if it passes the conformance suite."""
-    from tickcam.conformance import check
+    from tickcam.conformance.suite import check_choices
 
-    _, backend = registry.open_backend(role, name)
-    results = check(**{str(role): backend})
+    choice = registry.choose({role: name})[role]
+    backend = choice.backend
+    results = check_choices({role: choice})
     failed = [result for result in results if not result.ok]
     if failed:
         raise BackendError(
@@ -100,9 +77,11 @@ def _backend(role: registry.Role, name: str) -> ProbeResult:
     return {"version": backend.version, "hardware": backend.hardware}
 
 
-def _auto(role: registry.Role) -> ProbeResult:
-    choice = registry.choose(role)
-    return {"name": choice.name, "reason": choice.reason}
+def _auto() -> ProbeResult:
+    """The roles are chosen together, since the two GPU back ends must also pass as a pair."""
+    forget_failures()
+    choices = registry.choose(dict.fromkeys(registry.ROLES, "auto"))
+    return {role: {"name": choice.name, "reason": choice.reason} for role, choice in choices.items()}
 
 
 _PROBES: dict[str, Callable[..., ProbeResult]] = {
@@ -113,18 +92,3 @@ _PROBES: dict[str, Callable[..., ProbeResult]] = {
     "backend": _backend,
     "auto": _auto,
 }
-
-
-def _main(topic: str, *arguments: str) -> None:
-    with os.fdopen(os.dup(1), "w") as out:
-        os.dup2(2, 1)  # Whatever a driver prints must stay out of the JSON.
-        try:
-            result = _PROBES[topic](*arguments) | {"problem": None}
-        except TickcamError as error:
-            result = {"problem": str(error)}
-        json.dump(result, out)
-    os._exit(0)  # A driver may also hang as it unloads.
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])

@@ -41,8 +41,12 @@ def build_report(probe: Callable[..., ProbeResult]) -> dict[str, Any]:
             for role in ROLES
             for name in backend_names(role)
         ],
-        "auto": {role: probe("auto", role) for role in ROLES},
+        "auto": _auto_by_role(probe("auto")),
     }
+
+
+def _auto_by_role(result: ProbeResult) -> dict[str, ProbeResult]:
+    return {role: result.get(role, {}) | {"problem": result["problem"]} for role in ROLES}
 
 
 def is_healthy(report: dict[str, Any]) -> bool:

@@ -11,16 +11,26 @@ from tickcam.calib.validation import is_number
 from tickcam.errors import BackendError, InputError, TickcamError, WorkerError
 from tickcam.extras import requires_extra
 from tickcam.pool.supervisor import WorkerExit
+from tickcam.render.startup.progress import LatestStep, StartupStep, reporting_to
 from tickcam.worker.process import WorkerOptions, run_worker
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
 
 class _Actor:
+    """It has two threads, so that it can say how its start is going while it runs."""
+
+    def __init__(self) -> None:
+        self._progress = LatestStep()
+
+    def take_startup_step(self) -> StartupStep | None:
+        return self._progress.take()
+
     def run(self, options: WorkerOptions, environment: dict[str, str]) -> str:
         os.environ.update(environment)
         try:
-            run_worker(options)
+            with reporting_to(self._progress.put):
+                run_worker(options)
         except TickcamError as error:
             return str(error)
         return "it was told to stop"
@@ -69,7 +79,7 @@ class RayCluster:
         self._cpus = cpus
         self._gpus = gpus
         self._nodes = [node for node in ray.nodes() if node["Alive"]]
-        self.actor_class: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Actor)
+        self.actor_class: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_concurrency=2)(_Actor)
         self.environment = {"TICKCAM_THREADS": str(max(1, math.ceil(cpus)))}
         if not gpus:
             self.environment["CUDA_VISIBLE_DEVICES"] = ""
@@ -104,9 +114,17 @@ class ActorRunner:
         self._ray = cluster.ray
         self._actor = cluster.actor_class.remote()
         self._result = self._actor.run.remote(options, cluster.environment).future()
+        self._step = self._actor.take_startup_step.remote().future()
 
     def has_exited(self) -> bool:
         return self._result.done()
+
+    def take_startup_step(self) -> StartupStep | None:
+        if not self._step.done() or self._step.exception():
+            return None
+        step = self._step.result()
+        self._step = self._actor.take_startup_step.remote().future()
+        return step
 
     def stop(self, reason: str | None) -> WorkerExit:
         if not self._result.done():

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tickcam.errors import InputError
+from tickcam.errors import InputError, WorkerError
 from tickcam.machine import usable_cores
 from tickcam.pool.supervisor import WorkerExit
+from tickcam.render.startup.progress import LatestStep, ProgressPipe, StartupStep, reporting_to
 from tickcam.transport.interface import Transport
 from tickcam.transport.ipc import IpcConnection, IpcTransport
 from tickcam.worker.process import EXIT_CANNOT_WORK, WorkerOptions
@@ -47,7 +48,8 @@ class ProcessRunner:
         }
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed when the process ends.
         self._connection, descriptors = IpcConnection.create()
-        inherited = [each for each in descriptors if each is not None]
+        self._progress = ProgressPipe()
+        inherited = [each for each in (*descriptors, self._progress.write_end) if each is not None]
         try:
             # In a session of its own it gets no Ctrl-C from the terminal; the user's program ends it.
             self.popen = subprocess.Popen(
@@ -65,16 +67,21 @@ class ProcessRunner:
         ipc.add_peer(self._connection)
         assert self.popen.stdin
         self._input = self.popen.stdin
+        options = msgspec.structs.replace(options, ipc=descriptors, progress_pipe=self._progress.write_end)
         with contextlib.suppress(OSError):  # If it is dead already, `stop` will say why.
-            self._input.write(msgspec.json.encode(msgspec.structs.replace(options, ipc=descriptors)) + b"\n")
+            self._input.write(msgspec.json.encode(options) + b"\n")
             self._input.flush()
 
     def has_exited(self) -> bool:
         return self.popen.poll() is not None
 
+    def take_startup_step(self) -> StartupStep | None:
+        return self._progress.take()
+
     def stop(self, reason: str | None) -> WorkerExit:
         self.popen.kill()  # A worker holds nothing that needs saving.
         self._connection.close()
+        self._progress.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.popen.wait(1.0)
         with contextlib.suppress(OSError):
@@ -103,10 +110,13 @@ class ThreadRunner:
         self._worker: Worker | None = None
         self._stopped = False
         self._exit_reason = "stopped"
+        self._progress = LatestStep()
 
         def run() -> None:
             try:  # Back ends open on the thread that uses them, as OpenGL demands.
-                self._worker = Worker(transport, options.name, Backends(options.mesh, options.splat))
+                with reporting_to(self._on_startup_step):
+                    backends = Backends(options.mesh, options.splat)
+                self._worker = Worker(transport, options.name, backends)
                 if not self._stopped:
                     self._worker.run()
             except Exception as error:
@@ -118,9 +128,18 @@ class ThreadRunner:
     def has_exited(self) -> bool:
         return not self._thread.is_alive()
 
+    def take_startup_step(self) -> StartupStep | None:
+        return self._progress.take()
+
     def stop(self, reason: str | None) -> WorkerExit:
         self._stopped = True
         if self._worker:
             self._worker.stop()
         self._thread.join(1.0)
         return WorkerExit(reason or self._exit_reason, is_permanent=True)
+
+    def _on_startup_step(self, step: StartupStep) -> None:
+        """A thread cannot be killed, so this is how its build is ended."""
+        if self._stopped:
+            raise WorkerError("The pool closed while this worker was starting.")
+        self._progress.put(step)

@@ -1,12 +1,9 @@
 """Chooses how many workers a `Batch` starts, from the machine's cores, memory and GPU."""
 
-import contextlib
 import math
-import os
 from importlib.util import find_spec
-from pathlib import Path
 
-from tickcam.machine import usable_cores
+from tickcam.machine import memory_bytes, usable_cores
 from tickcam.render.devices import may_have_gpu
 
 # Past this many, the caller's one thread cannot keep them busy with small images.
@@ -17,8 +14,6 @@ GPU_WORKERS = 2
 WORKER_BYTES = 300 << 20
 BYTES_PER_ASSET_BYTE = 3
 MEMORY_SHARE = 0.5  # The rest is left to the simulator and the learner.
-
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def default_worker_count(asset_bytes: int, *, mesh: str, splat: str) -> int:
@@ -32,15 +27,6 @@ def default_worker_count(asset_bytes: int, *, mesh: str, splat: str) -> int:
     is_on_gpu = _may_use_gpu(mesh, "pyrender") or _may_use_gpu(splat, "gsplat")
     threads = math.ceil(cores / min(affordable, GPU_WORKERS if is_on_gpu else DEFAULT_WORKERS_MAX))
     return cores // threads
-
-
-def memory_bytes() -> int:
-    """Return the machine's memory, or its container's limit if that is lower."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # Without a limit it holds "max".
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
 
 
 def _may_use_gpu(chosen: str, gpu_backend: str) -> bool:

@@ -9,13 +9,15 @@ from typing import NamedTuple, Protocol
 
 from tickcam.errors import WorkerError
 from tickcam.pool.dispatcher import Dispatcher
+from tickcam.render.startup.display import StartupDisplay
+from tickcam.render.startup.progress import StartupStep
 from tickcam.worker.process import worker_name
 
 log = logging.getLogger("tickcam")
 
 # How often workers and deadlines are checked.
 POLL_S = 0.02
-# Importing Numba takes a second on an idle machine; a GPU back end may build itself first.
+# How long a starting worker may be silent. One that builds or checks a back end reports all the while.
 START_S_MAX = 900.0
 # A worker that cannot start this many times in a row is not started again.
 FAILED_STARTS_MAX = 3
@@ -36,6 +38,9 @@ class WorkerRunner(Protocol):
 
     def has_exited(self) -> bool: ...
 
+    def take_startup_step(self) -> StartupStep | None:
+        """Return the latest step that it has reported since the last call, if any."""
+
     def stop(self, reason: str | None) -> WorkerExit:
         """Make sure that it is gone. Without a `reason`, find out why it exited."""
 
@@ -48,7 +53,8 @@ Launch = Callable[[str, int, int], WorkerRunner]
 class _Supervised:
     name: str
     runner: WorkerRunner
-    started_at: float
+    heard_at: float  # When it was launched, or last reported a step of its start.
+    step: StartupStep | None = None
     joined_at: float | None = None
     lost_at: float | None = None  # When it hung or lost its connection.
     lost_reason: str | None = None
@@ -70,6 +76,7 @@ class Supervisor:
         self._failure: str | None = None  # Why workers cannot be started.
         self._started = threading.Event()  # Set once there is no point in waiting for more workers.
         self._stopping = threading.Event()
+        self._display = StartupDisplay()
         dispatcher.on_worker_lost = self._on_worker_lost
         self._thread = threading.Thread(target=self._run, name="tickcam-pool", daemon=True)
         self._thread.start()
@@ -79,7 +86,7 @@ class Supervisor:
         return self._stopping.is_set()
 
     def wait_for_workers(self) -> None:
-        """Return once the first workers have joined. `START_S_MAX` bounds each try at starting one."""
+        """Return once the first workers have joined. Each try at starting one has its own deadlines."""
         while not self._started.wait(0.5):  # Short waits let Ctrl-C through on every platform.
             pass
         if self._failure and not self.dispatcher.workers:
@@ -94,6 +101,7 @@ class Supervisor:
         reason = "The pool is closed."
         try:
             while not self._stopping.is_set():
+                self._follow_starts()
                 self._remove_dead_workers()
                 self._fill_slots()
                 self._check_progress()
@@ -103,6 +111,7 @@ class Supervisor:
             reason = f"The pool stopped: {error}"
             self._failure = reason
         finally:
+            self._display.clear()
             self.dispatcher.close(reason)
             while self._slots:
                 _, worker = self._slots.popitem()
@@ -118,20 +127,35 @@ class Supervisor:
                 return True
         return False
 
+    def _follow_starts(self) -> None:
+        """Take the starting workers' reports, and show the step of the one that reported last."""
+        joined = self.dispatcher.workers
+        starting = [each for each in self._slots.values() if not (each.joined_at or each.name in joined)]
+        for worker in starting:
+            if step := worker.runner.take_startup_step():
+                worker.step = step
+                worker.heard_at = time.monotonic()
+        steps = [each.step for each in sorted(starting, key=lambda each: each.heard_at) if each.step]
+        if steps:
+            self._display.update(steps[-1])
+        else:
+            self._display.clear()
+
     def _remove_dead_workers(self) -> None:
         joined = self.dispatcher.workers
         now = time.monotonic()
         for slot, worker in list(self._slots.items()):
             if worker.joined_at is None and (worker.name in joined or worker.lost_at):
                 worker.joined_at = now
+                self._display.clear()
             if worker.runner.has_exited():
                 self._remove(slot, None)
             elif slot >= self.size:
                 self._remove(slot, "was ended because the pool shrank")
             elif worker.lost_at and now - worker.lost_at > _EXIT_GRACE_S:
                 self._remove(slot, worker.lost_reason)
-            elif worker.joined_at is None and now - worker.started_at > START_S_MAX:
-                self._remove(slot, f"did not start within {START_S_MAX:g} s")
+            elif worker.joined_at is None and now - worker.heard_at > START_S_MAX:
+                self._remove(slot, f"made no progress in starting for {START_S_MAX:g} s")
 
     def _fill_slots(self) -> None:
         size = self.size  # `Pool.resize` may change it from another thread.

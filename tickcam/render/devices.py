@@ -1,12 +1,14 @@
 """Lists CUDA devices and picks this process's GPU, through ctypes so that no large library is imported."""
 
+import contextlib
 import ctypes
 import glob
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tickcam.errors import BackendError
-from tickcam.render.egl import EglDevice, egl_devices
+from tickcam.render import egl
 
 _DEVICE_FILES = (
     "/dev/nvidia[0-9]*",
@@ -16,6 +18,7 @@ _DEVICE_FILES = (
     "/dev/dxg",  # WSL's GPU.
 )
 _CUDA_ERROR_STUB_LIBRARY, _CUDA_ERROR_NO_DEVICE = 34, 100
+_NVIDIA_DRIVER_VERSION = Path("/proc/driver/nvidia/version")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,11 @@ def _cuda_driver() -> Any:
         return ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
+
+
+def has_cuda_driver() -> bool:
+    """Tell whether its library is installed, without starting it."""
+    return _cuda_driver() is not None
 
 
 def cuda_devices() -> list[CudaDevice] | None:
@@ -78,26 +86,48 @@ def check_gpu_index(gpu_index: int, count: int) -> None:
         )
 
 
-def egl_device(gpu_index: int = 0) -> EglDevice:
+def egl_device(gpu_index: int = 0) -> egl.EglDevice:
     """Return the EGL device that is this one of CUDA's. If CUDA has none, another maker's GPU, or software.
 
     EGL has an order of its own, and lists the GPUs that `CUDA_VISIBLE_DEVICES` hides as well.
     """
-    egl = egl_devices()
+    listed = egl.egl_devices()
     cuda = cuda_devices()
     if cuda or gpu_index:
         check_gpu_index(gpu_index, len(cuda or ()))
         assert cuda
         gpu = cuda[gpu_index]
-        same = [device for device in egl if device.uuid == gpu.uuid]
-        same += [device for device in egl if device.uuid is None and device.cuda_number == gpu_index]
+        same = [device for device in listed if device.uuid == gpu.uuid]
+        same += [device for device in listed if device.uuid is None and device.cuda_number == gpu_index]
         if not same:
             raise BackendError(
-                f"None of EGL's {len(egl)} devices is this worker's GPU, {gpu.name}. Install NVIDIA's "
+                f"None of EGL's {len(listed)} devices is this worker's GPU, {gpu.name}. Install NVIDIA's "
                 "OpenGL driver; in a container, add `graphics` to NVIDIA_DRIVER_CAPABILITIES."
             )
         return same[0]
-    allowed = [device for device in egl if cuda is None or not device.is_nvidia]
+    allowed = [device for device in listed if cuda is None or not device.is_nvidia]
     if not allowed:
         raise BackendError("EGL has no device for this worker. Install a GPU's OpenGL driver, or Mesa's.")
     return min(allowed, key=lambda device: device.is_software)
+
+
+def describe_cuda(gpu_index: int) -> str | None:
+    """Return the model and the driver of a CUDA device; None if CUDA has no GPU at all."""
+    cuda = cuda_devices()
+    if not cuda:
+        return None
+    check_gpu_index(gpu_index, len(cuda))
+    version = ctypes.c_int()
+    _check_cuda_status(_cuda_driver().cuDriverGetVersion(ctypes.pointer(version)))
+    description = f"{cuda[gpu_index].name}, CUDA {version.value}"
+    with contextlib.suppress(OSError):  # Many releases of the driver share one version of CUDA.
+        description += ", " + _NVIDIA_DRIVER_VERSION.read_text().partition("\n")[0]
+    return description
+
+
+def describe_opengl(gpu_index: int) -> str:
+    """Return the model and the driver of the GPU that OpenGL would draw on. Raises if that is software."""
+    context = egl.EglContext(egl_device(gpu_index))
+    if context.is_software:
+        raise BackendError(f"OpenGL runs only in software, on {context.renderer}. Install the GPU's driver.")
+    return f"{context.renderer}, OpenGL {context.driver}"

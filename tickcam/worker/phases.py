@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numba.core.event
 
+from tickcam.render.startup.triton_compiles import watching_triton
 from tickcam.scene.world import World
 from tickcam.sync.messages import Phase
 
@@ -20,6 +21,7 @@ class PhaseTracker(numba.core.event.Listener):
     """What the worker is doing, and since when. A run holds only `rendering` to a capture's timeout.
 
     Numba loads or compiles a kernel at its first call, in mid-render and on any thread. Its events tell us.
+    Triton does so on the thread that launches, and its hooks tell us.
     """
 
     def __init__(self, on_slow_phase: Callable[[], None]) -> None:
@@ -27,12 +29,17 @@ class PhaseTracker(numba.core.event.Listener):
         self._lock = threading.Lock()
         self._entered: Phase = "idle"  # The phase, but for the events below.
         self._open_events: Counter[str] = Counter()  # By kind: those that have started and not ended.
+        self._is_triton_compiling = False
         self._current: tuple[Phase, int] = ("idle", 0)  # With its start, in nanoseconds.
 
     @contextlib.contextmanager
-    def watching_numba(self) -> Iterator[None]:
+    def watching_compilers(self) -> Iterator[None]:
         install = numba.core.event.install_listener
-        with install("numba:compile", self), install("numba:compiler_lock", self):
+        with (
+            install("numba:compile", self),
+            install("numba:compiler_lock", self),
+            watching_triton(self._on_triton_compile),
+        ):
             yield
 
     @contextlib.contextmanager
@@ -46,6 +53,7 @@ class PhaseTracker(numba.core.event.Listener):
 
     def enter(self, phase: Phase) -> None:
         self._entered = phase
+        self._is_triton_compiling = False  # A compile that fails reports no end.
         self._update(restart=True)
 
     def current(self) -> tuple[Phase, int]:
@@ -59,6 +67,10 @@ class PhaseTracker(numba.core.event.Listener):
     def on_end(self, event: Any) -> None:
         self._count(event.kind, -1)
 
+    def _on_triton_compile(self, is_compiling: bool) -> None:
+        self._is_triton_compiling = is_compiling
+        self._update(restart=False)
+
     def _count(self, kind: str, change: int) -> None:
         with self._lock:
             self._open_events[kind] = max(0, self._open_events[kind] + change)
@@ -68,7 +80,9 @@ class PhaseTracker(numba.core.event.Listener):
         with self._lock:
             previous = self._current[0]
             phase = self._entered
-            if phase != "idle" and (self._open_events["numba:compiler_lock"] or self._open_events["asset"]):
+            if phase != "idle" and self._is_triton_compiling:
+                phase = "compiling"
+            elif phase != "idle" and (self._open_events["numba:compiler_lock"] or self._open_events["asset"]):
                 phase = "compiling" if self._open_events["numba:compile"] else "loading"
             if restart or phase != previous:
                 self._current = (phase, time.monotonic_ns())

@@ -18,6 +18,7 @@ import msgspec
 
 from tickcam.errors import BackendError, TickcamError
 from tickcam.machine import cache_dir
+from tickcam.render.startup.progress import pipe_listener, reporting_to
 from tickcam.transport.combined import CombinedTransport
 from tickcam.transport.interface import Transport, UnreachableError
 from tickcam.transport.ipc import IpcConnection, IpcDescriptors, IpcTransport
@@ -36,6 +37,7 @@ _M_ARENA_MAX = -8
 class WorkerOptions(msgspec.Struct, frozen=True, kw_only=True):
     endpoint: str = ""  # The pool's Zenoh endpoint. The workers of a plain `attach` have none.
     ipc: IpcDescriptors | None = None  # Inherited from the process that started the worker.
+    progress_pipe: int | None = None  # Likewise: where it reports the steps of a slow start.
     name: str = ""
     mesh: str = "auto"
     splat: str = "auto"
@@ -66,6 +68,8 @@ def run_worker(options: WorkerOptions) -> None:
     if options.needs_gpu and "auto" in (options.mesh, options.splat) and backends.names == ("cpu", "cpu"):
         reason = backends.notice or "It finds no such GPU."
         raise BackendError(f"The worker was given a GPU and cannot use it. {reason} Try `tickcam doctor`.")
+    if backends.notice:
+        log.warning("%s", backends.notice)
     disk_cache = AssetDiskCache(cache_dir() / "assets", options.cache_bytes) if options.cache_bytes else None
     log.info("Connecting to %s with %s.", options.endpoint or "its parent", backends.identity.backends)
     transport = _connect(options)
@@ -140,8 +144,10 @@ def _main() -> None:
     options = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerOptions)
     _keep_freed_memory()  # Before any thread starts, or later ones would share its arena.
     _exit_with_parent()
+    listener = None if options.progress_pipe is None else pipe_listener(options.progress_pipe)
     try:
-        run_worker(options)
+        with reporting_to(listener):
+            run_worker(options)
     except TickcamError as error:
         print(error, file=sys.stderr)
         sys.exit(EXIT_CANNOT_WORK)

@@ -97,7 +97,7 @@ class Worker:
             self._transport.announce(worker_token(self.name, info)),
         ]
         try:
-            with self._phases.watching_numba():
+            with self._phases.watching_compilers():
                 while not self._stopped:
                     if batch := self._next_batch():
                         self._answer(batch)

@@ -1,13 +1,14 @@
-"""Casts every ray at every geom, in flat colours: no lights, no textures, and only the nearest glass."""
+"""Casts every ray at every geom, with flat triangles, no sky, and only the nearest glass."""
 
 import numpy as np
 
 from tickcam.conformance import NOTHING, Assets, Glass, Layer, MeshImage, View, World
 from tickcam_plain.geometry import pose_in_camera, rays_of
+from tickcam_plain.shading import lit_color, primitive_normals, texture_color
 
 
 class PlainMeshes:
-    version = "1"
+    version = "2"
     hardware = "NumPy"
 
     def load(self, world: World, assets: Assets) -> "Scene":
@@ -21,6 +22,7 @@ class Scene:
             return mesh["vertices"][mesh["faces"]].astype(float)
 
         self.world = world
+        self.assets = assets
         # `derived` does the work once for all the worlds that name an asset.
         self.triangles = {
             geom.mesh: assets.derived("plain mesh", [geom.mesh], lambda geom=geom: corners(geom.mesh))
@@ -38,17 +40,36 @@ class Scene:
         alpha = np.zeros(rays.shape[:2], np.float32)
         for geom in self.world.geoms:
             R, origin = pose_in_camera(view, geom)
-            *rgb, opacity = self.world.materials[geom.material].rgba
+            opacity = self.world.materials[geom.material].rgba[3]
             layer = opaque if opacity >= 0.995 else glass
-            for depth in entries(geom, self.triangles.get(geom.mesh), -origin @ R, rays @ R):
+            for face, depth in enumerate(entries(geom, self.triangles.get(geom.mesh), -origin @ R, rays @ R)):
                 nearer = (depth >= view.clip_m) & (depth < layer.depth)
                 layer.depth[nearer], layer.objects[nearer] = depth[nearer], geom.object
+                rgb = self.shade(view, geom, face, rays[nearer] * depth[nearer, None])
                 layer.rgb[nearer] = np.round(255 * np.clip(rgb, 0, 1))
                 if layer is glass:
                     alpha[nearer] = 1 - (1 - opacity) ** 2  # MuJoCo blends glass twice.
         hidden = glass.depth >= opaque.depth
         alpha[hidden], glass.depth[hidden] = 0, np.inf
         return MeshImage(opaque=opaque, glass=Glass(layer=glass, alpha=alpha))
+
+    def shade(self, view: View, geom, face: int, points: np.ndarray) -> np.ndarray:
+        """Return the colours of (N, 3) points in the camera's frame. `face` is a mesh's triangle."""
+        R, origin = pose_in_camera(view, geom)
+        in_geom = (points - origin) @ R
+        uvs = None
+        if geom.mesh:
+            a, b, c = self.triangles[geom.mesh][face]
+            normals = np.cross(b - a, c - a)
+            mesh = self.assets.arrays(geom.mesh)
+            if "uvs" in mesh:
+                first, *others = mesh["uvs"][mesh["face_uvs"][face]]
+                uvs = first + (in_geom - a) @ np.linalg.pinv([b - a, c - a]) @ (others - first)
+        else:
+            normals = primitive_normals(geom, in_geom)
+        material = self.world.materials[geom.material]
+        rgb = lit_color(view, self.world.lights, material, points, normals @ R.T)
+        return rgb * texture_color(self.assets, geom, material, in_geom, uvs)
 
 
 def empty_layer(shape: tuple[int, int]) -> Layer:

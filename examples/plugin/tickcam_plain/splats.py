@@ -1,15 +1,13 @@
-"""Blends one Gaussian at a time over the whole rectangle, with harmonics up to degree 1."""
+"""Blends one Gaussian at a time over the whole rectangle, with harmonics up to degree 3."""
 
 import numpy as np
 
 from tickcam.conformance import Assets, Layer, View, World
 from tickcam_plain.geometry import pose_in_camera, rays_of, rotation_of
 
-HARMONIC_0, HARMONIC_1 = 0.28209479, 0.48860251
-
 
 class PlainSplats:
-    version = "1"
+    version = "2"
     hardware = "NumPy"
 
     def load(self, world: World, assets: Assets) -> "Scene":
@@ -43,10 +41,35 @@ class Scene:
             means = splat.scale * cloud["means"] @ R.T + origin
             axes = splat.scale * R @ rotation_of(cloud["quats_wxyz"]) * cloud["scales"][:, None]
             for n in np.flatnonzero(means[:, 2] >= view.clip_m):
-                (x, y, z), sh = means[n] @ R / np.linalg.norm(means[n]), cloud["sh"][n, :4]
-                weights = np.array([HARMONIC_0, -HARMONIC_1 * y, HARMONIC_1 * z, -HARMONIC_1 * x])
+                sh = cloud["sh"][n]
+                weights = harmonics(*means[n] @ R / np.linalg.norm(means[n]))
                 color = np.maximum(0.5 + weights[: len(sh)] @ sh, 0) * splat.tint
                 yield means[n], axes[n], cloud["opacities"][n], color, splat.object
+
+
+def harmonics(x: float, y: float, z: float) -> np.ndarray:
+    """Return the 16 real spherical harmonics of a unit direction, in the order and with the signs of 3DGS."""
+    xx, yy, zz = x * x, y * y, z * z
+    return np.array(
+        [
+            0.28209479,
+            -0.48860251 * y,
+            0.48860251 * z,
+            -0.48860251 * x,
+            1.09254843 * x * y,
+            -1.09254843 * y * z,
+            0.31539157 * (3 * zz - 1),
+            -1.09254843 * x * z,
+            0.54627422 * (xx - yy),
+            -0.59004359 * y * (3 * xx - yy),
+            2.89061144 * x * y * z,
+            -0.45704580 * y * (5 * zz - 1),
+            0.37317633 * z * (5 * zz - 3),
+            -0.45704580 * x * (5 * zz - 1),
+            1.44530572 * z * (xx - yy),
+            -0.59004359 * x * (xx - 3 * yy),
+        ]
+    )
 
 
 def footprint(mean, axes, rays, view: View) -> np.ndarray:

@@ -2,19 +2,20 @@
 
 import contextlib
 import importlib
+import importlib.util
 import os
-import shutil
+import sys
 import sysconfig
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
 
 from tickcam.errors import BackendError, GpuMemoryError
 from tickcam.extras import missing_extra_message
-from tickcam.machine import cache_dir
 from tickcam.render.devices import check_gpu_index
+from tickcam.render.splat.gsplat import build
 
-BUILD_WAIT_S_MAX = 840.0  # Less than a pool gives a worker to start, so that this error is seen.
 CPU_FALLBACK_HINT = 'Or draw on the CPU, with splat="cpu".'
 
 
@@ -65,7 +66,10 @@ def open_gpu(gpu_index: int = 0) -> Gpu:
         card = torch.cuda.get_device_properties(gpu_index)
     except RuntimeError as error:
         raise BackendError(f"CUDA cannot start: {error}\nCheck `nvidia-smi`. {CPU_FALLBACK_HINT}") from error
-    _build_gsplat()
+    try:
+        _load_extension()
+    except BackendError as error:
+        raise BackendError(f"{error} {CPU_FALLBACK_HINT}") from error
     return Gpu(
         device=f"cuda:{gpu_index}",
         model=card.name,
@@ -91,47 +95,43 @@ def _check_cuda() -> None:
         )
 
 
-def _build_gsplat() -> None:
-    """Importing gsplat's back end builds it, unless that was done before."""
+def _load_extension() -> None:
+    """Put our build where gsplat looks for a prebuilt one, unless it has its CUDA code already."""
+    import gsplat
     import torch
 
-    toolkit = f"the CUDA toolkit {torch.version.cuda}"
-    if not shutil.which("ninja"):  # pip put it beside Python, which is off the path until that is activated.
-        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
-    with _build_lock():
-        try:
-            extension = importlib.import_module("gsplat.cuda._backend")._C  # noqa: SLF001
-        except Exception as error:
-            raise BackendError(
-                f"gsplat could not build or load its CUDA code. It needs {toolkit} and a C++ compiler "
-                f"that suits it; set MAX_JOBS=2 if memory ran out. {CPU_FALLBACK_HINT}\n{str(error)[-2000:]}"
-            ) from error
-    if extension is None:
+    if getattr(sys.modules.get("gsplat.cuda._backend"), "_C", None):
+        return
+    try:
+        importlib.import_module("gsplat.csrc")
+    except ImportError:
+        assert torch.version.cuda
+        library = build.built_library(Path(gsplat.__file__).parent / "cuda", _variant(), torch.version.cuda)
+        sys.modules["gsplat.csrc"] = _import_library(library)
+    sys.modules.pop("gsplat.cuda._backend", None)  # It was imported with no compiler, and so has no code.
+    importlib.import_module("gsplat.cuda._backend")
+
+
+def _variant() -> str:
+    """Name what the library is built for. torch compiles for all the GPUs that it sees, unless it is told."""
+    import gsplat
+    import torch
+
+    capabilities = {torch.cuda.get_device_capability(n) for n in range(torch.cuda.device_count())}
+    visible = "+".join(f"{major}.{minor}" for major, minor in sorted(capabilities))
+    architectures = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace("native", "") or visible
+    versions = f"{gsplat.__version__}-torch{torch.__version__}-cuda{torch.version.cuda}"
+    return f"{versions}-{sysconfig.get_config_var('SOABI')}-sm{architectures}"
+
+
+def _import_library(library: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(build.MODULE_NAME, library)
+    assert spec and spec.loader
+    try:
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except ImportError as error:
         raise BackendError(
-            f"gsplat builds its CUDA code with nvcc, and found none. Install {toolkit}, and put nvcc on "
-            f"PATH or set CUDA_HOME. {CPU_FALLBACK_HINT}"
-        )
-
-
-@contextlib.contextmanager
-def _build_lock() -> Iterator[None]:
-    """Hold a file lock, since gsplat begins by deleting any build that another worker has under way."""
-    import fcntl
-
-    path = cache_dir() / "gsplat-build.lock"
-    deadline = time.monotonic() + BUILD_WAIT_S_MAX
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # Where no lock can be had, a lone worker should still start.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context(path.open("a"))
-            while True:
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                if time.monotonic() > deadline:
-                    raise BackendError(
-                        f"Another process has been building gsplat for {BUILD_WAIT_S_MAX:g} s, and holds "
-                        f"{path}. Try again once it has finished."
-                    )
-                time.sleep(0.1)
-        yield
+            f"gsplat's CUDA code does not load ({error}). Delete {library.parent} to build it again."
+        ) from error
+    return module
