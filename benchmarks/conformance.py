@@ -9,7 +9,7 @@ from tickcam.render.registry import Role, choose
 
 def _row(role: Role, name: str) -> Row:
     work = f"Conformance of `{name}`"
-    choice = choose(role)
+    choice = choose({role: "auto"})[role]
     if choice.name != name:
         return Row(work, "not run", result=choice.reason, target="real hardware", met=False)
     results = check(**{role: choice.backend})

@@ -16,6 +16,7 @@ from tests.support import sims
 from tickcam.cli.main import app
 from tickcam.diagnostics import conflicts, probes
 from tickcam.machine import cache_dir
+from tickcam.render.startup.progress import ProgressPipe
 
 PLUGINS = """
 import os, signal, subprocess, sys, time
@@ -95,19 +96,19 @@ def test_it_reports_every_back_end_as_json_and_as_a_table(plugins, scripted, mon
 def test_a_probe_that_hangs_is_ended_with_its_children(plugins, tmp_path, monkeypatch):
     plugins("hang")
     pids = tmp_path / "ailing.py.pids"
-    wait = probes.subprocess.Popen.wait
+    take = ProgressPipe.take
     hanging = []
 
-    def wait_once_it_hangs(child, timeout):
+    def take_once_it_hangs(pipe):
         if not hanging:
             numbers = sims.eventually(lambda: pids.exists() and pids.read_text().split())
             hanging.extend(psutil.Process(int(pid)) for pid in numbers)
-        return wait(child, timeout)
+        return take(pipe)
 
-    monkeypatch.setattr(probes.subprocess.Popen, "wait", wait_once_it_hangs)
+    monkeypatch.setattr(ProgressPipe, "take", take_once_it_hangs)
     result = probes.probe("backend", "splat", "hang", timeout_s=0.1)
-    assert result == {"problem": "It gave no answer within 0.1 s."}
-    assert sims.eventually(lambda: not any(map(sims.is_running, hanging)))
+    assert result == {"problem": "It made no progress for 0.1 s."}
+    assert not any(map(sims.is_running, hanging))
 
 
 def install(folder, name, version, module, source):
@@ -128,8 +129,7 @@ def site(tmp_path, monkeypatch):
     """A folder whose distributions are the only ones. Only MuJoCo is really probed."""
     real = probes.probe
     working = {
-        "name": "cpu",
-        "reason": "",
+        **{role: {"name": "cpu", "reason": ""} for role in ("mesh", "splat")},
         "hardware": "",
         "cores": 1,
         "instruction_set": "",

@@ -27,7 +27,8 @@ def failures(results):
 def test_the_cpu_back_ends_conform(role):
     results = check(**{role: "cpu"})
     assert not failures(results)
-    topics = {"calibration", "depth", "occlusion", "labels", "rectangles", "batches", "overrides"}
+    topics = {"calibration", "depth", "occlusion", "labels", "rectangles", "batches", "overrides", "lenses"}
+    topics |= {"lights", "textures", "shadows"} if role == "mesh" else {"harmonics"}
     assert {each.topic for each in results} == topics
 
 
@@ -257,7 +258,7 @@ def test_an_installed_plugin_renders_through_attach(plugin, monkeypatch, tmp_pat
     plain, cpu = frames
     assert len(np.unique(plain.truth.objects)) >= 3
     assert len(np.unique(plain.rgb.reshape(-1, 3), axis=0)) > 10
-    assert (plain.rgb != cpu.rgb).any()  # It has no lights.
+    assert (plain.rgb != cpu.rgb).any()  # It smooths no edges.
     # Its fixed dilation can only add to the ball, and only beside the ball's outline.
     ball = plain.truth.objects.max()
     is_swollen = (plain.truth.objects == ball) & binary_dilation(cpu.truth.objects == ball)

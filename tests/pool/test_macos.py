@@ -42,7 +42,7 @@ GPU_BACK_END = """
 import sys
 from tickcam.render import registry
 
-print(registry.choose(sys.argv[1]).reason)
+print(registry.choose({sys.argv[1]: "auto"})[sys.argv[1]].reason)
 registry.open_backend(*sys.argv[1:])
 """
 

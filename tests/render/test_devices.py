@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import pkgutil
 import sys
 from types import SimpleNamespace
 
@@ -29,6 +30,7 @@ class Cuda:
 
     def __init__(self, visible, status):
         self.cuInit = lambda _: status or (0 if visible else 100)
+        self.cuDriverGetVersion = lambda version: put(version, 13000) or 0
         self.cuDeviceGetCount = lambda count: put(count, len(visible)) or 0
         self.cuDeviceGet = lambda device, number: put(device, number) or 0
         self.cuDeviceGetName = lambda name, _, device: (
@@ -67,15 +69,15 @@ def machine(monkeypatch):
 
     def build(egl_devices, visible, cuda_status=0, broken=False):
         def resolve(path):
-            def open_it():
+            def open_it(**options):
                 if broken and ".cpu:" not in path:
                     raise BackendError("There is no compiler.")
-                return SimpleNamespace(hardware="the mock", path=path)
+                return SimpleNamespace(hardware="the mock", version="1", **options)
 
             return open_it
 
         def context(device):
-            return SimpleNamespace(is_software=device.is_software, renderer="llvmpipe")
+            return SimpleNamespace(is_software=device.is_software, renderer="llvmpipe", driver="4.6")
 
         cuda, driver = (
             None if visible is None else Cuda(visible, cuda_status),
@@ -88,16 +90,21 @@ def machine(monkeypatch):
         monkeypatch.setattr(egl, "EglContext", context)
         monkeypatch.setattr(registry, "pkgutil", SimpleNamespace(resolve_name=resolve))
         monkeypatch.setattr(registry, "find_spec", lambda module: module)
+        # A child would not have these mocks. tests/conformance/test_auto.py has real ones.
+        monkeypatch.setattr(
+            registry, "run_in_child", lambda name, *args, **_: pkgutil.resolve_name(name)(*args)
+        )
+        monkeypatch.setattr(registry, "require_conformance", lambda *_: None)
 
     return build
 
 
 @pytest.mark.parametrize("extensions", [NVIDIA, OLD_NVIDIA])
 @pytest.mark.parametrize("visible", [[1], [3], [2, 1], [3, 1, 2]])
-def test_egl_takes_cudas_first_gpu_in_any_order(machine, extensions, visible):
+def test_egl_takes_the_same_gpu_as_cuda_in_any_order(machine, extensions, visible):
     for order in itertools.permutations([1, 2, 3, 9]):
         machine({gpu: MESA if gpu == 9 else extensions for gpu in order}, visible)
-        assert devices.egl_device().handle == visible[0]
+        assert [devices.egl_device(index).handle for index in range(len(visible))] == visible
 
 
 def test_egl_never_takes_a_gpu_of_another_workers(machine):
@@ -162,6 +169,29 @@ def test_a_back_end_asked_for_by_name_never_falls_back(machine):
         registry.open_backend("splat", "pyrender")
 
 
+def test_both_back_ends_open_on_the_gpu_that_is_given(machine):
+    machine({1: NVIDIA, 2: NVIDIA}, [2, 1])
+    choices = registry.choose({"mesh": "auto", "splat": "gsplat"}, gpu_index=1)
+    assert [choice.backend.gpu_index for choice in choices.values()] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("setup", "gpu_index", "said"),
+    [
+        (({1: NVIDIA}, [1]), 1, "There is no GPU 1: CUDA gives this process 1"),
+        (({9: MESA}, [1]), 0, "NVIDIA_DRIVER_CAPABILITIES"),
+        (({4: AMD}, None), 0, "CUDA has no GPU"),
+        (({1: NVIDIA}, [1], 0, True), 0, "There is no compiler"),
+    ],
+)
+def test_rendering_to_tensors_never_falls_back(machine, setup, gpu_index, said):
+    machine(*setup)
+    with pytest.raises(BackendError, match=said):
+        registry.gpu_backends(gpu_index=gpu_index)
+    with pytest.raises(InputError, match="not mesh='cpu'"):
+        registry.gpu_backends("cpu")
+
+
 def test_a_plugin_that_cannot_load_is_a_backend_error(scripted, monkeypatch):
     monkeypatch.setitem(sys.modules, scripted.__name__, None)
     with pytest.raises(BackendError, match=r"'scripted' cannot start: ModuleNotFoundError"):
@@ -183,6 +213,7 @@ def test_mesas_software_device_is_known_by_its_extension_and_by_its_name():
 
 def test_with_no_gpu_auto_loads_no_driver_and_no_extra():
     program = """
+import pkgutil
 import sys
 from tickcam.render import devices, egl, registry
 devices._DEVICE_FILES = ()

@@ -48,6 +48,7 @@ _T_CAMERA_CASTER = pose((-0.55, -0.05, -0.2), (0, 0, 25))
 _CASTER_SIZE = (0.5, 0.35, 0.001)
 _PENUMBRA_PX = 3  # The farthest that a shadow's edge may be blurred, on a splat.
 _SPLAT_SHADOW_STRENGTH = 0.6
+_BALL_PX = 0.35  # A back end need not smooth edges, and then a small ball's centroid is this coarse.
 _RMS_AT_40_DB = 2.55
 
 
@@ -199,7 +200,7 @@ MESH_CHECKS = (
         _wall_through_lenses,
     ),
     ConformanceCheck(
-        "lenses", "Geoms lie where a fisheye puts them", 0.2, "px", _markers_through_fisheye(_add_ball)
+        "lenses", "Geoms lie where a fisheye puts them", _BALL_PX, "px", _markers_through_fisheye(_add_ball)
     ),
 )
 SPLAT_CHECKS = (

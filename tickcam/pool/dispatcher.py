@@ -159,7 +159,6 @@ class Dispatcher:
         # Requests to submit, the id of one to cancel, or None to end. The runs' pending samples bound it.
         self._commands: queue.SimpleQueue[list[CaptureRequest] | CaptureId | None] = queue.SimpleQueue()
         self._close_reason: str | None = None
-        self._has_logged_compiling = False
         self._progress_bar = BuildProgressBar()
         self._last_notice = ""
         transport.watch(WORKER_TOKENS, self._on_worker_token)
@@ -235,14 +234,10 @@ class Dispatcher:
             self._apply(self._scheduler.ready_arrived, ready)
         elif kind == "status":
             status = decode(payload, WorkerStatus)
-            if status.phase == "compiling" and not self._has_logged_compiling:
-                self._has_logged_compiling = True
-                self._progress_bar.erase()
-                log.warning(
-                    "tickcam is compiling its kernels. This takes a minute, once: they are kept on disk."
-                )
+            if status.phase == "compiling":
+                self._progress_bar.log_compiling()
             if status.held and status.capture in self._futures:
-                self._progress_bar.update(status)
+                self._progress_bar.update(status.worker, status.building, status.progress)
             self._apply(self._scheduler.status_arrived, status)
 
     def close(self, reason: str) -> None:

@@ -11,16 +11,16 @@ import numpy as np
 from tickcam.errors import InputError
 from tickcam.pool.build_progress import BuildProgressBar
 from tickcam.render import registry
+from tickcam.render.startup.triton_compiles import KernelPhase, watching_triton
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
-from tickcam.sync.messages import CaptureId, WorkerStatus, WorldManifest, WorldStateFrame
+from tickcam.sync.messages import WorldManifest, WorldStateFrame
 
 if TYPE_CHECKING:
     from tickcam.render.gpu.captures import Tensors
     from tickcam.render.renderer import SceneRenderer
 
 RUN_ID = "local"
-_NO_CAPTURE = CaptureId(run_id=RUN_ID, episode=0, tick=0, sensor="", sequence=0)
 
 
 def gpu_index_of(device: object) -> int | None:
@@ -65,7 +65,8 @@ class LocalGpu:
         self, frame: WorldStateFrame, others: Mapping[str, Arrays]
     ) -> "dict[str, tuple[Tensors, Tensors]]":
         """See `SceneRenderer.render_to_tensors`."""
-        return self._renderers[frame.scene_revision].render_to_tensors(frame, others)
+        with watching_triton(self._on_triton_phase):
+            return self._renderers[frame.scene_revision].render_to_tensors(frame, others)
 
     def to_host(self, values: Mapping[str, Any]) -> dict[str, Any]:
         from tickcam.render.gpu.tensors import to_host
@@ -73,17 +74,17 @@ class LocalGpu:
         assert self._backends.gpu
         return to_host(self._backends.gpu.device, values)
 
+    def _on_triton_phase(self, phase: KernelPhase) -> None:
+        if phase == "compiling":
+            self._progress.log_compiling()
+
     @contextlib.contextmanager
     def _preparing(self, digest: str, kind: str) -> Iterator[Callable[[float], None]]:
         with self._builds.preparing(digest, kind) as report_progress:
 
             def show_progress(share: float) -> None:
                 report_progress(share)
-                building, progress = self._builds.current
-                fields: dict[str, Any] = {"worker": RUN_ID, "held": True, "phase": "loading", "phase_ns": 0}
-                self._progress.update(
-                    WorkerStatus(capture=_NO_CAPTURE, building=building, progress=progress, **fields)
-                )
+                self._progress.update(RUN_ID, *self._builds.current)
 
             yield show_progress
         if not self._builds.current[0]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numba.core.event
 
-from tickcam.render.startup.triton_compiles import watching_triton
+from tickcam.render.startup.triton_compiles import KernelPhase, watching_triton
 from tickcam.scene.world import World
 from tickcam.sync.messages import Phase
 
@@ -29,7 +29,7 @@ class PhaseTracker(numba.core.event.Listener):
         self._lock = threading.Lock()
         self._entered: Phase = "idle"  # The phase, but for the events below.
         self._open_events: Counter[str] = Counter()  # By kind: those that have started and not ended.
-        self._is_triton_compiling = False
+        self._triton_phase: KernelPhase = None
         self._current: tuple[Phase, int] = ("idle", 0)  # With its start, in nanoseconds.
 
     @contextlib.contextmanager
@@ -38,7 +38,7 @@ class PhaseTracker(numba.core.event.Listener):
         with (
             install("numba:compile", self),
             install("numba:compiler_lock", self),
-            watching_triton(self._on_triton_compile),
+            watching_triton(self._on_triton_phase),
         ):
             yield
 
@@ -53,7 +53,7 @@ class PhaseTracker(numba.core.event.Listener):
 
     def enter(self, phase: Phase) -> None:
         self._entered = phase
-        self._is_triton_compiling = False  # A compile that fails reports no end.
+        self._triton_phase = None  # A compile that fails reports no end.
         self._update(restart=True)
 
     def current(self) -> tuple[Phase, int]:
@@ -67,8 +67,8 @@ class PhaseTracker(numba.core.event.Listener):
     def on_end(self, event: Any) -> None:
         self._count(event.kind, -1)
 
-    def _on_triton_compile(self, is_compiling: bool) -> None:
-        self._is_triton_compiling = is_compiling
+    def _on_triton_phase(self, phase: KernelPhase) -> None:
+        self._triton_phase = phase
         self._update(restart=False)
 
     def _count(self, kind: str, change: int) -> None:
@@ -80,8 +80,8 @@ class PhaseTracker(numba.core.event.Listener):
         with self._lock:
             previous = self._current[0]
             phase = self._entered
-            if phase != "idle" and self._is_triton_compiling:
-                phase = "compiling"
+            if phase != "idle" and self._triton_phase:
+                phase = self._triton_phase
             elif phase != "idle" and (self._open_events["numba:compiler_lock"] or self._open_events["asset"]):
                 phase = "compiling" if self._open_events["numba:compile"] else "loading"
             if restart or phase != previous:

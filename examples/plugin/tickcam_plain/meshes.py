@@ -44,6 +44,8 @@ class Scene:
             layer = opaque if opacity >= 0.995 else glass
             for face, depth in enumerate(entries(geom, self.triangles.get(geom.mesh), -origin @ R, rays @ R)):
                 nearer = (depth >= view.clip_m) & (depth < layer.depth)
+                if not nearer.any():
+                    continue
                 layer.depth[nearer], layer.objects[nearer] = depth[nearer], geom.object
                 rgb = self.shade(view, geom, face, rays[nearer] * depth[nearer, None])
                 layer.rgb[nearer] = np.round(255 * np.clip(rgb, 0, 1))

@@ -1,22 +1,27 @@
-"""Tells a thread when Triton begins to compile a kernel for it, and when that kernel is ready."""
+"""Tells a thread when Triton is making a kernel ready for its first launch."""
 
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
-_listener: ContextVar[Callable[[bool], None] | None] = ContextVar("listener", default=None)
+# "loading" is from Triton's cache on disk. None means that the kernel is ready.
+KernelPhase = Literal["loading", "compiling"] | None
+KernelListener = Callable[[KernelPhase], None]
+
+_listener: ContextVar[KernelListener | None] = ContextVar("listener", default=None)
 
 
 @contextlib.contextmanager
-def watching_triton(listener: Callable[[bool], None]) -> Iterator[None]:
-    """Call the listener with True as a compile begins, and with False as it ends, unless it fails.
+def watching_triton(listener: KernelListener) -> Iterator[None]:
+    """Call the listener with each change of phase. A compile that fails reports no end.
 
     Triton must have been imported before, as a back end that uses it does when it opens.
     """
-    if triton := sys.modules.get("triton"):
-        _install_hooks(triton.knobs.runtime)
+    triton = sys.modules.get("triton")
+    if triton and not isinstance(triton.knobs.runtime.jit_cache_hook, _Hooks):
+        _Hooks(triton.knobs)
     token = _listener.set(listener)
     try:
         yield
@@ -24,31 +29,32 @@ def watching_triton(listener: Callable[[bool], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-def _notify(is_compiling: bool) -> None:
+def _notify(phase: KernelPhase) -> None:
     if listener := _listener.get():
-        listener(is_compiling)
+        listener(phase)
 
 
-class _CompileHook:
-    """Triton has room for one such hook, so this calls the one that it replaces."""
+class _Hooks:
+    """They stay installed, since other threads may be watching, and call the hooks that they replace."""
 
-    def __init__(self, replaced: Callable[..., Any] | None) -> None:
-        self._replaced = replaced
+    def __init__(self, knobs: Any) -> None:
+        self._replaced_start = knobs.runtime.jit_cache_hook
+        self._replaced_listener = knobs.compilation.listener
+        # Triton tells only afterwards if a kernel was on disk, so each is taken to be like the one before.
+        self._phase: KernelPhase = "loading"
+        knobs.runtime.jit_cache_hook = self
+        knobs.compilation.listener = self._on_compiled
+        # After the compile, a C compiler may still build the kernel's launcher.
+        knobs.runtime.kernel_load_end_hook.add(lambda *_: _notify(None))
 
     def __call__(self, **details: Any) -> Any:
-        is_skipped = self._replaced and self._replaced(**details)
+        is_skipped = self._replaced_start and self._replaced_start(**details)
         if not is_skipped:
-            _notify(True)
+            _notify(self._phase)
         return is_skipped
 
-
-def _on_loaded(*_: Any) -> None:
-    _notify(False)
-
-
-def _install_hooks(hooks: Any) -> None:
-    """They stay, since other threads may be watching. They cost a launch nothing."""
-    if not isinstance(hooks.jit_cache_hook, _CompileHook):
-        hooks.jit_cache_hook = _CompileHook(hooks.jit_cache_hook)
-    # Not the hook that follows the compile: after that, a C compiler may still build the kernel's launcher.
-    hooks.kernel_load_end_hook.add(_on_loaded)
+    def _on_compiled(self, **details: Any) -> None:
+        self._phase = "loading" if details["cache_hit"] else "compiling"
+        _notify(self._phase)
+        if self._replaced_listener:
+            self._replaced_listener(**details)
