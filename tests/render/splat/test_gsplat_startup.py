@@ -1,14 +1,14 @@
-"""The gsplat back end's start-up: what it compiles and uploads, and its errors when something is missing."""
+"""The gsplat back end's start-up: how it meets torch's build tools, and what it says if one is missing."""
 
-import fcntl
-import functools
+import importlib
 import os
+import pkgutil
 import subprocess
 import sys
+import sysconfig
 import types
 from unittest import mock
 
-import numpy as np
 import pytest
 
 pytest.importorskip("gsplat")
@@ -16,16 +16,24 @@ pytest.importorskip("triton")
 
 import gsplat
 import torch
+from torch.utils import cpp_extension
 
-import tickcam
-from benchmarks import gpu as benchmark
-from benchmarks.stub_device import extension_of
-from tests.support import splat_twin
-from tests.support.gsplat_stand_in import Extension, stood_in
-from tests.support.splat_scenes import random_cloud
-from tests.support.worlds import empty_layer, posed_clouds
 from tickcam.errors import BackendError
-from tickcam.render.splat.gsplat import GsplatSplats, gpu
+from tickcam.render.splat.gsplat import GsplatSplats, build, gpu
+from tickcam.render.startup.progress import reporting_to
+
+# It makes empty objects, and links a module that has nothing but its name.
+COMPILER = f"""#!/bin/sh
+for argument; do [ "$previous" = -o ] && output=$argument; previous=$argument; done
+case $output in
+*.o) touch $output ;;
+*.so) echo '#include <Python.h>
+static PyModuleDef module = {{PyModuleDef_HEAD_INIT, "gsplat_cuda"}};
+PyMODINIT_FUNC PyInit_gsplat_cuda(void) {{ return PyModule_Create(&module); }}' |
+    cc -x c -shared -fPIC -I{sysconfig.get_path("include")} -o $output - ;;
+*) echo 12.0.0 ;;
+esac
+"""
 
 
 @pytest.fixture
@@ -36,8 +44,9 @@ def a_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", {0: card}.__getitem__)
-    monkeypatch.setattr(gpu, "cache_dir", lambda: tmp_path)
-    monkeypatch.setenv("PATH", os.environ["PATH"])  # Restores it afterwards.
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 9))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80", "sm_90"])
+    monkeypatch.setenv("TICKCAM_CACHE", str(tmp_path))
 
 
 def test_without_the_extra_it_imports_and_says_what_to_install():
@@ -62,77 +71,58 @@ def test_it_says_when_torch_has_no_cuda_or_no_gpu(a_gpu, monkeypatch):
 
 @pytest.fixture
 def unbuilt(a_gpu, monkeypatch, tmp_path):
-    """Let gsplat's own first-use code run afresh, and return the torch module whose tools it takes."""
-    from torch.utils import cpp_extension
-
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
-    monkeypatch.setenv("MAX_JOBS", "1")
-    monkeypatch.setitem(sys.modules, "gsplat.csrc", None)
-    with extension_of(None):
-        placeholder = sys.modules.pop("gsplat.cuda._backend")
-        yield cpp_extension
-        sys.modules["gsplat.cuda._backend"] = placeholder
-
-
-def test_it_says_when_there_is_no_nvcc(unbuilt):
-    with (
-        mock.patch.object(unbuilt, "_find_cuda_home", return_value=None),
-        pytest.raises(BackendError, match=r"nvcc, and found none\. Install the CUDA toolkit 13\.0"),
+    """Let the build run afresh with torch's own tools, in this process, which alone has the mock GPU."""
+    nvcc = tmp_path / "bin/nvcc"
+    nvcc.parent.mkdir()
+    nvcc.write_text(COMPILER)
+    nvcc.chmod(0o755)
+    monkeypatch.setattr(cpp_extension, "CUDA_HOME", str(tmp_path))
+    monkeypatch.setattr(cpp_extension, "JIT_EXTENSION_VERSIONER", cpp_extension.ExtensionVersioner())
+    monkeypatch.setattr(cpp_extension, "get_compiler_abi_compatibility_and_version", lambda _: None)
+    monkeypatch.setattr(build, "run_in_child", lambda name, *args, **_: pkgutil.resolve_name(name)(*args))
+    names = ("gsplat.csrc", "gsplat.cuda._backend")
+    before = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    with mock.patch.dict(
+        os.environ, CXX=str(nvcc), CUDA_HOME=str(tmp_path), TORCH_EXTENSIONS_DIR=str(tmp_path)
     ):
-        GsplatSplats()
+        yield
+    for name in names:
+        sys.modules.pop(name, None)
+    sys.modules.update(before)
 
 
-def test_gsplats_build_reaches_torch_and_a_failure_is_explained(unbuilt, tmp_path):
-    """gsplat calls a private function of torch's, whose signature changes, so only the compiler is mocked."""
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/nvcc").touch()
-
-    failure = RuntimeError("nvcc fatal: out of patience")
+def test_torch_builds_gsplats_own_sources_with_its_own_flags_and_gsplat_takes_the_result(unbuilt, tmp_path):
+    with mock.patch.object(cpp_extension, "_jit_compile") as theirs:
+        importlib.import_module("gsplat.cuda._backend")
+    del sys.modules["gsplat.cuda._backend"]
+    steps = []
     with (
-        mock.patch.object(unbuilt, "_find_cuda_home", return_value=str(tmp_path)),
-        mock.patch.object(unbuilt, "_write_ninja_file_and_build_library", side_effect=failure),
-        pytest.raises(BackendError, match=r"(?s)could not build.*out of patience"),
+        mock.patch.object(cpp_extension, "load", wraps=cpp_extension.load) as ours,
+        mock.patch.object(build, "_POLL_S", 0.01),
+        reporting_to(steps.append),
     ):
-        GsplatSplats()
-
-
-def test_only_one_worker_builds_at_a_time(a_gpu, monkeypatch, tmp_path):
-    monkeypatch.setattr(gpu, "BUILD_WAIT_S_MAX", 0)
-    with extension_of(Extension):
-        with (tmp_path / "gsplat-build.lock").open("w") as other:
-            fcntl.flock(other, fcntl.LOCK_EX)
-            with pytest.raises(BackendError, match="Another process has been building"):
-                gpu.open_gpu()
         found = gpu.open_gpu()
+        gpu.open_gpu()
     assert (found.device, found.model, found.gsplat_version) == ("cuda:0", "NVIDIA L4", gsplat.__version__)
 
+    (library,) = tmp_path.glob("gsplat/*torch*sm8.9/gsplat_cuda.so")
+    assert sys.modules["gsplat.cuda._backend"]._C.__spec__.origin == str(library)
+    name, sources, cflags, cuda_cflags, _, includes, *_ = theirs.call_args.args
+    (((our_name, our_sources), flags),) = ours.call_args_list
+    assert (our_name, sorted(our_sources)) == (name, sorted(sources))
+    assert (flags["extra_cflags"], flags["extra_cuda_cflags"]) == (cflags, cuda_cflags)
+    assert flags["extra_include_paths"] == list(map(os.path.normpath, includes))
+    assert any(step.done for step in steps) and {step.total for step in steps} == {len(sources)}
 
-def test_the_benchmark_exits_with_the_reason_where_there_is_no_cuda(monkeypatch):
-    monkeypatch.setattr(torch.version, "cuda", None)
-    with pytest.raises(SystemExit, match=r"needs a GPU.*built without it"):
-        next(benchmark.rows())
+
+def test_a_damaged_library_says_what_to_delete(unbuilt, tmp_path):
+    library = tmp_path / "gsplat" / gpu._variant() / "gsplat_cuda.so"
+    library.parent.mkdir(parents=True)
+    library.write_text("no library")
+    with pytest.raises(BackendError, match=r"does not load.*Delete .*sm8\.9 to build it again"):
+        gpu.open_gpu()
 
 
-def test_the_benchmark_runs_in_miniature(monkeypatch):
-    """gsplat has no torch function that blends, so the twin draws for `rasterization`, from its arguments."""
-
-    def rasterization(means, quats, scales, opacities, sh, viewmats, Ks, width, height, **options):
-        names = random_cloud(0, 1)
-        tensors = (means, quats, scales, opacities, sh)
-        posed = posed_clouds({name: each.numpy() for name, each in zip(names, tensors, strict=True)})
-        (fx, _, cx), (_, fy, cy), _ = Ks[0].tolist()
-        camera = {"fx": fx, "fy": fy, "cx": cx - 0.5, "cy": cy - 0.5, "width": width, "height": height}
-        camera |= {"clip_m": options["near_plane"], "T_world_camera": np.linalg.inv(viewmats[0].numpy())}
-        view = posed.view((0, 0, 0), (1, 0, 0), **camera)
-        rgb = splat_twin.draw(posed.world, posed.assets, view, empty_layer(view)).rgb
-        return torch.tensor(rgb[None] / 255), None, {}
-
-    monkeypatch.setattr(
-        gsplat, "rasterization", mock.create_autospec(gsplat.rasterization, side_effect=rasterization)
-    )
-    monkeypatch.setattr(benchmark, "race", functools.partial(benchmark.race, rounds=1, turn_s=0.01))
-    monkeypatch.setattr(benchmark, "IN_FLIGHT", 2)
-    intrinsics = tickcam.Intrinsics(width=12, height=9, fx=9, fy=9, cx=5.5, cy=4)
-    with stood_in():
-        drawing, service = benchmark.rows(benchmark.Job(40, intrinsics, frames=3, workers=0, device="cpu"))
-    assert "dB alike" in drawing.peer and service.result == "3 frames, 2 in flight"
+def test_a_gpu_that_cuda_lacks_is_refused(a_gpu):
+    with pytest.raises(BackendError, match="There is no GPU 1"):
+        GsplatSplats(gpu_index=1)

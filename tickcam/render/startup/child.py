@@ -13,7 +13,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from typing import IO, Any
 
@@ -78,16 +77,17 @@ def _wait(
     child: subprocess.Popen, pipe: ProgressPipe, silence_s: float, step: StartupStep | None
 ) -> StartupStep | None:
     """Return the child's last step, once it has exited."""
-    heard_at = time.monotonic()
+    silent_polls = 0  # Not the clock, which runs on while a job is suspended.
     while True:
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(_POLL_S)
+        silent_polls += 1
         if latest := pipe.take():
             step = latest
-            heard_at = time.monotonic()
+            silent_polls = 0
         if child.returncode is not None:
             return step
-        if time.monotonic() - heard_at > silence_s:
+        if silent_polls * _POLL_S > silence_s:
             raise ChildLostError(f"It made no progress for {silence_s:g} s.", step, None)
         if step:
             report(step)

@@ -40,16 +40,15 @@ def work_lock(path: Path, is_done: Callable[[], bool], *, silence_s: float) -> I
 
 def _acquire(path: Path, lock: int, is_done: Callable[[], bool], silence_s: float) -> bool:
     record = b""
-    changed_at = time.monotonic()
+    silent_polls = 0
     while not is_done():
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
         latest = path.read_bytes()  # Opened afresh, or NFS would answer from its cache.
-        if latest != record:
-            record = latest
-            changed_at = time.monotonic()
-        if time.monotonic() - changed_at > silence_s:
+        silent_polls = silent_polls + 1 if latest == record else 0
+        record = latest
+        if silent_polls * _POLL_S > silence_s:
             raise BackendError(
                 f"Another process holds {path}, and has made no progress for {silence_s:g} s. "
                 "Resume it if it is stopped, or end it, and try again."

@@ -1,0 +1,64 @@
+"""Plug-ins that stand for a GPU's back ends. TRIAL_FAULT says how they misbehave, and each opening is logged."""
+
+import os
+import signal
+import time
+
+from msgspec.structs import replace
+
+from tickcam.errors import BackendError, GpuMemoryError
+from tickcam.render.registry import open_backend
+
+
+def install(folder):
+    info = folder / "trial_backends-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: trial-backends\nVersion: 1\n")
+    entries = f"[tickcam.mesh]\nmeshes = {__name__}:Meshes\n[tickcam.splat]\nsplats = {__name__}:Splats\n"
+    (info / "entry_points.txt").write_text(entries)
+
+
+def _has_fault(name):
+    return os.environ.get("TRIAL_FAULT") == name
+
+
+class _Trial:
+    version = "1"
+    hardware = "the trial"
+    is_open = False
+
+    def __init__(self):
+        with open(os.environ["TRIAL_LOG"], "a") as log:
+            print(os.getpid(), file=log)
+        if _has_fault("no compiler"):
+            raise BackendError("There is no compiler.")
+        type(self).is_open = True
+        self._wrapped = open_backend(self.role, "cpu")[1]
+
+    def load(self, world, assets):
+        return self._wrapped.load(world, assets)
+
+
+class Meshes(_Trial):
+    role = "mesh"
+
+    def load(self, world, assets):
+        if _has_fault("pair") and Splats.is_open:
+            world = replace(world, geoms=())
+        return super().load(world, assets)
+
+
+class Splats(_Trial):
+    role = "splat"
+
+    def load(self, world, assets):
+        if _has_fault("memory"):
+            raise GpuMemoryError("The GPU is full.")
+        if world.splats[0].scale != 1:  # Only the second claim has such a splat.
+            if _has_fault("wrong"):
+                world = replace(world, splats=(replace(world.splats[0], scale=1.0),))
+            if _has_fault("crash"):
+                os.kill(os.getpid(), signal.SIGSEGV)
+            if _has_fault("hang"):
+                time.sleep(600)
+        return super().load(world, assets)
