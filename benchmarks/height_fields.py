@@ -60,5 +60,5 @@ def _rows(mesh: str) -> Iterator[Row]:
 
 def rows() -> Iterator[Row]:
     yield from _rows("cpu")
-    if find_spec("pyrender"):
+    if find_spec("OpenGL"):
         yield from _rows("pyrender")

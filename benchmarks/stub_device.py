@@ -17,6 +17,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tickcam.render.gpu.device import Device
+from tickcam.render.gpu.interop import HostInterop
+from tickcam.render.mesh.pyrender.context import gl
 from tickcam.render.splat.gsplat import gpu, warm_up
 
 _SHARED_MEMORY_BYTES = 163 << 10  # An A100's.
@@ -109,11 +111,24 @@ class StubExtension:
 
 
 @contextlib.contextmanager
+def _stubbed_opengl() -> Iterator[None]:
+    """Mesa gets every call and every upload, but runs no shader, and nothing is read back."""
+    dispatch = gl.glDispatchCompute
+    with (
+        mock.patch.object(gl, "glDispatchCompute", lambda *_: dispatch(0, 0, 0)),
+        mock.patch.object(HostInterop, "read", _nothing),
+        mock.patch.object(HostInterop, "write", _nothing),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def stubbed_backends(capability: int = 90) -> Iterator[StubDevice]:
     """Yield the device on which the GPU back ends of this process do none of their work meanwhile."""
     with (
         stub_device(capability) as device,
         gsplat_without_a_gpu(StubExtension, lambda: device),
         mock.patch.object(warm_up, "check_test_picture", _nothing),
+        _stubbed_opengl(),
     ):
         yield device

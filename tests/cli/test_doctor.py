@@ -54,7 +54,7 @@ def plugins(tmp_path, monkeypatch):
 
 def test_it_reports_every_back_end_as_json_and_as_a_table(plugins, scripted, monkeypatch):
     plugins("crash", "refuse")
-    if not (find_spec("pyrender") and find_spec("gsplat")):
+    if not (find_spec("OpenGL") and find_spec("gsplat")):
         pytest.skip("the extras gl and cuda are not installed")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     results = {}

@@ -116,7 +116,7 @@ def spied_backends(supports_overrides):
 @pytest.mark.parametrize("kind", ["cpu", "pyrender", "plug-in", "small batches"])
 def test_each_environment_has_the_bytes_of_a_scene_of_its_own(kind, monkeypatch):
     if kind == "pyrender":
-        pytest.importorskip("pyrender")
+        pytest.importorskip("OpenGL")
     if kind == "small batches":
         monkeypatch.setattr(renderer_module, "IMAGES_PER_BATCH_MAX", 2)
     backends = (

@@ -9,7 +9,7 @@ from tickcam.render.lighting import ambient
 @pytest.mark.parametrize("mesh", golden.MESH_BACKENDS)
 def test_samples_change_only_with_a_declared_version(mesh):
     if mesh == "pyrender":
-        pytest.importorskip("pyrender")
+        pytest.importorskip("OpenGL")
     found = golden.render(mesh)
     stored = golden.stored(mesh)
     assert found["versions"] == stored["versions"], "Store new samples: python -m tests.support.golden"

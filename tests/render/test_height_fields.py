@@ -15,7 +15,7 @@ from tickcam.errors import SceneError
 from tickcam.render.rays import RayScene
 from tickcam.scene.assets import Asset, Assets
 
-NO_GL = pytest.mark.skipif(not find_spec("pyrender"), reason="the gl extra is not installed")
+NO_GL = pytest.mark.skipif(not find_spec("OpenGL"), reason="the gl extra is not installed")
 BACKENDS = ["cpu", pytest.param("pyrender", marks=NO_GL)]
 SIZE = {"width": 160, "height": 120, "focal": 130.0}
 EYES = [(1.6, -1.3, 1.1), (-1.5, 1.4, 0.3), (0.5, 1.2, -1.4), (0.1, 0.05, 0.32)]

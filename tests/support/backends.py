@@ -10,6 +10,6 @@ from tickcam.render.registry import open_backend
 
 @functools.cache
 def shared_backend(role, name):
-    if name == "pyrender" and not find_spec("pyrender"):
+    if name == "pyrender" and not find_spec("OpenGL"):
         pytest.skip("the extra gl is not installed")
     return open_backend(role, name)[1]

@@ -17,7 +17,7 @@ SCHEMA_VERSION = 1
 
 _PACKAGES = (
     *("numpy", "numba", "eclipse-zenoh", "av", "pillow"),
-    *("pyrender-maintained", "PyOpenGL", "torch", "gsplat", "triton", "ray", "usd-core"),
+    *("PyOpenGL", "torch", "gsplat", "triton", "ray", "usd-core"),
 )
 
 

@@ -46,7 +46,7 @@ _GL_RENDERER, _GL_VERSION = 0x1F01, 0x1F02
 
 _DEVICES_MAX = 256
 
-_OPENGL_VERSION = (4, 2)
+_OPENGL_VERSION = (4, 3)
 
 # Mesa falls back on these where a device has no driver of its own.
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swrast", "swiftshader", "software")

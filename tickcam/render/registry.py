@@ -46,7 +46,7 @@ _DESCRIBE_GPU = {
 # Importing Triton crashes once Mesa has loaded an LLVM of its own.
 OPENING_ORDER: tuple[Role, ...] = ("splat", "mesh")
 # The extra that each back end needs, and the modules that it brings.
-_EXTRAS = {"pyrender": ("gl", ("pyrender", "OpenGL")), "gsplat": ("cuda", ("torch", "gsplat", "triton"))}
+_EXTRAS = {"pyrender": ("gl", ("OpenGL",)), "gsplat": ("cuda", ("torch", "gsplat", "triton"))}
 
 
 class BackendChoice(NamedTuple):

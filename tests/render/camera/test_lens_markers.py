@@ -58,7 +58,7 @@ def test_balls_land_within_a_tenth_of_a_pixel(name, mesh):
     k = LENSES[name]
     chosen = slice(None)
     if mesh == "pyrender":  # It may run in software, so the image is small.
-        pytest.importorskip("pyrender")
+        pytest.importorskip("OpenGL")
         k = resized(k, k.width // 2, k.height // 2)
         chosen = CORNERS_AND_CENTER
     rays, angles = (each[chosen] for each in marker_rays(k))

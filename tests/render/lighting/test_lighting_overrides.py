@@ -23,7 +23,7 @@ from tests.support.worlds import PosedWorld, posed_model
 from tickcam.render.backend import Overrides, apply_overrides
 from tickcam.render.lighting.ambient import AmbientLight
 
-NO_GL = pytest.mark.skipif(not find_spec("pyrender"), reason="the gl extra is not installed")
+NO_GL = pytest.mark.skipif(not find_spec("OpenGL"), reason="the gl extra is not installed")
 SIZE = {"width": 96, "height": 72, "focal": 90.0}
 SUN = '<light directional="true" dir=".5 .2 -1"/>'
 FLOOR = '<geom type="plane" size="0 0 1"/>'

@@ -13,7 +13,7 @@ from tests.support.robots import at_home
 from tests.support.splat_twin import psnr
 from tests.support.worlds import posed_model
 
-NO_GL = pytest.mark.skipif(not find_spec("pyrender"), reason="the gl extra is not installed")
+NO_GL = pytest.mark.skipif(not find_spec("OpenGL"), reason="the gl extra is not installed")
 SUN = '<light directional="true" pos="-1 -.4 2" dir=".5 .2 -1" specular="0 0 0" {}/>'
 OTHER_SUN = '<light directional="true" pos="1 -.6 2" dir="-.4 .3 -1" specular="0 0 0" {}/>'
 LIGHTS = {

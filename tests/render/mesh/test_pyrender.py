@@ -31,7 +31,7 @@ from tickcam.render.registry import open_backend
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
-pytestmark = pytest.mark.skipif(not find_spec("pyrender"), reason="the gl extra is not installed")
+pytestmark = pytest.mark.skipif(not find_spec("OpenGL"), reason="the gl extra is not installed")
 
 SIZE = {"width": 200, "height": 140, "focal": 150.0}
 COLORS = 'rgb1="1 .8 .2" rgb2=".1 .3 .8" mark="cross" width="64"'

@@ -79,9 +79,9 @@ class GpuMeshImage:
     edges: GpuEdges | None = None  # None if no view has colour.
     glass: GpuLayer | None = None  # None if no environment has a transparent geom.
     glass_alpha: torch.Tensor | None = None  # (P,) float32.
-    # Of the opaque geoms, for the stages that light them further. None if no view has colour.
-    normals: torch.Tensor | None = None  # (P, 4) float16: the shading normal in the camera's frame.
-    texture_rgb: torch.Tensor | None = None  # (P, 4) uint8: the texture's colour, and white without one.
+    # (P, 4) uint8: an opaque geom's texture colour, and white without one. Shadows relight from it, so it is
+    # None unless the world has a texture, and a light with a pass of its own.
+    texture_rgb: torch.Tensor | None = None
 
 
 @triton.jit

@@ -4,12 +4,11 @@ One capture draws a mesh several times: for each camera and shadow map, and thro
 back end. With the cache it is prepared once, and not at all while it stays at rest.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from tickcam.render.backend import Overrides, View
 from tickcam.scene.arrays import Arrays, pack
 
 T = TypeVar("T")
@@ -32,30 +31,27 @@ class DeformingMeshCache(Generic[T]):
         self._latest_by_scene = WeakKeyDictionary[object, list[_Entry[T]]]()
 
     def prepare(
-        self, scene: object, views: Sequence[View], build: Callable[[int, Arrays], T]
-    ) -> dict[Overrides, dict[int, T]]:
-        """Return the meshes of each environment that has overrides, by the index of their geoms.
+        self, scene: object, environments: Sequence[Mapping[int, Arrays]], build: Callable[[Arrays], T]
+    ) -> list[dict[int, T]]:
+        """Return the meshes of each environment, by the index of their geoms.
 
         Args:
-            scene: The scene that is about to draw the views.
-            views: All views of the draw.
-            build: Converts a geom's mesh to the back end's form. It is called only for new content.
+            scene: The scene that is about to draw them.
+            environments: `Overrides.meshes` of all environments of the draw.
+            build: Converts a mesh to the back end's form. It is called only for new content.
         """
-        meshes = {}
-        used: list[_Entry[T]] = []
-        for overrides in dict.fromkeys(view.overrides for view in views if view.overrides):
-            entries = {index: self._entry(index, arrays, build) for index, arrays in overrides.meshes.items()}
-            meshes[overrides] = {index: entry.mesh for index, entry in entries.items()}
-            used.extend(entries.values())
-        self._latest_by_scene[scene] = used
-        return meshes
+        entries = [
+            {index: self._entry(arrays, build) for index, arrays in own.items()} for own in environments
+        ]
+        self._latest_by_scene[scene] = [entry for own in entries for entry in own.values()]
+        return [{index: entry.mesh for index, entry in own.items()} for own in entries]
 
-    def _entry(self, index: int, arrays: Arrays, build: Callable[[int, Arrays], T]) -> _Entry[T]:
+    def _entry(self, arrays: Arrays, build: Callable[[Arrays], T]) -> _Entry[T]:
         content = pack(arrays)
         stride = (len(content) // _KEY_BYTES) | 1  # Odd, so that it samples every byte of a float.
         key = content[::stride]
         entry = self._entries.get(key)
         if entry is None or entry.content != content:
-            entry = _Entry(content, build(index, arrays))
+            entry = _Entry(content, build(arrays))
             self._entries[key] = entry
         return entry

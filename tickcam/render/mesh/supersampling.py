@@ -1,4 +1,4 @@
-"""Supersamples the colour of detailed meshes in small views, for both mesh back ends.
+"""Supersamples the colour of detailed meshes in small views. `pyrender` has a shader that does the same.
 
 At a short focal length a pixel holds many faces, glints and whole thin parts, which one sample and its edges
 cannot stand for. A mesh counts as detailed if it has levels of detail. The back end draws those a second
@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from tickcam.render.backend import NOTHING, Edges, Layer, MeshImage, View
 from tickcam.render.kernels.jit import f32, i64, inline, kernel
@@ -16,10 +17,11 @@ from tickcam.render.kernels.pointers import borrow
 
 # Focal lengths in pixels, and the samples along a pixel's side in a view whose own is shorter.
 _SAMPLES_BELOW_FOCAL = ((64, 4), (128, 3))
+SAMPLE_COUNTS = tuple(count * count for _, count in _SAMPLES_BELOW_FOCAL)
 _SIDE_MAX = 512  # Bounds the cost: with such a focal length, a wider image spans over 125 degrees.
 # What levels of detail are allowed in the finer view, in the first one's pixels. Here parts are about a pixel
 # wide, so more would make them visibly thinner.
-_ERROR_MAX_PX = 1 / 12
+FINER_ERROR_MAX_PX = 1 / 12
 
 _DETAILED = NOTHING - 1  # Stands for all detailed objects: their samples are averaged together.
 _OUTSIDE = NOTHING - 2
@@ -50,18 +52,24 @@ class _Samples(NamedTuple):
     per_side: int
 
 
-def samples_per_side(view: View) -> int:
-    """Return 1 for a view that is not supersampled."""
-    if view.color and max(view.width, view.height) <= _SIDE_MAX:
-        for focal, count in _SAMPLES_BELOW_FOCAL:
-            if max(view.fx, view.fy) < focal:
+@register_jitable
+def samples_at(focal: float, side: int) -> int:
+    """As `samples_per_side`, for a view with colour. It takes the longer focal length and the longer side."""
+    if side <= _SIDE_MAX:
+        for focal_limit, count in _SAMPLES_BELOW_FOCAL:
+            if focal < focal_limit:
                 return count
     return 1
 
 
+def samples_per_side(view: View) -> int:
+    """Return 1 for a view that is not supersampled."""
+    return samples_at(max(view.fx, view.fy), max(view.width, view.height)) if view.color else 1
+
+
 def finer_error_rad(view: View) -> float:
     """As `allowed_error_rad`, for this view's finer one."""
-    return _ERROR_MAX_PX / max(view.fx, view.fy)
+    return FINER_ERROR_MAX_PX / max(view.fx, view.fy)
 
 
 def finer_view(view: View, window: Rect) -> View:

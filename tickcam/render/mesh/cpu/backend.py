@@ -203,8 +203,9 @@ class CpuMeshScene:
         if not self._world.geoms and self._world.skybox is None:
             return _empty_images(list(map(_new_layer, views)))
         meshes = {}
-        if any(view.overrides for view in views):
-            meshes = self._deforming.prepare(self, views, lambda _, arrays: build_meshlets(arrays))
+        if environments := dict.fromkeys(view.overrides for view in views if view.overrides):
+            prepared = self._deforming.prepare(self, [each.meshes for each in environments], build_meshlets)
+            meshes = dict(zip(environments, prepared, strict=True))
         batch_size = max(_INSTANCES_MAX // len(self._tables.geoms), 1)
         images = []
         for start in range(0, len(views), batch_size):

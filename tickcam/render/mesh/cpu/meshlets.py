@@ -42,7 +42,7 @@ NO_NEIGHBOR = -1
 CREASE = 1 << 30
 
 _FLOAT_BYTES = 4
-_SMOOTH_COSINE = 0.999
+SMOOTH_COSINE = 0.999
 _HASH_PROBES_MAX = 32  # Bounds the work for a mesh in which thousands of triangles share a side.
 _NO_UVS = np.empty((0, 3, 2), np.float32)
 
@@ -383,7 +383,7 @@ def _hash(bits: tuple[int, int, int]) -> int:
 def _is_smooth(normals: np.ndarray, uvs: np.ndarray, a: int, b: int) -> bool:
     """Return whether two corners at one position have the same normal and texture coordinates."""
     cosine = normals[a, 0] * normals[b, 0] + normals[a, 1] * normals[b, 1] + normals[a, 2] * normals[b, 2]
-    return cosine > _SMOOTH_COSINE and (len(uvs) == 0 or (uvs[a, 0] == uvs[b, 0] and uvs[a, 1] == uvs[b, 1]))
+    return cosine > SMOOTH_COSINE and (len(uvs) == 0 or (uvs[a, 0] == uvs[b, 0] and uvs[a, 1] == uvs[b, 1]))
 
 
 @kernel
@@ -438,7 +438,7 @@ def _grid_neighbor(mesh: Record, triangle: int, side: int) -> int:
         return NO_NEIGHBOR
     own = _area_normal(mesh, triangle)
     beside = _area_normal(mesh, other)
-    is_smooth = dot(own, beside) > _SMOOTH_COSINE * math.sqrt(dot(own, own) * dot(beside, beside))
+    is_smooth = dot(own, beside) > SMOOTH_COSINE * math.sqrt(dot(own, own) * dot(beside, beside))
     return other if is_smooth else other + CREASE
 
 

@@ -19,13 +19,11 @@ from tickcam.render.kernels.jit import i64, inline, kernel
 from tickcam.render.kernels.pixels import store_rgb
 from tickcam.render.kernels.pointers import Record, borrow, bytes_at, floats_at, ints_at, stack_alloc
 from tickcam.render.kernels.rigid import (
-    column_of,
     compose,
     origin_of,
     relative_transform,
     rotate_back,
     rotate_forward,
-    transform_vec3,
 )
 from tickcam.render.kernels.simd import LANES, saturate
 from tickcam.render.kernels.threads import next_task
@@ -33,14 +31,11 @@ from tickcam.render.kernels.vec3 import (
     Float3,
     add_scaled,
     as_vec3,
-    dot,
     load_vec3,
-    multiply,
     scaled,
     subtract,
 )
-from tickcam.render.lod.meshes import allowed_error_m
-from tickcam.render.mesh.appearance import BACK_OF_PLANE_ALPHA, MESH, OPAQUE_ALPHA, UNTEXTURED
+from tickcam.render.mesh.appearance import MESH, UNTEXTURED
 from tickcam.render.mesh.cpu.rasterize import (
     BLOCK_HEIGHT,
     BLOCK_WIDTH,
@@ -63,17 +58,26 @@ from tickcam.render.mesh.cpu.rasterize import (
 )
 from tickcam.render.mesh.cpu.scene_tables import BACKGROUND, HEAD
 from tickcam.render.mesh.cpu.shading import pack_color, shade_tile, unpack_color
+from tickcam.render.mesh.culling import (
+    alpha_seen_from,
+    assign_region,
+    assign_vec3,
+    coarsest_level,
+    fill_eye_uv,
+    fill_light_pose,
+    fill_pose,
+    screen_bounds,
+    sort_key,
+)
 from tickcam.render.primitives import PLANE
 
-_PLANE_SORT_KEY = 1e30  # Transparent planes are blended behind all other glass.
-_PIXEL_MAX = 2.0**30  # Keeps a projected bounding box within int32.
 _NO_REGION = (0, 0, 0, 0)
 
 # A concave glass mesh shows this many of its surfaces at a pixel, the nearest first.
-_PEELS_PER_MESH = 4
+PEELS_PER_MESH = 4
 # Two triangles both cover a pixel on their shared edge, so the next layer must be this many times as deep.
 # It exceeds `DEPTH_TIE`, or a layer that ties with the opaque surface would be found again.
-_PEEL_DEPTH_RATIO = 1 + 1e-5
+PEEL_DEPTH_RATIO = 1 + 1e-5
 
 # The glass layers of one tile, blended so far.
 _ACCUMULATOR = np.dtype(
@@ -97,87 +101,12 @@ ViewTables = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @inline
-def _assign(array: np.ndarray, value: Float3) -> None:
-    array[0], array[1], array[2] = value
-
-
-@inline
-def _assign_region(array: np.ndarray, region: Region) -> None:
-    array[0], array[1], array[2], array[3] = region
-
-
-@inline
-def _box_corner(geom: Record, T_camera_geom: np.ndarray, number: int) -> Float3:
-    """Return a corner of the bounding box. The three bits of `number` are its signs along x, y and z."""
-    signs = (number & 1) * 2.0 - 1, (number & 2) - 1.0, (number & 4) / 2 - 1
-    corner = add_scaled(as_vec3(geom.center), multiply(signs, as_vec3(geom.half_extents)), 1.0)
-    return transform_vec3(T_camera_geom, corner)
-
-
-@inline
-def _to_pixel(ray: float, focal: float, center: float) -> int:
-    pixel = ray * focal + center
-    return math.floor(min(pixel, _PIXEL_MAX) if pixel > -_PIXEL_MAX else -_PIXEL_MAX)
-
-
-@inline
-def _screen_bounds(geom: Record, T_camera_geom: np.ndarray, camera: Record) -> Region:
-    """Return the pixels that the geom's bounding box may cover, once it is clipped at the near plane."""
-    left = top = math.inf
-    right = bottom = -math.inf
-    for number in range(8):
-        corner = _box_corner(geom, T_camera_geom, number)
-        is_clipped = corner[2] < camera.clip_m
-        # A clipped corner gives way to the points at which its three edges cross the near plane.
-        for edge in range(3 if is_clipped else 1):
-            point = corner
-            if is_clipped:
-                other = _box_corner(geom, T_camera_geom, number ^ (1 << edge))
-                if other[2] < camera.clip_m:
-                    continue
-                along_edge = subtract(other, corner)
-                point = add_scaled(corner, along_edge, (camera.clip_m - corner[2]) / (other[2] - corner[2]))
-            x, y, _ = scaled(point, 1 / max(point[2], camera.clip_m))
-            left, top = min(left, x), min(top, y)
-            right, bottom = max(right, x), max(bottom, y)
-    return align_to_blocks(
-        _to_pixel(left, camera.fx, camera.cx),
-        _to_pixel(top, camera.fy, camera.cy),
-        _to_pixel(right, camera.fx, camera.cx) + 2,
-        _to_pixel(bottom, camera.fy, camera.cy) + 2,
-    )
-
-
-@inline
 def _fill_instance(geom: Record, T_camera_geom: np.ndarray, instance: Record) -> None:
-    for axis in range(3):
-        instance.right[axis], instance.down[axis], instance.forward[axis] = column_of(T_camera_geom, axis)
-    eye = rotate_back(T_camera_geom, scaled(origin_of(T_camera_geom), -1.0))
-    _assign(instance.origin, origin_of(T_camera_geom))
-    _assign(instance.eye, eye)
-    for axis in range(2):
-        coordinate = eye[axis] * geom.texture_scale[axis] + geom.texture_offset[axis]
-        instance.eye_uv[axis] = coordinate - np.floor(coordinate)
-    is_plane = geom.shape == PLANE
-    instance.alpha = geom.material.rgba[3] * (BACK_OF_PLANE_ALPHA if is_plane and eye[2] < 0 else 1.0)
-    if instance.alpha >= OPAQUE_ALPHA:
-        instance.sort_key = -math.inf
-    elif is_plane:
-        instance.sort_key = _PLANE_SORT_KEY
-    else:  # The distance to the bounding sphere.
-        half = as_vec3(geom.half_extents)
-        instance.sort_key = math.sqrt(dot(eye, eye)) - math.sqrt(dot(half, half))
-
-
-@inline
-def _select_level(geom: Record, T_camera_geom: np.ndarray, camera: Record, levels: np.ndarray) -> None:
-    """Put the coarsest level that the view allows in place of the geom's mesh."""
-    half = as_vec3(geom.half_extents)
-    center = transform_vec3(T_camera_geom, as_vec3(geom.center))
-    allowed_m = allowed_error_m(center, math.sqrt(dot(half, half)), camera.error_rad)
-    for index in range(geom.first_level, geom.first_level + geom.level_count):
-        if levels[index].error_m <= allowed_m:
-            geom.mesh = levels[index].mesh
+    eye = fill_pose(T_camera_geom, instance)
+    assign_vec3(instance.origin, origin_of(T_camera_geom))
+    fill_eye_uv(geom, eye, instance.eye_uv)
+    instance.alpha = alpha_seen_from(geom, eye, geom.material.rgba[3])
+    instance.sort_key = sort_key(geom, eye, instance.alpha)
 
 
 @inline
@@ -202,18 +131,21 @@ def _cull_geoms(
         instance = instances[row]
         relative_transform(T_world_camera, T_world_entities[geom.entity], T_camera_entity)
         compose(T_camera_entity, geom.T_entity_geom, T_camera_geom)
-        region = intersection(_screen_bounds(geom, T_camera_geom, camera), whole)
+        left, top, right, bottom = screen_bounds(geom, T_camera_geom, camera)
+        region = intersection(align_to_blocks(left, top, right, bottom), whole)
         if row != BACKGROUND and is_empty(region):
             continue
         _fill_instance(geom, T_camera_geom, instance)
         if geom.level_count:
-            _select_level(geom, T_camera_geom, camera, levels)
+            level = coarsest_level(geom, T_camera_geom, camera.error_rad, levels)
+            if level >= 0:
+                geom.mesh = levels[level].mesh
         # A mesh that reaches no pixel's centre may still reach its samples.
         needs_test = geom.shape == MESH and not camera.is_supersampled
         if needs_test and not may_show(region, camera, instance, geom.mesh):
             continue
         if row != BACKGROUND:
-            _assign_region(instance.region, region)
+            assign_region(instance.region, region)
             draw_list[count] = row
             count += 1
             glass_count += instance.sort_key != -math.inf
@@ -222,8 +154,8 @@ def _cull_geoms(
                 detailed = union(detailed, region)
     camera.opaque_count = count - glass_count
     camera.glass_count = glass_count
-    _assign_region(camera.covered, covered)
-    _assign_region(camera.detailed, detailed)
+    assign_region(camera.covered, covered)
+    assign_region(camera.detailed, detailed)
 
 
 @inline
@@ -238,8 +170,7 @@ def _transform_lights(
         direction = rotate_forward(T_camera_entity, as_vec3(light.direction_entity))
         if light.kind == HEAD:
             direction = rotate_back(T_world_camera, as_vec3(headlight_world))
-        _assign(light.pos, transform_vec3(T_camera_entity, as_vec3(light.pos_entity)))
-        _assign(light.direction, scaled(direction, 1 / math.sqrt(dot(direction, direction) + 1e-30)))
+        fill_light_pose(T_camera_entity, as_vec3(light.pos_entity), direction, light)
 
 
 @kernel
@@ -288,7 +219,7 @@ def _start_peel(layer: Record, opaque: Record, region: Region, is_first: bool) -
     """Set the depth range: from the geom's previous layer, or the near plane, to the opaque surface."""
     for y in range(region[1], region[3], BLOCK_HEIGHT):
         for block in range(block_at(layer, region[0], y), block_at(layer, region[2], y), LANES):
-            behind_last = simd.load(layer.depth, block, LANES) * _PEEL_DEPTH_RATIO
+            behind_last = simd.load(layer.depth, block, LANES) * PEEL_DEPTH_RATIO
             simd.store(layer.near, block, simd.load(opaque.near, block, LANES) if is_first else behind_last)
             simd.store(layer.depth, block, simd.load(opaque.depth, block, LANES))
             simd.store(layer.geom, block, simd.full(NO_GEOM, LANES))
@@ -432,7 +363,7 @@ def _glass_pass(
             continue
         # The back of a plane shows in MuJoCo's picture, but its rays pass through, and so does our depth.
         is_back_of_plane = geoms[row].shape == PLANE and instances[row].eye[2] < 0
-        for peel in range(_PEELS_PER_MESH if geoms[row].shape == MESH else 1):
+        for peel in range(PEELS_PER_MESH if geoms[row].shape == MESH else 1):
             _start_peel(layer, opaque, covered, peel == 0)
             _rasterize(layer, covered, camera, instances[row], geoms[row], row)
             shade_tile(layer, covered, camera, geoms, instances, lights)

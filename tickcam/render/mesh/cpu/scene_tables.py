@@ -30,6 +30,7 @@ from tickcam.render.mesh.cpu.meshlets import (
     pack_meshlets,
 )
 from tickcam.render.mesh.cpu.textures import TEXTURE_RECORD, CpuMipmap, TextureRecord, build_mipmap
+from tickcam.render.mesh.culling import INFINITE_PLANE_M
 from tickcam.render.mesh.metal import REFLECTION
 from tickcam.render.mesh.supersampling import detailed_objects
 from tickcam.scene.assets import Assets
@@ -46,9 +47,6 @@ _LIGHT_KINDS = {"head": HEAD, "directional": DIRECTIONAL, "spot": SPOT, "point":
 
 # The fields of LIGHT that overrides may change.
 _VARIABLE_LIGHT_FIELDS = ("pos_entity", "direction_entity", "ambient", "diffuse", "specular")
-
-# The half-length of an infinite plane's bounding box; float64 still places its edges to a micron.
-_INFINITE_PLANE_M = 1e9
 
 MATERIAL = np.dtype(
     [
@@ -229,7 +227,7 @@ def tables_of_views(
             row = geoms[number, FIRST_GEOM + index]
             for name, value in _mesh_geometry(geom, world.materials[geom.material], mesh)._asdict().items():
                 row[name] = value
-            row["half_extents"] = np.minimum(mesh.half_extents, _INFINITE_PLANE_M)
+            row["half_extents"] = np.minimum(mesh.half_extents, INFINITE_PLANE_M)
             row["level_count"] = 0
     return geoms, lights
 
@@ -336,7 +334,7 @@ def _fill_geoms(table: np.ndarray, world: World, meshes: dict[str, MeshletMesh])
         table[name] = list(column)
     table["entity"] = [geom.entity for geom in world.geoms]
     infinite_planes = np.flatnonzero(np.isinf(table["half_extents"][:, :2]).all(axis=1))
-    table["half_extents"] = np.minimum(table["half_extents"], _INFINITE_PLANE_M)
+    table["half_extents"] = np.minimum(table["half_extents"], INFINITE_PLANE_M)
     if world.skybox and world.haze and len(infinite_planes):
         plane = table[infinite_planes[0]]
         plane["haze_m"] = world.haze.distance_m

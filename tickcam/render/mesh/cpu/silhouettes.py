@@ -38,9 +38,9 @@ _FULL_COVERAGE = 256
 _ROWS_PER_TASK = 32
 # Within a geom nearly every pixel may show another triangle, so only a colour difference of this many levels
 # is traced. Blending across a smaller one would change a pixel by under half of it.
-_CONTRAST_MIN = 12
+CONTRAST_MIN = 12
 # Two inverse depths that differ by less than this fraction are a tie.
-_INVERSE_DEPTH_TIE = 1e-5
+INVERSE_DEPTH_TIE = 1e-5
 
 # Pairs are listed and then traced together. Each has two segments, from its first pixel and from its second.
 _SEGMENTS_MAX = 4096
@@ -156,7 +156,7 @@ def _edge_position(camera: Record, pairs: _Pairs, index: int) -> float:
         return (low + high) / 2
     lead_low = _depth_lead(first, ahead, second, back, low)
     lead_high = _depth_lead(first, ahead, second, back, high)
-    if max(abs(lead_low), abs(lead_high)) < _INVERSE_DEPTH_TIE / first.depth:
+    if max(abs(lead_low), abs(lead_high)) < INVERSE_DEPTH_TIE / first.depth:
         # They are coplanar. A surface that won its pixel, although the other reaches it, wins the overlap.
         return high if low == 0 and high < 1 else low if high == 1 and low > 0 else (low + high) / 2
     # This multiplies the first's inverse depth, so that the later of two geoms wins where they coincide.
@@ -200,7 +200,7 @@ def _measure_pairs(camera: Record, owned: _Pairs, count: int) -> None:
 @inline
 def _has_contrast(first: Vector, second: Vector, channel_shift: int) -> Vector:
     step = ((first >> channel_shift) & 255) - ((second >> channel_shift) & 255)
-    return simd.maximum(step, -step) >= _CONTRAST_MIN
+    return simd.maximum(step, -step) >= CONTRAST_MIN
 
 
 @inline

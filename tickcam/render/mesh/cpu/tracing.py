@@ -30,9 +30,9 @@ CREASED = 1
 CONNECTED = 2  # It reached the very triangle that the neighbour shows.
 
 # Bounds the walk over a mesh. A distant robot has dozens of triangles across a pixel.
-_WALK_TRIANGLES_MAX = 48
+WALK_TRIANGLES_MAX = 48
 # A surface that turns away may come back from behind a bump. It is traced this far backwards, in pixels.
-_BACKTRACK_PX = 0.05
+BACKTRACK_PX = 0.05
 
 # The line from a pixel's centre to its neighbour's, and what the pixel shows. It is one vector wide.
 SEGMENT = np.dtype(
@@ -133,7 +133,7 @@ def _step(
 
     neighbors = neighbors_across(mesh, triangles, side)
     goes_on = (
-        crosses & ~ends_inside & (neighbors != NO_NEIGHBOR) & (depth > 0) & (reach > extent - _BACKTRACK_PX)
+        crosses & ~ends_inside & (neighbors != NO_NEIGHBOR) & (depth > 0) & (reach > extent - BACKTRACK_PX)
     )
     is_crease = (neighbors & CREASE) != 0
     creases = simd.where(is_crease, creases + 1, creases)
@@ -181,7 +181,7 @@ def trace_mesh(
         prefetch_triangle(mesh, i64(segment.face_id))
     segment_rows = floats_at(segments.ctypes.data)
     trace_rows = floats_at(traces.ctypes.data)
-    for steps in range(_WALK_TRIANGLES_MAX):
+    for steps in range(WALK_TRIANGLES_MAX):
         kept = 0
         for first in range(0, count, LANES):
             rows = simd.gather(indices, simd.minimum(simd.arange(LANES) + first, count - 1))

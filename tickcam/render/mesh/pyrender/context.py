@@ -16,8 +16,6 @@ os.environ["PYOPENGL_PLATFORM"] = "egl"
 try:
     from OpenGL import GL, platform
     from OpenGL.error import GLError
-    from pyrender import Primitive  # type: ignore[import-untyped]
-    from pyrender.shader_program import ShaderProgram  # type: ignore[import-untyped]
 finally:
     if _user_platform is None:
         del os.environ["PYOPENGL_PLATFORM"]
@@ -26,12 +24,12 @@ finally:
 
 gl: Any = GL  # Its annotations leave out NumPy's arrays, which it takes.
 
-__all__ = ["GlContext", "Primitive", "ShaderProgram", "gl"]
+__all__ = ["GlContext", "gl"]
 
 
 class GlContext:
-    def __init__(self) -> None:
-        self._egl = egl.EglContext(devices.egl_device())
+    def __init__(self, gpu_index: int) -> None:
+        self._egl = egl.EglContext(devices.egl_device(gpu_index))
         self.renderer = self._egl.renderer
         self._pending_deletes: deque[Callable[[], None]] = deque()
         with self.current():
@@ -40,17 +38,15 @@ class GlContext:
                     "PyOpenGL is already loaded for another platform than EGL. Use worker processes, or set "
                     "PYOPENGL_PLATFORM=egl before anything imports it."
                 )
-            limits = gl.GL_MAX_TEXTURE_SIZE, gl.GL_MAX_CUBE_MAP_TEXTURE_SIZE
-            self.side_max = int(min(gl.glGetIntegerv(limit) for limit in limits))
+            self.block_bytes_max = int(gl.glGetIntegerv(gl.GL_MAX_SHADER_STORAGE_BLOCK_SIZE))
+            self.buffer_texels_max = int(gl.glGetIntegerv(gl.GL_MAX_TEXTURE_BUFFER_SIZE))
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         """Make the context current on this thread. All calls to OpenGL happen inside this."""
         with self._egl.current():
             try:
-                while self._pending_deletes:
-                    delete = self._pending_deletes.pop()
-                    delete()
+                self.delete_unused()
                 yield
                 code = gl.glGetError()  # In case PyOpenGL's own checks are switched off.
                 if code:
@@ -74,9 +70,8 @@ class GlContext:
         finalizer = weakref.finalize(owner, self._pending_deletes.append, delete)
         finalizer.atexit = False
 
-    def new_texture(self, owner: object, target: int) -> int:
-        """Create and bind a texture that lives as long as `owner`, and return its name."""
-        name = int(gl.glGenTextures(1))
-        self.delete_with(owner, lambda: gl.glDeleteTextures([name]))
-        gl.glBindTexture(target, name)
-        return name
+    def delete_unused(self) -> None:
+        """Make the calls that `delete_with` has deferred. The context must be current."""
+        while self._pending_deletes:
+            delete = self._pending_deletes.pop()
+            delete()

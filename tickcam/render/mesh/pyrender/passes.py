@@ -1,185 +1,191 @@
-"""Draws a view in render passes: the opaque geoms, their edges, then the glass.
+"""Plans the images of a batch on the host, and draws them all into one buffer after one upload."""
 
-The viewport is always the whole image and the rectangle only a scissor, so no pixel depends on the rectangle.
-"""
-
-from typing import get_args
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
 
 import numpy as np
 
-from tickcam.render.backend import DEPTH_TIE, NOTHING, Edges, Glass, Layer, MeshImage, View
-from tickcam.render.mesh.pyrender import programs
+from tickcam.errors import InputError
+from tickcam.render.mesh.appearance import OPAQUE_ALPHA
+from tickcam.render.mesh.pyrender.buffers import ALIGNMENT, GlBuffer, GlHeap, GlScratch, Span, Upload, aligned
 from tickcam.render.mesh.pyrender.context import GlContext, gl
-from tickcam.render.mesh.pyrender.framebuffers import (
-    COLOR,
-    DEPTH,
-    FLOAT32,
-    INT32,
-    OBJECTS,
-    RESOLVED_BYTES,
-    RESOLVED_FLOAT,
-    RGB8,
-    RGBA8,
-    GlAttachment,
-    GlFramebuffers,
+from tickcam.render.mesh.pyrender.programs import GlProgram, Stage
+from tickcam.render.mesh.pyrender.scene_tables import GlSceneTables
+from tickcam.render.mesh.pyrender.tables import (
+    BINDINGS,
+    MESH_UNIT,
+    PLANE_DTYPES,
+    STRUCTS,
+    TEXTURE_UNIT,
+    VISIBILITY_BYTES,
+    Plane,
 )
-from tickcam.render.mesh.pyrender.programs import SAMPLES, GeomKind, GlProgram, PassOutput, geom_program
-from tickcam.render.mesh.pyrender.resources import GlEnvironmentMap, fullscreen_triangle, unit_box
-from tickcam.render.mesh.pyrender.scene_tables import GlDrawList
+from tickcam.render.mesh.pyrender.view_tables import SplatLight, ViewTables, build_view_tables
+from tickcam.render.view_batch import ViewBatch
 
-_BLACK = (0.0, 0.0, 0.0, 1.0)
+_ROW_BYTES_MAX = max(row.itemsize for row in STRUCTS.values())
+_LAYER: tuple[Plane, ...] = ("rgb", "depth", "objects")
+_EDGES: tuple[Plane, ...] = ("shares", "fragments", "fragment_depths")
+_GLASS: tuple[Plane, ...] = ("glass_rgb", "glass_depth", "glass_objects", "glass_alpha")
 
 
-class GlRenderPasses:
-    """The programs and framebuffers that all scenes share. The context must be current for every call."""
+class GlPass(NamedTuple):
+    """As many consecutive views as one storage block has room for, which is nearly always all."""
+
+    tables: ViewTables
+    pixels: Span  # Of the image. It starts on a multiple of ALIGNMENT, at or before the first view.
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedImage:
+    """The views of one scene, and where their planes will lie in a buffer of `size` bytes."""
+
+    scene: GlSceneTables
+    passes: list[GlPass]
+    first_pixels: np.ndarray  # (V + 1,) int64. It ends with the number of pixels.
+    plane_starts: dict[Plane, int]
+    size: int
+
+    @property
+    def pixel_count(self) -> int:
+        return int(self.first_pixels[-1])
+
+
+def plan_image(
+    scene: GlSceneTables, batch: ViewBatch, light: SplatLight | None, context: GlContext
+) -> PlannedImage:
+    """Without `light`, the image has only the depth of the opaque geoms."""
+    first_pixels = np.zeros(len(batch) + 1, np.int64)
+    np.cumsum(batch.rects[:, 2] * batch.rects[:, 3], out=first_pixels[1:])
+    rows_per_view = max(scene.geom_rows.shape[1], len(scene.lights))
+    passes = []
+    for numbers in _split_views(first_pixels, rows_per_view, context):
+        start, skipped = divmod(int(first_pixels[numbers.start]), ALIGNMENT)
+        pixels = Span(start * ALIGNMENT, int(first_pixels[numbers.stop]) - start * ALIGNMENT)
+        passes.append(GlPass(build_view_tables(scene, batch, numbers, light, skipped), pixels))
+    plane_starts = {}
+    size = 0
+    for plane in ("depth",) if light is None else _shaded_planes(scene, batch, passes):
+        plane_starts[plane] = size
+        size += aligned(int(first_pixels[-1]) * PLANE_DTYPES[plane].itemsize)
+    return PlannedImage(
+        scene=scene, passes=passes, first_pixels=first_pixels, plane_starts=plane_starts, size=size
+    )
+
+
+def _split_views(first_pixels: np.ndarray, rows_per_view: int, context: GlContext) -> Iterator[range]:
+    pixels_max = context.block_bytes_max // VISIBILITY_BYTES - 2 * ALIGNMENT
+    views_max = max(context.block_bytes_max // (_ROW_BYTES_MAX * rows_per_view), 1)
+    start = 0
+    while start < len(first_pixels) - 1:
+        stop = int(first_pixels.searchsorted(first_pixels[start] + pixels_max, "right")) - 1
+        if stop == start:
+            raise InputError(
+                f"A view of {first_pixels[start + 1] - first_pixels[start]:,} pixels is past {context.renderer}'s "
+                f'limit of {pixels_max:,}. Make it smaller, or choose mesh="cpu".'
+            )
+        stop = min(stop, start + views_max)
+        yield range(start, stop)
+        start = stop
+
+
+def _shaded_planes(scene: GlSceneTables, batch: ViewBatch, passes: list[GlPass]) -> tuple[Plane, ...]:
+    planes = _LAYER
+    if scene.has_texture_in_own_pass:
+        planes += ("texture_rgb",)
+    if batch.color.any():
+        planes += _EDGES
+    alphas = batch.environments.geom_rgba[..., 3]
+    has_glass = ((alphas > 0) & (alphas < OPAQUE_ALPHA)).any()
+    if has_glass or any(each.tables.views["glass_count"].any() for each in passes):  # Or a plane's back.
+        planes += _GLASS
+    return planes
+
+
+class GlRenderer:
+    """The programs and buffers that all scenes share. The context must be current for every call."""
 
     def __init__(self, context: GlContext) -> None:
-        self._context = context
-        self._framebuffers = GlFramebuffers(context, 1, 1)
         # All are compiled here, so that a driver that refuses one does so before the worker reports ready.
-        self._geom_programs = {
-            (kind, output): geom_program(kind, output)
-            for kind in get_args(GeomKind)
-            for output in get_args(PassOutput)
-        }
-        self._sky_program = GlProgram(("shading.glsl", "sky.frag"))
-        self._edges_program = GlProgram(("edges.frag",))
-        self._glass_program = GlProgram(("glass.frag",))
-        self._box = unit_box(context)
-        self._environment = GlEnvironmentMap(context)
-        self._screen = fullscreen_triangle(context)
-        self._camera_buffer, self._geom_buffer = map(int, gl.glGenBuffers(2))
-        for capability in (
-            gl.GL_SCISSOR_TEST,
-            gl.GL_DEPTH_TEST,
-            gl.GL_CULL_FACE,
-            gl.GL_TEXTURE_CUBE_MAP_SEAMLESS,
-        ):
-            gl.glEnable(capability)
-        gl.glDisable(gl.GL_DITHER)
-        gl.glFrontFace(gl.GL_CW)  # The image's top row is OpenGL's lowest, so that nothing needs flipping.
-        gl.glDepthFunc(gl.GL_GREATER)  # Reversed Z: the z-buffer holds inverse depth in float32.
-        gl.glClearDepth(0)
-        gl.glPixelStorei(gl.GL_PACK_ALIGNMENT, 1)
+        self._programs = {stage: GlProgram(stage) for stage in get_args(Stage)}
+        self.mesh_heap = GlHeap(context, MESH_UNIT, "meshes")
+        self.texture_heap = GlHeap(context, TEXTURE_UNIT, "textures")
+        self._uploaded = GlBuffer(context, ALIGNMENT)
+        self._metal_texels = GlScratch(context)
+        self._visibility = GlScratch(context)
+        self._output = GlScratch(context)
 
-    def draw(self, draw_list: GlDrawList, view: View) -> MeshImage:
-        opaque = self.draw_opaque(draw_list, view)
-        edges = self._edges_pass(draw_list, view) if view.color else None
-        glass = self._glass_pass(draw_list, view) if draw_list.glass or draw_list.backs_of_planes else None
-        return MeshImage(opaque=opaque, glass=glass, edges=edges)
+    def send(self, upload: Upload) -> None:
+        """Send an upload, and with it the meshes and textures that are not yet on the GPU."""
+        staged = [(heap, heap.stage(upload)) for heap in (self.mesh_heap, self.texture_heap)]
+        upload.send(self._uploaded)
+        for heap, runs in staged:
+            heap.store(self._uploaded, runs)
 
-    def draw_opaque(self, draw_list: GlDrawList, view: View) -> Layer:
-        """Set up the view, and run only the first pass."""
-        width, height = self._framebuffers.width, self._framebuffers.height
-        if view.width > width or view.height > height:
-            self._framebuffers = GlFramebuffers(
-                self._context, max(view.width, width), max(view.height, height)
-            )
-        for buffer, blocks in ((self._geom_buffer, draw_list.geoms), (self._camera_buffer, draw_list.camera)):
-            gl.glBindBuffer(gl.GL_UNIFORM_BUFFER, buffer)
-            gl.glBufferData(gl.GL_UNIFORM_BUFFER, blocks.nbytes, blocks.view(np.uint8), gl.GL_STREAM_DRAW)
-        gl.glBindBufferBase(gl.GL_UNIFORM_BUFFER, programs.CAMERA_BINDING, self._camera_buffer)
-        gl.glViewport(0, 0, view.width, view.height)
-        gl.glScissor(*view.rect)
-        return self._opaque_pass(draw_list, view)
+    def metal_buffer(self, size: int) -> GlBuffer:
+        """Return the buffer that the caller fills with environment maps before `draw`."""
+        return self._metal_texels.at_least(size)
 
-    def _opaque_pass(self, draw_list: GlDrawList, view: View) -> Layer:
-        target = self._framebuffers.surfaces
-        target.clear(_BLACK, np.inf, NOTHING)
-        gl.glClear(gl.GL_DEPTH_BUFFER_BIT)
-        if draw_list.sky and view.color:
-            draw_list.sky.bind(programs.SKY_UNIT)
-            self._draw_fullscreen(self._sky_program)
-        self._draw_with_prepass(draw_list, draw_list.opaque, "unlit", "shaded" if view.color else "unlit")
-        depth = target.read(DEPTH, view.rect, FLOAT32)
-        objects = target.read(OBJECTS, view.rect, INT32)
-        rgb = target.read(COLOR, view.rect, RGB8) if view.color else np.zeros((*depth.shape, 3), np.uint8)
-        return Layer(rgb=rgb, depth=depth, objects=objects)
+    def draw(self, images: Sequence[PlannedImage], metal_spans: Sequence[Span]) -> GlBuffer:
+        """Return a buffer that holds the images one after the other, until the next call.
 
-    def _edges_pass(self, draw_list: GlDrawList, view: View) -> Edges:
-        """Multisample the objects alone: colour, depth and labels stay those of the pixel's centre."""
-        targets = self._framebuffers
-        targets.samples.clear(float(NOTHING))
-        gl.glClear(gl.GL_DEPTH_BUFFER_BIT)
-        self._draw_with_prepass(draw_list, draw_list.opaque, "samples", "samples")
-        positions = [
-            gl.glGetMultisamplefv(gl.GL_SAMPLE_POSITION, n, np.empty(2, np.float32)) for n in range(SAMPLES)
+        `metal_spans` are the texels of each image in `metal_buffer`.
+        """
+        output = self._output.at_least(sum(image.size for image in images))
+        upload = Upload()
+        table_spans = [
+            [_stage_tables(upload, image.scene, each.tables) for each in image.passes] for image in images
         ]
-        targets.resolved.bind()
-        program = self._edges_program
-        program.use()
-        gl.glUniform2fv(program.location("sample_positions"), SAMPLES, np.array(positions, np.float32))
-        gl.glUniform4i(program.location("rect"), *view.rect)
-        self._draw_fullscreen(program, targets.surfaces.colors[OBJECTS], *targets.samples.colors)
-        shares = targets.resolved.read(RESOLVED_BYTES, view.rect, RGBA8).reshape(-1, 4)
-        pixels = np.flatnonzero(shares.view(np.uint32))
-        return Edges(pixels=pixels.astype(np.int32), shares=shares[pixels])
+        self.send(upload)
+        start = 0
+        for image, spans, metal_span in zip(images, table_spans, metal_spans, strict=True):
+            if metal_span.size:
+                self.metal_buffer(0).bind(BINDINGS["metal_texels"], metal_span)
+            for each, own_spans in zip(image.passes, spans, strict=True):
+                if each.tables.groups.any():
+                    for name, span in own_spans.items():
+                        self._uploaded.bind(BINDINGS[name], span)
+                    _bind_planes(output, start, image, each.pixels)
+                    self._run_stages(image, each)
+            start += image.size
+        gl.glMemoryBarrier(gl.GL_ALL_BARRIER_BITS)
+        return output
 
-    def _glass_pass(self, draw_list: GlDrawList, view: View) -> Glass:
-        """MuJoCo blends all glass twice, front to back and then back to front. One draw accumulates both."""
-        targets = self._framebuffers
-        targets.glass.clear(_BLACK, _BLACK)
-        gl.glEnable(gl.GL_BLEND)
-        gl.glDepthMask(False)
-        gl.glBlendFuncSeparatei(0, gl.GL_DST_ALPHA, gl.GL_ONE, gl.GL_ZERO, gl.GL_ONE_MINUS_SRC_ALPHA)
-        gl.glBlendFunci(1, gl.GL_ONE, gl.GL_ONE_MINUS_SRC_ALPHA)
-        try:
-            self._draw_geoms(draw_list, draw_list.glass + draw_list.backs_of_planes, "glass", DEPTH_TIE)
-        finally:
-            gl.glDepthMask(True)
-            gl.glDisable(gl.GL_BLEND)
-        targets.resolved.bind()
-        self._draw_fullscreen(self._glass_program, *targets.glass.colors)
-        rgb = targets.resolved.read(RESOLVED_BYTES, view.rect, RGB8)
-        alpha = targets.resolved.read(RESOLVED_FLOAT, view.rect, FLOAT32)
+    def release_scratch(self) -> None:
+        """Give back the memory that earlier batches needed."""
+        for scratch in (self._metal_texels, self._visibility, self._output):
+            scratch.release()
 
-        # Drawn over the opaque surfaces, whose depth and object remain behind the back of a plane.
-        targets.surfaces.bind()
-        self._draw_with_prepass(draw_list, sorted(draw_list.glass), "nearest_glass", "nearest_glass")
-        depth = targets.surfaces.read(DEPTH, view.rect, FLOAT32)
-        objects = targets.surfaces.read(OBJECTS, view.rect, INT32)
-        depth[alpha == 0] = np.inf
-        objects[alpha == 0] = NOTHING
-        return Glass(layer=Layer(rgb=rgb, depth=depth, objects=objects), alpha=alpha)
+    def _run_stages(self, image: PlannedImage, each: GlPass) -> None:
+        tiles, sample_groups = each.tables.groups.tolist()
+        if "rgb" not in image.plane_starts:
+            self._programs["depth"].run(tiles)
+            return
+        visibility = Span(0, each.pixels.size * VISIBILITY_BYTES)
+        self._visibility.at_least(visibility.size).bind(BINDINGS["visibility"], visibility)
+        self._programs["opaque"].run(tiles)
+        if "shares" in image.plane_starts:
+            self._programs["silhouettes"].run(tiles)
+        if sample_groups:
+            self._programs["supersampling"].run(sample_groups)
+        if "glass_alpha" in image.plane_starts:
+            self._programs["glass"].run(tiles)
 
-    def _draw_with_prepass(
-        self, draw_list: GlDrawList, geoms: list[int], prepass: PassOutput, output: PassOutput
-    ) -> None:
-        """Fill the z-buffer and the depth image, then draw in order every geom that ties with them."""
-        self._draw_geoms(draw_list, geoms, prepass, 1.0)
-        gl.glDepthMask(False)
-        gl.glColorMaski(DEPTH, False, False, False, False)
-        try:
-            self._draw_geoms(draw_list, geoms, output, DEPTH_TIE)
-        finally:
-            gl.glColorMaski(DEPTH, True, True, True, True)
-            gl.glDepthMask(True)
 
-    def _draw_geoms(self, draw_list: GlDrawList, geoms: list[int], output: PassOutput, bias: float) -> None:
-        size = programs.GEOM.itemsize
-        bound_kind = None
-        for index in geoms:
-            kind, mesh, texture, _ = draw_list.draw_calls[index]
-            if kind != bound_kind:
-                program = self._geom_programs[kind, output]
-                program.use()
-                gl.glUniform1f(program.location("depth_bias"), bias)
-                bound_kind = kind
-            if texture:
-                texture.bind(programs.CUBE_UNIT if texture.is_cube else programs.TEXTURE_2D_UNIT)
-            if index in draw_list.reflections and output in ("shaded", "glass"):
-                self._environment.upload_and_bind(draw_list.reflections[index].environment)
-            gl.glBindBufferRange(
-                gl.GL_UNIFORM_BUFFER, programs.GEOM_BINDING, self._geom_buffer, index * size, size
-            )
-            geometry = mesh or (self._box if kind == "primitive" else self._screen)
-            geometry.draw()
+def _stage_tables(upload: Upload, scene: GlSceneTables, tables: ViewTables) -> dict[str, Span]:
+    named = {
+        "views": tables.views,
+        "instances": tables.instances,
+        "geoms": scene.geoms,
+        "appearances": tables.appearances,
+        "lights": tables.lights,
+    }
+    return {name: upload.add(table) for name, table in named.items() if table.size}
 
-    def _draw_fullscreen(self, program: GlProgram, *inputs: GlAttachment) -> None:
-        """Run a program on every pixel, with no depth test."""
-        for number, attachment in enumerate(inputs):
-            attachment.bind(programs.FIRST_INPUT_UNIT + number)
-        program.use()
-        gl.glDisable(gl.GL_DEPTH_TEST)
-        self._screen.draw()
-        gl.glEnable(gl.GL_DEPTH_TEST)
+
+def _bind_planes(output: GlBuffer, image_start: int, image: PlannedImage, pixels: Span) -> None:
+    for plane, start in image.plane_starts.items():
+        pixel_bytes = PLANE_DTYPES[plane].itemsize
+        span = Span(image_start + start + pixels.start * pixel_bytes, aligned(pixels.size * pixel_bytes))
+        output.bind(BINDINGS[plane], span)

@@ -1,138 +1,101 @@
-"""Compiles the shader programs, and defines their inputs: uniform blocks, bindings and texture units."""
+"""Compiles the compute shaders, with the structs of `tables.py` and the constants of the CPU's method."""
 
 from importlib.resources import files
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from tickcam.errors import BackendError
-from tickcam.render import primitives
+from tickcam.render import backend, height_grid, primitives
 from tickcam.render.mesh import appearance
-from tickcam.render.mesh.pyrender.context import ShaderProgram, gl
+from tickcam.render.mesh.cpu import meshlets, passes, silhouettes, tracing
+from tickcam.render.mesh.pyrender import tables
+from tickcam.render.mesh.pyrender.context import gl
+from tickcam.render.rays import bvh
 
-LIGHTS_MAX = 128  # With these a block fits the 16 kB that every driver allows.
-SAMPLES = 4  # A pixel's samples in the multisampled pass. Every driver has this many.
+Stage = Literal["depth", "opaque", "silhouettes", "supersampling", "glass"]
 
-CAMERA_BINDING, GEOM_BINDING = range(2)
-# Texture units. The last two hold the attachments that a full-screen pass reads.
-TEXTURE_2D_UNIT, CUBE_UNIT, SKY_UNIT, GRID_UNIT, ENVIRONMENT_UNIT, FIRST_INPUT_UNIT, SECOND_INPUT_UNIT = (
-    range(7)
-)
+_CASTING = ("common.glsl", "primitives.glsl", "meshes.glsl", "instances.glsl")
+_SHADING = (*_CASTING, "textures.glsl", "shading.glsl")
+# GLSL has no #include, so these files go before each stage's own.
+_LIBRARIES: dict[Stage, tuple[str, ...]] = {
+    "depth": _CASTING,
+    "opaque": _SHADING,
+    "silhouettes": (*_CASTING, "edges.glsl", "tracing.glsl"),
+    "supersampling": (*_SHADING, "edges.glsl"),
+    "glass": _SHADING,
+}
 
-# What is rasterized for a geom: its triangles, its bounding box, or the whole screen.
-GeomKind = Literal["mesh", "primitive", "plane"]
-# What a pass writes: see the FOR_ switches in `shaders/geom.frag`.
-PassOutput = Literal["shaded", "unlit", "samples", "glass", "nearest_glass"]
+_FIRST_GROUP_LOCATION = 0
+# What every driver allows. It also keeps a dispatch to a few million rays, well within a desktop's watchdog.
+GROUPS_PER_DISPATCH_MAX = 65535
 
-_BLOCK_ALIGNMENT = 256  # The most that a driver may ask of a uniform block's offset in a buffer.
+_SHARED_CONSTANTS = {
+    backend: "NOTHING DEPTH_TIE",
+    appearance: "MESH UNTEXTURED PROJECTED STORED CUBE OPAQUE_ALPHA",
+    primitives: "PLANE SPHERE CAPSULE ELLIPSOID CYLINDER BOX",
+    height_grid: "BLOCK_COLUMNS BLOCK_ROWS",
+    bvh: "CHILDREN_ROW NODE_WORDS DEPTH_MAX",
+    meshlets: "NO_NEIGHBOR CREASE SMOOTH_COSINE",
+    tracing: "MIDPOINT NO_FACE SMOOTH CREASED CONNECTED WALK_TRIANGLES_MAX BACKTRACK_PX",
+    silhouettes: "CONTRAST_MIN INVERSE_DEPTH_TIE",
+    passes: "PEELS_PER_MESH PEEL_DEPTH_RATIO",
+    tables: "NO_ADDRESS MESH_UNIT TEXTURE_UNIT TILES SAMPLE_GROUPS TILE_SIDE SAMPLES_PER_GROUP",
+}
 
-
-def _uniform_block(fields: list[tuple[Any, ...]]) -> np.dtype:
-    return np.dtype([*fields, ("padding", "u1", -np.dtype(fields).itemsize % _BLOCK_ALIGNMENT)])
-
-
-# The uniform blocks of `shaders/common.glsl`, in the std140 layout.
-GEOM = _uniform_block(
-    [
-        ("T_camera_geom", "f4", (4, 4)),
-        ("rgba", "f4", 4),
-        ("eye", "f4", 3),  # The camera's position in the geom's frame.
-        ("shape", "i4"),
-        ("size", "f4", 3),  # Half-lengths; a capsule's last leaves out its caps.
-        ("object", "i4"),
-        ("half_extents", "f4", 3),
-        ("correction_max_m", "f4"),  # How far a mesh's exact depth may lie from the interpolated one.
-        ("texture_scale", "f4", 3),
-        ("mapping", "i4"),
-        ("haze_rgb", "f4", 3),
-        ("haze_m", "f4"),
-        ("eye_uv", "f4", 2),  # The fractional part of the projected texture coordinates at the eye.
-        ("haze_share", "f4"),
-        ("emission", "f4"),
-        ("specular", "f4"),
-        ("specular_exponent", "f4"),
-        ("grid_columns", "i4"),  # These two are 0 for all but a height field.
-        ("grid_points", "i4"),
-        ("ambient", "f4", (4, 4)),  # As in `View`.
-        ("metal_rgb", "f4", 3),  # These two are 0 but for a geom with a `Reflection`.
-        ("metal_weight", "f4"),
-    ]
-)
-
-LIGHT = np.dtype(
-    [
-        ("pos", "f4", 3),  # In the camera's frame, as is the direction.
-        ("is_local", "f4"),
-        ("direction", "f4", 3),
-        ("is_spot", "f4"),
-        ("ambient", "f4", 3),
-        ("cutoff_cosine", "f4"),
-        ("diffuse", "f4", 3),
-        ("exponent", "f4"),
-        ("specular", "f4", 3),
-        ("is_head", "f4"),
-        ("attenuation", "f4", 3),
-        ("has_own_pass", "f4"),
-    ]
-)
-
-CAMERA = _uniform_block(
-    [
-        ("T_sky_camera", "f4", (4, 4)),
-        ("T_world_camera", "f4", (4, 4)),  # Only the rotation, as for the sky.
-        ("focal", "f4", 2),
-        ("center", "f4", 2),  # In OpenGL's pixels, whose centres lie on halves.
-        ("size", "f4", 2),
-        ("clip_m", "f4"),
-        ("light_count", "i4"),
-        ("lights", LIGHT, LIGHTS_MAX),
-    ]
-)
-
-_DEFINES = {
-    **{shape.upper(): code for shape, code in primitives.SHAPE_CODES.items()},
-    "UNTEXTURED": appearance.UNTEXTURED,
-    "PROJECTED": appearance.PROJECTED,
-    "CUBE": appearance.CUBE,
-    "LIGHTS_MAX": LIGHTS_MAX,
-    "SAMPLES": SAMPLES,
-    "CAMERA_BINDING": CAMERA_BINDING,
-    "GEOM_BINDING": GEOM_BINDING,
-    "TEXTURE_2D_UNIT": TEXTURE_2D_UNIT,
-    "CUBE_UNIT": CUBE_UNIT,
-    "SKY_UNIT": SKY_UNIT,
-    "GRID_UNIT": GRID_UNIT,
-    "ENVIRONMENT_UNIT": ENVIRONMENT_UNIT,
-    "FIRST_INPUT_UNIT": FIRST_INPUT_UNIT,
-    "SECOND_INPUT_UNIT": SECOND_INPUT_UNIT,
+_GLSL_TYPES = {
+    np.dtype("f4"): "float",
+    np.dtype(("f4", 2)): "vec2",
+    np.dtype(("f4", 3)): "vec3",
+    np.dtype(("f4", (3, 4))): "mat3",
+    np.dtype(("f4", (4, 4))): "mat4",
+    np.dtype("i4"): "int",
+    np.dtype(("i4", 2)): "ivec2",
+    np.dtype(("i4", 4)): "ivec4",
 }
 
 
-class GlProgram(ShaderProgram):
-    """The one vertex shader, and a fragment shader joined from files. Each switch is defined as 1."""
-
-    def __init__(self, fragment_files: tuple[str, ...], switches: tuple[str, ...] = ()) -> None:
-        defines = _DEFINES | dict.fromkeys(switches, 1)
-        super().__init__(("shading.glsl", "transform.vert"), fragment_files, defines=defines)
-        try:
-            self._add_to_context()
-        except RuntimeError as error:  # Its first argument is the log, and the next the whole source.
-            raise BackendError(f"The OpenGL driver refused a shader: {error.args[0]}") from None
-
-    def _load(self, names: tuple[str, ...]) -> str:
-        """Override pyrender's loader, which reads one file a stage. GLSL has no #include."""
-        lines = ["#version 420 core", *(f"#define {name} {value}" for name, value in self.defines.items())]
-        folder = files(__package__) / "shaders"
-        return "\n".join([*lines, *((folder / name).read_text() for name in ("common.glsl", *names))])
-
-    def use(self) -> None:
-        self._bind()
-
-    def location(self, uniform: str) -> int:
-        return gl.glGetUniformLocation(self._program_id, uniform)
+def shader_source(stage: Stage) -> str:
+    constants = {
+        name: getattr(module, name) for module, names in _SHARED_CONSTANTS.items() for name in names.split()
+    }
+    constants |= {name.upper(): binding for name, binding in tables.BINDINGS.items()}
+    constants["FIRST_GROUP_LOCATION"] = _FIRST_GROUP_LOCATION
+    lines = ["#version 430 core", *(f"#define {name} {value}" for name, value in constants.items())]
+    for name, row in tables.STRUCTS.items():
+        members = " ".join(f"{_GLSL_TYPES[row[field]]} {field};" for field in row.names or ())
+        lines.append(f"struct {name} {{ {members} }};")
+    folder = files(__package__) / "shaders"
+    return "\n".join(
+        [*lines, *((folder / name).read_text() for name in (*_LIBRARIES[stage], f"{stage}.comp"))]
+    )
 
 
-def geom_program(kind: GeomKind, output: PassOutput) -> GlProgram:
-    surface = "triangles.glsl" if kind == "mesh" else "primitives.glsl"
-    switches = f"DRAWS_{kind.upper()}", f"FOR_{output.upper()}"
-    return GlProgram((surface, "shading.glsl", "geom.frag"), switches)
+class GlProgram:
+    """It lives as long as its context."""
+
+    def __init__(self, stage: Stage) -> None:
+        shader = gl.glCreateShader(gl.GL_COMPUTE_SHADER)
+        gl.glShaderSource(shader, shader_source(stage))
+        gl.glCompileShader(shader)
+        if not gl.glGetShaderiv(shader, gl.GL_COMPILE_STATUS):
+            raise _refusal(stage, gl.glGetShaderInfoLog(shader))
+        self._name = gl.glCreateProgram()
+        gl.glAttachShader(self._name, shader)
+        gl.glLinkProgram(self._name)
+        gl.glDeleteShader(shader)
+        if not gl.glGetProgramiv(self._name, gl.GL_LINK_STATUS):
+            raise _refusal(stage, gl.glGetProgramInfoLog(self._name))
+
+    def run(self, groups: int) -> None:
+        """Whatever comes next sees what this wrote."""
+        gl.glUseProgram(self._name)
+        for first in range(0, groups, GROUPS_PER_DISPATCH_MAX):
+            gl.glUniform1i(_FIRST_GROUP_LOCATION, first)
+            gl.glDispatchCompute(min(groups - first, GROUPS_PER_DISPATCH_MAX), 1, 1)
+        gl.glMemoryBarrier(gl.GL_SHADER_STORAGE_BARRIER_BIT)
+
+
+def _refusal(stage: Stage, log: bytes | str) -> BackendError:
+    text = log.decode(errors="replace") if isinstance(log, bytes) else log
+    return BackendError(f'The OpenGL driver refused the {stage} shader. Choose mesh="cpu". It said: {text}')
