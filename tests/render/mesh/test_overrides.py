@@ -146,7 +146,7 @@ def prepared(backend, monkeypatch):
     """Weak references to the deforming meshes that the back end prepares."""
     is_cpu = isinstance(backend, cpu_backend.CpuMeshes)
     module = inspect.getmodule(backend)
-    name = "build_meshlets" if is_cpu else "GlMesh"
+    name = "build_meshlets" if is_cpu else "build_mesh"
     original = getattr(module, name)
     references = []
 

@@ -1,4 +1,4 @@
-"""Copies between OpenGL's buffers and torch's tensors: by CUDA's driver API on a GPU, and else by the host."""
+"""Copies between OpenGL's buffers and torch's tensors: by CUDA's driver API, or else through the host."""
 
 import contextlib
 import ctypes
@@ -132,6 +132,6 @@ class CudaInterop:
             )
         if status:
             raise BackendError(
-                f"{name} failed with CUDA error {status}, so OpenGL cannot share its images with CUDA. Both must "
-                'run on one GPU, with NVIDIA\'s drivers. Otherwise choose mesh="cpu".'
+                f"{name} failed with CUDA error {status}, so OpenGL cannot share its images with CUDA. "
+                'Both must run on one GPU, with NVIDIA\'s drivers. Otherwise choose mesh="cpu".'
             )

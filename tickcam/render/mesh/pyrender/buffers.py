@@ -155,7 +155,7 @@ class GlHeap:
         return block
 
     def stage(self, upload: Upload) -> list[tuple[Span, list[HeapBlock]]]:
-        """Add the blocks that are not yet sent to an upload. Return each run of adjacent ones, and its place."""
+        """Add the unsent blocks to an upload. Return each run of adjacent ones, with its place there."""
         runs: list[list[HeapBlock]] = []
         contents: list[list[np.ndarray]] = []
         end = -1

@@ -81,9 +81,10 @@ def _split_views(first_pixels: np.ndarray, rows_per_view: int, context: GlContex
     while start < len(first_pixels) - 1:
         stop = int(first_pixels.searchsorted(first_pixels[start] + pixels_max, "right")) - 1
         if stop == start:
+            pixels = first_pixels[start + 1] - first_pixels[start]
             raise InputError(
-                f"A view of {first_pixels[start + 1] - first_pixels[start]:,} pixels is past {context.renderer}'s "
-                f'limit of {pixels_max:,}. Make it smaller, or choose mesh="cpu".'
+                f"A view of {pixels:,} pixels is past {context.renderer}'s limit of {pixels_max:,}. Make it "
+                'smaller, or choose mesh="cpu".'
             )
         stop = min(stop, start + views_max)
         yield range(start, stop)
