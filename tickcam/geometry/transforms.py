@@ -104,12 +104,15 @@ class Motion:
     times_s: np.ndarray  # (keyframes,) ascending; the last is 0, the time of the sample's stamp.
     poses: np.ndarray  # (keyframes, entities, 7) float64, in the world frame.
 
-    def at(self, time_s: ArrayLike) -> np.ndarray:
-        """Return (..., entities, 7) poses: positions interpolated linearly, and rotations by slerp."""
+    def at(self, time_s: ArrayLike, *rows: np.ndarray) -> np.ndarray:
+        """Return (..., entities, 7) poses: positions interpolated linearly, and rotations by slerp.
+
+        If `poses` has more axes after the keyframes, `rows` index them, and are broadcast with the times.
+        """
         fractional_index = np.interp(np.asarray(time_s), self.times_s, np.arange(len(self.times_s)))
         index = np.floor(fractional_index).astype(np.intp)
-        before = self.poses[index]
-        after = self.poses[np.minimum(index + 1, len(self.poses) - 1)]
+        before = self.poses[index, *rows]
+        after = self.poses[np.minimum(index + 1, len(self.poses) - 1), *rows]
         t = np.reshape(fractional_index - index, (*index.shape, 1, 1))
         positions = before[..., :3] + t * (after[..., :3] - before[..., :3])
 

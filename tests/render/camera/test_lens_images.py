@@ -197,7 +197,7 @@ def test_splats_show_no_seam_between_tiles_that_are_aimed_apart():
     rgb = (
         gaussians(means, 0.15, rng.random((3000, 3)), 0.5).capture(WIDE)["rgb"].astype(float)[90:-90, 90:-90]
     )
-    assert len(tiling_of(WIDE).tiles) >= 9
+    assert len(tiling_of(WIDE).tilings.tiles) >= 9
     for image in (rgb, rgb.swapaxes(0, 1)):
         steps = np.abs(np.diff(image, axis=1)).mean(axis=(0, 2))
         assert (steps < 1.2 * median_filter(steps, 15, mode="nearest")).all()

@@ -29,6 +29,15 @@ class LensModel(ABC):
     # Depth tends to 0 at 90 degrees from the axis, so a fisheye's distance limits and noise apply to range.
     is_fisheye: ClassVar[bool] = False
 
+    # A GPU draws a new lens in every frame quickly if its model is a special case of this general one:
+    # 1. Shift the viewpoint by `xi`, and project with `alpha`, as the double sphere model does. With
+    #    `distorts_angle`, take the angle from the axis as the radius instead.
+    # 2. Scale by (1 + k1 r^2 + k2 r^4 + k3 r^6 + k4 r^8) / (1 + d1 r^2 + d2 r^4 + d3 r^6).
+    # 3. Add OpenCV's tangential terms `p1` and `p2`.
+    # `general_terms` names the term that each coefficient is. The other terms are 0.
+    general_terms: ClassVar[tuple[str, ...] | None] = None
+    distorts_angle: ClassVar[bool] = False
+
     # True if the valid region ends at the lens's real image circle. Otherwise invalid pixels get a warning.
     has_image_circle = False
 

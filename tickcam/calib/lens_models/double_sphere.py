@@ -9,6 +9,7 @@ from tickcam.calib.lens_models.mei import lift_to_sphere, shift_viewpoint
 class DoubleSphere(LensModel):
     name = "double_sphere"
     coefficient_names = ("xi", "alpha")
+    general_terms = coefficient_names
     is_fisheye = True
     has_image_circle = True
 

@@ -18,6 +18,8 @@ from tickcam.calib.lens_models.base import (
 class Equidistant(LensModel):
     name = "equidistant"
     coefficient_names = ("k1", "k2", "k3", "k4")
+    general_terms = coefficient_names
+    distorts_angle = True
     ros_name = "equidistant"
     is_fisheye = True
 

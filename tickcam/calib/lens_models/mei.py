@@ -9,6 +9,7 @@ from tickcam.calib.lens_models.perspective import PlumbBob
 class Mei(LensModel):
     name = "mei"
     coefficient_names = ("xi", "k1", "k2", "p1", "p2")
+    general_terms = coefficient_names
     is_fisheye = True
 
     def __init__(self, xi: float, k1: float, k2: float, p1: float, p2: float) -> None:

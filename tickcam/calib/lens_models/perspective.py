@@ -45,6 +45,7 @@ class Perspective(LensModel):
 class Pinhole(Perspective):
     name = "pinhole"
     coefficient_names = ()
+    general_terms = ()
     ros_name = "plumb_bob"
 
     @classmethod
@@ -57,6 +58,7 @@ class Pinhole(Perspective):
 class PlumbBob(Perspective):
     name = "plumb_bob"
     coefficient_names = ("k1", "k2", "p1", "p2", "k3")
+    general_terms = coefficient_names
     ros_name = "plumb_bob"
 
     @classmethod
@@ -68,6 +70,7 @@ class PlumbBob(Perspective):
 class RationalPolynomial(Perspective):
     name = "rational_polynomial"
     coefficient_names = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+    general_terms = ("k1", "k2", "p1", "p2", "k3", "d1", "d2", "d3")
     ros_name = "rational_polynomial"
 
     @classmethod

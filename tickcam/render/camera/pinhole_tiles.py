@@ -1,13 +1,10 @@
-"""Divides a lens's image into the cheapest grid of tiles, and fits a pinhole camera to each.
-
-The tiles' pinholes are either all parallel to the camera, or each aimed at its own tile. A slope is a ray's
-(x / z, y / z) in a pinhole's frame.
-"""
+"""Divides lenses' images into the cheapest grids of tiles, each with a pinhole camera fitted to it."""
 
 import functools
 import itertools
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lens import Lens, is_pinhole, lens_of
+from tickcam.render.camera.general_lens import TERMS
+from tickcam.render.camera.tile_fit import LENS, STRIPS, STRIPS_MAX, TILE, Lenses, cheapest_grids, fit_tiles
 from tickcam.render.kernels.simd import LANES
 
 TILINGS_CACHED = 16  # Each holds 12 bytes a pixel.
@@ -26,90 +25,139 @@ _CELLS_AT_ONCE = 128  # Keeps the temporaries in cache.
 
 # Parallel pinholes sort and project Gaussians alike, so they are used up to this angle from the axis.
 _PARALLEL_DEG_MAX = 55
-_AIMED_DEG_MAX = 55  # The widest angle from an aimed pinhole's own axis.
-_SLOPE_MAX = 4.0  # Bounds any aimed pinhole, even in the finest grid.
-# A back end distorts Gaussians centred well outside the whole image, so an aimed one is at least this wide.
-_AIMED_SLOPE_MIN = 0.8
 # Colours cross-fade to this far on each side of a seam. Aimed pinholes need more, as they differ on splats.
 _PARALLEL_FADE_PX = 4
 _AIMED_FADE_DEG = 3
 _AIMED_FADE_PX_MAX = 16
 
-# Pinholes match the image's resolution up to the first angle from the camera's axis. From the second on they
-# may have a fraction of it, since real lenses are soft there too.
-_SHARP_DEG = 15
-_SOFT_DEG = 35
+# The fraction of the image's resolution that pinholes need far from the axis, where real lenses are soft too.
 _SOFT_RESOLUTION = 0.8
 # That softness is finer than a small image's pixels, so it sets in between these lengths of the longer side.
 _SOFT_SIDES_PX = (256, 512)
-# A part of a tile may be soft if the lens magnifies it more than this over the tile's median, and more than
-# the image's centre.
-_MAGNIFICATION_MAX = 1.3
-_MINIFICATION_MAX = 2.5  # The colour filter averages up to about this many drawn pixels along each axis.
-_OVERSCAN_MAX = 16  # Drawn pixels for each of a tile's.
-
-# The costs of one more view and of one aliased pixel, in drawn pixels.
-_VIEW_COST = 50_000
-_ALIAS_COST = 20
-_BORDER_RAD = 0.1  # A view also pays for shapes that cross its border, as if it were this much larger.
-
-_SAMPLES_PER_SIDE = 13
-_TIE_BREAKERS = np.array([[0, 0, 1e-9], [1e-9, 1e-12, 0]])  # Give a direction to sums of rays that cancel.
 
 # The candidate cuts along one side. Each makes an odd number of strips, so that no seam crosses the centre.
 _CUTS = [(0, 1), (0, 0.2, 0.8, 1), (0, 0.12, 0.3, 0.7, 0.88, 1)]
-_CUTS += [tuple(np.linspace(0, 1, count + 1)) for count in (3, 5, 7, 15)]
+_CUTS += [tuple(np.linspace(0, 1, count + 1)) for count in (3, 5, 7, STRIPS_MAX)]
+
+_NO_RAYS = np.empty((0, 3, 0), np.float32)
+_NO_TERMS = np.empty((0, len(TERMS)), np.float32)
 
 
-class TileStrip(NamedTuple):
-    """A column or a row of the grid. Neighbours overlap in colour, and not in depth."""
+class Tilings(NamedTuple):
+    """The tiles of L lenses of one size: lens by lens, and then row by row of its grid."""
 
-    start: int  # The pixels that it colours.
-    stop: int
-    depth_start: int  # Those whose depth it gives.
-    depth_stop: int
-    weights: np.ndarray  # From `start` to `stop`. Those of all strips sum to 1.
+    grids: np.ndarray  # (L, 2) STRIPS: the columns and the rows.
+    tiles: np.ndarray  # TILE
+    # (tiles, height, 2, 2) float32: the least and the greatest slope in each row; NaN with no valid pixel.
+    row_slopes: np.ndarray
 
-
-@dataclass(frozen=True)
-class PinholeTile:
-    grid_column: int
-    columns: TileStrip
-    rows: TileStrip
-    R_tile_camera: np.ndarray
-    focals: np.ndarray  # (fx, fy)
-    row_slopes: np.ndarray  # (rows, 2, 2): the least and the greatest slope in each row.
-    image_slopes: np.ndarray  # (2, 2): the same for the pinhole's whole image, of which the tile is a part.
+    @property
+    def tile_counts(self) -> np.ndarray:
+        return _tile_counts(self.grids)
 
 
 @dataclass(frozen=True)
 class LensTiling:
+    """One lens's tiles and rays."""
+
+    tilings: Tilings
     rays: np.ndarray  # As in `StitchTable`.
     column_weights: np.ndarray  # As in `StitchTable`.
-    tiles: tuple[PinholeTile, ...]
-    principal_point: np.ndarray  # The lens's (cx, cy).
-
-
-@dataclass(frozen=True)
-class _PinholeFit:
-    """A pinhole that is as sharp as a tile, and no sharper."""
-
-    R_tile_camera: np.ndarray
-    focals: np.ndarray  # (fx, fy)
-    extent: np.ndarray  # Its width and height, in focal lengths.
-    aliased_pixels: float  # An estimate.
-    cosine_min: float  # Of the widest angle from its axis.
+    row_weights: np.ndarray  # (rows of tiles, height) float64. Those of all strips sum to 1.
 
 
 @functools.lru_cache(maxsize=TILINGS_CACHED)
 def tiling_of(intrinsics: Intrinsics) -> LensTiling:
-    rays = _ray_table(lens_of(intrinsics))
-    tiles = _choose_tiles(intrinsics, rays)
-    grid_columns = max((tile.grid_column + 1 for tile in tiles), default=0)
-    column_weights = np.zeros((grid_columns, rays.shape[2]), np.float32)
-    for tile in tiles:
-        column_weights[tile.grid_column, tile.columns.start : tile.columns.stop] = tile.columns.weights
-    return LensTiling(rays, column_weights, tuple(tiles), np.array([intrinsics.cx, intrinsics.cy]))
+    lens = lens_of(intrinsics)
+    rays = _ray_table(lens)
+    # For each column and each row, the cosine of its widest ray.
+    cosines = [np.fmin.reduce(rays[: intrinsics.height, 2, : intrinsics.width], axis=axis) for axis in (0, 1)]
+    valid = [np.flatnonzero(np.isfinite(each)).tolist() or [0] for each in cosines]
+    records = lens_records(
+        np.array([lens.axial_focals()]),
+        np.array([(intrinsics.cx, intrinsics.cy)]),
+        np.fmin.reduce(cosines[0], keepdims=True),
+        np.array([is_pinhole(intrinsics)]),
+    )
+    lenses = Lenses(records, rays, _NO_TERMS, _softest(intrinsics.width, intrinsics.height))
+    candidates = _candidate_grids(*((each[0], each[-1] + 1) for each in valid))
+    tilings = _tile(lenses, candidates, intrinsics.height)
+    columns, rows = tilings.grids[0]
+    column_weights = _strip_weights(columns, rays.shape[2]).astype(np.float32)
+    return LensTiling(tilings, rays, column_weights, _strip_weights(rows, intrinsics.height))
+
+
+def tile_regular_lenses(records: np.ndarray, terms: np.ndarray, width: int, height: int) -> Tilings:
+    """Return the tiles that `tiling_of` would, from a few rays of each lens. See `general_lens`."""
+    lenses = Lenses(records, _NO_RAYS, terms, _softest(width, height))
+    return _tile(lenses, _candidate_grids((0, width), (0, height)), height)
+
+
+def lens_records(
+    axial_focals: np.ndarray, principal_points: np.ndarray, widest_cosines: np.ndarray, pinholes: np.ndarray
+) -> np.ndarray:
+    """Return (L,) LENS."""
+    is_aimed = ~pinholes & (widest_cosines < math.cos(math.radians(_PARALLEL_DEG_MAX)))
+    aimed_fades_px = np.ceil(axial_focals.max(axis=1) * math.radians(_AIMED_FADE_DEG))
+    records = np.empty(len(pinholes), LENS)
+    records["axial_focals"] = axial_focals
+    records["principal_point"] = principal_points
+    records["fade_px"] = np.where(is_aimed, np.minimum(aimed_fades_px, _AIMED_FADE_PX_MAX), _PARALLEL_FADE_PX)
+    records["is_aimed"] = is_aimed
+    records["is_pinhole"] = pinholes
+    return records
+
+
+def join_tilings(parts: Sequence[Tilings]) -> Tilings:
+    return parts[0] if len(parts) == 1 else Tilings(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _tile(lenses: Lenses, candidates: np.ndarray, height: int) -> Tilings:
+    grids = np.empty((len(lenses.records), 2), STRIPS)
+    cheapest_grids(lenses, candidates, grids)
+    tiles = np.zeros(_tile_counts(grids).sum(), TILE)
+    row_slopes = np.full((len(tiles), height, 2, 2), np.nan, np.float32)
+    fit_tiles(lenses, grids, tiles, row_slopes)
+    return Tilings(grids, tiles, row_slopes)
+
+
+def _tile_counts(grids: np.ndarray) -> np.ndarray:
+    return grids["count"][:, 0] * grids["count"][:, 1]
+
+
+def _softest(width: int, height: int) -> float:
+    """Return `Lenses.softest`. The sides are those of the table of rays, with its few pixels of padding."""
+    longer_side = max(_cells_across(width) * _CELL_PX, height + 1)
+    return float(np.interp(longer_side, _SOFT_SIDES_PX, [1, _SOFT_RESOLUTION]))
+
+
+@functools.lru_cache(maxsize=TILINGS_CACHED)
+def _candidate_grids(columns: tuple[int, int], rows: tuple[int, int]) -> np.ndarray:
+    """Return (N, 2) STRIPS from the coarsest on, for the start and stop of the valid columns and rows."""
+    sides = ([_strips(*side, cuts) for cuts in _CUTS] for side in (columns, rows))
+    grids = np.array([list(grid) for grid in itertools.product(*sides)], STRIPS)
+    return grids[np.argsort(_tile_counts(grids), kind="stable")]
+
+
+def _strips(start: int, stop: int, cuts: tuple[float, ...]) -> tuple[int, int, list[int]]:
+    """Return the fields of STRIPS, with the widest fade that fits."""
+    edges = sorted({start + round(cut * (stop - start)) for cut in cuts})
+    padding = [stop] * (STRIPS_MAX + 1 - len(edges))
+    return len(edges) - 1, int(np.diff(edges).min()) // 2, edges + padding
+
+
+def _strip_weights(strips: np.void, length: int) -> np.ndarray:
+    """Return (strips, length): each one's share of each pixel's colour."""
+    edges = strips["edges"][: strips["count"] + 1, None]
+    fade_px = strips["fade_px"]
+    pixels = np.arange(length)
+    shares_past = ((pixels - edges + fade_px + 0.5) / (2 * fade_px or 0.5)).clip(0, 1)
+    shares_past[[0, -1]] = pixels >= edges[[0, -1]]  # The outer edges do not fade.
+    return shares_past[:-1] - shares_past[1:]
+
+
+def _cells_across(width: int) -> int:
+    return (width + LANES) // _CELL_PX + 1
 
 
 def _ray_table(lens: Lens) -> np.ndarray:
@@ -119,7 +167,7 @@ def _ray_table(lens: Lens) -> np.ndarray:
     """
     intrinsics = lens.intrinsics
     weights = _cubic_weights()
-    across = (intrinsics.width + LANES) // _CELL_PX + 1
+    across = _cells_across(intrinsics.width)
     down = intrinsics.height // _CELL_PX + 1
     nodes = _unproject_grid(lens, np.arange(-1, across + 2) * _CELL_PX, np.arange(-1, down + 2) * _CELL_PX)
     node_rows = (sliding_window_view(nodes, 4, axis=2) @ weights.T).reshape(down + 3, -1)
@@ -150,180 +198,3 @@ def _unproject_cells(lens: Lens, table: np.ndarray, cells: np.ndarray) -> None:
     for start in range(0, len(cells), _CELLS_AT_ONCE):
         pixels = (cells[start : start + _CELLS_AT_ONCE, None] * _CELL_PX + offsets).reshape(-1, 2)
         table[pixels[:, 0], :, pixels[:, 1]] = lens.unproject(pixels[:, ::-1])
-
-
-def _choose_tiles(intrinsics: Intrinsics, rays: np.ndarray) -> list[PinholeTile]:
-    focals = np.array(lens_of(intrinsics).axial_focals())
-    # For each column and each row, the cosine of its widest ray.
-    cosines = [np.fmin.reduce(rays[: intrinsics.height, 2, : intrinsics.width], axis=axis) for axis in (0, 1)]
-    valid = [np.flatnonzero(np.isfinite(each)).tolist() for each in cosines]
-    if not valid[0]:
-        return []
-    pinhole = is_pinhole(intrinsics)
-    aimed = not pinhole and bool(np.nanmin(cosines[0]) < math.cos(math.radians(_PARALLEL_DEG_MAX)))
-    aimed_fade_px = min(math.ceil(focals.max() * math.radians(_AIMED_FADE_DEG)), _AIMED_FADE_PX_MAX)
-    fade_px = aimed_fade_px if aimed else _PARALLEL_FADE_PX
-    column_cuts, row_cuts = (
-        [_strips(each[0], each[-1] + 1, cuts, fade_px) for cuts in _CUTS] for each in valid
-    )
-    if pinhole:
-        (tile,) = _make_tiles(rays, column_cuts[0], row_cuts[0], focals, aimed)
-        return [replace(tile, focals=focals)]
-    columns, rows = _cheapest_grid(rays, column_cuts, row_cuts, focals, aimed)
-    return _make_tiles(rays, columns, rows, focals, aimed)
-
-
-def _strips(start: int, stop: int, cuts: tuple[float, ...], fade_px: int) -> list[TileStrip]:
-    edges = sorted({start + round(cut * (stop - start)) for cut in cuts})
-    fade_px = min(fade_px, int(np.diff(edges).min()) // 2)
-    ramp = (np.arange(2 * fade_px) + 0.5) / max(2 * fade_px, 1)
-    strips = []
-    for depth_start, depth_stop in itertools.pairwise(edges):
-        color_start = max(depth_start - fade_px, start)
-        color_stop = min(depth_stop + fade_px, stop)
-        weights = np.ones(color_stop - color_start)
-        if depth_start > start:
-            weights[: len(ramp)] = ramp
-        if depth_stop < stop:
-            weights[::-1][: len(ramp)] = ramp
-        strips.append(TileStrip(color_start, color_stop, depth_start, depth_stop, weights))
-    return strips
-
-
-def _cheapest_grid(
-    rays: np.ndarray,
-    column_cuts: list[list[TileStrip]],
-    row_cuts: list[list[TileStrip]],
-    focals: np.ndarray,
-    aimed: bool,
-) -> tuple[list[TileStrip], list[TileStrip]]:
-    """Return its columns and rows. Grids are tried from the coarsest on, and the finest is the fallback."""
-    grids = sorted(itertools.product(column_cuts, row_cuts), key=lambda grid: len(grid[0]) * len(grid[1]))
-    best = grids[-1]
-    best_cost = math.inf
-    for grid in grids:
-        cost = float(_VIEW_COST * len(grid[0]) * len(grid[1]))
-        for columns, rows in itertools.product(*grid):
-            if cost >= best_cost:
-                break
-            fit = _fit_pinhole(rays, columns, rows, focals, aimed, thorough=False)
-            if fit:
-                cost += _drawing_cost(fit, aimed)
-        if cost < best_cost:
-            best = grid
-            best_cost = cost
-    return best
-
-
-def _drawing_cost(fit: _PinholeFit, aimed: bool) -> float:
-    if aimed and fit.cosine_min < math.cos(math.radians(_AIMED_DEG_MAX)):
-        return math.inf
-    return float(np.prod((fit.extent + _BORDER_RAD) * fit.focals)) + _ALIAS_COST * fit.aliased_pixels
-
-
-def _make_tiles(
-    rays: np.ndarray,
-    grid_columns: list[TileStrip],
-    grid_rows: list[TileStrip],
-    focals: np.ndarray,
-    aimed: bool,
-) -> list[PinholeTile]:
-    tiles = []
-    # Parallel tiles are parts of one image, so they share this array, which grows to hold them all.
-    shared_slopes = np.array([[np.inf] * 2, [-np.inf] * 2])
-    for rows, (grid_column, columns) in itertools.product(grid_rows, enumerate(grid_columns)):
-        fit = _fit_pinhole(rays, columns, rows, focals, aimed, thorough=True)
-        if not fit:
-            continue
-        row_slopes = _row_slopes(
-            rays[rows.start : rows.stop, :, columns.start : columns.stop], fit.R_tile_camera
-        )
-        image_slopes = shared_slopes
-        if aimed:
-            row_slopes = row_slopes.clip(-_SLOPE_MAX, _SLOPE_MAX)
-            image_slopes = np.array([[-_AIMED_SLOPE_MIN] * 2, [_AIMED_SLOPE_MIN] * 2])
-        image_slopes[0] = np.fmin(image_slopes[0], np.fmin.reduce(row_slopes[:, 0]))
-        image_slopes[1] = np.fmax(image_slopes[1], np.fmax.reduce(row_slopes[:, 1]))
-        tiles.append(
-            PinholeTile(grid_column, columns, rows, fit.R_tile_camera, fit.focals, row_slopes, image_slopes)
-        )
-    return tiles
-
-
-def _fit_pinhole(
-    rays: np.ndarray,
-    columns: TileStrip,
-    rows: TileStrip,
-    axial_focals: np.ndarray,
-    aimed: bool,
-    thorough: bool,
-) -> _PinholeFit | None:
-    """Return None for a tile with no valid pixel. Unless `thorough`, a sliver of valid ones may be missed."""
-    v, u = _sample_pixels(rays, columns, rows, thorough)
-    if not len(v):
-        return None
-    # (3, samples, 3): each sample's ray, and those of its neighbours to the right and below.
-    stencils = rays[[v, v, v + 1], :, [u, u + 1, u]].astype(np.float64)
-    R_tile_camera = _aim_at(stencils) if aimed else np.eye(3)
-    in_tile = stencils @ R_tile_camera.T
-    slopes = in_tile[..., :2] / np.maximum(in_tile[..., 2:], 1e-3)
-    right, down = slopes[1:] - slopes[0]  # The Jacobian of the slope by the pixel.
-    with np.errstate(all="ignore"):
-        determinants = np.abs(right[:, 0] * down[:, 1] - right[:, 1] * down[:, 0])
-        steps = np.hypot(right, down)
-        needed = steps[:, ::-1] / determinants[:, None]  # The focal lengths at which pixels match in size.
-    longer_side = max(rays.shape)  # With the table's few pixels of padding.
-    softest = np.interp(longer_side, _SOFT_SIDES_PX, [1, _SOFT_RESOLUTION])
-    needed *= np.interp(-stencils[0, :, 2:], -np.cos(np.radians([_SHARP_DEG, _SOFT_DEG])), [1, softest])
-    needed = np.sort(needed[np.isfinite(needed).all(axis=1)], axis=0)
-    focals = axial_focals
-    if len(needed):
-        focals = np.minimum(needed[-1], np.maximum(focals, _MAGNIFICATION_MAX * needed[len(needed) // 2]))
-    area = (columns.stop - columns.start) * (rows.stop - rows.start)
-    valid_area = min(len(v) / _SAMPLES_PER_SIDE**2, 1) * area
-    extent = np.ptp(slopes[0].clip(-_SLOPE_MAX, _SLOPE_MAX), axis=0)
-    return _PinholeFit(
-        R_tile_camera=R_tile_camera,
-        focals=focals / np.sqrt(max(np.prod(extent * focals) / (_OVERSCAN_MAX * area), 1)),
-        extent=extent,
-        aliased_pixels=valid_area * float((steps * focals > _MINIFICATION_MAX).any(axis=1).mean()),
-        cosine_min=float(in_tile[0, :, 2].min()),
-    )
-
-
-def _sample_pixels(
-    rays: np.ndarray, columns: TileStrip, rows: TileStrip, thorough: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return v and u of the valid pixels on a coarse grid; if those are few and `thorough`, of all."""
-    fractions = np.linspace(0, 1, _SAMPLES_PER_SIDE)
-    v = (rows.start + fractions * (rows.stop - 1 - rows.start) + 0.5).astype(np.intp)
-    u = (columns.start + fractions * (columns.stop - 1 - columns.start) + 0.5).astype(np.intp)
-    down, across = np.nonzero(np.isfinite(rays[v[:, None], 0, u]))
-    if len(down) >= _SAMPLES_PER_SIDE or not thorough:
-        return v[down], u[across]
-    down, across = np.nonzero(np.isfinite(rays[rows.start : rows.stop, 0, columns.start : columns.stop]))
-    return rows.start + down, columns.start + across
-
-
-def _aim_at(stencils: np.ndarray) -> np.ndarray:
-    """Return the rotation whose z is the mean of the rays, and whose x runs along the image's rows."""
-    z = _normalize(stencils[0].sum(axis=0) + _TIE_BREAKERS[0])
-    along_rows = np.nansum(stencils[1] - stencils[0], axis=0) + _TIE_BREAKERS[1]
-    x = _normalize(along_rows - (along_rows @ z) * z)
-    return np.array([x, np.cross(z, x), z])
-
-
-def _normalize(vector: np.ndarray) -> np.ndarray:
-    return vector / np.sqrt(vector @ vector)
-
-
-def _row_slopes(rays: np.ndarray, R_tile_camera: np.ndarray) -> np.ndarray:
-    """Return `PinholeTile.row_slopes` of a tile's rays; NaN for a row with no valid pixel."""
-    bounds = np.empty((len(rays), 2, 2))
-    rotation = R_tile_camera.astype(np.float32)
-    for row in range(0, len(rays), 16):  # A few rows at a time keep the temporaries in cache.
-        in_tile = rotation @ rays[row : row + 16]
-        slopes = in_tile[:, :2] / np.maximum(in_tile[:, 2:], 1e-9)
-        bounds[row : row + 16, 0] = np.fmin.reduce(slopes, axis=2)
-        bounds[row : row + 16, 1] = np.fmax.reduce(slopes, axis=2)
-    return bounds

@@ -47,12 +47,12 @@ _COLOR_LANES = 4 * LANES
 
 # What the outer weights of the colour filter gain for each square pixel of the step between samples. A box
 # filter's variance would take 1 / 24, but a box lets fine stripes alias.
-_WIDENING = 1 / 10
-_TENT = 0.25  # The widest filter's outer weight.
+WIDENING = 1 / 10
+TENT = 0.25  # The widest filter's outer weight.
 
 # On a plane, inverse depth changes by equal steps from pixel to pixel. Both limits are fractions of it.
-_CURVATURE_MAX = 1e-3  # Steps that differ by more cross an edge.
-_SMALL_STEP_MAX = 1e-2  # Larger steps count only within one object, since a sliver may happen to lie halfway.
+CURVATURE_MAX = 1e-3  # Steps that differ by more cross an edge.
+SMALL_STEP_MAX = 1e-2  # Larger steps count only within one object, since a sliver may happen to lie halfway.
 
 
 class StitchTable(NamedTuple):
@@ -163,7 +163,7 @@ def _outer_weight(t: Vector, right: Vector, below: Vector) -> Vector:
     """
     catmull_rom = (t * t - t) * 0.5
     excess = simd.maximum(right * right + below * below - 1.0, 0.0)
-    return simd.minimum(catmull_rom + excess * _WIDENING, _TENT)
+    return simd.minimum(catmull_rom + excess * WIDENING, TENT)
 
 
 @inline
@@ -265,8 +265,8 @@ def _slope(line: _Line, same_before: Vector, same_after: Vector) -> tuple[Vector
     """
     after = line.after - line.center
     before = line.center - line.before
-    curvature_max = line.center * _CURVATURE_MAX
-    small_step_max = line.center * _SMALL_STEP_MAX
+    curvature_max = line.center * CURVATURE_MAX
+    small_step_max = line.center * SMALL_STEP_MAX
     steep_after = abs(after) > small_step_max
     steep_before = abs(before) > small_step_max
     joins_after = same_after | ~steep_after

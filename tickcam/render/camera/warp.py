@@ -1,18 +1,19 @@
 """Renders a camera that has lens distortion or a rolling shutter, as pinhole sub-views that are stitched."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tickcam.calib.intrinsics import FISHEYE_MODELS
-from tickcam.calib.lens import is_pinhole
+from tickcam.calib.lens import is_pinhole, lens_of
 from tickcam.calib.specs import CameraSpec
 from tickcam.geometry.transforms import Motion
 from tickcam.render.backend import Layer, View
 from tickcam.render.camera.pinhole_tiles import tiling_of
-from tickcam.render.camera.rolling_shutter import split_readout
+from tickcam.render.camera.rolling_shutter import GLOBAL_SHUTTER, split_readout
+from tickcam.render.camera.spans import plan_frame, plan_global_shutter
 from tickcam.render.camera.stitch import SOURCE, StitchedFrame, StitchTable, stitch_rows
-from tickcam.render.camera.subviews import plan_global_shutter, plan_subviews
 from tickcam.render.kernels.threads import run_tasks
 from tickcam.scene.arrays import Arrays
 
@@ -26,8 +27,10 @@ class Warp:
         self._global_shutter_plan = (
             None if is_pinhole(spec.intrinsics) else plan_global_shutter(spec.intrinsics)
         )
-        # Load the kernel now. The scene's warm-up would not, since a pinhole in a still world needs no warp.
-        _, empty_table = plan_subviews(self._tiling, [])
+        self._focal_px = np.array([max(lens_of(spec.intrinsics).axial_focals())])
+        # Load the kernels now. The scene's warm-up would not, since a pinhole in a still world needs no warp.
+        _, table = self._global_shutter_plan or plan_frame(self._tiling, GLOBAL_SHUTTER)
+        empty_table = table._replace(row_starts=np.zeros(1, np.int64))
         run_tasks(stitch_rows, empty_table, np.empty(0, SOURCE), self._allocate_frame(()), threads_max=1)
 
     def plan(
@@ -35,9 +38,16 @@ class Warp:
     ) -> tuple[list[View], StitchTable | None]:
         """Return the views to draw, with no table for a pinhole in a still world. `view` is at the stamp."""
         if self._spec.readout_s:
-            instants, bands = split_readout(self._spec, view, motion, T_entity_camera)
-            if bands:
-                subviews, table = plan_subviews(self._tiling, bands)
+            one_frame = Motion(motion.times_s, motion.poses[:, None])
+            readout = split_readout(self._spec, one_frame, T_entity_camera[None], self._focal_px)
+            if len(readout.frames):
+                poses = zip(readout.T_world_cameras, readout.T_world_entities, strict=True)
+                # They all keep the headlight of `view`.
+                instants = [
+                    replace(view, T_world_camera=camera, T_world_entities=entities)
+                    for camera, entities in poses
+                ]
+                subviews, table = plan_frame(self._tiling, readout)
                 return [subview.view(instants[subview.band]) for subview in subviews], table
         if not self._global_shutter_plan:
             return [view], None

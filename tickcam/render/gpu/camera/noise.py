@@ -8,6 +8,7 @@ import triton.language as tl
 from tickcam.calib.noise import CameraNoise
 from tickcam.render import noise
 from tickcam.render.gpu.camera.frames import Frames, frame_kernel, limited
+from tickcam.render.gpu.camera.polynomials import polynomial
 from tickcam.render.gpu.camera_rows import CameraRows
 from tickcam.render.gpu.device import Staging
 from tickcam.render.gpu.layers import program_items
@@ -100,15 +101,6 @@ class NoisePlan:
 
 
 @triton.jit
-def _polynomial(x: tl.tensor, coefficients: tl.constexpr, DEGREE: tl.constexpr) -> tl.tensor:
-    """Evaluate by Horner's rule. The coefficients run from the constant term on."""
-    value = tl.full(x.shape, coefficients[DEGREE], tl.float32)
-    for step in tl.static_range(1, DEGREE + 1):
-        value = tl.fma(x, value, coefficients[DEGREE - step])
-    return value
-
-
-@triton.jit
 def _random_bits(keys: tl.tensor, frame: tl.tensor, KEY: tl.constexpr, index: tl.tensor) -> tl.tensor:
     key = keys + 2 * (frame * _KEYS + KEY)
     bits = (index ^ tl.load(key)).to(tl.uint32) * _FIRST_MULTIPLIER
@@ -125,12 +117,12 @@ def _uniform(bits: tl.tensor) -> tl.tensor:
 def _normal(bits: tl.tensor) -> tl.tensor:
     u = bits.to(tl.float32) * 2.0**-31
     # This is 1 - u * u without the cancellation, which the CPU avoids by a fused multiply-add.
-    return u * _polynomial(tl.sqrt_rn(tl.sqrt_rn((1.0 - u) * (1.0 + u))), _NORMAL_SERIES, 5)
+    return u * polynomial(tl.sqrt_rn(tl.sqrt_rn((1.0 - u) * (1.0 + u))), _NORMAL_SERIES, 5)
 
 
 @triton.jit
 def _decode_srgb(levels: tl.tensor) -> tl.tensor:
-    curved = _polynomial(levels, _DECODE_SERIES, 5)
+    curved = polynomial(levels, _DECODE_SERIES, 5)
     return tl.where(levels > _SRGB_BREAK_LEVEL, curved, levels * (1 / _SRGB_LEVELS_PER_LIGHT))
 
 
@@ -139,7 +131,7 @@ def _encode_srgb(light: tl.tensor) -> tl.tensor:
     """Clip, encode and round. NaN is black."""
     light = tl.where(light > 0.0, tl.minimum(light, 1.0), 0.0)
     straight = tl.fma(light, _SRGB_LEVELS_PER_LIGHT, 0.5)
-    curved = _polynomial(tl.sqrt_rn(tl.sqrt_rn(light)), _ENCODE_SERIES, 4)
+    curved = polynomial(tl.sqrt_rn(tl.sqrt_rn(light)), _ENCODE_SERIES, 4)
     return tl.where(straight > _SRGB_BREAK_LEVEL + 0.5, curved, straight).to(tl.int32)
 
 
