@@ -35,7 +35,7 @@ def demo(
             redirect_mujoco_messages(),
             attach(*rover.load(), rover.RIG, scene=scene, workers=workers) as sensors,
         ):
-            session = SimSession(sensors, None, None, None)
+            session = SimSession(sensors, None, None, None, None)
             run_and_report(
                 session, rover.RIG, SimLoop(session, control=rover.drive), seconds=seconds, out=out
             )

@@ -1,5 +1,7 @@
 """`SimSession`, which owns a model, its state and its sensors, and steps them together."""
 
+import contextlib
+import copy
 import operator
 import os
 from collections import deque
@@ -14,7 +16,7 @@ import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tickcam.errors import InputError, SceneError
+from tickcam.errors import InputError, SceneError, suggest
 from tickcam.geometry import transforms
 from tickcam.pool.pool import Pool
 from tickcam.runtime.arguments import RigLike, as_rig, as_vector, check_seed
@@ -24,6 +26,8 @@ from tickcam.runtime.sinks import Sink
 from tickcam.scene.description import SceneLike, as_scene
 from tickcam.sim import mujoco_versions
 from tickcam.sim.attach import attach
+from tickcam.sim.kinematic.base import KinematicBase
+from tickcam.sim.kinematic.command import STOP, VelocityCommand
 from tickcam.sim.model.edits import copy_edits, copy_edits_across_packages
 from tickcam.sim.model.loading import compile_spec, initial_state, load_model
 from tickcam.sim.model.names import names_of
@@ -31,6 +35,8 @@ from tickcam.sim.model.obstacles import OBSTACLES_MAX, Obstacle, with_obstacles
 from tickcam.sim.model.package import load_with_package
 from tickcam.sim.model.state import FULL_STATE, forward, get_state, set_state
 from tickcam.sim.sensors import Sensors
+
+BASES = ("dynamic", "kinematic")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,13 +56,20 @@ class Snapshot:
 
     state: np.ndarray = field(repr=False)  # As from `mj_getState`, with `mjSTATE_INTEGRATION`.
     obstacles: tuple[Obstacle, ...]
+    command: VelocityCommand = STOP  # Of a kinematic base.
 
 
 class SimSession:
     """Made by `SimSession.load`. It has no thread and no clock: it moves only in `step`."""
 
     def __init__(
-        self, sensors: Sensors, spec: mujoco.MjSpec | None, keyframe: str | None, path: Path | None, /
+        self,
+        sensors: Sensors,
+        spec: mujoco.MjSpec | None,
+        keyframe: str | None,
+        path: Path | None,
+        kinematic: KinematicBase | None,
+        /,
     ) -> None:
         self._sensors = sensors
         self._engine = sensors.engine
@@ -66,6 +79,7 @@ class SimSession:
         self._base_model = self.model  # The one without obstacles.
         self._obstacles: tuple[Obstacle, ...] = ()
         self._package = self._engine.source.inputs.scene.package  # Whose collision geometry the model has.
+        self._kinematic = kinematic
         self._unreturned: Samples = {}  # From the steps of a call that then raised.
         self._unyielded: deque[tuple[str, Any]] = deque()  # Of the last tick of `step_samples`.
 
@@ -77,6 +91,7 @@ class SimSession:
         *,
         scene: SceneLike = None,
         keyframe: str | None = None,
+        base: str = "dynamic",
         workers: int | Pool = 1,
         mode: str = "lockstep",
         truth: bool | Iterable[str] = False,
@@ -87,16 +102,29 @@ class SimSession:
     ) -> Self:
         """Load a model at a keyframe, by default its first, and attach a rig. The rest is as for `attach`.
 
-        A model given by its path gains the collision geometry of a scene package.
+        A model given by its path gains the collision geometry of a scene package. With
+        `base="kinematic"`, the robot follows `drive` along the ground, with no policy.
         """
+        if base not in BASES:
+            raise InputError(f"There is no base {base!r}. {suggest(str(base), BASES)}")
         scene = as_scene(scene)
         spec, loaded = load_with_package(scene.package, model)
+        if base == "kinematic" and loaded is model:
+            loaded = copy.copy(loaded)  # The base edits it.
         data = initial_state(loaded, keyframe)
         forward(loaded, data, sensors=True)
         options: dict[str, Any] = {"mesh": mesh, "splat": splat, "sinks": sinks, "timeout_s": timeout_s}
         sensors = attach(loaded, data, rig, scene=scene, workers=workers, mode=mode, truth=truth, **options)
         path = Path(model).expanduser().absolute() if isinstance(model, str | os.PathLike) else None
-        return cls(sensors, spec, keyframe, path)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(sensors)
+            kinematic = None
+            if base == "kinematic":
+                kinematic = KinematicBase(loaded, data, sensors.engine.source.robot_parts.base)
+                kinematic.place(loaded, data)
+                forward(loaded, data, sensors=True)
+            on_failure.pop_all()
+        return cls(sensors, spec, keyframe, path, kinematic)
 
     @property
     def model(self) -> mujoco.MjModel:
@@ -111,6 +139,25 @@ class SimSession:
     @property
     def sensors(self) -> Sensors:
         return self._sensors
+
+    @property
+    def base(self) -> str:
+        """Either "dynamic" or "kinematic"."""
+        return "kinematic" if self._kinematic else "dynamic"
+
+    def drive(self, vx: float = 0, vy: float = 0, wz: float = 0) -> None:
+        """Set a kinematic base's velocity, until the next call or episode. A bad value also stops the robot.
+
+        Args:
+            vx: Forward speed in the base's frame, in m/s.
+            vy: Speed to the left, in m/s.
+            wz: Rate of turn, anticlockwise from above, in rad/s.
+        """
+        self._engine.check_open()
+        if not self._kinematic:
+            raise InputError('drive() needs a kinematic base. Give SimSession.load base="kinematic".')
+        self._kinematic.command = STOP
+        self._kinematic.command = VelocityCommand.checked(vx, vy, wz)
 
     def reset(
         self,
@@ -142,8 +189,11 @@ class SimSession:
         start = initial_state(model, self._keyframe)
         if qpos is not None:
             start.qpos = as_vector(qpos, model.nq, "qpos")
+        if self._kinematic:
+            self._kinematic.place(model, start)
         data = self.data if model is self.model else mujoco.MjData(model)
         submission = self._submit_reset(model, data, get_state(model, start), seed, rig, scene)
+        self._set_command(STOP)
         self._spec = spec
         self._base_model = model
         self._obstacles = ()
@@ -153,13 +203,11 @@ class SimSession:
     def step(self, ctrl: ArrayLike | None = None, steps: int = 1) -> Samples:
         """Set the controls, if given, and step. Return each sensor's newest sample from these steps."""
         self._prepare_steps(ctrl, steps)
-        model = self.model
-        data = self.data
         samples = self._unreturned
         samples.update(self._unyielded)
         self._unyielded.clear()
         for _ in range(steps):
-            mujoco.mj_step(model, data)
+            self._step_physics()
             samples.update(self._sensors.tick())
         episode = self._engine.episode
         newest = {name: each for name, each in samples.items() if each.stamp.episode == episode}
@@ -176,7 +224,8 @@ class SimSession:
         return self._samples_of_steps(steps)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(get_state(self.model, self.data), self._obstacles)
+        command = self._kinematic.command if self._kinematic else STOP
+        return Snapshot(get_state(self.model, self.data), self._obstacles, command)
 
     def restore(self, snapshot: Snapshot, seed: int | None = None) -> Samples:
         """Start an episode from a snapshot, and return its samples 0."""
@@ -193,6 +242,7 @@ class SimSession:
             raise InputError("The snapshot is of another model.")
         submission = self._submit_reset(model, data, snapshot.state, seed)
         self._obstacles = snapshot.obstacles
+        self._set_command(snapshot.command)
         return self._engine.collect(submission).take_newest()
 
     def respawn(
@@ -220,6 +270,8 @@ class SimSession:
         placed.qpos = qpos
         placed.qvel = self.data.qvel
         placed.qvel[robot.dof_indices] = 0
+        if self._kinematic:
+            self._kinematic.place(model, placed)
         return self.restore(Snapshot(get_state(model, placed), self._obstacles), seed)
 
     def add_obstacle(self, obstacle: Obstacle) -> None:
@@ -279,10 +331,20 @@ class SimSession:
         if ctrl is not None:
             self.data.ctrl = as_vector(ctrl, len(self.data.ctrl), "ctrl")
 
+    def _set_command(self, command: VelocityCommand) -> None:
+        if self._kinematic:
+            self._kinematic.command = command
+
+    def _step_physics(self) -> None:
+        source = self._engine.source
+        if self._kinematic:
+            self._kinematic.control(source.model, source.data)
+        mujoco.mj_step(source.model, source.data)
+
     def _samples_of_steps(self, steps: int) -> Iterator[tuple[str, Any]]:
         yield from self._drain_unyielded()
         for _ in range(steps):
-            mujoco.mj_step(self.model, self.data)
+            self._step_physics()
             self._unyielded.extend(self._sensors.tick_samples())
             yield from self._drain_unyielded()
 

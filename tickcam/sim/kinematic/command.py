@@ -1,0 +1,37 @@
+"""A velocity command for a robot's base, and its limits."""
+
+import math
+from typing import NamedTuple, Self
+
+from tickcam.calib import validation
+from tickcam.errors import InputError
+
+# Past any legged robot and any indoor vehicle. A faster command is taken for a fault in its sender.
+SPEED_MAX_M_S = 10.0
+TURN_RATE_MAX_RAD_S = 10.0
+
+
+class VelocityCommand(NamedTuple):
+    """In the base's frame: forwards and to the left in m/s, and anticlockwise from above in rad/s."""
+
+    vx: float = 0.0
+    vy: float = 0.0
+    wz: float = 0.0
+
+    @classmethod
+    def checked(cls, vx: object, vy: object, wz: object) -> Self:
+        values = []
+        for name, value in zip(cls._fields, (vx, vy, wz), strict=True):
+            if not validation.is_number(value):
+                raise InputError(f"A velocity command's {name} must be a finite number, not {value!r:.80}.")
+            values.append(float(value))  # type: ignore[arg-type]
+        command = cls(*values)
+        if math.hypot(command.vx, command.vy) > SPEED_MAX_M_S or abs(command.wz) > TURN_RATE_MAX_RAD_S:
+            raise InputError(
+                f"The velocity command vx={command.vx:g}, vy={command.vy:g}, wz={command.wz:g} is past the "
+                f"limit of {SPEED_MAX_M_S:g} m/s and {TURN_RATE_MAX_RAD_S:g} rad/s."
+            )
+        return command
+
+
+STOP = VelocityCommand()

@@ -1,0 +1,125 @@
+"""Measures a robot as it stands: its bounding box, its legs or wheels, and the step that it can take."""
+
+import math
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from tickcam.errors import InputError
+from tickcam.geometry import transforms
+from tickcam.sim.model.collision_geoms import collision_mask
+
+# A step may be this share of the height of the hips or axles: 19 cm for a Go2.
+STEP_PER_HIP_HEIGHT = 2 / 3
+STEP_MIN_M = 0.02
+STEP_MAX_M = 0.25
+# A limb bears the robot if it reaches this near to the robot's lowest point.
+_SUPPORT_REACH_M = 0.03
+_AXES = np.vstack([np.eye(3), -np.eye(3)])
+_TYPE = mujoco.mjtGeom
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stance:
+    """The *footprint* frame lies on the ground under the base, with z along its normal and x ahead."""
+
+    body: int
+    qpos_start: int  # Of the free joint.
+    dof_start: int
+    limb_dofs: np.ndarray  # Of the legs or wheels.
+    R_footprint_base: np.ndarray
+    height_m: float  # Of the base's origin.
+    lows_m: np.ndarray  # (3,) with `highs_m`, the robot's bounding box in the footprint frame.
+    highs_m: np.ndarray
+    step_m: float
+
+    @property
+    def leans_with_ground(self) -> bool:
+        """A robot that is over twice as tall as it is long balances, and so stays upright on a slope."""
+        length_m, _, height_m = self.highs_m - self.lows_m
+        return bool(height_m <= 2 * length_m)
+
+
+def yaw_rotation(yaw: float) -> np.ndarray:
+    cosine, sine = math.cos(yaw), math.sin(yaw)
+    return np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]])
+
+
+def yaw_of(R_world_frame: np.ndarray) -> float:
+    return math.atan2(R_world_frame[1, 0], R_world_frame[0, 0])
+
+
+def measure_stance(model: mujoco.MjModel, data: mujoco.MjData, body: int) -> Stance:
+    """`data` has the robot in the posture that it keeps, on level ground, with its kinematics run."""
+    joint = model.body_jntadr[body]
+    if not body or joint < 0 or model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_FREE.value:
+        raise InputError(
+            f'base="kinematic" needs a robot whose root has a free joint, and body '
+            f"{model.body(body).name!r} has none. Give it a <freejoint/>, or leave base out."
+        )
+    is_own = model.body_rootid[model.geom_bodyid] == body
+    geoms = np.flatnonzero(is_own & collision_mask(model))
+    geoms = geoms if len(geoms) else np.flatnonzero(is_own)
+    if not len(geoms):
+        raise InputError(
+            f'base="kinematic" needs a robot with a geom, and {model.body(body).name!r} has none.'
+        )
+    R_world_base = data.xmat[body].reshape(3, 3)
+    R_world_footprint = yaw_rotation(yaw_of(R_world_base))
+    axes_world = _AXES @ R_world_footprint.T
+    # (geoms, 6): how far each reaches from the base, along each axis and then against it.
+    reaches_m = np.array([_support(model, data, geom, axes_world) for geom in geoms])
+    reaches_m -= axes_world @ data.xpos[body]
+    highs_m, lows_m = reaches_m[:, :3].max(axis=0), -reaches_m[:, 3:].max(axis=0)
+    height_m = float(-lows_m[2])
+
+    limbs = _limbs(model, body)
+    feet = model.geom_bodyid[geoms[reaches_m[:, 5] >= height_m - _SUPPORT_REACH_M]]
+    is_support = np.isin(limbs, limbs[feet]) & (limbs >= 0)
+    hips_m = data.xanchor[is_support[model.jnt_bodyid], 2] - data.xpos[body, 2]
+    hip_height_m = height_m + (hips_m.max() if len(hips_m) else 0)
+    up = np.array([0, 0, height_m])
+    return Stance(
+        body=body,
+        qpos_start=int(model.jnt_qposadr[joint]),
+        dof_start=int(model.jnt_dofadr[joint]),
+        limb_dofs=np.flatnonzero(is_support[model.dof_bodyid]),
+        R_footprint_base=R_world_footprint.T @ transforms.rotation_from_quat(data.xquat[body]),
+        height_m=height_m,
+        lows_m=lows_m + up,
+        highs_m=highs_m + up,
+        step_m=float(np.clip(STEP_PER_HIP_HEIGHT * hip_height_m, STEP_MIN_M, STEP_MAX_M)),
+    )
+
+
+def _limbs(model: mujoco.MjModel, root: int) -> np.ndarray:
+    """Return, for each body, the first jointed body on the way to it from the root, or -1."""
+    limbs = np.full(model.nbody, -1)
+    for body in np.flatnonzero((model.body_rootid == root) & (model.body_weldid != root)):
+        above = limbs[model.body_parentid[body]]
+        limbs[body] = body if above < 0 else above
+    return limbs
+
+
+def _support(model: mujoco.MjModel, data: mujoco.MjData, geom: int, directions: np.ndarray) -> np.ndarray:
+    """Return a geom's support function: the greatest product of its points with each unit vector."""
+    local = directions @ data.geom_xmat[geom].reshape(3, 3)
+    size = model.geom_size[geom]
+    kind = model.geom_type[geom]
+    if kind == _TYPE.mjGEOM_SPHERE.value:
+        reach = size[0]
+    elif kind == _TYPE.mjGEOM_CAPSULE.value:
+        reach = size[0] + size[1] * np.abs(local[:, 2])
+    elif kind == _TYPE.mjGEOM_CYLINDER.value:
+        reach = size[0] * np.linalg.norm(local[:, :2], axis=1) + size[1] * np.abs(local[:, 2])
+    elif kind == _TYPE.mjGEOM_ELLIPSOID.value:
+        reach = np.linalg.norm(local * size, axis=1)
+    elif kind == _TYPE.mjGEOM_MESH.value:
+        mesh = model.geom_dataid[geom]
+        reach = (model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]] @ local.T).max(
+            axis=0
+        )
+    else:
+        reach = local @ model.geom_aabb[geom, :3] + np.abs(local) @ model.geom_aabb[geom, 3:]
+    return directions @ data.geom_xpos[geom] + reach
