@@ -1,9 +1,10 @@
 """A velocity command for a robot's base, and its limits."""
 
 import math
-from typing import NamedTuple, Self
+import numbers
+import sys
+from typing import Any, NamedTuple, Self
 
-from tickcam.calib import validation
 from tickcam.errors import InputError
 
 # Past any legged robot and any indoor vehicle. A faster command is taken for a fault in its sender.
@@ -19,13 +20,12 @@ class VelocityCommand(NamedTuple):
     wz: float = 0.0
 
     @classmethod
-    def checked(cls, vx: object, vy: object, wz: object) -> Self:
-        values = []
+    def checked(cls, vx: Any, vy: Any, wz: Any) -> Self:
         for name, value in zip(cls._fields, (vx, vy, wz), strict=True):
-            if not validation.is_number(value):
+            # A NaN fails the comparison, and so does an integer that no float holds.
+            if not (isinstance(value, numbers.Real) and abs(value) <= sys.float_info.max):
                 raise InputError(f"A velocity command's {name} must be a finite number, not {value!r:.80}.")
-            values.append(float(value))  # type: ignore[arg-type]
-        command = cls(*values)
+        command = cls(float(vx), float(vy), float(wz))
         if math.hypot(command.vx, command.vy) > SPEED_MAX_M_S or abs(command.wz) > TURN_RATE_MAX_RAD_S:
             raise InputError(
                 f"The velocity command vx={command.vx:g}, vy={command.vy:g}, wz={command.wz:g} is past the "
