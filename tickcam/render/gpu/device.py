@@ -115,7 +115,10 @@ class Device:
             self.run_kernel(kernel, grid, arguments, {"enable_fp_fusion": False, **options})
 
     def run_kernel(self, kernel: Any, grid: tuple[int, ...], arguments: tuple, options: dict) -> Any:
-        return kernel[grid](*arguments, **options)
+        compiled = kernel[grid](*arguments, **options)
+        # Triton would check at each launch that no constant has changed, which doubles its time.
+        kernel.used_global_vals.clear()
+        return compiled
 
 
 class Staging:
