@@ -18,7 +18,7 @@ from benchmarks import workloads
 from benchmarks.measure import Row, costs, race
 from tickcam.pool.dispatcher import Dispatcher
 from tickcam.sync.scheduler import CaptureResult
-from tickcam.transport.interface import free_port
+from tickcam.transport.endpoints import free_port
 
 FRAME_BYTES = 1100
 SAMPLE_BYTES = 640 * 480 * 7

@@ -1,11 +1,12 @@
 """How a pool scales: over workers, over simulations, and as far as one physics process can drive it."""
 
 import os
+import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import mujoco
@@ -13,12 +14,17 @@ import numpy as np
 
 import tickcam
 from benchmarks import workloads
-from benchmarks.measure import Row, faster, race
+from benchmarks.measure import Row, duration, faster, race
+from benchmarks.stand_in import instant_pool
 
 SIMULATIONS = 64
 FRAMES_PER_EPISODE = 10
 SMALL = 84
 STAND_INS = 48
+INSTANT_WORKERS = 2  # As many as `Batch` starts for one GPU.
+SMALL_ROWS = 1024
+VGA_ROWS = 64
+SMALL_FRAMES_PER_S_MIN = 20_000
 
 
 def _pipelined(intrinsics: tickcam.Intrinsics, body: str, in_flight: int, **fields: object) -> tickcam.Rig:
@@ -113,6 +119,7 @@ def _ceiling(width: int, height: int) -> Row:
             sys.executable,
             "-m",
             "benchmarks.stand_in",
+            "slow",
             pool.endpoint,
             *map(str, (STAND_INS, width, height)),
         ]
@@ -140,8 +147,68 @@ def _ceiling(width: int, height: int) -> Row:
     )
 
 
+def _intake(pool: tickcam.Pool, route: str, width: int, height: int, count: int, at_least: int = 0) -> Row:
+    """Time `Batch.render` from `qpos`, with workers that answer at once."""
+    model, data = workloads.with_eye(workloads.GO2)
+    rig = tickcam.Rig(cameras={"eye": tickcam.Camera(mjcf="eye", size=(width, height))})
+    qpos = np.tile(data.qpos, (count, 1))
+    cpu_times_s = []
+    with tickcam.Batch(model, rig, workers=pool) as batch:
+
+        def render(turn: int) -> None:
+            start_s = time.process_time()
+            batch.render(qpos)
+            cpu_times_s.append(time.process_time() - start_s)
+
+        (call_s,) = race(render, rounds=3, turn_s=1)
+    rate = count / call_s
+    return Row(
+        f"One process takes in batches of {count:,} at {width}x{height} from stand-in workers: {route}",
+        f"{rate:,.0f} frames a second",
+        result=f"{duration(statistics.median(cpu_times_s) / count)} of its CPU each",
+        target=f"{at_least:,} or more" if at_least else "",
+        met=rate >= at_least if at_least else None,
+    )
+
+
+@contextmanager
+def _instant_pool_elsewhere() -> Iterator[str]:
+    """Yield the endpoint of a pool that another process has opened."""
+    command = [sys.executable, "-m", "benchmarks.stand_in", "pool", str(INSTANT_WORKERS)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as host:
+        yield host.stdout.readline().strip()
+
+
+def _guest_without_local_ipc(endpoint: str, listen: str | None) -> tickcam.Pool:
+    """Join a pool as from another host, though by loopback."""
+    with mock.patch("tickcam.transport.direct.HAS_UNIX_PATHS", False):
+        return tickcam.Pool.connect(endpoint, listen=listen)
+
+
+def small_intake() -> Row:
+    """The row that has a target: small frames from a pool's own workers."""
+    with instant_pool(INSTANT_WORKERS) as pool:
+        return _intake(pool, "its own", SMALL, SMALL, SMALL_ROWS, SMALL_FRAMES_PER_S_MIN)
+
+
+def intake_rows() -> Iterator[Row]:
+    yield small_intake()
+    with instant_pool(INSTANT_WORKERS) as pool:
+        yield _intake(pool, "its own", 640, 480, VGA_ROWS)
+    with _instant_pool_elsewhere() as endpoint:
+        with tickcam.Pool.connect(endpoint) as guest:
+            route = "as a guest, by shared memory"
+            yield _intake(guest, route, SMALL, SMALL, SMALL_ROWS, SMALL_FRAMES_PER_S_MIN)
+            yield _intake(guest, route, 640, 480, VGA_ROWS)
+        for route, listen in (("by direct TCP", "tcp/127.0.0.1:0"), ("through the router", None)):
+            with _guest_without_local_ipc(endpoint, listen) as guest:
+                yield _intake(guest, f"as a guest, {route}", SMALL, SMALL, SMALL_ROWS)
+                yield _intake(guest, f"as a guest, {route}", 640, 480, VGA_ROWS)
+
+
 def rows() -> Iterator[Row]:
     yield _two_workers()
     yield _many_simulations()
     yield _ceiling(SMALL, SMALL)
     yield _ceiling(640, 480)
+    yield from intake_rows()

@@ -9,6 +9,7 @@ import pytest
 import zenoh
 
 import tickcam
+from tests.support.networks import as_another_host
 from tests.support.sims import (
     camera,
     eventually,
@@ -96,8 +97,9 @@ def test_1000_samples_of_8_mb_arrive_under_load_with_no_retry(scripted):
     model, data = load()
     big = camera(intrinsics=pinhole(1280, 900), rate_hz=500, latency_s=0.006)
     with (
+        as_another_host(),
         tickcam.Pool.local(0) as pool,
-        remote_worker(pool.endpoint, "--mesh", "scripted"),  # One of the pool's own would not use Zenoh.
+        remote_worker(pool.endpoint, "--mesh", "scripted"),
         tickcam.attach(model, data, rig(front=big), workers=pool) as sensors,
         process("-c", "while True: pass"),
         process("-c", "while True: pass"),
@@ -136,8 +138,9 @@ def test_a_subscriber_that_stalls_for_30_s_holds_up_nobody(scripted):
     large = rig(front=camera(intrinsics=pinhole(640, 480)))
     seen = []
     with (
+        as_another_host(),
         tickcam.Pool.local(0) as pool,
-        remote_worker(pool.endpoint, "--mesh", "scripted"),  # One of the pool's own would not use Zenoh.
+        remote_worker(pool.endpoint, "--mesh", "scripted"),
         tickcam.attach(*load(), large, workers=pool) as sensors,
         zenoh.open(zenoh.Config.from_json5(client_config(pool.endpoint))) as bystander,
         process("-c", STALLING, client_config(pool.endpoint)) as staller,
@@ -193,7 +196,7 @@ def test_malformed_messages_are_counted_and_the_run_goes_on():
 
 def test_truth_stays_off_the_wire_unless_asked_for(pool):
     kinds = set()
-    with tickcam.Pool.connect(pool.endpoint) as guest:
+    with as_another_host(), tickcam.Pool.connect(pool.endpoint) as guest:
         guest._transport.subscribe("tickcam/*/*", lambda key, *_: kinds.add(message_kind(key)))
         for truth in (False, True):
             with tickcam.attach(*load(), rig(), workers=guest, truth=truth) as sensors:
@@ -218,7 +221,7 @@ def test_a_pools_own_runs_stay_off_the_network_and_a_guest_gets_the_same_bytes_o
         return kinds - {"probe", "status"}, [fingerprint(frame) for frame in frames]
 
     own_kinds, own_frames = run_on(pool)
-    with tickcam.Pool.connect(pool.endpoint) as guest:
+    with as_another_host(), tickcam.Pool.connect(pool.endpoint) as guest:
         guest_kinds, guest_frames = run_on(guest)
     assert own_kinds == set()
     assert guest_kinds == {"frame", "sample", "truth", "ready"}

@@ -1,18 +1,14 @@
 """Workers that join by `tickcam worker --connect`, with nothing in common but the network."""
 
-import json
-import os
-import secrets
 import shutil
 import socket
-import subprocess
-from contextlib import ExitStack
 
 import psutil
 import pytest
 
 import tickcam
 from tests.support.cards import write_card
+from tests.support.networks import as_another_host, lan, mutual_tls_configs
 from tests.support.sims import ROOT, eventually, fingerprint, load, process, remote_worker, rig, run
 from tickcam import TickcamError
 from tickcam.errors import TickcamWarning
@@ -144,36 +140,11 @@ def test_by_default_nothing_listens_beyond_loopback(pool):
 
 
 def test_mutual_tls_admits_only_workers_with_a_certificate(pool, tmp_path):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl is not installed")
-
-    def certify(name, *options):
-        request = (
-            f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN={name}"
-        )
-        files = ("-keyout", f"{name}.key", "-out", f"{name}.pem")
-        subprocess.run(
-            ["openssl", *request.split(), *files, *options], cwd=tmp_path, check=True, capture_output=True
-        )
-
-    certify("ca")
-    leaf = ("-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=critical,CA:FALSE")
-    certify("member", "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
-    certify("outsider", *leaf)
-
-    def config(name):
-        tls = {"root_ca_certificate": str(tmp_path / "ca.pem"), "enable_mtls": True}
-        for side in ("listen", "connect"):
-            tls[f"{side}_certificate"], tls[f"{side}_private_key"] = (
-                str(tmp_path / f"{name}.{end}") for end in ("pem", "key")
-            )
-        (tmp_path / f"{name}.json5").write_text(json.dumps({"transport": {"link": {"tls": tls}}}))
-        return tmp_path / f"{name}.json5"
-
-    with tickcam.Pool.local(1, listen="tls/localhost:0", zenoh_config=config("member")) as own:
-        with remote_worker(own.endpoint, "--zenoh-config", config("outsider"), "--wait", 1) as outsider:
-            assert "No pool answered" in outsider.communicate(timeout=60)[1]
-        with remote_worker(own.endpoint, "--zenoh-config", config("member")):
+    member, outsider = mutual_tls_configs(tmp_path)
+    with as_another_host(), tickcam.Pool.local(1, listen="tls/localhost:0", zenoh_config=member) as own:
+        with remote_worker(own.endpoint, "--zenoh-config", outsider, "--wait", 1) as refused:
+            assert "No pool answered" in refused.communicate(timeout=60)[1]
+        with remote_worker(own.endpoint, "--zenoh-config", member):
             eventually(lambda: len(own._dispatcher.workers) == 2)
             assert take(own) == take(pool)
 
@@ -199,28 +170,11 @@ print(sensors.stats()["front"].retried > 0)
 
 
 def test_a_worker_in_its_own_network_namespace_outlasts_a_cut_link(pool, tmp_path):
-    if os.geteuid() or not shutil.which("ip"):
-        pytest.skip("network namespaces need root and iproute2")
-    host, far = (f"tickcam-{side}-{secrets.token_hex(3)}" for side in ("host", "far"))
     card = write_card(tmp_path / "card.ply", (1, 1, 0), y=0.4)
-
-    def ip(line):
-        subprocess.run(["ip", *line.split()], check=True, timeout=10)
-
-    with ExitStack() as stack:
-        for name in (host, far):
-            ip(f"netns add {name}")
-            stack.callback(ip, f"netns delete {name}")
-        ip(f"-n {host} link add wire type veth peer name wire netns {far}")
-        for number, name in enumerate((host, far), 1):
-            ip(f"-n {name} address add 192.0.2.{number}/30 dev wire")
-            ip(f"-n {name} link set wire up")
-            ip(f"-n {name} link set lo up")
-        stack.enter_context(
-            remote_worker("tcp/192.0.2.1:7447", "--cache-mb", 0, prefix=("ip", "netns", "exec", far))
-        )
-        physics = stack.enter_context(
-            process("-c", ACROSS_THE_LINK, card, prefix=("ip", "netns", "exec", host))
-        )
+    with (
+        lan("near", "far") as (near, far),
+        remote_worker("tcp/192.0.2.1:7447", "--cache-mb", 0, prefix=far.prefix),
+        process("-c", ACROSS_THE_LINK, card, prefix=near.prefix) as physics,
+    ):
         output, errors = physics.communicate(timeout=240)
     assert output.splitlines() == [str(take(pool, card)), "True"], errors

@@ -63,6 +63,7 @@ def cmdline(p):
 
 def at_step(step):
     if step == 24:
+        found["shared"] = any("tickcam-samples" in each.path for each in actors()[0].memory_maps())
         actors()[0].kill()
     if step == 40:
         eventually(lambda: len(pool._dispatcher.workers) == 2)
@@ -97,6 +98,7 @@ def test_sixteen_share_a_pool_on_ray_while_a_worker_is_killed_and_the_pool_resiz
     assert child.returncode == 0, errors
     found = json.loads(output.splitlines()[-1])
     assert found["logs"] == repr(expected) and "died on Ray" in errors
+    assert found["shared"], "an actor on the pool's host answers by local IPC"
     assert "No node of the Ray cluster has the 3 CPUs" in found["room"]
     assert "gsplat" in found["gpu"] or "was given a GPU" in found["gpu"]
 

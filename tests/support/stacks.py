@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 import tickcam
 from tests.support import sims
-from tickcam.transport.interface import free_port
+from tickcam.transport.endpoints import free_port
 
 OFFSET_NS = 10**10  # Of the first episode.
 

@@ -5,10 +5,13 @@ import os
 
 import pytest
 
+from tests.support.networks import as_another_host
 from tests.support.sims import eventually
 from tickcam.errors import ProtocolError
 from tickcam.transport.combined import CombinedTransport
-from tickcam.transport.interface import UnreachableError
+from tickcam.transport.direct import RunTransport, WorkerTransport
+from tickcam.transport.endpoints import LOOPBACK
+from tickcam.transport.interface import UnreachableError, undeclare_all
 from tickcam.transport.ipc import IpcConnection, IpcTransport
 from tickcam.transport.memory import MemoryTransport
 from tickcam.transport.zenoh import ZenohTransport
@@ -43,7 +46,35 @@ def guest_pair():
     return CombinedTransport(IpcTransport(), router), client
 
 
-@pytest.fixture(params=[memory_pair, ipc_pair, zenoh_pair, combined_pair, guest_pair])
+def direct_ipc_pair():
+    host = RunTransport.open_pool(LOOPBACK)
+    worker = WorkerTransport(host.endpoint, timeout_s=30)
+    eventually(lambda: host._ipc.connected and worker._ipc.connected)
+    return host, worker
+
+
+def direct_network_pair():
+    """A guest and a worker. The pool closes with the worker."""
+    with as_another_host():
+        host = RunTransport.open_pool(LOOPBACK)
+        guest = RunTransport.join_pool(host.endpoint, timeout_s=30, listen=LOOPBACK)
+    worker = WorkerTransport(host.endpoint, timeout_s=30)
+    eventually(lambda: len(worker._paths) == 2)
+    worker.close = undeclare_all(worker.close, host.close)
+    return guest, worker
+
+
+@pytest.fixture(
+    params=[
+        memory_pair,
+        ipc_pair,
+        zenoh_pair,
+        combined_pair,
+        guest_pair,
+        direct_ipc_pair,
+        direct_network_pair,
+    ]
+)
 def pair(request):
     host, worker = request.param()
     with contextlib.closing(host), contextlib.closing(worker):
@@ -61,6 +92,14 @@ def flush(source, target):
     if isinstance(source, CombinedTransport) and isinstance(target, CombinedTransport):
         flush(source._local, target._local)
         flush(source._network, target._network)
+        return
+    if isinstance(source, RunTransport | WorkerTransport):
+        flush(source._router, target._router)
+        for paths in zip(source._paths, target._paths, strict=True):
+            if paths[0] is not source._ipc:
+                flush(*(path._session for path in paths))
+            elif source._ipc.connected:
+                flush(*paths)
         return
     key = f"flush/{os.urandom(4).hex()}"
     reports = []

@@ -17,7 +17,8 @@ from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hin
 from tickcam.bridges.names import check_known
 from tickcam.calib.validation import is_number
 from tickcam.errors import InputError, suggest
-from tickcam.transport.interface import ZenohConfig, split_endpoint
+from tickcam.transport.endpoints import Endpoint
+from tickcam.transport.interface import ZenohConfig
 
 RATE_HZ = 100.0
 RATE_HZ_MIN = 1e-3
@@ -80,7 +81,7 @@ def _check_rates(value: object, option: str) -> None:
 
 
 def _check_endpoint(value: Any, _option: str) -> None:
-    split_endpoint(value)
+    Endpoint.parse(value)
 
 
 def check_ros_name(value: object, option: str) -> None:

@@ -17,7 +17,8 @@ import zenoh.ext
 
 from tickcam.bridges.send_queue import DeliveryError
 from tickcam.errors import InputError
-from tickcam.transport.interface import LOOPBACK, ZenohConfig, free_port, split_endpoint
+from tickcam.transport.endpoints import LOOPBACK, Endpoint, free_port
+from tickcam.transport.interface import ZenohConfig
 from tickcam.transport.zenoh import CLIENT_SETTINGS, open_session, read_zenoh_config, zenoh_error_text
 
 log = logging.getLogger("tickcam")
@@ -72,7 +73,7 @@ class ZenohPublisher:
             if failure:
                 raise InputError(f"{owner} cannot scout on loopback, so give it an endpoint: {failure}")
             return
-        scheme, address, port, options = split_endpoint(endpoint)
+        scheme, address, port, options = Endpoint.parse(endpoint)
         if listen:
             self.endpoint = f"{scheme}/{address}:{port or free_port()}{options}"
             failure = self._open(_ROUTER | {"listen/endpoints": [self.endpoint]})

@@ -60,6 +60,11 @@ class RenderClient:
     def worker_count(self) -> int:
         return len(self._dispatcher.workers)
 
+    @property
+    def wants_large_frames(self) -> bool:
+        """Whether the workers are much faster with many environments in each frame, as GPUs are."""
+        return self._dispatcher.admission.large_frames
+
     def wait_for_workers(self) -> None:
         """Return once the pool's own workers have joined. Raises WorkerError if none can start."""
         self._supervisor.wait_for_workers()

@@ -55,6 +55,7 @@ class WorkerAdmission:
 
     def __init__(self) -> None:
         self.renderer: RendererIdentity | None = None
+        self.large_frames = False  # As in `WorkerInfo`. Workers with the same back ends agree on it.
         self._hardware: set[str] = set()
 
     def rejection_reason(self, info: WorkerInfo) -> str | None:
@@ -80,6 +81,7 @@ class WorkerAdmission:
     def admit(self, worker: str, info: WorkerInfo) -> str | None:
         """Record an accepted worker, and return a warning if it is the first with different hardware."""
         self.renderer = self.renderer or info.renderer
+        self.large_frames = info.large_frames
         hardware = info.renderer.hardware
         known = set(self._hardware)
         self._hardware.add(hardware)

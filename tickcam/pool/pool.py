@@ -17,7 +17,8 @@ from tickcam.pool.runners import ProcessRunner, ThreadRunner, visible_gpus
 from tickcam.pool.supervisor import Launch, Supervisor
 from tickcam.render.registry import check_name
 from tickcam.transport.combined import CombinedTransport
-from tickcam.transport.interface import LOOPBACK, Transport, ZenohConfig
+from tickcam.transport.endpoints import LOOPBACK
+from tickcam.transport.interface import Transport, ZenohConfig
 from tickcam.transport.ipc import IpcTransport
 from tickcam.transport.memory import MemoryTransport
 from tickcam.worker.process import WorkerOptions
@@ -81,11 +82,30 @@ class Pool:
         return cls(CombinedTransport(ipc, network), workers, launch, endpoint=options.endpoint)
 
     @classmethod
-    def connect(cls, endpoint: str, *, zenoh_config: ZenohConfig = None, timeout_s: float = 30) -> Self:
-        """Share the pool that another process has opened at `endpoint`."""
-        from tickcam.transport.zenoh import ZenohTransport, read_zenoh_config
+    def connect(
+        cls,
+        endpoint: str,
+        *,
+        listen: str | None = None,
+        zenoh_config: ZenohConfig = None,
+        timeout_s: float = 30,
+    ) -> Self:
+        """Share the pool that another process has opened at `endpoint`.
 
-        network = ZenohTransport.connect(endpoint, read_zenoh_config(zenoh_config), timeout_s=timeout_s)
+        This user's workers on this machine answer by shared memory.
+
+        Args:
+            endpoint: The pool's, such as "tcp/sim-host:7447".
+            listen: Where other workers may connect, such as "tcp/0.0.0.0:0", so that their samples bypass
+                the pool's router. It has the scheme of `endpoint`. By default no port is opened.
+            zenoh_config: A JSON5 file or a mapping, for TLS or access control. It applies to `listen` too.
+            timeout_s: How long to wait for the pool.
+        """
+        from tickcam.transport.direct import RunTransport
+        from tickcam.transport.zenoh import read_zenoh_config
+
+        config = read_zenoh_config(zenoh_config)
+        network = RunTransport.join_pool(endpoint, config, timeout_s=timeout_s, listen=listen)
         return cls(network, 0, None, endpoint=endpoint)
 
     @classmethod
@@ -216,11 +236,12 @@ def _listen(
     listen: str, zenoh_config: ZenohConfig, mesh: str, splat: str, *, needs_gpu: bool
 ) -> tuple[Transport, WorkerOptions]:
     """Open a pool's endpoint, and return it with the options of a worker that joins there."""
-    from tickcam.transport.zenoh import ZenohTransport, read_zenoh_config  # A plain `attach` needs no Zenoh.
+    from tickcam.transport.direct import RunTransport  # A plain `attach` needs no Zenoh.
+    from tickcam.transport.zenoh import read_zenoh_config
 
     check_backends(mesh, splat)
     config = read_zenoh_config(zenoh_config)
-    network = ZenohTransport.listen(listen, config)
+    network = RunTransport.open_pool(listen, config)
     options = WorkerOptions(
         endpoint=network.endpoint,
         mesh=mesh,

@@ -1,4 +1,4 @@
-"""Workers as Ray actors. Ray only places them: frames and samples travel over Zenoh."""
+"""Workers as Ray actors. Ray only places them: they join the pool as `tickcam worker` does."""
 
 import contextlib
 import math

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import time
 from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,13 +19,26 @@ from tickcam.runtime.batch_episodes import RowEpisodes
 from tickcam.runtime.samples import Samples
 from tickcam.runtime.source import CompiledScene
 
-# A chunk's frame, and each of its samples, stay within this unless one row is larger. That is far below the
-# limits of a message, and it bounds the workers' buffers and shared memory.
-CHUNK_BYTES_MAX = 4 << 20
-CHUNK_ROWS_MAX = 32
-# A shorter chunk costs the caller too much in messages. A longer one is much to repeat if a worker dies.
-CHUNK_S_MIN = 0.01
+
+class ChunkLimits(NamedTuple):
+    # A chunk's frame, and each of its samples, stay within this unless one row is larger. That is below the
+    # limits of a message, and it bounds the workers' buffers and shared memory.
+    bytes_max: int
+    rows_max: int
+    seconds_min: float  # A shorter chunk spends too much of its time on what every chunk costs.
+
+    def most_rows(self, row_bytes: int) -> int:
+        return min(self.rows_max, self.bytes_max // row_bytes)
+
+
+# A CPU's time and memory follow its rows, so all that a larger chunk saves is messages.
+SMALL_CHUNKS = ChunkLimits(bytes_max=4 << 20, rows_max=32, seconds_min=0.01)
+# A GPU spends milliseconds on launches and waits for each chunk, and microseconds on each small row.
+LARGE_CHUNKS = ChunkLimits(bytes_max=32 << 20, rows_max=4096, seconds_min=0.02)
+# A longer chunk is much to repeat if a worker dies. So chunks grow only as a worker proves to be fast.
 CHUNK_S_MAX = 0.5
+# Over a slow network, large chunks would queue past their timeout. So they must come back within this.
+ROUND_TRIP_S_MAX = 2.0
 # For each worker: one that it renders, one in its queue, and some slack, since chunks end out of order.
 CHUNKS_IN_FLIGHT = 4
 
@@ -34,6 +48,7 @@ _WARM_UP_EPISODE = -1
 class _Chunk(NamedTuple):
     rows: slice
     captures: list[tuple[CaptureFuture, RowWriter]]
+    prepared_at: float
 
 
 class _Call(BatchCall):
@@ -65,9 +80,11 @@ class BatchEngine:
         }
         self._episodes = RowEpisodes(has_noise=any(spec.noise for spec in scene.rendered_specs))
         self._calls = itertools.count()
-        # As last measured: a worker's time for one row of all sensors, and a row's size in a frame.
+        # As last measured: a worker's time for one row of all sensors, that row's share of its chunk's round
+        # trip, and its size in a frame.
         self._row_s = CHUNK_S_MAX
-        self._frame_row_bytes = CHUNK_BYTES_MAX
+        self._row_round_trip_s = ROUND_TRIP_S_MAX
+        self._frame_row_bytes = LARGE_CHUNKS.bytes_max
 
     def warm_up(self, source: BatchSource) -> None:
         """Have workers load the scene and each sensor's kernels. The source has a row for each worker."""
@@ -114,10 +131,16 @@ class BatchEngine:
 
     def _chunk_rows(self, count: int, start: int, workers: int) -> int:
         """Guided self-scheduling: chunks shrink towards the end, so that the workers finish together."""
-        remaining = count - start
-        fewest = min(CHUNK_S_MIN / self._row_s, count / workers)
         row_bytes = max(self._frame_row_bytes, *(layout.row_bytes for layout in self._layouts.values()))
-        most = min(CHUNK_ROWS_MAX, CHUNK_BYTES_MAX // row_bytes, CHUNK_S_MAX // self._row_s, remaining)
+        limits = SMALL_CHUNKS
+        most = limits.most_rows(row_bytes)
+        if self._client.wants_large_frames:
+            limits = LARGE_CHUNKS
+            timely = int(ROUND_TRIP_S_MAX / self._row_round_trip_s)
+            most = max(most, min(limits.most_rows(row_bytes), timely))
+        remaining = count - start
+        fewest = min(limits.seconds_min / self._row_s, count / workers)
+        most = min(most, int(CHUNK_S_MAX // self._row_s), remaining)
         return max(1, math.ceil(min(max(remaining / (2 * workers), fewest), most)))
 
     def _threads_max(self, samples: int) -> int:
@@ -130,7 +153,7 @@ class BatchEngine:
         frame = call.frame(rows, self._client.run_id, published.revision, episode, threads_max)
         frame_bytes = len(frame.poses) + len(frame.overrides) + sum(map(len, frame.surfaces))
         self._frame_row_bytes = frame_bytes // frame.environments
-        chunk = _Chunk(rows, [])
+        chunk = _Chunk(rows, [], time.perf_counter())
         for future in self._client.prepare(frame, published):
             writer = RowWriter(call.arrays[future.id.sensor], rows)
             future.place = writer.place
@@ -151,7 +174,9 @@ class BatchEngine:
                 raise WorkerError(f"Rows {chunk.rows.start} to {chunk.rows.stop - 1}: {error}") from None
             writer.finish(result)
             render_ns += result.ready.render_ns
-        self._row_s = render_ns / 1e9 / (chunk.rows.stop - chunk.rows.start)
+        rows = chunk.rows.stop - chunk.rows.start
+        self._row_s = render_ns / 1e9 / rows
+        self._row_round_trip_s = (time.perf_counter() - chunk.prepared_at) / rows
 
     def _publish(self, scene: CompiledScene) -> PublishedScene:
         if scene not in self._published:

@@ -172,6 +172,22 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     window: Annotated[int, Meta(ge=1, le=256)] = 2
     notice: str = ""  # What a person should know, such as why a GPU goes unused.
     batching: bool = False  # It renders frames that have several environments, or overrides.
+    large_frames: bool = False  # It is much faster with many environments in each frame, as a GPU is.
+
+
+class DirectAddress(Struct, frozen=True, kw_only=True):
+    """How workers reach a process that has runs without the pool's router. It travels in a token."""
+
+    secret: bytes = b""  # What a caller of its Unix socket must present. It is empty if there is no socket.
+    endpoint: str = ""  # Where workers of other hosts may connect, if anywhere.
+    is_host: bool = False  # It opened the pool.
+
+
+class PoolAccess(Struct, frozen=True, kw_only=True):
+    """Who may join a pool. Direct paths let nobody else in."""
+
+    is_loopback: bool
+    has_access_control: bool  # Its router asks more of a client than TLS does.
 
 
 class SensorReady(Struct, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 
 from tickcam.scene.arrays import Buffer
-from tickcam.transport.interface import OnMessage, OnQuery, OnToken, Transport, Undeclare
+from tickcam.transport.interface import OnMessage, OnQuery, OnToken, Transport, Undeclare, undeclare_all
 from tickcam.transport.ipc import IpcTransport
 
 
@@ -28,17 +28,19 @@ class CombinedTransport:
         return self._route(key).put_buffers(key, buffers, attachment)
 
     def subscribe(self, pattern: str, callback: OnMessage) -> Undeclare:
-        return _both(self._local.subscribe(pattern, callback), self._network.subscribe(pattern, callback))
+        return undeclare_all(
+            self._local.subscribe(pattern, callback), self._network.subscribe(pattern, callback)
+        )
 
     def serve(self, pattern: str, callback: OnQuery) -> Undeclare:
-        return _both(self._local.serve(pattern, callback), self._network.serve(pattern, callback))
+        return undeclare_all(self._local.serve(pattern, callback), self._network.serve(pattern, callback))
 
     def query(self, key: str) -> bytes:
         transport = self._local if self._local.has_server(key) else self._network
         return transport.query(key)
 
     def announce(self, key: str) -> Undeclare:
-        return _both(self._local.announce(key), self._network.announce(key))
+        return undeclare_all(self._local.announce(key), self._network.announce(key))
 
     def watch(self, pattern: str, callback: OnToken) -> Undeclare:
         """A local peer's token comes both ways. Its start is reported once, and its end each time.
@@ -58,7 +60,7 @@ class CombinedTransport:
                     alive_keys.add(key)
                     callback(key, True)
 
-        return _both(self._local.watch(pattern, on_token), self._network.watch(pattern, on_token))
+        return undeclare_all(self._local.watch(pattern, on_token), self._network.watch(pattern, on_token))
 
     def close(self) -> None:
         self._local.close()
@@ -66,11 +68,3 @@ class CombinedTransport:
 
     def _route(self, key: str) -> Transport:
         return self._local if self._local.has_subscriber(key) else self._network
-
-
-def _both(first: Undeclare, second: Undeclare) -> Undeclare:
-    def undeclare() -> None:
-        first()
-        second()
-
-    return undeclare

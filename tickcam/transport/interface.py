@@ -1,4 +1,4 @@
-"""The `Transport` interface, and how things are addressed on it: keys, patterns and endpoints.
+"""The `Transport` interface, and how things are addressed on it: keys and patterns.
 
 No key holds a user's text. Importing this module does not import Zenoh.
 """
@@ -6,13 +6,12 @@ No key holds a user's text. Importing this module does not import Zenoh.
 import logging
 import os
 import re
-import socket
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from tickcam.errors import InputError, ProtocolError, WorkerError
+from tickcam.errors import ProtocolError, WorkerError
 from tickcam.scene.arrays import Buffer
-from tickcam.sync.messages import WorkerInfo, decode, encode
+from tickcam.sync.messages import DirectAddress, WorkerInfo, decode, encode
 
 log = logging.getLogger("tickcam")
 
@@ -28,9 +27,10 @@ Undeclare = Callable[[], None]
 ZenohConfig = str | os.PathLike[str] | Mapping[str, Any] | None  # A JSON5 file, or its content.
 
 QUERY_TIMEOUT_S = 20.0
-LOOPBACK = "tcp/127.0.0.1:0"
 WORKER_TOKENS = "tickcam/alive/worker/*/*"
 RUN_TOKENS = "tickcam/alive/run/*"
+DIRECT_TOKENS = "tickcam/direct/*/*"
+POOL_ACCESS_KEY = "tickcam/access"
 
 
 class UnreachableError(WorkerError):
@@ -127,6 +127,16 @@ class PatternTable(Generic[T]):
         return found
 
 
+def undeclare_all(*declarations: Undeclare) -> Undeclare:
+    """Return one declaration that ends these, in order."""
+
+    def undeclare() -> None:
+        for each in declarations:
+            each()
+
+    return undeclare
+
+
 def matches(pattern: str, key: str) -> bool:
     wanted = pattern.split("/")
     segments = key.split("/")
@@ -180,15 +190,12 @@ def parse_worker_token(key: str) -> tuple[str, WorkerInfo]:
     return parts[1], decode(bytes.fromhex(parts[2]), WorkerInfo)
 
 
-def split_endpoint(endpoint: str) -> tuple[str, str, int, str]:
-    """Return the scheme, the host, the port, and any options that follow."""
-    parts = re.fullmatch(r"(tcp|tls|quic)/([^/?#]+):(\d{1,5})([?#].*)?", str(endpoint))
-    if not parts or int(parts[3]) > 65535:
-        raise InputError(f"{endpoint!r} is no endpoint; write tcp/HOST:PORT, or tls/ or quic/ likewise.")
-    return parts[1], parts[2], int(parts[3]), parts[4] or ""
+def direct_token(name: str, address: DirectAddress) -> str:
+    return f"tickcam/direct/{name}/{encode(address).hex()}"
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def parse_direct_token(key: str) -> tuple[str, DirectAddress]:
+    parts = re.fullmatch(r"tickcam/direct/([0-9a-f]{1,80})/((?:[0-9a-f]{2})+)", key)
+    if not parts:
+        raise ProtocolError("Malformed token of a direct path.")  # The key may hold a secret.
+    return parts[1], decode(bytes.fromhex(parts[2]), DirectAddress)

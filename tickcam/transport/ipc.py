@@ -1,7 +1,7 @@
-"""Local IPC with child workers: a Unix socket for messages, shared memory for samples.
+"""Local IPC with workers: a Unix socket for messages, shared memory for samples.
 
-The parent makes both for each child, which inherits them. Neither has a name, so no other process can open
-them, and both end with the two processes.
+A parent makes both for each child, which inherits them. Neither has a name, so no other process can open
+them, and both end with the two processes. `unix_socket.py` makes the same connection between other processes.
 
 Each side tells the other what it subscribes to, serves and announces, so a message goes only where it is
 wanted. A parent relays nothing between its children.
@@ -136,16 +136,16 @@ class SharedMemoryPool:
 class IpcConnection:
     """One end. Messages arrive in order, and sending never blocks: what must wait goes to a writer thread."""
 
-    def __init__(self, end: socket.socket, memory: SharedMemoryPool | None, *, is_child: bool) -> None:
+    def __init__(self, end: socket.socket, memory: SharedMemoryPool | None, *, sends_samples: bool) -> None:
         end.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
         with contextlib.suppress(OSError):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER_BYTES)
             end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BUFFER_BYTES)
         weakref.finalize(self, end.close).atexit = False
         self._socket = end
-        # Only samples are large and frequent, so shared memory runs from the child to its parent.
-        self._send_memory = memory if is_child else None
-        self._receive_memory = None if is_child else memory
+        # Only samples are large and frequent, so shared memory runs one way, from the worker.
+        self._send_memory = memory if sends_samples else None
+        self._receive_memory = None if sends_samples else memory
         self._lock = threading.RLock()
         self._queue: queue.SimpleQueue[tuple[Buffer, ...] | None] = queue.SimpleQueue()
         self._queued_messages = 0  # With the one that the writer thread is sending.
@@ -160,7 +160,7 @@ class IpcConnection:
         with theirs:
             shared_memory = _duplicate(memory.descriptor) if memory else None
             descriptors = IpcDescriptors(_duplicate(theirs.fileno()), shared_memory)
-        return cls(ours, memory, is_child=False), descriptors
+        return cls(ours, memory, sends_samples=False), descriptors
 
     @classmethod
     def inherit(cls, descriptors: IpcDescriptors) -> Self:
@@ -171,7 +171,11 @@ class IpcConnection:
         if descriptors.shared_memory is not None:
             os.set_inheritable(descriptors.shared_memory, False)
             memory = SharedMemoryPool(descriptors.shared_memory)
-        return cls(end, memory, is_child=True)
+        return cls(end, memory, sends_samples=True)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
 
     def start(self, on_receive: OnReceive, on_disconnect: Callable[[], None]) -> None:
         """Start the reader and writer threads. They end when either end closes or dies."""

@@ -18,8 +18,8 @@ import zenoh
 from tickcam.errors import InputError, ProtocolError, WorkerError
 from tickcam.scene.arrays import Buffer
 from tickcam.sync.messages import SAMPLE_BYTES_MAX
+from tickcam.transport.endpoints import LOOPBACK, Endpoint, free_port
 from tickcam.transport.interface import (
-    LOOPBACK,
     QUERY_TIMEOUT_S,
     MalformedCounter,
     OnMessage,
@@ -28,8 +28,6 @@ from tickcam.transport.interface import (
     Undeclare,
     UnreachableError,
     ZenohConfig,
-    free_port,
-    split_endpoint,
 )
 
 log = logging.getLogger("tickcam")
@@ -51,6 +49,7 @@ _SETTINGS = {
     "transport/link/rx/max_message_size": SAMPLE_BYTES_MAX,
 }
 _HOST_SETTINGS = {
+    "scouting/delay": 0,  # Else a router waits half a second for peers before it opens.
     # A client that stops reading holds up the router this many microseconds, once, and is then cut off.
     "transport/link/tx/queue/congestion_control/block/wait_before_close": 2_000_000,
 }
@@ -58,6 +57,12 @@ CLIENT_SETTINGS = {
     "connect/timeout_ms": 0,
     "connect/retry": {"period_init_ms": 100, "period_max_ms": 1000, "period_increase_factor": 2},
 }
+_ACCESS_CONTROL_KEYS = (
+    "access_control/enabled",
+    "transport/auth/usrpwd/dictionary_file",
+    "transport/auth/pubkey/public_key_pem",
+    "transport/auth/pubkey/public_key_file",
+)
 
 _runtime_process_id: int | None = None  # The process that started Zenoh's threads.
 
@@ -75,6 +80,12 @@ def read_zenoh_config(config: ZenohConfig) -> str:
     except (OSError, TypeError, ValueError, zenoh.ZError) as error:
         raise InputError(f"Cannot use the Zenoh config: {zenoh_error_text(error)}") from None
     return text
+
+
+def has_access_control(config: str) -> bool:
+    """Tell whether a listener with this JSON5 config restricts its clients by other means than TLS."""
+    parsed = zenoh.Config.from_json5(config)
+    return any(json.loads(parsed.get_json(key)) for key in _ACCESS_CONTROL_KEYS)
 
 
 def zenoh_error_text(error: Exception) -> str:
@@ -145,39 +156,55 @@ class _CallbackThread:
 
 
 class ZenohTransport:
-    def __init__(self, session: zenoh.Session, endpoint: str) -> None:
+    def __init__(self, session: zenoh.Session, endpoint: str, malformed: MalformedCounter | None) -> None:
         self.endpoint = endpoint
-        self.malformed = MalformedCounter()
+        self.malformed = malformed or MalformedCounter()
         self._session = session
         # Queries have a thread of their own, so that serving an asset never delays an acknowledgement.
         self._messages = _CallbackThread("tickcam-messages", self.malformed)
         self._queries = _CallbackThread("tickcam-queries", self.malformed)
 
     @classmethod
-    def listen(cls, endpoint: str = LOOPBACK, config: str = "{}") -> Self:
-        """Become the router at an endpoint; port 0 takes any that is free."""
-        scheme, address, chosen_port, options = split_endpoint(endpoint)
-        for _ in range(1 if chosen_port else 5):  # Another process may take a free port before we do.
-            port = chosen_port or free_port()
-            endpoints = {"listen/endpoints": [f"{scheme}/{address}:{port}{options}"], "connect/endpoints": []}
+    def listen(
+        cls,
+        endpoint: str = LOOPBACK,
+        config: str = "{}",
+        settings: Mapping[str, Any] | None = None,
+        malformed: MalformedCounter | None = None,
+    ) -> Self:
+        """Become the router at an endpoint; port 0 takes any that is free. `settings` override ours."""
+        wanted = Endpoint.parse(endpoint)
+        settings = {"mode": "router", **_HOST_SETTINGS, **(settings or {})}
+        for _ in range(1 if wanted.port else 5):  # Another process may take a free port before we do.
+            bound = wanted._replace(port=wanted.port or free_port())
+            endpoints = {"listen/endpoints": [str(bound)], "connect/endpoints": []}
             try:
-                session = open_session(config, {"mode": "router", **_HOST_SETTINGS, **endpoints})
+                session = open_session(config, {**settings, **endpoints})
             except zenoh.ZError as error:
                 reason = zenoh_error_text(error)
             else:
-                reachable = {"0.0.0.0": "localhost", "[::]": "localhost"}.get(address, address)
-                return cls(session, f"{scheme}/{reachable}:{port}{options}")
+                reachable = bound._replace(host="localhost") if bound.is_wildcard else bound
+                return cls(session, str(reachable), malformed)
         raise WorkerError(f"Cannot listen on {endpoint}: {reason}")
 
     @classmethod
-    def connect(cls, endpoint: str, config: str = "{}", *, timeout_s: float) -> Self:
+    def connect(
+        cls,
+        endpoint: str,
+        config: str = "{}",
+        settings: Mapping[str, Any] | None = None,
+        malformed: MalformedCounter | None = None,
+        *,
+        timeout_s: float,
+    ) -> Self:
         """Connect to a router, which need not be listening yet. Zenoh reconnects by itself after a break."""
-        split_endpoint(endpoint)
+        Endpoint.parse(endpoint)
+        settings = {"mode": "client", **CLIENT_SETTINGS, **(settings or {})}
         endpoints = {"connect/endpoints": [endpoint], "listen/endpoints": []}
         deadline = time.monotonic() + timeout_s
         while True:
             try:
-                return cls(open_session(config, {"mode": "client", **CLIENT_SETTINGS, **endpoints}), endpoint)
+                return cls(open_session(config, {**settings, **endpoints}), endpoint, malformed)
             except zenoh.ZError as error:
                 if time.monotonic() > deadline:
                     raise UnreachableError(

@@ -98,9 +98,11 @@ def _connect(options: WorkerOptions) -> Transport:
 
 
 def _connect_by_zenoh(options: WorkerOptions) -> Transport:
-    from tickcam.transport.zenoh import ZenohTransport
+    from tickcam.transport.direct import WorkerTransport
 
-    return ZenohTransport.connect(options.endpoint, options.zenoh_config, timeout_s=options.wait_s)
+    return WorkerTransport(
+        options.endpoint, options.zenoh_config, timeout_s=options.wait_s, dials_host=options.ipc is None
+    )
 
 
 def _keep_freed_memory() -> None:

@@ -89,6 +89,7 @@ class Worker:
             window=2 * self._backends.batch,
             notice=self._backends.notice,
             batching=True,
+            large_frames=self._backends.batch > 1,
         )
         # The token comes last, so whoever sees it can already reach us.
         declarations = [
@@ -211,11 +212,13 @@ class Worker:
                 batch[0].id, error=text[:ERROR_TEXT_MAX], transient=isinstance(error, UnreachableError)
             )
         else:
+            environments = sum(job.frame.environments for job in batch)
             for job, (sample, truth) in zip(batch, rendered, strict=True):
                 checksums = {"checksum": self._send_arrays("sample", job.id, sample)}
                 if truth is not None:
                     checksums["truth_checksum"] = self._send_arrays("truth", job.id, truth)
-                self._acknowledge(job.id, render_ns=render_ns // len(batch), **checksums)
+                share_ns = render_ns * job.frame.environments // environments
+                self._acknowledge(job.id, render_ns=share_ns, **checksums)
         self._current = None
         self._phases.enter("idle")
 

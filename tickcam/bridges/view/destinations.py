@@ -17,7 +17,7 @@ import rerun as rr
 
 from tickcam.bridges.send_queue import STALL_TIMEOUT_S, SendQueue
 from tickcam.errors import InputError, TickcamError
-from tickcam.transport.interface import free_port
+from tickcam.transport.endpoints import free_port
 
 log = logging.getLogger("tickcam")
 
