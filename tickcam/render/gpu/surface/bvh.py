@@ -294,7 +294,7 @@ def first_hit(
 
 
 @triton.jit
-def first_hit_onany_lane(
+def first_hit_on_any(
     meshes: MeshTables,
     count: tl.tensor,
     T_mesh_eyes: tl.tensor,

@@ -6,10 +6,20 @@ import triton
 import triton.language as tl
 
 from tickcam.render.gpu.layers import ViewTables, locate
-from tickcam.render.gpu.surface import lattice
-from tickcam.render.gpu.surface import tables as records
-from tickcam.render.gpu.surface.lattice import Lattice, load_bits, sample_at
-from tickcam.render.gpu.surface.tables import SurfaceTables
+from tickcam.render.gpu.surface.lattice import (
+    FIELDS,
+    KEY,
+    OBJECT,
+    SLOPE_U,
+    SLOPE_V,
+    VOXEL_M,
+    VOXEL_SHARE,
+    Lattice,
+    lattice_of,
+    load_bits,
+    sample_at,
+)
+from tickcam.render.gpu.surface.tables import LEFT, TOP, SurfaceTables, view_record
 from tickcam.render.gpu.vectors import clamp, lerp
 from tickcam.render.surface.camera.cells import WINDOW
 from tickcam.render.surface.camera.lattice import WINDOW_BEFORE
@@ -53,8 +63,8 @@ class Window(NamedTuple):
 @triton.jit
 def pixel_at(views: ViewTables, tables: SurfaceTables, item: tl.tensor) -> Pixel:
     number, column, row = locate(views, item)
-    view = records.view_record(tables, number)
-    return Pixel(number, view, column + tl.load(view + records.LEFT), row + tl.load(view + records.TOP))
+    view = view_record(tables, number)
+    return Pixel(number, view, column + tl.load(view + LEFT), row + tl.load(view + TOP))
 
 
 @triton.jit
@@ -71,9 +81,9 @@ def select_surface(mask: tl.tensor, a: Surface, b: Surface) -> Surface:
 def _surface(grid: Lattice, sample: tl.tensor, inverse_depth: tl.tensor) -> Surface:
     return Surface(
         inverse_depth,
-        load_bits(sample + grid.columns * lattice.OBJECT),
-        tl.load(sample + grid.columns * lattice.VOXEL_M),
-        tl.load(sample + grid.columns * lattice.VOXEL_SHARE),
+        load_bits(sample + grid.columns * OBJECT),
+        tl.load(sample + grid.columns * VOXEL_M),
+        tl.load(sample + grid.columns * VOXEL_SHARE),
     )
 
 
@@ -82,8 +92,8 @@ def _extrapolate(
     grid: Lattice, sample: tl.tensor, inverse_depth: tl.tensor, du: tl.tensor, dv: tl.tensor
 ) -> tl.tensor:
     """Go (du, dv) pixels along a sample's plane, but not without limit, since it may be edge-on."""
-    along_u = tl.load(sample + grid.columns * lattice.SLOPE_U) * du
-    along_v = tl.load(sample + grid.columns * lattice.SLOPE_V) * dv
+    along_u = tl.load(sample + grid.columns * SLOPE_U) * du
+    along_v = tl.load(sample + grid.columns * SLOPE_V) * dv
     return clamp(inverse_depth + along_v + along_u, inverse_depth * 0.5, inverse_depth * 2.0)
 
 
@@ -102,8 +112,8 @@ def _scan_window(grid: Lattice, corner: tl.tensor) -> tuple[tl.tensor, tl.tensor
     greatest = tl.zeros(corner.shape, tl.int32)
     least = greatest + (2**31 - 1)
     cuts = tl.zeros(corner.shape, tl.int64)
-    stride = grid.columns * lattice.FIELDS
-    first_key = corner + (grid.columns * lattice.KEY - stride * _BEFORE - _BEFORE)
+    stride = grid.columns * FIELDS
+    first_key = corner + (grid.columns * KEY - stride * _BEFORE - _BEFORE)
     for row in range(_WINDOW):
         keys = first_key + stride * row
         row_cuts = tl.zeros(corner.shape, tl.int32)
@@ -123,7 +133,7 @@ def _window_sample(
 ) -> Surface:
     """Extend the plane of one of the window's samples to the cell's corner, and from there to the pixel."""
     columns, rows = place % _WINDOW - _BEFORE, place // _WINDOW - _BEFORE
-    sample = corner + (rows * lattice.FIELDS * grid.columns + columns)
+    sample = corner + (rows * FIELDS * grid.columns + columns)
     spacing = 1 << grid.shift
     at_corner = _extrapolate(grid, sample, tl.load(sample), -columns * spacing, -rows * spacing)
     return _surface(grid, sample, _extended(grid, sample, at_corner, du, 0, down))
@@ -131,7 +141,7 @@ def _window_sample(
 
 @triton.jit
 def window_at(tables: SurfaceTables, pixel: Pixel) -> Window:
-    grid = lattice.lattice_of(tables, pixel.view)
+    grid = lattice_of(tables, pixel.view)
     spacing = 1 << grid.shift
     du, dv = pixel.u & (spacing - 1), pixel.v & (spacing - 1)
     across, down = du.to(tl.float32) / spacing, dv.to(tl.float32) / spacing
@@ -140,7 +150,7 @@ def window_at(tables: SurfaceTables, pixel: Pixel) -> Window:
     )
     nearest_place, farthest_place, cuts = _scan_window(grid, corner)
 
-    stride = grid.columns * lattice.FIELDS
+    stride = grid.columns * FIELDS
     upper = lerp(tl.load(corner), tl.load(corner + 1), across)
     lower = lerp(tl.load(corner + stride), tl.load(corner + stride + 1), across)
     is_cut = cuts & _OWN_CELL != 0

@@ -13,9 +13,35 @@ import triton.language as tl
 from tickcam.render import backend
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import program_items
-from tickcam.render.gpu.surface import tables as records
 from tickcam.render.gpu.surface.bvh import MeshTables, any_lane, first_hit
-from tickcam.render.gpu.surface.tables import SurfaceTables, load_float, load_float3
+from tickcam.render.gpu.surface.tables import (
+    CLIP_M,
+    CX,
+    CY,
+    DOWN,
+    FIRST_COLUMN,
+    FIRST_ROW,
+    FIRST_SAMPLE,
+    FORWARD,
+    FX,
+    FY,
+    GEOM_CLIP_M,
+    LATTICE_COLUMNS,
+    LATTICE_ROWS,
+    ORIGIN,
+    RIGHT,
+    SCALE,
+    SHIFT,
+    SPLAT_OBJECT,
+    SPLAT_VOXEL_M,
+    SurfaceTables,
+    is_fixed,
+    load_float,
+    load_float3,
+    may_show_at,
+    surface_record,
+    view_record,
+)
 from tickcam.render.gpu.vectors import Float3, add_scaled, dot, length, scaled, select
 from tickcam.render.surface.camera import cells, lattice
 
@@ -51,11 +77,11 @@ class Lattice(NamedTuple):
 def lattice_of(tables: SurfaceTables, view: tl.tensor) -> Lattice:
     """`view` is a record."""
     return Lattice(
-        tables.samples + tl.load(view + records.FIRST_SAMPLE).to(tl.int64) * FIELDS,
-        tl.load(view + records.LATTICE_COLUMNS),
-        tl.load(view + records.SHIFT),
-        tl.load(view + records.FIRST_COLUMN),
-        tl.load(view + records.FIRST_ROW),
+        tables.samples + tl.load(view + FIRST_SAMPLE).to(tl.int64) * FIELDS,
+        tl.load(view + LATTICE_COLUMNS),
+        tl.load(view + SHIFT),
+        tl.load(view + FIRST_COLUMN),
+        tl.load(view + FIRST_ROW),
     )
 
 
@@ -79,11 +105,9 @@ def _locate_sample(
     left = view_count
     while left > 1:
         middle = view + left // 2
-        view = tl.where(
-            tl.load(records.view_record(tables, middle) + records.FIRST_SAMPLE) <= item, middle, view
-        )
+        view = tl.where(tl.load(view_record(tables, middle) + FIRST_SAMPLE) <= item, middle, view)
         left -= left // 2
-    return view, item - tl.load(records.view_record(tables, view) + records.FIRST_SAMPLE)
+    return view, item - tl.load(view_record(tables, view) + FIRST_SAMPLE)
 
 
 @triton.jit
@@ -97,13 +121,13 @@ def _cast(
     mask: tl.tensor,
 ) -> tuple[tl.tensor, Float3]:
     """Return the depth of one splat's mesh along rays with a z of 1, and its normal in the camera's frame."""
-    right = load_float3(surface + records.RIGHT)
-    down = load_float3(surface + records.DOWN)
-    forward = load_float3(surface + records.FORWARD)
-    origin_m = scaled(load_float3(surface + records.ORIGIN), load_float(surface + records.SCALE))
+    right = load_float3(surface + RIGHT)
+    down = load_float3(surface + DOWN)
+    forward = load_float3(surface + FORWARD)
+    origin_m = scaled(load_float3(surface + ORIGIN), load_float(surface + SCALE))
     direction = add_scaled(add_scaled(forward, right, ray[0]), down, ray[1])
     # A body's splat may house the camera, which then looks out between the Gaussians it clips.
-    clip_m = load_float(view + tl.where(records.is_fixed(surface), records.GEOM_CLIP_M, records.CLIP_M))
+    clip_m = load_float(view + tl.where(is_fixed(surface), GEOM_CLIP_M, CLIP_M))
     depth, normal = first_hit(meshes, splat, origin_m, direction, clip_m, limit_m, mask)
     return depth, (dot(normal, right), dot(normal, down), dot(normal, forward))
 
@@ -120,24 +144,24 @@ def sample_meshes(
     """Fill in all fields of `count` samples but the key."""
     item, exists = program_items(count, BLOCK)
     number, index = _locate_sample(tables, view_count, item)
-    view = records.view_record(tables, number)
+    view = view_record(tables, number)
     grid = lattice_of(tables, view)
-    strip_samples = tl.load(view + records.LATTICE_ROWS) * _STRIP
+    strip_samples = tl.load(view + LATTICE_ROWS) * _STRIP
     column = index // strip_samples * _STRIP + index % _STRIP
     row = index % strip_samples // _STRIP
     u = ((column + grid.first_column) * (1 << grid.shift)).to(tl.float32)
     v = ((row + grid.first_row) * (1 << grid.shift)).to(tl.float32)
-    fx, fy = load_float(view + records.FX), load_float(view + records.FY)
+    fx, fy = load_float(view + FX), load_float(view + FY)
     zeros = tl.zeros(item.shape, tl.float32)
-    ray = (u - load_float(view + records.CX)) / fx, (v - load_float(view + records.CY)) / fy, zeros + 1
+    ray = (u - load_float(view + CX)) / fx, (v - load_float(view + CY)) / fy, zeros + 1
 
     depth = zeros + _INF
     plane = zeros, zeros, zeros  # Its product with a ray is the inverse depth.
     nearest = tl.zeros(item.shape, tl.int32)
     splat = tl.zeros((), tl.int32)
     while splat < splat_count:
-        surface = records.surface_record(tables, number, splat_count, splat)
-        may_show = exists & records.may_show_at(surface, u, v)
+        surface = surface_record(tables, number, splat_count, splat)
+        may_show = exists & may_show_at(surface, u, v)
         if any_lane(may_show):
             hit_depth, normal = _cast(meshes, splat, surface, view, ray, depth, may_show)
             hit_plane = scaled(normal, 1.0 / (dot(normal, ray) * hit_depth))
@@ -147,9 +171,9 @@ def sample_meshes(
             depth = tl.where(is_nearer, hit_depth, depth)
         splat += 1
 
-    shown = records.surface_record(tables, number, splat_count, nearest)
-    voxel_m = tl.where(depth < _INF, tl.maximum(load_float(shown + records.VOXEL_M), depth / fx), 0.0)
-    objects = tl.where(depth < _INF, tl.load(shown + records.OBJECT), _NOTHING)
+    shown = surface_record(tables, number, splat_count, nearest)
+    voxel_m = tl.where(depth < _INF, tl.maximum(load_float(shown + SPLAT_VOXEL_M), depth / fx), 0.0)
+    objects = tl.where(depth < _INF, tl.load(shown + SPLAT_OBJECT), _NOTHING)
     sample = sample_at(grid, column, row)
     tl.store(sample + grid.columns * INVERSE_DEPTH, 1.0 / depth, exists)
     tl.store(sample + grid.columns * SLOPE_U, plane[0] / fx, exists)
@@ -182,11 +206,11 @@ def mark_cuts(count: int, tables: SurfaceTables, view_count: int, BLOCK: tl.cons
     """Fill in the keys. No window reads bit 0 in a lattice's last row or column."""
     item, exists = program_items(count, BLOCK)
     number, index = _locate_sample(tables, view_count, item)
-    view = records.view_record(tables, number)
+    view = view_record(tables, number)
     grid = lattice_of(tables, view)
     column, row = index % grid.columns, index // grid.columns
     next_column = tl.minimum(column + 1, grid.columns - 1)
-    next_row = tl.minimum(row + 1, tl.load(view + records.LATTICE_ROWS) - 1)
+    next_row = tl.minimum(row + 1, tl.load(view + LATTICE_ROWS) - 1)
     top_left, top_right = sample_at(grid, column, row), sample_at(grid, next_column, row)
     bottom_left, bottom_right = sample_at(grid, column, next_row), sample_at(grid, next_column, next_row)
     is_cut = _is_jump(grid, top_left, top_right, SLOPE_U) | _is_jump(grid, bottom_left, bottom_right, SLOPE_U)

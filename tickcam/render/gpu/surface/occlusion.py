@@ -7,7 +7,6 @@ import triton.language as tl
 
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import ViewTables, program_items
-from tickcam.render.gpu.surface import tables as records
 from tickcam.render.gpu.surface.bvh import MeshTables, any_lane, has_mesh
 from tickcam.render.gpu.surface.cells import Pixel, pixel_at, window_at
 from tickcam.render.gpu.surface.occupancy import (
@@ -18,7 +17,14 @@ from tickcam.render.gpu.surface.occupancy import (
     flags_at,
     grid_level,
 )
-from tickcam.render.gpu.surface.tables import SurfaceTables
+from tickcam.render.gpu.surface.tables import (
+    CLIP_M,
+    SurfaceTables,
+    load_float,
+    may_show_at,
+    pixel_ray,
+    surface_record,
+)
 from tickcam.render.gpu.vectors import add_scaled, length
 from tickcam.render.surface.camera import occlusion
 
@@ -34,11 +40,11 @@ def _march(
     surface: tl.tensor, pixel: Pixel, start: tl.tensor, stop: tl.tensor, ONLY_IN_FOG: tl.constexpr
 ) -> tl.tensor:
     """Step from the depth `start` towards the camera, as far as an unfused Gaussian or `stop`."""
-    may_show = records.may_show_at(surface, pixel.u, pixel.v)
+    may_show = may_show_at(surface, pixel.u, pixel.v)
     is_active = may_show & (start > stop)
     depth = start if ONLY_IN_FOG else tl.where(may_show, start, stop)
     if any_lane(is_active):
-        origin, direction = records.pixel_ray(surface, pixel.u, pixel.v)
+        origin, direction = pixel_ray(surface, pixel.u, pixel.v)
         level = grid_level(surface, 0)
         cell_depth = 1.0 / (length(direction) * level.cells_per_unit)
         steps = tl.zeros((), tl.int32)
@@ -68,13 +74,13 @@ def _fog_entry(
     splat = tl.zeros((), tl.int32)
     while splat < splat_count:
         if has_mesh(meshes, splat):
-            surface = records.surface_record(tables, pixel.number, splat_count, splat)
+            surface = surface_record(tables, pixel.number, splat_count, splat)
             entry = tl.minimum(entry, _march(surface, pixel, depth, stop, True))
         splat += 1
     if splat_count > 1:  # One splat's things may stand in another's fog.
         splat = tl.zeros((), tl.int32)
         while splat < splat_count:
-            surface = records.surface_record(tables, pixel.number, splat_count, splat)
+            surface = surface_record(tables, pixel.number, splat_count, splat)
             entry = _march(surface, pixel, depth, entry, False)
             splat += 1
     return entry
@@ -104,7 +110,7 @@ def move_geoms(
         mesh, near, far, _, is_near_cut = window_at(tables, pixel)
         is_behind = mesh.inverse_depth * depth * GEOM_TIE > 1.0
         is_buried = is_behind & (mesh.inverse_depth * depth - 1.0 < mesh.voxel_share * _BURIED_VOXELS)
-        stop = records.load_float(pixel.view + records.CLIP_M) * 0.5  # The back end draws nothing this near.
+        stop = load_float(pixel.view + CLIP_M) * 0.5  # The back end draws nothing this near.
         # Near a silhouette, the back end decides whether the soft edge of what is in front hides the geom.
         back = 1.0 / near.inverse_depth + near.voxel_m * _SILHOUETTE_VOXELS
         stop = tl.where(is_near_cut & (near.inverse_depth * depth > 1.0), back, stop)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from tickcam.render.gpu.surface import tables as records
-from tickcam.render.gpu.surface.tables import load_address
+from tickcam.render.gpu.surface.tables import FLAGS, LEVELS, UNFUSED, load_address
 from tickcam.render.gpu.vectors import Float3, load_vec3, scaled, subtract
 from tickcam.render.surface.camera import occupancy
 
@@ -34,14 +33,14 @@ class GridLevel(NamedTuple):
 
 @triton.jit
 def grid_level(surface: tl.tensor, level: tl.tensor) -> GridLevel:
-    row = load_address(surface + records.LEVELS).to(tl.pointer_type(tl.float32)) + level * _LEVEL_FLOATS
+    row = load_address(surface + LEVELS).to(tl.pointer_type(tl.float32)) + level * _LEVEL_FLOATS
     first_brick = tl.load(row + _FIRST_BRICK).to(tl.int32)
     return GridLevel(
         load_vec3(row + _LOW),
         tl.load(row + _CELLS_PER_UNIT),
         load_vec3(row + _SIDES),
-        load_address(surface + records.FLAGS).to(tl.pointer_type(tl.int16)) + first_brick,
-        load_address(surface + records.UNFUSED).to(tl.pointer_type(tl.int32)) + 2 * first_brick,
+        load_address(surface + FLAGS).to(tl.pointer_type(tl.int16)) + first_brick,
+        load_address(surface + UNFUSED).to(tl.pointer_type(tl.int32)) + 2 * first_brick,
     )
 
 

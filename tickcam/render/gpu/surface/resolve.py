@@ -8,13 +8,22 @@ import triton.language as tl
 from tickcam.render import backend
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import ViewTables, program_items
-from tickcam.render.gpu.surface import tables as records
 from tickcam.render.gpu.surface.bvh import any_lane
 from tickcam.render.gpu.surface.cells import Pixel, Surface, Window, pixel_at, select_surface, window_at
 from tickcam.render.gpu.surface.lattice import JUMP_VOXELS
 from tickcam.render.gpu.surface.occlusion import GEOM_TIE
 from tickcam.render.gpu.surface.occupancy import ANY_UNFUSED, FOG, MESH_OCTANTS, flags_at, grid_level
-from tickcam.render.gpu.surface.tables import SurfaceTables, load_float
+from tickcam.render.gpu.surface.tables import (
+    LEVEL_COUNT,
+    SCALE,
+    SPLAT_VOXEL_M,
+    SurfaceTables,
+    blur_focal,
+    is_all_unfused,
+    load_float,
+    pixel_ray,
+    surface_record,
+)
 from tickcam.render.gpu.vectors import add_scaled
 from tickcam.render.surface.camera import resolve
 
@@ -57,11 +66,11 @@ def _follow_color(window: Window, median_m: tl.tensor, geom_depth: tl.tensor) ->
 @triton.jit
 def _look_up(surface: tl.tensor, pixel: Pixel, median_m: tl.tensor, is_asked: tl.tensor) -> tl.tensor:
     """Return the flags of a splat's grid at the medians asked for, and 0 at the rest."""
-    found = tl.where(is_asked & records.is_all_unfused(surface), ANY_UNFUSED, 0)
-    origin, direction = records.pixel_ray(surface, pixel.u, pixel.v)
+    found = tl.where(is_asked & is_all_unfused(surface), ANY_UNFUSED, 0)
+    origin, direction = pixel_ray(surface, pixel.u, pixel.v)
     point = add_scaled(origin, direction, median_m)
-    blur_depth = load_float(surface + records.SCALE) * records.blur_focal(pixel.view) * _BRICK_PIXEL_CELLS
-    last_level = tl.load(surface + records.LEVEL_COUNT) - 1
+    blur_depth = load_float(surface + SCALE) * blur_focal(pixel.view) * _BRICK_PIXEL_CELLS
+    last_level = tl.load(surface + LEVEL_COUNT) - 1
     number = tl.zeros((), tl.int32)
     while any_lane(is_asked):
         level = grid_level(surface, tl.minimum(number, last_level))
@@ -125,9 +134,9 @@ def resolve_depths(
     has_median = (median_m < _INF) & (median_object >= 0) & (median_object < object_count)
     is_in_doubt = has_median & (is_before | (window.is_near_cut & is_past_fog))
     splat = tl.load(splat_of_object + median_object, is_in_doubt, 0)
-    surface = records.surface_record(tables, pixel.number, splat_count, splat)
+    surface = surface_record(tables, pixel.number, splat_count, splat)
     keeping = _flags_that_keep(
-        load_float(surface + records.VOXEL_M), median_m, is_past_fog, shown, is_same_splat
+        load_float(surface + SPLAT_VOXEL_M), median_m, is_past_fog, shown, is_same_splat
     )
     is_median = _look_up(surface, pixel, median_m, is_in_doubt) & keeping != 0
 

@@ -36,7 +36,7 @@ LATTICE_COLUMNS, LATTICE_ROWS = _words(SURFACE_VIEW, "lattice_columns", "lattice
 
 _SURFACE_WORDS = tl.constexpr(PLACED_SURFACE.itemsize // 4)
 LEVELS, FLAGS, UNFUSED, LEVEL_COUNT = _words(PLACED_SURFACE, "levels", "flags", "unfused", "level_count")
-OBJECT, SCALE, VOXEL_M = _words(PLACED_SURFACE, "object", "scale", "voxel_m")
+SPLAT_OBJECT, SCALE, SPLAT_VOXEL_M = _words(PLACED_SURFACE, "object", "scale", "voxel_m")
 ORIGIN, RIGHT, DOWN, FORWARD = _words(PLACED_SURFACE, "origin", "right", "down", "forward")
 _FIRST_RAY, _RAY_PER_U, _RAY_PER_V = _words(PLACED_SURFACE, "first_ray", "ray_per_u", "ray_per_v")
 _LEFT_PX, _TOP_PX, _RIGHT_PX, _BOTTOM_PX = _words(
