@@ -10,29 +10,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.geometry import transforms
 from tickcam.render.backend import View
 from tickcam.render.kernels import simd
-from tickcam.render.kernels.jit import f32, inline, kernel
+from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow
 from tickcam.render.kernels.rigid import (
-    chain_transforms,
     origin_of,
-    rotate_back,
     rotate_forward,
     transform_vec3,
 )
 from tickcam.render.kernels.simd import LANES, Vector
 from tickcam.render.kernels.threads import next_task, run_tasks
-from tickcam.render.kernels.vec3 import Float3, dot, scaled, subtract
-from tickcam.render.lighting.occlusion_fields import FIELD, field_occlusion, gaps_to_box, occlusion_field
+from tickcam.render.kernels.vec3 import Float3, dot, scaled
+from tickcam.render.lighting.occluders import Occluders, PosedViews, reach_of
+from tickcam.render.lighting.occlusion_fields import field_occlusion, gaps_to_box
 from tickcam.render.lighting.shadow_receivers import (
     BLOCK_COLUMNS,
     IMAGE,
-    ROWS_PER_TASK,
     SPLAT,
     PixelBlock,
     PixelRun,
+    band_of,
     depth_range_of,
     geoms_of,
     load_objects,
@@ -47,24 +45,11 @@ from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
 _THREADS_MAX = 16  # Each has a cache of its own.
-_CULL_SLACK = 1.01  # Culling errs this far towards keeping an occluder, so that it changes no result.
-
-_OCCLUDER = np.dtype([*FIELD, ("entity", "i8"), ("T_box_entity", "f8", (3, 4))], align=True)
-# An occluder in one view.
-_POSED_OCCLUDER = np.dtype(
-    [
-        ("T_box_camera", "f4", (3, 4)),
-        ("alpha", "f4"),
-        ("far_m", "f4"),  # It reaches nothing deeper.
-        # The pixels of the whole image that it may reach. Right and bottom are exclusive.
-        *((name, "i4") for name in ("left", "top", "right", "bottom")),
-    ]
-)
 
 
 class OcclusionTables(NamedTuple):
-    occluders: np.ndarray  # _OCCLUDER
-    posed: np.ndarray  # (views, occluders) _POSED_OCCLUDER
+    occluders: np.ndarray  # As `Occluders.table`.
+    posed: np.ndarray  # (views, occluders) POSED_OCCLUDER
     surfaces: np.ndarray  # PLACED_MESH
     T_mesh_cameras: np.ndarray  # (views, surfaces, 3, 4) float32.
     geom_of_object: np.ndarray
@@ -79,43 +64,28 @@ class AmbientOcclusion:
         """`surfaces` is a table of PLACED_MESH, and `geom_of_object` is as `geoms_of` takes it."""
         self._surfaces = surfaces
         self._geom_of_object = geom_of_object
-        geoms = (*world.geoms, *world.shadow_geoms)
-        candidates = {n: occlusion_field(geom, assets) for n, geom in enumerate(geoms) if geom.casts_shadow}
-        # Kept alive here, since the table holds only their addresses.
-        self._fields = {index: field for index, field in candidates.items() if field}
-        self._geom_count = len(geoms)
-        self._is_bounded = len(self._fields) == len(world.geoms) and not world.shadow_geoms
-        self._indices = np.array(list(self._fields), int)
-        poses = [(*geoms[index].pos, *geoms[index].quat_wxyz) for index in self._fields]
-        T_geom_entities = transforms.invert(transforms.transform_from_pose(np.reshape(poses, (-1, 7))))
-        rows = [
-            (*field.row(), geoms[index].entity, field.T_box_geom @ T_geom_entity)
-            for (index, field), T_geom_entity in zip(self._fields.items(), T_geom_entities, strict=True)
-        ]
-        self._occluders = np.array(rows, _OCCLUDER)
+        self._occluders = Occluders(world, assets)
+        self._is_bounded = len(self._occluders.table) == len(world.geoms) and not world.shadow_geoms
         self._caches = np.zeros((_THREADS_MAX, *CACHE_SHAPE), np.float32)
         # Compile now: no colour may be drawn during warm-up, and no later frame should wait.
-        no_tables = self._tables(
-            np.empty((0, 4)), np.empty((0, 4, 4)), np.empty((0, 0, 4, 4)), np.empty((0, 0)), True
-        )
+        none = np.empty(0, np.int64)
+        no_views = PosedViews(np.empty((0, 4)), np.empty((0, 4, 4)), none, np.empty((0, 0, 4, 4)), none)
+        no_tables = self._tables(no_views, np.empty((0, 0)), True)
         self.darken(np.empty(0, IMAGE), no_tables, np.empty((0, 2), np.int64), threads_max=1)
 
     def for_views(self, views: Sequence[View], geom_alphas: Sequence[np.ndarray]) -> OcclusionTables:
         """Pose the occluders for each view, which has an alpha for each of the world's geoms."""
-        alphas = np.ones((len(views), self._geom_count))
-        alphas[:, : len(geom_alphas[0])] = geom_alphas
-        is_bounded = self._is_bounded
-        for row, view in enumerate(views):
-            if view.overrides and view.overrides.meshes:  # Their fields are of another shape.
-                alphas[row, list(view.overrides.meshes)] = 0
-                is_bounded = False
-        return self._tables(
-            np.array([(view.fx, view.fy, view.cx, view.cy) for view in views], float),
-            np.array([view.T_world_camera for view in views], float),
-            np.array([view.T_world_entities for view in views], float),
-            alphas.take(self._indices, axis=1),
-            is_bounded,
+        meshes = [view.overrides.meshes if view.overrides else {} for view in views]
+        numbers = np.arange(len(views))
+        posed_views = PosedViews(
+            intrinsics=np.array([(view.fx, view.fy, view.cx, view.cy) for view in views], float),
+            T_world_cameras=np.array([view.T_world_camera for view in views], float),
+            instants=numbers,
+            T_world_entities=np.array([view.T_world_entities for view in views], float),
+            instant_environments=numbers,
         )
+        alphas = self._occluders.alphas(np.array(geom_alphas), meshes)
+        return self._tables(posed_views, alphas, self._is_bounded and not any(meshes))
 
     def darken(
         self, images: np.ndarray, tables: OcclusionTables, tasks: np.ndarray, threads_max: int
@@ -125,73 +95,11 @@ class AmbientOcclusion:
         arguments = images, tables, tasks, self._caches, cache_counter
         run_tasks(_resolve_occlusion, *arguments, threads_max=min(threads_max, _THREADS_MAX))
 
-    def _tables(
-        self,
-        pinholes: np.ndarray,
-        T_world_cameras: np.ndarray,
-        T_world_entities: np.ndarray,
-        alphas: np.ndarray,
-        is_bounded: bool,
-    ) -> OcclusionTables:
-        posed = np.empty((len(pinholes), len(self._occluders)), _POSED_OCCLUDER)
-        T_mesh_cameras = np.empty((len(pinholes), len(self._surfaces), 3, 4), np.float32)
-        tables = OcclusionTables(
-            self._occluders, posed, self._surfaces, T_mesh_cameras, self._geom_of_object, is_bounded
+    def _tables(self, views: PosedViews, alphas: np.ndarray, is_bounded: bool) -> OcclusionTables:
+        posed, T_mesh_cameras = self._occluders.pose(views, alphas, self._surfaces)
+        return OcclusionTables(
+            self._occluders.table, posed, self._surfaces, T_mesh_cameras, self._geom_of_object, is_bounded
         )
-        _pose(tables, pinholes, T_world_cameras, T_world_entities, alphas)
-        return tables
-
-
-@inline
-def _reach_of(occluder: Record, axis: int) -> float:
-    """Return a half-length of the box outside which an occluder has no effect."""
-    return occluder.half[axis] + occluder.reach_m * f32(_CULL_SLACK)
-
-
-@inline
-def _pixel_range(coordinates: Vector, depths: Vector, focal: float, center: float) -> tuple[int, int]:
-    """Return the start and the stop of the pixels that a box may cover along one axis, given its corners."""
-    limit = 1 << 30
-    if simd.bitmask(~(depths > 0)):
-        return (-limit, limit) if simd.bitmask(depths > 0) else (0, 0)
-    pixels = simd.clamp(coordinates / depths * focal + center, -limit, limit)
-    return int(simd.reduce_min(pixels)) - 1, int(-simd.reduce_min(-pixels)) + 2
-
-
-@kernel
-def _pose(
-    all_tables: OcclusionTables,
-    pinholes: np.ndarray,
-    all_T_world_cameras: np.ndarray,
-    all_T_world_entities: np.ndarray,
-    alphas: np.ndarray,
-) -> None:
-    """Fill in the tables' rows for each view. `pinholes` has fx, fy, cx and cy."""
-    tables, T_world_cameras, T_world_entities = borrow(
-        (all_tables, all_T_world_cameras, all_T_world_entities)
-    )
-    corner = simd.arange(LANES)
-    for view in range(len(pinholes)):
-        for index in range(len(tables.surfaces)):
-            mesh = tables.surfaces[index]
-            T_world_entity = T_world_entities[view, mesh.entity]
-            T_mesh_camera = tables.T_mesh_cameras[view, index]
-            chain_transforms(mesh.T_mesh_entity, T_world_entity, T_world_cameras[view], T_mesh_camera)
-        for index in range(len(tables.occluders)):
-            occluder = tables.occluders[index]
-            posed = tables.posed[view, index]
-            T_world_entity = T_world_entities[view, occluder.entity]
-            chain_transforms(occluder.T_box_entity, T_world_entity, T_world_cameras[view], posed.T_box_camera)
-            corners = (
-                simd.to_float((corner & 1) * 2 - 1) * _reach_of(occluder, 0),
-                simd.to_float((corner & 2) - 1) * _reach_of(occluder, 1),
-                simd.to_float((corner >> 2) * 2 - 1) * _reach_of(occluder, 2),
-            )
-            x, y, z = rotate_back(posed.T_box_camera, subtract(corners, origin_of(posed.T_box_camera)))
-            posed.left, posed.right = _pixel_range(x, z, pinholes[view, 0], pinholes[view, 2])
-            posed.top, posed.bottom = _pixel_range(y, z, pinholes[view, 1], pinholes[view, 3])
-            posed.far_m = -simd.reduce_min(-z)
-            posed.alpha = min(alphas[view, index], 1.0)
 
 
 @inline
@@ -228,7 +136,7 @@ def _survey_block(image: Record, block: PixelBlock, tables: OcclusionTables) -> 
 def _reaches_volume(occluder: Record, posed: Record, corners: Float3) -> bool:
     in_box = transform_vec3(posed.T_box_camera, corners)
     for axis in range(3):
-        reach_m = _reach_of(occluder, axis)
+        reach_m = reach_of(occluder, axis)
         if not (simd.bitmask(in_box[axis] < reach_m) and simd.bitmask(in_box[axis] > -reach_m)):
             return False
     return True
@@ -338,9 +246,8 @@ def _resolve_occlusion(
         task = next_task(counter)
         if task >= len(tasks):
             break
-        image = images[tasks[task, 0]]
-        top = tasks[task, 1]
-        bottom = min(top + ROWS_PER_TASK, image.rows)
+        number, top, bottom = band_of(images, tasks, task)
+        image = images[number]
         count = 0
         for index in range(len(tables.occluders)):
             posed = tables.posed[image.view_index, index]

@@ -35,7 +35,7 @@ _REACH_PER_HALF_LENGTH = 4.0
 # A longer mesh is a room or a terrain, whose shape the grid would not resolve.
 _MESH_LENGTH_MAX_M = 2.0
 
-_OUTER_CELLS = 6  # From each face of the box to the reach.
+OUTER_CELLS = 6  # From each face of the box to the reach.
 _INNER_CELLS_PER_REACH = 12
 _INNER_CELLS_MAX = 24
 _BOX_MARGIN = 1e-3  # Of the reach. It keeps the nodes on the box off the geom's own faces.
@@ -49,11 +49,11 @@ _DIRECTIONS_MAX = 2048
 _PRIMITIVE_RAYS = 160
 _MESH_RAYS = 56
 _ENCLOSED_FRACTION = 0.85  # A node from which more of the rays hit is inside the geom.
-_COMPONENT_MAX = 511  # A node is three signed components of ten bits.
+COMPONENT_MAX = 511  # A node is three signed components of ten bits.
 _MESH_SHAPE = -1
 # Between a surface's normal and the mean direction to a geom.
-_SHOWN_COSINE = -0.2
-_HIDDEN_COSINE = -0.6
+SHOWN_COSINE = -0.2
+HIDDEN_COSINE = -0.6
 
 # What a lookup needs. `nodes` is an address, and `cells` counts those within the box.
 FIELD = [("nodes", "i8"), ("half", "f4", 3), ("cells", "i4", 3), ("reach_m", "f4")]
@@ -67,7 +67,7 @@ class OcclusionField(NamedTuple):
 
     def row(self) -> tuple[object, ...]:
         """Return the fields of FIELD."""
-        cells = [count - 1 - 2 * _OUTER_CELLS for count in self.nodes.shape]
+        cells = [count - 1 - 2 * OUTER_CELLS for count in self.nodes.shape]
         return self.nodes.ctypes.data, self.half + _BOX_MARGIN * self.reach_m, cells, self.reach_m
 
 
@@ -133,7 +133,7 @@ def _primitive_nodes(shape: str, half: Float3) -> np.ndarray:
 def _mesh_nodes(mesh: Arrays, center: np.ndarray, half: np.ndarray, reach_m: float) -> np.ndarray:
     bvh = build_mesh(mesh)
     if not bvh:
-        return np.zeros((2 * _OUTER_CELLS + 2,) * 3, np.int32)
+        return np.zeros((2 * OUTER_CELLS + 2,) * 3, np.int32)
     meshes = np.array([placed_mesh_row(bvh, 0, (0, 0, 0, 1, 0, 0, 0), 1.0)], PLACED_MESH)
     return _bake(_MESH_SHAPE, (0, 0, 0), meshes, np.array([center, half]), reach_m)
 
@@ -141,7 +141,7 @@ def _mesh_nodes(mesh: Arrays, center: np.ndarray, half: np.ndarray, reach_m: flo
 def _bake(shape: int, size: Float3, meshes: np.ndarray, box: np.ndarray, reach: float) -> np.ndarray:
     center, half = box
     cells = np.ceil(2 * half / reach * _INNER_CELLS_PER_REACH).clip(1, _INNER_CELLS_MAX).astype(int)
-    nodes = np.zeros(cells + 1 + 2 * _OUTER_CELLS, np.int32)
+    nodes = np.zeros(cells + 1 + 2 * OUTER_CELLS, np.int32)
     vectors = np.array([size, center, half + _BOX_MARGIN * reach], np.float32)
     size, center, half = ((x, y, z) for x, y, z in vectors)
     run_tasks(_bake_nodes, _Solid(shape, size, meshes, center, half, f32(reach)), _directions(), nodes)
@@ -165,9 +165,9 @@ def _directions() -> np.ndarray:
 @inline
 def _node_position(index: int, count: int, half: float, reach: float) -> float:
     """The inverse of `_grid_coordinate`."""
-    cells = count - 1 - 2 * _OUTER_CELLS
-    inner = min(max(index - _OUTER_CELLS, 0), cells)
-    outer = (index - _OUTER_CELLS - inner) / _OUTER_CELLS
+    cells = count - 1 - 2 * OUTER_CELLS
+    inner = min(max(index - OUTER_CELLS, 0), cells)
+    outer = (index - OUTER_CELLS - inner) / OUTER_CELLS
     across = 2 * inner / cells - 1
     return f32(half * across * (2 - abs(across)) + reach * outer * abs(outer))
 
@@ -248,7 +248,7 @@ def _bake_nodes(
                     continue
                 vector = _blocked_vector(solid, as_float32((x, y, z)), directions)
                 for axis in range(3):
-                    component = round(min(max(vector[axis], -1.0), 1.0) * _COMPONENT_MAX)
+                    component = round(min(max(vector[axis], -1.0), 1.0) * COMPONENT_MAX)
                     nodes[i, j, k] |= (component & 1023) << (10 * axis)
 
 
@@ -268,9 +268,9 @@ def _grid_coordinate(field: Record, point: Float3, gaps: Float3, axis: int) -> t
     """Return each lane's cell along an axis, and the fraction of the way across it."""
     cells = field.cells[axis]
     inner = 1 - simd.sqrt(simd.saturate(1 - abs(point[axis]) * (f32(1) / field.half[axis])))
-    from_middle = inner * (0.5 * cells) + simd.sqrt(simd.saturate(gaps[axis])) * _OUTER_CELLS
-    coordinate = simd.where(point[axis] < 0, -from_middle, from_middle) + (0.5 * cells + _OUTER_CELLS)
-    cell = simd.minimum(simd.to_int(coordinate), cells + 2 * _OUTER_CELLS - 1)
+    from_middle = inner * (0.5 * cells) + simd.sqrt(simd.saturate(gaps[axis])) * OUTER_CELLS
+    coordinate = simd.where(point[axis] < 0, -from_middle, from_middle) + (0.5 * cells + OUTER_CELLS)
+    cell = simd.minimum(simd.to_int(coordinate), cells + 2 * OUTER_CELLS - 1)
     return cell, coordinate - simd.to_float(cell)
 
 
@@ -301,7 +301,7 @@ def _above_horizon(vector: Float3, normal: Float3) -> Vector:
     linear_share = length * length * length * length
     share = simd.maximum(cosine, sine * risen * (risen + (1 - risen) * linear_share))
     # A geom that lies mostly behind the surface is hidden by it, also from the slopes of its bumps.
-    return length * share * simd.saturate((cosine - _HIDDEN_COSINE) * (1 / (_SHOWN_COSINE - _HIDDEN_COSINE)))
+    return length * share * simd.saturate((cosine - HIDDEN_COSINE) * (1 / (SHOWN_COSINE - HIDDEN_COSINE)))
 
 
 @inline
@@ -310,8 +310,8 @@ def field_occlusion(field: Record, point: Float3, gaps: Float3, normal: Float3) 
     i, along_x = _grid_coordinate(field, point, gaps, 0)
     j, along_y = _grid_coordinate(field, point, gaps, 1)
     k, along_z = _grid_coordinate(field, point, gaps, 2)
-    step_y = field.cells[2] + 1 + 2 * _OUTER_CELLS
-    step_x = (field.cells[1] + 1 + 2 * _OUTER_CELLS) * step_y
+    step_y = field.cells[2] + 1 + 2 * OUTER_CELLS
+    step_x = (field.cells[1] + 1 + 2 * OUTER_CELLS) * step_y
     nodes = ints_at(field.nodes)
     first = i * step_x + j * step_y + k
     low = _lerp(_lerp_pair(nodes, first, along_z), _lerp_pair(nodes, first + step_y, along_z), along_y)
@@ -319,4 +319,4 @@ def field_occlusion(field: Record, point: Float3, gaps: Float3, normal: Float3) 
     high = _lerp(_lerp_pair(nodes, first, along_z), _lerp_pair(nodes, first + step_y, along_z), along_y)
     # Interpolation leaves a little at the reach, where there must be none.
     fade = simd.saturate(4 - 4 * dot(gaps, gaps))
-    return _above_horizon(scaled(_lerp(low, high, along_x), 1 / _COMPONENT_MAX), normal) * fade
+    return _above_horizon(scaled(_lerp(low, high, along_x), 1 / COMPONENT_MAX), normal) * fade

@@ -19,8 +19,8 @@ _CHUNK_SAMPLES = 1 << 16  # Bounds the memory of the samples' rotations.
 # A Gaussian gets samples in proportion to its area, up to this share of them, so that a sky cannot take all.
 _GAUSSIAN_SHARE_MAX = 0.002
 _OPACITY_MIN = 0.02  # A fainter voxel counts as empty, so that rays can skip thin fog.
-_STEP_VOXELS = 0.75
-_TRANSMITTANCE_MIN = 0.02
+STEP_VOXELS = 0.75
+TRANSMITTANCE_MIN = 0.02
 
 
 class RaySamples(NamedTuple):
@@ -61,7 +61,7 @@ def voxelize(splat: Arrays, low: np.ndarray, high: np.ndarray, size: float, samp
     colors = np.clip(0.5 + SH_C0 * splat["sh"][rows[inside], 0], 0, 1)
 
     density = np.bincount(cells, densities, shape.prod())
-    opacity = -np.expm1(-_STEP_VOXELS * density)
+    opacity = -np.expm1(-STEP_VOXELS * density)
     filled = np.flatnonzero(opacity >= _OPACITY_MIN)
     rgba = np.zeros((shape.prod(), 4), np.uint8)
     rgba[filled, 3] = np.rint(255 * opacity[filled])
@@ -152,15 +152,15 @@ def march(texels: np.ndarray, start: Float3, rays: Float3) -> RaySamples:
     interval = _clip_to_slab(interval, start[1], rays[1], size_y)
     first, end = _clip_to_slab(interval, start[2], rays[2], size_z)
     # Counting steps ends the loop even so far from the grid that a step is lost to rounding.
-    steps = simd.clamp(end - first, 0, size_x + size_y + size_z) * (1 / _STEP_VOXELS)
+    steps = simd.clamp(end - first, 0, size_x + size_y + size_z) * (1 / STEP_VOXELS)
     longest = simd.maximum(abs(rays[0]), simd.maximum(abs(rays[1]), abs(rays[2])))
-    steps_per_voxel = 1 / (simd.maximum(longest, 0.5) * _STEP_VOXELS)
+    steps_per_voxel = 1 / (simd.maximum(longest, 0.5) * STEP_VOXELS)
     rgb = zero, zero, zero
     step = depth = zero
     transmittance = zero + 1
     is_active = step < steps
     while simd.bitmask(is_active):
-        distance = first + step * _STEP_VOXELS
+        distance = first + step * STEP_VOXELS
         x, y, z = add_scaled(start, rays, distance)
         texel = simd.gather(
             texels, (_cells(x, size_x) * size_y + _cells(y, size_y)) * size_z + _cells(z, size_z)
@@ -176,6 +176,6 @@ def march(texels: np.ndarray, start: Float3, rays: Float3) -> RaySamples:
         rgb = add_scaled(rgb, color, weight)
         depth += simd.where(is_active, weight * distance, 0)
         transmittance -= weight
-        is_active = (step < steps) & (transmittance > _TRANSMITTANCE_MIN)
+        is_active = (step < steps) & (transmittance > TRANSMITTANCE_MIN)
     opacity = 1 - transmittance
     return RaySamples(scaled(rgb, 1 / 255), opacity, depth / simd.maximum(opacity, 1e-9))
