@@ -6,6 +6,7 @@ Each load and store must lie inside a tensor that the kernel was given, and new 
 import contextlib
 import dataclasses
 import functools
+import operator
 import os
 import weakref
 from unittest import mock
@@ -47,11 +48,11 @@ def _call_helper(helper, *arguments, **keywords):
     return _interpreted(helper.fn).rewrite()(*arguments, **keywords)
 
 
-def _giving_tensors(operator):
+def _giving_tensors(method):
     """Triton 3.8's interpreter, unlike its compiler, leaves `constant * tensor` wrapped as a constant."""
 
     def apply(constant, other):
-        result = operator(constant, other)
+        result = method(constant, other)
         return result.value if isinstance(result.value, tl.tensor) else result
 
     return apply
@@ -61,6 +62,46 @@ _OPERATORS = "add sub mul truediv floordiv mod and or xor lshift rshift lt le gt
 _CONSTANT_OPERATORS = {
     f"__{name}__": _giving_tensors(getattr(tl.constexpr, f"__{name}__")) for name in _OPERATORS.split()
 }
+
+
+def _memoized(function, key_of):
+    results = {}
+
+    def call(*arguments):
+        key = key_of(*arguments)
+        if key not in results:
+            results[key] = function(*arguments)
+        return results[key]
+
+    return call
+
+
+def _attributes_from(constructor, key_of):
+    """Return a function that gives the attributes that a constructor sets, and runs it once for each key."""
+
+    def attributes(*arguments):
+        blank = object.__new__(constructor)
+        initialize(blank, *arguments)
+        return vars(blank)
+
+    initialize = constructor.__init__
+    return _memoized(attributes, key_of)
+
+
+# Half of the interpreter's time would go into working out the same few types again.
+_numpy_dtype = _memoized(interpreter._get_np_dtype, lambda kind: kind.name)
+_tensor_attributes = _attributes_from(tl.tensor, lambda _, kind: kind.name)
+_block_attributes = _attributes_from(
+    tl.block_type, lambda kind, shape: (kind.name, *map(operator.index, shape))
+)
+
+
+def _initialize_tensor(tensor, handle, type):
+    vars(tensor).update(_tensor_attributes(None, type), handle=handle)
+
+
+def _initialize_block_type(block, element_ty, shape):
+    vars(block).update(_block_attributes(element_ty, shape))
 
 
 @contextlib.contextmanager
@@ -122,6 +163,9 @@ class InterpretedDevice(Device):
                 np.errstate(all="ignore"),
                 mock.patch.object(triton.JITFunction, "__call__", _call_helper),
                 mock.patch.multiple(tl.constexpr, **_CONSTANT_OPERATORS),
+                mock.patch.object(tl.tensor, "__init__", _initialize_tensor),
+                mock.patch.object(tl.block_type, "__init__", _initialize_block_type),
+                mock.patch.object(interpreter, "_get_np_dtype", _numpy_dtype),
                 _bounds_checked([*tensors, *self._constants.values()]),
             ):
                 _interpreted(kernel.fn).run(*arguments, grid=grid, warmup=False, **options)

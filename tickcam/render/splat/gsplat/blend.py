@@ -4,6 +4,7 @@ A *quad* is 2x2 samples: one pixel of a supersampled view, or four of any other.
 (footprints, tiles, samples of a quad, quads). On a GPU a warp takes a tile, and each of its threads a quad.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -23,11 +24,12 @@ OPTIONS = {"num_warps": 1, "enable_fp_fusion": True}
 STEP = 4
 TILES = 1
 # What a device that likes large blocks may take instead.
-STEP_MAX = 32
+STEP_MAX = 64
 TILES_MAX = 32
 
 _QUADS = tl.constexpr(TILE_WIDTH.value * TILE_HEIGHT.value // 4)
 _ALPHA_MIN = tl.constexpr(limits.ALPHA_MIN)
+_LOG2_OF_ZERO = tl.constexpr(-math.inf)
 _ALPHA_MAX = tl.constexpr(0.999)
 _TRANSMITTANCE_MIN = tl.constexpr(1 / 1024)  # Ending a sample here loses a quarter of a level of 255.
 
@@ -69,8 +71,9 @@ def _inverse_depth(at: tl.tensor, du: tl.tensor, dv: tl.tensor, inverse: tl.tens
 
 
 @triton.jit
-def _alpha(at: tl.tensor, du: tl.tensor, dv: tl.tensor) -> tl.tensor:
+def _alpha(at: tl.tensor, is_listed: tl.tensor, du: tl.tensor, dv: tl.tensor) -> tl.tensor:
     across, skew, down, peak = _load4(at + buffers.SHAPE)
+    peak = tl.where(is_listed, peak, _LOG2_OF_ZERO)
     x = across * du - skew * dv
     y = down * dv
     return tl.minimum(tl.exp2(peak - y * y - x * x), _ALPHA_MAX)
@@ -126,16 +129,16 @@ def _blend_lists(
     red = tl.zeros_like(transmittance)
     green = red
     blue = red
-    median = red.to(tl.int32)
+    median = red
     first = start
     while tl.max(tl.where(first < stop, transmittance, 0.0)) > _TRANSMITTANCE_MIN:
         entry = first + tl.arange(0, STEP)[:, None, None, None]
         at = _footprints_at(lists, entry, stop)
         u, v = _load2(at + buffers.CENTER)
         color = _load4(at + buffers.COLOR)
-        alpha = _alpha(at, samples[0] - u, samples[1] - v)
+        alpha = _alpha(at, entry < stop, samples[0] - u, samples[1] - v)
         is_in_front = _inverse_depth(at, centers[0] - u, centers[1] - v, color[3]) > inverse_behind
-        alpha = tl.where((entry < stop) & is_in_front & (alpha >= _ALPHA_MIN), alpha, 0.0)
+        alpha = tl.where(is_in_front & (alpha >= _ALPHA_MIN), alpha, 0.0)
         after = transmittance * tl.cumprod(1 - alpha, 0)
         root = tl.rsqrt(1 - alpha)  # Triton has no exclusive scan, and its division takes longer than this.
         before = after * root * root
@@ -144,11 +147,11 @@ def _blend_lists(
         red += tl.sum(weight * color[0], 0, keep_dims=True)
         green += tl.sum(weight * color[1], 0, keep_dims=True)
         blue += tl.sum(weight * color[2], 0, keep_dims=True)
-        median += tl.sum((_pixel_mean(after, is_supersampled) > 0.5).to(tl.int32), 0, keep_dims=True)
+        median += tl.sum(tl.where(_pixel_mean(after, is_supersampled) > 0.5, 1.0, 0.0), 0, keep_dims=True)
         transmittance = tl.min(after, 0, keep_dims=True)
         transmittance = tl.where(transmittance > _TRANSMITTANCE_MIN, transmittance, 0.0)
         first += STEP
-    return (red, green, blue), transmittance, median
+    return (red, green, blue), transmittance, median.to(tl.int32)
 
 
 @triton.jit
