@@ -1,0 +1,191 @@
+"""The whole GPU pipeline against the CPU's, under Triton's interpreter and Mesa."""
+
+import copy
+from unittest import mock
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+pytest.importorskip("triton")
+pytest.importorskip("gsplat")
+
+import torch
+
+import tickcam
+from benchmarks import jobs, workloads
+from benchmarks.workloads import psnr
+from tests.support import batches, sims
+from tests.support.gsplat_stand_in import stood_in
+from tests.support.worlds import data_path
+from tickcam.errors import GpuMemoryError
+from tickcam.render.gpu.compositor import GpuCompositor
+
+ON_GPU = {"mesh": "pyrender", "splat": "gsplat", "device": "cuda"}
+ON_CPU = {"mesh": "cpu", "splat": "cpu", "workers": 0}
+YARD = batches.yard(deformables=True)
+YARD_RIG = sims.rig(
+    eye=batches.mjcf_camera("eye", outputs=("rgb", "depth", "range")),
+    chase=batches.mjcf_camera("chase", outputs=("rgb",), noise=tickcam.CameraNoise()),
+    lidar=batches.small_lidar(),
+)
+
+
+@pytest.fixture(scope="module")
+def device():
+    with stood_in() as backend:
+        yield backend.device
+
+
+def arrays_of(sample):
+    groups = (sample, sample.truth, sample.stamp, getattr(sample, "intrinsics", None))
+    fields = {name: value for group in groups if group is not None for name, value in vars(group).items()}
+    return {name: value for name, value in fields.items() if isinstance(value, np.ndarray | torch.Tensor)}
+
+
+def assert_same_bytes(samples, expected, rows=slice(None)):
+    for sensor, sample in samples.items():
+        theirs = arrays_of(expected[sensor])
+        for name, array in arrays_of(sample).items():
+            if name not in vars(sample.stamp):
+                np.testing.assert_array_equal(array, theirs[name][rows], err_msg=f"{sensor}.{name}")
+
+
+def assert_same_picture(ours, theirs):
+    for row in range(len(theirs)):
+        assert psnr(ours.rgb[row].numpy(), theirs.rgb[row]) >= 40, row
+        if theirs.depth is not None:
+            assert np.isclose(ours.depth[row], theirs.depth[row], rtol=1e-3, equal_nan=True).mean() >= 0.99
+        assert (ours.truth.labels[row].numpy() == theirs.truth.labels[row]).mean() >= 0.99
+
+
+def go2_rig():
+    """The watched view, and the same through the Go2's own fisheye with noise."""
+    eye = workloads.eye_rig(84, 84).cameras["eye"]
+    lens = tickcam.Rig.load("unitree-go2").cameras["front"].intrinsics
+    scale = 96 / lens.width
+    small = replace(lens, width=96, height=54, fx=scale * lens.fx, fy=scale * lens.fy, cx=47.2, cy=26.9)
+    return sims.rig(eye=eye, fisheye=replace(eye, intrinsics=small, noise=tickcam.CameraNoise()))
+
+
+def test_a_randomised_batch_of_the_go2_in_the_kitchen_is_the_cpus(device):
+    data_path(workloads.GO2.path)
+    model, data = workloads.with_eye(workloads.GO2)
+    states = jobs.WatchedStates(model, data, 2)
+    states.pose(0)
+    states.arrays["mocap_pos"][1] += (-0.4, -0.1, -0.3)  # The robot fills much of this row.
+    options = {"scene": workloads.WATCHED.scene, "truth": True}
+    with tickcam.Batch(model, go2_rig(), **options, **ON_CPU) as batch:
+        overrides = jobs.randomised(model, 2) | batches.jittered(batch, ["splat_tint", "lens_gains"], 2)
+        overrides |= batches.jittered(batch, ["mount_pos", "lens_distortion"], 2, amount=0.005)
+        overrides |= batches.jittered(batch, ["lens_intrinsics"], 2, amount=2)
+        arguments = states.arrays | {"overrides": overrides}
+        expected = batch.render(**arguments, seed=5)
+        other_noise = batch.render(**arguments, seed=50)
+    unshadowed = copy.copy(model)
+    unshadowed.light_castshadow[:] = 0
+    with tickcam.Batch(unshadowed, go2_rig(), **options, **ON_CPU) as batch:
+        without_shadows = batch.render(**arguments, seed=5)
+    # So the limit would not be met without shadows, or with noise of its own.
+    assert psnr(without_shadows["eye"].rgb, expected["eye"].rgb) < 36
+    assert psnr(other_noise["fisheye"].rgb, expected["fisheye"].rgb) < 40
+
+    with tickcam.Batch(model, go2_rig(), **options, **ON_GPU) as batch:
+        samples = batch.render(**arguments, seed=5)
+    for name, sample in samples.items():
+        assert_same_picture(sample, expected[name])
+
+
+class TestYard:
+    """A model with glass, deformables, sites, tracking lights, two cameras and a lidar."""
+
+    QPOS = batches.random_qpos(YARD, 5)
+
+    @pytest.fixture(scope="class")
+    def batch(self, device):
+        with tickcam.Batch(YARD, YARD_RIG, truth=True, **ON_GPU) as batch:
+            yield batch
+
+    @pytest.fixture(scope="class")
+    def overrides(self, batch):
+        names = ["geom_rgba", "light_dir", "light_diffuse", "site_pos", "mount_pos", "cam_fovy"]
+        overrides = batches.jittered(batch, names, len(self.QPOS))
+        overrides["geom_rgba"][1, YARD.geom("blade").id, 3] = 0.4
+        overrides["geom_rgba"][2, YARD.geom("blade").id, 3] = 0
+        overrides["geom_rgba"][3, YARD.geom("ghost").id] = 1
+        return overrides
+
+    @pytest.fixture(scope="class")
+    def samples(self, batch, overrides):
+        return batch.render(self.QPOS, overrides=overrides, seed=1)
+
+    def test_every_array_is_a_tensor_with_the_cpus_values(self, samples, overrides):
+        with tickcam.Batch(YARD, YARD_RIG, truth=True, **ON_CPU) as batch:
+            expected = batch.render(self.QPOS, overrides=overrides, seed=1)
+        assert list(samples) == list(expected)
+        for sensor, sample in samples.items():
+            ours, theirs = arrays_of(sample), arrays_of(expected[sensor])
+            assert ours.keys() == theirs.keys()
+            for name, tensor in ours.items():
+                assert (tensor.numpy().dtype, tensor.shape) == (theirs[name].dtype, theirs[name].shape)
+                if sensor == "lidar" or tensor.shape[1:3] != (24, 32):
+                    np.testing.assert_array_equal(tensor, theirs[name], err_msg=name)
+            assert sample.stamp[4] == expected[sensor].stamp[4]
+        for camera in ("eye", "chase"):
+            assert_same_picture(samples[camera], expected[camera])
+            assert samples[camera].intrinsics[2] == expected[camera].intrinsics[2]
+
+    def test_a_row_does_not_depend_on_the_others(self, batch, samples, overrides):
+        own = {name: values[3:4] for name, values in overrides.items()}
+        assert_same_bytes(batch.render(self.QPOS[3:4], overrides=own, seed=4), samples, slice(3, 4))
+
+    def test_arrays_come_by_dlpack_in_one_transfer(self, device, batch, samples, overrides):
+        class Foreign:
+            def __init__(self, array):
+                self._tensor = torch.from_numpy(array)
+
+            def __dlpack__(self, **options):
+                return self._tensor.__dlpack__(**options)
+
+            def __dlpack_device__(self):
+                return self._tensor.__dlpack_device__()
+
+        foreign = {name: Foreign(values) for name, values in overrides.items()}
+        qpos = torch.tensor(self.QPOS.T, requires_grad=True).T
+        device.counts.clear()
+        again = batch.render(qpos, overrides=foreign, seed=1, reset=torch.zeros(5, dtype=torch.bool))
+        assert device.counts["download"] == 1
+        assert_same_bytes(again, samples)
+
+    def test_a_bad_tensor_is_named_with_its_row(self, batch):
+        qpos = torch.tensor(self.QPOS)
+        qpos[3, 1] = torch.nan
+        with pytest.raises(tickcam.TickcamError, match=r"qpos must be finite, but row 3"):
+            batch.render(qpos)
+
+    @pytest.mark.parametrize("views_max", [4, 1, 0])
+    def test_a_batch_too_large_for_memory_is_split(self, batch, samples, overrides, views_max):
+        composite = GpuCompositor.composite
+
+        def short_of_memory(compositor, views, *arguments, **options):
+            if len(views.host) > views_max:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            return composite(compositor, views, *arguments, **options)
+
+        with mock.patch.object(GpuCompositor, "composite", short_of_memory):
+            if views_max:
+                assert_same_bytes(batch.render(self.QPOS, overrides=overrides, seed=1), samples)
+            else:
+                with pytest.raises(GpuMemoryError, match="no room for drawing one picture"):
+                    batch.render(self.QPOS, overrides=overrides)
+
+    def test_no_rows_give_empty_tensors(self, batch):
+        samples = batch.render(self.QPOS[:0])
+        assert samples["eye"].rgb.shape == (0, 24, 32, 3)
+        assert samples["lidar"].points.shape == (0, 360, 3)
+
+    def test_a_worker_gives_the_same_bytes(self, batch):
+        expected = batch.render(self.QPOS, seed=1)
+        options = {"mesh": "pyrender", "splat": "gsplat", "workers": 0}
+        with tickcam.Batch(YARD, YARD_RIG, truth=True, **options) as through_worker:
+            assert_same_bytes(through_worker.render(self.QPOS, seed=1), expected)
