@@ -64,6 +64,22 @@ def rotate(w: Any, xyz: Float3, v: Float3) -> Float3:
     )
 
 
+@inline
+def absolute(a: Float3) -> Float3:
+    return abs(a[0]), abs(a[1]), abs(a[2])
+
+
+@inline
+def least(a: Float3, b: Float3) -> Float3:
+    """Take the lesser of each component. This and `greatest` take scalars only."""
+    return min(a[0], b[0]), min(a[1], b[1]), min(a[2], b[2])
+
+
+@inline
+def greatest(a: Float3, b: Float3) -> Float3:
+    return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])
+
+
 # The rest take SIMD components only.
 
 

@@ -62,6 +62,14 @@ class ReceiverPlane(NamedTuple):
 
 
 @inline
+def band_of(images: np.ndarray, tasks: np.ndarray, task: int) -> tuple[int, int, int]:
+    """Return the index of a task's IMAGE, and the start and the stop of its rows."""
+    index = tasks[task, 0]
+    top = tasks[task, 1]
+    return index, top, min(top + ROWS_PER_TASK, images[index].rows)
+
+
+@inline
 def _load_run(image: Record, pixels: np.ndarray, row: int, column: int, outside: float) -> Vector:
     """Load `LANES` pixels of the depth or the objects, with `outside` for those that the layer lacks."""
     if 0 <= row < image.rows and 0 <= column <= image.columns - LANES:
