@@ -67,6 +67,15 @@ def _convert_section(name: str, options: dict[str, Any], config: Path | None) ->
     return typed
 
 
+def ask_for_commands(config: BridgeConfig) -> None:
+    """Make each bridge that can take velocity commands do so."""
+    names = config.keys() & {"ros2", "dimos"}
+    if not names:
+        raise InputError("--cmd-vel takes commands from a bridge; give --ros2 or --dimos too.")
+    for name in names:
+        config[name]["cmd_vel"] = True
+
+
 def open_bridges(config: BridgeConfig, resources: ExitStack) -> dict[str, Any]:
     """Return each bridge, by its flag."""
     return {

@@ -44,6 +44,11 @@ ReplacementModelOption = Annotated[
 ]
 
 
+class Base(StrEnum):
+    dynamic = "dynamic"
+    kinematic = "kinematic"
+
+
 class RunMode(StrEnum):
     lockstep = "lockstep"
     live = "live"

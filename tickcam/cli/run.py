@@ -9,7 +9,7 @@ from typer import Option
 
 from tickcam.cli import options
 from tickcam.cli.console import interrupt_on_signals, redirect_mujoco_messages, results
-from tickcam.cli.options import RunMode
+from tickcam.cli.options import Base, RunMode
 from tickcam.errors import InputError, printable
 
 # Any slower, and one step of a millisecond would take a second.
@@ -20,6 +20,7 @@ DEFAULT_OUT = Path("out/run")
 
 # Headings in `--help`.
 _BRIDGES = "Bridges"
+_DRIVING = "Driving"
 _STEERING = "Steering from another process"
 
 
@@ -50,6 +51,12 @@ def run(
         float | None,
         Option(metavar="FACTOR", help="Pace to this multiple of the wall clock; inf is unpaced."),
     ] = None,
+    base: Annotated[
+        Base, _panel_option(_DRIVING, "A kinematic base follows velocity commands with no policy.")
+    ] = Base.dynamic,
+    cmd_vel: Annotated[
+        bool, _panel_option(_DRIVING, "Take velocity commands from ROS 2 or DimOS.", "--cmd-vel")
+    ] = False,
     ros2: Annotated[bool, _panel_option(_BRIDGES, "Publish to ROS 2 over Zenoh.", "--ros2")] = False,
     dimos: Annotated[bool, _panel_option(_BRIDGES, "Publish to DimOS.", "--dimos")] = False,
     view: Annotated[bool, _panel_option(_BRIDGES, "Show the run in Rerun.", "--view")] = False,
@@ -80,7 +87,7 @@ def run(
 ) -> None:
     """Simulate your model with your sensors: film it, record it, or host it for your own stack."""
     from tickcam import Rig, SimSession
-    from tickcam.cli.bridge_config import open_bridges, read_bridge_config
+    from tickcam.cli.bridge_config import ask_for_commands, open_bridges, read_bridge_config
     from tickcam.cli.progress import run_and_report
     from tickcam.hosting import joint_hold
     from tickcam.hosting.loop import SimLoop
@@ -114,6 +121,12 @@ def run(
             raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
         out = None
     config = read_bridge_config(bridge_config, ros2=ros2, dimos=dimos, view=view_file or view, record=record)
+    if cmd_vel:
+        ask_for_commands(config)
+        if base is Base.dynamic and control is None:
+            raise InputError(
+                "Nothing could obey --cmd-vel. Give --base kinematic, or --control NAME for a walking policy."
+            )
     inputs = {"the rig": rig, "the model": model, "the scene": scene, "the bridge config": bridge_config}
     options.check_output_paths(inputs, out=out, record=record, view_file=view_file)
 
@@ -139,6 +152,7 @@ def run(
                 loaded_rig,
                 scene=loaded_scene,
                 keyframe=keyframe,
+                base=base.value,
                 workers=workers,
                 mode=mode.value,
                 sinks=sinks,

@@ -22,12 +22,14 @@ from tickcam.pool.pool import Pool
 from tickcam.runtime.arguments import RigLike, as_rig, as_vector, check_seed
 from tickcam.runtime.engine import Submission
 from tickcam.runtime.samples import Samples
-from tickcam.runtime.sinks import Sink
+from tickcam.runtime.sinks import Sink, as_sinks
 from tickcam.scene.description import SceneLike, as_scene
 from tickcam.sim import mujoco_versions
 from tickcam.sim.attach import attach
 from tickcam.sim.kinematic.base import KinematicBase
 from tickcam.sim.kinematic.command import STOP, VelocityCommand
+from tickcam.sim.kinematic.inbox import CommandInbox
+from tickcam.sim.kinematic.mux import CommandMux
 from tickcam.sim.model.edits import copy_edits, copy_edits_across_packages
 from tickcam.sim.model.loading import compile_spec, initial_state, load_model
 from tickcam.sim.model.names import names_of
@@ -56,7 +58,7 @@ class Snapshot:
 
     state: np.ndarray = field(repr=False)  # As from `mj_getState`, with `mjSTATE_INTEGRATION`.
     obstacles: tuple[Obstacle, ...]
-    command: VelocityCommand = STOP  # Of a kinematic base.
+    command: VelocityCommand = STOP  # That of `drive`. One from another process is not kept.
 
 
 class SimSession:
@@ -80,6 +82,7 @@ class SimSession:
         self._obstacles: tuple[Obstacle, ...] = ()
         self._package = self._engine.source.inputs.scene.package  # Whose collision geometry the model has.
         self._kinematic = kinematic
+        self._mux = CommandMux()
         self._unreturned: Samples = {}  # From the steps of a call that then raised.
         self._unyielded: deque[tuple[str, Any]] = deque()  # Of the last tick of `step_samples`.
 
@@ -103,11 +106,13 @@ class SimSession:
         """Load a model at a keyframe, by default its first, and attach a rig. The rest is as for `attach`.
 
         A model given by its path gains the collision geometry of a scene package. With
-        `base="kinematic"`, the robot follows `drive` along the ground, with no policy.
+        `base="kinematic"`, the robot follows `drive` along the ground, with no policy. A sink that
+        takes velocity commands, such as `Ros2(cmd_vel=True)`, is followed too.
         """
         if base not in BASES:
             raise InputError(f"There is no base {base!r}. {suggest(str(base), BASES)}")
         scene = as_scene(scene)
+        sinks = as_sinks(sinks)
         spec, loaded = load_with_package(scene.package, model)
         if base == "kinematic" and loaded is model:
             loaded = copy.copy(loaded)  # The base edits it.
@@ -124,7 +129,11 @@ class SimSession:
                 kinematic.place(loaded, data)
                 forward(loaded, data, sensors=True)
             on_failure.pop_all()
-        return cls(sensors, spec, keyframe, path, kinematic)
+        session = cls(sensors, spec, keyframe, path, kinematic)
+        for sink in sinks:
+            if isinstance(inbox := getattr(sink, "commands", None), CommandInbox):
+                session.follow(inbox)
+        return session
 
     @property
     def model(self) -> mujoco.MjModel:
@@ -145,8 +154,26 @@ class SimSession:
         """Either "dynamic" or "kinematic"."""
         return "kinematic" if self._kinematic else "dynamic"
 
+    @property
+    def command(self) -> VelocityCommand:
+        """The `(vx, vy, wz)` in force. A kinematic base obeys it; a dynamic one needs a policy that does."""
+        mux = self._mux
+        return mux.current(self._engine.time_ns) if mux.inboxes else mux.held
+
+    @property
+    def inboxes(self) -> tuple[CommandInbox, ...]:
+        """Those that it follows."""
+        return tuple(self._mux.inboxes)
+
+    def follow(self, inbox: CommandInbox) -> None:
+        """Take velocity commands from this too. The newest wins, and the robot stops when that expires."""
+        if not isinstance(inbox, CommandInbox):
+            raise InputError(f"follow() takes a CommandInbox, not {type(inbox).__name__}.")
+        if inbox not in self._mux.inboxes:
+            self._mux.inboxes.append(inbox)
+
     def drive(self, vx: float = 0, vy: float = 0, wz: float = 0) -> None:
-        """Set a kinematic base's velocity, until the next call or episode. A bad value also stops the robot.
+        """Set a kinematic base's velocity, until the next command or episode. A bad value stops the robot.
 
         Args:
             vx: Forward speed in the base's frame, in m/s.
@@ -156,8 +183,8 @@ class SimSession:
         self._engine.check_open()
         if not self._kinematic:
             raise InputError('drive() needs a kinematic base. Give SimSession.load base="kinematic".')
-        self._kinematic.command = STOP
-        self._kinematic.command = VelocityCommand.checked(vx, vy, wz)
+        self._mux.hold(STOP)
+        self._mux.hold(VelocityCommand.checked(vx, vy, wz))
 
     def reset(
         self,
@@ -193,7 +220,7 @@ class SimSession:
             self._kinematic.place(model, start)
         data = self.data if model is self.model else mujoco.MjData(model)
         submission = self._submit_reset(model, data, get_state(model, start), seed, rig, scene)
-        self._set_command(STOP)
+        self._mux.hold(STOP)
         self._spec = spec
         self._base_model = model
         self._obstacles = ()
@@ -224,8 +251,7 @@ class SimSession:
         return self._samples_of_steps(steps)
 
     def snapshot(self) -> Snapshot:
-        command = self._kinematic.command if self._kinematic else STOP
-        return Snapshot(get_state(self.model, self.data), self._obstacles, command)
+        return Snapshot(get_state(self.model, self.data), self._obstacles, self._mux.held)
 
     def restore(self, snapshot: Snapshot, seed: int | None = None) -> Samples:
         """Start an episode from a snapshot, and return its samples 0."""
@@ -242,7 +268,7 @@ class SimSession:
             raise InputError("The snapshot is of another model.")
         submission = self._submit_reset(model, data, snapshot.state, seed)
         self._obstacles = snapshot.obstacles
-        self._set_command(snapshot.command)
+        self._mux.hold(snapshot.command)
         return self._engine.collect(submission).take_newest()
 
     def respawn(
@@ -331,14 +357,11 @@ class SimSession:
         if ctrl is not None:
             self.data.ctrl = as_vector(ctrl, len(self.data.ctrl), "ctrl")
 
-    def _set_command(self, command: VelocityCommand) -> None:
-        if self._kinematic:
-            self._kinematic.command = command
-
     def _step_physics(self) -> None:
         source = self._engine.source
+        command = self.command  # With either base, since a command's age counts from when it is first read.
         if self._kinematic:
-            self._kinematic.control(source.model, source.data)
+            self._kinematic.control(source.model, source.data, command)
         mujoco.mj_step(source.model, source.data)
 
     def _samples_of_steps(self, steps: int) -> Iterator[tuple[str, Any]]:

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 import tickcam
 from tests.support import sims
 from tests.support.worlds import data_path
+from tickcam.sim.kinematic.inbox import CommandInbox
 
 IMU_HZ = 500
 WHEEL = '<joint axis="0 1 0"/><geom type="cylinder" size=".15 .18" zaxis="0 1 0" mass="1"/>'
@@ -270,3 +271,42 @@ def test_what_cannot_be_driven_says_why():
     session = tickcam.SimSession.load(mujoco.MjSpec.from_string(fixed), rig, workers=0)
     with session, pytest.raises(tickcam.TickcamError, match="needs a kinematic base"):
         session.drive(vx=1)
+
+
+class Remote(tickcam.Observer):
+    def __init__(self):
+        self.commands = CommandInbox("a remote")
+
+    def on_event(self, event):
+        pass
+
+
+def test_the_newest_command_wins_and_its_expiry_stops_the_robot():
+    remote = Remote()
+    other = CommandInbox("another")
+    with cart_among(sinks=[remote]) as session:
+        session.follow(other)
+        session.drive(vy=1)
+        other.put(-1, 0, 0)
+        remote.commands.put(1, 0, 0)
+        assert session.command == (1, 0, 0)
+        session.step(steps=1000)
+        np.testing.assert_allclose(session.data.qpos[:2], (0.5, 0), atol=1e-3)
+        assert (remote.commands.faults, other.faults) == ({"expired": 1}, {})
+        other.put(-1, 0, 0)
+        assert run(session, 1, vx=1)[0] == pytest.approx(1.45, abs=0.002)
+        other.put(-1, 0, 0)
+        session.reset()
+        assert session.command == (0, 0, 0)
+
+
+def test_a_dynamic_base_has_the_command_for_its_policy():
+    remote = Remote()
+    spec = mujoco.MjSpec.from_string(f"<mujoco><worldbody>{CART}{FLOOR}</worldbody></mujoco>")
+    rig = sims.rig(imu=tickcam.Imu(body="base"))
+    with tickcam.SimSession.load(spec, rig, workers=0, sinks=[remote]) as session:
+        remote.commands.put(1, 0, 0.5)
+        session.step(steps=249)
+        assert session.command == (1, 0, 0.5)
+        session.step()
+        assert session.command == (0, 0, 0)

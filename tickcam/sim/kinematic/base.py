@@ -12,7 +12,7 @@ import numpy as np
 
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
-from tickcam.sim.kinematic.command import STOP
+from tickcam.sim.kinematic.command import STOP, VelocityCommand
 from tickcam.sim.kinematic.stance import measure_stance, yaw_of, yaw_rotation
 from tickcam.sim.kinematic.surroundings import Clearance, Surroundings
 
@@ -47,11 +47,10 @@ class _Footprint(NamedTuple):
 
 
 class KinematicBase:
-    """It keeps no state but `command`: each control period's forces follow from MuJoCo's state alone."""
+    """It keeps no state: each control period's forces follow from MuJoCo's state and the command."""
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, body: int) -> None:
         """Edit the model. `data` has the robot in the posture that it keeps, with its kinematics run."""
-        self.command = STOP
         self.stance = stance = measure_stance(model, data, body)
         self._surroundings = Surroundings(model, body)
         self._root_dofs = slice(stance.dof_start, stance.dof_start + 6)
@@ -92,7 +91,7 @@ class KinematicBase:
         data.qvel[self._dofs] = 0
         data.qfrc_applied[self._dofs] = 0
 
-    def control(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    def control(self, model: mujoco.MjModel, data: mujoco.MjData, command: VelocityCommand) -> None:
         """Call before each step. At the start of a control period, it sets the forces for all of it."""
         timestep_s = model.opt.timestep
         steps = max(1, round(CONTROL_PERIOD_S / timestep_s))
@@ -107,7 +106,7 @@ class KinematicBase:
 
         probes, heights_m = self._probe(footprint)
         present = np.array([*velocity[:2], angular_velocity @ footprint.R_world_footprint[:, 2]])
-        planar = self._next_planar_velocity(footprint, probes, heights_m, present, period_s)
+        planar = self._next_planar_velocity(command, footprint, probes, heights_m, present, period_s)
         target, gradient = self._on_ground(footprint, probes, heights_m)
         rise_m = float(target.R_world_footprint[:, 2] @ (target.origin - footprint.origin))
         climb_m_s = gradient @ velocity[:2] + _approach_speed(rise_m, ACCELERATION_MAX_M_S2, period_s)
@@ -170,6 +169,7 @@ class KinematicBase:
 
     def _next_planar_velocity(
         self,
+        command: VelocityCommand,
         footprint: _Footprint,
         probes: np.ndarray,
         heights_m: np.ndarray,
@@ -177,7 +177,6 @@ class KinematicBase:
         period_s: float,
     ) -> np.ndarray:
         """Return the velocity at the period's end: x and y in the world's frame, and the rate of turn."""
-        command = self.command
         if command == STOP and np.abs(present).max() < _AT_REST:
             return np.zeros(3)
         R_world_footprint = footprint.R_world_footprint

@@ -1,5 +1,6 @@
 """Holds the newest velocity command from another process, until it expires in simulated time."""
 
+import itertools
 import logging
 from collections import Counter, deque
 
@@ -9,6 +10,8 @@ from tickcam.sim.kinematic.command import STOP, VelocityCommand
 log = logging.getLogger("tickcam")
 
 TIMEOUT_S = 0.5  # As ROS's own base controllers have it.
+
+_ARRIVALS = itertools.count()  # Shared, so that it orders the commands of different inboxes.
 
 
 class CommandInbox:
@@ -23,20 +26,25 @@ class CommandInbox:
         self.source = source
         self.timeout_s = timeout_s
         self.faults: Counter[str] = Counter()
-        self._arrived: deque[VelocityCommand] = deque(maxlen=1)
+        self._arrived: deque[tuple[int, VelocityCommand]] = deque(maxlen=1)
         self._command: VelocityCommand | None = None
         self._received_ns = 0
+
+    @property
+    def arrival(self) -> int | None:
+        """The place, among those of all inboxes, of a command that `current` has yet to take, or None."""
+        return self._arrived[0][0] if self._arrived else None
 
     def put(self, vx: object, vy: object, wz: object) -> None:
         """Replace the command. One that is not finite, or past the limits, stops the robot."""
         try:
-            self._arrived.append(VelocityCommand.checked(vx, vy, wz))
+            self._arrived.append((next(_ARRIVALS), VelocityCommand.checked(vx, vy, wz)))
         except InputError as error:
             self.refuse(str(error))
 
     def refuse(self, reason: str) -> None:
         """Stop the robot, since what came was no command."""
-        self._arrived.append(STOP)
+        self._arrived.append((next(_ARRIVALS), STOP))
         self._report("refused", reason)
 
     def clear(self) -> None:
@@ -47,7 +55,7 @@ class CommandInbox:
     def current(self, time_ns: int) -> VelocityCommand | None:
         """Return the command that holds at this simulated time, or None. Its age counts from here."""
         if self._arrived:
-            self._command = self._arrived.pop()
+            _, self._command = self._arrived.pop()
             self._received_ns = time_ns
         elif time_ns < self._received_ns:  # A new episode has begun.
             self._command = None
