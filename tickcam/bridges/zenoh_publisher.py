@@ -1,4 +1,4 @@
-"""A Zenoh session that only publishes, on the network of ROS 2 or DimOS, and lingers as it closes."""
+"""A bridge's Zenoh session, on the network of ROS 2 or DimOS. It lingers as it closes."""
 
 import contextlib
 import logging
@@ -10,6 +10,7 @@ import stat
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import zenoh
@@ -67,6 +68,8 @@ class ZenohPublisher:
         self._tokens: dict[str, zenoh.LivelinessToken | None] = {}
         self._latched: dict[str, tuple[bytes, bytes | None]] = {}
         self._caches: dict[str, zenoh.ext.AdvancedPublisher] = {}
+        self._subscriptions: dict[str, Callable[[str, bytes], None]] = {}
+        self._subscribers: list[zenoh.Subscriber] = []
         self._retry_thread: threading.Thread | None = None
         if endpoint is None:
             failure = self._open(_SCOUT)
@@ -109,6 +112,15 @@ class ZenohPublisher:
             self._send(key, payload, attachment)
             if time.monotonic() - started >= SEND_TIMEOUT_S:  # Zenoh gives no other sign of giving up.
                 raise self._stall_error()
+
+    def subscribe(self, key: str, on_message: Callable[[str, bytes], None]) -> None:
+        """Call `on_message(key, payload)` for each message on a key expression, once the session is open.
+
+        It runs on a thread of Zenoh's, so it must be quick and raise nothing.
+        """
+        with self._lock:
+            self._subscriptions[key] = on_message
+            self._declare_subscriber(key, on_message)
 
     def declare_token(self, token: str) -> None:
         with self._lock:
@@ -154,11 +166,22 @@ class ZenohPublisher:
                 session.close()
                 return None
             self._session = session
+            for key, on_message in self._subscriptions.items():
+                self._declare_subscriber(key, on_message)
             for token in self._tokens:
                 self._declare(token)
             for key, message in self._latched.items():
                 self._send(key, *message)
         return None
+
+    def _declare_subscriber(self, key: str, on_message: Callable[[str, bytes], None]) -> None:
+        def on_sample(sample: zenoh.Sample) -> None:
+            on_message(str(sample.key_expr), sample.payload.to_bytes())
+
+        if self._session:
+            # An indirect callback gets a Python thread, which would keep a forgotten bridge from exiting.
+            handler = zenoh.handlers.Callback(on_sample, indirect=False)
+            self._subscribers.append(self._session.declare_subscriber(key, handler))
 
     def _declare(self, token: str) -> None:
         self._tokens[token] = self._session.liveliness().declare_token(token) if self._session else None
