@@ -58,6 +58,21 @@ def lan(*names):
         yield hosts
 
 
+@contextmanager
+def loopback_only():
+    """Yield the prefix of a command that is to see no network but a loopback of its own, with multicast."""
+    if os.geteuid() or not shutil.which("ip"):
+        pytest.skip("network namespaces need root and iproute2")
+    namespace = f"tickcam-{secrets.token_hex(3)}"
+    ip(f"netns add {namespace}")
+    try:
+        ip(f"-n {namespace} link set lo up multicast on")
+        ip(f"-n {namespace} route add 224.0.0.0/4 dev lo")
+        yield ("ip", "netns", "exec", namespace)
+    finally:
+        ip(f"netns delete {namespace}")
+
+
 def as_another_host():
     """A pool that is opened or joined in this context offers no local IPC, so workers use the network."""
     return mock.patch.object(direct, "HAS_UNIX_PATHS", False)
