@@ -72,6 +72,20 @@ def build(
         results.print(f"{label:<14}{text}", soft_wrap=True)
 
 
+@scenes.command()
+@report_errors()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The package's folder, which must be new or empty.")],
+) -> None:
+    """Generate a small furnished flat, with collision geometry, a spawn pose, a map and places."""
+    from tickcam.demo.flat import write_flat
+
+    package = write_flat(out)
+    rows = {"Package": printable(out), "Places": ", ".join(package.places)}
+    for label, text in rows.items():
+        results.print(f"{label:<14}{text}", soft_wrap=True)
+
+
 @contextmanager
 def _progress_bar(digest: str, kind: str) -> Iterator[Callable[[float], None]]:
     """Show the progress of what is built once for a splat. A build inside another gets a line of its own."""

@@ -112,18 +112,109 @@ def bookcase(rng: Rng) -> SurfaceCells:
     return join(parts)
 
 
-def sideboard(rng: Rng) -> SurfaceCells:
+def _bare_sideboard(rng: Rng) -> SurfaceCells:
     carcass = box((1.6, 0.4, 0.5), textures.wood(WALNUT, rng), step=0.028).transformed(z=0.43)
     parts = [_legs(1.4, 0.28, 0.18, INK), carcass.without_box((-0.77, -1, 0.21), (0.77, -0.19, 0.65))]
     for x in (-0.52, 0, 0.52):
         parts.append(panel(0.5, 0.45, textures.wood(OAK, rng), 0.016).transformed(x, -0.205, 0.43, UPRIGHT))
         parts.append(box((0.12, 0.016, 0.016), INK).transformed(x, -0.22, 0.58))
+    return join(parts)
+
+
+def sideboard(rng: Rng) -> SurfaceCells:
+    cupboard = _bare_sideboard(rng)
     ornaments = [
         vase(0.32, NAVY).transformed(-0.6),
         vase(0.2, RUST).transformed(-0.4, -0.05),
         _pile_of_books(3, rng).transformed(0.1),
     ]
-    return join([*parts, join([*ornaments, plant(0.4, WHITE, rng).transformed(0.58)]).transformed(z=0.68)])
+    return join([cupboard, join([*ornaments, plant(0.4, WHITE, rng).transformed(0.58)]).transformed(z=0.68)])
+
+
+def television(rng: Rng) -> SurfaceCells:
+    """Return a television that is switched on, on a sideboard."""
+    film = textures.hills((0xFFD28A, 0x3B6FC4), (0x7A6FB0, 0x3F5C9A, 0x1F6F78, 0x12403C), 0.7, rng)
+    back = panel(1.24, 0.7, INK, 0.04).transformed(y=0.02, rpy_deg=(-90, 0, 0))
+    screen = panel(1.24, 0.7, film, 0.014).transformed(y=-0.02, rpy_deg=UPRIGHT).emissive()
+    body = join([back, screen, frame(1.24, 0.7, 0.02, 0.045, INK)]).transformed(z=1.13)
+    feet = [box((0.03, 0.2, 0.08), INK).transformed(side * 0.45, z=0.72) for side in (-1, 1)]
+    return join([_bare_sideboard(rng), body, *feet])
+
+
+def bed(rng: Rng) -> SurfaceCells:
+    """Return a double bed, whose foot is towards -y."""
+
+    def soft(size: tuple[float, float, float], radius: float, color: np.ndarray) -> SurfaceCells:
+        return box(size, textures.cloth(color, rng), radius=radius, step=0.035)
+
+    base = box((1.6, 2.0, 0.26), textures.wood(OAK, rng)).transformed(z=0.15)
+    mattress = soft((1.54, 0.62, 0.22), 0.06, WHITE).transformed(y=0.68, z=0.39)
+    quilt = soft((1.66, 1.5, 0.3), 0.09, NAVY).transformed(y=-0.28, z=0.4)
+    blanket = soft((1.69, 0.5, 0.3), 0.1, OCHRE).transformed(y=-0.55, z=0.42)
+    pillow = soft((0.62, 0.4, 0.14), 0.068, CREAM)
+    return join(
+        [
+            base.without_box((-0.79, -0.99, 0.27), (0.79, 9, 9)),
+            mattress,
+            quilt.without_box((-9, -0.7, 0.3), (9, -0.4, 9)),
+            blanket,
+            *(pillow.transformed(side * 0.38, 0.76, 0.6, (22, 0, 0)) for side in (-1, 1)),
+            box((1.7, 0.06, 1.0), textures.wood(WALNUT, rng), step=0.035).transformed(y=1.03, z=0.5),
+        ]
+    )
+
+
+def cabinet(size: tuple[float, float, float], doors: int, front: ColorSource, grip_z: float) -> SurfaceCells:
+    """Return a cupboard with a row of doors, whose handles are `grip_z` above its base."""
+    width, depth, height = size
+    carcass = box(size, WHITE * 0.93).transformed(z=height / 2)
+    parts = [carcass.without_box((0.03 - width / 2, -9, 0.03), (width / 2 - 0.03, 0, height - 0.03))]
+    pitch = width / doors
+    for n in range(doors):
+        x = pitch * (n + 0.5) - width / 2
+        leaf = panel(pitch - 0.02, height - 0.03, front, 0.03)
+        parts.append(leaf.transformed(x, -depth / 2 - 0.008, height / 2, UPRIGHT))
+        grip_x = x + (-1) ** n * (pitch / 2 - 0.07)
+        parts.append(box((0.016, 0.016, 0.14), BRASS).transformed(grip_x, -depth / 2 - 0.03, grip_z))
+    return join(parts)
+
+
+def bedside_table(rng: Rng) -> SurfaceCells:
+    shade = lathe([(0.12, 0.7), (0.08, 0.86)], textures.rgb(0xFFE3B0)).emissive(0.9)
+    cupboard = cabinet((0.42, 0.38, 0.5), 1, textures.wood(WALNUT, rng), 0.36)
+    return join([cupboard, vase(0.22, TEAL).transformed(z=0.5), shade])
+
+
+def kitchen_counter(rng: Rng) -> SurfaceCells:
+    """Return cupboards under a worktop with a hob, a pan, a sink and a tap."""
+    steel = textures.rgb(0xAEB4BA)
+
+    def hob(points: np.ndarray) -> np.ndarray:
+        radii = np.hypot(np.abs(points[:, 0]) - 0.14, np.abs(points[:, 1]) - 0.12)
+        return textures.mix(INK, steel, np.abs(radii - 0.08) < 0.008)
+
+    worktop = box((3.0, 0.64, 0.04), textures.wood(OAK, rng), step=0.03).transformed(z=-0.02)
+    for x in (-0.6, 0.6):
+        worktop = worktop.without_box((x - 0.27, -0.22, -9), (x + 0.27, 0.22, 9))
+    top = [
+        worktop,
+        panel(0.58, 0.48, hob, 0.012).transformed(0.6, z=0.004),
+        lathe([(0.1, 0), (0.11, 0.13), (0, 0.15)], RUST, step=0.012).transformed(0.74, 0.1),
+        panel(0.58, 0.48, steel, 0.03).transformed(-0.6, z=0.004),
+        rod(0.014, 0.3, steel).transformed(-0.6, 0.26),
+        rod(0.012, 0.2, steel).transformed(-0.6, 0.26, 0.3, UPRIGHT),
+        plant(0.35, WHITE, rng).transformed(-1.25, 0.08),
+        vase(0.24, NAVY).transformed(1.25, 0.15),
+    ]
+    cupboards = cabinet((3.0, 0.58, 0.86), 6, TEAL, 0.7).without_box((-1.49, -0.28, 0.85), (1.49, 9, 9))
+    return join([cupboards, join(top).transformed(z=0.9)])
+
+
+def pedestal_table(radius: float, height: float, texture: ColorSource) -> SurfaceCells:
+    """Return a round table, or a stool."""
+    rim = [(0, height - 0.04), (radius, height - 0.04), (radius, height), (0, height)]
+    foot = [(0.6 * radius, 0), (0.12 * radius, 0.06), (0.1 * radius, height - 0.04)]
+    return join([lathe(rim, texture, step=0.018), lathe(foot, INK)])
 
 
 def floor_lamp() -> SurfaceCells:

@@ -41,6 +41,11 @@ def cloth(color: np.ndarray, rng: np.random.Generator) -> ColorFunction:
     return lambda points: color * rng.normal(1, 0.03, (len(points), 1))
 
 
+def tiles(side_m: float, colors: tuple[np.ndarray, np.ndarray]) -> ColorFunction:
+    """A chequerboard, with a corner at the origin."""
+    return lambda points: mix(*colors, np.floor(points[:, :2] / side_m).sum(axis=1) % 2)
+
+
 def kilim(width: float, depth: float, rng: np.random.Generator) -> ColorFunction:
     """A woven rug: rows of diamonds inside a striped border."""
 
@@ -80,8 +85,8 @@ def arcs(tile_m: float, rng: np.random.Generator) -> ColorFunction:
     corners = rng.integers(2, size=(8, 8, 2))
 
     def color_at(points: np.ndarray) -> np.ndarray:
-        tiles, within = np.divmod(points[:, :2] / tile_m, 1)
-        i, j = tiles.astype(int).T % 8
+        cells, within = np.divmod(points[:, :2] / tile_m, 1)
+        i, j = cells.astype(int).T % 8
         return mix(CREAM, inks[i, j], (1 - np.linalg.norm(within - corners[i, j], axis=1)) * 25)
 
     return color_at

@@ -1,8 +1,5 @@
 """Writes a built scene as a package. The folder appears atomically: complete, or not at all."""
 
-import os
-import shutil
-import uuid
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +13,13 @@ from tickcam.authoring.builder.preview import draw_preview
 from tickcam.authoring.builder.sources import RoomSource, naming, store_source
 from tickcam.authoring.builder.spawn import CLEARANCE_MIN_M
 from tickcam.authoring.builder.stats import BuildStats
-from tickcam.errors import InputError, TickcamWarning
+from tickcam.errors import TickcamWarning
 from tickcam.geometry import transforms
 from tickcam.scene.assets import PreparationListener
 from tickcam.scene.description import Splat
 from tickcam.scene.package.meta import Alignment, Place, Spawn
 from tickcam.scene.package.nav2_map import write_nav2_map
+from tickcam.scene.package.staging import staged_folder
 from tickcam.scene.package.writer import write_package
 
 COLLISION_NAME = "collision.xml"
@@ -38,26 +36,11 @@ def build_package(
     capture: Path, out: Path, options: BuildOptions, preparing: PreparationListener
 ) -> BuildResult:
     """`preparing` hears of the slow steps that are done once for a splat, such as building its surface."""
-    out = Path(os.path.realpath(os.path.expanduser(out)))
-    staging = out.with_name(f".tickcam-build-{uuid.uuid4().hex}") if out.name else out
-    try:
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise InputError(f"{out} already exists, and nothing is overwritten. Give --out a new folder.")
-        if out == Path.cwd():
-            raise InputError(f"{out} is the current folder, which cannot be replaced. Give --out a new one.")
-        staging.mkdir(parents=True)
-        try:
-            source = store_source(capture, staging, options, preparing)
-            with naming(capture):
-                layout = compute_layout(source, options)
-            _write(staging, source, layout, capture.name)
-            staging.rename(out)  # This fails if anything has been put there since.
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {out}: {error.strerror or error}. Give --out another folder."
-        ) from None
+    with staged_folder(out, "--out") as staging:
+        source = store_source(capture, staging, options, preparing)
+        with naming(capture):
+            layout = compute_layout(source, options)
+        _write(staging, source, layout, capture.name)
     for message in _build_warnings(layout):
         warnings.warn(message, TickcamWarning, stacklevel=2)
     return BuildResult(layout.stats, layout.places)
