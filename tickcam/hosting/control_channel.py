@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,14 +18,29 @@ from tickcam.runtime.arguments import as_vector, check_timeout
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Observation:
-    """The robot's own state on one tick. The rest of the world is left out."""
+    """The robot's own state on one tick. The rest of the world is left out.
+
+    Attributes:
+        qpos, qvel: Of the channel's joints, in MuJoCo's layout. A free joint has its position and its
+            quaternion (wxyz) in the world, its velocity in the world, and its rate of turn in its own frame.
+        sensordata: The model's own sensors, as `mj_step` left them.
+        command: (3,) the velocity command in force, in the base's frame: vx and vy in m/s, and wz in rad/s.
+        ctrl: The controls of the last step, one for each of `ctrl_names`.
+        q, dq: (motors,) the position and the velocity of each of `motor_names`, in rad or m, and per second.
+        torque: (motors,) what their actuators gave in the last step, in N m or N.
+    """
 
     episode: int
     tick: int
     time_ns: int
-    qpos: np.ndarray = field(repr=False)  # Of the channel's joints, in MuJoCo's layout.
+    qpos: np.ndarray = field(repr=False)
     qvel: np.ndarray = field(repr=False)
-    sensordata: np.ndarray = field(repr=False)  # The model's own sensors, as `mj_step` left them.
+    sensordata: np.ndarray = field(repr=False)
+    command: np.ndarray = field(repr=False)
+    ctrl: np.ndarray = field(repr=False)
+    q: np.ndarray = field(repr=False)
+    dq: np.ndarray = field(repr=False)
+    torque: np.ndarray = field(repr=False)
 
 
 class ControlChannel:
@@ -43,10 +59,15 @@ class ControlChannel:
             mapped = resources.enter_context(mmap.mmap(self._file.fileno(), 0))
             self._memory = resources.enter_context(memoryview(mapped))
             self._description, self._observations, self._actions = control_layout.parse(self._memory)
+            extension = self._map_extension(resources)
+            self._extras, self._pd_actions = control_layout.parse_extension(extension, self._description)
             self._resources: contextlib.ExitStack | None = resources.pop_all()
-        last = self._actions.newest()
-        self._action_sequence = last.sequence if last else 0
+        last_actions = (self._actions.newest(), self._pd_actions.newest())
+        self._action_sequence = max((action.sequence for action in last_actions if action), default=0)
         self._last_observation: control_layout.ControlPacket | None = None
+        self._last_ctrl = np.zeros(len(self.ctrl_names))
+        self._qpos_indices = np.array([motor.qpos_index for motor in self.motors], int)
+        self._qvel_indices = np.array([motor.qvel_index for motor in self.motors], int)
 
     @property
     def joint_names(self) -> tuple[str, ...]:
@@ -59,6 +80,16 @@ class ControlChannel:
         return self._description.ctrl_names
 
     @property
+    def motors(self) -> tuple[control_layout.MotorDescription, ...]:
+        """The hinges and slides that `act_pd` drives: those with one motor or servo of their own."""
+        return self._description.motors
+
+    @property
+    def motor_names(self) -> tuple[str, ...]:
+        """The joint of each entry of `q`, `dq` and `torque`, in an observation and in `act_pd`."""
+        return tuple(motor.joint for motor in self.motors)
+
+    @property
     def period_s(self) -> float:
         """Simulated seconds from one observation to the next."""
         return self._description.period_s
@@ -67,21 +98,53 @@ class ControlChannel:
         """Wait for an observation that this channel has not returned yet, and return the newest."""
         observation = self._next()
         if observation is None:
-            raise SimulationError(f"The simulation behind the control channel {self._name!r} has ended.")
+            raise SimulationError(self._ended_message())
         return observation
 
     def act(self, ctrl: ArrayLike) -> None:
         """Answer the last observation with a value for each of `ctrl_names`. It holds until the next."""
-        self._check_open()
-        if self._last_observation is None:
-            raise InputError("An action answers an observation; call observe() first.")
-        values = as_vector(ctrl, len(self.ctrl_names), "ctrl")
-        self._action_sequence += 1
-        self._actions.write(
-            self._last_observation._replace(
-                sequence=self._action_sequence, answers=self._last_observation.sequence, values=values
-            )
+        self._answer(self._actions, as_vector(ctrl, len(self.ctrl_names), "ctrl"))
+
+    def act_pd(
+        self,
+        q: ArrayLike,
+        kp: ArrayLike,
+        kd: ArrayLike,
+        *,
+        dq: ArrayLike = 0,
+        torque: ArrayLike = 0,
+        torque_max: ArrayLike = sys.float_info.max,
+        ctrl: ArrayLike | None = None,
+    ) -> None:
+        """Answer the last observation with PD targets, which the host follows at each step until the next.
+
+        Each but `ctrl` is one number, or one for each of `motor_names`. For a slide, read m and N.
+
+        Args:
+            q: The wanted positions, in rad.
+            kp: The stiffness, in N m/rad. It takes the place of a position servo's own.
+            kd: The damping, in N m s/rad.
+            dq: The wanted velocities, in rad/s.
+            torque: Added to the PD law's, in N m.
+            torque_max: Bounds the sum, in N m. The model's own limits hold too.
+            ctrl: As for `act`, for the actuators of no motor, such as a gripper's. By default they keep the
+                observation's.
+        """
+        if not self.motors:
+            raise InputError("No joint of this robot has a motor or servo of its own for PD; use act().")
+        targets = control_layout.PdTargets(
+            q=self._for_each_motor(q, "q"),
+            dq=self._for_each_motor(dq, "dq"),
+            kp=self._for_each_motor(kp, "kp"),
+            kd=self._for_each_motor(kd, "kd"),
+            torque=self._for_each_motor(torque, "torque"),
+            torque_max=self._for_each_motor(torque_max, "torque_max"),
         )
+        for name in ("kp", "kd", "torque_max"):
+            if (lowest := getattr(targets, name).min()) < 0:
+                raise InputError(f"{name} must be 0 or more, not {lowest:g}.")
+        controls = self._last_ctrl if ctrl is None else as_vector(ctrl, len(self.ctrl_names), "ctrl")
+        self._answer(self._pd_actions, np.concatenate([controls, *targets]))
 
     def __iter__(self) -> Iterator[Observation]:
         """Yield observations until the simulation ends."""
@@ -113,17 +176,67 @@ class ControlChannel:
             f"Start one, as this user, with `tickcam run --control {self._name}`."
         )
 
+    def _map_extension(self, resources: contextlib.ExitStack) -> memoryview:
+        path = control_files.channel_path(self._name).with_suffix(control_layout.EXTENSION_SUFFIX)
+        try:
+            with path.open("r+b") as file:
+                mapped = resources.enter_context(mmap.mmap(file.fileno(), 0))
+        except FileNotFoundError:
+            raise SimulationError(self._ended_message()) from None
+        return resources.enter_context(memoryview(mapped))
+
+    def _ended_message(self) -> str:
+        return f"The simulation behind the control channel {self._name!r} has ended."
+
+    def _for_each_motor(self, values: ArrayLike, name: str) -> np.ndarray:
+        count = len(self.motors)
+        return as_vector(np.full(count, values) if np.isscalar(values) else values, count, name)
+
+    def _answer(self, buffer: control_layout.DoubleBuffer, values: np.ndarray) -> None:
+        self._check_open()
+        observation = self._last_observation
+        if observation is None:
+            raise InputError("An action answers an observation; call observe() first.")
+        self._action_sequence += 1
+        buffer.write(
+            observation._replace(sequence=self._action_sequence, answers=observation.sequence, values=values)
+        )
+
+    def _newest(self) -> Observation | None:
+        """Take the newest observation, if there is a new one and both files hold the same."""
+        packet = self._observations.newest(self._last_observation.sequence if self._last_observation else 0)
+        if not packet:
+            return None
+        extras = self._extras.newest(packet.sequence - 1)
+        if not extras or extras.sequence != packet.sequence:
+            return None
+        nq = self._description.nq
+        qpos, qvel, sensordata = np.split(packet.values, [nq, nq + self._description.nv])
+        command, ctrl, torque = np.split(extras.values, [3, 3 + len(self.ctrl_names)])
+        self._last_observation = packet
+        self._last_ctrl = ctrl.copy()
+        return Observation(
+            episode=packet.episode,
+            tick=packet.tick,
+            time_ns=packet.time_ns,
+            qpos=qpos,
+            qvel=qvel,
+            sensordata=sensordata,
+            command=command,
+            ctrl=ctrl,
+            q=qpos[self._qpos_indices],
+            dq=qvel[self._qvel_indices],
+            torque=torque,
+        )
+
     def _next(self) -> Observation | None:
         self._check_open()
         started = time.monotonic()
-        after = self._last_observation.sequence if self._last_observation else 0
-        while not (packet := self._observations.newest(after)):
+        while not (observation := self._newest()):
             is_alive = control_files.is_locked(self._file)
             waited_s = time.monotonic() - started
             if self._memory[control_layout.ENDED_OFFSET]:
-                if packet := self._observations.newest(after):
-                    break
-                return None
+                return self._newest()
             if not is_alive:
                 raise SimulationError(f"The simulation behind the control channel {self._name!r} has failed.")
             if waited_s > self._timeout_s:
@@ -132,17 +245,7 @@ class ControlChannel:
                     "in lockstep for act()."
                 )
             time.sleep(control_files.poll_interval_s(waited_s))
-        self._last_observation = packet
-        nq = self._description.nq
-        nv = self._description.nv
-        return Observation(
-            episode=packet.episode,
-            tick=packet.tick,
-            time_ns=packet.time_ns,
-            qpos=packet.values[:nq],
-            qvel=packet.values[nq : nq + nv],
-            sensordata=packet.values[nq + nv :],
-        )
+        return observation
 
     def _check_open(self) -> None:
         if not self._resources:

@@ -1,4 +1,8 @@
-"""The memory layout of a control channel. `docs/hosting.md` describes it for other languages."""
+"""The memory layout of a control channel. `docs/control-channel.md` describes it for other languages.
+
+A reader of version 1 checks the size of the channel's file. So the velocity command and the motors are in a
+second file, the *extension*, which such a reader never opens.
+"""
 
 import struct
 from typing import NamedTuple
@@ -11,12 +15,23 @@ from tickcam.errors import ProtocolError
 
 MAGIC = b"TICKCTRL"
 VERSION = 1
+EXTENSION_SUFFIX = ".extension"
 
 # The magic, the version, the description's length, and whether the host has ended.
 HEADER = struct.Struct("<8sIIQ")
 ENDED_OFFSET = 16
 _PACKET_HEADER = struct.Struct("<QQqqq")
 _CHECKSUM = struct.Struct("<Q")
+
+
+class MotorDescription(msgspec.Struct, frozen=True, kw_only=True):
+    """A joint that takes PD targets."""
+
+    joint: str
+    qpos_index: int  # In an observation's `qpos`.
+    qvel_index: int
+    ctrl_index: int  # Of its actuator, in `ctrl_names`.
+    is_position_servo: bool  # Whether that control is the joint's position.
 
 
 class ChannelDescription(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,6 +43,18 @@ class ChannelDescription(msgspec.Struct, frozen=True, kw_only=True):
     joint_names: tuple[str, ...]
     ctrl_names: tuple[str, ...]
     period_s: float
+    motors: tuple[MotorDescription, ...]
+
+
+class PdTargets(NamedTuple):
+    """(motors,) each. The torque is kp (q - position) + kd (dq - velocity) + torque, within torque_max."""
+
+    q: np.ndarray
+    dq: np.ndarray
+    kp: np.ndarray
+    kd: np.ndarray
+    torque: np.ndarray
+    torque_max: np.ndarray
 
 
 class ControlPacket(NamedTuple):
@@ -97,17 +124,37 @@ def parse(memory: memoryview) -> tuple[ChannelDescription, DoubleBuffer, DoubleB
     try:
         description = msgspec.json.decode(bytes(memory[HEADER.size : start]), type=ChannelDescription)
     except msgspec.DecodeError as error:
-        raise ProtocolError(f"The control channel is damaged: {error}") from None
-    observation_values, action_values = _value_counts(description)
+        raise ProtocolError(
+            f"The control channel is damaged, or of an older release of tickcam: {error}. "
+            "Install the same release on both sides."
+        ) from None
+    return description, *_buffers(memory, start, *_value_counts(description))
+
+
+def empty_extension(description: ChannelDescription) -> bytes:
+    return bytes(2 * sum(map(DoubleBuffer.slot_bytes, _extension_value_counts(description))))
+
+
+def parse_extension(memory: memoryview, description: ChannelDescription) -> tuple[DoubleBuffer, DoubleBuffer]:
+    """Return the buffer with the rest of each observation, and the buffer of PD actions."""
+    return _buffers(memory, 0, *_extension_value_counts(description))
+
+
+def _buffers(
+    memory: memoryview, start: int, observation_values: int, action_values: int
+) -> tuple[DoubleBuffer, DoubleBuffer]:
     middle = start + 2 * DoubleBuffer.slot_bytes(observation_values)
     if len(memory) != middle + 2 * DoubleBuffer.slot_bytes(action_values):
         raise ProtocolError("The control channel is damaged: its size does not match its description.")
-    return (
-        description,
-        DoubleBuffer(memory, start, observation_values),
-        DoubleBuffer(memory, middle, action_values),
-    )
+    return DoubleBuffer(memory, start, observation_values), DoubleBuffer(memory, middle, action_values)
 
 
 def _value_counts(description: ChannelDescription) -> tuple[int, int]:
     return description.nq + description.nv + description.nsensordata, len(description.ctrl_names)
+
+
+def _extension_value_counts(description: ChannelDescription) -> tuple[int, int]:
+    """Count the command, `ctrl` and the motors' torques; then `ctrl` and the PD targets."""
+    controls = len(description.ctrl_names)
+    motors = len(description.motors)
+    return 3 + controls + motors, controls + len(PdTargets._fields) * motors

@@ -3,12 +3,14 @@
 import contextlib
 import mmap
 import time
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from tickcam.errors import InputError, ProtocolError, SimulationError
 from tickcam.hosting import control_files, control_layout
+from tickcam.hosting.control_motors import Motors
 from tickcam.runtime.sinks import stream_period
 from tickcam.sim import mujoco_versions
 from tickcam.sim.model.names import names_of
@@ -34,21 +36,23 @@ class ControlServer:
         # Sequence numbers of actions.
         self._last_read = 0
         self._last_applied = 0
+        self._targets: control_layout.PdTargets | None = None
         self._waiting_since: float | None = None
         self._memory: memoryview | None = None
         lock = control_files.open_locked(self._path.with_suffix(".host"))
         if not lock:
             raise InputError(f"Another simulation has the control channel {name!r}; choose another name.")
         self._resources.enter_context(lock)
-        for suffix in (".host", ".policy", ".new", ""):
+        for suffix in (".host", ".policy", ".new", control_layout.EXTENSION_SUFFIX, ""):
             self._resources.callback(self._path.with_suffix(suffix).unlink, missing_ok=True)
 
     def open(self, session: SimSession) -> None:
-        """Create the channel's file, sized for the model. It appears by an atomic rename."""
+        """Create the channel's files, sized for the model. A policy looks for the one that is made last."""
         self._session = session
         model = session.model
         source = session.sensors.engine.source
         self._robot = source.robot_parts
+        self._motors = Motors(model, self._robot.joints)
         step_s = snap(source.scene.clock.timestep_s)
         self._period = stream_period(source.scene.clock, self._rate_hz)
         joints = names_of(model, "joint")
@@ -62,26 +66,48 @@ class ControlServer:
             joint_names=tuple(joints[n] for n in self._robot.joints),
             ctrl_names=tuple(actuators[n] for n in actuator_of_ctrl),
             period_s=float(self._period * step_s),
+            motors=self._describe_motors(joints),
         )
+        extension_path = self._path.with_suffix(control_layout.EXTENSION_SUFFIX)
+        extension = self._create(extension_path, control_layout.empty_extension(description))
+        self._extras, self._pd_actions = control_layout.parse_extension(extension, description)
+        self._memory = self._create(self._path, control_layout.empty_channel(description))
+        _, self._observations, self._actions = control_layout.parse(self._memory)
+
+    def _describe_motors(self, joint_names: list[str]) -> tuple[control_layout.MotorDescription, ...]:
+        motors = self._motors
+        return tuple(
+            control_layout.MotorDescription(
+                joint=joint_names[joint],
+                qpos_index=int(np.searchsorted(self._robot.qpos_indices, motors.qpos_indices[n])),
+                qvel_index=int(np.searchsorted(self._robot.dof_indices, motors.dof_indices[n])),
+                ctrl_index=int(motors.ctrl_indices[n]),
+                is_position_servo=bool(motors.is_position_servo[n]),
+            )
+            for n, joint in enumerate(motors.joints)
+        )
+
+    def _create(self, path: Path, content: bytes) -> memoryview:
+        """Map a new file, locked, which appears by an atomic rename."""
         new_path = self._path.with_suffix(".new")
         try:
-            new_path.write_bytes(control_layout.empty_channel(description))
+            new_path.write_bytes(content)
             file_lock = control_files.open_locked(new_path)
             assert file_lock
             self._resources.enter_context(file_lock)
             with new_path.open("r+b") as file:
                 mapped = self._resources.enter_context(mmap.mmap(file.fileno(), 0))
-            new_path.replace(self._path)
+            new_path.replace(path)
         except OSError as error:
             raise InputError(f"Cannot make the control channel {self._path}: {error.strerror}.") from None
-        self._memory = self._resources.enter_context(memoryview(mapped))
-        _, self._observations, self._actions = control_layout.parse(self._memory)
+        return self._resources.enter_context(memoryview(mapped))
 
     def start_episode(self) -> None:
         """Begin an episode. Answers to earlier observations no longer count."""
         self._cadence = Cadence(self._period)
         self._first_of_episode = self._last_published + 1
         self.has_action = False
+        self._targets = None
         self.publish()
 
     def publish(self) -> None:
@@ -98,20 +124,21 @@ class ControlServer:
                 data.qvel[self._robot.dof_indices],
                 data.sensordata,
             )
-            self._observations.write(
-                control_layout.ControlPacket(
-                    self._last_published,
-                    self._last_applied,
-                    episode,
-                    tick,
-                    engine.time_ns,
-                    np.concatenate(values),
-                )
-            )
+            extras = (self._session.command, data.ctrl, data.qfrc_actuator[self._motors.dof_indices])
+            header = (self._last_published, self._last_applied, episode, tick, engine.time_ns)
+            self._extras.write(control_layout.ControlPacket(*header, np.concatenate(extras)))
+            self._observations.write(control_layout.ControlPacket(*header, np.concatenate(values)))
+
+    def control(self) -> None:
+        """Call before each step. It turns the PD targets in force, if any, into controls."""
+        if self._targets is not None:
+            self._motors.apply(self._targets, self._session.data)
 
     def poll(self) -> float | None:
         """Apply a new action. Return None if the physics may step, else how long to wait and ask again."""
-        if action := self._actions.newest(self._last_read):
+        plain_action = self._actions.newest(self._last_read)
+        pd_action = self._pd_actions.newest(plain_action.sequence if plain_action else self._last_read)
+        if action := pd_action or plain_action:
             self._last_read = action.sequence
             # In lockstep, a second answer to one observation would apply on an arbitrary tick.
             oldest = (
@@ -122,7 +149,10 @@ class ControlServer:
             if oldest <= action.answers <= self._last_published:
                 if not np.isfinite(action.values).all():
                     raise ProtocolError(f"The policy's action {action.sequence} is not finite.")
-                self._session.data.ctrl = action.values
+                ctrl, targets = np.split(action.values, [len(self._session.data.ctrl)])
+                self._session.data.ctrl = ctrl
+                rows = np.split(targets, len(control_layout.PdTargets._fields))
+                self._targets = control_layout.PdTargets(*rows) if pd_action else None
                 self.has_action = True
                 self._last_answered = action.answers
                 self._last_applied = action.sequence

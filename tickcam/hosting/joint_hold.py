@@ -5,6 +5,7 @@ import logging
 import mujoco
 import numpy as np
 
+from tickcam.hosting.control_motors import joint_actuators
 from tickcam.hosting.loop import Controller
 from tickcam.sim import mujoco_versions
 
@@ -18,17 +19,8 @@ _ERROR_AT_FULL_EFFORT = 0.1
 
 def _torque_motors(model: mujoco.MjModel) -> np.ndarray:
     """Return the actuators whose control is a plain torque or force on a hinge or a slide."""
-    plain = np.flatnonzero(
-        (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value)
-        & (model.actuator_dyntype == mujoco.mjtDyn.mjDYN_NONE.value)
-        & (model.actuator_gaintype == mujoco.mjtGain.mjGAIN_FIXED.value)
-        & (model.actuator_biastype == mujoco.mjtBias.mjBIAS_NONE.value)
-        & (model.actuator_plugin < 0)
-        & (model.actuator_gainprm[:, 0] != 0)
-    )
-    scalar = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
-    geared = model.actuator_gear[mujoco_versions.first_outputs(model)[plain], 0] != 0
-    return plain[geared & np.isin(model.jnt_type[model.actuator_trnid[plain, 0]], scalar)]
+    actuators = joint_actuators(model)
+    return actuators[model.actuator_biastype[actuators] == mujoco.mjtBias.mjBIAS_NONE.value]
 
 
 def pd_hold(model: mujoco.MjModel, data: mujoco.MjData) -> Controller | None:

@@ -94,7 +94,9 @@ class SimLoop:
         return self._control_server.poll() if self._control_server else None
 
     def _step(self) -> NamedSamples:
-        if self._control and not (self._control_server and self._control_server.has_action):
+        if self._control_server and self._control_server.has_action:
+            self._control_server.control()
+        elif self._control:
             self._control(self._session.data)
         samples = list(self._session.step_samples())
         # Each deadline follows from the last, so one late step does not delay the rest.
