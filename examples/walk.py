@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 import tickcam
 
 PERIOD_S = 0.02  # Both were trained at 50 Hz.
+COMMAND_MAX = np.array([1.0, 0.5, 1.0])  # In m/s and rad/s. Asked for 3 m/s, the G1 falls.
 
 
 class Go2Policy:
@@ -105,9 +106,8 @@ def walk(policy, channel):
         R_world_base = Rotation.from_quat(seen.qpos[3:7], scalar_first=True).as_matrix()
         velocity = R_world_base.T @ seen.qvel[:3]
         gravity = R_world_base.T @ (0, 0, -1)
-        q = policy.targets(
-            seen.command, velocity, seen.qvel[3:6], gravity, seen.q[to_policy], seen.dq[to_policy]
-        )
+        command = np.clip(seen.command, -COMMAND_MAX, COMMAND_MAX)
+        q = policy.targets(command, velocity, seen.qvel[3:6], gravity, seen.q[to_policy], seen.dq[to_policy])
         channel.act_pd(
             q[to_channel], policy.kp[to_channel], policy.kd[to_channel], torque_max=policy.torque_max
         )
