@@ -35,7 +35,7 @@ TERMS = (
 )
 FX, FY, CX, CY, K1, K2, K3, K4, D1, D2, D3, P1, P2, XI, ALPHA, ANGULAR = range(len(TERMS))
 
-RAY_LANES = 2 * LANES  # Newton's method is a long chain of operations, and this overlaps two.
+RAY_LANES = 4 * LANES  # Newton's method is a long chain of operations, and this overlaps four.
 NEWTON_STEPS = 8  # A lens that needs more is not regular.
 # In focal lengths. One more step follows, which leaves only the error of float32.
 NEWTON_TOLERANCE = 3e-5

@@ -13,8 +13,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tickcam.calib.intrinsics import Intrinsics
 from tickcam.calib.lens import Lens, is_pinhole, lens_of
 from tickcam.render.camera.general_lens import TERMS
-from tickcam.render.camera.tile_fit import LENS, STRIPS, STRIPS_MAX, TILE, Lenses, cheapest_grids, fit_tiles
+from tickcam.render.camera.tile_fit import (
+    LENS,
+    STRIPS,
+    STRIPS_MAX,
+    TILE,
+    VIEW_COST,
+    Lenses,
+    cheapest_grids,
+    fit_tiles,
+)
 from tickcam.render.kernels.simd import LANES
+from tickcam.render.kernels.threads import run_tasks
 
 TILINGS_CACHED = 16  # Each holds 12 bytes a pixel.
 
@@ -38,6 +48,8 @@ _SOFT_SIDES_PX = (256, 512)
 # The candidate cuts along one side. Each makes an odd number of strips, so that no seam crosses the centre.
 _CUTS = [(0, 1), (0, 0.2, 0.8, 1), (0, 0.12, 0.3, 0.7, 0.88, 1)]
 _CUTS += [tuple(np.linspace(0, 1, count + 1)) for count in (3, 5, 7, STRIPS_MAX)]
+
+_LENSES_PER_THREAD = 32  # Fewer take less time than waking a thread.
 
 _NO_RAYS = np.empty((0, 3, 0), np.float32)
 _NO_TERMS = np.empty((0, len(TERMS)), np.float32)
@@ -81,7 +93,7 @@ def tiling_of(intrinsics: Intrinsics) -> LensTiling:
     )
     lenses = Lenses(records, rays, _NO_TERMS, _softest(intrinsics.width, intrinsics.height))
     candidates = _candidate_grids(*((each[0], each[-1] + 1) for each in valid))
-    tilings = _tile(lenses, candidates, intrinsics.height)
+    tilings = _fit_tiles(lenses, _cheapest_grids(lenses, candidates), intrinsics.height)
     columns, rows = tilings.grids[0]
     column_weights = _strip_weights(columns, rays.shape[2]).astype(np.float32)
     return LensTiling(tilings, rays, column_weights, _strip_weights(rows, intrinsics.height))
@@ -90,7 +102,17 @@ def tiling_of(intrinsics: Intrinsics) -> LensTiling:
 def tile_regular_lenses(records: np.ndarray, terms: np.ndarray, width: int, height: int) -> Tilings:
     """Return the tiles that `tiling_of` would, from a few rays of each lens. See `general_lens`."""
     lenses = Lenses(records, _NO_RAYS, terms, _softest(width, height))
-    return _tile(lenses, _candidate_grids((0, width), (0, height)), height)
+    candidates = _candidate_grids((0, width), (0, height))
+    # One tile usually costs less than the views alone of the next grid, and then there is no need to search.
+    grids = candidates[:1].repeat(len(records), axis=0)
+    tilings = _fit_tiles(lenses, grids, height)
+    is_costly = tilings.tiles["cost"] > VIEW_COST * (_tile_counts(candidates)[1] - 1)
+    is_costly &= records["is_pinhole"] == 0
+    if not is_costly.any():
+        return tilings
+    costly = lenses._replace(records=records[is_costly], terms=terms[is_costly])
+    grids[is_costly] = _cheapest_grids(costly, candidates)
+    return _fit_tiles(lenses, grids, height)
 
 
 def lens_records(
@@ -112,12 +134,18 @@ def join_tilings(parts: Sequence[Tilings]) -> Tilings:
     return parts[0] if len(parts) == 1 else Tilings(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _tile(lenses: Lenses, candidates: np.ndarray, height: int) -> Tilings:
+def _cheapest_grids(lenses: Lenses, candidates: np.ndarray) -> np.ndarray:
     grids = np.empty((len(lenses.records), 2), STRIPS)
-    cheapest_grids(lenses, candidates, grids)
-    tiles = np.zeros(_tile_counts(grids).sum(), TILE)
+    run_tasks(cheapest_grids, lenses, candidates, grids, threads_max=1 + len(grids) // _LENSES_PER_THREAD)
+    return grids
+
+
+def _fit_tiles(lenses: Lenses, grids: np.ndarray, height: int) -> Tilings:
+    counts = _tile_counts(grids)
+    tiles = np.zeros(counts.sum(), TILE)
     row_slopes = np.full((len(tiles), height, 2, 2), np.nan, np.float32)
-    fit_tiles(lenses, grids, tiles, row_slopes)
+    arrays = grids, np.cumsum(counts) - counts, tiles, row_slopes
+    run_tasks(fit_tiles, lenses, *arrays, threads_max=1 + len(grids) // _LENSES_PER_THREAD)
     return Tilings(grids, tiles, row_slopes)
 
 

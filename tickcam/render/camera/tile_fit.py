@@ -14,6 +14,7 @@ from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow
 from tickcam.render.kernels.rigid import rotate_forward
+from tickcam.render.kernels.threads import next_task
 from tickcam.render.kernels.vec3 import Float3, add, add_scaled, cross, dot, scaled, subtract
 
 STRIPS_MAX = 15
@@ -36,6 +37,7 @@ TILE = np.dtype(
         ("focals", "f8", (2,)),
         ("principal_point", "f8", (2,)),  # The lens's.
         ("image_slopes", "f8", (2, 2)),  # The least and the greatest of the pinhole's whole image.
+        ("cost", "f8"),  # In drawn pixels, without VIEW_COST.
     ]
 )
 
@@ -55,7 +57,7 @@ _MINIFICATION_MAX = 2.5  # The colour filter averages up to about this many draw
 _OVERSCAN_MAX = 16  # Drawn pixels for each of a tile's.
 
 # The costs of one more view and of one aliased pixel, in drawn pixels.
-_VIEW_COST = 50_000
+VIEW_COST = 50_000
 _ALIAS_COST = 20
 _BORDER_RAD = 0.1  # A view also pays for shapes that cross its border, as if it were this much larger.
 # A grid must save this fraction of another's pixels to replace it. A square image's grid and its transpose
@@ -260,7 +262,10 @@ def _focal_length(needed: np.ndarray, axial_focal: float) -> float:
             count += 1
     if not count:
         return axial_focal
-    if greatest <= axial_focal:
+    much_less = 0
+    for n in range(count):
+        much_less += _MAGNIFICATION_MAX * needed[n] < greatest
+    if greatest <= axial_focal or much_less <= count // 2:  # The median would change nothing.
         return greatest
     return min(greatest, max(axial_focal, _MAGNIFICATION_MAX * _select(needed[:count], count // 2)))
 
@@ -332,18 +337,21 @@ def _set_grid(grid: np.ndarray, candidate: np.ndarray, fade_px: int) -> None:
 
 
 @kernel
-def cheapest_grids(lenses: Lenses, candidates: np.ndarray, grids: np.ndarray) -> None:
+def cheapest_grids(counter: np.ndarray, lenses: Lenses, candidates: np.ndarray, grids: np.ndarray) -> None:
     """Fill (L, 2) STRIPS from (N, 2), which run from the coarsest grid to the finest, the fallback."""
-    lenses = borrow(lenses)
+    lenses, candidates, grids = borrow((lenses, candidates, grids))
     R_tile_camera = np.empty((3, 3))
-    for lens in range(len(grids)):
+    while True:
+        lens = next_task(counter)
+        if lens >= len(grids):
+            break
         record = lenses.records[lens]
         grid = grids[lens]
         best = 0 if record.is_pinhole else len(candidates) - 1
         cost_to_beat = 0.0 if record.is_pinhole else np.inf
         for number in range(len(candidates)):
             tiles = candidates[number, 0].count * candidates[number, 1].count
-            cost = float(_VIEW_COST * tiles)
+            cost = float(VIEW_COST * tiles)
             if cost >= cost_to_beat:
                 break
             _set_grid(grid, candidates[number], record.fade_px)
@@ -356,7 +364,7 @@ def cheapest_grids(lenses: Lenses, candidates: np.ndarray, grids: np.ndarray) ->
                     break
             if cost < cost_to_beat:
                 best = number
-                cost_to_beat = cost - _SAVING_MIN * (cost - _VIEW_COST * tiles)
+                cost_to_beat = cost - _SAVING_MIN * (cost - VIEW_COST * tiles)
         _set_grid(grid, candidates[best], record.fade_px)
 
 
@@ -433,12 +441,22 @@ def _set_image_slopes(tiles: np.ndarray, row_slopes: np.ndarray, is_aimed: bool)
 
 
 @kernel
-def fit_tiles(lenses: Lenses, grids: np.ndarray, tiles: np.ndarray, row_slopes: np.ndarray) -> None:
+def fit_tiles(
+    counter: np.ndarray,
+    lenses: Lenses,
+    grids: np.ndarray,
+    first_tiles: np.ndarray,
+    tiles: np.ndarray,
+    row_slopes: np.ndarray,
+) -> None:
     """Fill in the arrays of `Tilings`. `row_slopes` must be NaN."""
     lenses, grids, tiles, row_slopes = borrow((lenses, grids, tiles, row_slopes))
-    first = 0
-    for lens in range(len(grids)):
+    while True:
+        lens = next_task(counter)
+        if lens >= len(grids):
+            break
         record = lenses.records[lens]
+        first = first_tiles[lens]
         stop = first + grids[lens, 0].count * grids[lens, 1].count
         for number in range(first, stop):
             tile = tiles[number]
@@ -447,6 +465,7 @@ def fit_tiles(lenses: Lenses, grids: np.ndarray, tiles: np.ndarray, row_slopes: 
             if not samples.count:
                 continue
             fit = _fit_pinhole(lenses, lens, box, samples, tile.R_tile_camera)
+            tile.cost = fit.cost
             for axis in range(2):
                 tile.focals[axis] = record.axial_focals[axis] if record.is_pinhole else (fit.fx, fit.fy)[axis]
                 tile.principal_point[axis] = record.principal_point[axis]
@@ -455,4 +474,3 @@ def fit_tiles(lenses: Lenses, grids: np.ndarray, tiles: np.ndarray, row_slopes: 
             else:
                 _bound_tabulated_rows(lenses.rays, box, tile.R_tile_camera, row_slopes[number])
         _set_image_slopes(tiles[first:stop], row_slopes[first:stop], record.is_aimed != 0)
-        first = stop
