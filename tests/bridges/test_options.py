@@ -11,7 +11,7 @@ REQUIRED = inspect.Parameter.empty
 ROBOT = {"frames": None, "rates_hz": None, "odom_tf": True, "link_tf": True}
 ROS = {"namespace": "", "topics": None, **ROBOT}
 ZENOH = {"listen": False, "zenoh_config": None}
-DIMOS = {"scout": False, "domain": "", "ports": None, "lidar_frame": "world", "sim2": False}
+DIMOS = {"scout": False, "domain": "", "ports": None, "lidar_frame": "world", "sim2": False, "cmd_vel": False}
 # The one positional parameter and its default, then the keywords and theirs.
 SIGNATURES = {
     "Ros2": (("endpoint", "tcp/localhost:7447"), {"keys": "rmw_zenoh", "domain_id": None, **ROS, **ZENOH}),

@@ -217,6 +217,7 @@ class DimosOptions(RobotStateOptions, ZenohOptions):
     ports: Annotated[Mapping[str, str | None] | None, _check_ports] = None
     lidar_frame: Annotated[str, _one_of("world", "sensor")] = "world"
     sim2: Flag = False
+    cmd_vel: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,20 +1,17 @@
-"""Publishes a simulation on the ports of DimOS, over Zenoh."""
+"""Publishes a simulation on the ports of DimOS, over Zenoh, and takes its velocity commands."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 from tickcam.bridges.base import ZenohBridge
-from tickcam.bridges.dimos import lcm, sim2
-from tickcam.bridges.dimos.ports import DimosPorts
-from tickcam.bridges.message_builder import MessageBuilder, StampedMessage
-from tickcam.bridges.messages import PointCloudMsg
+from tickcam.bridges.dimos import lcm
+from tickcam.bridges.dimos.ports import CMD_VEL
+from tickcam.bridges.dimos.translator import DimosTranslator, PortMessage
 from tickcam.bridges.options import DimosOptions, arguments_from
-from tickcam.bridges.pose_buffer import PoseBuffer, SensorTrajectory, sweep_start_s
 from tickcam.bridges.zenoh_publisher import ZenohPublisher
-from tickcam.calib.specs import LidarSpec
-from tickcam.runtime.observer import CaptureRequested, Event, SampleDelivered, SceneLoaded
-from tickcam.runtime.samples import Sample, Scan
+from tickcam.errors import InputError, ProtocolError
+from tickcam.runtime.observer import Event
+from tickcam.runtime.samples import Sample
+from tickcam.sim.kinematic.inbox import CommandInbox
 
 LISTEN = "tcp/127.0.0.1:7448"  # Zenoh's own 7447 is left to a ROS router.
 
@@ -35,16 +32,20 @@ class Dimos(ZenohBridge):
         link_tf: Whether TF has the edges between the robot's bodies.
         lidar_frame: "world", with the motion during each sweep taken out, or "sensor".
         sim2: Also publish Sim2's JSON messages. They carry the true pose of every body.
+        cmd_vel: Take velocity commands from the port `cmd_vel`, for a `SimSession` to follow.
         zenoh_config: More settings for Zenoh, such as TLS: a mapping, or the path of a JSON5 file.
+
+    Attributes:
+        commands: Holds the newest command. None without `cmd_vel`.
     """
 
     @arguments_from(DimosOptions)
     def __init__(self, options: DimosOptions) -> None:
-        self._ports = DimosPorts(options, sim2.TYPES if options.sim2 else ())
-        self._builder = MessageBuilder(options, root="world", latches=False)
-        self.rates_hz = self._builder.rates_hz
-        self._lidar_poses = PoseBuffer(LidarSpec) if options.lidar_frame == "world" else None
-        self._sim2 = sim2.Sim2Adapter(self._builder.ids.world) if options.sim2 else None
+        self._translator = DimosTranslator(options)
+        self.rates_hz = self._translator.rates_hz
+        command_key = self._translator.ports.key(CMD_VEL, lcm.TWIST)
+        if options.cmd_vel and not command_key:
+            raise InputError("cmd_vel asks for commands, but `ports` turns their port off. Leave out one.")
         if options.endpoint is None and not options.scout:
             zenoh = ZenohPublisher("Dimos", LISTEN, listen=True, config=options.zenoh_config)
         else:
@@ -52,59 +53,36 @@ class Dimos(ZenohBridge):
                 "Dimos", options.endpoint, listen=options.listen, config=options.zenoh_config
             )
         super().__init__("Dimos", zenoh)
+        self.commands: CommandInbox | None = None
+        if options.cmd_vel and command_key:
+            self.commands = CommandInbox("DimOS")
+            zenoh.subscribe(command_key, partial(_take_command, self.commands))
 
     @property
     def offset_ns(self) -> int:
         """The stamp of the present episode's tick 0."""
-        return self._builder.offset_ns
+        return self._translator.offset_ns
 
     def _enqueue_sample(self, name: str, sample: Sample) -> None:
-        self._send(self._builder.from_sample(name, sample))
+        self._send(self._translator.from_sample(name, sample))
 
     def _enqueue_event(self, event: Event) -> None:
-        built = self._builder.from_event(event)
-        if isinstance(event, SceneLoaded):
-            self._ports.assign(self._builder.streams)
-        self._send(self._clouds_to_world(self._lidar_poses, event, built) if self._lidar_poses else built)
-        if self._sim2:
-            ready = [self._sim2.sensor_ready(event)] if isinstance(event, SampleDelivered) and built else []
-            for port, size, encode in (*self._sim2.from_event(event), *ready):
-                self._put(port, sim2.TYPES[port], size, encode)
+        self._send(self._translator.from_event(event))
 
-    def _clouds_to_world(
-        self, poses: PoseBuffer, event: Event, built: list[StampedMessage]
-    ) -> list[StampedMessage]:
-        """Track the lidars' poses, and move each cloud into the world frame, as DimOS's mappers expect."""
-        if isinstance(event, SceneLoaded):
-            poses.load(event)
-        elif isinstance(event, CaptureRequested):
-            poses.add(event.frame)
-        elif isinstance(event, SampleDelivered):
-            trajectory = poses.take(event.name, event.sample)
-            if trajectory:
-                start_s = sweep_start_s(cast(Scan, event.sample))
-                to_world = partial(_cloud_in_world, trajectory, start_s, self._builder.ids.world)
-                return [each._replace(content=partial(to_world, each)) for each in built]
-        return built
-
-    def _send(self, built: list[StampedMessage]) -> None:
-        for message in built:
-            for port, type_name in self._ports.of(message.stream):
-                self._put(port, type_name, message.size, partial(_encode, type_name, message))
-
-    def _put(self, port: str, type_name: str, size: int, encode: Callable[[], bytes]) -> None:
-        key = self._ports.key(port, type_name)
-        if key:
-            zenoh = self._zenoh  # A job that referred to `self` would keep a forgotten bridge from closing.
-            self._queue.put(port, lambda: zenoh.put(key, encode()), size)
+    def _send(self, messages: list[PortMessage]) -> None:
+        for message in messages:
+            key = self._translator.ports.key(message.port, message.type_name)
+            if key:
+                # A job that referred to `self` would keep a forgotten bridge from closing.
+                self._queue.put(message.port, partial(_publish, self._zenoh, key, message), message.size)
 
 
-def _cloud_in_world(
-    trajectory: SensorTrajectory, start_s: float, world: str, message: StampedMessage
-) -> PointCloudMsg:
-    cloud = cast(PointCloudMsg, message.content())
-    return cloud._replace(frame=world, points=trajectory.points_in_world(cloud.points, cloud.time_s, start_s))
+def _publish(zenoh: ZenohPublisher, key: str, message: PortMessage) -> None:
+    zenoh.put(key, message.encode())
 
 
-def _encode(type_name: str, message: StampedMessage) -> bytes:
-    return lcm.encode(type_name, message.content(), message.stamp_ns)
+def _take_command(commands: CommandInbox, _key: str, payload: bytes) -> None:
+    try:
+        commands.put(*lcm.decode_twist(payload))
+    except ProtocolError as error:
+        commands.refuse(str(error))

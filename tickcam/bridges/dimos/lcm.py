@@ -1,4 +1,4 @@
-"""Encodes messages as DimOS's LCM: the type's fingerprint, array lengths, then big-endian fields."""
+"""DimOS's LCM encoding: the type's fingerprint, array lengths, then big-endian fields."""
 
 import struct
 
@@ -7,8 +7,10 @@ from numpy.typing import ArrayLike
 
 from tickcam.bridges import messages
 from tickcam.bridges.stamp_clock import SECOND_NS
+from tickcam.errors import ProtocolError
 
 POSE = "geometry_msgs.PoseStamped"
+TWIST = "geometry_msgs.Twist"
 # By the kind of stream.
 TYPES = {
     "tf": "tf2_msgs.TFMessage",
@@ -21,6 +23,7 @@ TYPES = {
 }
 _FINGERPRINTS = {
     POSE: "6a82696458c279a0",
+    TWIST: "2e7c07d7cdf7e027",
     "tf2_msgs.TFMessage": "c2b8a1c33a8923ec",
     "nav_msgs.Odometry": "94e17f94648cf0e4",
     "sensor_msgs.JointState": "ccefa8a492b967e3",
@@ -33,6 +36,7 @@ _FALSE = b"\0"
 _TRUE = b"\1"
 _NO_COVARIANCE_3 = bytes(8 * 9)
 _NO_COVARIANCE_6 = bytes(8 * 36)
+_TWIST_LAYOUT = struct.Struct(">8s6d")
 
 _Part = bytes | memoryview
 
@@ -40,6 +44,14 @@ _Part = bytes | memoryview
 def encode(type_name: str, content: messages.MessageBody, stamp_ns: int) -> bytes:
     """Encode `content` as that type. Odometry may also be encoded as `POSE`, which keeps only its pose."""
     return b"".join([bytes.fromhex(_FINGERPRINTS[type_name]), *_parts(type_name, content, stamp_ns)])
+
+
+def decode_twist(payload: bytes) -> tuple[float, float, float]:
+    """Return the part of a Twist that a ground robot can follow: vx, vy and wz."""
+    if len(payload) != _TWIST_LAYOUT.size or not payload.startswith(bytes.fromhex(_FINGERPRINTS[TWIST])):
+        raise ProtocolError(f"A message of {len(payload)} bytes is no {TWIST} in LCM.")
+    _, vx, vy, _, _, _, wz = _TWIST_LAYOUT.unpack(payload)
+    return vx, vy, wz
 
 
 def _ints(*values: int) -> bytes:

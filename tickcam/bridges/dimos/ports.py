@@ -7,6 +7,7 @@ from tickcam.bridges.message_builder import JOINTS, ODOM, TF, MessageStream
 from tickcam.bridges.names import UniqueNames, check_distinct, check_known, topic_token
 from tickcam.bridges.options import DimosOptions
 
+CMD_VEL = "cmd_vel"
 # By kind and output.
 _NAMES = {
     ("tf", ""): "tf",
@@ -29,7 +30,7 @@ class DimosPorts:
     def __init__(self, options: DimosOptions, extra_ports: Iterable[str]) -> None:
         self._prefix = f"dimos-domains/{options.domain}" if options.domain else "dimos"
         self._renames = dict(options.ports or {})
-        self._extra_ports = list(extra_ports)  # Those that carry no stream.
+        self._extra_ports = [CMD_VEL, *extra_ports]  # Those that carry no stream.
         self._owners: dict[str, str] = {}  # The sensor that has each usual port.
         self._tokens = UniqueNames()
         self._checked = False
