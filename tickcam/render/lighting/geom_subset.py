@@ -12,37 +12,54 @@ from tickcam.scene.world import World
 
 
 class GeomSubset:
-    """Some of a world's geoms as a mesh scene of their own, in opaque white.
+    """Some of a world's geoms as a world of their own, in opaque white.
 
     A geom is hidden by an alpha of 0, which takes it out of the opaque layer and needs no reload.
     """
 
-    def __init__(
-        self, world: World, indices: Sequence[int], is_shown: np.ndarray, backend: MeshBackend, assets: Assets
-    ) -> None:
-        """`indices` pick the subset from `world.geoms`, and `is_shown` has a flag for all of them."""
+    def __init__(self, world: World, indices: Sequence[int]) -> None:
+        """`indices` pick the subset from `world.geoms`."""
+        self.indices = np.array(indices)
         self._positions = {index: position for position, index in enumerate(indices)}
-        self._indices = np.array(indices)
-        self._loaded_is_shown = is_shown[self._indices]
-        shown = [structs.replace(each, rgba=(1, 1, 1, 1), emission=1) for each in world.materials]
-        hidden = [structs.replace(each, rgba=(1, 1, 1, 0)) for each in shown]
-        geoms = [world.geoms[index] for index in indices]
-        for position in np.flatnonzero(~self._loaded_is_shown):
-            geoms[position] = structs.replace(geoms[position], material=geoms[position].material + len(shown))
-        materials = shown if self._loaded_is_shown.all() else shown + hidden
-        subset = World(entities=world.entities, geoms=tuple(geoms), materials=tuple(materials))
-        self.scene = backend.load(subset, assets)
+        white = tuple(structs.replace(each, rgba=(1, 1, 1, 1), emission=1) for each in world.materials)
+        geoms = tuple(world.geoms[index] for index in indices)
+        self.world = World(entities=world.entities, geoms=geoms, materials=white)
 
-    def own_overrides(self, overrides: Overrides, is_shown: np.ndarray) -> Overrides | None:
-        """Return the world's overrides indexed for this scene, or None if they change nothing in it."""
-        meshes = {self._positions[n]: mesh for n, mesh in overrides.meshes.items() if n in self._positions}
-        if np.array_equal(is_shown[self._indices], self._loaded_is_shown):
-            return Overrides(meshes=meshes) if meshes else None
-        return showing_only(is_shown[self._indices], meshes)
+    def own_meshes(self, meshes: Mapping[int, Arrays]) -> dict[int, Arrays]:
+        """Return those of the whole world's deforming meshes that are in the subset, indexed for it."""
+        return {self._positions[n]: mesh for n, mesh in meshes.items() if n in self._positions}
 
 
-def showing_only(is_shown: np.ndarray, meshes: Mapping[int, Arrays]) -> Overrides:
-    """Return a subset's overrides that hide some of its geoms. Both arguments are indexed for the subset."""
-    rgba = np.ones((len(is_shown), 4))
-    rgba[:, 3] = is_shown
-    return Overrides(geom_rgba=rgba, meshes=meshes)
+class SubsetScene:
+    """A subset in a mesh back end. Geoms are also hidden as it loads, for one that takes no overrides."""
+
+    def __init__(
+        self, subset: GeomSubset, is_shown: np.ndarray, backend: MeshBackend, assets: Assets
+    ) -> None:
+        """`is_shown` has a flag for each geom of the subset, here and below."""
+        self._subset = subset
+        self._loaded_is_shown = is_shown.tobytes()
+        world = subset.world
+        if not is_shown.all():
+            hidden = tuple(structs.replace(each, rgba=(1, 1, 1, 0)) for each in world.materials)
+            geoms = list(world.geoms)
+            for position in np.flatnonzero(~is_shown):
+                geoms[position] = structs.replace(
+                    geoms[position], material=geoms[position].material + len(hidden)
+                )
+            world = structs.replace(world, geoms=tuple(geoms), materials=world.materials + hidden)
+        self.scene = backend.load(world, assets)
+
+    def overrides(self, is_shown: np.ndarray, meshes: Mapping[int, Arrays]) -> Overrides | None:
+        """Return None if nothing differs from what was loaded. `meshes` are the whole world's."""
+        own_meshes = self._subset.own_meshes(meshes)
+        if is_shown.tobytes() == self._loaded_is_shown:
+            return Overrides(meshes=own_meshes) if own_meshes else None
+        return Overrides(geom_rgba=white_where(is_shown), meshes=own_meshes)
+
+
+def white_where(is_shown: np.ndarray) -> np.ndarray:
+    """Return the colours that hide some of a subset's geoms."""
+    rgba = np.ones((*is_shown.shape, 4))
+    rgba[..., 3] = is_shown
+    return rgba

@@ -12,24 +12,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.render.kernels import simd
+from tickcam.render.kernels import simd, vec3
 from tickcam.render.kernels.jit import f32, i64, inline, kernel
-from tickcam.render.kernels.pointers import Record, borrow, floats_at
+from tickcam.render.kernels.pointers import Record, borrow, floats_at, int_pointer, load_floats, stack_alloc
 from tickcam.render.kernels.rigid import rotate_back, rotate_forward, transform_vec3
 from tickcam.render.kernels.simd import LANES, Vector
-from tickcam.render.kernels.vec3 import Float3, add_scaled, dot, scaled
+from tickcam.render.kernels.vec3 import Float3, absolute, add, add_scaled, as_vec3, dot, scaled, subtract
 from tickcam.render.lighting.mesh_queries import RayHit, as_float32, first_hit, lane_of_least, mesh_transforms
+from tickcam.render.rays.bvh import CHILDREN_ROW, NODE_WORDS
+from tickcam.render.rays.traversal import STACK_MAX
 
 # A geom may stand this deep in a surface, which is known no better, and is still on top of it.
-_SUNK_M = 0.02
+SUNK_M = 0.02
 # A shadow reaches this far behind a plane, since the surface may be rough, and fades out over as much again.
-_BIAS_M = 0.005
-_BIAS_CELLS = 0.7
+CLIP_BIAS_M = 0.005
+CLIP_BIAS_CELLS = 0.7
 # A sheet's two sides coincide. The far one, which gets no shadow, has the normal of all four planes around
 # it, to within these cosines. A looser test would speckle a rough surface.
-_FAR_SIDE_COSINE_MIN = 0.9
-_FAR_SIDE_COSINE_FULL = 0.97
+FAR_SIDE_COSINE_MIN = 0.9
+FAR_SIDE_COSINE_FULL = 0.97
+FINE_CELL_SHIFT = 3  # The finest levels have cells of 2^3 texels a side.
 _CROSSINGS_MAX = 8
+_ROUNDING_M = 1e-3  # Rays are cast in float32.
 # Where rays leave a caster's bounds for the light, as fractions of their width and height.
 _LAYER_SAMPLES = ((0.5, 0.5), (0.1, 0.1), (0.1, 0.9), (0.9, 0.1), (0.9, 0.9))
 
@@ -47,9 +51,9 @@ class ClippedPoints(NamedTuple):
 
 
 @inline
-def _cell_shift(level: int) -> int:
+def cell_shift(level: int) -> int:
     """Return the base-2 logarithm of a cell's side in texels. No cell is much finer than a penumbra."""
-    return 3 if level <= 1 else 2
+    return FINE_CELL_SHIFT if level <= 1 else FINE_CELL_SHIFT - 1
 
 
 @inline
@@ -97,7 +101,7 @@ def _caster_in_cell(depth: np.ndarray, top: int, left: int, side: int) -> tuple[
 def _trace_plane(meshes: np.ndarray, T_mesh_eyes: np.ndarray, caster: Float3, plane: np.ndarray) -> None:
     """Store the normal, away from the light, and the offset of any surface beyond a point."""
     direction = scaled(caster, 1 / math.sqrt(dot(caster, caster)))
-    origin = add_scaled(caster, direction, -_SUNK_M)
+    origin = add_scaled(caster, direction, -SUNK_M)
     distance_m, across = _cast(meshes, T_mesh_eyes, origin, direction, math.inf)
     if distance_m == math.inf:
         return
@@ -139,7 +143,7 @@ def clip_planes(
     """
     depth, meshes = borrow((shadow_map, surfaces))
     focal, cx, cy = pinhole
-    side = 1 << _cell_shift(level)
+    side = 1 << cell_shift(level)
     rows = (depth.shape[0] + side - 1) // side
     columns = (depth.shape[1] + side - 1) // side
     T_mesh_eyes = mesh_transforms(surfaces, T_world_entities, T_world_eye)
@@ -177,7 +181,7 @@ def _clip_in_row(
 def unclipped_fraction(shadow_map: Record, level: int, receiver: ClippedPoints) -> Vector:
     """Return how much of a shadow reaches each lane's point."""
     u, v, texels_per_m, _, _ = receiver
-    shift = _cell_shift(level)
+    shift = cell_shift(level)
     rows = (shadow_map.height + (1 << shift) - 1) >> shift
     columns = (shadow_map.width + (1 << shift) - 1) >> shift
     side = 1 << (shift + level)
@@ -186,13 +190,13 @@ def unclipped_fraction(shadow_map: Record, level: int, receiver: ClippedPoints) 
     column = simd.to_int(x)
     row = simd.to_int(y)
     across = x - simd.to_float(column)
-    per_m = texels_per_m / (_BIAS_M * texels_per_m + _BIAS_CELLS * side)
+    per_m = texels_per_m / (CLIP_BIAS_M * texels_per_m + CLIP_BIAS_CELLS * side)
     planes = floats_at(shadow_map.clip_planes)
     next_row = simd.minimum(row + 1, rows - 1)
     upper, upper_cosine = _clip_in_row(planes, row * columns + column, across, receiver, per_m)
     lower, lower_cosine = _clip_in_row(planes, next_row * columns + column, across, receiver, per_m)
-    shortfall = _FAR_SIDE_COSINE_FULL - simd.minimum(upper_cosine, lower_cosine)
-    near_side = simd.saturate(shortfall * (1 / (_FAR_SIDE_COSINE_FULL - _FAR_SIDE_COSINE_MIN)))
+    shortfall = FAR_SIDE_COSINE_FULL - simd.minimum(upper_cosine, lower_cosine)
+    near_side = simd.saturate(shortfall * (1 / (FAR_SIDE_COSINE_FULL - FAR_SIDE_COSINE_MIN)))
     return (upper + (lower - upper) * (y - simd.to_float(row))) * near_side
 
 
@@ -200,51 +204,116 @@ def unclipped_fraction(shadow_map: Record, level: int, receiver: ClippedPoints) 
 def _count_crossings(
     meshes: np.ndarray, T_mesh_eyes: np.ndarray, origin: Float3, direction: Float3, length_m: float
 ) -> int:
-    """Count the surfaces along a segment. Those that lie within `_SUNK_M` of each other count once."""
+    """Count the surfaces along a segment. Those that lie within `SUNK_M` of each other count once."""
     count = 0
-    travelled_m = _SUNK_M
+    travelled_m = SUNK_M
     while travelled_m < length_m and count < _CROSSINGS_MAX:
         start = add_scaled(origin, direction, travelled_m)
         distance_m = _cast(meshes, T_mesh_eyes, start, direction, length_m - travelled_m).distance_m
         if distance_m == math.inf:
             break
         count += 1
-        travelled_m += distance_m + _SUNK_M
+        travelled_m += distance_m + SUNK_M
     return count
 
 
 @kernel
-def caster_layers(
+def _touches_leaf(mesh: Record, low_m: Float3, high_m: Float3) -> bool:
+    """Say whether a box in a mesh's frame overlaps that of any leaf of its BVH."""
+    nodes = int_pointer(mesh.nodes)
+    low = as_float32(scaled(low_m, mesh.units_per_m))
+    high = as_float32(scaled(high_m, mesh.units_per_m))
+    stack = stack_alloc(np.int32, STACK_MAX)
+    stack[0] = 0
+    size = 1
+    while size:
+        size -= 1
+        node = stack[size] * NODE_WORDS
+        slots = (1 << LANES) - 1
+        for axis in range(3):
+            slots &= simd.bitmask(load_floats(nodes, node + axis * LANES) <= high[axis])
+            slots &= simd.bitmask(load_floats(nodes, node + (3 + axis) * LANES) >= low[axis])
+        while slots:
+            stack[size] = nodes[node + CHILDREN_ROW * LANES + simd.lowest_bit(slots)]
+            if stack[size] < 0:
+                return True
+            size += 1
+            slots &= slots - 1
+    return False
+
+
+@inline
+def _bounds_of_rays(
+    box: np.ndarray, is_spot: bool, near_m: float, T_mesh_light: np.ndarray
+) -> tuple[Float3, Float3]:
+    """Return a box in a mesh's frame around all the rays of `_layer_of`."""
+    left, top, z = as_vec3(box[0])
+    right, bottom, _ = as_vec3(box[1])
+    secant = 1.0
+    if is_spot:
+        secant = math.sqrt(1 + max(-left, right) ** 2 + max(-top, bottom) ** 2)
+        left, right = min(left * z, left * near_m), max(right * z, right * near_m)
+        top, bottom = min(top * z, top * near_m), max(bottom * z, bottom * near_m)
+    far_m = max(z - SUNK_M / secant, near_m)
+    center = transform_vec3(T_mesh_light, ((left + right) / 2, (top + bottom) / 2, (near_m + far_m) / 2))
+    half = (right - left) / 2, (bottom - top) / 2, (far_m - near_m) / 2
+    reach = (
+        dot(absolute(as_vec3(T_mesh_light[0])), half) + _ROUNDING_M,
+        dot(absolute(as_vec3(T_mesh_light[1])), half) + _ROUNDING_M,
+        dot(absolute(as_vec3(T_mesh_light[2])), half) + _ROUNDING_M,
+    )
+    return subtract(center, reach), add(center, reach)
+
+
+@kernel
+def _layer_of(
+    box: np.ndarray, is_spot: bool, near_m: float, meshes: np.ndarray, T_mesh_lights: np.ndarray
+) -> int:
+    z = box[0, 2]
+    layer = 0
+    for across, down in _LAYER_SAMPLES:
+        x = box[0, 0] + (box[1, 0] - box[0, 0]) * across
+        y = box[0, 1] + (box[1, 1] - box[0, 1]) * down
+        origin = (x * z, y * z, z) if is_spot else (x, y, z)
+        ray = (x, y, 1.0) if is_spot else (0.0, 0.0, 1.0)
+        secant = math.sqrt(dot(ray, ray))
+        to_light = scaled(ray, -1 / secant)
+        layer = max(layer, _count_crossings(meshes, T_mesh_lights, origin, to_light, (z - near_m) * secant))
+    return layer
+
+
+@inline
+def count_layers(
     boxes: np.ndarray,
+    members: np.ndarray,
     is_spot: bool,
-    surfaces: np.ndarray,
+    meshes: np.ndarray,
     T_world_entities: np.ndarray,
     T_world_light: np.ndarray,
-) -> np.ndarray:
-    """Return how many surfaces lie between each caster and the depth of the one nearest to the light.
+    layers: np.ndarray,
+) -> None:
+    """Store how many surfaces lie between each member and the depth of the one nearest to the light.
 
-    `boxes` has their (N, 2, 3) bounds in the light's frame: of x, y and z, or for a spot x / z, y / z and z.
+    `boxes` has (N, 2, 3) bounds in the light's frame: of x, y and z, or for a spot x / z, y / z and z. Most
+    casters stand in the open, so rays are cast only where a box around them comes near a surface.
     """
-    T_mesh_lights = mesh_transforms(surfaces, T_world_entities, T_world_light)
     near_m = math.inf
-    for box in range(len(boxes)):
-        near_m = min(near_m, boxes[box, 0, 2])
+    for member in members:
+        near_m = min(near_m, boxes[member, 0, 2])
+        layers[member] = 0
     near_m = max(near_m, 0.0) if is_spot else near_m
-    layers = np.zeros(len(boxes), np.int64)
-    for box in range(len(boxes)):
-        z = boxes[box, 0, 2]
-        for across, down in _LAYER_SAMPLES:
-            x = boxes[box, 0, 0] + (boxes[box, 1, 0] - boxes[box, 0, 0]) * across
-            y = boxes[box, 0, 1] + (boxes[box, 1, 1] - boxes[box, 0, 1]) * down
-            origin = (x * z, y * z, z) if is_spot else (x, y, z)
-            ray = (x, y, 1.0) if is_spot else (0.0, 0.0, 1.0)
-            secant = math.sqrt(dot(ray, ray))
-            count = _count_crossings(
-                borrow(surfaces),
-                borrow(T_mesh_lights),
-                origin,
-                scaled(ray, -1 / secant),
-                (z - near_m) * secant,
-            )
-            layers[box] = max(layers[box], count)
-    return layers
+    T_mesh_lights = mesh_transforms(meshes, T_world_entities, T_world_light)
+    for index, mesh in enumerate(meshes):
+        T_mesh_light = borrow(T_mesh_lights)[index]
+        all_low = math.inf, math.inf, math.inf
+        all_high = -math.inf, -math.inf, -math.inf
+        for member in members:
+            low, high = _bounds_of_rays(boxes[member], is_spot, near_m, T_mesh_light)
+            all_low = vec3.least(all_low, low)
+            all_high = vec3.greatest(all_high, high)
+        if not _touches_leaf(mesh, all_low, all_high):
+            continue
+        for member in members:
+            low, high = _bounds_of_rays(boxes[member], is_spot, near_m, T_mesh_light)
+            if not layers[member] and _touches_leaf(mesh, low, high):
+                layers[member] = _layer_of(boxes[member], is_spot, near_m, meshes, T_mesh_lights)

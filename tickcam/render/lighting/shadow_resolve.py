@@ -35,6 +35,7 @@ from tickcam.render.lighting.shadow_receivers import (
     PixelBlock,
     PixelRun,
     ReceiverPlane,
+    band_of,
     depth_range_of,
     geoms_of,
     load_objects,
@@ -58,27 +59,27 @@ from tickcam.render.lighting.summed_areas import filter_summed, is_beyond_caster
 _AMBIENT_BYTES = NO_AMBIENT.nbytes
 
 LEVELS = 8  # Each has texels twice as wide as the one before.
-_TEXEL_MAX_PX = 0.5  # A pixel reads the coarsest level whose texels are at most this many pixels wide.
-_FADE = 1 / 8  # A level fades in while the pixel is within this fraction of the size that it suits.
-_FOOTPRINT_RADIUS_MAX_PX = 1.5  # Bounds the filter on a surface that is seen at a grazing angle.
+TEXEL_MAX_PX = 0.5  # A pixel reads the coarsest level whose texels are at most this many pixels wide.
+FADE = 1 / 8  # A level fades in while the pixel is within this fraction of the size that it suits.
+FOOTPRINT_RADIUS_MAX_PX = 1.5  # Bounds the filter on a surface that is seen at a grazing angle.
 # No filter reads a caster that is further from its point than the sum of these, in texels and in pixels.
-_REACH = RADIUS_MAX + 0.5
-_REACH_PX = _FOOTPRINT_RADIUS_MAX_PX + 0.5
-_ROUNDING_SLACK = 1.001  # `find_receivers` errs this far towards needing a map.
+REACH = RADIUS_MAX + 0.5
+REACH_PX = FOOTPRINT_RADIUS_MAX_PX + 0.5
+ROUNDING_SLACK = 1.001  # `find_receivers` errs this far towards needing a map.
 
-_PCF_RADIUS = 1.5
+PCF_RADIUS = 1.5
 # The depth bias has a constant part and a slope-scaled part, both in texels of the level that is read.
-_BIAS_TEXELS = 1.0
-_BIAS_PER_SLOPE = 0.5
-_BIAS_PX = 0.25  # A view's level of detail may put a surface this far inside the map's.
-_SLOPE_MAX = 30.0
+BIAS_TEXELS = 1.0
+BIAS_PER_SLOPE = 0.5
+BIAS_PX = 0.25  # A view's level of detail may put a surface this far inside the map's.
+SLOPE_MAX = 30.0
 # Shortcuts depend on which pixels share a vector, so they must give exactly what the filters would. They
 # leave a margin for rounding, and a filter's result is rounded up to 1 from this fraction on.
 _SLACK_PER_BIAS = 0.25
-_UMBRA_FRACTION = 0.999
+UMBRA_FRACTION = 0.999
 # A capture's lights are broad, so there a penumbra widens with the gap to the caster.
-_SOFT_RADIUS_MIN = 3.0
-_SOFT_RADIUS_PER_GAP = 0.1
+SOFT_RADIUS_MIN = 3.0
+SOFT_RADIUS_PER_GAP = 0.1
 
 # A light's frustum around some casters, for one view. Its maps cover from (0, 0) to (width, height).
 FRUSTUM = np.dtype(
@@ -144,7 +145,7 @@ def _locate(image: Record, pixels: PixelRun, frustum: Record, slack: float) -> t
     """Return which pixels a filter could connect with the frustum's casters, and their sizes in texels."""
     points = _project(frustum, scaled(pixels.ray, pixels.depth))
     size = pixels.depth * points.texels_per_m * (1 / max(image.fx, image.fy))
-    reach = (size * _REACH_PX + _REACH) * slack
+    reach = (size * REACH_PX + REACH) * slack
     is_within = (points.u > -reach) & (points.u < reach + frustum.width)
     is_within &= (points.v > -reach) & (points.v < reach + frustum.height)
     is_within &= points.in_map[2] * slack > frustum.near_m
@@ -161,9 +162,9 @@ def _receivers(geom_of_object: np.ndarray, objects: Vector, on_splat: bool) -> t
 @inline
 def _level_weight(smallest: Vector, largest: Vector, level: int) -> Vector:
     """Return a level's share in pixels of one size, or a bound on its share in those of a range of sizes."""
-    suited = _TEXEL_MAX_PX / (1 << level)
-    fade_in = simd.saturate((largest * suited - (1 - _FADE)) * (1 / _FADE))
-    fade_out = simd.saturate((smallest * (suited / 2) - (1 - _FADE)) * (1 / _FADE))
+    suited = TEXEL_MAX_PX / (1 << level)
+    fade_in = simd.saturate((largest * suited - (1 - FADE)) * (1 / FADE))
+    fade_out = simd.saturate((smallest * (suited / 2) - (1 - FADE)) * (1 / FADE))
     return simd.maximum(fade_in, level == 0) - fade_out * (level < LEVELS - 1)
 
 
@@ -174,13 +175,13 @@ def _is_block_clear(frustum: Record, corners: Float3, focal_px: float) -> bool:
     # These are multiplied by z, which makes them linear.
     u = x * frustum.focal + z * frustum.cx
     v = y * frustum.focal + z * frustum.cy
-    reach = (corners[2] * (_REACH_PX * frustum.focal / focal_px) + z * _REACH) * _ROUNDING_SLACK
+    reach = (corners[2] * (REACH_PX * frustum.focal / focal_px) + z * REACH) * ROUNDING_SLACK
     return not (
         simd.bitmask(u > -reach)
         and simd.bitmask(v > -reach)
         and simd.bitmask(u < reach + z * frustum.width)
         and simd.bitmask(v < reach + z * frustum.height)
-        and simd.bitmask(z * _ROUNDING_SLACK > frustum.near_m)
+        and simd.bitmask(z * ROUNDING_SLACK > frustum.near_m)
     )
 
 
@@ -194,7 +195,7 @@ def _mark_block(
     for row in range(block.top, block.bottom):
         for column in range(block.left, block.right, LANES):
             mask, size = _locate(
-                image, load_pixels(image, row, column), tables.frusta[number], _ROUNDING_SLACK
+                image, load_pixels(image, row, column), tables.frusta[number], ROUNDING_SLACK
             )
             if not simd.bitmask(mask):
                 continue
@@ -205,7 +206,7 @@ def _mark_block(
                 spans[row - block.top, 0] = min(spans[row - block.top, 0], column)
                 spans[row - block.top, 1] = max(spans[row - block.top, 1], column + 1)
     for level in range(LEVELS):
-        weight = _level_weight(smallest / _ROUNDING_SLACK, largest * _ROUNDING_SLACK, level)
+        weight = _level_weight(smallest / ROUNDING_SLACK, largest * ROUNDING_SLACK, level)
         if simd.bitmask((weight > 0) & (smallest < math.inf)):
             tables.maps[number, level].is_needed = 1
 
@@ -229,9 +230,8 @@ def find_receivers(
         task = next_task(counter)
         if task >= len(tasks):
             break
-        image = images[tasks[task, 0]]
-        top = tasks[task, 1]
-        bottom = min(top + ROWS_PER_TASK, image.rows)
+        index, top, bottom = band_of(images, tasks, task)
+        image = images[index]
         view = tables.views[image.view_index]
         for row in range(ROWS_PER_TASK):
             spans[task, row, 0] = image.columns
@@ -262,7 +262,7 @@ def _filters(
         footprint_v += half_v * half_v
     if not on_splat:
         normal = affine(frustum.T_map_camera, plane_normal(image, pixels, plane), f32(0))
-        slope_scale = 1 / (points.texels_per_m * simd.maximum(-dot(normal, ray), 1 / _SLOPE_MAX))
+        slope_scale = 1 / (points.texels_per_m * simd.maximum(-dot(normal, ray), 1 / SLOPE_MAX))
         slope_u = normal[0] * slope_scale
         slope_v = normal[1] * slope_scale
     return _Filters(points, footprint_u, footprint_v, size, slope_u, slope_v)
@@ -272,7 +272,7 @@ def _filters(
 def _boxes(filters: _Filters, softness: Vector, depth: Vector, level: int) -> FilterBox:
     """Return boxes, in the level's texels, that have the variance of a penumbra seen through a pixel."""
     shrink = 1 / (1 << level)
-    most = simd.minimum((filters.size * _FOOTPRINT_RADIUS_MAX_PX + RADIUS_MAX) * shrink, RADIUS_MAX)
+    most = simd.minimum((filters.size * FOOTPRINT_RADIUS_MAX_PX + RADIUS_MAX) * shrink, RADIUS_MAX)
     radius_u = simd.clamp(simd.sqrt(softness * softness + filters.footprint_u) * shrink, 0.5, most)
     radius_v = simd.clamp(simd.sqrt(softness * softness + filters.footprint_v) * shrink, 0.5, most)
     return FilterBox(
@@ -333,14 +333,14 @@ def _blocked_fraction(
     slope_u = filters.slope_u * scale
     slope_v = filters.slope_v * scale
     slope = abs(slope_u) + abs(slope_v)
-    bias = _BIAS_TEXELS * scale + _BIAS_PX * filters.size
-    bias_m = bias / points.texels_per_m + _BIAS_PER_SLOPE * slope
+    bias = BIAS_TEXELS * scale + BIAS_PX * filters.size
+    bias_m = bias / points.texels_per_m + BIAS_PER_SLOPE * slope
     depth = points.in_map[2] - bias_m
     # A coarse level's bias would lose low casters, so on the far side it shrinks to that of level 0.
-    rise_m = simd.minimum(bias_m * (1 - 1 / scale), slope * _REACH)
-    boxes = _boxes(filters, simd.full(RADIUS_MAX if on_splat else _PCF_RADIUS, LANES), depth, level)
+    rise_m = simd.minimum(bias_m * (1 - 1 / scale), slope * REACH)
+    boxes = _boxes(filters, simd.full(RADIUS_MAX if on_splat else PCF_RADIUS, LANES), depth, level)
     least, greatest = depth_range(shadow_map, boxes.u, boxes.v)
-    is_umbra = mask & (greatest < depth - slope * _REACH)
+    is_umbra = mask & (greatest < depth - slope * REACH)
     mask &= (least < depth + rise_m) & ~is_umbra
     fraction = simd.full(0.0, LANES)
     if not simd.bitmask(mask):
@@ -353,8 +353,8 @@ def _blocked_fraction(
             covered, mean_gap_m = filter_summed(shadow_map, boxes)
             fraction = simd.where(is_summed, covered, fraction)
             gap_m = simd.where(is_summed, mean_gap_m, gap_m)
-        gap = gap_m * points.texels_per_m + bias - _BIAS_TEXELS
-        softness = _SOFT_RADIUS_MIN + _SOFT_RADIUS_PER_GAP * gap
+        gap = gap_m * points.texels_per_m + bias - BIAS_TEXELS
+        softness = SOFT_RADIUS_MIN + SOFT_RADIUS_PER_GAP * gap
         boxes = _boxes(filters, softness, depth, level)
         mask &= (gap_m > 0) & (softness < RADIUS_MAX)
         if simd.bitmask(mask & is_summed):
@@ -365,7 +365,7 @@ def _blocked_fraction(
         is_umbra |= is_dark
         mask &= ~(is_lit | is_dark)
     fraction = simd.where(mask, _pcf_lanes(shadow_map, boxes, slope_u, slope_v, rise_m, mask), fraction)
-    return simd.where(is_umbra | (fraction > _UMBRA_FRACTION), 1, fraction)
+    return simd.where(is_umbra | (fraction > UMBRA_FRACTION), 1, fraction)
 
 
 @inline

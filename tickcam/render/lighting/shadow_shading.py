@@ -31,7 +31,7 @@ from tickcam.render.mesh.metal import reflected_light
 
 # A capture was lit from all sides, and by what its surfaces reflect, so only this fraction can be blocked.
 BLOCKED_LIGHT_MAX = 0.6
-_SPLAT_LIGHT_MIN = 0.01  # Makes a shadow fade out where the only light does.
+SPLAT_LIGHT_MIN = 0.01  # Makes a shadow fade out where the only light does.
 
 LIGHT = np.dtype(
     [
@@ -124,7 +124,7 @@ def _incident_light(light: Record, point: Float3) -> tuple[Float3, Vector]:
 @inline
 def splat_brightness(lights: np.ndarray, blocked: np.ndarray, point: Float3) -> Vector:
     """Return the factor for a splat's colour. Its light is baked in, so the lights give only proportions."""
-    total = simd.full(_SPLAT_LIGHT_MIN, LANES)
+    total = simd.full(SPLAT_LIGHT_MIN, LANES)
     lost = simd.full(0.0, LANES)
     thirds = 1 / 3, 1 / 3, 1 / 3
     for number in range(len(lights)):

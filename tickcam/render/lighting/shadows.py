@@ -1,12 +1,10 @@
 """Darkens the layers of a batch of views by shadow mapping and, among splats, by ambient occlusion."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
 
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
@@ -14,19 +12,20 @@ from tickcam.render.backend import NO_AMBIENT, Layer, MeshBackend, Overrides, Vi
 from tickcam.render.kernels.threads import run_tasks
 from tickcam.render.lighting import shadow_maps, shadow_resolve
 from tickcam.render.lighting.ambient_occlusion import AmbientOcclusion, OcclusionTables
-from tickcam.render.lighting.geom_subset import GeomSubset
+from tickcam.render.lighting.geom_subset import GeomSubset, SubsetScene
 from tickcam.render.lighting.mesh_queries import SplatSurfaces
+from tickcam.render.lighting.shadow_casters import group_casters, has_shadows
 from tickcam.render.lighting.shadow_filter import MAP
-from tickcam.render.lighting.shadow_maps import CasterGroup, CasterState, LightFrustum, draw_maps
-from tickcam.render.lighting.shadow_receivers import IMAGE, ROWS_PER_TASK, SPLAT, UNSHADED
+from tickcam.render.lighting.shadow_maps import GroupMaps, LightFrustum, draw_maps
+from tickcam.render.lighting.shadow_receivers import IMAGE, ROWS_PER_TASK
 from tickcam.render.lighting.shadow_resolve import FRUSTUM, LEVELS, VIEW, ResolveTables
-from tickcam.render.lighting.shadow_shading import LIGHT, MATERIAL
-from tickcam.render.mesh.appearance import OPAQUE_ALPHA, SPECULAR_EXPONENT_MAX, has_own_pass
+from tickcam.render.lighting.shadow_shading import LIGHT
+from tickcam.render.lighting.shadow_tables import LightTable, geom_of_object, has_occlusion, material_table
+from tickcam.render.mesh.appearance import OPAQUE_ALPHA
 from tickcam.render.mesh.metal import REFLECTION, fill_reflections
+from tickcam.render.view_batch import EnvironmentBatch, ViewBatch
 from tickcam.scene.assets import Assets
-from tickcam.scene.world import Geom, Light, Material, World
-
-CASTING_LIGHTS_MAX = 8  # As many as OpenGL has, and so MuJoCo.
+from tickcam.scene.world import World
 
 _PIXELS_PER_THREAD = 1 << 16
 _NO_OVERRIDES = Overrides()
@@ -41,15 +40,25 @@ class ShadowTarget(NamedTuple):
     layer: Layer
 
 
-class _Environment(NamedTuple):
-    """All that shadows need of the world, with one environment's overrides applied."""
+class _TexturedGeoms:
+    """Draws the geoms' textures unlit."""
 
-    overrides: Overrides
-    lights: tuple[Light, ...]
-    casting_lights: list[int]
-    geom_rgb: np.ndarray  # (geoms, 3) float32.
-    alphas: np.ndarray  # (geoms,)
-    casters: list[CasterState]  # For each group.
+    def __init__(
+        self, world: World, indices: list[int], geom_rgba: np.ndarray, backend: MeshBackend, assets: Assets
+    ) -> None:
+        self._indices = indices
+        self._loaded_rgba = geom_rgba
+        self._loaded = SubsetScene(GeomSubset(world, indices), self._is_opaque(geom_rgba), backend, assets)
+
+    def draw(self, view: View) -> np.ndarray:
+        overrides = view.overrides or _NO_OVERRIDES
+        rgba = self._loaded_rgba if overrides.geom_rgba is None else overrides.geom_rgba
+        own = self._loaded.overrides(self._is_opaque(rgba), overrides.meshes)
+        unlit_view = replace(view, unread=None, ambient=None, reflections={}, overrides=own)
+        return self._loaded.scene.draw([unlit_view])[0].opaque.rgb
+
+    def _is_opaque(self, geom_rgba: np.ndarray) -> np.ndarray:
+        return geom_rgba[self._indices, 3] >= OPAQUE_ALPHA
 
 
 class _ClippedChannels(NamedTuple):
@@ -66,15 +75,13 @@ class _MappedShadows:
         self,
         tables: ResolveTables,
         frusta: list[LightFrustum],
-        environments: list[_Environment],
-        ambients: list[np.ndarray],
-        textured: GeomSubset | None,
+        addressed: list[np.ndarray],
+        textured: _TexturedGeoms | None,
     ) -> None:
-        """`frusta` has one for each row of the tables' frusta. The other lists have one for each view."""
+        """`frusta` has one for each row of the tables' frusta."""
         self._tables = tables
         self._frusta = frusta
-        self._environments = environments
-        self._ambients = ambients  # Kept alive here, since the tables hold only their addresses.
+        self._addressed = addressed  # Kept alive here, since the tables hold only their addresses.
         self._textured = textured
 
     def darken(
@@ -113,17 +120,13 @@ class _MappedShadows:
     def _relight(self, target: ShadowTarget, clipped: _ClippedChannels) -> None:
         """Draw the texture colours behind the clipped channels, and multiply them by the unblocked light."""
         assert self._textured
-        number, view, layer = target
+        _, view, layer = target
         rows = np.flatnonzero(clipped.mask.any(axis=(1, 2))).tolist()
         columns = np.flatnonzero(np.any(clipped.mask.any(axis=0), axis=1)).tolist()
         window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         mask = clipped.mask[window]
         rect = (view.rect[0] + columns[0], view.rect[1] + rows[0], mask.shape[1], mask.shape[0])
-        environment = self._environments[number]
-        overrides = self._textured.own_overrides(environment.overrides, environment.alphas >= OPAQUE_ALPHA)
-        unlit_view = replace(view, rect=rect, unread=None, ambient=None, reflections={}, overrides=overrides)
-        (unlit,) = self._textured.scene.draw([unlit_view])
-        shaded = unlit.opaque.rgb[mask] * clipped.light[window][mask]
+        shaded = self._textured.draw(replace(view, rect=rect))[mask] * clipped.light[window][mask]
         layer.rgb[window][mask] = np.minimum(shaded + 0.5, 255)
 
 
@@ -155,36 +158,24 @@ class ShadowBatch:
 
 class Shadows:
     def __init__(self, world: World, backend: MeshBackend, assets: Assets) -> None:
-        self._world = world
-        self._light_entities = np.array([light.entity for light in world.lights], int)
-        self._is_headlight = np.array([light.kind == "head" for light in world.lights])
-        materials = [geom.material for geom in world.geoms]
-        self._geom_rgba = np.array([each.rgba for each in world.materials], float)[materials]
-        self._materials = np.array([_material_row(each) for each in world.materials], MATERIAL)[materials]
-        self._materials["is_mesh"] = [geom.shape == "mesh" for geom in world.geoms]
-        self._geom_of_object = _geom_of_object(world)
+        self._as_loaded = EnvironmentBatch.of_world(world)
+        self._lights = LightTable(world)
+        self._materials = material_table(world)
+        self._geom_of_object = geom_of_object(world)
         self._no_ambient = np.tile(NO_AMBIENT, (len(world.geoms), 1, 1))
 
         self._surfaces = SplatSurfaces(world, assets)
         surfaces = self._surfaces.meshes
         self._occlusion = None
-        if _has_occlusion(world):
+        if has_occlusion(world):
             self._occlusion = AmbientOcclusion(world, assets, surfaces, self._geom_of_object)
 
-        # Casters have one plain material, since glass casts too, as in MuJoCo.
-        casters = tuple(structs.replace(geom, material=0) for geom in (*world.geoms, *world.shadow_geoms))
-        caster_world = World(entities=world.entities, geoms=casters)
-        is_casting = self._is_casting(self._geom_rgba)
+        rgba = self._as_loaded.geom_rgba[0]
         self._groups = [
-            CasterGroup(caster_world, indices, is_casting, surfaces, backend, assets)
-            for indices in (_group_casters(casters) if _has_shadows(world) else ())
+            GroupMaps(each, rgba, backend, assets) for each in group_casters(world, surfaces, assets)
         ]
-        self._loaded_casters = [group.state(_NO_OVERRIDES, is_casting) for group in self._groups]
-        self._loaded_is_shown = (self._geom_rgba[:, 3] > 0).tobytes()
         textured = np.flatnonzero(self._materials["is_textured"]).tolist() if self._groups else []
-        is_opaque = self._geom_rgba[:, 3] >= OPAQUE_ALPHA
-        self._textured = GeomSubset(world, textured, is_opaque, backend, assets) if textured else None
-        self._as_loaded = self._apply(_NO_OVERRIDES)
+        self._textured = _TexturedGeoms(world, textured, rgba, backend, assets) if textured else None
         if self._groups:
             self._load_kernels()
 
@@ -192,57 +183,49 @@ class Shadows:
         """Return None if nothing darkens. Views share maps, also with the batch before, where they can."""
         if not any(view.color for view in views):
             return None
-        distinct = dict.fromkeys(view.overrides for view in views)
-        applied = {each: self._apply(each) if each else self._as_loaded for each in distinct}
-        environments = [applied[view.overrides] for view in views]
-        mapped = self._mapped_shadows(views, environments)
+        batch = ViewBatch.of_views(views, self._as_loaded)
+        mapped = self._mapped_shadows(views, batch)
         if not self._occlusion:
             return ShadowBatch(mapped, None) if mapped else None
-        tables = self._occlusion.for_views(views, [each.alphas for each in environments])
+        alphas = batch.environments.geom_rgba[batch.view_environments, :, 3]
+        tables = self._occlusion.for_views(views, list(alphas))
         return ShadowBatch(mapped, (self._occlusion, tables))
 
-    def _mapped_shadows(
-        self, views: Sequence[View], environments: list[_Environment]
-    ) -> _MappedShadows | None:
-        ambients = [self._ambient_of(view) for view in views]
-        frusta: list[LightFrustum] = []
-        frustum_rows = []
-        view_rows = []
-        for view, environment, ambient in zip(views, environments, ambients, strict=True):
-            start = len(frusta)
-            for number, frustum in self._frusta_of(view, environment):
-                frusta.append(frustum)
-                frustum_rows.append((0, *frustum.window, number))
-            view_rows.append((start, len(frusta), environment.geom_rgb.ctypes.data, ambient.ctypes.data))
-        for group in self._groups:
-            group.drop_unused()
+    def _mapped_shadows(self, views: Sequence[View], batch: ViewBatch) -> _MappedShadows | None:
+        by_group = [group.frusta(batch) for group in self._groups]
+        by_view = [
+            [each for by_instant in by_group for each in by_instant[instant]] if view.color else []
+            for view, instant in zip(views, batch.instants.tolist(), strict=True)
+        ]
+        frusta = [frustum for own in by_view for _, frustum in own]
         if not frusta:
             return None
 
-        view_table = np.array(view_rows, VIEW)
-        T_world_cameras = np.array([view.T_world_camera for view in views], float)
-        counts = view_table["frusta_stop"] - view_table["frusta_start"]
-        T_map_worlds = transforms.invert(np.array([frustum.T_world_eye for frustum in frusta]))
-        frustum_table = np.array(frustum_rows, FRUSTUM)
-        frustum_table["T_map_camera"] = (T_map_worlds[:, :3] @ T_world_cameras.repeat(counts, 0)).reshape(
-            -1, 12
-        )
-        lights = self._lights_in_camera_frames(views, environments, T_world_cameras)
-        maps = np.zeros((len(frusta), LEVELS), MAP)
-        reflections = self._reflection_table(views)
-        tables = ResolveTables(
-            view_table, lights, frustum_table, maps, self._materials, self._geom_of_object, reflections
-        )
-        return _MappedShadows(tables, frusta, environments, ambients, self._textured)
+        counts = np.array([len(own) for own in by_view])
+        geom_rgb = np.ascontiguousarray(batch.environments.geom_rgba[..., :3], np.float32)
+        ambients = [self._ambient_of(view) for view in views]
+        view_table = np.empty(len(views), VIEW)
+        view_table["frusta_stop"] = counts.cumsum()
+        view_table["frusta_start"] = view_table["frusta_stop"] - counts
+        view_table["geom_rgb"] = geom_rgb.ctypes.data + geom_rgb.strides[0] * batch.view_environments
+        view_table["ambient"] = [ambient.ctypes.data for ambient in ambients]
 
-    def _frusta_of(self, view: View, environment: _Environment) -> list[tuple[int, LightFrustum]]:
-        """Return each with the index of its light."""
-        return [
-            (number, frustum)
-            for group, state in zip(self._groups, environment.casters, strict=True)
-            for number in (environment.casting_lights if view.color else ())
-            for frustum in group.frusta(environment.lights[number], state, view.T_world_entities)
-        ]
+        T_map_worlds = transforms.invert(np.array([frustum.T_world_eye for frustum in frusta]))
+        T_map_cameras = T_map_worlds[:, :3] @ batch.T_world_cameras.repeat(counts, 0)
+        frustum_table = np.array(
+            [(0, *each.window, light) for own in by_view for light, each in own], FRUSTUM
+        )
+        frustum_table["T_map_camera"] = T_map_cameras.reshape(-1, 12)
+        tables = ResolveTables(
+            views=view_table,
+            lights=self._lights.for_batch(batch),
+            frusta=frustum_table,
+            maps=np.zeros((len(frusta), LEVELS), MAP),
+            materials=self._materials,
+            geom_of_object=self._geom_of_object,
+            reflections=self._reflection_table(views),
+        )
+        return _MappedShadows(tables, frusta, [geom_rgb, *ambients], self._textured)
 
     def _ambient_of(self, view: View) -> np.ndarray:
         if view.ambient is None:
@@ -256,38 +239,6 @@ class Shadows:
         table = np.zeros((len(views), len(self._materials)), REFLECTION)
         fill_reflections(table, views)
         return table
-
-    def _apply(self, overrides: Overrides) -> _Environment:
-        lights = self._world.lights if overrides.lights is None else overrides.lights
-        rgba = self._geom_rgba if overrides.geom_rgba is None else overrides.geom_rgba
-        casters = self._loaded_casters
-        if overrides.meshes or (rgba[:, 3] > 0).tobytes() != self._loaded_is_shown:
-            is_casting = self._is_casting(rgba)
-            casters = [group.state(overrides, is_casting) for group in self._groups]
-        casting_lights = [number for number, light in enumerate(lights) if _casts_shadows(light)]
-        rgb = np.ascontiguousarray(rgba[:, :3], np.float32)
-        return _Environment(overrides, lights, casting_lights[:CASTING_LIGHTS_MAX], rgb, rgba[:, 3], casters)
-
-    def _is_casting(self, geom_rgba: np.ndarray) -> np.ndarray:
-        """Return a flag for each geom and then each shadow geom. As in MuJoCo, alpha 0 casts nothing."""
-        return np.append(geom_rgba[:, 3] > 0, np.ones(len(self._world.shadow_geoms), bool))
-
-    def _lights_in_camera_frames(
-        self, views: Sequence[View], environments: Sequence[_Environment], T_world_cameras: np.ndarray
-    ) -> np.ndarray:
-        """Return (views, lights) LIGHT."""
-        rows = np.array([[_light_row(light) for light in each.lights] for each in environments], float)
-        T_world_lights = np.array([view.T_world_entities.take(self._light_entities, 0) for view in views])
-        T_camera_worlds = transforms.invert(T_world_cameras)[:, None, :3]
-        T_camera_lights = T_camera_worlds @ T_world_lights
-        positions = (T_camera_lights[..., :3] @ rows[..., 0:3, None])[..., 0] + T_camera_lights[..., 3]
-        directions = T_camera_lights[..., :3] @ rows[..., 3:6, None]
-        headlights = np.array([view.headlight_world for view in views])[:, None, :, None]
-        directions[:, self._is_headlight] = T_camera_worlds[..., :3] @ headlights
-        lights = rows.astype(np.float32).view(LIGHT)[..., 0]
-        lights["pos"] = positions
-        lights["direction"] = directions[..., 0] / (np.linalg.norm(directions, axis=2) + 1e-30)
-        return np.ascontiguousarray(lights)
 
     def _load_kernels(self) -> None:
         """Compile now: no shadow may fall in view during warm-up, and no later frame should wait."""
@@ -309,59 +260,7 @@ class Shadows:
 
 def load_shadows(world: World, backend: MeshBackend, assets: Assets) -> Shadows | None:
     """Return None for a world that has neither shadows nor ambient occlusion, whatever the overrides."""
-    return Shadows(world, backend, assets) if _has_shadows(world) or _has_occlusion(world) else None
-
-
-def _has_shadows(world: World) -> bool:
-    return any(map(_can_cast, (*world.geoms, *world.shadow_geoms))) and any(map(has_own_pass, world.lights))
-
-
-def _has_occlusion(world: World) -> bool:
-    """It lies between geoms and the splats that do not themselves stand for geoms."""
-    replaced = {geom.entity for geom in world.shadow_geoms}
-    return bool(world.geoms or replaced) and any(splat.entity not in replaced for splat in world.splats)
-
-
-def _can_cast(geom: Geom) -> bool:
-    return geom.casts_shadow and geom.shape != "plane"
-
-
-def _casts_shadows(light: Light) -> bool:
-    has_direction = 0 < math.hypot(*light.direction) < math.inf
-    return has_direction and has_own_pass(light)
-
-
-def _group_casters(geoms: Sequence[Geom]) -> list[list[int]]:
-    """Return the indices of the world body's casters, and those of the others, omitting an empty group.
-
-    That way a room's maps are drawn once, and a robot's are as fine in a hall as on a table.
-    """
-    fixed = [index for index, geom in enumerate(geoms) if _can_cast(geom) and geom.entity == 0]
-    moving = [index for index, geom in enumerate(geoms) if _can_cast(geom) and geom.entity != 0]
-    return [indices for indices in (fixed, moving) if indices]
-
-
-def _geom_of_object(world: World) -> np.ndarray:
-    geoms = {geom.object: index for index, geom in enumerate(world.geoms)}
-    # A splat that replaces a body's geoms lies partly inside them, so their shadows would blotch it.
-    replaced = {geom.entity for geom in world.shadow_geoms}
-    geoms |= {splat.object: SPLAT for splat in world.splats if splat.entity not in replaced}
-    table = np.full(max(geoms, default=0) + 2, UNSHADED, np.int32)
-    table[list(geoms)] = list(geoms.values())
-    return table
-
-
-def _light_row(light: Light) -> tuple[float, ...]:
-    """Return the fields of LIGHT in one flat row."""
-    colors = *light.ambient, *light.diffuse, *light.specular
-    falloff = *light.attenuation, math.cos(math.radians(light.cutoff_deg)), light.exponent
-    flags = light.kind == "head", light.kind in ("spot", "point"), light.kind == "spot", has_own_pass(light)
-    return *light.pos, *light.direction, *colors, *falloff, *flags
-
-
-def _material_row(material: Material) -> tuple[float, ...]:
-    exponent = SPECULAR_EXPONENT_MAX * material.shininess
-    return material.emission, material.specular, exponent, material.texture is not None, False
+    return Shadows(world, backend, assets) if has_shadows(world) or has_occlusion(world) else None
 
 
 def _image_row(target: ShadowTarget) -> tuple[float, ...]:
