@@ -22,7 +22,6 @@ from tickcam.render.gpu.lighting.occlusion_fields import (
     gaps_to_box,
     upload_fields,
 )
-from tickcam.render.gpu.lighting.records import as_words, load_int, word_of, words_in
 from tickcam.render.gpu.lighting.surface_occlusion import (
     CACHE_ENTRIES,
     CORNERS,
@@ -34,6 +33,7 @@ from tickcam.render.gpu.lighting.surface_occlusion import (
     surface_occlusion,
     within_bounds,
 )
+from tickcam.render.gpu.records import as_words, load_int, word_of, words_in
 from tickcam.render.gpu.shadows.receivers import (
     Receivers,
     geoms_of,
@@ -41,7 +41,7 @@ from tickcam.render.gpu.shadows.receivers import (
     plane_normal,
     receiver_plane,
 )
-from tickcam.render.gpu.surface.bvh import QUERY_LAUNCH, GpuBvhs, MeshTables
+from tickcam.render.gpu.surface.bvh import QUERY_LAUNCH, GpuBvhs, MeshTables, any_lane
 from tickcam.render.gpu.vectors import (
     Float3,
     dot,
@@ -140,11 +140,6 @@ def load_occlusion(device: Device, world: World, assets: Assets) -> GpuOcclusion
 
 
 @triton.jit
-def _any(mask: tl.tensor) -> tl.tensor:
-    return tl.max(mask.to(tl.int32)) > 0
-
-
-@triton.jit
 def _point_and_normal(layer: GpuLayer, receivers: Receivers) -> tuple[Float3, Float3]:
     return scaled(receivers.ray, receivers.depth), plane_normal(receivers, receiver_plane(layer, receivers))
 
@@ -180,16 +175,16 @@ def _unblocked_by_geoms(
     row = top + receivers.row
     own_posed = all_posed + receivers.view.to(tl.int64) * count * _POSED_WORDS
     unblocked = tl.full(mask.shape, 1.0, tl.float32)
-    occluder = tl.where(_any(mask), 0, count)
+    occluder = tl.where(any_lane(mask), 0, count)
     while occluder < count:
         posed = own_posed + occluder * _POSED_WORDS
-        if _any(mask & _may_reach(posed, column, row, receivers.depth)):
+        if any_lane(mask & _may_reach(posed, column, row, receivers.depth)):
             field = tables.fields + occluder * FIELD_WORDS
             alpha = tl.load(posed + _ALPHA)
             in_box = transform_vec3(posed + _T_BOX_CAMERA, point)
             gaps = gaps_to_box(field, in_box)
             is_near = mask & (alpha > 0) & (dot(gaps, gaps) < 1)
-            if _any(is_near):
+            if any_lane(is_near):
                 facing = rotate_forward(posed + _T_BOX_CAMERA, normal)
                 blocked = field_occlusion(field, tables.nodes, in_box, gaps, facing, is_near)
                 unblocked *= tl.where(is_near, 1 - saturate(blocked) * alpha, 1.0)
@@ -215,7 +210,7 @@ def _unblocked_by_surfaces(
     """
     unblocked = tl.full(mask.shape, 1.0, tl.float32)
     is_pending = tl.zeros(mask.shape, tl.int1)
-    mesh = tl.where(_any(mask), 0, count)
+    mesh = tl.where(any_lane(mask), 0, count)
     while mesh < count:
         T_mesh_camera = T_mesh_cameras + (view.to(tl.int64) * count + mesh) * 12
         in_mesh = transform_vec3(T_mesh_camera, point)
@@ -224,7 +219,7 @@ def _unblocked_by_surfaces(
         if not FRESH:
             entry, is_cached = cached_entries(cache, mesh, first, is_near)
             is_near &= ~(is_cached & is_far(entry))
-        if _any(is_near):
+        if any_lane(is_near):
             nodes = cell_corners(first)
             if FRESH:
                 entries = fresh_entries(cache, meshes, mesh, nodes, is_near)
@@ -260,7 +255,7 @@ def _darken(
     receivers = load_receivers(views, layer, pixel)
     is_shown = exists & (receivers.objects >= 0) & (receivers.depth > 0) & (receivers.depth < _INF)
     is_shown &= view_has_color(views, receivers.view)
-    if _any(is_shown):
+    if any_lane(is_shown):
         is_splat = geoms_of(geom_table, geom_table_size, receivers.objects) == _SPLAT
         point, normal = _point_and_normal(layer, receivers)
         on_splat = _unblocked_by_geoms(
@@ -278,7 +273,7 @@ def _darken(
             False,
         )
         _store_darkened(layer, pixel, on_splat * on_geom, is_shown & ~is_pending)
-        if _any(is_pending):
+        if any_lane(is_pending):
             flags = is_pending.to(tl.int32)
             first = tl.atomic_add(pending_count, tl.sum(flags), sem="relaxed")
             tl.store(pending + first + tl.cumsum(flags) - 1, pixel, is_pending)

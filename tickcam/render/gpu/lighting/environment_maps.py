@@ -14,8 +14,8 @@ import triton.language as tl
 from tickcam.render.gpu import vectors
 from tickcam.render.gpu.device import Device, gpu_kernel
 from tickcam.render.gpu.layers import program_items
-from tickcam.render.gpu.lighting.records import as_words, load_int, word_of, words_in
 from tickcam.render.gpu.lighting.splat_voxels import march
+from tickcam.render.gpu.records import as_words, load_int, word_of, words_in
 from tickcam.render.gpu.vectors import Float3, add_scaled, load_vec3, multiply, scaled
 from tickcam.render.lighting.metal_geoms import (
     GAP_BRIGHTNESS,

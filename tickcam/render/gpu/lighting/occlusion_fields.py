@@ -9,7 +9,7 @@ import triton.language as tl
 
 from tickcam.render.gpu import vectors
 from tickcam.render.gpu.device import Device
-from tickcam.render.gpu.lighting.records import as_words, load_int, word_of, words_in
+from tickcam.render.gpu.records import as_words, load_int, word_of, words_in
 from tickcam.render.gpu.vectors import Float3, dot, lerp_vec3, load_vec3, saturate, scaled
 from tickcam.render.lighting.occluders import Occluders
 from tickcam.render.lighting.occlusion_fields import COMPONENT_MAX, HIDDEN_COSINE, OUTER_CELLS, SHOWN_COSINE

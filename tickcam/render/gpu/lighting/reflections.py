@@ -18,8 +18,8 @@ from tickcam.render.gpu.device import Device, Staging
 from tickcam.render.gpu.layers import GpuViews
 from tickcam.render.gpu.lighting import octahedral
 from tickcam.render.gpu.lighting.environment_maps import MAP, SPAN_TEXELS, SPLAT_IN_MAP, MapTracer, StagedMaps
-from tickcam.render.gpu.lighting.records import as_words, load_int, word_of, words_in
 from tickcam.render.gpu.meshes import MetalMaps
+from tickcam.render.gpu.records import as_words, load_int, word_of, words_in
 from tickcam.render.gpu.vectors import (
     Float3,
     add_scaled,
