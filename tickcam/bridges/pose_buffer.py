@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tickcam.calib.specs import LidarSpec
 from tickcam.geometry import transforms
 from tickcam.runtime.observer import SceneLoaded
 from tickcam.runtime.samples import Sample, Scan
@@ -13,6 +14,7 @@ from tickcam.sync.messages import WorldStateFrame, motions_of
 
 # No event says that a live run dropped a sample. So past this many for a sensor, the oldest are forgotten.
 PENDING_MAX = 2 * SAMPLES_DELAYED_MAX
+ROBOT_INSTANTS = 11  # In a sweep: one every 10 ms, for most lidars.
 
 _AT_ORIGIN = transforms.Motion(np.zeros(1), np.array([[(*transforms.ORIGIN, *transforms.IDENTITY_QUAT)]]))
 
@@ -22,6 +24,8 @@ class SensorTrajectory(NamedTuple):
 
     T_entity_sensor: np.ndarray
     motion: transforms.Motion = _AT_ORIGIN
+    # (ROBOT_INSTANTS, the robot's bodies, 7), evenly spaced over a lidar's sweep. Only if asked for.
+    robot_poses: np.ndarray = np.empty((0, 0, 7))
 
     @property
     def T_world_sensor(self) -> np.ndarray:
@@ -44,8 +48,11 @@ def sweep_start_s(scan: Scan) -> float:
 class PoseBuffer:
     """The trajectories of pending samples, for the sensors whose specs have one of `spec_types`."""
 
-    def __init__(self, *spec_types: type) -> None:
+    def __init__(self, *spec_types: type, with_robot: bool = False) -> None:
+        """`with_robot` gives each lidar's trajectory its `robot_poses`."""
         self._spec_types = spec_types
+        self._with_robot = with_robot
+        self._robot_bodies: list[int] = []
         self._mounts: dict[str, SensorMount] = {}
         self._last_taken: dict[str, int] = {}  # A sequence number, by sensor.
         # By sensor, and then by sequence number.
@@ -56,6 +63,7 @@ class PoseBuffer:
         self._mounts = {
             name: each for name, each in mounts.items() if isinstance(each.spec, self._spec_types)
         }
+        self._robot_bodies = list(event.robot.bodies)
         if event.starts_episode:
             self._pending.clear()
             self._last_taken.clear()
@@ -67,7 +75,11 @@ class PoseBuffer:
                 pending = self._pending[capture.sensor]
                 all_entities = motions_of(frame, capture)[0]
                 motion = transforms.Motion(all_entities.times_s, all_entities.poses[:, [mount.spec.entity]])
-                pending[capture.sequence] = SensorTrajectory(mount.T_entity_sensor, motion)
+                trajectory = SensorTrajectory(mount.T_entity_sensor, motion)
+                if self._with_robot and isinstance(mount.spec, LidarSpec):
+                    poses = all_entities.at(np.linspace(-mount.spec.sweep_s, 0, ROBOT_INSTANTS))
+                    trajectory = trajectory._replace(robot_poses=poses[:, self._robot_bodies])
+                pending[capture.sequence] = trajectory
                 if len(pending) > PENDING_MAX:
                     pending.popitem(last=False)
 
