@@ -8,7 +8,7 @@ import tickcam
 from tickcam import bridges
 
 REQUIRED = inspect.Parameter.empty
-ROBOT = {"frames": None, "rates_hz": None, "odom_tf": True, "link_tf": True}
+ROBOT = {"frames": None, "rates_hz": None, "odom_tf": True, "link_tf": True, "odom_drift": False}
 ROS = {"namespace": "", "topics": None, **ROBOT}
 ZENOH = {"listen": False, "zenoh_config": None}
 DIMOS = {"scout": False, "domain": "", "ports": None, "lidar_frame": "world", "sim2": False, "cmd_vel": False}

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from tickcam.bridges import messages
 from tickcam.bridges.messages import MessageBody, TfEdge
+from tickcam.bridges.odometry_drift import DRIFT_RATE_HZ, DRIFT_STREAM, DriftingOdometry, points_in_odom
 from tickcam.bridges.options import RobotStateOptions
 from tickcam.bridges.stamp_clock import SECOND_NS, STAMP_MIN_NS, EpisodeDetector, StampClock
 from tickcam.bridges.tf_tree import FrameIds, TfTree, sensor_edges
@@ -52,6 +53,10 @@ class MessageBuilder:
 
     def __init__(self, options: RobotStateOptions, *, root: str, latches: bool = True) -> None:
         self.rates_hz = options.stream_rates_hz()
+        self.drift_model = options.drift_model()
+        if self.drift_model:
+            self.rates_hz[DRIFT_STREAM] = DRIFT_RATE_HZ
+        self._odometry: DriftingOdometry | None = None  # None while the odometry is ideal.
         self.ids = FrameIds(options.frames, root)
         self.streams: list[MessageStream] = []  # All those of the current scene.
         self._options = options
@@ -100,14 +105,32 @@ class MessageBuilder:
         static = self._set_static(edges) if self._latches else [self._edges_message(TF, edges)]
         return self._after_clock(static + self._sample_messages(name, sample))
 
+    def in_odom(self, message: StampedMessage) -> StampedMessage:
+        """Return a message whose cloud is in the true world, with the cloud where the odometry puts it."""
+        if not (self._odometry and self._tree and message.stream.sensor in self._tree.sensors_on_base):
+            return message
+        start_ns = message.stamp_ns - self.offset_ns
+        errors = self._odometry.errors_since(start_ns)
+
+        def content() -> MessageBody:
+            cloud = cast(messages.PointCloudMsg, message.content())
+            times_ns = start_ns + 1e9 * cloud.time_s.astype(float)
+            return cloud._replace(points=points_in_odom(errors, cloud.points, times_ns))
+
+        return message._replace(content=content) if errors else message
+
     def _load_scene(self, event: SceneLoaded) -> list[StampedMessage]:
-        tree = TfTree(event, self.ids, odom_tf=self._options.odom_tf, link_tf=self._options.link_tf)
+        drifts = self.drift_model is not None
+        tree = TfTree(
+            event, self.ids, odom_tf=self._options.odom_tf, link_tf=self._options.link_tf, drifts=drifts
+        )
         self.ids.check_renames(refuse_unknown=self._tree is None)
         self._tree = tree
         self._episode = event.episode
         self._entity_count = len(event.poses)
         if event.starts_episode:
             self._episodes.begin(event.episode)
+            self._odometry = DriftingOdometry(self.drift_model, event.seed) if self.drift_model else None
             lead_ns = event.clock.time_ns(max(each.history_ticks for each in event.mounts.values()))
             self._stamps.begin_episode(lead_ns + math.ceil(SECOND_NS / self.rates_hz["tf"]))
             self._lead_in = (lead_ns, event.poses) if lead_ns else None
@@ -143,6 +166,7 @@ class MessageBuilder:
         if tree is None or (state.episode, len(state.poses)) != (self._episode, self._entity_count):
             raise InputError("A bridge serves one simulation at a time, from a reset on; make one for each.")
         stamp_ns = self._stamps.advance(state.time_ns)
+        error = self._odometry.error_at(state, tree.base) if self._odometry and tree.base else None
         built = []
         if "clock" in state.due:
             built += self._clock_message(stamp_ns)
@@ -150,10 +174,11 @@ class MessageBuilder:
         if "tf" in state.due and (tree.moving or static):
             size = _EDGE_BYTES * len(tree.moving) + state.poses.nbytes
             for time_ns, poses in [*self._take_lead_in(state.time_ns), (state.time_ns, state.poses)]:
-                content = partial(tree.tf_message, poses, static)
+                content = partial(tree.tf_message, poses, static, error)
                 built.append(StampedMessage(TF, self.offset_ns + time_ns, size, content))
         if "odom" in state.due and tree.base:
-            built.append(StampedMessage(ODOM, stamp_ns, _SMALL_BYTES, partial(tree.odometry_message, state)))
+            odometry = partial(tree.odometry_message, state, error)
+            built.append(StampedMessage(ODOM, stamp_ns, _SMALL_BYTES, odometry))
         if "joint_states" in state.due and tree.joint_names:
             size = _JOINT_BYTES * len(tree.joint_names)
             built.append(StampedMessage(JOINTS, stamp_ns, size, partial(tree.joint_state_message, state)))

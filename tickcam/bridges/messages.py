@@ -89,6 +89,9 @@ class TfEdge(NamedTuple):
 class OdometryMsg(NamedTuple):
     edge: TfEdge
     twist: np.ndarray  # (2, 3) in the child's frame: linear, then angular.
+    # Both are (6, 6). Zeros mark ideal odometry.
+    pose_covariance: np.ndarray = np.zeros((6, 6))
+    twist_covariance: np.ndarray = np.zeros((6, 6))
 
 
 class JointStateMsg(NamedTuple):

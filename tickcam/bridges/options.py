@@ -15,6 +15,7 @@ from numbers import Integral
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
 from tickcam.bridges.names import check_known
+from tickcam.bridges.odometry_drift import DriftModel
 from tickcam.calib.validation import is_number
 from tickcam.errors import InputError, suggest
 from tickcam.transport.endpoints import Endpoint
@@ -24,6 +25,7 @@ RATE_HZ = 100.0
 RATE_HZ_MIN = 1e-3
 RATE_HZ_MAX = 1e6
 SIM2_RATE_HZ = 50.0  # Sim2's own control rate.
+DRIFT_SIGMA_MAX = 1.0
 ROS_NAME_LENGTH_MAX = 247  # ROS's own limit.
 ROS_DOMAIN_ID_MAX = 2**32 - 1
 
@@ -77,6 +79,20 @@ def _check_rates(value: object, option: str) -> None:
         if not (is_number(rate) and RATE_HZ_MIN <= rate <= RATE_HZ_MAX):
             raise InputError(
                 f"{option}: {name!r} must be from {RATE_HZ_MIN:g} to {RATE_HZ_MAX:,.0f}, not {rate!r}."
+            )
+
+
+def _check_drift(value: object, option: str) -> None:
+    if isinstance(value, bool):
+        return
+    if not isinstance(value, Mapping):
+        raise InputError(f"{option} must be true, false or standard deviations by name, not {value!r}.")
+    check_known(_entries(value, option), DriftModel._fields, option)
+    for name, sigma in value.items():
+        if not (is_number(sigma) and 0 <= sigma <= DRIFT_SIGMA_MAX):
+            raise InputError(
+                f"{option}: {name!r} must be from 0 to {DRIFT_SIGMA_MAX:g}, not {sigma!r}. It is in metres "
+                "and radians, and a scale of 2% is 0.02."
             )
 
 
@@ -154,10 +170,17 @@ class RobotStateOptions(BridgeOptions):
     rates_hz: Annotated[Mapping[str, float] | None, _check_rates] = None
     odom_tf: Flag = True
     link_tf: Flag = True
+    odom_drift: Annotated[bool | Mapping[str, float], _check_drift] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_known(self.rates_hz or (), self._default_rates_hz(), "rates_hz")
+
+    def drift_model(self) -> DriftModel | None:
+        """Return the model of the odometry's drift, or None if the odometry is ideal."""
+        if isinstance(self.odom_drift, bool):
+            return DriftModel() if self.odom_drift else None
+        return DriftModel(**{name: float(sigma) for name, sigma in self.odom_drift.items()})
 
     def stream_rates_hz(self) -> dict[str, float]:
         """Return the rate of each periodic stream of this bridge: the one given, or else its default."""

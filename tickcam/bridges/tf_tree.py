@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from tickcam.bridges.messages import JointStateMsg, OdometryMsg, TfEdge, TfMsg
 from tickcam.bridges.names import UniqueNames, check_distinct, check_known, topic_token
+from tickcam.bridges.odometry_drift import OdometryError
 from tickcam.calib.specs import CameraSpec
 from tickcam.geometry import transforms
 from tickcam.runtime.observer import SceneLoaded, StateSampled
@@ -77,7 +78,9 @@ class _MovingEdge(NamedTuple):
 class TfTree:
     """The edges of one loaded scene. It holds nothing that the user can change, so any thread may use it."""
 
-    def __init__(self, scene: SceneLoaded, ids: FrameIds, *, odom_tf: bool, link_tf: bool) -> None:
+    def __init__(
+        self, scene: SceneLoaded, ids: FrameIds, *, odom_tf: bool, link_tf: bool, drifts: bool
+    ) -> None:
         robot = scene.robot
         names = [each.name for each in scene.bodies]
         self._ids = ids
@@ -101,25 +104,38 @@ class TfTree:
             self.static += edges
         parents = {each.parent for each in self.moving} | {each.parent for each in self.static}
         # The root gets no parent, so that a localisation node can publish the edge from `map` to it.
-        if odom_tf and ids.world in parents and ids.world != ids.root:
+        # Where the odometry drifts, that node alone can know where the world is.
+        if odom_tf and not (drifts and robot.base) and ids.world in parents and ids.world != ids.root:
             self.static.append(_edge(ids.root, ids.world, np.eye(4)))
         self.joint_names = list(robot.joint_names)
+        carried = {robot.base}
+        for body in sorted(robot.bodies):  # A parent's id is less than its children's.
+            if scene.bodies[body].parent in carried:
+                carried.add(body)
+        self.sensors_on_base = {name for name, mount in scene.mounts.items() if mount.body in carried}
 
-    def tf_message(self, poses: np.ndarray, static: list[TfEdge]) -> TfMsg:
+    def tf_message(self, poses: np.ndarray, static: list[TfEdge], error: OdometryError | None) -> TfMsg:
         """Return the edges that move, and then `static`."""
         if not self.moving:
             return TfMsg(static)
         parents, children, parent_entities, entities, T_entity_child = zip(*self.moving, strict=True)
         T_parent_world = transforms.invert(transforms.transform_from_pose(poses[list(parent_entities)]))
         T = T_parent_world @ transforms.transform_from_pose(poses[list(entities)]) @ np.array(T_entity_child)
+        if error and children[0] == self._ids.base:
+            T[0] = error.T_odom_world() @ T[0]
         quats = Rotation.from_matrix(T[:, :3, :3]).as_quat(canonical=True, scalar_first=True)
         rows = np.hstack([T[:, :3, 3], quats]).tolist()
         return TfMsg([*map(TfEdge, parents, children, map(tuple, rows)), *static])
 
-    def odometry_message(self, state: StateSampled) -> OdometryMsg:
+    def odometry_message(self, state: StateSampled, error: OdometryError | None) -> OdometryMsg:
         pose = state.poses[self.base]
-        twist = state.velocities[self.base].reshape(2, 3) @ transforms.rotation_from_quat(pose[3:])
-        return OdometryMsg(TfEdge(self._ids.root, self._ids.base, tuple(pose.tolist())), twist)
+        R_world_base = transforms.rotation_from_quat(pose[3:])
+        twist = state.velocities[self.base].reshape(2, 3) @ R_world_base
+        if error is None:
+            return OdometryMsg(TfEdge(self._ids.root, self._ids.base, tuple(pose.tolist())), twist)
+        edge = TfEdge(self._ids.root, self._ids.base, tuple(error.estimated_pose(pose).tolist()))
+        twist_error, twist_covariance = error.twist_error(R_world_base)
+        return OdometryMsg(edge, twist + twist_error, error.pose_covariance(), twist_covariance)
 
     def joint_state_message(self, state: StateSampled) -> JointStateMsg:
         return JointStateMsg(

@@ -3,7 +3,7 @@
 import inspect
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -58,7 +58,7 @@ def _convert_section(name: str, options: dict[str, Any], config: Path | None) ->
             typed[option] = config.parent / Path(value).expanduser()
             continue
         kind = parameters[option].annotation
-        if kind is bool and isinstance(value, str):
+        if bool in (kind, *get_args(kind)) and isinstance(value, str):
             value = _YAML_BOOLEANS.get(value.lower(), value)
         try:
             typed[option] = msgspec.convert(value, kind, strict=False)
@@ -74,6 +74,15 @@ def ask_for_commands(config: BridgeConfig) -> None:
         raise InputError("--cmd-vel takes commands from a bridge; give --ros2 or --dimos too.")
     for name in names:
         config[name]["cmd_vel"] = True
+
+
+def ask_for_drift(config: BridgeConfig) -> None:
+    """Make the odometry of each bridge drift. One whose section has its own model keeps that."""
+    names = config.keys() & {"ros2", "dimos", "record"}
+    if not names:
+        raise InputError("--odom-drift changes a bridge's odometry; give --ros2, --dimos or --record too.")
+    for name in names:
+        config[name]["odom_drift"] = config[name].get("odom_drift") or True
 
 
 def open_bridges(config: BridgeConfig, resources: ExitStack) -> dict[str, Any]:

@@ -64,6 +64,9 @@ def run(
         Path | None, _panel_option(_BRIDGES, "Save that view, with no window.", metavar="F.rrd")
     ] = None,
     record: Annotated[Path | None, _panel_option(_BRIDGES, "Record the run.", metavar="F.mcap")] = None,
+    odom_drift: Annotated[
+        bool, _panel_option(_BRIDGES, "Let the odometry drift, by --seed. Else it is ideal.", "--odom-drift")
+    ] = False,
     bridge_config: Annotated[
         Path | None,
         _panel_option(_BRIDGES, "Endpoints, topics, frames and rates, as YAML or JSON.", metavar="FILE"),
@@ -87,7 +90,7 @@ def run(
 ) -> None:
     """Simulate your model with your sensors: film it, record it, or host it for your own stack."""
     from tickcam import Rig, SimSession
-    from tickcam.cli.bridge_config import ask_for_commands, open_bridges, read_bridge_config
+    from tickcam.cli.bridge_config import ask_for_commands, ask_for_drift, open_bridges, read_bridge_config
     from tickcam.cli.progress import run_and_report
     from tickcam.hosting import joint_hold
     from tickcam.hosting.loop import SimLoop
@@ -121,6 +124,8 @@ def run(
             raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
         out = None
     config = read_bridge_config(bridge_config, ros2=ros2, dimos=dimos, view=view_file or view, record=record)
+    if odom_drift:
+        ask_for_drift(config)
     if cmd_vel:
         ask_for_commands(config)
         if base is Base.dynamic and control is None:

@@ -15,6 +15,7 @@ from tickcam.sync.messages import SensorReady, WorldStateFrame
 
 FORMAT_VERSION = 1
 METADATA_NAME = "tickcam"
+ODOMETRY_METADATA_NAME = "tickcam.odometry"  # Says whether /odom and /tf are ideal, or how they drift.
 PIECE_PREFIX = "tickcam/"
 # ROS hides a topic with a leading underscore. A standard type lets every reader of bags decode it.
 LOG_TOPIC = "/_tickcam/log"
@@ -49,7 +50,7 @@ class WorldRecord(Struct, frozen=True, kw_only=True, tag="world"):
     manifest: Blob
     assets: dict[str, Blob]  # By SHA-256.
     sensors: dict[str, SensorRecord]
-    rates_hz: dict[str, float] = {}  # Of "clock", "tf", "odom" and "joint_states".
+    rates_hz: dict[str, float] = {}  # Of "clock", "tf", "odom", "joint_states" and any "odom_drift".
     hidden: tuple[str, ...] = ()  # The scene's `hide`.
     shown: tuple[str, ...] = ()  # The scene's `show`.
     groups: tuple[int, ...] = DEFAULT_GROUPS  # The geom groups that were drawn.

@@ -30,6 +30,7 @@ class Dimos(ZenohBridge):
         rates_hz: Other rates than 100 Hz for "tf", "odom" and "joint_states", or than 50 for "world_state".
         odom_tf: Whether TF has the edge from world to base_link.
         link_tf: Whether TF has the edges between the robot's bodies.
+        odom_drift: True, or standard deviations by name, for odometry that drifts. Otherwise it is ideal.
         lidar_frame: "world", with the motion during each sweep taken out, or "sensor".
         sim2: Also publish Sim2's JSON messages. They carry the true pose of every body.
         cmd_vel: Take velocity commands from the port `cmd_vel`, for a `SimSession` to follow.

@@ -35,7 +35,6 @@ _FINGERPRINTS = {
 _FALSE = b"\0"
 _TRUE = b"\1"
 _NO_COVARIANCE_3 = bytes(8 * 9)
-_NO_COVARIANCE_6 = bytes(8 * 36)
 _TWIST_LAYOUT = struct.Struct(">8s6d")
 
 _Part = bytes | memoryview
@@ -104,16 +103,16 @@ def _parts(type_name: str, content: messages.MessageBody, stamp_ns: int) -> list
             orientation = _floats((0, 0, 0, 0)), _floats(messages.NO_ESTIMATE)
             vectors = _floats(angular), _NO_COVARIANCE_3, _floats(linear), _NO_COVARIANCE_3
             return [header(frame), *orientation, *vectors]
-        case messages.OdometryMsg((parent, child, pose), twist):
+        case messages.OdometryMsg((parent, child, pose), twist, pose_covariance, twist_covariance):
             if type_name == POSE:
                 return [header(parent), _pose(pose)]
             return [
                 header(parent),
                 _text(child),
                 _pose(pose),
-                _NO_COVARIANCE_6,
+                _floats(pose_covariance),
                 _floats(twist),
-                _NO_COVARIANCE_6,
+                _floats(twist_covariance),
             ]
         case messages.JointStateMsg(names):
             return [_ints(*[len(names)] * 4), header(""), *map(_text, names), *map(_floats, content[1:])]

@@ -64,7 +64,8 @@ class DimosTranslator:
             if trajectory:
                 start_s = sweep_start_s(cast(Scan, event.sample))
                 to_world = partial(_cloud_in_world, trajectory, start_s, self._builder.ids.world)
-                return [each._replace(content=partial(to_world, each)) for each in built]
+                in_world = [each._replace(content=partial(to_world, each)) for each in built]
+                return [self._builder.in_odom(each) for each in in_world]
         return built
 
     def _on_ports(self, built: list[StampedMessage]) -> list[PortMessage]:

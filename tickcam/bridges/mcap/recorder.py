@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tickcam.bridges.base import Bridge
 from tickcam.bridges.mcap.writer import McapWriter
+from tickcam.bridges.odometry_drift import DriftModel
 from tickcam.bridges.options import McapOptions, arguments_from
 from tickcam.bridges.ros.translator import RosMessage, RosTranslator
 from tickcam.bridges.send_queue import BYTES_MAX
@@ -25,6 +26,12 @@ from tickcam.runtime.samples import Sample
 FLUSH_S = 0.5  # Wall-clock time. A killed run loses this much, plus the queue's backlog.
 # A worker's real name contains its host name, which must not leak into a recording.
 _WORKER_NAME = "worker"
+
+
+def _odometry_metadata(model: DriftModel | None) -> dict[str, str]:
+    if model is None:
+        return {"kind": "ideal"}
+    return {"kind": "drifting"} | {name: repr(sigma) for name, sigma in model._asdict().items()}
 
 
 class Mcap(Bridge):
@@ -41,6 +48,7 @@ class Mcap(Bridge):
         self._translator = RosTranslator(options)
         self.rates_hz = self._translator.rates_hz
         self._file = McapWriter(Path(os.path.expanduser(options.path)), options.overwrite)
+        self._file.metadata(records.ODOMETRY_METADATA_NAME, _odometry_metadata(options.drift_model()))
         super().__init__("The recorder")
         self._pieces = PieceStore()
         self._is_flush_queued = False

@@ -65,6 +65,10 @@ class McapWriter:
         with self._translate_errors():
             self._writer.add_attachment(0, log_ns, records.PIECE_PREFIX + name, "application/zstd", packed)
 
+    def metadata(self, name: str, entries: dict[str, str]) -> None:
+        with self._translate_errors():
+            self._writer.add_metadata(name, entries)
+
     def flush(self) -> None:
         with self._translate_errors():
             self._writer.flush()

@@ -28,6 +28,7 @@ class Ros2(ZenohBridge):
         rates_hz: Other rates than 100 Hz for "clock", "tf", "odom" and "joint_states".
         odom_tf: Whether TF has the edge from odom to base_link. Turn it off for a SLAM node.
         link_tf: Whether TF has the edges between the robot's bodies. Turn it off for robot_state_publisher.
+        odom_drift: True, or standard deviations by name, for odometry that drifts. Otherwise it is ideal.
         zenoh_config: More settings for Zenoh, such as TLS: a mapping, or the path of a JSON5 file.
     """
 

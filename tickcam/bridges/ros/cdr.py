@@ -86,13 +86,13 @@ def _message(content: messages.MessageBody, stamp: Any) -> Any:
             angular, linear = ((_geometry("Vector3", *each), np.zeros(9)) for each in content[1:])
             orientation = _geometry("Quaternion", 0.0, 0.0, 0.0, 0.0), messages.NO_ESTIMATE
             return _sensor("Imu", header(frame), *orientation, *angular, *linear)
-        case messages.OdometryMsg((parent, child, pose), twist):
+        case messages.OdometryMsg((parent, child, pose), twist, pose_covariance, twist_covariance):
             velocity = _geometry("Twist", *(_geometry("Vector3", *each) for each in twist))
             return _message_class("nav_msgs", "Odometry")(
                 header(parent),
                 child,
-                _geometry("PoseWithCovariance", _pose("Pose", "Point", pose), np.zeros(36)),
-                _geometry("TwistWithCovariance", velocity, np.zeros(36)),
+                _geometry("PoseWithCovariance", _pose("Pose", "Point", pose), pose_covariance.ravel()),
+                _geometry("TwistWithCovariance", velocity, twist_covariance.ravel()),
             )
         case messages.JointStateMsg():
             return _sensor("JointState", header(""), *content)
