@@ -16,6 +16,7 @@ from tickcam.calib.rig import sensors_of
 from tickcam.cli.console import messages, results, say, show_paths, warn
 from tickcam.errors import printable
 from tickcam.hosting.loop import SimLoop
+from tickcam.hosting.waypoints import WaypointFollower
 from tickcam.runtime.sample_queue import SensorStats
 from tickcam.video.writer import VideoWriter
 
@@ -44,6 +45,7 @@ def run_and_report(
             wall_s = _simulate(loop, video, seconds, timestep, seed)
         except KeyboardInterrupt:  # The usual end of a hosted run.
             _print_stats(session, rig, bridges)
+            _print_driving(session, loop)
             raise
         simulated_s = loop.steps * timestep
         if on_demand and simulated_s:
@@ -54,6 +56,7 @@ def run_and_report(
     if loop.is_steady and wall_s > simulated_s / loop.realtime * (1 + _OVERRUN_FRACTION) + _OVERRUN_S:
         warn(f"The run reached {simulated_s / wall_s:.2g} times real time, not {loop.realtime:g}.")
     _print_stats(session, rig, bridges)
+    _print_driving(session, loop)
     results.print(f"Simulated {simulated_s:g} s in {wall_s:.1f} s.")
     if video:
         show_paths(Video=video.video_path, Picture=video.picture_path)
@@ -66,7 +69,8 @@ def _simulate(loop: SimLoop, video: VideoWriter | None, seconds: float, timestep
     done = TextColumn("{task.completed:.1f} s" if is_endless else "{task.completed:.1f} of {task.total:g} s")
     columns = (done,) if is_endless else (BarColumn(), done, TimeRemainingColumn())
     if is_endless:
-        say("Running until Ctrl-C.")
+        has_waypoints = isinstance(loop.driver, WaypointFollower)
+        say("Running until the last waypoint." if has_waypoints else "Running until Ctrl-C.")
     with Progress(
         "Simulating", *columns, console=messages, transient=True, disable=not messages.is_terminal
     ) as bar:
@@ -97,6 +101,15 @@ def _print_stats(session: SimSession, rig: Rig, bridges: Mapping[str, Any]) -> N
             drops.add_row(f"--{flag}", printable(stream), str(count))
     if drops.row_count:
         results.print(drops)
+
+
+def _print_driving(session: SimSession, loop: SimLoop) -> None:
+    for inbox in session.inboxes:
+        if inbox.faults:
+            counts = f"{inbox.faults['refused']} refused, {inbox.faults['expired']} expired"
+            results.print(f"Velocity commands from {inbox.source}: {counts}.")
+    if isinstance(loop.driver, WaypointFollower):
+        results.print(f"Waypoints reached: {loop.driver.reached} of {len(loop.driver.waypoints)}.")
 
 
 def _sensor_table(rig: Rig, stats: Mapping[str, SensorStats]) -> Table:

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from tickcam.cli import options
-from tickcam.cli.console import interrupt_on_signals, redirect_mujoco_messages, results
+from tickcam.cli.console import interrupt_on_signals, redirect_mujoco_messages, results, warn
 from tickcam.cli.options import Base, RunMode
-from tickcam.errors import InputError, printable
+from tickcam.errors import InputError, SimulationError, printable
 
 # Any slower, and one step of a millisecond would take a second.
 REALTIME_MIN = 1e-3
@@ -57,6 +57,15 @@ def run(
     cmd_vel: Annotated[
         bool, _panel_option(_DRIVING, "Take velocity commands from ROS 2 or DimOS.", "--cmd-vel")
     ] = False,
+    waypoints: Annotated[
+        Path | None,
+        _panel_option(
+            _DRIVING, "Drive to each x, y of a table, YAML or JSON, and end there.", metavar="FILE"
+        ),
+    ] = None,
+    keyboard: Annotated[
+        bool, _panel_option(_DRIVING, "Drive with this terminal's keys.", "--keyboard")
+    ] = False,
     ros2: Annotated[bool, _panel_option(_BRIDGES, "Publish to ROS 2 over Zenoh.", "--ros2")] = False,
     dimos: Annotated[bool, _panel_option(_BRIDGES, "Publish to DimOS.", "--dimos")] = False,
     view: Annotated[bool, _panel_option(_BRIDGES, "Show the run in Rerun.", "--view")] = False,
@@ -91,22 +100,36 @@ def run(
     """Simulate your model with your sensors: film it, record it, or host it for your own stack."""
     from tickcam import Rig, SimSession
     from tickcam.cli.bridge_config import ask_for_commands, ask_for_drift, open_bridges, read_bridge_config
+    from tickcam.cli.driving import make_driver
     from tickcam.cli.progress import run_and_report
     from tickcam.hosting import joint_hold
+    from tickcam.hosting.keyboard import Keyboard
     from tickcam.hosting.loop import SimLoop
     from tickcam.hosting.scenario_server import ScenarioServer
+    from tickcam.hosting.waypoints import WaypointFollower
     from tickcam.runtime.arguments import check_seed
 
     has_subscribers = ros2 or dimos or (view and not view_file)
-    is_hosted = has_subscribers or serve is not None or control is not None
+    is_hosted = has_subscribers or serve is not None or control is not None or keyboard
+    config = read_bridge_config(bridge_config, ros2=ros2, dimos=dimos, view=view_file or view, record=record)
+    if odom_drift:
+        ask_for_drift(config)
+    if cmd_vel:
+        ask_for_commands(config)
+    bridge_drives = any(each.get("cmd_vel") for each in config.values())
+    can_obey = base is Base.kinematic or control is not None
+    driver = make_driver(
+        waypoints, keyboard=keyboard, cmd_vel=cmd_vel, bridge_drives=bridge_drives, can_obey=can_obey
+    )
     if seconds is None:
-        seconds = math.inf if is_hosted else DEFAULT_SECONDS
+        seconds = math.inf if is_hosted or waypoints else DEFAULT_SECONDS
     if seconds != math.inf:
         options.check_seconds(seconds)
     if realtime is None:
         # Live and hosted runs are paced, or they would end before their frames were rendered or seen.
-        # In lockstep with a control channel, the policy sets the pace.
-        is_unpaced = mode is RunMode.lockstep and (control is not None or not is_hosted)
+        # In lockstep, a policy sets the pace, unless its commands come by the wall clock.
+        policy_paces = control is not None and not (keyboard or bridge_drives)
+        is_unpaced = mode is RunMode.lockstep and (policy_paces or not is_hosted)
         realtime = math.inf if is_unpaced else 1
     if not realtime >= REALTIME_MIN:
         raise InputError(f"--realtime must be {REALTIME_MIN:g} or more, not {realtime:g}.")
@@ -123,16 +146,8 @@ def run(
         if not (record or view_file):
             raise InputError(f"{rig} has no sensors to film; add one under `cameras` or `lidars`.")
         out = None
-    config = read_bridge_config(bridge_config, ros2=ros2, dimos=dimos, view=view_file or view, record=record)
-    if odom_drift:
-        ask_for_drift(config)
-    if cmd_vel:
-        ask_for_commands(config)
-        if base is Base.dynamic and control is None:
-            raise InputError(
-                "Nothing could obey --cmd-vel. Give --base kinematic, or --control NAME for a walking policy."
-            )
     inputs = {"the rig": rig, "the model": model, "the scene": scene, "the bridge config": bridge_config}
+    inputs["the waypoints"] = waypoints
     options.check_output_paths(inputs, out=out, record=record, view_file=view_file)
 
     with interrupt_on_signals(), redirect_mujoco_messages(), ExitStack() as resources:
@@ -171,5 +186,15 @@ def run(
             server=server,
             control_server=control_server,
             paused=paused,
+            driver=driver,
         )
+        if base is Base.kinematic and not session.inboxes:
+            warn("Nothing drives the kinematic base. Give --waypoints, --keyboard, --cmd-vel or --serve.")
+        if isinstance(driver, Keyboard):
+            resources.enter_context(driver.reading_keys())
         run_and_report(session, loaded_rig, loop, seconds=seconds, out=out, seed=seed, bridges=bridges)
+    if isinstance(driver, WaypointFollower) and driver.missed:
+        raise SimulationError(
+            f"The robot did not reach waypoint {', '.join(map(str, driver.missed))}. It goes in straight "
+            "lines, so add waypoints that lead round what is in the way."
+        )

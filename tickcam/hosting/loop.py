@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import mujoco
 
+from tickcam.hosting.keyboard import Keyboard
 from tickcam.hosting.scenario_handler import NamedSamples, ScenarioHandler
 from tickcam.hosting.scenario_server import ENDED, ScenarioServer
+from tickcam.hosting.waypoints import WaypointFollower
 from tickcam.runtime.samples import Samples
 from tickcam.sim.session import SimSession
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from tickcam.hosting.control_server import ControlServer
 
 Controller = Callable[[mujoco.MjData], None]
+
+HOW_TO_OBEY = "Run with --base kinematic, or with --control NAME and a walking policy."
 
 _PAUSED_WAIT_S = 0.25  # A request ends it at once.
 # A run that falls further behind the wall clock than this does not try to catch up.
@@ -32,10 +36,12 @@ class SimLoop:
         server: ScenarioServer | None = None,
         control_server: "ControlServer | None" = None,
         paused: bool = False,
+        driver: WaypointFollower | Keyboard | None = None,
     ) -> None:
         """`control` is called before each step, until a policy has acted. `realtime` is the speed factor."""
         self.steps = 0  # In all episodes.
         self.realtime = realtime
+        self.driver = driver
         # Whether only the machine's speed can make the run late.
         self.is_steady = math.isfinite(realtime) and not (server or control_server)
         self._session = session
@@ -43,11 +49,17 @@ class SimLoop:
         self._server = server
         self._control_server = control_server
         self._step_wall_s = session.model.opt.timestep / realtime
-        self._scenario = ScenarioHandler(session, server, self._on_new_episode, paused) if server else None
+        self._scenario = None
+        if server:
+            self._scenario = ScenarioHandler(
+                session, server, self._on_new_episode, paused, self._drive_refusal()
+            )
+        if driver:
+            session.follow(driver.commands)
         self._due_at = -math.inf  # When the next step is due, by the wall clock.
 
     def run(self, steps: float, seed: int) -> Iterator[Samples]:
-        """Yield the samples of the reset, then of each step and request, until so many steps are taken."""
+        """Yield the samples of the reset, each step and each request, until the run is over."""
         first = self._session.sensors.reset(seed)
         if self._control_server:
             self._control_server.open(self._session)
@@ -56,7 +68,7 @@ class SimLoop:
         server = self._server
         scenario = self._scenario
         try:
-            while self.steps < steps:
+            while self.steps < steps and not (self.driver and self.driver.is_done):
                 if server and scenario and server.pending:
                     yield from _as_dicts(scenario.handle(server.pending.popleft()))
                     if scenario.stopped:
@@ -71,6 +83,13 @@ class SimLoop:
         finally:
             if scenario:
                 scenario.abort_step(ENDED)
+
+    def _drive_refusal(self) -> str | None:
+        if isinstance(self.driver, WaypointFollower):
+            return "This run follows --waypoints, and so takes no other velocity command."
+        if self._session.base == "dynamic" and not self._control_server:
+            return f"Nothing could obey it. {HOW_TO_OBEY}"
+        return None
 
     def _on_new_episode(self) -> None:
         if self._control_server:
@@ -102,6 +121,10 @@ class SimLoop:
         # Each deadline follows from the last, so one late step does not delay the rest.
         self._due_at += self._step_wall_s
         self.steps += 1
+        # Until its policy has acted, a walking robot could not follow a driver.
+        has_policy = self._control_server and self._control_server.has_action
+        if self.driver and (has_policy or self._session.base == "kinematic"):
+            self.driver.update(self._session)
         if self._control_server:
             self._control_server.publish()
         return self._scenario.after_step(samples) if self._scenario else samples

@@ -5,10 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tickcam.errors import InputError
-from tickcam.hosting.scenario_messages import PackedSample, ScenarioReply, TruthReply
+from tickcam.hosting.scenario_messages import DriveRequest, PackedSample, ScenarioReply, TruthReply
 from tickcam.hosting.scenario_server import ENDED, PendingRequest, ScenarioServer
 from tickcam.runtime.arguments import sensor_names
 from tickcam.runtime.samples import Sample
+from tickcam.sim.kinematic.command import VelocityCommand
+from tickcam.sim.kinematic.inbox import CommandInbox
 from tickcam.sim.session import SimSession
 
 # These end a step request that is under way.
@@ -22,8 +24,14 @@ NamedSamples = list[tuple[str, Sample]]
 
 class ScenarioHandler:
     def __init__(
-        self, session: SimSession, server: ScenarioServer, on_new_episode: Callable[[], None], paused: bool
+        self,
+        session: SimSession,
+        server: ScenarioServer,
+        on_new_episode: Callable[[], None],
+        paused: bool,
+        drive_refusal: str | None,
     ) -> None:
+        """`drive_refusal` says why the run takes no velocity commands, if it takes none."""
         self.paused = paused
         self.stopped = False
         self.steps_left = 0  # Of the step request that is under way.
@@ -33,9 +41,14 @@ class ScenarioHandler:
         self._step_request: PendingRequest | None = None
         self._step_samples: NamedSamples = []  # For that request's reply.
         self._step_bytes = 0
+        self._drive_refusal = drive_refusal
+        self._commands = CommandInbox("a client")
+        self._expired_before_step = 0
+        if drive_refusal is None:
+            session.follow(self._commands)
 
     def handle(self, request: PendingRequest) -> NamedSamples:
-        """Carry out a request and return the samples that it produced. A refused one changes nothing."""
+        """Carry out a request and return its samples. Of refused ones, only `drive` has effect."""
         try:
             asked = getattr(request.arguments, "sensors", None) or ()
             sensor_names(asked, self._session.sensors.engine.source.scene.mounts, "The request")
@@ -62,7 +75,8 @@ class ScenarioHandler:
         elif samples:
             self._step_samples = list(dict(self._step_samples + samples).items())
         if not self.steps_left or self._step_bytes >= STEP_REPLY_BYTES:
-            self._answer(request, self._step_samples, self.steps_left)
+            has_expired = self._commands.faults["expired"] > self._expired_before_step
+            self._answer(request, self._step_samples, self.steps_left, has_expired)
             self._end_step()
         return samples
 
@@ -93,6 +107,8 @@ class ScenarioHandler:
                 self._on_new_episode()
             case "pause" | "resume" | "step":
                 self.paused = request.verb != "resume"
+            case "drive":
+                self._drive(arguments)
             case "add_obstacle":
                 session.add_obstacle(arguments)
             case "stop":
@@ -108,11 +124,31 @@ class ScenarioHandler:
         if request.verb == "step":
             self._step_request = request
             self.steps_left = arguments.steps
+            self._expired_before_step = self._commands.faults["expired"]
             return [] if arguments.steps else self.after_step([])
         self._answer(request, list((samples or session.sensors.latest).items()))
         return list(samples.items())
 
-    def _answer(self, request: PendingRequest, samples: NamedSamples, steps_left: int = 0) -> None:
+    def _drive(self, request: DriveRequest | InputError) -> None:
+        if self._drive_refusal:
+            raise InputError(self._drive_refusal)
+        try:
+            if isinstance(request, InputError):
+                raise request
+            command = VelocityCommand.checked(request.vx, request.vy, request.wz)
+        except InputError as error:
+            self._commands.refuse(str(error))
+            raise
+        self._commands.timeout_s = request.expires_s
+        self._commands.put(*command)
+
+    def _answer(
+        self,
+        request: PendingRequest,
+        samples: NamedSamples,
+        steps_left: int = 0,
+        command_expired: bool = False,
+    ) -> None:
         # Read now, since the reply is built later, on another thread.
         engine = self._session.sensors.engine
         chosen = _requested_samples(request, samples)
@@ -132,6 +168,7 @@ class ScenarioHandler:
                 samples={} if wants_all else dict(packed),
                 all_samples=packed if wants_all else [],
                 steps_left=steps_left,
+                command_expired=command_expired,
             )
 
         self._server.answer(request, build_reply, _size_of(chosen))

@@ -12,11 +12,14 @@ from tickcam.errors import InputError, suggest
 from tickcam.geometry.transforms import Quat, Vec3
 from tickcam.runtime.samples import Frame, ImuReading, Sample, Scan, Stamp
 from tickcam.scene.arrays import pack, unpack
+from tickcam.sim.kinematic.inbox import TIMEOUT_S
 from tickcam.sim.model.obstacles import Obstacle
 from tickcam.sim.session import WorldTruth
 
 KEYS = "tickcam/sim/v1/*/*"
 REQUEST_BYTES_MAX = 64 << 10
+# A client that dies leaves its robot driving for no longer than this, in simulated seconds.
+EXPIRY_MAX_S = 60.0
 
 _SAMPLE_TYPES: dict[str, Any] = {"frame": Frame, "scan": Scan, "imu": ImuReading}
 
@@ -41,6 +44,13 @@ class StepRequest(ScenarioRequest, frozen=True, kw_only=True):
     all_samples: bool = False  # Whether to send every sample, and not only each sensor's newest.
 
 
+class DriveRequest(ScenarioRequest, frozen=True, kw_only=True):
+    vx: float = 0.0
+    vy: float = 0.0
+    wz: float = 0.0
+    expires_s: Annotated[float, Meta(gt=0, le=EXPIRY_MAX_S)] = TIMEOUT_S
+
+
 # For each verb, the key segment that it is under, and the type of its request.
 VERBS: dict[str, tuple[str, type[Struct]]] = {
     "reset": ("control", ResetRequest),
@@ -48,6 +58,7 @@ VERBS: dict[str, tuple[str, type[Struct]]] = {
     "pause": ("control", ScenarioRequest),
     "resume": ("control", ScenarioRequest),
     "step": ("control", StepRequest),
+    "drive": ("control", DriveRequest),
     "add_obstacle": ("control", Obstacle),
     "stop": ("control", ScenarioRequest),
     "latest": ("observe", ScenarioRequest),
@@ -126,6 +137,7 @@ class ScenarioReply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     samples: dict[str, PackedSample]
     all_samples: list[tuple[str, PackedSample]] = []  # In place of `samples`, for a step that asks for it.
     steps_left: int = 0  # Not taken, because the reply was full.
+    command_expired: bool = False  # Whether that of a drive request did, during these steps.
 
 
 class TruthReply(Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ import msgspec
 
 from tickcam.bridges.send_queue import SendQueue
 from tickcam.errors import TickcamError
-from tickcam.hosting.scenario_messages import KEYS, decode_request, is_json
+from tickcam.hosting.scenario_messages import KEYS, decode_request, is_json, key_of
 from tickcam.transport.zenoh import Reply, ZenohTransport
 
 # Each client has one request under way at a time.
@@ -22,7 +22,7 @@ ENDED = "The simulation has ended."
 @dataclass(frozen=True, eq=False)
 class PendingRequest:
     verb: str
-    arguments: Any  # The decoded request: see `VERBS`.
+    arguments: Any  # The decoded request: see `VERBS`. For a malformed drive request, the error.
     reply: Reply
     encode: Callable[[Any], bytes]  # JSON or MessagePack, as the request was.
 
@@ -66,7 +66,9 @@ class ScenarioServer:
         try:
             verb, arguments = decode_request(key, payload)
         except TickcamError as error:
-            return reply(str(error))
+            if key != key_of("drive"):
+                return reply(str(error))
+            verb, arguments = "drive", error  # It must still stop the robot.
         if not self._open or len(self.pending) >= WAITING_MAX:
             return reply(f"{WAITING_MAX} requests are waiting already; ask later." if self._open else ENDED)
         encode = msgspec.json.encode if is_json(payload) else msgspec.msgpack.encode

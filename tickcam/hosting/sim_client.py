@@ -1,7 +1,10 @@
 """The client of scenario control: it resets, steps and queries a simulation in another process."""
 
+import contextlib
+import logging
 import time
 from collections.abc import Iterable, Iterator
+from numbers import Real
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -11,10 +14,14 @@ from tickcam.errors import InputError, ProtocolError, SimulationError
 from tickcam.hosting.scenario_messages import ScenarioReply, TruthReply, decode_request, encode_numpy, key_of
 from tickcam.runtime.arguments import check_timeout
 from tickcam.runtime.samples import Samples
+from tickcam.sim.kinematic.command import VelocityCommand
+from tickcam.sim.kinematic.inbox import TIMEOUT_S
 from tickcam.sim.model.obstacles import Obstacle
 from tickcam.sim.session import WorldTruth
 from tickcam.transport.interface import UnreachableError
 from tickcam.transport.zenoh import ZenohTransport
+
+log = logging.getLogger("tickcam")
 
 Names = str | Iterable[str] | None
 R = TypeVar("R", ScenarioReply, TruthReply)
@@ -28,6 +35,7 @@ class SimClient:
         self._endpoint = endpoint
         self._timeout_s = check_timeout(timeout_s)
         self._closed = False
+        self._has_warned_of_expiry = False
         deadline = time.monotonic() + timeout_s
         failure = (
             f"No simulation answered at {endpoint} in {timeout_s:g} s. Start `tickcam run --serve` there."
@@ -80,6 +88,26 @@ class SimClient:
             if not steps:
                 return
 
+    def drive(self, vx: float = 0, vy: float = 0, wz: float = 0, *, expires_s: float = TIMEOUT_S) -> None:
+        """Set the base's velocity. Renew it before it expires, or the robot stops, as it does for a bad one.
+
+        Args:
+            vx: Forward speed in the base's frame, in m/s.
+            vy: Speed to the left, in m/s.
+            wz: Rate of turn, anticlockwise from above, in rad/s.
+            expires_s: How long it holds, in simulated seconds, up to 60. That time also passes in `step`.
+        """
+        try:
+            command = VelocityCommand.checked(vx, vy, wz)
+            self._request("drive", {**command._asdict(), "expires_s": expires_s}, ScenarioReply)
+        except InputError:
+            # The host must get it all the same, to stop the robot and to report why.
+            given = {"vx": vx, "vy": vy, "wz": wz, "expires_s": expires_s}
+            sendable = {name: _float_or_text(value) for name, value in given.items()}
+            with contextlib.suppress(SimulationError):
+                self._query("drive", msgspec.msgpack.encode(sendable), ScenarioReply)
+            raise
+
     def latest(self, names: Names = None) -> Samples:
         """Return the newest sample of these sensors, or of all."""
         return self._request_samples("latest", names)
@@ -120,16 +148,27 @@ class SimClient:
         }
 
     def _request(self, verb: str, request: object, kind: type[R]) -> R:
-        if self._closed:
-            raise InputError("This client is closed; connect again.")
         try:
             payload = msgspec.msgpack.encode(request, enc_hook=encode_numpy)
         except OverflowError:
             raise InputError(f"Bad {verb} request: its numbers must fit in 64 bits.") from None
-        key = key_of(verb)
-        decode_request(key, payload)  # A bad argument is an InputError here, and never reaches the host.
+        decode_request(key_of(verb), payload)  # A bad argument is an InputError here, not the host's refusal.
+        reply = self._query(verb, payload, kind)
+        if isinstance(reply, ScenarioReply) and reply.command_expired and not self._has_warned_of_expiry:
+            self._has_warned_of_expiry = True
+            log.warning(
+                "The command of drive() expired during step(), so the robot stopped. Renew it between "
+                "shorter steps, or give drive() a longer expires_s."
+            )
+        return reply
+
+    def _query(self, verb: str, payload: bytes, kind: type[R]) -> R:
+        if self._closed:
+            raise InputError("This client is closed; connect again.")
         try:
-            return msgspec.msgpack.decode(self._transport.query(key, payload, self._timeout_s), type=kind)
+            return msgspec.msgpack.decode(
+                self._transport.query(key_of(verb), payload, self._timeout_s), type=kind
+            )
         except UnreachableError:
             raise SimulationError(
                 f"The simulation at {self._endpoint} did not answer {verb}: it has ended, or needs more than "
@@ -139,3 +178,10 @@ class SimClient:
             raise SimulationError(f"The simulation refused {verb}. {error}") from None
         except msgspec.DecodeError as error:
             raise ProtocolError(f"Malformed answer to {verb}: {error}") from None
+
+
+def _float_or_text(value: Any) -> float | str:
+    with contextlib.suppress(OverflowError):
+        if isinstance(value, Real) and not isinstance(value, bool):
+            return float(value)
+    return type(value).__name__

@@ -1,10 +1,9 @@
 """A velocity command for a robot's base, and its limits."""
 
 import math
-import numbers
-import sys
 from typing import Any, NamedTuple, Self
 
+from tickcam.calib.validation import is_number
 from tickcam.errors import InputError
 
 # Past any legged robot and any indoor vehicle. A faster command is taken for a fault in its sender.
@@ -22,8 +21,7 @@ class VelocityCommand(NamedTuple):
     @classmethod
     def checked(cls, vx: Any, vy: Any, wz: Any) -> Self:
         for name, value in zip(cls._fields, (vx, vy, wz), strict=True):
-            # A NaN fails the comparison, and so does an integer that no float holds.
-            if not (isinstance(value, numbers.Real) and abs(value) <= sys.float_info.max):
+            if not _is_finite(value):
                 raise InputError(f"A velocity command's {name} must be a finite number, not {value!r:.80}.")
         command = cls(float(vx), float(vy), float(wz))
         if math.hypot(command.vx, command.vy) > SPEED_MAX_M_S or abs(command.wz) > TURN_RATE_MAX_RAD_S:
@@ -35,3 +33,10 @@ class VelocityCommand(NamedTuple):
 
 
 STOP = VelocityCommand()
+
+
+def _is_finite(value: Any) -> bool:
+    try:
+        return is_number(value) and math.isfinite(value)
+    except OverflowError:  # An integer that no float holds.
+        return False
