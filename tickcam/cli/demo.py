@@ -2,40 +2,64 @@
 
 import tempfile
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from tickcam.cli import options
 from tickcam.cli.console import interrupt_on_signals, redirect_mujoco_messages, say
 from tickcam.errors import TickcamError
 
+_ROOM_SECONDS = 8
+_FLAT_SECONDS = 30
+
 
 def demo(
-    seconds: options.SecondsOption = 8,
+    seconds: Annotated[
+        float | None,
+        Option(
+            metavar="N", help=f"Simulated seconds to run: {_ROOM_SECONDS}, or {_FLAT_SECONDS} in the flat."
+        ),
+    ] = None,
     out: options.OutOption = Path("out/demo"),
     workers: options.WorkersOption = 1,
+    flat: Annotated[bool, Option("--flat", help="Tour the flat that `tickcam scene demo` writes.")] = False,
 ) -> None:
     """Drive a small robot through a generated splat room, and film what it senses."""
     from tickcam import Scene, SimSession, Splat, attach
     from tickcam.cli.progress import run_and_report
     from tickcam.demo import room, rover
+    from tickcam.demo.flat import write_flat
     from tickcam.hosting.loop import SimLoop
+    from tickcam.video.lidar_leveling import LidarLeveler
 
+    if seconds is None:
+        seconds = _FLAT_SECONDS if flat else _ROOM_SECONDS
     options.check_seconds(seconds)
     options.prepare_folder(out)
-    say("Furnishing the room.")
+    say(f"Furnishing the {'flat' if flat else 'room'}.")
     with interrupt_on_signals(), tempfile.TemporaryDirectory(prefix="tickcam-") as folder:
-        room_file = Path(folder, "room.ply")
-        try:
-            room.write_room(room_file)
-        except OSError as error:
-            raise TickcamError(
-                f"Cannot write to {folder}: {error.strerror}. Set TMPDIR to another folder."
-            ) from None
-        scene = Scene(splats=(Splat(room_file),))
+        if flat:
+            package = write_flat(folder)
+            scene = Scene(package=package.path)
+            model, data = rover.load_in(package)
+            control = rover.FlatTour().drive
+        else:
+            room_file = Path(folder, "room.ply")
+            try:
+                room.write_room(room_file)
+            except OSError as error:
+                raise TickcamError(
+                    f"Cannot write to {folder}: {error.strerror}. Set TMPDIR to another folder."
+                ) from None
+            scene = Scene(splats=(Splat(room_file),))
+            model, data = rover.load()
+            control = rover.drive
+        leveler = LidarLeveler()
         with (
             redirect_mujoco_messages(),
-            attach(*rover.load(), rover.RIG, scene=scene, workers=workers) as sensors,
+            attach(model, data, rover.RIG, scene=scene, workers=workers, sinks=[leveler]) as sensors,
         ):
             session = SimSession(sensors, None, None, None, None)
-            run_and_report(
-                session, rover.RIG, SimLoop(session, control=rover.drive), seconds=seconds, out=out
-            )
+            loop = SimLoop(session, control=control)
+            run_and_report(session, rover.RIG, loop, seconds=seconds, out=out, leveler=leveler)

@@ -23,7 +23,6 @@ RigArgument = Annotated[
         metavar="RIG", help="The sensors: a YAML or JSON file, or unitree-go2, unitree-g1 or ufactory-xarm7."
     ),
 ]
-SecondsOption = Annotated[float, Option(metavar="N", help="Simulated seconds to run.")]
 WorkersOption = Annotated[int, Option(metavar="N", help="Render processes; 0 renders in this one.")]
 OutOption = Annotated[Path, Option(metavar="DIR", help="The folder for the video and the picture.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON, not a table.")]

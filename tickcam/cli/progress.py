@@ -18,6 +18,7 @@ from tickcam.errors import printable
 from tickcam.hosting.loop import SimLoop
 from tickcam.hosting.waypoints import WaypointFollower
 from tickcam.runtime.sample_queue import SensorStats
+from tickcam.video.lidar_leveling import LidarLeveler
 from tickcam.video.writer import VideoWriter
 
 # A paced run failed to keep up if it overran its wall-clock time by this fraction plus this many seconds.
@@ -34,13 +35,17 @@ def run_and_report(
     *,
     seconds: float,
     out: Path | None,
+    leveler: LidarLeveler,
     seed: int = 0,
     bridges: Mapping[str, Any] = {},
 ) -> None:
-    """Simulate `seconds`. The video goes to the folder `out`, if any. `bridges` are keyed by their flags."""
+    """Simulate `seconds`. The video goes to the folder `out`, if any. `bridges` are keyed by their flags.
+
+    For a video, `leveler` must be among the session's sinks.
+    """
     timestep = float(session.model.opt.timestep)
     on_demand = [name for name, sensor in sensors_of(rig).items() if sensor.rate_hz is None]
-    with VideoWriter(rig, out) if out else nullcontext() as video:
+    with VideoWriter(rig, out, leveler) if out else nullcontext() as video:
         try:
             wall_s = _simulate(loop, video, seconds, timestep, seed)
         except KeyboardInterrupt:  # The usual end of a hosted run.

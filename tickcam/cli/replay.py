@@ -52,6 +52,7 @@ def replay(
     from tickcam.replay.rerender import open_render_client, rerender
     from tickcam.replay.state_replay import replay_states
     from tickcam.video import replay_video
+    from tickcam.video.lidar_leveling import LidarLeveler, leveled
     from tickcam.video.writer import PICTURE_NAME, VIDEO_NAME
 
     other_rig = None if rig is None else Rig.load(rig)
@@ -73,9 +74,14 @@ def replay(
         sinks = list(open_bridges(config, resources).values())
         client = resources.enter_context(open_render_client(workers, mesh, splat))
         if other_rig or other_scene or model or sinks:
-            samples = replay_states(file, client, rig=other_rig, scene=other_scene, model=model, sinks=sinks)
+            leveler = LidarLeveler()
+            sinks.append(leveler)
+            replayed = replay_states(file, client, rig=other_rig, scene=other_scene, model=model, sinks=sinks)
+            samples = ((name, leveler.level(name, sample)) for name, sample in replayed)
         else:
-            samples = ((each.spec.name, each.sample) for each in rerender(file, client))
+            samples = (
+                (each.spec.name, leveled(each.sample, each.T_world_sensor)) for each in rerender(file, client)
+            )
         bar = resources.enter_context(
             Progress(console=messages, transient=True, disable=not messages.is_terminal)
         )

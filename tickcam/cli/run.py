@@ -108,6 +108,7 @@ def run(
     from tickcam.hosting.scenario_server import ScenarioServer
     from tickcam.hosting.waypoints import WaypointFollower
     from tickcam.runtime.arguments import check_seed
+    from tickcam.video.lidar_leveling import LidarLeveler
 
     has_subscribers = ros2 or dimos or (view and not view_file)
     is_hosted = has_subscribers or serve is not None or control is not None or keyboard
@@ -165,7 +166,8 @@ def run(
             action_timeout_s = control_timeout if mode is RunMode.lockstep else None
             control_server = resources.enter_context(ControlServer(control, control_hz, action_timeout_s))
         bridges = open_bridges(config, resources)
-        sinks = list(bridges.values())
+        leveler = LidarLeveler()
+        sinks = [*bridges.values(), leveler] if out and loaded_rig.lidars else list(bridges.values())
         session = resources.enter_context(
             SimSession.load(
                 model,
@@ -192,7 +194,9 @@ def run(
             warn("Nothing drives the kinematic base. Give --waypoints, --keyboard, --cmd-vel or --serve.")
         if isinstance(driver, Keyboard):
             resources.enter_context(driver.reading_keys())
-        run_and_report(session, loaded_rig, loop, seconds=seconds, out=out, seed=seed, bridges=bridges)
+        run_and_report(
+            session, loaded_rig, loop, seconds=seconds, out=out, leveler=leveler, seed=seed, bridges=bridges
+        )
     if isinstance(driver, WaypointFollower) and driver.missed:
         raise SimulationError(
             f"The robot did not reach waypoint {', '.join(map(str, driver.missed))}. It goes in straight "

@@ -104,9 +104,7 @@ class FlatRoom:
         frame = frame.transformed(y=depth / 2 - 0.0125, z=height / 2 - 0.005)
         frame = frame.without_box((-9, -9, -9), (9, 9, 0)).without_box((-9, depth - 1e-4, -9), (9, 9, 9))
         threshold = panel(width, depth, textures.wood(WALNUT, rng), 0.02).transformed(y=depth / 2)
-        # Only what is below the floor makes the wall's cut reach all the way down through the skirting.
-        underside = threshold.transformed(z=-0.03)
-        self.hang(join([frame, threshold, underside]), wall, along, 0)
+        self.hang(join([frame, threshold]), wall, along, 0)
         self._doorways[wall].append(self._right(wall, along))
 
     def lit_cells(self, rng: Rng) -> SurfaceCells:

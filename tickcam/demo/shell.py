@@ -14,6 +14,7 @@ from tickcam.demo.textures import BRASS, CREAM, INK, OAK, WHITE, rgb
 WALL_YAWS_DEG = {"north": 0, "west": 90, "south": 180, "east": 270}
 
 _BOARD_M = 0.15
+_SKIRTING_M = 0.1
 _PLASTER = rgb(0xEDE4D6)
 
 # A piece set into a wall, how far right of the wall's middle it is, and how high.
@@ -49,14 +50,19 @@ class RoomShell(NamedTuple):
         parts = [ceiling.transformed(z=self.height_m, rpy_deg=(180, 0, 0))]
         for wall in WALL_YAWS_DEG:
             span = self.span_m(wall)
-            plaster = panel(span, self.height_m - 0.1, paint.get(wall, _PLASTER), 0.05)
-            skirting = panel(span, 0.1, WHITE, 0.04).transformed(y=-0.012, z=0.05, rpy_deg=UPRIGHT)
-            surface = join([plaster.transformed(z=self.height_m / 2 + 0.05, rpy_deg=UPRIGHT), skirting])
+            plaster = panel(span, self.height_m - _SKIRTING_M, paint.get(wall, _PLASTER), 0.05)
+            skirting = panel(span, _SKIRTING_M, WHITE, 0.04).transformed(0, -0.012, _SKIRTING_M / 2, UPRIGHT)
+            surface = join(
+                [plaster.transformed(0, 0, self.height_m / 2 + _SKIRTING_M / 2, UPRIGHT), skirting]
+            )
             for piece, right, up in fittings.get(wall, ()):
                 placed = piece.transformed(right, z=up)
                 flush = placed.centers[placed.centers[:, 1] > -0.04]
                 inset = np.array([0.02, -1, 0.02])
-                surface = surface.without_box(flush.min(axis=0) + inset, flush.max(axis=0) - inset)
+                low = flush.min(axis=0) + inset
+                if low[2] < _SKIRTING_M:  # A door leaves none of the skirting.
+                    low[2] = -1
+                surface = surface.without_box(low, flush.max(axis=0) - inset)
                 parts.append(self.against(wall, placed))
             parts.append(self.against(wall, surface))
         return join(parts)

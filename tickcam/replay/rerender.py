@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tickcam.calib.specs import SensorSpec
+from tickcam.geometry import transforms
 from tickcam.pool.client import PublishedScene, RenderClient
 from tickcam.pool.dispatcher import CaptureFuture
 from tickcam.pool.pool import Pool, open_client
@@ -27,6 +28,7 @@ from tickcam.sync.messages import (
     acknowledged_id,
     capture_id,
     make_manifest,
+    motions_of,
 )
 
 TIMEOUT_S = 30.0  # As for `attach`.
@@ -40,6 +42,7 @@ IN_FLIGHT_MAX = 64
 class RerenderedSample:
     spec: SensorSpec
     sample: Sample
+    T_world_sensor: np.ndarray  # (4, 4) at the stamp.
     ready: SensorReady
     answer: records.AnswerRecord  # The record of the original sample.
     messages: dict[str, bytes]  # Those of the original's ROS messages that the file has, by output.
@@ -141,18 +144,21 @@ def _was_dropped(other: _RecordedRequest, delivered: _RecordedRequest) -> bool:
 def _wait_for(capture: _RecordedCapture, future: CaptureFuture) -> RerenderedSample:
     request = capture.request
     frame = request.frame
+    T_entity_sensor = np.reshape(request.sensor.T_entity_sensor, (4, 4))
+    entity_pose = motions_of(frame, frame.captures[0])[0].poses[-1, request.spec.entity]
     pending = PendingSample(
         name=request.spec.name,
         spec=request.spec,
         stamp=Stamp(
             episode=frame.episode, tick=frame.tick, time_ns=frame.time_ns, sequence=future.id.sequence
         ),
-        T_body_sensor=[np.reshape(request.sensor.T_entity_sensor, (4, 4))],
+        T_body_sensor=[T_entity_sensor],
         future=future,
     )
     return RerenderedSample(
         spec=request.spec,
         sample=pending.result()[0],
+        T_world_sensor=transforms.transform_from_pose(entity_pose) @ T_entity_sensor,
         ready=future.result().ready,
         answer=capture.answer,
         messages=capture.messages,

@@ -105,7 +105,7 @@ class DepthTilePainter(TilePainter):
 
 
 class LidarTilePainter(TilePainter):
-    """An orthographic view from above and behind, coloured by height. An arrow marks the sensor's x axis."""
+    """An orthographic view from above and behind, coloured by height. An arrow marks the points' x axis."""
 
     # From straight behind, the side walls of a room would be lines.
     _AZIMUTH = math.radians(20)

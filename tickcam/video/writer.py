@@ -15,6 +15,7 @@ from tickcam import Rig
 from tickcam.calib.rig import sensors_of
 from tickcam.errors import InputError, TickcamError
 from tickcam.video.contact_sheet import ContactSheet, VisualSample
+from tickcam.video.lidar_leveling import LidarLeveler
 
 VIDEO_NAME = "sensors.mp4"
 PICTURE_NAME = "sensors.png"
@@ -34,7 +35,9 @@ _X264_OPTIONS = {
 class VideoWriter:
     """An H.264 video in simulated time. Leaving the `with` block, for any reason, leaves it playable."""
 
-    def __init__(self, rig: Rig, out: Path) -> None:
+    def __init__(self, rig: Rig, out: Path, leveler: LidarLeveler | None = None) -> None:
+        """Without a `leveler`, scans are drawn as they are given."""
+        self._leveler = leveler
         self.video_path = out / VIDEO_NAME
         self.picture_path = out / PICTURE_NAME
         fastest_hz = max(sensor.rate_hz or 0 for sensor in sensors_of(rig).values())
@@ -74,7 +77,8 @@ class VideoWriter:
 
     def add(self, samples: Mapping[str, VisualSample], time_s: float) -> None:
         """Take the newest samples by sensor name, and queue the frames that are due by `time_s`."""
-        self._undrawn.update(samples)
+        for name, sample in samples.items():
+            self._undrawn[name] = self._leveler.level(name, sample) if self._leveler else sample
         while self._frame_count <= time_s * self._frames_per_s + 1e-9:
             if len(self._queued) == _QUEUED_FRAMES_MAX:
                 try:
