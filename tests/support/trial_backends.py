@@ -1,4 +1,4 @@
-"""Plug-ins that stand for a GPU's back ends. TRIAL_FAULT says how they misbehave, and each opening is logged."""
+"""Plug-ins that stand for the GPU back ends. They log each opening, and misbehave as TRIAL_FAULT says."""
 
 import os
 import signal

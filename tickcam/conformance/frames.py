@@ -92,7 +92,7 @@ def _add_splat_wall(fixture: WorldFixture, *, is_plain: bool) -> None:
     x, y = np.meshgrid(np.linspace(-2, 2, 15), np.linspace(-1.5, 1.5, 11))
     means = np.column_stack([x.ravel(), y.ravel(), np.zeros(x.size)])
     colors = 0.8 if is_plain else 0.65 + 0.2 * np.sin(means @ [[2, 3, 1], [1, -2, 3], [0, 0, 0]])
-    fixture.add_splat(2, _T_CAMERA_WALL, gaussians((0.2, 0.2, 0.002), 0.95, colors, means), entity=0)
+    fixture.add_splat(2, _T_CAMERA_WALL, gaussians((0.27, 0.27, 0.002), 0.95, colors, means), entity=0)
 
 
 def _is_shadowed() -> np.ndarray:
