@@ -1,10 +1,10 @@
 """Chooses how many workers a `Batch` starts, from the machine's cores, memory and GPU."""
 
 import math
-from importlib.util import find_spec
 
 from tickcam.machine import memory_bytes, usable_cores
 from tickcam.render.devices import may_have_gpu
+from tickcam.render.registry import ON_GPU, missing_modules
 
 # Past this many, the caller's one thread cannot keep them busy with small images.
 DEFAULT_WORKERS_MAX = 64
@@ -24,11 +24,10 @@ def default_worker_count(asset_bytes: int, *, mesh: str, splat: str) -> int:
     cores = usable_cores()
     worker_bytes = WORKER_BYTES + BYTES_PER_ASSET_BYTE * asset_bytes
     affordable = max(1, int(MEMORY_SHARE * memory_bytes() / worker_bytes))
-    is_on_gpu = _may_use_gpu(mesh, "pyrender") or _may_use_gpu(splat, "gsplat")
+    is_on_gpu = _may_use_gpu(mesh, ON_GPU["mesh"]) or _may_use_gpu(splat, ON_GPU["splat"])
     threads = math.ceil(cores / min(affordable, GPU_WORKERS if is_on_gpu else DEFAULT_WORKERS_MAX))
     return cores // threads
 
 
 def _may_use_gpu(chosen: str, gpu_backend: str) -> bool:
-    """Each GPU back end has the name of the package that it needs."""
-    return chosen in ("auto", gpu_backend) and may_have_gpu() and find_spec(gpu_backend) is not None
+    return chosen in ("auto", gpu_backend) and may_have_gpu() and not missing_modules(gpu_backend)

@@ -176,7 +176,7 @@ def _open(role: Role, name: str, gpu_index: int = 0) -> Any:
     try:
         if name in _BUILT_IN[role]:
             _check_extra(name)
-            options = {"gpu_index": gpu_index} if is_on_gpu and gpu_index else {}
+            options = {"gpu_index": gpu_index} if is_on_gpu else {}
             return pkgutil.resolve_name(_BUILT_IN[role][name])(**options)
         return entry_points(group=f"tickcam.{role}")[name].load()()
     except TickcamError:
@@ -185,9 +185,15 @@ def _open(role: Role, name: str, gpu_index: int = 0) -> Any:
         raise BackendError(f"The {role} back end {name!r} cannot start: {error!r}") from error
 
 
+def missing_modules(name: str) -> list[str]:
+    """Return the modules of a back end's extra that are not installed."""
+    _, modules = _EXTRAS.get(name, ("", ()))
+    return [module for module in modules if find_spec(module) is None]
+
+
 def _check_extra(name: str) -> None:
-    extra, modules = _EXTRAS.get(name, ("", ()))
-    if missing := [module for module in modules if find_spec(module) is None]:
+    if missing := missing_modules(name):
+        extra, _ = _EXTRAS[name]
         raise BackendError(missing_extra_message(extra, f"The back end {name!r}", " and ".join(missing)))
 
 

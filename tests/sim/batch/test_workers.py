@@ -102,6 +102,15 @@ def test_a_large_scene_gets_fewer_workers(monkeypatch, cores, memory_gb, asset_m
     assert sizing.default_worker_count(asset_mb << 20, mesh="cpu", splat="cpu") == expected
 
 
+@pytest.mark.parametrize(("installed", "expected"), [({"OpenGL"}, sizing.GPU_WORKERS), (set(), 16)])
+def test_a_gpu_gets_few_workers_if_its_back_end_is_installed(monkeypatch, installed, expected):
+    monkeypatch.setattr(sizing, "usable_cores", lambda: 16)
+    monkeypatch.setattr(sizing, "memory_bytes", lambda: 64 << 30)
+    monkeypatch.setattr(sizing, "may_have_gpu", lambda: True)
+    monkeypatch.setattr("tickcam.render.registry.find_spec", lambda name: name in installed or None)
+    assert sizing.default_worker_count(0, mesh="auto", splat="auto") == expected
+
+
 def test_the_answer_replaces_a_damaged_payload_and_a_late_one_writes_nothing():
     depth = np.zeros((3, 1, 1), np.float32)
 

@@ -19,7 +19,7 @@ from tickcam.render.startup.work_lock import work_lock
 # The longest that one claim may take, or one kernel's compile within it.
 SILENCE_S_MAX = 300.0
 
-PACKAGES = ("torch", "triton", "gsplat", "pyrender-maintained", "PyOpenGL")
+PACKAGES = ("torch", "triton", "gsplat", "PyOpenGL")
 # Named and not imported, since the suite is built on the renderer.
 _FIRST_FAILURE = "tickcam.conformance.suite:first_failure"
 _PACKAGE_FOLDER = Path(__file__).parents[2]
