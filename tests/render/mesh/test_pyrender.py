@@ -25,7 +25,7 @@ from tests.support.robots import at_home
 from tests.support.splat_twin import psnr
 from tests.support.worlds import posed_model
 from tickcam.conformance import check
-from tickcam.errors import GpuMemoryError, InputError, SceneError
+from tickcam.errors import GpuMemoryError, InputError
 from tickcam.render.compositor import Compositor
 from tickcam.render.registry import open_backend
 from tickcam.scene.assets import Assets
@@ -130,24 +130,23 @@ def test_edges_bring_the_picture_nearer_to_a_supersampled_one(backend):
     np.testing.assert_array_equal(part.rgb, smooth.rgb[17:37, 21:51])
 
 
-def test_worlds_share_gpu_memory_and_it_is_freed_with_the_last(backend, gl):
-    def count_gl_objects():
+def test_worlds_share_gpu_memory_and_it_is_freed_with_the_last(backend):
+    def used_bytes():
         gc.collect()
-        with backend._context.current():
-            return sum(bool(gl.glIsBuffer(name)) + bool(gl.glIsTexture(name)) for name in range(1, 1000))
+        return np.array([backend.renderer.mesh_heap.used_bytes, backend.renderer.texture_heap.used_bytes])
 
     posed = posed_model(all_shapes_model(**SCENES["haze"][0]))
     world = posed.world
     assets = posed.assets
-    before = count_gl_objects()
+    before = used_bytes()
     scenes = [backend.load(world, assets)]
-    with_one = count_gl_objects()
+    with_one = used_bytes()
     scenes.append(backend.load(world, assets))
-    assert before < with_one == count_gl_objects()
+    assert (before < with_one).all() and (used_bytes() == with_one).all()
     del posed, assets, scenes[0]
-    assert count_gl_objects() == with_one
+    assert (used_bytes() == with_one).all()
     scenes.clear()
-    assert count_gl_objects() == before
+    assert (used_bytes() == before).all()
 
 
 def test_drawing_restores_mujocos_context_and_works_on_any_thread(backend):
@@ -188,7 +187,9 @@ def test_a_worker_process_and_a_worker_thread_give_the_same_frames(monkeypatch):
         assert frame.rgb[5, 20, 0] > 100
 
 
-@pytest.mark.parametrize("call", ["glTexImage2D", "glReadPixels"])
+@pytest.mark.parametrize(
+    "call", ["glBufferData", "glCopyBufferSubData", "glDispatchCompute", "glGetBufferSubData"]
+)
 def test_running_out_of_gpu_memory_raises_and_the_next_draw_works(backend, gl, monkeypatch, call):
     from OpenGL.error import GLError
 
@@ -210,15 +211,15 @@ def test_an_empty_world_and_an_empty_rectangle_are_drawn(backend):
     assert none.opaque.rgb.shape == (3, 0, 3)
 
 
-def test_sizes_past_the_drivers_limits_are_refused(backend):
+def test_sizes_past_the_drivers_limits_are_refused(backend, monkeypatch):
     posed = posed_model(model_of("", '<texture type="skybox" builtin="flat" width="2"/>'))
     scene = backend.load(posed.world, posed.assets)
-    with pytest.raises(InputError, match="limit"):
-        scene.draw([posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=100_000, height=1)])
+    for width, height in ((2_000_000, 1), (100_000, 100_000)):
+        with pytest.raises(InputError, match="limit"):
+            scene.draw([posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, width=width, height=height)])
     with pytest.raises(InputError, match="leaves its image"):
         scene.draw([posed.view(ALL_SHAPES_EYE, ALL_SHAPES_TARGET, rect=(600, 0, 50, 1))])
-    wide = posed_model(
-        all_shapes_model('texture="t"', FLAT.replace('"64"', '"70000"').replace('"48"', '"1"'))
-    )
-    with pytest.raises(SceneError, match="Scale it down"):
-        backend.load(wide.world, wide.assets)
+    monkeypatch.setattr(backend.renderer.texture_heap, "_texels_max", 1 << 16)
+    large = posed_model(all_shapes_model('texture="t"', FLAT.replace('"64"', '"9000"')))
+    with pytest.raises(GpuMemoryError, match=r"textures .* limit of 1 MiB"):
+        backend.load(large.world, large.assets)
