@@ -8,7 +8,6 @@ from typing import Any
 from xml.etree import ElementTree
 
 import charset_normalizer
-import json5
 import yaml
 
 from tickcam.errors import InputError
@@ -149,6 +148,8 @@ def _parse_json(text: str, verbatim: bool) -> Any:
     except json.JSONDecodeError:
         if len(text) > JSON5_BYTES_MAX:
             raise
+    import json5  # Only a file that is not plain JSON needs it.
+
     return json5.loads(text, object_pairs_hook=dict_without_duplicates, **options)
 
 
