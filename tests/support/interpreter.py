@@ -22,7 +22,8 @@ from tickcam.render.gpu.device import Device, Staging
 from tickcam.render.gpu.layers import GpuLayer, GpuViews
 from tickcam.render.view_batch import EnvironmentBatch, ViewBatch
 
-_BLOCK_MAX = 1 << 15  # The interpreter's time goes by operations, not by lanes.
+# The interpreter's time goes by operations, not by lanes. An item may have 64 lanes, of Triton's 2^20.
+_BLOCK_MAX = 1 << 14
 _GARBAGE = 0xFE  # As a float or a signed integer, it is very negative.
 
 

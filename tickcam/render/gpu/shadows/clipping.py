@@ -127,6 +127,13 @@ def _trace_planes(
     tl.store(has_caster + cell, (z < _INF).to(tl.int8), exists)
 
 
+@triton.jit
+def _source_rank(across: tl.tensor, down: tl.tensor) -> tl.tensor:
+    """Order cells by their L1 distance. Ties go as in the two passes of the CPU's distance transform."""
+    on_right = tl.where(down > 0, _SPREAD_SIDE - down, 2 * _SPREAD_SIDE + down)
+    return (tl.abs(across) + tl.abs(down)) * (3 * _SPREAD_SIDE) + tl.where(across > 0, on_right, down)
+
+
 @gpu_kernel
 def _spread_planes(
     count: int, maps: tl.tensor, map_count: int, has_caster: tl.tensor, planes: tl.tensor, BLOCK: tl.constexpr
@@ -149,7 +156,7 @@ def _spread_planes(
     )
     neighbors = cell[:, None] + down * columns[:, None] + across
     is_source = tl.load(has_caster + neighbors, is_inside & (down <= _SPREAD_CELLS), 0) != 0
-    key = tl.min(tl.where(is_source, (tl.abs(across) + tl.abs(down)) * _SPREAD_SLOTS + slots, _NO_KEY), 1)
+    key = tl.min(tl.where(is_source, _source_rank(across, down) * _SPREAD_SLOTS + slots, _NO_KEY), 1)
     slot = key % _SPREAD_SLOTS
     source = cell + (slot // _SPREAD_SIDE - _SPREAD_CELLS) * columns + (slot % _SPREAD_SIDE - _SPREAD_CELLS)
     takes = (exists & (key != _NO_KEY) & (source != cell))[:, None]
