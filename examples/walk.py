@@ -91,6 +91,13 @@ def load_policy(path):
     return policies[path.suffix](path)
 
 
+def policy_inputs(command, quat_wxyz, world_velocity, turn_rate):
+    """Return the command, the velocity, the rate of turn and the direction of gravity, in the base's frame."""
+    R_base_world = Rotation.from_quat(quat_wxyz, scalar_first=True).as_matrix().T
+    command = np.clip(command, -COMMAND_MAX, COMMAND_MAX)
+    return command, R_base_world @ world_velocity, np.array(turn_rate), R_base_world @ (0, 0, -1)
+
+
 def walk(policy, channel):
     if sorted(channel.motor_names) != sorted(policy.joints):
         raise SystemExit(f"This policy is for another robot: it drives {', '.join(policy.joints)}.")
@@ -103,11 +110,8 @@ def walk(policy, channel):
         if seen.episode != episode:
             episode = seen.episode
             policy.reset()
-        R_world_base = Rotation.from_quat(seen.qpos[3:7], scalar_first=True).as_matrix()
-        velocity = R_world_base.T @ seen.qvel[:3]
-        gravity = R_world_base.T @ (0, 0, -1)
-        command = np.clip(seen.command, -COMMAND_MAX, COMMAND_MAX)
-        q = policy.targets(command, velocity, seen.qvel[3:6], gravity, seen.q[to_policy], seen.dq[to_policy])
+        base = policy_inputs(seen.command, seen.qpos[3:7], seen.qvel[:3], seen.qvel[3:6])
+        q = policy.targets(*base, seen.q[to_policy], seen.dq[to_policy])
         channel.act_pd(
             q[to_channel], policy.kp[to_channel], policy.kd[to_channel], torque_max=policy.torque_max
         )

@@ -60,19 +60,27 @@ class ControlChannel:
             self._memory = resources.enter_context(memoryview(mapped))
             self._description, self._observations, self._actions = control_layout.parse(self._memory)
             extension = self._map_extension(resources)
-            self._extras, self._pd_actions = control_layout.parse_extension(extension, self._description)
+            self._extras, self._extended_actions = control_layout.parse_extension(
+                extension, self._description
+            )
             self._resources: contextlib.ExitStack | None = resources.pop_all()
-        last_actions = (self._actions.newest(), self._pd_actions.newest())
+        last_actions = (self._actions.newest(), self._extended_actions.newest())
         self._action_sequence = max((action.sequence for action in last_actions if action), default=0)
         self._last_observation: control_layout.ControlPacket | None = None
         self._last_ctrl = np.zeros(len(self.ctrl_names))
-        self._qpos_indices = np.array([motor.qpos_index for motor in self.motors], int)
-        self._qvel_indices = np.array([motor.qvel_index for motor in self.motors], int)
+        motor_joints = [self.joints[motor.joint_index] for motor in self.motors]
+        self._qpos_indices = np.array([joint.qpos_index for joint in motor_joints], int)
+        self._qvel_indices = np.array([joint.qvel_index for joint in motor_joints], int)
 
     @property
     def joint_names(self) -> tuple[str, ...]:
         """The joints in `qpos` and `qvel`, in order."""
         return self._description.joint_names
+
+    @property
+    def joints(self) -> tuple[control_layout.JointDescription, ...]:
+        """The `kind` of each of `joint_names`, and its `qpos_index` and `qvel_index`."""
+        return self._description.joints
 
     @property
     def ctrl_names(self) -> tuple[str, ...]:
@@ -98,7 +106,18 @@ class ControlChannel:
         """Wait for an observation that this channel has not returned yet, and return the newest."""
         observation = self._next()
         if observation is None:
-            raise SimulationError(self._ended_message())
+            raise self._host_error("ended")
+        return observation
+
+    def poll(self) -> Observation | None:
+        """As `observe`, but return None at once if there is no new observation."""
+        self._check_open()
+        # The host is asked first, so that the last observation before its end is not lost.
+        is_alive = control_files.is_locked(self._file)
+        has_ended = self._memory[control_layout.ENDED_OFFSET]
+        observation = self._newest()
+        if observation is None and (has_ended or not is_alive):
+            raise self._host_error("ended" if has_ended else "failed")
         return observation
 
     def act(self, ctrl: ArrayLike) -> None:
@@ -144,7 +163,11 @@ class ControlChannel:
             if (lowest := getattr(targets, name).min()) < 0:
                 raise InputError(f"{name} must be 0 or more, not {lowest:g}.")
         controls = self._last_ctrl if ctrl is None else as_vector(ctrl, len(self.ctrl_names), "ctrl")
-        self._answer(self._pd_actions, np.concatenate([controls, *targets]))
+        self._answer(self._extended_actions, np.concatenate([[control_layout.PD], controls, *targets]))
+
+    def keep(self) -> None:
+        """Answer the last observation and change nothing, so that a run in lockstep goes on."""
+        self._answer(self._extended_actions, np.full(self._extended_actions.values, control_layout.KEEP))
 
     def __iter__(self) -> Iterator[Observation]:
         """Yield observations until the simulation ends."""
@@ -182,11 +205,11 @@ class ControlChannel:
             with path.open("r+b") as file:
                 mapped = resources.enter_context(mmap.mmap(file.fileno(), 0))
         except FileNotFoundError:
-            raise SimulationError(self._ended_message()) from None
+            raise self._host_error("ended") from None
         return resources.enter_context(memoryview(mapped))
 
-    def _ended_message(self) -> str:
-        return f"The simulation behind the control channel {self._name!r} has ended."
+    def _host_error(self, outcome: str) -> SimulationError:
+        return SimulationError(f"The simulation behind the control channel {self._name!r} has {outcome}.")
 
     def _for_each_motor(self, values: ArrayLike, name: str) -> np.ndarray:
         count = len(self.motors)
@@ -238,7 +261,7 @@ class ControlChannel:
             if self._memory[control_layout.ENDED_OFFSET]:
                 return self._newest()
             if not is_alive:
-                raise SimulationError(f"The simulation behind the control channel {self._name!r} has failed.")
+                raise self._host_error("failed")
             if waited_s > self._timeout_s:
                 raise SimulationError(
                     f"No observation came in {self._timeout_s:g} s. The simulation may be paused, or waiting "

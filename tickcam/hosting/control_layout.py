@@ -16,6 +16,9 @@ from tickcam.errors import ProtocolError
 MAGIC = b"TICKCTRL"
 VERSION = 1
 EXTENSION_SUFFIX = ".extension"
+# The kinds of action in the extension.
+KEEP = 0
+PD = 1
 
 # The magic, the version, the description's length, and whether the host has ended.
 HEADER = struct.Struct("<8sIIQ")
@@ -24,14 +27,20 @@ _PACKET_HEADER = struct.Struct("<QQqqq")
 _CHECKSUM = struct.Struct("<Q")
 
 
+class JointDescription(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str  # "free", "ball", "slide" or "hinge".
+    qpos_index: int  # Of its first value in an observation's `qpos`.
+    qvel_index: int
+
+
 class MotorDescription(msgspec.Struct, frozen=True, kw_only=True):
     """A joint that takes PD targets."""
 
     joint: str
-    qpos_index: int  # In an observation's `qpos`.
-    qvel_index: int
+    joint_index: int  # In `joint_names`.
     ctrl_index: int  # Of its actuator, in `ctrl_names`.
     is_position_servo: bool  # Whether that control is the joint's position.
+    range: tuple[float, float] | None  # The joint's limits, in rad or m.
 
 
 class ChannelDescription(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,6 +52,7 @@ class ChannelDescription(msgspec.Struct, frozen=True, kw_only=True):
     joint_names: tuple[str, ...]
     ctrl_names: tuple[str, ...]
     period_s: float
+    joints: tuple[JointDescription, ...]  # One for each of `joint_names`.
     motors: tuple[MotorDescription, ...]
 
 
@@ -74,6 +84,7 @@ class DoubleBuffer:
     """
 
     def __init__(self, memory: memoryview, start: int, values: int) -> None:
+        self.values = values  # How many a packet has.
         self._memory = memory
         self._size = self.slot_bytes(values)
         self._starts = (start, start + self._size)
@@ -136,7 +147,7 @@ def empty_extension(description: ChannelDescription) -> bytes:
 
 
 def parse_extension(memory: memoryview, description: ChannelDescription) -> tuple[DoubleBuffer, DoubleBuffer]:
-    """Return the buffer with the rest of each observation, and the buffer of PD actions."""
+    """Return the buffer with the rest of each observation, and the buffer of extended actions."""
     return _buffers(memory, 0, *_extension_value_counts(description))
 
 
@@ -154,7 +165,7 @@ def _value_counts(description: ChannelDescription) -> tuple[int, int]:
 
 
 def _extension_value_counts(description: ChannelDescription) -> tuple[int, int]:
-    """Count the command, `ctrl` and the motors' torques; then `ctrl` and the PD targets."""
+    """Count the command, `ctrl` and the motors' torques; then the kind, `ctrl` and the PD targets."""
     controls = len(description.ctrl_names)
     motors = len(description.motors)
-    return 3 + controls + motors, controls + len(PdTargets._fields) * motors
+    return 3 + controls + motors, 1 + controls + len(PdTargets._fields) * motors

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Self
 
+import mujoco
 import numpy as np
 
 from tickcam.errors import InputError, ProtocolError, SimulationError
@@ -66,23 +67,36 @@ class ControlServer:
             joint_names=tuple(joints[n] for n in self._robot.joints),
             ctrl_names=tuple(actuators[n] for n in actuator_of_ctrl),
             period_s=float(self._period * step_s),
+            joints=self._describe_joints(),
             motors=self._describe_motors(joints),
         )
         extension_path = self._path.with_suffix(control_layout.EXTENSION_SUFFIX)
         extension = self._create(extension_path, control_layout.empty_extension(description))
-        self._extras, self._pd_actions = control_layout.parse_extension(extension, description)
+        self._extras, self._extended_actions = control_layout.parse_extension(extension, description)
         self._memory = self._create(self._path, control_layout.empty_channel(description))
         _, self._observations, self._actions = control_layout.parse(self._memory)
 
+    def _describe_joints(self) -> tuple[control_layout.JointDescription, ...]:
+        model = self._session.model
+        return tuple(
+            control_layout.JointDescription(
+                kind=mujoco.mjtJoint(int(model.jnt_type[joint])).name.removeprefix("mjJNT_").lower(),
+                qpos_index=int(np.searchsorted(self._robot.qpos_indices, model.jnt_qposadr[joint])),
+                qvel_index=int(np.searchsorted(self._robot.dof_indices, model.jnt_dofadr[joint])),
+            )
+            for joint in self._robot.joints
+        )
+
     def _describe_motors(self, joint_names: list[str]) -> tuple[control_layout.MotorDescription, ...]:
+        model = self._session.model
         motors = self._motors
         return tuple(
             control_layout.MotorDescription(
                 joint=joint_names[joint],
-                qpos_index=int(np.searchsorted(self._robot.qpos_indices, motors.qpos_indices[n])),
-                qvel_index=int(np.searchsorted(self._robot.dof_indices, motors.dof_indices[n])),
+                joint_index=int(np.searchsorted(self._robot.joints, joint)),
                 ctrl_index=int(motors.ctrl_indices[n]),
                 is_position_servo=bool(motors.is_position_servo[n]),
+                range=tuple(model.jnt_range[joint].tolist()) if model.jnt_limited[joint] else None,
             )
             for n, joint in enumerate(motors.joints)
         )
@@ -136,9 +150,9 @@ class ControlServer:
 
     def poll(self) -> float | None:
         """Apply a new action. Return None if the physics may step, else how long to wait and ask again."""
-        plain_action = self._actions.newest(self._last_read)
-        pd_action = self._pd_actions.newest(plain_action.sequence if plain_action else self._last_read)
-        if action := pd_action or plain_action:
+        plain = self._actions.newest(self._last_read)
+        extended = self._extended_actions.newest(self._last_read)
+        for action in sorted(filter(None, (plain, extended)), key=lambda action: action.sequence):
             self._last_read = action.sequence
             # In lockstep, a second answer to one observation would apply on an arbitrary tick.
             oldest = (
@@ -147,15 +161,7 @@ class ControlServer:
                 else max(self._last_published, self._last_answered + 1)
             )
             if oldest <= action.answers <= self._last_published:
-                if not np.isfinite(action.values).all():
-                    raise ProtocolError(f"The policy's action {action.sequence} is not finite.")
-                ctrl, targets = np.split(action.values, [len(self._session.data.ctrl)])
-                self._session.data.ctrl = ctrl
-                rows = np.split(targets, len(control_layout.PdTargets._fields))
-                self._targets = control_layout.PdTargets(*rows) if pd_action else None
-                self.has_action = True
-                self._last_answered = action.answers
-                self._last_applied = action.sequence
+                self._apply(action, is_extended=action is extended)
         if self._timeout_s is None or self._last_answered == self._last_published:
             self._waiting_since = None
             return None
@@ -167,6 +173,26 @@ class ControlServer:
                 "Start one, raise --control-timeout, or use --mode live."
             )
         return control_files.poll_interval_s(waited_s)
+
+    def _apply(self, action: control_layout.ControlPacket, *, is_extended: bool) -> None:
+        if not np.isfinite(action.values).all():
+            raise ProtocolError(f"The policy's action {action.sequence} is not finite.")
+        data = self._session.data
+        if not is_extended:
+            data.ctrl = action.values
+            self._targets = None
+            self.has_action = True
+        elif action.values[0] == control_layout.PD:
+            ctrl, targets = np.split(action.values[1:], [len(data.ctrl)])
+            data.ctrl = ctrl
+            self._targets = control_layout.PdTargets(
+                *np.split(targets, len(control_layout.PdTargets._fields))
+            )
+            self.has_action = True
+        elif action.values[0] != control_layout.KEEP:
+            raise ProtocolError(f"The policy's action {action.sequence} is of no known kind.")
+        self._last_answered = action.answers
+        self._last_applied = action.sequence
 
     def reset_timeout(self) -> None:
         """Call while the simulation is paused, so that the pause does not count against the policy."""
