@@ -92,7 +92,7 @@ def load_policy(path):
 
 
 def policy_inputs(command, quat_wxyz, world_velocity, turn_rate):
-    """Return the command, the velocity, the rate of turn and the direction of gravity, in the base's frame."""
+    """Return the command, the velocity, the rate of turn and gravity's direction, in the base's frame."""
     R_base_world = Rotation.from_quat(quat_wxyz, scalar_first=True).as_matrix().T
     command = np.clip(command, -COMMAND_MAX, COMMAND_MAX)
     return command, R_base_world @ world_velocity, np.array(turn_rate), R_base_world @ (0, 0, -1)

@@ -52,7 +52,7 @@ class WholeBodyAdapter(ChannelAdapter):
         return [MotorState(float(seen.q[n]), float(seen.dq[n]), float(seen.torque[n])) for n in self._motors]
 
     def read_imu(self) -> IMUState:
-        """Return an ideal IMU's reading at the base, with the mean acceleration since the last observation."""
+        """Read an ideal IMU at the base, with the mean acceleration since the last observation."""
         if not self._has_free_base:
             return IMUState(accelerometer=tuple((-_GRAVITY_M_S2).tolist()))
         with self._lock:

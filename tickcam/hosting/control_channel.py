@@ -67,6 +67,7 @@ class ControlChannel:
         last_actions = (self._actions.newest(), self._extended_actions.newest())
         self._action_sequence = max((action.sequence for action in last_actions if action), default=0)
         self._last_observation: control_layout.ControlPacket | None = None
+        self._unapplied: tuple[control_layout.DoubleBuffer, np.ndarray] | None = None
         self._last_ctrl = np.zeros(len(self.ctrl_names))
         motor_joints = [self.joints[motor.joint_index] for motor in self.motors]
         self._qpos_indices = np.array([joint.qpos_index for joint in motor_joints], int)
@@ -122,7 +123,7 @@ class ControlChannel:
 
     def act(self, ctrl: ArrayLike) -> None:
         """Answer the last observation with a value for each of `ctrl_names`. It holds until the next."""
-        self._answer(self._actions, as_vector(ctrl, len(self.ctrl_names), "ctrl"))
+        self._answer(self._actions, as_vector(ctrl, len(self.ctrl_names), "ctrl").copy())
 
     def act_pd(
         self,
@@ -167,7 +168,9 @@ class ControlChannel:
 
     def keep(self) -> None:
         """Answer the last observation and change nothing, so that a run in lockstep goes on."""
-        self._answer(self._extended_actions, np.full(self._extended_actions.values, control_layout.KEEP))
+        # In live mode the host reads only the newest action, so one that it has not applied is sent again.
+        no_change = (self._extended_actions, np.full(self._extended_actions.values, control_layout.KEEP))
+        self._answer(*(self._unapplied or no_change))
 
     def __iter__(self) -> Iterator[Observation]:
         """Yield observations until the simulation ends."""
@@ -221,6 +224,7 @@ class ControlChannel:
         if observation is None:
             raise InputError("An action answers an observation; call observe() first.")
         self._action_sequence += 1
+        self._unapplied = (buffer, values)
         buffer.write(
             observation._replace(sequence=self._action_sequence, answers=observation.sequence, values=values)
         )
@@ -236,6 +240,9 @@ class ControlChannel:
         nq = self._description.nq
         qpos, qvel, sensordata = np.split(packet.values, [nq, nq + self._description.nv])
         command, ctrl, torque = np.split(extras.values, [3, 3 + len(self.ctrl_names)])
+        last = self._last_observation
+        if packet.answers >= self._action_sequence or (last and packet.episode != last.episode):
+            self._unapplied = None
         self._last_observation = packet
         self._last_ctrl = ctrl.copy()
         return Observation(
