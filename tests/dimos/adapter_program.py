@@ -62,7 +62,7 @@ assert body.write_motor_commands([whole_body.MotorCommand(kp=50, tau=2), whole_b
 states = advance(body, body.read_motor_states)
 np.testing.assert_allclose([state.tau for state in states], [2, 0], atol=1e-9)
 imu = body.read_imu()
-np.testing.assert_allclose(imu.rpy, [0, 0, np.pi / 2], atol=0.05)
+np.testing.assert_allclose(imu.rpy, [0, 0, np.pi / 2], atol=1e-6)
 np.testing.assert_allclose(imu.accelerometer, 0, atol=0.01)
 targets = [whole_body.MotorCommand(q=q, kp=400, kd=40) for q in (0.2, -0.3)]
 for _ in range(98):

@@ -81,11 +81,12 @@ def test_the_adapters_follow_the_rest_of_their_protocols(tmp_path):
     model = mujoco.MjModel.from_xml_string("""
     <mujoco>
       <option integrator="implicitfast"/>
+      <default><geom contype="0" conaffinity="0"/></default>
       <worldbody>
         <body name="base" euler="0 0 90">
-          <freejoint/><geom size="0.1" mass="1000" contype="0" conaffinity="0"/>
+          <freejoint/><geom size="0.1" mass="1000"/>
           <body><joint name="a" type="slide" axis="1 0 0" range="-1 0.1"/><geom size="0.01" mass="1"/></body>
-          <body pos="0 1 0"><joint name="b" type="slide" axis="1 0 0"/><geom size="0.01" mass="1"/></body>
+          <body><joint name="b" type="slide" axis="1 0 0"/><geom size="0.01" mass="1"/></body>
         </body>
       </worldbody>
       <actuator><position joint="a" kp="10000" kv="200"/><position joint="b" kp="10000" kv="200"/></actuator>
