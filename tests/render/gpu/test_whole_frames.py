@@ -1,4 +1,4 @@
-"""The whole GPU pipeline against the CPU's, under Triton's interpreter and Mesa."""
+"""The whole GPU pipeline against the CPU's: under Triton's interpreter and Mesa, and on any real GPU."""
 
 import copy
 from unittest import mock
@@ -20,6 +20,7 @@ from tests.support.gsplat_stand_in import stood_in
 from tests.support.worlds import data_path
 from tickcam.errors import GpuMemoryError
 from tickcam.render.gpu.compositor import GpuCompositor
+from tickcam.render.gpu.device import Device
 
 ON_GPU = {"mesh": "pyrender", "splat": "gsplat", "device": "cuda"}
 ON_CPU = {"mesh": "cpu", "splat": "cpu", "workers": 0}
@@ -31,10 +32,19 @@ YARD_RIG = sims.rig(
 )
 
 
-@pytest.fixture(scope="module")
-def device():
-    with stood_in() as backend:
-        yield backend.device
+@pytest.fixture(scope="module", params=["interpreter", "cuda"], autouse=True)
+def device(request):
+    if request.param == "interpreter":
+        with stood_in():
+            yield
+    elif torch.cuda.is_available():
+        yield
+    else:
+        pytest.skip("There is no GPU")
+
+
+def on_host(array):
+    return array.cpu().numpy() if isinstance(array, torch.Tensor) else array
 
 
 def arrays_of(sample):
@@ -48,15 +58,20 @@ def assert_same_bytes(samples, expected, rows=slice(None)):
         theirs = arrays_of(expected[sensor])
         for name, array in arrays_of(sample).items():
             if name not in vars(sample.stamp):
-                np.testing.assert_array_equal(array, theirs[name][rows], err_msg=f"{sensor}.{name}")
+                np.testing.assert_array_equal(
+                    on_host(array), on_host(theirs[name][rows]), err_msg=f"{sensor}.{name}"
+                )
 
 
 def assert_same_picture(ours, theirs):
     for row in range(len(theirs)):
-        assert psnr(ours.rgb[row].numpy(), theirs.rgb[row]) >= 40, row
+        assert psnr(on_host(ours.rgb[row]), theirs.rgb[row]) >= 40, row
         if theirs.depth is not None:
-            assert np.isclose(ours.depth[row], theirs.depth[row], rtol=1e-3, equal_nan=True).mean() >= 0.99
-        assert (ours.truth.labels[row].numpy() == theirs.truth.labels[row]).mean() >= 0.99
+            assert (
+                np.isclose(on_host(ours.depth[row]), theirs.depth[row], rtol=1e-3, equal_nan=True).mean()
+                >= 0.99
+            )
+        assert (on_host(ours.truth.labels[row]) == theirs.truth.labels[row]).mean() >= 0.99
 
 
 def go2_rig():
@@ -68,7 +83,7 @@ def go2_rig():
     return sims.rig(eye=eye, fisheye=replace(eye, intrinsics=small, noise=tickcam.CameraNoise()))
 
 
-def test_a_randomised_batch_of_the_go2_in_the_kitchen_is_the_cpus(device):
+def test_a_randomised_batch_of_the_go2_in_the_kitchen_is_the_cpus():
     data_path(workloads.GO2.path)
     model, data = workloads.with_eye(workloads.GO2)
     states = jobs.WatchedStates(model, data, 2)
@@ -127,9 +142,9 @@ class TestYard:
             ours, theirs = arrays_of(sample), arrays_of(expected[sensor])
             assert ours.keys() == theirs.keys()
             for name, tensor in ours.items():
-                assert (tensor.numpy().dtype, tensor.shape) == (theirs[name].dtype, theirs[name].shape)
+                assert (on_host(tensor).dtype, tensor.shape) == (theirs[name].dtype, theirs[name].shape)
                 if sensor == "lidar" or tensor.shape[1:3] != (24, 32):
-                    np.testing.assert_array_equal(tensor, theirs[name], err_msg=name)
+                    np.testing.assert_array_equal(on_host(tensor), theirs[name], err_msg=name)
             assert sample.stamp[4] == expected[sensor].stamp[4]
         for camera in ("eye", "chase"):
             assert_same_picture(samples[camera], expected[camera])
@@ -139,10 +154,12 @@ class TestYard:
         own = {name: values[3:4] for name, values in overrides.items()}
         assert_same_bytes(batch.render(self.QPOS[3:4], overrides=own, seed=4), samples, slice(3, 4))
 
-    def test_arrays_come_by_dlpack_in_one_transfer(self, device, batch, samples, overrides):
+    def test_arrays_come_by_dlpack_in_one_transfer(self, batch, samples, overrides):
+        place = samples["eye"].rgb.device
+
         class Foreign:
             def __init__(self, array):
-                self._tensor = torch.from_numpy(array)
+                self._tensor = torch.tensor(array, device=place)
 
             def __dlpack__(self, **options):
                 return self._tensor.__dlpack__(**options)
@@ -151,10 +168,11 @@ class TestYard:
                 return self._tensor.__dlpack_device__()
 
         foreign = {name: Foreign(values) for name, values in overrides.items()}
-        qpos = torch.tensor(self.QPOS.T, requires_grad=True).T
-        device.counts.clear()
-        again = batch.render(qpos, overrides=foreign, seed=1, reset=torch.zeros(5, dtype=torch.bool))
-        assert device.counts["download"] == 1
+        qpos = torch.tensor(self.QPOS.T, device=place, requires_grad=True).T
+        reset = torch.zeros(5, dtype=torch.bool, device=place)
+        with mock.patch.object(Device, "download", autospec=True, side_effect=Device.download) as download:
+            again = batch.render(qpos, overrides=foreign, seed=1, reset=reset)
+        assert download.call_count == 1
         assert_same_bytes(again, samples)
 
     def test_a_bad_tensor_is_named_with_its_row(self, batch):
