@@ -74,6 +74,10 @@ class LocalGpu:
         assert self._backends.gpu
         return to_host(self._backends.gpu.device, values)
 
+    def to_device(self, groups: Mapping[str, Arrays]) -> "dict[str, Tensors]":
+        assert self._backends.gpu
+        return self._backends.gpu.upload_now(groups)
+
     def _on_triton_phase(self, phase: KernelPhase) -> None:
         if phase == "compiling":
             self._progress.log_compiling()

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from tickcam.pool.local_gpu import RUN_ID, LocalGpu
+from tickcam.runtime.batch_arrays import SampleLayout
 from tickcam.runtime.batch_call import BatchCall, BatchSource, check_usable, manifest_of
 from tickcam.runtime.batch_episodes import RowEpisodes
+from tickcam.runtime.batch_samples import FrameBatch, ScanBatch
 from tickcam.runtime.samples import Samples
 from tickcam.runtime.source import CompiledScene
 from tickcam.sync.messages import TRUTH_ARRAYS
@@ -60,6 +62,8 @@ class GpuBatchEngine:
             self._revisions[scene] = manifest.scene_revision
         sensors = [spec.name for spec in scene.rendered_specs]
         call = BatchCall(source, episodes, sensors, next(self._calls))
+        if not source.count:
+            return {name: _empty_sample(gpu, call, name) for name in sensors}
         frame = call.frame(slice(0, source.count), RUN_ID, self._revisions[scene], episode=0, threads_max=0)
         others = {name: call.row_data(name) for name in sensors}
         samples: Samples = {}
@@ -68,3 +72,10 @@ class GpuBatchEngine:
             arrays: dict[str, Any] = {"sample": rendered, "truth": truth}
             samples[name] = call.sample(name, arrays, row_data)
         return samples
+
+
+def _empty_sample(gpu: LocalGpu, call: BatchCall, sensor: str) -> FrameBatch | ScanBatch:
+    mount = call.mounts[sensor]
+    arrays = SampleLayout(mount.spec, mount.truth).allocate(0) | {"row_data": call.row_data(sensor)}
+    tensors: dict[str, Any] = gpu.to_device(arrays)
+    return call.sample(sensor, tensors, tensors["row_data"])

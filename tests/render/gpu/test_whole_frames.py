@@ -24,7 +24,9 @@ from tickcam.render.gpu.device import Device
 
 ON_GPU = {"mesh": "pyrender", "splat": "gsplat", "device": "cuda"}
 ON_CPU = {"mesh": "cpu", "splat": "cpu", "workers": 0}
+# It has glass, deformables, sites and tracking lights.
 YARD = batches.yard(deformables=True)
+QPOS = batches.random_qpos(YARD, 5)
 YARD_RIG = sims.rig(
     eye=batches.mjcf_camera("eye", outputs=("rgb", "depth", "range")),
     chase=batches.mjcf_camera("chase", outputs=("rgb",), noise=tickcam.CameraNoise()),
@@ -80,7 +82,8 @@ def go2_rig():
     lens = tickcam.Rig.load("unitree-go2").cameras["front"].intrinsics
     scale = 96 / lens.width
     small = replace(lens, width=96, height=54, fx=scale * lens.fx, fy=scale * lens.fy, cx=47.2, cy=26.9)
-    return sims.rig(eye=eye, fisheye=replace(eye, intrinsics=small, noise=tickcam.CameraNoise()))
+    noise = tickcam.CameraNoise(read=0.01)  # The default is too faint to cost 40 dB.
+    return sims.rig(eye=eye, fisheye=replace(eye, intrinsics=small, noise=noise))
 
 
 def test_a_randomised_batch_of_the_go2_in_the_kitchen_is_the_cpus():
@@ -93,6 +96,7 @@ def test_a_randomised_batch_of_the_go2_in_the_kitchen_is_the_cpus():
     with tickcam.Batch(model, go2_rig(), **options, **ON_CPU) as batch:
         overrides = jobs.randomised(model, 2) | batches.jittered(batch, ["splat_tint", "lens_gains"], 2)
         overrides |= batches.jittered(batch, ["mount_pos", "lens_distortion"], 2, amount=0.005)
+        overrides["lens_distortion"][:, 0] = 0  # The pinhole has none.
         overrides |= batches.jittered(batch, ["lens_intrinsics"], 2, amount=2)
         arguments = states.arrays | {"overrides": overrides}
         expected = batch.render(**arguments, seed=5)
@@ -111,99 +115,103 @@ def test_a_randomised_batch_of_the_go2_in_the_kitchen_is_the_cpus():
         assert_same_picture(sample, expected[name])
 
 
-class TestYard:
-    """A model with glass, deformables, sites, tracking lights, two cameras and a lidar."""
+@pytest.fixture(scope="module")
+def batch(device):
+    with tickcam.Batch(YARD, YARD_RIG, truth=True, **ON_GPU) as batch:
+        yield batch
 
-    QPOS = batches.random_qpos(YARD, 5)
 
-    @pytest.fixture(scope="class")
-    def batch(self, device):
-        with tickcam.Batch(YARD, YARD_RIG, truth=True, **ON_GPU) as batch:
-            yield batch
+@pytest.fixture(scope="module")
+def overrides(batch):
+    names = ["geom_rgba", "light_dir", "light_diffuse", "site_pos", "mount_pos", "cam_fovy"]
+    overrides = batches.jittered(batch, names, len(QPOS))
+    overrides["geom_rgba"][1, YARD.geom("blade").id, 3] = 0.4
+    overrides["geom_rgba"][2, YARD.geom("blade").id, 3] = 0
+    overrides["geom_rgba"][3, YARD.geom("ghost").id] = 1
+    return overrides
 
-    @pytest.fixture(scope="class")
-    def overrides(self, batch):
-        names = ["geom_rgba", "light_dir", "light_diffuse", "site_pos", "mount_pos", "cam_fovy"]
-        overrides = batches.jittered(batch, names, len(self.QPOS))
-        overrides["geom_rgba"][1, YARD.geom("blade").id, 3] = 0.4
-        overrides["geom_rgba"][2, YARD.geom("blade").id, 3] = 0
-        overrides["geom_rgba"][3, YARD.geom("ghost").id] = 1
-        return overrides
 
-    @pytest.fixture(scope="class")
-    def samples(self, batch, overrides):
-        return batch.render(self.QPOS, overrides=overrides, seed=1)
+@pytest.fixture(scope="module")
+def samples(batch, overrides):
+    return batch.render(QPOS, overrides=overrides, seed=1)
 
-    def test_every_array_is_a_tensor_with_the_cpus_values(self, samples, overrides):
-        with tickcam.Batch(YARD, YARD_RIG, truth=True, **ON_CPU) as batch:
-            expected = batch.render(self.QPOS, overrides=overrides, seed=1)
-        assert list(samples) == list(expected)
-        for sensor, sample in samples.items():
-            ours, theirs = arrays_of(sample), arrays_of(expected[sensor])
-            assert ours.keys() == theirs.keys()
-            for name, tensor in ours.items():
-                assert (on_host(tensor).dtype, tensor.shape) == (theirs[name].dtype, theirs[name].shape)
-                if sensor == "lidar" or tensor.shape[1:3] != (24, 32):
-                    np.testing.assert_array_equal(on_host(tensor), theirs[name], err_msg=name)
-            assert sample.stamp[4] == expected[sensor].stamp[4]
-        for camera in ("eye", "chase"):
-            assert_same_picture(samples[camera], expected[camera])
-            assert samples[camera].intrinsics[2] == expected[camera].intrinsics[2]
 
-    def test_a_row_does_not_depend_on_the_others(self, batch, samples, overrides):
-        own = {name: values[3:4] for name, values in overrides.items()}
-        assert_same_bytes(batch.render(self.QPOS[3:4], overrides=own, seed=4), samples, slice(3, 4))
+def test_every_array_is_a_tensor_with_the_cpus_values(samples, overrides):
+    with tickcam.Batch(YARD, YARD_RIG, truth=True, **ON_CPU) as batch:
+        expected = batch.render(QPOS, overrides=overrides, seed=1)
+    assert list(samples) == list(expected)
+    for sensor, sample in samples.items():
+        ours, theirs = arrays_of(sample), arrays_of(expected[sensor])
+        assert ours.keys() == theirs.keys()
+        for name, tensor in ours.items():
+            assert (on_host(tensor).dtype, tensor.shape) == (theirs[name].dtype, theirs[name].shape)
+            if sensor == "lidar" or tensor.shape[1:3] != (24, 32):
+                np.testing.assert_array_equal(on_host(tensor), theirs[name], err_msg=name)
+        assert sample.stamp[4] == expected[sensor].stamp[4]
+    for camera in ("eye", "chase"):
+        assert_same_picture(samples[camera], expected[camera])
+        assert samples[camera].intrinsics[2] == expected[camera].intrinsics[2]
 
-    def test_arrays_come_by_dlpack_in_one_transfer(self, batch, samples, overrides):
-        place = samples["eye"].rgb.device
 
-        class Foreign:
-            def __init__(self, array):
-                self._tensor = torch.tensor(array, device=place)
+def test_a_row_does_not_depend_on_the_others(batch, samples, overrides):
+    own = {name: values[3:4] for name, values in overrides.items()}
+    assert_same_bytes(batch.render(QPOS[3:4], overrides=own, seed=4), samples, slice(3, 4))
 
-            def __dlpack__(self, **options):
-                return self._tensor.__dlpack__(**options)
 
-            def __dlpack_device__(self):
-                return self._tensor.__dlpack_device__()
+def test_arrays_come_by_dlpack_in_one_transfer(batch, samples, overrides):
+    place = samples["eye"].rgb.device
 
-        foreign = {name: Foreign(values) for name, values in overrides.items()}
-        qpos = torch.tensor(self.QPOS.T, device=place, requires_grad=True).T
-        reset = torch.zeros(5, dtype=torch.bool, device=place)
-        with mock.patch.object(Device, "download", autospec=True, side_effect=Device.download) as download:
-            again = batch.render(qpos, overrides=foreign, seed=1, reset=reset)
-        assert download.call_count == 1
-        assert_same_bytes(again, samples)
+    class Foreign:
+        def __init__(self, array):
+            self._tensor = torch.tensor(array, device=place)
 
-    def test_a_bad_tensor_is_named_with_its_row(self, batch):
-        qpos = torch.tensor(self.QPOS)
-        qpos[3, 1] = torch.nan
-        with pytest.raises(tickcam.TickcamError, match=r"qpos must be finite, but row 3"):
-            batch.render(qpos)
+        def __dlpack__(self, **options):
+            return self._tensor.__dlpack__(**options)
 
-    @pytest.mark.parametrize("views_max", [4, 1, 0])
-    def test_a_batch_too_large_for_memory_is_split(self, batch, samples, overrides, views_max):
-        composite = GpuCompositor.composite
+        def __dlpack_device__(self):
+            return self._tensor.__dlpack_device__()
 
-        def short_of_memory(compositor, views, *arguments, **options):
-            if len(views.host) > views_max:
-                raise torch.OutOfMemoryError("CUDA out of memory.")
-            return composite(compositor, views, *arguments, **options)
+    foreign = {name: Foreign(values) for name, values in overrides.items()}
+    qpos = torch.tensor(QPOS.T, device=place, requires_grad=True).T
+    reset = torch.zeros(5, dtype=torch.bool, device=place)
+    with mock.patch.object(Device, "download", autospec=True, side_effect=Device.download) as download:
+        again = batch.render(qpos, overrides=foreign, seed=1, reset=reset)
+    assert download.call_count == 1
+    assert_same_bytes(again, samples)
 
-        with mock.patch.object(GpuCompositor, "composite", short_of_memory):
-            if views_max:
-                assert_same_bytes(batch.render(self.QPOS, overrides=overrides, seed=1), samples)
-            else:
-                with pytest.raises(GpuMemoryError, match="no room for drawing one picture"):
-                    batch.render(self.QPOS, overrides=overrides)
 
-    def test_no_rows_give_empty_tensors(self, batch):
-        samples = batch.render(self.QPOS[:0])
-        assert samples["eye"].rgb.shape == (0, 24, 32, 3)
-        assert samples["lidar"].points.shape == (0, 360, 3)
+def test_a_bad_tensor_is_named_with_its_row(batch):
+    qpos = torch.tensor(QPOS)
+    qpos[3, 1] = torch.nan
+    with pytest.raises(tickcam.TickcamError, match=r"qpos must be finite, but row 3"):
+        batch.render(qpos)
 
-    def test_a_worker_gives_the_same_bytes(self, batch):
-        expected = batch.render(self.QPOS, seed=1)
-        options = {"mesh": "pyrender", "splat": "gsplat", "workers": 0}
-        with tickcam.Batch(YARD, YARD_RIG, truth=True, **options) as through_worker:
-            assert_same_bytes(through_worker.render(self.QPOS, seed=1), expected)
+
+@pytest.mark.parametrize("views_max", [4, 1, 0])
+def test_a_batch_too_large_for_memory_is_split(batch, samples, overrides, views_max):
+    composite = GpuCompositor.composite
+
+    def short_of_memory(compositor, views, *arguments, **options):
+        if len(views.host) > views_max:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return composite(compositor, views, *arguments, **options)
+
+    with mock.patch.object(GpuCompositor, "composite", short_of_memory):
+        if views_max:
+            assert_same_bytes(batch.render(QPOS, overrides=overrides, seed=1), samples)
+        else:
+            with pytest.raises(GpuMemoryError, match="no room for drawing one picture"):
+                batch.render(QPOS, overrides=overrides)
+
+
+def test_no_rows_give_empty_tensors(batch):
+    samples = batch.render(QPOS[:0])
+    assert samples["eye"].rgb.shape == (0, 24, 32, 3)
+    assert samples["lidar"].points.shape == (0, 360, 3)
+
+
+def test_a_worker_gives_the_same_bytes(batch):
+    expected = batch.render(QPOS, seed=1)
+    options = {"mesh": "pyrender", "splat": "gsplat", "workers": 0}
+    with tickcam.Batch(YARD, YARD_RIG, truth=True, **options) as through_worker:
+        assert_same_bytes(through_worker.render(QPOS, seed=1), expected)
