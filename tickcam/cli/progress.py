@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 from tickcam import Rig, SimSession
+from tickcam.bridges.odometry_drift import DRIFT_STREAM
 from tickcam.calib.rig import sensors_of
 from tickcam.cli.console import messages, results, say, show_paths, warn
 from tickcam.errors import printable
@@ -106,6 +107,11 @@ def _print_stats(session: SimSession, rig: Rig, bridges: Mapping[str, Any]) -> N
             drops.add_row(f"--{flag}", printable(stream), str(count))
     if drops.row_count:
         results.print(drops)
+    for flag, bridge in bridges.items():
+        if DRIFT_STREAM in bridge.rates_hz:
+            results.print(f"The odometry of --{flag} drifts.")
+        elif "odom" in bridge.rates_hz:
+            results.print(f"The odometry of --{flag} is ideal: its poses are exact.")
 
 
 def _print_driving(session: SimSession, loop: SimLoop) -> None:
