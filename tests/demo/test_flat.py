@@ -82,21 +82,25 @@ def test_what_is_drawn_at_a_robots_height_is_what_collides(package, means):
     assert floor.query(grid.centers[grid.gray == 254])[0].max() < 0.04
 
 
-def test_the_rover_tours_every_room_and_touches_only_the_floor(package):
+def test_the_rover_tours_every_room_and_touches_only_the_floor(package, means):
     model, data = rover.load_in(package)
     tour = rover.FlatTour()
     path = []
+    chase_path = []
     touched = set()
     while data.time < 55:
         tour.drive(data)
         mujoco.mj_step(model, data, 5)
         path.append(data.qpos[:2].copy())
+        base = data.body("base")
+        chase_path.append(base.xpos + base.xmat.reshape(3, 3) @ rover.FLAT_RIG.cameras["chase"].pos)
         touched.update(data.contact.geom.ravel().tolist())
     assert {model.geom(n).name for n in touched if model.geom_bodyid[n] == 0} == {"scene/floor"}
     assert all(
         place.contains(path, margin_m=1.6 * (place.kind != "room")).any() for place in package.places.values()
     )
     assert np.linalg.norm(path[len(path) // 2 :], axis=1).min() < 0.2
+    assert KDTree(means[np.abs(means[:, 2] - 0.65) < 0.2]).query(chase_path[::10])[0].min() > 0.1
 
 
 def test_a_folder_that_holds_anything_is_left_as_it_is(tmp_path):

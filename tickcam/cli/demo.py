@@ -11,7 +11,7 @@ from tickcam.cli.console import interrupt_on_signals, redirect_mujoco_messages, 
 from tickcam.errors import TickcamError
 
 _ROOM_SECONDS = 8
-_FLAT_SECONDS = 30
+_FLAT_SECONDS = 28
 
 
 def demo(
@@ -40,9 +40,10 @@ def demo(
     say(f"Furnishing the {'flat' if flat else 'room'}.")
     with interrupt_on_signals(), tempfile.TemporaryDirectory(prefix="tickcam-") as folder:
         if flat:
-            package = write_flat(folder)
+            package = write_flat(Path(folder, "flat"))
             scene = Scene(package=package.path)
             model, data = rover.load_in(package)
+            rig = rover.FLAT_RIG
             control = rover.FlatTour().drive
         else:
             room_file = Path(folder, "room.ply")
@@ -54,12 +55,13 @@ def demo(
                 ) from None
             scene = Scene(splats=(Splat(room_file),))
             model, data = rover.load()
+            rig = rover.RIG
             control = rover.drive
         leveler = LidarLeveler()
         with (
             redirect_mujoco_messages(),
-            attach(model, data, rover.RIG, scene=scene, workers=workers, sinks=[leveler]) as sensors,
+            attach(model, data, rig, scene=scene, workers=workers, sinks=[leveler]) as sensors,
         ):
             session = SimSession(sensors, None, None, None, None)
             loop = SimLoop(session, control=control)
-            run_and_report(session, rover.RIG, loop, seconds=seconds, out=out, leveler=leveler)
+            run_and_report(session, rig, loop, seconds=seconds, out=out, leveler=leveler)

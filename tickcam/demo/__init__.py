@@ -1,1 +1,1 @@
-"""The scene of `tickcam demo`: a procedural splat room, and a small robot that drives through it."""
+"""The scenes of `tickcam demo`: a procedural splat room and flat, and a robot that drives through them."""

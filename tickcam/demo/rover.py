@@ -41,6 +41,11 @@ RIG = Rig(
     },
     lidars={"vlp16": Lidar(body="lidar", preset="velodyne-vlp16")},
 )
+# This chase camera follows closely, to pass through the doorways.
+_CLOSE_CHASE = Camera(
+    body="base", pos=(-0.8, 0.12, 0.56), look_at=(0.7, -0.15, 0.12), intrinsics=_LENS, outputs=("rgb",)
+)
+FLAT_RIG = Rig(cameras={**RIG.cameras, "chase": _CLOSE_CHASE}, lidars=RIG.lidars)
 
 
 def _spec() -> mujoco.MjSpec:
@@ -79,6 +84,8 @@ def drive(data: mujoco.MjData) -> None:
 
 
 class FlatTour:
+    """Follows `TOUR_XY_M`, round and round."""
+
     def __init__(self) -> None:
         corners = np.array([*TOUR_XY_M, TOUR_XY_M[0]])
         along_m = np.r_[0, np.cumsum(np.linalg.norm(np.diff(corners, axis=0), axis=1))]
