@@ -65,6 +65,12 @@ _CONSTANT_OPERATORS = {
 }
 
 
+def _binary_op(builder, lhs, rhs, op, original=interpreter.InterpreterBuilder.binary_op):
+    """The interpreter gives a comparison its operands' type, so broadcasting a scalar one gives no mask."""
+    result = original(builder, lhs, rhs, op)
+    return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+
 def _memoized(function, key_of):
     results = {}
 
@@ -166,6 +172,7 @@ class InterpretedDevice(Device):
                 mock.patch.multiple(tl.constexpr, **_CONSTANT_OPERATORS),
                 mock.patch.object(tl.tensor, "__init__", _initialize_tensor),
                 mock.patch.object(tl.block_type, "__init__", _initialize_block_type),
+                mock.patch.object(interpreter.InterpreterBuilder, "binary_op", _binary_op),
                 mock.patch.object(interpreter, "_get_np_dtype", _numpy_dtype),
                 _bounds_checked([*tensors, *self._constants.values()]),
             ):
