@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mcap.reader import make_reader
 from typer.testing import CliRunner
 
 from tests.support.hosts import new_channel
@@ -40,13 +41,19 @@ def walk(robot, weights, folder, name):
     return folder / name
 
 
+def messages(path):
+    """Return each one's topic, time and bytes. tickcam's own log also has a run's id and its wall times."""
+    with path.open("rb") as file:
+        rows = make_reader(file).iter_messages(log_time_order=False)
+        return [(c.topic, m.log_time, m.data) for _, c, m in rows if c.topic != "/_tickcam/log"]
+
+
 @pytest.mark.parametrize(
     ("robot", "body", "weights", "height_m"),
     [("unitree_go2", "base", "go2/policy.npz", 0.3), ("unitree_g1", "pelvis", "g1/locomotion.onnx", 0.75)],
 )
 def test_it_walks_three_metres_on_time_and_again_to_the_byte(robot, body, weights, height_m, tmp_path):
     pytest.importorskip("onnxruntime")
-    pytest.importorskip("rosbags")
     rig = {
         "cameras": {"eye": {"body": body, "pos": [0.35, 0, 0], "intrinsics": LENS, "rate_hz": 1}},
         "imus": {"imu": {"body": body, "rate_hz": 50, "noise": {"accel_density": 0.01}}},
@@ -60,7 +67,7 @@ def test_it_walks_three_metres_on_time_and_again_to_the_byte(robot, body, weight
     np.testing.assert_allclose(track[:, 2], height_m, atol=0.06)
     timing = CliRunner().invoke(app, ["check", "timing", str(first), "--out", str(tmp_path / "check")])
     assert timing.exit_code == 0, timing.output
-    assert walk(robot, weights, tmp_path, "second.mcap").read_bytes() == first.read_bytes()
+    assert messages(walk(robot, weights, tmp_path, "second.mcap")) == messages(first)
 
 
 def test_a_file_that_is_no_policy_is_named():
