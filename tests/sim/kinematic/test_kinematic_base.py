@@ -138,15 +138,16 @@ def test_random_commands_never_take_it_into_furniture():
     with cart_among("".join([FLOOR, *walls, *posts, shelf])) as session:
         model, data = session.model, session.data
         hull = model.geom("hull").id
-        nearest_m = []
+        corners = np.array([(x, y, 0) for x in (-0.3, 0.3) for y in (-0.2, 0.2)])
+        from_walls_m = []
         for _ in range(25):
             vx, vy, wz = rng.uniform(-2, 2, 3)
             for _ in range(20):
                 run(session, 0.04, vx=vx, vy=vy, wz=wz)
-                nearest_m.append(
-                    min(mujoco.mj_geomDistance(model, data, hull, n, 1, None) for n in range(1, 8))
-                )
-    assert 0 < min(nearest_m) < 0.015
+                assert hull not in data.contact.geom
+                reach_m = np.abs(data.qpos[:3] + rotation_of(session).apply(corners)).max(axis=0)
+                from_walls_m.append(min(1.5 - reach_m[0], 1.45 - reach_m[1]))
+    assert 0 < min(from_walls_m) < 0.015
 
 
 @pytest.mark.parametrize(("height_m", "is_taken"), [(0.09, True), (0.12, False)])
@@ -310,3 +311,94 @@ def test_a_dynamic_base_has_the_command_for_its_policy():
         assert session.command == (1, 0, 0.5)
         session.step()
         assert session.command == (0, 0, 0)
+
+
+COARSE = '<option timestep="0.01" integrator="implicitfast"/>'
+
+
+def coarse(bodies, rest=""):
+    """A step for each control period keeps these tests short."""
+    return load(mujoco.MjSpec.from_string(f"<mujoco>{COARSE}<worldbody>{bodies}</worldbody>{rest}</mujoco>"))
+
+
+@pytest.mark.parametrize(("width_m", "is_crossed"), [(0.03, True), (0.2, False)])
+def test_it_crosses_a_crack_in_the_floor_but_not_a_trench(width_m, is_crossed):
+    with coarse(CART + block(-1, 0.5, 0) + block(0.5 + width_m, 3, 0.02)) as session:
+        assert (run(session, 2, vx=0.6)[0] > 1.1) == is_crossed
+
+
+def test_it_stops_at_a_cliff_in_a_height_field():
+    rises = " ".join(["0"] * 41 + ["1"] * 20)
+    field = f'<hfield name="hill" nrow="2" ncol="61" size="3 3 1 1" elevation="{rises} {rises}"/>'
+    with coarse(CART + '<geom type="hfield" hfield="hill"/>', f"<asset>{field}</asset>") as session:
+        assert run(session, 2, vx=1)[0] + CART_NOSE_M == pytest.approx(1, abs=0.05)
+
+
+def test_an_upright_robot_takes_stairs_at_an_angle():
+    tower = '<body name="base" pos="0 0 .6"><freejoint/><geom type="box" size=".25 .25 .6"/></body>'
+    stairs = "".join(block(0.5 + 0.28 * n, 4, 0.17 * (n + 1)) for n in range(4))
+    with coarse(tower + FLOOR + stairs) as session:
+        session.respawn((0, 0, 1), (math.cos(0.3), 0, 0, math.sin(0.3)))
+        assert run(session, 3.5, vx=0.7)[2] == pytest.approx(0.6 + 4 * 0.17, abs=1e-3)
+
+
+DOOR = '<geom name="door" type="box" size=".02 .5 .4" mass="1"/>'
+
+
+def test_a_door_on_a_mocap_body_stops_it_while_it_is_shut():
+    with coarse(CART + FLOOR + f'<body mocap="true" pos="1 0 .5">{DOOR}</body>') as session:
+        assert run(session, 1, vx=1)[0] + CART_NOSE_M == pytest.approx(0.97, abs=0.003)
+        session.data.mocap_pos[0, 0] -= 0.05  # Into the robot, which may then only back away.
+        assert run(session, 0.3, vx=1)[0] + CART_NOSE_M == pytest.approx(0.97, abs=0.003)
+        assert run(session, 0.3, vx=-1)[0] + CART_NOSE_M < 0.8
+        session.data.mocap_pos[0, 1] = 2
+        assert run(session, 1, vx=1)[0] > 1.1
+
+
+def test_a_light_sliding_door_stops_it_until_it_no_longer_collides():
+    door = f'<body pos="1 0 .5"><joint type="slide" axis="0 1 0"/>{DOOR}</body>'
+    with coarse(CART + FLOOR + door) as session:
+        assert run(session, 1, vx=1)[0] + CART_NOSE_M == pytest.approx(0.97, abs=0.003)
+        geom = session.model.geom("door")
+        geom.contype = geom.conaffinity = 0
+        assert run(session, 1, vx=1)[0] > 1.5
+
+
+def test_an_arm_with_torque_motors_is_held_until_it_is_given_a_torque():
+    arm = '<joint name="lift" axis="0 1 0"/><geom size=".02" type="capsule" fromto="0 0 0 .2 0 0"/>'
+    cart = CART.removesuffix("</body>") + f'<body pos="0 0 .4">{arm}</body></body>'
+    xml = f'<mujoco><worldbody>{cart}{FLOOR}</worldbody><actuator><motor joint="lift"/></actuator></mujoco>'
+    with load(mujoco.MjSpec.from_string(xml)) as session:
+        run(session, 0.5, vx=1)
+        assert session.data.joint("lift").qpos == pytest.approx(0, abs=0.02)
+        session.step(ctrl=[-1], steps=50)
+        assert session.data.joint("lift").qpos < -0.5
+
+
+def test_a_urdf_robot_has_no_actuators_and_keeps_its_posture(tmp_path):
+    def link(name, origin, shape):
+        inertia = '<inertia ixx=".1" iyy=".1" izz=".1" ixy="0" ixz="0" iyz="0"/>'
+        return (
+            f'<link name="{name}"><inertial><origin xyz="{origin}"/><mass value="2"/>{inertia}</inertial>'
+            f'<collision><origin xyz="{origin}"/><geometry>{shape}</geometry></collision></link>'
+        )
+
+    (tmp_path / "robot.urdf").write_text(
+        '<robot name="robot"><link name="world"/>'
+        + link("base", "0 0 0", '<box size=".4 .3 .2"/>')
+        + link("head", ".1 0 0", '<sphere radius=".05"/>')
+        + '<joint name="free" type="floating"><parent link="world"/><child link="base"/></joint>'
+        '<joint name="neck" type="continuous"><parent link="base"/><child link="head"/>'
+        '<origin xyz="0 0 .3"/><axis xyz="0 1 0"/></joint></robot>'
+    )
+    for name, floor_m in {"low": -0.5, "high": 0.05}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "floor.xml").write_text(
+            f"<mujoco><worldbody>{block(-2, 2, floor_m)}</worldbody></mujoco>"
+        )
+        tickcam.ScenePackage.write(tmp_path / name, collision=tmp_path / name / "floor.xml")
+    with load(tmp_path / "robot.urdf", scene=tmp_path / "low") as session:
+        np.testing.assert_allclose(run(session, 0.5, vx=1), (0.45, 0, -0.4), atol=0.002)
+        session.reset(scene=tmp_path / "high")
+        np.testing.assert_allclose(run(session, 0.5, vx=1), (0.45, 0, 0.15), atol=0.002)
+        assert session.data.joint("neck").qpos == pytest.approx(0, abs=1e-5)

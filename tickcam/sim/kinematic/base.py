@@ -13,8 +13,10 @@ import numpy as np
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
 from tickcam.sim.kinematic.command import STOP, VelocityCommand
+from tickcam.sim.kinematic.convex import Clearance
+from tickcam.sim.kinematic.posture import PostureHold
 from tickcam.sim.kinematic.stance import measure_stance, yaw_of, yaw_rotation
-from tickcam.sim.kinematic.surroundings import Clearance, Surroundings
+from tickcam.sim.kinematic.surroundings import Surroundings
 
 CONTROL_PERIOD_S = 0.01
 ACCELERATION_MAX_M_S2 = 10.0
@@ -27,6 +29,7 @@ _ARMATURE = 1e8
 # Stops are planned with half the acceleration that there is, which leaves the rest for corrections.
 _BRAKING_SHARE = 0.5
 _TRACKING_RATE_PER_S = 25.0  # Of the height and the tilt, near their targets.
+_CRACK_MAX_M = 0.04  # A foot or a wheel bridges a gap in the ground that is this wide.
 _TILT_MAX = 1.0  # As a slope. Stairs are steeper than ramps, over a short footprint.
 _FRICTION = 1.0  # It slides along a wall that it meets at under 45 degrees, and else stops.
 _SLIDING_PASSES = 3
@@ -37,6 +40,7 @@ _TURN_LOOKAHEAD_PERIODS = 4
 _AT_REST = 1e-5  # In m/s and rad/s.
 _PLACING_PASSES = 3
 _CORNERS = np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)], float)
+_CROSS = np.array([(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0)], float)
 
 
 class _Footprint(NamedTuple):
@@ -50,11 +54,12 @@ class KinematicBase:
     """It keeps no state: each control period's forces follow from MuJoCo's state and the command."""
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, body: int) -> None:
-        """Edit the model. `data` has the robot in the posture that it keeps, with its kinematics run."""
+        """Edit the model. `data` has the robot in the posture that it keeps, after `mj_forward`."""
         self.stance = stance = measure_stance(model, data, body)
         self._surroundings = Surroundings(model, body)
+        self._posture = PostureHold(model, data, stance)
         self._root_dofs = slice(stance.dof_start, stance.dof_start + 6)
-        self._dofs = np.concatenate([np.arange(model.nv)[self._root_dofs], stance.limb_dofs])
+        self._dofs = np.concatenate([np.arange(model.nv)[self._root_dofs], stance.locked_dofs])
         model.dof_M0[self._dofs] += _ARMATURE - model.dof_armature[self._dofs]
         model.dof_armature[self._dofs] = _ARMATURE
 
@@ -63,16 +68,10 @@ class KinematicBase:
         inset_m = np.maximum(half_sizes_m[:2] - _PROBE_INSET_M, half_sizes_m[:2] / 2)
         self._probes = np.column_stack([middle_m[:2] + _CORNERS * inset_m, np.zeros(len(_CORNERS))])
         self._radius_m = float(np.linalg.norm(np.abs(middle_m[:2]) + half_sizes_m[:2]))
-        # The box that obstacles stop leaves out what is low enough to step onto.
-        bottom_m = stance.step_m + CLEARANCE_M
-        top_m = max(stance.highs_m[2], bottom_m + CLEARANCE_M)
-        self._box_center = np.array([*middle_m[:2], (bottom_m + top_m) / 2])
-        self._box_half_sizes_m = np.array([*half_sizes_m[:2], (top_m - bottom_m) / 2])
 
     def place(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         """Stand the robot on the ground below its base, at rest, with the heading that it has."""
         stance = self.stance
-        self._look_at(model, data).find_solids()
         self._look_at(model, data)
         position = data.qpos[stance.qpos_start :][:3]
         yaw = yaw_of(self._footprint(data).R_world_footprint)
@@ -93,6 +92,7 @@ class KinematicBase:
 
     def control(self, model: mujoco.MjModel, data: mujoco.MjData, command: VelocityCommand) -> None:
         """Call before each step. At the start of a control period, it sets the forces for all of it."""
+        self._posture.control(model, data)
         timestep_s = model.opt.timestep
         steps = max(1, round(CONTROL_PERIOD_S / timestep_s))
         if round(data.time / timestep_s) % steps:
@@ -124,11 +124,10 @@ class KinematicBase:
         accelerations[3:6] = angular @ R_world_base  # A free joint's angular velocity is in its own frame.
         data.qfrc_applied[self._dofs] = _ARMATURE * accelerations
 
-    def _look_at(self, model: mujoco.MjModel, data: mujoco.MjData) -> Surroundings:
+    def _look_at(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         if self._surroundings.model is not model:  # An obstacle was added, or the scene changed.
             self._surroundings = Surroundings(model, self.stance.body)
         self._surroundings.update(data)
-        return self._surroundings
 
     def _footprint(self, data: mujoco.MjData) -> _Footprint:
         stance = self.stance
@@ -144,7 +143,13 @@ class KinematicBase:
     def _ground_near(self, points: np.ndarray) -> np.ndarray:
         """Return the height of the ground within a step above or below each point, or NaN."""
         reach_m = self.stance.step_m + CLEARANCE_M
-        return self._surroundings.heights(points + np.array([0, 0, reach_m]), 2 * reach_m)
+        starts = points + np.array([0, 0, reach_m])
+        heights_m = self._surroundings.heights(starts, 2 * reach_m)
+        for row in np.flatnonzero(np.isnan(heights_m)).tolist():
+            around_m = self._surroundings.heights(starts[row] + _CRACK_MAX_M * _CROSS, 2 * reach_m)
+            # The higher side of a pair that are both ground. A NaN in the other pair is passed over.
+            heights_m[row] = np.fmax.reduce(around_m.reshape(2, 2).max(axis=1))
+        return heights_m
 
     def _on_ground(
         self, footprint: _Footprint, probes: np.ndarray, heights_m: np.ndarray
@@ -187,12 +192,13 @@ class KinematicBase:
             * (_stopping_time_s(each) + 1 / _tracking_rate(period_s))
             for each in (wanted, present)
         )
-        clearances = self._clearances(footprint, 0.0, reach_m)
+        # On stairs, a robot that stays upright takes its next step from its highest corner.
+        lift_m = 0.0 if self.stance.leans_with_ground else np.fmax.reduce(heights_m - probes[:, 2], initial=0)
+        clearances = self._clearances(footprint, lift_m, 0.0, reach_m)
         if clearances and abs(present[2]) > _AT_REST:
             # A side that is turning past parallel to a wall is about to be nearest at its other end.
-            clearances += self._clearances(
-                footprint, present[2] * _TURN_LOOKAHEAD_PERIODS * period_s, reach_m
-            )
+            turn = present[2] * _TURN_LOOKAHEAD_PERIODS * period_s
+            clearances += self._clearances(footprint, lift_m, turn, reach_m)
         limits = _approach_limits(clearances, footprint.origin, period_s)
 
         planar = _accelerated(present, _kept_clear(wanted, limits), period_s)
@@ -201,12 +207,17 @@ class KinematicBase:
         # Where a corner swings towards an obstacle, this may brake harder than the limits of acceleration.
         return _kept_clear(planar, limits)
 
-    def _clearances(self, footprint: _Footprint, turn: float, reach_m: float) -> list[Clearance]:
+    def _clearances(
+        self, footprint: _Footprint, lift_m: float, turn: float, reach_m: float
+    ) -> list[Clearance]:
         """Return the present clearances of the points that would be nearest after a turn."""
         origin, R_world_footprint = footprint
         R_world_turned = R_world_footprint @ yaw_rotation(turn)
-        center = origin + R_world_turned @ self._box_center
-        turned = self._surroundings.clearances(center, R_world_turned, self._box_half_sizes_m, reach_m)
+        # The box that obstacles stop leaves out what is low enough to step onto.
+        lows_m = self.stance.lows_m + np.array([0, 0, lift_m + self.stance.step_m + CLEARANCE_M])
+        highs_m = np.maximum(self.stance.highs_m, lows_m + np.array([0, 0, CLEARANCE_M]))
+        center = origin + R_world_turned @ (lows_m + highs_m) / 2
+        turned = self._surroundings.clearances(center, R_world_turned, (highs_m - lows_m) / 2, reach_m)
         clearances = []
         for distance_m, point, normal in turned:
             present = origin + R_world_footprint @ ((point - origin) @ R_world_turned)
@@ -237,12 +248,11 @@ class KinematicBase:
         changing = np.flatnonzero(np.abs(ahead_m - ahead[:, 2]) > SLOPE_MAX * _SLOPE_SPACING_M)
         for corner in changing.tolist():
             # The edge of a step is steep on one side of a point at most, and a slope on both.
-            beside = ahead[corner] + _SLOPE_SPACING_M * np.outer((-1, 1), directions[corner])
-            beside[:, 2] = ahead_m[corner]
-            rises_m = (
-                self._surroundings.heights(beside + np.array([0, 0, CLEARANCE_M]), math.inf) - ahead_m[corner]
-            )
-            if not (np.abs(rises_m) <= SLOPE_MAX * _SLOPE_SPACING_M).any():
+            starts = ahead[corner] + _SLOPE_SPACING_M * np.outer((-1, 0, 1), directions[corner])
+            starts[:, 2] = ahead_m[corner] + CLEARANCE_M
+            rises_m = self._surroundings.heights(starts, math.inf) - ahead_m[corner]
+            before, here, after = np.abs(rises_m) <= SLOPE_MAX * _SLOPE_SPACING_M
+            if here and not (before or after):  # Over a crack, there is no ground here.
                 return False
         return True
 

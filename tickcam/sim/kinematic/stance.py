@@ -8,6 +8,7 @@ import numpy as np
 
 from tickcam.errors import InputError
 from tickcam.geometry import transforms
+from tickcam.sim.kinematic.convex import geom_support
 from tickcam.sim.model.collision_geoms import collision_mask
 
 # A step may be this share of the height of the hips or axles: 19 cm for a Go2.
@@ -17,7 +18,6 @@ STEP_MAX_M = 0.25
 # A limb bears the robot if it reaches this near to the robot's lowest point.
 _SUPPORT_REACH_M = 0.03
 _AXES = np.vstack([np.eye(3), -np.eye(3)])
-_TYPE = mujoco.mjtGeom
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class Stance:
     body: int
     qpos_start: int  # Of the free joint.
     dof_start: int
-    limb_dofs: np.ndarray  # Of the legs or wheels.
+    locked_dofs: np.ndarray  # Of the legs or wheels, and of any limb that has no actuator.
     R_footprint_base: np.ndarray
     height_m: float  # Of the base's origin.
     lows_m: np.ndarray  # (3,) with `highs_m`, the robot's bounding box in the footprint frame.
@@ -51,12 +51,13 @@ def yaw_of(R_world_frame: np.ndarray) -> float:
 
 
 def measure_stance(model: mujoco.MjModel, data: mujoco.MjData, body: int) -> Stance:
-    """`data` has the robot in the posture that it keeps, on level ground, with its kinematics run."""
+    """`data` has the robot in the posture that it keeps, on level ground, after `mj_forward`."""
     joint = model.body_jntadr[body]
     if not body or joint < 0 or model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_FREE.value:
         raise InputError(
             f'base="kinematic" needs a robot whose root has a free joint, and body '
-            f"{model.body(body).name!r} has none. Give it a <freejoint/>, or leave base out."
+            f"{model.body(body).name!r} has none. Give it a <freejoint/>, or in a URDF a floating joint "
+            "from a link named world."
         )
     is_own = model.body_rootid[model.geom_bodyid] == body
     geoms = np.flatnonzero(is_own & collision_mask(model))
@@ -69,7 +70,7 @@ def measure_stance(model: mujoco.MjModel, data: mujoco.MjData, body: int) -> Sta
     R_world_footprint = yaw_rotation(yaw_of(R_world_base))
     axes_world = _AXES @ R_world_footprint.T
     # (geoms, 6): how far each reaches from the base, along each axis and then against it.
-    reaches_m = np.array([_support(model, data, geom, axes_world) for geom in geoms])
+    reaches_m = np.array([_reaches(model, data, geom, axes_world) for geom in geoms])
     reaches_m -= axes_world @ data.xpos[body]
     highs_m, lows_m = reaches_m[:, :3].max(axis=0), -reaches_m[:, 3:].max(axis=0)
     height_m = float(-lows_m[2])
@@ -79,12 +80,13 @@ def measure_stance(model: mujoco.MjModel, data: mujoco.MjData, body: int) -> Sta
     is_support = np.isin(limbs, limbs[feet]) & (limbs >= 0)
     hips_m = data.xanchor[is_support[model.jnt_bodyid], 2] - data.xpos[body, 2]
     hip_height_m = height_m + (hips_m.max() if len(hips_m) else 0)
+    is_limp = ~np.isin(limbs, limbs[model.dof_bodyid[_actuated_dofs(data)]]) & (limbs >= 0)
     up = np.array([0, 0, height_m])
     return Stance(
         body=body,
         qpos_start=int(model.jnt_qposadr[joint]),
         dof_start=int(model.jnt_dofadr[joint]),
-        limb_dofs=np.flatnonzero(is_support[model.dof_bodyid]),
+        locked_dofs=np.flatnonzero((is_support | is_limp)[model.dof_bodyid]),
         R_footprint_base=R_world_footprint.T @ transforms.rotation_from_quat(data.xquat[body]),
         height_m=height_m,
         lows_m=lows_m + up,
@@ -102,24 +104,14 @@ def _limbs(model: mujoco.MjModel, root: int) -> np.ndarray:
     return limbs
 
 
-def _support(model: mujoco.MjModel, data: mujoco.MjData, geom: int, directions: np.ndarray) -> np.ndarray:
-    """Return a geom's support function: the greatest product of its points with each unit vector."""
+def _actuated_dofs(data: mujoco.MjData) -> list[int]:
+    """Return those in any actuator's row of the sparse moment arms, whatever its transmission."""
+    rows = zip(data.moment_rowadr, data.moment_rownnz, strict=True)
+    return [dof for start, count in rows for dof in data.moment_colind.ravel()[start : start + count]]
+
+
+def _reaches(model: mujoco.MjModel, data: mujoco.MjData, geom: int, directions: np.ndarray) -> np.ndarray:
+    """Return the greatest product of a geom's points with each unit vector, in the world's frame."""
+    support = geom_support(model, geom)
     local = directions @ data.geom_xmat[geom].reshape(3, 3)
-    size = model.geom_size[geom]
-    kind = model.geom_type[geom]
-    if kind == _TYPE.mjGEOM_SPHERE.value:
-        reach = size[0]
-    elif kind == _TYPE.mjGEOM_CAPSULE.value:
-        reach = size[0] + size[1] * np.abs(local[:, 2])
-    elif kind == _TYPE.mjGEOM_CYLINDER.value:
-        reach = size[0] * np.linalg.norm(local[:, :2], axis=1) + size[1] * np.abs(local[:, 2])
-    elif kind == _TYPE.mjGEOM_ELLIPSOID.value:
-        reach = np.linalg.norm(local * size, axis=1)
-    elif kind == _TYPE.mjGEOM_MESH.value:
-        mesh = model.geom_dataid[geom]
-        reach = (model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]] @ local.T).max(
-            axis=0
-        )
-    else:
-        reach = local @ model.geom_aabb[geom, :3] + np.abs(local) @ model.geom_aabb[geom, 3:]
-    return directions @ data.geom_xpos[geom] + reach
+    return directions @ data.geom_xpos[geom] + [each @ support(each) for each in local]
