@@ -198,6 +198,7 @@ class Shadows:
             for view, instant in zip(views, batch.instants.tolist(), strict=True)
         ]
         frusta = [frustum for own in by_view for _, frustum in own]
+        lights = self._lights.for_batch(batch)  # Also with no frustum, so that any warm-up compiles it.
         if not frusta:
             return None
 
@@ -218,7 +219,7 @@ class Shadows:
         frustum_table["T_map_camera"] = T_map_cameras.reshape(-1, 12)
         tables = ResolveTables(
             views=view_table,
-            lights=self._lights.for_batch(batch),
+            lights=lights,
             frusta=frustum_table,
             maps=np.zeros((len(frusta), LEVELS), MAP),
             materials=self._materials,

@@ -80,7 +80,8 @@ def _cache_place(mesh: tl.tensor, nodes: Float3) -> tuple[tl.tensor, tl.tensor, 
     i = (nodes[0] + _AXIS_MIDDLE).to(tl.int64)
     j = (nodes[1] + _AXIS_MIDDLE).to(tl.int64)
     k = (nodes[2] + _AXIS_MIDDLE).to(tl.int64)
-    fits = (i > 0) & ((i | j | k) >> _AXIS_BITS == 0) & (mesh < _MESHES_MAX)
+    # The mesh joins the other bits, since Triton's interpreter broadcasts a scalar comparison as integers.
+    fits = (i > 0) & (((i | j | k) >> _AXIS_BITS | mesh // _MESHES_MAX) == 0)
     slot = (i * _HASH_I + j * _HASH_J + k + (mesh << _AXIS_BITS)) & (_CACHE_ENTRIES - 1)
     return slot, (i << _AXIS_BITS | j) << _PLANE_BITS, fits
 
