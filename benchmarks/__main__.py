@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+from benchmarks.measure import TABLE_HEADER
+
 SUITES = (
     "watched",
     "preset",
@@ -32,15 +34,14 @@ SUITES = (
     "align",
     "scene_build",
 )
-ON_A_GPU = ("conformance", "gpu")
 
 
 def main() -> int:
     names = sys.argv[1:] or SUITES
-    if unknown := set(names) - {*SUITES, *ON_A_GPU}:
-        sys.exit(f"No benchmark is named {unknown.pop()!r}; choose from {', '.join(SUITES + ON_A_GPU)}.")
+    if unknown := set(names) - set(SUITES):
+        sys.exit(f"No benchmark is named {unknown.pop()!r}; choose from {', '.join(SUITES)}.")
     os.environ.setdefault("MUJOCO_GL", "egl")  # MuJoCo reads it on import.
-    print("| Work | tickcam | Peer | Result | Target | Met |\n|---|---|---|---|---|---|", flush=True)
+    print(TABLE_HEADER, flush=True)
     missed = False
     for name in names:
         # Each has a process of its own, so that none inherits another's threads or memory.

@@ -1,15 +1,16 @@
 """What a resident process does, through the public API alone, so that the baseline commit can do it too.
 
 A job is a generator. It sets up, yields the call that is timed, and closes when it is resumed or closed.
-That call takes a frame's number and returns the RGB that it drew.
+That call takes a frame's number and returns the RGB that it drew. A job's `options` go to `attach`.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from typing import Any
 
 import mujoco
 import numpy as np
-import psutil
 from msgspec.structs import replace
 
 import tickcam
@@ -65,10 +66,10 @@ def randomised(model: mujoco.MjModel, count: int) -> dict[str, np.ndarray]:
     return fields
 
 
-def splat_view(workload: Workload, width: int = 640, height: int = 480) -> Iterator[Draw]:
+def splat_view(workload: Workload, width: int = 640, height: int = 480, **options: Any) -> Iterator[Draw]:
     model, data = workloads.with_eye()
     rig = workloads.eye_rig(width, height)
-    with tickcam.attach(model, data, rig, scene=workload.scene, **_BACKENDS) as sensors:
+    with tickcam.attach(model, data, rig, scene=workload.scene, **_BACKENDS | options) as sensors:
 
         def draw(frame: int) -> np.ndarray:
             workload.aim(data, frame)
@@ -77,11 +78,9 @@ def splat_view(workload: Workload, width: int = 640, height: int = 480) -> Itera
         yield draw
 
 
-def watched() -> Iterator[Draw]:
+def watched(rig: tickcam.Rig = workloads.EYE_RIG, **options: Any) -> Iterator[Draw]:
     model, data = workloads.with_eye(workloads.GO2)
-    with tickcam.attach(
-        model, data, workloads.EYE_RIG, scene=workloads.WATCHED.scene, **_BACKENDS
-    ) as sensors:
+    with tickcam.attach(model, data, rig, scene=workloads.WATCHED.scene, **_BACKENDS | options) as sensors:
 
         def draw(frame: int) -> np.ndarray:
             watched_state(model, data, frame)
@@ -90,11 +89,11 @@ def watched() -> Iterator[Draw]:
         yield draw
 
 
-def preset(*, noise: bool = False) -> Iterator[Draw]:
+def preset(rig: tickcam.Rig | None = None, *, noise: bool = False, **options: Any) -> Iterator[Draw]:
     """The Go2's own rig in lockstep. Physics runs, but no controller: the robot is posed before each step."""
     model = mujoco.MjModel.from_xml_path(str(workloads.data_path(workloads.GO2.path)))
     data = mujoco.MjData(model)
-    rig = tickcam.Rig.load("unitree-go2")
+    rig = rig or tickcam.Rig.load("unitree-go2")
     if noise:
         rig = tickcam.Rig(
             cameras={name: replace(each, noise=tickcam.CameraNoise()) for name, each in rig.cameras.items()},
@@ -103,7 +102,7 @@ def preset(*, noise: bool = False) -> Iterator[Draw]:
         )
     steps = round(PRESET_S / model.opt.timestep)
     _pose_go2(model, data, 0)
-    with tickcam.attach(model, data, rig, scene=workloads.WATCHED.scene, **_BACKENDS) as sensors:
+    with tickcam.attach(model, data, rig, scene=workloads.WATCHED.scene, **_BACKENDS | options) as sensors:
         sensors.reset(seed=0)
 
         def draw(frame: int) -> np.ndarray:
@@ -142,7 +141,7 @@ def shared_pool(count: int, size: int, *, randomise: bool = False) -> Iterator[D
     rig = workloads.eye_rig(size, size)
     scene = workloads.WATCHED.scene
     with ExitStack() as stack:
-        pool = stack.enter_context(tickcam.Pool.local(len(psutil.Process().cpu_affinity()), **_BACKENDS))
+        pool = stack.enter_context(tickcam.Pool.local(len(os.sched_getaffinity(0)), **_BACKENDS))
         everyone = []
         for n, data in enumerate(states):
             for name, rows in fields.items():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 Work = Callable[[int], object]  # Takes the number of the frame, so that no two need be alike.
+TABLE_HEADER = "| Work | tickcam | Peer | Result | Target | Met |\n|---|---|---|---|---|---|"
 
 
 def time_calls(work: Work, frames: Iterator[int], turn_s: float) -> list[float]:
@@ -46,7 +47,8 @@ class Row:
 
     def __str__(self) -> str:
         met = {True: "yes", False: "MISSED", None: ""}[self.met]
-        return f"| {' | '.join((self.work, self.ours, self.peer, self.result, self.target, met))} |"
+        cells = self.work, self.ours, self.peer, self.result, self.target, met
+        return f"| {' | '.join(' '.join(cell.split()) for cell in cells)} |"  # An error may have many lines.
 
 
 def faster(work: str, ours_s: float, peer: str, peer_s: float, at_least: float | None = None) -> Row:
