@@ -22,6 +22,7 @@ from tickcam.render.mesh.pyrender.context import gl
 from tickcam.render.splat.gsplat import gpu, warm_up
 
 _SHARED_MEMORY_BYTES = 163 << 10  # An A100's.
+_NO_ELEMENTS = torch.empty(0)  # An operation on it costs what torch's dispatch does.
 
 
 class StubDevice(Device):
@@ -33,7 +34,13 @@ class StubDevice(Device):
 
     def zeros(self, shape: int | tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         self.counts["launch"] += 1
+        _NO_ELEMENTS.zero_()
         return self.empty(shape, dtype)
+
+    def copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        self.counts["launch"] += 1
+        _NO_ELEMENTS.copy_(_NO_ELEMENTS)
+        return self.empty(tensor.shape, tensor.dtype)
 
     def upload(self, destination: torch.Tensor, source: torch.Tensor) -> None:
         self.counts["upload"] += 1

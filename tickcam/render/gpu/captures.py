@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from tickcam.calib.specs import CameraSpec
-from tickcam.geometry import stacked, transforms
+from tickcam.geometry import stacked
 from tickcam.render.environments import check_cameras, checked_overrides, environment_batch_of
 from tickcam.render.gpu.camera_rows import CameraRows
+from tickcam.render.kernels.rigid import transforms_of_poses
 from tickcam.render.view_batch import EnvironmentBatch
 from tickcam.sync.messages import Capture, WorldManifest, WorldStateFrame, keyframes_of
 
@@ -97,7 +98,7 @@ class FrameDecoder:
             )
             cameras.append(rows)
         return FrameRows(
-            T_world_entities=transforms.transform_from_pose(cameras[0].poses[-1]),
+            T_world_entities=transforms_of_poses(cameras[0].poses[-1]),
             environments=environment_batch_of(frame, self._manifest, arrays, self._as_loaded),
             cameras=cameras,
             outputs=outputs,

@@ -1,5 +1,6 @@
 """A GPU's memory, transfers and kernel launches. It counts every transfer and wait."""
 
+import functools
 import inspect
 import math
 from collections import Counter
@@ -47,8 +48,18 @@ def aligned(size: int) -> int:
 
 
 def tensor_in(buffer: torch.Tensor, start: int, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
-    """Return the array that begins at a byte of a buffer, without a copy."""
-    return buffer[start : start + math.prod(shape) * dtype.itemsize].view(_DTYPES[dtype]).view(shape)
+    """Return the array that begins at a byte of a whole buffer, without a copy. Both are `aligned`."""
+    return _tensor_in_typed(buffer.view(_DTYPES[dtype]), start // dtype.itemsize, shape)
+
+
+def _tensor_in_typed(items: torch.Tensor, first: int, shape: tuple[int, ...]) -> torch.Tensor:
+    """One call into torch, where a slice and a view would be two."""
+    return items.as_strided(shape, _contiguous_strides(shape[1:]) if shape else (), first)
+
+
+@functools.lru_cache(1024)
+def _contiguous_strides(row_shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(row_shape[axis:]) for axis in range(len(row_shape) + 1))
 
 
 class Device:
@@ -138,10 +149,7 @@ class Staging:
             block = _StagingBlock(self.device, 2 * needed)
             self._blocks.append(block)
             self.device.staging_bytes = max(self.device.staging_bytes, 3 * needed)
-        start = block.used
-        block.used += size
-        np.ndarray(array.shape, array.dtype, block.host_bytes, start)[...] = array
-        return tensor_in(block.buffer, start, array.shape, array.dtype)
+        return block.append(array, size)
 
     def send(self) -> None:
         for block in self._blocks:
@@ -155,3 +163,13 @@ class _StagingBlock:
         self.host_bytes = self.host.numpy()
         self.buffer = device.empty(size, torch.uint8)
         self.used = 0
+        self._typed: dict[np.dtype, torch.Tensor] = {}
+
+    def append(self, array: np.ndarray, size: int) -> torch.Tensor:
+        start = self.used
+        self.used += size
+        shape, dtype = array.shape, array.dtype
+        np.ndarray(shape, dtype, self.host_bytes, start)[...] = array
+        if dtype not in self._typed:
+            self._typed[dtype] = self.buffer.view(_DTYPES[dtype])
+        return _tensor_in_typed(self._typed[dtype], start // dtype.itemsize, shape)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tickcam.render.kernels.jit import inline
+from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.vec3 import Float3, add, subtract
 
 
@@ -76,3 +76,20 @@ def chain_transforms(
         _set_column(T_part_eye, axis, rotate_forward(T_part_entity, in_entity))
     eye = transform_back(T_world_entity, origin_of(T_world_eye))
     _set_column(T_part_eye, 3, transform_vec3(T_part_entity, eye))
+
+
+@kernel
+def transforms_of_poses(poses: np.ndarray) -> np.ndarray:
+    """As `transform_from_pose`, for (rows, entities, 7) poses, without temporary arrays."""
+    T = np.empty((poses.shape[0], poses.shape[1], 4, 4))
+    for row in range(poses.shape[0]):
+        for entity in range(poses.shape[1]):
+            pose, T_a_b = poses[row, entity], T[row, entity]
+            w, x, y, z = pose[3], pose[4], pose[5], pose[6]
+            s = 2 / (w * w + x * x + y * y + z * z)
+            _set_column(T_a_b, 0, (1 - s * (y * y + z * z), s * (x * y + w * z), s * (x * z - w * y)))
+            _set_column(T_a_b, 1, (s * (x * y - w * z), 1 - s * (x * x + z * z), s * (y * z + w * x)))
+            _set_column(T_a_b, 2, (s * (x * z + w * y), s * (y * z - w * x), 1 - s * (x * x + y * y)))
+            _set_column(T_a_b, 3, (pose[0], pose[1], pose[2]))
+            T_a_b[3, 0], T_a_b[3, 1], T_a_b[3, 2], T_a_b[3, 3] = 0, 0, 0, 1
+    return T

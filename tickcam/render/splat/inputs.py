@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 
+import numba
 import numpy as np
 
 from tickcam.errors import SceneError
 from tickcam.geometry import transforms
 from tickcam.render.backend import Layer, View
+from tickcam.render.kernels.jit import kernel
+from tickcam.render.kernels.pointers import borrow, stack_alloc
+from tickcam.render.kernels.rigid import compose, relative_transform
 from tickcam.render.view_batch import ViewBatch
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.world import PlacedSplat
@@ -48,18 +52,16 @@ class SplatPlacements:
     def T_cameras_splats(self, views: Sequence[View]) -> np.ndarray:
         """Return (views, splats, 4, 4) rigid transforms, without the splats' scales."""
         T_world_entities = np.array([view.T_world_entities[self._entities] for view in views])
-        return self._to_cameras(np.array([view.T_world_camera for view in views]), T_world_entities)
+        T_cameras_world = transforms.invert(np.array([view.T_world_camera for view in views]))
+        T_world_splats = T_world_entities @ self._T_entity_splats
+        return np.ascontiguousarray(T_cameras_world[:, None] @ T_world_splats, np.float64)
 
     def T_cameras_splats_in(self, batch: ViewBatch) -> np.ndarray:
         """As `T_cameras_splats`."""
-        T_world_entities = batch.T_world_entities[batch.instants[:, None], self._entities]
-        return self._to_cameras(batch.T_world_cameras, T_world_entities)
-
-    def _to_cameras(self, T_world_cameras: np.ndarray, T_world_entities: np.ndarray) -> np.ndarray:
-        """Each view has the pose of each splat's entity."""
-        T_cameras_world = transforms.invert(T_world_cameras)
-        T_world_splats = T_world_entities @ self._T_entity_splats
-        return np.ascontiguousarray(T_cameras_world[:, None] @ T_world_splats, np.float64)
+        T_cameras_splats = np.zeros((len(batch), len(self._entities), 4, 4))
+        poses = batch.T_world_cameras, batch.instants, batch.T_world_entities
+        _place_splats(*poses, self._entities, self._T_entity_splats, T_cameras_splats)
+        return T_cameras_splats
 
     def tints(self, view: View) -> np.ndarray:
         """Return (splats, 3) finite float32 tints: those of the view's environment, or else the world's."""
@@ -67,3 +69,22 @@ class SplatPlacements:
         if view.overrides is not None and view.overrides.splat_tints is not None:
             tints = view.overrides.splat_tints
         return np.ascontiguousarray(np.minimum(tints, FLOAT32_MAX), np.float32)
+
+
+@kernel
+def _place_splats(
+    T_world_cameras: np.ndarray,  # This and the next two are as in `ViewBatch`.
+    instants: np.ndarray,
+    T_world_entities: np.ndarray,
+    entities: np.ndarray,
+    T_entity_splats: np.ndarray,
+    T_cameras_splats: np.ndarray,
+) -> None:
+    T_world_cameras, T_world_entities = borrow((T_world_cameras, T_world_entities))
+    T_entity_splats, T_cameras_splats = borrow((T_entity_splats, T_cameras_splats))
+    T_world_splat = numba.carray(stack_alloc(np.float64, 12), (3, 4))
+    for view in range(len(instants)):
+        for splat in range(len(entities)):
+            compose(T_world_entities[instants[view], entities[splat]], T_entity_splats[splat], T_world_splat)
+            relative_transform(T_world_cameras[view], T_world_splat, T_cameras_splats[view, splat])
+            T_cameras_splats[view, splat, 3, 3] = 1

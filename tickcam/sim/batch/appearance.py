@@ -131,9 +131,10 @@ class AppearanceOverrides:
 
 def _rgba(model: mujoco.MjModel, values: RowValues, kind: str, ids: np.ndarray) -> np.ndarray:
     """Return (rows, ids, 4): the colours of some parts of one kind."""
-    return resolved_rgba(
-        values[f"{kind}_rgba"][:, ids], getattr(model, f"{kind}_matid")[ids], values["mat_rgba"]
-    )
+    rows = slice(None if values.varies(f"{kind}_rgba") else 1)  # Where they are all alike, one will do.
+    own = values[f"{kind}_rgba"][rows].take(ids, axis=1)
+    rgba = resolved_rgba(own, getattr(model, f"{kind}_matid")[ids], values["mat_rgba"])
+    return np.broadcast_to(rgba, (values.count, len(ids), 4))
 
 
 def _columns_by_kind(parts: list[tuple[str, int] | None]) -> dict[str, np.ndarray]:

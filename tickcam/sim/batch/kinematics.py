@@ -17,6 +17,7 @@ from tickcam.sim.batch.fields import (
     TRACKING_FIELDS,
     RowValues,
 )
+from tickcam.sim.batch.trackers import Trackers
 from tickcam.sim.model.entities import Entities
 from tickcam.sim.visuals.deformables import DeformableMeshes
 from tickcam.sim.visuals.geoms import local_poses
@@ -69,6 +70,7 @@ class BatchKinematics:
         self._model = copy.copy(model)
         self._data = mujoco.MjData(self._model)
         self._entities = Entities(self._model)
+        self._trackers = Trackers(model)
         self._has_trackers = len(self._entities.records) > model.nbody
         self._mocap_bodies = np.argsort(model.body_mocapid)[model.nbody - model.nmocap :]
         self._written: set[str] = set()  # The fields of the model that may hold an earlier row's values.
@@ -82,11 +84,14 @@ class BatchKinematics:
             data_fields = self._mocap_defaults(values) | state
         else:
             xquat = _normalized(state["xquat"])
-            if not (self._has_trackers or deformables.records):
-                return np.concatenate([state["xpos"], xquat], axis=-1), ()
-            data_fields = self._frames(state["xpos"], xquat, values, with_parts=bool(deformables.records))
+            if not deformables.records:
+                bodies = np.concatenate([state["xpos"], xquat], axis=-1)
+                return np.concatenate([bodies, self._trackers.poses(bodies, values)], axis=1), ()
+            data_fields = self._frames(state["xpos"], xquat, values)
         writes = [(getattr(self._data, name), rows) for name, rows in data_fields.items() if rows.size]
         writes += self._model_writes(values)
+        if not (self._has_trackers or deformables.records):
+            return self._body_poses(writes, values.count), ()
 
         poses = np.empty((values.count, len(self._entities.records), 7))
         surfaces: list[bytes] = []
@@ -98,6 +103,20 @@ class BatchKinematics:
             poses[row] = self._entities.poses_after_kinematics(self._data)
             surfaces += deformables.surfaces(self._data)
         return poses, tuple(surfaces)
+
+    def _body_poses(self, writes: list[tuple[np.ndarray, np.ndarray]], count: int) -> np.ndarray:
+        """As the loop in `poses`, for a model that has only bodies. It makes no call that it can spare."""
+        model, data = self._model, self._data
+        row_xpos, row_xquat = data.xpos, data.xquat
+        xpos = np.empty((count, *row_xpos.shape))
+        xquat = np.empty((count, *row_xquat.shape))
+        for row in range(count):
+            for target, rows in writes:
+                target[...] = rows[row]
+            mujoco.mj_kinematics(model, data)
+            xpos[row] = row_xpos
+            xquat[row] = row_xquat
+        return np.concatenate([xpos, xquat], axis=-1)
 
     def _mocap_defaults(self, values: RowValues) -> Arrays:
         """As in a new `MjData`, a mocap body starts at its `body_pos` and `body_quat`."""
@@ -116,7 +135,7 @@ class BatchKinematics:
         self._written = varying
         return [(getattr(self._model, name), values[name]) for name in varying]
 
-    def _frames(self, xpos: np.ndarray, xquat: np.ndarray, values: RowValues, *, with_parts: bool) -> Arrays:
+    def _frames(self, xpos: np.ndarray, xquat: np.ndarray, values: RowValues) -> Arrays:
         """Return what `mj_kinematics` derives from body poses, as far as trackers and deformables need it."""
         model = self._model
         R_world_body = transforms.rotation_from_quat(xquat)
@@ -126,21 +145,21 @@ class BatchKinematics:
             "xmat": R_world_body.reshape(len(xpos), -1, 9),
             "xipos": xpos + (R_world_body @ model.body_ipos[..., None])[..., 0],
         }
-        if with_parts:  # A tendon runs through sites, and wraps around geoms.
-            stated = {
-                "site": (values["site_pos"], values["site_quat"]),
-                "geom": (model.geom_pos, model.geom_quat),
-            }
-            for kind, (pos, quat) in stated.items():
-                bodies = getattr(model, f"{kind}_bodyid")
-                pos, quat = local_poses(model, kind, np.arange(len(bodies)), pos, quat)
-                R_world_part = R_world_body[:, bodies] @ transforms.rotation_from_quat(quat)
-                frames[f"{kind}_xpos"] = xpos[:, bodies] + (R_world_body[:, bodies] @ pos[..., None])[..., 0]
-                frames[f"{kind}_xmat"] = R_world_part.reshape(len(xpos), len(bodies), 9)
+        # A tendon runs through sites, and wraps around geoms.
+        stated = {
+            "site": (values["site_pos"], values["site_quat"]),
+            "geom": (model.geom_pos, model.geom_quat),
+        }
+        for kind, (pos, quat) in stated.items():
+            bodies = getattr(model, f"{kind}_bodyid")
+            pos, quat = local_poses(model, kind, np.arange(len(bodies)), pos, quat)
+            R_world_part = R_world_body[:, bodies] @ transforms.rotation_from_quat(quat)
+            frames[f"{kind}_xpos"] = xpos[:, bodies] + (R_world_body[:, bodies] @ pos[..., None])[..., 0]
+            frames[f"{kind}_xmat"] = R_world_part.reshape(len(xpos), len(bodies), 9)
         return frames
 
 
 def _normalized(quats: np.ndarray) -> np.ndarray:
     """Unit quaternions keep their bits, so that MuJoCo's own `xquat` gives the samples of its `qpos`."""
-    lengths = np.linalg.norm(quats, axis=-1, keepdims=True)
-    return quats / np.where(np.abs(lengths - 1) > _UNIT_TOLERANCE, lengths, 1)
+    lengths = np.sqrt(np.einsum("...i,...i->...", quats, quats))
+    return quats / np.where(np.abs(lengths - 1) > _UNIT_TOLERANCE, lengths, 1)[..., None]

@@ -49,7 +49,7 @@ def resolved_rgba(own: np.ndarray, material_ids: np.ndarray, mat_rgba: np.ndarra
     if not mat_rgba.shape[-2]:
         return own
     takes_material = (material_ids >= 0) & (own == _DEFAULT_RGBA).all(axis=-1)
-    return np.where(takes_material[..., None], mat_rgba[..., material_ids, :], own)
+    return np.where(takes_material[..., None], mat_rgba.take(material_ids, axis=-2), own)
 
 
 def _is_named_as_metal(name: str) -> bool:
