@@ -9,12 +9,14 @@ from tickcam import bridges
 
 REQUIRED = inspect.Parameter.empty
 ROBOT = {"frames": None, "rates_hz": None, "odom_tf": True, "link_tf": True, "odom_drift": False}
-ROS = {"namespace": "", "topics": None, **ROBOT}
+SENSORS = {"scan": None, "scan_heights_m": (0.08, 1.4), "compressed": False, "depth_encoding": "32FC1"}
+ROS = {"namespace": "", "topics": None, "imu_orientation": False, "map_tf": False, **SENSORS, **ROBOT}
+NODE = {"middleware": "zenoh", "cmd_vel": False, "keys": "rmw_zenoh", "domain_id": None}
 ZENOH = {"listen": False, "zenoh_config": None}
 DIMOS = {"scout": False, "domain": "", "ports": None, "lidar_frame": "world", "sim2": False, "cmd_vel": False}
 # The one positional parameter and its default, then the keywords and theirs.
 SIGNATURES = {
-    "Ros2": (("endpoint", "tcp/localhost:7447"), {"keys": "rmw_zenoh", "domain_id": None, **ROS, **ZENOH}),
+    "Ros2": (("endpoint", "tcp/localhost:7447"), {**NODE, **ROS, **ZENOH}),
     "Dimos": (("endpoint", None), {**DIMOS, **ROBOT, **ZENOH}),
     "Mcap": (("path", REQUIRED), {"overwrite": False, **ROS}),
     "Viewer": (("path", None), {"overwrite": False}),

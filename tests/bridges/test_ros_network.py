@@ -162,7 +162,7 @@ def static_children(peer):
 
 def test_a_late_joiner_gets_the_static_frames_and_follows_a_refresh(pool):
     with running(pool, "tcp/127.0.0.1:0", listen=True) as (ros, step, sensors):
-        sims.eventually(lambda: ros._zenoh._caches and not ros._queue._bytes)
+        sims.eventually(lambda: ros._node._zenoh._caches and not ros._queue._bytes)
         with stacks.zenoh_recorder("client", ros.endpoint, dial=True) as peer:
             assert static_children(peer) == ["imu_frame"]
             step(500)  # A plain subscriber has to wait for a repeat.

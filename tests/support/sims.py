@@ -109,11 +109,11 @@ def eventually(condition, timeout_s=60):
 
 
 @contextmanager
-def process(*args, prefix=(), **environment):
+def process(*args, prefix=(), python=sys.executable, **environment):
     """Run Python with these arguments, and make sure that it is gone afterwards."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    command = [*prefix, sys.executable, *map(str, args)]
+    command = [*prefix, str(python), *map(str, args)]
     with subprocess.Popen(command, **pipes, env=environment, text=True) as child:
         try:
             yield child

@@ -96,7 +96,7 @@ def ns(stamp):
 
 
 def pixels_of(image):
-    dtype, shape = {"rgb8": ("u1", (3,)), "32FC1": ("<f4", ())}[image.encoding]
+    dtype, shape = {"rgb8": ("u1", (3,)), "32FC1": ("<f4", ()), "16UC1": ("<u2", ())}[image.encoding]
     pixels = np.frombuffer(bytes(image.data), dtype).reshape(image.height, image.width, *shape)
     assert image.step == pixels[0].nbytes and not image.is_bigendian
     return pixels

@@ -5,7 +5,7 @@ import os
 import warnings
 import weakref
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from tickcam.bridges.reorder import ReorderBuffer
 from tickcam.bridges.send_queue import DeliveryError, SendQueue
@@ -72,20 +72,28 @@ class Bridge(Observer):
         self._queue.throttle()
 
 
-class ZenohBridge(Bridge):
-    """A bridge that publishes over Zenoh. Once it is built, only queued jobs may use the publisher."""
+class Connection(Protocol):
+    @property
+    def endpoint(self) -> str | None: ...
 
-    def __init__(self, label: str, zenoh: "ZenohPublisher") -> None:
+    def close(self) -> None:
+        """Leave the network. Raise a `DeliveryError` if a peer has not read all that was sent."""
+
+
+class NetworkBridge(Bridge):
+    """A bridge that publishes on a network. Once it is built, only queued jobs may use the connection."""
+
+    def __init__(self, label: str, connection: Connection) -> None:
         super().__init__(label)
-        self._zenoh = zenoh
+        self._connection = connection
         self._process_id = os.getpid()
-        self._finalizer = weakref.finalize(self, _drain_and_close, self._queue, zenoh, self._process_id)
+        self._finalizer = weakref.finalize(self, _drain_and_close, self._queue, connection, self._process_id)
         atexit.register(_close_at_exit, weakref.ref(self))
 
     @property
     def endpoint(self) -> str | None:
-        """Where it dials or listens, with the port that it took if 0 was given."""
-        return self._zenoh.endpoint
+        """Where Zenoh dials or listens, with the port that it took if 0 was given."""
+        return self._connection.endpoint
 
     def close(self) -> None:
         """Send what is queued, and leave the network."""
@@ -97,20 +105,26 @@ class ZenohBridge(Bridge):
             self._finalizer()
 
 
-def _close_at_exit(reference: weakref.ref[ZenohBridge]) -> None:
+class ZenohBridge(NetworkBridge):
+    def __init__(self, label: str, zenoh: "ZenohPublisher") -> None:
+        super().__init__(label, zenoh)
+        self._zenoh = zenoh
+
+
+def _close_at_exit(reference: weakref.ref[NetworkBridge]) -> None:
     bridge = reference()
     if bridge:
         bridge.close()
 
 
-def _drain_and_close(queue: SendQueue, zenoh: "ZenohPublisher", process_id: int) -> None:
+def _drain_and_close(queue: SendQueue, connection: Connection, process_id: int) -> None:
     if os.getpid() != process_id:  # A forked child has the objects, but none of their threads.
         return
     try:
         queue.close()
     finally:
         try:
-            zenoh.close()
+            connection.close()
         except DeliveryError as error:
             if not queue.live:
                 raise

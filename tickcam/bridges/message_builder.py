@@ -29,7 +29,9 @@ _SMALL_BYTES = 768
 
 
 class MessageStream(NamedTuple):
-    kind: str  # clock, tf, tf_static, odom or joint_states; for a sensor: image, camera_info, points or imu.
+    # One of clock, tf, tf_static, odom and joint_states; for a sensor: image, camera_info, points or imu.
+    # ROS has map, compressed and scan too.
+    kind: str
     sensor: str = ""
     output: str = ""  # Of a camera: rgb, depth or range.
 
@@ -48,10 +50,12 @@ class MessageBuilder:
     """Builds the messages of the sensors, and of the periodic streams that `options` has rates for.
 
     `root` is the default id of the odometry frame. Without `latches`, for a middleware that keeps nothing for
-    late joiners, the static edges go out with every TF message.
+    late joiners, the static edges go out with every TF message. `map_tf` puts the root at the map's origin.
     """
 
-    def __init__(self, options: RobotStateOptions, *, root: str, latches: bool = True) -> None:
+    def __init__(
+        self, options: RobotStateOptions, *, root: str, latches: bool = True, map_tf: bool = False
+    ) -> None:
         self.rates_hz = options.stream_rates_hz()
         self.drift_model = options.drift_model()
         if self.drift_model:
@@ -61,6 +65,7 @@ class MessageBuilder:
         self.streams: list[MessageStream] = []  # All those of the current scene.
         self._options = options
         self._latches = latches
+        self._map_tf = map_tf
         self._periodic = [each for each in (CLOCK, TF, ODOM, JOINTS) if each.kind in self.rates_hz]
         self._stamps = StampClock()
         self._episodes = EpisodeDetector()
@@ -119,10 +124,19 @@ class MessageBuilder:
 
         return message._replace(content=content) if errors else message
 
+    def stamp_now(self, stream: MessageStream, size: int, content: MessageBody) -> list[StampedMessage]:
+        """Return a message with the latest stamp, after a clock message if that is due."""
+        return self._after_clock([StampedMessage(stream, self._stamps.now_ns, size, lambda: content)])
+
     def _load_scene(self, event: SceneLoaded) -> list[StampedMessage]:
         drifts = self.drift_model is not None
         tree = TfTree(
-            event, self.ids, odom_tf=self._options.odom_tf, link_tf=self._options.link_tf, drifts=drifts
+            event,
+            self.ids,
+            odom_tf=self._options.odom_tf,
+            link_tf=self._options.link_tf,
+            map_tf=self._map_tf,
+            drifts=drifts,
         )
         self.ids.check_renames(refuse_unknown=self._tree is None)
         self._tree = tree

@@ -1,12 +1,16 @@
 """The contents of the ROS-style messages, before they are encoded as CDR for ROS 2 or as LCM for DimOS."""
 
+import io
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from tickcam.calib.intrinsics import Intrinsics, ros_distortion
 from tickcam.calib.rectification import Rectification, camera_matrix, unrectified
+from tickcam.geometry.transforms import Quat
+from tickcam.scene.package.nav2_map import OccupancyGrid
 
 # Velodyne's fields, which KISS-ICP, FAST-LIO and DimOS all read, with padding that aligns `time`.
 POINT_DTYPE = np.dtype(
@@ -26,6 +30,7 @@ POINT_FIELDS = [
     for name, (kind, offset, *_) in (POINT_DTYPE.fields or {}).items()
 ]
 NO_ESTIMATE = np.array([-1.0, *[0.0] * 8])  # The covariance that marks a field of an Imu as absent.
+JPEG_QUALITY = 95  # As image_transport has it.
 
 
 class ClockMsg(NamedTuple):
@@ -34,11 +39,28 @@ class ClockMsg(NamedTuple):
 
 class ImageMsg(NamedTuple):
     frame: str
-    pixels: np.ndarray  # (H, W, 3) uint8 or (H, W) float32, contiguous.
+    pixels: np.ndarray  # (H, W, 3) uint8, or (H, W) float32 or uint16; contiguous.
 
     @property
     def encoding(self) -> str:
-        return "rgb8" if self.pixels.ndim == 3 else "32FC1"
+        return {"uint8": "rgb8", "float32": "32FC1", "uint16": "16UC1"}[self.pixels.dtype.name]
+
+
+def to_millimeters(distances_m: np.ndarray) -> np.ndarray:
+    """Return uint16. As REP 118 has it, 0 is no measurement; so is a distance that does not fit."""
+    rounded = np.rint(distances_m.astype(np.float64) * 1000)
+    return np.where((rounded > 0) & (rounded <= np.iinfo(np.uint16).max), rounded, 0).astype("<u2")
+
+
+class CompressedImageMsg(NamedTuple):
+    frame: str
+    pixels: np.ndarray  # (H, W, 3) uint8.
+
+    def jpeg(self) -> np.ndarray:
+        """Return the file's bytes."""
+        file = io.BytesIO()
+        Image.fromarray(self.pixels).save(file, "JPEG", quality=JPEG_QUALITY)
+        return np.frombuffer(file.getvalue(), np.uint8)
 
 
 class CameraInfoMsg(NamedTuple):
@@ -74,10 +96,27 @@ class PointCloudMsg(NamedTuple):
         return rows.view(np.uint8)
 
 
+class LaserScanMsg(NamedTuple):
+    frame: str
+    angle_min: float  # In radians, as is the increment.
+    angle_increment: float
+    time_increment_s: float
+    scan_time_s: float
+    range_limits_m: tuple[float, float]
+    ranges_m: np.ndarray  # (rays,) float32.
+    intensities: np.ndarray  # (rays,) float32, or empty.
+
+
+class OccupancyGridMsg(NamedTuple):
+    frame: str
+    grid: OccupancyGrid
+
+
 class ImuMsg(NamedTuple):
     frame: str
     angular_velocity: np.ndarray
     linear_acceleration: np.ndarray
+    orientation_wxyz: Quat | None = None  # In the world.
 
 
 class TfEdge(NamedTuple):
@@ -107,5 +146,15 @@ class TfMsg:
 
 
 MessageBody = (
-    ClockMsg | ImageMsg | CameraInfoMsg | PointCloudMsg | ImuMsg | OdometryMsg | JointStateMsg | TfMsg
+    ClockMsg
+    | ImageMsg
+    | CompressedImageMsg
+    | CameraInfoMsg
+    | PointCloudMsg
+    | LaserScanMsg
+    | OccupancyGridMsg
+    | ImuMsg
+    | OdometryMsg
+    | JointStateMsg
+    | TfMsg
 )

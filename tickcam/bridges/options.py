@@ -9,8 +9,8 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
@@ -120,6 +120,17 @@ def _check_topics(value: object, option: str) -> None:
             check_ros_name(topic, option)
 
 
+def _check_sensor_name(value: object, option: str) -> None:
+    if not isinstance(value, str):
+        raise InputError(f"{option} must be the name of a lidar, not {value!r}.")
+
+
+def _check_heights(value: Any, option: str) -> None:
+    is_pair = isinstance(value, Sequence) and len(value) == 2 and all(map(is_number, value))
+    if not (is_pair and value[0] < value[1]):
+        raise InputError(f"{option} must be a lower and then a greater height in metres, not {value!r}.")
+
+
 def _check_domain_id(value: object, option: str) -> None:
     if isinstance(value, bool) or not (isinstance(value, Integral) and 0 <= int(value) <= ROS_DOMAIN_ID_MAX):
         raise InputError(f"{option} must be a whole number of 0 or more, not {value!r}.")
@@ -197,6 +208,20 @@ class RosMessageOptions(RobotStateOptions):
 
     namespace: Annotated[str, _check_namespace] = ""
     topics: Annotated[Mapping[str, str | None] | None, _check_topics] = None
+    scan: Annotated[str | None, _unless_none(_check_sensor_name)] = None
+    # As the map of `scene build` has them, so that a scan can be matched with it.
+    scan_heights_m: Annotated[tuple[float, float], _check_heights] = (0.08, 1.4)
+    compressed: Flag = False
+    depth_encoding: Annotated[str, _one_of("32FC1", "16UC1")] = "32FC1"
+    imu_orientation: Flag = False
+    map_tf: Flag = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.map_tf and self.drift_model():
+            raise InputError(
+                "With odom_drift, the edge from map to odom is for your localisation node. Leave out map_tf."
+            )
 
     def _default_rates_hz(self) -> dict[str, float]:
         return {"clock": RATE_HZ} | super()._default_rates_hz()
@@ -222,6 +247,18 @@ class Ros2Options(RosMessageOptions, ZenohOptions):
     endpoint: Annotated[str, _check_endpoint] = field(default="tcp/localhost:7447", kw_only=False)
     keys: Annotated[str, _one_of("rmw_zenoh", "rmw_zenoh_humble", "ros2dds")] = "rmw_zenoh"
     domain_id: Annotated[int | None, _unless_none(_check_domain_id)] = None
+    middleware: Annotated[str, _one_of("zenoh", "rclpy")] = "zenoh"
+    cmd_vel: Flag = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.middleware == "rclpy":
+            for each in fields(self):
+                is_zenohs = each.name in ("endpoint", "listen", "keys", "zenoh_config")
+                if is_zenohs and getattr(self, each.name) != each.default:
+                    raise InputError(
+                        f"{each.name} is for Zenoh; rclpy follows your ROS settings. Leave it out."
+                    )
 
     def resolve_domain_id(self) -> int:
         """Return `domain_id`, or else the environment's ROS_DOMAIN_ID, or else 0."""

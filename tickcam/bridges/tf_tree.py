@@ -27,6 +27,10 @@ class FrameIds:
         self.world = self._of("world", "world")
         self.base = self._of("base_link", "base_link")
 
+    def map(self, *, in_tree: bool) -> str:
+        """Outside the tree it is a second name for the world, so it may have another frame's id."""
+        return self._of("map", "map") if in_tree else self._renames.get("map", "map")
+
     def body(self, name: str, index: int) -> str:
         return self._of(("body", name or index), name.lstrip("/") or f"body_{index}")
 
@@ -40,7 +44,7 @@ class FrameIds:
         """Refuse two frames with one id and, if `refuse_unknown`, a rename that matches no frame so far."""
         defaults = self._defaults.names.values()
         if refuse_unknown:
-            check_known(self._renames, defaults, "frames")
+            check_known(self._renames, dict.fromkeys([*defaults, "map"]), "frames")
         check_distinct(((each, self._renames.get(each, each)) for each in defaults), "frames")
 
     def _of(self, owner: Any, wanted: str) -> str:
@@ -79,7 +83,7 @@ class TfTree:
     """The edges of one loaded scene. It holds nothing that the user can change, so any thread may use it."""
 
     def __init__(
-        self, scene: SceneLoaded, ids: FrameIds, *, odom_tf: bool, link_tf: bool, drifts: bool
+        self, scene: SceneLoaded, ids: FrameIds, *, odom_tf: bool, link_tf: bool, map_tf: bool, drifts: bool
     ) -> None:
         robot = scene.robot
         names = [each.name for each in scene.bodies]
@@ -103,10 +107,12 @@ class TfTree:
                 self.moving.append(_MovingEdge(parent_frame, frame, mount.body, mount.entity, T_entity_frame))
             self.static += edges
         parents = {each.parent for each in self.moving} | {each.parent for each in self.static}
-        # The root gets no parent, so that a localisation node can publish the edge from `map` to it.
+        # Unless `map_tf`, the root has no parent, so that a localisation node can give it one.
         # Where the odometry drifts, that node alone can know where the world is.
         if odom_tf and not (drifts and robot.base) and ids.world in parents and ids.world != ids.root:
             self.static.append(_edge(ids.root, ids.world, np.eye(4)))
+        if map_tf:
+            self.static.append(_edge(ids.map(in_tree=True), ids.root, np.eye(4)))
         self.joint_names = list(robot.joint_names)
         carried = {robot.base}
         for body in sorted(robot.bodies):  # A parent's id is less than its children's.

@@ -113,6 +113,13 @@ class ZenohPublisher:
             if time.monotonic() - started >= SEND_TIMEOUT_S:  # Zenoh gives no other sign of giving up.
                 raise self._stall_error()
 
+    def unlatch(self, key: str) -> None:
+        """Give late joiners the last message of this key no more."""
+        with self._lock, contextlib.suppress(zenoh.ZError):
+            self._latched.pop(key, None)
+            if key in self._caches:
+                self._caches.pop(key).undeclare()
+
     def subscribe(self, key: str, on_message: Callable[[str, bytes], None]) -> None:
         """Call `on_message(key, payload)` for each message on a key expression, once the session is open.
 

@@ -85,6 +85,15 @@ def ask_for_drift(config: BridgeConfig) -> None:
         config[name]["odom_drift"] = config[name].get("odom_drift") or True
 
 
+def ask_for_scan(config: BridgeConfig, lidar: str) -> None:
+    """Make each bridge that has ROS 2 messages give this lidar as its LaserScan."""
+    names = config.keys() & {"ros2", "record"}
+    if not names:
+        raise InputError("--scan adds a ROS 2 topic; give --ros2, --rclpy or --record too.")
+    for name in names:
+        config[name]["scan"] = lidar
+
+
 def open_bridges(config: BridgeConfig, resources: ExitStack) -> dict[str, Any]:
     """Return each bridge, by its flag."""
     return {

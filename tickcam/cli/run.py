@@ -67,6 +67,12 @@ def run(
         bool, _panel_option(_DRIVING, "Drive with this terminal's keys.", "--keyboard")
     ] = False,
     ros2: Annotated[bool, _panel_option(_BRIDGES, "Publish to ROS 2 over Zenoh.", "--ros2")] = False,
+    rclpy: Annotated[
+        bool, _panel_option(_BRIDGES, "Publish to ROS 2 through rclpy, as DDS nodes need.", "--rclpy")
+    ] = False,
+    scan: Annotated[
+        str | None, _panel_option(_BRIDGES, "Give ROS 2 this lidar as /scan, for Nav2.", metavar="LIDAR")
+    ] = None,
     dimos: Annotated[bool, _panel_option(_BRIDGES, "Publish to DimOS.", "--dimos")] = False,
     view: Annotated[bool, _panel_option(_BRIDGES, "Show the run in Rerun.", "--view")] = False,
     view_file: Annotated[
@@ -99,7 +105,13 @@ def run(
 ) -> None:
     """Simulate your model with your sensors: film it, record it, or host it for your own stack."""
     from tickcam import Rig, SimSession
-    from tickcam.cli.bridge_config import ask_for_commands, ask_for_drift, open_bridges, read_bridge_config
+    from tickcam.cli.bridge_config import (
+        ask_for_commands,
+        ask_for_drift,
+        ask_for_scan,
+        open_bridges,
+        read_bridge_config,
+    )
     from tickcam.cli.driving import make_driver
     from tickcam.cli.progress import run_and_report
     from tickcam.hosting import joint_hold
@@ -110,11 +122,16 @@ def run(
     from tickcam.runtime.arguments import check_seed
     from tickcam.video.lidar_leveling import LidarLeveler
 
+    ros2 = ros2 or rclpy
     has_subscribers = ros2 or dimos or (view and not view_file)
     is_hosted = has_subscribers or serve is not None or control is not None or keyboard
     config = read_bridge_config(bridge_config, ros2=ros2, dimos=dimos, view=view_file or view, record=record)
     if odom_drift:
         ask_for_drift(config)
+    if rclpy:
+        config["ros2"]["middleware"] = "rclpy"
+    if scan is not None:
+        ask_for_scan(config, scan)
     if cmd_vel:
         ask_for_commands(config)
     bridge_drives = any(each.get("cmd_vel") for each in config.values())

@@ -135,6 +135,7 @@ class Episode:
             )
             samples.append(sample)
             if isinstance(mount.spec, ImuSpec):
+                sample.imu_body_poses = poses[:, mount.entity].copy()
                 inertial.append(sample)
             else:
                 rendered.append(sample)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -62,6 +63,11 @@ class SceneLoaded:
         """The meshes, textures and splats that `world` names, by digest."""
         return self.source.scene.assets
 
+    @property
+    def map(self) -> Path | None:
+        """The YAML file of the scene package's Nav2 map, if there is one."""
+        return self.source.scene.map
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class StateSampled(KinematicState):
@@ -97,6 +103,7 @@ class SampleDelivered:
     ready: SensorReady | None  # The worker's acknowledgement. None for an IMU, which no worker renders.
     on_demand: bool = False  # It was taken by `capture()`, and not by `tick()` or `reset()`.
     oldest_pending: int | None = None  # The lowest sequence of this sensor's other pending samples.
+    imu_body_pose: np.ndarray | None = None  # (7,) of an IMU's body at the stamp, as in `StateSampled.poses`.
 
 
 Event = SceneLoaded | StateSampled | PhysicsStepped | CaptureRequested | SampleDelivered

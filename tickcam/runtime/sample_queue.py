@@ -49,6 +49,7 @@ class PendingSample:
     on_demand: bool = False  # It was taken by `capture()`.
     future: CaptureFuture | None = None  # Of a camera or a lidar.
     imu_readings: Sequence[np.ndarray] = ()  # Of an IMU: (2, 3) for each environment.
+    imu_body_poses: np.ndarray | None = None  # Of an IMU: (environments, 7).
     wait_ms: float = 0.0
 
     @property
@@ -316,8 +317,9 @@ class SampleQueue:
                 ready=result.ready if result else None,
                 on_demand=pending.on_demand,
                 oldest_pending=oldest_pending,
+                imu_body_pose=None if pending.imu_body_poses is None else pending.imu_body_poses[n],
             )
-            for sample in samples
+            for n, sample in enumerate(samples)
         ]
         calls = self._sinks.calls_for_samples(events)
 

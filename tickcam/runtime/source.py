@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -57,6 +58,7 @@ class CompiledScene:
     clock: Clock
     environments: int = 1
     undrawn: tuple[str, ...] = ()  # The parts that tickcam cannot draw, for a warning.
+    map: Path | None = None  # The YAML file of the scene package's Nav2 map.
 
     @property
     def rendered_specs(self) -> tuple[SensorSpec, ...]:

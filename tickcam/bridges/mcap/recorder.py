@@ -99,6 +99,7 @@ class Mcap(Bridge):
         elif isinstance(event, CaptureRequested):
             self._check_same_run(event.frame.run_id)
             self._log_state_if_changed(event.frame.tick)
+            self._send(self._translator.from_event(event))
             frame = event.frame
             size = sum(map(len, (frame.poses, frame.history, *frame.surfaces)))
             self._log(records.RequestRecord(frame=frame, lockstep=not self._queue.live), size)

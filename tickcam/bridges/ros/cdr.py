@@ -1,6 +1,7 @@
 """Encodes messages as ROS 2's CDR. These types are the same in every distribution from Humble on."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,15 @@ TYPES = {
     "odom": "nav_msgs/msg/Odometry",
     "joint_states": "sensor_msgs/msg/JointState",
     "image": "sensor_msgs/msg/Image",
+    "compressed": "sensor_msgs/msg/CompressedImage",
     "camera_info": "sensor_msgs/msg/CameraInfo",
     "points": "sensor_msgs/msg/PointCloud2",
+    "scan": "sensor_msgs/msg/LaserScan",
+    "map": "nav_msgs/msg/OccupancyGrid",
     "imu": "sensor_msgs/msg/Imu",
 }
+# As image_transport writes it: the image's encoding, and then the order in which OpenCV decodes the file.
+_JPEG_FORMAT = "rgb8; jpeg compressed bgr8"
 
 
 @functools.cache
@@ -46,6 +52,10 @@ def type_hash(type_name: str) -> str:
 def encode(content: messages.MessageBody, stamp_ns: int) -> bytes:
     message = _message(content, _message_class("builtin_interfaces", "Time")(*divmod(stamp_ns, SECOND_NS)))
     return bytes(typestore().serialize_cdr(message, message.__msgtype__, little_endian=True))
+
+
+def decode(payload: bytes, type_name: str) -> Any:
+    return typestore().deserialize_cdr(payload, type_name)
 
 
 @functools.cache
@@ -73,6 +83,8 @@ def _message(content: messages.MessageBody, stamp: Any) -> Any:
         case messages.ImageMsg(frame, pixels):
             layout = *pixels.shape[:2], content.encoding, 0, pixels[0].nbytes
             return _sensor("Image", header(frame), *layout, pixels.reshape(-1).view(np.uint8))
+        case messages.CompressedImageMsg(frame):
+            return _sensor("CompressedImage", header(frame), _JPEG_FORMAT, content.jpeg())
         case messages.CameraInfoMsg(frame, lens):
             full_image = _sensor("RegionOfInterest", 0, 0, 0, 0, False)
             optics = *content.distortion(), *content.matrices()
@@ -82,9 +94,21 @@ def _message(content: messages.MessageBody, stamp: Any) -> Any:
             data = content.packed()
             layout = 1, len(points), fields, False, messages.POINT_DTYPE.itemsize, len(data)
             return _sensor("PointCloud2", header(frame), *layout, data, True)
-        case messages.ImuMsg(frame):
-            angular, linear = ((_geometry("Vector3", *each), np.zeros(9)) for each in content[1:])
+        case messages.LaserScanMsg(frame, angle_min, angle_increment):
+            angles = angle_min, angle_min + angle_increment * (len(content.ranges_m) - 1), angle_increment
+            times = content.time_increment_s, content.scan_time_s
+            values = content.ranges_m, content.intensities
+            return _sensor("LaserScan", header(frame), *angles, *times, *content.range_limits_m, *values)
+        case messages.OccupancyGridMsg(frame, (cells, resolution_m, (x, y, yaw))):
+            origin = _pose("Pose", "Point", (x, y, 0.0, math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2)))
+            info = _message_class("nav_msgs", "MapMetaData")(stamp, resolution_m, *cells.shape[::-1], origin)
+            return _message_class("nav_msgs", "OccupancyGrid")(header(frame), info, cells.ravel())
+        case messages.ImuMsg(frame, angular_velocity, linear_acceleration, wxyz):
+            angular = _geometry("Vector3", *angular_velocity), np.zeros(9)
+            linear = _geometry("Vector3", *linear_acceleration), np.zeros(9)
             orientation = _geometry("Quaternion", 0.0, 0.0, 0.0, 0.0), messages.NO_ESTIMATE
+            if wxyz:
+                orientation = _geometry("Quaternion", *wxyz[1:], wxyz[0]), np.zeros(9)
             return _sensor("Imu", header(frame), *orientation, *angular, *linear)
         case messages.OdometryMsg((parent, child, pose), twist, pose_covariance, twist_covariance):
             velocity = _geometry("Twist", *(_geometry("Vector3", *each) for each in twist))

@@ -2,7 +2,9 @@
 
 import struct
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import xxhash
 
@@ -25,6 +27,12 @@ class RosPublisher:
         return self.gid and struct.pack("<qqB", self.sequence, time.time_ns(), len(self.gid)) + self.gid
 
 
+class RosSubscription(NamedTuple):
+    key: str
+    type_name: str | None  # None where the key does not tell it.
+    token: str | None
+
+
 class RmwZenohKeys:
     def __init__(self, session_id: str, domain_id: int, namespace: str, *, hashes: bool) -> None:
         self._domain_id = domain_id
@@ -35,14 +43,35 @@ class RmwZenohKeys:
         self.tokens = [f"{self._prefix}/0/NN/{self._node}"]
 
     def publisher(self, topic: str, type_name: str, latched: bool) -> RosPublisher:
-        package, _, name = type_name.split("/")
-        kind = f"{package}::msg::dds_::{name}_/{cdr.type_hash(type_name) if self._hashes else _HUMBLE_HASH}"
         # Reliable, which matches every subscriber; transient local or volatile; keep the last 1 or 10.
         qos = "1:1:1,1:,:,:,," if latched else "1:2:1,10:,:,:,,"
-        self._entities += 1
-        token = f"{self._prefix}/{self._entities}/MP/{self._node}/{topic.replace('/', '%')}/{kind}/{qos}"
+        token = self._new_token("MP", topic, type_name, qos)
         gid = xxhash.xxh3_128_intdigest(token.encode()).to_bytes(16, "little")
-        return RosPublisher(f"{self._domain_id}{topic}/{kind}", token, gid)
+        return RosPublisher(f"{self._domain_id}{topic}/{self._type_and_hash(type_name)}", token, gid)
+
+    def subscriptions(self, topic: str, type_names: Iterable[str]) -> list[RosSubscription]:
+        """Each is best effort, which matches every publisher, and takes any distribution's type hash."""
+        return [
+            RosSubscription(
+                key=f"{self._domain_id}{topic}/{_dds_type(type_name)}/*",
+                type_name=type_name,
+                token=self._new_token("MS", topic, type_name, "2:2:1,10:,:,:,,"),
+            )
+            for type_name in type_names
+        ]
+
+    def _type_and_hash(self, type_name: str) -> str:
+        return f"{_dds_type(type_name)}/{cdr.type_hash(type_name) if self._hashes else _HUMBLE_HASH}"
+
+    def _new_token(self, role: str, topic: str, type_name: str, qos: str) -> str:
+        self._entities += 1
+        entity = f"{self._prefix}/{self._entities}/{role}/{self._node}"
+        return f"{entity}/{topic.replace('/', '%')}/{self._type_and_hash(type_name)}/{qos}"
+
+
+def _dds_type(type_name: str) -> str:
+    package, _, name = type_name.split("/")
+    return f"{package}::msg::dds_::{name}_"
 
 
 class Ros2ddsKeys:
@@ -56,3 +85,7 @@ class Ros2ddsKeys:
         return RosPublisher(
             key, f"{self._prefix}/MP/{key.replace('/', '§')}/{type_name.replace('/', '§')}/{qos}"
         )
+
+    def subscriptions(self, topic: str, type_names: Iterable[str]) -> list[RosSubscription]:
+        """One key serves every type. It has no token, which would fix the topic's type."""
+        return [RosSubscription(topic.removeprefix("/"), None, None)]

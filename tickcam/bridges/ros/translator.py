@@ -3,8 +3,11 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import numpy as np
+
+from tickcam.bridges import messages
 from tickcam.bridges.message_builder import (
     CLOCK,
     JOINTS,
@@ -18,14 +21,20 @@ from tickcam.bridges.message_builder import (
 from tickcam.bridges.names import UniqueNames, check_distinct, check_known, topic_token
 from tickcam.bridges.options import RosMessageOptions, check_ros_name
 from tickcam.bridges.ros import cdr
+from tickcam.bridges.ros.laser_scans import LaserScans
 from tickcam.calib.lens_models import LENS_MODELS
 from tickcam.calib.specs import CameraSpec
-from tickcam.errors import TickcamWarning
-from tickcam.runtime.observer import Event, SceneLoaded
+from tickcam.errors import InputError, SceneError, TickcamWarning
+from tickcam.geometry import transforms
+from tickcam.runtime.observer import CaptureRequested, Event, SampleDelivered, SceneLoaded
 from tickcam.runtime.samples import Sample
+from tickcam.scene.package.nav2_map import OccupancyGrid, read_nav2_map
 
+MAP = MessageStream("map")
+LATCHED = (TF_STATIC, MAP)
+_CMD_VEL = MessageStream("cmd_vel")
 _GLOBAL = (CLOCK, TF, TF_STATIC)  # Nodes look for these outside their namespace.
-_LEAVES = {"image": "image_raw", "imu": "data"}
+_LEAVES = {"image": "image_raw", "compressed": "image_raw/compressed", "imu": "data"}
 
 
 class RosMessage(NamedTuple):
@@ -45,15 +54,20 @@ class RosTranslator:
     Both methods return the messages to send, in order. A stamp is `offset_ns`, which changes with each
     episode, plus the simulated time; a cloud is stamped at its `start_time_ns`.
 
-    Nothing is rounded: `rgb` is an `rgb8` Image, `depth` and `range` are `32FC1`, a scan is a PointCloud2 of
-    `messages.POINT_DTYPE`, and an IMU's vectors are float64. Ground truth is left out.
+    By default nothing is rounded: `rgb` is an `rgb8` Image, `depth` and `range` are `32FC1`, a sweep is a
+    PointCloud2 of `messages.POINT_DTYPE`, and an IMU's vectors are float64. A sample's `truth` is left out.
     """
 
     def __init__(self, options: RosMessageOptions) -> None:
         self.namespace = "" if options.namespace in ("", "/") else "/" + options.namespace.lstrip("/")
         self._renames = {old.removeprefix("/"): new for old, new in (options.topics or {}).items()}
-        self._builder = MessageBuilder(options, root="odom")
+        self._builder = MessageBuilder(options, root="odom", map_tf=options.map_tf)
         self.rates_hz = self._builder.rates_hz
+        self._options = options
+        self._scans = LaserScans(self._builder.ids, options.scan, options.scan_heights_m)
+        self._map_frame = self._builder.ids.map(in_tree=options.map_tf)
+        self._grid: OccupancyGrid | None = None  # The current scene's map.
+        self._streams: list[MessageStream] = []  # All those of the current scene.
         self._owners: dict[str, MessageStream] = {}  # By topic, for every scene and bare sample so far.
         self._topic_of: dict[MessageStream, str | None] = {}
         self._tokens = UniqueNames()
@@ -67,22 +81,69 @@ class RosTranslator:
 
     def current_topics(self) -> dict[str, MessageStream]:
         """Return the stream of each topic of the current scene. Raise if two streams share a topic."""
-        topics = {self._topic(stream): stream for stream in self._builder.streams}
+        topics = {self._topic(stream): stream for stream in self._streams}
         return {topic: stream for topic, stream in topics.items() if topic}
+
+    def command_topic(self) -> str:
+        """Return the topic of velocity commands. From then on, no stream may have it."""
+        topic = self._topic(_CMD_VEL)
+        if topic is None:
+            raise InputError("cmd_vel asks for commands, but `topics` turns their topic off. Leave out one.")
+        return topic
 
     def from_event(self, event: Event) -> list[RosMessage]:
         built = self._builder.from_event(event)
         if isinstance(event, SceneLoaded):
-            self.current_topics()
-            _warn_of_lenses(event)
+            built += self._load_scene(event)
+        elif isinstance(event, CaptureRequested):
+            self._scans.add_capture(event)
+        elif isinstance(event, SampleDelivered):
+            built = [each for message in built for each in self._variants(message, event)]
         if not self._checked:
-            streams = dict.fromkeys([*_GLOBAL, ODOM, JOINTS, *self._builder.streams])
+            streams = dict.fromkeys([*_GLOBAL, ODOM, JOINTS, MAP, _CMD_VEL, *self._streams])
             check_known(self._renames, map(self._default_topic, streams), "topics")
             self._checked = True
         return self._with_topics(built)
 
     def from_sample(self, name: str, sample: Sample) -> list[RosMessage]:
-        return self._with_topics(self._builder.from_sample(name, sample))
+        built = self._builder.from_sample(name, sample)
+        return self._with_topics([each for message in built for each in self._image_variants(message)])
+
+    def _load_scene(self, event: SceneLoaded) -> list[StampedMessage]:
+        """Work out the scene's streams. Return the message of its map, if that is new."""
+        self._scans.load(event)
+        self._streams = [*self._builder.streams, *self._scans.streams]
+        if self._options.compressed:
+            colors = [each for each in self._builder.streams if (each.kind, each.output) == ("image", "rgb")]
+            self._streams += [each._replace(kind="compressed") for each in colors]
+        before = self._grid
+        self._grid = _read_map(event) if event.map and self._topic(MAP) else None
+        if self._grid:
+            self._streams.append(MAP)
+        self.current_topics()
+        _warn_of_lenses(event)
+        if self._grid is None or _is_same_map(self._grid, before):  # AMCL starts afresh with each map.
+            return []
+        content = messages.OccupancyGridMsg(self._map_frame, self._grid)
+        return self._builder.stamp_now(MAP, self._grid.cells.nbytes, content)
+
+    def _variants(self, message: StampedMessage, event: SampleDelivered) -> list[StampedMessage]:
+        """Return what the options make of one of a sample's messages."""
+        if message.stream.kind == "points":
+            return [message, *self._scans.from_cloud(message, event)]
+        if message.stream.kind == "imu" and self._options.imu_orientation and event.imu_body_pose is not None:
+            R_body_imu = event.sample.T_body_sensor[:3, :3].copy()
+            return [message._replace(content=partial(_oriented, message, event.imu_body_pose, R_body_imu))]
+        return self._image_variants(message)
+
+    def _image_variants(self, message: StampedMessage) -> list[StampedMessage]:
+        stream = message.stream
+        if stream.kind == "image" and stream.output == "rgb" and self._options.compressed:
+            compressed = stream._replace(kind="compressed")
+            return [message, message._replace(stream=compressed, content=partial(_compressed, message))]
+        if stream.kind == "image" and stream.output != "rgb" and self._options.depth_encoding == "16UC1":
+            return [message._replace(content=partial(_in_millimeters, message))]
+        return [message]
 
     def _with_topics(self, built: list[StampedMessage]) -> list[RosMessage]:
         """Give each message its topic, and leave out those whose topic is turned off."""
@@ -91,7 +152,7 @@ class RosTranslator:
             RosMessage(
                 topic=topic,
                 type_name=cdr.TYPES[message.stream.kind],
-                latched=message.stream == TF_STATIC,
+                latched=message.stream in LATCHED,
                 stamp_ns=message.stamp_ns,
                 publish_ns=self._builder.now_ns,
                 size=message.size,
@@ -103,7 +164,7 @@ class RosTranslator:
         ]
 
     def _default_topic(self, stream: MessageStream) -> str:
-        if not stream.sensor:
+        if not stream.sensor or (stream.kind, stream.sensor) == ("scan", self._options.scan):
             return stream.kind
         sensor = self._tokens.of(stream.sensor, topic_token(stream.sensor))
         output = "color" if stream.output == "rgb" else stream.output
@@ -124,6 +185,34 @@ class RosTranslator:
 
 def _encode(message: StampedMessage) -> bytes:
     return cdr.encode(message.content(), message.stamp_ns)
+
+
+def _compressed(message: StampedMessage) -> messages.CompressedImageMsg:
+    return messages.CompressedImageMsg(*cast(messages.ImageMsg, message.content()))
+
+
+def _in_millimeters(message: StampedMessage) -> messages.ImageMsg:
+    image = cast(messages.ImageMsg, message.content())
+    return image._replace(pixels=messages.to_millimeters(image.pixels))
+
+
+def _oriented(message: StampedMessage, body_pose: np.ndarray, R_body_imu: np.ndarray) -> messages.ImuMsg:
+    R_world_imu = transforms.rotation_from_quat(body_pose[3:]) @ R_body_imu
+    reading = cast(messages.ImuMsg, message.content())
+    return reading._replace(orientation_wxyz=transforms.quat_from_rotation(R_world_imu))
+
+
+def _read_map(event: SceneLoaded) -> OccupancyGrid | None:
+    assert event.map
+    try:
+        return read_nav2_map(event.map)
+    except SceneError as error:
+        warnings.warn(f"The scene's map is not published. {error}", TickcamWarning, stacklevel=1)
+        return None
+
+
+def _is_same_map(grid: OccupancyGrid, other: OccupancyGrid | None) -> bool:
+    return other is not None and all(map(np.array_equal, grid, other))
 
 
 def _warn_of_lenses(event: SceneLoaded) -> None:

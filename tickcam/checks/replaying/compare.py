@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from tickcam.bridges.messages import to_millimeters
 from tickcam.bridges.ros import cdr
 from tickcam.calib.noise import LidarNoise
 from tickcam.calib.specs import LidarSpec, SensorSpec
@@ -76,6 +77,9 @@ def compare_sample(replay: RerenderedSample) -> SampleComparison:
             continue
         if comparison.method_has_changed:
             continue
+        if output != "points" and recorded[output].dtype == np.uint16:  # Millimetres.
+            recorded = {output: recorded[output] / 1000}
+            replayed = {output: to_millimeters(replayed[output]) / 1000}
         if comparison.is_exact:
             problem = _first_byte_difference(recorded, replayed)
         else:
@@ -118,7 +122,7 @@ def _decode_message(payload: bytes | None, output: str) -> Arrays | None:
         return None
     try:
         kind = "points" if output == "points" else "image"
-        message = cdr.typestore().deserialize_cdr(payload, cdr.TYPES[kind])
+        message = cdr.decode(payload, cdr.TYPES[kind])
         return _cloud(message) if output == "points" else {output: _image(message)}
     except (SerdeError, ValueError, KeyError, AssertionError):
         return None
@@ -127,7 +131,9 @@ def _decode_message(payload: bytes | None, output: str) -> Arrays | None:
 def _image(message: Any) -> np.ndarray:
     shape = (message.height, message.width)
     data = message.data
-    return data.reshape(*shape, 3) if message.encoding == "rgb8" else data.view("<f4").reshape(shape)
+    if message.encoding == "rgb8":
+        return data.reshape(*shape, 3)
+    return data.view("<u2" if message.encoding == "16UC1" else "<f4").reshape(shape)
 
 
 def _cloud(message: Any) -> Arrays:

@@ -1,7 +1,7 @@
 """The occupancy map that Nav2's map server loads: a YAML file, and the image that it names."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
@@ -68,30 +68,48 @@ def map_image_path(path: Path) -> Path:
     return path.parent / _read_yaml(path).image
 
 
+class OccupancyGrid(NamedTuple):
+    cells: np.ndarray  # (rows, columns) int8, from FREE to OCCUPIED, or UNKNOWN. Rows run along its +y.
+    resolution_m: float
+    origin: tuple[float, float, float]  # The x, y and yaw of the outer corner of `cells[0, 0]`.
+
+
+def read_nav2_map(path: Path) -> OccupancyGrid:
+    """Read a map's YAML file and its image, by the rules of Nav2's map server."""
+    keys = _read_yaml(path)
+    image_path = map_image_path(path)
+    try:
+        with Image.open(image_path) as image:
+            gray, alpha = np.asarray(image.convert("LA"))[::-1].transpose(2, 0, 1)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise SceneError(f"{image_path}: the map's image cannot be read ({error}). Save it again.") from None
+    mode = keys.mode.lower()
+    levels = np.arange(256)
+    if mode == "raw":
+        values = np.where(levels <= OCCUPIED, levels, UNKNOWN)
+    else:
+        occupancy = levels / 255 if keys.negate else 1 - levels / 255
+        scaled = np.rint(np.interp(occupancy, (keys.free_thresh, keys.occupied_thresh), (FREE, OCCUPIED)))
+        is_certain = [occupancy > keys.occupied_thresh, occupancy < keys.free_thresh]
+        values = np.select(is_certain, [OCCUPIED, FREE], scaled if mode == "scale" else UNKNOWN)
+    cells = values.astype(np.int8)[gray]
+    if mode == "scale":
+        cells[alpha != 255] = UNKNOWN
+    return OccupancyGrid(cells, keys.resolution, keys.origin)
+
+
 class MappedArea:
     """Where a map knows its cells, as free or as occupied."""
 
     def __init__(self, path: Path) -> None:
-        self._keys = _read_yaml(path)
-        image_path = map_image_path(path)
-        try:
-            with Image.open(image_path) as image:
-                gray, alpha = np.asarray(image.convert("LA"))[::-1].transpose(2, 0, 1)
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
-            raise SceneError(
-                f"{image_path}: the map's image cannot be read ({error}). Save it again."
-            ) from None
-        levels = np.arange(256) / 255
-        occupancy = levels if self._keys.negate else 1 - levels
-        is_known = (occupancy < self._keys.free_thresh) | (occupancy > self._keys.occupied_thresh)
-        by_mode = {"scale": alpha == 255, "raw": gray <= OCCUPIED}
-        self._is_known = by_mode.get(self._keys.mode.lower(), is_known[gray])
+        self._grid = read_nav2_map(path)
+        self._is_known = self._grid.cells != UNKNOWN
 
     def contains(self, xy: np.ndarray) -> np.ndarray:
         """Return a mask of (N, 2) points in the world."""
-        x, y, yaw = self._keys.origin
+        x, y, yaw = self._grid.origin
         R_world_map = np.array([[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]])
-        cells = np.floor((xy - (x, y)) @ R_world_map / self._keys.resolution)
+        cells = np.floor((xy - (x, y)) @ R_world_map / self._grid.resolution_m)
         result = ((cells >= 0) & (cells < self._is_known.shape[::-1])).all(axis=1)
         columns, rows = cells[result].astype(int).T
         result[result] = self._is_known[rows, columns]

@@ -232,7 +232,12 @@ class MujocoSource(PoseSource):
         self.timer = inputs.data
         clock = Clock(self.model.opt.timestep)
         self.scene = CompiledScene(
-            world=visuals.world, assets=visuals.assets, mounts=mounts, clock=clock, undrawn=visuals.undrawn
+            world=visuals.world,
+            assets=visuals.assets,
+            mounts=mounts,
+            clock=clock,
+            undrawn=visuals.undrawn,
+            map=visuals.map,
         )
         history_ticks = max(each.history_ticks for each in mounts.values())
         if self.model.nmocap and inputs.rig.imus:

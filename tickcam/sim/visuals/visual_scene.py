@@ -1,6 +1,7 @@
 """Assembles the `World` that workers draw, with its assets, from a model and a scene."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -34,6 +35,7 @@ class VisualScene:
     sites: tuple[int, ...]  # Their ids in the model.
     assets: dict[str, bytes]  # By digest.
     undrawn: tuple[str, ...]  # Describes each thing that MuJoCo would show and tickcam cannot.
+    map: Path | None  # The package's Nav2 map.
     # These references keep the files in their weak caches, so that the next read need not decode them.
     splat_files: tuple[DecodedSplat, ...]
     mesh_files: tuple[MeshFile, ...]
@@ -93,6 +95,7 @@ def read_visual_scene(model: mujoco.MjModel, scene: Scene, asset_cache: ModelAss
         sites=tuple(site.object - first_site for site in sites),
         assets=assets,
         undrawn=tuple(undrawn),
+        map=package.map if package else None,
         splat_files=splat_files,
         mesh_files=tuple(package_visuals.files),
     )

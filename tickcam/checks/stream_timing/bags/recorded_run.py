@@ -44,10 +44,10 @@ class RecordedRun:
         return np.minimum([(each and each.rate_hz) or 0 for each in sensors], 1 / self.steps_s)
 
     def locate(self, track: StampTrack, sensor: str | None) -> tuple[np.ndarray, np.ndarray]:
-        """Return each message's segment, and its time in the episode: for a cloud, its sweep's end."""
+        """Return each message's segment, and its time in the episode: for a lidar's, its sweep's end."""
         logged_in = self._segments_at(track.logged_ns)
         stamps_ns = track.stamps_ns
-        if sensor is not None and track.topic.type_name == TYPES["points"]:
+        if sensor is not None and track.topic.type_name in (TYPES["points"], TYPES["scan"]):
             rates_hz = self.rates_hz(sensor)
             sweeps_s = np.divide(1, rates_hz, out=np.full(len(rates_hz), DEFAULT_SWEEP_S), where=rates_hz > 0)
             stamps_ns = stamps_ns + np.round(sweeps_s * 1e9).astype(np.int64)[logged_in]
