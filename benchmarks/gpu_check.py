@@ -39,6 +39,7 @@ BUILD = Part("build", "benchmarks.gpu:build_rows", TOTAL_S)
 MEANWHILE = (
     Part("warm-up", "benchmarks.gpu:warm_up_rows", 240),
     Part("opengl", "benchmarks.conformance:mesh_rows", 240),
+    Part("kernels", "benchmarks.precompile:rows", 240),
 )
 # In order of importance. The limits allow for compiling kernels, so together they are more than there is.
 PARTS = (

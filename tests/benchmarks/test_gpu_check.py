@@ -13,9 +13,11 @@ pytest.importorskip("triton")
 
 import gsplat
 import torch
+import triton
 
 from benchmarks import bare_gsplat, generated_data, gpu, gpu_check, workloads
 from benchmarks.measure import Row
+from benchmarks.stub_device import StubDevice
 from tests.support import sims, splat_twin
 from tests.support.gsplat_stand_in import stood_in
 from tests.support.splat_scenes import random_cloud
@@ -125,6 +127,19 @@ def test_the_build_and_the_warm_up_report_their_time(generated):
     with stood_in():
         build, warm_up = rows_of("build", TINY) + rows_of("warm-up", TINY)
     assert build.work.endswith("for the stand-in") and warm_up.ours.endswith("s")
+
+
+def test_kernels_are_compiled_ahead_for_the_gpus_architecture(generated, monkeypatch):
+    architectures = set()
+
+    def note_kernel(device, kernel, *_):
+        architectures.add(triton.runtime.driver.active.get_current_target().arch)
+        device.compiled[kernel.__name__] = [kernel]
+
+    monkeypatch.setattr(StubDevice, "run_kernel", note_kernel)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 9))
+    (row,) = rows_of("kernels", TINY)
+    assert architectures == {89} and int(row.work.split()[3]) >= 10
 
 
 def test_make_runs_a_plain_python_and_no_installer(tmp_path):
