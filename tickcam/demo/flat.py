@@ -137,7 +137,7 @@ def _places(rooms: Sequence[FlatRoom], boxes: Sequence[CollisionBox]) -> dict[st
 
 def _write_collision(path: Path, boxes: Sequence[CollisionBox]) -> None:
     def numbers(values: ArrayLike) -> str:
-        return " ".join(f"{each:z.6g}" for each in np.round(values, 6))
+        return " ".join(f"{each:z.6g}" for each in np.round(np.asarray(values), 6))
 
     root = ElementTree.Element("mujoco", model="flat")
     world = ElementTree.SubElement(root, "worldbody")

@@ -48,8 +48,8 @@ class Mcap(Bridge):
         self._translator = RosTranslator(options)
         self.rates_hz = self._translator.rates_hz
         self._file = McapWriter(Path(os.path.expanduser(options.path)), options.overwrite)
-        self._file.metadata(records.ODOMETRY_METADATA_NAME, _odometry_metadata(options.drift_model()))
         super().__init__("The recorder")
+        self._odometry_metadata = _odometry_metadata(options.drift_model())
         self._pieces = PieceStore()
         self._is_flush_queued = False
         self._unscheduled = set[str]()  # The sensors with no rate.
@@ -118,6 +118,9 @@ class Mcap(Bridge):
             raise InputError("An Mcap records one simulation at a time; make one for each.")
 
     def _log_world(self, event: SceneLoaded) -> None:
+        if self._run_id is None:  # Not sooner: a run that fails to start must leave an empty recording.
+            label = partial(self._file.metadata, records.ODOMETRY_METADATA_NAME, self._odometry_metadata)
+            self._put("", label, 0, keep=True)
         self._run_id = event.run_id
         self._reader = state_reader(event)
         offset_ns = self._translator.offset_ns
