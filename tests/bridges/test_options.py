@@ -13,7 +13,15 @@ SENSORS = {"scan": None, "scan_heights_m": (0.08, 1.4), "compressed": False, "de
 ROS = {"namespace": "", "topics": None, "imu_orientation": False, "map_tf": False, **SENSORS, **ROBOT}
 NODE = {"middleware": "zenoh", "cmd_vel": False, "keys": "rmw_zenoh", "domain_id": None}
 ZENOH = {"listen": False, "zenoh_config": None}
-DIMOS = {"scout": False, "domain": "", "ports": None, "lidar_frame": "world", "sim2": False, "cmd_vel": False}
+DIMOS = {
+    "scout": False,
+    "domain": "",
+    "ports": None,
+    "lidar_frame": "world",
+    "terrain_height_m": None,
+    "sim2": False,
+    "cmd_vel": False,
+}
 # The one positional parameter and its default, then the keywords and theirs.
 SIGNATURES = {
     "Ros2": (("endpoint", "tcp/localhost:7447"), {**NODE, **ROS, **ZENOH}),

@@ -20,6 +20,7 @@ class DimosHost:
         self.environment = os.environ | {
             "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(REPOSITORY),
+            "PYTHONDONTWRITEBYTECODE": "",  # uv compiles nothing, and each worker would do it all again.
             "PYTEST_VERSION": "1",  # Or DimOS changes the machine's settings.
             **{
                 f"XDG_{kind}_HOME": str(folder / kind.lower())

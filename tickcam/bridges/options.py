@@ -96,6 +96,11 @@ def _check_drift(value: object, option: str) -> None:
             )
 
 
+def _check_height(value: Any, option: str) -> None:
+    if not (is_number(value) and value > 0):
+        raise InputError(f"{option} must be a number of metres above 0, not {value!r}.")
+
+
 def _check_endpoint(value: Any, _option: str) -> None:
     Endpoint.parse(value)
 
@@ -276,6 +281,7 @@ class DimosOptions(RobotStateOptions, ZenohOptions):
     domain: Annotated[str, _check_dimos_domain] = ""
     ports: Annotated[Mapping[str, str | None] | None, _check_ports] = None
     lidar_frame: Annotated[str, _one_of("world", "sensor")] = "world"
+    terrain_height_m: Annotated[float | None, _unless_none(_check_height)] = None
     sim2: Flag = False
     cmd_vel: Flag = False
 
@@ -285,6 +291,8 @@ class DimosOptions(RobotStateOptions, ZenohOptions):
             raise InputError(
                 "Dimos either scouts or uses an endpoint; give scout without endpoint and listen."
             )
+        if self.terrain_height_m is not None and self.lidar_frame != "world":
+            raise InputError('terrain_height_m is for clouds in the world; leave out lidar_frame="sensor".')
 
     def _default_rates_hz(self) -> dict[str, float]:
         return super()._default_rates_hz() | ({"world_state": SIM2_RATE_HZ} if self.sim2 else {})

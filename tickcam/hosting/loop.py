@@ -57,6 +57,11 @@ class SimLoop:
         if driver:
             session.follow(driver.commands)
         self._due_at = -math.inf  # When the next step is due, by the wall clock.
+        self._is_stopped = False
+
+    def stop(self) -> None:
+        """End `run` soon, even if it is paused or waits for a policy. Any thread may call this."""
+        self._is_stopped = True
 
     def run(self, steps: float, seed: int) -> Iterator[Samples]:
         """Yield the samples of the reset, each step and each request, until the run is over."""
@@ -68,7 +73,7 @@ class SimLoop:
         server = self._server
         scenario = self._scenario
         try:
-            while self.steps < steps and not (self.driver and self.driver.is_done):
+            while self.steps < steps and not (self._is_stopped or (self.driver and self.driver.is_done)):
                 if server and scenario and server.pending:
                     yield from _as_dicts(scenario.handle(server.pending.popleft()))
                     if scenario.stopped:

@@ -32,6 +32,8 @@ class Dimos(ZenohBridge):
         link_tf: Whether TF has the edges between the robot's bodies.
         odom_drift: True, or standard deviations by name, for odometry that drifts. Otherwise it is ideal.
         lidar_frame: "world", with the motion during each sweep taken out, or "sensor".
+        terrain_height_m: Leave out of clouds the robot itself, and what is higher than this above its feet.
+            DimOS's planner needs that, with 0.5.
         sim2: Also publish Sim2's JSON messages. They carry the true pose of every body.
         cmd_vel: Take velocity commands from the port `cmd_vel`, for a `SimSession` to follow.
         zenoh_config: More settings for Zenoh, such as TLS: a mapping, or the path of a JSON5 file.
