@@ -81,7 +81,9 @@ class FlatRoom:
         high = piece.centers.max(axis=0)
         center = _yaw_rotation(yaw_deg) @ (low + high) / 2 + (x, y, z)
         self._furniture_boxes.append(CollisionBox(name, center, (high - low) / 2, yaw_deg))
-        self._furniture.append(piece.transformed(*((x, y, z) - self._center), (0, 0, yaw_deg)))
+        self._furniture.append(
+            piece.transformed(x - self._center[0], y - self._center[1], z, (0, 0, yaw_deg))
+        )
 
     def stand_against(self, name: str, piece: SurfaceCells, wall: str, along: float, z: float = 0) -> None:
         out = piece.centers[:, 1].max() + 0.03
