@@ -212,6 +212,13 @@ def test_an_ambiguous_or_broken_file_names_the_cause(text, cause, tmp_path):
         read_waypoints(tmp_path / "route")
 
 
+def test_the_keyboard_needs_a_terminal(cart):
+    with process(
+        "-m", "tickcam", "run", cart[0], "--model", cart[1], "--base=kinematic", "--keyboard"
+    ) as host:
+        assert "needs a terminal" in host.communicate(timeout=60)[1] and host.returncode == 2
+
+
 @pytest.mark.parametrize("ending", ["stop", "signal"])
 def test_keys_drive_the_robot_and_the_terminal_is_put_back(cart, ending):
     typist, terminal = pty.openpty()

@@ -39,6 +39,8 @@ _CONTROL_CHARACTERS = 6
 
 
 class Keyboard:
+    """Turns the keys on standard input into velocity commands, within `reading_keys`."""
+
     is_done = False
 
     def __init__(self) -> None:
@@ -70,6 +72,7 @@ class Keyboard:
                 termios.tcsetattr(_STDIN, termios.TCSANOW, before)
 
     def update(self, session: SimSession) -> None:
+        """Take in the keys that were pressed since the last call. It never waits."""
         if not (self._is_open and select.select([_STDIN], [], [], 0)[0]):
             return
         try:

@@ -57,6 +57,7 @@ class WaypointFollower:
         return self.reached + len(self.missed) == len(self.waypoints)
 
     def update(self, session: SimSession) -> None:
+        """Call after each step, until `is_done`."""
         engine = session.sensors.engine
         if engine.episode != self._episode:
             self._episode = engine.episode
@@ -73,7 +74,7 @@ class WaypointFollower:
         if command is None:
             self.reached += 1
             self._start_leg()
-        elif remaining_m <= self._remaining_m - PROGRESS_MIN_M:
+        elif remaining_m < self._remaining_m - PROGRESS_MIN_M:
             self._remaining_m = remaining_m
             self._progress_s = time_s
         elif time_s - self._progress_s > PROGRESS_TIMEOUT_S:
