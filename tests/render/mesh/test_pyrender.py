@@ -25,7 +25,7 @@ from tests.support.robots import at_home
 from tests.support.splat_twin import psnr
 from tests.support.worlds import posed_model
 from tickcam.conformance import check
-from tickcam.errors import GpuMemoryError, InputError
+from tickcam.errors import BackendError, GpuMemoryError, InputError
 from tickcam.render.compositor import Compositor
 from tickcam.render.registry import open_backend
 from tickcam.scene.assets import Assets
@@ -193,15 +193,24 @@ def test_a_worker_process_and_a_worker_thread_give_the_same_frames(monkeypatch):
 def test_running_out_of_gpu_memory_raises_and_the_next_draw_works(backend, gl, monkeypatch, call):
     from OpenGL.error import GLError
 
+    from tickcam.render.mesh.pyrender.context import unchecked
+
     def out_of_memory(*_):
         raise GLError(err=gl.GL_OUT_OF_MEMORY)
 
     posed = posed_model(all_shapes_model(**SCENES["glass"][0]))
     view = posed.view(LOW, ALL_SHAPES_TARGET, **SIZE)
     with monkeypatch.context() as patch, pytest.raises(GpuMemoryError, match="out of memory"):
-        patch.setattr(gl, call, out_of_memory)
+        patch.setattr(unchecked if hasattr(unchecked, call) else gl, call, out_of_memory)
         backend.load(posed.world, posed.assets).draw([view])
     assert_matches_cpu(backend, posed, view, 45)
+
+
+def test_an_error_in_an_unchecked_call_is_raised(backend):
+    from tickcam.render.mesh.pyrender.context import unchecked
+
+    with pytest.raises(BackendError, match="error 0x501"), backend.drawing():
+        unchecked.glUseProgram(1 << 30)
 
 
 def test_an_empty_world_and_an_empty_rectangle_are_drawn(backend):

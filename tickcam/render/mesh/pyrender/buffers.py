@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tickcam.errors import GpuMemoryError
-from tickcam.render.mesh.pyrender.context import GlContext, gl
+from tickcam.render.mesh.pyrender.context import GlContext, check_errors, gl, unchecked
 
 ALIGNMENT = 256  # The most that a driver may ask of a storage block's offset in a buffer.
 TEXEL_BYTES = 16  # A heap's addresses count RGBA32I texels.
 _HEAP_BYTES_MAX = 1 << 31  # Shaders index a heap's words with int32.
 _HEAP_TEXELS_MIN = 1 << 16
 _GROWTH = 1.5
-_PADDING = np.zeros(ALIGNMENT, np.uint8)
+_KEPT_UPLOAD_BYTES_MAX = 1 << 26  # The tables of a large batch, but not the meshes of a large scene.
 
 
 class Span(NamedTuple):
@@ -55,8 +55,11 @@ class GlBuffer:
 
     def replace(self, content: np.ndarray) -> None:
         """Give the buffer new storage, so that the host need not wait for what still reads the old."""
-        gl.glBindBuffer(gl.GL_COPY_WRITE_BUFFER, self.name)
-        gl.glBufferData(gl.GL_COPY_WRITE_BUFFER, content.nbytes, content, gl.GL_STREAM_DRAW)
+        unchecked.glBindBuffer(gl.GL_COPY_WRITE_BUFFER, self.name)
+        unchecked.glBufferData(
+            gl.GL_COPY_WRITE_BUFFER, content.nbytes, content.ctypes.data, gl.GL_STREAM_DRAW
+        )
+        check_errors()  # No shader may run if there was no memory for it.
         self.size = content.nbytes
 
     def write(self, span: Span, host_address: int) -> None:
@@ -73,7 +76,7 @@ class GlBuffer:
         gl.glCopyBufferSubData(gl.GL_COPY_READ_BUFFER, gl.GL_COPY_WRITE_BUFFER, span.start, start, span.size)
 
     def bind(self, binding: int, span: Span) -> None:
-        gl.glBindBufferRange(gl.GL_SHADER_STORAGE_BUFFER, binding, self.name, *span)
+        unchecked.glBindBufferRange(gl.GL_SHADER_STORAGE_BUFFER, binding, self.name, *span)
 
 
 class GlScratch:
@@ -99,20 +102,35 @@ class Upload:
     """Gathers contiguous arrays, to send them in one call."""
 
     def __init__(self) -> None:
-        self._parts: list[np.ndarray] = []
-        self._size = 0
+        self.parts: list[tuple[int, np.ndarray]] = []  # Each with its start.
+        self.size = 0
 
     def add(self, *arrays: np.ndarray) -> Span:
         """Return where the arrays will lie, one after the other."""
-        span = Span(self._size, sum(array.nbytes for array in arrays))
-        self._parts += [array.reshape(-1).view(np.uint8) for array in arrays]
-        self._parts.append(_PADDING[: -span.size % ALIGNMENT])
-        self._size = aligned(span.end)
-        return span
+        start = end = self.size
+        for array in arrays:
+            self.parts.append((end, array))
+            end += array.nbytes
+        self.size = aligned(end)
+        return Span(start, end - start)
 
-    def send(self, buffer: GlBuffer) -> None:
-        if self._size:
-            buffer.replace(np.concatenate(self._parts))
+
+class UploadBuffer(GlBuffer):
+    """It keeps its host memory, since fresh pages take longer to fault in than to fill."""
+
+    def __init__(self, context: GlContext) -> None:
+        super().__init__(context, ALIGNMENT)
+        self._host = np.empty(0, np.uint8)
+
+    def send(self, upload: Upload) -> None:
+        if not upload.size:
+            return
+        host = self._host if len(self._host) >= upload.size else np.zeros(2 * upload.size, np.uint8)
+        if len(host) <= _KEPT_UPLOAD_BYTES_MAX:
+            self._host = host
+        for start, array in upload.parts:
+            host[start : start + array.nbytes] = np.frombuffer(array, np.uint8)
+        self.replace(host[: upload.size])
 
 
 class HeapBlock:

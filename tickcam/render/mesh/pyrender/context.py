@@ -1,10 +1,13 @@
 """The back end's OpenGL context: loads the libraries for EGL, translates errors, and defers deletions."""
 
 import contextlib
+import ctypes
 import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from ctypes import c_int, c_ssize_t, c_uint, c_void_p
+from types import SimpleNamespace
 from typing import Any
 
 from tickcam.errors import BackendError, GpuMemoryError
@@ -24,7 +27,30 @@ finally:
 
 gl: Any = GL  # Its annotations leave out NumPy's arrays, which it takes.
 
-__all__ = ["GlContext", "gl"]
+# Each frame makes dozens of these calls, and PyOpenGL's wrappers take several times as long as a driver. An
+# error in one stays set until the next call through `gl`, or the end of `GlContext.current`, raises it.
+_UNCHECKED_ARGUMENTS: dict[str, tuple[Any, ...]] = {
+    "glBindBuffer": (c_uint, c_uint),
+    "glBindBufferRange": (c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
+    "glBufferData": (c_uint, c_ssize_t, c_void_p, c_uint),
+    "glMemoryBarrier": (c_uint,),
+    "glUniform1i": (c_int, c_int),
+    "glUseProgram": (c_uint,),
+}
+unchecked = SimpleNamespace(
+    **{
+        name: ctypes.CFUNCTYPE(None, *arguments)(platform.PLATFORM.getExtensionProcedure(name.encode()))
+        for name, arguments in _UNCHECKED_ARGUMENTS.items()
+    }
+)
+
+
+def check_errors() -> None:
+    if code := gl.glGetError():
+        raise GLError(err=code)
+
+
+__all__ = ["GlContext", "check_errors", "gl", "unchecked"]
 
 
 class GlContext:
@@ -48,9 +74,7 @@ class GlContext:
             try:
                 self.delete_unused()
                 yield
-                code = gl.glGetError()  # In case PyOpenGL's own checks are switched off.
-                if code:
-                    raise GLError(err=code)
+                check_errors()
             except GLError as error:
                 if error.err == gl.GL_OUT_OF_MEMORY:
                     raise GpuMemoryError(

@@ -7,9 +7,20 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from tickcam.errors import InputError
+from tickcam.render.kernels.jit import kernel
 from tickcam.render.mesh.appearance import OPAQUE_ALPHA
-from tickcam.render.mesh.pyrender.buffers import ALIGNMENT, GlBuffer, GlHeap, GlScratch, Span, Upload, aligned
-from tickcam.render.mesh.pyrender.context import GlContext, gl
+from tickcam.render.mesh.pyrender.buffers import (
+    ALIGNMENT,
+    GlBuffer,
+    GlHeap,
+    GlScratch,
+    Span,
+    Upload,
+    UploadBuffer,
+    aligned,
+)
+from tickcam.render.mesh.pyrender.context import GlContext, gl, unchecked
+from tickcam.render.mesh.pyrender.depth_tables import DepthTables, build_depth_tables
 from tickcam.render.mesh.pyrender.programs import GlProgram, Stage
 from tickcam.render.mesh.pyrender.scene_tables import GlSceneTables
 from tickcam.render.mesh.pyrender.tables import (
@@ -33,7 +44,7 @@ _GLASS: tuple[Plane, ...] = ("glass_rgb", "glass_depth", "glass_objects", "glass
 class GlPass(NamedTuple):
     """As many consecutive views as one storage block has room for, which is nearly always all."""
 
-    tables: ViewTables
+    tables: ViewTables | DepthTables
     pixels: Span  # Of the image. It starts on a multiple of ALIGNMENT, at or before the first view.
 
 
@@ -56,14 +67,16 @@ def plan_image(
     scene: GlSceneTables, batch: ViewBatch, light: SplatLight | None, context: GlContext
 ) -> PlannedImage:
     """Without `light`, the image has only the depth of the opaque geoms."""
-    first_pixels = np.zeros(len(batch) + 1, np.int64)
-    np.cumsum(batch.rects[:, 2] * batch.rects[:, 3], out=first_pixels[1:])
+    first_pixels = _first_pixels(batch.rects)
     rows_per_view = max(scene.geom_rows.shape[1], len(scene.lights))
     passes = []
     for numbers in _split_views(first_pixels, rows_per_view, context):
         start, skipped = divmod(int(first_pixels[numbers.start]), ALIGNMENT)
         pixels = Span(start * ALIGNMENT, int(first_pixels[numbers.stop]) - start * ALIGNMENT)
-        passes.append(GlPass(build_view_tables(scene, batch, numbers, light, skipped), pixels))
+        if light is None:
+            passes.append(GlPass(build_depth_tables(scene, batch, numbers, skipped), pixels))
+        else:
+            passes.append(GlPass(build_view_tables(scene, batch, numbers, light, skipped), pixels))
     plane_starts = {}
     size = 0
     for plane in ("depth",) if light is None else _shaded_planes(scene, batch, passes):
@@ -72,6 +85,14 @@ def plan_image(
     return PlannedImage(
         scene=scene, passes=passes, first_pixels=first_pixels, plane_starts=plane_starts, size=size
     )
+
+
+@kernel
+def _first_pixels(rects: np.ndarray) -> np.ndarray:
+    first_pixels = np.zeros(len(rects) + 1, np.int64)
+    for view in range(len(rects)):
+        first_pixels[view + 1] = first_pixels[view] + rects[view, 2] * rects[view, 3]
+    return first_pixels
 
 
 def _split_views(first_pixels: np.ndarray, rows_per_view: int, context: GlContext) -> Iterator[range]:
@@ -97,11 +118,19 @@ def _shaded_planes(scene: GlSceneTables, batch: ViewBatch, passes: list[GlPass])
         planes += ("texture_rgb",)
     if batch.color.any():
         planes += _EDGES
-    alphas = batch.environments.geom_rgba[..., 3]
-    has_glass = ((alphas > 0) & (alphas < OPAQUE_ALPHA)).any()
-    if has_glass or any(each.tables.views["glass_count"].any() for each in passes):  # Or a plane's back.
+    has_glass = any(isinstance(each.tables, ViewTables) and each.tables.glass_count for each in passes)
+    if _has_transparent(batch.environments.geom_rgba) or has_glass:  # Or a plane's back.
         planes += _GLASS
     return planes
+
+
+@kernel
+def _has_transparent(geom_rgba: np.ndarray) -> bool:
+    is_transparent = False
+    for environment in range(geom_rgba.shape[0]):
+        for geom in range(geom_rgba.shape[1]):
+            is_transparent |= 0 < geom_rgba[environment, geom, 3] < OPAQUE_ALPHA
+    return is_transparent
 
 
 class GlRenderer:
@@ -112,7 +141,7 @@ class GlRenderer:
         self._programs = {stage: GlProgram(stage) for stage in get_args(Stage)}
         self.mesh_heap = GlHeap(context, MESH_UNIT, "meshes")
         self.texture_heap = GlHeap(context, TEXTURE_UNIT, "textures")
-        self._uploaded = GlBuffer(context, ALIGNMENT)
+        self._uploaded = UploadBuffer(context)
         self._metal_texels = GlScratch(context)
         self._visibility = GlScratch(context)
         self._output = GlScratch(context)
@@ -120,7 +149,7 @@ class GlRenderer:
     def send(self, upload: Upload) -> None:
         """Send an upload, and with it the meshes and textures that are not yet on the GPU."""
         staged = [(heap, heap.stage(upload)) for heap in (self.mesh_heap, self.texture_heap)]
-        upload.send(self._uploaded)
+        self._uploaded.send(upload)
         for heap, runs in staged:
             heap.store(self._uploaded, runs)
 
@@ -144,13 +173,13 @@ class GlRenderer:
             if metal_span.size:
                 self.metal_buffer(0).bind(BINDINGS["metal_texels"], metal_span)
             for each, own_spans in zip(image.passes, spans, strict=True):
-                if each.tables.groups.any():
+                if each.tables.tiles:
                     for name, span in own_spans.items():
                         self._uploaded.bind(BINDINGS[name], span)
                     _bind_planes(output, start, image, each.pixels)
                     self._run_stages(image, each)
             start += image.size
-        gl.glMemoryBarrier(gl.GL_ALL_BARRIER_BITS)
+        unchecked.glMemoryBarrier(gl.GL_ALL_BARRIER_BITS)
         return output
 
     def release_scratch(self) -> None:
@@ -159,8 +188,8 @@ class GlRenderer:
             scratch.release()
 
     def _run_stages(self, image: PlannedImage, each: GlPass) -> None:
-        tiles, sample_groups = each.tables.groups.tolist()
-        if "rgb" not in image.plane_starts:
+        tiles = each.tables.tiles
+        if isinstance(each.tables, DepthTables):
             self._programs["depth"].run(tiles)
             return
         visibility = Span(0, each.pixels.size * VISIBILITY_BYTES)
@@ -168,20 +197,18 @@ class GlRenderer:
         self._programs["opaque"].run(tiles)
         if "shares" in image.plane_starts:
             self._programs["silhouettes"].run(tiles)
-        if sample_groups:
-            self._programs["supersampling"].run(sample_groups)
+        if each.tables.sample_groups:
+            self._programs["supersampling"].run(each.tables.sample_groups)
         if "glass_alpha" in image.plane_starts:
             self._programs["glass"].run(tiles)
 
 
-def _stage_tables(upload: Upload, scene: GlSceneTables, tables: ViewTables) -> dict[str, Span]:
-    named = {
-        "views": tables.views,
-        "instances": tables.instances,
-        "geoms": scene.geoms,
-        "appearances": tables.appearances,
-        "lights": tables.lights,
-    }
+def _stage_tables(upload: Upload, scene: GlSceneTables, tables: ViewTables | DepthTables) -> dict[str, Span]:
+    named = {"views": tables.views, "instances": tables.instances, "geoms": scene.geoms}
+    if isinstance(tables, DepthTables):
+        named["levels"] = scene.levels
+    else:
+        named |= {"appearances": tables.appearances, "lights": tables.lights}
     return {name: upload.add(table) for name, table in named.items() if table.size}
 
 

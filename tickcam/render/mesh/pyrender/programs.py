@@ -10,16 +10,17 @@ from tickcam.render import backend, height_grid, primitives
 from tickcam.render.mesh import appearance
 from tickcam.render.mesh.cpu import meshlets, passes, silhouettes, tracing
 from tickcam.render.mesh.pyrender import tables
-from tickcam.render.mesh.pyrender.context import gl
+from tickcam.render.mesh.pyrender.context import gl, unchecked
 from tickcam.render.rays import bvh
 
 Stage = Literal["depth", "opaque", "silhouettes", "supersampling", "glass"]
 
-_CASTING = ("common.glsl", "primitives.glsl", "meshes.glsl", "instances.glsl")
+_INTERSECTING = ("common.glsl", "primitives.glsl", "meshes.glsl", "intersection.glsl")
+_CASTING = (*_INTERSECTING, "instances.glsl")
 _SHADING = (*_CASTING, "textures.glsl", "shading.glsl")
 # GLSL has no #include, so these files go before each stage's own.
 _LIBRARIES: dict[Stage, tuple[str, ...]] = {
-    "depth": _CASTING,
+    "depth": _INTERSECTING,
     "opaque": _SHADING,
     "silhouettes": (*_CASTING, "edges.glsl", "tracing.glsl"),
     "supersampling": (*_SHADING, "edges.glsl"),
@@ -40,13 +41,14 @@ _SHARED_CONSTANTS = {
     tracing: "MIDPOINT NO_FACE SMOOTH CREASED CONNECTED WALK_TRIANGLES_MAX BACKTRACK_PX",
     silhouettes: "CONTRAST_MIN INVERSE_DEPTH_TIE",
     passes: "PEELS_PER_MESH PEEL_DEPTH_RATIO",
-    tables: "NO_ADDRESS MESH_UNIT TEXTURE_UNIT TILES SAMPLE_GROUPS TILE_SIDE SAMPLES_PER_GROUP",
+    tables: "NO_ADDRESS MESH_UNIT TEXTURE_UNIT TILES SAMPLE_GROUPS TILE_SIDE SAMPLES_PER_GROUP LEVELS_MAX",
 }
 
 _GLSL_TYPES = {
     np.dtype("f4"): "float",
     np.dtype(("f4", 2)): "vec2",
     np.dtype(("f4", 3)): "vec3",
+    np.dtype(("f4", 4)): "vec4",
     np.dtype(("f4", (3, 4))): "mat3",
     np.dtype(("f4", (4, 4))): "mat4",
     np.dtype("i4"): "int",
@@ -62,7 +64,7 @@ def shader_source(stage: Stage) -> str:
     constants |= {name.upper(): binding for name, binding in tables.BINDINGS.items()}
     constants["FIRST_GROUP_LOCATION"] = _FIRST_GROUP_LOCATION
     lines = ["#version 430 core", *(f"#define {name} {value}" for name, value in constants.items())]
-    for name, row in tables.STRUCTS.items():
+    for name, row in (tables.DEPTH_STRUCTS if stage == "depth" else tables.STRUCTS).items():
         members = " ".join(f"{_GLSL_TYPES[row[field]]} {field};" for field in row.names or ())
         lines.append(f"struct {name} {{ {members} }};")
     folder = files(__package__) / "shaders"
@@ -89,11 +91,11 @@ class GlProgram:
 
     def run(self, groups: int) -> None:
         """Whatever comes next sees what this wrote."""
-        gl.glUseProgram(self._name)
+        unchecked.glUseProgram(self._name)
         for first in range(0, groups, GROUPS_PER_DISPATCH_MAX):
-            gl.glUniform1i(_FIRST_GROUP_LOCATION, first)
+            unchecked.glUniform1i(_FIRST_GROUP_LOCATION, first)
             gl.glDispatchCompute(min(groups - first, GROUPS_PER_DISPATCH_MAX), 1, 1)
-        gl.glMemoryBarrier(gl.GL_SHADER_STORAGE_BARRIER_BIT)
+        unchecked.glMemoryBarrier(gl.GL_SHADER_STORAGE_BARRIER_BIT)
 
 
 def _refusal(stage: Stage, log: bytes | str) -> BackendError:

@@ -12,7 +12,7 @@ from tickcam.render.mesh import appearance
 from tickcam.render.mesh.culling import INFINITE_PLANE_M
 from tickcam.render.mesh.pyrender.buffers import GlHeap
 from tickcam.render.mesh.pyrender.resources import GlMesh, load_levels, load_mesh, load_mipmap
-from tickcam.render.mesh.pyrender.tables import GEOM, LIGHT, NO_ADDRESS
+from tickcam.render.mesh.pyrender.tables import GEOM, LEVEL, LIGHT, NO_ADDRESS
 from tickcam.render.mesh.supersampling import detailed_objects
 from tickcam.render.view_batch import LIGHT_FIELDS
 from tickcam.scene.assets import Assets
@@ -34,8 +34,6 @@ HOST_GEOM = np.dtype(
         ("is_detailed", "i4"),
     ]
 )
-
-LEVEL = np.dtype([("error_m", "f8"), ("mesh", "i8")])
 
 # The light of a world that has none, as in `EnvironmentBatch.lights`.
 DEFAULT_LIGHT_VALUES = np.array([[[getattr(appearance.DEFAULT_LIGHT, name) for name in LIGHT_FIELDS]]], float)

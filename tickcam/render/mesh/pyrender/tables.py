@@ -109,6 +109,36 @@ LIGHT = np.dtype(
 
 STRUCTS = {"View": VIEW, "Instance": INSTANCE, "Appearance": APPEARANCE, "Geom": GEOM, "Light": LIGHT}
 
+# An image that has only depth has these in place of VIEW and INSTANCE.
+DEPTH_VIEW = np.dtype(
+    [
+        *((name, VIEW[name]) for name in ("focal", "center", "region", "first_groups", "first_pixel")),
+        ("clip_m", "f4"),
+        ("first_instance", "i4"),
+        ("instance_count", "i4"),
+        ("error_rad", "f4"),  # What levels of detail are allowed.
+        ("padding", "i4"),
+    ]
+)
+DEPTH_INSTANCE = np.dtype(
+    [
+        ("rays", "f4", 4),  # That may meet it: the least x / z and y / z, and then the greatest.
+        ("right", "f4", 3),
+        ("geom", "i4"),
+        ("down", "f4", 3),
+        ("mesh", "i4"),  # The address of the original.
+        ("forward", "f4", 3),
+        ("allowed_m_per_rad", "f4"),
+        ("eye", "f4", 3),
+        ("levels", "i4"),  # Its first LEVEL, times LEVELS_MAX, plus their count.
+    ]
+)
+LEVELS_MAX = 256
+# A level of detail. Those of one geom run from fine to coarse.
+LEVEL = np.dtype([("error_m", "f4"), ("mesh", "i4")])
+
+DEPTH_STRUCTS = {"View": DEPTH_VIEW, "Instance": DEPTH_INSTANCE, "Geom": GEOM, "Level": LEVEL}
+
 # An array with a value for each pixel of all views, view by view and row by row.
 Plane = Literal[
     "rgb",
@@ -134,5 +164,5 @@ PLANE_DTYPES: dict[Plane, np.dtype] = dict.fromkeys(get_args(Plane), np.dtype("f
 }
 VISIBILITY_BYTES = 8  # For each pixel.
 
-_TABLES = ("views", "instances", "geoms", "appearances", "lights", "metal_texels", "visibility")
+_TABLES = ("views", "instances", "geoms", "levels", "appearances", "lights", "metal_texels", "visibility")
 BINDINGS: dict[str, int] = {name: number for number, name in enumerate((*_TABLES, *PLANE_DTYPES))}

@@ -1,5 +1,6 @@
 """Transforms and culls a world's geoms for many views, in float64, into the rows that shaders read."""
 
+import math
 from typing import NamedTuple
 
 import numba
@@ -9,8 +10,15 @@ from tickcam.geometry import transforms
 from tickcam.render.backend import NO_AMBIENT
 from tickcam.render.kernels.jit import i64, inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow, stack_alloc
-from tickcam.render.kernels.rigid import column_of, compose, relative_transform, rotate_back, rotate_forward
-from tickcam.render.kernels.vec3 import as_vec3
+from tickcam.render.kernels.rigid import (
+    column_of,
+    compose,
+    relative_transform,
+    rotate_back,
+    rotate_forward,
+    transform_vec3,
+)
+from tickcam.render.kernels.vec3 import Float3, add, add_scaled, as_vec3, dot, scaled, subtract
 from tickcam.render.lod.meshes import ERROR_MAX_PX
 from tickcam.render.mesh.appearance import MESH, OPAQUE_ALPHA, SKY_POSE
 from tickcam.render.mesh.cpu.rasterize import Region, intersection, is_empty, union
@@ -18,7 +26,6 @@ from tickcam.render.mesh.culling import (
     alpha_seen_from,
     assign_region,
     assign_vec3,
-    coarsest_level,
     fill_eye_uv,
     fill_light_pose,
     fill_pose,
@@ -41,6 +48,7 @@ from tickcam.render.mesh.supersampling import FINER_ERROR_MAX_PX, samples_at
 from tickcam.render.view_batch import LIGHT_FIELDS, ViewBatch
 
 _NO_REGION = (0, 0, 0, 0)
+_PIXEL_MAX = 2.0**30  # Keeps a region within int32.
 _T_ENTITY_SKY = transforms.transform_from_pose(SKY_POSE)
 _POS, _DIRECTION, _AMBIENT, _DIFFUSE, _SPECULAR = range(len(LIGHT_FIELDS))
 
@@ -58,9 +66,19 @@ class SplatLight(NamedTuple):
 class ViewTables(NamedTuple):
     views: np.ndarray  # VIEW
     instances: np.ndarray  # INSTANCE
-    appearances: np.ndarray  # APPEARANCE. These two are empty for depth alone.
+    appearances: np.ndarray  # APPEARANCE
     lights: np.ndarray  # (views, lights) LIGHT
-    groups: np.ndarray  # (2,) int64: how many TILES and SAMPLE_GROUPS.
+    tiles: int
+    sample_groups: int
+    glass_count: int  # Of the instances.
+
+
+class _Outputs(NamedTuple):
+    views: np.ndarray
+    instances: np.ndarray
+    appearances: np.ndarray
+    lights: np.ndarray
+    sort_keys: np.ndarray  # For each instance.
 
 
 class _Camera(NamedTuple):
@@ -74,45 +92,87 @@ class _Camera(NamedTuple):
 
 
 def build_view_tables(
-    scene: GlSceneTables, batch: ViewBatch, numbers: range, light: SplatLight | None, first_pixel: int
+    scene: GlSceneTables, batch: ViewBatch, numbers: range, light: SplatLight, first_pixel: int
 ) -> ViewTables:
-    """Return the tables of some of a batch's views. Without `light`, they are for depth alone."""
+    """Return the tables of some of a batch's views."""
     count = len(numbers)
     capacity = count * scene.geom_rows.shape[1]
-    is_shaded = light is not None
-    tables = ViewTables(
-        np.zeros(count, VIEW),
-        np.empty(capacity, INSTANCE),
-        np.empty(capacity * is_shaded, APPEARANCE),
-        np.empty((count * is_shaded, len(scene.lights)), LIGHT),
-        np.zeros(2, np.int64),
-    )
+    views = np.zeros(count, VIEW)
+    instances = np.empty(capacity, INSTANCE)
+    appearances = np.empty(capacity, APPEARANCE)
+    lights = np.empty((count, len(scene.lights)), LIGHT)
     sort_keys = np.empty(capacity)
     environments = batch.environments
     # Plain tuples, since Numba is slow to find the type of a named one.
-    instance_count, glass_count = _fill_tables(
+    instance_count, glass_count, tiles, sample_groups = _fill_tables(
         (scene.host_geoms, scene.geom_rows, scene.levels, scene.lights, scene.light_entities),
         (batch.intrinsics, batch.sizes, batch.rects, batch.clip_m, batch.color, batch.exact_depth),
         (batch.T_world_cameras, batch.headlights_world, batch.instants, batch.T_world_entities),
         (batch.instant_environments, environments.geom_rgba),
         environments.lights if environments.lights.shape[1] else DEFAULT_LIGHT_VALUES,
-        tuple(light or SplatLight()),
-        tuple(tables),
-        sort_keys,
+        tuple(light),
+        (views, instances, appearances, lights, sort_keys),
         (numbers.start, first_pixel, scene.sky, int(scene.has_texture_in_own_pass)),
     )
-    if not glass_count:
-        used = np.s_[:instance_count]
-        return tables._replace(instances=tables.instances[used], appearances=tables.appearances[used])
-    owners = np.arange(count).repeat(tables.views["opaque_count"] + tables.views["glass_count"])
-    order = np.lexsort((sort_keys[:instance_count], owners))
-    return tables._replace(instances=tables.instances.take(order), appearances=tables.appearances.take(order))
+    if glass_count:
+        owners = np.arange(count).repeat(views["opaque_count"] + views["glass_count"])
+        order = np.lexsort((sort_keys[:instance_count], owners))
+        instances, appearances = instances.take(order), appearances.take(order)
+    used = np.s_[:instance_count]
+    return ViewTables(views, instances[used], appearances[used], lights, tiles, sample_groups, glass_count)
 
 
 @inline
-def _level_address(geom: Record, T_camera_geom: np.ndarray, error_rad: float, levels: np.ndarray) -> int:
-    level = coarsest_level(geom, T_camera_geom, error_rad, levels) if geom.level_count and error_rad else -1
-    return levels[level].mesh if level >= 0 else i64(geom.mesh)
+def allowed_m_per_rad(geom: Record, center: Float3) -> float:
+    """As `allowed_error_m` for one radian, but without `hypot`, which takes as long as a geom's transform."""
+    half = as_vec3(geom.half_extents)
+    radius_m = math.sqrt(dot(half, half))
+    nearest_m = center[2] - radius_m
+    sideways_m = math.sqrt(center[0] ** 2 + center[1] ** 2) + radius_m
+    return nearest_m**2 / math.sqrt(nearest_m**2 + sideways_m**2) if nearest_m > 0 else 0.0
+
+
+@inline
+def _level_address(geom: Record, m_per_rad: float, error_rad: float, levels: np.ndarray) -> int:
+    """Return the mesh of the coarsest level that may be drawn."""
+    mesh = geom.mesh
+    for index in range(geom.first_level, geom.first_level + (geom.level_count if error_rad else 0)):
+        mesh = levels[index].mesh if levels[index].error_m <= m_per_rad * error_rad else mesh
+    return mesh
+
+
+@inline
+def _screen_bounds(geom: Record, T_camera_geom: np.ndarray, center: Float3, camera: _Camera) -> Region:
+    """As `screen_bounds`, with a shortcut for a box that lies wholly beyond the near plane."""
+    a = scaled(column_of(T_camera_geom, 0), geom.half_extents[0])
+    b = scaled(column_of(T_camera_geom, 1), geom.half_extents[1])
+    c = scaled(column_of(T_camera_geom, 2), geom.half_extents[2])
+    if not center[2] - abs(a[2]) - abs(b[2]) - abs(c[2]) > camera.clip_m:
+        return screen_bounds(geom, T_camera_geom, camera)
+    left = top = math.inf
+    right = bottom = -math.inf
+    for diagonal in (
+        add(add(a, b), c),
+        subtract(add(a, b), c),
+        add(subtract(a, b), c),
+        subtract(add(b, c), a),
+    ):
+        for sign in (-1.0, 1.0):
+            corner = add_scaled(center, diagonal, sign)
+            x, y, _ = scaled(corner, 1 / corner[2])
+            left, top = min(left, x), min(top, y)
+            right, bottom = max(right, x), max(bottom, y)
+    return (
+        _to_pixel(left * camera.fx + camera.cx),
+        _to_pixel(top * camera.fy + camera.cy),
+        _to_pixel(right * camera.fx + camera.cx) + 2,
+        _to_pixel(bottom * camera.fy + camera.cy) + 2,
+    )
+
+
+@inline
+def _to_pixel(coordinate: float) -> int:
+    return math.floor(min(coordinate, _PIXEL_MAX) if coordinate > -_PIXEL_MAX else -_PIXEL_MAX)
 
 
 @inline
@@ -186,15 +246,14 @@ def _cull_geoms(
     poses: tuple[np.ndarray, np.ndarray],
     environment: tuple[int, np.ndarray],
     light: tuple[SplatLight, int],
-    tables: ViewTables,
-    sort_keys: np.ndarray,
+    tables: _Outputs,
     row: Record,
 ) -> None:
     """Add an instance for each geom that may be in a view, in the world's order."""
     host_geoms, geom_rows, levels, _, _ = scene
     T_world_camera, T_world_entities = poses
     environment_number, geom_rgba = environment
-    is_shaded = len(tables.lights) > 0
+    entity = -1
     T_camera_entity, T_camera_geom = numba.carray(stack_alloc(np.float64, 24), (2, 3, 4))
     covered = window = _NO_REGION
     count = i64(row.first_instance)
@@ -203,9 +262,12 @@ def _cull_geoms(
         geom = host_geoms[geom_row]
         if not geom_rgba[index, 3] > 0 or (geom.shape == MESH and geom.mesh == NO_ADDRESS):
             continue
-        relative_transform(T_world_camera, T_world_entities[geom.entity], T_camera_entity)
+        if geom.entity != entity:
+            entity = geom.entity
+            relative_transform(T_world_camera, T_world_entities[entity], T_camera_entity)
         compose(T_camera_entity, geom.T_entity_geom, T_camera_geom)
-        region = intersection(screen_bounds(geom, T_camera_geom, camera), whole)
+        center = transform_vec3(T_camera_geom, as_vec3(geom.center))
+        region = intersection(_screen_bounds(geom, T_camera_geom, center, camera), whole)
         if is_empty(region):
             continue
         instance = tables.instances[count]
@@ -216,18 +278,16 @@ def _cull_geoms(
             covered = union(covered, region)
             if geom.is_detailed and row.samples_per_side > 1:
                 window = union(window, region)
-        elif is_shaded:
-            row.glass_count += 1
         else:
-            continue
+            row.glass_count += 1
         assign_region(instance.region, region)
         instance.geom = geom_row
-        instance.mesh = _level_address(geom, T_camera_geom, camera.error_rad, levels)
-        instance.finer_mesh = _level_address(geom, T_camera_geom, camera.finer_error_rad, levels)
-        if is_shaded:
-            sort_keys[count] = sort_key(geom, eye, instance.alpha)
-            fill_eye_uv(geom, eye, tables.appearances[count].eye_uv)
-            _fill_appearance(light[0], light[1], index, geom_rgba[index], tables.appearances[count])
+        m_per_rad = allowed_m_per_rad(geom, center)
+        instance.mesh = _level_address(geom, m_per_rad, camera.error_rad, levels)
+        instance.finer_mesh = _level_address(geom, m_per_rad, camera.finer_error_rad, levels)
+        tables.sort_keys[count] = sort_key(geom, eye, instance.alpha)
+        fill_eye_uv(geom, eye, tables.appearances[count].eye_uv)
+        _fill_appearance(light[0], light[1], index, geom_rgba[index], tables.appearances[count])
         count += 1
     assign_region(row.covered, covered)
     assign_region(row.window, window)
@@ -242,16 +302,16 @@ def _fill_tables(
     light_values: np.ndarray,
     splat_light: tuple,
     outputs: tuple,
-    sort_keys: np.ndarray,
     settings: tuple[int, int, int, int],
-) -> tuple[int, int]:
-    """Return how many instances there are, and how many of them are glass."""
-    scene, lenses, light_values, sort_keys = borrow((scene, lenses, light_values, sort_keys))
+) -> tuple[int, int, int, int]:
+    """Return the counts of instances, of those that are glass, of TILES and of SAMPLE_GROUPS."""
+    scene, lenses, light_values = borrow((scene, lenses, light_values))
     _, _, _, scene_lights, light_entities = scene
     T_world_cameras, headlights_world, instants, T_world_entities = borrow(poses)
     instant_environments, geom_rgba = borrow(environments)
     light = SplatLight(*borrow(splat_light))
-    tables = ViewTables(*borrow(outputs))
+    tables = _Outputs(*borrow(outputs))
+    groups = np.zeros(2, np.int64)
     first_view, first_pixel, sky, has_texture_rgb = settings
     T_world_sky, T_sky_camera, T_camera_entity = numba.carray(stack_alloc(np.float64, 36), (3, 3, 4))
     instance_count = glass_count = 0
@@ -265,15 +325,11 @@ def _fill_tables(
         row.first_pixel = first_pixel
         row.first_instance = instance_count
         colors = environment, geom_rgba[environment]
-        _cull_geoms(
-            scene, camera, region, (T_world_camera, T_entities), colors, (light, view), tables, sort_keys, row
-        )
-        _count_groups(row, tables.groups)
+        _cull_geoms(scene, camera, region, (T_world_camera, T_entities), colors, (light, view), tables, row)
+        _count_groups(row, groups)
         first_pixel += _area(row.region)
         instance_count += row.opaque_count + row.glass_count
         glass_count += row.glass_count
-        if not len(tables.lights):
-            continue
 
         row.sky = sky
         row.has_texture_rgb = has_texture_rgb
@@ -288,4 +344,4 @@ def _fill_tables(
             tables.lights[number, index] = scene_lights[index]
             relative_transform(T_world_camera, T_entities[light_entities[index]], T_camera_entity)
             _fill_light(T_camera_entity, headlight, values[index], tables.lights[number, index])
-    return instance_count, glass_count
+    return instance_count, glass_count, groups[TILES], groups[SAMPLE_GROUPS]
