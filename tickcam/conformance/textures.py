@@ -44,7 +44,7 @@ def _points_on(T_camera_geom: np.ndarray) -> np.ndarray:
 
 
 def _error_within_card(rgb: np.ndarray, expected: np.ndarray, points: np.ndarray) -> float:
-    is_inside = (abs(points[..., :2]) < _HALF).all(axis=2)
+    is_inside = abs(points[..., :2]).max(axis=2) < _HALF
     return abs(rgb - expected * _TINT[:3])[is_inside & interior(is_inside)].max()
 
 

@@ -79,7 +79,7 @@ class RayCluster:
         self._cpus = cpus
         self._gpus = gpus
         self._nodes = [node for node in ray.nodes() if node["Alive"]]
-        self.actor_class: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_concurrency=2)(_Actor)
+        self.actor_class: Any = ray.remote(_Actor).options(num_cpus=cpus, num_gpus=gpus, max_concurrency=2)
         self.environment = {"TICKCAM_THREADS": str(max(1, math.ceil(cpus)))}
         if not gpus:
             self.environment["CUDA_VISIBLE_DEVICES"] = ""

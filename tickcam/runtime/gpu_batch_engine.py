@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tickcam.calib.specs import CameraSpec, LidarSpec
 from tickcam.pool.local_gpu import RUN_ID, LocalGpu
 from tickcam.runtime.batch_arrays import SampleLayout
 from tickcam.runtime.batch_call import BatchCall, BatchSource, check_usable, manifest_of
@@ -69,13 +70,14 @@ class GpuBatchEngine:
         samples: Samples = {}
         for name, (rendered, row_data) in gpu.render(frame, others).items():
             truth: dict[str, Any] = {key: rendered.pop(key) for key in TRUTH_ARRAYS if key in rendered}
-            arrays: dict[str, Any] = {"sample": rendered, "truth": truth}
-            samples[name] = call.sample(name, arrays, row_data)
+            tensors: dict[str, Any] = {"sample": rendered, "truth": truth, "row_data": row_data}
+            samples[name] = call.sample(name, tensors, tensors["row_data"])
         return samples
 
 
 def _empty_sample(gpu: LocalGpu, call: BatchCall, sensor: str) -> FrameBatch | ScanBatch:
     mount = call.mounts[sensor]
+    assert isinstance(mount.spec, CameraSpec | LidarSpec)
     arrays = SampleLayout(mount.spec, mount.truth).allocate(0) | {"row_data": call.row_data(sensor)}
     tensors: dict[str, Any] = gpu.to_device(arrays)
     return call.sample(sensor, tensors, tensors["row_data"])

@@ -158,7 +158,7 @@ def _unproject(lens: np.ndarray, samples: _Samples) -> None:
 
 
 @kernel
-def _sample(lenses: Lenses, lens: int, box: _Box, thorough: bool) -> _Samples:
+def _sample(lenses: Lenses, lens: int, box: _Box, thorough: bool | np.bool_) -> _Samples:
     """Return the valid pixels on a coarse grid; if those are few and `thorough`, all valid pixels."""
     samples = _empty_samples(_SAMPLES_PER_SIDE**2)
     for down in range(_SAMPLES_PER_SIDE):

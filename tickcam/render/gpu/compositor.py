@@ -39,7 +39,9 @@ class GpuCompositor:
         """
         target = self._meshes.target()
         light = self._ambient.for_batch(views.host) if self._ambient else None
-        metals = self._reflections.plan(views, staging, light) if self._reflections else None
+        metals = None
+        if self._reflections and light is not None:
+            metals = self._reflections.plan(views, staging, light)
         image = target.add(self._geoms, views, ambient=light, metals=metals.maps if metals else None)
         splats = self._splats.plan(views, staging) if self._splats else None
         needs_surfaces = self._has_geoms or not is_color_only

@@ -3,7 +3,7 @@
 Every bound is conservative.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numba.extending import register_jitable
@@ -60,7 +60,7 @@ class CameraBoxes(NamedTuple):
 
 
 @register_jitable
-def jacobian_limits(focal: float, center: float, side: int) -> tuple[float, float]:
+def jacobian_limits(focal: float, center: float, side: int) -> tuple[Any, Any]:
     """Return the least and the greatest x / z, or y / z, at which the Jacobian of the projection is taken."""
     margin = JACOBIAN_MARGIN * side
     return np.float32((-0.5 - margin - center) / focal), np.float32((side - 0.5 + margin - center) / focal)

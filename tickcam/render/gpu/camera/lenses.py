@@ -85,7 +85,7 @@ class CameraLenses:
         pinholes = np.full(count, self._is_pinhole)
         is_own = (intrinsics != self._intrinsics).any(axis=1)
         if distortion is not None:
-            pinholes = ~distortion.any(axis=1) & issubclass(self._model, Perspective)
+            pinholes[:] = ~distortion.any(axis=1) & issubclass(self._model, Perspective)
             is_own |= (distortion != self._distortion).any(axis=1)
         lenses = FrameLenses(
             intrinsics=intrinsics,

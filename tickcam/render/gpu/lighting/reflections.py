@@ -119,7 +119,7 @@ class GpuReflections:
         )
         texels = self._device.empty((max(texel_count, 1), 3), torch.float32)
         tables = ReflectionTables(
-            staging.add(as_words(reflections)), reflections.shape[1], self._metal_of_geom, texels
+            staging.add(as_words(reflections)), len(self._metals.geoms), self._metal_of_geom, texels
         )
         metal_maps = self._by_geom(reflections, texels) if texel_count else None
         return ReflectionPlan(metal_maps, tables, self._tracer, staged)

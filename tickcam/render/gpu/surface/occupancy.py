@@ -23,7 +23,7 @@ _FIRST_BRICK = tl.constexpr(occupancy.FIRST_BRICK)
 _LEVEL_FLOATS = tl.constexpr(occupancy.LEVEL_FLOATS)
 
 
-class GridLevel(NamedTuple):
+class GpuGridLevel(NamedTuple):
     low: Float3
     cells_per_unit: tl.tensor
     sides: Float3  # In cells.
@@ -32,10 +32,10 @@ class GridLevel(NamedTuple):
 
 
 @triton.jit
-def grid_level(surface: tl.tensor, level: tl.tensor) -> GridLevel:
+def grid_level(surface: tl.tensor, level: tl.tensor) -> GpuGridLevel:
     row = load_address(surface + LEVELS).to(tl.pointer_type(tl.float32)) + level * _LEVEL_FLOATS
     first_brick = tl.load(row + _FIRST_BRICK).to(tl.int32)
-    return GridLevel(
+    return GpuGridLevel(
         load_vec3(row + _LOW),
         tl.load(row + _CELLS_PER_UNIT),
         load_vec3(row + _SIDES),
@@ -45,7 +45,7 @@ def grid_level(surface: tl.tensor, level: tl.tensor) -> GridLevel:
 
 
 @triton.jit
-def flags_at(level: GridLevel, point: Float3, mask: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+def flags_at(level: GpuGridLevel, point: Float3, mask: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Return which masked points of the asset's frame lie in a level, their bricks' flags and their cells'.
 
     A cell has only its own of MESH_OCTANTS, and PARTLY_UNFUSED only if it is touched. Other points have none.
