@@ -71,7 +71,7 @@ class CasterGroup:
         With `in_layers`, casters beyond a surface get frusta of their own, which hide those before it.
         """
         serials, shape_rows, corners = self._shapes_of(batch.environments.meshes)
-        fits, keys, poses = _find_fits(
+        fits, keys, pose_fields = _find_fits(
             batch.instants,
             batch.color,
             batch.T_world_entities,
@@ -84,6 +84,7 @@ class CasterGroup:
             self.subset.indices,
             self._entities,
         )
+        poses = LightPoses(*pose_fields)
         if self._latest and np.array_equal(keys, self._latest.keys):
             frusta = self._latest.frusta
         else:
@@ -193,8 +194,8 @@ def _find_fits(
     lights: np.ndarray,
     indices: np.ndarray,
     entities: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, LightPoses]:
-    """Return the first three fields of `BatchFrusta`."""
+) -> tuple[np.ndarray, np.ndarray, tuple]:
+    """Return the first three fields of `BatchFrusta`. Numba is slow to return a named tuple."""
     has_color = np.zeros(len(instant_environments), np.bool_)
     for view, instant in enumerate(view_instants):
         has_color[instant] |= view_has_color[view]
@@ -228,7 +229,5 @@ def _find_fits(
                 latest[number] = count
                 count += 1
             fits[instant, number] = latest[number]
-    poses = LightPoses(
-        instants[:count], shapes[:count], T_world_lights[:count], slopes[:count], is_casting[:count]
-    )
-    return fits, keys[:count], poses
+    fields = instants[:count], shapes[:count], T_world_lights[:count], slopes[:count], is_casting[:count]
+    return fits, keys[:count], fields

@@ -6,11 +6,12 @@ A *box* is a caster's (2, 3) bounds in a light's frame: of x, y and z, or for a 
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from tickcam.render.kernels.jit import inline, kernel
-from tickcam.render.kernels.pointers import borrow
-from tickcam.render.kernels.rigid import origin_of, rotate_back, transform_vec3
+from tickcam.render.kernels.pointers import borrow, stack_alloc
+from tickcam.render.kernels.rigid import relative_transform, rotate_forward, transform_vec3
 from tickcam.render.kernels.vec3 import (
     Float3,
     absolute,
@@ -144,34 +145,24 @@ def _set_box(box: np.ndarray, low: Float3, high: Float3) -> None:
 
 
 @inline
-def _in_light(T_world_light: np.ndarray, T_world_entity: np.ndarray, corner: np.ndarray) -> Float3:
-    offset = subtract(transform_vec3(T_world_entity, as_vec3(corner)), origin_of(T_world_light))
-    return rotate_back(T_world_light, offset)
-
-
-@inline
-def _bounds(
-    T_world_light: np.ndarray, T_world_entity: np.ndarray, corners: np.ndarray
-) -> tuple[Float3, Float3]:
+def _bounds(T_light_entity: np.ndarray, corners: np.ndarray) -> tuple[Float3, Float3]:
     """Return those of an oriented box, from the three edges at its first corner. NaN is passed on."""
-    first = _in_light(T_world_light, T_world_entity, corners[0])
-    low = high = first
+    first = as_vec3(corners[0])
+    low = high = transform_vec3(T_light_entity, first)
     for neighbor in (1, 2, 4):
-        edge = subtract(_in_light(T_world_light, T_world_entity, corners[neighbor]), first)
+        edge = rotate_forward(T_light_entity, subtract(as_vec3(corners[neighbor]), first))
         low = add(low, scaled(subtract(edge, absolute(edge)), 0.5))
         high = add(high, scaled(add(edge, absolute(edge)), 0.5))
     return low, high
 
 
 @inline
-def _bounds_in_beam(
-    T_world_light: np.ndarray, T_world_entity: np.ndarray, corners: np.ndarray, slope: float
-) -> tuple[Float3, Float3]:
+def _bounds_in_beam(T_light_entity: np.ndarray, corners: np.ndarray, slope: float) -> tuple[Float3, Float3]:
     """Return the bounds of x / z, y / z and z of corners that are in front of a spot, within its beam."""
     low = slope, slope, math.inf
     high = -slope, -slope, -math.inf
     for corner in corners:
-        x, y, z = _in_light(T_world_light, T_world_entity, corner)
+        x, y, z = transform_vec3(T_light_entity, as_vec3(corner))
         ray = min(max(x / z, -slope), slope), min(max(y / z, -slope), slope), z
         low = least(low, ray)
         high = greatest(high, ray)
@@ -179,11 +170,9 @@ def _bounds_in_beam(
 
 
 @inline
-def _find_box(
-    T_world_light: np.ndarray, slope: float, T_world_entity: np.ndarray, corners: np.ndarray, box: np.ndarray
-) -> bool:
+def _find_box(T_light_entity: np.ndarray, slope: float, corners: np.ndarray, box: np.ndarray) -> bool:
     """Fill in a caster's box, and say whether the light reaches it."""
-    low, high = _bounds(T_world_light, T_world_entity, corners)
+    low, high = _bounds(T_light_entity, corners)
     if not math.isfinite(dot(subtract(high, low), (1.0, 1.0, 1.0))):
         return False
     if slope < math.inf:
@@ -192,7 +181,7 @@ def _find_box(
         if low[2] < _SPOT_CLIP_M:  # A box that crosses the near plane may cover the whole beam.
             low, high = (-slope, -slope, low[2]), (slope, slope, high[2])
         else:
-            low, high = _bounds_in_beam(T_world_light, T_world_entity, corners, slope)
+            low, high = _bounds_in_beam(T_light_entity, corners, slope)
     _set_box(box, low, high)
     return True
 
@@ -333,20 +322,38 @@ def _add_layers(
 
 
 @kernel
-def _fill_frusta(
-    all_frusta: Frusta, all_poses: LightPoses, all_casters: Casters, all_scratch: _Scratch
-) -> None:
-    frusta, poses, casters, scratch = borrow((all_frusta, all_poses, all_casters, all_scratch))
+def _fill_frusta(all_frusta: tuple, all_poses: tuple, all_casters: tuple) -> None:
+    """Takes plain tuples of the fields, since Numba is slow to find the type of a named one."""
+    frusta = Frusta(*borrow(all_frusta))
+    poses = LightPoses(*borrow(all_poses))
+    casters = Casters(*borrow(all_casters))
+    count = len(casters.entities)
+    scratch = _Scratch(
+        boxes=np.empty((count, 2, 3)),
+        members=np.empty(count, np.int64),
+        layers=np.empty(count, np.int64),
+        hulls=np.empty((_CLUSTERS_MAX, 2, 3)),
+        parts=np.empty((_CLUSTERS_MAX, 3), np.int64),
+    )
+    _fit_each(frusta, poses, casters, scratch)
+
+
+@kernel
+def _fit_each(frusta: Frusta, poses: LightPoses, casters: Casters, all_scratch: _Scratch) -> None:
+    scratch = borrow(all_scratch)
+    T_light_entity = numba.carray(stack_alloc(np.float64, 12), (3, 4))
     for fit, slope in enumerate(poses.beam_slopes):
         T_world_light = poses.T_world_lights[fit]
         T_world_entities = casters.T_world_entities[poses.instants[fit]]
         corners = casters.corners[poses.shapes[fit]]
         reached = 0
         for caster, entity in enumerate(casters.entities):
+            if not caster or entity != casters.entities[caster - 1]:
+                relative_transform(T_world_light, T_world_entities[entity], T_light_entity)
             scratch.members[reached] = caster
             if poses.is_casting[fit, caster]:
                 box = scratch.boxes[caster]
-                reached += _find_box(T_world_light, slope, T_world_entities[entity], corners[caster], box)
+                reached += _find_box(T_light_entity, slope, corners[caster], box)
         members = scratch.members[:reached]
         is_spot = slope < math.inf
         count_layers(
@@ -359,13 +366,9 @@ def fit_frusta(poses: LightPoses, casters: Casters) -> Frusta:
     fits, count = poses.is_casting.shape
     most = fits * _CLUSTERS_MAX * _LAYERS_MAX  # Pages that are never touched take no memory.
     starts = np.zeros(fits + 1, np.int64)
-    frusta = Frusta(starts, np.empty((most, 4, 4)), np.empty((most, 6)), np.empty((most, count), bool))
-    scratch = _Scratch(
-        boxes=np.empty((count, 2, 3)),
-        members=np.empty(count, np.int64),
-        layers=np.empty(count, np.int64),
-        hulls=np.empty((_CLUSTERS_MAX, 2, 3)),
-        parts=np.empty((_CLUSTERS_MAX, 3), np.int64),
-    )
-    _fill_frusta(frusta, poses, casters, scratch)
-    return Frusta(starts, *(array[: starts[-1]] for array in frusta[1:]))
+    T_world_eyes = np.empty((most, 4, 4))
+    windows = np.empty((most, 6))
+    is_shown = np.empty((most, count), bool)
+    _fill_frusta((starts, T_world_eyes, windows, is_shown), tuple(poses), tuple(casters))
+    used = int(starts[-1])
+    return Frusta(starts, T_world_eyes[:used], windows[:used], is_shown[:used])

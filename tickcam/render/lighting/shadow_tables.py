@@ -49,7 +49,9 @@ class LightTable:
 
     def for_batch(self, batch: ViewBatch) -> np.ndarray:
         """Return (views, lights) LIGHT, in each camera's frame."""
-        return _lights_in_camera_frames(
+        lights = np.empty((len(batch), len(self._entities)), LIGHT)
+        _fill_in_camera_frames(
+            lights,
             self._as_loaded,
             self._entities,
             batch.T_world_cameras,
@@ -59,6 +61,7 @@ class LightTable:
             batch.instant_environments,
             batch.environments.lights,
         )
+        return lights
 
 
 def _light_row(light: Light) -> tuple[object, ...]:
@@ -81,7 +84,8 @@ def _set_light(light: Record, pos: Float3, direction: Float3, values: np.ndarray
 
 
 @kernel
-def _lights_in_camera_frames(
+def _fill_in_camera_frames(
+    lights: np.ndarray,
     as_loaded: np.ndarray,
     entities: np.ndarray,
     T_world_cameras: np.ndarray,
@@ -90,8 +94,7 @@ def _lights_in_camera_frames(
     T_world_entities: np.ndarray,
     instant_environments: np.ndarray,
     environment_lights: np.ndarray,
-) -> np.ndarray:
-    lights = np.empty((len(instants), len(as_loaded)), as_loaded.dtype)
+) -> None:
     for view, instant in enumerate(instants):
         T_world_camera = T_world_cameras[view]
         for number, entity in enumerate(entities):
@@ -103,4 +106,3 @@ def _lights_in_camera_frames(
             pos = rotate_back(T_world_camera, subtract(pos_world, origin_of(T_world_camera)))
             lights[view, number] = as_loaded[number]
             _set_light(lights[view, number], pos, rotate_back(T_world_camera, direction_world), values)
-    return lights

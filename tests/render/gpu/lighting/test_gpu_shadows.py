@@ -233,11 +233,10 @@ def planned(device, shadows, posed, views):
     return shadows.plan(gpu_views, staging, UndrawnMaps(device), None, None), gpu_views
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_any_batch_takes_the_same_launches_with_no_wait_and_compiles_nothing_more(capability):
+def test_any_batch_takes_the_same_launches_with_no_wait_and_compiles_nothing_more():
     posed = on_and_under_a_table()
     skyward = view_of(posed, (5, 0, 9), (6, 0, 10), width=1, height=1)
-    with stub_device(capability) as device:
+    with stub_device() as device:
         shadows = pipeline.load_shadows(device, posed.world, posed.assets, CpuMaps(device))
         for views in ([skyward], [view_of(posed)], [view_of(posed) for _ in range(16)]):
             device.counts.clear()

@@ -75,14 +75,13 @@ class _MapViews(NamedTuple):
 
 def select_maps(group: CasterGroup, batch: ViewBatch) -> SelectedMaps:
     fits, _, poses, frusta = group.fit(batch)
-    cameras = _Cameras(batch.intrinsics, batch.rects, batch.T_world_cameras, batch.color, batch.instants)
-    *tables, views = _select(cameras, fits, poses, frusta, batch.T_world_entities, group.surfaces)
-    starts, view_frusta, maps, T_mesh_eyes = tables
-    map_views = _as_view_batch(views, group, batch) if len(views.instants) else None
-    texel_count = int(views.rects[:, 2] @ views.rects[:, 3])
-    cell_count = int(maps["first_cell"][-1])
-    words = view_frusta.view(np.float32), maps.view(np.int32)
-    return SelectedMaps(starts, *words, T_mesh_eyes, texel_count, cell_count, map_views)
+    cameras = batch.intrinsics, batch.rects, batch.T_world_cameras, batch.color, batch.instants
+    # Plain tuples and arrays, since Numba is slow to take and to return named tuples and records.
+    tables, view_fields = _select(
+        cameras, fits, tuple(poses), tuple(frusta), batch.T_world_entities, group.surfaces
+    )
+    views = _MapViews(*view_fields)
+    return SelectedMaps(*tables, _as_view_batch(views, group, batch) if len(views.instants) else None)
 
 
 def _as_view_batch(views: _MapViews, group: CasterGroup, batch: ViewBatch) -> ViewBatch:
@@ -260,8 +259,8 @@ def _empty_views(maps: int, frusta: Frusta) -> _MapViews:
 
 
 @kernel
-def _set_instants(views: _MapViews, levels: np.ndarray, poses: LightPoses, frusta: Frusta) -> _MapViews:
-    """Give the maps as few instants and environments as they can share with the maps before them."""
+def _set_instants(views: _MapViews, levels: np.ndarray, poses: LightPoses, frusta: Frusta) -> tuple:
+    """Give the maps as few instants and environments as they can share. Return the views' fields."""
     instant = environment = shape = -1
     for fit, camera_instant in enumerate(poses.instants):
         for frustum in range(frusta.starts[fit], frusta.starts[fit + 1]):
@@ -281,7 +280,7 @@ def _set_instants(views: _MapViews, levels: np.ndarray, poses: LightPoses, frust
                 views.camera_instants[instant] = camera_instant
             for index in range(levels[frustum, 0], levels[frustum + 1, 0]):
                 views.instants[index] = instant
-    return _MapViews(
+    return (
         *views[:6],
         views.instant_environments[: instant + 1],
         views.camera_instants[: instant + 1],
@@ -320,14 +319,17 @@ def _set_maps(
 
 @kernel
 def _select(
-    cameras: _Cameras,
+    camera_fields: tuple,
     fits: np.ndarray,
-    poses: LightPoses,
-    frusta: Frusta,
+    pose_fields: tuple,
+    frustum_fields: tuple,
     T_world_entities: np.ndarray,
     surfaces: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, _MapViews]:
-    """Return the fields of `SelectedMaps`."""
+) -> tuple[tuple, tuple]:
+    """Return the fields of `SelectedMaps` but the last, and those of `_MapViews`."""
+    cameras = _Cameras(*borrow(camera_fields))
+    poses = LightPoses(*borrow(pose_fields))
+    frusta = Frusta(*borrow(frustum_fields))
     crops = np.zeros((len(frusta.windows), LEVELS, 2, 2), np.int64)
     crops[:, :, 0] = MAP_SIDE_MAX
     starts, view_frusta, owners = _find_crops(cameras, fits, frusta, len(surfaces) > 0, crops)
@@ -340,4 +342,9 @@ def _select(
     T_mesh_eyes = np.zeros((count + 1, len(surfaces), 3, 4), np.float32)
     views = _empty_views(count, frusta)
     _set_maps((maps, T_mesh_eyes, views), crops, levels, (poses, frusta, T_world_entities, surfaces))
-    return starts, view_frusta, maps, T_mesh_eyes, _set_instants(views, levels, poses, frusta)
+    texel_count = 0
+    for rect in views.rects:
+        texel_count += rect[2] * rect[3]  # A map's own `first_texel` may have overflowed.
+    words = view_frusta.view(np.float32), maps.view(np.int32)
+    tables = starts, *words, T_mesh_eyes, texel_count, maps[count].first_cell
+    return tables, _set_instants(views, levels, poses, frusta)

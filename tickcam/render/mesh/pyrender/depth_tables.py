@@ -43,15 +43,18 @@ def build_depth_tables(
     scene: GlSceneTables, batch: ViewBatch, numbers: range, first_pixel: int
 ) -> DepthTables:
     """Return the tables of some of a batch's views."""
+    views = np.zeros(len(numbers), DEPTH_VIEW)
+    instances = np.empty(len(numbers) * scene.geom_rows.shape[1], DEPTH_INSTANCE)
     # Plain tuples, since Numba is slow to find the type of a named one.
-    tables = _build_tables(
+    instance_count, tiles = _fill_tables(
         (scene.host_geoms, scene.geom_rows),
         (batch.intrinsics, batch.rects, batch.clip_m, batch.exact_depth),
         (batch.T_world_cameras, batch.instants, batch.T_world_entities),
         (batch.instant_environments, batch.environments.geom_rgba),
-        (numbers.start, numbers.stop, first_pixel),
+        (views, instances),
+        (numbers.start, first_pixel),
     )
-    return DepthTables(*tables)
+    return DepthTables(views, instances[:instance_count], tiles)
 
 
 @inline
@@ -142,21 +145,17 @@ def _cull_geoms(
 
 
 @kernel
-def _build_tables(
-    scene: tuple, lenses: tuple, poses: tuple, environments: tuple, settings: tuple[int, int, int]
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """Return the fields of `DepthTables`."""
+def _fill_tables(
+    scene: tuple, lenses: tuple, poses: tuple, environments: tuple, outputs: tuple, settings: tuple[int, int]
+) -> tuple[int, int]:
+    """Return the counts of instances and of TILES."""
     host_geoms, geom_rows = borrow(scene)
     lenses = borrow(lenses)
     T_world_cameras, instants, T_world_entities = borrow(poses)
     instant_environments, geom_rgba = borrow(environments)
-    first_view, stop_view, first_pixel = settings
+    views, instances = borrow(outputs)
+    first_view, first_pixel = settings
     clip_m = lenses[2]
-    is_last = np.ones(stop_view - first_view, np.bool_)  # Of those that share instances.
-    for view in range(first_view + 1, stop_view):
-        is_last[view - 1 - first_view] = not _follows_alike(T_world_cameras, instants, clip_m, view)
-    views = np.zeros(len(is_last), DEPTH_VIEW)
-    instances = np.empty(is_last.sum() * geom_rows.shape[1], DEPTH_INSTANCE)
     seen = nothing = math.inf, math.inf, -math.inf, -math.inf
     first_sharer = instance_count = tiles = 0
     for number in range(len(views)):
@@ -168,16 +167,16 @@ def _build_tables(
         columns, rows = lenses[1][view, 2], lenses[1][view, 3]
         first_pixel += columns * rows
         tiles += (-columns // TILE_SIDE) * (-rows // TILE_SIDE)
-        if not is_last[number]:
+        if number + 1 < len(views) and _follows_alike(T_world_cameras, instants, clip_m, view + 1):
             continue
         environment = instant_environments[instants[view]]
         geoms = host_geoms, geom_rows[min(environment, len(geom_rows) - 1)], geom_rgba[environment]
         own_poses = T_world_cameras[view], T_world_entities[instants[view]]
-        count = _cull_geoms(geoms, own_poses, seen, clip_m[view], borrow(instances)[instance_count:])
+        count = _cull_geoms(geoms, own_poses, seen, clip_m[view], instances[instance_count:])
         for sharer in range(first_sharer, number + 1):
             views[sharer].first_instance = instance_count
             views[sharer].instance_count = count
         instance_count += count
         first_sharer = number + 1
         seen = nothing
-    return views, instances[:instance_count], tiles
+    return instance_count, tiles
