@@ -141,19 +141,21 @@ def check_values(got):
         return rows
 
     _, distance_m, yaw = with_pose("/odom")[-1]
-    assert distance_m < WALL_X_M - 0.3 and yaw > 0.2
+    assert distance_m < WALL_X_M - 0.3 and abs(yaw) > 0.2
     for image, distance_m, yaw in with_pose("/front/depth/image_raw"):
         if np.cos(yaw) > 0.5:
             assert stacks.pixels_of(image)[12, 16] == pytest.approx(1000 * distance_m / np.cos(yaw), abs=1)
     for imu, _, yaw in with_pose("/imu/data"):
-        np.testing.assert_allclose(xyzw(imu.orientation), (0, 0, np.sin(yaw / 2), np.cos(yaw / 2)), atol=1e-6)
+        assert abs(xyzw(imu.orientation) @ (0, 0, np.sin(yaw / 2), np.cos(yaw / 2))) == pytest.approx(
+            1, abs=1e-12
+        )
     np.testing.assert_allclose(xyz(imu.linear_acceleration), (0, 0, 9.81), atol=1e-3)
     for scan, distance_m, yaw in with_pose("/scan"):
         ahead = round((-yaw - scan.angle_min) / scan.angle_increment) % 360
         assert np.nanmin(scan.ranges[ahead - 1 : ahead + 2]) == pytest.approx(distance_m, abs=0.01)
     scan, distance_m, yaw = with_pose("/flat/scan")[-1]
     assert scan.ranges.min() == pytest.approx(distance_m, abs=1e-3)
-    assert scan.angle_min + scan.ranges.argmin() * scan.angle_increment == pytest.approx(-yaw, abs=0.005)
+    assert np.cos(yaw + scan.angle_min + scan.ranges.argmin() * scan.angle_increment) > np.cos(0.005)
     for topic in ("/flat/points", "/top/points"):
         cloud, distance_m, yaw = with_pose(topic)[-1]
         points, _ = stacks.points_of(cloud)

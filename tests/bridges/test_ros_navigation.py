@@ -231,6 +231,24 @@ def test_the_map_is_latched_sent_once_and_follows_the_scene(tmp_path, pool):
     assert sum(key.startswith("0/map/") for key, *_ in peer.received) == 2
 
 
+def test_another_client_finds_the_added_topics_on_zenoh_by_its_own_type_hashes(pool):
+    types = {"scan": msgs.LaserScan, "front/color/image_raw/compressed": msgs.CompressedImage}
+    rig = sims.rig(front=sims.camera(), flat=sims.lidar(preset="planar", pos=(0, 0, 0.5)))
+    with stacks.zenoh_recorder() as peer:
+        with (
+            Ros2(peer.endpoint, scan="flat", compressed=True) as ros,
+            tickcam.attach(*sims.load(ROOM, (0,) * 7), rig, workers=pool, sinks=[ros]) as sensors,
+        ):
+            sensors.reset()
+        peer.wait_until_alone()
+    payloads = {key: payload for key, payload, _ in peer.received}
+    scan, jpeg = (
+        kind.deserialize(payloads[f"0/{topic}/sensor_msgs::msg::dds_::{kind.__name__}_/{kind.hash_rihs01()}"])
+        for topic, kind in types.items()
+    )
+    assert len(scan.ranges) == 1440 and bytes(jpeg.data).startswith(b"\xff\xd8")
+
+
 def twist(vx=0.0, vy=0.0, wz=0.0, vz=0.0):
     return msgs.Twist(msgs.Vector3(vx, vy, vz), msgs.Vector3(0.0, 0.0, wz))
 

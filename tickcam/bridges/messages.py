@@ -10,7 +10,7 @@ from PIL import Image
 from tickcam.calib.intrinsics import Intrinsics, ros_distortion
 from tickcam.calib.rectification import Rectification, camera_matrix, unrectified
 from tickcam.geometry.transforms import Quat
-from tickcam.scene.package.nav2_map import OccupancyGrid
+from tickcam.scene.package.nav2_map import Nav2Map
 
 # Velodyne's fields, which KISS-ICP, FAST-LIO and DimOS all read, with padding that aligns `time`.
 POINT_DTYPE = np.dtype(
@@ -109,7 +109,7 @@ class LaserScanMsg(NamedTuple):
 
 class OccupancyGridMsg(NamedTuple):
     frame: str
-    grid: OccupancyGrid
+    grid: Nav2Map
 
 
 class ImuMsg(NamedTuple):

@@ -28,7 +28,7 @@ from tickcam.errors import InputError, SceneError, TickcamWarning
 from tickcam.geometry import transforms
 from tickcam.runtime.observer import CaptureRequested, Event, SampleDelivered, SceneLoaded
 from tickcam.runtime.samples import Sample
-from tickcam.scene.package.nav2_map import OccupancyGrid, read_nav2_map
+from tickcam.scene.package.nav2_map import Nav2Map, read_nav2_map
 
 MAP = MessageStream("map")
 LATCHED = (TF_STATIC, MAP)
@@ -66,7 +66,7 @@ class RosTranslator:
         self._options = options
         self._scans = LaserScans(self._builder.ids, options.scan, options.scan_heights_m)
         self._map_frame = self._builder.ids.map(in_tree=options.map_tf)
-        self._grid: OccupancyGrid | None = None  # The current scene's map.
+        self._grid: Nav2Map | None = None  # The current scene's map.
         self._streams: list[MessageStream] = []  # All those of the current scene.
         self._owners: dict[str, MessageStream] = {}  # By topic, for every scene and bare sample so far.
         self._topic_of: dict[MessageStream, str | None] = {}
@@ -202,7 +202,7 @@ def _oriented(message: StampedMessage, body_pose: np.ndarray, R_body_imu: np.nda
     return reading._replace(orientation_wxyz=transforms.quat_from_rotation(R_world_imu))
 
 
-def _read_map(event: SceneLoaded) -> OccupancyGrid | None:
+def _read_map(event: SceneLoaded) -> Nav2Map | None:
     assert event.map
     try:
         return read_nav2_map(event.map)
@@ -211,8 +211,10 @@ def _read_map(event: SceneLoaded) -> OccupancyGrid | None:
         return None
 
 
-def _is_same_map(grid: OccupancyGrid, other: OccupancyGrid | None) -> bool:
-    return other is not None and all(map(np.array_equal, grid, other))
+def _is_same_map(grid: Nav2Map, other: Nav2Map | None) -> bool:
+    if other is None or (grid.resolution_m, grid.origin) != (other.resolution_m, other.origin):
+        return False
+    return np.array_equal(grid.cells, other.cells)
 
 
 def _warn_of_lenses(event: SceneLoaded) -> None:

@@ -68,13 +68,13 @@ def map_image_path(path: Path) -> Path:
     return path.parent / _read_yaml(path).image
 
 
-class OccupancyGrid(NamedTuple):
+class Nav2Map(NamedTuple):
     cells: np.ndarray  # (rows, columns) int8, from FREE to OCCUPIED, or UNKNOWN. Rows run along its +y.
     resolution_m: float
     origin: tuple[float, float, float]  # The x, y and yaw of the outer corner of `cells[0, 0]`.
 
 
-def read_nav2_map(path: Path) -> OccupancyGrid:
+def read_nav2_map(path: Path) -> Nav2Map:
     """Read a map's YAML file and its image, by the rules of Nav2's map server."""
     keys = _read_yaml(path)
     image_path = map_image_path(path)
@@ -95,7 +95,7 @@ def read_nav2_map(path: Path) -> OccupancyGrid:
     cells = values.astype(np.int8)[gray]
     if mode == "scale":
         cells[alpha != 255] = UNKNOWN
-    return OccupancyGrid(cells, keys.resolution, keys.origin)
+    return Nav2Map(cells, keys.resolution, keys.origin)
 
 
 class MappedArea:
