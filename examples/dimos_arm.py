@@ -15,7 +15,7 @@ from dimos.core.coordination.module_coordinator import ModuleCoordinator
 from dimos.msgs.trajectory_msgs.JointTrajectory import JointTrajectory
 from dimos.msgs.trajectory_msgs.TrajectoryPoint import TrajectoryPoint
 
-from tickcam.dimos.coordinator import XARM7_GRIPPER, TickcamCoordinator
+from tickcam.dimos import XARM7_GRIPPER, TickcamCoordinator
 
 JOINTS = make_joints("arm", 7)
 GOAL = [0.6, 0.1, -0.2, 1.2, 0.3, 0.9, -0.5]

@@ -1,6 +1,6 @@
 """Runs the policies of walk.py as a task of DimOS's ControlCoordinator.
 
-tickcam run unitree-go2 --model unitree_go2/scene.xml --control robot --realtime 1 --keyboard
+tickcam run unitree-go2 --model unitree_go2/scene.xml --control robot --keyboard
 python examples/dimos_walk.py go2/policy.npz robot
 """
 
@@ -16,7 +16,7 @@ from dimos.core.coordination.module_coordinator import ModuleCoordinator
 from dimos.hardware.whole_body.spec import WholeBodyConfig
 from walk import load_policy, policy_inputs
 
-from tickcam.dimos.coordinator import TickcamCoordinator
+from tickcam.dimos import TickcamCoordinator
 
 
 class WalkingTask(BaseControlTask):

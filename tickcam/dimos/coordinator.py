@@ -4,10 +4,8 @@ from dimos.control.coordinator import ControlCoordinator
 from dimos.hardware.manipulators.registry import adapter_registry
 from dimos.hardware.whole_body.registry import whole_body_adapter_registry
 
-from tickcam.dimos.arm_adapter import XARM7_GRIPPER, ArmAdapter
+from tickcam.dimos.arm_adapter import ArmAdapter
 from tickcam.dimos.whole_body_adapter import WholeBodyAdapter
-
-__all__ = ["XARM7_GRIPPER", "TickcamCoordinator"]
 
 adapter_registry.register("tickcam", ArmAdapter)
 whole_body_adapter_registry.register("tickcam", WholeBodyAdapter)

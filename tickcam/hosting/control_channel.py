@@ -59,10 +59,8 @@ class ControlChannel:
             mapped = resources.enter_context(mmap.mmap(self._file.fileno(), 0))
             self._memory = resources.enter_context(memoryview(mapped))
             self._description, self._observations, self._actions = control_layout.parse(self._memory)
-            extension = self._map_extension(resources)
-            self._extras, self._extended_actions = control_layout.parse_extension(
-                extension, self._description
-            )
+            extension = control_layout.parse_extension(self._map_extension(resources), self._description)
+            self._extras, self._extended_actions = extension
             self._resources: contextlib.ExitStack | None = resources.pop_all()
         last_actions = (self._actions.newest(), self._extended_actions.newest())
         self._action_sequence = max((action.sequence for action in last_actions if action), default=0)

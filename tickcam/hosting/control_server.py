@@ -185,9 +185,8 @@ class ControlServer:
         elif action.values[0] == control_layout.PD:
             ctrl, targets = np.split(action.values[1:], [len(data.ctrl)])
             data.ctrl = ctrl
-            self._targets = control_layout.PdTargets(
-                *np.split(targets, len(control_layout.PdTargets._fields))
-            )
+            rows = np.split(targets, len(control_layout.PdTargets._fields))
+            self._targets = control_layout.PdTargets(*rows)
             self.has_action = True
         elif action.values[0] != control_layout.KEEP:
             raise ProtocolError(f"The policy's action {action.sequence} is of no known kind.")
