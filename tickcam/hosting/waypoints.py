@@ -50,7 +50,9 @@ class WaypointFollower:
         self.reached = 0
         self.missed: list[int] = []
         self._episode: int | None = None
-        self._start_leg()
+        self._is_there = False  # Only the turn is left.
+        self._remaining_m = math.inf  # The least so far, and when that was.
+        self._progress_s = 0.0
 
     @property
     def is_done(self) -> bool:
@@ -89,8 +91,8 @@ class WaypointFollower:
         self.commands.put(*(command or STOP))
 
     def _start_leg(self) -> None:
-        self._is_there = False  # Only the turn is left.
-        self._remaining_m = math.inf  # The least so far, and when that was.
+        self._is_there = False
+        self._remaining_m = math.inf
         self._progress_s = 0.0
 
     def _steer(
