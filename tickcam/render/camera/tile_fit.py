@@ -87,9 +87,9 @@ class _Box(NamedTuple):
 
 
 class _Samples(NamedTuple):
-    count: int
-    pixels: np.ndarray  # (2, over count) int32: u and v.
-    # (3, 3, over count) float32: x, y and z of each one's ray, and of its neighbours' to the right and below.
+    size: int
+    pixels: np.ndarray  # (2, over size) int32: u and v.
+    # (3, 3, over size) float32: x, y and z of each one's ray, and of its neighbours' to the right and below.
     rays: np.ndarray
 
 
@@ -135,7 +135,7 @@ def _look_up(table: np.ndarray, samples: _Samples) -> _Samples:
     """Fill in the rays of the samples' pixels, and keep those that are valid."""
     _, pixels, rays = samples
     count = 0
-    for n in range(samples.count):
+    for n in range(samples.size):
         u, v = pixels[0, n], pixels[1, n]
         for axis in range(3):
             rays[0, axis, count] = table[v, axis, u]
@@ -148,7 +148,7 @@ def _look_up(table: np.ndarray, samples: _Samples) -> _Samples:
 @inline
 def _unproject(lens: np.ndarray, samples: _Samples) -> None:
     room = samples.pixels.shape[1]
-    for first in range(0, samples.count, RAY_LANES):
+    for first in range(0, samples.size, RAY_LANES):
         u = simd.to_float(simd.load(samples.pixels, first, RAY_LANES))
         v = simd.to_float(simd.load(samples.pixels, room + first, RAY_LANES))
         for neighbor in range(3):
@@ -170,11 +170,11 @@ def _sample(lenses: Lenses, lens: int, box: _Box, thorough: bool | np.bool_) -> 
         _unproject(lenses.terms[lens], samples)
         return samples
     samples = _look_up(lenses.rays, samples)
-    if samples.count >= _SAMPLES_PER_SIDE or not thorough:
+    if samples.size >= _SAMPLES_PER_SIDE or not thorough:
         return samples
     columns = box.right - box.left
     samples = _empty_samples(columns * (box.bottom - box.top))
-    for n in range(samples.count):
+    for n in range(samples.size):
         samples.pixels[0, n] = box.left + n % columns
         samples.pixels[1, n] = box.top + n // columns
     return _look_up(lenses.rays, samples)
@@ -184,7 +184,7 @@ def _sample(lenses: Lenses, lens: int, box: _Box, thorough: bool | np.bool_) -> 
 
 
 @inline
-def _ray(rays: np.ndarray, neighbor: int, n: int) -> Float3:
+def _ray(rays: np.ndarray, neighbor: int, n: int | np.uint64) -> Float3:
     return (
         np.float64(rays[neighbor, 0, n]),
         np.float64(rays[neighbor, 1, n]),
@@ -201,7 +201,7 @@ def _unit(vector: Float3) -> Float3:
 def _aim_at(samples: _Samples, R_tile_camera: np.ndarray) -> None:
     """Write the rotation whose z is the mean of the rays, and whose x runs along the image's rows."""
     z, along_rows = _TIE_BREAKERS
-    for n in range(samples.count):
+    for n in range(samples.size):
         ray = _ray(samples.rays, 0, n)
         z = add(z, ray)
         step = subtract(_ray(samples.rays, 1, n), ray)
@@ -274,8 +274,8 @@ def _focal_length(needed: np.ndarray, axial_focal: float) -> float:
 def _measure(samples: _Samples, R_tile_camera: np.ndarray, softest: float) -> np.ndarray:
     """Return (7, samples): x and y of the slope, the step to the next pixel and the needed focal; and z."""
     rays = samples.rays
-    measures = np.empty((7, samples.count))
-    for n in range(samples.count):
+    measures = np.empty((7, samples.size))
+    for n in range(samples.size):
         ray = rotate_forward(R_tile_camera, _ray(rays, 0, n))
         x, y = slopes_of(ray, 1e-3)
         right_x, right_y = slopes_of(rotate_forward(R_tile_camera, _ray(rays, 1, n)), 1e-3)
@@ -311,10 +311,10 @@ def _fit_pinhole(lenses: Lenses, lens: int, box: _Box, samples: _Samples, R_tile
     fx = _focal_length(measures[4], record.axial_focals[0])
     fy = _focal_length(measures[5], record.axial_focals[1])
     aliased = 0
-    for n in range(samples.count):
+    for n in range(samples.size):
         aliased += (measures[2, n] * fx > _MINIFICATION_MAX) | (measures[3, n] * fy > _MINIFICATION_MAX)
     area = (box.right - box.left) * (box.bottom - box.top)
-    aliased_pixels = area * aliased / max(samples.count, _SAMPLES_PER_SIDE**2)
+    aliased_pixels = area * aliased / max(samples.size, _SAMPLES_PER_SIDE**2)
     width, height = _extent(measures[0]), _extent(measures[1])
     shrinking = math.sqrt(max(width * fx * height * fy / (_OVERSCAN_MAX * area), 1.0))
     fx /= shrinking
@@ -358,7 +358,7 @@ def cheapest_grids(counter: np.ndarray, lenses: Lenses, candidates: np.ndarray, 
             for tile in range(tiles):
                 box = _box_of(grid, tile)
                 samples = _sample(lenses, lens, box, np.bool_(False))
-                if samples.count:
+                if samples.size:
                     cost += _fit_pinhole(lenses, lens, box, samples, R_tile_camera).cost
                 if cost >= cost_to_beat:
                     break
@@ -462,7 +462,7 @@ def fit_tiles(
             tile = tiles[number]
             box = _box_of(grids[lens], number - first)
             samples = _sample(lenses, lens, box, np.bool_(True))
-            if not samples.count:
+            if not samples.size:
                 continue
             fit = _fit_pinhole(lenses, lens, box, samples, tile.R_tile_camera)
             tile.cost = fit.cost
