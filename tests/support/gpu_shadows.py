@@ -26,7 +26,7 @@ class CpuMaps:
         self.device = device
         self.batches = []
 
-    def load(self, world, assets):
+    def load_for_depth(self, world, assets):
         return shared_backend("mesh", "cpu").load(world, assets)
 
     def add_depth(self, scene, batch):

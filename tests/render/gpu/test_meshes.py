@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -185,7 +186,7 @@ def test_depth_views_from_one_pose_share_instances_and_keep_their_own_detail(dev
     views = [replace(first, fx=focal, fy=focal) for focal in (300.0, 40.0, 10.0)]
     views[0] = replace(views[0], rect=(30, 3, 11, 20))
     meshes = GpuMeshes(device, backend)
-    casters = meshes.load(posed.world, posed.assets)
+    casters = meshes.load_for_depth(posed.world, posed.assets)
     target = meshes.target()
     together = target.add_depth(casters, batch_of(posed, views))
     alone = [target.add_depth(casters, batch_of(posed, [view])) for view in views]
@@ -196,6 +197,12 @@ def test_depth_views_from_one_pose_share_instances_and_keep_their_own_detail(dev
     assert (~np.isclose(together.numpy(), expected, rtol=1e-4)).sum() <= 2
     (only_pass,) = casters.plan(batch_of(posed, views), None).passes
     assert len(only_pass.tables.instances) <= len(posed.world.geoms)
+
+    with mock.patch.object(backend.context, "block_bytes_max", 16_000):
+        assert len(casters.plan(batch_of(posed, views), None).passes) > 1
+        in_passes = target.add_depth(casters, batch_of(posed, views[::-1]))
+    target.draw()
+    np.testing.assert_array_equal(in_passes.numpy(), flat(each.numpy() for each in alone[::-1]))
 
 
 def test_calls_to_opengl_do_not_grow_with_the_views(device, backend, shapes, ring, monkeypatch):

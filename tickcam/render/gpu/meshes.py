@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from tickcam.render.backend import View
 from tickcam.render.gpu.device import Device, tensor_in
 from tickcam.render.gpu.interop import Interop, open_interop
 from tickcam.render.gpu.layers import GpuEdges, GpuLayer, GpuMeshImage, GpuViews
@@ -15,7 +16,8 @@ from tickcam.render.mesh.pyrender.buffers import Span, aligned
 from tickcam.render.mesh.pyrender.passes import PlannedImage
 from tickcam.render.mesh.pyrender.tables import PLANE_DTYPES, Plane
 from tickcam.render.mesh.pyrender.view_tables import SplatLight
-from tickcam.render.view_batch import ViewBatch
+from tickcam.render.mesh.validation import count_entities_used
+from tickcam.render.view_batch import EnvironmentBatch, ViewBatch
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -37,6 +39,25 @@ class GpuMeshes:
 
     def load(self, world: World, assets: Assets) -> PyrenderScene:
         return self._backend.load(world, assets)
+
+    def load_for_depth(self, world: World, assets: Assets) -> PyrenderScene:
+        """Also compile what `add_depth` runs: warm-up may need no map, and no later frame should wait."""
+        scene = self.load(world, assets)
+        view = View(
+            fx=1.0,
+            fy=1.0,
+            cx=0.0,
+            cy=0.0,
+            width=1,
+            height=1,
+            rect=(0, 0, 1, 1),
+            clip_m=1.0,
+            T_world_camera=np.eye(4),
+            T_world_entities=np.tile(np.eye(4), (count_entities_used(world), 1, 1)),
+            headlight_world=np.zeros(3),
+        )
+        scene.plan(ViewBatch.of_views([view], EnvironmentBatch.of_world(world)), None)
+        return scene
 
     def target(self) -> "GpuMeshTarget":
         return GpuMeshTarget(self._device, self._backend, self._interop)
@@ -95,7 +116,9 @@ class GpuMeshTarget:
             return
         texels = [each.metal_texels for each in pending]
         metal_spans = _consecutive(0 if each is None else each.nbytes for each in texels)
-        metal_copies = [(span, each) for span, each in zip(metal_spans, texels, strict=True) if span.size]
+        metal_copies = [
+            (span, each) for span, each in zip(metal_spans, texels, strict=True) if each is not None
+        ]
         image_spans = _consecutive(each.image.size for each in pending)
         with self._backend.drawing() as renderer:
             if metal_copies:

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from tickcam.render.gpu.shadows.clipping import unclipped_fraction
-from tickcam.render.gpu.shadows.receivers import ReceiverPlane, Receivers, pixel_sides, plane_normal
+from tickcam.render.gpu.shadows.receivers import GpuReceiverPlane, Receivers, pixel_sides, plane_normal
 from tickcam.render.gpu.shadows.tables import (
     CroppedMap,
     GroupTables,
@@ -85,7 +85,7 @@ def _project(frustum: ViewFrustum, receivers: Receivers) -> tuple[_MapPoints, tl
 
 @triton.jit
 def _footprints(
-    frustum: ViewFrustum, points: _MapPoints, receivers: Receivers, plane: ReceiverPlane
+    frustum: ViewFrustum, points: _MapPoints, receivers: Receivers, plane: GpuReceiverPlane
 ) -> _Footprints:
     ray = scaled(points.in_map, 1.0 / points.in_map[2])
     sides = pixel_sides(receivers, plane)
@@ -283,7 +283,7 @@ def blocked_fraction(
     groups: tl.tuple,
     view_light: tl.tensor,
     receivers: Receivers,
-    plane: ReceiverPlane,
+    plane: GpuReceiverPlane,
     mask: tl.tensor,
     ON_SPLAT: tl.constexpr,
 ) -> tl.tensor:

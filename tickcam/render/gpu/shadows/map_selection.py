@@ -81,7 +81,9 @@ def select_maps(group: CasterGroup, batch: ViewBatch) -> SelectedMaps:
         cameras, fits, tuple(poses), tuple(frusta), batch.T_world_entities, group.surfaces
     )
     views = _MapViews(*view_fields)
-    return SelectedMaps(*tables, _as_view_batch(views, group, batch) if len(views.instants) else None)
+    starts, view_frusta, maps, T_mesh_eyes, texel_count, cell_count = tables
+    map_views = _as_view_batch(views, group, batch) if len(views.instants) else None
+    return SelectedMaps(starts, view_frusta, maps, T_mesh_eyes, texel_count, cell_count, map_views)
 
 
 def _as_view_batch(views: _MapViews, group: CasterGroup, batch: ViewBatch) -> ViewBatch:

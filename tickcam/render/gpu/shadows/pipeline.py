@@ -88,7 +88,7 @@ class GpuShadows:
         self._surfaces = SplatSurfaces(world, assets)
         self._bvhs = GpuBvhs(device, self._surfaces.splats, assets) if self._surfaces.splats else None
         groups = group_casters(world, self._surfaces.meshes, assets)
-        self._groups = [(group, meshes.load(group.subset.world, assets)) for group in groups]
+        self._groups = [(group, meshes.load_for_depth(group.subset.world, assets)) for group in groups]
 
     def plan(
         self,

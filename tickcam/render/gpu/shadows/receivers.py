@@ -31,7 +31,7 @@ class Receivers(NamedTuple):
     objects: tl.tensor
 
 
-class ReceiverPlane(NamedTuple):
+class GpuReceiverPlane(NamedTuple):
     """The plane at each pixel, as inverse depth, which is linear over it, and its change for each pixel."""
 
     inverse_depth: tl.tensor
@@ -98,15 +98,15 @@ def _derivative(
 
 
 @triton.jit
-def receiver_plane(layer: GpuLayer, receivers: Receivers) -> ReceiverPlane:
+def receiver_plane(layer: GpuLayer, receivers: Receivers) -> GpuReceiverPlane:
     here = 1.0 / receivers.depth
     step_x = _derivative(layer, receivers, here, 0, 1)
     step_y = _derivative(layer, receivers, here, 1, 0)
-    return ReceiverPlane(here, step_x, step_y)
+    return GpuReceiverPlane(here, step_x, step_y)
 
 
 @triton.jit
-def plane_normal(receivers: Receivers, plane: ReceiverPlane) -> Float3:
+def plane_normal(receivers: Receivers, plane: GpuReceiverPlane) -> Float3:
     x = plane.step_x * receivers.fx
     y = plane.step_y * receivers.fy
     z = plane.inverse_depth - x * receivers.ray[0] - y * receivers.ray[1]
@@ -114,7 +114,7 @@ def plane_normal(receivers: Receivers, plane: ReceiverPlane) -> Float3:
 
 
 @triton.jit
-def pixel_sides(receivers: Receivers, plane: ReceiverPlane) -> tuple[Float3, Float3]:
+def pixel_sides(receivers: Receivers, plane: GpuReceiverPlane) -> tuple[Float3, Float3]:
     """Return the two sides of each pixel's footprint on its plane."""
     depth = receivers.depth
     x, y, _ = receivers.ray

@@ -32,7 +32,7 @@ from tickcam.render.mesh.pyrender.tables import (
     VISIBILITY_BYTES,
     Plane,
 )
-from tickcam.render.mesh.pyrender.view_tables import SplatLight, ViewTables, build_view_tables
+from tickcam.render.mesh.pyrender.view_tables import ShadedTables, SplatLight, build_view_tables
 from tickcam.render.view_batch import ViewBatch
 
 _ROW_BYTES_MAX = max(row.itemsize for row in STRUCTS.values())
@@ -44,7 +44,7 @@ _GLASS: tuple[Plane, ...] = ("glass_rgb", "glass_depth", "glass_objects", "glass
 class GlPass(NamedTuple):
     """As many consecutive views as one storage block has room for, which is nearly always all."""
 
-    tables: ViewTables | DepthTables
+    tables: ShadedTables | DepthTables
     pixels: Span  # Of the image. It starts on a multiple of ALIGNMENT, at or before the first view.
 
 
@@ -118,7 +118,7 @@ def _shaded_planes(scene: GlSceneTables, batch: ViewBatch, passes: list[GlPass])
         planes += ("texture_rgb",)
     if batch.color.any():
         planes += _EDGES
-    has_glass = any(isinstance(each.tables, ViewTables) and each.tables.glass_count for each in passes)
+    has_glass = any(isinstance(each.tables, ShadedTables) and each.tables.glass_count for each in passes)
     if _has_transparent(batch.environments.geom_rgba) or has_glass:  # Or a plane's back.
         planes += _GLASS
     return planes
@@ -203,7 +203,9 @@ class GlRenderer:
             self._programs["glass"].run(tiles)
 
 
-def _stage_tables(upload: Upload, scene: GlSceneTables, tables: ViewTables | DepthTables) -> dict[str, Span]:
+def _stage_tables(
+    upload: Upload, scene: GlSceneTables, tables: ShadedTables | DepthTables
+) -> dict[str, Span]:
     named = {"views": tables.views, "instances": tables.instances, "geoms": scene.geoms}
     if isinstance(tables, DepthTables):
         named["levels"] = scene.levels

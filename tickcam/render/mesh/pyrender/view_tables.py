@@ -63,7 +63,7 @@ class SplatLight(NamedTuple):
     map_sides: np.ndarray = np.empty((0, 0), np.int32)
 
 
-class ViewTables(NamedTuple):
+class ShadedTables(NamedTuple):
     views: np.ndarray  # VIEW
     instances: np.ndarray  # INSTANCE
     appearances: np.ndarray  # APPEARANCE
@@ -73,7 +73,7 @@ class ViewTables(NamedTuple):
     glass_count: int  # Of the instances.
 
 
-class _Outputs(NamedTuple):
+class _ShadedRows(NamedTuple):
     views: np.ndarray
     instances: np.ndarray
     appearances: np.ndarray
@@ -93,7 +93,7 @@ class _Camera(NamedTuple):
 
 def build_view_tables(
     scene: GlSceneTables, batch: ViewBatch, numbers: range, light: SplatLight, first_pixel: int
-) -> ViewTables:
+) -> ShadedTables:
     """Return the tables of some of a batch's views."""
     count = len(numbers)
     capacity = count * scene.geom_rows.shape[1]
@@ -119,7 +119,7 @@ def build_view_tables(
         order = np.lexsort((sort_keys[:instance_count], owners))
         instances, appearances = instances.take(order), appearances.take(order)
     used = np.s_[:instance_count]
-    return ViewTables(views, instances[used], appearances[used], lights, tiles, sample_groups, glass_count)
+    return ShadedTables(views, instances[used], appearances[used], lights, tiles, sample_groups, glass_count)
 
 
 @inline
@@ -246,7 +246,7 @@ def _cull_geoms(
     poses: tuple[np.ndarray, np.ndarray],
     environment: tuple[int, np.ndarray],
     light: tuple[SplatLight, int],
-    tables: _Outputs,
+    tables: _ShadedRows,
     row: Record,
 ) -> None:
     """Add an instance for each geom that may be in a view, in the world's order."""
@@ -310,7 +310,7 @@ def _fill_tables(
     T_world_cameras, headlights_world, instants, T_world_entities = borrow(poses)
     instant_environments, geom_rgba = borrow(environments)
     light = SplatLight(*borrow(splat_light))
-    tables = _Outputs(*borrow(outputs))
+    tables = _ShadedRows(*borrow(outputs))
     groups = np.zeros(2, np.int64)
     first_view, first_pixel, sky, has_texture_rgb = settings
     T_world_sky, T_sky_camera, T_camera_entity = numba.carray(stack_alloc(np.float64, 36), (3, 3, 4))
