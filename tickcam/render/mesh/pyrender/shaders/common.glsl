@@ -12,7 +12,8 @@ layout(std430, binding = VISIBILITY) restrict buffer Visibility { ivec2 visibili
 
 layout(location = FIRST_GROUP_LOCATION) uniform int first_group;  // Of this dispatch.
 
-const float INFINITY = uintBitsToFloat(0x7f800000u);
+// Not a constant, since glslang refuses this function in the initializer of a global one.
+#define INFINITY uintBitsToFloat(0x7f800000u)
 const float PI = 3.14159265;
 const int BACKGROUND = -1;  // In place of an instance.
 const ivec2 SIDES[4] = ivec2[](ivec2(-1, 0), ivec2(1, 0), ivec2(0, -1), ivec2(0, 1));  // As in `Edges`.
@@ -32,7 +33,7 @@ View view;
 // Sets `view`, and returns this work group's number among that view's. `grid` is TILES or SAMPLE_GROUPS.
 int select_view(int grid) {
     int group = first_group + int(gl_WorkGroupID.x);
-    int end = views.length();
+    int end = int(views.length());
     view_index = 0;
     while (end - view_index > 1) {
         int middle = (view_index + end) / 2;
