@@ -44,7 +44,7 @@ def _points_on(T_camera_geom: np.ndarray) -> np.ndarray:
 
 
 def _error_within_card(rgb: np.ndarray, expected: np.ndarray, points: np.ndarray) -> float:
-    is_inside = abs(points[..., :2]).max(axis=2) < _HALF
+    is_inside = (abs(points[..., 0]) < _HALF[0]) & (abs(points[..., 1]) < _HALF[1])
     return abs(rgb - expected * _TINT[:3])[is_inside & interior(is_inside)].max()
 
 
