@@ -1,5 +1,6 @@
 """PD targets and velocity commands on the control channel. Both of its ends take turns in this process."""
 
+import json
 import math
 import mmap
 import struct
@@ -137,6 +138,46 @@ def test_a_live_host_that_is_late_loses_no_action_to_keep():
         assert channel.observe().torque[1] == pytest.approx(1.5)
 
 
+def slot(sequence, answers, *values):
+    body = struct.pack(f"<QQqqq{len(values)}d", sequence, answers, 0, 0, 0, *values)
+    return body + struct.pack("<Q", xxhash.xxh3_64_intdigest(body))
+
+
+@pytest.mark.parametrize("timeout_s", [1, None], ids=["lockstep", "live"])
+def test_a_policy_that_ignores_the_extension_takes_over_from_one_that_used_it(timeout_s):
+    with both_ends(timeout_s) as (host, channel):
+        for _ in range(3):
+            channel.observe()
+            channel.act_pd(0, 0, 0, torque=1.5)
+            host.step()
+        with control_files.channel_path(host.name).open("r+b") as file:
+            memory = mmap.mmap(file.fileno(), 0)
+        first_action = slot(1, 4, 0, 0, 0, 1)
+        memory[-len(first_action) :] = first_action
+        host.step()
+        assert channel.observe().torque[1] == pytest.approx(-3)
+
+
+def test_a_host_that_has_no_extension_is_observed_and_driven():
+    name = new_channel()
+    names = {"joint_names": ["a"], "ctrl_names": ["b"]}
+    text = json.dumps({"nq": 1, "nv": 1, "nsensordata": 0, "period_s": 0.02, **names}).encode()
+    header = struct.pack("<8sIIQ", b"TICKCTRL", 1, len(text), 0)
+    path = control_files.channel_path(name)
+    path.write_bytes(header + text + bytes(64) + slot(1, 0, 0.25, -2) + bytes(2 * 56))
+    try:
+        with control_files.open_locked(path), tickcam.ControlChannel(name, timeout_s=1) as channel:
+            seen = channel.observe()
+            assert (*seen.qpos, *seen.qvel, *seen.command) == (0.25, -2, 0, 0, 0)
+            channel.act([7])
+            assert path.read_bytes().endswith(slot(1, 1, 7))
+            with pytest.raises(tickcam.TickcamError, match=r"has no keep\(\). Upgrade it"):
+                channel.keep()
+    finally:
+        path.unlink()
+        path.with_suffix(".policy").unlink(missing_ok=True)
+
+
 def test_an_observation_has_the_velocity_command_until_that_expires_or_is_refused():
     with both_ends() as (host, channel):
         host.session.follow(inbox := CommandInbox("the test", timeout_s=0.05))
@@ -190,9 +231,9 @@ def test_a_program_that_knows_only_the_layout_uses_the_extension(kind, torque, w
 
         def answer(sequence, kind, torque):
             values = (kind, *[0] * 4, *[0] * 8, 0, torque, 9, 9)
-            body = struct.pack("<QQqqq17d", sequence, sequence, 0, 0, 0, *values)
-            memory.seek(2 * observation_bytes + sequence % 2 * (len(body) + 8))
-            memory.write(body + struct.pack("<Q", xxhash.xxh3_64_intdigest(body)))
+            action = slot(sequence, sequence, *values)
+            memory.seek(2 * observation_bytes + sequence % 2 * len(action))
+            memory.write(action)
 
         answer(1, 1, 1.5)
         host.step()

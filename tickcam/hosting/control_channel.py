@@ -11,7 +11,7 @@ from typing import BinaryIO, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tickcam.errors import InputError, SimulationError
+from tickcam.errors import InputError, ProtocolError, SimulationError
 from tickcam.hosting import control_files, control_layout
 from tickcam.runtime.arguments import as_vector, check_timeout
 
@@ -59,10 +59,13 @@ class ControlChannel:
             mapped = resources.enter_context(mmap.mmap(self._file.fileno(), 0))
             self._memory = resources.enter_context(memoryview(mapped))
             self._description, self._observations, self._actions = control_layout.parse(self._memory)
-            extension = control_layout.parse_extension(self._map_extension(resources), self._description)
-            self._extras, self._extended_actions = extension
+            self._extras: control_layout.DoubleBuffer | None = None
+            self._extended_actions: control_layout.DoubleBuffer | None = None
+            if self._description.has_extension:
+                extension = control_layout.parse_extension(self._map_extension(resources), self._description)
+                self._extras, self._extended_actions = extension
             self._resources: contextlib.ExitStack | None = resources.pop_all()
-        last_actions = (self._actions.newest(), self._extended_actions.newest())
+        last_actions = [each.newest() for each in (self._actions, self._extended_actions) if each]
         self._action_sequence = max((action.sequence for action in last_actions if action), default=0)
         self._last_observation: control_layout.ControlPacket | None = None
         self._unapplied: tuple[control_layout.DoubleBuffer, np.ndarray] | None = None
@@ -148,6 +151,7 @@ class ControlChannel:
             ctrl: As for `act`, for the actuators of no motor, such as a gripper's. By default they keep the
                 observation's.
         """
+        buffer = self._extended_buffer("act_pd")
         if not self.motors:
             raise InputError("No joint of this robot has a motor or servo of its own for PD; use act().")
         targets = control_layout.PdTargets(
@@ -162,12 +166,13 @@ class ControlChannel:
             if (lowest := getattr(targets, name).min()) < 0:
                 raise InputError(f"{name} must be 0 or more, not {lowest:g}.")
         controls = self._last_ctrl if ctrl is None else as_vector(ctrl, len(self.ctrl_names), "ctrl")
-        self._answer(self._extended_actions, np.concatenate([[control_layout.PD], controls, *targets]))
+        self._answer(buffer, np.concatenate([[control_layout.PD], controls, *targets]))
 
     def keep(self) -> None:
         """Answer the last observation and change nothing, so that a run in lockstep goes on."""
+        buffer = self._extended_buffer("keep")
         # In live mode the host reads only the newest action, so one that it has not applied is sent again.
-        no_change = (self._extended_actions, np.full(self._extended_actions.values, control_layout.KEEP))
+        no_change = (buffer, np.full(buffer.values, control_layout.KEEP))
         self._answer(*(self._unapplied or no_change))
 
     def __iter__(self) -> Iterator[Observation]:
@@ -209,6 +214,13 @@ class ControlChannel:
             raise self._host_error("ended") from None
         return resources.enter_context(memoryview(mapped))
 
+    def _extended_buffer(self, call: str) -> control_layout.DoubleBuffer:
+        if not self._extended_actions:
+            raise ProtocolError(
+                f"The host of the control channel {self._name!r} has no {call}(). Upgrade it, or use act()."
+            )
+        return self._extended_actions
+
     def _host_error(self, outcome: str) -> SimulationError:
         return SimulationError(f"The simulation behind the control channel {self._name!r} has {outcome}.")
 
@@ -232,12 +244,15 @@ class ControlChannel:
         packet = self._observations.newest(self._last_observation.sequence if self._last_observation else 0)
         if not packet:
             return None
-        extras = self._extras.newest(packet.sequence - 1)
-        if not extras or extras.sequence != packet.sequence:
-            return None
+        extra_values = np.zeros(3 + len(self.ctrl_names))
+        if self._extras:
+            extras = self._extras.newest(packet.sequence - 1)
+            if not extras or extras.sequence != packet.sequence:
+                return None
+            extra_values = extras.values
         nq = self._description.nq
         qpos, qvel, sensordata = np.split(packet.values, [nq, nq + self._description.nv])
-        command, ctrl, torque = np.split(extras.values, [3, 3 + len(self.ctrl_names)])
+        command, ctrl, torque = np.split(extra_values, [3, 3 + len(self.ctrl_names)])
         last = self._last_observation
         if packet.answers >= self._action_sequence or (last and packet.episode != last.episode):
             self._unapplied = None

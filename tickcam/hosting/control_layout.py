@@ -52,8 +52,10 @@ class ChannelDescription(msgspec.Struct, frozen=True, kw_only=True):
     joint_names: tuple[str, ...]
     ctrl_names: tuple[str, ...]
     period_s: float
-    joints: tuple[JointDescription, ...]  # One for each of `joint_names`.
-    motors: tuple[MotorDescription, ...]
+    # A host of version 1 may leave out the rest.
+    has_extension: bool = False
+    joints: tuple[JointDescription, ...] = ()  # One for each of `joint_names`.
+    motors: tuple[MotorDescription, ...] = ()
 
 
 class PdTargets(NamedTuple):
@@ -135,10 +137,7 @@ def parse(memory: memoryview) -> tuple[ChannelDescription, DoubleBuffer, DoubleB
     try:
         description = msgspec.json.decode(bytes(memory[HEADER.size : start]), type=ChannelDescription)
     except msgspec.DecodeError as error:
-        raise ProtocolError(
-            f"The control channel is damaged, or of an older release of tickcam: {error}. "
-            "Install the same release on both sides."
-        ) from None
+        raise ProtocolError(f"The control channel is damaged: {error}.") from None
     return description, *_buffers(memory, start, *_value_counts(description))
 
 

@@ -35,7 +35,7 @@ class ControlServer:
         self._first_of_episode = 0
         self._last_answered = 0
         # Sequence numbers of actions.
-        self._last_read = 0
+        self._last_read: dict[control_layout.DoubleBuffer, int] = {}  # A policy may know only one file.
         self._last_applied = 0
         self._targets: control_layout.PdTargets | None = None
         self._waiting_since: float | None = None
@@ -67,6 +67,7 @@ class ControlServer:
             joint_names=tuple(joints[n] for n in self._robot.joints),
             ctrl_names=tuple(actuators[n] for n in actuator_of_ctrl),
             period_s=float(self._period * step_s),
+            has_extension=True,
             joints=self._describe_joints(),
             motors=self._describe_motors(joints),
         )
@@ -150,17 +151,17 @@ class ControlServer:
 
     def poll(self) -> float | None:
         """Apply a new action. Return None if the physics may step, else how long to wait and ask again."""
-        plain = self._actions.newest(self._last_read)
-        extended = self._extended_actions.newest(self._last_read)
-        for action in sorted(filter(None, (plain, extended)), key=lambda action: action.sequence):
-            self._last_read = action.sequence
+        plain = self._read_new(self._actions)
+        extended = self._read_new(self._extended_actions)
+        for action in sorted(filter(None, (plain, extended)), key=_order_of):
             # In lockstep, a second answer to one observation would apply on an arbitrary tick.
             oldest = (
                 self._first_of_episode
                 if self._timeout_s is None
                 else max(self._last_published, self._last_answered + 1)
             )
-            if oldest <= action.answers <= self._last_published:
+            is_newest = _order_of(action) > (self._last_answered, self._last_applied)
+            if is_newest and oldest <= action.answers <= self._last_published:
                 self._apply(action, is_extended=action is extended)
         if self._timeout_s is None or self._last_answered == self._last_published:
             self._waiting_since = None
@@ -173,6 +174,12 @@ class ControlServer:
                 "Start one, raise --control-timeout, or use --mode live."
             )
         return control_files.poll_interval_s(waited_s)
+
+    def _read_new(self, buffer: control_layout.DoubleBuffer) -> control_layout.ControlPacket | None:
+        action = buffer.newest(self._last_read.get(buffer, 0))
+        if action:
+            self._last_read[buffer] = action.sequence
+        return action
 
     def _apply(self, action: control_layout.ControlPacket, *, is_extended: bool) -> None:
         if not np.isfinite(action.values).all():
@@ -204,3 +211,8 @@ class ControlServer:
         if self._memory is not None and failure in (None, KeyboardInterrupt):
             self._memory[control_layout.ENDED_OFFSET] = 1
         self._resources.close()
+
+
+def _order_of(action: control_layout.ControlPacket) -> tuple[int, int]:
+    """Sequences alone do not order the actions of two policies, if one counts only those of its own file."""
+    return action.answers, action.sequence
