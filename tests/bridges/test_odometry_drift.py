@@ -257,5 +257,5 @@ def test_the_bridge_config_and_the_flag_ask_for_drift(tmp_path):
     ask_for_drift(config)
     drifts = {name: options.get("odom_drift") for name, options in config.items()}
     assert drifts == {"ros2": True, "dimos": True, "view": None, "record": {"turn_scale": 0.05}}
-    with pytest.raises(InputError, match="give --ros2, --dimos or --record"):
+    with pytest.raises(InputError, match="give --ros2, --rclpy, --dimos or --record"):
         ask_for_drift({"view": {}})

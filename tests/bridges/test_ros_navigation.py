@@ -3,6 +3,7 @@
 import importlib.util
 import math
 import os
+import shutil
 import struct
 
 import cv2
@@ -26,6 +27,9 @@ msgs = pytest.importorskip("ros2_pyterfaces.cyclone.all_msgs")
 from tests.support import recordings  # noqa: E402
 from tickcam.bridges import Mcap, Ros2, messages  # noqa: E402
 from tickcam.bridges.ros import environment  # noqa: E402
+from tickcam.recording.reader import Recording  # noqa: E402
+from tickcam.replay.rerender import open_render_client  # noqa: E402
+from tickcam.replay.state_replay import replay_states  # noqa: E402
 
 # A wall ahead, a low sill to the left, a high beam to the right, and a mast on the robot itself.
 ROOM = """
@@ -153,6 +157,24 @@ def test_smaller_images_and_an_attitude_are_recorded_and_pass_the_checks(tmp_pat
     assert report.ok, str(report)
 
 
+@pytest.mark.parametrize("topic", ["/scan", "/flat/scan", "/front/color/image_raw/compressed"])
+def test_timing_finds_a_gap_in_a_topic_whose_raw_one_is_off(tmp_path, pool, topic):
+    rig = sims.rig(
+        front=sims.camera(rate_hz=25),
+        flat=sims.lidar(preset=None, pattern={"columns": 20, "elevations_deg": [0]}, rate_hz=25),
+        top=recordings.small_lidar(),
+    )
+    off = dict.fromkeys(["front/color/image_raw", "flat/points", "top/points"])
+    recorded(tmp_path, pool, rig, steps=100, scan="top", compressed=True, topics=off)
+    report = checks.timing(tmp_path / "run.mcap")
+    assert report.ok, str(report)
+
+    gap = tmp_path / "gap.mcap"
+    recordings.rewrite(tmp_path / "run.mcap", gap, message=lambda name, n, _: (name, n) != (topic, 2))
+    failed = {(each.subject, each.measure) for each in checks.timing(gap).findings if not each.ok}
+    assert failed == {(topic, "rate"), (topic, "gaps")}
+
+
 def test_a_distance_that_16_bits_cannot_hold_is_zero():
     distances_m = np.array([np.inf, -np.inf, np.nan, -1, 0.0004, 1.2346, 65.535, 65.536, 1e30], np.float32)
     assert messages.to_millimeters(distances_m).tolist() == [0, 0, 0, 0, 0, 1235, 65535, 0, 0]
@@ -201,6 +223,21 @@ def test_the_map_leaves_odom_to_the_user_and_a_bad_one_ends_no_run(tmp_path, poo
     with pytest.warns(TickcamWarning, match="map is not published"):
         topics, _ = recorded(tmp_path, pool, IMU_ONLY, scene=tickcam.ScenePackage.write(tmp_path / "scene"))
     assert "/map" not in topics and "/odom" in topics
+
+
+def test_a_replay_has_the_map_after_its_package_is_gone(tmp_path, pool):
+    scene = package_with_map(tmp_path / "scene")
+    (recorded_map,) = recorded(tmp_path, pool, IMU_ONLY, scene=scene, steps=5)[0]["/map"]
+    shutil.rmtree(tmp_path / "scene")
+    with (
+        Recording(tmp_path / "run.mcap") as recording,
+        Mcap(tmp_path / "again.mcap") as recorder,
+        open_render_client(0, "cpu", "cpu") as client,
+    ):
+        list(replay_states(recording, client, sinks=[recorder]))
+    (replayed_map,) = recordings.decoded(tmp_path / "again.mcap")["/map"]
+    assert list(replayed_map.data) == list(recorded_map.data) == [0, -1, 100, 100, 0, -1]
+    assert repr(replayed_map.info) == repr(recorded_map.info)
 
 
 def test_the_map_is_latched_sent_once_and_follows_the_scene(tmp_path, pool):

@@ -127,7 +127,7 @@ def test_a_client_is_told_when_nothing_could_obey(cart):
         (["--waypoints", "route.csv"], "Nothing could obey --waypoints"),
         (["--keyboard"], "Nothing could obey --keyboard"),
         (["--ros2", "--cmd-vel"], "Nothing could obey --cmd-vel"),
-        (["--base", "kinematic", "--cmd-vel"], "give --ros2 or --dimos"),
+        (["--base", "kinematic", "--cmd-vel"], "give --ros2, --rclpy or --dimos"),
         (["--base", "kinematic", "--waypoints", "route.csv", "--keyboard"], "leave out --keyboard"),
         (["--base", "kinematic", "--waypoints", "route.csv"], "Cannot read route.csv"),
     ],

@@ -33,7 +33,7 @@ class MessageStream(NamedTuple):
     # ROS has map, compressed and scan too.
     kind: str
     sensor: str = ""
-    output: str = ""  # Of a camera: rgb, depth or range.
+    output: str = ""  # Of a camera: rgb, depth or range. A 3D lidar's scan has "flattened".
 
 
 CLOCK, TF, TF_STATIC, ODOM, JOINTS = map(MessageStream, ("clock", "tf", "tf_static", "odom", "joint_states"))

@@ -71,7 +71,7 @@ def ask_for_commands(config: BridgeConfig) -> None:
     """Make each bridge that can take velocity commands do so."""
     names = config.keys() & {"ros2", "dimos"}
     if not names:
-        raise InputError("--cmd-vel takes commands from a bridge; give --ros2 or --dimos too.")
+        raise InputError("--cmd-vel takes commands from a bridge; give --ros2, --rclpy or --dimos too.")
     for name in names:
         config[name]["cmd_vel"] = True
 
@@ -80,7 +80,9 @@ def ask_for_drift(config: BridgeConfig) -> None:
     """Make the odometry of each bridge drift. One whose section has its own model keeps that."""
     names = config.keys() & {"ros2", "dimos", "record"}
     if not names:
-        raise InputError("--odom-drift changes a bridge's odometry; give --ros2, --dimos or --record too.")
+        raise InputError(
+            "--odom-drift changes a bridge's odometry; give --ros2, --rclpy, --dimos or --record too."
+        )
     for name in names:
         config[name]["odom_drift"] = config[name].get("odom_drift") or True
 

@@ -5,12 +5,14 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
 import zstandard
 
 from tickcam.errors import InputError, ProtocolError
 from tickcam.recording import records
 from tickcam.recording.mcap_reader import McapReader, Opcode, mcap
 from tickcam.recording.pieces import PIECE_BYTES_MAX, piece_name
+from tickcam.scene.package.nav2_map import Nav2Map
 from tickcam.sync.messages import WorldManifest, decode
 
 _ATTACHMENT_TIMES_BYTES = 16  # Two timestamps come before an attachment's name.
@@ -87,6 +89,15 @@ class Recording(McapReader):
             digest: cached.get(digest) or self.blob(each) for digest, each in world.assets.items()
         }
         return self._assets
+
+    def map(self, world: records.WorldRecord) -> Nav2Map | None:
+        stored = world.map
+        if stored is None:
+            return None
+        cells = np.frombuffer(self.blob(stored.cells), np.int8)
+        if stored.columns < 1 or len(cells) % stored.columns:
+            raise self.damaged("its map has no whole number of rows")
+        return Nav2Map(cells.reshape(-1, stored.columns), stored.resolution_m, stored.origin)
 
     def _index_pieces(self) -> None:
         version = None

@@ -40,6 +40,15 @@ class SensorRecord(Struct, frozen=True, kw_only=True):
     imu_noise: ImuNoise | None = None
 
 
+class MapRecord(Struct, frozen=True, kw_only=True):
+    """As `Nav2Map`."""
+
+    cells: Blob  # int8, row by row.
+    columns: int
+    resolution_m: float
+    origin: tuple[float, float, float]
+
+
 class WorldRecord(Struct, frozen=True, kw_only=True, tag="world"):
     """A scene was loaded, for a new episode or by `refresh()`."""
 
@@ -57,6 +66,7 @@ class WorldRecord(Struct, frozen=True, kw_only=True, tag="world"):
     sites: tuple[int | str, ...] = ()  # The scene's `sites`.
     site_objects: tuple[int, ...] = ()  # The object ids of the manifest's geoms that are sites.
     has_tendons: bool = False  # False: the manifest holds no tendon, whatever the model and `hidden` say.
+    map: MapRecord | None = None  # The one that was published.
     model: Blob  # An MJB file.
     mujoco: str  # The MuJoCo version that wrote it. No other can load it.
     layout: dict[str, int]  # The parts of `StateRecord.values`, in order, with their lengths.
@@ -83,6 +93,8 @@ class AnswerRecord(Struct, frozen=True, kw_only=True, tag="answer"):
 
     ready: SensorReady
     topics: dict[str, str]  # By output, or "points". Only of the messages that were written.
+    # Likewise for messages that were made from those: by "compressed", "scan" or "flattened".
+    derived_topics: dict[str, str] = {}
 
 
 class DroppedRecord(Struct, frozen=True, kw_only=True, tag="dropped"):

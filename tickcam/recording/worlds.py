@@ -15,14 +15,20 @@ from tickcam.recording.pieces import PieceStore
 from tickcam.runtime.observer import SceneLoaded
 from tickcam.runtime.source import SensorMount
 from tickcam.scene.description import sites_of
+from tickcam.scene.package.nav2_map import Nav2Map
 from tickcam.sim.poses.source import MujocoSource
 from tickcam.sync.messages import WorldManifest
 
 
 def world_record(
-    event: SceneLoaded, pieces: PieceStore, *, offset_ns: int, rates_hz: Mapping[str, float]
+    event: SceneLoaded,
+    pieces: PieceStore,
+    *,
+    offset_ns: int,
+    rates_hz: Mapping[str, float],
+    grid: Nav2Map | None,
 ) -> records.WorldRecord:
-    """Describe the scene, and add its manifest, assets and model to `pieces`."""
+    """Describe the scene, and add its manifest, assets, map and model to `pieces`."""
     source = _mujoco_source(event)
     return records.WorldRecord(
         episode=event.episode,
@@ -39,6 +45,7 @@ def world_record(
         sites=sites_of(source.inputs.scene),
         site_objects=source.visuals.site_objects,
         has_tendons=True,
+        map=_map_record(grid, pieces) if grid else None,
         model=pieces.add_model(source.model),
         mujoco=mujoco.mj_versionString(),
         layout=states.state_layout(source.model),
@@ -55,6 +62,15 @@ def _mujoco_source(event: SceneLoaded) -> MujocoSource:
     """The format holds an MJB and `mjtState`, so it cannot record any other source of poses."""
     assert isinstance(event.source, MujocoSource)
     return event.source
+
+
+def _map_record(grid: Nav2Map, pieces: PieceStore) -> records.MapRecord:
+    return records.MapRecord(
+        cells=pieces.add_bytes(grid.cells.tobytes()),
+        columns=grid.cells.shape[1],
+        resolution_m=grid.resolution_m,
+        origin=grid.origin,
+    )
 
 
 def _sensor_records(rig: Rig, mounts: Mapping[str, SensorMount]) -> dict[str, records.SensorRecord]:

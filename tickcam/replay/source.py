@@ -17,6 +17,7 @@ from tickcam.recording.worlds import rebuild_rig
 from tickcam.replay.rerender import world_of
 from tickcam.runtime.source import ImuSpec, RecordedEpisode, SensorMount
 from tickcam.scene.description import Scene, with_defaults
+from tickcam.scene.package.nav2_map import Nav2Map
 from tickcam.sim.poses.housing import housing_of
 from tickcam.sim.poses.inputs import SimInputs
 from tickcam.sim.poses.mounts import mount_rig
@@ -36,6 +37,7 @@ class RecordedScene:
     manifest: WorldManifest
     inputs: SimInputs
     assets: dict[str, bytes] | None  # The recorded ones, or None if the user gave another scene.
+    map: Nav2Map | None  # The recorded one.
     has_recorded_rig: bool
 
     @classmethod
@@ -55,7 +57,8 @@ class RecordedScene:
         drawn = with_defaults(scene or Scene(show=record.shown, hide=hidden), record.groups, record.sites)
         sensors = rig or rebuild_rig(record.sensors, manifest)
         inputs = SimInputs(model, data, sensors, drawn, asset_cache=asset_cache)
-        return cls(record, manifest, inputs, None if scene else recording.assets(record), rig is None)
+        assets = None if scene else recording.assets(record)
+        return cls(record, manifest, inputs, assets, recording.map(record), rig is None)
 
     def write_state(self, state: records.StateRecord) -> None:
         parts = states.split_state(state.values, self.record.layout)
@@ -98,7 +101,9 @@ def _recorded_visuals(recorded: RecordedScene) -> VisualScene:
     if visuals.world.entities != world.entities or len(visuals.world.deformables) != len(world.deformables):
         raise InputError("The model given has other flexes, or tracking lights, than the recorded one.")
     site_objects = recorded.record.site_objects
-    return dataclasses.replace(visuals, world=world, assets=recorded.assets, site_objects=site_objects)
+    return dataclasses.replace(
+        visuals, world=world, assets=recorded.assets, site_objects=site_objects, map=recorded.map
+    )
 
 
 def _recorded_mounts(

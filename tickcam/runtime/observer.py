@@ -9,6 +9,7 @@ import numpy as np
 
 from tickcam.runtime.samples import Sample
 from tickcam.runtime.source import BodyInfo, KinematicState, PoseSource, RobotInfo, SensorMount
+from tickcam.scene.package.nav2_map import Nav2Map, read_nav2_map
 from tickcam.scene.world import World
 from tickcam.sync.cadence import Clock
 from tickcam.sync.messages import SensorReady, WorldStateFrame
@@ -63,10 +64,10 @@ class SceneLoaded:
         """The meshes, textures and splats that `world` names, by digest."""
         return self.source.scene.assets
 
-    @property
-    def map(self) -> Path | None:
-        """The YAML file of the scene package's Nav2 map, if there is one."""
-        return self.source.scene.map
+    def read_map(self) -> Nav2Map | None:
+        """Return the scene package's map, if there is one. Raise a `SceneError` if it cannot be read."""
+        stored = self.source.scene.map
+        return read_nav2_map(stored) if isinstance(stored, Path) else stored
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tickcam.calib.noise import ImuNoise
 from tickcam.calib.specs import SensorSpec
+from tickcam.scene.package.nav2_map import Nav2Map
 from tickcam.scene.world import Shape, World
 from tickcam.sync.cadence import Clock
 
@@ -58,7 +59,7 @@ class CompiledScene:
     clock: Clock
     environments: int = 1
     undrawn: tuple[str, ...] = ()  # The parts that tickcam cannot draw, for a warning.
-    map: Path | None = None  # The YAML file of the scene package's Nav2 map.
+    map: Path | Nav2Map | None = None  # A scene package's YAML file, or a recording's map.
 
     @property
     def rendered_specs(self) -> tuple[SensorSpec, ...]:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,6 +27,13 @@ from tickcam.runtime.samples import Sample
 FLUSH_S = 0.5  # Wall-clock time. A killed run loses this much, plus the queue's backlog.
 # A worker's real name contains its host name, which must not leak into a recording.
 _WORKER_NAME = "worker"
+
+
+class _WrittenTopics(NamedTuple):
+    """An `AnswerRecord`'s `topics` and `derived_topics`."""
+
+    rendered: dict[str, str]
+    derived: dict[str, str]
 
 
 def _odometry_metadata(model: DriftModel | None) -> dict[str, str]:
@@ -109,7 +117,10 @@ class Mcap(Bridge):
                 self._log_world(event)
             elif isinstance(event, SampleDelivered) and event.ready:
                 ready = replace(event.ready, worker=_WORKER_NAME)
-                self._log(records.AnswerRecord(ready=ready, topics=written))
+                answer = records.AnswerRecord(
+                    ready=ready, topics=written.rendered, derived_topics=written.derived
+                )
+                self._log(answer)
             elif isinstance(event, SampleDelivered) and (event.on_demand or event.name in self._unscheduled):
                 self._log_imu_capture(event.name, event.sample.stamp.tick)
 
@@ -125,7 +136,8 @@ class Mcap(Bridge):
         self._reader = state_reader(event)
         offset_ns = self._translator.offset_ns
         self._now_ns = max(self._now_ns, offset_ns)
-        world = world_record(event, self._pieces, offset_ns=offset_ns, rates_hz=self.rates_hz)
+        grid = self._translator.map
+        world = world_record(event, self._pieces, offset_ns=offset_ns, rates_hz=self.rates_hz, grid=grid)
         self._unscheduled = {name for name, each in world.sensors.items() if each.rate_hz is None}
         new = self._pieces.unwritten
         for name, piece in new.items():
@@ -161,9 +173,9 @@ class Mcap(Bridge):
     def _log(self, record: records.Record, size: int = 0) -> None:
         self._put(records.LOG_TOPIC, partial(self._file.log, record, self._now_ns), size, keep=True)
 
-    def _send(self, messages: Iterable[RosMessage]) -> dict[str, str]:
-        """Queue the messages. The dictionary returned gains each output's topic once it is written."""
-        written: dict[str, str] = {}
+    def _send(self, messages: Iterable[RosMessage]) -> _WrittenTopics:
+        """Queue the messages. The result gains each one's topic once it is written."""
+        written = _WrittenTopics({}, {})
         for each in messages:
             if each.topic == records.LOG_TOPIC:
                 raise InputError(f"topics: a recording keeps {each.topic} for itself. Choose another name.")
@@ -182,10 +194,15 @@ class Mcap(Bridge):
                 self._reported = error
             raise
 
-    def _write(self, each: RosMessage, log_ns: int, written: dict[str, str]) -> None:
+    def _write(self, each: RosMessage, log_ns: int, written: _WrittenTopics) -> None:
         self._file.message(each.topic, each.type_name, each.encode(), log_ns, each.stamp_ns, each.latched)
-        if each.stream.kind in ("image", "points"):
-            written[each.stream.output or "points"] = each.topic
+        kind, _, output = each.stream
+        if kind in ("image", "points"):
+            written.rendered[output or kind] = each.topic
+        elif kind == "scan":
+            written.derived[output or kind] = each.topic
+        elif kind == "compressed":
+            written.derived[kind] = each.topic
 
     def _flush_regularly(self) -> None:
         """Flush on a timer, since a paused simulation may never send another event."""

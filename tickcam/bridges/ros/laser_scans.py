@@ -39,7 +39,7 @@ class LaserScans:
     @property
     def streams(self) -> list[MessageStream]:
         """Those of the current scene."""
-        return [MessageStream("scan", name) for name in self._converters]
+        return [_stream_of(name, converter) for name, converter in self._converters.items()]
 
     def load(self, scene: SceneLoaded) -> None:
         lidars = {name: each.spec for name, each in scene.mounts.items() if isinstance(each.spec, LidarSpec)}
@@ -73,7 +73,7 @@ class LaserScans:
         sweep = cast(Scan, event.sample)
         history = reversed(self._history.get(event.name, ()))
         converter = next((each for first, each in history if first <= sweep.stamp.sequence), None)
-        scan = cloud._replace(stream=MessageStream("scan", event.name))
+        scan = cloud._replace(stream=_stream_of(event.name, converter))
         if isinstance(converter, _PlanarConverter):
             return [scan._replace(content=partial(converter, cloud))]
         trajectory = self._poses.take(event.name, sweep)
@@ -81,6 +81,10 @@ class LaserScans:
             return []
         end_ns = cloud.stamp_ns + sweep.stamp.time_ns - sweep.start_time_ns
         return [scan._replace(stamp_ns=end_ns, content=partial(converter, cloud, trajectory))]
+
+
+def _stream_of(lidar: str, converter: "_Converter | None") -> MessageStream:
+    return MessageStream("scan", lidar, "flattened" if isinstance(converter, _Flattener) else "")
 
 
 def _is_planar(spec: LidarSpec) -> bool:

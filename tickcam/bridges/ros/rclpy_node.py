@@ -25,7 +25,7 @@ try:
 except ImportError as error:
     raise TickcamError(
         f"Ros2 cannot import rclpy: {error}. Source your ROS 2's setup.bash, and run tickcam on the "
-        "version of Python that it was built for. Without rclpy, Ros2 publishes over Zenoh."
+        "version of Python that it was built for. Or publish over Zenoh, with --ros2 or Ros2()."
     ) from None
 
 log = logging.getLogger("tickcam")

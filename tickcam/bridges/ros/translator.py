@@ -28,7 +28,7 @@ from tickcam.errors import InputError, SceneError, TickcamWarning
 from tickcam.geometry import transforms
 from tickcam.runtime.observer import CaptureRequested, Event, SampleDelivered, SceneLoaded
 from tickcam.runtime.samples import Sample
-from tickcam.scene.package.nav2_map import Nav2Map, read_nav2_map
+from tickcam.scene.package.nav2_map import Nav2Map
 
 MAP = MessageStream("map")
 LATCHED = (TF_STATIC, MAP)
@@ -66,7 +66,7 @@ class RosTranslator:
         self._options = options
         self._scans = LaserScans(self._builder.ids, options.scan, options.scan_heights_m)
         self._map_frame = self._builder.ids.map(in_tree=options.map_tf)
-        self._grid: Nav2Map | None = None  # The current scene's map.
+        self.map: Nav2Map | None = None  # That of the current scene, if it is published.
         self._streams: list[MessageStream] = []  # All those of the current scene.
         self._owners: dict[str, MessageStream] = {}  # By topic, for every scene and bare sample so far.
         self._topic_of: dict[MessageStream, str | None] = {}
@@ -116,16 +116,16 @@ class RosTranslator:
         if self._options.compressed:
             colors = [each for each in self._builder.streams if (each.kind, each.output) == ("image", "rgb")]
             self._streams += [each._replace(kind="compressed") for each in colors]
-        before = self._grid
-        self._grid = _read_map(event) if event.map and self._topic(MAP) else None
-        if self._grid:
+        before = self.map
+        self.map = _read_map(event) if self._topic(MAP) else None
+        if self.map:
             self._streams.append(MAP)
         self.current_topics()
         _warn_of_lenses(event)
-        if self._grid is None or _is_same_map(self._grid, before):  # AMCL starts afresh with each map.
+        if self.map is None or _is_same_map(self.map, before):  # AMCL starts afresh with each map.
             return []
-        content = messages.OccupancyGridMsg(self._map_frame, self._grid)
-        return self._builder.stamp_now(MAP, self._grid.cells.nbytes, content)
+        content = messages.OccupancyGridMsg(self._map_frame, self.map)
+        return self._builder.stamp_now(MAP, self.map.cells.nbytes, content)
 
     def _variants(self, message: StampedMessage, event: SampleDelivered) -> list[StampedMessage]:
         """Return what the options make of one of a sample's messages."""
@@ -203,9 +203,8 @@ def _oriented(message: StampedMessage, body_pose: np.ndarray, R_body_imu: np.nda
 
 
 def _read_map(event: SceneLoaded) -> Nav2Map | None:
-    assert event.map
     try:
-        return read_nav2_map(event.map)
+        return event.read_map()
     except SceneError as error:
         warnings.warn(f"The scene's map is not published. {error}", TickcamWarning, stacklevel=1)
         return None

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tickcam.scene.description import Scene
+from tickcam.scene.package.nav2_map import Nav2Map
 from tickcam.scene.package.reader import Package, read_package
 from tickcam.scene.world import Haze, PlacedSplat, Texture, World
 from tickcam.sim.model.entities import Entities
@@ -35,7 +36,7 @@ class VisualScene:
     sites: tuple[int, ...]  # Their ids in the model.
     assets: dict[str, bytes]  # By digest.
     undrawn: tuple[str, ...]  # Describes each thing that MuJoCo would show and tickcam cannot.
-    map: Path | None  # The package's Nav2 map.
+    map: Path | Nav2Map | None  # As in `CompiledScene`.
     # These references keep the files in their weak caches, so that the next read need not decode them.
     splat_files: tuple[DecodedSplat, ...]
     mesh_files: tuple[MeshFile, ...]

@@ -47,7 +47,8 @@ class RecordedRun:
         """Return each message's segment, and its time in the episode: for a lidar's, its sweep's end."""
         logged_in = self._segments_at(track.logged_ns)
         stamps_ns = track.stamps_ns
-        if sensor is not None and track.topic.type_name in (TYPES["points"], TYPES["scan"]):
+        is_sweep = track.topic.type_name in (TYPES["points"], TYPES["scan"])
+        if sensor is not None and is_sweep and track.topic.name not in self.log.flattened_topics:
             rates_hz = self.rates_hz(sensor)
             sweeps_s = np.divide(1, rates_hz, out=np.full(len(rates_hz), DEFAULT_SWEEP_S), where=rates_hz > 0)
             stamps_ns = stamps_ns + np.round(sweeps_s * 1e9).astype(np.int64)[logged_in]

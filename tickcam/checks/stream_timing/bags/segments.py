@@ -30,7 +30,8 @@ class RunLog:
     def __init__(self) -> None:
         self.segments: list[RateSegment] = []
         self.stride = 1  # The most ticks from one call of `tick()` to the next.
-        self.sensors: dict[str, str] = {}  # By topic, for images and clouds.
+        self.sensors: dict[str, str] = {}  # By topic, for images, clouds and laser scans.
+        self.flattened_topics = set[str]()  # Laser scans that are stamped at the end of their sweep.
         self.dropped: dict[str, int] = {}
         self.is_readable = True
         self._tick = -1  # Of the last call in this episode.
@@ -53,7 +54,10 @@ class RunLog:
             for capture in record.frame.captures:
                 self.segments[-1].requests[capture.sensor][record.frame.tick] += 1
         else:
-            self.sensors |= dict.fromkeys(record.topics.values(), record.ready.sensor)
+            topics = record.topics | record.derived_topics
+            self.sensors |= dict.fromkeys(topics.values(), record.ready.sensor)
+            if "flattened" in topics:
+                self.flattened_topics.add(topics["flattened"])
             tick = record.ready.source_tick
             # With latency, the answer may belong to an earlier segment of the episode.
             segment = next(each for each in reversed(self.segments) if each.after_tick < max(tick, 0))

@@ -53,7 +53,7 @@ def evaluate_recording(
 
 
 def _sensors_of(tracks: list[StampTrack], run: RecordedRun) -> dict[StampTrack, str]:
-    """Map tracks to sensor names. The log names the topics of images and clouds; others match by frame."""
+    """Map tracks to sensor names. The log names the topics of rendered samples; others match by frame."""
     by_frame = {
         each.frame: run.log.sensors[each.topic.name] for each in tracks if each.topic.name in run.log.sensors
     }
