@@ -90,6 +90,25 @@ def test_clouds_are_in_the_world_with_the_motion_taken_out(pool):
         np.testing.assert_allclose(np.linalg.norm(ball - (2, 1, 0.8), axis=1), 0.5, atol=1e-3)
 
 
+def test_terrain_has_nothing_of_the_robot_and_nothing_high(pool):
+    grid = tickcam.LidarGrid(columns=180, rows=40, elevation_span_deg=(-89, 30))
+    top = tickcam.Lidar(body="head", pos=(0, 0.02, 0.2), pattern=grid, near_m=0.01)
+    everything, reference = published(pool, sims.rig(top=top), 60)
+    terrain, _ = published(pool, sims.rig(top=top), 60, terrain_height_m=0.4)
+    pairs = reference.pairs(decoded(everything)["lidar"], "top", early_ns=100_000_000)
+    robot = [reference.model.body(name).id for name in ("chassis", "head")]
+    top_m = 1 - 0.05 + 0.4  # The chassis is a ball that drifts at one height.
+    for (whole, scan), cloud in zip(pairs, decoded(terrain)["lidar"], strict=True):
+        points, _ = stacks.points_of(whole)
+        is_own = np.isin(scan.truth.labels, robot)
+        kept = {tuple(point) for point in stacks.points_of(cloud)[0]}
+        is_kept = np.array([tuple(point) in kept for point in points])
+        is_high = points[:, 2] > top_m + 0.01
+        is_low = points[:, 2] < top_m - 0.01
+        assert min(is_own.sum(), is_high.sum(), is_kept.sum()) > 100 and is_kept.sum() == cloud.width
+        assert not is_kept[is_own | is_high].any() and is_kept[is_low & ~is_own].all()
+
+
 def test_a_scan_that_a_capture_overtakes_is_in_the_world_too(pool):
     def overtake(reference, sensors):
         sensors.capture()

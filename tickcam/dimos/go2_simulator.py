@@ -208,6 +208,7 @@ class Go2Simulator(Module, Camera, Pointcloud):
             frames = {f"{token}_frame": "camera_link", f"{token}_optical_frame": "camera_optical"}
         options = DimosOptions(
             frames=frames,
+            link_tf=self.config.rig is not None,  # Its sensors may be on any link.
             rates_hz=dict.fromkeys(("tf", "odom", "joint_states"), _STATE_RATE_HZ),
             terrain_height_m=self.config.terrain_height_m,
         )
