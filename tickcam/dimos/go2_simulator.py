@@ -92,6 +92,7 @@ class Go2Simulator(Module, Camera, Pointcloud):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        PointCloud2.lcm_warmup()  # It imports Open3D, which fails if another thread imports meanwhile.
         self._commands = CommandInbox("DimOS")
         self._local_map = LocalMap()
         self._stopping = threading.Event()
@@ -152,7 +153,6 @@ class Go2Simulator(Module, Camera, Pointcloud):
         config = self.config
         if config.policy is not None and config.model is None:
             raise InputError("A policy needs the Go2's real model. Give --model unitree_go2/go2.xml too.")
-        PointCloud2.lcm_warmup()  # It imports Open3D, which would hold up the first messages for seconds.
         server = resources.enter_context(ScenarioServer(config.serve))
         session = self._load_session(resources)
         info = _describe(session, server.endpoint)
