@@ -14,6 +14,7 @@ import pytest
 
 from tickcam.dimos import SceneControl
 
+BARE_FLOOR = ("--scene", "none", "--camera-hz", "0")  # Navigation needs only the lidar.
 # A room with a wall across it at x = 7, which has doors at y = -1 and y = 2.
 ROOM = [(2, -2.5, 12, -2.5), (12, -2.5, 12, 3.5), (12, 3.5, 2, 3.5), (2, 3.5, 2, -2.5)]
 DIVIDER = [(7, -2.5, 7, -1.5), (7, -0.5, 7, 1.5), (7, 2.5, 7, 3.5)]
@@ -51,7 +52,7 @@ def path_until(positions, has_arrived):
 
 
 def test_it_walks_forward():
-    with running_dimos("--scene", "none") as scene:
+    with running_dimos(*BARE_FLOOR) as scene:
         scene.set_agent_position(1, 0)
         scene.publish_goal(4, 0)
         path = path_until(track(scene, 30), lambda here: math.dist(here, (4, 0)) < 0.4)
@@ -60,7 +61,7 @@ def test_it_walks_forward():
 
 def test_it_replans_when_a_door_shuts():
     goal = (10.913, 0.588)
-    with running_dimos("--scene", "none") as scene:
+    with running_dimos(*BARE_FLOOR) as scene:
         scene.set_agent_position(3, 2)
         for wall in ROOM + DIVIDER:
             scene.add_wall(*wall)
