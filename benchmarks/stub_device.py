@@ -4,6 +4,7 @@ Triton's own launch path runs, and compiles each kernel for a real architecture.
 """
 
 import contextlib
+import itertools
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -65,7 +66,7 @@ def stub_device(capability: int = 90) -> Iterator[StubDevice]:
     """Yield a device whose kernels are compiled for sm_`capability`, and never run."""
     utils = types.SimpleNamespace(
         get_device_properties=lambda _: {"max_shared_mem": _SHARED_MEMORY_BYTES},
-        load_binary=lambda *_: (None, None, 0, 0, 1024),
+        load_binary=lambda *_: ("module", None, 0, 0, 1024),
     )
     driver = types.SimpleNamespace(
         get_current_device=lambda: capability,  # Triton keeps its compiled kernels by device.
@@ -74,8 +75,13 @@ def stub_device(capability: int = 90) -> Iterator[StubDevice]:
         launcher_cls=lambda *_: _nothing,
         utils=utils,
     )
+    device = StubDevice()
     with mock.patch.object(triton.runtime.driver, "_active", driver):
-        yield StubDevice()
+        try:
+            yield device
+        finally:
+            for compiled in itertools.chain.from_iterable(device.compiled.values()):
+                compiled.module = None  # Triton would ask the real driver to unload it.
 
 
 @contextlib.contextmanager

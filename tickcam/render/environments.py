@@ -48,6 +48,9 @@ def environment_batch_of(
 ) -> EnvironmentBatch:
     """As the overrides of `environments_of`, from the frame's `checked_overrides`."""
     count = frame.environments
+    deforms = manifest.deformables or frame.surfaces
+    if count == 1 and not arrays and not deforms:
+        return as_loaded
 
     def given(name: str, loaded: np.ndarray) -> np.ndarray:
         return arrays[name] if name in arrays else loaded.repeat(count, axis=0)
@@ -56,7 +59,6 @@ def environment_batch_of(
     colors = [given("geom_rgba", as_loaded.geom_rgba[:, :geoms])]
     colors.append(given("deformable_rgba", as_loaded.geom_rgba[:, geoms:]))
     lights = [given(_LIGHT_PREFIX + name, as_loaded.lights[:, :, n]) for n, name in enumerate(LIGHT_FIELDS)]
-    deforms = manifest.deformables or frame.surfaces
     return EnvironmentBatch(
         geom_rgba=np.concatenate(colors, axis=1),
         lights=np.stack(lights, axis=2),

@@ -61,6 +61,11 @@ class EnvironmentBatch:
         return replace(self, meshes=[overrides.meshes], **arrays)
 
 
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Concatenate arrays, without copying a single one."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
 def _light_values(lights: Sequence[Light]) -> np.ndarray:
     values = [[getattr(light, name) for name in LIGHT_FIELDS] for light in lights]
     return np.array(values, float).reshape(-1, len(LIGHT_FIELDS), 3)

@@ -1,7 +1,7 @@
 """One call of `Batch.render`: its rows as state frames, and their stacked arrays as samples."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -103,11 +103,8 @@ class BatchCall:
         column = list(self.mounts).index(sensor)
         mount = self.mounts[sensor]
         overrides = {name: each[:, column] for name, each in source.sensor_overrides.items()}
-        T_body_sensor, T_world_sensor = _sensor_poses(mount, overrides, self._parent_poses[:, column])
         stamp = self._episodes.stamps(source.scene.clock.timestep_s)
-        arrays = {"T_body_sensor": T_body_sensor, **vars(stamp)}
-        if mount.truth:
-            arrays["T_world_sensor"] = T_world_sensor
+        arrays = _sensor_poses(mount, overrides, self._parent_poses[:, column]) | vars(stamp)
         if isinstance(mount.spec, CameraSpec):
             return arrays | _lens_arrays(mount.spec, overrides, source.count)
         assert isinstance(mount.spec, LidarSpec)
@@ -129,18 +126,23 @@ class BatchCall:
         return FrameBatch(intrinsics=intrinsics, **fields)
 
 
-def _sensor_poses(mount: SensorMount, overrides: Arrays, parents: np.ndarray) -> Sequence[np.ndarray]:
-    """Return (N, 4, 4) `T_body_sensor` and `T_world_sensor`, from the poses of its entity and its body."""
+def _sensor_poses(mount: SensorMount, overrides: Arrays, parents: np.ndarray) -> Arrays:
+    """Return (N, 4, 4) `T_body_sensor`, and `T_world_sensor` for truth, from its parents' poses."""
     if "sensor_pose" in overrides:
         poses = overrides["sensor_pose"]
         T_entity_sensor = stacked.transforms_from_poses(poses[:, :3], poses[:, 3:])
     else:
         T_entity_sensor = np.tile(mount.T_entity_sensor, (len(parents), 1, 1))
+    arrays = {"T_body_sensor": T_entity_sensor}
+    if mount.entity == mount.body and not mount.truth:
+        return arrays
     T_world_parents = stacked.transforms_from_poses(parents[..., :3], parents[..., 3:])
     T_world_sensor = T_world_parents[:, 0] @ T_entity_sensor
-    if mount.entity == mount.body:
-        return T_entity_sensor, T_world_sensor
-    return transforms.invert(T_world_parents[:, 1]) @ T_world_sensor, T_world_sensor
+    if mount.entity != mount.body:
+        arrays["T_body_sensor"] = transforms.invert(T_world_parents[:, 1]) @ T_world_sensor
+    if mount.truth:
+        arrays["T_world_sensor"] = T_world_sensor
+    return arrays
 
 
 def _lens_arrays(spec: CameraSpec, overrides: Arrays, count: int) -> Arrays:

@@ -322,8 +322,8 @@ def keyframes_of(frame: WorldStateFrame, capture: Capture | None = None) -> tupl
     times_ns = np.array([*frame.history_ns, frame.time_ns], np.float64)
     poses = np.frombuffer(bytearray(frame.history + frame.poses), "<f8")
     poses = poses.reshape(len(times_ns), frame.environments, -1, 7)
-    is_rotation = (poses[..., 3] != 0) | (poses[..., 4] != 0) | (poses[..., 5] != 0) | (poses[..., 6] != 0)
-    if not (np.isfinite(poses).all() and is_rotation.all()):
+    # Most often no w is 0, which is quicker to tell.
+    if not (np.isfinite(poses).all() and (poses[..., 3].all() or poses[..., 3:].any(axis=-1).all())):
         raise ProtocolError("A frame's poses must be finite, with no zero quaternion.")
     return (times_ns - frame.time_ns) / 1e9, poses
 

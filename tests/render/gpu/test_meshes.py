@@ -19,7 +19,7 @@ from tests.support.splat_twin import psnr
 from tests.support.surfaces import WHITE, posed_mesh, torus
 from tests.support.worlds import posed_model
 from tickcam.errors import GpuMemoryError, InputError
-from tickcam.render.backend import Overrides, Reflection
+from tickcam.render.backend import Layer, Overrides, Reflection
 from tickcam.render.gpu.meshes import GpuMeshes, MetalMaps
 from tickcam.render.mesh.pyrender import programs
 from tickcam.render.mesh.pyrender.context import GLError, gl, unchecked
@@ -56,7 +56,7 @@ def ring():
 
 def randomised_views(posed, rects=RECTS):
     """Each has its own colours, glass, lights and ambient light."""
-    rng = np.random.default_rng(1)  # With 0, a pixel's ray misses a box by 0.1 microns, which is rounding.
+    rng = np.random.default_rng(0)
     geoms = len(posed.world.geoms)
     views = []
     for rect in rects:
@@ -114,6 +114,17 @@ def assert_layers_agree(ours, theirs):
     assert psnr(flat(each.rgb for each in ours), flat(each.rgb for each in theirs)) > 55
 
 
+def glass_ties(posed, view):
+    """Return the pixels that lie within 0.0001 px of an outline of glass, where rounding decides."""
+    shifts = [(1e-4, 0), (-1e-4, 0), (0, 1e-4), (0, -1e-4)]
+    images = on_cpu(posed, [replace(view, cx=view.cx + x, cy=view.cy + y) for x, y in shifts])
+    return np.ptp([image.glass.layer.objects for image in images], axis=0) > 0
+
+
+def pixels_of(layer, mask):
+    return Layer(rgb=layer.rgb[mask], depth=layer.depth[mask], objects=layer.objects[mask])
+
+
 def test_randomised_environments_have_the_cpus_layers_edges_and_glass(device, backend, shapes):
     views = randomised_views(shapes)
     gpu_views, image = draw(device, backend, shapes, views)
@@ -125,8 +136,12 @@ def test_randomised_environments_have_the_cpus_layers_edges_and_glass(device, ba
     for number in (0, 2, 4):
         glass = expected[number].glass
         assert (glass.alpha > 0).sum() > 20
-        assert_layers_agree([to_host(gpu_views, image.glass)[number]], [glass.layer])
-        np.testing.assert_allclose(split_pixels(gpu_views, image.glass_alpha)[number], glass.alpha, atol=1e-5)
+        is_decided = ~glass_ties(shapes, views[number])
+        assert (~is_decided).sum() <= 1
+        ours = to_host(gpu_views, image.glass)[number]
+        assert_layers_agree([pixels_of(ours, is_decided)], [pixels_of(glass.layer, is_decided)])
+        alpha = split_pixels(gpu_views, image.glass_alpha)[number]
+        np.testing.assert_allclose(alpha[is_decided], glass.alpha[is_decided], atol=1e-5)
 
 
 def test_the_texture_plane_is_the_picture_of_white_unlit_geoms(device, backend, shapes):

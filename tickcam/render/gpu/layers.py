@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from tickcam.render.gpu.device import Device, Staging
+from tickcam.render.kernels.jit import kernel
 from tickcam.render.view_batch import ViewBatch
 
 _SPAN = tl.constexpr(64)  # `ViewTables.span_views` has an entry for every so many pixels.
@@ -31,23 +32,51 @@ class GpuViews:
         self.host = host
         self.device = staging.device
         count = len(host)
-        self.first_pixels = np.zeros(count + 1, np.int64)  # It ends with the number of pixels.
-        np.cumsum(host.rects[:, 2] * host.rects[:, 3], out=self.first_pixels[1:])
-        self.pixel_count = int(self.first_pixels[-1])
-
+        self.first_pixels = np.empty(count + 1, np.int64)  # It ends with the number of pixels.
         floats = np.zeros((count, _FLOATS.value), np.float32)
-        floats[:, :4] = host.intrinsics
-        floats[:, 4] = host.clip_m
-        floats[:, 5] = host.splat_clip_m
         integers = np.zeros((count + 1, _INTEGERS.value), np.int32)
-        integers[:count, :4] = host.rects
-        integers[:, 4] = self.first_pixels
-        integers[:count, 5] = host.instants
-        integers[:count, 6] = host.view_environments
-        integers[:count, 7] = host.color
-        first_spans = -(-self.first_pixels // _SPAN.value)
-        span_views = np.arange(count, dtype=np.int32).repeat(first_spans[1:] - first_spans[:-1])
+        lenses = host.intrinsics, host.clip_m, host.splat_clip_m, host.rects, host.color
+        instants = host.instants, host.instant_environments
+        self.pixel_count = _fill_tables(*lenses, *instants, self.first_pixels, floats, integers)
+        span_views = np.empty(-(-self.pixel_count // _SPAN.value), np.int32)
+        _fill_spans(self.first_pixels, _SPAN.value, span_views)
         self.tables = ViewTables(staging.add(floats), staging.add(integers), staging.add(span_views))
+
+
+@kernel
+def _fill_tables(
+    intrinsics: np.ndarray,  # This and the next six are as in `ViewBatch`.
+    clip_m: np.ndarray,
+    splat_clip_m: np.ndarray,
+    rects: np.ndarray,
+    color: np.ndarray,
+    instants: np.ndarray,
+    instant_environments: np.ndarray,
+    first_pixels: np.ndarray,  # The rest are filled in.
+    floats: np.ndarray,
+    integers: np.ndarray,
+) -> int:
+    """Return the number of pixels."""
+    pixels = 0
+    for view in range(len(instants)):
+        for column in range(4):
+            floats[view, column] = intrinsics[view, column]
+            integers[view, column] = rects[view, column]
+        floats[view, 4] = clip_m[view]
+        floats[view, 5] = splat_clip_m[view]
+        integers[view, 4] = first_pixels[view] = pixels
+        integers[view, 5] = instants[view]
+        integers[view, 6] = instant_environments[instants[view]]
+        integers[view, 7] = color[view]
+        pixels += rects[view, 2] * rects[view, 3]
+    integers[-1, 4] = first_pixels[-1] = pixels
+    return pixels
+
+
+@kernel
+def _fill_spans(first_pixels: np.ndarray, span: int, span_views: np.ndarray) -> None:
+    for view in range(len(first_pixels) - 1):
+        span_views[-(-first_pixels[view] // span) : -(-first_pixels[view + 1] // span)] = view
 
 
 class GpuLayer(NamedTuple):

@@ -21,7 +21,7 @@ from tickcam.render.gpu.meshes import GpuMeshes
 from tickcam.render.gpu.tensors import StagedArrays
 from tickcam.render.mesh.pyrender import PyrenderMeshes
 from tickcam.render.splat.gsplat import GsplatSplats
-from tickcam.render.view_batch import EnvironmentBatch
+from tickcam.render.view_batch import EnvironmentBatch, joined
 from tickcam.scene.arrays import Arrays
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
@@ -166,7 +166,7 @@ class GpuRenderer:
             for camera in frame.cameras
         ]
         outputs = [each for frame in frames for each in frame.outputs]
-        T_world_entities = np.concatenate([frame.T_world_entities for frame in frames])
+        T_world_entities = joined([frame.T_world_entities for frame in frames])
         environments = EnvironmentBatch.concatenate([frame.environments for frame in frames])
 
         lenses = self._cameras.plan(cameras, T_world_entities, environments, staging)

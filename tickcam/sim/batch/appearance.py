@@ -8,7 +8,7 @@ import numpy as np
 from tickcam.runtime.batch_arguments import check_rows
 from tickcam.scene.arrays import Arrays
 from tickcam.sim.batch.fields import COLOR_FIELDS, COLORED_KINDS, LIGHT_COLORS, LIGHT_FIELDS, RowValues
-from tickcam.sim.visuals.materials import drawn_lights, resolved_rgba
+from tickcam.sim.visuals.materials import drawn_lights, resolved_rgba, takes_material
 from tickcam.sim.visuals.visual_scene import VisualScene
 
 
@@ -131,10 +131,13 @@ class AppearanceOverrides:
 
 def _rgba(model: mujoco.MjModel, values: RowValues, kind: str, ids: np.ndarray) -> np.ndarray:
     """Return (rows, ids, 4): the colours of some parts of one kind."""
-    rows = slice(None if values.varies(f"{kind}_rgba") else 1)  # Where they are all alike, one will do.
-    own = values[f"{kind}_rgba"][rows].take(ids, axis=1)
-    rgba = resolved_rgba(own, getattr(model, f"{kind}_matid")[ids], values["mat_rgba"])
-    return np.broadcast_to(rgba, (values.count, len(ids), 4))
+    own = values.of_parts(f"{kind}_rgba", ids)
+    material_ids = getattr(model, f"{kind}_matid")[ids]
+    if values.varies(f"{kind}_rgba") or not values.count:
+        return resolved_rgba(own, material_ids, values["mat_rgba"])
+    # Each part has the same source in every row, so one gather will do.
+    sources = np.where(takes_material(own[0], material_ids), len(ids) + material_ids, np.arange(len(ids)))
+    return np.concatenate([own, values["mat_rgba"]], axis=1).take(sources, axis=1)
 
 
 def _columns_by_kind(parts: list[tuple[str, int] | None]) -> dict[str, np.ndarray]:

@@ -92,8 +92,16 @@ class RowValues:
     def __getitem__(self, name: str) -> np.ndarray:
         if name in self.given:
             return self.given[name]
-        # A stride of 0 repeats the default. `np.broadcast_to` does the same, at five times the cost.
-        default = self._defaults[name]
+        return self._repeated(self._defaults[name])
+
+    def of_parts(self, name: str, ids: np.ndarray) -> np.ndarray:
+        """Return `self[name][:, ids]`, without copying a default for each row."""
+        if name in self.given:
+            return self.given[name].take(ids, axis=1)
+        return self._repeated(self._defaults[name].take(ids, axis=0))
+
+    def _repeated(self, default: np.ndarray) -> np.ndarray:
+        """A stride of 0 repeats it. `np.broadcast_to` does the same, at five times the cost."""
         return np.ndarray((self.count, *default.shape), default.dtype, default, strides=(0, *default.strides))
 
     def varies(self, *names: str) -> bool:

@@ -108,21 +108,29 @@ class BatchKinematics:
         """As the loop in `poses`, for a model that has only bodies. It makes no call that it can spare."""
         model, data = self._model, self._data
         row_xpos, row_xquat = data.xpos, data.xquat
-        xpos = np.empty((count, *row_xpos.shape))
-        xquat = np.empty((count, *row_xquat.shape))
+        varying = []
+        for target, rows in writes:
+            target[...] = rows[0]
+            if rows.strides[0]:
+                varying.append((target, rows))
+        xpos, xquat = bytearray(), bytearray()  # Appending bytes is quicker than assigning to a row.
         for row in range(count):
-            for target, rows in writes:
+            for target, rows in varying:
                 target[...] = rows[row]
             mujoco.mj_kinematics(model, data)
-            xpos[row] = row_xpos
-            xquat[row] = row_xquat
-        return np.concatenate([xpos, xquat], axis=-1)
+            xpos += row_xpos.tobytes()
+            xquat += row_xquat.tobytes()
+        return np.concatenate(
+            [np.frombuffer(each).reshape(count, model.nbody, -1) for each in (xpos, xquat)], -1
+        )
 
     def _mocap_defaults(self, values: RowValues) -> Arrays:
         """As in a new `MjData`, a mocap body starts at its `body_pos` and `body_quat`."""
         if not len(self._mocap_bodies):
             return {}
-        return {f"mocap_{part}": values[f"body_{part}"][:, self._mocap_bodies] for part in ("pos", "quat")}
+        return {
+            f"mocap_{part}": values.of_parts(f"body_{part}", self._mocap_bodies) for part in ("pos", "quat")
+        }
 
     def _model_writes(self, values: RowValues) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return the arrays of the model that need each row's values, and those values."""

@@ -48,8 +48,12 @@ def resolved_rgba(own: np.ndarray, material_ids: np.ndarray, mat_rgba: np.ndarra
     """As `ModelMaterials.rgba_of`, for (..., parts, 4) colours and (..., materials, 4) of their materials."""
     if not mat_rgba.shape[-2]:
         return own
-    takes_material = (material_ids >= 0) & (own == _DEFAULT_RGBA).all(axis=-1)
-    return np.where(takes_material[..., None], mat_rgba.take(material_ids, axis=-2), own)
+    return np.where(takes_material(own, material_ids)[..., None], mat_rgba.take(material_ids, axis=-2), own)
+
+
+def takes_material(own: np.ndarray, material_ids: np.ndarray) -> np.ndarray:
+    """Tell which parts show their material's colour, and not their own."""
+    return (material_ids >= 0) & (own == _DEFAULT_RGBA).all(axis=-1)
 
 
 def _is_named_as_metal(name: str) -> bool:

@@ -22,7 +22,7 @@ from tickcam.render.gpu.camera.stitch import RayTables, StitchTables, stitch_fra
 from tickcam.render.gpu.camera_rows import CameraRows
 from tickcam.render.gpu.device import Device, Staging
 from tickcam.render.gpu.layers import GpuLayer
-from tickcam.render.view_batch import EnvironmentBatch, ViewBatch
+from tickcam.render.view_batch import EnvironmentBatch, ViewBatch, joined
 
 _LAYOUTS_CACHED = 8
 # A moving world takes this many times the pixels of a still one, or more if it moves fast.
@@ -216,13 +216,9 @@ class GpuCameras:
                 instant_environments.append(first + readouts.frames.repeat(np.diff(readouts.first_instants)))
                 instant_count += len(readouts.T_world_entities)
         views = ViewBatch(
-            **{name: _joined([fields[name] for fields in view_fields]) for name in view_fields[0]},
-            T_world_entities=_joined(instants),
-            instant_environments=_joined(instant_environments),
+            **{name: joined([fields[name] for fields in view_fields]) for name in view_fields[0]},
+            T_world_entities=joined(instants),
+            instant_environments=joined(instant_environments),
             environments=environments,
         )
         return GpuCameraPlan(views, captures)
-
-
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
