@@ -197,7 +197,8 @@ def run(
                 sinks=sinks,
             )
         )
-        hold = None if passive else joint_hold.pd_hold(session.model, session.data)
+        needs_hold = not passive and base is not Base.kinematic  # A kinematic base holds its own joints.
+        hold = joint_hold.pd_hold(session.model, session.data) if needs_hold else None
         loop = SimLoop(
             session,
             control=hold,

@@ -70,7 +70,7 @@ def measure_stance(model: mujoco.MjModel, data: mujoco.MjData, body: int) -> Sta
     R_world_footprint = yaw_rotation(yaw_of(R_world_base))
     axes_world = _AXES @ R_world_footprint.T
     # (geoms, 6): how far each reaches from the base, along each axis and then against it.
-    reaches_m = np.array([_reaches(model, data, geom, axes_world) for geom in geoms])
+    reaches_m = np.array([_reaches(model, data, geom, axes_world) for geom in geoms.tolist()])
     reaches_m -= axes_world @ data.xpos[body]
     highs_m, lows_m = reaches_m[:, :3].max(axis=0), -reaches_m[:, 3:].max(axis=0)
     height_m = float(-lows_m[2])
