@@ -21,6 +21,7 @@ from tests.support.worlds import data_path
 from tickcam.errors import GpuMemoryError
 from tickcam.render.gpu.compositor import GpuCompositor
 from tickcam.render.gpu.device import Device
+from tickcam.render.mesh.pyrender.context import gl
 
 ON_GPU = {"mesh": "pyrender", "splat": "gsplat", "device": "cuda"}
 ON_CPU = {"mesh": "cpu", "splat": "cpu", "workers": 0}
@@ -202,6 +203,26 @@ def test_a_batch_too_large_for_memory_is_split(batch, samples, overrides, views_
         else:
             with pytest.raises(GpuMemoryError, match="no room for drawing one picture"):
                 batch.render(QPOS, overrides=overrides)
+
+
+@pytest.mark.parametrize("holder", ["torch", "OpenGL"])
+def test_memory_kept_from_earlier_batches_is_released_before_a_picture_is_refused(holder):
+    composite = GpuCompositor.composite
+    rig = sims.rig(eye=batches.mjcf_camera("eye", outputs=("depth",)))
+    owner, name = (torch.cuda, "empty_cache") if holder == "torch" else (gl, "glDeleteBuffers")
+
+    def short_of_memory(*arguments, **options):
+        if not release.called:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return composite(*arguments, **options)
+
+    with tickcam.Batch(YARD, rig, **ON_GPU) as batch:
+        expected = batch.render(QPOS[:1])
+        with (
+            mock.patch.object(owner, name, wraps=getattr(owner, name)) as release,
+            mock.patch.object(GpuCompositor, "composite", short_of_memory),
+        ):
+            torch.testing.assert_close(batch.render(QPOS[:1])["eye"].depth, expected["eye"].depth)
 
 
 def test_no_rows_give_empty_tensors(batch):

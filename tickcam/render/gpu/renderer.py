@@ -46,6 +46,14 @@ class GpuBackends:
         self.device = splat.device
         self.meshes = GpuMeshes(self.device, mesh)
         self.splats = splat
+        self._opengl = mesh
+
+    def release_memory(self) -> None:
+        """OpenGL and torch each keep the memory of earlier batches, which the other cannot use."""
+        with self._opengl.drawing() as renderer:
+            renderer.release_scratch()
+            self._opengl.context.delete_unused()
+        torch.cuda.empty_cache()
 
     def explain_out_of_memory(self, what: str, advice: str) -> AbstractContextManager[None]:
         return self.splats.gpu.explain_out_of_memory(what, advice)
@@ -75,6 +83,7 @@ class GpuRenderer:
     ) -> None:
         self._device = backends.device
         self._explain_out_of_memory = backends.explain_out_of_memory
+        self._release_memory = backends.release_memory
         self._decoder = FrameDecoder(manifest, EnvironmentBatch.of_world(world))
         self._cameras = GpuCameras(self._device, list(self._decoder.cameras.values()))
         self._compositor = GpuCompositor(world, backends.meshes, backends.splats, assets)
@@ -127,31 +136,39 @@ class GpuRenderer:
         with self._device.as_current():
             self._render_in_parts(frames, staging or Staging(self._device))
 
-    def _render_in_parts(self, frames: Sequence[FrameRows], staging: Staging) -> None:
-        """Render a batch whole if it fits, and else in parts. No byte depends on which."""
+    def _render_in_parts(self, frames: Sequence[FrameRows], staging: Staging, is_retry: bool = False) -> None:
+        """Render a batch whole if it fits, and else in parts. No byte depends on which.
+
+        A single picture that finds no room is tried once more, after memory has been released.
+        """
         pixels = sum(
             len(frame) * self._cameras.pixels_per_row(camera.spec)
             for frame in frames
             for camera in frame.cameras
         )
         parts = split(frames, -(-pixels // self._pixels_max)) if pixels > self._pixels_max else []
+        has_failed = False
         if not parts:
             try:
                 with self._explain_out_of_memory("drawing one picture", _SCENE_ADVICE):
                     self._render_batch(frames, staging)
             except GpuMemoryError:
                 parts = split(frames, 2)
-                if not parts:
+                if is_retry and not parts:
                     raise
-                self._pixels_max = min(self._pixels_max, -(-pixels // 2))
-                self._batches_that_fit = 0
+                has_failed = True
+                if parts:
+                    self._pixels_max = min(self._pixels_max, -(-pixels // 2))
+                    self._batches_that_fit = 0
             else:
                 self._count_batch_that_fit()
                 return
         # Out here, the exception no longer holds the failed batch's tensors.
+        if has_failed:
+            self._release_memory()
         staging.send()
-        for part in parts:
-            self._render_in_parts(part, Staging(self._device))
+        for part in parts or [frames]:
+            self._render_in_parts(part, Staging(self._device), is_retry=not parts)
 
     def _count_batch_that_fit(self) -> None:
         self._batches_that_fit += 1
