@@ -63,7 +63,7 @@ def _contiguous_strides(row_shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class Device:
-    """All work is queued on torch's current stream, and only `download` waits for it."""
+    """All work is queued on torch's current stream, and only `constant` and `download` wait for it."""
 
     def __init__(self, torch_device: str | torch.device) -> None:
         self.torch_device = torch.device(torch_device)
@@ -93,12 +93,14 @@ class Device:
         return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.torch_device.type == "cuda")
 
     def constant(self, array: np.ndarray) -> torch.Tensor:
-        """Upload an array by itself. This is for loading: a frame's arrays go through `Staging`."""
+        """Upload an array by itself. This is for loading: a frame's arrays go through `Staging`.
+
+        It waits for the copy, since frames may be drawn on another stream than the one that is current now.
+        """
         array = np.require(array, requirements=["C", "W"])
         tensor = self.empty_like_numpy(array.shape, array.dtype)
-        self.counts["wait"] += 1  # The memory is not pinned.
-        self.upload(tensor, torch.from_numpy(array))
-        return tensor
+        self.counts.update(("upload", "wait"))
+        return tensor.copy_(torch.from_numpy(array))
 
     def upload(self, destination: torch.Tensor, source: torch.Tensor) -> None:
         self.counts["upload"] += 1
