@@ -206,6 +206,13 @@ def test_a_context_that_egl_refuses_is_a_named_error(monkeypatch, code, kind):
     assert caught.type is kind
 
 
+def test_a_thread_that_has_a_glx_context_is_told_what_to_do(monkeypatch):
+    results = {"eglMakeCurrent": 0, "eglGetError": 0x3002}  # As libglvnd answers there.
+    monkeypatch.setattr(egl, "_function", lambda name: lambda *_: results.get(name, 1))
+    with pytest.raises(BackendError, match="MUJOCO_GL=egl"):
+        egl.EglContext(egl.EglDevice(handle=1, name="mock"))
+
+
 def test_mesas_software_device_is_known_by_its_extension_and_by_its_name():
     (device,) = [each for each in egl.egl_devices() if each.is_software]
     assert egl.EglContext(device).is_software

@@ -15,6 +15,8 @@ from tickcam.errors import BackendError, GpuMemoryError
 # From Khronos's egl.h and eglext.h.
 _BAD_ALLOC, _NONE, _EXTENSIONS, _DRAW, _READ, _OPENGL_API = 0x3003, 0x3038, 0x3055, 0x3059, 0x305A, 0x30A2
 
+_BAD_ACCESS = 0x3002
+
 _PLATFORM_DEVICE, _CUDA_DEVICE_NV, _DEVICE_UUID, _RENDERER = 0x313F, 0x323A, 0x335C, 0x335F
 
 _DRM_DEVICE_FILE = 0x3233
@@ -79,6 +81,11 @@ def _call_checked(name: str, *arguments: Any) -> Any:
         return result
     if (code := _function("eglGetError")()) == _BAD_ALLOC:
         raise GpuMemoryError("The GPU has no room for OpenGL. Run fewer workers on it.")
+    if name == "eglMakeCurrent" and code == _BAD_ACCESS:
+        raise BackendError(
+            "EGL cannot draw on a thread where a GLX context is current, as that of `mujoco.Renderer` is by "
+            "default. Set MUJOCO_GL=egl, or render on another thread or in worker processes."
+        )
     needed = ".".join(map(str, _OPENGL_VERSION))
     raise BackendError(f"{name} failed with EGL error {code:#x}. It takes a driver for OpenGL {needed}.")
 

@@ -18,6 +18,7 @@ import gsplat
 import torch
 from torch.utils import cpp_extension
 
+from tests.support import sims
 from tickcam.errors import BackendError
 from tickcam.render.splat.gsplat import GsplatSplats, build, gpu
 from tickcam.render.startup.progress import reporting_to
@@ -126,3 +127,19 @@ def test_a_damaged_library_says_what_to_delete(unbuilt, tmp_path):
 def test_a_gpu_that_cuda_lacks_is_refused(a_gpu):
     with pytest.raises(BackendError, match="There is no GPU 1"):
         GsplatSplats(gpu_index=1)
+
+
+def test_triton_is_not_imported_after_mesa_where_that_would_crash():
+    program = """
+from tickcam.errors import BackendError
+from tickcam.render import egl
+from tickcam.render.splat.gsplat import gpu
+context = egl.EglContext(next(each for each in egl.egl_devices() if each.is_software))
+gpu._check_cuda = lambda: None
+try:
+    gpu.open_gpu()
+except BackendError as error:
+    print(error)
+"""
+    with sims.process("-c", program) as child:
+        assert "`import triton` at the top" in child.communicate(timeout=120)[0]

@@ -1,6 +1,7 @@
 """Finds the GPU and builds gsplat for it, or says what is missing."""
 
 import contextlib
+import ctypes
 import importlib
 import importlib.util
 import os
@@ -50,6 +51,7 @@ def open_gpu(gpu_index: int = 0) -> Gpu:
         import torch
 
         _check_cuda()
+        _check_triton_can_load()
         import gsplat
 
         importlib.import_module("triton")
@@ -92,6 +94,15 @@ def _check_cuda() -> None:
         raise BackendError(
             f'splat="gsplat" needs an NVIDIA GPU, and torch finds none{hidden}. Check that `nvidia-smi` '
             f"lists one, with a driver for CUDA {torch.version.cuda}. {CPU_FALLBACK_HINT}"
+        )
+
+
+def _check_triton_can_load() -> None:
+    """Triton would bind to an LLVM whose symbols are global, as Mesa's are, and crash the process."""
+    if "triton" not in sys.modules and hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
+        raise BackendError(
+            "Triton cannot load after another library's LLVM, such as that of Mesa's OpenGL driver. Put "
+            f"`import triton` at the top of your program, or use worker processes. {CPU_FALLBACK_HINT}"
         )
 
 
