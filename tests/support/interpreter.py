@@ -1,6 +1,7 @@
 """Runs Triton kernels on the CPU under Triton's interpreter, more strictly than a GPU would.
 
-Each load and store must lie inside a tensor that the kernel was given, and new memory holds garbage.
+Each load and store must be aligned and lie inside a tensor that the kernel was given. New memory holds
+garbage, and arguments must be of the types that Triton's launcher takes.
 """
 
 import contextlib
@@ -33,6 +34,8 @@ def _tensors(values):
             yield value
         elif isinstance(value, tuple):
             yield from _tensors(value)
+        else:
+            assert value is None or isinstance(value, int | float), f"A GPU takes no {type(value)}."
 
 
 @functools.cache
@@ -125,6 +128,10 @@ def _bounds_checked(tensors):
         def access(*arguments, **keywords):
             pointers, mask = arguments[pointers_at].data, arguments[mask_at].data
             used = pointers if mask.all() else pointers[np.broadcast_to(mask, pointers.shape)]
+            item_bytes = _numpy_dtype(arguments[pointers_at].get_element_ty()).itemsize
+            assert not int(np.bitwise_or.reduce(used, None)) % item_bytes, (
+                f"{name}: an address is misaligned."
+            )
             if used.size and used.max() >= stops[np.searchsorted(starts, used.min(), "right") - 1]:
                 outside = used >= stops[np.searchsorted(starts, used, "right") - 1]
                 assert not outside.any(), f"{name}: {outside.sum()} addresses lie in no tensor."

@@ -2,6 +2,8 @@
 
 import importlib
 import pkgutil
+import re
+from typing import get_args
 
 import mujoco
 import numpy as np
@@ -16,6 +18,10 @@ import tickcam
 from benchmarks.stub_device import stubbed_backends
 from tests.support import batches, sims
 from tests.support.cards import write_card
+from tickcam.render.mesh.pyrender import programs
+
+SHARED_BYTES_MAX = 48 << 10  # What every CUDA device gives a block.
+STORAGE_BLOCKS_MAX = 16  # Of one compute shader.
 
 WORLD = """
 <mujoco>
@@ -67,3 +73,9 @@ def test_every_kernel_compiles_once_for_any_batch(capability, tmp_path):
         assert len(variants) == 1, name
         assert f".target sm_{capability}" in variants[0].asm["ptx"], name
         assert variants[0].asm["cubin"], name
+        assert variants[0].metadata.shared <= SHARED_BYTES_MAX, name
+
+
+@pytest.mark.parametrize("stage", get_args(programs.Stage))
+def test_each_shader_has_no_more_storage_blocks_than_nvidia_allows(stage):
+    assert 0 < len(re.findall(r"\bbuffer \w+ \{", programs.shader_source(stage))) <= STORAGE_BLOCKS_MAX

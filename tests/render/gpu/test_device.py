@@ -48,6 +48,19 @@ def test_the_interpreter_notices_a_store_past_the_end():
         places_of(InterpretedDevice(), RECTS, shift=1)
 
 
+@gpu_kernel
+def write_wide(count: int, words, BLOCK: tl.constexpr):
+    tl.store((words + 1).to(tl.pointer_type(tl.int64)), 0)
+
+
+def test_the_interpreter_refuses_what_only_a_gpu_would():
+    device = InterpretedDevice()
+    with pytest.raises(Exception, match="misaligned"):
+        device.launch(write_wide, 1, device.empty(4, torch.int32))
+    with pytest.raises(AssertionError, match=r"takes no .*int64"):
+        places_of(device, RECTS, shift=np.int64(0))
+
+
 def test_a_kernel_is_compiled_once_for_any_count():
     with stub_device(80) as device:
         for rects in (RECTS, RECTS[1:2], RECTS[4:5]):
