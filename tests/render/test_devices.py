@@ -206,6 +206,12 @@ def test_a_context_that_egl_refuses_is_a_named_error(monkeypatch, code, kind):
     assert caught.type is kind
 
 
+def test_the_first_error_from_egl_keeps_its_code():
+    egl._function.cache_clear()
+    with pytest.raises(BackendError, match="0x3008"):  # EGL_BAD_DISPLAY
+        egl._call_checked("eglInitialize", None, None, None)
+
+
 def test_a_thread_that_has_a_glx_context_is_told_what_to_do(monkeypatch):
     results = {"eglMakeCurrent": 0, "eglGetError": 0x3002}  # As libglvnd answers there.
     monkeypatch.setattr(egl, "_function", lambda name: lambda *_: results.get(name, 1))

@@ -77,9 +77,10 @@ def _function(name: str) -> Any:
 
 
 def _call_checked(name: str, *arguments: Any) -> Any:
+    last_error = _function("eglGetError")  # Looking a function up clears the error, so it comes first.
     if result := _function(name)(*arguments):
         return result
-    if (code := _function("eglGetError")()) == _BAD_ALLOC:
+    if (code := last_error()) == _BAD_ALLOC:
         raise GpuMemoryError("The GPU has no room for OpenGL. Run fewer workers on it.")
     if name == "eglMakeCurrent" and code == _BAD_ACCESS:
         raise BackendError(
