@@ -11,6 +11,8 @@ collect_ignore = ["environments"]
 
 # In parallel these files start first, so that none is left running alone at the end.
 LONGEST = (
+    "render/gpu/test_compilation.py",
+    "render/gpu/test_whole_frames.py",
     "pool/test_failover.py",
     "pool/test_remote.py",
     "pool/test_message_faults.py",
