@@ -50,7 +50,7 @@ def test_the_signature_is_the_documented_one(name):
 def test_every_option_refuses_a_wrong_type_before_anything_is_opened(tmp_path, name, option):
     first = tmp_path / "out" if name in ("Mcap", "Viewer") else "tcp/127.0.0.1:0"
     with pytest.raises(tickcam.TickcamError, match=f"(?i){option.replace('_', '.')}"):
-        bridge_class(name)(first, **{option: 1.5})
+        bridge_class(name)(first, **{option: "1.5" if option == "terrain_height_m" else 1.5})
     assert not list(tmp_path.iterdir())
 
 
