@@ -1,10 +1,14 @@
 import gc
 import os
+import signal
 
 import pytest
 
 import tickcam
 from tests.support import scripted_backend
+
+# Tests send Ctrl-C to themselves and to their children. A shell's background job would ignore it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # These need other projects' environments, and MuJoCo 3. They run only when named, as in .ci/wheel.
 collect_ignore = ["environments"]

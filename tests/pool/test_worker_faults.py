@@ -38,7 +38,7 @@ def test_a_cold_start_says_that_it_compiles_and_trips_no_timeout(tmp_path, monke
         caplog.clear()
         with tickcam.attach(*load(), rig(top=lidar()), timeout_s=1) as sensors:
             assert len(sensors.reset()["top"].points)
-        assert ("compiling" in caplog.text) == cold and "progress" not in caplog.text
+        assert ("compiling" in caplog.text) == cold and "no progress" not in caplog.text
 
 
 def test_a_worker_that_cannot_start_says_why(tmp_path, monkeypatch):

@@ -67,6 +67,7 @@ def with_and_without_a_mesh(request, monkeypatch):
 
     if request.param == "unfused":
         monkeypatch.setattr(ray_scene, "splat_surface", unfused_surface)
+        monkeypatch.setattr(ray_scene, "surface_bvh", lambda assets, digest: None)
 
 
 def nearest_triangles(posed, eye, directions):
