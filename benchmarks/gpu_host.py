@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from unittest import mock
 
+import mujoco
+import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -80,8 +82,20 @@ def _batch_rows(device: StubDevice) -> Iterator[Row]:
     rig = workloads.eye_rig(SIZE, SIZE)
     with tickcam.Batch(model, rig, scene=workloads.WATCHED.scene, device="cuda", **_BACKENDS) as batch:
         call_s = _median_cpu_s(lambda: batch.render(**states.arrays, overrides=overrides), states.pose)
-        work = f"One of {ENVIRONMENTS} randomised environments at {SIZE}x{SIZE}: all of `Batch.render`"
+        work = f"One of {ENVIRONMENTS} randomised environments at {SIZE}x{SIZE}: all of `Batch.render(qpos)`"
         yield _time_row(work, call_s / ENVIRONMENTS, 30e-6)
+
+        bodies = {name: np.empty((ENVIRONMENTS, *getattr(data, name).shape)) for name in ("xpos", "xquat")}
+
+        def pose_bodies(first_frame: int) -> None:
+            for row in range(ENVIRONMENTS):
+                jobs.watched_state(model, data, first_frame + row)
+                mujoco.mj_kinematics(model, data)
+                for name, rows in bodies.items():
+                    rows[row] = getattr(data, name)
+
+        call_s = _median_cpu_s(lambda: batch.render(**bodies, overrides=overrides), pose_bodies)
+        yield _time_row("The same from `xpos` and `xquat`", call_s / ENVIRONMENTS, 30e-6)
 
         tensors = {name: torch.from_numpy(array) for name, array in states.arrays.items()}
         device.counts.clear()

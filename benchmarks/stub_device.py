@@ -32,6 +32,7 @@ class StubDevice(Device):
     def __init__(self) -> None:
         super().__init__("cpu")
         self.compiled: dict[str, list[Any]] = {}  # By a kernel's name, each variant that was launched.
+        self._launched: set[Any] = set()
 
     def zeros(self, shape: int | tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         self.counts["launch"] += 1
@@ -52,9 +53,9 @@ class StubDevice(Device):
 
     def run_kernel(self, kernel: Any, grid: tuple[int, ...], arguments: tuple, options: dict) -> None:
         compiled = super().run_kernel(kernel, grid, arguments, options)
-        variants = self.compiled.setdefault(f"{kernel.fn.__module__}.{kernel.__name__}", [])
-        if compiled not in variants:
-            variants.append(compiled)
+        if compiled not in self._launched:
+            self._launched.add(compiled)
+            self.compiled.setdefault(f"{kernel.fn.__module__}.{kernel.__name__}", []).append(compiled)
 
 
 def _nothing(*_: Any) -> None:

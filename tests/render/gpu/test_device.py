@@ -4,6 +4,7 @@ import pytest
 pytest.importorskip("triton")
 
 import torch
+import triton
 import triton.language as tl
 
 from benchmarks.stub_device import stub_device
@@ -67,6 +68,27 @@ def test_a_kernel_is_compiled_once_for_any_count():
             places_of(device, rects)
     ((compiled,),) = device.compiled.values()
     assert ".target sm_80" in compiled.asm["ptx"]
+
+
+@gpu_kernel
+def write_sum(count: int, pair, scale: float, BLOCK: tl.constexpr):
+    tl.store(pair[0] + tl.arange(0, BLOCK), (pair[1] + count) * scale)
+
+
+def test_a_later_launch_takes_the_variant_and_the_arguments_that_triton_would():
+    launches = []
+    with stub_device(80) as device:
+        triton.runtime.driver.active.launcher_cls = lambda source, _: (
+            lambda *arguments: launches.append((source.hash(), arguments[:3], arguments[9:]))
+        )
+        floats, doubles = (device.empty(64, dtype) for dtype in (torch.float32, torch.float64))
+        pairs = [(floats, number) for number in (5, 7, 1, 16, 1 << 31)] + [(floats[1:], 5), (doubles, 5)]
+        for pair in pairs * 2:
+            for count in (3, 40):
+                device.launch(write_sum, count, pair, 0.5, block=32)
+                write_sum[(-(-count // 32),)](count, pair, 0.5, BLOCK=32, enable_fp_fusion=False)
+    assert len(launches) == 8 * len(pairs) and len({source for source, *_ in launches}) == len(pairs) - 1
+    assert launches[::2] == launches[1::2]
 
 
 def test_a_batch_like_the_last_is_staged_in_one_upload():

@@ -146,6 +146,7 @@ def test_every_array_is_a_tensor_with_the_cpus_values(samples, overrides):
         assert ours.keys() == theirs.keys()
         for name, tensor in ours.items():
             assert (on_host(tensor).dtype, tensor.shape) == (theirs[name].dtype, theirs[name].shape)
+            assert not tensor.is_inference(), name  # A learner could not save it for a backward pass.
             if sensor == "lidar" or tensor.shape[1:3] != (24, 32):
                 np.testing.assert_array_equal(on_host(tensor), theirs[name], err_msg=name)
         assert sample.stamp[4] == expected[sensor].stamp[4]

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 import triton
 
+from tickcam.render.gpu.launcher import KernelLauncher
+
 Operation = Literal["upload", "download", "wait", "launch", "interop"]
 
 # Triton compiles a kernel again for a pointer that is not a multiple of 16.
@@ -69,6 +71,7 @@ class Device:
         self.torch_device = torch.device(torch_device)
         self.counts: Counter[Operation] = Counter()
         self.staging_bytes = _STAGING_BYTES_MIN  # Enough for any batch so far.
+        self._launcher = KernelLauncher()
 
     def as_current(self) -> AbstractContextManager[None]:
         """Triton and gsplat launch on the thread's current device."""
@@ -128,10 +131,7 @@ class Device:
             self.run_kernel(kernel, grid, arguments, {"enable_fp_fusion": False, **options})
 
     def run_kernel(self, kernel: Any, grid: tuple[int, ...], arguments: tuple, options: dict) -> Any:
-        compiled = kernel[grid](*arguments, **options)
-        # Triton would check at each launch that no constant has changed, which doubles its time.
-        kernel.used_global_vals.clear()
-        return compiled
+        return self._launcher.launch(kernel, grid, arguments, options)
 
 
 class Staging:

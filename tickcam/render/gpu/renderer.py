@@ -133,7 +133,8 @@ class GpuRenderer:
         for _, group in itertools.groupby(zip(captures, outputs, strict=True), lambda each: id(each[0][0])):
             pairs, own_outputs = zip(*group, strict=True)
             frames.append(self._decoder.decode(pairs[0][0], [capture for _, capture in pairs], own_outputs))
-        with self._device.as_current():
+        # Tensors are quicker to make in inference mode. The outputs were made outside it, for autograd.
+        with self._device.as_current(), torch.inference_mode():
             self._render_in_parts(frames, staging or Staging(self._device))
 
     def _render_in_parts(self, frames: Sequence[FrameRows], staging: Staging, is_retry: bool = False) -> None:

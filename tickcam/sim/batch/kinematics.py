@@ -1,6 +1,8 @@
 """Poses each row of a batch: from `qpos` by forward kinematics, or from another simulator's body poses."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import mujoco
@@ -73,6 +75,8 @@ class BatchKinematics:
         self._trackers = Trackers(model)
         self._has_trackers = len(self._entities.records) > model.nbody
         self._mocap_bodies = np.argsort(model.body_mocapid)[model.nbody - model.nmocap :]
+        flags = (getattr(self._model, f"{kind}_sameframe") for kind in ("body", "geom", "site"))
+        self._same_frames = [(each, each.copy()) for each in flags]
         self._written: set[str] = set()  # The fields of the model that may hold an earlier row's values.
 
     def poses(
@@ -114,15 +118,27 @@ class BatchKinematics:
             if rows.strides[0]:
                 varying.append((target, rows))
         xpos, xquat = bytearray(), bytearray()  # Appending bytes is quicker than assigning to a row.
-        for row in range(count):
-            for target, rows in varying:
-                target[...] = rows[row]
-            mujoco.mj_kinematics(model, data)
-            xpos += row_xpos.tobytes()
-            xquat += row_xquat.tobytes()
+        with self._without_part_frames():
+            for row in range(count):
+                for target, rows in varying:
+                    target[...] = rows[row]
+                mujoco.mj_kinematics(model, data)
+                xpos += row_xpos.tobytes()
+                xquat += row_xquat.tobytes()
         return np.concatenate(
             [np.frombuffer(each).reshape(count, model.nbody, -1) for each in (xpos, xquat)], -1
         )
+
+    @contextlib.contextmanager
+    def _without_part_frames(self) -> Iterator[None]:
+        """Have MuJoCo copy each body's frame to its inertia, geoms and sites, and not work theirs out."""
+        try:
+            for flags, _ in self._same_frames:
+                flags[:] = mujoco.mjtSameFrame.mjSAMEFRAME_BODY.value
+            yield
+        finally:
+            for flags, compiled in self._same_frames:
+                flags[:] = compiled
 
     def _mocap_defaults(self, values: RowValues) -> Arrays:
         """As in a new `MjData`, a mocap body starts at its `body_pos` and `body_quat`."""
