@@ -11,7 +11,7 @@ import tickcam
 from benchmarks import processes
 from benchmarks.measure import Row
 
-# pyrender draws every triangle in every pass, which takes a software driver minutes at the larger size.
+# Under a software driver the GPU's buffers are the worker's own memory, so that field is smaller.
 SIDES = {"cpu": 4096, "pyrender": 2048}
 BYTES_MAX = 100
 

@@ -35,7 +35,7 @@ class KernelLauncher:
 
 def _signature(values: tuple) -> tuple:
     """Return all that Triton specializes a kernel for."""
-    signature: list[Hashable] = []
+    signature: list[object] = []
     for value in values:
         kind = type(value)
         if kind is torch.Tensor:
