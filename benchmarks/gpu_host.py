@@ -48,10 +48,10 @@ def _median_cpu_s(call: Callable[[], object], prepare: Callable[[int], object]) 
 
 
 @contextlib.contextmanager
-def _timed_renders() -> Iterator[list[float]]:
-    """Yield the CPU time of each of a worker's renders, from the state frame to the arrays on the host."""
+def _timed_renders(method: str = "render") -> Iterator[list[float]]:
+    """Yield the CPU time of each render, from the state frame to the arrays or the tensors."""
     times: list[float] = []
-    render = SceneRenderer.render
+    render = getattr(SceneRenderer, method)
 
     def timed(*arguments: object) -> object:
         start = time.process_time()
@@ -59,7 +59,7 @@ def _timed_renders() -> Iterator[list[float]]:
         times.append(time.process_time() - start)
         return samples
 
-    with mock.patch.object(SceneRenderer, "render", timed):
+    with mock.patch.object(SceneRenderer, method, timed):
         yield times
 
 
@@ -81,9 +81,13 @@ def _batch_rows(device: StubDevice) -> Iterator[Row]:
     states = jobs.WatchedStates(model, data, ENVIRONMENTS)
     rig = workloads.eye_rig(SIZE, SIZE)
     with tickcam.Batch(model, rig, scene=workloads.WATCHED.scene, device="cuda", **_BACKENDS) as batch:
-        call_s = _median_cpu_s(lambda: batch.render(**states.arrays, overrides=overrides), states.pose)
-        work = f"One of {ENVIRONMENTS} randomised environments at {SIZE}x{SIZE}: all of `Batch.render(qpos)`"
-        yield _time_row(work, call_s / ENVIRONMENTS, 30e-6)
+        with _timed_renders("render_to_tensors") as renders_s:
+            call_s = _median_cpu_s(lambda: batch.render(**states.arrays, overrides=overrides), states.pose)
+        work = f"Host time, one of {ENVIRONMENTS} randomised environments at {SIZE}x{SIZE}: the render"
+        yield _time_row(work, statistics.median(renders_s[-CALLS:]) / ENVIRONMENTS, 30e-6)
+        yield _time_row(
+            "The same with the simulation's side: all of `Batch.render(qpos)`", call_s / ENVIRONMENTS, 30e-6
+        )
 
         bodies = {name: np.empty((ENVIRONMENTS, *getattr(data, name).shape)) for name in ("xpos", "xquat")}
 
