@@ -12,6 +12,7 @@ class KernelLauncher:
     """For one device. The first launch with each signature goes through Triton, which picks the variant."""
 
     def __init__(self) -> None:
+        # Each entry also holds its kernel, so that no other can take that id.
         self._variants: dict[Hashable, tuple[Any, list[Any], Any]] = {}
 
     def launch(self, kernel: Any, grid: tuple[int, ...], arguments: tuple, options: dict[str, Any]) -> Any:
@@ -25,11 +26,7 @@ class KernelLauncher:
         assert all(each.is_constexpr == (each.num >= len(arguments)) for each in parameters)
         compiled = kernel[grid](*arguments, **options)
         constexprs = [options[each.name] for each in parameters[len(arguments) :]]
-        self._variants[key] = (
-            compiled,
-            constexprs,
-            kernel,
-        )  # It holds the kernel, so that the id stays its own.
+        self._variants[key] = compiled, constexprs, kernel
         return compiled
 
 

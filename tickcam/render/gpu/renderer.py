@@ -148,7 +148,6 @@ class GpuRenderer:
             for camera in frame.cameras
         )
         parts = split(frames, -(-pixels // self._pixels_max)) if pixels > self._pixels_max else []
-        has_failed = False
         if not parts:
             try:
                 with self._explain_out_of_memory("drawing one picture", _SCENE_ADVICE):
@@ -157,16 +156,13 @@ class GpuRenderer:
                 parts = split(frames, 2)
                 if is_retry and not parts:
                     raise
-                has_failed = True
                 if parts:
                     self._pixels_max = min(self._pixels_max, -(-pixels // 2))
                     self._batches_that_fit = 0
             else:
                 self._count_batch_that_fit()
                 return
-        # Out here, the exception no longer holds the failed batch's tensors.
-        if has_failed:
-            self._release_memory()
+            self._release_memory()  # Out here, the exception no longer holds the failed batch's tensors.
         staging.send()
         for part in parts or [frames]:
             self._render_in_parts(part, Staging(self._device), is_retry=not parts)

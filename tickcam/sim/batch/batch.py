@@ -158,8 +158,9 @@ class Batch:
             "xquat": xquat,
             "mocap_pos": mocap_pos,
             "mocap_quat": mocap_quat,
+            "dt": dt,
+            "reset": reset,
         }
-        arrays |= {"dt": dt, "reset": reset}
         if isinstance(self._engine, GpuBatchEngine):
             arrays, overrides = _on_host(self._engine, arrays, overrides)
         dt_ns = as_dt_ns(arrays.pop("dt"))
