@@ -5,12 +5,10 @@ comes from the world: from the geoms' occlusion fields on a splat, and from the 
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tickcam.render.backend import View
 from tickcam.render.kernels import simd
 from tickcam.render.kernels.jit import inline, kernel
 from tickcam.render.kernels.pointers import Record, borrow
@@ -41,6 +39,7 @@ from tickcam.render.lighting.shadow_receivers import (
 )
 from tickcam.render.lighting.shadow_shading import BLOCKED_LIGHT_MAX, load_colors, store_darkened
 from tickcam.render.lighting.surface_occlusion import CACHE_SHAPE, near_surface, surface_occlusion
+from tickcam.render.view_batch import ViewBatch
 from tickcam.scene.assets import Assets
 from tickcam.scene.world import World
 
@@ -73,18 +72,17 @@ class AmbientOcclusion:
         no_tables = self._tables(no_views, np.empty((0, 0)), True)
         self.darken(np.empty(0, IMAGE), no_tables, np.empty((0, 2), np.int64), threads_max=1)
 
-    def for_views(self, views: Sequence[View], geom_alphas: Sequence[np.ndarray]) -> OcclusionTables:
-        """Pose the occluders for each view, which has an alpha for each of the world's geoms."""
-        meshes = [view.overrides.meshes if view.overrides else {} for view in views]
-        numbers = np.arange(len(views))
+    def for_batch(self, views: ViewBatch) -> OcclusionTables:
+        """Pose the occluders for each view."""
         posed_views = PosedViews(
-            intrinsics=np.array([(view.fx, view.fy, view.cx, view.cy) for view in views], float),
-            T_world_cameras=np.array([view.T_world_camera for view in views], float),
-            instants=numbers,
-            T_world_entities=np.array([view.T_world_entities for view in views], float),
-            instant_environments=numbers,
+            intrinsics=views.intrinsics,
+            T_world_cameras=views.T_world_cameras,
+            instants=views.instants,
+            T_world_entities=views.T_world_entities,
+            instant_environments=views.instant_environments,
         )
-        alphas = self._occluders.alphas(np.array(geom_alphas), meshes)
+        meshes = views.environments.meshes
+        alphas = self._occluders.alphas(views.environments.geom_rgba[..., 3], meshes)
         return self._tables(posed_views, alphas, self._is_bounded and not any(meshes))
 
     def darken(

@@ -187,9 +187,7 @@ class Shadows:
         mapped = self._mapped_shadows(views, batch)
         if not self._occlusion:
             return ShadowBatch(mapped, None) if mapped else None
-        alphas = batch.environments.geom_rgba[batch.view_environments, :, 3]
-        tables = self._occlusion.for_views(views, list(alphas))
-        return ShadowBatch(mapped, (self._occlusion, tables))
+        return ShadowBatch(mapped, (self._occlusion, self._occlusion.for_batch(batch)))
 
     def _mapped_shadows(self, views: Sequence[View], batch: ViewBatch) -> _MappedShadows | None:
         by_group = [group.frusta(batch) for group in self._groups]
