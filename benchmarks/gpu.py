@@ -16,6 +16,7 @@ import numpy as np
 import tickcam
 from benchmarks import flat, jobs, real_flat, workloads
 from benchmarks.measure import Row, Work, duration, time_calls
+from tickcam.calib.intrinsics import at_size
 from tickcam.render.splat.gsplat import gpu
 
 WATCHED_PER_S_MIN = 300
@@ -122,9 +123,8 @@ def watched_rows(setup: Setup) -> Iterator[Row]:
 def _preset_rig(setup: Setup) -> tickcam.Rig:
     rig = tickcam.Rig.load("unitree-go2")
     front = rig.cameras["front"]
-    sides = {name: getattr(front.intrinsics, name) // setup.shrink for name in ("width", "height")}
-    pixels = {name: getattr(front.intrinsics, name) / setup.shrink for name in ("fx", "fy", "cx", "cy")}
-    lens = msgspec.structs.replace(front.intrinsics, **sides, **pixels)
+    size = (front.intrinsics.width // setup.shrink, front.intrinsics.height // setup.shrink)
+    lens = at_size(front.intrinsics, size)
     return msgspec.structs.replace(rig, cameras={"front": msgspec.structs.replace(front, intrinsics=lens)})
 
 
