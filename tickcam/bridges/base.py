@@ -5,16 +5,13 @@ import os
 import warnings
 import weakref
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import Protocol, Self
 
 from tickcam.bridges.reorder import ReorderBuffer
 from tickcam.bridges.send_queue import DeliveryError, SendQueue
 from tickcam.errors import InputError, TickcamWarning
 from tickcam.runtime.observer import Event, Observer
 from tickcam.runtime.samples import Frame, ImuReading, Sample, Scan
-
-if TYPE_CHECKING:  # The bridges that write files need not load Zenoh.
-    from tickcam.bridges.zenoh_publisher import ZenohPublisher
 
 
 class Bridge(Observer):
@@ -103,12 +100,6 @@ class NetworkBridge(Bridge):
             self._enqueue_held_samples()
         finally:
             self._finalizer()
-
-
-class ZenohBridge(NetworkBridge):
-    def __init__(self, label: str, zenoh: "ZenohPublisher") -> None:
-        super().__init__(label, zenoh)
-        self._zenoh = zenoh
 
 
 def _close_at_exit(reference: weakref.ref[NetworkBridge]) -> None:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tickcam.bridges.base import ZenohBridge
+from tickcam.bridges.base import NetworkBridge
 from tickcam.bridges.dimos import lcm
 from tickcam.bridges.dimos.ports import CMD_VEL
 from tickcam.bridges.dimos.translator import DimosTranslator, PortMessage
@@ -16,7 +16,7 @@ from tickcam.sim.kinematic.inbox import CommandInbox
 LISTEN = "tcp/127.0.0.1:7448"  # Zenoh's own 7447 is left to a ROS router.
 
 
-class Dimos(ZenohBridge):
+class Dimos(NetworkBridge):
     """A sink that publishes sensors, TF, odometry and joint states as a DimOS robot does.
 
     Args:
@@ -56,6 +56,7 @@ class Dimos(ZenohBridge):
                 "Dimos", options.endpoint, listen=options.listen, config=options.zenoh_config
             )
         super().__init__("Dimos", zenoh)
+        self._zenoh = zenoh
         self.commands: CommandInbox | None = None
         if options.cmd_vel and command_key:
             self.commands = CommandInbox("DimOS")
