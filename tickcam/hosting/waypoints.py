@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tickcam.hosting.waypoint_files import Waypoint
 from tickcam.sim.kinematic.command import STOP, VelocityCommand
 from tickcam.sim.kinematic.inbox import CommandInbox
+from tickcam.sim.kinematic.stance import yaw_of
 from tickcam.sim.session import SimSession
 
 log = logging.getLogger("tickcam")
@@ -70,8 +71,8 @@ class WaypointFollower:
         waypoint = self.waypoints[number - 1]
         base = engine.source.robot_parts.base
         x, y, _ = session.data.xpos[base].tolist()
-        ahead_x, ahead_y, _ = session.data.xmat[base, ::3].tolist()
-        command, remaining_m = self._steer(waypoint, x, y, math.atan2(ahead_y, ahead_x), session.base)
+        yaw = yaw_of(session.data.xmat[base].reshape(3, 3))
+        command, remaining_m = self._steer(waypoint, x, y, yaw, session.base)
         time_s = session.data.time
         if command is None:
             self.reached += 1
