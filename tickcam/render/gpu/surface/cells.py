@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from tickcam.render.gpu.layers import ViewTables, locate
+from tickcam.render.gpu.records import load_int
 from tickcam.render.gpu.surface.lattice import (
     FIELDS,
     KEY,
@@ -16,7 +17,6 @@ from tickcam.render.gpu.surface.lattice import (
     VOXEL_SHARE,
     Lattice,
     lattice_of,
-    load_bits,
     sample_at,
 )
 from tickcam.render.gpu.surface.tables import LEFT, TOP, SurfaceTables, view_record
@@ -81,7 +81,7 @@ def select_surface(mask: tl.tensor, a: Surface, b: Surface) -> Surface:
 def _surface(grid: Lattice, sample: tl.tensor, inverse_depth: tl.tensor) -> Surface:
     return Surface(
         inverse_depth,
-        load_bits(sample + grid.columns * OBJECT),
+        load_int(sample + grid.columns * OBJECT),
         tl.load(sample + grid.columns * VOXEL_M),
         tl.load(sample + grid.columns * VOXEL_SHARE),
     )
@@ -118,7 +118,7 @@ def _scan_window(grid: Lattice, corner: tl.tensor) -> tuple[tl.tensor, tl.tensor
         keys = first_key + stride * row
         row_cuts = tl.zeros(corner.shape, tl.int32)
         for column in tl.static_range(_WINDOW):
-            key = load_bits(keys + column)
+            key = load_int(keys + column)
             row_cuts |= (key & 1) << column
             key = key & -2 | (row * _WINDOW + column)
             greatest = tl.maximum(greatest, key)

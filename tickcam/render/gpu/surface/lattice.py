@@ -13,6 +13,7 @@ import triton.language as tl
 from tickcam.render import backend
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import program_items
+from tickcam.render.gpu.records import load_int
 from tickcam.render.gpu.surface.bvh import MeshTables, any_lane, first_hit
 from tickcam.render.gpu.surface.tables import (
     CLIP_M,
@@ -89,11 +90,6 @@ def lattice_of(tables: SurfaceTables, view: tl.tensor) -> Lattice:
 def sample_at(grid: Lattice, column: tl.tensor, row: tl.tensor) -> tl.tensor:
     """Return a pointer to a sample's first field. The next ones follow at steps of `grid.columns`."""
     return grid.samples + (row * FIELDS * grid.columns + column)
-
-
-@triton.jit
-def load_bits(field: tl.tensor) -> tl.tensor:
-    return tl.load(field).to(tl.int32, bitcast=True)
 
 
 @triton.jit
@@ -196,9 +192,7 @@ def _is_jump(grid: Lattice, sample: tl.tensor, neighbor: tl.tensor, slope: tl.co
     is_jump |= tl.maximum(first_error, second_error) < -tolerance
     is_large = tl.abs(second - first) > tl.maximum(first, second) * _JUMP_SHARE
     is_jump |= is_large & (tl.abs(first_error - second_error) > tolerance)
-    return is_jump | (
-        load_bits(sample + grid.columns * OBJECT) != load_bits(neighbor + grid.columns * OBJECT)
-    )
+    return is_jump | (load_int(sample + grid.columns * OBJECT) != load_int(neighbor + grid.columns * OBJECT))
 
 
 @gpu_kernel
@@ -217,5 +211,5 @@ def mark_cuts(count: int, tables: SurfaceTables, view_count: int, BLOCK: tl.cons
     is_cut |= _is_jump(grid, top_left, bottom_left, SLOPE_V) | _is_jump(
         grid, top_right, bottom_right, SLOPE_V
     )
-    key = load_bits(top_left) & _KEY_BITS | is_cut.to(tl.int32)
+    key = load_int(top_left) & _KEY_BITS | is_cut.to(tl.int32)
     tl.store(top_left + grid.columns * KEY, key.to(tl.float32, bitcast=True), exists)

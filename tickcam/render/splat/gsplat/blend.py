@@ -14,6 +14,7 @@ import triton.language as tl
 from tickcam.render.gpu import vectors
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import GpuLayer, ViewTables, first_pixel, program_items, view_rect
+from tickcam.render.gpu.records import load_int
 from tickcam.render.gpu.vectors import Float3
 from tickcam.render.splat import limits
 from tickcam.render.splat.gsplat import buffers
@@ -172,7 +173,7 @@ def _write_median(
     u, v = _load2(at + buffers.CENTER)
     inverse = _inverse_depth(at, centers[0] - u, centers[1] - v, tl.load(at + buffers.COLOR + 3))
     tl.store(layer.depth + pixel, 1 / inverse, mask)
-    tl.store(layer.objects + pixel, tl.load(at + buffers.IDENTITY).to(tl.int32, bitcast=True), mask)
+    tl.store(layer.objects + pixel, load_int(at + buffers.IDENTITY), mask)
 
 
 @gpu_kernel
