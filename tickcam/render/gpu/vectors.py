@@ -37,6 +37,11 @@ def as_float32(a: Float3) -> Float3:
 
 
 @triton.jit
+def as_columns(a: Float3) -> Float3:
+    return a[0][:, None], a[1][:, None], a[2][:, None]
+
+
+@triton.jit
 def dot(a: Float3, b: Float3) -> tl.tensor:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
@@ -82,6 +87,11 @@ def length(a: Float3) -> tl.tensor:
 def normalize(a: Float3) -> Float3:
     """Scale to unit length. The zero vector stays zero."""
     return scaled(a, 1.0 / tl.sqrt(dot(a, a) + 1e-36))
+
+
+@triton.jit
+def any_lane(mask: tl.tensor) -> tl.tensor:
+    return tl.max(mask.to(tl.int32)) > 0
 
 
 @triton.jit

@@ -41,9 +41,10 @@ from tickcam.render.gpu.shadows.receivers import (
     plane_normal,
     receiver_plane,
 )
-from tickcam.render.gpu.surface.bvh import QUERY_LAUNCH, GpuBvhs, MeshTables, any_lane
+from tickcam.render.gpu.surface.bvh import QUERY_LAUNCH, GpuBvhs, MeshTables
 from tickcam.render.gpu.vectors import (
     Float3,
+    any_lane,
     dot,
     origin_of,
     rotate_forward,

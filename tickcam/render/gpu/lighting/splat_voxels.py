@@ -5,7 +5,7 @@ import math
 import triton
 import triton.language as tl
 
-from tickcam.render.gpu.vectors import Float3, add_scaled, as_float32, clamp, scaled
+from tickcam.render.gpu.vectors import Float3, add_scaled, any_lane, as_float32, clamp, scaled
 from tickcam.render.lighting.splat_voxels import STEP_VOXELS, TRANSMITTANCE_MIN
 
 _STEP_VOXELS = tl.constexpr(STEP_VOXELS)
@@ -47,7 +47,7 @@ def march(
     depth = step
     transmittance = step + 1
     is_active = step < steps
-    while tl.max(is_active.to(tl.int32)) > 0:
+    while any_lane(is_active):
         distance = first + step * _STEP_VOXELS
         x, y, z = add_scaled(start, ray, distance)
         index = (_cell(x, size_x) * shape[1] + _cell(y, size_y)) * shape[2] + _cell(z, size_z)

@@ -13,7 +13,17 @@ import triton.language as tl
 from tickcam.render.gpu import vectors
 from tickcam.render.gpu.lighting import octahedral
 from tickcam.render.gpu.surface.bvh import MeshTables, closest_point, mesh_bounds
-from tickcam.render.gpu.vectors import Float3, as_float32, clamp, dot, saturate, scaled, select, subtract
+from tickcam.render.gpu.vectors import (
+    Float3,
+    as_columns,
+    as_float32,
+    clamp,
+    dot,
+    saturate,
+    scaled,
+    select,
+    subtract,
+)
 from tickcam.render.lighting import surface_occlusion as lattice
 
 CORNERS = 8
@@ -46,11 +56,6 @@ _HASH_J = tl.constexpr(1018871)
 
 
 @triton.jit
-def _as_columns(a: Float3) -> Float3:
-    return a[0][:, None], a[1][:, None], a[2][:, None]
-
-
-@triton.jit
 def within_bounds(meshes: MeshTables, mesh: tl.tensor, point: Float3) -> tl.tensor:
     """Return the points that a mesh may darken. They are in its frame."""
     low, high = mesh_bounds(meshes, mesh)
@@ -71,7 +76,7 @@ def first_nodes(point: Float3, mask: tl.tensor) -> Float3:
 @triton.jit
 def cell_corners(first: Float3) -> Float3:
     corner = tl.arange(0, _CORNERS)[None, :]
-    return vectors.add(_as_columns(first), (corner & 1, corner >> 1 & 1, corner >> 2))
+    return vectors.add(as_columns(first), (corner & 1, corner >> 1 & 1, corner >> 2))
 
 
 @triton.jit
@@ -151,12 +156,12 @@ def surface_occlusion(
 ) -> tl.tensor:
     """Return the fraction of each point's ambient light that is blocked, from the entries at its corners."""
     up, distance_m = _unpacked_plane(entries)
-    offset = subtract(_as_columns(point), scaled(as_float32(nodes), _PITCH_M))
+    offset = subtract(as_columns(point), scaled(as_float32(nodes), _PITCH_M))
     x, y, z = scaled(offset, 1 / _PITCH_M)
     weight = (1 - tl.abs(x)) * (1 - tl.abs(y)) * (1 - tl.abs(z))
     height_m = distance_m + dot(offset, up)
-    eye_height_m = height_m + dot(_as_columns(subtract(eye, point)), up)
+    eye_height_m = height_m + dot(as_columns(subtract(eye, point)), up)
     side = tl.where(height_m + clamp(eye_height_m, -_SUNK_M, _SUNK_M) > 0, 1.0, -1.0)
     nearness = saturate(1 - side * height_m * (1 / _REACH_M))
-    blocked = weight * nearness * nearness * (0.5 - 0.5 * side * dot(_as_columns(normal), up))
+    blocked = weight * nearness * nearness * (0.5 - 0.5 * side * dot(as_columns(normal), up))
     return saturate(tl.sum((saturate(blocked) * _FIXED_ONE).to(tl.int32), 1) / _FIXED_ONE)

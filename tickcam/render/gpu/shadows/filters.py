@@ -21,8 +21,16 @@ from tickcam.render.gpu.shadows.tables import (
     load_map,
     map_at_level,
 )
-from tickcam.render.gpu.surface.bvh import any_lane
-from tickcam.render.gpu.vectors import Float3, clamp, dot, rotate_forward, saturate, scaled, transform_vec3
+from tickcam.render.gpu.vectors import (
+    Float3,
+    any_lane,
+    clamp,
+    dot,
+    rotate_forward,
+    saturate,
+    scaled,
+    transform_vec3,
+)
 from tickcam.render.lighting import shadow_filter, shadow_resolve
 
 _INF = tl.constexpr(math.inf)

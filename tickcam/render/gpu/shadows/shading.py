@@ -24,11 +24,11 @@ from tickcam.render.gpu.shadows.receivers import (
     plane_normal,
     receiver_plane,
 )
-from tickcam.render.gpu.surface.bvh import any_lane
 from tickcam.render.gpu.vectors import (
     Float3,
     add,
     add_scaled,
+    any_lane,
     clamp,
     dot,
     lerp_vec3,

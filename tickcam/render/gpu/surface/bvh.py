@@ -19,7 +19,18 @@ import triton.language as tl
 
 from tickcam.render.gpu import vectors
 from tickcam.render.gpu.device import Device
-from tickcam.render.gpu.vectors import Float3, add_scaled, cross, dot, saturate, scaled, select, subtract
+from tickcam.render.gpu.vectors import (
+    Float3,
+    add_scaled,
+    any_lane,
+    as_columns,
+    cross,
+    dot,
+    saturate,
+    scaled,
+    select,
+    subtract,
+)
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.lighting.mesh_queries import EDGE_SLACK
 from tickcam.render.rays.bvh import CHILDREN_ROW, NODE_WORDS
@@ -120,16 +131,6 @@ def _bvh_of(meshes: MeshTables, mesh: tl.tensor) -> tl.tuple:
     nodes = tl.multiple_of(tl.load(row).to(tl.pointer_type(tl.float32)), 16)
     leaves = tl.multiple_of(tl.load(row + 1).to(tl.pointer_type(tl.float32)), 16)
     return nodes, leaves, tl.load(row + 2).to(tl.pointer_type(tl.int32)), tl.load(row + 3).to(tl.int32)
-
-
-@triton.jit
-def any_lane(mask: tl.tensor) -> tl.tensor:
-    return tl.max(mask.to(tl.int32)) > 0
-
-
-@triton.jit
-def _as_columns(a: Float3) -> Float3:
-    return a[0][:, None], a[1][:, None], a[2][:, None]
 
 
 @triton.jit
@@ -266,8 +267,8 @@ def first_hit(
     along = scaled(direction, zeros + units_per_m)
     near = (zeros + near_m)[:, None]
     limit = zeros + limit_m
-    start = _as_columns(origin)
-    ray = _as_columns(along)
+    start = as_columns(origin)
+    ray = as_columns(along)
     x_axis, y_axis, z_axis = _slab_axis(ray[0], 0), _slab_axis(ray[1], 1), _slab_axis(ray[2], 2)
     node, slot, trail = _begin(bvh, mask & (tl.abs(dot(origin, along)) < _INF))  # NaN would enter every box.
     triangle = slot
@@ -371,7 +372,7 @@ def closest_point(
     units_per_m = tl.load(meshes.floats + mesh * _FLOATS)
     zeros = tl.zeros(mask.shape, tl.float32)
     point = scaled(point_m, zeros + units_per_m)
-    centers = _as_columns(point)
+    centers = as_columns(point)
     limit = (zeros + radius_m * units_per_m) * (radius_m * units_per_m)  # Distances are squared.
     node, slot, trail = _begin(bvh, mask & (dot(point, point) < _INF))
     triangle = slot

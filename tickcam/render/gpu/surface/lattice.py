@@ -14,7 +14,7 @@ from tickcam.render import backend
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import program_items
 from tickcam.render.gpu.records import load_int
-from tickcam.render.gpu.surface.bvh import MeshTables, any_lane, first_hit
+from tickcam.render.gpu.surface.bvh import MeshTables, first_hit
 from tickcam.render.gpu.surface.tables import (
     CLIP_M,
     CX,
@@ -43,7 +43,7 @@ from tickcam.render.gpu.surface.tables import (
     surface_record,
     view_record,
 )
-from tickcam.render.gpu.vectors import Float3, add_scaled, dot, length, scaled, select
+from tickcam.render.gpu.vectors import Float3, add_scaled, any_lane, dot, length, scaled, select
 from tickcam.render.surface.camera import cells, lattice
 
 INVERSE_DEPTH = tl.constexpr(lattice.INVERSE_DEPTH)

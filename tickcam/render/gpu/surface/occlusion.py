@@ -7,7 +7,7 @@ import triton.language as tl
 
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import ViewTables, program_items
-from tickcam.render.gpu.surface.bvh import MeshTables, any_lane, has_mesh
+from tickcam.render.gpu.surface.bvh import MeshTables, has_mesh
 from tickcam.render.gpu.surface.cells import Pixel, pixel_at, window_at
 from tickcam.render.gpu.surface.occupancy import (
     ANY_UNFUSED,
@@ -25,7 +25,7 @@ from tickcam.render.gpu.surface.tables import (
     pixel_ray,
     surface_record,
 )
-from tickcam.render.gpu.vectors import add_scaled, length
+from tickcam.render.gpu.vectors import add_scaled, any_lane, length
 from tickcam.render.surface.camera import occlusion
 
 GEOM_TIE = tl.constexpr(occlusion.GEOM_TIE)

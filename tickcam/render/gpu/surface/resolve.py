@@ -8,7 +8,6 @@ import triton.language as tl
 from tickcam.render import backend
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import ViewTables, program_items
-from tickcam.render.gpu.surface.bvh import any_lane
 from tickcam.render.gpu.surface.cells import Pixel, Surface, Window, pixel_at, select_surface, window_at
 from tickcam.render.gpu.surface.lattice import JUMP_VOXELS
 from tickcam.render.gpu.surface.occlusion import GEOM_TIE
@@ -24,7 +23,7 @@ from tickcam.render.gpu.surface.tables import (
     pixel_ray,
     surface_record,
 )
-from tickcam.render.gpu.vectors import add_scaled
+from tickcam.render.gpu.vectors import add_scaled, any_lane
 from tickcam.render.surface.camera import resolve
 
 _PREFERENCE = tl.constexpr(resolve.PREFERENCE)

@@ -15,7 +15,7 @@ from tickcam.render.gpu import vectors
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import GpuLayer, ViewTables, first_pixel, program_items, view_rect
 from tickcam.render.gpu.records import load_int
-from tickcam.render.gpu.vectors import Float3
+from tickcam.render.gpu.vectors import Float3, any_lane
 from tickcam.render.splat import limits
 from tickcam.render.splat.gsplat import buffers
 from tickcam.render.splat.gsplat.buffers import TILE_HEIGHT, TILE_WIDTH, GpuTileLists
@@ -195,7 +195,7 @@ def blend(
     start = tl.load(lists.starts + tile)
     stop = tl.load(lists.starts + tile + 1, tile + 1 < count, entries)
     is_listed = exists[None, :, None, None] & (start < stop)
-    if tl.max(is_listed.to(tl.int32)) > 0:
+    if any_lane(is_listed):
         view = tl.load(windows.row_views + tile // columns)
         window = windows.fields + view * buffers.WINDOW_FIELDS
         side = tl.load(window + buffers.SAMPLES)
@@ -205,7 +205,7 @@ def blend(
         is_drawn &= is_listed
         depth = tl.load(layer.depth + pixel, is_drawn, 0.0)
         is_drawn &= (depth > 0) & (tl.load(coverage + pixel, is_drawn, 0.0) > 0)
-        if tl.max(is_drawn.to(tl.int32)) > 0:
+        if any_lane(is_drawn):
             samples = x.to(tl.float32), y.to(tl.float32)
             centers = _pixel_center(x, is_supersampled), _pixel_center(y, is_supersampled)
             color, transmittance, median = _blend_lists(

@@ -13,7 +13,7 @@ import triton.language as tl
 from tickcam.render.gpu import vectors
 from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import ViewTables, program_items, view_has_color
-from tickcam.render.gpu.vectors import Float3, clamp, dot
+from tickcam.render.gpu.vectors import Float3, any_lane, clamp, dot
 from tickcam.render.kernels.simd import LANES
 from tickcam.render.lod.splats import FADE_START
 from tickcam.render.splat import chunking, limits, packing
@@ -314,7 +314,7 @@ def project(
     radii = sigmas * tl.sqrt(uu), sigmas * tl.sqrt(vv)
     visible = _write_box(out, slot, exists, visible, window, (u, v), radii)
 
-    if tl.max(visible.to(tl.int32)) > 0:
+    if any_lane(visible):
         tl.store(out.depths + slot, z, visible)
         at = out.fields + slot.to(tl.int64) * buffers.FOOTPRINT_FIELDS
         label, rank = _identity(splat, gaussian, visible)

@@ -8,6 +8,7 @@ import triton.language as tl
 from tickcam.errors import GpuMemoryError
 from tickcam.render.gpu.device import Device, gpu_kernel
 from tickcam.render.gpu.layers import program_items
+from tickcam.render.gpu.vectors import any_lane
 from tickcam.render.splat.gsplat.buffers import (
     FOOTPRINT_FIELDS,
     IDENTITY,
@@ -78,7 +79,7 @@ def order_ties(
     rank = _rank(fields, slots, entry, ties_before | ties_after)
     place = entry
     distance = 1
-    while tl.max((ties_before | ties_after).to(tl.int32)) > 0:
+    while any_lane(ties_before | ties_after):
         place -= (ties_before & (_rank(fields, slots, entry - distance, ties_before) > rank)).to(tl.int32)
         place += (ties_after & (_rank(fields, slots, entry + distance, ties_after) < rank)).to(tl.int32)
         distance += 1
