@@ -40,9 +40,11 @@ def gpu_kernel(function: Callable[..., None]) -> Any:
     """As `triton.jit`, but not compiled again for an integer that happens to be 1 or a multiple of 16.
 
     That holds for the arguments that are annotated `int`. Triton still specializes integers inside tuples.
+    Nor is it compiled again where an argument named `out_...` is an unaligned part of a larger tensor.
     """
-    integers = [name for name, kind in inspect.get_annotations(function).items() if kind is int]
-    return triton.jit(function, do_not_specialize=integers)
+    annotations = inspect.get_annotations(function).items()
+    names = [name for name, kind in annotations if kind is int or name.startswith("out_")]
+    return triton.jit(function, do_not_specialize=names)
 
 
 def aligned(size: int) -> int:

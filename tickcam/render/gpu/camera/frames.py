@@ -1,7 +1,6 @@
 """The tensors of one camera's frames, as the kernels that fill them see them."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -16,13 +15,6 @@ Frames = Mapping[str, torch.Tensor]
 _DTYPES = {"rgb": torch.uint8, "depth": torch.float32, "range": torch.float32, "objects": torch.int32}
 # The bits of a kernel's `wanted`. As an argument, it lets one compiled kernel serve any choice of outputs.
 RGB, DEPTH, RANGE, OBJECTS = (tl.constexpr(1 << bit) for bit in range(len(_DTYPES)))
-
-
-def frame_kernel(function: Callable[..., None]) -> Any:
-    """As `gpu_kernel`, and not compiled again for frames that are an unaligned part of a larger tensor."""
-    annotations = inspect.get_annotations(function).items()
-    names = [name for name, kind in annotations if kind is int or name.startswith("out_")]
-    return triton.jit(function, do_not_specialize=names)
 
 
 class FrameArguments:

@@ -7,10 +7,10 @@ import triton.language as tl
 
 from tickcam.calib.noise import CameraNoise
 from tickcam.render import noise
-from tickcam.render.gpu.camera.frames import Frames, frame_kernel, limited
+from tickcam.render.gpu.camera.frames import Frames, limited
 from tickcam.render.gpu.camera.polynomials import polynomial
 from tickcam.render.gpu.camera_rows import CameraRows
-from tickcam.render.gpu.device import Staging
+from tickcam.render.gpu.device import Staging, gpu_kernel
 from tickcam.render.gpu.layers import program_items
 from tickcam.render.kernels import random
 
@@ -135,7 +135,7 @@ def _encode_srgb(light: tl.tensor) -> tl.tensor:
     return tl.where(straight > _SRGB_BREAK_LEVEL + 0.5, curved, straight).to(tl.int32)
 
 
-@frame_kernel
+@gpu_kernel
 def _expose_levels(
     count: int,
     out_levels: tl.tensor,  # The bytes of all frames, which change in place.
@@ -163,7 +163,7 @@ def _jumps(distance_m: tl.tensor, neighbor: tl.tensor, is_inside: tl.tensor) -> 
     return (other_m > distance_m * _EDGE_RATIO) | (distance_m > tl.abs(other_m) * _EDGE_RATIO)
 
 
-@frame_kernel
+@gpu_kernel
 def _perturb_distances(
     count: int,
     measured: tl.tensor,  # What the noise figures are of.

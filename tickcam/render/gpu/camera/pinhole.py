@@ -3,13 +3,14 @@
 import triton.language as tl
 
 from tickcam.render import backend
-from tickcam.render.gpu.camera.frames import DEPTH, OBJECTS, RANGE, RGB, frame_kernel, is_wanted, limited
+from tickcam.render.gpu.camera.frames import DEPTH, OBJECTS, RANGE, RGB, is_wanted, limited
+from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import GpuLayer, program_items
 
 _NOTHING = tl.constexpr(backend.NOTHING)
 
 
-@frame_kernel
+@gpu_kernel
 def copy_pinholes(
     count: int,
     layer: GpuLayer,

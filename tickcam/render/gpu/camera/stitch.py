@@ -13,9 +13,10 @@ import triton.language as tl
 from tickcam.render import backend
 from tickcam.render.camera.rolling_shutter import Readouts
 from tickcam.render.camera.tile_fit import STRIPS
-from tickcam.render.gpu.camera.frames import DEPTH, OBJECTS, RANGE, RGB, frame_kernel, is_wanted, limited
+from tickcam.render.gpu.camera.frames import DEPTH, OBJECTS, RANGE, RGB, is_wanted, limited
 from tickcam.render.gpu.camera.lenses import FrameLenses
 from tickcam.render.gpu.camera.resample import SUBVIEW_RECT, Subviews, add_color, sample_range
+from tickcam.render.gpu.device import gpu_kernel
 from tickcam.render.gpu.layers import program_items
 from tickcam.render.gpu.vectors import Float3, dot, load_vec3, load_vec3_masked, saturate, select, store_rgb
 
@@ -116,7 +117,7 @@ def _turned(ray: Float3, shutter_row: tl.tensor, is_rolling: tl.tensor) -> Float
     return select(is_rolling, (x, y, z), ray)
 
 
-@frame_kernel
+@gpu_kernel
 def stitch_frames(
     count: int,
     tables: StitchTables,
