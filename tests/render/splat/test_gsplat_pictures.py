@@ -29,7 +29,7 @@ from tickcam import conformance
 from tickcam.render.backend import NOTHING
 from tickcam.render.lod.splats import level_weights, splat_levels
 from tickcam.render.splat.cpu import CpuSplats
-from tickcam.render.splat.gsplat import GsplatSplats
+from tickcam.render.splat.gsplat import GsplatSplats, blend
 from tickcam.render.surface.camera import SurfaceScene
 from tickcam.scene.world import Geom
 
@@ -99,10 +99,10 @@ def mixed_views():
     ]
 
 
-def test_posed_splats_around_a_mesh_match_the_cpu_with_the_gpus_step_size():
+def test_posed_splats_around_a_mesh_match_the_cpu_with_the_gpus_step_size(backend, monkeypatch):
+    monkeypatch.setattr(blend, "STEP_MAX", blend.STEP)
     posed = posed_splats()
-    with stood_in() as backend:
-        (layer,) = assert_like_cpu(backend, posed, [posed.view((2.5, 0, 0), (0, 0, 0), **SMALL)])
+    (layer,) = assert_like_cpu(backend, posed, [posed.view((2.5, 0, 0), (0, 0, 0), **SMALL)])
     assert {NOTHING, 0, 1, 2, 99} <= set(layer.objects.flat)
 
 
@@ -117,7 +117,8 @@ def test_a_batch_matches_the_cpu_and_each_view_alone(backend):
     posed = posed_splats()
     views = mixed_views()
     together = assert_like_cpu(backend, posed, views)
-    for view, layer, alone in zip(views, together, draw(backend, posed, views), strict=True):
+    for view, layer in zip(views, together, strict=True):
+        (alone,) = draw(backend, posed, [view])
         assert_same(layer, alone)
         assert np.mean(layer.rgb != ramp(view).rgb) > 0.2
 
@@ -160,15 +161,15 @@ def test_each_environment_of_a_batch_has_its_own_tints(backend):
     assert_tints_match_loading_afresh(backend, posed, view)
 
 
-def test_a_pixel_that_terminates_early_is_the_same_in_any_rectangle():
+def test_a_pixel_that_terminates_early_is_the_same_in_any_rectangle(backend, monkeypatch):
     """The Gaussians behind are so bright that any light left for them would show."""
     front = plain_cloud([(2 + n / 100, 0, 0) for n in range(4)], 0.6, opacity=0.9, color=(0.2, 0.2, 0.2))
     back = plain_cloud([(3 + n / 100, 0, 0) for n in range(6)], 2.0, opacity=0.5, color=(500, 500, 500))
     posed = posed_clouds(joined(front, back))
     whole = posed.view((0, 0, 0), (1, 0, 0), width=15, height=15, focal=15.0)
     middle = dataclasses.replace(whole, rect=(7, 7, 1, 1))
-    with stood_in() as backend:
-        layer, pixel = draw(backend, posed, [whole, middle], empty_layer)
+    monkeypatch.setattr(blend, "STEP_MAX", 4)
+    layer, pixel = draw(backend, posed, [whole, middle], empty_layer)
     assert_same(pixel, cropped(layer, middle.rect))
     assert (pixel.rgb == 51).all() and (layer.rgb[0, 0] == 255).all()
 
