@@ -226,7 +226,6 @@ def test_mesas_software_device_is_known_by_its_extension_and_by_its_name():
 
 def test_with_no_gpu_auto_loads_no_driver_and_no_extra():
     program = """
-import pkgutil
 import sys
 from tickcam.render import devices, egl, registry
 devices._DEVICE_FILES = ()
