@@ -11,14 +11,15 @@ import numpy as np
 
 import tickcam
 from tests.support.hosts import new_channel
-from tests.support.real_dimos import REPOSITORY, dimos_host
+from tests.support.real_dimos import dimos_host
 from tests.support.robots import at_home
+from tests.support.sims import ROOT
 from tests.support.worlds import data_path
 from tickcam.hosting.control_server import ControlServer
 from tickcam.hosting.loop import SimLoop
 from tickcam.sim.kinematic.inbox import CommandInbox
 
-EXAMPLES = REPOSITORY / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 class WatchfulServer(ControlServer):

@@ -9,8 +9,7 @@ import psutil
 import pytest
 
 from tests.support.networks import loopback_only
-
-REPOSITORY = Path(__file__).parents[2]
+from tests.support.sims import ROOT
 
 
 class DimosHost:
@@ -19,7 +18,7 @@ class DimosHost:
         self.folder = folder
         self.environment = os.environ | {
             "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": str(REPOSITORY),
+            "PYTHONPATH": str(ROOT),
             "PYTHONDONTWRITEBYTECODE": "",  # uv compiles nothing, and each worker would do it all again.
             "PYTEST_VERSION": "1",  # Or DimOS changes the machine's settings.
             **{
