@@ -9,19 +9,20 @@ import triton
 import triton.language as tl
 
 from tickcam.render.gpu.device import Device, Staging
+from tickcam.render.gpu.vectors import any_lane
 from tickcam.render.kernels.jit import kernel
 from tickcam.render.view_batch import ViewBatch
 
 _SPAN = tl.constexpr(64)  # `ViewTables.span_views` has an entry for every so many pixels.
-_FLOATS = tl.constexpr(8)
-_INTEGERS = tl.constexpr(8)
+_FLOATS = tl.constexpr(4)
+_INTEGERS = tl.constexpr(7)
 
 
 class ViewTables(NamedTuple):
     """What kernels know of the views. They read it through the functions below."""
 
-    floats: torch.Tensor  # (V, 8) float32: fx, fy, cx, cy, clip_m and splat_clip_m.
-    integers: torch.Tensor  # (V + 1, 8) int32: the rectangle, first pixel, instant, environment and `color`.
+    floats: torch.Tensor  # (V, 4) float32: fx, fy, cx and cy.
+    integers: torch.Tensor  # (V + 1, 7) int32: the rectangle, first pixel, environment and `color`.
     span_views: torch.Tensor  # int32: the view of every 64th pixel.
 
 
@@ -35,7 +36,7 @@ class GpuViews:
         self.first_pixels = np.empty(count + 1, np.int64)  # It ends with the number of pixels.
         floats = np.zeros((count, _FLOATS.value), np.float32)
         integers = np.zeros((count + 1, _INTEGERS.value), np.int32)
-        lenses = host.intrinsics, host.clip_m, host.splat_clip_m, host.rects, host.color
+        lenses = host.intrinsics, host.rects, host.color
         instants = host.instants, host.instant_environments
         self.pixel_count = _fill_tables(*lenses, *instants, self.first_pixels, floats, integers)
         span_views = np.empty(-(-self.pixel_count // _SPAN.value), np.int32)
@@ -45,9 +46,7 @@ class GpuViews:
 
 @kernel
 def _fill_tables(
-    intrinsics: np.ndarray,  # This and the next six are as in `ViewBatch`.
-    clip_m: np.ndarray,
-    splat_clip_m: np.ndarray,
+    intrinsics: np.ndarray,  # This and the next four are as in `ViewBatch`.
     rects: np.ndarray,
     color: np.ndarray,
     instants: np.ndarray,
@@ -62,12 +61,9 @@ def _fill_tables(
         for column in range(4):
             floats[view, column] = intrinsics[view, column]
             integers[view, column] = rects[view, column]
-        floats[view, 4] = clip_m[view]
-        floats[view, 5] = splat_clip_m[view]
         integers[view, 4] = first_pixels[view] = pixels
-        integers[view, 5] = instants[view]
-        integers[view, 6] = instant_environments[instants[view]]
-        integers[view, 7] = color[view]
+        integers[view, 5] = instant_environments[instants[view]]
+        integers[view, 6] = color[view]
         pixels += rects[view, 2] * rects[view, 3]
     integers[-1, 4] = first_pixels[-1] = pixels
     return pixels
@@ -125,7 +121,7 @@ def locate(views: ViewTables, pixel: tl.tensor) -> tuple[tl.tensor, tl.tensor, t
     """Return the view of pixels that exist, and their column and row within its rectangle."""
     view = tl.load(views.span_views + pixel // _SPAN)
     is_past = pixel >= first_pixel(views, view + 1)
-    while tl.max(is_past.to(tl.int32)) > 0:
+    while any_lane(is_past):
         view += is_past.to(tl.int32)
         is_past = pixel >= first_pixel(views, view + 1)
     index = pixel - first_pixel(views, view)
@@ -153,22 +149,10 @@ def view_intrinsics(views: ViewTables, view: tl.tensor) -> tuple[tl.tensor, tl.t
 
 
 @triton.jit
-def view_clips(views: ViewTables, view: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Return `clip_m` and `splat_clip_m`."""
-    row = views.floats + view * _FLOATS
-    return tl.load(row + 4), tl.load(row + 5)
-
-
-@triton.jit
-def view_instant(views: ViewTables, view: tl.tensor) -> tl.tensor:
+def view_environment(views: ViewTables, view: tl.tensor) -> tl.tensor:
     return tl.load(views.integers + view * _INTEGERS + 5)
 
 
 @triton.jit
-def view_environment(views: ViewTables, view: tl.tensor) -> tl.tensor:
-    return tl.load(views.integers + view * _INTEGERS + 6)
-
-
-@triton.jit
 def view_has_color(views: ViewTables, view: tl.tensor) -> tl.tensor:
-    return tl.load(views.integers + view * _INTEGERS + 7) != 0
+    return tl.load(views.integers + view * _INTEGERS + 6) != 0
