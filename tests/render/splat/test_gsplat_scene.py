@@ -10,6 +10,7 @@ pytest.importorskip("triton")
 
 import torch
 
+from benchmarks.stub_device import stubbed_backends
 from tests.support.gsplat_stand_in import Extension, stood_in
 from tests.support.interpreter import InterpretedDevice
 from tests.support.splat_scenes import random_cloud
@@ -27,9 +28,20 @@ def backend():
         yield backend
 
 
-def draw_cloud(backend, posed):
-    view = posed.view((3, 0, 0), (0, 0, 0), width=8, height=8, focal=8.0)
+def draw_cloud(backend, posed, focal=8.0, **options):
+    view = posed.view((3, 0, 0), (0, 0, 0), width=8, height=8, focal=focal, **options)
     return backend.load(posed.world, posed.assets).draw([view], [empty_layer(view)])[0]
+
+
+def test_no_scene_needs_a_kernel_that_the_constructor_did_not_compile():
+    with stubbed_backends(80) as device:
+        backend = GsplatSplats()
+        warm = {name: list(variants) for name, variants in device.compiled.items()}
+        # Triton specializes on integers that are 1 or multiples of 16, and on the alignment of pointers.
+        clouds = (random_cloud(count, count, count % 4, size=0.3) for count in (16, 1, 7))
+        draw_cloud(backend, posed_clouds(*clouds, scale=1, tint=(1, 1, 0)), rect=(1, 1, 3, 5))
+        draw_cloud(backend, posed_clouds(CLOUD), focal=2000.0)
+    assert len(warm) == 3 and device.compiled == warm
 
 
 def test_a_new_world_of_the_same_assets_uploads_no_gaussians(backend):
